@@ -1,0 +1,71 @@
+//! A call's context that can stop the call dead, as `kill -9` would.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use async_trait::async_trait;
+use belay_core::Value;
+use belay_core::provider::{Context, Fault, Note, Wait};
+use tokio::sync::Notify;
+
+#[derive(Default)]
+pub struct TestContext {
+    checkpoint: Mutex<Value>,
+    crash_at: Option<usize>,
+    moments: AtomicUsize,
+    crashed: Notify,
+}
+
+impl TestContext {
+    /// Stops the call at its `moment`th chance: before a request, or either side of a checkpoint.
+    pub fn crashing_at(moment: usize) -> TestContext {
+        TestContext { crash_at: Some(moment), ..TestContext::default() }
+    }
+
+    /// The context that recovery would give: the last checkpoint, and nothing else.
+    pub fn recovered(&self) -> TestContext {
+        TestContext { checkpoint: Mutex::new(self.checkpoint()), ..TestContext::default() }
+    }
+
+    /// Runs `call` to its end, or drops it at the crash and answers `None`.
+    pub async fn run<T>(&self, call: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            answer = call => Some(answer),
+            () = self.crashed.notified() => None,
+        }
+    }
+
+    async fn moment(&self) {
+        if Some(self.moments.fetch_add(1, Ordering::SeqCst)) == self.crash_at {
+            self.crashed.notify_one();
+            std::future::pending::<()>().await;
+        }
+    }
+}
+
+#[async_trait]
+impl Context for TestContext {
+    fn checkpoint(&self) -> Value {
+        self.checkpoint.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    async fn save(&self, checkpoint: Value) -> Result<(), Fault> {
+        self.moment().await;
+        *self.checkpoint.lock().unwrap_or_else(PoisonError::into_inner) = checkpoint;
+        self.moment().await;
+        Ok(())
+    }
+
+    async fn permit(&self) -> Result<(), Fault> {
+        self.moment().await;
+        Ok(())
+    }
+
+    async fn pause(&self, wait: &mut Wait) -> Result<(), Fault> {
+        // Emulators settle at once, so tests spend a twentieth of each delay.
+        tokio::time::sleep(wait.next_delay(0.0)? / 20).await;
+        Ok(())
+    }
+
+    fn note(&self, _note: Note) {}
+}

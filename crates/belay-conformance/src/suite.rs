@@ -1,0 +1,120 @@
+//! The promises that the engine relies on, checked for one type.
+
+use std::sync::Arc;
+
+use belay_core::Value;
+use belay_core::provider::{Action, FaultKind, Outcome, Ownership, Provider};
+use serde_json::Value as Json;
+
+use crate::thing::Thing;
+
+/// One type's samples, as a template gives them after conversion.
+pub struct Case {
+    pub provider: Arc<dyn Provider>,
+    /// Names the thing, if the type can be named.
+    pub first: Json,
+    /// Reached from `first` in place. `None` for a type that can only be replaced.
+    pub updated: Option<Json>,
+    /// Another thing, which can exist beside `first`.
+    pub successor: Json,
+}
+
+impl Case {
+    pub async fn run(&self) {
+        self.is_created_read_updated_and_deleted_twice().await;
+        self.is_replaced_without_harm_to_its_successor().await;
+        self.leaves_a_taken_name_alone().await;
+        self.recovers_from_a_crash_at_any_moment().await;
+    }
+
+    fn thing(&self, properties: &Json) -> Thing {
+        Thing::new(self.provider.clone(), properties.clone())
+    }
+
+    /// What the service holds for a thing that must exist and be ours.
+    async fn read(&self, thing: &Thing) -> Value {
+        let Some(found) = thing.inspect().await else { panic!("{:?} is missing", thing.subject.inputs) };
+        assert_eq!(found.ownership, Ownership::Ours);
+        let recorded = thing.subject.observed.as_ref().map(|observed| &observed.physical_id);
+        assert_eq!(Some(&found.observed.physical_id), recorded);
+        found.properties
+    }
+
+    async fn is_created_read_updated_and_deleted_twice(&self) {
+        let mut thing = self.thing(&self.first);
+        assert_eq!(thing.inspect().await, None);
+        thing.must(Action::Create).await;
+        let original = self.read(&thing).await;
+        if let Some(updated) = &self.updated {
+            thing.must(thing.update_to(updated.clone())).await;
+            assert_ne!(self.read(&thing).await, original, "the update changed nothing");
+            thing.must(thing.update_to(self.first.clone())).await;
+            assert_eq!(self.read(&thing).await, original, "the undo left something behind");
+
+            // An update that took effect but was recorded as failed.
+            thing.clone().must(thing.update_to(updated.clone())).await;
+            let (to, also) = (thing.subject.inputs.clone(), vec![thing.inputs(updated.clone())]);
+            thing.must(Action::Update { to, also, repair: true }).await;
+            assert_eq!(self.read(&thing).await, original, "the repair left something behind");
+        }
+        thing.must(Action::Delete).await;
+        assert_eq!(thing.inspect().await, None);
+        thing.must(Action::Delete).await;
+    }
+
+    async fn is_replaced_without_harm_to_its_successor(&self) {
+        let (mut old, mut new) = (self.thing(&self.first), self.thing(&self.successor));
+        old.must(Action::Create).await;
+        new.must(Action::Create).await;
+        let before = self.read(&new).await;
+        old.must(Action::Delete).await;
+        assert_eq!(old.inspect().await, None);
+        assert_eq!(self.read(&new).await, before);
+        new.must(Action::Delete).await;
+    }
+
+    async fn leaves_a_taken_name_alone(&self) {
+        let (mut holder, mut intruder) = (self.thing(&self.first), self.thing(&self.first));
+        holder.must(Action::Create).await;
+        let before = self.read(&holder).await;
+        match intruder.inspect().await {
+            Some(found) => {
+                assert_ne!(found.ownership, Ownership::Ours);
+                let outcome = intruder.perform(Action::Create).await;
+                assert!(
+                    matches!(&outcome, Outcome::Refused(f) if f.kind == FaultKind::NotOurs),
+                    "{outcome:?}"
+                );
+                let settled = self
+                    .provider
+                    .settle(&intruder.call(Action::Create), &crate::TestContext::default())
+                    .await;
+                assert!(matches!(settled, Outcome::Refused(_)), "{settled:?}");
+            }
+            // The type has no name to take, or is a setting that remembers what it overwrote.
+            None => intruder.must(Action::Create).await,
+        }
+        intruder.perform(Action::Delete).await;
+        assert_eq!(self.read(&holder).await, before);
+        holder.must(Action::Delete).await;
+    }
+
+    async fn recovers_from_a_crash_at_any_moment(&self) {
+        let mut expected = None;
+        for moment in 0.. {
+            let mut thing = self.thing(&self.first);
+            let mut cut_off = thing.must_survive_crash(Action::Create, moment).await;
+            let created = self.read(&thing).await;
+            assert_eq!(&created, expected.get_or_insert_with(|| created.clone()), "moment {moment}");
+            if let Some(updated) = &self.updated {
+                cut_off |= thing.must_survive_crash(thing.update_to(updated.clone()), moment).await;
+                assert_ne!(self.read(&thing).await, created, "moment {moment}");
+            }
+            cut_off |= thing.must_survive_crash(Action::Delete, moment).await;
+            assert_eq!(thing.inspect().await, None, "moment {moment}");
+            if !cut_off {
+                return;
+            }
+        }
+    }
+}

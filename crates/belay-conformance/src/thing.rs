@@ -1,0 +1,112 @@
+//! One object, taken through its life by direct calls to its provider.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use belay_core::Value;
+use belay_core::ids::{ObjectId, Place, Token};
+use belay_core::provider::{Action, Call, Found, Journaled, Marks, NameSeed, Outcome, Provider, Subject};
+use uuid::Uuid;
+
+use crate::context::TestContext;
+
+#[derive(Clone)]
+pub struct Thing {
+    pub provider: Arc<dyn Provider>,
+    pub subject: Subject,
+}
+
+impl Thing {
+    /// An object that is yet to be created, in moto's default account. `properties` are as a
+    /// template gives them after conversion.
+    pub fn new(provider: Arc<dyn Provider>, properties: impl Into<Value>) -> Thing {
+        let object = ObjectId::new(Uuid::new_v4().simple().to_string());
+        let marks = Marks { stack: "conformance".into(), logical_id: "Thing".into(), object };
+        let place =
+            Place { partition: "aws".into(), account: "123456789012".into(), region: "us-east-1".into() };
+        let properties = properties.into();
+        let named_by_belay =
+            provider.facts().name_property.is_some_and(|name| properties.get(name).is_none());
+        let subject =
+            Subject { marks, place: Some(place), inputs: Value::Null, named_by_belay, observed: None };
+        let mut thing = Thing { provider, subject };
+        thing.subject.inputs = thing.inputs(properties);
+        thing
+    }
+
+    /// `properties` as the engine would hand them over: normalized, checked and named.
+    pub fn inputs(&self, properties: impl Into<Value>) -> Value {
+        let mut inputs = self.provider.normalize(properties.into(), Path::new("/"));
+        assert_eq!(self.provider.check(&inputs), [], "{inputs:?}");
+        let Marks { stack, logical_id, object } = &self.subject.marks;
+        let name = self.provider.generate_name(NameSeed { stack, logical_id, object }, &inputs);
+        if let (Some(property), Value::Map(map)) = (self.provider.facts().name_property, &mut inputs) {
+            map.entry(property.to_owned()).or_insert(name.into());
+        }
+        inputs
+    }
+
+    #[allow(clippy::disallowed_methods, reason = "no journal stands behind these tests")]
+    pub fn call(&self, action: Action) -> Journaled {
+        let token = Token::new(Uuid::new_v4().to_string());
+        Journaled::assume_durable(Call { token, subject: self.subject.clone(), action })
+    }
+
+    pub fn update_to(&self, properties: impl Into<Value>) -> Action {
+        Action::Update { to: self.inputs(properties), also: Vec::new(), repair: false }
+    }
+
+    /// Performs `action`, and records its outcome as the engine would.
+    pub async fn perform(&mut self, action: Action) -> Outcome {
+        let call = self.call(action);
+        let outcome = self.provider.perform(&call, &TestContext::default()).await;
+        self.record(&call.action, &outcome);
+        outcome
+    }
+
+    /// Performs `action`, which must succeed.
+    pub async fn must(&mut self, action: Action) {
+        let outcome = self.perform(action.clone()).await;
+        self.assert_done(&action, &outcome, "with no fault");
+    }
+
+    /// Performs `action` with a crash at `moment`, recovers as the engine would, and requires
+    /// success. Answers false if the call had fewer moments, so that the crash came after its end.
+    pub async fn must_survive_crash(&mut self, action: Action, moment: usize) -> bool {
+        let call = self.call(action);
+        let doomed = TestContext::crashing_at(moment);
+        let cut_off = doomed.run(self.provider.perform(&call, &doomed)).await.is_none();
+        let cx = doomed.recovered();
+        let mut outcome = self.provider.settle(&call, &cx).await;
+        if outcome.fault().is_some_and(|fault| fault.may_pass()) && !matches!(outcome, Outcome::Unknown(_)) {
+            outcome = self.provider.perform(&call, &cx).await;
+        }
+        self.record(&call.action, &outcome);
+        self.assert_done(&call.action, &outcome, &format!("after a crash at moment {moment}"));
+        cut_off
+    }
+
+    pub async fn inspect(&self) -> Option<Found> {
+        match self.provider.inspect(&self.subject, &TestContext::default()).await {
+            Ok(found) => found,
+            Err(fault) => panic!("cannot inspect {}: {fault}", self.provider.facts().type_name),
+        }
+    }
+
+    pub fn record(&mut self, action: &Action, outcome: &Outcome) {
+        if let Some(observed) = outcome.observed() {
+            self.subject.observed = Some(observed.clone());
+        }
+        if let (Action::Update { to, .. }, Outcome::Applied(_) | Outcome::Replaced(_)) = (action, outcome) {
+            self.subject.inputs = to.clone();
+        }
+    }
+
+    fn assert_done(&self, action: &Action, outcome: &Outcome, when: &str) {
+        let done = match action {
+            Action::Delete => matches!(outcome, Outcome::Gone),
+            _ => matches!(outcome, Outcome::Applied(_)),
+        };
+        assert!(done, "{} {action:?} {when} ended as {outcome:?}", self.provider.facts().type_name);
+    }
+}

@@ -1,0 +1,108 @@
+//! What the engine asks of a provider.
+
+use std::ops::Deref;
+
+use belay_template::Value;
+use serde::{Deserialize, Serialize};
+
+use super::outcome::Observed;
+use crate::ids::{ObjectId, Place, Token};
+
+/// The ownership marks that every taggable object carries.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    pub stack: String,
+    pub logical_id: String,
+    pub object: ObjectId,
+}
+
+impl Marks {
+    pub const STACK: &str = "belay:stack";
+    pub const LOGICAL_ID: &str = "belay:logical-id";
+    pub const OBJECT: &str = "belay:object";
+
+    pub fn tags(&self) -> [(&'static str, &str); 3] {
+        [
+            (Self::STACK, &self.stack),
+            (Self::LOGICAL_ID, &self.logical_id),
+            (Self::OBJECT, self.object.as_str()),
+        ]
+    }
+
+    /// The marks among a thing's tags, if it has them.
+    pub fn from_tags<'a>(tag: impl Fn(&str) -> Option<&'a str>) -> Option<Marks> {
+        Some(Marks {
+            stack: tag(Self::STACK)?.to_owned(),
+            logical_id: tag(Self::LOGICAL_ID).unwrap_or_default().to_owned(),
+            object: ObjectId::new(tag(Self::OBJECT).unwrap_or_default()),
+        })
+    }
+
+    /// Whether both mark one object. The logical id is left out, since a rename changes it.
+    pub fn same_object(&self, other: &Marks) -> bool {
+        self.object == other.object && self.stack == other.stack
+    }
+}
+
+/// The object that a call is about, as belay last recorded it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Subject {
+    pub marks: Marks,
+    /// Where the stack is, once it uses AWS.
+    pub place: Option<Place>,
+    /// The checked and converted properties, with any generated name filled in.
+    pub inputs: Value,
+    /// Whether belay generated the name in `inputs`, so that nobody else can hold it.
+    pub named_by_belay: bool,
+    /// What the provider last reported. `None` until a create has reported anything.
+    pub observed: Option<Observed>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    /// Make a thing with the subject's inputs.
+    Create,
+    /// Bring the thing from the subject's inputs to `to`. A property that `to` lacks goes back to
+    /// its default. Undoing an update is an update too.
+    Update {
+        to: Value,
+        /// Other inputs that may be partly in effect, after an update that failed half way.
+        /// What any of them set and `to` does not must be removed.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        also: Vec<Value>,
+        /// The record cannot be trusted: write every property and the marks, changed or not.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        repair: bool,
+    },
+    /// Remove the thing, which may be half made or already gone.
+    Delete,
+    /// Do what an update left for after the commit ([`Observed::unfinished`]).
+    Finish,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Call {
+    pub token: Token,
+    pub subject: Subject,
+    pub action: Action,
+}
+
+/// A call whose intent is durable.
+#[derive(Debug)]
+pub struct Journaled(Call);
+
+impl Journaled {
+    /// For the driver, once the journal has the intent. `clippy.toml` bans it elsewhere.
+    pub fn assume_durable(call: Call) -> Journaled {
+        Journaled(call)
+    }
+}
+
+impl Deref for Journaled {
+    type Target = Call;
+
+    fn deref(&self) -> &Call {
+        &self.0
+    }
+}

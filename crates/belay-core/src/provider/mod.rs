@@ -1,0 +1,93 @@
+//! The contract between the engine and a resource type.
+
+mod call;
+mod outcome;
+mod rules;
+mod wait;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use belay_template::Value;
+
+pub use call::{Action, Call, Journaled, Marks, Subject};
+pub use outcome::{Fault, FaultKind, Found, Observed, Outcome, Ownership};
+pub use rules::{Facts, NameSeed, Problem, Rules, Scope};
+pub use wait::{Patience, Wait};
+
+/// One resource type.
+///
+/// The process can die at any `await`, and the engine then calls [`Provider::settle`] with the
+/// same call and the last checkpoint that was saved. So a provider saves a checkpoint *before*
+/// any step that it could not otherwise learn about afterwards.
+#[async_trait]
+pub trait Provider: Rules {
+    /// Reads the thing that `subject` names, changing nothing. `None` if there is none.
+    ///
+    /// Without a physical id the subject is a resource about to be created, and the question is
+    /// whether something already holds the name in its inputs.
+    async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault>;
+
+    /// Makes the call, and waits until the thing is usable, or gone.
+    ///
+    /// After a `Refused` or `Partial` with a fault that [`Fault::may_pass`], the engine may perform
+    /// the same call again. That must carry on from what is there, never make a second thing.
+    /// A thing that is not provably the subject's is never changed or deleted.
+    async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome;
+
+    /// Finds out what an earlier `perform` of this call did, after a crash or an `Unknown`.
+    ///
+    /// That `perform` may have got anywhere, including nowhere. Settling may finish the call by
+    /// replaying it, and it ends anything that the call left running. It answers `Refused` only if
+    /// it can vouch that nothing of the call remains, and one "not found" proves little, since
+    /// reads lag. `Refused` or `Partial` with [`FaultKind::Interrupted`] says that the call was
+    /// merely cut off, so the engine performs it again if it is still wanted.
+    async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome;
+}
+
+/// What the engine lends to a provider for the length of one call.
+///
+/// An `Err` from any of these means "stop now, and report what you know".
+#[async_trait]
+pub trait Context: Send + Sync {
+    /// The last checkpoint of this call, or `Null`.
+    fn checkpoint(&self) -> Value;
+
+    /// Makes `checkpoint` durable before it returns.
+    async fn save(&self, checkpoint: Value) -> Result<(), Fault>;
+
+    /// Asks whether this process still holds the stack. Call it just before each request that
+    /// changes something: no cloud call can be fenced, so this is the last chance not to send.
+    async fn permit(&self) -> Result<(), Fault>;
+
+    /// Sleeps for the next delay of `wait`. Fails once the wait's bound has passed, and at once
+    /// for [`Patience::Retry`] when the operation no longer wants the call.
+    async fn pause(&self, wait: &mut Wait) -> Result<(), Fault>;
+
+    /// Adds an event about the subject or a part of it, without waiting for the write.
+    fn note(&self, note: Note);
+}
+
+/// Progress that a provider reports in the middle of a call.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Note {
+    pub message: String,
+}
+
+/// The resource types that an engine can deploy.
+pub trait Catalog: Send + Sync {
+    fn provider(&self, type_name: &str) -> Option<Arc<dyn Provider>>;
+
+    /// Every supported type, for suggesting the nearest to a misspelt one.
+    fn type_names(&self) -> Vec<String>;
+}
+
+impl Catalog for Vec<Arc<dyn Provider>> {
+    fn provider(&self, type_name: &str) -> Option<Arc<dyn Provider>> {
+        self.iter().find(|provider| provider.facts().type_name == type_name).cloned()
+    }
+
+    fn type_names(&self) -> Vec<String> {
+        self.iter().map(|provider| provider.facts().type_name.clone()).collect()
+    }
+}

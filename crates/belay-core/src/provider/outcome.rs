@@ -1,0 +1,188 @@
+//! What a provider answers.
+
+use belay_template::Value;
+use serde::{Deserialize, Serialize};
+
+use super::call::Marks;
+
+/// How a call ended. A timeout is not a failure: it is `Unknown`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    /// A create, update or finish did all that was asked.
+    Applied(Observed),
+    /// An update made a new thing instead, and the subject is still there as it was.
+    Replaced(Observed),
+    /// The subject's thing does not exist: a delete's success, or what an update found.
+    Gone,
+    /// The provider vouches that nothing changed.
+    Refused(Fault),
+    /// Something may have changed, so rollback must visit the object.
+    Partial(Option<Observed>, Fault),
+    /// The call must be settled before going forward or back.
+    Unknown(Fault),
+}
+
+impl Outcome {
+    pub fn fault(&self) -> Option<&Fault> {
+        match self {
+            Outcome::Refused(fault) | Outcome::Partial(_, fault) | Outcome::Unknown(fault) => Some(fault),
+            Outcome::Applied(_) | Outcome::Replaced(_) | Outcome::Gone => None,
+        }
+    }
+
+    pub fn observed(&self) -> Option<&Observed> {
+        match self {
+            Outcome::Applied(observed) | Outcome::Replaced(observed) => Some(observed),
+            Outcome::Partial(observed, _) => observed.as_ref(),
+            Outcome::Gone | Outcome::Refused(_) | Outcome::Unknown(_) => None,
+        }
+    }
+}
+
+/// A thing as its provider reports it.
+///
+/// The engine marks any text here that repeats a secret input. A provider marks only what it
+/// derives from a secret in another way, such as a hash.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Observed {
+    /// Text that names the real thing among those of its type and place.
+    pub physical_id: Value,
+    /// What `Ref` gives; `Null` means the physical id.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub reference: Value,
+    /// A map of what `Fn::GetAtt` gives.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub attributes: Value,
+    /// The provider's own notes, handed back with every later call.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub memo: Value,
+    /// Part of the update waits for after the commit, when the engine calls `Action::Finish`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unfinished: bool,
+}
+
+impl Observed {
+    pub fn new(physical_id: impl Into<Value>) -> Observed {
+        Observed { physical_id: physical_id.into(), ..Observed::default() }
+    }
+
+    /// Adds an attribute.
+    #[must_use]
+    pub fn with(mut self, name: &str, value: impl Into<Value>) -> Observed {
+        match &mut self.attributes {
+            Value::Map(map) => drop(map.insert(name.to_owned(), value.into())),
+            none => *none = Value::from_iter([(name, value)]),
+        }
+        self
+    }
+
+    /// The value of an attribute, or of `Ref` for `None`.
+    pub fn output(&self, attribute: Option<&str>) -> Option<&Value> {
+        match attribute {
+            Some(name) => self.attributes.get(name),
+            None if self.reference.is_null() => Some(&self.physical_id),
+            None => Some(&self.reference),
+        }
+    }
+}
+
+/// What [`Provider::inspect`](super::Provider::inspect) saw.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Found {
+    pub ownership: Ownership,
+    pub observed: Observed,
+    /// The thing's properties as a template would give them, after conversion: without belay's
+    /// marks, the service's defaults, or what cannot be read back.
+    pub properties: Value,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ownership {
+    /// It is the subject's own thing.
+    Ours,
+    /// It carries the marks of some other object.
+    Marked(Marks),
+    /// Nothing shows that belay made it.
+    Unmarked,
+}
+
+impl Ownership {
+    /// Judges a taggable thing by the marks found on it.
+    pub fn by_marks(found: Option<Marks>, subject: &Marks) -> Ownership {
+        match found {
+            Some(marks) if marks.same_object(subject) => Ownership::Ours,
+            Some(marks) => Ownership::Marked(marks),
+            None => Ownership::Unmarked,
+        }
+    }
+
+    /// Completes the sentence "it already exists and ...".
+    pub fn whose(&self) -> String {
+        match self {
+            Ownership::Ours => "belongs to this stack".to_owned(),
+            Ownership::Marked(Marks { stack, logical_id, .. }) => {
+                format!("its tags say that it is `{logical_id}` of the stack `{stack}`")
+            }
+            Ownership::Unmarked => {
+                "nothing shows that belay made it, so it appears to be someone else's".to_owned()
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub kind: FaultKind,
+    /// The cause, in one line.
+    pub message: String,
+    /// More lines, such as the tail of a command's output.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FaultKind {
+    /// Trying again will not help.
+    Permanent,
+    /// Trying again may help.
+    Transient,
+    /// The call was cut off, not turned down.
+    Interrupted,
+    /// The thing by that name is not the subject's, and was left alone.
+    NotOurs,
+}
+
+impl Fault {
+    pub fn new(kind: FaultKind, message: impl Into<String>) -> Fault {
+        Fault { kind, message: message.into(), detail: None }
+    }
+
+    pub fn permanent(message: impl Into<String>) -> Fault {
+        Fault::new(FaultKind::Permanent, message)
+    }
+
+    pub fn transient(message: impl Into<String>) -> Fault {
+        Fault::new(FaultKind::Transient, message)
+    }
+
+    pub fn interrupted(message: impl Into<String>) -> Fault {
+        Fault::new(FaultKind::Interrupted, message)
+    }
+
+    pub fn not_ours(name: &str, ownership: &Ownership) -> Fault {
+        let message = format!("`{name}` already exists and {}; it was left alone", ownership.whose());
+        Fault::new(FaultKind::NotOurs, message)
+    }
+
+    #[must_use]
+    pub fn with_detail(self, detail: impl Into<String>) -> Fault {
+        Fault { detail: Some(detail.into()).filter(|detail| !detail.is_empty()), ..self }
+    }
+
+    pub fn may_pass(&self) -> bool {
+        matches!(self.kind, FaultKind::Transient | FaultKind::Interrupted)
+    }
+}

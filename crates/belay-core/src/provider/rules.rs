@@ -1,0 +1,178 @@
+//! What the planner needs to know about a resource type. All of it is pure.
+
+use std::path::Path;
+
+use belay_schema::Schema;
+use belay_template::Value;
+use sha2::{Digest, Sha256};
+
+use super::outcome::Observed;
+use crate::ids::ObjectId;
+
+/// Where a type's things live, and so how far a physical id is unique.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Nowhere but in belay's records. [`Rules::foresee`] gives all its outputs, and no call is made.
+    Record,
+    /// Wherever its commands put it, so ids mean something only within one stack.
+    Stack,
+    Host,
+    /// In an AWS account, whatever the region.
+    Account,
+    Region,
+}
+
+impl Scope {
+    pub fn is_aws(self) -> bool {
+        matches!(self, Scope::Account | Scope::Region)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Facts {
+    pub type_name: String,
+    pub scope: Scope,
+    /// The property that names the thing. If a template leaves it out, belay generates a name.
+    pub name_property: Option<&'static str>,
+    /// Deleting it loses something that its properties cannot bring back.
+    pub holds_data: bool,
+    /// It is a setting of another thing, and goes when that goes. If belay has to delete that
+    /// thing and make it again, this gets an update with `repair`, which must put it back.
+    pub attachment: bool,
+    /// Its old self must be deleted before its successor is made, even under another name.
+    pub deletes_first: bool,
+    /// Its attributes are whatever it reports at run time, so `Fn::GetAtt` may ask for any.
+    pub open_attributes: bool,
+    /// What the service assumes for create-only properties, so that spelling one out replaces nothing.
+    pub defaults: Vec<(&'static str, Value)>,
+}
+
+impl Facts {
+    pub fn new(type_name: impl Into<String>, scope: Scope) -> Facts {
+        Facts {
+            type_name: type_name.into(),
+            scope,
+            name_property: None,
+            holds_data: false,
+            attachment: false,
+            deletes_first: false,
+            open_attributes: false,
+            defaults: Vec::new(),
+        }
+    }
+}
+
+/// Why a provider cannot honour some properties.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// Keys and list indexes, from `Properties` down.
+    pub path: Vec<String>,
+    /// Never quotes a value, which may be secret.
+    pub message: String,
+    pub hint: Option<String>,
+}
+
+impl Problem {
+    pub fn new(path: &[&str], message: impl Into<String>) -> Problem {
+        Problem {
+            path: path.iter().map(|&step| step.to_owned()).collect(),
+            message: message.into(),
+            hint: None,
+        }
+    }
+
+    #[must_use]
+    pub fn with_hint(self, hint: impl Into<String>) -> Problem {
+        Problem { hint: Some(hint.into()), ..self }
+    }
+}
+
+/// What a generated name is made from.
+#[derive(Clone, Copy, Debug)]
+pub struct NameSeed<'a> {
+    pub stack: &'a str,
+    pub logical_id: &'a str,
+    pub object: &'a ObjectId,
+}
+
+impl NameSeed<'_> {
+    /// Twelve capitals and digits that no other object has.
+    pub fn suffix(&self) -> String {
+        const ALPHABET: &[u8; 36] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+        let digest = Sha256::digest(self.object.as_str());
+        digest.iter().take(12).map(|&byte| char::from(ALPHABET[usize::from(byte) % 36])).collect()
+    }
+
+    /// `<stack>-<logical id>-<suffix>`, with the first two shortened to fit in `longest`.
+    pub fn standard(&self, longest: usize) -> String {
+        let room = longest.saturating_sub(14);
+        let stack_room = (room / 2).max(room.saturating_sub(self.logical_id.len()));
+        let stack: String = self.stack.chars().take(stack_room).collect();
+        let logical_id: String = self.logical_id.chars().take(room - stack.len()).collect();
+        format!("{stack}-{logical_id}-{}", self.suffix())
+    }
+}
+
+/// At plan time any part of `inputs` may be [`Value::Unknown`]. Each method is asked again when
+/// all is known, just before the call.
+pub trait Rules: Send + Sync {
+    fn facts(&self) -> &Facts;
+
+    /// Drives the checking and conversion of properties, and says which changes replace.
+    fn schema(&self) -> &Schema;
+
+    /// Puts converted properties in the form that is recorded and compared, such as a path made
+    /// absolute from the template's `folder`.
+    fn normalize(&self, inputs: Value, _folder: &Path) -> Value {
+        inputs
+    }
+
+    /// What the schema allows but this provider cannot honour. Nothing is ever dropped silently.
+    fn check(&self, _inputs: &Value) -> Vec<Problem> {
+        Vec::new()
+    }
+
+    /// The value for [`Facts::name_property`] when the template gives none.
+    fn generate_name(&self, seed: NameSeed<'_>, _inputs: &Value) -> String {
+        seed.standard(64)
+    }
+
+    /// What no two things of this type can share in one place: a name, or a list of the parts that
+    /// make one. `None` if these inputs can never collide with an existing thing.
+    fn identity(&self, inputs: &Value) -> Option<Value> {
+        inputs.get(self.facts().name_property?).cloned()
+    }
+
+    /// Properties whose change replaces the thing, beyond the schema's create-only ones.
+    fn replacing(&self, _old: &Value, _new: &Value) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Why a step with these inputs cannot be undone, if it cannot.
+    fn irreversible(&self, _inputs: &Value) -> Option<String> {
+        None
+    }
+
+    /// What an attribute (`Ref` for `None`) will be once the thing has `inputs`: after an update in
+    /// place if `before` is given, else after a create. `Unknown` if only the call can tell.
+    fn foresee(&self, _inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
+        before.and_then(|before| before.output(attribute)).cloned().unwrap_or(Value::Unknown)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_generated_name_fits_and_keeps_its_suffix() {
+        let object = ObjectId::new("1");
+        let long = "x".repeat(200);
+        for (stack, logical_id, length) in [("app", "Queue", 22), (&long, "Queue", 64), (&long, &long, 64)] {
+            let seed = NameSeed { stack, logical_id, object: &object };
+            let name = seed.standard(64);
+            assert_eq!(name.len(), length, "{name}");
+            assert!(name.ends_with(&format!("-{}", seed.suffix())), "{name}");
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The one backoff schedule behind every retry and poll.
+
+use std::time::Duration;
+
+use super::outcome::Fault;
+
+/// Why a call is waiting, which sets how fast it backs off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Patience {
+    /// The service asked us to slow down, or could not be reached.
+    Throttled,
+    /// Something is on its way to being usable, visible or gone.
+    Poll,
+    /// Another try at something that failed. It is given up when the operation turns back.
+    Retry,
+}
+
+/// A bounded series of growing delays.
+#[derive(Clone, Debug)]
+pub struct Wait {
+    patience: Patience,
+    what: String,
+    limit: Duration,
+    slept: Duration,
+    rounds: i32,
+}
+
+impl Wait {
+    /// `what` completes "gave up waiting for ...".
+    pub fn new(patience: Patience, limit: Duration, what: impl Into<String>) -> Wait {
+        Wait { patience, what: what.into(), limit, slept: Duration::ZERO, rounds: 0 }
+    }
+
+    pub fn patience(&self) -> Patience {
+        self.patience
+    }
+
+    /// The next delay, given a random `jitter` from 0 to 1.
+    pub fn next_delay(&mut self, jitter: f64) -> Result<Duration, Fault> {
+        if self.slept >= self.limit {
+            let seconds = self.limit.as_secs();
+            return Err(Fault::permanent(format!("gave up waiting for {} after {seconds} s", self.what)));
+        }
+        let (first, growth, longest) = match self.patience {
+            Patience::Throttled => (0.05, 2.0_f64, 10.0),
+            Patience::Poll => (0.1, 1.5, 5.0),
+            Patience::Retry => (0.2, 2.0, 15.0),
+        };
+        let ceiling = (first * growth.powi(self.rounds.min(64))).min(longest);
+        let delay = Duration::from_secs_f64(ceiling * (1.0 + jitter.clamp(0.0, 1.0)) / 2.0);
+        self.rounds += 1;
+        self.slept += delay;
+        Ok(delay)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn delays_grow_to_a_ceiling_and_stop_at_the_bound() {
+        let mut wait = Wait::new(Patience::Poll, Duration::from_secs(60), "the table");
+        let delays: Vec<_> = std::iter::from_fn(|| wait.next_delay(1.0).ok()).collect();
+        assert_eq!(delays.first(), Some(&Duration::from_millis(100)));
+        assert_eq!(delays.last(), Some(&Duration::from_secs(5)));
+        assert!((60..=65).contains(&delays.iter().sum::<Duration>().as_secs()));
+        assert_eq!(wait.next_delay(0.0).unwrap_err().message, "gave up waiting for the table after 60 s");
+    }
+}

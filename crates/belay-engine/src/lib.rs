@@ -1,0 +1,1 @@
+//! Runs belay's operations as transactions.

@@ -1,0 +1,1 @@
+//! belay's resource types that live on the host.

@@ -1,0 +1,1 @@
+//! AWS's resource schemas, embedded, and the checks they drive.

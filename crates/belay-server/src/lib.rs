@@ -1,0 +1,1 @@
+//! belay's HTTP server.

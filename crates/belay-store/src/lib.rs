@@ -1,0 +1,1 @@
+//! belay's tables, journal and leases.
