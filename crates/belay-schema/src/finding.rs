@@ -1,0 +1,19 @@
+//! What a check reports.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Severity {
+    /// AWS certainly refuses this.
+    Error,
+    /// The schema forbids this, but AWS may not check it.
+    Warning,
+}
+
+/// One thing wrong with a resource's properties. It never quotes a value, which may be secret.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Finding {
+    /// Keys and indexes from the top of the properties. For a missing property, the path of its parent.
+    pub path: Vec<String>,
+    pub severity: Severity,
+    pub message: String,
+    pub hint: Option<String>,
+}
