@@ -26,7 +26,6 @@ UNUSED_KEYWORDS = {
     "description",
     "documentationUrl",
     "examples",
-    "format",
     "resourceLink",
     "sourceUrl",
     "title",
@@ -53,7 +52,7 @@ README = """\
 # AWS resource schemas
 
 Written by `scripts/refresh_schemas.py` from cfn-lint {version} ({region}, {count} types).
-They are AWS's schemas with cfn-lint's patches, less prose, formats and permissions.
+They are AWS's schemas with cfn-lint's patches, less prose and permissions.
 cfn-lint is copyright Amazon.com, Inc. or its affiliates, under MIT-0: see `LICENSE`.
 
 | File | Holds |
@@ -131,7 +130,7 @@ def main() -> None:
 
     def read(path: str) -> Any:
         return json.loads(
-            package.locate_file(f"cfnlint/data/{path}").read_text("utf-8")
+            Path(str(package.locate_file(f"cfnlint/data/{path}"))).read_bytes()
         )
 
     lines = {

@@ -1,7 +1,7 @@
 //! The schemas built into the binary. `data/README.md` describes their format.
 
 use std::error::Error;
-use std::io::{self, Read};
+use std::io::Read;
 use std::sync::{LazyLock, OnceLock};
 
 use crate::schema::Schema;
@@ -39,7 +39,6 @@ fn load(place: &str) -> Result<Schema, Box<dyn Error>> {
     let numbers = place.split(' ').map(str::parse).collect::<Result<Vec<usize>, _>>()?;
     let [frame, start, end] = numbers[..] else { return Err("an index line has three numbers".into()) };
     let mut text = vec![0; end];
-    zstd::Decoder::with_buffer(ARCHIVE.get(frame..).ok_or(io::Error::from(io::ErrorKind::UnexpectedEof))?)?
-        .read_exact(&mut text)?;
+    zstd::Decoder::with_buffer(&ARCHIVE[frame..])?.read_exact(&mut text)?;
     Ok(Schema::parse(str::from_utf8(&text[start..])?)?)
 }

@@ -12,6 +12,7 @@ pub enum Severity {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Finding {
     /// Keys and indexes from the top of the properties. For a missing property, the path of its parent.
+    /// It can lead into an object that was written as JSON text.
     pub path: Vec<String>,
     pub severity: Severity,
     pub message: String,
