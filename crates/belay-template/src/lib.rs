@@ -1,5 +1,38 @@
 //! Reads and checks CloudFormation templates. No I/O lives here.
+//!
+//! bytes ─[`decode`]▶ text ─[`Template::parse`]▶ tree with spans ─[`Template::bind`]▶ [`Blueprint`]
+//!
+//! Binding folds in everything that is known before a deployment. What is left of each expression
+//! refers only to resources, and [`Expr::evaluate`] finishes it once they exist.
 
+mod arguments;
+mod bind;
+mod blueprint;
+mod decode;
+mod diagnostic;
+mod expr;
+mod function;
+mod graph;
+mod limits;
+mod parameter;
+mod parameter_file;
+mod pattern;
+mod report;
+mod spelling;
+mod stored;
+mod syntax;
+mod template;
 mod value;
 
+pub use arguments::{Arguments, Pseudo};
+pub use bind::Binding;
+pub use blueprint::{Blueprint, Origin, Output, Resource, Retention};
+pub use decode::decode;
+pub use diagnostic::{Diagnostic, Kind, Severity, Span};
+pub use expr::{Expr, Reference};
+pub use function::{EvalError, Function};
+pub use limits::{MAX_BYTES, MAX_DEPTH, MAX_RESOURCES};
+pub use parameter_file::parse_parameters;
+pub use spelling::nearest;
+pub use template::Template;
 pub use value::{MASK, Map, SECRET_KEY, Value};

@@ -1,0 +1,67 @@
+//! What a template is given from outside.
+
+use std::collections::BTreeMap;
+
+use crate::value::Value;
+
+/// Not `Debug`: nothing here knows yet which parameters are secret.
+#[derive(Clone, Default)]
+pub struct Arguments {
+    pub parameters: BTreeMap<String, String>,
+    pub pseudo: Pseudo,
+    /// Binds a parameter that has neither a value nor a default as unknown, instead of refusing it.
+    pub allow_missing: bool,
+}
+
+/// The pseudo parameters. `None` binds as [`Value::Unknown`].
+#[derive(Clone, Debug, Default)]
+pub struct Pseudo {
+    pub stack_name: Option<String>,
+    pub stack_id: Option<String>,
+    pub account: Option<String>,
+    pub region: Option<String>,
+    pub partition: Option<String>,
+    pub notification_arns: Vec<String>,
+}
+
+impl Pseudo {
+    pub(crate) const NAMES: [&str; 8] = [
+        "AWS::AccountId",
+        "AWS::NoValue",
+        "AWS::NotificationARNs",
+        "AWS::Partition",
+        "AWS::Region",
+        "AWS::StackId",
+        "AWS::StackName",
+        "AWS::URLSuffix",
+    ];
+
+    /// `AWS::NoValue` is the one name that has no value here.
+    pub(crate) fn get(&self, name: &str) -> Option<Value> {
+        let text = match name {
+            "AWS::AccountId" => self.account.as_deref(),
+            "AWS::Partition" => self.partition.as_deref(),
+            "AWS::Region" => self.region.as_deref(),
+            "AWS::StackId" => self.stack_id.as_deref(),
+            "AWS::StackName" => self.stack_name.as_deref(),
+            "AWS::URLSuffix" => self.partition.as_deref().map(url_suffix),
+            "AWS::NotificationARNs" => {
+                return Some(Value::List(self.notification_arns.iter().cloned().map(Value::from).collect()));
+            }
+            _ => return None,
+        };
+        Some(text.map_or(Value::Unknown, Value::from))
+    }
+}
+
+fn url_suffix(partition: &str) -> &'static str {
+    match partition {
+        "aws-cn" => "amazonaws.com.cn",
+        "aws-eusc" => "amazonaws.eu",
+        "aws-iso" => "c2s.ic.gov",
+        "aws-iso-b" => "sc2s.sgov.gov",
+        "aws-iso-e" => "cloud.adc-e.uk",
+        "aws-iso-f" => "csp.hci.ic.gov",
+        _ => "amazonaws.com",
+    }
+}

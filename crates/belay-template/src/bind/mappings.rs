@@ -1,0 +1,91 @@
+//! The `Mappings` section, and look-ups in it.
+
+use super::binder::Binder;
+use super::sections::{is_declaration, macro_fault};
+use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
+use crate::expr::Expr;
+use crate::function::weight;
+use crate::syntax::{Data, Entries, Entry, Node};
+use crate::value::{MASK, Value};
+
+impl Binder<'_> {
+    pub fn check_mappings(&mut self) {
+        for mapping in self.sections.mappings.all().iter().filter(|entry| is_declaration(entry)) {
+            for row in self.members(mapping) {
+                for cell in self.members(row).into_iter().filter(|cell| cell_value(&cell.value).is_none()) {
+                    let message = format!("{} must be a string or a list of strings", Quoted(&cell.key));
+                    let error = Diagnostic::error(message).of(Kind::MappingTooDeep).at(cell.key_span);
+                    self.report
+                        .add(error.with_hint("a mapping has two levels of keys, and holds no functions"));
+                }
+            }
+        }
+    }
+
+    fn members<'a>(&mut self, entry: &'a Entry) -> Vec<&'a Entry> {
+        let Some(map) = entry.value.as_map() else {
+            let error = Diagnostic::error(format!("{} must be a map", Quoted(&entry.key)))
+                .of(Kind::MappingTooShallow { key: clip(&entry.key).into() })
+                .with_hint("a mapping has two levels of keys");
+            self.report.add(error.at(entry.key_span));
+            return Vec::new();
+        };
+        for member in map.all() {
+            if let Some(error) = macro_fault(&member.key) {
+                self.report.add(error.at(member.key_span));
+            }
+        }
+        map.all().iter().filter(|member| is_declaration(member)).collect()
+    }
+
+    /// `keys` are the mapping's name and its two keys: scalars, or unknown.
+    pub fn look_up(&mut self, keys: &[(Value, Span); 3], span: Span) -> Expr {
+        let is_secret = keys.iter().any(|(key, _)| key.has_secret());
+        let mut level = Some(self.sections.mappings);
+        let mut found = None;
+        for (depth, (key, key_span)) in keys.iter().enumerate() {
+            let (Some(entries), Some(text)) = (level, key.expose_text()) else { return Expr::UNKNOWN };
+            let Some(node) = entries.get(&text).or_else(|| boolean_key(entries, &text)) else {
+                let [map, top_key, second_key] = keys.each_ref().map(|(key, _)| shown(key));
+                let message = match depth {
+                    0 => format!("there is no mapping {}", Quoted(&map)),
+                    1 => format!("mapping {} has no key {}", Quoted(&map), Quoted(&top_key)),
+                    _ => format!(
+                        "mapping {} has no key {} under {}",
+                        Quoted(&map),
+                        Quoted(&second_key),
+                        Quoted(&top_key)
+                    ),
+                };
+                let nearest =
+                    if is_secret { None } else { self.report.speller.nearest(&text, entries.keys()) };
+                let error = Diagnostic::error(message).of(Kind::MissingMapping { map, top_key, second_key });
+                let error = error.at(*key_span).suggesting(nearest);
+                return if depth == 0 { self.fault(error) } else { self.failure(error) };
+            };
+            (level, found) = (node.as_map(), Some(node));
+        }
+        let mut value = Value::Unknown;
+        self.afford(span, |_| {
+            value = found.and_then(cell_value).unwrap_or(Value::Unknown);
+            weight(&value)
+        });
+        self.constant(value.secret_if(is_secret), span)
+    }
+}
+
+fn shown(key: &Value) -> String {
+    if key.has_secret() { MASK.to_owned() } else { clip(&key.to_string()).to_owned() }
+}
+
+/// Keys keep their spelling, but the `yes` that looks one up has become `true` by now.
+fn boolean_key<'a>(entries: &'a Entries, text: &str) -> Option<&'a Node> {
+    Data::spellings(text.parse().ok()?).into_iter().find_map(|spelling| entries.get(spelling))
+}
+
+fn cell_value(node: &Node) -> Option<Value> {
+    match node.as_list() {
+        Some(items) => items.iter().map(Node::scalar).collect::<Option<_>>().map(Value::List),
+        None => node.scalar(),
+    }
+}

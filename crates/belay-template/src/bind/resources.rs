@@ -1,0 +1,175 @@
+//! Binds the resources, and puts them in dependency order.
+
+use std::collections::BTreeMap;
+use std::mem::take;
+
+use super::binder::{Binder, Reach, Step};
+use super::expressions::as_call;
+use super::sections::{is_declaration, macro_fault};
+use crate::blueprint::{Origin, Resource, Retention, no_properties};
+use crate::diagnostic::{Diagnostic, Kind, Quoted, clip};
+use crate::expr::Expr;
+use crate::graph::Graph;
+use crate::syntax::{Entries, Entry, Node};
+use crate::value::Value;
+
+const KEYS: [&str; 9] = [
+    "Type",
+    "Properties",
+    "Condition",
+    "DependsOn",
+    "Metadata",
+    "DeletionPolicy",
+    "UpdateReplacePolicy",
+    "CreationPolicy",
+    "UpdatePolicy",
+];
+
+type Origins = BTreeMap<String, Vec<Origin>>;
+
+impl<'t> Binder<'t> {
+    pub fn bind_resources(&mut self) -> Vec<Resource> {
+        let declared = self.sections.resources;
+        let entries = declared.all();
+        for entry in entries {
+            self.enter("Resources", &entry.key, Reach::Certain);
+            let presence = self.presence(entry.value.as_map().unwrap_or(Entries::EMPTY));
+            self.resources.push(presence);
+        }
+        let (mut bound, edges): (Vec<Option<Resource>>, Vec<_>) = (entries.iter().enumerate())
+            .map(|(position, entry)| {
+                self.enter("Resources", &entry.key, self.resources[position]);
+                (self.resource(entry).filter(|_| self.reach != Reach::Never), take(&mut self.edges))
+            })
+            .unzip();
+
+        let graph = Graph::new(edges);
+        let mut order = graph.order();
+        if order.len() < entries.len() {
+            graph.cycles("Resources", declared).into_iter().for_each(|error| self.report.add(error));
+            order = (0..entries.len()).collect();
+        }
+        let is_bound: Vec<bool> = bound.iter().map(Option::is_some).collect();
+        let finish = |position: usize| {
+            let targets = graph.edges(position).iter().filter(|edge| is_bound[edge.to]);
+            let mut depends_on: Vec<String> = targets.map(|edge| entries[edge.to].key.to_string()).collect();
+            depends_on.sort_unstable();
+            Some(Resource { depends_on, ..bound[position].take()? })
+        };
+        order.into_iter().filter_map(finish).collect()
+    }
+
+    /// Leaves the resource's edges in `self.edges`.
+    fn resource(&mut self, entry: &'t Entry) -> Option<Resource> {
+        if !is_declaration(entry) {
+            return None;
+        }
+        let resource = || clip(&entry.key).to_owned();
+        let Some(keys) = entry.value.as_map() else {
+            let error = Diagnostic::error(format!("{} must be a map with a `Type`", self.subject()));
+            self.report.add(error.of(Kind::ResourceNotAMap { resource: resource() }).at(entry.key_span));
+            return None;
+        };
+        keys.all().iter().for_each(|entry| self.check_resource_key(entry));
+        for target in keys.filled("DependsOn").map_or(&[][..], Node::one_or_many) {
+            match target.source_text() {
+                Some(name) => self.wait_for(name, target.span),
+                None => {
+                    let error = Diagnostic::error("`DependsOn` takes a resource's name, or a list of them");
+                    self.fault(error.at(target.span).with_hint("write just the name, with no function"));
+                }
+            }
+        }
+        let mut origins = Origins::new();
+        let properties = keys.filled("Properties").and_then(|node| {
+            self.under(Step::Key("Properties"), |binder| binder.properties(node, &mut origins))
+        });
+        let metadata = keys.entry("Metadata").filter(|entry| !entry.value.is_null());
+        let metadata = metadata.and_then(|entry| self.value_of(entry)).unwrap_or_default();
+        let deletion_policy = self.retention(keys, "DeletionPolicy");
+        let update_replace_policy = self.retention(keys, "UpdateReplacePolicy");
+        let Some(type_name) = keys.get("Type").and_then(Node::source_text).filter(|name| !name.is_empty())
+        else {
+            let error = Diagnostic::error(format!("{} needs a `Type`, as a plain string", self.subject()));
+            self.report.add(error.of(Kind::MissingType { resource: resource() }).at(entry.key_span));
+            return None;
+        };
+        Some(Resource {
+            logical_id: entry.key.to_string(),
+            type_name: type_name.to_owned(),
+            properties: properties.unwrap_or_else(no_properties),
+            metadata,
+            depends_on: Vec::new(),
+            deletion_policy,
+            update_replace_policy,
+            origins,
+        })
+    }
+
+    fn check_resource_key(&mut self, entry: &Entry) {
+        let key = &*entry.key;
+        if let Some(error) = macro_fault(key) {
+            self.unsupported(error.at(entry.key_span));
+        } else if matches!(key, "CreationPolicy" | "UpdatePolicy") && !entry.value.is_empty() {
+            self.unsupported(Diagnostic::unsupported(&format!("`{key}`"), "remove it").at(entry.key_span));
+        } else if !KEYS.contains(&key) {
+            let error = self.report.unknown_key(key, entry.key_span, "a resource", &KEYS);
+            self.report.add(error.of(Kind::UnknownResourceKey { key: clip(key).into() }));
+        }
+    }
+
+    fn properties(&mut self, node: &'t Node, origins: &mut Origins) -> Option<Expr> {
+        match (as_call(node), node.as_map()) {
+            (Some(call), _) if &*call.key == "Fn::If" => match self.choose(call) {
+                Some(branch) => self.properties(branch, origins),
+                None => Some(Expr::UNKNOWN),
+            },
+            (None, Some(map)) => {
+                Some(Expr::map(map.all().iter().filter_map(|entry| self.property(entry, origins)).collect()))
+            }
+            _ => Some(match self.expression(node)? {
+                expr @ (Expr::Value(Value::Map(_) | Value::Unknown) | Expr::Map(_)) => expr,
+                _ => {
+                    let message = format!("`Properties` of {} must be a map", self.subject());
+                    self.fault(Diagnostic::error(message).at(node.span))
+                }
+            }),
+        }
+    }
+
+    fn property(&mut self, entry: &'t Entry, origins: &mut Origins) -> Option<(String, Expr)> {
+        self.origins.clear();
+        let (name, value) = self.member(entry)?;
+        self.origins.sort_unstable();
+        self.origins.dedup();
+        if !self.origins.is_empty() {
+            origins.insert(name.clone(), self.origins.to_vec());
+        }
+        Some((name, value))
+    }
+
+    fn retention(&mut self, keys: &'t Entries, key: &'static str) -> Retention {
+        let Some(node) = keys.get(key) else { return Retention::default() };
+        let value = self.under(Step::Key(key), |binder| binder.early_scalar(node, &format!("`{key}`")));
+        let policies = [
+            ("Delete", Retention::Delete),
+            ("Retain", Retention::Retain),
+            ("RetainExceptOnCreate", Retention::RetainExceptOnCreate),
+        ];
+        let policies = if key == "DeletionPolicy" { &policies[..] } else { &policies[..2] };
+        let Some(text) = value.as_ref().and_then(Value::expose_text) else { return Retention::default() };
+        if let Some(&(_, policy)) = policies.iter().find(|(name, _)| *name == text) {
+            return policy;
+        }
+        if text == "Snapshot" {
+            let hint = "use `Retain` to keep the data";
+            self.unsupported(Diagnostic::unsupported("the `Snapshot` policy", hint).at(node.span));
+        } else {
+            let names: Vec<String> = policies.iter().map(|(name, _)| Quoted(name).to_string()).collect();
+            self.fault(
+                Diagnostic::error(format!("`{key}` must be one of {}", names.join(", "))).at(node.span),
+            );
+        }
+        Retention::default()
+    }
+}

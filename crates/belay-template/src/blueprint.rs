@@ -1,0 +1,99 @@
+//! A template with its arguments folded in. This is a stored format: fields may be added, with
+//! defaults, but never renamed or given another meaning.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::expr::Expr;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Blueprint {
+    /// Each after those it depends on, and otherwise in template order. With a cycle, all in
+    /// template order. Resources that are switched off are left out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: Vec<Resource>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outputs: Vec<Output>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resource {
+    pub logical_id: String,
+    #[serde(rename = "type")]
+    pub type_name: String,
+    /// A map. Unknown as a whole only after an error, or if it hangs on a missing argument.
+    #[serde(default = "no_properties", skip_serializing_if = "is_no_properties")]
+    pub properties: Expr,
+    /// Null if there is none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata: Expr,
+    /// Every edge, from references and from `DependsOn`: sorted, each once, all in the blueprint.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub depends_on: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deletion_policy: Retention,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub update_replace_policy: Retention,
+    /// What each top-level property's value came from, for those that are not literal.
+    #[serde(default, skip_serializing_if = "is_default", with = "pairs")]
+    pub origins: BTreeMap<String, Vec<Origin>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Retention {
+    #[default]
+    Delete,
+    Retain,
+    RetainExceptOnCreate,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Origin {
+    Parameter(String),
+    Ref(String),
+    /// A resource and its attribute.
+    Attribute(String, String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Output {
+    pub name: String,
+    pub value: Expr,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub description: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub export_name: Option<Expr>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+pub(crate) fn no_properties() -> Expr {
+    Expr::map(Vec::new())
+}
+
+fn is_no_properties(properties: &Expr) -> bool {
+    *properties == no_properties()
+}
+
+/// A map as a list of pairs, so that no key that a user chose can pass for a mark such as `$secret`.
+mod pairs {
+    use std::collections::BTreeMap;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<V: Serialize, S: Serializer>(
+        map: &BTreeMap<String, V>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        to.collect_seq(map)
+    }
+
+    pub fn deserialize<'de, V: Deserialize<'de>, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<BTreeMap<String, V>, D::Error> {
+        Vec::deserialize(from).map(BTreeMap::from_iter)
+    }
+}

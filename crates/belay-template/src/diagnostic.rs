@@ -1,0 +1,209 @@
+//! Errors and warnings as plain data. None of them ever quotes a secret.
+
+use std::fmt;
+
+/// A range of bytes in the template's text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span {
+    pub start: usize,
+    pub end: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+/// The cause, with the names involved, for callers that word it their own way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Encoding,
+    LimitExceeded,
+    MalformedJson,
+    MalformedYaml,
+    /// The template is not a map.
+    UnsupportedStructure,
+    DuplicateKey {
+        key: String,
+    },
+    LeadingZero,
+    /// Such as `/Outputs/Url/Value`.
+    NullValue {
+        path: String,
+    },
+    /// Valid CloudFormation that belay does not do.
+    Unsupported {
+        feature: String,
+    },
+    UnknownSection {
+        key: String,
+    },
+
+    NoResources,
+    ResourceNotAMap {
+        resource: String,
+    },
+    MissingType {
+        resource: String,
+    },
+    UnknownResourceKey {
+        key: String,
+    },
+    /// A logical id in this section is not alphanumeric.
+    BadName {
+        section: &'static str,
+        name: String,
+    },
+    /// Something in this section refers to a name that is not declared.
+    UndeclaredName {
+        section: &'static str,
+        name: String,
+    },
+    /// Something in this section refers to a resource whose condition is false.
+    SwitchedOff {
+        section: &'static str,
+        resource: String,
+    },
+    /// Every resource or condition of this section that is caught in the cycle.
+    Cycle {
+        section: &'static str,
+        members: Vec<String>,
+    },
+
+    MissingOutputValue {
+        output: String,
+    },
+    DuplicateExport {
+        name: String,
+    },
+
+    MappingTooShallow {
+        key: String,
+    },
+    MappingTooDeep,
+    MissingMapping {
+        map: String,
+        top_key: String,
+        second_key: String,
+    },
+    UnknownConditionInIf {
+        condition: String,
+    },
+    UnknownCondition {
+        condition: String,
+    },
+    /// Such as `Fn::Select`.
+    BadArguments {
+        function: &'static str,
+    },
+
+    MissingParameter {
+        parameter: String,
+    },
+    UnknownParameter {
+        parameter: String,
+    },
+    NotANumber {
+        parameter: String,
+    },
+    /// `constraint` is the key that states it, such as `AllowedValues`.
+    ConstraintFailed {
+        parameter: String,
+        constraint: &'static str,
+    },
+
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Diagnostic {
+    pub severity: Severity,
+    pub kind: Kind,
+    pub message: String,
+    pub span: Option<Span>,
+    /// Other places that take part, each with its label.
+    pub related: Vec<(Span, String)>,
+    pub hint: Option<String>,
+}
+
+impl Diagnostic {
+    pub fn error(message: impl Into<String>) -> Self {
+        Diagnostic {
+            severity: Severity::Error,
+            kind: Kind::Other,
+            message: message.into(),
+            span: None,
+            related: Vec::new(),
+            hint: None,
+        }
+    }
+
+    pub fn warning(message: impl Into<String>) -> Self {
+        Diagnostic::error(message).into_warning()
+    }
+
+    #[must_use]
+    pub fn at(self, span: impl Into<Option<Span>>) -> Self {
+        Diagnostic { span: span.into(), ..self }
+    }
+
+    #[must_use]
+    pub fn with_hint(self, hint: impl Into<String>) -> Self {
+        Diagnostic { hint: Some(hint.into()), ..self }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+
+    pub(crate) fn of(self, kind: Kind) -> Self {
+        Diagnostic { kind, ..self }
+    }
+
+    pub(crate) fn into_warning(self) -> Self {
+        Diagnostic { severity: Severity::Warning, ..self }
+    }
+
+    pub(crate) fn and(mut self, span: Span, label: impl Into<String>) -> Self {
+        self.related.push((span, label.into()));
+        self
+    }
+
+    /// Replaces the hint, if there is a name to offer.
+    pub(crate) fn suggesting(self, name: Option<&str>) -> Self {
+        match name {
+            Some(name) => self.with_hint(format!("did you mean {}?", Quoted(name))),
+            None => self,
+        }
+    }
+
+    pub(crate) fn over_limit(message: impl Into<String>) -> Self {
+        Diagnostic::error(message).of(Kind::LimitExceeded)
+    }
+
+    pub(crate) fn unsupported(feature: &str, way_out: &str) -> Self {
+        Diagnostic::error(format!("belay does not support {feature} yet"))
+            .of(Kind::Unsupported { feature: feature.replace('`', "") })
+            .with_hint(way_out)
+    }
+}
+
+/// A name from the template, cut to the length of the longest valid one.
+pub(crate) fn clip(text: &str) -> &str {
+    &text[..text.floor_char_boundary(255)]
+}
+
+/// Text from the template as a message shows it: in backticks, short, and with no control characters.
+pub(crate) struct Quoted<'a>(pub &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = clip(self.0);
+        f.write_str("`")?;
+        for c in shown.chars() {
+            if c.is_control() { write!(f, "{}", c.escape_default())? } else { write!(f, "{c}")? }
+        }
+        f.write_str(if shown.len() < self.0.len() { "...`" } else { "`" })
+    }
+}

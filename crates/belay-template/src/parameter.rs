@@ -1,0 +1,250 @@
+//! A parameter's declaration, and the check of a value against it.
+
+use fancy_regex::Regex;
+
+use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
+use crate::pattern;
+use crate::report::Report;
+use crate::syntax::{Entries, Entry, Node};
+use crate::value::Value;
+
+const KEYS: [&str; 11] = [
+    "Type",
+    "Default",
+    "Description",
+    "NoEcho",
+    "AllowedValues",
+    "AllowedPattern",
+    "MinLength",
+    "MaxLength",
+    "MinValue",
+    "MaxValue",
+    "ConstraintDescription",
+];
+
+/// Each also comes as `List<...>`.
+const ITEM_TYPES: [&str; 12] = [
+    "String",
+    "Number",
+    "AWS::EC2::AvailabilityZone::Name",
+    "AWS::EC2::Image::Id",
+    "AWS::EC2::Instance::Id",
+    "AWS::EC2::KeyPair::KeyName",
+    "AWS::EC2::SecurityGroup::GroupName",
+    "AWS::EC2::SecurityGroup::Id",
+    "AWS::EC2::Subnet::Id",
+    "AWS::EC2::VPC::Id",
+    "AWS::EC2::Volume::Id",
+    "AWS::Route53::HostedZone::Id",
+];
+
+/// The allowed values that a message lists.
+const SHOWN_VALUES: usize = 12;
+
+pub(crate) struct Parameter<'t> {
+    entry: &'t Entry,
+    keys: &'t Entries,
+    pub is_list: bool,
+    is_number: bool,
+    pub is_secret: bool,
+    constraints: Vec<(&'static str, Span, Constraint<'t>)>,
+}
+
+enum Constraint<'t> {
+    OneOf(Vec<&'t str>),
+    Pattern(&'t str, Regex),
+    MinLength(f64),
+    MaxLength(f64),
+    MinValue(f64),
+    MaxValue(f64),
+}
+
+/// Anything but a plain `false` counts, so that a slip hides too much rather than too little.
+fn is_secret(keys: &Entries) -> bool {
+    let is_false = |node: &Node| node.text().is_some_and(|text| text.eq_ignore_ascii_case("false"));
+    keys.with_repeats()
+        .iter()
+        .any(|entry| entry.key.eq_ignore_ascii_case("NoEcho") && !is_false(&entry.value))
+}
+
+/// Where a declaration spells out secret values. A misspelt or repeated key may hold one too.
+pub(crate) fn secret_spans(declaration: &Node) -> impl Iterator<Item = Span> {
+    let keys = declaration.as_map().filter(|keys| is_secret(keys)).unwrap_or(Entries::EMPTY);
+    let may_hold_one = |key: &str| matches!(key, "Default" | "AllowedValues") || !KEYS.contains(&key);
+    let holders = keys.with_repeats().iter().filter(move |entry| may_hold_one(&entry.key));
+    let values = holders.flat_map(|entry| entry.value.one_or_many());
+    values.filter(|node| !node.is_null() && node.text() != Some("")).map(|node| node.span)
+}
+
+fn number(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+impl<'t> Parameter<'t> {
+    /// `None` if the declaration is too faulty, or too far from what is supported, to take a value.
+    pub fn declare(entry: &'t Entry, report: &mut Report) -> Option<Parameter<'t>> {
+        let name = Quoted(&entry.key);
+        let keys = entry.value.as_map().unwrap_or(Entries::EMPTY);
+        for entry in keys.all().iter().filter(|entry| !KEYS.contains(&&*entry.key)) {
+            let error = report.unknown_key(&entry.key, entry.key_span, "a parameter", &KEYS);
+            report.add(error);
+        }
+        let Some((type_name, type_span)) = keys.get("Type").and_then(|node| Some((node.text()?, node.span)))
+        else {
+            let error = Diagnostic::error(format!("parameter {name} has no `Type`")).at(entry.key_span);
+            report.add(error.with_hint("declare it as a map, such as `{Type: String}`"));
+            return None;
+        };
+        let (is_list, item_type) =
+            read_type(type_name, report).map_err(|error| report.add(error.at(type_span))).ok()?;
+        let mut parameter = Parameter {
+            entry,
+            keys,
+            is_list,
+            is_number: item_type == "Number",
+            is_secret: is_secret(keys),
+            constraints: Vec::new(),
+        };
+        for key in KEYS {
+            if let Some(entry) = keys.entry(key) {
+                match parameter.read_key(key, &entry.value) {
+                    Ok(constraint) => {
+                        parameter.constraints.extend(constraint.map(|c| (key, entry.place(), c)))
+                    }
+                    Err(fault) => report.add(fault.at(entry.place())),
+                }
+            }
+        }
+        Some(parameter)
+    }
+
+    fn read_key(&self, key: &str, node: &'t Node) -> Result<Option<Constraint<'t>>, Box<Diagnostic>> {
+        let name = Quoted(&self.entry.key);
+        let must_be = |what: &str| Diagnostic::error(format!("`{key}` of parameter {name} must be {what}"));
+        let bound = || node.text().and_then(number).ok_or_else(|| Box::new(must_be("a number")));
+        Ok(Some(match (key, node.text()) {
+            ("AllowedValues", _) => {
+                let values = node.as_list().and_then(|items| items.iter().map(Node::text).collect());
+                Constraint::OneOf(values.ok_or_else(|| must_be("a list of strings"))?)
+            }
+            ("MinValue" | "MaxValue", _) if !self.is_number => {
+                let warning =
+                    Diagnostic::warning(format!("`{key}` has no effect, since {name} is not a `Number`"));
+                return Err(warning.into());
+            }
+            ("MinLength", _) => Constraint::MinLength(bound()?),
+            ("MaxLength", _) => Constraint::MaxLength(bound()?),
+            ("MinValue", _) => Constraint::MinValue(bound()?),
+            ("MaxValue", _) => Constraint::MaxValue(bound()?),
+            ("AllowedPattern", Some(text)) => {
+                let invalid = |error: Box<_>| must_be("a regular expression").with_hint(format!("{error}"));
+                Constraint::Pattern(text, pattern::compile(text).map_err(invalid)?)
+            }
+            ("NoEcho", text) if !matches!(text.map(str::to_lowercase).as_deref(), Some("true" | "false")) => {
+                return Err(must_be("`true` or `false`").into());
+            }
+            ("Default", None) => {
+                let hint =
+                    "write an empty string as \"\" and a list as \"a,b\"; functions cannot be used here";
+                return Err(must_be("a string").with_hint(hint).into());
+            }
+            (_, None) => return Err(must_be("a string").into()),
+            _ => return Ok(None),
+        }))
+    }
+
+    pub fn default(&self) -> Option<&'t Node> {
+        self.keys.get("Default")
+    }
+
+    /// What `Ref` gives for this text: unknown if the text is refused.
+    pub fn accept(&self, text: &str, report: &mut Report) -> Value {
+        let items: Vec<&str> =
+            if self.is_list { text.split(',').map(str::trim).collect() } else { vec![text] };
+        let faults = self.faults(&items);
+        if !faults.is_empty() {
+            faults.into_iter().for_each(|fault| report.add(fault));
+            return Value::Unknown;
+        }
+        let value = if self.is_list {
+            Value::List(items.into_iter().map(Value::from).collect())
+        } else {
+            text.into()
+        };
+        value.secret_if(self.is_secret)
+    }
+
+    fn faults(&self, items: &[&str]) -> Vec<Diagnostic> {
+        let parameter = || clip(&self.entry.key).to_owned();
+        if let Some(item) = items.iter().find(|item| self.is_number && number(item).is_none()) {
+            let error = self.refuse(item, "be a number").of(Kind::NotANumber { parameter: parameter() });
+            return vec![error.at(self.entry.key_span)];
+        }
+        let broken = self.constraints.iter().filter_map(|(key, span, constraint)| {
+            let (item, demand) = items.iter().find_map(|item| Some((item, self.unmet(constraint, item)?)))?;
+            let kind = Kind::ConstraintFailed { parameter: parameter(), constraint: key };
+            Some(self.refuse(item, &demand).of(kind).at(*span))
+        });
+        broken.collect()
+    }
+
+    /// What the constraint demands, if `item` does not meet it.
+    fn unmet(&self, constraint: &Constraint<'_>, item: &str) -> Option<String> {
+        let length = || item.chars().count() as f64;
+        match *constraint {
+            Constraint::MinLength(min) => {
+                (length() < min).then(|| format!("have a length of at least {min}"))
+            }
+            Constraint::MaxLength(max) => (length() > max).then(|| format!("have a length of at most {max}")),
+            Constraint::MinValue(min) => (number(item)? < min).then(|| format!("be at least {min}")),
+            Constraint::MaxValue(max) => (number(item)? > max).then(|| format!("be at most {max}")),
+            Constraint::Pattern(text, ref regex) => match regex.is_match(item) {
+                Ok(matches) => (!matches).then(|| format!("match {} as a whole", Quoted(text))),
+                Err(_) => Some(format!("match {}, which takes too many steps to check", Quoted(text))),
+            },
+            Constraint::OneOf(ref allowed) => {
+                if allowed.iter().any(|&one| one == item || (self.is_number && number(one) == number(item))) {
+                    return None;
+                }
+                if self.is_secret {
+                    return Some("be one of its `AllowedValues`".to_owned());
+                }
+                let shown: Vec<_> =
+                    allowed.iter().take(SHOWN_VALUES).map(|one| Quoted(one).to_string()).collect();
+                let more = if allowed.len() > shown.len() { ", ..." } else { "" };
+                Some(format!("be one of {}{more}", shown.join(", ")))
+            }
+        }
+    }
+
+    fn refuse(&self, item: &str, demand: &str) -> Diagnostic {
+        let subject = if self.is_list { "each item of parameter" } else { "parameter" };
+        let found = match item {
+            _ if self.is_secret => String::new(),
+            "" => ", but is empty".to_owned(),
+            _ => format!(", but is {}", Quoted(item)),
+        };
+        let error = Diagnostic::error(format!("{subject} {} must {demand}{found}", Quoted(&self.entry.key)));
+        let hint = self.keys.get("ConstraintDescription").and_then(Node::text);
+        Diagnostic { hint: hint.map(|text| text.trim().to_owned()), ..error }
+    }
+}
+
+/// Whether it is a list, and the type of its items.
+fn read_type<'a>(name: &'a str, report: &mut Report) -> Result<(bool, &'a str), Box<Diagnostic>> {
+    let inner = name.strip_prefix("List<").and_then(|rest| rest.strip_suffix('>'));
+    let item = inner.unwrap_or(name);
+    if name == "CommaDelimitedList" {
+        Ok((true, "String"))
+    } else if ITEM_TYPES.contains(&item) {
+        Ok((inner.is_some(), item))
+    } else if item.starts_with("AWS::SSM::Parameter::") {
+        let feature = format!("the parameter type {}", Quoted(name));
+        Err(Diagnostic::unsupported(&feature, "declare it as a `String` and pass the value itself").into())
+    } else {
+        let known = ITEM_TYPES.into_iter().chain(["CommaDelimitedList"]);
+        let error = Diagnostic::error(format!("{} is not a parameter type", Quoted(name)))
+            .with_hint("the usual types are String, Number, CommaDelimitedList and List<Number>");
+        Err(error.suggesting(report.speller.nearest(item, known)).into())
+    }
+}
