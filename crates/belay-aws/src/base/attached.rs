@@ -1,0 +1,249 @@
+//! A policy that is one setting of each thing in a list, such as queues or topics.
+//!
+//! Setting it overwrites what was there, and nothing can carry a mark. So what each holder had is
+//! made durable first, and put back when the policy leaves it, unless someone has set another since.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use belay_core::Value;
+use belay_core::provider::{Facts, Fault, Found, Observed, Ownership, Problem, Provider, Scope};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::connection::Connection;
+use super::direct::{Direct, Lifecycle, Update, parse};
+use super::document::Document;
+use super::failure::{Failure, Result};
+use super::kind::Kind;
+use super::service::Service;
+use super::session::Session;
+
+const DOCUMENT: &str = "PolicyDocument";
+
+/// How to read and write the policy of one kind of holder.
+#[async_trait]
+pub trait PolicyHolder: Send + Sync + 'static {
+    type Client: Service;
+
+    const TYPE: &str;
+    /// The property that lists the holders.
+    const HOLDERS: &str;
+
+    /// The holder's policy, which is empty if it has none. `None` if there is no such holder.
+    async fn get(s: &Session<'_, Self::Client>, holder: &str) -> Result<Option<String>>;
+
+    /// An empty `policy` removes the holder's.
+    async fn put(s: &Session<'_, Self::Client>, holder: &str, policy: &str) -> Result<()>;
+}
+
+pub fn policy_provider<H: PolicyHolder>(connection: &Arc<Connection>) -> Arc<dyn Provider> {
+    Direct::<Attached<H>>::provider(connection)
+}
+
+struct Attached<H>(PhantomData<H>);
+
+/// The checkpoint during a call, and the memo after it.
+#[derive(Default, Deserialize)]
+struct Record {
+    /// What each holder that may have our policy had before.
+    before: BTreeMap<String, String>,
+    /// What an update that failed may have left on some of them.
+    #[serde(skip)]
+    unfinished: Vec<Value>,
+}
+
+impl Record {
+    fn read(stored: &Value) -> Result<Record> {
+        if stored.is_null() {
+            return Ok(Record::default());
+        }
+        let unfinished = stored.get("unfinished").and_then(Value::as_list).unwrap_or_default().to_vec();
+        Ok(Record { unfinished, ..parse(stored)? })
+    }
+
+    fn stored(&self) -> Value {
+        let unfinished = Value::List(self.unfinished.clone());
+        Value::from_iter([("before", json!(self.before).into()), ("unfinished", unfinished)])
+    }
+
+    /// Every policy that belay may have set, given the inputs that may be in effect.
+    fn ours(&self, inputs: &[&Value]) -> Vec<Document> {
+        let documents = inputs.iter().filter_map(|inputs| inputs.get(DOCUMENT));
+        documents.chain(&self.unfinished).map(|document| document.expose().into()).collect()
+    }
+}
+
+fn is_among(policy: &str, documents: &[Document]) -> bool {
+    let policy = Document::parse(policy);
+    documents.iter().any(|document| document.same_policy(&policy))
+}
+
+impl<H: PolicyHolder> Attached<H> {
+    fn holders(inputs: &Value) -> BTreeSet<String> {
+        let holders = inputs.get(H::HOLDERS).and_then(Value::as_list).unwrap_or_default();
+        holders.iter().filter_map(Value::expose_text).map(String::from).collect()
+    }
+
+    /// The same holders make the same thing, whatever their order.
+    fn id(inputs: &Value) -> Value {
+        match inputs.get(H::HOLDERS) {
+            Some(holders) if !holders.has_unknown() => {
+                Value::from(Vec::from_iter(Self::holders(inputs)).join(",")).secret_if(holders.has_secret())
+            }
+            _ => Value::Unknown,
+        }
+    }
+
+    fn observed(inputs: &Value, record: &Record) -> Observed {
+        Observed { memo: record.stored(), ..Observed::new(Self::id(inputs)).with("Id", Self::id(inputs)) }
+    }
+
+    /// Sets the policy on the holders of `update.to`, and takes it off all others.
+    async fn apply(s: &Session<'_, H::Client>, mut record: Record, update: &Update<'_>) -> Result<Observed> {
+        let checkpoint = s.cx.checkpoint();
+        // The checkpoint comes before the first request.
+        s.settle(!checkpoint.is_null());
+        if !checkpoint.is_null() {
+            record = Record::read(&checkpoint)?;
+        }
+        let document =
+            update.to.get(DOCUMENT).ok_or_else(|| Failure::permanent("it has no PolicyDocument"))?;
+        let holders = Self::holders(update.to);
+        if checkpoint.is_null() {
+            for holder in &holders {
+                if !record.before.contains_key(holder) {
+                    let policy = Self::get_patiently(s, holder).await?;
+                    let missing = || format!("one of its `{}` does not exist: {holder}", H::HOLDERS);
+                    record
+                        .before
+                        .insert(holder.clone(), policy.ok_or_else(|| Failure::permanent(missing()))?);
+                }
+            }
+            record.unfinished.push(document.clone());
+            s.cx.save(record.stored()).await?;
+        }
+        s.report(Self::observed(&s.subject.inputs, &record));
+
+        let policy = Document::from(document.expose()).text();
+        for holder in &holders {
+            H::put(s, holder, &policy).await?;
+        }
+        Self::withdraw(s, &record, &update.earlier, &holders).await?;
+        record.before.retain(|holder, _| holders.contains(holder));
+        record.unfinished.clear();
+        Ok(Self::observed(update.to, &record))
+    }
+
+    /// Gives each holder that may have our policy, and is not to be `kept`, what it had before.
+    async fn withdraw(
+        s: &Session<'_, H::Client>,
+        record: &Record,
+        earlier: &[&Value],
+        kept: &BTreeSet<String>,
+    ) -> Result<()> {
+        let ours = record.ours(earlier);
+        let listed = earlier.iter().flat_map(|inputs| Self::holders(inputs));
+        let holders: BTreeSet<String> = listed.chain(record.before.keys().cloned()).collect();
+        for holder in holders.difference(kept) {
+            let Some(current) = Self::get_patiently(s, holder).await? else { continue };
+            let before = record.before.get(holder);
+            // A read that lags still shows what was there before, and writing that again does no harm.
+            if is_among(&current, &ours) || before == Some(&current) {
+                H::put(s, holder, before.map_or("", String::as_str)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_patiently(s: &Session<'_, H::Client>, holder: &str) -> Result<Option<String>> {
+        let mut looks = s.looks();
+        loop {
+            let policy = H::get(s, holder).await?;
+            if policy.is_some() || !looks.again().await? {
+                return Ok(policy);
+            }
+        }
+    }
+}
+
+impl<H: PolicyHolder> Kind for Attached<H> {
+    type Client = H::Client;
+
+    const HONOURED: &[&str] = &[DOCUMENT, H::HOLDERS];
+
+    fn facts() -> Facts {
+        Facts { attachment: true, ..Facts::new(H::TYPE, Scope::Region) }
+    }
+
+    fn check(inputs: &Value) -> Vec<Problem> {
+        let empty = inputs.get(H::HOLDERS).and_then(Value::as_list).is_some_and(<[Value]>::is_empty);
+        let problem =
+            || Problem::new(&[H::HOLDERS], "the list is empty, so the policy would apply to nothing");
+        Vec::from_iter(empty.then(|| problem().with_hint("list at least one, or remove the resource")))
+    }
+
+    fn identity(inputs: &Value) -> Option<Value> {
+        Some(Self::id(inputs))
+    }
+
+    fn foresee(inputs: &Value, _before: Option<&Observed>, attribute: Option<&str>) -> Option<Value> {
+        matches!(attribute, None | Some("Id")).then(|| Self::id(inputs))
+    }
+}
+
+#[async_trait]
+impl<H: PolicyHolder> Lifecycle for Attached<H> {
+    type Kind = Self;
+
+    async fn inspect(s: &Session<'_, H::Client>) -> Result<Option<Found>> {
+        let Some(observed) = &s.subject.observed else { return Ok(None) };
+        let record = Record::read(&observed.memo)?;
+        let ours = record.ours(&[&s.subject.inputs]);
+        let (mut holding, mut shown) = (Vec::new(), None);
+        for (holder, before) in &record.before {
+            let Some(current) = H::get(s, holder).await? else { continue };
+            let drifted = !is_among(&current, &ours);
+            if drifted && (current.is_empty() || is_among(&current, &[Document::parse(before)])) {
+                continue;
+            }
+            holding.push(holder);
+            if drifted || shown.is_none() {
+                shown = Some(Document::parse(&current));
+            }
+        }
+        Ok(shown.map(|document| Found {
+            ownership: Ownership::Ours,
+            observed: observed.clone(),
+            properties: json!({H::HOLDERS: holding, DOCUMENT: document}).into(),
+        }))
+    }
+
+    async fn create(s: &Session<'_, H::Client>) -> Result<Observed> {
+        let update = Update { to: &s.subject.inputs, earlier: Vec::new(), repair: false };
+        Self::apply(s, Record::default(), &update).await
+    }
+
+    async fn update(s: &Session<'_, H::Client>, update: &Update<'_>) -> Result<Option<Observed>> {
+        let record = s.subject.observed.as_ref().map(|observed| Record::read(&observed.memo)).transpose()?;
+        Self::apply(s, record.unwrap_or_default(), update).await.map(Some)
+    }
+
+    async fn delete(s: &Session<'_, H::Client>) -> Result<()> {
+        let inputs = &s.subject.inputs;
+        s.settle(s.is_unsettled() && s.subject.observed.is_some());
+        if let Some(observed) = &s.subject.observed {
+            return Self::withdraw(s, &Record::read(&observed.memo)?, &[inputs], &BTreeSet::new()).await;
+        }
+        // With no record, a policy like ours may as well be someone else's.
+        let ours = Record::default().ours(&[inputs]);
+        for holder in Self::holders(inputs) {
+            if H::get(s, &holder).await?.is_some_and(|current| is_among(&current, &ours)) {
+                return Err(Fault::not_ours(&Self::id(inputs).to_string(), &Ownership::Unmarked).into());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! The `Provider` that stands in front of every direct handler.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use belay_core::Value;
+use belay_core::provider::{
+    Action, Context, Facts, Fault, Found, Journaled, NameSeed, Observed, Outcome, Problem, Provider, Rules,
+    Subject,
+};
+use belay_schema::Schema;
+use serde::de::DeserializeOwned;
+
+use super::connection::Connection;
+use super::failure::{Failure, Result};
+use super::kind::Kind;
+use super::session::Session;
+use super::{honoured, tags};
+
+pub type SessionOf<'a, K> = Session<'a, <K as Kind>::Client>;
+
+/// An update's inputs.
+pub struct Update<'a> {
+    pub to: &'a Value,
+    /// The subject's inputs, then any others that may be partly in effect.
+    pub earlier: Vec<&'a Value>,
+    pub repair: bool,
+}
+
+/// One way of owning things. Each method serves to perform a call and to settle it: an unsettled
+/// session fails as `Unknown` until the method has told it what the earlier attempt did.
+#[async_trait]
+pub trait Lifecycle: Send + Sync + 'static {
+    type Kind: Kind;
+
+    async fn inspect(s: &SessionOf<'_, Self::Kind>) -> Result<Option<Found>>;
+
+    async fn create(s: &SessionOf<'_, Self::Kind>) -> Result<Observed>;
+
+    /// `None` if the thing is gone.
+    async fn update(s: &SessionOf<'_, Self::Kind>, update: &Update<'_>) -> Result<Option<Observed>>;
+
+    async fn delete(s: &SessionOf<'_, Self::Kind>) -> Result<()>;
+}
+
+/// `value` as a `T`, with secrets in clear.
+pub fn parse<T: DeserializeOwned>(value: &Value) -> Result<T> {
+    serde_json::from_value(value.expose()).map_err(|error| {
+        // The error may quote a value.
+        let cause =
+            if value.has_secret() { "one is missing or of the wrong type".into() } else { error.to_string() };
+        Failure::permanent(format!("cannot use the properties: {cause}"))
+    })
+}
+
+pub struct Direct<L> {
+    connection: Arc<Connection>,
+    facts: Facts,
+    lifecycle: PhantomData<L>,
+}
+
+impl<L: Lifecycle> Direct<L> {
+    pub fn provider(connection: &Arc<Connection>) -> Arc<dyn Provider> {
+        Arc::new(Direct::<L> {
+            connection: connection.clone(),
+            facts: L::Kind::facts(),
+            lifecycle: PhantomData,
+        })
+    }
+
+    async fn run(&self, call: &Journaled, cx: &dyn Context, settling: bool) -> Outcome {
+        let subject = &call.subject;
+        let s = match Session::open(&self.connection, subject, cx, settling).await {
+            Ok(session) => session,
+            // From here nothing can be said of what the earlier attempt did.
+            Err(fault) if settling => return Outcome::Unknown(fault),
+            Err(fault) => return Outcome::Refused(fault),
+        };
+        let result = match &call.action {
+            Action::Create => L::create(&s).await.map(Outcome::Applied),
+            Action::Update { to, also, repair } => {
+                let earlier = std::iter::once(&subject.inputs).chain(also).collect();
+                let updated = L::update(&s, &Update { to, earlier, repair: *repair }).await;
+                updated.map(|observed| observed.map_or(Outcome::Gone, Outcome::Applied))
+            }
+            Action::Delete => L::delete(&s).await.map(|()| Outcome::Gone),
+            Action::Finish => {
+                let message = format!("{} never leaves an update unfinished", self.facts.type_name);
+                Ok(Outcome::Refused(Fault::permanent(message)))
+            }
+        };
+        result.unwrap_or_else(|failure| s.failed(failure))
+    }
+}
+
+impl<L: Lifecycle> Rules for Direct<L> {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    fn schema(&self) -> &Schema {
+        belay_schema::get(&self.facts.type_name).expect("every direct handler's type has an embedded schema")
+    }
+
+    fn check(&self, inputs: &Value) -> Vec<Problem> {
+        let mut problems = honoured::check(&self.facts.type_name, L::Kind::HONOURED, inputs);
+        problems.extend(tags::check(inputs));
+        problems.extend(L::Kind::check(inputs));
+        problems
+    }
+
+    fn generate_name(&self, seed: NameSeed<'_>, inputs: &Value) -> String {
+        L::Kind::generate_name(seed, inputs)
+    }
+
+    fn identity(&self, inputs: &Value) -> Option<Value> {
+        L::Kind::identity(inputs)
+    }
+
+    fn replacing(&self, old: &Value, new: &Value) -> Vec<String> {
+        L::Kind::replacing(old, new)
+    }
+
+    fn foresee(&self, inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
+        let unchanged = || before?.output(attribute).cloned();
+        L::Kind::foresee(inputs, before, attribute).or_else(unchanged).unwrap_or(Value::Unknown)
+    }
+}
+
+#[async_trait]
+impl<L: Lifecycle> Provider for Direct<L> {
+    async fn inspect(
+        &self,
+        subject: &Subject,
+        cx: &dyn Context,
+    ) -> std::result::Result<Option<Found>, Fault> {
+        Ok(L::inspect(&Session::open(&self.connection, subject, cx, false).await?).await?)
+    }
+
+    async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        self.run(call, cx, false).await
+    }
+
+    async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        self.run(call, cx, true).await
+    }
+}

@@ -1,0 +1,151 @@
+//! Says what an SDK error means.
+
+use std::error::Error;
+
+use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
+use aws_smithy_runtime_api::client::result::SdkError;
+use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+use aws_smithy_types::error::operation::BuildError;
+use belay_core::provider::Fault;
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+const THROTTLING: &[&str] = &[
+    "PriorRequestNotComplete",
+    "ProvisionedThroughputExceededException",
+    "RequestLimitExceeded",
+    "RequestThrottled",
+    "RequestThrottledException",
+    "SlowDown",
+    "Throttled",
+    "ThrottledException",
+    "Throttling",
+    "ThrottlingException",
+    "TooManyRequestsException",
+    "TooManyUpdates",
+];
+const BAD_CREDENTIALS: &[&str] = &[
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "InvalidClientTokenId",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+];
+const CREDENTIALS_HINT: &str = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, pass --profile, or run `aws configure` or `aws sso login`";
+
+/// How far a request got, which decides whether it may be sent again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Class {
+    /// It had no effect, and would have none a second time.
+    Refused,
+    Throttled,
+    /// No connection was made, so nothing was sent.
+    Unreachable,
+    /// It timed out, lost its reply or got a 5xx, so it may have had its effect.
+    Lost,
+}
+
+/// Why a handler stopped.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub(super) class: Class,
+    pub(super) fault: Fault,
+    code: Option<String>,
+}
+
+impl Failure {
+    pub fn permanent(message: impl Into<String>) -> Failure {
+        Fault::permanent(message).into()
+    }
+
+    /// Whether the service answered with one of these error codes, given without any namespace.
+    pub fn is(&self, codes: &[&str]) -> bool {
+        self.code.as_deref().is_some_and(|code| codes.contains(&code))
+    }
+
+    /// Whether the message holds one of these lower-case phrases.
+    pub fn mentions(&self, phrases: &[&str]) -> bool {
+        let message = self.fault.message.to_lowercase();
+        phrases.iter().any(|phrase| message.contains(phrase))
+    }
+
+    fn new(class: Class, code: Option<&str>, action: &str, cause: &str) -> Failure {
+        let cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
+        let message = format!("{action} failed: {cause}");
+        let fault =
+            if class == Class::Refused { Fault::permanent(message) } else { Fault::transient(message) };
+        Failure { class, fault, code: code.map(str::to_owned) }
+    }
+
+    fn answered(action: &str, status: u16, error: &dyn ProvideErrorMetadata) -> Failure {
+        let code = error.code().and_then(|code| code.rsplit(['.', '#']).next());
+        let among = |codes: &[&str]| code.is_some_and(|code| codes.contains(&code));
+        let class = match status {
+            _ if status == 429 || among(THROTTLING) => Class::Throttled,
+            400..500 if status != 408 => Class::Refused,
+            300..400 => Class::Refused,
+            // A success whose body cannot be read comes here too.
+            _ => Class::Lost,
+        };
+        let mut cause = code.map_or_else(|| format!("HTTP status {status}"), str::to_owned);
+        if let Some(message) = error.message().filter(|message| !message.is_empty()) {
+            cause = format!("{cause}: {message}");
+        }
+        if among(BAD_CREDENTIALS) {
+            cause = format!("{cause} (for valid credentials, {CREDENTIALS_HINT})");
+        }
+        Failure::new(class, code, action, &cause)
+    }
+}
+
+impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E, HttpResponse>> for Failure {
+    fn from(error: SdkError<E, HttpResponse>) -> Failure {
+        // The SDK names each action's error type after the action.
+        let action = std::any::type_name::<E>().rsplit("::").next().unwrap_or_default();
+        let action = action.strip_suffix("Error").unwrap_or(action);
+        let causes: Vec<String> =
+            std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string).collect();
+        let root = causes.last().cloned().unwrap_or_else(|| error.to_string());
+        // The SDK has no types for these cases. Whatever is not recognized counts as lost, the safe side.
+        let says = |phrase: &str| causes.iter().any(|cause| cause.contains(phrase));
+        let (class, cause) = match &error {
+            SdkError::ServiceError(answer) => {
+                return Failure::answered(action, answer.raw().status().as_u16(), answer.err());
+            }
+            SdkError::ConstructionFailure(_) => (Class::Refused, root),
+            SdkError::DispatchFailure(failure)
+                if failure.is_other() && (says("credential") || says("auth scheme")) =>
+            {
+                (Class::Refused, format!("no usable AWS credentials ({root}): {CREDENTIALS_HINT}"))
+            }
+            SdkError::DispatchFailure(_) if says("(Connect)") => {
+                let cause =
+                    format!("cannot reach AWS ({root}): check the network, the region and AWS_ENDPOINT_URL");
+                (Class::Unreachable, cause)
+            }
+            SdkError::DispatchFailure(failure) if failure.is_other() && says("endpoint") => {
+                (Class::Refused, format!("{}: check the region and AWS_ENDPOINT_URL", causes.join(": ")))
+            }
+            _ => (Class::Lost, format!("no answer came ({root})")),
+        };
+        Failure::new(class, None, action, &cause)
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Failure {
+        Failure { class: Class::Refused, fault, code: None }
+    }
+}
+
+impl From<BuildError> for Failure {
+    fn from(error: BuildError) -> Failure {
+        Failure::permanent(format!("cannot build the request: {error}"))
+    }
+}
+
+impl From<Failure> for Fault {
+    fn from(failure: Failure) -> Fault {
+        failure.fault
+    }
+}

@@ -1,0 +1,40 @@
+//! What the planner needs to know about a type.
+
+use belay_core::Value;
+use belay_core::provider::{Facts, NameSeed, Observed, Problem};
+
+use super::service::Service;
+
+/// The pure side of a type. Methods mean what they do in [`belay_core::provider::Rules`].
+pub trait Kind: Send + Sync + 'static {
+    type Client: Service;
+
+    /// The properties that the type honours; any other is refused by name. `A` stands for all that
+    /// is under it, and `A.B` for that part alone. Lists add no step to a path.
+    const HONOURED: &[&str];
+
+    fn facts() -> Facts;
+
+    /// Problems beyond unhonoured properties and reserved tags.
+    fn check(_inputs: &Value) -> Vec<Problem> {
+        Vec::new()
+    }
+
+    fn generate_name(seed: NameSeed<'_>, _inputs: &Value) -> String {
+        seed.standard(64)
+    }
+
+    fn identity(inputs: &Value) -> Option<Value> {
+        inputs.get(Self::facts().name_property?).cloned()
+    }
+
+    fn replacing(_old: &Value, _new: &Value) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// An attribute that follows from the inputs or changes in place. `None` for one that an update
+    /// leaves as it was.
+    fn foresee(_inputs: &Value, _before: Option<&Observed>, _attribute: Option<&str>) -> Option<Value> {
+        None
+    }
+}

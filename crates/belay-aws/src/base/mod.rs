@@ -1,0 +1,35 @@
+//! What all direct handlers share.
+//!
+//! A resource type implements [`Kind`] and [`Handler`], which only talk to the service. Whose a thing
+//! is and how a call recovers are decided in `owned`; retries are in `request`; `session` turns what
+//! was sent into the call's outcome. A policy that is set on other things implements [`PolicyHolder`].
+
+mod attached;
+mod change;
+mod config;
+mod connection;
+mod direct;
+mod document;
+mod failure;
+mod handler;
+mod honoured;
+mod kind;
+mod owned;
+mod request;
+mod service;
+mod session;
+mod tags;
+
+pub use attached::{PolicyHolder, policy_provider};
+pub use change::Change;
+pub use config::Settings;
+pub use connection::Connection;
+pub use document::Document;
+pub use failure::{Failure, Result};
+pub use handler::{Handler, Proof, Seen};
+pub use kind::Kind;
+pub use owned::provider;
+pub use request::Request;
+pub use service::Service;
+pub use session::{Poll, Session};
+pub use tags::{TagDiff, TagForm, Tags};

@@ -1,0 +1,258 @@
+//! Ownership and recovery for every type that has a [`Handler`].
+//!
+//! 1. A handler is given only things that are provably the subject's.
+//! 2. A thing counts as missing, or as unmarked, only after several looks.
+//! 3. A create that was cut off is `Refused` only once it is known to have left nothing.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use belay_core::Value;
+use belay_core::provider::{Fault, FaultKind, Found, Observed, Ownership, Provider};
+use serde_json::Value as Json;
+
+use super::change::Change;
+use super::connection::Connection;
+use super::direct::{Direct, Lifecycle, SessionOf, Update, parse};
+use super::failure::{Class, Failure, Result};
+use super::handler::{Handler, Proof, Seen};
+use super::tags::{self, TagDiff, Tags};
+
+/// The checkpoint that says that the name was free just before the create request.
+const WAS_ABSENT: &str = "was-absent";
+/// The memo of a thing that was made but may not have its marks yet.
+const AWAITS_MARKS: &str = "awaits-marks";
+
+pub fn provider<H: Handler>(connection: &Arc<Connection>) -> Arc<dyn Provider> {
+    Direct::<Owned<H>>::provider(connection)
+}
+
+struct Owned<H>(PhantomData<H>);
+
+#[async_trait]
+impl<H: Handler> Lifecycle for Owned<H> {
+    type Kind = H;
+
+    async fn inspect(s: &SessionOf<'_, H>) -> Result<Option<Found>> {
+        let target = Target::<H>::recorded(s)?;
+        let Some(seen) = target.find().await? else { return Ok(None) };
+        let mut properties = H::read(s, &seen).await?;
+        if let Some(map) = properties.as_object_mut() {
+            map.insert(tags::PROPERTY.to_owned(), tags::in_template_form(&seen.tags, H::TAG_FORM));
+        }
+        drop_nulls(&mut properties);
+        let ownership = target.ownership(&seen);
+        Ok(Some(Found { ownership, observed: seen.observed, properties: properties.into() }))
+    }
+
+    async fn create(s: &SessionOf<'_, H>) -> Result<Observed> {
+        // What the subject has recorded may be of an earlier thing, so it proves nothing here.
+        let was_absent = s.cx.checkpoint() == WAS_ABSENT.into();
+        let target = Target::<H>::new(s, None, was_absent)?;
+        let must_check = H::PROOF != Proof::ExclusiveCreate && !target.has_own_name();
+        if must_check && !was_absent {
+            // The checkpoint comes before the request, so none has been sent.
+            s.settle(false);
+        }
+        if (must_check || s.is_unsettled())
+            && target.find().await?.is_some()
+            && let Some(standing) = target.look().await?
+        {
+            return target.resume(standing).await;
+        }
+        if must_check && !was_absent {
+            s.cx.save(WAS_ABSENT.into()).await?;
+        }
+        let tags = tags::wanted(&s.subject.inputs, &s.subject.marks);
+        let failure = match H::create(s, &target.props, &tags).await {
+            Ok(made) => return target.complete(made, tags).await,
+            Err(failure) => failure,
+        };
+        if failure.is(H::TAKEN) {
+            if must_check && !was_absent {
+                // Someone else was quicker, and a replay must not take their thing for ours.
+                s.cx.save(Value::Null).await?;
+            }
+            return match target.look().await? {
+                Some(standing) => target.resume(standing).await,
+                None => Err(Fault::new(FaultKind::NotOurs, failure.fault.message).into()),
+            };
+        }
+        if s.is_unsettled() && failure.class != Class::Lost {
+            match target.look().await? {
+                Some((Ownership::Ours, seen)) => target.claim(&seen.observed, &seen.tags),
+                _ => s.settle(false),
+            }
+        }
+        Err(failure)
+    }
+
+    async fn update(s: &SessionOf<'_, H>, update: &Update<'_>) -> Result<Option<Observed>> {
+        let target = Target::<H>::recorded(s)?;
+        let Some(seen) = target.ours().await? else { return Ok(None) };
+        target.converge(&seen, update).await.map(Some)
+    }
+
+    async fn delete(s: &SessionOf<'_, H>) -> Result<()> {
+        let target = Target::<H>::recorded(s)?;
+        let Some(seen) = target.ours().await? else { return Ok(()) };
+        H::delete(s, &target.props, &seen).await?;
+        let mut poll = s.poll(H::GONE_WITHIN, "it to go");
+        // Tags can go before the thing does, so only another object's marks show that ours has.
+        while target
+            .find()
+            .await?
+            .is_some_and(|seen| !matches!(target.ownership(&seen), Ownership::Marked(_)))
+        {
+            poll.pause().await?;
+        }
+        Ok(())
+    }
+}
+
+/// What stands under the subject's name, and whose it is.
+type Standing<H> = (Ownership, Seen<<H as Handler>::State>);
+
+/// The thing that a call is about.
+struct Target<'a, H: Handler> {
+    s: &'a SessionOf<'a, H>,
+    props: H::Props,
+    id: Option<String>,
+    /// The journal shows that belay made it, which counts where marks cannot be expected.
+    on_record: bool,
+}
+
+impl<'a, H: Handler> Target<'a, H> {
+    const TAGGED: bool = !matches!(H::PROOF, Proof::Untagged | Proof::DerivedName);
+
+    fn new(s: &'a SessionOf<'a, H>, id: Option<String>, on_record: bool) -> Result<Self> {
+        Ok(Target { s, props: parse(&s.subject.inputs)?, id, on_record })
+    }
+
+    fn recorded(s: &'a SessionOf<'a, H>) -> Result<Self> {
+        let observed = s.subject.observed.as_ref();
+        let id = observed.and_then(|observed| observed.physical_id.expose_text()).map(String::from);
+        let on_record =
+            observed.is_some_and(|observed| !Self::TAGGED || observed.memo == AWAITS_MARKS.into());
+        Self::new(s, id, on_record)
+    }
+
+    /// Whether nobody else can hold the name.
+    fn has_own_name(&self) -> bool {
+        self.s.subject.named_by_belay || H::PROOF == Proof::DerivedName
+    }
+
+    fn ownership(&self, seen: &Seen<H::State>) -> Ownership {
+        let born_marked = matches!(H::PROOF, Proof::ExclusiveCreate | Proof::TagsAtCreation);
+        match Ownership::by_marks(tags::marks(&seen.tags), &self.s.subject.marks) {
+            Ownership::Unmarked if !born_marked && (self.on_record || self.has_own_name()) => Ownership::Ours,
+            ownership => ownership,
+        }
+    }
+
+    async fn find(&self) -> Result<Option<Seen<H::State>>> {
+        H::find(self.s, &self.props, self.id.as_deref()).await
+    }
+
+    /// Finds the thing, doubting answers that a lagging read could give, and waiting out a deletion.
+    async fn look(&self) -> Result<Option<Standing<H>>> {
+        let (mut looks, mut deletion) = (self.s.looks(), self.s.poll(H::GONE_WITHIN, "it to go"));
+        let mut unmarked = None;
+        loop {
+            match self.find().await? {
+                Some(seen) if seen.deleting => {
+                    unmarked = None;
+                    deletion.pause().await?;
+                    continue;
+                }
+                Some(seen) => match self.ownership(&seen) {
+                    Ownership::Unmarked if Self::TAGGED => unmarked = Some((Ownership::Unmarked, seen)),
+                    ownership => return Ok(Some((ownership, seen))),
+                },
+                None => {}
+            }
+            if !looks.again().await? {
+                return Ok(unmarked);
+            }
+        }
+    }
+
+    /// The thing to update or delete, or `None` if it is gone.
+    async fn ours(&self) -> Result<Option<Seen<H::State>>> {
+        match self.look().await? {
+            Some((Ownership::Ours, seen)) => {
+                self.s.settle(self.s.is_unsettled());
+                Ok(Some(seen))
+            }
+            Some((Ownership::Unmarked, seen)) => Err(self.leave_alone(&Ownership::Unmarked, &seen)),
+            // Another object could take the name only after ours had gone.
+            Some((Ownership::Marked(_), _)) | None => Ok(None),
+        }
+    }
+
+    fn leave_alone(&self, ownership: &Ownership, seen: &Seen<H::State>) -> Failure {
+        self.s.settle(false);
+        let name = H::facts().name_property.and_then(|property| self.s.subject.inputs.get(property));
+        let name = name.unwrap_or(&seen.observed.physical_id).to_string();
+        Fault::not_ours(&name, ownership).into()
+    }
+
+    /// Records that this create has made a thing, so that a failure from here on is `Partial`.
+    fn claim(&self, made: &Observed, tags: &Tags) {
+        let mut made = made.clone();
+        if H::PROOF == Proof::TagsAfterCreation && tags::marks(tags).is_none() {
+            made.memo = AWAITS_MARKS.into();
+        }
+        self.s.settle(true);
+        self.s.report(made);
+    }
+
+    async fn complete(&self, made: Observed, tags: Tags) -> Result<Observed> {
+        if H::PROOF == Proof::TagsAfterCreation {
+            self.claim(&made, &Tags::new());
+            H::retag(self.s, &made, &TagDiff { remove: Vec::new(), set: tags.clone(), all: tags.clone() })
+                .await?;
+        }
+        self.claim(&made, &tags);
+        H::complete(self.s, &self.props, made).await
+    }
+
+    /// Carries on with a create whose name is held, if it is an earlier attempt that holds it.
+    async fn resume(&self, (ownership, seen): Standing<H>) -> Result<Observed> {
+        if ownership != Ownership::Ours {
+            return Err(self.leave_alone(&ownership, &seen));
+        }
+        self.claim(&seen.observed, &seen.tags);
+        let inputs = &self.s.subject.inputs;
+        self.converge(&seen, &Update { to: inputs, earlier: vec![inputs], repair: true }).await
+    }
+
+    async fn converge(&self, seen: &Seen<H::State>, update: &Update<'_>) -> Result<Observed> {
+        let earlier = update.earlier.iter().map(|inputs| parse(inputs)).collect::<Result<_>>()?;
+        let to = parse(update.to)?;
+        let wanted = tags::wanted(update.to, &self.s.subject.marks);
+        let mut diff =
+            TagDiff::new(&seen.tags, &update.earlier, wanted, update.repair).filter(|_| Self::TAGGED);
+        // Missing marks cannot wait. Other tags go last, when the thing is ready for them.
+        if let Some(diff) = diff.take_if(|_| tags::marks(&seen.tags).is_none()) {
+            H::retag(self.s, &seen.observed, &diff).await?;
+        }
+        let observed = H::converge(self.s, seen, &Change { to: &to, earlier, repair: update.repair }).await?;
+        if let Some(diff) = diff {
+            H::retag(self.s, &observed, &diff).await?;
+        }
+        Ok(observed)
+    }
+}
+
+fn drop_nulls(json: &mut Json) {
+    match json {
+        Json::Object(map) => {
+            map.retain(|_, value| !value.is_null());
+            map.values_mut().for_each(drop_nulls);
+        }
+        Json::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}

@@ -1,0 +1,159 @@
+//! One request, with every retry that is safe.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use belay_core::provider::{Context, Fault, Patience, Wait};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+
+use super::failure::{Class, Failure, Result};
+
+const THROTTLED_FOR: Duration = Duration::from_secs(300);
+const FAILING_FOR: Duration = Duration::from_secs(30);
+/// The last delay overshoots this, to about 10 s in all.
+const UNREACHABLE_FOR: Duration = Duration::from_secs(7);
+
+/// What a call's changing requests have done so far.
+#[derive(Default)]
+pub(super) struct Effects {
+    /// One of them succeeded.
+    pub landed: AtomicBool,
+    /// One of them may or may not have.
+    pub in_doubt: AtomicBool,
+}
+
+type Passes = fn(&Failure) -> bool;
+type Attempt<'a, T> = Box<dyn Fn() -> BoxFuture<'a, Result<T>> + Send + 'a>;
+
+/// A request that is sent when it is awaited.
+#[must_use = "a request is sent only when it is awaited"]
+pub struct Request<'a, T> {
+    /// `None` outside any call.
+    cx: Option<&'a dyn Context>,
+    /// `None` for a read.
+    effects: Option<&'a Effects>,
+    attempt: Attempt<'a, T>,
+    passing: Vec<(Passes, Wait)>,
+}
+
+impl<'a, T: Send + 'a> Request<'a, T> {
+    pub(super) fn read<F, E>(cx: Option<&'a dyn Context>, send: impl Fn() -> F + Send + 'a) -> Self
+    where
+        F: Future<Output = std::result::Result<T, E>> + Send + 'a,
+        E: Into<Failure>,
+    {
+        let attempt = Box::new(move || send().map(|answer| answer.map_err(Into::into)).boxed());
+        Request { cx, effects: None, attempt, passing: Vec::new() }
+    }
+
+    pub(super) fn changing(self, effects: &'a Effects) -> Self {
+        Request { effects: Some(effects), ..self }
+    }
+
+    /// Sends it again while the service refuses it in a way that `passes` with time.
+    /// `what` completes "gave up waiting for ...".
+    pub fn retry_while(mut self, passes: Passes, limit: Duration, what: &str) -> Self {
+        self.passing.push((passes, Wait::new(Patience::Retry, limit, what)));
+        self
+    }
+
+    /// For a request that names a role or other principal, which may be too new to be known.
+    pub fn retry_iam_propagation(self) -> Self {
+        const PHRASES: &[&str] = &[
+            "cannot be assumed",
+            "unable to assume",
+            "invalid principal",
+            "principalnotfound",
+            "invalid iam instance profile",
+            "execution role does not have permissions",
+            "invalid value for the parameter policy",
+        ];
+        self.retry_while(|failure| failure.mentions(PHRASES), Duration::from_secs(60), "IAM to catch up")
+    }
+
+    /// For a request that the service refuses while it is busy with the same thing. Not for a
+    /// create, where some of these codes mean that the name is taken.
+    pub fn retry_conflicts(self) -> Self {
+        const CODES: &[&str] = &[
+            "ConcurrentAccess",
+            "ConcurrentModification",
+            "ConcurrentModificationException",
+            "OperationAborted",
+            "OperationAbortedException",
+            "ResourceConflictException",
+            "ResourceInUseException",
+        ];
+        self.retry_while(|failure| failure.is(CODES), Duration::from_secs(300), "another change to end")
+    }
+
+    /// Sends it, and answers `None` if the service refuses it with one of `codes`.
+    pub async fn unless(self, codes: &[&str]) -> Result<Option<T>> {
+        match self.await {
+            Err(failure) if failure.class == Class::Refused && failure.is(codes) => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    async fn send(mut self) -> Result<T> {
+        let mut throttled = Wait::new(Patience::Throttled, THROTTLED_FOR, "AWS to stop throttling");
+        let mut failing = Wait::new(Patience::Throttled, FAILING_FOR, "an answer");
+        let mut unreachable = Wait::new(Patience::Throttled, UNREACHABLE_FOR, "a connection");
+        let mut last_contact = Instant::now();
+        loop {
+            if let (Some(cx), Some(_)) = (self.cx, self.effects) {
+                cx.permit().await?;
+            }
+            let mut failure = match (self.attempt)().await {
+                Ok(answer) => {
+                    self.effects.inspect(|effects| effects.landed.store(true, Ordering::SeqCst));
+                    return Ok(answer);
+                }
+                Err(failure) => failure,
+            };
+            let wait = match (failure.class, self.effects) {
+                (Class::Throttled, _) => &mut throttled,
+                // A `Wait` counts only its delays, and a connection can take seconds to fail.
+                (Class::Unreachable, _) if last_contact.elapsed() > UNREACHABLE_FOR => {
+                    return Err(Failure::permanent(failure.fault.message));
+                }
+                (Class::Unreachable, _) => &mut unreachable,
+                (Class::Lost, None) if last_contact.elapsed() > FAILING_FOR * 4 => return Err(failure),
+                (Class::Lost, None) => &mut failing,
+                (Class::Lost, Some(effects)) => {
+                    effects.in_doubt.store(true, Ordering::SeqCst);
+                    return Err(failure);
+                }
+                (Class::Refused, _) => match self.passing.iter_mut().find(|(passes, _)| passes(&failure)) {
+                    Some((_, wait)) => wait,
+                    None => return Err(failure),
+                },
+            };
+            if let Err(stop) = pause(self.cx, wait).await {
+                failure.fault = Fault::new(stop.kind, format!("{}; {stop}", failure.fault));
+                return Err(failure);
+            }
+            if matches!(failure.class, Class::Throttled | Class::Refused) {
+                last_contact = Instant::now();
+            }
+        }
+    }
+}
+
+async fn pause(cx: Option<&dyn Context>, wait: &mut Wait) -> std::result::Result<(), Fault> {
+    match cx {
+        Some(cx) => cx.pause(wait).await?,
+        None => tokio::time::sleep(wait.next_delay(fastrand::f64())?).await,
+    }
+    Ok(())
+}
+
+impl<'a, T: Send + 'a> IntoFuture for Request<'a, T> {
+    type Output = Result<T>;
+    type IntoFuture = BoxFuture<'a, Result<T>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        self.send().boxed()
+    }
+}

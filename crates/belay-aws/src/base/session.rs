@@ -1,0 +1,135 @@
+//! One call's dealings with a service, and the outcome that follows from them.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use belay_core::ids::Place;
+use belay_core::provider::{Context, Fault, Observed, Outcome, Patience, Subject, Wait};
+
+use super::connection::Connection;
+use super::failure::{Failure, Result};
+use super::request::{Effects, Request};
+use super::service::Service;
+
+/// How often to look before believing that something is not there: for about three seconds.
+const LOOKS: usize = 8;
+
+pub struct Session<'a, C> {
+    pub client: C,
+    pub place: Place,
+    pub subject: &'a Subject,
+    pub cx: &'a dyn Context,
+    effects: Effects,
+    /// An earlier attempt at this call was cut off, and what it did is not known yet.
+    unsettled: AtomicBool,
+    reported: Mutex<Option<Observed>>,
+}
+
+impl<'a, C: Service> Session<'a, C> {
+    pub(super) async fn open(
+        connection: &Connection,
+        subject: &'a Subject,
+        cx: &'a dyn Context,
+        settling: bool,
+    ) -> std::result::Result<Self, Fault> {
+        let place = connection.place().await?;
+        if let Some(home) = subject.place.as_ref().filter(|home| **home != place) {
+            return Err(Fault::permanent(format!(
+                "it belongs in {home}, but the credentials lead to {place}: \
+                 choose others with --profile, --role-arn or --region"
+            )));
+        }
+        let client = connection.client().await?;
+        let (effects, reported) = Default::default();
+        Ok(Session { client, place, subject, cx, effects, unsettled: settling.into(), reported })
+    }
+
+    /// A request that changes nothing. `send` is called once for each attempt.
+    pub fn read<'r, T, E, F>(&'r self, send: impl Fn() -> F + Send + 'r) -> Request<'r, T>
+    where
+        T: Send + 'r,
+        E: Into<Failure>,
+        F: Future<Output = std::result::Result<T, E>> + Send + 'r,
+    {
+        Request::read(Some(self.cx), send)
+    }
+
+    /// A request that changes something. `send` is called once for each attempt.
+    pub fn write<'r, T, E, F>(&'r self, send: impl Fn() -> F + Send + 'r) -> Request<'r, T>
+    where
+        T: Send + 'r,
+        E: Into<Failure>,
+        F: Future<Output = std::result::Result<T, E>> + Send + 'r,
+    {
+        self.read(send).changing(&self.effects)
+    }
+
+    /// The pauses of a loop that waits for something. `what` completes "gave up waiting for ...".
+    pub fn poll(&self, limit: Duration, what: &str) -> Poll<'a> {
+        Poll { cx: self.cx, wait: Wait::new(Patience::Poll, limit, what), looks: 1 }
+    }
+
+    /// The pauses of a loop that doubts what it sees, since reads lag: see [`Poll::again`].
+    pub fn looks(&self) -> Poll<'a> {
+        self.poll(Duration::from_secs(60), "reads to catch up")
+    }
+
+    /// The ARN of a regional thing in this account.
+    pub fn arn(&self, service: &str, resource: &str) -> String {
+        let Place { partition, account, region } = &self.place;
+        format!("arn:{partition}:{service}:{region}:{account}:{resource}")
+    }
+
+    pub(super) fn is_unsettled(&self) -> bool {
+        self.unsettled.load(Ordering::SeqCst)
+    }
+
+    /// Records what earlier attempts at this call turned out to have done.
+    pub(super) fn settle(&self, may_have_landed: bool) {
+        self.unsettled.store(false, Ordering::SeqCst);
+        self.effects.landed.fetch_or(may_have_landed, Ordering::SeqCst);
+    }
+
+    /// What the engine is to record if the call fails after a change.
+    pub(super) fn report(&self, observed: Observed) {
+        *self.reported.lock().unwrap_or_else(PoisonError::into_inner) = Some(observed);
+    }
+
+    /// The outcome of a call that stopped at `failure`.
+    pub(super) fn failed(self, failure: Failure) -> Outcome {
+        if self.is_unsettled() || self.effects.in_doubt.into_inner() {
+            Outcome::Unknown(failure.fault)
+        } else if self.effects.landed.into_inner() {
+            Outcome::Partial(
+                self.reported.into_inner().unwrap_or_else(PoisonError::into_inner),
+                failure.fault,
+            )
+        } else {
+            Outcome::Refused(failure.fault)
+        }
+    }
+}
+
+pub struct Poll<'a> {
+    cx: &'a dyn Context,
+    wait: Wait,
+    looks: usize,
+}
+
+impl Poll<'_> {
+    /// Waits for the next round. Fails once the limit has passed.
+    pub async fn pause(&mut self) -> Result<()> {
+        Ok(self.cx.pause(&mut self.wait).await?)
+    }
+
+    /// Waits for another look, or answers false once there have been enough to believe them.
+    pub async fn again(&mut self) -> Result<bool> {
+        if self.looks >= LOOKS {
+            return Ok(false);
+        }
+        self.looks += 1;
+        self.pause().await?;
+        Ok(true)
+    }
+}

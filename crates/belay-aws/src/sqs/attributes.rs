@@ -1,0 +1,29 @@
+//! A queue's attributes, which hold both its settings and its policy.
+
+use std::collections::HashMap;
+
+use aws_sdk_sqs::Client;
+use aws_sdk_sqs::types::QueueAttributeName;
+
+use crate::base::{Request, Result, Session};
+
+/// SQS has two names for each error, from its two protocols.
+pub const MISSING: &[&str] = &["QueueDoesNotExist", "NonExistentQueue"];
+
+pub type Attributes = HashMap<QueueAttributeName, String>;
+
+/// `None` if there is no such queue.
+pub async fn get(s: &Session<'_, Client>, url: &str) -> Result<Option<Attributes>> {
+    let request = s.client.get_queue_attributes().queue_url(url).attribute_names(QueueAttributeName::All);
+    let answer = s.read(|| request.clone().send()).unless(MISSING).await?;
+    Ok(answer.map(|answer| answer.attributes.unwrap_or_default()))
+}
+
+pub fn set<'a>(
+    s: &'a Session<'_, Client>,
+    url: &str,
+    attributes: Attributes,
+) -> Request<'a, impl Send + use<>> {
+    let request = s.client.set_queue_attributes().queue_url(url).set_attributes(Some(attributes));
+    s.write(move || request.clone().send())
+}

@@ -1,0 +1,13 @@
+//! AWS Systems Manager.
+
+mod parameter;
+
+use std::sync::Arc;
+
+use belay_core::provider::Provider;
+
+use crate::base::{Connection, provider};
+
+pub fn providers(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
+    vec![provider::<parameter::Parameter>(connection)]
+}

@@ -1,0 +1,205 @@
+//! `AWS::SSM::Parameter`
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_ssm::Client;
+use aws_sdk_ssm::operation::put_parameter::builders::PutParameterFluentBuilder;
+use aws_sdk_ssm::types::{self, ParameterStringFilter, ParameterTier, ResourceTypeForTagging, Tag};
+use belay_core::Value;
+use belay_core::provider::{Facts, NameSeed, Observed, Scope};
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use crate::base::{Change, Document, Handler, Kind, Proof, Result, Seen, Session, TagDiff, TagForm, Tags};
+
+const MISSING: &[&str] = &["ParameterNotFound", "InvalidResourceId"];
+const PLAIN_TEXT: &str = "text";
+
+pub struct Parameter;
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "PascalCase")]
+pub struct Props {
+    name: String,
+    r#type: String,
+    value: String,
+    allowed_pattern: Option<String>,
+    data_type: Option<String>,
+    description: Option<String>,
+    policies: Option<String>,
+    tier: Option<String>,
+}
+
+impl Kind for Parameter {
+    type Client = Client;
+
+    const HONOURED: &[&str] =
+        &["AllowedPattern", "DataType", "Description", "Name", "Policies", "Tags", "Tier", "Type", "Value"];
+
+    fn facts() -> Facts {
+        Facts { name_property: Some("Name"), ..Facts::new("AWS::SSM::Parameter", Scope::Region) }
+    }
+
+    /// A stack's name could start with `aws` or `ssm`, which a parameter's may not.
+    fn generate_name(seed: NameSeed<'_>, _inputs: &Value) -> String {
+        format!("CFN-{}-{}", seed.logical_id, seed.suffix())
+    }
+
+    fn foresee(inputs: &Value, _before: Option<&Observed>, attribute: Option<&str>) -> Option<Value> {
+        attribute.filter(|name| matches!(*name, "Type" | "Value")).and_then(|name| inputs.get(name)).cloned()
+    }
+}
+
+#[async_trait]
+impl Handler for Parameter {
+    type Props = Props;
+    type State = types::Parameter;
+
+    const PROOF: Proof = Proof::ExclusiveCreate;
+    const TAKEN: &[&str] = &["ParameterAlreadyExists"];
+    const TAG_FORM: TagForm = TagForm::Map;
+
+    async fn find(
+        s: &Session<'_, Client>,
+        props: &Props,
+        id: Option<&str>,
+    ) -> Result<Option<Seen<Self::State>>> {
+        let name = id.unwrap_or(&props.name);
+        let Some(parameter) = get(s, name).await? else { return Ok(None) };
+        let list = s.client.list_tags_for_resource().resource_type(ResourceTypeForTagging::Parameter);
+        let Some(listed) = s.read(|| list.clone().resource_id(name).send()).unless(MISSING).await? else {
+            return Ok(None);
+        };
+        let tags = listed.tag_list.into_iter().flatten().map(|tag| (tag.key, tag.value)).collect();
+        let kind = parameter.r#type().map_or("", |kind| kind.as_str());
+        let observed = observed(s, name, kind, parameter.value().unwrap_or_default());
+        Ok(Some(Seen::new(observed, tags, parameter)))
+    }
+
+    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+        let request = put(s, props).set_tags(Some(sdk_tags(tags)?));
+        s.write(|| request.clone().send()).await?;
+        Ok(observed(s, &props.name, &props.r#type, &props.value))
+    }
+
+    /// SSM checks an image id after it has answered, and drops a bad one without a word.
+    async fn complete(s: &Session<'_, Client>, props: &Props, made: Observed) -> Result<Observed> {
+        if props.data_type.as_deref() == Some("aws:ec2:image") {
+            let mut poll = s.poll(Duration::from_secs(120), "SSM to accept the image id");
+            while get(s, &props.name).await?.and_then(|live| live.value).as_ref() != Some(&props.value) {
+                poll.pause().await?;
+            }
+        }
+        Ok(made)
+    }
+
+    async fn converge(
+        s: &Session<'_, Client>,
+        _: &Seen<Self::State>,
+        change: &Change<'_, Props>,
+    ) -> Result<Observed> {
+        let to = change.to;
+        if change.changed(|props| props) {
+            // An overwrite keeps what it does not mention.
+            let mut request = put(s, to)
+                .overwrite(true)
+                .description(to.description.as_deref().unwrap_or_default())
+                .allowed_pattern(to.allowed_pattern.as_deref().unwrap_or_default())
+                .data_type(to.data_type.as_deref().unwrap_or(PLAIN_TEXT));
+            // Only when needed: the standard tier takes no policies, and an account may default to another.
+            if to.policies.is_none() && !change.dropped(|props| &props.policies).is_empty() {
+                request = request.policies("[]");
+            }
+            if to.tier.is_none() && !change.dropped(|props| &props.tier).is_empty() {
+                request = request.tier(ParameterTier::Standard);
+            }
+            s.write(|| request.clone().send()).await?;
+        }
+        Self::complete(s, to, observed(s, &to.name, &to.r#type, &to.value)).await
+    }
+
+    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+        let name = thing.physical_id.to_string();
+        if !diff.remove.is_empty() {
+            let request =
+                s.client.remove_tags_from_resource().resource_type(ResourceTypeForTagging::Parameter);
+            let request = request.resource_id(&name).set_tag_keys(Some(diff.remove.clone()));
+            s.write(|| request.clone().send()).await?;
+        }
+        if !diff.set.is_empty() {
+            let request = s.client.add_tags_to_resource().resource_type(ResourceTypeForTagging::Parameter);
+            let request = request.resource_id(&name).set_tags(Some(sdk_tags(&diff.set)?));
+            s.write(|| request.clone().send()).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Self::State>) -> Result<()> {
+        let name = seen.observed.physical_id.to_string();
+        s.write(|| s.client.delete_parameter().name(&name).send()).unless(MISSING).await?;
+        Ok(())
+    }
+
+    async fn read(s: &Session<'_, Client>, seen: &Seen<Self::State>) -> Result<Json> {
+        let name = seen.observed.physical_id.to_string();
+        let details = describe(s, &name).await?;
+        let set = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let policies: Vec<_> = details
+            .policies()
+            .iter()
+            .filter_map(|policy| policy.policy_text())
+            .map(Document::parse)
+            .collect();
+        Ok(json!({
+            "Name": name,
+            "Type": seen.state.r#type().map(|kind| kind.as_str()),
+            "Value": seen.state.value(),
+            "DataType": seen.state.data_type().filter(|kind| *kind != PLAIN_TEXT),
+            "Tier": details.tier().filter(|tier| **tier != ParameterTier::Standard).map(|tier| tier.as_str()),
+            "Policies": (!policies.is_empty()).then(|| json!(policies).to_string()),
+            "AllowedPattern": set(details.allowed_pattern),
+            "Description": set(details.description),
+        }))
+    }
+}
+
+fn observed(s: &Session<'_, Client>, name: &str, kind: &str, value: &str) -> Observed {
+    let arn = s.arn("ssm", &format!("parameter/{}", name.trim_start_matches('/')));
+    Observed::new(name).with("Arn", arn).with("Type", kind).with("Value", value)
+}
+
+fn put(s: &Session<'_, Client>, props: &Props) -> PutParameterFluentBuilder {
+    (s.client.put_parameter())
+        .name(&props.name)
+        .r#type(props.r#type.as_str().into())
+        .value(&props.value)
+        .set_allowed_pattern(props.allowed_pattern.clone())
+        .set_data_type(props.data_type.clone())
+        .set_description(props.description.clone())
+        .set_policies(props.policies.clone())
+        .set_tier(props.tier.as_deref().map(ParameterTier::from))
+}
+
+async fn get(s: &Session<'_, Client>, name: &str) -> Result<Option<types::Parameter>> {
+    let answer = s.read(|| s.client.get_parameter().name(name).send()).unless(MISSING).await?;
+    Ok(answer.and_then(|answer| answer.parameter))
+}
+
+/// The filter is applied page by page, so the one match can follow empty pages.
+async fn describe(s: &Session<'_, Client>, name: &str) -> Result<types::ParameterMetadata> {
+    let filter = ParameterStringFilter::builder().key("Name").option("Equals").values(name).build()?;
+    let mut request = s.client.describe_parameters().parameter_filters(filter).max_results(50);
+    loop {
+        let page = s.read(|| request.clone().send()).await?;
+        match (page.parameters.into_iter().flatten().next(), page.next_token) {
+            (Some(details), _) => return Ok(details),
+            (None, Some(token)) => request = request.next_token(token),
+            (None, None) => return Ok(types::ParameterMetadata::builder().build()),
+        }
+    }
+}
+
+fn sdk_tags(tags: &Tags) -> Result<Vec<Tag>> {
+    tags.iter().map(|(key, value)| Ok(Tag::builder().key(key).value(value).build()?)).collect()
+}

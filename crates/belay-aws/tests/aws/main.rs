@@ -1,0 +1,15 @@
+//! The AWS types against moto, judged through plain SDK clients.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers may fail as the test does")]
+
+mod connection;
+mod dynamodb;
+mod faults;
+mod iam;
+mod lambda;
+mod logs;
+mod s3;
+mod sns;
+mod sqs;
+mod ssm;
+mod support;
