@@ -75,3 +75,20 @@ impl fmt::Display for Timestamp {
         }
     }
 }
+
+text_id!(
+    /// Stands for some text in an index, without giving away a secret in it.
+    Digest
+);
+
+impl Digest {
+    pub fn of(parts: &[&str]) -> Digest {
+        use sha2::Digest as _;
+        let mut hasher = sha2::Sha256::new();
+        for part in parts {
+            hasher.update((part.len() as u64).to_be_bytes());
+            hasher.update(part);
+        }
+        Digest::new(hex::encode(&hasher.finalize()[..16]))
+    }
+}

@@ -121,6 +121,11 @@ pub trait Rules: Send + Sync {
     /// Drives the checking and conversion of properties, and says which changes replace.
     fn schema(&self) -> &Schema;
 
+    /// What `Fn::GetAtt` may ask for.
+    fn attributes(&self) -> Vec<&str> {
+        self.schema().attributes().iter().map(String::as_str).collect()
+    }
+
     /// Puts converted properties in the form that is recorded and compared, such as a path made
     /// absolute from the template's `folder`.
     fn normalize(&self, inputs: Value, _folder: &Path) -> Value {
@@ -141,6 +146,12 @@ pub trait Rules: Send + Sync {
     /// make one. `None` if these inputs can never collide with an existing thing.
     fn identity(&self, inputs: &Value) -> Option<Value> {
         inputs.get(self.facts().name_property?).cloned()
+    }
+
+    /// For [`Scope::Stack`]: the part of the inputs that says where the thing is, such as a remote
+    /// host. Equal ids at different sites are different things.
+    fn site(&self, _inputs: &Value) -> Value {
+        Value::Null
     }
 
     /// Properties whose change replaces the thing, beyond the schema's create-only ones.

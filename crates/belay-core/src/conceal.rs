@@ -1,0 +1,111 @@
+//! The one place where text that comes back from outside is searched for secrets.
+//!
+//! Inside belay a secret carries its mark. A command or a service knows nothing of the mark, and
+//! may repeat what it was sent, so its answer is marked here as it enters.
+
+use belay_template::{MASK, Value};
+
+use crate::provider::{Action, Call, Fault, Observed, Outcome};
+
+/// Lines of a secret shorter than this are too common to stand for it.
+const SHORTEST_LINE: usize = 6;
+
+/// The secrets that one call handed to the outside.
+#[derive(Default)]
+pub struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub fn within<'a>(values: impl IntoIterator<Item = &'a Value>) -> Secrets {
+        let mut forms = Vec::new();
+        for secret in values.into_iter().flat_map(Value::expose_secrets) {
+            forms.extend(
+                secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE).map(String::from),
+            );
+            let quoted = serde_json::Value::from(secret.as_str()).to_string();
+            forms.push(quoted[1..quoted.len() - 1].to_owned());
+            forms.push(secret);
+        }
+        forms.retain(|form| !form.is_empty());
+        // Longest first, so that a secret inside another does not leave the rest of that one showing.
+        forms.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
+        forms.dedup();
+        Secrets(forms)
+    }
+
+    pub fn of_call(call: &Call) -> Secrets {
+        let mut values = vec![&call.subject.inputs];
+        values.extend(
+            call.subject.observed.iter().flat_map(|observed| [&observed.physical_id, &observed.attributes]),
+        );
+        if let Action::Update { to, also, .. } = &call.action {
+            values.push(to);
+            values.extend(also);
+        }
+        Secrets::within(values)
+    }
+
+    pub fn mask(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
+    }
+
+    /// Marks each scalar that repeats a secret.
+    pub fn mark(&self, value: &mut Value) {
+        match value {
+            Value::List(items) => items.iter_mut().for_each(|item| self.mark(item)),
+            Value::Map(map) => map.values_mut().for_each(|item| self.mark(item)),
+            Value::String(text) if self.0.iter().any(|secret| text.contains(secret)) => {
+                *value = std::mem::take(value).into_secret();
+            }
+            Value::Number(number) if self.0.contains(&number.to_string()) => {
+                *value = std::mem::take(value).into_secret();
+            }
+            _ => {}
+        }
+    }
+
+    pub fn mark_observed(&self, observed: &mut Observed) {
+        if !self.0.is_empty() {
+            let Observed { physical_id, reference, attributes, memo, .. } = observed;
+            [physical_id, reference, attributes, memo].into_iter().for_each(|value| self.mark(value));
+        }
+    }
+
+    pub fn mask_fault(&self, fault: &mut Fault) {
+        fault.message = self.mask(&fault.message);
+        fault.detail = fault.detail.as_deref().map(|detail| self.mask(detail));
+    }
+
+    pub fn conceal(&self, outcome: &mut Outcome) {
+        match outcome {
+            Outcome::Applied(observed) | Outcome::Replaced(observed) => self.mark_observed(observed),
+            Outcome::Partial(observed, fault) => {
+                observed.iter_mut().for_each(|observed| self.mark_observed(observed));
+                self.mask_fault(fault);
+            }
+            Outcome::Refused(fault) | Outcome::Unknown(fault) => self.mask_fault(fault),
+            Outcome::Gone => {}
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_found_whole_by_the_line_and_escaped() {
+        let key = Value::from("-----BEGIN-----\nMIIE\"vQIBADAN\n-----END-----").into_secret();
+        let secrets = Secrets::within([&key]);
+        assert_eq!(secrets.mask("bad key: MIIE\"vQIBADAN"), "bad key: ****");
+        assert_eq!(secrets.mask(&format!("got {}", key.expose())), "got \"****\"");
+    }
+
+    #[test]
+    fn only_the_outputs_that_repeat_a_secret_are_marked() {
+        let secrets = Secrets::within([&Value::from("hunter2").into_secret()]);
+        let mut observed = Observed::new("db-1").with("Url", "postgres://me:hunter2@db").with("Port", "5432");
+        secrets.mark_observed(&mut observed);
+        assert_eq!(observed.attributes.masked(), serde_json::json!({"Url": MASK, "Port": "5432"}));
+        assert!(!observed.physical_id.has_secret());
+    }
+}

@@ -1,0 +1,255 @@
+//! Chooses the next move for one resource.
+//!
+//! 1. An existing object is reused whenever it can be brought to the inputs in place.
+//! 2. Nothing is deleted here unless it stands in the way, and the decision says what that costs.
+//! 3. Asked again after its move, a resource comes nearer to `Reuse` with nothing to change.
+
+use belay_template::Value;
+
+use super::diff::{Effect, effect};
+use super::inputs::Wanted;
+use super::pass::{Direction, Pass};
+use crate::ids::ObjectId;
+use crate::model::{Allowance, Condition, Dangling, Fate, Inventory, Object, Standing};
+use crate::provider::Scope;
+
+pub enum Decision<'a> {
+    Reuse(Reuse<'a>),
+    /// Take a dangling object back into the stack. It is then reused.
+    Adopt(&'a Object),
+    Create(Option<Replacement<'a>>),
+    /// Delete an object first. Creating follows.
+    Clear(Clearance<'a>),
+    Refuse(Refusal),
+}
+
+impl Decision<'_> {
+    /// What a plan must have allowed for this to go ahead.
+    pub fn needs(&self) -> Allowance {
+        match self {
+            Decision::Reuse(Reuse { call: true, .. }) | Decision::Adopt(_) => Allowance::Update,
+            Decision::Create(Some(_)) => Allowance::Replace,
+            Decision::Clear(clearance) => clearance.needs,
+            Decision::Reuse(_) | Decision::Create(None) | Decision::Refuse(_) => Allowance::Nothing,
+        }
+    }
+}
+
+pub struct Reuse<'a> {
+    pub object: &'a Object,
+    pub inputs: Value,
+    /// Whether a call is needed, and not only a new record.
+    pub call: bool,
+    /// Whether that call must distrust the record.
+    pub repair: bool,
+}
+
+pub struct Replacement<'a> {
+    pub of: &'a Object,
+    pub(crate) effect: Effect,
+}
+
+pub struct Clearance<'a> {
+    pub obstacle: &'a Object,
+    pub replacement: Option<Replacement<'a>>,
+    /// What the plan must have allowed. `Nothing` for an object that is doomed or given up anyway.
+    pub needs: Allowance,
+    pub loses_data: bool,
+}
+
+pub struct Refusal {
+    pub message: String,
+    pub hint: String,
+}
+
+impl Pass {
+    /// `is_remade` tells whether a dependency that an object's edge names was deleted to be made again.
+    pub fn decide<'a>(
+        &self,
+        wanted: &Wanted<'_>,
+        objects: &'a Inventory,
+        is_remade: &dyn Fn(&ObjectId) -> bool,
+    ) -> Decision<'a> {
+        let reuse = |object: &'a Object| {
+            let inputs = wanted.inputs_for(object);
+            let repair = object.condition != Condition::Sound
+                || object.logical_id() != wanted.resource.logical_id
+                || (wanted.rules.facts().attachment && object.spec.edges.iter().any(is_remade));
+            Decision::Reuse(Reuse {
+                object,
+                call: repair || !inputs.same_as(&object.spec.inputs),
+                inputs,
+                repair,
+            })
+        };
+
+        let mut replacement = None;
+        for candidate in self.candidates(wanted, objects) {
+            let effect = wanted.effect_on(candidate);
+            if effect.is_in_place() {
+                return reuse(candidate);
+            }
+            replacement.get_or_insert(Replacement { of: candidate, effect });
+        }
+
+        let Some(obstacle) = obstacle(wanted, objects, replacement.as_ref()) else {
+            return Decision::Create(replacement);
+        };
+        let fits = obstacle.is_whole() && wanted.effect_on(obstacle).is_in_place();
+        let holds_data = wanted.rules.facts().holds_data && obstacle.is_whole();
+        let verdict = if obstacle.is_in_use() {
+            self.judge_in_use(wanted, obstacle, fits, holds_data)
+        } else {
+            self.judge_dangling(wanted, obstacle, fits)
+        };
+        match verdict {
+            Ok(None) if obstacle.is_in_use() => reuse(obstacle),
+            Ok(None) => Decision::Adopt(obstacle),
+            Ok(Some(needs)) => {
+                let kept_on_purpose =
+                    obstacle.standing != Standing::Leaving(Fate::Delete) && !obstacle.is_in_use();
+                let loses_data = needs == Allowance::LoseData || (holds_data && kept_on_purpose);
+                Decision::Clear(Clearance { obstacle, replacement, needs, loses_data })
+            }
+            Err(refusal) => Decision::Refuse(refusal),
+        }
+    }
+
+    /// The objects that may already stand for the resource, the likeliest first.
+    fn candidates<'a>(&self, wanted: &Wanted<'_>, objects: &'a Inventory) -> Vec<&'a Object> {
+        let logical_id = wanted.resource.logical_id.as_str();
+        let mut candidates: Vec<_> = objects.called(logical_id).collect();
+        candidates.sort_by_key(|object| object.standing != Standing::Bound);
+        if self.direction == Direction::Back {
+            candidates.retain(|object| self.serves_as(object).is_none());
+            candidates
+                .splice(0..0, self.previous.bindings.get(logical_id).and_then(|id| objects.present(id)));
+        }
+        candidates.retain(|object| object.is_in_use() && object.is_whole() && !object.superseded);
+        candidates
+    }
+
+    /// `None` to take the obstacle over, or what deleting it needs.
+    fn judge_in_use(
+        &self,
+        wanted: &Wanted<'_>,
+        obstacle: &Object,
+        fits: bool,
+        holds_data: bool,
+    ) -> Result<Option<Allowance>, Refusal> {
+        let logical_id = wanted.resource.logical_id.as_str();
+        let holder = match self.direction {
+            Direction::Forward => {
+                Some(obstacle.logical_id()).filter(|holder| self.position(holder).is_some())
+            }
+            Direction::Back => self.serves_as(obstacle),
+        };
+        if let Some(holder) = holder.filter(|&holder| holder != logical_id) {
+            return Err(Refusal {
+                message: format!("`{logical_id}` needs {}, which `{holder}` holds", wanted.describe_name()),
+                hint: "give each its own name; to hand a name over, free it in one deployment and take it in the next"
+                    .into(),
+            });
+        }
+        if fits {
+            return Ok(None);
+        }
+        if !self.is_precious(obstacle) {
+            return Ok(Some(Allowance::Nothing));
+        }
+        if self.fate(obstacle) != Fate::Delete {
+            return Err(Refusal {
+                message: format!(
+                    "cannot replace `{logical_id}`: the old one is to be retained, but must go before its successor can be made"
+                ),
+                hint: format!("{}; or drop the `Retain` policy", wanted.renaming_hint()),
+            });
+        }
+        Ok(Some(if holds_data { Allowance::LoseData } else { Allowance::DeleteFirst }))
+    }
+
+    fn judge_dangling(
+        &self,
+        wanted: &Wanted<'_>,
+        obstacle: &Object,
+        fits: bool,
+    ) -> Result<Option<Allowance>, Refusal> {
+        if !obstacle.is_whole() || obstacle.standing == Standing::Leaving(Fate::Delete) {
+            return Ok((!fits).then_some(Allowance::Nothing));
+        }
+        let in_the_way = format!(
+            "`{}` cannot be created: `{}`, which this stack left behind earlier, is in the way",
+            wanted.resource.logical_id,
+            obstacle.physical_id().unwrap_or_default()
+        );
+        match self.dangling {
+            Dangling::Adopt if fits => Ok(None),
+            Dangling::Delete => Ok(Some(Allowance::Nothing)),
+            Dangling::Adopt => {
+                let properties: Vec<_> = wanted.effect_on(obstacle).replacing.into_iter().collect();
+                Err(Refusal {
+                    message: format!("{in_the_way}, and its `{}` cannot be changed", properties.join("`, `")),
+                    hint: "match the template to it, or pass `--dangling delete` to delete it and create it anew".into(),
+                })
+            }
+            Dangling::Fail => Err(Refusal {
+                message: in_the_way,
+                hint: "pass `--dangling adopt` to take it back, or `--dangling delete` to create it anew"
+                    .into(),
+            }),
+        }
+    }
+}
+
+/// The object that a new thing for this resource cannot exist beside.
+fn obstacle<'a>(
+    wanted: &Wanted<'_>,
+    objects: &'a Inventory,
+    replacement: Option<&Replacement<'a>>,
+) -> Option<&'a Object> {
+    let facts = wanted.rules.facts();
+    let old = replacement.map(|replacement| replacement.of).filter(|old| old.type_name == facts.type_name);
+    if let Some(holder) = wanted.name_of(&wanted.inputs).and_then(|name| objects.holder(&name)) {
+        return Some(holder);
+    }
+    if old.is_some() && (facts.deletes_first || wanted.rules.schema().deletes_first()) {
+        return old;
+    }
+    if facts.scope != Scope::Stack {
+        return None;
+    }
+    // Such a thing has no name that belay can see, but an earlier try at the same resource is likely
+    // to be the same thing: deleting that afterwards would take the new one with it.
+    objects
+        .called(&wanted.resource.logical_id)
+        .filter(|earlier| earlier.type_name == facts.type_name)
+        .filter(|earlier| match earlier.is_whole() {
+            true => old.is_none() && !earlier.is_in_use() && wanted.effect_on(earlier).is_in_place(),
+            false => earlier.standing != Standing::Left,
+        })
+        .max_by_key(|earlier| (!earlier.is_whole(), earlier.changed))
+}
+
+impl Wanted<'_> {
+    fn effect_on(&self, object: &Object) -> Effect {
+        if object.type_name != self.resource.type_name {
+            return Effect { replacing: ["Type".to_owned()].into(), certain: true };
+        }
+        effect(self.rules, &object.spec.inputs, &self.inputs_for(object))
+    }
+
+    pub fn describe_name(&self) -> String {
+        self.rules
+            .identity(&self.inputs)
+            .map_or("the same place".to_owned(), |name| format!("the name `{name}`"))
+    }
+
+    pub fn renaming_hint(&self) -> String {
+        match self.rules.facts().name_property {
+            Some(property) => {
+                format!("give `{property}` a new value, or remove it so that belay generates one")
+            }
+            None => "add the successor under another logical id and name".to_owned(),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! What differs between two sets of inputs, and whether that needs a new thing.
+
+use std::collections::BTreeSet;
+
+use belay_template::Value;
+use serde::{Deserialize, Serialize};
+
+use crate::provider::Rules;
+
+/// One leaf that differs. `Null` stands for an absent one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    /// Keys and list indexes.
+    pub path: Vec<String>,
+    pub old: Value,
+    pub new: Value,
+}
+
+pub fn differences(old: &Value, new: &Value) -> Vec<Difference> {
+    let mut found = Vec::new();
+    compare(old, new, &mut Vec::new(), &mut found);
+    found
+}
+
+fn compare(old: &Value, new: &Value, path: &mut Vec<String>, found: &mut Vec<Difference>) {
+    let mut descend = |step: String, old: Option<&Value>, new: Option<&Value>| {
+        path.push(step);
+        compare(old.unwrap_or(&Value::Null), new.unwrap_or(&Value::Null), path, found);
+        path.pop();
+    };
+    match (old, new) {
+        (Value::Map(old), Value::Map(new)) => {
+            for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+                descend(key.clone(), old.get(key), new.get(key));
+            }
+        }
+        (Value::List(old), Value::List(new)) => {
+            for index in 0..old.len().max(new.len()) {
+                descend(index.to_string(), old.get(index), new.get(index));
+            }
+        }
+        _ if old.same_as(new) => {}
+        _ => {
+            // A value that is about to become secret is not shown one last time.
+            let old = old.clone().secret_if(new.has_secret());
+            found.push(Difference { path: path.clone(), old, new: new.clone() });
+        }
+    }
+}
+
+/// The properties that force a replacement.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Effect {
+    pub replacing: BTreeSet<String>,
+    /// False if each of them only *may* differ, once its value is known.
+    pub certain: bool,
+}
+
+impl Effect {
+    pub fn is_in_place(&self) -> bool {
+        self.replacing.is_empty()
+    }
+}
+
+pub(crate) fn effect(rules: &dyn Rules, old: &Value, new: &Value) -> Effect {
+    let mut effect = Effect::default();
+    if old.same_as(new) {
+        return effect;
+    }
+    let facts = rules.facts();
+    let name = facts.name_property.map(|name| vec![name.to_owned()]);
+    for pointer in rules.schema().create_only().iter().chain(&name) {
+        let Some((property, rest)) = pointer.split_first() else { continue };
+        let default = facts.defaults.iter().find(|(name, _)| name == property).map(|(_, value)| value);
+        let pick = |inputs: &Value| select(inputs.get(property).or(default).unwrap_or(&Value::Null), rest);
+        let changed = differences(&pick(old), &pick(new));
+        if !changed.is_empty() {
+            effect.certain |= changed.iter().any(|difference| difference.new != Value::Unknown);
+            effect.replacing.insert(property.clone());
+        }
+    }
+    for property in rules.replacing(old, new) {
+        effect.certain |= !new.get(&property).is_some_and(Value::has_unknown);
+        effect.replacing.insert(property);
+    }
+    effect
+}
+
+/// What a schema pointer selects, where `*` is every item of a list.
+fn select(value: &Value, pointer: &[String]) -> Value {
+    match (pointer.split_first(), value) {
+        (None, _) | (_, Value::Unknown) => value.clone(),
+        (Some((step, rest)), Value::List(items)) if step == "*" => {
+            let selected: Vec<_> =
+                items.iter().map(|item| select(item, rest)).filter(|v| !v.is_null()).collect();
+            if selected.is_empty() { Value::Null } else { Value::List(selected) }
+        }
+        (Some((step, rest)), _) => value.get(step).map_or(Value::Null, |inner| select(inner, rest)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use belay_schema::Schema;
+    use serde_json::json;
+
+    use super::*;
+    use crate::provider::{Facts, Scope};
+
+    struct Sample(Facts, Schema);
+
+    impl Rules for Sample {
+        fn facts(&self) -> &Facts {
+            &self.0
+        }
+
+        fn schema(&self) -> &Schema {
+            &self.1
+        }
+    }
+
+    fn replacing(old: serde_json::Value, new: Value) -> (Vec<String>, bool) {
+        let schema = json!({
+            "typeName": "Test::Thing",
+            "properties": {"Path": {}, "Disks": {}},
+            "createOnlyProperties": ["/properties/Path", "/properties/Disks/*/Kind"],
+        });
+        let facts = Facts { defaults: vec![("Path", "/".into())], ..Facts::new("Test::Thing", Scope::Stack) };
+        let effect = effect(&Sample(facts, Schema::parse(&schema.to_string()).unwrap()), &old.into(), &new);
+        (effect.replacing.into_iter().collect(), effect.certain)
+    }
+
+    #[test]
+    fn only_the_create_only_part_of_a_property_replaces() {
+        let old = json!({"Disks": [{"Kind": "ssd", "Size": 1}]});
+        assert!(replacing(old.clone(), json!({"Disks": [{"Kind": "ssd", "Size": 2}]}).into()).0.is_empty());
+        assert_eq!(replacing(old, json!({"Disks": [{"Kind": "hdd"}]}).into()), (vec!["Disks".into()], true));
+    }
+
+    #[test]
+    fn spelling_out_a_default_replaces_nothing() {
+        assert!(replacing(json!({}), json!({"Path": "/"}).into()).0.is_empty());
+    }
+
+    #[test]
+    fn an_unknown_may_replace() {
+        let new = Value::from_iter([("Path", Value::Unknown)]);
+        assert_eq!(replacing(json!({"Path": "/a/"}), new), (vec!["Path".into()], false));
+    }
+}

@@ -1,0 +1,15 @@
+//! How one resource gets from what exists to what a goal asks for.
+//!
+//! The planner, the forward pass and the rollback all ask here, so they cannot disagree.
+
+mod decide;
+mod diff;
+mod inputs;
+mod pass;
+
+pub use decide::{Clearance, Decision, Refusal, Replacement, Reuse};
+pub(crate) use diff::effect;
+pub use diff::{Difference, differences};
+pub use inputs::Objection;
+pub(crate) use inputs::{Wanted, evaluate_outputs};
+pub(crate) use pass::{Direction, Pass};

@@ -1,0 +1,103 @@
+//! One walk towards a goal, and what it may and may not touch.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use belay_template::{Resource, Retention};
+
+use crate::ids::{Digest, ObjectId};
+use crate::model::{Dangling, Fate, Goal, Object, Policy, Realm, Revision, Site};
+use crate::provider::Scope;
+
+use super::inputs::Wanted;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Direction {
+    Forward,
+    /// Towards the revision in force, on its own objects wherever they still exist.
+    Back,
+}
+
+pub(crate) struct Pass {
+    pub direction: Direction,
+    pub goal: Arc<Goal>,
+    /// The revision in force; empty for a stack that has none.
+    pub previous: Arc<Revision>,
+    pub dangling: Dangling,
+    retain_on_rollback: bool,
+    positions: HashMap<String, usize>,
+    /// The logical id of each object of the revision in force.
+    in_service: HashMap<ObjectId, String>,
+}
+
+impl Pass {
+    pub fn forward(goal: Arc<Goal>, previous: Arc<Revision>, policy: &Policy) -> Pass {
+        let resources = goal.blueprint.resources.iter().enumerate();
+        Pass {
+            direction: Direction::Forward,
+            positions: resources
+                .map(|(position, resource)| (resource.logical_id.clone(), position))
+                .collect(),
+            in_service: previous.bindings.iter().map(|(name, id)| (id.clone(), name.clone())).collect(),
+            dangling: policy.dangling.unwrap_or(Dangling::Adopt),
+            retain_on_rollback: policy.retain_on_rollback,
+            goal,
+            previous,
+        }
+    }
+
+    pub fn back(previous: Arc<Revision>, policy: &Policy) -> Pass {
+        let forward = Pass::forward(previous.goal.clone(), previous, policy);
+        Pass { direction: Direction::Back, dangling: Dangling::Adopt, ..forward }
+    }
+
+    pub fn position(&self, logical_id: &str) -> Option<usize> {
+        self.positions.get(logical_id).copied()
+    }
+
+    pub fn resource(&self, logical_id: &str) -> Option<&Resource> {
+        self.goal.blueprint.resources.get(self.position(logical_id)?)
+    }
+
+    /// The logical id that the object has in the revision in force.
+    pub fn serves_as(&self, object: &Object) -> Option<&str> {
+        self.in_service.get(&object.id).map(String::as_str)
+    }
+
+    /// Whether it existed before the work that is under way, and so must survive its failure.
+    pub fn is_precious(&self, object: &Object) -> bool {
+        self.serves_as(object).is_some() || object.adoption.is_some()
+    }
+
+    /// What becomes of an object in use that this pass does not keep.
+    pub fn fate(&self, object: &Object) -> Fate {
+        let retained = match self.serves_as(object) {
+            Some(name) => match self.resource(name) {
+                Some(successor) => successor.update_replace_policy != Retention::Delete,
+                None => object.spec.deletion_policy != Retention::Delete,
+            },
+            None if object.adoption.is_some() => return Fate::Release,
+            None => {
+                self.retain_on_rollback
+                    && object.is_whole()
+                    && object.spec.deletion_policy == Retention::Retain
+            }
+        };
+        if retained { Fate::Retain } else { Fate::Delete }
+    }
+}
+
+impl Wanted<'_> {
+    /// Where a new thing goes. `None` for an AWS type on a stack that has no place.
+    pub fn realm(&self, stack: &str, site: &Site) -> Option<Realm> {
+        Some(match self.rules.facts().scope {
+            Scope::Record => Realm::Record,
+            Scope::Stack => {
+                Realm::Stack(Digest::of(&[stack, &self.rules.site(&self.inputs).expose().to_string()]))
+            }
+            Scope::Host => Realm::Host(site.host.clone()),
+            Scope::Account => Realm::Account(site.place.clone()?),
+            Scope::Region => Realm::Region(site.place.clone()?),
+        })
+    }
+}

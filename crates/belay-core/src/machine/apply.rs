@@ -1,0 +1,206 @@
+//! The transition function, and the entries that change records without a call.
+
+use super::entry::{Departure, Entry};
+use super::report::Undo;
+use super::state::{Applied, Phase, Purpose, State, Stuck};
+use crate::conceal::Secrets;
+use crate::ids::{ObjectId, Timestamp};
+use crate::model::{Adoption, Event, Failure, OrphanReason, Spec, Standing, Status};
+use crate::provider::Fault;
+
+impl State {
+    pub fn apply(&mut self, entry: &Entry, now: Timestamp) -> Applied {
+        self.now = now;
+        if !self.admits(entry) {
+            return Err(self.damaged(format!("it cannot happen in the phase {:?}", self.phase)));
+        }
+        let event = match entry {
+            Entry::Began => self.begin(),
+            Entry::Resumed => self.resume(),
+            Entry::Create(object) => self.open_create(object),
+            Entry::Update { object, spec, repair } => {
+                let step = Some(spec.logical_id.clone());
+                self.open_call(object, Purpose::Update { spec: spec.clone(), repair: *repair }, step)
+            }
+            Entry::Delete { object, step } => self.open_call(object, Purpose::Delete, step.clone()),
+            Entry::Settle { object, step } => self.open_call(object, Purpose::Settle, step.clone()),
+            Entry::Release { object } => self.open_call(object, Purpose::Release, None),
+            Entry::Finish { object } => self.open_call(object, Purpose::Finish, None),
+            Entry::Checkpoint { object, data } => self.checkpoint(object, data),
+            Entry::Noted { object, note } => self.note(object, note),
+            Entry::Ended { object, outcome } => self.end_call(object, outcome),
+            Entry::Bound { object, spec } => self.rebind(object, spec),
+            Entry::Adopted { object, logical_id } => self.adopt(object, logical_id),
+            Entry::GaveUp { logical_id, object, edges } => self.give_up(logical_id, object.as_ref(), edges),
+            Entry::Departed { object, how } => self.depart(object, *how),
+            Entry::Failed(failure) => Ok(self.refuse(failure)),
+            Entry::Stopped { reason } => {
+                self.stopped = true;
+                self.failures.push(Failure { logical_id: None, fault: Fault::interrupted(reason) });
+                Ok(None)
+            }
+            Entry::Committed { outputs } => self.commit(outputs),
+            Entry::TurnedBack => self.turn_back(),
+            Entry::Restored { outputs, unresolved, spared } => {
+                self.restored(outputs.as_ref(), unresolved, spared)
+            }
+            Entry::Finished => self.finish(),
+        }?;
+        self.length += 1;
+        Ok(event)
+    }
+
+    fn admits(&self, entry: &Entry) -> bool {
+        use Phase::{Cleanup, Done, Forward, Restoring, Unbegun};
+        let idle = self.open.is_empty();
+        match entry {
+            Entry::Began => self.phase == Unbegun,
+            Entry::Create(_)
+            | Entry::Update { .. }
+            | Entry::Bound { .. }
+            | Entry::Adopted { .. }
+            | Entry::Failed(_) => {
+                matches!(self.phase, Forward | Restoring)
+            }
+            Entry::GaveUp { .. } => self.phase == Restoring,
+            Entry::Release { .. } | Entry::Finish { .. } | Entry::Departed { .. } => self.phase == Cleanup,
+            Entry::Stopped { .. } => self.can_stop(),
+            Entry::Committed { .. } => self.phase == Forward && idle && !self.is_halting(),
+            Entry::TurnedBack => self.phase == Forward && idle,
+            Entry::Restored { .. } => self.phase == Restoring && idle,
+            Entry::Finished => matches!(self.phase, Forward | Cleanup) && idle,
+            _ => !matches!(self.phase, Unbegun | Done),
+        }
+    }
+
+    fn rebind(&mut self, id: &ObjectId, spec: &Spec) -> Applied {
+        let object = self.object(id)?;
+        let was_displaced = object.standing != Standing::Bound;
+        let noticeable = was_displaced || object.status.is_failed() || object.spec.metadata != spec.metadata;
+        self.edit(id, |object| {
+            object.spec = spec.clone();
+            // An input may have become secret without changing.
+            if let Some(observed) = &mut object.observed {
+                Secrets::within([&spec.inputs]).mark_observed(observed);
+            }
+            if !object.is_unfinished() {
+                object.lingering_edges.clear();
+            }
+        })?;
+        self.bind(id)?;
+        if was_displaced && self.phase == Phase::Restoring {
+            self.undone.push((spec.logical_id.clone(), Undo::Restored));
+        }
+        if noticeable { self.announce(id, Status::UpdateComplete, None) } else { Ok(None) }
+    }
+
+    fn adopt(&mut self, id: &ObjectId, logical_id: &str) -> Applied {
+        self.edit(id, |object| {
+            let (spec, standing, orphan) = (object.spec.clone(), object.standing, object.orphan.take());
+            object.adoption.get_or_insert(Box::new(Adoption { spec, standing, orphan, touched: false }));
+            object.spec.logical_id = logical_id.to_owned();
+            object.standing = Standing::Spare;
+            object.distrust(None);
+        })?;
+        self.announce(id, Status::ImportComplete, Some("adopted: this stack left it behind earlier".into()))
+    }
+
+    fn give_up(&mut self, logical_id: &str, id: Option<&ObjectId>, edges: &[ObjectId]) -> Applied {
+        self.given_up.insert(logical_id.to_owned());
+        let Some(id) = id else { return Ok(None) };
+        let (now, cause) =
+            (self.now, "its rollback was skipped, so its properties may differ from the template's");
+        self.edit(id, |object| {
+            object.spec.logical_id = logical_id.to_owned();
+            object.spec.edges = edges.to_vec();
+            object.lingering_edges.clear();
+            object.distrust(None);
+            object.list_as_orphan(OrphanReason::InDoubt, cause, now);
+        })?;
+        self.bind(id)?;
+        self.announce(id, Status::UpdateComplete, Some(cause.into()))
+    }
+
+    fn depart(&mut self, id: &ObjectId, how: Departure) -> Applied {
+        let now = self.now;
+        let reason = match how {
+            Departure::Retained => {
+                let cause = "its policy is Retain";
+                self.edit(id, |object| {
+                    object.standing = Standing::Left;
+                    object.list_as_orphan(OrphanReason::Retained, cause, now);
+                })?;
+                self.tally.retained += 1;
+                cause
+            }
+            Departure::Released => {
+                self.undone.push((self.object(id)?.logical_id().to_owned(), Undo::Released));
+                self.edit(id, |object| {
+                    if let Some(before) = object.adoption.take() {
+                        (object.spec, object.standing, object.orphan) =
+                            (before.spec, before.standing, before.orphan);
+                    }
+                })?;
+                "it was adopted, so it is let go again, not deleted"
+            }
+            Departure::Skipped => {
+                self.given_up.insert(self.object(id)?.logical_id().to_owned());
+                self.edit(id, |object| {
+                    if object.standing == Standing::Bound {
+                        object.lingering_edges.clear();
+                    } else {
+                        object.standing = Standing::Left;
+                    }
+                    if object.orphan.is_none() {
+                        let adopted = object.adoption.is_some();
+                        let reason =
+                            if adopted { OrphanReason::Retained } else { OrphanReason::DeleteFailed };
+                        object.list_as_orphan(reason, "its removal was skipped", now);
+                    }
+                    object.adoption = None;
+                })?;
+                "skipped; it stays on the orphan list"
+            }
+            Departure::Twin => {
+                self.drop_twin(id)?;
+                "it is the same thing as another resource, so it was left alone"
+            }
+            Departure::Dismissed => {
+                self.edit(id, |object| {
+                    object.orphan = None;
+                    if !object.is_in_use() {
+                        object.standing = Standing::Gone;
+                    }
+                })?;
+                return self.mention(id, Status::DeleteSkipped, Some("marked as dealt with".into()));
+            }
+        };
+        self.announce(id, Status::DeleteSkipped, Some(reason.into()))
+    }
+
+    fn drop_twin(&mut self, id: &ObjectId) -> Applied {
+        let object = self.object(id)?;
+        if object.orphan.as_ref().is_some_and(|orphan| orphan.reason == OrphanReason::InDoubt) {
+            // A late call may have changed the thing, so its next deployment writes it afresh.
+            let inputs = object.spec.inputs.clone();
+            for twin in self.objects.twins(object).map(|twin| twin.id.clone()).collect::<Vec<_>>() {
+                self.edit(&twin, |twin| twin.distrust(Some(inputs.clone())))?;
+            }
+        }
+        self.edit(id, |object| (object.standing, object.orphan) = (Standing::Gone, None))?;
+        Ok(None)
+    }
+
+    fn refuse(&mut self, failure: &Failure) -> Option<Event> {
+        let logical_id = failure.logical_id.clone().unwrap_or_default();
+        self.fail(Stuck::Step(logical_id.clone()), failure.clone());
+        Some(Event {
+            time: self.now,
+            type_name: self.pass.resource(&logical_id)?.type_name.clone(),
+            physical_id: self.objects.bound(&logical_id).and_then(|object| object.physical_id()),
+            status: self.status_for(&logical_id, Status::CreateFailed, Status::UpdateFailed),
+            reason: Some(failure.fault.message.clone()),
+            logical_id,
+        })
+    }
+}

@@ -1,0 +1,90 @@
+//! Which objects a cleanup visits, in what order, and what it does with each.
+
+use std::collections::HashMap;
+
+use super::entry::{Departure, Entry};
+use super::state::{State, Stuck};
+use super::steps::{Move, removal};
+use super::walk::Walk;
+use crate::ids::ObjectId;
+use crate::model::{Fate, Object, OrphanReason, Standing, Task};
+
+impl State {
+    /// The objects to visit, and a walk along their stored edges in reverse.
+    pub fn cleanup_walk(&self) -> (Vec<ObjectId>, Walk) {
+        let nodes: Vec<_> = self.objects.iter().filter(|object| self.is_due(object)).collect();
+        let index: HashMap<_, _> =
+            nodes.iter().enumerate().map(|(node, object)| (&object.id, node)).collect();
+        let (mut order, mut held) = (Vec::new(), Vec::new());
+        let dismissing = matches!(self.operation.task, Task::Dismiss { .. });
+        for object in self.objects.iter().filter(|_| !dismissing) {
+            let node = index.get(&object.id).copied();
+            for (edge, &needed) in object.dependencies().filter_map(|edge| Some((edge, index.get(edge)?))) {
+                let stays = nodes[needed].standing == Standing::Bound;
+                let still_used = object.is_in_use() && object.spec.edges.contains(edge);
+                match node {
+                    _ if stays && (still_used || node.is_none()) => {}
+                    Some(node) if !still_used => order.push((node, needed)),
+                    // What is retained or given up on holds nothing back.
+                    _ if object.standing == Standing::Left => {}
+                    _ => held.push(needed),
+                }
+            }
+        }
+        let walk = Walk::new(nodes.len(), order, &held);
+        (nodes.into_iter().map(|object| object.id.clone()).collect(), walk)
+    }
+
+    fn is_due(&self, object: &Object) -> bool {
+        match (&self.operation.task, object.standing) {
+            (Task::Sweep { objects }, _) => objects.contains(&object.id) && !object.is_in_use(),
+            (Task::Dismiss { objects }, _) => objects.contains(&object.id) && object.orphan.is_some(),
+            (_, Standing::Leaving(_)) => true,
+            // With part of a rollback outstanding, what an update held back may be wanted yet.
+            (_, Standing::Bound) => {
+                object.is_unfinished() && !self.unrestored && !self.given_up.contains(object.logical_id())
+            }
+            _ => false,
+        }
+    }
+
+    pub fn tidy(&self, id: &ObjectId) -> Move {
+        if self.open.contains_key(id) {
+            return Move::Await(id.clone());
+        }
+        if self.setbacks.contains_key(&Stuck::Object(id.clone())) {
+            return Move::Stuck;
+        }
+        let Some(object) = self.objects.present(id).filter(|object| self.is_due(object)) else {
+            return Move::Done;
+        };
+        let depart = |how| Entry::Departed { object: id.clone(), how };
+        let task = &self.operation.task;
+        Move::Write(match (task, object.standing) {
+            (Task::Dismiss { .. }, _) => depart(Departure::Dismissed),
+            (_, Standing::Bound) if task.skips(object.logical_id()) => depart(Departure::Skipped),
+            (_, Standing::Bound) => Entry::Finish { object: id.clone() },
+            _ if object.superseded || self.has_surviving_twin(object) => depart(Departure::Twin),
+            (Task::Sweep { .. }, _) => removal(object, None),
+            (_, Standing::Leaving(Fate::Retain)) => depart(Departure::Retained),
+            _ if task.skips(object.logical_id()) => depart(Departure::Skipped),
+            (_, Standing::Leaving(Fate::Release)) => match &object.adoption {
+                Some(adoption) if adoption.touched => Entry::Release { object: id.clone() },
+                Some(_) => depart(Departure::Released),
+                None => depart(Departure::Retained),
+            },
+            _ => removal(object, None),
+        })
+    }
+
+    fn has_surviving_twin(&self, object: &Object) -> bool {
+        self.objects.twins(object).any(|twin| match twin.standing {
+            Standing::Leaving(fate) => fate != Fate::Delete,
+            Standing::Left => {
+                !self.is_due(twin)
+                    && twin.orphan.as_ref().is_some_and(|orphan| orphan.reason == OrphanReason::Retained)
+            }
+            _ => true,
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! The journal's vocabulary. It is a stored format: entries are added, never changed.
+
+use belay_template::Value;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::ObjectId;
+use crate::model::{Failure, Object, Outputs, Spec};
+use crate::provider::{Note, Outcome};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Entry {
+    Began,
+    /// Another process took the operation over. Undoing and deleting that had failed is tried again.
+    Resumed,
+
+    // Intents. Each opens a call on its object, whose token follows from the entry's place.
+    Create(Box<Object>),
+    Update {
+        object: ObjectId,
+        spec: Box<Spec>,
+        repair: bool,
+    },
+    /// `step` is the resource that the object is in the way of, outside cleanup.
+    Delete {
+        object: ObjectId,
+        step: Option<String>,
+    },
+    /// Find out at last what became of an object's create.
+    Settle {
+        object: ObjectId,
+        step: Option<String>,
+    },
+    /// Give an adopted object its old properties back.
+    Release {
+        object: ObjectId,
+    },
+    Finish {
+        object: ObjectId,
+    },
+
+    // What an open call reports.
+    Checkpoint {
+        object: ObjectId,
+        data: Value,
+    },
+    Noted {
+        object: ObjectId,
+        note: Note,
+    },
+    Ended {
+        object: ObjectId,
+        outcome: Outcome,
+    },
+
+    // Changes to the records alone.
+    Bound {
+        object: ObjectId,
+        spec: Box<Spec>,
+    },
+    Adopted {
+        object: ObjectId,
+        logical_id: String,
+    },
+    /// A resource is left as it is instead of being restored.
+    GaveUp {
+        logical_id: String,
+        object: Option<ObjectId>,
+        edges: Vec<ObjectId>,
+    },
+    Departed {
+        object: ObjectId,
+        how: Departure,
+    },
+    /// A step could not even start.
+    Failed(Failure),
+    Stopped {
+        reason: String,
+    },
+
+    // The ends of phases.
+    Committed {
+        outputs: Outputs,
+    },
+    TurnedBack,
+    /// `unresolved` could not be restored. `spared` had to be replaced, and hold data.
+    Restored {
+        outputs: Option<Outputs>,
+        unresolved: Vec<String>,
+        spared: Vec<ObjectId>,
+    },
+    Finished,
+}
+
+/// How an object leaves a stack with no call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Departure {
+    Retained,
+    /// It is again what it was before its adoption.
+    Released,
+    /// The user gave up on deleting it.
+    Skipped,
+    /// Another record stands for the same real thing.
+    Twin,
+    /// A person has dealt with it.
+    Dismissed,
+}
+
+impl Entry {
+    /// The object whose call this entry opens.
+    pub fn opens(&self) -> Option<&ObjectId> {
+        match self {
+            Entry::Create(object) => Some(&object.id),
+            Entry::Update { object, .. }
+            | Entry::Delete { object, .. }
+            | Entry::Settle { object, .. }
+            | Entry::Release { object }
+            | Entry::Finish { object } => Some(object),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("entry {position} of the journal does not follow from those before it: {problem}")]
+pub struct JournalError {
+    pub position: u64,
+    pub problem: String,
+}

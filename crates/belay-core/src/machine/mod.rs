@@ -1,0 +1,125 @@
+//! One operation, as a state machine over its journal.
+//!
+//! [`Machine::next`] chooses the next entry and [`Machine::apply`] takes it in, live and in replay
+//! alike: starting an operation is recovering an empty journal.
+//!
+//! 1. Before the commit, nothing that existed before is deleted unless the plan allowed it.
+//! 2. A phase ends only when no call is open.
+//! 3. An object is recorded before the call that makes it, and until its deletion is confirmed.
+
+mod apply;
+mod calls;
+mod cleanup;
+mod entry;
+mod phases;
+mod report;
+mod schedule;
+mod state;
+mod steps;
+mod walk;
+
+use std::sync::Arc;
+
+pub use entry::{Departure, Entry, JournalError};
+pub use report::{OrphanView, Report, Tally, Undo, Verdict};
+pub use state::{Changes, Start};
+
+use crate::ids::{ObjectId, Timestamp};
+use crate::model::{Event, Object, Stack};
+use crate::provider::{Call, Catalog};
+use belay_template::Value;
+use schedule::Schedule;
+use state::{Phase, State};
+
+pub struct Machine {
+    state: State,
+    /// Only a cache of what `state` implies, so replay needs none of it.
+    schedule: Schedule,
+}
+
+/// A call whose intent is in the journal and whose outcome is not.
+pub struct OpenCall {
+    pub type_name: String,
+    pub call: Call,
+    pub checkpoint: Value,
+    /// It takes up an earlier operation's create, so it is settled and never performed.
+    pub settle_only: bool,
+}
+
+impl Machine {
+    pub fn new(start: Start, catalog: Arc<dyn Catalog>) -> Machine {
+        Machine { state: State::new(start), schedule: Schedule::new(catalog) }
+    }
+
+    /// Takes in one entry, and gives the event that reports it.
+    pub fn apply(&mut self, entry: &Entry, now: Timestamp) -> Result<Option<Event>, JournalError> {
+        let event = self.state.apply(entry, now)?;
+        self.schedule.notice(entry);
+        Ok(event)
+    }
+
+    /// The entry to journal and apply next, with at most `parallel` calls open. `None` means that
+    /// nothing can happen until a call ends, or that the operation is over.
+    pub fn next(&mut self, parallel: usize) -> Option<Entry> {
+        self.schedule.next(&self.state, parallel.max(1))
+    }
+
+    /// What the entries applied since this was last asked did to the records.
+    pub fn take_changes(&mut self) -> Changes {
+        self.state.take_changes()
+    }
+
+    pub fn open_objects(&self) -> impl Iterator<Item = &ObjectId> {
+        self.state.open.keys()
+    }
+
+    pub fn open_call(&self, object: &ObjectId) -> Option<OpenCall> {
+        let (call, checkpoint, settle_only) = self.state.describe_call(object)?;
+        Some(OpenCall {
+            type_name: self.state.objects.get(object)?.type_name.clone(),
+            call,
+            checkpoint,
+            settle_only,
+        })
+    }
+
+    /// The record that an open call's object would have after `outcome`, if that outcome could
+    /// not be journaled and may have left something behind.
+    pub fn stray(
+        &self,
+        object: &ObjectId,
+        outcome: &crate::provider::Outcome,
+        now: Timestamp,
+    ) -> Option<Object> {
+        self.state.stray(object, outcome, now)
+    }
+
+    /// Whether calls that were cut off or failed should be tried again.
+    pub fn wants_progress(&self) -> bool {
+        !self.state.is_halting()
+    }
+
+    /// Whether [`Entry::Stopped`] would turn the operation back.
+    pub fn can_turn_back(&self) -> bool {
+        self.state.phase == Phase::Forward && !self.state.stopped
+    }
+
+    /// Whether [`Entry::Stopped`] would have any effect. Undoing and tidying always run to their end.
+    pub fn can_stop(&self) -> bool {
+        self.state.can_stop()
+    }
+
+    pub fn stack(&self) -> &Stack {
+        &self.state.stack
+    }
+
+    /// How many entries have been applied.
+    pub fn length(&self) -> u64 {
+        self.state.length
+    }
+
+    /// How the operation ended, once it has.
+    pub fn report(&self) -> Option<Report> {
+        self.state.report()
+    }
+}

@@ -1,0 +1,225 @@
+//! The entries that begin and end an operation's phases.
+
+use std::collections::HashSet;
+
+use super::entry::JournalError;
+use super::report::{OrphanView, Report, Verdict};
+use super::state::{Applied, Phase, State, Stuck};
+use crate::converge::{Direction, Pass};
+use crate::ids::ObjectId;
+use crate::model::{Bindings, Fate, Object, Outputs, Pending, Revision, Standing, Status, Task};
+
+impl State {
+    pub fn begin(&mut self) -> Applied {
+        let operation = self.operation.clone();
+        self.stack_changed = true;
+        self.phase = Phase::Cleanup;
+        match &operation.task {
+            Task::Deploy(deployment) => {
+                self.phase = Phase::Forward;
+                (self.stack.pending, self.stack.cause) = (None, None);
+                deployment.sighted.iter().for_each(|object| self.objects.put(object.clone()));
+                self.announce_stack(self.either(Status::CreateInProgress, Status::UpdateInProgress), None)
+            }
+            Task::Rollback { .. } => self.start_restoring(),
+            Task::Destroy { .. } => {
+                (self.stack.pending, self.stack.cause) = (None, None);
+                self.see_off(|_, _| false)?;
+                self.announce_stack(Status::DeleteInProgress, None)
+            }
+            Task::Cleanup { .. } | Task::Sweep { .. } | Task::Dismiss { .. } => Ok(None),
+        }
+    }
+
+    pub fn resume(&mut self) -> Applied {
+        match self.phase {
+            Phase::Restoring => self.setbacks.clear(),
+            Phase::Cleanup => {
+                self.setbacks.retain(|stuck, _| matches!(stuck, Stuck::Step(_)));
+                if std::mem::take(&mut self.stopped) {
+                    self.failures.clear();
+                }
+            }
+            _ => {}
+        }
+        self.announce_stack(self.stack.status, Some("resumed after an interruption".into()))
+    }
+
+    pub fn commit(&mut self, outputs: &Outputs) -> Applied {
+        self.see_off(|pass, object| {
+            object.standing == Standing::Bound && pass.position(object.logical_id()).is_some()
+        })?;
+        let adopted = self
+            .objects
+            .iter()
+            .filter(|object| object.standing == Standing::Bound && object.adoption.is_some());
+        for id in adopted.map(|object| object.id.clone()).collect::<Vec<_>>() {
+            self.edit(&id, |object| object.adoption = None)?;
+        }
+        self.put_in_force(self.bindings(&HashSet::new()));
+        self.stack.outputs = outputs.clone();
+        self.phase = Phase::Cleanup;
+        if self.creating {
+            Ok(None)
+        } else {
+            self.announce_stack(Status::UpdateCompleteCleanupInProgress, None)
+        }
+    }
+
+    pub fn turn_back(&mut self) -> Applied {
+        self.stack.cause = self.failures.first().cloned();
+        self.pass = Pass::back(self.pass.previous.clone(), &self.operation.policy);
+        self.stopped = false;
+        self.start_restoring()
+    }
+
+    fn start_restoring(&mut self) -> Applied {
+        (self.phase, self.stack.pending) = (Phase::Restoring, None);
+        let reason = self.stack.cause.as_ref().map(ToString::to_string);
+        self.announce_stack(self.either(Status::RollbackInProgress, Status::UpdateRollbackInProgress), reason)
+    }
+
+    pub fn restored(
+        &mut self,
+        outputs: Option<&Outputs>,
+        unresolved: &[String],
+        spared: &[ObjectId],
+    ) -> Applied {
+        let unresolved: HashSet<&str> = unresolved.iter().map(String::as_str).collect();
+        self.unrestored = !unresolved.is_empty();
+        for id in spared {
+            self.edit(id, |object| object.standing = Standing::Leaving(Fate::Retain))?;
+        }
+        self.see_off(|pass, object| {
+            (object.standing == Standing::Bound && pass.position(object.logical_id()).is_some())
+                || pass.serves_as(object).is_some_and(|name| unresolved.contains(name))
+        })?;
+        let bindings = self.bindings(&unresolved);
+        if bindings != self.pass.previous.bindings {
+            self.put_in_force(bindings);
+        }
+        if let Some(outputs) = outputs {
+            self.stack.outputs = outputs.clone();
+        }
+        (self.phase, self.stack_changed) = (Phase::Cleanup, true);
+        if self.creating || self.unrestored {
+            return Ok(None);
+        }
+        self.announce_stack(Status::UpdateRollbackCompleteCleanupInProgress, None)
+    }
+
+    pub fn finish(&mut self) -> Applied {
+        let kept = std::mem::replace(&mut self.phase, Phase::Done) == Phase::Forward;
+        self.stack_changed = true;
+        let is_left = |object: &Object| match object.standing {
+            Standing::Leaving(_) => true,
+            Standing::Bound => object.is_unfinished() && !self.given_up.contains(object.logical_id()),
+            _ => false,
+        };
+        let left = self.objects.iter().any(is_left);
+        let (status, pending) = match &self.operation.task {
+            Task::Sweep { .. } | Task::Dismiss { .. } => {
+                self.stack.pending.take_if(|pending| *pending == Pending::Cleanup && !left);
+                return Ok(None);
+            }
+            _ if kept => {
+                self.stack.cause = self.failures.first().cloned();
+                (self.either(Status::CreateFailed, Status::UpdateFailed), Some(Pending::Decision))
+            }
+            _ if self.pass.direction == Direction::Back && (left || self.unrestored) => {
+                (self.either(Status::RollbackFailed, Status::UpdateRollbackFailed), Some(Pending::Rollback))
+            }
+            _ if self.pass.direction == Direction::Back => {
+                (self.either(Status::RollbackComplete, Status::UpdateRollbackComplete), None)
+            }
+            Task::Destroy { .. } if left => (Status::DeleteFailed, Some(Pending::Destroy)),
+            Task::Destroy { .. } => {
+                self.stack.outputs.clear();
+                (Status::DeleteComplete, None)
+            }
+            Task::Cleanup { .. } => (self.stack.status, left.then_some(Pending::Cleanup)),
+            _ => (
+                self.either(Status::CreateComplete, Status::UpdateComplete),
+                left.then_some(Pending::Cleanup),
+            ),
+        };
+        self.stack.pending = pending;
+        let reason =
+            pending.and(self.setbacks.values().next().or(self.failures.first())).map(ToString::to_string);
+        self.announce_stack(status, reason)
+    }
+
+    pub fn report(&self) -> Option<Report> {
+        if self.phase != Phase::Done {
+            return None;
+        }
+        let task = &self.operation.task;
+        let tidying = matches!(task, Task::Sweep { .. } | Task::Dismiss { .. });
+        let unswept = match task {
+            Task::Sweep { objects } => objects.iter().any(|id| self.objects.present(id).is_some()),
+            _ => false,
+        };
+        let verdict = if unswept || !self.given_up.is_empty() || (!tidying && self.stack.pending.is_some()) {
+            Verdict::NeedsAttention
+        } else if self.pass.direction == Direction::Back {
+            Verdict::RolledBack
+        } else {
+            Verdict::Succeeded
+        };
+        let waiting =
+            |object: &&Object| matches!(object.standing, Standing::Leaving(_)) && object.orphan.is_none();
+        let inherited = self.stack.cause.as_ref().filter(|_| matches!(task, Task::Rollback { .. }));
+        Some(Report {
+            operation: self.operation.id.clone(),
+            kind: task.kind(self.creating),
+            verdict,
+            stack: self.stack.clone(),
+            cause: self.failures.first().or(inherited).cloned(),
+            setbacks: self.setbacks.values().cloned().collect(),
+            tally: self.tally,
+            undone: self.undone.clone(),
+            waiting: self
+                .objects
+                .iter()
+                .filter(waiting)
+                .map(|object| object.logical_id().to_owned())
+                .collect(),
+            orphans: self
+                .objects
+                .iter()
+                .filter_map(|object| OrphanView::of(&self.stack.name, object))
+                .collect(),
+        })
+    }
+
+    fn either(&self, creating: Status, updating: Status) -> Status {
+        if self.creating { creating } else { updating }
+    }
+
+    /// Decides the fate of every object in use that does not stay.
+    fn see_off(&mut self, stays: impl Fn(&Pass, &Object) -> bool) -> Result<(), JournalError> {
+        let leaving: Vec<_> = (self.objects.iter())
+            .filter(|object| object.is_in_use() && !stays(&self.pass, object))
+            .map(|object| (object.id.clone(), self.pass.fate(object)))
+            .collect();
+        leaving
+            .into_iter()
+            .try_for_each(|(id, fate)| self.edit(&id, |object| object.standing = Standing::Leaving(fate)))
+    }
+
+    /// What each resource of the pass stands for. One that is `unresolved` keeps its old object.
+    fn bindings(&self, unresolved: &HashSet<&str>) -> Bindings {
+        let names = self.pass.goal.blueprint.resources.iter().map(|resource| &resource.logical_id);
+        let object = |name: &String| match unresolved.contains(name.as_str()) {
+            true => self.pass.previous.bindings.get(name).cloned(),
+            false => self.objects.bound(name).map(|object| object.id.clone()),
+        };
+        names.filter_map(|name| Some((name.clone(), object(name)?))).collect()
+    }
+
+    fn put_in_force(&mut self, bindings: Bindings) {
+        self.new_revision =
+            Some(Revision { serial: self.stack.serial, goal: self.pass.goal.clone(), bindings });
+        (self.stack.revision, self.stack_changed) = (Some(self.stack.serial), true);
+    }
+}

@@ -1,0 +1,169 @@
+//! Chooses an operation's next entry. Everything here is rebuilt from the state after a crash:
+//! a step that had finished is simply found to have nothing left to do.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use belay_template::Value;
+
+use super::entry::Entry;
+use super::state::{Phase, Purpose, State};
+use super::steps::Move;
+use super::walk::Walk;
+use crate::ids::ObjectId;
+use crate::model::{Failure, OnFailure, Realm, Standing};
+use crate::provider::{Catalog, Observed, Outcome};
+
+pub(super) struct Schedule {
+    catalog: Arc<dyn Catalog>,
+    run: Option<Run>,
+    /// The object whose call the last entry opened.
+    just_opened: Option<ObjectId>,
+}
+
+/// The progress of one phase.
+struct Run {
+    walk: Walk,
+    /// In cleanup, each node's object. Otherwise the nodes are the goal's resources.
+    objects: Vec<ObjectId>,
+    awaiting: HashMap<ObjectId, Vec<usize>>,
+    /// Nodes put off, and whether each loses data.
+    later: Vec<(usize, bool)>,
+    /// Nodes that may be put off no longer.
+    last: HashSet<usize>,
+}
+
+impl Schedule {
+    pub fn new(catalog: Arc<dyn Catalog>) -> Schedule {
+        Schedule { catalog, run: None, just_opened: None }
+    }
+
+    pub fn notice(&mut self, entry: &Entry) {
+        self.just_opened = entry.opens().cloned();
+        match (entry, &mut self.run) {
+            (Entry::Ended { object, .. }, Some(run)) => {
+                run.awaiting.remove(object).into_iter().flatten().for_each(|node| run.walk.requeue(node));
+            }
+            (Entry::Resumed | Entry::Committed { .. } | Entry::TurnedBack | Entry::Restored { .. }, _) => {
+                self.run = None
+            }
+            _ => {}
+        }
+    }
+
+    pub fn next(&mut self, state: &State, parallel: usize) -> Option<Entry> {
+        match state.phase {
+            Phase::Unbegun => return Some(Entry::Began),
+            Phase::Done => return None,
+            Phase::Forward | Phase::Restoring | Phase::Cleanup => {}
+        }
+        if let Some(entry) = self.just_opened.take().and_then(|id| self.answer_without_call(state, id)) {
+            return Some(entry);
+        }
+        let run = self.run.get_or_insert_with(|| Run::new(state));
+        while !state.is_halting() && state.open.len() < parallel {
+            let Some(node) = run.walk.pop() else {
+                if state.open.is_empty() && run.release_later() {
+                    continue;
+                }
+                break;
+            };
+            let chosen = match state.phase {
+                Phase::Cleanup => state.tidy(&run.objects[node]),
+                _ => state.step(
+                    &state.pass.goal.blueprint.resources[node],
+                    &*self.catalog,
+                    run.last.contains(&node),
+                ),
+            };
+            match chosen {
+                Move::Done => run.walk.complete(node),
+                Move::Stuck => {}
+                Move::Await(object) => run.awaiting.entry(object).or_default().push(node),
+                Move::Later { loses_data } => run.later.push((node, loses_data)),
+                Move::Write(entry) => {
+                    match entry.opens() {
+                        Some(object) => run.awaiting.entry(object.clone()).or_default().push(node),
+                        None => run.walk.requeue(node),
+                    }
+                    return Some(entry);
+                }
+            }
+        }
+        state.open.is_empty().then(|| end_of_phase(state, &run.walk, &*self.catalog))
+    }
+
+    /// A thing that lives only in the records needs no call, and so no wait for the disk.
+    fn answer_without_call(&self, state: &State, id: ObjectId) -> Option<Entry> {
+        let object = state.objects.get(&id).filter(|object| object.realm == Realm::Record)?;
+        let inputs = match &state.open.get(&id)?.purpose {
+            Purpose::Delete => return Some(Entry::Ended { object: id, outcome: Outcome::Gone }),
+            Purpose::Update { spec, .. } => &spec.inputs,
+            _ => &object.spec.inputs,
+        };
+        let provider = self.catalog.provider(&object.type_name)?;
+        let foresee = |attribute| provider.foresee(inputs, None, attribute);
+        let attributes: Value =
+            provider.attributes().into_iter().map(|name| (name, foresee(Some(name)))).collect();
+        let observed = Observed { reference: foresee(None), attributes, ..Observed::new(id.as_str()) };
+        Some(Entry::Ended { object: id, outcome: Outcome::Applied(observed) })
+    }
+}
+
+impl Run {
+    fn new(state: &State) -> Run {
+        let (objects, walk) = if state.phase == Phase::Cleanup {
+            state.cleanup_walk()
+        } else {
+            let resources = &state.pass.goal.blueprint.resources;
+            let order = resources.iter().enumerate().flat_map(|(node, resource)| {
+                resource.depends_on.iter().filter_map(move |name| Some((state.pass.position(name)?, node)))
+            });
+            (Vec::new(), Walk::new(resources.len(), order, &[]))
+        };
+        Run { walk, objects, awaiting: HashMap::new(), later: Vec::new(), last: HashSet::new() }
+    }
+
+    /// Lets go all the steps that lose nothing, or else one that does, so that a failure costs the least.
+    fn release_later(&mut self) -> bool {
+        let mut released: Vec<_> = self.later.extract_if(.., |&mut (_, loses_data)| !loses_data).collect();
+        if released.is_empty() {
+            released.extend(self.later.pop());
+        }
+        for &(node, _) in &released {
+            self.last.insert(node);
+            self.walk.requeue(node);
+        }
+        !released.is_empty()
+    }
+}
+
+fn end_of_phase(state: &State, walk: &Walk, catalog: &dyn Catalog) -> Entry {
+    match state.phase {
+        Phase::Forward if state.is_halting() => match state.operation.policy.on_failure {
+            OnFailure::Keep if !state.stopped => Entry::Finished,
+            _ => Entry::TurnedBack,
+        },
+        Phase::Forward => match state.outputs() {
+            Ok(outputs) => Entry::Committed { outputs },
+            Err(fault) => Entry::Failed(Failure { logical_id: None, fault }),
+        },
+        Phase::Restoring => {
+            let resources = &state.pass.goal.blueprint.resources;
+            let unresolved: Vec<_> = walk.undone().map(|node| resources[node].logical_id.clone()).collect();
+            let waiting: HashSet<_> = unresolved.iter().map(String::as_str).collect();
+            // Nobody agreed to lose the data of an original that the rollback itself had to replace.
+            let spared = (state.objects.iter())
+                .filter(|object| object.standing == Standing::Spare)
+                .filter(|object| state.pass.serves_as(object).is_some_and(|name| !waiting.contains(name)))
+                .filter(|object| {
+                    catalog.provider(&object.type_name).is_some_and(|rules| rules.facts().holds_data)
+                })
+                .map(|object| object.id.clone())
+                .collect();
+            let outputs = state.outputs().ok().filter(|_| unresolved.is_empty());
+            Entry::Restored { outputs, unresolved, spared }
+        }
+        _ => Entry::Finished,
+    }
+}

@@ -1,0 +1,223 @@
+//! The facts that a journal has established so far.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use belay_template::Value;
+
+use super::entry::JournalError;
+use super::report::{Tally, Undo};
+use crate::converge::Pass;
+use crate::ids::{ObjectId, Timestamp, Token};
+use crate::model::{
+    Event, Failure, Inventory, Object, Operation, Revision, STACK_TYPE, Spec, Stack, Standing, Status, Task,
+};
+
+/// A stack as it was when an operation began.
+pub struct Start {
+    pub operation: Arc<Operation>,
+    /// With the operation's serial.
+    pub stack: Stack,
+    pub revision: Option<Arc<Revision>>,
+    pub objects: Vec<Object>,
+}
+
+/// Records to write in the same transaction as the entries that changed them.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub objects: Vec<Object>,
+    pub stack: Option<Stack>,
+    pub revision: Option<Revision>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    Unbegun,
+    Forward,
+    Restoring,
+    Cleanup,
+    Done,
+}
+
+pub(super) struct Open {
+    pub token: Token,
+    pub purpose: Purpose,
+    pub checkpoint: Value,
+    /// The resource whose step this is, outside cleanup.
+    pub step: Option<String>,
+}
+
+pub(super) enum Purpose {
+    Create,
+    Settle,
+    Update { spec: Box<Spec>, repair: bool },
+    Release,
+    Delete,
+    Finish,
+}
+
+/// What could not be restored or cleaned up.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Stuck {
+    Step(String),
+    Object(ObjectId),
+}
+
+pub(super) struct State {
+    pub operation: Arc<Operation>,
+    pub stack: Stack,
+    pub objects: Inventory,
+    /// Aimed at the goal, then at the revision in force if the operation turns back.
+    pub pass: Pass,
+    pub phase: Phase,
+    pub length: u64,
+    pub now: Timestamp,
+    /// Whether the stack had no revision when the operation began.
+    pub creating: bool,
+    pub open: BTreeMap<ObjectId, Open>,
+    /// The object of each step's open call.
+    pub busy: HashMap<String, ObjectId>,
+    /// Why the forward pass failed, the first cause first.
+    pub failures: Vec<Failure>,
+    pub setbacks: BTreeMap<Stuck, Failure>,
+    pub given_up: BTreeSet<String>,
+    pub stopped: bool,
+    /// An object turned out to be missing, so the plan could not foresee what refers to it.
+    pub vanished: bool,
+    /// Whether some resource is still not as the revision in force has it.
+    pub unrestored: bool,
+    pub tally: Tally,
+    pub undone: Vec<(String, Undo)>,
+    pub new_revision: Option<Revision>,
+    pub stack_changed: bool,
+}
+
+pub(super) type Applied = Result<Option<Event>, JournalError>;
+
+impl State {
+    pub fn new(start: Start) -> State {
+        let Start { operation, stack, revision, objects } = start;
+        let previous = revision.unwrap_or_default();
+        let pass = match &operation.task {
+            Task::Deploy(deployment) => Pass::forward(deployment.goal.clone(), previous, &operation.policy),
+            Task::Rollback { .. } => Pass::back(previous, &operation.policy),
+            _ => Pass::forward(Arc::default(), previous, &operation.policy),
+        };
+        State {
+            creating: stack.revision.is_none(),
+            now: stack.changed,
+            objects: Inventory::new(objects),
+            phase: Phase::Unbegun,
+            length: 0,
+            open: BTreeMap::new(),
+            busy: HashMap::new(),
+            failures: Vec::new(),
+            setbacks: BTreeMap::new(),
+            given_up: BTreeSet::new(),
+            stopped: false,
+            vanished: false,
+            unrestored: false,
+            tally: Tally::default(),
+            undone: Vec::new(),
+            new_revision: None,
+            stack_changed: false,
+            operation,
+            stack,
+            pass,
+        }
+    }
+
+    pub fn take_changes(&mut self) -> Changes {
+        Changes {
+            objects: self.objects.take_touched(),
+            stack: std::mem::take(&mut self.stack_changed).then(|| self.stack.clone()),
+            revision: self.new_revision.take(),
+        }
+    }
+
+    /// An id that belongs to the next entry alone: its call's token, and its new object's id.
+    pub fn fresh_id(&self) -> String {
+        format!("{}-{}", self.operation.id, self.length)
+    }
+
+    /// Whether no new step may start.
+    pub fn is_halting(&self) -> bool {
+        self.stopped || (self.phase == Phase::Forward && !self.failures.is_empty())
+    }
+
+    pub fn can_stop(&self) -> bool {
+        let deleting = matches!(self.operation.task, Task::Destroy { .. } | Task::Sweep { .. });
+        !self.stopped && (self.phase == Phase::Forward || (self.phase == Phase::Cleanup && deleting))
+    }
+
+    pub fn damaged(&self, problem: impl Into<String>) -> JournalError {
+        JournalError { position: self.length, problem: problem.into() }
+    }
+
+    pub fn object(&self, id: &ObjectId) -> Result<&Object, JournalError> {
+        self.objects.get(id).ok_or_else(|| self.damaged(format!("there is no object {id}")))
+    }
+
+    pub fn edit<T>(
+        &mut self,
+        id: &ObjectId,
+        change: impl FnOnce(&mut Object) -> T,
+    ) -> Result<T, JournalError> {
+        match self.objects.edit(id, change) {
+            Some(answer) => Ok(answer),
+            None => Err(self.damaged(format!("there is no object {id}"))),
+        }
+    }
+
+    /// Makes the object what its logical id stands for.
+    pub fn bind(&mut self, id: &ObjectId) -> Result<(), JournalError> {
+        let displaced: Vec<_> = (self.objects.called(self.object(id)?.logical_id()))
+            .filter(|other| other.standing == Standing::Bound && other.id != *id)
+            .map(|other| other.id.clone())
+            .collect();
+        for other in &displaced {
+            self.edit(other, |other| other.standing = Standing::Spare)?;
+        }
+        self.edit(id, |object| object.standing = Standing::Bound)
+    }
+
+    /// Records a failure where the present phase keeps them.
+    pub fn fail(&mut self, stuck: Stuck, failure: Failure) {
+        if self.phase == Phase::Forward {
+            self.failures.push(failure);
+        } else {
+            self.setbacks.insert(stuck, failure);
+        }
+    }
+
+    /// `update` for a resource of the revision in force, whatever call it takes; else `create`.
+    pub fn status_for(&self, logical_id: &str, create: Status, update: Status) -> Status {
+        if self.pass.previous.bindings.contains_key(logical_id) { update } else { create }
+    }
+
+    /// Sets an object's status, and reports that.
+    pub fn announce(&mut self, id: &ObjectId, status: Status, reason: Option<String>) -> Applied {
+        let now = self.now;
+        self.edit(id, |object| (object.status, object.changed) = (status, now))?;
+        self.mention(id, status, reason)
+    }
+
+    pub fn mention(&self, id: &ObjectId, status: Status, reason: Option<String>) -> Applied {
+        let object = self.object(id)?;
+        Ok(Some(Event {
+            time: self.now,
+            logical_id: object.logical_id().to_owned(),
+            type_name: object.type_name.clone(),
+            physical_id: object.physical_id(),
+            status,
+            reason,
+        }))
+    }
+
+    /// Sets the stack's status, and reports that.
+    pub fn announce_stack(&mut self, status: Status, reason: Option<String>) -> Applied {
+        (self.stack.status, self.stack.changed, self.stack_changed) = (status, self.now, true);
+        let (logical_id, type_name) = (self.stack.name.clone(), STACK_TYPE.to_owned());
+        Ok(Some(Event { time: self.now, logical_id, type_name, physical_id: None, status, reason }))
+    }
+}

@@ -1,0 +1,201 @@
+//! One resource's next move towards the pass's goal, forward and back alike.
+
+use std::collections::HashSet;
+
+use belay_template::{Reference, Resource, Value};
+
+use super::entry::Entry;
+use super::state::{State, Stuck};
+use crate::converge::{Clearance, Decision, Direction, Objection, Reuse, Wanted, evaluate_outputs};
+use crate::ids::ObjectId;
+use crate::model::{Allowance, Condition, Failure, Object, Outputs, Standing, Task};
+use crate::provider::{Catalog, Fault, NameSeed};
+
+pub(super) enum Move {
+    Done,
+    /// It failed, so what waits for it never starts.
+    Stuck,
+    /// Ask again when this object's call has ended.
+    Await(ObjectId),
+    Write(Entry),
+    /// It would delete something before the commit, so it waits until nothing else can run.
+    Later {
+        loses_data: bool,
+    },
+}
+
+impl State {
+    /// `is_last` says that the step has waited as long as it can.
+    pub fn step(&self, resource: &Resource, catalog: &dyn Catalog, is_last: bool) -> Move {
+        let logical_id = &resource.logical_id;
+        if let Some(object) = self.busy.get(logical_id) {
+            return Move::Await(object.clone());
+        }
+        if self.given_up.contains(logical_id) {
+            return Move::Done;
+        }
+        if !self.setbacks.is_empty() && self.setbacks.contains_key(&Stuck::Step(logical_id.clone())) {
+            return Move::Stuck;
+        }
+        let edges = || {
+            resource.depends_on.iter().filter_map(|name| Some(self.objects.bound(name)?.id.clone())).collect()
+        };
+        let chosen = self.choose(resource, catalog, edges(), is_last).unwrap_or_else(|fault| {
+            Move::Write(Entry::Failed(Failure { logical_id: Some(logical_id.clone()), fault }))
+        });
+        let is_easy = matches!(chosen, Move::Done | Move::Write(Entry::Bound { .. }));
+        if is_easy || !self.operation.task.skips(logical_id) {
+            return chosen;
+        }
+        let original = self.pass.previous.bindings.get(logical_id).and_then(|id| self.objects.present(id));
+        let object = original.filter(|object| object.is_in_use()).or_else(|| self.objects.bound(logical_id));
+        let object = object.map(|object| object.id.clone());
+        Move::Write(Entry::GaveUp { logical_id: logical_id.clone(), object, edges: edges() })
+    }
+
+    fn choose(
+        &self,
+        resource: &Resource,
+        catalog: &dyn Catalog,
+        edges: Vec<ObjectId>,
+        is_last: bool,
+    ) -> Result<Move, Fault> {
+        let unsupported =
+            || Fault::permanent(format!("this belay does not support `{}`", resource.type_name));
+        let provider = catalog.provider(&resource.type_name).ok_or_else(unsupported)?;
+        let mut objections = Vec::new();
+        let resolve = |reference: Reference<'_>| self.resolve(reference);
+        let wanted =
+            Wanted::evaluate(resource, &*provider, &self.pass.goal.folder, &resolve, &mut objections);
+        // What was once deployed is restored even if today's checks would turn it down.
+        if self.pass.direction == Direction::Forward || wanted.inputs.has_unknown() {
+            first_error(objections)?;
+        }
+
+        let decision = self.pass.decide(&wanted, &self.objects, &|edge| self.objects.present(edge).is_none());
+        let concerns = match &decision {
+            Decision::Reuse(Reuse { object, .. }) | Decision::Adopt(object) => Some(&object.id),
+            Decision::Clear(clearance) => Some(&clearance.obstacle.id),
+            Decision::Create(_) | Decision::Refuse(_) => None,
+        };
+        if let Some(busy) = concerns.filter(|&id| self.open.contains_key(id)) {
+            return Ok(Move::Await(busy.clone()));
+        }
+        self.check_allowed(resource, &decision)?;
+        Ok(match decision {
+            Decision::Reuse(Reuse { object, inputs, call, repair }) => {
+                let (id, spec) = (object.id.clone(), wanted.spec(inputs, edges));
+                if call {
+                    Move::Write(Entry::Update { object: id, spec: Box::new(spec), repair })
+                } else if object.standing != Standing::Bound
+                    || object.status.is_failed()
+                    || object.spec != spec
+                {
+                    Move::Write(Entry::Bound { object: id, spec: Box::new(spec) })
+                } else {
+                    Move::Done
+                }
+            }
+            Decision::Adopt(object) => Move::Write(Entry::Adopted {
+                object: object.id.clone(),
+                logical_id: resource.logical_id.clone(),
+            }),
+            Decision::Create(_) => Move::Write(Entry::Create(Box::new(self.conceive(&wanted, edges)?))),
+            Decision::Clear(clearance) => self.clear(resource, &clearance, is_last),
+            Decision::Refuse(refusal) => {
+                return Err(Fault::permanent(refusal.message).with_detail(refusal.hint));
+            }
+        })
+    }
+
+    /// What was reviewed is what runs.
+    fn check_allowed(&self, resource: &Resource, decision: &Decision<'_>) -> Result<(), Fault> {
+        let Task::Deploy(deployment) = &self.operation.task else { return Ok(()) };
+        let planned = deployment.allowed.get(&resource.logical_id).copied().unwrap_or(Allowance::Nothing);
+        let allowed = if self.vanished { planned.max(Allowance::Update) } else { planned };
+        let needed = decision.needs();
+        if needed <= allowed || self.pass.direction == Direction::Back {
+            return Ok(());
+        }
+        let (what, hint) = match needed {
+            Allowance::Nothing | Allowance::Update => ("be updated", "deploy again to review that"),
+            Allowance::Replace => ("be replaced", "deploy again to review that"),
+            Allowance::DeleteFirst => {
+                ("be deleted and made again", "pass `--allow-data-loss` to accept that")
+            }
+            Allowance::LoseData => ("be deleted with its data", "pass `--allow-data-loss` to accept that"),
+        };
+        Err(Fault::permanent(format!("it turns out that it has to {what}, which the plan did not allow"))
+            .with_detail(hint))
+    }
+
+    fn conceive(&self, wanted: &Wanted<'_>, edges: Vec<ObjectId>) -> Result<Object, Fault> {
+        let id = ObjectId::new(self.fresh_id());
+        let realm = wanted.realm(&self.stack.name, &self.operation.site);
+        let realm = realm.ok_or_else(|| Fault::permanent("the stack has no AWS account and region"))?;
+        let seed = NameSeed { stack: &self.stack.name, logical_id: &wanted.resource.logical_id, object: &id };
+        let generated_name = wanted.is_unnamed().then(|| wanted.rules.generate_name(seed, &wanted.inputs));
+        let spec = wanted.spec(wanted.inputs_named(generated_name.as_deref()), edges);
+        Ok(Object { generated_name, ..Object::new(id, wanted.resource.type_name.clone(), realm, spec) })
+    }
+
+    fn clear(&self, resource: &Resource, clearance: &Clearance<'_>, is_last: bool) -> Move {
+        let going_back = self.pass.direction == Direction::Back;
+        if !is_last && (going_back || clearance.needs != Allowance::Nothing || clearance.loses_data) {
+            return Move::Later { loses_data: clearance.loses_data };
+        }
+        let object =
+            if going_back { self.outermost_dependent(clearance.obstacle) } else { clearance.obstacle };
+        if self.open.contains_key(&object.id) {
+            return Move::Await(object.id.clone());
+        }
+        Move::Write(removal(object, Some(resource.logical_id.clone())))
+    }
+
+    /// What the failed work built on an obstacle has to go before the obstacle can.
+    fn outermost_dependent<'a>(&'a self, obstacle: &'a Object) -> &'a Object {
+        let mut seen = HashSet::from([&obstacle.id]);
+        let mut outermost = obstacle;
+        while let Some(dependent) = self.objects.iter().find(|other| {
+            let disposable = other.is_in_use() && !self.pass.is_precious(other);
+            disposable && other.dependencies().any(|edge| *edge == outermost.id) && !seen.contains(&other.id)
+        }) {
+            seen.insert(&dependent.id);
+            outermost = dependent;
+        }
+        outermost
+    }
+
+    fn resolve(&self, reference: Reference<'_>) -> Result<Value, String> {
+        let Reference { resource, attribute } = reference;
+        let object = self.objects.bound(resource);
+        object.ok_or_else(|| format!("it refers to `{resource}`, which does not exist"))?.output(attribute)
+    }
+
+    pub fn outputs(&self) -> Result<Outputs, Fault> {
+        let mut objections = Vec::new();
+        let outputs = evaluate_outputs(
+            &self.pass.goal.blueprint,
+            &|reference| self.resolve(reference),
+            &mut objections,
+        );
+        first_error(objections).map(|()| outputs)
+    }
+}
+
+/// The call that brings an object nearer to being gone.
+pub(super) fn removal(object: &Object, step: Option<String>) -> Entry {
+    match object.condition {
+        Condition::Unsettled { .. } => Entry::Settle { object: object.id.clone(), step },
+        _ => Entry::Delete { object: object.id.clone(), step },
+    }
+}
+
+fn first_error(objections: Vec<Objection>) -> Result<(), Fault> {
+    match objections.into_iter().find(Objection::is_error) {
+        Some(objection) => {
+            Err(Fault::permanent(objection.message).with_detail(objection.hint.unwrap_or_default()))
+        }
+        None => Ok(()),
+    }
+}

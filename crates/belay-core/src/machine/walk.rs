@@ -1,0 +1,112 @@
+//! A ready queue over a graph: a node is offered the moment that its own prerequisites are done.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+pub(super) struct Walk {
+    /// How many prerequisites each node still waits for.
+    waiting: Vec<usize>,
+    unlocks: Vec<Vec<usize>>,
+    /// The longest chain that each node holds up. The longest goes first.
+    height: Vec<usize>,
+    ready: BinaryHeap<(usize, Reverse<usize>)>,
+    done: Vec<bool>,
+}
+
+impl Walk {
+    /// Each pair in `order` is a node and one that must wait for it. A `held` node is never offered.
+    ///
+    /// Templates have no cycle, but the edges of half-applied updates can form one. It is cut
+    /// somewhere, since waiting for ever is worse than any order.
+    pub fn new(nodes: usize, order: impl IntoIterator<Item = (usize, usize)>, held: &[usize]) -> Walk {
+        let mut unlocks = vec![Vec::new(); nodes];
+        order.into_iter().for_each(|(first, then)| unlocks[first].push(then));
+        let height = cut_cycles(&mut unlocks);
+        let mut waiting = vec![0; nodes];
+        unlocks.iter().flatten().chain(held).for_each(|&node| waiting[node] += 1);
+        let ready =
+            (0..nodes).filter(|&node| waiting[node] == 0).map(|node| (height[node], Reverse(node))).collect();
+        Walk { waiting, unlocks, height, ready, done: vec![false; nodes] }
+    }
+
+    pub fn pop(&mut self) -> Option<usize> {
+        self.ready.pop().map(|(_, Reverse(node))| node)
+    }
+
+    /// Offers a node that was popped once more.
+    pub fn requeue(&mut self, node: usize) {
+        self.ready.push((self.height[node], Reverse(node)));
+    }
+
+    pub fn complete(&mut self, node: usize) {
+        self.done[node] = true;
+        for next in std::mem::take(&mut self.unlocks[node]) {
+            self.waiting[next] -= 1;
+            if self.waiting[next] == 0 {
+                self.requeue(next);
+            }
+        }
+    }
+
+    pub fn undone(&self) -> impl Iterator<Item = usize> {
+        (0..self.done.len()).filter(|&node| !self.done[node])
+    }
+}
+
+/// Drops every edge that closes a cycle, and gives each node's height. It keeps its own stack, so
+/// that a long chain cannot overflow the thread's.
+fn cut_cycles(unlocks: &mut [Vec<usize>]) -> Vec<usize> {
+    let mut height = vec![0; unlocks.len()];
+    let mut entered = vec![false; unlocks.len()];
+    for root in 0..unlocks.len() {
+        let mut path = Vec::new();
+        if !std::mem::replace(&mut entered[root], true) {
+            path.push((root, 0));
+        }
+        while let Some((node, edge)) = path.pop() {
+            match unlocks[node].get(edge).copied() {
+                None => height[node] = 1 + unlocks[node].iter().map(|&next| height[next]).max().unwrap_or(0),
+                Some(next) if !entered[next] => {
+                    entered[next] = true;
+                    path.extend([(node, edge + 1), (next, 0)]);
+                }
+                Some(next) if height[next] == 0 => {
+                    unlocks[node].swap_remove(edge);
+                    path.push((node, edge));
+                }
+                Some(_) => path.push((node, edge + 1)),
+            }
+        }
+    }
+    height
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn drain(mut walk: Walk) -> Vec<usize> {
+        std::iter::from_fn(|| walk.pop().inspect(|&node| walk.complete(node))).collect()
+    }
+
+    #[test]
+    fn the_longest_chain_starts_first() {
+        assert_eq!(drain(Walk::new(4, [(1, 2), (2, 3)], &[])), [1, 2, 0, 3]);
+    }
+
+    #[test]
+    fn a_held_node_holds_up_what_waits_for_it() {
+        assert_eq!(drain(Walk::new(3, [(0, 1)], &[0])), [2]);
+    }
+
+    #[test]
+    fn a_cycle_does_not_stall_the_walk() {
+        assert_eq!(drain(Walk::new(4, [(0, 1), (1, 2), (2, 0), (2, 3)], &[])), [0, 1, 2, 3]);
+    }
+
+    #[test]
+    fn a_long_chain_needs_no_deep_stack() {
+        let nodes = 200_000;
+        assert_eq!(drain(Walk::new(nodes, (1..nodes).map(|node| (node - 1, node)), &[])).len(), nodes);
+    }
+}

@@ -1,0 +1,91 @@
+//! A stack's objects, indexed for the questions that planning asks.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::object::{Object, Standing};
+use crate::ids::{Digest, ObjectId};
+
+/// The indexes only grow; each lookup checks what it finds against the object itself.
+#[derive(Clone, Default)]
+pub struct Inventory {
+    objects: BTreeMap<ObjectId, Object>,
+    by_logical_id: HashMap<String, Vec<ObjectId>>,
+    by_digest: HashMap<Digest, Vec<ObjectId>>,
+    touched: BTreeSet<ObjectId>,
+}
+
+impl Inventory {
+    pub fn new(objects: impl IntoIterator<Item = Object>) -> Inventory {
+        let mut inventory = Inventory::default();
+        objects.into_iter().for_each(|object| inventory.put(object));
+        inventory.touched.clear();
+        inventory
+    }
+
+    pub fn get(&self, id: &ObjectId) -> Option<&Object> {
+        self.objects.get(id)
+    }
+
+    /// The object, unless it is gone.
+    pub fn present(&self, id: &ObjectId) -> Option<&Object> {
+        self.get(id).filter(|object| object.standing != Standing::Gone)
+    }
+
+    /// Every object that is not gone.
+    pub fn iter(&self) -> impl Iterator<Item = &Object> {
+        self.objects.values().filter(|object| object.standing != Standing::Gone)
+    }
+
+    pub fn put(&mut self, object: Object) {
+        let id = object.id.clone();
+        self.objects.insert(id.clone(), object);
+        self.edit(&id, |_| ());
+    }
+
+    /// Changes an object. Answers `None` if there is no such object.
+    pub fn edit<T>(&mut self, id: &ObjectId, change: impl FnOnce(&mut Object) -> T) -> Option<T> {
+        let object = self.objects.get_mut(id)?;
+        let answer = change(object);
+        let index = |ids: &mut Vec<ObjectId>| {
+            if !ids.contains(id) {
+                ids.push(id.clone());
+            }
+        };
+        index(self.by_logical_id.entry(object.spec.logical_id.clone()).or_default());
+        for digest in object.spec.name.iter().chain(&object.claim) {
+            index(self.by_digest.entry(digest.clone()).or_default());
+        }
+        self.touched.insert(id.clone());
+        Some(answer)
+    }
+
+    /// The objects that changed since this was last asked.
+    pub fn take_touched(&mut self) -> Vec<Object> {
+        std::mem::take(&mut self.touched).iter().filter_map(|id| self.objects.get(id)).cloned().collect()
+    }
+
+    fn among<'a>(&'a self, ids: Option<&'a Vec<ObjectId>>) -> impl Iterator<Item = &'a Object> {
+        ids.into_iter().flatten().filter_map(|id| self.present(id))
+    }
+
+    pub fn called<'a>(&'a self, logical_id: &str) -> impl Iterator<Item = &'a Object> {
+        self.among(self.by_logical_id.get(logical_id)).filter(move |object| object.logical_id() == logical_id)
+    }
+
+    pub fn bound(&self, logical_id: &str) -> Option<&Object> {
+        self.called(logical_id).find(|object| object.standing == Standing::Bound)
+    }
+
+    /// The object that holds a name, preferring one in use.
+    pub fn holder(&self, name: &Digest) -> Option<&Object> {
+        self.among(self.by_digest.get(name))
+            .filter(|object| object.spec.name.as_ref() == Some(name) && !object.superseded)
+            .max_by_key(|object| (object.is_in_use(), object.is_whole(), object.changed))
+    }
+
+    /// Other records of the same real thing.
+    pub fn twins<'a>(&'a self, of: &'a Object) -> impl Iterator<Item = &'a Object> {
+        self.among(of.claim.as_ref().and_then(|claim| self.by_digest.get(claim)))
+            .filter(move |other| other.claim == of.claim && other.id != of.id && !other.superseded)
+    }
+}

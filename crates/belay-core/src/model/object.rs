@@ -1,0 +1,273 @@
+//! One physical thing.
+
+use std::fmt;
+
+use belay_template::{Retention, Value};
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use super::status::Status;
+use crate::ids::{Digest, ObjectId, Place, Timestamp, Token};
+use crate::provider::{Marks, Observed, Subject};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Object {
+    pub id: ObjectId,
+    /// The id in the thing's ownership marks, where that is not `id`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marked_as: Option<ObjectId>,
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub realm: Realm,
+    pub spec: Spec,
+    /// Kept for life, so that the name holds whenever the template gives none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generated_name: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed: Option<Observed>,
+    /// Stands for the real thing: its type, realm and physical id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Digest>,
+    pub standing: Standing,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub condition: Condition,
+    /// Set while the object is on the orphan list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub orphan: Option<Orphan>,
+    /// Set from an adoption until the commit that makes it final.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<Box<Adoption>>,
+    /// What it depended on before an update that is not known to have let go of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lingering_edges: Vec<ObjectId>,
+    pub status: Status,
+    pub changed: Timestamp,
+    /// Another stack has since made a thing with this claim, so this one is gone. The store sets it.
+    #[serde(skip)]
+    pub superseded: bool,
+}
+
+/// What a template asked of an object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    pub logical_id: String,
+    pub inputs: Value,
+    /// Stands for the name that these inputs take, if no two things can share it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub metadata: Value,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deletion_policy: Retention,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub update_replace_policy: Retention,
+    /// The objects that this one depends on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub edges: Vec<ObjectId>,
+}
+
+/// Where a thing is, and so among which things its physical id is unique.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Realm {
+    Record,
+    /// Known only to its stack, at a site that its own inputs name.
+    Stack(Digest),
+    Host(String),
+    Account(Place),
+    Region(Place),
+}
+
+impl Realm {
+    pub fn place(&self) -> Option<&Place> {
+        match self {
+            Realm::Account(place) | Realm::Region(place) => Some(place),
+            Realm::Record | Realm::Stack(_) | Realm::Host(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    /// It is what its logical id stands for.
+    Bound,
+    /// It is being made, or was displaced, by work that has neither committed nor rolled back.
+    Spare,
+    /// Its fate is decided, and every cleanup tries to carry that out.
+    Leaving(Fate),
+    /// It has left the stack but may exist. Only a sweep or an adoption touches it.
+    Left,
+    /// Its deletion is confirmed, or belay has no more to do with it.
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fate {
+    Delete,
+    Retain,
+    /// Put it back as it was before it was adopted.
+    Release,
+}
+
+/// How far the record can be trusted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Condition {
+    #[default]
+    Sound,
+    /// It exists, but may differ from its inputs, in part by these other inputs.
+    Mixed(Vec<Value>),
+    /// Its create failed part way. It can only be deleted.
+    HalfMade,
+    /// Its create has no known outcome. This is what settling that call needs.
+    Unsettled { token: Token, checkpoint: Value },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Orphan {
+    pub reason: OrphanReason,
+    pub since: Timestamp,
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OrphanReason {
+    Retained,
+    DeleteFailed,
+    InDoubt,
+}
+
+impl fmt::Display for OrphanReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What an adopted object gets back if the adoption is undone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Adoption {
+    pub spec: Spec,
+    pub standing: Standing,
+    pub orphan: Option<Orphan>,
+    /// Whether any call may have changed the thing since.
+    pub touched: bool,
+}
+
+impl Object {
+    pub fn new(id: ObjectId, type_name: String, realm: Realm, spec: Spec) -> Object {
+        Object {
+            id,
+            marked_as: None,
+            type_name,
+            realm,
+            spec,
+            generated_name: None,
+            observed: None,
+            claim: None,
+            standing: Standing::Spare,
+            condition: Condition::Sound,
+            orphan: None,
+            adoption: None,
+            lingering_edges: Vec::new(),
+            status: Status::CreateInProgress,
+            changed: Timestamp::default(),
+            superseded: false,
+        }
+    }
+
+    pub fn logical_id(&self) -> &str {
+        &self.spec.logical_id
+    }
+
+    /// The physical id, masked if it is secret.
+    pub fn physical_id(&self) -> Option<String> {
+        self.observed.as_ref().map(|observed| observed.physical_id.to_string())
+    }
+
+    /// What `Ref` (for `None`) or `Fn::GetAtt` gives. As on AWS, a property can stand for an attribute.
+    pub fn output(&self, attribute: Option<&str>) -> Result<Value, String> {
+        let logical_id = self.logical_id();
+        let observed = self.observed.as_ref().ok_or_else(|| format!("`{logical_id}` was never created"))?;
+        observed.output(attribute).or_else(|| self.spec.inputs.get(attribute?)).cloned().ok_or_else(|| {
+            let known: Vec<_> =
+                observed.attributes.as_map().into_iter().flat_map(|map| map.keys().cloned()).collect();
+            let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
+            format!(
+                "`{logical_id}` reported no attribute `{}` (it has: {known})",
+                attribute.unwrap_or_default()
+            )
+        })
+    }
+
+    /// Whether it belongs to a revision, or to work that may yet become one.
+    pub fn is_in_use(&self) -> bool {
+        matches!(self.standing, Standing::Bound | Standing::Spare)
+    }
+
+    /// Whether it was fully made, so that an update can bring it to any inputs.
+    pub fn is_whole(&self) -> bool {
+        matches!(self.condition, Condition::Sound | Condition::Mixed(_))
+    }
+
+    pub fn is_unfinished(&self) -> bool {
+        self.observed.as_ref().is_some_and(|observed| observed.unfinished)
+    }
+
+    /// Every object that must outlive this one.
+    pub fn dependencies(&self) -> impl Iterator<Item = &ObjectId> {
+        self.spec.edges.iter().chain(&self.lingering_edges)
+    }
+
+    pub fn marker(&self) -> &ObjectId {
+        self.marked_as.as_ref().unwrap_or(&self.id)
+    }
+
+    pub fn observe(&mut self, observed: Observed) {
+        let id = observed.physical_id.expose_text().unwrap_or_default();
+        self.claim = match &self.realm {
+            Realm::Record => None,
+            Realm::Stack(site) => Some(["stack", site.as_str(), ""]),
+            Realm::Host(host) => Some(["host", host, ""]),
+            Realm::Account(place) => Some([place.partition.as_str(), &place.account, ""]),
+            Realm::Region(place) => Some([place.partition.as_str(), &place.account, &place.region]),
+        }
+        .map(|[kind, outer, inner]| Digest::of(&[&self.type_name, kind, outer, inner, &id]));
+        self.observed = Some(observed);
+    }
+
+    /// Notes that the thing may differ from its inputs, by `other` if that is known.
+    pub fn distrust(&mut self, other: Option<Value>) {
+        if self.condition == Condition::Sound {
+            self.condition = Condition::Mixed(Vec::new());
+        }
+        if let Condition::Mixed(others) = &mut self.condition {
+            others.extend(other.filter(|other| !others.contains(other)));
+        }
+    }
+
+    /// Puts it on the orphan list, keeping the age of an entry that it already has.
+    pub fn list_as_orphan(&mut self, reason: OrphanReason, cause: impl Into<String>, now: Timestamp) {
+        let since = self.orphan.as_ref().map_or(now, |orphan| orphan.since);
+        self.orphan = Some(Orphan { reason, since, cause: cause.into() });
+    }
+
+    pub fn subject(&self, stack: &str) -> Subject {
+        let generated = self.generated_name.as_deref().map(Value::from);
+        Subject {
+            marks: Marks {
+                stack: stack.to_owned(),
+                logical_id: self.spec.logical_id.clone(),
+                object: self.marker().clone(),
+            },
+            place: self.realm.place().cloned(),
+            named_by_belay: generated.is_some_and(|name| {
+                self.spec.inputs.as_map().is_some_and(|map| map.values().any(|v| *v == name))
+            }),
+            inputs: self.spec.inputs.clone(),
+            observed: self.observed.clone(),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! CloudFormation's statuses, and the events that report them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Timestamp;
+
+/// The type that a stack's own events carry.
+pub const STACK_TYPE: &str = "AWS::CloudFormation::Stack";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Status {
+    CreateInProgress,
+    CreateComplete,
+    CreateFailed,
+    RollbackInProgress,
+    RollbackComplete,
+    RollbackFailed,
+    UpdateInProgress,
+    UpdateCompleteCleanupInProgress,
+    UpdateComplete,
+    UpdateFailed,
+    UpdateRollbackInProgress,
+    UpdateRollbackCompleteCleanupInProgress,
+    UpdateRollbackComplete,
+    UpdateRollbackFailed,
+    ImportComplete,
+    DeleteInProgress,
+    DeleteComplete,
+    DeleteFailed,
+    DeleteSkipped,
+}
+
+impl Status {
+    pub fn is_failed(self) -> bool {
+        use Status::*;
+        matches!(self, CreateFailed | RollbackFailed | UpdateFailed | UpdateRollbackFailed | DeleteFailed)
+    }
+
+    pub fn is_in_progress(self) -> bool {
+        self.to_string().ends_with("_IN_PROGRESS")
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What people see of one journal entry. It holds no secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub time: Timestamp,
+    pub logical_id: String,
+    #[serde(rename = "type")]
+    pub type_name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub physical_id: Option<String>,
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}

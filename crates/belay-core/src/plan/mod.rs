@@ -1,0 +1,96 @@
+//! Foresees what a deployment will do, by asking the questions that running it will ask.
+
+mod change;
+mod draft;
+mod sighting;
+mod types;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+pub use change::{Change, ChangeKind, Grade, PropertyChange, Summary};
+pub use sighting::Probe;
+
+use crate::converge::{Difference, Objection, Pass};
+use crate::ids::{Digest, ObjectId, OperationId, Timestamp};
+use crate::model::{Allowance, Deployment, Goal, Inventory, Object, Outputs, Policy, Revision, Site};
+use crate::provider::Catalog;
+
+/// The stack that a plan starts from.
+#[derive(Default)]
+pub struct Ground {
+    pub name: String,
+    pub revision: Option<Arc<Revision>>,
+    pub outputs: Outputs,
+    pub objects: Vec<Object>,
+    pub site: Site,
+}
+
+pub struct Planner<'a> {
+    id: &'a OperationId,
+    name: String,
+    outputs: Outputs,
+    site: Site,
+    policy: &'a Policy,
+    catalog: &'a dyn Catalog,
+    pass: Pass,
+    objects: Inventory,
+    now: Timestamp,
+    /// With no account at hand, a type that cannot be deployed is only worth a warning.
+    offline: bool,
+    /// The names that have been looked up outside.
+    asked: HashSet<Digest>,
+    sighted: BTreeMap<ObjectId, Object>,
+    /// What those look-ups turned up.
+    objections: Vec<Objection>,
+}
+
+#[derive(Default)]
+pub struct Draft {
+    pub changes: Vec<Change>,
+    pub outputs: Vec<Difference>,
+    pub objections: Vec<Objection>,
+    /// Names to look up outside, for [`Planner::learn`].
+    pub probes: Vec<Probe>,
+    allowed: BTreeMap<String, Allowance>,
+}
+
+impl<'a> Planner<'a> {
+    pub fn new(
+        id: &'a OperationId,
+        ground: Ground,
+        goal: Arc<Goal>,
+        policy: &'a Policy,
+        catalog: &'a dyn Catalog,
+        now: Timestamp,
+    ) -> Planner<'a> {
+        Planner {
+            pass: Pass::forward(goal, ground.revision.unwrap_or_default(), policy),
+            objects: Inventory::new(ground.objects),
+            name: ground.name,
+            outputs: ground.outputs,
+            site: ground.site,
+            offline: false,
+            asked: HashSet::new(),
+            sighted: BTreeMap::new(),
+            objections: Vec::new(),
+            id,
+            policy,
+            catalog,
+            now,
+        }
+    }
+
+    /// The task that carries out a draft.
+    pub fn approve(self, draft: &mut Draft) -> Deployment {
+        let allowed = std::mem::take(&mut draft.allowed);
+        Deployment { goal: self.pass.goal, allowed, sighted: self.sighted.into_values().collect() }
+    }
+}
+
+/// Everything that can be found wrong with a goal without a stack or an account.
+pub fn check(goal: Arc<Goal>, catalog: &dyn Catalog) -> Vec<Objection> {
+    let (id, policy) = (OperationId::new(""), Policy::default());
+    let planner = Planner::new(&id, Ground::default(), goal, &policy, catalog, Timestamp::default());
+    Planner { offline: true, ..planner }.draft().objections
+}

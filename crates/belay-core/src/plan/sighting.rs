@@ -1,0 +1,160 @@
+//! Looks before leaping: what holds the names that a plan is about to take?
+
+use belay_template::Value;
+
+use super::Planner;
+use crate::conceal::Secrets;
+use crate::converge::{Objection, Wanted, effect};
+use crate::ids::{Digest, ObjectId};
+use crate::model::{Dangling, Object, OrphanReason, Standing, Status};
+use crate::provider::{Found, Marks, Ownership, Rules, Subject};
+
+/// A question for a provider's `inspect`.
+pub struct Probe {
+    pub subject: Subject,
+    name: Digest,
+    logical_id: String,
+    wanted: Value,
+    /// The dangling record to verify, or else the object that would be created.
+    object: Object,
+}
+
+impl Probe {
+    pub fn type_name(&self) -> &str {
+        &self.object.type_name
+    }
+
+    pub fn logical_id(&self) -> &str {
+        &self.logical_id
+    }
+
+    pub fn secrets(&self) -> Secrets {
+        Secrets::within([&self.wanted, &self.object.spec.inputs])
+    }
+
+    /// The claim that the store would hold on what was found.
+    pub fn claim_of(&self, found: &Found) -> Option<Digest> {
+        let mut object = self.object.clone();
+        object.observe(found.observed.clone());
+        object.claim
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn probe(&self, wanted: &Wanted<'_>, dangling: Option<&Object>) -> Option<Probe> {
+        // Without a name, nothing outside can be in the way, and an adoption checks for itself.
+        let name = wanted.name_of(&wanted.inputs).filter(|name| !self.asked.contains(name))?;
+        let object = match dangling {
+            Some(record) => record.clone(),
+            None => Object::new(
+                ObjectId::new(format!("{}-{}", self.id, wanted.resource.logical_id)),
+                wanted.resource.type_name.clone(),
+                wanted.realm(&self.name, &self.site)?,
+                wanted.spec(wanted.inputs.clone(), Vec::new()),
+            ),
+        };
+        let (logical_id, wanted) = (wanted.resource.logical_id.clone(), wanted.inputs.clone());
+        Some(Probe { subject: object.subject(&self.name), name, logical_id, wanted, object })
+    }
+
+    /// Takes in a probe's answer. `claimant` is another stack that the store says has the thing.
+    /// Answers whether the draft has to be made again.
+    pub fn learn(&mut self, probe: Probe, found: Option<Found>, claimant: Option<&str>) -> bool {
+        self.asked.insert(probe.name.clone());
+        let is_record = self.objects.get(&probe.object.id).is_some();
+        let Some(mut found) = found else {
+            if is_record {
+                self.sight(Object { standing: Standing::Gone, orphan: None, ..probe.object });
+            }
+            return is_record;
+        };
+        probe.secrets().mark_observed(&mut found.observed);
+        let taken = format!(
+            "`{}` cannot be created: `{}` already exists",
+            probe.logical_id, found.observed.physical_id
+        );
+        let consents = matches!(self.policy.dangling, Some(Dangling::Adopt | Dangling::Delete));
+        let (message, hint) = match (claimant, &found.ownership, self.catalog.provider(probe.type_name())) {
+            (Some(other), ..) => {
+                (format!("{taken}, and belongs to the stack `{other}`"), "choose another name")
+            }
+            (None, Ownership::Ours, Some(rules)) if is_record => {
+                let object = refreshed(probe, found, &*rules);
+                self.sight(object);
+                return true;
+            }
+            (None, Ownership::Marked(marks), Some(rules)) if marks.stack == self.name && consents => {
+                if is_record {
+                    self.sight(Object { standing: Standing::Gone, orphan: None, ..probe.object.clone() });
+                }
+                let object = self.discovered(probe, marks.clone(), found, &*rules);
+                self.sight(object);
+                return true;
+            }
+            (None, Ownership::Marked(marks), _) if marks.stack == self.name => (
+                format!("{taken}; its tags say that it was this stack's, but this state has no record of it"),
+                "if no other state manages it, pass `--dangling adopt` to take it back or `--dangling delete` to create it anew",
+            ),
+            (None, ownership, _) => (
+                format!("{taken}, and {}", ownership.whose()),
+                "belay never takes over what it did not make: choose another name, or remove that one yourself",
+            ),
+        };
+        self.objections.push(Objection::error(&["Resources", &probe.logical_id], message, Some(hint.into())));
+        true
+    }
+
+    fn sight(&mut self, object: Object) {
+        self.sighted.insert(object.id.clone(), object.clone());
+        self.objects.put(object);
+    }
+
+    /// A record for a thing that only its tags show to have been this stack's.
+    fn discovered(&self, probe: Probe, marks: Marks, found: Found, rules: &dyn Rules) -> Object {
+        let mut inputs = marked(found.properties, &probe.wanted);
+        // What cannot be read back is taken to be as the template has it.
+        let unreadable =
+            rules.schema().write_only().iter().filter_map(|pointer| pointer.first().map(String::as_str));
+        for property in unreadable.chain(rules.facts().name_property) {
+            if let (Value::Map(map), Some(value)) =
+                (&mut inputs, probe.wanted.get(property).filter(|v| !v.has_unknown()))
+            {
+                map.entry(property.to_owned()).or_insert_with(|| value.clone());
+            }
+        }
+        let id = ObjectId::new(format!("{}-{}", self.id, probe.logical_id));
+        let mut object =
+            Object { id, marked_as: Some(marks.object), standing: Standing::Left, ..probe.object };
+        (object.spec.inputs, object.spec.metadata, object.spec.logical_id) =
+            (inputs, Value::Null, marks.logical_id);
+        (object.status, object.changed) = (Status::DeleteSkipped, self.now);
+        object.observe(found.observed);
+        object.list_as_orphan(OrphanReason::Retained, "found by its tags", self.now);
+        object
+    }
+}
+
+/// A dangling record with the properties that its thing has now, which a rollback must give back.
+fn refreshed(probe: Probe, found: Found, rules: &dyn Rules) -> Object {
+    let mut object = probe.object;
+    let seen = marked(marked(found.properties, &probe.wanted), &object.spec.inputs);
+    if let (Value::Map(mut inputs), Value::Map(seen)) = (object.spec.inputs.clone(), seen) {
+        inputs.extend(seen);
+        let inputs = Value::Map(inputs);
+        // What replaces a thing cannot have changed: a difference there is one of spelling.
+        if effect(rules, &object.spec.inputs, &inputs).is_in_place() {
+            object.spec.inputs = inputs;
+        }
+    }
+    object
+}
+
+/// What was read from a property that holds a secret is secret too.
+fn marked(read: Value, like: &Value) -> Value {
+    let Value::Map(read) = read else { return Value::Map(Default::default()) };
+    let is_secret = |key: &str| like.get(key).is_some_and(Value::has_secret);
+    read.into_iter()
+        .map(|(key, value)| (is_secret(&key), key, value))
+        .map(|(secret, key, value)| (key, value.secret_if(secret)))
+        .collect()
+}

@@ -1,0 +1,84 @@
+//! Finds the rules for each type that a goal uses, and checks its attribute references.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use belay_schema::Schema;
+use belay_template::{Expr, Severity, nearest};
+
+use super::Planner;
+use crate::converge::Objection;
+use crate::provider::{Facts, Rules, Scope};
+
+pub(super) type Types<'a> = HashMap<&'a str, Option<Arc<dyn Rules>>>;
+
+/// A type that has no provider. Its properties can still be checked.
+struct SchemaOnly(Facts, &'static Schema);
+
+impl Rules for SchemaOnly {
+    fn facts(&self) -> &Facts {
+        &self.0
+    }
+
+    fn schema(&self) -> &Schema {
+        self.1
+    }
+}
+
+impl Planner<'_> {
+    pub(super) fn types(&self, objections: &mut Vec<Objection>) -> Types<'_> {
+        let mut types = Types::new();
+        for resource in &self.pass.goal.blueprint.resources {
+            let name = resource.type_name.as_str();
+            types.entry(name).or_insert_with(|| {
+                if let Some(provider) = self.catalog.provider(name) {
+                    return Some(provider);
+                }
+                let schema = belay_schema::get(name);
+                objections.push(self.unsupported(&resource.logical_id, name, schema.is_some()));
+                Some(Arc::new(SchemaOnly(Facts::new(name, Scope::Region), schema?)))
+            });
+        }
+        types
+    }
+
+    fn unsupported(&self, logical_id: &str, name: &str, is_known: bool) -> Objection {
+        let path = ["Resources", logical_id, "Type"];
+        if is_known || name.starts_with("Custom::") {
+            let hint = "docs/aws-types.md lists the types that it can".to_owned();
+            let objection = Objection::error(&path, format!("belay cannot deploy `{name}`"), Some(hint));
+            let severity = if self.offline { Severity::Warning } else { Severity::Error };
+            return Objection { severity, ..objection };
+        }
+        let mut names = self.catalog.type_names();
+        names.extend(belay_schema::type_names().map(String::from));
+        let hint =
+            nearest(name, names.iter().map(String::as_str)).map(|near| format!("did you mean `{near}`?"));
+        Objection::error(&path, format!("there is no resource type `{name}`"), hint)
+    }
+
+    pub(super) fn check_attributes(&self, expr: &Expr, path: &[&str], types: &Types<'_>) -> Vec<Objection> {
+        let objection = |resource: &str, attribute: &str| {
+            let rules = types.get(self.pass.resource(resource)?.type_name.as_str())?.as_ref()?;
+            let known = rules.attributes();
+            if rules.facts().open_attributes
+                || known.contains(&attribute)
+                || rules.schema().has_property(attribute)
+            {
+                return None;
+            }
+            let hint = match nearest(attribute, known.iter().copied()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None if known.is_empty() => "it has no attributes; use `Ref`".to_owned(),
+                None => format!("it has `{}`", known.join("`, `")),
+            };
+            let message =
+                format!("`{resource}`, of type {}, has no attribute `{attribute}`", rules.facts().type_name);
+            Some(Objection::error(path, message, Some(hint)))
+        };
+        expr.references()
+            .iter()
+            .filter_map(|reference| objection(reference.resource, reference.attribute?))
+            .collect()
+    }
+}
