@@ -1,1 +1,26 @@
-//! belay's resource types that live on the host.
+//! belay's resource types that live on the host: values, files, directories and commands.
+
+mod command;
+mod data;
+mod local;
+pub mod process;
+mod properties;
+mod supervisor;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use belay_core::provider::Provider;
+
+/// The `Belay::*` providers. Nothing is read or written until one of them is called.
+///
+/// `run_dir` holds the records of running commands, so it must outlive a crash. It is made with
+/// mode 0700 when first needed.
+pub fn providers(run_dir: PathBuf) -> Vec<Arc<dyn Provider>> {
+    vec![
+        Arc::new(data::DataValue::new()),
+        Arc::new(local::Local::new(local::Kind::File)),
+        Arc::new(local::Local::new(local::Kind::Directory)),
+        Arc::new(command::Command::new(run_dir)),
+    ]
+}

@@ -1,0 +1,101 @@
+//! `Belay::Exec::Command`: a thing that shell scripts make, change and delete, here or over ssh.
+
+mod probe;
+mod progress;
+mod runner;
+mod session;
+mod spec;
+mod ssh;
+mod transcript;
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use belay_core::Value;
+use belay_core::provider::{
+    Context, Facts, Fault, Found, Journaled, Observed, Outcome, Ownership, Problem, Provider, Rules, Scope,
+    Subject,
+};
+use belay_schema::Schema;
+
+use crate::properties::{absolute, embedded_schema, rewrite, text};
+use session::Purpose;
+
+pub struct Command {
+    facts: Facts,
+    schema: Schema,
+    run_dir: PathBuf,
+}
+
+impl Command {
+    pub fn new(run_dir: PathBuf) -> Command {
+        let facts = Facts { open_attributes: true, ..Facts::new("Belay::Exec::Command", Scope::Stack) };
+        Command { facts, schema: embedded_schema(include_str!("../../schemas/command.json")), run_dir }
+    }
+}
+
+impl Rules for Command {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
+    fn normalize(&self, mut inputs: Value, folder: &Path) -> Value {
+        let Value::Map(map) = &mut inputs else { return inputs };
+        if let Some(ssh) = map.get_mut("Ssh") {
+            for name in spec::SSH_FILES {
+                // `ssh` expands a leading `~` itself.
+                rewrite(ssh, name, |path| absolute(folder, path).filter(|_| !path.starts_with('~')));
+            }
+        } else {
+            map.entry("WorkingDirectory".to_owned()).or_insert(".".into());
+            rewrite(&mut inputs, "WorkingDirectory", |path| absolute(folder, path));
+        }
+        inputs
+    }
+
+    fn check(&self, inputs: &Value) -> Vec<Problem> {
+        spec::problems(inputs)
+    }
+
+    fn replacing(&self, old: &Value, new: &Value) -> Vec<String> {
+        let same_place = match (old.get("Ssh"), new.get("Ssh")) {
+            (None, None) => true,
+            (Some(old), Some(new)) => ["Host", "Port", "User"]
+                .iter()
+                .all(|name| text(old, name) == text(new, name) && new.get(name) != Some(&Value::Unknown)),
+            _ => false,
+        };
+        if same_place { Vec::new() } else { vec!["Ssh".to_owned()] }
+    }
+
+    fn irreversible(&self, inputs: &Value) -> Option<String> {
+        inputs.get("Delete").is_none().then(|| "it has no `Delete` to undo what it does".to_owned())
+    }
+
+    fn foresee(&self, inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
+        let undisturbed = before.filter(|before| before.memo.same_as(&spec::digest(inputs)));
+        undisturbed.and_then(|before| before.output(attribute)).cloned().unwrap_or(Value::Unknown)
+    }
+}
+
+#[async_trait]
+impl Provider for Command {
+    /// A thing whose `Check` fails counts as missing, though part of it may be left for `Delete`.
+    async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault> {
+        let Some(observed) = subject.observed.clone() else { return Ok(None) };
+        let found = Found { ownership: Ownership::Ours, observed, properties: subject.inputs.clone() };
+        Ok(probe::is_healthy(&self.run_dir, subject, cx).await?.then_some(found))
+    }
+
+    async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        session::drive(&self.run_dir, call, cx, Purpose::Perform).await
+    }
+
+    async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        session::drive(&self.run_dir, call, cx, Purpose::Settle).await
+    }
+}

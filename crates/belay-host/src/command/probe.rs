@@ -1,0 +1,62 @@
+//! Runs `Check` outside any call, for drift detection.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
+use std::{fs, io};
+
+use belay_core::provider::{Context, Fault, Note, Subject};
+
+use super::progress::outputs_of;
+use super::runner::Runner;
+use super::spec::{Spec, Step};
+use crate::process::table;
+use crate::properties::sha256;
+use crate::supervisor::{Ending, absent_as_default, remove_folder};
+
+const PREFIX: &str = "check-";
+
+/// Whether `Check` passes, or there is none. An `Err` means that it gave no verdict.
+pub async fn is_healthy(run_dir: &Path, subject: &Subject, cx: &dyn Context) -> Result<bool, Fault> {
+    let spec = Spec::new(&subject.inputs)?;
+    if !spec.has(Step::Check) {
+        return Ok(true);
+    }
+    if let Err(error) = absent_as_default(remove_abandoned(run_dir)) {
+        cx.note(Note { message: format!("cannot tidy `{}`: {error}", run_dir.display()) });
+    }
+    let mut runner = Runner::new(spec, &subject.marks, cx, run_dir, &unique_name(subject))?;
+    let transcript = async {
+        let held = runner.hold(1, Step::Check, &outputs_of(subject.observed.as_ref()))?;
+        runner.reach(1, Step::Check).await?;
+        runner.run(1, held).await
+    }
+    .await;
+    runner.forget().await;
+    let transcript = transcript?;
+    match (transcript.ending, transcript.fault(Step::Check, &runner.spec)) {
+        (_, None) => Ok(true),
+        (Ending::Exited(_), _) => Ok(false),
+        (_, Some(fault)) => Err(fault),
+    }
+}
+
+fn unique_name(subject: &Subject) -> String {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    let seed = (&subject.marks.object, SystemTime::now(), COUNT.fetch_add(1, Ordering::Relaxed));
+    format!("{PREFIX}{}-{:.16}", std::process::id(), sha256(format!("{seed:?}")))
+}
+
+/// No journal knows of a probe, so what a killed belay left is found by the pid in its name.
+fn remove_abandoned(run_dir: &Path) -> io::Result<()> {
+    for item in fs::read_dir(run_dir)? {
+        let item = item?;
+        let owner = || item.file_name().to_str()?.strip_prefix(PREFIX)?.split_once('-')?.0.parse().ok();
+        if let Some(pid) = owner()
+            && table::entry(pid)?.is_none()
+        {
+            remove_folder(&item.path())?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,164 @@
+//! Runs one call's scripts, here or over ssh, as numbered jobs in a folder of the call's own.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use belay_core::provider::{Context, Fault, Marks, Note};
+use rustix::process::Signal;
+
+use super::spec::{Spec, Step};
+use super::ssh::{ANSWER_BYTES, Answer, Remote};
+use super::transcript::{LOG_BYTES, OUTPUTS_BYTES, Outputs, Transcript};
+use crate::process::ProcessId;
+use crate::supervisor::{Ending, Held, Job, Launch, Stop, make_private_folder, remove_folder};
+
+const STOP: Stop = Stop { signal: Signal::TERM, grace: Duration::from_secs(5) };
+
+/// A script may have secrets substituted into it, so it never stands on a command line.
+const RUN_SCRIPT: &str = "eval \"unset BELAY_SCRIPT; $BELAY_SCRIPT\"";
+
+/// How long to try to get back to a host on which a script may be running.
+const RECONNECT_LIMIT: Duration = Duration::from_secs(120);
+
+/// How long to try to tidy a host, which the script may well have shut down.
+const FORGET_LIMIT: Duration = Duration::from_secs(3);
+
+pub struct Runner<'a> {
+    pub spec: Spec<'a>,
+    marks: &'a Marks,
+    cx: &'a dyn Context,
+    name: String,
+    folder: PathBuf,
+    /// The remote host may hold records of this call.
+    pub has_been_remote: bool,
+}
+
+impl<'a> Runner<'a> {
+    /// `name` is the call's own, and is safe in a path.
+    pub fn new(
+        spec: Spec<'a>,
+        marks: &'a Marks,
+        cx: &'a dyn Context,
+        run_dir: &Path,
+        name: &str,
+    ) -> Result<Runner<'a>, Fault> {
+        let folder = std::path::absolute(run_dir.join(name))
+            .map_err(|error| Fault::permanent(format!("cannot find `{}`: {error}", run_dir.display())))?;
+        Ok(Runner { spec, marks, cx, name: name.to_owned(), folder, has_been_remote: false })
+    }
+
+    /// Sets up job `number`, which runs nothing until it is given to [`Runner::run`].
+    pub fn hold(&self, number: u32, step: Step, outputs: &Outputs) -> Result<Held, Fault> {
+        let script = self.spec.script(step).ok_or_else(|| Fault::permanent(format!("{step} is missing")))?;
+        let mut environment = self.spec.environment();
+        environment.extend(outputs.iter().map(|(key, value)| (format!("BELAY_OUTPUT_{key}"), value.clone())));
+        environment.extend([
+            ("BELAY_STACK".to_owned(), self.marks.stack.clone()),
+            ("BELAY_LOGICAL_ID".to_owned(), self.marks.logical_id.clone()),
+            ("BELAY_SCRIPT".to_owned(), script),
+        ]);
+        let job = self.job(number);
+        let cannot_start = |error: io::Error| {
+            Fault::permanent(format!("cannot start {step} from `{}`: {error}", self.folder.display()))
+        };
+        let launch = if let Some(remote) = self.remote(number) {
+            let mut arguments = vec![self.directory().to_owned(), RUN_SCRIPT.to_owned()];
+            arguments.extend(environment.iter().map(|(name, value)| format!("{name}={value}")));
+            let input = Some(remote.request("run", &arguments));
+            Launch { program: remote.program(), environment: Vec::new(), directory: ".".into(), input }
+        } else {
+            let mut directory = PathBuf::from(self.directory());
+            if !directory.is_dir() {
+                if step != Step::Delete {
+                    return Err(self.spec.missing_directory(step));
+                }
+                directory = self.folder.join(format!("empty-{number}"));
+                make_private_folder(&directory).map_err(cannot_start)?;
+            }
+            environment.push(("BELAY_OUTPUT".to_owned(), job.report_path().to_string_lossy().into_owned()));
+            environment.push(("PWD".to_owned(), directory.to_string_lossy().into_owned()));
+            let program = ["/bin/sh", "-c", RUN_SCRIPT].map(String::from).into();
+            Launch { program, environment, directory, input: None }
+        };
+        job.hold(launch).map_err(cannot_start)
+    }
+
+    /// Waits until the host can take job `number`.
+    pub async fn reach(&mut self, number: u32, step: Step) -> Result<(), Fault> {
+        let Some(remote) = self.remote(number) else { return Ok(()) };
+        let needed = if step == Step::Delete { "/" } else { self.directory() };
+        if !remote.prepare(needed, self.spec.timeout, self.cx).await? {
+            return Err(self.spec.missing_directory(step));
+        }
+        self.has_been_remote = true;
+        Ok(())
+    }
+
+    /// An `Err` means that the script may still be running.
+    pub async fn run(&self, number: u32, held: Held) -> Result<Transcript, Fault> {
+        self.transcript(number, held.run(self.spec.timeout).await).await
+    }
+
+    /// Like [`Runner::run`], for a job that an earlier belay started. If it still runs, it is ended.
+    pub async fn recover(&self, number: u32, id: &ProcessId) -> Result<Transcript, Fault> {
+        self.transcript(number, self.job(number).recover(id).await).await
+    }
+
+    /// Removes every job's records, which may hold secrets that a script printed.
+    pub async fn forget(&self) {
+        if let Err(error) = remove_folder(&self.folder) {
+            self.cx.note(Note { message: format!("cannot remove `{}`: {error}", self.folder.display()) });
+        }
+        if let Some(remote) = self.remote(0).filter(|_| self.has_been_remote)
+            && let Err(fault) = remote.forget(FORGET_LIMIT, self.cx).await
+        {
+            let message =
+                format!("`belay-{}` may be left in the host's temporary folder: {fault}", self.name);
+            self.cx.note(Note { message });
+        }
+    }
+
+    async fn transcript(&self, number: u32, ending: io::Result<Ending>) -> Result<Transcript, Fault> {
+        let lost = |error: io::Error| Fault::permanent(format!("cannot tell how the command ended: {error}"));
+        let job = self.job(number);
+        let log = job.log(LOG_BYTES).map_err(lost)?;
+        let Some(remote) = self.remote(number) else {
+            let outputs = job.report(OUTPUTS_BYTES).map_err(lost)?;
+            return Ok(Transcript { ending: ending.map_err(lost)?, outputs, log });
+        };
+
+        // What ended here is only `ssh`. Even if that is out of reach, the host can tell the rest.
+        let answered = Answer::parse(&job.report(ANSWER_BYTES).map_err(lost)?).map(Answer::into_transcript);
+        let mut transcript = match (&ending, answered) {
+            (Ok(Ending::NotStarted), _) => {
+                Transcript { ending: Ending::NotStarted, outputs: Vec::new(), log: Vec::new() }
+            }
+            (_, Some(success)) if success.ending == Ending::Exited(0) => success,
+            (_, answered) => remote
+                .collect(RECONNECT_LIMIT.min(self.spec.timeout), self.cx)
+                .await
+                .map(|collected| answered.unwrap_or(collected))?,
+        };
+        match (transcript.ending, ending) {
+            (Ending::CutOff | Ending::NotStarted, Ok(Ending::TimedOut)) => {
+                transcript.ending = Ending::TimedOut
+            }
+            (Ending::NotStarted, _) => transcript.log = log,
+            _ => {}
+        }
+        Ok(transcript)
+    }
+
+    fn directory(&self) -> &str {
+        self.spec.directory.as_deref().unwrap_or(".")
+    }
+
+    fn job(&self, number: u32) -> Job {
+        Job::new(self.folder.join(number.to_string()), STOP)
+    }
+
+    fn remote(&self, job: u32) -> Option<Remote<'_>> {
+        Some(Remote { target: self.spec.target.as_ref()?, call: &self.name, job, grace: STOP.grace })
+    }
+}

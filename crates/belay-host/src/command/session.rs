@@ -1,0 +1,176 @@
+//! Drives one call on a command. `perform` and `settle` are the same walk from the last checkpoint.
+//!
+//! 1. No script starts before a checkpoint names its process.
+//! 2. No job's records are removed before a checkpoint holds what they said.
+
+use std::path::Path;
+use std::time::Duration;
+
+use belay_core::provider::{Call, Context, Fault, FaultKind, Note, Outcome, Patience, Wait};
+use tokio::time::Instant;
+
+use super::progress::{Progress, Stage, inputs, main_step};
+use super::runner::Runner;
+use super::spec::{Spec, Step};
+use super::transcript::Transcript;
+use crate::supervisor::Ending;
+
+/// How long a new or changed thing has to pass its `Check`.
+const CHECK_LIMIT: Duration = Duration::from_secs(5);
+
+/// How long to keep trying a script that is dropped before it starts, as a busy `sshd` does.
+const START_LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Perform,
+    /// Run nothing but `Check`.
+    Settle,
+}
+
+/// Why a call stops short of its end.
+enum Halt {
+    /// Nothing of it is running.
+    Idle(Fault),
+    /// A script may still be running.
+    InDoubt(Fault),
+}
+
+struct Session<'a> {
+    call: &'a Call,
+    cx: &'a dyn Context,
+    runner: Runner<'a>,
+    progress: Progress,
+}
+
+pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: Purpose) -> Outcome {
+    let runner = Spec::new(inputs(call))
+        .and_then(|spec| Runner::new(spec, &call.subject.marks, cx, run_dir, call.token.as_str()));
+    let mut runner = match runner {
+        Ok(runner) => runner,
+        Err(fault) if cx.checkpoint().is_null() => return Outcome::Refused(fault),
+        Err(fault) => return Outcome::Unknown(fault),
+    };
+    let progress = match Progress::resume(call, &runner.spec, &cx.checkpoint()) {
+        Ok(progress) => progress,
+        Err(fault) => return Outcome::Unknown(fault),
+    };
+    runner.has_been_remote = progress.jobs > 0;
+    let mut session = Session { call, cx, runner, progress };
+    let fault = match session.walk(purpose).await {
+        Ok(()) => None,
+        Err(Halt::Idle(fault)) => Some(fault),
+        Err(Halt::InDoubt(fault)) => return Outcome::Unknown(fault),
+    };
+    // Without the checkpoint, the records are all that the belay which takes over will have.
+    if session.progress.jobs == 0 || session.save().await.is_ok() {
+        session.runner.forget().await;
+    }
+    session.progress.outcome(call, fault)
+}
+
+impl Session<'_> {
+    async fn walk(&mut self, purpose: Purpose) -> Result<(), Halt> {
+        if let Some(id) = self.progress.running.take() {
+            let transcript = self.runner.recover(self.progress.jobs, &id).await.map_err(Halt::InDoubt)?;
+            self.progress.advance_recovered(self.call, &self.runner.spec, self.step(), &transcript);
+        }
+        // `Retries` is the bound.
+        let mut retries = Wait::new(Patience::Retry, Duration::MAX, "another try");
+        loop {
+            match &self.progress.stage {
+                Stage::Done => return Ok(()),
+                Stage::Failed(fault) => return Err(Halt::Idle(fault.clone())),
+                Stage::Check => self.gate().await?,
+                Stage::Clear | Stage::Main if purpose == Purpose::Settle => {
+                    let cut_off = Fault::interrupted("belay stopped before the command had finished");
+                    let fault = self.progress.setback.clone().unwrap_or(cut_off);
+                    return Err(Halt::Idle(Fault { kind: FaultKind::Interrupted, ..fault }));
+                }
+                Stage::Clear | Stage::Main => {
+                    if self.may_try(&mut retries).await {
+                        let transcript = self.run().await?;
+                        self.progress.advance(self.call, &self.runner.spec, self.step(), &transcript);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Pauses before a retry. If the operation no longer wants one, the last failure stands.
+    async fn may_try(&mut self, retries: &mut Wait) -> bool {
+        let Some(setback) = self.progress.setback.clone() else { return true };
+        if self.cx.pause(retries).await.is_err() {
+            self.progress.stage = Stage::Failed(setback);
+            return false;
+        }
+        let (retry, retries) = (self.progress.failures, self.runner.spec.retries);
+        self.cx.note(Note { message: format!("the command failed; retry {retry} of {retries}") });
+        true
+    }
+
+    /// Polls `Check` until it passes or its time is up.
+    async fn gate(&mut self) -> Result<(), Halt> {
+        let mut wait = Wait::new(Patience::Poll, CHECK_LIMIT, "`Check` to pass");
+        let began = Instant::now();
+        while let Some(fault) = self.run().await?.fault(Step::Check, &self.runner.spec) {
+            let paused = if began.elapsed() < CHECK_LIMIT {
+                self.cx.pause(&mut wait).await
+            } else {
+                Err(fault.clone())
+            };
+            match paused {
+                Ok(()) => {}
+                Err(stop) if stop.may_pass() => return Err(Halt::Idle(stop)),
+                Err(_) => {
+                    self.progress.fail(self.call, &self.runner.spec, fault);
+                    return Ok(());
+                }
+            }
+        }
+        self.progress.stage = Stage::Done;
+        Ok(())
+    }
+
+    /// Runs the script of the current stage.
+    async fn run(&mut self) -> Result<Transcript, Halt> {
+        let step = self.step();
+        let mut wait = Wait::new(Patience::Retry, START_LIMIT, format!("{step} to start"));
+        loop {
+            let transcript = self.run_job(step).await;
+            self.progress.running = None;
+            let transcript = transcript?;
+            match transcript.fault(step, &self.runner.spec) {
+                Some(fault) if transcript.ending == Ending::NotStarted => {
+                    self.cx.pause(&mut wait).await.map_err(|_| Halt::Idle(fault))?;
+                }
+                _ => return Ok(transcript),
+            }
+        }
+    }
+
+    async fn run_job(&mut self, step: Step) -> Result<Transcript, Halt> {
+        // A belay that has lost the stack must not touch the folder of its successor's next job.
+        self.cx.permit().await.map_err(Halt::Idle)?;
+        let number = self.progress.jobs + 1;
+        let held = self.runner.hold(number, step, &self.progress.outputs(self.call)).map_err(Halt::Idle)?;
+        self.progress.jobs = number;
+        self.progress.running = Some(held.id().clone());
+        self.save().await.map_err(Halt::Idle)?;
+        self.runner.reach(number, step).await.map_err(Halt::Idle)?;
+        self.cx.permit().await.map_err(Halt::Idle)?;
+        self.runner.run(number, held).await.map_err(Halt::InDoubt)
+    }
+
+    fn step(&self) -> Step {
+        match (&self.progress.stage, main_step(self.call, &self.runner.spec)) {
+            (Stage::Clear, _) => Step::Delete,
+            (Stage::Main, Some(step)) => step,
+            _ => Step::Check,
+        }
+    }
+
+    async fn save(&self) -> Result<(), Fault> {
+        self.cx.save(self.progress.to_checkpoint(self.call)?).await
+    }
+}

@@ -1,0 +1,113 @@
+//! `Belay::Local::File` and `Belay::Local::Directory`.
+
+mod change;
+mod disk;
+mod entry;
+
+use std::path::Path;
+
+use async_trait::async_trait;
+use belay_core::provider::{
+    Context, Facts, Fault, Found, Journaled, Observed, Outcome, Ownership, Problem, Provider, Rules, Scope,
+    Subject,
+};
+use belay_core::{Map, Value};
+use belay_schema::Schema;
+
+use crate::properties::{absolute, embedded_schema, is_secret, rewrite, sha256, text};
+use change::Change;
+pub use entry::Kind;
+use entry::{Entry, mode_text, parse_mode};
+
+pub struct Local {
+    kind: Kind,
+    facts: Facts,
+    schema: Schema,
+}
+
+impl Local {
+    pub fn new(kind: Kind) -> Local {
+        let (type_name, schema) = match kind {
+            Kind::File => ("Belay::Local::File", include_str!("../../schemas/file.json")),
+            Kind::Directory => ("Belay::Local::Directory", include_str!("../../schemas/directory.json")),
+        };
+        Local { kind, facts: Facts::new(type_name, Scope::Host), schema: embedded_schema(schema) }
+    }
+}
+
+impl Rules for Local {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
+    fn normalize(&self, mut inputs: Value, folder: &Path) -> Value {
+        rewrite(&mut inputs, "Path", |path| absolute(folder, path));
+        rewrite(&mut inputs, "Mode", |mode| parse_mode(mode).map(mode_text));
+        inputs
+    }
+
+    fn check(&self, inputs: &Value) -> Vec<Problem> {
+        entry::problems(inputs)
+    }
+
+    fn identity(&self, inputs: &Value) -> Option<Value> {
+        inputs.get("Path").cloned()
+    }
+
+    fn foresee(&self, inputs: &Value, _before: Option<&Observed>, attribute: Option<&str>) -> Value {
+        match attribute {
+            None => self.identity(inputs).unwrap_or(Value::Unknown),
+            Some("Sha256")
+                if self.kind == Kind::File && !inputs.get("Content").is_some_and(Value::has_unknown) =>
+            {
+                let digest = sha256(text(inputs, "Content").unwrap_or_default());
+                Value::from(digest).secret_if(is_secret(inputs, "Content"))
+            }
+            Some(_) => Value::Unknown,
+        }
+    }
+}
+
+#[async_trait]
+impl Provider for Local {
+    async fn inspect(&self, subject: &Subject, _cx: &dyn Context) -> Result<Option<Found>, Fault> {
+        let entry = Entry::new(self.kind, &subject.inputs)?;
+        let Some(found) = change::look(&entry).await? else { return Ok(None) };
+        let is_ours = change::is_ours(self.kind, subject, &[], &found);
+        let is_given = |name| subject.inputs.get(name).is_some();
+        let mut properties = Map::from([("Path".to_owned(), entry.name.clone())]);
+        if is_given("Mode") || found.mode != entry.mode {
+            properties.insert("Mode".into(), mode_text(found.mode).into());
+        }
+        if let Some(content) = found.content.as_ref().filter(|bytes| is_given("Content") || !bytes.is_empty())
+        {
+            // What someone else keeps private must not turn up in a plan.
+            let secret = entry.secret || (!is_ours && found.mode & 0o004 == 0);
+            let content = Value::from(String::from_utf8_lossy(content).into_owned());
+            properties.insert("Content".into(), content.secret_if(secret));
+        }
+        Ok(Some(Found {
+            ownership: if is_ours { Ownership::Ours } else { Ownership::Unmarked },
+            observed: change::observed(&entry, &found.fingerprint, found.content.as_deref()),
+            properties: Value::Map(properties),
+        }))
+    }
+
+    async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        match Change::new(self.kind, call, cx) {
+            Ok(change) => change.perform().await,
+            Err(fault) => Outcome::Refused(fault),
+        }
+    }
+
+    async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        match Change::new(self.kind, call, cx) {
+            Ok(change) => change.settle().await,
+            Err(fault) => Outcome::Refused(fault),
+        }
+    }
+}

@@ -1,0 +1,343 @@
+//! Runs child processes so that a crash of belay never loses track of one.
+//!
+//! 1. A job starts held: its [`ProcessId`] exists, and its program runs only once released. The
+//!    caller makes the id durable in between.
+//! 2. It leads its own process group and writes to files, so it needs nothing from belay to finish,
+//!    and nothing that it leaves in the background can keep belay waiting.
+//! 3. How it ended is in its folder, for whichever belay asks.
+//! 4. Unless it exited 0, its whole group has ended by the time that its ending is told.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::process::{Signal, kill_process_group};
+use tokio::io::AsyncWriteExt;
+use tokio::process::{Child, Command};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::process::{Liveness, ProcessId, table};
+
+const WRAPPER: &str = include_str!("wrapper.sh");
+
+/// Holds the job's folder, and so marks the job's processes.
+pub const JOB_VARIABLE: &str = "BELAY_JOB";
+
+/// How long a killed process may take to leave the kernel.
+const KILL_PATIENCE: Duration = Duration::from_secs(30);
+
+/// How to ask a job to end, and how long it has before it is killed.
+#[derive(Clone, Copy, Debug)]
+pub struct Stop {
+    pub signal: Signal,
+    pub grace: Duration,
+}
+
+pub struct Launch {
+    /// The program and its arguments, which every user of the host can see.
+    pub program: Vec<String>,
+    pub environment: Vec<(String, String)>,
+    pub directory: PathBuf,
+    /// Makes the program a filter: this is its stdin, and its stdout is the report. Otherwise its
+    /// stdin is `/dev/null`, and its stdout joins its stderr in the log.
+    pub input: Option<Vec<u8>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The program never ran.
+    NotStarted,
+    Exited(i32),
+    TimedOut,
+    /// It was ended from outside, or there is no record of how far it got.
+    CutOff,
+}
+
+/// One run of a program, known by the private folder that holds its records.
+#[derive(Clone, Debug)]
+pub struct Job {
+    folder: PathBuf,
+    stop: Stop,
+}
+
+/// A job that waits to be released. If this is dropped, or belay dies, its program never runs.
+pub struct Held {
+    job: Job,
+    id: ProcessId,
+    child: Child,
+    input: Option<Vec<u8>>,
+}
+
+/// A child that a terminal's Ctrl-C does not reach, and that inherits nothing meant only for belay.
+pub fn isolated(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.process_group(0).env_remove("BELAY_KEY");
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"BELAY_OUTPUT") {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+pub fn make_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+pub fn remove_folder(path: &Path) -> io::Result<()> {
+    absent_as_default(fs::remove_dir_all(path))
+}
+
+impl Job {
+    /// `folder` is absolute.
+    pub fn new(folder: PathBuf, stop: Stop) -> Job {
+        Job { folder, stop }
+    }
+
+    /// The file in which the program leaves its results.
+    pub fn report_path(&self) -> PathBuf {
+        self.folder.join("report")
+    }
+
+    /// The report's first `limit` bytes.
+    pub fn report(&self, limit: u64) -> io::Result<Vec<u8>> {
+        read_part(&self.report_path(), limit, |_| 0)
+    }
+
+    /// The log's last `limit` bytes.
+    pub fn log(&self, limit: u64) -> io::Result<Vec<u8>> {
+        read_part(&self.folder.join("log"), limit, |size| size.saturating_sub(limit))
+    }
+
+    pub fn hold(&self, launch: Launch) -> io::Result<Held> {
+        remove_folder(&self.folder)?;
+        make_private_folder(&self.folder)?;
+        fs::write(self.folder.join("held"), "held")?;
+        let append = |path| File::options().create(true).append(true).open(path);
+        let (log, report) = (append(self.folder.join("log"))?, append(self.report_path())?);
+        // The job's processes inherit the lock, which shows across pid namespaces whether any is left.
+        log.lock()?;
+        let child = isolated("/bin/sh")
+            .args(["-c", "eval \"unset BELAY_WRAPPER; $BELAY_WRAPPER\"", "belay"])
+            .args(launch.program)
+            .envs(launch.environment)
+            .env("BELAY_WRAPPER", WRAPPER)
+            .env(JOB_VARIABLE, &self.folder)
+            .current_dir(launch.directory)
+            .stdin(Stdio::piped())
+            .stdout(if launch.input.is_some() { report } else { log.try_clone()? })
+            .stderr(log)
+            .spawn()?;
+        let id = ProcessId::of(child.id().ok_or(Errno::CHILD)?)?;
+        Ok(Held { job: self.clone(), id, child, input: launch.input })
+    }
+
+    /// Finds out how a job that another belay started has ended, and ends it if it still runs.
+    pub async fn recover(&self, id: &ProcessId) -> io::Result<Ending> {
+        match self.exit_status()? {
+            Some(0) => return Ok(Ending::Exited(0)),
+            Some(_) => {}
+            None => self.mark_stopped()?,
+        }
+        let is_running = match id.liveness() {
+            Liveness::Alive => true,
+            Liveness::Dead => self.has_stragglers(id)?,
+            Liveness::Elsewhere if self.exit_status()?.is_some() || self.is_abandoned() => false,
+            Liveness::Elsewhere => {
+                return Err(io::Error::other(format!(
+                    "it may still be running as process {} on `{}`, out of reach from here; recover there",
+                    id.pid(),
+                    id.host()
+                )));
+            }
+        };
+        if is_running {
+            self.end_group(id).await?;
+        }
+        self.ending(id)
+    }
+
+    /// With its leader gone the group's number may be anyone's, unless a member bears the job's mark.
+    fn has_stragglers(&self, id: &ProcessId) -> io::Result<bool> {
+        let mark = format!("{JOB_VARIABLE}={}", self.folder.display());
+        Ok(table::members(id.pid())?.into_iter().any(|pid| table::was_started_with(pid, &mark)))
+    }
+
+    fn is_abandoned(&self) -> bool {
+        File::open(self.folder.join("log")).is_ok_and(|log| log.try_lock().is_ok())
+    }
+
+    /// A program may answer the stop signal by exiting 0, which must not pass for success.
+    fn mark_stopped(&self) -> io::Result<()> {
+        absent_as_default(fs::write(self.folder.join("stopped"), ""))
+    }
+
+    fn exit_status(&self) -> io::Result<Option<i32>> {
+        let record = absent_as_default(fs::read_to_string(self.folder.join("status")))?;
+        let size = absent_as_default(fs::metadata(self.report_path()).map(|report| report.len()))?;
+        let stopped = self.folder.join("stopped").try_exists()?;
+        let parse = || {
+            let (status, reported) = record.strip_suffix('\n')?.split_once(' ')?;
+            let is_whole = reported.trim().parse::<u64>().ok()? <= size;
+            status.parse().ok().filter(|_| is_whole && !stopped)
+        };
+        Ok(parse())
+    }
+
+    fn ending(&self, id: &ProcessId) -> io::Result<Ending> {
+        if let Some(status) = self.exit_status()? {
+            return Ok(Ending::Exited(status));
+        }
+        // A power cut can lose the wrapper's emptying of `held`.
+        let still_held = !absent_as_default(fs::read(self.folder.join("held")))?.is_empty();
+        Ok(if still_held && id.is_of_this_boot()? { Ending::NotStarted } else { Ending::CutOff })
+    }
+
+    async fn end_group(&self, id: &ProcessId) -> io::Result<()> {
+        let Some(group) = table::signal_target(id.pid()) else { return Ok(()) };
+        for (signal, patience) in [(self.stop.signal, self.stop.grace), (Signal::KILL, KILL_PATIENCE)] {
+            // A process that the terminal has suspended hears nothing until it is continued.
+            for signal in [signal, Signal::CONT] {
+                match kill_process_group(group, signal) {
+                    // Whether anything is left is for the process table to say.
+                    Ok(()) | Err(Errno::SRCH | Errno::PERM) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            let deadline = Instant::now() + patience;
+            while Instant::now() < deadline {
+                if table::members(id.pid())?.is_empty() {
+                    return Ok(());
+                }
+                sleep(Duration::from_millis(20)).await;
+            }
+        }
+        Err(io::Error::other(format!("its process group {} cannot be killed; end it by hand", id.pid())))
+    }
+}
+
+impl Held {
+    pub fn id(&self) -> &ProcessId {
+        &self.id
+    }
+
+    /// Releases the program and waits for it, for at most `limit`.
+    pub async fn run(self, limit: Duration) -> io::Result<Ending> {
+        let Held { job, id, mut child, input } = self;
+        let release = input.map_or(b"null\n".to_vec(), |input| [b"piped\n", input.as_slice()].concat());
+        let mut stdin = child.stdin.take().ok_or(Errno::PIPE)?;
+        let finished = timeout(limit, async {
+            match stdin.write_all(&release).await {
+                // It has ended early, and its folder tells how.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+                written => written?,
+            }
+            drop(stdin);
+            child.wait().await
+        });
+        let ending = match finished.await {
+            Ok(status) => status.and_then(|_| job.ending(&id)),
+            Err(_) => job.mark_stopped().map(|()| Ending::TimedOut),
+        };
+        if !matches!(ending, Ok(Ending::Exited(0))) {
+            job.end_group(&id).await?;
+            child.wait().await?;
+        }
+        ending
+    }
+}
+
+fn read_part(path: &Path, limit: u64, start: impl Fn(u64) -> u64) -> io::Result<Vec<u8>> {
+    absent_as_default(File::open(path).and_then(|mut file| {
+        file.seek(SeekFrom::Start(start(file.metadata()?.len())))?;
+        let mut bytes = Vec::new();
+        file.take(limit).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }))
+}
+
+/// Takes "no such file" as an empty answer.
+pub fn absent_as_default<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(T::default()),
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STOP: Stop = Stop { signal: Signal::TERM, grace: Duration::from_millis(100) };
+
+    fn hold(job: &Job, script: &str) -> Held {
+        let program = ["/bin/sh", "-c", script].map(String::from).into();
+        job.hold(Launch { program, environment: Vec::new(), directory: "/".into(), input: None }).unwrap()
+    }
+
+    fn altered(id: &ProcessId, field: &str) -> ProcessId {
+        let mut json = serde_json::to_value(id).unwrap();
+        json[field] = "other".into();
+        serde_json::from_value(json).unwrap()
+    }
+
+    /// Starts a job that ignores the stop signal, and leaves it running as a dead belay would.
+    async fn abandon(job: &Job) -> ProcessId {
+        let held = hold(job, "trap '' TERM; sleep 60 & echo up; wait");
+        let id = held.id().clone();
+        let up = async {
+            while job.log(10).unwrap().is_empty() {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        tokio::select! { ending = held.run(Duration::from_secs(60)) => panic!("{ending:?}"), () = up => id }
+    }
+
+    #[tokio::test]
+    async fn a_group_is_ended_only_when_it_is_provably_the_jobs() {
+        let folder = tempfile::tempdir().unwrap();
+        let [job, earlier] = ["job", "earlier"].map(|name| Job::new(folder.path().join(name), STOP));
+        let id = abandon(&job).await;
+        assert_eq!(earlier.recover(&altered(&id, "started")).await.unwrap(), Ending::CutOff);
+        assert_eq!(id.liveness(), Liveness::Alive);
+
+        rustix::process::kill_process(table::signal_target(id.pid()).unwrap(), Signal::KILL).unwrap();
+        while id.liveness() == Liveness::Alive {
+            sleep(Duration::from_millis(5)).await;
+        }
+        earlier.recover(&id).await.unwrap();
+        assert_eq!(table::members(id.pid()).unwrap().len(), 2);
+        assert_eq!(job.recover(&id).await.unwrap(), Ending::CutOff);
+        assert!(table::members(id.pid()).unwrap().is_empty());
+    }
+
+    #[tokio::test]
+    async fn a_job_in_another_container_is_in_doubt_until_its_processes_are_gone() {
+        let folder = tempfile::tempdir().unwrap();
+        let job = Job::new(folder.path().join("job"), STOP);
+        let id = abandon(&job).await;
+        let elsewhere = altered(&id, "namespace");
+        assert!(job.recover(&elsewhere).await.unwrap_err().to_string().contains("may still be running"));
+        job.end_group(&id).await.unwrap();
+        assert_eq!(job.recover(&elsewhere).await.unwrap(), Ending::CutOff);
+    }
+
+    #[tokio::test]
+    async fn records_that_a_power_cut_may_have_torn_are_not_trusted() {
+        let folder = tempfile::tempdir().unwrap();
+        let job = Job::new(folder.path().join("job"), STOP);
+        let id = hold(&job, "true").id().clone();
+        assert_eq!(job.recover(&id).await.unwrap(), Ending::NotStarted);
+        assert_eq!(job.recover(&altered(&id, "boot")).await.unwrap(), Ending::CutOff);
+
+        let held = hold(&job, "echo Id=1 >\"$BELAY_JOB/report\"");
+        let id = held.id().clone();
+        assert_eq!(held.run(Duration::from_secs(60)).await.unwrap(), Ending::Exited(0));
+        fs::write(job.report_path(), "").unwrap();
+        assert_eq!(job.recover(&altered(&id, "boot")).await.unwrap(), Ending::CutOff);
+    }
+}
