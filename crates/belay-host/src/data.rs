@@ -39,6 +39,10 @@ impl Rules for DataValue {
         &self.schema
     }
 
+    fn attributes(&self) -> Vec<&str> {
+        vec!["Value"]
+    }
+
     fn foresee(&self, inputs: &Value, _before: Option<&Observed>, attribute: Option<&str>) -> Value {
         match attribute {
             None | Some("Value") => inputs.get("Value").cloned().unwrap_or(Value::Unknown),

@@ -18,7 +18,7 @@ use belay_core::provider::{
 };
 use belay_schema::Schema;
 
-use crate::properties::{absolute, embedded_schema, rewrite, text};
+use crate::properties::{absolute, embedded_schema, rewrite};
 use session::Purpose;
 
 pub struct Command {
@@ -61,15 +61,18 @@ impl Rules for Command {
         spec::problems(inputs)
     }
 
+    fn site(&self, inputs: &Value) -> Value {
+        match inputs.get("Ssh") {
+            Some(Value::Map(ssh)) => {
+                let part = |name| Some((name, ssh.get(name)?.clone()));
+                ["Host", "Port", "User"].into_iter().filter_map(part).collect()
+            }
+            other => other.cloned().unwrap_or_default(),
+        }
+    }
+
     fn replacing(&self, old: &Value, new: &Value) -> Vec<String> {
-        let same_place = match (old.get("Ssh"), new.get("Ssh")) {
-            (None, None) => true,
-            (Some(old), Some(new)) => ["Host", "Port", "User"]
-                .iter()
-                .all(|name| text(old, name) == text(new, name) && new.get(name) != Some(&Value::Unknown)),
-            _ => false,
-        };
-        if same_place { Vec::new() } else { vec!["Ssh".to_owned()] }
+        if self.site(old).same_as(&self.site(new)) { Vec::new() } else { vec!["Ssh".to_owned()] }
     }
 
     fn irreversible(&self, inputs: &Value) -> Option<String> {

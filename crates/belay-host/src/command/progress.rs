@@ -70,16 +70,8 @@ impl Progress {
             let damaged = |_| Fault::permanent("the command's checkpoint in the journal is damaged");
             return serde_json::from_str(&saved).map_err(damaged);
         }
-        let mut progress = Progress::default();
-        if main_step(call, spec).is_none() {
-            progress.stage = Stage::Done;
-        } else if call.action == Action::Create && call.subject.observed.is_some() {
-            // An earlier call left the thing half made.
-            progress.reported = outputs_of(call.subject.observed.as_ref());
-            progress.started = true;
-            progress.start_over(call, spec);
-        }
-        Ok(progress)
+        let stage = if main_step(call, spec).is_some() { Stage::Main } else { Stage::Done };
+        Ok(Progress { stage, ..Progress::default() })
     }
 
     /// Outputs and faults may repeat any secret that a script was given, so all of it takes the mark.

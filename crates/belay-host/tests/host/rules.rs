@@ -67,6 +67,7 @@ async fn a_value_is_its_own_outputs_with_its_marks() {
     let provider = World::new().provider("Belay::Data::Value");
     let mut thing = Thing::new(provider, with(json!({}), "Value", value.clone()));
     thing.must(Action::Create).await;
+    assert_eq!(thing.provider.attributes(), ["Value"]);
     for attribute in [None, Some("Value")] {
         assert_eq!(thing.provider.foresee(&thing.subject.inputs, None, attribute), value);
         assert_eq!(thing.subject.observed.as_ref().unwrap().output(attribute), Some(&value));
@@ -85,6 +86,7 @@ fn a_command_is_replaced_when_it_moves_and_is_irreversible_without_delete() {
         (json!({}).into(), true),
     ] {
         assert_eq!(provider.replacing(&old, &new) == ["Ssh"], replaces, "{new}");
+        assert_eq!(provider.site(&old) != provider.site(&new), replaces, "{new}");
     }
     assert!(provider.irreversible(&old).is_some());
     assert_eq!(provider.irreversible(&with(old, "Delete", "true")), None);
