@@ -1,12 +1,14 @@
 //! A parameter's declaration, and the check of a value against it.
 
+use std::collections::HashSet;
+
 use fancy_regex::Regex;
 
 use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
 use crate::pattern;
 use crate::report::Report;
 use crate::syntax::{Entries, Entry, Node};
-use crate::value::Value;
+use crate::value::{MASK, Value};
 
 const KEYS: [&str; 11] = [
     "Type",
@@ -51,7 +53,8 @@ pub(crate) struct Parameter<'t> {
 }
 
 enum Constraint<'t> {
-    OneOf(Vec<&'t str>),
+    /// As written, and as compared.
+    OneOf(Vec<&'t str>, HashSet<String>),
     Pattern(&'t str, Regex),
     MinLength(f64),
     MaxLength(f64),
@@ -72,8 +75,10 @@ pub(crate) fn secret_spans(declaration: &Node) -> impl Iterator<Item = Span> {
     let keys = declaration.as_map().filter(|keys| is_secret(keys)).unwrap_or(Entries::EMPTY);
     let may_hold_one = |key: &str| matches!(key, "Default" | "AllowedValues") || !KEYS.contains(&key);
     let holders = keys.with_repeats().iter().filter(move |entry| may_hold_one(&entry.key));
+    // An unquoted comma makes a key of the rest of a value. Its null has the key's span.
+    let holders = holders.filter(|entry| !(entry.value.is_null() && KEYS.contains(&&*entry.key)));
     let values = holders.flat_map(|entry| entry.value.one_or_many());
-    values.filter(|node| !node.is_null() && node.text() != Some("")).map(|node| node.span)
+    values.filter(|node| node.text() != Some("")).map(|node| node.span)
 }
 
 fn number(text: &str) -> Option<f64> {
@@ -86,7 +91,8 @@ impl<'t> Parameter<'t> {
         let name = Quoted(&entry.key);
         let keys = entry.value.as_map().unwrap_or(Entries::EMPTY);
         for entry in keys.all().iter().filter(|entry| !KEYS.contains(&&*entry.key)) {
-            let error = report.unknown_key(&entry.key, entry.key_span, "a parameter", &KEYS);
+            let key = if entry.value.is_null() && is_secret(keys) { MASK } else { &entry.key };
+            let error = report.unknown_key(key, entry.key_span, "a parameter", &KEYS);
             report.add(error);
         }
         let Some((type_name, type_span)) = keys.get("Type").and_then(|node| Some((node.text()?, node.span)))
@@ -125,7 +131,9 @@ impl<'t> Parameter<'t> {
         Ok(Some(match (key, node.text()) {
             ("AllowedValues", _) => {
                 let values = node.as_list().and_then(|items| items.iter().map(Node::text).collect());
-                Constraint::OneOf(values.ok_or_else(|| must_be("a list of strings"))?)
+                let values: Vec<&str> = values.ok_or_else(|| must_be("a list of strings"))?;
+                let compared = values.iter().map(|value| self.comparable(value)).collect();
+                Constraint::OneOf(values, compared)
             }
             ("MinValue" | "MaxValue", _) if !self.is_number => {
                 let warning =
@@ -202,8 +210,8 @@ impl<'t> Parameter<'t> {
                 Ok(matches) => (!matches).then(|| format!("match {} as a whole", Quoted(text))),
                 Err(_) => Some(format!("match {}, which takes too many steps to check", Quoted(text))),
             },
-            Constraint::OneOf(ref allowed) => {
-                if allowed.iter().any(|&one| one == item || (self.is_number && number(one) == number(item))) {
+            Constraint::OneOf(ref allowed, ref compared) => {
+                if compared.contains(&self.comparable(item)) {
                     return None;
                 }
                 if self.is_secret {
@@ -215,6 +223,12 @@ impl<'t> Parameter<'t> {
                 Some(format!("be one of {}{more}", shown.join(", ")))
             }
         }
+    }
+
+    /// To a `Number`, `1.0` and `1` are the same.
+    fn comparable(&self, text: &str) -> String {
+        let is_fraction = self.is_number && text.contains('.') && !text.contains(['e', 'E']);
+        if is_fraction { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned()
     }
 
     fn refuse(&self, item: &str, demand: &str) -> Diagnostic {

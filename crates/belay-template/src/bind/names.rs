@@ -58,7 +58,12 @@ impl Binder<'_> {
                 let hint = "belay has nothing to wait for, but CloudFormation may refuse this";
                 self.failure(self.switched_off(to, span).into_warning().with_hint(hint));
             }
-            _ => drop(self.depend_on(name, span, false)),
+            Some(to) if self.resources[to] == Reach::IfPresent && self.reach != Reach::Never => {
+                self.edges.push(Edge { to, span, tentative: true });
+            }
+            _ => {
+                self.depend_on(name, span, false);
+            }
         }
     }
 
@@ -86,7 +91,7 @@ impl Binder<'_> {
         true
     }
 
-    fn undeclared(&mut self, name: &str, may_be_parameter: bool) -> Diagnostic {
+    pub fn undeclared(&mut self, name: &str, may_be_parameter: bool) -> Diagnostic {
         let (resources, parameters) = (self.sections.resources, self.sections.parameters);
         let is_parameter = parameters.get(name).is_some();
         let what = if is_parameter { "is a parameter, not a resource" } else { "is not declared" };

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::binder::Binder;
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
+use crate::arguments::Pseudo;
+use crate::diagnostic::Span;
 use crate::expr::Expr;
 use crate::function::Function;
 use crate::limits::NODE_BYTES;
@@ -57,28 +58,22 @@ impl Binder<'_> {
             let value = variable.as_ref()?;
             return Some(if self.afford(span, |_| value.weight()) { value.clone() } else { Expr::UNKNOWN });
         }
-        let is_name = |text: &str| {
-            !text.is_empty()
-                && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:-".contains(&byte))
-        };
-        let is_meant = |name: &str| {
-            let sections = self.sections;
-            let is_declared = sections.parameters.get(name).or(sections.resources.get(name)).is_some();
-            is_declared || name.starts_with("AWS::") || (is_name(name) && !name.contains([':', '_', '-']))
-        };
-        match name.split_once('.') {
-            None if is_meant(name) => self.reference(name, span),
-            Some((resource, attribute)) if is_meant(resource) && is_name(attribute) => {
-                Some(self.attribute(resource, Some(attribute), span))
-            }
-            _ => {
-                let message =
-                    format!("{} substitutes {}, which is not declared", self.subject(), Quoted(name));
-                let error = Diagnostic::error(message)
-                    .of(Kind::UndeclaredName { section: self.section, name: clip(name).into() })
-                    .with_hint("to keep `${Name}` as text, as for a shell or IAM variable, write `${!Name}`");
-                Some(self.fault(error.at(span)))
-            }
+        let (target, attribute) =
+            name.split_once('.').map_or((name, None), |(left, right)| (left, Some(right)));
+        let is_declared = Pseudo::NAMES.contains(&target)
+            || self.sections.parameters.get(target).is_some()
+            || self.sections.resources.get(target).is_some();
+        if !is_declared {
+            let mut error = self.undeclared(target, attribute.is_none()).at(span);
+            let escape = "to keep `${Name}` as text, as for a shell or IAM variable, write `${!Name}`";
+            error.hint =
+                Some(error.hint.map_or(escape.to_owned(), |nearest| format!("{nearest} Or, {escape}")));
+            return Some(self.fault(error));
+        }
+        match attribute {
+            None => self.reference(target, span),
+            Some("") => Some(self.misused("Fn::Sub", "an attribute's name after the dot", span)),
+            Some(_) => Some(self.attribute(target, attribute, span)),
         }
     }
 }

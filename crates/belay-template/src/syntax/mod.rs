@@ -2,6 +2,7 @@
 
 mod builder;
 mod json;
+mod padded;
 mod tree;
 mod yaml;
 

@@ -5,20 +5,62 @@ use std::borrow::Cow;
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
 use super::builder::{Builder, Marks, Step, too_deep};
+use super::padded::Padded;
 use super::tree::Data;
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span};
+use crate::diagnostic::{Diagnostic, Kind, Span};
+
+/// Each repair of the indentation starts the parser over. This bounds the bytes that it reads again.
+const MAX_REREAD: usize = 16 << 20;
 
 pub(super) fn read(text: &str, offset: usize, builder: &mut Builder) -> Step {
+    let mut padded = Padded::new(text, offset);
+    let mut repaired: Vec<Diagnostic> = Vec::new();
+    let mut reread = 0;
+    while let Some(Stop { cause, position, settled }) = read_events(&padded, builder)? {
+        let position = culprit(cause.info(), &padded.text, position);
+        let end = padded.text.ceil_char_boundary(position + 1);
+        let span = Span { start: padded.original(position), end: padded.original(end) };
+        let error = malformed(cause.info(), &padded.text, position, span);
+        reread += padded.text.len();
+        let is_repaired = reread <= MAX_REREAD
+            && match cause.info() {
+                "invalid indentation" | "invalid indentation in flow construct" => padded.pad_line(position),
+                "invalid indentation in quoted scalar" => padded.pad_quoted(position),
+                _ => false,
+            };
+        if !is_repaired {
+            // A repair that led nowhere was of a quote or bracket that is never closed.
+            let unclosed =
+                repaired.into_iter().find(|error| error.span.is_some_and(|at| at.start >= settled));
+            return Err(unclosed.map_or(error, Box::new));
+        }
+        repaired.push(*error);
+        *builder = Builder::default();
+    }
+    Ok(())
+}
+
+/// A syntax error.
+struct Stop {
+    cause: ScanError,
+    /// In the padded text.
+    position: usize,
+    /// Up to here in the user's text, every quote and bracket was closed.
+    settled: usize,
+}
+
+fn read_events(padded: &Padded<'_>, builder: &mut Builder) -> Result<Option<Stop>, Box<Diagnostic>> {
+    let text = &*padded.text;
     let mut cursor = Cursor { text, is_ascii: text.is_ascii(), chars: 0, bytes: 0 };
+    let (mut brackets, mut settled) = (0_usize, 0);
     for event in Parser::new_from_str(text) {
-        let (event, range) = event.map_err(|error| {
-            let start = cursor.seek(*error.marker());
-            let end = text.ceil_char_boundary(start + 1);
-            malformed(&error, text, start, Span { start: offset + start, end: offset + end })
-        })?;
+        let (event, range) = match event {
+            Ok(event) => event,
+            Err(cause) => return Ok(Some(Stop { position: cursor.seek(*cause.marker()), cause, settled })),
+        };
         let start = cursor.seek(range.start);
-        let source = &text[start..cursor.seek(range.end).max(start)];
-        let span = Span { start: offset + start, end: offset + start + source.trim_end().len() };
+        let source = text[start..cursor.seek(range.end).max(start)].trim_end();
+        let span = Span { start: padded.original(start), end: padded.original(start + source.len()) };
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let marks = marks(anchor, tag.as_deref(), span, builder);
@@ -33,16 +75,21 @@ pub(super) fn read(text: &str, offset: usize, builder: &mut Builder) -> Step {
             Event::SequenceStart(anchor, ref tag) | Event::MappingStart(anchor, ref tag) => {
                 let marks = marks(anchor, tag.as_deref(), span, builder);
                 builder.open(matches!(event, Event::MappingStart(..)), span, marks)?;
+                brackets += usize::from(brackets > 0 || source.ends_with(['[', '{']));
             }
             Event::SequenceEnd | Event::MappingEnd => {
                 builder.close(source.starts_with([']', '}']).then_some(span.start + 1))?;
+                brackets = brackets.saturating_sub(1);
             }
             Event::Alias(anchor) => builder.alias(anchor, span)?,
             Event::StreamEnd => break,
             Event::Nothing | Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd => {}
         }
+        if brackets == 0 {
+            settled = span.end;
+        }
     }
-    Ok(())
+    Ok(None)
 }
 
 fn scalar(text: Cow<'_, str>, style: ScalarStyle, tag: Option<&Tag>) -> Data {
@@ -59,9 +106,12 @@ fn marks(anchor: usize, tag: Option<&Tag>, span: Span, builder: &mut Builder) ->
         ("!", name @ ("Ref" | "Condition")) => Some(name.to_owned()),
         ("!", name) => Some(format!("Fn::{name}")),
         (_, "str" | "int" | "float" | "bool" | "null" | "map" | "seq") if tag.is_yaml_core_schema() => None,
-        (_, name) => {
-            let message = format!("the YAML tag {} is not allowed in a template", Quoted(name));
-            builder.report.add(Diagnostic::error(message).at(span).with_hint("functions take a single `!`"));
+        _ => {
+            // The tag is not quoted, since it may be a password that starts with `!!`.
+            let error = Diagnostic::error("this YAML tag is not allowed in a template").at(span);
+            builder
+                .report
+                .add(error.with_hint("functions take a single `!`; quote text that starts with one"));
             None
         }
     });
@@ -79,17 +129,28 @@ fn leading_zero(text: &str) -> Option<Diagnostic> {
     })
 }
 
-fn malformed(error: &ScanError, text: &str, position: usize, span: Span) -> Box<Diagnostic> {
-    let cause = error.info();
+/// The parser blames a tab in the indentation on the scalar that comes before it.
+fn culprit(cause: &str, text: &str, position: usize) -> usize {
+    let later_lines = text[position..].match_indices('\n').map(|(newline, _)| position + newline + 1);
+    let mut indented = later_lines.filter(|&line| text[line..].trim_start_matches(' ').starts_with('\t'));
+    cause.ends_with("plain scalar, found a tab").then(|| indented.next()).flatten().unwrap_or(position)
+}
+
+fn malformed(cause: &str, text: &str, position: usize, span: Span) -> Box<Diagnostic> {
     if cause.contains("recursion limit") {
         return too_deep(span);
     }
-    let line = &text[text[..position].rfind('\n').map_or(0, |end| end + 1)..];
-    let indent = &line[..line.len() - line.trim_start_matches([' ', '\t', '\u{A0}']).len()];
-    let hint = if indent.contains('\t') || cause.contains("tab") {
+    let (before, after) = text.split_at(position);
+    let mut earlier = before.rsplit('\n');
+    let (line, previous) = (earlier.next().unwrap_or(""), earlier.next().unwrap_or(""));
+    let hint = if cause.contains("tab") {
         Some("YAML is indented with spaces, never with tabs")
-    } else if indent.contains('\u{A0}') {
-        Some("this line is indented with no-break spaces; replace them with plain ones")
+    } else if line.contains('\u{A0}') || previous.contains('\u{A0}') {
+        Some("this line or the one above holds a no-break space; replace it with a plain one")
+    } else if after.starts_with("```") {
+        Some("remove the Markdown fence around the template")
+    } else if after.starts_with('!') && line.contains('!') {
+        Some("a value takes one short tag, so write the outer function in full, as in `Fn::Base64: !Sub ...`")
     } else if cause.contains("invalid indentation") {
         Some("close the quote or bracket, or indent the lines that continue it further than its key")
     } else if cause.contains("mapping values are not allowed") {
