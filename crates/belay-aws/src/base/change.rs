@@ -23,6 +23,15 @@ impl<'a, P> Change<'a, P> {
         self.repair || self.earlier.iter().any(|earlier| property(earlier) != property(self.to))
     }
 
+    /// The items of `to` that no earlier properties had.
+    pub fn added<'s, T: PartialEq, I: IntoIterator<Item = T>>(
+        &'s self,
+        items: impl Fn(&'s P) -> I,
+    ) -> Vec<T> {
+        let had: Vec<T> = self.earlier.iter().flat_map(&items).collect();
+        items(self.to).into_iter().filter(|item| !had.contains(item)).collect()
+    }
+
     /// The items, such as policy names, that earlier properties had and `to` lacks, each once.
     pub fn dropped<'s, T: PartialEq, I: IntoIterator<Item = T>>(
         &'s self,

@@ -101,6 +101,12 @@ pub trait Handler: Kind {
         seen: &Seen<Self::State>,
     ) -> Result<()>;
 
+    /// Whether the service will not delete the thing but drops it in its own time, so that a delete
+    /// has nothing to wait for.
+    fn lapses(_seen: &Seen<Self::State>) -> bool {
+        false
+    }
+
     /// The properties in template form, but for the tags. Nulls are dropped, so give one for a default.
     async fn read(s: &Session<'_, Self::Client>, seen: &Seen<Self::State>) -> Result<Json>;
 }

@@ -24,6 +24,7 @@ pub use attached::{PolicyHolder, policy_provider};
 pub use change::Change;
 pub use config::Settings;
 pub use connection::Connection;
+pub(crate) use direct::{Direct, Lifecycle, Update, parse};
 pub use document::Document;
 pub use failure::{Failure, Result};
 pub use handler::{Handler, Proof, Seen};

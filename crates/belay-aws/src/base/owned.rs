@@ -98,6 +98,9 @@ impl<H: Handler> Lifecycle for Owned<H> {
         let target = Target::<H>::recorded(s)?;
         let Some(seen) = target.ours().await? else { return Ok(()) };
         H::delete(s, &target.props, &seen).await?;
+        if H::lapses(&seen) {
+            return Ok(());
+        }
         let mut poll = s.poll(H::GONE_WITHIN, "it to go");
         // Tags can go before the thing does, so only another object's marks show that ours has.
         while target

@@ -81,18 +81,24 @@ impl<'a, C: Service> Session<'a, C> {
         format!("arn:{partition}:{service}:{region}:{account}:{resource}")
     }
 
-    pub(super) fn is_unsettled(&self) -> bool {
+    /// Whether reading back should show a part, such as a role's policy, that another resource may
+    /// have added: only if the subject `lists` it, or if no record says which parts are its own.
+    pub fn shows(&self, lists: bool) -> bool {
+        lists || self.subject.observed.is_none()
+    }
+
+    pub(crate) fn is_unsettled(&self) -> bool {
         self.unsettled.load(Ordering::SeqCst)
     }
 
     /// Records what earlier attempts at this call turned out to have done.
-    pub(super) fn settle(&self, may_have_landed: bool) {
+    pub(crate) fn settle(&self, may_have_landed: bool) {
         self.unsettled.store(false, Ordering::SeqCst);
         self.effects.landed.fetch_or(may_have_landed, Ordering::SeqCst);
     }
 
     /// What the engine is to record if the call fails after a change.
-    pub(super) fn report(&self, observed: Observed) {
+    pub(crate) fn report(&self, observed: Observed) {
         *self.reported.lock().unwrap_or_else(PoisonError::into_inner) = Some(observed);
     }
 
