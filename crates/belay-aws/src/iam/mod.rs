@@ -1,11 +1,24 @@
 //! AWS IAM.
 
+mod common;
+mod inline;
+mod managed_policy;
+mod policy;
+mod principal;
+mod role;
+mod role_policy;
+
 use std::sync::Arc;
 
 use belay_core::provider::Provider;
 
-use crate::base::Connection;
+use crate::base::{Connection, provider};
 
-pub fn providers(_connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
-    Vec::new()
+pub fn providers(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
+    vec![
+        provider::<role::Role>(connection),
+        provider::<managed_policy::ManagedPolicy>(connection),
+        inline::provider::<policy::Policy>(connection),
+        inline::provider::<role_policy::RolePolicy>(connection),
+    ]
 }

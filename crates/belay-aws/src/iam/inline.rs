@@ -1,0 +1,275 @@
+//! An inline policy that is a resource of its own, on one principal or several.
+//!
+//! It can carry no mark, and putting it overwrites any of the same name. So:
+//!
+//! 1. Every slot is seen to be free, and that is made durable, before the first is written.
+//! 2. A slot is ours only on the very principal it was reserved on, not on a later one of that name.
+//! 3. Until a call has ended well, a slot that it reserved is ours only if it holds what we sent.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use aws_sdk_iam::Client;
+use belay_core::Value;
+use belay_core::provider::{Fault, Found, Observed, Ownership, Provider, Subject};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+use super::principal::Principal;
+use crate::base::{Connection, Direct, Document, Failure, Kind, Lifecycle, Result, Session, Update, parse};
+
+pub const NAME: &str = "PolicyName";
+pub const DOCUMENT: &str = "PolicyDocument";
+
+/// How a type names its principals and itself.
+pub trait Inline: Kind<Client = Client> {
+    fn principals(inputs: &Value) -> Vec<Principal>;
+
+    /// The properties that name these principals.
+    fn properties(principals: &[Principal]) -> Json;
+
+    fn outputs(subject: &Subject) -> Observed;
+}
+
+pub fn provider<I: Inline>(connection: &Arc<Connection>) -> Arc<dyn Provider> {
+    Direct::<Slots<I>>::provider(connection)
+}
+
+/// A policy's name on one principal.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Slot {
+    principal: Principal,
+    policy: String,
+}
+
+impl Slot {
+    /// Whether IAM, which ignores case, takes both for one.
+    fn is(&self, other: &Slot) -> bool {
+        self.principal.is(&other.principal) && self.policy.eq_ignore_ascii_case(&other.policy)
+    }
+
+    async fn get(&self, s: &Session<'_, Client>) -> Result<Option<Document>> {
+        self.principal.policy(s, &self.policy).await
+    }
+
+    fn taken(&self) -> Failure {
+        Fault::not_ours(&format!("policy {} of {}", self.policy, self.principal), &Ownership::Unmarked).into()
+    }
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Claim {
+    slot: Slot,
+    principal_id: String,
+    /// A call that wrote it has ended well.
+    written: bool,
+}
+
+/// The checkpoint during a call, and the memo after it.
+#[derive(Default)]
+struct Record {
+    claims: Vec<Claim>,
+    /// What calls that have not ended well may have written.
+    tried: Vec<Value>,
+}
+
+impl Record {
+    fn read(stored: &Value) -> Result<Record> {
+        let claims = stored.get("claims").map(parse).transpose()?.unwrap_or_default();
+        Ok(Record {
+            claims,
+            tried: stored.get("tried").and_then(Value::as_list).unwrap_or_default().to_vec(),
+        })
+    }
+
+    fn of(subject: &Subject) -> Result<Record> {
+        Record::read(subject.observed.as_ref().map_or(&Value::Null, |observed| &observed.memo))
+    }
+
+    fn stored(&self) -> Value {
+        Value::from_iter([("claims", json!(self.claims).into()), ("tried", Value::List(self.tried.clone()))])
+    }
+
+    fn claims_on(&self, claim: &Claim) -> impl Iterator<Item = &Claim> {
+        self.claims.iter().filter(|own| own.slot.is(&claim.slot) && own.principal_id == claim.principal_id)
+    }
+
+    /// Whether `live`, which was found in the slot of `claim`, is ours.
+    fn owns(&self, claim: &Claim, live: &Document) -> bool {
+        let was_tried = self.tried.iter().any(|tried| Document::from(tried.expose()).same_policy(live));
+        self.claims_on(claim).any(|own| own.written || was_tried)
+    }
+
+    fn add(&mut self, claim: &Claim) {
+        if !self.claims_on(claim).any(|own| own.slot == claim.slot) {
+            self.claims.push(claim.clone());
+        }
+    }
+
+    /// A claim on `slot`, if writing there overwrites nothing of anyone else's.
+    async fn reserve(&self, s: &Session<'_, Client>, slot: Slot) -> Result<Claim> {
+        // The principal may have been made a moment ago, or an undone update may have just freed the slot.
+        let mut looks = s.looks();
+        loop {
+            let failure = match claim_on(s, &slot).await? {
+                None => Failure::permanent(format!("the {} does not exist", slot.principal)),
+                Some(claim) => match slot.get(s).await? {
+                    Some(live) if !self.owns(&claim, &live) => slot.taken(),
+                    _ => return Ok(claim),
+                },
+            };
+            if !looks.again().await? {
+                return Err(failure);
+            }
+        }
+    }
+
+    /// Deletes the policy that `claim` is about, if it is still ours.
+    async fn release(&self, s: &Session<'_, Client>, claim: &Claim) -> Result<()> {
+        let Slot { principal, policy } = &claim.slot;
+        if principal.unique_id(s).await?.is_some_and(|id| id != claim.principal_id) {
+            return Ok(());
+        }
+        // A policy that cannot be read yet is deleted all the same, since reads lag.
+        if claim.written || claim.slot.get(s).await?.is_none_or(|live| self.owns(claim, &live)) {
+            principal.delete_policy(s, policy).await?;
+        }
+        Ok(())
+    }
+}
+
+/// `None` if the principal is missing.
+async fn claim_on(s: &Session<'_, Client>, slot: &Slot) -> Result<Option<Claim>> {
+    let id = slot.principal.unique_id(s).await?;
+    Ok(id.map(|principal_id| Claim { slot: slot.clone(), principal_id, written: false }))
+}
+
+fn written(claims: impl IntoIterator<Item = Claim>) -> Record {
+    let mut record = Record::default();
+    claims.into_iter().for_each(|claim| record.add(&Claim { written: true, ..claim }));
+    record
+}
+
+struct Slots<I>(PhantomData<I>);
+
+impl<I: Inline> Slots<I> {
+    fn slots(inputs: &Value) -> Vec<Slot> {
+        let Some(policy) = inputs.get(NAME).and_then(Value::expose_text) else { return Vec::new() };
+        I::principals(inputs)
+            .into_iter()
+            .map(|principal| Slot { principal, policy: policy.to_string() })
+            .collect()
+    }
+
+    fn observed(s: &Session<'_, Client>, record: &Record) -> Observed {
+        Observed { memo: record.stored(), ..I::outputs(s.subject) }
+    }
+
+    /// Puts the policy in the slots of `to`, and takes it out of all others. `failed` are the inputs
+    /// of updates that ended badly, perhaps without reporting what they had reserved.
+    async fn apply(
+        s: &Session<'_, Client>,
+        mut record: Record,
+        to: &Value,
+        failed: &[&Value],
+    ) -> Result<Observed> {
+        let checkpoint = s.cx.checkpoint();
+        // The checkpoint comes before the first request.
+        s.settle(!checkpoint.is_null());
+        if checkpoint.is_null() {
+            for inputs in failed {
+                record.tried.extend(inputs.get(DOCUMENT).cloned());
+                for slot in Self::slots(inputs) {
+                    claim_on(s, &slot).await?.inspect(|claim| record.add(claim));
+                }
+            }
+        } else {
+            record = Record::read(&checkpoint)?;
+            s.report(Self::observed(s, &record));
+        }
+        let document = to.get(DOCUMENT).ok_or_else(|| Failure::permanent("it has no PolicyDocument"))?;
+        let mut wanted = Vec::new();
+        for slot in Self::slots(to) {
+            wanted.push(record.reserve(s, slot).await?);
+        }
+        wanted.iter().for_each(|claim| record.add(claim));
+        if !record.tried.contains(document) {
+            record.tried.push(document.clone());
+        }
+        s.cx.save(record.stored()).await?;
+        s.report(Self::observed(s, &record));
+
+        // An old slot is emptied last, so that no permission lapses, unless it is a new one in another case.
+        let dropped = record.claims.iter().filter(|own| wanted.iter().all(|new| new.slot != own.slot));
+        let (respelt, left): (Vec<_>, Vec<_>) =
+            dropped.partition(|own| wanted.iter().any(|new| new.slot.is(&own.slot)));
+        for claim in respelt {
+            record.release(s, claim).await?;
+        }
+        let document = Document::from(document.expose());
+        for Claim { slot, .. } in &wanted {
+            slot.principal.put_policy(s, &slot.policy, &document).await?;
+        }
+        for claim in left {
+            record.release(s, claim).await?;
+        }
+        Ok(Self::observed(s, &written(wanted)))
+    }
+}
+
+#[async_trait]
+impl<I: Inline> Lifecycle for Slots<I> {
+    type Kind = I;
+
+    async fn inspect(s: &Session<'_, Client>) -> Result<Option<Found>> {
+        let (record, inputs) = (Record::of(s.subject)?, &s.subject.inputs);
+        let mut filled = Vec::new();
+        for slot in Self::slots(inputs) {
+            if let Some(live) = slot.get(s).await? {
+                filled.extend(claim_on(s, &slot).await?.map(|claim| (claim, live)));
+            }
+        }
+        let is_ours = filled.iter().any(|(claim, live)| record.owns(claim, live));
+        filled.retain(|(claim, live)| !is_ours || record.owns(claim, live));
+
+        let wanted = Document::from(inputs.get(DOCUMENT).map(Value::expose).unwrap_or_default());
+        let drifted = filled.iter().find(|(_, live)| !live.same_policy(&wanted));
+        let Some((shown, document)) = drifted.or(filled.first()) else { return Ok(None) };
+        let principals: Vec<_> = filled.iter().map(|(claim, _)| claim.slot.principal.clone()).collect();
+        let mut properties = I::properties(&principals);
+        properties[NAME] = json!(shown.slot.policy);
+        properties[DOCUMENT] = json!(document);
+        let (ownership, record) = match is_ours {
+            true => (Ownership::Ours, record),
+            // What an import would have to record.
+            false => (Ownership::Unmarked, written(filled.into_iter().map(|(claim, _)| claim))),
+        };
+        Ok(Some(Found { ownership, observed: Self::observed(s, &record), properties: properties.into() }))
+    }
+
+    async fn create(s: &Session<'_, Client>) -> Result<Observed> {
+        Self::apply(s, Record::default(), &s.subject.inputs, &[]).await
+    }
+
+    async fn update(s: &Session<'_, Client>, update: &Update<'_>) -> Result<Option<Observed>> {
+        let failed = update.earlier.get(1..).unwrap_or_default();
+        Self::apply(s, Record::of(s.subject)?, update.to, failed).await.map(Some)
+    }
+
+    async fn delete(s: &Session<'_, Client>) -> Result<()> {
+        let record = Record::of(s.subject)?;
+        s.settle(s.is_unsettled() && !record.claims.is_empty());
+        if record.claims.is_empty() {
+            for slot in Self::slots(&s.subject.inputs) {
+                if slot.get(s).await?.is_some() {
+                    return Err(slot.taken());
+                }
+            }
+        }
+        for claim in &record.claims {
+            record.release(s, claim).await?;
+        }
+        Ok(())
+    }
+}

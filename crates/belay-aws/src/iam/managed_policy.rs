@@ -1,0 +1,256 @@
+//! `AWS::IAM::ManagedPolicy`
+
+use async_trait::async_trait;
+use aws_sdk_iam::Client;
+use aws_sdk_iam::types::{Policy as Live, PolicyUsageType};
+use belay_core::Value;
+use belay_core::provider::{Facts, NameSeed, Observed, Scope};
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::common::{DELETE_CONFLICT, LAG, MISSING, ROOT_PATH, TAKEN, decoded, folded, from_tags, to_tags};
+use super::principal::{Principal, Sort, in_template_form};
+use crate::base::{Change, Document, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags};
+
+const MOST_VERSIONS: usize = 5;
+/// The attributes that an update can change.
+const CHANGING: [&str; 4] =
+    ["AttachmentCount", "DefaultVersionId", "PermissionsBoundaryUsageCount", "UpdateDate"];
+
+pub struct ManagedPolicy;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Props {
+    managed_policy_name: String,
+    path: Option<String>,
+    description: Option<String>,
+    policy_document: Document,
+    roles: Vec<String>,
+    users: Vec<String>,
+    groups: Vec<String>,
+}
+
+impl Props {
+    fn principals(&self) -> Vec<Principal> {
+        let lists = [(Sort::Role, &self.roles), (Sort::User, &self.users), (Sort::Group, &self.groups)];
+        lists
+            .iter()
+            .flat_map(|&(sort, names)| names.iter().map(move |name| Principal::new(sort, name)))
+            .collect()
+    }
+}
+
+impl Kind for ManagedPolicy {
+    type Client = Client;
+
+    const HONOURED: &[&str] =
+        &["Description", "Groups", "ManagedPolicyName", "Path", "PolicyDocument", "Roles", "Users"];
+
+    fn facts() -> Facts {
+        Facts {
+            name_property: Some("ManagedPolicyName"),
+            // A role that is deleted and made again must have the policy attached again.
+            attachment: true,
+            defaults: vec![("Path", ROOT_PATH.into()), ("Description", "".into())],
+            ..Facts::new("AWS::IAM::ManagedPolicy", Scope::Account)
+        }
+    }
+
+    fn generate_name(seed: NameSeed<'_>, _: &Value) -> String {
+        seed.standard(128)
+    }
+
+    fn identity(inputs: &Value) -> Option<Value> {
+        inputs.get("ManagedPolicyName").map(folded)
+    }
+
+    fn foresee(_: &Value, _: Option<&Observed>, attribute: Option<&str>) -> Option<Value> {
+        attribute.is_some_and(|name| CHANGING.contains(&name)).then_some(Value::Unknown)
+    }
+}
+
+#[async_trait]
+impl Handler for ManagedPolicy {
+    type Props = Props;
+    type State = Live;
+
+    const PROOF: Proof = Proof::ExclusiveCreate;
+    const TAKEN: &[&str] = TAKEN;
+
+    async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Live>>> {
+        let (place, path) = (&s.place, props.path.as_deref().unwrap_or(ROOT_PATH));
+        let named = format!(
+            "arn:{}:iam::{}:policy{path}{}",
+            place.partition, place.account, props.managed_policy_name
+        );
+        Ok(get(s, id.unwrap_or(&named)).await?.map(|policy| {
+            // The type has no `Tags`, so any others are not the template's to show or to remove.
+            let mut marks = from_tags(policy.tags());
+            marks.retain(|key, _| s.subject.marks.tags().iter().any(|(mark, _)| mark == key));
+            Seen::new(observed(&policy), marks, policy)
+        }))
+    }
+
+    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+        let request = (s.client.create_policy().policy_name(&props.managed_policy_name))
+            .policy_document(props.policy_document.text())
+            .set_path(props.path.clone())
+            .set_description(props.description.clone())
+            .set_tags(to_tags(tags)?);
+        let policy = s.write(|| request.clone().send()).retry_conflicts().await?.policy;
+        policy
+            .as_ref()
+            .map(observed)
+            .ok_or_else(|| Failure::permanent("CreatePolicy answered with no policy"))
+    }
+
+    async fn complete(s: &Session<'_, Client>, props: &Props, made: Observed) -> Result<Observed> {
+        set_attachments(s, &made.physical_id.to_string(), &Change::fresh(props)).await
+    }
+
+    async fn converge(
+        s: &Session<'_, Client>,
+        seen: &Seen<Live>,
+        change: &Change<'_, Props>,
+    ) -> Result<Observed> {
+        let (arn, wanted) = (seen.observed.physical_id.to_string(), &change.to.policy_document);
+        // Each write pushes a version out of the history, so a repair makes one only if it has to.
+        if change.earlier.iter().any(|earlier| earlier.policy_document != *wanted)
+            || (change.repair && document(s, &seen.state).await?.as_ref() != Some(wanted))
+        {
+            prune(s, &arn, MOST_VERSIONS - 2).await?;
+            let request = s
+                .client
+                .create_policy_version()
+                .policy_arn(&arn)
+                .policy_document(wanted.text())
+                .set_as_default(true);
+            s.write(|| request.clone().send()).retry_conflicts().await?;
+        }
+        set_attachments(s, &arn, change).await
+    }
+
+    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+        let request =
+            s.client.tag_policy().policy_arn(thing.physical_id.to_string()).set_tags(to_tags(&diff.set)?);
+        s.write(|| request.clone().send()).retry_conflicts().await.map(drop)
+    }
+
+    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Live>) -> Result<()> {
+        let arn = seen.observed.physical_id.to_string();
+        // Lifting a boundary would widen someone's permissions, so that is left to whoever set it.
+        if seen.state.permissions_boundary_usage_count.is_some_and(|uses| uses > 0) {
+            let mut looks = s.looks();
+            while let Some(bounded) = users(s, &arn, PolicyUsageType::PermissionsBoundary).await?.first() {
+                if !looks.again().await? {
+                    return Err(Failure::permanent(format!(
+                        "it is the permissions boundary of the {bounded}: give that another boundary first"
+                    )));
+                }
+            }
+        }
+        let mut looks = s.looks();
+        loop {
+            for principal in users(s, &arn, PolicyUsageType::PermissionsPolicy).await? {
+                principal.detach(s, &arn).await?;
+            }
+            prune(s, &arn, 0).await?;
+            let request = s.write(|| s.client.delete_policy().policy_arn(&arn).send()).retry_conflicts();
+            match request.unless(MISSING).await {
+                Err(failure) if failure.is(DELETE_CONFLICT) && looks.again().await? => {}
+                answer => return answer.map(drop),
+            }
+        }
+    }
+
+    async fn read(s: &Session<'_, Client>, seen: &Seen<Live>) -> Result<Json> {
+        let (live, own) = (&seen.state, Principal::listed(&s.subject.inputs));
+        let mut principals =
+            users(s, live.arn().unwrap_or_default(), PolicyUsageType::PermissionsPolicy).await?;
+        principals.retain(|principal| s.shows(own.iter().any(|own| own.is(principal))));
+        let mut properties = in_template_form(&principals);
+        properties["ManagedPolicyName"] = json!(live.policy_name);
+        properties["Path"] = json!(live.path().filter(|path| *path != ROOT_PATH));
+        properties["Description"] = json!(live.description().filter(|text| !text.is_empty()));
+        properties["PolicyDocument"] = json!(document(s, live).await?);
+        Ok(properties)
+    }
+}
+
+fn observed(policy: &Live) -> Observed {
+    let arn = policy.arn().unwrap_or_default();
+    let attributes = json!({
+        "AttachmentCount": policy.attachment_count.unwrap_or_default(),
+        "CreateDate": policy.create_date().map(ToString::to_string),
+        "DefaultVersionId": policy.default_version_id,
+        "IsAttachable": policy.is_attachable,
+        "PermissionsBoundaryUsageCount": policy.permissions_boundary_usage_count.unwrap_or_default(),
+        "PolicyArn": arn,
+        "PolicyId": policy.policy_id,
+        "UpdateDate": policy.update_date().map(ToString::to_string),
+    });
+    Observed { attributes: attributes.into(), ..Observed::new(arn) }
+}
+
+async fn get(s: &Session<'_, Client>, arn: &str) -> Result<Option<Live>> {
+    let answer = s.read(|| s.client.get_policy().policy_arn(arn).send()).unless(MISSING).await?;
+    Ok(answer.and_then(|answer| answer.policy))
+}
+
+/// The version that is in force.
+async fn document(s: &Session<'_, Client>, policy: &Live) -> Result<Option<Document>> {
+    let request = (s.client.get_policy_version().set_policy_arn(policy.arn.clone()))
+        .set_version_id(policy.default_version_id.clone());
+    let answer = s.read(|| request.clone().send()).unless(MISSING).await?;
+    Ok(answer.and_then(|answer| answer.policy_version?.document().map(decoded)))
+}
+
+/// Answers with the policy as it is afterwards.
+async fn set_attachments(s: &Session<'_, Client>, arn: &str, change: &Change<'_, Props>) -> Result<Observed> {
+    for principal in change.dropped(Props::principals) {
+        principal.detach(s, arn).await?;
+    }
+    for principal in change.to.principals() {
+        if change.repair || change.earlier.iter().any(|earlier| !earlier.principals().contains(&principal)) {
+            principal.attach(s, arn).await?;
+        }
+    }
+    let mut poll = s.poll(LAG, "the policy to appear");
+    loop {
+        match get(s, arn).await? {
+            Some(policy) => return Ok(observed(&policy)),
+            None => poll.pause().await?,
+        }
+    }
+}
+
+/// Deletes the oldest versions until only `spare` are left beside the one in force.
+async fn prune(s: &Session<'_, Client>, arn: &str, spare: usize) -> Result<()> {
+    let answer = s.read(|| s.client.list_policy_versions().policy_arn(arn).send()).unless(MISSING).await?;
+    let versions = answer.and_then(|answer| answer.versions).unwrap_or_default();
+    let mut ids: Vec<_> =
+        versions.into_iter().filter(|v| !v.is_default_version).filter_map(|v| v.version_id).collect();
+    // `v10` comes after `v9`.
+    ids.sort_by_key(|id| (id.len(), id.clone()));
+    for id in ids.iter().rev().skip(spare) {
+        let request = s.write(|| s.client.delete_policy_version().policy_arn(arn).version_id(id).send());
+        request.retry_conflicts().unless(MISSING).await?;
+    }
+    Ok(())
+}
+
+/// The principals that use the policy in that way.
+async fn users(s: &Session<'_, Client>, arn: &str, usage: PolicyUsageType) -> Result<Vec<Principal>> {
+    let listing = s.client.list_entities_for_policy().policy_arn(arn).policy_usage_filter(usage);
+    let pages = s.read(|| listing.clone().into_paginator().send().try_collect()).unless(MISSING).await?;
+    let mut principals = Vec::new();
+    for page in pages.unwrap_or_default() {
+        let roles = page.policy_roles().iter().map(|role| (Sort::Role, role.role_name()));
+        let users = page.policy_users().iter().map(|user| (Sort::User, user.user_name()));
+        let groups = page.policy_groups().iter().map(|group| (Sort::Group, group.group_name()));
+        let all = roles.chain(users).chain(groups);
+        principals.extend(all.filter_map(|(sort, name)| Some(Principal::new(sort, name?))));
+    }
+    Ok(principals)
+}

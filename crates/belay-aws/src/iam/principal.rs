@@ -1,0 +1,157 @@
+//! Roles, users and groups as holders of policies. IAM has each request three times over.
+
+use std::fmt;
+
+use aws_sdk_iam::Client;
+use belay_core::Value;
+use futures_util::TryFutureExt;
+use serde::{Deserialize, Serialize};
+
+use super::common::{MISSING, decoded, listed, patiently};
+use crate::base::{Document, Result, Session};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Sort {
+    Role,
+    User,
+    Group,
+}
+
+/// The properties that list principals.
+pub const LISTS: [(&str, Sort); 3] = [("Roles", Sort::Role), ("Users", Sort::User), ("Groups", Sort::Group)];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Principal {
+    pub sort: Sort,
+    pub name: String,
+}
+
+/// The request for the principal's sort, with its answer cut down to what the three have in common.
+macro_rules! request {
+    ($s:ident.$how:ident, $principal:ident, [$role:ident, $user:ident, $group:ident]
+        $(.$field:ident($value:expr))*, $answer:expr) => {
+        match $principal.sort {
+            Sort::Role => $s.$how(|| {
+                $s.client.$role().role_name(&$principal.name)$(.$field($value))*.send().map_ok($answer)
+            }),
+            Sort::User => $s.$how(|| {
+                $s.client.$user().user_name(&$principal.name)$(.$field($value))*.send().map_ok($answer)
+            }),
+            Sort::Group => $s.$how(|| {
+                $s.client.$group().group_name(&$principal.name)$(.$field($value))*.send().map_ok($answer)
+            }),
+        }
+    };
+}
+
+impl Principal {
+    pub fn new(sort: Sort, name: impl Into<String>) -> Principal {
+        Principal { sort, name: name.into() }
+    }
+
+    /// Those in `Roles`, `Users` and `Groups`.
+    pub fn listed(inputs: &Value) -> Vec<Principal> {
+        let named =
+            |(list, sort)| listed(inputs, list).into_iter().map(move |name| Principal::new(sort, name));
+        LISTS.into_iter().flat_map(named).collect()
+    }
+
+    /// Whether IAM, which ignores case, takes both for one.
+    pub fn is(&self, other: &Principal) -> bool {
+        self.sort == other.sort && self.name.eq_ignore_ascii_case(&other.name)
+    }
+
+    /// The id that tells it from an earlier or later principal of the same name. `None` if it is missing.
+    pub async fn unique_id(&self, s: &Session<'_, Client>) -> Result<Option<String>> {
+        let (iam, name) = (&s.client, &self.name);
+        let request = match self.sort {
+            Sort::Role => s.read(|| {
+                iam.get_role().role_name(name).send().map_ok(|got| got.role.map(|role| role.role_id))
+            }),
+            Sort::User => s.read(|| {
+                iam.get_user().user_name(name).send().map_ok(|got| got.user.map(|user| user.user_id))
+            }),
+            Sort::Group => s.read(|| {
+                iam.get_group().group_name(name).send().map_ok(|got| got.group.map(|group| group.group_id))
+            }),
+        };
+        Ok(request.unless(MISSING).await?.flatten())
+    }
+
+    /// Its inline policy of that name. `None` if either is missing.
+    pub async fn policy(&self, s: &Session<'_, Client>, name: &str) -> Result<Option<Document>> {
+        let request = request!(
+            s.read,
+            self,
+            [get_role_policy, get_user_policy, get_group_policy].policy_name(name),
+            |answer| decoded(&answer.policy_document)
+        );
+        request.unless(MISSING).await
+    }
+
+    /// Overwrites any inline policy of that name.
+    pub async fn put_policy(&self, s: &Session<'_, Client>, name: &str, document: &Document) -> Result<()> {
+        let request = request!(
+            s.write,
+            self,
+            [put_role_policy, put_user_policy, put_group_policy]
+                .policy_name(name)
+                .policy_document(document.text()),
+            drop
+        );
+        patiently(request).await
+    }
+
+    pub async fn delete_policy(&self, s: &Session<'_, Client>, name: &str) -> Result<()> {
+        let request = request!(
+            s.write,
+            self,
+            [delete_role_policy, delete_user_policy, delete_group_policy].policy_name(name),
+            drop
+        );
+        request.retry_conflicts().unless(MISSING).await.map(drop)
+    }
+
+    pub async fn attach(&self, s: &Session<'_, Client>, arn: &str) -> Result<()> {
+        let request = request!(
+            s.write,
+            self,
+            [attach_role_policy, attach_user_policy, attach_group_policy].policy_arn(arn),
+            drop
+        );
+        patiently(request).await
+    }
+
+    pub async fn detach(&self, s: &Session<'_, Client>, arn: &str) -> Result<()> {
+        let request = request!(
+            s.write,
+            self,
+            [detach_role_policy, detach_user_policy, detach_group_policy].policy_arn(arn),
+            drop
+        );
+        request.retry_conflicts().unless(MISSING).await.map(drop)
+    }
+}
+
+impl fmt::Display for Principal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sort = match self.sort {
+            Sort::Role => "role",
+            Sort::User => "user",
+            Sort::Group => "group",
+        };
+        write!(f, "{sort} {}", self.name)
+    }
+}
+
+/// `Roles`, `Users` and `Groups` as a template gives them, without the empty ones.
+pub fn in_template_form(principals: &[Principal]) -> serde_json::Value {
+    let lists = LISTS.into_iter().filter_map(|(list, sort)| {
+        let mut names: Vec<_> =
+            principals.iter().filter(|p| p.sort == sort).map(|p| p.name.as_str()).collect();
+        names.sort_unstable();
+        (!names.is_empty()).then_some((list, names))
+    });
+    lists.collect()
+}

@@ -1,0 +1,316 @@
+//! `AWS::IAM::Role`
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use aws_sdk_iam::Client;
+use aws_sdk_iam::types::Role as Live;
+use belay_core::Value;
+use belay_core::provider::{Facts, Fault, Observed, Ownership, Problem, Scope};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+use super::common::{
+    DELETE_CONFLICT, LAG, MISSING, ROOT_PATH, TAKEN, decoded, folded, from_tags, listed, patiently, to_tags,
+};
+use super::principal::{Principal, Sort};
+use crate::base::{Change, Document, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags};
+
+const USUAL_SESSION_SECONDS: i32 = 3600;
+/// The checkpoint that says that the role had no policies of the names that an update adds.
+const NAMES_WERE_FREE: &str = "names-were-free";
+
+pub struct Role;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Props {
+    role_name: String,
+    path: Option<String>,
+    assume_role_policy_document: Document,
+    description: Option<String>,
+    max_session_duration: Option<i32>,
+    permissions_boundary: Option<String>,
+    managed_policy_arns: Vec<String>,
+    policies: Vec<Policy>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Policy {
+    policy_name: String,
+    policy_document: Document,
+}
+
+impl Kind for Role {
+    type Client = Client;
+
+    const HONOURED: &[&str] = &[
+        "AssumeRolePolicyDocument",
+        "Description",
+        "ManagedPolicyArns",
+        "MaxSessionDuration",
+        "Path",
+        "PermissionsBoundary",
+        "Policies.PolicyDocument",
+        "Policies.PolicyName",
+        "RoleName",
+        "Tags",
+    ];
+
+    fn facts() -> Facts {
+        Facts {
+            name_property: Some("RoleName"),
+            // A managed policy that is deleted and made again keeps its ARN, but must be attached again.
+            attachment: true,
+            defaults: vec![("Path", ROOT_PATH.into())],
+            ..Facts::new("AWS::IAM::Role", Scope::Account)
+        }
+    }
+
+    fn check(inputs: &Value) -> Vec<Problem> {
+        let mut names = BTreeSet::new();
+        let repeated = policy_names(inputs).filter(|(_, name)| !names.insert(name.clone()));
+        let problem = |(at, _): (usize, String)| {
+            let path = ["Policies", &at.to_string(), "PolicyName"];
+            Problem::new(&path, "an earlier policy has the same name, and would be overwritten")
+                .with_hint("give the policy another name")
+        };
+        repeated.map(problem).collect()
+    }
+
+    fn identity(inputs: &Value) -> Option<Value> {
+        inputs.get("RoleName").map(folded)
+    }
+}
+
+#[async_trait]
+impl Handler for Role {
+    type Props = Props;
+    type State = Live;
+
+    const PROOF: Proof = Proof::ExclusiveCreate;
+    const TAKEN: &[&str] = TAKEN;
+
+    async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Live>>> {
+        // An ARN ends in the role's path and name.
+        let name = id.and_then(|id| id.rsplit('/').next()).unwrap_or(&props.role_name);
+        let answer = s.read(|| s.client.get_role().role_name(name).send()).unless(MISSING).await?;
+        let role = answer.and_then(|answer| answer.role);
+        Ok(role.map(|role| Seen::new(observed(&role), from_tags(role.tags()), role)))
+    }
+
+    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+        let request = (s.client.create_role().role_name(&props.role_name))
+            .assume_role_policy_document(props.assume_role_policy_document.text())
+            .set_path(props.path.clone())
+            .set_description(props.description.clone())
+            .set_max_session_duration(props.max_session_duration)
+            .set_permissions_boundary(props.permissions_boundary.clone())
+            .set_tags(to_tags(tags)?);
+        let answer = s.write(|| request.clone().send()).retry_iam_propagation().retry_conflicts().await?;
+        answer
+            .role
+            .as_ref()
+            .map(observed)
+            .ok_or_else(|| Failure::permanent("CreateRole answered with no role"))
+    }
+
+    async fn complete(s: &Session<'_, Client>, props: &Props, made: Observed) -> Result<Observed> {
+        let role = Principal::new(Sort::Role, &props.role_name);
+        let mut poll = s.poll(LAG, "the role to appear");
+        while role.unique_id(s).await?.is_none() {
+            poll.pause().await?;
+        }
+        set_policies(s, &role, &Change::fresh(props)).await?;
+        Ok(made)
+    }
+
+    async fn converge(
+        s: &Session<'_, Client>,
+        seen: &Seen<Live>,
+        change: &Change<'_, Props>,
+    ) -> Result<Observed> {
+        let (name, to) = (&seen.state.role_name, change.to);
+        let role = Principal::new(Sort::Role, name);
+        reserve_names(s, &role, change).await?;
+        if change.changed(|props| &props.assume_role_policy_document) {
+            let request = (s.client.update_assume_role_policy().role_name(name))
+                .policy_document(to.assume_role_policy_document.text());
+            s.write(|| request.clone().send()).retry_iam_propagation().retry_conflicts().await?;
+        }
+        if change.changed(|props| &props.description) || change.changed(|props| &props.max_session_duration) {
+            let request = (s.client.update_role().role_name(name))
+                .description(to.description.as_deref().unwrap_or_default())
+                .max_session_duration(to.max_session_duration.unwrap_or(USUAL_SESSION_SECONDS));
+            s.write(|| request.clone().send()).retry_conflicts().await?;
+        }
+        // The role never has its new policies without its new boundary, nor its old ones with none.
+        let boundary_changed = change.changed(|props| &props.permissions_boundary);
+        if let Some(boundary) = to.permissions_boundary.as_ref().filter(|_| boundary_changed) {
+            let request =
+                s.client.put_role_permissions_boundary().role_name(name).permissions_boundary(boundary);
+            patiently(s.write(|| request.clone().send())).await?;
+        }
+        set_policies(s, &role, change).await?;
+        let had_boundary = seen.state.permissions_boundary.is_some()
+            || change.earlier.iter().any(|earlier| earlier.permissions_boundary.is_some());
+        if boundary_changed && had_boundary && to.permissions_boundary.is_none() {
+            let request = s.write(|| s.client.delete_role_permissions_boundary().role_name(name).send());
+            request.retry_conflicts().unless(MISSING).await?;
+        }
+        Ok(seen.observed.clone())
+    }
+
+    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+        let name = thing.physical_id.to_string();
+        if !diff.remove.is_empty() {
+            let request = s.client.untag_role().role_name(&name).set_tag_keys(Some(diff.remove.clone()));
+            s.write(|| request.clone().send()).retry_conflicts().await?;
+        }
+        if !diff.set.is_empty() {
+            let request = s.client.tag_role().role_name(&name).set_tags(to_tags(&diff.set)?);
+            s.write(|| request.clone().send()).retry_conflicts().await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Live>) -> Result<()> {
+        let name = &seen.state.role_name;
+        let mut looks = s.looks();
+        loop {
+            strip(s, name).await?;
+            let request = s.write(|| s.client.delete_role().role_name(name).send()).retry_conflicts();
+            match request.unless(MISSING).await {
+                // A listing that lags can miss what was just added.
+                Err(failure) if failure.is(DELETE_CONFLICT) && looks.again().await? => {}
+                answer => return answer.map(drop),
+            }
+        }
+    }
+
+    async fn read(s: &Session<'_, Client>, seen: &Seen<Live>) -> Result<Json> {
+        let (live, inputs) = (&seen.state, &s.subject.inputs);
+        let role = Principal::new(Sort::Role, &live.role_name);
+        let mut policies = Vec::new();
+        for policy_name in inline_names(s, &role.name).await? {
+            if s.shows(policy_names(inputs).any(|(_, own)| own.eq_ignore_ascii_case(&policy_name)))
+                && let Some(policy_document) = role.policy(s, &policy_name).await?
+            {
+                policies.push(Policy { policy_name, policy_document });
+            }
+        }
+        let own_arns = listed(inputs, "ManagedPolicyArns");
+        let mut arns = attached_arns(s, &role.name).await?;
+        arns.retain(|arn| s.shows(own_arns.contains(arn)));
+        Ok(json!({
+            "RoleName": live.role_name,
+            "Path": Some(&live.path).filter(|path| *path != ROOT_PATH),
+            "AssumeRolePolicyDocument": live.assume_role_policy_document().map(decoded),
+            "Description": live.description().filter(|text| !text.is_empty()),
+            "MaxSessionDuration": live.max_session_duration.filter(|&limit| limit != USUAL_SESSION_SECONDS),
+            "PermissionsBoundary": live.permissions_boundary().and_then(|limit| limit.permissions_boundary_arn()),
+            "ManagedPolicyArns": Some(arns).filter(|arns| !arns.is_empty()),
+            "Policies": Some(policies).filter(|policies| !policies.is_empty()),
+        }))
+    }
+}
+
+fn observed(role: &Live) -> Observed {
+    Observed::new(role.role_name()).with("Arn", role.arn()).with("RoleId", role.role_id())
+}
+
+/// The known names in `Policies`, in lower case, each with its index.
+fn policy_names(inputs: &Value) -> impl Iterator<Item = (usize, String)> {
+    let policies = inputs.get("Policies").and_then(Value::as_list).unwrap_or_default().iter().enumerate();
+    policies.filter_map(|(at, policy)| Some((at, policy.get("PolicyName")?.expose_text()?.to_lowercase())))
+}
+
+/// Refuses an update that would overwrite a policy which something else put on the role.
+async fn reserve_names(s: &Session<'_, Client>, role: &Principal, change: &Change<'_, Props>) -> Result<()> {
+    let added = change.added(|props| props.policies.iter().map(|policy| policy.policy_name.to_lowercase()));
+    if added.is_empty() || s.cx.checkpoint() == NAMES_WERE_FREE.into() {
+        return Ok(());
+    }
+    // An undo adds what was deleted a moment ago, and a listing may still show that.
+    let mut looks = s.looks();
+    let is_added = |name: &String| added.contains(&name.to_lowercase());
+    while let Some(taken) = inline_names(s, &role.name).await?.into_iter().find(is_added) {
+        if !looks.again().await? {
+            return Err(Fault::not_ours(&format!("policy {taken} of {role}"), &Ownership::Unmarked).into());
+        }
+    }
+    Ok(s.cx.save(NAMES_WERE_FREE.into()).await?)
+}
+
+/// Removals go first, since IAM limits the number of attachments and the total size of inline policies.
+async fn set_policies(s: &Session<'_, Client>, role: &Principal, change: &Change<'_, Props>) -> Result<()> {
+    let recorded = change.earlier.first().map_or(&[][..], |recorded| &recorded.policies);
+    for name in change.dropped(|props| props.policies.iter().map(|policy| &policy.policy_name)) {
+        // A failed update may have failed because the name was taken.
+        if recorded.iter().any(|policy| policy.policy_name == *name)
+            || was_tried(s, role, change, name).await?
+        {
+            role.delete_policy(s, name).await?;
+        }
+    }
+    for arn in change.dropped(|props| &props.managed_policy_arns) {
+        role.detach(s, arn).await?;
+    }
+    for policy in &change.to.policies {
+        if change.repair || change.earlier.iter().any(|earlier| !earlier.policies.contains(policy)) {
+            role.put_policy(s, &policy.policy_name, &policy.policy_document).await?;
+        }
+    }
+    for arn in &change.to.managed_policy_arns {
+        if change.repair || change.earlier.iter().any(|earlier| !earlier.managed_policy_arns.contains(arn)) {
+            role.attach(s, arn).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether the role's policy of that name can be what a failed update put there.
+async fn was_tried(
+    s: &Session<'_, Client>,
+    role: &Principal,
+    change: &Change<'_, Props>,
+    name: &str,
+) -> Result<bool> {
+    let live = role.policy(s, name).await?;
+    let mut tried = change.earlier.iter().flat_map(|earlier| &earlier.policies);
+    Ok(live.is_none_or(|live| {
+        tried.any(|own| own.policy_name == name && own.policy_document.same_policy(&live))
+    }))
+}
+
+/// Takes away all that keeps IAM from deleting the role, whoever added it.
+async fn strip(s: &Session<'_, Client>, name: &str) -> Result<()> {
+    let role = Principal::new(Sort::Role, name);
+    for policy in inline_names(s, name).await? {
+        role.delete_policy(s, &policy).await?;
+    }
+    for arn in attached_arns(s, name).await? {
+        role.detach(s, &arn).await?;
+    }
+    let listing = s.client.list_instance_profiles_for_role().role_name(name);
+    let profiles = s.read(|| listing.clone().into_paginator().items().send().try_collect());
+    for profile in profiles.unless(MISSING).await?.unwrap_or_default() {
+        let request = (s.client.remove_role_from_instance_profile().role_name(name))
+            .instance_profile_name(profile.instance_profile_name);
+        s.write(|| request.clone().send()).retry_conflicts().unless(MISSING).await?;
+    }
+    Ok(())
+}
+
+async fn inline_names(s: &Session<'_, Client>, role: &str) -> Result<BTreeSet<String>> {
+    let listing = s.client.list_role_policies().role_name(role);
+    let names = s.read(|| listing.clone().into_paginator().items().send().try_collect());
+    Ok(names.unless(MISSING).await?.into_iter().flatten().collect())
+}
+
+async fn attached_arns(s: &Session<'_, Client>, role: &str) -> Result<BTreeSet<String>> {
+    let listing = s.client.list_attached_role_policies().role_name(role);
+    let policies = s.read(|| listing.clone().into_paginator().items().send().try_collect());
+    Ok(policies.unless(MISSING).await?.into_iter().flatten().filter_map(|policy| policy.policy_arn).collect())
+}

@@ -1,0 +1,50 @@
+//! `AWS::IAM::RolePolicy`
+
+use aws_sdk_iam::Client;
+use belay_core::Value;
+use belay_core::provider::{Facts, Observed, Problem, Scope, Subject};
+use serde_json::{Value as Json, json};
+
+use super::common::folded;
+use super::inline::{DOCUMENT, Inline, NAME};
+use super::principal::{Principal, Sort};
+use crate::base::Kind;
+
+const ROLE: &str = "RoleName";
+
+pub struct RolePolicy;
+
+impl Kind for RolePolicy {
+    type Client = Client;
+
+    const HONOURED: &[&str] = &[DOCUMENT, NAME, ROLE];
+
+    fn facts() -> Facts {
+        Facts { attachment: true, ..Facts::new("AWS::IAM::RolePolicy", Scope::Account) }
+    }
+
+    fn check(inputs: &Value) -> Vec<Problem> {
+        let problem = || Problem::new(&[], "IAM needs a `PolicyDocument`").with_hint("add one");
+        Vec::from_iter(inputs.get(DOCUMENT).is_none().then(problem))
+    }
+
+    fn identity(inputs: &Value) -> Option<Value> {
+        Some(Value::List(vec![folded(inputs.get(NAME)?), folded(inputs.get(ROLE)?)]))
+    }
+}
+
+impl Inline for RolePolicy {
+    fn principals(inputs: &Value) -> Vec<Principal> {
+        let name = inputs.get(ROLE).and_then(Value::expose_text);
+        Vec::from_iter(name.map(|name| Principal::new(Sort::Role, name)))
+    }
+
+    fn properties(principals: &[Principal]) -> Json {
+        json!({ROLE: principals.first().map(|role| &role.name)})
+    }
+
+    fn outputs(subject: &Subject) -> Observed {
+        let parts = [NAME, ROLE].map(|part| subject.inputs.get(part).and_then(Value::expose_text));
+        Observed::new(parts.map(Option::unwrap_or_default).join("|"))
+    }
+}
