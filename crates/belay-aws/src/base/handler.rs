@@ -69,6 +69,12 @@ pub trait Handler: Kind {
         id: Option<&str>,
     ) -> Result<Option<Seen<Self::State>>>;
 
+    /// Waits for the thing that an attachment goes on. It runs before the check that the name is
+    /// free, which would prove nothing about a holder that appeared after it.
+    async fn await_holder(_s: &Session<'_, Self::Client>, _props: &Self::Props) -> Result<()> {
+        Ok(())
+    }
+
     /// Sends the one request that makes the thing, with `tags` if it takes any.
     async fn create(s: &Session<'_, Self::Client>, props: &Self::Props, tags: &Tags) -> Result<Observed>;
 

@@ -28,6 +28,7 @@ pub(crate) use direct::{Direct, Lifecycle, Update, parse};
 pub use document::Document;
 pub use failure::{Failure, Result};
 pub use handler::{Handler, Proof, Seen};
+pub use honoured::check as unhonoured;
 pub use kind::Kind;
 pub use owned::provider;
 pub use request::Request;

@@ -54,6 +54,7 @@ impl<H: Handler> Lifecycle for Owned<H> {
         if must_check && !was_absent {
             // The checkpoint comes before the request, so none has been sent.
             s.settle(false);
+            H::await_holder(s, &target.props).await?;
         }
         if (must_check || s.is_unsettled())
             && target.find().await?.is_some()
@@ -90,8 +91,11 @@ impl<H: Handler> Lifecycle for Owned<H> {
 
     async fn update(s: &SessionOf<'_, H>, update: &Update<'_>) -> Result<Option<Observed>> {
         let target = Target::<H>::recorded(s)?;
-        let Some(seen) = target.ours().await? else { return Ok(None) };
-        target.converge(&seen, update).await.map(Some)
+        match target.ours().await? {
+            Some(seen) => target.converge(&seen, update).await.map(Some),
+            None if update.repair && H::facts().attachment => target.reattach(update.to).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     async fn delete(s: &SessionOf<'_, H>) -> Result<()> {
@@ -229,6 +233,15 @@ impl<'a, H: Handler> Target<'a, H> {
         self.claim(&seen.observed, &seen.tags);
         let inputs = &self.s.subject.inputs;
         self.converge(&seen, &Update { to: inputs, earlier: vec![inputs], repair: true }).await
+    }
+
+    /// Puts back an attachment that went with its holder.
+    async fn reattach(&self, inputs: &Value) -> Result<Observed> {
+        self.s.settle(self.s.is_unsettled());
+        let props = parse(inputs)?;
+        let made = H::create(self.s, &props, &Tags::new()).await?;
+        self.claim(&made, &Tags::new());
+        H::complete(self.s, &props, made).await
     }
 
     async fn converge(&self, seen: &Seen<H::State>, update: &Update<'_>) -> Result<Observed> {
