@@ -1,11 +1,13 @@
 //! Amazon CloudWatch Logs.
 
+mod log_group;
+
 use std::sync::Arc;
 
 use belay_core::provider::Provider;
 
-use crate::base::Connection;
+use crate::base::{Connection, provider};
 
-pub fn providers(_connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
-    Vec::new()
+pub fn providers(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
+    vec![provider::<log_group::LogGroup>(connection)]
 }

@@ -1,0 +1,86 @@
+//! The attributes of topics and subscriptions, which hold their settings.
+
+use std::collections::{BTreeMap, HashMap};
+
+use aws_sdk_sns::Client;
+use serde_json::{Value as Json, json};
+
+use crate::base::{Change, Document, Request, Result, Session};
+
+pub const MISSING: &[&str] = &["NotFound", "ResourceNotFound"];
+
+pub type Attributes = HashMap<String, String>;
+/// Properties by name.
+pub type Given = BTreeMap<String, Document>;
+
+/// The properties that are attributes of the same name, with their defaults.
+pub struct Settings(pub &'static [(&'static str, &'static str)]);
+
+fn text(given: &Given, (name, default): (&str, &str)) -> String {
+    given.get(name).map_or_else(|| default.to_owned(), Document::text)
+}
+
+/// `None` for the default, which SNS may show as it is, as empty, or not at all.
+fn unusual(live: &Attributes, (name, default): (&str, &str)) -> Option<Document> {
+    live.get(name).filter(|text| !text.is_empty() && *text != default).map(|text| Document::parse(text))
+}
+
+impl Settings {
+    /// What a create has to send. Defaults are left out, since not every thing takes every attribute.
+    pub fn initial(&self, given: &Given) -> Attributes {
+        let all = self.0.iter().map(|&setting| (setting, text(given, setting)));
+        all.filter(|((_, default), text)| text != default)
+            .map(|((name, _), text)| (name.to_owned(), text))
+            .collect()
+    }
+
+    /// What an update has to send, in the order of the table.
+    pub fn changes<P>(
+        &self,
+        change: &Change<'_, P>,
+        given: impl Fn(&P) -> &Given,
+        live: &Attributes,
+    ) -> Vec<(&'static str, String)> {
+        let needed = |&setting: &(&'static str, &'static str)| {
+            let (name, default) = setting;
+            let wanted = text(given(change.to), setting);
+            let changed = change.earlier.iter().any(|earlier| text(given(earlier), setting) != wanted);
+            let repaired = change.repair && (wanted != default || unusual(live, setting).is_some());
+            (changed || repaired).then_some((name, wanted))
+        };
+        self.0.iter().filter_map(needed).collect()
+    }
+
+    /// As a template gives them. Only documents and flags are anything but text.
+    pub fn in_template_form(&self, live: &Attributes) -> Json {
+        let property = |&setting: &(&'static str, &'static str)| {
+            let (name, default) = setting;
+            let is_text = !name.ends_with("Policy") && default != "false";
+            (
+                name,
+                json!(unusual(live, setting).map(|value| if is_text {
+                    json!(live[name])
+                } else {
+                    json!(value)
+                })),
+            )
+        };
+        self.0.iter().map(property).collect()
+    }
+}
+
+/// `None` if there is no such topic.
+pub async fn of_topic(s: &Session<'_, Client>, arn: &str) -> Result<Option<Attributes>> {
+    let answer = s.read(|| s.client.get_topic_attributes().topic_arn(arn).send()).unless(MISSING).await?;
+    Ok(answer.map(|answer| answer.attributes.unwrap_or_default()))
+}
+
+pub fn set_on_topic<'a>(
+    s: &'a Session<'_, Client>,
+    arn: &str,
+    name: &str,
+    value: &str,
+) -> Request<'a, impl Send + use<>> {
+    let request = s.client.set_topic_attributes().topic_arn(arn).attribute_name(name).attribute_value(value);
+    s.write(move || request.clone().send())
+}

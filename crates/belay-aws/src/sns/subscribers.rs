@@ -1,0 +1,98 @@
+//! Who is subscribed to a topic.
+
+use aws_sdk_sns::Client;
+use aws_sdk_sns::config::Region;
+use belay_core::provider::Note;
+use serde::{Deserialize, Serialize};
+
+use super::attributes::{Attributes, MISSING};
+use crate::base::{Failure, Result, Session};
+
+/// A topic has one subscription at most for each of these.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Subscriber {
+    pub protocol: String,
+    pub endpoint: Option<String>,
+}
+
+pub struct Listed {
+    pub subscriber: Subscriber,
+    /// `None` until the subscription is confirmed.
+    pub arn: Option<String>,
+}
+
+pub fn region_in(arn: &str) -> Option<&str> {
+    arn.split(':').nth(3).filter(|region| !region.is_empty())
+}
+
+/// A client for the region of a topic or subscription, which need not be the stack's.
+pub fn client_for(s: &Session<'_, Client>, arn: &str) -> Client {
+    match region_in(arn).filter(|region| *region != s.place.region) {
+        Some(region) => {
+            Client::from_conf(s.client.config().to_builder().region(Region::new(region.to_owned())).build())
+        }
+        None => s.client.clone(),
+    }
+}
+
+/// Empty if there is no such topic.
+pub async fn list(s: &Session<'_, Client>, topic: &str) -> Result<Vec<Listed>> {
+    let client = client_for(s, topic);
+    let of_topic = s.read(|| {
+        client.list_subscriptions_by_topic().topic_arn(topic).into_paginator().items().send().try_collect()
+    });
+    let subscriptions = match of_topic.unless(MISSING).await {
+        // Another account's topic may let us subscribe but not list. Our own subscriptions are enough.
+        Err(failure) if failure.is(&["AuthorizationError"]) => {
+            s.read(|| client.list_subscriptions().into_paginator().items().send().try_collect()).await?
+        }
+        answer => answer?.unwrap_or_default(),
+    };
+    // In place of an ARN, SNS lists `PendingConfirmation` or `Deleted`.
+    let listed = (subscriptions.into_iter())
+        .filter(|one| one.topic_arn() == Some(topic) && one.subscription_arn() != Some("Deleted"))
+        .map(|one| Listed {
+            subscriber: Subscriber { protocol: one.protocol.unwrap_or_default(), endpoint: one.endpoint },
+            arn: one.subscription_arn.filter(|arn| arn.starts_with("arn:")),
+        });
+    Ok(listed.collect())
+}
+
+impl Subscriber {
+    /// Whether SNS, which ignores the case of a protocol, takes both for one.
+    pub fn is(&self, other: &Subscriber) -> bool {
+        self.protocol.eq_ignore_ascii_case(&other.protocol) && self.endpoint == other.endpoint
+    }
+
+    pub fn among<'a>(&self, listed: &'a [Listed]) -> Option<&'a Listed> {
+        listed.iter().find(|one| self.is(&one.subscriber))
+    }
+
+    /// Answers with the ARN, confirmed or not. It succeeds on a subscription that exists already.
+    pub async fn subscribe(
+        &self,
+        s: &Session<'_, Client>,
+        topic: &str,
+        attributes: Attributes,
+    ) -> Result<String> {
+        let request = (client_for(s, topic).subscribe().topic_arn(topic).protocol(&self.protocol))
+            .set_endpoint(self.endpoint.clone())
+            .set_attributes(Some(attributes).filter(|attributes| !attributes.is_empty()))
+            .return_subscription_arn(true);
+        let answer = s.write(|| request.clone().send()).retry_iam_propagation().await?;
+        answer.subscription_arn.ok_or_else(|| Failure::permanent("Subscribe answered with no ARN"))
+    }
+}
+
+/// Ends a subscription, or for `None` says why one that was never confirmed stays for now.
+pub async fn unsubscribe(s: &Session<'_, Client>, arn: Option<&str>) -> Result<()> {
+    let Some(arn) = arn else {
+        let message =
+            "SNS cannot delete a subscription that awaits confirmation: it expires unless it is confirmed";
+        s.cx.note(Note { message: message.into() });
+        return Ok(());
+    };
+    let client = client_for(s, arn);
+    s.write(|| client.unsubscribe().subscription_arn(arn).send()).unless(MISSING).await.map(drop)
+}

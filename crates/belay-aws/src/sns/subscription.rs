@@ -1,0 +1,150 @@
+//! `AWS::SNS::Subscription`
+
+use async_trait::async_trait;
+use aws_sdk_sns::Client;
+use belay_core::Value;
+use belay_core::provider::{Facts, Observed, Problem, Scope};
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::attributes::{Attributes, Given, MISSING, Settings};
+use super::subscribers::{self, Subscriber, client_for, region_in};
+use crate::base::{Change, Handler, Kind, Proof, Result, Seen, Session, Tags};
+
+const SCOPE: &str = "FilterPolicyScope";
+const REDRIVE: &str = "RedrivePolicy";
+/// What makes one subscription another.
+const IDENTITY: [&str; 3] = ["TopicArn", "Protocol", "Endpoint"];
+
+const SETTINGS: Settings = Settings(&[
+    ("DeliveryPolicy", ""),
+    ("FilterPolicy", "{}"),
+    (SCOPE, "MessageAttributes"),
+    ("RawMessageDelivery", "false"),
+    (REDRIVE, ""),
+    ("SubscriptionRoleArn", ""),
+]);
+
+pub struct Subscription;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Props {
+    topic_arn: String,
+    #[serde(flatten)]
+    subscriber: Subscriber,
+    #[serde(flatten)]
+    settings: Given,
+}
+
+impl Kind for Subscription {
+    type Client = Client;
+
+    const HONOURED: &[&str] = &[
+        "DeliveryPolicy",
+        "Endpoint",
+        "FilterPolicy",
+        "FilterPolicyScope",
+        "Protocol",
+        "RawMessageDelivery",
+        "RedrivePolicy",
+        "Region",
+        "SubscriptionRoleArn",
+        "TopicArn",
+    ];
+
+    fn facts() -> Facts {
+        Facts { attachment: true, ..Facts::new("AWS::SNS::Subscription", Scope::Region) }
+    }
+
+    fn check(inputs: &Value) -> Vec<Problem> {
+        let text = |property| inputs.get(property).and_then(Value::expose_text);
+        let differs = text("Region")
+            .zip(text("TopicArn"))
+            .is_some_and(|(region, arn)| region_in(&arn) != Some(&region));
+        let problem = || Problem::new(&["Region"], "it is not the region in `TopicArn`");
+        Vec::from_iter(differs.then(|| problem().with_hint("make them agree, or remove `Region`")))
+    }
+
+    fn identity(inputs: &Value) -> Option<Value> {
+        Some(Value::List(IDENTITY.iter().filter_map(|part| inputs.get(part).cloned()).collect()))
+    }
+}
+
+#[async_trait]
+impl Handler for Subscription {
+    type Props = Props;
+    type State = Attributes;
+
+    const PROOF: Proof = Proof::Untagged;
+    const TAKEN: &[&str] = &[];
+
+    async fn find(
+        s: &Session<'_, Client>,
+        props: &Props,
+        id: Option<&str>,
+    ) -> Result<Option<Seen<Attributes>>> {
+        let arn = match id {
+            Some(arn) => Some(arn.to_owned()),
+            // One that awaits confirmation does not hold the name: nobody could delete it to free that.
+            None => {
+                let listed = subscribers::list(s, &props.topic_arn).await?;
+                props.subscriber.among(&listed).and_then(|listed| listed.arn.clone())
+            }
+        };
+        let Some(arn) = arn else { return Ok(None) };
+        let client = client_for(s, &arn);
+        let request = s.read(|| client.get_subscription_attributes().subscription_arn(&arn).send());
+        let answer = request.unless(MISSING).await?;
+        Ok(answer.map(|answer| Seen::new(observed(&arn), Tags::new(), answer.attributes.unwrap_or_default())))
+    }
+
+    async fn create(s: &Session<'_, Client>, props: &Props, _: &Tags) -> Result<Observed> {
+        let arn = props.subscriber.subscribe(s, &props.topic_arn, SETTINGS.initial(&props.settings)).await?;
+        Ok(observed(&arn))
+    }
+
+    async fn converge(
+        s: &Session<'_, Client>,
+        seen: &Seen<Attributes>,
+        change: &Change<'_, Props>,
+    ) -> Result<Observed> {
+        let arn = seen.observed.physical_id.to_string();
+        let client = client_for(s, &arn);
+        let mut changes = SETTINGS.changes(change, |props| &props.settings, &seen.state);
+        // A nested filter is valid only for the body, so that scope is entered first and left last.
+        changes.sort_by_key(|(name, value)| !(*name == SCOPE && value == "MessageBody"));
+        for (name, value) in changes {
+            // SNS refuses an empty redrive policy, and removes it when given no value.
+            let value = Some(value).filter(|value| name != REDRIVE || !value.is_empty());
+            let request = client
+                .set_subscription_attributes()
+                .subscription_arn(&arn)
+                .attribute_name(name)
+                .set_attribute_value(value);
+            s.write(|| request.clone().send()).retry_iam_propagation().await?;
+        }
+        Ok(seen.observed.clone())
+    }
+
+    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Attributes>) -> Result<()> {
+        let confirmed = (!Self::lapses(seen)).then(|| seen.observed.physical_id.to_string());
+        subscribers::unsubscribe(s, confirmed.as_deref()).await
+    }
+
+    fn lapses(seen: &Seen<Attributes>) -> bool {
+        seen.state.get("PendingConfirmation").is_some_and(|pending| pending == "true")
+    }
+
+    async fn read(_: &Session<'_, Client>, seen: &Seen<Attributes>) -> Result<Json> {
+        let mut properties = SETTINGS.in_template_form(&seen.state);
+        for part in IDENTITY {
+            properties[part] = json!(seen.state.get(part));
+        }
+        Ok(properties)
+    }
+}
+
+fn observed(arn: &str) -> Observed {
+    Observed::new(arn).with("Arn", arn)
+}

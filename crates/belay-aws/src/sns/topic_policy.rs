@@ -1,0 +1,46 @@
+//! `AWS::SNS::TopicPolicy`
+
+use async_trait::async_trait;
+use aws_sdk_sns::Client;
+use serde_json::json;
+
+use super::attributes;
+use crate::base::{PolicyHolder, Result, Session};
+
+const POLICY: &str = "Policy";
+
+pub struct TopicPolicy;
+
+#[async_trait]
+impl PolicyHolder for TopicPolicy {
+    type Client = Client;
+
+    const TYPE: &str = "AWS::SNS::TopicPolicy";
+    const HOLDERS: &str = "Topics";
+
+    async fn get(s: &Session<'_, Client>, arn: &str) -> Result<Option<String>> {
+        Ok(attributes::of_topic(s, arn).await?.map(|mut all| all.remove(POLICY).unwrap_or_default()))
+    }
+
+    async fn put(s: &Session<'_, Client>, arn: &str, policy: &str) -> Result<()> {
+        let policy = if policy.is_empty() { &default_policy(s, arn) } else { policy };
+        attributes::set_on_topic(s, arn, POLICY, policy).retry_iam_propagation().await.map(drop)
+    }
+}
+
+/// A topic cannot be without a policy. This is the one that SNS gives a new topic.
+fn default_policy(s: &Session<'_, Client>, arn: &str) -> String {
+    let owner = arn.split(':').nth(4).unwrap_or(&s.place.account);
+    let statement = json!({
+        "Sid": "__default_statement_ID",
+        "Effect": "Allow",
+        "Principal": {"AWS": "*"},
+        "Action": [
+            "SNS:GetTopicAttributes", "SNS:SetTopicAttributes", "SNS:AddPermission", "SNS:RemovePermission",
+            "SNS:DeleteTopic", "SNS:Subscribe", "SNS:ListSubscriptionsByTopic", "SNS:Publish",
+        ],
+        "Resource": arn,
+        "Condition": {"StringEquals": {"AWS:SourceOwner": owner}},
+    });
+    json!({"Version": "2008-10-17", "Id": "__default_policy_ID", "Statement": [statement]}).to_string()
+}
