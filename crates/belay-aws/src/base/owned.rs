@@ -93,7 +93,10 @@ impl<H: Handler> Lifecycle for Owned<H> {
         let target = Target::<H>::recorded(s)?;
         match target.ours().await? {
             Some(seen) => target.converge(&seen, update).await.map(Some),
-            None if update.repair && H::facts().attachment => target.reattach(update.to).await.map(Some),
+            // A thing with tags does not go with what it is attached to, so it is simply gone.
+            None if update.repair && H::facts().attachment && !Target::<H>::TAGGED => {
+                target.reattach(update.to).await.map(Some)
+            }
             None => Ok(None),
         }
     }
@@ -237,8 +240,16 @@ impl<'a, H: Handler> Target<'a, H> {
 
     /// Puts back an attachment that went with its holder.
     async fn reattach(&self, inputs: &Value) -> Result<Observed> {
-        self.s.settle(self.s.is_unsettled());
         let props = parse(inputs)?;
+        if !self.has_own_name() && self.s.cx.checkpoint() != WAS_ABSENT.into() {
+            self.s.settle(false);
+            H::await_holder(self.s, &props).await?;
+            if let Some(seen) = H::find(self.s, &props, None).await? {
+                return Err(self.leave_alone(&Ownership::Unmarked, &seen));
+            }
+            self.s.cx.save(WAS_ABSENT.into()).await?;
+        }
+        self.s.settle(self.s.is_unsettled());
         let made = H::create(self.s, &props, &Tags::new()).await?;
         self.claim(&made, &Tags::new());
         H::complete(self.s, &props, made).await

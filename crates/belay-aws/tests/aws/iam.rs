@@ -196,6 +196,15 @@ async fn adopting_a_role_can_be_undone_from_what_was_read() {
     assert_eq!(live.description(), Some("by hand"));
 }
 
+#[tokio::test]
+async fn a_repair_of_a_deleted_role_says_that_it_is_gone() {
+    let mut thing = created(ROLE, role("vanished", json!({}))).await;
+    iam().delete_role().role_name("vanished").send().await.unwrap();
+    let to = thing.subject.inputs.clone();
+    assert_eq!(thing.perform(Action::Update { to, also: Vec::new(), repair: true }).await, Outcome::Gone);
+    iam().get_role().role_name("vanished").send().await.unwrap_err();
+}
+
 #[test]
 fn names_that_differ_only_in_case_are_one_name() {
     let roles = provider(ROLE);

@@ -161,6 +161,24 @@ async fn a_subscription_goes_with_its_topic() {
 }
 
 #[tokio::test]
+async fn a_repair_subscribes_to_a_remade_topic_unless_someone_else_has() {
+    let topic = foreign_topic("remade").await;
+    let mut ours = created(SUBSCRIPTION, subscription(&topic, "a")).await;
+    let mut overtaken = created(SUBSCRIPTION, subscription(&topic, "b")).await;
+    sns().delete_topic().topic_arn(&topic).send().await.unwrap();
+    foreign_subscription(&foreign_topic("remade").await, "b").await;
+
+    let repair =
+        |thing: &Thing| Action::Update { to: thing.subject.inputs.clone(), also: Vec::new(), repair: true };
+    ours.must_survive_crash(repair(&ours), usize::MAX).await;
+    assert_not_ours(&overtaken.perform(repair(&overtaken)).await);
+    assert_eq!(subscribed(&topic).await, ["a", "b"].map(queue));
+    ours.must(Action::Delete).await;
+    overtaken.must(Action::Delete).await;
+    assert_eq!(subscribed(&topic).await, [queue("b")]);
+}
+
+#[tokio::test]
 async fn a_subscription_is_made_in_the_region_of_its_topic() {
     let far = Client::new(&config().to_builder().region(Region::new("eu-west-1")).build());
     let topic = far.create_topic().name("far").send().await.unwrap().topic_arn.unwrap();
