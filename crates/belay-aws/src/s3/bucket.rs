@@ -1,0 +1,193 @@
+//! `AWS::S3::Bucket`
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_s3::Client;
+use aws_sdk_s3::types::{CreateBucketConfiguration, Tag, Tagging};
+use belay_core::Value;
+use belay_core::ids::Place;
+use belay_core::provider::{Facts, Fault, FaultKind, NameSeed, Observed, Problem, Scope};
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::requests::{self, NO_BUCKET};
+use super::settings;
+use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags};
+
+const TYPE: &str = "AWS::S3::Bucket";
+const NAME: &str = "BucketName";
+
+pub struct Bucket;
+
+#[derive(Deserialize)]
+pub struct Props {
+    #[serde(rename = "BucketName")]
+    name: String,
+    #[serde(flatten)]
+    settings: Json,
+}
+
+impl Kind for Bucket {
+    type Client = Client;
+
+    /// What is honoured below these is checked by each setting.
+    const HONOURED: &[&str] = &[
+        "AccessControl",
+        "BucketEncryption",
+        NAME,
+        "CorsConfiguration",
+        "LifecycleConfiguration",
+        "LoggingConfiguration",
+        "NotificationConfiguration",
+        "ObjectLockConfiguration",
+        "ObjectLockEnabled",
+        "OwnershipControls",
+        "PublicAccessBlockConfiguration",
+        "ReplicationConfiguration",
+        "Tags",
+        "VersioningConfiguration",
+        "WebsiteConfiguration",
+    ];
+
+    fn facts() -> Facts {
+        Facts { name_property: Some(NAME), holds_data: true, ..Facts::new(TYPE, Scope::Region) }
+    }
+
+    fn check(inputs: &Value) -> Vec<Problem> {
+        settings::check(TYPE, inputs)
+    }
+
+    fn generate_name(seed: NameSeed<'_>, _inputs: &Value) -> String {
+        let name = seed.standard(63).to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        name.trim_start_matches('-').to_owned()
+    }
+}
+
+#[async_trait]
+impl Handler for Bucket {
+    type Props = Props;
+    type State = ();
+
+    const PROOF: Proof = Proof::TagsAfterCreation;
+    const TAKEN: &[&str] = &["BucketAlreadyExists", "BucketAlreadyOwnedByYou"];
+
+    async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<()>>> {
+        let name = id.unwrap_or(&props.name);
+        let request = s.client.get_bucket_tagging().bucket(name).expected_bucket_owner(&s.place.account);
+        let tags = match s.read(|| request.clone().send()).await {
+            Ok(answer) => answer.tag_set.into_iter().map(|tag| (tag.key, tag.value)).collect(),
+            Err(failure) if failure.is(&["NoSuchTagSet"]) => Tags::new(),
+            Err(failure) if failure.is(&[NO_BUCKET]) => return Ok(None),
+            Err(failure) if id.is_none() => return Err(explain_if_taken(failure)),
+            Err(failure) => return Err(failure),
+        };
+        Ok(Some(Seen::new(observed(&s.place, name), tags, ())))
+    }
+
+    async fn create(s: &Session<'_, Client>, props: &Props, _: &Tags) -> Result<Observed> {
+        // S3 refuses its default region as a constraint.
+        let location = Some(s.place.region.as_str()).filter(|region| *region != "us-east-1");
+        let location = location
+            .map(|region| CreateBucketConfiguration::builder().location_constraint(region.into()).build());
+        let request = (s.client.create_bucket().bucket(&props.name))
+            .set_create_bucket_configuration(location)
+            .set_object_lock_enabled_for_bucket(settings::asks_for_lock(&props.settings).then_some(true));
+        let blocked = |failure: &Failure| failure.is(&["OperationAborted"]);
+        (s.write(|| request.clone().send()))
+            .retry_while(blocked, Duration::from_secs(300), "the name of a deleted bucket to be free")
+            .await?;
+        Ok(observed(&s.place, &props.name))
+    }
+
+    async fn complete(s: &Session<'_, Client>, props: &Props, made: Observed) -> Result<Observed> {
+        let change = Change { to: &props.settings, earlier: vec![Json::Null], repair: false };
+        settings::converge(s, &props.name, &change).await?;
+        Ok(made)
+    }
+
+    async fn converge(
+        s: &Session<'_, Client>,
+        seen: &Seen<()>,
+        change: &Change<'_, Props>,
+    ) -> Result<Observed> {
+        let earlier = change.earlier.iter().map(|props| props.settings.clone()).collect();
+        let change = Change { to: &change.to.settings, earlier, repair: change.repair };
+        settings::converge(s, &seen.observed.physical_id.to_string(), &change).await?;
+        Ok(seen.observed.clone())
+    }
+
+    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+        let mut tagging = Tagging::builder();
+        for (key, value) in &diff.all {
+            tagging = tagging.tag_set(Tag::builder().key(key).value(value).build()?);
+        }
+        let request =
+            s.client.put_bucket_tagging().bucket(thing.physical_id.to_string()).tagging(tagging.build()?);
+        requests::change(s, || request.clone().send()).await?;
+        Ok(())
+    }
+
+    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<()>) -> Result<()> {
+        let request = s.client.delete_bucket().bucket(seen.observed.physical_id.to_string());
+        match s.write(|| request.clone().send()).retry_conflicts().unless(&[NO_BUCKET]).await {
+            Err(failure) if failure.is(&["BucketNotEmpty"]) => Err(Failure::permanent(
+                "the bucket is not empty, and belay never empties one: delete its objects, with their \
+                 versions and delete markers, and try again, or keep it with `DeletionPolicy: Retain`",
+            )),
+            answer => answer.map(drop),
+        }
+    }
+
+    async fn read(s: &Session<'_, Client>, seen: &Seen<()>) -> Result<Json> {
+        let name = seen.observed.physical_id.to_string();
+        let mut properties = settings::read(s, &name, &s.subject.inputs.expose()).await?;
+        properties[NAME] = json!(name);
+        Ok(properties)
+    }
+}
+
+/// All accounts and regions share one set of names, and a bucket elsewhere cannot even be read.
+fn explain_if_taken(failure: Failure) -> Failure {
+    let cause = if failure.is(&["PermanentRedirect", "AuthorizationHeaderMalformed"]) {
+        "a bucket in another region has this name: choose another `BucketName`"
+    } else if failure.is(&["AccessDenied", "AllAccessDisabled"]) {
+        "a bucket with this name exists and is another account's, or its tags may not be read: \
+         choose another `BucketName`, or allow s3:GetBucketTagging"
+    } else {
+        return failure;
+    };
+    Fault::new(FaultKind::NotOurs, cause).with_detail(Fault::from(failure).message).into()
+}
+
+fn observed(place: &Place, name: &str) -> Observed {
+    /// The oldest regions have a dash in their website hosts, where the others have a dot.
+    const DASHED: [&str; 9] = [
+        "ap-northeast-1",
+        "ap-southeast-1",
+        "ap-southeast-2",
+        "eu-west-1",
+        "sa-east-1",
+        "us-east-1",
+        "us-gov-west-1",
+        "us-west-1",
+        "us-west-2",
+    ];
+    let Place { partition, region, .. } = place;
+    let domain = match partition.as_str() {
+        "aws-cn" => "amazonaws.com.cn",
+        "aws-eusc" => "amazonaws.eu",
+        "aws-iso" => "c2s.ic.gov",
+        "aws-iso-b" => "sc2s.sgov.gov",
+        "aws-iso-e" => "cloud.adc-e.uk",
+        "aws-iso-f" => "csp.hci.ic.gov",
+        _ => "amazonaws.com",
+    };
+    let joint = if DASHED.contains(&region.as_str()) { '-' } else { '.' };
+    Observed::new(name)
+        .with("Arn", format!("arn:{partition}:s3:::{name}"))
+        .with("DomainName", format!("{name}.s3.{domain}"))
+        .with("DualStackDomainName", format!("{name}.s3.dualstack.{region}.{domain}"))
+        .with("RegionalDomainName", format!("{name}.s3.{region}.{domain}"))
+        .with("WebsiteURL", format!("http://{name}.s3-website{joint}{region}.{domain}"))
+}

@@ -1,0 +1,112 @@
+//! `AWS::S3::BucketPolicy`
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_s3::Client;
+use belay_core::Value;
+use belay_core::provider::{Facts, Observed, Scope};
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::requests::{self, NO_BUCKET};
+use crate::base::{Change, Document, Handler, Kind, Proof, Result, Seen, Session, Tags};
+
+const NO_POLICY: &str = "NoSuchBucketPolicy";
+const BUCKET_WITHIN: Duration = Duration::from_secs(120);
+
+pub struct BucketPolicy;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Props {
+    bucket: String,
+    #[serde(default)]
+    policy_document: Document,
+}
+
+impl Kind for BucketPolicy {
+    type Client = Client;
+
+    const HONOURED: &[&str] = &["Bucket", "PolicyDocument"];
+
+    fn facts() -> Facts {
+        Facts { attachment: true, ..Facts::new("AWS::S3::BucketPolicy", Scope::Region) }
+    }
+
+    fn identity(inputs: &Value) -> Option<Value> {
+        inputs.get("Bucket").cloned()
+    }
+}
+
+#[async_trait]
+impl Handler for BucketPolicy {
+    type Props = Props;
+    type State = Document;
+
+    const PROOF: Proof = Proof::Untagged;
+    const TAKEN: &[&str] = &[];
+
+    async fn find(
+        s: &Session<'_, Client>,
+        props: &Props,
+        id: Option<&str>,
+    ) -> Result<Option<Seen<Document>>> {
+        let bucket = id.unwrap_or(&props.bucket);
+        let request = s.read(|| s.client.get_bucket_policy().bucket(bucket).send());
+        let policy = request.unless(&[NO_BUCKET, NO_POLICY]).await?.and_then(|answer| answer.policy);
+        Ok(policy.map(|policy| Seen::new(Observed::new(bucket), Tags::new(), Document::parse(&policy))))
+    }
+
+    /// A template that spells out the bucket's name has both made at the same time.
+    async fn await_holder(s: &Session<'_, Client>, props: &Props) -> Result<()> {
+        (s.read(|| s.client.get_bucket_policy().bucket(&props.bucket).send()))
+            .retry_while(requests::is_missing, BUCKET_WITHIN, "the bucket to appear")
+            .unless(&[NO_POLICY])
+            .await
+            .map(drop)
+    }
+
+    async fn create(s: &Session<'_, Client>, props: &Props, _: &Tags) -> Result<Observed> {
+        let request =
+            s.client.put_bucket_policy().bucket(&props.bucket).policy(as_stored(&props.policy_document));
+        requests::change(s, || request.clone().send()).retry_iam_propagation().await?;
+        Ok(Observed::new(props.bucket.as_str()))
+    }
+
+    async fn converge(
+        s: &Session<'_, Client>,
+        seen: &Seen<Document>,
+        change: &Change<'_, Props>,
+    ) -> Result<Observed> {
+        if change.changed(|props| &props.policy_document) {
+            Self::create(s, change.to, &Tags::new()).await?;
+        }
+        Ok(seen.observed.clone())
+    }
+
+    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Document>) -> Result<()> {
+        let request = s.client.delete_bucket_policy().bucket(seen.observed.physical_id.to_string());
+        s.write(|| request.clone().send()).retry_conflicts().unless(&[NO_BUCKET, NO_POLICY]).await.map(drop)
+    }
+
+    async fn read(s: &Session<'_, Client>, seen: &Seen<Document>) -> Result<Json> {
+        let declared =
+            s.subject.inputs.get("PolicyDocument").map(|document| Document::from(document.expose()));
+        let document = declared.as_ref().filter(|it| it.same_policy(&seen.state)).unwrap_or(&seen.state);
+        Ok(json!({"Bucket": seen.observed.physical_id.to_string(), "PolicyDocument": document}))
+    }
+}
+
+/// The text of `document`, with a lone resource out of its list. S3 stores it that way, and moto
+/// sees a grant to the logging service in no other.
+fn as_stored(document: &Document) -> String {
+    let mut json = json!(document);
+    let statements = json.get_mut("Statement").and_then(Json::as_array_mut).into_iter().flatten();
+    for resource in statements.filter_map(|statement| statement.get_mut("Resource")) {
+        if let Some([only]) = resource.as_array_mut().map(Vec::as_mut_slice) {
+            *resource = only.take();
+        }
+    }
+    Document::from(json).text()
+}

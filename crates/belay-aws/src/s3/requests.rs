@@ -1,0 +1,28 @@
+//! Requests about one bucket.
+
+use std::time::Duration;
+
+use aws_sdk_s3::Client;
+
+use crate::base::{Failure, Request, Session};
+
+pub const NO_BUCKET: &str = "NoSuchBucket";
+
+pub fn is_missing(failure: &Failure) -> bool {
+    failure.is(&[NO_BUCKET])
+}
+
+/// A change to a bucket that was just seen or made. Not all of S3 knows of a new bucket at once,
+/// and it takes one change to a bucket at a time.
+pub fn change<'r, T, E, F>(s: &'r Session<'_, Client>, send: impl Fn() -> F + Send + 'r) -> Request<'r, T>
+where
+    T: Send + 'r,
+    E: Into<Failure>,
+    F: Future<Output = Result<T, E>> + Send + 'r,
+{
+    s.write(send).retry_conflicts().retry_while(
+        is_missing,
+        Duration::from_secs(15),
+        "the bucket to be visible",
+    )
+}

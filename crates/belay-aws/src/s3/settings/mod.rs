@@ -1,0 +1,144 @@
+//! A bucket's settings, and the order in which they change.
+
+mod access;
+mod cors;
+mod encryption;
+mod lifecycle;
+mod logging;
+mod notification;
+mod replication;
+mod setting;
+mod versioning;
+mod website;
+
+use async_trait::async_trait;
+use aws_sdk_s3::Client;
+use belay_core::Value;
+use belay_core::provider::{Fault, Problem};
+use futures_util::future::try_join_all;
+use serde_json::Value as Json;
+
+use self::setting::{Setting, Target};
+pub use self::versioning::asks_for_lock;
+use super::shape::{self, Shape};
+use crate::base::{Change, Result, Session, unhonoured};
+
+/// Each comes after those that it needs: an ACL needs ownership that allows it, and a lock and
+/// replication need versioning. So they are set in this order, and reset in the opposite one.
+const ALL: [&dyn AnySetting; 13] = [
+    &access::Ownership,
+    &access::PublicAccessBlock,
+    &access::Acl,
+    &encryption::Encryption,
+    &versioning::Versioning,
+    &versioning::Lock,
+    &versioning::Retention,
+    &lifecycle::Lifecycle,
+    &cors::Cors,
+    &website::Website,
+    &logging::Logging,
+    &notification::Notification,
+    &replication::Replication,
+];
+
+pub fn check(type_name: &str, inputs: &Value) -> Vec<Problem> {
+    ALL.iter().flat_map(|setting| setting.check(type_name, inputs)).collect()
+}
+
+/// A setting that no properties in `change` have is left alone, even by a repair: other tools
+/// commonly manage a bucket's notifications or replication.
+pub async fn converge(s: &Session<'_, Client>, name: &str, change: &Change<'_, Json>) -> Result<()> {
+    let bucket = Target { s, name, wanted: change.to };
+    for setting in ALL.iter().rev() {
+        setting.reset_if_dropped(&bucket, change).await?;
+    }
+    for setting in ALL {
+        setting.put_if_changed(&bucket, change).await?;
+    }
+    Ok(())
+}
+
+/// The settings in template form. Defaults are left out, unless `declared` spells them out.
+pub async fn read(s: &Session<'_, Client>, name: &str, declared: &Json) -> Result<Json> {
+    let bucket = Target { s, name, wanted: declared };
+    Ok(shape::object(try_join_all(ALL.map(|setting| setting.read(&bucket))).await?))
+}
+
+/// A [`Setting`] without its types, so that all fit in one list.
+#[async_trait]
+trait AnySetting: Sync {
+    fn check(&self, type_name: &str, inputs: &Value) -> Vec<Problem>;
+    async fn reset_if_dropped(&self, bucket: &Target<'_>, change: &Change<'_, Json>) -> Result<()>;
+    async fn put_if_changed(&self, bucket: &Target<'_>, change: &Change<'_, Json>) -> Result<()>;
+    async fn read(&self, bucket: &Target<'_>) -> Result<(&'static str, Json)>;
+}
+
+fn is_set<S: Setting>(properties: &Json) -> bool {
+    let value = &properties[S::PROPERTY];
+    !value.is_null() && !S::means_reset(value)
+}
+
+#[async_trait]
+impl<S: Setting> AnySetting for S {
+    fn check(&self, type_name: &str, inputs: &Value) -> Vec<Problem> {
+        let Some(value) = inputs.get(S::PROPERTY) else { return Vec::new() };
+        let alone = Value::from_iter([(S::PROPERTY, value.clone())]);
+        let paths = shape::paths_at::<S::Wire>(S::PROPERTY);
+        let mut problems = unhonoured(type_name, &Vec::from_iter(paths.iter().map(String::as_str)), &alone);
+        if !value.has_unknown()
+            && let Err(failure) = shape::field::<S::Wire>(&alone.expose(), S::PROPERTY)
+        {
+            problems.push(Problem::new(&[S::PROPERTY], Fault::from(failure).message));
+        }
+        problems
+    }
+
+    async fn reset_if_dropped(&self, bucket: &Target<'_>, change: &Change<'_, Json>) -> Result<()> {
+        if !is_set::<S>(change.to) && change.earlier.iter().any(is_set::<S>) {
+            S::reset(bucket).await?;
+        }
+        Ok(())
+    }
+
+    async fn put_if_changed(&self, bucket: &Target<'_>, change: &Change<'_, Json>) -> Result<()> {
+        if is_set::<S>(change.to) && change.changed(|properties| &properties[S::PROPERTY]) {
+            let wire = shape::field(change.to, S::PROPERTY)?;
+            S::put(bucket, wire.ok_or_else(|| shape::expected(S::PROPERTY))?).await?;
+        }
+        Ok(())
+    }
+
+    async fn read(&self, bucket: &Target<'_>) -> Result<(&'static str, Json)> {
+        let (mut live, declared) = (S::get(bucket).await?.show(), &bucket.wanted[S::PROPERTY]);
+        drop_filled_in(&mut live, declared);
+        if live.is_null() && S::means_reset(declared) {
+            live = declared.clone();
+        } else if declared.is_null() && S::is_default(&live, bucket.wanted) {
+            live = Json::Null;
+        }
+        Ok((S::PROPERTY, live))
+    }
+}
+
+/// Drops what S3 fills in by itself, wherever `declared` does not have it.
+fn drop_filled_in(live: &mut Json, declared: &Json) {
+    match live {
+        Json::Array(items) => {
+            items.iter_mut().enumerate().for_each(|(at, item)| drop_filled_in(item, &declared[at]));
+        }
+        Json::Object(map) => map.retain(|key, value| {
+            drop_filled_in(value, &declared[key]);
+            let filled_in = match key.as_str() {
+                "Id" | "Priority" => true,
+                "Days" | "Years" => value == 0,
+                "Filter" => value.as_object().is_some_and(serde_json::Map::is_empty),
+                "BlockedEncryptionTypes" => value["EncryptionType"][0] == "SSE-C",
+                "DeleteMarkerReplication" => value["Status"] == "Disabled",
+                "TransitionDefaultMinimumObjectSize" => value == "all_storage_classes_128K",
+                _ => *value == false || value == "" || value.as_array().is_some_and(Vec::is_empty),
+            };
+            !filled_in || !declared[key].is_null()
+        }),
+        _ => {}
+    }
+}
