@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use belay_core::Value;
 use belay_core::ids::{ObjectId, Place, Token};
-use belay_core::provider::{Action, Call, Found, Journaled, Marks, NameSeed, Outcome, Provider, Subject};
+use belay_core::provider::{
+    Action, Approval, Call, Found, Journaled, Marks, NameSeed, Outcome, Provider, Subject,
+};
 use uuid::Uuid;
 
 use crate::context::TestContext;
@@ -14,6 +16,7 @@ use crate::context::TestContext;
 pub struct Thing {
     pub provider: Arc<dyn Provider>,
     pub subject: Subject,
+    pub approval: Approval,
 }
 
 impl Thing {
@@ -29,7 +32,7 @@ impl Thing {
             provider.facts().name_property.is_some_and(|name| properties.get(name).is_none());
         let subject =
             Subject { marks, place: Some(place), inputs: Value::Null, named_by_belay, observed: None };
-        let mut thing = Thing { provider, subject };
+        let mut thing = Thing { provider, subject, approval: Approval::default() };
         thing.subject.inputs = thing.inputs(properties);
         thing
     }
@@ -49,7 +52,12 @@ impl Thing {
     #[allow(clippy::disallowed_methods, reason = "no journal stands behind these tests")]
     pub fn call(&self, action: Action) -> Journaled {
         let token = Token::new(Uuid::new_v4().to_string());
-        Journaled::assume_durable(Call { token, subject: self.subject.clone(), action })
+        Journaled::assume_durable(Call {
+            token,
+            subject: self.subject.clone(),
+            action,
+            approval: self.approval.clone(),
+        })
     }
 
     pub fn update_to(&self, properties: impl Into<Value>) -> Action {

@@ -5,7 +5,7 @@
 
 use belay_template::{MASK, Value};
 
-use crate::provider::{Action, Call, Fault, Observed, Outcome};
+use crate::provider::{Action, Call, Fault, Note, Observed, Outcome};
 
 /// Lines of a secret shorter than this are too common to stand for it.
 const SHORTEST_LINE: usize = 6;
@@ -65,7 +65,8 @@ impl Secrets {
 
     pub fn mark_observed(&self, observed: &mut Observed) {
         if !self.0.is_empty() {
-            let Observed { physical_id, reference, attributes, memo, .. } = observed;
+            let Observed { physical_id, reference, attributes, memo, parts, .. } = observed;
+            parts.iter_mut().for_each(|part| self.mark(&mut part.physical_id));
             [physical_id, reference, attributes, memo].into_iter().for_each(|value| self.mark(value));
         }
     }
@@ -73,6 +74,16 @@ impl Secrets {
     pub fn mask_fault(&self, fault: &mut Fault) {
         fault.message = self.mask(&fault.message);
         fault.detail = fault.detail.as_deref().map(|detail| self.mask(detail));
+    }
+
+    pub fn conceal_note(&self, note: &mut Note) {
+        let (part, text) = match note {
+            Note::Message(message) => (None, Some(message)),
+            Note::Part { part, reason, .. } => (Some(part), reason.as_mut()),
+            Note::InDoubt { part, cause } => (Some(part), Some(cause)),
+        };
+        part.into_iter().for_each(|part| self.mark(&mut part.physical_id));
+        text.into_iter().for_each(|text| *text = self.mask(text));
     }
 
     pub fn conceal(&self, outcome: &mut Outcome) {

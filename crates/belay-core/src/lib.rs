@@ -1,14 +1,17 @@
 //! belay's model, planner and state machine. No I/O, clock or randomness lives here.
 //!
 //! Modules import only those listed above them:
-//! [`ids`], [`provider`], [`conceal`], [`model`], [`converge`], [`plan`], [`machine`].
+//! [`ids`], `status`, [`change`], [`provider`], [`conceal`], [`model`], [`outside`], [`converge`], [`plan`], [`machine`].
 
+pub mod change;
 pub mod conceal;
 pub mod converge;
 pub mod ids;
 pub mod machine;
 pub mod model;
+pub mod outside;
 pub mod plan;
 pub mod provider;
+mod status;
 
 pub use belay_template::{Map, Value};

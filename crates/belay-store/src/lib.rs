@@ -1,1 +1,29 @@
-//! belay's tables, journal and leases.
+//! belay's tables, journal and leases: one body of logic over a thin [`Dialect`].
+//!
+//! Every method is one database transaction, and blocks until it is durable.
+
+mod dialect;
+mod error;
+mod history;
+mod journal;
+mod leases;
+mod migrations;
+mod notices;
+mod objects;
+mod sqlite;
+mod stacks;
+mod store;
+mod transfer;
+mod vault;
+
+pub use dialect::{Access, Cell, Dialect, Row};
+pub use error::{Error, Result};
+pub use history::HistoryEntry;
+pub use journal::{Batch, Begin, Ending, Interrupted, Line};
+pub use leases::{LEASE_MILLIS, Lease};
+pub use notices::{Notice, NoticeId};
+pub use sqlite::Sqlite;
+pub use stacks::{Basis, Snapshot, StackKey, StackRecord, Work};
+pub use store::Store;
+pub use transfer::{Pushed, StateFile};
+pub use vault::{KeySource, Vault};

@@ -35,7 +35,14 @@ impl<H: Handler> Lifecycle for Owned<H> {
     type Kind = H;
 
     async fn inspect(s: &SessionOf<'_, H>) -> Result<Option<Found>> {
-        let target = Target::<H>::recorded(s)?;
+        let target = match s.subject.inputs.has_unknown() {
+            false => Target::<H>::recorded(s)?,
+            true => match sketch(&s.subject.inputs) {
+                Some(props) => Target { s, props, id: None, on_record: false },
+                // Nothing can be asked yet. The create checks the name for itself.
+                None => return Ok(None),
+            },
+        };
         let Some(seen) = target.find().await? else { return Ok(None) };
         let mut properties = H::read(s, &seen).await?;
         if let Some(map) = properties.as_object_mut() {
@@ -48,7 +55,7 @@ impl<H: Handler> Lifecycle for Owned<H> {
 
     async fn create(s: &SessionOf<'_, H>) -> Result<Observed> {
         // What the subject has recorded may be of an earlier thing, so it proves nothing here.
-        let was_absent = s.cx.checkpoint() == WAS_ABSENT.into();
+        let was_absent = s.cx.checkpoint().same_as(&WAS_ABSENT.into());
         let target = Target::<H>::new(s, None, was_absent)?;
         let must_check = H::PROOF != Proof::ExclusiveCreate && !target.has_own_name();
         if must_check && !was_absent {
@@ -144,7 +151,7 @@ impl<'a, H: Handler> Target<'a, H> {
         let observed = s.subject.observed.as_ref();
         let id = observed.and_then(|observed| observed.physical_id.expose_text()).map(String::from);
         let on_record =
-            observed.is_some_and(|observed| !Self::TAGGED || observed.memo == AWAITS_MARKS.into());
+            observed.is_some_and(|observed| !Self::TAGGED || observed.memo.same_as(&AWAITS_MARKS.into()));
         Self::new(s, id, on_record)
     }
 
@@ -271,6 +278,21 @@ impl<'a, H: Handler> Target<'a, H> {
         }
         Ok(observed)
     }
+}
+
+/// Properties that are good for their name alone, from inputs that are only partly known.
+fn sketch<P: serde::de::DeserializeOwned>(inputs: &Value) -> Option<P> {
+    fn blank(value: &Value) -> Value {
+        match value {
+            Value::Unknown => "".into(),
+            Value::List(items) => Value::List(items.iter().map(blank).collect()),
+            Value::Map(map) => map.iter().map(|(key, value)| (key.as_str(), blank(value))).collect(),
+            known => known.clone(),
+        }
+    }
+    let known = inputs.as_map()?.iter().filter(|(_, value)| !value.has_unknown());
+    let known: Value = known.map(|(key, value)| (key.as_str(), value.clone())).collect();
+    parse(&blank(inputs)).or_else(|_| parse(&known)).ok()
 }
 
 fn drop_nulls(json: &mut Json) {

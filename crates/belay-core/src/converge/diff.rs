@@ -1,52 +1,11 @@
-//! What differs between two sets of inputs, and whether that needs a new thing.
+//! Whether a change of inputs needs a new thing.
 
 use std::collections::BTreeSet;
 
 use belay_template::Value;
-use serde::{Deserialize, Serialize};
 
+use crate::change::differences;
 use crate::provider::Rules;
-
-/// One leaf that differs. `Null` stands for an absent one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Difference {
-    /// Keys and list indexes.
-    pub path: Vec<String>,
-    pub old: Value,
-    pub new: Value,
-}
-
-pub fn differences(old: &Value, new: &Value) -> Vec<Difference> {
-    let mut found = Vec::new();
-    compare(old, new, &mut Vec::new(), &mut found);
-    found
-}
-
-fn compare(old: &Value, new: &Value, path: &mut Vec<String>, found: &mut Vec<Difference>) {
-    let mut descend = |step: String, old: Option<&Value>, new: Option<&Value>| {
-        path.push(step);
-        compare(old.unwrap_or(&Value::Null), new.unwrap_or(&Value::Null), path, found);
-        path.pop();
-    };
-    match (old, new) {
-        (Value::Map(old), Value::Map(new)) => {
-            for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
-                descend(key.clone(), old.get(key), new.get(key));
-            }
-        }
-        (Value::List(old), Value::List(new)) => {
-            for index in 0..old.len().max(new.len()) {
-                descend(index.to_string(), old.get(index), new.get(index));
-            }
-        }
-        _ if old.same_as(new) => {}
-        _ => {
-            // A value that is about to become secret is not shown one last time.
-            let old = old.clone().secret_if(new.has_secret());
-            found.push(Difference { path: path.clone(), old, new: new.clone() });
-        }
-    }
-}
 
 /// The properties that force a replacement.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,11 +1,9 @@
 //! Turns a resource's expressions into the inputs that its provider is given.
 
-use std::path::Path;
-
 use belay_template::{Blueprint, Expr, Reference, Resource, Severity, Value};
 
 use crate::ids::{Digest, ObjectId};
-use crate::model::{Object, Output, Outputs, Spec};
+use crate::model::{Goal, Object, Output, Outputs, Spec};
 use crate::provider::Rules;
 
 /// Gives the value of a `Ref` or `Fn::GetAtt`.
@@ -46,7 +44,7 @@ impl<'a> Wanted<'a> {
     pub fn evaluate(
         resource: &'a Resource,
         rules: &'a dyn Rules,
-        folder: &Path,
+        goal: &Goal,
         resolve: &Resolver<'_>,
         objections: &mut Vec<Objection>,
     ) -> Wanted<'a> {
@@ -69,7 +67,7 @@ impl<'a> Wanted<'a> {
 
         let mut json = properties.expose();
         let findings = rules.schema().conform(&mut json);
-        let inputs = rules.normalize(properties.remark(json), folder);
+        let mut inputs = rules.normalize(properties.remark(json), &goal.folder);
         let mut object = |severity, within: Vec<String>, message, hint| {
             let path = ["Resources", id, "Properties"].map(String::from).into_iter().chain(within).collect();
             objections.push(Objection { severity, path, message: format!("`{id}`: {message}"), hint });
@@ -86,6 +84,9 @@ impl<'a> Wanted<'a> {
             for problem in rules.check(&inputs) {
                 object(Severity::Error, problem.path, problem.message, problem.hint);
             }
+        }
+        if let (Value::Map(map), Some(Value::Map(captured))) = (&mut inputs, goal.captured.get(id)) {
+            map.extend(captured.clone());
         }
         Wanted { resource, rules, inputs, metadata }
     }
@@ -150,4 +151,10 @@ pub(crate) fn evaluate_outputs(
             .insert(name.to_owned(), Output { value, description: output.description.clone(), export_name });
     }
     outputs
+}
+
+/// A resource's attributes, as the outputs of a stack that is nothing else.
+pub(crate) fn outputs_from(attributes: &Value) -> Outputs {
+    let output = |value: &Value| Output { value: value.clone(), description: None, export_name: Value::Null };
+    attributes.as_map().into_iter().flatten().map(|(name, value)| (name.clone(), output(value))).collect()
 }

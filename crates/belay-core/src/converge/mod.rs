@@ -9,7 +9,6 @@ mod pass;
 
 pub use decide::{Clearance, Decision, Refusal, Replacement, Reuse};
 pub(crate) use diff::effect;
-pub use diff::{Difference, differences};
 pub use inputs::Objection;
-pub(crate) use inputs::{Wanted, evaluate_outputs};
+pub(crate) use inputs::{Wanted, evaluate_outputs, outputs_from};
 pub(crate) use pass::{Direction, Pass};

@@ -165,6 +165,10 @@ impl State {
                 self.drop_twin(id)?;
                 "it is the same thing as another resource, so it was left alone"
             }
+            Departure::HandedOver => {
+                self.edit(id, |object| (object.standing, object.orphan) = (Standing::Gone, None))?;
+                "handed over, and left as it is"
+            }
             Departure::Dismissed => {
                 self.edit(id, |object| {
                     object.orphan = None;

@@ -9,7 +9,7 @@ use super::state::{Applied, Open, Phase, Purpose, State, Stuck};
 use crate::converge::Direction;
 use crate::ids::{ObjectId, Timestamp, Token};
 use crate::model::{Condition, Failure, Object, OrphanReason, Realm, Spec, Standing, Status};
-use crate::provider::{Action, Call, Fault, Note, Observed, Outcome};
+use crate::provider::{Action, Approval, Call, Fault, Observed, Outcome};
 
 impl State {
     pub fn open_create(&mut self, object: &Object) -> Applied {
@@ -73,7 +73,14 @@ impl State {
             Purpose::Delete => Action::Delete,
             Purpose::Finish => Action::Finish,
         };
-        let call = Call { token: open.token.clone(), subject, action };
+        let undoing = self.pass.direction == Direction::Back;
+        let previewed = self.previewed(&subject.marks.logical_id).filter(|_| action != Action::Delete);
+        let approval = Approval {
+            preview: previewed.map_or(Value::Null, |previewed| previewed.saved.clone()),
+            may_lose_data: self.phase != Phase::Forward || self.operation.policy.allow_data_loss,
+            undoing,
+        };
+        let call = Call { token: open.token.clone(), subject, action, approval };
         Some((call, open.checkpoint.clone(), matches!(open.purpose, Purpose::Settle)))
     }
 
@@ -87,14 +94,15 @@ impl State {
         Ok(None)
     }
 
-    pub fn note(&mut self, id: &ObjectId, note: &Note) -> Applied {
-        self.mention(id, self.object(id)?.status, Some(note.message.clone()))
-    }
-
     pub fn end_call(&mut self, id: &ObjectId, outcome: &Outcome) -> Applied {
         let Some(open) = self.open.remove(id) else { return Err(self.no_call(id)) };
         if let Some(step) = &open.step {
             self.busy.remove(step);
+            if matches!(open.purpose, Purpose::Create | Purpose::Update { .. })
+                && self.previewed(step).is_some()
+            {
+                self.previews_used.insert(step.clone());
+            }
         }
         match &open.purpose {
             Purpose::Create | Purpose::Settle => self.end_create(id, &open, outcome),
@@ -204,6 +212,7 @@ impl State {
         }
         let now = self.now;
         self.edit(id, |object| {
+            outcome.observed().into_iter().for_each(|observed| object.observe(observed.clone()));
             if !matches!(outcome, Outcome::Refused(_)) {
                 object.distrust(None);
             }
@@ -330,6 +339,7 @@ impl State {
 fn successor_of(object: &Object, id: ObjectId, spec: &Spec) -> Object {
     Object {
         marked_as: Some(object.marker().clone()),
+        marked_by: object.marked_by.clone(),
         generated_name: object.generated_name.clone(),
         status: Status::UpdateFailed,
         ..Object::new(id, object.type_name.clone(), object.realm.clone(), spec.clone())
@@ -340,6 +350,9 @@ fn record_create(object: &mut Object, open: &Open, outcome: &Outcome, now: Times
     outcome.observed().into_iter().for_each(|observed| object.observe(observed.clone()));
     match outcome {
         Outcome::Applied(_) => object.condition = Condition::Sound,
+        Outcome::Partial(Some(observed), _) if observed.unfinished => {
+            object.condition = Condition::Mixed(Vec::new())
+        }
         Outcome::Partial(..) => object.condition = Condition::HalfMade,
         Outcome::Refused(_) => forget(object),
         _ => {

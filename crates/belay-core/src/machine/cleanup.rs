@@ -62,6 +62,7 @@ impl State {
         let task = &self.operation.task;
         Move::Write(match (task, object.standing) {
             (Task::Dismiss { .. }, _) => depart(Departure::Dismissed),
+            _ if self.operation.policy.hand_over => depart(Departure::HandedOver),
             (_, Standing::Bound) if task.skips(object.logical_id()) => depart(Departure::Skipped),
             (_, Standing::Bound) => Entry::Finish { object: id.clone() },
             _ if object.superseded || self.has_surviving_twin(object) => depart(Departure::Twin),

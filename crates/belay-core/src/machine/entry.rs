@@ -105,6 +105,8 @@ pub enum Departure {
     Twin,
     /// A person has dealt with it.
     Dismissed,
+    /// Another tool manages it from now on.
+    HandedOver,
 }
 
 impl Entry {

@@ -11,6 +11,7 @@ mod apply;
 mod calls;
 mod cleanup;
 mod entry;
+mod notes;
 mod phases;
 mod report;
 mod schedule;

@@ -159,7 +159,11 @@ impl State {
             Task::Sweep { objects } => objects.iter().any(|id| self.objects.present(id).is_some()),
             _ => false,
         };
-        let verdict = if unswept || !self.given_up.is_empty() || (!tidying && self.stack.pending.is_some()) {
+        let verdict = if unswept
+            || self.lost_parts
+            || !self.given_up.is_empty()
+            || (!tidying && self.stack.pending.is_some())
+        {
             Verdict::NeedsAttention
         } else if self.pass.direction == Direction::Back {
             Verdict::RolledBack
@@ -173,6 +177,7 @@ impl State {
             operation: self.operation.id.clone(),
             kind: task.kind(self.creating),
             verdict,
+            ended: self.now,
             stack: self.stack.clone(),
             cause: self.failures.first().or(inherited).cloned(),
             setbacks: self.setbacks.values().cloned().collect(),
@@ -187,7 +192,7 @@ impl State {
             orphans: self
                 .objects
                 .iter()
-                .filter_map(|object| OrphanView::of(&self.stack.name, object))
+                .flat_map(|object| OrphanView::of(&self.stack.name, object))
                 .collect(),
         })
     }

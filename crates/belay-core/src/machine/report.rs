@@ -25,6 +25,7 @@ pub struct Report {
     pub operation: OperationId,
     pub kind: TaskKind,
     pub verdict: Verdict,
+    pub ended: Timestamp,
     pub stack: Stack,
     /// The first thing that went wrong going forward.
     pub cause: Option<Failure>,
@@ -37,6 +38,12 @@ pub struct Report {
     pub waiting: Vec<String>,
     /// All of the stack's, old ones too.
     pub orphans: Vec<OrphanView>,
+}
+
+impl Report {
+    pub fn first_failure(&self) -> Option<&Failure> {
+        self.cause.as_ref().or(self.setbacks.first())
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -74,17 +81,28 @@ pub struct OrphanView {
 }
 
 impl OrphanView {
-    pub fn of(stack: &str, object: &Object) -> Option<OrphanView> {
-        let orphan = object.orphan.as_ref().filter(|_| !object.superseded)?;
-        Some(OrphanView {
+    /// An object's entry; for one with parts, an entry for each part, all under the object's id.
+    pub fn of(stack: &str, object: &Object) -> Vec<OrphanView> {
+        let Some(orphan) = object.orphan.as_ref().filter(|_| !object.superseded) else { return Vec::new() };
+        let view = |logical_id: &str, type_name: &str, physical_id| OrphanView {
             id: object.id.clone(),
             stack: stack.to_owned(),
-            logical_id: object.logical_id().to_owned(),
-            type_name: object.type_name.clone(),
-            physical_id: object.physical_id().or_else(|| object.generated_name.clone()),
+            logical_id: logical_id.to_owned(),
+            type_name: type_name.to_owned(),
+            physical_id,
             reason: orphan.reason,
             since: orphan.since,
             cause: orphan.cause.clone(),
-        })
+        };
+        // The parts of one that is still in use are in the stack.
+        let parts =
+            object.observed.iter().flat_map(|observed| &observed.parts).filter(|_| !object.is_in_use());
+        let parts: Vec<_> = parts.map(|part| view(&part.address, &part.type_name, part.shown_id())).collect();
+        let physical_id = || object.physical_id().or_else(|| object.generated_name.clone());
+        if parts.is_empty() {
+            vec![view(object.logical_id(), &object.type_name, physical_id())]
+        } else {
+            parts
+        }
     }
 }

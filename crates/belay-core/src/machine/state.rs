@@ -10,7 +10,8 @@ use super::report::{Tally, Undo};
 use crate::converge::Pass;
 use crate::ids::{ObjectId, Timestamp, Token};
 use crate::model::{
-    Event, Failure, Inventory, Object, Operation, Revision, STACK_TYPE, Spec, Stack, Standing, Status, Task,
+    Event, Failure, Inventory, Object, Operation, Previewed, Revision, STACK_TYPE, Spec, Stack, Standing,
+    Status, Task,
 };
 
 /// A stack as it was when an operation began.
@@ -80,6 +81,10 @@ pub(super) struct State {
     /// Why the forward pass failed, the first cause first.
     pub failures: Vec<Failure>,
     pub setbacks: BTreeMap<Stuck, Failure>,
+    /// Resources whose preview a call has used up.
+    pub previews_used: BTreeSet<String>,
+    /// Whether a provider lost hold of a part.
+    pub lost_parts: bool,
     pub given_up: BTreeSet<String>,
     pub stopped: bool,
     /// An object turned out to be missing, so the plan could not foresee what refers to it.
@@ -113,6 +118,8 @@ impl State {
             busy: HashMap::new(),
             failures: Vec::new(),
             setbacks: BTreeMap::new(),
+            previews_used: BTreeSet::new(),
+            lost_parts: false,
             given_up: BTreeSet::new(),
             stopped: false,
             vanished: false,
@@ -138,6 +145,13 @@ impl State {
     /// An id that belongs to the next entry alone: its call's token, and its new object's id.
     pub fn fresh_id(&self) -> String {
         format!("{}-{}", self.operation.id, self.length)
+    }
+
+    /// What the plan showed of a resource that has parts, until its call has used that up.
+    pub fn previewed(&self, logical_id: &str) -> Option<&Previewed> {
+        let Task::Deploy(deployment) = &self.operation.task else { return None };
+        let is_due = self.phase == Phase::Forward && !self.previews_used.contains(logical_id);
+        deployment.previews.get(logical_id).filter(|_| is_due)
     }
 
     /// Whether no new step may start.

@@ -6,7 +6,9 @@ use belay_template::{Reference, Resource, Value};
 
 use super::entry::Entry;
 use super::state::{State, Stuck};
-use crate::converge::{Clearance, Decision, Direction, Objection, Reuse, Wanted, evaluate_outputs};
+use crate::converge::{
+    Clearance, Decision, Direction, Objection, Reuse, Wanted, evaluate_outputs, outputs_from,
+};
 use crate::ids::ObjectId;
 use crate::model::{Allowance, Condition, Failure, Object, Outputs, Standing, Task};
 use crate::provider::{Catalog, Fault, NameSeed};
@@ -65,8 +67,7 @@ impl State {
         let provider = catalog.provider(&resource.type_name).ok_or_else(unsupported)?;
         let mut objections = Vec::new();
         let resolve = |reference: Reference<'_>| self.resolve(reference);
-        let wanted =
-            Wanted::evaluate(resource, &*provider, &self.pass.goal.folder, &resolve, &mut objections);
+        let wanted = Wanted::evaluate(resource, &*provider, &self.pass.goal, &resolve, &mut objections);
         // What was once deployed is restored even if today's checks would turn it down.
         if self.pass.direction == Direction::Forward || wanted.inputs.has_unknown() {
             first_error(objections)?;
@@ -85,7 +86,9 @@ impl State {
         Ok(match decision {
             Decision::Reuse(Reuse { object, inputs, call, repair }) => {
                 let (id, spec) = (object.id.clone(), wanted.spec(inputs, edges));
-                if call {
+                let has_work =
+                    self.previewed(&resource.logical_id).is_some_and(|previewed| previewed.has_work);
+                if call || has_work {
                     Move::Write(Entry::Update { object: id, spec: Box::new(spec), repair })
                 } else if object.standing != Standing::Bound
                     || object.status.is_failed()
@@ -173,6 +176,11 @@ impl State {
     }
 
     pub fn outputs(&self) -> Result<Outputs, Fault> {
+        let whole =
+            self.pass.goal.whole.as_ref().and_then(|whole| self.objects.bound(whole)?.observed.as_ref());
+        if let Some(observed) = whole {
+            return Ok(outputs_from(&observed.attributes));
+        }
         let mut objections = Vec::new();
         let outputs = evaluate_outputs(
             &self.pass.goal.blueprint,

@@ -6,9 +6,9 @@ use belay_template::{Retention, Value};
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
-use super::status::Status;
 use crate::ids::{Digest, ObjectId, Place, Timestamp, Token};
 use crate::provider::{Marks, Observed, Subject};
+use crate::status::Status;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Object {
@@ -16,6 +16,9 @@ pub struct Object {
     /// The id in the thing's ownership marks, where that is not `id`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub marked_as: Option<ObjectId>,
+    /// The stack in those marks, where the record was pushed from a stack of another name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marked_by: Option<String>,
     #[serde(rename = "type")]
     pub type_name: String,
     pub realm: Realm,
@@ -64,6 +67,21 @@ pub struct Spec {
     /// The objects that this one depends on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub edges: Vec<ObjectId>,
+}
+
+impl Spec {
+    /// For a record that no template stands behind.
+    pub fn bare(logical_id: &str, inputs: Value) -> Spec {
+        Spec {
+            logical_id: logical_id.to_owned(),
+            inputs,
+            name: None,
+            metadata: Value::Null,
+            deletion_policy: Retention::Delete,
+            update_replace_policy: Retention::Delete,
+            edges: Vec::new(),
+        }
+    }
 }
 
 /// Where a thing is, and so among which things its physical id is unique.
@@ -161,6 +179,7 @@ impl Object {
         Object {
             id,
             marked_as: None,
+            marked_by: None,
             type_name,
             realm,
             spec,
@@ -184,7 +203,8 @@ impl Object {
 
     /// The physical id, masked if it is secret.
     pub fn physical_id(&self) -> Option<String> {
-        self.observed.as_ref().map(|observed| observed.physical_id.to_string())
+        let observed = self.observed.as_ref().filter(|observed| !observed.physical_id.is_null());
+        observed.map(|observed| observed.physical_id.to_string())
     }
 
     /// What `Ref` (for `None`) or `Fn::GetAtt` gives. As on AWS, a property can stand for an attribute.
@@ -258,7 +278,7 @@ impl Object {
         let generated = self.generated_name.as_deref().map(Value::from);
         Subject {
             marks: Marks {
-                stack: stack.to_owned(),
+                stack: self.marked_by.as_deref().unwrap_or(stack).to_owned(),
                 logical_id: self.spec.logical_id.clone(),
                 object: self.marker().clone(),
             },

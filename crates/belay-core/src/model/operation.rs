@@ -65,6 +65,10 @@ impl Task {
         }
     }
 
+    pub fn goal(&self) -> Option<&Arc<Goal>> {
+        if let Task::Deploy(deployment) = self { Some(&deployment.goal) } else { None }
+    }
+
     pub fn skips(&self, logical_id: &str) -> bool {
         match self {
             Task::Rollback { skip } | Task::Destroy { skip } | Task::Cleanup { skip } => {
@@ -101,9 +105,19 @@ pub struct Deployment {
     pub goal: Arc<Goal>,
     /// The most that the plan said would happen to each resource. One that is absent stays as it is.
     pub allowed: BTreeMap<String, Allowance>,
+    /// What was shown of each resource that has parts.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub previews: BTreeMap<String, Previewed>,
     /// Fresh records of dangling objects that planning looked at.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sighted: Vec<Object>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Previewed {
+    /// It gets a call even if its inputs are unchanged.
+    pub has_work: bool,
+    pub saved: Value,
 }
 
 /// Ever more destructive.
@@ -128,6 +142,10 @@ pub struct Policy {
     pub dangling: Option<Dangling>,
     /// Honours `DeletionPolicy: Retain` even for what a failed operation itself created.
     pub retain_on_rollback: bool,
+    /// Takes over the state that a new Terraform module already has, instead of refusing it.
+    pub take_over_state: bool,
+    /// Lets go of every resource, deleting nothing and listing no orphan: another tool has them now.
+    pub hand_over: bool,
     pub recipients: Vec<Recipient>,
 }
 

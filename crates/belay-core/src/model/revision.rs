@@ -21,6 +21,12 @@ pub struct Goal {
     /// A map from each parameter to its text.
     pub parameters: Value,
     pub blueprint: Blueprint,
+    /// More inputs for each resource that has parts, as its provider captured them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub captured: BTreeMap<String, Value>,
+    /// The stack is this one resource: its attributes are the outputs, and its parts go by their bare addresses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub whole: Option<String>,
 }
 
 /// The object that each logical id stands for.

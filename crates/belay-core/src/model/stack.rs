@@ -6,9 +6,9 @@ use std::fmt;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
-use super::status::Status;
 use crate::ids::{Lineage, Place, Timestamp};
 use crate::provider::Fault;
+use crate::status::Status;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stack {

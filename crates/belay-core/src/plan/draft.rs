@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use belay_template::{Reference, Resource, Value};
 
-use super::change::{Change, ChangeKind, Grade, PropertyChange};
+use super::parts::parts_leaving;
 use super::{Draft, Planner};
+use crate::change::{Change, ChangeKind, Grade, PropertyChange, differences};
 use crate::converge::{
-    Clearance, Decision, Objection, Pass, Replacement, Reuse, Wanted, differences, evaluate_outputs,
+    Clearance, Decision, Objection, Pass, Replacement, Reuse, Wanted, evaluate_outputs, outputs_from,
 };
 use crate::ids::{Digest, ObjectId};
 use crate::model::{Allowance, Fate, Object, Output, Outputs, Standing};
@@ -16,7 +17,16 @@ use crate::provider::Rules;
 /// What a resource will give to those that refer to it.
 enum Foreseen<'a> {
     Unchanged(&'a Object),
-    Changed { rules: &'a dyn Rules, inputs: Value, object: Option<&'a Object> },
+    Changed {
+        rules: &'a dyn Rules,
+        inputs: Value,
+        object: Option<&'a Object>,
+    },
+    /// Its provider has said what its attributes will be.
+    Previewed {
+        attributes: &'a Value,
+        object: Option<&'a Object>,
+    },
 }
 
 /// The walk so far.
@@ -40,6 +50,14 @@ impl Sketch<'_> {
                 object.and_then(|object| object.observed.as_ref()),
                 reference.attribute,
             )),
+            Some(Foreseen::Previewed { attributes, object }) => match (reference.attribute, object) {
+                (None, Some(object)) => object.output(None),
+                (Some(name), _) if attributes.as_map().is_some() => attributes
+                    .get(name)
+                    .cloned()
+                    .ok_or_else(|| format!("`{}` has no output `{name}`", reference.resource)),
+                _ => Ok(Value::Unknown),
+            },
             None => Ok(Value::Unknown),
         }
     }
@@ -47,10 +65,10 @@ impl Sketch<'_> {
     /// The objects that a resource will depend on, if they all exist already.
     fn edges(&self, resource: &Resource) -> Option<Vec<ObjectId>> {
         let edge = |name: &String| match self.foreseen.get(name.as_str())? {
-            Foreseen::Unchanged(object) | Foreseen::Changed { object: Some(object), .. } => {
-                Some(object.id.clone())
+            Foreseen::Unchanged(object) => Some(object.id.clone()),
+            Foreseen::Changed { object, .. } | Foreseen::Previewed { object, .. } => {
+                Some((*object)?.id.clone())
             }
-            Foreseen::Changed { object: None, .. } => None,
         };
         resource.depends_on.iter().map(edge).collect()
     }
@@ -75,7 +93,7 @@ impl Planner<'_> {
             let rules = types.get(resource.type_name.as_str()).and_then(Option::as_deref);
             if let Some(rules) = rules.filter(|_| faults.is_empty()) {
                 let resolve = |reference: Reference<'_>| sketch.resolve(reference);
-                let wanted = Wanted::evaluate(resource, rules, &goal.folder, &resolve, &mut faults);
+                let wanted = Wanted::evaluate(resource, rules, goal, &resolve, &mut faults);
                 if !faults.iter().any(Objection::is_error) {
                     self.sketch_resource(wanted, &mut sketch);
                 }
@@ -88,8 +106,13 @@ impl Planner<'_> {
             faults.extend(self.check_attributes(&output.value, &["Outputs", &output.name, "Value"], &types));
         }
         if faults.is_empty() {
-            let outputs =
-                evaluate_outputs(&goal.blueprint, &|reference| sketch.resolve(reference), &mut faults);
+            let outputs = match goal.whole.as_deref().and_then(|whole| sketch.foreseen.get(whole)) {
+                Some(Foreseen::Previewed { attributes, .. }) => outputs_from(attributes),
+                Some(_) => self.outputs.clone(),
+                None => {
+                    evaluate_outputs(&goal.blueprint, &|reference| sketch.resolve(reference), &mut faults)
+                }
+            };
             sketch.draft.outputs = differences(&comparable(&self.outputs), &comparable(&outputs));
         }
         let leaving = self.objects.iter().filter(|object| !sketch.covered.contains(&object.id));
@@ -110,9 +133,13 @@ impl Planner<'_> {
             return sketch.refuse(&wanted, message, "give each its own".into());
         }
 
-        let decision = self.pass.decide(&wanted, &self.objects, &|edge| {
+        let mut decision = self.pass.decide(&wanted, &self.objects, &|edge| {
             sketch.cleared.contains(edge) || self.objects.present(edge).is_none()
         });
+        let preview = self.preview_of(&wanted, &decision, &mut sketch.draft.queries);
+        if let Decision::Reuse(reuse) = &mut decision {
+            reuse.call |= preview.is_some_and(|preview| preview.has_work);
+        }
         let mut allowance = decision.needs();
         let (mut change, object) = match decision {
             Decision::Refuse(refusal) => {
@@ -148,11 +175,18 @@ impl Planner<'_> {
             change.grade = change.grade.max(Grade::Irreversible);
             change.notes.push(why);
         }
+        if let Some(preview) = preview {
+            sketch.draft.objections.extend(self.add_parts(&mut change, preview));
+        }
         sketch.covered.extend(object.map(|object| &object.id));
         sketch.draft.changes.push(change);
         sketch.draft.allowed.insert(logical_id.to_owned(), allowance.max(Allowance::Update));
         let inputs = object.map_or_else(|| wanted.inputs.clone(), |object| wanted.inputs_for(object));
-        sketch.foreseen.insert(logical_id, Foreseen::Changed { rules: wanted.rules, inputs, object });
+        let foreseen = match preview {
+            Some(preview) => Foreseen::Previewed { attributes: &preview.attributes, object },
+            None => Foreseen::Changed { rules: wanted.rules, inputs, object },
+        };
+        sketch.foreseen.insert(logical_id, foreseen);
     }
 
     fn creation(
@@ -264,6 +298,7 @@ impl Planner<'_> {
             physical_id: physical_id(Some(object)),
             properties: Vec::new(),
             notes: note.into_iter().map(String::from).collect(),
+            parts: parts_leaving(object, kind),
         })
     }
 }
@@ -291,6 +326,7 @@ fn change(wanted: &Wanted<'_>, kind: ChangeKind, existing: Option<&Object>) -> C
             None => property_changes(&Value::Map(Default::default()), &wanted.inputs),
         },
         notes: Vec::new(),
+        parts: Vec::new(),
     }
 }
 

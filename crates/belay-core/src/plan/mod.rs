@@ -1,20 +1,25 @@
 //! Foresees what a deployment will do, by asking the questions that running it will ask.
 
-mod change;
 mod draft;
+mod parts;
 mod sighting;
 mod types;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-pub use change::{Change, ChangeKind, Grade, PropertyChange, Summary};
+use belay_template::Value;
+
+pub use parts::Query;
 pub use sighting::Probe;
 
-use crate::converge::{Difference, Objection, Pass};
+use crate::change::{Change, Difference};
+use crate::converge::{Objection, Pass};
 use crate::ids::{Digest, ObjectId, OperationId, Timestamp};
-use crate::model::{Allowance, Deployment, Goal, Inventory, Object, Outputs, Policy, Revision, Site};
-use crate::provider::Catalog;
+use crate::model::{
+    Allowance, Deployment, Goal, Inventory, Object, Outputs, Policy, Previewed, Revision, Site,
+};
+use crate::provider::{Catalog, Preview};
 
 /// The stack that a plan starts from.
 #[derive(Default)]
@@ -41,6 +46,8 @@ pub struct Planner<'a> {
     /// The names that have been looked up outside.
     asked: HashSet<Digest>,
     sighted: BTreeMap<ObjectId, Object>,
+    /// By logical id, each with the inputs that it is for.
+    previews: BTreeMap<String, (Value, Preview)>,
     /// What those look-ups turned up.
     objections: Vec<Objection>,
 }
@@ -52,6 +59,8 @@ pub struct Draft {
     pub objections: Vec<Objection>,
     /// Names to look up outside, for [`Planner::learn`].
     pub probes: Vec<Probe>,
+    /// Resources to preview, for [`Planner::learn_preview`].
+    pub queries: Vec<Query>,
     allowed: BTreeMap<String, Allowance>,
 }
 
@@ -73,6 +82,7 @@ impl<'a> Planner<'a> {
             offline: false,
             asked: HashSet::new(),
             sighted: BTreeMap::new(),
+            previews: BTreeMap::new(),
             objections: Vec::new(),
             id,
             policy,
@@ -84,7 +94,13 @@ impl<'a> Planner<'a> {
     /// The task that carries out a draft.
     pub fn approve(self, draft: &mut Draft) -> Deployment {
         let allowed = std::mem::take(&mut draft.allowed);
-        Deployment { goal: self.pass.goal, allowed, sighted: self.sighted.into_values().collect() }
+        let previews = self.previews.into_iter().filter(|(logical_id, _)| allowed.contains_key(logical_id));
+        let previews = previews
+            .map(|(logical_id, (_, preview))| {
+                (logical_id, Previewed { has_work: preview.has_work, saved: preview.saved })
+            })
+            .collect();
+        Deployment { goal: self.pass.goal, allowed, previews, sighted: self.sighted.into_values().collect() }
     }
 }
 

@@ -5,44 +5,9 @@ use std::ops::Deref;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
+use super::marks::Marks;
 use super::outcome::Observed;
-use crate::ids::{ObjectId, Place, Token};
-
-/// The ownership marks that every taggable object carries.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Marks {
-    pub stack: String,
-    pub logical_id: String,
-    pub object: ObjectId,
-}
-
-impl Marks {
-    pub const STACK: &str = "belay:stack";
-    pub const LOGICAL_ID: &str = "belay:logical-id";
-    pub const OBJECT: &str = "belay:object";
-
-    pub fn tags(&self) -> [(&'static str, &str); 3] {
-        [
-            (Self::STACK, &self.stack),
-            (Self::LOGICAL_ID, &self.logical_id),
-            (Self::OBJECT, self.object.as_str()),
-        ]
-    }
-
-    /// The marks among a thing's tags, if it has them.
-    pub fn from_tags<'a>(tag: impl Fn(&str) -> Option<&'a str>) -> Option<Marks> {
-        Some(Marks {
-            stack: tag(Self::STACK)?.to_owned(),
-            logical_id: tag(Self::LOGICAL_ID).unwrap_or_default().to_owned(),
-            object: ObjectId::new(tag(Self::OBJECT).unwrap_or_default()),
-        })
-    }
-
-    /// Whether both mark one object. The logical id is left out, since a rename changes it.
-    pub fn same_object(&self, other: &Marks) -> bool {
-        self.object == other.object && self.stack == other.stack
-    }
-}
+use crate::ids::{Place, Token};
 
 /// The object that a call is about, as belay last recorded it.
 #[derive(Clone, Debug, PartialEq)]
@@ -86,6 +51,18 @@ pub struct Call {
     pub token: Token,
     pub subject: Subject,
     pub action: Action,
+    pub approval: Approval,
+}
+
+/// What the reviewed plan lets a call do.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Approval {
+    /// `Null` where nothing was previewed, as in a rollback.
+    pub preview: Value,
+    /// Whether it may do what would be graded `loses-data`.
+    pub may_lose_data: bool,
+    /// The call undoes work that was never committed.
+    pub undoing: bool,
 }
 
 /// A call whose intent is durable.

@@ -1,7 +1,10 @@
 //! The contract between the engine and a resource type.
 
 mod call;
+mod marks;
 mod outcome;
+mod parts;
+mod preview;
 mod rules;
 mod wait;
 
@@ -10,8 +13,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use belay_template::Value;
 
-pub use call::{Action, Call, Journaled, Marks, Subject};
+pub use call::{Action, Approval, Call, Journaled, Subject};
+pub use marks::Marks;
 pub use outcome::{Fault, FaultKind, Found, Observed, Outcome, Ownership};
+pub use parts::{Note, Part};
+pub use preview::{Preview, Proposal};
 pub use rules::{Facts, NameSeed, Problem, Rules, Scope};
 pub use wait::{Patience, Wait};
 
@@ -27,6 +33,20 @@ pub trait Provider: Rules {
     /// Without a physical id the subject is a resource about to be created, and the question is
     /// whether something already holds the name in its inputs.
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault>;
+
+    /// For a type that [`Facts::has_parts`]: reads what the resource takes from outside its
+    /// properties, such as a module's files. The entries of the map that it gives are added to the
+    /// inputs, and kept with the revision, so that a rollback needs nothing from outside. It must
+    /// give the same for the same files. `inputs` may hold unknowns.
+    async fn capture(&self, _inputs: &Value) -> Result<Value, Fault> {
+        Ok(Value::Null)
+    }
+
+    /// For a type that [`Facts::has_parts`]: says what a call would do, changing nothing. It is asked
+    /// by every plan, even if the inputs are unchanged.
+    async fn preview(&self, _proposal: Proposal<'_>, _cx: &dyn Context) -> Result<Preview, Fault> {
+        Ok(Preview::default())
+    }
 
     /// Makes the call, and waits until the thing is usable, or gone.
     ///
@@ -66,12 +86,6 @@ pub trait Context: Send + Sync {
 
     /// Adds an event about the subject or a part of it, without waiting for the write.
     fn note(&self, note: Note);
-}
-
-/// Progress that a provider reports in the middle of a call.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Note {
-    pub message: String,
 }
 
 /// The resource types that an engine can deploy.

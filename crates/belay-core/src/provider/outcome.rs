@@ -3,7 +3,8 @@
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
-use super::call::Marks;
+use super::marks::Marks;
+use super::parts::Part;
 
 /// How a call ended. A timeout is not a failure: it is `Unknown`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,7 +58,11 @@ pub struct Observed {
     /// The provider's own notes, handed back with every later call.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub memo: Value,
-    /// Part of the update waits for after the commit, when the engine calls `Action::Finish`.
+    /// The things inside it, which `show` and the orphan list give by their addresses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
+    /// Part of the call waits for after the commit, when the engine calls `Action::Finish`. On a
+    /// failed create it also says that an update can carry on from here.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unfinished: bool,
 }

@@ -43,6 +43,8 @@ pub struct Facts {
     pub deletes_first: bool,
     /// Its attributes are whatever it reports at run time, so `Fn::GetAtt` may ask for any.
     pub open_attributes: bool,
+    /// It is a deployment of many things, so planning asks its provider to capture and preview it.
+    pub has_parts: bool,
     /// What the service assumes for create-only properties, so that spelling one out replaces nothing.
     pub defaults: Vec<(&'static str, Value)>,
 }
@@ -57,6 +59,7 @@ impl Facts {
             attachment: false,
             deletes_first: false,
             open_attributes: false,
+            has_parts: false,
             defaults: Vec::new(),
         }
     }

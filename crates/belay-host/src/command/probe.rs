@@ -23,7 +23,7 @@ pub async fn is_healthy(run_dir: &Path, subject: &Subject, cx: &dyn Context) -> 
         return Ok(true);
     }
     if let Err(error) = absent_as_default(remove_abandoned(run_dir)) {
-        cx.note(Note { message: format!("cannot tidy `{}`: {error}", run_dir.display()) });
+        cx.note(Note::Message(format!("cannot tidy `{}`: {error}", run_dir.display())));
     }
     let mut runner = Runner::new(spec, &subject.marks, cx, run_dir, &unique_name(subject))?;
     let transcript = async {

@@ -197,6 +197,6 @@ impl Progress {
         let id = outputs.get(ID).cloned().unwrap_or_else(|| call.subject.marks.object.as_str().into());
         let physical_id = before.map_or_else(|| id.clone(), |before| before.physical_id.clone());
         let reference = if outputs.contains_key(ID) && !id.same_as(&physical_id) { id } else { Value::Null };
-        Observed { physical_id, reference, attributes: Value::Map(outputs), memo, unfinished: false }
+        Observed { physical_id, reference, attributes: Value::Map(outputs), memo, ..Observed::default() }
     }
 }

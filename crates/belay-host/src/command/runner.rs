@@ -108,14 +108,14 @@ impl<'a> Runner<'a> {
     /// Removes every job's records, which may hold secrets that a script printed.
     pub async fn forget(&self) {
         if let Err(error) = remove_folder(&self.folder) {
-            self.cx.note(Note { message: format!("cannot remove `{}`: {error}", self.folder.display()) });
+            self.cx.note(Note::Message(format!("cannot remove `{}`: {error}", self.folder.display())));
         }
         if let Some(remote) = self.remote(0).filter(|_| self.has_been_remote)
             && let Err(fault) = remote.forget(FORGET_LIMIT, self.cx).await
         {
             let message =
                 format!("`belay-{}` may be left in the host's temporary folder: {fault}", self.name);
-            self.cx.note(Note { message });
+            self.cx.note(Note::Message(message));
         }
     }
 

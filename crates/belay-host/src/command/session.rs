@@ -105,7 +105,7 @@ impl Session<'_> {
             return false;
         }
         let (retry, retries) = (self.progress.failures, self.runner.spec.retries);
-        self.cx.note(Note { message: format!("the command failed; retry {retry} of {retries}") });
+        self.cx.note(Note::Message(format!("the command failed; retry {retry} of {retries}")));
         true
     }
 

@@ -153,7 +153,7 @@ impl Remote<'_> {
         let host = &self.target.host;
         let mut wait = Wait::new(patience, limit, format!("`{host}` to accept ssh connections"));
         let began = Instant::now();
-        let mut note = Some(Note { message: format!("waiting for `{host}` to accept ssh connections") });
+        let mut note = Some(Note::Message(format!("waiting for `{host}` to accept ssh connections")));
         loop {
             let fault = match self.ask(verb, arguments).await {
                 Err(fault) if fault.may_pass() => fault,

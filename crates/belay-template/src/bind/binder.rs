@@ -36,6 +36,7 @@ pub(super) struct Binder<'t> {
     pub report: Report,
     pub uses_account: bool,
     pub uses_region: bool,
+    pub uses_stack_id: bool,
     budget: Budget,
 
     // By position in their sections, filled in as each is bound.
@@ -61,6 +62,7 @@ impl<'t> Binder<'t> {
             report,
             uses_account: false,
             uses_region: false,
+            uses_stack_id: false,
             budget: Budget::new(),
             parameters: Vec::new(),
             conditions: Vec::new(),

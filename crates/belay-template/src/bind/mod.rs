@@ -37,6 +37,8 @@ pub struct Binding {
     pub uses_account: bool,
     /// `AWS::Region`, `AWS::Partition` or `AWS::URLSuffix` was evaluated.
     pub uses_region: bool,
+    /// Whether `AWS::StackId` was evaluated.
+    pub uses_stack_id: bool,
 }
 
 pub(crate) fn bind(text: &str, root: &Entries, mut report: Report, arguments: &Arguments) -> Binding {
@@ -52,5 +54,6 @@ pub(crate) fn bind(text: &str, root: &Entries, mut report: Report, arguments: &A
         diagnostics: binder.report.finish(),
         uses_account: binder.uses_account,
         uses_region: binder.uses_region,
+        uses_stack_id: binder.uses_stack_id,
     }
 }

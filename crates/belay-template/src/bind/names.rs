@@ -18,6 +18,7 @@ impl Binder<'_> {
         let is_reached = self.reach != Reach::Never;
         if let Some(value) = self.pseudo.get(name) {
             self.uses_account |= is_reached && name == "AWS::AccountId";
+            self.uses_stack_id |= is_reached && name == "AWS::StackId";
             self.uses_region |=
                 is_reached && matches!(name, "AWS::Region" | "AWS::Partition" | "AWS::URLSuffix");
             return Some(Expr::Value(value));
@@ -51,13 +52,9 @@ impl Binder<'_> {
         }
     }
 
-    /// Adds the edge for an item of `DependsOn`. It needs no value, so an absent resource is no error.
+    /// Adds the edge for an item of `DependsOn`.
     pub fn wait_for(&mut self, name: &str, span: Span) {
         match self.sections.resources.position(name) {
-            Some(to) if self.resources[to] == Reach::Never => {
-                let hint = "belay has nothing to wait for, but CloudFormation may refuse this";
-                self.failure(self.switched_off(to, span).into_warning().with_hint(hint));
-            }
             Some(to) if self.resources[to] == Reach::IfPresent && self.reach != Reach::Never => {
                 self.edges.push(Edge { to, span, tentative: true });
             }

@@ -45,17 +45,11 @@ fn each_cycle_is_named_by_its_path_and_its_lines() {
 fn a_reference_to_a_switched_off_resource_is_refused() {
     for (text, section) in [
         (holding("!GetAtt Absent.Arn"), "Resources"),
+        (holding("a\n    DependsOn: Absent"), "Resources"),
         (holding("a\nOutputs: {O: {Value: !Ref Absent}}"), "Outputs"),
     ] {
         let binding = bind(&text, &[]);
         assert_refused(&binding, "switched off");
         assert_eq!(only(&binding).kind, Kind::SwitchedOff { section, resource: "Absent".into() });
     }
-}
-
-#[test]
-fn waiting_for_a_switched_off_resource_is_a_warning_and_no_edge() {
-    let binding = bind(&holding("a\n    DependsOn: Absent"), &[]);
-    assert!(!only(&binding).is_error());
-    assert_eq!(outline(&binding), ["Queue<", "It<"]);
 }

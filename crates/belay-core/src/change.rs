@@ -1,11 +1,51 @@
 //! What a plan shows.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::converge::Difference;
+/// One leaf that differs. `Null` stands for an absent one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    /// Keys and list indexes.
+    pub path: Vec<String>,
+    pub old: Value,
+    pub new: Value,
+}
+
+pub fn differences(old: &Value, new: &Value) -> Vec<Difference> {
+    let mut found = Vec::new();
+    compare(old, new, &mut Vec::new(), &mut found);
+    found
+}
+
+fn compare(old: &Value, new: &Value, path: &mut Vec<String>, found: &mut Vec<Difference>) {
+    let mut descend = |step: String, old: Option<&Value>, new: Option<&Value>| {
+        path.push(step);
+        compare(old.unwrap_or(&Value::Null), new.unwrap_or(&Value::Null), path, found);
+        path.pop();
+    };
+    match (old, new) {
+        (Value::Map(old), Value::Map(new)) => {
+            for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+                descend(key.clone(), old.get(key), new.get(key));
+            }
+        }
+        (Value::List(old), Value::List(new)) => {
+            for index in 0..old.len().max(new.len()) {
+                descend(index.to_string(), old.get(index), new.get(index));
+            }
+        }
+        _ if old.same_as(new) => {}
+        _ => {
+            // A value that is about to become secret is not shown one last time.
+            let old = old.clone().secret_if(new.has_secret());
+            found.push(Difference { path: path.clone(), old, new: new.clone() });
+        }
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Change {
@@ -22,6 +62,25 @@ pub struct Change {
     /// What else a reviewer should know, one sentence each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// Changes inside it, by their addresses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Change>,
+}
+
+impl Change {
+    /// A reversible change with nothing more to say yet.
+    pub fn new(logical_id: &str, type_name: &str, kind: ChangeKind) -> Change {
+        Change {
+            logical_id: logical_id.to_owned(),
+            type_name: type_name.to_owned(),
+            kind,
+            grade: Grade::Reversible,
+            physical_id: Value::Null,
+            properties: Vec::new(),
+            notes: Vec::new(),
+            parts: Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,0 +1,48 @@
+//! What a provider reports about a resource and its parts in the middle of a call.
+
+use belay_template::Value;
+
+use super::state::{Applied, State};
+use crate::ids::{Digest, ObjectId};
+use crate::model::{Event, Object, OrphanReason, Realm, Spec, Standing, Status};
+use crate::provider::{Note, Observed, Part};
+
+impl State {
+    pub fn note(&mut self, id: &ObjectId, note: &Note) -> Applied {
+        let object = self.object(id)?;
+        let (part, status, reason) = match note {
+            Note::Message(message) => return self.mention(id, object.status, Some(message.clone())),
+            Note::Part { part, status, reason } => (part, *status, reason.clone()),
+            Note::InDoubt { part, cause } => {
+                (part, Status::DeleteSkipped, Some(format!("in doubt: {cause}")))
+            }
+        };
+        let is_whole = [&self.pass.goal, &self.pass.previous.goal].iter().any(|goal| goal.whole.is_some())
+            || self.operation.task.goal().is_some_and(|goal| goal.whole.is_some());
+        let logical_id =
+            if is_whole { part.address.clone() } else { format!("{}/{}", object.logical_id(), part.address) };
+        if let Note::InDoubt { cause, .. } = note {
+            self.lose_part(id, &logical_id, part, cause);
+        }
+        let (type_name, physical_id) = (part.type_name.clone(), part.shown_id());
+        Ok(Some(Event { time: self.now, logical_id, type_name, physical_id, status, reason }))
+    }
+
+    /// Gives the part a record of its own, which outlives the resource that it was in.
+    fn lose_part(&mut self, within: &ObjectId, logical_id: &str, part: &Part, cause: &str) {
+        // A call that is settled twice reports it twice, and must list it once.
+        let digest = Digest::of(&[within.as_str(), &part.address, &part.physical_id.expose().to_string()]);
+        let spec = Spec::bare(logical_id, Value::Null);
+        let mut object =
+            Object::new(ObjectId::new(digest.as_str()), part.type_name.clone(), Realm::Stack(digest), spec);
+        object.observe(Observed::new(part.physical_id.clone()));
+        object.list_as_orphan(OrphanReason::InDoubt, cause, self.now);
+        self.objects.put(Object {
+            standing: Standing::Left,
+            status: Status::DeleteSkipped,
+            changed: self.now,
+            ..object
+        });
+        self.lost_parts = true;
+    }
+}

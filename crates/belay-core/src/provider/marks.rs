@@ -1,0 +1,41 @@
+//! The tags by which belay knows its own.
+
+use serde::{Deserialize, Serialize};
+
+use crate::ids::ObjectId;
+
+/// The ownership marks that every taggable object carries.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    pub stack: String,
+    pub logical_id: String,
+    pub object: ObjectId,
+}
+
+impl Marks {
+    pub const STACK: &str = "belay:stack";
+    pub const LOGICAL_ID: &str = "belay:logical-id";
+    pub const OBJECT: &str = "belay:object";
+
+    pub fn tags(&self) -> [(&'static str, &str); 3] {
+        [
+            (Self::STACK, &self.stack),
+            (Self::LOGICAL_ID, &self.logical_id),
+            (Self::OBJECT, self.object.as_str()),
+        ]
+    }
+
+    /// The marks among a thing's tags, if it has them.
+    pub fn from_tags<'a>(tag: impl Fn(&str) -> Option<&'a str>) -> Option<Marks> {
+        Some(Marks {
+            stack: tag(Self::STACK)?.to_owned(),
+            logical_id: tag(Self::LOGICAL_ID).unwrap_or_default().to_owned(),
+            object: ObjectId::new(tag(Self::OBJECT).unwrap_or_default()),
+        })
+    }
+
+    /// Whether both mark one object. The logical id is left out, since a rename changes it.
+    pub fn same_object(&self, other: &Marks) -> bool {
+        self.object == other.object && self.stack == other.stack
+    }
+}

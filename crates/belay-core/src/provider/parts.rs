@@ -1,0 +1,41 @@
+//! For a resource that is itself a deployment of many things, such as a Terraform module.
+
+use belay_template::Value;
+use serde::{Deserialize, Serialize};
+
+use crate::status::Status;
+
+/// One of the things inside a resource.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Part {
+    pub address: String,
+    #[serde(rename = "type")]
+    pub type_name: String,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub physical_id: Value,
+}
+
+impl Part {
+    /// Its physical id, masked if it is secret.
+    pub fn shown_id(&self) -> Option<String> {
+        (!self.physical_id.is_null()).then(|| self.physical_id.to_string())
+    }
+}
+
+/// Progress that a provider reports in the middle of a call. Each becomes an event.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Note {
+    Message(String),
+    Part {
+        part: Part,
+        status: Status,
+        reason: Option<String>,
+    },
+    /// The part may exist, but the provider has lost hold of it. It goes on the orphan list, and the
+    /// operation needs attention. It is durable once a later checkpoint or the outcome is.
+    InDoubt {
+        part: Part,
+        cause: String,
+    },
+}

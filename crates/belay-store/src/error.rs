@@ -1,0 +1,55 @@
+//! Why the store said no.
+
+use belay_core::outside::Owner;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the state cannot be used: {0}")]
+    Database(String),
+    #[error(
+        "the state was written by a newer belay: its format is version {found}, and this belay reads up to {known}"
+    )]
+    Newer { found: i64, known: i64 },
+    #[error("{what} is damaged: {problem}")]
+    Damaged { what: String, problem: String },
+    #[error("{0}")]
+    Key(String),
+    #[error("the stack `{stack}` is being changed by {owner}")]
+    Busy { stack: String, owner: Owner },
+    #[error("the stack `{stack}` has an operation that was interrupted")]
+    Interrupted { stack: String },
+    #[error("another process has taken the stack over")]
+    Fenced,
+    #[error("this plan has been applied already")]
+    PlanUsed,
+    #[error("the plan is stale: {0}")]
+    Stale(String),
+    #[error("the push is refused: {0}")]
+    PushRefused(String),
+}
+
+impl Error {
+    pub(crate) fn damaged(what: impl Into<String>, problem: impl ToString) -> Error {
+        Error::Damaged { what: what.into(), problem: problem.to_string() }
+    }
+
+    /// The way out.
+    pub fn hint(&self) -> Option<String> {
+        Some(match self {
+            Error::Database(_) => "check the `--state` path, its permissions and the free space there".into(),
+            Error::Newer { .. } => "upgrade belay; the state was left as it is".into(),
+            Error::Damaged { .. } | Error::Fenced => return None,
+            Error::Key(_) => {
+                "set BELAY_KEY to the right key, or put the key file back beside the state".into()
+            }
+            Error::Busy { stack, .. } => {
+                format!("wait for it to end; `belay events {stack}` shows how far it is")
+            }
+            Error::Interrupted { stack } => format!("run `belay recover {stack}` to finish it first"),
+            Error::PlanUsed | Error::Stale(_) => "make a new plan".into(),
+            Error::PushRefused(_) => "pass `--force` to overwrite the stored state; history keeps it".into(),
+        })
+    }
+}

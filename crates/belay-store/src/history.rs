@@ -1,0 +1,76 @@
+//! What has happened to a stack: its operations, and the events of their journals.
+
+use belay_core::ids::{Lineage, OperationId, Timestamp};
+use belay_core::machine::Verdict;
+use belay_core::model::{Event, Status, TaskKind};
+use serde::{Deserialize, Serialize};
+
+use crate::dialect::cells;
+use crate::error::{Error, Result};
+use crate::stacks::StackKey;
+use crate::store::{Store, Tx, plain};
+use crate::vault::Vault;
+
+const SUMMARY: &str = "an operation's summary";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HistoryEntry {
+    pub operation: OperationId,
+    pub lineage: Lineage,
+    pub serial: u64,
+    pub kind: TaskKind,
+    pub started: Timestamp,
+    /// These three are `None` while it is open.
+    pub ended: Option<Timestamp>,
+    pub verdict: Option<Verdict>,
+    pub status: Option<Status>,
+    /// The revision in force after it.
+    pub revision: Option<u64>,
+    pub cause: Option<String>,
+}
+
+impl Store {
+    /// Oldest first.
+    pub fn history(&self, key: &StackKey) -> Result<Vec<HistoryEntry>> {
+        let sql = "SELECT summary FROM operations WHERE stack = $1 ORDER BY serial";
+        self.read(|tx| tx.rows(sql, cells![&key.0], |row| Vault::peek(SUMMARY, row.text(0)?)))
+    }
+
+    /// Oldest first.
+    pub fn events(&self, key: &StackKey) -> Result<Vec<Event>> {
+        let sql =
+            "SELECT event FROM journal WHERE stack = $1 AND event IS NOT NULL ORDER BY serial, position";
+        self.read(|tx| tx.rows(sql, cells![&key.0], |row| Vault::peek("an event", row.text(0)?)))
+    }
+}
+
+impl Tx<'_> {
+    pub fn is_recorded(&mut self, operation: &OperationId) -> Result<bool> {
+        Ok(self
+            .row("SELECT 1 FROM operations WHERE id = $1", cells![operation.as_str()], |_| Ok(()))?
+            .is_some())
+    }
+
+    pub fn record_operation(
+        &mut self,
+        key: &StackKey,
+        summary: &HistoryEntry,
+        origin: Option<&str>,
+        body: Option<&str>,
+    ) -> Result<()> {
+        let sql = "INSERT INTO operations VALUES ($1, $2, $3, $4, $5, $6)";
+        let text = plain(summary)?;
+        self.db
+            .execute(sql, cells![summary.operation.as_str(), &key.0, summary.serial, &text, origin, body])
+            .map(drop)
+    }
+
+    pub fn amend_operation(&mut self, id: &OperationId, amend: impl FnOnce(&mut HistoryEntry)) -> Result<()> {
+        let sql = "SELECT summary FROM operations WHERE id = $1";
+        let summary = self.row(sql, cells![id.as_str()], |row| Vault::peek(SUMMARY, row.text(0)?))?;
+        let mut summary = summary.ok_or_else(|| Error::damaged(SUMMARY, "it is missing"))?;
+        amend(&mut summary);
+        let sql = "UPDATE operations SET summary = $2 WHERE id = $1";
+        self.db.execute(sql, cells![id.as_str(), &plain(&summary)?]).map(drop)
+    }
+}

@@ -1,0 +1,263 @@
+//! Opening an operation, appending to its journal, and taking it over after a crash.
+
+use std::sync::Arc;
+
+use belay_core::ids::{Lineage, Timestamp};
+use belay_core::machine::{Changes, Entry, Report, Start};
+use belay_core::model::{Event, Operation, Policy, Recipient, Stack, Status, Task};
+use belay_core::outside::Host;
+
+use crate::dialect::cells;
+use crate::error::{Error, Result};
+use crate::history::HistoryEntry;
+use crate::leases::Lease;
+use crate::stacks::{Basis, StackKey, StackRecord, Work, current, earlier};
+use crate::store::{Store, Tx, plain};
+
+const OPERATION: &str = "an operation's record";
+const JOURNAL: &str = "the journal";
+
+/// The stack that an operation is for, and the state that it must still be in.
+pub enum Begin<'a> {
+    /// Whichever stack the name means at the operation's place. A new life gets `lineage`.
+    Deployment {
+        name: &'a str,
+        basis: Option<&'a Basis>,
+        lineage: &'a Lineage,
+    },
+    On(&'a StackRecord),
+}
+
+pub struct Line {
+    pub position: u64,
+    pub time: Timestamp,
+    pub entry: Entry,
+    pub event: Option<Event>,
+}
+
+/// Entries that become durable together, with the records that they changed.
+pub struct Batch<'a> {
+    pub stack_name: &'a str,
+    pub lines: &'a [Line],
+    pub changes: Changes,
+    pub ending: Option<Ending<'a>>,
+}
+
+pub struct Ending<'a> {
+    pub report: &'a Report,
+    pub recipients: &'a [Recipient],
+    /// What each of them is told.
+    pub notice: String,
+}
+
+pub struct Interrupted {
+    pub lease: Lease,
+    pub start: Start,
+    pub entries: Vec<(Timestamp, Entry)>,
+}
+
+impl Store {
+    /// Checks that the stack is as expected and takes its lease, as one step.
+    pub fn begin(
+        &self,
+        begin: Begin<'_>,
+        operation: Arc<Operation>,
+        host: &dyn Host,
+    ) -> Result<(Lease, Start)> {
+        self.write(|tx| {
+            let (key, mut stack) = match begin {
+                Begin::Deployment { name, basis, lineage } => {
+                    tx.find_for_deployment(name, basis, lineage, &operation, host)?
+                }
+                Begin::On(record) => {
+                    let found = tx.stack_record(&record.key, host)?;
+                    check_basis(Some(&record.basis()), Some(&found))?;
+                    (found.key, tx.stack(&record.key)?)
+                }
+            };
+            stack.serial += 1;
+            tx.put_stack(&key, &stack)?;
+            let summary = HistoryEntry {
+                operation: operation.id.clone(),
+                lineage: stack.lineage.clone(),
+                serial: stack.serial,
+                kind: operation.task.kind(stack.revision.is_none()),
+                started: host.now(),
+                ended: None,
+                verdict: None,
+                status: None,
+                revision: stack.revision,
+                cause: None,
+            };
+            let (origin, body) = (tx.vault.seal(OPERATION, &stack)?, tx.vault.seal(OPERATION, &operation)?);
+            tx.record_operation(&key, &summary, Some(&origin), Some(&body))?;
+            Ok((tx.take_lease(&key, stack.serial, host)?, tx.start(&key, stack, operation.clone())?))
+        })
+    }
+
+    /// Refuses a plan as [`Store::begin`] would, without beginning anything.
+    pub fn check_plan(
+        &self,
+        name: &str,
+        basis: Option<&Basis>,
+        operation: &Operation,
+        host: &dyn Host,
+    ) -> Result<()> {
+        self.read(|tx| tx.check_plan(name, basis, operation, host).map(drop))
+    }
+
+    /// Takes the lease of an operation whose owner is gone. `None` if it has been finished meanwhile.
+    pub fn take_over(&self, key: &StackKey, host: &dyn Host) -> Result<Option<Interrupted>> {
+        self.write(|tx| {
+            let record = tx.stack_record(key, host)?;
+            if record.work != Work::Interrupted {
+                return record.require_idle().map(|()| None);
+            }
+            let (serial, vault) = (record.stack.serial, tx.vault);
+            let sql = "SELECT origin, body FROM operations WHERE stack = $1 AND serial = $2";
+            let opened = tx.row(sql, cells![&key.0, serial], |row| {
+                Ok((vault.open(OPERATION, row.text(0)?)?, vault.open(OPERATION, row.text(1)?)?))
+            })?;
+            let (stack, operation) = opened.ok_or_else(|| Error::damaged(OPERATION, "it is missing"))?;
+            let sql = "SELECT position, time, entry FROM journal WHERE stack = $1 AND serial = $2 ORDER BY position";
+            let lines = tx.rows(sql, cells![&key.0, serial], |row| {
+                Ok((row.integer::<usize>(0)?, (Timestamp(row.integer(1)?), vault.open(JOURNAL, row.text(2)?)?)))
+            })?;
+            if let Some(gap) = lines.iter().enumerate().position(|(expected, (position, _))| expected != *position) {
+                return Err(Error::damaged(JOURNAL, format!("its entry {gap} is missing")));
+            }
+            let entries = lines.into_iter().map(|(_, line)| line).collect();
+            Ok(Some(Interrupted { lease: tx.take_lease(key, serial, host)?, start: tx.start(key, stack, operation)?, entries }))
+        })
+    }
+
+    /// The policy of the last operation that deployed, undid or destroyed, for one that retries it.
+    pub fn last_policy(&self, key: &StackKey) -> Result<Policy> {
+        self.read(|tx| {
+            let sql =
+                "SELECT serial FROM operations WHERE stack = $1 AND body IS NOT NULL ORDER BY serial DESC";
+            for serial in tx.rows(sql, cells![&key.0], |row| row.integer::<i64>(0))? {
+                let (sql, vault) = ("SELECT body FROM operations WHERE stack = $1 AND serial = $2", tx.vault);
+                let operation = tx.row(sql, cells![&key.0, serial], |row| {
+                    vault.open::<Operation>(OPERATION, row.text(0)?)
+                })?;
+                if let Some(operation) =
+                    operation.filter(|found| !matches!(found.task, Task::Sweep { .. } | Task::Dismiss { .. }))
+                {
+                    return Ok(operation.policy);
+                }
+            }
+            Ok(Policy::default())
+        })
+    }
+
+    /// Fails with [`Error::Fenced`], writing nothing, if the lease has been lost.
+    pub fn append(&self, lease: &Lease, batch: &Batch<'_>) -> Result<()> {
+        let key = &lease.key;
+        self.write(|tx| {
+            tx.fence(lease)?;
+            for line in batch.lines {
+                let (entry, event) =
+                    (tx.vault.seal(JOURNAL, &line.entry)?, line.event.as_ref().map(plain).transpose()?);
+                let sql = "INSERT INTO journal VALUES ($1, $2, $3, $4, $5, $6)";
+                tx.db.execute(
+                    sql,
+                    cells![&key.0, lease.serial, line.position, line.time, event.as_ref(), &entry],
+                )?;
+            }
+            let Changes { objects, stack, revision } = &batch.changes;
+            objects
+                .iter()
+                .try_for_each(|object| tx.put_object(key, batch.stack_name, lease.serial, object))?;
+            stack.iter().try_for_each(|stack| tx.put_stack(key, stack))?;
+            revision.iter().try_for_each(|revision| tx.put_revision(key, revision))?;
+            batch.ending.iter().try_for_each(|ending| tx.end(lease, ending))
+        })
+    }
+}
+
+fn check_basis(basis: Option<&Basis>, found: Option<&StackRecord>) -> Result<()> {
+    found.map_or(Ok(()), StackRecord::require_idle)?;
+    Err(Error::Stale(match (basis, found.map(|found| &found.stack)) {
+        (None, None) => return Ok(()),
+        (None, Some(stack)) => {
+            format!("it was made when there was no stack `{}`, and one has been created since", stack.name)
+        }
+        (Some(_), None) => "the stack that it was made for is not in this state".to_owned(),
+        (Some(basis), Some(stack)) if basis.lineage != stack.lineage => format!(
+            "it was made for the lineage {}, but `{}` has been made anew since, as {}",
+            basis.lineage, stack.name, stack.lineage
+        ),
+        (Some(basis), Some(stack)) if basis.serial != stack.serial => format!(
+            "it was made at serial {}, but `{}` has {} since, and is at serial {}",
+            basis.serial,
+            stack.name,
+            if stack.is_deleted() { "been destroyed" } else { "changed" },
+            stack.serial
+        ),
+        _ => return Ok(()),
+    }))
+}
+
+impl Tx<'_> {
+    fn check_plan(
+        &mut self,
+        name: &str,
+        basis: Option<&Basis>,
+        operation: &Operation,
+        host: &dyn Host,
+    ) -> Result<Vec<StackRecord>> {
+        if self.is_recorded(&operation.id)? {
+            return Err(Error::PlanUsed);
+        }
+        let lives = self.lives(name, host)?;
+        check_basis(basis, current(&lives, operation.site.place.as_ref()))?;
+        Ok(lives)
+    }
+
+    fn find_for_deployment(
+        &mut self,
+        name: &str,
+        basis: Option<&Basis>,
+        lineage: &Lineage,
+        operation: &Operation,
+        host: &dyn Host,
+    ) -> Result<(StackKey, Stack)> {
+        let lives = self.check_plan(name, basis, operation, host)?;
+        let place = operation.site.place.as_ref();
+        let (key, stack) = match current(&lives, place).filter(|record| !record.stack.is_spent()) {
+            Some(record) => (record.key.clone(), self.stack(&record.key)?),
+            None => {
+                (StackKey(operation.id.to_string()), Stack::new(name.to_owned(), lineage.clone(), host.now()))
+            }
+        };
+        for record in earlier(&lives, place) {
+            record.require_idle()?;
+            if !record.stack.is_deleted() {
+                let spent =
+                    Stack { status: Status::DeleteComplete, changed: host.now(), ..self.stack(&record.key)? };
+                self.put_stack(&record.key, &spent)?;
+            }
+            self.inherit(&key, &record.key, place)?;
+        }
+        Ok((key, Stack { place: place.cloned(), ..stack }))
+    }
+
+    fn start(&mut self, key: &StackKey, stack: Stack, operation: Arc<Operation>) -> Result<Start> {
+        let (revision, objects) =
+            (self.revision_in_force(key, &stack)?, self.objects(key, Some(stack.serial))?);
+        Ok(Start { operation, stack, revision, objects })
+    }
+
+    fn end(&mut self, lease: &Lease, ending: &Ending<'_>) -> Result<()> {
+        let report = ending.report;
+        self.amend_operation(&report.operation, |summary| {
+            (summary.ended, summary.verdict) = (Some(report.ended), Some(report.verdict));
+            (summary.status, summary.revision) = (Some(report.stack.status), report.stack.revision);
+            summary.cause = report.first_failure().map(ToString::to_string);
+        })?;
+        self.owe(&report.operation, &report.stack.name, ending.recipients, &ending.notice)?;
+        self.db.execute("DELETE FROM objects WHERE stack = $1 AND gone = 1", cells![&lease.key.0])?;
+        self.end_lease(lease)
+    }
+}

@@ -1,0 +1,73 @@
+//! The tables. A released migration never changes: a new one is appended, and any new kind of
+//! record needs one too, even if empty, so that an older belay refuses what it cannot read.
+
+pub(crate) const MIGRATIONS: &[&[&str]] = &[&[
+    "CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    // One row for each life of a stack. Its lease lasts as long as its open operation.
+    "CREATE TABLE stacks (
+        id TEXT PRIMARY KEY,
+        name TEXT NOT NULL,
+        place TEXT NOT NULL,
+        life BIGINT NOT NULL,
+        deleted BIGINT NOT NULL,
+        body TEXT NOT NULL,
+        open_serial BIGINT,
+        epoch BIGINT NOT NULL DEFAULT 0,
+        owner TEXT,
+        lease_until BIGINT NOT NULL DEFAULT 0,
+        UNIQUE (name, life)
+    )",
+    "CREATE UNIQUE INDEX stacks_live ON stacks (name, place) WHERE deleted = 0",
+    // `body` follows the journal. `base` is what it was before the operation `touched_in`, from
+    // which recovery replays.
+    "CREATE TABLE objects (
+        stack TEXT NOT NULL,
+        id TEXT NOT NULL,
+        place TEXT NOT NULL,
+        claim TEXT,
+        superseded BIGINT NOT NULL DEFAULT 0,
+        gone BIGINT NOT NULL,
+        orphan TEXT,
+        touched_in BIGINT NOT NULL,
+        body TEXT NOT NULL,
+        base TEXT,
+        PRIMARY KEY (stack, id)
+    )",
+    "CREATE INDEX objects_claim ON objects (claim) WHERE claim IS NOT NULL",
+    "CREATE INDEX objects_orphan ON objects (stack) WHERE orphan IS NOT NULL",
+    "CREATE INDEX objects_gone ON objects (stack) WHERE gone = 1",
+    "CREATE TABLE revisions (
+        stack TEXT NOT NULL,
+        serial BIGINT NOT NULL,
+        body TEXT NOT NULL,
+        PRIMARY KEY (stack, serial)
+    )",
+    // `origin` is the stack as the operation found it; for a push, the whole state that it overwrote.
+    "CREATE TABLE operations (
+        id TEXT PRIMARY KEY,
+        stack TEXT NOT NULL,
+        serial BIGINT NOT NULL,
+        summary TEXT NOT NULL,
+        origin TEXT,
+        body TEXT,
+        UNIQUE (stack, serial)
+    )",
+    "CREATE TABLE journal (
+        stack TEXT NOT NULL,
+        serial BIGINT NOT NULL,
+        position BIGINT NOT NULL,
+        time BIGINT NOT NULL,
+        event TEXT,
+        entry TEXT NOT NULL,
+        PRIMARY KEY (stack, serial, position)
+    )",
+    "CREATE TABLE notices (
+        id TEXT PRIMARY KEY,
+        stack_name TEXT NOT NULL,
+        time BIGINT NOT NULL,
+        recipient TEXT NOT NULL,
+        body TEXT NOT NULL,
+        owner TEXT,
+        held_until BIGINT NOT NULL DEFAULT 0
+    )",
+]];

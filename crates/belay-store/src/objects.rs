@@ -1,0 +1,132 @@
+//! Objects, the claims that they hold, and the orphan list.
+
+use belay_core::ids::{Digest, Place};
+use belay_core::machine::OrphanView;
+use belay_core::model::{Object, Realm, Standing};
+
+use crate::dialect::{Cell, Row, cells};
+use crate::error::Result;
+use crate::stacks::{StackKey, place_key};
+use crate::store::{Store, Tx, plain};
+use crate::vault::Vault;
+
+/// For rows written outside any operation. Serials start at 1.
+pub(crate) const NO_OPERATION: u64 = 0;
+
+fn context(id: &str) -> String {
+    format!("the object {id}")
+}
+
+impl Store {
+    /// A stack's objects, with their secrets masked.
+    pub fn objects(&self, key: &StackKey) -> Result<Vec<Object>> {
+        let sql = "SELECT id, body, superseded FROM objects WHERE stack = $1 AND gone = 0";
+        self.read(|tx| tx.rows(sql, cells![&key.0], |row| read_object(row, Vault::peek)))
+    }
+
+    /// Every stack's orphans, deleted stacks' too, oldest first.
+    pub fn orphans(&self) -> Result<Vec<(StackKey, OrphanView)>> {
+        let sql = "SELECT stack, orphan FROM objects WHERE orphan IS NOT NULL AND superseded = 0";
+        let read = |row: Row<'_>| {
+            Ok((StackKey(row.text(0)?.to_owned()), Vault::peek("an orphan's entry", row.text(1)?)?))
+        };
+        let rows: Vec<(StackKey, Vec<OrphanView>)> = self.read(|tx| tx.rows(sql, &[], read))?;
+        let mut orphans: Vec<_> = rows
+            .into_iter()
+            .flat_map(|(key, views)| views.into_iter().map(move |view| (key.clone(), view)))
+            .collect();
+        orphans
+            .sort_by(|(_, a), (_, b)| (a.since, &a.logical_id, &a.id).cmp(&(b.since, &b.logical_id, &b.id)));
+        Ok(orphans)
+    }
+
+    /// The name of a stack that has the real thing behind `claim`, other than through `known`.
+    pub fn claimant(&self, claim: &Digest, is_known: &dyn Fn(&str) -> bool) -> Result<Option<String>> {
+        let sql = "SELECT objects.id, stacks.name FROM objects JOIN stacks ON stacks.id = objects.stack
+            WHERE claim = $1 AND gone = 0 AND superseded = 0";
+        let other = |row: Row<'_>| Ok((!is_known(row.text(0)?)).then_some(row.text(1)?.to_owned()));
+        Ok(self.read(|tx| tx.rows(sql, cells![claim.as_str()], other))?.into_iter().flatten().next())
+    }
+
+    /// Lists what a call may have left behind after its process lost the stack. It needs no lease.
+    pub fn report_stray(&self, key: &StackKey, name: &str, stray: &Object) -> Result<()> {
+        self.write(|tx| {
+            // The new owner made the very same thing, and has finished with it: nothing is astray.
+            let sql =
+                "SELECT objects.id, objects.body, superseded FROM objects JOIN stacks ON stacks.id = stack
+                WHERE stack = $1 AND claim = $2 AND gone = 0 AND open_serial IS NULL";
+            let twins = tx.read_objects(sql, cells![&key.0, stray.claim.as_ref().map(Digest::as_str)])?;
+            let is_same = |twin: &Object| {
+                twin.standing == Standing::Bound && twin.spec.inputs.same_as(&stray.spec.inputs)
+            };
+            if twins.iter().any(is_same) { Ok(()) } else { tx.put_object(key, name, NO_OPERATION, stray) }
+        })
+    }
+}
+
+fn read_object(row: Row<'_>, open: impl Fn(&str, &str) -> Result<Object>) -> Result<Object> {
+    Ok(Object { superseded: row.flag(2), ..open(&context(row.text(0)?), row.text(1)?)? })
+}
+
+impl Tx<'_> {
+    fn read_objects(&mut self, sql: &str, parameters: &[Cell<'_>]) -> Result<Vec<Object>> {
+        let vault = self.vault;
+        self.rows(sql, parameters, |row| read_object(row, |context, text| vault.open(context, text)))
+    }
+
+    /// A stack's objects as they are, or as they were before the operation `before` touched them.
+    pub fn objects(&mut self, key: &StackKey, before: Option<u64>) -> Result<Vec<Object>> {
+        let sql = "SELECT id, CASE WHEN touched_in = $2 THEN base ELSE body END, superseded FROM objects
+            WHERE stack = $1 AND CASE WHEN touched_in = $2 THEN base IS NOT NULL ELSE gone = 0 END";
+        self.read_objects(sql, cells![&key.0, before])
+    }
+
+    /// The orphans that an earlier life leaves to a new one at `place`.
+    pub fn bequest(&mut self, key: &StackKey, place: Option<&Place>) -> Result<Vec<Object>> {
+        let sql =
+            "SELECT id, body, superseded FROM objects WHERE stack = $1 AND gone = 0 AND place IN ('', $2)";
+        self.read_objects(sql, cells![&key.0, &place_key(place)])
+    }
+
+    pub fn inherit(&mut self, heir: &StackKey, earlier: &StackKey, place: Option<&Place>) -> Result<()> {
+        let sql = "UPDATE objects SET stack = $1, touched_in = $4 WHERE stack = $2 AND gone = 0 AND place IN ('', $3)
+            AND id NOT IN (SELECT id FROM objects WHERE stack = $1)";
+        self.db.execute(sql, cells![&heir.0, &earlier.0, &place_key(place), NO_OPERATION]).map(drop)
+    }
+
+    pub fn put_object(&mut self, key: &StackKey, name: &str, serial: u64, object: &Object) -> Result<()> {
+        let sql = "INSERT INTO objects (stack, id, place, claim, superseded, gone, orphan, touched_in, body)
+            VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+            ON CONFLICT (stack, id) DO UPDATE SET claim = $4, gone = $6, orphan = $7, touched_in = $8, body = $9,
+                base = CASE WHEN objects.touched_in = $8 THEN objects.base ELSE objects.body END";
+        let body = self.vault.seal(&context(object.id.as_str()), object)?;
+        let gone = object.standing == Standing::Gone;
+        let orphan = Some(OrphanView::of(name, object))
+            .filter(|views| !gone && !views.is_empty())
+            .as_ref()
+            .map(plain)
+            .transpose()?;
+        let (place, claim) = (place_key(object.realm.place()), object.claim.as_ref().map(Digest::as_str));
+        let (id, superseded) = (object.id.as_str(), object.superseded);
+        self.db.execute(
+            sql,
+            cells![&key.0, id, &place, claim, superseded, gone, orphan.as_ref(), serial, &body],
+        )?;
+
+        // This stack could make the thing only because any other's was gone.
+        let is_shared = !matches!(object.realm, Realm::Record | Realm::Stack(_));
+        if is_shared && claim.is_some() && object.is_in_use() && !superseded {
+            self.db.execute(
+                "UPDATE objects SET superseded = 1 WHERE claim = $1 AND stack <> $2",
+                cells![claim, &key.0],
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Whether some other stack has the object's real thing.
+    pub fn is_claimed_elsewhere(&mut self, key: &StackKey, object: &Object) -> Result<bool> {
+        let sql = "SELECT 1 FROM objects WHERE claim = $1 AND stack <> $2 AND gone = 0 AND superseded = 0";
+        Ok(self.row(sql, cells![object.claim.as_ref().map(Digest::as_str), &key.0], |_| Ok(()))?.is_some())
+    }
+}

@@ -1,0 +1,200 @@
+//! Stacks, their revisions, and which of them a name and a place mean.
+
+use std::sync::Arc;
+
+use belay_core::ids::{Lineage, Place, Timestamp};
+use belay_core::model::{Object, Revision, Stack};
+use belay_core::outside::{Host, Owner};
+use serde::{Deserialize, Serialize};
+
+use crate::dialect::{Cell, cells};
+use crate::error::{Error, Result};
+use crate::store::{Store, Tx};
+use crate::vault::Vault;
+
+const STACK: &str = "a stack's record";
+const REVISION: &str = "a revision";
+
+/// The store's own name for one life of a stack. Unlike the lineage, a push cannot change it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StackKey(pub(crate) String);
+
+/// A stack for reading: its secrets are masked, so no key is needed.
+#[derive(Clone, Debug)]
+pub struct StackRecord {
+    pub key: StackKey,
+    pub stack: Stack,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Work {
+    Idle,
+    Running(Owner),
+    /// An operation is open, and its owner is dead or has let its lease run out.
+    Interrupted,
+}
+
+/// The state that a plan was made from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Basis {
+    pub lineage: Lineage,
+    pub serial: u64,
+}
+
+/// All that a plan starts from, as of one moment.
+#[derive(Default)]
+pub struct Snapshot {
+    /// Of the latest life under this name, even a deleted one.
+    pub basis: Option<Basis>,
+    /// `None` if a deployment would start a new life.
+    pub stack: Option<Stack>,
+    pub revision: Option<Arc<Revision>>,
+    /// With the orphans of earlier lives.
+    pub objects: Vec<Object>,
+}
+
+impl StackRecord {
+    pub fn basis(&self) -> Basis {
+        Basis { lineage: self.stack.lineage.clone(), serial: self.stack.serial }
+    }
+
+    pub(crate) fn require_idle(&self) -> Result<()> {
+        let stack = self.stack.name.clone();
+        match &self.work {
+            Work::Idle => Ok(()),
+            Work::Running(owner) => Err(Error::Busy { stack, owner: owner.clone() }),
+            Work::Interrupted => Err(Error::Interrupted { stack }),
+        }
+    }
+}
+
+impl Store {
+    /// Every life under `name`, or under any name, by name and with the latest first.
+    pub fn stacks(&self, name: Option<&str>, host: &dyn Host) -> Result<Vec<StackRecord>> {
+        self.read(|tx| match name {
+            Some(name) => tx.lives(name, host),
+            None => tx.stack_records("1 = 1", &[], host),
+        })
+    }
+
+    pub fn snapshot(&self, name: &str, place: Option<&Place>, host: &dyn Host) -> Result<Snapshot> {
+        self.read(|tx| {
+            let lives = tx.lives(name, host)?;
+            let current = current(&lives, place);
+            let mut snapshot = Snapshot { basis: current.map(StackRecord::basis), ..Snapshot::default() };
+            current.map_or(Ok(()), StackRecord::require_idle)?;
+            if let Some(record) = current.filter(|record| !record.stack.is_spent()) {
+                let stack = tx.stack(&record.key)?;
+                snapshot.revision = tx.revision_in_force(&record.key, &stack)?;
+                snapshot.objects = tx.objects(&record.key, None)?;
+                snapshot.stack = Some(stack);
+            }
+            for earlier in earlier(&lives, place) {
+                snapshot.objects.extend(tx.bequest(&earlier.key, place)?);
+            }
+            Ok(snapshot)
+        })
+    }
+
+    pub fn revision(&self, key: &StackKey, serial: u64) -> Result<Option<Revision>> {
+        self.read(|tx| tx.revision(key, serial))
+    }
+}
+
+/// The life that a name means at a place: a live one there, or with no place yet, or else the last that was.
+pub(crate) fn current<'a>(lives: &'a [StackRecord], place: Option<&Place>) -> Option<&'a StackRecord> {
+    let here =
+        lives.iter().filter(|record| record.stack.place.is_none() || record.stack.place.as_ref() == place);
+    here.min_by_key(|record| {
+        (record.stack.is_deleted(), !record.stack.is_deleted() && record.stack.place.is_none())
+    })
+}
+
+/// The lives whose orphans a deployment at `place` inherits.
+pub(crate) fn earlier<'a>(lives: &'a [StackRecord], place: Option<&Place>) -> Vec<&'a StackRecord> {
+    let current = current(lives, place).map(|record| &record.key);
+    let is_over = |record: &&StackRecord| {
+        record.stack.is_deleted() || (record.stack.is_spent() && Some(&record.key) == current)
+    };
+    lives.iter().filter(is_over).collect()
+}
+
+pub(crate) fn place_key(place: Option<&Place>) -> String {
+    place.map_or(String::new(), |place| format!("{}/{}", place.account, place.region))
+}
+
+impl Tx<'_> {
+    pub fn lives(&mut self, name: &str, host: &dyn Host) -> Result<Vec<StackRecord>> {
+        self.stack_records("name = $1", cells![name], host)
+    }
+
+    pub fn stack_record(&mut self, key: &StackKey, host: &dyn Host) -> Result<StackRecord> {
+        let records = self.stack_records("id = $1", cells![&key.0], host)?;
+        records.into_iter().next().ok_or_else(|| Error::damaged(STACK, "it is missing"))
+    }
+
+    fn stack_records(
+        &mut self,
+        filter: &str,
+        parameters: &[Cell<'_>],
+        host: &dyn Host,
+    ) -> Result<Vec<StackRecord>> {
+        let now = self.db.now()?;
+        let sql = format!(
+            "SELECT id, body, open_serial, owner, lease_until FROM stacks WHERE {filter} ORDER BY name, life DESC"
+        );
+        self.rows(&sql, parameters, |row| {
+            let owner: Option<Owner> =
+                row.maybe_text(3).map(|owner| Vault::peek(STACK, owner)).transpose()?;
+            let work = match (row.maybe_integer(2), owner) {
+                (None, _) => Work::Idle,
+                (_, Some(owner)) if Timestamp(row.integer(4)?) > now && !host.is_dead(&owner) => {
+                    Work::Running(owner)
+                }
+                _ => Work::Interrupted,
+            };
+            Ok(StackRecord {
+                key: StackKey(row.text(0)?.to_owned()),
+                stack: Vault::peek(STACK, row.text(1)?)?,
+                work,
+            })
+        })
+    }
+
+    /// The stack with its secrets.
+    pub fn stack(&mut self, key: &StackKey) -> Result<Stack> {
+        let vault = self.vault;
+        let stack = self.row("SELECT body FROM stacks WHERE id = $1", cells![&key.0], |row| {
+            vault.open(STACK, row.text(0)?)
+        })?;
+        stack.ok_or_else(|| Error::damaged(STACK, "it is missing"))
+    }
+
+    pub fn put_stack(&mut self, key: &StackKey, stack: &Stack) -> Result<()> {
+        let sql = "INSERT INTO stacks (id, name, place, life, deleted, body)
+            VALUES ($1, $2, $3, (SELECT COALESCE(MAX(life), 0) + 1 FROM stacks WHERE name = $2), $4, $5)
+            ON CONFLICT (id) DO UPDATE SET place = $3, deleted = $4, body = $5";
+        let (place, body) = (place_key(stack.place.as_ref()), self.vault.seal(STACK, stack)?);
+        self.db.execute(sql, cells![&key.0, &stack.name, &place, stack.is_deleted(), &body]).map(drop)
+    }
+
+    pub fn revision(&mut self, key: &StackKey, serial: u64) -> Result<Option<Revision>> {
+        let (sql, vault) = ("SELECT body FROM revisions WHERE stack = $1 AND serial = $2", self.vault);
+        self.row(sql, cells![&key.0, serial], |row| vault.open(REVISION, row.text(0)?))
+    }
+
+    pub fn revision_in_force(&mut self, key: &StackKey, stack: &Stack) -> Result<Option<Arc<Revision>>> {
+        let Some(serial) = stack.revision else { return Ok(None) };
+        let revision =
+            self.revision(key, serial)?.ok_or_else(|| Error::damaged(REVISION, "it is missing"))?;
+        Ok(Some(Arc::new(revision)))
+    }
+
+    pub fn put_revision(&mut self, key: &StackKey, revision: &Revision) -> Result<()> {
+        let body = self.vault.seal(REVISION, revision)?;
+        self.db
+            .execute("INSERT INTO revisions VALUES ($1, $2, $3)", cells![&key.0, revision.serial, &body])
+            .map(drop)
+    }
+}

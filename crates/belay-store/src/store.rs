@@ -1,0 +1,115 @@
+//! Opening a store, and running a transaction on it.
+
+use std::sync::{Mutex, PoisonError};
+
+use serde::Serialize;
+
+use crate::dialect::{Access, Cell, Dialect, Row, cells};
+use crate::error::{Error, Result};
+use crate::migrations::MIGRATIONS;
+use crate::vault::Vault;
+
+pub struct Store {
+    dialect: Mutex<Box<dyn Dialect>>,
+    vault: Vault,
+}
+
+pub(crate) struct Tx<'a> {
+    pub db: &'a mut dyn Dialect,
+    pub vault: &'a Vault,
+}
+
+impl Store {
+    /// Brings the tables up to date. A store written by a newer belay is refused unchanged.
+    pub fn open(dialect: Box<dyn Dialect>, vault: Vault) -> Result<Store> {
+        let store = Store { dialect: Mutex::new(dialect), vault };
+        if !store.read(|tx| outstanding(tx))?.is_empty() {
+            store.write(|tx| {
+                // Asked again, since another process may have got here first.
+                for statement in outstanding(tx)?.iter().copied().flatten() {
+                    tx.db.execute(statement, &[])?;
+                }
+                tx.db.set_version(MIGRATIONS.len() as i64)
+            })?;
+        }
+        if let Some(key_id) = store.read(|tx| tx.key_id())? {
+            store.vault.expect(&key_id);
+        }
+        Ok(store)
+    }
+
+    /// For files that hold secrets under this store's key.
+    pub fn vault(&self) -> &Vault {
+        &self.vault
+    }
+
+    pub(crate) fn read<T>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
+        self.transact(Access::Read, work)
+    }
+
+    pub(crate) fn write<T>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
+        let (answer, key_id) = self.transact(Access::Write, |tx| Ok((work(tx)?, tx.record_key()?)))?;
+        key_id.iter().for_each(|key_id| self.vault.expect(key_id));
+        Ok(answer)
+    }
+
+    fn transact<T>(&self, access: Access, work: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
+        let mut dialect = self.dialect.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut tx = Tx { db: dialect.as_mut(), vault: &self.vault };
+        // Whatever an earlier failure left open must not be committed along with this.
+        tx.db.rollback()?;
+        tx.db.begin(access)?;
+        let result = work(&mut tx).and_then(|answer| tx.db.commit().map(|()| answer));
+        // The first error is the one to report. A rollback that fails is tried again, above.
+        result.inspect_err(|_| drop(tx.db.rollback()))
+    }
+}
+
+fn outstanding(tx: &mut Tx<'_>) -> Result<&'static [&'static [&'static str]]> {
+    let found = tx.db.version()?;
+    let rest = usize::try_from(found).ok().and_then(|found| MIGRATIONS.get(found..));
+    rest.ok_or(Error::Newer { found, known: MIGRATIONS.len() as i64 })
+}
+
+impl Tx<'_> {
+    pub fn rows<T>(
+        &mut self,
+        sql: &str,
+        parameters: &[Cell<'_>],
+        read: impl Fn(Row<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut rows = Vec::new();
+        self.db.query(sql, parameters, &mut |row| read(row).map(|value| rows.push(value)))?;
+        Ok(rows)
+    }
+
+    pub fn row<T>(
+        &mut self,
+        sql: &str,
+        parameters: &[Cell<'_>],
+        read: impl Fn(Row<'_>) -> Result<T>,
+    ) -> Result<Option<T>> {
+        Ok(self.rows(sql, parameters, read)?.into_iter().next())
+    }
+
+    fn key_id(&mut self) -> Result<Option<String>> {
+        self.row("SELECT value FROM settings WHERE name = 'key'", &[], |row| row.text(0).map(String::from))
+    }
+
+    /// Notes which key the secrets are under, so that no second key is ever mixed in.
+    fn record_key(&mut self) -> Result<Option<String>> {
+        let Some(ours) = self.vault.unrecorded_key() else { return Ok(None) };
+        self.db.execute("INSERT INTO settings VALUES ('key', $1) ON CONFLICT DO NOTHING", cells![ours])?;
+        match self.key_id()? {
+            Some(theirs) if theirs != ours => {
+                Err(Error::Key(format!("the secrets are encrypted with the key {theirs}, not with {ours}")))
+            }
+            recorded => Ok(recorded),
+        }
+    }
+}
+
+/// A record that holds no secret, as JSON.
+pub(crate) fn plain<T: Serialize>(record: &T) -> Result<String> {
+    serde_json::to_string(record).map_err(|error| Error::damaged("a record", error))
+}
