@@ -3,6 +3,7 @@
 mod command;
 mod data;
 mod local;
+pub mod machine;
 pub mod process;
 mod properties;
 mod supervisor;
