@@ -43,7 +43,8 @@ impl<H: Handler> Lifecycle for Owned<H> {
                 None => return Ok(None),
             },
         };
-        let Some(seen) = target.find().await? else { return Ok(None) };
+        // What is being deleted is as good as gone: a create waits for its name.
+        let Some(seen) = target.find().await?.filter(|seen| !seen.deleting) else { return Ok(None) };
         let mut properties = H::read(s, &seen).await?;
         if let Some(map) = properties.as_object_mut() {
             map.insert(tags::PROPERTY.to_owned(), tags::in_template_form(&seen.tags, H::TAG_FORM));
@@ -73,7 +74,7 @@ impl<H: Handler> Lifecycle for Owned<H> {
             s.cx.save(WAS_ABSENT.into()).await?;
         }
         let tags = tags::wanted(&s.subject.inputs, &s.subject.marks);
-        let failure = match H::create(s, &target.props, &tags).await {
+        let failure = match target.make(&tags).await {
             Ok(made) => return target.complete(made, tags).await,
             Err(failure) => failure,
         };
@@ -213,6 +214,18 @@ impl<'a, H: Handler> Target<'a, H> {
         let name = H::facts().name_property.and_then(|property| self.s.subject.inputs.get(property));
         let name = name.unwrap_or(&seen.observed.physical_id).to_string();
         Fault::not_ours(&name, ownership).into()
+    }
+
+    /// Sends the create request, and again if only a thing on its way out held the name.
+    async fn make(&self, tags: &Tags) -> Result<Observed> {
+        let made = H::create(self.s, &self.props, tags).await;
+        if made.as_ref().is_err_and(|failure| failure.is(H::TAKEN))
+            && self.find().await?.is_some_and(|seen| seen.deleting)
+            && self.look().await?.is_none()
+        {
+            return H::create(self.s, &self.props, tags).await;
+        }
+        made
     }
 
     /// Records that this create has made a thing, so that a failure from here on is `Partial`.
