@@ -1,11 +1,18 @@
 //! Amazon DynamoDB.
 
+mod indexes;
+mod live;
+mod props;
+mod rules;
+mod settings;
+mod table;
+
 use std::sync::Arc;
 
 use belay_core::provider::Provider;
 
-use crate::base::Connection;
+use crate::base::{Connection, provider};
 
-pub fn providers(_connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
-    Vec::new()
+pub fn providers(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
+    vec![provider::<table::Table>(connection)]
 }

@@ -1,11 +1,16 @@
 //! AWS Lambda.
 
+mod code;
+mod configuration;
+mod function;
+mod permission;
+
 use std::sync::Arc;
 
 use belay_core::provider::Provider;
 
-use crate::base::Connection;
+use crate::base::{Connection, provider};
 
-pub fn providers(_connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
-    Vec::new()
+pub fn providers(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
+    vec![provider::<function::Function>(connection), provider::<permission::Permission>(connection)]
 }

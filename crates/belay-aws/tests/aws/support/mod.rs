@@ -37,6 +37,14 @@ pub fn provider(type_name: &str) -> Arc<dyn Provider> {
     Aws::with_config(config(), None).providers().provider(type_name).unwrap()
 }
 
+/// `base` with the properties in `more`, and without those that are null there.
+pub fn with(mut base: Json, more: Json) -> Json {
+    let map = base.as_object_mut().unwrap();
+    map.extend(more.as_object().unwrap().clone());
+    map.retain(|_, value| !value.is_null());
+    base
+}
+
 /// A thing that has been created.
 pub async fn created(type_name: &str, properties: Json) -> Thing {
     let mut thing = Thing::new(provider(type_name), properties);

@@ -18,6 +18,8 @@ pub enum Fate {
     Fail(u16, &'static str),
     /// Carried out, but the connection closes before the reply.
     LoseReply,
+    /// Carried out, with the first text replaced by the second in the reply's body.
+    Rewrite(&'static str, &'static str),
 }
 
 type Judge = dyn Fn(&str, usize) -> Fate + Send + Sync;
@@ -99,6 +101,14 @@ async fn serve(
     moto.read_to_end(&mut reply).await?;
     if matches!(fate, Fate::Pass) {
         stream.write_all(&reply).await?;
+    }
+    if let Fate::Rewrite(from, to) = fate {
+        let reply = String::from_utf8(reply).unwrap();
+        let (head, body) = reply.split_once("\r\n\r\n").unwrap();
+        // With no length, the body ends when the connection does.
+        let head: Vec<_> = head.lines().filter(|line| !line.starts_with("Content-Length")).collect();
+        let reply = format!("{}\r\n\r\n{}", head.join("\r\n"), body.replace(from, to));
+        stream.write_all(reply.as_bytes()).await?;
     }
     Ok(())
 }

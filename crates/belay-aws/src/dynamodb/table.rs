@@ -1,0 +1,237 @@
+//! `AWS::DynamoDB::Table`
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_dynamodb::Client;
+use aws_sdk_dynamodb::types::{TableDescription, TableStatus, Tag, TimeToLiveSpecification};
+use belay_core::Value;
+use belay_core::provider::{Facts, NameSeed, Observed, Problem, Scope};
+use serde_json::{Value as Json, json};
+
+use super::live::{self, MISSING};
+use super::props::{Encryption, Index, Props, Stream, key_schema};
+use super::{indexes, rules, settings};
+use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags};
+
+const STREAM_ARN: &str = "StreamArn";
+
+pub struct Table;
+
+impl Kind for Table {
+    type Client = Client;
+
+    const HONOURED: &[&str] = &[
+        "AttributeDefinitions",
+        "BillingMode",
+        "DeletionProtectionEnabled",
+        "GlobalSecondaryIndexes.IndexName",
+        "GlobalSecondaryIndexes.KeySchema",
+        "GlobalSecondaryIndexes.OnDemandThroughput",
+        "GlobalSecondaryIndexes.Projection",
+        "GlobalSecondaryIndexes.ProvisionedThroughput",
+        "KeySchema",
+        "LocalSecondaryIndexes",
+        "OnDemandThroughput",
+        "PointInTimeRecoverySpecification",
+        "ProvisionedThroughput",
+        "SSESpecification",
+        "StreamSpecification.StreamViewType",
+        "TableClass",
+        "TableName",
+        "Tags",
+        "TimeToLiveSpecification",
+    ];
+
+    fn facts() -> Facts {
+        Facts {
+            name_property: Some("TableName"),
+            holds_data: true,
+            ..Facts::new("AWS::DynamoDB::Table", Scope::Region)
+        }
+    }
+
+    fn check(inputs: &Value) -> Vec<Problem> {
+        rules::check_capacity(inputs)
+    }
+
+    fn generate_name(seed: NameSeed<'_>, _: &Value) -> String {
+        seed.standard(255)
+    }
+
+    fn replacing(old: &Value, new: &Value) -> Vec<String> {
+        rules::replacing(old, new)
+    }
+
+    fn foresee(inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Option<Value> {
+        let same_stream = before?.memo.same_as(rules::stream_view(inputs));
+        (attribute == Some(STREAM_ARN) && !same_stream).then_some(Value::Unknown)
+    }
+}
+
+#[async_trait]
+impl Handler for Table {
+    type Props = Props;
+    type State = TableDescription;
+
+    const PROOF: Proof = Proof::ExclusiveCreate;
+    const TAKEN: &[&str] = &["ResourceInUseException"];
+
+    async fn find(
+        s: &Session<'_, Client>,
+        props: &Props,
+        id: Option<&str>,
+    ) -> Result<Option<Seen<TableDescription>>> {
+        let mut poll = s.poll(Duration::from_secs(600), "the table to show its tags");
+        while let Some(table) = live::describe(s, id.unwrap_or(&props.table_name)).await? {
+            let tags = tags_of(s, table.table_arn().unwrap_or_default()).await?;
+            let status = table.table_status();
+            // A table may show no tags until it is made, and must not pass for someone else's.
+            if tags.is_empty() && status == Some(&TableStatus::Creating) {
+                poll.pause().await?;
+                continue;
+            }
+            let deleting = status == Some(&TableStatus::Deleting);
+            return Ok(Some(Seen { deleting, ..Seen::new(observed(&table), tags, table) }));
+        }
+        Ok(None)
+    }
+
+    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+        let locals = props.local_secondary_indexes.iter().map(Index::local).collect::<Result<Vec<_>>>()?;
+        let globals = props.global_secondary_indexes.iter().map(Index::global).collect::<Result<Vec<_>>>()?;
+        let request = (s.client.create_table().table_name(&props.table_name))
+            .set_attribute_definitions(Some(props.attributes()?))
+            .set_key_schema(key_schema(&props.key_schema)?)
+            .set_local_secondary_indexes(Some(locals).filter(|indexes| !indexes.is_empty()))
+            .set_global_secondary_indexes(Some(globals).filter(|indexes| !indexes.is_empty()))
+            .billing_mode(props.billing().into())
+            .set_provisioned_throughput(props.capacity.provisioned()?)
+            .set_on_demand_throughput(props.capacity.limits())
+            .set_stream_specification(props.stream_specification.as_ref().map(Stream::sdk).transpose()?)
+            .set_sse_specification(props.encryption.as_ref().map(Encryption::sdk))
+            .set_table_class(props.table_class.as_deref().map(Into::into))
+            .set_tags(Some(tag_list(tags)?));
+        let crowded = |failure: &Failure| {
+            failure.is(&["LimitExceededException"]) && failure.mentions(&["simultaneously", "concurrent"])
+        };
+        let answer = (s.write(|| request.clone().send()))
+            .retry_while(crowded, Duration::from_secs(600), "other tables to be made")
+            .await?;
+        Ok(answer.table_description().map_or_else(|| Observed::new(props.table_name.as_str()), observed))
+    }
+
+    async fn complete(s: &Session<'_, Client>, props: &Props, _: Observed) -> Result<Observed> {
+        let (table, change) = (live::active(s, &props.table_name).await?, Change::fresh(props));
+        let expiry = settings::plan_expiry(s, &change).await?;
+        finish(s, &live::props(&table), &change, expiry).await?;
+        Ok(observed(&table))
+    }
+
+    async fn converge(
+        s: &Session<'_, Client>,
+        _: &Seen<TableDescription>,
+        change: &Change<'_, Props>,
+    ) -> Result<Observed> {
+        let name = &change.to.table_name;
+        let now = live::props(&live::active(s, name).await?);
+        let expiry = settings::plan_expiry(s, change).await?;
+        indexes::converge(s, &now, change).await?;
+        settings::set_class(s, &now, change).await?;
+        settings::set_encryption(s, &now, change).await?;
+        settings::set_stream(s, &now, change).await?;
+        finish(s, &now, change, expiry).await?;
+        Ok(observed(&live::active(s, name).await?))
+    }
+
+    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+        let arn = s.arn("dynamodb", &format!("table/{}", thing.physical_id));
+        if !diff.remove.is_empty() {
+            let request =
+                s.client.untag_resource().resource_arn(&arn).set_tag_keys(Some(diff.remove.clone()));
+            s.write(|| request.clone().send()).retry_conflicts().await?;
+        }
+        if !diff.set.is_empty() {
+            let request = s.client.tag_resource().resource_arn(&arn).set_tags(Some(tag_list(&diff.set)?));
+            // For some seconds after one change of tags, DynamoDB calls another too many.
+            let too_soon = |failure: &Failure| failure.is(&["LimitExceededException"]);
+            (s.write(|| request.clone().send()).retry_conflicts())
+                .retry_while(too_soon, Duration::from_secs(60), "the last change of tags to end")
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<TableDescription>) -> Result<()> {
+        let name = seen.observed.physical_id.to_string();
+        if seen.state.deletion_protection_enabled == Some(true) {
+            return Err(Failure::permanent(format!(
+                "the table `{name}` has deletion protection, which belay never switches off to delete it: \
+                 deploy it with `DeletionProtectionEnabled` false first, or run \
+                 `aws dynamodb update-table --table-name {name} --no-deletion-protection-enabled`"
+            )));
+        }
+        if live::at_rest(s, &name).await?.is_some() {
+            let request = s.write(|| s.client.delete_table().table_name(&name).send());
+            request.retry_conflicts().unless(MISSING).await?;
+        }
+        Ok(())
+    }
+
+    async fn read(s: &Session<'_, Client>, seen: &Seen<TableDescription>) -> Result<Json> {
+        let mut props = live::props(&seen.state);
+        props.time_to_live_specification = settings::expiry(s, &props.table_name).await?;
+        props.point_in_time_recovery_specification = settings::backups(s, &props.table_name).await?;
+        // DynamoDB gives the key's ARN, which cannot be compared with an alias or with the default key.
+        let given = s.subject.inputs.get("SSESpecification").and_then(|sse| sse.get("KMSMasterKeyId"));
+        let by_arn = given.and_then(Value::expose_text).is_some_and(|key| key.contains(":key/"));
+        if let Some(encryption) = props.encryption.as_mut().filter(|_| !by_arn) {
+            encryption.key = None;
+        }
+        Ok(json!(props))
+    }
+}
+
+/// The last steps of a create or an update. The time to live cannot be changed back for an hour,
+/// and a protected table cannot be deleted by a rollback, so these wait until all else has worked.
+async fn finish(
+    s: &Session<'_, Client>,
+    now: &Props,
+    change: &Change<'_, Props>,
+    expiry: Option<TimeToLiveSpecification>,
+) -> Result<()> {
+    settings::set_backups(s, change).await?;
+    if let Some(expiry) = expiry {
+        settings::set_expiry(s, &now.table_name, expiry).await?;
+    }
+    settings::set_protection(s, now, change).await
+}
+
+async fn tags_of(s: &Session<'_, Client>, arn: &str) -> Result<Tags> {
+    let (mut tags, mut token) = (Tags::new(), None);
+    loop {
+        let request = s.client.list_tags_of_resource().resource_arn(arn).set_next_token(token);
+        let Some(page) = s.read(|| request.clone().send()).unless(MISSING).await? else { return Ok(tags) };
+        tags.extend(page.tags.into_iter().flatten().map(|tag| (tag.key, tag.value)));
+        token = page.next_token;
+        if token.is_none() {
+            return Ok(tags);
+        }
+    }
+}
+
+fn tag_list(tags: &Tags) -> Result<Vec<Tag>> {
+    tags.iter().map(|(key, value)| Ok(Tag::builder().key(key).value(value).build()?)).collect()
+}
+
+/// The memo holds the stream's view, by which `foresee` tells whether the stream will stay.
+fn observed(table: &TableDescription) -> Observed {
+    let observed = Observed::new(table.table_name().unwrap_or_default())
+        .with("Arn", table.table_arn().unwrap_or_default());
+    match (live::props(table).stream_specification, table.latest_stream_arn()) {
+        (Some(stream), Some(arn)) => {
+            Observed { memo: stream.stream_view_type.into(), ..observed.with(STREAM_ARN, arn) }
+        }
+        _ => observed,
+    }
+}

@@ -1,0 +1,277 @@
+//! `AWS::Lambda::Function`
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_lambda::Client;
+use aws_sdk_lambda::types::{Architecture, FunctionConfiguration, LastUpdateStatus, State};
+use belay_core::Value;
+use belay_core::provider::{Facts, Observed, Problem, Scope};
+use serde::Deserialize;
+use serde_json::{Value as Json, json};
+
+use super::code::{self, Code};
+use super::configuration::{self, Configuration};
+use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags};
+
+pub const MISSING: &[&str] = &["ResourceNotFoundException"];
+const USUAL_PACKAGE: &str = "Zip";
+const USUAL_ARCHITECTURE: &str = "x86_64";
+/// Joining a VPC or loading a large image takes minutes.
+const BUSY_FOR: Duration = Duration::from_secs(1800);
+const KEY_LAGS_FOR: Duration = Duration::from_secs(60);
+
+pub struct Function;
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Props {
+    function_name: String,
+    code: Code,
+    package_type: Option<String>,
+    architectures: Vec<String>,
+    reserved_concurrent_executions: Option<i32>,
+    #[serde(flatten)]
+    configuration: Configuration,
+}
+
+impl Props {
+    fn runtime(&self) -> Option<&str> {
+        self.configuration.runtime.as_deref()
+    }
+
+    fn architectures(&self) -> Vec<Architecture> {
+        let given = self.architectures.iter().map(String::as_str);
+        given.chain(self.architectures.is_empty().then_some(USUAL_ARCHITECTURE)).map(Into::into).collect()
+    }
+}
+
+pub struct Live {
+    configuration: FunctionConfiguration,
+    reserved: Option<i32>,
+}
+
+impl Kind for Function {
+    type Client = Client;
+
+    const HONOURED: &[&str] = &[
+        "Architectures",
+        "Code.ImageUri",
+        "Code.S3Bucket",
+        "Code.S3Key",
+        "Code.S3ObjectVersion",
+        "Code.ZipFile",
+        "DeadLetterConfig",
+        "Description",
+        "Environment",
+        "EphemeralStorage",
+        "FunctionName",
+        "Handler",
+        "KmsKeyArn",
+        "Layers",
+        "LoggingConfig",
+        "MemorySize",
+        "PackageType",
+        "ReservedConcurrentExecutions",
+        "Role",
+        "Runtime",
+        "Tags",
+        "Timeout",
+        "TracingConfig",
+        "VpcConfig",
+    ];
+
+    fn facts() -> Facts {
+        Facts {
+            name_property: Some("FunctionName"),
+            defaults: vec![("PackageType", USUAL_PACKAGE.into())],
+            ..Facts::new("AWS::Lambda::Function", Scope::Region)
+        }
+    }
+
+    fn check(inputs: &Value) -> Vec<Problem> {
+        code::check(inputs).into_iter().collect()
+    }
+}
+
+#[async_trait]
+impl Handler for Function {
+    type Props = Props;
+    type State = Live;
+
+    const PROOF: Proof = Proof::ExclusiveCreate;
+    const TAKEN: &[&str] = &["ResourceConflictException"];
+
+    async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Live>>> {
+        let name = id.unwrap_or(&props.function_name);
+        let answer = s.read(|| s.client.get_function().function_name(name).send()).unless(MISSING).await?;
+        let Some(answer) = answer else { return Ok(None) };
+        if let Some(error) = answer.tags_error {
+            let cause = error.message;
+            return Err(Failure::permanent(format!("cannot read the tags that say whose it is: {cause}")));
+        }
+        let configuration = (answer.configuration)
+            .ok_or_else(|| Failure::permanent("GetFunction answered with no configuration"))?;
+        let reserved = answer.concurrency.and_then(|limit| limit.reserved_concurrent_executions);
+        Ok(Some(Seen {
+            observed: observed(&configuration),
+            tags: answer.tags.into_iter().flatten().collect(),
+            deleting: configuration.state == Some(State::Deleting),
+            state: Live { configuration, reserved },
+        }))
+    }
+
+    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+        let name = props.function_name.as_str();
+        let request = configuration::for_create(s.client.create_function(), &props.configuration, name)?
+            .function_name(name)
+            .code(props.code.sdk(props.runtime())?)
+            .set_package_type(props.package_type.as_deref().map(Into::into))
+            .set_architectures(Some(props.architectures()))
+            .set_tags(Some(tags.clone().into_iter().collect()));
+        let answer = (s.write(|| request.clone().send()).retry_iam_propagation())
+            .retry_while(key_rejects_role, KEY_LAGS_FOR, "KMS to know the role")
+            .await?;
+        Ok(Observed::new(answer.function_name().unwrap_or(name)))
+    }
+
+    async fn complete(s: &Session<'_, Client>, props: &Props, _: Observed) -> Result<Observed> {
+        let live = usable(s, props).await?;
+        reserve(s, &Change::fresh(props)).await?;
+        Ok(observed(&live))
+    }
+
+    async fn converge(
+        s: &Session<'_, Client>,
+        _: &Seen<Live>,
+        change: &Change<'_, Props>,
+    ) -> Result<Observed> {
+        let (to, name) = (change.to, &change.to.function_name);
+        // How an earlier update ended does not matter, since this one may be its undoing.
+        let mut live = at_rest(s, to).await?;
+        if change.changed(|props| &props.configuration) {
+            let earlier = change.earlier.iter().map(|props| props.configuration.clone()).collect();
+            let change = Change { to: &to.configuration, earlier, repair: change.repair };
+            let request = s.client.update_function_configuration().function_name(name);
+            let request = configuration::for_update(request, &change, name)?;
+            (s.write(|| request.clone().send()).retry_iam_propagation().retry_conflicts())
+                .retry_while(key_rejects_role, KEY_LAGS_FOR, "KMS to know the role")
+                .await?;
+            live = usable(s, to).await?;
+        }
+        let file_name = |props: &Props| props.code.file_name(props.runtime());
+        if change.changed(|props| &props.code)
+            || change.changed(|props| &props.architectures)
+            || change.earlier.iter().any(|earlier| file_name(earlier) != file_name(to))
+        {
+            upload(s, to).await?;
+            live = usable(s, to).await?;
+        }
+        reserve(s, change).await?;
+        Ok(observed(&live))
+    }
+
+    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+        let arn = s.arn("lambda", &format!("function:{}", thing.physical_id));
+        if !diff.remove.is_empty() {
+            let untag = s.client.untag_resource().resource(&arn).set_tag_keys(Some(diff.remove.clone()));
+            s.write(|| untag.clone().send()).retry_conflicts().await?;
+        }
+        if !diff.set.is_empty() {
+            let tag =
+                s.client.tag_resource().resource(&arn).set_tags(Some(diff.set.clone().into_iter().collect()));
+            s.write(|| tag.clone().send()).retry_conflicts().await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Live>) -> Result<()> {
+        let request = s.client.delete_function().function_name(seen.observed.physical_id.to_string());
+        s.write(|| request.clone().send()).retry_conflicts().unless(MISSING).await.map(drop)
+    }
+
+    async fn read(_: &Session<'_, Client>, seen: &Seen<Live>) -> Result<Json> {
+        let live = &seen.state.configuration;
+        let package = live.package_type().map(|package| package.as_str());
+        let architectures: Vec<_> = live.architectures().iter().map(Architecture::as_str).collect();
+        let is_usual = architectures.iter().all(|&architecture| architecture == USUAL_ARCHITECTURE);
+        let mut properties = configuration::read(live)?;
+        properties["FunctionName"] = json!(live.function_name());
+        properties["PackageType"] = json!(package.filter(|&package| package != USUAL_PACKAGE));
+        properties["Architectures"] = json!((!is_usual).then_some(architectures));
+        properties["ReservedConcurrentExecutions"] = json!(seen.state.reserved);
+        Ok(properties)
+    }
+}
+
+/// Lambda grants its key to the role, which KMS refuses while the role is new to it.
+fn key_rejects_role(failure: &Failure) -> bool {
+    failure.mentions(&["kms key is invalid for creategrant", "arn does not refer to a valid principal"])
+}
+
+async fn upload(s: &Session<'_, Client>, props: &Props) -> Result<()> {
+    let code = props.code.sdk(props.runtime())?;
+    let request = (s.client.update_function_code().function_name(&props.function_name))
+        .set_architectures(Some(props.architectures()))
+        .set_zip_file(code.zip_file)
+        .set_s3_bucket(code.s3_bucket)
+        .set_s3_key(code.s3_key)
+        .set_s3_object_version(code.s3_object_version)
+        .set_image_uri(code.image_uri);
+    s.write(|| request.clone().send()).retry_conflicts().await.map(drop)
+}
+
+async fn reserve(s: &Session<'_, Client>, change: &Change<'_, Props>) -> Result<()> {
+    let name = &change.to.function_name;
+    match change.to.reserved_concurrent_executions {
+        _ if !change.changed(|props| &props.reserved_concurrent_executions) => Ok(()),
+        Some(count) => {
+            let put =
+                s.client.put_function_concurrency().function_name(name).reserved_concurrent_executions(count);
+            s.write(|| put.clone().send()).retry_conflicts().await.map(drop)
+        }
+        None => {
+            let delete = s.client.delete_function_concurrency().function_name(name);
+            s.write(|| delete.clone().send()).retry_conflicts().await.map(drop)
+        }
+    }
+}
+
+/// The function once it is neither being made nor being updated.
+async fn at_rest(s: &Session<'_, Client>, props: &Props) -> Result<FunctionConfiguration> {
+    let (mut looks, mut poll) = (s.looks(), s.poll(BUSY_FOR, "the function to be ready"));
+    let is_busy = |live: &FunctionConfiguration| {
+        live.state == Some(State::Pending) || live.last_update_status == Some(LastUpdateStatus::InProgress)
+    };
+    loop {
+        match Function::find(s, props, None).await?.map(|seen| seen.state.configuration) {
+            Some(live) if is_busy(&live) => poll.pause().await?,
+            Some(live) => return Ok(live),
+            None if looks.again().await? => {}
+            None => return Err(Failure::permanent("the function was deleted while belay worked on it")),
+        }
+    }
+}
+
+/// Waits out the change just made, which Lambda can still fail after accepting it.
+async fn usable(s: &Session<'_, Client>, props: &Props) -> Result<FunctionConfiguration> {
+    let live = at_rest(s, props).await?;
+    let (step, reason) = match (live.state(), live.last_update_status()) {
+        (Some(State::Failed), _) => ("start", live.state_reason()),
+        (_, Some(LastUpdateStatus::Failed)) => ("update", live.last_update_status_reason()),
+        _ => return Ok(live),
+    };
+    let reason = reason.unwrap_or("it gave no reason");
+    Err(Failure::permanent(format!("Lambda could not {step} the function: {reason}")))
+}
+
+fn observed(live: &FunctionConfiguration) -> Observed {
+    let apply_on = live.snap_start().and_then(|snap| snap.apply_on()).map_or("None", |on| on.as_str());
+    let status =
+        live.snap_start().and_then(|snap| snap.optimization_status()).map_or("Off", |on| on.as_str());
+    Observed::new(live.function_name().unwrap_or_default())
+        .with("Arn", live.function_arn().unwrap_or_default())
+        .with("SnapStartResponse", json!({"ApplyOn": apply_on, "OptimizationStatus": status}))
+        .with("SnapStartResponse.ApplyOn", apply_on)
+        .with("SnapStartResponse.OptimizationStatus", status)
+}

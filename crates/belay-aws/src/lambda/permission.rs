@@ -1,0 +1,153 @@
+//! `AWS::Lambda::Permission`: one statement in a function's policy.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_sdk_lambda::Client;
+use belay_core::provider::{Facts, Marks, NameSeed, Observed, Scope};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+use super::function::MISSING;
+use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, Tags};
+
+pub struct Permission;
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Props {
+    function_name: String,
+    action: String,
+    principal: String,
+    source_arn: Option<String>,
+    source_account: Option<String>,
+    #[serde(rename = "PrincipalOrgID")]
+    principal_org_id: Option<String>,
+    event_source_token: Option<String>,
+    function_url_auth_type: Option<String>,
+    invoked_via_function_url: Option<bool>,
+}
+
+impl Kind for Permission {
+    type Client = Client;
+
+    const HONOURED: &[&str] = &[
+        "Action",
+        "EventSourceToken",
+        "FunctionName",
+        "FunctionUrlAuthType",
+        "InvokedViaFunctionUrl",
+        "Principal",
+        "PrincipalOrgID",
+        "SourceAccount",
+        "SourceArn",
+    ];
+
+    fn facts() -> Facts {
+        Facts { attachment: true, ..Facts::new("AWS::Lambda::Permission", Scope::Region) }
+    }
+}
+
+#[async_trait]
+impl Handler for Permission {
+    type Props = Props;
+    /// What the statement grants.
+    type State = Props;
+
+    const PROOF: Proof = Proof::DerivedName;
+    const TAKEN: &[&str] = &["ResourceConflictException"];
+
+    async fn find(s: &Session<'_, Client>, props: &Props, _: Option<&str>) -> Result<Option<Seen<Props>>> {
+        // Lambda answers alike for a function that is gone and for one with no policy.
+        let request = s.read(|| s.client.get_policy().function_name(&props.function_name).send());
+        let Some(policy) = request.unless(MISSING).await?.and_then(|answer| answer.policy) else {
+            return Ok(None);
+        };
+        let policy: Json = serde_json::from_str(&policy)
+            .map_err(|error| Failure::permanent(format!("cannot read the function's policy: {error}")))?;
+        let id = statement_id(s);
+        let statement = policy["Statement"].as_array().into_iter().flatten().find(|item| item["Sid"] == id);
+        Ok(statement.map(|statement| Seen::new(observed(&id), Tags::new(), granted(statement, props))))
+    }
+
+    async fn create(s: &Session<'_, Client>, props: &Props, _: &Tags) -> Result<Observed> {
+        let id = statement_id(s);
+        let request = (s.client.add_permission().function_name(&props.function_name).statement_id(&id))
+            .action(&props.action)
+            .principal(&props.principal)
+            .set_source_arn(props.source_arn.clone())
+            .set_source_account(props.source_account.clone())
+            .set_principal_org_id(props.principal_org_id.clone())
+            .set_event_source_token(props.event_source_token.clone())
+            .set_function_url_auth_type(props.function_url_auth_type.as_deref().map(Into::into))
+            .set_invoked_via_function_url(props.invoked_via_function_url);
+        // One code stands for a statement that is there already, and for a function that is busy.
+        let busy = |failure: &Failure| failure.is(Self::TAKEN) && !failure.mentions(&["already exists"]);
+        let too_new = |failure: &Failure| failure.mentions(&["principal was invalid"]);
+        (s.write(|| request.clone().send()))
+            .retry_while(busy, Duration::from_secs(300), "another change of the function to end")
+            .retry_while(too_new, Duration::from_secs(60), "IAM to catch up")
+            .await?;
+        Ok(observed(&id))
+    }
+
+    /// Every change replaces, so there is work only if someone has rewritten the statement.
+    async fn converge(
+        s: &Session<'_, Client>,
+        seen: &Seen<Props>,
+        change: &Change<'_, Props>,
+    ) -> Result<Observed> {
+        if seen.state == *change.to {
+            return Ok(seen.observed.clone());
+        }
+        Self::delete(s, &seen.state, seen).await?;
+        Self::create(s, change.to, &Tags::new()).await
+    }
+
+    async fn delete(s: &Session<'_, Client>, props: &Props, _: &Seen<Props>) -> Result<()> {
+        let request =
+            s.client.remove_permission().function_name(&props.function_name).statement_id(statement_id(s));
+        s.write(|| request.clone().send()).retry_conflicts().unless(MISSING).await.map(drop)
+    }
+
+    async fn read(_: &Session<'_, Client>, seen: &Seen<Props>) -> Result<Json> {
+        Ok(json!(seen.state))
+    }
+}
+
+/// An id on record stays, even if the resource has been renamed since.
+fn statement_id(s: &Session<'_, Client>) -> String {
+    let recorded = s.subject.observed.as_ref().and_then(|observed| observed.physical_id.expose_text());
+    let Marks { stack, logical_id, object } = &s.subject.marks;
+    recorded.map_or_else(|| NameSeed { stack, logical_id, object }.standard(100), String::from)
+}
+
+fn observed(id: &str) -> Observed {
+    Observed::new(id).with("Id", id)
+}
+
+/// The properties that give `statement`, spelt as in `given` where Lambda rewrites them.
+fn granted(statement: &Json, given: &Props) -> Props {
+    let text = |json: &Json| json.as_str().map(str::to_owned);
+    let condition = |key: &str| {
+        let tests = statement["Condition"].as_object()?.values().filter_map(Json::as_object).flatten();
+        tests.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).and_then(|(_, value)| text(value))
+    };
+    let principal = &statement["Principal"];
+    let principal = [principal, &principal["Service"], &principal["AWS"]].into_iter().find_map(text);
+    let is_given_account = |arn: &String| arn.ends_with(&format!("::{}:root", given.principal));
+    Props {
+        function_name: given.function_name.clone(),
+        action: text(&statement["Action"]).unwrap_or_default(),
+        principal: match principal {
+            Some(arn) if is_given_account(&arn) => given.principal.clone(),
+            principal => principal.unwrap_or_default(),
+        },
+        source_arn: condition("aws:SourceArn"),
+        source_account: condition("aws:SourceAccount"),
+        principal_org_id: condition("aws:PrincipalOrgID"),
+        event_source_token: condition("lambda:EventSourceToken"),
+        function_url_auth_type: condition("lambda:FunctionUrlAuthType"),
+        invoked_via_function_url: condition("lambda:InvokedViaFunctionUrl").map(|flag| flag == "true"),
+    }
+}
