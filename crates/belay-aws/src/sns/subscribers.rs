@@ -90,7 +90,7 @@ pub async fn unsubscribe(s: &Session<'_, Client>, arn: Option<&str>) -> Result<(
     let Some(arn) = arn else {
         let message =
             "SNS cannot delete a subscription that awaits confirmation: it expires unless it is confirmed";
-        s.cx.note(Note { message: message.into() });
+        s.cx.note(Note::Message(message.into()));
         return Ok(());
     };
     let client = client_for(s, arn);
