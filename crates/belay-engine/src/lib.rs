@@ -1,1 +1,30 @@
-//! Runs belay's operations as transactions.
+//! Runs belay's operations as transactions. This is the one face that the CLI and the server call.
+//!
+//! The decisions are `belay-core`'s and the records are `belay-store`'s. What lives here is the I/O
+//! between them. An [`Engine`] holds nothing about any one operation, so many can run on it at once.
+
+mod control;
+mod deploy;
+mod driver;
+mod engine;
+mod error;
+mod locate;
+mod notify;
+mod orphans;
+mod plan_file;
+mod planning;
+mod read;
+mod recover;
+mod source;
+mod state;
+
+pub use belay_store::{HistoryEntry, Pushed, StackRecord, StateFile, Work};
+pub use control::{Control, Progress};
+pub use deploy::Destruction;
+pub use engine::Engine;
+pub use error::{Error, Result};
+pub use orphans::Sweep;
+pub use planning::{Plan, Prepared};
+pub use read::Description;
+pub use recover::Recovery;
+pub use source::{Checked, Findings, Source};

@@ -26,10 +26,10 @@ impl Store {
         self.write(|tx| tx.fence(lease))
     }
 
-    /// Leaves the operation open for anyone to take over at once.
+    /// Leaves the operation open for anyone to take over at once, unless someone has: [`Error::Fenced`].
     pub fn abandon(&self, lease: &Lease) -> Result<()> {
-        let sql = "UPDATE stacks SET owner = NULL, epoch = epoch + 1 WHERE id = $1 AND epoch = $2";
-        self.write(|tx| tx.db.execute(sql, cells![&lease.key.0, lease.epoch]).map(drop))
+        let sql = "UPDATE stacks SET owner = NULL, epoch = epoch + 1 WHERE id = $1";
+        self.write(|tx| tx.fence(lease).and_then(|()| tx.db.execute(sql, cells![&lease.key.0]).map(drop)))
     }
 }
 

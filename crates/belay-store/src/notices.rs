@@ -21,6 +21,7 @@ pub struct NoticeId(String);
 pub struct Notice {
     pub id: NoticeId,
     pub stack: String,
+    pub time: Timestamp,
     pub recipient: Recipient,
     pub body: String,
 }
@@ -56,7 +57,7 @@ impl Store {
 impl Tx<'_> {
     fn free_notices(&mut self, stack: Option<&str>, host: &dyn Host) -> Result<Vec<Notice>> {
         let (now, vault) = (self.db.now()?, self.vault);
-        let sql = "SELECT id, stack_name, recipient, body, owner, held_until FROM notices
+        let sql = "SELECT id, stack_name, recipient, body, owner, held_until, time FROM notices
             WHERE stack_name = COALESCE($1, stack_name) ORDER BY time, id";
         let read = |row: Row<'_>| {
             let owner: Option<Owner> =
@@ -66,7 +67,13 @@ impl Tx<'_> {
             }
             let (id, stack, body) =
                 (NoticeId(row.text(0)?.to_owned()), row.text(1)?.to_owned(), row.text(3)?.to_owned());
-            Ok(Some(Notice { id, stack, recipient: vault.open(RECIPIENT, row.text(2)?)?, body }))
+            Ok(Some(Notice {
+                id,
+                stack,
+                time: Timestamp(row.integer(6)?),
+                recipient: vault.open(RECIPIENT, row.text(2)?)?,
+                body,
+            }))
         };
         Ok(self.rows(sql, cells![stack], read)?.into_iter().flatten().collect())
     }

@@ -42,7 +42,7 @@ pub struct StateFile {
     outputs: Outputs,
     goal: Option<Arc<Goal>>,
     bindings: Bindings,
-    objects: Vec<Object>,
+    pub objects: Vec<Object>,
 }
 
 #[derive(Debug, Default)]

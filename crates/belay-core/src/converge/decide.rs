@@ -57,6 +57,7 @@ pub struct Clearance<'a> {
     pub loses_data: bool,
 }
 
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Refusal {
     pub message: String,
     pub hint: String,

@@ -20,7 +20,7 @@ pub struct Objection {
 }
 
 impl Objection {
-    pub(crate) fn error(path: &[&str], message: impl Into<String>, hint: Option<String>) -> Objection {
+    pub fn error(path: &[&str], message: impl Into<String>, hint: Option<String>) -> Objection {
         let path = path.iter().map(|&step| step.to_owned()).collect();
         Objection { severity: Severity::Error, path, message: message.into(), hint }
     }

@@ -25,9 +25,10 @@ pub use entry::{Departure, Entry, JournalError};
 pub use report::{OrphanView, Report, Tally, Undo, Verdict};
 pub use state::{Changes, Start};
 
+use crate::converge::Direction;
 use crate::ids::{ObjectId, Timestamp};
 use crate::model::{Event, Object, Stack};
-use crate::provider::{Call, Catalog};
+use crate::provider::{Call, Catalog, Outcome};
 use belay_template::Value;
 use schedule::Schedule;
 use state::{Phase, State};
@@ -86,12 +87,7 @@ impl Machine {
 
     /// The record that an open call's object would have after `outcome`, if that outcome could
     /// not be journaled and may have left something behind.
-    pub fn stray(
-        &self,
-        object: &ObjectId,
-        outcome: &crate::provider::Outcome,
-        now: Timestamp,
-    ) -> Option<Object> {
+    pub fn stray(&self, object: &ObjectId, outcome: &Outcome, now: Timestamp) -> Option<Object> {
         self.state.stray(object, outcome, now)
     }
 
@@ -103,6 +99,11 @@ impl Machine {
     /// Whether [`Entry::Stopped`] would turn the operation back.
     pub fn can_turn_back(&self) -> bool {
         self.state.phase == Phase::Forward && !self.state.stopped
+    }
+
+    /// Whether there is no way back any more.
+    pub fn is_committed(&self) -> bool {
+        self.state.phase == Phase::Cleanup && self.state.pass.direction == Direction::Forward
     }
 
     /// Whether [`Entry::Stopped`] would have any effect. Undoing and tidying always run to their end.

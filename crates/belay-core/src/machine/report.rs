@@ -81,6 +81,15 @@ pub struct OrphanView {
 }
 
 impl OrphanView {
+    /// As scripts and notifications get it.
+    pub fn to_json(&self) -> serde_json::Value {
+        let OrphanView { id, stack, logical_id, type_name, physical_id, reason, since, cause } = self;
+        serde_json::json!({
+            "id": id, "stack": stack, "logical_id": logical_id, "type": type_name, "physical_id": physical_id,
+            "reason": reason, "since": since.to_string(), "cause": cause,
+        })
+    }
+
     /// An object's entry; for one with parts, an entry for each part, all under the object's id.
     pub fn of(stack: &str, object: &Object) -> Vec<OrphanView> {
         let Some(orphan) = object.orphan.as_ref().filter(|_| !object.superseded) else { return Vec::new() };

@@ -8,7 +8,7 @@ use super::parts::parts_leaving;
 use super::{Draft, Planner};
 use crate::change::{Change, ChangeKind, Grade, PropertyChange, differences};
 use crate::converge::{
-    Clearance, Decision, Objection, Pass, Replacement, Reuse, Wanted, evaluate_outputs, outputs_from,
+    Clearance, Decision, Objection, Pass, Refusal, Replacement, Reuse, Wanted, evaluate_outputs, outputs_from,
 };
 use crate::ids::{Digest, ObjectId};
 use crate::model::{Allowance, Fate, Object, Output, Outputs, Standing};
@@ -176,7 +176,7 @@ impl Planner<'_> {
             change.notes.push(why);
         }
         if let Some(preview) = preview {
-            sketch.draft.objections.extend(self.add_parts(&mut change, preview));
+            sketch.draft.losses.extend(self.add_parts(&mut change, preview));
         }
         sketch.covered.extend(object.map(|object| &object.id));
         sketch.draft.changes.push(change);
@@ -240,19 +240,16 @@ impl Planner<'_> {
                 change.notes.push(
                     "replacing it would lose its data, so the deployment would stop and roll back".into(),
                 );
-            } else {
-                let message = format!(
-                    "cannot replace `{}`: its successor needs {} too, and deleting the old one first would lose data that a rollback cannot restore",
-                    change.logical_id,
-                    wanted.describe_name()
-                );
-                sketch.refuse(
-                    wanted,
-                    message,
-                    format!("{}; or pass `--allow-data-loss`", wanted.renaming_hint()),
-                );
+                *allowance = Allowance::Replace;
+                return change;
             }
-            return change;
+            let message = format!(
+                "cannot replace `{}`: its successor needs {} too, and deleting the old one first would lose data that a rollback cannot restore",
+                change.logical_id,
+                wanted.describe_name()
+            );
+            let hint = format!("{}; or pass `--allow-data-loss`", wanted.renaming_hint());
+            sketch.draft.losses.push(Refusal { message, hint });
         }
         let what = match obstacle.physical_id() {
             _ if !obstacle.is_whole() => "what an earlier attempt left".to_owned(),
@@ -268,6 +265,19 @@ impl Planner<'_> {
             () => change.grade,
         };
         change
+    }
+
+    /// The changes of a destroy, whose goal is empty. Nothing undoes those.
+    pub fn destruction(&self) -> Vec<Change> {
+        let mut changes = self.draft().changes;
+        for change in changes.iter_mut().filter(|change| change.kind == ChangeKind::Delete) {
+            let holds_data =
+                self.catalog.provider(&change.type_name).is_some_and(|rules| rules.facts().holds_data);
+            change.grade = if holds_data { Grade::LosesData } else { Grade::Irreversible };
+            change.parts.iter_mut().for_each(|part| part.grade = change.grade);
+            change.notes.clear();
+        }
+        changes
     }
 
     /// What becomes of an object that no resource accounts for.

@@ -8,18 +8,18 @@ mod types;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use belay_template::Value;
+use belay_template::{Resource, Value};
 
 pub use parts::Query;
 pub use sighting::Probe;
 
 use crate::change::{Change, Difference};
-use crate::converge::{Objection, Pass};
+use crate::converge::{Objection, Pass, Refusal, Wanted};
 use crate::ids::{Digest, ObjectId, OperationId, Timestamp};
 use crate::model::{
     Allowance, Deployment, Goal, Inventory, Object, Outputs, Policy, Previewed, Revision, Site,
 };
-use crate::provider::{Catalog, Preview};
+use crate::provider::{Catalog, Preview, Rules};
 
 /// The stack that a plan starts from.
 #[derive(Default)]
@@ -57,6 +57,8 @@ pub struct Draft {
     pub changes: Vec<Change>,
     pub outputs: Vec<Difference>,
     pub objections: Vec<Objection>,
+    /// Steps graded `loses-data` that the policy does not permit. They can be shown, but not run.
+    pub losses: Vec<Refusal>,
     /// Names to look up outside, for [`Planner::learn`].
     pub probes: Vec<Probe>,
     /// Resources to preview, for [`Planner::learn_preview`].
@@ -91,6 +93,10 @@ impl<'a> Planner<'a> {
         }
     }
 
+    pub fn knows(&self, object: &ObjectId) -> bool {
+        self.objects.get(object).is_some()
+    }
+
     /// The task that carries out a draft.
     pub fn approve(self, draft: &mut Draft) -> Deployment {
         let allowed = std::mem::take(&mut draft.allowed);
@@ -109,4 +115,11 @@ pub fn check(goal: Arc<Goal>, catalog: &dyn Catalog) -> Vec<Objection> {
     let (id, policy) = (OperationId::new(""), Policy::default());
     let planner = Planner::new(&id, Ground::default(), goal, &policy, catalog, Timestamp::default());
     Planner { offline: true, ..planner }.draft().objections
+}
+
+/// A resource's inputs as far as they are known before any other is looked at, if they are sound.
+pub fn early_inputs(resource: &Resource, rules: &dyn Rules, goal: &Goal) -> Option<Value> {
+    let mut objections = Vec::new();
+    let wanted = Wanted::evaluate(resource, rules, goal, &|_| Ok(Value::Unknown), &mut objections);
+    (!objections.iter().any(Objection::is_error)).then_some(wanted.inputs)
 }

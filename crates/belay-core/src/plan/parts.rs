@@ -5,7 +5,7 @@ use belay_template::Value;
 use super::Planner;
 use crate::change::{Change, ChangeKind, Grade};
 use crate::conceal::Secrets;
-use crate::converge::{Decision, Objection, Wanted};
+use crate::converge::{Decision, Objection, Refusal, Wanted};
 use crate::model::Object;
 use crate::provider::{Fault, Part, Preview, Proposal, Subject};
 
@@ -82,7 +82,7 @@ impl Planner<'_> {
     }
 
     /// Puts a preview into the resource's change, and objects if it would lose data without leave.
-    pub(super) fn add_parts(&self, change: &mut Change, preview: &Preview) -> Option<Objection> {
+    pub(super) fn add_parts(&self, change: &mut Change, preview: &Preview) -> Option<Refusal> {
         let captured = self.pass.goal.captured.get(&change.logical_id);
         let is_captured =
             |path: &[String]| path.first().is_some_and(|top| captured.and_then(|map| map.get(top)).is_some());
@@ -95,11 +95,11 @@ impl Planner<'_> {
         let losing: Vec<_> = losing.map(|part| part.logical_id.as_str()).collect();
         (!losing.is_empty() && !self.policy.allow_data_loss).then(|| {
             let message = format!(
-                "`{}` would be deleted before the commit, so a rollback could only bring it back empty",
+                "`{}` would be deleted before the commit, so a rollback could not bring its data back",
                 losing.join("`, `")
             );
             let hint = "pass `--allow-data-loss` to accept that".to_owned();
-            Objection::error(&["Resources", &change.logical_id], message, Some(hint))
+            Refusal { message, hint }
         })
     }
 }

@@ -1,0 +1,37 @@
+//! How a caller watches and steers running operations.
+
+use std::sync::Arc;
+
+use belay_core::machine::Report;
+use belay_core::model::Event;
+use tokio_util::sync::CancellationToken;
+
+#[derive(Clone)]
+pub struct Control {
+    /// The most calls in flight at once.
+    pub parallel: usize,
+    /// Once cancelled, no new step starts, running ones are awaited, and the operation rolls back.
+    pub stop: CancellationToken,
+    pub observer: Arc<dyn Fn(Progress<'_>) + Send + Sync>,
+}
+
+pub enum Progress<'a> {
+    /// Already durable.
+    Event(&'a Event),
+    /// An operation has ended. Its notifications follow.
+    Ended(&'a Report),
+    Note(&'a str),
+    Warning(&'a str),
+}
+
+impl Default for Control {
+    fn default() -> Control {
+        Control { parallel: 64, stop: CancellationToken::new(), observer: Arc::new(|_| ()) }
+    }
+}
+
+impl Control {
+    pub(crate) fn tell(&self, progress: Progress<'_>) {
+        (self.observer)(progress);
+    }
+}

@@ -1,0 +1,111 @@
+//! Starting operations: applying a plan, destroying, and going back.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use belay_core::change::Summary;
+use belay_core::machine::Report;
+use belay_core::model::{Operation, Pending, Policy, Task};
+use belay_core::plan::{Ground, Planner};
+use belay_store::{Begin, StackRecord};
+
+use crate::control::Control;
+use crate::driver::Opening;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::planning::Plan;
+use crate::source::Source;
+
+/// What destroying a stack will do.
+pub struct Destruction {
+    pub record: StackRecord,
+    pub summary: Summary,
+    policy: Policy,
+}
+
+impl Engine {
+    /// Runs a plan if its stack is still as it was planned from. `None` if there was nothing to do.
+    pub async fn apply(&self, plan: Plan, control: &Control) -> Result<Option<Report>> {
+        plan.check_consent()?;
+        self.require_place(&plan.stack, plan.place()).await?;
+        let Plan { stack: name, is_idle, basis, lineage, mut operation, .. } = plan;
+        if is_idle {
+            self.store(|store, host| store.check_plan(&name, basis.as_ref(), &operation, host))?;
+            self.deliver_notices(Some(&name), control).await;
+            return Ok(None);
+        }
+        // A saved plan may have come from another machine.
+        operation.site = self.site(operation.site.place);
+        let begin = Begin::Deployment { name: &name, basis: basis.as_ref(), lineage: &lineage };
+        self.start(begin, Arc::new(operation), control).await.map(Some)
+    }
+
+    /// `None` if there is no such stack.
+    pub async fn plan_destroy(&self, name: &str, policy: Policy) -> Result<Option<Destruction>> {
+        let record = match self.locate_live(name).await {
+            Err(Error::NoSuchStack(_)) => return Ok(None),
+            found => found?,
+        };
+        let snapshot = self.store(|store, host| store.snapshot(name, record.stack.place.as_ref(), host))?;
+        let ground = Ground { revision: snapshot.revision, objects: snapshot.objects, ..Ground::default() };
+        let id = self.fresh_id();
+        let changes =
+            Planner::new(&id, ground, Arc::default(), &policy, &*self.catalog, self.host.now()).destruction();
+        Ok(Some(Destruction { record, summary: Summary { changes, outputs: Vec::new() }, policy }))
+    }
+
+    pub async fn destroy(&self, destruction: Destruction, control: &Control) -> Result<Report> {
+        self.run(&destruction.record, Task::Destroy { skip: BTreeSet::new() }, destruction.policy, control)
+            .await
+    }
+
+    /// The stack, if it has a failure to undo.
+    pub async fn find_failure(&self, name: &str) -> Result<StackRecord> {
+        let record = self.locate_live(name).await?;
+        if matches!(record.stack.pending, Some(Pending::Decision | Pending::Rollback)) {
+            return Ok(record);
+        }
+        let hint = format!(
+            "to return to an earlier revision, pass `--to SERIAL`; `belay history {name}` lists them"
+        );
+        Err(Error::refused(format!("the stack `{name}` has no failure to undo"), hint))
+    }
+
+    /// An earlier revision, to be deployed like any other source.
+    pub async fn earlier_revision(&self, name: &str, serial: u64) -> Result<Source> {
+        let record = self.locate_live(name).await?;
+        match self.store(|store, _| store.revision(&record.key, serial))? {
+            Some(revision) => Ok(Source::goal(format!("revision {serial}"), revision.goal)),
+            None => Err(Error::refused(
+                format!("the stack `{name}` has no revision {serial}"),
+                format!("`belay history {name}` lists its revisions; an operation that failed made none"),
+            )),
+        }
+    }
+
+    /// Starts a task on a stack that must still be as `record` has it.
+    pub(crate) async fn run(
+        &self,
+        record: &StackRecord,
+        task: Task,
+        policy: Policy,
+        control: &Control,
+    ) -> Result<Report> {
+        if !matches!(task, Task::Dismiss { .. }) {
+            self.require_place(&record.stack.name, record.stack.place.as_ref()).await?;
+        }
+        self.start(Begin::On(record), self.operation(task, policy, record.stack.place.clone()), control).await
+    }
+
+    async fn start(&self, begin: Begin<'_>, operation: Arc<Operation>, control: &Control) -> Result<Report> {
+        if control.stop.is_cancelled() {
+            return Err(Error::Refused { message: "stopped before the operation began".into(), hint: None });
+        }
+        let (lease, start) = self.store(|store, host| store.begin(begin, operation, host))?;
+        self.drive(
+            Opening { lease, start, entries: Vec::new(), turn_back: false, recipients: Vec::new() },
+            control,
+        )
+        .await
+    }
+}

@@ -1,0 +1,109 @@
+//! What the engine lends to providers.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use belay_core::Value;
+use belay_core::conceal::Secrets;
+use belay_core::ids::ObjectId;
+use belay_core::provider::{Context, Fault, Note, Outcome, Patience, Wait};
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::tenure::Tenure;
+
+/// From a call to its driver.
+pub(super) enum Message {
+    Checkpoint { object: ObjectId, data: Value, confirmation: oneshot::Sender<()> },
+    Note { object: ObjectId, note: Note },
+    Ended { object: ObjectId, outcome: Outcome },
+}
+
+/// The context of a look that changes nothing, as planning makes.
+pub(crate) struct Lookout(Mutex<fastrand::Rng>);
+
+impl Lookout {
+    pub fn new(jitter: fastrand::Rng) -> Lookout {
+        Lookout(Mutex::new(jitter))
+    }
+}
+
+#[async_trait]
+impl Context for Lookout {
+    fn checkpoint(&self) -> Value {
+        Value::Null
+    }
+
+    /// A look leaves nothing for recovery to find.
+    async fn save(&self, _checkpoint: Value) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn permit(&self) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    async fn pause(&self, wait: &mut Wait) -> Result<(), Fault> {
+        let jitter = self.0.lock().unwrap_or_else(PoisonError::into_inner).f64();
+        tokio::time::sleep(wait.next_delay(jitter)?).await;
+        Ok(())
+    }
+
+    fn note(&self, _note: Note) {}
+}
+
+pub(super) struct CallContext {
+    pub object: ObjectId,
+    pub secrets: Secrets,
+    pub checkpoint: Mutex<Value>,
+    pub tenure: Arc<Tenure>,
+    pub unwanted: CancellationToken,
+    pub sender: mpsc::UnboundedSender<Message>,
+    pub pacer: Lookout,
+}
+
+impl CallContext {
+    pub fn end(&self, mut outcome: Outcome) {
+        self.secrets.conceal(&mut outcome);
+        self.send(Message::Ended { object: self.object.clone(), outcome });
+    }
+
+    fn send(&self, message: Message) {
+        // The driver outlives its calls, so there is always someone to receive this.
+        drop(self.sender.send(message));
+    }
+}
+
+#[async_trait]
+impl Context for CallContext {
+    fn checkpoint(&self) -> Value {
+        self.checkpoint.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    async fn save(&self, checkpoint: Value) -> Result<(), Fault> {
+        let (mut data, (confirmation, confirmed)) = (checkpoint.clone(), oneshot::channel());
+        self.secrets.mark(&mut data);
+        self.send(Message::Checkpoint { object: self.object.clone(), data, confirmation });
+        confirmed.await.map_err(|_| Fault::interrupted("the journal cannot be written"))?;
+        *self.checkpoint.lock().unwrap_or_else(PoisonError::into_inner) = checkpoint;
+        Ok(())
+    }
+
+    async fn permit(&self) -> Result<(), Fault> {
+        self.tenure.permit()
+    }
+
+    async fn pause(&self, wait: &mut Wait) -> Result<(), Fault> {
+        let is_retry = wait.patience() == Patience::Retry;
+        tokio::select! {
+            biased;
+            () = self.unwanted.cancelled(), if is_retry => Err(Fault::interrupted("the operation is turning back")),
+            paused = self.pacer.pause(wait) => paused.and_then(|()| self.tenure.permit()),
+        }
+    }
+
+    fn note(&self, mut note: Note) {
+        self.secrets.conceal_note(&mut note);
+        self.send(Message::Note { object: self.object.clone(), note });
+    }
+}

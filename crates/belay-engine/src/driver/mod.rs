@@ -1,0 +1,298 @@
+//! Drives one operation to its end: the only place where the journal is written and calls start.
+//!
+//! 1. A call starts only after its intent is durable. Whatever is ready shares one write.
+//! 2. If the journal cannot be written, no further call starts.
+//! 3. A call in flight is awaited, never dropped: dropping a future does not stop the cloud.
+
+mod attempt;
+mod context;
+mod tenure;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use belay_core::conceal::Secrets;
+use belay_core::ids::{ObjectId, Timestamp};
+use belay_core::machine::{Entry, JournalError, Machine, Report, Start};
+use belay_core::model::{Object, Recipient};
+use belay_core::provider::{Fault, Journaled, Outcome};
+use belay_store::{Batch, Ending, LEASE_MILLIS, Lease, Line};
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
+
+use crate::control::{Control, Progress};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use attempt::Approach;
+pub(crate) use context::Lookout;
+use context::{CallContext, Message};
+use tenure::Tenure;
+
+/// Bounds the memory that unwritten entries take, and the time between renewals of the lease.
+const LARGEST_BATCH: usize = 4096;
+
+/// An operation whose lease this process has just taken.
+pub(crate) struct Opening {
+    pub lease: Lease,
+    pub start: Start,
+    /// Its journal so far.
+    pub entries: Vec<(Timestamp, Entry)>,
+    pub turn_back: bool,
+    /// Told the outcome, besides the operation's own.
+    pub recipients: Vec<Recipient>,
+}
+
+pub(crate) fn add_recipients(recipients: &mut Vec<Recipient>, more: &[Recipient]) {
+    for recipient in more {
+        if !recipients.contains(recipient) {
+            recipients.push(recipient.clone());
+        }
+    }
+}
+
+/// Why this process cannot go on.
+#[derive(Debug, thiserror::Error)]
+enum Halt {
+    #[error(transparent)]
+    Store(#[from] belay_store::Error),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+}
+
+struct Driver<'a> {
+    engine: &'a Engine,
+    control: &'a Control,
+    tenure: Arc<Tenure>,
+    machine: Machine,
+    recipients: Vec<Recipient>,
+    unwritten: Vec<Line>,
+    /// Calls to start, and checkpoints to confirm, once `unwritten` is durable.
+    due: Vec<(ObjectId, Approach)>,
+    confirmations: Vec<oneshot::Sender<()>>,
+    /// What the outcomes in `unwritten` leave behind if they cannot be written.
+    strays: Vec<Object>,
+    calls: JoinSet<()>,
+    in_flight: usize,
+    /// Cancelled when the calls in flight should no longer be retried.
+    unwanted: CancellationToken,
+    sender: mpsc::UnboundedSender<Message>,
+    inbox: mpsc::UnboundedReceiver<Message>,
+}
+
+impl Engine {
+    pub(crate) async fn drive(&self, opening: Opening, control: &Control) -> Result<Report> {
+        let Opening { lease, start, entries, turn_back, recipients: more } = opening;
+        let name = start.stack.name.clone();
+        let mut recipients = start.operation.policy.recipients.clone();
+        add_recipients(&mut recipients, &more);
+        let (sender, inbox) = mpsc::unbounded_channel();
+        let mut driver = Driver {
+            engine: self,
+            tenure: Arc::new(Tenure::new(self.clone(), lease)),
+            machine: Machine::new(start, self.catalog.clone()),
+            unwritten: Vec::new(),
+            due: Vec::new(),
+            confirmations: Vec::new(),
+            strays: Vec::new(),
+            calls: JoinSet::new(),
+            in_flight: 0,
+            unwanted: CancellationToken::new(),
+            control,
+            recipients,
+            sender,
+            inbox,
+        };
+        match driver.run(entries, turn_back).await {
+            Ok(report) => {
+                control.tell(Progress::Ended(&report));
+                self.deliver_notices(Some(&name), control).await;
+                Ok(report)
+            }
+            Err(halt) => {
+                driver.wind_down().await;
+                Err(Error::CutOff { stack: name, cause: halt.to_string() })
+            }
+        }
+    }
+}
+
+impl Driver<'_> {
+    async fn run(
+        &mut self,
+        entries: Vec<(Timestamp, Entry)>,
+        turn_back: bool,
+    ) -> std::result::Result<Report, Halt> {
+        self.replay(entries, turn_back)?;
+        let mut renewal = tokio::time::interval(Duration::from_millis(LEASE_MILLIS as u64 / 4));
+        renewal.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        renewal.reset();
+        loop {
+            self.decide()?;
+            self.flush()?;
+            if let Some(report) = self.machine.report() {
+                return Ok(report);
+            }
+            self.launch();
+            tokio::select! {
+                biased;
+                () = self.control.stop.cancelled(), if self.machine.can_stop() => {}
+                _ = renewal.tick() => self.tenure.renew()?,
+                Some(message) = self.inbox.recv() => self.take(message)?,
+            }
+            while let Ok(message) = self.inbox.try_recv() {
+                self.take(message)?;
+            }
+        }
+    }
+
+    fn replay(&mut self, entries: Vec<(Timestamp, Entry)>, turn_back: bool) -> std::result::Result<(), Halt> {
+        for (time, entry) in &entries {
+            self.machine.apply(entry, *time)?;
+        }
+        // Those changes were written with their entries.
+        self.machine.take_changes();
+        self.due.extend(self.machine.open_objects().map(|object| (object.clone(), Approach::Settle)));
+        self.record(if entries.is_empty() { Entry::Began } else { Entry::Resumed })?;
+        if turn_back && self.machine.can_turn_back() {
+            self.record(Entry::Stopped { reason: "it was interrupted, and rolled back on request".into() })?;
+        } else if turn_back && self.machine.is_committed() {
+            self.control.tell(Progress::Warning("it was past its commit, so it can only be finished"));
+        }
+        Ok(())
+    }
+
+    /// Records everything that can happen without waiting.
+    fn decide(&mut self) -> std::result::Result<(), Halt> {
+        loop {
+            if self.control.stop.is_cancelled() && self.machine.can_stop() {
+                self.record(Entry::Stopped { reason: "it was stopped by a signal".into() })?;
+            }
+            let Some(entry) = self.machine.next(self.control.parallel) else { return Ok(()) };
+            if self.unwritten.len() >= LARGEST_BATCH {
+                self.flush()?;
+            }
+            self.record(entry)?;
+        }
+    }
+
+    fn record(&mut self, entry: Entry) -> std::result::Result<(), Halt> {
+        let (position, time) = (self.machine.length(), self.engine.host.now());
+        let event = self.machine.apply(&entry, time)?;
+        match &entry {
+            // The machine answered it by itself.
+            Entry::Ended { object, .. } => drop(self.due.pop_if(|(due, _)| due == object)),
+            _ => self.due.extend(entry.opens().map(|object| (object.clone(), Approach::Perform))),
+        }
+        self.unwritten.push(Line { position, time, entry, event });
+        Ok(())
+    }
+
+    fn flush(&mut self) -> std::result::Result<(), Halt> {
+        if self.unwritten.is_empty() {
+            return Ok(());
+        }
+        let (changes, report) = (self.machine.take_changes(), self.machine.report());
+        let ending = report.as_ref().map(|report| Ending {
+            report,
+            recipients: &self.recipients,
+            notice: crate::notify::notice(report),
+        });
+        self.tenure.append(&Batch {
+            stack_name: &self.machine.stack().name,
+            lines: &self.unwritten,
+            changes,
+            ending,
+        })?;
+        self.strays.clear();
+        for event in self.unwritten.drain(..).filter_map(|line| line.event) {
+            self.control.tell(Progress::Event(&event));
+        }
+        // A call that has ended meanwhile no longer listens.
+        for confirmation in self.confirmations.drain(..) {
+            let _ = confirmation.send(());
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self) {
+        if !self.machine.wants_progress() {
+            self.unwanted.cancel();
+        } else if self.unwanted.is_cancelled() {
+            self.unwanted = CancellationToken::new();
+        }
+        while self.calls.try_join_next().is_some() {}
+        for (object, approach) in std::mem::take(&mut self.due) {
+            let Some(open) = self.machine.open_call(&object) else { continue };
+            let approach = if open.settle_only { Approach::SettleOnly } else { approach };
+            let cx = CallContext {
+                object,
+                secrets: Secrets::of_call(&open.call),
+                checkpoint: open.checkpoint.into(),
+                tenure: self.tenure.clone(),
+                unwanted: self.unwanted.clone(),
+                sender: self.sender.clone(),
+                pacer: Lookout::new(self.engine.jitter()),
+            };
+            let provider = self.engine.catalog.provider(&open.type_name);
+            #[allow(clippy::disallowed_methods, reason = "`flush` has just made the intent durable")]
+            let call = Journaled::assume_durable(open.call);
+            self.in_flight += 1;
+            self.calls.spawn(async move {
+                let outcome = match provider {
+                    Some(provider) => {
+                        let attempts =
+                            AssertUnwindSafe(attempt::until_known(&*provider, &call, &cx, approach));
+                        attempts
+                            .catch_unwind()
+                            .await
+                            .unwrap_or_else(|_| Outcome::Unknown(Fault::permanent("its provider crashed")))
+                    }
+                    None => attempt::without_provider(&open.type_name, approach),
+                };
+                cx.end(outcome);
+            });
+        }
+    }
+
+    fn take(&mut self, message: Message) -> std::result::Result<(), Halt> {
+        let entry = match message {
+            Message::Checkpoint { object, data, confirmation } => {
+                self.confirmations.push(confirmation);
+                Entry::Checkpoint { object, data }
+            }
+            Message::Note { object, note } => Entry::Noted { object, note },
+            Message::Ended { object, outcome } => {
+                self.note_ending(&object, &outcome);
+                Entry::Ended { object, outcome }
+            }
+        };
+        self.record(entry)
+    }
+
+    fn note_ending(&mut self, object: &ObjectId, outcome: &Outcome) {
+        self.in_flight -= 1;
+        self.strays.extend(self.machine.stray(object, outcome, self.engine.host.now()));
+    }
+
+    /// Waits for the calls in flight. If another process has the stack by then, what they did is
+    /// listed for it; otherwise recovery will settle them.
+    async fn wind_down(&mut self) {
+        self.tenure.end();
+        self.unwanted.cancel();
+        self.confirmations.clear();
+        while self.in_flight > 0 {
+            match self.inbox.recv().await {
+                Some(Message::Ended { object, outcome }) => self.note_ending(&object, &outcome),
+                Some(_) => {}
+                None => break,
+            }
+        }
+        if let Err(error) = self.tenure.hand_back(&self.machine.stack().name, &self.strays) {
+            self.control.tell(Progress::Warning(&format!("the stack could not be released: {error}")));
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The engine's wiring.
+
+use std::sync::Arc;
+
+use belay_core::ids::{Lineage, OperationId, Place};
+use belay_core::model::{Operation, Policy, Site, Task};
+use belay_core::outside::{Accounts, Host};
+use belay_core::provider::Catalog;
+use belay_store::Store;
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+#[derive(Clone)]
+pub struct Engine {
+    store: Arc<Store>,
+    pub(crate) catalog: Arc<dyn Catalog>,
+    pub(crate) host: Arc<dyn Host>,
+    pub(crate) accounts: Arc<dyn Accounts>,
+}
+
+impl Engine {
+    pub fn new(
+        store: Arc<Store>,
+        catalog: Arc<dyn Catalog>,
+        host: Arc<dyn Host>,
+        accounts: Arc<dyn Accounts>,
+    ) -> Engine {
+        Engine { store, catalog, host, accounts }
+    }
+
+    /// Uses the store, which blocks, without holding up the calls in flight.
+    pub(crate) fn store<T>(&self, work: impl FnOnce(&Store, &dyn Host) -> T) -> T {
+        let work = || work(&self.store, &*self.host);
+        match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+            _ => work(),
+        }
+    }
+
+    fn uuid(&self) -> uuid::Uuid {
+        uuid::Builder::from_random_bytes(self.host.random().to_be_bytes()).into_uuid()
+    }
+
+    pub(crate) fn fresh_lineage(&self) -> Lineage {
+        Lineage::new(self.uuid().to_string())
+    }
+
+    pub(crate) fn fresh_id(&self) -> OperationId {
+        OperationId::new(self.uuid().simple().to_string())
+    }
+
+    pub(crate) fn site(&self, place: Option<Place>) -> Site {
+        Site { host: self.host.owner().host, place }
+    }
+
+    pub(crate) fn operation(&self, task: Task, policy: Policy, place: Option<Place>) -> Arc<Operation> {
+        Arc::new(Operation { id: self.fresh_id(), task, policy, site: self.site(place) })
+    }
+
+    pub(crate) fn jitter(&self) -> fastrand::Rng {
+        fastrand::Rng::with_seed(self.host.random() as u64)
+    }
+}

@@ -1,0 +1,48 @@
+//! Why the engine did not do what was asked.
+
+use belay_core::provider::Fault;
+
+use crate::source::Findings;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// All but `CutOff` mean that the call changed nothing.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{} cannot be deployed", .0.name)]
+    Template(Box<Findings>),
+    #[error("there is no stack `{0}`")]
+    NoSuchStack(String),
+    #[error("{message}")]
+    Refused { message: String, hint: Option<String> },
+    #[error(transparent)]
+    Store(#[from] belay_store::Error),
+    /// The operation began, and this process cannot finish it.
+    #[error("the operation on `{stack}` was cut off: {cause}")]
+    CutOff { stack: String, cause: String },
+}
+
+impl Error {
+    pub fn refused(message: impl Into<String>, hint: impl Into<String>) -> Error {
+        Error::Refused { message: message.into(), hint: Some(hint.into()) }
+    }
+
+    /// The way out.
+    pub fn hint(&self) -> Option<String> {
+        match self {
+            Error::Template(_) => None,
+            Error::NoSuchStack(_) => Some("`belay list` shows the stacks in this state".into()),
+            Error::Refused { hint, .. } => hint.clone(),
+            Error::Store(error) => error.hint(),
+            Error::CutOff { stack, .. } => {
+                Some(format!("nothing is lost: `belay recover {stack}` finishes it"))
+            }
+        }
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Error {
+        Error::Refused { message: fault.message, hint: fault.detail }
+    }
+}

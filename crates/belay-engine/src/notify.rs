@@ -1,0 +1,88 @@
+//! Telling people how an operation ended, at least once.
+
+use std::time::Duration;
+
+use belay_core::machine::{Report, Verdict};
+use belay_core::provider::{Fault, Patience, Wait};
+use belay_store::Notice;
+use serde_json::json;
+
+use crate::control::{Control, Progress};
+use crate::engine::Engine;
+
+/// The pauses between tries add up to about this. After that the notice waits for a later run.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// A notice that has failed for this long is given up, so that a dead address is not tried for ever.
+const LIFETIME_MILLIS: i64 = 7 * 24 * 3_600_000;
+
+/// What recipients are sent. `text` is what a Slack-style webhook shows.
+pub(crate) fn notice(report: &Report) -> String {
+    let (stack, cause) = (&report.stack, report.first_failure().map(ToString::to_string));
+    let ending = match report.verdict {
+        Verdict::Succeeded => "succeeded",
+        Verdict::RolledBack => "ended with everything rolled back",
+        Verdict::NeedsAttention => "needs attention",
+    };
+    let mut text = format!("belay: the {} of {} {ending} ({}).", report.kind, stack.name, stack.status);
+    text.extend(cause.iter().map(|cause| format!(" Cause: {cause}")));
+    if !report.orphans.is_empty() {
+        text += &format!(" Orphans: {}.", report.orphans.len());
+    }
+    let body = json!({
+        // Slack reads these three as markup, and a command's output must not be able to page everyone.
+        "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
+        "stack": stack.name,
+        "operation": report.kind,
+        "operation_id": report.operation,
+        "outcome": report.verdict,
+        "status": stack.status,
+        "serial": stack.serial,
+        "cause": cause,
+        "orphans": report.orphans.iter().map(|orphan| orphan.to_json()).collect::<Vec<_>>(),
+    });
+    body.to_string()
+}
+
+impl Engine {
+    /// Delivers what is owed about one stack, or all. A failure is reported, and changes no outcome.
+    pub async fn deliver_notices(&self, stack: Option<&str>, control: &Control) {
+        let warn = |message: String| control.tell(Progress::Warning(&message));
+        let notices = match self.store(|store, host| store.take_notices(stack, host)) {
+            Ok(notices) => notices,
+            Err(error) => return warn(format!("the notifications that are owed cannot be read: {error}")),
+        };
+        // A recipient that has just failed is not waited for again, and gets its notices in order.
+        let mut failing = Vec::new();
+        for notice in notices {
+            let (name, is_old) = (&notice.stack, self.host.now().0 - notice.time.0 > LIFETIME_MILLIS);
+            let mut is_done = false;
+            if !failing.contains(&notice.recipient) {
+                let sent = self.send(&notice).await;
+                is_done = sent.is_ok() || is_old;
+                if let Err(fault) = sent {
+                    let then = if is_old {
+                        "it is a week old, so it is given up"
+                    } else {
+                        "`belay recover` tries it again"
+                    };
+                    warn(format!("a notification about `{name}` was not delivered: {fault}; {then}"));
+                    failing.extend((!is_old).then(|| notice.recipient.clone()));
+                }
+            }
+            if let Err(error) = self.store(|store, _| store.return_notice(&notice.id, is_done)) {
+                warn(format!("a notification about `{name}` may be sent again: {error}"));
+            }
+        }
+    }
+
+    async fn send(&self, notice: &Notice) -> Result<(), Fault> {
+        let (mut wait, mut jitter) = (Wait::new(Patience::Retry, PATIENCE, "the recipient"), self.jitter());
+        loop {
+            let Err(fault) = self.host.notify(&notice.recipient, &notice.body).await else { return Ok(()) };
+            match wait.next_delay(jitter.f64()) {
+                Ok(delay) if fault.may_pass() => tokio::time::sleep(delay).await,
+                _ => return Err(fault),
+            }
+        }
+    }
+}

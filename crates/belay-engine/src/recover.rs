@@ -1,0 +1,141 @@
+//! Finishing operations that were interrupted, and retrying those that are stuck.
+
+use std::collections::BTreeSet;
+
+use belay_core::machine::Report;
+use belay_core::model::{Pending, Recipient, Task};
+use belay_store::{Interrupted, StackRecord, Work};
+
+use crate::control::{Control, Progress};
+use crate::driver::{Opening, add_recipients};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::locate::Located;
+use crate::planning::Prepared;
+
+#[derive(Clone, Default)]
+pub struct Recovery {
+    /// Go back even if nothing had failed, and undo a kept failure.
+    pub rollback: bool,
+    /// Logical ids to give up on.
+    pub skip: BTreeSet<String>,
+    /// Told the outcome, besides those whom the operation itself named.
+    pub recipients: Vec<Recipient>,
+}
+
+impl Engine {
+    /// The stacks, under one name or any, that have an operation open or something left undone.
+    pub async fn unfinished(&self, name: Option<&str>) -> Result<Vec<StackRecord>> {
+        let mut records = self.store(|store, host| store.stacks(name, host))?;
+        if let Some(name) = name.filter(|_| records.is_empty()) {
+            return Err(Error::NoSuchStack(name.to_owned()));
+        }
+        let is_shared = records.iter().filter(|record| !record.stack.is_deleted()).count() > 1;
+        records.retain(|record| record.work != Work::Idle || record.stack.pending.is_some());
+        if let Some(name) = name.filter(|_| is_shared && !records.is_empty()) {
+            let located = self.locate(name, false).await?;
+            located.refuse_if_elsewhere()?;
+            records.retain(|record| located.is_here(record));
+        }
+        Ok(records)
+    }
+
+    /// What has to be finished before a deployment can be planned: interrupted operations, and the
+    /// deleting of what a failed creation made.
+    pub fn in_the_way_of(&self, prepared: &Prepared) -> Vec<StackRecord> {
+        let is_failed_creation = |record: &StackRecord| {
+            record.work == Work::Idle
+                && record.stack.pending == Some(Pending::Rollback)
+                && record.stack.revision.is_none()
+        };
+        let mut records = interrupted(&prepared.located);
+        records.extend(prepared.located.live().filter(|record| is_failed_creation(record)).cloned());
+        records
+    }
+
+    /// The interrupted operations that any other work on the stack must finish first.
+    pub async fn interrupted(&self, name: &str) -> Result<Vec<StackRecord>> {
+        Ok(interrupted(&self.locate(name, false).await?))
+    }
+
+    /// Finishes the stack's open operation, or else retries what its last one left undone. `None`
+    /// if there was nothing to do; a kept failure is undone only on request.
+    pub async fn recover(
+        &self,
+        record: &StackRecord,
+        recovery: &Recovery,
+        control: &Control,
+    ) -> Result<Option<Report>> {
+        let resumed = self.resume(record, recovery, control).await?;
+        if resumed.is_some() && recovery.skip.is_empty() {
+            return Ok(resumed);
+        }
+        let record = self.reload(record)?;
+        let skip = recovery.skip.clone();
+        let task = match record.stack.pending {
+            Some(Pending::Decision) if recovery.rollback => Task::Rollback { skip },
+            Some(Pending::Rollback) => Task::Rollback { skip },
+            Some(Pending::Cleanup) => Task::Cleanup { skip },
+            Some(Pending::Destroy) => Task::Destroy { skip },
+            Some(Pending::Decision) | None => return Ok(resumed),
+        };
+        self.check_skips(&record, &recovery.skip)?;
+        let mut policy = self.store(|store, _| store.last_policy(&record.key))?;
+        add_recipients(&mut policy.recipients, &recovery.recipients);
+        self.run(&record, task, policy, control).await.map(Some)
+    }
+
+    pub(crate) async fn resume(
+        &self,
+        record: &StackRecord,
+        recovery: &Recovery,
+        control: &Control,
+    ) -> Result<Option<Report>> {
+        let name = &record.stack.name;
+        match &record.work {
+            Work::Idle => return Ok(None),
+            Work::Running(_) => {}
+            Work::Interrupted => self.require_place(name, record.stack.place.as_ref()).await?,
+        }
+        let Some(Interrupted { lease, start, entries }) =
+            self.store(|store, host| store.take_over(&record.key, host))?
+        else {
+            return Ok(None);
+        };
+        let kind = start.operation.task.kind(start.stack.revision.is_none());
+        control.tell(Progress::Note(&format!("finishing the interrupted {kind} of `{name}`")));
+        let (turn_back, recipients) = (recovery.rollback, recovery.recipients.clone());
+        self.drive(Opening { lease, start, entries, turn_back, recipients }, control).await.map(Some)
+    }
+
+    fn check_skips(&self, record: &StackRecord, skip: &BTreeSet<String>) -> Result<()> {
+        if skip.is_empty() {
+            return Ok(());
+        }
+        let objects = self.store(|store, _| store.objects(&record.key))?;
+        let revision =
+            record.stack.revision.map(|serial| self.store(|store, _| store.revision(&record.key, serial)));
+        let bindings = revision.transpose()?.flatten().map(|revision| revision.bindings).unwrap_or_default();
+        let known: BTreeSet<_> = objects
+            .iter()
+            .map(|object| object.logical_id())
+            .chain(bindings.keys().map(String::as_str))
+            .collect();
+        let Some(unknown) = skip.iter().find(|name| !known.contains(name.as_str())) else { return Ok(()) };
+        let name = &record.stack.name;
+        let hint = match belay_template::nearest(unknown, known) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => format!("`belay show {name}` lists its resources"),
+        };
+        Err(Error::refused(format!("the stack `{name}` has no resource `{unknown}` to skip"), hint))
+    }
+}
+
+fn interrupted(located: &Located) -> Vec<StackRecord> {
+    located
+        .lives
+        .iter()
+        .filter(|record| record.work == Work::Interrupted && located.is_here(record))
+        .cloned()
+        .collect()
+}
