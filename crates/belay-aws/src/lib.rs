@@ -12,8 +12,10 @@ mod ssm;
 
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use aws_config::SdkConfig;
 use belay_core::ids::Place;
+use belay_core::outside::Accounts;
 use belay_core::provider::{Fault, Provider};
 
 use base::Connection;
@@ -49,14 +51,17 @@ impl Aws {
         ];
         services.into_iter().flat_map(|providers| providers(&self.connection)).collect()
     }
+}
 
+#[async_trait]
+impl Accounts for Aws {
     /// Where the credentials lead. AWS is asked once.
-    pub async fn place(&self) -> Result<Place, Fault> {
+    async fn place(&self) -> Result<Place, Fault> {
         self.connection.place().await
     }
 
     /// The partition and the region, found without the network.
-    pub async fn region(&self) -> Result<(String, String), Fault> {
+    async fn region(&self) -> Result<(String, String), Fault> {
         self.connection.region().await
     }
 }

@@ -1,1 +1,30 @@
-fn main() {}
+//! The `belay` command: arguments, terminal output and wiring.
+
+mod args;
+mod commands;
+mod exit;
+mod input;
+mod render;
+mod session;
+mod terminal;
+
+use clap::Parser;
+
+use exit::Exit;
+
+fn main() {
+    let cli = args::Cli::parse();
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+    let result = match &runtime {
+        Ok(runtime) => runtime.block_on(commands::run(cli)),
+        Err(error) => {
+            Err(belay_engine::Error::Refused { message: format!("cannot start: {error}"), hint: None })
+        }
+    };
+    let exit = result.unwrap_or_else(|error| {
+        render::error(&error);
+        Exit::of_error(&error)
+    });
+    // Not by returning: the runtime would wait for a prompt that nobody is answering.
+    std::process::exit(exit.code());
+}

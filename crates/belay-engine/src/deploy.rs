@@ -7,7 +7,7 @@ use belay_core::change::Summary;
 use belay_core::machine::Report;
 use belay_core::model::{Operation, Pending, Policy, Task};
 use belay_core::plan::{Ground, Planner};
-use belay_store::{Begin, StackRecord};
+use belay_store::{Begin, StackRecord, Work};
 
 use crate::control::Control;
 use crate::driver::Opening;
@@ -59,10 +59,12 @@ impl Engine {
             .await
     }
 
-    /// The stack, if it has a failure to undo.
+    /// The stack, if it has a failure or an open operation to undo.
     pub async fn find_failure(&self, name: &str) -> Result<StackRecord> {
         let record = self.locate_live(name).await?;
-        if matches!(record.stack.pending, Some(Pending::Decision | Pending::Rollback)) {
+        if record.work != Work::Idle
+            || matches!(record.stack.pending, Some(Pending::Decision | Pending::Rollback))
+        {
             return Ok(record);
         }
         let hint = format!(

@@ -251,11 +251,9 @@ impl Engine {
 fn check_deployable(stack: &Stack) -> Result<()> {
     let name = &stack.name;
     let problem = match stack.pending {
+        _ if !stack.blocks_deployment() => return Ok(()),
         Some(Pending::Destroy) => "is partly destroyed",
-        Some(Pending::Rollback) if stack.revision.is_none() => {
-            "failed to be created, and what that made is not all gone"
-        }
-        _ => return Ok(()),
+        _ => "failed to be created, and what that made is not all gone",
     };
     let hint =
         format!("run `belay recover {name}` to delete the rest; `--skip LOGICAL_ID` gives up on a resource");

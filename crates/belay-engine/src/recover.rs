@@ -7,7 +7,7 @@ use belay_core::model::{Pending, Recipient, Task};
 use belay_store::{Interrupted, StackRecord, Work};
 
 use crate::control::{Control, Progress};
-use crate::driver::{Opening, add_recipients};
+use crate::driver::Opening;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::locate::Located;
@@ -81,7 +81,7 @@ impl Engine {
         };
         self.check_skips(&record, &recovery.skip)?;
         let mut policy = self.store(|store, _| store.last_policy(&record.key))?;
-        add_recipients(&mut policy.recipients, &recovery.recipients);
+        policy.add_recipients(&recovery.recipients);
         self.run(&record, task, policy, control).await.map(Some)
     }
 

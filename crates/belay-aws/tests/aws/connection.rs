@@ -4,6 +4,7 @@ use std::process::Command;
 
 use aws_config::Region;
 use belay_aws::{Aws, Settings};
+use belay_core::outside::Accounts;
 use belay_core::provider::{Action, Outcome};
 use serde_json::json;
 

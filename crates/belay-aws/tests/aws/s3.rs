@@ -7,6 +7,7 @@ use aws_sdk_s3::Client;
 use belay_aws::Aws;
 use belay_conformance::{Case, Thing};
 use belay_core::Value;
+use belay_core::outside::Accounts;
 use belay_core::provider::{Action, Catalog, Outcome};
 use serde_json::{Value as Json, json};
 

@@ -13,6 +13,7 @@ use crate::ids::ObjectId;
 use crate::model::{Allowance, Condition, Failure, Object, Outputs, Standing, Task};
 use crate::provider::{Catalog, Fault, NameSeed};
 
+#[allow(clippy::large_enum_variant, reason = "one exists at a time")]
 pub(super) enum Move {
     Done,
     /// It failed, so what waits for it never starts.

@@ -149,6 +149,16 @@ pub struct Policy {
     pub recipients: Vec<Recipient>,
 }
 
+impl Policy {
+    pub fn add_recipients(&mut self, more: &[Recipient]) {
+        for recipient in more {
+            if !self.recipients.iter().any(|known| known.is_same(recipient)) {
+                self.recipients.push(recipient.clone());
+            }
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OnFailure {
@@ -172,4 +182,14 @@ pub enum Dangling {
 pub enum Recipient {
     Url(Value),
     Command { script: Value, folder: PathBuf },
+}
+
+impl Recipient {
+    /// A recovery that names the same command from another folder should not tell it twice.
+    fn is_same(&self, other: &Recipient) -> bool {
+        match (self, other) {
+            (Recipient::Command { script: a, .. }, Recipient::Command { script: b, .. }) => a == b,
+            _ => self == other,
+        }
+    }
 }

@@ -51,6 +51,12 @@ impl Stack {
         self.status == Status::DeleteComplete
     }
 
+    /// Whether something has to be deleted before the stack can be deployed.
+    pub fn blocks_deployment(&self) -> bool {
+        self.pending == Some(Pending::Destroy)
+            || (self.pending == Some(Pending::Rollback) && self.revision.is_none())
+    }
+
     /// Whether a deployment under this name starts a new life, in place of this one.
     pub fn is_spent(&self) -> bool {
         matches!(self.status, Status::DeleteComplete | Status::RollbackComplete)

@@ -86,13 +86,13 @@ impl Planner<'_> {
         let types = self.types(&mut objections);
         let mut sketch = Sketch::default();
         for resource in &goal.blueprint.resources {
-            let id = resource.logical_id.as_str();
-            let mut faults =
-                self.check_attributes(&resource.properties, &["Resources", id, "Properties"], &types);
-            faults.extend(self.check_attributes(&resource.metadata, &["Resources", id, "Metadata"], &types));
-            let rules = types.get(resource.type_name.as_str()).and_then(Option::as_deref);
-            if let Some(rules) = rules.filter(|_| faults.is_empty()) {
-                let resolve = |reference: Reference<'_>| sketch.resolve(reference);
+            let mut faults = self.check_references(resource, &types);
+            if let Some(rules) = types.get(resource.type_name.as_str()).and_then(Option::as_deref) {
+                // A bad reference has been reported, and must not hide the resource's other faults.
+                let is_sound = faults.is_empty();
+                let resolve = |reference: Reference<'_>| {
+                    if is_sound { sketch.resolve(reference) } else { Ok(Value::Unknown) }
+                };
                 let wanted = Wanted::evaluate(resource, rules, goal, &resolve, &mut faults);
                 if !faults.iter().any(Objection::is_error) {
                     self.sketch_resource(wanted, &mut sketch);

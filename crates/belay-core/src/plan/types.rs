@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use belay_schema::Schema;
-use belay_template::{Expr, Severity, nearest};
+use belay_template::{Expr, Resource, Severity, nearest};
 
 use super::Planner;
 use crate::converge::Objection;
@@ -55,6 +55,18 @@ impl Planner<'_> {
         let hint =
             nearest(name, names.iter().map(String::as_str)).map(|near| format!("did you mean `{near}`?"));
         Objection::error(&path, format!("there is no resource type `{name}`"), hint)
+    }
+
+    pub(super) fn check_references(&self, resource: &Resource, types: &Types<'_>) -> Vec<Objection> {
+        let id = resource.logical_id.as_str();
+        let mut objections = self.check_attributes(&resource.metadata, &["Resources", id, "Metadata"], types);
+        match &resource.properties {
+            Expr::Map(properties) => objections.extend(properties.iter().flat_map(|(name, expr)| {
+                self.check_attributes(expr, &["Resources", id, "Properties", name], types)
+            })),
+            whole => objections.extend(self.check_attributes(whole, &["Resources", id, "Properties"], types)),
+        }
+        objections
     }
 
     pub(super) fn check_attributes(&self, expr: &Expr, path: &[&str], types: &Types<'_>) -> Vec<Objection> {

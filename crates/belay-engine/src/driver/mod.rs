@@ -46,14 +46,6 @@ pub(crate) struct Opening {
     pub recipients: Vec<Recipient>,
 }
 
-pub(crate) fn add_recipients(recipients: &mut Vec<Recipient>, more: &[Recipient]) {
-    for recipient in more {
-        if !recipients.contains(recipient) {
-            recipients.push(recipient.clone());
-        }
-    }
-}
-
 /// Why this process cannot go on.
 #[derive(Debug, thiserror::Error)]
 enum Halt {
@@ -87,8 +79,8 @@ impl Engine {
     pub(crate) async fn drive(&self, opening: Opening, control: &Control) -> Result<Report> {
         let Opening { lease, start, entries, turn_back, recipients: more } = opening;
         let name = start.stack.name.clone();
-        let mut recipients = start.operation.policy.recipients.clone();
-        add_recipients(&mut recipients, &more);
+        let mut policy = start.operation.policy.clone();
+        policy.add_recipients(&more);
         let (sender, inbox) = mpsc::unbounded_channel();
         let mut driver = Driver {
             engine: self,
@@ -101,8 +93,8 @@ impl Engine {
             calls: JoinSet::new(),
             in_flight: 0,
             unwanted: CancellationToken::new(),
+            recipients: policy.recipients,
             control,
-            recipients,
             sender,
             inbox,
         };

@@ -1,0 +1,50 @@
+//! `validate` and `graph`, which need no store and no account.
+
+use belay_engine::{Checked, Error, Findings, Result};
+use serde_json::json;
+
+use crate::args::{Global, GraphFormat, SourceArgs};
+use crate::exit::Exit;
+use crate::session::{aws, providers};
+use crate::{render, terminal};
+
+fn check(global: &Global, source: &SourceArgs) -> Result<Checked> {
+    // Checking calls no provider, so none needs a run folder.
+    Ok(source.load()?.check(&providers(&aws(global), Default::default())))
+}
+
+pub async fn validate(global: &Global, source: &SourceArgs) -> Result<Exit> {
+    let (findings, resources): (Findings, _) = match check(global, source) {
+        Ok(checked) => (checked.findings, checked.goal.blueprint.resources.len()),
+        Err(Error::Template(findings)) => (*findings, 0),
+        Err(error) => return Err(error),
+    };
+    render::findings(&findings);
+    let is_valid = !findings.has_errors();
+    if global.json {
+        terminal::out_raw(json!({"valid": is_valid, "diagnostics": render::findings_json(&findings)}))?;
+    } else if is_valid {
+        terminal::out(&format!(
+            "{} is valid: {}\n",
+            terminal::tame(&findings.name),
+            render::count(resources, "resource")
+        ))?;
+    }
+    Ok(if is_valid { Exit::Done } else { Exit::Refused })
+}
+
+pub fn graph(global: &Global, source: &SourceArgs, format: GraphFormat) -> Result<Exit> {
+    let Checked { goal, findings } = check(global, source)?;
+    if findings.has_errors() {
+        return Err(Error::Template(Box::new(findings)));
+    }
+    render::findings(&findings);
+    let resources = &goal.blueprint.resources;
+    if global.json {
+        let node = |resource: &belay_template::Resource| json!({"logical_id": resource.logical_id, "type": resource.type_name, "depends_on": resource.depends_on});
+        terminal::out_raw(resources.iter().map(node).collect::<serde_json::Value>())?;
+    } else {
+        terminal::out_raw(render::graph(resources, format))?;
+    }
+    Ok(Exit::Done)
+}

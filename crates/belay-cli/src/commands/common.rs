@@ -1,0 +1,44 @@
+//! What the commands that run operations share.
+
+use belay_core::machine::{Report, Verdict};
+use belay_core::model::Policy;
+use belay_engine::{Recovery, Result, StackRecord};
+
+use crate::exit::Exit;
+use crate::session::Session;
+use crate::{render, terminal};
+
+/// Finishes what an earlier run left of the stack, before a command's own work.
+pub async fn finish_first(
+    session: &Session,
+    records: &[StackRecord],
+    policy: &Policy,
+) -> Result<Vec<Report>> {
+    let recovery = Recovery { recipients: policy.recipients.clone(), ..Recovery::default() };
+    let mut reports = Vec::new();
+    for record in records {
+        let stack = &record.stack;
+        terminal::say(&format!(
+            "`{}` was left in {}, which has to be finished first.\n",
+            stack.name, stack.status
+        ));
+        session.confirm("Finish it?").await?;
+        reports.extend(session.engine.recover(record, &recovery, &session.control).await?);
+    }
+    Ok(reports)
+}
+
+/// Prints an operation's data. What people read of it has been shown as progress.
+pub fn conclude(session: &Session, report: &Report) -> Exit {
+    let outputs =
+        if report.verdict == Verdict::Succeeded { render::outputs(&report.stack) } else { String::new() };
+    print_result(session, &render::report_json(report), &outputs);
+    report.verdict.into()
+}
+
+/// The exit code must tell what became of the stack, so failing to print cannot change it.
+pub fn print_result(session: &Session, json: &serde_json::Value, text: &str) {
+    if let Err(error) = if session.json { terminal::out_raw(json) } else { terminal::out(text) } {
+        terminal::warn(&error.to_string());
+    }
+}

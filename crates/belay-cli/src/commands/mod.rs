@@ -1,0 +1,69 @@
+//! One function for each command.
+
+mod check;
+mod common;
+mod deploy;
+mod orphans;
+mod read;
+mod recover;
+mod state;
+
+use belay_engine::Result;
+
+use crate::args::{Cli, Command, OrphansCommand, StateCommand};
+use crate::exit::Exit;
+use crate::session::Session;
+
+pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
+    let (reading, changing) = (|| Session::reading(&global), || Session::changing(&global));
+    match command {
+        Command::Validate(source) => check::validate(&global, &source).await,
+        Command::Graph { source, format } => check::graph(&global, &source, format),
+        Command::Plan { deploy, out, check } => {
+            let source = deploy.source.load()?;
+            deploy::plan(&changing()?, &deploy.stack, source, deploy.policy.policy(), out.as_deref(), check)
+                .await
+        }
+        Command::Apply { file, run } => {
+            let bytes = crate::input::read(&file, crate::input::LARGEST_RECORD)?;
+            deploy::apply(&changing()?, &bytes, &run).await
+        }
+        Command::Deploy(deploy) => {
+            let (policy, source) = (deploy.policy.policy(), deploy.source.load()?);
+            deploy::deploy(&changing()?, &deploy.stack, source, policy).await
+        }
+        Command::Destroy { stack, run } => deploy::destroy(&changing()?, &stack, run.policy()).await,
+        Command::Recover { stack, rollback, skip, notify } => {
+            let recovery = belay_engine::Recovery {
+                rollback,
+                skip: skip.into_iter().collect(),
+                recipients: notify.recipients(),
+            };
+            recover::recover(&changing()?, stack.as_deref(), &recovery).await
+        }
+        Command::Rollback { stack, to: Some(serial), policy } => {
+            deploy::return_to(&changing()?, &stack, serial, policy.policy()).await
+        }
+        Command::Rollback { stack, to: None, policy } => {
+            recover::undo(&changing()?, &stack, policy.policy()).await
+        }
+        Command::List => read::list(&reading()?),
+        Command::Show { stack } => read::show(&reading()?, &stack).await,
+        Command::Events { stack } => read::events(&reading()?, &stack).await,
+        Command::History { stack } => read::history(&reading()?, &stack).await,
+        Command::Orphans { stack, command: None } => orphans::list(&reading()?, stack.as_deref()),
+        Command::Orphans { command: Some(OrphansCommand::Dismiss { stack, names }), .. } => {
+            orphans::dismiss(&changing()?, &stack, &names).await
+        }
+        Command::Sweep { stack, retained, notify } => {
+            orphans::sweep(&changing()?, stack.as_deref(), retained, notify.recipients()).await
+        }
+        Command::State(StateCommand::Pull { stack, overwritten_by }) => {
+            state::pull(&reading()?, &stack, overwritten_by).await
+        }
+        Command::State(StateCommand::Push { stack, file, force }) => {
+            let text = crate::input::read_text(&file, crate::input::LARGEST_RECORD)?;
+            state::push(&changing()?, &stack, &text, force).await
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! `list`, `show`, `events` and `history`.
+
+use belay_engine::Result;
+use serde_json::Value as Json;
+
+use crate::exit::Exit;
+use crate::session::Session;
+use crate::{render, terminal};
+
+fn print(session: &Session, json: impl FnOnce() -> Json, text: impl FnOnce() -> String) -> Result<Exit> {
+    if session.json { terminal::out_raw(json()) } else { terminal::out(&text()) }.map(|()| Exit::Done)
+}
+
+pub fn list(session: &Session) -> Result<Exit> {
+    let records = session.engine.list()?;
+    if records.is_empty() && !session.json {
+        terminal::say("No stacks.\n");
+    }
+    print(session, || records.iter().map(render::stack_json).collect(), || render::stacks(&records))
+}
+
+pub async fn show(session: &Session, stack: &str) -> Result<Exit> {
+    let description = session.engine.describe(stack).await?;
+    print(session, || render::description_json(&description), || render::description(&description))
+}
+
+pub async fn events(session: &Session, stack: &str) -> Result<Exit> {
+    let events = session.engine.events(stack).await?;
+    if !session.json {
+        terminal::out(&render::events(&events))?;
+    } else if !events.is_empty() {
+        terminal::out_raw(
+            events.iter().map(|event| render::event_json(event).to_string()).collect::<Vec<_>>().join("\n"),
+        )?;
+    }
+    Ok(Exit::Done)
+}
+
+pub async fn history(session: &Session, stack: &str) -> Result<Exit> {
+    let history = session.engine.history(stack).await?;
+    print(session, || history.iter().map(render::history_json).collect(), || render::history(&history))
+}

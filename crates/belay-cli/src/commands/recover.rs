@@ -1,0 +1,65 @@
+//! `recover`, and `rollback` of a failure.
+
+use belay_core::model::{Pending, Policy};
+use belay_engine::{Error, Recovery, Result, Work};
+
+use super::common::{conclude, print_result};
+use crate::exit::Exit;
+use crate::session::Session;
+use crate::{render, terminal};
+
+/// It does not ask: it only finishes what someone has already approved.
+pub async fn recover(session: &Session, name: Option<&str>, recovery: &Recovery) -> Result<Exit> {
+    let records = match session.engine.unfinished(name).await {
+        // It may have been killed before it had recorded anything, and so before it had changed anything.
+        Err(Error::NoSuchStack(name)) => {
+            terminal::warn(&format!("there is no stack `{name}` in this state"));
+            Vec::new()
+        }
+        records => records?,
+    };
+    if records.is_empty() {
+        terminal::say("Nothing to recover.\n");
+    }
+    session.engine.deliver_notices(name, &session.control).await;
+    let (mut exit, mut reports) = (Exit::Done, Vec::new());
+    for record in &records {
+        let stack = &record.stack.name;
+        let outcome = match &record.work {
+            Work::Running(owner) if name.is_none() => {
+                terminal::say(&format!("`{stack}` is being changed by {owner}, and was left alone.\n"));
+                continue;
+            }
+            _ if session.control.stop.is_cancelled() => Exit::NeedsAttention,
+            _ => match session.engine.recover(record, recovery, &session.control).await {
+                Ok(Some(report)) => {
+                    reports.push(render::report_json(&report));
+                    report.verdict.into()
+                }
+                Ok(None) if record.stack.pending == Some(Pending::Decision) => {
+                    terminal::warn(&format!("`{stack}` has a failure that was kept for inspection"));
+                    terminal::hint(&render::advice(&record.stack, &[]).unwrap_or_default());
+                    Exit::NeedsAttention
+                }
+                Ok(None) => Exit::Done,
+                Err(error) => {
+                    render::error(&error);
+                    if name.is_some() { Exit::of_error(&error) } else { Exit::NeedsAttention }
+                }
+            },
+        };
+        exit = exit.max(outcome);
+    }
+    print_result(session, &reports.into(), "");
+    Ok(exit)
+}
+
+pub async fn undo(session: &Session, name: &str, policy: Policy) -> Result<Exit> {
+    let recovery = Recovery { rollback: true, recipients: policy.recipients.clone(), ..Recovery::default() };
+    let record = session.engine.find_failure(name).await?;
+    session.confirm(&format!("Undo the unfinished change to `{name}`?")).await?;
+    Ok(match session.engine.recover(&record, &recovery, &session.control).await? {
+        Some(report) => conclude(session, &report).wanting_rollback(),
+        None => Exit::Done,
+    })
+}

@@ -1,0 +1,45 @@
+//! The exit codes, which scripts rely on. Wrong usage is clap's, and is 2.
+
+use belay_core::machine::Verdict;
+use belay_engine::Error;
+
+/// Ever worse, so that `max` sums up several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Done,
+    Differences,
+    Refused,
+    RolledBack,
+    NeedsAttention,
+}
+
+impl Exit {
+    pub fn code(self) -> i32 {
+        match self {
+            Exit::Done => 0,
+            Exit::Refused => 1,
+            Exit::RolledBack => 3,
+            Exit::NeedsAttention => 4,
+            Exit::Differences => 5,
+        }
+    }
+
+    pub fn of_error(error: &Error) -> Exit {
+        if matches!(error, Error::CutOff { .. }) { Exit::NeedsAttention } else { Exit::Refused }
+    }
+
+    /// For a command whose very purpose was to undo something.
+    pub fn wanting_rollback(self) -> Exit {
+        if self == Exit::RolledBack { Exit::Done } else { self }
+    }
+}
+
+impl From<Verdict> for Exit {
+    fn from(verdict: Verdict) -> Exit {
+        match verdict {
+            Verdict::Succeeded => Exit::Done,
+            Verdict::RolledBack => Exit::RolledBack,
+            Verdict::NeedsAttention => Exit::NeedsAttention,
+        }
+    }
+}

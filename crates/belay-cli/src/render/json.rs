@@ -1,0 +1,140 @@
+//! The JSON that scripts rely on. Fields may be added, never changed; secrets are masked.
+
+use belay_core::Value;
+use belay_core::change::{Change, Difference};
+use belay_core::machine::{OrphanView, Report, Verdict};
+use belay_core::model::{Event, Object, Stack, Standing};
+use belay_engine::{Description, HistoryEntry, Plan, StackRecord, Work};
+use serde_json::{Value as Json, json};
+
+fn merged(mut base: Json, more: Json) -> Json {
+    if let (Json::Object(base), Json::Object(more)) = (&mut base, more) {
+        base.extend(more);
+    }
+    base
+}
+
+fn outputs(stack: &Stack) -> Json {
+    stack.outputs.iter().map(|(name, output)| (name.clone(), output.value.masked())).collect()
+}
+
+pub fn stack_json(StackRecord { stack, work, .. }: &StackRecord) -> Json {
+    json!({
+        "name": stack.name,
+        "status": stack.status,
+        "lineage": stack.lineage,
+        "serial": stack.serial,
+        "revision": stack.revision,
+        "account": stack.place.as_ref().map(|place| &place.account),
+        "region": stack.place.as_ref().map(|place| &place.region),
+        "created": stack.created.to_string(),
+        "changed": stack.changed.to_string(),
+        "pending": stack.pending,
+        "interrupted": *work == Work::Interrupted,
+        "owner": if let Work::Running(owner) = work { json!({"host": owner.host, "pid": owner.pid}) } else { Json::Null },
+    })
+}
+
+pub fn description_json(Description { record, resources }: &Description) -> Json {
+    let stack = &record.stack;
+    let rows = |object: &Object| {
+        let row = |logical_id: &str, type_name: &str, physical_id| {
+            let in_service = object.standing == Standing::Bound;
+            json!({"logical_id": logical_id, "type": type_name, "physical_id": physical_id, "status": object.status, "in_service": in_service})
+        };
+        let parts = object.observed.iter().flat_map(|observed| &observed.parts);
+        let parts = parts.map(|part| {
+            merged(
+                row(&part.address, &part.type_name, part.shown_id()),
+                json!({"part_of": object.logical_id()}),
+            )
+        });
+        std::iter::once(row(object.logical_id(), &object.type_name, object.physical_id()))
+            .chain(parts)
+            .collect::<Vec<_>>()
+    };
+    let exported = stack.outputs.values().filter(|output| !output.export_name.is_null());
+    let details = json!({
+        "cause": stack.cause.as_ref().map(ToString::to_string),
+        "outputs": outputs(stack),
+        "exports": exported.map(|output| (output.export_name.to_string(), output.value.masked())).collect::<Json>(),
+        "resources": resources.iter().flat_map(rows).collect::<Json>(),
+    });
+    merged(stack_json(record), details)
+}
+
+pub fn event_json(Event { time, logical_id, type_name, physical_id, status, reason }: &Event) -> Json {
+    json!({"time": time.to_string(), "logical_id": logical_id, "type": type_name, "physical_id": physical_id, "status": status, "reason": reason})
+}
+
+pub fn history_json(entry: &HistoryEntry) -> Json {
+    json!({
+        "serial": entry.serial,
+        "lineage": entry.lineage,
+        "operation": entry.kind,
+        "operation_id": entry.operation,
+        "started": entry.started.to_string(),
+        "ended": entry.ended.map(|ended| ended.to_string()),
+        "outcome": entry.verdict,
+        "status": entry.status,
+        "revision": entry.revision,
+        "cause": entry.cause,
+    })
+}
+
+pub fn idle_json(stack: &Stack) -> Json {
+    json!({
+        "stack": stack.name,
+        "changed": false,
+        "outcome": Verdict::Succeeded,
+        "status": stack.status,
+        "lineage": stack.lineage,
+        "serial": stack.serial,
+        "outputs": outputs(stack),
+    })
+}
+
+pub fn report_json(report: &Report) -> Json {
+    let details = json!({
+        "changed": true,
+        "operation": report.kind,
+        "operation_id": report.operation,
+        "outcome": report.verdict,
+        "cause": report.first_failure().map(ToString::to_string),
+        "stuck": report.setbacks.iter().map(|setback| json!({"logical_id": setback.logical_id, "cause": setback.fault.message})).collect::<Json>(),
+        "undone": report.undone.iter().map(|(logical_id, how)| json!({"logical_id": logical_id, "how": how})).collect::<Json>(),
+        "orphans": report.orphans.iter().map(OrphanView::to_json).collect::<Json>(),
+    });
+    merged(idle_json(&report.stack), details)
+}
+
+pub fn plan_json(plan: &Plan) -> Json {
+    json!({
+        "stack": plan.stack,
+        "operation": if plan.creates { "create" } else { "update" },
+        "has_changes": !plan.is_idle,
+        "changes": plan.summary.changes.iter().map(change).collect::<Json>(),
+        "outputs": plan.summary.outputs.iter().map(difference).collect::<Json>(),
+    })
+}
+
+fn change(change: &Change) -> Json {
+    let properties = change.properties.iter();
+    let properties = properties.map(|property| {
+        merged(difference(&property.difference), json!({"forces_replacement": property.forces_replacement}))
+    });
+    json!({
+        "logical_id": change.logical_id,
+        "type": change.type_name,
+        "action": change.kind,
+        "grade": change.grade,
+        "physical_id": change.physical_id.masked(),
+        "properties": properties.collect::<Json>(),
+        "notes": change.notes,
+        "parts": change.parts.iter().map(self::change).collect::<Json>(),
+    })
+}
+
+fn difference(Difference { path, old, new }: &Difference) -> Json {
+    json!({"path": path, "old": old.masked(), "new": new.masked(), "known": !Value::has_unknown(new)})
+}

@@ -1,0 +1,140 @@
+//! Stacks, events, history and orphans, for people.
+
+use belay_core::ids::Timestamp;
+use belay_core::machine::OrphanView;
+use belay_core::model::{Event, Stack, Standing};
+use belay_engine::{Description, HistoryEntry, StackRecord, Work};
+
+use super::report::advice;
+use super::words::{status_style, table};
+use crate::terminal::{BOLD, paint, tame};
+
+fn text(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+fn age(since: Timestamp) -> String {
+    let seconds = (jiff::Timestamp::now().as_millisecond() - since.0).max(0) / 1000;
+    match seconds {
+        0..120 => format!("{seconds} s"),
+        120..7200 => format!("{} min", seconds / 60),
+        7200..172_800 => format!("{} h", seconds / 3600),
+        _ => format!("{} days", seconds / 86_400),
+    }
+}
+
+fn remark(record: &StackRecord) -> String {
+    match &record.work {
+        Work::Running(owner) => format!("being changed by {owner}"),
+        Work::Interrupted => format!("interrupted; `belay recover {}` finishes it", record.stack.name),
+        Work::Idle => text(record.stack.pending.map(|_| "needs attention")),
+    }
+}
+
+pub fn stacks(records: &[StackRecord]) -> String {
+    let row = |record: &StackRecord| {
+        let Stack { name, status, serial, place, changed, .. } = &record.stack;
+        let place = text(place.as_ref().map(|place| format!("{}/{}", place.account, place.region)));
+        [
+            name.clone(),
+            status.to_string(),
+            serial.to_string(),
+            format!("{} ago", age(*changed)),
+            place,
+            remark(record),
+        ]
+    };
+    table(["STACK", "STATUS", "SERIAL", "CHANGED", "PLACE", ""], records.iter().map(row))
+}
+
+pub fn outputs(stack: &Stack) -> String {
+    stack
+        .outputs
+        .iter()
+        .map(|(name, output)| format!("{} = {}\n", paint(BOLD, name), tame(&output.value.to_string())))
+        .collect()
+}
+
+pub fn description(Description { record, resources }: &Description) -> String {
+    let stack = &record.stack;
+    let facts = [
+        ("Lineage", stack.lineage.to_string()),
+        ("Serial", stack.serial.to_string()),
+        ("Place", text(stack.place.as_ref())),
+        ("Now", remark(record)),
+        ("Cause", text(stack.cause.as_ref())),
+        ("Next", text(advice(stack, &[]))),
+    ];
+    let facts: String = facts
+        .iter()
+        .filter(|(_, fact)| !fact.is_empty())
+        .map(|(name, fact)| format!("{name:8} {}\n", tame(fact)))
+        .collect();
+    let mut rows = Vec::new();
+    for object in resources {
+        let standing = match object.standing {
+            Standing::Leaving(_) => " (leaving)",
+            Standing::Spare => " (not in service)",
+            _ => "",
+        };
+        let status = format!("{}{standing}", object.status);
+        rows.push([
+            object.logical_id().to_owned(),
+            object.type_name.clone(),
+            status,
+            text(object.physical_id()),
+        ]);
+        let parts = object.observed.iter().flat_map(|observed| &observed.parts);
+        rows.extend(parts.map(|part| {
+            [format!("  {}", part.address), part.type_name.clone(), String::new(), text(part.shown_id())]
+        }));
+    }
+    let heading =
+        format!("{} {}\n{facts}", paint(BOLD, &stack.name), paint(status_style(stack.status), stack.status));
+    let sections = [heading, table(["RESOURCE", "TYPE", "STATUS", "PHYSICAL ID"], rows), outputs(stack)];
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+pub fn events(events: &[Event]) -> String {
+    let row = |event: &Event| {
+        [
+            event.time.to_string(),
+            event.logical_id.clone(),
+            event.type_name.clone(),
+            event.status.to_string(),
+            text(event.reason.as_ref()),
+        ]
+    };
+    table(["TIME", "RESOURCE", "TYPE", "STATUS", "REASON"], events.iter().map(row))
+}
+
+pub fn history(history: &[HistoryEntry]) -> String {
+    let row = |entry: &HistoryEntry| {
+        let outcome = entry.verdict.map_or("open".to_owned(), |verdict| verdict.to_string());
+        [
+            entry.serial.to_string(),
+            entry.started.to_string(),
+            entry.kind.to_string(),
+            outcome,
+            text(entry.revision),
+            text(entry.cause.as_ref()),
+        ]
+    };
+    table(["SERIAL", "STARTED", "OPERATION", "OUTCOME", "REVISION", "CAUSE"], history.iter().map(row))
+}
+
+pub fn orphans(orphans: &[OrphanView]) -> String {
+    let row =
+        |OrphanView { stack, logical_id, type_name, physical_id, reason, since, cause, .. }: &OrphanView| {
+            [
+                stack.clone(),
+                logical_id.clone(),
+                type_name.clone(),
+                text(physical_id.as_ref()),
+                reason.to_string(),
+                age(*since),
+                cause.clone(),
+            ]
+        };
+    table(["STACK", "RESOURCE", "TYPE", "PHYSICAL ID", "REASON", "AGE", "CAUSE"], orphans.iter().map(row))
+}

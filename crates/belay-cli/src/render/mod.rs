@@ -1,0 +1,17 @@
+//! Turns what the engine answers into text for people and JSON for scripts.
+
+mod diagnostics;
+mod graph;
+mod json;
+mod listing;
+mod plan;
+mod report;
+mod words;
+
+pub use diagnostics::{error, findings, findings_json};
+pub use graph::graph;
+pub use json::{description_json, event_json, history_json, idle_json, plan_json, report_json, stack_json};
+pub use listing::{description, events, history, orphans, outputs, stacks};
+pub use plan::{destruction, plan};
+pub use report::{advice, progress};
+pub use words::count;

@@ -1,0 +1,143 @@
+//! A running operation's progress, and how it ended: the first cause, what was undone, what to do next.
+
+use std::collections::BTreeMap;
+
+use belay_core::machine::{Report, Tally, Undo, Verdict};
+use belay_core::model::{Event, Failure, OrphanReason, Pending, Stack, TaskKind};
+use belay_engine::Progress;
+
+use super::words::{count, some_of, status_style};
+use crate::terminal::{self, BOLD, DIM, GREEN, RED, YELLOW, paint, tame};
+
+pub fn progress(progress: Progress<'_>) {
+    match progress {
+        Progress::Event(event) => terminal::say(&line(event)),
+        Progress::Ended(report) => ending(report),
+        Progress::Note(text) => terminal::labelled(BOLD, "note", text),
+        Progress::Warning(text) => terminal::warn(text),
+    }
+}
+
+fn line(event: &Event) -> String {
+    let time = event.time.to_string();
+    let status = paint(status_style(event.status), format!("{:18}", event.status.to_string()));
+    let reason = event.reason.as_ref().map_or(String::new(), |reason| format!(": {}", tame(reason)));
+    format!(
+        "{} {status} {}{reason}\n",
+        paint(DIM, time.get(11..19).unwrap_or(&time)),
+        tame(&event.logical_id)
+    )
+}
+
+fn failure(label: &str, Failure { logical_id, fault }: &Failure, verb: &str) {
+    let subject = logical_id.as_ref().map_or(String::new(), |logical_id| format!("`{logical_id}` {verb}: "));
+    terminal::labelled(RED, label, &format!("{subject}{fault}"));
+    for line in fault.detail.iter().flat_map(|detail| detail.lines()) {
+        terminal::say(&format!("  {} {}\n", paint(DIM, "|"), tame(line)));
+    }
+}
+
+fn ending(report: &Report) {
+    let Report { stack, kind, .. } = report;
+    terminal::say("\n");
+    report.cause.iter().for_each(|cause| failure("error", cause, "failed"));
+    report.setbacks.iter().for_each(|setback| failure("error", setback, "is stuck"));
+
+    let mut undone: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    report
+        .undone
+        .iter()
+        .for_each(|(logical_id, how)| undone.entry(how).or_default().push(logical_id.as_str()));
+    let name = &stack.name;
+    terminal::say(&match (report.verdict, kind) {
+        (Verdict::Succeeded, TaskKind::Dismiss) => {
+            format!("{} the orphan list of `{name}`.\n", paint(GREEN, "Updated"))
+        }
+        (Verdict::Succeeded, _) => {
+            let verb = match kind {
+                TaskKind::Destroy => "Destroyed",
+                TaskKind::Sweep => "Swept",
+                TaskKind::Cleanup => "Cleaned up",
+                _ => "Deployed",
+            };
+            format!("{} `{name}`{}.\n", paint(GREEN, verb), tally(report.tally))
+        }
+        (Verdict::RolledBack, _) if stack.revision.is_none() => {
+            format!("{} `{name}`: nothing of it is left.\n", paint(YELLOW, "Rolled back"))
+        }
+        (Verdict::RolledBack, _) => format!("{} `{name}` to what it was.\n", paint(YELLOW, "Rolled back")),
+        (Verdict::NeedsAttention, _) => {
+            format!("`{name}` {} ({}).\n", paint(RED, "needs attention"), stack.status)
+        }
+    });
+    for (how, names) in undone {
+        let how = match how {
+            Undo::Deleted => "deleted",
+            Undo::Restored => "restored",
+            Undo::Recreated => "made again, as new",
+            Undo::Released => "let go again",
+        };
+        terminal::say(&format!("  {how}: {}\n", some_of(&names)));
+    }
+    if !report.waiting.is_empty() {
+        terminal::say(&format!(
+            "  still to be deleted: {}\n",
+            some_of(&report.waiting.iter().map(String::as_str).collect::<Vec<_>>())
+        ));
+    }
+    for reason in [OrphanReason::DeleteFailed, OrphanReason::InDoubt, OrphanReason::Retained] {
+        let names: Vec<_> = report
+            .orphans
+            .iter()
+            .filter(|orphan| orphan.reason == reason)
+            .map(|orphan| orphan.logical_id.as_str())
+            .collect();
+        if !names.is_empty() {
+            terminal::say(&format!("  {}, {reason}: {}\n", count(names.len(), "orphan"), some_of(&names)));
+        }
+    }
+    let fallback = match report.verdict {
+        Verdict::Succeeded => None,
+        Verdict::RolledBack => {
+            Some(format!("mend the cause and deploy again; `belay events {name}` has every step"))
+        }
+        Verdict::NeedsAttention => {
+            Some("`belay orphans` lists what remains, and `belay sweep` tries to delete it".to_owned())
+        }
+    };
+    advice(stack, &report.setbacks).or(fallback).iter().for_each(|advice| terminal::hint(advice));
+}
+
+fn tally(Tally { created, updated, replaced, deleted, retained }: Tally) -> String {
+    let counts = [
+        (created, "created"),
+        (updated, "updated"),
+        (replaced, "replaced"),
+        (deleted, "deleted"),
+        (retained, "retained"),
+    ];
+    let counts: Vec<_> = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{count} {what}"))
+        .collect();
+    if counts.is_empty() { String::new() } else { format!(": {}", counts.join(", ")) }
+}
+
+/// What to do about a stack that has something left undone.
+pub fn advice(stack: &Stack, setbacks: &[Failure]) -> Option<String> {
+    let name = &stack.name;
+    let stuck = setbacks.iter().find_map(|setback| setback.logical_id.as_deref()).unwrap_or("LOGICAL_ID");
+    let retry = format!(
+        "mend the cause and run `belay recover {name}`; `belay recover {name} --skip {stuck}` gives up on it"
+    );
+    Some(match stack.pending? {
+        Pending::Decision => {
+            format!("deploy a fix to go forward from here, or run `belay rollback {name}` to go back")
+        }
+        Pending::Rollback if stack.revision.is_some() => {
+            format!("{retry}; or deploy a fix to go forward from here")
+        }
+        Pending::Rollback | Pending::Cleanup | Pending::Destroy => retry,
+    })
+}

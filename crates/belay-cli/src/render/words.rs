@@ -1,0 +1,46 @@
+//! Small pieces of phrasing and layout.
+
+use anstyle::Style;
+use belay_core::model::Status;
+
+use crate::terminal::{BOLD, GREEN, RED, YELLOW, paint, tame};
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first few names, and how many more there are.
+pub fn some_of(names: &[&str]) -> String {
+    const SHOWN: usize = 12;
+    let shown = tame(&names[..names.len().min(SHOWN)].join(", ")).into_owned();
+    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+}
+
+pub fn status_style(status: Status) -> Style {
+    match status {
+        _ if status.is_failed() => RED,
+        _ if status.to_string().contains("ROLLBACK") => YELLOW,
+        Status::DeleteSkipped => YELLOW,
+        _ if status.is_in_progress() => Style::new(),
+        _ => GREEN,
+    }
+}
+
+/// Aligned columns. Nothing at all if there are no rows.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| tame(&cell).replace('\n', " "))).collect();
+    if rows.is_empty() {
+        return String::new();
+    }
+    let width = |column: usize| {
+        rows.iter().map(|row| row[column].chars().count()).fold(header[column].len(), usize::max)
+    };
+    // One long cell should not push every other row off the screen.
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).min(72));
+    let line = |cells: [&str; N]| {
+        let cells: Vec<_> = cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.join("  ").trim_end().to_owned()
+    };
+    let body: String = rows.iter().map(|row| line(row.each_ref().map(String::as_str)) + "\n").collect();
+    format!("{}\n{body}", paint(BOLD, line(header)))
+}
