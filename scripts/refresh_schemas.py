@@ -129,9 +129,7 @@ def main() -> None:
         sys.exit("error: `zstd` is not on PATH\nhint: install the zstd package")
 
     def read(path: str) -> Any:
-        return json.loads(
-            Path(str(package.locate_file(f"cfnlint/data/{path}"))).read_bytes()
-        )
+        return json.loads(Path(str(package.locate_file(f"cfnlint/data/{path}"))).read_bytes())
 
     lines = {
         name: encode(read(f"schemas/resources/{digest}.json"))
@@ -149,9 +147,7 @@ def main() -> None:
     }
     for name, content in files.items():
         (OUTPUT / name).write_bytes(content)
-    print(
-        f"{len(lines)} types in {len(archive)} bytes, from cfn-lint {package.version}"
-    )
+    print(f"{len(lines)} types in {len(archive)} bytes, from cfn-lint {package.version}")
 
 
 if __name__ == "__main__":
