@@ -1,4 +1,4 @@
-//! belay's resource types that live on the host: values, files, directories and commands.
+//! belay's resource types that live on the host: values, files, directories, commands and Terraform modules.
 
 mod command;
 mod data;
@@ -7,6 +7,7 @@ pub mod machine;
 pub mod process;
 mod properties;
 mod supervisor;
+pub mod terraform;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,13 +16,14 @@ use belay_core::provider::Provider;
 
 /// The `Belay::*` providers. Nothing is read or written until one of them is called.
 ///
-/// `run_dir` holds the records of running commands, so it must outlive a crash. It is made with
+/// `run_dir` holds the records of running commands and the working folders of modules, so it must outlive a crash. It is made with
 /// mode 0700 when first needed.
 pub fn providers(run_dir: PathBuf) -> Vec<Arc<dyn Provider>> {
     vec![
         Arc::new(data::DataValue::new()),
         Arc::new(local::Local::new(local::Kind::File)),
         Arc::new(local::Local::new(local::Kind::Directory)),
-        Arc::new(command::Command::new(run_dir)),
+        Arc::new(command::Command::new(run_dir.clone())),
+        Arc::new(terraform::Module::new(run_dir)),
     ]
 }

@@ -5,7 +5,8 @@
 //! 2. It leads its own process group and writes to files, so it needs nothing from belay to finish,
 //!    and nothing that it leaves in the background can keep belay waiting.
 //! 3. How it ended is in its folder, for whichever belay asks.
-//! 4. Unless it exited 0, its whole group has ended by the time that its ending is told.
+//! 4. Unless it exited 0, its whole group has ended by the time that its ending is told. The
+//!    exceptions are [`Held::wait`] and [`Job::interrupt`], for a program that ends its own children.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -103,6 +104,10 @@ impl Job {
         self.folder.join("report")
     }
 
+    pub fn log_path(&self) -> PathBuf {
+        self.folder.join("log")
+    }
+
     /// The report's first `limit` bytes.
     pub fn report(&self, limit: u64) -> io::Result<Vec<u8>> {
         read_part(&self.report_path(), limit, |_| 0)
@@ -110,7 +115,7 @@ impl Job {
 
     /// The log's last `limit` bytes.
     pub fn log(&self, limit: u64) -> io::Result<Vec<u8>> {
-        read_part(&self.folder.join("log"), limit, |size| size.saturating_sub(limit))
+        read_part(&self.log_path(), limit, |size| size.saturating_sub(limit))
     }
 
     pub fn hold(&self, launch: Launch) -> io::Result<Held> {
@@ -118,7 +123,7 @@ impl Job {
         make_private_folder(&self.folder)?;
         fs::write(self.folder.join("held"), "held")?;
         let append = |path| File::options().create(true).append(true).open(path);
-        let (log, report) = (append(self.folder.join("log"))?, append(self.report_path())?);
+        let (log, report) = (append(self.log_path())?, append(self.report_path())?);
         // The job's processes inherit the lock, which shows across pid namespaces whether any is left.
         log.lock()?;
         let child = isolated("/bin/sh")
@@ -161,6 +166,42 @@ impl Job {
         self.ending(id)
     }
 
+    /// Whether the program, or anything that shares its output, still runs.
+    pub fn is_running(&self) -> bool {
+        self.log_path().exists() && !self.is_abandoned()
+    }
+
+    /// Does what one Ctrl-C would to a job that another belay started, however often it is asked,
+    /// and waits for the program for at most `grace`. What it put in the background is spared.
+    pub async fn interrupt(&self, id: &ProcessId, grace: Duration) -> io::Result<()> {
+        let is_here = match id.liveness() {
+            Liveness::Alive => true,
+            Liveness::Dead => self.has_stragglers(id)?,
+            Liveness::Elsewhere => false,
+        };
+        if !is_here || !self.is_running() {
+            return Ok(());
+        }
+        if !self.was_stopped()? {
+            self.mark_stopped()?;
+            signal_group(id, Signal::INT)?;
+        }
+        let deadline = Instant::now() + grace;
+        while self.is_running() && Instant::now() < deadline {
+            sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    /// The program's status as the shell gave it, even if it was asked to stop.
+    pub fn last_status(&self) -> io::Result<Option<i32>> {
+        Ok(absent_as_default(fs::read_to_string(self.folder.join("exit")))?.trim().parse().ok())
+    }
+
+    pub fn was_stopped(&self) -> io::Result<bool> {
+        self.folder.join("stopped").try_exists()
+    }
+
     /// With its leader gone the group's number may be anyone's, unless a member bears the job's mark.
     fn has_stragglers(&self, id: &ProcessId) -> io::Result<bool> {
         let mark = format!("{JOB_VARIABLE}={}", self.folder.display());
@@ -168,7 +209,7 @@ impl Job {
     }
 
     fn is_abandoned(&self) -> bool {
-        File::open(self.folder.join("log")).is_ok_and(|log| log.try_lock().is_ok())
+        File::open(self.log_path()).is_ok_and(|log| log.try_lock().is_ok())
     }
 
     /// A program may answer the stop signal by exiting 0, which must not pass for success.
@@ -179,7 +220,7 @@ impl Job {
     fn exit_status(&self) -> io::Result<Option<i32>> {
         let record = absent_as_default(fs::read_to_string(self.folder.join("status")))?;
         let size = absent_as_default(fs::metadata(self.report_path()).map(|report| report.len()))?;
-        let stopped = self.folder.join("stopped").try_exists()?;
+        let stopped = self.was_stopped()?;
         let parse = || {
             let (status, reported) = record.strip_suffix('\n')?.split_once(' ')?;
             let is_whole = reported.trim().parse::<u64>().ok()? <= size;
@@ -198,16 +239,8 @@ impl Job {
     }
 
     async fn end_group(&self, id: &ProcessId) -> io::Result<()> {
-        let Some(group) = table::signal_target(id.pid()) else { return Ok(()) };
         for (signal, patience) in [(self.stop.signal, self.stop.grace), (Signal::KILL, KILL_PATIENCE)] {
-            // A process that the terminal has suspended hears nothing until it is continued.
-            for signal in [signal, Signal::CONT] {
-                match kill_process_group(group, signal) {
-                    // Whether anything is left is for the process table to say.
-                    Ok(()) | Err(Errno::SRCH | Errno::PERM) => {}
-                    Err(error) => return Err(error.into()),
-                }
-            }
+            signal_group(id, signal)?;
             let deadline = Instant::now() + patience;
             while Instant::now() < deadline {
                 if table::members(id.pid())?.is_empty() {
@@ -226,29 +259,44 @@ impl Held {
     }
 
     /// Releases the program and waits for it, for at most `limit`.
-    pub async fn run(self, limit: Duration) -> io::Result<Ending> {
-        let Held { job, id, mut child, input } = self;
-        let release = input.map_or(b"null\n".to_vec(), |input| [b"piped\n", input.as_slice()].concat());
-        let mut stdin = child.stdin.take().ok_or(Errno::PIPE)?;
-        let finished = timeout(limit, async {
-            match stdin.write_all(&release).await {
-                // It has ended early, and its folder tells how.
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-                written => written?,
-            }
-            drop(stdin);
-            child.wait().await
-        });
-        let ending = match finished.await {
-            Ok(status) => status.and_then(|_| job.ending(&id)),
-            Err(_) => job.mark_stopped().map(|()| Ending::TimedOut),
+    pub async fn run(mut self, limit: Duration) -> io::Result<Ending> {
+        let ending = match timeout(limit, self.wait()).await {
+            Ok(waited) => waited.and_then(|()| self.job.ending(&self.id)),
+            Err(_) => self.job.mark_stopped().map(|()| Ending::TimedOut),
         };
         if !matches!(ending, Ok(Ending::Exited(0))) {
-            job.end_group(&id).await?;
-            child.wait().await?;
+            self.job.end_group(&self.id).await?;
+            self.child.wait().await?;
         }
         ending
     }
+
+    /// Releases the program and waits for it. The rest of its group is spared however it ends.
+    pub async fn wait(&mut self) -> io::Result<()> {
+        let input = self.input.take();
+        let release = input.map_or(b"null\n".to_vec(), |input| [b"piped\n", input.as_slice()].concat());
+        let mut stdin = self.child.stdin.take().ok_or(Errno::PIPE)?;
+        match stdin.write_all(&release).await {
+            // It has ended early, and its folder tells how.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+            written => written?,
+        }
+        drop(stdin);
+        self.child.wait().await.map(drop)
+    }
+}
+
+fn signal_group(id: &ProcessId, signal: Signal) -> io::Result<()> {
+    let Some(group) = table::signal_target(id.pid()) else { return Ok(()) };
+    // A process that the terminal has suspended hears nothing until it is continued.
+    for signal in [signal, Signal::CONT] {
+        match kill_process_group(group, signal) {
+            // Whether anything is left is for the process table to say.
+            Ok(()) | Err(Errno::SRCH | Errno::PERM) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(())
 }
 
 fn read_part(path: &Path, limit: u64, start: impl Fn(u64) -> u64) -> io::Result<Vec<u8>> {

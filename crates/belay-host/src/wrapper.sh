@@ -10,6 +10,7 @@ belay_signalled=
 trap 'belay_signalled=1' HUP INT TERM
 "$@"
 belay_status=$?
+echo "$belay_status" >"$BELAY_JOB/exit"
 
 # A program that fell to a signal from outside, as in a shutdown, was cut off and did not fail.
 [ -n "$belay_signalled" ] && [ "$belay_status" != 0 ] && exit

@@ -1,0 +1,124 @@
+//! Takes a call from its last checkpoint to its outcome.
+
+use std::path::Path;
+
+use belay_core::Value;
+use belay_core::provider::{Action, Call, Context, Fault, Note, Outcome};
+
+use super::destroy::destroy;
+use super::folder::{Folder, Name};
+use super::forward::forward;
+use super::intent::Saved;
+use super::ledger::{HeldBack, Ledger};
+use super::rescue::rescue;
+use super::session::{Checkpoint, Session};
+use super::stored::unseal;
+use super::undo::undo;
+use crate::properties::text;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Perform,
+    /// Only pick up what an earlier `perform` left.
+    Settle,
+}
+
+pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: Purpose) -> Outcome {
+    let opened = async {
+        let saved: Option<Saved> = unseal(&call.approval.preview)?;
+        let record = resume(call, &cx.checkpoint(), saved.as_ref())?;
+        let folder = Folder::open(run_dir, &record.ledger.folder).await?;
+        folder.claim().map_err(folder.trouble())?;
+        if record.running.is_none() {
+            folder.quieten().await?;
+        }
+        Ok((saved, record, folder))
+    };
+    let (saved, record, folder) = match opened.await {
+        Ok(opened) => opened,
+        Err(fault) if cx.checkpoint().is_null() => return Outcome::Refused(fault),
+        Err(fault) => return Outcome::Unknown(fault),
+    };
+    let mut session = Session { call, cx, folder: &folder, record };
+    let ended = walk(&mut session, saved, purpose).await;
+    let rescued = rescue(&mut session, inputs(call)).await;
+    if session.record.running.is_some() || rescued.is_err() {
+        let cut_off = || Fault::interrupted("Terraform's state could not be picked up");
+        return Outcome::Unknown(rescued.and(ended).err().unwrap_or_else(cut_off));
+    }
+
+    let outcome = outcome(call, session.record, ended).unwrap_or_else(Outcome::Unknown);
+    let is_gone =
+        outcome == Outcome::Gone || (call.action == Action::Create && matches!(outcome, Outcome::Refused(_)));
+    if let Err(error) = if is_gone { folder.remove() } else { folder.tidy() } {
+        cx.note(Note::Message(format!("files with secrets may be left: {}", folder.trouble()(error))));
+    }
+    outcome
+}
+
+fn inputs(call: &Call) -> &Value {
+    if let Action::Update { to, .. } = &call.action { to } else { &call.subject.inputs }
+}
+
+fn resume(call: &Call, checkpoint: &Value, saved: Option<&Saved>) -> Result<Checkpoint, Fault> {
+    if let Some(record) = unseal(checkpoint)? {
+        return Ok(record);
+    }
+    let ledger = Ledger::of(&call.subject)?.unwrap_or_else(|| {
+        let source = text(inputs(call), "Source").unwrap_or_default();
+        let own = || Name::new(call.subject.marks.object.as_str(), Path::new(&source));
+        Ledger::new(saved.map_or_else(own, |saved| saved.folder.clone()))
+    });
+    Ok(Checkpoint { ledger, running: None, lost: Vec::new(), touched: false, verdict: None })
+}
+
+async fn walk(session: &mut Session<'_>, saved: Option<Saved>, purpose: Purpose) -> Result<(), Fault> {
+    let call = session.call;
+    let collected = session.collect().await;
+    if session.record.running.is_some() {
+        return collected;
+    }
+    if let Some(verdict) = &session.record.verdict {
+        return verdict.clone();
+    }
+    if purpose == Purpose::Settle {
+        return Err(Fault::interrupted("belay stopped before Terraform had finished"));
+    }
+    rescue(session, inputs(call)).await?;
+    match &call.action {
+        Action::Update { to, .. } if call.approval.undoing => undo(session, to).await,
+        Action::Create | Action::Update { .. } => forward(session, inputs(call), saved).await,
+        Action::Finish => finish(session).await,
+        Action::Delete => {
+            let ledger = &session.record.ledger;
+            let victims = &ledger.state.keys(|_| true) - &ledger.imported();
+            destroy(session, &victims).await
+        }
+    }
+}
+
+async fn finish(session: &mut Session<'_>) -> Result<(), Fault> {
+    // The work is committed, so the undo record goes whether or not the deletes succeed.
+    session.record.touched = true;
+    let ledger = &mut session.record.ledger;
+    ledger.layers.clear();
+    ledger.state = ledger.state.without(&ledger.held.forgets);
+    let deletes = ledger.held.deletes.clone();
+    destroy(session, &deletes).await?;
+    session.record.ledger.held = HeldBack::default();
+    Ok(())
+}
+
+fn outcome(call: &Call, record: Checkpoint, ended: Result<(), Fault>) -> Result<Outcome, Fault> {
+    let mut observed = record.ledger.observed(call.subject.marks.object.as_str())?;
+    if call.action == Action::Delete {
+        let imported = record.ledger.imported();
+        observed.parts.retain(|part| !imported.iter().any(|key| key.address == part.address));
+    }
+    Ok(match ended {
+        Ok(()) if call.action == Action::Delete => Outcome::Gone,
+        Ok(()) => Outcome::Applied(observed),
+        Err(fault) if record.touched => Outcome::Partial(Some(observed), fault),
+        Err(fault) => Outcome::Refused(fault),
+    })
+}

@@ -1,0 +1,94 @@
+//! Destroys chosen instances and no others.
+//!
+//! `destroy -target` also takes whatever refers to a target. So each plan is read first, and one
+//! that holds anything more is made again from a state that lacks those instances.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belay_core::Value;
+use belay_core::provider::Fault;
+
+use super::config::Config;
+use super::plan::{Plan, Verb};
+use super::session::{Apply, Session};
+use super::state::{Keys, State};
+use super::tool::Tool;
+use super::view::View;
+
+/// Destroys each of `victims` with the newest configuration that declares it, whose provisioners
+/// and providers it needs. It goes on past a failure, and gives the first.
+pub async fn destroy(session: &mut Session<'_>, victims: &Keys) -> Result<(), Fault> {
+    let mut groups: BTreeMap<Option<usize>, Keys> = BTreeMap::new();
+    for key in session.state().among(victims).map(|instance| instance.key()) {
+        let layer =
+            session.record.ledger.layers.iter().rposition(|layer| layer.declared.contains(&key.address));
+        groups.entry(layer).or_default().insert(key);
+    }
+    let mut outcome = Ok(());
+    // What only an older configuration knows may depend on what a newer one knows, never the reverse.
+    for (layer, group) in groups {
+        let layer = layer.map(|index| &session.record.ledger.layers[index]);
+        let inputs = layer.map_or(&session.call.subject.inputs, |layer| &layer.inputs).clone();
+        let destroyed = destroy_with(session, &inputs, group).await;
+        if destroyed.as_ref().is_err_and(Fault::may_pass) {
+            return destroyed;
+        }
+        outcome = outcome.and(destroyed);
+    }
+    outcome
+}
+
+async fn destroy_with(session: &mut Session<'_>, inputs: &Value, victims: Keys) -> Result<(), Fault> {
+    let mut config = Config::new(inputs)?;
+    let ledger = &session.record.ledger;
+    if session.call.approval.undoing || victims.is_subset(&ledger.half_made()) {
+        config.unprotect();
+    }
+    let mut tool = session.stage(config)?;
+    tool.init(&ledger.state, &ledger.pins, true).await?;
+
+    let mut rounds = vec![(victims, Keys::new())];
+    while let Some((victims, hidden)) = rounds.pop() {
+        let view = View { hidden, destroying: true, ..View::default() };
+        let shown = view.show(session.state());
+        let plan = plan(&mut tool, &shown, &victims).await?;
+        let doomed = plan.steps.iter().filter(|step| step.verb() != Verb::Keep);
+        let bystanders = &doomed.map(|step| step.former_key()).collect::<Keys>() - &victims;
+        if bystanders.is_empty() {
+            session.apply(&tool, &shown, &plan.file, Apply { view, ..Apply::default() }).await?;
+            if let Some(left) = session.state().among(&victims).next() {
+                return Err(Fault::permanent(format!(
+                    "{}: Terraform did not destroy it",
+                    left.slot.address()
+                )));
+            }
+            continue;
+        }
+        let blocks: BTreeSet<_> = shown.among(&bystanders).map(|it| it.slot.block()).collect();
+        if blocks.is_empty() {
+            return Err(Fault::permanent("Terraform's plan would destroy more than it was asked to"));
+        }
+        // A victim may need a bystander in sight, to configure its provider.
+        let first = &shown.keys(|it| it.dependencies().iter().any(|on| blocks.contains(on))) & &victims;
+        if first.is_empty() || first == victims {
+            rounds.push((victims, &view.hidden | &bystanders));
+        } else {
+            rounds.extend([(&victims - &first, view.hidden.clone()), (first, view.hidden)]);
+        }
+    }
+    Ok(())
+}
+
+async fn plan(tool: &mut Tool<'_>, shown: &State, victims: &Keys) -> Result<Plan, Fault> {
+    let is_all = shown.keys(|_| true) == *victims;
+    let targets: BTreeSet<_> =
+        victims.iter().filter(|_| !is_all).map(|key| format!("-target={}", key.address)).collect();
+    let mut flags: Vec<_> = targets.iter().map(String::as_str).chain(["-destroy"]).collect();
+    let fault = match tool.plan(shown, &flags).await {
+        Ok(plan) => return Ok(plan),
+        Err(fault) => fault,
+    };
+    // One thing that cannot be read, such as a node that never came up, must not save all the others.
+    flags.push("-refresh=false");
+    tool.plan(shown, &flags).await.map_err(|_| fault)
+}

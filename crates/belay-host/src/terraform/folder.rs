@@ -1,0 +1,259 @@
+//! An object's working folder. Terraform always runs at the same path in it, so `path.cwd` stays
+//! the same and what the module wrote last time is still there.
+//!
+//! ```text
+//! terraform/NAME/
+//!   _/_/_/_/_/_/MODULE/   where Terraform runs, deep enough for `../` to stay inside
+//!   private/              state, plan, variables and logs, only for the length of a call
+//! ```
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use belay_core::provider::Fault;
+use rustix::process::Signal;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
+
+use super::snapshot::{Entry, LOCK_FILE, MOST_UP, Snapshot, join};
+use super::staging::{Stage, remove};
+use super::stored::cannot;
+use crate::process::ProcessId;
+use crate::supervisor::{Job, Stop, absent_as_default, make_private_folder};
+
+/// Overrides are merged in the order of their names, and the last backend wins.
+pub const OVERRIDE_FILE: &str = "zzzz_belay_override.tf";
+
+/// Marks a folder that only a preview has used.
+const SCRATCH: &str = "scratch";
+/// Where a preview puts `private` while it is the only record of an interrupted call.
+const KEPT: &str = "kept";
+const LOCK_PATIENCE: Duration = Duration::from_secs(900);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Name {
+    folder: String,
+    /// Modules name things after their own folder, so it is called as the user's first was.
+    module: String,
+}
+
+impl Name {
+    pub fn new(unique: &str, source: &Path) -> Name {
+        let module = source.file_name().map_or("module".into(), |name| name.to_string_lossy());
+        Name { folder: unique.to_owned(), module: module.into_owned() }
+    }
+}
+
+/// Held by one call or preview at a time.
+pub struct Folder {
+    pub stage: Stage,
+    /// What all folders share.
+    pub shared: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    /// Waits for its turn. What an interrupted call left is kept.
+    pub async fn open(run_dir: &Path, name: &Name) -> Result<Folder, Fault> {
+        let shared = std::path::absolute(run_dir.join("terraform")).map_err(cannot("find", run_dir))?;
+        let home = shared.join(&name.folder);
+        let _lock = lock(&home).await?;
+        let module = format!("{}{}", "_/".repeat(MOST_UP), name.module);
+        let folder = Folder { stage: Stage { home, module }, shared, _lock };
+        folder.put_back().map_err(folder.trouble())?;
+        Ok(folder)
+    }
+
+    pub fn trouble(&self) -> impl Fn(io::Error) -> Fault {
+        cannot("work in", &self.stage.home)
+    }
+
+    pub fn module(&self) -> PathBuf {
+        self.stage.place("")
+    }
+
+    pub fn private(&self, name: &str) -> PathBuf {
+        self.stage.home.join("private").join(name)
+    }
+
+    /// [`Folder::private`] from the module's folder, as a plan can take it to another machine.
+    pub fn private_from_module(name: &str) -> String {
+        format!("{}private/{name}", "../".repeat(MOST_UP + 1))
+    }
+
+    pub fn job(&self) -> Job {
+        Job::new(self.private("job"), Stop { signal: Signal::KILL, grace: Duration::from_secs(5) })
+    }
+
+    /// Notes a job that changes nothing, so that the next call can end it if belay dies.
+    pub fn note_reader(&self, id: &ProcessId) -> io::Result<()> {
+        fs::write(self.private("job/reader"), serde_json::to_vec(id)?)
+    }
+
+    /// Ends a job that [`Folder::note_reader`] noted, and fails if another kind still runs.
+    pub async fn quieten(&self) -> Result<(), Fault> {
+        if !self.job().is_running() {
+            return Ok(());
+        }
+        let noted = absent_as_default(fs::read(self.private("job/reader"))).map_err(self.trouble())?;
+        let Ok(id) = serde_json::from_slice(&noted) else {
+            return Err(Fault::permanent("Terraform is still applying an earlier change to this module")
+                .with_detail("run `belay recover` to finish that operation first"));
+        };
+        self.job().recover(&id).await.map(drop).map_err(self.trouble())
+    }
+
+    /// Removes all that may hold a secret, and all that the next `init` makes anew.
+    pub fn tidy(&self) -> io::Result<()> {
+        self.stage.clear()?;
+        for path in [
+            OVERRIDE_FILE,
+            LOCK_FILE,
+            "errored.tfstate",
+            ".terraform/terraform.tfstate",
+            ".terraform/providers",
+        ] {
+            remove(&self.stage.place(path))?;
+        }
+        remove(&self.private(""))
+    }
+
+    /// Keeps it from being taken for a preview's leavings.
+    pub fn claim(&self) -> io::Result<()> {
+        fs::create_dir_all(self.module())?;
+        remove(&self.stage.home.join(SCRATCH))
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        remove(&self.stage.home)
+    }
+
+    fn put_back(&self) -> io::Result<()> {
+        let kept = self.stage.home.join(KEPT);
+        if kept.try_exists()? {
+            remove(&self.private(""))?;
+            fs::rename(kept, self.private(""))?;
+        }
+        Ok(())
+    }
+
+    /// When each thing that the module may have written was last changed, by its path from the module.
+    fn listing(&self) -> io::Result<BTreeMap<String, Option<SystemTime>>> {
+        let mut listing = BTreeMap::new();
+        let levels = (0..=MOST_UP).map(|up| join("", &"../".repeat(up)));
+        let mut folders: Vec<_> = levels.filter(|level| self.stage.place(level).is_dir()).collect();
+        while let Some(folder) = folders.pop() {
+            for item in fs::read_dir(self.stage.place(&folder))? {
+                let item = item?;
+                let (path, found) = (join(&folder, &item.file_name().to_string_lossy()), item.metadata()?);
+                if self.module().starts_with(item.path()) {
+                    continue;
+                }
+                if found.is_dir() && path != ".terraform" {
+                    folders.push(path.clone());
+                }
+                listing.insert(path, found.is_file().then(|| found.modified()).transpose()?);
+            }
+        }
+        Ok(listing)
+    }
+}
+
+/// A preview's use of a folder, which is put back as it was when this is dropped.
+pub struct Visit {
+    pub folder: Folder,
+    /// `None` if the folder was made for it.
+    before: Option<BTreeMap<String, Option<SystemTime>>>,
+}
+
+impl Visit {
+    pub async fn begin(run_dir: &Path, name: &Name) -> Result<Visit, Fault> {
+        let folder = Folder::open(run_dir, name).await?;
+        folder.quieten().await?;
+        let begin = || {
+            sweep(&folder.shared)?;
+            let home = &folder.stage.home;
+            if !folder.module().exists() || home.join(SCRATCH).exists() {
+                return fs::write(home.join(SCRATCH), "").and_then(|()| folder.tidy()).map(|()| None);
+            }
+            if folder.private("applying").exists() {
+                fs::rename(folder.private(""), home.join(KEPT))?;
+            }
+            folder.tidy().and_then(|()| folder.listing()).map(Some)
+        };
+        let before = begin().map_err(folder.trouble())?;
+        Ok(Visit { folder, before })
+    }
+
+    /// What planning wrote, such as the archive of a data source, which applying the plan will need.
+    pub fn produced(&self) -> Result<Snapshot, Fault> {
+        let collect = || {
+            self.folder.tidy()?;
+            let mut produced = Snapshot::default();
+            for (path, changed) in self.folder.listing()? {
+                if changed.is_some() && self.before.as_ref().and_then(|all| all.get(&path)) != Some(&changed)
+                {
+                    let place = self.folder.stage.place(&path);
+                    let mode = place.metadata()?.mode() & 0o777;
+                    produced.0.insert(path, Entry::File { bytes: fs::read(place)?, mode });
+                }
+            }
+            Ok(produced)
+        };
+        collect().map_err(self.folder.trouble())
+    }
+
+    fn end(&self) -> io::Result<()> {
+        let Some(before) = &self.before else { return self.folder.remove() };
+        self.folder.tidy()?;
+        for path in self.folder.listing()?.keys().filter(|path| !before.contains_key(*path)) {
+            remove(&self.folder.stage.place(path))?;
+        }
+        self.folder.put_back()
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        // Nobody is left to tell, and the folder's next user or the next sweep tries again.
+        drop(self.end());
+    }
+}
+
+/// Removes the folders of previews that were killed.
+fn sweep(shared: &Path) -> io::Result<()> {
+    for item in fs::read_dir(shared)? {
+        let home = item?.path();
+        let lock = File::open(&home).ok().filter(|_| home.join(SCRATCH).exists());
+        if lock.as_ref().is_some_and(|lock| lock.try_lock().is_ok()) && home.join(SCRATCH).exists() {
+            remove(&home)?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes the folder and locks it against every other belay.
+pub async fn lock(path: &Path) -> Result<File, Fault> {
+    let attempt = || {
+        make_private_folder(path)?;
+        let file = File::open(path)?;
+        match file.try_lock() {
+            // The last holder may have removed it meanwhile.
+            Ok(()) => Ok((path.metadata()?.ino() == file.metadata()?.ino()).then_some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    };
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    while Instant::now() < deadline {
+        if let Some(file) = absent_as_default(attempt()).map_err(cannot("lock", path))? {
+            return Ok(file);
+        }
+        sleep(Duration::from_millis(25)).await;
+    }
+    Err(Fault::transient(format!("another belay is still running Terraform in `{}`", path.display())))
+}

@@ -1,0 +1,137 @@
+//! A create or an update: applies what was shown, and records how to undo it.
+
+use std::collections::BTreeSet;
+
+use belay_core::Value;
+use belay_core::provider::{Action, Fault};
+
+use super::config::{Config, Pins, digest};
+use super::destroy::destroy;
+use super::intent::{Course, Intent, Saved, Shown, basis, draft};
+use super::ledger::{Layer, Origin, origins};
+use super::plan::Verb;
+use super::prior;
+use super::session::{Apply, Session};
+use super::snapshot::Snapshot;
+use super::state::{Keys, State};
+use super::syntax::locked_versions;
+use super::tool::Tool;
+use super::view::View;
+
+pub async fn forward(session: &mut Session<'_>, inputs: &Value, saved: Option<Saved>) -> Result<(), Fault> {
+    let (pins, course) =
+        saved.map_or_else(|| (session.record.ledger.pins.clone(), Course::Open), |it| (it.pins, it.course));
+    let shown = match course {
+        Course::TakeOver(state) => return take_over(session, inputs, state, pins),
+        Course::Apply(shown) => Some(*shown),
+        Course::Open => None,
+    };
+    if session.call.action == Action::Create && shown.is_none() && !session.record.touched {
+        prior::refuse(session.folder, inputs, &session.call.subject.marks.stack).await?;
+    }
+
+    let half_made = session.record.ledger.half_made();
+    let planned_from = session.state().without(&half_made);
+    let now = basis(&digest(inputs), session.state())?;
+    let is_fresh = !session.record.touched;
+    destroy(session, &half_made).await?;
+    match shown {
+        Some(shown) if is_fresh && shown.basis == now => {
+            let tool = resume(session, inputs, &shown).await?;
+            apply(session, &tool, inputs, pins, &planned_from, shown.intent).await
+        }
+        stale => {
+            let (mut tool, pins) = session.tool(inputs, &pins, true).await?;
+            let state = session.state().clone();
+            let intent = draft(&mut tool, &state).await?.intent;
+            permit(session, &intent, stale.as_ref().map(|shown| &shown.intent))?;
+            apply(session, &tool, inputs, pins, &state, intent).await
+        }
+    }
+}
+
+fn take_over(session: &mut Session<'_>, inputs: &Value, state: State, pins: Pins) -> Result<(), Fault> {
+    let ledger = &mut session.record.ledger;
+    let imported = state.managed().map(|instance| instance.slot.address()).collect();
+    ledger.layers = vec![Layer { inputs: inputs.clone(), imported, ..Layer::default() }];
+    ledger.sensitive.extend(Config::new(inputs)?.secrets());
+    (ledger.state, ledger.pins) = (state, pins);
+    Ok(())
+}
+
+/// Makes the folder as the preview had it.
+async fn resume<'a>(session: &Session<'a>, inputs: &Value, shown: &Shown) -> Result<Tool<'a>, Fault> {
+    let mut tool = session.stage(Config::new(inputs)?)?;
+    tool.sensitive.extend(shown.sensitive.iter().cloned());
+    tool.init(session.state(), &locked_versions(&shown.lock), false).await?;
+    tool.write_lock(&shown.lock)?;
+    for (path, entry) in &Snapshot::unpack(&shown.produced)?.0 {
+        session.folder.stage.write(path, entry).map_err(session.folder.trouble())?;
+    }
+    Ok(tool)
+}
+
+/// Refuses a plan of the call's own that goes beyond what was approved.
+fn permit(session: &Session<'_>, intent: &Intent, approved: Option<&Intent>) -> Result<(), Fault> {
+    let origins = origins(&session.record.ledger.layers);
+    let is_own = |address: &str| matches!(origins.get(address), Some(Origin::Created));
+    let work = intent.verbs.iter().filter(|(address, verb)| *verb != Verb::Keep && !is_own(address));
+    let Some(approved) = approved else {
+        let losing = work.filter(|(_, verb)| matches!(verb, Verb::Replace | Verb::Delete));
+        let losing: Vec<_> = losing.map(|(address, _)| address.as_str()).collect();
+        if losing.is_empty() || session.call.approval.may_lose_data {
+            return Ok(());
+        }
+        let message = format!(
+            "{}: it would be deleted before the commit, which the plan could not show",
+            losing.join(", ")
+        );
+        return Err(Fault::permanent(message).with_detail("pass `--allow-data-loss` to accept that"));
+    };
+
+    let shown: BTreeSet<_> = approved.verbs.iter().map(|(address, verb)| (address, *verb)).collect();
+    // What is left of a replacement may be any part of it.
+    let fits = |address, verb| shown.contains(&(address, verb)) || shown.contains(&(address, Verb::Replace));
+    let later = intent.held.deletes.iter().filter(|key| !approved.held.deletes.contains(key));
+    let later = later.map(|key| (&key.address, Verb::Delete)).filter(|(address, _)| !is_own(address));
+    match work
+        .map(|(address, verb)| (address, *verb))
+        .chain(later)
+        .find(|&(address, verb)| !fits(address, verb))
+    {
+        None => Ok(()),
+        Some((address, _)) => {
+            Err(Fault::permanent(format!("{address}: Terraform now plans a change to it that was not shown"))
+                .with_detail("plan again, and review the change"))
+        }
+    }
+}
+
+/// `state` is what `intent` was planned from.
+async fn apply(
+    session: &mut Session<'_>,
+    tool: &Tool<'_>,
+    inputs: &Value,
+    pins: Pins,
+    state: &State,
+    intent: Intent,
+) -> Result<(), Fault> {
+    let (call, ledger) = (session.call, &mut session.record.ledger);
+    ledger.layers.push(Layer {
+        from: (call.action != Action::Create).then(|| digest(&call.subject.inputs)),
+        former_pins: ledger.pins.clone(),
+        inputs: inputs.clone(),
+        ..intent.layer.clone()
+    });
+    ledger.pins.extend(pins);
+    // Moved at once, so that the layer's addresses hold even if Terraform never saves.
+    ledger.state.rename(&intent.moves);
+    ledger.held = intent.held.clone();
+    let hidden: Keys = &intent.held.deletes | &intent.held.forgets;
+    let view = View { hidden, ..View::default() };
+    if !intent.has_work {
+        return Ok(());
+    }
+    let apply = Apply { view, making: intent.making.clone(), is_last: true };
+    session.apply(tool, &state.without(&intent.hidden), &intent.plan_file()?, apply).await
+}

@@ -1,0 +1,155 @@
+//! Plans an apply that deletes as little as it can.
+//!
+//! Terraform cannot be told to leave a delete for later, but it deletes only what is in its state.
+//! So it is shown a state without those instances, and they are put back afterwards.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use belay_core::Value;
+use belay_core::change::{Change, ChangeKind, Grade};
+use belay_core::provider::{Fault, Part};
+use serde::{Deserialize, Serialize};
+
+use super::config::Pins;
+use super::folder::Name;
+use super::ledger::{HeldBack, Layer};
+use super::plan::{Plan, Step, Verb};
+use super::state::{Keys, Slot, State, part};
+use super::stored::to_json;
+use super::tool::Tool;
+use crate::properties::sha256;
+
+/// A plan file, and all that belay needs to know to apply it.
+#[derive(Serialize, Deserialize)]
+pub struct Intent {
+    plan: String,
+    /// The instances that the plan was made without, by their addresses before any move.
+    pub hidden: Keys,
+    pub held: HeldBack,
+    /// Where each instance goes, by its address now.
+    pub moves: BTreeMap<String, Slot>,
+    /// What is done before the commit, by address.
+    pub verbs: Vec<(String, Verb)>,
+    pub making: Vec<Part>,
+    pub layer: Layer,
+    pub has_work: bool,
+}
+
+/// What a preview hands to the call.
+#[derive(Serialize, Deserialize)]
+pub struct Saved {
+    pub folder: Name,
+    pub pins: Pins,
+    pub course: Course,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Course {
+    Apply(Box<Shown>),
+    /// Only record this state.
+    TakeOver(State),
+    /// Not all was known, so the call plans by itself.
+    Open,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Shown {
+    pub intent: Intent,
+    /// What it was planned from, as [`basis`] gives it.
+    pub basis: String,
+    /// A plan applies only beside the very same lock file.
+    pub lock: String,
+    /// The files that planning wrote, packed.
+    pub produced: String,
+    pub sensitive: Vec<String>,
+}
+
+pub fn basis(inputs_digest: &str, state: &State) -> Result<String, Fault> {
+    Ok(sha256(format!("{inputs_digest}{}", to_json(state)?)))
+}
+
+/// An intent, and what a reviewer is shown of it.
+pub struct Draft {
+    pub intent: Intent,
+    pub changes: Vec<Change>,
+    pub outputs: Value,
+}
+
+impl Intent {
+    pub fn plan_file(&self) -> Result<Vec<u8>, Fault> {
+        STANDARD.decode(&self.plan).map_err(|_| Fault::permanent("the saved Terraform plan is damaged"))
+    }
+}
+
+pub async fn draft(tool: &mut Tool<'_>, state: &State) -> Result<Draft, Fault> {
+    let mut plan = tool.plan(state, &[]).await?;
+    let waiting = able_to_wait(&plan, state);
+    let hidden: Keys = waiting.iter().map(Step::former_key).collect();
+    if !hidden.is_empty() {
+        plan = tool.plan(&state.without(&hidden), &[]).await?;
+    }
+
+    let making = plan.steps.iter().filter(|step| matches!(step.verb(), Verb::Create | Verb::Replace));
+    let mut intent = Intent {
+        plan: STANDARD.encode(&plan.file),
+        hidden,
+        held: HeldBack::default(),
+        moves: BTreeMap::new(),
+        verbs: plan.steps.iter().map(|step| (step.slot.address(), step.verb())).collect(),
+        making: making.map(|step| part(&step.slot.address(), &step.slot.type_name, None)).collect(),
+        layer: Layer::default(),
+        has_work: plan.has_work(),
+    };
+    let by_address: BTreeMap<_, _> = state.managed().map(|it| (it.slot.address(), it)).collect();
+    for step in plan.steps.iter().chain(&waiting) {
+        if let Some(was) = step.previous_address.as_ref().and_then(|former| by_address.get(former)) {
+            intent.moves.insert(was.slot.address(), step.slot.clone());
+            intent.layer.moved.insert(step.slot.address(), (*was).clone());
+        }
+    }
+    for step in &plan.steps {
+        let (address, layer) = (step.slot.address(), &mut intent.layer);
+        // What was deleted behind Terraform's back is made again, but is not new to the stack.
+        let was_there = layer.moved.contains_key(&address)
+            || (by_address.contains_key(&address) && !intent.moves.contains_key(&address));
+        match step.verb() {
+            _ if step.is_import() => drop(layer.imported.insert(address.clone())),
+            Verb::Create if !was_there => drop(layer.created.insert(address.clone())),
+            Verb::Replace | Verb::Delete => drop(layer.destroyed.insert(address.clone())),
+            _ => {}
+        }
+        if step.verb() != Verb::Delete {
+            layer.declared.insert(address);
+        }
+    }
+
+    let mut changes: Vec<_> = plan.steps.iter().filter(|step| step.is_work()).map(Step::shown).collect();
+    for change in changes.iter_mut().filter(|change| change.kind == ChangeKind::Delete) {
+        let why = "it cannot wait for the commit: its name is needed, or what it depends on is destroyed";
+        change.notes.push(why.to_owned());
+    }
+    for step in &waiting {
+        let held = &mut intent.held;
+        if step.verb() == Verb::Forget { &mut held.forgets } else { &mut held.deletes }.insert(step.key());
+        changes.push(Change { grade: Grade::Reversible, ..step.shown() });
+    }
+    Ok(Draft { intent, changes, outputs: plan.outputs() })
+}
+
+/// The deletes that nothing else in the plan has to come after.
+fn able_to_wait(plan: &Plan, state: &State) -> Vec<Step> {
+    let with = |verb| plan.steps.iter().filter(move |step| step.verb() == verb);
+    let (urgent, mut waiting): (Vec<_>, Vec<_>) =
+        with(Verb::Delete).partition(|leaving| plan.steps.iter().any(|step| step.takes_name_of(leaving)));
+    let instances: BTreeMap<_, _> = state.managed().map(|instance| (instance.key(), instance)).collect();
+    let instance = |step: &Step| instances.get(&step.former_key());
+    // Recorded dependencies are transitive, so one pass finds all.
+    let doomed: BTreeSet<_> =
+        with(Verb::Replace).chain(urgent).filter_map(instance).map(|doomed| doomed.slot.block()).collect();
+    waiting.retain(|step| {
+        instance(step).is_some_and(|it| !it.dependencies().iter().any(|on| doomed.contains(on)))
+    });
+    waiting.into_iter().chain(with(Verb::Forget)).cloned().collect()
+}

@@ -1,0 +1,134 @@
+//! What belay remembers of a module between calls: its state, and how to undo what is not committed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belay_core::Value;
+use belay_core::conceal::Secrets;
+use belay_core::provider::{Fault, Observed, Subject};
+use serde::{Deserialize, Serialize};
+
+use super::config::Pins;
+use super::folder::Name;
+use super::state::{Instance, Keys, State};
+use super::stored::{seal, unseal};
+use super::tool::secrets;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Ledger {
+    pub folder: Name,
+    /// Everything that may exist, whichever configuration made it.
+    pub state: State,
+    pub pins: Pins,
+    /// The values of sensitive variables, which Terraform lets out through some attributes.
+    pub sensitive: BTreeSet<String>,
+    pub held: HeldBack,
+    /// The applies since the last commit, oldest first.
+    pub layers: Vec<Layer>,
+}
+
+/// What waits for the commit.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct HeldBack {
+    pub deletes: Keys,
+    pub forgets: Keys,
+}
+
+impl HeldBack {
+    pub fn is_empty(&self) -> bool {
+        self.deletes.is_empty() && self.forgets.is_empty()
+    }
+}
+
+/// What one apply set out to do, recorded before it starts. Addresses are those after its moves.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Layer {
+    /// The digest of the inputs that it started from. A first create has none.
+    pub from: Option<String>,
+    pub former_pins: Pins,
+    pub inputs: Value,
+    /// All that its configuration declares.
+    pub declared: BTreeSet<String>,
+    pub created: BTreeSet<String>,
+    pub imported: BTreeSet<String>,
+    /// What it replaces, or deletes at once.
+    pub destroyed: BTreeSet<String>,
+    /// Each instance as it was before it moved.
+    pub moved: BTreeMap<String, Instance>,
+}
+
+/// How an instance came to be at its address.
+pub enum Origin {
+    Created,
+    Imported,
+    /// It, or what it replaces, was there before.
+    Existing,
+    Moved(Box<Instance>),
+}
+
+/// The origin of each address that `layers` did anything to.
+pub fn origins(layers: &[Layer]) -> BTreeMap<String, Origin> {
+    let mut origins = BTreeMap::new();
+    for layer in layers {
+        let mut take = |was: &Instance| match origins.remove(&was.slot.address()) {
+            None | Some(Origin::Existing) => Origin::Moved(Box::new(was.clone())),
+            Some(origin) => origin,
+        };
+        let moved: Vec<_> = layer.moved.iter().map(|(address, was)| (address.clone(), take(was))).collect();
+        origins.extend(moved);
+        for address in &layer.imported {
+            // An earlier create at this address came to nothing.
+            origins.insert(address.clone(), Origin::Imported);
+        }
+        for address in &layer.destroyed {
+            origins.entry(address.clone()).or_insert(Origin::Existing);
+        }
+        for address in &layer.created {
+            if matches!(origins.get(address), None | Some(Origin::Imported)) {
+                origins.insert(address.clone(), Origin::Created);
+            }
+        }
+    }
+    origins
+}
+
+impl Ledger {
+    pub fn new(folder: Name) -> Ledger {
+        let (state, pins, sensitive, held, layers) = Default::default();
+        Ledger { folder, state, pins, sensitive, held, layers }
+    }
+
+    pub fn of(subject: &Subject) -> Result<Option<Ledger>, Fault> {
+        subject.observed.as_ref().map_or(Ok(None), |observed| unseal(&observed.memo))
+    }
+
+    /// What uncommitted work took over and did not make. No rollback may destroy it.
+    pub fn imported(&self) -> Keys {
+        let origins = origins(&self.layers);
+        self.state.keys(|instance| matches!(origins.get(&instance.slot.address()), Some(Origin::Imported)))
+    }
+
+    /// What uncommitted work left tainted. Terraform would skip its destroy-time provisioners.
+    pub fn half_made(&self) -> Keys {
+        let tainted = self.state.keys(|instance| instance.is_tainted() && instance.key().deposed.is_none());
+        if self.layers.is_empty() { Keys::new() } else { &tainted - &self.imported() }
+    }
+
+    pub fn secret_texts(&self) -> Vec<String> {
+        self.sensitive.iter().cloned().chain(self.state.secrets()).collect()
+    }
+
+    pub fn secrets(&self) -> Secrets {
+        secrets(self.secret_texts())
+    }
+
+    pub fn observed(&self, id: &str) -> Result<Observed, Fault> {
+        let mut observed = Observed {
+            attributes: self.state.outputs(),
+            parts: self.state.managed().map(Instance::part).collect(),
+            unfinished: !self.layers.is_empty() || !self.held.is_empty(),
+            ..Observed::default()
+        };
+        self.secrets().mark_observed(&mut observed);
+        Ok(Observed { physical_id: id.into(), memo: seal(self)?, ..observed })
+    }
+}

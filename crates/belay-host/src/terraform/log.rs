@@ -1,0 +1,148 @@
+//! What Terraform prints: its `-json` lines, and its diagnostics in either form.
+
+use belay_core::model::Status;
+use belay_core::provider::{Fault, Note, Part};
+use serde_json::Value as Json;
+
+use super::state::part;
+
+const MOST_DIAGNOSTICS: usize = 10;
+const MOST_LINES: usize = 30;
+const MOST_CAUSE: usize = 300;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Started,
+    Complete,
+    Errored,
+}
+
+/// One line about one resource.
+pub struct Progress {
+    pub part: Part,
+    pub stage: Stage,
+    pub action: String,
+}
+
+impl Progress {
+    pub fn parse(line: &str) -> Option<Progress> {
+        let json: Json = serde_json::from_str(line).ok()?;
+        let stage = match json["type"].as_str()? {
+            "apply_start" => Stage::Started,
+            "apply_complete" => Stage::Complete,
+            "apply_errored" => Stage::Errored,
+            _ => return None,
+        };
+        let (hook, resource) = (&json["hook"], &json["hook"]["resource"]);
+        let id = hook["id_value"].as_str().filter(|_| hook["id_key"] == "id");
+        let part = part(resource["addr"].as_str()?, resource["resource_type"].as_str()?, id);
+        Some(Progress { part, stage, action: hook["action"].as_str()?.to_owned() })
+    }
+
+    pub fn note(self) -> Option<Note> {
+        let [started, complete, errored] = match self.action.as_str() {
+            "create" => [Status::CreateInProgress, Status::CreateComplete, Status::CreateFailed],
+            "update" | "replace" => [Status::UpdateInProgress, Status::UpdateComplete, Status::UpdateFailed],
+            "delete" => [Status::DeleteInProgress, Status::DeleteComplete, Status::DeleteFailed],
+            _ => return None,
+        };
+        let status = match self.stage {
+            Stage::Started => started,
+            Stage::Complete => complete,
+            Stage::Errored => errored,
+        };
+        Some(Note::Part { part: self.part, status, reason: None })
+    }
+}
+
+struct Diagnostic {
+    /// A resource's address, or a place in a file.
+    about: Option<String>,
+    cause: String,
+    text: String,
+}
+
+/// Why `command` failed, by its log, from which secrets are to be masked by `mask`.
+pub fn failure(command: &str, log: &str, mask: impl Fn(&str) -> String) -> Fault {
+    let (json, plain): (Vec<_>, Vec<_>) = log.lines().partition(|line| line.starts_with("{\""));
+    let lines: Vec<Json> = json.iter().filter_map(|line| serde_json::from_str(line).ok()).collect();
+    let errors = lines.iter().map(|line| &line["diagnostic"]).filter(|found| found["severity"] == "error");
+    let mut found: Vec<_> = errors.map(|error| from_json(error, &mask)).collect();
+    // Diagnostics come in no useful order, but the first resource to fail is the likeliest cause.
+    let first =
+        json.iter().filter_map(|line| Progress::parse(line)).find(|line| line.stage == Stage::Errored);
+    let first = first.map(|line| line.part.address);
+    found.sort_by_key(|diagnostic| first.is_some() && diagnostic.about != first);
+    let plain = mask(&plain.join("\n"));
+    found.extend(format!("\n{plain}").split("\nError: ").skip(1).map(from_text));
+
+    let Some(Diagnostic { about, cause, .. }) = found.first() else {
+        return Fault::permanent(format!("`{command}` failed and gave no reason")).with_detail(tail(&plain));
+    };
+    let cause: String =
+        cause.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(MOST_CAUSE).collect();
+    let about = about.as_ref().map_or_else(|| format!("`{command}` failed"), |about| mask(about));
+    let texts: Vec<_> = found.iter().take(MOST_DIAGNOSTICS).map(|found| found.text.as_str()).collect();
+    Fault::permanent(format!("{about}: {cause}")).with_detail(texts.join("\n\n"))
+}
+
+fn from_json(error: &Json, mask: &impl Fn(&str) -> String) -> Diagnostic {
+    let [summary, detail] =
+        ["summary", "detail"].map(|name| mask(error[name].as_str().unwrap_or_default().trim()));
+    let address = error["address"].as_str();
+    let file = error["range"]["filename"].as_str();
+    let place = file.map(|file| format!("{} line {}", shown_file(file), error["range"]["start"]["line"]));
+    let code = error["snippet"]["code"].as_str().filter(|_| !file.is_some_and(holds_values));
+    let mut lines = vec![format!("Error: {summary}")];
+    lines.extend(address.map(|address| format!("  with {}", mask(address))));
+    lines.extend(place.iter().map(|place| format!("  on {place}")));
+    lines.extend(code.filter(|_| address.is_none()).map(|code| format!("    {}", mask(code.trim()))));
+    lines.push(tail(&detail));
+
+    // A provisioner's error quotes its whole script first, and the cause last.
+    let ending = detail.strip_prefix("Error running command '").and_then(|rest| rest.split_once("': "));
+    let cause = match ending.and_then(|_| detail.split_once(". Output:")) {
+        Some((before, output)) => {
+            let status = before.rsplit("': ").next().unwrap_or_default();
+            let last = output.lines().map(str::trim).rfind(|line| !line.is_empty());
+            [Some(summary.as_str()), Some(status), last].into_iter().flatten().collect::<Vec<_>>().join(": ")
+        }
+        None if detail.is_empty() => summary,
+        None => format!("{summary}: {}", detail.split("\n\n").next().unwrap_or_default()),
+    };
+    Diagnostic {
+        about: address.map(String::from).or(place),
+        cause,
+        text: lines.join("\n").trim_end().to_owned(),
+    }
+}
+
+/// `text` is what follows `Error: `.
+fn from_text(text: &str) -> Diagnostic {
+    let place = text.lines().find_map(|line| line.strip_prefix("  on ")?.split([',', ':']).next());
+    let is_shown = |line: &&str| !place.is_some_and(holds_values) || !line.starts_with(' ');
+    let lines: Vec<_> = text.trim().lines().filter(is_shown).take(MOST_LINES).collect();
+    let text = lines.join("\n");
+    let prose =
+        text.split("\n\n").map(|part| part.trim_start_matches('\n')).filter(|part| !part.starts_with(' '));
+    let cause = prose.take(2).collect::<Vec<_>>().join(": ");
+    Diagnostic {
+        about: place.map(|place| shown_file(place).to_owned()),
+        cause,
+        text: format!("Error: {text}"),
+    }
+}
+
+/// Its lines are not quoted, since they may set sensitive variables.
+fn holds_values(file: &str) -> bool {
+    file.contains(".tfvars")
+}
+
+fn shown_file(file: &str) -> &str {
+    if file.contains("/given.tfvars") { "the variables given" } else { file }
+}
+
+fn tail(text: &str) -> String {
+    let lines: Vec<_> = text.trim().lines().collect();
+    lines[lines.len().saturating_sub(MOST_LINES)..].join("\n")
+}

@@ -1,0 +1,160 @@
+//! `Belay::Terraform::Module`: an unchanged module, run by the real `tofu` or `terraform`.
+//!
+//! The module's files travel in its inputs and its state in its memo, so a call needs nothing from
+//! the user's folder. Modules import only those listed before them:
+//!
+//! | | |
+//! |---|---|
+//! | data | `stored`, `snapshot`, `syntax`, `state`, `plan`, `log`, `view` |
+//! | the disk and the binary | `capture`, `config`, `staging`, `folder`, `tool`, `prior` |
+//! | planning | `ledger`, `intent`, `preview` |
+//! | calls | `session`, `rescue`, `destroy`, `forward`, `undo`, `call` |
+
+mod call;
+mod capture;
+mod config;
+mod destroy;
+mod folder;
+mod forward;
+mod intent;
+mod ledger;
+mod log;
+mod plan;
+mod preview;
+mod prior;
+mod rescue;
+mod session;
+mod snapshot;
+mod staging;
+mod state;
+mod stored;
+mod syntax;
+mod tool;
+mod undo;
+mod view;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use belay_core::provider::{
+    Context, Facts, Fault, Found, Journaled, Observed, Outcome, Ownership, Preview, Problem, Proposal,
+    Provider, Rules, Scope, Subject,
+};
+use belay_core::{Map, Value};
+use belay_schema::Schema;
+
+use crate::properties::{absolute, embedded_schema, path_problem, refuse, rewrite, text};
+use call::Purpose;
+use ledger::Ledger;
+use stored::{cannot, unseal};
+
+pub const TYPE: &str = "Belay::Terraform::Module";
+
+/// Whether `folder` holds Terraform configuration files.
+pub fn is_module(folder: &Path) -> bool {
+    matches!(capture::outline(folder), Ok(Some(_)))
+}
+
+/// The resource's `Properties` for the module in `folder`, with `parameters` as its variables.
+pub fn properties(folder: &Path, parameters: &BTreeMap<String, String>) -> Result<Value, Fault> {
+    let outline = capture::outline(folder)?.ok_or_else(|| capture::not_a_module(folder))?;
+    let source = absolute(folder, ".").ok_or_else(|| cannot("use", folder)("its path is not UTF-8"))?;
+    let mut variables = Map::new();
+    for (name, value) in parameters {
+        let sensitive = config::declared(&outline, name)?.is_none_or(|it| it.sensitive || it.ephemeral);
+        variables.insert(name.clone(), Value::from(value.as_str()).secret_if(sensitive));
+    }
+    Ok(Value::from_iter([("Source", Value::from(source)), ("Variables", Value::Map(variables))]))
+}
+
+/// Runs Terraform's `init` and `validate` on a copy of the module in `folder`.
+pub async fn validate(run_dir: &Path, folder: &Path) -> Result<(), Fault> {
+    let captured = Module::new(run_dir.to_owned()).capture(&properties(folder, &BTreeMap::new())?).await?;
+    preview::validate(run_dir, &captured).await
+}
+
+/// A module's state as a plain `terraform.tfstate`, with its secrets in clear.
+pub fn export_state(observed: &Observed) -> Result<String, Fault> {
+    let ledger: Option<Ledger> = unseal(&observed.memo)?;
+    let ledger =
+        ledger.ok_or_else(|| Fault::permanent("no Terraform state is recorded for this resource"))?;
+    Ok(ledger.state.to_file()? + "\n")
+}
+
+pub(crate) struct Module {
+    facts: Facts,
+    schema: Schema,
+    run_dir: PathBuf,
+}
+
+impl Module {
+    pub fn new(run_dir: PathBuf) -> Module {
+        let facts = Facts {
+            has_parts: true,
+            open_attributes: true,
+            holds_data: true,
+            ..Facts::new(TYPE, Scope::Stack)
+        };
+        Module { facts, schema: embedded_schema(include_str!("../../schemas/terraform.json")), run_dir }
+    }
+}
+
+impl Rules for Module {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
+    fn normalize(&self, mut inputs: Value, folder: &Path) -> Value {
+        rewrite(&mut inputs, "Source", |path| absolute(folder, path));
+        inputs
+    }
+
+    fn check(&self, inputs: &Value) -> Vec<Problem> {
+        let problem = match text(inputs, "Source") {
+            Some(path) => path_problem(&path),
+            None => Some("must be known when the plan is made, since the module's files are read then"),
+        };
+        problem.map(|problem| Problem::new(&["Source"], format!("`Source` {problem}"))).into_iter().collect()
+    }
+
+    /// Outputs are for the preview to tell.
+    fn foresee(&self, _inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
+        let id = before.filter(|_| attribute.is_none());
+        id.map_or(Value::Unknown, |before| before.physical_id.clone())
+    }
+}
+
+#[async_trait]
+impl Provider for Module {
+    /// Drift within a module shows in its preview.
+    async fn inspect(&self, subject: &Subject, _cx: &dyn Context) -> Result<Option<Found>, Fault> {
+        let found =
+            |observed| Found { ownership: Ownership::Ours, observed, properties: subject.inputs.clone() };
+        Ok(subject.observed.clone().map(found))
+    }
+
+    async fn capture(&self, inputs: &Value) -> Result<Value, Fault> {
+        refuse(self.check(inputs))?;
+        let source = PathBuf::from(text(inputs, "Source").unwrap_or_default());
+        let run_dir = std::path::absolute(&self.run_dir).map_err(cannot("find", &self.run_dir))?;
+        let reading = tokio::task::spawn_blocking(move || config::capture(&source, &run_dir));
+        reading.await.map_err(|error| Fault::permanent(format!("cannot read the module: {error}")))?
+    }
+
+    async fn preview(&self, proposal: Proposal<'_>, _cx: &dyn Context) -> Result<Preview, Fault> {
+        preview::preview(&self.run_dir, proposal).await
+    }
+
+    async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        call::drive(&self.run_dir, call, cx, Purpose::Perform).await
+    }
+
+    async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        call::drive(&self.run_dir, call, cx, Purpose::Settle).await
+    }
+}

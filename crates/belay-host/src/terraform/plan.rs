@@ -1,0 +1,198 @@
+//! A Terraform plan, as `show -json` gives it.
+
+use std::collections::BTreeMap;
+
+use belay_core::Value;
+use belay_core::change::{Change, ChangeKind, Grade, PropertyChange, differences};
+use belay_core::provider::Fault;
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+use super::state::{Key, Slot};
+use super::stored::from_json;
+
+/// The attributes by which things are commonly named.
+const NAMING: [&str; 8] = ["id", "name", "filename", "path", "bucket", "key", "identifier", "function_name"];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Verb {
+    Keep,
+    Create,
+    Update,
+    Replace,
+    Delete,
+    /// Drop it from the state, and leave it as it is.
+    Forget,
+}
+
+#[derive(Deserialize)]
+pub struct Plan {
+    #[serde(default, rename = "resource_changes")]
+    pub steps: Vec<Step>,
+    #[serde(default)]
+    output_changes: BTreeMap<String, Values>,
+    #[serde(default)]
+    variables: Json,
+    #[serde(default)]
+    configuration: Json,
+    /// The plan file itself.
+    #[serde(skip)]
+    pub file: Vec<u8>,
+}
+
+#[derive(Clone, Deserialize)]
+pub struct Step {
+    #[serde(flatten)]
+    pub slot: Slot,
+    pub previous_address: Option<String>,
+    pub deposed: Option<String>,
+    pub provider_name: String,
+    pub change: Values,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Values {
+    actions: Vec<String>,
+    before: Json,
+    after: Json,
+    after_unknown: Json,
+    before_sensitive: Json,
+    after_sensitive: Json,
+    replace_paths: Vec<Vec<Json>>,
+    importing: Json,
+}
+
+impl Plan {
+    pub fn parse(json: &[u8], file: Vec<u8>) -> Result<Plan, Fault> {
+        let mut plan: Plan = from_json(json, "Terraform's plan")?;
+        plan.steps.retain(|step| step.slot.is_managed());
+        Ok(Plan { file, ..plan })
+    }
+
+    pub fn has_work(&self) -> bool {
+        self.steps.iter().any(Step::is_work)
+            || self.output_changes.values().any(|output| output.actions != ["no-op"])
+    }
+
+    pub fn outputs(&self) -> Value {
+        let kept = self.output_changes.iter().filter(|(_, output)| output.actions != ["delete"]);
+        kept.map(|(name, output)| (name, output.after())).collect()
+    }
+
+    /// The values of sensitive variables, wherever they were set.
+    pub fn secrets(&self) -> Vec<String> {
+        let declared = self.configuration["root_module"]["variables"].as_object().into_iter().flatten();
+        let sensitive = declared.filter(|(_, variable)| variable["sensitive"] == true);
+        let value = |name: &str| Value::from(self.variables[name]["value"].clone()).into_secret();
+        sensitive.flat_map(|(name, _)| value(name).expose_secrets()).collect()
+    }
+}
+
+impl Values {
+    pub fn after(&self) -> Value {
+        marked(&self.after, &self.after_unknown, &self.after_sensitive)
+    }
+}
+
+/// Each of the masks is `true` where it holds, and has the shape of `json` above that.
+fn marked(json: &Json, unknown: &Json, sensitive: &Json) -> Value {
+    let value = match json {
+        _ if *unknown == true => return Value::Unknown,
+        Json::Object(map) => {
+            let names = map.keys().chain(unknown.as_object().into_iter().flat_map(|map| map.keys()));
+            names.map(|name| (name, marked(&json[name], &unknown[name], &sensitive[name]))).collect()
+        }
+        Json::Array(items) => {
+            Value::List((0..items.len()).map(|at| marked(&json[at], &unknown[at], &sensitive[at])).collect())
+        }
+        scalar => Value::from(scalar.clone()),
+    };
+    value.secret_if(*sensitive == true)
+}
+
+impl Step {
+    pub fn verb(&self) -> Verb {
+        match self.change.actions.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+            ["no-op" | "read"] => Verb::Keep,
+            ["create"] => Verb::Create,
+            ["update"] => Verb::Update,
+            ["delete"] => Verb::Delete,
+            ["forget"] => Verb::Forget,
+            // What belay does not know is taken for the worst.
+            _ => Verb::Replace,
+        }
+    }
+
+    pub fn key(&self) -> Key {
+        Key { address: self.slot.address(), deposed: self.deposed.clone() }
+    }
+
+    /// Where it is in the state before the plan's moves.
+    pub fn former_key(&self) -> Key {
+        Key { address: self.previous_address.clone().unwrap_or_else(|| self.slot.address()), ..self.key() }
+    }
+
+    pub fn is_import(&self) -> bool {
+        !self.change.importing.is_null()
+    }
+
+    pub fn is_work(&self) -> bool {
+        self.verb() != Verb::Keep || self.is_import() || self.previous_address.is_some()
+    }
+
+    /// Whether what this makes seems to take the name of what `leaving` deletes.
+    pub fn takes_name_of(&self, leaving: &Step) -> bool {
+        let pairs = NAMING.iter().map(|&name| (&self.change.after[name], &leaving.change.before[name]));
+        let pairs: Vec<_> = pairs.filter(|(new, old)| new.is_string() && old.is_string()).collect();
+        (matches!(self.verb(), Verb::Create | Verb::Replace) || self.is_import())
+            && self.slot.type_name == leaving.slot.type_name
+            && !pairs.is_empty()
+            && pairs.iter().all(|(new, old)| new == old)
+    }
+
+    /// What a reviewer is shown, if it is applied before the commit.
+    pub fn shown(&self) -> Change {
+        let verb = self.verb();
+        let kind = match verb {
+            Verb::Keep | Verb::Update if self.is_import() => ChangeKind::Adopt,
+            Verb::Keep => ChangeKind::Record,
+            Verb::Create => ChangeKind::Create,
+            Verb::Update => ChangeKind::Update,
+            Verb::Replace => ChangeKind::Replace,
+            Verb::Delete => ChangeKind::Delete,
+            Verb::Forget => ChangeKind::Retain,
+        };
+        let mut change = Change::new(&self.slot.address(), &self.slot.type_name, kind);
+        let before = marked(&self.change.before, &Json::Null, &self.change.before_sensitive);
+        change.physical_id = before.get("id").cloned().unwrap_or_default();
+        if matches!(verb, Verb::Replace | Verb::Delete) {
+            change.grade = Grade::LosesData;
+        } else if verb == Verb::Update && self.is_import() {
+            change.grade = Grade::Irreversible;
+            change.notes.push("a rollback lets go of it again, but does not undo this update".to_owned());
+        }
+        change.notes.extend(self.previous_address.iter().map(|former| format!("it moves from `{former}`")));
+        change
+            .notes
+            .extend(self.deposed.iter().map(|_| "it is left over from an earlier replacement".to_owned()));
+        if !matches!(verb, Verb::Delete | Verb::Forget) {
+            change.properties = self.properties(before);
+        }
+        change
+    }
+
+    fn properties(&self, before: Value) -> Vec<PropertyChange> {
+        let before = if before.is_null() { Value::Map(BTreeMap::new()) } else { before };
+        let forces = |path: &[String]| {
+            let same = |(step, name): (&Json, &String)| Value::from(step.clone()).to_string() == *name;
+            self.change.replace_paths.iter().any(|forcing| forcing.iter().zip(path).all(same))
+        };
+        differences(&before, &self.change.after())
+            .into_iter()
+            // What a provider will fill in by itself tells a reviewer nothing.
+            .filter(|found| !(found.old.is_null() && found.new == Value::Unknown))
+            .map(|difference| PropertyChange { forces_replacement: forces(&difference.path), difference })
+            .collect()
+    }
+}

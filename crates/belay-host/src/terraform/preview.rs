@@ -1,0 +1,94 @@
+//! Says what a call on a module would do.
+
+use std::path::Path;
+
+use belay_core::Value;
+use belay_core::change::{Change, ChangeKind};
+use belay_core::provider::{Fault, Preview, Proposal};
+use uuid::Uuid;
+
+use super::config::{Config, Pins, digest};
+use super::folder::{Name, Visit};
+use super::intent::{Course, Draft, Saved, Shown, basis, draft};
+use super::ledger::Ledger;
+use super::prior::{self, Prior};
+use super::state::{Instance, State};
+use super::stored::seal;
+use super::tool::{Tool, secrets};
+
+pub async fn preview(run_dir: &Path, proposal: Proposal<'_>) -> Result<Preview, Fault> {
+    let (inputs, config) = (proposal.inputs, Config::new(proposal.inputs)?);
+    let known = proposal.existing.map(Ledger::of).transpose()?.flatten();
+    let is_new = known.is_none();
+    let mut ledger = known.unwrap_or_else(|| Ledger::new(fresh_name(&config)));
+    let visit = Visit::begin(run_dir, &ledger.folder).await?;
+    let mut taken_from = None;
+    if is_new && proposal.take_over {
+        let nothing =
+            || Fault::permanent("the module has no state to take over, in its folder or its backend");
+        let Prior { state, place } = prior::find(&visit.folder, inputs).await?.ok_or_else(nothing)?;
+        (ledger.state, taken_from) = (state, Some(place));
+    } else if is_new {
+        prior::refuse(&visit.folder, inputs, proposal.stack).await?;
+    }
+
+    let mut tool = Tool::new(&visit.folder, config, ledger.secret_texts())?;
+    let pins = tool.init(&ledger.state, &ledger.pins, true).await?;
+    let mut preview = Preview { has_work: true, ..Preview::default() };
+    let course = if let Some(place) = taken_from {
+        preview.parts = ledger.state.managed().map(|instance| shown(instance, ChangeKind::Adopt)).collect();
+        preview.attributes = ledger.state.outputs();
+        preview.notes.push(format!("the state in {place} is copied; stop running Terraform on that one"));
+        Course::TakeOver(ledger.state.clone())
+    } else if inputs.has_unknown() {
+        tool.validate().await?;
+        preview.attributes = Value::Unknown;
+        let note = "its variables are not all known yet, so Terraform plans it during the deployment, \
+                    which stops at a replacement unless data loss is allowed";
+        preview.notes.push(note.to_owned());
+        Course::Open
+    } else {
+        let half_made = ledger.half_made();
+        let Draft { intent, changes, outputs } = draft(&mut tool, &ledger.state.without(&half_made)).await?;
+        preview.parts.extend(ledger.state.among(&half_made).map(|instance| Change {
+            notes: vec!["a failed apply left it half made".to_owned()],
+            ..shown(instance, ChangeKind::Delete)
+        }));
+        preview.parts.extend(changes);
+        preview.attributes = outputs;
+        preview.has_work = intent.has_work || !preview.parts.is_empty();
+        Course::Apply(Box::new(Shown {
+            intent,
+            basis: basis(&digest(inputs), &ledger.state)?,
+            lock: tool.read_lock()?,
+            produced: visit.produced()?.pack()?,
+            sensitive: tool.sensitive.clone(),
+        }))
+    };
+
+    let secrets = secrets(tool.sensitive);
+    secrets.mark(&mut preview.attributes);
+    for part in &mut preview.parts {
+        let differences = part.properties.iter_mut().map(|property| &mut property.difference);
+        let values = differences.flat_map(|difference| [&mut difference.old, &mut difference.new]);
+        values.chain([&mut part.physical_id]).for_each(|value| secrets.mark(value));
+    }
+    Ok(Preview { saved: seal(&Saved { folder: ledger.folder, pins, course })?, ..preview })
+}
+
+pub async fn validate(run_dir: &Path, inputs: &Value) -> Result<(), Fault> {
+    let config = Config::new(inputs)?;
+    let visit = Visit::begin(run_dir, &fresh_name(&config)).await?;
+    let tool = Tool::new(&visit.folder, config, Vec::new())?;
+    tool.init(&State::default(), &Pins::new(), true).await?;
+    tool.validate().await
+}
+
+fn fresh_name(config: &Config) -> Name {
+    Name::new(&Uuid::new_v4().simple().to_string(), &config.source)
+}
+
+fn shown(instance: &Instance, kind: ChangeKind) -> Change {
+    let part = instance.part();
+    Change { physical_id: part.physical_id, ..Change::new(&part.address, &part.type_name, kind) }
+}

@@ -1,0 +1,132 @@
+//! Gets back what a killed Terraform made and never saved, or says that it cannot.
+//!
+//! All that is got back is tainted: its provisioners may not have run, and an import restores only
+//! what the provider can read.
+
+use belay_core::Value;
+use belay_core::provider::{Fault, Note};
+use serde_json::{Value as Json, json};
+
+use super::plan::{Step, Verb};
+use super::session::{Lost, Session};
+use super::state::{Fields, Instance, State};
+use super::tool::Tool;
+
+/// Types that exist only in the state, for the sake of their provisioners. Importing one would
+/// lose the values that its destroy-time provisioners read, so it is rebuilt from a plan.
+const STATE_ONLY: [&str; 2] = ["terraform_data", "null_resource"];
+
+pub async fn rescue(session: &mut Session<'_>, inputs: &Value) -> Result<(), Fault> {
+    if session.record.lost.is_empty() {
+        return Ok(());
+    }
+    let mut lost = std::mem::take(&mut session.record.lost);
+    let mut why = "it cannot be imported".to_owned();
+    let pins = session.record.ledger.pins.clone();
+    let rescued = match session.tool(inputs, &pins, false).await {
+        Ok((mut tool, _)) => take_back(&mut tool, &mut session.record.ledger.state, &mut lost).await,
+        Err(fault) => Err(fault),
+    };
+    if let Err(fault) = rescued {
+        why = format!("importing it failed: {fault}");
+    }
+    let secrets = session.record.ledger.secrets();
+    for Lost { part, begun } in lost {
+        let cause = match (begun, part.physical_id.is_null()) {
+            (false, _) => "Terraform was to create it, and the record of how far it got is lost".to_owned(),
+            (true, true) => {
+                "Terraform was killed before it had told the id of what it was creating".to_owned()
+            }
+            (true, false) => {
+                format!("Terraform created it and was killed before saving its state, and {why}")
+            }
+        };
+        let mut note = Note::InDoubt { part, cause };
+        secrets.conceal_note(&mut note);
+        session.cx.note(note);
+    }
+    session.save().await
+}
+
+/// Moves what it can from `lost` into `state`.
+async fn take_back(tool: &mut Tool<'_>, state: &mut State, lost: &mut Vec<Lost>) -> Result<(), Fault> {
+    let mut found = Vec::new();
+    let is_state_only = |it: &Lost| it.begun && STATE_ONLY.contains(&it.part.type_name.as_str());
+    let mut failure = Ok(());
+    // Until all is back nothing is tainted, so that a plan can work out what depends on it.
+    let mut known =
+        state.without(&state.keys(|it| lost.iter().any(|lost| lost.part.address == it.slot.address())));
+    for Lost { part, .. } in lost.iter().filter(|it| !is_state_only(it)) {
+        let Some(id) = part.physical_id.expose_text() else { continue };
+        if let Ok(imported) = tool.import(&known, &part.address, &id).await {
+            found.extend(imported.current(&part.address).cloned());
+            known = imported;
+        }
+    }
+    let needs_id = tool.config.mentions("self.id");
+    let mut rest: Vec<_> =
+        lost.iter().filter(|it| is_state_only(it) && !(needs_id && it.part.physical_id.is_null())).collect();
+    while !rest.is_empty() {
+        let plan = match tool.plan(&known, &["-refresh=false"]).await {
+            Ok(plan) => plan,
+            Err(fault) => {
+                failure = Err(fault);
+                break;
+            }
+        };
+        let count = rest.len();
+        rest.retain(|Lost { part, .. }| {
+            let step = plan.steps.iter().find(|step| step.slot.address() == part.address);
+            let Some(instance) = step.and_then(|step| rebuild(step, &part.physical_id)) else { return true };
+            known.instances.push(instance.clone());
+            found.push(instance);
+            false
+        });
+        if rest.len() == count {
+            break;
+        }
+    }
+    for mut instance in found {
+        let key = instance.key();
+        lost.retain(|it| it.part.address != key.address);
+        state.instances.iter_mut().filter(|old| old.key() == key).for_each(Instance::depose);
+        instance.set_tainted(true);
+        state.instances.push(instance);
+    }
+    failure
+}
+
+/// `None` while a value that its provisioners may read is unknown.
+fn rebuild(step: &Step, id: &Value) -> Option<Instance> {
+    let planned = Some(step.change.after()).filter(|_| step.verb() == Verb::Create)?;
+    let given = |name| Some(planned.get(name).cloned().unwrap_or_default()).filter(|it| !it.has_unknown());
+    let id = id.expose_text().unwrap_or("unknown".into());
+    let attributes = if step.slot.type_name == "null_resource" {
+        json!({"id": id, "triggers": given("triggers")?.expose()})
+    } else {
+        let [input, triggers] =
+            [given("input")?, given("triggers_replace")?].map(|value| typed(value.expose()));
+        json!({"id": id, "input": input, "output": input, "triggers_replace": triggers})
+    };
+    let (mut shared, mut own) = (Fields::default(), Fields::default());
+    shared.set("provider", format!("provider[{:?}]", step.provider_name));
+    own.set("schema_version", 0);
+    own.set("attributes", attributes);
+    Some(Instance { slot: step.slot.clone(), shared, own })
+}
+
+fn typed(value: Json) -> Json {
+    if value.is_null() { value } else { json!({"type": type_of(&value), "value": value}) }
+}
+
+fn type_of(value: &Json) -> Json {
+    match value {
+        Json::Null | Json::String(_) => json!("string"),
+        Json::Bool(_) => json!("bool"),
+        Json::Number(_) => json!("number"),
+        Json::Array(items) => json!(["tuple", items.iter().map(type_of).collect::<Json>()]),
+        Json::Object(map) => {
+            json!(["object", map.iter().map(|(name, item)| (name, type_of(item))).collect::<Json>()])
+        }
+    }
+}

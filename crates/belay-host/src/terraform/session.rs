@@ -1,0 +1,231 @@
+//! One call's record of itself, and the applies that it runs.
+//!
+//! 1. No apply starts before a checkpoint names its process and all that it may create.
+//! 2. No apply's files are removed before a checkpoint holds the state that it left.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::time::Duration;
+
+use belay_core::Value;
+use belay_core::provider::{Call, Context, Fault, Part};
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use super::config::{Config, Pins};
+use super::folder::Folder;
+use super::ledger::Ledger;
+use super::log::{Progress, Stage, failure};
+use super::state::{Instance, State};
+use super::stored::seal;
+use super::tool::{LOG_BYTES, Tool, state_path};
+use super::view::View;
+use crate::process::ProcessId;
+use crate::supervisor::{Ending, Held, absent_as_default};
+
+/// How long Terraform has to save its state once it is interrupted.
+const GRACE: Duration = Duration::from_secs(300);
+
+#[derive(Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub ledger: Ledger,
+    pub running: Option<Running>,
+    /// What a killed Terraform made, or began to, and never saved.
+    pub lost: Vec<Lost>,
+    /// Whether anything may have changed.
+    pub touched: bool,
+    /// How the call ended, once that is certain.
+    pub verdict: Option<Result<(), Fault>>,
+}
+
+/// An apply whose state has not been picked up yet.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Running {
+    process: ProcessId,
+    workspace: String,
+    /// Of the state that it was given, which it raises whenever it saves a change.
+    serial: Option<u64>,
+    apply: Apply,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Apply {
+    pub view: View,
+    /// What it is to create, or create anew.
+    pub making: Vec<Part>,
+    /// Its ending is the call's.
+    pub is_last: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Lost {
+    pub part: Part,
+    /// Whether Terraform is known to have started on it.
+    pub begun: bool,
+}
+
+pub struct Session<'a> {
+    pub call: &'a Call,
+    pub cx: &'a dyn Context,
+    pub folder: &'a Folder,
+    pub record: Checkpoint,
+}
+
+impl<'a> Session<'a> {
+    pub async fn save(&self) -> Result<(), Fault> {
+        self.cx.save(seal(&self.record)?).await
+    }
+
+    pub fn state(&self) -> &State {
+        &self.record.ledger.state
+    }
+
+    /// Terraform for `inputs`, ready to plan, with the versions of the providers in use.
+    pub async fn tool(&self, inputs: &Value, pins: &Pins, may_move: bool) -> Result<(Tool<'a>, Pins), Fault> {
+        let tool = self.stage(Config::new(inputs)?)?;
+        let pins = tool.init(self.state(), pins, may_move).await?;
+        Ok((tool, pins))
+    }
+
+    pub fn stage(&self, config: Config) -> Result<Tool<'a>, Fault> {
+        if self.record.running.is_some() || !self.record.lost.is_empty() {
+            return Err(Fault::interrupted("Terraform was cut off, and its state has yet to be picked up"));
+        }
+        Tool::new(self.folder, config, self.record.ledger.secret_texts())
+    }
+
+    /// Applies `plan`, which was made from `shown`, and takes the result into the ledger.
+    pub async fn apply(
+        &mut self,
+        tool: &Tool<'_>,
+        shown: &State,
+        plan: &[u8],
+        apply: Apply,
+    ) -> Result<(), Fault> {
+        self.cx.permit().await?;
+        let mut held = tool.hold_apply(shown, plan)?;
+        let workspace = tool.config.surroundings.workspace.clone();
+        let serial = (!shown.is_blank()).then(|| shown.serial());
+        self.record.running = Some(Running { process: held.id().clone(), workspace, serial, apply });
+        self.record.ledger.sensitive.extend(tool.sensitive.iter().cloned());
+        self.record.touched = true;
+        let permitted = async {
+            self.save().await?;
+            self.cx.permit().await
+        }
+        .await;
+        if let Err(fault) = permitted {
+            self.record.running = None;
+            return Err(fault);
+        }
+        self.watch(&mut held).await.map_err(self.folder.trouble())?;
+        self.collect().await
+    }
+
+    /// Waits for the apply, and reports each resource as Terraform does.
+    async fn watch(&self, held: &mut Held) -> io::Result<()> {
+        let secrets = self.record.ledger.secrets();
+        let (mut log, mut line) = (BufReader::new(File::open(self.folder.job().log_path())?), Vec::new());
+        let mut ended = std::pin::pin!(held.wait());
+        loop {
+            let ending = tokio::select! {
+                ending = &mut ended => Some(ending),
+                () = sleep(Duration::from_millis(50)) => None,
+            };
+            while log.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+                if let Some(mut note) =
+                    Progress::parse(&String::from_utf8_lossy(&line)).and_then(Progress::note)
+                {
+                    secrets.conceal_note(&mut note);
+                    self.cx.note(note);
+                }
+                line.clear();
+            }
+            if let Some(ending) = ending {
+                return ending;
+            }
+        }
+    }
+
+    /// Ends the running apply, if there is one, picks up what it left, and says how it went.
+    pub async fn collect(&mut self) -> Result<(), Fault> {
+        let Some(Running { process, workspace, serial, apply }) = self.record.running.clone() else {
+            return Ok(());
+        };
+        let job = self.folder.job();
+        let lost = |error| Fault::permanent(format!("cannot tell how Terraform ended: {error}"));
+        job.interrupt(&process, GRACE).await.map_err(lost)?;
+        let status = job.last_status().map_err(lost)?.filter(|status| matches!(status, 0 | 1));
+        // A Terraform that was killed leaves its providers and provisioners running.
+        let never_ran = status.is_none() && job.recover(&process).await.map_err(lost)? == Ending::NotStarted;
+        let log = String::from_utf8_lossy(&job.log(LOG_BYTES).map_err(lost)?).into_owned();
+        let lines: Vec<_> = log.lines().filter_map(Progress::parse).collect();
+
+        // Terraform writes `errored.tfstate` when it cannot write the other.
+        let mut result = None;
+        for path in [state_path(self.folder, &workspace), self.folder.stage.place("errored.tfstate")] {
+            result = State::parse(&absent_as_default(fs::read(path)).map_err(lost)?).ok().or(result);
+        }
+        let before = self.state().clone();
+        let result = result.filter(|result| Some(result.serial()) > serial);
+        // A power cut can keep the status and lose the state.
+        let is_sound = never_ran
+            || (status.is_some() && (result.is_some() || process.is_of_this_boot().map_err(lost)?));
+        if let Some(result) = result {
+            self.record.ledger.state = apply.view.merge(&before, result);
+        }
+        if !is_sound {
+            let is_log_whole = job.log_path().exists() && process.is_of_this_boot().map_err(lost)?;
+            self.record.lost =
+                reconcile(&mut self.record.ledger.state, &before, &apply, &lines, is_log_whole);
+        }
+
+        let secrets = self.record.ledger.secrets();
+        let ended = match status {
+            Some(0) if is_sound => Ok(()),
+            Some(_) if is_sound && !job.was_stopped().map_err(lost)? => {
+                Err(failure("terraform apply", &log, |text| secrets.mask(text)))
+            }
+            _ => Err(Fault::interrupted("Terraform was cut off before it had finished")),
+        };
+        if apply.is_last && !ended.as_ref().is_err_and(Fault::may_pass) {
+            self.record.verdict = Some(ended.clone());
+        }
+        let running = self.record.running.take();
+        if let Err(fault) = self.save().await {
+            self.record.running = running;
+            return Err(fault);
+        }
+        ended
+    }
+}
+
+/// Makes `state` agree with what the log says was deleted, and gives what it says was made and
+/// `state` lacks.
+fn reconcile(
+    state: &mut State,
+    before: &State,
+    apply: &Apply,
+    lines: &[Progress],
+    is_log_whole: bool,
+) -> Vec<Lost> {
+    let before = before.without(&apply.view.hidden);
+    let old = |address: &str| before.current(address).map(|old| old.own.get("attributes"));
+    let is_old = |instance: &Instance, address: &str| {
+        instance.slot.address() == address && Some(instance.own.get("attributes")) == old(address)
+    };
+    let deleted = lines.iter().filter(|line| line.action == "delete" && line.stage == Stage::Complete);
+    for address in deleted.map(|line| &line.part.address).collect::<BTreeSet<_>>() {
+        state.instances.retain(|instance| !is_old(instance, address));
+    }
+    let mut lost = Vec::new();
+    for part in &apply.making {
+        let last = lines.iter().rfind(|line| line.action == "create" && line.part.address == part.address);
+        let is_saved = state.current(&part.address).is_some_and(|now| !is_old(now, &part.address));
+        if !is_saved && (last.is_some() || !is_log_whole) {
+            lost.push(Lost { part: last.map_or(part, |line| &line.part).clone(), begun: last.is_some() });
+        }
+    }
+    lost
+}

@@ -1,0 +1,93 @@
+//! A module's files in memory, and packed as text.
+
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::io::{Cursor, Read, Write};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use belay_core::provider::Fault;
+use zip::write::SimpleFileOptions;
+use zip::{DateTime, ZipArchive, ZipWriter};
+
+/// How many folders above the module a snapshot can reach.
+pub const MOST_UP: usize = 6;
+
+pub const LOCK_FILE: &str = ".terraform.lock.hcl";
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Entry {
+    Folder,
+    File { bytes: Vec<u8>, mode: u32 },
+}
+
+/// By path from the module's folder, as [`join`] gives it.
+#[derive(Clone, Default)]
+pub struct Snapshot(pub BTreeMap<String, Entry>);
+
+/// `path` from `folder`, with `..` only at the front. The module's own folder is the empty path.
+pub fn join(folder: &str, path: &str) -> String {
+    let mut steps = Vec::new();
+    for step in folder.split('/').chain(path.split('/')) {
+        match step {
+            "" | "." => {}
+            ".." if steps.last().is_some_and(|last| *last != "..") => drop(steps.pop()),
+            step => steps.push(step),
+        }
+    }
+    steps.join("/")
+}
+
+pub fn is_within_reach(path: &str) -> bool {
+    path.split('/').filter(|step| *step == "..").count() <= MOST_UP
+}
+
+impl Snapshot {
+    pub fn files(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.0.iter().filter_map(|(path, entry)| match entry {
+            Entry::File { bytes, .. } => Some((path.as_str(), bytes.as_slice())),
+            Entry::Folder => None,
+        })
+    }
+
+    /// The same files always give the same text.
+    pub fn pack(&self) -> Result<String, Fault> {
+        let pack = || -> Result<_, Box<dyn Error>> {
+            let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+            let options = SimpleFileOptions::default().last_modified_time(DateTime::default());
+            for (path, entry) in &self.0 {
+                match entry {
+                    Entry::Folder => zip.add_directory(path, options)?,
+                    Entry::File { bytes, mode } => {
+                        zip.start_file(path, options.unix_permissions(*mode))?;
+                        zip.write_all(bytes)?;
+                    }
+                }
+            }
+            Ok(STANDARD.encode(zip.finish()?.into_inner()))
+        };
+        pack().map_err(|error| Fault::permanent(format!("cannot pack the module's files: {error}")))
+    }
+
+    pub fn unpack(text: &str) -> Result<Snapshot, Fault> {
+        let unpack = || -> Result<_, Box<dyn Error>> {
+            let mut zip = ZipArchive::new(Cursor::new(STANDARD.decode(text)?))?;
+            let mut snapshot = Snapshot::default();
+            for index in 0..zip.len() {
+                let mut file = zip.by_index(index)?;
+                let path = join("", std::str::from_utf8(file.name_raw())?);
+                if !is_within_reach(&path) {
+                    return Err(format!("`{path}` lies too far above the module").into());
+                }
+                let mut bytes = Vec::new();
+                file.read_to_end(&mut bytes)?;
+                let mode = file.unix_mode().unwrap_or(0o644) & 0o777;
+                snapshot
+                    .0
+                    .insert(path, if file.is_dir() { Entry::Folder } else { Entry::File { bytes, mode } });
+            }
+            Ok(snapshot)
+        };
+        unpack().map_err(|error| Fault::permanent(format!("the module's snapshot is damaged: {error}")))
+    }
+}

@@ -1,0 +1,119 @@
+//! Puts a snapshot's files into a working folder and takes them out again, leaving what the module
+//! itself has written there.
+
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::snapshot::{Entry, Snapshot, join};
+use super::syntax::is_configuration;
+use crate::properties::sha256;
+use crate::supervisor::absent_as_default;
+
+/// Digests of the snapshot's contents, by path.
+#[derive(Default, Serialize, Deserialize)]
+struct Manifest {
+    staged: BTreeMap<String, String>,
+    /// False while a staged file may be incomplete.
+    whole: bool,
+    /// The module has written over these, and its version stands until the user's changes.
+    overwritten: BTreeMap<String, String>,
+}
+
+pub struct Stage {
+    /// Where the records are kept.
+    pub home: PathBuf,
+    /// The module's folder, from `home`.
+    pub module: String,
+}
+
+impl Stage {
+    pub fn put(&self, snapshot: &Snapshot) -> io::Result<()> {
+        self.clear()?;
+        let mut manifest = self.manifest()?;
+        for (path, bytes) in snapshot.files() {
+            let (place, digest) = (self.place(path), sha256(bytes));
+            if place.symlink_metadata().is_ok() {
+                if manifest.overwritten.get(path) == Some(&digest) {
+                    continue;
+                }
+                fs::rename(place, self.aside(path))?;
+            }
+            manifest.staged.insert(path.to_owned(), digest);
+        }
+        self.record(&Manifest { whole: false, ..manifest })?;
+        let manifest = self.manifest()?;
+        let is_due =
+            |path: &str, entry: &Entry| *entry == Entry::Folder || manifest.staged.contains_key(path);
+        for (path, entry) in snapshot.0.iter().filter(|(path, entry)| is_due(path, entry)) {
+            self.write(path, entry)?;
+        }
+        self.record(&Manifest { whole: true, ..manifest })
+    }
+
+    /// Takes out what [`Stage::put`] put in, which holds the user's `*.tfvars`.
+    pub fn clear(&self) -> io::Result<()> {
+        let mut manifest = self.manifest()?;
+        if manifest.staged.is_empty() {
+            return Ok(());
+        }
+        for (path, digest) in std::mem::take(&mut manifest.staged) {
+            let (place, aside) = (self.place(&path), self.aside(&path));
+            let is_changed = || fs::read(&place).is_ok_and(|now| !now.is_empty() && sha256(now) != digest);
+            if manifest.whole && !is_configuration(&path) && is_changed() {
+                remove(&aside)?;
+                manifest.overwritten.insert(path, digest);
+            } else {
+                remove(&place)?;
+                absent_as_default(fs::rename(aside, place))?;
+            }
+        }
+        self.record(&manifest)
+    }
+
+    /// Writes `entry` as if the module had.
+    pub fn write(&self, path: &str, entry: &Entry) -> io::Result<()> {
+        let place = self.place(path);
+        match entry {
+            Entry::Folder => fs::create_dir_all(place),
+            Entry::File { bytes, mode } => {
+                place.parent().map_or(Ok(()), fs::create_dir_all)?;
+                fs::write(&place, bytes)?;
+                fs::set_permissions(place, Permissions::from_mode(*mode))
+            }
+        }
+    }
+
+    pub fn place(&self, path: &str) -> PathBuf {
+        self.home.join(join(&self.module, path))
+    }
+
+    fn aside(&self, path: &str) -> PathBuf {
+        self.home.join(format!("aside-{}", sha256(path)))
+    }
+
+    fn manifest(&self) -> io::Result<Manifest> {
+        let bytes = absent_as_default(fs::read(self.home.join("staged.json")))?;
+        Ok(if bytes.is_empty() { Manifest::default() } else { serde_json::from_slice(&bytes)? })
+    }
+
+    fn record(&self, manifest: &Manifest) -> io::Result<()> {
+        let (draft, path) = (self.home.join("staged.new"), self.home.join("staged.json"));
+        if manifest.staged.is_empty() && manifest.overwritten.is_empty() {
+            return remove(&path);
+        }
+        fs::write(&draft, serde_json::to_vec(manifest)?)?;
+        fs::rename(draft, path)
+    }
+}
+
+/// Removes a file or a folder, if it is there.
+pub fn remove(path: &Path) -> io::Result<()> {
+    let removal =
+        |found: fs::Metadata| if found.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    absent_as_default(path.symlink_metadata().and_then(removal))
+}

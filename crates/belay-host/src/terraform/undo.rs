@@ -1,0 +1,132 @@
+//! Takes back uncommitted work on a module that was there before.
+//!
+//! 1. The old configuration is applied to a state without what the work added, so it needs none of
+//!    the new providers, and what had come to refer to the additions lets go of them first.
+//! 2. The additions are then destroyed with the configuration that made them.
+//! 3. What the work imported is only forgotten, and what it moved is moved back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belay_core::Value;
+use belay_core::provider::Fault;
+
+use super::config::{Pins, digest};
+use super::destroy::destroy;
+use super::intent::draft;
+use super::ledger::{HeldBack, Origin, origins};
+use super::plan::Verb;
+use super::session::{Apply, Session};
+use super::state::{Instance, Key, Keys, State};
+use super::view::View;
+
+struct Work {
+    origins: BTreeMap<String, Origin>,
+    pins: Pins,
+}
+
+impl Work {
+    fn keys(&self, state: &State, wanted: impl Fn(&Origin) -> bool) -> Keys {
+        state.keys(|instance| self.origins.get(&instance.slot.address()).is_some_and(&wanted))
+    }
+
+    fn created(&self, state: &State) -> Keys {
+        self.keys(state, |origin| matches!(origin, Origin::Created))
+    }
+
+    /// What it created that nothing older depends on.
+    fn loose(&self, state: &State) -> Keys {
+        let created = self.created(state);
+        let needed: BTreeSet<_> =
+            state.without(&created).managed().flat_map(Instance::dependencies).collect();
+        &state.keys(|instance| !needed.contains(&instance.slot.block())) & &created
+    }
+
+    /// The state as the old configuration knows it.
+    fn view(&self, state: &State) -> View {
+        let unmoved = self.origins.iter().filter_map(|(address, origin)| match origin {
+            Origin::Moved(was) => Some((address.clone(), (**was).clone())),
+            _ => None,
+        });
+        let hidden = self.keys(state, |origin| matches!(origin, Origin::Created | Origin::Imported));
+        View { hidden, unmoved: unmoved.collect(), destroying: false }
+    }
+}
+
+pub async fn undo(session: &mut Session<'_>, to: &Value) -> Result<(), Fault> {
+    let ledger = &session.record.ledger;
+    // Earlier layers are committed ones whose finish was skipped.
+    let goal = Some(digest(to));
+    let first = ledger.layers.iter().position(|layer| layer.from == goal).unwrap_or(ledger.layers.len());
+    let layers = &ledger.layers[first..];
+    let mut pins = ledger.pins.clone();
+    pins.extend(layers.first().into_iter().flat_map(|layer| layer.former_pins.clone()));
+    let has_destroyed = layers.iter().any(|layer| !layer.destroyed.is_empty());
+    let work = Work { origins: origins(layers), pins };
+
+    // A half-made replacement is in the way of the original. If the work destroyed anything, an
+    // addition may hold its name, or stand on what must now be replaced again.
+    let mut early = &ledger.half_made() - &work.created(&ledger.state);
+    if has_destroyed {
+        early.extend(work.loose(&ledger.state));
+    }
+    let cleared = destroy(session, &early).await;
+    let is_clear = (&session.record.ledger.half_made() - &work.created(session.state())).is_empty();
+    let restored = match &cleared {
+        Err(fault) if fault.may_pass() || !is_clear => Err(fault.clone()),
+        _ => restore(session, to, &work, false).await,
+    };
+    if restored.as_ref().is_err_and(Fault::may_pass) {
+        return restored;
+    }
+    let state = session.state();
+    let late = &if restored.is_ok() { work.created(state) } else { work.loose(state) } - &early;
+    let destroyed = destroy(session, &late).await;
+    restored.and(cleared).and(destroyed)?;
+    if has_destroyed && !late.is_empty() {
+        // An addition that shared a name with something restored has taken that with it.
+        restore(session, to, &work, true).await?;
+    }
+
+    let ledger = &mut session.record.ledger;
+    ledger.state = work.view(&ledger.state).show(&ledger.state);
+    ledger.layers.truncate(first);
+    ledger.pins = work.pins;
+    Ok(())
+}
+
+async fn restore(
+    session: &mut Session<'_>,
+    to: &Value,
+    work: &Work,
+    only_if_missing: bool,
+) -> Result<(), Fault> {
+    reinstate(&mut session.record.ledger.state);
+    let (mut tool, _) = session.tool(to, &work.pins, true).await?;
+    let mut view = work.view(session.state());
+    let shown = view.show(session.state());
+    let intent = draft(&mut tool, &shown).await?.intent;
+    session.record.ledger.held = intent.held.clone();
+    if !intent.has_work || (only_if_missing && !intent.verbs.iter().any(|(_, verb)| *verb == Verb::Create)) {
+        return Ok(());
+    }
+    let HeldBack { deletes, forgets } = &intent.held;
+    let moved_to: BTreeMap<_, _> =
+        view.unmoved.iter().map(|(now, was)| (was.slot.address(), now.clone())).collect();
+    view.hidden.extend(deletes.iter().chain(forgets).map(|key| Key {
+        address: moved_to.get(&key.address).unwrap_or(&key.address).clone(),
+        ..key.clone()
+    }));
+    let apply = Apply { view, making: intent.making.clone(), is_last: false };
+    session.apply(&tool, &shown.without(&intent.hidden), &intent.plan_file()?, apply).await
+}
+
+/// Puts an original that `create_before_destroy` set aside back in service, if its successor is gone.
+fn reinstate(state: &mut State) {
+    let mut taken: BTreeSet<_> =
+        state.keys(|it| it.key().deposed.is_none()).into_iter().map(|key| key.address).collect();
+    for instance in state.instances.iter_mut().filter(|instance| instance.key().deposed.is_some()) {
+        if taken.insert(instance.slot.address()) {
+            instance.own.set("deposed", ());
+        }
+    }
+}

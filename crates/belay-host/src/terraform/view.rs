@@ -1,0 +1,62 @@
+//! The part of a module's state that one apply is shown, and how its result is taken back.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::state::{Instance, Keys, Slot, State};
+
+/// All addresses here are those of the whole state.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct View {
+    /// Out of Terraform's sight, and so out of its reach.
+    pub hidden: Keys,
+    /// Shown as they were before they moved.
+    pub unmoved: BTreeMap<String, Instance>,
+    /// The apply only destroys. Taints are lifted for it, so that destroy-time provisioners run.
+    pub destroying: bool,
+}
+
+impl View {
+    pub fn show(&self, whole: &State) -> State {
+        let mut shown = whole.without(&self.hidden);
+        for instance in &mut shown.instances {
+            if self.destroying {
+                instance.set_tainted(false);
+            }
+            match self.unmoved.get(&instance.slot.address()) {
+                // A move to another type has rewritten the attributes.
+                Some(was) if was.slot.type_name != instance.slot.type_name => *instance = was.clone(),
+                Some(was) => instance.slot = was.slot.clone(),
+                None => {}
+            }
+        }
+        shown
+    }
+
+    /// The whole state, once Terraform has turned what it was shown into `result`.
+    pub fn merge(&self, whole: &State, mut result: State) -> State {
+        let slot = |address: &String| Some(whole.current(address)?.slot.clone());
+        let moves: BTreeMap<String, Slot> = self
+            .unmoved
+            .iter()
+            .filter_map(|(address, was)| Some((was.slot.address(), slot(address)?)))
+            .collect();
+        result.rename(&moves);
+        if self.destroying {
+            let tainted = whole.keys(Instance::is_tainted);
+            result.instances.iter_mut().for_each(|it| it.set_tainted(tainted.contains(&it.key())));
+            // A partial destroy drops the outputs that it cannot work out.
+            result.header.copy("outputs", &whole.header);
+        }
+        let taken = result.keys(|_| true);
+        for mut instance in whole.among(&self.hidden).cloned() {
+            if taken.contains(&instance.key()) {
+                instance.depose();
+            }
+            result.instances.push(instance);
+        }
+        result.header.set("serial", result.serial().max(whole.serial() + 1));
+        result
+    }
+}
