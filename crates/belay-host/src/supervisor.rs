@@ -198,6 +198,11 @@ impl Job {
         Ok(absent_as_default(fs::read_to_string(self.folder.join("exit")))?.trim().parse().ok())
     }
 
+    /// Whether its program has yet to be released.
+    pub fn is_held(&self) -> io::Result<bool> {
+        Ok(!absent_as_default(fs::read(self.folder.join("held")))?.is_empty())
+    }
+
     pub fn was_stopped(&self) -> io::Result<bool> {
         self.folder.join("stopped").try_exists()
     }
@@ -234,8 +239,7 @@ impl Job {
             return Ok(Ending::Exited(status));
         }
         // A power cut can lose the wrapper's emptying of `held`.
-        let still_held = !absent_as_default(fs::read(self.folder.join("held")))?.is_empty();
-        Ok(if still_held && id.is_of_this_boot()? { Ending::NotStarted } else { Ending::CutOff })
+        Ok(if self.is_held()? && id.is_of_this_boot()? { Ending::NotStarted } else { Ending::CutOff })
     }
 
     async fn end_group(&self, id: &ProcessId) -> io::Result<()> {

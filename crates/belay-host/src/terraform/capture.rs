@@ -183,5 +183,4 @@ fn is_database(path: &Path) -> bool {
 
 fn belongs_to_store(name: &str, store: &str) -> bool {
     name.strip_prefix(store).is_some_and(|rest| matches!(rest, "" | "-wal" | "-shm" | "-journal" | ".key"))
-        || Path::new(store).with_extension("key") == Path::new(name)
 }

@@ -93,8 +93,8 @@ impl Config {
         Ok(config)
     }
 
-    /// The names and contents of files for `-var-file`. Unknown variables are left out.
-    pub fn variable_files(&self) -> Result<[(&'static str, String); 2], Fault> {
+    /// The variables as a `.tfvars.json` and a `.tfvars` file. Unknown variables are left out.
+    pub fn variable_files(&self) -> Result<[String; 2], Fault> {
         let (mut values, mut expressions) = (serde_json::Map::new(), String::new());
         for (name, value) in self.variables.as_map().into_iter().flatten() {
             let kind = declared(&self.outline, name)?.and_then(|variable| variable.kind.as_deref());
@@ -115,7 +115,7 @@ impl Config {
                 (json, _) => drop(values.insert(name.clone(), json)),
             }
         }
-        Ok([("given.tfvars.json", to_json(&values)?), ("given.tfvars", expressions)])
+        Ok([to_json(&values)?, expressions])
     }
 
     /// The values that were given for sensitive variables, or were secret already.

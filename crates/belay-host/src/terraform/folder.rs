@@ -4,7 +4,7 @@
 //! ```text
 //! terraform/NAME/
 //!   _/_/_/_/_/_/MODULE/   where Terraform runs, deep enough for `../` to stay inside
-//!   private/              state, plan, variables and logs, only for the length of a call
+//!   private/              state, plan and logs, only for the length of a call
 //! ```
 
 use std::collections::BTreeMap;
@@ -27,6 +27,10 @@ use crate::supervisor::{Job, Stop, absent_as_default, make_private_folder};
 
 /// Overrides are merged in the order of their names, and the last backend wins.
 pub const OVERRIDE_FILE: &str = "zzzz_belay_override.tf";
+
+/// Read last, by every command. Some versions refuse `-var-file` with a saved plan, and others
+/// refuse the plan without it.
+pub const VARIABLE_FILES: [&str; 2] = ["zzzz_belay.auto.tfvars.json", "zzzz_belay.auto.tfvars"];
 
 /// Marks a folder that only a preview has used.
 const SCRATCH: &str = "scratch";
@@ -96,7 +100,7 @@ impl Folder {
 
     /// Ends a job that [`Folder::note_reader`] noted, and fails if another kind still runs.
     pub async fn quieten(&self) -> Result<(), Fault> {
-        if !self.job().is_running() {
+        if !self.job().is_running() || self.job().is_held().map_err(self.trouble())? {
             return Ok(());
         }
         let noted = absent_as_default(fs::read(self.private("job/reader"))).map_err(self.trouble())?;
@@ -110,13 +114,15 @@ impl Folder {
     /// Removes all that may hold a secret, and all that the next `init` makes anew.
     pub fn tidy(&self) -> io::Result<()> {
         self.stage.clear()?;
-        for path in [
-            OVERRIDE_FILE,
-            LOCK_FILE,
-            "errored.tfstate",
-            ".terraform/terraform.tfstate",
-            ".terraform/providers",
-        ] {
+        let written = [OVERRIDE_FILE, LOCK_FILE, "errored.tfstate"].into_iter().chain(VARIABLE_FILES);
+        // Downloaded modules stay, with whatever they wrote beside themselves.
+        let downloads = fs::read_dir(self.stage.place(".terraform/modules")).map_or(0, Iterator::count);
+        let installed: &[&str] = if downloads > 1 {
+            &[".terraform/terraform.tfstate", ".terraform/providers"]
+        } else {
+            &[".terraform"]
+        };
+        for path in written.chain(installed.iter().copied()) {
             remove(&self.stage.place(path))?;
         }
         remove(&self.private(""))

@@ -74,7 +74,9 @@ pub fn failure(command: &str, log: &str, mask: impl Fn(&str) -> String) -> Fault
     let first = first.map(|line| line.part.address);
     found.sort_by_key(|diagnostic| first.is_some() && diagnostic.about != first);
     let plain = mask(&plain.join("\n"));
-    found.extend(format!("\n{plain}").split("\nError: ").skip(1).map(from_text));
+    let text = format!("\n{plain}");
+    let is_preamble = |error: &&str| error.starts_with("Terraform encountered problems");
+    found.extend(text.split("\nError: ").skip(1).filter(|error| !is_preamble(error)).map(from_text));
 
     let Some(Diagnostic { about, cause, .. }) = found.first() else {
         return Fault::permanent(format!("`{command}` failed and gave no reason")).with_detail(tail(&plain));
@@ -139,7 +141,7 @@ fn holds_values(file: &str) -> bool {
 }
 
 fn shown_file(file: &str) -> &str {
-    if file.contains("/given.tfvars") { "the variables given" } else { file }
+    if file.starts_with("zzzz_belay.auto") { "the variables given" } else { file }
 }
 
 fn tail(text: &str) -> String {

@@ -62,7 +62,7 @@ pub fn properties(folder: &Path, parameters: &BTreeMap<String, String>) -> Resul
     let source = absolute(folder, ".").ok_or_else(|| cannot("use", folder)("its path is not UTF-8"))?;
     let mut variables = Map::new();
     for (name, value) in parameters {
-        let sensitive = config::declared(&outline, name)?.is_none_or(|it| it.sensitive || it.ephemeral);
+        let sensitive = config::declared(&outline, name)?.is_none_or(|it| it.sensitive);
         variables.insert(name.clone(), Value::from(value.as_str()).secret_if(sensitive));
     }
     Ok(Value::from_iter([("Source", Value::from(source)), ("Variables", Value::Map(variables))]))

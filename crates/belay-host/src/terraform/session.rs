@@ -17,7 +17,7 @@ use super::config::{Config, Pins};
 use super::folder::Folder;
 use super::ledger::Ledger;
 use super::log::{Progress, Stage, failure};
-use super::state::{Instance, State};
+use super::state::{Instance, Key, State};
 use super::stored::seal;
 use super::tool::{LOG_BYTES, Tool, state_path};
 use super::view::View;
@@ -223,7 +223,11 @@ fn reconcile(
     for part in &apply.making {
         let last = lines.iter().rfind(|line| line.action == "create" && line.part.address == part.address);
         let is_saved = state.current(&part.address).is_some_and(|now| !is_old(now, &part.address));
-        if !is_saved && (last.is_some() || !is_log_whole) {
+        if is_saved && !last.is_some_and(|line| line.stage == Stage::Complete) {
+            // Terraform may save an instance as sound while its provisioners are still running.
+            let key = Key { address: part.address.clone(), deposed: None };
+            state.instances.iter_mut().filter(|it| it.key() == key).for_each(|it| it.set_tainted(true));
+        } else if !is_saved && (last.is_some() || !is_log_whole) {
             lost.push(Lost { part: last.map_or(part, |line| &line.part).clone(), begun: last.is_some() });
         }
     }

@@ -11,7 +11,6 @@ pub struct Variable {
     /// The type's source text.
     pub kind: Option<String>,
     pub sensitive: bool,
-    pub ephemeral: bool,
 }
 
 pub enum Backend {
@@ -60,8 +59,7 @@ impl Outline {
             let is_set =
                 |flag: &str| !block[flag].is_null() && block[flag] != false && block[flag] != "false";
             variable.kind = text(block, "type").or(variable.kind.take());
-            variable.sensitive |= is_set("sensitive");
-            variable.ephemeral |= is_set("ephemeral");
+            variable.sensitive |= is_set("sensitive") || is_set("ephemeral");
         }
         let sources = labelled(&document["module"]).filter_map(|(_, block)| text(block, "source"));
         self.children.extend(sources.filter(|source| source.starts_with("./") || source.starts_with("../")));

@@ -10,7 +10,7 @@ use belay_core::conceal::Secrets;
 use belay_core::provider::Fault;
 
 use super::config::{Config, DEFAULT_WORKSPACE, Pins};
-use super::folder::{Folder, OVERRIDE_FILE, lock};
+use super::folder::{Folder, OVERRIDE_FILE, VARIABLE_FILES, lock};
 use super::log::failure;
 use super::plan::Plan;
 use super::snapshot::LOCK_FILE;
@@ -40,7 +40,6 @@ pub struct Tool<'a> {
     /// What is masked in all that Terraform says.
     pub sensitive: Vec<String>,
     binary: PathBuf,
-    variable_flags: Vec<String>,
 }
 
 impl<'a> Tool<'a> {
@@ -53,11 +52,13 @@ impl<'a> Tool<'a> {
             fs::create_dir_all(folder.module())?;
             make_private_folder(&folder.private(&format!("state/{}", config.surroundings.workspace)))?;
             folder.stage.put(&config.snapshot)?;
-            files.iter().try_for_each(|(name, text)| fs::write(folder.private(name), text))
+            VARIABLE_FILES
+                .iter()
+                .zip(&files)
+                .try_for_each(|(name, text)| fs::write(folder.stage.place(name), text))
         };
         stage().map_err(folder.trouble())?;
-        let flag = |(name, _): &(&str, String)| format!("-var-file={}", Folder::private_from_module(name));
-        Ok(Tool { folder, config, sensitive, binary, variable_flags: files.iter().map(flag).collect() })
+        Ok(Tool { folder, config, sensitive, binary })
     }
 
     /// Installs what the configuration and `state` need, at the versions of `pins`, and gives the
@@ -106,9 +107,7 @@ impl<'a> Tool<'a> {
     async fn install(&self, flags: &[&str]) -> Result<(), Fault> {
         // The cache is not safe for two installs at once.
         let _turn = lock(&self.cache()).await?;
-        self.read(&self.with_variables(&[&["init", "-input=false", "-no-color"], flags].concat()))
-            .await
-            .map(drop)
+        self.read(&[&["init", "-input=false", "-no-color"], flags].concat()).await.map(drop)
     }
 
     pub async fn validate(&self) -> Result<(), Fault> {
@@ -120,7 +119,7 @@ impl<'a> Tool<'a> {
         let (file, path) = (self.folder.private("plan"), Folder::private_from_module("plan"));
         let out = format!("-out={path}");
         let command = ["plan", "-json", "-input=false", "-lock=false", &out];
-        self.read(&self.with_variables(&[&command, flags].concat())).await?;
+        self.read(&[&command, flags].concat()).await?;
         let json = self.read(&["show", "-json", &path]).await?;
         let plan = Plan::parse(&json, fs::read(file).map_err(self.folder.trouble())?)?;
         self.sensitive.extend(plan.secrets());
@@ -130,8 +129,7 @@ impl<'a> Tool<'a> {
     /// `state` with the thing that has `id` added at `address`.
     pub async fn import(&self, state: &State, address: &str, id: &str) -> Result<State, Fault> {
         self.write_state(state)?;
-        let command = self.with_variables(&["import", "-input=false", "-lock=false", "-no-color"]);
-        self.read(&[command.as_slice(), &["--", address, id]].concat()).await?;
+        self.read(&["import", "-input=false", "-lock=false", "-no-color", "--", address, id]).await?;
         State::parse(&fs::read(self.state_path()).map_err(self.folder.trouble())?)
     }
 
@@ -140,12 +138,10 @@ impl<'a> Tool<'a> {
         self.write_state(state)?;
         self.write(&self.folder.private("plan"), plan)?;
         self.write(&self.folder.private("applying"), "")?;
-        let mut command = vec!["apply", "-json", "-input=false", "-lock=false"];
-        // A plan holds all variables but the ephemeral ones.
-        if self.config.outline.variables.values().any(|variable| variable.ephemeral) {
-            command = self.with_variables(&command);
-        }
-        self.hold(&[command.as_slice(), &[&Folder::private_from_module("plan")]].concat(), None)
+        self.hold(
+            &["apply", "-json", "-input=false", "-lock=false", &Folder::private_from_module("plan")],
+            None,
+        )
     }
 
     pub fn read_lock(&self) -> Result<String, Fault> {
@@ -157,7 +153,7 @@ impl<'a> Tool<'a> {
         self.write(&self.folder.stage.place(LOCK_FILE), lock)
     }
 
-    pub fn state_path(&self) -> PathBuf {
+    fn state_path(&self) -> PathBuf {
         state_path(self.folder, &self.config.surroundings.workspace)
     }
 
@@ -170,10 +166,6 @@ impl<'a> Tool<'a> {
 
     fn write(&self, path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Fault> {
         fs::write(path, contents).map_err(self.folder.trouble())
-    }
-
-    fn with_variables<'s>(&'s self, command: &[&'s str]) -> Vec<&'s str> {
-        command.iter().copied().chain(self.variable_flags.iter().map(String::as_str)).collect()
     }
 
     /// Runs a command that changes nothing outside the folder, and gives its stdout.

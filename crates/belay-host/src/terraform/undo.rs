@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use belay_core::Value;
 use belay_core::provider::Fault;
 
-use super::config::{Pins, digest};
+use super::config::{Config, Pins, digest};
 use super::destroy::destroy;
 use super::intent::draft;
 use super::ledger::{HeldBack, Origin, origins};
@@ -101,9 +101,10 @@ async fn restore(
     only_if_missing: bool,
 ) -> Result<(), Fault> {
     reinstate(&mut session.record.ledger.state);
-    let (mut tool, _) = session.tool(to, &work.pins, true).await?;
     let mut view = work.view(session.state());
     let shown = view.show(session.state());
+    let mut tool = session.stage(Config::new(to)?)?;
+    tool.init(&shown, &work.pins, true).await?;
     let intent = draft(&mut tool, &shown).await?.intent;
     session.record.ledger.held = intent.held.clone();
     if !intent.has_work || (only_if_missing && !intent.verbs.iter().any(|(_, verb)| *verb == Verb::Create)) {

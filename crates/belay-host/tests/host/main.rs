@@ -7,4 +7,5 @@ mod local;
 mod rules;
 mod ssh;
 mod sshd;
+mod terraform;
 mod world;
