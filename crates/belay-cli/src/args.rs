@@ -7,6 +7,8 @@ use belay_core::model::{Dangling, OnFailure, Policy, Recipient};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::server_args::{BackendCommand, KeyCommand, ServeArgs};
+
 const EXIT_CODES: &str = "Exit codes:
   0  done, or nothing to do
   1  refused; nothing was changed
@@ -153,6 +155,15 @@ pub enum Command {
     /// Move a stack's state in or out as JSON
     #[command(subcommand)]
     State(StateCommand),
+    /// Serve Terraform's `http` state backend at /terraform/NAME
+    #[command(after_help = "Example: belay serve --listen 127.0.0.1:7410")]
+    Serve(ServeArgs),
+    /// Inspect, restore and unlock the states that Terraform keeps in `belay serve`
+    #[command(subcommand, after_help = "Example: belay backend versions network")]
+    Backend(BackendCommand),
+    /// Make and revoke the access keys of `belay serve`
+    #[command(subcommand, after_help = "Example: belay key create --name ci")]
+    Key(KeyCommand),
 }
 
 #[derive(Subcommand)]

@@ -5,6 +5,7 @@ mod commands;
 mod exit;
 mod input;
 mod render;
+mod server_args;
 mod session;
 mod terminal;
 

@@ -37,8 +37,12 @@ pub fn out(text: &str) -> Result<()> {
 
 /// Writes data exactly as it is, with a newline.
 pub fn out_raw(text: impl Display) -> Result<()> {
+    out_bytes(format!("{text}\n").as_bytes())
+}
+
+pub fn out_bytes(bytes: &[u8]) -> Result<()> {
     let mut stdout = std::io::stdout().lock();
-    written(stdout.write_all(format!("{text}\n").as_bytes()).and_then(|()| stdout.flush()))
+    written(stdout.write_all(bytes).and_then(|()| stdout.flush()))
 }
 
 fn written(result: std::io::Result<()>) -> Result<()> {

@@ -3,6 +3,8 @@
 //! The decisions are `belay-core`'s and the records are `belay-store`'s. What lives here is the I/O
 //! between them. An [`Engine`] holds nothing about any one operation, so many can run on it at once.
 
+mod access;
+mod backend;
 mod control;
 mod deploy;
 mod driver;
@@ -18,6 +20,8 @@ mod recover;
 mod source;
 mod state;
 
+pub use backend::StateName;
+pub use belay_store::{AccessKey, BackendState, Judged, Kept, StateVersion, VersionKind, Writer};
 pub use belay_store::{HistoryEntry, Pushed, StackRecord, StateFile, Work};
 pub use control::{Control, Progress};
 pub use deploy::Destruction;

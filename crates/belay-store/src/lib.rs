@@ -2,6 +2,8 @@
 //!
 //! Every method is one database transaction, and blocks until it is durable.
 
+mod access_keys;
+mod backend;
 mod dialect;
 mod error;
 mod history;
@@ -16,6 +18,8 @@ mod store;
 mod transfer;
 mod vault;
 
+pub use access_keys::AccessKey;
+pub use backend::{BackendState, Judged, Kept, StateVersion, VersionKind, Writer};
 pub use dialect::{Access, Cell, Dialect, Row};
 pub use error::{Error, Result};
 pub use history::HistoryEntry;

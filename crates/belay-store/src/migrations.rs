@@ -70,4 +70,23 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[&[
         owner TEXT,
         held_until BIGINT NOT NULL DEFAULT 0
     )",
+    // Terraform's states. The current one is a name's last version that was not refused.
+    "CREATE TABLE backend_versions (
+        name TEXT NOT NULL,
+        number BIGINT NOT NULL,
+        refused BIGINT NOT NULL,
+        serial BIGINT,
+        summary TEXT NOT NULL,
+        body TEXT,
+        PRIMARY KEY (name, number)
+    )",
+    "CREATE TABLE backend_locks (name TEXT PRIMARY KEY, body TEXT NOT NULL)",
+    "CREATE TABLE access_keys (
+        id TEXT PRIMARY KEY,
+        name TEXT,
+        read_only BIGINT NOT NULL,
+        created BIGINT NOT NULL,
+        revoked BIGINT,
+        secret TEXT
+    )",
 ]];

@@ -43,6 +43,14 @@ impl Store {
         &self.vault
     }
 
+    /// Fails unless the key is at hand and is this store's. A store that has none yet takes it.
+    pub fn check_key(&self) -> Result<()> {
+        let recorded = self.read(|tx| tx.key_id())?;
+        recorded.iter().for_each(|key_id| self.vault.expect(key_id));
+        self.vault.load()?;
+        if recorded.is_some() { Ok(()) } else { self.write(|_| Ok(())) }
+    }
+
     pub(crate) fn read<T>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
         self.transact(Access::Read, work)
     }

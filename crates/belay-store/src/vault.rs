@@ -77,24 +77,38 @@ impl Vault {
         parse(context, text, &|_| Ok(MASK.into()))
     }
 
+    /// Reads or makes the key now, rather than at the first secret.
+    pub(crate) fn load(&self) -> Result<()> {
+        self.key(self.expected.get().map(String::as_str)).map(drop)
+    }
+
     fn encrypt(&self, context: &str, secret: &Json) -> Result<Json> {
-        let key = self.key(self.expected.get().map(String::as_str))?;
-        let nonce: [u8; NONCE_BYTES] = random()?;
-        let plain = secret.to_string();
-        let payload = Payload { msg: plain.as_bytes(), aad: context.as_bytes() };
-        let sealed = key.cipher.encrypt(&XNonce::from(nonce), payload);
-        let sealed = sealed.map_err(|_| Error::Key("a secret is too long to encrypt".into()))?;
-        Ok(format!("{}:{}", key.id, BASE64.encode([&nonce[..], &sealed].concat())).into())
+        self.seal_whole(context, secret.to_string().as_bytes()).map(Json::from)
     }
 
     fn decrypt(&self, context: &str, sealed: &Json) -> Result<Json> {
-        let damaged = || Error::damaged(context, "a secret in it has been altered");
-        let (key_id, encoded) = sealed.as_str().and_then(|text| text.split_once(':')).ok_or_else(damaged)?;
+        let plain = self.open_whole(context, sealed.as_str().unwrap_or_default())?;
+        serde_json::from_slice(&plain).map_err(|_| altered(context))
+    }
+
+    /// For bytes that are secret throughout.
+    pub(crate) fn seal_whole(&self, context: &str, plain: &[u8]) -> Result<String> {
+        let key = self.key(self.expected.get().map(String::as_str))?;
+        let nonce: [u8; NONCE_BYTES] = random()?;
+        let payload = Payload { msg: plain, aad: context.as_bytes() };
+        let sealed = key.cipher.encrypt(&XNonce::from(nonce), payload);
+        let sealed = sealed.map_err(|_| Error::Key("a secret is too long to encrypt".into()))?;
+        Ok(format!("{}:{}", key.id, BASE64.encode([&nonce[..], &sealed].concat())))
+    }
+
+    pub(crate) fn open_whole(&self, context: &str, sealed: &str) -> Result<Vec<u8>> {
+        let damaged = || altered(context);
+        let (key_id, encoded) = sealed.split_once(':').ok_or_else(damaged)?;
         let key = self.key(Some(key_id))?;
         let bytes = BASE64.decode(encoded).map_err(|_| damaged())?;
         let (nonce, msg) = bytes.split_first_chunk::<NONCE_BYTES>().ok_or_else(damaged)?;
         let plain = key.cipher.decrypt(&XNonce::from(*nonce), Payload { msg, aad: context.as_bytes() });
-        serde_json::from_slice(&plain.map_err(|_| damaged())?).map_err(|_| damaged())
+        plain.map_err(|_| damaged())
     }
 
     /// The key, which must be `wanted` if that is given. Only otherwise may a new one be made.
@@ -133,7 +147,11 @@ impl Key {
     }
 }
 
-fn random<const N: usize>() -> Result<[u8; N]> {
+fn altered(context: &str) -> Error {
+    Error::damaged(context, "a secret in it has been altered")
+}
+
+pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)
         .map_err(|error| Error::Key(format!("the system gives no randomness: {error}")))?;

@@ -3,6 +3,7 @@
 use belay_core::machine::{Report, Verdict};
 use belay_core::model::Policy;
 use belay_engine::{Recovery, Result, StackRecord};
+use serde_json::Value as Json;
 
 use crate::exit::Exit;
 use crate::session::Session;
@@ -28,6 +29,11 @@ pub async fn finish_first(
     Ok(reports)
 }
 
+/// Prints what a command was asked for.
+pub fn print(session: &Session, json: impl FnOnce() -> Json, text: impl FnOnce() -> String) -> Result<Exit> {
+    if session.json { terminal::out_raw(json()) } else { terminal::out(&text()) }.map(|()| Exit::Done)
+}
+
 /// Prints an operation's data. What people read of it has been shown as progress.
 pub fn conclude(session: &Session, report: &Report) -> Exit {
     let outputs =
@@ -37,7 +43,7 @@ pub fn conclude(session: &Session, report: &Report) -> Exit {
 }
 
 /// The exit code must tell what became of the stack, so failing to print cannot change it.
-pub fn print_result(session: &Session, json: &serde_json::Value, text: &str) {
+pub fn print_result(session: &Session, json: &Json, text: &str) {
     if let Err(error) = if session.json { terminal::out_raw(json) } else { terminal::out(text) } {
         terminal::warn(&error.to_string());
     }

@@ -1,11 +1,14 @@
 //! One function for each command.
 
+mod backend;
 mod check;
 mod common;
 mod deploy;
+mod keys;
 mod orphans;
 mod read;
 mod recover;
+mod serve;
 mod state;
 
 use belay_engine::Result;
@@ -47,6 +50,9 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Rollback { stack, to: None, policy } => {
             recover::undo(&changing()?, &stack, policy.policy()).await
         }
+        Command::Serve(args) => serve::serve(&changing()?, &args).await,
+        Command::Backend(command) => backend::run(&global, command).await,
+        Command::Key(command) => keys::run(&global, command),
         Command::List => read::list(&reading()?),
         Command::Show { stack } => read::show(&reading()?, &stack).await,
         Command::Events { stack } => read::events(&reading()?, &stack).await,

@@ -1,15 +1,11 @@
 //! `list`, `show`, `events` and `history`.
 
 use belay_engine::Result;
-use serde_json::Value as Json;
 
+use super::common::print;
 use crate::exit::Exit;
 use crate::session::Session;
 use crate::{render, terminal};
-
-fn print(session: &Session, json: impl FnOnce() -> Json, text: impl FnOnce() -> String) -> Result<Exit> {
-    if session.json { terminal::out_raw(json()) } else { terminal::out(&text()) }.map(|()| Exit::Done)
-}
 
 pub fn list(session: &Session) -> Result<Exit> {
     let records = session.engine.list()?;

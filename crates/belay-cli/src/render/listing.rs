@@ -6,12 +6,8 @@ use belay_core::model::{Event, Stack, Standing};
 use belay_engine::{Description, HistoryEntry, StackRecord, Work};
 
 use super::report::advice;
-use super::words::{status_style, table};
+use super::words::{status_style, table, text};
 use crate::terminal::{BOLD, paint, tame};
-
-fn text(value: Option<impl ToString>) -> String {
-    value.map(|value| value.to_string()).unwrap_or_default()
-}
 
 fn age(since: Timestamp) -> String {
     let seconds = (jiff::Timestamp::now().as_millisecond() - since.0).max(0) / 1000;

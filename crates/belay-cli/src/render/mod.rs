@@ -6,6 +6,7 @@ mod json;
 mod listing;
 mod plan;
 mod report;
+pub mod server;
 mod words;
 
 pub use diagnostics::{error, findings, findings_json};

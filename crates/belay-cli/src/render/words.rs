@@ -5,6 +5,10 @@ use belay_core::model::Status;
 
 use crate::terminal::{BOLD, GREEN, RED, YELLOW, paint, tame};
 
+pub fn text(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

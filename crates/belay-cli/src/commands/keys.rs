@@ -1,0 +1,44 @@
+//! `key create`, `list` and `revoke`.
+
+use belay_engine::Result;
+
+use super::common::{print, print_result};
+use crate::args::Global;
+use crate::exit::Exit;
+use crate::render::server as render;
+use crate::server_args::KeyCommand;
+use crate::session::Session;
+use crate::terminal;
+
+pub fn run(global: &Global, command: KeyCommand) -> Result<Exit> {
+    match command {
+        KeyCommand::Create { read_only, name } => {
+            create(&Session::changing(global)?, name.as_deref(), read_only)
+        }
+        KeyCommand::List => list(&Session::reading(global)?),
+        KeyCommand::Revoke { id } => revoke(&Session::changing(global)?, &id),
+    }
+}
+
+fn create(session: &Session, name: Option<&str>, is_read_only: bool) -> Result<Exit> {
+    let (key, secret) = session.engine.create_access_key(name, is_read_only)?;
+    terminal::say(&format!("Made the access key {}. Its secret is shown only this once.\n", key.id));
+    let mut json = render::key_json(&key);
+    json["secret"] = secret.as_str().into();
+    print(session, || json, || format!("TF_HTTP_USERNAME={}\nTF_HTTP_PASSWORD={secret}\n", key.id))
+}
+
+fn list(session: &Session) -> Result<Exit> {
+    let keys = session.engine.access_keys()?;
+    if keys.is_empty() && !session.json {
+        terminal::say("No access keys.\n");
+    }
+    print(session, || keys.iter().map(render::key_json).collect(), || render::keys(&keys))
+}
+
+fn revoke(session: &Session, id: &str) -> Result<Exit> {
+    let key = session.engine.revoke_access_key(id)?;
+    terminal::say(&format!("The access key {} is revoked.\n", key.id));
+    print_result(session, &render::key_json(&key), "");
+    Ok(Exit::Done)
+}

@@ -1,0 +1,82 @@
+//! Who is let in. All of it is decided from the headers, before any of the body is read.
+
+use std::net::IpAddr;
+
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, Method, StatusCode, header};
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use belay_engine::Engine;
+
+use crate::problem::Problem;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Auth {
+    /// Every request carries an access key.
+    Keys,
+    /// Any program on this machine is trusted, but no web page.
+    None,
+}
+
+/// Lets a request in, and gives the id of its access key.
+pub(crate) fn admit(engine: &Engine, auth: Auth, request: &Parts) -> Result<Option<String>, Problem> {
+    let (headers, forbidden) = (&request.headers, |why| Problem::new(StatusCode::FORBIDDEN, why));
+    // With keys too: a browser that was once given one adds it to any page's requests.
+    if headers.keys().any(|name| name == header::ORIGIN || name.as_str().starts_with("sec-fetch-")) {
+        return Err(forbidden("requests from a web browser are refused"));
+    }
+    if auth == Auth::None {
+        // A page can make its own name resolve to this machine.
+        let why = "without credentials, the Host must be `localhost` or a loopback address";
+        return if names_loopback(headers) { Ok(None) } else { Err(forbidden(why)) };
+    }
+    let unknown = |why| {
+        let hint = "send an id and secret from `belay key create` as the Basic username and password";
+        Problem::new(StatusCode::UNAUTHORIZED, why).with("hint", hint)
+    };
+    let (id, secret) = basic(headers).ok_or_else(|| unknown("credentials are required"))?;
+    let key =
+        engine.authenticate(&id, &secret)?.ok_or_else(|| unknown("the access key is wrong or revoked"))?;
+    if key.is_read_only && request.method != Method::GET {
+        return Err(forbidden("the access key is read-only").with("hint", "plan with `-lock=false`"));
+    }
+    Ok(Some(key.id))
+}
+
+pub(crate) fn is_loopback(address: IpAddr) -> bool {
+    address.to_canonical().is_loopback()
+}
+
+fn names_loopback(headers: &HeaderMap) -> bool {
+    let authority = headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+    authority.is_some_and(|authority| {
+        let host = authority.host().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(is_loopback)
+    })
+}
+
+fn basic(headers: &HeaderMap) -> Option<(String, String)> {
+    let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    let pair = String::from_utf8(BASE64.decode(encoded.trim()).ok()?).ok()?;
+    let (id, secret) = pair.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    Some((id.to_owned(), secret.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_host_that_cannot_be_rebound_counts_as_loopback() {
+        let names =
+            |host: &str| names_loopback(&HeaderMap::from_iter([(header::HOST, host.parse().unwrap())]));
+        for host in ["localhost", "LOCALHOST:7410", "127.0.0.1:7410", "[::1]:7410"] {
+            assert!(names(host), "{host}");
+        }
+        for host in ["", "example.test", "localhost.example.test", "127.0.0.1.example.test:7410", "0.0.0.0"] {
+            assert!(!names(host), "{host}");
+        }
+        assert!(!names_loopback(&HeaderMap::new()));
+    }
+}

@@ -1,0 +1,62 @@
+//! An error, as a reply.
+
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value as Json, json};
+
+#[derive(Debug)]
+pub(crate) struct Problem {
+    pub status: StatusCode,
+    body: Json,
+    warning: Option<Warning>,
+}
+
+/// Rides on a reply that the server's operator should hear of. Terraform shows only the status.
+#[derive(Clone, Debug)]
+pub(crate) struct Warning(pub String);
+
+impl Problem {
+    pub fn new(status: StatusCode, error: impl ToString) -> Problem {
+        Problem { status, body: json!({"error": error.to_string()}), warning: None }
+    }
+
+    pub fn with(mut self, name: &str, value: impl Into<Json>) -> Problem {
+        self.body[name] = value.into();
+        self
+    }
+
+    pub fn warning(self, text: String) -> Problem {
+        Problem { warning: Some(Warning(text)), ..self }
+    }
+}
+
+/// The cause names files and keys, so it is for the operator alone.
+impl From<belay_engine::Error> for Problem {
+    fn from(error: belay_engine::Error) -> Problem {
+        Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "the server cannot use its store; its log says why")
+            .warning(error.to_string())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let mut response = json_reply(self.status, format!("{}\n", self.body).into());
+        if self.status == StatusCode::UNAUTHORIZED {
+            let challenge = HeaderValue::from_static("Basic realm=\"belay\"");
+            response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+        }
+        if let Some(warning) = self.warning {
+            response.extensions_mut().insert(warning);
+        }
+        response
+    }
+}
+
+pub(crate) fn json_reply(status: StatusCode, body: Vec<u8>) -> Response {
+    let headers = [
+        (header::CONTENT_TYPE, "application/json"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    (status, headers, body).into_response()
+}
