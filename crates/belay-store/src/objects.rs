@@ -59,7 +59,7 @@ impl Store {
             let is_same = |twin: &Object| {
                 twin.standing == Standing::Bound && twin.spec.inputs.same_as(&stray.spec.inputs)
             };
-            if twins.iter().any(is_same) { Ok(()) } else { tx.put_object(key, name, NO_OPERATION, stray) }
+            if stray.is_whole() && twins.iter().any(is_same) { Ok(()) } else { tx.put_object(key, name, NO_OPERATION, stray) }
         })
     }
 }

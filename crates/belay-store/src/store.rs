@@ -23,7 +23,7 @@ impl Store {
     /// Brings the tables up to date. A store written by a newer belay is refused unchanged.
     pub fn open(dialect: Box<dyn Dialect>, vault: Vault) -> Result<Store> {
         let store = Store { dialect: Mutex::new(dialect), vault };
-        if !store.read(|tx| outstanding(tx))?.is_empty() {
+        if !store.read(outstanding)?.is_empty() {
             store.write(|tx| {
                 // Asked again, since another process may have got here first.
                 for statement in outstanding(tx)?.iter().copied().flatten() {

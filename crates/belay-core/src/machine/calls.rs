@@ -319,7 +319,10 @@ impl State {
     pub fn stray(&self, id: &ObjectId, outcome: &Outcome, now: Timestamp) -> Option<Object> {
         let (open, object) = (self.open.get(id)?, self.objects.get(id)?);
         let spec = match &open.purpose {
-            _ if matches!(outcome, Outcome::Refused(_) | Outcome::Gone) => return None,
+            _ if matches!(outcome, Outcome::Refused(_)) => return None,
+            // It was to make room, so what it removed may have been the successor.
+            Purpose::Delete if open.step.is_some() => &object.spec,
+            _ if *outcome == Outcome::Gone => return None,
             Purpose::Delete | Purpose::Finish => return None,
             Purpose::Create | Purpose::Settle => &object.spec,
             Purpose::Update { spec, .. } => spec,
@@ -330,6 +333,9 @@ impl State {
             Purpose::Create | Purpose::Settle => record_create(&mut stray, open, outcome, now),
             _ => stray.observe(outcome.observed().or(object.observed.as_ref())?.clone()),
         }
+        if matches!(open.purpose, Purpose::Delete) {
+ stray.condition = Condition::HalfMade;
+}
         let cause = "a call about it ended after its process had lost the stack to another";
         stray.list_as_orphan(OrphanReason::InDoubt, cause, now);
         Some(Object { standing: Standing::Left, changed: now, ..stray })
