@@ -24,7 +24,7 @@ impl Thing {
     /// template gives them after conversion.
     pub fn new(provider: Arc<dyn Provider>, properties: impl Into<Value>) -> Thing {
         let object = ObjectId::new(Uuid::new_v4().simple().to_string());
-        let marks = Marks { stack: "conformance".into(), logical_id: "Thing".into(), object };
+        let marks = Marks { stack: "conformance".into(), logical_id: "Thing".into(), object, aliases: Vec::new() };
         let place =
             Place { partition: "aws".into(), account: "123456789012".into(), region: "us-east-1".into() };
         let properties = properties.into();
@@ -41,7 +41,7 @@ impl Thing {
     pub fn inputs(&self, properties: impl Into<Value>) -> Value {
         let mut inputs = self.provider.normalize(properties.into(), Path::new("/"));
         assert_eq!(self.provider.check(&inputs), [], "{inputs:?}");
-        let Marks { stack, logical_id, object } = &self.subject.marks;
+        let Marks { stack, logical_id, object, .. } = &self.subject.marks;
         let name = self.provider.generate_name(NameSeed { stack, logical_id, object }, &inputs);
         if let (Some(property), Value::Map(map)) = (self.provider.facts().name_property, &mut inputs) {
             map.entry(property.to_owned()).or_insert(name.into());

@@ -56,7 +56,7 @@ impl Inline for Policy {
 
     /// The id is generated, since the name is not unique and every property can change in place.
     fn outputs(subject: &Subject) -> Observed {
-        let Marks { stack, logical_id, object } = &subject.marks;
+        let Marks { stack, logical_id, object, .. } = &subject.marks;
         let id = match &subject.observed {
             Some(observed) => observed.physical_id.clone(),
             None => NameSeed { stack, logical_id, object }.standard(128).into(),

@@ -118,7 +118,7 @@ impl Handler for Permission {
 /// An id on record stays, even if the resource has been renamed since.
 fn statement_id(s: &Session<'_, Client>) -> String {
     let recorded = s.subject.observed.as_ref().and_then(|observed| observed.physical_id.expose_text());
-    let Marks { stack, logical_id, object } = &s.subject.marks;
+    let Marks { stack, logical_id, object, .. } = &s.subject.marks;
     recorded.map_or_else(|| NameSeed { stack, logical_id, object }.standard(100), String::from)
 }
 

@@ -186,9 +186,12 @@ impl State {
         let object = self.object(id)?;
         if object.orphan.as_ref().is_some_and(|orphan| orphan.reason == OrphanReason::InDoubt) {
             // A late call may have changed the thing, so its next deployment writes it afresh.
-            let inputs = object.spec.inputs.clone();
+            let (inputs, marker) = (object.spec.inputs.clone(), object.marker().clone());
             for twin in self.objects.twins(object).map(|twin| twin.id.clone()).collect::<Vec<_>>() {
-                self.edit(&twin, |twin| twin.distrust(Some(inputs.clone())))?;
+                self.edit(&twin, |twin| {
+twin.distrust(Some(inputs.clone()));
+twin.aliases.push(marker.clone());
+})?;
             }
         }
         self.edit(id, |object| (object.standing, object.orphan) = (Standing::Gone, None))?;

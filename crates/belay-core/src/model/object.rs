@@ -16,6 +16,9 @@ pub struct Object {
     /// The id in the thing's ownership marks, where that is not `id`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub marked_as: Option<ObjectId>,
+    /// Other ids that a late call may have put in those marks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<ObjectId>,
     /// The stack in those marks, where the record was pushed from a stack of another name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub marked_by: Option<String>,
@@ -179,7 +182,8 @@ impl Object {
         Object {
             id,
             marked_as: None,
-            marked_by: None,
+            aliases: Vec::new(),
+marked_by: None,
             type_name,
             realm,
             spec,
@@ -281,6 +285,7 @@ impl Object {
                 stack: self.marked_by.as_deref().unwrap_or(stack).to_owned(),
                 logical_id: self.spec.logical_id.clone(),
                 object: self.marker().clone(),
+aliases: self.aliases.clone(),
             },
             place: self.realm.place().cloned(),
             named_by_belay: generated.is_some_and(|name| {

@@ -1,15 +1,15 @@
 //! The tags by which belay knows its own.
 
-use serde::{Deserialize, Serialize};
-
 use crate::ids::ObjectId;
 
 /// The ownership marks that every taggable object carries.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Marks {
     pub stack: String,
     pub logical_id: String,
     pub object: ObjectId,
+    /// Other ids that a late call may have put on the same thing. They are accepted, never written.
+    pub aliases: Vec<ObjectId>,
 }
 
 impl Marks {
@@ -31,11 +31,13 @@ impl Marks {
             stack: tag(Self::STACK)?.to_owned(),
             logical_id: tag(Self::LOGICAL_ID).unwrap_or_default().to_owned(),
             object: ObjectId::new(tag(Self::OBJECT).unwrap_or_default()),
-        })
+ aliases: Vec::new(),
+       })
     }
 
     /// Whether both mark one object. The logical id is left out, since a rename changes it.
     pub fn same_object(&self, other: &Marks) -> bool {
-        self.object == other.object && self.stack == other.stack
+        let is_known_to = |a: &Marks, b: &Marks| a.object == b.object || a.aliases.contains(&b.object);
+(is_known_to(self, other) || is_known_to(other, self)) && self.stack == other.stack
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::provider::{
-    Action, Context, Facts, Fault, Found, Journaled, Observed, Outcome, Ownership, Provider, Rules, Scope, Subject,
+    Action, Context, Facts, Fault, Found, Journaled, Marks, Observed, Outcome, Ownership, Provider, Rules, Scope, Subject,
 };
 use belay_schema::Schema;
 use serde_json::json;
@@ -50,6 +50,10 @@ impl From<Trouble> for Outcome {
 
 fn properties(inputs: &Value) -> Properties {
     serde_json::from_value(inputs.expose()).expect("a call's inputs are whole and known")
+}
+
+fn written(subject: &Subject) -> Marks {
+    Marks { aliases: Vec::new(), ..subject.marks.clone() }
 }
 
 fn observed(id: &str, properties: &Properties) -> Observed {
@@ -165,7 +169,7 @@ impl Simulated {
         if let Some((fault, false)) = planted {
             return Ok(Outcome::Refused(fault));
         }
-        let (marks, token, sent) = (subject.marks.clone(), call.token.to_string(), wanted.clone());
+        let (marks, token, sent) = (written(subject), call.token.to_string(), wanted.clone());
         let id = self.send(cx, move |cloud| match cloud.tokens.get(&token).filter(|_| kind == Kind::Tokened) {
             Some(id) => id.clone(),
             None => {
@@ -201,7 +205,7 @@ impl Simulated {
             return self.send(cx, delete).await.map(|_| Outcome::Gone);
         };
         let new_id = self.own_id(subject, &wanted).unwrap_or(id.clone());
-        let (made, is_new, marks) = (observed(&new_id, &wanted), new_id != id, subject.marks.clone());
+        let (made, is_new, marks) = (observed(&new_id, &wanted), new_id != id, written(subject));
         let update = move |cloud: &mut Cloud| is_still_there(cloud, &id).then(|| cloud.put(Some(new_id), kind, Some(marks), wanted));
         Ok(match (self.send(cx, update).await?, planted) {
             (None, _) => Outcome::Gone,
