@@ -155,6 +155,9 @@ pub enum Command {
     /// Move a stack's state in or out as JSON
     #[command(subcommand)]
     State(StateCommand),
+    /// Move a Terraform module's state into or out of a stack
+    #[command(subcommand)]
+    Terraform(TerraformCommand),
     /// Serve Terraform's `http` state backend at /terraform/NAME
     #[command(after_help = "Example: belay serve --listen 127.0.0.1:7410")]
     Serve(ServeArgs),
@@ -197,6 +200,29 @@ pub enum StateCommand {
         /// Accept another lineage, an older serial, or other content
         #[arg(long)]
         force: bool,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum TerraformCommand {
+    /// Deploy, taking over the state that a module has already. That module is not changed
+    #[command(after_help = "Example: belay terraform adopt network ./module")]
+    Adopt(DeployArgs),
+    /// Write a module's state as a plain terraform.tfstate, with its secrets in clear
+    #[command(
+        after_help = "Example: belay terraform export network --out module/terraform.tfstate --release"
+    )]
+    Export {
+        stack: String,
+        /// The module's logical id, if the stack has several
+        #[arg(long, value_name = "LOGICAL_ID")]
+        resource: Option<String>,
+        /// A file that does not exist yet [default: stdout]
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+        /// Then forget the stack, destroying nothing
+        #[arg(long, requires = "out")]
+        release: bool,
     },
 }
 

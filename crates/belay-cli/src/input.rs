@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use belay_engine::{Error, Findings, Result, Source};
+use belay_host::terraform;
 
 use crate::args::{SourceArgs, wrong_usage};
 
@@ -59,7 +60,7 @@ impl SourceArgs {
         let parameters = self.parameters()?;
         let path = &self.source;
         if path.is_dir() {
-            return Err(Error::refused(format!("{} is a folder", name(path)), "name a template's file"));
+            return module(path, &parameters);
         }
         let bytes = read(path, belay_template::MAX_BYTES)?;
         // A pipe such as /dev/fd/63 has no folder of its own.
@@ -90,6 +91,20 @@ impl SourceArgs {
         parameters.extend(given);
         Ok(parameters)
     }
+}
+
+fn module(path: &Path, parameters: &BTreeMap<String, String>) -> Result<Source> {
+    if !terraform::is_module(path) && path.join("manifest.json").exists() {
+        let hint = "deploy one of its `*.template.json` files, if that needs no assets";
+        return Err(Error::refused(
+            format!("{} is a CDK cloud assembly, which belay cannot deploy", name(path)),
+            hint,
+        ));
+    }
+    let folder = resolved(path)?;
+    let properties = terraform::properties(&folder, parameters)?;
+    let variables = properties.get("Variables").cloned().unwrap_or_default();
+    Ok(Source::whole(name(path), folder, terraform::TYPE, properties, variables))
 }
 
 /// One spelling for each folder, so that the way it was named never shows up as a change.

@@ -24,7 +24,8 @@ impl Thing {
     /// template gives them after conversion.
     pub fn new(provider: Arc<dyn Provider>, properties: impl Into<Value>) -> Thing {
         let object = ObjectId::new(Uuid::new_v4().simple().to_string());
-        let marks = Marks { stack: "conformance".into(), logical_id: "Thing".into(), object, aliases: Vec::new() };
+        let marks =
+            Marks { stack: "conformance".into(), logical_id: "Thing".into(), object, aliases: Vec::new() };
         let place =
             Place { partition: "aws".into(), account: "123456789012".into(), region: "us-east-1".into() };
         let properties = properties.into();

@@ -102,7 +102,7 @@ impl Engine {
         else {
             return Ok(None);
         };
-        let kind = start.operation.task.kind(start.stack.revision.is_none());
+        let kind = start.operation.kind(start.stack.revision.is_none());
         control.tell(Progress::Note(&format!("finishing the interrupted {kind} of `{name}`")));
         let (turn_back, recipients) = (recovery.rollback, recovery.recipients.clone());
         self.drive(Opening { lease, start, entries, turn_back, recipients }, control).await.map(Some)

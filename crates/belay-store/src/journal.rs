@@ -81,7 +81,7 @@ impl Store {
                 operation: operation.id.clone(),
                 lineage: stack.lineage.clone(),
                 serial: stack.serial,
-                kind: operation.task.kind(stack.revision.is_none()),
+                kind: operation.kind(stack.revision.is_none()),
                 started: host.now(),
                 ended: None,
                 verdict: None,

@@ -57,9 +57,15 @@ impl Store {
                 WHERE stack = $1 AND claim = $2 AND gone = 0 AND open_serial IS NULL";
             let twins = tx.read_objects(sql, cells![&key.0, stray.claim.as_ref().map(Digest::as_str)])?;
             let is_same = |twin: &Object| {
-                twin.standing == Standing::Bound && twin.spec.inputs.same_as(&stray.spec.inputs)
+                twin.standing == Standing::Bound
+                    && twin.marker() == stray.marker()
+                    && twin.spec.inputs.same_as(&stray.spec.inputs)
             };
-            if stray.is_whole() && twins.iter().any(is_same) { Ok(()) } else { tx.put_object(key, name, NO_OPERATION, stray) }
+            if stray.is_whole() && twins.iter().any(is_same) {
+                Ok(())
+            } else {
+                tx.put_object(key, name, NO_OPERATION, stray)
+            }
         })
     }
 }

@@ -71,12 +71,13 @@ impl<L: Lifecycle> Direct<L> {
 
     async fn run(&self, call: &Journaled, cx: &dyn Context, settling: bool) -> Outcome {
         let subject = &call.subject;
-        let s = match Session::open(&self.connection, subject, cx, settling).await {
+        let mut s = match Session::open(&self.connection, subject, cx, settling).await {
             Ok(session) => session,
             // From here nothing can be said of what the earlier attempt did.
             Err(fault) if settling => return Outcome::Unknown(fault),
             Err(fault) => return Outcome::Refused(fault),
         };
+        s.undoing = call.approval.undoing;
         let result = match &call.action {
             Action::Create => L::create(&s).await.map(Outcome::Applied),
             Action::Update { to, also, repair } => {

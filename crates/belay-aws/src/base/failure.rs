@@ -69,6 +69,11 @@ impl Failure {
         phrases.iter().any(|phrase| message.contains(phrase))
     }
 
+    /// Whether the request may yet land. One that the service answered, even with a 5xx, is over.
+    pub(super) fn may_be_in_flight(&self) -> bool {
+        self.class == Class::Lost && self.code.is_none()
+    }
+
     fn new(class: Class, code: Option<&str>, action: &str, cause: &str) -> Failure {
         let cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
         let message = format!("{action} failed: {cause}");

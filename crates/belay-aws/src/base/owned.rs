@@ -15,7 +15,7 @@ use serde_json::Value as Json;
 use super::change::Change;
 use super::connection::Connection;
 use super::direct::{Direct, Lifecycle, SessionOf, Update, parse};
-use super::failure::{Class, Failure, Result};
+use super::failure::{Failure, Result};
 use super::handler::{Handler, Proof, Seen};
 use super::tags::{self, TagDiff, Tags};
 
@@ -88,10 +88,10 @@ impl<H: Handler> Lifecycle for Owned<H> {
                 None => Err(Fault::new(FaultKind::NotOurs, failure.fault.message).into()),
             };
         }
-        if s.is_unsettled() && failure.class != Class::Lost {
+        if s.is_unsettled() && !failure.may_be_in_flight() {
             match target.look().await? {
                 Some((Ownership::Ours, seen)) => target.claim(&seen.observed, &seen.tags),
-                _ => s.settle(false),
+                _ => s.found_nothing(),
             }
         }
         Err(failure)

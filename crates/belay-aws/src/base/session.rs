@@ -20,6 +20,8 @@ pub struct Session<'a, C> {
     pub place: Place,
     pub subject: &'a Subject,
     pub cx: &'a dyn Context,
+    /// The call undoes work that was never committed.
+    pub undoing: bool,
     effects: Effects,
     /// An earlier attempt at this call was cut off, and what it did is not known yet.
     unsettled: AtomicBool,
@@ -42,7 +44,16 @@ impl<'a, C: Service> Session<'a, C> {
         }
         let client = connection.client().await?;
         let (effects, reported) = Default::default();
-        Ok(Session { client, place, subject, cx, effects, unsettled: settling.into(), reported })
+        Ok(Session {
+            client,
+            place,
+            subject,
+            cx,
+            undoing: false,
+            effects,
+            unsettled: settling.into(),
+            reported,
+        })
     }
 
     /// A request that changes nothing. `send` is called once for each attempt.
@@ -95,6 +106,12 @@ impl<'a, C: Service> Session<'a, C> {
     pub(crate) fn settle(&self, may_have_landed: bool) {
         self.unsettled.store(false, Ordering::SeqCst);
         self.effects.landed.fetch_or(may_have_landed, Ordering::SeqCst);
+    }
+
+    /// Records that no attempt at this call, this one included, has had any effect.
+    pub(super) fn found_nothing(&self) {
+        self.settle(false);
+        self.effects.in_doubt.store(false, Ordering::SeqCst);
     }
 
     /// What the engine is to record if the call fails after a change.

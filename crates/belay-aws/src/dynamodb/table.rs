@@ -164,7 +164,11 @@ impl Handler for Table {
 
     async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<TableDescription>) -> Result<()> {
         let name = seen.observed.physical_id.to_string();
-        if seen.state.deletion_protection_enabled == Some(true) {
+        let is_protected = seen.state.deletion_protection_enabled == Some(true);
+        if is_protected && s.undoing {
+            // The failed operation made it and protected it, and it was never in service.
+            live::update(s, &name, |request| request.deletion_protection_enabled(false)).await?;
+        } else if is_protected {
             return Err(Failure::permanent(format!(
                 "the table `{name}` has deletion protection, which belay never switches off to delete it: \
                  deploy it with `DeletionProtectionEnabled` false first, or run \
@@ -193,7 +197,7 @@ impl Handler for Table {
 }
 
 /// The last steps of a create or an update. The time to live cannot be changed back for an hour,
-/// and a protected table cannot be deleted by a rollback, so these wait until all else has worked.
+/// and protection is for a table that is whole, so these wait until all else has worked.
 async fn finish(
     s: &Session<'_, Client>,
     now: &Props,

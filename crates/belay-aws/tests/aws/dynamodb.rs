@@ -187,7 +187,7 @@ async fn capacity_that_auto_scaling_set_is_reset_only_by_a_repair() {
 }
 
 #[tokio::test]
-async fn a_protected_table_is_not_deleted_but_a_half_made_one_is() {
+async fn a_protected_table_is_deleted_only_if_it_was_never_in_service() {
     let protected = json!({
         "DeletionProtectionEnabled": true, "TimeToLiveSpecification": {"Enabled": true, "AttributeName": "t"},
     });
@@ -198,6 +198,9 @@ async fn a_protected_table_is_not_deleted_but_a_half_made_one_is() {
         "{outcome:?}"
     );
     assert_eq!(live("protected").await.unwrap().deletion_protection_enabled, Some(true));
+    thing.approval.undoing = true;
+    thing.must(Action::Delete).await;
+    assert_eq!(live("protected").await, None);
 
     let proxy = Proxy::start(|action, _| match action {
         "UpdateTimeToLive" => Fate::Fail(400, "AccessDeniedException"),

@@ -1,11 +1,13 @@
 //! `validate` and `graph`, which need no store and no account.
 
 use belay_engine::{Checked, Error, Findings, Result};
+use belay_host::terraform;
+use belay_template::Diagnostic;
 use serde_json::json;
 
 use crate::args::{Global, GraphFormat, SourceArgs};
 use crate::exit::Exit;
-use crate::session::{aws, providers};
+use crate::session::{aws, providers, run_dir, state_path};
 use crate::{render, terminal};
 
 fn check(global: &Global, source: &SourceArgs) -> Result<Checked> {
@@ -14,7 +16,11 @@ fn check(global: &Global, source: &SourceArgs) -> Result<Checked> {
 }
 
 pub async fn validate(global: &Global, source: &SourceArgs) -> Result<Exit> {
-    let (findings, resources): (Findings, _) = match check(global, source) {
+    let checked = match check(global, source) {
+        Ok(checked) if checked.goal.whole.is_some() => with_terraforms_verdict(global, checked).await,
+        checked => checked,
+    };
+    let (findings, resources): (Findings, _) = match checked {
         Ok(checked) => (checked.findings, checked.goal.blueprint.resources.len()),
         Err(Error::Template(findings)) => (*findings, 0),
         Err(error) => return Err(error),
@@ -33,8 +39,25 @@ pub async fn validate(global: &Global, source: &SourceArgs) -> Result<Exit> {
     Ok(if is_valid { Exit::Done } else { Exit::Refused })
 }
 
+/// Only Terraform can tell whether a module is valid.
+async fn with_terraforms_verdict(global: &Global, mut checked: Checked) -> Result<Checked> {
+    if let Err(fault) = terraform::validate(&run_dir(&state_path(global)?), &checked.goal.folder).await {
+        checked
+            .findings
+            .diagnostics
+            .push(Diagnostic { hint: fault.detail, ..Diagnostic::error(fault.message) });
+    }
+    Ok(checked)
+}
+
 pub fn graph(global: &Global, source: &SourceArgs, format: GraphFormat) -> Result<Exit> {
     let Checked { goal, findings } = check(global, source)?;
+    if goal.whole.is_some() {
+        return Err(Error::refused(
+            "belay does not draw the inside of a Terraform module",
+            "run `tofu graph` in its folder",
+        ));
+    }
     if findings.has_errors() {
         return Err(Error::Template(Box::new(findings)));
     }

@@ -104,7 +104,6 @@ async fn run_plan(session: &Session, plan: Plan) -> Result<Exit> {
 
 pub async fn destroy(session: &Session, name: &str, policy: Policy) -> Result<Exit> {
     let earlier = finish_first(session, &session.engine.interrupted(name).await?, &policy).await?;
-    let question = if policy.hand_over { "Let go of all this?" } else { "Destroy all this?" };
     let Some(destruction) = session.engine.plan_destroy(name, policy).await? else {
         if let Some(report) = earlier.last() {
             return Ok(conclude(session, report));
@@ -118,6 +117,6 @@ pub async fn destroy(session: &Session, name: &str, policy: Policy) -> Result<Ex
         return Ok(Exit::Done);
     };
     terminal::say(&render::destruction(&destruction));
-    session.confirm(question).await?;
+    session.confirm("Destroy all this?").await?;
     Ok(conclude(session, &session.engine.destroy(destruction, &session.control).await?))
 }

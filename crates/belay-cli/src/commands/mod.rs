@@ -10,10 +10,12 @@ mod read;
 mod recover;
 mod serve;
 mod state;
+mod terraform;
 
+use belay_core::model::Policy;
 use belay_engine::Result;
 
-use crate::args::{Cli, Command, OrphansCommand, StateCommand};
+use crate::args::{Cli, Command, OrphansCommand, StateCommand, TerraformCommand};
 use crate::exit::Exit;
 use crate::session::Session;
 
@@ -53,6 +55,14 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Serve(args) => serve::serve(&changing()?, &args).await,
         Command::Backend(command) => backend::run(&global, command).await,
         Command::Key(command) => keys::run(&global, command),
+        Command::Terraform(TerraformCommand::Adopt(deploy)) => {
+            let (policy, source) =
+                (Policy { take_over_state: true, ..deploy.policy.policy() }, deploy.source.load()?);
+            deploy::deploy(&changing()?, &deploy.stack, source, policy).await
+        }
+        Command::Terraform(TerraformCommand::Export { stack, resource, out, release }) => {
+            terraform::export(&changing()?, &stack, resource.as_deref(), out.as_deref(), release).await
+        }
         Command::List => read::list(&reading()?),
         Command::Show { stack } => read::show(&reading()?, &stack).await,
         Command::Events { stack } => read::events(&reading()?, &stack).await,

@@ -56,6 +56,7 @@ fn ending(report: &Report) {
         (Verdict::Succeeded, _) => {
             let verb = match kind {
                 TaskKind::Destroy => "Destroyed",
+                TaskKind::Release => "Released",
                 TaskKind::Sweep => "Swept",
                 TaskKind::Cleanup => "Cleaned up",
                 _ => "Deployed",

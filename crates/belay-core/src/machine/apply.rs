@@ -23,7 +23,12 @@ impl State {
                 self.open_call(object, Purpose::Update { spec: spec.clone(), repair: *repair }, step)
             }
             Entry::Delete { object, step } => self.open_call(object, Purpose::Delete, step.clone()),
-            Entry::Settle { object, step } => self.open_call(object, Purpose::Settle, step.clone()),
+            Entry::Settle { object, step } => {
+                let loose_end = self.object(object)?.loose_end.as_ref();
+                let purpose =
+                    loose_end.map_or(Purpose::Settle, |loose_end| Purpose::TieUp(loose_end.action.clone()));
+                self.open_call(object, purpose, step.clone())
+            }
             Entry::Release { object } => self.open_call(object, Purpose::Release, None),
             Entry::Finish { object } => self.open_call(object, Purpose::Finish, None),
             Entry::Checkpoint { object, data } => self.checkpoint(object, data),
@@ -189,9 +194,9 @@ impl State {
             let (inputs, marker) = (object.spec.inputs.clone(), object.marker().clone());
             for twin in self.objects.twins(object).map(|twin| twin.id.clone()).collect::<Vec<_>>() {
                 self.edit(&twin, |twin| {
-twin.distrust(Some(inputs.clone()));
-twin.aliases.push(marker.clone());
-})?;
+                    twin.distrust(Some(inputs.clone()));
+                    twin.aliases.push(marker.clone());
+                })?;
             }
         }
         self.edit(id, |object| (object.standing, object.orphan) = (Standing::Gone, None))?;

@@ -64,6 +64,7 @@ impl State {
             (Task::Dismiss { .. }, _) => depart(Departure::Dismissed),
             _ if self.operation.policy.hand_over => depart(Departure::HandedOver),
             (_, Standing::Bound) if task.skips(object.logical_id()) => depart(Departure::Skipped),
+            (_, Standing::Bound) if object.is_unsettled() => Entry::Settle { object: id.clone(), step: None },
             (_, Standing::Bound) => Entry::Finish { object: id.clone() },
             _ if object.superseded || self.has_surviving_twin(object) => depart(Departure::Twin),
             (Task::Sweep { .. }, _) => removal(object, None),

@@ -26,7 +26,7 @@ pub enum Entry {
         object: ObjectId,
         step: Option<String>,
     },
-    /// Find out at last what became of an object's create.
+    /// Find out at last what became of an earlier call.
     Settle {
         object: ObjectId,
         step: Option<String>,

@@ -12,6 +12,7 @@ mod calls;
 mod cleanup;
 mod entry;
 mod notes;
+mod outcomes;
 mod phases;
 mod report;
 mod schedule;

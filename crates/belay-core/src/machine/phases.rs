@@ -175,7 +175,7 @@ impl State {
         let inherited = self.stack.cause.as_ref().filter(|_| matches!(task, Task::Rollback { .. }));
         Some(Report {
             operation: self.operation.id.clone(),
-            kind: task.kind(self.creating),
+            kind: self.operation.kind(self.creating),
             verdict,
             ended: self.now,
             stack: self.stack.clone(),
@@ -205,11 +205,13 @@ impl State {
     fn see_off(&mut self, stays: impl Fn(&Pass, &Object) -> bool) -> Result<(), JournalError> {
         let leaving: Vec<_> = (self.objects.iter())
             .filter(|object| object.is_in_use() && !stays(&self.pass, object))
-            .map(|object| (object.id.clone(), self.pass.fate(object)))
+            .map(|object| {
+                (object.id.clone(), Standing::Leaving(self.pass.fate(object)), !self.pass.is_precious(object))
+            })
             .collect();
-        leaving
-            .into_iter()
-            .try_for_each(|(id, fate)| self.edit(&id, |object| object.standing = Standing::Leaving(fate)))
+        leaving.into_iter().try_for_each(|(id, standing, untried)| {
+            self.edit(&id, |object| (object.standing, object.untried) = (standing, untried))
+        })
     }
 
     /// What each resource of the pass stands for. One that is `unresolved` keeps its old object.

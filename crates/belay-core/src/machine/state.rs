@@ -13,6 +13,7 @@ use crate::model::{
     Event, Failure, Inventory, Object, Operation, Previewed, Revision, STACK_TYPE, Spec, Stack, Standing,
     Status, Task,
 };
+use crate::provider::Action;
 
 /// A stack as it was when an operation began.
 pub struct Start {
@@ -51,7 +52,12 @@ pub(super) struct Open {
 pub(super) enum Purpose {
     Create,
     Settle,
-    Update { spec: Box<Spec>, repair: bool },
+    /// Settles a call other than a create.
+    TieUp(Action),
+    Update {
+        spec: Box<Spec>,
+        repair: bool,
+    },
     Release,
     Delete,
     Finish,

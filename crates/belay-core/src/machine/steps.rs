@@ -10,7 +10,7 @@ use crate::converge::{
     Clearance, Decision, Direction, Objection, Reuse, Wanted, evaluate_outputs, outputs_from,
 };
 use crate::ids::ObjectId;
-use crate::model::{Allowance, Condition, Failure, Object, Outputs, Standing, Task};
+use crate::model::{Allowance, Failure, Object, Outputs, Standing, Task};
 use crate::provider::{Catalog, Fault, NameSeed};
 
 #[allow(clippy::large_enum_variant, reason = "one exists at a time")]
@@ -85,6 +85,10 @@ impl State {
         }
         self.check_allowed(resource, &decision)?;
         Ok(match decision {
+            Decision::Reuse(Reuse { object, .. }) if object.is_unsettled() => Move::Write(Entry::Settle {
+                object: object.id.clone(),
+                step: Some(resource.logical_id.clone()),
+            }),
             Decision::Reuse(Reuse { object, inputs, call, repair }) => {
                 let (id, spec) = (object.id.clone(), wanted.spec(inputs, edges));
                 let has_work =
@@ -194,9 +198,11 @@ impl State {
 
 /// The call that brings an object nearer to being gone.
 pub(super) fn removal(object: &Object, step: Option<String>) -> Entry {
-    match object.condition {
-        Condition::Unsettled { .. } => Entry::Settle { object: object.id.clone(), step },
-        _ => Entry::Delete { object: object.id.clone(), step },
+    let id = object.id.clone();
+    if object.is_unsettled() {
+        Entry::Settle { object: id, step }
+    } else {
+        Entry::Delete { object: id, step }
     }
 }
 

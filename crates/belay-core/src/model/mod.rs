@@ -8,7 +8,7 @@ mod stack;
 
 pub use crate::status::{Event, STACK_TYPE, Status};
 pub use inventory::Inventory;
-pub use object::{Adoption, Condition, Fate, Object, Orphan, OrphanReason, Realm, Spec, Standing};
+pub use object::{Adoption, Condition, Fate, LooseEnd, Object, Orphan, OrphanReason, Realm, Spec, Standing};
 pub use operation::{
     Allowance, Dangling, Deployment, OnFailure, Operation, Policy, Previewed, Recipient, Site, Task, TaskKind,
 };

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::is_default;
 use crate::ids::{Digest, ObjectId, Place, Timestamp, Token};
-use crate::provider::{Marks, Observed, Subject};
+use crate::provider::{Action, Marks, Observed, Subject};
 use crate::status::Status;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +46,12 @@ pub struct Object {
     /// What it depended on before an update that is not known to have let go of it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lingering_edges: Vec<ObjectId>,
+    /// It left the stack without ever having been in service.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untried: bool,
+    /// A call on it that may still be running somewhere, to be settled before any other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loose_end: Option<Box<LooseEnd>>,
     pub status: Status,
     pub changed: Timestamp,
     /// Another stack has since made a thing with this claim, so this one is gone. The store sets it.
@@ -167,6 +173,14 @@ impl fmt::Display for OrphanReason {
     }
 }
 
+/// What settling a call other than a create needs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LooseEnd {
+    pub token: Token,
+    pub checkpoint: Value,
+    pub action: Action,
+}
+
 /// What an adopted object gets back if the adoption is undone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Adoption {
@@ -183,7 +197,7 @@ impl Object {
             id,
             marked_as: None,
             aliases: Vec::new(),
-marked_by: None,
+            marked_by: None,
             type_name,
             realm,
             spec,
@@ -195,6 +209,8 @@ marked_by: None,
             orphan: None,
             adoption: None,
             lingering_edges: Vec::new(),
+            untried: false,
+            loose_end: None,
             status: Status::CreateInProgress,
             changed: Timestamp::default(),
             superseded: false,
@@ -234,6 +250,11 @@ marked_by: None,
     /// Whether it was fully made, so that an update can bring it to any inputs.
     pub fn is_whole(&self) -> bool {
         matches!(self.condition, Condition::Sound | Condition::Mixed(_))
+    }
+
+    /// Whether some call on it has no known outcome.
+    pub fn is_unsettled(&self) -> bool {
+        self.loose_end.is_some() || matches!(self.condition, Condition::Unsettled { .. })
     }
 
     pub fn is_unfinished(&self) -> bool {
@@ -285,7 +306,7 @@ marked_by: None,
                 stack: self.marked_by.as_deref().unwrap_or(stack).to_owned(),
                 logical_id: self.spec.logical_id.clone(),
                 object: self.marker().clone(),
-aliases: self.aliases.clone(),
+                aliases: self.aliases.clone(),
             },
             place: self.realm.place().cloned(),
             named_by_belay: generated.is_some_and(|name| {

@@ -20,6 +20,21 @@ pub struct Operation {
     pub site: Site,
 }
 
+impl Operation {
+    pub fn kind(&self, creating: bool) -> TaskKind {
+        match self.task {
+            Task::Deploy(_) if creating => TaskKind::Create,
+            Task::Deploy(_) => TaskKind::Update,
+            Task::Rollback { .. } => TaskKind::Rollback,
+            Task::Destroy { .. } if self.policy.hand_over => TaskKind::Release,
+            Task::Destroy { .. } => TaskKind::Destroy,
+            Task::Cleanup { .. } => TaskKind::Cleanup,
+            Task::Sweep { .. } => TaskKind::Sweep,
+            Task::Dismiss { .. } => TaskKind::Dismiss,
+        }
+    }
+}
+
 /// Where new objects go.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Site {
@@ -53,18 +68,6 @@ pub enum Task {
 }
 
 impl Task {
-    pub fn kind(&self, creating: bool) -> TaskKind {
-        match self {
-            Task::Deploy(_) if creating => TaskKind::Create,
-            Task::Deploy(_) => TaskKind::Update,
-            Task::Rollback { .. } => TaskKind::Rollback,
-            Task::Destroy { .. } => TaskKind::Destroy,
-            Task::Cleanup { .. } => TaskKind::Cleanup,
-            Task::Sweep { .. } => TaskKind::Sweep,
-            Task::Dismiss { .. } => TaskKind::Dismiss,
-        }
-    }
-
     pub fn goal(&self) -> Option<&Arc<Goal>> {
         if let Task::Deploy(deployment) = self { Some(&deployment.goal) } else { None }
     }
@@ -87,6 +90,8 @@ pub enum TaskKind {
     Update,
     Rollback,
     Destroy,
+    /// A destroy that left everything to another tool.
+    Release,
     Cleanup,
     Sweep,
     Dismiss,

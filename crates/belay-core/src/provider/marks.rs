@@ -31,13 +31,13 @@ impl Marks {
             stack: tag(Self::STACK)?.to_owned(),
             logical_id: tag(Self::LOGICAL_ID).unwrap_or_default().to_owned(),
             object: ObjectId::new(tag(Self::OBJECT).unwrap_or_default()),
- aliases: Vec::new(),
-       })
+            aliases: Vec::new(),
+        })
     }
 
     /// Whether both mark one object. The logical id is left out, since a rename changes it.
     pub fn same_object(&self, other: &Marks) -> bool {
         let is_known_to = |a: &Marks, b: &Marks| a.object == b.object || a.aliases.contains(&b.object);
-(is_known_to(self, other) || is_known_to(other, self)) && self.stack == other.stack
+        (is_known_to(self, other) || is_known_to(other, self)) && self.stack == other.stack
     }
 }

@@ -96,10 +96,18 @@ impl Cloud {
     }
 
     /// Makes a thing, or overwrites the one that has the id already.
-    pub fn put(&mut self, id: Option<String>, kind: Kind, marks: Option<Marks>, properties: Properties) -> String {
+    pub fn put(
+        &mut self,
+        id: Option<String>,
+        kind: Kind,
+        marks: Option<Marks>,
+        properties: Properties,
+    ) -> String {
         self.incarnations += 1;
         let id = id.unwrap_or_else(|| format!("id-{}", self.incarnations));
-        let missing = properties.references().find(|other| !self.things.contains_key(*other) && !self.loose.contains(*other));
+        let missing = properties
+            .references()
+            .find(|other| !self.things.contains_key(*other) && !self.loose.contains(*other));
         if let Some(missing) = missing.filter(|_| !self.is_disturbed) {
             self.violations.push(format!("{id} was made to use {missing}, which does not exist"));
         }
@@ -121,8 +129,12 @@ impl Cloud {
         if thing.marks.is_none() {
             self.violations.push(format!("{id} is someone else's, and was deleted"));
         }
-        let uses_it = |(user, thing): &(&String, &Thing)| !self.loose.contains(*user) && thing.properties.references().any(|other| other == id);
-        if let Some((user, _)) = self.things.iter().find(uses_it).filter(|_| !self.loose.contains(id) && !self.is_disturbed) {
+        let uses_it = |(user, thing): &(&String, &Thing)| {
+            !self.loose.contains(*user) && thing.properties.references().any(|other| other == id)
+        };
+        if let Some((user, _)) =
+            self.things.iter().find(uses_it).filter(|_| !self.loose.contains(id) && !self.is_disturbed)
+        {
             self.violations.push(format!("{id} was deleted while {user} used it"));
         }
     }

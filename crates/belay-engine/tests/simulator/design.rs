@@ -60,19 +60,37 @@ impl Design {
         let mut design = self.clone();
         for _ in 0..edits {
             let id = format!("R{}", rng.u8(0..8));
-            let others: Vec<_> = design.0.keys().filter(|other| !design.reaches(other, &id)).cloned().collect();
+            let others: Vec<_> =
+                design.0.keys().filter(|other| !design.reaches(other, &id)).cloned().collect();
             // Nothing can lean on a thing that has to be deleted first and comes back under another id.
-            let others: Vec<_> = others.into_iter().filter(|other| design.0[other].kind != Kind::Exclusive).collect();
-            let some_others = |rng: &mut Rng| others.iter().filter(|_| rng.u8(0..3) == 0).cloned().collect::<Vec<_>>();
-            let free_name = Some(format!("name-{}", rng.u8(0..6))).filter(|name| design.0.values().all(|item| item.name.as_ref() != Some(name)));
+            let others: Vec<_> =
+                others.into_iter().filter(|other| design.0[other].kind != Kind::Exclusive).collect();
+            let some_others =
+                |rng: &mut Rng| others.iter().filter(|_| rng.u8(0..3) == 0).cloned().collect::<Vec<_>>();
+            let free_name = Some(format!("name-{}", rng.u8(0..6)))
+                .filter(|name| design.0.values().all(|item| item.name.as_ref() != Some(name)));
             let count = design.0.len();
             let Some(item) = design.0.get_mut(&id) else {
                 let kind = if rng.bool() { Kind::Named } else { Kind::ALL[rng.usize(..Kind::ALL.len())] };
                 let name = free_name.filter(|_| kind == Kind::Named && rng.u8(0..4) > 0);
                 let parent = some_others(rng).pop().filter(|_| name.is_none() && kind != Kind::Scripted);
                 let retain = kind != Kind::Exclusive && rng.u8(0..4) == 0;
-                let (is_secret, retain_replaced) = (rng.u8(0..5) == 0, retain && kind != Kind::Scripted && rng.bool());
-                design.0.insert(id, Item { kind, name, size: 1, value: 1, is_secret, uses: some_others(rng), parent, retain, retain_replaced });
+                let (is_secret, retain_replaced) =
+                    (rng.u8(0..5) == 0, retain && kind != Kind::Scripted && rng.bool());
+                design.0.insert(
+                    id,
+                    Item {
+                        kind,
+                        name,
+                        size: 1,
+                        value: 1,
+                        is_secret,
+                        uses: some_others(rng),
+                        parent,
+                        retain,
+                        retain_replaced,
+                    },
+                );
                 continue;
             };
             match rng.u8(0..8) {

@@ -17,7 +17,9 @@ pub struct Rest {
 impl Rest {
     /// What is belay's but in no resource's use.
     pub fn retained(&self) -> BTreeSet<String> {
-        let is_spare = |(id, thing): &(&String, &Thing)| thing.marks.is_some() && !self.ids.values().any(|used| used == *id);
+        let is_spare = |(id, thing): &(&String, &Thing)| {
+            thing.marks.is_some() && !self.ids.values().any(|used| used == *id)
+        };
         self.things.iter().filter(is_spare).map(|(id, _)| id.clone()).collect()
     }
 
@@ -33,14 +35,20 @@ impl Rest {
             Some(successor) => successor.retain_replaced,
             None => self.design.0[logical_id].retain,
         };
-        self.ids.iter().filter(|(logical_id, _)| stays(logical_id)).map(|(_, id)| id.clone()).chain(self.retained()).collect()
+        self.ids
+            .iter()
+            .filter(|(logical_id, _)| stays(logical_id))
+            .map(|(_, id)| id.clone())
+            .chain(self.retained())
+            .collect()
     }
 
     /// The things that a change to `next` may have to delete before its commit.
     pub fn may_clear(&self, next: &Design) -> BTreeSet<String> {
         let is_doomed = |(id, thing): &(&String, &Thing)| {
             let needs_its_name = |item: &crate::design::Item| {
-                item.name.as_ref() == Some(id) && (item.size != thing.properties.size || thing.properties.parent.is_some())
+                item.name.as_ref() == Some(id)
+                    && (item.size != thing.properties.size || thing.properties.parent.is_some())
             };
             thing.marks.is_some() && (thing.kind == Kind::Exclusive || next.0.values().any(needs_its_name))
         };
@@ -50,11 +58,22 @@ impl Rest {
     /// Each resource has one thing, just as the design says, and someone else's things are untouched.
     pub fn assert_as_designed(&self, before: &Rest) {
         assert!(self.design.0.keys().eq(self.ids.keys()), "the outputs are {:?}", self.ids);
-        assert_eq!(self.ids.values().collect::<BTreeSet<_>>().len(), self.ids.len(), "resources share a thing: {:?}", self.ids);
+        assert_eq!(
+            self.ids.values().collect::<BTreeSet<_>>().len(),
+            self.ids.len(),
+            "resources share a thing: {:?}",
+            self.ids
+        );
         for (logical_id, item) in &self.design.0 {
-            let Some(thing) = self.things.get(&self.ids[logical_id]) else { panic!("{logical_id} has no thing") };
+            let Some(thing) = self.things.get(&self.ids[logical_id]) else {
+                panic!("{logical_id} has no thing")
+            };
             let wanted = Properties {
-                name: item.name.clone().or(thing.properties.name.clone().filter(|name| !name.starts_with("name-"))),
+                name: item.name.clone().or(thing
+                    .properties
+                    .name
+                    .clone()
+                    .filter(|name| !name.starts_with("name-"))),
                 size: item.size,
                 value: item.text(),
                 uses: item.uses.iter().map(|other| self.ids[other].clone()).collect(),
@@ -63,7 +82,9 @@ impl Rest {
             assert_eq!((thing.kind, &thing.properties), (item.kind, &wanted), "{logical_id}");
             assert_eq!(thing.marks.as_ref().map(|marks| &marks.logical_id), Some(logical_id));
         }
-        let foreign = |rest: &Rest| rest.things.clone().into_iter().filter(|(_, thing)| thing.marks.is_none()).collect::<Vec<_>>();
+        let foreign = |rest: &Rest| {
+            rest.things.clone().into_iter().filter(|(_, thing)| thing.marks.is_none()).collect::<Vec<_>>()
+        };
         assert_eq!(foreign(self), foreign(before));
     }
 
@@ -71,10 +92,14 @@ impl Rest {
     pub fn assert_committed(&self, before: &Rest, may_be_cleared: &BTreeSet<String>) {
         self.assert_as_designed(before);
         let is_used = |id: &String| self.ids.values().any(|used| used == id);
-        let expected: BTreeSet<_> = before.to_retain(&self.design).into_iter().filter(|id| !is_used(id)).collect();
+        let expected: BTreeSet<_> =
+            before.to_retain(&self.design).into_iter().filter(|id| !is_used(id)).collect();
         assert_eq!(self.retained(), expected, "what is left over is not what was to be retained");
         for (id, thing) in self.things.iter().filter(|(id, _)| !may_be_cleared.contains(*id)) {
-            assert!(before.things.get(id).is_none_or(|old| old.incarnation == thing.incarnation), "{id} lost its data");
+            assert!(
+                before.things.get(id).is_none_or(|old| old.incarnation == thing.incarnation),
+                "{id} lost its data"
+            );
         }
     }
 

@@ -34,10 +34,16 @@ fn for_seeds(usual: u64, test: impl Fn(u64) + Sync) {
         None
     };
     let failed = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..std::thread::available_parallelism().map_or(1, usize::from)).map(|_| scope.spawn(work)).collect();
+        let workers: Vec<_> = (0..std::thread::available_parallelism().map_or(1, usize::from))
+            .map(|_| scope.spawn(work))
+            .collect();
         workers.into_iter().filter_map(|worker| worker.join().ok().flatten()).min()
     });
-    assert!(failed.is_none(), "seed {0} fails: run this test again with BELAY_SEED={0}", failed.unwrap_or_default());
+    assert!(
+        failed.is_none(),
+        "seed {0} fails: run this test again with BELAY_SEED={0}",
+        failed.unwrap_or_default()
+    );
 }
 
 const USUAL_SEEDS: u64 = 2000;

@@ -52,7 +52,15 @@ pub struct Process {
 impl Process {
     pub fn new(shared: Arc<Shared>, pid: u32, doom: Option<(usize, Mishap)>) -> Process {
         let (struck, is_paused) = (watch::Sender::new(None), watch::Sender::new(false));
-        Process { shared, pid, doom, struck, is_paused, points: AtomicUsize::new(0), is_writing: AtomicBool::new(false) }
+        Process {
+            shared,
+            pid,
+            doom,
+            struck,
+            is_paused,
+            points: AtomicUsize::new(0),
+            is_writing: AtomicBool::new(false),
+        }
     }
 
     /// Waits while the process is frozen, and for ever if it is dead.
@@ -65,7 +73,9 @@ impl Process {
 
     fn check(&self) -> Result<()> {
         match *self.struck.borrow() {
-            Some(Mishap::Kill | Mishap::DiskFull) => Err(Error::Database("the simulated disk is gone".into())),
+            Some(Mishap::Kill | Mishap::DiskFull) => {
+                Err(Error::Database("the simulated disk is gone".into()))
+            }
             _ => Ok(()),
         }
     }
@@ -149,7 +159,12 @@ impl Dialect for Connection {
         self.database().execute(sql, parameters)
     }
 
-    fn query(&mut self, sql: &str, parameters: &[Cell<'_>], each: &mut dyn FnMut(Row<'_>) -> Result<()>) -> Result<()> {
+    fn query(
+        &mut self,
+        sql: &str,
+        parameters: &[Cell<'_>],
+        each: &mut dyn FnMut(Row<'_>) -> Result<()>,
+    ) -> Result<()> {
         self.database().query(sql, parameters, each)
     }
 

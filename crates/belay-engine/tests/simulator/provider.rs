@@ -6,7 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::provider::{
-    Action, Context, Facts, Fault, Found, Journaled, Marks, Observed, Outcome, Ownership, Provider, Rules, Scope, Subject,
+    Action, Context, Facts, Fault, Found, Journaled, Marks, Observed, Outcome, Ownership, Provider, Rules,
+    Scope, Subject,
 };
 use belay_schema::Schema;
 use serde_json::json;
@@ -19,7 +20,8 @@ use crate::process::{Process, lock};
 fn schema(create_only: &[&str]) -> Schema {
     let create_only: Vec<_> = create_only.iter().map(|name| format!("/properties/{name}")).collect();
     let properties = json!({"Name": {}, "Size": {}, "Value": {}, "Uses": {}, "Parent": {}});
-    let text = json!({"typeName": "Sim", "properties": properties, "createOnlyProperties": create_only}).to_string();
+    let text =
+        json!({"typeName": "Sim", "properties": properties, "createOnlyProperties": create_only}).to_string();
     Schema::parse(&text).expect("the simulator's schema is sound")
 }
 
@@ -84,14 +86,19 @@ impl Simulated {
     }
 
     /// Once sent, a request lands whatever becomes of the process that sent it.
-    async fn send<T: Send + 'static>(&self, cx: &dyn Context, effect: impl FnOnce(&mut Cloud) -> T + Send + 'static) -> Result<T, Trouble> {
+    async fn send<T: Send + 'static>(
+        &self,
+        cx: &dyn Context,
+        effect: impl FnOnce(&mut Cloud) -> T + Send + 'static,
+    ) -> Result<T, Trouble> {
         cx.permit().await.map_err(Trouble::NotSent)?;
         // The gap that no lease can close.
         sleep(Duration::from_millis(1)).await;
         self.process.awake().await;
         let luck = {
             let mut cloud = self.cloud();
-            let luck = (cloud.rng.u8(..100) < cloud.flakiness).then(|| ["throttled", "lost request", "lost reply"][cloud.rng.usize(..3)]);
+            let luck = (cloud.rng.u8(..100) < cloud.flakiness)
+                .then(|| ["throttled", "lost request", "lost reply"][cloud.rng.usize(..3)]);
             cloud.fired.extend(luck);
             luck
         };
@@ -140,7 +147,11 @@ impl Simulated {
     }
 
     fn ownership(&self, subject: &Subject, thing: &Thing) -> Ownership {
-        if self.kind == Kind::Scripted { Ownership::Ours } else { Ownership::by_marks(thing.marks.clone(), &subject.marks) }
+        if self.kind == Kind::Scripted {
+            Ownership::Ours
+        } else {
+            Ownership::by_marks(thing.marks.clone(), &subject.marks)
+        }
     }
 
     /// The failure planted on this call, and whether the call has its effect first.
@@ -149,7 +160,8 @@ impl Simulated {
         let (name, is_partial) = if call.approval.undoing || call.action == Action::Delete {
             cloud.jammed.as_ref().filter(|jammed| *jammed == logical_id).map(|_| ("jam", false))?
         } else {
-            let is_partial = cloud.failure.as_ref().filter(|failure| failure.logical_id == *logical_id)?.is_partial;
+            let is_partial =
+                cloud.failure.as_ref().filter(|failure| failure.logical_id == *logical_id)?.is_partial;
             ("failure", is_partial)
         };
         cloud.fired.insert(name);
@@ -170,14 +182,16 @@ impl Simulated {
             return Ok(Outcome::Refused(fault));
         }
         let (marks, token, sent) = (written(subject), call.token.to_string(), wanted.clone());
-        let id = self.send(cx, move |cloud| match cloud.tokens.get(&token).filter(|_| kind == Kind::Tokened) {
-            Some(id) => id.clone(),
-            None => {
-                let id = cloud.put(id, kind, Some(marks), sent);
-                cloud.tokens.insert(token, id.clone());
-                id
-            }
-        }).await?;
+        let id = self
+            .send(cx, move |cloud| match cloud.tokens.get(&token).filter(|_| kind == Kind::Tokened) {
+                Some(id) => id.clone(),
+                None => {
+                    let id = cloud.put(id, kind, Some(marks), sent);
+                    cloud.tokens.insert(token, id.clone());
+                    id
+                }
+            })
+            .await?;
         if kind == Kind::Tokened {
             cx.save(id.as_str().into()).await.map_err(|_| Trouble::Lost)?;
         }
@@ -190,7 +204,8 @@ impl Simulated {
     async fn change(&self, call: &Journaled, cx: &dyn Context) -> Result<Outcome, Trouble> {
         let (subject, kind, old) = (&call.subject, self.kind, properties(&call.subject.inputs));
         let found = self.find(subject, self.id(subject, &old).as_deref()).await;
-        let Some((id, thing)) = found.filter(|(_, thing)| self.ownership(subject, thing) == Ownership::Ours) else {
+        let Some((id, thing)) = found.filter(|(_, thing)| self.ownership(subject, thing) == Ownership::Ours)
+        else {
             return Ok(Outcome::Gone);
         };
         let wanted = if let Action::Update { to, .. } = &call.action { Some(properties(to)) } else { None };
@@ -198,15 +213,21 @@ impl Simulated {
         if let Some((fault, false)) = planted {
             return Ok(Outcome::Refused(fault));
         }
-        let is_still_there = move |cloud: &Cloud, id: &str| cloud.things.get(id).is_some_and(|now| now.incarnation == thing.incarnation);
+        let is_still_there = move |cloud: &Cloud, id: &str| {
+            cloud.things.get(id).is_some_and(|now| now.incarnation == thing.incarnation)
+        };
         let Some(wanted) = wanted else {
             // A script deletes whatever has the name; the others name the very thing.
-            let delete = move |cloud: &mut Cloud| (kind == Kind::Scripted || is_still_there(cloud, &id)).then(|| cloud.delete(&id));
+            let delete = move |cloud: &mut Cloud| {
+                (kind == Kind::Scripted || is_still_there(cloud, &id)).then(|| cloud.delete(&id))
+            };
             return self.send(cx, delete).await.map(|_| Outcome::Gone);
         };
         let new_id = self.own_id(subject, &wanted).unwrap_or(id.clone());
         let (made, is_new, marks) = (observed(&new_id, &wanted), new_id != id, written(subject));
-        let update = move |cloud: &mut Cloud| is_still_there(cloud, &id).then(|| cloud.put(Some(new_id), kind, Some(marks), wanted));
+        let update = move |cloud: &mut Cloud| {
+            is_still_there(cloud, &id).then(|| cloud.put(Some(new_id), kind, Some(marks), wanted))
+        };
         Ok(match (self.send(cx, update).await?, planted) {
             (None, _) => Outcome::Gone,
             (_, Some((fault, _))) => Outcome::Partial(Some(made), fault),
@@ -226,7 +247,8 @@ impl Rules for Simulated {
     }
 
     fn foresee(&self, inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
-        let known = before.filter(|_| self.kind != Kind::Scripted).and_then(|before| before.output(attribute));
+        let known =
+            before.filter(|_| self.kind != Kind::Scripted).and_then(|before| before.output(attribute));
         known.or(inputs.get("Name")).cloned().unwrap_or(Value::Unknown)
     }
 }
@@ -243,7 +265,11 @@ impl Provider for Simulated {
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        let result = if call.action == Action::Create { self.create(call, cx).await } else { self.change(call, cx).await };
+        let result = if call.action == Action::Create {
+            self.create(call, cx).await
+        } else {
+            self.change(call, cx).await
+        };
         result.unwrap_or_else(Outcome::from)
     }
 
@@ -259,12 +285,16 @@ impl Provider for Simulated {
             };
         }
         match self.find(subject, self.own_id(subject, &wanted).as_deref()).await {
-            Some((id, thing)) if self.ownership(subject, &thing) == Ownership::Ours => match self.planted(call, &wanted) {
-                Some((fault, _)) => Outcome::Partial(Some(observed(&id, &wanted)), fault),
-                // A script that was cut off cannot be trusted to have finished.
-                None if self.kind == Kind::Scripted => Outcome::Partial(Some(observed(&id, &wanted)), Fault::interrupted("cut off")),
-                None => Outcome::Applied(observed(&id, &wanted)),
-            },
+            Some((id, thing)) if self.ownership(subject, &thing) == Ownership::Ours => {
+                match self.planted(call, &wanted) {
+                    Some((fault, _)) => Outcome::Partial(Some(observed(&id, &wanted)), fault),
+                    // A script that was cut off cannot be trusted to have finished.
+                    None if self.kind == Kind::Scripted => {
+                        Outcome::Partial(Some(observed(&id, &wanted)), Fault::interrupted("cut off"))
+                    }
+                    None => Outcome::Applied(observed(&id, &wanted)),
+                }
+            }
             _ => Outcome::Refused(Fault::interrupted("it never arrived")),
         }
     }

@@ -53,8 +53,21 @@ impl Coverage {
 
     pub fn assert_complete(&self) {
         let all = [
-            "adopt", "committed", "delete first", "failure", "fenced", "fixed forward", "jam", "late call", "lost reply",
-            "lost request", "refused", "replace", "rolled back", "stuck", "throttled",
+            "adopt",
+            "committed",
+            "delete first",
+            "failure",
+            "fenced",
+            "fixed forward",
+            "jam",
+            "late call",
+            "lost reply",
+            "lost request",
+            "refused",
+            "replace",
+            "rolled back",
+            "stuck",
+            "throttled",
         ];
         assert_eq!(*lock(&self.0), all.into());
     }
@@ -103,9 +116,18 @@ impl Story {
         for (chapter, design) in self.designs.iter().enumerate() {
             plots.push(Plot { chapter, ..Plot::default() });
             let before = chapter.checked_sub(1).map(|earlier| &self.designs[earlier]);
-            let changed = design.0.iter().filter(|(id, item)| before.and_then(|before| before.0.get(*id)) != Some(item));
-            for (logical_id, is_partial) in changed.flat_map(|(id, _)| [(id.clone(), false), (id.clone(), true)]) {
-                plots.push(Plot { chapter, failure: Some(Failure { logical_id, is_partial }), crashes: Vec::new() });
+            let changed = design
+                .0
+                .iter()
+                .filter(|(id, item)| before.and_then(|before| before.0.get(*id)) != Some(item));
+            for (logical_id, is_partial) in
+                changed.flat_map(|(id, _)| [(id.clone(), false), (id.clone(), true)])
+            {
+                plots.push(Plot {
+                    chapter,
+                    failure: Some(Failure { logical_id, is_partial }),
+                    crashes: Vec::new(),
+                });
             }
         }
         plots
@@ -120,7 +142,12 @@ impl Story {
                 teller.chapter(design, Faults::default()).await;
             }
             let mishaps = plot.crashes.iter().map(|&point| (point, Mishap::Kill)).collect();
-            teller.chapter(&self.designs[plot.chapter], Faults { failure: plot.failure.clone(), mishaps, ..Faults::default() }).await
+            teller
+                .chapter(
+                    &self.designs[plot.chapter],
+                    Faults { failure: plot.failure.clone(), mishaps, ..Faults::default() },
+                )
+                .await
         })
     }
 
@@ -138,7 +165,8 @@ impl Story {
 
 fn random_faults(rng: &mut Rng) -> Faults {
     let mishap = |rng: &mut Rng| {
-        let kinds = [Mishap::Kill, Mishap::Kill, Mishap::Kill, Mishap::DiskFull, Mishap::Pause, Mishap::Signal];
+        let kinds =
+            [Mishap::Kill, Mishap::Kill, Mishap::Kill, Mishap::DiskFull, Mishap::Pause, Mishap::Signal];
         (rng.usize(..24), kinds[rng.usize(..kinds.len())])
     };
     let some_id = |rng: &mut Rng| format!("R{}", rng.u8(0..8));
@@ -171,14 +199,22 @@ impl Teller {
     async fn chapter(&mut self, design: &Design, faults: Faults) -> usize {
         trace(|| format!("=== {faults:?}"));
         let policy = Policy { allow_data_loss: true, ..faults.policy.clone() };
-        let command = if design.0.is_empty() { Command::Destroy } else { Command::Deploy(design.clone(), policy.clone()) };
+        let command = if design.0.is_empty() {
+            Command::Destroy
+        } else {
+            Command::Deploy(design.clone(), policy.clone())
+        };
         let mut may_be_cleared = self.rest.may_clear(design);
         if policy.dangling == Some(Dangling::Delete) {
             may_be_cleared.extend(self.rest.retained());
         }
         let fired_before = {
             let mut cloud = self.world.cloud();
-            cloud.loose = may_be_cleared.union(&self.rest.to_retain(design)).cloned().chain(self.rest.long_gone()).collect();
+            cloud.loose = may_be_cleared
+                .union(&self.rest.to_retain(design))
+                .cloned()
+                .chain(self.rest.long_gone())
+                .collect();
             (cloud.failure, cloud.jammed) = (faults.failure.clone(), faults.jammed.clone());
             (cloud.flakiness, cloud.is_disturbed) = (faults.flakiness, false);
             std::mem::take(&mut cloud.fired)
@@ -213,7 +249,8 @@ impl Teller {
 
         let (now, began) = self.position().await;
         let is_committed = self.is_in_force(design).await;
-        let is_unhindered = !has_failed && faults.flakiness == 0 && faults.jammed.is_none() && !faults.recover_back;
+        let is_unhindered =
+            !has_failed && faults.flakiness == 0 && faults.jammed.is_none() && !faults.recover_back;
         let was_stopped = faults.mishaps.iter().take(struck).any(|(_, mishap)| *mishap == Mishap::Signal);
         if is_unhindered && !was_stopped && began != serial {
             assert!(is_committed, "nothing had failed, but the change did not land");
@@ -233,7 +270,8 @@ impl Teller {
 
     async fn must(&mut self, command: Command) {
         match self.world.run(command.clone(), None).await {
-            Ending::Returned(Ok(report)) if report.as_ref().is_none_or(|report| report.verdict != Verdict::NeedsAttention) => {}
+            Ending::Returned(Ok(report))
+                if report.as_ref().is_none_or(|report| report.verdict != Verdict::NeedsAttention) => {}
             Ending::Returned(result) => panic!("with no faults left, {command:?} gave {result:#?}"),
             Ending::Struck => unreachable!("it was not doomed"),
         }
@@ -242,7 +280,10 @@ impl Teller {
     /// The revision in force, and the last operation.
     async fn position(&mut self) -> (Option<u64>, Option<String>) {
         let history = self.world.engine().history(STACK).await.unwrap_or_default();
-        (history.last().and_then(|entry| entry.revision), history.last().map(|entry| entry.operation.to_string()))
+        (
+            history.last().and_then(|entry| entry.revision),
+            history.last().map(|entry| entry.operation.to_string()),
+        )
     }
 
     /// Which way belay says that it went. The cloud is then held to that.
@@ -265,7 +306,9 @@ impl Teller {
         if self.world.wake().await {
             // What the sleeper did late is on the orphan list, and a sweep and a deployment mend it.
             let late = self.world.engine().orphans(None).expect("orphans are listed");
-            self.world.cloud().fired.extend(late.iter().any(|orphan| orphan.reason == OrphanReason::InDoubt).then_some("late call"));
+            self.world.cloud().fired.extend(
+                late.iter().any(|orphan| orphan.reason == OrphanReason::InDoubt).then_some("late call"),
+            );
             self.must(Command::Recover { rollback: true }).await;
             self.must(Command::Sweep { retained: false }).await;
             if !design.0.is_empty() {
@@ -275,7 +318,8 @@ impl Teller {
         tokio::time::sleep(LAG).await;
 
         let engine = self.world.engine();
-        let outputs = engine.describe(STACK).await.map(|found| found.record.stack.outputs).unwrap_or_default();
+        let outputs =
+            engine.describe(STACK).await.map(|found| found.record.stack.outputs).unwrap_or_default();
         let ids = outputs.into_iter().map(|(name, output)| (name, output.value.to_string())).collect();
         let rest = Rest { design, ids, things: self.world.cloud().things.clone() };
         assert_eq!(self.world.cloud().violations, [""; 0]);
@@ -285,14 +329,20 @@ impl Teller {
             rest.assert_rolled_back(&self.rest, may_be_cleared);
         }
         self.saw(if is_committed { "committed" } else { "rolled back" });
-        let is_remade = |id: &String| rest.things.get(id).is_some_and(|thing| thing.incarnation != self.rest.things[id].incarnation);
+        let is_remade = |id: &String| {
+            rest.things.get(id).is_some_and(|thing| thing.incarnation != self.rest.things[id].incarnation)
+        };
         self.world.cloud().fired.extend(may_be_cleared.iter().any(is_remade).then_some("delete first"));
 
         let orphans = engine.orphans(None).expect("orphans are listed");
         assert!(orphans.iter().all(|orphan| orphan.reason == OrphanReason::Retained), "{orphans:#?}");
-        assert_eq!(orphans.into_iter().filter_map(|orphan| orphan.physical_id).collect::<BTreeSet<_>>(), rest.retained());
+        assert_eq!(
+            orphans.into_iter().filter_map(|orphan| orphan.physical_id).collect::<BTreeSet<_>>(),
+            rest.retained()
+        );
         for entry in engine.history(STACK).await.unwrap_or_default() {
-            let is_told = self.world.cloud().notices.iter().any(|notice| notice.contains(entry.operation.as_str()));
+            let is_told =
+                self.world.cloud().notices.iter().any(|notice| notice.contains(entry.operation.as_str()));
             assert!(is_told, "nobody was told of {entry:?}");
         }
         self.rest = rest;

@@ -52,7 +52,12 @@ pub fn trace(line: impl FnOnce() -> String) {
 impl World {
     pub fn new(rng: Rng) -> World {
         let database = Mutex::new(Sqlite::in_memory().expect("SQLite opens"));
-        let shared = Arc::new(Shared { cloud: Mutex::new(Cloud::new(rng)), database, dead: Mutex::default(), epoch: Instant::now() });
+        let shared = Arc::new(Shared {
+            cloud: Mutex::new(Cloud::new(rng)),
+            database,
+            dead: Mutex::default(),
+            epoch: Instant::now(),
+        });
         let mut world = World { shared, parallel: 64, pids: 0, sleepers: Vec::new() };
         world.engine();
         world
@@ -67,7 +72,10 @@ impl World {
         let process = Arc::new(Process::new(self.shared.clone(), self.pids, doom));
         let vault = Vault::new(KeySource::Hex("ab".repeat(32)));
         let store = Store::open(Box::new(Connection(process.clone())), vault).expect("the store opens");
-        (process.clone(), Engine::new(Arc::new(store), Arc::new(Simulated::all(&process)), process.clone(), process))
+        (
+            process.clone(),
+            Engine::new(Arc::new(store), Arc::new(Simulated::all(&process)), process.clone(), process),
+        )
     }
 
     /// For reading.
@@ -85,7 +93,12 @@ impl World {
         let observer = Arc::new(|progress: Progress<'_>| {
             if let Progress::Event(event) = progress {
                 assert!(!format!("{event:?}").contains(SECRET), "a secret shows in {event:?}");
-                trace(|| format!("{} {} {:?} {:?}", event.logical_id, event.status, event.physical_id, event.reason));
+                trace(|| {
+                    format!(
+                        "{} {} {:?} {:?}",
+                        event.logical_id, event.status, event.physical_id, event.reason
+                    )
+                });
             }
         });
         let control = Control { parallel: self.parallel, observer, ..Control::default() };
@@ -125,7 +138,12 @@ impl World {
         for (process, running) in sleepers {
             process.is_paused.send_replace(false);
             let result = running.await;
-            trace(|| format!("--- woke: {:?}", result.as_ref().map(|report| report.as_ref().map(|report| report.verdict))));
+            trace(|| {
+                format!(
+                    "--- woke: {:?}",
+                    result.as_ref().map(|report| report.as_ref().map(|report| report.verdict))
+                )
+            });
             self.cloud().fired.extend(matches!(result, Err(Error::CutOff { .. })).then_some("fenced"));
             lock(&self.shared.dead).push(process.pid);
         }
@@ -138,7 +156,8 @@ fn told(policy: Policy) -> Policy {
 }
 
 async fn plan(engine: &Engine, design: &Design, policy: Policy, control: &Control) -> Result<Plan> {
-    let source = Source::template("story".into(), design.template().as_bytes(), "/".into(), BTreeMap::new()).map_err(Error::Template)?;
+    let source = Source::template("story".into(), design.template().as_bytes(), "/".into(), BTreeMap::new())
+        .map_err(Error::Template)?;
     let prepared = engine.prepare(STACK, source, control).await?;
     Ok(engine.plan(prepared, told(policy), control).await?.0)
 }
@@ -146,7 +165,9 @@ async fn plan(engine: &Engine, design: &Design, policy: Policy, control: &Contro
 async fn execute(engine: Engine, command: Command, control: Control) -> Result<Option<Report>> {
     let mut last = None;
     match command {
-        Command::Deploy(design, policy) => last = engine.apply(plan(&engine, &design, policy, &control).await?, &control).await?,
+        Command::Deploy(design, policy) => {
+            last = engine.apply(plan(&engine, &design, policy, &control).await?, &control).await?
+        }
         Command::Destroy => {
             if let Some(destruction) = engine.plan_destroy(STACK, told(Policy::default())).await? {
                 last = Some(engine.destroy(destruction, &control).await?);
@@ -155,7 +176,8 @@ async fn execute(engine: Engine, command: Command, control: Control) -> Result<O
         Command::Recover { rollback } => {
             engine.deliver_notices(None, &control).await;
             for record in engine.unfinished(None).await? {
-                last = engine.recover(&record, &Recovery { rollback, ..Recovery::default() }, &control).await?;
+                last =
+                    engine.recover(&record, &Recovery { rollback, ..Recovery::default() }, &control).await?;
             }
         }
         Command::Sweep { retained } => {

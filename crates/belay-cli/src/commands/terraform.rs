@@ -1,0 +1,75 @@
+//! `terraform export`: the way back out to plain Terraform.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use belay_core::model::{Object, Policy, Standing};
+use belay_engine::{Error, Result};
+use belay_host::terraform;
+
+use super::common::conclude;
+use crate::exit::Exit;
+use crate::session::Session;
+use crate::terminal;
+
+pub async fn export(
+    session: &Session,
+    stack: &str,
+    resource: Option<&str>,
+    out: Option<&Path>,
+    release: bool,
+) -> Result<Exit> {
+    // Planned before the state is read, so that any change in between makes the release stale.
+    let policy = Policy { hand_over: true, ..Policy::default() };
+    let handover = if release { session.engine.plan_destroy(stack, policy).await? } else { None };
+    let objects = session.engine.export(stack).await?;
+    let module = choose(stack, &objects, resource)?;
+    let state = terraform::export_state(&module.observed.clone().unwrap_or_default())?;
+    if release {
+        if objects.iter().any(|object| object.id != module.id && object.standing != Standing::Left) {
+            let hint = "export without `--release`, then give the module `DeletionPolicy: Retain` and take it out of the template";
+            return Err(Error::refused(
+                format!("`{stack}` has more than this module, so it cannot be released whole"),
+                hint,
+            ));
+        }
+        session.confirm(&format!("Forget `{stack}`, leaving its resources to Terraform?")).await?;
+    }
+    match out {
+        Some(path) => save(path, &state).map_err(|error| {
+            Error::refused(
+                format!("cannot write {}: {error}", path.display()),
+                "name a file that does not exist yet",
+            )
+        })?,
+        None => terminal::out_raw(state.trim_end())?,
+    }
+    match handover {
+        Some(handover) => Ok(conclude(session, &session.engine.destroy(handover, &session.control).await?)),
+        None => Ok(Exit::Done),
+    }
+}
+
+fn choose<'a>(stack: &str, objects: &'a [Object], resource: Option<&str>) -> Result<&'a Object> {
+    let mut modules: Vec<_> = objects.iter().filter(|object| object.type_name == terraform::TYPE).collect();
+    modules.retain(|module| resource.is_none_or(|name| module.logical_id() == name));
+    if modules.iter().any(|module| module.standing == Standing::Bound) {
+        modules.retain(|module| module.standing == Standing::Bound);
+    }
+    let hint = format!("name one with `--resource`; `belay show {stack}` lists them");
+    match modules[..] {
+        [module] => Ok(module),
+        [] => Err(Error::refused(format!("the stack `{stack}` has no such Terraform module"), hint)),
+        _ => Err(Error::refused(format!("the stack `{stack}` has several Terraform modules"), hint)),
+    }
+}
+
+/// Durable before the stack is forgotten, since it is then the only record.
+fn save(path: &Path, state: &str) -> std::io::Result<()> {
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+    file.write_all(state.as_bytes())?;
+    file.sync_all()?;
+    std::fs::File::open(std::path::absolute(path)?.parent().unwrap_or(Path::new("/")))?.sync_all()
+}

@@ -1,0 +1,350 @@
+//! What the end of a call does to its object. Each outcome is handled once, here, for every phase.
+
+use super::entry::JournalError;
+use super::report::Undo;
+use super::state::{Applied, Open, Phase, Purpose, State, Stuck};
+use crate::converge::Direction;
+use crate::ids::{ObjectId, Timestamp};
+use crate::model::{Condition, Failure, Fate, LooseEnd, Object, OrphanReason, Realm, Spec, Standing, Status};
+use crate::provider::{Action, Call, Fault, Observed, Outcome};
+
+impl State {
+    pub fn end_call(&mut self, id: &ObjectId, outcome: &Outcome) -> Applied {
+        // A cloud's call is over by now, one way or the other. A process may be running yet.
+        let may_run_on =
+            matches!(outcome, Outcome::Unknown(_)) && matches!(self.object(id)?.realm, Realm::Stack(_));
+        let loose = may_run_on
+            .then(|| self.describe_call(id))
+            .flatten()
+            .filter(|(call, ..)| call.action != Action::Create);
+        let loose_end = loose.map(|(Call { token, action, .. }, checkpoint, _)| {
+            Box::new(LooseEnd { token, checkpoint, action })
+        });
+        self.edit(id, |object| object.loose_end = loose_end)?;
+        let Some(open) = self.open.remove(id) else { return Err(self.no_call(id)) };
+        if let Some(step) = &open.step {
+            self.busy.remove(step);
+            if matches!(open.purpose, Purpose::Create | Purpose::Update { .. })
+                && self.previewed(step).is_some()
+            {
+                self.previews_used.insert(step.clone());
+            }
+        }
+        match &open.purpose {
+            Purpose::Create | Purpose::Settle => self.end_create(id, &open, outcome),
+            Purpose::Update { spec, .. } => self.end_update(id, &open, spec, outcome),
+            Purpose::Delete => self.end_delete(id, &open, outcome),
+            Purpose::TieUp(action) => self.end_tie_up(id, &open, action, outcome),
+            Purpose::Release | Purpose::Finish => self.end_afterwork(id, &open, outcome),
+        }
+    }
+
+    fn end_create(&mut self, id: &ObjectId, open: &Open, outcome: &Outcome) -> Applied {
+        let now = self.now;
+        self.edit(id, |object| record_create(object, open, outcome, now))?;
+        self.distrust_twins(id)?;
+        let logical_id = self.object(id)?.logical_id().to_owned();
+        match (&open.purpose, outcome) {
+            (Purpose::Create, Outcome::Applied(_)) => {
+                self.count_made(&logical_id);
+                self.bind(id)?;
+                self.announce(
+                    id,
+                    self.status_for(&logical_id, Status::CreateComplete, Status::UpdateComplete),
+                    None,
+                )
+            }
+            (Purpose::Create, _) => {
+                let status = self.status_for(&logical_id, Status::CreateFailed, Status::UpdateFailed);
+                self.fail_call(id, open, status, outcome)
+            }
+            (_, Outcome::Applied(_) | Outcome::Partial(..)) => Ok(None),
+            (_, Outcome::Refused(_)) => {
+                self.announce(id, Status::DeleteComplete, Some("it was never created".into()))
+            }
+            _ => self.fail_call(id, open, Status::DeleteFailed, outcome),
+        }
+    }
+
+    fn end_update(&mut self, id: &ObjectId, open: &Open, spec: &Spec, outcome: &Outcome) -> Applied {
+        if !matches!(outcome, Outcome::Refused(_)) {
+            self.edit(id, |object| object.adoption.iter_mut().for_each(|adoption| adoption.touched = true))?;
+        }
+        match outcome {
+            Outcome::Applied(observed) => {
+                self.edit(id, |object| {
+                    record_update(object, spec, observed);
+                    object.orphan = None;
+                })?;
+                self.bind(id)?;
+                match self.phase {
+                    Phase::Forward => self.tally.updated += 1,
+                    _ => self.undone.push((spec.logical_id.clone(), Undo::Restored)),
+                }
+                self.announce(id, Status::UpdateComplete, None)
+            }
+            Outcome::Replaced(observed) => {
+                let successor = self.put_successor(id, open, spec, observed, Condition::Sound)?;
+                self.count_made(&spec.logical_id);
+                self.bind(&successor)?;
+                // Going back, the original would otherwise be asked again for ever.
+                let fate =
+                    (self.pass.direction == Direction::Back).then_some(self.pass.fate(self.object(id)?));
+                self.edit(id, |old| {
+                    old.status = Status::UpdateComplete;
+                    old.standing = fate.map_or(old.standing, Standing::Leaving);
+                })?;
+                self.announce(
+                    &successor,
+                    Status::UpdateComplete,
+                    Some("the update made a replacement".into()),
+                )
+            }
+            Outcome::Gone => {
+                self.vanished = true;
+                self.edit(id, forget)?;
+                self.announce(
+                    id,
+                    Status::DeleteComplete,
+                    Some("it no longer exists, so it will be created again".into()),
+                )
+            }
+            Outcome::Partial(Some(observed), _) if is_another_thing(self.object(id)?, observed) => {
+                self.put_successor(id, open, spec, observed, Condition::HalfMade)?;
+                self.fail_call(id, open, Status::UpdateFailed, outcome)
+            }
+            Outcome::Partial(..) | Outcome::Unknown(_) => {
+                self.edit(id, |object| {
+                    outcome.observed().into_iter().for_each(|observed| object.observe(observed.clone()));
+                    object.distrust(Some(spec.inputs.clone()));
+                    linger(object, &spec.edges);
+                })?;
+                self.fail_call(id, open, Status::UpdateFailed, outcome)
+            }
+            Outcome::Refused(_) => self.fail_call(id, open, Status::UpdateFailed, outcome),
+        }
+    }
+
+    fn end_delete(&mut self, id: &ObjectId, open: &Open, outcome: &Outcome) -> Applied {
+        if *outcome == Outcome::Gone {
+            let logical_id = self.object(id)?.logical_id().to_owned();
+            match self.pass.direction {
+                Direction::Back => self.undone.push((logical_id, Undo::Deleted)),
+                Direction::Forward => {
+                    self.tally.deleted += usize::from(self.pass.position(&logical_id).is_none())
+                }
+            }
+            self.edit(id, forget)?;
+            return self.announce(id, Status::DeleteComplete, None);
+        }
+        let now = self.now;
+        self.edit(id, |object| {
+            outcome.observed().into_iter().for_each(|observed| object.observe(observed.clone()));
+            if !matches!(outcome, Outcome::Refused(_)) {
+                object.distrust(None);
+            }
+            // One that a rollback will put back in service is no orphan.
+            if !object.is_in_use() {
+                let was_retained =
+                    object.orphan.as_ref().is_some_and(|orphan| orphan.reason == OrphanReason::Retained);
+                let reason = if was_retained { OrphanReason::Retained } else { OrphanReason::DeleteFailed };
+                object.list_as_orphan(reason, fault_of(outcome).message, now);
+            }
+        })?;
+        self.fail_call(id, open, Status::DeleteFailed, outcome)
+    }
+
+    /// Takes note of what the earlier call did. Whatever is wanted of the object now follows.
+    fn end_tie_up(&mut self, id: &ObjectId, open: &Open, action: &Action, outcome: &Outcome) -> Applied {
+        let object = self.object(id)?;
+        match (outcome, outcome.observed(), action) {
+            (Outcome::Unknown(_), ..) => return self.fail_call(id, open, Status::UpdateFailed, outcome),
+            (Outcome::Gone, ..) => {
+                self.edit(id, forget)?;
+                return self.announce(id, Status::DeleteComplete, None);
+            }
+            (_, Some(observed), Action::Update { to, .. }) if is_another_thing(object, observed) => {
+                let spec = Spec { inputs: to.clone(), ..object.spec.clone() };
+                let made = self.put_successor(id, open, &spec, observed, Condition::HalfMade)?;
+                self.edit(&made, |made| made.standing = Standing::Leaving(Fate::Delete))?;
+            }
+            (_, Some(observed), _) => self.edit(id, |object| object.observe(observed.clone()))?,
+            (_, None, _) => {}
+        }
+        Ok(None)
+    }
+
+    /// Ends a release or a finish.
+    fn end_afterwork(&mut self, id: &ObjectId, open: &Open, outcome: &Outcome) -> Applied {
+        let now = self.now;
+        let releasing = matches!(open.purpose, Purpose::Release);
+        let done = self.edit(id, |object| {
+            match (outcome, object.adoption.clone().filter(|_| releasing)) {
+                (Outcome::Applied(observed) | Outcome::Replaced(observed), Some(mut adoption)) => {
+                    record_update(object, &adoption.spec, observed);
+                    adoption.touched = false;
+                    object.adoption = Some(adoption);
+                }
+                (Outcome::Gone, Some(_)) => forget(object),
+                (_, Some(adoption)) => {
+                    object.distrust(Some(adoption.spec.inputs));
+                    let cause = format!("its old properties could not be put back: {}", fault_of(outcome));
+                    object.list_as_orphan(OrphanReason::Retained, cause, now);
+                    return false;
+                }
+                (Outcome::Applied(observed), None) => {
+                    object.observe(Observed { unfinished: false, ..observed.clone() });
+                    (object.lingering_edges, object.orphan) = (Vec::new(), None);
+                }
+                (_, None) => {
+                    if let Some(observed) = outcome.observed() {
+                        object.observe(Observed { unfinished: true, ..observed.clone() });
+                    }
+                    object.list_as_orphan(OrphanReason::DeleteFailed, fault_of(outcome).message, now);
+                    return false;
+                }
+            }
+            true
+        })?;
+        if done {
+            self.announce(id, Status::UpdateComplete, None)
+        } else {
+            self.fail_call(id, open, Status::UpdateFailed, outcome)
+        }
+    }
+
+    fn fail_call(&mut self, id: &ObjectId, open: &Open, status: Status, outcome: &Outcome) -> Applied {
+        let fault = fault_of(outcome);
+        let reason = fault.message.clone();
+        let logical_id = open.step.clone().unwrap_or(self.object(id)?.logical_id().to_owned());
+        let stuck = open.step.clone().map_or(Stuck::Object(id.clone()), Stuck::Step);
+        self.fail(stuck, Failure { logical_id: Some(logical_id), fault });
+        self.announce(id, status, Some(reason))
+    }
+
+    fn count_made(&mut self, logical_id: &str) {
+        match (self.phase, self.pass.previous.bindings.contains_key(logical_id)) {
+            (Phase::Forward, true) => self.tally.replaced += 1,
+            (Phase::Forward, false) => self.tally.created += 1,
+            _ => self.undone.push((logical_id.to_owned(), Undo::Recreated)),
+        }
+    }
+
+    /// Records the new thing that an update of `id` made.
+    fn put_successor(
+        &mut self,
+        id: &ObjectId,
+        open: &Open,
+        spec: &Spec,
+        observed: &Observed,
+        condition: Condition,
+    ) -> Result<ObjectId, JournalError> {
+        let mut successor = successor_of(self.object(id)?, ObjectId::new(open.token.as_str()), spec);
+        successor.observe(observed.clone());
+        (successor.condition, successor.changed) = (condition, self.now);
+        let id = successor.id.clone();
+        self.objects.put(successor);
+        self.distrust_twins(&id)?;
+        Ok(id)
+    }
+
+    /// A new object that turns out to be one in service has overwritten it.
+    fn distrust_twins(&mut self, id: &ObjectId) -> Result<(), JournalError> {
+        let object = self.object(id)?;
+        let inputs = object.spec.inputs.clone();
+        let twins = self.objects.twins(object).filter(|twin| self.pass.is_precious(twin));
+        // Resources of one goal that report the same id are simply alike.
+        let displaced = |twin: &&Object| {
+            twin.logical_id() == object.logical_id() || self.pass.position(twin.logical_id()).is_none()
+        };
+        for twin in twins.filter(displaced).map(|twin| twin.id.clone()).collect::<Vec<_>>() {
+            self.edit(&twin, |twin| twin.distrust(Some(inputs.clone())))?;
+        }
+        Ok(())
+    }
+
+    pub fn stray(&self, id: &ObjectId, outcome: &Outcome, now: Timestamp) -> Option<Object> {
+        let (open, object) = (self.open.get(id)?, self.objects.get(id)?);
+        let spec = match &open.purpose {
+            _ if matches!(outcome, Outcome::Refused(_)) => return None,
+            // It was to make room, so what it removed may have been the successor.
+            Purpose::Delete if open.step.is_some() => &object.spec,
+            _ if *outcome == Outcome::Gone => return None,
+            Purpose::Delete | Purpose::Finish | Purpose::TieUp(_) => return None,
+            Purpose::Create | Purpose::Settle => &object.spec,
+            Purpose::Update { spec, .. } => spec,
+            Purpose::Release => &object.adoption.as_ref()?.spec,
+        };
+        let mut stray = successor_of(object, ObjectId::new(format!("{}-late-{}", open.token, now.0)), spec);
+        match open.purpose {
+            Purpose::Create | Purpose::Settle => record_create(&mut stray, open, outcome, now),
+            _ => stray.observe(outcome.observed().or(object.observed.as_ref())?.clone()),
+        }
+        if matches!(open.purpose, Purpose::Delete) {
+            stray.condition = Condition::HalfMade;
+        }
+        let cause = "a call about it ended after its process had lost the stack to another";
+        stray.list_as_orphan(OrphanReason::InDoubt, cause, now);
+        Some(Object { standing: Standing::Left, changed: now, ..stray })
+    }
+}
+
+fn successor_of(object: &Object, id: ObjectId, spec: &Spec) -> Object {
+    Object {
+        marked_as: Some(object.marker().clone()),
+        marked_by: object.marked_by.clone(),
+        generated_name: object.generated_name.clone(),
+        status: Status::UpdateFailed,
+        ..Object::new(id, object.type_name.clone(), object.realm.clone(), spec.clone())
+    }
+}
+
+fn record_create(object: &mut Object, open: &Open, outcome: &Outcome, now: Timestamp) {
+    outcome.observed().into_iter().for_each(|observed| object.observe(observed.clone()));
+    match outcome {
+        Outcome::Applied(_) => object.condition = Condition::Sound,
+        Outcome::Partial(Some(observed), _) if observed.unfinished => {
+            object.condition = Condition::Mixed(Vec::new())
+        }
+        Outcome::Partial(..) => object.condition = Condition::HalfMade,
+        Outcome::Refused(_) => forget(object),
+        _ => {
+            object.condition =
+                Condition::Unsettled { token: open.token.clone(), checkpoint: open.checkpoint.clone() };
+            let cause = format!("it may or may not have been created: {}", fault_of(outcome));
+            object.list_as_orphan(OrphanReason::InDoubt, cause, now);
+        }
+    }
+}
+
+fn record_update(object: &mut Object, spec: &Spec, observed: &Observed) {
+    let former = std::mem::replace(&mut object.spec, spec.clone()).edges;
+    if observed.unfinished {
+        linger(object, &former);
+    } else {
+        object.lingering_edges.clear();
+    }
+    object.condition = Condition::Sound;
+    object.observe(observed.clone());
+}
+
+fn linger(object: &mut Object, edges: &[ObjectId]) {
+    object.lingering_edges.extend_from_slice(edges);
+    object.lingering_edges.sort();
+    object.lingering_edges.dedup();
+}
+
+fn forget(object: &mut Object) {
+    (object.standing, object.orphan) = (Standing::Gone, None);
+}
+
+/// Only a thing that names itself can answer an update with another identity.
+fn is_another_thing(object: &Object, observed: &Observed) -> bool {
+    matches!(object.realm, Realm::Stack(_))
+        && object.observed.as_ref().is_some_and(|old| !old.physical_id.same_as(&observed.physical_id))
+}
+
+fn fault_of(outcome: &Outcome) -> Fault {
+    let unexpected = || Fault::permanent("its provider gave an answer that does not fit the call");
+    outcome.fault().cloned().unwrap_or_else(unexpected)
+}
