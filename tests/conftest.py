@@ -1,0 +1,45 @@
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support.belay import Belay, find_binary  # noqa: E402
+from support.cloud import Cloud, moto  # noqa: E402
+from support.proxy import Proxy  # noqa: E402
+from support.site import Site  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def binary():
+    return find_binary()
+
+
+@pytest.fixture(scope="session")
+def shared_cloud(tmp_path_factory):
+    with moto(tmp_path_factory.mktemp("moto")) as port:
+        yield Cloud(port)
+
+
+@pytest.fixture
+def proxy():
+    """belay's only AWS endpoint. Without `cloud` behind it, any call fails the test."""
+    with Proxy() as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def cloud(shared_cloud, proxy):
+    shared_cloud.reset()
+    proxy.upstream = shared_cloud.port
+    return shared_cloud
+
+
+@pytest.fixture
+def belay(binary, tmp_path, proxy):
+    belay = Belay(binary, tmp_path, proxy.url)
+    yield belay
+    belay.close()
+
+
+@pytest.fixture
+def site(tmp_path):
+    return Site(tmp_path)

@@ -1,0 +1,1 @@
+"""What the black-box tests share. Nothing here knows how belay works inside."""

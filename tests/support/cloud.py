@@ -1,0 +1,173 @@
+"""moto, and what boto3 sees in it: the judge of every AWS test."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import boto3
+import botocore.session
+from botocore.config import Config
+from botocore.exceptions import ClientError
+
+from support.loopback import Request
+from support.waiting import free_port, is_listening, until
+
+SERVICES = ("dynamodb", "iam", "lambda", "logs", "s3", "sns", "sqs", "ssm")
+OTHER_ACCOUNT = ("--role-arn", "arn:aws:iam::999999999999:role/visitor")
+OTHER_REGION = ("--region", "eu-west-1")
+
+# These change with every write, so a restored thing does not get them back.
+VOLATILE = re.compile("ResponseMetadata|.*(Modified|UpdateDate|RevisionId|VersionId|Decreases).*")
+
+
+@contextmanager
+def moto(folder: Path) -> Iterator[int]:
+    assert shutil.which("moto_server"), "moto_server is not on PATH: run scripts/test"
+    port = free_port()
+    with (folder / "moto.log").open("w") as log:
+        server = subprocess.Popen(
+            ["moto_server", "-H", "127.0.0.1", "-p", str(port)],
+            env={**os.environ, "AWS_EC2_METADATA_DISABLED": "true"},
+            stdout=log,
+            stderr=log,
+        )
+    try:
+        until(lambda: server.poll() is not None or is_listening(port), "moto to listen")
+        assert server.poll() is None, (folder / "moto.log").read_text()
+        yield port
+    finally:
+        server.kill()
+        server.wait()
+
+
+class Cloud:
+    def __init__(self, port: int) -> None:
+        self.port = port
+        unconfigured = botocore.session.Session()
+        unconfigured.set_config_variable("config_file", os.devnull)
+        session = boto3.Session("testing", "testing", None, "us-east-1", unconfigured)
+        endpoint, direct = f"http://127.0.0.1:{port}", Config(proxies={})
+        (
+            self.dynamodb,
+            self.iam,
+            self.functions,
+            self.logs,
+            self.s3,
+            self.sns,
+            self.sqs,
+            self.ssm,
+        ) = (session.client(service, endpoint_url=endpoint, config=direct) for service in SERVICES)
+
+    def reset(self) -> None:
+        assert Request("POST", "/moto-api/reset").send(self.port).status == 200
+
+    def parameters(self) -> dict[str, str]:
+        pages = self.ssm.get_paginator("get_parameters_by_path").paginate(Path="/", Recursive=True)
+        return {each["Name"]: each["Value"] for each in pages.search("Parameters")}
+
+    def roles(self) -> dict[str, Any]:
+        return {role["RoleName"]: role for role in self.iam.list_roles()["Roles"]}
+
+    def contents(self, *services: str) -> dict[str, Any]:
+        """Every thing and its settings, by service and name. All services, if none is named."""
+        return {
+            f"{service} {name}": steady(details)
+            for service in services or SERVICES
+            for name, details in getattr(self, f"in_{service}")()
+        }
+
+    def in_dynamodb(self) -> Iterator[tuple[str, Any]]:
+        for name in self.dynamodb.list_tables()["TableNames"]:
+            table = self.dynamodb.describe_table(TableName=name)["Table"]
+            # moto appends a tag whose key is there already, where DynamoDB overwrites it.
+            tags = self.dynamodb.list_tags_of_resource(ResourceArn=table["TableArn"])["Tags"]
+            yield name, [table, {tag["Key"]: tag["Value"] for tag in tags}]
+
+    def in_iam(self) -> Iterator[tuple[str, Any]]:
+        for name in self.roles():
+            # A description can be emptied, but never removed.
+            yield name, {"Description": "", **self.iam.get_role(RoleName=name)["Role"]}
+            for policy in self.iam.list_role_policies(RoleName=name)["PolicyNames"]:
+                yield f"{name} {policy}", self.iam.get_role_policy(RoleName=name, PolicyName=policy)
+            for policy in self.iam.list_attached_role_policies(RoleName=name)["AttachedPolicies"]:
+                yield f"{name} {policy['PolicyName']}", policy
+        for policy in self.iam.list_policies(Scope="Local")["Policies"]:
+            version = self.iam.get_policy_version(
+                PolicyArn=policy["Arn"], VersionId=policy["DefaultVersionId"]
+            )
+            yield policy["PolicyName"], version["PolicyVersion"]["Document"]
+
+    def in_lambda(self) -> Iterator[tuple[str, Any]]:
+        for function in self.functions.list_functions()["Functions"]:
+            name = function["FunctionName"]
+            yield name, [function, self.functions.list_tags(Resource=function["FunctionArn"])]
+            policy = optional(self.functions.get_policy, FunctionName=name).get("Policy", "{}")
+            for statement in json.loads(policy).get("Statement", []):
+                yield f"{name} {statement['Sid']}", statement
+
+    def in_logs(self) -> Iterator[tuple[str, Any]]:
+        for group in self.logs.describe_log_groups()["logGroups"]:
+            yield group["logGroupName"], group
+
+    def in_s3(self) -> Iterator[tuple[str, Any]]:
+        reads = (self.s3.get_bucket_tagging, self.s3.get_bucket_cors, self.s3.get_bucket_policy)
+        for bucket in self.s3.list_buckets()["Buckets"]:
+            yield (
+                bucket["Name"],
+                [bucket, *(optional(read, Bucket=bucket["Name"]) for read in reads)],
+            )
+
+    def in_sns(self) -> Iterator[tuple[str, Any]]:
+        for topic in self.sns.list_topics()["Topics"]:
+            arn = topic["TopicArn"]
+            tags = self.sns.list_tags_for_resource(ResourceArn=arn)
+            yield arn, [self.sns.get_topic_attributes(TopicArn=arn), tags]
+        for subscription in self.sns.list_subscriptions()["Subscriptions"]:
+            arn = subscription["SubscriptionArn"]
+            yield arn, self.sns.get_subscription_attributes(SubscriptionArn=arn)
+
+    def in_sqs(self) -> Iterator[tuple[str, Any]]:
+        for url in self.sqs.list_queues().get("QueueUrls", []):
+            attributes = self.sqs.get_queue_attributes(QueueUrl=url, AttributeNames=["All"])
+            yield url.rpartition("/")[2], [attributes, self.sqs.list_queue_tags(QueueUrl=url)]
+
+    def in_ssm(self) -> Iterator[tuple[str, Any]]:
+        for name, value in self.parameters().items():
+            tags = self.ssm.list_tags_for_resource(ResourceType="Parameter", ResourceId=name)
+            yield name, [value, tags]
+
+
+def optional(read: Any, **arguments: str) -> Any:
+    try:
+        return read(**arguments)
+    except ClientError as error:
+        if error.response["ResponseMetadata"]["HTTPStatusCode"] != 404:
+            raise
+        return {}
+
+
+def steady(value: Any) -> Any:
+    """Without what no rollback could restore, and without the order of lists."""
+    if isinstance(value, dict):
+        return {key: steady(each) for key, each in value.items() if not VOLATILE.fullmatch(key)}
+    if isinstance(value, list):
+        return sorted(map(steady, value), key=anonymous)
+    return value
+
+
+def anonymous(value: Any) -> str:
+    text = json.dumps(value, sort_keys=True, default=lambda _: "TIME")
+    text = re.sub(r"\b(app-\w+)-[0-9A-Za-z]{12,13}\b", r"\1-GENERATED", text)
+    text = re.sub(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}(-\w+)*", "ID", text)
+    return re.sub(r'("(?:RoleId|CreatedTimestamp|creationTime)": )[^,}]+', r"\1ID", text)
+
+
+def likeness(contents: dict[str, Any]) -> list[str]:
+    """What two deployments of a template share: all but generated names, ids and times."""
+    return sorted(map(anonymous, contents.items()))

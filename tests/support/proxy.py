@@ -1,0 +1,66 @@
+"""Stands between belay and moto, to record calls and to plant faults."""
+
+import json
+import re
+from collections.abc import Callable
+from urllib.parse import parse_qs
+
+from support.loopback import Loopback, Reply, Request
+
+
+class Call:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        scope = re.search(r"/([\w-]+)/aws4_request", request.headers.get("authorization", ""))
+        self.service = scope[1] if scope else ""
+        self.text = request.body.decode(errors="replace")
+        if target := request.headers.get("x-amz-target"):
+            self.action = target.rpartition(".")[2]
+        elif self.service in ("iam", "sns", "sts"):
+            self.action = parse_qs(self.text)["Action"][0]
+        else:
+            self.action = f"{request.method} {request.path}"
+        self.changes = not re.match("Get|List|Describe|AssumeRole|GET|HEAD", self.action)
+        # The same for a call and its replay, whose maps may come in another order.
+        self.identity = (self.action, *sorted(re.split("[{},&]", self.text)))
+
+    def error(self, status: int, code: str) -> Reply:
+        """A refusal in the service's own protocol."""
+        if "x-amz-target" in self.request.headers or self.service == "lambda":
+            body = json.dumps({"__type": code, "message": "planted"})
+            return Reply(status, body.encode(), {"x-amzn-ErrorType": code})
+        body = f"<Error><Code>{code}</Code><Message>planted</Message></Error>"
+        if self.service != "s3":
+            body = f"<ErrorResponse>{body}</ErrorResponse>"
+        return Reply(status, b"" if self.request.method == "HEAD" else body.encode())
+
+    def throttled(self) -> Reply:
+        special = {"s3": (503, "SlowDown"), "lambda": (429, "TooManyRequestsException")}
+        return self.error(*special.get(self.service, (400, "ThrottlingException")))
+
+
+class Proxy(Loopback):
+    def __init__(self) -> None:
+        super().__init__(lambda request: self.rule(Call(request)))
+        self.upstream: int | None = None
+        self.rule: Callable[[Call], Reply | None] = self.forward
+        self.forwarded: list[tuple[Call, Reply]] = []
+
+    def forward(self, call: Call) -> Reply:
+        assert self.upstream, f"{call.action} was called in a test that has no cloud"
+        reply = call.request.send(self.upstream)
+        self.forwarded.append((call, reply))
+        return reply
+
+    def changes(self) -> list[Call]:
+        """The changing calls that have reached moto since this was last asked."""
+        forwarded, self.forwarded = self.forwarded, []
+        return [call for call, _ in forwarded if call.changes]
+
+    def deny(self, action: str) -> None:
+        self.rule = lambda call: (
+            call.error(403, "AccessDenied") if call.action == action else self.forward(call)
+        )
+
+    def mend(self) -> None:
+        self.rule = self.forward
