@@ -7,6 +7,7 @@ use belay_core::provider::{Note, Outcome};
 use serde_json::json;
 
 use super::rig::{FAILURE, NODES, PROVIDERS, Rig, file, files_under, shown, with_environment};
+use crate::world::until;
 
 #[tokio::test]
 async fn five_nodes_with_one_failing_leave_no_node() {
@@ -160,11 +161,11 @@ async fn what_was_moved_or_imported_survives_a_rollback() {
     fs::write(rig.world.path("theirs"), "").unwrap();
     let before = rig.things();
     let moved = file("old", "").replace("\"old\"", "\"new\"");
-    let successor = file("usurper", "").replace("\"usurper\"", "\"other\"");
+    let other = file("other", "");
     let blocks = "moved {\n from = terraform_data.old\n to = terraform_data.new\n}\n";
     let import =
         [&file("theirs", ""), "import {\n to = terraform_data.theirs\n id = \"t-1\"\n}\n", FAILURE].concat();
-    rig.write("main.tf", &[moved.as_str(), &successor, blocks, &import].concat());
+    rig.write("main.tf", &[moved.as_str(), &other, blocks, &import].concat());
     let expected = [
         "failure create reversible",
         "new record reversible",
@@ -235,4 +236,59 @@ async fn a_delete_whose_name_is_taken_over_does_not_wait_to_take_its_successor_w
     assert_eq!(shown(&preview), ["local_file.a delete loses-data", "local_file.b create reversible"]);
     rig.roll_back().await;
     assert_eq!(rig.world.read("f"), "a");
+}
+
+#[tokio::test]
+async fn a_block_can_move_and_shrink_at_once_while_another_is_let_go() {
+    let mut rig = Rig::new(&[NODES, &file("spared", "")].concat());
+    rig.deploy(json!({"nodes": 2})).await;
+    let (before, addresses) = (rig.things(), rig.addresses().join(" "));
+    let blocks = "moved {\n from = terraform_data.node\n to = terraform_data.host\n}\n\
+                  removed {\n from = terraform_data.spared\n lifecycle { destroy = false }\n}\n";
+    let renamed = NODES.replace("\"node\"", "\"host\"").replace("terraform_data.node", "terraform_data.host");
+    rig.write("main.tf", &(renamed + blocks));
+    let expected = ["host[0] record reversible", "host[1] delete reversible", "spared retain reversible"];
+    assert_eq!(shown(&rig.apply(json!({"nodes": 1})).await), expected);
+    rig.roll_back().await;
+    assert_eq!((rig.things(), rig.addresses().join(" ")), (before, addresses));
+    rig.deploy(json!({"nodes": 1})).await;
+    assert_eq!(rig.world.names(), ["node-0", "spared"]);
+    assert_eq!(rig.addresses(), ["terraform_data.host[0]"]);
+}
+
+#[tokio::test]
+async fn what_is_already_gone_does_not_hold_up_a_delete() {
+    with_environment!(what_is_already_gone_does_not_hold_up_a_delete);
+    let files = r#"variable "n" {}
+      resource "local_file" "f" {
+        count    = var.n
+        filename = "WORLD/${count.index}"
+        content  = ""
+      }"#;
+    let mut rig = Rig::new(&[PROVIDERS, files].concat());
+    // With a lock file of the user's own.
+    rig.run_by_hand(&["init"]);
+    rig.deploy(json!({"n": 2})).await;
+    rig.apply(json!({"n": 1})).await;
+    fs::remove_file(rig.world.path("1")).unwrap();
+    rig.commit().await;
+    assert_eq!(rig.addresses(), ["local_file.f[0]"]);
+    fs::remove_file(rig.world.path("0")).unwrap();
+    rig.destroy().await;
+}
+
+#[tokio::test]
+async fn a_failed_apply_spares_what_its_other_provisioners_left_running() {
+    let daemon = r#"resource "terraform_data" "daemon" {
+        provisioner "local-exec" { command = "sleep 600 >/dev/null 2>&1 & echo $! >'WORLD/pid'" }
+        provisioner "local-exec" {
+          when    = destroy
+          command = "kill $(cat 'WORLD/pid')"
+        }
+      }"#;
+    let mut rig = Rig::new(&[FAILURE, daemon].concat());
+    rig.fail(json!({})).await;
+    assert!(rig.world.is_running("pid"));
+    rig.roll_back().await;
+    until(|| !rig.world.is_running("pid")).await;
 }
