@@ -9,10 +9,12 @@ use aws_config::provider_config::ProviderConfig;
 use aws_config::retry::RetryConfig;
 use aws_config::sts::AssumeRoleProvider;
 use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_config::{AppName, BehaviorVersion, Region, SdkConfig};
 use aws_sdk_sts::config::SharedCredentialsProvider;
 use belay_core::provider::Fault;
 
+/// In the user agent of every request, and so in CloudTrail and access logs.
+pub const APP_NAME: &str = "belay";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -45,7 +47,9 @@ pub async fn load(settings: &Settings, given: Option<&SdkConfig>) -> Result<SdkC
             .build();
     }
     // A retry inside the SDK would hide from us that a change may have landed.
-    Ok(config.into_builder().retry_config(RetryConfig::disabled()).build())
+    let mut builder = config.into_builder().retry_config(RetryConfig::disabled());
+    builder.set_app_name(AppName::new(APP_NAME).ok());
+    Ok(builder.build())
 }
 
 async fn from_environment(settings: &Settings) -> Result<SdkConfig, Fault> {

@@ -22,7 +22,7 @@ mod tags;
 
 pub use attached::{PolicyHolder, policy_provider};
 pub use change::Change;
-pub use config::Settings;
+pub use config::{APP_NAME, Settings};
 pub use connection::Connection;
 pub(crate) use direct::{Direct, Lifecycle, Update, parse};
 pub use document::Document;

@@ -11,6 +11,7 @@ use belay_core::provider::{Facts, Fault, FaultKind, NameSeed, Observed, Problem,
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+use super::own_logs;
 use super::requests::{self, NO_BUCKET};
 use super::settings;
 use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags};
@@ -129,10 +130,18 @@ impl Handler for Bucket {
     }
 
     async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<()>) -> Result<()> {
-        let request = s.client.delete_bucket().bucket(seen.observed.physical_id.to_string());
-        match s.write(|| request.clone().send()).retry_conflicts().unless(&[NO_BUCKET]).await {
-            Err(failure) if failure.is(&["BucketNotEmpty"]) => Err(Failure::permanent(
-                "the bucket is not empty, and belay never empties one: delete its objects, with their \
+        let name = seen.observed.physical_id.to_string();
+        let delete = || {
+            s.write(|| s.client.delete_bucket().bucket(&name).send()).retry_conflicts().unless(&[NO_BUCKET])
+        };
+        let is_full = |failure: &Failure| failure.is(&["BucketNotEmpty"]);
+        let mut answer = delete().await;
+        if answer.as_ref().is_err_and(is_full) && own_logs::remove_if_alone(s, &name).await? {
+            answer = delete().await;
+        }
+        match answer {
+            Err(failure) if is_full(&failure) => Err(Failure::permanent(
+                "the bucket is not empty, and belay deletes nobody's data: delete its objects, with their \
                  versions and delete markers, and try again, or keep it with `DeletionPolicy: Retain`",
             )),
             answer => answer.map(drop),

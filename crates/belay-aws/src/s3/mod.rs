@@ -2,6 +2,7 @@
 
 mod bucket;
 mod bucket_policy;
+mod own_logs;
 mod requests;
 mod settings;
 mod shape;

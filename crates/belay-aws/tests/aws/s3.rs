@@ -251,7 +251,7 @@ async fn a_bucket_that_could_not_be_tagged_is_still_deleted() {
 async fn a_bucket_with_objects_is_neither_emptied_nor_deleted() {
     let mut bucket = created(BUCKET, json!({"BucketName": "holds-data"})).await;
     s3().put_object().bucket("holds-data").key("k").send().await.unwrap();
-    assert_refused(&bucket.perform(Action::Delete).await, "belay never empties one");
+    assert_refused(&bucket.perform(Action::Delete).await, "the bucket is not empty");
     s3().head_object().bucket("holds-data").key("k").send().await.unwrap();
     s3().delete_object().bucket("holds-data").key("k").send().await.unwrap();
     bucket.must(Action::Delete).await;
@@ -356,4 +356,24 @@ async fn a_policy_whose_bucket_goes_during_its_delete_is_gone() {
     thing.provider = proxy.aws.providers().provider(POLICY).unwrap();
     thing.must(Action::Delete).await;
     assert!(proxy.actions().contains(&"DELETE /halfway/?policy".to_owned()));
+}
+
+#[tokio::test]
+async fn a_log_bucket_goes_with_belays_own_logs_but_with_nobody_elses() {
+    for (name, is_used) in [("unused", false), ("used", true)] {
+        let target = format!("{name}-logs");
+        let mut logs =
+            created(BUCKET, json!({"BucketName": target, "AccessControl": "LogDeliveryWrite"})).await;
+        let logging = json!({"DestinationBucketName": target});
+        let mut logged = created(BUCKET, json!({"BucketName": name, "LoggingConfiguration": logging})).await;
+        if is_used {
+            s3().list_objects_v2().bucket(name).send().await.unwrap();
+        }
+        logged.must(Action::Delete).await;
+        let count = || async { s3().list_objects_v2().bucket(&target).send().await.ok()?.key_count };
+        let written = count().await;
+        assert!(written > Some(0));
+        logs.perform(Action::Delete).await;
+        assert_eq!(count().await, written.filter(|_| is_used), "{name}");
+    }
 }
