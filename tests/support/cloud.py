@@ -22,8 +22,10 @@ SERVICES = ("dynamodb", "iam", "lambda", "logs", "s3", "sns", "sqs", "ssm")
 OTHER_ACCOUNT = ("--role-arn", "arn:aws:iam::999999999999:role/visitor")
 OTHER_REGION = ("--region", "eu-west-1")
 
-# These change with every write, so a restored thing does not get them back.
-VOLATILE = re.compile("ResponseMetadata|.*(Modified|UpdateDate|RevisionId|VersionId|Decreases).*")
+# These tell a thing's history, so a restored one does not get them back.
+VOLATILE = re.compile(
+    "ResponseMetadata|.*(Modified|UpdateDate|RevisionId|VersionId|Decreases|Warm).*"
+)
 
 
 @contextmanager
@@ -106,6 +108,8 @@ class Cloud:
     def in_lambda(self) -> Iterator[tuple[str, Any]]:
         for function in self.functions.list_functions()["Functions"]:
             name = function["FunctionName"]
+            # An update can say "no VPC" only with empty lists.
+            function["VpcConfig"] = function.get("VpcConfig", {}).get("SubnetIds", [])
             yield name, [function, self.functions.list_tags(Resource=function["FunctionArn"])]
             policy = optional(self.functions.get_policy, FunctionName=name).get("Policy", "{}")
             for statement in json.loads(policy).get("Statement", []):

@@ -1,6 +1,6 @@
 """One stack with every AWS type, in two versions, and its parts by service.
 
-Version 2 changes every resource: most in place, some by replacement. It adds one and drops one.
+Version 2 changes every type: most in place, some by replacement. It adds a resource and drops one.
 """
 
 from typing import Any
@@ -26,9 +26,11 @@ def parts(version: int) -> dict[tuple[str, ...], dict[str, Any]]:
         ("sqs",): {
             "Queue": queue(VisibilityTimeout=30 * version, Tags=tags),
             "Renamed": queue(QueueName=f"renamed-{version}"),
+            # Not on `Queue`: unlike SQS, moto drops a policy when another attribute is set.
+            "Guarded": queue(Tags=tags),
             "QueuePolicy": resource(
                 "AWS::SQS::QueuePolicy",
-                Queues=[ref("Queue")],
+                Queues=[ref("Guarded")],
                 PolicyDocument=allow("sqs:SendMessage", Principal="*", Resource=arn("Renamed")),
             ),
         },
@@ -88,7 +90,8 @@ def parts(version: int) -> dict[tuple[str, ...], dict[str, Any]]:
                 AttributeDefinitions=[{"AttributeName": "id", "AttributeType": "S"}],
                 KeySchema=[{"AttributeName": "id", "KeyType": "HASH"}],
                 ProvisionedThroughput={"ReadCapacityUnits": version, "WriteCapacityUnits": 1},
-                Tags=tags,
+                # They stay the same: moto repeats a tag that is set again, and then cannot page.
+                Tags=[{"Key": "team", "Value": "orders"}],
             )
         },
         ("lambda", "iam"): {
