@@ -1,0 +1,336 @@
+"""Unchanged Terraform modules as transactions, run by the real binary."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from support.belay import ROOT
+from support.templates import file, resource, then_failing
+from support.waiting import PATIENCE, until
+
+TERRAFORM = os.environ.get("BELAY_TERRAFORM") or "tofu"
+
+# Node N is the site's thing N.
+CLUSTER = """
+variable "site" { type = string }
+variable "nodes" { type = number }
+variable "image" { default = "1" }
+variable "prefix" { default = "" }
+resource "terraform_data" "node" {
+  count            = var.nodes
+  input            = { site = var.site, name = "${var.prefix}${count.index + 1}" }
+  triggers_replace = var.image
+  provisioner "local-exec" {
+    command     = "sh ${abspath(path.module)}/scripts/thing.sh create"
+    working_dir = self.input.site
+    environment = { BELAY_LOGICAL_ID = self.input.name, VERSION = var.image }
+  }
+  provisioner "local-exec" {
+    when        = destroy
+    command     = "sh ${abspath(path.module)}/scripts/thing.sh delete"
+    working_dir = self.input.site
+    environment = { BELAY_LOGICAL_ID = self.input.name }
+  }
+}
+output "size" { value = length(terraform_data.node) }
+"""
+FILES = """
+terraform {
+  required_providers {
+    local  = { source = "registry.terraform.io/hashicorp/local" }
+    random = { source = "registry.terraform.io/hashicorp/random" }
+  }
+}
+variable "site" { type = string }
+variable "names" { type = set(string) }
+variable "check" { default = "true" }
+resource "random_id" "cluster" { byte_length = 8 }
+resource "local_file" "member" {
+  for_each = var.names
+  filename = "${var.site}/things/${each.key}"
+  content  = random_id.cluster.hex
+  provisioner "local-exec" { command = var.check }
+}
+"""
+
+
+@pytest.fixture(autouse=True)
+def terraform(belay, site):
+    """Providers come from a mirror on the disk, as the user's own settings say."""
+    mirror = os.environ["BELAY_TEST_PROVIDERS"]
+    settings = site.folder / "terraformrc"
+    settings.write_text(
+        f'provider_installation {{\n filesystem_mirror {{\n path = "{mirror}"\n }}\n}}\n'
+    )
+    belay.env |= {
+        "BELAY_TERRAFORM": TERRAFORM,
+        "TF_CLI_CONFIG_FILE": str(settings),
+        "TF_VAR_site": str(site.folder),
+    }
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+@pytest.fixture
+def cluster(site):
+    script = (site.folder / "thing.sh").read_text()
+    return write(site.folder / "module", {"main.tf": CLUSTER, "scripts/thing.sh": script})
+
+
+def nodes(count):
+    return "-p", f"nodes={count}"
+
+
+def made(names, version="1"):
+    return dict.fromkeys(names, version)
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_the_example_leaves_no_process_when_a_node_fails_to_join(belay):
+    def running():
+        commands = [process.info["cmdline"] or [""] for process in psutil.process_iter(["cmdline"])]
+        files = [Path(command[-1]) for command in commands if command[-1].endswith(".pid")]
+        return {path.name for path in files if path.is_relative_to(belay.folder)}
+
+    example = ROOT / "examples/terraform"
+    before = contents(example)
+    belay.deploy(example, *nodes(5), "-p", "failing_node=3", code=3).says("node 3 could not join")
+    assert not running()
+    belay.deploy(example, *nodes(2))
+    assert running() == {"node-1.pid", "node-2.pid"}
+    belay.destroy()
+    assert not running()
+    assert contents(example) == before
+
+
+def test_a_failed_node_takes_all_five_with_it_and_is_told_once(belay, site, cluster):
+    site.fail("create-3")
+    result = belay.deploy(cluster, *nodes(5), "--notify-command", "cat >>told", code=3)
+    result.says("terraform_data.node[2]", "the create of 3 was told to fail")
+    assert not site.things()
+    assert "delete-3" in site.steps()
+    [notice] = map(json.loads, (site.folder / "told").read_text().splitlines())
+    assert (notice["outcome"], notice["orphans"]) == ("rolled-back", [])
+    assert "terraform_data.node[2]" in notice["cause"]
+    events = map(json.loads, belay("events", "app", "--json").out.splitlines())
+    assert [it["status"] for it in events if it["logical_id"] == "terraform_data.node[2]"] == [
+        "CREATE_IN_PROGRESS",
+        "CREATE_FAILED",
+        "DELETE_IN_PROGRESS",
+        "DELETE_COMPLETE",
+    ]
+    assert not belay.orphans()
+
+
+@pytest.mark.parametrize("retry", ["recover", "sweep"])
+def test_a_node_that_cannot_be_destroyed_is_listed_until_it_is_gone(belay, site, cluster, retry):
+    site.fail("create-3", "delete-3")
+    belay.deploy(cluster, *nodes(5), code=4).says("the delete of 3 was told to fail")
+    assert site.things() == made("3")
+    assert belay.orphans() == {"terraform_data.node[2]": "delete-failed"}
+    site.mend()
+    belay(retry, "--yes", code=3 if retry == "recover" else 0)
+    assert not site.things()
+    assert not belay.orphans()
+
+
+def test_failed_growth_leaves_the_first_two_untouched(belay, site, cluster):
+    belay.deploy(cluster, *nodes(2))
+    before = belay.show()
+    site.steps()
+    site.fail("create-4")
+    belay.deploy(cluster, *nodes(5), code=3)
+    assert site.things() == made("12")
+    assert sorted(site.steps()) == ["create-3", "create-5", "delete-3", "delete-4", "delete-5"]
+    after = belay.show()
+    assert (after["resources"], after["outputs"]) == (before["resources"], before["outputs"])
+    belay.plan(cluster, *nodes(2), "--check")
+
+
+@pytest.mark.parametrize("victims", ["belay", "both"])
+@pytest.mark.parametrize("way", ["back", "forward"])
+def test_recovery_after_a_kill_loses_no_node(belay, site, cluster, victims, way):
+    site.hold("create-3")
+    run = belay.deploying(cluster, *nodes(3))
+    provisioner = psutil.Process(site.await_step("create-3"))
+    until(lambda: run.err.read_text().count("CREATE_COMPLETE") == 2, "the other nodes to join")
+    [applying] = [it for it in provisioner.parents() if it.name() == Path(TERRAFORM).name]
+    run.kill()
+    if victims == "both":
+        applying.send_signal(signal.SIGKILL)
+    if way == "back":
+        belay("recover", "--rollback", "--yes", code=3)
+        assert not site.things()
+    else:
+        recovery = belay.start("recover", "--yes")
+        until(lambda: "delete-3" in (site.folder / "log").read_text(), "the half-made node to go")
+        site.release()
+        recovery.finish()
+        assert site.things() == made("123")
+        belay.plan(cluster, *nodes(3), "--check")
+    assert not belay.orphans()
+    assert not belay.survivors()
+
+
+def test_real_providers_go_through_a_whole_life_without_the_source(belay, site):
+    module = write(site.folder / "module", {"main.tf": FILES})
+    before = contents(module)
+    belay.deploy(module, "-p", 'names=["a", "b"]')
+    serial, token = belay.show()["serial"], site.things()["a"]
+    belay.deploy(module, "-p", 'names=["b", "c"]')
+    assert site.things() == made("bc", token)
+    belay.deploy(module, "-p", 'names=["c", "d"]', "-p", "check=false", code=3)
+    assert site.things() == made("bc", token)
+    assert contents(module) == before
+    shutil.rmtree(module)
+    belay("rollback", "app", "--to", serial, "--yes")
+    assert site.things() == made("ab", token)
+    belay.destroy()
+    assert not site.things()
+
+
+def test_two_modules_and_a_file_roll_back_together(belay, site, cluster):
+    def template(count):
+        def module(**variables):
+            return resource("Belay::Terraform::Module", Source="module", Variables=variables)
+
+        return {
+            "First": module(nodes=count, prefix="a"),
+            "Second": module(nodes={"Fn::GetAtt": ["First", "size"]}, prefix="b"),
+            "Size": file("size", {"Fn::Sub": "${Second.size}"}),
+        }
+
+    belay.deploy(template(1))
+    site.steps()
+    belay.deploy(then_failing(template(2)), code=3).says("planted failure")
+    assert site.steps() == ["create-a2", "create-b2", "delete-b2", "delete-a2"]
+    assert site.things() == made(["a1", "b1"])
+    assert (site.folder / "size").read_text() == "1"
+
+
+def test_a_saved_plan_applies_what_was_shown_once(belay, site, cluster):
+    belay.plan(cluster, *nodes(2), "--out", "plan").says("+ create terraform_data.node[1]")
+    assert not site.things()
+    shutil.rmtree(cluster)
+    del belay.env["TF_VAR_site"]
+    belay("apply", "plan")
+    assert site.things() == made("12")
+    site.steps()
+    belay("apply", "plan", code=1)
+    assert not site.steps()
+
+
+def test_a_replacement_needs_consent_to_lose_data(belay, site, cluster):
+    belay.deploy(cluster, *nodes(1))
+    new = *nodes(1), "-p", "image=2"
+    belay.deploy(cluster, *new, code=1).says("loses-data", "--allow-data-loss")
+    assert site.things() == made("1")
+    belay.deploy(cluster, *new, "--allow-data-loss")
+    assert site.things() == made("1", "2")
+
+
+def test_variables_keep_their_types_and_sensitive_ones_are_nowhere_in_clear(belay, site):
+    secrets = {"flag": "s3cret-of-flag", "shell": "s3cret-of-shell", "file": "s3cret-of-file"}
+    main = "".join(f'variable "{name}" {{ sensitive = true }}\n' for name in secrets)
+    main += """
+        variable "site" {}
+        variable "ports" { type = map(number) }
+        variable "code" { default = 0 }
+        locals { all = "${var.flag} ${var.shell} ${var.file}" }
+        module "child" {
+          source = "../child"
+          text   = local.all
+          path   = "${var.site}/things/${var.code}"
+          code   = var.code
+        }
+        output "ports" { value = var.ports }
+        output "all" {
+          value     = local.all
+          sensitive = true
+        }
+    """
+    child = """
+        variable "text" {}
+        variable "path" {}
+        variable "code" {}
+        resource "terraform_data" "login" {
+          for_each = toset(["0", tostring(var.code)])
+          input    = var.text
+          provisioner "local-exec" {
+            command = "printf %s '${self.output}' | tee ${var.path}; exit ${var.code}"
+          }
+        }
+    """
+    values = f'file = "{secrets["file"]}"\nports = {{ api = 1 }}\n'
+    write(site.folder, {"child/main.tf": child})
+    module = write(site.folder / "module", {"main.tf": main, "terraform.tfvars": values})
+    belay.env["TF_VAR_shell"] = secrets["shell"]
+    given = "-p", f"flag={secrets['flag']}", "-p", "ports={ api = 6443 }"
+    belay.deploy(module, *given)
+    assert site.things() == {"0": " ".join(secrets.values())}
+    assert belay.show()["outputs"]["ports"] == {"api": 6443}
+    belay.plan(module, *given, "-p", "code=1", "--out", "plan", "--json")
+    belay("apply", "plan", code=3)
+    for command in (["show"], ["events"], ["history"], ["state", "pull"]):
+        belay(*command, "app")
+        belay(*command, "app", "--json")
+    for path in [*belay.home.rglob("*"), *belay.transcripts.iterdir(), site.folder / "plan"]:
+        assert not path.is_file() or b"s3cret-of" not in path.read_bytes(), path
+
+
+def test_existing_state_is_refused_then_adopted_then_handed_back(belay, site, cluster):
+    def plain(*args):
+        command = [TERRAFORM, *args, "-input=false"]
+        subprocess.run(command, cwd=cluster, env=belay.env, timeout=PATIENCE, check=True)
+
+    write(cluster, {"backend.tf": 'terraform {\n backend "local" { path = "own.tfstate" }\n}\n'})
+    plain("init")
+    plain("apply", "-auto-approve", "-var=nodes=2")
+    site.steps()
+    before = contents(cluster)
+    belay.deploy(cluster, *nodes(2), code=1).says("belay terraform adopt app")
+    belay("terraform", "adopt", "app", cluster, *nodes(2), "--yes")
+    belay.deploy(cluster, *nodes(3))
+    assert contents(cluster) == before
+
+    export = "terraform", "export", "app", "--out", cluster / "own.tfstate", "--release", "--yes"
+    belay(*export, code=1)
+    assert contents(cluster) == before
+    (cluster / "own.tfstate").unlink()
+    belay(*export)
+    assert belay.json("list") == []
+    assert not belay.orphans()
+    plain("plan", "-detailed-exitcode", "-var=nodes=3")
+    assert site.steps() == ["create-3"]
+
+
+@pytest.mark.parametrize(
+    ("main", "program", "phrases"),
+    [
+        ("", "no-such-program", ["cannot find `no-such-program`"]),
+        ('module "child" { source = "./absent" }', TERRAFORM, ["Unreadable module directory"]),
+        ('resource "terraform_data" "a" {\n', TERRAFORM, ["Unclosed configuration", "line 1"]),
+        ('output "a" { value = var.absent }', TERRAFORM, ["undeclared input variable", "line 1"]),
+    ],
+    ids=["no binary", "failed init", "invalid syntax", "invalid reference"],
+)
+def test_what_terraform_cannot_run_is_refused_in_its_words(belay, site, main, program, phrases):
+    module = write(site.folder / "module", {"main.tf": main})
+    belay.env["BELAY_TERRAFORM"] = program
+    belay("validate", module, code=1).says(*phrases)
+    belay.deploy(module, code=1).says(*phrases)
+    assert belay.json("list") == []
