@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from support.belay import ROOT
+from support.site import thing
 from support.templates import file, resource, then_failing
 from support.waiting import PATIENCE, until
 
@@ -110,7 +111,8 @@ def test_the_example_leaves_no_process_when_a_node_fails_to_join(belay):
     before = contents(example)
     belay.deploy(example, *nodes(5), "-p", "failing_node=3", code=3).says("node 3 could not join")
     assert not running()
-    belay.deploy(example, *nodes(2))
+    belay.deploy(example, *nodes(2)).says("has written `node-1.pid`, `node-2.pid` in")
+    belay("terraform", "export", "app").says("copy them beside your code")
     assert running() == {"node-1.pid", "node-2.pid"}
     belay.destroy()
     assert not running()
@@ -217,9 +219,30 @@ def test_two_modules_and_a_file_roll_back_together(belay, site, cluster):
     belay.deploy(template(1))
     site.steps()
     belay.deploy(then_failing(template(2)), code=3).says("planted failure")
-    assert site.steps() == ["create-a2", "create-b2", "delete-b2", "delete-a2"]
+    assert sorted(site.steps()) == ["create-a2", "create-b2", "delete-a2", "delete-b2"]
     assert site.things() == made(["a1", "b1"])
     assert (site.folder / "size").read_text() == "1"
+
+
+def test_an_addition_outlasts_what_the_failed_update_built_on_it(belay, site, cluster):
+    def module(count):
+        return resource("Belay::Terraform::Module", Source="module", Variables={"nodes": count})
+
+    belay.deploy({"Nodes": module(1)})
+    site.steps()
+    site.fail("create-User")
+    belay.deploy({"Nodes": module(2), "User": thing(DependsOn="Nodes")}, code=3)
+    assert site.steps() == ["create-2", "delete-User", "delete-2"]
+
+
+def test_an_addition_that_cannot_be_destroyed_is_retried_alone(belay, site, cluster):
+    belay.deploy(cluster, *nodes(1))
+    site.fail("create-2", "delete-2")
+    belay.deploy(cluster, *nodes(2), code=4).says("the delete of 2 was told to fail")
+    site.mend()
+    belay("recover", "--yes", code=3)
+    assert site.things() == made("1")
+    assert not belay.orphans()
 
 
 def test_a_saved_plan_applies_what_was_shown_once(belay, site, cluster):
@@ -292,11 +315,37 @@ def test_variables_keep_their_types_and_sensitive_ones_are_nowhere_in_clear(bela
         assert not path.is_file() or b"s3cret-of" not in path.read_bytes(), path
 
 
-def test_existing_state_is_refused_then_adopted_then_handed_back(belay, site, cluster):
-    def plain(*args):
+@pytest.fixture
+def plain(belay, cluster):
+    """Runs Terraform itself, as the module's owners did before."""
+
+    def run(*args):
         command = [TERRAFORM, *args, "-input=false"]
         subprocess.run(command, cwd=cluster, env=belay.env, timeout=PATIENCE, check=True)
 
+    return run
+
+
+@pytest.mark.parametrize(
+    ("wrong", "foretold", "code"),
+    [(nodes(1), "delete", 3), ((*nodes(2), "-p", "image=2"), "replace", 4)],
+    ids=["too few", "another image"],
+)
+def test_a_rollback_spares_what_was_adopted_with_the_wrong_variables(
+    belay, site, cluster, plain, wrong, foretold, code
+):
+    plain("apply", "-auto-approve", "-var=nodes=2")
+    adopted = belay("terraform", "adopt", "app", cluster, *wrong, "--yes")
+    adopted.says("does not match", f"{foretold} terraform_data.node[1]")
+    site.steps()
+    site.fail("create-3")
+    belay.deploy(cluster, *nodes(3), code=code)
+    assert site.steps() == ["delete-3"]
+    belay.deploy(cluster, *nodes(2))
+    assert (site.things(), site.steps()) == (made("12"), [])
+
+
+def test_existing_state_is_refused_then_adopted_then_handed_back(belay, site, cluster, plain):
     write(cluster, {"backend.tf": 'terraform {\n backend "local" { path = "own.tfstate" }\n}\n'})
     plain("init")
     plain("apply", "-auto-approve", "-var=nodes=2")

@@ -20,9 +20,10 @@ pub async fn validate(global: &Global, source: &SourceArgs) -> Result<Exit> {
         Ok(checked) if checked.goal.whole.is_some() => with_terraforms_verdict(global, checked).await,
         checked => checked,
     };
-    let (findings, resources): (Findings, _) = match checked {
-        Ok(checked) => (checked.findings, checked.goal.blueprint.resources.len()),
-        Err(Error::Template(findings)) => (*findings, 0),
+    let (findings, content): (Findings, _) = match checked {
+        Ok(checked) if checked.goal.whole.is_some() => (checked.findings, "a Terraform module".to_owned()),
+        Ok(checked) => (checked.findings, render::count(checked.goal.blueprint.resources.len(), "resource")),
+        Err(Error::Template(findings)) => (*findings, String::new()),
         Err(error) => return Err(error),
     };
     render::findings(&findings);
@@ -30,11 +31,7 @@ pub async fn validate(global: &Global, source: &SourceArgs) -> Result<Exit> {
     if global.json {
         terminal::out_raw(json!({"valid": is_valid, "diagnostics": render::findings_json(&findings)}))?;
     } else if is_valid {
-        terminal::out(&format!(
-            "{} is valid: {}\n",
-            terminal::tame(&findings.name),
-            render::count(resources, "resource")
-        ))?;
+        terminal::out(&format!("{} is valid: {}\n", terminal::tame(&findings.name), content))?;
     }
     Ok(if is_valid { Exit::Done } else { Exit::Refused })
 }

@@ -17,7 +17,7 @@ use belay_engine::Result;
 
 use crate::args::{Cli, Command, OrphansCommand, StateCommand, TerraformCommand};
 use crate::exit::Exit;
-use crate::session::Session;
+use crate::session::{Session, run_dir, state_path};
 
 pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
     let (reading, changing) = (|| Session::reading(&global), || Session::changing(&global));
@@ -61,7 +61,9 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
             deploy::deploy(&changing()?, &deploy.stack, source, policy).await
         }
         Command::Terraform(TerraformCommand::Export { stack, resource, out, release }) => {
-            terraform::export(&changing()?, &stack, resource.as_deref(), out.as_deref(), release).await
+            let run_dir = run_dir(&state_path(&global)?);
+            terraform::export(&changing()?, &run_dir, &stack, resource.as_deref(), out.as_deref(), release)
+                .await
         }
         Command::List => read::list(&reading()?),
         Command::Show { stack } => read::show(&reading()?, &stack).await,

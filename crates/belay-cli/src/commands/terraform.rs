@@ -16,6 +16,7 @@ use crate::terminal;
 
 pub async fn export(
     session: &Session,
+    run_dir: &Path,
     stack: &str,
     resource: Option<&str>,
     out: Option<&Path>,
@@ -26,7 +27,11 @@ pub async fn export(
     let handover = if release { session.engine.plan_destroy(stack, policy).await? } else { None };
     let objects = session.engine.export(stack).await?;
     let module = choose(stack, &objects, resource)?;
-    let state = terraform::export_state(&module.observed.clone().unwrap_or_default())?;
+    let observed = module.observed.clone().unwrap_or_default();
+    let state = terraform::export_state(&observed)?;
+    if let Some(written) = terraform::written_files(run_dir, &observed)? {
+        terminal::warn(&format!("{written}; copy them beside your code, where Terraform will look for them"));
+    }
     if release {
         if objects.iter().any(|object| object.id != module.id && object.standing != Standing::Left) {
             let hint = "export without `--release`, then give the module `DeletionPolicy: Retain` and take it out of the template";

@@ -13,7 +13,7 @@ use super::ledger::{HeldBack, Ledger};
 use super::rescue::rescue;
 use super::session::{Checkpoint, Session};
 use super::stored::unseal;
-use super::undo::undo;
+use super::undo::{finish_undo, undo};
 use crate::properties::text;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,8 +50,13 @@ pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: Purpo
     let outcome = outcome(call, session.record, ended).unwrap_or_else(Outcome::Unknown);
     let is_gone =
         outcome == Outcome::Gone || (call.action == Action::Create && matches!(outcome, Outcome::Refused(_)));
-    if let Err(error) = if is_gone { folder.remove() } else { folder.tidy() } {
-        cx.note(Note::Message(format!("files with secrets may be left: {}", folder.trouble()(error))));
+    let tidied = if is_gone { folder.remove() } else { folder.tidy() };
+    match tidied.and_then(|()| folder.stage.written()) {
+        Ok(Some(written)) if call.action != Action::Finish => cx.note(Note::Message(written)),
+        Ok(_) => {}
+        Err(error) => {
+            cx.note(Note::Message(format!("files with secrets may be left: {}", folder.trouble()(error))));
+        }
     }
     outcome
 }
@@ -98,8 +103,9 @@ async fn walk(session: &mut Session<'_>, saved: Option<Saved>, purpose: Purpose)
 }
 
 async fn finish(session: &mut Session<'_>) -> Result<(), Fault> {
-    // The work is committed, so the undo record goes whether or not the deletes succeed.
     session.record.touched = true;
+    finish_undo(session).await?;
+    // The work is committed, so the undo record goes whether or not the deletes succeed.
     let ledger = &mut session.record.ledger;
     ledger.layers.clear();
     ledger.state = ledger.state.without(&ledger.held.forgets);

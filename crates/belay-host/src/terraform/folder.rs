@@ -19,7 +19,7 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::snapshot::{Entry, LOCK_FILE, MOST_UP, Snapshot, join};
+use super::snapshot::{Entry, LOCK_FILE, MOST_UP, Snapshot};
 use super::staging::{Stage, remove};
 use super::stored::cannot;
 use crate::process::ProcessId;
@@ -50,6 +50,11 @@ impl Name {
         let module = source.file_name().map_or("module".into(), |name| name.to_string_lossy());
         Name { folder: unique.to_owned(), module: module.into_owned() }
     }
+
+    pub fn stage(&self, run_dir: &Path) -> Result<Stage, Fault> {
+        let home = shared(run_dir)?.join(&self.folder);
+        Ok(Stage { home, module: format!("{}{}", "_/".repeat(MOST_UP), self.module) })
+    }
 }
 
 /// Held by one call or preview at a time.
@@ -63,11 +68,8 @@ pub struct Folder {
 impl Folder {
     /// Waits for its turn. What an interrupted call left is kept.
     pub async fn open(run_dir: &Path, name: &Name) -> Result<Folder, Fault> {
-        let shared = std::path::absolute(run_dir.join("terraform")).map_err(cannot("find", run_dir))?;
-        let home = shared.join(&name.folder);
-        let _lock = lock(&home).await?;
-        let module = format!("{}{}", "_/".repeat(MOST_UP), name.module);
-        let folder = Folder { stage: Stage { home, module }, shared, _lock };
+        let stage = name.stage(run_dir)?;
+        let folder = Folder { _lock: lock(&stage.home).await?, stage, shared: shared(run_dir)? };
         folder.put_back().map_err(folder.trouble())?;
         Ok(folder)
     }
@@ -146,27 +148,6 @@ impl Folder {
         }
         Ok(())
     }
-
-    /// When each thing that the module may have written was last changed, by its path from the module.
-    fn listing(&self) -> io::Result<BTreeMap<String, Option<SystemTime>>> {
-        let mut listing = BTreeMap::new();
-        let levels = (0..=MOST_UP).map(|up| join("", &"../".repeat(up)));
-        let mut folders: Vec<_> = levels.filter(|level| self.stage.place(level).is_dir()).collect();
-        while let Some(folder) = folders.pop() {
-            for item in fs::read_dir(self.stage.place(&folder))? {
-                let item = item?;
-                let (path, found) = (join(&folder, &item.file_name().to_string_lossy()), item.metadata()?);
-                if self.module().starts_with(item.path()) {
-                    continue;
-                }
-                if found.is_dir() && path != ".terraform" {
-                    folders.push(path.clone());
-                }
-                listing.insert(path, found.is_file().then(|| found.modified()).transpose()?);
-            }
-        }
-        Ok(listing)
-    }
 }
 
 /// A preview's use of a folder, which is put back as it was when this is dropped.
@@ -189,7 +170,7 @@ impl Visit {
             if folder.private("applying").exists() {
                 fs::rename(folder.private(""), home.join(KEPT))?;
             }
-            folder.tidy().and_then(|()| folder.listing()).map(Some)
+            folder.tidy().and_then(|()| folder.stage.listing()).map(Some)
         };
         let before = begin().map_err(folder.trouble())?;
         Ok(Visit { folder, before })
@@ -200,7 +181,7 @@ impl Visit {
         let collect = || {
             self.folder.tidy()?;
             let mut produced = Snapshot::default();
-            for (path, changed) in self.folder.listing()? {
+            for (path, changed) in self.folder.stage.listing()? {
                 if changed.is_some() && self.before.as_ref().and_then(|all| all.get(&path)) != Some(&changed)
                 {
                     let place = self.folder.stage.place(&path);
@@ -216,7 +197,7 @@ impl Visit {
     fn end(&self) -> io::Result<()> {
         let Some(before) = &self.before else { return self.folder.remove() };
         self.folder.tidy()?;
-        for path in self.folder.listing()?.keys().filter(|path| !before.contains_key(*path)) {
+        for path in self.folder.stage.listing()?.keys().filter(|path| !before.contains_key(*path)) {
             remove(&self.folder.stage.place(path))?;
         }
         self.folder.put_back()
@@ -228,6 +209,10 @@ impl Drop for Visit {
         // Nobody is left to tell, and the folder's next user or the next sweep tries again.
         drop(self.end());
     }
+}
+
+fn shared(run_dir: &Path) -> Result<PathBuf, Fault> {
+    std::path::absolute(run_dir.join("terraform")).map_err(cannot("find", run_dir))
 }
 
 /// Removes the folders of previews that were killed.

@@ -120,9 +120,12 @@ async fn apply(
     ledger.layers.push(Layer {
         from: (call.action != Action::Create).then(|| digest(&call.subject.inputs)),
         former_pins: ledger.pins.clone(),
+        former_held: ledger.held.clone(),
+        may_lose_data: call.approval.may_lose_data,
         inputs: inputs.clone(),
         ..intent.layer.clone()
     });
+    ledger.undone = None;
     ledger.pins.extend(pins);
     // Moved at once, so that the layer's addresses hold even if Terraform never saves.
     ledger.state.rename(&intent.moves);

@@ -117,7 +117,7 @@ pub async fn draft(tool: &mut Tool<'_>, state: &State) -> Result<Draft, Fault> {
         match step.verb() {
             _ if step.is_import() => drop(layer.imported.insert(address.clone())),
             Verb::Create if !was_there => drop(layer.created.insert(address.clone())),
-            Verb::Replace | Verb::Delete => drop(layer.destroyed.insert(address.clone())),
+            Verb::Create | Verb::Replace | Verb::Delete => drop(layer.destroyed.insert(address.clone())),
             _ => {}
         }
         if step.verb() != Verb::Delete {

@@ -24,6 +24,8 @@ pub struct Ledger {
     pub held: HeldBack,
     /// The applies since the last commit, oldest first.
     pub layers: Vec<Layer>,
+    /// The layers from this one on are undone, but for their additions, which wait for the cleanup.
+    pub undone: Option<usize>,
 }
 
 /// What waits for the commit.
@@ -45,12 +47,15 @@ pub struct Layer {
     /// The digest of the inputs that it started from. A first create has none.
     pub from: Option<String>,
     pub former_pins: Pins,
+    pub former_held: HeldBack,
+    /// Whether its user accepted the loss of data, which then holds for its undoing too.
+    pub may_lose_data: bool,
     pub inputs: Value,
     /// All that its configuration declares.
     pub declared: BTreeSet<String>,
     pub created: BTreeSet<String>,
     pub imported: BTreeSet<String>,
-    /// What it replaces, or deletes at once.
+    /// What it replaces, makes again, or deletes at once.
     pub destroyed: BTreeSet<String>,
     /// Each instance as it was before it moved.
     pub moved: BTreeMap<String, Instance>,
@@ -93,8 +98,8 @@ pub fn origins(layers: &[Layer]) -> BTreeMap<String, Origin> {
 
 impl Ledger {
     pub fn new(folder: Name) -> Ledger {
-        let (state, pins, sensitive, held, layers) = Default::default();
-        Ledger { folder, state, pins, sensitive, held, layers }
+        let (state, pins, sensitive, held, layers, undone) = Default::default();
+        Ledger { folder, state, pins, sensitive, held, layers, undone }
     }
 
     pub fn of(subject: &Subject) -> Result<Option<Ledger>, Fault> {

@@ -76,10 +76,18 @@ pub async fn validate(run_dir: &Path, folder: &Path) -> Result<(), Fault> {
 
 /// A module's state as a plain `terraform.tfstate`, with its secrets in clear.
 pub fn export_state(observed: &Observed) -> Result<String, Fault> {
-    let ledger: Option<Ledger> = unseal(&observed.memo)?;
-    let ledger =
-        ledger.ok_or_else(|| Fault::permanent("no Terraform state is recorded for this resource"))?;
-    Ok(ledger.state.to_file()? + "\n")
+    Ok(ledger(observed)?.state.to_file()? + "\n")
+}
+
+/// Says which files a module has written by a relative path, and where they are, if it has any.
+pub fn written_files(run_dir: &Path, observed: &Observed) -> Result<Option<String>, Fault> {
+    let stage = ledger(observed)?.folder.stage(run_dir)?;
+    stage.written().map_err(cannot("read", &stage.home))
+}
+
+fn ledger(observed: &Observed) -> Result<Ledger, Fault> {
+    unseal(&observed.memo)?
+        .ok_or_else(|| Fault::permanent("no Terraform state is recorded for this resource"))
 }
 
 pub(crate) struct Module {

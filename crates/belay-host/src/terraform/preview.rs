@@ -39,6 +39,9 @@ pub async fn preview(run_dir: &Path, proposal: Proposal<'_>) -> Result<Preview, 
         preview.parts = ledger.state.managed().map(|instance| shown(instance, ChangeKind::Adopt)).collect();
         preview.attributes = ledger.state.outputs();
         preview.notes.push(format!("the state in {place} is copied; stop running Terraform on that one"));
+        if !inputs.has_unknown() {
+            preview.notes.extend(disagreement(&draft(&mut tool, &ledger.state).await?.changes));
+        }
         Course::TakeOver(ledger.state.clone())
     } else if inputs.has_unknown() {
         tool.validate().await?;
@@ -82,6 +85,17 @@ pub async fn validate(run_dir: &Path, inputs: &Value) -> Result<(), Fault> {
     let tool = Tool::new(&visit.folder, config, Vec::new())?;
     tool.init(&State::default(), &Pins::new(), true).await?;
     tool.validate().await
+}
+
+/// The variables of a takeover are those that a rollback and a destroy will use, so they should fit.
+fn disagreement(changes: &[Change]) -> Option<String> {
+    let changes: Vec<_> = changes.iter().map(|it| format!("{} {}", it.kind, it.logical_id)).collect();
+    (!changes.is_empty()).then(|| {
+        format!(
+            "the state does not match the module with these variables: the next deploy would {}",
+            changes.join(", ")
+        )
+    })
 }
 
 fn fresh_name(config: &Config) -> Name {

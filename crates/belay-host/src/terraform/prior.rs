@@ -51,7 +51,7 @@ pub async fn refuse(folder: &Folder, inputs: &Value, stack: &str) -> Result<(), 
     let message =
         format!("the module already has state in {place}; starting from none would duplicate its resources");
     Err(Fault::permanent(message)
-        .with_detail(format!("take the state over with `belay terraform adopt {stack} {source}`")))
+        .with_detail(format!("take the state over with `belay terraform adopt {stack} {source}`, giving the variables that it was applied with")))
 }
 
 fn read(bytes: &[u8], place: String) -> Result<Option<Prior>, Fault> {

@@ -6,10 +6,11 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::snapshot::{Entry, Snapshot, join};
+use super::snapshot::{Entry, MOST_UP, Snapshot, join};
 use super::syntax::is_configuration;
 use crate::properties::sha256;
 use crate::supervisor::absent_as_default;
@@ -90,6 +91,40 @@ impl Stage {
 
     pub fn place(&self, path: &str) -> PathBuf {
         self.home.join(join(&self.module, path))
+    }
+
+    /// When each thing that the module may have written was last changed, by its path from the module.
+    pub fn listing(&self) -> io::Result<BTreeMap<String, Option<SystemTime>>> {
+        let mut listing = BTreeMap::new();
+        let levels = (0..=MOST_UP).map(|up| join("", &"../".repeat(up)));
+        let mut folders: Vec<_> = levels.filter(|level| self.place(level).is_dir()).collect();
+        while let Some(folder) = folders.pop() {
+            for item in fs::read_dir(self.place(&folder))? {
+                let item = item?;
+                let (path, found) = (join(&folder, &item.file_name().to_string_lossy()), item.metadata()?);
+                if self.place("").starts_with(item.path()) {
+                    continue;
+                }
+                if found.is_dir() && path != ".terraform" {
+                    folders.push(path.clone());
+                }
+                listing.insert(path, found.is_file().then(|| found.modified()).transpose()?);
+            }
+        }
+        Ok(listing)
+    }
+
+    /// Tells a user where the files are that plain Terraform would have written beside their code.
+    pub fn written(&self) -> io::Result<Option<String>> {
+        const MOST_NAMED: usize = 5;
+        let files = self.listing()?.into_iter().filter(|(_, changed)| changed.is_some());
+        let mut names: Vec<_> = files.map(|(path, _)| format!("`{path}`")).collect();
+        if names.len() > MOST_NAMED {
+            let more = names.split_off(MOST_NAMED).len();
+            names.push(format!("{more} more"));
+        }
+        let (list, folder) = (names.join(", "), self.place(""));
+        Ok((!names.is_empty()).then(|| format!("the module has written {list} in `{}`", folder.display())))
     }
 
     fn aside(&self, path: &str) -> PathBuf {

@@ -2,8 +2,10 @@
 //!
 //! 1. The old configuration is applied to a state without what the work added, so it needs none of
 //!    the new providers, and what had come to refer to the additions lets go of them first.
-//! 2. The additions are then destroyed with the configuration that made them.
+//! 2. The additions are then destroyed with the configuration that made them. That waits for the
+//!    rollback's cleanup where it can, since other resources of the stack may stand on them.
 //! 3. What the work imported is only forgotten, and what it moved is moved back.
+//! 4. Nothing else is destroyed, even if the old configuration no longer agrees with the state.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,8 +14,8 @@ use belay_core::provider::Fault;
 
 use super::config::{Config, Pins, digest};
 use super::destroy::destroy;
-use super::intent::draft;
-use super::ledger::{HeldBack, Origin, origins};
+use super::intent::{Intent, draft};
+use super::ledger::{HeldBack, Ledger, Origin, origins};
 use super::plan::Verb;
 use super::session::{Apply, Session};
 use super::state::{Instance, Key, Keys, State};
@@ -21,10 +23,68 @@ use super::view::View;
 
 struct Work {
     origins: BTreeMap<String, Origin>,
+    /// The index of its first layer.
+    first: usize,
     pins: Pins,
+    /// What was waiting to be deleted before it began.
+    held: HeldBack,
+    /// What it has replaced or deleted, by the addresses both before and after its moves.
+    destroyed: BTreeSet<String>,
+    may_lose_data: bool,
 }
 
 impl Work {
+    fn since(ledger: &Ledger, first: usize) -> Work {
+        let layers = ledger.layers.get(first..).unwrap_or_default();
+        let mut pins = ledger.pins.clone();
+        pins.extend(layers.first().into_iter().flat_map(|layer| layer.former_pins.clone()));
+        let mut destroyed = BTreeSet::new();
+        for layer in layers.iter().rev() {
+            destroyed.extend(layer.destroyed.iter().cloned());
+            let moved = layer.moved.iter().filter(|(now, _)| destroyed.contains(*now));
+            destroyed.extend(moved.map(|(_, was)| was.slot.address()).collect::<Vec<_>>());
+        }
+        Work {
+            origins: origins(layers),
+            first,
+            pins,
+            held: layers.first().map_or(&ledger.held, |layer| &layer.former_held).clone(),
+            destroyed,
+            may_lose_data: layers.iter().any(|layer| layer.may_lose_data),
+        }
+    }
+
+    /// Refuses a way back that destroys what the way there did not, as shrinking a disk would.
+    fn permit(&self, intent: &Intent) -> Result<(), Fault> {
+        let losing = intent.verbs.iter().filter(|(address, verb)| {
+            matches!(verb, Verb::Replace | Verb::Delete)
+                && !self.destroyed.contains(address)
+                && !self.held.deletes.iter().any(|key| key.address == *address)
+        });
+        let losing: Vec<_> = losing.map(|(address, _)| address.as_str()).collect();
+        if losing.is_empty() || self.may_lose_data {
+            return Ok(());
+        }
+        let message = format!("{}: going back would destroy it, which no plan showed", losing.join(", "));
+        Err(Fault::permanent(message)
+            .with_detail("deploy a fix, or deploy the earlier module and variables with `--allow-data-loss`"))
+    }
+
+    /// Those of the deletes that the old configuration asks for that are also this work's to do.
+    fn due(&self, asked: &HeldBack) -> HeldBack {
+        let is_due = |key: &&Key| self.held.deletes.contains(key) || self.destroyed.contains(&key.address);
+        HeldBack {
+            deletes: asked.deletes.iter().filter(is_due).cloned().collect(),
+            forgets: &asked.forgets & &self.held.forgets,
+        }
+    }
+
+    fn forget(self, ledger: &mut Ledger) {
+        ledger.state = self.view(&ledger.state).show(&ledger.state);
+        ledger.layers.truncate(self.first);
+        (ledger.pins, ledger.undone) = (self.pins, None);
+    }
+
     fn keys(&self, state: &State, wanted: impl Fn(&Origin) -> bool) -> Keys {
         state.keys(|instance| self.origins.get(&instance.slot.address()).is_some_and(&wanted))
     }
@@ -57,11 +117,8 @@ pub async fn undo(session: &mut Session<'_>, to: &Value) -> Result<(), Fault> {
     // Earlier layers are committed ones whose finish was skipped.
     let goal = Some(digest(to));
     let first = ledger.layers.iter().position(|layer| layer.from == goal).unwrap_or(ledger.layers.len());
-    let layers = &ledger.layers[first..];
-    let mut pins = ledger.pins.clone();
-    pins.extend(layers.first().into_iter().flat_map(|layer| layer.former_pins.clone()));
-    let has_destroyed = layers.iter().any(|layer| !layer.destroyed.is_empty());
-    let work = Work { origins: origins(layers), pins };
+    let work = Work::since(ledger, first);
+    let has_destroyed = !work.destroyed.is_empty();
 
     // A half-made replacement is in the way of the original. If the work destroyed anything, an
     // addition may hold its name, or stand on what must now be replaced again.
@@ -80,6 +137,10 @@ pub async fn undo(session: &mut Session<'_>, to: &Value) -> Result<(), Fault> {
     }
     let state = session.state();
     let late = &if restored.is_ok() { work.created(state) } else { work.loose(state) } - &early;
+    if restored.is_ok() && cleared.is_ok() && !has_destroyed && !late.is_empty() {
+        session.record.ledger.undone = Some(first);
+        return Ok(());
+    }
     let destroyed = destroy(session, &late).await;
     restored.and(cleared).and(destroyed)?;
     if has_destroyed && !late.is_empty() {
@@ -87,10 +148,16 @@ pub async fn undo(session: &mut Session<'_>, to: &Value) -> Result<(), Fault> {
         restore(session, to, &work, true).await?;
     }
 
-    let ledger = &mut session.record.ledger;
-    ledger.state = work.view(&ledger.state).show(&ledger.state);
-    ledger.layers.truncate(first);
-    ledger.pins = work.pins;
+    work.forget(&mut session.record.ledger);
+    Ok(())
+}
+
+/// Destroys the additions that [`undo`] left for the cleanup, if it did.
+pub async fn finish_undo(session: &mut Session<'_>) -> Result<(), Fault> {
+    let Some(first) = session.record.ledger.undone else { return Ok(()) };
+    let work = Work::since(&session.record.ledger, first);
+    destroy(session, &work.created(session.state())).await?;
+    work.forget(&mut session.record.ledger);
     Ok(())
 }
 
@@ -106,7 +173,8 @@ async fn restore(
     let mut tool = session.stage(Config::new(to)?)?;
     tool.init(&shown, &work.pins, true).await?;
     let intent = draft(&mut tool, &shown).await?.intent;
-    session.record.ledger.held = intent.held.clone();
+    work.permit(&intent)?;
+    session.record.ledger.held = work.due(&intent.held);
     if !intent.has_work || (only_if_missing && !intent.verbs.iter().any(|(_, verb)| *verb == Verb::Create)) {
         return Ok(());
     }

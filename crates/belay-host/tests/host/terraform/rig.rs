@@ -263,6 +263,10 @@ impl Rig {
         let action = self.undoing();
         let outcome = self.perform(action).await;
         assert_eq!(outcome.fault(), None);
+        if outcome.observed().is_some_and(|observed| observed.unfinished) {
+            self.thing.approval.undoing = true;
+            assert_eq!(self.perform(Action::Finish).await.fault(), None);
+        }
     }
 
     pub async fn destroy(&mut self) {
