@@ -67,7 +67,7 @@ pub fn failure(command: &str, log: &str, mask: impl Fn(&str) -> String) -> Fault
     let (json, plain): (Vec<_>, Vec<_>) = log.lines().partition(|line| line.starts_with("{\""));
     let lines: Vec<Json> = json.iter().filter_map(|line| serde_json::from_str(line).ok()).collect();
     let errors = lines.iter().map(|line| &line["diagnostic"]).filter(|found| found["severity"] == "error");
-    let mut found: Vec<_> = errors.map(|error| from_json(error, &mask)).collect();
+    let mut found: Vec<_> = errors.map(|error| from_json(error, &lines, &mask)).collect();
     // Diagnostics come in no useful order, but the first resource to fail is the likeliest cause.
     let first =
         json.iter().filter_map(|line| Progress::parse(line)).find(|line| line.stage == Stage::Errored);
@@ -88,7 +88,22 @@ pub fn failure(command: &str, log: &str, mask: impl Fn(&str) -> String) -> Fault
     Fault::permanent(format!("{about}: {cause}")).with_detail(texts.join("\n\n"))
 }
 
-fn from_json(error: &Json, mask: &impl Fn(&str) -> String) -> Diagnostic {
+/// What the last remote script at `address` printed, which Terraform leaves out of its error.
+fn remote_output(log: &[Json], address: &str) -> String {
+    let own = log.iter().rev().filter(|line| line["hook"]["resource"]["addr"] == address);
+    let last = own.take_while(|line| line["type"] != "provision_start");
+    let said = last.filter(|line| line["hook"]["provisioner"] == "remote-exec");
+    let said = said.filter_map(|line| line["hook"]["output"].as_str());
+    let mut said: Vec<_> = said.take_while(|line| line.trim() != "Connected!").collect();
+    // Without a connection, all that there is describes the attempts to make one.
+    if said.last().is_some_and(|first| first.starts_with("Connecting to remote host")) {
+        said.clear();
+    }
+    said.reverse();
+    said.join("\n")
+}
+
+fn from_json(error: &Json, log: &[Json], mask: &impl Fn(&str) -> String) -> Diagnostic {
     let [summary, detail] =
         ["summary", "detail"].map(|name| mask(error[name].as_str().unwrap_or_default().trim()));
     let address = error["address"].as_str();
@@ -100,6 +115,8 @@ fn from_json(error: &Json, mask: &impl Fn(&str) -> String) -> Diagnostic {
     lines.extend(place.iter().map(|place| format!("  on {place}")));
     lines.extend(code.filter(|_| address.is_none()).map(|code| format!("    {}", mask(code.trim()))));
     lines.push(tail(&detail));
+    let remote = address.map(|address| tail(&mask(&remote_output(log, address)))).unwrap_or_default();
+    lines.push(remote.clone());
 
     // A provisioner's error quotes its whole script first, and the cause last.
     let ending = detail.strip_prefix("Error running command '").and_then(|rest| rest.split_once("': "));
@@ -108,6 +125,10 @@ fn from_json(error: &Json, mask: &impl Fn(&str) -> String) -> Diagnostic {
             let status = before.rsplit("': ").next().unwrap_or_default();
             let last = output.lines().map(str::trim).rfind(|line| !line.is_empty());
             [Some(summary.as_str()), Some(status), last].into_iter().flatten().collect::<Vec<_>>().join(": ")
+        }
+        None if !remote.is_empty() => {
+            let status = detail.rsplit("\": ").next().unwrap_or_default();
+            format!("{summary}: {status}: {}", remote.lines().last().unwrap_or_default())
         }
         None if detail.is_empty() => summary,
         None => format!("{summary}: {}", detail.split("\n\n").next().unwrap_or_default()),
@@ -147,4 +168,36 @@ fn shown_file(file: &str) -> &str {
 fn tail(text: &str) -> String {
     let lines: Vec<_> = text.trim().lines().collect();
     lines[lines.len().saturating_sub(MOST_LINES)..].join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_remote_script_is_quoted_without_its_secrets_or_its_neighbours() {
+        let said = |address: &str, output: &str| {
+            let hook = json!({"resource": {"addr": address}, "provisioner": "remote-exec", "output": output});
+            json!({"type": "provision_progress", "hook": hook})
+        };
+        let error = json!({"severity": "error", "address": "a.b", "summary": "remote-exec provisioner error",
+            "detail": "error executing \"/tmp/1.sh\": Process exited with status 9"});
+        let log = [
+            said("a.b", "Connecting to remote host via SSH..."),
+            said("a.b", "Connected!"),
+            said("a.b", "joining"),
+            said("a.b", "token hunter2 expired"),
+            said("a.c", "joined"),
+            json!({"type": "diagnostic", "diagnostic": error}),
+        ];
+        let log = log.map(|line| line.to_string()).join("\n");
+        let fault = failure("apply", &log, |text| text.replace("hunter2", "****"));
+        assert_eq!(
+            fault.message,
+            "a.b: remote-exec provisioner error: Process exited with status 9: token **** expired"
+        );
+        assert!(fault.detail.unwrap().ends_with("status 9\njoining\ntoken **** expired"));
+    }
 }
