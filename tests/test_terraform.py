@@ -150,6 +150,17 @@ def test_a_node_that_cannot_be_destroyed_is_listed_until_it_is_gone(belay, site,
     assert not belay.orphans()
 
 
+def test_dismissing_one_node_does_not_lose_track_of_another(belay, site, cluster):
+    site.fail("create-2", "delete-1", "delete-2")
+    belay.deploy(cluster, *nodes(2), code=4)
+    belay("recover", "app", "--skip", "Module", "--yes", code=4)
+    first, second = belay.orphans()
+    belay("orphans", "dismiss", "app", first, "--yes", code=1).says(second)
+    belay("orphans", "dismiss", "app", first, second, "--yes")
+    assert not belay.orphans()
+    assert site.things() == made("12")
+
+
 def test_failed_growth_leaves_the_first_two_untouched(belay, site, cluster):
     belay.deploy(cluster, *nodes(2))
     before = belay.show()

@@ -2,7 +2,7 @@
 
 use belay_core::machine::OrphanView;
 use belay_core::model::{OrphanReason, Policy, Recipient};
-use belay_engine::{Result, Sweep, Work};
+use belay_engine::{Error, Result, Sweep, Work};
 
 use super::common::{finish_first, print_result};
 use crate::exit::Exit;
@@ -76,8 +76,27 @@ pub async fn sweep(
     Ok(reports.iter().map(|report| Exit::from(report.verdict).wanting_rollback()).fold(exit, Exit::max))
 }
 
+/// A module's parts share one record, so dismissing one would lose track of the others.
+fn refuse_unnamed(dismissals: &[Sweep], names: &[String]) -> Result<()> {
+    let is_named = |orphan: &OrphanView| {
+        let spellings =
+            [Some(orphan.logical_id.as_str()), Some(orphan.id.as_str()), orphan.physical_id.as_deref()];
+        names.iter().any(|name| spellings.contains(&Some(name)))
+    };
+    let others = dismissals.iter().flat_map(|it| &it.orphans).filter(|orphan| !is_named(orphan));
+    let others: Vec<_> = others.map(|orphan| orphan.logical_id.as_str()).collect();
+    if others.is_empty() {
+        return Ok(());
+    }
+    Err(Error::refused(
+        format!("that would also take `{}` off the list", others.join("`, `")),
+        "what is left of a module is dismissed as a whole: name all of it, once it is dealt with",
+    ))
+}
+
 pub async fn dismiss(session: &Session, stack: &str, names: &[String]) -> Result<Exit> {
     let dismissals = session.engine.plan_dismissal(stack, names)?;
+    refuse_unnamed(&dismissals, names)?;
     session
         .confirm(&format!(
             "Take {} off the list, deleting nothing?",
