@@ -301,6 +301,9 @@ fn successor_of(object: &Object, id: ObjectId, spec: &Spec) -> Object {
 
 fn record_create(object: &mut Object, open: &Open, outcome: &Outcome, now: Timestamp) {
     outcome.observed().into_iter().for_each(|observed| object.observe(observed.clone()));
+    if object.is_in_use() && !matches!(outcome, Outcome::Unknown(_)) {
+        object.orphan = None;
+    }
     match outcome {
         Outcome::Applied(_) => object.condition = Condition::Sound,
         Outcome::Partial(Some(observed), _) if observed.unfinished => {

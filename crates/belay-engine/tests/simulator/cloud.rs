@@ -58,6 +58,8 @@ pub struct Cloud {
     pub rng: Rng,
     /// Out of a hundred requests, how many are throttled, lost on the way, or lose their reply.
     pub flakiness: u8,
+    /// After this many more requests no reply comes back, so that nothing can be settled.
+    pub blackout_in: Option<usize>,
     pub failure: Option<Failure>,
     /// The logical id whose deletes and undoing are refused.
     pub jammed: Option<String>,
@@ -79,6 +81,7 @@ impl Cloud {
             things: Things::new(),
             rng,
             flakiness: 0,
+            blackout_in: None,
             failure: None,
             jammed: None,
             loose: BTreeSet::new(),

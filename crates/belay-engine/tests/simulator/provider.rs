@@ -99,6 +99,8 @@ impl Simulated {
             let mut cloud = self.cloud();
             let luck = (cloud.rng.u8(..100) < cloud.flakiness)
                 .then(|| ["throttled", "lost request", "lost reply"][cloud.rng.usize(..3)]);
+            cloud.blackout_in = cloud.blackout_in.map(|left| left.saturating_sub(1));
+            let luck = luck.or((cloud.blackout_in == Some(0)).then_some("lost reply"));
             cloud.fired.extend(luck);
             luck
         };
@@ -275,6 +277,10 @@ impl Provider for Simulated {
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
         sleep(LATENCY).await;
+        if self.cloud().blackout_in == Some(0) {
+            self.cloud().fired.insert("blackout");
+            return Trouble::Lost.into();
+        }
         let (subject, wanted) = (&call.subject, properties(&call.subject.inputs));
         if call.action != Action::Create || self.kind == Kind::Tokened {
             // Replaying is safe, but a replay that is not sent says nothing of the first try.

@@ -36,6 +36,7 @@ struct Faults {
     jammed: Option<String>,
     mishaps: Vec<(usize, Mishap)>,
     flakiness: u8,
+    blackout_in: Option<usize>,
     policy: Policy,
     recover_back: bool,
     /// A failure that is kept or stuck is met with a deployment, not a rollback.
@@ -54,6 +55,7 @@ impl Coverage {
     pub fn assert_complete(&self) {
         let all = [
             "adopt",
+            "blackout",
             "committed",
             "delete first",
             "failure",
@@ -175,6 +177,7 @@ fn random_faults(rng: &mut Rng) -> Faults {
         jammed: (rng.u8(..3) == 0).then(|| some_id(rng)),
         mishaps: (0..rng.usize(..4)).map(|_| mishap(rng)).collect(),
         flakiness: [0, 10, 30][rng.usize(..3)],
+        blackout_in: (rng.u8(..6) == 0).then(|| rng.usize(1..8)),
         policy: Policy {
             on_failure: if rng.u8(..4) == 0 { OnFailure::Keep } else { OnFailure::Rollback },
             dangling: (rng.u8(..4) == 0).then_some(Dangling::Delete),
@@ -216,7 +219,8 @@ impl Teller {
                 .chain(self.rest.long_gone())
                 .collect();
             (cloud.failure, cloud.jammed) = (faults.failure.clone(), faults.jammed.clone());
-            (cloud.flakiness, cloud.is_disturbed) = (faults.flakiness, false);
+            (cloud.flakiness, cloud.blackout_in, cloud.is_disturbed) =
+                (faults.flakiness, faults.blackout_in, false);
             std::mem::take(&mut cloud.fired)
         };
         let (revision, serial) = self.position().await;
@@ -249,13 +253,13 @@ impl Teller {
 
         let (now, began) = self.position().await;
         let is_committed = self.is_in_force(design).await;
-        let is_unhindered =
-            !has_failed && faults.flakiness == 0 && faults.jammed.is_none() && !faults.recover_back;
+        let is_steady = faults.flakiness == 0 && faults.blackout_in.is_none();
+        let is_unhindered = !has_failed && is_steady && faults.jammed.is_none() && !faults.recover_back;
         let was_stopped = faults.mishaps.iter().take(struck).any(|(_, mishap)| *mishap == Mishap::Signal);
         if is_unhindered && !was_stopped && began != serial {
             assert!(is_committed, "nothing had failed, but the change did not land");
         }
-        if has_failed && !is_forced && struck == 0 && faults.flakiness == 0 {
+        if has_failed && !is_forced && struck == 0 && is_steady {
             assert!(!is_committed || now == revision, "a step failed, but the change landed");
         }
         self.judge(design, is_committed, &may_be_cleared).await;
@@ -265,7 +269,7 @@ impl Teller {
 
     fn calm(&mut self) {
         let mut cloud = self.world.cloud();
-        (cloud.failure, cloud.jammed, cloud.flakiness) = (None, None, 0);
+        (cloud.failure, cloud.jammed, cloud.flakiness, cloud.blackout_in) = (None, None, 0, None);
     }
 
     async fn must(&mut self, command: Command) {
