@@ -6,7 +6,7 @@ import pytest
 
 from support.cloud import OTHER_ACCOUNT, OTHER_REGION, likeness
 from support.every_type import every_type
-from support.templates import parameter, queue, ref, resource, then_failing
+from support.templates import allow, parameter, queue, ref, resource, then_failing
 
 
 def test_every_type_is_created_updated_and_destroyed(belay, cloud, proxy):
@@ -167,3 +167,25 @@ def test_a_refusal_by_the_service_is_the_cause_that_is_reported(belay, cloud, pr
     template = {"Setting": parameter("/setting"), "Queue": queue(DependsOn="Setting")}
     belay.deploy(template, code=3).says("`Queue` failed", "AccessDenied", "deleted: Setting")
     assert cloud.contents("sqs", "ssm") == {}
+
+
+def test_an_update_stopped_half_way_by_a_missing_permission_is_undone(belay, cloud, proxy):
+    belay.deploy({"Queue": queue(DelaySeconds=1)})
+    before = cloud.contents("sqs")
+    proxy.deny("TagQueue")
+    changed = queue(DelaySeconds=2, Tags=[{"Key": "team", "Value": "a"}])
+    belay.deploy({"Queue": changed}, code=3)
+    assert "SetQueueAttributes" in [call.action for call in proxy.changes()]
+    assert cloud.contents("sqs") == before
+
+
+def test_a_create_whose_later_request_always_gets_a_500_is_rolled_back(belay, cloud, proxy):
+    proxy.rule = lambda call: (
+        call.error(500, "InternalError")
+        if call.action == "SetQueueAttributes"
+        else proxy.forward(call)
+    )
+    document = allow("sqs:SendMessage", Principal="*", Resource="*")
+    policy = resource("AWS::SQS::QueuePolicy", Queues=[ref("Queue")], PolicyDocument=document)
+    belay.deploy({"Queue": queue(), "Policy": policy}, code=3)
+    assert cloud.contents("sqs") == {}

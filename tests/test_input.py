@@ -160,3 +160,14 @@ def test_a_chain_of_50000_does_not_overflow_the_stack(belay):
     links = {f"V{at}": value(ref(f"V{at + 1}")) for at in range(49_999)} | {"V49999": value("x")}
     result = belay("validate", belay.source(json.dumps({"Resources": links})))
     assert "50000 resources" in result.out.replace(",", "")
+
+
+@pytest.mark.parametrize("width", [1, 2], ids=["deep", "wide"])
+def test_values_that_grow_through_each_other_are_refused(belay, width):
+    links = {f"V{n}": value([ref(f"V{n - 1}")] * width) for n in range(1, 140)}
+    belay.deploy({"V0": value("x" * 100_000), **links}, code=1).says("nested more than")
+
+
+def test_an_empty_parameter_file_is_not_taken_for_no_parameters(belay):
+    (belay.folder / "parameters").touch()
+    belay.plan({"A": value(1)}, "--parameters", "parameters", code=1).says("empty")

@@ -117,3 +117,13 @@ def test_a_disk_that_fills_up_at_any_point_is_just_a_crash(belay, tmp_path):
         assert not any(tmp_path.glob("*F?.txt*"))
         belay.lose_state()
     assert codes == {0, 1, 4}
+
+
+def test_rolling_back_an_interrupted_destroy_deletes_no_more(belay, site):
+    belay.deploy(chain("ABC"))
+    site.hold("delete-C")
+    run = belay.start("destroy", "app", "--yes")
+    site.await_step("delete-C")
+    run.kill()
+    belay("rollback", "app", "--yes", code=4)
+    assert {"A", "B"} <= site.things().keys()

@@ -118,3 +118,18 @@ def test_without_the_right_key_nothing_is_changed(belay, tmp_path, key):
     belay("apply", "plan")
     assert (tmp_path / "password").read_text() == NEW
     assert_nowhere(belay)
+
+
+def test_a_secret_that_reaches_a_command_through_a_file_stays_secret(belay):
+    reader = command(
+        Create='echo "Read=$(cat "$FILE")" >>"$BELAY_OUTPUT"',
+        Delete=":",
+        Environment={"FILE": ref("File")},
+    )
+    template = {
+        "Parameters": {"Token": {"Type": "String", "NoEcho": True}},
+        "Resources": {"File": file("token", ref("Token")), "Reader": reader},
+        "Outputs": {"Read": {"Value": {"Fn::GetAtt": ["Reader", "Read"]}}},
+    }
+    assert belay.deploy(template, "-p", "Token=by-way-of-a-file").out == "Read = ****\n"
+    assert b"by-way-of-a-file" not in belay.state.read_bytes()

@@ -3,6 +3,7 @@
 import pytest
 
 from support.site import chain, thing
+from support.templates import command, then_failing
 
 
 @pytest.fixture
@@ -129,3 +130,15 @@ def test_rollback_to_an_earlier_revision_is_a_transaction(belay, site):
     assert site.things() == {"A": "1", "B": "1"}
     history = sorted((each["serial"], each["outcome"]) for each in belay.json("history", "app"))
     assert history == [(1, "succeeded"), (2, "succeeded"), (3, "rolled-back"), (4, "succeeded")]
+
+
+def test_show_says_what_is_stuck(belay, site):
+    belay.deploy(chain("A"))
+    site.fail("delete-A")
+    belay.destroy(code=4)
+    belay("show", "app").says("the delete of A was told to fail", "--skip A")
+
+
+def test_a_rollback_does_not_claim_to_have_undone_the_irreversible(belay):
+    result = belay.deploy(then_failing({"Once": command(Create="touch once")}), code=3)
+    assert "nothing of it is left" not in result.says("not undone, being irreversible: Once").err

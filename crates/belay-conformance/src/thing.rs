@@ -31,8 +31,14 @@ impl Thing {
         let properties = properties.into();
         let named_by_belay =
             provider.facts().name_property.is_some_and(|name| properties.get(name).is_none());
-        let subject =
-            Subject { marks, place: Some(place), inputs: Value::Null, named_by_belay, observed: None };
+        let subject = Subject {
+            marks,
+            place: Some(place),
+            inputs: Value::Null,
+            named_by_belay,
+            observed: None,
+            siblings: Vec::new(),
+        };
         let mut thing = Thing { provider, subject, approval: Approval::default() };
         thing.subject.inputs = thing.inputs(properties);
         thing

@@ -7,8 +7,8 @@ use belay_template::{MASK, Value};
 
 use crate::provider::{Action, Call, Fault, Note, Observed, Outcome};
 
-/// Lines of a secret shorter than this are too common to stand for it.
-const SHORTEST_LINE: usize = 6;
+/// Text shorter than this is too common to stand for a secret.
+const DISTINCTIVE: usize = 6;
 
 /// The secrets that one call handed to the outside.
 #[derive(Default)]
@@ -16,20 +16,31 @@ pub struct Secrets(Vec<String>);
 
 impl Secrets {
     pub fn within<'a>(values: impl IntoIterator<Item = &'a Value>) -> Secrets {
-        let mut forms = Vec::new();
-        for secret in values.into_iter().flat_map(Value::expose_secrets) {
+        let mut secrets = Secrets::default();
+        secrets.add(values, 1);
+        secrets
+    }
+
+    /// Adds secrets that the call was not given, leaving out any so short that a match would mean nothing.
+    pub fn add_distinctive<'a>(&mut self, values: impl IntoIterator<Item = &'a Value>) {
+        self.add(values, DISTINCTIVE);
+    }
+
+    fn add<'a>(&mut self, values: impl IntoIterator<Item = &'a Value>, shortest: usize) {
+        let forms = &mut self.0;
+        for secret in
+            values.into_iter().flat_map(Value::expose_secrets).filter(|secret| secret.len() >= shortest)
+        {
             forms.extend(
-                secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE).map(String::from),
+                secret.lines().map(str::trim).filter(|line| line.len() >= DISTINCTIVE).map(String::from),
             );
             let quoted = serde_json::Value::from(secret.as_str()).to_string();
             forms.push(quoted[1..quoted.len() - 1].to_owned());
             forms.push(secret);
         }
-        forms.retain(|form| !form.is_empty());
         // Longest first, so that a secret inside another does not leave the rest of that one showing.
         forms.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
         forms.dedup();
-        Secrets(forms)
     }
 
     pub fn of_call(call: &Call) -> Secrets {
@@ -37,6 +48,7 @@ impl Secrets {
         values.extend(
             call.subject.observed.iter().flat_map(|observed| [&observed.physical_id, &observed.attributes]),
         );
+        values.extend(call.subject.siblings.iter().map(|sibling| &sibling.inputs));
         if let Action::Update { to, also, .. } = &call.action {
             values.push(to);
             values.extend(also);

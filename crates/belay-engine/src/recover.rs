@@ -17,6 +17,8 @@ use crate::planning::Prepared;
 pub struct Recovery {
     /// Go back even if nothing had failed, and undo a kept failure.
     pub rollback: bool,
+    /// As [`Policy::retain_on_rollback`](belay_core::model::Policy), for a failure that was kept.
+    pub retain_on_rollback: bool,
     /// Logical ids to give up on.
     pub skip: BTreeSet<String>,
     /// Told the outcome, besides those whom the operation itself named.
@@ -82,6 +84,7 @@ impl Engine {
         self.check_skips(&record, &recovery.skip)?;
         let mut policy = self.store(|store, _| store.last_policy(&record.key))?;
         policy.add_recipients(&recovery.recipients);
+        policy.retain_on_rollback |= recovery.retain_on_rollback;
         self.run(&record, task, policy, control).await.map(Some)
     }
 

@@ -238,7 +238,7 @@ impl Tx<'_> {
                     Stack { status: Status::DeleteComplete, changed: host.now(), ..self.stack(&record.key)? };
                 self.put_stack(&record.key, &spent)?;
             }
-            self.inherit(&key, &record.key, place)?;
+            self.inherit(&key, record, place)?;
         }
         Ok((key, Stack { place: place.cloned(), ..stack }))
     }

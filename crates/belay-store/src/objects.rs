@@ -6,12 +6,20 @@ use belay_core::model::{Object, Realm, Standing};
 
 use crate::dialect::{Cell, Row, cells};
 use crate::error::Result;
-use crate::stacks::{StackKey, place_key};
+use crate::stacks::{StackKey, StackRecord, place_key};
 use crate::store::{Store, Tx, plain};
 use crate::vault::Vault;
 
 /// For rows written outside any operation. Serials start at 1.
 pub(crate) const NO_OPERATION: u64 = 0;
+
+/// The place of an object that only its stack knows, which is wherever that stack is.
+const WITH_ITS_STACK: &str = "stack";
+const BEQUEATHED: &str = "stack = $1 AND gone = 0 AND place IN ('', $2, $3)";
+
+fn own_place(earlier: &StackRecord, place: Option<&Place>) -> Option<&'static str> {
+    earlier.stack.place.as_ref().is_none_or(|home| Some(home) == place).then_some(WITH_ITS_STACK)
+}
 
 fn context(id: &str) -> String {
     format!("the object {id}")
@@ -88,16 +96,18 @@ impl Tx<'_> {
     }
 
     /// The orphans that an earlier life leaves to a new one at `place`.
-    pub fn bequest(&mut self, key: &StackKey, place: Option<&Place>) -> Result<Vec<Object>> {
-        let sql =
-            "SELECT id, body, superseded FROM objects WHERE stack = $1 AND gone = 0 AND place IN ('', $2)";
-        self.read_objects(sql, cells![&key.0, &place_key(place)])
+    pub fn bequest(&mut self, earlier: &StackRecord, place: Option<&Place>) -> Result<Vec<Object>> {
+        let sql = format!("SELECT id, body, superseded FROM objects WHERE {BEQUEATHED}");
+        self.read_objects(&sql, cells![&earlier.key.0, &place_key(place), own_place(earlier, place)])
     }
 
-    pub fn inherit(&mut self, heir: &StackKey, earlier: &StackKey, place: Option<&Place>) -> Result<()> {
-        let sql = "UPDATE objects SET stack = $1, touched_in = $4 WHERE stack = $2 AND gone = 0 AND place IN ('', $3)
-            AND id NOT IN (SELECT id FROM objects WHERE stack = $1)";
-        self.db.execute(sql, cells![&heir.0, &earlier.0, &place_key(place), NO_OPERATION]).map(drop)
+    pub fn inherit(&mut self, heir: &StackKey, earlier: &StackRecord, place: Option<&Place>) -> Result<()> {
+        let sql = format!(
+            "UPDATE objects SET stack = $4, touched_in = $5 WHERE {BEQUEATHED}
+            AND id NOT IN (SELECT id FROM objects WHERE stack = $4)"
+        );
+        let (from, own) = (&earlier.key.0, own_place(earlier, place));
+        self.db.execute(&sql, cells![from, &place_key(place), own, &heir.0, NO_OPERATION]).map(drop)
     }
 
     pub fn put_object(&mut self, key: &StackKey, name: &str, serial: u64, object: &Object) -> Result<()> {
@@ -112,7 +122,11 @@ impl Tx<'_> {
             .as_ref()
             .map(plain)
             .transpose()?;
-        let (place, claim) = (place_key(object.realm.place()), object.claim.as_ref().map(Digest::as_str));
+        let place = match &object.realm {
+            Realm::Stack(_) => WITH_ITS_STACK.to_owned(),
+            realm => place_key(realm.place()),
+        };
+        let claim = object.claim.as_ref().map(Digest::as_str);
         let (id, superseded) = (object.id.as_str(), object.superseded);
         self.db.execute(
             sql,

@@ -91,7 +91,7 @@ impl Store {
                 snapshot.stack = Some(stack);
             }
             for earlier in earlier(&lives, place) {
-                snapshot.objects.extend(tx.bequest(&earlier.key, place)?);
+                snapshot.objects.extend(tx.bequest(earlier, place)?);
             }
             Ok(snapshot)
         })

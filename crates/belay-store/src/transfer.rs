@@ -87,6 +87,7 @@ impl StateFile {
         if self.status.is_in_progress() {
             return Err(format!("its status is {}, but an operation cannot be pushed", self.status));
         }
+        let is_spent = matches!(self.status, Status::DeleteComplete | Status::RollbackComplete);
         let (mut ids, mut bound) = (HashSet::new(), HashSet::new());
         for object in &self.objects {
             let problem = match object.standing {
@@ -95,6 +96,9 @@ impl StateFile {
                     "is not in the stack's account and region"
                 }
                 Standing::Bound if !bound.insert(object.logical_id()) => "shares its logical id with another",
+                standing if is_spent && standing != Standing::Left => {
+                    "is in a stack whose status says that it is empty"
+                }
                 Standing::Left if object.orphan.is_none() => "is in neither the stack nor the orphan list",
                 _ => continue,
             };
@@ -192,7 +196,11 @@ impl Store {
             };
             let origin = stored.as_ref().map(|stored| tx.vault.seal(STATE, stored)).transpose()?;
             tx.record_operation(&key, &summary, origin.as_deref(), None)?;
-            let old = stored.map_or_else(Vec::new, |stored| stored.objects);
+            // What earlier lives retained may be the very things that the file holds.
+            for earlier in lives.iter().filter(|record| record.stack.is_deleted() && record.key != key) {
+                tx.inherit(&key, earlier, stack.place.as_ref())?;
+            }
+            let old = tx.state(&key)?.objects;
             Ok(Pushed { serial: Some(serial), ..tx.replace_objects(&key, name, file, old, now)? })
         })
     }

@@ -16,6 +16,12 @@ const PIPELINE_KEYS: [&str; 3] = ["Parameters", "Tags", "StackPolicy"];
 ///
 /// The spans of the errors index `text`, which may hold secrets: show their lines' numbers only.
 pub fn parse_parameters(text: &str) -> Result<BTreeMap<String, String>, Vec<Diagnostic>> {
+    // More likely a failed export than a wish for every default.
+    if text.trim().is_empty() {
+        return Err(vec![
+            Diagnostic::error("the file is empty").with_hint("write `{}` to give no parameters"),
+        ]);
+    }
     let (root, report) = syntax::read(text)?;
     let mut file = File { values: BTreeMap::new(), report };
     match root.as_map().filter(|map| is_pipeline(map)) {

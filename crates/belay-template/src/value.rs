@@ -62,6 +62,23 @@ impl Value {
         self.any(&|value| matches!(value, Value::Unknown))
     }
 
+    /// Whether it is nested at most `depth` levels deep, and takes at most about `bytes` to write.
+    pub fn fits(&self, depth: usize, mut bytes: usize) -> bool {
+        fn spend(value: &Value, depth: usize, bytes: &mut usize) -> Option<()> {
+            *bytes = bytes.checked_sub(16 + value.expose_text().map_or(0, |text| text.len()))?;
+            match value {
+                Value::List(items) => {
+                    items.iter().try_for_each(|item| spend(item, depth.checked_sub(1)?, bytes))
+                }
+                Value::Map(map) => {
+                    map.values().try_for_each(|item| spend(item, depth.checked_sub(1)?, bytes))
+                }
+                _ => Some(()),
+            }
+        }
+        spend(self, depth, &mut bytes).is_some()
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Value::Null)
     }

@@ -2,6 +2,7 @@
 //!
 //! Setting it overwrites what was there, and nothing can carry a mark. So what each holder had is
 //! made durable first, and put back when the policy leaves it, unless someone has set another since.
+//! A holder that moves between two of a stack's resources keeps a policy throughout.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
@@ -117,9 +118,8 @@ impl<H: PolicyHolder> Attached<H> {
                 if !record.before.contains_key(holder) {
                     let policy = Self::get_patiently(s, holder).await?;
                     let missing = || format!("one of its `{}` does not exist: {holder}", H::HOLDERS);
-                    record
-                        .before
-                        .insert(holder.clone(), policy.ok_or_else(|| Failure::permanent(missing()))?);
+                    let policy = policy.ok_or_else(|| Failure::permanent(missing()))?;
+                    record.before.insert(holder.clone(), Self::before_siblings(s, holder)?.unwrap_or(policy));
                 }
             }
             record.unfinished.push(document.clone());
@@ -152,10 +152,40 @@ impl<H: PolicyHolder> Attached<H> {
             let before = record.before.get(holder);
             // A read that lags still shows what was there before, and writing that again does no harm.
             if is_among(&current, &ours) || before == Some(&current) {
-                H::put(s, holder, before.map_or("", String::as_str)).await?;
+                let next = Self::wanted_by_sibling(s, holder).or_else(|| before.cloned());
+                let put = H::put(s, holder, &next.unwrap_or_default()).await;
+                // If the write that failed to set ours fails again, there is nothing to take off.
+                if put.is_err() && before == Some(&current) && Self::stays(s, holder, &current).await? {
+                    continue;
+                }
+                put?;
             }
         }
         Ok(())
+    }
+
+    /// The policy that another resource of the stack still wants on the holder.
+    fn wanted_by_sibling(s: &Session<'_, H::Client>, holder: &str) -> Option<String> {
+        let mut siblings = s.subject.siblings.iter().filter(|sibling| sibling.is_in_use);
+        let sibling = siblings.find(|sibling| Self::holders(&sibling.inputs).contains(holder))?;
+        Some(Document::from(sibling.inputs.get(DOCUMENT)?.expose()).text())
+    }
+
+    /// What the holder had before another resource of the stack set its policy, if one did.
+    fn before_siblings(s: &Session<'_, H::Client>, holder: &str) -> Result<Option<String>> {
+        let records = s
+            .subject
+            .siblings
+            .iter()
+            .map(|sibling| Record::read(&sibling.memo))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(records.into_iter().find_map(|mut record| record.before.remove(holder)))
+    }
+
+    /// Whether the holder's policy is still `policy` once reads have had time to catch up.
+    async fn stays(s: &Session<'_, H::Client>, holder: &str, policy: &str) -> Result<bool> {
+        s.outwait_lag().await?;
+        Ok(H::get(s, holder).await?.is_none_or(|now| now == policy))
     }
 
     async fn get_patiently(s: &Session<'_, H::Client>, holder: &str) -> Result<Option<String>> {
@@ -175,7 +205,7 @@ impl<H: PolicyHolder> Kind for Attached<H> {
     const HONOURED: &[&str] = &[DOCUMENT, H::HOLDERS];
 
     fn facts() -> Facts {
-        Facts { attachment: true, ..Facts::new(H::TYPE, Scope::Region) }
+        Facts { attachment: true, overlaps: true, ..Facts::new(H::TYPE, Scope::Region) }
     }
 
     fn check(inputs: &Value) -> Vec<Problem> {

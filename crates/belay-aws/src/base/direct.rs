@@ -16,7 +16,7 @@ use super::connection::Connection;
 use super::failure::{Failure, Result};
 use super::kind::Kind;
 use super::session::Session;
-use super::{honoured, tags};
+use super::{honoured, tags, undo};
 
 pub type SessionOf<'a, K> = Session<'a, <K as Kind>::Client>;
 
@@ -82,7 +82,10 @@ impl<L: Lifecycle> Direct<L> {
             Action::Create => L::create(&s).await.map(Outcome::Applied),
             Action::Update { to, also, repair } => {
                 let earlier = std::iter::once(&subject.inputs).chain(also).collect();
-                let updated = L::update(&s, &Update { to, earlier, repair: *repair }).await;
+                let mut updated = L::update(&s, &Update { to, earlier, repair: *repair }).await;
+                if s.undoing && !also.is_empty() && updated.as_ref().is_err_and(Failure::is_denied) {
+                    updated = self.undo_what_landed(&s, to, also).await.unwrap_or(updated);
+                }
                 updated.map(|observed| observed.map_or(Outcome::Gone, Outcome::Applied))
             }
             Action::Delete => L::delete(&s).await.map(|()| Outcome::Gone),
@@ -92,6 +95,27 @@ impl<L: Lifecycle> Direct<L> {
             }
         };
         result.unwrap_or_else(|failure| s.failed(failure))
+    }
+
+    /// `None` if the thing cannot be read either.
+    async fn undo_what_landed(
+        &self,
+        s: &SessionOf<'_, L::Kind>,
+        to: &Value,
+        also: &[Value],
+    ) -> Option<Result<Option<Observed>>> {
+        // A read that lagged would hide a change.
+        s.outwait_lag().await.ok()?;
+        let mut reads = Vec::new();
+        // A type may read only the parts that its inputs mention.
+        for inputs in also.iter().chain([to]) {
+            let subject = Subject { inputs: inputs.clone(), ..s.subject.clone() };
+            reads.push(self.inspect(&subject, s.cx).await.ok()??.properties);
+        }
+        let attempted = also.iter().chain([&s.subject.inputs]);
+        let landed: Vec<_> =
+            attempted.map(|attempted| undo::landed(self.schema(), to, attempted, &reads)).collect();
+        Some(L::update(s, &Update { to, earlier: landed.iter().collect(), repair: false }).await)
     }
 }
 

@@ -69,6 +69,10 @@ impl Failure {
         phrases.iter().any(|phrase| message.contains(phrase))
     }
 
+    pub(super) fn is_denied(&self) -> bool {
+        self.is(&["AccessDenied", "AccessDeniedException", "AuthorizationError"])
+    }
+
     /// Whether the request may yet land. One that the service answered, even with a 5xx, is over.
     pub(super) fn may_be_in_flight(&self) -> bool {
         self.class == Class::Lost && self.code.is_none()

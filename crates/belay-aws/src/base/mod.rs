@@ -19,6 +19,7 @@ mod request;
 mod service;
 mod session;
 mod tags;
+mod undo;
 
 pub use attached::{PolicyHolder, policy_provider};
 pub use change::Change;

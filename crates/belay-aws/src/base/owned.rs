@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::Value;
-use belay_core::provider::{Fault, FaultKind, Found, Observed, Ownership, Provider};
+use belay_core::provider::{Fault, FaultKind, Found, Marks, Note, Observed, Ownership, Provider};
 use serde_json::Value as Json;
 
 use super::change::Change;
@@ -203,10 +203,26 @@ impl<'a, H: Handler> Target<'a, H> {
                 self.s.settle(self.s.is_unsettled());
                 Ok(Some(seen))
             }
-            Some((Ownership::Unmarked, seen)) => Err(self.leave_alone(&Ownership::Unmarked, &seen)),
             // Another object could take the name only after ours had gone.
-            Some((Ownership::Marked(_), _)) | None => Ok(None),
+            Some((Ownership::Marked(marks), _)) if marks.is_another_object(&self.s.subject.marks) => {
+                let Marks { stack, logical_id, .. } = marks;
+                self.s.cx.note(Note::Message(format!(
+                    "it is gone, and `{logical_id}` of the stack `{stack}` has its name now"
+                )));
+                Ok(None)
+            }
+            Some((ownership, seen)) => Err(self.disowned(&ownership, &seen)),
+            None => Ok(None),
         }
+    }
+
+    /// It may be someone else's, or ours with its tags changed: only a person can tell.
+    fn disowned(&self, ownership: &Ownership, seen: &Seen<H::State>) -> Failure {
+        let mut failure = self.leave_alone(ownership, seen);
+        let tags = self.s.subject.marks.tags().map(|(key, value)| format!("{key}={value}")).join(", ");
+        failure.fault.detail = Self::TAGGED
+            .then(|| format!("if it is this stack's and has only lost its tags, put them back: {tags}"));
+        failure
     }
 
     fn leave_alone(&self, ownership: &Ownership, seen: &Seen<H::State>) -> Failure {

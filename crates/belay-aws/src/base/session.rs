@@ -86,6 +86,13 @@ impl<'a, C: Service> Session<'a, C> {
         self.poll(Duration::from_secs(60), "reads to catch up")
     }
 
+    /// Waits until a read can be believed to show every earlier write.
+    pub(super) async fn outwait_lag(&self) -> Result<()> {
+        let mut looks = self.looks();
+        while looks.again().await? {}
+        Ok(())
+    }
+
     /// The ARN of a regional thing in this account.
     pub fn arn(&self, service: &str, resource: &str) -> String {
         let Place { partition, account, region } = &self.place;
@@ -121,13 +128,15 @@ impl<'a, C: Service> Session<'a, C> {
 
     /// The outcome of a call that stopped at `failure`.
     pub(super) fn failed(self, failure: Failure) -> Outcome {
-        if self.is_unsettled() || self.effects.in_doubt.into_inner() {
+        let is_unsettled = self.is_unsettled();
+        let reported = self.reported.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let in_doubt = self.effects.in_doubt.into_inner();
+        // After a 5xx about a thing that is known, a rollback can visit it without knowing more.
+        let is_known = reported.is_some() || self.subject.observed.is_some();
+        if is_unsettled || (in_doubt && (failure.may_be_in_flight() || !is_known)) {
             Outcome::Unknown(failure.fault)
-        } else if self.effects.landed.into_inner() {
-            Outcome::Partial(
-                self.reported.into_inner().unwrap_or_else(PoisonError::into_inner),
-                failure.fault,
-            )
+        } else if in_doubt || self.effects.landed.into_inner() {
+            Outcome::Partial(reported, failure.fault)
         } else {
             Outcome::Refused(failure.fault)
         }

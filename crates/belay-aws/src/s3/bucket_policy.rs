@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_sdk_s3::Client;
 use belay_core::Value;
-use belay_core::provider::{Facts, Observed, Scope};
+use belay_core::provider::{Facts, Fault, FaultKind, Marks, Observed, Scope};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -85,7 +85,14 @@ impl Handler for BucketPolicy {
         Ok(seen.observed.clone())
     }
 
-    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Document>) -> Result<()> {
+    async fn delete(s: &Session<'_, Client>, props: &Props, seen: &Seen<Document>) -> Result<()> {
+        if !props.policy_document.same_policy(&seen.state) && !is_the_stacks_own(s, &props.bucket).await? {
+            let message = format!(
+                "someone has set another policy on `{}`, which is not this stack's bucket; it was left alone",
+                props.bucket
+            );
+            return Err(Fault::new(FaultKind::NotOurs, message).into());
+        }
         let request = s.client.delete_bucket_policy().bucket(seen.observed.physical_id.to_string());
         s.write(|| request.clone().send()).retry_conflicts().unless(&[NO_BUCKET, NO_POLICY]).await.map(drop)
     }
@@ -96,6 +103,13 @@ impl Handler for BucketPolicy {
         let document = declared.as_ref().filter(|it| it.same_policy(&seen.state)).unwrap_or(&seen.state);
         Ok(json!({"Bucket": seen.observed.physical_id.to_string(), "PolicyDocument": document}))
     }
+}
+
+async fn is_the_stacks_own(s: &Session<'_, Client>, bucket: &str) -> Result<bool> {
+    let request = s.read(|| s.client.get_bucket_tagging().bucket(bucket).send());
+    let tags =
+        request.unless(&[NO_BUCKET, "NoSuchTagSet"]).await?.into_iter().flat_map(|answer| answer.tag_set);
+    Ok(tags.into_iter().any(|tag| tag.key == Marks::STACK && tag.value == s.subject.marks.stack))
 }
 
 /// The text of `document`, with a lone resource out of its list. S3 stores it that way, and moto

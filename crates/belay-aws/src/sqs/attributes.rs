@@ -27,3 +27,16 @@ pub fn set<'a>(
     let request = s.client.set_queue_attributes().queue_url(url).set_attributes(Some(attributes));
     s.write(move || request.clone().send())
 }
+
+/// Puts back the policy of `earlier` if it has vanished: moto drops it when any other attribute is set.
+pub async fn keep_policy(s: &Session<'_, Client>, url: &str, earlier: &Attributes) -> Result<()> {
+    let policy = |attributes: &Attributes| {
+        attributes.get(&QueueAttributeName::Policy).filter(|policy| !policy.is_empty()).cloned()
+    };
+    if let Some(had) = policy(earlier)
+        && get(s, url).await?.is_some_and(|now| policy(&now).is_none())
+    {
+        set(s, url, [(QueueAttributeName::Policy, had)].into()).await?;
+    }
+    Ok(())
+}

@@ -178,7 +178,9 @@ impl Handler for Queue {
             }
         }
         if !attributes.is_empty() {
-            attributes::set(s, &seen.observed.physical_id.to_string(), attributes).await?;
+            let url = seen.observed.physical_id.to_string();
+            attributes::set(s, &url, attributes).await?;
+            attributes::keep_policy(s, &url, &seen.state).await?;
         }
         Ok(seen.observed.clone())
     }

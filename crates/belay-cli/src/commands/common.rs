@@ -34,6 +34,17 @@ pub fn print(session: &Session, json: impl FnOnce() -> Json, text: impl FnOnce()
     if session.json { terminal::out_raw(json()) } else { terminal::out(&text()) }.map(|()| Exit::Done)
 }
 
+/// A refusal must not hide that the `earlier` work, finished first, left something behind.
+pub fn after(earlier: &[Report], result: Result<Exit>) -> Result<Exit> {
+    match result {
+        Err(error) if earlier.iter().any(|report| report.verdict == Verdict::NeedsAttention) => {
+            render::error(&error);
+            Ok(Exit::NeedsAttention)
+        }
+        result => result,
+    }
+}
+
 /// Prints an operation's data. What people read of it has been shown as progress.
 pub fn conclude(session: &Session, report: &Report) -> Exit {
     let outputs =

@@ -8,7 +8,7 @@ use belay_core::model::Policy;
 use belay_engine::{Error, Plan, Prepared, Result, Source};
 use serde_json::json;
 
-use super::common::{conclude, finish_first, print_result};
+use super::common::{after, conclude, finish_first, print_result};
 use crate::args::RunArgs;
 use crate::exit::Exit;
 use crate::session::Session;
@@ -75,6 +75,10 @@ pub async fn deploy(session: &Session, name: &str, source: Source, policy: Polic
     if let Some(stuck) = earlier.iter().find(|report| report.stack.blocks_deployment()) {
         return Ok(conclude(session, stuck));
     }
+    after(&earlier, plan_and_run(session, prepared, policy).await)
+}
+
+async fn plan_and_run(session: &Session, prepared: Prepared, policy: Policy) -> Result<Exit> {
     let plan = make_plan(session, prepared, policy).await?;
     if !plan.is_idle {
         terminal::say(&render::plan(&plan));
@@ -117,6 +121,9 @@ pub async fn destroy(session: &Session, name: &str, policy: Policy) -> Result<Ex
         return Ok(Exit::Done);
     };
     terminal::say(&render::destruction(&destruction));
-    session.confirm("Destroy all this?").await?;
-    Ok(conclude(session, &session.engine.destroy(destruction, &session.control).await?))
+    let destroyed = async {
+        session.confirm("Destroy all this?").await?;
+        Ok(conclude(session, &session.engine.destroy(destruction, &session.control).await?))
+    };
+    after(&earlier, destroyed.await)
 }

@@ -43,6 +43,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
                 rollback,
                 skip: skip.into_iter().collect(),
                 recipients: notify.recipients(),
+                ..Default::default()
             };
             recover::recover(&changing()?, stack.as_deref(), &recovery).await
         }

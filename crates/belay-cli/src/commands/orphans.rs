@@ -35,17 +35,14 @@ pub async fn sweep(
 ) -> Result<Exit> {
     let policy = Policy { recipients, ..Policy::default() };
     let mut exit = Exit::Done;
+    let first = session.engine.plan_sweep(stack, retained)?;
+    let is_only = first.len() == 1;
     let mut fail = |error| {
         render::error(&error);
         // With several stacks, others may well have been changed, which exit 1 would deny.
-        exit = exit.max(if stack.is_some() { Exit::of_error(&error) } else { Exit::NeedsAttention });
+        exit = exit.max(if is_only { Exit::of_error(&error) } else { Exit::NeedsAttention });
     };
-    for sweep in session
-        .engine
-        .plan_sweep(stack, retained)?
-        .into_iter()
-        .filter(|sweep| sweep.record.work == Work::Interrupted)
-    {
+    for sweep in first.into_iter().filter(|sweep| sweep.record.work == Work::Interrupted) {
         finish_first(session, &[sweep.record], &policy).await.map(drop).unwrap_or_else(&mut fail);
     }
     let sweeps = session.engine.plan_sweep(stack, retained)?;

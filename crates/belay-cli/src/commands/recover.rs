@@ -1,5 +1,6 @@
 //! `recover`, and `rollback` of a failure.
 
+use belay_core::machine::Verdict;
 use belay_core::model::{Pending, Policy};
 use belay_engine::{Error, Recovery, Result, Work};
 
@@ -38,7 +39,7 @@ pub async fn recover(session: &Session, name: Option<&str>, recovery: &Recovery)
                 }
                 Ok(None) if record.stack.pending == Some(Pending::Decision) => {
                     terminal::warn(&format!("`{stack}` has a failure that was kept for inspection"));
-                    terminal::hint(&render::advice(&record.stack, &[]).unwrap_or_default());
+                    terminal::hint(&render::advice(&record.stack).unwrap_or_default());
                     Exit::NeedsAttention
                 }
                 Ok(None) => Exit::Done,
@@ -55,10 +56,21 @@ pub async fn recover(session: &Session, name: Option<&str>, recovery: &Recovery)
 }
 
 pub async fn undo(session: &Session, name: &str, policy: Policy) -> Result<Exit> {
-    let recovery = Recovery { rollback: true, recipients: policy.recipients.clone(), ..Recovery::default() };
+    let recovery = Recovery {
+        rollback: true,
+        retain_on_rollback: policy.retain_on_rollback,
+        recipients: policy.recipients,
+        ..Recovery::default()
+    };
     let record = session.engine.find_failure(name).await?;
     session.confirm(&format!("Undo the unfinished change to `{name}`?")).await?;
     Ok(match session.engine.recover(&record, &recovery, &session.control).await? {
+        Some(report) if report.verdict == Verdict::Succeeded => {
+            terminal::hint(&format!(
+                "nothing was undone; `belay rollback {name} --to SERIAL` returns to an earlier revision"
+            ));
+            conclude(session, &report).max(Exit::NeedsAttention)
+        }
         Some(report) => conclude(session, &report).wanting_rollback(),
         None => Exit::Done,
     })

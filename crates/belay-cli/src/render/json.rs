@@ -55,7 +55,7 @@ pub fn description_json(Description { record, resources }: &Description) -> Json
     };
     let exported = stack.outputs.values().filter(|output| !output.export_name.is_null());
     let details = json!({
-        "cause": stack.cause.as_ref().map(ToString::to_string),
+        "cause": stack.cause.as_ref().or(stack.stuck.as_ref()).map(ToString::to_string),
         "outputs": outputs(stack),
         "exports": exported.map(|output| (output.export_name.to_string(), output.value.masked())).collect::<Json>(),
         "resources": resources.iter().flat_map(rows).collect::<Json>(),

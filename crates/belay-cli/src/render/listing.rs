@@ -59,7 +59,8 @@ pub fn description(Description { record, resources }: &Description) -> String {
         ("Place", text(stack.place.as_ref())),
         ("Now", remark(record)),
         ("Cause", text(stack.cause.as_ref())),
-        ("Next", text(advice(stack, &[]))),
+        ("Stuck", text(stack.stuck.as_ref())),
+        ("Next", text(advice(stack))),
     ];
     let facts: String = facts
         .iter()

@@ -29,10 +29,16 @@ fn line(event: &Event) -> String {
     )
 }
 
-fn failure(label: &str, Failure { logical_id, fault }: &Failure, verb: &str) {
+fn failure(Failure { logical_id, fault }: &Failure, verb: &str) {
     let subject = logical_id.as_ref().map_or(String::new(), |logical_id| format!("`{logical_id}` {verb}: "));
-    terminal::labelled(RED, label, &format!("{subject}{fault}"));
-    for line in fault.detail.iter().flat_map(|detail| detail.lines()) {
+    let own_name = format!("`{}`: ", logical_id.as_deref().unwrap_or_default());
+    terminal::labelled(
+        RED,
+        "error",
+        &format!("{subject}{}", fault.message.strip_prefix(&own_name).unwrap_or(&fault.message)),
+    );
+    let detail = fault.detail.iter().filter(|detail| !fault.message.contains(detail.trim()));
+    for line in detail.flat_map(|detail| detail.lines()) {
         terminal::say(&format!("  {} {}\n", paint(DIM, "|"), tame(line)));
     }
 }
@@ -40,14 +46,16 @@ fn failure(label: &str, Failure { logical_id, fault }: &Failure, verb: &str) {
 fn ending(report: &Report) {
     let Report { stack, kind, .. } = report;
     terminal::say("\n");
-    report.cause.iter().for_each(|cause| failure("error", cause, "failed"));
-    report.setbacks.iter().for_each(|setback| failure("error", setback, "is stuck"));
+    report.cause.iter().for_each(|cause| failure(cause, "failed"));
+    report.setbacks.iter().for_each(|setback| failure(setback, "is stuck"));
 
     let mut undone: BTreeMap<_, Vec<_>> = BTreeMap::new();
     report
         .undone
         .iter()
         .for_each(|(logical_id, how)| undone.entry(how).or_default().push(logical_id.as_str()));
+    let is_exact = report.tally.retained == 0
+        && ![Undo::Forgotten, Undo::Recreated].iter().any(|how| undone.contains_key(how));
     let name = &stack.name;
     terminal::say(&match (report.verdict, kind) {
         (Verdict::Succeeded, TaskKind::Dismiss) => {
@@ -63,6 +71,7 @@ fn ending(report: &Report) {
             };
             format!("{} `{name}`{}.\n", paint(GREEN, verb), tally(report.tally))
         }
+        (Verdict::RolledBack, _) if !is_exact => format!("{} `{name}`.\n", paint(YELLOW, "Rolled back")),
         (Verdict::RolledBack, _) if stack.revision.is_none() => {
             format!("{} `{name}`: nothing of it is left.\n", paint(YELLOW, "Rolled back"))
         }
@@ -77,6 +86,7 @@ fn ending(report: &Report) {
             Undo::Restored => "restored",
             Undo::Recreated => "made again, as new",
             Undo::Released => "let go again",
+            Undo::Forgotten => "not undone, being irreversible",
         };
         terminal::say(&format!("  {how}: {}\n", some_of(&names)));
     }
@@ -106,7 +116,7 @@ fn ending(report: &Report) {
             Some("`belay orphans` lists what remains, and `belay sweep` tries to delete it".to_owned())
         }
     };
-    advice(stack, &report.setbacks).or(fallback).iter().for_each(|advice| terminal::hint(advice));
+    advice(stack).or(fallback).iter().for_each(|advice| terminal::hint(advice));
 }
 
 fn tally(Tally { created, updated, replaced, deleted, retained }: Tally) -> String {
@@ -126,9 +136,9 @@ fn tally(Tally { created, updated, replaced, deleted, retained }: Tally) -> Stri
 }
 
 /// What to do about a stack that has something left undone.
-pub fn advice(stack: &Stack, setbacks: &[Failure]) -> Option<String> {
+pub fn advice(stack: &Stack) -> Option<String> {
     let name = &stack.name;
-    let stuck = setbacks.iter().find_map(|setback| setback.logical_id.as_deref()).unwrap_or("LOGICAL_ID");
+    let stuck = stack.stuck.as_ref().and_then(|stuck| stuck.logical_id.as_deref()).unwrap_or("LOGICAL_ID");
     let retry = format!(
         "mend the cause and run `belay recover {name}`; `belay recover {name} --skip {stuck}` gives up on it"
     );

@@ -221,11 +221,14 @@ fn obstacle<'a>(
     }
     // Such a thing has no name that belay can see, but an earlier try at the same resource is likely
     // to be the same thing: deleting that afterwards would take the new one with it.
+    // Of several whole ones only the latest is in the way, and none once that has gone.
+    let logical_id = &wanted.resource.logical_id;
+    let is_open = old.is_none() && !objects.gone(logical_id).any(Object::is_whole);
     objects
-        .called(&wanted.resource.logical_id)
+        .called(logical_id)
         .filter(|earlier| earlier.type_name == facts.type_name)
         .filter(|earlier| match earlier.is_whole() {
-            true => old.is_none() && !earlier.is_in_use() && wanted.effect_on(earlier).is_in_place(),
+            true => is_open && !earlier.is_in_use() && wanted.effect_on(earlier).is_in_place(),
             false => earlier.standing != Standing::Left,
         })
         .max_by_key(|earlier| (!earlier.is_whole(), earlier.changed))

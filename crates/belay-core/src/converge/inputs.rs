@@ -1,6 +1,6 @@
 //! Turns a resource's expressions into the inputs that its provider is given.
 
-use belay_template::{Blueprint, Expr, Reference, Resource, Severity, Value};
+use belay_template::{Blueprint, Expr, MAX_BYTES, MAX_DEPTH, Reference, Resource, Severity, Value};
 
 use crate::ids::{Digest, ObjectId};
 use crate::model::{Goal, Object, Output, Outputs, Spec};
@@ -50,7 +50,7 @@ impl<'a> Wanted<'a> {
     ) -> Wanted<'a> {
         let id = resource.logical_id.as_str();
         let mut evaluate = |section: &str, expr: &Expr| {
-            expr.evaluate(resolve).unwrap_or_else(|error| {
+            evaluate_within_limits(expr, resolve).unwrap_or_else(|error| {
                 objections.push(Objection::error(
                     &["Resources", id, section],
                     format!("`{id}`: {error}"),
@@ -72,6 +72,10 @@ impl<'a> Wanted<'a> {
             let path = ["Resources", id, "Properties"].map(String::from).into_iter().chain(within).collect();
             objections.push(Objection { severity, path, message: format!("`{id}`: {message}"), hint });
         };
+        // JSON text that the schema unpacks can be nested further than the template is.
+        if !inputs.fits(MAX_DEPTH, usize::MAX) {
+            object(Severity::Error, Vec::new(), too_large(), None);
+        }
         let mut conforms = true;
         for finding in findings {
             let is_error = finding.severity == belay_schema::Severity::Error;
@@ -121,6 +125,7 @@ impl<'a> Wanted<'a> {
         Spec {
             logical_id: self.resource.logical_id.clone(),
             name: self.name_of(&inputs),
+            irreversible: self.rules.irreversible(&inputs).is_some(),
             inputs,
             metadata: self.metadata.clone(),
             deletion_policy: self.resource.deletion_policy,
@@ -128,6 +133,16 @@ impl<'a> Wanted<'a> {
             edges,
         }
     }
+}
+
+fn too_large() -> String {
+    format!("its value is nested more than {MAX_DEPTH} deep, or is larger than {} MiB", MAX_BYTES >> 20)
+}
+
+/// Values that hold other resources' values can outgrow any template, and what the store can read back.
+fn evaluate_within_limits(expr: &Expr, resolve: &Resolver<'_>) -> Result<Value, String> {
+    let value = expr.evaluate(resolve).map_err(|error| error.to_string())?;
+    if value.fits(MAX_DEPTH, MAX_BYTES) { Ok(value) } else { Err(too_large()) }
 }
 
 pub(crate) fn evaluate_outputs(
@@ -139,7 +154,7 @@ pub(crate) fn evaluate_outputs(
     for output in &blueprint.outputs {
         let name = output.name.as_str();
         let mut evaluate = |section: &str, expr: &Expr| {
-            expr.evaluate(resolve).unwrap_or_else(|error| {
+            evaluate_within_limits(expr, resolve).unwrap_or_else(|error| {
                 let message = format!("the output `{name}`: {error}");
                 objections.push(Objection::error(&["Outputs", name, section], message, None));
                 Value::Unknown

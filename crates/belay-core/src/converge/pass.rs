@@ -1,6 +1,6 @@
 //! One walk towards a goal, and what it may and may not touch.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use belay_template::{Resource, Retention};
@@ -28,13 +28,22 @@ pub(crate) struct Pass {
     positions: HashMap<String, usize>,
     /// The logical id of each object of the revision in force.
     in_service: HashMap<ObjectId, String>,
+    /// The logical ids that it marks to be retained.
+    retained: HashSet<String>,
 }
 
 impl Pass {
     pub fn forward(goal: Arc<Goal>, previous: Arc<Revision>, policy: &Policy) -> Pass {
         let resources = goal.blueprint.resources.iter().enumerate();
+        let retained = previous
+            .goal
+            .blueprint
+            .resources
+            .iter()
+            .filter(|resource| resource.deletion_policy != Retention::Delete);
         Pass {
             direction: Direction::Forward,
+            retained: retained.map(|resource| resource.logical_id.clone()).collect(),
             positions: resources
                 .map(|(position, resource)| (resource.logical_id.clone(), position))
                 .collect(),
@@ -74,7 +83,8 @@ impl Pass {
         let retained = match self.serves_as(object) {
             Some(name) => match self.resource(name) {
                 Some(successor) => successor.update_replace_policy != Retention::Delete,
-                None => object.spec.deletion_policy != Retention::Delete,
+                // A change that drops the policy counts only once it has committed.
+                None => object.spec.deletion_policy != Retention::Delete || self.retained.contains(name),
             },
             None if object.adoption.is_some() => return Fate::Release,
             None => {
@@ -93,7 +103,12 @@ impl Wanted<'_> {
         Some(match self.rules.facts().scope {
             Scope::Record => Realm::Record,
             Scope::Stack => {
-                Realm::Stack(Digest::of(&[stack, &self.rules.site(&self.inputs).expose().to_string()]))
+                let place = site.place.as_ref().map(ToString::to_string).unwrap_or_default();
+                Realm::Stack(Digest::of(&[
+                    stack,
+                    &place,
+                    &self.rules.site(&self.inputs).expose().to_string(),
+                ]))
             }
             Scope::Host => Realm::Host(site.host.clone()),
             Scope::Account => Realm::Account(site.place.clone()?),

@@ -38,6 +38,7 @@ impl State {
             Entry::Adopted { object, logical_id } => self.adopt(object, logical_id),
             Entry::GaveUp { logical_id, object, edges } => self.give_up(logical_id, object.as_ref(), edges),
             Entry::Departed { object, how } => self.depart(object, *how),
+            Entry::Withheld { object } => self.withhold(object),
             Entry::Failed(failure) => Ok(self.refuse(failure)),
             Entry::Stopped { reason } => {
                 self.stopped = true;
@@ -68,7 +69,10 @@ impl State {
                 matches!(self.phase, Forward | Restoring)
             }
             Entry::GaveUp { .. } => self.phase == Restoring,
-            Entry::Release { .. } | Entry::Finish { .. } | Entry::Departed { .. } => self.phase == Cleanup,
+            Entry::Release { .. }
+            | Entry::Finish { .. }
+            | Entry::Departed { .. }
+            | Entry::Withheld { .. } => self.phase == Cleanup,
             Entry::Stopped { .. } => self.can_stop(),
             Entry::Committed { .. } => self.phase == Forward && idle && !self.is_halting(),
             Entry::TurnedBack => self.phase == Forward && idle,
@@ -187,7 +191,7 @@ impl State {
         self.announce(id, Status::DeleteSkipped, Some(reason.into()))
     }
 
-    fn drop_twin(&mut self, id: &ObjectId) -> Applied {
+    pub fn drop_twin(&mut self, id: &ObjectId) -> Applied {
         let object = self.object(id)?;
         if object.orphan.as_ref().is_some_and(|orphan| orphan.reason == OrphanReason::InDoubt) {
             // A late call may have changed the thing, so its next deployment writes it afresh.
@@ -201,6 +205,20 @@ impl State {
         }
         self.edit(id, |object| (object.standing, object.orphan) = (Standing::Gone, None))?;
         Ok(None)
+    }
+
+    fn withhold(&mut self, id: &ObjectId) -> Applied {
+        let message = "it was not deleted: it reported no id, so it may be the thing that is in service under its logical id";
+        let hint = format!(
+            "remove it yourself if it is another, then run `belay orphans dismiss {} {id}`",
+            self.stack.name
+        );
+        let logical_id = Some(self.object(id)?.logical_id().to_owned());
+        self.fail(
+            Stuck::Object(id.clone()),
+            Failure { logical_id, fault: Fault::permanent(message).with_detail(hint) },
+        );
+        self.mention(id, Status::DeleteSkipped, Some(message.into()))
     }
 
     fn refuse(&mut self, failure: &Failure) -> Option<Event> {

@@ -7,7 +7,7 @@ use super::state::{Applied, Open, Phase, Purpose, State};
 use crate::converge::Direction;
 use crate::ids::{ObjectId, Token};
 use crate::model::{Condition, LooseEnd, Object, Spec, Standing, Status};
-use crate::provider::{Action, Approval, Call};
+use crate::provider::{Action, Approval, Call, Sibling};
 
 impl State {
     pub fn open_create(&mut self, object: &Object) -> Applied {
@@ -89,6 +89,22 @@ impl State {
         };
         let call = Call { token: open.token.clone(), subject, action, approval };
         Some((call, open.checkpoint.clone(), matches!(open.purpose, Purpose::Settle | Purpose::TieUp(_))))
+    }
+
+    pub fn siblings(&self, of: &Object) -> Vec<Sibling> {
+        let sibling = |object: &Object| Sibling {
+            inputs: match self.open.get(&object.id).map(|open| &open.purpose) {
+                Some(Purpose::Update { spec, .. }) => spec.inputs.clone(),
+                _ => object.spec.inputs.clone(),
+            },
+            memo: object.observed.as_ref().map_or(Value::Null, |observed| observed.memo.clone()),
+            is_in_use: object.is_in_use(),
+        };
+        self.objects
+            .iter()
+            .filter(|other| other.type_name == of.type_name && other.id != of.id)
+            .map(sibling)
+            .collect()
     }
 
     pub fn no_call(&self, id: &ObjectId) -> JournalError {

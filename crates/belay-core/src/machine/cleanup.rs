@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use belay_template::Value;
+
 use super::entry::{Departure, Entry};
 use super::state::{State, Stuck};
 use super::steps::{Move, removal};
@@ -35,7 +37,7 @@ impl State {
         (nodes.into_iter().map(|object| object.id.clone()).collect(), walk)
     }
 
-    fn is_due(&self, object: &Object) -> bool {
+    pub fn is_due(&self, object: &Object) -> bool {
         match (&self.operation.task, object.standing) {
             (Task::Sweep { objects }, _) => objects.contains(&object.id) && !object.is_in_use(),
             (Task::Dismiss { objects }, _) => objects.contains(&object.id) && object.orphan.is_some(),
@@ -67,7 +69,11 @@ impl State {
             (_, Standing::Bound) if object.is_unsettled() => Entry::Settle { object: id.clone(), step: None },
             (_, Standing::Bound) => Entry::Finish { object: id.clone() },
             _ if object.superseded || self.has_surviving_twin(object) => depart(Departure::Twin),
-            (Task::Sweep { .. }, _) => removal(object, None),
+            (Task::Sweep { .. }, _) => match self.objects.namesake(object) {
+                Some(namesake) if is_indistinguishable(object, namesake) => depart(Departure::Twin),
+                Some(_) => Entry::Withheld { object: id.clone() },
+                None => removal(object, None),
+            },
             (_, Standing::Leaving(Fate::Retain)) => depart(Departure::Retained),
             _ if task.skips(object.logical_id()) => depart(Departure::Skipped),
             (_, Standing::Leaving(Fate::Release)) => match &object.adoption {
@@ -89,4 +95,13 @@ impl State {
             _ => true,
         })
     }
+}
+
+/// Whether deleting `orphan` would run just what deleting `namesake` would.
+fn is_indistinguishable(orphan: &Object, namesake: &Object) -> bool {
+    let outputs = orphan.observed.iter().flat_map(|observed| observed.attributes.as_map()).flatten();
+    let is_shared = |(name, value): (&String, &Value)| {
+        namesake.output(Some(name)).is_ok_and(|other| other.same_as(value))
+    };
+    orphan.spec.inputs.same_as(&namesake.spec.inputs) && outputs.into_iter().all(is_shared)
 }

@@ -72,6 +72,10 @@ pub enum Entry {
         object: ObjectId,
         how: Departure,
     },
+    /// A sweep leaves an orphan alone, since deleting it might delete the thing in service.
+    Withheld {
+        object: ObjectId,
+    },
     /// A step could not even start.
     Failed(Failure),
     Stopped {

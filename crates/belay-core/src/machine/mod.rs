@@ -26,9 +26,10 @@ pub use entry::{Departure, Entry, JournalError};
 pub use report::{OrphanView, Report, Tally, Undo, Verdict};
 pub use state::{Changes, Start};
 
+use crate::conceal::Secrets;
 use crate::converge::Direction;
 use crate::ids::{ObjectId, Timestamp};
-use crate::model::{Event, Object, Stack};
+use crate::model::{Event, Object, Realm, Stack};
 use crate::provider::{Call, Catalog, Outcome};
 use belay_template::Value;
 use schedule::Schedule;
@@ -45,6 +46,8 @@ pub struct OpenCall {
     pub type_name: String,
     pub call: Call,
     pub checkpoint: Value,
+    /// What its answers must be searched for.
+    pub secrets: Secrets,
     /// It takes up an earlier operation's create, so it is settled and never performed.
     pub settle_only: bool,
 }
@@ -77,13 +80,20 @@ impl Machine {
     }
 
     pub fn open_call(&self, object: &ObjectId) -> Option<OpenCall> {
-        let (call, checkpoint, settle_only) = self.state.describe_call(object)?;
-        Some(OpenCall {
-            type_name: self.state.objects.get(object)?.type_name.clone(),
-            call,
-            checkpoint,
-            settle_only,
-        })
+        let (mut call, checkpoint, settle_only) = self.state.describe_call(object)?;
+        let object = self.state.objects.get(object)?;
+        if self.schedule.catalog.provider(&object.type_name).is_some_and(|rules| rules.facts().overlaps) {
+            call.subject.siblings = self.state.siblings(object);
+        }
+        let mut secrets = Secrets::of_call(&call);
+        if matches!(object.realm, Realm::Stack(_)) {
+            // A script can come by any of the stack's secrets, such as through a file.
+            secrets.add_distinctive([
+                &self.state.pass.goal.parameters,
+                &self.state.pass.previous.goal.parameters,
+            ]);
+        }
+        Some(OpenCall { type_name: object.type_name.clone(), call, checkpoint, secrets, settle_only })
     }
 
     /// The record that an open call's object would have after `outcome`, if that outcome could
@@ -95,11 +105,6 @@ impl Machine {
     /// Whether calls that were cut off or failed should be tried again.
     pub fn wants_progress(&self) -> bool {
         !self.state.is_halting()
-    }
-
-    /// Whether [`Entry::Stopped`] would turn the operation back.
-    pub fn can_turn_back(&self) -> bool {
-        self.state.phase == Phase::Forward && !self.state.stopped
     }
 
     /// Whether there is no way back any more.

@@ -4,7 +4,7 @@ use super::entry::JournalError;
 use super::report::Undo;
 use super::state::{Applied, Open, Phase, Purpose, State, Stuck};
 use crate::converge::Direction;
-use crate::ids::{ObjectId, Timestamp};
+use crate::ids::{Digest, ObjectId, Timestamp};
 use crate::model::{Condition, Failure, Fate, LooseEnd, Object, OrphanReason, Realm, Spec, Standing, Status};
 use crate::provider::{Action, Call, Fault, Observed, Outcome};
 
@@ -67,7 +67,7 @@ impl State {
     }
 
     fn end_update(&mut self, id: &ObjectId, open: &Open, spec: &Spec, outcome: &Outcome) -> Applied {
-        if !matches!(outcome, Outcome::Refused(_)) {
+        if !matches!(outcome, Outcome::Refused(_)) && !made_another(self.object(id)?, outcome) {
             self.edit(id, |object| object.adoption.iter_mut().for_each(|adoption| adoption.touched = true))?;
         }
         match outcome {
@@ -109,7 +109,7 @@ impl State {
                     Some("it no longer exists, so it will be created again".into()),
                 )
             }
-            Outcome::Partial(Some(observed), _) if is_another_thing(self.object(id)?, observed) => {
+            Outcome::Partial(Some(observed), _) if made_another(self.object(id)?, outcome) => {
                 self.put_successor(id, open, spec, observed, Condition::HalfMade)?;
                 self.fail_call(id, open, Status::UpdateFailed, outcome)
             }
@@ -127,15 +127,18 @@ impl State {
 
     fn end_delete(&mut self, id: &ObjectId, open: &Open, outcome: &Outcome) -> Applied {
         if *outcome == Outcome::Gone {
-            let logical_id = self.object(id)?.logical_id().to_owned();
+            let Spec { logical_id, irreversible, .. } = self.object(id)?.spec.clone();
             match self.pass.direction {
-                Direction::Back => self.undone.push((logical_id, Undo::Deleted)),
+                Direction::Back => {
+                    self.undone.push((logical_id, if irreversible { Undo::Forgotten } else { Undo::Deleted }))
+                }
                 Direction::Forward => {
                     self.tally.deleted += usize::from(self.pass.position(&logical_id).is_none())
                 }
             }
             self.edit(id, forget)?;
-            return self.announce(id, Status::DeleteComplete, None);
+            let reason = irreversible.then(|| "nothing can undo it, so it is only forgotten".to_owned());
+            return self.announce(id, Status::DeleteComplete, reason);
         }
         let now = self.now;
         self.edit(id, |object| {
@@ -163,10 +166,9 @@ impl State {
                 self.edit(id, forget)?;
                 return self.announce(id, Status::DeleteComplete, None);
             }
-            (_, Some(observed), Action::Update { to, .. }) if is_another_thing(object, observed) => {
+            (_, Some(observed), Action::Update { to, .. }) if made_another(object, outcome) => {
                 let spec = Spec { inputs: to.clone(), ..object.spec.clone() };
-                let made = self.put_successor(id, open, &spec, observed, Condition::HalfMade)?;
-                self.edit(&made, |made| made.standing = Standing::Leaving(Fate::Delete))?;
+                self.discard_successor(id, open, &spec, observed)?;
             }
             (_, Some(observed), _) => self.edit(id, |object| object.observe(observed.clone()))?,
             (_, None, _) => {}
@@ -178,9 +180,16 @@ impl State {
     fn end_afterwork(&mut self, id: &ObjectId, open: &Open, outcome: &Outcome) -> Applied {
         let now = self.now;
         let releasing = matches!(open.purpose, Purpose::Release);
+        let object = self.object(id)?;
+        if let Some(observed) = outcome.observed().filter(|_| releasing && made_another(object, outcome)) {
+            // Its script can only make another, so the adopted thing is let go as it is.
+            self.discard_successor(id, open, &object.spec.clone(), observed)?;
+            self.edit(id, |object| object.adoption.iter_mut().for_each(|adoption| adoption.touched = false))?;
+            return Ok(None);
+        }
         let done = self.edit(id, |object| {
             match (outcome, object.adoption.clone().filter(|_| releasing)) {
-                (Outcome::Applied(observed) | Outcome::Replaced(observed), Some(mut adoption)) => {
+                (Outcome::Applied(observed), Some(mut adoption)) => {
                     record_update(object, &adoption.spec, observed);
                     adoption.touched = false;
                     object.adoption = Some(adoption);
@@ -248,16 +257,38 @@ impl State {
         Ok(id)
     }
 
+    /// Records a new thing that nobody wants, for cleanup to delete.
+    fn discard_successor(
+        &mut self,
+        id: &ObjectId,
+        open: &Open,
+        spec: &Spec,
+        observed: &Observed,
+    ) -> Result<(), JournalError> {
+        let made = self.put_successor(id, open, spec, observed, Condition::HalfMade)?;
+        self.edit(&made, |made| made.standing = Standing::Leaving(Fate::Delete))
+    }
+
     /// A new object that turns out to be one in service has overwritten it.
     fn distrust_twins(&mut self, id: &ObjectId) -> Result<(), JournalError> {
         let object = self.object(id)?;
         let inputs = object.spec.inputs.clone();
-        let twins = self.objects.twins(object).filter(|twin| self.pass.is_precious(twin));
-        // Resources of one goal that report the same id are simply alike.
-        let displaced = |twin: &&Object| {
-            twin.logical_id() == object.logical_id() || self.pass.position(twin.logical_id()).is_none()
+        let is_sibling = |twin: &Object| {
+            twin.is_in_use()
+                && twin.logical_id() != object.logical_id()
+                && self.pass.position(twin.logical_id()).is_some()
         };
-        for twin in twins.filter(displaced).map(|twin| twin.id.clone()).collect::<Vec<_>>() {
+        let has_sibling = self.objects.twins(object).any(is_sibling);
+        if let (Realm::Stack(site), true) = (&object.realm, has_sibling) {
+            // Resources of one goal that report the same id are two things, so this one gets a realm of its own.
+            let realm = Realm::Stack(Digest::of(&[site.as_str(), object.logical_id()]));
+            self.edit(id, |object| {
+                object.realm = realm;
+                object.observed.take().into_iter().for_each(|observed| object.observe(observed));
+            })?;
+        }
+        let twins = self.objects.twins(self.object(id)?).filter(|twin| self.pass.is_precious(twin));
+        for twin in twins.map(|twin| twin.id.clone()).collect::<Vec<_>>() {
             self.edit(&twin, |twin| twin.distrust(Some(inputs.clone())))?;
         }
         Ok(())
@@ -341,10 +372,16 @@ fn forget(object: &mut Object) {
     (object.standing, object.orphan) = (Standing::Gone, None);
 }
 
-/// Only a thing that names itself can answer an update with another identity.
-fn is_another_thing(object: &Object, observed: &Observed) -> bool {
-    matches!(object.realm, Realm::Stack(_))
-        && object.observed.as_ref().is_some_and(|old| !old.physical_id.same_as(&observed.physical_id))
+/// Whether an update made a new thing, whole or not, and left its subject as it was.
+fn made_another(object: &Object, outcome: &Outcome) -> bool {
+    match (outcome, &object.observed) {
+        (Outcome::Replaced(_), _) => true,
+        // Only a thing that names itself can fail under another identity.
+        (Outcome::Partial(Some(new), _), Some(old)) => {
+            matches!(object.realm, Realm::Stack(_)) && !old.physical_id.same_as(&new.physical_id)
+        }
+        _ => false,
+    }
 }
 
 fn fault_of(outcome: &Outcome) -> Fault {

@@ -14,6 +14,9 @@ impl State {
         let operation = self.operation.clone();
         self.stack_changed = true;
         self.phase = Phase::Cleanup;
+        if !matches!(operation.task, Task::Sweep { .. } | Task::Dismiss { .. }) {
+            self.stack.stuck = None;
+        }
         match &operation.task {
             Task::Deploy(deployment) => {
                 self.phase = Phase::Forward;
@@ -55,6 +58,14 @@ impl State {
             .filter(|object| object.standing == Standing::Bound && object.adoption.is_some());
         for id in adopted.map(|object| object.id.clone()).collect::<Vec<_>>() {
             self.edit(&id, |object| object.adoption = None)?;
+        }
+        // An orphan that has turned out to be in service again is one no longer.
+        let is_back = |object: &&Object| {
+            object.standing == Standing::Left
+                && self.objects.twins(object).any(|twin| twin.standing == Standing::Bound)
+        };
+        for id in self.objects.iter().filter(is_back).map(|object| object.id.clone()).collect::<Vec<_>>() {
+            self.drop_twin(&id)?;
         }
         self.put_in_force(self.bindings(&HashSet::new()));
         self.stack.outputs = outputs.clone();
@@ -120,6 +131,7 @@ impl State {
         let (status, pending) = match &self.operation.task {
             Task::Sweep { .. } | Task::Dismiss { .. } => {
                 self.stack.pending.take_if(|pending| *pending == Pending::Cleanup && !left);
+                self.stack.stuck.take_if(|_| self.stack.pending.is_none());
                 return Ok(None);
             }
             _ if kept => {
@@ -143,7 +155,8 @@ impl State {
                 left.then_some(Pending::Cleanup),
             ),
         };
-        self.stack.pending = pending;
+        (self.stack.pending, self.stack.stuck) =
+            (pending, pending.and(self.setbacks.values().next()).cloned());
         let reason =
             pending.and(self.setbacks.values().next().or(self.failures.first())).map(ToString::to_string);
         self.announce_stack(status, reason)

@@ -63,6 +63,8 @@ pub enum Undo {
     /// It had to be deleted first, and came back as a new thing.
     Recreated,
     Released,
+    /// It was graded irreversible, so whatever it did is still done.
+    Forgotten,
 }
 
 /// An entry of the orphan list. It holds no secret.

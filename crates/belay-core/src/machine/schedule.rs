@@ -11,11 +11,11 @@ use super::state::{Phase, Purpose, State};
 use super::steps::Move;
 use super::walk::Walk;
 use crate::ids::ObjectId;
-use crate::model::{Failure, OnFailure, Realm, Standing};
+use crate::model::{Failure, Object, OnFailure, Realm, Standing};
 use crate::provider::{Catalog, Observed, Outcome};
 
 pub(super) struct Schedule {
-    catalog: Arc<dyn Catalog>,
+    pub catalog: Arc<dyn Catalog>,
     run: Option<Run>,
     /// The object whose call the last entry opened.
     just_opened: Option<ObjectId>,
@@ -24,7 +24,7 @@ pub(super) struct Schedule {
 /// The progress of one phase.
 struct Run {
     walk: Walk,
-    /// In cleanup, each node's object. Otherwise the nodes are the goal's resources.
+    /// In cleanup, each node's object, sorted. Otherwise the nodes are the goal's resources.
     objects: Vec<ObjectId>,
     awaiting: HashMap<ObjectId, Vec<usize>>,
     /// Nodes put off, and whether each loses data.
@@ -63,7 +63,7 @@ impl Schedule {
         let run = self.run.get_or_insert_with(|| Run::new(state));
         while !state.is_halting() && state.open.len() < parallel {
             let Some(node) = run.walk.pop() else {
-                if state.open.is_empty() && run.release_later() {
+                if state.open.is_empty() && (run.release_later() || run.take_in_newcomers(state)) {
                     continue;
                 }
                 break;
@@ -122,6 +122,17 @@ impl Run {
             (Vec::new(), Walk::new(resources.len(), order, &[]))
         };
         Run { walk, objects, awaiting: HashMap::new(), later: Vec::new(), last: HashSet::new() }
+    }
+
+    /// A call in cleanup can turn up one more thing to delete.
+    fn take_in_newcomers(&mut self, state: &State) -> bool {
+        let is_new =
+            |object: &Object| state.is_due(object) && self.objects.binary_search(&object.id).is_err();
+        let any = state.phase == Phase::Cleanup && state.objects.iter().any(is_new);
+        if any {
+            *self = Run::new(state);
+        }
+        any
     }
 
     /// Lets go all the steps that lose nothing, or else one that does, so that a failure costs the least.

@@ -72,6 +72,12 @@ impl Inventory {
         self.among(self.by_logical_id.get(logical_id)).filter(move |object| object.logical_id() == logical_id)
     }
 
+    /// Those called so that this operation has seen go.
+    pub fn gone<'a>(&'a self, logical_id: &str) -> impl Iterator<Item = &'a Object> {
+        let objects = self.by_logical_id.get(logical_id).into_iter().flatten().filter_map(|id| self.get(id));
+        objects.filter(|object| object.standing == Standing::Gone)
+    }
+
     pub fn bound(&self, logical_id: &str) -> Option<&Object> {
         self.called(logical_id).find(|object| object.standing == Standing::Bound)
     }
@@ -81,6 +87,15 @@ impl Inventory {
         self.among(self.by_digest.get(name))
             .filter(|object| object.spec.name.as_ref() == Some(name) && !object.superseded)
             .max_by_key(|object| (object.is_in_use(), object.is_whole(), object.changed))
+    }
+
+    /// For a thing that only its own scripts know, and that reported no id: the object in service
+    /// under its logical id, which may be the very same thing made again.
+    pub fn namesake(&self, of: &Object) -> Option<&Object> {
+        let is_alike =
+            |other: &&Object| other.id != of.id && other.type_name == of.type_name && other.realm == of.realm;
+        let applies = of.standing == Standing::Left && of.is_nameless();
+        self.bound(of.logical_id()).filter(|_| applies).filter(is_alike)
     }
 
     /// Other records of the same real thing.

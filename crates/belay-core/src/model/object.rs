@@ -73,6 +73,9 @@ pub struct Spec {
     pub deletion_policy: Retention,
     #[serde(default, skip_serializing_if = "is_default")]
     pub update_replace_policy: Retention,
+    /// Nothing can undo it, so deleting it only forgets it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub irreversible: bool,
     /// The objects that this one depends on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub edges: Vec<ObjectId>,
@@ -88,6 +91,7 @@ impl Spec {
             metadata: Value::Null,
             deletion_policy: Retention::Delete,
             update_replace_policy: Retention::Delete,
+            irreversible: false,
             edges: Vec::new(),
         }
     }
@@ -252,6 +256,14 @@ impl Object {
         matches!(self.condition, Condition::Sound | Condition::Mixed(_))
     }
 
+    /// Whether only its own scripts know the thing, and they have reported no id for it.
+    pub fn is_nameless(&self) -> bool {
+        let is_bare = |observed: &Observed| {
+            observed.parts.is_empty() && observed.physical_id.same_as(&self.marker().as_str().into())
+        };
+        matches!(self.realm, Realm::Stack(_)) && self.observed.as_ref().is_none_or(is_bare)
+    }
+
     /// Whether some call on it has no known outcome.
     pub fn is_unsettled(&self) -> bool {
         self.loose_end.is_some() || matches!(self.condition, Condition::Unsettled { .. })
@@ -314,6 +326,7 @@ impl Object {
             }),
             inputs: self.spec.inputs.clone(),
             observed: self.observed.clone(),
+            siblings: Vec::new(),
         }
     }
 }

@@ -26,6 +26,8 @@ pub struct Stack {
     pub pending: Option<Pending>,
     /// Why the last deployment failed, until another one starts.
     pub cause: Option<Failure>,
+    /// The first thing that keeps `pending` from being done.
+    pub stuck: Option<Failure>,
     pub created: Timestamp,
     pub changed: Timestamp,
 }
@@ -42,6 +44,7 @@ impl Stack {
             outputs: Outputs::new(),
             pending: None,
             cause: None,
+            stuck: None,
             created: now,
             changed: now,
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use belay_template::{Reference, Resource, Value};
+use belay_template::{Reference, Resource, Severity, Value};
 
 use super::parts::parts_leaving;
 use super::{Draft, Planner};
@@ -119,10 +119,42 @@ impl Planner<'_> {
         let mut removals: Vec<_> = leaving.filter_map(|object| self.removal(object)).collect();
         removals.sort_by(|a, b| a.logical_id.cmp(&b.logical_id));
 
+        objections.extend(self.doubtful_renames(&sketch));
         let mut draft = sketch.draft;
         draft.changes.append(&mut removals);
         draft.objections.extend(objections.into_iter().chain(faults));
         draft
+    }
+
+    /// A nameless thing under a new logical id is made again, and then deleted under the old one.
+    fn doubtful_renames(&self, sketch: &Sketch<'_>) -> Vec<Objection> {
+        let is_doomed = |object: &&Object| {
+            object.is_in_use()
+                && !sketch.covered.contains(&object.id)
+                && self.pass.fate(object) == Fate::Delete
+        };
+        let doomed = self.objects.iter().filter(is_doomed).filter(|object| object.is_nameless());
+        let doomed: HashMap<_, _> =
+            doomed.map(|object| (object.spec.inputs.expose().to_string(), object.logical_id())).collect();
+        let created = sketch
+            .draft
+            .changes
+            .iter()
+            .filter(|change| !doomed.is_empty() && change.kind == ChangeKind::Create);
+        let warn = |change: &Change| {
+            let new = change.logical_id.as_str();
+            let Foreseen::Changed { inputs, .. } = sketch.foreseen.get(new)? else { return None };
+            let old = doomed.get(&inputs.expose().to_string())?;
+            let message = format!(
+                "`{new}` is just like `{old}`, which is deleted after it is created: if they are one thing, that deletes it"
+            );
+            let hint = "if this is a rename, keep the old logical id".to_owned();
+            Some(Objection {
+                severity: Severity::Warning,
+                ..Objection::error(&["Resources", new], message, Some(hint))
+            })
+        };
+        created.filter_map(warn).collect()
     }
 
     fn sketch_resource<'a>(&'a self, wanted: Wanted<'a>, sketch: &mut Sketch<'a>) {

@@ -6,8 +6,8 @@ use super::Planner;
 use crate::conceal::Secrets;
 use crate::converge::{Objection, Wanted, effect};
 use crate::ids::{Digest, ObjectId};
-use crate::model::{Dangling, Object, OrphanReason, Standing, Status};
-use crate::provider::{Found, Marks, Ownership, Rules, Subject};
+use crate::model::{Dangling, Object, OrphanReason, Realm, Standing, Status};
+use crate::provider::{Found, Marks, Observed, Ownership, Rules, Subject};
 
 /// A question for a provider's `inspect`.
 pub struct Probe {
@@ -73,6 +73,20 @@ impl Planner<'_> {
             "`{}` cannot be created: `{}` already exists",
             probe.logical_id, found.observed.physical_id
         );
+        let is_it = |object: &&Object| {
+            let is_same = |observed: &Observed| observed.physical_id.same_as(&found.observed.physical_id);
+            object.is_in_use()
+                && object.realm == probe.object.realm
+                && object.observed.as_ref().is_some_and(is_same)
+        };
+        // Files and directories share their names, though not their type.
+        let may_be_own = matches!(probe.object.realm, Realm::Host(_)) && !is_record;
+        if let Some(own) = may_be_own.then(|| self.objects.iter().find(is_it)).flatten() {
+            let message = format!("{taken} as this stack's `{}`, a {}", own.logical_id(), own.type_name);
+            let hint = "remove that in one deployment, and add this in the next".to_owned();
+            self.objections.push(Objection::error(&["Resources", &probe.logical_id], message, Some(hint)));
+            return true;
+        }
         let consents = matches!(self.policy.dangling, Some(Dangling::Adopt | Dangling::Delete));
         let (message, hint) = match (claimant, &found.ownership, self.catalog.provider(probe.type_name())) {
             (Some(other), ..) => {
@@ -95,6 +109,19 @@ impl Planner<'_> {
                 format!("{taken}; its tags say that it was this stack's, but this state has no record of it"),
                 "if no other state manages it, pass `--dangling adopt` to take it back or `--dangling delete` to create it anew",
             ),
+            (None, Ownership::Unmarked, Some(rules))
+                if rules.facts().attachment
+                    && !rules.schema().has_property("Tags")
+                    && !self.pass.previous.bindings.is_empty() =>
+            {
+                (
+                    format!(
+                        "`{}` cannot be created: there is one in its place already, and belay has no record of it as a resource",
+                        probe.logical_id
+                    ),
+                    "if another resource of this stack sets it, remove it there in one deployment and add it in the next; else it is someone else's",
+                )
+            }
             (None, ownership, _) => (
                 format!("{taken}, and {}", ownership.whose()),
                 "belay never takes over what it did not make: choose another name, or remove that one yourself",

@@ -21,6 +21,17 @@ pub struct Subject {
     pub named_by_belay: bool,
     /// What the provider last reported. `None` until a create has reported anything.
     pub observed: Option<Observed>,
+    /// The stack's other objects of this type, if the type's things [overlap](super::Facts::overlaps).
+    pub siblings: Vec<Sibling>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sibling {
+    /// Those that it has, or is just being given.
+    pub inputs: Value,
+    pub memo: Value,
+    /// False once it is on its way out.
+    pub is_in_use: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

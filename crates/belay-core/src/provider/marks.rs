@@ -35,6 +35,14 @@ impl Marks {
         })
     }
 
+    /// Whether belay wrote these for an object other than `ours`, as against someone editing ours.
+    pub fn is_another_object(&self, ours: &Marks) -> bool {
+        let operation = self.object.as_str().split('-').next().unwrap_or_default();
+        self.object != ours.object
+            && operation.len() == 32
+            && operation.bytes().all(|byte| byte.is_ascii_hexdigit())
+    }
+
     /// Whether both mark one object. The logical id is left out, since a rename changes it.
     pub fn same_object(&self, other: &Marks) -> bool {
         let is_known_to = |a: &Marks, b: &Marks| a.object == b.object || a.aliases.contains(&b.object);

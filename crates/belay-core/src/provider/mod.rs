@@ -13,7 +13,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use belay_template::Value;
 
-pub use call::{Action, Approval, Call, Journaled, Subject};
+pub use call::{Action, Approval, Call, Journaled, Sibling, Subject};
 pub use marks::Marks;
 pub use outcome::{Fault, FaultKind, Found, Observed, Outcome, Ownership};
 pub use parts::{Note, Part};

@@ -41,6 +41,8 @@ pub struct Facts {
     pub attachment: bool,
     /// Its old self must be deleted before its successor is made, even under another name.
     pub deletes_first: bool,
+    /// Two of them can write to one place, so each call is told of the others.
+    pub overlaps: bool,
     /// Its attributes are whatever it reports at run time, so `Fn::GetAtt` may ask for any.
     pub open_attributes: bool,
     /// It is a deployment of many things, so planning asks its provider to capture and preview it.
@@ -58,6 +60,7 @@ impl Facts {
             holds_data: false,
             attachment: false,
             deletes_first: false,
+            overlaps: false,
             open_attributes: false,
             has_parts: false,
             defaults: Vec::new(),

@@ -12,7 +12,6 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_core::conceal::Secrets;
 use belay_core::ids::{ObjectId, Timestamp};
 use belay_core::machine::{Entry, JournalError, Machine, Report, Start};
 use belay_core::model::{Object, Recipient};
@@ -149,8 +148,8 @@ impl Driver<'_> {
         self.machine.take_changes();
         self.due.extend(self.machine.open_objects().map(|object| (object.clone(), Approach::Settle)));
         self.record(if entries.is_empty() { Entry::Began } else { Entry::Resumed })?;
-        if turn_back && self.machine.can_turn_back() {
-            self.record(Entry::Stopped { reason: "it was interrupted, and rolled back on request".into() })?;
+        if turn_back && self.machine.can_stop() {
+            self.record(Entry::Stopped { reason: "it was interrupted, and told to go no further".into() })?;
         } else if turn_back && self.machine.is_committed() {
             self.control.tell(Progress::Warning("it was past its commit, so it can only be finished"));
         }
@@ -222,7 +221,7 @@ impl Driver<'_> {
             let approach = if open.settle_only { Approach::SettleOnly } else { approach };
             let cx = CallContext {
                 object,
-                secrets: Secrets::of_call(&open.call),
+                secrets: open.secrets,
                 checkpoint: open.checkpoint.into(),
                 tenure: self.tenure.clone(),
                 unwanted: self.unwanted.clone(),

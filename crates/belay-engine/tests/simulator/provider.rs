@@ -277,6 +277,7 @@ impl Provider for Simulated {
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
         sleep(LATENCY).await;
+        self.process.awake().await;
         if self.cloud().blackout_in == Some(0) {
             self.cloud().fired.insert("blackout");
             return Trouble::Lost.into();

@@ -52,7 +52,11 @@ impl<'a> Runner<'a> {
     pub fn hold(&self, number: u32, step: Step, outputs: &Outputs) -> Result<Held, Fault> {
         let script = self.spec.script(step).ok_or_else(|| Fault::permanent(format!("{step} is missing")))?;
         let mut environment = self.spec.environment();
-        environment.extend(outputs.iter().map(|(key, value)| (format!("BELAY_OUTPUT_{key}"), value.clone())));
+        // In capitals too, as shell variables usually are, unless another key is spelled so.
+        let capitals = outputs.iter().map(|(key, value)| (key.to_ascii_uppercase(), value));
+        let capitals = capitals.filter(|(capitals, _)| !outputs.contains_key(capitals));
+        let spellings = capitals.chain(outputs.iter().map(|(key, value)| (key.clone(), value)));
+        environment.extend(spellings.map(|(key, value)| (format!("BELAY_OUTPUT_{key}"), value.clone())));
         environment.extend([
             ("BELAY_STACK".to_owned(), self.marks.stack.clone()),
             ("BELAY_LOGICAL_ID".to_owned(), self.marks.logical_id.clone()),

@@ -123,7 +123,8 @@ impl Session<'_> {
                 Ok(()) => {}
                 Err(stop) if stop.may_pass() => return Err(Halt::Idle(stop)),
                 Err(_) => {
-                    self.progress.fail(self.call, &self.runner.spec, fault);
+                    let message = format!("{fault} (it had {} s to pass)", CHECK_LIMIT.as_secs());
+                    self.progress.fail(self.call, &self.runner.spec, Fault { message, ..fault });
                     return Ok(());
                 }
             }
