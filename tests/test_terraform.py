@@ -230,7 +230,7 @@ def test_two_modules_and_a_file_roll_back_together(belay, site, cluster):
     belay.deploy(template(1))
     site.steps()
     belay.deploy(then_failing(template(2)), code=3).says("planted failure")
-    assert sorted(site.steps()) == ["create-a2", "create-b2", "delete-a2", "delete-b2"]
+    assert site.steps() == ["create-a2", "create-b2", "delete-b2", "delete-a2"]
     assert site.things() == made(["a1", "b1"])
     assert (site.folder / "size").read_text() == "1"
 
@@ -254,6 +254,19 @@ def test_an_addition_that_cannot_be_destroyed_is_retried_alone(belay, site, clus
     belay("recover", "--yes", code=3)
     assert site.things() == made("1")
     assert not belay.orphans()
+
+
+def test_a_node_that_outlives_its_removal_is_an_orphan_that_a_sweep_deletes(belay, site, cluster):
+    belay.deploy(cluster, *nodes(2)).says("2 created")
+    site.fail("delete-2")
+    belay.deploy(cluster, *nodes(1), code=4)
+    assert belay.orphans() == {"terraform_data.node[1]": "delete-failed"}
+    belay("sweep", "--yes", code=4)
+    site.mend()
+    belay("sweep", "--yes")
+    assert site.things() == made("1")
+    assert not belay.orphans()
+    belay.plan(cluster, *nodes(1), "--check")
 
 
 def test_a_saved_plan_applies_what_was_shown_once(belay, site, cluster):

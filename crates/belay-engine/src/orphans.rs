@@ -39,12 +39,11 @@ impl Engine {
         for sweep in &mut sweeps {
             let objects = self.store(|store, _| store.objects(&sweep.record.key))?;
             let in_use: HashSet<_> =
-                objects.iter().filter(|object| object.is_in_use()).map(|object| &object.id).collect();
+                objects.iter().filter(|object| !object.is_sweepable()).map(|object| &object.id).collect();
             sweep.orphans.retain(|orphan| !in_use.contains(&orphan.id));
             let chosen = sweep.objects();
-            sweep.unblocks = objects
-                .iter()
-                .any(|object| chosen.contains(&object.id) && matches!(object.standing, Standing::Leaving(_)));
+            sweep.unblocks =
+                objects.iter().any(|object| chosen.contains(&object.id) && object.standing != Standing::Left);
         }
         sweeps.retain(|sweep| !sweep.orphans.is_empty());
         Ok(sweeps)

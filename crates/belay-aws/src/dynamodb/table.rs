@@ -1,5 +1,6 @@
 //! `AWS::DynamoDB::Table`
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -212,12 +213,13 @@ async fn finish(
 }
 
 async fn tags_of(s: &Session<'_, Client>, arn: &str) -> Result<Tags> {
-    let (mut tags, mut token) = (Tags::new(), None);
+    let (mut tags, mut token, mut used) = (Tags::new(), None, HashSet::new());
     loop {
         let request = s.client.list_tags_of_resource().resource_arn(arn).set_next_token(token);
         let Some(page) = s.read(|| request.clone().send()).unless(MISSING).await? else { return Ok(tags) };
         tags.extend(page.tags.into_iter().flatten().map(|tag| (tag.key, tag.value)));
-        token = page.next_token;
+        // A token that comes round again, as moto's can, would never end.
+        token = page.next_token.filter(|next| used.insert(next.clone()));
         if token.is_none() {
             return Ok(tags);
         }

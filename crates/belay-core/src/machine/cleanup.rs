@@ -25,8 +25,8 @@ impl State {
                 let stays = nodes[needed].standing == Standing::Bound;
                 let still_used = object.is_in_use() && object.spec.edges.contains(edge);
                 match node {
-                    _ if stays && (still_used || node.is_none()) => {}
-                    Some(node) if !still_used => order.push((node, needed)),
+                    None if stays => {}
+                    Some(node) if stays || !still_used => order.push((node, needed)),
                     // What is retained or given up on holds nothing back.
                     _ if object.standing == Standing::Left => {}
                     _ => held.push(needed),
@@ -39,7 +39,7 @@ impl State {
 
     pub fn is_due(&self, object: &Object) -> bool {
         match (&self.operation.task, object.standing) {
-            (Task::Sweep { objects }, _) => objects.contains(&object.id) && !object.is_in_use(),
+            (Task::Sweep { objects }, _) => objects.contains(&object.id) && object.is_sweepable(),
             (Task::Dismiss { objects }, _) => objects.contains(&object.id) && object.orphan.is_some(),
             (_, Standing::Leaving(_)) => true,
             // With part of a rollback outstanding, what an update held back may be wanted yet.

@@ -18,6 +18,7 @@ mod report;
 mod schedule;
 mod state;
 mod steps;
+mod tally;
 mod walk;
 
 use std::sync::Arc;

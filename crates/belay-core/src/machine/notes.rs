@@ -21,6 +21,7 @@ impl State {
             || self.operation.task.goal().is_some_and(|goal| goal.whole.is_some());
         let logical_id =
             if is_whole { part.address.clone() } else { format!("{}/{}", object.logical_id(), part.address) };
+        self.count_part(id, &logical_id, status);
         if let Note::InDoubt { cause, .. } = note {
             self.lose_part(id, &logical_id, part, cause);
         }

@@ -1,8 +1,8 @@
 //! What the end of a call does to its object. Each outcome is handled once, here, for every phase.
 
 use super::entry::JournalError;
-use super::report::Undo;
-use super::state::{Applied, Open, Phase, Purpose, State, Stuck};
+use super::state::{Applied, Open, Purpose, State, Stuck};
+use super::tally::Deed;
 use crate::converge::Direction;
 use crate::ids::{Digest, ObjectId, Timestamp};
 use crate::model::{Condition, Failure, Fate, LooseEnd, Object, OrphanReason, Realm, Spec, Standing, Status};
@@ -46,7 +46,7 @@ impl State {
         let logical_id = self.object(id)?.logical_id().to_owned();
         match (&open.purpose, outcome) {
             (Purpose::Create, Outcome::Applied(_)) => {
-                self.count_made(&logical_id);
+                self.count(id, Deed::Made);
                 self.bind(id)?;
                 self.announce(
                     id,
@@ -77,15 +77,12 @@ impl State {
                     object.orphan = None;
                 })?;
                 self.bind(id)?;
-                match self.phase {
-                    Phase::Forward => self.tally.updated += 1,
-                    _ => self.undone.push((spec.logical_id.clone(), Undo::Restored)),
-                }
+                self.count(id, Deed::Updated);
                 self.announce(id, Status::UpdateComplete, None)
             }
             Outcome::Replaced(observed) => {
                 let successor = self.put_successor(id, open, spec, observed, Condition::Sound)?;
-                self.count_made(&spec.logical_id);
+                self.count(&successor, Deed::Made);
                 self.bind(&successor)?;
                 // Going back, the original would otherwise be asked again for ever.
                 let fate =
@@ -127,15 +124,8 @@ impl State {
 
     fn end_delete(&mut self, id: &ObjectId, open: &Open, outcome: &Outcome) -> Applied {
         if *outcome == Outcome::Gone {
-            let Spec { logical_id, irreversible, .. } = self.object(id)?.spec.clone();
-            match self.pass.direction {
-                Direction::Back => {
-                    self.undone.push((logical_id, if irreversible { Undo::Forgotten } else { Undo::Deleted }))
-                }
-                Direction::Forward => {
-                    self.tally.deleted += usize::from(self.pass.position(&logical_id).is_none())
-                }
-            }
+            let irreversible = self.object(id)?.spec.irreversible;
+            self.count(id, Deed::Deleted);
             self.edit(id, forget)?;
             let reason = irreversible.then(|| "nothing can undo it, so it is only forgotten".to_owned());
             return self.announce(id, Status::DeleteComplete, reason);
@@ -229,14 +219,6 @@ impl State {
         let stuck = open.step.clone().map_or(Stuck::Object(id.clone()), Stuck::Step);
         self.fail(stuck, Failure { logical_id: Some(logical_id), fault });
         self.announce(id, status, Some(reason))
-    }
-
-    fn count_made(&mut self, logical_id: &str) {
-        match (self.phase, self.pass.previous.bindings.contains_key(logical_id)) {
-            (Phase::Forward, true) => self.tally.replaced += 1,
-            (Phase::Forward, false) => self.tally.created += 1,
-            _ => self.undone.push((logical_id.to_owned(), Undo::Recreated)),
-        }
     }
 
     /// Records the new thing that an update of `id` made.

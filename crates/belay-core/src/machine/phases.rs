@@ -169,7 +169,9 @@ impl State {
         let task = &self.operation.task;
         let tidying = matches!(task, Task::Sweep { .. } | Task::Dismiss { .. });
         let unswept = match task {
-            Task::Sweep { objects } => objects.iter().any(|id| self.objects.present(id).is_some()),
+            Task::Sweep { objects } => {
+                objects.iter().filter_map(|id| self.objects.present(id)).any(Object::is_sweepable)
+            }
             _ => false,
         };
         let verdict = if unswept

@@ -105,9 +105,12 @@ impl OrphanView {
             since: orphan.since,
             cause: orphan.cause.clone(),
         };
-        // The parts of one that is still in use are in the stack.
-        let parts =
-            object.observed.iter().flat_map(|observed| &observed.parts).filter(|_| !object.is_in_use());
+        // The other parts of one that is still in use are in the stack.
+        let parts = object
+            .observed
+            .iter()
+            .flat_map(|observed| &observed.parts)
+            .filter(|part| part.is_leaving || !object.is_in_use());
         let parts: Vec<_> = parts.map(|part| view(&part.address, &part.type_name, part.shown_id())).collect();
         let physical_id = || object.physical_id().or_else(|| object.generated_name.clone());
         if parts.is_empty() {

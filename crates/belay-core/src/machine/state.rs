@@ -98,6 +98,7 @@ pub(super) struct State {
     /// Whether some resource is still not as the revision in force has it.
     pub unrestored: bool,
     pub tally: Tally,
+    pub counted_by_parts: BTreeSet<ObjectId>,
     pub undone: Vec<(String, Undo)>,
     pub new_revision: Option<Revision>,
     pub stack_changed: bool,
@@ -131,6 +132,7 @@ impl State {
             vanished: false,
             unrestored: false,
             tally: Tally::default(),
+            counted_by_parts: BTreeSet::new(),
             undone: Vec::new(),
             new_revision: None,
             stack_changed: false,

@@ -256,6 +256,13 @@ impl Object {
         matches!(self.condition, Condition::Sound | Condition::Mixed(_))
     }
 
+    /// Whether a sweep can act on it: it is out of use, or has parts whose delete failed.
+    pub fn is_sweepable(&self) -> bool {
+        let has_stuck_parts =
+            self.is_unfinished() && self.orphan.is_some() && self.condition == Condition::Sound;
+        !self.is_in_use() || (self.standing == Standing::Bound && has_stuck_parts)
+    }
+
     /// Whether only its own scripts know the thing, and they have reported no id for it.
     pub fn is_nameless(&self) -> bool {
         let is_bare = |observed: &Observed| {

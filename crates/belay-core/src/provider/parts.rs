@@ -13,6 +13,9 @@ pub struct Part {
     pub type_name: String,
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub physical_id: Value,
+    /// It is only waiting to be deleted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_leaving: bool,
 }
 
 impl Part {

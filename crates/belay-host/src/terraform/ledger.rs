@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::Value;
 use belay_core::conceal::Secrets;
-use belay_core::provider::{Fault, Observed, Subject};
+use belay_core::provider::{Fault, Observed, Part, Subject};
 use serde::{Deserialize, Serialize};
 
 use super::config::Pins;
@@ -127,9 +127,14 @@ impl Ledger {
     }
 
     pub fn observed(&self, id: &str) -> Result<Observed, Fault> {
+        let undone = origins(self.undone.and_then(|first| self.layers.get(first..)).unwrap_or_default());
+        let part = |instance: &Instance| {
+            let is_addition = matches!(undone.get(&instance.slot.address()), Some(Origin::Created));
+            Part { is_leaving: is_addition || self.held.deletes.contains(&instance.key()), ..instance.part() }
+        };
         let mut observed = Observed {
             attributes: self.state.outputs(),
-            parts: self.state.managed().map(Instance::part).collect(),
+            parts: self.state.managed().map(part).collect(),
             unfinished: !self.layers.is_empty() || !self.held.is_empty(),
             ..Observed::default()
         };

@@ -165,7 +165,7 @@ fn untyped(json: &Json) -> &Json {
 
 pub fn part(address: &str, type_name: &str, id: Option<&str>) -> Part {
     let physical_id = id.map_or(Value::Null, Value::from);
-    Part { address: address.to_owned(), type_name: type_name.to_owned(), physical_id }
+    Part { address: address.to_owned(), type_name: type_name.to_owned(), physical_id, is_leaving: false }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

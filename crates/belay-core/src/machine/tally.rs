@@ -1,0 +1,54 @@
+//! Counts what an operation did, for its report.
+
+use super::report::Undo;
+use super::state::State;
+use crate::converge::Direction;
+use crate::ids::ObjectId;
+use crate::model::Status;
+
+#[derive(Clone, Copy)]
+pub(super) enum Deed {
+    Made,
+    Updated,
+    Deleted,
+}
+
+impl State {
+    /// A resource whose parts have been counted is not counted again.
+    pub fn count(&mut self, id: &ObjectId, deed: Deed) {
+        let Some(object) = self.objects.get(id).filter(|_| !self.counted_by_parts.contains(id)) else {
+            return;
+        };
+        let (name, is_forgotten) = (object.logical_id().to_owned(), object.spec.irreversible);
+        match (self.pass.direction, deed) {
+            (Direction::Back, Deed::Deleted) if is_forgotten => self.undone.push((name, Undo::Forgotten)),
+            (Direction::Forward, Deed::Made) if self.pass.previous.bindings.contains_key(&name) => {
+                self.tally.replaced += 1
+            }
+            // That is the other half of a replacement.
+            (Direction::Forward, Deed::Deleted) if self.pass.position(&name).is_some() => {}
+            _ => self.add(name, deed),
+        }
+    }
+
+    pub fn count_part(&mut self, within: &ObjectId, name: &str, status: Status) {
+        self.counted_by_parts.insert(within.clone());
+        match status {
+            Status::CreateComplete => self.add(name.to_owned(), Deed::Made),
+            Status::UpdateComplete => self.add(name.to_owned(), Deed::Updated),
+            Status::DeleteComplete => self.add(name.to_owned(), Deed::Deleted),
+            _ => {}
+        }
+    }
+
+    fn add(&mut self, name: String, deed: Deed) {
+        match (self.pass.direction, deed) {
+            (Direction::Forward, Deed::Made) => self.tally.created += 1,
+            (Direction::Forward, Deed::Updated) => self.tally.updated += 1,
+            (Direction::Forward, Deed::Deleted) => self.tally.deleted += 1,
+            (Direction::Back, Deed::Made) => self.undone.push((name, Undo::Recreated)),
+            (Direction::Back, Deed::Updated) => self.undone.push((name, Undo::Restored)),
+            (Direction::Back, Deed::Deleted) => self.undone.push((name, Undo::Deleted)),
+        }
+    }
+}
