@@ -1,55 +1,66 @@
 //! belay's AWS resource types: one folder a service, one file a type, all on one [`base`].
 
 pub mod base;
+mod catalog;
 mod dynamodb;
 mod iam;
 mod lambda;
 mod logs;
+mod lookup;
+mod publish;
 mod s3;
 mod sns;
 mod sqs;
 mod ssm;
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use aws_config::SdkConfig;
 use belay_core::ids::Place;
-use belay_core::outside::Accounts;
+use belay_core::outside::{Accounts, Cloud, Visit};
 use belay_core::provider::{Fault, Provider};
 
-use base::Connection;
 pub use base::Settings;
+use base::{Connection, Origin};
 
 /// One set of credentials in one region. Nothing is loaded or sent until something needs it.
 pub struct Aws {
     connection: Arc<Connection>,
+    /// Kept, so that a role is assumed once and not for each request.
+    visited: Mutex<HashMap<Visit, Cloud>>,
 }
 
 impl Aws {
     /// Finds the region, credentials and endpoint as the AWS CLI does.
     pub fn new(settings: Settings) -> Arc<Aws> {
-        Arc::new(Aws { connection: Arc::new(Connection::new(settings, None)) })
+        Aws::on(Connection::new(settings, Origin::Environment))
     }
 
     /// Takes the region, credentials and endpoint from `config`, and assumes `role_arn` with them.
     pub fn with_config(config: SdkConfig, role_arn: Option<String>) -> Arc<Aws> {
         let settings = Settings { role_arn, ..Settings::default() };
-        Arc::new(Aws { connection: Arc::new(Connection::new(settings, Some(config))) })
+        Aws::on(Connection::new(settings, Origin::Given(Box::new(config))))
     }
 
+    fn on(connection: Connection) -> Arc<Aws> {
+        Arc::new(Aws { connection: Arc::new(connection), visited: Mutex::default() })
+    }
+
+    /// The types that have a handler of their own.
     pub fn providers(&self) -> Vec<Arc<dyn Provider>> {
-        let services = [
-            dynamodb::providers,
-            iam::providers,
-            lambda::providers,
-            logs::providers,
-            s3::providers,
-            sns::providers,
-            sqs::providers,
-            ssm::providers,
-        ];
-        services.into_iter().flat_map(|providers| providers(&self.connection)).collect()
+        catalog::direct(&self.connection)
+    }
+
+    /// All that the engine asks of AWS.
+    pub fn cloud(self: &Arc<Aws>) -> Cloud {
+        Cloud {
+            catalog: catalog::catalog(&self.connection),
+            accounts: self.clone(),
+            lookup: Arc::new(lookup::AwsLookup(self.connection.clone())),
+            publisher: Arc::new(publish::AwsPublisher(self.connection.clone())),
+        }
     }
 }
 
@@ -63,5 +74,10 @@ impl Accounts for Aws {
     /// The partition and the region, found without the network.
     async fn region(&self) -> Result<(String, String), Fault> {
         self.connection.region().await
+    }
+
+    fn visit(&self, visit: &Visit) -> Cloud {
+        let mut visited = self.visited.lock().unwrap_or_else(PoisonError::into_inner);
+        visited.entry(visit.clone()).or_insert_with(|| Aws::on(self.connection.visit(visit)).cloud()).clone()
     }
 }

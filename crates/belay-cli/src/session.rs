@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use belay_aws::{Aws, Settings};
-use belay_core::provider::Provider;
+use belay_core::provider::{Catalog, Catalogs};
 use belay_engine::{Control, Engine, Error, Result};
 use belay_host::machine::ThisMachine;
 use belay_store::{KeySource, Sqlite, Store, Vault};
@@ -46,8 +46,8 @@ impl Session {
         };
         let store = Arc::new(Store::open(Box::new(database), Vault::new(key))?);
         let host = Arc::new(ThisMachine::new().map_err(|error| cannot("identify this process", &error))?);
-        let aws = aws(global);
-        let engine = Engine::new(store, Arc::new(providers(&aws, run_dir(path))), host, aws);
+        let local = Arc::new(belay_host::providers(run_dir(path)));
+        let engine = Engine::new(store, local, host, aws(global).cloud());
         let control = Control {
             parallel: global.parallel.into(),
             observer: Arc::new(render::progress),
@@ -68,7 +68,7 @@ impl Session {
     }
 }
 
-pub fn aws(global: &Global) -> Arc<Aws> {
+fn aws(global: &Global) -> Arc<Aws> {
     Aws::new(Settings {
         region: global.region.clone(),
         profile: global.profile.clone(),
@@ -76,8 +76,9 @@ pub fn aws(global: &Global) -> Arc<Aws> {
     })
 }
 
-pub fn providers(aws: &Aws, run_dir: PathBuf) -> Vec<Arc<dyn Provider>> {
-    belay_host::providers(run_dir).into_iter().chain(aws.providers()).collect()
+/// For checking, which calls no provider, so that none needs a run folder.
+pub fn catalog(global: &Global) -> Arc<dyn Catalog> {
+    Arc::new(Catalogs(vec![Arc::new(belay_host::providers(PathBuf::new())), aws(global).cloud().catalog]))
 }
 
 /// Where running commands keep their records.

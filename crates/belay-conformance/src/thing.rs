@@ -32,6 +32,8 @@ impl Thing {
         let named_by_belay =
             provider.facts().name_property.is_some_and(|name| properties.get(name).is_none());
         let subject = Subject {
+            stack_id: "arn:aws:cloudformation:us-east-1:123456789012:stack/test/0".into(),
+            is_imported: false,
             marks,
             place: Some(place),
             inputs: Value::Null,

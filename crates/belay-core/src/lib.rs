@@ -15,4 +15,4 @@ pub mod plan;
 pub mod provider;
 mod status;
 
-pub use belay_template::{Map, Value};
+pub use belay_template::{Map, Question, Value};

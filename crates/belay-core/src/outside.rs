@@ -1,13 +1,16 @@
 //! What the engine needs from the world, besides providers.
 
 use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use belay_template::{Question, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Place, Timestamp};
-use crate::model::Recipient;
-use crate::provider::Fault;
+use crate::model::{Packaging, Recipient, Upload};
+use crate::provider::{Catalog, Fault};
 
 /// A process that holds, or held, a lease.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,4 +51,43 @@ pub trait Accounts: Send + Sync {
 
     /// The partition and the region, found without the network.
     async fn region(&self) -> Result<(String, String), Fault>;
+
+    /// The cloud as these credentials see it from another region, or after assuming a role.
+    fn visit(&self, visit: &Visit) -> Cloud;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Visit {
+    pub region: Option<String>,
+    pub role_arn: Option<String>,
+}
+
+/// One set of credentials in one region.
+#[derive(Clone)]
+pub struct Cloud {
+    pub catalog: Arc<dyn Catalog>,
+    pub accounts: Arc<dyn Accounts>,
+    pub lookup: Arc<dyn Lookup>,
+    pub publisher: Arc<dyn Publisher>,
+}
+
+/// Reads what templates take from the cloud.
+#[async_trait]
+pub trait Lookup: Send + Sync {
+    /// `None` if there is no such thing. An export is asked of CloudFormation itself, and a document
+    /// is an `s3://` location or an S3 URL, which is read with GetObject and never fetched as a URL.
+    async fn look_up(&self, question: &Question) -> Result<Option<Value>, Fault>;
+}
+
+/// Puts files and messages where the cloud can get at them.
+#[async_trait]
+pub trait Publisher: Send + Sync {
+    /// Where in the staging bucket a local path belongs, going by its content. It changes nothing.
+    async fn locate(&self, path: &Path, packaging: Packaging) -> Result<Upload, Fault>;
+
+    /// Does nothing if it is there already. Fails if the files are no longer what was located.
+    async fn upload(&self, upload: &Upload) -> Result<(), Fault>;
+
+    /// Sends a message to an SNS topic.
+    async fn announce(&self, topic: &str, subject: &str, message: &str) -> Result<(), Fault>;
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use belay_core::ids::{Lineage, OperationId, Place};
 use belay_core::model::{Operation, Policy, Site, Task};
-use belay_core::outside::{Accounts, Host};
-use belay_core::provider::Catalog;
+use belay_core::outside::{Cloud, Host, Visit};
+use belay_core::provider::{Catalog, Catalogs};
 use belay_store::Store;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
@@ -14,17 +14,26 @@ pub struct Engine {
     store: Arc<Store>,
     pub(crate) catalog: Arc<dyn Catalog>,
     pub(crate) host: Arc<dyn Host>,
-    pub(crate) accounts: Arc<dyn Accounts>,
+    pub(crate) cloud: Cloud,
+    /// The types that need no cloud.
+    local: Arc<dyn Catalog>,
 }
 
 impl Engine {
-    pub fn new(
-        store: Arc<Store>,
-        catalog: Arc<dyn Catalog>,
-        host: Arc<dyn Host>,
-        accounts: Arc<dyn Accounts>,
-    ) -> Engine {
-        Engine { store, catalog, host, accounts }
+    pub fn new(store: Arc<Store>, local: Arc<dyn Catalog>, host: Arc<dyn Host>, cloud: Cloud) -> Engine {
+        let catalog = Arc::new(Catalogs(vec![local.clone(), cloud.catalog.clone()]));
+        Engine { store, catalog, host, cloud, local }
+    }
+
+    /// The same engine in another region, or under a role.
+    #[must_use]
+    pub fn visiting(&self, visit: &Visit) -> Engine {
+        Engine::new(
+            self.store.clone(),
+            self.local.clone(),
+            self.host.clone(),
+            self.cloud.accounts.visit(visit),
+        )
     }
 
     /// Uses the store, which blocks, without holding up the calls in flight.

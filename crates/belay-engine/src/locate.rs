@@ -57,7 +57,7 @@ impl Engine {
     pub(crate) async fn locate(&self, name: &str, uses_aws: bool) -> Result<Located> {
         let lives = self.store(|store, host| store.stacks(Some(name), host))?;
         let is_placed = lives.iter().any(|record| !record.stack.is_deleted() && record.stack.place.is_some());
-        let place = if uses_aws || is_placed { Some(self.accounts.place().await?) } else { None };
+        let place = if uses_aws || is_placed { Some(self.cloud.accounts.place().await?) } else { None };
         Ok(Located { lives, place })
     }
 
@@ -82,7 +82,7 @@ impl Engine {
     /// Credentials for another account never touch a stack's objects.
     pub(crate) async fn require_place(&self, name: &str, home: Option<&Place>) -> Result<()> {
         let Some(home) = home else { return Ok(()) };
-        match self.accounts.place().await? {
+        match self.cloud.accounts.place().await? {
             here if here == *home => Ok(()),
             here => Err(Error::refused(
                 format!("`{name}` belongs in {home}, but the credentials lead to {here}"),

@@ -147,7 +147,7 @@ impl Engine {
     ) -> Result<Pseudo> {
         let (partition, region) = match place {
             Some(place) => (place.partition.clone(), place.region.clone()),
-            None if uses_region => self.accounts.region().await?,
+            None if uses_region => self.cloud.accounts.region().await?,
             None => ("aws".to_owned(), String::new()),
         };
         let account = place.map(|place| place.account.clone()).unwrap_or_default();

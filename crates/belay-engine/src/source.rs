@@ -104,6 +104,8 @@ impl Source {
             depends_on: Vec::new(),
             deletion_policy: Default::default(),
             update_replace_policy: Default::default(),
+            creation_policy: Expr::default(),
+            update_policy: Expr::default(),
             origins: BTreeMap::new(),
         };
         let blueprint = Blueprint { resources: vec![resource], outputs: Vec::new() };
@@ -116,9 +118,9 @@ impl Source {
     }
 
     /// Checks all that can be checked with no stack and no account. Parameters may be left out.
-    pub fn check(&self, catalog: &dyn Catalog) -> Checked {
+    pub fn check(&self, catalog: Arc<dyn Catalog>) -> Checked {
         let bound = self.bind(Pseudo::default(), true);
-        let objections = belay_core::plan::check(bound.goal.clone(), catalog);
+        let objections = belay_core::plan::check(bound.goal.clone(), &*catalog);
         Checked { goal: bound.goal, findings: self.findings(bound.diagnostics, objections) }
     }
 
@@ -129,9 +131,21 @@ impl Source {
                 Bound { goal, diagnostics, uses_account: false, uses_region: false, uses_stack_id: false }
             }
             Body::Template { text, template, parameters } => {
-                let arguments = Arguments { parameters: parameters.clone(), pseudo, allow_missing };
-                let Binding { blueprint, parameters, diagnostics, uses_account, uses_region, uses_stack_id } =
-                    template.bind(&arguments);
+                let arguments = Arguments {
+                    parameters: parameters.clone(),
+                    pseudo,
+                    allow_missing,
+                    ..Arguments::default()
+                };
+                let Binding {
+                    blueprint,
+                    parameters,
+                    diagnostics,
+                    uses_account,
+                    uses_region,
+                    uses_stack_id,
+                    ..
+                } = template.bind(&arguments);
                 let goal = Goal {
                     text: Value::from(text.as_str()).secret_if(template.text_holds_secret()),
                     folder: self.folder.clone(),

@@ -1,7 +1,8 @@
 //! What a template is given from outside.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use crate::question::Answers;
 use crate::value::Value;
 
 /// Not `Debug`: nothing here knows yet which parameters are secret.
@@ -11,6 +12,12 @@ pub struct Arguments {
     pub pseudo: Pseudo,
     /// Binds a parameter that has neither a value nor a default as unknown, instead of refusing it.
     pub allow_missing: bool,
+    /// Parameters that are given, with a value that is not known yet. Their defaults do not apply.
+    pub unknown: BTreeSet<String>,
+    /// Parameters whose values are secret, whatever their declarations say.
+    pub secret: BTreeSet<String>,
+    /// A question that has no answer here binds as unknown.
+    pub answers: Answers,
 }
 
 /// The pseudo parameters. `None` binds as [`Value::Unknown`].

@@ -35,6 +35,11 @@ pub struct Resource {
     pub deletion_policy: Retention,
     #[serde(default, skip_serializing_if = "is_default")]
     pub update_replace_policy: Retention,
+    /// These two are null if there is none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub creation_policy: Expr,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub update_policy: Expr,
     /// What each top-level property's value came from, for those that are not literal.
     #[serde(default, skip_serializing_if = "is_default", with = "pairs")]
     pub origins: BTreeMap<String, Vec<Origin>>,
@@ -46,6 +51,14 @@ pub enum Retention {
     Delete,
     Retain,
     RetainExceptOnCreate,
+    /// Deleted, but only once a snapshot of it has been taken.
+    Snapshot,
+}
+
+impl Retention {
+    pub fn retains(self) -> bool {
+        matches!(self, Retention::Retain | Retention::RetainExceptOnCreate)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

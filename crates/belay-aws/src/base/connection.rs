@@ -2,10 +2,13 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use aws_config::SdkConfig;
+use aws_config::{Region, SdkConfig};
 use belay_core::ids::Place;
+use belay_core::outside::Visit;
 use belay_core::provider::Fault;
+use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
@@ -13,9 +16,16 @@ use super::config::{self, Settings};
 use super::request::Request;
 use super::service::Service;
 
+/// Where a connection's region, credentials and endpoint start from.
+pub(crate) enum Origin {
+    Environment,
+    Given(Box<SdkConfig>),
+    Other(Arc<Connection>),
+}
+
 pub struct Connection {
     settings: Settings,
-    given: Option<SdkConfig>,
+    origin: Origin,
     config: OnceCell<SdkConfig>,
     clients: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
     /// The last answer about the place, and when it came.
@@ -23,18 +33,39 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(settings: Settings, given: Option<SdkConfig>) -> Connection {
+    pub(crate) fn new(settings: Settings, origin: Origin) -> Connection {
         Connection {
             settings,
-            given,
+            origin,
             config: OnceCell::new(),
             clients: Mutex::default(),
             place: Mutex::default(),
         }
     }
 
-    async fn config(&self) -> Result<&SdkConfig, Fault> {
-        self.config.get_or_try_init(|| Box::pin(config::load(&self.settings, self.given.as_ref()))).await
+    /// These credentials in another region, or under a role that they assume.
+    pub(crate) fn visit(self: &Arc<Connection>, visit: &Visit) -> Connection {
+        let Visit { region, role_arn } = visit.clone();
+        Connection::new(Settings { region, role_arn, ..self.settings.clone() }, Origin::Other(self.clone()))
+    }
+
+    pub(crate) async fn config(&self) -> Result<&SdkConfig, Fault> {
+        self.config.get_or_try_init(|| self.load()).await
+    }
+
+    fn load(&self) -> BoxFuture<'_, Result<SdkConfig, Fault>> {
+        Box::pin(async move {
+            let given = match &self.origin {
+                Origin::Environment => None,
+                Origin::Given(config) => Some((**config).clone()),
+                Origin::Other(other) => {
+                    let config = other.config().await?;
+                    let region = self.settings.region.clone().map(Region::new).or(config.region().cloned());
+                    Some(config.to_builder().region(region).build())
+                }
+            };
+            config::load(&self.settings, given.as_ref()).await
+        })
     }
 
     pub(crate) async fn client<C: Service>(&self) -> Result<C, Fault> {

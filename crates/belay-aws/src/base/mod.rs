@@ -25,6 +25,7 @@ pub use attached::{PolicyHolder, policy_provider};
 pub use change::Change;
 pub use config::{APP_NAME, Settings};
 pub use connection::Connection;
+pub(crate) use connection::Origin;
 pub(crate) use direct::{Direct, Lifecycle, Update, parse};
 pub use document::Document;
 pub use failure::{Failure, Result};

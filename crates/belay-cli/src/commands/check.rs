@@ -7,12 +7,11 @@ use serde_json::json;
 
 use crate::args::{Global, GraphFormat, SourceArgs};
 use crate::exit::Exit;
-use crate::session::{aws, providers, run_dir, state_path};
+use crate::session::{catalog, run_dir, state_path};
 use crate::{render, terminal};
 
 fn check(global: &Global, source: &SourceArgs) -> Result<Checked> {
-    // Checking calls no provider, so none needs a run folder.
-    Ok(source.load()?.check(&providers(&aws(global), Default::default())))
+    Ok(source.load()?.check(catalog(global)))
 }
 
 pub async fn validate(global: &Global, source: &SourceArgs) -> Result<Exit> {

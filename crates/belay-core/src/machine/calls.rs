@@ -86,6 +86,7 @@ impl State {
             preview: previewed.map_or(Value::Null, |previewed| previewed.saved.clone()),
             may_lose_data: self.phase != Phase::Forward || self.operation.policy.allow_data_loss,
             undoing,
+            ..Approval::default()
         };
         let call = Call { token: open.token.clone(), subject, action, approval };
         Some((call, open.checkpoint.clone(), matches!(open.purpose, Purpose::Settle | Purpose::TieUp(_))))

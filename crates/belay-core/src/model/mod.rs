@@ -5,6 +5,7 @@ mod object;
 mod operation;
 mod revision;
 mod stack;
+mod upload;
 
 pub use crate::status::{Event, STACK_TYPE, Status};
 pub use inventory::Inventory;
@@ -14,6 +15,7 @@ pub use operation::{
 };
 pub use revision::{Bindings, Goal, Revision};
 pub use stack::{Failure, Output, Outputs, Pending, Stack};
+pub use upload::{Packaging, Upload};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

@@ -328,6 +328,8 @@ impl Object {
                 aliases: self.aliases.clone(),
             },
             place: self.realm.place().cloned(),
+            stack_id: String::new(),
+            is_imported: false,
             named_by_belay: generated.is_some_and(|name| {
                 self.spec.inputs.as_map().is_some_and(|map| map.values().any(|v| *v == name))
             }),

@@ -15,6 +15,10 @@ pub struct Subject {
     pub marks: Marks,
     /// Where the stack is, once it uses AWS.
     pub place: Option<Place>,
+    /// The ARN of the stack that the call is for. Empty in a look that changes nothing.
+    pub stack_id: String,
+    /// The user imported it, so it is the subject's even if it carries no marks.
+    pub is_imported: bool,
     /// The checked and converted properties, with any generated name filled in.
     pub inputs: Value,
     /// Whether belay generated the name in `inputs`, so that nobody else can hold it.
@@ -74,6 +78,10 @@ pub struct Approval {
     pub may_lose_data: bool,
     /// The call undoes work that was never committed.
     pub undoing: bool,
+    /// The update undoes an import of a thing that had no marks, so it must leave none.
+    pub unmarking: bool,
+    /// The delete must be preceded by a snapshot, and must not happen if that fails.
+    pub snapshot_first: bool,
 }
 
 /// A call whose intent is durable.

@@ -89,11 +89,18 @@ pub trait Context: Send + Sync {
 }
 
 /// The resource types that an engine can deploy.
+#[async_trait]
 pub trait Catalog: Send + Sync {
     fn provider(&self, type_name: &str) -> Option<Arc<dyn Provider>>;
 
     /// Every supported type, for suggesting the nearest to a misspelt one.
     fn type_names(&self) -> Vec<String>;
+
+    /// Asks the cloud about a type that has no provider, so that it may have one from now on.
+    /// That there is no such type is no fault.
+    async fn learn(&self, _type_name: &str) -> Result<(), Fault> {
+        Ok(())
+    }
 }
 
 impl Catalog for Vec<Arc<dyn Provider>> {
@@ -103,5 +110,26 @@ impl Catalog for Vec<Arc<dyn Provider>> {
 
     fn type_names(&self) -> Vec<String> {
         self.iter().map(|provider| provider.facts().type_name.clone()).collect()
+    }
+}
+
+/// Several catalogs as one. The first that has a type provides it.
+pub struct Catalogs(pub Vec<Arc<dyn Catalog>>);
+
+#[async_trait]
+impl Catalog for Catalogs {
+    fn provider(&self, type_name: &str) -> Option<Arc<dyn Provider>> {
+        self.0.iter().find_map(|catalog| catalog.provider(type_name))
+    }
+
+    fn type_names(&self) -> Vec<String> {
+        self.0.iter().flat_map(|catalog| catalog.type_names()).collect()
+    }
+
+    async fn learn(&self, type_name: &str) -> Result<(), Fault> {
+        for catalog in &self.0 {
+            catalog.learn(type_name).await?;
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! What the planner needs to know about a resource type. All of it is pure.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use belay_schema::Schema;
@@ -47,6 +48,12 @@ pub struct Facts {
     pub open_attributes: bool,
     /// It is a deployment of many things, so planning asks its provider to capture and preview it.
     pub has_parts: bool,
+    /// Its delete honours [`Approval::snapshot_first`](super::Approval::snapshot_first).
+    pub takes_snapshots: bool,
+    /// Its properties go to someone's own code, so references to secrets stay as they are written.
+    pub withholds_secrets: bool,
+    /// `inspect` can tell whether it exists and what it is like, so it can be checked for drift and imported.
+    pub is_readable: bool,
     /// What the service assumes for create-only properties, so that spelling one out replaces nothing.
     pub defaults: Vec<(&'static str, Value)>,
 }
@@ -63,6 +70,9 @@ impl Facts {
             overlaps: false,
             open_attributes: false,
             has_parts: false,
+            takes_snapshots: false,
+            withholds_secrets: false,
+            is_readable: true,
             defaults: Vec::new(),
         }
     }
@@ -135,6 +145,11 @@ pub trait Rules: Send + Sync {
     /// Puts converted properties in the form that is recorded and compared, such as a path made
     /// absolute from the template's `folder`.
     fn normalize(&self, inputs: Value, _folder: &Path) -> Value {
+        inputs
+    }
+
+    /// Adds the stack's tags to normalized inputs, if the type takes tags. Its own win.
+    fn with_tags(&self, inputs: Value, _tags: &BTreeMap<String, String>) -> Value {
         inputs
     }
 

@@ -1,5 +1,6 @@
 //! One run of belay: a host and a database connection that can die or freeze at any write.
 
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -7,8 +8,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use belay_core::ids::{Place, Timestamp};
 use belay_core::model::Recipient;
+use belay_core::model::{Packaging, Upload};
 use belay_core::outside::{Accounts, Host, Owner};
+use belay_core::outside::{Lookup, Publisher, Visit};
 use belay_core::provider::Fault;
+use belay_core::{Question, Value};
 use belay_store::{Access, Cell, Dialect, Error, Result, Row, Sqlite};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -123,6 +127,32 @@ impl Accounts for Process {
 
     async fn region(&self) -> std::result::Result<(String, String), Fault> {
         Ok(("aws".into(), "us-east-1".into()))
+    }
+
+    fn visit(&self, _visit: &Visit) -> belay_core::outside::Cloud {
+        unreachable!("no story leaves its account")
+    }
+}
+
+#[async_trait]
+impl Lookup for Process {
+    async fn look_up(&self, _question: &Question) -> std::result::Result<Option<Value>, Fault> {
+        Ok(None)
+    }
+}
+
+#[async_trait]
+impl Publisher for Process {
+    async fn locate(&self, _path: &Path, _packaging: Packaging) -> std::result::Result<Upload, Fault> {
+        unreachable!("no story has local files")
+    }
+
+    async fn upload(&self, _upload: &Upload) -> std::result::Result<(), Fault> {
+        unreachable!("no story has local files")
+    }
+
+    async fn announce(&self, _topic: &str, _subject: &str, _message: &str) -> std::result::Result<(), Fault> {
+        unreachable!("no story has topics")
     }
 }
 

@@ -72,10 +72,13 @@ impl World {
         let process = Arc::new(Process::new(self.shared.clone(), self.pids, doom));
         let vault = Vault::new(KeySource::Hex("ab".repeat(32)));
         let store = Store::open(Box::new(Connection(process.clone())), vault).expect("the store opens");
-        (
-            process.clone(),
-            Engine::new(Arc::new(store), Arc::new(Simulated::all(&process)), process.clone(), process),
-        )
+        let cloud = belay_core::outside::Cloud {
+            catalog: Arc::new(Simulated::all(&process)),
+            accounts: process.clone(),
+            lookup: process.clone(),
+            publisher: process.clone(),
+        };
+        (process.clone(), Engine::new(Arc::new(store), Arc::new(Vec::new()), process, cloud))
     }
 
     /// For reading.

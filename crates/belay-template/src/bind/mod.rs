@@ -14,11 +14,12 @@ mod resources;
 mod sections;
 mod substitution;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::arguments::Arguments;
 use crate::blueprint::Blueprint;
 use crate::diagnostic::Diagnostic;
+use crate::question::Question;
 use crate::report::Report;
 use crate::syntax::Entries;
 use crate::value::Value;
@@ -39,6 +40,12 @@ pub struct Binding {
     pub uses_region: bool,
     /// Whether `AWS::StackId` was evaluated.
     pub uses_stack_id: bool,
+    /// All that was asked of the outside, answered or not. New answers may raise new questions.
+    pub questions: BTreeSet<Question>,
+    /// For each SSM-typed parameter, the text that its name stands for.
+    pub resolved_parameters: BTreeMap<String, Value>,
+    /// The template as JSON after its transforms, if it has any.
+    pub processed: Option<String>,
 }
 
 pub(crate) fn bind(text: &str, root: &Entries, mut report: Report, arguments: &Arguments) -> Binding {
@@ -55,5 +62,8 @@ pub(crate) fn bind(text: &str, root: &Entries, mut report: Report, arguments: &A
         uses_account: binder.uses_account,
         uses_region: binder.uses_region,
         uses_stack_id: binder.uses_stack_id,
+        questions: BTreeSet::new(),
+        resolved_parameters: BTreeMap::new(),
+        processed: None,
     }
 }

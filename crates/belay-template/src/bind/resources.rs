@@ -102,6 +102,8 @@ impl<'t> Binder<'t> {
             depends_on: Vec::new(),
             deletion_policy,
             update_replace_policy,
+            creation_policy: Expr::default(),
+            update_policy: Expr::default(),
             origins,
         })
     }

@@ -11,7 +11,7 @@ pub fn arguments(parameters: &[(&str, &str)]) -> Arguments {
             partition: Some("aws-cn".into()),
             notification_arns: vec!["arn:topic".into()],
         },
-        allow_missing: false,
+        ..Arguments::default()
     }
 }
 

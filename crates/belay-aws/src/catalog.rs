@@ -1,0 +1,27 @@
+//! Which provider each AWS resource type has.
+
+use std::sync::Arc;
+
+use belay_core::provider::{Catalog, Provider};
+
+use crate::base::Connection;
+use crate::{dynamodb, iam, lambda, logs, s3, sns, sqs, ssm};
+
+/// The types that have a handler of their own.
+pub(crate) fn direct(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
+    let services = [
+        dynamodb::providers,
+        iam::providers,
+        lambda::providers,
+        logs::providers,
+        s3::providers,
+        sns::providers,
+        sqs::providers,
+        ssm::providers,
+    ];
+    services.into_iter().flat_map(|providers| providers(connection)).collect()
+}
+
+pub(crate) fn catalog(connection: &Arc<Connection>) -> Arc<dyn Catalog> {
+    Arc::new(direct(connection))
+}
