@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::question::Question;
+
 /// A range of bytes in the template's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
@@ -112,6 +114,27 @@ pub enum Kind {
         parameter: String,
         constraint: &'static str,
     },
+    /// An SSM-typed parameter holds a name that could not be read.
+    UnresolvedParameter {
+        parameter: String,
+    },
+    /// An assertion of this rule is false. `description` is its `AssertDescription`.
+    RuleFailed {
+        rule: String,
+        description: Option<String>,
+    },
+
+    /// The answer to this question was an error.
+    Unanswered {
+        question: Question,
+    },
+    /// A transform's `Name` is missing, or is a function.
+    TransformNameNotText,
+    /// This feature needs `Transform: AWS::LanguageExtensions`.
+    NeedsLanguageExtensions {
+        feature: &'static str,
+    },
+    MalformedDynamicReference,
 
     Other,
 }

@@ -63,7 +63,7 @@ enum Constraint<'t> {
 }
 
 /// Anything but a plain `false` counts, so that a slip hides too much rather than too little.
-fn is_secret(keys: &Entries) -> bool {
+pub(crate) fn is_secret(keys: &Entries) -> bool {
     let is_false = |node: &Node| node.text().is_some_and(|text| text.eq_ignore_ascii_case("false"));
     keys.with_repeats()
         .iter()

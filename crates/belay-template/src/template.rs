@@ -7,6 +7,7 @@ use crate::arguments::Arguments;
 use crate::bind::{self, Binding};
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::limits::MAX_RESOURCES;
+use crate::outline::Outline;
 use crate::parameter;
 use crate::report::Report;
 use crate::syntax::{self, Data, Entries, Node};
@@ -39,6 +40,10 @@ impl Template {
 
     pub fn description(&self) -> Option<&str> {
         self.root.get("Description")?.source_text()
+    }
+
+    pub fn outline(&self) -> Outline {
+        Outline::of(&self.root)
     }
 
     /// Whether the text itself holds a secret: the `Default` or `AllowedValues` of a `NoEcho` parameter.

@@ -163,6 +163,14 @@ impl Node {
         }
     }
 
+    pub fn to_json(&self) -> serde_json::Value {
+        match &self.data {
+            Data::List(items) => items.iter().map(Node::to_json).collect(),
+            Data::Map(map) => map.all().iter().map(|entry| (&*entry.key, entry.value.to_json())).collect(),
+            _ => self.scalar().unwrap_or_default().expose(),
+        }
+    }
+
     pub fn scalar(&self) -> Option<Value> {
         Some(match &self.data {
             Data::Bool(flag, _) => Value::Bool(*flag),

@@ -4,6 +4,7 @@ mod conditions;
 mod functions;
 mod graph;
 mod limits;
+mod outline;
 mod parameters;
 mod secrets;
 mod stored;
