@@ -46,6 +46,12 @@ impl TryFrom<Value> for Kinds {
 
 impl Kinds {
     pub const OBJECT: Kinds = Kinds(OBJECT);
+    pub const STRING: Kinds = Kinds(STRING);
+    pub const ARRAY: Kinds = Kinds(ARRAY);
+
+    pub fn includes(self, other: Kinds) -> bool {
+        self.0 & other.0 == other.0
+    }
 
     pub fn or(self, other: Kinds) -> Kinds {
         Kinds(self.0 | other.0)

@@ -8,10 +8,14 @@ mod limits;
 mod node;
 mod path;
 mod pattern;
+mod property;
 mod schema;
+mod tagging;
 mod walk;
 mod wording;
 
 pub use embedded::{get, type_names};
 pub use finding::{Finding, Severity};
-pub use schema::{ParseError, Pointer, Schema};
+pub use property::Property;
+pub use schema::{Operation, ParseError, Pointer, Schema};
+pub use tagging::{TagShape, Tagging};

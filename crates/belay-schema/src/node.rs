@@ -24,7 +24,7 @@ pub struct Node {
     definitions: BTreeMap<String, Box<Node>>,
     #[serde(rename = "type")]
     pub kinds: Option<Kinds>,
-    pub default: Option<IgnoredAny>,
+    pub default: Option<Value>,
 
     pub all_of: Vec<Node>,
     pub any_of: Vec<Node>,
@@ -59,6 +59,7 @@ pub struct Node {
     pub min_items: Option<f64>,
     pub max_items: Option<f64>,
     pub max_unique_items: Option<f64>,
+    pub insertion_order: Option<bool>,
     pub unique_items: bool,
     pub unique_keys: Vec<String>,
 

@@ -1,7 +1,9 @@
 //! One resource type's schema.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
@@ -9,10 +11,24 @@ use crate::finding::Finding;
 use crate::kinds::Kinds;
 use crate::node::Node;
 use crate::path::Path;
+use crate::property::Property;
+use crate::tagging::{self, Tagging};
 use crate::walk;
 
 /// The steps after `/properties`. `*` stands for any item of a list.
 pub type Pointer = Vec<String>;
+
+/// What the registry allows a handler that names no limit of its own.
+const DEFAULT_TIMEOUT_MINUTES: u32 = 120;
+
+/// What a resource type's handlers can do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Create,
+    Read,
+    Update,
+    Delete,
+}
 
 #[derive(Debug, thiserror::Error)]
 #[error("invalid resource schema: {0}")]
@@ -39,7 +55,30 @@ struct Facts {
     write_only_properties: Vec<Pointer>,
     #[serde(default, deserialize_with = "pointers")]
     read_only_properties: Vec<Pointer>,
+    #[serde(default, deserialize_with = "pointers")]
+    primary_identifier: Vec<Pointer>,
     replacement_strategy: Option<Replacement>,
+    #[serde(default)]
+    handlers: Handlers,
+    #[serde(default)]
+    property_transform: BTreeMap<String, IgnoredAny>,
+    tagging: Option<tagging::Declared>,
+    /// The older form of `tagging`.
+    taggable: Option<bool>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+struct Handlers {
+    create: Option<Handler>,
+    read: Option<Handler>,
+    update: Option<Handler>,
+    delete: Option<Handler>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Handler {
+    timeout_in_minutes: Option<u32>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -112,6 +151,74 @@ impl Schema {
     /// These cannot be read back.
     pub fn write_only(&self) -> &[Pointer] {
         &self.facts.write_only_properties
+    }
+
+    /// Only the service sets these.
+    pub fn read_only(&self) -> &[Pointer] {
+        &self.facts.read_only_properties
+    }
+
+    /// The properties whose values, joined with `|`, identify a resource.
+    pub fn primary_identifier(&self) -> &[Pointer] {
+        &self.facts.primary_identifier
+    }
+
+    fn handler(&self, operation: Operation) -> Option<&Handler> {
+        let Handlers { create, read, update, delete } = &self.facts.handlers;
+        match operation {
+            Operation::Create => create.as_ref(),
+            Operation::Read => read.as_ref(),
+            Operation::Update => update.as_ref(),
+            Operation::Delete => delete.as_ref(),
+        }
+    }
+
+    /// Whether Cloud Control can create, read and delete it.
+    pub fn is_provisionable(&self) -> bool {
+        [Operation::Create, Operation::Read, Operation::Delete]
+            .into_iter()
+            .all(|it| self.handler(it).is_some())
+    }
+
+    /// Whether Cloud Control can change it in place.
+    pub fn is_updatable(&self) -> bool {
+        self.handler(Operation::Update).is_some()
+    }
+
+    /// How long the handler may take.
+    pub fn timeout(&self, operation: Operation) -> Duration {
+        let minutes = self.handler(operation).and_then(|handler| handler.timeout_in_minutes);
+        Duration::from_secs(60 * u64::from(minutes.unwrap_or(DEFAULT_TIMEOUT_MINUTES)))
+    }
+
+    /// `None` unless it has tags as a top-level list of pairs or a map.
+    pub fn tagging(&self) -> Option<Tagging<'_>> {
+        tagging::of(self, self.facts.tagging.as_ref()).filter(|_| self.facts.taggable != Some(false))
+    }
+
+    /// What the schema says of the value at `path`. A step into a list is an index or `*`.
+    pub fn property(&self, path: &[impl AsRef<str>]) -> Option<Property<'_>> {
+        path.iter().try_fold(Property::top(&self.root), |property, step| property.step(step.as_ref()))
+    }
+
+    /// Whether the order of the list at `path` means nothing.
+    pub fn is_unordered(&self, path: &[impl AsRef<str>]) -> bool {
+        self.property(path).is_some_and(|property| property.is_unordered())
+    }
+
+    /// What the service assumes when the value at `path` is left out.
+    pub fn default_at(&self, path: &[impl AsRef<str>]) -> Option<&Value> {
+        self.property(path)?.default()
+    }
+
+    /// Whether the service may store the value at `path` in another form than it was given.
+    pub fn is_transformed(&self, path: &[impl AsRef<str>]) -> bool {
+        // Schemas differ on whether a list adds a step.
+        let is_name = |step: &&str| *step != "*" && step.parse::<usize>().is_err();
+        self.facts.property_transform.keys().any(|pointer| {
+            let steps = pointer.trim_start_matches('/').split('/').skip(1);
+            steps.filter(is_name).eq(path.iter().map(AsRef::as_ref).filter(is_name))
+        })
     }
 
     /// The read-only properties as `Fn::GetAtt` names them, such as `Endpoint.Address`.
