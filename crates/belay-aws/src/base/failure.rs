@@ -31,7 +31,7 @@ const BAD_CREDENTIALS: &[&str] = &[
     "SignatureDoesNotMatch",
     "UnrecognizedClientException",
 ];
-const CREDENTIALS_HINT: &str = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, pass --profile, or run `aws configure` or `aws sso login`";
+pub(super) const CREDENTIALS_HINT: &str = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, pass --profile, or run `aws configure` or `aws sso login`";
 
 /// How far a request got, which decides whether it may be sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +78,7 @@ impl Failure {
         self.class == Class::Lost && self.code.is_none()
     }
 
-    fn new(class: Class, code: Option<&str>, action: &str, cause: &str) -> Failure {
+    pub(super) fn new(class: Class, code: Option<&str>, action: &str, cause: &str) -> Failure {
         let cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
         let message = format!("{action} failed: {cause}");
         let fault =
@@ -86,7 +86,7 @@ impl Failure {
         Failure { class, fault, code: code.map(str::to_owned) }
     }
 
-    fn answered(action: &str, status: u16, error: &dyn ProvideErrorMetadata) -> Failure {
+    pub(super) fn answered(action: &str, status: u16, error: &dyn ProvideErrorMetadata) -> Failure {
         let code = error.code().and_then(|code| code.rsplit(['.', '#']).next());
         let among = |codes: &[&str]| code.is_some_and(|code| codes.contains(&code));
         let class = match status {

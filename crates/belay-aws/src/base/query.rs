@@ -1,0 +1,191 @@
+//! A client for AWS's query and EC2 protocols, for services whose SDK crates are too slow to build.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use aws_config::SdkConfig;
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::ProvideCredentials;
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
+use aws_sigv4::sign::v4;
+use aws_smithy_types::error::ErrorMetadata;
+use tokio::sync::{Mutex, OnceCell};
+
+use super::config::{self, APP_NAME};
+use super::connection::Connection;
+use super::failure::{CREDENTIALS_HINT, Class, Failure, Result};
+use super::request::Request;
+use super::service::{Service, endpoint_url};
+use super::xml::Xml;
+
+const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
+const RENEW_BEFORE: Duration = Duration::from_secs(120);
+
+/// A regional service that speaks one of the two protocols.
+#[derive(Clone, Copy, Debug)]
+pub struct Api {
+    /// As in `AWS_ENDPOINT_URL_<id>`.
+    pub id: &'static str,
+    /// Its name in host names and signatures.
+    pub prefix: &'static str,
+    pub version: &'static str,
+}
+
+impl Api {
+    pub const CLOUDFORMATION: Api =
+        Api { id: "CloudFormation", prefix: "cloudformation", version: "2010-05-15" };
+    pub const EC2: Api = Api { id: "EC2", prefix: "ec2", version: "2016-11-15" };
+    pub const RDS: Api = Api { id: "RDS", prefix: "rds", version: "2014-10-31" };
+}
+
+#[derive(Clone)]
+pub struct Query(Arc<Shared>);
+
+struct Shared {
+    config: SdkConfig,
+    http: OnceCell<reqwest::Client>,
+    credentials: Mutex<Option<Credentials>>,
+}
+
+impl Service for Query {
+    fn connect(config: &SdkConfig) -> Self {
+        Query(Arc::new(Shared {
+            config: config.clone(),
+            http: OnceCell::new(),
+            credentials: Mutex::default(),
+        }))
+    }
+}
+
+impl Connection {
+    /// A request that changes nothing, outside any call, with its retries.
+    pub async fn query(&self, api: Api, action: &str, parameters: &[(&str, &str)]) -> Result<Xml> {
+        let query: Query = self.client().await?;
+        Request::read(None, || query.send(api, action, parameters)).await
+    }
+}
+
+impl Query {
+    /// One attempt, for `Session::read` or `Session::write` to repeat.
+    pub async fn send(&self, api: Api, action: &str, parameters: &[(&str, &str)]) -> Result<Xml> {
+        let refused = |cause: String| Failure::new(Class::Refused, None, action, &cause);
+        let (partition, region) = config::region(&self.0.config)?;
+        let url = self.url(api, &partition, &region).map_err(refused)?;
+        let body = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs([("Action", action), ("Version", api.version)])
+            .extend_pairs(parameters)
+            .finish();
+        let credentials = self
+            .credentials()
+            .await
+            .map_err(|cause| refused(format!("no usable AWS credentials ({cause}): {CREDENTIALS_HINT}")))?;
+        let signature = signature(credentials, api, &region, url.as_str(), &body)
+            .map_err(|error| refused(format!("cannot sign the request: {error}")))?;
+        let http = self.0.http.get_or_try_init(async || self.http()).await;
+        let mut request =
+            http.map_err(|error| unsent(action, &error))?.post(url).header("content-type", FORM);
+        for (name, value) in signature {
+            request = request.header(name, value);
+        }
+        let response = request.body(body).send().await.map_err(|error| unsent(action, &error))?;
+        let status = response.status();
+        let text = response.text().await.map_err(|error| unsent(action, &error))?;
+        match Xml::parse(&text) {
+            Some(answer) if status.is_success() => Ok(answer),
+            answer => {
+                let field = |name| Some(answer.as_ref()?.find(name)?.text.trim());
+                let mut error = ErrorMetadata::builder().message(field("Message").unwrap_or_default());
+                if let Some(code) = field("Code") {
+                    error = error.code(code);
+                }
+                Err(Failure::answered(action, status.as_u16(), &error.build()))
+            }
+        }
+    }
+
+    fn url(&self, api: Api, partition: &str, region: &str) -> std::result::Result<reqwest::Url, String> {
+        let url = endpoint_url(&self.0.config, api.id).unwrap_or_else(|| {
+            let fips = if self.0.config.use_fips() == Some(true) { "-fips" } else { "" };
+            format!("https://{}{fips}.{region}.{}", api.prefix, dns_suffix(partition))
+        });
+        url.parse().map_err(|error| format!("the endpoint is no URL ({error}): check AWS_ENDPOINT_URL"))
+    }
+
+    fn http(&self) -> reqwest::Result<reqwest::Client> {
+        let mut builder =
+            reqwest::Client::builder().user_agent(APP_NAME).redirect(reqwest::redirect::Policy::none());
+        let timeouts = self.0.config.timeout_config();
+        if let Some(limit) = timeouts.and_then(|timeouts| timeouts.connect_timeout()) {
+            builder = builder.connect_timeout(limit);
+        }
+        if let Some(limit) = timeouts.and_then(|timeouts| timeouts.operation_attempt_timeout()) {
+            builder = builder.timeout(limit);
+        }
+        builder.build()
+    }
+
+    /// Kept until they near their end, since a provider may assume a role each time it is asked.
+    async fn credentials(&self) -> std::result::Result<Credentials, String> {
+        let mut kept = self.0.credentials.lock().await;
+        let soon = SystemTime::now() + RENEW_BEFORE;
+        if let Some(credentials) = kept.as_ref().filter(|kept| kept.expiry().is_none_or(|end| end > soon)) {
+            return Ok(credentials.clone());
+        }
+        let provider = self.0.config.credentials_provider().ok_or("none are configured")?;
+        let credentials = provider.provide_credentials().await.map_err(|error| root_cause(&error))?;
+        Ok(kept.insert(credentials).clone())
+    }
+}
+
+/// The headers that sign a request.
+fn signature(
+    credentials: Credentials,
+    api: Api,
+    region: &str,
+    url: &str,
+    body: &str,
+) -> std::result::Result<Vec<(String, String)>, Box<dyn Error + Send + Sync>> {
+    let identity = credentials.into();
+    let parameters = v4::SigningParams::builder()
+        .identity(&identity)
+        .region(region)
+        .name(api.prefix)
+        .time(SystemTime::now())
+        .settings(SigningSettings::default())
+        .build()?;
+    let headers = std::iter::once(("content-type", FORM));
+    let request = SignableRequest::new("POST", url, headers, SignableBody::Bytes(body.as_bytes()))?;
+    let (instructions, _) = sign(request, &parameters.into())?.into_parts();
+    Ok(instructions.headers().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
+}
+
+/// A request that got no whole answer.
+fn unsent(action: &str, error: &reqwest::Error) -> Failure {
+    let root = root_cause(error);
+    let (class, cause) = if error.is_builder() {
+        (Class::Refused, format!("{root}: check the region and AWS_ENDPOINT_URL"))
+    } else if error.is_connect() {
+        let advice = "check the network, the region and AWS_ENDPOINT_URL";
+        (Class::Unreachable, format!("cannot reach AWS ({root}): {advice}"))
+    } else {
+        (Class::Lost, format!("no answer came ({root})"))
+    };
+    Failure::new(class, None, action, &cause)
+}
+
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&cause| cause.source()).last().unwrap_or(error).to_string()
+}
+
+fn dns_suffix(partition: &str) -> &'static str {
+    match partition {
+        "aws-cn" => "amazonaws.com.cn",
+        "aws-iso" => "c2s.ic.gov",
+        "aws-iso-b" => "sc2s.sgov.gov",
+        "aws-iso-e" => "cloud.adc-e.uk",
+        "aws-iso-f" => "csp.hci.ic.gov",
+        "aws-eusc" => "amazonaws.eu",
+        _ => "amazonaws.com",
+    }
+}
