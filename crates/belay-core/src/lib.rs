@@ -1,12 +1,13 @@
 //! belay's model, planner and state machine. No I/O, clock or randomness lives here.
 //!
 //! Modules import only those listed above them:
-//! [`backend`], [`ids`], `status`, [`change`], [`provider`], [`conceal`], [`model`], [`outside`], [`converge`], [`plan`], [`machine`].
+//! [`backend`], [`ids`], `status`, [`change`], [`provider`], [`conceal`], [`drift`], [`model`], [`outside`], [`converge`], [`plan`], [`machine`].
 
 pub mod backend;
 pub mod change;
 pub mod conceal;
 pub mod converge;
+pub mod drift;
 pub mod ids;
 pub mod machine;
 pub mod model;

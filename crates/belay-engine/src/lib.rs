@@ -7,6 +7,7 @@ mod access;
 mod backend;
 mod control;
 mod deploy;
+mod drift;
 mod driver;
 mod engine;
 mod error;
@@ -25,6 +26,7 @@ pub use belay_store::{AccessKey, BackendState, Judged, Kept, StateVersion, Versi
 pub use belay_store::{HistoryEntry, Pushed, StackRecord, StateFile, Work};
 pub use control::{Control, Progress};
 pub use deploy::Destruction;
+pub use drift::ResourceDrift;
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use orphans::Sweep;

@@ -1,0 +1,413 @@
+//! Whether a thing still is what belay made it.
+//!
+//! A service seldom answers in the words that it was given, so its answer is compared by meaning.
+//! Whatever stands where a secret should is secret too.
+
+use std::collections::BTreeSet;
+
+use belay_template::Value;
+use serde::{Deserialize, Serialize};
+
+use crate::change::{Difference, differences};
+use crate::conceal::Secrets;
+use crate::provider::{Facts, Fault, Found, Marks, Ownership, Rules, Scope};
+
+/// The path of the difference that says that a thing can no longer be shown to be the stack's.
+const OWNER: &str = "(owner)";
+const FAILED: &str = "reading it failed: ";
+/// The members by which an item of a list is known again after it has changed.
+const ITEM_NAMES: [&str; 7] = ["Key", "Name", "Id", "Sid", "PolicyName", "IndexName", "AttributeName"];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Drift {
+    InSync,
+    /// In each difference `old` is what was expected, and `new` what was found.
+    Modified {
+        actual: Value,
+        differences: Vec<Difference>,
+    },
+    Deleted,
+    /// With the reason.
+    NotChecked(String),
+}
+
+impl Drift {
+    /// CloudFormation's word for it.
+    pub fn status(&self) -> &'static str {
+        match self {
+            Drift::InSync => "IN_SYNC",
+            Drift::Modified { .. } => "MODIFIED",
+            Drift::Deleted => "DELETED",
+            Drift::NotChecked(_) => "NOT_CHECKED",
+        }
+    }
+
+    pub fn differs(&self) -> bool {
+        matches!(self, Drift::Modified { .. } | Drift::Deleted)
+    }
+
+    /// For a thing that could have been read, but was not.
+    pub fn failure(cause: &str) -> Drift {
+        Drift::NotChecked(format!("{FAILED}{cause}"))
+    }
+
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Drift::NotChecked(reason) if reason.starts_with(FAILED))
+    }
+
+    /// `None` for a type that can be read.
+    pub fn unreadable(facts: &Facts) -> Option<Drift> {
+        let reason = match facts {
+            Facts { is_readable: true, .. } => return None,
+            Facts { has_parts: true, .. } => "`belay plan` shows what has changed inside it".to_owned(),
+            Facts { type_name, .. } => format!("{type_name} cannot be read back"),
+        };
+        Some(Drift::NotChecked(reason))
+    }
+
+    /// Judges what `inspect` answered about the thing with these marks and `expected` inputs.
+    pub fn judge(
+        rules: &dyn Rules,
+        marks: &Marks,
+        expected: &Value,
+        answer: Result<Option<Found>, Fault>,
+        secrets: &Secrets,
+    ) -> Drift {
+        let Found { ownership, properties: mut actual, .. } = match answer {
+            Ok(Some(found)) => found,
+            Ok(None) => return Drift::Deleted,
+            Err(fault) => return Drift::failure(&secrets.mask(&fault.message)),
+        };
+        // Another object could take the name only after ours had gone.
+        if matches!(&ownership, Ownership::Marked(theirs) if theirs.is_another_object(marks)) {
+            return Drift::Deleted;
+        }
+        if actual == Value::Unknown {
+            return Drift::NotChecked("it has no `Check` that could tell".to_owned());
+        }
+        secrets.mark(&mut actual);
+        mark_like(expected, &mut actual);
+        let mut differences = compare(rules, expected, &actual);
+        for step in differences.iter_mut().flat_map(|difference| &mut difference.path) {
+            *step = secrets.mask(step);
+        }
+        // Editors save a file by replacing it, so that says no more than its new content does.
+        let is_explained = rules.facts().scope == Scope::Host && !differences.is_empty();
+        if ownership != Ownership::Ours && !is_explained {
+            let (old, new) = ("this stack".into(), secrets.mask(&ownership.whose()).into());
+            differences.push(Difference { path: vec![OWNER.to_owned()], old, new });
+        }
+        if differences.is_empty() { Drift::InSync } else { Drift::Modified { actual, differences } }
+    }
+}
+
+/// How `actual` properties differ in meaning from `expected` ones.
+pub fn compare(rules: &dyn Rules, expected: &Value, actual: &Value) -> Vec<Difference> {
+    if !rules.facts().scope.is_aws() {
+        return differences(expected, actual);
+    }
+    Spot { rules, path: Vec::new(), pointer: Vec::new(), in_policy: false }.compare(expected, actual)
+}
+
+/// Marks what may be the new value of a secret.
+fn mark_like(expected: &Value, actual: &mut Value) {
+    match (expected, &mut *actual) {
+        _ if !expected.has_secret() => {}
+        (Value::Map(expected), Value::Map(actual)) => {
+            for (key, item) in actual {
+                mark_like(expected.get(key).unwrap_or(&Value::Null), item);
+            }
+        }
+        _ => mark_unless_within(expected, actual),
+    }
+}
+
+/// Items move, so only what `expected` shows in clear somewhere stays in clear.
+fn mark_unless_within(expected: &Value, actual: &mut Value) {
+    fn shows(value: &Value, scalar: &Value) -> bool {
+        match value {
+            Value::List(items) => items.iter().any(|item| shows(item, scalar)),
+            Value::Map(map) => map.values().any(|item| shows(item, scalar)),
+            value => value == scalar,
+        }
+    }
+    match actual {
+        Value::List(items) => items.iter_mut().for_each(|item| mark_unless_within(expected, item)),
+        Value::Map(map) => map.values_mut().for_each(|item| mark_unless_within(expected, item)),
+        scalar if shows(expected, scalar) => {}
+        scalar => *scalar = std::mem::take(scalar).into_secret(),
+    }
+}
+
+/// A place in a resource's properties.
+#[derive(Clone)]
+struct Spot<'a> {
+    rules: &'a dyn Rules,
+    path: Vec<String>,
+    /// The path as a schema writes it, with `*` for each index.
+    pointer: Vec<String>,
+    in_policy: bool,
+}
+
+impl Spot<'_> {
+    fn member(&self, key: &str) -> Self {
+        let mut inner = self.clone();
+        inner.path.push(key.to_owned());
+        inner.pointer.push(key.to_owned());
+        inner.in_policy |= key == "Statement";
+        inner
+    }
+
+    fn item(&self, index: usize) -> Self {
+        let mut inner = self.clone();
+        inner.path.push(index.to_string());
+        inner.pointer.push("*".to_owned());
+        inner
+    }
+
+    /// The last key on the way here.
+    fn key(&self) -> &str {
+        self.pointer.iter().rfind(|step| *step != "*").map_or("", String::as_str)
+    }
+
+    fn differing(&self, expected: &Value, actual: &Value) -> Vec<Difference> {
+        vec![Difference { path: self.path.clone(), old: expected.clone(), new: actual.clone() }]
+    }
+
+    fn compare(&self, expected: &Value, actual: &Value) -> Vec<Difference> {
+        let is_same = match (expected, actual) {
+            _ if expected.same_as(actual) => true,
+            (_, Value::Null) => self.goes_unsaid(expected),
+            (Value::Null, _) => self.is_filled_in(actual),
+            (Value::Map(_), Value::Map(_)) => return self.compare_maps(expected, actual),
+            (Value::List(expected), Value::List(actual)) => return self.compare_lists(expected, actual),
+            (Value::List(all), one) if self.in_policy => {
+                return self.compare_lists(all, std::slice::from_ref(one));
+            }
+            (one, Value::List(all)) if self.in_policy => {
+                return self.compare_lists(std::slice::from_ref(one), all);
+            }
+            _ => match (unpacked(expected), unpacked(actual)) {
+                (None, None) => self.is_same_scalar(expected, actual),
+                (old, new) => {
+                    let found =
+                        self.compare(old.as_ref().unwrap_or(expected), new.as_ref().unwrap_or(actual));
+                    // The keys in a secret text are secret too.
+                    if !expected.has_secret() && !actual.has_secret() {
+                        return found;
+                    }
+                    found.is_empty()
+                }
+            },
+        };
+        if is_same { Vec::new() } else { self.differing(expected, actual) }
+    }
+
+    fn compare_maps(&self, expected: &Value, actual: &Value) -> Vec<Difference> {
+        let maps = [expected, actual].into_iter().filter_map(Value::as_map);
+        let keys: BTreeSet<_> = maps.flat_map(|map| map.keys()).collect();
+        let keys = keys.into_iter().filter(|key| !(self.holds_tags() && is_reserved(key)));
+        keys.flat_map(|key| {
+            let [expected, actual] = [expected, actual].map(|map| map.get(key).unwrap_or(&Value::Null));
+            self.member(key).compare(expected, actual)
+        })
+        .collect()
+    }
+
+    fn compare_lists(&self, expected: &[Value], actual: &[Value]) -> Vec<Difference> {
+        let is_same = |old: &Value, new: &Value| self.item(0).compare(old, new).is_empty();
+        let mut missing: Vec<_> = expected.iter().enumerate().collect();
+        missing.retain(|(_, old)| !actual.iter().any(|new| is_same(old, new)));
+        let mut added: Vec<_> = actual.iter().filter(|new| !self.is_reserved_tag(new)).collect();
+        added.retain(|new| !expected.iter().any(|old| is_same(old, new)));
+
+        let mut found = Vec::new();
+        for (index, old) in missing {
+            match added.iter().position(|new| name_of(old).same_as(name_of(new))) {
+                Some(at) => found.extend(self.item(index).compare(old, added.remove(at))),
+                None => found.extend(self.item(index).differing(old, &Value::Null)),
+            }
+        }
+        for (index, new) in (expected.len()..).zip(added) {
+            found.extend(self.item(index).differing(&Value::Null, new));
+        }
+        found
+    }
+
+    fn is_same_scalar(&self, expected: &Value, actual: &Value) -> bool {
+        let is_everyone = |principal: &Value| {
+            let alone = principal.get("AWS").filter(|_| principal.as_map().is_some_and(|map| map.len() == 1));
+            self.member("AWS").compare(alone.unwrap_or(principal), &"*".into()).is_empty()
+        };
+        let (Some(old), Some(new)) = (expected.expose_text(), actual.expose_text()) else {
+            return self.in_policy
+                && self.key() == "Principal"
+                && is_everyone(expected)
+                && is_everyone(actual);
+        };
+        let kinds = [expected.expose(), actual.expose()];
+        // An account is stored as the ARN of its root user.
+        let account = |text: &str| {
+            text.strip_suffix(":root").and_then(|arn| arn.rsplit(':').next()).unwrap_or(text).to_owned()
+        };
+        old == new
+            || (kinds.iter().any(|it| it.is_boolean()) && old.eq_ignore_ascii_case(&new))
+            || (kinds.iter().any(|it| it.is_number())
+                && old.parse::<f64>().is_ok_and(|old| new.parse() == Ok(old)))
+            || (self.in_policy && self.key() == "AWS" && account(&old) == account(&new))
+    }
+
+    /// Whether a service may say nothing here about a thing that was given `expected`.
+    fn goes_unsaid(&self, expected: &Value) -> bool {
+        self.rules.schema().write_only().iter().any(|pointer| self.pointer.starts_with(pointer))
+            || self.is_nothing_new(expected, |value| self.compare_maps(value, &Value::Null).is_empty())
+            || (self.default().is_none() && !self.is_free_form() && expected.expose() == false)
+    }
+
+    /// Whether a service may say `actual` here about a thing that was given nothing.
+    fn is_filled_in(&self, actual: &Value) -> bool {
+        self.rules.schema().attributes().contains(&self.pointer.join("."))
+            || self.is_nothing_new(actual, |value| self.compare_maps(&Value::Null, value).is_empty())
+    }
+
+    /// Whether `value` is empty, or the default. `members_are` answers that for a map's members.
+    fn is_nothing_new(&self, value: &Value, members_are: impl Fn(&Value) -> bool) -> bool {
+        match (value, self.default()) {
+            (_, Some(default)) if self.compare(value, &default).is_empty() => true,
+            (Value::Map(_), _) => members_are(value),
+            (Value::List(items), _) => items.iter().all(|item| self.is_reserved_tag(item)),
+            (_, Some(_)) => false,
+            (_, None) => !self.is_free_form() && value.expose_text().is_some_and(|text| text.is_empty()),
+        }
+    }
+
+    fn default(&self) -> Option<Value> {
+        let (first, rest) = self.pointer.split_first()?;
+        let declared = self.rules.facts().defaults.iter().find(|(name, _)| name == first);
+        let declared = declared.and_then(|(_, value)| rest.iter().try_fold(value, |it, step| it.get(step)));
+        declared.cloned().or_else(|| match self.key() {
+            "Sid" if self.in_policy => Some("".into()),
+            "Version" if self.pointer.iter().any(|step| step.contains("Policy")) => Some("2008-10-17".into()),
+            _ => None,
+        })
+    }
+
+    /// Whether the user chose the key, so that it means something even with an empty value.
+    fn is_free_form(&self) -> bool {
+        let parent = self.pointer.iter().rev().nth(1);
+        self.in_policy || parent.is_some_and(|parent| parent.ends_with("Tags") || parent == "Variables")
+    }
+
+    fn holds_tags(&self) -> bool {
+        self.pointer.last().is_some_and(|key| key.ends_with("Tags"))
+    }
+
+    fn is_reserved_tag(&self, item: &Value) -> bool {
+        self.holds_tags() && item.get("Key").and_then(Value::expose_text).is_some_and(|key| is_reserved(&key))
+    }
+}
+
+fn is_reserved(tag_key: &str) -> bool {
+    tag_key.starts_with("belay:") || tag_key.starts_with("aws:")
+}
+
+fn name_of(item: &Value) -> &Value {
+    ITEM_NAMES.iter().find_map(|name| item.get(name)).unwrap_or(&Value::Null)
+}
+
+/// The object or list that `value` is the JSON text of.
+fn unpacked(value: &Value) -> Option<Value> {
+    let json: serde_json::Value = serde_json::from_str(&value.expose_text()?).ok()?;
+    (json.is_object() || json.is_array()).then(|| Value::from(json).secret_if(value.has_secret()))
+}
+
+#[cfg(test)]
+mod tests {
+    use belay_schema::Schema;
+    use serde_json::{Value as Json, json};
+
+    use super::*;
+    use crate::ids::ObjectId;
+    use crate::provider::Observed;
+
+    struct Sample(Facts, Schema);
+
+    impl Rules for Sample {
+        fn facts(&self) -> &Facts {
+            &self.0
+        }
+
+        fn schema(&self) -> &Schema {
+            &self.1
+        }
+    }
+
+    fn sample() -> Sample {
+        let schema = json!({
+            "typeName": "Test::Thing",
+            "properties": {"Code": {}, "Arn": {}},
+            "writeOnlyProperties": ["/properties/Code/Zip"],
+            "readOnlyProperties": ["/properties/Arn"],
+        });
+        let defaults = vec![("Tracing", json!({"Mode": "Off"}).into()), ("Safe", Value::Bool(true))];
+        let facts = Facts { defaults, ..Facts::new("Test::Thing", Scope::Region) };
+        Sample(facts, Schema::parse(&schema.to_string()).unwrap())
+    }
+
+    fn paths(expected: Json, actual: Json) -> Vec<String> {
+        let found = compare(&sample(), &expected.into(), &actual.into());
+        found.iter().map(|difference| difference.path.join(".")).collect()
+    }
+
+    #[test]
+    fn another_spelling_is_no_drift() {
+        let expected = json!({
+            "Code": {"Zip": "x"}, "Tracing": {"Mode": "Off"}, "Fifo": false, "Size": "5", "On": true,
+            "Ids": ["b", "a"], "Filter": r#"{"a": 1, "b": 2}"#, "None": [],
+            "Policy": {"Statement": {"Action": ["s3:Get"], "Principal": "*"}},
+            "TrustPolicy": {"Statement": [{"Principal": {"AWS": ["123456789012"]}}]},
+        });
+        let actual = json!({
+            "Arn": "arn", "Safe": true, "Size": 5.0, "On": "True", "Ids": ["a", "b"], "Filter": {"b": 2, "a": 1},
+            "Tags": [{"Key": "belay:stack", "Value": "app"}],
+            "Policy": {"Version": "2008-10-17",
+                "Statement": [{"Sid": "", "Action": "s3:Get", "Principal": {"AWS": "*"}}]},
+            "TrustPolicy": {"Statement": [{"Principal": {"AWS": "arn:aws:iam::123456789012:root"}}]},
+        });
+        assert_eq!(paths(expected, actual), [""; 0]);
+    }
+
+    #[test]
+    fn what_was_changed_removed_or_added_is_found() {
+        let tag = |key: &str, value: &str| json!({"Key": key, "Value": value});
+        let condition = json!({"Statement": [{"Condition": {"Bool": {"tls": false}}}]});
+        let expected = json!({
+            "Tags": [tag("same", "1"), tag("changed", "1"), tag("removed", "1")],
+            "Safe": false, "Text": "1.0", "Policy": condition, "Variables": {},
+        });
+        let actual = json!({
+            "Tags": [tag("added", ""), tag("changed", "2"), tag("same", "1")],
+            "Text": "1", "Policy": {"Statement": [{}]}, "Variables": {"DEBUG": ""}, "Limit": 0,
+        });
+        let found = "Limit Policy.Statement.0.Condition Safe Tags.1.Value Tags.2 Tags.3 Text Variables.DEBUG";
+        assert_eq!(paths(expected, actual).join(" "), found);
+    }
+
+    #[test]
+    fn what_replaced_a_secret_is_secret() {
+        let secret = Value::from("hunter2").into_secret();
+        let tag = Value::from_iter([("Key", "token".into()), ("Value", secret.clone())]);
+        let expected = Value::from_iter([("Password", secret), ("Tags", Value::List(vec![tag]))]);
+        let actual =
+            json!({"Password": "new-1", "Note": "hunter2", "Tags": [{"Key": "token", "Value": "new-2"}]});
+        let found =
+            Found { ownership: Ownership::Ours, observed: Observed::new("id"), properties: actual.into() };
+        let (stack, logical_id) = ("app".into(), "Thing".into());
+        let marks = Marks { stack, logical_id, object: ObjectId::new("1"), aliases: Vec::new() };
+        let drift =
+            Drift::judge(&sample(), &marks, &expected, Ok(Some(found)), &Secrets::within([&expected]));
+        let shown = format!("{drift:?}");
+        assert!(drift.differs() && !shown.contains("new-") && !shown.contains("hunter2"), "{shown}");
+    }
+}
