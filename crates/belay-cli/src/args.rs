@@ -15,7 +15,7 @@ const EXIT_CODES: &str = "Exit codes:
   2  wrong usage
   3  failed and fully rolled back
   4  something remains that needs attention
-  5  `plan --check` found differences";
+  5  `plan --check` or `drift` found differences";
 
 /// Runs infrastructure deployments as transactions: the whole change lands, or the stack goes back
 /// to what it was.
@@ -126,6 +126,9 @@ pub enum Command {
     /// Show a stack's status, outputs and resources
     #[command(after_help = "Example: belay show app --json")]
     Show { stack: String },
+    /// Compare a stack's resources with what exists, changing nothing
+    #[command(after_help = "Example: belay drift app --json")]
+    Drift { stack: String },
     /// List a stack's events, oldest first
     #[command(after_help = "Example: belay events app")]
     Events { stack: String },

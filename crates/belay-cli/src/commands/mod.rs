@@ -4,6 +4,7 @@ mod backend;
 mod check;
 mod common;
 mod deploy;
+mod drift;
 mod keys;
 mod orphans;
 mod read;
@@ -68,6 +69,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         }
         Command::List => read::list(&reading()?),
         Command::Show { stack } => read::show(&reading()?, &stack).await,
+        Command::Drift { stack } => drift::drift(&reading()?, &stack).await,
         Command::Events { stack } => read::events(&reading()?, &stack).await,
         Command::History { stack } => read::history(&reading()?, &stack).await,
         Command::Orphans { stack, command: None } => orphans::list(&reading()?, stack.as_deref()),

@@ -1,6 +1,7 @@
 //! Turns what the engine answers into text for people and JSON for scripts.
 
 mod diagnostics;
+mod drift;
 mod graph;
 mod json;
 mod listing;
@@ -10,6 +11,7 @@ pub mod server;
 mod words;
 
 pub use diagnostics::{error, findings, findings_json};
+pub use drift::{drift, drift_json};
 pub use graph::graph;
 pub use json::{description_json, event_json, history_json, idle_json, plan_json, report_json, stack_json};
 pub use listing::{description, events, history, orphans, outputs, stacks};

@@ -79,7 +79,7 @@ fn push_change(text: &mut String, change: &Change, indent: &str) {
     change.parts.iter().for_each(|part| push_change(text, part, &format!("{indent}  ")));
 }
 
-fn difference(Difference { path, old, new }: &Difference, is_new: bool) -> String {
+pub(super) fn difference(Difference { path, old, new }: &Difference, is_new: bool) -> String {
     let (path, old, new) = (path.join("."), shown(old), shown(new));
     // Two long values may differ anywhere, so the part that they share is left out.
     let shared = old
