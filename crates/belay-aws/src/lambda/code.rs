@@ -15,6 +15,13 @@ use crate::base::{Failure, Result};
 
 const INLINE_RUNTIMES: &str = "`Code.ZipFile` works only with a Python or Node.js `Runtime`";
 
+/// CloudFormation lets inline code import these: the code's file, the module, and its file and text.
+const MODULES: [(&str, &str, &str, &str); 3] = [
+    ("index.py", "cfnresponse", "cfnresponse.py", include_str!("cfnresponse.py")),
+    ("index.js", "cfn-response", "cfn-response.js", include_str!("cfn-response.js")),
+    ("index.js", "cfn-response", "node_modules/cfn-response.js", include_str!("cfn-response.js")),
+];
+
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Code {
@@ -57,6 +64,11 @@ fn archive(name: &str, source: &str) -> ZipResult<Vec<u8>> {
         SimpleFileOptions::default().last_modified_time(DateTime::default()).unix_permissions(0o644);
     zip.start_file(name, options)?;
     zip.write_all(source.as_bytes())?;
+    for (_, _, file, text) in MODULES.iter().filter(|(of, module, ..)| *of == name && source.contains(module))
+    {
+        zip.start_file(*file, options)?;
+        zip.write_all(text.as_bytes())?;
+    }
     Ok(zip.finish()?.into_inner())
 }
 
