@@ -2,6 +2,7 @@
 
 pub mod base;
 mod catalog;
+mod custom;
 mod dynamodb;
 mod iam;
 mod lambda;
@@ -12,6 +13,7 @@ mod s3;
 mod sns;
 mod sqs;
 mod ssm;
+mod staging;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -20,7 +22,7 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use belay_core::ids::Place;
 use belay_core::outside::{Accounts, Cloud, Visit};
-use belay_core::provider::{Fault, Provider};
+use belay_core::provider::{Catalogs, Fault, Provider};
 
 pub use base::Settings;
 use base::{Connection, Origin};
@@ -55,11 +57,13 @@ impl Aws {
 
     /// All that the engine asks of AWS.
     pub fn cloud(self: &Arc<Aws>) -> Cloud {
+        let staging = staging::Staging::new(&self.connection);
+        let custom = Arc::new(custom::CustomTypes::new(&staging));
         Cloud {
-            catalog: catalog::catalog(&self.connection),
+            catalog: Arc::new(Catalogs(vec![custom, catalog::catalog(&self.connection)])),
             accounts: self.clone(),
-            lookup: Arc::new(lookup::AwsLookup(self.connection.clone())),
-            publisher: Arc::new(publish::AwsPublisher(self.connection.clone())),
+            lookup: Arc::new(lookup::AwsLookup::new(&self.connection)),
+            publisher: Arc::new(publish::AwsPublisher::new(staging)),
         }
     }
 }

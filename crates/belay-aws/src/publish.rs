@@ -1,29 +1,143 @@
 //! Puts files in S3, and messages on SNS topics.
 
+use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use async_trait::async_trait;
+use aws_config::timeout::TimeoutConfig;
+use belay_core::ids::Place;
 use belay_core::model::{Packaging, Upload};
-use belay_core::outside::Publisher;
+use belay_core::outside::{Publisher, Visit};
 use belay_core::provider::Fault;
+use sha2::{Digest, Sha256};
 
-use crate::base::Connection;
+use crate::base::{Connection, Request};
+use crate::staging::{CODE, Staging, archive, fill_in, owner_of};
 
-pub(crate) struct AwsPublisher(pub Arc<Connection>);
+/// The slowest link that an upload is given time for, in bytes a second.
+const SLOWEST: u64 = 50_000;
+
+pub(crate) struct AwsPublisher {
+    staging: Arc<Staging>,
+    /// Kept, so that a role is assumed once for all the assets that name it.
+    visits: Mutex<HashMap<Visit, Arc<Connection>>>,
+}
+
+impl AwsPublisher {
+    pub fn new(staging: Arc<Staging>) -> AwsPublisher {
+        AwsPublisher { staging, visits: Mutex::default() }
+    }
+
+    fn visit(&self, visit: Visit) -> Arc<Connection> {
+        let own = &self.staging.connection;
+        if visit == Visit::default() {
+            return own.clone();
+        }
+        let mut visits = self.visits.lock().unwrap_or_else(PoisonError::into_inner);
+        visits.entry(visit).or_insert_with_key(|visit| Arc::new(own.visit(visit))).clone()
+    }
+
+    /// Uploads under the role that an asset names. As in the CDK's own CLI, credentials that cannot
+    /// assume it, but are for its account, are tried as they are.
+    async fn connection_for(&self, upload: &Upload, home: &Place) -> Result<Arc<Connection>, Fault> {
+        let region = upload.region.as_deref().map(|region| fill_in(region, home));
+        let region = region.filter(|region| *region != home.region);
+        let Some(role) = upload.role_arn.as_deref().map(|role| fill_in(role, home)) else {
+            return Ok(self.visit(Visit { region, role_arn: None }));
+        };
+        let assumed = self.visit(Visit { region: region.clone(), role_arn: Some(role.clone()) });
+        match assumed.place().await {
+            Ok(_) => Ok(assumed),
+            Err(_) if role.split(':').nth(4) == Some(&home.account) => {
+                Ok(self.visit(Visit { region, role_arn: None }))
+            }
+            Err(fault) => Err(Fault::new(fault.kind, format!("cannot assume `{role}` to upload: {fault}"))),
+        }
+    }
+}
+
+/// The bytes, and their SHA-256.
+async fn pack(path: &Path, packaging: Packaging) -> Result<(Vec<u8>, String), Fault> {
+    let owned = path.to_owned();
+    let packed = tokio::task::spawn_blocking(move || {
+        let bytes = archive::pack(&owned, packaging)?;
+        let sha256 = hex::encode(Sha256::digest(&bytes));
+        Ok((bytes, sha256))
+    });
+    packed.await.map_err(|error| Fault::permanent(format!("cannot package {}: {error}", path.display())))?
+}
 
 #[async_trait]
 impl Publisher for AwsPublisher {
-    async fn locate(&self, _path: &Path, _packaging: Packaging) -> Result<Upload, Fault> {
-        self.0.place().await?;
-        Err(Fault::permanent("belay cannot upload local files"))
+    async fn locate(&self, path: &Path, packaging: Packaging) -> Result<Upload, Fault> {
+        let (_, sha256) = pack(path, packaging).await?;
+        // Some services tell a file's format by its name.
+        let extension = match packaging {
+            Packaging::Zip => Some("zip"),
+            Packaging::File => path.extension().and_then(|extension| extension.to_str()),
+        };
+        let key = match extension.filter(|text| text.bytes().all(|byte| byte.is_ascii_alphanumeric())) {
+            Some(extension) => format!("{CODE}{sha256}.{extension}"),
+            None => format!("{CODE}{sha256}"),
+        };
+        let (path, bucket) = (path.to_owned(), self.staging.bucket().await?);
+        Ok(Upload { path, packaging, bucket, key, role_arn: None, region: None, sha256: Some(sha256) })
     }
 
-    async fn upload(&self, _upload: &Upload) -> Result<(), Fault> {
-        Err(Fault::permanent("belay cannot upload local files"))
+    async fn upload(&self, upload: &Upload) -> Result<(), Fault> {
+        let home = self.staging.connection.place().await?;
+        let (bucket, key) = (fill_in(&upload.bucket, &home), fill_in(&upload.key, &home));
+        let connection = self.connection_for(upload, &home).await?;
+        let owner = owner_of(&bucket, &connection.place().await?);
+        let s3: aws_sdk_s3::Client = connection.client().await?;
+        let path = upload.path.display();
+
+        let head = s3.head_object().bucket(&bucket).key(&key).set_expected_bucket_owner(owner.clone());
+        match Request::read(None, || head.clone().send()).await {
+            Ok(_) => return Ok(()),
+            // To someone who may not list the bucket, S3 answers 403 for a missing key.
+            Err(failure) if failure.is(&["NotFound"]) || failure.mentions(&["status 403"]) => {}
+            Err(failure) => {
+                return Err(failure.within(&format!("cannot upload {path} to `{bucket}`")).into());
+            }
+        }
+
+        let (bytes, sha256) = pack(&upload.path, upload.packaging).await?;
+        if upload.sha256.as_ref().is_some_and(|located| *located != sha256) {
+            return Err(Fault::permanent(format!("{path} has changed since the plan was made"))
+                .with_detail("plan again, so that what is reviewed is what runs"));
+        }
+        self.staging.prepare(&bucket).await?;
+        let allowed = Duration::from_secs(60 + bytes.len() as u64 / SLOWEST);
+        let patient = aws_sdk_s3::config::Builder::new()
+            .timeout_config(TimeoutConfig::builder().operation_attempt_timeout(allowed).build());
+        let put = || s3.put_object().bucket(&bucket).key(&key).set_expected_bucket_owner(owner.clone());
+        let send = || put().body(bytes.clone().into()).customize().config_override(patient.clone()).send();
+        // The key stands for the content, so sending it twice is as safe as a read.
+        match Request::read(None, send).await {
+            Ok(_) => Ok(()),
+            Err(failure) if failure.is(&["NoSuchBucket"]) => {
+                let hint = match upload.sha256 {
+                    Some(_) => "create it, or leave out `--staging-bucket` so that belay makes its own",
+                    None => "the CDK's assets go to the bucket that `cdk bootstrap` makes: run that first",
+                };
+                let message = format!("cannot upload {path}: the bucket `{bucket}` does not exist");
+                Err(Fault::permanent(message).with_detail(hint))
+            }
+            Err(failure) => Err(failure.within(&format!("cannot upload {path} to `{bucket}`")).into()),
+        }
     }
 
-    async fn announce(&self, _topic: &str, _subject: &str, _message: &str) -> Result<(), Fault> {
-        Err(Fault::permanent("belay cannot publish to a topic"))
+    async fn announce(&self, topic: &str, subject: &str, message: &str) -> Result<(), Fault> {
+        let (_, own) = self.staging.connection.region().await?;
+        let region = topic.split(':').nth(3).filter(|region| !region.is_empty() && *region != own);
+        let connection = self.visit(Visit { region: region.map(str::to_owned), role_arn: None });
+        let sns: aws_sdk_sns::Client = connection.client().await?;
+        let request = sns.publish().topic_arn(topic).subject(subject).message(message);
+        // SNS delivers at least once anyway, so a repeat after a lost reply is nothing new.
+        Request::read(None, || request.clone().send()).await?;
+        Ok(())
     }
 }

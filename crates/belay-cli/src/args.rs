@@ -52,6 +52,9 @@ pub struct Global {
     /// An AWS role to assume
     #[arg(long, global = true, value_name = "ARN")]
     pub role_arn: Option<String>,
+    /// The S3 bucket for local code and custom resources' answers [default: one that belay makes]
+    #[arg(long, global = true, env = "BELAY_STAGING_BUCKET", value_name = "NAME")]
+    pub staging_bucket: Option<String>,
 }
 
 #[derive(Subcommand)]

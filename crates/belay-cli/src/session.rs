@@ -73,6 +73,7 @@ fn aws(global: &Global) -> Arc<Aws> {
         region: global.region.clone(),
         profile: global.profile.clone(),
         role_arn: global.role_arn.clone(),
+        staging_bucket: global.staging_bucket.clone(),
     })
 }
 

@@ -24,6 +24,8 @@ pub struct Settings {
     pub region: Option<String>,
     pub profile: Option<String>,
     pub role_arn: Option<String>,
+    /// For uploads and answers, instead of a bucket that belay makes.
+    pub staging_bucket: Option<String>,
 }
 
 /// The configuration for every client, starting from `given` or else from the environment.

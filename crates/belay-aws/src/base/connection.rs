@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::config::{self, Settings};
 use super::request::Request;
-use super::service::Service;
+use super::service::{Service, endpoint_url};
 
 /// Where a connection's region, credentials and endpoint start from.
 pub(crate) enum Origin {
@@ -77,6 +77,14 @@ impl Connection {
         let client = C::connect(config);
         clients.insert(TypeId::of::<C>(), Box::new(client.clone()));
         Ok(client)
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub(crate) async fn s3_endpoint(&self) -> Result<Option<String>, Fault> {
+        Ok(endpoint_url(self.config().await?, "S3"))
     }
 
     pub(crate) async fn region(&self) -> Result<(String, String), Fault> {

@@ -58,6 +58,21 @@ impl Failure {
         Fault::permanent(message).into()
     }
 
+    /// An answer whose body did not arrive whole.
+    pub(crate) fn broken_off(action: &str, error: &dyn Error) -> Failure {
+        Failure::new(Class::Lost, None, action, &format!("the answer broke off ({error})"))
+    }
+
+    /// Says first what was being done.
+    pub(crate) fn within(mut self, doing: &str) -> Failure {
+        self.fault.message = format!("{doing}: {}", self.fault.message);
+        self
+    }
+
+    pub(crate) fn may_have_landed(&self) -> bool {
+        self.class == Class::Lost
+    }
+
     /// Whether the service answered with one of these error codes, given without any namespace.
     pub fn is(&self, codes: &[&str]) -> bool {
         self.code.as_deref().is_some_and(|code| codes.contains(&code))

@@ -39,7 +39,7 @@ pub struct Request<'a, T> {
 }
 
 impl<'a, T: Send + 'a> Request<'a, T> {
-    pub(super) fn read<F, E>(cx: Option<&'a dyn Context>, send: impl Fn() -> F + Send + 'a) -> Self
+    pub(crate) fn read<F, E>(cx: Option<&'a dyn Context>, send: impl Fn() -> F + Send + 'a) -> Self
     where
         F: Future<Output = std::result::Result<T, E>> + Send + 'a,
         E: Into<Failure>,

@@ -29,7 +29,7 @@ pub struct Session<'a, C> {
 }
 
 impl<'a, C: Service> Session<'a, C> {
-    pub(super) async fn open(
+    pub(crate) async fn open(
         connection: &Connection,
         subject: &'a Subject,
         cx: &'a dyn Context,

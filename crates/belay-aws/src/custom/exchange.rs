@@ -1,0 +1,237 @@
+//! One request to a custom resource's handler, and the wait for its answer.
+//!
+//! 1. Where the answer will go is durable before the request is sent. With no checkpoint, nothing was.
+//! 2. A Create or an Update that may have been sent is never sent again: either could make a second thing.
+//! 3. The wait ends only with the answer or at the deadline, even if the operation turns back.
+
+use std::time::Duration;
+
+use belay_core::Value;
+use belay_core::ids::Place;
+use belay_core::provider::{Action, Call, Context, Fault, NameSeed, Note, Observed, Outcome, Patience};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::answer::Answer;
+use super::deadline::Deadline;
+use super::record::recall;
+use super::request::{self, Ids, Target};
+use crate::base::{Failure, Result, Session};
+use crate::staging::{Inbox, Staging};
+
+const LONGEST_TIMEOUT: u64 = 3600;
+/// Longer than any timeout, so that a late answer to a Create still tells what to delete.
+const URL_VALID_FOR: Duration = Duration::from_secs(2 * LONGEST_TIMEOUT);
+
+/// In seconds. `None` if it is invalid.
+pub(super) fn timeout(properties: &Value) -> Option<u64> {
+    let Some(given) = properties.get("ServiceTimeout") else { return Some(LONGEST_TIMEOUT) };
+    given.expose_text()?.parse().ok().filter(|seconds| (1..=LONGEST_TIMEOUT).contains(seconds))
+}
+
+/// The checkpoint. Once the answer has been read, that is kept beside these.
+#[derive(Clone, Serialize, Deserialize)]
+struct Asked {
+    inbox: Inbox,
+    ids: Ids,
+    deadline: Deadline,
+    /// False while the request may or may not have been handed over.
+    is_sent: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Memo {
+    place: Place,
+    /// A Create that got no answer in time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    unanswered: Option<Asked>,
+}
+
+struct Exchange<'a> {
+    staging: &'a Staging,
+    type_name: &'a str,
+    call: &'a Call,
+    s: Session<'a, aws_sdk_s3::Client>,
+    memo: Option<Memo>,
+}
+
+pub(super) async fn run(staging: &Staging, type_name: &str, call: &Call, cx: &dyn Context) -> Outcome {
+    let outcome = async { Exchange::open(staging, type_name, call, cx).await?.run().await };
+    outcome.await.unwrap_or_else(|failure| match cx.checkpoint().is_null() {
+        true => Outcome::Refused(failure.into()),
+        false => Outcome::Unknown(failure.into()),
+    })
+}
+
+impl<'a> Exchange<'a> {
+    async fn open(
+        staging: &'a Staging,
+        type_name: &'a str,
+        call: &'a Call,
+        cx: &'a dyn Context,
+    ) -> Result<Exchange<'a>> {
+        let s = Session::open(&staging.connection, &call.subject, cx, false).await?;
+        let memo: Option<Memo> = call.subject.observed.as_ref().map_or(Ok(None), |it| recall(&it.memo))?;
+        if let Some(Memo { place: home, .. }) = memo.as_ref().filter(|memo| memo.place != s.place) {
+            return Err(Failure::permanent(format!(
+                "it belongs in {home}, but the credentials lead to {}: \
+                 choose others with --profile, --role-arn or --region",
+                s.place
+            )));
+        }
+        Ok(Exchange { staging, type_name, call, s, memo })
+    }
+
+    async fn run(&self) -> Result<Outcome> {
+        let checkpoint = self.s.cx.checkpoint();
+        let asked = match recall::<Asked>(&checkpoint)? {
+            None => self.ask().await?,
+            Some(asked) if asked.is_sent || checkpoint.get("answer").is_some() => asked,
+            Some(asked) => self.resume_in_doubt(asked).await?,
+        };
+        let answer = match checkpoint.get("answer") {
+            Some(stored) => Answer::from_stored(stored),
+            None => match self.await_answer(&asked).await? {
+                Some(answer) => answer,
+                None => return Ok(self.timed_out(asked)),
+            },
+        };
+        // The answer may hold secrets, so it leaves the bucket as soon as the journal has it.
+        let mut stored = Value::from(json!(asked));
+        if let Value::Map(map) = &mut stored {
+            map.insert("answer".to_owned(), answer.stored());
+        }
+        self.s.cx.save(stored).await?;
+        if let Err(failure) = asked.inbox.empty(&self.s).await {
+            self.say(format!("its answer stays in {}: {}", asked.inbox.location(), Fault::from(failure)));
+        }
+        Ok(self.judge(answer))
+    }
+
+    async fn ask(&self) -> Result<Asked> {
+        let target = self.target()?;
+        let ids = Ids::of(self.call);
+        let inbox = Inbox::open(self.staging, &ids.request).await?;
+        // If the answer could not be read, that must show before the handler has done anything.
+        inbox.read(&self.s, None).await?;
+        let body = self.body(&inbox, &ids).await?;
+        let mut asked = Asked { inbox, ids, deadline: Deadline::after(self.timeout()), is_sent: false };
+        self.s.cx.save(json!(asked).into()).await?;
+        if let Err(failure) = target.send(&self.staging.connection, &self.s, body).await {
+            if !failure.may_have_landed() {
+                self.s.cx.save(Value::Null).await?;
+            }
+            return Err(failure);
+        }
+        (asked.is_sent, asked.deadline) = (true, Deadline::after(self.timeout()));
+        self.s.cx.save(json!(asked).into()).await?;
+        Ok(asked)
+    }
+
+    async fn resume_in_doubt(&self, mut asked: Asked) -> Result<Asked> {
+        if asked.inbox.read(&self.s, None).await?.is_some() {
+            return Ok(asked);
+        }
+        if self.call.action != Action::Delete {
+            let left = asked.deadline.left().as_secs();
+            self.say(format!("its handler may have been asked, so belay waits up to {left} s for an answer"));
+            return Ok(asked);
+        }
+        let body = self.body(&asked.inbox, &asked.ids).await?;
+        self.target()?.send(&self.staging.connection, &self.s, body).await?;
+        (asked.is_sent, asked.deadline) = (true, Deadline::after(self.timeout()));
+        self.s.cx.save(json!(asked).into()).await?;
+        Ok(asked)
+    }
+
+    fn target(&self) -> Result<Target> {
+        let (properties, recorded) = (request::properties(self.call), &self.call.subject.inputs);
+        let token = |properties: &Value| properties.get("ServiceToken").map(Value::expose);
+        if token(properties) != token(recorded) {
+            let hint = "give the resource a new logical id, so that the old handler deletes what it made";
+            return Err(Fault::permanent("`ServiceToken` cannot be changed").with_detail(hint).into());
+        }
+        let region = &self.s.place.region;
+        Target::of(properties).filter(|target| target.region == *region).ok_or_else(|| {
+            Failure::permanent(format!(
+                "`ServiceToken` must be a Lambda function or an SNS topic in {region}"
+            ))
+        })
+    }
+
+    fn timeout(&self) -> u64 {
+        timeout(request::properties(self.call)).unwrap_or(LONGEST_TIMEOUT)
+    }
+
+    async fn body(&self, inbox: &Inbox, ids: &Ids) -> Result<String> {
+        let late = match self.memo.as_ref().and_then(|memo| memo.unanswered.as_ref()) {
+            Some(create) => create.inbox.read(&self.s, None).await?.map(|it| Answer::read(it, &create.ids)),
+            None => None,
+        };
+        let physical_id = (self.call.action != Action::Create)
+            .then(|| late.and_then(|answer| answer.physical_id).unwrap_or_else(|| self.physical_id()));
+        let url = inbox.url(&self.s, URL_VALID_FOR).await?;
+        Ok(request::body(self.call, self.type_name, ids, physical_id.as_deref(), &url))
+    }
+
+    /// The recorded id. Until a handler has given one, it is made up as CloudFormation does.
+    fn physical_id(&self) -> String {
+        let subject = &self.call.subject;
+        let marks = &subject.marks;
+        match subject.observed.as_ref().and_then(|observed| observed.physical_id.expose_text()) {
+            Some(id) => id.into_owned(),
+            None => NameSeed { stack: &marks.stack, logical_id: &marks.logical_id, object: &marks.object }
+                .standard(255),
+        }
+    }
+
+    async fn await_answer(&self, asked: &Asked) -> Result<Option<Answer>> {
+        let mut wait = asked.deadline.wait(Patience::Poll, "its handler's answer");
+        loop {
+            let is_last_look = asked.deadline.left().is_zero();
+            let message = asked.inbox.read(&self.s, None).await?;
+            if message.is_some() || is_last_look {
+                return Ok(message.map(|message| Answer::read(message, &asked.ids)));
+            }
+            self.s.cx.pause(&mut wait).await?;
+        }
+    }
+
+    fn observed(&self, physical_id: String, attributes: Value, unanswered: Option<Asked>) -> Observed {
+        let memo = json!(Memo { place: self.s.place.clone(), unanswered }).into();
+        Observed { attributes, memo, ..Observed::new(physical_id) }
+    }
+
+    fn timed_out(&self, asked: Asked) -> Outcome {
+        let (kind, seconds) = (request::kind(&self.call.action), self.timeout());
+        let doubt = if asked.is_sent { "" } else { ", which may never have reached it," };
+        let fault =
+            Fault::permanent(format!("its handler did not answer the {kind}{doubt} within {seconds} s"))
+                .with_detail(
+                    "see the handler's logs: it must PUT an answer to `ResponseURL`, even when it fails",
+                );
+        let made = (self.call.action == Action::Create)
+            .then(|| self.observed(self.physical_id(), Value::Null, Some(asked)));
+        Outcome::Partial(made, fault)
+    }
+
+    fn judge(&self, Answer { physical_id, data, failure }: Answer) -> Outcome {
+        let id = physical_id.unwrap_or_else(|| self.physical_id());
+        let is_another = id != self.physical_id();
+        let observed = self.observed(id, data, None);
+        match (&self.call.action, failure.map(Fault::permanent)) {
+            (Action::Delete, None) => Outcome::Gone,
+            (Action::Delete, Some(fault)) => Outcome::Partial(None, fault),
+            (Action::Create, None) => Outcome::Applied(observed),
+            // It may have made something, so the rollback sends a Delete.
+            (Action::Create, Some(fault)) => Outcome::Partial(Some(observed), fault),
+            (_, None) if is_another => Outcome::Replaced(observed),
+            (_, None) => Outcome::Applied(observed),
+            (_, Some(fault)) => Outcome::Partial(is_another.then_some(observed), fault),
+        }
+    }
+
+    fn say(&self, message: String) {
+        self.s.cx.note(Note::Message(message));
+    }
+}

@@ -1,0 +1,26 @@
+//! What the types share whose things cannot be read back.
+
+use belay_core::Value;
+use belay_core::provider::{Facts, Fault, Found, Ownership, Scope, Subject};
+use belay_schema::Schema;
+use serde::de::DeserializeOwned;
+
+pub(super) fn facts(type_name: &str, scope: Scope) -> Facts {
+    Facts { is_readable: false, ..Facts::new(type_name, scope) }
+}
+
+pub(super) fn schema(json: &str) -> Schema {
+    Schema::parse(json).expect("the schema is a constant, which the tests load")
+}
+
+/// The record is all that there is to know.
+pub(super) fn as_recorded(subject: &Subject) -> Option<Found> {
+    let observed = subject.observed.clone()?;
+    Some(Found { ownership: Ownership::Ours, observed, properties: subject.inputs.clone() })
+}
+
+/// A checkpoint or a memo, or `None` for `Null`.
+pub(super) fn recall<T: DeserializeOwned>(stored: &Value) -> Result<Option<T>, Fault> {
+    serde_json::from_value(stored.expose())
+        .map_err(|_| Fault::permanent("its record is damaged, or was written by a newer belay"))
+}

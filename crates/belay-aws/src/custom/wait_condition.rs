@@ -1,0 +1,154 @@
+//! `AWS::CloudFormation::WaitCondition`: waits for signals to a handle's URL.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use belay_core::Value;
+use belay_core::provider::{
+    Action, Call, Context, Facts, Fault, Found, Journaled, Note, Observed, Outcome, Patience, Problem,
+    Provider, Rules, Scope, Subject,
+};
+use belay_schema::Schema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::deadline::Deadline;
+use super::record;
+use super::signals::{Signal, Tally};
+use crate::base::{Failure, Result, Session, parse};
+use crate::staging::{Inbox, Staging};
+
+/// Any change waits anew, as a replacement.
+const SCHEMA: &str = r#"{
+    "typeName": "AWS::CloudFormation::WaitCondition",
+    "properties": {
+        "Count": {"type": "integer", "minimum": 0},
+        "Data": {"type": "string"},
+        "Handle": {"type": "string"},
+        "Timeout": {"type": "integer", "minimum": 1, "maximum": 43200}
+    },
+    "additionalProperties": false,
+    "createOnlyProperties": ["/properties/Count", "/properties/Handle", "/properties/Timeout"],
+    "readOnlyProperties": ["/properties/Data"]
+}"#;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Props {
+    count: Option<u64>,
+    handle: String,
+    timeout: u64,
+}
+
+pub(super) struct WaitCondition {
+    facts: Facts,
+    schema: Schema,
+    staging: Arc<Staging>,
+}
+
+impl WaitCondition {
+    pub fn new(staging: &Arc<Staging>) -> WaitCondition {
+        let schema = record::schema(SCHEMA);
+        let facts = record::facts(schema.type_name(), Scope::Region);
+        let facts = Facts { defaults: vec![("Count", json!(1).into())], ..facts };
+        WaitCondition { facts, schema, staging: staging.clone() }
+    }
+
+    async fn wait(&self, call: &Call, cx: &dyn Context) -> Result<Tally> {
+        let mut tally = Tally::default();
+        // Without a handle the signals are its `CreationPolicy`'s, which the engine waits for.
+        if call.subject.inputs.get("Handle").is_none() {
+            return Ok(tally);
+        }
+        let Props { count, handle, timeout } = parse(&call.subject.inputs)?;
+        let count = count.unwrap_or(1);
+        let s = Session::open(&self.staging.connection, &call.subject, cx, false).await?;
+        let inbox = self.inbox(&s, &handle, count).await?;
+        let deadline = record::recall(&cx.checkpoint())?.unwrap_or_else(|| Deadline::after(timeout));
+        cx.save(json!(deadline).into()).await?;
+
+        let mut wait = deadline.wait(Patience::Retry, "its signals");
+        let mut seen = HashSet::new();
+        loop {
+            let is_last_look = deadline.left().is_zero();
+            for version in inbox.versions(&s).await? {
+                // Without versioning each write has the same id, so that one is read every time.
+                if !seen.insert(version.clone()) && version != "null" {
+                    continue;
+                }
+                match inbox.read(&s, Some(&version)).await?.map(Signal::read) {
+                    Some(Ok(Signal::Success { id, data })) => tally.add(id, data),
+                    Some(Ok(Signal::Failure { id, reason })) => {
+                        return Err(Failure::permanent(format!("`{id}` signalled FAILURE: {reason}")));
+                    }
+                    Some(Err(cause)) => cx.note(Note::Message(format!("a signal does not count: {cause}"))),
+                    None => {}
+                }
+            }
+            if tally.count() >= count {
+                return Ok(tally);
+            }
+            if is_last_look {
+                let message = format!("{} of {count} signals came within {timeout} s", tally.count());
+                return Err(Failure::permanent(message));
+            }
+            cx.pause(&mut wait).await?;
+        }
+    }
+
+    async fn inbox(&self, s: &Session<'_, aws_sdk_s3::Client>, handle: &str, count: u64) -> Result<Inbox> {
+        let endpoint = self.staging.connection.s3_endpoint().await?;
+        let Some(inbox) = Inbox::at(handle, endpoint.as_deref()) else {
+            return Err(Failure::permanent("`Handle` must be the `Ref` of a handle that belay created"));
+        };
+        if count > 1 && !inbox.keeps_every_write(s).await? {
+            let message = format!("a `Count` above 1 needs versioning on the bucket `{}`", inbox.bucket);
+            let hint =
+                "without it each signal overwrites the last: turn it on, or leave out `--staging-bucket`";
+            return Err(Fault::permanent(message).with_detail(hint).into());
+        }
+        Ok(inbox)
+    }
+}
+
+impl Rules for WaitCondition {
+    fn facts(&self) -> &Facts {
+        &self.facts
+    }
+
+    fn schema(&self) -> &Schema {
+        &self.schema
+    }
+
+    fn check(&self, inputs: &Value) -> Vec<Problem> {
+        let lacks_timeout = inputs.get("Handle").is_some() && inputs.get("Timeout").is_none();
+        lacks_timeout.then(|| Problem::new(&["Handle"], "`Handle` needs a `Timeout`")).into_iter().collect()
+    }
+}
+
+#[async_trait]
+impl Provider for WaitCondition {
+    async fn inspect(&self, subject: &Subject, _: &dyn Context) -> std::result::Result<Option<Found>, Fault> {
+        Ok(record::as_recorded(subject))
+    }
+
+    async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        match (&call.action, &call.subject.observed) {
+            (Action::Delete, _) => Outcome::Gone,
+            (_, Some(observed)) => Outcome::Applied(observed.clone()),
+            (_, None) => match self.wait(call, cx).await {
+                Ok(tally) => Outcome::Applied(Observed::new(call.token.as_str()).with("Data", tally.data())),
+                // Waiting makes nothing.
+                Err(failure) => Outcome::Refused(failure.into()),
+            },
+        }
+    }
+
+    async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        match call.action {
+            Action::Create => Outcome::Refused(Fault::interrupted("the wait for its signals was cut off")),
+            _ => self.perform(call, cx).await,
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! What belay itself keeps in S3, or reads from it: code, answers, signals and documents.
+
+pub(crate) mod archive;
+mod bucket;
+pub(crate) mod document;
+mod inbox;
+mod location;
+mod object;
+
+pub(crate) use bucket::{CODE, Staging, fill_in, owner_of};
+pub(crate) use inbox::{Inbox, Message};
