@@ -205,6 +205,14 @@ impl Diagnostic {
         Diagnostic::error(message).of(Kind::LimitExceeded)
     }
 
+    pub(crate) fn needs_extensions(feature: &'static str) -> Self {
+        let shown =
+            if feature.starts_with("Fn::") { Quoted(feature).to_string() } else { feature.to_owned() };
+        Diagnostic::error(format!("{shown} needs the transform `AWS::LanguageExtensions`"))
+            .of(Kind::NeedsLanguageExtensions { feature })
+            .with_hint("declare `Transform: AWS::LanguageExtensions` at the top of the template")
+    }
+
     pub(crate) fn unsupported(feature: &str, way_out: &str) -> Self {
         Diagnostic::error(format!("belay does not support {feature} yet"))
             .of(Kind::Unsupported { feature: feature.replace('`', "") })

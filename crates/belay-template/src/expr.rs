@@ -38,7 +38,7 @@ impl Expr {
 
     /// `resolve` may answer [`Value::Unknown`]; lists and maps then keep their known members.
     pub fn evaluate(&self, resolve: Resolve<'_>) -> Result<Value, EvalError> {
-        self.evaluate_within(resolve, &mut Budget::new())
+        self.evaluate_within(resolve, &mut Budget::default())
     }
 
     fn evaluate_within(&self, resolve: Resolve<'_>, budget: &mut Budget) -> Result<Value, EvalError> {

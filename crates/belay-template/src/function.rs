@@ -18,6 +18,7 @@ pub enum Function {
     Join,
     Select,
     Split,
+    ToJsonString,
 }
 
 /// Never quotes a secret.
@@ -34,8 +35,6 @@ pub enum EvalError {
     Value(Function, String),
     #[error("only strings can be joined or substituted into a string, but this is given {0}")]
     NotText(&'static str),
-    #[error("belay does not support dynamic references (`{{{{resolve:...}}}}`) yet")]
-    DynamicReference,
     #[error("functions produce more than the limit of {} MiB", MAX_GROWTH >> 20)]
     TooLarge,
 }
@@ -47,8 +46,14 @@ impl From<Overspent> for EvalError {
 }
 
 impl Function {
-    pub(crate) const ALL: [Function; 5] =
-        [Function::Base64, Function::Cidr, Function::Join, Function::Select, Function::Split];
+    pub(crate) const ALL: [Function; 6] = [
+        Function::Base64,
+        Function::Cidr,
+        Function::Join,
+        Function::Select,
+        Function::Split,
+        Function::ToJsonString,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -57,6 +62,7 @@ impl Function {
             Function::Join => "Fn::Join",
             Function::Select => "Fn::Select",
             Function::Split => "Fn::Split",
+            Function::ToJsonString => "Fn::ToJsonString",
         }
     }
 
@@ -66,7 +72,7 @@ impl Function {
 
     /// A single argument is written bare, in templates and in the stored form; several as a list.
     pub(crate) fn is_unary(self) -> bool {
-        self == Function::Base64
+        matches!(self, Function::Base64 | Function::ToJsonString)
     }
 
     fn usage(self) -> &'static str {
@@ -76,6 +82,7 @@ impl Function {
             Function::Join => "a list of two: a delimiter and a list of strings",
             Function::Select => "a list of two: an integer index and a list",
             Function::Split => "a list of two: a delimiter and a string",
+            Function::ToJsonString => "a map or a list",
         }
     }
 
@@ -87,6 +94,9 @@ impl Function {
             (Function::Cidr, [block, count, bits]) => cidr(block, count, bits, budget),
             (Function::Join, [delimiter, list]) => join(delimiter, list, budget),
             (Function::Split, [delimiter, text]) => split(delimiter, text, budget),
+            (Function::ToJsonString, [data @ (Value::Map(_) | Value::List(_) | Value::Unknown)]) => {
+                to_json_string(data, budget)
+            }
             _ => Err(EvalError::Arguments(self)),
         };
         Ok(result?.secret_if(arguments.iter().any(Value::has_secret)))
@@ -158,23 +168,19 @@ fn cidr(block: &Value, count: &Value, bits: &Value, budget: &mut Budget) -> Resu
 }
 
 fn join(delimiter: &Value, list: &Value, budget: &mut Budget) -> Result<Value, EvalError> {
-    // Unknown pieces leave a gap, so that a dynamic reference is found among the known ones.
-    const GAP: &str = "?";
     let this = Function::Join;
     let (between, Some(items)) = (this.text(delimiter)?, this.list(list)?) else { return Ok(Value::Unknown) };
     let mut joined = String::new();
     for (index, item) in items.iter().enumerate() {
         let text = match item {
-            Value::Unknown => Cow::Borrowed(GAP),
+            Value::Unknown => Cow::Borrowed(""),
             _ => item.expose_text().ok_or(EvalError::NotText(describe(item)))?,
         };
-        let between = if index == 0 { "" } else { between.as_deref().unwrap_or(GAP) };
+        let between = if index == 0 { "" } else { between.as_deref().unwrap_or_default() };
         budget.spend(between.len() + text.len())?;
         joined.extend([between, &text]);
     }
-    let joined = Value::from(joined);
-    refuse_dynamic_references(&joined)?;
-    Ok(if between.is_none() || list.has_unknown() { Value::Unknown } else { joined })
+    Ok(if between.is_none() || list.has_unknown() { Value::Unknown } else { joined.into() })
 }
 
 fn split(delimiter: &Value, text: &Value, budget: &mut Budget) -> Result<Value, EvalError> {
@@ -191,13 +197,14 @@ fn split(delimiter: &Value, text: &Value, budget: &mut Budget) -> Result<Value, 
     pieces.collect::<Result<_, _>>().map(Value::List)
 }
 
-pub(crate) fn refuse_dynamic_references(value: &Value) -> Result<(), EvalError> {
-    match value {
-        Value::String(text) if text.contains("{{resolve:") => Err(EvalError::DynamicReference),
-        Value::Secret(inner) => refuse_dynamic_references(inner),
-        Value::List(items) => items.iter().try_for_each(refuse_dynamic_references),
-        _ => Ok(()),
+fn to_json_string(data: &Value, budget: &mut Budget) -> Result<Value, EvalError> {
+    if data.has_unknown() {
+        return Ok(Value::Unknown);
     }
+    budget.spend(weight(data))?;
+    let json = data.expose().to_string();
+    budget.spend(json.len())?;
+    Ok(json.into())
 }
 
 /// Roughly the memory that a copy takes.

@@ -2,8 +2,8 @@
 //!
 //! bytes ─[`decode`]▶ text ─[`Template::parse`]▶ tree with spans ─[`Template::bind`]▶ [`Blueprint`]
 //!
-//! Binding folds in everything that is known before a deployment. What is left of each expression
-//! refers only to resources, and [`Expr::evaluate`] finishes it once they exist.
+//! Binding expands the transforms, and folds in everything that is known before a deployment. What is
+//! left of each expression refers only to resources, and [`Expr::evaluate`] finishes it once they exist.
 
 mod arguments;
 mod bind;
@@ -25,6 +25,7 @@ mod spelling;
 mod stored;
 mod syntax;
 mod template;
+mod transform;
 mod value;
 
 pub use arguments::{Arguments, Pseudo};

@@ -9,7 +9,7 @@ pub const MAX_DEPTH: usize = 64;
 
 /// Keys, scalars, lists and maps, as written.
 pub(crate) const MAX_NODES: usize = 10_000_000;
-/// What aliases may add to those. Their text is held to [`MAX_BYTES`].
+/// What aliases may add to those, and likewise transforms. Their text is held to [`MAX_BYTES`].
 pub(crate) const MAX_ALIASED_NODES: usize = 2_000_000;
 /// Errors, and likewise warnings, in one run: enough for two on every resource.
 pub(crate) const MAX_DIAGNOSTICS: usize = 2 * MAX_RESOURCES;
@@ -23,11 +23,13 @@ pub(crate) struct Budget(Option<usize>);
 
 pub(crate) struct Overspent;
 
-impl Budget {
-    pub fn new() -> Budget {
+impl Default for Budget {
+    fn default() -> Budget {
         Budget(Some(MAX_GROWTH))
     }
+}
 
+impl Budget {
     /// Call this before allocating. Once it has failed, it always does.
     pub fn spend(&mut self, bytes: usize) -> Result<(), Overspent> {
         self.0 = self.0.and_then(|left| left.checked_sub(bytes));

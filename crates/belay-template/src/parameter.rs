@@ -47,9 +47,18 @@ pub(crate) struct Parameter<'t> {
     entry: &'t Entry,
     keys: &'t Entries,
     pub is_list: bool,
+    pub store: Option<Store>,
     is_number: bool,
     pub is_secret: bool,
     constraints: Vec<(&'static str, Span, Constraint<'t>)>,
+}
+
+/// What `Ref` gives for a parameter whose text is the name of an SSM parameter.
+#[derive(Clone, Copy)]
+pub(crate) enum Store {
+    Name,
+    Text,
+    List,
 }
 
 enum Constraint<'t> {
@@ -87,7 +96,7 @@ fn number(text: &str) -> Option<f64> {
 
 impl<'t> Parameter<'t> {
     /// `None` if the declaration is too faulty, or too far from what is supported, to take a value.
-    pub fn declare(entry: &'t Entry, report: &mut Report) -> Option<Parameter<'t>> {
+    pub fn declare(entry: &'t Entry, is_given_secret: bool, report: &mut Report) -> Option<Parameter<'t>> {
         let name = Quoted(&entry.key);
         let keys = entry.value.as_map().unwrap_or(Entries::EMPTY);
         for entry in keys.all().iter().filter(|entry| !KEYS.contains(&&*entry.key)) {
@@ -101,14 +110,19 @@ impl<'t> Parameter<'t> {
             report.add(error.with_hint("declare it as a map, such as `{Type: String}`"));
             return None;
         };
-        let (is_list, item_type) =
-            read_type(type_name, report).map_err(|error| report.add(error.at(type_span))).ok()?;
+        let store = read_store(type_name);
+        // The constraints of an SSM type apply to the name.
+        let (is_list, item_type) = match store {
+            Some(_) => (false, "String"),
+            None => read_type(type_name, report).map_err(|error| report.add(error.at(type_span))).ok()?,
+        };
         let mut parameter = Parameter {
             entry,
             keys,
             is_list,
+            store,
             is_number: item_type == "Number",
-            is_secret: is_secret(keys),
+            is_secret: is_given_secret || is_secret(keys),
             constraints: Vec::new(),
         };
         for key in KEYS {
@@ -244,6 +258,17 @@ impl<'t> Parameter<'t> {
     }
 }
 
+fn read_store(name: &str) -> Option<Store> {
+    let inside = |text, outer| str::strip_prefix(text, outer)?.strip_suffix('>');
+    let is_item = |item| item != "Number" && ITEM_TYPES.contains(&item);
+    if name == "AWS::SSM::Parameter::Name" {
+        return Some(Store::Name);
+    }
+    let content = inside(name, "AWS::SSM::Parameter::Value<")?;
+    let is_list = content == "CommaDelimitedList" || inside(content, "List<").is_some_and(is_item);
+    if is_list { Some(Store::List) } else { is_item(content).then_some(Store::Text) }
+}
+
 /// Whether it is a list, and the type of its items.
 fn read_type<'a>(name: &'a str, report: &mut Report) -> Result<(bool, &'a str), Box<Diagnostic>> {
     let inner = name.strip_prefix("List<").and_then(|rest| rest.strip_suffix('>'));
@@ -253,8 +278,9 @@ fn read_type<'a>(name: &'a str, report: &mut Report) -> Result<(bool, &'a str), 
     } else if ITEM_TYPES.contains(&item) {
         Ok((inner.is_some(), item))
     } else if item.starts_with("AWS::SSM::Parameter::") {
-        let feature = format!("the parameter type {}", Quoted(name));
-        Err(Diagnostic::unsupported(&feature, "declare it as a `String` and pass the value itself").into())
+        let hint = "the SSM types are `AWS::SSM::Parameter::Name` and `AWS::SSM::Parameter::Value<T>`, \
+            where T is String, CommaDelimitedList, an EC2 or Route 53 type, or a List<...> of one";
+        Err(Diagnostic::error(format!("{} is not a parameter type", Quoted(name))).with_hint(hint).into())
     } else {
         let known = ITEM_TYPES.into_iter().chain(["CommaDelimitedList"]);
         let error = Diagnostic::error(format!("{} is not a parameter type", Quoted(name)))

@@ -1,7 +1,7 @@
 //! The stored form of an expression. What was once written must stay readable.
 //!
 //! It extends the stored form of a value, where a user's key that starts with `$` gets a second one:
-//! `{"$Ref": id}`, `{"$Fn::GetAtt": [id, attribute]}`, `{"$Fn::Base64": argument}`, and
+//! `{"$Ref": id}`, `{"$Fn::GetAtt": [id, attribute]}`, `{"$Fn::Base64": argument}` if it takes one, and
 //! `{"$Fn::Join": [arguments]}` for each other function. It nests no deeper than the template did,
 //! but for a few levels at the leaves.
 

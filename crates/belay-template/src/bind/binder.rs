@@ -1,21 +1,26 @@
 //! The state of one binding, and how much a fault weighs where it is found.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
+use super::Source;
 use super::sections::Sections;
-use crate::arguments::Pseudo;
+use crate::arguments::Arguments;
 use crate::blueprint::Origin;
 use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
 use crate::expr::Expr;
-use crate::function::{EvalError, refuse_dynamic_references};
+use crate::function::EvalError;
 use crate::graph::Edge;
 use crate::limits::Budget;
+use crate::question::Question;
 use crate::report::Report;
+use crate::syntax::Entries;
+use crate::transform::has_gap;
 use crate::value::Value;
 
 /// Whether the text being bound takes effect. Nesting can only move down this list.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Reach {
+pub(crate) enum Reach {
     Certain,
     /// In a resource or output whose condition is unknown.
     IfPresent,
@@ -24,15 +29,32 @@ pub(super) enum Reach {
     Never,
 }
 
-pub(super) enum Step<'t> {
+pub(crate) enum Step<'t> {
     Key(&'t str),
     Index(usize),
 }
 
-pub(super) struct Binder<'t> {
-    pub text: &'t str,
+/// What one binder hands on to the next.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub report: Report,
+    pub(super) questions: BTreeSet<Question>,
+    pub(super) uses_account: bool,
+    pub(super) uses_region: bool,
+    pub(super) uses_stack_id: bool,
+    pub(super) budget: Budget,
+}
+
+pub(crate) struct Binder<'t> {
+    pub source: &'t Source<'t>,
     pub sections: Sections<'t>,
-    pub pseudo: &'t Pseudo,
+    pub arguments: &'t Arguments,
+    /// It works for a transform, ahead of the rest.
+    pub is_ahead: bool,
+    pub is_partial: bool,
+    pub questions: BTreeSet<Question>,
+    /// For each map that a name was missed in, by its address, whether it has a gap.
+    gaps: HashMap<*const Entries, bool>,
     pub report: Report,
     pub uses_account: bool,
     pub uses_region: bool,
@@ -54,16 +76,26 @@ pub(super) struct Binder<'t> {
 }
 
 impl<'t> Binder<'t> {
-    pub fn new(text: &'t str, sections: Sections<'t>, pseudo: &'t Pseudo, report: Report) -> Binder<'t> {
+    pub fn new(
+        source: &'t Source<'t>,
+        sections: Sections<'t>,
+        arguments: &'t Arguments,
+        findings: Findings,
+    ) -> Binder<'t> {
+        let Findings { report, questions, uses_account, uses_region, uses_stack_id, budget } = findings;
         Binder {
-            text,
+            source,
             sections,
-            pseudo,
+            arguments,
+            is_ahead: false,
+            is_partial: false,
+            questions,
+            gaps: HashMap::new(),
             report,
-            uses_account: false,
-            uses_region: false,
-            uses_stack_id: false,
-            budget: Budget::new(),
+            uses_account,
+            uses_region,
+            uses_stack_id,
+            budget,
             parameters: Vec::new(),
             conditions: Vec::new(),
             resources: Vec::new(),
@@ -74,6 +106,25 @@ impl<'t> Binder<'t> {
             edges: Vec::new(),
             origins: Vec::new(),
         }
+    }
+
+    pub fn into_findings(self) -> Findings {
+        let Binder { report, questions, uses_account, uses_region, uses_stack_id, budget, .. } = self;
+        Findings { report, questions, uses_account, uses_region, uses_stack_id, budget }
+    }
+
+    /// Whether a transform may yet add keys to `map`, which is or is in `section`. A transform cannot
+    /// wait for its own section, or it would wait for ever.
+    pub fn may_grow(&mut self, section: &str, map: &'t Entries) -> bool {
+        let is_own = self.is_ahead && self.section == section;
+        self.source.is_open || (!is_own && *self.gaps.entry(map).or_insert_with(|| has_gap(map)))
+    }
+
+    /// Whether what is being bound here is a value of a resource or output, and not a function's argument.
+    pub fn is_finished_value(&self) -> bool {
+        let is_call =
+            |step: &Step<'_>| matches!(step, Step::Key(key) if key.starts_with("Fn::") && *key != "Fn::If");
+        matches!(self.section, "Resources" | "Outputs") && !self.is_ahead && !self.path.iter().any(is_call)
     }
 
     /// Starts on an entry of a section.
@@ -100,6 +151,9 @@ impl<'t> Binder<'t> {
 
     /// Such as "resource `Queue`".
     pub fn subject(&self) -> String {
+        if self.is_ahead {
+            return Quoted(self.owner).to_string();
+        }
         format!("{} {}", self.section.trim_end_matches('s').to_lowercase(), Quoted(self.owner))
     }
 
@@ -156,21 +210,11 @@ impl<'t> Binder<'t> {
             EvalError::NotText(_) => self.fault(error),
             EvalError::Value(function, _) => self.failure(error.of(misuse(function.name()))),
             EvalError::Unresolved(_) => self.failure(error),
-            EvalError::DynamicReference => self.unsupported(
-                error
-                    .of(Kind::Unsupported { feature: "dynamic references".into() })
-                    .with_hint("pass the value as a parameter, with `NoEcho` if it is secret"),
-            ),
             EvalError::TooLarge => {
                 self.report.add(error.of(Kind::LimitExceeded));
                 Expr::UNKNOWN
             }
         }
-    }
-
-    /// Admits a value that the template or its arguments supply.
-    pub fn constant(&mut self, value: Value, span: Span) -> Expr {
-        self.compute(span, |_| refuse_dynamic_references(&value).map(|()| Expr::Value(value)))
     }
 
     /// Pays for `bytes` about to be copied, and says whether the copy may go ahead.

@@ -32,12 +32,18 @@ impl<'t> Binder<'t> {
         }
     }
 
-    fn truth(&mut self, node: &'t Node) -> Option<bool> {
+    pub(super) fn truth(&mut self, node: &'t Node) -> Option<bool> {
         let Some(call) = node.as_single() else { return self.truth_of_value(node) };
         let (argument, span) = (&call.value, call.place());
         let (function, usage) = match (&*call.key, argument.as_list()) {
             ("Condition", _) => {
                 return self.condition(argument, |condition| Kind::UnknownCondition { condition });
+            }
+            ("Fn::Contains" | "Fn::EachMemberEquals" | "Fn::EachMemberIn", _) if self.section == "Rules" => {
+                return self.membership(call);
+            }
+            ("Fn::If", _) if self.section == "Rules" => {
+                return self.choose(call, Binder::truth).and_then(|branch| self.truth(branch));
             }
             ("Fn::Not", Some([operand])) => return self.truth(operand).map(|truth| !truth),
             ("Fn::And", Some(operands @ [_, ..])) => return self.junction(call, operands, false),

@@ -1,40 +1,51 @@
 //! Turns the tree into expressions. Throughout, `None` is `AWS::NoValue`.
 
 use super::binder::{Binder, Reach, Step};
-use super::sections::macro_fault;
 use super::substitution::Variables;
 use crate::diagnostic::{Diagnostic, Kind, Quoted, Span};
+use crate::dynamic::has_dynamic_reference;
 use crate::expr::Expr;
 use crate::function::Function;
 use crate::syntax::{Data, Entries, Entry, Node};
+use crate::transform::{has_gap, is_gap};
 use crate::value::Value;
 
 /// The functions that binding finishes by itself, by their short tags.
-const FOLDED: [&str; 9] = ["Ref", "GetAtt", "Sub", "If", "FindInMap", "And", "Or", "Not", "Equals"];
-
-/// Each with its way out.
-const UNSUPPORTED: [(&str, &str); 4] = [
-    ("Fn::ImportValue", "pass the exported value as a parameter"),
-    ("Fn::GetAZs", "pass the zones as a `CommaDelimitedList` parameter"),
-    ("Fn::Length", "write the number out"),
-    ("Fn::ToJsonString", "write the JSON as a string, with `Fn::Sub` for the parts that vary"),
+const FOLDED: [&str; 12] = [
+    "Ref",
+    "GetAtt",
+    "Sub",
+    "If",
+    "FindInMap",
+    "ImportValue",
+    "GetAZs",
+    "Length",
+    "And",
+    "Or",
+    "Not",
+    "Equals",
 ];
 
 /// The function that a node calls. `Condition` is not one here, since IAM policies have that key.
 pub(super) fn as_call(node: &Node) -> Option<&Entry> {
-    node.as_single().filter(|entry| &*entry.key == "Ref" || entry.key.starts_with("Fn::"))
+    node.as_single()
+        .filter(|entry| &*entry.key == "Ref" || (entry.key.starts_with("Fn::") && !is_gap(&entry.key)))
 }
 
 impl<'t> Binder<'t> {
     pub fn expression(&mut self, node: &'t Node) -> Option<Expr> {
         if let Some(call) = as_call(node) {
-            return self.under(Step::Key(&call.key), |binder| binder.call(call));
+            let expr = self.under(Step::Key(&call.key), |binder| binder.call(call))?;
+            return Some(self.check_dynamic_references(expr, node));
         }
         Some(match &node.data {
             Data::List(items) => Expr::list(self.items(items).flatten().collect()),
-            Data::Map(map) => Expr::map(map.all().iter().filter_map(|entry| self.member(entry)).collect()),
+            Data::Map(map) => {
+                let members = map.all().iter().filter_map(|entry| self.member(entry)).collect();
+                if has_gap(map) { Expr::UNKNOWN } else { Expr::map(members) }
+            }
             _ => match node.scalar() {
-                Some(value) => self.constant(value, node.span),
+                Some(value) => self.check_dynamic_references(Expr::Value(value), node),
                 None => self.null(node.span),
             },
         })
@@ -46,8 +57,7 @@ impl<'t> Binder<'t> {
 
     /// An entry of a map that is not a call.
     pub fn member(&mut self, entry: &'t Entry) -> Option<(String, Expr)> {
-        if let Some(error) = macro_fault(&entry.key) {
-            self.unsupported(error.at(entry.key_span));
+        if is_gap(&entry.key) {
             return None;
         }
         if entry.key.starts_with("Fn::") {
@@ -65,31 +75,27 @@ impl<'t> Binder<'t> {
             .map(|(index, item)| self.under(Step::Index(index), |binder| binder.expression(item)))
     }
 
-    /// A scalar that is needed before any resource exists: unknown if it is faulty.
-    pub fn early_scalar(&mut self, node: &'t Node, role: &str) -> Option<Value> {
-        let cause = match self.expression(node)? {
-            Expr::Value(Value::List(_) | Value::Map(_)) | Expr::List(_) | Expr::Map(_) => "must be a string",
-            Expr::Value(value) => return Some(value),
-            Expr::Ref(_) | Expr::GetAtt(..) | Expr::Call(..) => "cannot depend on a resource",
-        };
-        self.fault(Diagnostic::error(format!("{role} {cause}")).at(node.span));
-        Some(Value::Unknown)
-    }
-
     fn call(&mut self, call: &'t Entry) -> Option<Expr> {
         let (argument, span) = (&call.value, call.place());
         Some(match &*call.key {
-            "Ref" => match argument.source_text().filter(|name| !name.is_empty()) {
+            _ if argument.as_map().is_some_and(has_gap) => Expr::UNKNOWN,
+            "Ref" => match self.target(argument, span).as_deref() {
+                Some("") => self.misused("Ref", "the name of a parameter or a resource", span),
                 Some(name) => return self.reference(name, span),
-                None => self.misused("Ref", "the name of a parameter or a resource", span),
+                None => Expr::UNKNOWN,
             },
-            "Fn::If" => match self.choose(call) {
+            "Fn::If" => match self.choose(call, Binder::expression) {
                 Some(branch) => return self.expression(branch),
                 None => Expr::UNKNOWN,
             },
             "Fn::GetAtt" => self.get_att(argument, span),
             "Fn::Sub" => self.sub(argument, span),
-            "Fn::FindInMap" => self.find_in_map(argument, span),
+            "Fn::FindInMap" => return self.find_in_map(argument, span),
+            "Fn::ImportValue" => self.import_value(argument, span),
+            "Fn::GetAZs" => self.get_azs(argument, span),
+            "Fn::Length" if !self.allows("Fn::Length", span) => Expr::UNKNOWN,
+            "Fn::Length" => self.length(argument, span),
+            "Fn::ToJsonString" if !self.allows("Fn::ToJsonString", span) => Expr::UNKNOWN,
             name => match Function::named(name) {
                 Some(function) => self.function(function, argument, span),
                 None => self.refuse_function(name, call.key_span),
@@ -98,26 +104,34 @@ impl<'t> Binder<'t> {
     }
 
     fn function(&mut self, function: Function, argument: &'t Node, span: Span) -> Expr {
-        let arguments = match argument.as_list() {
+        let arguments: Vec<Expr> = match argument.as_list() {
             Some(items) if !function.is_unary() => self.items(items).map(Option::unwrap_or_default).collect(),
             _ => vec![self.expression(argument).unwrap_or_default()],
         };
+        if function == Function::Base64
+            && self.reach != Reach::Never
+            && arguments.iter().any(|argument| has_dynamic_reference(&argument.known()))
+        {
+            let warning =
+                Diagnostic::warning("`Fn::Base64` encodes this dynamic reference, so it is not resolved");
+            self.report.add(warning.at(span).with_hint("use a parameter of an SSM type instead"));
+        }
         self.compute(span, |budget| Expr::call(function, arguments, budget))
     }
 
     fn refuse_function(&mut self, name: &str, span: Span) -> Expr {
-        let lacking = UNSUPPORTED.into_iter().find(|(lacking, _)| *lacking == name);
-        let lacking = lacking.map(|(_, way_out)| Diagnostic::unsupported(&format!("`{name}`"), way_out));
-        if let Some(error) = lacking.or_else(|| macro_fault(name)) {
+        if matches!(name, "Fn::RefAll" | "Fn::ValueOf" | "Fn::ValueOfAll") {
+            let error = Diagnostic::unsupported(&format!("`{name}`"), "remove the assertion that uses it");
             return self.unsupported(error.at(span));
         }
         let tag = name.strip_prefix("Fn::").unwrap_or(name);
         let error = if matches!(tag, "And" | "Or" | "Not" | "Equals") {
             Diagnostic::error(format!("`{name}` can be used only as a condition"))
                 .with_hint("declare it under `Conditions`, and choose a value with `Fn::If`")
+        } else if matches!(tag, "Contains" | "EachMemberEquals" | "EachMemberIn") {
+            Diagnostic::error(format!("`{name}` can be used only as a test under `Rules`"))
         } else {
-            let others =
-                Function::ALL.map(Function::name).into_iter().chain(UNSUPPORTED.map(|(name, _)| name));
+            let others = Function::ALL.map(Function::name);
             let tags = FOLDED.into_iter().chain(others.map(|name| name.trim_start_matches("Fn::")));
             let nearest = self.report.speller.nearest(tag.trim_start_matches("Fn::"), tags);
             let error = Diagnostic::error(format!("there is no function {}", Quoted(name)));
@@ -130,22 +144,26 @@ impl<'t> Binder<'t> {
         self.fault(error.at(span))
     }
 
-    /// The branch that an `Fn::If` takes, if that is known. Any other is checked here.
-    pub fn choose(&mut self, call: &'t Entry) -> Option<&'t Node> {
+    /// The branch that an `Fn::If` takes, if that is known. Any other goes to `check`.
+    pub fn choose<T>(&mut self, call: &'t Entry, check: fn(&mut Self, &'t Node) -> T) -> Option<&'t Node> {
         let Some([name, if_true, if_false]) = call.value.as_list() else {
             let usage =
                 "a list of three: a condition's name, a value if it is true and a value if it is false";
             self.misused("Fn::If", usage, call.place());
             return None;
         };
-        let (taken, others, reach) =
-            match self.condition(name, |condition| Kind::UnknownConditionInIf { condition }) {
-                Some(true) => (Some(if_true), [Some(if_false), None], Reach::Never),
-                Some(false) => (Some(if_false), [Some(if_true), None], Reach::Never),
-                None => (None, [Some(if_true), Some(if_false)], Reach::IfTaken),
-            };
+        let truth = if self.section == "Rules" && name.as_map().is_some() {
+            self.truth(name)
+        } else {
+            self.condition(name, |condition| Kind::UnknownConditionInIf { condition })
+        };
+        let (taken, others, reach) = match truth {
+            Some(true) => (Some(if_true), [Some(if_false), None], Reach::Never),
+            Some(false) => (Some(if_false), [Some(if_true), None], Reach::Never),
+            None => (None, [Some(if_true), Some(if_false)], Reach::IfTaken),
+        };
         for branch in others.into_iter().flatten() {
-            self.reaching(reach, |binder| binder.expression(branch));
+            self.reaching(reach, |binder| check(binder, branch));
         }
         taken
     }
@@ -153,20 +171,21 @@ impl<'t> Binder<'t> {
     fn get_att(&mut self, argument: &'t Node, span: Span) -> Expr {
         let (resource, attribute) = match argument.as_list() {
             Some([resource, attribute]) => {
-                (resource.source_text(), self.early_scalar(attribute, "an attribute's name"))
+                (self.target(resource, span), self.early_scalar(attribute, "an attribute's name"))
             }
-            _ => argument
-                .source_text()
-                .and_then(|text| text.split_once('.'))
-                .map(|(r, a)| (r, a.into()))
-                .unzip(),
+            _ => {
+                let Some(both) = self.target(argument, span) else { return Expr::UNKNOWN };
+                let (resource, attribute) = both.split_once('.').unwrap_or_default();
+                (Some(resource.to_owned()), Some(attribute.into()))
+            }
         };
         match (resource, attribute) {
             (_, Some(Value::Secret(_))) => self.fault(
                 Diagnostic::error("an attribute's name cannot come from a `NoEcho` parameter").at(span),
             ),
+            (None, _) => Expr::UNKNOWN,
             (Some(resource), Some(attribute)) if !resource.is_empty() && attribute != Value::from("") => {
-                self.attribute(resource, attribute.expose_text().as_deref(), span)
+                self.attribute(&resource, attribute.expose_text().as_deref(), span)
             }
             _ => {
                 self.misused("Fn::GetAtt", "a resource and an attribute: `Queue.Arn` or `[Queue, Arn]`", span)
@@ -180,6 +199,9 @@ impl<'t> Binder<'t> {
             [template, variables] => (template, variables.as_map().filter(|_| as_call(variables).is_none())),
             _ => (argument, None),
         };
+        if [template.as_map(), variables].into_iter().flatten().any(has_gap) {
+            return Expr::UNKNOWN;
+        }
         let (Some(text), Some(variables)) = (template.source_text(), variables) else {
             return self.misused(
                 "Fn::Sub",
@@ -190,25 +212,5 @@ impl<'t> Binder<'t> {
         let variables: Variables<'_> =
             variables.all().iter().map(|entry| (&*entry.key, self.value_of(entry))).collect();
         self.substitute(text, template.span, &variables)
-    }
-
-    fn find_in_map(&mut self, argument: &'t Node, span: Span) -> Expr {
-        match argument.as_list() {
-            Some([map, top, second]) => {
-                let keys = [map, top, second].map(|node| {
-                    let key = self.early_scalar(node, "a key of `Fn::FindInMap`");
-                    (key.unwrap_or_else(|| "".into()), node.span)
-                });
-                self.look_up(&keys, span)
-            }
-            Some([_, _, _, last]) if last.as_single().is_some_and(|entry| &*entry.key == "DefaultValue") => {
-                let error = Diagnostic::unsupported(
-                    "`DefaultValue` in `Fn::FindInMap`",
-                    "add the key to the mapping",
-                );
-                self.unsupported(error.at(last.span))
-            }
-            _ => self.misused("Fn::FindInMap", "a list of three: a mapping's name and two keys", span),
-        }
     }
 }

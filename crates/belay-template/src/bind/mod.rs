@@ -1,20 +1,27 @@
 //! Folds a template's arguments into it, and finds every fault on the way.
 //!
 //! 1. A faulty expression becomes unknown, and an unknown raises no error, so one fault is one error.
-//! 2. Text that is never reached is still checked, but adds no edge and no error.
+//! 2. Text that is never reached is still checked, but adds no edge, no question and no error.
 
 mod binder;
 mod conditions;
+mod early;
 mod expressions;
+mod extensions;
 mod mappings;
 mod names;
 mod outputs;
+mod outside;
 mod parameters;
+mod policies;
 mod resources;
+mod rules;
+mod scope;
 mod sections;
 mod substitution;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use crate::arguments::Arguments;
 use crate::blueprint::Blueprint;
@@ -22,8 +29,12 @@ use crate::diagnostic::Diagnostic;
 use crate::question::Question;
 use crate::report::Report;
 use crate::syntax::Entries;
+use crate::transform::{self, has_gap};
 use crate::value::Value;
 use binder::Binder;
+pub(crate) use binder::{Findings, Reach};
+pub(crate) use scope::Scope;
+pub(crate) use sections::SECTIONS;
 use sections::Sections;
 
 #[derive(Clone, Debug)]
@@ -44,16 +55,35 @@ pub struct Binding {
     pub questions: BTreeSet<Question>,
     /// For each SSM-typed parameter, the text that its name stands for.
     pub resolved_parameters: BTreeMap<String, Value>,
-    /// The template as JSON after its transforms, if it has any.
+    /// The template as JSON after its transforms, if it has any. `NoEcho` defaults are masked.
     pub processed: Option<String>,
+    /// Resources, outputs or conditions may be missing, since a loop or an include hangs on what is not
+    /// known. Such a blueprint must not be deployed.
+    pub is_partial: bool,
 }
 
-pub(crate) fn bind(text: &str, root: &Entries, mut report: Report, arguments: &Arguments) -> Binding {
-    let sections = Sections::read(root, &mut report);
-    let mut binder = Binder::new(text, sections, &arguments.pseudo, report);
-    let parameters = binder.bind_parameters(arguments);
+/// A template, before or after its transforms.
+#[derive(Clone)]
+pub(crate) struct Source<'a> {
+    pub text: &'a str,
+    pub root: Arc<Entries>,
+    pub has_extensions: bool,
+    /// A transform of the whole template has not been applied, so any section may yet grow.
+    pub is_open: bool,
+}
+
+pub(crate) fn bind(text: &str, root: &Arc<Entries>, report: Report, arguments: &Arguments) -> Binding {
+    let written = Source { text, root: Arc::clone(root), has_extensions: false, is_open: false };
+    let mut findings = Findings { report, ..Findings::default() };
+    let expanded = transform::expand(&written, arguments, &mut findings);
+    let source = expanded.as_ref().unwrap_or(&written);
+
+    let sections = Sections::read(source, &mut findings.report);
+    let mut binder = Binder::new(source, sections, arguments, findings);
+    let (parameters, resolved_parameters) = binder.bind_parameters();
     binder.check_mappings();
     binder.bind_conditions();
+    binder.check_rules();
     let blueprint = Blueprint { resources: binder.bind_resources(), outputs: binder.bind_outputs() };
     Binding {
         blueprint,
@@ -62,8 +92,11 @@ pub(crate) fn bind(text: &str, root: &Entries, mut report: Report, arguments: &A
         uses_account: binder.uses_account,
         uses_region: binder.uses_region,
         uses_stack_id: binder.uses_stack_id,
-        questions: BTreeSet::new(),
-        resolved_parameters: BTreeMap::new(),
-        processed: None,
+        questions: binder.questions,
+        resolved_parameters,
+        processed: expanded.as_ref().map(|source| transform::processed(source, arguments)),
+        is_partial: binder.is_partial
+            || source.is_open
+            || [sections.conditions, sections.resources, sections.outputs].into_iter().any(has_gap),
     }
 }

@@ -8,6 +8,7 @@ use crate::expr::Expr;
 use crate::function::weight;
 use crate::graph::Edge;
 use crate::syntax::{Entries, Node};
+use crate::transform::has_gap;
 
 impl Binder<'_> {
     /// `None` is `AWS::NoValue`.
@@ -16,7 +17,7 @@ impl Binder<'_> {
             return None;
         }
         let is_reached = self.reach != Reach::Never;
-        if let Some(value) = self.pseudo.get(name) {
+        if let Some(value) = self.arguments.pseudo.get(name) {
             self.uses_account |= is_reached && name == "AWS::AccountId";
             self.uses_stack_id |= is_reached && name == "AWS::StackId";
             self.uses_region |=
@@ -28,7 +29,7 @@ impl Binder<'_> {
                 return Some(Expr::UNKNOWN);
             }
             self.note(Origin::Parameter(name.to_owned()));
-            return Some(self.constant(self.parameters[position].clone(), span));
+            return Some(Expr::Value(self.parameters[position].clone()));
         }
         if !self.depend_on(name, span, true) {
             return Some(Expr::UNKNOWN);
@@ -67,13 +68,15 @@ impl Binder<'_> {
     /// Adds an edge, or else reports why there can be none.
     fn depend_on(&mut self, name: &str, span: Span, may_be_parameter: bool) -> bool {
         let Some(to) = self.sections.resources.position(name) else {
-            let error = self.undeclared(name, may_be_parameter);
-            self.fault(error.at(span));
+            if !self.may_be_declared_later(name) {
+                let error = self.undeclared(name, may_be_parameter);
+                self.fault(error.at(span));
+            }
             return false;
         };
-        if self.section == "Conditions" {
+        if self.precedes_resources() {
             let message = format!("{} refers to the resource {}", self.subject(), Quoted(name));
-            let hint = "conditions are decided before any resource exists, so use a parameter";
+            let hint = "this is decided before any resource exists, so use a parameter";
             let kind = Kind::UndeclaredName { section: self.section, name: clip(name).into() };
             self.fault(Diagnostic::error(message).of(kind).at(span).with_hint(hint));
             return false;
@@ -82,10 +85,24 @@ impl Binder<'_> {
             self.failure(self.switched_off(to, span));
             return false;
         }
+        if self.sections.resources.all()[to].value.as_map().is_some_and(lacks_type_for_now) {
+            return false;
+        }
         if self.reach != Reach::Never {
             self.edges.push(Edge { to, span, tentative: self.reach == Reach::IfTaken });
         }
         true
+    }
+
+    fn precedes_resources(&self) -> bool {
+        self.is_ahead || matches!(self.section, "Conditions" | "Rules")
+    }
+
+    /// Whether a transform may yet declare a resource of this name.
+    pub fn may_be_declared_later(&mut self, name: &str) -> bool {
+        !self.precedes_resources()
+            && self.sections.parameters.get(name).is_none()
+            && self.may_grow("Resources", self.sections.resources)
     }
 
     pub fn undeclared(&mut self, name: &str, may_be_parameter: bool) -> Diagnostic {
@@ -123,6 +140,9 @@ impl Binder<'_> {
             return None;
         };
         let Some(position) = declared.position(text) else {
+            if self.may_grow("Conditions", declared) {
+                return None;
+            }
             let message =
                 format!("{} uses the condition {}, which is not declared", self.subject(), Quoted(text));
             let nearest = self.report.speller.nearest(text, declared.keys());
@@ -143,4 +163,9 @@ impl Binder<'_> {
             None => Reach::IfPresent,
         }
     }
+}
+
+/// Whether a resource with these keys waits for a transform to give its type.
+pub(super) fn lacks_type_for_now(keys: &Entries) -> bool {
+    keys.get("Type").is_none() && has_gap(keys)
 }

@@ -8,6 +8,7 @@ use crate::blueprint::Output;
 use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
 use crate::expr::Expr;
 use crate::syntax::{Entries, Entry, Node};
+use crate::transform::has_gap;
 use crate::value::{MASK, Value};
 
 const KEYS: [&str; 4] = ["Value", "Description", "Export", "Condition"];
@@ -26,7 +27,7 @@ impl<'t> Binder<'t> {
         let keys = entry.value.as_map().unwrap_or(Entries::EMPTY);
         self.enter("Outputs", &entry.key, Reach::Certain);
         self.reach = self.presence(keys);
-        for entry in keys.all().iter().filter(|entry| !KEYS.contains(&&*entry.key)) {
+        for entry in keys.all().iter().filter(|entry| is_declaration(entry) && !KEYS.contains(&&*entry.key)) {
             let error = self.report.unknown_key(&entry.key, entry.key_span, "an output", &KEYS);
             self.report.add(error);
         }
@@ -40,6 +41,10 @@ impl<'t> Binder<'t> {
         });
         let export_name = keys.entry("Export").and_then(|export| self.export(export, exports));
         let Some(value) = keys.entry("Value") else {
+            if has_gap(keys) {
+                self.is_partial |= self.reach != Reach::Never;
+                return None;
+            }
             let error = Diagnostic::error(format!("{} must be a map with a `Value`", self.subject()));
             self.report.add(
                 error.of(Kind::MissingOutputValue { output: clip(&entry.key).into() }).at(entry.key_span),
@@ -68,6 +73,9 @@ impl<'t> Binder<'t> {
     }
 
     fn export(&mut self, export: &'t Entry, exports: &mut Exports) -> Option<Expr> {
+        if export.value.as_map().is_some_and(has_gap) {
+            return Some(Expr::UNKNOWN);
+        }
         let Some(entry) = Node::as_single(&export.value).filter(|entry| &*entry.key == "Name") else {
             self.fault(Diagnostic::error("`Export` must be a map with just a `Name`").at(export.key_span));
             return None;

@@ -5,12 +5,15 @@ use std::mem::take;
 
 use super::binder::{Binder, Reach, Step};
 use super::expressions::as_call;
-use super::sections::{is_declaration, macro_fault};
-use crate::blueprint::{Origin, Resource, Retention, no_properties};
-use crate::diagnostic::{Diagnostic, Kind, Quoted, clip};
+use super::names::lacks_type_for_now;
+use super::policies::{self, default_deletion_policy};
+use super::sections::is_declaration;
+use crate::blueprint::{Origin, Resource, no_properties};
+use crate::diagnostic::{Diagnostic, Kind, clip};
 use crate::expr::Expr;
 use crate::graph::Graph;
 use crate::syntax::{Entries, Entry, Node};
+use crate::transform::has_gap;
 use crate::value::Value;
 
 const KEYS: [&str; 9] = [
@@ -73,6 +76,7 @@ impl<'t> Binder<'t> {
         keys.all().iter().for_each(|entry| self.check_resource_key(entry));
         for target in keys.filled("DependsOn").map_or(&[][..], Node::one_or_many) {
             match target.source_text() {
+                None if target.as_map().is_some_and(has_gap) => {}
                 Some(name) => self.wait_for(name, target.span),
                 None => {
                     let error = Diagnostic::error("`DependsOn` takes a resource's name, or a list of them");
@@ -88,33 +92,39 @@ impl<'t> Binder<'t> {
         let metadata = metadata.and_then(|entry| self.value_of(entry)).unwrap_or_default();
         let deletion_policy = self.retention(keys, "DeletionPolicy");
         let update_replace_policy = self.retention(keys, "UpdateReplacePolicy");
+        let creation_policy = self.policy(keys, "CreationPolicy", policies::CREATION);
+        let update_policy = self.policy(keys, "UpdatePolicy", policies::UPDATE);
+        self.is_partial |= has_gap(keys) && self.reach != Reach::Never;
+        if lacks_type_for_now(keys) {
+            return None;
+        }
         let Some(type_name) = keys.get("Type").and_then(Node::source_text).filter(|name| !name.is_empty())
         else {
             let error = Diagnostic::error(format!("{} needs a `Type`, as a plain string", self.subject()));
             self.report.add(error.of(Kind::MissingType { resource: resource() }).at(entry.key_span));
             return None;
         };
+        let properties =
+            properties.unwrap_or_else(|| if has_gap(keys) { Expr::UNKNOWN } else { no_properties() });
+        let deletion_policy =
+            deletion_policy.unwrap_or_else(|| default_deletion_policy(type_name, &properties));
         Some(Resource {
             logical_id: entry.key.to_string(),
             type_name: type_name.to_owned(),
-            properties: properties.unwrap_or_else(no_properties),
+            properties,
             metadata,
             depends_on: Vec::new(),
             deletion_policy,
-            update_replace_policy,
-            creation_policy: Expr::default(),
-            update_policy: Expr::default(),
+            update_replace_policy: update_replace_policy.unwrap_or_default(),
+            creation_policy,
+            update_policy,
             origins,
         })
     }
 
     fn check_resource_key(&mut self, entry: &Entry) {
         let key = &*entry.key;
-        if let Some(error) = macro_fault(key) {
-            self.unsupported(error.at(entry.key_span));
-        } else if matches!(key, "CreationPolicy" | "UpdatePolicy") && !entry.value.is_empty() {
-            self.unsupported(Diagnostic::unsupported(&format!("`{key}`"), "remove it").at(entry.key_span));
-        } else if !KEYS.contains(&key) {
+        if is_declaration(entry) && !KEYS.contains(&key) {
             let error = self.report.unknown_key(key, entry.key_span, "a resource", &KEYS);
             self.report.add(error.of(Kind::UnknownResourceKey { key: clip(key).into() }));
         }
@@ -122,12 +132,13 @@ impl<'t> Binder<'t> {
 
     fn properties(&mut self, node: &'t Node, origins: &mut Origins) -> Option<Expr> {
         match (as_call(node), node.as_map()) {
-            (Some(call), _) if &*call.key == "Fn::If" => match self.choose(call) {
+            (Some(call), _) if &*call.key == "Fn::If" => match self.choose(call, Binder::expression) {
                 Some(branch) => self.properties(branch, origins),
                 None => Some(Expr::UNKNOWN),
             },
             (None, Some(map)) => {
-                Some(Expr::map(map.all().iter().filter_map(|entry| self.property(entry, origins)).collect()))
+                let members = map.all().iter().filter_map(|entry| self.property(entry, origins)).collect();
+                Some(if has_gap(map) { Expr::UNKNOWN } else { Expr::map(members) })
             }
             _ => Some(match self.expression(node)? {
                 expr @ (Expr::Value(Value::Map(_) | Value::Unknown) | Expr::Map(_)) => expr,
@@ -148,30 +159,5 @@ impl<'t> Binder<'t> {
             origins.insert(name.clone(), self.origins.to_vec());
         }
         Some((name, value))
-    }
-
-    fn retention(&mut self, keys: &'t Entries, key: &'static str) -> Retention {
-        let Some(node) = keys.get(key) else { return Retention::default() };
-        let value = self.under(Step::Key(key), |binder| binder.early_scalar(node, &format!("`{key}`")));
-        let policies = [
-            ("Delete", Retention::Delete),
-            ("Retain", Retention::Retain),
-            ("RetainExceptOnCreate", Retention::RetainExceptOnCreate),
-        ];
-        let policies = if key == "DeletionPolicy" { &policies[..] } else { &policies[..2] };
-        let Some(text) = value.as_ref().and_then(Value::expose_text) else { return Retention::default() };
-        if let Some(&(_, policy)) = policies.iter().find(|(name, _)| *name == text) {
-            return policy;
-        }
-        if text == "Snapshot" {
-            let hint = "use `Retain` to keep the data";
-            self.unsupported(Diagnostic::unsupported("the `Snapshot` policy", hint).at(node.span));
-        } else {
-            let names: Vec<String> = policies.iter().map(|(name, _)| Quoted(name).to_string()).collect();
-            self.fault(
-                Diagnostic::error(format!("`{key}` must be one of {}", names.join(", "))).at(node.span),
-            );
-        }
-        Retention::default()
     }
 }

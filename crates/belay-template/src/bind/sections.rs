@@ -1,10 +1,12 @@
 //! The top level of a template, and the names that its sections declare.
 
+use super::Source;
 use crate::diagnostic::{Diagnostic, Kind, Quoted, clip};
 use crate::report::Report;
 use crate::syntax::{Entries, Entry, Node};
+use crate::transform::is_gap;
 
-const SECTIONS: [&str; 11] = [
+pub(crate) const SECTIONS: [&str; 11] = [
     "AWSTemplateFormatVersion",
     "Description",
     "Metadata",
@@ -18,11 +20,11 @@ const SECTIONS: [&str; 11] = [
     "Hooks",
 ];
 const VERSION: &str = "2010-09-09";
-const EXPAND: &str = "write out what it would produce";
 
 #[derive(Clone, Copy)]
-pub(super) struct Sections<'t> {
+pub(crate) struct Sections<'t> {
     pub parameters: &'t Entries,
+    pub rules: &'t Entries,
     pub mappings: &'t Entries,
     pub conditions: &'t Entries,
     pub resources: &'t Entries,
@@ -30,33 +32,43 @@ pub(super) struct Sections<'t> {
 }
 
 impl<'t> Sections<'t> {
-    pub fn read(root: &'t Entries, report: &mut Report) -> Sections<'t> {
+    pub fn of(root: &'t Entries) -> Sections<'t> {
+        let section = |name| root.get(name).and_then(Node::as_map).unwrap_or(Entries::EMPTY);
+        Sections {
+            parameters: section("Parameters"),
+            rules: section("Rules"),
+            mappings: section("Mappings"),
+            conditions: section("Conditions"),
+            resources: section("Resources"),
+            outputs: section("Outputs"),
+        }
+    }
+
+    /// Like `of`, but also checks the top level and the names.
+    pub fn read(source: &'t Source<'_>, report: &mut Report) -> Sections<'t> {
+        let root = &*source.root;
         for entry in root.all() {
             if let Some(error) = section_fault(entry, report) {
                 report.add(error.at(entry.key_span));
             }
         }
-        if root.get("Resources").is_none_or(Node::is_empty) {
+        if !source.is_open && root.get("Resources").is_none_or(Node::is_empty) {
             let error = Diagnostic::error("the template has no resources").of(Kind::NoResources);
             let span = root.entry("Resources").map(|entry| entry.key_span);
             report.add(error.at(span).with_hint("declare at least one under `Resources`"));
         }
-        let mut section = |name| {
-            let entries = root.get(name).and_then(Node::as_map).unwrap_or(Entries::EMPTY);
+        let sections = Sections::of(root);
+        for (name, entries) in [
+            ("Parameters", sections.parameters),
+            ("Resources", sections.resources),
+            ("Outputs", sections.outputs),
+        ] {
             entries
                 .all()
                 .iter()
                 .filter_map(|entry| name_fault(name, entry))
                 .for_each(|error| report.add(error));
-            entries
-        };
-        let sections = Sections {
-            parameters: section("Parameters"),
-            mappings: section("Mappings"),
-            conditions: section("Conditions"),
-            resources: section("Resources"),
-            outputs: section("Outputs"),
-        };
+        }
         for parameter in sections.parameters.all() {
             if let Some(resource) = sections.resources.entry(&parameter.key) {
                 let message = format!("{} names both a resource and a parameter", Quoted(&parameter.key));
@@ -73,16 +85,15 @@ fn section_fault(entry: &Entry, report: &mut Report) -> Option<Diagnostic> {
     let (key, value) = (&*entry.key, &entry.value);
     let must_be = |what: &str| Some(Diagnostic::error(format!("`{key}` must be {what}")));
     match key {
-        _ if !SECTIONS.contains(&key) => macro_fault(key).or_else(|| {
+        _ if !SECTIONS.contains(&key) => {
             let error = report.unknown_key(key, entry.key_span, "a template", &SECTIONS);
             Some(error.of(Kind::UnknownSection { key: clip(key).into() }))
-        }),
+        }
         _ if value.is_empty() => None,
         "AWSTemplateFormatVersion" if value.text() != Some(VERSION) => must_be(VERSION),
         "Description" if value.text().is_none() => must_be("a string"),
         "AWSTemplateFormatVersion" | "Description" => None,
-        "Transform" => Some(Diagnostic::unsupported("`Transform`", EXPAND)),
-        "Rules" | "Hooks" => Some(Diagnostic::unsupported(&format!("`{key}`"), "remove the section")),
+        "Hooks" => Some(Diagnostic::unsupported("`Hooks`", "remove the section")),
         _ if value.as_map().is_none() => must_be("a map"),
         _ => None,
     }
@@ -90,25 +101,16 @@ fn section_fault(entry: &Entry, report: &mut Report) -> Option<Diagnostic> {
 
 fn name_fault(section: &'static str, entry: &Entry) -> Option<Diagnostic> {
     let name = &*entry.key;
-    let is_valid = matches!(section, "Mappings" | "Conditions")
-        || ((1..=255).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric()));
-    let error = macro_fault(name).or_else(|| {
-        (!is_valid).then(|| {
-            Diagnostic::error(format!("{} is not a valid name in `{section}`", Quoted(name)))
-                .of(Kind::BadName { section, name: clip(name).into() })
-                .with_hint("use only the letters A to Z and a to z and the digits, at most 255 of them")
-        })
-    });
-    error.map(|error| error.at(entry.key_span))
+    let is_valid = (1..=255).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    (!is_valid && is_declaration(entry)).then(|| {
+        Diagnostic::error(format!("{} is not a valid name in `{section}`", Quoted(name)))
+            .of(Kind::BadName { section, name: clip(name).into() })
+            .with_hint("use only the letters A to Z and a to z and the digits, at most 255 of them")
+            .at(entry.key_span)
+    })
 }
 
-/// The refusal of a key that stands for other keys, and so may appear in any map.
-pub(super) fn macro_fault(key: &str) -> Option<Diagnostic> {
-    let name = ["Fn::Transform", "Fn::ForEach"].into_iter().find(|name| key.starts_with(name))?;
-    Some(Diagnostic::unsupported(&format!("`{name}`"), EXPAND))
-}
-
-/// Whether a section's entry declares something. The others have been refused already.
+/// Whether a section's entry declares something, rather than being a gap that a transform left.
 pub(super) fn is_declaration(entry: &Entry) -> bool {
-    macro_fault(&entry.key).is_none()
+    !is_gap(&entry.key)
 }

@@ -46,7 +46,7 @@ impl Binder<'_> {
 
     /// Finds a placeholder in the source, so that an error in a long script names the right line.
     fn locate(&self, placeholder: &str, unsearched: &mut Span) -> Option<Span> {
-        let found = self.text.get(unsearched.start..unsearched.end)?.find(placeholder);
+        let found = self.source.text.get(unsearched.start..unsearched.end)?.find(placeholder);
         let span =
             found.map(|at| unsearched.start + at).map(|start| Span { start, end: start + placeholder.len() });
         unsearched.start = span.map_or(unsearched.end, |span| span.end);
@@ -64,6 +64,9 @@ impl Binder<'_> {
             || self.sections.parameters.get(target).is_some()
             || self.sections.resources.get(target).is_some();
         if !is_declared {
+            if self.may_be_declared_later(target) {
+                return Some(Expr::UNKNOWN);
+            }
             let mut error = self.undeclared(target, attribute.is_none()).at(span);
             let escape = "to keep `${Name}` as text, as for a shell or IAM variable, write `${!Name}`";
             error.hint =

@@ -116,6 +116,14 @@ impl Entry {
 }
 
 impl Node {
+    pub fn list(items: impl IntoIterator<Item = Node>, span: Span) -> Node {
+        Node { span, data: Data::List(items.into_iter().collect()) }
+    }
+
+    pub fn map(entries: Entries, span: Span) -> Node {
+        Node { span, data: Data::Map(Arc::new(entries)) }
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self.data, Data::Null)
     }

@@ -1,4 +1,4 @@
-use belay_template::{EvalError, Expr, Kind, Origin, Reference, Value};
+use belay_template::{EvalError, Expr, Origin, Reference, Value};
 use serde_json::json;
 
 use crate::support::*;
@@ -76,26 +76,6 @@ fn a_misused_function_is_one_error_before_any_resource_exists() {
     ] {
         assert_refused(&bind(&holding(expression), &[]), words);
     }
-}
-
-#[test]
-fn what_is_not_supported_is_refused_by_name() {
-    for (expression, feature) in [
-        ("!ImportValue x", "Fn::ImportValue"),
-        ("!Select [0, !GetAZs '']", "Fn::GetAZs"),
-        ("{'Fn::Length': [a]}", "Fn::Length"),
-        ("{'Fn::ToJsonString': {}}", "Fn::ToJsonString"),
-        ("!Transform {Name: x}", "Fn::Transform"),
-        ("{a: b, 'Fn::ForEach::X': []}", "Fn::ForEach"),
-        ("'a {{resolve:ssm:x}}'", "dynamic references"),
-        ("!Join [':', ['{{resolve', ssm, !Ref Queue, '}}']]", "dynamic references"),
-        ("!Sub ['{{${A}:ssm:x}}', {A: resolve}]", "dynamic references"),
-    ] {
-        let binding = bind(&holding(expression), &[]);
-        assert_refused(&binding, "does not support");
-        assert_eq!(only(&binding).kind, Kind::Unsupported { feature: feature.into() });
-    }
-    assert_refused(&bind(&holding("!Ref Secret"), &[("Secret", "{{resolve:ssm:x}}")]), "dynamic");
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn a_faulty_declaration_is_one_error() {
     for (keys, words) in [
         ("Default: a", "no `Type`"),
         ("Type: string", "did you mean `String`?"),
-        ("Type: 'AWS::SSM::Parameter::Value<String>'", "does not support"),
+        ("Type: 'AWS::SSM::Parameter::Value<Number>'", "the SSM types are"),
         ("Type: String, Default: [a]", "must be a string"),
         ("Type: String, Default: a, AllowedPattern: '('", "regular expression"),
         ("Type: String, Default: a, MinLength: few", "must be a number"),

@@ -35,7 +35,8 @@ fn no_error_quotes_a_secret() {
         holding("!FindInMap [Sizes, !Ref Secret, Nope]"),
         holding("!FindInMap [!Ref Secret, a, b]"),
         holding("!GetAtt [Queue, !Ref Secret]"),
-        holding("a\n    DeletionPolicy: !Ref Secret"),
+        declared("Type: String, Default: hunter5").replace("Type: T", "Type: T, DeletionPolicy: !Ref Secret")
+            + "\nTransform: AWS::LanguageExtensions",
         holding(&format!("a\nOutputs: {{A: {export}, B: {export}}}")),
         declared("Type: Number"),
         declared("Type: String, AllowedValues: [hunter3]"),

@@ -9,12 +9,15 @@ fn each_structural_fault_is_one_error_with_a_way_out() {
         ("Ouputs: {}", "did you mean `Outputs`?"),
         ("AWSTemplateFormatVersion: 2012-10-17", "2010-09-09"),
         ("Outputs: [a]", "must be a map"),
-        ("Transform: AWS::Serverless-2016-10-31", "does not support `Transform`"),
-        ("Rules: {R: {}}", "does not support `Rules`"),
+        (
+            "Transform: AWS::Serverless-2016-10-31",
+            "does not support the transform `AWS::Serverless-2016-10-31`",
+        ),
+        ("Hooks: {H: {}}", "does not support `Hooks`"),
         ("Parameters: {A: {Type: String, Default: a}}", "both a resource and a parameter"),
         ("Mappings: {M: {a: b}}", "`a` must be a map"),
         ("Mappings: {M: {a: {b: !Ref A}}}", "holds no functions"),
-        ("Mappings: {M: {'Fn::Transform': {Name: x}}}", "does not support `Fn::Transform`"),
+        ("Mappings: {M: {'Fn::Transform': {Name: x}}}", "does not support the transform `x`"),
         ("Outputs: {O: {Description: a}}", "with a `Value`"),
         ("Outputs: {O: {Value: }}", "`/Outputs/O/Value` is null"),
         ("Outputs: {O: {Value: [a]}}", "must be a string"),
@@ -23,15 +26,18 @@ fn each_structural_fault_is_one_error_with_a_way_out() {
         ("  B: text", "must be a map"),
         ("  B: {Properties: {}}", "needs a `Type`"),
         ("  my-b: {Type: T}", "not a valid name"),
-        ("  Fn::ForEach::B: [a, [b], {}]", "does not support `Fn::ForEach`"),
+        ("  Fn::ForEach::B: [a, [b], {}]", "`Fn::ForEach` needs the transform"),
         ("  B: {Type: T, Propertes: {}}", "did you mean `Properties`?"),
         ("  B: {Type: T, Properties: [a]}", "must be a map"),
         ("  B: {Type: T, DependsOn: !Ref A}", "just the name"),
         ("  B: {Type: T, DependsOn: [a]}", "did you mean `A`?"),
         ("  B: {Type: T, Condition: C}", "condition `C`, which is not declared"),
-        ("  B: {Type: T, CreationPolicy: {a: b}}", "does not support `CreationPolicy`"),
-        ("  B: {Type: T, UpdatePolicy: {a: b}}", "does not support `UpdatePolicy`"),
-        ("  B: {Type: T, DeletionPolicy: Snapshot}", "`Snapshot`"),
+        ("  B: {Type: T, CreationPolicy: {a: b}}", "not a key of `CreationPolicy`"),
+        (
+            "  B: {Type: T, UpdatePolicy: {AutoScalingRollingUpdate: {PauseTim: b}}}",
+            "did you mean `PauseTime`?",
+        ),
+        ("  B: {Type: T, CreationPolicy: {ResourceSignal: 1}}", "must be a map"),
         ("  B: {Type: T, DeletionPolicy: retain}", "must be one of"),
         ("  B: {Type: T, UpdateReplacePolicy: RetainExceptOnCreate}", "must be one of"),
     ] {
@@ -56,6 +62,7 @@ Parameters: {P: {Type: Strng}}";
 fn policies_outputs_and_empty_parts_are_read() {
     let text = "Description: A shop
 Rules: {}
+Transform: AWS::LanguageExtensions
 Conditions: {Live: true}
 Resources:
   It:
@@ -93,4 +100,31 @@ fn the_nearest_name_is_offered_only_when_it_is_near() {
         [Some("Queues"), None, Some("Topic"), None]
     );
     assert_eq!(nearest("Queue", std::iter::repeat("A name of another length")), None);
+}
+
+#[test]
+fn a_database_that_holds_data_is_snapshotted_unless_told_otherwise() {
+    for (keys, expected) in [
+        ("Type: AWS::RDS::DBCluster", Retention::Snapshot),
+        ("Type: AWS::RDS::DBCluster, DeletionPolicy: Delete", Retention::Delete),
+        (
+            "Type: AWS::RDS::DBInstance, Properties: {DBClusterIdentifier: !Ref 'AWS::NoValue'}",
+            Retention::Snapshot,
+        ),
+        ("Type: AWS::RDS::DBInstance, Properties: {DBClusterIdentifier: !Ref A}", Retention::Delete),
+        ("Type: T, DeletionPolicy: Snapshot, UpdateReplacePolicy: Snapshot", Retention::Snapshot),
+    ] {
+        let binding = clean(bind(&format!("Resources: {{A: {{Type: T}}, B: {{{keys}}}}}"), &[]));
+        assert_eq!(binding.blueprint.resources[1].deletion_policy, expected, "{keys}");
+    }
+}
+
+#[test]
+fn creation_and_update_policies_are_bound() {
+    let text = holding(
+        "a\n    CreationPolicy: {ResourceSignal: {Count: !Ref One}}\n    UpdatePolicy: {UseOnlineResharding: true}",
+    );
+    let it = clean(bind(&text, &[])).blueprint.resources.remove(1);
+    assert_eq!(deployed(&it.creation_policy).expose(), json!({"ResourceSignal": {"Count": "1"}}));
+    assert_eq!(deployed(&it.update_policy).expose(), json!({"UseOnlineResharding": true}));
 }

@@ -1,4 +1,6 @@
-use belay_template::{Arguments, Binding, Diagnostic, Expr, Pseudo, Reference, Span, Template, Value};
+use belay_template::{
+    Answer, Arguments, Binding, Diagnostic, Expr, Pseudo, Question, Reference, Span, Template, Value,
+};
 
 pub fn arguments(parameters: &[(&str, &str)]) -> Arguments {
     Arguments {
@@ -28,6 +30,11 @@ pub fn unparsable(text: &str) -> Diagnostic {
 #[track_caller]
 pub fn bind(text: &str, parameters: &[(&str, &str)]) -> Binding {
     parse(text).bind(&arguments(parameters))
+}
+
+#[track_caller]
+pub fn answered(text: &str, answers: &[(Question, Answer)]) -> Binding {
+    parse(text).bind(&Arguments { answers: answers.iter().cloned().collect(), ..arguments(&[]) })
 }
 
 #[track_caller]
@@ -100,8 +107,13 @@ pub fn properties(binding: &Binding) -> &Expr {
 
 #[track_caller]
 pub fn value_of(expression: &str) -> Value {
-    let binding = clean(bind(&holding(expression), &[]));
-    deployed(properties(&binding)).get("V").cloned().unwrap_or_default()
+    v(&clean(bind(&holding(expression), &[])))
+}
+
+/// The property `V` of the resource `It`.
+#[track_caller]
+pub fn v(binding: &Binding) -> Value {
+    deployed(properties(binding)).get("V").cloned().unwrap_or_default()
 }
 
 /// Each resource in order, as `Name<Dependency,Dependency`.

@@ -1,0 +1,131 @@
+//! The policies that stand beside a resource's properties.
+
+use super::binder::{Binder, Step};
+use super::expressions::as_call;
+use crate::blueprint::Retention;
+use crate::diagnostic::{Diagnostic, Quoted, Span};
+use crate::expr::Expr;
+use crate::syntax::Entries;
+use crate::value::Value;
+
+pub(super) enum Shape {
+    Scalar,
+    /// A map with only these keys.
+    Map(&'static [&'static str]),
+    AnyMap,
+}
+
+pub(super) const CREATION: &[(&str, Shape)] = &[
+    ("AutoScalingCreationPolicy", Shape::Map(&["MinSuccessfulInstancesPercent"])),
+    ("ResourceSignal", Shape::Map(&["Count", "Timeout"])),
+    ("StartFleet", Shape::Scalar),
+];
+
+pub(super) const UPDATE: &[(&str, Shape)] = &[
+    ("AutoScalingInstanceRefresh", Shape::AnyMap),
+    ("AutoScalingReplacingUpdate", Shape::Map(&["WillReplace"])),
+    (
+        "AutoScalingRollingUpdate",
+        Shape::Map(&[
+            "MaxBatchSize",
+            "MinActiveInstancesPercent",
+            "MinInstancesInService",
+            "MinSuccessfulInstancesPercent",
+            "PauseTime",
+            "SuspendProcesses",
+            "WaitOnResourceSignals",
+        ]),
+    ),
+    ("AutoScalingScheduledAction", Shape::Map(&["IgnoreUnmodifiedGroupSizeProperties"])),
+    (
+        "CodeDeployLambdaAliasUpdate",
+        Shape::Map(&[
+            "AfterAllowTrafficHook",
+            "ApplicationName",
+            "BeforeAllowTrafficHook",
+            "DeploymentGroupName",
+        ]),
+    ),
+    ("EnableVersionUpgrade", Shape::Scalar),
+    ("StartAfterUpdate", Shape::Scalar),
+    ("StopBeforeUpdate", Shape::Scalar),
+    ("UseOnlineResharding", Shape::Scalar),
+];
+
+const RETENTIONS: [(&str, Retention); 4] = [
+    ("Delete", Retention::Delete),
+    ("Retain", Retention::Retain),
+    ("Snapshot", Retention::Snapshot),
+    ("RetainExceptOnCreate", Retention::RetainExceptOnCreate),
+];
+
+/// A cluster's instance holds no data of its own.
+pub(super) fn default_deletion_policy(type_name: &str, properties: &Expr) -> Retention {
+    match type_name {
+        "AWS::RDS::DBCluster" => Retention::Snapshot,
+        "AWS::RDS::DBInstance" if properties.known().get("DBClusterIdentifier").is_none() => {
+            Retention::Snapshot
+        }
+        _ => Retention::Delete,
+    }
+}
+
+impl<'t> Binder<'t> {
+    /// `None` if none is given, or it is not known.
+    pub(super) fn retention(&mut self, keys: &'t Entries, key: &'static str) -> Option<Retention> {
+        let node = keys.get(key)?;
+        if as_call(node).is_some()
+            && !self.allows("a function in `DeletionPolicy` or `UpdateReplacePolicy`", node.span)
+        {
+            return None;
+        }
+        let value = self.under(Step::Key(key), |binder| binder.early_scalar(node, &format!("`{key}`")))?;
+        let text = value.expose_text()?;
+        let policies = if key == "DeletionPolicy" { &RETENTIONS[..] } else { &RETENTIONS[..3] };
+        let found = policies.iter().find(|(name, _)| *name == text).map(|&(_, policy)| policy);
+        if found.is_none() {
+            let names: Vec<String> = policies.iter().map(|(name, _)| Quoted(name).to_string()).collect();
+            self.fault(
+                Diagnostic::error(format!("`{key}` must be one of {}", names.join(", "))).at(node.span),
+            );
+        }
+        found
+    }
+
+    /// A `CreationPolicy` or `UpdatePolicy`: null if there is none, or it is empty.
+    pub(super) fn policy(&mut self, keys: &'t Entries, key: &str, shapes: &[(&str, Shape)]) -> Expr {
+        let Some(entry) = keys.entry(key).filter(|entry| !entry.value.is_null()) else {
+            return Expr::default();
+        };
+        let Some(policy) = self.value_of(entry) else { return Expr::default() };
+        let (known, span) = (policy.known(), entry.key_span);
+        let names: Vec<&str> = shapes.iter().map(|(name, _)| *name).collect();
+        self.check_map(&known, key, Some(&names), span);
+        for (name, shape) in shapes {
+            match (known.get(name), shape) {
+                (Some(Value::List(_) | Value::Map(_)), Shape::Scalar) => {
+                    self.fault(Diagnostic::error(format!("`{name}` must be `true` or `false`")).at(span));
+                }
+                (Some(part), Shape::Map(keys)) => self.check_map(part, name, Some(keys), span),
+                (Some(part), Shape::AnyMap) => self.check_map(part, name, None, span),
+                _ => {}
+            }
+        }
+        if known.as_map().is_some_and(|map| map.is_empty()) { Expr::default() } else { policy }
+    }
+
+    fn check_map(&mut self, value: &Value, name: &str, known: Option<&[&str]>, span: Span) {
+        match (value, known) {
+            (Value::Map(map), Some(known)) => {
+                for key in map.keys().filter(|key| !known.contains(&key.as_str())) {
+                    let error = self.report.unknown_key(key, span, &format!("`{name}`"), known);
+                    self.fault(error);
+                }
+            }
+            (Value::Map(_) | Value::Unknown, _) => {}
+            _ => {
+                self.fault(Diagnostic::error(format!("`{name}` must be a map")).at(span));
+            }
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Rewrites the tree before it is bound.
+//!
+//! 1. What cannot be expanded, for a fault or for want of a value, keeps its key as a *gap*.
+//! 2. Every fault of a gap is reported here. Binding takes a gap as unknown, and says nothing that
+//!    filling it might cure.
+
+mod allowance;
+mod calls;
+mod for_each;
+mod include;
+mod processed;
+mod walk;
+
+use std::sync::Arc;
+
+use crate::arguments::Arguments;
+use crate::bind::{Findings, Reach, SECTIONS, Scope, Source};
+use crate::diagnostic::{Diagnostic, Span};
+use crate::limits::MAX_RESOURCES;
+use crate::syntax::{Entries, Entry, Node};
+use allowance::Allowance;
+use calls::Transform;
+pub(crate) use processed::processed;
+use walk::Place;
+
+const TRANSFORM: &str = "Fn::Transform";
+const FOR_EACH: &str = "Fn::ForEach";
+
+/// Whether a key stands for other keys, and so may appear in any map.
+pub(crate) fn is_gap(key: &str) -> bool {
+    key == TRANSFORM || key.starts_with(FOR_EACH)
+}
+
+pub(crate) fn has_gap(map: &Entries) -> bool {
+    map.keys().any(is_gap)
+}
+
+struct Expander<'a, 'f> {
+    /// The template so far.
+    source: Source<'a>,
+    scope: Scope<'a>,
+    allowance: Allowance,
+    findings: &'f mut Findings,
+}
+
+/// The template after its transforms, if it has any.
+pub(crate) fn expand<'a>(
+    source: &Source<'a>,
+    arguments: &'a Arguments,
+    findings: &mut Findings,
+) -> Option<Source<'a>> {
+    let root = &source.root;
+    let is_declared = root.get("Transform").is_some_and(|calls| !calls.is_empty());
+    if !is_declared && !walk::holds_gap(root) {
+        return None;
+    }
+    let scope = Scope::new(source.clone(), arguments);
+    let mut expander = Expander { source: source.clone(), scope, allowance: Allowance::default(), findings };
+    expander.top_level(root);
+    // Loops and locations may read mappings and conditions, so those go first.
+    let first = ["Mappings", "Conditions"];
+    for section in first.into_iter().chain(SECTIONS.into_iter().filter(|section| !first.contains(section))) {
+        expander.section(section);
+    }
+    expander.limit_resources();
+    Some(expander.source)
+}
+
+impl Expander<'_, '_> {
+    fn top_level(&mut self, root: &Entries) {
+        let (calls, mut sections): (Vec<Entry>, Vec<Entry>) =
+            root.all().iter().cloned().partition(|entry| &*entry.key == "Transform" || is_gap(&entry.key));
+        let place = Place { section: "Transform", depth: 1, reach: Reach::Certain, is_included: false };
+        let mut includes = Vec::new();
+        for entry in calls.iter().filter(|entry| !entry.value.is_empty() || is_gap(&entry.key)) {
+            if entry.key.starts_with(FOR_EACH) {
+                self.misplaced_loop(entry);
+                continue;
+            }
+            for call in entry.value.one_or_many() {
+                match calls::read(call, entry, &mut self.findings.report) {
+                    Some(Transform::LanguageExtensions) => self.source.has_extensions = true,
+                    Some(Transform::Include(location)) => includes.push((location, entry)),
+                    None => self.source.is_open = true,
+                }
+            }
+        }
+        self.scope.reread(self.source.clone());
+        for (location, entry) in includes {
+            match self.document(location, entry, place) {
+                Some(document) => self.add_sections(&mut sections, &document),
+                None => self.source.is_open = true,
+            }
+        }
+        self.source.root = Arc::new(Entries::new(sections));
+    }
+
+    /// A section that both have gets the entries of both.
+    fn add_sections(&mut self, sections: &mut Vec<Entry>, document: &Node) {
+        let Some(added) = document.as_map() else {
+            self.source.is_open = true;
+            return self.fault(include::not_a_map(), document.span);
+        };
+        for entry in added.all() {
+            if matches!(&*entry.key, "Parameters" | "Transform") || is_gap(&entry.key) {
+                let error = Diagnostic::error("an included document cannot add parameters or transforms");
+                self.fault(error.with_hint("declare them in the template itself"), document.span);
+                self.source.is_open = true;
+                continue;
+            }
+            let own = sections.iter_mut().take(SECTIONS.len()).find(|own| own.key == entry.key);
+            match own {
+                Some(own) if own.value.is_empty() => own.value = entry.value.clone(),
+                Some(own) => match (own.value.as_map(), entry.value.as_map()) {
+                    (Some(old), Some(new)) => {
+                        own.value = Node::map(self.merge([old.all(), new.all()].concat()), own.value.span);
+                    }
+                    _ => self.findings.report.add(walk::collision(own, entry)),
+                },
+                None => sections.push(entry.clone()),
+            }
+        }
+    }
+
+    fn section(&mut self, section: &'static str) {
+        let root = Arc::clone(&self.source.root);
+        let Some(position) = root.position(section) else { return };
+        let mut sections = root.all().to_vec();
+        let value = &mut sections[position].value;
+        if !walk::may_change(value) {
+            return;
+        }
+        self.scope.reread(self.source.clone());
+        *value = self.node(value, Place { section, depth: 2, reach: Reach::Certain, is_included: false });
+        self.source.root = Arc::new(Entries::new(sections));
+    }
+
+    fn limit_resources(&mut self) {
+        let Some(entry) = self.source.root.entry("Resources") else { return };
+        let count = entry.value.as_map().map_or(0, |map| map.all().len());
+        if count > MAX_RESOURCES {
+            let message =
+                format!("transforms give {count} resources, more than the limit of {MAX_RESOURCES}");
+            self.fault(
+                Diagnostic::over_limit(message).with_hint("split it into several stacks"),
+                entry.key_span,
+            );
+        }
+    }
+
+    fn fault(&mut self, error: Diagnostic, span: Span) {
+        self.findings.report.add(error.at(span));
+    }
+}
