@@ -92,6 +92,15 @@ pub enum Command {
     /// Plan, ask, and create or update a stack
     #[command(after_help = "Example: belay deploy app app.yaml -p Stage=live")]
     Deploy(DeployArgs),
+    /// Deploy, taking over existing objects as resources; a rollback lets them go again
+    #[command(after_help = "Example: belay import app app.yaml Orders=orders-prod")]
+    Import {
+        #[command(flatten)]
+        deploy: DeployArgs,
+        /// A resource that the template adds, and the name, ARN or id of the object
+        #[arg(required = true, value_name = "LOGICAL_ID=PHYSICAL_ID", value_parser = pair)]
+        objects: Vec<(String, String)>,
+    },
     /// Delete a stack
     #[command(after_help = "Example: belay destroy app --yes")]
     Destroy {
@@ -264,6 +273,9 @@ pub struct PolicyArgs {
     /// What to do when an object that this stack once retained is in the way [default: adopt]
     #[arg(long, value_parser = choice([("adopt", Dangling::Adopt), ("delete", Dangling::Delete), ("fail", Dangling::Fail)]))]
     dangling: Option<Dangling>,
+    /// Read every object first, and repair those that have drifted
+    #[arg(long)]
+    refresh: bool,
     #[command(flatten)]
     pub run: RunArgs,
 }
@@ -306,6 +318,11 @@ fn choice<T: Copy + Send + Sync + 'static, const N: usize>(
     })
 }
 
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, id)| !name.is_empty() && !id.is_empty());
+    pair.map(|(name, id)| (name.to_owned(), id.to_owned())).ok_or("write LOGICAL_ID=PHYSICAL_ID")
+}
+
 /// Ends the program as clap does. For what clap cannot check without quoting a secret.
 pub fn wrong_usage(message: &str) -> ! {
     clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("{message}\n")).exit()
@@ -313,7 +330,7 @@ pub fn wrong_usage(message: &str) -> ! {
 
 impl PolicyArgs {
     pub fn policy(&self) -> Policy {
-        Policy { dangling: self.dangling, ..self.run.policy() }
+        Policy { dangling: self.dangling, refresh: self.refresh, ..self.run.policy() }
     }
 }
 

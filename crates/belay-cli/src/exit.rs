@@ -39,7 +39,7 @@ impl From<Verdict> for Exit {
         match verdict {
             Verdict::Succeeded => Exit::Done,
             Verdict::RolledBack => Exit::RolledBack,
-            Verdict::NeedsAttention => Exit::NeedsAttention,
+            Verdict::Held | Verdict::NeedsAttention => Exit::NeedsAttention,
         }
     }
 }

@@ -52,7 +52,7 @@ fn name(path: &Path) -> String {
 }
 
 fn unquotable(path: &Path, text: String, diagnostics: Vec<belay_template::Diagnostic>) -> Error {
-    Error::Template(Box::new(Findings { name: name(path), text, is_quotable: false, diagnostics }))
+    Error::Template(Box::new(Findings { name: name(path), text, diagnostics, ..Findings::default() }))
 }
 
 impl SourceArgs {

@@ -95,6 +95,7 @@ pub struct PropertyChange {
 pub enum ChangeKind {
     Create,
     Adopt,
+    Import,
     Update,
     /// Only belay's record changes: metadata, policies or dependencies.
     Record,

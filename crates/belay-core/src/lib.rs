@@ -14,6 +14,8 @@ pub mod model;
 pub mod outside;
 pub mod plan;
 pub mod provider;
+pub mod signals;
+pub mod stack_policy;
 mod status;
 
 pub use belay_template::{Map, Question, Value};

@@ -26,7 +26,13 @@ pub enum Status {
     UpdateRollbackCompleteCleanupInProgress,
     UpdateRollbackComplete,
     UpdateRollbackFailed,
+    ReviewInProgress,
+    ImportInProgress,
     ImportComplete,
+    ImportFailed,
+    ImportRollbackInProgress,
+    ImportRollbackComplete,
+    ImportRollbackFailed,
     DeleteInProgress,
     DeleteComplete,
     DeleteFailed,
@@ -37,6 +43,21 @@ impl Status {
     pub fn is_failed(self) -> bool {
         use Status::*;
         matches!(self, CreateFailed | RollbackFailed | UpdateFailed | UpdateRollbackFailed | DeleteFailed)
+            || matches!(self, ImportFailed | ImportRollbackFailed)
+    }
+
+    /// What the status is called in an import. `None` for one that an import passes over.
+    pub fn in_import(self) -> Option<Status> {
+        use Status::*;
+        Some(match self {
+            CreateInProgress | UpdateInProgress => ImportInProgress,
+            CreateComplete | UpdateComplete => ImportComplete,
+            RollbackInProgress | UpdateRollbackInProgress => ImportRollbackInProgress,
+            RollbackComplete | UpdateRollbackComplete => ImportRollbackComplete,
+            RollbackFailed | UpdateRollbackFailed => ImportRollbackFailed,
+            UpdateCompleteCleanupInProgress | UpdateRollbackCompleteCleanupInProgress => return None,
+            other => other,
+        })
     }
 
     pub fn is_in_progress(self) -> bool {
@@ -62,4 +83,7 @@ pub struct Event {
     pub status: Status,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// It is about the stack itself, which its type alone cannot tell from a nested one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_stack: bool,
 }

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use belay_core::change::Summary;
+use belay_core::change::{Change, ChangeKind, Summary};
 use belay_core::machine::Report;
-use belay_core::model::{Operation, Pending, Policy, Task};
+use belay_core::model::{Operation, Pending, Policy, STACK_TYPE, Stack, Task};
 use belay_core::plan::{Ground, Planner};
-use belay_store::{Begin, StackRecord, Work};
+use belay_store::{Begin, Shelf, StackRecord, Work};
 
 use crate::control::Control;
+use crate::drafting::in_parallel;
 use crate::driver::Opening;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -34,6 +35,9 @@ impl Engine {
             self.deliver_notices(Some(&name), control).await;
             return Ok(None);
         }
+        let uploads = operation.task.goal().into_iter().flat_map(|goal| &goal.uploads);
+        let uploads: Vec<_> = uploads.map(|upload| self.cloud.publisher.upload(upload)).collect();
+        in_parallel(uploads, control.parallel.min(8)).await.into_iter().try_for_each(|uploaded| uploaded)?;
         // A saved plan may have come from another machine.
         operation.site = self.site(operation.site.place);
         let begin = Begin::Deployment { name: &name, basis: basis.as_ref(), lineage: &lineage };
@@ -46,12 +50,32 @@ impl Engine {
             Err(Error::NoSuchStack(_)) => return Ok(None),
             found => found?,
         };
+        self.require_independent(&record.stack)?;
+        self.store(|store, _| store.check_unimported(&record.key, &record.stack))?;
+        if self.store(|store, _| store.attachment::<()>(&record.key, Shelf::Protection))?.is_some() {
+            return Err(belay_store::Error::Protected { stack: name.to_owned() }.into());
+        }
         let snapshot = self.store(|store, host| store.snapshot(name, record.stack.place.as_ref(), host))?;
         let ground = Ground { revision: snapshot.revision, objects: snapshot.objects, ..Ground::default() };
         let id = self.fresh_id();
-        let changes =
+        let mut changes =
             Planner::new(&id, ground, Arc::default(), &policy, &*self.catalog, self.host.now()).destruction();
+        self.add_nested(&mut changes, &policy)?;
         Ok(Some(Destruction { record, summary: Summary { changes, outputs: Vec::new() }, policy }))
+    }
+
+    /// Shows what goes with each nested stack that is deleted.
+    pub(crate) fn add_nested(&self, changes: &mut [Change], policy: &Policy) -> Result<()> {
+        for change in changes.iter_mut().filter(|each| each.kind == ChangeKind::Delete && each.type_name == STACK_TYPE) {
+            let Some(child) = self.by_id(&change.physical_id.to_string())? else { continue };
+            let Stack { name, place, .. } = &child.stack;
+            let snapshot = self.store(|store, host| store.snapshot(name, place.as_ref(), host))?;
+            let ground = Ground { revision: snapshot.revision, objects: snapshot.objects, ..Ground::default() };
+            let id = self.fresh_id();
+            change.parts = Planner::new(&id, ground, Arc::default(), policy, &*self.catalog, self.host.now()).destruction();
+            self.add_nested(&mut change.parts, policy)?;
+        }
+        Ok(())
     }
 
     pub async fn destroy(&self, destruction: Destruction, control: &Control) -> Result<Report> {
@@ -62,8 +86,9 @@ impl Engine {
     /// The stack, if it has a failure or an open operation to undo.
     pub async fn find_failure(&self, name: &str) -> Result<StackRecord> {
         let record = self.locate_live(name).await?;
+        self.require_independent(&record.stack)?;
         if record.work != Work::Idle
-            || matches!(record.stack.pending, Some(Pending::Decision | Pending::Rollback))
+            || matches!(record.stack.pending, Some(Pending::Decision | Pending::Verdict | Pending::Rollback))
         {
             return Ok(record);
         }

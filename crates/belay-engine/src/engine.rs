@@ -1,11 +1,12 @@
 //! The engine's wiring.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use belay_core::ids::{Lineage, OperationId, Place};
-use belay_core::model::{Operation, Policy, Site, Task};
+use belay_core::model::{Operation, Policy, Request, STACK_TYPE, Site, Task};
 use belay_core::outside::{Cloud, Host, Visit};
-use belay_core::provider::{Catalog, Catalogs};
+use belay_core::provider::{Catalog, Catalogs, Fault};
 use belay_store::Store;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
@@ -34,6 +35,20 @@ impl Engine {
             self.host.clone(),
             self.cloud.accounts.visit(visit),
         )
+    }
+
+    /// The engine under the roles that an operation was asked to run under. It must not be under them yet.
+    pub(crate) fn acting_for(&self, request: &Request) -> Engine {
+        let assume = |engine: Engine, role: &String| engine.visiting(&Visit { region: None, role_arn: Some(role.clone()) });
+        request.account_role_arn.iter().chain(&request.role_arn).fold(self.clone(), assume)
+    }
+
+    /// Finds providers for those of the types that are newer than this belay.
+    pub(crate) async fn learn_types(&self, names: BTreeSet<String>) -> Result<(), Fault> {
+        for name in names.iter().filter(|name| *name != STACK_TYPE && self.catalog.provider(name).is_none()) {
+            self.catalog.learn(name).await?;
+        }
+        Ok(())
     }
 
     /// Uses the store, which blocks, without holding up the calls in flight.

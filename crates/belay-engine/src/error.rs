@@ -1,5 +1,6 @@
 //! Why the engine did not do what was asked.
 
+use belay_core::model::Capability;
 use belay_core::provider::Fault;
 
 use crate::source::Findings;
@@ -15,6 +16,8 @@ pub enum Error {
     NoSuchStack(String),
     #[error("{message}")]
     Refused { message: String, hint: Option<String> },
+    #[error("Requires capabilities : [{0}]")]
+    Capability(Capability),
     #[error(transparent)]
     Store(#[from] belay_store::Error),
     /// The operation began, and this process cannot finish it.
@@ -30,7 +33,7 @@ impl Error {
     /// The way out.
     pub fn hint(&self) -> Option<String> {
         match self {
-            Error::Template(_) => None,
+            Error::Template(_) | Error::Capability(_) => None,
             Error::NoSuchStack(_) => Some("`belay list` shows the stacks in this state".into()),
             Error::Refused { hint, .. } => hint.clone(),
             Error::Store(error) => error.hint(),

@@ -4,6 +4,7 @@
 //! between them. An [`Engine`] holds nothing about any one operation, so many can run on it at once.
 
 mod access;
+mod answers;
 mod backend;
 mod control;
 mod deploy;
@@ -11,11 +12,15 @@ mod drift;
 mod driver;
 mod engine;
 mod error;
+mod guards;
 mod locate;
+mod nested;
 mod notify;
 mod orphans;
+mod package;
 mod plan_file;
 mod planning;
+mod drafting;
 mod read;
 mod recover;
 mod source;
@@ -27,7 +32,9 @@ pub use belay_store::{HistoryEntry, Pushed, StackRecord, StateFile, Work};
 pub use control::{Control, Progress};
 pub use deploy::Destruction;
 pub use drift::ResourceDrift;
+pub use driver::Signal;
 pub use engine::Engine;
+pub use guards::iam_capability;
 pub use error::{Error, Result};
 pub use orphans::Sweep;
 pub use planning::{Plan, Prepared};

@@ -19,6 +19,7 @@ const LIFETIME_MILLIS: i64 = 7 * 24 * 3_600_000;
 pub(crate) fn notice(report: &Report) -> String {
     let (stack, cause) = (&report.stack, report.first_failure().map(ToString::to_string));
     let ending = match report.verdict {
+        Verdict::Held => "waits for its parent",
         Verdict::Succeeded => "succeeded",
         Verdict::RolledBack => "ended with everything rolled back",
         Verdict::NeedsAttention => "needs attention",

@@ -1,23 +1,29 @@
-//! From a source to a plan: binding, looking at the world, and asking the planner.
+//! From a source to a plan: binding, completing the goal, and asking the planner.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use belay_core::Value;
 use belay_core::change::Summary;
-use belay_core::converge::{Objection, Refusal};
-use belay_core::ids::{Lineage, ObjectId, Place};
-use belay_core::model::{Goal, Operation, Pending, Policy, Stack, Task};
-use belay_core::plan::{Draft, Ground, Planner, Probe, Query};
-use belay_core::provider::{Fault, Found, Preview};
-use belay_store::{Basis, Snapshot};
-use belay_template::{Diagnostic, Pseudo};
-use futures_util::{StreamExt, stream};
+use belay_core::converge::Refusal;
+use belay_core::drift::Drift;
+use belay_core::ids::{Lineage, Place};
+use belay_core::model::{
+    Failure, Goal, Operation, Options, Outputs, Pending, Policy, Profile, STACK_TYPE, Site, Stack, Task,
+};
+use belay_core::plan::{Draft, Ground, Planner};
+use belay_core::provider::Fault;
+use belay_core::stack_policy::StackPolicy;
+use belay_core::{Question, Value};
+use belay_store::{Basis, Shelf, Snapshot, StackKey};
+use belay_template::{Blueprint, Diagnostic, Expr, Pseudo, has_dynamic_reference};
 use serde::{Deserialize, Serialize};
 
+use crate::answers::{Asker, Inquiry, absence};
 use crate::control::{Control, Progress};
-use crate::driver::Lookout;
+use crate::drift::ResourceDrift;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::guards::{check_capabilities, check_confinement};
 use crate::locate::{Located, check_name};
 use crate::source::{Bound, Findings, Source};
 
@@ -25,7 +31,9 @@ use crate::source::{Bound, Findings, Source};
 pub struct Prepared {
     name: String,
     source: Source,
-    bound: Bound,
+    /// `None` if it has to be bound again, once more is known.
+    bound: Option<Bound>,
+    uses_region: bool,
     pub(crate) located: Located,
 }
 
@@ -38,7 +46,14 @@ pub struct Plan {
     /// Whether applying it would do nothing at all.
     pub is_idle: bool,
     pub summary: Summary,
+    /// An export that it imports and that does not exist, where the policy fails late.
+    #[serde(default)]
+    pub missing_export: Option<String>,
     losses: Vec<Refusal>,
+    #[serde(skip)]
+    pub(crate) foreseen: Outputs,
+    #[serde(skip)]
+    pub(crate) is_partial: bool,
     pub(crate) basis: Option<Basis>,
     pub(crate) lineage: Lineage,
     pub(crate) operation: Operation,
@@ -47,6 +62,15 @@ pub struct Plan {
 impl Plan {
     pub fn place(&self) -> Option<&Place> {
         self.operation.site.place.as_ref()
+    }
+
+    pub fn goal(&self) -> Option<&Arc<Goal>> {
+        self.operation.task.goal()
+    }
+
+    /// The serial of the stack that it was made from, which is 0 for one that has had no operation.
+    pub fn serial(&self) -> u64 {
+        self.basis.as_ref().map_or(0, |basis| basis.serial)
     }
 
     /// Refuses a plan with a step graded `loses-data`, unless its policy permits that.
@@ -68,18 +92,16 @@ impl Engine {
     /// Binds the source and finds its stack, changing nothing.
     pub async fn prepare(&self, name: &str, source: Source, control: &Control) -> Result<Prepared> {
         check_name(name)?;
-        let bound = source.bind(Pseudo { stack_name: Some(name.to_owned()), ..Pseudo::default() }, false);
-        let offline = || {
-            let objections = belay_core::plan::check(bound.goal.clone(), &*self.catalog);
-            source.findings(bound.diagnostics.clone(), objections)
-        };
+        let pseudo = Pseudo { stack_name: Some(name.to_owned()), ..Pseudo::default() };
+        let asker = Asker { place: None, root_id: "", policy: &Policy::default(), is_patient: false };
+        let (bound, inquiry) = self.bind(&source, &pseudo, &asker).await?;
+        let offline = || source.offline(&bound, self.catalog.clone(), true);
         if bound.diagnostics.iter().any(Diagnostic::is_error) {
             return Err(Error::Template(Box::new(offline())));
         }
-        let is_aws =
-            |type_name| self.catalog.provider(type_name).is_some_and(|rules| rules.facts().scope.is_aws());
         let uses_aws = bound.uses_account
-            || bound.goal.blueprint.resources.iter().any(|resource| is_aws(&resource.type_name));
+            || bound.questions.iter().any(|question| !inquiry.answers.contains_key(question))
+            || self.needs_cloud(&bound.goal);
         let located = self.locate(name, uses_aws).await.map_err(|error| {
             // Faults in the template come first: they are faults whatever the credentials.
             Some(offline())
@@ -92,50 +114,146 @@ impl Engine {
             }
             _ => located.refuse_if_elsewhere()?,
         }
-        Ok(Prepared { name: name.to_owned(), source, bound, located })
+        let is_final = bound.questions.is_empty() && !(bound.uses_account || bound.uses_region || bound.uses_stack_id);
+        Ok(Prepared { name: name.to_owned(), source, uses_region: bound.uses_region, bound: is_final.then_some(bound), located })
+    }
+
+    /// As [`Engine::prepare`], for a stack that is where the credentials lead whatever it holds.
+    pub async fn prepare_placed(&self, name: &str, source: Source) -> Result<Prepared> {
+        check_name(name)?;
+        let located = self.locate(name, true).await?;
+        Ok(Prepared { name: name.to_owned(), source, uses_region: true, bound: None, located })
+    }
+
+    fn needs_cloud(&self, goal: &Goal) -> bool {
+        let is_aws = |type_name: &str| match self.catalog.provider(type_name) {
+            Some(rules) => rules.facts().scope.is_aws(),
+            // It may be newer than this belay.
+            None => !type_name.starts_with("Belay::") && type_name.matches("::").count() == 2,
+        };
+        let asks = mentions_dynamic_reference;
+        let Blueprint { resources, outputs } = &goal.blueprint;
+        !goal.uploads.is_empty()
+            || resources.iter().any(|each| is_aws(&each.type_name) || asks(&each.properties) || asks(&each.metadata))
+            || outputs.iter().any(|output| asks(&output.value))
     }
 
     /// Makes a plan, changing nothing. The findings are its warnings.
-    pub async fn plan(
-        &self,
-        prepared: Prepared,
-        policy: Policy,
-        control: &Control,
-    ) -> Result<(Plan, Findings)> {
-        let Prepared { name, source, mut bound, located: Located { place, .. } } = prepared;
-        let Snapshot { basis, stack, revision, objects } =
+    pub async fn plan(&self, prepared: Prepared, policy: Policy, control: &Control) -> Result<(Plan, Findings)> {
+        let Prepared { name, mut source, bound, uses_region, located: Located { place, .. } } = prepared;
+        let Snapshot { basis, key, stack, revision, objects } =
             self.store(|store, host| store.snapshot(&name, place.as_ref(), host))?;
-        stack.iter().try_for_each(check_deployable)?;
-        let lineage = stack.as_ref().map_or_else(|| self.fresh_lineage(), |stack| stack.lineage.clone());
-        if bound.uses_account || bound.uses_region || bound.uses_stack_id {
-            bound =
-                source.bind(self.pseudo(&name, &lineage, place.as_ref(), bound.uses_region).await?, false);
+        if let Some(stack) = &stack {
+            check_deployable(stack)?;
+            policy.parent.as_ref().map_or_else(|| self.require_independent(stack), |_| Ok(()))?;
         }
-        let Bound { mut goal, diagnostics, .. } = bound;
-        let mut objections = self.capture(&mut goal).await;
-        if !objections.is_empty() || diagnostics.iter().any(Diagnostic::is_error) {
-            objections.extend(belay_core::plan::check(goal, &*self.catalog));
-            return Err(Error::Template(Box::new(source.findings(diagnostics, objections))));
+        let is_new = stack.is_none();
+        let stack = stack.unwrap_or_else(|| Stack::new(name.clone(), self.fresh_lineage(), self.host.now()));
+        let stack = Stack { place: place.clone(), parent: policy.parent.clone(), ..stack };
+
+        let kept = &stack.profile.options;
+        source.inherit(kept);
+        let (bound, inquiry) = match bound.filter(|_| *kept == Options::default()) {
+            Some(bound) => (bound, Inquiry::default()),
+            None => {
+                let mut pseudo = self.pseudo(&name, &stack.lineage, place.as_ref(), uses_region).await?;
+                pseudo.stack_id.take_if(|_| is_new && source.extras.is_preview);
+                let is_patient = policy.fails_late || source.extras.is_preview;
+                let asker = Asker { place: place.as_ref(), root_id: &stack.root_id(), policy: &policy, is_patient };
+                self.bind(&source, &pseudo, &asker).await?
+            }
+        };
+        let is_partial = bound.is_partial;
+        let (engine, goal, diagnostics) = self.complete(&source, bound, inquiry.imports, &stack, &policy, control).await?;
+        if place.is_some() {
+            engine.learn_types(objects.iter().map(|object| object.type_name.clone()).collect()).await?;
         }
 
         let (id, site, creates) = (self.fresh_id(), self.site(place), revision.is_none());
-        let is_settled = stack.as_ref().is_some_and(|stack| stack.pending.is_none());
-        let outputs = stack.map(|stack| stack.outputs).unwrap_or_default();
-        let ground = Ground { name: name.clone(), revision, outputs, objects, site: site.clone() };
-        let mut planner = Planner::new(&id, ground, goal, &policy, &*self.catalog, self.host.now());
-        let mut draft = self.draft(&mut planner, control).await?;
+        let is_settled = !creates && stack.pending.is_none() && has_same_ties(&stack.profile, &goal.profile());
+        let drifts = match policy.refresh {
+            true => self.drift_of(&name, objects.clone(), control).await,
+            false => Vec::new(),
+        };
+        let ground = Ground { name: name.clone(), revision, outputs: stack.outputs, objects, site: site.clone() };
+        let mut planner = Planner::new(&id, ground, goal, &policy, &*engine.catalog, self.host.now());
+        drifts.into_iter().for_each(|drift| refresh(&mut planner, drift, control));
+        source.extras.imports.iter().for_each(|(logical_id, physical_id)| planner.import(logical_id, physical_id));
+        let mut draft = engine.draft(&mut planner, control).await?;
         let findings = source.findings(diagnostics, std::mem::take(&mut draft.objections));
         if findings.has_errors() {
             return Err(Error::Template(Box::new(findings)));
         }
-        let task = Task::Deploy(planner.approve(&mut draft));
+        let missing_export = inquiry.missing_exports.into_iter().next();
+        if let Some(name) = missing_export.clone() {
+            draft.doom = Some(Failure { logical_id: None, fault: Fault::permanent(absence(&Question::Export(name))) });
+        }
+        if is_partial && draft.doom.is_none() && !source.extras.is_preview {
+            let message = "a loop or an include of the template hangs on a value that is not known";
+            return Err(Error::refused(message, "give it a parameter instead"));
+        }
+        self.vet(&mut draft, key.as_ref(), &site, &policy)?;
+
+        self.add_nested(&mut draft.changes, &policy)?;
+        let deployment = planner.approve(&mut draft);
         let summary = Summary { changes: draft.changes, outputs: draft.outputs };
-        let is_idle = is_settled && summary.is_empty();
-        let operation = Operation { id, task, policy, site };
-        Ok((
-            Plan { stack: name, creates, is_idle, summary, losses: draft.losses, basis, lineage, operation },
-            findings,
-        ))
+        let is_idle = is_settled && summary.is_empty() && deployment.doom.is_none();
+        let operation = Operation { id, task: Task::Deploy(deployment), policy, site };
+        let (losses, foreseen, lineage) = (draft.losses, draft.foreseen, stack.lineage);
+        let plan = Plan { stack: name, creates, is_idle, summary, missing_export, is_partial, losses, foreseen, basis, lineage, operation };
+        Ok((plan, findings))
+    }
+
+    /// Adds to a bound goal all that it takes from this host. Gives the engine to plan it with, and the warnings.
+    async fn complete(
+        &self,
+        source: &Source,
+        mut bound: Bound,
+        imports: BTreeMap<String, Value>,
+        stack: &Stack,
+        policy: &Policy,
+        control: &Control,
+    ) -> Result<(Engine, Arc<Goal>, Vec<Diagnostic>)> {
+        if bound.diagnostics.iter().any(Diagnostic::is_error) {
+            return Err(Error::Template(Box::new(source.offline(&bound, self.catalog.clone(), !policy.is_confined))));
+        }
+        let refused = |diagnostics, objections| Err(Error::Template(Box::new(source.findings(diagnostics, objections))));
+        let objections = check_confinement(&bound.goal, policy, &*self.catalog);
+        if !objections.is_empty() {
+            return refused(bound.diagnostics, objections);
+        }
+        check_capabilities(&bound.goal, policy)?;
+        let goal = Arc::make_mut(&mut bound.goal);
+        goal.imports.extend(imports);
+        let mut objections = self.package(goal, policy).await;
+        if stack.place.is_some() {
+            self.learn_types(goal.blueprint.resources.iter().map(|each| each.type_name.clone()).collect()).await?;
+        }
+        let engine = self.as_parent(stack, policy, &bound.goal, control);
+        objections.extend(engine.capture(&mut bound.goal).await);
+        if !objections.is_empty() {
+            objections.extend(belay_core::plan::check(bound.goal, &*engine.catalog));
+            return refused(bound.diagnostics, objections);
+        }
+        Ok((engine, bound.goal, bound.diagnostics))
+    }
+
+    /// Holds a draft to the stack policy, and to the exports that are taken or in use.
+    fn vet(&self, draft: &mut Draft, key: Option<&StackKey>, site: &Site, policy: &Policy) -> Result<()> {
+        let stored = key.map(|key| self.store(|store, _| store.attachment::<String>(key, Shelf::StackPolicy)));
+        let text = policy.stack_policy.clone().or(stored.transpose()?.flatten());
+        let denial = text.and_then(|text| draft.submit_to(&StackPolicy::parse(&text)?));
+        if let Some(denial) = denial.as_ref().filter(|_| !policy.fails_late) {
+            return Err(Error::refused(denial.to_string(), "change it with `aws cloudformation set-stack-policy`"));
+        }
+        draft.doom = draft.doom.take().or(denial);
+        match self.store(|store, _| store.check_exports(key, site.place.as_ref(), &draft.foreseen)) {
+            Err(belay_store::Error::Export(cause)) if policy.fails_late => {
+                draft.doom.get_or_insert(Failure { logical_id: None, fault: Fault::permanent(cause) });
+                Ok(())
+            }
+            checked => Ok(checked?),
+        }
     }
 
     async fn pseudo(
@@ -162,88 +280,24 @@ impl Engine {
             notification_arns: Vec::new(),
         })
     }
+}
 
-    /// Adds to the goal what its resources take from outside their properties, unless it has that already.
-    async fn capture(&self, goal: &mut Arc<Goal>) -> Vec<Objection> {
-        let (mut captured, mut objections) = (Vec::new(), Vec::new());
-        for resource in goal
-            .blueprint
-            .resources
-            .iter()
-            .filter(|resource| !goal.captured.contains_key(&resource.logical_id))
-        {
-            let Some(provider) =
-                self.catalog.provider(&resource.type_name).filter(|rules| rules.facts().has_parts)
-            else {
-                continue;
-            };
-            // Properties that cannot be used are the planner's to report.
-            let Some(inputs) = belay_core::plan::early_inputs(resource, &*provider, goal) else { continue };
-            match provider.capture(&inputs).await {
-                Ok(value) => captured.push((resource.logical_id.clone(), value)),
-                Err(fault) => objections.push(Objection::error(
-                    &["Resources", &resource.logical_id],
-                    fault.message,
-                    fault.detail,
-                )),
-            }
-        }
-        if !captured.is_empty() {
-            Arc::make_mut(goal).captured.extend(captured);
-        }
-        objections
-    }
+/// Whether the stack would be tied to the outside as it is, which no resource's change may show.
+fn has_same_ties(now: &Profile, next: &Profile) -> bool {
+    now.imports == next.imports
+        && now.options.tags == next.options.tags
+        && now.options.notification_arns == next.options.notification_arns
+}
 
-    /// Drafts, looks at what the draft asks about, and drafts again until it has nothing more to ask.
-    async fn draft(&self, planner: &mut Planner<'_>, control: &Control) -> Result<Draft> {
-        loop {
-            let mut draft = planner.draft();
-            let probes = stream::iter(std::mem::take(&mut draft.probes)).map(|probe| self.inspect(probe));
-            let sightings: Vec<_> = probes.buffered(control.parallel.max(1)).collect().await;
-            let mut is_stale = false;
-            for (probe, found) in sightings {
-                let found = found.map_err(|mut fault| {
-                    probe.secrets().mask_fault(&mut fault);
-                    Error::from(Fault {
-                        message: format!("cannot look for `{}`: {fault}", probe.logical_id()),
-                        ..fault
-                    })
-                })?;
-                let is_ours = |id: &str| planner.knows(&ObjectId::new(id));
-                let claim = found.as_ref().and_then(|found| probe.claim_of(found));
-                let claimant =
-                    claim.map(|claim| self.store(|store, _| store.claimant(&claim, &is_ours))).transpose()?;
-                is_stale |= planner.learn(probe, found, claimant.flatten().as_deref());
-            }
-            if is_stale {
-                continue;
-            }
-            // Previews are slow, and of no use to a plan that is refused anyway.
-            if draft.queries.is_empty() || draft.objections.iter().any(Objection::is_error) {
-                return Ok(draft);
-            }
-            let previews = stream::iter(&draft.queries).map(|query| self.preview(planner, query));
-            let previews: Vec<_> = previews.buffered(control.parallel.clamp(1, 4)).collect().await;
-            draft
-                .queries
-                .into_iter()
-                .zip(previews)
-                .for_each(|(query, preview)| planner.learn_preview(query, preview));
-        }
-    }
-
-    async fn inspect(&self, probe: Probe) -> (Probe, std::result::Result<Option<Found>, Fault>) {
-        let found = match self.catalog.provider(probe.type_name()) {
-            Some(provider) => provider.inspect(&probe.subject, &Lookout::new(self.jitter())).await,
-            None => Ok(None),
-        };
-        (probe, found)
-    }
-
-    async fn preview(&self, planner: &Planner<'_>, query: &Query) -> std::result::Result<Preview, Fault> {
-        match self.catalog.provider(&query.type_name) {
-            Some(provider) => provider.preview(planner.proposal(query), &Lookout::new(self.jitter())).await,
-            None => Ok(Preview { attributes: Value::Unknown, ..Preview::default() }),
+fn refresh(planner: &mut Planner<'_>, ResourceDrift { object, drift }: ResourceDrift, control: &Control) {
+    match drift {
+        Drift::InSync => {}
+        Drift::Deleted => planner.learn_drift(object, None),
+        Drift::Modified { actual, differences } => planner.learn_drift(object, Some((actual, differences))),
+        // Its own plan reads its resources.
+        Drift::NotChecked(_) if object.type_name == STACK_TYPE => {}
+        Drift::NotChecked(why) => {
+            control.tell(Progress::Warning(&format!("`{}` was not checked for drift: {why}", object.logical_id())))
         }
     }
 }
@@ -258,4 +312,13 @@ fn check_deployable(stack: &Stack) -> Result<()> {
     let hint =
         format!("run `belay recover {name}` to delete the rest; `--skip LOGICAL_ID` gives up on a resource");
     Err(Error::refused(format!("the stack `{name}` {problem}"), hint))
+}
+
+fn mentions_dynamic_reference(expr: &Expr) -> bool {
+    match expr {
+        Expr::Value(value) => has_dynamic_reference(value),
+        Expr::List(items) | Expr::Call(_, items) => items.iter().any(mentions_dynamic_reference),
+        Expr::Map(map) => map.values().any(mentions_dynamic_reference),
+        Expr::Ref(_) | Expr::GetAtt(..) => false,
+    }
 }

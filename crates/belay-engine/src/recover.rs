@@ -34,6 +34,15 @@ impl Engine {
         }
         let is_shared = records.iter().filter(|record| !record.stack.is_deleted()).count() > 1;
         records.retain(|record| record.work != Work::Idle || record.stack.pending.is_some());
+        // Only its parent resolves a nested stack. One that is stuck can be named, to give up on a resource.
+        for record in std::mem::take(&mut records) {
+            let is_stuck = name.is_some() && record.work == Work::Idle && record.stack.stuck.is_some();
+            match self.require_independent(&record.stack) {
+                Err(Error::Refused { .. }) if name.is_none() => {}
+                Err(error) if !is_stuck => return Err(error),
+                _ => records.push(record),
+            }
+        }
         if let Some(name) = name.filter(|_| is_shared && !records.is_empty()) {
             let located = self.locate(name, false).await?;
             located.refuse_if_elsewhere()?;
@@ -68,24 +77,26 @@ impl Engine {
         recovery: &Recovery,
         control: &Control,
     ) -> Result<Option<Report>> {
-        let resumed = self.resume(record, recovery, control).await?;
+        let request = self.store(|store, _| store.history(&record.key))?.pop().map(|last| last.request);
+        let resumed = self.acting_for(&request.unwrap_or_default()).resume(record, recovery, control).await?;
         if resumed.is_some() && recovery.skip.is_empty() {
             return Ok(resumed);
         }
         let record = self.reload(record)?;
         let skip = recovery.skip.clone();
         let task = match record.stack.pending {
-            Some(Pending::Decision) if recovery.rollback => Task::Rollback { skip },
+            Some(Pending::Decision | Pending::Verdict) if recovery.rollback => Task::Rollback { skip },
             Some(Pending::Rollback) => Task::Rollback { skip },
             Some(Pending::Cleanup) => Task::Cleanup { skip },
             Some(Pending::Destroy) => Task::Destroy { skip },
-            Some(Pending::Decision) | None => return Ok(resumed),
+            Some(Pending::Decision | Pending::Verdict) | None => return Ok(resumed),
         };
         self.check_skips(&record, &recovery.skip)?;
         let mut policy = self.store(|store, _| store.last_policy(&record.key))?;
         policy.add_recipients(&recovery.recipients);
         policy.retain_on_rollback |= recovery.retain_on_rollback;
-        self.run(&record, task, policy, control).await.map(Some)
+        policy.hold &= self.guardian(&record.stack)?.is_some();
+        self.acting_for(&policy.request).run(&record, task, policy, control).await.map(Some)
     }
 
     pub(crate) async fn resume(

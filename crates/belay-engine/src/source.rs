@@ -1,14 +1,18 @@
 //! What is to be deployed, and everything that can be found wrong with it offline.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use belay_core::Value;
-use belay_core::converge::Objection;
-use belay_core::model::Goal;
+use belay_core::converge::{Cause, Objection};
+use belay_core::model::{Capability, Goal, Options, Upload};
 use belay_core::provider::Catalog;
-use belay_template::{Arguments, Binding, Blueprint, Diagnostic, Expr, Pseudo, Resource, Template};
+use belay_template::{Answers, Arguments, Blueprint, Diagnostic, Expr, Map, Outline, Pseudo, Question, Resource, Template};
+
+use crate::answers::{is_local, read_local};
+use crate::nested::with_nesting;
+use crate::package::package_offline;
 
 /// The logical id of a resource that is deployed by itself.
 const WHOLE: &str = "Module";
@@ -19,13 +23,31 @@ pub struct Source {
     /// Where its relative paths start.
     folder: PathBuf,
     body: Body,
+    pub(crate) extras: Extras,
+}
+
+/// What comes with a template, besides its parameters.
+#[derive(Default)]
+pub(crate) struct Extras {
+    /// Where these two are `None`, the stack keeps what it has.
+    tags: Option<BTreeMap<String, String>>,
+    topics: Option<Vec<String>>,
+    capabilities: BTreeSet<Capability>,
+    uploads: Vec<Upload>,
+    captured: BTreeMap<String, Value>,
+    origin: Value,
+    /// The physical id to take over for each logical id.
+    pub imports: BTreeMap<String, String>,
+    /// The plan is only to be shown, so what is not there yet may come.
+    pub is_preview: bool,
 }
 
 enum Body {
     Template {
         text: String,
         template: Box<Template>,
-        parameters: BTreeMap<String, String>,
+        /// Each is text, which may be secret or unknown.
+        parameters: Map,
     },
     /// Needs no binding: one resource by itself, or an earlier revision.
     Goal(Arc<Goal>),
@@ -40,9 +62,23 @@ pub struct Findings {
     /// False if the text may hold secrets that could not be found, so only line numbers may be shown.
     pub is_quotable: bool,
     pub diagnostics: Vec<Diagnostic>,
+    /// Of the errors that planning found.
+    pub causes: Vec<Cause>,
 }
 
 impl Findings {
+    /// The line and the column where a diagnostic starts, from 1.
+    pub fn position(&self, diagnostic: &Diagnostic) -> Option<(usize, usize)> {
+        let before = self.text.get(..diagnostic.span?.start)?;
+        Some((before.matches('\n').count() + 1, before.rsplit('\n').next()?.chars().count() + 1))
+    }
+
+    /// A diagnostic on one line.
+    pub fn brief(&self, diagnostic: &Diagnostic) -> String {
+        let line = self.position(diagnostic).map_or(String::new(), |(line, _)| format!(":{line}"));
+        format!("{}{line}: {}", self.name, diagnostic.message)
+    }
+
     pub fn has_errors(&self) -> bool {
         self.diagnostics.iter().any(Diagnostic::is_error)
     }
@@ -54,12 +90,16 @@ pub struct Checked {
 }
 
 /// A goal, and what binding it asked for.
+#[derive(Default)]
 pub(crate) struct Bound {
     pub goal: Arc<Goal>,
     pub diagnostics: Vec<Diagnostic>,
     pub uses_account: bool,
     pub uses_region: bool,
     pub uses_stack_id: bool,
+    pub questions: BTreeSet<Question>,
+    /// A loop or an include hangs on an unknown, so resources may be missing.
+    pub is_partial: bool,
 }
 
 impl Source {
@@ -75,6 +115,7 @@ impl Source {
                 is_quotable: !text.contains("NoEcho"),
                 text,
                 diagnostics,
+                causes: Vec::new(),
             })
         };
         let text = belay_template::decode(bytes).map_err(|error| failed(String::new(), vec![error]))?;
@@ -82,7 +123,8 @@ impl Source {
             Ok(template) => Ok(Source {
                 name,
                 folder,
-                body: Body::Template { text, template: Box::new(template), parameters },
+                body: Body::Template { text, template: Box::new(template), parameters: parameters.into_iter().map(|(name, text)| (name, text.into())).collect() },
+                extras: Extras::default(),
             }),
             Err(diagnostics) => Err(failed(text, diagnostics)),
         }
@@ -114,48 +156,145 @@ impl Source {
     }
 
     pub(crate) fn goal(name: String, goal: Arc<Goal>) -> Source {
-        Source { name, folder: goal.folder.clone(), body: Body::Goal(goal) }
+        Source { name, folder: goal.folder.clone(), body: Body::Goal(goal), extras: Extras::default() }
+    }
+
+    /// Sets parameters whose values may be secret or unknown.
+    #[must_use]
+    pub fn with_values(mut self, values: Map) -> Source {
+        if let Body::Template { parameters, .. } = &mut self.body {
+            parameters.extend(values);
+        }
+        self
+    }
+
+    #[must_use]
+    pub fn with_tags(self, tags: BTreeMap<String, String>) -> Source {
+        Source { extras: Extras { tags: Some(tags), ..self.extras }, ..self }
+    }
+
+    #[must_use]
+    pub fn with_topics(self, topics: Vec<String>) -> Source {
+        Source { extras: Extras { topics: Some(topics), ..self.extras }, ..self }
+    }
+
+    #[must_use]
+    pub fn with_capabilities(self, capabilities: BTreeSet<Capability>) -> Source {
+        Source { extras: Extras { capabilities, ..self.extras }, ..self }
+    }
+
+    /// Files that must be in S3 before it is deployed.
+    #[must_use]
+    pub fn with_uploads(self, uploads: Vec<Upload>) -> Source {
+        Source { extras: Extras { uploads, ..self.extras }, ..self }
+    }
+
+    /// Takes over the thing with each physical id as the resource with that logical id.
+    #[must_use]
+    pub fn with_imports(self, imports: BTreeMap<String, String>) -> Source {
+        Source { extras: Extras { imports, ..self.extras }, ..self }
+    }
+
+    pub(crate) fn with_captured(self, captured: BTreeMap<String, Value>) -> Source {
+        Source { extras: Extras { captured, ..self.extras }, ..self }
+    }
+
+    pub(crate) fn with_origin(self, origin: Value) -> Source {
+        Source { extras: Extras { origin, ..self.extras }, ..self }
+    }
+
+    pub(crate) fn previewing(self) -> Source {
+        Source { extras: Extras { is_preview: true, ..self.extras }, ..self }
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// `None` for a source that is not a template.
+    pub fn outline(&self) -> Option<Outline> {
+        if let Body::Template { template, .. } = &self.body { Some(template.outline()) } else { None }
+    }
+
+    pub fn parameter_names(&self) -> Vec<String> {
+        self.outline().into_iter().flat_map(|outline| outline.parameters).map(|each| each.name).collect()
+    }
+
+    /// Takes the settings that it does not give from `kept`.
+    pub(crate) fn inherit(&mut self, kept: &Options) {
+        self.extras.tags.get_or_insert_with(|| kept.tags.clone());
+        self.extras.topics.get_or_insert_with(|| kept.notification_arns.clone());
     }
 
     /// Checks all that can be checked with no stack and no account. Parameters may be left out.
     pub fn check(&self, catalog: Arc<dyn Catalog>) -> Checked {
-        let bound = self.bind(Pseudo::default(), true);
-        let objections = belay_core::plan::check(bound.goal.clone(), &*catalog);
-        Checked { goal: bound.goal, findings: self.findings(bound.diagnostics, objections) }
+        self.check_within(catalog, true)
     }
 
-    pub(crate) fn bind(&self, pseudo: Pseudo, allow_missing: bool) -> Bound {
-        match &self.body {
-            Body::Goal(goal) => {
-                let (goal, diagnostics) = (goal.clone(), Vec::new());
-                Bound { goal, diagnostics, uses_account: false, uses_region: false, uses_stack_id: false }
+    pub(crate) fn check_within(&self, catalog: Arc<dyn Catalog>, may_read_files: bool) -> Checked {
+        let mut bound = self.bind(Pseudo::default(), &Answers::new(), true);
+        let read = |question: &Question| match question {
+            Question::Document(path) if may_read_files && is_local(path) => {
+                Some((question.clone(), read_local(&self.folder.join(path))))
             }
-            Body::Template { text, template, parameters } => {
-                let arguments = Arguments {
-                    parameters: parameters.clone(),
-                    pseudo,
-                    allow_missing,
-                    ..Arguments::default()
-                };
-                let Binding {
-                    blueprint,
-                    parameters,
-                    diagnostics,
-                    uses_account,
-                    uses_region,
-                    uses_stack_id,
-                    ..
-                } = template.bind(&arguments);
-                let goal = Goal {
-                    text: Value::from(text.as_str()).secret_if(template.text_holds_secret()),
-                    folder: self.folder.clone(),
-                    description: template.description().map(String::from),
-                    parameters: Value::Map(parameters),
-                    blueprint,
-                    ..Goal::default()
-                };
-                Bound { goal: Arc::new(goal), diagnostics, uses_account, uses_region, uses_stack_id }
-            }
+            _ => None,
+        };
+        let answers: Answers = bound.questions.iter().filter_map(read).collect();
+        if !answers.is_empty() {
+            bound = self.bind(Pseudo::default(), &answers, true);
+        }
+        let findings = self.offline(&bound, catalog, may_read_files);
+        Checked { goal: bound.goal, findings }
+    }
+
+    /// What binding found, and what planning can find without the cloud.
+    pub(crate) fn offline(&self, bound: &Bound, catalog: Arc<dyn Catalog>, may_read_files: bool) -> Findings {
+        let mut goal = Goal::clone(&bound.goal);
+        let mut objections = package_offline(&mut goal, may_read_files);
+        objections.extend(belay_core::plan::check(Arc::new(goal), &*with_nesting(catalog, None)));
+        self.findings(bound.diagnostics.clone(), objections)
+    }
+
+    pub(crate) fn bind(&self, pseudo: Pseudo, answers: &Answers, allow_missing: bool) -> Bound {
+        let (text, template, given) = match &self.body {
+            Body::Goal(goal) => return Bound { goal: goal.clone(), ..Bound::default() },
+            Body::Template { text, template, parameters } => (text, template, parameters),
+        };
+        let Extras { tags, topics, capabilities, uploads, captured, origin, .. } = &self.extras;
+        let notification_arns = topics.clone().unwrap_or_default();
+        let those = |test: fn(&Value) -> bool| given.iter().filter(move |(_, value)| test(value)).map(|(name, _)| name.clone());
+        let binding = template.bind(&Arguments {
+            parameters: given.iter().filter_map(|(name, value)| Some((name.clone(), value.expose_text()?.into()))).collect(),
+            pseudo: Pseudo { notification_arns: notification_arns.clone(), ..pseudo },
+            allow_missing,
+            unknown: those(Value::has_unknown).collect(),
+            secret: those(Value::has_secret).collect(),
+            answers: answers.clone(),
+        });
+        let is_secret = template.text_holds_secret();
+        let resolved = Some(binding.resolved_parameters).filter(|resolved| !resolved.is_empty());
+        let goal = Goal {
+            text: Value::from(text.as_str()).secret_if(is_secret),
+            processed: binding.processed.map(Value::from).unwrap_or_default().secret_if(is_secret),
+            folder: self.folder.clone(),
+            description: template.description().map(String::from),
+            parameters: Value::Map(binding.parameters),
+            resolved_parameters: resolved.map(Value::Map).unwrap_or_default(),
+            blueprint: binding.blueprint,
+            options: Options { tags: tags.clone().unwrap_or_default(), notification_arns, capabilities: capabilities.clone() },
+            uploads: uploads.clone(),
+            captured: captured.clone(),
+            origin: origin.clone(),
+            ..Goal::default()
+        };
+        Bound {
+            goal: Arc::new(goal),
+            diagnostics: binding.diagnostics,
+            uses_account: binding.uses_account,
+            uses_region: binding.uses_region,
+            uses_stack_id: binding.uses_stack_id,
+            questions: binding.questions,
+            is_partial: binding.is_partial,
         }
     }
 
@@ -166,7 +305,8 @@ impl Source {
         } else {
             None
         };
-        diagnostics.extend(objections.into_iter().map(|Objection { severity, path, message, hint }| {
+        let causes = objections.iter().filter(|each| each.is_error()).map(|each| each.cause.clone()).collect();
+        diagnostics.extend(objections.into_iter().map(|Objection { severity, path, message, hint, .. }| {
             let path: Vec<_> = path.iter().map(String::as_str).collect();
             let span = template.and_then(|(_, template)| template.span_of(&path));
             Diagnostic { severity, hint, ..Diagnostic::error(message).at(span) }
@@ -176,7 +316,7 @@ impl Source {
             Some((text, template)) => blanked(text, template),
             None => String::new(),
         };
-        Findings { name: self.name.clone(), text, is_quotable: true, diagnostics }
+        Findings { name: self.name.clone(), text, is_quotable: true, diagnostics, causes }
     }
 }
 

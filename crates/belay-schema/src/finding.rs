@@ -17,4 +17,6 @@ pub struct Finding {
     pub severity: Severity,
     pub message: String,
     pub hint: Option<String>,
+    /// The required property that is not there, if that is what is wrong.
+    pub missing: Option<String>,
 }

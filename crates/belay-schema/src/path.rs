@@ -24,7 +24,7 @@ impl Path<'_> {
     }
 
     pub fn finding(&self, severity: Severity, message: String, hint: Option<String>) -> Finding {
-        Finding { path: self.steps(), severity, message, hint }
+        Finding { path: self.steps(), severity, message, hint, missing: None }
     }
 
     /// A warning whose message is this path's name and then the complaint.

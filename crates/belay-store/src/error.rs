@@ -28,6 +28,10 @@ pub enum Error {
     Stale(String),
     #[error("the push is refused: {0}")]
     PushRefused(String),
+    #[error("{0}")]
+    Export(String),
+    #[error("the stack `{stack}` has termination protection")]
+    Protected { stack: String },
 }
 
 impl Error {
@@ -48,6 +52,8 @@ impl Error {
                 format!("wait for it to end; `belay events {stack}` shows how far it is")
             }
             Error::Interrupted { stack } => format!("run `belay recover {stack}` to finish it first"),
+            Error::Export(_) => "first deploy the other stack without that import or export".into(),
+            Error::Protected { .. } => "lift it with `aws cloudformation update-termination-protection`".into(),
             Error::PlanUsed | Error::Stale(_) => "make a new plan".into(),
             Error::PushRefused(_) => "pass `--force` to overwrite the stored state; history keeps it".into(),
         })

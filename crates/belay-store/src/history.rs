@@ -1,11 +1,11 @@
 //! What has happened to a stack: its operations, and the events of their journals.
 
 use belay_core::ids::{Lineage, OperationId, Timestamp};
-use belay_core::machine::Verdict;
-use belay_core::model::{Event, Status, TaskKind};
+use belay_core::machine::{Entry, Verdict};
+use belay_core::model::{Event, Request, Status, TaskKind};
 use serde::{Deserialize, Serialize};
 
-use crate::dialect::cells;
+use crate::dialect::{Row, cells};
 use crate::error::{Error, Result};
 use crate::stacks::StackKey;
 use crate::store::{Store, Tx, plain};
@@ -27,6 +27,16 @@ pub struct HistoryEntry {
     /// The revision in force after it.
     pub revision: Option<u64>,
     pub cause: Option<String>,
+    #[serde(default)]
+    pub request: Request,
+}
+
+/// An event, with the journal entry that it reports. Secrets are masked.
+pub struct Recorded {
+    pub serial: u64,
+    pub position: u64,
+    pub event: Event,
+    pub entry: Entry,
 }
 
 impl Store {
@@ -41,6 +51,17 @@ impl Store {
         let sql =
             "SELECT event FROM journal WHERE stack = $1 AND event IS NOT NULL ORDER BY serial, position";
         self.read(|tx| tx.rows(sql, cells![&key.0], |row| Vault::peek("an event", row.text(0)?)))
+    }
+
+    /// Oldest first.
+    pub fn recorded(&self, key: &StackKey) -> Result<Vec<Recorded>> {
+        let sql = "SELECT serial, position, event, entry FROM journal
+            WHERE stack = $1 AND event IS NOT NULL ORDER BY serial, position";
+        let read = |row: Row<'_>| {
+            let (event, entry) = (Vault::peek("an event", row.text(2)?)?, Vault::peek("the journal", row.text(3)?)?);
+            Ok(Recorded { serial: row.integer(0)?, position: row.integer(1)?, event, entry })
+        };
+        self.read(|tx| tx.rows(sql, cells![&key.0], read))
     }
 }
 

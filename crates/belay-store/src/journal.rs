@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use belay_core::ids::{Lineage, Timestamp};
+use belay_core::ids::{Lineage, OperationId, Place, Timestamp};
 use belay_core::machine::{Changes, Entry, Report, Start};
-use belay_core::model::{Event, Operation, Policy, Recipient, Stack, Status, Task};
+use belay_core::model::{Event, Goal, Operation, Policy, Recipient, STACK_TYPE, Stack, Status, Task};
 use belay_core::outside::Host;
 
+use crate::attachments::Shelf;
 use crate::dialect::cells;
 use crate::error::{Error, Result};
 use crate::history::HistoryEntry;
@@ -75,6 +76,7 @@ impl Store {
                     (found.key, tx.stack(&record.key)?)
                 }
             };
+            tx.admit(&key, &stack, &operation)?;
             stack.serial += 1;
             tx.put_stack(&key, &stack)?;
             let summary = HistoryEntry {
@@ -88,11 +90,42 @@ impl Store {
                 status: None,
                 revision: stack.revision,
                 cause: None,
+                request: operation.policy.request.clone(),
             };
             let (origin, body) = (tx.vault.seal(OPERATION, &stack)?, tx.vault.seal(OPERATION, &operation)?);
             tx.record_operation(&key, &summary, Some(&origin), Some(&body))?;
             Ok((tx.take_lease(&key, stack.serial, host)?, tx.start(&key, stack, operation.clone())?))
         })
+    }
+
+    /// Makes a stack that waits for a change set, unless the name has a stack at `place` already.
+    pub fn review(
+        &self,
+        name: &str,
+        place: &Place,
+        (id, lineage): (OperationId, Lineage),
+        host: &dyn Host,
+    ) -> Result<StackRecord> {
+        self.write(|tx| {
+            let lives = tx.lives(name, host)?;
+            if let Some(record) = current(&lives, Some(place)).filter(|record| !record.stack.is_deleted()) {
+                return Ok(record.clone());
+            }
+            let (key, time, status) = (StackKey(id.to_string()), host.now(), Status::ReviewInProgress);
+            let stack = Stack { place: Some(place.clone()), status, ..Stack::new(name.to_owned(), lineage, time) };
+            tx.put_stack(&key, &stack)?;
+            let (logical_id, type_name) = (name.to_owned(), STACK_TYPE.to_owned());
+            let event = plain(&Event { time, logical_id, type_name, physical_id: None, status, reason: None, is_of_stack: true })?;
+            let sql = "INSERT INTO journal VALUES ($1, 0, 0, $2, $3, $4)";
+            tx.db.execute(sql, cells![&key.0, time, &event, &plain(&Entry::Began)?])?;
+            Ok(StackRecord { key, stack, work: Work::Idle })
+        })
+    }
+
+    /// The goal of the stack's last deployment, whether or not that committed.
+    pub fn last_goal(&self, key: &StackKey) -> Result<Option<Arc<Goal>>> {
+        let operation = self.read(|tx| tx.last_operation(key, |task| task.goal().is_some()))?;
+        Ok(operation.and_then(|operation| operation.task.goal().cloned()))
     }
 
     /// Refuses a plan as [`Store::begin`] would, without beginning anything.
@@ -133,22 +166,8 @@ impl Store {
 
     /// The policy of the last operation that deployed, undid or destroyed, for one that retries it.
     pub fn last_policy(&self, key: &StackKey) -> Result<Policy> {
-        self.read(|tx| {
-            let sql =
-                "SELECT serial FROM operations WHERE stack = $1 AND body IS NOT NULL ORDER BY serial DESC";
-            for serial in tx.rows(sql, cells![&key.0], |row| row.integer::<i64>(0))? {
-                let (sql, vault) = ("SELECT body FROM operations WHERE stack = $1 AND serial = $2", tx.vault);
-                let operation = tx.row(sql, cells![&key.0, serial], |row| {
-                    vault.open::<Operation>(OPERATION, row.text(0)?)
-                })?;
-                if let Some(operation) =
-                    operation.filter(|found| !matches!(found.task, Task::Sweep { .. } | Task::Dismiss { .. }))
-                {
-                    return Ok(operation.policy);
-                }
-            }
-            Ok(Policy::default())
-        })
+        let counts = |task: &Task| !matches!(task, Task::Sweep { .. } | Task::Dismiss { .. } | Task::Decline { .. });
+        Ok(self.read(|tx| tx.last_operation(key, counts))?.map(|found| found.policy).unwrap_or_default())
     }
 
     /// Fails with [`Error::Fenced`], writing nothing, if the lease has been lost.
@@ -171,6 +190,9 @@ impl Store {
                 .try_for_each(|object| tx.put_object(key, batch.stack_name, lease.serial, object))?;
             stack.iter().try_for_each(|stack| tx.put_stack(key, stack))?;
             revision.iter().try_for_each(|revision| tx.put_revision(key, revision))?;
+            if let (Some(stack), Some(_), None) = (stack, revision, &batch.ending) {
+                tx.publish_exports(key, stack)?;
+            }
             batch.ending.iter().try_for_each(|ending| tx.end(lease, ending))
         })
     }
@@ -243,6 +265,33 @@ impl Tx<'_> {
         Ok((key, Stack { place: place.cloned(), ..stack }))
     }
 
+    fn last_operation(&mut self, key: &StackKey, counts: impl Fn(&Task) -> bool) -> Result<Option<Operation>> {
+        let sql = "SELECT serial FROM operations WHERE stack = $1 AND body IS NOT NULL ORDER BY serial DESC";
+        for serial in self.rows(sql, cells![&key.0], |row| row.integer::<i64>(0))? {
+            let (sql, vault) = ("SELECT body FROM operations WHERE stack = $1 AND serial = $2", self.vault);
+            let found = self.row(sql, cells![&key.0, serial], |row| vault.open::<Operation>(OPERATION, row.text(0)?))?;
+            if let Some(operation) = found.filter(|operation| counts(&operation.task)) {
+                return Ok(Some(operation));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Checks and claims what the operation needs of other stacks.
+    fn admit(&mut self, key: &StackKey, stack: &Stack, operation: &Operation) -> Result<()> {
+        match &operation.task {
+            Task::Deploy(deployment) => {
+                let root = Stack { parent: operation.policy.parent.clone(), ..stack.clone() }.root_id();
+                self.record_imports(key, stack.place.as_ref(), &root, &deployment.goal.imports)
+            }
+            Task::Destroy { .. } if self.has_attachment(key, Shelf::Protection)? => {
+                Err(Error::Protected { stack: stack.name.clone() })
+            }
+            Task::Destroy { .. } => self.withdraw_exports(key, stack),
+            _ => Ok(()),
+        }
+    }
+
     fn start(&mut self, key: &StackKey, stack: Stack, operation: Arc<Operation>) -> Result<Start> {
         let (revision, objects) =
             (self.revision_in_force(key, &stack)?, self.objects(key, Some(stack.serial))?);
@@ -258,6 +307,8 @@ impl Tx<'_> {
         })?;
         self.owe(&report.operation, &report.stack.name, ending.recipients, &ending.notice)?;
         self.db.execute("DELETE FROM objects WHERE stack = $1 AND gone = 1", cells![&lease.key.0])?;
+        self.publish_exports(&lease.key, &report.stack)?;
+        self.release_imports(&lease.key, &report.stack)?;
         self.end_lease(lease)
     }
 }

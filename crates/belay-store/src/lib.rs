@@ -3,9 +3,11 @@
 //! Every method is one database transaction, and blocks until it is durable.
 
 mod access_keys;
+mod attachments;
 mod backend;
 mod dialect;
 mod error;
+mod exports;
 mod history;
 mod journal;
 mod leases;
@@ -22,7 +24,9 @@ pub use access_keys::AccessKey;
 pub use backend::{BackendState, Judged, Kept, StateVersion, VersionKind, Writer};
 pub use dialect::{Access, Cell, Dialect, Row};
 pub use error::{Error, Result};
-pub use history::HistoryEntry;
+pub use attachments::{Attachment, Shelf};
+pub use exports::Export;
+pub use history::{HistoryEntry, Recorded};
 pub use journal::{Batch, Begin, Ending, Interrupted, Line};
 pub use leases::{LEASE_MILLIS, Lease};
 pub use notices::{Notice, NoticeId};

@@ -19,7 +19,7 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[&[
     )",
     "CREATE UNIQUE INDEX stacks_live ON stacks (name, place) WHERE deleted = 0",
     // `body` follows the journal. `base` is what it was before the operation `touched_in`, from
-    // which recovery replays.
+    // which recovery replays. `superseded` is 2 while another stack's import of the thing is undecided.
     "CREATE TABLE objects (
         stack TEXT NOT NULL,
         id TEXT NOT NULL,
@@ -60,6 +60,35 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[&[
         event TEXT,
         entry TEXT NOT NULL,
         PRIMARY KEY (stack, serial, position)
+    )",
+    // `value` is what is exported now. While `changing`, `next` is what a commit will make of it.
+    // `root` is the ARN of the outermost stack, whose transaction that commit is part of.
+    "CREATE TABLE exports (
+        place TEXT NOT NULL,
+        name TEXT NOT NULL,
+        stack TEXT NOT NULL,
+        root TEXT NOT NULL,
+        value TEXT,
+        changing BIGINT NOT NULL,
+        next TEXT,
+        PRIMARY KEY (place, name)
+    )",
+    "CREATE INDEX exports_stack ON exports (stack)",
+    "CREATE TABLE imports (
+        stack TEXT NOT NULL,
+        name TEXT NOT NULL,
+        exporter TEXT NOT NULL,
+        root TEXT NOT NULL,
+        PRIMARY KEY (stack, name)
+    )",
+    "CREATE INDEX imports_export ON imports (exporter, name)",
+    "CREATE TABLE attachments (
+        stack TEXT NOT NULL,
+        shelf TEXT NOT NULL,
+        name TEXT NOT NULL,
+        time BIGINT NOT NULL,
+        body TEXT NOT NULL,
+        PRIMARY KEY (shelf, stack, name)
     )",
     "CREATE TABLE notices (
         id TEXT PRIMARY KEY,

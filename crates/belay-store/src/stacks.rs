@@ -47,7 +47,8 @@ pub struct Basis {
 pub struct Snapshot {
     /// Of the latest life under this name, even a deleted one.
     pub basis: Option<Basis>,
-    /// `None` if a deployment would start a new life.
+    /// These two are `None` if a deployment would start a new life.
+    pub key: Option<StackKey>,
     pub stack: Option<Stack>,
     pub revision: Option<Arc<Revision>>,
     /// With the orphans of earlier lives.
@@ -88,13 +89,22 @@ impl Store {
                 let stack = tx.stack(&record.key)?;
                 snapshot.revision = tx.revision_in_force(&record.key, &stack)?;
                 snapshot.objects = tx.objects(&record.key, None)?;
-                snapshot.stack = Some(stack);
+                (snapshot.key, snapshot.stack) = (Some(record.key.clone()), Some(stack));
             }
             for earlier in earlier(&lives, place) {
                 snapshot.objects.extend(tx.bequest(earlier, place)?);
             }
             Ok(snapshot)
         })
+    }
+
+    /// The stack with its secrets.
+    pub fn stack(&self, key: &StackKey) -> Result<Stack> {
+        self.read(|tx| tx.stack(key))
+    }
+
+    pub fn record(&self, key: &StackKey, host: &dyn Host) -> Result<StackRecord> {
+        self.read(|tx| tx.stack_record(key, host))
     }
 
     pub fn revision(&self, key: &StackKey, serial: u64) -> Result<Option<Revision>> {

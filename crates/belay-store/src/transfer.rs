@@ -7,7 +7,7 @@ use belay_core::ids::{Lineage, OperationId, Place, Timestamp};
 use belay_core::machine::Verdict;
 use belay_core::model::Bindings;
 use belay_core::model::{
-    Failure, Fate, Goal, Object, OrphanReason, Outputs, Pending, Revision, Stack, Standing, Status, TaskKind,
+    Failure, Fate, Goal, Object, OrphanReason, Outputs, Parent, Pending, Revision, Stack, Standing, Status, TaskKind,
 };
 use belay_core::outside::Host;
 use serde::{Deserialize, Serialize};
@@ -39,6 +39,8 @@ pub struct StateFile {
     pending: Option<Pending>,
     cause: Option<Failure>,
     created: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    parent: Option<Parent>,
     outputs: Outputs,
     goal: Option<Arc<Goal>>,
     bindings: Bindings,
@@ -176,10 +178,21 @@ impl Store {
                 pending: file.pending,
                 cause: file.cause.clone(),
                 changed: now,
+                parent: file.parent.clone(),
+                profile: file.goal.as_ref().map(|goal| goal.profile()).unwrap_or_default(),
                 ..Stack::new(name.to_owned(), lineage.clone(), file.created)
             };
             tx.put_stack(&key, &stack)?;
+            tx.publish_exports(&key, &stack)?;
+            tx.release_imports(&key, &stack)?;
             if let Some(goal) = file.goal.clone() {
+                for import in goal.imports.clone() {
+                    // The stack that exports it may be pushed later, or never.
+                    match tx.record_imports(&key, stack.place.as_ref(), &stack.root_id(), &[import].into()) {
+                        Ok(()) | Err(Error::Stale(_)) => {}
+                        Err(error) => return Err(error),
+                    }
+                }
                 tx.put_revision(&key, &Revision { serial, goal, bindings: file.bindings.clone() })?;
             }
             let summary = HistoryEntry {
@@ -193,6 +206,7 @@ impl Store {
                 status: Some(stack.status),
                 revision: stack.revision,
                 cause: None,
+                request: Default::default(),
             };
             let origin = stored.as_ref().map(|stored| tx.vault.seal(STATE, stored)).transpose()?;
             tx.record_operation(&key, &summary, origin.as_deref(), None)?;
@@ -222,7 +236,7 @@ impl Tx<'_> {
         let mut objects = self.objects(key, None)?;
         objects.retain(|object| !object.superseded);
         objects.sort_by(|a, b| a.id.cmp(&b.id));
-        let Stack { name, lineage, serial, place, status, outputs, pending, cause, created, .. } = stack;
+        let Stack { name, lineage, serial, place, status, outputs, pending, cause, created, parent, .. } = stack;
         let goal = revision.as_ref().map(|revision| revision.goal.clone());
         let bindings = revision.map_or_else(Bindings::new, |revision| revision.bindings.clone());
         let lineage = Some(lineage);
@@ -236,6 +250,7 @@ impl Tx<'_> {
             pending,
             cause,
             created,
+            parent,
             outputs,
             goal,
             bindings,

@@ -38,6 +38,14 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
             let (policy, source) = (deploy.policy.policy(), deploy.source.load()?);
             deploy::deploy(&changing()?, &deploy.stack, source, policy).await
         }
+        Command::Import { deploy, objects } => {
+            let imports: std::collections::BTreeMap<_, _> = objects.iter().cloned().collect();
+            if imports.len() < objects.len() {
+                crate::args::wrong_usage("a logical id is given twice");
+            }
+            let (policy, source) = (deploy.policy.policy(), deploy.source.load()?.with_imports(imports));
+            deploy::deploy(&changing()?, &deploy.stack, source, policy).await
+        }
         Command::Destroy { stack, run } => deploy::destroy(&changing()?, &stack, run.policy()).await,
         Command::Recover { stack, rollback, skip, notify } => {
             let recovery = belay_engine::Recovery {

@@ -47,7 +47,7 @@ fn render(verb: &str, stack: &str, place: Option<&Place>, summary: &Summary) -> 
 fn push_change(text: &mut String, change: &Change, indent: &str) {
     let (sign, style) = match change.kind {
         ChangeKind::Create => ("+", GREEN),
-        ChangeKind::Adopt => ("<", CYAN),
+        ChangeKind::Adopt | ChangeKind::Import => ("<", CYAN),
         ChangeKind::Update | ChangeKind::Record => ("~", YELLOW),
         ChangeKind::Replace | ChangeKind::MayReplace => ("!", RED),
         ChangeKind::Delete => ("-", RED),

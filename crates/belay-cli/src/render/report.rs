@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use belay_core::machine::{Report, Tally, Undo, Verdict};
-use belay_core::model::{Event, Failure, OrphanReason, Pending, Stack, TaskKind};
+use belay_core::model::{Event, Failure, OrphanReason, Pending, Stack, TaskKind, parse_stack_id};
 use belay_engine::Progress;
 
 use super::words::{count, some_of, status_style};
@@ -76,6 +76,7 @@ fn ending(report: &Report) {
             format!("{} `{name}`: nothing of it is left.\n", paint(YELLOW, "Rolled back"))
         }
         (Verdict::RolledBack, _) => format!("{} `{name}` to what it was.\n", paint(YELLOW, "Rolled back")),
+        (Verdict::Held, _) => format!("`{name}` waits for its parent.\n"),
         (Verdict::NeedsAttention, _) => {
             format!("`{name}` {} ({}).\n", paint(RED, "needs attention"), stack.status)
         }
@@ -108,7 +109,7 @@ fn ending(report: &Report) {
         }
     }
     let fallback = match report.verdict {
-        Verdict::Succeeded => None,
+        Verdict::Succeeded | Verdict::Held => None,
         Verdict::RolledBack => {
             Some(format!("mend the cause and deploy again; `belay events {name}` has every step"))
         }
@@ -143,7 +144,10 @@ pub fn advice(stack: &Stack) -> Option<String> {
         "mend the cause and run `belay recover {name}`; `belay recover {name} --skip {stuck}` gives up on it"
     );
     Some(match stack.pending? {
-        Pending::Decision => {
+        _ if let Some((root, _)) = stack.parent.as_ref().and_then(|parent| parse_stack_id(&parent.root_id)) && stack.stuck.is_none() => {
+            format!("it is nested, and goes forward or back with `{root}`")
+        }
+        Pending::Decision | Pending::Verdict => {
             format!("deploy a fix to go forward from here, or run `belay rollback {name}` to go back")
         }
         Pending::Rollback if stack.revision.is_some() => {

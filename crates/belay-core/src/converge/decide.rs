@@ -152,6 +152,9 @@ impl Pass {
                     .into(),
             });
         }
+        if let Some(refusal) = self.pinned(wanted, obstacle) {
+            return Err(refusal);
+        }
         if fits {
             return Ok(None);
         }
@@ -167,6 +170,22 @@ impl Pass {
             });
         }
         Ok(Some(if holds_data { Allowance::LoseData } else { Allowance::DeleteFirst }))
+    }
+
+    /// In CloudFormation's words, which is where the rule comes from.
+    fn pinned(&self, wanted: &Wanted<'_>, obstacle: &Object) -> Option<Refusal> {
+        let facts = wanted.rules.facts();
+        let applies = self.pins_names && !facts.attachment && !facts.deletes_first;
+        let holder = self.serves_as(obstacle).filter(|_| applies && !wanted.rules.schema().deletes_first())?;
+        let name = wanted.inputs.get(facts.name_property?)?;
+        let message = if holder == wanted.resource.logical_id {
+            format!(
+                "CloudFormation cannot update a stack when a custom-named resource requires replacing. Rename {name} and update the stack again."
+            )
+        } else {
+            format!("{name} already exists in stack, as {holder}")
+        };
+        Some(Refusal { message, hint: wanted.renaming_hint() })
     }
 
     fn judge_dangling(
@@ -235,7 +254,7 @@ fn obstacle<'a>(
 }
 
 impl Wanted<'_> {
-    fn effect_on(&self, object: &Object) -> Effect {
+    pub fn effect_on(&self, object: &Object) -> Effect {
         if object.type_name != self.resource.type_name {
             return Effect { replacing: ["Type".to_owned()].into(), certain: true };
         }

@@ -1,7 +1,8 @@
 //! Turns a resource's expressions into the inputs that its provider is given.
 
-use belay_template::{Blueprint, Expr, MAX_BYTES, MAX_DEPTH, Reference, Resource, Severity, Value};
+use belay_template::{Expr, MAX_BYTES, MAX_DEPTH, Question, Reference, Resource, Severity, Value};
 
+use super::dynamic::{self, OUTPUTS};
 use crate::ids::{Digest, ObjectId};
 use crate::model::{Goal, Object, Output, Outputs, Spec};
 use crate::provider::Rules;
@@ -17,12 +18,37 @@ pub struct Objection {
     pub path: Vec<String>,
     pub message: String,
     pub hint: Option<String>,
+    pub cause: Cause,
+}
+
+/// The causes that CloudFormation has words of its own for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    UnknownType(String),
+    UnknownAttribute { type_name: String, attribute: String },
+    /// The property's path, from `Properties` down.
+    MissingProperty(String),
+    Other,
 }
 
 impl Objection {
     pub fn error(path: &[&str], message: impl Into<String>, hint: Option<String>) -> Objection {
         let path = path.iter().map(|&step| step.to_owned()).collect();
-        Objection { severity: Severity::Error, path, message: message.into(), hint }
+        Objection { severity: Severity::Error, path, message: message.into(), hint, cause: Cause::Other }
+    }
+
+    /// The reason that CloudFormation gives when this fails an operation.
+    pub fn late_message(&self) -> String {
+        match &self.cause {
+            Cause::MissingProperty(path) => {
+                format!("Property validation failure: [The property {{/{path}}} is required]")
+            }
+            Cause::UnknownAttribute { type_name, attribute } => format!(
+                "[Error] /{}/Fn::GetAtt: Resource type {type_name} does not support attribute {{{attribute}}}",
+                self.path.join("/")
+            ),
+            Cause::UnknownType(_) | Cause::Other => self.message.clone(),
+        }
     }
 
     pub fn is_error(&self) -> bool {
@@ -37,6 +63,8 @@ pub(crate) struct Wanted<'a> {
     /// Without any generated name.
     pub inputs: Value,
     pub metadata: Value,
+    /// Its dynamic references that have no answer yet, and so are unknown.
+    pub questions: Vec<Question>,
 }
 
 impl<'a> Wanted<'a> {
@@ -49,8 +77,13 @@ impl<'a> Wanted<'a> {
         objections: &mut Vec<Objection>,
     ) -> Wanted<'a> {
         let id = resource.logical_id.as_str();
+        let mut questions = Vec::new();
         let mut evaluate = |section: &str, expr: &Expr| {
-            evaluate_within_limits(expr, resolve).unwrap_or_else(|error| {
+            let withholds = section == "Metadata" || rules.facts().withholds_secrets;
+            let value = evaluate_within_limits(expr, resolve).and_then(|mut value| {
+                dynamic::resolve(&mut value, goal, id, withholds, &mut questions).map(|()| value)
+            });
+            value.unwrap_or_else(|error| {
                 objections.push(Objection::error(
                     &["Resources", id, section],
                     format!("`{id}`: {error}"),
@@ -62,37 +95,43 @@ impl<'a> Wanted<'a> {
         let properties = evaluate("Properties", &resource.properties);
         let metadata = evaluate("Metadata", &resource.metadata);
         if properties == Value::Unknown {
-            return Wanted { resource, rules, inputs: properties, metadata };
+            return Wanted { resource, rules, inputs: properties, metadata, questions };
         }
 
         let mut json = properties.expose();
         let findings = rules.schema().conform(&mut json);
         let mut inputs = rules.normalize(properties.remark(json), &goal.folder);
-        let mut object = |severity, within: Vec<String>, message, hint| {
+        let mut object = |severity, within: Vec<String>, message, hint, cause| {
             let path = ["Resources", id, "Properties"].map(String::from).into_iter().chain(within).collect();
-            objections.push(Objection { severity, path, message: format!("`{id}`: {message}"), hint });
+            objections.push(Objection { severity, path, message: format!("`{id}`: {message}"), hint, cause });
         };
         // JSON text that the schema unpacks can be nested further than the template is.
         if !inputs.fits(MAX_DEPTH, usize::MAX) {
-            object(Severity::Error, Vec::new(), too_large(), None);
+            object(Severity::Error, Vec::new(), too_large(), None, Cause::Other);
         }
         let mut conforms = true;
         for finding in findings {
             let is_error = finding.severity == belay_schema::Severity::Error;
             conforms &= !is_error;
             let severity = if is_error { Severity::Error } else { Severity::Warning };
-            object(severity, finding.path, finding.message, finding.hint);
+            let cause = finding.missing.map_or(Cause::Other, |name| {
+                Cause::MissingProperty(finding.path.iter().cloned().chain([name]).collect::<Vec<_>>().join("/"))
+            });
+            object(severity, finding.path, finding.message, finding.hint, cause);
         }
         // Otherwise the provider would report the same fault again, in other words.
         if conforms {
             for problem in rules.check(&inputs) {
-                object(Severity::Error, problem.path, problem.message, problem.hint);
+                object(Severity::Error, problem.path, problem.message, problem.hint, Cause::Other);
             }
+        }
+        if !goal.options.tags.is_empty() {
+            inputs = rules.with_tags(inputs, &goal.options.tags);
         }
         if let (Value::Map(map), Some(Value::Map(captured))) = (&mut inputs, goal.captured.get(id)) {
             map.extend(captured.clone());
         }
-        Wanted { resource, rules, inputs, metadata }
+        Wanted { resource, rules, inputs, metadata, questions }
     }
 
     /// Whether belay has to come up with a name.
@@ -146,15 +185,19 @@ fn evaluate_within_limits(expr: &Expr, resolve: &Resolver<'_>) -> Result<Value, 
 }
 
 pub(crate) fn evaluate_outputs(
-    blueprint: &Blueprint,
+    goal: &Goal,
     resolve: &Resolver<'_>,
+    questions: &mut Vec<Question>,
     objections: &mut Vec<Objection>,
 ) -> Outputs {
     let mut outputs = Outputs::new();
-    for output in &blueprint.outputs {
+    for output in &goal.blueprint.outputs {
         let name = output.name.as_str();
         let mut evaluate = |section: &str, expr: &Expr| {
-            evaluate_within_limits(expr, resolve).unwrap_or_else(|error| {
+            let value = evaluate_within_limits(expr, resolve).and_then(|mut value| {
+                dynamic::resolve(&mut value, goal, OUTPUTS, true, questions).map(|()| value)
+            });
+            value.unwrap_or_else(|error| {
                 let message = format!("the output `{name}`: {error}");
                 objections.push(Objection::error(&["Outputs", name, section], message, None));
                 Value::Unknown

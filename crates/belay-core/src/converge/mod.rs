@@ -4,11 +4,13 @@
 
 mod decide;
 mod diff;
+mod dynamic;
 mod inputs;
 mod pass;
 
 pub use decide::{Clearance, Decision, Refusal, Replacement, Reuse};
 pub(crate) use diff::effect;
-pub use inputs::Objection;
+pub use dynamic::{OUTPUTS, answer_key};
+pub use inputs::{Cause, Objection};
 pub(crate) use inputs::{Wanted, evaluate_outputs, outputs_from};
 pub(crate) use pass::{Direction, Pass};

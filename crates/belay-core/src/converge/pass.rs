@@ -1,6 +1,6 @@
 //! One walk towards a goal, and what it may and may not touch.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use belay_template::{Resource, Retention};
@@ -24,12 +24,13 @@ pub(crate) struct Pass {
     /// The revision in force; empty for a stack that has none.
     pub previous: Arc<Revision>,
     pub dangling: Dangling,
+    pub pins_names: bool,
     retain_on_rollback: bool,
     positions: HashMap<String, usize>,
     /// The logical id of each object of the revision in force.
     in_service: HashMap<ObjectId, String>,
-    /// The logical ids that it marks to be retained.
-    retained: HashSet<String>,
+    /// Its deletion policies, other than `Delete`.
+    policies: HashMap<String, Retention>,
 }
 
 impl Pass {
@@ -43,7 +44,8 @@ impl Pass {
             .filter(|resource| resource.deletion_policy != Retention::Delete);
         Pass {
             direction: Direction::Forward,
-            retained: retained.map(|resource| resource.logical_id.clone()).collect(),
+            policies: retained.map(|resource| (resource.logical_id.clone(), resource.deletion_policy)).collect(),
+            pins_names: policy.pins_names,
             positions: resources
                 .map(|(position, resource)| (resource.logical_id.clone(), position))
                 .collect(),
@@ -57,7 +59,7 @@ impl Pass {
 
     pub fn back(previous: Arc<Revision>, policy: &Policy) -> Pass {
         let forward = Pass::forward(previous.goal.clone(), previous, policy);
-        Pass { direction: Direction::Back, dangling: Dangling::Adopt, ..forward }
+        Pass { direction: Direction::Back, dangling: Dangling::Adopt, pins_names: false, ..forward }
     }
 
     pub fn position(&self, logical_id: &str) -> Option<usize> {
@@ -80,20 +82,26 @@ impl Pass {
 
     /// What becomes of an object in use that this pass does not keep.
     pub fn fate(&self, object: &Object) -> Fate {
-        let retained = match self.serves_as(object) {
-            Some(name) => match self.resource(name) {
-                Some(successor) => successor.update_replace_policy != Retention::Delete,
-                // A change that drops the policy counts only once it has committed.
-                None => object.spec.deletion_policy != Retention::Delete || self.retained.contains(name),
-            },
-            None if object.adoption.is_some() => return Fate::Release,
-            None => {
-                self.retain_on_rollback
-                    && object.is_whole()
-                    && object.spec.deletion_policy == Retention::Retain
-            }
+        match self.retention(object) {
+            _ if object.adoption.is_some() && self.serves_as(object).is_none() => Fate::Release,
+            retention if retention.retains() => Fate::Retain,
+            _ => Fate::Delete,
+        }
+    }
+
+    /// The policy under which an object in use would leave.
+    pub fn retention(&self, object: &Object) -> Retention {
+        let own = object.spec.deletion_policy;
+        let Some(name) = self.serves_as(object) else {
+            let holds = own == Retention::Snapshot || (own == Retention::Retain && self.retain_on_rollback);
+            return if holds && object.is_whole() { own } else { Retention::Delete };
         };
-        if retained { Fate::Retain } else { Fate::Delete }
+        match (self.resource(name), self.policies.get(name)) {
+            (Some(successor), _) => successor.update_replace_policy,
+            // A change that weakens the policy counts only once it has committed.
+            (None, Some(&in_force)) if !own.retains() => in_force,
+            (None, _) => own,
+        }
     }
 }
 

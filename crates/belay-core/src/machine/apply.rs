@@ -1,11 +1,14 @@
 //! The transition function, and the entries that change records without a call.
 
+use std::sync::Arc;
+
 use super::entry::{Departure, Entry};
 use super::report::Undo;
 use super::state::{Applied, Phase, Purpose, State, Stuck};
 use crate::conceal::Secrets;
+use crate::converge::OUTPUTS;
 use crate::ids::{ObjectId, Timestamp};
-use crate::model::{Adoption, Event, Failure, OrphanReason, Spec, Standing, Status};
+use crate::model::{Adoption, Event, Failure, OrphanReason, Resolved, Spec, Standing, Status};
 use crate::provider::Fault;
 
 impl State {
@@ -46,6 +49,8 @@ impl State {
                 Ok(None)
             }
             Entry::Committed { outputs } => self.commit(outputs),
+            Entry::Held { outputs } => self.hold(outputs),
+            Entry::Answered { owner, answers } => Ok(self.take_answers(owner, answers)),
             Entry::TurnedBack => self.turn_back(),
             Entry::Restored { outputs, unresolved, spared } => {
                 self.restored(outputs.as_ref(), unresolved, spared)
@@ -65,6 +70,7 @@ impl State {
             | Entry::Update { .. }
             | Entry::Bound { .. }
             | Entry::Adopted { .. }
+            | Entry::Answered { .. }
             | Entry::Failed(_) => {
                 matches!(self.phase, Forward | Restoring)
             }
@@ -74,7 +80,7 @@ impl State {
             | Entry::Departed { .. }
             | Entry::Withheld { .. } => self.phase == Cleanup,
             Entry::Stopped { .. } => self.can_stop(),
-            Entry::Committed { .. } => self.phase == Forward && idle && !self.is_halting(),
+            Entry::Committed { .. } | Entry::Held { .. } => self.phase == Forward && idle && !self.is_halting(),
             Entry::TurnedBack => self.phase == Forward && idle,
             Entry::Restored { .. } => self.phase == Restoring && idle,
             Entry::Finished => matches!(self.phase, Forward | Cleanup) && idle,
@@ -144,12 +150,18 @@ impl State {
             }
             Departure::Released => {
                 self.undone.push((self.object(id)?.logical_id().to_owned(), Undo::Released));
+                let was_imported = self.object(id)?.is_being_imported();
                 self.edit(id, |object| {
-                    if let Some(before) = object.adoption.take() {
+                    // The store gives another stack's entry back for a released import.
+                    if let Some(before) = object.adoption.take_if(|_| !was_imported) {
                         (object.spec, object.standing, object.orphan) =
                             (before.spec, before.standing, before.orphan);
                     }
                 })?;
+                if was_imported {
+                    self.edit(id, |object| (object.standing, object.orphan) = (Standing::Gone, None))?;
+                    return self.announce(id, Status::ImportRollbackComplete, None);
+                }
                 "it was adopted, so it is let go again, not deleted"
             }
             Departure::Skipped => {
@@ -157,6 +169,9 @@ impl State {
                 self.edit(id, |object| {
                     if object.standing == Standing::Bound {
                         object.lingering_edges.clear();
+                    } else if object.is_being_imported() {
+                        // It was never belay's, so no sweep may find it.
+                        return (object.standing, object.orphan) = (Standing::Gone, None);
                     } else {
                         object.standing = Standing::Left;
                     }
@@ -221,6 +236,20 @@ impl State {
         self.mention(id, Status::DeleteSkipped, Some(message.into()))
     }
 
+    fn take_answers(&mut self, owner: &str, answers: &Result<Resolved, Fault>) -> Option<Event> {
+        match answers {
+            Ok(answers) => {
+                let goal = Arc::make_mut(&mut self.pass.goal);
+                goal.resolved.entry(owner.to_owned()).or_default().extend(answers.clone());
+                None
+            }
+            Err(fault) => {
+                let logical_id = (owner != OUTPUTS).then(|| owner.to_owned());
+                self.refuse(&Failure { logical_id, fault: fault.clone() })
+            }
+        }
+    }
+
     fn refuse(&mut self, failure: &Failure) -> Option<Event> {
         let logical_id = failure.logical_id.clone().unwrap_or_default();
         self.fail(Stuck::Step(logical_id.clone()), failure.clone());
@@ -231,6 +260,7 @@ impl State {
             status: self.status_for(&logical_id, Status::CreateFailed, Status::UpdateFailed),
             reason: Some(failure.fault.message.clone()),
             logical_id,
+            is_of_stack: false,
         })
     }
 }

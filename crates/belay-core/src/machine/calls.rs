@@ -1,13 +1,14 @@
 //! Opening a call on an object, and what its provider is told.
 
-use belay_template::Value;
+use belay_template::{Retention, Value};
 
 use super::entry::JournalError;
 use super::state::{Applied, Open, Phase, Purpose, State};
 use crate::converge::Direction;
 use crate::ids::{ObjectId, Token};
-use crate::model::{Condition, LooseEnd, Object, Spec, Standing, Status};
+use crate::model::{Condition, LooseEnd, Object, STACK_TYPE, Spec, Standing, Status};
 use crate::provider::{Action, Approval, Call, Sibling};
+use crate::signals::Signals;
 
 impl State {
     pub fn open_create(&mut self, object: &Object) -> Applied {
@@ -53,9 +54,13 @@ impl State {
                 step.is_some().then_some("it must go before its successor is made"),
             ),
         };
+        let is_quiet = matches!(purpose, Purpose::Finish) && object.type_name == STACK_TYPE;
         self.busy.extend(step.clone().map(|step| (step, id.clone())));
         if self.open.insert(id.clone(), Open { token, purpose, checkpoint, step }).is_some() {
             return Err(self.damaged(format!("the object {id} has a call open already")));
+        }
+        if is_quiet {
+            return Ok(None);
         }
         self.announce(id, status, reason.map(String::from))
     }
@@ -64,6 +69,7 @@ impl State {
     pub fn describe_call(&self, id: &ObjectId) -> Option<(Call, Value, bool)> {
         let (open, object) = (self.open.get(id)?, self.objects.get(id)?);
         let mut subject = object.subject(&self.stack.name);
+        subject.stack_id = self.stack.id(None);
         let mut update = |spec: &Spec, repair| {
             subject.marks.logical_id = spec.logical_id.clone();
             let also =
@@ -86,10 +92,20 @@ impl State {
             preview: previewed.map_or(Value::Null, |previewed| previewed.saved.clone()),
             may_lose_data: self.phase != Phase::Forward || self.operation.policy.allow_data_loss,
             undoing,
-            ..Approval::default()
+            unmarking: matches!(open.purpose, Purpose::Release) && subject.is_imported && object.marked_as.is_none(),
+            snapshot_first: action == Action::Delete
+                && (object.snapshot_first || (object.is_in_use() && self.pass.retention(object) == Retention::Snapshot)),
         };
         let call = Call { token: open.token.clone(), subject, action, approval };
         Some((call, open.checkpoint.clone(), matches!(open.purpose, Purpose::Settle | Purpose::TieUp(_))))
+    }
+
+    /// What an open create must wait for besides its call.
+    pub fn signals(&self, id: &ObjectId) -> Option<Signals> {
+        let open = self.open.get(id).filter(|open| matches!(open.purpose, Purpose::Create))?;
+        let resource = self.pass.resource(open.step.as_ref()?).filter(|_| self.operation.policy.awaits_signals)?;
+        let policy = resource.creation_policy.evaluate(&|reference| self.resolve(reference)).ok()?;
+        Signals::of(&policy).ok()?
     }
 
     pub fn siblings(&self, of: &Object) -> Vec<Sibling> {

@@ -41,6 +41,7 @@ impl State {
         match (&self.operation.task, object.standing) {
             (Task::Sweep { objects }, _) => objects.contains(&object.id) && object.is_sweepable(),
             (Task::Dismiss { objects }, _) => objects.contains(&object.id) && object.orphan.is_some(),
+            (Task::Decline { .. }, _) => false,
             (_, Standing::Leaving(_)) => true,
             // With part of a rollback outstanding, what an update held back may be wanted yet.
             (_, Standing::Bound) => {
@@ -69,6 +70,7 @@ impl State {
             (_, Standing::Bound) if object.is_unsettled() => Entry::Settle { object: id.clone(), step: None },
             (_, Standing::Bound) => Entry::Finish { object: id.clone() },
             _ if object.superseded || self.has_surviving_twin(object) => depart(Departure::Twin),
+            (Task::Sweep { .. }, _) if object.is_being_imported() => depart(Departure::Skipped),
             (Task::Sweep { .. }, _) => match self.objects.namesake(object) {
                 Some(namesake) if is_indistinguishable(object, namesake) => depart(Departure::Twin),
                 Some(_) => Entry::Withheld { object: id.clone() },

@@ -4,8 +4,8 @@ use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::ObjectId;
-use crate::model::{Failure, Object, Outputs, Spec};
-use crate::provider::{Note, Outcome};
+use crate::model::{Failure, Object, Outputs, Resolved, Spec};
+use crate::provider::{Fault, Note, Outcome};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -76,6 +76,11 @@ pub enum Entry {
     Withheld {
         object: ObjectId,
     },
+    /// What the dynamic references of a resource, or of the outputs, stand for.
+    Answered {
+        owner: String,
+        answers: Result<Resolved, Fault>,
+    },
     /// A step could not even start.
     Failed(Failure),
     Stopped {
@@ -84,6 +89,10 @@ pub enum Entry {
 
     // The ends of phases.
     Committed {
+        outputs: Outputs,
+    },
+    /// It would commit, but leaves that to its parent.
+    Held {
         outputs: Outputs,
     },
     TurnedBack,

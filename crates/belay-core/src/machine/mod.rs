@@ -32,7 +32,8 @@ use crate::converge::Direction;
 use crate::ids::{ObjectId, Timestamp};
 use crate::model::{Event, Object, Realm, Stack};
 use crate::provider::{Call, Catalog, Outcome};
-use belay_template::Value;
+use crate::signals::Signals;
+use belay_template::{Question, Value};
 use schedule::Schedule;
 use state::{Phase, State};
 
@@ -51,6 +52,8 @@ pub struct OpenCall {
     pub secrets: Secrets,
     /// It takes up an earlier operation's create, so it is settled and never performed.
     pub settle_only: bool,
+    /// What it must wait for once the thing is made.
+    pub signals: Option<Signals>,
 }
 
 impl Machine {
@@ -76,6 +79,12 @@ impl Machine {
         self.state.take_changes()
     }
 
+    /// The dynamic references that steps have come to wait for, by their owners. Each owner is
+    /// owed an [`Entry::Answered`].
+    pub fn take_questions(&mut self) -> Vec<(String, Vec<Question>)> {
+        std::mem::take(&mut self.schedule.questions)
+    }
+
     pub fn open_objects(&self) -> impl Iterator<Item = &ObjectId> {
         self.state.open.keys()
     }
@@ -94,7 +103,8 @@ impl Machine {
                 &self.state.pass.previous.goal.parameters,
             ]);
         }
-        Some(OpenCall { type_name: object.type_name.clone(), call, checkpoint, secrets, settle_only })
+        let (type_name, signals) = (object.type_name.clone(), self.state.signals(&object.id));
+        Some(OpenCall { type_name, call, checkpoint, secrets, settle_only, signals })
     }
 
     /// The record that an open call's object would have after `outcome`, if that outcome could
@@ -106,6 +116,11 @@ impl Machine {
     /// Whether calls that were cut off or failed should be tried again.
     pub fn wants_progress(&self) -> bool {
         !self.state.is_halting()
+    }
+
+    /// Whether it is going forward, with nothing having failed.
+    pub fn is_advancing(&self) -> bool {
+        self.state.phase == Phase::Forward && !self.state.is_halting()
     }
 
     /// Whether there is no way back any more.

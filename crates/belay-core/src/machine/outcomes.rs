@@ -5,7 +5,7 @@ use super::state::{Applied, Open, Purpose, State, Stuck};
 use super::tally::Deed;
 use crate::converge::Direction;
 use crate::ids::{Digest, ObjectId, Timestamp};
-use crate::model::{Condition, Failure, Fate, LooseEnd, Object, OrphanReason, Realm, Spec, Standing, Status};
+use crate::model::{Condition, Failure, Fate, LooseEnd, Object, OrphanReason, Realm, STACK_TYPE, Spec, Standing, Status};
 use crate::provider::{Action, Call, Fault, Observed, Outcome};
 
 impl State {
@@ -205,7 +205,11 @@ impl State {
             }
             true
         })?;
-        if done {
+        // A nested stack's own events tell of its commit.
+        let object = self.object(id)?;
+        if done && !releasing && object.type_name == STACK_TYPE && !object.status.is_failed() {
+            Ok(None)
+        } else if done {
             self.announce(id, Status::UpdateComplete, None)
         } else {
             self.fail_call(id, open, Status::UpdateFailed, outcome)

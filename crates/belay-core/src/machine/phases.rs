@@ -2,31 +2,53 @@
 
 use std::collections::HashSet;
 
+use belay_template::Retention;
+
 use super::entry::JournalError;
 use super::report::{OrphanView, Report, Verdict};
 use super::state::{Applied, Phase, State, Stuck};
 use crate::converge::{Direction, Pass};
 use crate::ids::ObjectId;
-use crate::model::{Bindings, Fate, Object, Outputs, Pending, Revision, Standing, Status, Task};
+use crate::model::{Bindings, Failure, Fate, Held, Object, OnFailure, Outputs, Pending, Revision, STACK_TYPE, Standing, Status, Task};
+use crate::provider::Fault;
 
 impl State {
     pub fn begin(&mut self) -> Applied {
         let operation = self.operation.clone();
         self.stack_changed = true;
         self.phase = Phase::Cleanup;
-        if !matches!(operation.task, Task::Sweep { .. } | Task::Dismiss { .. }) {
+        if !matches!(operation.task, Task::Sweep { .. } | Task::Dismiss { .. } | Task::Decline { .. }) {
             self.stack.stuck = None;
+            self.stack.held.take_if(|_| !matches!(operation.task, Task::Commit(_)));
         }
         match &operation.task {
             Task::Deploy(deployment) => {
                 self.phase = Phase::Forward;
                 (self.stack.pending, self.stack.cause) = (None, None);
+                let policy = &operation.policy;
+                (self.stack.profile, self.stack.doomed) = (deployment.goal.profile(), None);
+                (self.stack.request, self.stack.parent) = (policy.request.clone(), policy.parent.clone());
+                if !self.creating || policy.request.change_set.is_some() {
+                    self.stack.updated = Some(self.now);
+                }
                 deployment.sighted.iter().for_each(|object| self.objects.put(object.clone()));
                 self.announce_stack(self.either(Status::CreateInProgress, Status::UpdateInProgress), None)
+            }
+            Task::Commit(_) => {
+                (self.phase, self.stack.pending) = (Phase::Forward, None);
+                Ok(None)
+            }
+            Task::Decline { reason } => {
+                self.failures.push(Failure { logical_id: None, fault: Fault::permanent(reason) });
+                let before = self.stack.status;
+                let event = self.announce_stack(Status::DeleteInProgress, None);
+                self.stack.status = before;
+                event
             }
             Task::Rollback { .. } => self.start_restoring(),
             Task::Destroy { .. } => {
                 (self.stack.pending, self.stack.cause) = (None, None);
+                self.stack.doomed = Some(self.now);
                 self.see_off(|_, _| false)?;
                 self.announce_stack(Status::DeleteInProgress, None)
             }
@@ -68,13 +90,22 @@ impl State {
             self.drop_twin(&id)?;
         }
         self.put_in_force(self.bindings(&HashSet::new()));
-        self.stack.outputs = outputs.clone();
+        (self.stack.outputs, self.stack.held) = (outputs.clone(), None);
         self.phase = Phase::Cleanup;
         if self.creating {
             Ok(None)
         } else {
             self.announce_stack(Status::UpdateCompleteCleanupInProgress, None)
         }
+    }
+
+    /// Ends the operation with all in place for a [`Task::Commit`], or for a rollback.
+    pub fn hold(&mut self, outputs: &Outputs) -> Applied {
+        let (serial, bindings) = (self.stack.serial, self.bindings(&HashSet::new()));
+        self.new_revision = Some(Revision { serial, goal: self.pass.goal.clone(), bindings });
+        self.stack.held = Some(Held { revision: serial, outputs: outputs.clone() });
+        (self.stack.pending, self.stack_changed, self.phase) = (Some(Pending::Verdict), true, Phase::Done);
+        Ok(None)
     }
 
     pub fn turn_back(&mut self) -> Applied {
@@ -86,8 +117,19 @@ impl State {
 
     fn start_restoring(&mut self) -> Applied {
         (self.phase, self.stack.pending) = (Phase::Restoring, None);
+        if self.creating {
+            self.stack.doomed = Some(self.now);
+        } else {
+            self.stack.profile = self.pass.goal.profile();
+        }
+        // A nested stack may have changed although its inputs have not.
+        let held = self.objects.iter().filter(|object| object.type_name == STACK_TYPE && object.is_unfinished());
+        for id in held.filter(|_| !self.continues).map(|object| object.id.clone()).collect::<Vec<_>>() {
+            self.edit(&id, |object| object.distrust(None))?;
+        }
         let reason = self.stack.cause.as_ref().map(ToString::to_string);
-        self.announce_stack(self.either(Status::RollbackInProgress, Status::UpdateRollbackInProgress), reason)
+        let undoing = if self.deletes_itself() { Status::DeleteInProgress } else { Status::RollbackInProgress };
+        self.announce_stack(self.either(undoing, Status::UpdateRollbackInProgress), reason)
     }
 
     pub fn restored(
@@ -134,6 +176,13 @@ impl State {
                 self.stack.stuck.take_if(|_| self.stack.pending.is_none());
                 return Ok(None);
             }
+            Task::Decline { reason } => return self.announce_stack(self.stack.status, Some(reason.clone())),
+            _ if !kept && self.is_held_back() => {
+                self.stack.pending = Some(Pending::Rollback);
+                return Ok(None);
+            }
+            _ if self.deletes_itself() && left => (Status::DeleteFailed, Some(Pending::Destroy)),
+            _ if self.deletes_itself() => (Status::DeleteComplete, None),
             _ if kept => {
                 self.stack.cause = self.failures.first().cloned();
                 (self.either(Status::CreateFailed, Status::UpdateFailed), Some(Pending::Decision))
@@ -174,7 +223,11 @@ impl State {
             }
             _ => false,
         };
-        let verdict = if unswept
+        let verdict = if matches!(task, Task::Decline { .. }) {
+            Verdict::RolledBack
+        } else if !tidying && self.stack.awaits_parent() {
+            Verdict::Held
+        } else if unswept
             || self.lost_parts
             || !self.given_up.is_empty()
             || (!tidying && self.stack.pending.is_some())
@@ -212,6 +265,12 @@ impl State {
         })
     }
 
+    fn deletes_itself(&self) -> bool {
+        self.creating
+            && self.pass.direction == Direction::Back
+            && self.operation.policy.on_failure == OnFailure::Delete
+    }
+
     fn either(&self, creating: Status, updating: Status) -> Status {
         if self.creating { creating } else { updating }
     }
@@ -221,11 +280,13 @@ impl State {
         let leaving: Vec<_> = (self.objects.iter())
             .filter(|object| object.is_in_use() && !stays(&self.pass, object))
             .map(|object| {
-                (object.id.clone(), Standing::Leaving(self.pass.fate(object)), !self.pass.is_precious(object))
+                let snapshot_first = self.pass.retention(object) == Retention::Snapshot;
+                let standing = Standing::Leaving(self.pass.fate(object));
+                (object.id.clone(), (standing, !self.pass.is_precious(object), snapshot_first))
             })
             .collect();
-        leaving.into_iter().try_for_each(|(id, standing, untried)| {
-            self.edit(&id, |object| (object.standing, object.untried) = (standing, untried))
+        leaving.into_iter().try_for_each(|(id, fate)| {
+            self.edit(&id, |object| (object.standing, object.untried, object.snapshot_first) = fate)
         })
     }
 

@@ -9,6 +9,8 @@ use crate::model::{Failure, Object, OrphanReason, Stack, TaskKind};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
+    /// A nested stack has gone as far as it may before its parent decides.
+    Held,
     Succeeded,
     RolledBack,
     NeedsAttention,

@@ -4,14 +4,15 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use belay_template::Value;
+use belay_template::{Question, Value};
 
 use super::entry::Entry;
 use super::state::{Phase, Purpose, State};
 use super::steps::Move;
 use super::walk::Walk;
+use crate::converge::OUTPUTS;
 use crate::ids::ObjectId;
-use crate::model::{Failure, Object, OnFailure, Realm, Standing};
+use crate::model::{Failure, Object, OnFailure, Realm, Standing, Task};
 use crate::provider::{Catalog, Observed, Outcome};
 
 pub(super) struct Schedule {
@@ -19,6 +20,10 @@ pub(super) struct Schedule {
     run: Option<Run>,
     /// The object whose call the last entry opened.
     just_opened: Option<ObjectId>,
+    /// Those that the driver has yet to take.
+    pub questions: Vec<(String, Vec<Question>)>,
+    /// The owners that wait for answers, each with its node.
+    asking: HashMap<String, Option<usize>>,
 }
 
 /// The progress of one phase.
@@ -35,7 +40,7 @@ struct Run {
 
 impl Schedule {
     pub fn new(catalog: Arc<dyn Catalog>) -> Schedule {
-        Schedule { catalog, run: None, just_opened: None }
+        Schedule { catalog, run: None, just_opened: None, questions: Vec::new(), asking: HashMap::new() }
     }
 
     pub fn notice(&mut self, entry: &Entry) {
@@ -43,6 +48,9 @@ impl Schedule {
         match (entry, &mut self.run) {
             (Entry::Ended { object, .. }, Some(run)) => {
                 run.awaiting.remove(object).into_iter().flatten().for_each(|node| run.walk.requeue(node));
+            }
+            (Entry::Answered { owner, .. }, Some(run)) => {
+                self.asking.remove(owner).into_iter().flatten().for_each(|node| run.walk.requeue(node));
             }
             (Entry::Resumed | Entry::Committed { .. } | Entry::TurnedBack | Entry::Restored { .. }, _) => {
                 self.run = None
@@ -55,7 +63,17 @@ impl Schedule {
         match state.phase {
             Phase::Unbegun => return Some(Entry::Began),
             Phase::Done => return None,
+            Phase::Cleanup if state.is_held_back() => return Some(Entry::Finished),
             Phase::Forward | Phase::Restoring | Phase::Cleanup => {}
+        }
+        match &state.operation.task {
+            _ if state.phase != Phase::Forward || state.is_halting() => {}
+            Task::Deploy(deployment) if deployment.doom.is_some() => return deployment.doom.clone().map(Entry::Failed),
+            Task::Commit(_) => {
+                let outputs = state.stack.held.as_ref().map(|held| held.outputs.clone());
+                return Some(Entry::Committed { outputs: outputs.unwrap_or_default() });
+            }
+            _ => {}
         }
         if let Some(entry) = self.just_opened.take().and_then(|id| self.answer_without_call(state, id)) {
             return Some(entry);
@@ -63,7 +81,7 @@ impl Schedule {
         let run = self.run.get_or_insert_with(|| Run::new(state));
         while !state.is_halting() && state.open.len() < parallel {
             let Some(node) = run.walk.pop() else {
-                if state.open.is_empty() && (run.release_later() || run.take_in_newcomers(state)) {
+                if state.open.is_empty() && self.asking.is_empty() && (run.release_later() || run.take_in_newcomers(state)) {
                     continue;
                 }
                 break;
@@ -80,6 +98,11 @@ impl Schedule {
                 Move::Done => run.walk.complete(node),
                 Move::Stuck => {}
                 Move::Await(object) => run.awaiting.entry(object).or_default().push(node),
+                Move::Ask(questions) => {
+                    let owner = &state.pass.goal.blueprint.resources[node].logical_id;
+                    self.asking.insert(owner.clone(), Some(node));
+                    self.questions.push((owner.clone(), questions));
+                }
                 Move::Later { loses_data } => run.later.push((node, loses_data)),
                 Move::Write(entry) => {
                     match entry.opens() {
@@ -90,7 +113,17 @@ impl Schedule {
                 }
             }
         }
-        state.open.is_empty().then(|| end_of_phase(state, &run.walk, &*self.catalog))
+        if !state.open.is_empty() || !self.asking.is_empty() {
+            return None;
+        }
+        let mut questions = Vec::new();
+        let entry = end_of_phase(state, &run.walk, &*self.catalog, &mut questions);
+        if questions.is_empty() {
+            return Some(entry);
+        }
+        self.asking.insert(OUTPUTS.to_owned(), None);
+        self.questions.push((OUTPUTS.to_owned(), questions));
+        None
     }
 
     /// A thing that lives only in the records needs no call, and so no wait for the disk.
@@ -149,13 +182,17 @@ impl Run {
     }
 }
 
-fn end_of_phase(state: &State, walk: &Walk, catalog: &dyn Catalog) -> Entry {
+/// The entry is of no use if there are `questions` to answer first.
+fn end_of_phase(state: &State, walk: &Walk, catalog: &dyn Catalog, questions: &mut Vec<Question>) -> Entry {
+    let policy = &state.operation.policy;
     match state.phase {
-        Phase::Forward if state.is_halting() => match state.operation.policy.on_failure {
+        Phase::Forward if state.is_halting() => match policy.on_failure {
+            _ if policy.hold => Entry::Finished,
             OnFailure::Keep if !state.stopped => Entry::Finished,
             _ => Entry::TurnedBack,
         },
-        Phase::Forward => match state.outputs() {
+        Phase::Forward => match state.outputs(questions) {
+            Ok(outputs) if policy.hold => Entry::Held { outputs },
             Ok(outputs) => Entry::Committed { outputs },
             Err(fault) => Entry::Failed(Failure { logical_id: None, fault }),
         },
@@ -172,7 +209,10 @@ fn end_of_phase(state: &State, walk: &Walk, catalog: &dyn Catalog) -> Entry {
                 })
                 .map(|object| object.id.clone())
                 .collect();
-            let outputs = state.outputs().ok().filter(|_| unresolved.is_empty());
+            // Outputs that would need new answers stay as they were.
+            let mut unanswered = Vec::new();
+            let outputs = state.outputs(&mut unanswered).ok();
+            let outputs = outputs.filter(|_| unresolved.is_empty() && unanswered.is_empty());
             Entry::Restored { outputs, unresolved, spared }
         }
         _ => Entry::Finished,

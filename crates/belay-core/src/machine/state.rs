@@ -7,10 +7,10 @@ use belay_template::Value;
 
 use super::entry::JournalError;
 use super::report::{Tally, Undo};
-use crate::converge::Pass;
+use crate::converge::{Direction, Pass};
 use crate::ids::{ObjectId, Timestamp, Token};
 use crate::model::{
-    Event, Failure, Inventory, Object, Operation, Previewed, Revision, STACK_TYPE, Spec, Stack, Standing,
+    Event, Failure, Inventory, Object, Operation, Pending, Previewed, Revision, STACK_TYPE, Spec, Stack, Standing,
     Status, Task,
 };
 use crate::provider::Action;
@@ -81,6 +81,8 @@ pub(super) struct State {
     pub now: Timestamp,
     /// Whether the stack had no revision when the operation began.
     pub creating: bool,
+    /// Whether it only carries on a rollback that was held, and so has nothing new to announce.
+    pub continues: bool,
     pub open: BTreeMap<ObjectId, Open>,
     /// The object of each step's open call.
     pub busy: HashMap<String, ObjectId>,
@@ -112,11 +114,13 @@ impl State {
         let previous = revision.unwrap_or_default();
         let pass = match &operation.task {
             Task::Deploy(deployment) => Pass::forward(deployment.goal.clone(), previous, &operation.policy),
+            Task::Commit(goal) => Pass::forward(goal.clone(), previous, &operation.policy),
             Task::Rollback { .. } => Pass::back(previous, &operation.policy),
             _ => Pass::forward(Arc::default(), previous, &operation.policy),
         };
         State {
             creating: stack.revision.is_none(),
+            continues: stack.pending == Some(Pending::Rollback) && stack.awaits_parent(),
             now: stack.changed,
             objects: Inventory::new(objects),
             phase: Phase::Unbegun,
@@ -167,7 +171,15 @@ impl State {
         self.stopped || (self.phase == Phase::Forward && !self.failures.is_empty())
     }
 
+    /// Whether a rollback has restored everything, and leaves its cleanup until its parent's.
+    pub fn is_held_back(&self) -> bool {
+        self.operation.policy.hold && self.pass.direction == Direction::Back && !self.unrestored && !self.creating
+    }
+
     pub fn can_stop(&self) -> bool {
+        if matches!(self.operation.task, Task::Commit(_)) {
+            return false;
+        }
         let deleting = matches!(self.operation.task, Task::Destroy { .. } | Task::Sweep { .. });
         !self.stopped && (self.phase == Phase::Forward || (self.phase == Phase::Cleanup && deleting))
     }
@@ -220,6 +232,14 @@ impl State {
     /// Sets an object's status, and reports that.
     pub fn announce(&mut self, id: &ObjectId, status: Status, reason: Option<String>) -> Applied {
         let now = self.now;
+        let status = match (self.object(id)?.is_being_imported(), self.pass.direction, status) {
+            (true, Direction::Forward, Status::UpdateInProgress) => Status::ImportInProgress,
+            (true, Direction::Forward, Status::UpdateComplete) => Status::ImportComplete,
+            (true, Direction::Forward, Status::UpdateFailed) => Status::ImportFailed,
+            (true, Direction::Back, Status::UpdateFailed) => Status::ImportRollbackFailed,
+            (true, Direction::Back, Status::UpdateInProgress | Status::UpdateComplete) => Status::ImportRollbackInProgress,
+            _ => status,
+        };
         self.edit(id, |object| (object.status, object.changed) = (status, now))?;
         self.mention(id, status, reason)
     }
@@ -233,13 +253,19 @@ impl State {
             physical_id: object.physical_id(),
             status,
             reason,
+            is_of_stack: false,
         }))
     }
 
     /// Sets the stack's status, and reports that.
     pub fn announce_stack(&mut self, status: Status, reason: Option<String>) -> Applied {
+        let is_import = matches!(&self.operation.task, Task::Deploy(deployment) if !deployment.imports.is_empty());
+        let status = if is_import { status.in_import() } else { Some(status) };
+        let Some(status) = status.filter(|status| !(self.continues && status.is_in_progress())) else {
+            return Ok(None);
+        };
         (self.stack.status, self.stack.changed, self.stack_changed) = (status, self.now, true);
         let (logical_id, type_name) = (self.stack.name.clone(), STACK_TYPE.to_owned());
-        Ok(Some(Event { time: self.now, logical_id, type_name, physical_id: None, status, reason }))
+        Ok(Some(Event { time: self.now, logical_id, type_name, physical_id: None, status, reason, is_of_stack: true }))
     }
 }

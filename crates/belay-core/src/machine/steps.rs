@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use belay_template::{Reference, Resource, Value};
+use belay_template::{Question, Reference, Resource, Value};
 
 use super::entry::Entry;
 use super::state::{State, Stuck};
@@ -21,6 +21,8 @@ pub(super) enum Move {
     /// Ask again when this object's call has ended.
     Await(ObjectId),
     Write(Entry),
+    /// Ask again when these have been answered.
+    Ask(Vec<Question>),
     /// It would delete something before the commit, so it waits until nothing else can run.
     Later {
         loses_data: bool,
@@ -69,9 +71,12 @@ impl State {
         let mut objections = Vec::new();
         let resolve = |reference: Reference<'_>| self.resolve(reference);
         let wanted = Wanted::evaluate(resource, &*provider, &self.pass.goal, &resolve, &mut objections);
+        if !wanted.questions.is_empty() {
+            return Ok(Move::Ask(wanted.questions));
+        }
         // What was once deployed is restored even if today's checks would turn it down.
         if self.pass.direction == Direction::Forward || wanted.inputs.has_unknown() {
-            first_error(objections)?;
+            self.first_error(objections)?;
         }
 
         let decision = self.pass.decide(&wanted, &self.objects, &|edge| self.objects.present(edge).is_none());
@@ -174,13 +179,13 @@ impl State {
         outermost
     }
 
-    fn resolve(&self, reference: Reference<'_>) -> Result<Value, String> {
+    pub fn resolve(&self, reference: Reference<'_>) -> Result<Value, String> {
         let Reference { resource, attribute } = reference;
         let object = self.objects.bound(resource);
         object.ok_or_else(|| format!("it refers to `{resource}`, which does not exist"))?.output(attribute)
     }
 
-    pub fn outputs(&self) -> Result<Outputs, Fault> {
+    pub fn outputs(&self, questions: &mut Vec<Question>) -> Result<Outputs, Fault> {
         let whole =
             self.pass.goal.whole.as_ref().and_then(|whole| self.objects.bound(whole)?.observed.as_ref());
         if let Some(observed) = whole {
@@ -188,11 +193,18 @@ impl State {
         }
         let mut objections = Vec::new();
         let outputs = evaluate_outputs(
-            &self.pass.goal.blueprint,
+            &self.pass.goal,
             &|reference| self.resolve(reference),
+            questions,
             &mut objections,
         );
-        first_error(objections).map(|()| outputs)
+        self.first_error(objections).map(|()| outputs)
+    }
+
+    fn first_error(&self, objections: Vec<Objection>) -> Result<(), Fault> {
+        let Some(objection) = objections.into_iter().find(Objection::is_error) else { return Ok(()) };
+        let message = if self.operation.policy.fails_late { objection.late_message() } else { objection.message };
+        Err(Fault::permanent(message).with_detail(objection.hint.unwrap_or_default()))
     }
 }
 
@@ -203,14 +215,5 @@ pub(super) fn removal(object: &Object, step: Option<String>) -> Entry {
         Entry::Settle { object: id, step }
     } else {
         Entry::Delete { object: id, step }
-    }
-}
-
-fn first_error(objections: Vec<Objection>) -> Result<(), Fault> {
-    match objections.into_iter().find(Objection::is_error) {
-        Some(objection) => {
-            Err(Fault::permanent(objection.message).with_detail(objection.hint.unwrap_or_default()))
-        }
-        None => Ok(()),
     }
 }

@@ -3,6 +3,7 @@
 mod inventory;
 mod object;
 mod operation;
+mod profile;
 mod revision;
 mod stack;
 mod upload;
@@ -13,8 +14,9 @@ pub use object::{Adoption, Condition, Fate, LooseEnd, Object, Orphan, OrphanReas
 pub use operation::{
     Allowance, Dangling, Deployment, OnFailure, Operation, Policy, Previewed, Recipient, Site, Task, TaskKind,
 };
-pub use revision::{Bindings, Goal, Revision};
-pub use stack::{Failure, Output, Outputs, Pending, Stack};
+pub use profile::{Capability, Options, Parent, Profile, Request, parse_stack_id};
+pub use revision::{Bindings, Goal, Resolved, Revision};
+pub use stack::{Failure, Held, Output, Outputs, Pending, Stack};
 pub use upload::{Packaging, Upload};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -49,6 +49,9 @@ pub struct Object {
     /// It left the stack without ever having been in service.
     #[serde(default, skip_serializing_if = "is_default")]
     pub untried: bool,
+    /// It is leaving under a `Snapshot` policy.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub snapshot_first: bool,
     /// A call on it that may still be running somewhere, to be settled before any other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loose_end: Option<Box<LooseEnd>>,
@@ -214,6 +217,7 @@ impl Object {
             adoption: None,
             lingering_edges: Vec::new(),
             untried: false,
+            snapshot_first: false,
             loose_end: None,
             status: Status::CreateInProgress,
             changed: Timestamp::default(),
@@ -276,6 +280,11 @@ impl Object {
         self.loose_end.is_some() || matches!(self.condition, Condition::Unsettled { .. })
     }
 
+    /// Whether an import has taken it over, and has not committed.
+    pub fn is_being_imported(&self) -> bool {
+        self.adoption.as_ref().is_some_and(|adoption| adoption.standing == Standing::Gone)
+    }
+
     pub fn is_unfinished(&self) -> bool {
         self.observed.as_ref().is_some_and(|observed| observed.unfinished)
     }
@@ -329,7 +338,7 @@ impl Object {
             },
             place: self.realm.place().cloned(),
             stack_id: String::new(),
-            is_imported: false,
+            is_imported: self.is_being_imported(),
             named_by_belay: generated.is_some_and(|name| {
                 self.spec.inputs.as_map().is_some_and(|map| map.values().any(|v| *v == name))
             }),

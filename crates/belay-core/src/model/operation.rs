@@ -8,8 +8,11 @@ use std::sync::Arc;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
+use super::is_default;
 use super::object::Object;
+use super::profile::{Parent, Request};
 use super::revision::Goal;
+use super::stack::Failure;
 use crate::ids::{ObjectId, OperationId, Place};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +26,9 @@ pub struct Operation {
 impl Operation {
     pub fn kind(&self, creating: bool) -> TaskKind {
         match self.task {
+            Task::Deploy(ref deployment) if !deployment.imports.is_empty() => TaskKind::Import,
+            Task::Commit(_) => TaskKind::Commit,
+            Task::Decline { .. } => TaskKind::Destroy,
             Task::Deploy(_) if creating => TaskKind::Create,
             Task::Deploy(_) => TaskKind::Update,
             Task::Rollback { .. } => TaskKind::Rollback,
@@ -46,6 +52,12 @@ pub struct Site {
 #[serde(rename_all = "kebab-case")]
 pub enum Task {
     Deploy(Deployment),
+    /// Put in force the goal that a held deployment reached.
+    Commit(Arc<Goal>),
+    /// Record that a destroy was asked for and called off.
+    Decline {
+        reason: String,
+    },
     /// Return to the revision in force, giving up on the logical ids in `skip`.
     Rollback {
         skip: BTreeSet<String>,
@@ -69,7 +81,10 @@ pub enum Task {
 
 impl Task {
     pub fn goal(&self) -> Option<&Arc<Goal>> {
-        if let Task::Deploy(deployment) = self { Some(&deployment.goal) } else { None }
+        match self {
+            Task::Deploy(Deployment { goal, .. }) | Task::Commit(goal) => Some(goal),
+            _ => None,
+        }
     }
 
     pub fn skips(&self, logical_id: &str) -> bool {
@@ -77,7 +92,7 @@ impl Task {
             Task::Rollback { skip } | Task::Destroy { skip } | Task::Cleanup { skip } => {
                 skip.contains(logical_id)
             }
-            Task::Deploy(_) | Task::Sweep { .. } | Task::Dismiss { .. } => false,
+            _ => false,
         }
     }
 }
@@ -88,6 +103,9 @@ impl Task {
 pub enum TaskKind {
     Create,
     Update,
+    Import,
+    /// A nested stack followed its parent's commit.
+    Commit,
     Rollback,
     Destroy,
     /// A destroy that left everything to another tool.
@@ -116,6 +134,12 @@ pub struct Deployment {
     /// Fresh records of dangling objects that planning looked at.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sighted: Vec<Object>,
+    /// The logical ids among those that are imported.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub imports: BTreeSet<String>,
+    /// Why it fails before its first step, where the policy [fails late](Policy::fails_late).
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub doom: Option<Failure>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,9 +176,42 @@ pub struct Policy {
     /// Lets go of every resource, deleting nothing and listing no orphan: another tool has them now.
     pub hand_over: bool,
     pub recipients: Vec<Recipient>,
+    /// Reads every object first, and repairs those that have drifted.
+    pub refresh: bool,
+    /// What is wrong with one resource fails the operation, instead of refusing the plan.
+    pub fails_late: bool,
+    /// A name that the user chose stays with its resource: it is never freed for a successor, nor
+    /// handed to another logical id.
+    pub pins_names: bool,
+    /// The template must come with the capabilities that it needs.
+    pub needs_capabilities: bool,
+    /// The template may neither run anything on this host nor read its files.
+    pub is_confined: bool,
+    /// Someone is there to receive the signals that a `CreationPolicy` waits for.
+    pub awaits_signals: bool,
+    /// Used instead of the stack's own stack policy.
+    pub stack_policy: Option<String>,
+    pub request: Request,
+    pub parent: Option<Parent>,
+    /// Stops short of the commit, of turning back, and of a rollback's cleanup: a parent decides.
+    pub hold: bool,
 }
 
 impl Policy {
+    /// CloudFormation's choices.
+    pub fn cloudformation() -> Policy {
+        Policy {
+            allow_data_loss: true,
+            retain_on_rollback: true,
+            fails_late: true,
+            pins_names: true,
+            needs_capabilities: true,
+            is_confined: true,
+            awaits_signals: true,
+            ..Policy::default()
+        }
+    }
+
     pub fn add_recipients(&mut self, more: &[Recipient]) {
         for recipient in more {
             if !self.recipients.iter().any(|known| known.is_same(recipient)) {
@@ -170,6 +227,8 @@ pub enum OnFailure {
     #[default]
     Rollback,
     Keep,
+    /// As `Rollback`, but a stack whose creation fails is deleted.
+    Delete,
 }
 
 /// What to do when an object that this stack once retained is in the way.

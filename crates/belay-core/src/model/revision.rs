@@ -7,7 +7,10 @@ use std::sync::Arc;
 use belay_template::{Blueprint, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::ids::ObjectId;
+use super::is_default;
+use super::profile::{Options, Profile};
+use super::upload::Upload;
+use crate::ids::{Digest, ObjectId};
 
 /// A template with its parameters and every outside input folded in. Deploying it again, or
 /// restoring it, reads nothing from outside.
@@ -27,6 +30,39 @@ pub struct Goal {
     /// The stack is this one resource: its attributes are the outputs, and its parts go by their bare addresses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub whole: Option<String>,
+    /// The template as JSON after its transforms, if it has any. As secret as `text`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub processed: Value,
+    /// A map from each SSM-typed parameter to the text that its name stood for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resolved_parameters: Value,
+    /// The exports that it read from stacks of this store.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub imports: BTreeMap<String, Value>,
+    /// The answers to each resource's dynamic references. Some come only when it is deployed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resolved: BTreeMap<String, Resolved>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uploads: Vec<Upload>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub options: Options,
+    /// For a nested stack: stands for the inputs that its parent deployed it with.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub origin: Value,
+}
+
+pub type Resolved = BTreeMap<Digest, Value>;
+
+impl Goal {
+    pub fn profile(&self) -> Profile {
+        Profile {
+            description: self.description.clone(),
+            parameters: self.parameters.clone(),
+            resolved_parameters: self.resolved_parameters.clone(),
+            options: self.options.clone(),
+            imports: self.imports.keys().cloned().collect(),
+        }
+    }
 }
 
 /// The object that each logical id stands for.

@@ -6,6 +6,8 @@ use std::fmt;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
+use super::is_default;
+use super::profile::{Parent, Profile, Request};
 use crate::ids::{Lineage, Place, Timestamp};
 use crate::provider::Fault;
 use crate::status::Status;
@@ -30,6 +32,31 @@ pub struct Stack {
     pub stuck: Option<Failure>,
     pub created: Timestamp,
     pub changed: Timestamp,
+    /// Of the goal that is being deployed, or else of the one in force.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub profile: Profile,
+    /// Of the last deployment.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub request: Request,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent: Option<Parent>,
+    /// Set while it is [`Pending::Verdict`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held: Option<Held>,
+    /// When the last update, or change set, began.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub updated: Option<Timestamp>,
+    /// When it began to be deleted, by a destroy or by the rollback of its creation.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub doomed: Option<Timestamp>,
+}
+
+/// A deployment that has done everything but commit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    /// The serial of the revision that it would put in force.
+    pub revision: u64,
+    pub outputs: Outputs,
 }
 
 impl Stack {
@@ -47,7 +74,34 @@ impl Stack {
             stuck: None,
             created: now,
             changed: now,
+            profile: Profile::default(),
+            request: Request::default(),
+            parent: None,
+            held: None,
+            updated: None,
+            doomed: None,
         }
+    }
+
+    /// Its ARN. A stack that has no place of its own is said to be at `place`, if that is given.
+    pub fn id(&self, place: Option<&Place>) -> String {
+        let Stack { name, lineage, .. } = self;
+        match self.place.as_ref().or(place) {
+            Some(Place { partition, account, region }) => {
+                format!("arn:{partition}:cloudformation:{region}:{account}:stack/{name}/{lineage}")
+            }
+            None => format!("arn:aws:cloudformation:::stack/{name}/{lineage}"),
+        }
+    }
+
+    /// The ARN of the outermost stack that it is nested in, or else its own.
+    pub fn root_id(&self) -> String {
+        self.parent.as_ref().map_or_else(|| self.id(None), |parent| parent.root_id.clone())
+    }
+
+    /// Whether it has gone as far as it may, forward or back, until its parent's transaction ends.
+    pub fn awaits_parent(&self) -> bool {
+        self.pending.is_some() && self.status.is_in_progress()
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -63,6 +117,7 @@ impl Stack {
     /// Whether a deployment under this name starts a new life, in place of this one.
     pub fn is_spent(&self) -> bool {
         matches!(self.status, Status::DeleteComplete | Status::RollbackComplete)
+            || (self.status == Status::ImportRollbackComplete && self.revision.is_none())
     }
 }
 
@@ -71,6 +126,8 @@ impl Stack {
 pub enum Pending {
     /// A failure was kept for inspection: a person chooses between forward and back.
     Decision,
+    /// It is ready to commit, and its parent decides whether it does.
+    Verdict,
     Rollback,
     /// The change committed, but not everything that it removed is gone.
     Cleanup,

@@ -2,17 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use belay_template::{Reference, Resource, Severity, Value};
+use belay_template::{Reference, Resource, Retention, Severity, Value};
 
+use super::changes::{add_drift, change, comparable, physical_id, record_change, replacing, update};
 use super::parts::parts_leaving;
 use super::{Draft, Planner};
-use crate::change::{Change, ChangeKind, Grade, PropertyChange, differences};
+use crate::change::{Change, ChangeKind, Grade, differences};
 use crate::converge::{
-    Clearance, Decision, Objection, Pass, Refusal, Replacement, Reuse, Wanted, evaluate_outputs, outputs_from,
+    Clearance, Decision, OUTPUTS, Objection, Refusal, Replacement, Wanted, evaluate_outputs, outputs_from,
 };
 use crate::ids::{Digest, ObjectId};
-use crate::model::{Allowance, Fate, Object, Output, Outputs, Standing};
-use crate::provider::Rules;
+use crate::model::{Allowance, Failure, Fate, Object, Standing};
+use crate::provider::{Fault, Rules};
 
 /// What a resource will give to those that refer to it.
 enum Foreseen<'a> {
@@ -73,9 +74,10 @@ impl Sketch<'_> {
         resource.depends_on.iter().map(edge).collect()
     }
 
-    fn refuse(&mut self, wanted: &Wanted<'_>, message: String, hint: String) {
-        let path = ["Resources", wanted.resource.logical_id.as_str()];
-        self.draft.objections.push(Objection::error(&path, message, Some(hint)));
+    /// The types of those among `resources` that the plan changes.
+    fn changing<'r>(&self, resources: impl Iterator<Item = &'r Resource>) -> Vec<&'r str> {
+        let changes = |name: &str| !matches!(self.foreseen.get(name), Some(Foreseen::Unchanged(_)));
+        resources.filter(|each| changes(&each.logical_id)).map(|each| each.type_name.as_str()).collect()
     }
 }
 
@@ -94,8 +96,13 @@ impl Planner<'_> {
                     if is_sound { sketch.resolve(reference) } else { Ok(Value::Unknown) }
                 };
                 let wanted = Wanted::evaluate(resource, rules, goal, &resolve, &mut faults);
-                if !faults.iter().any(Objection::is_error) {
-                    self.sketch_resource(wanted, &mut sketch);
+                match faults.iter().find(|fault| fault.is_error()) {
+                    None => self.sketch_sound(wanted, &mut sketch, &mut faults),
+                    Some(fault) if is_sound && self.policy.fails_late => {
+                        self.refuse(&wanted, fault.message.clone(), String::new(), &mut sketch);
+                        faults.clear();
+                    }
+                    Some(_) => {}
                 }
             }
             objections.append(&mut faults);
@@ -105,15 +112,24 @@ impl Planner<'_> {
         for output in &goal.blueprint.outputs {
             faults.extend(self.check_attributes(&output.value, &["Outputs", &output.name, "Value"], &types));
         }
-        if faults.is_empty() {
+        if let Some(fault) = faults.first().filter(|_| self.policy.fails_late) {
+            sketch.draft.doom = Some(Failure { logical_id: None, fault: Fault::permanent(fault.late_message()) });
+            faults.clear();
+        } else if faults.is_empty() {
+            let mut questions = Vec::new();
             let outputs = match goal.whole.as_deref().and_then(|whole| sketch.foreseen.get(whole)) {
                 Some(Foreseen::Previewed { attributes, .. }) => outputs_from(attributes),
                 Some(_) => self.outputs.clone(),
                 None => {
-                    evaluate_outputs(&goal.blueprint, &|reference| sketch.resolve(reference), &mut faults)
+                    evaluate_outputs(goal, &|reference| sketch.resolve(reference), &mut questions, &mut faults)
                 }
             };
             sketch.draft.outputs = differences(&comparable(&self.outputs), &comparable(&outputs));
+            sketch.draft.foreseen = outputs;
+            if !questions.is_empty() {
+                let changing = sketch.changing(goal.blueprint.resources.iter());
+                self.ask(OUTPUTS, &questions, &changing, &mut sketch.draft);
+            }
         }
         let leaving = self.objects.iter().filter(|object| !sketch.covered.contains(&object.id));
         let mut removals: Vec<_> = leaving.filter_map(|object| self.removal(object)).collect();
@@ -157,18 +173,64 @@ impl Planner<'_> {
         created.filter_map(warn).collect()
     }
 
-    fn sketch_resource<'a>(&'a self, wanted: Wanted<'a>, sketch: &mut Sketch<'a>) {
+    /// Refuses the plan, or else, where the policy fails late, plans a step that will fail.
+    fn refuse<'a>(&'a self, wanted: &Wanted<'_>, message: String, hint: String, sketch: &mut Sketch<'a>) {
+        let logical_id = wanted.resource.logical_id.as_str();
+        if !self.policy.fails_late {
+            sketch.draft.objections.push(Objection::error(&["Resources", logical_id], message, Some(hint)));
+            return;
+        }
+        let object = self.objects.bound(logical_id);
+        let mut change = match object.map(|of| Replacement { of, effect: wanted.effect_on(of) }) {
+            None => change(wanted, ChangeKind::Create, None),
+            Some(replacement) if replacement.effect.is_in_place() => change(wanted, ChangeKind::Update, object),
+            Some(replacement) => replacing(wanted, &replacement),
+        };
+        change.notes.push(format!("it will fail: {message}"));
+        sketch.covered.extend(object.map(|object| &object.id));
+        sketch.draft.changes.push(change);
+    }
+
+    /// For a resource whose properties have no fault.
+    fn sketch_sound<'a>(&'a self, wanted: Wanted<'a>, sketch: &mut Sketch<'a>, faults: &mut Vec<Objection>) {
+        let (resource, before) = (wanted.resource, sketch.draft.changes.len());
+        if !wanted.questions.is_empty() {
+            let changing = sketch.changing(resource.depends_on.iter().filter_map(|name| self.pass.resource(name)));
+            self.ask(&resource.logical_id, &wanted.questions, &changing, &mut sketch.draft);
+        }
+        if self.imports.contains_key(&resource.logical_id) {
+            if !wanted.rules.facts().is_readable {
+                let message = format!("a {} cannot be imported", resource.type_name);
+                return faults.push(Objection::error(&["Resources", &resource.logical_id], message, None));
+            }
+            // It waits for what it refers to, which may be imported too.
+            let is_known = |name: &String| sketch.foreseen.contains_key(name.as_str());
+            let probe = self.import_probe(&wanted);
+            if probe.is_some() || self.objects.called(&resource.logical_id).all(|object| !object.is_in_use()) {
+                sketch.draft.probes.extend(probe.filter(|_| resource.depends_on.iter().all(is_known)));
+                return;
+            }
+        }
+        self.sketch_resource(&wanted, sketch);
+        let mut change = sketch.draft.changes.get_mut(before);
+        if let (Some(change), Some(drift)) = (&mut change, self.drifted.get(&resource.logical_id)) {
+            add_drift(change, drift);
+        }
+        faults.extend(self.check_policies(&wanted, change.as_deref()));
+    }
+
+    fn sketch_resource<'a>(&'a self, wanted: &Wanted<'a>, sketch: &mut Sketch<'a>) {
         let logical_id = wanted.resource.logical_id.as_str();
         let name = wanted.name_of(&wanted.inputs);
         if let Some(other) = name.clone().and_then(|name| sketch.names.insert(name, logical_id)) {
             let message = format!("`{logical_id}` and `{other}` both need {}", wanted.describe_name());
-            return sketch.refuse(&wanted, message, "give each its own".into());
+            return self.refuse(wanted, message, "give each its own".into(), sketch);
         }
 
-        let mut decision = self.pass.decide(&wanted, &self.objects, &|edge| {
+        let mut decision = self.pass.decide(wanted, &self.objects, &|edge| {
             sketch.cleared.contains(edge) || self.objects.present(edge).is_none()
         });
-        let preview = self.preview_of(&wanted, &decision, &mut sketch.draft.queries);
+        let preview = self.preview_of(wanted, &decision, &mut sketch.draft.queries);
         if let Decision::Reuse(reuse) = &mut decision {
             reuse.call |= preview.is_some_and(|preview| preview.has_work);
         }
@@ -178,30 +240,30 @@ impl Planner<'_> {
                 // Its record may be stale, in which case nothing is in the way after all.
                 let holder =
                     name.and_then(|name| self.objects.holder(&name)).filter(|holder| !holder.is_in_use());
-                sketch.draft.probes.extend(holder.and_then(|holder| self.probe(&wanted, Some(holder))));
-                return sketch.refuse(&wanted, refusal.message, refusal.hint);
+                sketch.draft.probes.extend(holder.and_then(|holder| self.probe(wanted, Some(holder))));
+                return self.refuse(wanted, refusal.message, refusal.hint, sketch);
             }
             Decision::Reuse(reuse) if !reuse.call => {
                 sketch.covered.insert(&reuse.object.id);
-                let change = record_change(&wanted, &reuse, sketch.edges(wanted.resource), &self.pass);
+                let change = record_change(wanted, &reuse, sketch.edges(wanted.resource), &self.pass);
                 sketch.draft.changes.extend(change);
                 sketch.foreseen.insert(logical_id, Foreseen::Unchanged(reuse.object));
                 return;
             }
-            Decision::Reuse(reuse) => (update(&wanted, &reuse), Some(reuse.object)),
+            Decision::Reuse(reuse) => (update(wanted, &reuse), Some(reuse.object)),
             Decision::Adopt(object) => {
-                sketch.draft.probes.extend(self.probe(&wanted, Some(object)));
-                let mut change = change(&wanted, ChangeKind::Adopt, Some(object));
+                sketch.draft.probes.extend(self.probe(wanted, Some(object)));
+                let mut change = change(wanted, ChangeKind::Adopt, Some(object));
                 change.notes.push("this stack left it behind earlier; a rollback lets it go again".into());
                 (change, Some(object))
             }
             Decision::Create(replacement) => {
-                sketch.draft.probes.extend(self.probe(&wanted, None));
+                sketch.draft.probes.extend(self.probe(wanted, None));
                 sketch.covered.extend(replacement.as_ref().map(|replacement| &replacement.of.id));
-                let change = self.creation(&wanted, replacement.as_ref(), &mut allowance);
+                let change = self.creation(wanted, replacement.as_ref(), &mut allowance);
                 (change, None)
             }
-            Decision::Clear(clearance) => (self.clearance(&wanted, &clearance, &mut allowance, sketch), None),
+            Decision::Clear(clearance) => (self.clearance(wanted, &clearance, &mut allowance, sketch), None),
         };
         if let Some(why) = wanted.rules.irreversible(&wanted.inputs) {
             change.grade = change.grade.max(Grade::Irreversible);
@@ -231,6 +293,9 @@ impl Planner<'_> {
         let mut change = replacing(wanted, replacement);
         let holds_data = wanted.rules.facts().holds_data;
         change.notes.push(match self.pass.fate(replacement.of) {
+            Fate::Delete if self.pass.retention(replacement.of) == Retention::Snapshot => {
+                "the old one is deleted after the commit, once a snapshot is taken".into()
+            }
             Fate::Delete if holds_data => "the old one is deleted after the commit, with its data".into(),
             Fate::Delete => "the old one is deleted after the commit".into(),
             Fate::Retain | Fate::Release => "the old one is retained".into(),
@@ -307,7 +372,7 @@ impl Planner<'_> {
                 self.catalog.provider(&change.type_name).is_some_and(|rules| rules.facts().holds_data);
             change.grade = if holds_data { Grade::LosesData } else { Grade::Irreversible };
             change.parts.iter_mut().for_each(|part| part.grade = change.grade);
-            change.notes.clear();
+            change.notes.retain(|note| note.contains("snapshot"));
         }
         changes
     }
@@ -324,6 +389,9 @@ impl Planner<'_> {
         let (kind, note) = match fate {
             Fate::Retain | Fate::Release => {
                 (ChangeKind::Retain, Some("it is not deleted, and joins the orphan list"))
+            }
+            Fate::Delete if self.pass.retention(object) == Retention::Snapshot => {
+                (ChangeKind::Delete, Some("a snapshot is taken first"))
             }
             Fate::Delete if self.pass.serves_as(object).is_none() => {
                 (ChangeKind::Delete, Some("it is left over from an earlier operation"))
@@ -343,99 +411,4 @@ impl Planner<'_> {
             parts: parts_leaving(object, kind),
         })
     }
-}
-
-fn physical_id(object: Option<&Object>) -> Value {
-    object
-        .and_then(|object| object.observed.as_ref())
-        .map_or(Value::Null, |observed| observed.physical_id.clone())
-}
-
-fn property_changes(old: &Value, new: &Value) -> Vec<PropertyChange> {
-    let plain = |difference| PropertyChange { difference, forces_replacement: false };
-    differences(old, new).into_iter().map(plain).collect()
-}
-
-fn change(wanted: &Wanted<'_>, kind: ChangeKind, existing: Option<&Object>) -> Change {
-    Change {
-        logical_id: wanted.resource.logical_id.clone(),
-        type_name: wanted.resource.type_name.clone(),
-        kind,
-        grade: Grade::Reversible,
-        physical_id: physical_id(existing),
-        properties: match existing {
-            Some(object) => property_changes(&object.spec.inputs, &wanted.inputs_for(object)),
-            None => property_changes(&Value::Map(Default::default()), &wanted.inputs),
-        },
-        notes: Vec::new(),
-        parts: Vec::new(),
-    }
-}
-
-fn update(wanted: &Wanted<'_>, reuse: &Reuse<'_>) -> Change {
-    let mut change = change(wanted, ChangeKind::Update, Some(reuse.object));
-    if reuse.object.logical_id() != change.logical_id {
-        change
-            .notes
-            .push(format!("it is the same thing as `{}`, under a new logical id", reuse.object.logical_id()));
-    } else if reuse.repair {
-        change.notes.push("it may not be as recorded, so every property is written".into());
-    }
-    change
-}
-
-fn replacing(wanted: &Wanted<'_>, replacement: &Replacement<'_>) -> Change {
-    let Replacement { of, effect } = replacement;
-    let kind = if effect.certain { ChangeKind::Replace } else { ChangeKind::MayReplace };
-    let mut change = change(wanted, kind, Some(of));
-    for property in &mut change.properties {
-        property.forces_replacement =
-            property.difference.path.first().is_some_and(|top| effect.replacing.contains(top));
-    }
-    if of.type_name != change.type_name {
-        change.notes.push(format!("its type was {}", of.type_name));
-    }
-    change
-}
-
-/// A change that needs no call. `edges` is `None` where a dependency is about to be made.
-fn record_change(
-    wanted: &Wanted<'_>,
-    reuse: &Reuse<'_>,
-    edges: Option<Vec<ObjectId>>,
-    pass: &Pass,
-) -> Option<Change> {
-    let (old, resource) = (&reuse.object.spec, wanted.resource);
-    let policies = (old.deletion_policy, old.update_replace_policy);
-    let notes = [
-        (old.metadata != wanted.metadata, "its metadata changes"),
-        (
-            policies != (resource.deletion_policy, resource.update_replace_policy),
-            "its retention policy changes",
-        ),
-        (
-            edges.map_or(old.edges.len() != resource.depends_on.len(), |edges| edges != old.edges),
-            "its dependencies change",
-        ),
-        (old.inputs != reuse.inputs, "which of its values are secret changes"),
-        (pass.serves_as(reuse.object).is_none(), "an earlier attempt made it; it joins the stack"),
-    ];
-    let notes: Vec<_> =
-        notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| (*note).to_owned()).collect();
-    (!notes.is_empty()).then(|| Change { notes, ..change(wanted, ChangeKind::Record, Some(reuse.object)) })
-}
-
-fn comparable(outputs: &Outputs) -> Value {
-    let fields = |output: &Output| -> Value {
-        let description = output.description.clone().map_or(Value::Null, Value::from);
-        let secret = if output.value.has_secret() { Value::Bool(true) } else { Value::Null };
-        let fields = [
-            ("Value", output.value.clone()),
-            ("Export", output.export_name.clone()),
-            ("Description", description),
-            ("Secret", secret),
-        ];
-        fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
-    };
-    outputs.iter().map(|(name, output)| (name.as_str(), fields(output))).collect()
 }

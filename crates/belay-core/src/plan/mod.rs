@@ -1,14 +1,19 @@
 //! Foresees what a deployment will do, by asking the questions that running it will ask.
 
+mod answers;
+mod attributes;
+mod changes;
 mod draft;
 mod parts;
+mod permission;
 mod sighting;
+mod takeover;
 mod types;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use belay_template::{Resource, Value};
+use belay_template::{Question, Resource, Value};
 
 pub use parts::Query;
 pub use sighting::Probe;
@@ -17,9 +22,9 @@ use crate::change::{Change, Difference};
 use crate::converge::{Objection, Pass, Refusal, Wanted};
 use crate::ids::{Digest, ObjectId, OperationId, Timestamp};
 use crate::model::{
-    Allowance, Deployment, Goal, Inventory, Object, Outputs, Policy, Previewed, Revision, Site,
+    Allowance, Deployment, Failure, Goal, Inventory, Object, Outputs, Policy, Previewed, Revision, Site,
 };
-use crate::provider::{Catalog, Preview, Rules};
+use crate::provider::{Catalog, Fault, Preview, Rules};
 
 /// The stack that a plan starts from.
 #[derive(Default)]
@@ -48,6 +53,12 @@ pub struct Planner<'a> {
     sighted: BTreeMap<ObjectId, Object>,
     /// By logical id, each with the inputs that it is for.
     previews: BTreeMap<String, (Value, Preview)>,
+    /// Why a resource's dynamic references have no answer.
+    unanswered: BTreeMap<String, Fault>,
+    /// The physical id to take over for each logical id.
+    imports: BTreeMap<String, String>,
+    /// How each drifted resource differs from its record.
+    drifted: BTreeMap<String, Vec<Difference>>,
     /// What those look-ups turned up.
     objections: Vec<Objection>,
 }
@@ -63,6 +74,12 @@ pub struct Draft {
     pub probes: Vec<Probe>,
     /// Resources to preview, for [`Planner::learn_preview`].
     pub queries: Vec<Query>,
+    /// Dynamic references to read, by their owner, for [`Planner::learn_answers`].
+    pub questions: Vec<(String, Vec<Question>)>,
+    /// The outputs as far as they can be foreseen.
+    pub foreseen: Outputs,
+    /// What will fail the deployment before its first step, where the policy fails late.
+    pub doom: Option<Failure>,
     allowed: BTreeMap<String, Allowance>,
 }
 
@@ -85,6 +102,9 @@ impl<'a> Planner<'a> {
             asked: HashSet::new(),
             sighted: BTreeMap::new(),
             previews: BTreeMap::new(),
+            unanswered: BTreeMap::new(),
+            imports: BTreeMap::new(),
+            drifted: BTreeMap::new(),
             objections: Vec::new(),
             id,
             policy,
@@ -106,7 +126,8 @@ impl<'a> Planner<'a> {
                 (logical_id, Previewed { has_work: preview.has_work, saved: preview.saved })
             })
             .collect();
-        Deployment { goal: self.pass.goal, allowed, previews, sighted: self.sighted.into_values().collect() }
+        let (sighted, imports) = (self.sighted.into_values().collect(), self.imports.into_keys().collect());
+        Deployment { goal: self.pass.goal, allowed, previews, sighted, imports, doom: draft.doom.take() }
     }
 }
 

@@ -67,8 +67,10 @@ impl Planner<'_> {
         let mut preview = answer.unwrap_or_else(|mut fault| {
             secrets.mask_fault(&mut fault);
             let path = ["Resources", query.logical_id.as_str()];
-            self.objections.push(Objection::error(&path, fault.message, fault.detail));
-            Preview { attributes: Value::Unknown, ..Preview::default() }
+            if !self.policy.fails_late {
+                self.objections.push(Objection::error(&path, fault.message, fault.detail));
+            }
+            Preview { attributes: Value::Unknown, has_work: true, ..Preview::default() }
         });
         secrets.mark(&mut preview.attributes);
         for part in &mut preview.parts {

@@ -13,10 +13,11 @@ use crate::provider::{Found, Marks, Observed, Ownership, Rules, Subject};
 pub struct Probe {
     pub subject: Subject,
     name: Digest,
-    logical_id: String,
-    wanted: Value,
+    pub(super) logical_id: String,
+    pub(super) wanted: Value,
+    is_import: bool,
     /// The dangling record to verify, or else the object that would be created.
-    object: Object,
+    pub(super) object: Object,
 }
 
 impl Probe {
@@ -26,6 +27,11 @@ impl Probe {
 
     pub fn logical_id(&self) -> &str {
         &self.logical_id
+    }
+
+    /// An import may take what another stack has only retained.
+    pub fn is_import(&self) -> bool {
+        self.is_import
     }
 
     pub fn secrets(&self) -> Secrets {
@@ -46,21 +52,40 @@ impl Planner<'_> {
         let name = wanted.name_of(&wanted.inputs).filter(|name| !self.asked.contains(name))?;
         let object = match dangling {
             Some(record) => record.clone(),
-            None => Object::new(
-                ObjectId::new(format!("{}-{}", self.id, wanted.resource.logical_id)),
-                wanted.resource.type_name.clone(),
-                wanted.realm(&self.name, &self.site)?,
-                wanted.spec(wanted.inputs.clone(), Vec::new()),
-            ),
+            None => self.blank(wanted)?,
         };
         let (logical_id, wanted) = (wanted.resource.logical_id.clone(), wanted.inputs.clone());
-        Some(Probe { subject: object.subject(&self.name), name, logical_id, wanted, object })
+        Some(Probe { subject: object.subject(&self.name), name, logical_id, wanted, object, is_import: false })
+    }
+
+    /// The look at what is to be imported as this resource, unless that has been taken.
+    pub(super) fn import_probe(&self, wanted: &Wanted<'_>) -> Option<Probe> {
+        let logical_id = wanted.resource.logical_id.clone();
+        let physical_id = self.imports.get(&logical_id)?;
+        let name = Some(Digest::of(&["import", &logical_id])).filter(|name| !self.asked.contains(name))?;
+        let object = self.blank(wanted)?;
+        let observed = Some(Observed::new(physical_id.as_str()));
+        let subject = Subject { observed, is_imported: true, ..object.subject(&self.name) };
+        Some(Probe { subject, name, logical_id, wanted: wanted.inputs.clone(), object, is_import: true })
+    }
+
+    fn blank(&self, wanted: &Wanted<'_>) -> Option<Object> {
+        Some(Object::new(
+            ObjectId::new(format!("{}-{}", self.id, wanted.resource.logical_id)),
+            wanted.resource.type_name.clone(),
+            wanted.realm(&self.name, &self.site)?,
+            wanted.spec(wanted.inputs.clone(), Vec::new()),
+        ))
     }
 
     /// Takes in a probe's answer. `claimant` is another stack that the store says has the thing.
     /// Answers whether the draft has to be made again.
     pub fn learn(&mut self, probe: Probe, found: Option<Found>, claimant: Option<&str>) -> bool {
         self.asked.insert(probe.name.clone());
+        if probe.is_import {
+            self.learn_import(probe, found, claimant);
+            return true;
+        }
         let is_record = self.objects.get(&probe.object.id).is_some();
         let Some(mut found) = found else {
             if is_record {
@@ -124,14 +149,18 @@ impl Planner<'_> {
             }
             (None, ownership, _) => (
                 format!("{taken}, and {}", ownership.whose()),
-                "belay never takes over what it did not make: choose another name, or remove that one yourself",
+                "belay never takes over what it did not make unasked: choose another name, or use `belay import`",
             ),
         };
+        // The provider looks again before it creates, and then fails the resource.
+        if self.policy.fails_late {
+            return false;
+        }
         self.objections.push(Objection::error(&["Resources", &probe.logical_id], message, Some(hint.into())));
         true
     }
 
-    fn sight(&mut self, object: Object) {
+    pub(super) fn sight(&mut self, object: Object) {
         self.sighted.insert(object.id.clone(), object.clone());
         self.objects.put(object);
     }
@@ -177,7 +206,7 @@ fn refreshed(probe: Probe, found: Found, rules: &dyn Rules) -> Object {
 }
 
 /// What was read from a property that holds a secret is secret too.
-fn marked(read: Value, like: &Value) -> Value {
+pub(super) fn marked(read: Value, like: &Value) -> Value {
     let Value::Map(read) = read else { return Value::Map(Default::default()) };
     let is_secret = |key: &str| like.get(key).is_some_and(Value::has_secret);
     read.into_iter()

@@ -7,7 +7,7 @@ use belay_schema::Schema;
 use belay_template::{Expr, Resource, Severity, nearest};
 
 use super::Planner;
-use crate::converge::Objection;
+use crate::converge::{Cause, Objection};
 use crate::provider::{Facts, Rules, Scope};
 
 pub(super) type Types<'a> = HashMap<&'a str, Option<Arc<dyn Rules>>>;
@@ -44,8 +44,8 @@ impl Planner<'_> {
 
     fn unsupported(&self, logical_id: &str, name: &str, is_known: bool) -> Objection {
         let path = ["Resources", logical_id, "Type"];
-        if is_known || name.starts_with("Custom::") {
-            let hint = "docs/aws-types.md lists the types that it can".to_owned();
+        if is_known {
+            let hint = "Cloud Control cannot provision it; docs/resource-types.md lists the types that belay can".to_owned();
             let objection = Objection::error(&path, format!("belay cannot deploy `{name}`"), Some(hint));
             let severity = if self.offline { Severity::Warning } else { Severity::Error };
             return Objection { severity, ..objection };
@@ -54,7 +54,8 @@ impl Planner<'_> {
         names.extend(belay_schema::type_names().map(String::from));
         let hint =
             nearest(name, names.iter().map(String::as_str)).map(|near| format!("did you mean `{near}`?"));
-        Objection::error(&path, format!("there is no resource type `{name}`"), hint)
+        let objection = Objection::error(&path, format!("there is no resource type `{name}`"), hint);
+        Objection { cause: Cause::UnknownType(name.to_owned()), ..objection }
     }
 
     pub(super) fn check_references(&self, resource: &Resource, types: &Types<'_>) -> Vec<Objection> {
@@ -86,7 +87,9 @@ impl Planner<'_> {
             };
             let message =
                 format!("`{resource}`, of type {}, has no attribute `{attribute}`", rules.facts().type_name);
-            Some(Objection::error(path, message, Some(hint)))
+            let (type_name, attribute) = (rules.facts().type_name.clone(), attribute.to_owned());
+            let cause = Cause::UnknownAttribute { type_name, attribute };
+            Some(Objection { cause, ..Objection::error(path, message, Some(hint)) })
         };
         expr.references()
             .iter()

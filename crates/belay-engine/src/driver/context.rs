@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::conceal::Secrets;
 use belay_core::ids::ObjectId;
+use belay_core::model::Resolved;
 use belay_core::provider::{Context, Fault, Note, Outcome, Patience, Wait};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -15,6 +16,7 @@ use super::tenure::Tenure;
 /// From a call to its driver.
 pub(super) enum Message {
     Checkpoint { object: ObjectId, data: Value, confirmation: oneshot::Sender<()> },
+    Answered { owner: String, answers: Result<Resolved, Fault> },
     Note { object: ObjectId, note: Note },
     Ended { object: ObjectId, outcome: Outcome },
 }

@@ -6,15 +6,17 @@
 
 mod attempt;
 mod context;
+mod signals;
 mod tenure;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use belay_core::converge::answer_key;
 use belay_core::ids::{ObjectId, Timestamp};
 use belay_core::machine::{Entry, JournalError, Machine, Report, Start};
-use belay_core::model::{Object, Recipient};
+use belay_core::model::{Failure, Object, Outputs, Recipient};
 use belay_core::provider::{Fault, Journaled, Outcome};
 use belay_store::{Batch, Ending, LEASE_MILLIS, Lease, Line};
 use futures_util::FutureExt;
@@ -29,6 +31,8 @@ use crate::error::{Error, Result};
 use attempt::Approach;
 pub(crate) use context::Lookout;
 use context::{CallContext, Message};
+pub use signals::Signal;
+use signals::Vigil;
 use tenure::Tenure;
 
 /// Bounds the memory that unwritten entries take, and the time between renewals of the lease.
@@ -60,6 +64,9 @@ struct Driver<'a> {
     tenure: Arc<Tenure>,
     machine: Machine,
     recipients: Vec<Recipient>,
+    /// When a deployment that has not committed fails.
+    deadline: Option<Timestamp>,
+    timeout_minutes: Option<u32>,
     unwritten: Vec<Line>,
     /// Calls to start, and checkpoints to confirm, once `unwritten` is durable.
     due: Vec<(ObjectId, Approach)>,
@@ -80,11 +87,21 @@ impl Engine {
         let name = start.stack.name.clone();
         let mut policy = start.operation.policy.clone();
         policy.add_recipients(&more);
+        let goal = start.operation.task.goal().or(start.revision.as_ref().map(|revision| &revision.goal));
+        let engine = self.as_parent(&start.stack, &policy, &goal.cloned().unwrap_or_default(), control);
+        let resources = goal.into_iter().flat_map(|goal| &goal.blueprint.resources);
+        let types = resources.map(|each| &each.type_name).chain(start.objects.iter().map(|each| &each.type_name));
+        let types = types.filter(|_| start.stack.place.is_some()).collect::<std::collections::BTreeSet<_>>();
+        if let Err(fault) = engine.learn_types(types.into_iter().cloned().collect()).await {
+            control.tell(Progress::Warning(&fault.message));
+        }
         let (sender, inbox) = mpsc::unbounded_channel();
         let mut driver = Driver {
-            engine: self,
+            engine: &engine,
+            deadline: None,
+            timeout_minutes: policy.request.timeout_minutes,
             tenure: Arc::new(Tenure::new(self.clone(), lease)),
-            machine: Machine::new(start, self.catalog.clone()),
+            machine: Machine::new(start, engine.catalog.clone()),
             unwritten: Vec::new(),
             due: Vec::new(),
             confirmations: Vec::new(),
@@ -141,6 +158,8 @@ impl Driver<'_> {
     }
 
     fn replay(&mut self, entries: Vec<(Timestamp, Entry)>, turn_back: bool) -> std::result::Result<(), Halt> {
+        let began = entries.first().map_or_else(|| self.engine.host.now(), |(time, _)| *time);
+        self.deadline = self.timeout_minutes.map(|minutes| Timestamp(began.0 + i64::from(minutes) * 60_000));
         for (time, entry) in &entries {
             self.machine.apply(entry, *time)?;
         }
@@ -158,15 +177,37 @@ impl Driver<'_> {
 
     /// Records everything that can happen without waiting.
     fn decide(&mut self) -> std::result::Result<(), Halt> {
+        if self.machine.is_advancing() && self.deadline.is_some_and(|deadline| deadline <= self.engine.host.now()) {
+            let fault = Fault::permanent("Stack creation time exceeded the specified timeout");
+            self.record(Entry::Failed(Failure { logical_id: None, fault }))?;
+        }
         loop {
             if self.control.stop.is_cancelled() && self.machine.can_stop() {
-                self.record(Entry::Stopped { reason: "it was stopped by a signal".into() })?;
+                self.record(Entry::Stopped { reason: "it was told to stop".into() })?;
             }
-            let Some(entry) = self.machine.next(self.control.parallel) else { return Ok(()) };
+            let Some(mut entry) = self.machine.next(self.control.parallel) else { return Ok(()) };
+            if let Entry::Committed { outputs } | Entry::Held { outputs } = &entry
+                && let Some(fault) = self.reserve(outputs)?
+            {
+                entry = Entry::Failed(Failure { logical_id: None, fault });
+            }
             if self.unwritten.len() >= LARGEST_BATCH {
                 self.flush()?;
             }
             self.record(entry)?;
+        }
+    }
+
+    /// Why the stack cannot commit with these outputs, if it cannot. A held one has reserved them already.
+    fn reserve(&self, outputs: &Outputs) -> std::result::Result<Option<Fault>, Halt> {
+        let stack = self.machine.stack();
+        let has_exports = outputs.values().chain(stack.outputs.values()).any(|each| !each.export_name.is_null());
+        if !has_exports || stack.held.is_some() {
+            return Ok(None);
+        }
+        match self.engine.store(|store, _| store.reserve_exports(self.tenure.lease(), stack, outputs)) {
+            Err(belay_store::Error::Export(cause)) => Ok(Some(Fault::permanent(cause))),
+            reserved => Ok(reserved.map(|()| None)?),
         }
     }
 
@@ -216,6 +257,16 @@ impl Driver<'_> {
             self.unwanted = CancellationToken::new();
         }
         while self.calls.try_join_next().is_some() {}
+        for (owner, questions) in self.machine.take_questions() {
+            let (engine, sender) = (self.engine.clone(), self.sender.clone());
+            self.calls.spawn(async move {
+                let answers = engine.resolve(questions).await.map(|answers| {
+                    answers.into_iter().map(|(question, value)| (answer_key(&question), value)).collect()
+                });
+                // A driver that has given up no longer listens.
+                drop(sender.send(Message::Answered { owner, answers }));
+            });
+        }
         for (object, approach) in std::mem::take(&mut self.due) {
             let Some(open) = self.machine.open_call(&object) else { continue };
             let approach = if open.settle_only { Approach::SettleOnly } else { approach };
@@ -231,6 +282,8 @@ impl Driver<'_> {
             let provider = self.engine.catalog.provider(&open.type_name);
             #[allow(clippy::disallowed_methods, reason = "`flush` has just made the intent durable")]
             let call = Journaled::assume_durable(open.call);
+            let (key, serial) = (&self.tenure.lease().key, self.machine.stack().serial);
+            let vigil = open.signals.map(|signals| Vigil { engine: self.engine.clone(), key: key.clone(), serial, signals });
             self.in_flight += 1;
             self.calls.spawn(async move {
                 let outcome = match provider {
@@ -244,7 +297,15 @@ impl Driver<'_> {
                     }
                     None => attempt::without_provider(&open.type_name, approach),
                 };
-                cx.end(outcome);
+                cx.end(match (outcome, vigil) {
+                    (Outcome::Applied(observed), Some(vigil)) => {
+                        match vigil.keep(&call.subject.marks.logical_id, &cx, &cx.unwanted).await {
+                            Ok(()) => Outcome::Applied(observed),
+                            Err(fault) => Outcome::Partial(Some(observed), fault),
+                        }
+                    }
+                    (outcome, _) => outcome,
+                });
             });
         }
     }
@@ -255,6 +316,7 @@ impl Driver<'_> {
                 self.confirmations.push(confirmation);
                 Entry::Checkpoint { object, data }
             }
+            Message::Answered { owner, answers } => Entry::Answered { owner, answers },
             Message::Note { object, note } => Entry::Noted { object, note },
             Message::Ended { object, outcome } => {
                 self.note_ending(&object, &outcome);

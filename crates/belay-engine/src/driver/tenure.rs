@@ -25,6 +25,10 @@ impl Tenure {
         Tenure { engine, lease, renewed: AtomicI64::new(0), is_over: AtomicBool::new(false) }
     }
 
+    pub fn lease(&self) -> &Lease {
+        &self.lease
+    }
+
     pub fn append(&self, batch: &Batch<'_>) -> Result<()> {
         self.renewing(|store| store.append(&self.lease, batch))
     }

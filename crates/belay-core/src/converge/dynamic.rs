@@ -1,0 +1,34 @@
+//! Puts recorded answers in place of dynamic references, and notes which are missing.
+
+use belay_template::{Question, Value, resolve_dynamic_references};
+
+use crate::ids::Digest;
+use crate::model::Goal;
+
+/// Who the answers for a template's outputs are recorded under. No logical id is empty.
+pub const OUTPUTS: &str = "";
+
+/// What an answer is recorded under, which gives away nothing of a name that may be secret.
+pub fn answer_key(question: &Question) -> Digest {
+    Digest::of(&[&serde_json::json!(question).to_string()])
+}
+
+/// A reference that has no answer yet becomes unknown, and its question joins `missing`.
+pub(super) fn resolve(
+    value: &mut Value,
+    goal: &Goal,
+    owner: &str,
+    withholds_secrets: bool,
+    missing: &mut Vec<Question>,
+) -> Result<(), String> {
+    resolve_dynamic_references(value, &mut |question| {
+        if withholds_secrets && question.is_secure() {
+            return None;
+        }
+        let answer = goal.resolved.get(owner).and_then(|answers| answers.get(&answer_key(question)));
+        if answer.is_none() && !missing.contains(question) {
+            missing.push(question.clone());
+        }
+        Some(Ok(answer.cloned().unwrap_or(Value::Unknown)))
+    })
+}

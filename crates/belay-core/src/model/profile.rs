@@ -1,0 +1,91 @@
+//! What a stack says about itself, besides its resources.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use belay_template::Value;
+use serde::{Deserialize, Serialize};
+
+use super::is_default;
+use crate::ids::Token;
+
+/// Settings that are deployed, and rolled back, along with a template.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    /// Passed on to every resource that takes tags.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tags: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub notification_arns: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub capabilities: BTreeSet<Capability>,
+}
+
+/// What a caller acknowledges that a template may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Capability {
+    #[serde(rename = "CAPABILITY_IAM")]
+    Iam,
+    #[serde(rename = "CAPABILITY_NAMED_IAM")]
+    NamedIam,
+    #[serde(rename = "CAPABILITY_AUTO_EXPAND")]
+    AutoExpand,
+}
+
+impl std::fmt::Display for Capability {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The small part of a goal that describing a stack needs, so that this need not read the goal.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Profile {
+    pub description: Option<String>,
+    pub parameters: Value,
+    pub resolved_parameters: Value,
+    pub options: Options,
+    /// The names of the exports that it reads from stacks of this store.
+    pub imports: BTreeSet<String>,
+}
+
+/// How an operation was asked for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Request {
+    /// The caller's own name for it, by which a repeat is known.
+    #[serde(skip_serializing_if = "is_default")]
+    pub token: Option<String>,
+    /// The ARN of the change set that it runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub change_set: Option<String>,
+    /// The role that its calls are made under, by whichever process finishes it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub role_arn: Option<String>,
+    /// A role to assume before that one, to reach the stack's account.
+    #[serde(skip_serializing_if = "is_default")]
+    pub account_role_arn: Option<String>,
+    /// A deployment fails if it has not committed by then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout_minutes: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub disable_rollback: bool,
+}
+
+/// The stack that a nested stack belongs to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parent {
+    /// These two are ARNs.
+    pub id: String,
+    pub root_id: String,
+    /// 1 for a child of the root.
+    pub depth: u32,
+    /// The parent's call that last deployed it.
+    pub call: Token,
+}
+
+/// The name and the lineage in a stack's ARN.
+pub fn parse_stack_id(arn: &str) -> Option<(&str, &str)> {
+    arn.strip_prefix("arn:")?.split_once(":stack/")?.1.split_once('/')
+}

@@ -1,0 +1,120 @@
+//! How each kind of decision is shown to a reviewer.
+
+use belay_template::Value;
+
+use crate::change::{Change, ChangeKind, Difference, Grade, PropertyChange, differences};
+use crate::converge::{Pass, Replacement, Reuse, Wanted};
+use crate::ids::ObjectId;
+use crate::model::{Object, Output, Outputs};
+
+pub(super) fn physical_id(object: Option<&Object>) -> Value {
+    object
+        .and_then(|object| object.observed.as_ref())
+        .map_or(Value::Null, |observed| observed.physical_id.clone())
+}
+
+fn property_changes(old: &Value, new: &Value) -> Vec<PropertyChange> {
+    let plain = |difference| PropertyChange { difference, forces_replacement: false };
+    differences(old, new).into_iter().map(plain).collect()
+}
+
+pub(super) fn change(wanted: &Wanted<'_>, kind: ChangeKind, existing: Option<&Object>) -> Change {
+    Change {
+        logical_id: wanted.resource.logical_id.clone(),
+        type_name: wanted.resource.type_name.clone(),
+        kind,
+        grade: Grade::Reversible,
+        physical_id: physical_id(existing),
+        properties: match existing {
+            Some(object) => property_changes(&object.spec.inputs, &wanted.inputs_for(object)),
+            None => property_changes(&Value::Map(Default::default()), &wanted.inputs),
+        },
+        notes: Vec::new(),
+        parts: Vec::new(),
+    }
+}
+
+pub(super) fn update(wanted: &Wanted<'_>, reuse: &Reuse<'_>) -> Change {
+    let mut change = change(wanted, ChangeKind::Update, Some(reuse.object));
+    if reuse.object.is_being_imported() {
+        change.kind = ChangeKind::Import;
+        change.notes.push("a rollback lets it go again, and never deletes it".into());
+    } else if reuse.object.logical_id() != change.logical_id {
+        change
+            .notes
+            .push(format!("it is the same thing as `{}`, under a new logical id", reuse.object.logical_id()));
+    } else if reuse.repair {
+        change.notes.push("it may not be as recorded, so every property is written".into());
+    }
+    change
+}
+
+pub(super) fn replacing(wanted: &Wanted<'_>, replacement: &Replacement<'_>) -> Change {
+    let Replacement { of, effect } = replacement;
+    let kind = if effect.certain { ChangeKind::Replace } else { ChangeKind::MayReplace };
+    let mut change = change(wanted, kind, Some(of));
+    for property in &mut change.properties {
+        property.forces_replacement =
+            property.difference.path.first().is_some_and(|top| effect.replacing.contains(top));
+    }
+    if of.type_name != change.type_name {
+        change.notes.push(format!("its type was {}", of.type_name));
+    }
+    change
+}
+
+/// A change that needs no call. `edges` is `None` where a dependency is about to be made.
+pub(super) fn record_change(
+    wanted: &Wanted<'_>,
+    reuse: &Reuse<'_>,
+    edges: Option<Vec<ObjectId>>,
+    pass: &Pass,
+) -> Option<Change> {
+    let (old, resource) = (&reuse.object.spec, wanted.resource);
+    let policies = (old.deletion_policy, old.update_replace_policy);
+    let notes = [
+        (old.metadata != wanted.metadata, "its metadata changes"),
+        (
+            policies != (resource.deletion_policy, resource.update_replace_policy),
+            "its retention policy changes",
+        ),
+        (
+            edges.map_or(old.edges.len() != resource.depends_on.len(), |edges| edges != old.edges),
+            "its dependencies change",
+        ),
+        (old.inputs != reuse.inputs, "which of its values are secret changes"),
+        (pass.serves_as(reuse.object).is_none(), "an earlier attempt made it; it joins the stack"),
+    ];
+    let notes: Vec<_> =
+        notes.iter().filter(|(applies, _)| *applies).map(|(_, note)| (*note).to_owned()).collect();
+    (!notes.is_empty()).then(|| Change { notes, ..change(wanted, ChangeKind::Record, Some(reuse.object)) })
+}
+
+pub(super) fn comparable(outputs: &Outputs) -> Value {
+    let fields = |output: &Output| -> Value {
+        let description = output.description.clone().map_or(Value::Null, Value::from);
+        let secret = if output.value.has_secret() { Value::Bool(true) } else { Value::Null };
+        let fields = [
+            ("Value", output.value.clone()),
+            ("Export", output.export_name.clone()),
+            ("Description", description),
+            ("Secret", secret),
+        ];
+        fields.into_iter().filter(|(_, value)| !value.is_null()).collect()
+    };
+    outputs.iter().map(|(name, output)| (name.as_str(), fields(output))).collect()
+}
+
+/// Shows the way from what was found, and not only from what was recorded.
+pub(super) fn add_drift(change: &mut Change, drift: &[Difference]) {
+    change.notes = vec![match change.kind {
+        ChangeKind::Create => "it was deleted outside belay, so it is made again".into(),
+        _ => "it has drifted, so every property is written".into(),
+    }];
+    for Difference { path, old, new } in drift {
+        if !change.properties.iter().any(|property| property.difference.path == *path) {
+            let difference = Difference { path: path.clone(), old: new.clone(), new: old.clone() };
+            change.properties.push(PropertyChange { difference, forces_replacement: false });
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Holds a draft to a stack policy.
+
+use belay_template::Value;
+
+use super::Draft;
+use crate::change::{Change, ChangeKind};
+use crate::model::{Allowance, Failure};
+use crate::provider::Fault;
+use crate::stack_policy::{StackPolicy, Update};
+
+impl Draft {
+    /// The first change that the policy forbids. One that is not certain is no longer allowed, so
+    /// that its step fails if it comes to it.
+    pub fn submit_to(&mut self, policy: &StackPolicy) -> Option<Failure> {
+        for change in &self.changes {
+            let Change { logical_id, type_name, kind, properties, .. } = change;
+            let forbids = |update| !policy.allows(update, logical_id, type_name);
+            let is_certain = properties.is_empty()
+                || properties.iter().any(|property| property.difference.new != Value::Unknown);
+            let denied = match kind {
+                ChangeKind::Replace => Some(Update::Replace),
+                ChangeKind::Delete | ChangeKind::Retain => Some(Update::Delete),
+                ChangeKind::Update if is_certain => Some(Update::Modify),
+                ChangeKind::Update | ChangeKind::MayReplace => {
+                    let most = match (forbids(Update::Modify), forbids(Update::Replace)) {
+                        (true, _) => Allowance::Nothing,
+                        (false, true) => Allowance::Update,
+                        (false, false) => Allowance::LoseData,
+                    };
+                    self.allowed.entry(logical_id.clone()).and_modify(|allowed| *allowed = most.min(*allowed));
+                    None
+                }
+                ChangeKind::Create | ChangeKind::Adopt | ChangeKind::Import | ChangeKind::Record => None,
+            };
+            if let Some(update) = denied.filter(|&update| forbids(update)) {
+                let message = format!(
+                    "Action denied by stack policy: it does not allow [{}] for resource [LogicalResourceId/{logical_id}]",
+                    update.name()
+                );
+                return Some(Failure { logical_id: Some(logical_id.clone()), fault: Fault::permanent(message) });
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,114 @@
+//! Bringing the records in line with the world before planning: imports, and drift to repair.
+
+use belay_template::{Map, Value};
+
+use super::sighting::marked;
+use super::{Planner, Probe};
+use crate::change::Difference;
+use crate::converge::{Objection, effect};
+use crate::model::{Adoption, Object, Standing, Status};
+use crate::provider::{Found, Ownership, Rules};
+
+impl Planner<'_> {
+    /// Has the plan take over the thing with this id as the resource.
+    pub fn import(&mut self, logical_id: &str, physical_id: &str) {
+        let problem = if self.pass.resource(logical_id).is_none() {
+            "the template has no such resource"
+        } else if self.pass.previous.bindings.contains_key(logical_id) {
+            "the stack has it already"
+        } else {
+            self.imports.insert(logical_id.to_owned(), physical_id.to_owned());
+            return;
+        };
+        self.refuse_import(logical_id, problem.to_owned(), "name a resource that the template adds");
+    }
+
+    /// Takes note that the object's thing has other properties than the recorded ones, or is gone.
+    pub fn learn_drift(&mut self, mut object: Object, seen: Option<(Value, Vec<Difference>)>) {
+        let differences = match seen {
+            Some((actual, differences)) => {
+                object.distrust(Some(actual));
+                differences
+            }
+            None => {
+                (object.standing, object.orphan) = (Standing::Gone, None);
+                Vec::new()
+            }
+        };
+        self.drifted.insert(object.logical_id().to_owned(), differences);
+        self.sight(object);
+    }
+
+    pub(super) fn learn_import(&mut self, probe: Probe, found: Option<Found>, claimant: Option<&str>) {
+        let logical_id = probe.logical_id.clone();
+        let id = self.imports.get(&logical_id).cloned().unwrap_or_default();
+        let (Some(mut found), Some(rules)) = (found, self.catalog.provider(probe.type_name())) else {
+            let problem = format!("there is no {} `{id}`", probe.type_name());
+            return self.refuse_import(&logical_id, problem, "check its id, the account and the region");
+        };
+        probe.secrets().mark_observed(&mut found.observed);
+        let wanted = probe.wanted.clone();
+        let object = self.imported(probe, found, &*rules);
+        let own = self.objects.twins(&object).find(|twin| twin.is_in_use());
+        if let Some(holder) = claimant.or(own.map(|_| self.name.as_str())) {
+            let problem = format!("`{id}` belongs to the stack `{holder}`");
+            return self.refuse_import(&logical_id, problem, "remove it there first, with `Retain`");
+        }
+        let mut named = wanted;
+        if let (Value::Map(map), Some(property), Some(name)) =
+            (&mut named, rules.facts().name_property, &object.generated_name)
+        {
+            map.insert(property.to_owned(), name.as_str().into());
+        }
+        let replacing: Vec<_> = effect(&*rules, &object.spec.inputs, &named).replacing.into_iter().collect();
+        if !replacing.is_empty() {
+            let problem = format!("its `{}` differs from the template's, and cannot be changed", replacing.join("`, `"));
+            return self.refuse_import(&logical_id, problem, "match the template to it");
+        }
+        self.sight(object);
+    }
+
+    /// A record that any rollback lets go of, since it is adopted from nowhere.
+    fn imported(&self, probe: Probe, found: Found, rules: &dyn Rules) -> Object {
+        let Probe { mut object, wanted, .. } = probe;
+        let mut inputs: Map = marked(found.properties, &wanted).as_map().cloned().unwrap_or_default();
+        let (schema, name_property) = (rules.schema(), rules.facts().name_property);
+        if let Some(property) = name_property.filter(|property| wanted.get(property).is_none()) {
+            object.generated_name = inputs.get(property).and_then(Value::expose_text).map(String::from);
+        }
+        // The service chose what the template leaves out, and that is no reason to replace it.
+        for pointer in schema.create_only().iter().chain(schema.conditional_create_only()) {
+            if let [property] = &pointer[..]
+                && wanted.get(property).is_none()
+                && name_property != Some(property.as_str())
+            {
+                inputs.remove(property);
+            }
+        }
+        // What cannot be read back is taken to be as the template has it.
+        for property in schema.write_only().iter().chain(schema.create_only()).filter_map(|path| path.first()) {
+            if let Some(value) = wanted.get(property).filter(|value| !value.has_unknown()) {
+                inputs.entry(property.clone()).or_insert_with(|| value.clone());
+            }
+        }
+        (object.spec.inputs, object.spec.metadata) = (Value::Map(inputs), Value::Null);
+        match found.ownership {
+            Ownership::Marked(marks) => {
+                object.marked_as = Some(marks.object);
+                object.marked_by = Some(marks.stack).filter(|stack| *stack != self.name);
+            }
+            Ownership::Ours | Ownership::Unmarked => {}
+        }
+        let spec = object.spec.clone();
+        object.adoption = Some(Box::new(Adoption { spec, standing: Standing::Gone, orphan: None, touched: false }));
+        (object.status, object.changed) = (Status::ImportInProgress, self.now);
+        object.observe(found.observed);
+        object.distrust(None);
+        object
+    }
+
+    fn refuse_import(&mut self, logical_id: &str, problem: String, hint: &str) {
+        let message = format!("cannot import `{logical_id}`: {problem}");
+        self.objections.push(Objection::error(&["Resources", logical_id], message, Some(hint.into())));
+    }
+}

@@ -1,0 +1,168 @@
+//! Stack policies: which resources an update may modify, replace or delete.
+
+use serde::Deserialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Update {
+    Modify,
+    Replace,
+    Delete,
+}
+
+impl Update {
+    pub fn name(self) -> &'static str {
+        match self {
+            Update::Modify => "Update:Modify",
+            Update::Replace => "Update:Replace",
+            Update::Delete => "Update:Delete",
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct StackPolicy {
+    statement: Option<Several<Statement>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct Statement {
+    #[serde(rename = "Sid")]
+    _sid: Option<String>,
+    effect: Effect,
+    principal: String,
+    action: Option<Several<String>>,
+    not_action: Option<Several<String>>,
+    resource: Option<Several<String>>,
+    not_resource: Option<Several<String>>,
+    condition: Option<Condition>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+enum Effect {
+    Allow,
+    Deny,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct Condition {
+    string_equals: Option<Types>,
+    string_like: Option<Types>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
+struct Types {
+    resource_type: Several<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged)]
+enum Several<T> {
+    Many(Vec<T>),
+    One(T),
+}
+
+impl<T> Several<T> {
+    fn items(&self) -> &[T] {
+        match self {
+            Several::Many(items) => items,
+            Several::One(item) => std::slice::from_ref(item),
+        }
+    }
+}
+
+impl Several<String> {
+    fn matches(&self, text: &str) -> bool {
+        self.items().iter().any(|pattern| is_like(pattern, text))
+    }
+}
+
+/// Whether `text` fits `pattern`, in which `*` stands for anything.
+pub fn is_like(pattern: &str, text: &str) -> bool {
+    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
+    let between = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
+    between.and_then(|text| middle.split('*').try_fold(text, |text, piece| Some(text.split_once(piece)?.1))).is_some()
+}
+
+impl StackPolicy {
+    /// `None` if the text is not a valid policy.
+    pub fn parse(text: &str) -> Option<StackPolicy> {
+        let policy: StackPolicy = serde_json::from_str(text).ok().filter(|_| text.trim_start().starts_with('{'))?;
+        policy.statement.iter().flat_map(Several::items).all(Statement::is_valid).then_some(policy)
+    }
+
+    /// Once there are statements, what none of them allows is denied.
+    pub fn allows(&self, update: Update, logical_id: &str, type_name: &str) -> bool {
+        let Some(statements) = &self.statement else { return true };
+        let resource = format!("LogicalResourceId/{logical_id}");
+        let has = |effect| {
+            statements.items().iter().any(|each| each.effect == effect && each.covers(update, &resource, type_name))
+        };
+        has(Effect::Allow) && !has(Effect::Deny)
+    }
+}
+
+impl Statement {
+    fn is_valid(&self) -> bool {
+        let is_action = |action: &String| {
+            action == "*"
+                || action == "Update:*"
+                || [Update::Modify, Update::Replace, Update::Delete].iter().any(|known| known.name() == action)
+        };
+        self.principal == "*"
+            && self.action.is_some() != self.not_action.is_some()
+            && self.resource.is_some() != self.not_resource.is_some()
+            && self.action.iter().chain(&self.not_action).flat_map(Several::items).all(is_action)
+    }
+
+    fn covers(&self, update: Update, resource: &str, type_name: &str) -> bool {
+        let fits = |some: &Option<Several<String>>, none: &Option<Several<String>>, text: &str| {
+            some.iter().all(|patterns| patterns.matches(text)) && !none.iter().any(|patterns| patterns.matches(text))
+        };
+        let holds = |condition: &Condition| {
+            condition.string_like.iter().all(|types| types.resource_type.matches(type_name))
+                && (condition.string_equals.iter())
+                    .all(|types| types.resource_type.items().iter().any(|name| name == type_name))
+        };
+        fits(&self.action, &self.not_action, update.name())
+            && fits(&self.resource, &self.not_resource, resource)
+            && self.condition.iter().all(holds)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_denial_wins_and_silence_denies() {
+        let policy = json!({"Statement": [
+            {"Effect": "Allow", "Principal": "*", "NotAction": "Update:Delete", "Resource": "*"},
+            {"Effect": "Deny", "Principal": "*", "Action": ["Update:Replace"], "Resource": "LogicalResourceId/D*a*e",
+             "Condition": {"StringLike": {"ResourceType": ["AWS::RDS::*"]}}},
+        ]});
+        let policy = StackPolicy::parse(&policy.to_string()).unwrap();
+        assert!(policy.allows(Update::Modify, "Database", "AWS::RDS::DBInstance"));
+        assert!(!policy.allows(Update::Replace, "Database", "AWS::RDS::DBInstance"));
+        assert!(policy.allows(Update::Replace, "Database", "AWS::SQS::Queue"));
+        assert!(policy.allows(Update::Replace, "Replica", "AWS::RDS::DBInstance"));
+        assert!(!policy.allows(Update::Delete, "Queue", "AWS::SQS::Queue"));
+    }
+
+    #[test]
+    fn an_empty_policy_is_valid_and_a_strange_one_is_not() {
+        assert!(StackPolicy::parse("{}").unwrap().allows(Update::Delete, "Queue", "AWS::SQS::Queue"));
+        let statement = |principal, action| {
+            json!({"Statement": [{"Effect": "Allow", "Principal": principal, "Action": action, "Resource": "*"}]})
+        };
+        for text in ["nope".into(), statement("me", "Update:*").to_string(), statement("*", "Delete:*").to_string()] {
+            assert!(StackPolicy::parse(&text).is_none(), "{text}");
+        }
+    }
+}

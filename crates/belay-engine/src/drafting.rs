@@ -1,0 +1,117 @@
+//! Looks at the world for a planner, until it has nothing more to ask.
+
+use std::sync::Arc;
+
+use belay_core::Value;
+use belay_core::converge::Objection;
+use belay_core::ids::ObjectId;
+use belay_core::model::Goal;
+use belay_core::plan::{Draft, Planner, Probe, Query};
+use belay_core::provider::{Fault, Found, Preview};
+use futures_util::{StreamExt, stream};
+
+use crate::control::Control;
+use crate::driver::Lookout;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+
+/// The results, in order, with at most `parallel` under way at once.
+pub(crate) async fn in_parallel<F: Future>(work: Vec<F>, parallel: usize) -> Vec<F::Output> {
+    stream::iter(work).buffered(parallel.max(1)).collect().await
+}
+
+impl Engine {
+    /// Adds to the goal what its resources take from outside their properties, unless it has that already.
+    pub(crate) async fn capture(&self, goal: &mut Arc<Goal>) -> Vec<Objection> {
+        let (mut captured, mut objections) = (Vec::new(), Vec::new());
+        for resource in goal
+            .blueprint
+            .resources
+            .iter()
+            .filter(|resource| !goal.captured.contains_key(&resource.logical_id))
+        {
+            let Some(provider) =
+                self.catalog.provider(&resource.type_name).filter(|rules| rules.facts().has_parts)
+            else {
+                continue;
+            };
+            // Properties that cannot be used are the planner's to report.
+            let Some(inputs) = belay_core::plan::early_inputs(resource, &*provider, goal) else { continue };
+            match provider.capture(&inputs).await {
+                Ok(Value::Null) => {}
+                Ok(value) => captured.push((resource.logical_id.clone(), value)),
+                Err(fault) => objections.push(Objection::error(
+                    &["Resources", &resource.logical_id],
+                    fault.message,
+                    fault.detail,
+                )),
+            }
+        }
+        if !captured.is_empty() {
+            Arc::make_mut(goal).captured.extend(captured);
+        }
+        objections
+    }
+
+    /// Drafts, looks at what the draft asks about, and drafts again until it has nothing more to ask.
+    pub(crate) async fn draft(&self, planner: &mut Planner<'_>, control: &Control) -> Result<Draft> {
+        loop {
+            let mut draft = planner.draft();
+            if !draft.questions.is_empty() {
+                let (owners, questions): (Vec<_>, Vec<_>) = draft.questions.into_iter().unzip();
+                let answers: Vec<_> = questions.into_iter().map(|questions| self.resolve(questions)).collect();
+                for (owner, answers) in owners.into_iter().zip(in_parallel(answers, control.parallel).await) {
+                    planner.learn_answers(owner, answers);
+                }
+                continue;
+            }
+            let probes: Vec<_> = std::mem::take(&mut draft.probes).into_iter().map(|probe| self.inspect(probe)).collect();
+            let sightings = in_parallel(probes, control.parallel).await;
+            let mut is_stale = false;
+            for (probe, found) in sightings {
+                let found = found.map_err(|mut fault| {
+                    probe.secrets().mask_fault(&mut fault);
+                    Error::from(Fault {
+                        message: format!("cannot look for `{}`: {fault}", probe.logical_id()),
+                        ..fault
+                    })
+                })?;
+                let is_ours = |id: &str| planner.knows(&ObjectId::new(id));
+                let claim = found.as_ref().and_then(|found| probe.claim_of(found));
+                let claimant =
+                    claim.map(|claim| self.store(|store, _| store.claimant(&claim, !probe.is_import(), &is_ours))).transpose()?;
+                is_stale |= planner.learn(probe, found, claimant.flatten().as_deref());
+            }
+            if is_stale {
+                continue;
+            }
+            // Previews are slow, and of no use to a plan that is refused anyway.
+            if draft.queries.is_empty() || draft.objections.iter().any(Objection::is_error) {
+                return Ok(draft);
+            }
+            let previews: Vec<_> = draft.queries.iter().map(|query| self.preview(planner, query)).collect();
+            let previews = in_parallel(previews, control.parallel.min(4)).await;
+            draft
+                .queries
+                .into_iter()
+                .zip(previews)
+                .for_each(|(query, preview)| planner.learn_preview(query, preview));
+        }
+    }
+
+    async fn inspect(&self, probe: Probe) -> (Probe, std::result::Result<Option<Found>, Fault>) {
+        let found = match self.catalog.provider(probe.type_name()) {
+            Some(provider) => provider.inspect(&probe.subject, &Lookout::new(self.jitter())).await,
+            None => Ok(None),
+        };
+        (probe, found)
+    }
+
+    async fn preview(&self, planner: &Planner<'_>, query: &Query) -> std::result::Result<Preview, Fault> {
+        match self.catalog.provider(&query.type_name) {
+            Some(provider) => provider.preview(planner.proposal(query), &Lookout::new(self.jitter())).await,
+            None => Ok(Preview { attributes: Value::Unknown, ..Preview::default() }),
+        }
+    }
+}
+

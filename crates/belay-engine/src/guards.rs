@@ -1,0 +1,65 @@
+//! What a goal needs leave for: this host, and the capabilities that CloudFormation asks about.
+
+use std::collections::BTreeSet;
+
+use belay_core::converge::Objection;
+use belay_core::model::{Capability, Goal, Policy};
+use belay_core::provider::{Catalog, Scope};
+use belay_template::Expr;
+
+use crate::answers::CONFINED;
+use crate::error::{Error, Result};
+
+/// Each with the property that makes it a named one.
+const IAM_TYPES: [(&str, Option<&str>); 11] = [
+    ("AWS::IAM::AccessKey", None),
+    ("AWS::IAM::Group", Some("GroupName")),
+    ("AWS::IAM::GroupPolicy", None),
+    ("AWS::IAM::InstanceProfile", Some("InstanceProfileName")),
+    ("AWS::IAM::ManagedPolicy", Some("ManagedPolicyName")),
+    ("AWS::IAM::Policy", None),
+    ("AWS::IAM::Role", Some("RoleName")),
+    ("AWS::IAM::RolePolicy", None),
+    ("AWS::IAM::User", Some("UserName")),
+    ("AWS::IAM::UserPolicy", None),
+    ("AWS::IAM::UserToGroupAddition", None),
+];
+
+/// The IAM capability that a goal needs, and the types that call for it.
+pub fn iam_capability(goal: &Goal) -> Option<(Capability, BTreeSet<String>)> {
+    let needs = goal.blueprint.resources.iter().filter_map(|resource| {
+        let (_, name) = IAM_TYPES.iter().find(|(type_name, _)| *type_name == resource.type_name)?;
+        let is_named = name.is_some_and(|name| match &resource.properties {
+            Expr::Value(properties) => properties.get(name).is_some(),
+            Expr::Map(properties) => properties.contains_key(name),
+            _ => false,
+        });
+        Some((if is_named { Capability::NamedIam } else { Capability::Iam }, resource.type_name.clone()))
+    });
+    let (capabilities, types): (BTreeSet<_>, _) = needs.unzip();
+    Some((*capabilities.last()?, types))
+}
+
+pub(crate) fn check_capabilities(goal: &Goal, policy: &Policy) -> Result<()> {
+    let given = &goal.options.capabilities;
+    let needed = iam_capability(goal).map(|(needed, _)| needed).filter(|_| policy.needs_capabilities);
+    match needed.filter(|needed| !given.contains(needed) && !given.contains(&Capability::NamedIam)) {
+        Some(needed) => Err(Error::Capability(needed)),
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn check_confinement(goal: &Goal, policy: &Policy, catalog: &dyn Catalog) -> Vec<Objection> {
+    let touches_host = |type_name: &str| {
+        type_name.starts_with("Belay::")
+            && catalog.provider(type_name).is_some_and(|rules| matches!(rules.facts().scope, Scope::Host | Scope::Stack))
+    };
+    let resources = goal.blueprint.resources.iter().filter(|_| policy.is_confined);
+    resources
+        .filter(|resource| touches_host(&resource.type_name))
+        .map(|resource| {
+            let message = format!("`{}` is a {}, and {CONFINED}", resource.logical_id, resource.type_name);
+            Objection::error(&["Resources", &resource.logical_id, "Type"], message, None)
+        })
+        .collect()
+}

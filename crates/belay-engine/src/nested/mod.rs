@@ -1,0 +1,125 @@
+//! `AWS::CloudFormation::Stack`: a resource that is a stack of its own, in its parent's transaction.
+//!
+//! The parent's step deploys the child with [`Policy::hold`], so it stops short of its commit. The
+//! parent's own commit, or its turning back, is the one verdict, which each child is then told. All
+//! that a child has done is in its own journal, so every call here can simply be made again.
+
+mod calls;
+mod planning;
+mod rules;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use belay_core::Value;
+use belay_core::model::{Goal, Policy, STACK_TYPE, Stack, parse_stack_id};
+use belay_core::provider::{
+    Catalog, Catalogs, Context, Fault, Found, Journaled, Outcome, Preview, Proposal, Provider, Subject,
+};
+use belay_store::StackRecord;
+
+use crate::control::Control;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use rules::Nested;
+
+/// The plan or operation that nested stacks are part of.
+pub(crate) struct Family {
+    pub engine: Engine,
+    pub parent: Stack,
+    pub policy: Policy,
+    /// The parent's, without its template.
+    pub goal: Goal,
+    pub control: Control,
+}
+
+/// `catalog`, and nested stacks too. Without a family they can be checked, but not deployed.
+pub(crate) fn with_nesting(catalog: Arc<dyn Catalog>, family: Option<Family>) -> Arc<dyn Catalog> {
+    let nested: Arc<dyn Provider> = Arc::new(Nested::new(family));
+    Arc::new(Catalogs(vec![Arc::new(vec![nested]), catalog]))
+}
+
+impl Engine {
+    /// This engine, able to plan and deploy the stacks that are nested in `parent`.
+    pub(crate) fn as_parent(&self, parent: &Stack, policy: &Policy, goal: &Goal, control: &Control) -> Engine {
+        let Goal { folder, uploads, options, .. } = goal;
+        let goal = Goal { folder: folder.clone(), uploads: uploads.clone(), options: options.clone(), ..Goal::default() };
+        let parent = Stack { parent: policy.parent.clone().or_else(|| parent.parent.clone()), ..parent.clone() };
+        let family = Family { engine: self.clone(), parent, policy: policy.clone(), goal, control: control.clone() };
+        let mut engine = self.clone();
+        engine.catalog = with_nesting(self.catalog.clone(), Some(family));
+        engine
+    }
+
+    /// The stack that an ARN names, deleted or not.
+    pub fn by_id(&self, id: &str) -> Result<Option<StackRecord>> {
+        let Some((name, lineage)) = parse_stack_id(id) else { return Ok(None) };
+        let lives = self.store(|store, host| store.stacks(Some(name), host))?;
+        Ok(lives.into_iter().find(|record| record.stack.lineage.as_str() == lineage))
+    }
+
+    /// The parent that still has the stack as a resource, and alone may change it.
+    pub fn guardian(&self, stack: &Stack) -> Result<Option<StackRecord>> {
+        let Some(parent) = stack.parent.as_ref() else { return Ok(None) };
+        let Some(record) = self.by_id(&parent.id)? else { return Ok(None) };
+        let (objects, id) = (self.store(|store, _| store.objects(&record.key))?, stack.id(None));
+        let has_it = objects.iter().any(|object| {
+            object.type_name == STACK_TYPE
+                && object.standing != belay_core::model::Standing::Left
+                && object.physical_id().is_none_or(|known| known == id)
+        });
+        Ok(has_it.then_some(record))
+    }
+
+    pub(crate) fn require_independent(&self, stack: &Stack) -> Result<()> {
+        let Some(parent) = self.guardian(stack)? else { return Ok(()) };
+        let (name, parent) = (&stack.name, &parent.stack.name);
+        Err(Error::refused(format!("the stack `{name}` is nested in `{parent}`"), format!("change it through `{parent}`")))
+    }
+}
+
+impl Nested {
+    fn family(&self) -> std::result::Result<&Family, Fault> {
+        self.family.as_ref().ok_or_else(|| Fault::permanent("a nested stack needs a parent"))
+    }
+}
+
+#[async_trait]
+impl Provider for Nested {
+    async fn inspect(&self, _subject: &Subject, _cx: &dyn Context) -> std::result::Result<Option<Found>, Fault> {
+        Err(Fault::permanent("a nested stack is read resource by resource"))
+    }
+
+    async fn capture(&self, inputs: &Value) -> std::result::Result<Value, Fault> {
+        self.family()?.capture(inputs).await
+    }
+
+    async fn preview(&self, proposal: Proposal<'_>, _cx: &dyn Context) -> std::result::Result<Preview, Fault> {
+        self.family()?.preview(proposal).await.map_err(fault_of)
+    }
+
+    async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        match self.family() {
+            Ok(family) => family.carry_out(call, cx, false).await,
+            Err(fault) => Outcome::Refused(fault),
+        }
+    }
+
+    async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        match self.family() {
+            Ok(family) => family.carry_out(call, cx, true).await,
+            Err(fault) => Outcome::Unknown(fault),
+        }
+    }
+}
+
+fn fault_of(error: Error) -> Fault {
+    let Error::Template(findings) = &error else {
+        return Fault::permanent(error.to_string()).with_detail(error.hint().unwrap_or_default());
+    };
+    let errors = findings.diagnostics.iter().filter(|diagnostic| diagnostic.is_error());
+    let lines: Vec<_> = errors.clone().map(|diagnostic| findings.brief(diagnostic)).collect();
+    let hint = errors.take(1).filter_map(|diagnostic| diagnostic.hint.clone());
+    let detail: Vec<_> = hint.chain(lines.iter().skip(1).cloned()).collect();
+    Fault::permanent(lines.first().cloned().unwrap_or_else(|| error.to_string())).with_detail(detail.join("\n"))
+}

@@ -1,0 +1,87 @@
+//! Records that hang on a stack and change outside its operations.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::dialect::{Row, cells};
+use crate::error::Result;
+use crate::stacks::StackKey;
+use crate::store::{Store, Tx};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shelf {
+    /// Present while the stack may not be destroyed.
+    Protection,
+    StackPolicy,
+    ChangeSet,
+    Drift,
+    Signal,
+    /// Present while a server owes the stack a destroy.
+    Deletion,
+}
+
+impl Shelf {
+    fn name(self) -> &'static str {
+        match self {
+            Shelf::Protection => "protection",
+            Shelf::StackPolicy => "stack policy",
+            Shelf::ChangeSet => "change set",
+            Shelf::Drift => "drift",
+            Shelf::Signal => "signal",
+            Shelf::Deletion => "deletion",
+        }
+    }
+}
+
+pub struct Attachment<T> {
+    pub stack: StackKey,
+    pub name: String,
+    pub record: T,
+}
+
+impl Store {
+    /// Adds the record, or replaces the one of that name.
+    pub fn attach<T: Serialize>(&self, key: &StackKey, shelf: Shelf, name: &str, record: &T) -> Result<()> {
+        self.write(|tx| tx.attach(key, shelf, name, record))
+    }
+
+    pub fn detach(&self, key: &StackKey, shelf: Shelf, name: &str) -> Result<()> {
+        let sql = "DELETE FROM attachments WHERE stack = $1 AND shelf = $2 AND name = $3";
+        self.write(|tx| tx.db.execute(sql, cells![&key.0, shelf.name(), name]).map(drop))
+    }
+
+    /// Those of one stack or of any, under one name or any, oldest first.
+    pub fn attachments<T: DeserializeOwned>(
+        &self,
+        key: Option<&StackKey>,
+        shelf: Shelf,
+        name: Option<&str>,
+    ) -> Result<Vec<Attachment<T>>> {
+        let sql = "SELECT stack, name, body FROM attachments
+            WHERE shelf = $2 AND stack = COALESCE($1, stack) AND name = COALESCE($3, name) ORDER BY time, name";
+        let read = |row: Row<'_>| {
+            let (stack, name) = (StackKey(row.text(0)?.to_owned()), row.text(1)?.to_owned());
+            Ok(Attachment { stack, name, record: self.vault().open(shelf.name(), row.text(2)?)? })
+        };
+        self.read(|tx| tx.rows(sql, cells![key.map(|key| &key.0), shelf.name(), name], read))
+    }
+
+    /// The record of a shelf that holds at most one, under no name.
+    pub fn attachment<T: DeserializeOwned>(&self, key: &StackKey, shelf: Shelf) -> Result<Option<T>> {
+        Ok(self.attachments(Some(key), shelf, Some(""))?.pop().map(|found| found.record))
+    }
+}
+
+impl Tx<'_> {
+    pub fn attach<T: Serialize>(&mut self, key: &StackKey, shelf: Shelf, name: &str, record: &T) -> Result<()> {
+        let sql = "INSERT INTO attachments VALUES ($1, $2, $3, $4, $5)
+            ON CONFLICT (shelf, stack, name) DO UPDATE SET body = $5";
+        let (now, body) = (self.db.now()?, self.vault.seal(shelf.name(), record)?);
+        self.db.execute(sql, cells![&key.0, shelf.name(), name, now, &body]).map(drop)
+    }
+
+    pub fn has_attachment(&mut self, key: &StackKey, shelf: Shelf) -> Result<bool> {
+        let sql = "SELECT 1 FROM attachments WHERE stack = $1 AND shelf = $2";
+        Ok(self.row(sql, cells![&key.0, shelf.name()], |_| Ok(()))?.is_some())
+    }
+}
