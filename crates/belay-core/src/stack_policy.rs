@@ -85,13 +85,16 @@ pub fn is_like(pattern: &str, text: &str) -> bool {
     let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
     let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
     let between = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
-    between.and_then(|text| middle.split('*').try_fold(text, |text, piece| Some(text.split_once(piece)?.1))).is_some()
+    between
+        .and_then(|text| middle.split('*').try_fold(text, |text, piece| Some(text.split_once(piece)?.1)))
+        .is_some()
 }
 
 impl StackPolicy {
     /// `None` if the text is not a valid policy.
     pub fn parse(text: &str) -> Option<StackPolicy> {
-        let policy: StackPolicy = serde_json::from_str(text).ok().filter(|_| text.trim_start().starts_with('{'))?;
+        let policy: StackPolicy =
+            serde_json::from_str(text).ok().filter(|_| text.trim_start().starts_with('{'))?;
         policy.statement.iter().flat_map(Several::items).all(Statement::is_valid).then_some(policy)
     }
 
@@ -100,7 +103,10 @@ impl StackPolicy {
         let Some(statements) = &self.statement else { return true };
         let resource = format!("LogicalResourceId/{logical_id}");
         let has = |effect| {
-            statements.items().iter().any(|each| each.effect == effect && each.covers(update, &resource, type_name))
+            statements
+                .items()
+                .iter()
+                .any(|each| each.effect == effect && each.covers(update, &resource, type_name))
         };
         has(Effect::Allow) && !has(Effect::Deny)
     }
@@ -111,7 +117,9 @@ impl Statement {
         let is_action = |action: &String| {
             action == "*"
                 || action == "Update:*"
-                || [Update::Modify, Update::Replace, Update::Delete].iter().any(|known| known.name() == action)
+                || [Update::Modify, Update::Replace, Update::Delete]
+                    .iter()
+                    .any(|known| known.name() == action)
         };
         self.principal == "*"
             && self.action.is_some() != self.not_action.is_some()
@@ -121,7 +129,8 @@ impl Statement {
 
     fn covers(&self, update: Update, resource: &str, type_name: &str) -> bool {
         let fits = |some: &Option<Several<String>>, none: &Option<Several<String>>, text: &str| {
-            some.iter().all(|patterns| patterns.matches(text)) && !none.iter().any(|patterns| patterns.matches(text))
+            some.iter().all(|patterns| patterns.matches(text))
+                && !none.iter().any(|patterns| patterns.matches(text))
         };
         let holds = |condition: &Condition| {
             condition.string_like.iter().all(|types| types.resource_type.matches(type_name))
@@ -158,10 +167,10 @@ mod tests {
     #[test]
     fn an_empty_policy_is_valid_and_a_strange_one_is_not() {
         assert!(StackPolicy::parse("{}").unwrap().allows(Update::Delete, "Queue", "AWS::SQS::Queue"));
-        let statement = |principal, action| {
-            json!({"Statement": [{"Effect": "Allow", "Principal": principal, "Action": action, "Resource": "*"}]})
-        };
-        for text in ["nope".into(), statement("me", "Update:*").to_string(), statement("*", "Delete:*").to_string()] {
+        let statement = |principal, action| json!({"Statement": [{"Effect": "Allow", "Principal": principal, "Action": action, "Resource": "*"}]});
+        for text in
+            ["nope".into(), statement("me", "Update:*").to_string(), statement("*", "Delete:*").to_string()]
+        {
             assert!(StackPolicy::parse(&text).is_none(), "{text}");
         }
     }

@@ -56,14 +56,20 @@ pub(crate) const CONFINED: &str = "a template that arrives over the API cannot u
 
 impl Engine {
     /// Binds, answers what that asks, and binds again until it asks nothing that can be answered.
-    pub(crate) async fn bind(&self, source: &Source, pseudo: &Pseudo, asker: &Asker<'_>) -> Result<(Bound, Inquiry)> {
+    pub(crate) async fn bind(
+        &self,
+        source: &Source,
+        pseudo: &Pseudo,
+        asker: &Asker<'_>,
+    ) -> Result<(Bound, Inquiry)> {
         let mut inquiry = Inquiry::default();
         let mut bound = source.bind(pseudo.clone(), &inquiry.answers, false);
         for _ in 0..MOST_ROUNDS {
             let open = bound.questions.iter().filter(|question| !inquiry.answers.contains_key(question));
             let open: Vec<Question> = open.cloned().collect();
             let before = inquiry.answers.len();
-            let found = join_all(open.iter().map(|question| self.answer(question, source.folder(), asker))).await;
+            let found =
+                join_all(open.iter().map(|question| self.answer(question, source.folder(), asker))).await;
             for (question, found) in open.into_iter().zip(found) {
                 let answer = match (found?, &question) {
                     (Found::Unasked, _) => continue,
@@ -95,7 +101,11 @@ impl Engine {
         match question {
             Question::Document(location) if is_local(location) => {
                 let is_confined = asker.policy.is_confined;
-                return Ok(Found::Outside(if is_confined { Err(CONFINED.into()) } else { read_local(&folder.join(location)) }));
+                return Ok(Found::Outside(if is_confined {
+                    Err(CONFINED.into())
+                } else {
+                    read_local(&folder.join(location))
+                }));
             }
             Question::Export(name) => {
                 if let Some(value) = self.store(|store, _| store.export(name, asker.place, asker.root_id))? {
@@ -112,15 +122,19 @@ impl Engine {
             Ok(None) => Found::Nowhere,
             // CloudFormation is only the second place to look, and may not be there to ask.
             Err(_) if asker.is_patient && matches!(question, Question::Export(_)) => Found::Nowhere,
-            Err(fault) if matches!(question, Question::Export(_)) => {
-                Found::Outside(Err(format!("{} in this state, and CloudFormation could not be asked: {fault}", absence(question))))
-            }
+            Err(fault) if matches!(question, Question::Export(_)) => Found::Outside(Err(format!(
+                "{} in this state, and CloudFormation could not be asked: {fault}",
+                absence(question)
+            ))),
             Err(fault) => Found::Outside(Err(fault.message)),
         })
     }
 
     /// The answers to a resource's dynamic references: all of them, or why not.
-    pub(crate) async fn resolve(&self, questions: Vec<Question>) -> std::result::Result<Vec<(Question, Value)>, Fault> {
+    pub(crate) async fn resolve(
+        &self,
+        questions: Vec<Question>,
+    ) -> std::result::Result<Vec<(Question, Value)>, Fault> {
         let found = join_all(questions.iter().map(|question| self.cloud.lookup.look_up(question))).await;
         let answer = |(question, found): (Question, std::result::Result<Option<Value>, Fault>)| match found {
             Ok(Some(value)) => Ok((question.clone(), value.secret_if(question.is_secure()))),
@@ -134,7 +148,11 @@ impl Engine {
     pub async fn fetch(&self, location: &str) -> std::result::Result<String, Fault> {
         let question = Question::Document(location.to_owned());
         let text = self.cloud.lookup.look_up(&question).await?;
-        Ok(text.as_ref().and_then(Value::expose_text).ok_or_else(|| Fault::permanent(absence(&question)))?.into())
+        Ok(text
+            .as_ref()
+            .and_then(Value::expose_text)
+            .ok_or_else(|| Fault::permanent(absence(&question)))?
+            .into())
     }
 }
 

@@ -66,13 +66,17 @@ impl Engine {
 
     /// Shows what goes with each nested stack that is deleted.
     pub(crate) fn add_nested(&self, changes: &mut [Change], policy: &Policy) -> Result<()> {
-        for change in changes.iter_mut().filter(|each| each.kind == ChangeKind::Delete && each.type_name == STACK_TYPE) {
+        for change in
+            changes.iter_mut().filter(|each| each.kind == ChangeKind::Delete && each.type_name == STACK_TYPE)
+        {
             let Some(child) = self.by_id(&change.physical_id.to_string())? else { continue };
             let Stack { name, place, .. } = &child.stack;
             let snapshot = self.store(|store, host| store.snapshot(name, place.as_ref(), host))?;
-            let ground = Ground { revision: snapshot.revision, objects: snapshot.objects, ..Ground::default() };
+            let ground =
+                Ground { revision: snapshot.revision, objects: snapshot.objects, ..Ground::default() };
             let id = self.fresh_id();
-            change.parts = Planner::new(&id, ground, Arc::default(), policy, &*self.catalog, self.host.now()).destruction();
+            change.parts = Planner::new(&id, ground, Arc::default(), policy, &*self.catalog, self.host.now())
+                .destruction();
             self.add_nested(&mut change.parts, policy)?;
         }
         Ok(())

@@ -59,13 +59,15 @@ impl Engine {
             let mut draft = planner.draft();
             if !draft.questions.is_empty() {
                 let (owners, questions): (Vec<_>, Vec<_>) = draft.questions.into_iter().unzip();
-                let answers: Vec<_> = questions.into_iter().map(|questions| self.resolve(questions)).collect();
+                let answers: Vec<_> =
+                    questions.into_iter().map(|questions| self.resolve(questions)).collect();
                 for (owner, answers) in owners.into_iter().zip(in_parallel(answers, control.parallel).await) {
                     planner.learn_answers(owner, answers);
                 }
                 continue;
             }
-            let probes: Vec<_> = std::mem::take(&mut draft.probes).into_iter().map(|probe| self.inspect(probe)).collect();
+            let probes: Vec<_> =
+                std::mem::take(&mut draft.probes).into_iter().map(|probe| self.inspect(probe)).collect();
             let sightings = in_parallel(probes, control.parallel).await;
             let mut is_stale = false;
             for (probe, found) in sightings {
@@ -78,8 +80,9 @@ impl Engine {
                 })?;
                 let is_ours = |id: &str| planner.knows(&ObjectId::new(id));
                 let claim = found.as_ref().and_then(|found| probe.claim_of(found));
-                let claimant =
-                    claim.map(|claim| self.store(|store, _| store.claimant(&claim, !probe.is_import(), &is_ours))).transpose()?;
+                let claimant = claim
+                    .map(|claim| self.store(|store, _| store.claimant(&claim, !probe.is_import(), &is_ours)))
+                    .transpose()?;
                 is_stale |= planner.learn(probe, found, claimant.flatten().as_deref());
             }
             if is_stale {
@@ -114,4 +117,3 @@ impl Engine {
         }
     }
 }
-

@@ -39,7 +39,9 @@ impl Engine {
 
     /// The engine under the roles that an operation was asked to run under. It must not be under them yet.
     pub(crate) fn acting_for(&self, request: &Request) -> Engine {
-        let assume = |engine: Engine, role: &String| engine.visiting(&Visit { region: None, role_arn: Some(role.clone()) });
+        let assume = |engine: Engine, role: &String| {
+            engine.visiting(&Visit { region: None, role_arn: Some(role.clone()) })
+        };
         request.account_role_arn.iter().chain(&request.role_arn).fold(self.clone(), assume)
     }
 

@@ -52,7 +52,9 @@ pub(crate) fn check_capabilities(goal: &Goal, policy: &Policy) -> Result<()> {
 pub(crate) fn check_confinement(goal: &Goal, policy: &Policy, catalog: &dyn Catalog) -> Vec<Objection> {
     let touches_host = |type_name: &str| {
         type_name.starts_with("Belay::")
-            && catalog.provider(type_name).is_some_and(|rules| matches!(rules.facts().scope, Scope::Host | Scope::Stack))
+            && catalog
+                .provider(type_name)
+                .is_some_and(|rules| matches!(rules.facts().scope, Scope::Host | Scope::Stack))
     };
     let resources = goal.blueprint.resources.iter().filter(|_| policy.is_confined);
     resources

@@ -54,7 +54,8 @@ impl Engine {
         let mut reports =
             vec![self.run(&sweep.record, Task::Sweep { objects: sweep.objects() }, policy, control).await?];
         let record = self.reload(&sweep.record)?;
-        let is_stuck = record.stack.pending.is_some_and(|pending| pending != Pending::Decision) && !record.stack.awaits_parent();
+        let is_stuck = record.stack.pending.is_some_and(|pending| pending != Pending::Decision)
+            && !record.stack.awaits_parent();
         if sweep.unblocks && is_stuck && reports.iter().all(|report| report.verdict == Verdict::Succeeded) {
             reports.extend(self.recover(&record, &Recovery::default(), control).await?);
         }

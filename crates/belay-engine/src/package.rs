@@ -21,7 +21,8 @@ enum Shape {
 const CODE: (Packaging, Shape) = (Packaging::Zip, Shape::Map("S3Bucket", "S3Key"));
 const DEFINITION: (Packaging, Shape) = (Packaging::File, Shape::Map("Bucket", "Key"));
 const SCRIPT: (Packaging, Shape) = (Packaging::File, Shape::Url);
-const MAPPINGS: &[&str] = &["CodeS3Location", "RequestMappingTemplateS3Location", "ResponseMappingTemplateS3Location"];
+const MAPPINGS: &[&str] =
+    &["CodeS3Location", "RequestMappingTemplateS3Location", "ResponseMappingTemplateS3Location"];
 
 fn packaged(type_name: &str) -> Option<(&'static [&'static str], (Packaging, Shape))> {
     Some(match type_name {
@@ -72,7 +73,9 @@ impl LocalPath {
     /// `None` stands for a place that is not known.
     fn rewrite(&self, goal: &mut Goal, upload: Option<&Upload>) {
         let value = upload.map_or(Value::Unknown, |Upload { bucket, key, .. }| match self.shape {
-            Shape::Map(of_bucket, of_key) => Value::from_iter([(of_bucket, bucket.as_str()), (of_key, key.as_str())]),
+            Shape::Map(of_bucket, of_key) => {
+                Value::from_iter([(of_bucket, bucket.as_str()), (of_key, key.as_str())])
+            }
             Shape::Url => format!("s3://{bucket}/{key}").into(),
         });
         match &mut goal.blueprint.resources[self.resource].properties {
@@ -94,7 +97,11 @@ pub(crate) fn package_offline(goal: &mut Goal, may_look: bool) -> Vec<Objection>
     for local in local_paths(goal) {
         if may_look && !local.path.exists() {
             let hint = "a relative path starts at the template's folder".to_owned();
-            objections.push(local.objection(goal, format!("{} does not exist", local.path.display()), Some(hint)));
+            objections.push(local.objection(
+                goal,
+                format!("{} does not exist", local.path.display()),
+                Some(hint),
+            ));
         }
         local.rewrite(goal, None);
     }

@@ -114,8 +114,15 @@ impl Engine {
             }
             _ => located.refuse_if_elsewhere()?,
         }
-        let is_final = bound.questions.is_empty() && !(bound.uses_account || bound.uses_region || bound.uses_stack_id);
-        Ok(Prepared { name: name.to_owned(), source, uses_region: bound.uses_region, bound: is_final.then_some(bound), located })
+        let is_final =
+            bound.questions.is_empty() && !(bound.uses_account || bound.uses_region || bound.uses_stack_id);
+        Ok(Prepared {
+            name: name.to_owned(),
+            source,
+            uses_region: bound.uses_region,
+            bound: is_final.then_some(bound),
+            located,
+        })
     }
 
     /// As [`Engine::prepare`], for a stack that is where the credentials lead whatever it holds.
@@ -134,12 +141,19 @@ impl Engine {
         let asks = mentions_dynamic_reference;
         let Blueprint { resources, outputs } = &goal.blueprint;
         !goal.uploads.is_empty()
-            || resources.iter().any(|each| is_aws(&each.type_name) || asks(&each.properties) || asks(&each.metadata))
+            || resources
+                .iter()
+                .any(|each| is_aws(&each.type_name) || asks(&each.properties) || asks(&each.metadata))
             || outputs.iter().any(|output| asks(&output.value))
     }
 
     /// Makes a plan, changing nothing. The findings are its warnings.
-    pub async fn plan(&self, prepared: Prepared, policy: Policy, control: &Control) -> Result<(Plan, Findings)> {
+    pub async fn plan(
+        &self,
+        prepared: Prepared,
+        policy: Policy,
+        control: &Control,
+    ) -> Result<(Plan, Findings)> {
         let Prepared { name, mut source, bound, uses_region, located: Located { place, .. } } = prepared;
         let Snapshot { basis, key, stack, revision, objects } =
             self.store(|store, host| store.snapshot(&name, place.as_ref(), host))?;
@@ -159,26 +173,34 @@ impl Engine {
                 let mut pseudo = self.pseudo(&name, &stack.lineage, place.as_ref(), uses_region).await?;
                 pseudo.stack_id.take_if(|_| is_new && source.extras.is_preview);
                 let is_patient = policy.fails_late || source.extras.is_preview;
-                let asker = Asker { place: place.as_ref(), root_id: &stack.root_id(), policy: &policy, is_patient };
+                let asker =
+                    Asker { place: place.as_ref(), root_id: &stack.root_id(), policy: &policy, is_patient };
                 self.bind(&source, &pseudo, &asker).await?
             }
         };
         let is_partial = bound.is_partial;
-        let (engine, goal, diagnostics) = self.complete(&source, bound, inquiry.imports, &stack, &policy, control).await?;
+        let (engine, goal, diagnostics) =
+            self.complete(&source, bound, inquiry.imports, &stack, &policy, control).await?;
         if place.is_some() {
             engine.learn_types(objects.iter().map(|object| object.type_name.clone()).collect()).await?;
         }
 
         let (id, site, creates) = (self.fresh_id(), self.site(place), revision.is_none());
-        let is_settled = !creates && stack.pending.is_none() && has_same_ties(&stack.profile, &goal.profile());
+        let is_settled =
+            !creates && stack.pending.is_none() && has_same_ties(&stack.profile, &goal.profile());
         let drifts = match policy.refresh {
             true => self.drift_of(&name, objects.clone(), control).await,
             false => Vec::new(),
         };
-        let ground = Ground { name: name.clone(), revision, outputs: stack.outputs, objects, site: site.clone() };
+        let ground =
+            Ground { name: name.clone(), revision, outputs: stack.outputs, objects, site: site.clone() };
         let mut planner = Planner::new(&id, ground, goal, &policy, &*engine.catalog, self.host.now());
         drifts.into_iter().for_each(|drift| refresh(&mut planner, drift, control));
-        source.extras.imports.iter().for_each(|(logical_id, physical_id)| planner.import(logical_id, physical_id));
+        source
+            .extras
+            .imports
+            .iter()
+            .for_each(|(logical_id, physical_id)| planner.import(logical_id, physical_id));
         let mut draft = engine.draft(&mut planner, control).await?;
         let findings = source.findings(diagnostics, std::mem::take(&mut draft.objections));
         if findings.has_errors() {
@@ -186,7 +208,8 @@ impl Engine {
         }
         let missing_export = inquiry.missing_exports.into_iter().next();
         if let Some(name) = missing_export.clone() {
-            draft.doom = Some(Failure { logical_id: None, fault: Fault::permanent(absence(&Question::Export(name))) });
+            draft.doom =
+                Some(Failure { logical_id: None, fault: Fault::permanent(absence(&Question::Export(name))) });
         }
         if is_partial && draft.doom.is_none() && !source.extras.is_preview {
             let message = "a loop or an include of the template hangs on a value that is not known";
@@ -200,7 +223,19 @@ impl Engine {
         let is_idle = is_settled && summary.is_empty() && deployment.doom.is_none();
         let operation = Operation { id, task: Task::Deploy(deployment), policy, site };
         let (losses, foreseen, lineage) = (draft.losses, draft.foreseen, stack.lineage);
-        let plan = Plan { stack: name, creates, is_idle, summary, missing_export, is_partial, losses, foreseen, basis, lineage, operation };
+        let plan = Plan {
+            stack: name,
+            creates,
+            is_idle,
+            summary,
+            missing_export,
+            is_partial,
+            losses,
+            foreseen,
+            basis,
+            lineage,
+            operation,
+        };
         Ok((plan, findings))
     }
 
@@ -215,9 +250,15 @@ impl Engine {
         control: &Control,
     ) -> Result<(Engine, Arc<Goal>, Vec<Diagnostic>)> {
         if bound.diagnostics.iter().any(Diagnostic::is_error) {
-            return Err(Error::Template(Box::new(source.offline(&bound, self.catalog.clone(), !policy.is_confined))));
+            return Err(Error::Template(Box::new(source.offline(
+                &bound,
+                self.catalog.clone(),
+                !policy.is_confined,
+            ))));
         }
-        let refused = |diagnostics, objections| Err(Error::Template(Box::new(source.findings(diagnostics, objections))));
+        let refused = |diagnostics, objections| {
+            Err(Error::Template(Box::new(source.findings(diagnostics, objections))))
+        };
         let objections = check_confinement(&bound.goal, policy, &*self.catalog);
         if !objections.is_empty() {
             return refused(bound.diagnostics, objections);
@@ -227,7 +268,8 @@ impl Engine {
         goal.imports.extend(imports);
         let mut objections = self.package(goal, policy).await;
         if stack.place.is_some() {
-            self.learn_types(goal.blueprint.resources.iter().map(|each| each.type_name.clone()).collect()).await?;
+            self.learn_types(goal.blueprint.resources.iter().map(|each| each.type_name.clone()).collect())
+                .await?;
         }
         let engine = self.as_parent(stack, policy, &bound.goal, control);
         objections.extend(engine.capture(&mut bound.goal).await);
@@ -240,11 +282,15 @@ impl Engine {
 
     /// Holds a draft to the stack policy, and to the exports that are taken or in use.
     fn vet(&self, draft: &mut Draft, key: Option<&StackKey>, site: &Site, policy: &Policy) -> Result<()> {
-        let stored = key.map(|key| self.store(|store, _| store.attachment::<String>(key, Shelf::StackPolicy)));
+        let stored =
+            key.map(|key| self.store(|store, _| store.attachment::<String>(key, Shelf::StackPolicy)));
         let text = policy.stack_policy.clone().or(stored.transpose()?.flatten());
         let denial = text.and_then(|text| draft.submit_to(&StackPolicy::parse(&text)?));
         if let Some(denial) = denial.as_ref().filter(|_| !policy.fails_late) {
-            return Err(Error::refused(denial.to_string(), "change it with `aws cloudformation set-stack-policy`"));
+            return Err(Error::refused(
+                denial.to_string(),
+                "change it with `aws cloudformation set-stack-policy`",
+            ));
         }
         draft.doom = draft.doom.take().or(denial);
         match self.store(|store, _| store.check_exports(key, site.place.as_ref(), &draft.foreseen)) {
@@ -296,9 +342,8 @@ fn refresh(planner: &mut Planner<'_>, ResourceDrift { object, drift }: ResourceD
         Drift::Modified { actual, differences } => planner.learn_drift(object, Some((actual, differences))),
         // Its own plan reads its resources.
         Drift::NotChecked(_) if object.type_name == STACK_TYPE => {}
-        Drift::NotChecked(why) => {
-            control.tell(Progress::Warning(&format!("`{}` was not checked for drift: {why}", object.logical_id())))
-        }
+        Drift::NotChecked(why) => control
+            .tell(Progress::Warning(&format!("`{}` was not checked for drift: {why}", object.logical_id()))),
     }
 }
 

@@ -8,7 +8,9 @@ use belay_core::Value;
 use belay_core::converge::{Cause, Objection};
 use belay_core::model::{Capability, Goal, Options, Upload};
 use belay_core::provider::Catalog;
-use belay_template::{Answers, Arguments, Blueprint, Diagnostic, Expr, Map, Outline, Pseudo, Question, Resource, Template};
+use belay_template::{
+    Answers, Arguments, Blueprint, Diagnostic, Expr, Map, Outline, Pseudo, Question, Resource, Template,
+};
 
 use crate::answers::{is_local, read_local};
 use crate::nested::with_nesting;
@@ -123,7 +125,11 @@ impl Source {
             Ok(template) => Ok(Source {
                 name,
                 folder,
-                body: Body::Template { text, template: Box::new(template), parameters: parameters.into_iter().map(|(name, text)| (name, text.into())).collect() },
+                body: Body::Template {
+                    text,
+                    template: Box::new(template),
+                    parameters: parameters.into_iter().map(|(name, text)| (name, text.into())).collect(),
+                },
                 extras: Extras::default(),
             }),
             Err(diagnostics) => Err(failed(text, diagnostics)),
@@ -262,9 +268,14 @@ impl Source {
         };
         let Extras { tags, topics, capabilities, uploads, captured, origin, .. } = &self.extras;
         let notification_arns = topics.clone().unwrap_or_default();
-        let those = |test: fn(&Value) -> bool| given.iter().filter(move |(_, value)| test(value)).map(|(name, _)| name.clone());
+        let those = |test: fn(&Value) -> bool| {
+            given.iter().filter(move |(_, value)| test(value)).map(|(name, _)| name.clone())
+        };
         let binding = template.bind(&Arguments {
-            parameters: given.iter().filter_map(|(name, value)| Some((name.clone(), value.expose_text()?.into()))).collect(),
+            parameters: given
+                .iter()
+                .filter_map(|(name, value)| Some((name.clone(), value.expose_text()?.into())))
+                .collect(),
             pseudo: Pseudo { notification_arns: notification_arns.clone(), ..pseudo },
             allow_missing,
             unknown: those(Value::has_unknown).collect(),
@@ -281,7 +292,11 @@ impl Source {
             parameters: Value::Map(binding.parameters),
             resolved_parameters: resolved.map(Value::Map).unwrap_or_default(),
             blueprint: binding.blueprint,
-            options: Options { tags: tags.clone().unwrap_or_default(), notification_arns, capabilities: capabilities.clone() },
+            options: Options {
+                tags: tags.clone().unwrap_or_default(),
+                notification_arns,
+                capabilities: capabilities.clone(),
+            },
             uploads: uploads.clone(),
             captured: captured.clone(),
             origin: origin.clone(),
@@ -305,12 +320,15 @@ impl Source {
         } else {
             None
         };
-        let causes = objections.iter().filter(|each| each.is_error()).map(|each| each.cause.clone()).collect();
-        diagnostics.extend(objections.into_iter().map(|Objection { severity, path, message, hint, .. }| {
-            let path: Vec<_> = path.iter().map(String::as_str).collect();
-            let span = template.and_then(|(_, template)| template.span_of(&path));
-            Diagnostic { severity, hint, ..Diagnostic::error(message).at(span) }
-        }));
+        let causes =
+            objections.iter().filter(|each| each.is_error()).map(|each| each.cause.clone()).collect();
+        diagnostics.extend(objections.into_iter().map(
+            |Objection { severity, path, message, hint, .. }| {
+                let path: Vec<_> = path.iter().map(String::as_str).collect();
+                let span = template.and_then(|(_, template)| template.span_of(&path));
+                Diagnostic { severity, hint, ..Diagnostic::error(message).at(span) }
+            },
+        ));
         diagnostics.sort_by_key(|diagnostic| diagnostic.span.map(|span| span.start));
         let text = match template.filter(|_| !diagnostics.is_empty()) {
             Some((text, template)) => blanked(text, template),

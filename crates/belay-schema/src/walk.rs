@@ -97,7 +97,8 @@ impl<'a> Walk<'a> {
             });
             let severity = if certain { Severity::Error } else { Severity::Warning };
             let message = format!("missing required property `{}`", Path::Key(at, name));
-            self.findings.push(Finding { missing: Some(name.clone()), ..at.finding(severity, message, None) });
+            self.findings
+                .push(Finding { missing: Some(name.clone()), ..at.finding(severity, message, None) });
         }
         for (key, member) in members {
             let at = &Path::Key(at, key);

@@ -73,7 +73,13 @@ impl Store {
 }
 
 impl Tx<'_> {
-    pub fn attach<T: Serialize>(&mut self, key: &StackKey, shelf: Shelf, name: &str, record: &T) -> Result<()> {
+    pub fn attach<T: Serialize>(
+        &mut self,
+        key: &StackKey,
+        shelf: Shelf,
+        name: &str,
+        record: &T,
+    ) -> Result<()> {
         let sql = "INSERT INTO attachments VALUES ($1, $2, $3, $4, $5)
             ON CONFLICT (shelf, stack, name) DO UPDATE SET body = $5";
         let (now, body) = (self.db.now()?, self.vault.seal(shelf.name(), record)?);

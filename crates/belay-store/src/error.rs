@@ -53,7 +53,9 @@ impl Error {
             }
             Error::Interrupted { stack } => format!("run `belay recover {stack}` to finish it first"),
             Error::Export(_) => "first deploy the other stack without that import or export".into(),
-            Error::Protected { .. } => "lift it with `aws cloudformation update-termination-protection`".into(),
+            Error::Protected { .. } => {
+                "lift it with `aws cloudformation update-termination-protection`".into()
+            }
             Error::PlanUsed | Error::Stale(_) => "make a new plan".into(),
             Error::PushRefused(_) => "pass `--force` to overwrite the stored state; history keeps it".into(),
         })

@@ -32,7 +32,10 @@ fn exported(outputs: &Outputs) -> Result<BTreeMap<String, &Value>> {
     if let Some((name, _)) = outputs.iter().find(|(_, output)| output.export_name.has_secret()) {
         return Err(Error::Export(format!("The export name of the output {name} cannot be secret")));
     }
-    Ok(outputs.values().filter_map(|each| Some((each.export_name.expose_text()?.into(), &each.value))).collect())
+    Ok(outputs
+        .values()
+        .filter_map(|each| Some((each.export_name.expose_text()?.into(), &each.value)))
+        .collect())
 }
 
 impl Store {
@@ -57,7 +60,12 @@ impl Store {
     }
 
     /// Fails as [`Store::reserve_exports`] would, as far as the outputs are known. `key` is `None` for a new stack.
-    pub fn check_exports(&self, key: Option<&StackKey>, place: Option<&Place>, outputs: &Outputs) -> Result<()> {
+    pub fn check_exports(
+        &self,
+        key: Option<&StackKey>,
+        place: Option<&Place>,
+        outputs: &Outputs,
+    ) -> Result<()> {
         self.read(|tx| tx.changing_exports(key, place, outputs).map(drop))
     }
 
@@ -84,7 +92,12 @@ impl Store {
 
 impl Tx<'_> {
     /// The exporting stack, the value, and whether another transaction is about to change it.
-    fn export(&mut self, name: &str, place: Option<&Place>, root: &str) -> Result<Option<(String, Value, bool)>> {
+    fn export(
+        &mut self,
+        name: &str,
+        place: Option<&Place>,
+        root: &str,
+    ) -> Result<Option<(String, Value, bool)>> {
         let sql = "SELECT stack, CASE WHEN changing = 1 AND root = $3 THEN next ELSE value END,
                 CASE WHEN root = $3 THEN 0 ELSE changing END
             FROM exports WHERE name = $1 AND place IN ('', $2) ORDER BY place DESC";
@@ -108,7 +121,10 @@ impl Tx<'_> {
         if importers.is_empty() {
             return Ok(());
         }
-        Err(Error::Export(format!("Export {name} cannot be {verb} as it is in use by {}", importers.join(", "))))
+        Err(Error::Export(format!(
+            "Export {name} cannot be {verb} as it is in use by {}",
+            importers.join(", ")
+        )))
     }
 
     /// The exports that `outputs` add, change or remove, each with its next value.
@@ -122,7 +138,8 @@ impl Tx<'_> {
         let is_certain = outputs.values().all(|output| !output.export_name.has_unknown());
         let own = key.map(|key| key.0.as_str());
         let sql = "SELECT name, value FROM exports WHERE stack = $1 AND value IS NOT NULL";
-        let live = self.rows(sql, cells![own], |row| Ok((row.text(0)?.to_owned(), vault.open(EXPORT, row.text(1)?)?)))?;
+        let live = self
+            .rows(sql, cells![own], |row| Ok((row.text(0)?.to_owned(), vault.open(EXPORT, row.text(1)?)?)))?;
         let live: BTreeMap<String, Value> = live.into_iter().collect();
         let mut changing = Vec::new();
         for (name, value) in &live {
@@ -138,9 +155,12 @@ impl Tx<'_> {
         for (name, value) in wanted.into_iter().filter(|(name, _)| !live.contains_key(name)) {
             let sql = "SELECT stacks.name FROM exports JOIN stacks ON stacks.id = exports.stack
                 WHERE exports.name = $1 AND exports.place IN ('', $2) AND exports.stack <> COALESCE($3, '')";
-            let holder = self.row(sql, cells![&name, &place_key(place), own], |row| row.text(0).map(String::from))?;
+            let holder =
+                self.row(sql, cells![&name, &place_key(place), own], |row| row.text(0).map(String::from))?;
             if let Some(holder) = holder {
-                return Err(Error::Export(format!("Export with name {name} is already exported by stack {holder}")));
+                return Err(Error::Export(format!(
+                    "Export with name {name} is already exported by stack {holder}"
+                )));
             }
             changing.push((name, Some(value.clone())));
         }
@@ -158,7 +178,9 @@ impl Tx<'_> {
 
     pub fn withdraw_exports(&mut self, key: &StackKey, stack: &Stack) -> Result<()> {
         self.check_unimported(key, stack)?;
-        self.db.execute("UPDATE exports SET changing = 1, next = NULL WHERE stack = $1", cells![&key.0]).map(drop)
+        self.db
+            .execute("UPDATE exports SET changing = 1, next = NULL WHERE stack = $1", cells![&key.0])
+            .map(drop)
     }
 
     pub fn record_imports(
@@ -207,7 +229,8 @@ impl Tx<'_> {
         let sql = "SELECT name FROM imports WHERE stack = $1";
         for name in self.rows(sql, cells![&key.0], |row| row.text(0).map(String::from))? {
             if !(is_in_force && stack.profile.imports.contains(&name)) {
-                self.db.execute("DELETE FROM imports WHERE stack = $1 AND name = $2", cells![&key.0, &name])?;
+                self.db
+                    .execute("DELETE FROM imports WHERE stack = $1 AND name = $2", cells![&key.0, &name])?;
             }
         }
         Ok(())

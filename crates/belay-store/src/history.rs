@@ -58,7 +58,8 @@ impl Store {
         let sql = "SELECT serial, position, event, entry FROM journal
             WHERE stack = $1 AND event IS NOT NULL ORDER BY serial, position";
         let read = |row: Row<'_>| {
-            let (event, entry) = (Vault::peek("an event", row.text(2)?)?, Vault::peek("the journal", row.text(3)?)?);
+            let (event, entry) =
+                (Vault::peek("an event", row.text(2)?)?, Vault::peek("the journal", row.text(3)?)?);
             Ok(Recorded { serial: row.integer(0)?, position: row.integer(1)?, event, entry })
         };
         self.read(|tx| tx.rows(sql, cells![&key.0], read))

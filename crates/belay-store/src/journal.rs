@@ -112,10 +112,19 @@ impl Store {
                 return Ok(record.clone());
             }
             let (key, time, status) = (StackKey(id.to_string()), host.now(), Status::ReviewInProgress);
-            let stack = Stack { place: Some(place.clone()), status, ..Stack::new(name.to_owned(), lineage, time) };
+            let stack =
+                Stack { place: Some(place.clone()), status, ..Stack::new(name.to_owned(), lineage, time) };
             tx.put_stack(&key, &stack)?;
             let (logical_id, type_name) = (name.to_owned(), STACK_TYPE.to_owned());
-            let event = plain(&Event { time, logical_id, type_name, physical_id: None, status, reason: None, is_of_stack: true })?;
+            let event = plain(&Event {
+                time,
+                logical_id,
+                type_name,
+                physical_id: None,
+                status,
+                reason: None,
+                is_of_stack: true,
+            })?;
             let sql = "INSERT INTO journal VALUES ($1, 0, 0, $2, $3, $4)";
             tx.db.execute(sql, cells![&key.0, time, &event, &plain(&Entry::Began)?])?;
             Ok(StackRecord { key, stack, work: Work::Idle })
@@ -166,7 +175,8 @@ impl Store {
 
     /// The policy of the last operation that deployed, undid or destroyed, for one that retries it.
     pub fn last_policy(&self, key: &StackKey) -> Result<Policy> {
-        let counts = |task: &Task| !matches!(task, Task::Sweep { .. } | Task::Dismiss { .. } | Task::Decline { .. });
+        let counts =
+            |task: &Task| !matches!(task, Task::Sweep { .. } | Task::Dismiss { .. } | Task::Decline { .. });
         Ok(self.read(|tx| tx.last_operation(key, counts))?.map(|found| found.policy).unwrap_or_default())
     }
 
@@ -265,11 +275,16 @@ impl Tx<'_> {
         Ok((key, Stack { place: place.cloned(), ..stack }))
     }
 
-    fn last_operation(&mut self, key: &StackKey, counts: impl Fn(&Task) -> bool) -> Result<Option<Operation>> {
+    fn last_operation(
+        &mut self,
+        key: &StackKey,
+        counts: impl Fn(&Task) -> bool,
+    ) -> Result<Option<Operation>> {
         let sql = "SELECT serial FROM operations WHERE stack = $1 AND body IS NOT NULL ORDER BY serial DESC";
         for serial in self.rows(sql, cells![&key.0], |row| row.integer::<i64>(0))? {
             let (sql, vault) = ("SELECT body FROM operations WHERE stack = $1 AND serial = $2", self.vault);
-            let found = self.row(sql, cells![&key.0, serial], |row| vault.open::<Operation>(OPERATION, row.text(0)?))?;
+            let found = self
+                .row(sql, cells![&key.0, serial], |row| vault.open::<Operation>(OPERATION, row.text(0)?))?;
             if let Some(operation) = found.filter(|operation| counts(&operation.task)) {
                 return Ok(Some(operation));
             }

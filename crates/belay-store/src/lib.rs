@@ -21,10 +21,10 @@ mod transfer;
 mod vault;
 
 pub use access_keys::AccessKey;
+pub use attachments::{Attachment, Shelf};
 pub use backend::{BackendState, Judged, Kept, StateVersion, VersionKind, Writer};
 pub use dialect::{Access, Cell, Dialect, Row};
 pub use error::{Error, Result};
-pub use attachments::{Attachment, Shelf};
 pub use exports::Export;
 pub use history::{HistoryEntry, Recorded};
 pub use journal::{Batch, Begin, Ending, Interrupted, Line};

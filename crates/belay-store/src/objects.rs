@@ -49,11 +49,20 @@ impl Store {
     }
 
     /// The name of a stack that has the real thing behind `claim`, other than through `known`.
-    pub fn claimant(&self, claim: &Digest, counts_orphans: bool, is_known: &dyn Fn(&str) -> bool) -> Result<Option<String>> {
+    pub fn claimant(
+        &self,
+        claim: &Digest,
+        counts_orphans: bool,
+        is_known: &dyn Fn(&str) -> bool,
+    ) -> Result<Option<String>> {
         let sql = "SELECT objects.id, stacks.name FROM objects JOIN stacks ON stacks.id = objects.stack
             WHERE claim = $1 AND gone = 0 AND superseded = 0 AND ($2 = 1 OR orphan IS NULL)";
         let other = |row: Row<'_>| Ok((!is_known(row.text(0)?)).then_some(row.text(1)?.to_owned()));
-        Ok(self.read(|tx| tx.rows(sql, cells![claim.as_str(), counts_orphans], other))?.into_iter().flatten().next())
+        Ok(self
+            .read(|tx| tx.rows(sql, cells![claim.as_str(), counts_orphans], other))?
+            .into_iter()
+            .flatten()
+            .next())
     }
 
     /// Lists what a call may have left behind after its process lost the stack. It needs no lease.
@@ -136,7 +145,8 @@ impl Tx<'_> {
         // This stack could make the thing only because any other's was gone.
         let is_shared = !matches!(object.realm, Realm::Record | Realm::Stack(_));
         if is_shared && claim.is_some() && object.is_in_use() && !superseded {
-            let sql = "UPDATE objects SET superseded = $3 WHERE claim = $1 AND stack <> $2 AND superseded <> 1";
+            let sql =
+                "UPDATE objects SET superseded = $3 WHERE claim = $1 AND stack <> $2 AND superseded <> 1";
             self.db.execute(sql, cells![claim, &key.0, 1 + i64::from(object.is_being_imported())])?;
         } else if gone && object.is_being_imported() {
             let sql = "UPDATE objects SET superseded = 0 WHERE claim = $1 AND superseded = 2";

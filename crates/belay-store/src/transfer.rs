@@ -7,7 +7,8 @@ use belay_core::ids::{Lineage, OperationId, Place, Timestamp};
 use belay_core::machine::Verdict;
 use belay_core::model::Bindings;
 use belay_core::model::{
-    Failure, Fate, Goal, Object, OrphanReason, Outputs, Parent, Pending, Revision, Stack, Standing, Status, TaskKind,
+    Failure, Fate, Goal, Object, OrphanReason, Outputs, Parent, Pending, Revision, Stack, Standing, Status,
+    TaskKind,
 };
 use belay_core::outside::Host;
 use serde::{Deserialize, Serialize};
@@ -236,7 +237,8 @@ impl Tx<'_> {
         let mut objects = self.objects(key, None)?;
         objects.retain(|object| !object.superseded);
         objects.sort_by(|a, b| a.id.cmp(&b.id));
-        let Stack { name, lineage, serial, place, status, outputs, pending, cause, created, parent, .. } = stack;
+        let Stack { name, lineage, serial, place, status, outputs, pending, cause, created, parent, .. } =
+            stack;
         let goal = revision.as_ref().map(|revision| revision.goal.clone());
         let bindings = revision.map_or_else(Bindings::new, |revision| revision.bindings.clone());
         let lineage = Some(lineage);

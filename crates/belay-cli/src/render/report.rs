@@ -144,7 +144,10 @@ pub fn advice(stack: &Stack) -> Option<String> {
         "mend the cause and run `belay recover {name}`; `belay recover {name} --skip {stuck}` gives up on it"
     );
     Some(match stack.pending? {
-        _ if let Some((root, _)) = stack.parent.as_ref().and_then(|parent| parse_stack_id(&parent.root_id)) && stack.stuck.is_none() => {
+        _ if let Some((root, _)) =
+            stack.parent.as_ref().and_then(|parent| parse_stack_id(&parent.root_id))
+            && stack.stuck.is_none() =>
+        {
             format!("it is nested, and goes forward or back with `{root}`")
         }
         Pending::Decision | Pending::Verdict => {

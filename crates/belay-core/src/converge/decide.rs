@@ -176,7 +176,8 @@ impl Pass {
     fn pinned(&self, wanted: &Wanted<'_>, obstacle: &Object) -> Option<Refusal> {
         let facts = wanted.rules.facts();
         let applies = self.pins_names && !facts.attachment && !facts.deletes_first;
-        let holder = self.serves_as(obstacle).filter(|_| applies && !wanted.rules.schema().deletes_first())?;
+        let holder =
+            self.serves_as(obstacle).filter(|_| applies && !wanted.rules.schema().deletes_first())?;
         let name = wanted.inputs.get(facts.name_property?)?;
         let message = if holder == wanted.resource.logical_id {
             format!(

@@ -25,7 +25,10 @@ pub struct Objection {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
     UnknownType(String),
-    UnknownAttribute { type_name: String, attribute: String },
+    UnknownAttribute {
+        type_name: String,
+        attribute: String,
+    },
     /// The property's path, from `Properties` down.
     MissingProperty(String),
     Other,
@@ -115,7 +118,9 @@ impl<'a> Wanted<'a> {
             conforms &= !is_error;
             let severity = if is_error { Severity::Error } else { Severity::Warning };
             let cause = finding.missing.map_or(Cause::Other, |name| {
-                Cause::MissingProperty(finding.path.iter().cloned().chain([name]).collect::<Vec<_>>().join("/"))
+                Cause::MissingProperty(
+                    finding.path.iter().cloned().chain([name]).collect::<Vec<_>>().join("/"),
+                )
             });
             object(severity, finding.path, finding.message, finding.hint, cause);
         }

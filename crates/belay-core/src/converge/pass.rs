@@ -44,7 +44,9 @@ impl Pass {
             .filter(|resource| resource.deletion_policy != Retention::Delete);
         Pass {
             direction: Direction::Forward,
-            policies: retained.map(|resource| (resource.logical_id.clone(), resource.deletion_policy)).collect(),
+            policies: retained
+                .map(|resource| (resource.logical_id.clone(), resource.deletion_policy))
+                .collect(),
             pins_names: policy.pins_names,
             positions: resources
                 .map(|(position, resource)| (resource.logical_id.clone(), position))

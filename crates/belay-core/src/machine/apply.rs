@@ -80,7 +80,9 @@ impl State {
             | Entry::Departed { .. }
             | Entry::Withheld { .. } => self.phase == Cleanup,
             Entry::Stopped { .. } => self.can_stop(),
-            Entry::Committed { .. } | Entry::Held { .. } => self.phase == Forward && idle && !self.is_halting(),
+            Entry::Committed { .. } | Entry::Held { .. } => {
+                self.phase == Forward && idle && !self.is_halting()
+            }
             Entry::TurnedBack => self.phase == Forward && idle,
             Entry::Restored { .. } => self.phase == Restoring && idle,
             Entry::Finished => matches!(self.phase, Forward | Cleanup) && idle,

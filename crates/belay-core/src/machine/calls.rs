@@ -92,9 +92,12 @@ impl State {
             preview: previewed.map_or(Value::Null, |previewed| previewed.saved.clone()),
             may_lose_data: self.phase != Phase::Forward || self.operation.policy.allow_data_loss,
             undoing,
-            unmarking: matches!(open.purpose, Purpose::Release) && subject.is_imported && object.marked_as.is_none(),
+            unmarking: matches!(open.purpose, Purpose::Release)
+                && subject.is_imported
+                && object.marked_as.is_none(),
             snapshot_first: action == Action::Delete
-                && (object.snapshot_first || (object.is_in_use() && self.pass.retention(object) == Retention::Snapshot)),
+                && (object.snapshot_first
+                    || (object.is_in_use() && self.pass.retention(object) == Retention::Snapshot)),
         };
         let call = Call { token: open.token.clone(), subject, action, approval };
         Some((call, open.checkpoint.clone(), matches!(open.purpose, Purpose::Settle | Purpose::TieUp(_))))
@@ -103,7 +106,8 @@ impl State {
     /// What an open create must wait for besides its call.
     pub fn signals(&self, id: &ObjectId) -> Option<Signals> {
         let open = self.open.get(id).filter(|open| matches!(open.purpose, Purpose::Create))?;
-        let resource = self.pass.resource(open.step.as_ref()?).filter(|_| self.operation.policy.awaits_signals)?;
+        let resource =
+            self.pass.resource(open.step.as_ref()?).filter(|_| self.operation.policy.awaits_signals)?;
         let policy = resource.creation_policy.evaluate(&|reference| self.resolve(reference)).ok()?;
         Signals::of(&policy).ok()?
     }

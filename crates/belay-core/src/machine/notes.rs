@@ -26,7 +26,15 @@ impl State {
             self.lose_part(id, &logical_id, part, cause);
         }
         let (type_name, physical_id) = (part.type_name.clone(), part.shown_id());
-        Ok(Some(Event { time: self.now, logical_id, type_name, physical_id, status, reason, is_of_stack: false }))
+        Ok(Some(Event {
+            time: self.now,
+            logical_id,
+            type_name,
+            physical_id,
+            status,
+            reason,
+            is_of_stack: false,
+        }))
     }
 
     /// Gives the part a record of its own, which outlives the resource that it was in.

@@ -5,7 +5,9 @@ use super::state::{Applied, Open, Purpose, State, Stuck};
 use super::tally::Deed;
 use crate::converge::Direction;
 use crate::ids::{Digest, ObjectId, Timestamp};
-use crate::model::{Condition, Failure, Fate, LooseEnd, Object, OrphanReason, Realm, STACK_TYPE, Spec, Standing, Status};
+use crate::model::{
+    Condition, Failure, Fate, LooseEnd, Object, OrphanReason, Realm, STACK_TYPE, Spec, Standing, Status,
+};
 use crate::provider::{Action, Call, Fault, Observed, Outcome};
 
 impl State {

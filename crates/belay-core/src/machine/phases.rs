@@ -9,7 +9,10 @@ use super::report::{OrphanView, Report, Verdict};
 use super::state::{Applied, Phase, State, Stuck};
 use crate::converge::{Direction, Pass};
 use crate::ids::ObjectId;
-use crate::model::{Bindings, Failure, Fate, Held, Object, OnFailure, Outputs, Pending, Revision, STACK_TYPE, Standing, Status, Task};
+use crate::model::{
+    Bindings, Failure, Fate, Held, Object, OnFailure, Outputs, Pending, Revision, STACK_TYPE, Standing,
+    Status, Task,
+};
 use crate::provider::Fault;
 
 impl State {
@@ -123,12 +126,14 @@ impl State {
             self.stack.profile = self.pass.goal.profile();
         }
         // A nested stack may have changed although its inputs have not.
-        let held = self.objects.iter().filter(|object| object.type_name == STACK_TYPE && object.is_unfinished());
+        let held =
+            self.objects.iter().filter(|object| object.type_name == STACK_TYPE && object.is_unfinished());
         for id in held.filter(|_| !self.continues).map(|object| object.id.clone()).collect::<Vec<_>>() {
             self.edit(&id, |object| object.distrust(None))?;
         }
         let reason = self.stack.cause.as_ref().map(ToString::to_string);
-        let undoing = if self.deletes_itself() { Status::DeleteInProgress } else { Status::RollbackInProgress };
+        let undoing =
+            if self.deletes_itself() { Status::DeleteInProgress } else { Status::RollbackInProgress };
         self.announce_stack(self.either(undoing, Status::UpdateRollbackInProgress), reason)
     }
 

@@ -68,7 +68,9 @@ impl Schedule {
         }
         match &state.operation.task {
             _ if state.phase != Phase::Forward || state.is_halting() => {}
-            Task::Deploy(deployment) if deployment.doom.is_some() => return deployment.doom.clone().map(Entry::Failed),
+            Task::Deploy(deployment) if deployment.doom.is_some() => {
+                return deployment.doom.clone().map(Entry::Failed);
+            }
             Task::Commit(_) => {
                 let outputs = state.stack.held.as_ref().map(|held| held.outputs.clone());
                 return Some(Entry::Committed { outputs: outputs.unwrap_or_default() });
@@ -81,7 +83,10 @@ impl Schedule {
         let run = self.run.get_or_insert_with(|| Run::new(state));
         while !state.is_halting() && state.open.len() < parallel {
             let Some(node) = run.walk.pop() else {
-                if state.open.is_empty() && self.asking.is_empty() && (run.release_later() || run.take_in_newcomers(state)) {
+                if state.open.is_empty()
+                    && self.asking.is_empty()
+                    && (run.release_later() || run.take_in_newcomers(state))
+                {
                     continue;
                 }
                 break;

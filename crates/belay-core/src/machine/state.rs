@@ -10,8 +10,8 @@ use super::report::{Tally, Undo};
 use crate::converge::{Direction, Pass};
 use crate::ids::{ObjectId, Timestamp, Token};
 use crate::model::{
-    Event, Failure, Inventory, Object, Operation, Pending, Previewed, Revision, STACK_TYPE, Spec, Stack, Standing,
-    Status, Task,
+    Event, Failure, Inventory, Object, Operation, Pending, Previewed, Revision, STACK_TYPE, Spec, Stack,
+    Standing, Status, Task,
 };
 use crate::provider::Action;
 
@@ -173,7 +173,10 @@ impl State {
 
     /// Whether a rollback has restored everything, and leaves its cleanup until its parent's.
     pub fn is_held_back(&self) -> bool {
-        self.operation.policy.hold && self.pass.direction == Direction::Back && !self.unrestored && !self.creating
+        self.operation.policy.hold
+            && self.pass.direction == Direction::Back
+            && !self.unrestored
+            && !self.creating
     }
 
     pub fn can_stop(&self) -> bool {
@@ -237,7 +240,9 @@ impl State {
             (true, Direction::Forward, Status::UpdateComplete) => Status::ImportComplete,
             (true, Direction::Forward, Status::UpdateFailed) => Status::ImportFailed,
             (true, Direction::Back, Status::UpdateFailed) => Status::ImportRollbackFailed,
-            (true, Direction::Back, Status::UpdateInProgress | Status::UpdateComplete) => Status::ImportRollbackInProgress,
+            (true, Direction::Back, Status::UpdateInProgress | Status::UpdateComplete) => {
+                Status::ImportRollbackInProgress
+            }
             _ => status,
         };
         self.edit(id, |object| (object.status, object.changed) = (status, now))?;
@@ -259,13 +264,22 @@ impl State {
 
     /// Sets the stack's status, and reports that.
     pub fn announce_stack(&mut self, status: Status, reason: Option<String>) -> Applied {
-        let is_import = matches!(&self.operation.task, Task::Deploy(deployment) if !deployment.imports.is_empty());
+        let is_import =
+            matches!(&self.operation.task, Task::Deploy(deployment) if !deployment.imports.is_empty());
         let status = if is_import { status.in_import() } else { Some(status) };
         let Some(status) = status.filter(|status| !(self.continues && status.is_in_progress())) else {
             return Ok(None);
         };
         (self.stack.status, self.stack.changed, self.stack_changed) = (status, self.now, true);
         let (logical_id, type_name) = (self.stack.name.clone(), STACK_TYPE.to_owned());
-        Ok(Some(Event { time: self.now, logical_id, type_name, physical_id: None, status, reason, is_of_stack: true }))
+        Ok(Some(Event {
+            time: self.now,
+            logical_id,
+            type_name,
+            physical_id: None,
+            status,
+            reason,
+            is_of_stack: true,
+        }))
     }
 }

@@ -203,7 +203,8 @@ impl State {
 
     fn first_error(&self, objections: Vec<Objection>) -> Result<(), Fault> {
         let Some(objection) = objections.into_iter().find(Objection::is_error) else { return Ok(()) };
-        let message = if self.operation.policy.fails_late { objection.late_message() } else { objection.message };
+        let message =
+            if self.operation.policy.fails_late { objection.late_message() } else { objection.message };
         Err(Fault::permanent(message).with_detail(objection.hint.unwrap_or_default()))
     }
 }

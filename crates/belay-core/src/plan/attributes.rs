@@ -39,7 +39,9 @@ impl Planner<'_> {
             Ok(Some(_)) if is_made && !self.policy.awaits_signals => lacks(
                 "CreationPolicy",
                 true,
-                format!("the `CreationPolicy` of `{id}` waits for signals, which only `belay serve` receives"),
+                format!(
+                    "the `CreationPolicy` of `{id}` waits for signals, which only `belay serve` receives"
+                ),
                 "deploy it through the CloudFormation API, or use a wait condition with a handle",
             ),
             Ok(_) => {}

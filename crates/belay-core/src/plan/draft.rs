@@ -113,16 +113,20 @@ impl Planner<'_> {
             faults.extend(self.check_attributes(&output.value, &["Outputs", &output.name, "Value"], &types));
         }
         if let Some(fault) = faults.first().filter(|_| self.policy.fails_late) {
-            sketch.draft.doom = Some(Failure { logical_id: None, fault: Fault::permanent(fault.late_message()) });
+            sketch.draft.doom =
+                Some(Failure { logical_id: None, fault: Fault::permanent(fault.late_message()) });
             faults.clear();
         } else if faults.is_empty() {
             let mut questions = Vec::new();
             let outputs = match goal.whole.as_deref().and_then(|whole| sketch.foreseen.get(whole)) {
                 Some(Foreseen::Previewed { attributes, .. }) => outputs_from(attributes),
                 Some(_) => self.outputs.clone(),
-                None => {
-                    evaluate_outputs(goal, &|reference| sketch.resolve(reference), &mut questions, &mut faults)
-                }
+                None => evaluate_outputs(
+                    goal,
+                    &|reference| sketch.resolve(reference),
+                    &mut questions,
+                    &mut faults,
+                ),
             };
             sketch.draft.outputs = differences(&comparable(&self.outputs), &comparable(&outputs));
             sketch.draft.foreseen = outputs;
@@ -183,7 +187,9 @@ impl Planner<'_> {
         let object = self.objects.bound(logical_id);
         let mut change = match object.map(|of| Replacement { of, effect: wanted.effect_on(of) }) {
             None => change(wanted, ChangeKind::Create, None),
-            Some(replacement) if replacement.effect.is_in_place() => change(wanted, ChangeKind::Update, object),
+            Some(replacement) if replacement.effect.is_in_place() => {
+                change(wanted, ChangeKind::Update, object)
+            }
             Some(replacement) => replacing(wanted, &replacement),
         };
         change.notes.push(format!("it will fail: {message}"));
@@ -195,7 +201,8 @@ impl Planner<'_> {
     fn sketch_sound<'a>(&'a self, wanted: Wanted<'a>, sketch: &mut Sketch<'a>, faults: &mut Vec<Objection>) {
         let (resource, before) = (wanted.resource, sketch.draft.changes.len());
         if !wanted.questions.is_empty() {
-            let changing = sketch.changing(resource.depends_on.iter().filter_map(|name| self.pass.resource(name)));
+            let changing =
+                sketch.changing(resource.depends_on.iter().filter_map(|name| self.pass.resource(name)));
             self.ask(&resource.logical_id, &wanted.questions, &changing, &mut sketch.draft);
         }
         if self.imports.contains_key(&resource.logical_id) {
@@ -206,7 +213,8 @@ impl Planner<'_> {
             // It waits for what it refers to, which may be imported too.
             let is_known = |name: &String| sketch.foreseen.contains_key(name.as_str());
             let probe = self.import_probe(&wanted);
-            if probe.is_some() || self.objects.called(&resource.logical_id).all(|object| !object.is_in_use()) {
+            if probe.is_some() || self.objects.called(&resource.logical_id).all(|object| !object.is_in_use())
+            {
                 sketch.draft.probes.extend(probe.filter(|_| resource.depends_on.iter().all(is_known)));
                 return;
             }

@@ -27,7 +27,9 @@ impl Draft {
                         (false, true) => Allowance::Update,
                         (false, false) => Allowance::LoseData,
                     };
-                    self.allowed.entry(logical_id.clone()).and_modify(|allowed| *allowed = most.min(*allowed));
+                    self.allowed
+                        .entry(logical_id.clone())
+                        .and_modify(|allowed| *allowed = most.min(*allowed));
                     None
                 }
                 ChangeKind::Create | ChangeKind::Adopt | ChangeKind::Import | ChangeKind::Record => None,
@@ -37,7 +39,10 @@ impl Draft {
                     "Action denied by stack policy: it does not allow [{}] for resource [LogicalResourceId/{logical_id}]",
                     update.name()
                 );
-                return Some(Failure { logical_id: Some(logical_id.clone()), fault: Fault::permanent(message) });
+                return Some(Failure {
+                    logical_id: Some(logical_id.clone()),
+                    fault: Fault::permanent(message),
+                });
             }
         }
         None

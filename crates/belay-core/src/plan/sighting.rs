@@ -55,7 +55,14 @@ impl Planner<'_> {
             None => self.blank(wanted)?,
         };
         let (logical_id, wanted) = (wanted.resource.logical_id.clone(), wanted.inputs.clone());
-        Some(Probe { subject: object.subject(&self.name), name, logical_id, wanted, object, is_import: false })
+        Some(Probe {
+            subject: object.subject(&self.name),
+            name,
+            logical_id,
+            wanted,
+            object,
+            is_import: false,
+        })
     }
 
     /// The look at what is to be imported as this resource, unless that has been taken.

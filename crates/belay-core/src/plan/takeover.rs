@@ -62,7 +62,10 @@ impl Planner<'_> {
         }
         let replacing: Vec<_> = effect(&*rules, &object.spec.inputs, &named).replacing.into_iter().collect();
         if !replacing.is_empty() {
-            let problem = format!("its `{}` differs from the template's, and cannot be changed", replacing.join("`, `"));
+            let problem = format!(
+                "its `{}` differs from the template's, and cannot be changed",
+                replacing.join("`, `")
+            );
             return self.refuse_import(&logical_id, problem, "match the template to it");
         }
         self.sight(object);
@@ -86,7 +89,8 @@ impl Planner<'_> {
             }
         }
         // What cannot be read back is taken to be as the template has it.
-        for property in schema.write_only().iter().chain(schema.create_only()).filter_map(|path| path.first()) {
+        for property in schema.write_only().iter().chain(schema.create_only()).filter_map(|path| path.first())
+        {
             if let Some(value) = wanted.get(property).filter(|value| !value.has_unknown()) {
                 inputs.entry(property.clone()).or_insert_with(|| value.clone());
             }
@@ -100,7 +104,8 @@ impl Planner<'_> {
             Ownership::Ours | Ownership::Unmarked => {}
         }
         let spec = object.spec.clone();
-        object.adoption = Some(Box::new(Adoption { spec, standing: Standing::Gone, orphan: None, touched: false }));
+        object.adoption =
+            Some(Box::new(Adoption { spec, standing: Standing::Gone, orphan: None, touched: false }));
         (object.status, object.changed) = (Status::ImportInProgress, self.now);
         object.observe(found.observed);
         object.distrust(None);

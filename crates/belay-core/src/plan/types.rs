@@ -45,7 +45,9 @@ impl Planner<'_> {
     fn unsupported(&self, logical_id: &str, name: &str, is_known: bool) -> Objection {
         let path = ["Resources", logical_id, "Type"];
         if is_known {
-            let hint = "Cloud Control cannot provision it; docs/resource-types.md lists the types that belay can".to_owned();
+            let hint =
+                "Cloud Control cannot provision it; docs/resource-types.md lists the types that belay can"
+                    .to_owned();
             let objection = Objection::error(&path, format!("belay cannot deploy `{name}`"), Some(hint));
             let severity = if self.offline { Severity::Warning } else { Severity::Error };
             return Objection { severity, ..objection };

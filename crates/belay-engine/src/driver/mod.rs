@@ -90,7 +90,8 @@ impl Engine {
         let goal = start.operation.task.goal().or(start.revision.as_ref().map(|revision| &revision.goal));
         let engine = self.as_parent(&start.stack, &policy, &goal.cloned().unwrap_or_default(), control);
         let resources = goal.into_iter().flat_map(|goal| &goal.blueprint.resources);
-        let types = resources.map(|each| &each.type_name).chain(start.objects.iter().map(|each| &each.type_name));
+        let types =
+            resources.map(|each| &each.type_name).chain(start.objects.iter().map(|each| &each.type_name));
         let types = types.filter(|_| start.stack.place.is_some()).collect::<std::collections::BTreeSet<_>>();
         if let Err(fault) = engine.learn_types(types.into_iter().cloned().collect()).await {
             control.tell(Progress::Warning(&fault.message));
@@ -177,7 +178,9 @@ impl Driver<'_> {
 
     /// Records everything that can happen without waiting.
     fn decide(&mut self) -> std::result::Result<(), Halt> {
-        if self.machine.is_advancing() && self.deadline.is_some_and(|deadline| deadline <= self.engine.host.now()) {
+        if self.machine.is_advancing()
+            && self.deadline.is_some_and(|deadline| deadline <= self.engine.host.now())
+        {
             let fault = Fault::permanent("Stack creation time exceeded the specified timeout");
             self.record(Entry::Failed(Failure { logical_id: None, fault }))?;
         }
@@ -201,7 +204,8 @@ impl Driver<'_> {
     /// Why the stack cannot commit with these outputs, if it cannot. A held one has reserved them already.
     fn reserve(&self, outputs: &Outputs) -> std::result::Result<Option<Fault>, Halt> {
         let stack = self.machine.stack();
-        let has_exports = outputs.values().chain(stack.outputs.values()).any(|each| !each.export_name.is_null());
+        let has_exports =
+            outputs.values().chain(stack.outputs.values()).any(|each| !each.export_name.is_null());
         if !has_exports || stack.held.is_some() {
             return Ok(None);
         }
@@ -283,7 +287,12 @@ impl Driver<'_> {
             #[allow(clippy::disallowed_methods, reason = "`flush` has just made the intent durable")]
             let call = Journaled::assume_durable(open.call);
             let (key, serial) = (&self.tenure.lease().key, self.machine.stack().serial);
-            let vigil = open.signals.map(|signals| Vigil { engine: self.engine.clone(), key: key.clone(), serial, signals });
+            let vigil = open.signals.map(|signals| Vigil {
+                engine: self.engine.clone(),
+                key: key.clone(),
+                serial,
+                signals,
+            });
             self.in_flight += 1;
             self.calls.spawn(async move {
                 let outcome = match provider {

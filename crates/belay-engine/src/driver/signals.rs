@@ -30,21 +30,34 @@ pub(super) struct Vigil {
 }
 
 impl Vigil {
-    pub async fn keep(&self, logical_id: &str, cx: &dyn Context, unwanted: &CancellationToken) -> Result<(), Fault> {
+    pub async fn keep(
+        &self,
+        logical_id: &str,
+        cx: &dyn Context,
+        unwanted: &CancellationToken,
+    ) -> Result<(), Fault> {
         let Signals { count, needed, timeout } = self.signals;
         let (deadline, mut told) = (Instant::now() + timeout, 0);
         loop {
-            let all = self.engine.store(|store, _| store.attachments::<Signal>(Some(&self.key), Shelf::Signal, None));
-            let all = all.map_err(|error| Fault::permanent(error.to_string()))?.into_iter().map(|each| each.record);
-            let ours: Vec<_> = all.filter(|each| each.serial == self.serial && each.logical_id == logical_id).collect();
-            let (successes, failures): (Vec<_>, Vec<_>) = ours.into_iter().partition(|signal| signal.is_success);
+            let all = self
+                .engine
+                .store(|store, _| store.attachments::<Signal>(Some(&self.key), Shelf::Signal, None));
+            let all =
+                all.map_err(|error| Fault::permanent(error.to_string()))?.into_iter().map(|each| each.record);
+            let ours: Vec<_> =
+                all.filter(|each| each.serial == self.serial && each.logical_id == logical_id).collect();
+            let (successes, failures): (Vec<_>, Vec<_>) =
+                ours.into_iter().partition(|signal| signal.is_success);
             for signal in successes.iter().skip(told) {
                 cx.note(Note::Message(format!("Received SUCCESS signal with UniqueId {}", signal.unique_id)));
             }
             told = successes.len();
             let is_late = Instant::now() >= deadline;
             if let Some(failure) = failures.first().filter(|_| failures.len() > count - needed) {
-                return Err(Fault::permanent(format!("Received FAILURE signal with UniqueId {}", failure.unique_id)));
+                return Err(Fault::permanent(format!(
+                    "Received FAILURE signal with UniqueId {}",
+                    failure.unique_id
+                )));
             } else if told >= needed && (is_late || told + failures.len() >= count) {
                 return Ok(());
             } else if is_late {

@@ -28,7 +28,8 @@ impl Family {
     /// The stack of that name at the parent's place, unless it is deleted.
     pub(super) fn child(&self, name: &str) -> Result<Option<StackRecord>> {
         let lives = self.engine.store(|store, host| store.stacks(Some(name), host))?;
-        let is_here = |record: &StackRecord| record.stack.place.is_none() || record.stack.place == self.parent.place;
+        let is_here =
+            |record: &StackRecord| record.stack.place.is_none() || record.stack.place == self.parent.place;
         Ok(lives.into_iter().find(|record| !record.stack.is_deleted() && is_here(record)))
     }
 
@@ -37,7 +38,8 @@ impl Family {
             Ok(name) => name,
             Err(outcome) => return outcome,
         };
-        let errand = Errand { family: self, call, name, control: self.control_for(&call.subject.marks.logical_id) };
+        let errand =
+            Errand { family: self, call, name, control: self.control_for(&call.subject.marks.logical_id) };
         // The child stops when its parent no longer wants the call, and is awaited all the same.
         let watch = async {
             let mut wait = Wait::new(Patience::Retry, Duration::MAX, "the nested stack");
@@ -63,8 +65,14 @@ impl Family {
         })
     }
 
-    async fn name_for(&self, call: &Call, cx: &dyn Context, is_settling: bool) -> std::result::Result<String, Outcome> {
-        if let Some(name) = name_of(&call.subject).or_else(|| cx.checkpoint().expose_text().map(String::from)) {
+    async fn name_for(
+        &self,
+        call: &Call,
+        cx: &dyn Context,
+        is_settling: bool,
+    ) -> std::result::Result<String, Outcome> {
+        if let Some(name) = name_of(&call.subject).or_else(|| cx.checkpoint().expose_text().map(String::from))
+        {
             return Ok(name);
         }
         match call.action {
@@ -89,7 +97,11 @@ impl Family {
             Progress::Event(_) | Progress::Ended(_) => {}
             other => outer(other),
         };
-        Control { parallel: self.control.parallel, stop: CancellationToken::new(), observer: Arc::new(observer) }
+        Control {
+            parallel: self.control.parallel,
+            stop: CancellationToken::new(),
+            observer: Arc::new(observer),
+        }
     }
 }
 
@@ -97,24 +109,30 @@ impl Errand<'_> {
     async fn run(&self, is_settling: bool) -> Result<Outcome> {
         let (call, undoing) = (self.call, self.call.approval.undoing);
         let child = self.child().await?;
-        let was_done = |child: &StackRecord| child.stack.parent.as_ref().is_some_and(|by| by.call == call.token);
+        let was_done =
+            |child: &StackRecord| child.stack.parent.as_ref().is_some_and(|by| by.call == call.token);
         match (&call.action, &child) {
             (Action::Create | Action::Update { .. }, Some(child)) if was_done(child) => {}
             (Action::Create, Some(_)) => {
                 return Err(Fault::permanent(format!("the stack `{}` already exists", self.name)).into());
             }
-            (Action::Create, None) if is_settling => return Ok(Outcome::Refused(Fault::interrupted("it had not begun"))),
+            (Action::Create, None) if is_settling => {
+                return Ok(Outcome::Refused(Fault::interrupted("it had not begun")));
+            }
             (Action::Create, None) => self.deploy(&call.subject.inputs).await?,
             (_, None) => return Ok(Outcome::Gone),
             (Action::Update { to, .. }, Some(child)) if undoing && self.is_in_force(child, to)? => {
-                let is_restored = child.stack.pending == Some(Pending::Rollback) && child.stack.awaits_parent();
+                let is_restored =
+                    child.stack.pending == Some(Pending::Rollback) && child.stack.awaits_parent();
                 if !is_restored && !matches!(child.stack.pending, None | Some(Pending::Cleanup)) {
                     self.task(child, Task::Rollback { skip: BTreeSet::new() }, true).await?;
                 }
             }
             (Action::Update { to, .. }, Some(_)) => self.deploy(to).await?,
             (Action::Finish, Some(child)) => self.finish(child).await?,
-            (Action::Delete, Some(child)) => self.task(child, Task::Destroy { skip: BTreeSet::new() }, false).await?,
+            (Action::Delete, Some(child)) => {
+                self.task(child, Task::Destroy { skip: BTreeSet::new() }, false).await?
+            }
         }
         self.outcome()
     }
@@ -156,7 +174,8 @@ impl Errand<'_> {
         let goes_back = self.call.approval.undoing && self.is_in_force(child, &self.call.subject.inputs)?;
         let task = match (child.stack.pending, &child.stack.held) {
             (Some(Pending::Verdict), Some(held)) if !goes_back => {
-                let revision = self.family.engine.store(|store, _| store.revision(&child.key, held.revision))?;
+                let revision =
+                    self.family.engine.store(|store, _| store.revision(&child.key, held.revision))?;
                 Task::Commit(revision.ok_or_else(|| Fault::permanent("its held revision is missing"))?.goal)
             }
             (Some(Pending::Verdict | Pending::Decision | Pending::Rollback), _) => Task::Rollback { skip },
@@ -177,14 +196,24 @@ impl Errand<'_> {
         let stack = self.family.engine.store(|store, _| store.stack(&record.key))?;
         let outputs = stack.held.as_ref().map_or(&stack.outputs, |held| &held.outputs);
         let unfinished = stack.pending.is_some_and(|pending| pending != Pending::Destroy);
-        let observed = Observed { attributes: attributes(outputs), unfinished, ..Observed::new(stack.id(None)) };
+        let observed =
+            Observed { attributes: attributes(outputs), unfinished, ..Observed::new(stack.id(None)) };
         let is_done = stack.pending.is_none() || stack.awaits_parent();
         if is_done && self.call.action != Action::Delete {
             return Ok(Outcome::Applied(observed));
         }
         let failure = stack.stuck.as_ref().or(stack.cause.as_ref());
-        let (cause, detail) = failure.map(|failure| (failure.to_string(), failure.fault.detail.clone())).unzip();
-        let message = format!("the nested stack `{}` is in {}: {}", stack.name, stack.status, cause.unwrap_or_default());
-        Ok(Outcome::Partial(Some(observed), Fault::permanent(message).with_detail(detail.flatten().unwrap_or_default())))
+        let (cause, detail) =
+            failure.map(|failure| (failure.to_string(), failure.fault.detail.clone())).unzip();
+        let message = format!(
+            "the nested stack `{}` is in {}: {}",
+            stack.name,
+            stack.status,
+            cause.unwrap_or_default()
+        );
+        Ok(Outcome::Partial(
+            Some(observed),
+            Fault::permanent(message).with_detail(detail.flatten().unwrap_or_default()),
+        ))
     }
 }

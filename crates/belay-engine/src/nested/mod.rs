@@ -41,11 +41,24 @@ pub(crate) fn with_nesting(catalog: Arc<dyn Catalog>, family: Option<Family>) ->
 
 impl Engine {
     /// This engine, able to plan and deploy the stacks that are nested in `parent`.
-    pub(crate) fn as_parent(&self, parent: &Stack, policy: &Policy, goal: &Goal, control: &Control) -> Engine {
+    pub(crate) fn as_parent(
+        &self,
+        parent: &Stack,
+        policy: &Policy,
+        goal: &Goal,
+        control: &Control,
+    ) -> Engine {
         let Goal { folder, uploads, options, .. } = goal;
-        let goal = Goal { folder: folder.clone(), uploads: uploads.clone(), options: options.clone(), ..Goal::default() };
-        let parent = Stack { parent: policy.parent.clone().or_else(|| parent.parent.clone()), ..parent.clone() };
-        let family = Family { engine: self.clone(), parent, policy: policy.clone(), goal, control: control.clone() };
+        let goal = Goal {
+            folder: folder.clone(),
+            uploads: uploads.clone(),
+            options: options.clone(),
+            ..Goal::default()
+        };
+        let parent =
+            Stack { parent: policy.parent.clone().or_else(|| parent.parent.clone()), ..parent.clone() };
+        let family =
+            Family { engine: self.clone(), parent, policy: policy.clone(), goal, control: control.clone() };
         let mut engine = self.clone();
         engine.catalog = with_nesting(self.catalog.clone(), Some(family));
         engine
@@ -74,7 +87,10 @@ impl Engine {
     pub(crate) fn require_independent(&self, stack: &Stack) -> Result<()> {
         let Some(parent) = self.guardian(stack)? else { return Ok(()) };
         let (name, parent) = (&stack.name, &parent.stack.name);
-        Err(Error::refused(format!("the stack `{name}` is nested in `{parent}`"), format!("change it through `{parent}`")))
+        Err(Error::refused(
+            format!("the stack `{name}` is nested in `{parent}`"),
+            format!("change it through `{parent}`"),
+        ))
     }
 }
 
@@ -86,7 +102,11 @@ impl Nested {
 
 #[async_trait]
 impl Provider for Nested {
-    async fn inspect(&self, _subject: &Subject, _cx: &dyn Context) -> std::result::Result<Option<Found>, Fault> {
+    async fn inspect(
+        &self,
+        _subject: &Subject,
+        _cx: &dyn Context,
+    ) -> std::result::Result<Option<Found>, Fault> {
         Err(Fault::permanent("a nested stack is read resource by resource"))
     }
 
@@ -94,7 +114,11 @@ impl Provider for Nested {
         self.family()?.capture(inputs).await
     }
 
-    async fn preview(&self, proposal: Proposal<'_>, _cx: &dyn Context) -> std::result::Result<Preview, Fault> {
+    async fn preview(
+        &self,
+        proposal: Proposal<'_>,
+        _cx: &dyn Context,
+    ) -> std::result::Result<Preview, Fault> {
         self.family()?.preview(proposal).await.map_err(fault_of)
     }
 
@@ -121,5 +145,6 @@ fn fault_of(error: Error) -> Fault {
     let lines: Vec<_> = errors.clone().map(|diagnostic| findings.brief(diagnostic)).collect();
     let hint = errors.take(1).filter_map(|diagnostic| diagnostic.hint.clone());
     let detail: Vec<_> = hint.chain(lines.iter().skip(1).cloned()).collect();
-    Fault::permanent(lines.first().cloned().unwrap_or_else(|| error.to_string())).with_detail(detail.join("\n"))
+    Fault::permanent(lines.first().cloned().unwrap_or_else(|| error.to_string()))
+        .with_detail(detail.join("\n"))
 }

@@ -61,7 +61,9 @@ impl Family {
     }
 
     pub(super) async fn capture(&self, inputs: &Value) -> std::result::Result<Value, Fault> {
-        let Some(location) = inputs.get("TemplateURL").and_then(Value::expose_text) else { return Ok(Value::Null) };
+        let Some(location) = inputs.get("TemplateURL").and_then(Value::expose_text) else {
+            return Ok(Value::Null);
+        };
         // A CDK asset is not in its bucket until the deployment starts.
         let asset = self.goal.uploads.iter().find(|upload| location.ends_with(&format!("/{}", upload.key)));
         let text = match asset {
@@ -77,10 +79,12 @@ impl Family {
 
     /// `None` if it is not known yet which template it has.
     async fn source(&self, inputs: &Value) -> Result<Option<Source>> {
-        let captured = if inputs.get(TEMPLATE).is_some() { inputs.clone() } else { self.capture(inputs).await? };
-        let (Some(text), Some(location)) =
-            (captured.get(TEMPLATE).and_then(Value::expose_text), inputs.get("TemplateURL").and_then(Value::expose_text))
-        else {
+        let captured =
+            if inputs.get(TEMPLATE).is_some() { inputs.clone() } else { self.capture(inputs).await? };
+        let (Some(text), Some(location)) = (
+            captured.get(TEMPLATE).and_then(Value::expose_text),
+            inputs.get("TemplateURL").and_then(Value::expose_text),
+        ) else {
             return Ok(None);
         };
         let folder = Path::new(&*location).parent().filter(|_| is_local(&location));
@@ -110,7 +114,8 @@ impl Family {
             let message = format!("stacks are nested more than {DEEPEST} deep");
             return Err(Error::refused(message, "check that no template nests itself"));
         }
-        let parent = Parent { id: self.parent.id(None), root_id: self.parent.root_id(), depth, call: call.clone() };
+        let parent =
+            Parent { id: self.parent.id(None), root_id: self.parent.root_id(), depth, call: call.clone() };
         let Request { role_arn, account_role_arn, disable_rollback, .. } = self.policy.request.clone();
         Ok(Policy {
             on_failure: OnFailure::Rollback,
@@ -139,29 +144,44 @@ impl Family {
             Some(name) => name,
             None => self.free_name(proposal.logical_id)?,
         };
-        let plan = self.plan_child(&name, source.previewing(), self.child_policy(&Token::new(""), true)?).await?;
-        let (Task::Deploy(Deployment { allowed, previews, goal, .. }), false) = (plan.operation.task, plan.is_partial) else {
+        let plan =
+            self.plan_child(&name, source.previewing(), self.child_policy(&Token::new(""), true)?).await?;
+        let (Task::Deploy(Deployment { allowed, previews, goal, .. }), false) =
+            (plan.operation.task, plan.is_partial)
+        else {
             return Ok(unknown);
         };
-        let previews = previews.into_iter().map(|(logical_id, previewed)| (logical_id, previewed.saved)).collect();
+        let previews =
+            previews.into_iter().map(|(logical_id, previewed)| (logical_id, previewed.saved)).collect();
         let reviewed = Reviewed { allowed, previews, captured: goal.captured.clone() };
         let is_vague = proposal.inputs.has_unknown() && proposal.existing.is_some();
         Ok(Preview {
             parts: plan.summary.changes,
             has_work: !plan.is_idle,
             attributes: attributes(&plan.foreseen),
-            notes: Vec::from_iter(is_vague.then(|| "a condition on a value that is not known yet may remove more".into())),
+            notes: Vec::from_iter(
+                is_vague.then(|| "a condition on a value that is not known yet may remove more".into()),
+            ),
             saved: serde_json::to_value(reviewed).and_then(serde_json::from_value).unwrap_or_default(),
         })
     }
 
     /// The plan to run, which is no more destructive than the preview that was `saved`.
-    pub(super) async fn plan_within(&self, name: &str, inputs: &Value, saved: &Value, mut policy: Policy) -> Result<Plan> {
+    pub(super) async fn plan_within(
+        &self,
+        name: &str,
+        inputs: &Value,
+        saved: &Value,
+        mut policy: Policy,
+    ) -> Result<Plan> {
         let reviewed: Option<Reviewed> = serde_json::to_value(saved).and_then(serde_json::from_value).ok();
-        let source = self.source(inputs).await?.ok_or_else(|| Fault::permanent("`TemplateURL` is not text"))?;
-        let source = source.with_captured(reviewed.as_ref().map(|each| each.captured.clone()).unwrap_or_default());
+        let source =
+            self.source(inputs).await?.ok_or_else(|| Fault::permanent("`TemplateURL` is not text"))?;
+        let source =
+            source.with_captured(reviewed.as_ref().map(|each| each.captured.clone()).unwrap_or_default());
         let minutes = inputs.get("TimeoutInMinutes").and_then(|minutes| minutes.expose_text()?.parse().ok());
-        policy.request.timeout_minutes = minutes.filter(|_| self.child(name).is_ok_and(|child| child.is_none()));
+        policy.request.timeout_minutes =
+            minutes.filter(|_| self.child(name).is_ok_and(|child| child.is_none()));
         let mut plan = self.plan_child(name, source, policy).await?;
         if let (Task::Deploy(deployment), Some(mut reviewed)) = (&mut plan.operation.task, reviewed) {
             for (logical_id, allowed) in &mut deployment.allowed {

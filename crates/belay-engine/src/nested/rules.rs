@@ -15,7 +15,8 @@ use crate::answers::is_local;
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
     let text = json!({"type": "string"});
-    let tag = json!({"type": "object", "properties": {"Key": text, "Value": text}, "required": ["Key", "Value"]});
+    let tag =
+        json!({"type": "object", "properties": {"Key": text, "Value": text}, "required": ["Key", "Value"]});
     let schema = json!({
         "typeName": STACK_TYPE,
         "additionalProperties": false,
@@ -39,7 +40,10 @@ pub(super) struct Nested {
 impl Nested {
     pub fn new(family: Option<Family>) -> Nested {
         let facts = Facts::new(STACK_TYPE, Scope::Region);
-        Nested { facts: Facts { has_parts: true, open_attributes: true, is_readable: false, ..facts }, family }
+        Nested {
+            facts: Facts { has_parts: true, open_attributes: true, is_readable: false, ..facts },
+            family,
+        }
     }
 }
 
@@ -63,7 +67,8 @@ impl Rules for Nested {
             && let Some(Value::String(location)) = map.get_mut("TemplateURL")
             && is_local(location)
         {
-            *location = folder.join(&*location).components().collect::<std::path::PathBuf>().display().to_string();
+            *location =
+                folder.join(&*location).components().collect::<std::path::PathBuf>().display().to_string();
         }
         inputs
     }
@@ -74,7 +79,9 @@ impl Rules for Nested {
             && let Value::List(list) = map.entry("Tags".to_owned()).or_insert(Value::List(Vec::new()))
         {
             let inherited = tags.iter().filter(|(key, _)| !own.contains_key(*key));
-            list.extend(inherited.map(|(key, value)| Value::from_iter([("Key", key.as_str()), ("Value", value)])));
+            list.extend(
+                inherited.map(|(key, value)| Value::from_iter([("Key", key.as_str()), ("Value", value)])),
+            );
         }
         inputs
     }
@@ -82,7 +89,10 @@ impl Rules for Nested {
     fn check(&self, inputs: &Value) -> Vec<belay_core::provider::Problem> {
         let is_secret = |property: &&str| inputs.get(property).is_some_and(Value::has_secret);
         let problem = |property| {
-            belay_core::provider::Problem::new(&[property], format!("`{property}` of a stack cannot be secret"))
+            belay_core::provider::Problem::new(
+                &[property],
+                format!("`{property}` of a stack cannot be secret"),
+            )
         };
         ["Tags", "NotificationARNs", "TemplateURL"].into_iter().filter(is_secret).map(problem).collect()
     }
