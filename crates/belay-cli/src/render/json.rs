@@ -63,7 +63,7 @@ pub fn description_json(Description { record, resources }: &Description) -> Json
     merged(stack_json(record), details)
 }
 
-pub fn event_json(Event { time, logical_id, type_name, physical_id, status, reason }: &Event) -> Json {
+pub fn event_json(Event { time, logical_id, type_name, physical_id, status, reason, .. }: &Event) -> Json {
     json!({"time": time.to_string(), "logical_id": logical_id, "type": type_name, "physical_id": physical_id, "status": status, "reason": reason})
 }
 

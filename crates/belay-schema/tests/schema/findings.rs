@@ -6,7 +6,7 @@ use crate::{aws, conform, with_property};
 const NOTHING: [&str; 0] = [];
 
 fn report(schema: &Schema, properties: Value) -> Vec<String> {
-    let line = |Finding { path, severity, message, hint }| {
+    let line = |Finding { path, severity, message, hint, .. }| {
         let hint = hint.map(|hint| format!(" ({hint})")).unwrap_or_default();
         format!("{severity:?} /{}: {message}{hint}", path.join("/"))
     };
