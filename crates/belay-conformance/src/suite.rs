@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use belay_core::Value;
-use belay_core::provider::{Action, FaultKind, Outcome, Ownership, Provider};
+use belay_core::provider::{Action, FaultKind, Outcome, Ownership, Provider, Scope};
 use serde_json::Value as Json;
 
 use crate::thing::Thing;
@@ -40,6 +40,12 @@ impl Case {
         found.properties
     }
 
+    /// Of a thing that only its own scripts know, a read can tell no more than that it is not as it was made.
+    async fn is_gone(&self, thing: &Thing) -> bool {
+        let is_scripted = self.provider.facts().scope == Scope::Stack;
+        thing.inspect().await.is_none_or(|found| is_scripted && found.properties != thing.subject.inputs)
+    }
+
     async fn is_created_read_updated_and_deleted_twice(&self) {
         let mut thing = self.thing(&self.first);
         assert_eq!(thing.inspect().await, None);
@@ -58,7 +64,7 @@ impl Case {
             assert_eq!(self.read(&thing).await, original, "the repair left something behind");
         }
         thing.must(Action::Delete).await;
-        assert_eq!(thing.inspect().await, None);
+        assert!(self.is_gone(&thing).await);
         thing.must(Action::Delete).await;
     }
 
@@ -68,7 +74,7 @@ impl Case {
         new.must(Action::Create).await;
         let before = self.read(&new).await;
         old.must(Action::Delete).await;
-        assert_eq!(old.inspect().await, None);
+        assert!(self.is_gone(&old).await);
         assert_eq!(self.read(&new).await, before);
         new.must(Action::Delete).await;
     }
@@ -111,7 +117,7 @@ impl Case {
                 assert_ne!(self.read(&thing).await, created, "moment {moment}");
             }
             cut_off |= thing.must_survive_crash(Action::Delete, moment).await;
-            assert_eq!(thing.inspect().await, None, "moment {moment}");
+            assert!(self.is_gone(&thing).await, "moment {moment}");
             if !cut_off {
                 return;
             }

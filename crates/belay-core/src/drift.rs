@@ -255,6 +255,7 @@ impl Spot<'_> {
             || (kinds.iter().any(|it| it.is_boolean()) && old.eq_ignore_ascii_case(&new))
             || (kinds.iter().any(|it| it.is_number())
                 && old.parse::<f64>().is_ok_and(|old| new.parse() == Ok(old)))
+            || (self.rules.schema().is_transformed(&self.pointer) && is_rewritten(&old, &new))
             || (self.in_policy && self.key() == "AWS" && account(&old) == account(&new))
     }
 
@@ -286,7 +287,8 @@ impl Spot<'_> {
         let (first, rest) = self.pointer.split_first()?;
         let declared = self.rules.facts().defaults.iter().find(|(name, _)| name == first);
         let declared = declared.and_then(|(_, value)| rest.iter().try_fold(value, |it, step| it.get(step)));
-        declared.cloned().or_else(|| match self.key() {
+        let by_schema = || self.rules.schema().default_at(&self.pointer).cloned().map(Value::from);
+        declared.cloned().or_else(by_schema).or_else(|| match self.key() {
             "Sid" if self.in_policy => Some("".into()),
             "Version" if self.pointer.iter().any(|step| step.contains("Policy")) => Some("2008-10-17".into()),
             _ => None,
@@ -310,6 +312,20 @@ impl Spot<'_> {
 
 fn is_reserved(tag_key: &str) -> bool {
     tag_key.starts_with("belay:") || tag_key.starts_with("aws:")
+}
+
+/// Whether `stored` is `given` in one of the forms that services rewrite values to: in another case,
+/// without its last dot or slash, as an ARN, or as a fuller version number.
+fn is_rewritten(given: &str, stored: &str) -> bool {
+    let [given, stored] = [given, stored].map(|text| text.trim_end_matches(['.', '/']).to_lowercase());
+    let is_arn_of = |arn: &str, name: &str| {
+        let rest = arn.trim_end_matches(":root").trim_end_matches(":*").strip_suffix(name);
+        arn.starts_with("arn:") && rest.is_some_and(|rest| rest.is_empty() || rest.ends_with([':', '/']))
+    };
+    given == stored
+        || is_arn_of(&stored, &given)
+        || is_arn_of(&given, &stored)
+        || stored.starts_with(&format!("{given}."))
 }
 
 fn name_of(item: &Value) -> &Value {

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use belay_core::Value;
-use belay_core::provider::{Fault, Problem};
+use belay_core::provider::{Fault, Problem, Subject};
 use belay_schema::Schema;
 use sha2::{Digest, Sha256};
 
@@ -61,4 +61,11 @@ pub fn refuse(problems: Vec<Problem>) -> Result<(), Fault> {
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
+}
+
+/// What the user typed to name a thing to import. A record has more than an id.
+pub fn typed_id(subject: &Subject) -> Option<String> {
+    let observed = subject.observed.as_ref()?;
+    let is_bare = observed.attributes.is_null() && observed.memo.is_null();
+    observed.physical_id.expose_text().filter(|_| is_bare).map(String::from)
 }

@@ -102,6 +102,33 @@ impl<H: PolicyHolder> Attached<H> {
         Observed { memo: record.stored(), ..Observed::new(Self::id(inputs)).with("Id", Self::id(inputs)) }
     }
 
+    /// The policy that the holders which a user named for an import have. A delete will leave them none.
+    async fn to_import(s: &Session<'_, H::Client>, typed: &str) -> Result<Option<Found>> {
+        let (listed, mut record) = (Self::holders(&s.subject.inputs), Record::default());
+        let mut shown: Option<Document> = None;
+        for part in typed.split(',') {
+            let is_named = |holder: &&String| {
+                let name = holder.rsplit(['/', ':']).next().unwrap_or_default();
+                [holder.as_str(), name, &s.arn("sqs", name)].contains(&part)
+            };
+            let holder = listed.iter().find(is_named).ok_or_else(|| {
+                let message = format!("`{part}` is not among its `{}`, by which it is imported", H::HOLDERS);
+                Failure::permanent(message)
+            })?;
+            let Some(policy) = H::get(s, holder).await?.filter(|policy| !policy.is_empty()) else {
+                return Ok(None);
+            };
+            let policy = Document::parse(&policy);
+            if !shown.get_or_insert_with(|| policy.clone()).same_policy(&policy) {
+                return Err(Failure::permanent("their policies differ: import it by one of them alone"));
+            }
+            record.before.insert(holder.clone(), String::new());
+        }
+        let properties = json!({H::HOLDERS: Vec::from_iter(record.before.keys()), DOCUMENT: shown}).into();
+        let observed = Self::observed(&properties, &record);
+        Ok(Some(Found { ownership: s.ownership_by_record(), observed, properties }))
+    }
+
     /// Sets the policy on the holders of `update.to`, and takes it off all others.
     async fn apply(s: &Session<'_, H::Client>, mut record: Record, update: &Update<'_>) -> Result<Observed> {
         let checkpoint = s.cx.checkpoint();
@@ -229,12 +256,20 @@ impl<H: PolicyHolder> Lifecycle for Attached<H> {
     type Kind = Self;
 
     async fn inspect(s: &Session<'_, H::Client>) -> Result<Option<Found>> {
+        if let Some(typed) = s.typed_id() {
+            return Self::to_import(s, &typed).await;
+        }
         let Some(observed) = &s.subject.observed else { return Ok(None) };
         let record = Record::read(&observed.memo)?;
         let ours = record.ours(&[&s.subject.inputs]);
         let (mut holding, mut shown) = (Vec::new(), None);
         for (holder, before) in &record.before {
             let Some(current) = H::get(s, holder).await? else { continue };
+            // Of two resources that set one holder's policy, the last one wins.
+            let mut siblings =
+                s.subject.siblings.iter().filter(|it| Self::holders(&it.inputs).contains(holder));
+            let is_overruled = siblings.any(|it| is_among(&current, &Record::default().ours(&[&it.inputs])));
+            let current = ours.first().filter(|_| is_overruled).map_or(current, Document::text);
             let drifted = !is_among(&current, &ours);
             if drifted && (current.is_empty() || is_among(&current, &[Document::parse(before)])) {
                 continue;

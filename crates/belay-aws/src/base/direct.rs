@@ -78,6 +78,8 @@ impl<L: Lifecycle> Direct<L> {
             Err(fault) => return Outcome::Refused(fault),
         };
         s.undoing = call.approval.undoing;
+        s.unmarking = call.approval.unmarking;
+        s.finishing = call.action == Action::Finish;
         let result = match &call.action {
             Action::Create => L::create(&s).await.map(Outcome::Applied),
             Action::Update { to, also, repair } => {
@@ -90,8 +92,8 @@ impl<L: Lifecycle> Direct<L> {
             }
             Action::Delete => L::delete(&s).await.map(|()| Outcome::Gone),
             Action::Finish => {
-                let message = format!("{} never leaves an update unfinished", self.facts.type_name);
-                Ok(Outcome::Refused(Fault::permanent(message)))
+                let update = Update { to: &subject.inputs, earlier: vec![&subject.inputs], repair: false };
+                L::update(&s, &update).await.map(|observed| observed.map_or(Outcome::Gone, Outcome::Applied))
             }
         };
         result.unwrap_or_else(|failure| s.failed(failure))

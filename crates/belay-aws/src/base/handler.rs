@@ -69,6 +69,16 @@ pub trait Handler: Kind {
         id: Option<&str>,
     ) -> Result<Option<Seen<Self::State>>>;
 
+    /// The physical id of what a user named for an import, such as by its ARN. `None` if there is no
+    /// such thing. An ARN is known to be of this account and region.
+    async fn resolve(
+        _s: &Session<'_, Self::Client>,
+        _props: &Self::Props,
+        typed: &str,
+    ) -> Result<Option<String>> {
+        Ok(Some(typed.to_owned()))
+    }
+
     /// Waits for the thing that an attachment goes on. It runs before the check that the name is
     /// free, which would prove nothing about a holder that appeared after it.
     async fn await_holder(_s: &Session<'_, Self::Client>, _props: &Self::Props) -> Result<()> {

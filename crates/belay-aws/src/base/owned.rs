@@ -35,9 +35,14 @@ impl<H: Handler> Lifecycle for Owned<H> {
     type Kind = H;
 
     async fn inspect(s: &SessionOf<'_, H>) -> Result<Option<Found>> {
-        let target = match s.subject.inputs.has_unknown() {
-            false => Target::<H>::recorded(s)?,
-            true => match sketch(&s.subject.inputs) {
+        let typed = s.typed_id();
+        let target = match (&typed, s.subject.inputs.has_unknown()) {
+            (Some(typed), _) => match Target::<H>::typed(s, typed).await? {
+                Some(target) => target,
+                None => return Ok(None),
+            },
+            (None, false) => Target::<H>::recorded(s)?,
+            (None, true) => match sketch(&s.subject.inputs) {
                 Some(props) => Target { s, props, id: None, on_record: false },
                 // Nothing can be asked yet. The create checks the name for itself.
                 None => return Ok(None),
@@ -45,6 +50,12 @@ impl<H: Handler> Lifecycle for Owned<H> {
         };
         // What is being deleted is as good as gone: a create waits for its name.
         let Some(seen) = target.find().await?.filter(|seen| !seen.deleting) else { return Ok(None) };
+        // The name in another type's ARN could lead to a thing of this type.
+        if typed
+            .is_some_and(|typed| Target::<H>::TAGGED && typed.starts_with("arn:") && !has_arn(&seen, &typed))
+        {
+            return Ok(None);
+        }
         let mut properties = H::read(s, &seen).await?;
         if let Some(map) = properties.as_object_mut() {
             map.insert(tags::PROPERTY.to_owned(), tags::in_template_form(&seen.tags, H::TAG_FORM));
@@ -156,6 +167,24 @@ impl<'a, H: Handler> Target<'a, H> {
         Self::new(s, id, on_record)
     }
 
+    /// The thing that a user named for an import. `None` if there is none.
+    async fn typed(s: &'a SessionOf<'a, H>, typed: &str) -> Result<Option<Self>> {
+        // A subscription's ARN is that of its topic, which may be anywhere.
+        if Self::TAGGED
+            && let ["arn", _, _, region, account, ..] = typed.split(':').collect::<Vec<_>>()[..]
+            && !(["", &s.place.region].contains(&region) && ["", &s.place.account].contains(&account))
+        {
+            return Err(Failure::permanent(format!("`{typed}` is not in {}, where the stack is", s.place)));
+        }
+        let mut inputs = s.subject.inputs.clone();
+        if let (Some(name), Value::Map(map)) = (H::facts().name_property, &mut inputs) {
+            map.entry(name.to_owned()).or_insert_with(|| typed.into());
+        }
+        let props = sketch(&inputs).map_or_else(|| parse(&inputs), Ok)?;
+        let id = H::resolve(s, &props, typed).await?;
+        Ok(id.map(|id| Target { s, props, id: Some(id), on_record: !Self::TAGGED }))
+    }
+
     /// Whether nobody else can hold the name.
     fn has_own_name(&self) -> bool {
         self.s.subject.named_by_belay || H::PROOF == Proof::DerivedName
@@ -164,6 +193,7 @@ impl<'a, H: Handler> Target<'a, H> {
     fn ownership(&self, seen: &Seen<H::State>) -> Ownership {
         let born_marked = matches!(H::PROOF, Proof::ExclusiveCreate | Proof::TagsAtCreation);
         match Ownership::by_marks(tags::marks(&seen.tags), &self.s.subject.marks) {
+            Ownership::Unmarked if self.s.subject.is_imported || self.s.unmarking => Ownership::Ours,
             Ownership::Unmarked if !born_marked && (self.on_record || self.has_own_name()) => Ownership::Ours,
             ownership => ownership,
         }
@@ -294,9 +324,14 @@ impl<'a, H: Handler> Target<'a, H> {
     async fn converge(&self, seen: &Seen<H::State>, update: &Update<'_>) -> Result<Observed> {
         let earlier = update.earlier.iter().map(|inputs| parse(inputs)).collect::<Result<_>>()?;
         let to = parse(update.to)?;
-        let wanted = tags::wanted(update.to, &self.s.subject.marks);
-        let mut diff =
-            TagDiff::new(&seen.tags, &update.earlier, wanted, update.repair).filter(|_| Self::TAGGED);
+        let mut diff = if !Self::TAGGED {
+            None
+        } else if self.s.unmarking {
+            tags::unmarking(&seen.tags, &update.earlier, update.to)
+        } else {
+            let wanted = tags::wanted(update.to, &self.s.subject.marks);
+            TagDiff::new(&seen.tags, &update.earlier, wanted, update.repair)
+        };
         // Missing marks cannot wait. Other tags go last, when the thing is ready for them.
         if let Some(diff) = diff.take_if(|_| tags::marks(&seen.tags).is_none()) {
             H::retag(self.s, &seen.observed, &diff).await?;
@@ -307,6 +342,11 @@ impl<'a, H: Handler> Target<'a, H> {
         }
         Ok(observed)
     }
+}
+
+fn has_arn<S>(seen: &Seen<S>, arn: &str) -> bool {
+    let mut attributes = seen.observed.attributes.as_map().into_iter().flat_map(|map| map.values());
+    attributes.any(|value| value.expose_text().is_some_and(|text| text == arn))
 }
 
 /// Properties that are good for their name alone, from inputs that are only partly known.

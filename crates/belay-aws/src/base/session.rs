@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use belay_core::ids::Place;
-use belay_core::provider::{Context, Fault, Observed, Outcome, Patience, Subject, Wait};
+use belay_core::provider::{Context, Fault, Observed, Outcome, Ownership, Patience, Subject, Wait};
 
 use super::connection::Connection;
 use super::failure::{Failure, Result};
@@ -22,6 +22,10 @@ pub struct Session<'a, C> {
     pub cx: &'a dyn Context,
     /// The call undoes work that was never committed.
     pub undoing: bool,
+    /// The call undoes an import, so it must leave none of belay's marks.
+    pub unmarking: bool,
+    /// The call does what an update left for after the commit.
+    pub finishing: bool,
     effects: Effects,
     /// An earlier attempt at this call was cut off, and what it did is not known yet.
     unsettled: AtomicBool,
@@ -50,6 +54,8 @@ impl<'a, C: Service> Session<'a, C> {
             subject,
             cx,
             undoing: false,
+            unmarking: false,
+            finishing: false,
             effects,
             unsettled: settling.into(),
             reported,
@@ -105,6 +111,24 @@ impl<'a, C: Service> Session<'a, C> {
         lists || self.subject.observed.is_none()
     }
 
+    /// What the user typed to name a thing to import. A record has more than an id.
+    pub fn typed_id(&self) -> Option<String> {
+        let observed = self.subject.observed.as_ref()?;
+        let is_bare = observed.attributes.is_null() && observed.memo.is_null();
+        observed.physical_id.expose_text().filter(|_| is_bare).map(String::from)
+    }
+
+    /// Whose a thing is that can carry no marks, and that the subject's id has led to.
+    pub(crate) fn ownership_by_record(&self) -> Ownership {
+        let is_ours = self.subject.is_imported || self.typed_id().is_none();
+        if is_ours { Ownership::Ours } else { Ownership::Unmarked }
+    }
+
+    /// Whether a request of this attempt may or may not have had its effect.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.effects.in_doubt.load(Ordering::SeqCst)
+    }
+
     pub(crate) fn is_unsettled(&self) -> bool {
         self.unsettled.load(Ordering::SeqCst)
     }
@@ -116,7 +140,7 @@ impl<'a, C: Service> Session<'a, C> {
     }
 
     /// Records that no attempt at this call, this one included, has had any effect.
-    pub(super) fn found_nothing(&self) {
+    pub(crate) fn found_nothing(&self) {
         self.settle(false);
         self.effects.in_doubt.store(false, Ordering::SeqCst);
     }

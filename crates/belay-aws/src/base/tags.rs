@@ -65,6 +65,14 @@ pub fn wanted(inputs: &Value, marks: &Marks) -> Tags {
     tags
 }
 
+/// How to give a thing the tags of `inputs` and no marks.
+pub fn unmarking(live: &Tags, earlier: &[&Value], inputs: &Value) -> Option<TagDiff> {
+    let marks: Value =
+        [Marks::STACK, Marks::LOGICAL_ID, Marks::OBJECT].map(|key| (key, "")).into_iter().collect();
+    let marked = Value::from_iter([(PROPERTY, marks)]);
+    TagDiff::new(live, &[earlier, &[&marked]].concat(), declared(inputs), true)
+}
+
 pub fn marks(tags: &Tags) -> Option<Marks> {
     Marks::from_tags(|key| tags.get(key).map(String::as_str))
 }

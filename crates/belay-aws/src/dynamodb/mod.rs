@@ -5,6 +5,7 @@ mod live;
 mod props;
 mod rules;
 mod settings;
+mod spelling;
 mod table;
 
 use std::sync::Arc;

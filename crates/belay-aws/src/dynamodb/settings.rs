@@ -12,7 +12,7 @@ use super::live;
 use super::props::{Backups, Encryption, Expiry, Props};
 use crate::base::{Change, Failure, Result, Session};
 
-const USUAL_RECOVERY_DAYS: i32 = 35;
+pub const USUAL_RECOVERY_DAYS: i32 = 35;
 
 pub async fn set_class(s: &Session<'_, Client>, now: &Props, change: &Change<'_, Props>) -> Result<()> {
     let class = change.to.class();

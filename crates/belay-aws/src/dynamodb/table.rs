@@ -11,9 +11,9 @@ use belay_core::provider::{Facts, NameSeed, Observed, Problem, Scope};
 use serde_json::{Value as Json, json};
 
 use super::live::{self, MISSING};
-use super::props::{Encryption, Index, Props, Stream, key_schema};
-use super::{indexes, rules, settings};
-use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags};
+use super::props::{Encryption, Index, PROVISIONED, Props, STANDARD_CLASS, Stream, key_schema};
+use super::{indexes, rules, settings, spelling};
+use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags, parse};
 
 const STREAM_ARN: &str = "StreamArn";
 
@@ -48,6 +48,7 @@ impl Kind for Table {
         Facts {
             name_property: Some("TableName"),
             holds_data: true,
+            defaults: vec![("BillingMode", PROVISIONED.into()), ("TableClass", STANDARD_CLASS.into())],
             ..Facts::new("AWS::DynamoDB::Table", Scope::Region)
         }
     }
@@ -96,6 +97,10 @@ impl Handler for Table {
             return Ok(Some(Seen { deleting, ..Seen::new(observed(&table), tags, table) }));
         }
         Ok(None)
+    }
+
+    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+        Ok(Some(typed.strip_prefix(&s.arn("dynamodb", "table/")).unwrap_or(typed).to_owned()))
     }
 
     async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
@@ -192,6 +197,10 @@ impl Handler for Table {
         let by_arn = given.and_then(Value::expose_text).is_some_and(|key| key.contains(":key/"));
         if let Some(encryption) = props.encryption.as_mut().filter(|_| !by_arn) {
             encryption.key = None;
+        }
+        // Inputs that are not all known yet have no spelling to follow.
+        if let Ok(given) = parse(&s.subject.inputs) {
+            spelling::follow(&mut props, given);
         }
         Ok(json!(props))
     }

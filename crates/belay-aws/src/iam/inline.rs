@@ -162,6 +162,13 @@ impl<I: Inline> Slots<I> {
             .collect()
     }
 
+    /// Whether `typed` is the policy's name, alone or as `policy|principal`.
+    fn is_named_by(inputs: &Value, typed: &str) -> bool {
+        Self::slots(inputs).iter().any(|Slot { principal, policy }| {
+            [policy, &format!("{policy}|{}", principal.name)].iter().any(|id| id.eq_ignore_ascii_case(typed))
+        })
+    }
+
     fn observed(s: &Session<'_, Client>, record: &Record) -> Observed {
         Observed { memo: record.stored(), ..I::outputs(s.subject) }
     }
@@ -224,6 +231,10 @@ impl<I: Inline> Lifecycle for Slots<I> {
 
     async fn inspect(s: &Session<'_, Client>) -> Result<Option<Found>> {
         let (record, inputs) = (Record::of(s.subject)?, &s.subject.inputs);
+        let typed = s.typed_id();
+        if typed.as_ref().is_some_and(|typed| !Self::is_named_by(inputs, typed)) {
+            return Err(Failure::permanent("an inline policy is imported by the name in its `PolicyName`"));
+        }
         let mut filled = Vec::new();
         for slot in Self::slots(inputs) {
             if let Some(live) = slot.get(s).await? {
@@ -245,7 +256,14 @@ impl<I: Inline> Lifecycle for Slots<I> {
             // What an import would have to record.
             false => (Ownership::Unmarked, written(filled.into_iter().map(|(claim, _)| claim))),
         };
-        Ok(Some(Found { ownership, observed: Self::observed(s, &record), properties: properties.into() }))
+        let (ownership, observed) = match typed {
+            Some(_) => {
+                (s.ownership_by_record(), I::outputs(&Subject { observed: None, ..s.subject.clone() }))
+            }
+            None => (ownership, I::outputs(s.subject)),
+        };
+        let observed = Observed { memo: record.stored(), ..observed };
+        Ok(Some(Found { ownership, observed, properties: properties.into() }))
     }
 
     async fn create(s: &Session<'_, Client>) -> Result<Observed> {

@@ -79,17 +79,17 @@ impl Handler for ManagedPolicy {
     const TAKEN: &[&str] = TAKEN;
 
     async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Live>>> {
-        let (place, path) = (&s.place, props.path.as_deref().unwrap_or(ROOT_PATH));
-        let named = format!(
-            "arn:{}:iam::{}:policy{path}{}",
-            place.partition, place.account, props.managed_policy_name
-        );
+        let named = arn_of(s, props, &props.managed_policy_name);
         Ok(get(s, id.unwrap_or(&named)).await?.map(|policy| {
             // The type has no `Tags`, so any others are not the template's to show or to remove.
             let mut marks = from_tags(policy.tags());
             marks.retain(|key, _| s.subject.marks.tags().iter().any(|(mark, _)| mark == key));
             Seen::new(observed(&policy), marks, policy)
         }))
+    }
+
+    async fn resolve(s: &Session<'_, Client>, props: &Props, typed: &str) -> Result<Option<String>> {
+        Ok(Some(if typed.starts_with("arn:") { typed.to_owned() } else { arn_of(s, props, typed) }))
     }
 
     async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
@@ -132,9 +132,16 @@ impl Handler for ManagedPolicy {
     }
 
     async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
-        let request =
-            s.client.tag_policy().policy_arn(thing.physical_id.to_string()).set_tags(to_tags(&diff.set)?);
-        s.write(|| request.clone().send()).retry_conflicts().await.map(drop)
+        let arn = thing.physical_id.to_string();
+        if !diff.remove.is_empty() {
+            let request = s.client.untag_policy().policy_arn(&arn).set_tag_keys(Some(diff.remove.clone()));
+            s.write(|| request.clone().send()).retry_conflicts().await?;
+        }
+        if !diff.set.is_empty() {
+            let request = s.client.tag_policy().policy_arn(&arn).set_tags(to_tags(&diff.set)?);
+            s.write(|| request.clone().send()).retry_conflicts().await?;
+        }
+        Ok(())
     }
 
     async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Live>) -> Result<()> {
@@ -176,6 +183,11 @@ impl Handler for ManagedPolicy {
         properties["PolicyDocument"] = json!(document(s, live).await?);
         Ok(properties)
     }
+}
+
+fn arn_of(s: &Session<'_, Client>, props: &Props, name: &str) -> String {
+    let path = props.path.as_deref().unwrap_or(ROOT_PATH);
+    format!("arn:{}:iam::{}:policy{path}{name}", s.place.partition, s.place.account)
 }
 
 fn observed(policy: &Live) -> Observed {

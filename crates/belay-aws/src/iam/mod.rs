@@ -1,5 +1,6 @@
 //! AWS IAM.
 
+mod access_key;
 mod common;
 mod inline;
 mod managed_policy;
@@ -7,6 +8,7 @@ mod policy;
 mod principal;
 mod role;
 mod role_policy;
+mod user_to_group_addition;
 
 use std::sync::Arc;
 
@@ -20,5 +22,7 @@ pub fn providers(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
         provider::<managed_policy::ManagedPolicy>(connection),
         inline::provider::<policy::Policy>(connection),
         inline::provider::<role_policy::RolePolicy>(connection),
+        access_key::provider(connection),
+        user_to_group_addition::provider(connection),
     ]
 }

@@ -63,7 +63,10 @@ impl Kind for Role {
             name_property: Some("RoleName"),
             // A managed policy that is deleted and made again keeps its ARN, but must be attached again.
             attachment: true,
-            defaults: vec![("Path", ROOT_PATH.into())],
+            defaults: vec![
+                ("Path", ROOT_PATH.into()),
+                ("MaxSessionDuration", json!(USUAL_SESSION_SECONDS).into()),
+            ],
             ..Facts::new("AWS::IAM::Role", Scope::Account)
         }
     }

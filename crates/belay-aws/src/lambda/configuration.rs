@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use aws_sdk_lambda::operation::create_function::builders::CreateFunctionFluentBuilder as Create;
 use aws_sdk_lambda::operation::update_function_configuration::builders::UpdateFunctionConfigurationFluentBuilder as Update;
 use aws_sdk_lambda::types::{self as sdk, FunctionConfiguration};
+use belay_core::Value;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -182,8 +183,20 @@ pub fn for_update(request: Update, change: &Change<'_, Configuration>, function:
     Ok(configure!(request, changes, function))
 }
 
-/// The configuration in template form, with null for each default.
-pub fn read(live: &FunctionConfiguration) -> Result<Json> {
+pub fn defaults() -> Vec<(&'static str, Value)> {
+    let logging =
+        json!({"LogFormat": LOG_FORMAT, "ApplicationLogLevel": LOG_LEVEL, "SystemLogLevel": LOG_LEVEL});
+    vec![
+        ("EphemeralStorage", json!({"Size": STORAGE_MB}).into()),
+        ("LoggingConfig", logging.into()),
+        ("MemorySize", json!(MEMORY_MB).into()),
+        ("Timeout", json!(TIMEOUT_SECONDS).into()),
+        ("TracingConfig", json!({"Mode": TRACING_MODE}).into()),
+    ]
+}
+
+/// The configuration in template form, with null for each default but a log group that `given` names.
+pub fn read(live: &FunctionConfiguration, given: &Value) -> Result<Json> {
     if let Some(error) = live.environment().and_then(|environment| environment.error()) {
         let cause = error.message().unwrap_or_default();
         return Err(Failure::permanent(format!("cannot read the function's environment: {cause}")));
@@ -192,10 +205,11 @@ pub fn read(live: &FunctionConfiguration) -> Result<Json> {
     let layers: Vec<_> = live.layers().iter().filter_map(|layer| layer.arn()).collect();
     let tracing = live.tracing_config().and_then(|tracing| tracing.mode()).map(sdk::TracingMode::as_str);
     let logging = live.logging_config().map(|logging| {
+        let is_named = given.get("LoggingConfig").is_some_and(|given| given.get("LogGroup").is_some());
         let usual_group = log_group(live.function_name().unwrap_or_default());
         json!({
             "LogFormat": unless(logging.log_format().map(|format| format.as_str()), LOG_FORMAT),
-            "LogGroup": unless(logging.log_group(), &usual_group),
+            "LogGroup": logging.log_group().filter(|group| is_named || *group != usual_group),
             "ApplicationLogLevel": unless(logging.application_log_level().map(|level| level.as_str()), LOG_LEVEL),
             "SystemLogLevel": unless(logging.system_log_level().map(|level| level.as_str()), LOG_LEVEL),
         })

@@ -20,6 +20,8 @@ const USUAL_ARCHITECTURE: &str = "x86_64";
 /// Joining a VPC or loading a large image takes minutes.
 const BUSY_FOR: Duration = Duration::from_secs(1800);
 const KEY_LAGS_FOR: Duration = Duration::from_secs(60);
+/// The memo of an imported function that still runs its own code. Any other memo is the hash of ours.
+const OWN_CODE: &str = "own-code";
 
 pub struct Function;
 
@@ -84,7 +86,14 @@ impl Kind for Function {
     fn facts() -> Facts {
         Facts {
             name_property: Some("FunctionName"),
-            defaults: vec![("PackageType", USUAL_PACKAGE.into())],
+            defaults: [
+                vec![
+                    ("PackageType", USUAL_PACKAGE.into()),
+                    ("Architectures", json!([USUAL_ARCHITECTURE]).into()),
+                ],
+                configuration::defaults(),
+            ]
+            .concat(),
             ..Facts::new("AWS::Lambda::Function", Scope::Region)
         }
     }
@@ -113,12 +122,20 @@ impl Handler for Function {
         let configuration = (answer.configuration)
             .ok_or_else(|| Failure::permanent("GetFunction answered with no configuration"))?;
         let reserved = answer.concurrency.and_then(|limit| limit.reserved_concurrent_executions);
+        let mut observed = observed(&configuration);
+        if s.typed_id().is_some() {
+            observed.memo = OWN_CODE.into();
+        }
         Ok(Some(Seen {
-            observed: observed(&configuration),
+            observed,
             tags: answer.tags.into_iter().flatten().collect(),
             deleting: configuration.state == Some(State::Deleting),
             state: Live { configuration, reserved },
         }))
+    }
+
+    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+        Ok(Some(typed.strip_prefix(&s.arn("lambda", "function:")).unwrap_or(typed).to_owned()))
     }
 
     async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
@@ -160,15 +177,25 @@ impl Handler for Function {
             live = usable(s, to).await?;
         }
         let file_name = |props: &Props| props.code.file_name(props.runtime());
-        if change.changed(|props| &props.code)
+        let runs_own_code = memo(s).is_some_and(|memo| memo == OWN_CODE);
+        // Code that belay did not upload cannot be put back, so it stays until the import has committed.
+        if runs_own_code && !s.finishing {
+            reserve(s, change).await?;
+            return Ok(Observed { memo: OWN_CODE.into(), unfinished: !s.undoing, ..observed(&live) });
+        }
+        let mut hash = memo(s).map(Value::from);
+        if runs_own_code
+            || change.changed(|props| &props.code)
             || change.changed(|props| &props.architectures)
             || change.earlier.iter().any(|earlier| file_name(earlier) != file_name(to))
         {
             upload(s, to).await?;
-            live = usable(s, to).await?;
+            (live, hash) = (usable(s, to).await?, None);
         }
         reserve(s, change).await?;
-        Ok(observed(&live))
+        // Code that someone else put there does not become ours by a change of configuration.
+        let observed = observed(&live);
+        Ok(Observed { memo: hash.unwrap_or(observed.memo), ..observed })
     }
 
     async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
@@ -190,18 +217,24 @@ impl Handler for Function {
         s.write(|| request.clone().send()).retry_conflicts().unless(MISSING).await.map(drop)
     }
 
-    async fn read(_: &Session<'_, Client>, seen: &Seen<Live>) -> Result<Json> {
+    async fn read(s: &Session<'_, Client>, seen: &Seen<Live>) -> Result<Json> {
         let live = &seen.state.configuration;
         let package = live.package_type().map(|package| package.as_str());
         let architectures: Vec<_> = live.architectures().iter().map(Architecture::as_str).collect();
         let is_usual = architectures.iter().all(|&architecture| architecture == USUAL_ARCHITECTURE);
-        let mut properties = configuration::read(live)?;
+        let mut properties = configuration::read(live, &s.subject.inputs)?;
+        let is_foreign = |hash: &&str| memo(s).is_some_and(|ours| ours != OWN_CODE && ours != *hash);
+        properties["CodeSha256"] = json!(live.code_sha256().filter(is_foreign));
         properties["FunctionName"] = json!(live.function_name());
         properties["PackageType"] = json!(package.filter(|&package| package != USUAL_PACKAGE));
         properties["Architectures"] = json!((!is_usual).then_some(architectures));
         properties["ReservedConcurrentExecutions"] = json!(seen.state.reserved);
         Ok(properties)
     }
+}
+
+fn memo(s: &Session<'_, Client>) -> Option<String> {
+    s.subject.observed.as_ref()?.memo.expose_text().map(String::from)
 }
 
 /// Lambda grants its key to the role, which KMS refuses while the role is new to it.
@@ -269,7 +302,8 @@ fn observed(live: &FunctionConfiguration) -> Observed {
     let apply_on = live.snap_start().and_then(|snap| snap.apply_on()).map_or("None", |on| on.as_str());
     let status =
         live.snap_start().and_then(|snap| snap.optimization_status()).map_or("Off", |on| on.as_str());
-    Observed::new(live.function_name().unwrap_or_default())
+    let memo = live.code_sha256().map_or(Value::Null, Value::from);
+    Observed { memo, ..Observed::new(live.function_name().unwrap_or_default()) }
         .with("Arn", live.function_arn().unwrap_or_default())
         .with("SnapStartResponse", json!({"ApplyOn": apply_on, "OptimizationStatus": status}))
         .with("SnapStartResponse.ApplyOn", apply_on)

@@ -57,7 +57,7 @@ impl Handler for Permission {
     const PROOF: Proof = Proof::DerivedName;
     const TAKEN: &[&str] = &["ResourceConflictException"];
 
-    async fn find(s: &Session<'_, Client>, props: &Props, _: Option<&str>) -> Result<Option<Seen<Props>>> {
+    async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Props>>> {
         // Lambda answers alike for a function that is gone and for one with no policy.
         let request = s.read(|| s.client.get_policy().function_name(&props.function_name).send());
         let Some(policy) = request.unless(MISSING).await?.and_then(|answer| answer.policy) else {
@@ -65,9 +65,14 @@ impl Handler for Permission {
         };
         let policy: Json = serde_json::from_str(&policy)
             .map_err(|error| Failure::permanent(format!("cannot read the function's policy: {error}")))?;
-        let id = statement_id(s);
+        let id = id.map_or_else(|| statement_id(s), str::to_owned);
         let statement = policy["Statement"].as_array().into_iter().flatten().find(|item| item["Sid"] == id);
         Ok(statement.map(|statement| Seen::new(observed(&id), Tags::new(), granted(statement, props))))
+    }
+
+    async fn resolve(_: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+        // CloudFormation writes it as `function|statement`.
+        Ok(typed.rsplit('|').next().map(str::to_owned))
     }
 
     async fn create(s: &Session<'_, Client>, props: &Props, _: &Tags) -> Result<Observed> {

@@ -40,6 +40,7 @@ impl Kind for LogGroup {
         Facts {
             name_property: Some("LogGroupName"),
             holds_data: true,
+            defaults: vec![(CLASS, USUAL_CLASS.into())],
             ..Facts::new("AWS::Logs::LogGroup", Scope::Region)
         }
     }
@@ -73,6 +74,11 @@ impl Handler for LogGroup {
         let listed = request.unless(MISSING).await?;
         Ok(listed
             .map(|listed| Seen::new(observed(s, name), listed.tags.into_iter().flatten().collect(), group)))
+    }
+
+    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+        let name = typed.strip_prefix(&arn(s, "")).map_or(typed, |name| name.trim_end_matches(":*"));
+        Ok(Some(name.to_owned()))
     }
 
     async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {

@@ -86,6 +86,10 @@ impl Handler for Bucket {
         Ok(Some(Seen::new(observed(&s.place, name), tags, ())))
     }
 
+    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+        Ok(Some(requests::name_in(s, typed).to_owned()))
+    }
+
     async fn create(s: &Session<'_, Client>, props: &Props, _: &Tags) -> Result<Observed> {
         // S3 refuses its default region as a constraint.
         let location = Some(s.place.region.as_str()).filter(|region| *region != "us-east-1");
@@ -119,6 +123,10 @@ impl Handler for Bucket {
     }
 
     async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+        if diff.all.is_empty() {
+            let request = s.client.delete_bucket_tagging().bucket(thing.physical_id.to_string());
+            return requests::change(s, || request.clone().send()).await.map(drop);
+        }
         let mut tagging = Tagging::builder();
         for (key, value) in &diff.all {
             tagging = tagging.tag_set(Tag::builder().key(key).value(value).build()?);
@@ -152,6 +160,12 @@ impl Handler for Bucket {
         let name = seen.observed.physical_id.to_string();
         let mut properties = settings::read(s, &name, &s.subject.inputs.expose()).await?;
         properties[NAME] = json!(name);
+        // Another resource or tool commonly sets these, as the CDK does for notifications.
+        for setting in ["NotificationConfiguration", "ReplicationConfiguration"] {
+            if !s.shows(s.subject.inputs.get(setting).is_some()) {
+                properties[setting] = Json::Null;
+            }
+        }
         Ok(properties)
     }
 }

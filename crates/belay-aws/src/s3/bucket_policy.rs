@@ -67,6 +67,10 @@ impl Handler for BucketPolicy {
             .map(drop)
     }
 
+    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+        Ok(Some(requests::name_in(s, typed).to_owned()))
+    }
+
     async fn create(s: &Session<'_, Client>, props: &Props, _: &Tags) -> Result<Observed> {
         let request =
             s.client.put_bucket_policy().bucket(&props.bucket).policy(as_stored(&props.policy_document));

@@ -26,3 +26,8 @@ where
         "the bucket to be visible",
     )
 }
+
+/// The name of the bucket that `id`, a name or an ARN, stands for.
+pub fn name_in<'a>(s: &Session<'_, Client>, id: &'a str) -> &'a str {
+    id.strip_prefix(&format!("arn:{}:s3:::", s.place.partition)).unwrap_or(id)
+}

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use aws_sdk_sns::Client;
+use belay_core::Value;
 use serde_json::{Value as Json, json};
 
 use crate::base::{Change, Document, Request, Result, Session};
@@ -26,6 +27,10 @@ fn unusual(live: &Attributes, (name, default): (&str, &str)) -> Option<Document>
 }
 
 impl Settings {
+    pub fn defaults(&self) -> Vec<(&'static str, Value)> {
+        self.0.iter().map(|&(name, default)| (name, default.into())).collect()
+    }
+
     /// What a create has to send. Defaults are left out, since not every thing takes every attribute.
     pub fn initial(&self, given: &Given) -> Attributes {
         let all = self.0.iter().map(|&setting| (setting, text(given, setting)));

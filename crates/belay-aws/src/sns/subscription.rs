@@ -9,7 +9,7 @@ use serde_json::{Value as Json, json};
 
 use super::attributes::{Attributes, Given, MISSING, Settings};
 use super::subscribers::{self, Subscriber, client_for, region_in};
-use crate::base::{Change, Handler, Kind, Proof, Result, Seen, Session, Tags};
+use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, Tags};
 
 const SCOPE: &str = "FilterPolicyScope";
 const REDRIVE: &str = "RedrivePolicy";
@@ -54,7 +54,11 @@ impl Kind for Subscription {
     ];
 
     fn facts() -> Facts {
-        Facts { attachment: true, ..Facts::new("AWS::SNS::Subscription", Scope::Region) }
+        Facts {
+            attachment: true,
+            defaults: SETTINGS.defaults(),
+            ..Facts::new("AWS::SNS::Subscription", Scope::Region)
+        }
     }
 
     fn check(inputs: &Value) -> Vec<Problem> {
@@ -99,6 +103,13 @@ impl Handler for Subscription {
         Ok(answer.map(|answer| Seen::new(observed(&arn), Tags::new(), answer.attributes.unwrap_or_default())))
     }
 
+    async fn resolve(_: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+        if !typed.starts_with("arn:") {
+            return Err(Failure::permanent("a subscription is imported by its ARN"));
+        }
+        Ok(Some(typed.to_owned()))
+    }
+
     async fn create(s: &Session<'_, Client>, props: &Props, _: &Tags) -> Result<Observed> {
         let arn = props.subscriber.subscribe(s, &props.topic_arn, SETTINGS.initial(&props.settings)).await?;
         Ok(observed(&arn))
@@ -136,10 +147,13 @@ impl Handler for Subscription {
         seen.state.get("PendingConfirmation").is_some_and(|pending| pending == "true")
     }
 
-    async fn read(_: &Session<'_, Client>, seen: &Seen<Attributes>) -> Result<Json> {
+    async fn read(s: &Session<'_, Client>, seen: &Seen<Attributes>) -> Result<Json> {
         let mut properties = SETTINGS.in_template_form(&seen.state);
         for part in IDENTITY {
-            properties[part] = json!(seen.state.get(part));
+            // These cannot change, and SNS folds a protocol's case and hides an endpoint's password.
+            let given =
+                s.subject.inputs.get(part).filter(|_| s.subject.observed.is_some() && s.typed_id().is_none());
+            properties[part] = given.map_or_else(|| json!(seen.state.get(part)), Value::expose);
         }
         Ok(properties)
     }

@@ -64,7 +64,7 @@ impl Kind for Topic {
     fn facts() -> Facts {
         Facts {
             name_property: Some("TopicName"),
-            defaults: vec![(FIFO, Value::Bool(false))],
+            defaults: [vec![(FIFO, Value::Bool(false))], SETTINGS.defaults()].concat(),
             ..Facts::new("AWS::SNS::Topic", Scope::Region)
         }
     }
@@ -105,6 +105,10 @@ impl Handler for Topic {
             let tags = listed.tags.into_iter().flatten().map(|tag| (tag.key, tag.value));
             Seen::new(observed(&arn), tags.collect(), attributes)
         }))
+    }
+
+    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+        Ok(Some(if typed.starts_with("arn:") { typed.to_owned() } else { s.arn("sns", typed) }))
     }
 
     async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
@@ -169,7 +173,8 @@ impl Handler for Topic {
         let own: Vec<Subscriber> = own.map(parse).transpose()?.unwrap_or_default();
         let mut listed = subscribers::list(s, &arn).await?;
         listed.retain(|one| s.shows(own.iter().any(|own| own.is(&one.subscriber))));
-        let mut subscribers: Vec<_> = listed.into_iter().map(|one| one.subscriber).collect();
+        let as_given = |live: Subscriber| own.iter().find(|own| own.is(&live)).cloned().unwrap_or(live);
+        let mut subscribers: Vec<_> = listed.into_iter().map(|one| as_given(one.subscriber)).collect();
         subscribers.sort();
 
         let mut properties = SETTINGS.in_template_form(&seen.state);

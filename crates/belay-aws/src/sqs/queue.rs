@@ -90,7 +90,10 @@ impl Kind for Queue {
         Facts {
             name_property: Some("QueueName"),
             holds_data: true,
-            defaults: vec![(FIFO, Value::Bool(false))],
+            defaults: (SETTINGS.into_iter().filter(|(name, _)| *name != MANAGED_KEY))
+                .map(|(name, usual)| (name, usual.into()))
+                .chain([(FIFO, Value::Bool(false))])
+                .collect(),
             ..Facts::new("AWS::SQS::Queue", Scope::Region)
         }
     }
@@ -127,10 +130,7 @@ impl Handler for Queue {
     ) -> Result<Option<Seen<Attributes>>> {
         let url = match id {
             Some(url) => Some(url.to_owned()),
-            None => {
-                let request = s.read(|| s.client.get_queue_url().queue_name(&props.queue_name).send());
-                request.unless(MISSING).await?.and_then(|answer| answer.queue_url)
-            }
+            None => url_of(s, &props.queue_name).await?,
         };
         let Some(url) = url else { return Ok(None) };
         let Some(attributes) = attributes::get(s, &url).await? else { return Ok(None) };
@@ -138,6 +138,22 @@ impl Handler for Queue {
         Ok(listed.map(|listed| {
             Seen::new(observed(s, &url), listed.tags.into_iter().flatten().collect(), attributes)
         }))
+    }
+
+    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+        let name = typed.rsplit(['/', ':']).next().unwrap_or(typed);
+        if let Some((_, rest)) = typed.split_once("://") {
+            let region = rest.strip_prefix("sqs.").and_then(|host| host.split('.').next());
+            if region.is_some_and(|region| region != s.place.region)
+                || !rest.ends_with(&format!("/{}/{name}", s.place.account))
+            {
+                return Err(Failure::permanent(format!(
+                    "`{typed}` is not a queue in {}, where the stack is",
+                    s.place
+                )));
+            }
+        }
+        url_of(s, name).await
     }
 
     async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
@@ -205,15 +221,22 @@ impl Handler for Queue {
         Ok(())
     }
 
-    async fn read(_: &Session<'_, Client>, seen: &Seen<Attributes>) -> Result<Json> {
+    async fn read(s: &Session<'_, Client>, seen: &Seen<Attributes>) -> Result<Json> {
         let live = |name: &str| seen.state.get(&name.into()).filter(|text| !text.is_empty());
         let mut properties = json!({"QueueName": name_in(&seen.observed.physical_id.to_string())});
         for (name, default) in defaults(live(KMS_KEY).is_some()).chain([(FIFO, "false")]) {
-            properties[name] =
-                json!(live(name).filter(|text| *text != default).map(|text| Document::parse(text)));
+            // This default depends on another property, so it is shown wherever the template spells it out.
+            let is_spelt_out = name == MANAGED_KEY && s.subject.inputs.get(name).is_some();
+            let text = live(name).map_or(default, String::as_str);
+            properties[name] = json!((is_spelt_out || text != default).then(|| Document::parse(text)));
         }
         Ok(properties)
     }
+}
+
+async fn url_of(s: &Session<'_, Client>, name: &str) -> Result<Option<String>> {
+    let answer = s.read(|| s.client.get_queue_url().queue_name(name).send()).unless(MISSING).await?;
+    Ok(answer.and_then(|answer| answer.queue_url))
 }
 
 fn name_in(url: &str) -> &str {

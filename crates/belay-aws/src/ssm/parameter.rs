@@ -5,13 +5,17 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_sdk_ssm::Client;
 use aws_sdk_ssm::operation::put_parameter::builders::PutParameterFluentBuilder;
-use aws_sdk_ssm::types::{self, ParameterStringFilter, ParameterTier, ResourceTypeForTagging, Tag};
+use aws_sdk_ssm::types::{
+    self, ParameterStringFilter, ParameterTier, ParameterType, ResourceTypeForTagging, Tag,
+};
 use belay_core::Value;
 use belay_core::provider::{Facts, NameSeed, Observed, Scope};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use crate::base::{Change, Document, Handler, Kind, Proof, Result, Seen, Session, TagDiff, TagForm, Tags};
+use crate::base::{
+    Change, Document, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, TagForm, Tags,
+};
 
 const MISSING: &[&str] = &["ParameterNotFound", "InvalidResourceId"];
 const PLAIN_TEXT: &str = "text";
@@ -38,7 +42,11 @@ impl Kind for Parameter {
         &["AllowedPattern", "DataType", "Description", "Name", "Policies", "Tags", "Tier", "Type", "Value"];
 
     fn facts() -> Facts {
-        Facts { name_property: Some("Name"), ..Facts::new("AWS::SSM::Parameter", Scope::Region) }
+        Facts {
+            name_property: Some("Name"),
+            defaults: vec![("DataType", PLAIN_TEXT.into()), ("Tier", "Standard".into())],
+            ..Facts::new("AWS::SSM::Parameter", Scope::Region)
+        }
     }
 
     /// A stack's name could start with `aws` or `ssm`, which a parameter's may not.
@@ -75,6 +83,27 @@ impl Handler for Parameter {
         let kind = parameter.r#type().map_or("", |kind| kind.as_str());
         let observed = observed(s, name, kind, parameter.value().unwrap_or_default());
         Ok(Some(Seen::new(observed, tags, parameter)))
+    }
+
+    async fn resolve(s: &Session<'_, Client>, props: &Props, typed: &str) -> Result<Option<String>> {
+        let name = match typed.strip_prefix(&s.arn("ssm", "parameter")) {
+            // An ARN does not say whether a name of one level starts with a slash.
+            Some(path) if path.get(1..).is_some_and(|rest| !rest.contains('/')) && path != props.name => {
+                if get(s, &path[1..]).await?.is_some() {
+                    &path[1..]
+                } else {
+                    path
+                }
+            }
+            Some(path) => path,
+            None => typed,
+        };
+        match get(s, name).await? {
+            Some(found) if found.r#type == Some(ParameterType::SecureString) => Err(Failure::permanent(
+                "a SecureString cannot be imported, since a template could only overwrite it with plain text",
+            )),
+            found => Ok(found.map(|_| name.to_owned())),
+        }
     }
 
     async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
@@ -151,12 +180,17 @@ impl Handler for Parameter {
             .filter_map(|policy| policy.policy_text())
             .map(Document::parse)
             .collect();
+        let tier =
+            details.tier().filter(|tier| **tier != ParameterTier::Standard).map(|tier| json!(tier.as_str()));
+        // It asks SSM to choose, so either tier is right.
+        let choice =
+            s.subject.inputs.get("Tier").map(Value::expose).filter(|tier| tier == "Intelligent-Tiering");
         Ok(json!({
             "Name": name,
             "Type": seen.state.r#type().map(|kind| kind.as_str()),
             "Value": seen.state.value(),
             "DataType": seen.state.data_type().filter(|kind| *kind != PLAIN_TEXT),
-            "Tier": details.tier().filter(|tier| **tier != ParameterTier::Standard).map(|tier| tier.as_str()),
+            "Tier": choice.or(tier),
             "Policies": (!policies.is_empty()).then(|| json!(policies).to_string()),
             "AllowedPattern": set(details.allowed_pattern),
             "Description": set(details.description),

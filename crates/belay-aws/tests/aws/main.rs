@@ -6,6 +6,7 @@ mod connection;
 mod dynamodb;
 mod faults;
 mod iam;
+mod iam_users;
 mod lambda;
 mod logs;
 mod s3;

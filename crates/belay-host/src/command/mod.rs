@@ -18,7 +18,7 @@ use belay_core::provider::{
 };
 use belay_schema::Schema;
 
-use crate::properties::{absolute, embedded_schema, rewrite};
+use crate::properties::{absolute, embedded_schema, rewrite, typed_id};
 use session::Purpose;
 
 pub struct Command {
@@ -87,11 +87,24 @@ impl Rules for Command {
 
 #[async_trait]
 impl Provider for Command {
-    /// A thing whose `Check` fails counts as missing, though part of it may be left for `Delete`.
+    /// A failing `Check` does not show the thing to be gone, so it reads as a changed `Check`.
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault> {
         let Some(observed) = subject.observed.clone() else { return Ok(None) };
-        let found = Found { ownership: Ownership::Ours, observed, properties: subject.inputs.clone() };
-        Ok(probe::is_healthy(&self.run_dir, subject, cx).await?.then_some(found))
+        if typed_id(subject).is_some() {
+            return Err(Fault::permanent(
+                "a command cannot be imported: deploy it with a `Create` that accepts what is there",
+            ));
+        }
+        let mut properties = subject.inputs.clone();
+        match &mut properties {
+            Value::Map(map) if map.contains_key("Check") => {
+                if let Some(fault) = probe::complaint(&self.run_dir, subject, cx).await? {
+                    map.insert("Check".to_owned(), format!("({fault})").into());
+                }
+            }
+            unchecked => *unchecked = Value::Unknown,
+        }
+        Ok(Some(Found { ownership: Ownership::Ours, observed, properties }))
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {

@@ -16,12 +16,9 @@ use crate::supervisor::{Ending, absent_as_default, remove_folder};
 
 const PREFIX: &str = "check-";
 
-/// Whether `Check` passes, or there is none. An `Err` means that it gave no verdict.
-pub async fn is_healthy(run_dir: &Path, subject: &Subject, cx: &dyn Context) -> Result<bool, Fault> {
+/// How `Check` fails, if it does. An `Err` means that it gave no verdict.
+pub async fn complaint(run_dir: &Path, subject: &Subject, cx: &dyn Context) -> Result<Option<Fault>, Fault> {
     let spec = Spec::new(&subject.inputs)?;
-    if !spec.has(Step::Check) {
-        return Ok(true);
-    }
     if let Err(error) = absent_as_default(remove_abandoned(run_dir)) {
         cx.note(Note::Message(format!("cannot tidy `{}`: {error}", run_dir.display())));
     }
@@ -35,8 +32,7 @@ pub async fn is_healthy(run_dir: &Path, subject: &Subject, cx: &dyn Context) -> 
     runner.forget().await;
     let transcript = transcript?;
     match (transcript.ending, transcript.fault(Step::Check, &runner.spec)) {
-        (_, None) => Ok(true),
-        (Ending::Exited(_), _) => Ok(false),
+        (Ending::Exited(_), fault) | (_, fault @ None) => Ok(fault),
         (_, Some(fault)) => Err(fault),
     }
 }

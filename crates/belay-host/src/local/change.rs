@@ -192,12 +192,14 @@ pub async fn look(entry: &Entry) -> Result<Option<Occupant>, Fault> {
 }
 
 /// Ours is the very thing that belay made, or a copy of the file that it last wrote, as a restored
-/// backup is. `also` are inputs that a failed update may have written.
+/// backup is. `also` are inputs that a failed update may have written, or that drift found.
 pub fn is_ours(kind: Kind, subject: &Subject, also: &[Value], found: &Occupant) -> bool {
     let Some(recorded) = &subject.observed else { return false };
     let holds_our_content = |content: &Vec<u8>| {
         text(&recorded.attributes, "Sha256") == Some(sha256(content))
-            || also.iter().any(|inputs| text(inputs, "Content").unwrap_or_default().as_bytes() == content)
+            || also
+                .iter()
+                .any(|inputs| text(inputs, "Content").unwrap_or_default() == String::from_utf8_lossy(content))
     };
     found.kind == Some(kind)
         && (recorded.memo.same_as(&found.fingerprint.to_value())

@@ -14,8 +14,9 @@ use belay_core::provider::{
 use belay_core::{Map, Value};
 use belay_schema::Schema;
 
-use crate::properties::{absolute, embedded_schema, is_secret, rewrite, sha256, text};
+use crate::properties::{absolute, embedded_schema, is_secret, rewrite, sha256, text, typed_id};
 use change::Change;
+use disk::Occupant;
 pub use entry::Kind;
 use entry::{Entry, mode_text, parse_mode};
 
@@ -72,15 +73,42 @@ impl Rules for Local {
     }
 }
 
+/// Whether `typed` is the entry's path: whole, from here, or as the template writes it.
+fn is_path_of(entry: &Entry, typed: &str) -> bool {
+    let from_here = std::env::current_dir().ok().and_then(|here| absolute(&here, typed));
+    (!typed.is_empty() && entry.path.ends_with(typed))
+        || from_here.is_some_and(|path| entry.path == Path::new(&path))
+}
+
+/// Refuses what a rollback could not put back.
+fn check_importable(entry: &Entry, found: &Occupant) -> Result<(), Fault> {
+    let is_text = found.content.as_ref().is_some_and(|bytes| str::from_utf8(bytes).is_ok());
+    let wrong = match entry.kind {
+        Kind::Directory if found.kind != Some(Kind::Directory) => "it is not a directory",
+        Kind::File if found.kind != Some(Kind::File) => "it is not a plain file",
+        Kind::File if !is_text => "it is not text that belay can read, so a rollback could not restore it",
+        _ => return Ok(()),
+    };
+    Err(Fault::permanent(format!("`{}` cannot be imported: {wrong}", entry.name)))
+}
+
 #[async_trait]
 impl Provider for Local {
     async fn inspect(&self, subject: &Subject, _cx: &dyn Context) -> Result<Option<Found>, Fault> {
         let entry = Entry::new(self.kind, &subject.inputs)?;
+        let typed = typed_id(subject);
+        if typed.as_ref().is_some_and(|typed| !is_path_of(&entry, typed)) {
+            return Err(Fault::permanent(format!("it is imported by its `Path`, which is `{}`", entry.name)));
+        }
         let Some(found) = change::look(&entry).await? else { return Ok(None) };
+        if typed.is_some() {
+            check_importable(&entry, &found)?;
+        }
         let is_ours = change::is_ours(self.kind, subject, &[], &found);
         let is_given = |name| subject.inputs.get(name).is_some();
+        let is_taken_over = subject.is_imported && typed.is_some();
         let mut properties = Map::from([("Path".to_owned(), entry.name.clone())]);
-        if is_given("Mode") || found.mode != entry.mode {
+        if is_given("Mode") || typed.is_some() || found.mode != entry.mode {
             properties.insert("Mode".into(), mode_text(found.mode).into());
         }
         if let Some(content) = found.content.as_ref().filter(|bytes| is_given("Content") || !bytes.is_empty())
@@ -91,7 +119,7 @@ impl Provider for Local {
             properties.insert("Content".into(), content.secret_if(secret));
         }
         Ok(Some(Found {
-            ownership: if is_ours { Ownership::Ours } else { Ownership::Unmarked },
+            ownership: if is_ours || is_taken_over { Ownership::Ours } else { Ownership::Unmarked },
             observed: change::observed(&entry, &found.fingerprint, found.content.as_deref()),
             properties: Value::Map(properties),
         }))

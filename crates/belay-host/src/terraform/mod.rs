@@ -102,6 +102,7 @@ impl Module {
             has_parts: true,
             open_attributes: true,
             holds_data: true,
+            is_readable: false,
             ..Facts::new(TYPE, Scope::Stack)
         };
         Module { facts, schema: embedded_schema(include_str!("../../schemas/terraform.json")), run_dir }

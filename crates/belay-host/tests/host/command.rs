@@ -236,7 +236,7 @@ async fn check_is_polled_until_it_passes_and_fails_the_create_if_it_never_does()
     let mut healthy = world.command(properties.clone());
     healthy.must(Action::Create).await;
     assert_eq!(world.read("polls"), "\n\n");
-    assert_eq!(healthy.inspect().await, None);
+    assert_ne!(healthy.inspect().await.unwrap().properties, healthy.subject.inputs);
 
     let (outputs, fault) = partial(world.command(properties).perform(Action::Create).await);
     assert_eq!(

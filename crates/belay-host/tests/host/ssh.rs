@@ -86,8 +86,8 @@ async fn check_tells_of_drift_on_the_remote_host() {
     let world = World::with_ssh(Sshd::start());
     let mut thing = world.command(json!({"Create": "touch made", "Check": "test -e made"}));
     thing.must(Action::Create).await;
-    assert!(thing.inspect().await.is_some());
+    assert_eq!(thing.inspect().await.unwrap().properties, thing.subject.inputs);
     fs::remove_file(world.path("made")).unwrap();
-    assert_eq!(thing.inspect().await, None);
+    assert_ne!(thing.inspect().await.unwrap().properties, thing.subject.inputs);
     world.assert_no_records_left();
 }

@@ -109,12 +109,24 @@ impl<S: Setting> AnySetting for S {
     }
 
     async fn read(&self, bucket: &Target<'_>) -> Result<(&'static str, Json)> {
-        let (mut live, declared) = (S::get(bucket).await?.show(), &bucket.wanted[S::PROPERTY]);
-        drop_filled_in(&mut live, declared);
-        if live.is_null() && S::means_reset(declared) {
+        let (whole, declared) = (S::get(bucket).await?.show(), &bucket.wanted[S::PROPERTY]);
+        // A template has several ways to say some things, and S3 has one.
+        let sent = shape::field::<S::Wire>(bucket.wanted, S::PROPERTY).map_or(Json::Null, |wire| wire.show());
+        let without_filled_in = |like: &Json| {
+            let mut live = whole.clone();
+            drop_filled_in(&mut live, like);
+            live
+        };
+        let mut live = without_filled_in(declared);
+        if (live.is_null() && S::means_reset(declared))
+            || (!sent.is_null() && without_filled_in(&sent) == sent)
+        {
             live = declared.clone();
         } else if declared.is_null() && S::is_default(&live, bucket.wanted) {
             live = Json::Null;
+        } else if live.as_object().is_some_and(serde_json::Map::is_empty) {
+            // That every block on public access is off says something.
+            live = whole;
         }
         Ok((S::PROPERTY, live))
     }

@@ -1,0 +1,165 @@
+//! `AWS::IAM::UserToGroupAddition`
+//!
+//! Adding a member succeeds on one who is there already. So the memberships that were absent are made
+//! durable first, and only those are ever ended.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use aws_sdk_iam::Client;
+use belay_core::Value;
+use belay_core::provider::{Facts, Found, Marks, NameSeed, Observed, Provider, Scope};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::common::{MISSING, listed, patiently};
+use crate::base::{Connection, Direct, Failure, Kind, Lifecycle, Result, Session, Update, parse};
+
+const GROUP: &str = "GroupName";
+const USERS: &str = "Users";
+
+struct UserToGroupAddition;
+
+pub fn provider(connection: &Arc<Connection>) -> Arc<dyn Provider> {
+    Direct::<UserToGroupAddition>::provider(connection)
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Membership {
+    group: String,
+    user: String,
+}
+
+impl Membership {
+    /// IAM ignores case.
+    fn is_among(&self, others: &[Membership]) -> bool {
+        let is_same = |other: &Membership| {
+            self.group.eq_ignore_ascii_case(&other.group) && self.user.eq_ignore_ascii_case(&other.user)
+        };
+        others.iter().any(is_same)
+    }
+}
+
+fn wanted(inputs: &Value) -> Vec<Membership> {
+    let Some(group) = inputs.get(GROUP).and_then(Value::expose_text) else { return Vec::new() };
+    listed(inputs, USERS).into_iter().map(|user| Membership { group: group.to_string(), user }).collect()
+}
+
+/// The memberships that a memo or a checkpoint says are ours.
+fn owned(record: &Value) -> Result<Vec<Membership>> {
+    if record.is_null() { Ok(Vec::new()) } else { parse(record) }
+}
+
+fn observed(s: &Session<'_, Client>, ours: &[Membership]) -> Observed {
+    let Marks { stack, logical_id, object, .. } = &s.subject.marks;
+    let id = match s.subject.observed.as_ref().filter(|_| s.typed_id().is_none()) {
+        Some(observed) => observed.physical_id.clone(),
+        None => NameSeed { stack, logical_id, object }.standard(128).into(),
+    };
+    Observed { memo: json!(ours).into(), ..Observed::new(id.clone()).with("Id", id) }
+}
+
+impl Kind for UserToGroupAddition {
+    type Client = Client;
+
+    const HONOURED: &[&str] = &[GROUP, USERS];
+
+    fn facts() -> Facts {
+        Facts {
+            attachment: true,
+            overlaps: true,
+            ..Facts::new("AWS::IAM::UserToGroupAddition", Scope::Account)
+        }
+    }
+}
+
+#[async_trait]
+impl Lifecycle for UserToGroupAddition {
+    type Kind = Self;
+
+    async fn inspect(s: &Session<'_, Client>) -> Result<Option<Found>> {
+        let Some(recorded) = &s.subject.observed else { return Ok(None) };
+        let group = s.subject.inputs.get(GROUP).and_then(Value::expose_text).unwrap_or_default();
+        if s.typed_id().is_some_and(|typed| !typed.eq_ignore_ascii_case(&group)) {
+            return Err(Failure::permanent("it is imported by the name in its `GroupName`"));
+        }
+        let wanted = wanted(&s.subject.inputs);
+        let present = present(s, &wanted).await?;
+        if present.is_empty() && !wanted.is_empty() {
+            return Ok(None);
+        }
+        let users: Vec<_> = present.iter().map(|membership| &membership.user).collect();
+        Ok(Some(Found {
+            ownership: s.ownership_by_record(),
+            observed: if s.typed_id().is_some() { observed(s, &present) } else { recorded.clone() },
+            properties: json!({GROUP: group, USERS: users}).into(),
+        }))
+    }
+
+    async fn create(s: &Session<'_, Client>) -> Result<Observed> {
+        apply(s, &Value::Null, &wanted(&s.subject.inputs)).await
+    }
+
+    async fn update(s: &Session<'_, Client>, update: &Update<'_>) -> Result<Option<Observed>> {
+        apply(s, memo(s), &wanted(update.to)).await.map(Some)
+    }
+
+    async fn delete(s: &Session<'_, Client>) -> Result<()> {
+        s.settle(s.is_unsettled());
+        end(s, &owned(memo(s))?).await
+    }
+}
+
+fn memo<'a>(s: &Session<'a, Client>) -> &'a Value {
+    s.subject.observed.as_ref().map_or(&Value::Null, |observed| &observed.memo)
+}
+
+async fn apply(s: &Session<'_, Client>, memo: &Value, wanted: &[Membership]) -> Result<Observed> {
+    let checkpoint = s.cx.checkpoint();
+    // The checkpoint comes before the first request.
+    s.settle(!checkpoint.is_null());
+    let mut ours = owned(if checkpoint.is_null() { memo } else { &checkpoint })?;
+    if checkpoint.is_null() {
+        let mut foreign = present(s, wanted).await?;
+        // A membership that moves between two of the stack's resources stays the stack's.
+        for sibling in &s.subject.siblings {
+            let theirs = owned(&sibling.memo)?;
+            foreign.retain(|membership| !membership.is_among(&theirs));
+        }
+        for membership in wanted {
+            if !membership.is_among(&foreign) && !membership.is_among(&ours) {
+                ours.push(membership.clone());
+            }
+        }
+        s.cx.save(json!(ours).into()).await?;
+    }
+    s.report(observed(s, &ours));
+    for Membership { group, user } in wanted {
+        patiently(s.write(|| s.client.add_user_to_group().group_name(group).user_name(user).send())).await?;
+    }
+    let (kept, dropped): (Vec<_>, Vec<_>) = ours.into_iter().partition(|ours| ours.is_among(wanted));
+    end(s, &dropped).await?;
+    Ok(observed(s, &kept))
+}
+
+/// Ends those of `memberships` that no other resource of the stack wants.
+async fn end(s: &Session<'_, Client>, memberships: &[Membership]) -> Result<()> {
+    let siblings = s.subject.siblings.iter().filter(|sibling| sibling.is_in_use);
+    let kept: Vec<_> = siblings.flat_map(|sibling| wanted(&sibling.inputs)).collect();
+    for Membership { group, user } in memberships.iter().filter(|membership| !membership.is_among(&kept)) {
+        let request = s.write(|| s.client.remove_user_from_group().group_name(group).user_name(user).send());
+        request.retry_conflicts().unless(MISSING).await?;
+    }
+    Ok(())
+}
+
+/// Those of `wanted`, which are all of one group, that exist.
+async fn present(s: &Session<'_, Client>, wanted: &[Membership]) -> Result<Vec<Membership>> {
+    let Some(Membership { group, .. }) = wanted.first() else { return Ok(Vec::new()) };
+    let listing = s.client.get_group().group_name(group);
+    let users =
+        s.read(|| listing.clone().into_paginator().items().send().try_collect()).unless(MISSING).await?;
+    let names: BTreeSet<_> = users.into_iter().flatten().map(|user| user.user_name.to_lowercase()).collect();
+    Ok(wanted.iter().filter(|membership| names.contains(&membership.user.to_lowercase())).cloned().collect())
+}
