@@ -2,11 +2,11 @@
 
 import io
 import json
-import signal
 import zipfile
 
 import pytest
 
+from support.crashes import each_crash
 from support.every_type import TRUST, every_type
 from support.templates import allow, command, file, parameter, queue, resource, then_failing
 
@@ -154,32 +154,22 @@ def test_a_table_is_imported_with_its_items(belay, cloud):
 def test_an_import_that_is_killed_at_any_call_is_recovered(belay, cloud, proxy, is_failing):
     resources = {"Setting": parameter("/setting", Tags={"version": "1"})}
     resources = then_failing(resources) if is_failing else resources
-    for point in range(1, 10):
+    before = {}
+
+    def prepare():
         cloud.reset()
         belay.lose_state()
         cloud.ssm.put_parameter(Name="/setting", Value="0", Type="String", Tags=TAGS)
-        before, calls = cloud.contents("ssm"), []
+        before.update(cloud.contents("ssm"))
 
-        def rule(call, calls=calls, point=point):
-            reply = proxy.forward(call)
-            calls.extend([call] * call.changes)
-            if len(calls) == point:
-                belay.runs[-1].kill()
-            return reply
-
-        proxy.rule = rule
-        code = importing(belay, resources, {"Setting": "/setting"}).finish(None).code
-        proxy.drain()
-        proxy.mend()
-        if code != -signal.SIGKILL:
-            break
+    args = "import", "app", belay.source(resources), "Setting=/setting"
+    for point in each_crash(belay, proxy, prepare, *args):
         belay("recover", "app", "--yes", code=3 if is_failing else 0)
         if is_failing:
             assert cloud.contents("ssm") == before, point
         else:
-            assert cloud.parameters() == {"/setting": "1"}
+            assert cloud.parameters() == {"/setting": "1"}, point
             belay("drift", "app")
-    assert 2 < point < 9
 
 
 def test_files_and_directories_are_released_or_taken_over(belay, tmp_path):

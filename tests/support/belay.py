@@ -158,6 +158,11 @@ class Belay:
             if path.is_file():
                 path.unlink()
 
+    def files_holding(self, text: str) -> list[Path]:
+        """Searches the store, the run folder, saved plans and all that belay has printed."""
+        paths = [*self.home.rglob("*"), *self.transcripts.iterdir(), *self.folder.glob("plan*")]
+        return [path for path in paths if path.is_file() and text.encode() in path.read_bytes()]
+
     def survivors(self) -> list[psutil.Process]:
         """The processes that this test started, however indirectly: they work in its folder."""
         found = psutil.process_iter(["cwd"])

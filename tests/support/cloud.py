@@ -1,5 +1,6 @@
 """moto, and what boto3 sees in it: the judge of every AWS test."""
 
+import functools
 import json
 import os
 import re
@@ -55,6 +56,7 @@ class Cloud:
         unconfigured.set_config_variable("config_file", os.devnull)
         session = boto3.Session("testing", "testing", None, "us-east-1", unconfigured)
         endpoint, direct = f"http://127.0.0.1:{port}", Config(proxies={})
+        self.client = functools.partial(session.client, endpoint_url=endpoint, config=direct)
         (
             self.dynamodb,
             self.iam,
@@ -64,7 +66,7 @@ class Cloud:
             self.sns,
             self.sqs,
             self.ssm,
-        ) = (session.client(service, endpoint_url=endpoint, config=direct) for service in SERVICES)
+        ) = map(self.client, SERVICES)
 
     def reset(self) -> None:
         assert Request("POST", "/moto-api/reset").send(self.port).status == 200

@@ -46,3 +46,19 @@ def then_failing(resources: dict[str, Any]) -> dict[str, Any]:
     """The resources, and one that fails once they are all done."""
     last = command(Create="echo planted failure >&2; exit 1", Delete=":", DependsOn=[*resources])
     return {**resources, "Last": last}
+
+
+def sub(text: str) -> dict[str, Any]:
+    return {"Fn::Sub": text}
+
+
+def imported(name: str) -> dict[str, Any]:
+    return {"Fn::ImportValue": name}
+
+
+def export(name: Any, content: Any) -> dict[str, Any]:
+    return {"Value": content, "Export": {"Name": name}}
+
+
+def nested(location: object, **keys: Any) -> dict[str, Any]:
+    return resource("AWS::CloudFormation::Stack", TemplateURL=str(location), **keys)

@@ -70,6 +70,9 @@ impl Engine {
             changes.iter_mut().filter(|each| each.kind == ChangeKind::Delete && each.type_name == STACK_TYPE)
         {
             let Some(child) = self.by_id(&change.physical_id.to_string())? else { continue };
+            if !policy.fails_late {
+                self.store(|store, _| store.check_unimported_outside(&child.key, &child.stack))?;
+            }
             let Stack { name, place, .. } = &child.stack;
             let snapshot = self.store(|store, host| store.snapshot(name, place.as_ref(), host))?;
             let ground =

@@ -32,10 +32,15 @@ fn exported(outputs: &Outputs) -> Result<BTreeMap<String, &Value>> {
     if let Some((name, _)) = outputs.iter().find(|(_, output)| output.export_name.has_secret()) {
         return Err(Error::Export(format!("The export name of the output {name} cannot be secret")));
     }
-    Ok(outputs
-        .values()
-        .filter_map(|each| Some((each.export_name.expose_text()?.into(), &each.value)))
-        .collect())
+    let mut exported = BTreeMap::new();
+    for output in outputs.values() {
+        if let Some(name) = output.export_name.expose_text()
+            && exported.insert(name.to_string(), &output.value).is_some()
+        {
+            return Err(Error::Export(format!("The Outputs section contains duplicate Export names: {name}")));
+        }
+    }
+    Ok(exported)
 }
 
 impl Store {
@@ -72,6 +77,15 @@ impl Store {
     /// Fails as beginning a destroy of the stack would, if another stack imports from it.
     pub fn check_unimported(&self, key: &StackKey, stack: &Stack) -> Result<()> {
         self.read(|tx| tx.check_unimported(key, stack))
+    }
+
+    /// Fails if a stack that is not under the same root imports from this nested one.
+    pub fn check_unimported_outside(&self, key: &StackKey, stack: &Stack) -> Result<()> {
+        self.read(|tx| {
+            let sql = "SELECT name FROM exports WHERE stack = $1 ORDER BY name";
+            let names = tx.rows(sql, cells![&key.0], |row| row.text(0).map(String::from))?;
+            names.iter().try_for_each(|name| tx.require_unused(key, name, &stack.root_id(), "deleted"))
+        })
     }
 
     /// Makes sure that the stack can commit with these outputs, or fails with [`Error::Export`].
@@ -153,10 +167,11 @@ impl Tx<'_> {
             changing.push((name.clone(), wanted.get(name).map(|&next| next.clone())));
         }
         for (name, value) in wanted.into_iter().filter(|(name, _)| !live.contains_key(name)) {
+            // What a stack with no place exports is seen at every place.
             let sql = "SELECT stacks.name FROM exports JOIN stacks ON stacks.id = exports.stack
-                WHERE exports.name = $1 AND exports.place IN ('', $2) AND exports.stack <> COALESCE($3, '')";
-            let holder =
-                self.row(sql, cells![&name, &place_key(place), own], |row| row.text(0).map(String::from))?;
+                WHERE exports.name = $1 AND (exports.place IN ('', $2) OR $2 = '')
+                AND exports.stack <> COALESCE($3, '')";
+            let holder = self.row(sql, cells![&name, &place_key(place), own], |row| row.text(0).map(String::from))?;
             if let Some(holder) = holder {
                 return Err(Error::Export(format!(
                     "Export with name {name} is already exported by stack {holder}"
@@ -178,9 +193,8 @@ impl Tx<'_> {
 
     pub fn withdraw_exports(&mut self, key: &StackKey, stack: &Stack) -> Result<()> {
         self.check_unimported(key, stack)?;
-        self.db
-            .execute("UPDATE exports SET changing = 1, next = NULL WHERE stack = $1", cells![&key.0])
-            .map(drop)
+        let sql = "UPDATE exports SET changing = 1, next = NULL WHERE stack = $1 OR root = $2";
+        self.db.execute(sql, cells![&key.0, &stack.id(None)]).map(drop)
     }
 
     pub fn record_imports(
@@ -212,6 +226,10 @@ impl Tx<'_> {
             return Ok(());
         }
         self.db.execute("DELETE FROM exports WHERE stack = $1", cells![&key.0])?;
+        if stack.is_deleted() {
+            // A nested stack that was retained goes on exporting.
+            self.db.execute("UPDATE exports SET changing = 0 WHERE root = $1", cells![&stack.id(None)])?;
+        }
         let (place, root) = (place_key(stack.place.as_ref()), stack.root_id());
         for (name, value) in exported(&stack.outputs)? {
             let sql = "INSERT INTO exports VALUES ($1, $2, $3, $4, $5, 0, NULL) ON CONFLICT DO NOTHING";
