@@ -37,7 +37,9 @@ fn exported(outputs: &Outputs) -> Result<BTreeMap<String, &Value>> {
         if let Some(name) = output.export_name.expose_text()
             && exported.insert(name.to_string(), &output.value).is_some()
         {
-            return Err(Error::Export(format!("The Outputs section contains duplicate Export names: {name}")));
+            return Err(Error::Export(format!(
+                "The Outputs section contains duplicate Export names: {name}"
+            )));
         }
     }
     Ok(exported)
@@ -171,7 +173,8 @@ impl Tx<'_> {
             let sql = "SELECT stacks.name FROM exports JOIN stacks ON stacks.id = exports.stack
                 WHERE exports.name = $1 AND (exports.place IN ('', $2) OR $2 = '')
                 AND exports.stack <> COALESCE($3, '')";
-            let holder = self.row(sql, cells![&name, &place_key(place), own], |row| row.text(0).map(String::from))?;
+            let holder =
+                self.row(sql, cells![&name, &place_key(place), own], |row| row.text(0).map(String::from))?;
             if let Some(holder) = holder {
                 return Err(Error::Export(format!(
                     "Export with name {name} is already exported by stack {holder}"
