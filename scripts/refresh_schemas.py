@@ -60,6 +60,7 @@ cfn-lint is copyright Amazon.com, Inc. or its affiliates, under MIT-0: see `LICE
 | `schemas.jsonl.zst` | one schema a line, in independent frames; `zstdcat` reads it |
 | `index.txt` | by type name: its frame's offset, then its start and end in that frame |
 | `stateful.txt` | the types that hold data |
+| `unprovisionable.txt` | the types that lack a create, read or delete handler |
 """
 
 
@@ -136,12 +137,18 @@ def main() -> None:
         for name, digest in read(f"schemas/providers/{REGION}.json").items()
     }
     stateful = read("AdditionalSpecs/StatefulResources.json")["ResourceTypes"]
+    unprovisionable = [
+        name
+        for name in sorted(lines)
+        if not json.loads(lines[name]).get("handlers", {}).keys() >= {"create", "read", "delete"}
+    ]
     archive, index = pack(lines)
     readme = README.format(version=package.version, region=REGION, count=len(lines))
     files = {
         "schemas.jsonl.zst": archive,
         "index.txt": index.encode(),
         "stateful.txt": "".join(f"{name}\n" for name in sorted(stateful)).encode(),
+        "unprovisionable.txt": "".join(f"{name}\n" for name in unprovisionable).encode(),
         "LICENSE": licence.encode(),
         "README.md": readme.encode(),
     }

@@ -16,7 +16,7 @@ class Call:
         self.text = request.body.decode(errors="replace")
         if target := request.headers.get("x-amz-target"):
             self.action = target.rpartition(".")[2]
-        elif self.service in ("iam", "sns", "sts"):
+        elif self.service in ("cloudformation", "ec2", "iam", "rds", "sns", "sts"):
             self.action = parse_qs(self.text)["Action"][0]
         else:
             self.action = f"{request.method} {request.path}"

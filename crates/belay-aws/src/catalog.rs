@@ -5,12 +5,14 @@ use std::sync::Arc;
 use belay_core::provider::{Catalog, Provider};
 
 use crate::base::Connection;
-use crate::{dynamodb, iam, lambda, logs, s3, sns, sqs, ssm};
+use crate::cloud_control::Registry;
+use crate::{dynamodb, ec2, iam, lambda, logs, s3, sns, sqs, ssm};
 
 /// The types that have a handler of their own.
 pub(crate) fn direct(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
     let services = [
         dynamodb::providers,
+        ec2::providers,
         iam::providers,
         lambda::providers,
         logs::providers,
@@ -22,6 +24,7 @@ pub(crate) fn direct(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
     services.into_iter().flat_map(|providers| providers(connection)).collect()
 }
 
+/// Those, and all that Cloud Control can provision.
 pub(crate) fn catalog(connection: &Arc<Connection>) -> Arc<dyn Catalog> {
-    Arc::new(direct(connection))
+    Arc::new(Registry::new(connection, direct(connection)))
 }

@@ -2,8 +2,10 @@
 
 pub mod base;
 mod catalog;
+mod cloud_control;
 mod custom;
 mod dynamodb;
+mod ec2;
 mod iam;
 mod lambda;
 mod logs;

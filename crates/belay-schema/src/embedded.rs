@@ -35,6 +35,12 @@ pub fn type_names() -> impl Iterator<Item = &'static str> {
     INDEX.iter().map(|entry| entry.name)
 }
 
+/// Those that Cloud Control can provision, found without unpacking any schema.
+pub fn provisionable_type_names() -> impl Iterator<Item = &'static str> {
+    let others: Vec<_> = include_str!("../data/unprovisionable.txt").lines().collect();
+    type_names().filter(move |name| others.binary_search(name).is_err())
+}
+
 fn load(place: &str) -> Result<Schema, Box<dyn Error>> {
     let numbers = place.split(' ').map(str::parse).collect::<Result<Vec<usize>, _>>()?;
     let [frame, start, end] = numbers[..] else { return Err("an index line has three numbers".into()) };

@@ -14,7 +14,7 @@ mod tagging;
 mod walk;
 mod wording;
 
-pub use embedded::{get, type_names};
+pub use embedded::{get, provisionable_type_names, type_names};
 pub use finding::{Finding, Severity};
 pub use property::Property;
 pub use schema::{Operation, ParseError, Pointer, Schema};

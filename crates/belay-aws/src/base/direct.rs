@@ -1,5 +1,6 @@
 //! The `Provider` that stands in front of every direct handler.
 
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use super::connection::Connection;
 use super::failure::{Failure, Result};
 use super::kind::Kind;
 use super::session::Session;
+use super::tag_property::TagProperty;
 use super::{honoured, tags, undo};
 
 pub type SessionOf<'a, K> = Session<'a, <K as Kind>::Client>;
@@ -128,6 +130,13 @@ impl<L: Lifecycle> Rules for Direct<L> {
 
     fn schema(&self) -> &Schema {
         belay_schema::get(&self.facts.type_name).expect("every direct handler's type has an embedded schema")
+    }
+
+    fn with_tags(&self, inputs: Value, tags: &BTreeMap<String, String>) -> Value {
+        match TagProperty::of(self.schema()).filter(|property| L::Kind::HONOURED.contains(&property.name)) {
+            Some(property) => property.with_stack_tags(inputs, tags),
+            None => inputs,
+        }
     }
 
     fn check(&self, inputs: &Value) -> Vec<Problem> {

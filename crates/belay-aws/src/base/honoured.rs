@@ -3,15 +3,22 @@
 use belay_core::Value;
 use belay_core::provider::Problem;
 
+const HINT: &str = "remove the property; nothing is dropped silently";
+
 /// One problem for each property in `inputs` that the paths in `honoured` do not cover.
 pub fn check(type_name: &str, honoured: &[&str], inputs: &Value) -> Vec<Problem> {
     let mut problems = Vec::new();
     walk(honoured, inputs, &mut Vec::new(), &mut |path| {
         let message = format!("belay does not support `{}` of {type_name}", path.join("."));
-        let hint = Some("remove the property; nothing is dropped silently".to_owned());
+        let hint = Some(HINT.to_owned());
         problems.push(Problem { path: path.to_vec(), message, hint });
     });
     problems
+}
+
+/// Whether it is one of the problems that [`check`] reports.
+pub fn is_unhonoured(problem: &Problem) -> bool {
+    problem.hint.as_deref() == Some(HINT)
 }
 
 fn walk(honoured: &[&str], value: &Value, path: &mut Vec<String>, refuse: &mut dyn FnMut(&[String])) {

@@ -2,8 +2,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers may fail as the test does")]
 
+mod catalog;
 mod connection;
 mod dynamodb;
+mod ec2;
 mod faults;
 mod iam;
 mod iam_users;

@@ -6,7 +6,7 @@
 
 use belay_template::Value;
 
-use super::diff::{Effect, effect};
+use super::diff::{Effect, conditional_effect, effect};
 use super::inputs::Wanted;
 use super::pass::{Direction, Pass};
 use crate::ids::ObjectId;
@@ -71,6 +71,39 @@ impl Pass {
         objects: &'a Inventory,
         is_remade: &dyn Fn(&ObjectId) -> bool,
     ) -> Decision<'a> {
+        self.decide_if(wanted, objects, is_remade, &|object| self.unupdatable.contains(&object.id))
+    }
+
+    /// For a plan, which must allow for a service that refuses the update, wherever a replacement is possible.
+    pub fn decide_at_worst<'a>(
+        &self,
+        wanted: &Wanted<'_>,
+        objects: &'a Inventory,
+        is_remade: &dyn Fn(&ObjectId) -> bool,
+    ) -> Decision<'a> {
+        match self.decide_if(wanted, objects, is_remade, &|object| self.serves_as(object).is_some()) {
+            Decision::Refuse(_) => self.decide(wanted, objects, is_remade),
+            decision => decision,
+        }
+    }
+
+    fn decide_if<'a>(
+        &self,
+        wanted: &Wanted<'_>,
+        objects: &'a Inventory,
+        is_remade: &dyn Fn(&ObjectId) -> bool,
+        refuses_update: &dyn Fn(&Object) -> bool,
+    ) -> Decision<'a> {
+        let effect_on = |object: &Object| match wanted.effect_on(object) {
+            effect
+                if effect.is_in_place()
+                    && wanted.rules.facts().may_refuse_updates
+                    && refuses_update(object) =>
+            {
+                conditional_effect(wanted.rules, &object.spec.inputs, &wanted.inputs_for(object))
+            }
+            effect => effect,
+        };
         let reuse = |object: &'a Object| {
             let inputs = wanted.inputs_for(object);
             let repair = object.condition != Condition::Sound
@@ -86,7 +119,7 @@ impl Pass {
 
         let mut replacement = None;
         for candidate in self.candidates(wanted, objects) {
-            let effect = wanted.effect_on(candidate);
+            let effect = effect_on(candidate);
             if effect.is_in_place() {
                 return reuse(candidate);
             }
@@ -96,7 +129,7 @@ impl Pass {
         let Some(obstacle) = obstacle(wanted, objects, replacement.as_ref()) else {
             return Decision::Create(replacement);
         };
-        let fits = obstacle.is_whole() && wanted.effect_on(obstacle).is_in_place();
+        let fits = obstacle.is_whole() && effect_on(obstacle).is_in_place();
         let holds_data = wanted.rules.facts().holds_data && obstacle.is_whole();
         let verdict = if obstacle.is_in_use() {
             self.judge_in_use(wanted, obstacle, fits, holds_data)

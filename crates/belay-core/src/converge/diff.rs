@@ -45,6 +45,13 @@ pub(crate) fn effect(rules: &dyn Rules, old: &Value, new: &Value) -> Effect {
     effect
 }
 
+/// The changed properties that replace the thing only if its service refuses to update them.
+pub(crate) fn conditional_effect(rules: &dyn Rules, old: &Value, new: &Value) -> Effect {
+    let pointers = rules.schema().conditional_create_only().iter();
+    let changed = pointers.filter(|pointer| !select(old, pointer).same_as(&select(new, pointer)));
+    Effect { replacing: changed.filter_map(|pointer| pointer.first().cloned()).collect(), certain: false }
+}
+
 /// What a schema pointer selects, where `*` is every item of a list.
 fn select(value: &Value, pointer: &[String]) -> Value {
     match (pointer.split_first(), value) {

@@ -1,6 +1,6 @@
 //! One walk towards a goal, and what it may and may not touch.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use belay_template::{Resource, Retention};
@@ -25,6 +25,8 @@ pub(crate) struct Pass {
     pub previous: Arc<Revision>,
     pub dangling: Dangling,
     pub pins_names: bool,
+    /// The objects whose service has refused to update them in place.
+    pub unupdatable: HashSet<ObjectId>,
     retain_on_rollback: bool,
     positions: HashMap<String, usize>,
     /// The logical id of each object of the revision in force.
@@ -48,6 +50,7 @@ impl Pass {
                 .map(|resource| (resource.logical_id.clone(), resource.deletion_policy))
                 .collect(),
             pins_names: policy.pins_names,
+            unupdatable: HashSet::new(),
             positions: resources
                 .map(|(position, resource)| (resource.logical_id.clone(), position))
                 .collect(),

@@ -8,7 +8,7 @@ use crate::ids::{Digest, ObjectId, Timestamp};
 use crate::model::{
     Condition, Failure, Fate, LooseEnd, Object, OrphanReason, Realm, STACK_TYPE, Spec, Standing, Status,
 };
-use crate::provider::{Action, Call, Fault, Observed, Outcome};
+use crate::provider::{Action, Call, Fault, FaultKind, Observed, Outcome};
 
 impl State {
     pub fn end_call(&mut self, id: &ObjectId, outcome: &Outcome) -> Applied {
@@ -118,6 +118,13 @@ impl State {
                     object.distrust(Some(spec.inputs.clone()));
                     linger(object, &spec.edges);
                 })?;
+                if fault_of(outcome).kind == FaultKind::NotUpdatable
+                    && self.pass.direction == Direction::Forward
+                    && self.pass.unupdatable.insert(id.clone())
+                {
+                    let reason = format!("it has to be replaced: {}", fault_of(outcome));
+                    return self.announce(id, Status::UpdateInProgress, Some(reason));
+                }
                 self.fail_call(id, open, Status::UpdateFailed, outcome)
             }
             Outcome::Refused(_) => self.fail_call(id, open, Status::UpdateFailed, outcome),

@@ -235,7 +235,7 @@ impl Planner<'_> {
             return self.refuse(wanted, message, "give each its own".into(), sketch);
         }
 
-        let mut decision = self.pass.decide(wanted, &self.objects, &|edge| {
+        let mut decision = self.pass.decide_at_worst(wanted, &self.objects, &|edge| {
             sketch.cleared.contains(edge) || self.objects.present(edge).is_none()
         });
         let preview = self.preview_of(wanted, &decision, &mut sketch.draft.queries);

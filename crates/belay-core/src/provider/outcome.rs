@@ -158,6 +158,8 @@ pub enum FaultKind {
     Interrupted,
     /// The thing by that name is not the subject's, and was left alone.
     NotOurs,
+    /// In an update's `Partial`: only a new thing can have these inputs. See [`Facts::may_refuse_updates`](super::Facts::may_refuse_updates).
+    NotUpdatable,
 }
 
 impl Fault {

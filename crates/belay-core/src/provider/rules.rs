@@ -42,6 +42,9 @@ pub struct Facts {
     pub attachment: bool,
     /// Its old self must be deleted before its successor is made, even under another name.
     pub deletes_first: bool,
+    /// A change to one of the schema's conditionally create-only properties is tried in place, and
+    /// replaces the thing if that fails as `NotUpdatable`.
+    pub may_refuse_updates: bool,
     /// Two of them can write to one place, so each call is told of the others.
     pub overlaps: bool,
     /// Its attributes are whatever it reports at run time, so `Fn::GetAtt` may ask for any.
@@ -67,6 +70,7 @@ impl Facts {
             holds_data: false,
             attachment: false,
             deletes_first: false,
+            may_refuse_updates: false,
             overlaps: false,
             open_attributes: false,
             has_parts: false,

@@ -1,0 +1,204 @@
+//! Creates a thing once.
+//!
+//! 1. A name that the user chose is seen to be free first, where Cloud Control can show that.
+//! 2. Another create is sent only when the last is known to have left nothing.
+//! 3. What a failed create names is ours only if its marks or the journal prove it.
+
+use belay_core::Value;
+use belay_core::provider::{Fault, FaultKind, Outcome, Ownership};
+
+use super::delete;
+use super::model::{Live, unread};
+use super::quirks::{self, NAMED_BY};
+use super::reader::{Name, Reader};
+use super::requests::{Ending, Order, Requests};
+use super::setback::{Cause, Retries, Setback};
+use crate::base::Result;
+
+/// What a create that did not succeed has left.
+enum Remains {
+    Nothing,
+    Ours(String),
+    Foreign(Fault),
+    Unseen,
+}
+
+/// `Err` if there is no telling what exists.
+pub async fn create(requests: &mut Requests<'_>) -> Result<Outcome> {
+    let reader = requests.reader;
+    if !requests.is_open() && !reader.s.subject.named_by_belay {
+        match reader.name().await {
+            Ok(Name::Taken(live)) => return Ok(taken(reader, &live)),
+            Ok(name) => requests.progress.was_absent = matches!(name, Name::Free),
+            Err(failure) => return Ok(Outcome::Refused(failure.into())),
+        }
+    }
+    let state = desired_state(reader).expose().to_string();
+    let mut retries = Retries::new();
+    loop {
+        if let Some(leftover) = requests.progress.leftover.clone() {
+            if let Some(fault) = delete::remove(requests, &leftover).await?.fault() {
+                let message = format!("the create failed, and what it left could not be deleted: {fault}");
+                return Ok(Outcome::Partial(Some(unread(&leftover)), Fault::permanent(message)));
+            }
+            requests.progress.leftover = None;
+            requests.advance();
+        }
+        let setback = match requests.run(Order::Create { state: &state }).await? {
+            Ending::Succeeded => return made(requests).await,
+            Ending::Forgotten => return forgotten(requests).await,
+            Ending::Failed(setback) => setback,
+        };
+        let leftover = match remains_after(requests, &setback).await? {
+            Remains::Nothing => None,
+            Remains::Ours(identifier) => Some(identifier),
+            Remains::Foreign(fault) => return Ok(Outcome::Refused(fault)),
+            Remains::Unseen => return Ok(Outcome::Unknown(setback.fault)),
+        };
+        if let Err(fault) = retries.pause(setback, reader.s.cx).await {
+            return Ok(match leftover {
+                Some(identifier) => Outcome::Partial(Some(unread(&identifier)), fault),
+                None => Outcome::Refused(fault),
+            });
+        }
+        requests.progress.leftover = leftover;
+        requests.advance();
+    }
+}
+
+fn desired_state(Reader { s, profile }: Reader<'_>) -> Value {
+    let mut state = s.subject.inputs.clone();
+    let is_named_otherwise =
+        quirks::of(NAMED_BY, profile.type_name()).is_some_and(|it| state.get(it).is_some());
+    if let (Value::Map(map), Some(name)) = (&mut state, profile.facts.name_property)
+        && is_named_otherwise
+        && s.subject.named_by_belay
+    {
+        map.remove(name);
+    }
+    match profile.tags {
+        Some(tags) => tags.adding(state, tags.entries_for(&s.subject.marks)),
+        None => state,
+    }
+}
+
+fn taken(Reader { s, profile }: Reader<'_>, live: &Live) -> Outcome {
+    match profile.marked(live, s.subject) {
+        Ownership::Ours => Outcome::Partial(
+            Some(unread(&live.identifier)),
+            Fault::permanent("an earlier attempt left it behind"),
+        ),
+        ownership => Outcome::Refused(Fault::not_ours(&live.identifier, &ownership)),
+    }
+}
+
+async fn made(requests: &Requests<'_>) -> Result<Outcome> {
+    let reader @ Reader { s, profile } = requests.reader;
+    let Some(identifier) = identifier(requests) else {
+        return Ok(Outcome::Unknown(Fault::permanent(
+            "Cloud Control reported success without an identifier",
+        )));
+    };
+    let fault = match reader.look(&identifier).await {
+        Ok(Some(live)) => {
+            return Ok(match profile.marked(&live, s.subject) {
+                // The create was one of those that answer with a thing that is there.
+                ownership @ Ownership::Marked(_) => {
+                    Outcome::Refused(Fault::not_ours(&identifier, &ownership))
+                }
+                _ => Outcome::Applied(profile.observed(&live, &s.subject.inputs)),
+            });
+        }
+        Ok(None) => Fault::permanent("Cloud Control reported it created, but cannot find it"),
+        Err(failure) => failure.into(),
+    };
+    Ok(Outcome::Partial(Some(unread(&identifier)), fault))
+}
+
+/// As reported, or else as the inputs decide it.
+fn identifier(requests: &Requests<'_>) -> Option<String> {
+    let Reader { s, profile } = requests.reader;
+    requests.progress.identifier.clone().or_else(|| profile.identifier(&s.subject.inputs, &s.place))
+}
+
+async fn remains_after(requests: &Requests<'_>, setback: &Setback) -> Result<Remains> {
+    let reader @ Reader { s, profile } = requests.reader;
+    let identifier = identifier(requests);
+    if setback.cause == Cause::Taken {
+        // The identifier is of whatever was there first.
+        let live = match &identifier {
+            Some(identifier) if profile.tags.is_some() => reader.guess(identifier).await?,
+            _ => None,
+        };
+        return Ok(match live.filter(|live| profile.marked(live, s.subject) == Ownership::Ours) {
+            Some(live) => Remains::Ours(live.identifier),
+            None => Remains::Foreign(Fault::new(
+                FaultKind::NotOurs,
+                format!("{}; it was left alone", setback.fault),
+            )),
+        });
+    }
+    let was_reported = requests.progress.identifier.is_some();
+    match identifier {
+        _ if !setback.began => Ok(Remains::Nothing),
+        Some(identifier) if was_reported || setback.cause != Cause::Invalid => {
+            remains(requests, identifier).await
+        }
+        None if setback.cause == Cause::CutOff => Ok(Remains::Unseen),
+        _ => Ok(Remains::Nothing),
+    }
+}
+
+async fn remains(requests: &Requests<'_>, identifier: String) -> Result<Remains> {
+    let reader @ Reader { s, profile } = requests.reader;
+    let is_proven = requests.progress.was_absent
+        || s.subject.named_by_belay
+        || profile.identity(&s.subject.inputs).is_none();
+    let ownership = match reader.look(&identifier).await {
+        Ok(None) => return Ok(Remains::Nothing),
+        Ok(Some(live)) => profile.marked(&live, s.subject),
+        // A half-made thing may be unreadable, and can still be deleted.
+        Err(_) if is_proven => Ownership::Unmarked,
+        Err(failure) => return Err(failure),
+    };
+    Ok(match ownership {
+        Ownership::Marked(_) => Remains::Foreign(Fault::not_ours(&identifier, &ownership)),
+        Ownership::Unmarked if !is_proven => Remains::Unseen,
+        Ownership::Ours | Ownership::Unmarked => Remains::Ours(identifier),
+    })
+}
+
+/// Sending the create again could make a second thing, so only a look can settle it.
+async fn forgotten(requests: &mut Requests<'_>) -> Result<Outcome> {
+    const WHY: &str = "AWS no longer remembers the request that was to create it";
+    let remains = match identifier(requests) {
+        Some(identifier) => remains(requests, identifier).await?,
+        None => search(requests.reader).await?,
+    };
+    Ok(match remains {
+        Remains::Nothing => {
+            requests.advance();
+            requests.save().await?;
+            Outcome::Refused(Fault::interrupted(format!("{WHY}, and it does not exist")))
+        }
+        Remains::Ours(identifier) => Outcome::Partial(
+            Some(unread(&identifier)),
+            Fault::permanent(format!("{WHY}, so it may be half made")),
+        ),
+        Remains::Foreign(fault) => Outcome::Refused(fault),
+        Remains::Unseen => Outcome::Unknown(Fault::permanent(format!("{WHY}: look for it in the account"))),
+    })
+}
+
+/// Finding no thing with the marks proves nothing, since a failed create may have left one without.
+async fn search(reader @ Reader { s, profile }: Reader<'_>) -> Result<Remains> {
+    if profile.tags.is_some() {
+        for identifier in reader.identifiers().await? {
+            let live = reader.guess(&identifier).await?;
+            if live.is_some_and(|live| profile.marked(&live, s.subject) == Ownership::Ours) {
+                return Ok(Remains::Ours(identifier));
+            }
+        }
+    }
+    Ok(Remains::Unseen)
+}

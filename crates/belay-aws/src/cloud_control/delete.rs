@@ -1,0 +1,65 @@
+//! Deletes a thing that is provably the subject's.
+
+use belay_core::provider::{Fault, Outcome, Ownership};
+
+use super::reader::Reader;
+use super::requests::{Ending, Order, Requests};
+use super::setback::{Cause, Retries};
+use crate::base::Result;
+
+/// `before` is what must succeed first. `Err` if there is no telling what became of the thing.
+pub async fn delete(
+    requests: &mut Requests<'_>,
+    before: impl Future<Output = Result<()>> + Send,
+) -> Result<Outcome> {
+    let reader @ Reader { s, profile } = requests.reader;
+    let Some(identifier) = reader.recorded() else {
+        return Ok(Outcome::Refused(Fault::permanent("belay has no record of its identifier")));
+    };
+    if !requests.is_open() {
+        let checked = async {
+            let exists = profile.tags.is_none() || reader.ours(&identifier).await?.is_some();
+            if exists { before.await.map(|()| true) } else { Ok(false) }
+        };
+        match checked.await {
+            Ok(true) => {}
+            Ok(false) => return Ok(Outcome::Gone),
+            Err(failure) => return Ok(Outcome::Refused(failure.into())),
+        }
+    } else if profile.tags.is_some()
+        && let Some(live) = reader.guess(&identifier).await?
+        // Tags can go before the thing does, so only another object's marks show that ours has.
+        && matches!(profile.marked(&live, s.subject), Ownership::Marked(_))
+    {
+        return Ok(Outcome::Gone);
+    }
+    remove(requests, &identifier).await
+}
+
+/// Sends deletes until the thing is gone, or one fails for good.
+pub async fn remove(requests: &mut Requests<'_>, identifier: &str) -> Result<Outcome> {
+    let reader = requests.reader;
+    let (mut retries, mut began) = (Retries::new(), requests.progress.ended > 0);
+    loop {
+        match requests.run(Order::Delete { identifier }).await? {
+            Ending::Succeeded => return Ok(Outcome::Gone),
+            Ending::Forgotten => match reader.ours(identifier).await? {
+                Some(_) => began = true,
+                None => return Ok(Outcome::Gone),
+            },
+            Ending::Failed(mut setback) => {
+                if setback.cause == Cause::Missing {
+                    if reader.look(identifier).await?.is_none() {
+                        return Ok(Outcome::Gone);
+                    }
+                    setback.cause = Cause::Busy;
+                }
+                began |= setback.began;
+                if let Err(fault) = retries.pause(setback, reader.s.cx).await {
+                    return Ok(if began { Outcome::Partial(None, fault) } else { Outcome::Refused(fault) });
+                }
+            }
+        }
+        requests.advance();
+    }
+}

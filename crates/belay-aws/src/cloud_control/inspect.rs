@@ -1,0 +1,61 @@
+//! Finds the thing that a subject names, for a plan, a drift check or an import.
+
+use belay_core::provider::Found;
+
+use super::identifier::has_part;
+use super::model::Live;
+use super::profile::{at, keys};
+use super::reader::{Name, Reader};
+use crate::base::Result;
+
+pub async fn inspect(reader: Reader<'_>) -> Result<Option<Found>> {
+    let (subject, profile) = (reader.s.subject, reader.profile);
+    // Whatever this provider has read has attributes.
+    let was_read = subject.observed.as_ref().is_some_and(|observed| !observed.attributes.is_null());
+    let live = match reader.recorded() {
+        Some(identifier) if was_read => reader.find(&identifier).await?,
+        Some(given) => as_given(reader, &given).await?,
+        None => match reader.name().await? {
+            Name::Taken(live) => Some(live),
+            Name::Free | Name::Unseen => None,
+        },
+    };
+    Ok(live.map(|live| Found {
+        ownership: profile.ownership(&live, subject),
+        observed: profile.observed(&live, &subject.inputs),
+        properties: profile.properties(&live, subject),
+    }))
+}
+
+/// `given` may be the identifier, what `Ref` gives, or the ARN.
+async fn as_given(reader: Reader<'_>, given: &str) -> Result<Option<Live>> {
+    let (s, profile) = (reader.s, reader.profile);
+    if let Some(identifier) = profile.completed(given, &s.subject.inputs, &s.place) {
+        return reader.find(&identifier).await;
+    }
+    let pointers = profile.schema.primary_identifier();
+    if let Some(mut live) = reader.guess(given).await? {
+        // Some handlers take a name for an ARN, and one thing must have one physical id.
+        if let [pointer] = pointers
+            && let Some(own) = at(&live.model, pointer).and_then(|value| value.expose_text())
+        {
+            live.identifier = own.into_owned();
+        }
+        return Ok(Some(live));
+    }
+    if pointers.len() > 1 && !given.contains('|') {
+        let matching: Vec<_> =
+            reader.identifiers().await?.into_iter().filter(|it| has_part(it, given)).collect();
+        return match &matching[..] {
+            [only] => reader.find(only).await,
+            _ => Ok(None),
+        };
+    }
+    let Some(name) = given.strip_prefix("arn:").and_then(|arn| arn.rsplit([':', '/']).next()) else {
+        return Ok(None);
+    };
+    // The ARN may be of a namesake in another account or region.
+    let has_arn =
+        |live: &Live| keys([&live.model]).into_iter().any(|key| live.model.get(key) == Some(&given.into()));
+    Ok(reader.guess(name).await?.filter(has_arn))
+}

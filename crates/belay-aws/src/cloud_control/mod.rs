@@ -1,0 +1,26 @@
+//! One provider for every type that Cloud Control can provision, driven by the type's schema.
+//!
+//! `registry` makes the providers, and `routed` chooses between a direct handler and this. `profile`
+//! holds what is known of a type. `requests` takes one request to its end across crashes; `create`,
+//! `update` and `delete` decide which to send, and what came of it.
+
+mod create;
+mod delete;
+mod identifier;
+mod inspect;
+mod model;
+mod names;
+mod patch;
+mod profile;
+mod properties;
+mod provider;
+mod quirks;
+mod reader;
+mod registry;
+mod requests;
+mod routed;
+mod setback;
+mod snapshot;
+mod update;
+
+pub(crate) use registry::Registry;

@@ -1,0 +1,123 @@
+//! What is known of one type, from its schema and its quirks. All of it is pure.
+
+use std::collections::BTreeSet;
+
+use belay_core::Value;
+use belay_core::provider::{Facts, Observed, Scope};
+use belay_schema::{Pointer, Schema};
+
+use super::quirks::{self, CHANGING, CHANGING_ENDINGS, GLOBAL, HOLDS_DATA, REF, REPLACING, UNIQUE};
+use super::{names, snapshot};
+use crate::base::TagProperty;
+
+const ATTACHMENT_ENDINGS: [&str; 6] =
+    ["Association", "Attachment", "Egress", "Ingress", "Permission", "Policy"];
+
+pub struct Profile {
+    pub schema: &'static Schema,
+    pub facts: Facts,
+    pub tags: Option<TagProperty<'static>>,
+}
+
+/// The value at a pointer that leads through no list.
+pub fn at<'a>(value: &'a Value, pointer: &[String]) -> Option<&'a Value> {
+    pointer.iter().try_fold(value, |value, step| value.get(step)).filter(|value| !value.is_null())
+}
+
+/// The keys of all these maps.
+pub fn keys<'a>(maps: impl IntoIterator<Item = &'a Value>) -> BTreeSet<&'a String> {
+    maps.into_iter().filter_map(Value::as_map).flat_map(|map| map.keys()).collect()
+}
+
+pub fn same(a: Option<&Value>, b: Option<&Value>) -> bool {
+    a.unwrap_or(&Value::Null).same_as(b.unwrap_or(&Value::Null))
+}
+
+impl Profile {
+    pub fn new(schema: &'static Schema) -> Profile {
+        let type_name = schema.type_name();
+        let tags = TagProperty::of(schema);
+        let is_part_of_another = schema.deletes_first()
+            || schema.primary_identifier().len() > 1
+            || ATTACHMENT_ENDINGS.iter().any(|ending| type_name.ends_with(ending));
+        let default = |pointer: &'static Pointer| {
+            Some((pointer[0].as_str(), schema.default_at(pointer)?.clone().into()))
+        };
+        let facts = Facts {
+            name_property: names::property(schema),
+            holds_data: schema.holds_data() || quirks::among(HOLDS_DATA, type_name),
+            attachment: tags.is_none() && is_part_of_another,
+            may_refuse_updates: true,
+            takes_snapshots: snapshot::is_possible(type_name),
+            defaults: schema
+                .create_only()
+                .iter()
+                .filter(|pointer| pointer.len() == 1)
+                .filter_map(default)
+                .collect(),
+            ..Facts::new(
+                type_name,
+                if quirks::among(GLOBAL, type_name) { Scope::Account } else { Scope::Region },
+            )
+        };
+        Profile { schema, facts, tags }
+    }
+
+    pub fn type_name(&self) -> &'static str {
+        self.schema.type_name()
+    }
+
+    /// The parts of the identifier, if `inputs` give them all.
+    pub fn chosen_parts<'a>(&self, inputs: &'a Value) -> Option<Vec<&'a Value>> {
+        let chosen = |part| at(inputs, part).filter(|_| !self.schema.read_only().iter().any(|it| it == part));
+        let parts: Option<Vec<_>> =
+            self.schema.primary_identifier().iter().map(|part| chosen(part.as_slice())).collect();
+        parts.filter(|parts| !parts.is_empty())
+    }
+
+    pub fn identity(&self, inputs: &Value) -> Option<Value> {
+        let mut parts: Vec<Value> = match quirks::of(UNIQUE, self.type_name()) {
+            Some(properties) => {
+                inputs.get(properties.first()?)?;
+                properties.iter().filter_map(|property| inputs.get(property)).cloned().collect()
+            }
+            None => self.chosen_parts(inputs)?.into_iter().cloned().collect(),
+        };
+        if parts.len() == 1 { parts.pop() } else { Some(Value::List(parts)) }
+    }
+
+    pub fn replacing(&self, old: &Value, new: &Value) -> Vec<String> {
+        let always = quirks::of(REPLACING, self.type_name()).unwrap_or_default();
+        let replaces = |name: &&String| {
+            let default = self.facts.defaults.iter().find(|(it, _)| it == name).map(|(_, value)| value);
+            let is_fixed = !self.schema.is_updatable() || always.contains(&name.as_str());
+            let mut parts = self.schema.primary_identifier().iter().filter(|part| part[0] == **name);
+            !same(old.get(name).or(default), new.get(name).or(default))
+                && (is_fixed || parts.any(|part| !same(at(old, part), at(new, part))))
+        };
+        keys([old, new]).into_iter().filter(replaces).cloned().collect()
+    }
+
+    /// Whether the plan will have said that this change may replace the thing.
+    pub fn may_replace(&self, old: &Value, new: &Value) -> bool {
+        let mut names = self.schema.conditional_create_only().iter().filter_map(|pointer| pointer.first());
+        names.any(|name| !same(old.get(name), new.get(name)))
+    }
+
+    /// An attribute, or `Ref`, after an update in place.
+    pub fn foresee(&self, inputs: &Value, before: &Observed, attribute: Option<&str>) -> Option<Value> {
+        let earlier = before.output(attribute)?;
+        let changing = quirks::of(CHANGING, self.type_name()).unwrap_or_default();
+        let stays = match attribute {
+            None => quirks::of(REF, self.type_name()).is_none_or(|name| !changing.contains(&name)),
+            Some(name) if self.schema.attributes().iter().any(|it| it == name) => {
+                !changing.contains(&name) && !CHANGING_ENDINGS.iter().any(|ending| name.ends_with(ending))
+            }
+            Some(name) => {
+                self.schema.create_only().iter().any(|pointer| *pointer == [name])
+                    || inputs.get(name).is_some_and(|input| input.same_as(earlier))
+            }
+        };
+        stays.then(|| earlier.clone())
+    }
+}

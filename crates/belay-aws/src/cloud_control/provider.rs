@@ -1,0 +1,119 @@
+//! The `Provider` for a type that Cloud Control provisions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use belay_core::Value;
+use belay_core::provider::{
+    Action, Context, Facts, Fault, Found, Journaled, NameSeed, Observed, Outcome, Problem, Provider, Rules,
+    Subject,
+};
+use belay_schema::Schema;
+
+use super::patch::Change;
+use super::profile::Profile;
+use super::reader::Reader;
+use super::requests::Requests;
+use super::{create, delete, inspect, names, snapshot, update};
+use crate::base::{Connection, Session};
+
+pub struct CloudControl {
+    connection: Arc<Connection>,
+    profile: Profile,
+}
+
+impl CloudControl {
+    pub fn new(connection: &Arc<Connection>, schema: &'static Schema) -> CloudControl {
+        CloudControl { connection: connection.clone(), profile: Profile::new(schema) }
+    }
+
+    /// Performs the call from wherever its checkpoint says that it is. `Err` if its outcome is unknown.
+    async fn carry_on(&self, call: &Journaled, cx: &dyn Context) -> Result<Outcome, Fault> {
+        let subject = &call.subject;
+        let s = match Session::open(&self.connection, subject, cx, false).await {
+            Err(fault) if cx.checkpoint().is_null() => return Ok(Outcome::Refused(fault)),
+            session => session?,
+        };
+        let mut requests = Requests::resume(Reader { s: &s, profile: &self.profile }, &call.token)?;
+        Ok(match &call.action {
+            Action::Create => create::create(&mut requests).await?,
+            Action::Update { to, also, repair } => {
+                let earlier = std::iter::once(&subject.inputs).chain(also).collect();
+                let marks = (!call.approval.unmarking).then_some(&subject.marks);
+                update::update(&mut requests, &Change { to, earlier, repair: *repair, marks }).await?
+            }
+            Action::Delete => {
+                let snapshot = async {
+                    if !call.approval.snapshot_first {
+                        return Ok(());
+                    }
+                    let s = Session::open(&self.connection, subject, cx, false).await?;
+                    snapshot::take(&s, self.profile.type_name(), &call.token).await
+                };
+                delete::delete(&mut requests, snapshot).await?
+            }
+            Action::Finish => {
+                let message = format!("{} never leaves an update unfinished", self.profile.type_name());
+                Outcome::Refused(Fault::permanent(message))
+            }
+        })
+    }
+}
+
+impl Rules for CloudControl {
+    fn facts(&self) -> &Facts {
+        &self.profile.facts
+    }
+
+    fn schema(&self) -> &Schema {
+        self.profile.schema
+    }
+
+    fn with_tags(&self, inputs: Value, tags: &BTreeMap<String, String>) -> Value {
+        match self.profile.tags {
+            Some(property) => property.with_stack_tags(inputs, tags),
+            None => inputs,
+        }
+    }
+
+    fn check(&self, inputs: &Value) -> Vec<Problem> {
+        self.profile.tags.map(|tags| tags.check(inputs)).unwrap_or_default()
+    }
+
+    fn generate_name(&self, seed: NameSeed<'_>, _inputs: &Value) -> String {
+        names::generate(self.profile.schema, self.profile.facts.name_property.unwrap_or_default(), seed)
+    }
+
+    fn identity(&self, inputs: &Value) -> Option<Value> {
+        self.profile.identity(inputs)
+    }
+
+    fn replacing(&self, old: &Value, new: &Value) -> Vec<String> {
+        self.profile.replacing(old, new)
+    }
+
+    fn foresee(&self, inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
+        before.and_then(|before| self.profile.foresee(inputs, before, attribute)).unwrap_or(Value::Unknown)
+    }
+}
+
+#[async_trait]
+impl Provider for CloudControl {
+    async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault> {
+        let s = Session::open(&self.connection, subject, cx, false).await?;
+        Ok(inspect::inspect(Reader { s: &s, profile: &self.profile }).await?)
+    }
+
+    async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        self.carry_on(call, cx).await.unwrap_or_else(Outcome::Unknown)
+    }
+
+    async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        // A checkpoint comes before every request that changes the thing.
+        if cx.checkpoint().is_null() && call.action == Action::Create {
+            return Outcome::Refused(Fault::interrupted("it was cut off before anything was sent"));
+        }
+        self.perform(call, cx).await
+    }
+}

@@ -1,0 +1,147 @@
+//! Reads things through Cloud Control.
+
+use std::time::Duration;
+
+use aws_sdk_cloudcontrol::Client;
+use belay_core::Value;
+use belay_core::provider::{Fault, Marks, Note, Ownership};
+
+use super::model::Live;
+use super::profile::Profile;
+use super::quirks::{self, LISTED_BY_NAME, OVERWRITES};
+use crate::base::{Failure, Result, Session};
+
+const MISSING: &[&str] = &["ResourceNotFoundException"];
+/// What some read handlers answer for a thing whose parent is missing, or for a malformed identifier.
+const UNASKABLE: &[&str] = &["GeneralServiceException", "InvalidRequestException", "ValidationException"];
+const MOST_PAGES: usize = 200;
+
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub s: &'a Session<'a, Client>,
+    pub profile: &'a Profile,
+}
+
+/// What stands under the name in the subject's inputs.
+pub enum Name {
+    Taken(Live),
+    Free,
+    /// Only the create can tell.
+    Unseen,
+}
+
+impl Reader<'_> {
+    /// Looks once.
+    pub async fn find(&self, identifier: &str) -> Result<Option<Live>> {
+        let request = self.s.client.get_resource().type_name(self.profile.type_name()).identifier(identifier);
+        let is_busy = |failure: &Failure| failure.is(&["ResourceConflictException"]);
+        let answer = self.s.read(|| request.clone().send());
+        let answer =
+            answer.retry_while(is_busy, Duration::from_secs(60), "it to be readable").unless(MISSING).await?;
+        let Some(answer) = answer else { return Ok(None) };
+        let text =
+            answer.resource_description.and_then(|description| description.properties).unwrap_or_default();
+        let mut model =
+            serde_json::from_str(&text).ok().filter(serde_json::Value::is_object).ok_or_else(|| {
+                Failure::permanent("GetResource answered with properties that are not a JSON object")
+            })?;
+        // For the conversions, which inputs have had too. What a service holds is not ours to fault.
+        self.profile.schema.conform(&mut model);
+        Ok(Some(Live { identifier: identifier.to_owned(), model: Value::from(model) }))
+    }
+
+    /// Looks for a thing by an identifier that may be no such thing.
+    pub async fn guess(&self, identifier: &str) -> Result<Option<Live>> {
+        match self.find(identifier).await {
+            Err(failure) if failure.is(UNASKABLE) => Ok(None),
+            found => found,
+        }
+    }
+
+    /// Looks until the thing is there and `is_current`, or lag can no longer explain that it is not.
+    pub async fn look_until(
+        &self,
+        identifier: &str,
+        is_current: impl Fn(&Live) -> bool + Send,
+    ) -> Result<Option<Live>> {
+        let mut looks = self.s.looks();
+        loop {
+            let live = self.find(identifier).await?;
+            if live.as_ref().is_some_and(&is_current) || !looks.again().await? {
+                return Ok(live);
+            }
+        }
+    }
+
+    pub async fn look(&self, identifier: &str) -> Result<Option<Live>> {
+        self.look_until(identifier, |_| true).await
+    }
+
+    /// The thing to update or delete, or `None` if it is gone.
+    pub async fn ours(&self, identifier: &str) -> Result<Option<Live>> {
+        let (subject, profile) = (self.s.subject, self.profile);
+        let is_marked = |live: &Live| profile.ownership(live, subject) != Ownership::Unmarked;
+        let Some(live) = self.look_until(identifier, is_marked).await? else { return Ok(None) };
+        match profile.ownership(&live, subject) {
+            Ownership::Ours => Ok(Some(live)),
+            // Another object could take the name only after ours had gone.
+            Ownership::Marked(marks) if marks.is_another_object(&subject.marks) => {
+                let Marks { stack, logical_id, .. } = marks;
+                let message =
+                    format!("it is gone, and `{logical_id}` of the stack `{stack}` has its name now");
+                self.s.cx.note(Note::Message(message));
+                Ok(None)
+            }
+            ownership => {
+                let tags = subject.marks.tags().map(|(key, value)| format!("{key}={value}")).join(", ");
+                let detail =
+                    format!("if it is this stack's and has only lost its tags, put them back: {tags}");
+                Err(Fault::not_ours(identifier, &ownership).with_detail(detail).into())
+            }
+        }
+    }
+
+    pub async fn name(&self) -> Result<Name> {
+        let (inputs, type_name) = (&self.s.subject.inputs, self.profile.type_name());
+        let identifier = match (self.profile.identifier(inputs, &self.s.place), self.profile.name(inputs)) {
+            (Some(identifier), _) => identifier,
+            (None, Some(name)) if quirks::among(LISTED_BY_NAME, type_name) => {
+                let has_name =
+                    |arn: &String| arn.rsplit('/').nth(1).is_some_and(|it| it.eq_ignore_ascii_case(&name));
+                let Some(arn) = self.identifiers().await?.into_iter().find(has_name) else {
+                    return Ok(Name::Free);
+                };
+                arn
+            }
+            _ => return Ok(Name::Unseen),
+        };
+        match self.find(&identifier).await {
+            Err(failure) if failure.is(UNASKABLE) && !quirks::among(OVERWRITES, type_name) => {
+                Ok(Name::Unseen)
+            }
+            found => Ok(found?.map_or(Name::Free, Name::Taken)),
+        }
+    }
+
+    /// Those of every thing of the type. It fails for a type that is listed only by its parent.
+    pub async fn identifiers(&self) -> Result<Vec<String>> {
+        let (mut identifiers, mut next) = (Vec::new(), None);
+        for _ in 0..MOST_PAGES {
+            let request =
+                self.s.client.list_resources().type_name(self.profile.type_name()).set_next_token(next);
+            let page = self.s.read(|| request.clone().send()).await?;
+            identifiers
+                .extend(page.resource_descriptions.into_iter().flatten().filter_map(|it| it.identifier));
+            next = page.next_token.filter(|token| !token.is_empty());
+            if next.is_none() {
+                return Ok(identifiers);
+            }
+        }
+        Err(Failure::permanent(format!("ListResources gave more than {MOST_PAGES} pages")))
+    }
+
+    /// The identifier that belay recorded.
+    pub fn recorded(&self) -> Option<String> {
+        self.s.subject.observed.as_ref()?.physical_id.expose_text().map(String::from)
+    }
+}

@@ -1,0 +1,214 @@
+//! Takes a call's requests to their ends, one at a time, across crashes.
+//!
+//! 1. A client token is journaled before it is sent, and is sent again only while AWS remembers it.
+//! 2. A request token and an identifier are journaled as soon as they are known.
+//! 3. A new client token is taken only once the request under the last is known to be over.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use aws_sdk_cloudcontrol::Client;
+use aws_sdk_cloudcontrol::types::{OperationStatus, ProgressEvent};
+use belay_core::Value;
+use belay_core::ids::Token;
+use belay_core::provider::Fault;
+use belay_schema::Operation;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::reader::Reader;
+use super::setback::{Cause, Setback};
+use crate::base::{Failure, Result, Session};
+
+/// AWS keeps a client token for 36 hours. The rest allows for clocks that disagree.
+const REMEMBERED_FOR: u64 = 35 * 3600;
+/// So that a clock that is behind cannot stall the polling.
+const LONGEST_RETRY_AFTER: u64 = 60;
+/// Beyond the handler's own limit, for Cloud Control to report that it ran out.
+const GRACE: Duration = Duration::from_secs(300);
+
+/// The call's checkpoint.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// How many of the call's requests are over.
+    pub ended: u32,
+    /// When the current client token may first have been sent, in seconds since the epoch.
+    sent: Option<u64>,
+    request: Option<String>,
+    /// What the current request is about, as Cloud Control reported it.
+    pub identifier: Option<String>,
+    /// The name was free before the first request.
+    pub was_absent: bool,
+    /// What a failed create left. The current request deletes it.
+    pub leftover: Option<String>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Order<'a> {
+    Create { state: &'a str },
+    Update { identifier: &'a str, patch: &'a str },
+    Delete { identifier: &'a str },
+}
+
+pub enum Ending {
+    Succeeded,
+    Failed(Setback),
+    /// The request is over, or was never made, and AWS can no longer say which.
+    Forgotten,
+}
+
+pub struct Requests<'a> {
+    pub reader: Reader<'a>,
+    pub progress: Progress,
+    token: &'a Token,
+}
+
+fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}
+
+impl<'a> Requests<'a> {
+    pub fn resume(reader: Reader<'a>, token: &'a Token) -> std::result::Result<Requests<'a>, Fault> {
+        let progress: Option<Progress> =
+            serde_json::from_value(reader.s.cx.checkpoint().expose()).map_err(|_| {
+                Fault::permanent("the journal's record of its request to Cloud Control is damaged")
+            })?;
+        Ok(Requests { reader, progress: progress.unwrap_or_default(), token })
+    }
+
+    /// Whether the current request may have been sent.
+    pub fn is_open(&self) -> bool {
+        self.progress.sent.is_some()
+    }
+
+    /// Moves on from a request that is over. A crash before the next save only finds it over again.
+    pub fn advance(&mut self) {
+        let Progress { ended, was_absent, leftover, .. } = std::mem::take(&mut self.progress);
+        self.progress =
+            Progress { ended: ended.saturating_add(1), was_absent, leftover, ..Progress::default() };
+    }
+
+    pub async fn save(&self) -> Result<()> {
+        Ok(self.reader.s.cx.save(Value::from(json!(self.progress))).await?)
+    }
+
+    /// Sends the order, or picks it up where it was left, and waits for its end.
+    /// After an `Err` the request may be in any state.
+    pub async fn run(&mut self, order: Order<'_>) -> Result<Ending> {
+        let (s, profile) = (self.reader.s, self.reader.profile);
+        let limit = GRACE
+            + profile.schema.timeout(match order {
+                Order::Create { .. } => Operation::Create,
+                Order::Update { .. } => Operation::Update,
+                Order::Delete { .. } => Operation::Delete,
+            });
+        let mut known = None;
+        if self.progress.request.is_none() {
+            let is_replay = self.is_open();
+            if now().saturating_sub(*self.progress.sent.get_or_insert_with(now)) > REMEMBERED_FOR {
+                return Ok(Ending::Forgotten);
+            }
+            if !is_replay {
+                self.save().await?;
+            }
+            let token = format!("{}-{}", self.token, self.progress.ended);
+            let is_busy = |failure: &Failure| failure.is(&["ConcurrentOperationException"]);
+            let request = s.write(|| send(s, profile.type_name(), &token, order));
+            match request.retry_while(is_busy, limit, "another change to it to end").await {
+                Ok(event) => known = Some(event.ok_or_else(|| lacking("a progress event"))?),
+                Err(failure) if failure.is(&["ClientTokenConflictException"]) => {
+                    self.progress.request = Some(conflicting_request(&failure).ok_or(failure)?);
+                    self.save().await?;
+                }
+                Err(failure) if failure.may_have_landed() => return Err(failure),
+                Err(failure) => {
+                    let setback = Setback::refusal(failure);
+                    return match setback.cause {
+                        _ if !is_replay => Ok(Ending::Failed(setback)),
+                        Cause::Invalid | Cause::NotUpdatable => Ok(Ending::Failed(setback)),
+                        // It may be the first sending that made it so.
+                        Cause::Taken | Cause::Missing => Ok(Ending::Forgotten),
+                        _ => Err(setback.fault.into()),
+                    };
+                }
+            }
+        }
+        self.follow(known, limit).await
+    }
+
+    async fn follow(&mut self, mut known: Option<ProgressEvent>, limit: Duration) -> Result<Ending> {
+        let s = self.reader.s;
+        let mut poll = s.poll(limit, "Cloud Control to finish");
+        loop {
+            let event = match known.take() {
+                Some(event) => event,
+                None => {
+                    let token = self.progress.request.as_deref().ok_or_else(|| lacking("a request token"))?;
+                    let request =
+                        s.read(|| s.client.get_resource_request_status().request_token(token).send());
+                    match request.unless(&["RequestTokenNotFoundException"]).await? {
+                        Some(answer) => answer.progress_event.ok_or_else(|| lacking("a progress event"))?,
+                        None => return Ok(Ending::Forgotten),
+                    }
+                }
+            };
+            self.record(&event).await?;
+            match event.operation_status() {
+                Some(OperationStatus::Success) => return Ok(Ending::Succeeded),
+                Some(OperationStatus::Failed | OperationStatus::CancelComplete) => {
+                    return Ok(Ending::Failed(Setback::failure(&event)));
+                }
+                _ => {}
+            }
+            let asked = event.retry_after().and_then(|time| SystemTime::try_from(*time).ok());
+            let due =
+                asked.map(|time| time.min(SystemTime::now() + Duration::from_secs(LONGEST_RETRY_AFTER)));
+            poll.pause().await?;
+            while due.is_some_and(|due| SystemTime::now() < due) {
+                poll.pause().await?;
+            }
+        }
+    }
+
+    async fn record(&mut self, event: &ProgressEvent) -> Result<()> {
+        let before = self.progress.clone();
+        let given = |text: Option<&str>| text.filter(|text| !text.is_empty()).map(String::from);
+        self.progress.request = before.request.clone().or(given(event.request_token()));
+        self.progress.identifier = given(event.identifier()).or(before.identifier.clone());
+        if self.progress != before { self.save().await } else { Ok(()) }
+    }
+}
+
+async fn send(
+    s: &Session<'_, Client>,
+    type_name: &str,
+    token: &str,
+    order: Order<'_>,
+) -> Result<Option<ProgressEvent>> {
+    Ok(match order {
+        Order::Create { state } => {
+            let request = s.client.create_resource().desired_state(state);
+            request.type_name(type_name).client_token(token).send().await?.progress_event
+        }
+        Order::Update { identifier, patch } => {
+            let request = s.client.update_resource().identifier(identifier).patch_document(patch);
+            request.type_name(type_name).client_token(token).send().await?.progress_event
+        }
+        Order::Delete { identifier } => {
+            let request = s.client.delete_resource().identifier(identifier);
+            request.type_name(type_name).client_token(token).send().await?.progress_event
+        }
+    })
+}
+
+/// Only the message says which request a client token already stands for.
+fn conflicting_request(failure: &Failure) -> Option<String> {
+    let message = Fault::from(failure.clone()).message;
+    let word = message.rsplit_once("RequestToken")?.1.split_whitespace().next()?;
+    Some(word.trim_matches(|c: char| !c.is_ascii_alphanumeric() && !"-+/=".contains(c)).to_owned())
+        .filter(|it| !it.is_empty())
+}
+
+fn lacking(what: &str) -> Failure {
+    Failure::permanent(format!("Cloud Control answered without {what}"))
+}

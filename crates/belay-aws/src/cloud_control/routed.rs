@@ -1,0 +1,131 @@
+//! Chooses, for each call, between a type's direct handler and Cloud Control.
+//!
+//! The choice follows from the inputs alone, so a call that is settled goes the way it went before.
+//! Both ways give a thing the same physical id and marks, and the handler's rules name it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use belay_core::Value;
+use belay_core::provider::{
+    Action, Context, Facts, Fault, Found, Journaled, NameSeed, Observed, Outcome, Ownership, Problem,
+    Provider, Rules, Subject,
+};
+use belay_schema::Schema;
+
+use super::provider::CloudControl;
+use crate::base::is_unhonoured;
+
+pub struct Routed {
+    pub direct: Arc<dyn Provider>,
+    pub generic: CloudControl,
+}
+
+impl Routed {
+    fn is_direct<'a>(&self, inputs: impl IntoIterator<Item = &'a Value>) -> bool {
+        !inputs.into_iter().any(|inputs| self.direct.check(inputs).iter().any(is_unhonoured))
+    }
+
+    fn for_inputs<'a>(&self, inputs: impl IntoIterator<Item = &'a Value>) -> &dyn Provider {
+        if self.is_direct(inputs) { &*self.direct } else { &self.generic }
+    }
+
+    fn for_call(&self, call: &Journaled) -> &dyn Provider {
+        match &call.action {
+            // The handler could no more remove a property that it does not know than set it.
+            Action::Update { to, also, .. } => {
+                self.for_inputs([&call.subject.inputs, to].into_iter().chain(also))
+            }
+            _ => self.for_inputs([&call.subject.inputs]),
+        }
+    }
+
+    /// The handler can find a thing by its name even where Cloud Control needs an ARN.
+    async fn require_free_name(&self, subject: &Subject, cx: &dyn Context) -> Result<(), Fault> {
+        match self.direct.inspect(&Subject { observed: None, ..subject.clone() }, cx).await? {
+            Some(found) if found.ownership != Ownership::Ours => {
+                Err(Fault::not_ours(&found.observed.physical_id.to_string(), &found.ownership))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Rules for Routed {
+    fn facts(&self) -> &Facts {
+        self.direct.facts()
+    }
+
+    fn schema(&self) -> &Schema {
+        self.direct.schema()
+    }
+
+    fn attributes(&self) -> Vec<&str> {
+        self.direct.attributes()
+    }
+
+    fn normalize(&self, inputs: Value, folder: &Path) -> Value {
+        self.direct.normalize(inputs, folder)
+    }
+
+    fn with_tags(&self, inputs: Value, tags: &BTreeMap<String, String>) -> Value {
+        self.direct.with_tags(inputs, tags)
+    }
+
+    fn check(&self, inputs: &Value) -> Vec<Problem> {
+        let problems = self.direct.check(inputs);
+        if problems.iter().any(is_unhonoured) { self.generic.check(inputs) } else { problems }
+    }
+
+    fn generate_name(&self, seed: NameSeed<'_>, inputs: &Value) -> String {
+        self.direct.generate_name(seed, inputs)
+    }
+
+    fn identity(&self, inputs: &Value) -> Option<Value> {
+        self.direct.identity(inputs)
+    }
+
+    fn replacing(&self, old: &Value, new: &Value) -> Vec<String> {
+        let mut properties = self.direct.replacing(old, new);
+        if !self.is_direct([old, new]) {
+            properties.extend(self.generic.replacing(old, new));
+        }
+        properties
+    }
+
+    fn irreversible(&self, inputs: &Value) -> Option<String> {
+        self.direct.irreversible(inputs)
+    }
+
+    fn foresee(&self, inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
+        self.direct.foresee(inputs, before, attribute)
+    }
+}
+
+#[async_trait]
+impl Provider for Routed {
+    async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault> {
+        let provider =
+            if subject.observed.is_none() { &*self.direct } else { self.for_inputs([&subject.inputs]) };
+        provider.inspect(subject, cx).await
+    }
+
+    async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        let subject = &call.subject;
+        let is_fresh = call.action == Action::Create && cx.checkpoint().is_null();
+        if is_fresh
+            && !subject.named_by_belay
+            && !self.is_direct([&subject.inputs])
+            && let Err(fault) = self.require_free_name(subject, cx).await
+        {
+            return Outcome::Refused(fault);
+        }
+        self.for_call(call).perform(call, cx).await
+    }
+
+    async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
+        self.for_call(call).settle(call, cx).await
+    }
+}

@@ -1,0 +1,118 @@
+//! Says what a failed request means, and whether to send another.
+
+use std::time::Duration;
+
+use aws_sdk_cloudcontrol::types::ProgressEvent;
+use belay_core::provider::{Context, Fault, Patience, Wait};
+
+use crate::base::Failure;
+
+const IAM_CATCHES_UP_WITHIN: Duration = Duration::from_secs(60);
+const PASSES_WITHIN: Duration = Duration::from_secs(120);
+
+/// Only the message shows that a role or profile is too new to be known.
+const TOO_NEW: &[&str] = &[
+    "cannot be assumed",
+    "could not assume",
+    "invalid iam instance profile",
+    "invalid iaminstanceprofile",
+    "invalid principal",
+    "not authorized to assume",
+    "not authorized to perform",
+    "role does not have permissions",
+    "unable to assume",
+];
+/// What has just been deleted can hold on to a subnet or security group for a while.
+const STILL_IN_USE: &[&str] =
+    &["dependencyviolation", "has a dependent object", "has dependencies and cannot be"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    Taken,
+    Missing,
+    NotUpdatable,
+    /// It is likely to pass.
+    Busy,
+    IamLags,
+    /// The handler lost sight of its own work.
+    CutOff,
+    /// The request is at fault, so the same would have been refused before.
+    Invalid,
+    Other,
+}
+
+pub struct Setback {
+    pub cause: Cause,
+    pub fault: Fault,
+    /// The request was accepted, so its handler may have changed something.
+    pub began: bool,
+}
+
+impl Setback {
+    pub fn refusal(failure: Failure) -> Setback {
+        let fault = Fault::from(failure.clone());
+        Setback {
+            cause: cause(|code| failure.is(&[&format!("{code}Exception")]), &fault.message),
+            fault,
+            began: false,
+        }
+    }
+
+    pub fn failure(event: &ProgressEvent) -> Setback {
+        let code = event.error_code().map(|code| code.as_str());
+        let label = code.or(event.operation_status().map(|status| status.as_str())).unwrap_or_default();
+        let words: Vec<_> =
+            event.status_message().unwrap_or("no reason was given").split_whitespace().collect();
+        let message = format!("Cloud Control reported {label}: {}", words.join(" "));
+        Setback {
+            cause: cause(|it| Some(it) == code, &message),
+            fault: Fault::permanent(message),
+            began: true,
+        }
+    }
+}
+
+/// The same fault is an exception of the call, or later an event's error code.
+fn cause(is: impl Fn(&str) -> bool, message: &str) -> Cause {
+    let message = message.to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+    let among = |codes: &[&str]| codes.iter().any(|code| is(code));
+    let caller_is_denied = says(&["user: arn:"]) && says(&["not authorized to perform"]);
+    match () {
+        () if is("AlreadyExists") || says(&["already exist"]) => Cause::Taken,
+        () if says(TOO_NEW) && !caller_is_denied => Cause::IamLags,
+        () if among(&["NotFound", "ResourceNotFound"]) => Cause::Missing,
+        () if is("NotUpdatable") => Cause::NotUpdatable,
+        () if among(&["ResourceConflict", "ServiceInternalError", "Throttling"]) || says(STILL_IN_USE) => {
+            Cause::Busy
+        }
+        () if among(&["NetworkFailure", "ServiceTimeout"]) => Cause::CutOff,
+        () if among(&["InvalidRequest", "TypeNotFound", "UnsupportedAction", "Validation"]) => Cause::Invalid,
+        () => Cause::Other,
+    }
+}
+
+/// The bounds on one call's further requests.
+pub struct Retries {
+    iam: Wait,
+    busy: Wait,
+}
+
+impl Retries {
+    pub fn new() -> Retries {
+        Retries {
+            iam: Wait::new(Patience::Retry, IAM_CATCHES_UP_WITHIN, "IAM to catch up"),
+            busy: Wait::new(Patience::Retry, PASSES_WITHIN, "it to pass"),
+        }
+    }
+
+    /// Waits until another request is worth sending, or gives the fault to report.
+    pub async fn pause(&mut self, setback: Setback, cx: &dyn Context) -> Result<(), Fault> {
+        let wait = match setback.cause {
+            Cause::IamLags => &mut self.iam,
+            Cause::Busy | Cause::CutOff => &mut self.busy,
+            _ => return Err(setback.fault),
+        };
+        cx.pause(wait).await.map_err(|stop| Fault::new(stop.kind, format!("{}; {stop}", setback.fault)))
+    }
+}

@@ -1,0 +1,141 @@
+//! The snapshot that must exist before a database or volume is deleted.
+//!
+//! Its name follows from the call's token. So a call that is run again finds the snapshot that it
+//! began, and a later delete never makes do with an old one.
+
+use std::time::Duration;
+
+use belay_core::ids::{ObjectId, Token};
+use belay_core::provider::{NameSeed, Note};
+
+use super::quirks::{self, Table};
+use crate::base::{Api, Failure, Query, Result, Session};
+
+const READY_WITHIN: Duration = Duration::from_secs(24 * 3600);
+const IDLE_WITHIN: Duration = Duration::from_secs(3600);
+/// EC2 chooses a snapshot's id, so the name is a tag.
+const NAME_TAG: &str = "belay:snapshot";
+
+#[derive(Clone, Copy)]
+enum Source {
+    /// RDS's words for the snapshot and for the thing.
+    Database(&'static str, &'static str),
+    Volume,
+}
+
+const SOURCES: Table<Source> = &[
+    ("EC2::Volume", Source::Volume),
+    ("RDS::DBCluster", Source::Database("DBClusterSnapshot", "DBCluster")),
+    ("RDS::DBInstance", Source::Database("DBSnapshot", "DBInstance")),
+];
+
+pub fn is_possible(type_name: &str) -> bool {
+    quirks::of(SOURCES, type_name).is_some()
+}
+
+/// Returns once the snapshot can be restored from.
+pub async fn take(s: &Session<'_, Query>, type_name: &str, token: &Token) -> Result<()> {
+    let thing = s.subject.observed.as_ref().and_then(|observed| observed.physical_id.expose_text());
+    let (Some(source), Some(thing)) = (quirks::of(SOURCES, type_name), thing) else {
+        return Err(Failure::permanent(format!("belay cannot take a snapshot of this {type_name}")));
+    };
+    if matches!(source, Source::Database(_, "DBInstance"))
+        && s.subject.inputs.get("DBClusterIdentifier").is_some()
+    {
+        s.cx.note(Note::Message(
+            "its data is its cluster's and stays there, so it has no snapshot of its own".into(),
+        ));
+        return Ok(());
+    }
+    let name = name(s, token);
+    if source.find(s, &name).await?.is_none() {
+        source.begin(s, &thing, &name).await?;
+    }
+    let mut poll = s.poll(READY_WITHIN, "its snapshot");
+    let mut looks = s.looks();
+    loop {
+        match source.find(s, &name).await? {
+            Some((id, status)) if matches!(status.as_str(), "available" | "completed") => {
+                s.cx.note(Note::Message(format!("its data is kept in the snapshot `{id}`")));
+                return Ok(());
+            }
+            Some((_, status)) if matches!(status.as_str(), "creating" | "pending" | "copying") => {
+                poll.pause().await?
+            }
+            None if looks.again().await? => {}
+            found => {
+                let status = found.map_or("missing".to_owned(), |(_, status)| status);
+                let message =
+                    format!("its snapshot `{name}` is in the state `{status}`, so it was not deleted");
+                return Err(Failure::permanent(message));
+            }
+        }
+    }
+}
+
+fn name(s: &Session<'_, Query>, token: &Token) -> String {
+    let marks = &s.subject.marks;
+    let seed = NameSeed {
+        stack: &marks.stack,
+        logical_id: &marks.logical_id,
+        object: &ObjectId::new(token.as_str()),
+    };
+    let name = format!("final-{}", seed.standard(57).to_lowercase());
+    Vec::from_iter(name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty())).join("-")
+}
+
+impl Source {
+    /// The snapshot's id and status.
+    async fn find(self, s: &Session<'_, Query>, name: &str) -> Result<Option<(String, String)>> {
+        match self {
+            Source::Database(snapshot, _) => {
+                let (action, key) = (format!("Describe{snapshot}s"), format!("{snapshot}Identifier"));
+                let missing = [format!("{snapshot}NotFound"), format!("{snapshot}NotFoundFault")];
+                let parameters = [(key.as_str(), name)];
+                let request = s.read(|| s.client.send(Api::RDS, &action, &parameters));
+                let answer = request.unless(&[&missing[0], &missing[1]]).await?;
+                let status = answer.as_ref().and_then(|answer| answer.find(snapshot)?.text_of("Status"));
+                Ok(status.map(|status| (name.to_owned(), status.to_owned())))
+            }
+            Source::Volume => {
+                let filter = format!("tag:{NAME_TAG}");
+                let parameters =
+                    [("Owner.1", "self"), ("Filter.1.Name", &filter), ("Filter.1.Value.1", name)];
+                let answer = s.read(|| s.client.send(Api::EC2, "DescribeSnapshots", &parameters)).await?;
+                let found = answer.list("snapshotSet").first();
+                Ok(found.and_then(|it| {
+                    Some((it.text_of("snapshotId")?.to_owned(), it.text_of("status")?.to_owned()))
+                }))
+            }
+        }
+    }
+
+    async fn begin(self, s: &Session<'_, Query>, thing: &str, name: &str) -> Result<()> {
+        match self {
+            Source::Database(snapshot, database) => {
+                let keys = [snapshot, database].map(|word| format!("{word}Identifier"));
+                let (action, parameters) =
+                    (format!("Create{snapshot}"), [(&*keys[0], name), (&*keys[1], thing)]);
+                let begun = [format!("{snapshot}AlreadyExists"), format!("{snapshot}AlreadyExistsFault")];
+                let is_busy = |failure: &Failure| {
+                    failure.is(&["InvalidDBClusterStateFault", "InvalidDBInstanceState"])
+                        && !failure.mentions(&["stopped", "failed", "incompatible"])
+                };
+                let request = s.write(|| s.client.send(Api::RDS, &action, &parameters));
+                let request = request.retry_while(is_busy, IDLE_WITHIN, "it to be available for a snapshot");
+                request.unless(&[&begun[0], &begun[1]]).await?;
+            }
+            Source::Volume => {
+                let parameters = [
+                    ("VolumeId", thing),
+                    ("Description", name),
+                    ("TagSpecification.1.ResourceType", "snapshot"),
+                    ("TagSpecification.1.Tag.1.Key", NAME_TAG),
+                    ("TagSpecification.1.Tag.1.Value", name),
+                ];
+                s.write(|| s.client.send(Api::EC2, "CreateSnapshot", &parameters)).await?;
+            }
+        }
+        Ok(())
+    }
+}

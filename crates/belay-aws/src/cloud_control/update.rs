@@ -1,0 +1,86 @@
+//! Brings a thing to new inputs with a patch against what it is now.
+
+use belay_core::provider::{Fault, FaultKind, Outcome};
+
+use super::model::Live;
+use super::patch::{Change, Patch};
+use super::reader::Reader;
+use super::requests::{Ending, Order, Requests};
+use super::setback::{Cause, Retries};
+use crate::base::Result;
+
+const REPLACE_IT: &str = "AWS cannot make this change in place, and belay replaces only what its plan says it will: \
+    to replace the resource, give it a new logical id, and a new name if it has one";
+
+/// `Err` if there is no telling what became of the thing.
+pub async fn update(requests: &mut Requests<'_>, change: &Change<'_>) -> Result<Outcome> {
+    let reader @ Reader { s, profile } = requests.reader;
+    let Some(identifier) = reader.recorded() else {
+        return Ok(Outcome::Refused(Fault::permanent("belay has no record of its identifier")));
+    };
+    let (mut retries, mut began) = (Retries::new(), requests.progress.ended > 0);
+    let stopped = |began, fault| if began { Outcome::Partial(None, fault) } else { Outcome::Refused(fault) };
+    let applied = |live: &Live| Outcome::Applied(profile.observed(live, change.to));
+    loop {
+        let (live, patch) = match prepare(reader, &identifier, change, requests.is_open()).await {
+            Ok(Some(prepared)) => prepared,
+            Ok(None) => return Ok(Outcome::Gone),
+            Err(failure) if requests.is_open() => return Err(failure),
+            Err(failure) => return Ok(stopped(began, failure.into())),
+        };
+        if !patch.is_needed && !requests.is_open() {
+            return Ok(applied(&live));
+        }
+        match requests.run(Order::Update { identifier: &identifier, patch: &patch.text() }).await? {
+            Ending::Succeeded => {
+                return Ok(match reader.look(&identifier).await {
+                    Ok(live) => live.as_ref().map_or(Outcome::Gone, applied),
+                    Err(failure) => Outcome::Partial(None, failure.into()),
+                });
+            }
+            Ending::Forgotten => began = true,
+            Ending::Failed(setback) if setback.cause == Cause::NotUpdatable => {
+                if profile.may_replace(&s.subject.inputs, change.to) {
+                    return Ok(Outcome::Partial(
+                        None,
+                        Fault { kind: FaultKind::NotUpdatable, ..setback.fault },
+                    ));
+                }
+                return Ok(stopped(began || setback.began, setback.fault.with_detail(REPLACE_IT)));
+            }
+            Ending::Failed(setback) => {
+                // What is missing may be something that it refers to.
+                if setback.cause == Cause::Missing && reader.look(&identifier).await?.is_none() {
+                    return Ok(Outcome::Gone);
+                }
+                began |= setback.began;
+                if let Err(fault) = retries.pause(setback, s.cx).await {
+                    return Ok(stopped(began, fault));
+                }
+            }
+        }
+        requests.advance();
+    }
+}
+
+/// The thing and its patch, or `None` if it is gone.
+async fn prepare(
+    reader: Reader<'_>,
+    identifier: &str,
+    change: &Change<'_>,
+    is_open: bool,
+) -> Result<Option<(Live, Patch)>> {
+    let patch = |live: &Live| Patch::new(reader.profile, &live.model, change);
+    // The open request may itself have taken the marks off.
+    let found = if is_open && change.marks.is_none() {
+        reader.look(identifier).await
+    } else {
+        reader.ours(identifier).await
+    };
+    let mut live = found?;
+    if !is_open && live.as_ref().map(patch).is_some_and(|patch| patch.may_be_hidden_by_lag()) {
+        live = reader.look_until(identifier, |live| patch(live).is_needed).await?;
+    }
+    let patch = live.as_ref().map(patch);
+    Ok(live.zip(patch))
+}
