@@ -22,6 +22,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use aws_config::SdkConfig;
+use belay_core::Value;
 use belay_core::ids::Place;
 use belay_core::outside::{Accounts, Cloud, Visit};
 use belay_core::provider::{Catalogs, Fault, Provider};
@@ -80,6 +81,10 @@ impl Accounts for Aws {
     /// The partition and the region, found without the network.
     async fn region(&self) -> Result<(String, String), Fault> {
         self.connection.region().await
+    }
+
+    async fn secret_of(&self, key_id: &str) -> Result<Option<Value>, Fault> {
+        self.connection.secret_of(key_id).await
     }
 
     fn visit(&self, visit: &Visit) -> Cloud {

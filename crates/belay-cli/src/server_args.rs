@@ -1,9 +1,10 @@
 //! What users type to run the server and look after it.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
-use belay_engine::StateName;
-use clap::{Args, Subcommand};
+use belay_engine::{StateName, Tie};
+use clap::{Args, Subcommand, ValueEnum};
 
 #[derive(Args)]
 pub struct ServeArgs {
@@ -13,6 +14,31 @@ pub struct ServeArgs {
     /// Trust every program on this machine; loopback only
     #[arg(long)]
     pub no_auth: bool,
+    /// Let templates from the API run commands and use files on this machine
+    #[arg(long)]
+    pub allow_commands: bool,
+    /// Serve HTTPS with this PEM certificate chain
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Operations at once; more wait for room, here or on another server
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u16).range(1..))]
+    pub capacity: u16,
+    /// How to write the log, on stderr
+    #[arg(long, value_enum, default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+pub fn account(text: &str) -> Result<String, &'static str> {
+    if Tie::is_account(text) { Ok(text.to_owned()) } else { Err("an account's id is twelve digits") }
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -53,12 +79,18 @@ pub enum KeyCommand {
     /// Make an access key, and print its secret this once
     #[command(after_help = "Example: belay key create --name ci --json")]
     Create {
-        /// It can read states, but neither lock nor change them
+        /// It can read stacks and states, but change none
         #[arg(long)]
         read_only: bool,
         /// Who or what it is for
         #[arg(long, value_name = "TEXT")]
         name: Option<String>,
+        /// The one account that it acts in [default: the server's own]
+        #[arg(long, value_name = "ID", value_parser = account)]
+        account: Option<String>,
+        /// The role that the server assumes in that account, unless it is its own
+        #[arg(long, value_name = "NAME", requires = "account", default_value = Tie::USUAL_ROLE)]
+        role: String,
     },
     /// List the access keys, without their secrets
     #[command(after_help = "Example: belay key list --json")]

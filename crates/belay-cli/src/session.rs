@@ -33,9 +33,19 @@ impl Session {
 
     /// For a command that may run operations. From here on a signal stops them in good order.
     pub fn changing(global: &Global) -> Result<Session> {
+        let notice = "stopping: running steps are awaited, and what can be rolled back is. Signal again to leave at once";
+        Session::stoppable(global, Some(notice))
+    }
+
+    /// For a server, which logs its own stopping.
+    pub fn serving(global: &Global) -> Result<Session> {
+        Session::stoppable(global, None)
+    }
+
+    fn stoppable(global: &Global, notice: Option<&'static str>) -> Result<Session> {
         let path = state_path(global)?;
         let session = Session::on(global, &path, Sqlite::open(&path)?)?;
-        watch_signals(session.control.stop.clone()).map_err(|error| cannot("listen for signals", &error))?;
+        watch_signals(session.control.stop.clone(), notice).map_err(|error| cannot("listen for signals", &error))?;
         Ok(session)
     }
 
@@ -118,7 +128,7 @@ fn cannot(what: &str, error: &std::io::Error) -> Error {
     Error::Refused { message: format!("cannot {what}: {error}"), hint: None }
 }
 
-fn watch_signals(stop: CancellationToken) -> std::io::Result<()> {
+fn watch_signals(stop: CancellationToken, notice: Option<&'static str>) -> std::io::Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     tokio::spawn(async move {
         loop {
@@ -131,9 +141,7 @@ fn watch_signals(stop: CancellationToken) -> std::io::Result<()> {
                 std::process::exit(Exit::NeedsAttention.code());
             }
             stop.cancel();
-            terminal::warn(
-                "stopping: running steps are awaited, and what can be rolled back is. Signal again to leave at once",
-            );
+            notice.into_iter().for_each(terminal::warn);
         }
     });
     Ok(())

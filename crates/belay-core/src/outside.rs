@@ -52,6 +52,11 @@ pub trait Accounts: Send + Sync {
     /// The partition and the region, found without the network.
     async fn region(&self) -> Result<(String, String), Fault>;
 
+    /// The secret key, as a secret value, if `key_id` is the id of these very credentials.
+    async fn secret_of(&self, _key_id: &str) -> Result<Option<Value>, Fault> {
+        Ok(None)
+    }
+
     /// The cloud as these credentials see it from another region, or after assuming a role.
     fn visit(&self, visit: &Visit) -> Cloud;
 }

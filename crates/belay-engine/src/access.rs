@@ -1,14 +1,14 @@
 //! Who may use the server, and whether it can serve.
 
-use belay_store::AccessKey;
+use belay_store::{AccessKey, Tie};
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 
 impl Engine {
     /// Gives the key and its secret, which nothing shows again.
-    pub fn create_access_key(&self, name: Option<&str>, is_read_only: bool) -> Result<(AccessKey, String)> {
-        Ok(self.store(|store, _| store.create_access_key(name, is_read_only))?)
+    pub fn create_access_key(&self, name: Option<&str>, is_read_only: bool, tie: Option<Tie>) -> Result<(AccessKey, String)> {
+        Ok(self.store(|store, _| store.create_access_key(name, is_read_only, tie))?)
     }
 
     /// Oldest first, revoked ones too.
@@ -25,6 +25,17 @@ impl Engine {
     /// The key, if it is in force and this is its secret. Nothing is cached, so revoking acts at once.
     pub fn authenticate(&self, id: &str, secret: &str) -> Result<Option<AccessKey>> {
         Ok(self.store(|store, _| store.authenticate(id, secret))?)
+    }
+
+    /// The secret that a request under `id` must be signed with, and its key unless it is this
+    /// process's own AWS key.
+    pub async fn signing_secret(&self, id: &str) -> Result<Option<(Option<AccessKey>, String)>> {
+        if let Some((key, secret)) = self.store(|store, _| store.access_key(id))? {
+            return Ok(Some((Some(key), String::from_utf8_lossy(&secret).into_owned())));
+        }
+        // Without credentials of its own, the server has none to accept.
+        let own = self.cloud.accounts.secret_of(id).await.unwrap_or_default();
+        Ok(own.and_then(|secret| Some((None, secret.expose_text()?.into_owned()))))
     }
 
     /// Fails unless the store can be read, and its secrets opened.

@@ -12,6 +12,8 @@ pub struct Control {
     pub parallel: usize,
     /// Once cancelled, no new step starts, running ones are awaited, and the operation rolls back.
     pub stop: CancellationToken,
+    /// Records that an operation has begun, and leaves it to whichever process takes it over.
+    pub only_begins: bool,
     pub observer: Arc<dyn Fn(Progress<'_>) + Send + Sync>,
 }
 
@@ -26,7 +28,7 @@ pub enum Progress<'a> {
 
 impl Default for Control {
     fn default() -> Control {
-        Control { parallel: 64, stop: CancellationToken::new(), observer: Arc::new(|_| ()) }
+        Control { parallel: 64, stop: CancellationToken::new(), only_begins: false, observer: Arc::new(|_| ()) }
     }
 }
 

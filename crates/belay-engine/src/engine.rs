@@ -9,6 +9,7 @@ use belay_core::outside::{Cloud, Host, Visit};
 use belay_core::provider::{Catalog, Catalogs, Fault};
 use belay_store::Store;
 use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::watch;
 
 #[derive(Clone)]
 pub struct Engine {
@@ -18,23 +19,22 @@ pub struct Engine {
     pub(crate) cloud: Cloud,
     /// The types that need no cloud.
     local: Arc<dyn Catalog>,
+    /// Makes this process's drivers look at the store now, instead of at their next renewal.
+    pub(crate) nudge: watch::Sender<()>,
 }
 
 impl Engine {
     pub fn new(store: Arc<Store>, local: Arc<dyn Catalog>, host: Arc<dyn Host>, cloud: Cloud) -> Engine {
         let catalog = Arc::new(Catalogs(vec![local.clone(), cloud.catalog.clone()]));
-        Engine { store, catalog, host, cloud, local }
+        Engine { store, catalog, host, cloud, local, nudge: watch::Sender::new(()) }
     }
 
     /// The same engine in another region, or under a role.
     #[must_use]
     pub fn visiting(&self, visit: &Visit) -> Engine {
-        Engine::new(
-            self.store.clone(),
-            self.local.clone(),
-            self.host.clone(),
-            self.cloud.accounts.visit(visit),
-        )
+        let cloud = self.cloud.accounts.visit(visit);
+        let catalog = Arc::new(Catalogs(vec![self.local.clone(), cloud.catalog.clone()]));
+        Engine { catalog, cloud, ..self.clone() }
     }
 
     /// The engine under the roles that an operation was asked to run under. It must not be under them yet.
@@ -42,7 +42,7 @@ impl Engine {
         let assume = |engine: Engine, role: &String| {
             engine.visiting(&Visit { region: None, role_arn: Some(role.clone()) })
         };
-        request.account_role_arn.iter().chain(&request.role_arn).fold(self.clone(), assume)
+        request.via.iter().chain(&request.role_arn).fold(self.clone(), assume)
     }
 
     /// Finds providers for those of the types that are newer than this belay.
@@ -62,7 +62,7 @@ impl Engine {
         }
     }
 
-    fn uuid(&self) -> uuid::Uuid {
+    pub(crate) fn uuid(&self) -> uuid::Uuid {
         uuid::Builder::from_random_bytes(self.host.random().to_be_bytes()).into_uuid()
     }
 

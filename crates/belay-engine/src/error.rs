@@ -18,6 +18,9 @@ pub enum Error {
     Refused { message: String, hint: Option<String> },
     #[error("Requires capabilities : [{0}]")]
     Capability(Capability),
+    /// In CloudFormation's words, which clients match on.
+    #[error("{1}")]
+    Denied(Denial, String),
     #[error(transparent)]
     Store(#[from] belay_store::Error),
     /// The operation began, and this process cannot finish it.
@@ -25,7 +28,39 @@ pub enum Error {
     CutOff { stack: String, cause: String },
 }
 
+/// The kinds of refusal that CloudFormation's API tells apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    Invalid,
+    AlreadyExists,
+    TokenInUse,
+    NoSuchChangeSet,
+    ChangeSetStatus,
+    NoSuchSet,
+    NoSuchInstance,
+    NoSuchOperation,
+    NoSuchStack,
+    NameTaken,
+    CreatedButModified,
+    OperationInProgress,
+    OperationIdTaken,
+    StaleRequest,
+    SetNotEmpty,
+    InvalidOperation,
+    LimitExceeded,
+}
+
+impl Denial {
+    pub fn because(self, message: impl Into<String>) -> Error {
+        Error::Denied(self, message.into())
+    }
+}
+
 impl Error {
+    pub fn invalid(message: impl Into<String>) -> Error {
+        Denial::Invalid.because(message)
+    }
+
     pub fn refused(message: impl Into<String>, hint: impl Into<String>) -> Error {
         Error::Refused { message: message.into(), hint: Some(hint.into()) }
     }
@@ -33,7 +68,7 @@ impl Error {
     /// The way out.
     pub fn hint(&self) -> Option<String> {
         match self {
-            Error::Template(_) | Error::Capability(_) => None,
+            Error::Template(_) | Error::Capability(_) | Error::Denied(..) => None,
             Error::NoSuchStack(_) => Some("`belay list` shows the stacks in this state".into()),
             Error::Refused { hint, .. } => hint.clone(),
             Error::Store(error) => error.hint(),

@@ -8,7 +8,7 @@ use belay_core::converge::Refusal;
 use belay_core::drift::Drift;
 use belay_core::ids::{Lineage, Place};
 use belay_core::model::{
-    Failure, Goal, Operation, Options, Outputs, Pending, Policy, Profile, STACK_TYPE, Site, Stack, Task,
+    Allowance, Failure, Goal, Operation, Options, Outputs, Pending, Policy, Profile, STACK_TYPE, Site, Stack, Task,
 };
 use belay_core::plan::{Draft, Ground, Planner};
 use belay_core::provider::Fault;
@@ -80,6 +80,16 @@ impl Plan {
         };
         let messages: Vec<_> = self.losses.iter().map(|loss| loss.message.as_str()).collect();
         Err(Error::refused(messages.join("\n"), &first.hint))
+    }
+
+    /// Makes it no more destructive than a plan that was reviewed, whose steps it may add only updates to.
+    pub(crate) fn keep_within(&mut self, reviewed: &BTreeMap<String, Allowance>) {
+        if let Task::Deploy(deployment) = &mut self.operation.task {
+            for (logical_id, allowed) in &mut deployment.allowed {
+                let shown = reviewed.get(logical_id).copied().unwrap_or(Allowance::Nothing);
+                *allowed = (*allowed).min(shown.max(Allowance::Update));
+            }
+        }
     }
 
     /// What to do on a failure, and whom to tell, may be chosen after the review.

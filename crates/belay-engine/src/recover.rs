@@ -77,8 +77,7 @@ impl Engine {
         recovery: &Recovery,
         control: &Control,
     ) -> Result<Option<Report>> {
-        let request = self.store(|store, _| store.history(&record.key))?.pop().map(|last| last.request);
-        let resumed = self.acting_for(&request.unwrap_or_default()).resume(record, recovery, control).await?;
+        let resumed = self.as_last_asked(record)?.resume(record, recovery, control).await?;
         if resumed.is_some() && recovery.skip.is_empty() {
             return Ok(resumed);
         }
@@ -97,6 +96,12 @@ impl Engine {
         policy.retain_on_rollback |= recovery.retain_on_rollback;
         policy.hold &= self.guardian(&record.stack)?.is_some();
         self.acting_for(&policy.request).run(&record, task, policy, control).await.map(Some)
+    }
+
+    /// This engine, under the roles of the stack's last operation.
+    pub(crate) fn as_last_asked(&self, record: &StackRecord) -> Result<Engine> {
+        let request = self.store(|store, _| store.history(&record.key))?.pop().map(|last| last.request);
+        Ok(self.acting_for(&request.unwrap_or_default()))
     }
 
     pub(crate) async fn resume(
@@ -122,7 +127,7 @@ impl Engine {
         self.drive(Opening { lease, start, entries, turn_back, recipients }, control).await.map(Some)
     }
 
-    fn check_skips(&self, record: &StackRecord, skip: &BTreeSet<String>) -> Result<()> {
+    pub(crate) fn check_skips(&self, record: &StackRecord, skip: &BTreeSet<String>) -> Result<()> {
         if skip.is_empty() {
             return Ok(());
         }

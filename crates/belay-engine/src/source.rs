@@ -326,7 +326,7 @@ impl Source {
             |Objection { severity, path, message, hint, .. }| {
                 let path: Vec<_> = path.iter().map(String::as_str).collect();
                 let span = template.and_then(|(_, template)| template.span_of(&path));
-                Diagnostic { severity, hint, ..Diagnostic::error(message).at(span) }
+                Diagnostic { severity, hint, kind: belay_template::Kind::Objection, ..Diagnostic::error(message).at(span) }
             },
         ));
         diagnostics.sort_by_key(|diagnostic| diagnostic.span.map(|span| span.start));

@@ -8,10 +8,12 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
+
+use crate::tls::Tls;
 
 /// Further ones wait in the system's queue.
 const MOST_CONNECTIONS: usize = 512;
@@ -23,7 +25,7 @@ const LIFETIME: Duration = Duration::from_secs(300);
 /// For the requests in flight when the server is stopped.
 const GRACE: Duration = Duration::from_secs(10);
 
-pub(crate) async fn serve(mut listener: TcpListener, router: Router, stop: &CancellationToken) {
+pub(crate) async fn serve(mut listener: TcpListener, router: Router, tls: Option<Tls>, stop: &CancellationToken) {
     let mut open = JoinSet::new();
     loop {
         tokio::select! {
@@ -31,13 +33,22 @@ pub(crate) async fn serve(mut listener: TcpListener, router: Router, stop: &Canc
             Some(_) = open.join_next() => {}
             // axum's `accept` waits out errors, such as running out of descriptors.
             (stream, _) = Listener::accept(&mut listener), if open.len() < MOST_CONNECTIONS => {
-                open.spawn(converse(stream, router.clone(), stop.clone()));
+                open.spawn(greet(stream, tls.clone(), router.clone(), stop.clone()));
             }
         }
     }
     drop(listener);
     let _ = timeout(GRACE, async { while open.join_next().await.is_some() {} }).await;
     open.shutdown().await;
+}
+
+async fn greet(stream: TcpStream, tls: Option<Tls>, router: Router, stop: CancellationToken) {
+    // Without it only latency suffers.
+    let _ = stream.set_nodelay(true);
+    let Some(Tls(acceptor)) = tls else { return converse(stream, router, stop).await };
+    if let Ok(Ok(stream)) = timeout(HEAD_TIME, acceptor.accept(stream)).await {
+        converse(stream, router, stop).await;
+    }
 }
 
 /// A connection that breaks or times out is the client's to report.

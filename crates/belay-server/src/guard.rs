@@ -7,7 +7,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Method, StatusCode, header};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use belay_engine::Engine;
+use belay_engine::{AccessKey, Engine};
 
 use crate::problem::Problem;
 
@@ -19,29 +19,46 @@ pub enum Auth {
     None,
 }
 
-/// Lets a request in, and gives the id of its access key.
-pub(crate) fn admit(engine: &Engine, auth: Auth, request: &Parts) -> Result<Option<String>, Problem> {
-    let (headers, forbidden) = (&request.headers, |why| Problem::new(StatusCode::FORBIDDEN, why));
+/// Why a request is taken for a web page's, if it is.
+pub(crate) fn from_a_page(auth: Auth, headers: &HeaderMap) -> Option<&'static str> {
     // With keys too: a browser that was once given one adds it to any page's requests.
     if headers.keys().any(|name| name == header::ORIGIN || name.as_str().starts_with("sec-fetch-")) {
-        return Err(forbidden("requests from a web browser are refused"));
+        return Some("requests from a web browser are refused");
     }
+    is_rebound(auth, headers)
+}
+
+/// A page can make its own name resolve to this machine.
+pub(crate) fn is_rebound(auth: Auth, headers: &HeaderMap) -> Option<&'static str> {
+    (auth == Auth::None && !names_loopback(headers))
+        .then_some("without credentials, the Host must be `localhost` or a loopback address")
+}
+
+/// Lets a request in to the Terraform backend, and gives the id of its access key.
+pub(crate) fn admit(engine: &Engine, auth: Auth, request: &Parts) -> Result<Option<String>, Problem> {
+    let forbidden = |why| Problem::new(StatusCode::FORBIDDEN, why);
+    from_a_page(auth, &request.headers).map_or(Ok(()), |why| Err(forbidden(why)))?;
+    let Some(key) = identify(engine, auth, &request.headers)? else { return Ok(None) };
+    if key.tie.is_some() {
+        return Err(forbidden("the access key is tied to an account, and Terraform's states are in none"));
+    }
+    if key.is_read_only && request.method != Method::GET {
+        return Err(forbidden("the access key is read-only").with("hint", "plan with `-lock=false`"));
+    }
+    Ok(Some(key.id))
+}
+
+/// The key in a request's Basic credentials. `None` if the server asks for none.
+pub(crate) fn identify(engine: &Engine, auth: Auth, headers: &HeaderMap) -> Result<Option<AccessKey>, Problem> {
     if auth == Auth::None {
-        // A page can make its own name resolve to this machine.
-        let why = "without credentials, the Host must be `localhost` or a loopback address";
-        return if names_loopback(headers) { Ok(None) } else { Err(forbidden(why)) };
+        return Ok(None);
     }
     let unknown = |why| {
         let hint = "send an id and secret from `belay key create` as the Basic username and password";
         Problem::new(StatusCode::UNAUTHORIZED, why).with("hint", hint)
     };
     let (id, secret) = basic(headers).ok_or_else(|| unknown("credentials are required"))?;
-    let key =
-        engine.authenticate(&id, &secret)?.ok_or_else(|| unknown("the access key is wrong or revoked"))?;
-    if key.is_read_only && request.method != Method::GET {
-        return Err(forbidden("the access key is read-only").with("hint", "plan with `-lock=false`"));
-    }
-    Ok(Some(key.id))
+    engine.authenticate(&id, &secret)?.map(Some).ok_or_else(|| unknown("the access key is wrong or revoked"))
 }
 
 pub(crate) fn is_loopback(address: IpAddr) -> bool {

@@ -1,11 +1,15 @@
-//! belay's HTTP server. It only translates: every decision about a state is the engine's.
+//! belay's HTTP server. It only translates: every decision about a stack or a state is the engine's.
 
+mod api;
 mod body;
 mod connections;
 mod guard;
 mod problem;
 mod server;
 mod terraform;
+mod tls;
 
+pub use api::{Query, endpoint_path};
 pub use guard::Auth;
 pub use server::Server;
+pub use tls::Tls;

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 #[derive(Debug)]
 pub(crate) struct Problem {
     pub status: StatusCode,
-    body: Json,
+    pub body: Json,
     warning: Option<Warning>,
 }
 

@@ -8,73 +8,79 @@ use axum::http::StatusCode;
 use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::{any, get};
-use belay_engine::{Control, Engine, Error, Progress, Result};
+use belay_engine::service::Service;
+use belay_engine::{Error, Result};
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 
 use crate::guard::{Auth, is_loopback};
 use crate::problem::{Problem, Warning, json_reply};
-use crate::{connections, terraform};
+use crate::tls::Tls;
+use crate::{api, connections, terraform};
 
 pub struct Server {
-    engine: Engine,
+    service: Service,
     auth: Auth,
+    tls: Option<Tls>,
     listener: TcpListener,
     address: SocketAddr,
 }
 
 impl Server {
     /// Listens, unless that would be unsafe or the store's secrets cannot be opened.
-    pub async fn bind(engine: Engine, address: SocketAddr, auth: Auth) -> Result<Server> {
+    pub async fn bind(service: Service, address: SocketAddr, auth: Auth, tls: Option<Tls>) -> Result<Server> {
         if auth == Auth::None && !is_loopback(address.ip()) {
             return Err(Error::refused(
-                format!(
-                    "`--no-auth` works on loopback only: on {address}, others could read and replace every state"
-                ),
+                format!("`--no-auth` works on loopback only: on {address}, others could change every stack and state"),
                 "listen on 127.0.0.1, or drop `--no-auth` and run `belay key create`",
             ));
         }
-        engine.check_store()?;
+        service.engine().check_store()?;
         let failed = |error| {
             Error::refused(format!("cannot listen on {address}: {error}"), "give `--listen` another address")
         };
         let listener = TcpListener::bind(address).await.map_err(failed)?;
-        Ok(Server { engine, auth, address: listener.local_addr().map_err(failed)?, listener })
+        Ok(Server { service, auth, tls, address: listener.local_addr().map_err(failed)?, listener })
     }
 
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// Serves until `control` says stop, then lets the requests in flight finish.
-    pub async fn run(self, control: &Control) -> Result<()> {
-        let Server { engine, auth, listener, address } = self;
-        let observer = control.observer.clone();
-        let warn = move |text: &str| observer(Progress::Warning(text));
-        if !is_loopback(address.ip()) {
-            warn(
-                "listening beyond loopback without TLS: keys and states travel in clear unless a proxy encrypts them",
-            );
+    pub fn url(&self) -> String {
+        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+    }
+
+    /// Serves until `stop`, then lets the requests in flight finish. Open operations stay ready to resume.
+    pub async fn run(self, stop: &CancellationToken) -> Result<()> {
+        let Server { service, auth, tls, listener, address } = self;
+        if !is_loopback(address.ip()) && tls.is_none() {
+            tracing::warn!("listening beyond loopback without TLS: keys and states travel in clear unless a proxy encrypts them");
         }
-        if auth == Auth::Keys && engine.access_keys()?.iter().all(|key| key.revoked.is_some()) {
-            warn("there is no access key, so nobody can get in until `belay key create` makes one");
+        if auth == Auth::Keys && service.engine().access_keys()?.iter().all(|key| key.revoked.is_some()) {
+            tracing::warn!("there is no access key, so only the server's own AWS keys get in until `belay key create` makes one");
         }
-        let report = move |response: Response| {
-            response.extensions().get().into_iter().for_each(|Warning(text)| warn(text));
+        let report = |response: Response| {
+            response.extensions().get().into_iter().for_each(|Warning(text)| tracing::warn!("{text}"));
             std::future::ready(response)
         };
-        connections::serve(listener, routes(engine, auth).layer(map_response(report)), &control.stop).await;
+        let router = routes(service.clone(), auth).layer(map_response(report));
+        tokio::join!(connections::serve(listener, router, tls, stop), stop.run_until_cancelled(service.tend()));
         Ok(())
     }
 }
 
-fn routes(engine: Engine, auth: Auth) -> Router {
-    let checked = engine.clone();
+fn routes(service: Service, auth: Auth) -> Router {
+    let (engine, checked) = (service.engine().clone(), service.engine().clone());
     let health = move || async move {
         checked.check_store()?;
         Ok::<_, Problem>(json_reply(StatusCode::OK, b"{\"status\":\"ok\"}\n".into()))
     };
     let backend = move |request: Request| terraform::handle(engine, auth, request);
+    let api = move |request: Request| api::handle(service, auth, request);
     Router::new()
+        .route("/", any(api.clone()))
+        .route(&format!("{}{{*token}}", api::TOKEN_PREFIX), any(api))
         .route("/healthz", get(health))
         .route(&format!("{}{{*name}}", terraform::PREFIX), any(backend))
         .fallback(not_implemented)
@@ -83,5 +89,5 @@ fn routes(engine: Engine, auth: Auth) -> Router {
 /// Not 404: from that, a Terraform with a mistyped address would conclude that it has no state.
 async fn not_implemented(request: Request) -> Problem {
     Problem::new(StatusCode::NOT_IMPLEMENTED, format!("`{}` is not implemented", request.uri().path()))
-        .with("hint", "this server has the Terraform backend at `/terraform/NAME`, and `/healthz`")
+        .with("hint", "this server has the CloudFormation API at `/`, and the Terraform backend at `/terraform/NAME`")
 }

@@ -16,9 +16,27 @@ pub struct AccessKey {
     pub is_read_only: bool,
     pub created: Timestamp,
     pub revoked: Option<Timestamp>,
+    pub tie: Option<Tie>,
 }
 
-const COLUMNS: &str = "id, name, read_only, created, revoked";
+/// The one account that a key acts in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tie {
+    pub account: String,
+    /// The name of the role that the server assumes there, unless that is its own account.
+    pub role: String,
+}
+
+impl Tie {
+    /// The role that AWS Organizations puts in each account that it creates.
+    pub const USUAL_ROLE: &str = "OrganizationAccountAccessRole";
+
+    pub fn is_account(text: &str) -> bool {
+        text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit())
+    }
+}
+
+const COLUMNS: &str = "id, name, read_only, created, revoked, account, role";
 
 fn read(row: Row<'_>) -> Result<AccessKey> {
     Ok(AccessKey {
@@ -27,6 +45,7 @@ fn read(row: Row<'_>) -> Result<AccessKey> {
         is_read_only: row.flag(2),
         created: Timestamp(row.integer(3)?),
         revoked: row.maybe_integer(4).map(Timestamp),
+        tie: row.maybe_text(5).zip(row.maybe_text(6)).map(|(account, role)| Tie { account: account.into(), role: role.into() }),
     })
 }
 
@@ -36,14 +55,15 @@ fn context(id: &str) -> String {
 
 impl Store {
     /// Gives the key and its secret, which nothing shows again.
-    pub fn create_access_key(&self, name: Option<&str>, is_read_only: bool) -> Result<(AccessKey, String)> {
+    pub fn create_access_key(&self, name: Option<&str>, is_read_only: bool, tie: Option<Tie>) -> Result<(AccessKey, String)> {
         let id = format!("BLAY{}", hex::encode_upper(random::<8>()?));
         let secret = hex::encode(random::<20>()?);
         self.write(|tx| {
             let (created, sealed) = (tx.db.now()?, tx.vault.seal_whole(&context(&id), secret.as_bytes())?);
-            let sql = "INSERT INTO access_keys VALUES ($1, $2, $3, $4, NULL, $5)";
-            tx.db.execute(sql, cells![&id, name, is_read_only, created, &sealed])?;
-            Ok((AccessKey { id, name: name.map(String::from), is_read_only, created, revoked: None }, secret))
+            let sql = "INSERT INTO access_keys VALUES ($1, $2, $3, $4, NULL, $5, $6, $7)";
+let (account, role) = tie.as_ref().map(|tie| (&tie.account, &tie.role)).unzip();
+            tx.db.execute(sql, cells![&id, name, is_read_only, created, &sealed, account, role])?;
+            Ok((AccessKey { id, name: name.map(String::from), is_read_only, created, revoked: None, tie }, secret))
         })
     }
 
@@ -63,14 +83,17 @@ impl Store {
         })
     }
 
+    /// The key and its secret, if it is in force.
+    pub fn access_key(&self, id: &str) -> Result<Option<(AccessKey, Vec<u8>)>> {
+        let sql = format!("SELECT {COLUMNS}, secret FROM access_keys WHERE id = $1 AND revoked IS NULL");
+        let open = |row: Row<'_>| Ok((read(row)?, self.vault().open_whole(&context(id), row.text(7)?)?));
+        self.read(|tx| tx.row(&sql, cells![id], open))
+    }
+
     /// The key, if it is in force and this is its secret.
     pub fn authenticate(&self, id: &str, secret: &str) -> Result<Option<AccessKey>> {
-        let sql = format!("SELECT {COLUMNS}, secret FROM access_keys WHERE id = $1 AND revoked IS NULL");
-        let check = |row: Row<'_>| {
-            let expected = self.vault().open_whole(&context(id), row.text(5)?)?;
-            bool::from(expected.ct_eq(secret.as_bytes())).then(|| read(row)).transpose()
-        };
-        Ok(self.read(|tx| tx.row(&sql, cells![id], check))?.flatten())
+        let found = self.access_key(id)?.filter(|(_, expected)| expected.ct_eq(secret.as_bytes()).into());
+        Ok(found.map(|(key, _)| key))
     }
 }
 
@@ -84,8 +107,8 @@ mod tests {
     fn a_key_works_only_with_its_own_secret_and_until_it_is_revoked() {
         let vault = Vault::new(KeySource::Hex("aa".repeat(32)));
         let store = Store::open(Box::new(Sqlite::in_memory().unwrap()), vault).unwrap();
-        let (key, secret) = store.create_access_key(Some("ci"), true).unwrap();
-        let (other, other_secret) = store.create_access_key(None, false).unwrap();
+        let (key, secret) = store.create_access_key(Some("ci"), true, None).unwrap();
+        let (other, other_secret) = store.create_access_key(None, false, None).unwrap();
         assert_eq!(store.authenticate(&key.id, &secret).unwrap().as_ref(), Some(&key));
         for wrong in ["", &secret[..39], &other_secret] {
             assert_eq!(store.authenticate(&key.id, wrong).unwrap(), None);

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::dialect::{Row, cells};
+use crate::dialect::{Cell, Row, cells};
 use crate::error::Result;
 use crate::stacks::StackKey;
 use crate::store::{Store, Tx};
@@ -14,19 +14,30 @@ pub enum Shelf {
     Protection,
     StackPolicy,
     ChangeSet,
+    /// The bulk of the change set of the same name.
+    ChangeSetPlan,
+    /// The stack's [`DriftSummary`](crate::DriftSummary).
     Drift,
+    Detection,
+    ResourceDrift,
+    /// How many of an operation's events its topics have been told.
+    Announced,
     Signal,
     /// Present while a server owes the stack a destroy.
     Deletion,
 }
 
 impl Shelf {
-    fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Shelf::Protection => "protection",
             Shelf::StackPolicy => "stack policy",
             Shelf::ChangeSet => "change set",
-            Shelf::Drift => "drift",
+            Shelf::ChangeSetPlan => "change set plan",
+Shelf::Drift => "drift",
+Shelf::Detection => "drift detection",
+Shelf::ResourceDrift => "resource drift",
+Shelf::Announced => "announced",
             Shelf::Signal => "signal",
             Shelf::Deletion => "deletion",
         }
@@ -46,8 +57,26 @@ impl Store {
     }
 
     pub fn detach(&self, key: &StackKey, shelf: Shelf, name: &str) -> Result<()> {
-        let sql = "DELETE FROM attachments WHERE stack = $1 AND shelf = $2 AND name = $3";
-        self.write(|tx| tx.db.execute(sql, cells![&key.0, shelf.name(), name]).map(drop))
+        self.write(|tx| tx.detach(key, shelf, name))
+    }
+
+    /// Adds a change set, unless `is_rival` picks out one that the stack has. Says whether it did.
+    pub fn attach_change_set<T: Serialize + DeserializeOwned>(
+        &self,
+        key: &StackKey,
+        name: &str,
+        (record, plan): (&T, &impl Serialize),
+        is_rival: impl Fn(&T) -> bool,
+    ) -> Result<bool> {
+        self.write(|tx| {
+            let (sql, shelf) = ("SELECT body FROM attachments WHERE shelf = $1 AND stack = $2", Shelf::ChangeSet.name());
+            let others = tx.rows(sql, cells![shelf, &key.0], |row| self.vault().open::<T>(shelf, row.text(0)?))?;
+            if others.iter().any(&is_rival) {
+                return Ok(false);
+            }
+            tx.attach(key, Shelf::ChangeSetPlan, name, plan)?;
+            tx.attach(key, Shelf::ChangeSet, name, record).map(|()| true)
+        })
     }
 
     /// Those of one stack or of any, under one name or any, oldest first.
@@ -57,13 +86,19 @@ impl Store {
         shelf: Shelf,
         name: Option<&str>,
     ) -> Result<Vec<Attachment<T>>> {
-        let sql = "SELECT stack, name, body FROM attachments
-            WHERE shelf = $2 AND stack = COALESCE($1, stack) AND name = COALESCE($3, name) ORDER BY time, name";
+        let (mut sql, mut parameters) = ("SELECT stack, name, body FROM attachments WHERE shelf = $1".to_owned(), vec![shelf.name().into()]);
+        for (column, value) in [("stack", key.map(|key| key.0.as_str())), ("name", name)] {
+            if let Some(value) = value {
+                parameters.push(Cell::Text(value));
+                sql += &format!(" AND {column} = ${}", parameters.len());
+            }
+        }
+        sql += " ORDER BY time, name";
         let read = |row: Row<'_>| {
             let (stack, name) = (StackKey(row.text(0)?.to_owned()), row.text(1)?.to_owned());
             Ok(Attachment { stack, name, record: self.vault().open(shelf.name(), row.text(2)?)? })
         };
-        self.read(|tx| tx.rows(sql, cells![key.map(|key| &key.0), shelf.name(), name], read))
+        self.read(|tx| tx.rows(&sql, &parameters, read))
     }
 
     /// The record of a shelf that holds at most one, under no name.
@@ -84,6 +119,11 @@ impl Tx<'_> {
             ON CONFLICT (shelf, stack, name) DO UPDATE SET body = $5";
         let (now, body) = (self.db.now()?, self.vault.seal(shelf.name(), record)?);
         self.db.execute(sql, cells![&key.0, shelf.name(), name, now, &body]).map(drop)
+    }
+
+    pub fn detach(&mut self, key: &StackKey, shelf: Shelf, name: &str) -> Result<()> {
+        let sql = "DELETE FROM attachments WHERE stack = $1 AND shelf = $2 AND name = $3";
+        self.db.execute(sql, cells![&key.0, shelf.name(), name]).map(drop)
     }
 
     pub fn has_attachment(&mut self, key: &StackKey, shelf: Shelf) -> Result<bool> {

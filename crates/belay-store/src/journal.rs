@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use belay_core::ids::{Lineage, OperationId, Place, Timestamp};
 use belay_core::machine::{Changes, Entry, Report, Start};
-use belay_core::model::{Event, Goal, Operation, Policy, Recipient, STACK_TYPE, Stack, Status, Task};
+use belay_core::model::{Event, Goal, Operation, Policy, Recipient, STACK_TYPE, Stack, Status, Task, TaskKind};
 use belay_core::outside::Host;
 
 use crate::attachments::Shelf;
 use crate::dialect::cells;
 use crate::error::{Error, Result};
 use crate::history::HistoryEntry;
-use crate::leases::Lease;
+use crate::leases::{Lease, Wish};
 use crate::stacks::{Basis, StackKey, StackRecord, Work, current, earlier};
 use crate::store::{Store, Tx, plain};
 
@@ -181,10 +181,10 @@ impl Store {
     }
 
     /// Fails with [`Error::Fenced`], writing nothing, if the lease has been lost.
-    pub fn append(&self, lease: &Lease, batch: &Batch<'_>) -> Result<()> {
+    pub fn append(&self, lease: &Lease, batch: &Batch<'_>) -> Result<Wish> {
         let key = &lease.key;
         self.write(|tx| {
-            tx.fence(lease)?;
+            let wish = tx.fence(lease)?;
             for line in batch.lines {
                 let (entry, event) =
                     (tx.vault.seal(JOURNAL, &line.entry)?, line.event.as_ref().map(plain).transpose()?);
@@ -203,7 +203,7 @@ impl Store {
             if let (Some(stack), Some(_), None) = (stack, revision, &batch.ending) {
                 tx.publish_exports(key, stack)?;
             }
-            batch.ending.iter().try_for_each(|ending| tx.end(lease, ending))
+            batch.ending.iter().try_for_each(|ending| tx.end(lease, ending)).map(|()| wish)
         })
     }
 }
@@ -322,6 +322,9 @@ impl Tx<'_> {
         })?;
         self.owe(&report.operation, &report.stack.name, ending.recipients, &ending.notice)?;
         self.db.execute("DELETE FROM objects WHERE stack = $1 AND gone = 1", cells![&lease.key.0])?;
+        if report.kind == TaskKind::Destroy || report.stack.is_deleted() {
+            self.detach(&lease.key, Shelf::Deletion, "")?;
+        }
         self.publish_exports(&lease.key, &report.stack)?;
         self.release_imports(&lease.key, &report.stack)?;
         self.end_lease(lease)

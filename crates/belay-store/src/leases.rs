@@ -19,17 +19,30 @@ pub struct Lease {
     epoch: i64,
 }
 
+/// What others want of the operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wish {
+    GoOn,
+    Stop,
+}
+
 impl Store {
+    /// Asks the operation of that serial to stop. Whoever runs it finds out at its next write.
+    pub fn ask_to_stop(&self, key: &StackKey, serial: u64) -> Result<()> {
+        let sql = "UPDATE stacks SET stop_serial = $2 WHERE id = $1 AND open_serial = $2";
+        self.write(|tx| tx.db.execute(sql, cells![&key.0, serial]).map(drop))
+    }
+
     /// Fails with [`Error::Fenced`] if the stack has been taken over. A lease that ran out but
     /// that nobody took is simply renewed.
-    pub fn renew(&self, lease: &Lease) -> Result<()> {
+    pub fn renew(&self, lease: &Lease) -> Result<Wish> {
         self.write(|tx| tx.fence(lease))
     }
 
     /// Leaves the operation open for anyone to take over at once, unless someone has: [`Error::Fenced`].
     pub fn abandon(&self, lease: &Lease) -> Result<()> {
         let sql = "UPDATE stacks SET owner = NULL, epoch = epoch + 1 WHERE id = $1";
-        self.write(|tx| tx.fence(lease).and_then(|()| tx.db.execute(sql, cells![&lease.key.0]).map(drop)))
+        self.write(|tx| tx.fence(lease).and_then(|_| tx.db.execute(sql, cells![&lease.key.0]).map(drop)))
     }
 }
 
@@ -48,14 +61,12 @@ impl Tx<'_> {
     }
 
     /// Renews the lease, or fails the transaction if it has been lost.
-    pub fn fence(&mut self, lease: &Lease) -> Result<()> {
+    pub fn fence(&mut self, lease: &Lease) -> Result<Wish> {
         let until = self.expiry()?;
-        let sql = "UPDATE stacks SET lease_until = $3 WHERE id = $1 AND epoch = $2";
-        if self.db.execute(sql, cells![&lease.key.0, lease.epoch, until])? == 0 {
-            Err(Error::Fenced)
-        } else {
-            Ok(())
-        }
+        let sql = "UPDATE stacks SET lease_until = $3 WHERE id = $1 AND epoch = $2 RETURNING stop_serial";
+        let stopped = self.row(sql, cells![&lease.key.0, lease.epoch, until], |row| Ok(row.maybe_integer(0)))?;
+        let is_stopped = stopped.ok_or(Error::Fenced)?.is_some_and(|serial| u64::try_from(serial) == Ok(lease.serial));
+        Ok(if is_stopped { Wish::Stop } else { Wish::GoOn })
     }
 
     pub fn end_lease(&mut self, lease: &Lease) -> Result<()> {

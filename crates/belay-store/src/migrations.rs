@@ -10,14 +10,19 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[&[
         place TEXT NOT NULL,
         life BIGINT NOT NULL,
         deleted BIGINT NOT NULL,
+        created BIGINT NOT NULL,
+        status TEXT NOT NULL,
         body TEXT NOT NULL,
         open_serial BIGINT,
+        stop_serial BIGINT,
         epoch BIGINT NOT NULL DEFAULT 0,
         owner TEXT,
         lease_until BIGINT NOT NULL DEFAULT 0,
         UNIQUE (name, life)
     )",
     "CREATE UNIQUE INDEX stacks_live ON stacks (name, place) WHERE deleted = 0",
+    "CREATE INDEX stacks_age ON stacks (created, id)",
+    "CREATE INDEX stacks_open ON stacks (lease_until) WHERE open_serial IS NOT NULL",
     // `body` follows the journal. `base` is what it was before the operation `touched_in`, from
     // which recovery replays. `superseded` is 2 while another stack's import of the thing is undecided.
     "CREATE TABLE objects (
@@ -90,6 +95,7 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[&[
         body TEXT NOT NULL,
         PRIMARY KEY (shelf, stack, name)
     )",
+    "CREATE INDEX attachments_name ON attachments (shelf, name)",
     "CREATE TABLE notices (
         id TEXT PRIMARY KEY,
         stack_name TEXT NOT NULL,
@@ -116,6 +122,8 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[&[
         read_only BIGINT NOT NULL,
         created BIGINT NOT NULL,
         revoked BIGINT,
-        secret TEXT
+        secret TEXT,
+        account TEXT,
+        role TEXT
     )",
 ]];

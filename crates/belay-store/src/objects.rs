@@ -32,6 +32,18 @@ impl Store {
         self.read(|tx| tx.rows(sql, cells![&key.0], |row| read_object(row, Vault::peek)))
     }
 
+    /// The stacks that have a thing with this physical id in service. It reads every object.
+    pub fn holders(&self, physical_id: &str) -> Result<Vec<StackKey>> {
+        let pattern = format!("%{}%", plain(&physical_id)?.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
+        let sql = "SELECT id, body, superseded, stack FROM objects WHERE gone = 0 AND body LIKE $1 ESCAPE '!'";
+        let read = |row: Row<'_>| {
+            let object = read_object(row, Vault::peek)?;
+            let has_it = object.standing == Standing::Bound && object.physical_id().is_some_and(|id| id == physical_id);
+            Ok(has_it.then_some(StackKey(row.text(3)?.to_owned())))
+        };
+        Ok(self.read(|tx| tx.rows(sql, cells![&pattern], read))?.into_iter().flatten().collect())
+    }
+
     /// Every stack's orphans, deleted stacks' too, oldest first.
     pub fn orphans(&self) -> Result<Vec<(StackKey, OrphanView)>> {
         let sql = "SELECT stack, orphan FROM objects WHERE orphan IS NOT NULL AND superseded = 0";

@@ -7,7 +7,7 @@ use belay_core::model::{Object, Revision, Stack};
 use belay_core::outside::{Host, Owner};
 use serde::{Deserialize, Serialize};
 
-use crate::dialect::{Cell, cells};
+use crate::dialect::{Cell, Row, cells};
 use crate::error::{Error, Result};
 use crate::store::{Store, Tx};
 use crate::vault::Vault;
@@ -79,6 +79,16 @@ impl Store {
         })
     }
 
+    /// The stacks whose operation has no live owner.
+    pub fn interrupted(&self, host: &dyn Host) -> Result<Vec<StackRecord>> {
+        self.read(|tx| {
+            let now = tx.db.now()?;
+            let sql = format!("SELECT {COLUMNS} FROM stacks WHERE open_serial IS NOT NULL ORDER BY lease_until");
+            let records = tx.rows(&sql, &[], |row| read_record(row, now, host))?;
+            Ok(records.into_iter().filter(|record| record.work == Work::Interrupted).collect())
+        })
+    }
+
     pub fn snapshot(&self, name: &str, place: Option<&Place>, host: &dyn Host) -> Result<Snapshot> {
         self.read(|tx| {
             let lives = tx.lives(name, host)?;
@@ -130,6 +140,18 @@ pub(crate) fn earlier<'a>(lives: &'a [StackRecord], place: Option<&Place>) -> Ve
     lives.iter().filter(is_over).collect()
 }
 
+pub(crate) const COLUMNS: &str = "id, body, open_serial, owner, lease_until";
+
+pub(crate) fn read_record(row: Row<'_>, now: Timestamp, host: &dyn Host) -> Result<StackRecord> {
+    let owner: Option<Owner> = row.maybe_text(3).map(|owner| Vault::peek(STACK, owner)).transpose()?;
+    let work = match (row.maybe_integer(2), owner) {
+        (None, _) => Work::Idle,
+        (_, Some(owner)) if Timestamp(row.integer(4)?) > now && !host.is_dead(&owner) => Work::Running(owner),
+        _ => Work::Interrupted,
+    };
+    Ok(StackRecord { key: StackKey(row.text(0)?.to_owned()), stack: Vault::peek(STACK, row.text(1)?)?, work })
+}
+
 pub(crate) fn place_key(place: Option<&Place>) -> String {
     place.map_or(String::new(), |place| format!("{}/{}", place.account, place.region))
 }
@@ -151,25 +173,8 @@ impl Tx<'_> {
         host: &dyn Host,
     ) -> Result<Vec<StackRecord>> {
         let now = self.db.now()?;
-        let sql = format!(
-            "SELECT id, body, open_serial, owner, lease_until FROM stacks WHERE {filter} ORDER BY name, life DESC"
-        );
-        self.rows(&sql, parameters, |row| {
-            let owner: Option<Owner> =
-                row.maybe_text(3).map(|owner| Vault::peek(STACK, owner)).transpose()?;
-            let work = match (row.maybe_integer(2), owner) {
-                (None, _) => Work::Idle,
-                (_, Some(owner)) if Timestamp(row.integer(4)?) > now && !host.is_dead(&owner) => {
-                    Work::Running(owner)
-                }
-                _ => Work::Interrupted,
-            };
-            Ok(StackRecord {
-                key: StackKey(row.text(0)?.to_owned()),
-                stack: Vault::peek(STACK, row.text(1)?)?,
-                work,
-            })
-        })
+        let sql = format!("SELECT {COLUMNS} FROM stacks WHERE {filter} ORDER BY name, life DESC");
+        self.rows(&sql, parameters, |row| read_record(row, now, host))
     }
 
     /// The stack with its secrets.
@@ -182,11 +187,12 @@ impl Tx<'_> {
     }
 
     pub fn put_stack(&mut self, key: &StackKey, stack: &Stack) -> Result<()> {
-        let sql = "INSERT INTO stacks (id, name, place, life, deleted, body)
-            VALUES ($1, $2, $3, (SELECT COALESCE(MAX(life), 0) + 1 FROM stacks WHERE name = $2), $4, $5)
-            ON CONFLICT (id) DO UPDATE SET place = $3, deleted = $4, body = $5";
+        let sql = "INSERT INTO stacks (id, name, place, life, deleted, body, created, status)
+            VALUES ($1, $2, $3, (SELECT COALESCE(MAX(life), 0) + 1 FROM stacks WHERE name = $2), $4, $5, $6, $7)
+            ON CONFLICT (id) DO UPDATE SET place = $3, deleted = $4, body = $5, created = $6, status = $7";
+let status = stack.status.to_string();
         let (place, body) = (place_key(stack.place.as_ref()), self.vault.seal(STACK, stack)?);
-        self.db.execute(sql, cells![&key.0, &stack.name, &place, stack.is_deleted(), &body]).map(drop)
+        self.db.execute(sql, cells![&key.0, &stack.name, &place, stack.is_deleted(), &body, stack.created, &status]).map(drop)
     }
 
     pub fn revision(&mut self, key: &StackKey, serial: u64) -> Result<Option<Revision>> {

@@ -62,6 +62,10 @@ pub enum Kind {
         section: &'static str,
         name: String,
     },
+    /// `Fn::GetAtt` names a resource that is not declared.
+    UndeclaredResource {
+        name: String,
+    },
     /// Something in this section refers to a resource whose condition is false.
     SwitchedOff {
         section: &'static str,
@@ -113,6 +117,8 @@ pub enum Kind {
     ConstraintFailed {
         parameter: String,
         constraint: &'static str,
+        /// What that key is set to, unless it is a list.
+        bound: String,
     },
     /// An SSM-typed parameter holds a name that could not be read.
     UnresolvedParameter {
@@ -136,6 +142,8 @@ pub enum Kind {
     },
     MalformedDynamicReference,
 
+    /// Found in planning, and not in the text alone.
+    Objection,
     Other,
 }
 

@@ -54,6 +54,19 @@ impl Value {
         if secret { self.into_secret() } else { self }
     }
 
+    /// With every number and boolean as its text, which is how CloudFormation holds them.
+    #[must_use]
+    pub fn into_text(self) -> Value {
+        match self {
+            Value::Bool(flag) => flag.to_string().into(),
+            Value::Number(number) => number.to_string().into(),
+            Value::List(items) => Value::List(items.into_iter().map(Value::into_text).collect()),
+            Value::Map(map) => Value::Map(map.into_iter().map(|(k, v)| (k, v.into_text())).collect()),
+            Value::Secret(inner) => inner.into_text().into_secret(),
+            Value::Null | Value::String(_) | Value::Unknown => self,
+        }
+    }
+
     pub fn has_secret(&self) -> bool {
         self.any(&|value| matches!(value, Value::Secret(_)))
     }

@@ -5,6 +5,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use aws_config::{Region, SdkConfig};
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::ProvideCredentials;
+use belay_core::Value;
 use belay_core::ids::Place;
 use belay_core::outside::Visit;
 use belay_core::provider::Fault;
@@ -15,6 +18,8 @@ use tokio::time::Instant;
 use super::config::{self, Settings};
 use super::request::Request;
 use super::service::{Service, endpoint_url};
+
+const OWN_KEYS_KEPT_FOR: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// Where a connection's region, credentials and endpoint start from.
 pub(crate) enum Origin {
@@ -30,6 +35,7 @@ pub struct Connection {
     clients: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
     /// The last answer about the place, and when it came.
     place: Mutex<Option<(Result<Place, Fault>, Instant)>>,
+    own: Mutex<Option<(Option<Credentials>, Instant)>>,
 }
 
 impl Connection {
@@ -40,6 +46,7 @@ impl Connection {
             config: OnceCell::new(),
             clients: Mutex::default(),
             place: Mutex::default(),
+own: Mutex::default(),
         }
     }
 
@@ -89,6 +96,20 @@ impl Connection {
 
     pub(crate) async fn region(&self) -> Result<(String, String), Fault> {
         config::region(self.config().await?)
+    }
+
+    pub(crate) async fn secret_of(&self, key_id: &str) -> Result<Option<Value>, Fault> {
+        // Kept, or anyone could make the server fetch credentials with each request.
+        let mut own = self.own.lock().await;
+        if own.as_ref().is_none_or(|(_, at)| at.elapsed() > OWN_KEYS_KEPT_FOR) {
+            let credentials = match self.config().await?.credentials_provider() {
+                Some(provider) => provider.provide_credentials().await.ok(),
+                None => None,
+            };
+            *own = Some((credentials, Instant::now()));
+        }
+        let credentials = own.as_ref().and_then(|(own, _)| own.as_ref()).filter(|own| own.access_key_id() == key_id);
+        Ok(credentials.map(|own| Value::from(own.secret_access_key()).into_secret()))
     }
 
     pub(crate) async fn place(&self) -> Result<Place, Fault> {

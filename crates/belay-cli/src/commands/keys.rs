@@ -1,6 +1,6 @@
 //! `key create`, `list` and `revoke`.
 
-use belay_engine::Result;
+use belay_engine::{Result, Tie};
 
 use super::common::{print, print_result};
 use crate::args::Global;
@@ -12,20 +12,27 @@ use crate::terminal;
 
 pub fn run(global: &Global, command: KeyCommand) -> Result<Exit> {
     match command {
-        KeyCommand::Create { read_only, name } => {
-            create(&Session::changing(global)?, name.as_deref(), read_only)
+        KeyCommand::Create { read_only, name, account, role } => {
+            create(&Session::changing(global)?, name.as_deref(), read_only, account.map(|account| Tie { account, role }))
         }
         KeyCommand::List => list(&Session::reading(global)?),
         KeyCommand::Revoke { id } => revoke(&Session::changing(global)?, &id),
     }
 }
 
-fn create(session: &Session, name: Option<&str>, is_read_only: bool) -> Result<Exit> {
-    let (key, secret) = session.engine.create_access_key(name, is_read_only)?;
+fn create(session: &Session, name: Option<&str>, is_read_only: bool, tie: Option<Tie>) -> Result<Exit> {
+    let (key, secret) = session.engine.create_access_key(name, is_read_only, tie)?;
     terminal::say(&format!("Made the access key {}. Its secret is shown only this once.\n", key.id));
     let mut json = render::key_json(&key);
     json["secret"] = secret.as_str().into();
-    print(session, || json, || format!("TF_HTTP_USERNAME={}\nTF_HTTP_PASSWORD={secret}\n", key.id))
+    let (id, path) = (&key.id, belay_server::endpoint_path(&key.id, &secret));
+    json["endpoint_path"] = path.as_str().into();
+    print(session, || json, || {
+        format!(
+            "AWS_ACCESS_KEY_ID={id}\nAWS_SECRET_ACCESS_KEY={secret}\nTF_HTTP_USERNAME={id}\nTF_HTTP_PASSWORD={secret}\n\
+             BELAY_ENDPOINT_PATH={path}\n"
+        )
+    })
 }
 
 fn list(session: &Session) -> Result<Exit> {

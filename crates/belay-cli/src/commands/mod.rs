@@ -62,7 +62,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Rollback { stack, to: None, policy } => {
             recover::undo(&changing()?, &stack, policy.policy()).await
         }
-        Command::Serve(args) => serve::serve(&changing()?, &args).await,
+        Command::Serve(args) => serve::serve(&Session::serving(&global)?, &args).await,
         Command::Backend(command) => backend::run(&global, command).await,
         Command::Key(command) => keys::run(&global, command),
         Command::Terraform(TerraformCommand::Adopt(deploy)) => {

@@ -1,21 +1,62 @@
 //! `serve`.
 
-use belay_engine::Result;
-use belay_server::{Auth, Server};
+use std::sync::Arc;
+
+use belay_engine::service::Service;
+use belay_engine::{Control, Progress, Result};
+use belay_server::{Auth, Server, Tls};
 use serde_json::json;
 
 use super::common::print_result;
 use crate::exit::Exit;
-use crate::server_args::ServeArgs;
+use crate::server_args::{LogFormat, ServeArgs};
 use crate::session::Session;
-use crate::terminal;
+use crate::terminal::{self, tame};
 
 pub async fn serve(session: &Session, args: &ServeArgs) -> Result<Exit> {
+    start_logging(args.log_format);
     let auth = if args.no_auth { Auth::None } else { Auth::Keys };
-    let server = Server::bind(session.engine.clone(), args.listen, auth).await?;
-    let url = format!("http://{}", server.address());
-    terminal::say(&format!("Listening on {url}\nTerraform's backend address is {url}/terraform/NAME\n"));
+    let tls = args.tls_cert.as_ref().zip(args.tls_key.as_ref()).map(|(chain, key)| Tls::load(chain, key)).transpose()?;
+    let control = Control { observer: Arc::new(log), ..session.control.clone() };
+    let service = Service::new(session.engine.clone(), &control, args.allow_commands, args.capacity.into());
+    let server = Server::bind(service, args.listen, auth, tls).await?;
+    let url = server.url();
+    match args.log_format {
+        LogFormat::Json => tracing::info!(url, "listening"),
+        LogFormat::Text => terminal::say(&format!(
+            "Listening on {url}\nPoint AWS_ENDPOINT_URL_CLOUDFORMATION there. Terraform's backend address is {url}/terraform/NAME\n"
+        )),
+    }
     print_result(session, &json!({"address": server.address(), "url": url, "auth": !args.no_auth}), "");
-    server.run(&session.control).await?;
+    server.run(&session.control.stop).await?;
+    tracing::info!("stopped; any open operation is resumed by the next server, or by `belay recover`");
     Ok(Exit::Done)
+}
+
+/// Only belay's own: the AWS SDK would log the bodies of its requests.
+fn start_logging(format: LogFormat) {
+    use tracing_subscriber::prelude::*;
+    let ours = tracing_subscriber::filter::Targets::new().with_target("belay", tracing::Level::INFO);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let log = tracing_subscriber::registry().with(ours);
+    match format {
+        LogFormat::Text => log.with(lines).init(),
+        LogFormat::Json => log.with(lines.json().flatten_event(true).with_span_list(false)).init(),
+    }
+}
+
+fn log(progress: Progress<'_>) {
+    match progress {
+        Progress::Event(event) if event.is_of_stack || event.status.is_failed() => {
+            let reason = event.reason.as_deref();
+            tracing::info!(logical_id = event.logical_id, reason, "{}", event.status);
+        }
+        Progress::Event(_) => {}
+        Progress::Ended(report) => {
+            let (outcome, orphans) = (json!(report.verdict), report.orphans.len());
+            tracing::info!(operation = %report.kind, outcome = outcome.as_str(), orphans, "ended");
+        }
+        Progress::Note(text) => tracing::info!("{}", tame(text)),
+        Progress::Warning(text) => tracing::warn!("{}", tame(text)),
+    }
 }

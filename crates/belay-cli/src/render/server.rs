@@ -61,11 +61,12 @@ pub fn keys(keys: &[AccessKey]) -> String {
             key.id.clone(),
             text(key.name.as_ref()),
             access.to_owned(),
+            text(key.tie.as_ref().map(|tie| &tie.account)),
             key.created.to_string(),
             text(key.revoked),
         ]
     };
-    table(["ID", "NAME", "ACCESS", "CREATED", "REVOKED"], keys.iter().map(row))
+    table(["ID", "NAME", "ACCESS", "ACCOUNT", "CREATED", "REVOKED"], keys.iter().map(row))
 }
 
 pub fn state_json(BackendState { name, current, refused, lock }: &BackendState) -> Json {
@@ -102,6 +103,8 @@ pub fn key_json(key: &AccessKey) -> Json {
         "id": key.id,
         "name": key.name,
         "read_only": key.is_read_only,
+        "account": key.tie.as_ref().map(|tie| &tie.account),
+        "role": key.tie.as_ref().map(|tie| &tie.role),
         "created": key.created.to_string(),
         "revoked": key.revoked.map(|time| time.to_string()),
     })

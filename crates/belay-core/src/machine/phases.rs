@@ -19,7 +19,7 @@ impl State {
     pub fn begin(&mut self) -> Applied {
         let operation = self.operation.clone();
         self.stack_changed = true;
-        self.phase = Phase::Cleanup;
+        (self.phase, self.stack.declined) = (Phase::Cleanup, None);
         if !matches!(operation.task, Task::Sweep { .. } | Task::Dismiss { .. } | Task::Decline { .. }) {
             self.stack.stuck = None;
             self.stack.held.take_if(|_| !matches!(operation.task, Task::Commit(_)));
@@ -31,7 +31,7 @@ impl State {
                 let policy = &operation.policy;
                 (self.stack.profile, self.stack.doomed) = (deployment.goal.profile(), None);
                 (self.stack.request, self.stack.parent) = (policy.request.clone(), policy.parent.clone());
-                if !self.creating || policy.request.change_set.is_some() {
+                if !self.creating || self.retries || policy.request.change_set.is_some() {
                     self.stack.updated = Some(self.now);
                 }
                 deployment.sighted.iter().for_each(|object| self.objects.put(object.clone()));
@@ -43,7 +43,8 @@ impl State {
             }
             Task::Decline { reason } => {
                 self.failures.push(Failure { logical_id: None, fault: Fault::permanent(reason) });
-                let before = self.stack.status;
+                self.stack.declined = Some(reason.clone());
+let before = self.stack.status;
                 let event = self.announce_stack(Status::DeleteInProgress, None);
                 self.stack.status = before;
                 event
@@ -95,7 +96,7 @@ impl State {
         self.put_in_force(self.bindings(&HashSet::new()));
         (self.stack.outputs, self.stack.held) = (outputs.clone(), None);
         self.phase = Phase::Cleanup;
-        if self.creating {
+        if self.creating && !self.retries {
             Ok(None)
         } else {
             self.announce_stack(Status::UpdateCompleteCleanupInProgress, None)
@@ -277,7 +278,8 @@ impl State {
     }
 
     fn either(&self, creating: Status, updating: Status) -> Status {
-        if self.creating { creating } else { updating }
+        let is_update = self.retries && self.pass.direction == Direction::Forward;
+if self.creating && !is_update { creating } else { updating }
     }
 
     /// Decides the fate of every object in use that does not stay.

@@ -81,6 +81,8 @@ pub(super) struct State {
     pub now: Timestamp,
     /// Whether the stack had no revision when the operation began.
     pub creating: bool,
+    /// Whether it takes up a kept failure through the API, which calls that an update even if nothing committed.
+    pub retries: bool,
     /// Whether it only carries on a rollback that was held, and so has nothing new to announce.
     pub continues: bool,
     pub open: BTreeMap<ObjectId, Open>,
@@ -120,6 +122,7 @@ impl State {
         };
         State {
             creating: stack.revision.is_none(),
+retries: stack.pending == Some(Pending::Decision) && operation.policy.request.disable_rollback,
             continues: stack.pending == Some(Pending::Rollback) && stack.awaits_parent(),
             now: stack.changed,
             objects: Inventory::new(objects),

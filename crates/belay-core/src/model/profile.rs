@@ -63,9 +63,9 @@ pub struct Request {
     /// The role that its calls are made under, by whichever process finishes it.
     #[serde(skip_serializing_if = "is_default")]
     pub role_arn: Option<String>,
-    /// A role to assume before that one, to reach the stack's account.
+    /// The roles to assume in turn before that one, to reach the stack's account.
     #[serde(skip_serializing_if = "is_default")]
-    pub account_role_arn: Option<String>,
+    pub via: Vec<String>,
     /// A deployment fails if it has not committed by then.
     #[serde(skip_serializing_if = "is_default")]
     pub timeout_minutes: Option<u32>,

@@ -49,6 +49,9 @@ pub struct Stack {
     /// When it began to be deleted, by a destroy or by the rollback of its creation.
     #[serde(default, skip_serializing_if = "is_default")]
     pub doomed: Option<Timestamp>,
+    /// Why its last operation, a destroy, was called off.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub declined: Option<String>,
 }
 
 /// A deployment that has done everything but commit.
@@ -80,6 +83,7 @@ impl Stack {
             held: None,
             updated: None,
             doomed: None,
+ declined: None,
         }
     }
 

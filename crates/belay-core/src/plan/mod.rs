@@ -4,6 +4,7 @@ mod answers;
 mod attributes;
 mod changes;
 mod draft;
+mod explain;
 mod parts;
 mod permission;
 mod sighting;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 
 use belay_template::{Question, Resource, Value};
 
+pub use explain::{Action, Attribute, Detail, Explained, Explainer, Recreation, Trigger};
 pub use parts::Query;
 pub use sighting::Probe;
 

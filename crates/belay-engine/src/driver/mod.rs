@@ -6,6 +6,7 @@
 
 mod attempt;
 mod context;
+mod herald;
 mod signals;
 mod tenure;
 
@@ -31,12 +32,15 @@ use crate::error::{Error, Result};
 use attempt::Approach;
 pub(crate) use context::Lookout;
 use context::{CallContext, Message};
+use herald::Herald;
 pub use signals::Signal;
 use signals::Vigil;
 use tenure::Tenure;
 
 /// Bounds the memory that unwritten entries take, and the time between renewals of the lease.
 const LARGEST_BATCH: usize = 4096;
+
+pub(crate) const STOPPED: &str = "it was told to stop";
 
 /// An operation whose lease this process has just taken.
 pub(crate) struct Opening {
@@ -56,6 +60,8 @@ enum Halt {
     Store(#[from] belay_store::Error),
     #[error(transparent)]
     Journal(#[from] JournalError),
+    #[error("it waits for a server that has room")]
+    NoRoom,
 }
 
 struct Driver<'a> {
@@ -96,6 +102,7 @@ impl Engine {
         if let Err(fault) = engine.learn_types(types.into_iter().cloned().collect()).await {
             control.tell(Progress::Warning(&fault.message));
         }
+        let herald = Herald::of(self, &lease.key, &start);
         let (sender, inbox) = mpsc::unbounded_channel();
         let mut driver = Driver {
             engine: &engine,
@@ -115,7 +122,11 @@ impl Engine {
             sender,
             inbox,
         };
-        match driver.run(entries, turn_back).await {
+        let outcome = match herald.filter(|_| !control.only_begins) {
+            Some(herald) => herald.accompany(driver.run(entries, turn_back), control).await,
+            None => driver.run(entries, turn_back).await,
+        };
+        match outcome {
             Ok(report) => {
                 control.tell(Progress::Ended(&report));
                 self.deliver_notices(Some(&name), control).await;
@@ -135,7 +146,16 @@ impl Driver<'_> {
         entries: Vec<(Timestamp, Entry)>,
         turn_back: bool,
     ) -> std::result::Result<Report, Halt> {
+        let is_resumed = !entries.is_empty();
         self.replay(entries, turn_back)?;
+        // The write tells whether it was asked to stop while nobody ran it.
+        if is_resumed || self.control.only_begins {
+            self.flush()?;
+        }
+        if self.control.only_begins {
+            return Err(Halt::NoRoom);
+        }
+        let mut nudges = self.engine.nudge.subscribe();
         let mut renewal = tokio::time::interval(Duration::from_millis(LEASE_MILLIS as u64 / 4));
         renewal.set_missed_tick_behavior(MissedTickBehavior::Delay);
         renewal.reset();
@@ -146,10 +166,14 @@ impl Driver<'_> {
                 return Ok(report);
             }
             self.launch();
+            if self.must_stop() {
+                continue;
+            }
             tokio::select! {
                 biased;
                 () = self.control.stop.cancelled(), if self.machine.can_stop() => {}
                 _ = renewal.tick() => self.tenure.renew()?,
+                Ok(()) = nudges.changed() => self.tenure.renew()?,
                 Some(message) = self.inbox.recv() => self.take(message)?,
             }
             while let Ok(message) = self.inbox.try_recv() {
@@ -176,6 +200,10 @@ impl Driver<'_> {
         Ok(())
     }
 
+    fn must_stop(&self) -> bool {
+        (self.control.stop.is_cancelled() || self.tenure.is_asked_to_stop()) && self.machine.can_stop()
+    }
+
     /// Records everything that can happen without waiting.
     fn decide(&mut self) -> std::result::Result<(), Halt> {
         if self.machine.is_advancing()
@@ -185,8 +213,8 @@ impl Driver<'_> {
             self.record(Entry::Failed(Failure { logical_id: None, fault }))?;
         }
         loop {
-            if self.control.stop.is_cancelled() && self.machine.can_stop() {
-                self.record(Entry::Stopped { reason: "it was told to stop".into() })?;
+            if self.must_stop() {
+                self.record(Entry::Stopped { reason: STOPPED.into() })?;
             }
             let Some(mut entry) = self.machine.next(self.control.parallel) else { return Ok(()) };
             if let Entry::Committed { outputs } | Entry::Held { outputs } = &entry

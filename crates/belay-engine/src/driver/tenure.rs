@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 use belay_core::model::Object;
 use belay_core::outside::Host;
 use belay_core::provider::Fault;
-use belay_store::{Batch, Error, LEASE_MILLIS, Lease, Result, Store};
+use belay_store::{Batch, Error, LEASE_MILLIS, Lease, Result, Store, Wish};
 
 use crate::engine::Engine;
 
@@ -18,11 +18,12 @@ pub(super) struct Tenure {
     /// By this process's clock, read before the write that last renewed the lease.
     renewed: AtomicI64,
     is_over: AtomicBool,
+    is_asked_to_stop: AtomicBool,
 }
 
 impl Tenure {
     pub fn new(engine: Engine, lease: Lease) -> Tenure {
-        Tenure { engine, lease, renewed: AtomicI64::new(0), is_over: AtomicBool::new(false) }
+        Tenure { engine, lease, renewed: AtomicI64::new(0), is_over: AtomicBool::new(false), is_asked_to_stop: AtomicBool::new(false) }
     }
 
     pub fn lease(&self) -> &Lease {
@@ -37,10 +38,12 @@ impl Tenure {
         self.renewing(|store| store.renew(&self.lease))
     }
 
-    fn renewing(&self, write: impl FnOnce(&Store) -> Result<()>) -> Result<()> {
+    fn renewing(&self, write: impl FnOnce(&Store) -> Result<Wish>) -> Result<()> {
         self.engine.store(|store, host: &dyn Host| {
             let before = host.now();
-            write(store).map(|()| self.renewed.store(before.0, Ordering::SeqCst))
+            self.is_asked_to_stop.store(write(store)? == Wish::Stop, Ordering::SeqCst);
+self.renewed.store(before.0, Ordering::SeqCst);
+Ok(())
         })
     }
 
@@ -53,6 +56,11 @@ impl Tenure {
             false if (0..LEASE_MILLIS - MARGIN_MILLIS).contains(&age) => Ok(()),
             false => self.renew().map_err(|_| lost()),
         }
+    }
+
+    /// As of the last write.
+    pub fn is_asked_to_stop(&self) -> bool {
+        self.is_asked_to_stop.load(Ordering::SeqCst)
     }
 
     pub fn end(&self) {

@@ -8,7 +8,6 @@ use belay_core::Value;
 use belay_core::model::{Event, Pending, Task};
 use belay_core::provider::{Action, Call, Context, Fault, Observed, Outcome, Patience, Wait};
 use belay_store::{StackRecord, Work};
-use tokio_util::sync::CancellationToken;
 
 use super::planning::{attributes, name_of, origin};
 use super::{Family, fault_of};
@@ -97,11 +96,7 @@ impl Family {
             Progress::Event(_) | Progress::Ended(_) => {}
             other => outer(other),
         };
-        Control {
-            parallel: self.control.parallel,
-            stop: CancellationToken::new(),
-            observer: Arc::new(observer),
-        }
+        Control { parallel: self.control.parallel, observer: Arc::new(observer), ..Control::default() }
     }
 }
 

@@ -116,12 +116,12 @@ impl Family {
         }
         let parent =
             Parent { id: self.parent.id(None), root_id: self.parent.root_id(), depth, call: call.clone() };
-        let Request { role_arn, account_role_arn, disable_rollback, .. } = self.policy.request.clone();
+        let Request { role_arn, via, disable_rollback, .. } = self.policy.request.clone();
         Ok(Policy {
             on_failure: OnFailure::Rollback,
             recipients: Vec::new(),
             stack_policy: None,
-            request: Request { role_arn, account_role_arn, disable_rollback, ..Request::default() },
+            request: Request { role_arn, via, disable_rollback, ..Request::default() },
             parent: Some(parent),
             hold,
             ..self.policy.clone()
@@ -183,12 +183,9 @@ impl Family {
         policy.request.timeout_minutes =
             minutes.filter(|_| self.child(name).is_ok_and(|child| child.is_none()));
         let mut plan = self.plan_child(name, source, policy).await?;
+        // What it imports from a sibling may have changed since, which no preview can foresee.
+        reviewed.iter().for_each(|reviewed| plan.keep_within(&reviewed.allowed));
         if let (Task::Deploy(deployment), Some(mut reviewed)) = (&mut plan.operation.task, reviewed) {
-            for (logical_id, allowed) in &mut deployment.allowed {
-                let shown = reviewed.allowed.get(logical_id).copied().unwrap_or(Allowance::Nothing);
-                // What it imports from a sibling may have changed since, which no preview can foresee.
-                *allowed = (*allowed).min(shown.max(Allowance::Update));
-            }
             for (logical_id, previewed) in &mut deployment.previews {
                 if let Some(saved) = reviewed.previews.remove(logical_id).filter(|saved| !saved.is_null()) {
                     previewed.saved = saved;

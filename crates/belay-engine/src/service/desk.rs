@@ -1,0 +1,251 @@
+//! The stacks of one account and region, as a caller may read and set them.
+
+use belay_core::Value;
+use belay_core::ids::{Place, Timestamp};
+use belay_core::model::{Goal, Request, Stack, Standing, Status, parse_stack_id};
+use belay_core::outside::Visit;
+use belay_core::stack_policy::StackPolicy;
+use belay_store::{Bookmark, Listed, Selection, Shelf, StackRecord, Tie, Work};
+
+use super::Service;
+use crate::chronicle::{Chronicle, USER_INITIATED};
+use crate::driver::Signal;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+
+#[derive(Clone)]
+pub struct Desk {
+    pub(crate) service: Service,
+    /// In the region, with the server's own credentials.
+    pub(crate) base: Engine,
+    /// The roles that lead from there to the account.
+    pub(crate) via: Vec<String>,
+    pub place: Place,
+    /// Whether the caller is tied to the account, and so sees nothing that is in none.
+    is_tied: bool,
+}
+
+pub struct Resource {
+    pub logical_id: String,
+    pub type_name: String,
+    pub physical_id: String,
+    pub status: Status,
+    pub reason: Option<String>,
+    pub time: Timestamp,
+    /// `None` if the stack does not have it any more.
+    pub metadata: Option<Value>,
+}
+
+impl Service {
+    /// In the server's own region and account, unless others are given.
+    pub async fn desk(&self, region: Option<String>, tie: Option<&Tie>) -> Result<Desk> {
+        let base = if region.is_some() { self.engine.visiting(&Visit { region, role_arn: None }) } else { self.engine.clone() };
+        let mut place = base.cloud.accounts.place().await?;
+        let abroad = tie.filter(|tie| tie.account != place.account);
+        let via = abroad.map(|Tie { account, role }| format!("arn:{}:iam::{account}:role/{role}", place.partition));
+        abroad.into_iter().for_each(|tie| place.account.clone_from(&tie.account));
+        Ok(Desk { service: self.clone(), base, via: via.into_iter().collect(), place, is_tied: tie.is_some() })
+    }
+}
+
+impl Desk {
+    /// With the caller's account's credentials.
+    pub(crate) fn engine(&self) -> Engine {
+        self.base.acting_for(&Request { via: self.via.clone(), ..Request::default() })
+    }
+
+    pub fn id_of(&self, stack: &Stack) -> String {
+        stack.id(Some(&self.place))
+    }
+
+    pub(super) fn can_see(&self, stack: &Stack) -> bool {
+        stack.place.as_ref().map_or(!self.is_tied, |place| *place == self.place)
+    }
+
+    fn selection(&self, most: usize) -> Selection<'_> {
+        let (place, with_unplaced) = (&self.place, !self.is_tied);
+        Selection { place, with_unplaced, name: None, with_deleted: false, statuses: &[], after: None, most }
+    }
+
+    /// A deleted stack is found only by its ARN.
+    pub fn find(&self, name_or_id: &str) -> Result<Option<Listed>> {
+        let (name, lineage) = parse_stack_id(name_or_id).map_or((name_or_id, None), |(name, lineage)| (name, Some(lineage)));
+        let selection = Selection { name: Some(name), with_deleted: lineage.is_some(), ..self.selection(i32::MAX as usize) };
+        let mut lives = self.base.store(|store, host| store.list(&selection, host))?;
+        lives.retain(|life| lineage.is_none() || self.id_of(&life.record.stack) == name_or_id);
+        Ok(lives.into_iter().min_by_key(|life| life.record.stack.place.is_none()))
+    }
+
+    pub(crate) fn require(&self, name_or_id: &str) -> Result<Listed> {
+        self.find(name_or_id)?.ok_or_else(|| Error::invalid(format!("Stack [{name_or_id}] does not exist")))
+    }
+
+    /// Newest first.
+    pub fn list(&self, statuses: &[Status], with_deleted: bool, after: Option<&Bookmark>, most: usize) -> Result<Vec<Listed>> {
+        let selection = Selection { statuses, with_deleted, after, ..self.selection(most) };
+        Ok(self.base.store(|store, host| store.list(&selection, host))?)
+    }
+
+    /// The status and its reason.
+    pub fn standing(&self, listed: &Listed) -> Result<(Status, Option<String>)> {
+        use Status::*;
+        let stack = &listed.record.stack;
+        let is_deleting = listed.is_condemned && !stack.is_deleted();
+        let status = if is_deleting { DeleteInProgress } else { stack.status };
+        let reason = match status {
+            CreateInProgress | UpdateInProgress | ReviewInProgress | ImportInProgress => Some(USER_INITIATED.to_owned()),
+            DeleteInProgress if stack.cause.is_none() || is_deleting => Some(USER_INITIATED.to_owned()),
+            _ if status.is_failed() || (status.is_in_progress() && stack.cause.is_some()) => {
+                let last = self.chronicle(&listed.record)?.events.into_iter().rfind(|event| event.is_of_stack);
+                let recorded = || stack.stuck.as_ref().or(stack.cause.as_ref()).map(ToString::to_string);
+                last.map_or_else(recorded, |event| event.reason)
+            }
+            _ => stack.declined.clone(),
+        };
+        Ok((status, reason))
+    }
+
+    pub fn chronicle(&self, record: &StackRecord) -> Result<Chronicle> {
+        self.base.chronicle(&record.key, &self.id_of(&record.stack))
+    }
+
+    /// By logical id. The objects say what the stack has, and the events what it is losing or failed to get.
+    pub fn resources(&self, record: &StackRecord) -> Result<Vec<Resource>> {
+        let mut told = self.chronicle(record)?.resources;
+        let mut objects = self.base.store(|store, _| store.objects(&record.key))?;
+        objects.retain(|object| object.standing == Standing::Bound);
+        let mut resources: Vec<_> = (objects.into_iter())
+            .map(|object| {
+                let (status, reason, time) = match told.remove(object.logical_id()) {
+                    Some(event) => (event.status, event.reason, event.time),
+                    None => (object.status, None, object.changed),
+                };
+                let (physical_id, metadata) = (object.physical_id().unwrap_or_default(), Some(object.spec.metadata));
+                Resource { logical_id: object.spec.logical_id, type_name: object.type_name, physical_id, status, reason, time, metadata }
+            })
+            .collect();
+        let stack = &record.stack;
+        let is_at_rest = stack.revision.is_some() && !stack.is_deleted() && !stack.status.is_failed() && !stack.status.is_in_progress();
+        resources.extend(told.into_values().filter(|_| !is_at_rest).map(|event| Resource {
+            metadata: (event.status != Status::DeleteComplete || stack.is_deleted()).then_some(Value::Null),
+            logical_id: event.logical_id,
+            type_name: event.type_name,
+            physical_id: event.physical_id,
+            status: event.status,
+            reason: event.reason,
+            time: event.time,
+        }));
+        resources.sort_by(|a, b| a.logical_id.cmp(&b.logical_id));
+        Ok(resources)
+    }
+
+    /// The stack that has a resource with this physical id.
+    pub fn holder_of(&self, physical_id: &str) -> Result<Option<StackRecord>> {
+        for key in self.base.store(|store, _| store.holders(physical_id))? {
+            let record = self.base.store(|store, host| store.record(&key, host))?;
+            if self.can_see(&record.stack) {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What was last found of each resource, by logical id.
+    pub fn recorded_drift(&self, record: &StackRecord) -> Result<std::collections::BTreeMap<String, super::DriftRecord>> {
+        self.base.recorded_drift(record)
+    }
+
+    /// The goal that the stack has, or is on its way to. `None` for one in review.
+    pub fn goal(&self, record: &StackRecord) -> Result<Option<std::sync::Arc<Goal>>> {
+        let is_advancing = matches!(record.stack.status, Status::UpdateInProgress | Status::UpdateFailed | Status::ImportInProgress);
+        Ok(self.base.store(|store, _| match record.stack.revision.filter(|_| !is_advancing) {
+            Some(serial) => Ok(store.revision(&record.key, serial)?.map(|revision| revision.goal)),
+            None => store.last_goal(&record.key),
+        })?)
+    }
+
+    /// The text at an S3 URL, read in the caller's account.
+    pub async fn fetch(&self, url: &str) -> Result<String> {
+        if let Some(rest) = url.strip_prefix("s3://") {
+            let bucket = rest.split('/').next().unwrap_or_default();
+            return Err(Error::invalid(format!("S3 error: Domain name specified in {bucket} is not a valid S3 domain")));
+        }
+        self.engine().fetch(url).await.map_err(|fault| match fault.message.starts_with("not an S3 URL") {
+            true => Error::invalid("TemplateURL must be a supported URL."),
+            false => Error::invalid(format!("S3 error: {fault}")),
+        })
+    }
+
+    /// Each export's name, value and stack, by name.
+    pub fn exports(&self) -> Result<Vec<(String, Value, String)>> {
+        let mut found = Vec::new();
+        for export in self.base.store(|store, _| store.exports(Some(&self.place)))? {
+            let stack = self.base.store(|store, host| store.record(&export.stack, host))?.stack;
+            found.extend(self.can_see(&stack).then(|| (export.name, export.value, self.id_of(&stack))));
+        }
+        found.sort_by(|a, b| a.0.cmp(&b.0));
+        Ok(found)
+    }
+
+    /// The names of the stacks that import it.
+    pub fn importers(&self, name: &str) -> Result<Vec<String>> {
+        let exports = self.base.store(|store, _| store.exports(Some(&self.place)))?;
+        let missing = || Error::invalid(format!("Export '{name}' does not exist."));
+        let export = exports.iter().find(|export| export.name == name).ok_or_else(missing)?;
+        let mut importers = Vec::new();
+        for importer in self.base.store(|store, _| store.importers(export))? {
+            importers.extend(self.find(&importer)?.map(|_| importer));
+        }
+        importers.sort();
+        match importers.is_empty() {
+            true => Err(Error::invalid(format!("Export '{name}' is not imported by any stack."))),
+            false => Ok(importers),
+        }
+    }
+
+    /// Gives the stack's ARN.
+    pub fn protect(&self, name: &str, is_protected: bool) -> Result<String> {
+        let Listed { record, is_condemned, .. } = self.require(name)?;
+        if is_condemned || matches!(record.stack.status, Status::DeleteInProgress | Status::DeleteComplete) {
+            return Err(Error::invalid(format!("Termination protection cannot be updated while the stack [{name}] is deleted")));
+        }
+        self.base.require_independent(&record.stack)?;
+        self.base.store(|store, _| match is_protected {
+            true => store.attach(&record.key, Shelf::Protection, "", &()),
+            false => store.detach(&record.key, Shelf::Protection, ""),
+        })?;
+        Ok(self.id_of(&record.stack))
+    }
+
+    pub fn set_stack_policy(&self, name: &str, body: &str) -> Result<()> {
+        check_stack_policy(body)?;
+        let key = self.require(name)?.record.key;
+        Ok(self.base.store(|store, _| store.attach(&key, Shelf::StackPolicy, "", &body))?)
+    }
+
+    /// The one that the running update was given, if any, and else the stack's own.
+    pub fn stack_policy(&self, name: &str) -> Result<Option<String>> {
+        let StackRecord { key, work, .. } = self.require(name)?.record;
+        let during = if work == Work::Idle { None } else { self.base.store(|store, _| store.last_policy(&key))?.stack_policy };
+        Ok(during.or(self.base.store(|store, _| store.attachment(&key, Shelf::StackPolicy))?))
+    }
+
+    pub fn signal(&self, name: &str, logical_id: &str, unique_id: &str, is_success: bool) -> Result<()> {
+        let record = self.require(name)?.record;
+        let (id, status, serial) = (self.id_of(&record.stack), record.stack.status, record.stack.serial);
+        if !matches!(status, Status::CreateInProgress | Status::UpdateInProgress) {
+            return Err(Error::invalid(format!("Stack {id} is in {status} state and cannot be signaled")));
+        }
+        match self.chronicle(&record)?.resources.get(logical_id).map(|last| last.status) {
+            Some(Status::CreateInProgress | Status::UpdateInProgress) => {}
+            Some(status) => return Err(Error::invalid(format!("Resource {logical_id} is in {status} state and cannot be signaled"))),
+            None => return Err(Error::invalid(format!("Resource {logical_id} does not exist for stack {name}"))),
+        }
+        let signal = Signal { serial, logical_id: logical_id.to_owned(), unique_id: unique_id.to_owned(), is_success };
+        Ok(self.base.store(|store, _| store.attach(&record.key, Shelf::Signal, &format!("{logical_id}/{unique_id}"), &signal))?)
+    }
+}
+
+pub(super) fn check_stack_policy(body: &str) -> Result<()> {
+    StackPolicy::parse(body).map(drop).ok_or_else(|| Error::invalid("Error validating stack policy: Invalid stack policy"))
+}

@@ -1,0 +1,263 @@
+//! Creating and updating stacks by CloudFormation's rules.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use belay_core::model::{Capability, Goal, OnFailure, Policy, Request, Standing, Status, TaskKind};
+use belay_core::stack_policy::is_like;
+use belay_store::{Listed, Shelf, StackRecord, Work};
+
+use super::desk::{Desk, check_stack_policy};
+use crate::error::{Denial, Error, Result};
+use crate::planning::Plan;
+use crate::source::Source;
+
+/// What a stack is to be.
+#[derive(Clone, Default)]
+pub struct Order {
+    /// In all of these, `None` keeps what the stack has.
+    pub template: Option<String>,
+    pub parameters: BTreeMap<String, Option<String>>,
+    pub tags: Option<BTreeMap<String, String>>,
+    pub topics: Option<Vec<String>>,
+    pub role_arn: Option<String>,
+    pub capabilities: BTreeSet<Capability>,
+    /// Patterns for the only types that it may use. Empty for any.
+    pub resource_types: Vec<String>,
+    /// The physical id to take over for each logical id.
+    pub imports: BTreeMap<String, String>,
+    pub refresh: bool,
+}
+
+/// How an operation is to run.
+#[derive(Clone, Default)]
+pub struct Manner {
+    pub token: Option<String>,
+    pub on_failure: OnFailure,
+    pub retain_except_on_create: bool,
+    pub timeout_minutes: Option<u32>,
+    pub is_protected: bool,
+    pub stack_policy: Option<String>,
+    pub stack_policy_meanwhile: Option<String>,
+}
+
+impl Manner {
+    pub(super) fn amend(&self, policy: &mut Policy) {
+        (policy.on_failure, policy.retain_on_rollback) = (self.on_failure, !self.retain_except_on_create);
+        policy.stack_policy = self.stack_policy_meanwhile.clone().or(self.stack_policy.clone());
+        let request = &mut policy.request;
+        (request.token, request.timeout_minutes) = (self.token.clone(), self.timeout_minutes);
+        request.disable_rollback = self.on_failure == OnFailure::Keep;
+    }
+}
+
+impl Order {
+    /// The template's text and its parameters, with what is kept from `previous` filled in.
+    pub(crate) fn resolve(&self, previous: Option<&Goal>) -> Result<(String, BTreeMap<String, String>)> {
+        let kept = || previous?.text.expose_text().map(String::from);
+        let missing = || Error::invalid("UsePreviousTemplate cannot be set: there is no previous template");
+        let value = |(key, given): (&String, &Option<String>)| {
+            let kept = || previous?.parameters.get(key)?.expose_text().map(String::from);
+            let unknown = || {
+                Error::invalid(format!(
+                    "Invalid input for parameter key {key}. Cannot specify usePreviousValue as true for a parameter key not in the previous template"
+                ))
+            };
+            Ok((key.clone(), given.clone().or_else(kept).ok_or_else(unknown)?))
+        };
+        Ok((self.template.clone().or_else(kept).ok_or_else(missing)?, self.parameters.iter().map(value).collect::<Result<_>>()?))
+    }
+}
+
+impl Desk {
+    /// Gives the stack's ARN.
+    pub async fn create(&self, name: &str, order: &Order, manner: &Manner) -> Result<String> {
+        let found = self.find(name)?;
+        if let Some(found) = found.as_ref().filter(|found| found.record.stack.status != Status::ReviewInProgress) {
+            return match self.is_repeat(&found.record, manner.token.as_deref(), &[TaskKind::Create])? {
+                true => self.settle(name, manner),
+                false => Err(Denial::AlreadyExists.because(format!("Stack [{name}] already exists"))),
+            };
+        }
+        match self.deploy(name, found.as_ref(), order, manner).await {
+            Err(Error::Store(error)) if is_race(&error) => Err(Denial::AlreadyExists.because(format!("Stack [{name}] already exists"))),
+            result => result,
+        }
+    }
+
+    /// Gives the stack's ARN.
+    pub async fn update(&self, name_or_id: &str, order: &Order, manner: &Manner) -> Result<String> {
+        let found = self.require(name_or_id)?;
+        let name = &found.record.stack.name;
+        if self.is_repeat(&found.record, manner.token.as_deref(), &[TaskKind::Update, TaskKind::Create])? {
+            return self.settle(name, manner);
+        }
+        self.check_updatable(&found)?;
+        check_retry(&found.record, manner)?;
+        match self.deploy(name, Some(&found), order, manner).await {
+            Err(Error::Store(error)) if is_race(&error) => Err(self.not_updatable(&found.record, Status::UpdateInProgress)),
+            result => result,
+        }
+    }
+
+    async fn deploy(&self, name: &str, found: Option<&Listed>, order: &Order, manner: &Manner) -> Result<String> {
+        manner.stack_policy.iter().chain(&manner.stack_policy_meanwhile).try_for_each(|body| check_stack_policy(body))?;
+        let source = self.source(order, found)?;
+        let is_transformed = source.outline().is_some_and(|outline| !outline.transforms.is_empty());
+        if is_transformed && !order.capabilities.contains(&Capability::AutoExpand) {
+            return Err(Error::Capability(Capability::AutoExpand));
+        }
+        let mut policy = self.policy(order, found).await?;
+        manner.amend(&mut policy);
+        let mut plan = self.plan(name, found, source, order, policy).await?;
+        if plan.is_idle && !is_transformed {
+            return Err(Error::invalid("No updates are to be performed."));
+        }
+        plan.is_idle = false;
+        self.apply(plan).await?;
+        self.settle(name, manner)
+    }
+
+    pub(super) async fn apply(&self, plan: Plan) -> Result<()> {
+        let (engine, name) = (self.base.acting_for(&plan.operation.policy.request), plan.stack.clone());
+        self.service.launch(&name, |control| async move { engine.apply(plan, &control).await }).await
+    }
+
+    /// Sets what hangs on the stack, once it exists.
+    fn settle(&self, name: &str, manner: &Manner) -> Result<String> {
+        let lives = self.base.store(|store, host| store.stacks(Some(name), host))?;
+        let record = lives.into_iter().find(|life| life.stack.place.as_ref() == Some(&self.place));
+        let StackRecord { key, stack, .. } = record.ok_or_else(|| Error::NoSuchStack(name.to_owned()))?;
+        if manner.is_protected {
+            self.base.store(|store, _| store.attach(&key, Shelf::Protection, "", &()))?;
+        }
+        if let Some(body) = &manner.stack_policy {
+            self.base.store(|store, _| store.attach(&key, Shelf::StackPolicy, "", body))?;
+        }
+        Ok(self.id_of(&stack))
+    }
+
+    /// Whether the token names an operation of one of these kinds, which then needs no second start.
+    pub(super) fn is_repeat(&self, record: &StackRecord, token: Option<&str>, kinds: &[TaskKind]) -> Result<bool> {
+        let Some(token) = token else { return Ok(false) };
+        let history = self.base.store(|store, _| store.history(&record.key))?;
+        // The first operation is a creation, whatever later ones that take up its failure are recorded as.
+        let fits = |kind, serial| kinds.contains(&kind) && (serial == 1) == (kinds == [TaskKind::Create]);
+        match history.iter().find(|entry| entry.request.token.as_deref() == Some(token)) {
+            Some(entry) if fits(entry.kind, entry.serial) => Ok(true),
+            Some(_) => Err(Denial::TokenInUse.because(format!("ClientRequestToken {token} already exists for another operation"))),
+            None => Ok(false),
+        }
+    }
+
+    pub(super) fn check_updatable(&self, found: &Listed) -> Result<()> {
+        use Status::*;
+        let (record, (status, _)) = (&found.record, self.standing(found)?);
+        let is_ready = matches!(status, CreateComplete | UpdateComplete | UpdateRollbackComplete | ImportComplete | CreateFailed | UpdateFailed)
+            || (status == ImportRollbackComplete && record.stack.revision.is_some());
+        if is_ready && record.work == Work::Idle { Ok(()) } else { Err(self.not_updatable(record, status)) }
+    }
+
+    fn not_updatable(&self, record: &StackRecord, status: Status) -> Error {
+        Error::invalid(format!("Stack:{} is in {status} state and can not be updated.", self.id_of(&record.stack)))
+    }
+
+    pub(super) fn source(&self, order: &Order, found: Option<&Listed>) -> Result<Source> {
+        let needs_previous = order.template.is_none() || order.parameters.values().any(Option::is_none);
+        let previous = found.filter(|_| needs_previous).map(|found| self.goal(&found.record)).transpose()?.flatten();
+        let (text, parameters) = order.resolve(previous.as_deref())?;
+        let folder = previous.filter(|_| order.template.is_none()).map_or_else(working_folder, |goal| goal.folder.clone());
+        let mut source = Source::template("template".into(), text.as_bytes(), folder, parameters).map_err(Error::Template)?;
+        if let Some(tags) = &order.tags {
+            source = source.with_tags(tags.clone());
+        }
+        if let Some(topics) = &order.topics {
+            source = source.with_topics(topics.clone());
+        }
+        Ok(source.with_capabilities(order.capabilities.clone()).with_imports(order.imports.clone()))
+    }
+
+    pub(super) async fn policy(&self, order: &Order, found: Option<&Listed>) -> Result<Policy> {
+        let request = self.request(order.role_arn.as_ref(), found.map(|found| &found.record)).await?;
+        Ok(Policy { request, refresh: order.refresh, ..self.service.policy() })
+    }
+
+    /// A stack keeps its role until it is given another.
+    pub(super) async fn request(&self, role_arn: Option<&String>, record: Option<&StackRecord>) -> Result<Request> {
+        let role_arn = role_arn.cloned().or_else(|| record?.stack.request.role_arn.clone());
+        let request = Request { role_arn, via: self.via.clone(), ..Request::default() };
+        let Some(role) = &request.role_arn else { return Ok(request) };
+        let Self { place, .. } = self;
+        let is_ours = role.starts_with(&format!("arn:{}:iam::{}:role/", place.partition, place.account));
+        match is_ours && self.base.acting_for(&request).cloud.accounts.place().await.is_ok() {
+            true => Ok(request),
+            false => Err(Error::invalid(format!("Role {role} is invalid or cannot be assumed"))),
+        }
+    }
+
+    /// The plan, if the stack was as it was `found` all the while.
+    pub(super) async fn plan(&self, name: &str, found: Option<&Listed>, source: Source, order: &Order, policy: Policy) -> Result<Plan> {
+        let engine = self.base.acting_for(&policy.request);
+        let prepared = engine.prepare_placed(name, source).await?;
+        if prepared.located.live().is_some_and(|live| !self.can_see(&live.stack)) {
+            return Err(Denial::AlreadyExists.because(format!("Stack [{name}] already exists")));
+        }
+        let (plan, _) = engine.plan(prepared, policy, &self.service.control).await?;
+        if self.find(name)?.map(|now| now.record.basis()) != found.map(|then| then.record.basis()) {
+            return Err(belay_store::Error::Stale("the stack changed meanwhile".into()).into());
+        }
+        let resources = plan.goal().map_or(&[][..], |goal| &goal.blueprint.resources);
+        let patterns = &order.resource_types;
+        let is_allowed = |name: &str| patterns.is_empty() || patterns.iter().any(|pattern| is_like(pattern, name));
+        if let Some(resource) = resources.iter().find(|resource| !is_allowed(&resource.type_name)) {
+            let (name, patterns) = (&resource.type_name, patterns.join(", "));
+            return Err(Error::invalid(format!("Resource type {name} is not allowed by parameter ResourceTypes [{patterns}]")));
+        }
+        let objects = found.map(|found| self.base.store(|store, _| store.objects(&found.record.key))).transpose()?;
+        let types: BTreeMap<_, _> = (objects.iter().flatten())
+            .filter(|object| object.standing == Standing::Bound)
+            .map(|object| (object.logical_id(), &object.type_name))
+            .collect();
+        let retyped = resources.iter().filter(|each| types.get(each.logical_id.as_str()).is_some_and(|old| **old != each.type_name));
+        match retyped.map(|each| each.logical_id.as_str()).collect::<Vec<_>>().join(", ") {
+            names if names.is_empty() => Ok(plan),
+            names => Err(Error::invalid(format!(
+                "Update of resource type is not permitted. The new template modifies resource type of the following resources: [{names}]"
+            ))),
+        }
+    }
+
+    /// Everything that can be found wrong with a template by itself.
+    pub fn check(&self, text: &str) -> Result<(Source, crate::source::Checked)> {
+        let source = Source::template("template".into(), text.as_bytes(), working_folder(), BTreeMap::new()).map_err(Error::Template)?;
+        let checked = source.check_within(self.base.catalog.clone(), self.service.allows_commands);
+        Ok((source, checked))
+    }
+}
+
+impl super::Service {
+    pub(crate) fn policy(&self) -> Policy {
+        Policy { is_confined: !self.allows_commands, ..Policy::cloudformation() }
+    }
+}
+
+/// A kept failure has no revision to go back to half way, so what takes it up must keep its own too.
+pub(super) fn check_retry(record: &StackRecord, manner: &Manner) -> Result<()> {
+    match record.stack.status {
+        status @ (Status::CreateFailed | Status::UpdateFailed) if manner.on_failure != OnFailure::Keep => Err(Error::invalid(format!(
+            "This stack is currently in a non-terminal [{status}] state. To update the stack from this state, please use \
+             the disable-rollback parameter with update-stack API. To rollback to the last known good state, use the rollback-stack API"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// Whether another operation got to the stack first.
+pub(super) fn is_race(error: &belay_store::Error) -> bool {
+    use belay_store::Error::{Busy, Interrupted, PlanUsed, Stale};
+    matches!(error, Busy { .. } | Interrupted { .. } | PlanUsed | Stale(_))
+}
+
+pub(crate) fn working_folder() -> PathBuf {
+    std::env::current_dir().unwrap_or_else(|_| PathBuf::from("/"))
+}

@@ -1,0 +1,129 @@
+//! Deleting stacks, and stopping and undoing their operations.
+
+use std::collections::BTreeSet;
+
+use belay_core::model::{Policy, Request, Standing, Status, Task, TaskKind};
+use belay_store::{Listed, Shelf, StackRecord, Work};
+
+use super::Service;
+use super::desk::Desk;
+use super::orders::{Manner, is_race};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+
+#[derive(Default)]
+pub struct Deletion {
+    pub token: Option<String>,
+    pub role_arn: Option<String>,
+    /// These two are for a stack whose deletion has failed.
+    pub retain: BTreeSet<String>,
+    pub is_forced: bool,
+}
+
+impl Desk {
+    /// A stack that does not exist needs no deleting.
+    pub async fn delete(&self, name: &str, deletion: Deletion) -> Result<()> {
+        let Some(Listed { record, is_protected, is_condemned, .. }) = self.find(name)? else { return Ok(()) };
+        let (stack, Deletion { token, role_arn, mut retain, is_forced }) = (&record.stack, deletion);
+        if is_condemned
+            || matches!(stack.status, Status::DeleteInProgress | Status::DeleteComplete)
+            || self.is_repeat(&record, token.as_deref(), &[TaskKind::Destroy])?
+        {
+            return Ok(());
+        }
+        if is_protected {
+            return Err(belay_store::Error::Protected { stack: stack.name.clone() }.into());
+        }
+        self.base.require_independent(stack)?;
+        if (is_forced || !retain.is_empty()) && stack.status != Status::DeleteFailed {
+            return Err(Error::invalid(format!(
+                "Invalid operation on stack [{}]. When you delete a stack, specify which resources to retain only when the stack is in the DELETE_FAILED state.",
+                self.id_of(stack)
+            )));
+        }
+        self.base.check_skips(&record, &retain)?;
+        if is_forced {
+            let objects = self.base.store(|store, _| store.objects(&record.key))?;
+            retain.extend(objects.iter().filter(|each| each.standing != Standing::Left).map(|each| each.logical_id().to_owned()));
+        }
+        let request = Request { token, ..self.request(role_arn.as_ref(), Some(&record)).await? };
+        let busy = || Error::invalid(format!("Stack [{}] cannot be deleted while in status {}", stack.name, stack.status));
+        match (&record.work, stack.revision) {
+            (Work::Idle, _) => match self.service.destroy(&self.base, record.clone(), request, retain).await {
+                Err(Error::Store(error)) if is_race(&error) => Err(busy()),
+                result => result,
+            },
+            (_, Some(_)) if stack.status != Status::CreateInProgress => Err(busy()),
+            // A creation is stopped, and the stack is deleted as soon as that has ended.
+            _ => {
+                self.base.store(|store, _| store.attach(&record.key, Shelf::Deletion, "", &request))?;
+                self.service.wake.notify_one();
+                self.stop(&record)
+            }
+        }
+    }
+
+    pub fn cancel_update(&self, name: &str) -> Result<()> {
+        let record = self.require(name)?.record;
+        self.base.require_independent(&record.stack)?;
+        match record.stack.status {
+            Status::UpdateInProgress => self.stop(&record),
+            _ => Err(Error::invalid("CancelUpdateStack cannot be called from current stack status")),
+        }
+    }
+
+    fn stop(&self, record: &StackRecord) -> Result<()> {
+        self.base.store(|store, _| store.ask_to_stop(&record.key, record.stack.serial))?;
+        self.base.nudge.send_replace(());
+        Ok(())
+    }
+
+    pub async fn continue_rollback(&self, name: &str, skip: BTreeSet<String>, role_arn: Option<&String>, manner: &Manner) -> Result<String> {
+        self.undo(name, ("ContinueUpdateRollback", &[Status::UpdateRollbackFailed]), skip, role_arn, manner).await
+    }
+
+    /// Undoes a failure that was kept.
+    pub async fn roll_back(&self, name: &str, role_arn: Option<&String>, manner: &Manner) -> Result<String> {
+        self.undo(name, ("RollbackStack", &[Status::CreateFailed, Status::UpdateFailed]), BTreeSet::new(), role_arn, manner).await
+    }
+
+    async fn undo(
+        &self,
+        name: &str,
+        (action, statuses): (&str, &[Status]),
+        skip: BTreeSet<String>,
+        role_arn: Option<&String>,
+        manner: &Manner,
+    ) -> Result<String> {
+        let record = self.require(name)?.record;
+        let id = self.id_of(&record.stack);
+        if self.is_repeat(&record, manner.token.as_deref(), &[TaskKind::Rollback])? {
+            return Ok(id);
+        }
+        if !statuses.contains(&record.stack.status) {
+            return Err(Error::invalid(format!("{action} cannot be called from current stack status")));
+        }
+        self.base.check_skips(&record, &skip)?;
+        let mut policy = self.base.store(|store, _| store.last_policy(&record.key))?;
+        policy.request = Request { token: manner.token.clone(), ..self.request(role_arn, Some(&record)).await? };
+        policy.retain_on_rollback &= !manner.retain_except_on_create;
+        policy.hold &= self.base.guardian(&record.stack)?.is_some();
+        self.service.run(&self.base, record, Task::Rollback { skip }, policy).await.map(|()| id)
+    }
+}
+
+impl Service {
+    /// As on AWS, an export in use does not refuse the call, but calls the deletion off.
+    pub(super) async fn destroy(&self, base: &Engine, record: StackRecord, request: Request, skip: BTreeSet<String>) -> Result<()> {
+        let policy = Policy { request, ..self.policy() };
+        match self.run(base, record.clone(), Task::Destroy { skip }, policy.clone()).await {
+            Err(Error::Store(belay_store::Error::Export(reason))) => self.run(base, record, Task::Decline { reason }, policy).await,
+            result => result,
+        }
+    }
+
+    async fn run(&self, base: &Engine, record: StackRecord, task: Task, policy: Policy) -> Result<()> {
+        let (engine, name) = (base.acting_for(&policy.request), record.stack.name.clone());
+        self.launch(&name, |control| async move { engine.run(&record, task, policy, &control).await.map(Some) }).await
+    }
+}

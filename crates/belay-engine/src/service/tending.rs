@@ -1,0 +1,89 @@
+//! Takes up the work that nobody is doing: what was interrupted, what waited for room, and what is owed.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use belay_core::model::{Request, Stack};
+use belay_core::outside::Visit;
+use belay_store::{Shelf, StackKey, StackRecord, Work};
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::Service;
+use super::orders::is_race;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::recover::Recovery;
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// For work that this server could not take up, such as a stack in an account that it cannot reach.
+const RETRY_AFTER: Duration = Duration::from_secs(15);
+
+/// The stacks to pass over: `None` while this server is at work on one, or else until when.
+type Shunned = Arc<Mutex<HashMap<StackKey, Option<Instant>>>>;
+
+impl Service {
+    /// Never ends.
+    pub async fn tend(&self) {
+        self.engine.deliver_notices(None, &self.control).await;
+        let shunned = Shunned::default();
+        loop {
+            if let Err(error) = self.look(&shunned) {
+                tracing::warn!("cannot look for work: {error}");
+            }
+            drop(tokio::time::timeout(LOOK_EVERY, self.wake.notified()).await);
+        }
+    }
+
+    fn look(&self, shunned: &Shunned) -> Result<()> {
+        let lock = || shunned.lock().unwrap_or_else(PoisonError::into_inner);
+        lock().retain(|_, until| until.is_none_or(|until| until > Instant::now()));
+        for record in self.engine.store(|store, host| store.interrupted(host))? {
+            if lock().contains_key(&record.key) || self.engine.guardian(&record.stack)?.is_some() {
+                continue;
+            }
+            let Some(room) = self.take_room() else { break };
+            let service = self.clone();
+            self.take_up(record.clone(), shunned, async move {
+                let engine = service.engine_at(&record.stack).as_last_asked(&record)?;
+                let resumed = engine.resume(&record, &Recovery::default(), &service.control).await;
+                drop(room);
+                resumed.map(drop)
+            });
+        }
+        for owed in self.engine.store(|store, _| store.attachments::<Request>(None, Shelf::Deletion, None))? {
+            let record = self.engine.store(|store, host| store.record(&owed.stack, host))?;
+            if record.stack.is_deleted() {
+                self.engine.store(|store, _| store.detach(&record.key, Shelf::Deletion, ""))?;
+            } else if record.work == Work::Idle && !lock().contains_key(&record.key) {
+                let (service, engine) = (self.clone(), self.engine_at(&record.stack));
+                self.take_up(record.clone(), shunned, async move { service.destroy(&engine, record, owed.record, BTreeSet::new()).await });
+            }
+        }
+        Ok(())
+    }
+
+    fn take_up(&self, record: StackRecord, shunned: &Shunned, work: impl Future<Output = Result<()>> + Send + 'static) {
+        let (shunned, wake, StackRecord { key, stack, .. }) = (shunned.clone(), self.wake.clone(), record);
+        shunned.lock().unwrap_or_else(PoisonError::into_inner).insert(key.clone(), None);
+        let run = async move {
+            let result = work.await;
+            let mut shunned = shunned.lock().unwrap_or_else(PoisonError::into_inner);
+            match result {
+                Err(error) if !matches!(&error, Error::Store(error) if is_race(error)) => {
+                    tracing::warn!("{error}");
+                    shunned.insert(key, Some(Instant::now() + RETRY_AFTER));
+                }
+                _ => drop(shunned.remove(&key)),
+            }
+            wake.notify_one();
+        };
+        tokio::spawn(run.instrument(tracing::info_span!(parent: None, "operation", stack = stack.name)));
+    }
+
+    fn engine_at(&self, stack: &Stack) -> Engine {
+        let visit = stack.place.as_ref().map(|place| Visit { region: Some(place.region.clone()), role_arn: None });
+        visit.map_or_else(|| self.engine.clone(), |visit| self.engine.visiting(&visit))
+    }
+}

@@ -1,0 +1,83 @@
+//! The actions that are implemented, and the parameters that each honours.
+
+use axum::http::StatusCode;
+use belay_engine::service::Desk;
+use futures_util::future::BoxFuture;
+use serde_json::Value as Json;
+
+use super::fault::{Fault, Result};
+use super::query::{Input, Query};
+use super::{change_sets, describe, drift, stacks, templates};
+
+pub(super) struct Action {
+    pub name: &'static str,
+    pub changes: bool,
+    parameters: &'static [&'static str],
+    pub run: for<'a> fn(&'a Desk, Input<'a>) -> BoxFuture<'a, Result<Json>>,
+}
+
+macro_rules! actions {
+    ($($access:ident $name:ident => $run:path, [$($parameters:expr),*];)*) => {
+        &[$(Action {
+            name: stringify!($name),
+            changes: $access,
+            parameters: &[$($parameters),*],
+            run: |desk, input| Box::pin($run(desk, input)),
+        }),*]
+    };
+}
+
+const READ: bool = false;
+const WRITE: bool = true;
+/// `DisableValidation` only turns off checks that belay does not make.
+const ORDER: &str = "StackName TemplateBody TemplateURL Parameters Capabilities ResourceTypes RoleARN \
+    RollbackConfiguration NotificationARNs Tags DisableValidation";
+const MANNER: &str = "ClientRequestToken DisableRollback RetainExceptOnCreate";
+const POLICY: &str = "StackPolicyBody StackPolicyURL";
+
+const ACTIONS: &[Action] = actions! {
+    WRITE CreateStack => stacks::create, [ORDER, MANNER, POLICY, "OnFailure TimeoutInMinutes EnableTerminationProtection"];
+    WRITE UpdateStack => stacks::update, [ORDER, MANNER, POLICY, "UsePreviousTemplate StackPolicyDuringUpdateBody StackPolicyDuringUpdateURL"];
+    WRITE DeleteStack => stacks::delete, ["StackName RetainResources RoleARN ClientRequestToken DeletionMode"];
+    WRITE CancelUpdateStack => stacks::cancel_update, ["StackName ClientRequestToken"];
+    WRITE ContinueUpdateRollback => stacks::continue_rollback, ["StackName RoleARN ResourcesToSkip ClientRequestToken"];
+    WRITE RollbackStack => stacks::roll_back, ["StackName RoleARN ClientRequestToken RetainExceptOnCreate"];
+    WRITE UpdateTerminationProtection => stacks::protect, ["StackName EnableTerminationProtection"];
+    WRITE SetStackPolicy => stacks::set_policy, ["StackName", POLICY];
+    WRITE SignalResource => stacks::signal, ["StackName LogicalResourceId UniqueId Status"];
+    READ GetStackPolicy => describe::policy, ["StackName"];
+    READ DescribeStacks => describe::stacks, ["StackName NextToken"];
+    READ ListStacks => describe::summaries, ["StackStatusFilter NextToken"];
+    READ DescribeStackEvents => describe::events, ["StackName NextToken"];
+    READ DescribeStackResource => describe::resource, ["StackName LogicalResourceId"];
+    READ DescribeStackResources => describe::resources, ["StackName LogicalResourceId PhysicalResourceId"];
+    READ ListStackResources => describe::resource_summaries, ["StackName NextToken"];
+    READ ListExports => describe::exports, ["NextToken"];
+    READ ListImports => describe::imports, ["ExportName NextToken"];
+    WRITE CreateChangeSet => change_sets::create, [ORDER, "UsePreviousTemplate ChangeSetName ClientToken Description ChangeSetType \
+        ResourcesToImport IncludeNestedStacks OnStackFailure ImportExistingResources DeploymentMode"];
+    WRITE ExecuteChangeSet => change_sets::execute, ["ChangeSetName StackName", MANNER];
+    WRITE DeleteChangeSet => change_sets::delete, ["ChangeSetName StackName"];
+    READ DescribeChangeSet => change_sets::describe, ["ChangeSetName StackName NextToken IncludePropertyValues"];
+    READ ListChangeSets => change_sets::list, ["StackName NextToken"];
+    READ GetTemplate => templates::get, ["StackName ChangeSetName TemplateStage"];
+    READ GetTemplateSummary => templates::summary, ["TemplateBody TemplateURL StackName StackSetName CallAs TemplateSummaryConfig"];
+    READ ValidateTemplate => templates::validate, ["TemplateBody TemplateURL"];
+    WRITE DetectStackDrift => drift::detect, ["StackName LogicalResourceIds"];
+    WRITE DetectStackResourceDrift => drift::detect_resource, ["StackName LogicalResourceId"];
+    READ DescribeStackDriftDetectionStatus => drift::status, ["StackDriftDetectionId"];
+    READ DescribeStackResourceDrifts => drift::resources, ["StackName StackResourceDriftStatusFilters NextToken MaxResults"];
+};
+
+/// A parameter that the action would ignore is refused by name.
+pub(super) fn find(query: &Query) -> Result<&'static Action> {
+    let refused = |code, message: String| Fault::new(StatusCode::BAD_REQUEST, code, message);
+    let name = query.root().text("Action").ok_or_else(|| refused("MissingAction", "The request has no Action".into()))?;
+    let action = ACTIONS.iter().find(|action| action.name == name);
+    let action = action.ok_or_else(|| refused("InvalidAction", format!("The action {name} is not implemented by belay")))?;
+    let known = || action.parameters.iter().flat_map(|group| group.split_whitespace()).chain(["Action", "Version"]);
+    match query.names().find(|given| !known().any(|known| known == *given)) {
+        Some(given) => Err(Fault::invalid(format!("belay does not support the parameter {given} of {name}"))),
+        None => Ok(action),
+    }
+}

@@ -1,0 +1,188 @@
+//! The actions that read stacks, their events, resources and exports.
+
+use std::collections::BTreeMap;
+
+use belay_core::model::Status;
+use belay_engine::service::{Desk, DriftRecord, Resource};
+use belay_engine::{DriftSummary, Listed, StackEvent, StackRecord};
+use serde_json::{Value as Json, json};
+
+use super::fault::{Fault, Result};
+use super::paging::Pager;
+use super::query::Input;
+use super::shapes::{merged, shown, shown_parameters, shown_tags, time, unless_empty};
+
+/// CloudFormation words a missing stack in three ways.
+pub(super) const WITH_ID: (&str, &str) = ("with id ", "");
+pub(super) const BRACKETED: (&str, &str) = ("[", "]");
+const QUOTED: (&str, &str) = ("'", "'");
+
+pub(super) fn stack(desk: &Desk, name: &str, (before, after): (&str, &str)) -> Result<Listed> {
+    desk.find(name)?.ok_or_else(|| Fault::invalid(format!("Stack {before}{name}{after} does not exist")))
+}
+
+pub(super) fn drift_status(summary: Option<DriftSummary>) -> &'static str {
+    match summary.and_then(|summary| summary.differs) {
+        Some(true) => "DRIFTED",
+        Some(false) => "IN_SYNC",
+        None => "NOT_CHECKED",
+    }
+}
+
+fn summary(desk: &Desk, listed: &Listed) -> Result<Json> {
+    let (stack, (status, reason)) = (&listed.record.stack, desk.standing(listed)?);
+    Ok(json!({
+        "StackId": desk.id_of(stack),
+        "StackName": stack.name,
+        "StackStatus": status,
+        "StackStatusReason": reason,
+        "CreationTime": time(stack.created),
+        "LastUpdatedTime": stack.updated.map(time),
+        "DeletionTime": stack.doomed.or(stack.is_deleted().then_some(stack.changed)).map(time),
+        "ParentId": stack.parent.as_ref().map(|parent| &parent.id),
+        "RootId": stack.parent.as_ref().map(|parent| &parent.root_id),
+        "DriftInformation": {"StackDriftStatus": drift_status(listed.drift), "LastCheckTimestamp": listed.drift.map(|drift| time(drift.time))},
+    }))
+}
+
+fn description(desk: &Desk, listed: &Listed) -> Result<Json> {
+    let stack = &listed.record.stack;
+    let (profile, request) = (&stack.profile, &stack.request);
+    // A nested stack's outputs are there for its parent before they commit.
+    let outputs = stack.held.as_ref().map_or(&stack.outputs, |held| &held.outputs).iter().map(|(key, output)| {
+        let export = (!output.export_name.is_null()).then(|| shown(&output.export_name));
+        json!({"OutputKey": key, "OutputValue": shown(&output.value), "Description": output.description, "ExportName": export})
+    });
+    let details = json!({
+        "Description": profile.description,
+        "Parameters": shown_parameters(profile),
+        "Outputs": unless_empty(outputs),
+        "Capabilities": unless_empty(profile.options.capabilities.iter().map(ToString::to_string)),
+        "Tags": shown_tags(&profile.options.tags),
+        "NotificationARNs": profile.options.notification_arns,
+        "RollbackConfiguration": {},
+        "DisableRollback": request.disable_rollback,
+        "TimeoutInMinutes": request.timeout_minutes,
+        "RoleARN": request.role_arn,
+        "ChangeSetId": request.change_set.as_ref().filter(|_| stack.doomed.is_none()),
+        "EnableTerminationProtection": (!stack.is_deleted()).then_some(listed.is_protected),
+    });
+    Ok(merged(summary(desk, listed)?, details))
+}
+
+fn page(desk: &Desk, input: &Input<'_>, statuses: &[Status], with_deleted: bool) -> Result<(Vec<Listed>, Option<String>)> {
+    let pager = Pager::new(input, &[&desk.place.to_string()])?;
+    Ok(pager.cut(desk.list(statuses, with_deleted, pager.after.as_ref(), pager.size + 1)?, Listed::bookmark))
+}
+
+pub(super) async fn stacks(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let (found, next) = match input.text("StackName") {
+        Some(name) => Pager::<()>::new(&input, &[name]).and_then(|_| Ok((vec![stack(desk, name, WITH_ID)?], None)))?,
+        None => page(desk, &input, &[], false)?,
+    };
+    let stacks = found.iter().map(|listed| description(desk, listed)).collect::<Result<Vec<_>>>()?;
+    Ok(json!({"Stacks": stacks, "NextToken": next}))
+}
+
+pub(super) async fn summaries(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let (found, next) = page(desk, &input, &input.variants::<_, Vec<_>>("StackStatusFilter")?, true)?;
+    let row = |listed: &Listed| Ok(merged(summary(desk, listed)?, json!({"TemplateDescription": listed.record.stack.profile.description})));
+    Ok(json!({"StackSummaries": found.iter().map(row).collect::<Result<Vec<_>>>()?, "NextToken": next}))
+}
+
+pub(super) async fn policy(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    Ok(json!({"StackPolicyBody": desk.stack_policy(input.required("StackName")?)?}))
+}
+
+pub(super) async fn events(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let record = stack(desk, input.required("StackName")?, BRACKETED)?.record;
+    let id = desk.id_of(&record.stack);
+    let (events, next) = Pager::new(&input, &[&id])?.page(desk.chronicle(&record)?.events.into_iter().rev(), |event| -event.time.0);
+    let row = |event: StackEvent| {
+        json!({
+            "StackId": id,
+            "StackName": record.stack.name,
+            "EventId": event.id,
+            "LogicalResourceId": event.logical_id,
+            "PhysicalResourceId": event.physical_id,
+            "ResourceType": event.type_name,
+            "Timestamp": time(event.time),
+            "ResourceStatus": event.status,
+            "ResourceStatusReason": event.reason,
+            "ResourceProperties": event.properties,
+            "ClientRequestToken": event.token,
+        })
+    };
+    Ok(json!({"StackEvents": events.into_iter().map(row).collect::<Vec<_>>(), "NextToken": next}))
+}
+
+/// The resources of one stack, ready to be shown.
+struct Rows {
+    resources: Vec<Resource>,
+    drifts: BTreeMap<String, DriftRecord>,
+    of_stack: Json,
+}
+
+impl Rows {
+    fn of(desk: &Desk, record: &StackRecord) -> Result<Rows> {
+        let stack = &record.stack;
+        let of_stack = json!({"StackId": desk.id_of(stack), "StackName": stack.name});
+        Ok(Rows { resources: desk.resources(record)?, drifts: desk.recorded_drift(record)?, of_stack })
+    }
+
+    fn show(&self, resource: &Resource, time_field: &str) -> Json {
+        let drift = self.drifts.get(&resource.logical_id);
+        json!({
+            "LogicalResourceId": resource.logical_id,
+            "PhysicalResourceId": Some(&resource.physical_id).filter(|id| !id.is_empty()),
+            "ResourceType": resource.type_name,
+            "ResourceStatus": resource.status,
+            "ResourceStatusReason": resource.reason,
+            time_field: time(resource.time),
+            "DriftInformation": {
+                "StackResourceDriftStatus": drift.map_or("NOT_CHECKED", |record| record.drift.status()),
+                "LastCheckTimestamp": drift.map(|record| time(record.time)),
+            },
+        })
+    }
+}
+
+pub(super) async fn resource(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let (name, logical_id) = (input.required("StackName")?, input.required("LogicalResourceId")?);
+    let rows = Rows::of(desk, &stack(desk, name, QUOTED)?.record)?;
+    let found = rows.resources.iter().find(|each| each.logical_id == logical_id).and_then(|each| Some((each, each.metadata.as_ref()?)));
+    let (resource, metadata) = found.ok_or_else(|| Fault::invalid(format!("Resource {logical_id} does not exist for stack {name}")))?;
+    let metadata = json!({"Metadata": if metadata.is_null() { "{}".to_owned() } else { metadata.masked().to_string() }});
+    Ok(json!({"StackResourceDetail": merged(merged(rows.show(resource, "LastUpdatedTimestamp"), rows.of_stack.clone()), metadata)}))
+}
+
+pub(super) async fn resources(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let record = match (input.text("StackName"), input.text("PhysicalResourceId")) {
+        (Some(name), None) => stack(desk, name, WITH_ID)?.record,
+        (None, Some(id)) => desk.holder_of(id)?.ok_or_else(|| Fault::invalid(format!("Stack for {id} does not exist")))?,
+        _ => return Err(Fault::invalid("Specify exactly one of StackName and PhysicalResourceId")),
+    };
+    let (rows, wanted) = (Rows::of(desk, &record)?, input.text("LogicalResourceId"));
+    let chosen = rows.resources.iter().filter(|each| wanted.is_none_or(|wanted| each.logical_id == wanted));
+    Ok(json!({"StackResources": chosen.map(|each| merged(rows.show(each, "Timestamp"), rows.of_stack.clone())).collect::<Vec<_>>()}))
+}
+
+pub(super) async fn resource_summaries(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let record = stack(desk, input.required("StackName")?, WITH_ID)?.record;
+    let rows = Rows::of(desk, &record)?;
+    let (page, next) = Pager::new(&input, &[&desk.id_of(&record.stack)])?.page(&rows.resources, |each| each.logical_id.clone());
+    let summaries: Vec<_> = page.into_iter().map(|each| rows.show(each, "LastUpdatedTimestamp")).collect();
+    Ok(json!({"StackResourceSummaries": summaries, "NextToken": next}))
+}
+
+pub(super) async fn exports(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let (page, next) = Pager::new(&input, &[&desk.place.to_string()])?.page(desk.exports()?, |(name, ..)| name.clone());
+    let exports = page.iter().map(|(name, value, stack)| json!({"ExportingStackId": stack, "Name": name, "Value": shown(value)}));
+    Ok(json!({"Exports": exports.collect::<Vec<_>>(), "NextToken": next}))
+}
+
+pub(super) async fn imports(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let name = input.required("ExportName")?;
+    let (page, next) = Pager::new(&input, &[name])?.page(desk.importers(name)?, String::clone);
+    Ok(json!({"Imports": page, "NextToken": next}))
+}

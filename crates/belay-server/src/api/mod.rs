@@ -1,0 +1,61 @@
+//! CloudFormation's query protocol.
+
+mod actions;
+mod auth;
+mod change_sets;
+mod describe;
+mod drift;
+mod fault;
+mod paging;
+mod query;
+mod shapes;
+mod stacks;
+mod templates;
+mod wording;
+mod xml;
+
+use axum::extract::Request;
+use axum::http::{Method, StatusCode};
+use axum::response::Response;
+use belay_engine::service::Service;
+use serde_json::Value as Json;
+
+pub(crate) use auth::TOKEN_PREFIX;
+pub use auth::endpoint_path;
+use fault::{Fault, Result};
+pub use query::Query;
+
+use crate::body;
+use crate::guard::{Auth, from_a_page};
+
+/// Far more than a template may take, so that one too long gets CloudFormation's own error.
+const LARGEST_BODY: usize = 4 << 20;
+
+pub(crate) async fn handle(service: Service, auth: Auth, request: Request) -> Response {
+    match answer(service, auth, request).await {
+        Ok((action, result)) => xml::success(action, &result),
+        Err(fault) => xml::failure(&fault),
+    }
+}
+
+async fn answer(service: Service, auth: Auth, request: Request) -> Result<(&'static str, Json)> {
+    let (request, body) = request.into_parts();
+    from_a_page(auth, &request.headers).map_or(Ok(()), |why| Err(Fault::access_denied(why)))?;
+    let claim = auth::Claim::of(service.engine(), auth, &request).await?;
+    let body = body::read(body, LARGEST_BODY).await?;
+    let caller = claim.prove(&request, &body)?;
+    let query = Query::parse(request.uri.query().unwrap_or_default().as_bytes(), &body);
+    let action = actions::find(&query)?;
+    if !matches!(request.method, Method::POST | Method::GET) || (action.changes && request.method != Method::POST) {
+        return Err(Fault::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", format!("{} needs POST", action.name)));
+    }
+    if action.changes && caller.is_read_only {
+        return Err(Fault::access_denied(format!("the access key is read-only, so it cannot call {}", action.name)));
+    }
+    // In a task of its own, so that a client that hangs up cannot cut it short.
+    let work = tokio::spawn(async move {
+        let desk = service.desk(caller.region, caller.tie.as_ref()).await?;
+        (action.run)(&desk, query.root()).await
+    });
+    Ok((action.name, work.await.map_err(|error| Fault::internal(&error))??))
+}

@@ -1,0 +1,91 @@
+//! Reading stacks a page at a time, with what hangs on each.
+
+use belay_core::ids::{Place, Timestamp};
+use belay_core::model::Status;
+use belay_core::outside::Host;
+use serde::{Deserialize, Serialize};
+
+use crate::attachments::Shelf;
+use crate::dialect::{Cell, cells};
+use crate::error::Result;
+use crate::stacks::{COLUMNS, StackRecord, place_key, read_record};
+use crate::store::Store;
+use crate::vault::Vault;
+
+#[derive(Clone, Debug)]
+pub struct Listed {
+    pub record: StackRecord,
+    pub is_protected: bool,
+    /// A server owes it a destroy.
+    pub is_condemned: bool,
+    pub drift: Option<DriftSummary>,
+}
+
+/// What the last drift detection found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DriftSummary {
+    pub time: Timestamp,
+    /// `None` if it could not tell.
+    pub differs: Option<bool>,
+}
+
+/// The last stack of a page.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bookmark(Timestamp, String);
+
+pub struct Selection<'a> {
+    pub place: &'a Place,
+    /// Also the stacks that use no AWS, and so are in no account.
+    pub with_unplaced: bool,
+    pub name: Option<&'a str>,
+    pub with_deleted: bool,
+    /// Empty for any.
+    pub statuses: &'a [Status],
+    pub after: Option<&'a Bookmark>,
+    pub most: usize,
+}
+
+impl Listed {
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark(self.record.stack.created, self.record.key.0.clone())
+    }
+}
+
+impl Store {
+    /// Newest first.
+    pub fn list(&self, selection: &Selection<'_>, host: &dyn Host) -> Result<Vec<Listed>> {
+        let Selection { place, with_unplaced, name, with_deleted, statuses, after, most } = *selection;
+        let place = place_key(Some(place));
+        let mut parameters = cells![&place, if with_unplaced { "" } else { &place }].to_vec();
+        let mut filter = String::from(if with_deleted { "" } else { " AND deleted = 0" });
+        if !statuses.is_empty() {
+            let statuses: Vec<_> = statuses.iter().map(|status| format!("'{status}'")).collect();
+            filter += &format!(" AND status IN ({})", statuses.join(", "));
+        }
+        if let Some(name) = name {
+            parameters.push(Cell::Text(name));
+            filter += " AND name = $3";
+        } else if let Some(Bookmark(created, id)) = after {
+            parameters.extend(cells![*created, id]);
+            filter += " AND (created, id) < ($3, $4)";
+        }
+        let [protection, deletion, drift] = [Shelf::Protection, Shelf::Deletion, Shelf::Drift].map(|shelf| {
+            format!("(SELECT a.body FROM attachments a WHERE a.shelf = '{}' AND a.stack = stacks.id AND a.name = '')", shelf.name())
+        });
+        let sql = format!(
+            "SELECT {COLUMNS}, {protection}, {deletion}, {drift} FROM stacks
+            WHERE place IN ($1, $2){filter} ORDER BY created DESC, id DESC LIMIT {most}"
+        );
+        self.read(|tx| {
+            let now = tx.db.now()?;
+            tx.rows(&sql, &parameters, |row| {
+                Ok(Listed {
+                    record: read_record(row, now, host)?,
+                    is_protected: row.maybe_text(5).is_some(),
+                    is_condemned: row.maybe_text(6).is_some(),
+                    drift: row.maybe_text(7).map(|body| Vault::peek("a stack's drift", body)).transpose()?,
+                })
+            })
+        })
+    }
+}
