@@ -6,6 +6,7 @@ mod cloud_control;
 mod custom;
 mod dynamodb;
 mod ec2;
+mod fleet;
 mod iam;
 mod lambda;
 mod logs;
@@ -29,6 +30,9 @@ use belay_core::provider::{Catalogs, Fault, Provider};
 
 pub use base::Settings;
 use base::{Connection, Origin};
+
+/// Each has its own clients, and a rollout passes through thousands of accounts.
+const MOST_VISITED: usize = 64;
 
 /// One set of credentials in one region. Nothing is loaded or sent until something needs it.
 pub struct Aws {
@@ -65,6 +69,7 @@ impl Aws {
         Cloud {
             catalog: Arc::new(Catalogs(vec![custom, catalog::catalog(&self.connection)])),
             accounts: self.clone(),
+            fleet: Arc::new(fleet::AwsFleet(self.connection.clone())),
             lookup: Arc::new(lookup::AwsLookup::new(&self.connection)),
             publisher: Arc::new(publish::AwsPublisher::new(staging)),
         }
@@ -87,8 +92,15 @@ impl Accounts for Aws {
         self.connection.secret_of(key_id).await
     }
 
+    async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
+        self.connection.environment().await
+    }
+
     fn visit(&self, visit: &Visit) -> Cloud {
         let mut visited = self.visited.lock().unwrap_or_else(PoisonError::into_inner);
+        if visited.len() >= MOST_VISITED && !visited.contains_key(visit) {
+            visited.clear();
+        }
         visited.entry(visit.clone()).or_insert_with(|| Aws::on(self.connection.visit(visit)).cloud()).clone()
     }
 }

@@ -2,11 +2,14 @@
 
 mod args;
 mod commands;
+mod common_args;
 mod exit;
 mod input;
+mod live;
 mod render;
 mod server_args;
 mod session;
+mod set_args;
 mod terminal;
 
 use clap::Parser;
@@ -22,6 +25,7 @@ fn main() {
             Err(belay_engine::Error::Refused { message: format!("cannot start: {error}"), hint: None })
         }
     };
+    render::board::end();
     let exit = result.unwrap_or_else(|error| {
         render::error(&error);
         Exit::of_error(&error)

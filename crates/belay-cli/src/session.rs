@@ -45,7 +45,8 @@ impl Session {
     fn stoppable(global: &Global, notice: Option<&'static str>) -> Result<Session> {
         let path = state_path(global)?;
         let session = Session::on(global, &path, Sqlite::open(&path)?)?;
-        watch_signals(session.control.stop.clone(), notice).map_err(|error| cannot("listen for signals", &error))?;
+        watch_signals(session.control.stop.clone(), notice)
+            .map_err(|error| cannot("listen for signals", &error))?;
         Ok(session)
     }
 

@@ -56,7 +56,9 @@ fn written(result: std::io::Result<()>) -> Result<()> {
 
 /// Writes progress. Losing the terminal must not stop a deployment, and there is nowhere to report it.
 pub fn say(text: &str) {
-    let _ = anstream::stderr().lock().write_all(text.as_bytes());
+    if !text.is_empty() {
+        let _ = crate::live::above(|| anstream::stderr().lock().write_all(text.as_bytes()));
+    }
 }
 
 /// `label: text`, with further lines indented.

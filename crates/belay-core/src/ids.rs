@@ -91,4 +91,9 @@ impl Digest {
         }
         Digest::new(hex::encode(&hasher.finalize()[..16]))
     }
+
+    /// Written as a UUID is.
+    pub fn as_uuid(&self) -> String {
+        [0..8, 8..12, 12..16, 16..20, 20..32].map(|range| self.0.get(range).unwrap_or_default()).join("-")
+    }
 }

@@ -1,7 +1,7 @@
 //! belay's model, planner and state machine. No I/O, clock or randomness lives here.
 //!
 //! Modules import only those listed above them:
-//! [`backend`], [`ids`], `status`, [`change`], [`provider`], [`conceal`], [`drift`], [`model`], [`outside`], [`converge`], [`plan`], [`machine`].
+//! [`backend`], [`ids`], `status`, [`change`], [`provider`], [`conceal`], [`drift`], [`model`], [`organization`], [`outside`], [`converge`], [`plan`], [`machine`], [`sets`].
 
 pub mod backend;
 pub mod change;
@@ -11,9 +11,11 @@ pub mod drift;
 pub mod ids;
 pub mod machine;
 pub mod model;
+pub mod organization;
 pub mod outside;
 pub mod plan;
 pub mod provider;
+pub mod sets;
 pub mod signals;
 pub mod stack_policy;
 mod status;

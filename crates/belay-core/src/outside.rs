@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{Place, Timestamp};
 use crate::model::{Packaging, Recipient, Upload};
+use crate::organization::{Gate, Organization};
 use crate::provider::{Catalog, Fault};
 
 /// A process that holds, or held, a lease.
@@ -57,6 +58,11 @@ pub trait Accounts: Send + Sync {
         Ok(None)
     }
 
+    /// The variables that give a child process these credentials and this region.
+    async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
+        Ok(Vec::new())
+    }
+
     /// The cloud as these credentials see it from another region, or after assuming a role.
     fn visit(&self, visit: &Visit) -> Cloud;
 }
@@ -74,6 +80,26 @@ pub struct Cloud {
     pub accounts: Arc<dyn Accounts>,
     pub lookup: Arc<dyn Lookup>,
     pub publisher: Arc<dyn Publisher>,
+    pub fleet: Arc<dyn Fleet>,
+}
+
+/// What stack sets ask about accounts.
+#[async_trait]
+pub trait Fleet: Send + Sync {
+    /// The account that manages the credentials' organization, if they are in one.
+    async fn management(&self) -> Result<Option<String>, Fault>;
+
+    /// These three need the management account's credentials.
+    async fn organization(&self) -> Result<Organization, Fault>;
+
+    /// Whether the organization has given StackSets trusted access.
+    async fn trusts_stack_sets(&self) -> Result<bool, Fault>;
+
+    /// Whether the account is a delegated administrator for StackSets.
+    async fn is_delegate(&self, account: &str) -> Result<bool, Fault>;
+
+    /// Asks the gate function of the credentials' account and region.
+    async fn gate(&self) -> Gate;
 }
 
 /// Reads what templates take from the cloud.

@@ -7,7 +7,12 @@ use crate::error::{Error, Result};
 
 impl Engine {
     /// Gives the key and its secret, which nothing shows again.
-    pub fn create_access_key(&self, name: Option<&str>, is_read_only: bool, tie: Option<Tie>) -> Result<(AccessKey, String)> {
+    pub fn create_access_key(
+        &self,
+        name: Option<&str>,
+        is_read_only: bool,
+        tie: Option<Tie>,
+    ) -> Result<(AccessKey, String)> {
         Ok(self.store(|store, _| store.create_access_key(name, is_read_only, tie))?)
     }
 

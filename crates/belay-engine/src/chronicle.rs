@@ -14,7 +14,8 @@ use crate::engine::Engine;
 use crate::error::Result;
 
 pub(crate) const USER_INITIATED: &str = "User Initiated";
-const REPLACING: &str = "Requested update requires the creation of a new physical resource; hence creating one.";
+const REPLACING: &str =
+    "Requested update requires the creation of a new physical resource; hence creating one.";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StackEvent {
@@ -61,13 +62,27 @@ impl Engine {
     pub(crate) fn chronicle(&self, key: &StackKey, stack_id: &str) -> Result<Chronicle> {
         let recorded = self.store(|store, _| store.recorded(key))?;
         let history = self.store(|store, _| store.history(key))?;
-        let tokens: HashMap<_, _> = history.into_iter().map(|entry| (entry.serial, entry.request.token)).collect();
+        let tokens: HashMap<_, _> =
+            history.into_iter().map(|entry| (entry.serial, entry.request.token)).collect();
         let mut teller = Teller { stack_id, ..Teller::default() };
         for Recorded { serial, event, entry, .. } in recorded {
             let Event { time, logical_id, type_name, physical_id, status, reason, is_of_stack } = event;
-            let (physical_id, token) = (physical_id.unwrap_or_default(), tokens.get(&serial).cloned().flatten());
+            let (physical_id, token) =
+                (physical_id.unwrap_or_default(), tokens.get(&serial).cloned().flatten());
             let (id, properties) = (String::new(), None);
-            let event = StackEvent { id, time, serial, logical_id, type_name, physical_id, status, reason, properties, token, is_of_stack };
+            let event = StackEvent {
+                id,
+                time,
+                serial,
+                logical_id,
+                type_name,
+                physical_id,
+                status,
+                reason,
+                properties,
+                token,
+                is_of_stack,
+            };
             match entry {
                 Entry::Resumed | Entry::Departed { how: Departure::Twin, .. } => {}
                 _ if is_of_stack => teller.of_stack(event, &entry),
@@ -90,10 +105,14 @@ impl Teller<'_> {
         let cause = summary.or(event.reason.take().map(|reason| format!("{reason}. ")));
         event.reason = match (event.status, entry) {
             (_, Entry::Began) => Some(USER_INITIATED.to_owned()),
-            (_, Entry::TurnedBack) if cause.as_ref().is_some_and(|cause| cause.starts_with(crate::driver::STOPPED)) => {
+            (_, Entry::TurnedBack)
+                if cause.as_ref().is_some_and(|cause| cause.starts_with(crate::driver::STOPPED)) =>
+            {
                 Some(USER_INITIATED.to_owned())
             }
-            (RollbackInProgress | DeleteInProgress, _) => cause.map(|cause| cause + "Rollback requested by user."),
+            (RollbackInProgress | DeleteInProgress, _) => {
+                cause.map(|cause| cause + "Rollback requested by user.")
+            }
             (status, _) if status.is_failed() || *entry == Entry::TurnedBack => cause,
             (UpdateComplete, _) if failed.contains_key("delete") => {
                 Some("Update successful. One or more resources could not be deleted.".to_owned())
@@ -104,11 +123,22 @@ impl Teller<'_> {
         };
         match event.status {
             UpdateRollbackCompleteCleanupInProgress => self.mend(&event, UpdateFailed, UpdateComplete),
-            RollbackComplete | UpdateRollbackComplete | DeleteComplete => self.mend(&event, CreateFailed, DeleteComplete),
+            RollbackComplete | UpdateRollbackComplete | DeleteComplete => {
+                self.mend(&event, CreateFailed, DeleteComplete)
+            }
             _ => {}
         }
-        if matches!(event.status, CreateComplete | UpdateComplete | UpdateRollbackComplete | ImportComplete | ImportRollbackComplete) {
-            let has_left = |status| matches!(status, DeleteComplete | DeleteSkipped | DeleteFailed | ImportRollbackComplete);
+        if matches!(
+            event.status,
+            CreateComplete
+                | UpdateComplete
+                | UpdateRollbackComplete
+                | ImportComplete
+                | ImportRollbackComplete
+        ) {
+            let has_left = |status| {
+                matches!(status, DeleteComplete | DeleteSkipped | DeleteFailed | ImportRollbackComplete)
+            };
             self.told.resources.retain(|_, last| !has_left(last.status));
             self.original.clear();
         }
@@ -118,17 +148,26 @@ impl Teller<'_> {
 
     /// A call that changed nothing needs no undoing, but CloudFormation reports it undone.
     fn mend(&mut self, at: &StackEvent, failed: Status, mended: Status) {
-        for last in self.told.resources.values().filter(|last| last.status == failed).cloned().collect::<Vec<_>>() {
-            let physical_id = self.original.get(&last.logical_id).cloned().flatten().unwrap_or(last.physical_id);
+        for last in
+            self.told.resources.values().filter(|last| last.status == failed).cloned().collect::<Vec<_>>()
+        {
+            let physical_id =
+                self.original.get(&last.logical_id).cloned().flatten().unwrap_or(last.physical_id);
             let (time, serial, token) = (at.time, at.serial, at.token.clone());
-            self.push(StackEvent { time, serial, token, physical_id, status: mended, reason: None, ..last }, true);
+            self.push(
+                StackEvent { time, serial, token, physical_id, status: mended, reason: None, ..last },
+                true,
+            );
         }
     }
 
     fn of_resource(&mut self, mut event: StackEvent, entry: &Entry) {
         use Status::*;
-        let last = self.told.resources.get(&event.logical_id).map(|last| (last.status, last.physical_id.clone()));
-        let serving = last.as_ref().filter(|(status, _)| matches!(status, CreateComplete | UpdateComplete | ImportComplete));
+        let last =
+            self.told.resources.get(&event.logical_id).map(|last| (last.status, last.physical_id.clone()));
+        let serving = last
+            .as_ref()
+            .filter(|(status, _)| matches!(status, CreateComplete | UpdateComplete | ImportComplete));
         let serving = serving.map(|(_, id)| id.clone());
         let is_new = self.original.entry(event.logical_id.clone()).or_insert(serving.clone()).is_none();
         let is_forward = matches!(self.phase, Some((CreateInProgress | UpdateInProgress, _)));
@@ -136,7 +175,8 @@ impl Teller<'_> {
             event.reason = None;
         }
         // A module's inputs are mostly its files.
-        event.properties = if event.type_name.starts_with("Belay::Terraform::") { None } else { self.properties_in(entry) };
+        event.properties =
+            if event.type_name.starts_with("Belay::Terraform::") { None } else { self.properties_in(entry) };
         match entry {
             Entry::Create(object) => {
                 self.creating.insert(object.id.clone());
@@ -145,8 +185,19 @@ impl Teller<'_> {
                 }
             }
             Entry::Ended { object, .. } if self.creating.remove(object) && !event.physical_id.is_empty() => {
-                let status = if matches!(event.status, CreateComplete | CreateFailed) { CreateInProgress } else { UpdateInProgress };
-                self.push(StackEvent { status, reason: Some("Resource creation Initiated".into()), ..event.clone() }, true);
+                let status = if matches!(event.status, CreateComplete | CreateFailed) {
+                    CreateInProgress
+                } else {
+                    UpdateInProgress
+                };
+                self.push(
+                    StackEvent {
+                        status,
+                        reason: Some("Resource creation Initiated".into()),
+                        ..event.clone()
+                    },
+                    true,
+                );
             }
             Entry::Bound { .. } if is_forward && serving.is_some() => {
                 self.push(StackEvent { status: UpdateInProgress, ..event.clone() }, true);
@@ -157,12 +208,16 @@ impl Teller<'_> {
             }
             Entry::Adopted { object, .. } => {
                 self.properties.insert(object.clone(), "{}".to_owned());
-                (event.status, event.reason) = (CreateInProgress, Some("Taking back what this stack retained".into()));
+                (event.status, event.reason) =
+                    (CreateInProgress, Some("Taking back what this stack retained".into()));
             }
             _ => {}
         }
         // What was taken back is updated, but is new to the stack.
-        if is_new && is_forward && self.told.resources.get(&event.logical_id).is_some_and(|last| last.status == CreateInProgress) {
+        if is_new
+            && is_forward
+            && self.told.resources.get(&event.logical_id).is_some_and(|last| last.status == CreateInProgress)
+        {
             event.status = match event.status {
                 UpdateInProgress => CreateInProgress,
                 UpdateComplete => CreateComplete,
@@ -177,19 +232,27 @@ impl Teller<'_> {
             ImportFailed | ImportRollbackFailed => Some("import"),
             _ => None,
         };
-        if let Some(verb) = verb { self.failed.entry(verb).or_default().insert(event.logical_id.clone()); }
-        let is_deletion = matches!(event.status, DeleteInProgress | DeleteComplete | DeleteFailed | DeleteSkipped);
+        if let Some(verb) = verb {
+            self.failed.entry(verb).or_default().insert(event.logical_id.clone());
+        }
+        let is_deletion =
+            matches!(event.status, DeleteInProgress | DeleteComplete | DeleteFailed | DeleteSkipped);
         let is_displaced = is_deletion && serving.is_some_and(|id| id != event.physical_id);
         event.properties.take_if(|_| is_displaced);
-        let is_underway = self.phase.is_some_and(|(status, serial)| status.is_in_progress() && serial <= event.serial);
+        let is_underway =
+            self.phase.is_some_and(|(status, serial)| status.is_in_progress() && serial <= event.serial);
         self.push(event, is_underway && !is_displaced);
     }
 
     fn properties_in(&mut self, entry: &Entry) -> Option<String> {
         let (object, inputs) = match entry {
             Entry::Create(object) => (&object.id, Some(&object.spec.inputs)),
-            Entry::Update { object, spec, .. } | Entry::Bound { object, spec } => (object, Some(&spec.inputs)),
-            Entry::Ended { object, .. } | Entry::Departed { object, .. } | Entry::Noted { object, .. } => (object, None),
+            Entry::Update { object, spec, .. } | Entry::Bound { object, spec } => {
+                (object, Some(&spec.inputs))
+            }
+            Entry::Ended { object, .. } | Entry::Departed { object, .. } | Entry::Noted { object, .. } => {
+                (object, None)
+            }
             other => (other.opens()?, None),
         };
         if let Some(mut inputs) = inputs.and_then(Value::as_map).cloned() {
@@ -203,12 +266,10 @@ impl Teller<'_> {
     }
 
     fn push(&mut self, mut event: StackEvent, is_standing: bool) {
-        event.time = self.told.events.last().map_or(event.time, |last| event.time.max(Timestamp(last.time.0 + 1)));
+        event.time =
+            self.told.events.last().map_or(event.time, |last| event.time.max(Timestamp(last.time.0 + 1)));
         event.id = match event.is_of_stack {
-            true => {
-                let digest = Digest::of(&[self.stack_id, &event.time.to_string()]);
-                uuid::Uuid::try_parse(digest.as_str()).unwrap_or_default().to_string()
-            }
+            true => Digest::of(&[self.stack_id, &event.time.to_string()]).as_uuid(),
             false => format!("{}-{}-{}", event.logical_id, event.status, event.time),
         };
         if is_standing {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use belay_core::machine::Report;
 use belay_core::model::Event;
+use belay_core::sets::{Rollout, Target};
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone)]
@@ -22,13 +23,33 @@ pub enum Progress<'a> {
     Event(&'a Event),
     /// An operation has ended. Its notifications follow.
     Ended(&'a Report),
+    /// A stack set's operation, and those of its targets that have just moved on.
+    Targets(&'a Rollout, &'a [Target]),
+    /// A resource's call pauses, and this is what it waits for.
+    Waiting {
+        logical_id: &'a str,
+        what: &'a str,
+        is_throttled: bool,
+    },
+    /// A call on a resource of this type has ended, with all its retries and waits.
+    Called {
+        type_name: &'a str,
+        took: std::time::Duration,
+    },
+    /// An operation is taken over from a process that died or stalled.
+    TookOver,
     Note(&'a str),
     Warning(&'a str),
 }
 
 impl Default for Control {
     fn default() -> Control {
-        Control { parallel: 64, stop: CancellationToken::new(), only_begins: false, observer: Arc::new(|_| ()) }
+        Control {
+            parallel: 64,
+            stop: CancellationToken::new(),
+            only_begins: false,
+            observer: Arc::new(|_| ()),
+        }
     }
 }
 

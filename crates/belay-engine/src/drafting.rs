@@ -104,7 +104,7 @@ impl Engine {
 
     async fn inspect(&self, probe: Probe) -> (Probe, std::result::Result<Option<Found>, Fault>) {
         let found = match self.catalog.provider(probe.type_name()) {
-            Some(provider) => provider.inspect(&probe.subject, &Lookout::new(self.jitter())).await,
+            Some(provider) => provider.inspect(&probe.subject, &Lookout::new(self)).await,
             None => Ok(None),
         };
         (probe, found)
@@ -112,7 +112,7 @@ impl Engine {
 
     async fn preview(&self, planner: &Planner<'_>, query: &Query) -> std::result::Result<Preview, Fault> {
         match self.catalog.provider(&query.type_name) {
-            Some(provider) => provider.preview(planner.proposal(query), &Lookout::new(self.jitter())).await,
+            Some(provider) => provider.preview(planner.proposal(query), &Lookout::new(self)).await,
             None => Ok(Preview { attributes: Value::Unknown, ..Preview::default() }),
         }
     }

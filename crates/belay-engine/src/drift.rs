@@ -83,7 +83,7 @@ impl Engine {
             let others = all.iter().filter(|other| other.type_name == *type_name && other.id != object.id);
             subject.siblings = others.map(sibling).collect();
         }
-        let mut answer = provider.inspect(&subject, &Lookout::new(self.jitter())).await;
+        let mut answer = provider.inspect(&subject, &Lookout::new(self)).await;
         if let Err(fault) = &mut answer {
             Secrets::within([&subject.inputs]).mask_fault(fault);
         }

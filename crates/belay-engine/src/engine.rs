@@ -19,6 +19,9 @@ pub struct Engine {
     pub(crate) cloud: Cloud,
     /// The types that need no cloud.
     local: Arc<dyn Catalog>,
+    /// The process's own credentials, and the roles that lead from them to `cloud`.
+    root: Cloud,
+    pub(crate) via: Vec<String>,
     /// Makes this process's drivers look at the store now, instead of at their next renewal.
     pub(crate) nudge: watch::Sender<()>,
 }
@@ -26,28 +29,55 @@ pub struct Engine {
 impl Engine {
     pub fn new(store: Arc<Store>, local: Arc<dyn Catalog>, host: Arc<dyn Host>, cloud: Cloud) -> Engine {
         let catalog = Arc::new(Catalogs(vec![local.clone(), cloud.catalog.clone()]));
-        Engine { store, catalog, host, cloud, local, nudge: watch::Sender::new(()) }
+        Engine {
+            store,
+            catalog,
+            host,
+            root: cloud.clone(),
+            via: Vec::new(),
+            cloud,
+            local,
+            nudge: watch::Sender::new(()),
+        }
     }
 
     /// The same engine in another region, or under a role.
     #[must_use]
     pub fn visiting(&self, visit: &Visit) -> Engine {
-        let cloud = self.cloud.accounts.visit(visit);
+        self.on(self.cloud.accounts.visit(visit), self.via.iter().chain(&visit.role_arn).cloned().collect())
+    }
+
+    /// With the process's own credentials, under no role.
+    pub(crate) fn at_root(&self) -> Engine {
+        self.on(self.root.clone(), Vec::new())
+    }
+
+    pub(crate) fn in_region(&self, region: &str) -> Engine {
+        self.visiting(&Visit { region: Some(region.to_owned()), role_arn: None })
+    }
+
+    pub(crate) fn assuming<'a>(&self, roles: impl IntoIterator<Item = &'a String>) -> Engine {
+        let assume = |engine: Engine, role: &String| {
+            engine.visiting(&Visit { region: None, role_arn: Some(role.clone()) })
+        };
+        roles.into_iter().fold(self.clone(), assume)
+    }
+
+    fn on(&self, cloud: Cloud, via: Vec<String>) -> Engine {
         let catalog = Arc::new(Catalogs(vec![self.local.clone(), cloud.catalog.clone()]));
-        Engine { catalog, cloud, ..self.clone() }
+        Engine { catalog, cloud, via, ..self.clone() }
     }
 
     /// The engine under the roles that an operation was asked to run under. It must not be under them yet.
     pub(crate) fn acting_for(&self, request: &Request) -> Engine {
-        let assume = |engine: Engine, role: &String| {
-            engine.visiting(&Visit { region: None, role_arn: Some(role.clone()) })
-        };
-        request.via.iter().chain(&request.role_arn).fold(self.clone(), assume)
+        self.assuming(request.via.iter().chain(&request.role_arn))
     }
 
     /// Finds providers for those of the types that are newer than this belay.
     pub(crate) async fn learn_types(&self, names: BTreeSet<String>) -> Result<(), Fault> {
-        for name in names.iter().filter(|name| *name != STACK_TYPE && self.catalog.provider(name).is_none()) {
+        for name in names.iter().filter(|name| {
+            *name != STACK_TYPE && *name != crate::sets::SET_TYPE && self.catalog.provider(name).is_none()
+        }) {
             self.catalog.learn(name).await?;
         }
         Ok(())

@@ -65,6 +65,13 @@ impl Error {
         Error::Refused { message: message.into(), hint: Some(hint.into()) }
     }
 
+    /// On one line, with a template's first faults.
+    pub fn summary(&self) -> String {
+        let Error::Template(findings) = self else { return self.to_string() };
+        let errors = findings.diagnostics.iter().filter(|diagnostic| diagnostic.is_error());
+        errors.take(3).map(|error| findings.brief(error)).collect::<Vec<_>>().join("; ")
+    }
+
     /// The way out.
     pub fn hint(&self) -> Option<String> {
         match self {

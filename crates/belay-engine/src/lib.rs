@@ -25,13 +25,14 @@ mod planning;
 mod read;
 mod recover;
 pub mod service;
+pub mod sets;
 mod source;
 mod state;
 
 pub use backend::StateName;
 pub use belay_store::{AccessKey, BackendState, Judged, Kept, StateVersion, VersionKind, Writer};
-pub use belay_store::{HistoryEntry, Pushed, StackRecord, StateFile, Work};
 pub use belay_store::{Bookmark, DriftSummary, Error as StoreError, Listed, Tie};
+pub use belay_store::{HistoryEntry, Pushed, StackRecord, StateFile, Work};
 pub use chronicle::{Chronicle, StackEvent};
 pub use control::{Control, Progress};
 pub use deploy::Destruction;

@@ -8,7 +8,8 @@ use belay_core::converge::Refusal;
 use belay_core::drift::Drift;
 use belay_core::ids::{Lineage, Place};
 use belay_core::model::{
-    Allowance, Failure, Goal, Operation, Options, Outputs, Pending, Policy, Profile, STACK_TYPE, Site, Stack, Task,
+    Allowance, Failure, Goal, Operation, Options, Outputs, Pending, Policy, Profile, STACK_TYPE, Site, Stack,
+    Task,
 };
 use belay_core::plan::{Draft, Ground, Planner};
 use belay_core::provider::Fault;
@@ -172,7 +173,13 @@ impl Engine {
             policy.parent.as_ref().map_or_else(|| self.require_independent(stack), |_| Ok(()))?;
         }
         let is_new = stack.is_none();
-        let stack = stack.unwrap_or_else(|| Stack::new(name.clone(), self.fresh_lineage(), self.host.now()));
+        let stack = stack.unwrap_or_else(|| {
+            Stack::new(
+                name.clone(),
+                source.extras.lineage.clone().unwrap_or_else(|| self.fresh_lineage()),
+                self.host.now(),
+            )
+        });
         let stack = Stack { place: place.clone(), parent: policy.parent.clone(), ..stack };
 
         let kept = &stack.profile.options;

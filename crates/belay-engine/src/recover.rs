@@ -116,13 +116,17 @@ impl Engine {
             Work::Running(_) => {}
             Work::Interrupted => self.require_place(name, record.stack.place.as_ref()).await?,
         }
-        let Some(Interrupted { lease, start, entries }) =
+        let Some(Interrupted { lease, start, entries, had_owner }) =
             self.store(|store, host| store.take_over(&record.key, host))?
         else {
             return Ok(None);
         };
         let kind = start.operation.kind(start.stack.revision.is_none());
-        control.tell(Progress::Note(&format!("finishing the interrupted {kind} of `{name}`")));
+        if had_owner {
+            control.tell(Progress::TookOver);
+        }
+        let how = if entries.len() > 1 || had_owner { "interrupted" } else { "waiting" };
+        control.tell(Progress::Note(&format!("finishing the {how} {kind} of `{name}`")));
         let (turn_back, recipients) = (recovery.rollback, recovery.recipients.clone());
         self.drive(Opening { lease, start, entries, turn_back, recipients }, control).await.map(Some)
     }

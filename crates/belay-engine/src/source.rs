@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use belay_core::Value;
 use belay_core::converge::{Cause, Objection};
+use belay_core::ids::Lineage;
 use belay_core::model::{Capability, Goal, Options, Upload};
 use belay_core::provider::Catalog;
+use belay_core::sets::Blank;
 use belay_template::{
     Answers, Arguments, Blueprint, Diagnostic, Expr, Map, Outline, Pseudo, Question, Resource, Template,
 };
@@ -42,6 +44,8 @@ pub(crate) struct Extras {
     pub imports: BTreeMap<String, String>,
     /// The plan is only to be shown, so what is not there yet may come.
     pub is_preview: bool,
+    /// For a stack whose ARN was promised before it is made.
+    pub lineage: Option<Lineage>,
 }
 
 enum Body {
@@ -217,6 +221,32 @@ impl Source {
         &self.folder
     }
 
+    /// What a stack set keeps of it, and the parameters that were given, with the secret ones marked.
+    pub(crate) fn blank(&self) -> (Blank, Value) {
+        match &self.body {
+            Body::Goal(goal) => (Blank::Module(goal.clone()), goal.parameters.clone()),
+            Body::Template { text, template, parameters } => {
+                let text = Value::from(text.as_str()).secret_if(template.text_holds_secret());
+                (Blank::Template { text, folder: self.folder.clone() }, self.marked(parameters.clone()))
+            }
+        }
+    }
+
+    /// Marks the values of the `NoEcho` parameters.
+    pub(crate) fn marked(&self, values: Map) -> Value {
+        let secret: BTreeSet<_> = self
+            .outline()
+            .into_iter()
+            .flat_map(|outline| outline.parameters)
+            .filter(|each| each.is_secret)
+            .map(|each| each.name)
+            .collect();
+        values
+            .into_iter()
+            .map(|(name, value)| (name.clone(), value.secret_if(secret.contains(&name))))
+            .collect()
+    }
+
     /// `None` for a source that is not a template.
     pub fn outline(&self) -> Option<Outline> {
         if let Body::Template { template, .. } = &self.body { Some(template.outline()) } else { None }
@@ -326,7 +356,12 @@ impl Source {
             |Objection { severity, path, message, hint, .. }| {
                 let path: Vec<_> = path.iter().map(String::as_str).collect();
                 let span = template.and_then(|(_, template)| template.span_of(&path));
-                Diagnostic { severity, hint, kind: belay_template::Kind::Objection, ..Diagnostic::error(message).at(span) }
+                Diagnostic {
+                    severity,
+                    hint,
+                    kind: belay_template::Kind::Objection,
+                    ..Diagnostic::error(message).at(span)
+                }
             },
         ));
         diagnostics.sort_by_key(|diagnostic| diagnostic.span.map(|span| span.start));

@@ -25,7 +25,12 @@ const LIFETIME: Duration = Duration::from_secs(300);
 /// For the requests in flight when the server is stopped.
 const GRACE: Duration = Duration::from_secs(10);
 
-pub(crate) async fn serve(mut listener: TcpListener, router: Router, tls: Option<Tls>, stop: &CancellationToken) {
+pub(crate) async fn serve(
+    mut listener: TcpListener,
+    router: Router,
+    tls: Option<Tls>,
+    stop: &CancellationToken,
+) {
     let mut open = JoinSet::new();
     loop {
         tokio::select! {

@@ -49,7 +49,11 @@ pub(crate) fn admit(engine: &Engine, auth: Auth, request: &Parts) -> Result<Opti
 }
 
 /// The key in a request's Basic credentials. `None` if the server asks for none.
-pub(crate) fn identify(engine: &Engine, auth: Auth, headers: &HeaderMap) -> Result<Option<AccessKey>, Problem> {
+pub(crate) fn identify(
+    engine: &Engine,
+    auth: Auth,
+    headers: &HeaderMap,
+) -> Result<Option<AccessKey>, Problem> {
     if auth == Auth::None {
         return Ok(None);
     }

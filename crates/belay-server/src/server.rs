@@ -31,7 +31,9 @@ impl Server {
     pub async fn bind(service: Service, address: SocketAddr, auth: Auth, tls: Option<Tls>) -> Result<Server> {
         if auth == Auth::None && !is_loopback(address.ip()) {
             return Err(Error::refused(
-                format!("`--no-auth` works on loopback only: on {address}, others could change every stack and state"),
+                format!(
+                    "`--no-auth` works on loopback only: on {address}, others could change every stack and state"
+                ),
                 "listen on 127.0.0.1, or drop `--no-auth` and run `belay key create`",
             ));
         }
@@ -55,17 +57,24 @@ impl Server {
     pub async fn run(self, stop: &CancellationToken) -> Result<()> {
         let Server { service, auth, tls, listener, address } = self;
         if !is_loopback(address.ip()) && tls.is_none() {
-            tracing::warn!("listening beyond loopback without TLS: keys and states travel in clear unless a proxy encrypts them");
+            tracing::warn!(
+                "listening beyond loopback without TLS: keys and states travel in clear unless a proxy encrypts them"
+            );
         }
         if auth == Auth::Keys && service.engine().access_keys()?.iter().all(|key| key.revoked.is_some()) {
-            tracing::warn!("there is no access key, so only the server's own AWS keys get in until `belay key create` makes one");
+            tracing::warn!(
+                "there is no access key, so only the server's own AWS keys get in until `belay key create` makes one"
+            );
         }
         let report = |response: Response| {
             response.extensions().get().into_iter().for_each(|Warning(text)| tracing::warn!("{text}"));
             std::future::ready(response)
         };
         let router = routes(service.clone(), auth).layer(map_response(report));
-        tokio::join!(connections::serve(listener, router, tls, stop), stop.run_until_cancelled(service.tend()));
+        tokio::join!(
+            connections::serve(listener, router, tls, stop),
+            stop.run_until_cancelled(service.tend())
+        );
         Ok(())
     }
 }
@@ -88,6 +97,8 @@ fn routes(service: Service, auth: Auth) -> Router {
 
 /// Not 404: from that, a Terraform with a mistyped address would conclude that it has no state.
 async fn not_implemented(request: Request) -> Problem {
-    Problem::new(StatusCode::NOT_IMPLEMENTED, format!("`{}` is not implemented", request.uri().path()))
-        .with("hint", "this server has the CloudFormation API at `/`, and the Terraform backend at `/terraform/NAME`")
+    Problem::new(StatusCode::NOT_IMPLEMENTED, format!("`{}` is not implemented", request.uri().path())).with(
+        "hint",
+        "this server has the CloudFormation API at `/`, and the Terraform backend at `/terraform/NAME`",
+    )
 }

@@ -19,7 +19,8 @@ impl Tls {
             let hint = "give `--tls-cert` a PEM certificate chain, and `--tls-key` its PEM private key";
             Error::refused(format!("cannot use {}: {error}", path.display()), hint)
         };
-        let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect::<std::result::Result<Vec<_>, _>>);
+        let certificates = CertificateDer::pem_file_iter(chain)
+            .and_then(Iterator::collect::<std::result::Result<Vec<_>, _>>);
         let certificates = certificates.map_err(|error| failed(chain, &error))?;
         let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| failed(key, &error))?;
         let config = ServerConfig::builder().with_no_client_auth().with_single_cert(certificates, secret);

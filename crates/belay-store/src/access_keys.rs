@@ -45,7 +45,10 @@ fn read(row: Row<'_>) -> Result<AccessKey> {
         is_read_only: row.flag(2),
         created: Timestamp(row.integer(3)?),
         revoked: row.maybe_integer(4).map(Timestamp),
-        tie: row.maybe_text(5).zip(row.maybe_text(6)).map(|(account, role)| Tie { account: account.into(), role: role.into() }),
+        tie: row
+            .maybe_text(5)
+            .zip(row.maybe_text(6))
+            .map(|(account, role)| Tie { account: account.into(), role: role.into() }),
     })
 }
 
@@ -55,15 +58,23 @@ fn context(id: &str) -> String {
 
 impl Store {
     /// Gives the key and its secret, which nothing shows again.
-    pub fn create_access_key(&self, name: Option<&str>, is_read_only: bool, tie: Option<Tie>) -> Result<(AccessKey, String)> {
+    pub fn create_access_key(
+        &self,
+        name: Option<&str>,
+        is_read_only: bool,
+        tie: Option<Tie>,
+    ) -> Result<(AccessKey, String)> {
         let id = format!("BLAY{}", hex::encode_upper(random::<8>()?));
         let secret = hex::encode(random::<20>()?);
         self.write(|tx| {
             let (created, sealed) = (tx.db.now()?, tx.vault.seal_whole(&context(&id), secret.as_bytes())?);
             let sql = "INSERT INTO access_keys VALUES ($1, $2, $3, $4, NULL, $5, $6, $7)";
-let (account, role) = tie.as_ref().map(|tie| (&tie.account, &tie.role)).unzip();
+            let (account, role) = tie.as_ref().map(|tie| (&tie.account, &tie.role)).unzip();
             tx.db.execute(sql, cells![&id, name, is_read_only, created, &sealed, account, role])?;
-            Ok((AccessKey { id, name: name.map(String::from), is_read_only, created, revoked: None, tie }, secret))
+            Ok((
+                AccessKey { id, name: name.map(String::from), is_read_only, created, revoked: None, tie },
+                secret,
+            ))
         })
     }
 

@@ -34,10 +34,10 @@ impl Shelf {
             Shelf::StackPolicy => "stack policy",
             Shelf::ChangeSet => "change set",
             Shelf::ChangeSetPlan => "change set plan",
-Shelf::Drift => "drift",
-Shelf::Detection => "drift detection",
-Shelf::ResourceDrift => "resource drift",
-Shelf::Announced => "announced",
+            Shelf::Drift => "drift",
+            Shelf::Detection => "drift detection",
+            Shelf::ResourceDrift => "resource drift",
+            Shelf::Announced => "announced",
             Shelf::Signal => "signal",
             Shelf::Deletion => "deletion",
         }
@@ -69,8 +69,10 @@ impl Store {
         is_rival: impl Fn(&T) -> bool,
     ) -> Result<bool> {
         self.write(|tx| {
-            let (sql, shelf) = ("SELECT body FROM attachments WHERE shelf = $1 AND stack = $2", Shelf::ChangeSet.name());
-            let others = tx.rows(sql, cells![shelf, &key.0], |row| self.vault().open::<T>(shelf, row.text(0)?))?;
+            let (sql, shelf) =
+                ("SELECT body FROM attachments WHERE shelf = $1 AND stack = $2", Shelf::ChangeSet.name());
+            let others =
+                tx.rows(sql, cells![shelf, &key.0], |row| self.vault().open::<T>(shelf, row.text(0)?))?;
             if others.iter().any(&is_rival) {
                 return Ok(false);
             }
@@ -86,7 +88,10 @@ impl Store {
         shelf: Shelf,
         name: Option<&str>,
     ) -> Result<Vec<Attachment<T>>> {
-        let (mut sql, mut parameters) = ("SELECT stack, name, body FROM attachments WHERE shelf = $1".to_owned(), vec![shelf.name().into()]);
+        let (mut sql, mut parameters) = (
+            "SELECT stack, name, body FROM attachments WHERE shelf = $1".to_owned(),
+            vec![shelf.name().into()],
+        );
         for (column, value) in [("stack", key.map(|key| key.0.as_str())), ("name", name)] {
             if let Some(value) = value {
                 parameters.push(Cell::Text(value));

@@ -39,6 +39,11 @@ impl Error {
         Error::Damaged { what: what.into(), problem: problem.to_string() }
     }
 
+    /// Whether another operation got to the stack first.
+    pub fn is_race(&self) -> bool {
+        matches!(self, Error::Busy { .. } | Error::Interrupted { .. } | Error::PlanUsed | Error::Stale(_))
+    }
+
     /// The way out.
     pub fn hint(&self) -> Option<String> {
         Some(match self {

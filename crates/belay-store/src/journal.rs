@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use belay_core::ids::{Lineage, OperationId, Place, Timestamp};
 use belay_core::machine::{Changes, Entry, Report, Start};
-use belay_core::model::{Event, Goal, Operation, Policy, Recipient, STACK_TYPE, Stack, Status, Task, TaskKind};
+use belay_core::model::{
+    Event, Goal, Operation, Policy, Recipient, STACK_TYPE, Stack, Status, Task, TaskKind,
+};
 use belay_core::outside::Host;
 
 use crate::attachments::Shelf;
@@ -55,6 +57,8 @@ pub struct Interrupted {
     pub lease: Lease,
     pub start: Start,
     pub entries: Vec<(Timestamp, Entry)>,
+    /// False if its last owner let go of it by itself.
+    pub had_owner: bool,
 }
 
 impl Store {
@@ -169,7 +173,9 @@ impl Store {
                 return Err(Error::damaged(JOURNAL, format!("its entry {gap} is missing")));
             }
             let entries = lines.into_iter().map(|(_, line)| line).collect();
-            Ok(Some(Interrupted { lease: tx.take_lease(key, serial, host)?, start: tx.start(key, stack, operation)?, entries }))
+            let sql = "SELECT 1 FROM stacks WHERE id = $1 AND owner IS NOT NULL";
+            let had_owner = tx.row(sql, cells![&key.0], |_| Ok(()))?.is_some();
+            Ok(Some(Interrupted { had_owner, lease: tx.take_lease(key, serial, host)?, start: tx.start(key, stack, operation)?, entries }))
         })
     }
 

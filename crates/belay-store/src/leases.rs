@@ -47,7 +47,7 @@ impl Store {
 }
 
 impl Tx<'_> {
-    fn expiry(&mut self) -> Result<Timestamp> {
+    pub fn expiry(&mut self) -> Result<Timestamp> {
         Ok(Timestamp(self.db.now()?.0 + LEASE_MILLIS))
     }
 
@@ -64,8 +64,10 @@ impl Tx<'_> {
     pub fn fence(&mut self, lease: &Lease) -> Result<Wish> {
         let until = self.expiry()?;
         let sql = "UPDATE stacks SET lease_until = $3 WHERE id = $1 AND epoch = $2 RETURNING stop_serial";
-        let stopped = self.row(sql, cells![&lease.key.0, lease.epoch, until], |row| Ok(row.maybe_integer(0)))?;
-        let is_stopped = stopped.ok_or(Error::Fenced)?.is_some_and(|serial| u64::try_from(serial) == Ok(lease.serial));
+        let stopped =
+            self.row(sql, cells![&lease.key.0, lease.epoch, until], |row| Ok(row.maybe_integer(0)))?;
+        let is_stopped =
+            stopped.ok_or(Error::Fenced)?.is_some_and(|serial| u64::try_from(serial) == Ok(lease.serial));
         Ok(if is_stopped { Wish::Stop } else { Wish::GoOn })
     }
 

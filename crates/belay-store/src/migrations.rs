@@ -96,6 +96,54 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[&[
         PRIMARY KEY (shelf, stack, name)
     )",
     "CREATE INDEX attachments_name ON attachments (shelf, name)",
+    "CREATE TABLE stack_sets (
+        id TEXT PRIMARY KEY,
+        home TEXT NOT NULL,
+        name TEXT NOT NULL,
+        deleted BIGINT NOT NULL,
+        automatic BIGINT NOT NULL,
+        body TEXT NOT NULL
+    )",
+    "CREATE UNIQUE INDEX stack_sets_live ON stack_sets (home, name) WHERE deleted = 0",
+    "CREATE TABLE instances (
+        stack_set TEXT NOT NULL,
+        account TEXT NOT NULL,
+        region TEXT NOT NULL,
+        stack_id TEXT,
+        body TEXT NOT NULL,
+        PRIMARY KEY (stack_set, account, region)
+    )",
+    "CREATE INDEX instances_stack ON instances (stack_id)",
+    "CREATE TABLE rollouts (
+        stack_set TEXT NOT NULL,
+        number BIGINT NOT NULL,
+        id TEXT NOT NULL,
+        is_open BIGINT NOT NULL,
+        body TEXT NOT NULL,
+        PRIMARY KEY (stack_set, number),
+        UNIQUE (stack_set, id)
+    )",
+    "CREATE INDEX rollouts_open ON rollouts (stack_set, number) WHERE is_open = 1",
+    "CREATE TABLE errands (
+        stack_set TEXT NOT NULL,
+        number BIGINT NOT NULL,
+        body TEXT NOT NULL,
+        PRIMARY KEY (stack_set, number)
+    )",
+    // While a target runs, `worker` names the task of `owner` that holds it.
+    "CREATE TABLE targets (
+        stack_set TEXT NOT NULL,
+        number BIGINT NOT NULL,
+        account TEXT NOT NULL,
+        region TEXT NOT NULL,
+        state TEXT NOT NULL,
+        body TEXT NOT NULL,
+        worker TEXT,
+        owner TEXT,
+        lease_until BIGINT NOT NULL DEFAULT 0,
+        PRIMARY KEY (stack_set, number, account, region)
+    )",
+    "CREATE INDEX targets_state ON targets (stack_set, number, state, region, account)",
     "CREATE TABLE notices (
         id TEXT PRIMARY KEY,
         stack_name TEXT NOT NULL,

@@ -34,11 +34,14 @@ impl Store {
 
     /// The stacks that have a thing with this physical id in service. It reads every object.
     pub fn holders(&self, physical_id: &str) -> Result<Vec<StackKey>> {
-        let pattern = format!("%{}%", plain(&physical_id)?.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
-        let sql = "SELECT id, body, superseded, stack FROM objects WHERE gone = 0 AND body LIKE $1 ESCAPE '!'";
+        let pattern =
+            format!("%{}%", plain(&physical_id)?.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
+        let sql =
+            "SELECT id, body, superseded, stack FROM objects WHERE gone = 0 AND body LIKE $1 ESCAPE '!'";
         let read = |row: Row<'_>| {
             let object = read_object(row, Vault::peek)?;
-            let has_it = object.standing == Standing::Bound && object.physical_id().is_some_and(|id| id == physical_id);
+            let has_it = object.standing == Standing::Bound
+                && object.physical_id().is_some_and(|id| id == physical_id);
             Ok(has_it.then_some(StackKey(row.text(3)?.to_owned())))
         };
         Ok(self.read(|tx| tx.rows(sql, cells![&pattern], read))?.into_iter().flatten().collect())

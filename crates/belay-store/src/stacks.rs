@@ -83,7 +83,8 @@ impl Store {
     pub fn interrupted(&self, host: &dyn Host) -> Result<Vec<StackRecord>> {
         self.read(|tx| {
             let now = tx.db.now()?;
-            let sql = format!("SELECT {COLUMNS} FROM stacks WHERE open_serial IS NOT NULL ORDER BY lease_until");
+            let sql =
+                format!("SELECT {COLUMNS} FROM stacks WHERE open_serial IS NOT NULL ORDER BY lease_until");
             let records = tx.rows(&sql, &[], |row| read_record(row, now, host))?;
             Ok(records.into_iter().filter(|record| record.work == Work::Interrupted).collect())
         })
@@ -190,9 +191,14 @@ impl Tx<'_> {
         let sql = "INSERT INTO stacks (id, name, place, life, deleted, body, created, status)
             VALUES ($1, $2, $3, (SELECT COALESCE(MAX(life), 0) + 1 FROM stacks WHERE name = $2), $4, $5, $6, $7)
             ON CONFLICT (id) DO UPDATE SET place = $3, deleted = $4, body = $5, created = $6, status = $7";
-let status = stack.status.to_string();
+        let status = stack.status.to_string();
         let (place, body) = (place_key(stack.place.as_ref()), self.vault.seal(STACK, stack)?);
-        self.db.execute(sql, cells![&key.0, &stack.name, &place, stack.is_deleted(), &body, stack.created, &status]).map(drop)
+        self.db
+            .execute(
+                sql,
+                cells![&key.0, &stack.name, &place, stack.is_deleted(), &body, stack.created, &status],
+            )
+            .map(drop)
     }
 
     pub fn revision(&mut self, key: &StackKey, serial: u64) -> Result<Option<Revision>> {

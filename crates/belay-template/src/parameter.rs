@@ -204,8 +204,9 @@ impl<'t> Parameter<'t> {
         }
         let broken = self.constraints.iter().filter_map(|(key, span, constraint)| {
             let (item, demand) = items.iter().find_map(|item| Some((item, self.unmet(constraint, item)?)))?;
-            let bound = self.keys.get(key).and_then(Node::source_text).map(clip).unwrap_or_default().to_owned();
-let kind = Kind::ConstraintFailed { parameter: parameter(), constraint: key, bound };
+            let bound =
+                self.keys.get(key).and_then(Node::source_text).map(clip).unwrap_or_default().to_owned();
+            let kind = Kind::ConstraintFailed { parameter: parameter(), constraint: key, bound };
             Some(self.refuse(item, &demand).of(kind).at(*span))
         });
         broken.collect()

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use aws_config::{Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
+use aws_smithy_types::error::display::DisplayErrorContext;
 use belay_core::Value;
 use belay_core::ids::Place;
 use belay_core::outside::Visit;
@@ -46,7 +47,7 @@ impl Connection {
             config: OnceCell::new(),
             clients: Mutex::default(),
             place: Mutex::default(),
-own: Mutex::default(),
+            own: Mutex::default(),
         }
     }
 
@@ -108,8 +109,30 @@ own: Mutex::default(),
             };
             *own = Some((credentials, Instant::now()));
         }
-        let credentials = own.as_ref().and_then(|(own, _)| own.as_ref()).filter(|own| own.access_key_id() == key_id);
+        let credentials =
+            own.as_ref().and_then(|(own, _)| own.as_ref()).filter(|own| own.access_key_id() == key_id);
         Ok(credentials.map(|own| Value::from(own.secret_access_key()).into_secret()))
+    }
+
+    /// Fetched afresh, so that a role's credentials have their whole life ahead.
+    pub(crate) async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
+        let provider = self
+            .config()
+            .await?
+            .credentials_provider()
+            .ok_or_else(|| Fault::permanent("there are no AWS credentials"))?;
+        let failed = |error| {
+            Fault::permanent(format!("cannot get the role's credentials: {}", DisplayErrorContext(error)))
+        };
+        let (keys, region) = (provider.provide_credentials().await.map_err(failed)?, self.region().await?.1);
+        let variables = [
+            ("AWS_ACCESS_KEY_ID", Value::from(keys.access_key_id())),
+            ("AWS_SECRET_ACCESS_KEY", Value::from(keys.secret_access_key()).into_secret()),
+            ("AWS_SESSION_TOKEN", Value::from(keys.session_token().unwrap_or_default()).into_secret()),
+            ("AWS_REGION", region.as_str().into()),
+            ("AWS_DEFAULT_REGION", region.into()),
+        ];
+        Ok(variables.map(|(name, value)| (name.to_owned(), value)).into())
     }
 
     pub(crate) async fn place(&self) -> Result<Place, Fault> {

@@ -97,7 +97,7 @@ impl<'a, T: Send + 'a> Request<'a, T> {
     }
 
     async fn send(mut self) -> Result<T> {
-        let mut throttled = Wait::new(Patience::Throttled, THROTTLED_FOR, "AWS to stop throttling");
+        let mut throttled = Wait::for_throttling(THROTTLED_FOR);
         let mut failing = Wait::new(Patience::Throttled, FAILING_FOR, "an answer");
         let mut unreachable = Wait::new(Patience::Throttled, UNREACHABLE_FOR, "a connection");
         let mut last_contact = Instant::now();

@@ -24,6 +24,7 @@ plain_services!(
     aws_sdk_dynamodb,
     aws_sdk_iam,
     aws_sdk_lambda,
+    aws_sdk_organizations,
     aws_sdk_secretsmanager,
     aws_sdk_sns,
     aws_sdk_sqs,

@@ -12,9 +12,12 @@ use crate::terminal;
 
 pub fn run(global: &Global, command: KeyCommand) -> Result<Exit> {
     match command {
-        KeyCommand::Create { read_only, name, account, role } => {
-            create(&Session::changing(global)?, name.as_deref(), read_only, account.map(|account| Tie { account, role }))
-        }
+        KeyCommand::Create { read_only, name, account, role } => create(
+            &Session::changing(global)?,
+            name.as_deref(),
+            read_only,
+            account.map(|account| Tie { account, role }),
+        ),
         KeyCommand::List => list(&Session::reading(global)?),
         KeyCommand::Revoke { id } => revoke(&Session::changing(global)?, &id),
     }
@@ -27,12 +30,16 @@ fn create(session: &Session, name: Option<&str>, is_read_only: bool, tie: Option
     json["secret"] = secret.as_str().into();
     let (id, path) = (&key.id, belay_server::endpoint_path(&key.id, &secret));
     json["endpoint_path"] = path.as_str().into();
-    print(session, || json, || {
-        format!(
-            "AWS_ACCESS_KEY_ID={id}\nAWS_SECRET_ACCESS_KEY={secret}\nTF_HTTP_USERNAME={id}\nTF_HTTP_PASSWORD={secret}\n\
+    print(
+        session,
+        || json,
+        || {
+            format!(
+                "AWS_ACCESS_KEY_ID={id}\nAWS_SECRET_ACCESS_KEY={secret}\nTF_HTTP_USERNAME={id}\nTF_HTTP_PASSWORD={secret}\n\
              BELAY_ENDPOINT_PATH={path}\n"
-        )
-    })
+            )
+        },
+    )
 }
 
 fn list(session: &Session) -> Result<Exit> {

@@ -10,6 +10,7 @@ mod orphans;
 mod read;
 mod recover;
 mod serve;
+mod sets;
 mod state;
 mod terraform;
 
@@ -62,6 +63,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Rollback { stack, to: None, policy } => {
             recover::undo(&changing()?, &stack, policy.policy()).await
         }
+        Command::Set(command) => sets::run(&global, command).await,
         Command::Serve(args) => serve::serve(&Session::serving(&global)?, &args).await,
         Command::Backend(command) => backend::run(&global, command).await,
         Command::Key(command) => keys::run(&global, command),

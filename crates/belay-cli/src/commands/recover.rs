@@ -14,16 +14,41 @@ pub async fn recover(session: &Session, name: Option<&str>, recovery: &Recovery)
     let records = match session.engine.unfinished(name).await {
         // It may have been killed before it had recorded anything, and so before it had changed anything.
         Err(Error::NoSuchStack(name)) => {
-            terminal::warn(&format!("there is no stack `{name}` in this state"));
+            if session.engine.all_sets()?.iter().all(|set| set.name != name) {
+                terminal::warn(&format!("there is no stack `{name}` in this state"));
+            }
             Vec::new()
         }
         records => records?,
     };
-    if records.is_empty() {
+    let mut rollouts = session.engine.open_rollouts()?;
+    rollouts.retain(|rollout| name.is_none_or(|name| rollout.set.split(':').next() == Some(name)));
+    if records.is_empty() && rollouts.is_empty() {
         terminal::say("Nothing to recover.\n");
     }
     session.engine.deliver_notices(name, &session.control).await;
     let (mut exit, mut reports) = (Exit::Done, Vec::new());
+    for rollout in &rollouts {
+        if recovery.rollback {
+            session.engine.stop_rollout(rollout)?;
+        }
+        exit = exit.max(match super::sets::watch(session, rollout).await {
+            Ok(ended) => {
+                reports.push(render::sets::rollout_json(
+                    &ended,
+                    &session.engine.targets(&ended, None, usize::MAX)?,
+                ));
+                ended.verdict().into()
+            }
+            Err(error) => {
+                render::error(&error);
+                Exit::NeedsAttention
+            }
+        });
+    }
+    // The rollouts have finished their own stacks.
+    let records =
+        if rollouts.is_empty() || name.is_some() { records } else { session.engine.unfinished(None).await? };
     for record in &records {
         let stack = &record.stack.name;
         let outcome = match &record.work {

@@ -16,7 +16,12 @@ use crate::terminal::{self, tame};
 pub async fn serve(session: &Session, args: &ServeArgs) -> Result<Exit> {
     start_logging(args.log_format);
     let auth = if args.no_auth { Auth::None } else { Auth::Keys };
-    let tls = args.tls_cert.as_ref().zip(args.tls_key.as_ref()).map(|(chain, key)| Tls::load(chain, key)).transpose()?;
+    let tls = args
+        .tls_cert
+        .as_ref()
+        .zip(args.tls_key.as_ref())
+        .map(|(chain, key)| Tls::load(chain, key))
+        .transpose()?;
     let control = Control { observer: Arc::new(log), ..session.control.clone() };
     let service = Service::new(session.engine.clone(), &control, args.allow_commands, args.capacity.into());
     let server = Server::bind(service, args.listen, auth, tls).await?;
@@ -37,7 +42,10 @@ pub async fn serve(session: &Session, args: &ServeArgs) -> Result<Exit> {
 fn start_logging(format: LogFormat) {
     use tracing_subscriber::prelude::*;
     let ours = tracing_subscriber::filter::Targets::new().with_target("belay", tracing::Level::INFO);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
     let log = tracing_subscriber::registry().with(ours);
     match format {
         LogFormat::Text => log.with(lines).init(),
@@ -51,7 +59,14 @@ fn log(progress: Progress<'_>) {
             let reason = event.reason.as_deref();
             tracing::info!(logical_id = event.logical_id, reason, "{}", event.status);
         }
-        Progress::Event(_) => {}
+        Progress::Targets(rollout, _) if !rollout.is_open() => {
+            tracing::info!(operation = rollout.id, failed = rollout.failed(), "{}", rollout.status)
+        }
+        Progress::Event(_)
+        | Progress::Targets(..)
+        | Progress::Waiting { .. }
+        | Progress::Called { .. }
+        | Progress::TookOver => {}
         Progress::Ended(report) => {
             let (outcome, orphans) = (json!(report.verdict), report.orphans.len());
             tracing::info!(operation = %report.kind, outcome = outcome.as_str(), orphans, "ended");

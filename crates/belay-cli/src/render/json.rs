@@ -7,7 +7,7 @@ use belay_core::model::{Event, Object, Stack, Standing};
 use belay_engine::{Description, HistoryEntry, Plan, StackRecord, Work};
 use serde_json::{Value as Json, json};
 
-fn merged(mut base: Json, more: Json) -> Json {
+pub(super) fn merged(mut base: Json, more: Json) -> Json {
     if let (Json::Object(base), Json::Object(more)) = (&mut base, more) {
         base.extend(more);
     }
@@ -118,7 +118,7 @@ pub fn plan_json(plan: &Plan) -> Json {
     })
 }
 
-fn change(change: &Change) -> Json {
+pub(super) fn change(change: &Change) -> Json {
     let properties = change.properties.iter();
     let properties = properties.map(|property| {
         merged(difference(&property.difference), json!({"forces_replacement": property.forces_replacement}))

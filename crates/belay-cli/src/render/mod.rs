@@ -1,5 +1,6 @@
 //! Turns what the engine answers into text for people and JSON for scripts.
 
+pub mod board;
 mod diagnostics;
 mod drift;
 mod graph;
@@ -8,6 +9,7 @@ mod listing;
 mod plan;
 mod report;
 pub mod server;
+pub mod sets;
 mod words;
 
 pub use diagnostics::{error, findings, findings_json};

@@ -25,8 +25,11 @@ pub fn destruction(Destruction { record, summary, .. }: &Destruction) -> String 
 
 fn render(verb: &str, stack: &str, place: Option<&Place>, summary: &Summary) -> String {
     let place = place.map_or(String::new(), |place| format!(" in {place}"));
-    let mut text = format!("{}\n\n", paint(BOLD, format!("Plan to {verb} `{stack}`{place}")));
-    let mut counts = BTreeMap::new();
+    format!("{}\n\n{}", paint(BOLD, format!("Plan to {verb} `{stack}`{place}")), changes(summary))
+}
+
+pub(super) fn changes(summary: &Summary) -> String {
+    let (mut text, mut counts) = (String::new(), BTreeMap::new());
     for change in &summary.changes {
         push_change(&mut text, change, "");
         for counted in if change.parts.is_empty() { std::slice::from_ref(change) } else { &change.parts } {

@@ -6,13 +6,20 @@ use belay_core::machine::{Report, Tally, Undo, Verdict};
 use belay_core::model::{Event, Failure, OrphanReason, Pending, Stack, TaskKind, parse_stack_id};
 use belay_engine::Progress;
 
+use super::board;
 use super::words::{count, some_of, status_style};
 use crate::terminal::{self, BOLD, DIM, GREEN, RED, YELLOW, paint, tame};
 
 pub fn progress(progress: Progress<'_>) {
     match progress {
+        Progress::Event(event) if board::take(event) => {}
         Progress::Event(event) => terminal::say(&line(event)),
-        Progress::Ended(report) => ending(report),
+        Progress::Waiting { logical_id, what, .. } => board::waits(logical_id, what),
+        Progress::Ended(report) => {
+            board::end();
+            ending(report);
+        }
+        Progress::Targets(..) | Progress::Called { .. } | Progress::TookOver => {}
         Progress::Note(text) => terminal::labelled(BOLD, "note", text),
         Progress::Warning(text) => terminal::warn(text),
     }

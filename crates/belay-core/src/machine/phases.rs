@@ -44,7 +44,7 @@ impl State {
             Task::Decline { reason } => {
                 self.failures.push(Failure { logical_id: None, fault: Fault::permanent(reason) });
                 self.stack.declined = Some(reason.clone());
-let before = self.stack.status;
+                let before = self.stack.status;
                 let event = self.announce_stack(Status::DeleteInProgress, None);
                 self.stack.status = before;
                 event
@@ -279,7 +279,7 @@ let before = self.stack.status;
 
     fn either(&self, creating: Status, updating: Status) -> Status {
         let is_update = self.retries && self.pass.direction == Direction::Forward;
-if self.creating && !is_update { creating } else { updating }
+        if self.creating && !is_update { creating } else { updating }
     }
 
     /// Decides the fate of every object in use that does not stay.

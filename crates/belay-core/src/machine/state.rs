@@ -122,7 +122,7 @@ impl State {
         };
         State {
             creating: stack.revision.is_none(),
-retries: stack.pending == Some(Pending::Decision) && operation.policy.request.disable_rollback,
+            retries: stack.pending == Some(Pending::Decision) && operation.policy.request.disable_rollback,
             continues: stack.pending == Some(Pending::Rollback) && stack.awaits_parent(),
             now: stack.changed,
             objects: Inventory::new(objects),

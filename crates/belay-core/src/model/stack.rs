@@ -83,7 +83,7 @@ impl Stack {
             held: None,
             updated: None,
             doomed: None,
- declined: None,
+            declined: None,
         }
     }
 

@@ -81,7 +81,13 @@ impl Explained {
 
 impl Detail {
     fn direct(attribute: Attribute) -> Detail {
-        Detail { attribute, name: None, recreation: Recreation::Never, trigger: Trigger::Direct, is_static: true }
+        Detail {
+            attribute,
+            name: None,
+            recreation: Recreation::Never,
+            trigger: Trigger::Direct,
+            is_static: true,
+        }
     }
 
     /// Whether it only follows an attribute of a resource that is modified in place.
@@ -104,8 +110,11 @@ impl Explainer<'_> {
     /// By logical id.
     pub fn explain(&self, changes: &[Change]) -> Vec<Explained> {
         let is_removal = |change: &&Change| matches!(change.kind, ChangeKind::Delete | ChangeKind::Retain);
-        let planned: HashMap<_, _> =
-            changes.iter().filter(|change| !is_removal(change)).map(|each| (each.logical_id.as_str(), each)).collect();
+        let planned: HashMap<_, _> = changes
+            .iter()
+            .filter(|change| !is_removal(change))
+            .map(|each| (each.logical_id.as_str(), each))
+            .collect();
         let mut earlier: HashMap<_, _> =
             self.old.blueprint.resources.iter().map(|each| (each.logical_id.as_str(), each)).collect();
         let mut found = Found::new();
@@ -114,10 +123,14 @@ impl Explainer<'_> {
             let explained = self.resource(earlier.remove(id), resource, planned.get(id).copied(), &found);
             found.extend(explained.map(|explained| (id, explained)));
         }
-        let kept: BTreeSet<_> = self.new.blueprint.resources.iter().map(|each| each.logical_id.as_str()).collect();
-        for change in changes.iter().filter(is_removal).filter(|change| !kept.contains(change.logical_id.as_str())) {
+        let kept: BTreeSet<_> =
+            self.new.blueprint.resources.iter().map(|each| each.logical_id.as_str()).collect();
+        for change in
+            changes.iter().filter(is_removal).filter(|change| !kept.contains(change.logical_id.as_str()))
+        {
             let old = earlier.get(change.logical_id.as_str());
-            let fallback = if change.kind == ChangeKind::Retain { Retention::Retain } else { Retention::Delete };
+            let fallback =
+                if change.kind == ChangeKind::Retain { Retention::Retain } else { Retention::Delete };
             let removal = Explained {
                 logical_id: change.logical_id.clone(),
                 type_name: change.type_name.clone(),
@@ -138,9 +151,17 @@ impl Explainer<'_> {
         output.and_then(Result::ok).unwrap_or(Value::Unknown)
     }
 
-    fn resource(&self, old: Option<&Resource>, new: &Resource, change: Option<&Change>, found: &Found<'_>) -> Option<Explained> {
+    fn resource(
+        &self,
+        old: Option<&Resource>,
+        new: &Resource,
+        change: Option<&Change>,
+        found: &Found<'_>,
+    ) -> Option<Explained> {
         let future = |reference: Reference<'_>| match found.get(reference.resource) {
-            Some(other) if other.action != Action::Modify || other.replacement() == Recreation::Always => Value::Unknown,
+            Some(other) if other.action != Action::Modify || other.replacement() == Recreation::Always => {
+                Value::Unknown
+            }
             _ => self.present(reference),
         };
         let observed = self.objects.bound(&new.logical_id).and_then(|object| object.observed.as_ref());
@@ -156,9 +177,15 @@ impl Explainer<'_> {
         };
         let (old, observed) = match (change, old.zip(observed)) {
             (Some(change), _) if change.kind == ChangeKind::Import => {
-                return Some(Explained { action: Action::Import, physical_id: change.physical_id.clone(), ..explained });
+                return Some(Explained {
+                    action: Action::Import,
+                    physical_id: change.physical_id.clone(),
+                    ..explained
+                });
             }
-            (Some(change), _) if matches!(change.kind, ChangeKind::Create | ChangeKind::Adopt) => return Some(explained),
+            (Some(change), _) if matches!(change.kind, ChangeKind::Create | ChangeKind::Adopt) => {
+                return Some(explained);
+            }
             (_, None) => return Some(explained),
             (_, Some(existing)) => existing,
         };
@@ -168,10 +195,17 @@ impl Explainer<'_> {
         (!explained.details.is_empty()).then_some(explained)
     }
 
-    fn details(&self, explained: &Explained, new: &Resource, change: Option<&Change>, found: &Found<'_>) -> Vec<Detail> {
+    fn details(
+        &self,
+        explained: &Explained,
+        new: &Resource,
+        change: Option<&Change>,
+        found: &Found<'_>,
+    ) -> Vec<Detail> {
         let Explained { before, after, .. } = explained;
         let (old_properties, new_properties) = (section(before, "Properties"), section(after, "Properties"));
-        let names = [old_properties, new_properties].into_iter().filter_map(Value::as_map).flat_map(|map| map.keys());
+        let names =
+            [old_properties, new_properties].into_iter().filter_map(Value::as_map).flat_map(|map| map.keys());
         let planned = change.into_iter().flat_map(|change| &change.properties);
         let planned: BTreeSet<_> = planned.filter_map(|each| each.difference.path.first()).collect();
         let is_retagged = self.old.options.tags != self.new.options.tags;
@@ -204,7 +238,11 @@ impl Explainer<'_> {
                 let recreation = if is_explained { Recreation::Never } else { recreation };
                 details.push(Detail { recreation, ..Detail::direct(Attribute::Tags) });
             } else if !is_explained && new.type_name == STACK_TYPE {
-                details.push(Detail { trigger: Trigger::Automatic, is_static: false, ..Detail::direct(Attribute::Properties) });
+                details.push(Detail {
+                    trigger: Trigger::Automatic,
+                    is_static: false,
+                    ..Detail::direct(Attribute::Properties)
+                });
             } else if !is_explained {
                 details.push(Detail { recreation, ..Detail::direct(Attribute::Properties) });
             }
@@ -214,18 +252,27 @@ impl Explainer<'_> {
             ("DeletionPolicy", Attribute::DeletionPolicy),
             ("UpdateReplacePolicy", Attribute::UpdateReplacePolicy),
         ] {
-            details.extend((!section(before, key).same_as(section(after, key))).then(|| Detail::direct(attribute)));
+            details.extend(
+                (!section(before, key).same_as(section(after, key))).then(|| Detail::direct(attribute)),
+            );
         }
         details
     }
 
     /// What makes a property change, each with whether that is certain.
-    fn triggers(&self, origins: &[Origin], differs: bool, will_be: &Value, found: &Found<'_>) -> Vec<(Trigger, bool)> {
+    fn triggers(
+        &self,
+        origins: &[Origin],
+        differs: bool,
+        will_be: &Value,
+        found: &Found<'_>,
+    ) -> Vec<(Trigger, bool)> {
         let (mut triggers, mut is_parameterised, mut refers_to_new) = (Vec::new(), false, false);
         for origin in origins {
             let is_static = match origin {
                 Origin::Parameter(name) => {
-                    let is_same = section(&self.old.parameters, name).same_as(section(&self.new.parameters, name));
+                    let is_same =
+                        section(&self.old.parameters, name).same_as(section(&self.new.parameters, name));
                     is_parameterised |= differs && !is_same;
                     (differs && !is_same).then_some(true)
                 }
@@ -249,9 +296,16 @@ impl Explainer<'_> {
         triggers
     }
 
-    fn recreation(&self, resource: &Resource, name: &str, will_be: &Value, change: Option<&Change>) -> Recreation {
+    fn recreation(
+        &self,
+        resource: &Resource,
+        name: &str,
+        will_be: &Value,
+        change: Option<&Change>,
+    ) -> Recreation {
         let planned = change.into_iter().flat_map(|change| &change.properties);
-        let planned: Vec<_> = planned.filter(|each| each.difference.path.first().is_some_and(|top| top == name)).collect();
+        let planned: Vec<_> =
+            planned.filter(|each| each.difference.path.first().is_some_and(|top| top == name)).collect();
         if planned.iter().any(|each| each.forces_replacement) {
             return Recreation::Always;
         }
@@ -262,7 +316,9 @@ impl Explainer<'_> {
         match rules.schema().create_only().iter().find(is_under).filter(|_| !is_settled) {
             Some(pointer) if pointer.len() == 1 => Recreation::Always,
             Some(_) => Recreation::Conditionally,
-            None if rules.schema().conditional_create_only().iter().any(|each| is_under(&each)) => Recreation::Conditionally,
+            None if rules.schema().conditional_create_only().iter().any(|each| is_under(&each)) => {
+                Recreation::Conditionally
+            }
             None => Recreation::Never,
         }
     }
@@ -273,8 +329,12 @@ fn section<'a>(value: &'a Value, key: &str) -> &'a Value {
 }
 
 fn context(resource: &Resource, resolve: &dyn Fn(Reference<'_>) -> Value) -> Value {
-    let evaluate = |expr: &Expr| expr.evaluate(&|reference| Ok(resolve(reference))).map_or(Value::Unknown, Value::into_text);
-    let policy = |policy: Retention| if policy == Retention::Delete { Value::Null } else { format!("{policy:?}").into() };
+    let evaluate = |expr: &Expr| {
+        expr.evaluate(&|reference| Ok(resolve(reference))).map_or(Value::Unknown, Value::into_text)
+    };
+    let policy = |policy: Retention| {
+        if policy == Retention::Delete { Value::Null } else { format!("{policy:?}").into() }
+    };
     let sections = [
         ("Properties", evaluate(&resource.properties)),
         ("Metadata", evaluate(&resource.metadata)),

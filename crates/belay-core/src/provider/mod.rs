@@ -84,6 +84,11 @@ pub trait Context: Send + Sync {
     /// for [`Patience::Retry`] when the operation no longer wants the call.
     async fn pause(&self, wait: &mut Wait) -> Result<(), Fault>;
 
+    /// What a child process needs in its environment to act under the operation's role, if it has one.
+    async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
+        Ok(Vec::new())
+    }
+
     /// Adds an event about the subject or a part of it, without waiting for the write.
     fn note(&self, note: Note);
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use super::outcome::Fault;
 
+const THROTTLING: &str = "AWS to stop throttling";
+
 /// Why a call is waiting, which sets how fast it backs off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Patience {
@@ -29,6 +31,20 @@ impl Wait {
     /// `what` completes "gave up waiting for ...".
     pub fn new(patience: Patience, limit: Duration, what: impl Into<String>) -> Wait {
         Wait { patience, what: what.into(), limit, slept: Duration::ZERO, rounds: 0 }
+    }
+
+    /// For a service that says that it is asked too often.
+    pub fn for_throttling(limit: Duration) -> Wait {
+        Wait::new(Patience::Throttled, limit, THROTTLING)
+    }
+
+    pub fn is_for_throttling(&self) -> bool {
+        self.what == THROTTLING
+    }
+
+    /// Completes "waiting for ...".
+    pub fn what(&self) -> &str {
+        &self.what
     }
 
     pub fn patience(&self) -> Patience {

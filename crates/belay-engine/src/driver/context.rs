@@ -7,11 +7,14 @@ use belay_core::Value;
 use belay_core::conceal::Secrets;
 use belay_core::ids::ObjectId;
 use belay_core::model::Resolved;
+use belay_core::outside::Accounts;
 use belay_core::provider::{Context, Fault, Note, Outcome, Patience, Wait};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::tenure::Tenure;
+use crate::control::{Control, Progress};
+use crate::engine::Engine;
 
 /// From a call to its driver.
 pub(super) enum Message {
@@ -22,11 +25,11 @@ pub(super) enum Message {
 }
 
 /// The context of a look that changes nothing, as planning makes.
-pub(crate) struct Lookout(Mutex<fastrand::Rng>);
+pub(crate) struct Lookout(Mutex<fastrand::Rng>, Option<Arc<dyn Accounts>>);
 
 impl Lookout {
-    pub fn new(jitter: fastrand::Rng) -> Lookout {
-        Lookout(Mutex::new(jitter))
+    pub fn new(engine: &Engine) -> Lookout {
+        Lookout(Mutex::new(engine.jitter()), (!engine.via.is_empty()).then(|| engine.cloud.accounts.clone()))
     }
 }
 
@@ -51,6 +54,13 @@ impl Context for Lookout {
         Ok(())
     }
 
+    async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
+        match &self.1 {
+            Some(accounts) => accounts.environment().await,
+            None => Ok(Vec::new()),
+        }
+    }
+
     fn note(&self, _note: Note) {}
 }
 
@@ -62,6 +72,8 @@ pub(super) struct CallContext {
     pub unwanted: CancellationToken,
     pub sender: mpsc::UnboundedSender<Message>,
     pub pacer: Lookout,
+    pub logical_id: String,
+    pub control: Control,
 }
 
 impl CallContext {
@@ -96,12 +108,21 @@ impl Context for CallContext {
     }
 
     async fn pause(&self, wait: &mut Wait) -> Result<(), Fault> {
+        self.control.tell(Progress::Waiting {
+            logical_id: &self.logical_id,
+            what: wait.what(),
+            is_throttled: wait.is_for_throttling(),
+        });
         let is_retry = wait.patience() == Patience::Retry;
         tokio::select! {
             biased;
             () = self.unwanted.cancelled(), if is_retry => Err(Fault::interrupted("the operation is turning back")),
             paused = self.pacer.pause(wait) => paused.and_then(|()| self.tenure.permit()),
         }
+    }
+
+    async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
+        self.pacer.environment().await
     }
 
     fn note(&self, mut note: Note) {

@@ -63,7 +63,9 @@ impl<'a> Herald<'a> {
             let message = message(event, &id, &stack.name, account);
             for topic in self.topics.clone() {
                 if let Err(fault) = engine.cloud.publisher.announce(&topic, SUBJECT, &message).await {
-                    control.tell(Progress::Warning(&format!("{topic} is told no more of this operation: {fault}")));
+                    control.tell(Progress::Warning(&format!(
+                        "{topic} is told no more of this operation: {fault}"
+                    )));
                     self.topics.remove(&topic);
                 }
             }

@@ -309,7 +309,9 @@ impl Driver<'_> {
                 tenure: self.tenure.clone(),
                 unwanted: self.unwanted.clone(),
                 sender: self.sender.clone(),
-                pacer: Lookout::new(self.engine.jitter()),
+                logical_id: open.call.subject.marks.logical_id.clone(),
+                control: self.control.clone(),
+                pacer: Lookout::new(self.engine),
             };
             let provider = self.engine.catalog.provider(&open.type_name);
             #[allow(clippy::disallowed_methods, reason = "`flush` has just made the intent durable")]
@@ -323,6 +325,7 @@ impl Driver<'_> {
             });
             self.in_flight += 1;
             self.calls.spawn(async move {
+                let began = tokio::time::Instant::now();
                 let outcome = match provider {
                     Some(provider) => {
                         let attempts =
@@ -334,6 +337,7 @@ impl Driver<'_> {
                     }
                     None => attempt::without_provider(&open.type_name, approach),
                 };
+                cx.control.tell(Progress::Called { type_name: &open.type_name, took: began.elapsed() });
                 cx.end(match (outcome, vigil) {
                     (Outcome::Applied(observed), Some(vigil)) => {
                         match vigil.keep(&call.subject.marks.logical_id, &cx, &cx.unwanted).await {

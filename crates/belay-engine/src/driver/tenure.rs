@@ -23,7 +23,13 @@ pub(super) struct Tenure {
 
 impl Tenure {
     pub fn new(engine: Engine, lease: Lease) -> Tenure {
-        Tenure { engine, lease, renewed: AtomicI64::new(0), is_over: AtomicBool::new(false), is_asked_to_stop: AtomicBool::new(false) }
+        Tenure {
+            engine,
+            lease,
+            renewed: AtomicI64::new(0),
+            is_over: AtomicBool::new(false),
+            is_asked_to_stop: AtomicBool::new(false),
+        }
     }
 
     pub fn lease(&self) -> &Lease {
@@ -42,8 +48,8 @@ impl Tenure {
         self.engine.store(|store, host: &dyn Host| {
             let before = host.now();
             self.is_asked_to_stop.store(write(store)? == Wish::Stop, Ordering::SeqCst);
-self.renewed.store(before.0, Ordering::SeqCst);
-Ok(())
+            self.renewed.store(before.0, Ordering::SeqCst);
+            Ok(())
         })
     }
 

@@ -93,6 +93,13 @@ impl Family {
                 let logical_id = format!("{prefix}/{}", event.logical_id);
                 outer(Progress::Event(&Event { logical_id, ..event.clone() }));
             }
+            Progress::Waiting { logical_id, what, is_throttled } => {
+                outer(Progress::Waiting {
+                    logical_id: &format!("{prefix}/{logical_id}"),
+                    what,
+                    is_throttled,
+                });
+            }
             Progress::Event(_) | Progress::Ended(_) => {}
             other => outer(other),
         };

@@ -35,8 +35,11 @@ pub(crate) struct Family {
 
 /// `catalog`, and nested stacks too. Without a family they can be checked, but not deployed.
 pub(crate) fn with_nesting(catalog: Arc<dyn Catalog>, family: Option<Family>) -> Arc<dyn Catalog> {
-    let nested: Arc<dyn Provider> = Arc::new(Nested::new(family));
-    Arc::new(Catalogs(vec![Arc::new(vec![nested]), catalog]))
+    let sets =
+        family.as_ref().map(|family| (family.engine.clone(), family.policy.clone(), family.control.clone()));
+    let own: Vec<Arc<dyn Provider>> =
+        vec![Arc::new(Nested::new(family)), Arc::new(crate::sets::SetResource::new(sets))];
+    Arc::new(Catalogs(vec![Arc::new(own), catalog]))
 }
 
 impl Engine {
@@ -85,6 +88,16 @@ impl Engine {
     }
 
     pub(crate) fn require_independent(&self, stack: &Stack) -> Result<()> {
+        if stack.pending == Some(belay_core::model::Pending::Verdict) && stack.parent.is_none() {
+            let message = format!(
+                "the stack `{}` waits for the verdict of its stack set's atomic operation",
+                stack.name
+            );
+            return Err(Error::refused(
+                message,
+                "wait for that to end; `belay recover` finishes it if it was interrupted",
+            ));
+        }
         let Some(parent) = self.guardian(stack)? else { return Ok(()) };
         let (name, parent) = (&stack.name, &parent.stack.name);
         Err(Error::refused(

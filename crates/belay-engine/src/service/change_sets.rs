@@ -4,17 +4,17 @@
 
 use std::collections::BTreeMap;
 
+use belay_core::Question;
 use belay_core::ids::Timestamp;
 use belay_core::machine::Verdict;
 use belay_core::model::{Goal, Inventory, OnFailure, Profile, Status, Task};
 use belay_core::plan::{Explained, Explainer};
-use belay_core::Question;
 use belay_store::{HistoryEntry, Listed, Shelf, StackRecord};
 use belay_template::Kind;
 use serde::{Deserialize, Serialize};
 
 use super::desk::Desk;
-use super::orders::{Manner, Order, check_retry, is_race};
+use super::orders::{Manner, Order, check_retry};
 use crate::control::Control;
 use crate::error::{Denial, Error, Result};
 use crate::planning::Plan;
@@ -92,7 +92,12 @@ impl ChangeSetView {
 }
 
 impl Desk {
-    pub async fn create_change_set(&self, name_or_id: &str, asked: ChangeSetOrder, order: &Order) -> Result<ChangeSetView> {
+    pub async fn create_change_set(
+        &self,
+        name_or_id: &str,
+        asked: ChangeSetOrder,
+        order: &Order,
+    ) -> Result<ChangeSetView> {
         let found = self.find(name_or_id)?;
         let is_repeat = |view: &ChangeSetView| asked.token.is_some() && view.change_set.order == asked;
         let known = found.as_ref().map(|found| self.change_sets_of(&found.record)).transpose()?;
@@ -101,7 +106,8 @@ impl Desk {
         }
         self.check_kind(name_or_id, found.as_ref(), &asked)?;
         let name = found.as_ref().map_or(name_or_id, |found| &found.record.stack.name);
-        let (source, policy) = (self.source(order, found.as_ref())?, self.policy(order, found.as_ref()).await?);
+        let (source, policy) =
+            (self.source(order, found.as_ref())?, self.policy(order, found.as_ref()).await?);
         let mut plan = match self.plan(name, found.as_ref(), source, order, policy).await {
             Err(error) => Err(transform_failure(&error).ok_or(error)?),
             Ok(plan) => Ok(plan),
@@ -112,12 +118,22 @@ impl Desk {
         };
         let place = &self.place;
         let mut change_set = ChangeSet {
-            id: format!("arn:{}:cloudformation:{}:{}:changeSet/{}/{}", place.partition, place.region, place.account, asked.name, self.base.uuid()),
+            id: format!(
+                "arn:{}:cloudformation:{}:{}:changeSet/{}/{}",
+                place.partition,
+                place.region,
+                place.account,
+                asked.name,
+                self.base.uuid()
+            ),
             order: asked,
             created: self.base.host.now(),
             serial: record.stack.serial,
             profile: plan.as_ref().ok().and_then(Plan::goal).map(|goal| goal.profile()).unwrap_or_default(),
-            failure: plan.as_ref().map_or_else(|reason| Some(reason.clone()), |plan| plan.is_idle.then(|| NO_CHANGES.to_owned())),
+            failure: plan.as_ref().map_or_else(
+                |reason| Some(reason.clone()),
+                |plan| plan.is_idle.then(|| NO_CHANGES.to_owned()),
+            ),
             missing_export: None,
         };
         let mut bulk = Bulk { imports: order.imports.clone(), ..Bulk::default() };
@@ -129,7 +145,9 @@ impl Desk {
         let history = self.base.store(|store, _| store.history(&record.key))?;
         let name = &change_set.order.name;
         let is_rival = |other: &ChangeSet| other.order.name == *name && other.run_in(&history).is_none();
-        if !self.base.store(|store, _| store.attach_change_set(&record.key, &change_set.id, (&change_set, &bulk), is_rival))? {
+        if !self.base.store(|store, _| {
+            store.attach_change_set(&record.key, &change_set.id, (&change_set, &bulk), is_rival)
+        })? {
             return Err(Denial::AlreadyExists.because(format!("ChangeSet [{name}] already exists")));
         }
         Ok(view(&record, change_set, &history))
@@ -153,7 +171,9 @@ impl Desk {
     /// Makes the stack that a plan for a new one is to wait in, and ties the plan to it.
     fn review(&self, name: &str, plan: Option<&mut Plan>) -> Result<StackRecord> {
         let lineage = plan.as_ref().map_or_else(|| self.base.fresh_lineage(), |plan| plan.lineage.clone());
-        let record = self.base.store(|store, host| store.review(name, &self.place, (self.base.fresh_id(), lineage.clone()), host))?;
+        let record = self.base.store(|store, host| {
+            store.review(name, &self.place, (self.base.fresh_id(), lineage.clone()), host)
+        })?;
         if record.stack.lineage != lineage {
             return Err(Denial::AlreadyExists.because(format!("Stack [{name}] already exists")));
         }
@@ -163,15 +183,18 @@ impl Desk {
 
     fn explain(&self, record: &StackRecord, plan: &Plan) -> Result<Vec<Explained>> {
         let old = self.goal(record)?.unwrap_or_default();
-        let snapshot = self.base.store(|store, host| store.snapshot(&record.stack.name, Some(&self.place), host))?;
+        let snapshot =
+            self.base.store(|store, host| store.snapshot(&record.stack.name, Some(&self.place), host))?;
         let (objects, new) = (Inventory::new(snapshot.objects), plan.goal().cloned().unwrap_or_default());
         let catalog = self.base.acting_for(&plan.operation.policy.request).catalog;
-        Ok(Explainer { old: &old, new: &new, objects: &objects, catalog: &*catalog }.explain(&plan.summary.changes))
+        Ok(Explainer { old: &old, new: &new, objects: &objects, catalog: &*catalog }
+            .explain(&plan.summary.changes))
     }
 
     /// Oldest first, those that have run too.
     pub fn change_sets_of(&self, record: &StackRecord) -> Result<Vec<ChangeSetView>> {
-        let kept = self.base.store(|store, _| store.attachments(Some(&record.key), Shelf::ChangeSet, None))?;
+        let kept =
+            self.base.store(|store, _| store.attachments(Some(&record.key), Shelf::ChangeSet, None))?;
         let history = self.base.store(|store, _| store.history(&record.key))?;
         Ok(kept.into_iter().map(|each| view(record, each.record, &history)).collect())
     }
@@ -179,14 +202,22 @@ impl Desk {
     /// `None` if there is no such change set. That there is no such stack is an error.
     fn find_change_set(&self, name_or_id: &str, stack: Option<&str>) -> Result<Option<ChangeSetView>> {
         if name_or_id.starts_with("arn:") {
-            let kept = self.base.store(|store, _| store.attachments(None, Shelf::ChangeSet, Some(name_or_id)))?.pop();
+            let kept = self
+                .base
+                .store(|store, _| store.attachments(None, Shelf::ChangeSet, Some(name_or_id)))?
+                .pop();
             let Some(kept) = kept else { return Ok(None) };
             let record = self.base.store(|store, host| store.record(&kept.stack, host))?;
             let history = self.base.store(|store, _| store.history(&record.key))?;
             return Ok(self.can_see(&record.stack).then(|| view(&record, kept.record, &history)));
         }
-        let stack = stack.ok_or_else(|| Error::invalid("StackName must be specified if ChangeSetName is not specified as an ARN."))?;
-        Ok(self.change_sets_of(&self.require(stack)?.record)?.into_iter().rfind(|view| view.change_set.order.name == name_or_id))
+        let stack = stack.ok_or_else(|| {
+            Error::invalid("StackName must be specified if ChangeSetName is not specified as an ARN.")
+        })?;
+        Ok(self
+            .change_sets_of(&self.require(stack)?.record)?
+            .into_iter()
+            .rfind(|view| view.change_set.order.name == name_or_id))
     }
 
     pub fn change_set(&self, name_or_id: &str, stack: Option<&str>) -> Result<ChangeSetView> {
@@ -196,7 +227,8 @@ impl Desk {
 
     fn bulk(&self, view: &ChangeSetView) -> Result<Bulk> {
         let (key, id) = (&view.stack.key, view.change_set.id.as_str());
-        let kept = self.base.store(|store, _| store.attachments(Some(key), Shelf::ChangeSetPlan, Some(id)))?.pop();
+        let kept =
+            self.base.store(|store, _| store.attachments(Some(key), Shelf::ChangeSetPlan, Some(id)))?.pop();
         Ok(kept.map(|kept| kept.record).unwrap_or_default())
     }
 
@@ -208,12 +240,18 @@ impl Desk {
 
     /// One that does not exist needs no deleting.
     pub fn delete_change_set(&self, name_or_id: &str, stack: Option<&str>) -> Result<()> {
-        let Some(ChangeSetView { stack, change_set, execution }) = self.find_change_set(name_or_id, stack)? else { return Ok(()) };
+        let Some(ChangeSetView { stack, change_set, execution }) = self.find_change_set(name_or_id, stack)?
+        else {
+            return Ok(());
+        };
         if execution == Execution::ExecuteInProgress {
-            return Err(Denial::ChangeSetStatus.because("Cannot delete ChangeSet in execution status EXECUTE_IN_PROGRESS"));
+            return Err(Denial::ChangeSetStatus
+                .because("Cannot delete ChangeSet in execution status EXECUTE_IN_PROGRESS"));
         }
         let shelves = [Shelf::ChangeSet, Shelf::ChangeSetPlan];
-        Ok(self.base.store(|store, _| shelves.into_iter().try_for_each(|shelf| store.detach(&stack.key, shelf, &change_set.id)))?)
+        Ok(self.base.store(|store, _| {
+            shelves.into_iter().try_for_each(|shelf| store.detach(&stack.key, shelf, &change_set.id))
+        })?)
     }
 
     pub async fn execute(&self, name_or_id: &str, stack: Option<&str>, mut manner: Manner) -> Result<()> {
@@ -221,24 +259,33 @@ impl Desk {
         let ChangeSetView { stack: record, change_set, execution } = &view;
         let id = &change_set.id;
         let history = self.base.store(|store, _| store.history(&record.key))?;
-        if change_set.run_in(&history).is_some_and(|run| manner.token.is_some() && run.request.token == manner.token) {
+        if change_set
+            .run_in(&history)
+            .is_some_and(|run| manner.token.is_some() && run.request.token == manner.token)
+        {
             return Ok(());
         }
         let refused = |execution: Execution| {
             let status = serde_json::json!(execution);
             let status = status.as_str().unwrap_or_default();
-            Denial::ChangeSetStatus.because(format!("ChangeSet [{id}] cannot be executed in its current execution status of [{status}]"))
+            Denial::ChangeSetStatus.because(format!(
+                "ChangeSet [{id}] cannot be executed in its current execution status of [{status}]"
+            ))
         };
         let Bulk { plan, imports, .. } = self.bulk(&view)?;
         let plan = match (plan.filter(|_| change_set.failure.is_none()), execution) {
             (Some(plan), Execution::Available) => plan,
             (Some(_), other) => return Err(refused(*other)),
             (None, _) => {
-                return Err(Denial::ChangeSetStatus.because(format!("ChangeSet [{id}] cannot be executed in its current status of [FAILED]")));
+                return Err(Denial::ChangeSetStatus.because(format!(
+                    "ChangeSet [{id}] cannot be executed in its current status of [FAILED]"
+                )));
             }
         };
         if change_set.order.on_failure.is_some() && manner.on_failure == OnFailure::Keep {
-            return Err(Error::invalid("DisableRollback cannot be given for a change set that has OnStackFailure"));
+            return Err(Error::invalid(
+                "DisableRollback cannot be given for a change set that has OnStackFailure",
+            ));
         }
         manner.on_failure = change_set.order.on_failure.unwrap_or(manner.on_failure);
         check_retry(record, &manner)?;
@@ -249,23 +296,40 @@ impl Desk {
             self.apply(plan).await
         };
         match run.await {
-            Err(Error::Store(error)) if is_race(&error) => Err(refused(Execution::Obsolete)),
+            Err(Error::Store(error)) if error.is_race() => Err(refused(Execution::Obsolete)),
             result => result,
         }
     }
 
     /// Imports, exports and the stack policy count as they are when it runs, so a plan that hangs
     /// on them is made again, and held to what was reviewed.
-    async fn refreshed(&self, record: &StackRecord, plan: Plan, imports: BTreeMap<String, String>) -> Result<Plan> {
+    async fn refreshed(
+        &self,
+        record: &StackRecord,
+        plan: Plan,
+        imports: BTreeMap<String, String>,
+    ) -> Result<Plan> {
         let Task::Deploy(reviewed) = &plan.operation.task else { return Ok(plan) };
-        let has_policy = self.base.store(|store, _| store.attachment::<String>(&record.key, Shelf::StackPolicy))?.is_some();
+        let has_policy = self
+            .base
+            .store(|store, _| store.attachment::<String>(&record.key, Shelf::StackPolicy))?
+            .is_some();
         let Goal { text, parameters, options, folder, .. } = &*reviewed.goal;
         let is_confined = plan.operation.policy.is_confined || !self.service.allows_commands;
-        if !has_policy && reviewed.doom.is_none() && reviewed.goal.imports.is_empty() && is_confined == plan.operation.policy.is_confined {
+        if !has_policy
+            && reviewed.doom.is_none()
+            && reviewed.goal.imports.is_empty()
+            && is_confined == plan.operation.policy.is_confined
+        {
             return Ok(plan);
         }
         let text = text.expose_text().unwrap_or_default();
-        let source = crate::source::Source::template("template".into(), text.as_bytes(), folder.clone(), BTreeMap::new());
+        let source = crate::source::Source::template(
+            "template".into(),
+            text.as_bytes(),
+            folder.clone(),
+            BTreeMap::new(),
+        );
         let source = (source.map_err(Error::Template)?)
             .with_values(parameters.as_map().cloned().unwrap_or_default())
             .with_tags(options.tags.clone())
@@ -287,10 +351,16 @@ fn view(record: &StackRecord, change_set: ChangeSet, history: &[HistoryEntry]) -
     let execution = match change_set.run_in(history).map(|run| run.verdict) {
         Some(None) => Execution::ExecuteInProgress,
         Some(Some(Verdict::RolledBack)) => Execution::ExecuteFailed,
-        Some(Some(_)) if change_set.run_in(history).is_some_and(|run| run.status.is_some_and(Status::is_failed)) => Execution::ExecuteFailed,
+        Some(Some(_))
+            if change_set.run_in(history).is_some_and(|run| run.status.is_some_and(Status::is_failed)) =>
+        {
+            Execution::ExecuteFailed
+        }
         Some(Some(_)) => Execution::ExecuteComplete,
         None if change_set.failure.is_some() => Execution::Unavailable,
-        None if change_set.serial == record.stack.serial && !record.stack.is_deleted() => Execution::Available,
+        None if change_set.serial == record.stack.serial && !record.stack.is_deleted() => {
+            Execution::Available
+        }
         None => Execution::Obsolete,
     };
     ChangeSetView { stack: record.clone(), change_set, execution }
@@ -300,8 +370,13 @@ fn view(record: &StackRecord, change_set: ChangeSet, history: &[HistoryEntry]) -
 fn transform_failure(error: &Error) -> Option<String> {
     let Error::Template(findings) = error else { return None };
     findings.diagnostics.iter().find_map(|diagnostic| {
-        let Kind::Unanswered { question: question @ Question::Document(_) } = &diagnostic.kind else { return None };
-        let cause = diagnostic.message.strip_prefix(&format!("cannot read {question}: ")).unwrap_or(&diagnostic.message);
+        let Kind::Unanswered { question: question @ Question::Document(_) } = &diagnostic.kind else {
+            return None;
+        };
+        let cause = diagnostic
+            .message
+            .strip_prefix(&format!("cannot read {question}: "))
+            .unwrap_or(&diagnostic.message);
         Some(format!("Transform AWS::Include failed with: {cause}"))
     })
 }

@@ -39,12 +39,23 @@ pub struct Resource {
 impl Service {
     /// In the server's own region and account, unless others are given.
     pub async fn desk(&self, region: Option<String>, tie: Option<&Tie>) -> Result<Desk> {
-        let base = if region.is_some() { self.engine.visiting(&Visit { region, role_arn: None }) } else { self.engine.clone() };
+        let base = if region.is_some() {
+            self.engine.visiting(&Visit { region, role_arn: None })
+        } else {
+            self.engine.clone()
+        };
         let mut place = base.cloud.accounts.place().await?;
         let abroad = tie.filter(|tie| tie.account != place.account);
-        let via = abroad.map(|Tie { account, role }| format!("arn:{}:iam::{account}:role/{role}", place.partition));
+        let via =
+            abroad.map(|Tie { account, role }| format!("arn:{}:iam::{account}:role/{role}", place.partition));
         abroad.into_iter().for_each(|tie| place.account.clone_from(&tie.account));
-        Ok(Desk { service: self.clone(), base, via: via.into_iter().collect(), place, is_tied: tie.is_some() })
+        Ok(Desk {
+            service: self.clone(),
+            base,
+            via: via.into_iter().collect(),
+            place,
+            is_tied: tie.is_some(),
+        })
     }
 }
 
@@ -69,8 +80,13 @@ impl Desk {
 
     /// A deleted stack is found only by its ARN.
     pub fn find(&self, name_or_id: &str) -> Result<Option<Listed>> {
-        let (name, lineage) = parse_stack_id(name_or_id).map_or((name_or_id, None), |(name, lineage)| (name, Some(lineage)));
-        let selection = Selection { name: Some(name), with_deleted: lineage.is_some(), ..self.selection(i32::MAX as usize) };
+        let (name, lineage) =
+            parse_stack_id(name_or_id).map_or((name_or_id, None), |(name, lineage)| (name, Some(lineage)));
+        let selection = Selection {
+            name: Some(name),
+            with_deleted: lineage.is_some(),
+            ..self.selection(i32::MAX as usize)
+        };
         let mut lives = self.base.store(|store, host| store.list(&selection, host))?;
         lives.retain(|life| lineage.is_none() || self.id_of(&life.record.stack) == name_or_id);
         Ok(lives.into_iter().min_by_key(|life| life.record.stack.place.is_none()))
@@ -81,7 +97,13 @@ impl Desk {
     }
 
     /// Newest first.
-    pub fn list(&self, statuses: &[Status], with_deleted: bool, after: Option<&Bookmark>, most: usize) -> Result<Vec<Listed>> {
+    pub fn list(
+        &self,
+        statuses: &[Status],
+        with_deleted: bool,
+        after: Option<&Bookmark>,
+        most: usize,
+    ) -> Result<Vec<Listed>> {
         let selection = Selection { statuses, with_deleted, after, ..self.selection(most) };
         Ok(self.base.store(|store, host| store.list(&selection, host))?)
     }
@@ -93,10 +115,13 @@ impl Desk {
         let is_deleting = listed.is_condemned && !stack.is_deleted();
         let status = if is_deleting { DeleteInProgress } else { stack.status };
         let reason = match status {
-            CreateInProgress | UpdateInProgress | ReviewInProgress | ImportInProgress => Some(USER_INITIATED.to_owned()),
+            CreateInProgress | UpdateInProgress | ReviewInProgress | ImportInProgress => {
+                Some(USER_INITIATED.to_owned())
+            }
             DeleteInProgress if stack.cause.is_none() || is_deleting => Some(USER_INITIATED.to_owned()),
             _ if status.is_failed() || (status.is_in_progress() && stack.cause.is_some()) => {
-                let last = self.chronicle(&listed.record)?.events.into_iter().rfind(|event| event.is_of_stack);
+                let last =
+                    self.chronicle(&listed.record)?.events.into_iter().rfind(|event| event.is_of_stack);
                 let recorded = || stack.stuck.as_ref().or(stack.cause.as_ref()).map(ToString::to_string);
                 last.map_or_else(recorded, |event| event.reason)
             }
@@ -120,12 +145,24 @@ impl Desk {
                     Some(event) => (event.status, event.reason, event.time),
                     None => (object.status, None, object.changed),
                 };
-                let (physical_id, metadata) = (object.physical_id().unwrap_or_default(), Some(object.spec.metadata));
-                Resource { logical_id: object.spec.logical_id, type_name: object.type_name, physical_id, status, reason, time, metadata }
+                let (physical_id, metadata) =
+                    (object.physical_id().unwrap_or_default(), Some(object.spec.metadata));
+                Resource {
+                    logical_id: object.spec.logical_id,
+                    type_name: object.type_name,
+                    physical_id,
+                    status,
+                    reason,
+                    time,
+                    metadata,
+                }
             })
             .collect();
         let stack = &record.stack;
-        let is_at_rest = stack.revision.is_some() && !stack.is_deleted() && !stack.status.is_failed() && !stack.status.is_in_progress();
+        let is_at_rest = stack.revision.is_some()
+            && !stack.is_deleted()
+            && !stack.status.is_failed()
+            && !stack.status.is_in_progress();
         resources.extend(told.into_values().filter(|_| !is_at_rest).map(|event| Resource {
             metadata: (event.status != Status::DeleteComplete || stack.is_deleted()).then_some(Value::Null),
             logical_id: event.logical_id,
@@ -151,13 +188,19 @@ impl Desk {
     }
 
     /// What was last found of each resource, by logical id.
-    pub fn recorded_drift(&self, record: &StackRecord) -> Result<std::collections::BTreeMap<String, super::DriftRecord>> {
+    pub fn recorded_drift(
+        &self,
+        record: &StackRecord,
+    ) -> Result<std::collections::BTreeMap<String, super::DriftRecord>> {
         self.base.recorded_drift(record)
     }
 
     /// The goal that the stack has, or is on its way to. `None` for one in review.
     pub fn goal(&self, record: &StackRecord) -> Result<Option<std::sync::Arc<Goal>>> {
-        let is_advancing = matches!(record.stack.status, Status::UpdateInProgress | Status::UpdateFailed | Status::ImportInProgress);
+        let is_advancing = matches!(
+            record.stack.status,
+            Status::UpdateInProgress | Status::UpdateFailed | Status::ImportInProgress
+        );
         Ok(self.base.store(|store, _| match record.stack.revision.filter(|_| !is_advancing) {
             Some(serial) => Ok(store.revision(&record.key, serial)?.map(|revision| revision.goal)),
             None => store.last_goal(&record.key),
@@ -168,7 +211,9 @@ impl Desk {
     pub async fn fetch(&self, url: &str) -> Result<String> {
         if let Some(rest) = url.strip_prefix("s3://") {
             let bucket = rest.split('/').next().unwrap_or_default();
-            return Err(Error::invalid(format!("S3 error: Domain name specified in {bucket} is not a valid S3 domain")));
+            return Err(Error::invalid(format!(
+                "S3 error: Domain name specified in {bucket} is not a valid S3 domain"
+            )));
         }
         self.engine().fetch(url).await.map_err(|fault| match fault.message.starts_with("not an S3 URL") {
             true => Error::invalid("TemplateURL must be a supported URL."),
@@ -207,7 +252,9 @@ impl Desk {
     pub fn protect(&self, name: &str, is_protected: bool) -> Result<String> {
         let Listed { record, is_condemned, .. } = self.require(name)?;
         if is_condemned || matches!(record.stack.status, Status::DeleteInProgress | Status::DeleteComplete) {
-            return Err(Error::invalid(format!("Termination protection cannot be updated while the stack [{name}] is deleted")));
+            return Err(Error::invalid(format!(
+                "Termination protection cannot be updated while the stack [{name}] is deleted"
+            )));
         }
         self.base.require_independent(&record.stack)?;
         self.base.store(|store, _| match is_protected {
@@ -226,7 +273,11 @@ impl Desk {
     /// The one that the running update was given, if any, and else the stack's own.
     pub fn stack_policy(&self, name: &str) -> Result<Option<String>> {
         let StackRecord { key, work, .. } = self.require(name)?.record;
-        let during = if work == Work::Idle { None } else { self.base.store(|store, _| store.last_policy(&key))?.stack_policy };
+        let during = if work == Work::Idle {
+            None
+        } else {
+            self.base.store(|store, _| store.last_policy(&key))?.stack_policy
+        };
         Ok(during.or(self.base.store(|store, _| store.attachment(&key, Shelf::StackPolicy))?))
     }
 
@@ -238,14 +289,25 @@ impl Desk {
         }
         match self.chronicle(&record)?.resources.get(logical_id).map(|last| last.status) {
             Some(Status::CreateInProgress | Status::UpdateInProgress) => {}
-            Some(status) => return Err(Error::invalid(format!("Resource {logical_id} is in {status} state and cannot be signaled"))),
-            None => return Err(Error::invalid(format!("Resource {logical_id} does not exist for stack {name}"))),
+            Some(status) => {
+                return Err(Error::invalid(format!(
+                    "Resource {logical_id} is in {status} state and cannot be signaled"
+                )));
+            }
+            None => {
+                return Err(Error::invalid(format!("Resource {logical_id} does not exist for stack {name}")));
+            }
         }
-        let signal = Signal { serial, logical_id: logical_id.to_owned(), unique_id: unique_id.to_owned(), is_success };
-        Ok(self.base.store(|store, _| store.attach(&record.key, Shelf::Signal, &format!("{logical_id}/{unique_id}"), &signal))?)
+        let signal =
+            Signal { serial, logical_id: logical_id.to_owned(), unique_id: unique_id.to_owned(), is_success };
+        Ok(self.base.store(|store, _| {
+            store.attach(&record.key, Shelf::Signal, &format!("{logical_id}/{unique_id}"), &signal)
+        })?)
     }
 }
 
 pub(super) fn check_stack_policy(body: &str) -> Result<()> {
-    StackPolicy::parse(body).map(drop).ok_or_else(|| Error::invalid("Error validating stack policy: Invalid stack policy"))
+    StackPolicy::parse(body)
+        .map(drop)
+        .ok_or_else(|| Error::invalid("Error validating stack policy: Invalid stack policy"))
 }

@@ -17,6 +17,7 @@ use tracing::Instrument;
 pub use change_sets::{ChangeSet, ChangeSetKind, ChangeSetOrder, ChangeSetView, Execution};
 pub use desk::{Desk, Resource};
 pub use detection::{Detection, DriftRecord};
+pub(crate) use orders::working_folder;
 pub use orders::{Manner, Order};
 pub use removal::Deletion;
 
@@ -40,7 +41,13 @@ impl Service {
     /// Stopping `control` does not stop the operations: they stay as they are, for the next server.
     pub fn new(engine: Engine, control: &Control, allows_commands: bool, capacity: usize) -> Service {
         let control = Control { stop: CancellationToken::new(), ..control.clone() };
-        Service { engine, control, allows_commands, room: Arc::new(Semaphore::new(capacity)), wake: Arc::default() }
+        Service {
+            engine,
+            control,
+            allows_commands,
+            room: Arc::new(Semaphore::new(capacity)),
+            wake: Arc::default(),
+        }
     }
 
     pub fn engine(&self) -> &Engine {
@@ -68,7 +75,11 @@ impl Service {
             }
             outer(progress);
         };
-        let work = work(Control { observer: Arc::new(observer), only_begins: room.is_none(), ..self.control.clone() });
+        let work = work(Control {
+            observer: Arc::new(observer),
+            only_begins: room.is_none(),
+            ..self.control.clone()
+        });
         let wake = self.wake.clone();
         let run = async move {
             let result = work.await.map(drop);
@@ -81,6 +92,8 @@ impl Service {
             wake.notify_one();
         };
         tokio::spawn(run.instrument(tracing::info_span!(parent: None, "operation", stack)));
-        begun.await.unwrap_or_else(|_| Err(Error::CutOff { stack: stack.to_owned(), cause: "its task ended".into() }))
+        begun.await.unwrap_or_else(|_| {
+            Err(Error::CutOff { stack: stack.to_owned(), cause: "its task ended".into() })
+        })
     }
 }

@@ -53,7 +53,7 @@ impl Manner {
 
 impl Order {
     /// The template's text and its parameters, with what is kept from `previous` filled in.
-    pub(crate) fn resolve(&self, previous: Option<&Goal>) -> Result<(String, BTreeMap<String, String>)> {
+    fn resolve(&self, previous: Option<&Goal>) -> Result<(String, BTreeMap<String, String>)> {
         let kept = || previous?.text.expose_text().map(String::from);
         let missing = || Error::invalid("UsePreviousTemplate cannot be set: there is no previous template");
         let value = |(key, given): (&String, &Option<String>)| {
@@ -65,7 +65,10 @@ impl Order {
             };
             Ok((key.clone(), given.clone().or_else(kept).ok_or_else(unknown)?))
         };
-        Ok((self.template.clone().or_else(kept).ok_or_else(missing)?, self.parameters.iter().map(value).collect::<Result<_>>()?))
+        Ok((
+            self.template.clone().or_else(kept).ok_or_else(missing)?,
+            self.parameters.iter().map(value).collect::<Result<_>>()?,
+        ))
     }
 }
 
@@ -73,14 +76,18 @@ impl Desk {
     /// Gives the stack's ARN.
     pub async fn create(&self, name: &str, order: &Order, manner: &Manner) -> Result<String> {
         let found = self.find(name)?;
-        if let Some(found) = found.as_ref().filter(|found| found.record.stack.status != Status::ReviewInProgress) {
+        if let Some(found) =
+            found.as_ref().filter(|found| found.record.stack.status != Status::ReviewInProgress)
+        {
             return match self.is_repeat(&found.record, manner.token.as_deref(), &[TaskKind::Create])? {
                 true => self.settle(name, manner),
                 false => Err(Denial::AlreadyExists.because(format!("Stack [{name}] already exists"))),
             };
         }
         match self.deploy(name, found.as_ref(), order, manner).await {
-            Err(Error::Store(error)) if is_race(&error) => Err(Denial::AlreadyExists.because(format!("Stack [{name}] already exists"))),
+            Err(Error::Store(error)) if error.is_race() => {
+                Err(Denial::AlreadyExists.because(format!("Stack [{name}] already exists")))
+            }
             result => result,
         }
     }
@@ -95,13 +102,25 @@ impl Desk {
         self.check_updatable(&found)?;
         check_retry(&found.record, manner)?;
         match self.deploy(name, Some(&found), order, manner).await {
-            Err(Error::Store(error)) if is_race(&error) => Err(self.not_updatable(&found.record, Status::UpdateInProgress)),
+            Err(Error::Store(error)) if error.is_race() => {
+                Err(self.not_updatable(&found.record, Status::UpdateInProgress))
+            }
             result => result,
         }
     }
 
-    async fn deploy(&self, name: &str, found: Option<&Listed>, order: &Order, manner: &Manner) -> Result<String> {
-        manner.stack_policy.iter().chain(&manner.stack_policy_meanwhile).try_for_each(|body| check_stack_policy(body))?;
+    async fn deploy(
+        &self,
+        name: &str,
+        found: Option<&Listed>,
+        order: &Order,
+        manner: &Manner,
+    ) -> Result<String> {
+        manner
+            .stack_policy
+            .iter()
+            .chain(&manner.stack_policy_meanwhile)
+            .try_for_each(|body| check_stack_policy(body))?;
         let source = self.source(order, found)?;
         let is_transformed = source.outline().is_some_and(|outline| !outline.transforms.is_empty());
         if is_transformed && !order.capabilities.contains(&Capability::AutoExpand) {
@@ -138,14 +157,20 @@ impl Desk {
     }
 
     /// Whether the token names an operation of one of these kinds, which then needs no second start.
-    pub(super) fn is_repeat(&self, record: &StackRecord, token: Option<&str>, kinds: &[TaskKind]) -> Result<bool> {
+    pub(super) fn is_repeat(
+        &self,
+        record: &StackRecord,
+        token: Option<&str>,
+        kinds: &[TaskKind],
+    ) -> Result<bool> {
         let Some(token) = token else { return Ok(false) };
         let history = self.base.store(|store, _| store.history(&record.key))?;
         // The first operation is a creation, whatever later ones that take up its failure are recorded as.
         let fits = |kind, serial| kinds.contains(&kind) && (serial == 1) == (kinds == [TaskKind::Create]);
         match history.iter().find(|entry| entry.request.token.as_deref() == Some(token)) {
             Some(entry) if fits(entry.kind, entry.serial) => Ok(true),
-            Some(_) => Err(Denial::TokenInUse.because(format!("ClientRequestToken {token} already exists for another operation"))),
+            Some(_) => Err(Denial::TokenInUse
+                .because(format!("ClientRequestToken {token} already exists for another operation"))),
             None => Ok(false),
         }
     }
@@ -153,21 +178,35 @@ impl Desk {
     pub(super) fn check_updatable(&self, found: &Listed) -> Result<()> {
         use Status::*;
         let (record, (status, _)) = (&found.record, self.standing(found)?);
-        let is_ready = matches!(status, CreateComplete | UpdateComplete | UpdateRollbackComplete | ImportComplete | CreateFailed | UpdateFailed)
-            || (status == ImportRollbackComplete && record.stack.revision.is_some());
+        let is_ready = matches!(
+            status,
+            CreateComplete
+                | UpdateComplete
+                | UpdateRollbackComplete
+                | ImportComplete
+                | CreateFailed
+                | UpdateFailed
+        ) || (status == ImportRollbackComplete && record.stack.revision.is_some());
         if is_ready && record.work == Work::Idle { Ok(()) } else { Err(self.not_updatable(record, status)) }
     }
 
     fn not_updatable(&self, record: &StackRecord, status: Status) -> Error {
-        Error::invalid(format!("Stack:{} is in {status} state and can not be updated.", self.id_of(&record.stack)))
+        Error::invalid(format!(
+            "Stack:{} is in {status} state and can not be updated.",
+            self.id_of(&record.stack)
+        ))
     }
 
     pub(super) fn source(&self, order: &Order, found: Option<&Listed>) -> Result<Source> {
         let needs_previous = order.template.is_none() || order.parameters.values().any(Option::is_none);
-        let previous = found.filter(|_| needs_previous).map(|found| self.goal(&found.record)).transpose()?.flatten();
+        let previous =
+            found.filter(|_| needs_previous).map(|found| self.goal(&found.record)).transpose()?.flatten();
         let (text, parameters) = order.resolve(previous.as_deref())?;
-        let folder = previous.filter(|_| order.template.is_none()).map_or_else(working_folder, |goal| goal.folder.clone());
-        let mut source = Source::template("template".into(), text.as_bytes(), folder, parameters).map_err(Error::Template)?;
+        let folder = previous
+            .filter(|_| order.template.is_none())
+            .map_or_else(working_folder, |goal| goal.folder.clone());
+        let mut source = Source::template("template".into(), text.as_bytes(), folder, parameters)
+            .map_err(Error::Template)?;
         if let Some(tags) = &order.tags {
             source = source.with_tags(tags.clone());
         }
@@ -183,7 +222,11 @@ impl Desk {
     }
 
     /// A stack keeps its role until it is given another.
-    pub(super) async fn request(&self, role_arn: Option<&String>, record: Option<&StackRecord>) -> Result<Request> {
+    pub(super) async fn request(
+        &self,
+        role_arn: Option<&String>,
+        record: Option<&StackRecord>,
+    ) -> Result<Request> {
         let role_arn = role_arn.cloned().or_else(|| record?.stack.request.role_arn.clone());
         let request = Request { role_arn, via: self.via.clone(), ..Request::default() };
         let Some(role) = &request.role_arn else { return Ok(request) };
@@ -196,7 +239,14 @@ impl Desk {
     }
 
     /// The plan, if the stack was as it was `found` all the while.
-    pub(super) async fn plan(&self, name: &str, found: Option<&Listed>, source: Source, order: &Order, policy: Policy) -> Result<Plan> {
+    pub(super) async fn plan(
+        &self,
+        name: &str,
+        found: Option<&Listed>,
+        source: Source,
+        order: &Order,
+        policy: Policy,
+    ) -> Result<Plan> {
         let engine = self.base.acting_for(&policy.request);
         let prepared = engine.prepare_placed(name, source).await?;
         if prepared.located.live().is_some_and(|live| !self.can_see(&live.stack)) {
@@ -208,17 +258,23 @@ impl Desk {
         }
         let resources = plan.goal().map_or(&[][..], |goal| &goal.blueprint.resources);
         let patterns = &order.resource_types;
-        let is_allowed = |name: &str| patterns.is_empty() || patterns.iter().any(|pattern| is_like(pattern, name));
+        let is_allowed =
+            |name: &str| patterns.is_empty() || patterns.iter().any(|pattern| is_like(pattern, name));
         if let Some(resource) = resources.iter().find(|resource| !is_allowed(&resource.type_name)) {
             let (name, patterns) = (&resource.type_name, patterns.join(", "));
-            return Err(Error::invalid(format!("Resource type {name} is not allowed by parameter ResourceTypes [{patterns}]")));
+            return Err(Error::invalid(format!(
+                "Resource type {name} is not allowed by parameter ResourceTypes [{patterns}]"
+            )));
         }
-        let objects = found.map(|found| self.base.store(|store, _| store.objects(&found.record.key))).transpose()?;
+        let objects =
+            found.map(|found| self.base.store(|store, _| store.objects(&found.record.key))).transpose()?;
         let types: BTreeMap<_, _> = (objects.iter().flatten())
             .filter(|object| object.standing == Standing::Bound)
             .map(|object| (object.logical_id(), &object.type_name))
             .collect();
-        let retyped = resources.iter().filter(|each| types.get(each.logical_id.as_str()).is_some_and(|old| **old != each.type_name));
+        let retyped = resources
+            .iter()
+            .filter(|each| types.get(each.logical_id.as_str()).is_some_and(|old| **old != each.type_name));
         match retyped.map(|each| each.logical_id.as_str()).collect::<Vec<_>>().join(", ") {
             names if names.is_empty() => Ok(plan),
             names => Err(Error::invalid(format!(
@@ -227,9 +283,17 @@ impl Desk {
         }
     }
 
+    /// The source that an order makes of `previous`, for a stack set.
+    pub fn source_from(order: &Order, previous: Option<&Goal>) -> Result<Source> {
+        let (text, parameters) = order.resolve(previous)?;
+        Source::template("template".into(), text.as_bytes(), working_folder(), parameters)
+            .map_err(Error::Template)
+    }
+
     /// Everything that can be found wrong with a template by itself.
     pub fn check(&self, text: &str) -> Result<(Source, crate::source::Checked)> {
-        let source = Source::template("template".into(), text.as_bytes(), working_folder(), BTreeMap::new()).map_err(Error::Template)?;
+        let source = Source::template("template".into(), text.as_bytes(), working_folder(), BTreeMap::new())
+            .map_err(Error::Template)?;
         let checked = source.check_within(self.base.catalog.clone(), self.service.allows_commands);
         Ok((source, checked))
     }
@@ -244,18 +308,14 @@ impl super::Service {
 /// A kept failure has no revision to go back to half way, so what takes it up must keep its own too.
 pub(super) fn check_retry(record: &StackRecord, manner: &Manner) -> Result<()> {
     match record.stack.status {
-        status @ (Status::CreateFailed | Status::UpdateFailed) if manner.on_failure != OnFailure::Keep => Err(Error::invalid(format!(
-            "This stack is currently in a non-terminal [{status}] state. To update the stack from this state, please use \
+        status @ (Status::CreateFailed | Status::UpdateFailed) if manner.on_failure != OnFailure::Keep => {
+            Err(Error::invalid(format!(
+                "This stack is currently in a non-terminal [{status}] state. To update the stack from this state, please use \
              the disable-rollback parameter with update-stack API. To rollback to the last known good state, use the rollback-stack API"
-        ))),
+            )))
+        }
         _ => Ok(()),
     }
-}
-
-/// Whether another operation got to the stack first.
-pub(super) fn is_race(error: &belay_store::Error) -> bool {
-    use belay_store::Error::{Busy, Interrupted, PlanUsed, Stale};
-    matches!(error, Busy { .. } | Interrupted { .. } | PlanUsed | Stale(_))
 }
 
 pub(crate) fn working_folder() -> PathBuf {

@@ -7,7 +7,7 @@ use belay_store::{Listed, Shelf, StackRecord, Work};
 
 use super::Service;
 use super::desk::Desk;
-use super::orders::{Manner, is_race};
+use super::orders::Manner;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 
@@ -44,15 +44,27 @@ impl Desk {
         self.base.check_skips(&record, &retain)?;
         if is_forced {
             let objects = self.base.store(|store, _| store.objects(&record.key))?;
-            retain.extend(objects.iter().filter(|each| each.standing != Standing::Left).map(|each| each.logical_id().to_owned()));
+            retain.extend(
+                objects
+                    .iter()
+                    .filter(|each| each.standing != Standing::Left)
+                    .map(|each| each.logical_id().to_owned()),
+            );
         }
         let request = Request { token, ..self.request(role_arn.as_ref(), Some(&record)).await? };
-        let busy = || Error::invalid(format!("Stack [{}] cannot be deleted while in status {}", stack.name, stack.status));
+        let busy = || {
+            Error::invalid(format!(
+                "Stack [{}] cannot be deleted while in status {}",
+                stack.name, stack.status
+            ))
+        };
         match (&record.work, stack.revision) {
-            (Work::Idle, _) => match self.service.destroy(&self.base, record.clone(), request, retain).await {
-                Err(Error::Store(error)) if is_race(&error) => Err(busy()),
-                result => result,
-            },
+            (Work::Idle, _) => {
+                match self.service.destroy(&self.base, record.clone(), request, retain).await {
+                    Err(Error::Store(error)) if error.is_race() => Err(busy()),
+                    result => result,
+                }
+            }
             (_, Some(_)) if stack.status != Status::CreateInProgress => Err(busy()),
             // A creation is stopped, and the stack is deleted as soon as that has ended.
             _ => {
@@ -78,13 +90,27 @@ impl Desk {
         Ok(())
     }
 
-    pub async fn continue_rollback(&self, name: &str, skip: BTreeSet<String>, role_arn: Option<&String>, manner: &Manner) -> Result<String> {
-        self.undo(name, ("ContinueUpdateRollback", &[Status::UpdateRollbackFailed]), skip, role_arn, manner).await
+    pub async fn continue_rollback(
+        &self,
+        name: &str,
+        skip: BTreeSet<String>,
+        role_arn: Option<&String>,
+        manner: &Manner,
+    ) -> Result<String> {
+        self.undo(name, ("ContinueUpdateRollback", &[Status::UpdateRollbackFailed]), skip, role_arn, manner)
+            .await
     }
 
     /// Undoes a failure that was kept.
     pub async fn roll_back(&self, name: &str, role_arn: Option<&String>, manner: &Manner) -> Result<String> {
-        self.undo(name, ("RollbackStack", &[Status::CreateFailed, Status::UpdateFailed]), BTreeSet::new(), role_arn, manner).await
+        self.undo(
+            name,
+            ("RollbackStack", &[Status::CreateFailed, Status::UpdateFailed]),
+            BTreeSet::new(),
+            role_arn,
+            manner,
+        )
+        .await
     }
 
     async fn undo(
@@ -105,7 +131,8 @@ impl Desk {
         }
         self.base.check_skips(&record, &skip)?;
         let mut policy = self.base.store(|store, _| store.last_policy(&record.key))?;
-        policy.request = Request { token: manner.token.clone(), ..self.request(role_arn, Some(&record)).await? };
+        policy.request =
+            Request { token: manner.token.clone(), ..self.request(role_arn, Some(&record)).await? };
         policy.retain_on_rollback &= !manner.retain_except_on_create;
         policy.hold &= self.base.guardian(&record.stack)?.is_some();
         self.service.run(&self.base, record, Task::Rollback { skip }, policy).await.map(|()| id)
@@ -114,16 +141,28 @@ impl Desk {
 
 impl Service {
     /// As on AWS, an export in use does not refuse the call, but calls the deletion off.
-    pub(super) async fn destroy(&self, base: &Engine, record: StackRecord, request: Request, skip: BTreeSet<String>) -> Result<()> {
+    pub(super) async fn destroy(
+        &self,
+        base: &Engine,
+        record: StackRecord,
+        request: Request,
+        skip: BTreeSet<String>,
+    ) -> Result<()> {
         let policy = Policy { request, ..self.policy() };
         match self.run(base, record.clone(), Task::Destroy { skip }, policy.clone()).await {
-            Err(Error::Store(belay_store::Error::Export(reason))) => self.run(base, record, Task::Decline { reason }, policy).await,
+            Err(Error::Store(belay_store::Error::Export(reason))) => {
+                self.run(base, record, Task::Decline { reason }, policy).await
+            }
             result => result,
         }
     }
 
     async fn run(&self, base: &Engine, record: StackRecord, task: Task, policy: Policy) -> Result<()> {
         let (engine, name) = (base.acting_for(&policy.request), record.stack.name.clone());
-        self.launch(&name, |control| async move { engine.run(&record, task, policy, &control).await.map(Some) }).await
+        self.launch(
+            &name,
+            |control| async move { engine.run(&record, task, policy, &control).await.map(Some) },
+        )
+        .await
     }
 }

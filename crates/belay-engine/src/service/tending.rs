@@ -5,47 +5,68 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use belay_core::model::{Request, Stack};
-use belay_core::outside::Visit;
-use belay_store::{Shelf, StackKey, StackRecord, Work};
+use belay_core::sets::RolloutStatus;
+use belay_store::{Shelf, StackKey, Work};
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::Service;
-use super::orders::is_race;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::recover::Recovery;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+const FOLLOW_EVERY: Duration = Duration::from_secs(3);
 /// For work that this server could not take up, such as a stack in an account that it cannot reach.
 const RETRY_AFTER: Duration = Duration::from_secs(15);
 
-/// The stacks to pass over: `None` while this server is at work on one, or else until when.
-type Shunned = Arc<Mutex<HashMap<StackKey, Option<Instant>>>>;
+/// The jobs to pass over: `None` while this server is at work on one, or else until when.
+type Shunned = Arc<Mutex<HashMap<Job, Option<Instant>>>>;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Job {
+    Stack(StackKey),
+    Rollout(String, u64),
+}
 
 impl Service {
     /// Never ends.
     pub async fn tend(&self) {
         self.engine.deliver_notices(None, &self.control).await;
         let shunned = Shunned::default();
-        loop {
-            if let Err(error) = self.look(&shunned) {
-                tracing::warn!("cannot look for work: {error}");
+        let looking = async {
+            loop {
+                if let Err(error) = self.look(&shunned) {
+                    tracing::warn!("cannot look for work: {error}");
+                }
+                drop(tokio::time::timeout(LOOK_EVERY, self.wake.notified()).await);
             }
-            drop(tokio::time::timeout(LOOK_EVERY, self.wake.notified()).await);
-        }
+        };
+        let following = async {
+            loop {
+                let began = Instant::now();
+                if let Err(error) = self.follow_organizations().await {
+                    tracing::warn!("cannot follow the organizations' accounts: {error}");
+                }
+                // A large organization takes many calls to read, and AWS allows few.
+                tokio::time::sleep(FOLLOW_EVERY.max(10 * began.elapsed())).await;
+            }
+        };
+        tokio::join!(looking, following);
     }
 
     fn look(&self, shunned: &Shunned) -> Result<()> {
         let lock = || shunned.lock().unwrap_or_else(PoisonError::into_inner);
         lock().retain(|_, until| until.is_none_or(|until| until > Instant::now()));
         for record in self.engine.store(|store, host| store.interrupted(host))? {
-            if lock().contains_key(&record.key) || self.engine.guardian(&record.stack)?.is_some() {
+            if lock().contains_key(&Job::Stack(record.key.clone()))
+                || self.engine.guardian(&record.stack)?.is_some()
+            {
                 continue;
             }
             let Some(room) = self.take_room() else { break };
             let service = self.clone();
-            self.take_up(record.clone(), shunned, async move {
+            self.take_up(Job::Stack(record.key.clone()), &record.stack.name.clone(), shunned, async move {
                 let engine = service.engine_at(&record.stack).as_last_asked(&record)?;
                 let resumed = engine.resume(&record, &Recovery::default(), &service.control).await;
                 drop(room);
@@ -56,22 +77,45 @@ impl Service {
             let record = self.engine.store(|store, host| store.record(&owed.stack, host))?;
             if record.stack.is_deleted() {
                 self.engine.store(|store, _| store.detach(&record.key, Shelf::Deletion, ""))?;
-            } else if record.work == Work::Idle && !lock().contains_key(&record.key) {
+            } else if record.work == Work::Idle && !lock().contains_key(&Job::Stack(record.key.clone())) {
                 let (service, engine) = (self.clone(), self.engine_at(&record.stack));
-                self.take_up(record.clone(), shunned, async move { service.destroy(&engine, record, owed.record, BTreeSet::new()).await });
+                self.take_up(
+                    Job::Stack(record.key.clone()),
+                    &record.stack.name.clone(),
+                    shunned,
+                    async move { service.destroy(&engine, record, owed.record, BTreeSet::new()).await },
+                );
+            }
+        }
+        let open = self.engine.open_rollouts()?;
+        for rollout in &open {
+            let waits =
+                open.iter().any(|other| other.set == rollout.set && rollout.after.contains(&other.number));
+            let job = Job::Rollout(rollout.set.clone(), rollout.number);
+            if !lock().contains_key(&job) && !(waits && rollout.status == RolloutStatus::Queued) {
+                let (service, ours) = (self.clone(), rollout.clone());
+                self.take_up(job, &rollout.set, shunned, async move {
+                    service.engine.work_on(&ours, &service.control, &service.room).await.map(drop)
+                });
             }
         }
         Ok(())
     }
 
-    fn take_up(&self, record: StackRecord, shunned: &Shunned, work: impl Future<Output = Result<()>> + Send + 'static) {
-        let (shunned, wake, StackRecord { key, stack, .. }) = (shunned.clone(), self.wake.clone(), record);
+    fn take_up(
+        &self,
+        key: Job,
+        stack: &str,
+        shunned: &Shunned,
+        work: impl Future<Output = Result<()>> + Send + 'static,
+    ) {
+        let (shunned, wake) = (shunned.clone(), self.wake.clone());
         shunned.lock().unwrap_or_else(PoisonError::into_inner).insert(key.clone(), None);
         let run = async move {
             let result = work.await;
             let mut shunned = shunned.lock().unwrap_or_else(PoisonError::into_inner);
             match result {
-                Err(error) if !matches!(&error, Error::Store(error) if is_race(error)) => {
+                Err(error) if !matches!(&error, Error::Store(error) if error.is_race()) => {
                     tracing::warn!("{error}");
                     shunned.insert(key, Some(Instant::now() + RETRY_AFTER));
                 }
@@ -79,11 +123,10 @@ impl Service {
             }
             wake.notify_one();
         };
-        tokio::spawn(run.instrument(tracing::info_span!(parent: None, "operation", stack = stack.name)));
+        tokio::spawn(run.instrument(tracing::info_span!(parent: None, "operation", stack)));
     }
 
     fn engine_at(&self, stack: &Stack) -> Engine {
-        let visit = stack.place.as_ref().map(|place| Visit { region: Some(place.region.clone()), role_arn: None });
-        visit.map_or_else(|| self.engine.clone(), |visit| self.engine.visiting(&visit))
+        stack.place.as_ref().map_or_else(|| self.engine.clone(), |place| self.engine.in_region(&place.region))
     }
 }

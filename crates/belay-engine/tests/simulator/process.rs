@@ -9,8 +9,9 @@ use async_trait::async_trait;
 use belay_core::ids::{Place, Timestamp};
 use belay_core::model::Recipient;
 use belay_core::model::{Packaging, Upload};
+use belay_core::organization::{Gate, GateStatus, Organization};
 use belay_core::outside::{Accounts, Host, Owner};
-use belay_core::outside::{Lookup, Publisher, Visit};
+use belay_core::outside::{Fleet, Lookup, Publisher, Visit};
 use belay_core::provider::Fault;
 use belay_core::{Question, Value};
 use belay_store::{Access, Cell, Dialect, Error, Result, Row, Sqlite};
@@ -153,6 +154,29 @@ impl Publisher for Process {
 
     async fn announce(&self, _topic: &str, _subject: &str, _message: &str) -> std::result::Result<(), Fault> {
         unreachable!("no story has topics")
+    }
+}
+
+#[async_trait]
+impl Fleet for Process {
+    async fn management(&self) -> std::result::Result<Option<String>, Fault> {
+        Ok(None)
+    }
+
+    async fn organization(&self) -> std::result::Result<Organization, Fault> {
+        unreachable!("no story has an organization")
+    }
+
+    async fn trusts_stack_sets(&self) -> std::result::Result<bool, Fault> {
+        Ok(false)
+    }
+
+    async fn is_delegate(&self, _account: &str) -> std::result::Result<bool, Fault> {
+        Ok(false)
+    }
+
+    async fn gate(&self) -> Gate {
+        Gate { status: GateStatus::Skipped, reason: None }
     }
 }
 

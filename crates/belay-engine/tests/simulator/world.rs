@@ -77,6 +77,7 @@ impl World {
             accounts: process.clone(),
             lookup: process.clone(),
             publisher: process.clone(),
+            fleet: process.clone(),
         };
         (process.clone(), Engine::new(Arc::new(store), Arc::new(Vec::new()), process, cloud))
     }

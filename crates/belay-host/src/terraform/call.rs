@@ -27,7 +27,8 @@ pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: Purpo
     let opened = async {
         let saved: Option<Saved> = unseal(&call.approval.preview)?;
         let record = resume(call, &cx.checkpoint(), saved.as_ref())?;
-        let folder = Folder::open(run_dir, &record.ledger.folder).await?;
+        let mut folder = Folder::open(run_dir, &record.ledger.folder).await?;
+        folder.credentials = cx.environment().await?;
         folder.claim().map_err(folder.trouble())?;
         if record.running.is_none() {
             folder.quieten().await?;

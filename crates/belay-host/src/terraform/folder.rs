@@ -62,6 +62,8 @@ pub struct Folder {
     pub stage: Stage,
     /// What all folders share.
     pub shared: PathBuf,
+    /// The credentials of the role that Terraform is to act under, if any. They are never stored.
+    pub credentials: Vec<(String, belay_core::Value)>,
     _lock: File,
 }
 
@@ -69,7 +71,12 @@ impl Folder {
     /// Waits for its turn. What an interrupted call left is kept.
     pub async fn open(run_dir: &Path, name: &Name) -> Result<Folder, Fault> {
         let stage = name.stage(run_dir)?;
-        let folder = Folder { _lock: lock(&stage.home).await?, stage, shared: shared(run_dir)? };
+        let folder = Folder {
+            _lock: lock(&stage.home).await?,
+            stage,
+            shared: shared(run_dir)?,
+            credentials: Vec::new(),
+        };
         folder.put_back().map_err(folder.trouble())?;
         Ok(folder)
     }

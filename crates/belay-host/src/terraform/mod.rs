@@ -155,8 +155,8 @@ impl Provider for Module {
         reading.await.map_err(|error| Fault::permanent(format!("cannot read the module: {error}")))?
     }
 
-    async fn preview(&self, proposal: Proposal<'_>, _cx: &dyn Context) -> Result<Preview, Fault> {
-        preview::preview(&self.run_dir, proposal).await
+    async fn preview(&self, proposal: Proposal<'_>, cx: &dyn Context) -> Result<Preview, Fault> {
+        preview::preview(&self.run_dir, proposal, cx).await
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {

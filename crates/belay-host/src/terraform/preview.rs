@@ -16,12 +16,17 @@ use super::state::{Instance, State};
 use super::stored::seal;
 use super::tool::{Tool, secrets};
 
-pub async fn preview(run_dir: &Path, proposal: Proposal<'_>) -> Result<Preview, Fault> {
+pub async fn preview(
+    run_dir: &Path,
+    proposal: Proposal<'_>,
+    cx: &dyn belay_core::provider::Context,
+) -> Result<Preview, Fault> {
     let (inputs, config) = (proposal.inputs, Config::new(proposal.inputs)?);
     let known = proposal.existing.map(Ledger::of).transpose()?.flatten();
     let is_new = known.is_none();
     let mut ledger = known.unwrap_or_else(|| Ledger::new(fresh_name(&config)));
-    let visit = Visit::begin(run_dir, &ledger.folder).await?;
+    let mut visit = Visit::begin(run_dir, &ledger.folder).await?;
+    visit.folder.credentials = cx.environment().await?;
     let mut taken_from = None;
     if is_new && proposal.take_over {
         let nothing =

@@ -47,6 +47,7 @@ impl<'a> Tool<'a> {
     pub fn new(folder: &'a Folder, config: Config, mut sensitive: Vec<String>) -> Result<Tool<'a>, Fault> {
         let (binary, files) = (find_binary()?, config.variable_files()?);
         sensitive.extend(config.secrets());
+        sensitive.extend(folder.credentials.iter().flat_map(|(_, value)| value.expose_secrets()));
         let stage = || {
             folder.tidy()?;
             fs::create_dir_all(folder.module())?;
@@ -191,6 +192,10 @@ impl<'a> Tool<'a> {
         let mut environment: Vec<_> =
             own.variables.iter().map(|(name, value)| (format!("TF_VAR_{name}"), value.clone())).collect();
         let mut set = |name: &str, value: &str| environment.push((name.to_owned(), value.to_owned()));
+        self.folder
+            .credentials
+            .iter()
+            .for_each(|(name, value)| set(name, &value.expose_text().unwrap_or_default()));
         set("CHECKPOINT_DISABLE", "1");
         set("TF_IN_AUTOMATION", "1");
         set("TF_WORKSPACE", &own.workspace);
@@ -209,7 +214,10 @@ impl<'a> Tool<'a> {
         for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
             let is_kept = environment.iter().any(|(set, _)| *set == name)
                 || (is_own_init && name == "TF_CLI_ARGS_init");
-            if !is_kept && DROPPED.iter().any(|start| name.starts_with(start)) {
+            // A profile would win over the keys of the role.
+            let is_rival = !self.folder.credentials.is_empty()
+                && matches!(name.as_str(), "AWS_PROFILE" | "AWS_DEFAULT_PROFILE");
+            if is_rival || (!is_kept && DROPPED.iter().any(|start| name.starts_with(start))) {
                 program.extend(["-u".to_owned(), name]);
             }
         }

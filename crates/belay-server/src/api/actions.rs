@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::fault::{Fault, Result};
 use super::query::{Input, Query};
-use super::{change_sets, describe, drift, stacks, templates};
+use super::{change_sets, describe, drift, set_requests, sets, stacks, templates};
 
 pub(super) struct Action {
     pub name: &'static str,
@@ -34,6 +34,13 @@ const ORDER: &str = "StackName TemplateBody TemplateURL Parameters Capabilities 
     RollbackConfiguration NotificationARNs Tags DisableValidation";
 const MANNER: &str = "ClientRequestToken DisableRollback RetainExceptOnCreate";
 const POLICY: &str = "StackPolicyBody StackPolicyURL";
+const SET: &str = "StackSetName CallAs";
+const DEFINITION: &str = "Description TemplateBody TemplateURL Parameters Capabilities Tags AdministrationRoleARN \
+    ExecutionRoleName PermissionModel AutoDeployment ManagedExecution";
+const AIM: &str = "Accounts DeploymentTargets Regions";
+const RUN: &str = "OperationPreferences OperationId";
+const PAGE: &str = "NextToken MaxResults";
+const SPOT: &str = "StackInstanceAccount StackInstanceRegion";
 
 const ACTIONS: &[Action] = actions! {
     WRITE CreateStack => stacks::create, [ORDER, MANNER, POLICY, "OnFailure TimeoutInMinutes EnableTerminationProtection"];
@@ -67,15 +74,41 @@ const ACTIONS: &[Action] = actions! {
     WRITE DetectStackResourceDrift => drift::detect_resource, ["StackName LogicalResourceId"];
     READ DescribeStackDriftDetectionStatus => drift::status, ["StackDriftDetectionId"];
     READ DescribeStackResourceDrifts => drift::resources, ["StackName StackResourceDriftStatusFilters NextToken MaxResults"];
+    WRITE CreateStackSet => set_requests::create, [SET, DEFINITION, "StackId ClientRequestToken"];
+    WRITE UpdateStackSet => set_requests::update, [SET, DEFINITION, AIM, RUN, "UsePreviousTemplate"];
+    WRITE DeleteStackSet => set_requests::delete, [SET];
+    WRITE CreateStackInstances => set_requests::create_instances, [SET, AIM, RUN, "ParameterOverrides"];
+    WRITE UpdateStackInstances => set_requests::update_instances, [SET, AIM, RUN, "ParameterOverrides"];
+    WRITE DeleteStackInstances => set_requests::delete_instances, [SET, AIM, RUN, "RetainStacks"];
+    WRITE ImportStacksToStackSet => set_requests::import, [SET, RUN, "StackIds StackIdsUrl OrganizationalUnitIds"];
+    WRITE DetectStackSetDrift => set_requests::detect_drift, [SET, RUN];
+    WRITE StopStackSetOperation => set_requests::stop, [SET, "OperationId"];
+    WRITE ActivateOrganizationsAccess => set_requests::activate, [];
+    WRITE DeactivateOrganizationsAccess => set_requests::deactivate, [];
+    READ DescribeOrganizationsAccess => sets::access, ["CallAs"];
+    READ DescribeStackSet => sets::describe, [SET];
+    READ ListStackSets => sets::list, ["CallAs Status", PAGE];
+    READ DescribeStackInstance => sets::instance, [SET, SPOT];
+    READ ListStackInstances => sets::instances, [SET, SPOT, PAGE, "Filters"];
+    READ DescribeStackSetOperation => sets::operation, [SET, "OperationId"];
+    READ ListStackSetOperations => sets::operations, [SET, PAGE];
+    READ ListStackSetOperationResults => sets::results, [SET, PAGE, "OperationId Filters"];
+    READ ListStackSetAutoDeploymentTargets => sets::followed, [SET, PAGE];
+    READ ListStackInstanceResourceDrifts => sets::drifts, [SET, SPOT, PAGE, "OperationId StackInstanceResourceDriftStatuses"];
 };
 
 /// A parameter that the action would ignore is refused by name.
 pub(super) fn find(query: &Query) -> Result<&'static Action> {
     let refused = |code, message: String| Fault::new(StatusCode::BAD_REQUEST, code, message);
-    let name = query.root().text("Action").ok_or_else(|| refused("MissingAction", "The request has no Action".into()))?;
+    let name = query
+        .root()
+        .text("Action")
+        .ok_or_else(|| refused("MissingAction", "The request has no Action".into()))?;
     let action = ACTIONS.iter().find(|action| action.name == name);
-    let action = action.ok_or_else(|| refused("InvalidAction", format!("The action {name} is not implemented by belay")))?;
-    let known = || action.parameters.iter().flat_map(|group| group.split_whitespace()).chain(["Action", "Version"]);
+    let action = action
+        .ok_or_else(|| refused("InvalidAction", format!("The action {name} is not implemented by belay")))?;
+    let known =
+        || action.parameters.iter().flat_map(|group| group.split_whitespace()).chain(["Action", "Version"]);
     match query.names().find(|given| !known().any(|known| known == *given)) {
         Some(given) => Err(Fault::invalid(format!("belay does not support the parameter {given} of {name}"))),
         None => Ok(action),

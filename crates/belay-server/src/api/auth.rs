@@ -8,6 +8,7 @@ use aws_sigv4::sign::v4;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use belay_core::ids::Digest;
+use belay_engine::sets::Aim;
 use belay_engine::{AccessKey, Engine, Tie};
 use subtle::ConstantTimeEq;
 
@@ -50,20 +51,28 @@ fn forbidden(code: &'static str, message: &str) -> Fault {
 
 impl Claim {
     pub async fn of(engine: &Engine, auth: Auth, request: &Parts) -> Result<Claim> {
-        let signature = request.headers.get(header::AUTHORIZATION).and_then(|header| Signature::parse(header.to_str().ok()?));
+        let signature = request
+            .headers
+            .get(header::AUTHORIZATION)
+            .and_then(|header| Signature::parse(header.to_str().ok()?));
         let region = signature.as_ref().map(|signature| signature.region.clone());
-        if region.as_ref().is_some_and(|region| !is_region(region)) {
+        if region.as_ref().is_some_and(|region| !Aim::is_region(region)) {
             return Err(forbidden("SignatureDoesNotMatch", "Credential should be scoped to a valid region."));
         }
         let caller = |key: Option<AccessKey>| {
             let is_read_only = key.as_ref().is_some_and(|key| key.is_read_only);
             Caller { region, is_read_only, tie: key.and_then(|key| key.tie) }
         };
-        let unknown = || forbidden("InvalidClientTokenId", "The security token included in the request is invalid.");
+        let unknown =
+            || forbidden("InvalidClientTokenId", "The security token included in the request is invalid.");
         let path = request.uri.path().trim_end_matches('/');
-        if let Some((id, _)) = path.strip_prefix(TOKEN_PREFIX).map(|rest| rest.split_once('/').unwrap_or((rest, ""))) {
+        if let Some((id, _)) =
+            path.strip_prefix(TOKEN_PREFIX).map(|rest| rest.split_once('/').unwrap_or((rest, "")))
+        {
             return match engine.signing_secret(id).await? {
-                Some((Some(key), secret)) if bool::from(endpoint_path(id, &secret).as_bytes().ct_eq(path.as_bytes())) => {
+                Some((Some(key), secret))
+                    if bool::from(endpoint_path(id, &secret).as_bytes().ct_eq(path.as_bytes())) =>
+                {
                     Ok(Claim { caller: caller(Some(key)), unproven: None })
                 }
                 _ => Err(unknown()),
@@ -75,7 +84,9 @@ impl Claim {
             let tie = account.map(|account| Tie { account, role: Tie::USUAL_ROLE.to_owned() });
             return Ok(Claim { caller: Caller { tie, ..caller(None) }, unproven: None });
         }
-        let missing = || forbidden("MissingAuthenticationToken", "The request must be signed with Signature Version 4.");
+        let missing = || {
+            forbidden("MissingAuthenticationToken", "The request must be signed with Signature Version 4.")
+        };
         let signature = signature.ok_or_else(missing)?;
         let (key, secret) = engine.signing_secret(&signature.key_id).await?.ok_or_else(unknown)?;
         Ok(Claim { caller: caller(key), unproven: Some((signature, secret)) })
@@ -91,29 +102,33 @@ impl Claim {
             let time = jiff::civil::DateTime::strptime("%Y%m%dT%H%M%SZ", date.as_bytes()).ok()?;
             Some(SystemTime::from(jiff::tz::Offset::UTC.to_timestamp(time).ok()?))
         });
-        let is_recent = |time: &SystemTime| time.elapsed().unwrap_or_else(|ahead| ahead.duration()) <= LARGEST_SKEW;
-        let time = time.filter(is_recent).ok_or_else(|| mismatch("Signature expired: X-Amz-Date is not within 15 minutes of the server's time."))?;
+        let is_recent =
+            |time: &SystemTime| time.elapsed().unwrap_or_else(|ahead| ahead.duration()) <= LARGEST_SKEW;
+        let time = time.filter(is_recent).ok_or_else(|| {
+            mismatch("Signature expired: X-Amz-Date is not within 15 minutes of the server's time.")
+        })?;
         match signature.expected(request, body, &secret, time) {
-            Some(expected) if bool::from(expected.as_bytes().ct_eq(signature.digest.as_bytes())) => Ok(self.caller),
-            _ => Err(mismatch("The request signature we calculated does not match the signature you provided.")),
+            Some(expected) if bool::from(expected.as_bytes().ct_eq(signature.digest.as_bytes())) => {
+                Ok(self.caller)
+            }
+            _ => Err(mismatch(
+                "The request signature we calculated does not match the signature you provided.",
+            )),
         }
     }
-}
-
-/// Such as `us-gov-west-1`. Each region costs the server a set of clients, so not any text will do.
-fn is_region(text: &str) -> bool {
-    let Some((name, number)) = text.rsplit_once('-') else { return false };
-    text.len() <= 24
-        && matches!(number.as_bytes(), [b'1'..=b'9'])
-        && name.contains('-')
-        && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-')
 }
 
 impl Signature {
     fn parse(header: &str) -> Option<Signature> {
         let fields = header.strip_prefix("AWS4-HMAC-SHA256 ")?;
-        let field = |name: &str| fields.split(',').find_map(|field| field.trim().strip_prefix(name)?.strip_prefix('='));
-        let [key_id, _, region, service, "aws4_request"] = field("Credential")?.split('/').collect::<Vec<_>>()[..] else { return None };
+        let field = |name: &str| {
+            fields.split(',').find_map(|field| field.trim().strip_prefix(name)?.strip_prefix('='))
+        };
+        let [key_id, _, region, service, "aws4_request"] =
+            field("Credential")?.split('/').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
         Some(Signature {
             key_id: key_id.to_owned(),
             region: region.to_owned(),
@@ -126,17 +141,27 @@ impl Signature {
     /// Signs the request again, with the headers that the caller signed and its own time.
     fn expected(&self, request: &Parts, body: &[u8], secret: &str, time: SystemTime) -> Option<String> {
         let mut headers = Vec::new();
-        for (name, value) in request.headers.iter().filter(|(name, _)| self.headers.iter().any(|signed| signed == name.as_str())) {
+        for (name, value) in request
+            .headers
+            .iter()
+            .filter(|(name, _)| self.headers.iter().any(|signed| signed == name.as_str()))
+        {
             headers.push((name.as_str(), value.to_str().ok()?));
         }
         headers.iter().find(|(name, _)| *name == "host")?;
         let mut settings = SigningSettings::default();
         settings.excluded_headers = None;
         let identity = Credentials::new(&self.key_id, secret, None, None, "belay").into();
-        let parameters = v4::SigningParams::builder().identity(&identity).region(&self.region).name(SERVICE).time(time);
+        let parameters =
+            v4::SigningParams::builder().identity(&identity).region(&self.region).name(SERVICE).time(time);
         let parameters = parameters.settings(settings).build().ok()?.into();
         let url = format!("http://localhost{}", request.uri.path_and_query()?);
-        let signable = SignableRequest::new(request.method.as_str(), url, headers.into_iter(), SignableBody::Bytes(body));
+        let signable = SignableRequest::new(
+            request.method.as_str(),
+            url,
+            headers.into_iter(),
+            SignableBody::Bytes(body),
+        );
         Some(sign(signable.ok()?, &parameters).ok()?.signature().to_owned())
     }
 }

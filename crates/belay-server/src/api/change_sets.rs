@@ -15,8 +15,11 @@ use super::stacks::manner;
 use super::templates::identifiers;
 
 const UNKNOWN: &str = "{{changeSet:KNOWN_AFTER_APPLY}}";
-const KINDS: &[(&str, ChangeSetKind)] =
-    &[("CREATE", ChangeSetKind::Create), ("UPDATE", ChangeSetKind::Update), ("IMPORT", ChangeSetKind::Import)];
+const KINDS: &[(&str, ChangeSetKind)] = &[
+    ("CREATE", ChangeSetKind::Create),
+    ("UPDATE", ChangeSetKind::Update),
+    ("IMPORT", ChangeSetKind::Import),
+];
 
 pub(super) async fn create(desk: &Desk, input: Input<'_>) -> Result<Json> {
     let name = shapes::name(&input, "StackName", true)?;
@@ -29,7 +32,9 @@ pub(super) async fn create(desk: &Desk, input: Input<'_>) -> Result<Json> {
         on_failure: input.choice("OnStackFailure", ON_FAILURE)?,
     };
     if input.flag("ImportExistingResources")? {
-        return Err(Fault::invalid("belay does not support ImportExistingResources: name each in ResourcesToImport"));
+        return Err(Fault::invalid(
+            "belay does not support ImportExistingResources: name each in ResourcesToImport",
+        ));
     }
     let mut order = shapes::order(desk, &input).await?;
     order.refresh = input.choice("DeploymentMode", &[("REVERT_DRIFT", true)])?.unwrap_or(false);
@@ -37,7 +42,9 @@ pub(super) async fn create(desk: &Desk, input: Input<'_>) -> Result<Json> {
         order.imports.insert(item.required("LogicalResourceId")?.to_owned(), physical_id(&item)?);
     }
     if order.imports.is_empty() == (asked.kind == ChangeSetKind::Import) {
-        return Err(Fault::invalid("ResourcesToImport must be given with the ChangeSetType IMPORT, and with no other"));
+        return Err(Fault::invalid(
+            "ResourcesToImport must be given with the ChangeSetType IMPORT, and with no other",
+        ));
     }
     let view = desk.create_change_set(name, asked, &order).await?;
     Ok(json!({"Id": view.change_set.id, "StackId": desk.id_of(&view.stack.stack)}))
@@ -50,12 +57,16 @@ fn physical_id(item: &Input<'_>) -> Result<String> {
     let parts: Option<Vec<_>> = names.iter().map(|name| given.get(name.as_str()).copied()).collect();
     let parts = parts.filter(|parts| parts.len() == given.len() && !parts.is_empty());
     parts.map(|parts| parts.join("|")).ok_or_else(|| {
-        Fault::invalid(format!("Invalid resource identifier for resource type {type_name}. Expected [{}]", names.join(", ")))
+        Fault::invalid(format!(
+            "Invalid resource identifier for resource type {type_name}. Expected [{}]",
+            names.join(", ")
+        ))
     })
 }
 
 pub(super) async fn execute(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    desk.execute(input.required("ChangeSetName")?, input.text("StackName"), manner(desk, &input).await?).await?;
+    desk.execute(input.required("ChangeSetName")?, input.text("StackName"), manner(desk, &input).await?)
+        .await?;
     Ok(json!({}))
 }
 
@@ -86,7 +97,9 @@ pub(super) async fn list(desk: &Desk, input: Input<'_>) -> Result<Json> {
     views.retain(|view| !view.is_spent());
     views.sort_by_key(key);
     let (page, next) = Pager::new(&input, &[&desk.id_of(&record.stack)])?.page(views, key);
-    Ok(json!({"Summaries": page.iter().map(|view| summary(desk, view)).collect::<Vec<_>>(), "NextToken": next}))
+    Ok(
+        json!({"Summaries": page.iter().map(|view| summary(desk, view)).collect::<Vec<_>>(), "NextToken": next}),
+    )
 }
 
 pub(super) async fn describe(desk: &Desk, input: Input<'_>) -> Result<Json> {
@@ -105,7 +118,8 @@ pub(super) async fn describe(desk: &Desk, input: Input<'_>) -> Result<Json> {
             change.logical_id
         )
     });
-    let (page, next) = Pager::new(&input, &[&change_set.id])?.page(&changes, |change| change.logical_id.clone());
+    let (page, next) =
+        Pager::new(&input, &[&change_set.id])?.page(&changes, |change| change.logical_id.clone());
     let options = &change_set.profile.options;
     let details = json!({
         "StatusReason": change_set.failure.clone().or(warning),
@@ -131,7 +145,8 @@ fn change(change: &Explained, with_values: bool) -> Json {
     let mut details = Vec::new();
     for each in &change.details {
         details.push(detail(change, each, with_values));
-        let follows_a_successor = each.is_static && matches!(each.trigger, Trigger::Origin(Origin::Ref(_) | Origin::Attribute(..)));
+        let follows_a_successor =
+            each.is_static && matches!(each.trigger, Trigger::Origin(Origin::Ref(_) | Origin::Attribute(..)));
         let companion = Detail { trigger: Trigger::Direct, is_static: false, ..each.clone() };
         if with_values && follows_a_successor && !change.details.contains(&companion) {
             let companion = detail(change, &companion, true);
@@ -162,13 +177,16 @@ fn change(change: &Explained, with_values: bool) -> Json {
 }
 
 fn detail(change: &Explained, detail: &Detail, with_values: bool) -> Json {
-    let mut target = json!({"Attribute": detail.attribute, "Name": detail.name, "RequiresRecreation": detail.recreation});
+    let mut target =
+        json!({"Attribute": detail.attribute, "Name": detail.name, "RequiresRecreation": detail.recreation});
     let section = format!("{:?}", detail.attribute);
     let pick = |context: &Value| {
         let section = context.get(&section)?;
         Some(shown(&with_placeholders(detail.name.as_ref().map_or(Some(section), |name| section.get(name))?)))
     };
-    if with_values && (detail.name.is_some() || !matches!(detail.attribute, Attribute::Properties | Attribute::Tags)) {
+    if with_values
+        && (detail.name.is_some() || !matches!(detail.attribute, Attribute::Properties | Attribute::Tags))
+    {
         let (before, after) = (pick(&change.before), pick(&change.after));
         let values = json!({
             "Path": format!("/{section}{}", detail.name.as_ref().map_or(String::new(), |name| format!("/{name}"))),
@@ -184,7 +202,9 @@ fn detail(change: &Explained, detail: &Detail, with_values: bool) -> Json {
         Trigger::Automatic => (Some("Automatic"), None),
         Trigger::Origin(Origin::Parameter(name)) => (Some("ParameterReference"), Some(name.clone())),
         Trigger::Origin(Origin::Ref(name)) => (Some("ResourceReference"), Some(name.clone())),
-        Trigger::Origin(Origin::Attribute(name, attribute)) => (Some("ResourceAttribute"), Some(format!("{name}.{attribute}"))),
+        Trigger::Origin(Origin::Attribute(name, attribute)) => {
+            (Some("ResourceAttribute"), Some(format!("{name}.{attribute}")))
+        }
     };
     json!({"Target": target, "Evaluation": if detail.is_static { "Static" } else { "Dynamic" }, "ChangeSource": source, "CausingEntity": cause})
 }

@@ -70,14 +70,21 @@ fn description(desk: &Desk, listed: &Listed) -> Result<Json> {
     Ok(merged(summary(desk, listed)?, details))
 }
 
-fn page(desk: &Desk, input: &Input<'_>, statuses: &[Status], with_deleted: bool) -> Result<(Vec<Listed>, Option<String>)> {
+fn page(
+    desk: &Desk,
+    input: &Input<'_>,
+    statuses: &[Status],
+    with_deleted: bool,
+) -> Result<(Vec<Listed>, Option<String>)> {
     let pager = Pager::new(input, &[&desk.place.to_string()])?;
     Ok(pager.cut(desk.list(statuses, with_deleted, pager.after.as_ref(), pager.size + 1)?, Listed::bookmark))
 }
 
 pub(super) async fn stacks(desk: &Desk, input: Input<'_>) -> Result<Json> {
     let (found, next) = match input.text("StackName") {
-        Some(name) => Pager::<()>::new(&input, &[name]).and_then(|_| Ok((vec![stack(desk, name, WITH_ID)?], None)))?,
+        Some(name) => {
+            Pager::<()>::new(&input, &[name]).and_then(|_| Ok((vec![stack(desk, name, WITH_ID)?], None)))?
+        }
         None => page(desk, &input, &[], false)?,
     };
     let stacks = found.iter().map(|listed| description(desk, listed)).collect::<Result<Vec<_>>>()?;
@@ -86,7 +93,12 @@ pub(super) async fn stacks(desk: &Desk, input: Input<'_>) -> Result<Json> {
 
 pub(super) async fn summaries(desk: &Desk, input: Input<'_>) -> Result<Json> {
     let (found, next) = page(desk, &input, &input.variants::<_, Vec<_>>("StackStatusFilter")?, true)?;
-    let row = |listed: &Listed| Ok(merged(summary(desk, listed)?, json!({"TemplateDescription": listed.record.stack.profile.description})));
+    let row = |listed: &Listed| {
+        Ok(merged(
+            summary(desk, listed)?,
+            json!({"TemplateDescription": listed.record.stack.profile.description}),
+        ))
+    };
     Ok(json!({"StackSummaries": found.iter().map(row).collect::<Result<Vec<_>>>()?, "NextToken": next}))
 }
 
@@ -97,7 +109,8 @@ pub(super) async fn policy(desk: &Desk, input: Input<'_>) -> Result<Json> {
 pub(super) async fn events(desk: &Desk, input: Input<'_>) -> Result<Json> {
     let record = stack(desk, input.required("StackName")?, BRACKETED)?.record;
     let id = desk.id_of(&record.stack);
-    let (events, next) = Pager::new(&input, &[&id])?.page(desk.chronicle(&record)?.events.into_iter().rev(), |event| -event.time.0);
+    let (events, next) = Pager::new(&input, &[&id])?
+        .page(desk.chronicle(&record)?.events.into_iter().rev(), |event| -event.time.0);
     let row = |event: StackEvent| {
         json!({
             "StackId": id,
@@ -150,34 +163,50 @@ impl Rows {
 pub(super) async fn resource(desk: &Desk, input: Input<'_>) -> Result<Json> {
     let (name, logical_id) = (input.required("StackName")?, input.required("LogicalResourceId")?);
     let rows = Rows::of(desk, &stack(desk, name, QUOTED)?.record)?;
-    let found = rows.resources.iter().find(|each| each.logical_id == logical_id).and_then(|each| Some((each, each.metadata.as_ref()?)));
-    let (resource, metadata) = found.ok_or_else(|| Fault::invalid(format!("Resource {logical_id} does not exist for stack {name}")))?;
-    let metadata = json!({"Metadata": if metadata.is_null() { "{}".to_owned() } else { metadata.masked().to_string() }});
-    Ok(json!({"StackResourceDetail": merged(merged(rows.show(resource, "LastUpdatedTimestamp"), rows.of_stack.clone()), metadata)}))
+    let found = rows
+        .resources
+        .iter()
+        .find(|each| each.logical_id == logical_id)
+        .and_then(|each| Some((each, each.metadata.as_ref()?)));
+    let (resource, metadata) = found
+        .ok_or_else(|| Fault::invalid(format!("Resource {logical_id} does not exist for stack {name}")))?;
+    let metadata =
+        json!({"Metadata": if metadata.is_null() { "{}".to_owned() } else { metadata.masked().to_string() }});
+    Ok(
+        json!({"StackResourceDetail": merged(merged(rows.show(resource, "LastUpdatedTimestamp"), rows.of_stack.clone()), metadata)}),
+    )
 }
 
 pub(super) async fn resources(desk: &Desk, input: Input<'_>) -> Result<Json> {
     let record = match (input.text("StackName"), input.text("PhysicalResourceId")) {
         (Some(name), None) => stack(desk, name, WITH_ID)?.record,
-        (None, Some(id)) => desk.holder_of(id)?.ok_or_else(|| Fault::invalid(format!("Stack for {id} does not exist")))?,
+        (None, Some(id)) => {
+            desk.holder_of(id)?.ok_or_else(|| Fault::invalid(format!("Stack for {id} does not exist")))?
+        }
         _ => return Err(Fault::invalid("Specify exactly one of StackName and PhysicalResourceId")),
     };
     let (rows, wanted) = (Rows::of(desk, &record)?, input.text("LogicalResourceId"));
     let chosen = rows.resources.iter().filter(|each| wanted.is_none_or(|wanted| each.logical_id == wanted));
-    Ok(json!({"StackResources": chosen.map(|each| merged(rows.show(each, "Timestamp"), rows.of_stack.clone())).collect::<Vec<_>>()}))
+    Ok(
+        json!({"StackResources": chosen.map(|each| merged(rows.show(each, "Timestamp"), rows.of_stack.clone())).collect::<Vec<_>>()}),
+    )
 }
 
 pub(super) async fn resource_summaries(desk: &Desk, input: Input<'_>) -> Result<Json> {
     let record = stack(desk, input.required("StackName")?, WITH_ID)?.record;
     let rows = Rows::of(desk, &record)?;
-    let (page, next) = Pager::new(&input, &[&desk.id_of(&record.stack)])?.page(&rows.resources, |each| each.logical_id.clone());
+    let (page, next) = Pager::new(&input, &[&desk.id_of(&record.stack)])?
+        .page(&rows.resources, |each| each.logical_id.clone());
     let summaries: Vec<_> = page.into_iter().map(|each| rows.show(each, "LastUpdatedTimestamp")).collect();
     Ok(json!({"StackResourceSummaries": summaries, "NextToken": next}))
 }
 
 pub(super) async fn exports(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (page, next) = Pager::new(&input, &[&desk.place.to_string()])?.page(desk.exports()?, |(name, ..)| name.clone());
-    let exports = page.iter().map(|(name, value, stack)| json!({"ExportingStackId": stack, "Name": name, "Value": shown(value)}));
+    let (page, next) =
+        Pager::new(&input, &[&desk.place.to_string()])?.page(desk.exports()?, |(name, ..)| name.clone());
+    let exports = page
+        .iter()
+        .map(|(name, value, stack)| json!({"ExportingStackId": stack, "Name": name, "Value": shown(value)}));
     Ok(json!({"Exports": exports.collect::<Vec<_>>(), "NextToken": next}))
 }
 

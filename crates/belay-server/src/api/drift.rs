@@ -17,7 +17,9 @@ pub(super) async fn detect(desk: &Desk, input: Input<'_>) -> Result<Json> {
 }
 
 pub(super) async fn detect_resource(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (id, found) = desk.detect_resource_drift(input.required("StackName")?, input.required("LogicalResourceId")?).await?;
+    let (id, found) = desk
+        .detect_resource_drift(input.required("StackName")?, input.required("LogicalResourceId")?)
+        .await?;
     Ok(json!({"StackResourceDrift": row(&id, &found)}))
 }
 
@@ -48,9 +50,15 @@ pub(super) async fn resources(desk: &Desk, input: Input<'_>) -> Result<Json> {
 }
 
 /// Those whose status is among the list `filter`, if that is given.
-pub(super) fn page(input: &Input<'_>, filter: &str, stack_id: &str, found: impl Iterator<Item = DriftRecord>) -> Result<(Vec<Json>, Option<String>)> {
+pub(super) fn page(
+    input: &Input<'_>,
+    filter: &str,
+    stack_id: &str,
+    found: impl Iterator<Item = DriftRecord>,
+) -> Result<(Vec<Json>, Option<String>)> {
     let statuses: Vec<String> = input.texts(filter)?;
-    let chosen = found.filter(|each| statuses.is_empty() || statuses.iter().any(|status| status == each.drift.status()));
+    let chosen = found
+        .filter(|each| statuses.is_empty() || statuses.iter().any(|status| status == each.drift.status()));
     let (page, next) = Pager::new(input, &[stack_id])?.page(chosen, |each| each.logical_id.clone());
     Ok((page.iter().map(|each| row(stack_id, each)).collect(), next))
 }

@@ -31,7 +31,11 @@ impl Fault {
     /// The cause names files and keys, so it is for the operator alone.
     pub fn internal(cause: &dyn std::fmt::Display) -> Fault {
         tracing::error!("{cause}");
-        Fault::new(StatusCode::INTERNAL_SERVER_ERROR, "InternalFailure", "the server could not do this; its log says why")
+        Fault::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "InternalFailure",
+            "the server could not do this; its log says why",
+        )
     }
 }
 
@@ -46,18 +50,26 @@ impl From<Error> for Fault {
         match &error {
             Error::Template(findings) => Fault::invalid(wording::refusal(findings)),
             Error::NoSuchStack(name) => Fault::invalid(format!("Stack [{name}] does not exist")),
-            Error::Refused { message, hint: Some(hint) } if !hint.is_empty() => Fault::invalid(format!("{message}; {hint}")),
-            Error::Capability(_) => Fault::new(StatusCode::BAD_REQUEST, "InsufficientCapabilitiesException", error.to_string()),
+            Error::Refused { message, hint: Some(hint) } if !hint.is_empty() => {
+                Fault::invalid(format!("{message}; {hint}"))
+            }
+            Error::Capability(_) => {
+                Fault::new(StatusCode::BAD_REQUEST, "InsufficientCapabilitiesException", error.to_string())
+            }
             Error::Denied(denial, message) => {
                 let (status, code) = on_the_wire(*denial);
                 Fault::new(status, code, message)
             }
-            Error::Store(StoreError::Protected { stack }) => {
-                Fault::invalid(format!("Stack [{stack}] cannot be deleted while TerminationProtection is enabled"))
-            }
+            Error::Store(StoreError::Protected { stack }) => Fault::invalid(format!(
+                "Stack [{stack}] cannot be deleted while TerminationProtection is enabled"
+            )),
             Error::Refused { .. }
             | Error::Store(
-                StoreError::Busy { .. } | StoreError::Interrupted { .. } | StoreError::Stale(_) | StoreError::PlanUsed | StoreError::Export(_),
+                StoreError::Busy { .. }
+                | StoreError::Interrupted { .. }
+                | StoreError::Stale(_)
+                | StoreError::PlanUsed
+                | StoreError::Export(_),
             ) => Fault::invalid(error.to_string()),
             Error::Store(_) | Error::CutOff { .. } => Fault::internal(&error),
         }

@@ -8,6 +8,8 @@ mod drift;
 mod fault;
 mod paging;
 mod query;
+mod set_requests;
+mod sets;
 mod shapes;
 mod stacks;
 mod templates;
@@ -46,11 +48,20 @@ async fn answer(service: Service, auth: Auth, request: Request) -> Result<(&'sta
     let caller = claim.prove(&request, &body)?;
     let query = Query::parse(request.uri.query().unwrap_or_default().as_bytes(), &body);
     let action = actions::find(&query)?;
-    if !matches!(request.method, Method::POST | Method::GET) || (action.changes && request.method != Method::POST) {
-        return Err(Fault::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", format!("{} needs POST", action.name)));
+    if !matches!(request.method, Method::POST | Method::GET)
+        || (action.changes && request.method != Method::POST)
+    {
+        return Err(Fault::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "MethodNotAllowed",
+            format!("{} needs POST", action.name),
+        ));
     }
     if action.changes && caller.is_read_only {
-        return Err(Fault::access_denied(format!("the access key is read-only, so it cannot call {}", action.name)));
+        return Err(Fault::access_denied(format!(
+            "the access key is read-only, so it cannot call {}",
+            action.name
+        )));
     }
     // In a task of its own, so that a client that hangs up cannot cut it short.
     let work = tokio::spawn(async move {

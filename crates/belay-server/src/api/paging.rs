@@ -26,12 +26,18 @@ impl<K: Serialize + DeserializeOwned> Pager<K> {
             let (check, key) = text.split_once(':')?;
             serde_json::from_str(key).ok().filter(|_| Digest::of(&[&scope, key]).as_str() == check)
         };
-        let after = input.text("NextToken").map(|token| open(token).ok_or_else(|| Fault::invalid("Invalid NextToken")));
+        let after = input
+            .text("NextToken")
+            .map(|token| open(token).ok_or_else(|| Fault::invalid("Invalid NextToken")));
         Ok(Pager { after: after.transpose()?, scope, size })
     }
 
     /// Cuts items that start after the last page down to one page, and gives the next token.
-    pub fn cut<T>(&self, items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> (Vec<T>, Option<String>) {
+    pub fn cut<T>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        key: impl Fn(&T) -> K,
+    ) -> (Vec<T>, Option<String>) {
         let mut page: Vec<T> = items.into_iter().take(self.size + 1).collect();
         let has_more = page.len() > self.size;
         page.truncate(self.size);
@@ -40,10 +46,17 @@ impl<K: Serialize + DeserializeOwned> Pager<K> {
     }
 
     /// As [`Pager::cut`], for all the items in the order of their keys.
-    pub fn page<T>(&self, items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> (Vec<T>, Option<String>)
+    pub fn page<T>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        key: impl Fn(&T) -> K,
+    ) -> (Vec<T>, Option<String>)
     where
         K: Ord,
     {
-        self.cut(items.into_iter().filter(|item| self.after.as_ref().is_none_or(|after| key(item) > *after)), &key)
+        self.cut(
+            items.into_iter().filter(|item| self.after.as_ref().is_none_or(|after| key(item) > *after)),
+            &key,
+        )
     }
 }

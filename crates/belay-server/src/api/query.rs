@@ -19,7 +19,12 @@ pub(super) struct Input<'a> {
 
 impl Query {
     pub fn parse(in_url: &[u8], body: &[u8]) -> Query {
-        Query(form_urlencoded::parse(in_url).chain(form_urlencoded::parse(body)).map(|(k, v)| (k.into(), v.into())).collect())
+        Query(
+            form_urlencoded::parse(in_url)
+                .chain(form_urlencoded::parse(body))
+                .map(|(k, v)| (k.into(), v.into()))
+                .collect(),
+        )
     }
 
     /// The first step of each field's name.
@@ -29,7 +34,10 @@ impl Query {
 
     /// How many items the list `name` has, or what is wrong with it.
     pub fn length_of(&self, name: &str) -> std::result::Result<usize, String> {
-        self.root().list(name).map(|items| items.map_or(0, |items| items.len())).map_err(|fault| fault.message)
+        self.root()
+            .list(name)
+            .map(|items| items.map_or(0, |items| items.len()))
+            .map_err(|fault| fault.message)
     }
 
     pub(super) fn root(&self) -> Input<'_> {
@@ -47,6 +55,13 @@ impl<'a> Input<'a> {
         from.map_while(|(name, _)| name.strip_prefix(&self.prefix))
     }
 
+    /// Stands for the whole request, by which a repeat of it is known.
+    pub fn digest(&self) -> belay_core::ids::Digest {
+        belay_core::ids::Digest::of(
+            &self.fields.iter().flat_map(|(name, value)| [name.as_str(), value]).collect::<Vec<_>>(),
+        )
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.text(name).is_some() || self.within(name).names().next().is_some()
     }
@@ -62,7 +77,9 @@ impl<'a> Input<'a> {
     /// CloudFormation's error for a value that its model rules out.
     pub fn violation(&self, name: &str, constraint: &str) -> Fault {
         let value = self.text(name).map_or("null".to_owned(), |value| format!("'{value}'"));
-        let lowered = |step: &str| step.chars().take(1).flat_map(char::to_lowercase).chain(step.chars().skip(1)).collect::<String>();
+        let lowered = |step: &str| {
+            step.chars().take(1).flat_map(char::to_lowercase).chain(step.chars().skip(1)).collect::<String>()
+        };
         let path: Vec<_> = format!("{}{name}", self.prefix).split('.').map(lowered).collect();
         Fault::invalid(format!(
             "1 validation error detected: Value {value} at '{}' failed to satisfy constraint: Member must {constraint}",
@@ -78,7 +95,9 @@ impl<'a> Input<'a> {
     pub fn bounded(&self, name: &str, longest: usize) -> Result<Option<&'a str>> {
         match self.text(name) {
             Some("") => Err(self.violation(name, "have length greater than or equal to 1")),
-            Some(text) if text.len() > longest => Err(self.violation(name, &format!("have length less than or equal to {longest}"))),
+            Some(text) if text.len() > longest => {
+                Err(self.violation(name, &format!("have length less than or equal to {longest}")))
+            }
             text => Ok(text),
         }
     }
@@ -93,8 +112,13 @@ impl<'a> Input<'a> {
 
     pub fn number(&self, name: &str, range: RangeInclusive<u32>) -> Result<Option<u32>> {
         let parse = |text: &str| match text.parse::<i64>() {
-            Ok(number) if number < (*range.start()).into() => Err(format!("have value greater than or equal to {}", range.start())),
-            Ok(number) => u32::try_from(number).ok().filter(|n| range.contains(n)).ok_or(format!("have value less than or equal to {}", range.end())),
+            Ok(number) if number < (*range.start()).into() => {
+                Err(format!("have value greater than or equal to {}", range.start()))
+            }
+            Ok(number) => u32::try_from(number)
+                .ok()
+                .filter(|n| range.contains(n))
+                .ok_or(format!("have value less than or equal to {}", range.end())),
             Err(_) => Err("be a whole number".to_owned()),
         };
         self.text(name).map(parse).transpose().map_err(|constraint| self.violation(name, &constraint))
@@ -109,9 +133,12 @@ impl<'a> Input<'a> {
 
     /// One of the variants of a type that is stored under CloudFormation's names.
     pub fn variant<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let parse = |text: &str| serde_json::from_value(text.into()).map_err(|error| error.to_string().replace('`', ""));
+        let parse = |text: &str| {
+            serde_json::from_value(text.into()).map_err(|error| error.to_string().replace('`', ""))
+        };
         let refused = |error: String| {
-            let names = error.rsplit_once("expected ").map_or("", |(_, names)| names.trim_start_matches("one of "));
+            let names =
+                error.rsplit_once("expected ").map_or("", |(_, names)| names.trim_start_matches("one of "));
             self.violation(name, &format!("satisfy enum value set: [{}]", names.replace(" or ", ", ")))
         };
         self.text(name).map(parse).transpose().map_err(refused)
@@ -122,8 +149,13 @@ impl<'a> Input<'a> {
         let (list, mut indexes) = (self.within(name), BTreeSet::new());
         for rest in list.names() {
             let index = rest.strip_prefix(kind).and_then(|rest| rest.strip_prefix('.')?.split('.').next());
-            let index = index.and_then(|text| text.parse::<u32>().ok().filter(|index| index.to_string() == text));
-            indexes.insert(index.ok_or_else(|| Fault::invalid(format!("{}{rest} is not an item of a list", list.prefix)))?);
+            let index =
+                index.and_then(|text| text.parse::<u32>().ok().filter(|index| index.to_string() == text));
+            indexes.insert(
+                index.ok_or_else(|| {
+                    Fault::invalid(format!("{}{rest} is not an item of a list", list.prefix))
+                })?,
+            );
         }
         match self.text(name) {
             Some(text) if !text.is_empty() => Err(self.violation(name, "be a list")),
@@ -137,7 +169,8 @@ impl<'a> Input<'a> {
     }
 
     pub fn maybe_texts(&self, name: &str) -> Result<Option<Vec<String>>> {
-        let texts = |paths: Vec<String>| paths.iter().map(|path| self.required(path).map(String::from)).collect();
+        let texts =
+            |paths: Vec<String>| paths.iter().map(|path| self.required(path).map(String::from)).collect();
         self.items(name, "member")?.map(texts).transpose()
     }
 
@@ -146,11 +179,16 @@ impl<'a> Input<'a> {
     }
 
     pub fn variants<T: DeserializeOwned, C: FromIterator<T>>(&self, name: &str) -> Result<C> {
-        self.items(name, "member")?.iter().flatten().filter_map(|path| self.variant(path).transpose()).collect()
+        self.items(name, "member")?
+            .iter()
+            .flatten()
+            .filter_map(|path| self.variant(path).transpose())
+            .collect()
     }
 
     pub fn map(&self, name: &str) -> Result<BTreeMap<&'a str, &'a str>> {
-        let entry = |path: &String| Ok((self.within(path).required("key")?, self.within(path).required("value")?));
+        let entry =
+            |path: &String| Ok((self.within(path).required("key")?, self.within(path).required("value")?));
         self.items(name, "entry")?.iter().flatten().map(entry).collect()
     }
 }
@@ -171,12 +209,17 @@ mod tests {
 
     #[test]
     fn items_come_in_the_order_of_their_numbers() {
-        assert_eq!(texts("A.member.10=c&A.member.2=b+%26&A.member.1=a"), Ok(Some(vec!["a".into(), "b &".into(), "c".into()])));
+        assert_eq!(
+            texts("A.member.10=c&A.member.2=b+%26&A.member.1=a"),
+            Ok(Some(vec!["a".into(), "b &".into(), "c".into()]))
+        );
     }
 
     #[test]
     fn nothing_of_a_malformed_list_is_dropped() {
-        for form in ["A=x", "A.1=x", "A.member.01=x", "A.member.x=y", "A.member.99999999999=x", "A.member.1.B=x"] {
+        for form in
+            ["A=x", "A.1=x", "A.member.01=x", "A.member.x=y", "A.member.99999999999=x", "A.member.1.B=x"]
+        {
             assert!(texts(form).is_err(), "{form}");
         }
     }

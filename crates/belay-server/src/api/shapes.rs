@@ -18,7 +18,8 @@ pub(super) const ON_FAILURE: &[(&str, OnFailure)] =
     &[("DO_NOTHING", OnFailure::Keep), ("ROLLBACK", OnFailure::Rollback), ("DELETE", OnFailure::Delete)];
 
 fn is_name(text: &str) -> bool {
-    text.starts_with(|first: char| first.is_ascii_alphabetic()) && text.chars().all(|char| char.is_ascii_alphanumeric() || char == '-')
+    text.starts_with(|first: char| first.is_ascii_alphabetic())
+        && text.chars().all(|char| char.is_ascii_alphanumeric() || char == '-')
 }
 
 /// The name of something new, or with `may_be_arn` of something that may exist.
@@ -42,7 +43,9 @@ pub(super) async fn template(desk: &Desk, input: &Input<'_>) -> Result<Option<St
     match (input.bounded("TemplateBody", LONGEST_BODY)?, input.text("TemplateURL")) {
         (Some(_), Some(_)) => Err(Fault::invalid("Specify exactly one of TemplateBody or TemplateUrl")),
         (None, Some(url)) => match desk.fetch(url).await? {
-            text if text.len() > LONGEST_IN_S3 => Err(Fault::invalid(format!("Template may not exceed {LONGEST_IN_S3} bytes in size."))),
+            text if text.len() > LONGEST_IN_S3 => {
+                Err(Fault::invalid(format!("Template may not exceed {LONGEST_IN_S3} bytes in size.")))
+            }
             text => Ok(Some(text)),
         },
         (body, None) => Ok(body.map(String::from)),
@@ -61,8 +64,12 @@ pub(super) fn parameters(input: &Input<'_>, field: &str) -> Result<Option<BTreeM
         match (item.text("ParameterValue"), item.flag("UsePreviousValue")?) {
             (None | Some(""), true) => Ok((key.to_owned(), None)),
             (Some(value), false) => Ok((key.to_owned(), Some(value.to_owned()))),
-            (Some(_), true) => invalid("Cannot specify usePreviousValue as true and non empty value for a parameter"),
-            (None, false) => invalid("Need to specify either usePreviousValue as true or a value for the parameter"),
+            (Some(_), true) => {
+                invalid("Cannot specify usePreviousValue as true and non empty value for a parameter")
+            }
+            (None, false) => {
+                invalid("Need to specify either usePreviousValue as true or a value for the parameter")
+            }
         }
     };
     input.list(field)?.map(|items| items.iter().map(parameter).collect()).transpose()
@@ -75,20 +82,30 @@ pub(super) fn tags(input: &Input<'_>) -> Result<Option<BTreeMap<String, String>>
         let (key, value) = (item.required("Key")?, item.required("Value")?);
         item.bounded("Key", 128)?;
         if key.starts_with("aws:") || key.starts_with("belay:") {
-            return Err(Fault::invalid(format!("The tag key {key} is not allowed: the prefixes aws: and belay: are reserved")));
+            return Err(Fault::invalid(format!(
+                "The tag key {key} is not allowed: the prefixes aws: and belay: are reserved"
+            )));
         }
         if tags.insert(key.to_owned(), value.to_owned()).is_some() {
             return Err(Fault::invalid(format!("The tag key {key} is given more than once")));
         }
     }
-    if tags.len() > MOST_TAGS { Err(input.violation("Tags", &format!("have length less than or equal to {MOST_TAGS}"))) } else { Ok(Some(tags)) }
+    if tags.len() > MOST_TAGS {
+        Err(input.violation("Tags", &format!("have length less than or equal to {MOST_TAGS}")))
+    } else {
+        Ok(Some(tags))
+    }
 }
 
 /// `template` is `None` only with `UsePreviousTemplate`.
 pub(super) async fn order(desk: &Desk, input: &Input<'_>) -> Result<Order> {
     check_triggers(input)?;
     let template = match (template(desk, input).await?, input.flag("UsePreviousTemplate")?) {
-        (Some(_), true) => return Err(Fault::invalid("You cannot specify both usePreviousTemplate and Template Body/Template URL.")),
+        (Some(_), true) => {
+            return Err(Fault::invalid(
+                "You cannot specify both usePreviousTemplate and Template Body/Template URL.",
+            ));
+        }
         (None, false) => return Err(no_template()),
         (template, _) => template,
     };
@@ -111,7 +128,8 @@ pub(super) async fn order(desk: &Desk, input: &Input<'_>) -> Result<Order> {
 fn check_triggers(input: &Input<'_>) -> Result<()> {
     let triggers = input.within("RollbackConfiguration").list("RollbackTriggers")?.unwrap_or_default();
     for trigger in &triggers {
-        if !matches!(trigger.required("Type")?, "AWS::CloudWatch::Alarm" | "AWS::CloudWatch::CompositeAlarm") {
+        if !matches!(trigger.required("Type")?, "AWS::CloudWatch::Alarm" | "AWS::CloudWatch::CompositeAlarm")
+        {
             return Err(Fault::invalid("Rollback Trigger Type not supported"));
         }
         if trigger.required("Arn")?.split(':').nth(5) != Some("alarm") {

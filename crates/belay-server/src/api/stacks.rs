@@ -11,7 +11,9 @@ use super::shapes::{self, ON_FAILURE};
 /// `field` is the name of the body's field and of the URL's, without their endings.
 async fn stack_policy(desk: &Desk, input: &Input<'_>, field: &str) -> Result<Option<String>> {
     match (input.bounded(&format!("{field}Body"), 16_384)?, input.text(&format!("{field}URL"))) {
-        (Some(_), Some(_)) => Err(Fault::invalid(format!("You cannot specify both {field}URL and {field}Body"))),
+        (Some(_), Some(_)) => {
+            Err(Fault::invalid(format!("You cannot specify both {field}URL and {field}Body")))
+        }
         (None, Some(url)) => Ok(Some(desk.fetch(url).await?)),
         (body, None) => Ok(body.map(String::from)),
     }
@@ -19,7 +21,9 @@ async fn stack_policy(desk: &Desk, input: &Input<'_>, field: &str) -> Result<Opt
 
 pub(super) async fn manner(desk: &Desk, input: &Input<'_>) -> Result<Manner> {
     let on_failure = match (input.choice("OnFailure", ON_FAILURE)?, input.flag("DisableRollback")?) {
-        (Some(_), true) => return Err(Fault::invalid("Either DisableRollback or OnFailure can be specified, not both.")),
+        (Some(_), true) => {
+            return Err(Fault::invalid("Either DisableRollback or OnFailure can be specified, not both."));
+        }
         (None, true) => OnFailure::Keep,
         (chosen, false) => chosen.unwrap_or_default(),
     };
@@ -51,7 +55,9 @@ pub(super) async fn delete(desk: &Desk, input: Input<'_>) -> Result<Json> {
         token: shapes::token(&input, "ClientRequestToken")?,
         role_arn: input.string("RoleARN"),
         retain: input.texts("RetainResources")?,
-        is_forced: input.choice("DeletionMode", &[("STANDARD", false), ("FORCE_DELETE_STACK", true)])?.unwrap_or(false),
+        is_forced: input
+            .choice("DeletionMode", &[("STANDARD", false), ("FORCE_DELETE_STACK", true)])?
+            .unwrap_or(false),
     };
     desk.delete(input.required("StackName")?, deletion).await?;
     Ok(json!({}))
@@ -63,7 +69,8 @@ pub(super) async fn cancel_update(desk: &Desk, input: Input<'_>) -> Result<Json>
 }
 
 pub(super) async fn continue_rollback(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (name, skip, role) = (input.required("StackName")?, input.texts("ResourcesToSkip")?, input.string("RoleARN"));
+    let (name, skip, role) =
+        (input.required("StackName")?, input.texts("ResourcesToSkip")?, input.string("RoleARN"));
     desk.continue_rollback(name, skip, role.as_ref(), &manner(desk, &input).await?).await?;
     Ok(json!({}))
 }
@@ -75,7 +82,9 @@ pub(super) async fn roll_back(desk: &Desk, input: Input<'_>) -> Result<Json> {
 
 pub(super) async fn protect(desk: &Desk, input: Input<'_>) -> Result<Json> {
     input.required("EnableTerminationProtection")?;
-    Ok(json!({"StackId": desk.protect(input.required("StackName")?, input.flag("EnableTerminationProtection")?)?}))
+    Ok(
+        json!({"StackId": desk.protect(input.required("StackName")?, input.flag("EnableTerminationProtection")?)?}),
+    )
 }
 
 pub(super) async fn set_policy(desk: &Desk, input: Input<'_>) -> Result<Json> {
@@ -89,6 +98,11 @@ pub(super) async fn signal(desk: &Desk, input: Input<'_>) -> Result<Json> {
     input.required("Status")?;
     let is_success = input.choice("Status", &[("SUCCESS", true), ("FAILURE", false)])? == Some(true);
     input.bounded("UniqueId", 64)?;
-    desk.signal(input.required("StackName")?, input.required("LogicalResourceId")?, input.required("UniqueId")?, is_success)?;
+    desk.signal(
+        input.required("StackName")?,
+        input.required("LogicalResourceId")?,
+        input.required("UniqueId")?,
+        is_success,
+    )?;
     Ok(json!({}))
 }

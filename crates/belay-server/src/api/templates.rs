@@ -41,13 +41,20 @@ pub(super) fn shown_text(text: &Value) -> String {
 
 pub(super) async fn get(desk: &Desk, input: Input<'_>) -> Result<Json> {
     let goal = match (input.text("ChangeSetName"), input.text("StackName")) {
-        (None, None) => return Err(Fault::invalid("StackName is required if ChangeSetName is not specified.")),
-        (Some(name), None) if !name.starts_with("arn:") => return Err(Fault::invalid("StackName is a required parameter.")),
+        (None, None) => {
+            return Err(Fault::invalid("StackName is required if ChangeSetName is not specified."));
+        }
+        (Some(name), None) if !name.starts_with("arn:") => {
+            return Err(Fault::invalid("StackName is a required parameter."));
+        }
         (Some(name), stack) => desk.contents(&desk.change_set(name, stack)?)?.1,
         (None, Some(name)) => desk.goal(&stack(desk, name, WITH_ID)?.record)?,
     };
-    let wants_original = input.choice("TemplateStage", &[("Original", true), ("Processed", false)])? == Some(true);
-    let text = goal.map(|goal| shown_text(if wants_original || goal.processed.is_null() { &goal.text } else { &goal.processed }));
+    let wants_original =
+        input.choice("TemplateStage", &[("Original", true), ("Processed", false)])? == Some(true);
+    let text = goal.map(|goal| {
+        shown_text(if wants_original || goal.processed.is_null() { &goal.text } else { &goal.processed })
+    });
     Ok(json!({"TemplateBody": text.unwrap_or_default(), "StagesAvailable": ["Original", "Processed"]}))
 }
 
@@ -56,13 +63,17 @@ fn examine(desk: &Desk, text: &str, tolerates_types: bool) -> Result<(Outline, J
     let (source, Checked { goal, mut findings }) = desk.check(text)?;
     let has_unknown_types = !tolerates_types && !unknown_types(&findings).is_empty();
     let outline = source.outline().unwrap_or_default();
-    let is_foreign = findings.diagnostics.iter().any(|each| matches!(each.kind, Kind::Unsupported { .. })) && !outline.transforms.is_empty();
+    let is_foreign = findings.diagnostics.iter().any(|each| matches!(each.kind, Kind::Unsupported { .. }))
+        && !outline.transforms.is_empty();
     findings.diagnostics.retain(|each| !is_foreign && (each.kind != Kind::Objection || has_unknown_types));
     if findings.has_errors() {
         return Err(Fault::invalid(refusal(&findings)));
     }
     let iam = iam_capability(&goal);
-    let capabilities = iam.iter().map(|(needed, _)| *needed).chain((!outline.transforms.is_empty()).then_some(Capability::AutoExpand));
+    let capabilities = iam
+        .iter()
+        .map(|(needed, _)| *needed)
+        .chain((!outline.transforms.is_empty()).then_some(Capability::AutoExpand));
     let common = json!({
         "Description": outline.description,
         "Capabilities": unless_empty(capabilities.map(|capability| capability.to_string())),
@@ -85,21 +96,30 @@ pub(super) async fn validate(desk: &Desk, input: Input<'_>) -> Result<Json> {
 }
 
 pub(super) async fn summary(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let text = match (shapes::template(desk, &input).await?, input.text("StackName"), input.text("StackSetName")) {
-        (Some(text), None, None) => Value::from(text),
-        (None, Some(name), None) => {
-            let record = stack(desk, name, WITH_ID)?.record;
-            if record.stack.status == Status::ReviewInProgress {
-                return Err(Fault::invalid("GetTemplateSummary cannot be called on REVIEW_IN_PROGRESS stacks."));
+    let text =
+        match (shapes::template(desk, &input).await?, input.text("StackName"), input.text("StackSetName")) {
+            (Some(text), None, None) => Value::from(text),
+            (None, Some(name), None) => {
+                let record = stack(desk, name, WITH_ID)?.record;
+                if record.stack.status == Status::ReviewInProgress {
+                    return Err(Fault::invalid(
+                        "GetTemplateSummary cannot be called on REVIEW_IN_PROGRESS stacks.",
+                    ));
+                }
+                desk.goal(&record)?.map(|goal| goal.text.clone()).unwrap_or_default()
             }
-            desk.goal(&record)?.map(|goal| goal.text.clone()).unwrap_or_default()
-        }
-        (None, None, Some(_)) => super::sets::template(desk, &input).await?,
-        _ => return Err(Fault::invalid("Specify exactly one of TemplateBody, TemplateURL, StackName and StackSetName")),
-    };
-    let tolerates_types = input.within("TemplateSummaryConfig").flag("TreatUnrecognizedResourceTypesAsWarnings")?;
+            (None, None, Some(_)) => super::sets::template(desk, &input).await?,
+            _ => {
+                return Err(Fault::invalid(
+                    "Specify exactly one of TemplateBody, TemplateURL, StackName and StackSetName",
+                ));
+            }
+        };
+    let tolerates_types =
+        input.within("TemplateSummaryConfig").flag("TreatUnrecognizedResourceTypesAsWarnings")?;
     let is_deployed = input.has("StackName") || input.has("StackSetName");
-    let (outline, common, findings) = examine(desk, &text.expose_text().unwrap_or_default(), tolerates_types || is_deployed)?;
+    let (outline, common, findings) =
+        examine(desk, &text.expose_text().unwrap_or_default(), tolerates_types || is_deployed)?;
     let declared = outline.parameters.iter().map(|each| {
         let constraints = json!({"AllowedValues": unless_empty(each.allowed_values.clone())});
         merged(parameter(each), json!({"ParameterType": each.type_name, "ParameterConstraints": constraints}))

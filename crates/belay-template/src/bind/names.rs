@@ -41,7 +41,8 @@ impl Binder<'_> {
     /// `attribute` is `None` if it is not known.
     pub fn attribute(&mut self, resource: &str, attribute: Option<&str>, span: Span) -> Expr {
         if self.sections.resources.position(resource).is_none() && !self.may_be_declared_later(resource) {
-            let error = self.undeclared(resource, false).of(Kind::UndeclaredResource { name: clip(resource).into() });
+            let error =
+                self.undeclared(resource, false).of(Kind::UndeclaredResource { name: clip(resource).into() });
             return self.fault(error.at(span));
         }
         let (true, Some(attribute)) = (self.depend_on(resource, span, false), attribute) else {

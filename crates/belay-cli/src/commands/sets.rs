@@ -1,0 +1,267 @@
+//! `set plan`, `deploy`, `list`, `show`, `stop`, `drift` and `destroy`.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use belay_core::machine::Verdict;
+use belay_core::model::Policy;
+use belay_core::sets::{Action, Amount, AutoDeployment, Preferences, Rollout, StackSet};
+use belay_engine::sets::{Preview, Run, SetOrder, Sets};
+use belay_engine::{Control, Error, Progress, Result};
+use serde_json::json;
+
+use super::common::{print, print_result};
+use crate::args::Global;
+use crate::exit::Exit;
+use crate::render::sets::{self as render, Grid};
+use crate::session::Session;
+use crate::set_args::{AimArgs, PaceArgs, SetArgs, SetCommand};
+use crate::{live, terminal};
+
+pub async fn run(global: &Global, command: SetCommand) -> Result<Exit> {
+    let (reading, changing) = (|| Session::reading(global), || Session::changing(global));
+    match command {
+        SetCommand::Plan { set, check } => plan(&changing()?, &set, check).await,
+        SetCommand::Deploy { set, atomic, pace } => deploy(&changing()?, &set, atomic, &pace).await,
+        SetCommand::List => {
+            let session = reading()?;
+            let sets = session.engine.all_sets()?;
+            print(&session, || sets.iter().map(render::set_json).collect(), || render::sets(&sets))
+        }
+        SetCommand::Show { name } => show(&reading()?, &name).await,
+        SetCommand::Stop { name } => stop(&changing()?, &name).await,
+        SetCommand::Drift { name } => drift(&changing()?, &name).await,
+        SetCommand::Destroy { name, aim, retain_stacks, pace } => {
+            destroy(&changing()?, &name, &aim, retain_stacks, &pace).await
+        }
+    }
+}
+
+/// A set of that name in another account or region is most likely the one that was meant.
+async fn open(session: &Session, name: &str, policy: Policy) -> Result<(Sets, Option<StackSet>)> {
+    let sets = session.unless_stopped(session.engine.sets(policy)).await?;
+    let found = sets.find(name)?;
+    match session.engine.all_sets()?.into_iter().find(|set| found.is_none() && set.name == name) {
+        Some(other) => Err(Error::refused(
+            format!(
+                "the stack set `{name}` is administered from {}, but the credentials lead to {}",
+                other.home, sets.home
+            ),
+            "choose its account and region with `--profile`, `--role-arn` or `--region`",
+        )),
+        None => Ok((sets, found)),
+    }
+}
+
+fn missing(name: &str) -> Error {
+    Error::refused(format!("there is no stack set `{name}`"), "`belay set list` shows the sets in this state")
+}
+
+async fn preview(
+    session: &Session,
+    sets: &Sets,
+    existing: Option<&StackSet>,
+    args: &SetArgs,
+) -> Result<Preview> {
+    let by_units = existing.is_none() && !args.aim.ous.is_empty();
+    let order = SetOrder {
+        source: Some(args.source.load()?),
+        is_service_managed: by_units.then_some(true),
+        auto: by_units.then(AutoDeployment::default),
+        administration_role: args
+            .administration_role
+            .clone()
+            .or(existing.and_then(|set| set.permissions.administration_role.clone())),
+        execution_role: args.execution_role.clone(),
+        ..SetOrder::default()
+    };
+    session.unless_stopped(sets.preview(&args.name, &order, args.aim.aim(), &session.control)).await
+}
+
+async fn plan(session: &Session, args: &SetArgs, check: bool) -> Result<Exit> {
+    let (sets, existing) =
+        open(session, &args.name, Policy { allow_data_loss: args.allow_data_loss, ..Policy::default() })
+            .await?;
+    let preview = preview(session, &sets, existing.as_ref(), args).await?;
+    print(session, || render::preview_json(&preview), || render::preview(&preview))?;
+    if preview.loss.is_some() {
+        terminal::warn("running this plan needs `--allow-data-loss`");
+    }
+    Ok(match preview.plans.iter().any(|(_, plan)| plan.is_err()) {
+        true => Exit::Refused,
+        false if check && !preview.is_idle => Exit::Differences,
+        false => Exit::Done,
+    })
+}
+
+/// Finishes what an earlier run left of the set, or waits for whoever is still at it.
+async fn finish_first(session: &Session, set: Option<&StackSet>) -> Result<()> {
+    for rollout in
+        session.engine.open_rollouts()?.iter().filter(|rollout| set.is_some_and(|set| set.id == rollout.set))
+    {
+        terminal::say(&format!(
+            "The operation {} is {}, and has to end first.\n",
+            rollout.id, rollout.status
+        ));
+        session.confirm("See it through?").await?;
+        watch(session, rollout).await?;
+    }
+    Ok(())
+}
+
+async fn deploy(session: &Session, args: &SetArgs, is_atomic: bool, pace: &PaceArgs) -> Result<Exit> {
+    let (sets, existing) =
+        open(session, &args.name, Policy { allow_data_loss: args.allow_data_loss, ..pace.policy() }).await?;
+    finish_first(session, existing.as_ref()).await?;
+    let mut preview = preview(session, &sets, existing.as_ref(), args).await?;
+    terminal::say(&render::preview(&preview));
+    if preview.is_idle {
+        print_result(
+            session,
+            &json!({"set": args.name, "outcome": Verdict::Succeeded, "changed": false}),
+            "",
+        );
+        return Ok(Exit::Done);
+    }
+    preview.loss.take().map_or(Ok(()), Err)?;
+    let run = pace.run(is_atomic);
+    if run.preferences.tolerance.is_none() && preview.plans.iter().any(|(_, plan)| plan.is_err()) {
+        let hint = "mend that, or pass `--failure-tolerance` to deploy the others all the same";
+        return Err(Error::refused("some instances cannot be deployed, so nothing was changed", hint));
+    }
+    session.confirm("Roll this out?").await?;
+    conclude(session, &sets.deploy(preview, &run).await?).await
+}
+
+/// Works on the operation until it ends, with its targets as a live grid.
+pub async fn watch(session: &Session, rollout: &Rollout) -> Result<Rollout> {
+    let grid = Mutex::new(Grid::of_targets(&session.engine.targets(rollout, None, usize::MAX)?));
+    let observer = move |progress: Progress<'_>| match progress {
+        Progress::Targets(rollout, moved) => {
+            let mut grid = grid.lock().unwrap_or_else(PoisonError::into_inner);
+            moved.iter().for_each(|target| grid.mark(target));
+            terminal::say(
+                &moved
+                    .iter()
+                    .filter(|target| !live::is_possible() || target.reason.is_some())
+                    .map(render::target_line)
+                    .collect::<String>(),
+            );
+            live::show(|| grid.live(rollout));
+        }
+        Progress::Warning(text) => terminal::warn(text),
+        _ => {}
+    };
+    let ended = session
+        .engine
+        .see_through(rollout, &Control { observer: Arc::new(observer), ..session.control.clone() })
+        .await;
+    live::clear();
+    let ended = ended?;
+    terminal::say(&render::ending(&ended, &session.engine.targets(&ended, None, usize::MAX)?));
+    Ok(ended)
+}
+
+async fn conclude(session: &Session, rollout: &Rollout) -> Result<Exit> {
+    let ended = watch(session, rollout).await?;
+    print_result(
+        session,
+        &render::rollout_json(&ended, &session.engine.targets(&ended, None, usize::MAX)?),
+        "",
+    );
+    Ok(ended.verdict().into())
+}
+
+async fn show(session: &Session, name: &str) -> Result<Exit> {
+    let engine = &session.engine;
+    let mut named = engine.all_sets()?;
+    named.retain(|set| set.name == name);
+    let set = if named.len() > 1 { open(session, name, Policy::default()).await?.1 } else { named.pop() };
+    let set = set.ok_or_else(|| missing(name))?;
+    let (instances, rollouts) = (engine.instances(&set, None, usize::MAX)?, engine.rollouts(&set)?);
+    print(
+        session,
+        || render::description_json(&set, &instances, &rollouts),
+        || render::description(&set, &instances, rollouts.first()),
+    )
+}
+
+async fn stop(session: &Session, name: &str) -> Result<Exit> {
+    let (sets, set) = open(session, name, Policy::default()).await?;
+    let set = set.ok_or_else(|| missing(name))?;
+    let mut open = session.engine.open_rollouts()?;
+    open.retain(|rollout| rollout.set == set.id);
+    if open.is_empty() {
+        terminal::say(&format!("`{}` has no operation to stop.\n", set.name));
+    }
+    // The last first, or a queued one would start as soon as the one before it is stopped.
+    for rollout in open.iter().rev() {
+        sets.stop(&set, &rollout.id)?;
+        terminal::say(&format!(
+            "The operation {} starts no more targets. Those that run are waited for.\n",
+            rollout.id
+        ));
+    }
+    print_result(
+        session,
+        &json!({"set": set.name, "stopped": open.iter().map(|rollout| &rollout.id).collect::<Vec<_>>()}),
+        "",
+    );
+    Ok(Exit::Done)
+}
+
+async fn drift(session: &Session, name: &str) -> Result<Exit> {
+    let (sets, set) = open(session, name, Policy::default()).await?;
+    let set = set.ok_or_else(|| missing(name))?;
+    let all = Some(Amount::Percent(100));
+    let preferences = Preferences {
+        tolerance: all,
+        concurrency: all,
+        regions_in_parallel: Some(true),
+        ..Preferences::default()
+    };
+    let ended =
+        watch(session, &sets.detect_drift(name, &Run { preferences, ..Run::default() }).await?).await?;
+    let mut found = Vec::new();
+    for instance in session.engine.instances(&set, None, usize::MAX)? {
+        let drifts = session
+            .engine
+            .instance_drift(&instance)?
+            .into_values()
+            .filter(|each| each.time >= ended.created)
+            .collect();
+        found.push((instance, drifts));
+    }
+    print(session, || render::drift_json(&set, &found), || render::drift(&found))?;
+    Ok(match &ended.survey {
+        survey if survey.drifted > 0 => Exit::Differences,
+        _ if ended.verdict() != Verdict::Succeeded => Exit::Refused,
+        _ => Exit::Done,
+    })
+}
+
+async fn destroy(
+    session: &Session,
+    name: &str,
+    aim: &AimArgs,
+    retains: bool,
+    pace: &PaceArgs,
+) -> Result<Exit> {
+    let (aim, (sets, set)) = (aim.aim(), open(session, name, pace.policy()).await?);
+    let Some(set) = set else {
+        terminal::say(&format!(
+            "There is no stack set `{}`, so there is nothing to destroy.\n",
+            terminal::tame(name)
+        ));
+        print_result(session, &json!({"set": name, "outcome": Verdict::Succeeded, "changed": false}), "");
+        return Ok(Exit::Done);
+    };
+    finish_first(session, Some(&set)).await?;
+    terminal::say(&render::destruction(&set, &sets.reached(&set, &aim).await?, Action::Delete { retains }));
+    session.confirm("Destroy all this?").await?;
+    let exit =
+        conclude(session, &sets.delete_instances(name, &aim, retains, &pace.run(false)).await?).await?;
+    if exit == Exit::Done && aim.is_empty() {
+        sets.delete(name)?;
+    }
+    Ok(exit)
+}

@@ -1,0 +1,128 @@
+//! The arguments that several commands share.
+
+use std::path::PathBuf;
+
+use belay_core::Value;
+use belay_core::model::{Dangling, OnFailure, Policy, Recipient};
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+#[derive(Args)]
+pub struct SourceArgs {
+    /// A CloudFormation template (`-` for stdin), or a Terraform module's folder
+    pub source: PathBuf,
+    /// A parameter; it wins over the file's
+    #[arg(short = 'p', long = "parameter", value_name = "KEY=VALUE")]
+    pub parameter: Vec<String>,
+    /// A file of parameters, in the AWS CLI's, CodePipeline's or plain map form
+    #[arg(long, value_name = "FILE")]
+    pub parameters: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct DeployArgs {
+    pub stack: String,
+    #[command(flatten)]
+    pub source: SourceArgs,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+}
+
+#[derive(Args)]
+pub struct PolicyArgs {
+    /// What to do when an object that this stack once retained is in the way [default: adopt]
+    #[arg(long, value_parser = choice([("adopt", Dangling::Adopt), ("delete", Dangling::Delete), ("fail", Dangling::Fail)]))]
+    dangling: Option<Dangling>,
+    /// Read every object first, and repair those that have drifted
+    #[arg(long)]
+    refresh: bool,
+    #[command(flatten)]
+    pub run: RunArgs,
+}
+
+/// The choices that can still be made after a plan was reviewed.
+#[derive(Args)]
+pub struct RunArgs {
+    /// What to do when a step fails [default: rollback]
+    #[arg(long, value_parser = choice([("rollback", OnFailure::Rollback), ("keep", OnFailure::Keep)]))]
+    on_failure: Option<OnFailure>,
+    /// Permit steps graded `loses-data`
+    #[arg(long)]
+    allow_data_loss: bool,
+    /// Honour `DeletionPolicy: Retain` even for what a failed operation itself created
+    #[arg(long)]
+    retain_on_rollback: bool,
+    #[command(flatten)]
+    pub notify: NotifyArgs,
+}
+
+#[derive(Args)]
+pub struct NotifyArgs {
+    /// POST the outcome here, as JSON
+    #[arg(long, value_name = "URL", env = "BELAY_NOTIFY_URL", hide_env_values = true)]
+    notify_url: Vec<String>,
+    /// Run this shell command with the outcome on its stdin, as JSON
+    #[arg(long, value_name = "CMD")]
+    notify_command: Vec<String>,
+}
+
+fn choice<T: Copy + Send + Sync + 'static, const N: usize>(
+    choices: [(&'static str, T); N],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(choices.map(|(name, _)| name)).try_map(move |given| {
+        choices
+            .iter()
+            .find(|(name, _)| *name == given)
+            .map(|&(_, value)| value)
+            .ok_or("it is not one of the choices")
+    })
+}
+
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, id)| !name.is_empty() && !id.is_empty());
+    pair.map(|(name, id)| (name.to_owned(), id.to_owned())).ok_or("write LOGICAL_ID=PHYSICAL_ID")
+}
+
+/// Ends the program as clap does. For what clap cannot check without quoting a secret.
+pub fn wrong_usage(message: &str) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("{message}\n")).exit()
+}
+
+impl PolicyArgs {
+    pub fn policy(&self) -> Policy {
+        Policy { dangling: self.dangling, refresh: self.refresh, ..self.run.policy() }
+    }
+}
+
+impl RunArgs {
+    pub fn policy(&self) -> Policy {
+        let mut policy = Policy::default();
+        self.amend(&mut policy);
+        policy
+    }
+
+    pub fn amend(&self, policy: &mut Policy) {
+        policy.on_failure = self.on_failure.unwrap_or(policy.on_failure);
+        policy.allow_data_loss |= self.allow_data_loss;
+        policy.retain_on_rollback |= self.retain_on_rollback;
+        policy.add_recipients(&self.notify.recipients());
+    }
+}
+
+impl NotifyArgs {
+    pub fn recipients(&self) -> Vec<Recipient> {
+        let secret = |text: &String| Value::from(text.as_str()).into_secret();
+        let urls = self.notify_url.iter().filter(|url| !url.is_empty()).map(|url| {
+            match belay_host::machine::check_url(url) {
+                Ok(()) => Recipient::Url(secret(url)),
+                Err(problem) => wrong_usage(&format!("`--notify-url` cannot be used: {problem}")),
+            }
+        });
+        let folder = std::env::current_dir().unwrap_or_else(|_| "/".into());
+        let commands = self
+            .notify_command
+            .iter()
+            .map(|script| Recipient::Command { script: secret(script), folder: folder.clone() });
+        urls.chain(commands).collect()
+    }
+}

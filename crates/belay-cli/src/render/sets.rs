@@ -1,0 +1,307 @@
+//! Stack sets: their plans, and their instances as a grid of accounts by regions.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anstyle::Style;
+use belay_core::Value;
+use belay_core::change::{Change, Summary};
+use belay_core::drift::Drift;
+use belay_core::machine::Verdict;
+use belay_core::sets::{
+    Action, Detailed, Instance, InstanceStatus, Phase, Rollout, Spot, StackSet, Target, TargetState,
+};
+use belay_engine::service::DriftRecord;
+use belay_engine::sets::Preview;
+use serde_json::{Value as Json, json};
+
+use super::json::{change as change_json, merged};
+use super::plan::{changes, difference};
+use super::words::{count, some_of, table};
+use crate::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, tame};
+
+/// A grid with more accounts shows those that matter most.
+const MOST_ROWS: usize = 24;
+
+#[derive(Default)]
+pub struct Grid {
+    regions: BTreeSet<String>,
+    rows: BTreeMap<String, BTreeMap<String, (Style, String)>>,
+}
+
+fn target_style(state: TargetState) -> Style {
+    match state {
+        TargetState::Pending => DIM,
+        TargetState::Running | TargetState::Prepared => CYAN,
+        TargetState::Succeeded => GREEN,
+        TargetState::Failed => RED,
+        TargetState::Cancelled => YELLOW,
+    }
+}
+
+impl Grid {
+    pub fn of_targets(targets: &[Target]) -> Grid {
+        let mut grid = Grid::default();
+        targets.iter().for_each(|target| grid.mark(target));
+        grid
+    }
+
+    pub fn mark(&mut self, target: &Target) {
+        self.put(&target.spot, target_style(target.state), &target.state);
+    }
+
+    fn put(&mut self, spot: &Spot, style: Style, word: &dyn ToString) {
+        self.regions.insert(spot.region.clone());
+        self.rows
+            .entry(spot.account.clone())
+            .or_default()
+            .insert(spot.region.clone(), (style, word.to_string().to_lowercase()));
+    }
+
+    fn text(&self, most: usize) -> String {
+        let has = |cells: &BTreeMap<_, (Style, _)>, style| cells.values().any(|(each, _)| *each == style);
+        let mut rows: Vec<_> = self.rows.iter().collect();
+        if rows.len() > most {
+            rows.sort_by_key(|(_, cells)| (!has(cells, RED), !has(cells, CYAN)));
+        }
+        let width = |region: &str| region.len().max(10);
+        let header: String =
+            self.regions.iter().map(|region| format!("  {region:0$}", width(region))).collect();
+        let mut text = format!("{}\n", paint(BOLD, format!("{:12}{}", "ACCOUNT", header.trim_end())));
+        for (account, cells) in rows.iter().take(most) {
+            let cell = |region: &String| {
+                let (style, word) = cells.get(region).map_or((DIM, "-"), |(style, word)| (*style, word));
+                format!("  {}{}", paint(style, word), " ".repeat(width(region).saturating_sub(word.len())))
+            };
+            text +=
+                &format!("{account:12}{}\n", self.regions.iter().map(cell).collect::<String>().trim_end());
+        }
+        text.extend(
+            (rows.len() > most).then(|| format!("and {}\n", count(rows.len() - most, "more account"))),
+        );
+        if rows.is_empty() { String::new() } else { text }
+    }
+
+    pub fn live(&self, rollout: &Rollout) -> String {
+        let open: usize = rollout.regions.iter().map(|tally| tally.pending + tally.running).sum();
+        let phase = match rollout.phase {
+            Phase::Independent => paint(BOLD, rollout.status),
+            Phase::Preparing => paint(BOLD, "PREPARING"),
+            Phase::Committing => paint(GREEN, "COMMITTING"),
+            Phase::RollingBack => paint(YELLOW, "ROLLING BACK"),
+        };
+        format!(
+            "{phase} {open} of {} to go, {} failed\n{}",
+            rollout.total(),
+            rollout.failed(),
+            self.text(MOST_ROWS)
+        )
+    }
+}
+
+pub fn target_line(target: &Target) -> String {
+    let reason = target.reason.as_ref().map_or(String::new(), |reason| format!(": {}", tame(reason)));
+    format!(
+        "{} {}{reason}\n",
+        paint(target_style(target.state), format!("{:9}", target.state.to_string())),
+        target.spot
+    )
+}
+
+pub fn ending(rollout: &Rollout, targets: &[Target]) -> String {
+    let cause = rollout
+        .reason
+        .as_ref()
+        .map_or(String::new(), |reason| format!("{} {}\n", paint(RED, "error:"), tame(reason)));
+    let (total, failed, status) = (count(rollout.total(), "instance"), rollout.failed(), rollout.status);
+    let summary = match rollout.verdict() {
+        Verdict::Succeeded => paint(GREEN, format!("The operation succeeded for {total}.")),
+        Verdict::RolledBack => {
+            paint(YELLOW, format!("The operation is {status}, and every instance is as it was."))
+        }
+        _ => paint(
+            RED,
+            format!(
+                "The operation is {status}: of {total}, {failed} failed, and {} changed.",
+                rollout.changed
+            ),
+        ),
+    };
+    format!("\n{}\n{cause}{summary}\n", Grid::of_targets(targets).text(MOST_ROWS))
+}
+
+/// Without what names a thing, so that instances which change alike compare equal.
+fn anonymous(changes: &mut [Change]) {
+    for change in changes {
+        change.physical_id = Value::Null;
+        anonymous(&mut change.parts);
+    }
+}
+
+/// Each distinct plan, or refusal, with the instances that have it.
+fn groups(preview: &Preview) -> Vec<(Result<Summary, String>, Vec<&Spot>)> {
+    let mut groups: BTreeMap<String, (_, Vec<_>)> = BTreeMap::new();
+    for (spot, plan) in &preview.plans {
+        let mut plan = plan.as_ref().cloned().map_err(|error| error.summary());
+        plan.iter_mut().for_each(|summary| anonymous(&mut summary.changes));
+        groups
+            .entry(plan.as_ref().map_or_else(String::clone, changes))
+            .or_insert((plan, Vec::new()))
+            .1
+            .push(spot);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|(plan, spots)| (plan.is_err(), spots.first().copied()));
+    groups
+}
+
+fn spots(spots: &[&Spot]) -> String {
+    let mut by_region: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    spots.iter().for_each(|spot| by_region.entry(&spot.region).or_default().push(spot.account.as_str()));
+    by_region.iter().map(|(region, accounts)| format!("  {region}: {}\n", some_of(accounts))).collect()
+}
+
+pub fn preview(preview: &Preview) -> String {
+    let name = &preview.set().name;
+    if preview.is_idle {
+        return format!(
+            "No changes: `{name}` is up to date in {}.\n",
+            count(preview.plans.len(), "instance")
+        );
+    }
+    let mut text = format!(
+        "{}\n",
+        paint(BOLD, format!("Plan to roll `{name}` out to {}", count(preview.plans.len(), "instance")))
+    );
+    for (plan, members) in groups(preview) {
+        let body = plan.map_or_else(
+            |why| format!("{} {}\n", paint(RED, "error:"), tame(&why)),
+            |summary| changes(&summary),
+        );
+        text += &format!("\n{}\n{}{body}", paint(BOLD, count(members.len(), "instance")), spots(&members));
+    }
+    text
+}
+
+pub fn preview_json(preview: &Preview) -> Json {
+    let group = |(plan, members): (Result<Summary, String>, Vec<&Spot>)| {
+        let changes =
+            plan.as_ref().ok().map(|summary| summary.changes.iter().map(change_json).collect::<Json>());
+        json!({"instances": members, "changes": changes, "error": plan.err()})
+    };
+    json!({"set": preview.set().name, "has_changes": !preview.is_idle, "groups": groups(preview).into_iter().map(group).collect::<Json>()})
+}
+
+pub fn destruction(set: &StackSet, reached: &[Spot], action: Action) -> String {
+    let fate = if action == (Action::Delete { retains: true }) {
+        "leaving their stacks"
+    } else {
+        "with their stacks and resources"
+    };
+    let heading = format!("Plan to delete {} of `{}`, {fate}", count(reached.len(), "instance"), set.name);
+    format!("{}\n{}", paint(BOLD, heading), spots(&reached.iter().collect::<Vec<_>>()))
+}
+
+pub fn sets(sets: &[StackSet]) -> String {
+    let row = |set: &StackSet| {
+        [set.name.clone(), set.home.account.clone(), set.home.region.clone(), set.created.to_string()]
+    };
+    table(["NAME", "ACCOUNT", "REGION", "CREATED"], sets.iter().map(row))
+}
+
+pub fn set_json(set: &StackSet) -> Json {
+    json!({"name": set.name, "id": set.id, "account": set.home.account, "region": set.home.region, "created": set.created.to_string()})
+}
+
+fn operation_json(rollout: &Rollout) -> Json {
+    json!({
+        "operation_id": rollout.id,
+        "status": rollout.status,
+        "outcome": (!rollout.is_open()).then(|| rollout.verdict()),
+        "cause": rollout.reason,
+        "started": rollout.created.to_string(),
+        "ended": rollout.ended.map(|time| time.to_string()),
+    })
+}
+
+pub fn rollout_json(rollout: &Rollout, targets: &[Target]) -> Json {
+    let result = |target: &Target| {
+        merged(json!(target.spot), json!({"status": target.state, "reason": target.reason}))
+    };
+    merged(
+        operation_json(rollout),
+        json!({"set": rollout.set.split(':').next(), "changed": true, "results": targets.iter().map(result).collect::<Json>()}),
+    )
+}
+
+pub fn description_json(set: &StackSet, instances: &[Instance], rollouts: &[Rollout]) -> Json {
+    let instance = |each: &Instance| {
+        let status = each.status(set.definition.edition);
+        merged(
+            json!(each.spot),
+            json!({"status": status, "detailed_status": each.detailed, "reason": each.reason, "stack": each.stack_name, "stack_id": each.stack_id}),
+        )
+    };
+    merged(
+        set_json(set),
+        json!({"instances": instances.iter().map(instance).collect::<Json>(), "operations": rollouts.iter().map(operation_json).collect::<Json>()}),
+    )
+}
+
+pub fn description(set: &StackSet, instances: &[Instance], last: Option<&Rollout>) -> String {
+    let (mut grid, mut reasons) = (Grid::default(), String::new());
+    for instance in instances {
+        match (instance.status(set.definition.edition), instance.detailed) {
+            (status @ InstanceStatus::Current, _) => grid.put(&instance.spot, GREEN, &status),
+            (status @ InstanceStatus::Inoperable, _) => grid.put(&instance.spot, RED, &status),
+            (_, detailed @ Detailed::Failed) => grid.put(&instance.spot, RED, &detailed),
+            (_, detailed @ (Detailed::Pending | Detailed::Running)) => {
+                grid.put(&instance.spot, CYAN, &detailed)
+            }
+            (status, _) => grid.put(&instance.spot, YELLOW, &status),
+        }
+        let reason = instance.reason.as_ref().filter(|_| instance.detailed != Detailed::Cancelled);
+        reasons.extend(reason.map(|reason| format!("{}: {}\n", instance.spot, tame(reason))));
+    }
+    let last =
+        last.map_or(String::new(), |last| format!("Its last operation, {}, is {}.\n", last.id, last.status));
+    format!(
+        "{} is administered from {}.\n{last}\n{}{reasons}",
+        paint(BOLD, &set.name),
+        set.home,
+        grid.text(usize::MAX)
+    )
+}
+
+fn drift_word(instance: &Instance, drifts: &[DriftRecord]) -> &'static str {
+    match instance.drift.and_then(|(_, differs)| differs).filter(|_| !drifts.is_empty()) {
+        Some(true) => "DRIFTED",
+        Some(false) => "IN_SYNC",
+        None => "NOT_CHECKED",
+    }
+}
+
+pub fn drift(found: &[(Instance, Vec<DriftRecord>)]) -> String {
+    let mut text = String::new();
+    for (instance, drifts) in found {
+        text +=
+            &format!("{} {}\n", paint(BOLD, format!("{:11}", drift_word(instance, drifts))), instance.spot);
+        for record in drifts.iter().filter(|record| record.drift.differs()) {
+            text += &format!("  {} {}\n", paint(RED, record.drift.status()), tame(&record.logical_id));
+            if let Drift::Modified { differences, .. } = &record.drift {
+                text.extend(differences.iter().map(|each| format!("    {}\n", difference(each, false))));
+            }
+        }
+    }
+    text
+}
+
+pub fn drift_json(set: &StackSet, found: &[(Instance, Vec<DriftRecord>)]) -> Json {
+    let instance = |(instance, drifts): &(Instance, Vec<DriftRecord>)| {
+        let resources = drifts.iter().map(|record| json!({"logical_id": record.logical_id, "type": record.type_name, "status": record.drift.status()}));
+        merged(
+            json!(instance.spot),
+            json!({"status": drift_word(instance, drifts), "resources": resources.collect::<Json>()}),
+        )
+    };
+    json!({"set": set.name, "instances": found.iter().map(instance).collect::<Json>()})
+}

@@ -1,0 +1,111 @@
+//! A set, and what its instances are to be.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use belay_template::Value;
+use serde::{Deserialize, Serialize};
+
+use super::rollout::Survey;
+use crate::ids::{Digest, Place, Timestamp};
+use crate::model::{Goal, Options};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StackSet {
+    /// `<name>:<uuid>`.
+    pub id: String,
+    pub name: String,
+    /// The account that administers it, and the region that it is known in.
+    pub home: Place,
+    pub created: Timestamp,
+    pub is_deleted: bool,
+    /// Grows with every change, so that a writer can tell that it was overtaken. It numbers the operations too.
+    pub version: u64,
+    pub description: Option<String>,
+    pub definition: Definition,
+    pub permissions: Permissions,
+    /// Operations queue, instead of being refused while another runs.
+    pub is_managed: bool,
+    pub auto: Option<AutoDeployment>,
+    /// The units that it has been deployed to.
+    pub units: BTreeMap<String, Reach>,
+    /// The roles that lead from the credentials that last changed it to its account.
+    pub via: Vec<String>,
+    /// The creator's token, and what it asked for.
+    pub token: Option<(String, Digest)>,
+    /// The last drift detection that ended.
+    pub survey: Option<Survey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    /// The set's version when this was given. An instance that has another is outdated.
+    pub edition: u64,
+    pub blank: Blank,
+    /// A map from each parameter that was given to its text.
+    pub parameters: Value,
+    pub options: Options,
+}
+
+/// What each instance is made from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Blank {
+    Template {
+        text: Value,
+        folder: PathBuf,
+    },
+    /// A Terraform module, with its files.
+    Module(Arc<Goal>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Permissions {
+    /// Its targets are an organization's units, and not accounts alone.
+    pub is_service_managed: bool,
+    /// These two are `None` for the usual ones.
+    pub administration_role: Option<String>,
+    pub execution_role: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AutoDeployment {
+    pub is_enabled: bool,
+    pub retains: bool,
+    /// The ARNs of the sets that go first.
+    pub depends_on: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reach {
+    pub regions: BTreeSet<String>,
+    /// Those in the unit when it was last looked at, by which joining and leaving are told.
+    pub accounts: BTreeSet<String>,
+}
+
+impl StackSet {
+    pub fn arn(&self) -> String {
+        let Place { partition, account, region } = &self.home;
+        format!("arn:{partition}:cloudformation:{region}:{account}:stackset/{}", self.id)
+    }
+
+    /// `None` for a service-managed set, whose first hop is into the target.
+    pub fn administration_role(&self) -> Option<String> {
+        let Place { partition, account, .. } = &self.home;
+        let usual =
+            || format!("arn:{partition}:iam::{account}:role/AWSCloudFormationStackSetAdministrationRole");
+        (!self.permissions.is_service_managed)
+            .then(|| self.permissions.administration_role.clone().unwrap_or_else(usual))
+    }
+
+    pub fn execution_role(&self) -> &str {
+        // AWS's own roles for service-managed sets trust nobody but AWS.
+        let usual = if self.permissions.is_service_managed {
+            "OrganizationAccountAccessRole"
+        } else {
+            "AWSCloudFormationStackSetExecutionRole"
+        };
+        self.permissions.execution_role.as_deref().unwrap_or(usual)
+    }
+}

@@ -1,0 +1,145 @@
+//! A set's place in one account and region, and one operation's work there.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use belay_template::Value;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Timestamp;
+use crate::model::Allowance;
+use crate::organization::Gate;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Spot {
+    pub account: String,
+    pub region: String,
+}
+
+impl fmt::Display for Spot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} in {}", self.account, self.region)
+    }
+}
+
+/// A record, which can exist with no stack behind it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Instance {
+    pub spot: Spot,
+    /// Kept for life, so that a stack that is made again gets back what it retained.
+    pub stack_name: String,
+    pub stack_id: Option<String>,
+    /// A map from parameters to their texts.
+    pub overrides: Value,
+    pub detailed: Detailed,
+    pub reason: Option<String>,
+    /// The edition of the definition that its stack last reached.
+    pub edition: Option<u64>,
+    /// The unit that it came through.
+    pub unit: Option<String>,
+    /// The number of the last operation that targeted it, which alone may say how it stands.
+    pub owner: u64,
+    /// Whether that operation makes it, so that an earlier delete must leave the record.
+    pub is_wanted_anew: bool,
+    pub last_operation: String,
+    /// When it was last checked for drift, and whether it differed, if that could be told.
+    pub drift: Option<(Timestamp, Option<bool>)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum Detailed {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Inoperable,
+    SkippedSuspendedAccount,
+    FailedImport,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum InstanceStatus {
+    Current,
+    Outdated,
+    Inoperable,
+}
+
+impl Instance {
+    /// `edition` is that of the set's definition.
+    pub fn status(&self, edition: u64) -> InstanceStatus {
+        match self.detailed {
+            Detailed::Inoperable | Detailed::FailedImport => InstanceStatus::Inoperable,
+            Detailed::Succeeded if self.edition == Some(edition) => InstanceStatus::Current,
+            _ => InstanceStatus::Outdated,
+        }
+    }
+
+    pub fn is_inoperable(&self) -> bool {
+        self.status(0) == InstanceStatus::Inoperable
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub spot: Spot,
+    pub state: TargetState,
+    pub reason: Option<String>,
+    pub gate: Option<Gate>,
+    pub unit: Option<String>,
+    pub overrides: Value,
+    pub is_suspended: bool,
+    /// The stack that it works on. For an import it is given; otherwise it is set when the target is claimed.
+    pub stack_id: Option<String>,
+    /// The most that a reviewed plan said would happen to each resource.
+    pub reviewed: Option<BTreeMap<String, Allowance>>,
+    /// The instance as an atomic operation found it.
+    pub before: Option<Box<Instance>>,
+    /// Whether its stack is otherwise than the operation found it.
+    pub has_changed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum TargetState {
+    Pending,
+    Running,
+    /// It waits just short of its commit for the verdict.
+    Prepared,
+    Succeeded,
+    Failed,
+    Cancelled,
+}
+
+impl Target {
+    pub fn new(spot: Spot) -> Target {
+        Target {
+            spot,
+            state: TargetState::Pending,
+            reason: None,
+            gate: None,
+            unit: None,
+            overrides: Value::Null,
+            is_suspended: false,
+            stack_id: None,
+            reviewed: None,
+            before: None,
+            has_changed: false,
+        }
+    }
+}
+
+macro_rules! shown_as_stored {
+    ($($name:ty),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )*};
+}
+pub(super) use shown_as_stored;
+
+shown_as_stored!(Detailed, InstanceStatus, TargetState);

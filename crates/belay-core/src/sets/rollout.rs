@@ -1,0 +1,352 @@
+//! One operation on a set, and how each thing that happens to a target changes it.
+//!
+//! 1. A target is claimed before it runs, so a stop cancels only what has not started.
+//! 2. Only the newest operation that targets an instance says how it stands.
+//! 3. An atomic operation has one verdict, which is written before any stack follows it.
+
+use std::fmt;
+
+use belay_template::Value;
+use serde::{Deserialize, Serialize};
+
+use super::definition::Definition;
+use super::instance::{Detailed, Instance, Target, TargetState, shown_as_stored};
+use super::pace::{Pace, Preferences, Tally};
+use crate::ids::{Digest, Timestamp};
+use crate::machine::Verdict;
+use crate::model::Policy;
+use crate::organization::{Gate, Selection};
+use crate::outside::Owner;
+
+const EXCEEDED: &str = "Cancelled since failure tolerance has exceeded";
+const STOPPED: &str = "Cancelled since the operation was stopped";
+const UNDONE: &str = "Rolled back, since the atomic operation did not succeed everywhere";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rollout {
+    pub set: String,
+    /// The set's version when it was asked for.
+    pub number: u64,
+    /// The caller's name for it, and what the caller asked.
+    pub id: String,
+    pub request: Digest,
+    pub action: Action,
+    pub status: RolloutStatus,
+    pub phase: Phase,
+    pub preferences: Preferences,
+    pub selection: Selection,
+    pub partition: String,
+    pub administration_role: Option<String>,
+    pub execution_role: String,
+    /// The edition that it deploys, and whether that is a new one.
+    pub edition: u64,
+    pub redefines: bool,
+    /// The numbers of the operations that must end first.
+    pub after: Vec<u64>,
+    pub created: Timestamp,
+    pub ended: Option<Timestamp>,
+    /// The first failure.
+    pub reason: Option<String>,
+    /// In the order in which they go.
+    pub regions: Vec<Tally>,
+    /// How many stacks are otherwise than it found them.
+    pub changed: usize,
+    pub survey: Survey,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Create,
+    Update,
+    Import,
+    Delete { retains: bool },
+    DetectDrift,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum RolloutStatus {
+    Queued,
+    Running,
+    Stopping,
+    Stopped,
+    Failed,
+    /// Within its tolerance, so targets may have failed.
+    Succeeded,
+}
+
+shown_as_stored!(RolloutStatus);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    /// Each stack commits by itself.
+    Independent,
+    Preparing,
+    Committing,
+    RollingBack,
+}
+
+/// What a drift detection has found so far.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Survey {
+    pub total: usize,
+    pub drifted: usize,
+    pub in_sync: usize,
+    pub failed: usize,
+    /// Set once it has ended.
+    pub ended: Option<(Timestamp, RolloutStatus)>,
+}
+
+/// All that another process needs to work on an operation's targets. It never changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Errand {
+    pub definition: Definition,
+    /// What the set goes back to if an atomic operation fails.
+    pub previous: Option<Definition>,
+    pub policy: Policy,
+    /// The account whose credentials `via` starts from, and the roles before the execution role.
+    pub origin: String,
+    pub via: Vec<String>,
+    /// For a definition that uses a machine's files or commands: the process that started it.
+    pub starter: Option<Owner>,
+}
+
+/// How the work on a target ended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Finding {
+    pub ending: Ending,
+    pub gate: Option<Gate>,
+    /// Whether the stack that the target names was ever made.
+    pub has_stack: bool,
+    pub has_changed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    Done,
+    Prepared,
+    /// With the parameters in which the stack differs from the set.
+    Imported(Value),
+    /// Whether it differs, if that could be told.
+    Surveyed(Option<bool>),
+    Failed(String),
+    /// Its stack could be neither deleted nor imported.
+    Inoperable(String),
+    Suspended,
+}
+
+impl Rollout {
+    pub fn is_open(&self) -> bool {
+        self.ended.is_none()
+    }
+
+    pub fn failed(&self) -> usize {
+        self.regions.iter().map(|tally| tally.failed).sum()
+    }
+
+    pub fn total(&self) -> usize {
+        self.regions.iter().map(|tally| tally.total).sum()
+    }
+
+    pub fn is_following_verdict(&self) -> bool {
+        matches!(self.phase, Phase::Committing | Phase::RollingBack)
+    }
+
+    /// Of an operation that has ended.
+    pub fn verdict(&self) -> Verdict {
+        match self.status {
+            RolloutStatus::Succeeded if self.failed() == 0 => Verdict::Succeeded,
+            _ if self.changed == 0 && matches!(self.action, Action::Create | Action::Update) => {
+                Verdict::RolledBack
+            }
+            _ => Verdict::NeedsAttention,
+        }
+    }
+
+    fn tally(&mut self, target: &Target, count: impl FnOnce(&mut Tally)) {
+        if let Some(tally) = self.regions.iter_mut().find(|tally| tally.region == target.spot.region) {
+            count(tally);
+        }
+    }
+
+    /// How many more each region may start, or else why what has not started is cancelled.
+    pub fn pace(&self) -> Result<Vec<usize>, &'static str> {
+        match self.preferences.pace(&self.regions) {
+            _ if self.is_following_verdict() => Ok(self.regions.iter().map(|tally| tally.pending).collect()),
+            _ if self.status == RolloutStatus::Stopping => Err(STOPPED),
+            Pace::Exceeded => Err(EXCEEDED),
+            Pace::Start(starts) => Ok(starts),
+        }
+    }
+
+    /// The instance as it is from the moment that the operation is asked for.
+    pub fn enlist(
+        &self,
+        target: &mut Target,
+        existing: Option<Instance>,
+        fresh_name: impl FnOnce() -> String,
+    ) -> Instance {
+        target.before = existing.clone().filter(|_| self.phase == Phase::Preparing).map(Box::new);
+        let mut instance = existing.unwrap_or_else(|| Instance {
+            spot: target.spot.clone(),
+            stack_name: fresh_name(),
+            stack_id: None,
+            overrides: Value::Null,
+            detailed: Detailed::Pending,
+            reason: None,
+            edition: None,
+            unit: None,
+            owner: self.number,
+            is_wanted_anew: true,
+            last_operation: String::new(),
+            drift: None,
+        });
+        instance.last_operation.clone_from(&self.id);
+        if self.action != Action::DetectDrift {
+            (instance.owner, instance.detailed, instance.reason) = (self.number, Detailed::Pending, None);
+            instance.is_wanted_anew = matches!(self.action, Action::Create | Action::Import);
+            (instance.overrides, instance.unit) = (target.overrides.clone(), target.unit.clone());
+        }
+        instance
+    }
+
+    fn mark(&self, instance: &mut Option<Instance>, detailed: Detailed, reason: Option<&str>) {
+        if let Some(instance) = instance.as_mut().filter(|instance| instance.owner == self.number) {
+            (instance.detailed, instance.reason) = (detailed, reason.map(String::from));
+        }
+    }
+
+    pub fn claim(&mut self, target: &mut Target, instance: &mut Option<Instance>) {
+        self.tally(target, |tally| {
+            (tally.pending, tally.running) = (tally.pending.saturating_sub(1), tally.running + 1)
+        });
+        target.state = TargetState::Running;
+        self.mark(instance, Detailed::Running, None);
+    }
+
+    pub fn cancel(&mut self, target: &mut Target, instance: &mut Option<Instance>, reason: &str) {
+        self.tally(target, |tally| tally.pending = tally.pending.saturating_sub(1));
+        (target.state, target.reason) = (TargetState::Cancelled, Some(reason.to_owned()));
+        self.mark(instance, Detailed::Cancelled, Some(reason));
+        if self.phase == Phase::Preparing {
+            self.restore(target, instance);
+        }
+    }
+
+    fn restore(&self, target: &Target, instance: &mut Option<Instance>) {
+        if instance.as_ref().is_some_and(|instance| instance.owner == self.number) {
+            *instance = target.before.as_deref().cloned();
+        }
+    }
+
+    /// Takes in how a target that was running has ended. An instance that becomes `None` is removed.
+    pub fn settle(
+        &mut self,
+        target: &mut Target,
+        instance: &mut Option<Instance>,
+        finding: Finding,
+        now: Timestamp,
+    ) {
+        let Finding { ending, gate, has_stack, has_changed } = finding;
+        self.tally(target, |tally| tally.running = tally.running.saturating_sub(1));
+        self.changed = (self.changed + usize::from(has_changed)).saturating_sub(target.has_changed.into());
+        (target.has_changed, target.gate) = (has_changed, gate.or(target.gate.take()));
+        if let Some(instance) =
+            instance.as_mut().filter(|instance| !has_stack && instance.stack_id == target.stack_id)
+        {
+            instance.stack_id = None;
+        }
+        let earlier = target.reason.take();
+        let is_import = self.action == Action::Import;
+        let mut fail = |detailed, reason: String| {
+            self.tally(target, |tally| tally.failed += usize::from(earlier.is_none()));
+            self.reason.get_or_insert_with(|| format!("{}: {reason}", target.spot));
+            self.survey.failed += usize::from(self.action == Action::DetectDrift);
+            self.mark(instance, detailed, Some(&reason));
+            (target.state, target.reason) = (TargetState::Failed, Some(reason));
+        };
+        match ending {
+            Ending::Failed(reason) => fail(Detailed::Failed, reason),
+            Ending::Inoperable(reason) if is_import => fail(Detailed::FailedImport, reason),
+            Ending::Inoperable(reason) => fail(Detailed::Inoperable, reason),
+            Ending::Suspended => {
+                let reason = "Skipped, since the account is suspended";
+                (target.state, target.reason) = (TargetState::Cancelled, Some(reason.to_owned()));
+                self.mark(instance, Detailed::SkippedSuspendedAccount, Some(reason));
+            }
+            Ending::Prepared => target.state = TargetState::Prepared,
+            Ending::Done if self.phase == Phase::RollingBack => {
+                target.state = if earlier.is_some() { TargetState::Failed } else { TargetState::Cancelled };
+                target.reason = earlier.or(Some(UNDONE.to_owned()));
+                self.restore(target, instance);
+            }
+            Ending::Done if matches!(self.action, Action::Delete { .. }) => {
+                target.state = TargetState::Succeeded;
+                instance.take_if(|instance| instance.owner == self.number || !instance.is_wanted_anew);
+                // A stack that was retained keeps its name, so the next one needs another.
+                if let Some(instance) = instance {
+                    (instance.stack_id, instance.edition) = (None, None);
+                    instance.stack_name = renamed(&instance.stack_name, self.number);
+                }
+            }
+            Ending::Surveyed(differs) => {
+                target.state = TargetState::Succeeded;
+                self.survey.drifted += usize::from(differs == Some(true));
+                self.survey.in_sync += usize::from(differs == Some(false));
+                instance.iter_mut().for_each(|instance| instance.drift = Some((now, differs)));
+            }
+            Ending::Done | Ending::Imported(_) => {
+                target.state = TargetState::Succeeded;
+                self.mark(instance, Detailed::Succeeded, None);
+                if let Some(instance) = instance {
+                    instance.edition = Some(self.edition);
+                    if let Ending::Imported(overrides) = ending {
+                        instance.overrides = overrides;
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.regions.iter().all(|tally| tally.pending + tally.running == 0)
+    }
+
+    /// Gives an atomic operation its verdict. Each target that was prepared, or failed, is then [reopened](Rollout::reopen).
+    pub fn judge(&mut self) {
+        let is_whole = self.failed() == 0 && self.status != RolloutStatus::Stopping;
+        self.phase = if is_whole { Phase::Committing } else { Phase::RollingBack };
+    }
+
+    pub fn reopen(&mut self, target: &mut Target) {
+        self.tally(target, |tally| tally.pending += 1);
+        target.state = TargetState::Pending;
+    }
+
+    pub fn close(&mut self, now: Timestamp) {
+        self.status = match self.preferences.pace(&self.regions) {
+            _ if self.status == RolloutStatus::Stopping => RolloutStatus::Stopped,
+            Pace::Start(_) if self.phase != Phase::RollingBack => RolloutStatus::Succeeded,
+            _ => RolloutStatus::Failed,
+        };
+        (self.ended, self.survey.ended) = (Some(now), Some((now, self.status)));
+    }
+
+    /// What recipients are told once it has ended.
+    pub fn notice(&self, name: &str) -> String {
+        let text = format!("belay: the operation {} on the stack set {name} ended {}.", self.id, self.status);
+        let notice = serde_json::json!({
+            "text": text, "stack": name, "operation": "rollout", "operation_id": self.id, "outcome": self.verdict(),
+            "status": self.status, "cause": self.reason, "orphans": [],
+        });
+        notice.to_string()
+    }
+}
+
+/// The name with another UUID at its end.
+fn renamed(name: &str, number: u64) -> String {
+    let stem = name.get(..name.len().saturating_sub(36)).unwrap_or_default();
+    format!("{stem}{}", Digest::of(&[name, &number.to_string()]).as_uuid())
+}

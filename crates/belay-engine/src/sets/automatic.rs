@@ -1,0 +1,139 @@
+//! Follows accounts as they join, leave and move between the units of a service-managed set.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use belay_core::organization::Organization;
+use belay_core::sets::{Action, Amount, Preferences, Reach, Spot, StackSet};
+
+use super::Sets;
+use super::requests::{Draft, Run};
+use super::targeting::Aim;
+use crate::error::{Error, Result};
+use crate::service::Service;
+
+/// Each spot that a unit has gained, or lost, with that unit.
+type Moves = BTreeMap<Spot, String>;
+
+impl Service {
+    /// Queues an operation for each set whose units' accounts have changed.
+    pub(crate) async fn follow_organizations(&self) -> Result<()> {
+        let mut known: HashMap<String, Organization> = HashMap::new();
+        let mut due = Vec::new();
+        for set in self
+            .engine
+            .store(|store, _| store.automatic_sets())?
+            .into_iter()
+            .filter(|set| !set.units.is_empty())
+        {
+            let look = async {
+                let sets =
+                    self.engine.in_region(&set.home.region).assuming(&set.via).sets(self.policy()).await?;
+                if sets.home != set.home || !sets.has_access().await? {
+                    return Ok(None);
+                }
+                let organization = match known.get(&set.home.account) {
+                    Some(organization) => organization.clone(),
+                    None => sets.engine.cloud.fleet.organization().await?,
+                };
+                Ok::<_, Error>(Some((sets, organization)))
+            };
+            match look.await {
+                Ok(Some((sets, organization))) => {
+                    known.insert(set.home.account.clone(), organization.clone());
+                    due.extend((now(&set, &organization) != set.units).then_some((sets, set, organization)));
+                }
+                Ok(None) => {}
+                Err(error) => tracing::warn!(set = set.name, "cannot read the organization: {error}"),
+            }
+        }
+        let open = self.engine.open_rollouts()?.into_iter().map(|rollout| rollout.set);
+        let busy: BTreeSet<_> = open.chain(due.iter().map(|(_, set, _)| set.id.clone())).collect();
+        for (sets, set, organization) in due {
+            let mut first = set.auto.iter().flat_map(|auto| &auto.depends_on);
+            if !first.any(|arn| arn.split_once(":stackset/").is_some_and(|(_, id)| busy.contains(id))) {
+                match sets.catch_up(set, organization).await {
+                    // Another server has done it.
+                    Err(Error::Store(error)) if error.is_race() => {}
+                    result => result?,
+                }
+                self.wake.notify_one();
+            }
+        }
+        Ok(())
+    }
+}
+
+fn now(set: &StackSet, organization: &Organization) -> BTreeMap<String, Reach> {
+    let reach = |(unit, reach): (&String, &Reach)| {
+        (unit.clone(), Reach { regions: reach.regions.clone(), accounts: organization.accounts_in(unit) })
+    };
+    set.units.iter().map(reach).collect()
+}
+
+/// The spots of the accounts for which `test` holds, given whether they were and are in a unit.
+fn spots(
+    old: &BTreeMap<String, Reach>,
+    new: &BTreeMap<String, Reach>,
+    test: fn(bool, bool) -> bool,
+) -> Moves {
+    let mut moves = Moves::new();
+    for ((unit, old), new) in old.iter().zip(new.values()) {
+        for account in old
+            .accounts
+            .union(&new.accounts)
+            .filter(|each| test(old.accounts.contains(*each), new.accounts.contains(*each)))
+        {
+            moves.extend(
+                old.regions
+                    .iter()
+                    .map(|region| (Spot { account: account.clone(), region: region.clone() }, unit.clone())),
+            );
+        }
+    }
+    moves
+}
+
+impl Sets {
+    /// A move is a delete, and a create that is queued behind it.
+    async fn catch_up(&self, mut set: StackSet, organization: Organization) -> Result<()> {
+        let new = now(&set, &organization);
+        let stayed = spots(&set.units, &new, |was, is| was && is);
+        let (left, joined) =
+            (spots(&set.units, &new, |was, is| was && !is), spots(&set.units, &new, |was, is| !was && is));
+        let field = self.field_in(&set, Some(organization))?;
+        let is_doomed = |spot: &Spot| {
+            left.contains_key(spot) && !stayed.contains_key(spot) && field.instances.contains_key(spot)
+        };
+        let leaving: Vec<_> =
+            left.keys().filter(|spot| is_doomed(spot)).map(|spot| field.target(spot.clone(), None)).collect();
+        let joining =
+            joined.iter().filter(|(spot, _)| is_doomed(spot) || !field.instances.contains_key(spot));
+        // An override reaches the accounts that a unit had then, and no later one.
+        let fresh = |(spot, unit): (&Spot, &String)| belay_core::sets::Target {
+            overrides: Default::default(),
+            ..field.target(spot.clone(), Some(unit.clone()))
+        };
+        let joining: Vec<_> = joining.map(fresh).collect();
+
+        let everywhere = Some(Amount::Percent(100));
+        let preferences = Preferences {
+            tolerance: everywhere,
+            concurrency: everywhere,
+            regions_in_parallel: Some(true),
+            ..Preferences::default()
+        };
+        let (run, retains) =
+            (Run { preferences, ..Run::default() }, set.auto.as_ref().is_some_and(|auto| auto.retains));
+        let mut launches = Vec::new();
+        set.units = new;
+        for (action, targets) in [(Action::Delete { retains }, leaving), (Action::Create, joining)] {
+            if !targets.is_empty() {
+                launches
+                    .push(self.launch(Draft::on(set.clone(), action, targets), &Aim::default(), &run).await?);
+                set.version += 1;
+            }
+        }
+        set.version += u64::from(launches.is_empty());
+        Ok(self.engine.store(|store, _| store.launch(&set, &launches))?)
+    }
+}

@@ -1,0 +1,274 @@
+//! The work on one target. All that it has done is in its stack's own history, so whoever takes the
+//! target over can simply start again.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use belay_core::Value;
+use belay_core::ids::{Digest, Lineage};
+use belay_core::machine::Verdict;
+use belay_core::model::{Pending, Policy, Request, Task, TaskKind, parse_stack_id};
+use belay_core::organization::{Gate, GateStatus};
+use belay_core::sets::{Action, Ending, Errand, Finding, Phase, Rollout, Target};
+use belay_store::{HistoryEntry, StackRecord, Work};
+
+use super::definition::source_of;
+use crate::control::Control;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::planning::Plan;
+use crate::recover::Recovery;
+
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+pub(super) struct Mission<'a> {
+    /// Under the execution role.
+    engine: Engine,
+    errand: &'a Errand,
+    policy: Policy,
+    target: Target,
+    control: &'a Control,
+    gate: Option<Gate>,
+}
+
+impl<'a> Mission<'a> {
+    /// `role` is the partition and the execution role's name.
+    pub fn new(
+        engine: &Engine,
+        errand: &'a Errand,
+        (partition, role): (&str, &str),
+        target: Target,
+        control: &'a Control,
+    ) -> Mission<'a> {
+        let role = format!("arn:{partition}:iam::{}:role/{role}", target.spot.account);
+        let request =
+            Request { via: errand.via.iter().cloned().chain([role]).collect(), ..Request::default() };
+        let engine = engine.at_root().in_region(&target.spot.region).acting_for(&request);
+        let policy = Policy { request, recipients: Vec::new(), ..errand.policy.clone() };
+        Mission { engine, errand, policy, target, control, gate: None }
+    }
+
+    pub async fn foresee(&self, stack_name: &str) -> Result<Plan> {
+        self.plan(
+            stack_name,
+            source_of("template", &self.errand.definition, &self.target.overrides)?.previewing(),
+        )
+        .await
+    }
+
+    async fn plan(&self, name: &str, source: crate::Source) -> Result<Plan> {
+        let prepared = self.engine.prepare_placed(name, source).await?;
+        Ok(self.engine.plan(prepared, self.policy.clone(), self.control).await?.0)
+    }
+
+    /// An error means that the store cannot be used, and says nothing of the target.
+    pub async fn carry_out(mut self, rollout: &Rollout) -> Result<Finding> {
+        // By this token the stack's history tells what this operation has done to it.
+        self.policy.request.token = Some(Digest::of(&[&rollout.set, &rollout.id]).as_uuid());
+        self.policy.hold = rollout.phase == Phase::Preparing;
+        let ending = loop {
+            match self.attempt(rollout).await {
+                Ok(ending) => break ending,
+                Err(Error::Store(error)) if error.is_race() => tokio::time::sleep(LOOK_EVERY).await,
+                Err(
+                    error @ (Error::Store(belay_store::Error::Database(_) | belay_store::Error::Key(_))
+                    | Error::CutOff { .. }),
+                ) => return Err(error),
+                // Nothing can reach into a suspended account, and the set must be able to let go of it.
+                Err(_) if self.target.is_suspended && matches!(rollout.action, Action::Delete { .. }) => {
+                    break Ending::Done;
+                }
+                Err(error) if matches!(rollout.action, Action::Delete { .. } | Action::Import) => {
+                    break Ending::Inoperable(error.summary());
+                }
+                Err(error) => break Ending::Failed(error.summary()),
+            }
+        };
+        let record = self.record()?;
+        let ours = record.as_ref().map(|record| self.ours(record)).transpose()?.unwrap_or_default();
+        let is_undone = ours.last().is_none_or(|last| last.verdict == Some(Verdict::RolledBack));
+        Ok(Finding { ending, gate: self.gate, has_stack: record.is_some(), has_changed: !is_undone })
+    }
+
+    fn record(&self) -> Result<Option<StackRecord>> {
+        self.target.stack_id.as_deref().map_or(Ok(None), |id| self.engine.by_id(id))
+    }
+
+    /// The operations on the stack that this target has started, oldest first.
+    fn ours(&self, record: &StackRecord) -> Result<Vec<HistoryEntry>> {
+        let mut history = self.engine.store(|store, _| store.history(&record.key))?;
+        history.retain(|entry| entry.request.token == self.policy.request.token);
+        Ok(history)
+    }
+
+    async fn attempt(&mut self, rollout: &Rollout) -> Result<Ending> {
+        let deploys = matches!(rollout.action, Action::Create | Action::Update);
+        if rollout.action == (Action::Delete { retains: true }) {
+            return Ok(Ending::Done);
+        } else if deploys && self.target.is_suspended {
+            return Ok(Ending::Suspended);
+        }
+        let mut record = self.record()?;
+        // A stack that someone else is changing is waited for, however slow it is.
+        if let Some(open) = record.as_ref().filter(|record| record.work != Work::Idle) {
+            self.engine.resume(open, &Recovery::default(), self.control).await?;
+            record = self.record()?;
+        }
+        let ours = record.as_ref().map(|record| self.ours(record)).transpose()?.unwrap_or_default();
+        let live = record.as_ref().filter(|record| !record.stack.is_deleted());
+        match (rollout.action, live) {
+            _ if rollout.is_following_verdict() => {
+                self.follow(live, rollout.phase == Phase::Committing, &ours).await
+            }
+            (Action::Create | Action::Update, _) => {
+                match ours.iter().rfind(|entry| matches!(entry.kind, TaskKind::Create | TaskKind::Update)) {
+                    Some(entry) => Ok(ending_of(entry.verdict, entry.cause.clone())),
+                    None => self.deploy(live).await,
+                }
+            }
+            (Action::Delete { .. }, None) => Ok(Ending::Done),
+            (Action::Delete { .. }, Some(record)) => self.delete(record).await,
+            (Action::DetectDrift, Some(record)) if record.stack.revision.is_some() => {
+                let found = self.engine.record_drift(record, &BTreeSet::new(), self.control).await?;
+                Ok(found
+                    .failure
+                    .filter(|_| found.drifted == 0)
+                    .map_or(Ending::Surveyed(found.summary.differs), Ending::Failed))
+            }
+            (Action::DetectDrift, _) => Ok(Ending::Surveyed(None)),
+            (Action::Import, Some(record)) => self.import(record).await,
+            (Action::Import, None) => Ok(Ending::Inoperable("the stack has been deleted".into())),
+        }
+    }
+
+    /// Why the account does not let the operation in, if it does not.
+    async fn pass_gate(&mut self) -> Result<Option<Ending>> {
+        if let Err(fault) = self.engine.cloud.accounts.place().await {
+            let role = self.policy.request.via.last().map_or("", String::as_str);
+            return Err(Error::invalid(format!(
+                "Account {} should have the role {role}, and trust the administrator: {fault}",
+                self.target.spot.account
+            )));
+        }
+        let gate = self.gate.insert(self.engine.cloud.fleet.gate().await);
+        let reason = format!("The account gate failed: {}", gate.reason.as_deref().unwrap_or_default());
+        Ok((gate.status == GateStatus::Failed).then_some(Ending::Failed(reason)))
+    }
+
+    async fn deploy(&mut self, live: Option<&StackRecord>) -> Result<Ending> {
+        let id = self
+            .target
+            .stack_id
+            .clone()
+            .ok_or_else(|| Error::invalid("the stack instance has been deleted"))?;
+        let (name, lineage) =
+            parse_stack_id(&id).ok_or_else(|| Error::invalid("the stack instance has no valid stack id"))?;
+        if let Some(refusal) = self.pass_gate().await? {
+            return Ok(refusal);
+        }
+        if let Some(stuck) = live.filter(|record| record.stack.blocks_deployment()) {
+            self.engine
+                .at_root()
+                .in_region(&self.target.spot.region)
+                .recover(stuck, &Recovery::default(), self.control)
+                .await?;
+            return Ok(Ending::Failed(format!(
+                "the stack was left in {}, and deleting it was tried again; repeat the operation",
+                stuck.stack.status
+            )));
+        }
+        let mut source = source_of("template", &self.errand.definition, &self.target.overrides)?;
+        source.extras.lineage = Some(Lineage::new(lineage));
+        let mut plan = self.plan(name, source).await?;
+        self.target.reviewed.iter().for_each(|reviewed| plan.keep_within(reviewed));
+        Ok(match self.engine.apply(plan, self.control).await? {
+            Some(report) => ending_of(Some(report.verdict), report.first_failure().map(ToString::to_string)),
+            None if self.policy.hold => Ending::Prepared,
+            None => Ending::Done,
+        })
+    }
+
+    /// Does what the verdict says with a stack that this operation has left waiting.
+    async fn follow(
+        &self,
+        live: Option<&StackRecord>,
+        commits: bool,
+        ours: &[HistoryEntry],
+    ) -> Result<Ending> {
+        let Some(record) =
+            live.filter(|record| ours.last().is_some_and(|last| last.serial == record.stack.serial))
+        else {
+            return Ok(Ending::Done);
+        };
+        let task = match (record.stack.pending, &record.stack.held) {
+            (None, _) => return Ok(Ending::Done),
+            (Some(Pending::Verdict), Some(held)) if commits => {
+                let revision = self.engine.store(|store, _| store.revision(&record.key, held.revision))?;
+                Task::Commit(revision.ok_or_else(|| Error::invalid("its held revision is missing"))?.goal)
+            }
+            (Some(Pending::Cleanup), _) => Task::Cleanup { skip: BTreeSet::new() },
+            (Some(Pending::Destroy), _) => Task::Destroy { skip: BTreeSet::new() },
+            (Some(_), _) => Task::Rollback { skip: BTreeSet::new() },
+        };
+        let report = self.engine.run(record, task, self.policy.clone(), self.control).await?;
+        Ok(match report.stack.stuck {
+            Some(stuck) => Ending::Failed(format!("the stack is in {}: {stuck}", report.stack.status)),
+            None => Ending::Done,
+        })
+    }
+
+    async fn delete(&mut self, record: &StackRecord) -> Result<Ending> {
+        if let Some(refusal) = self.pass_gate().await?.filter(|_| !self.target.is_suspended) {
+            return Ok(refusal);
+        }
+        let report = self
+            .engine
+            .run(record, Task::Destroy { skip: BTreeSet::new() }, self.policy.clone(), self.control)
+            .await?;
+        match report.first_failure().filter(|_| !report.stack.is_deleted()) {
+            Some(failure) => Err(Error::invalid(failure.to_string())),
+            None => Ok(Ending::Done),
+        }
+    }
+
+    /// A stack fits the set if the set's template, with the stack's own parameters, would change nothing in it.
+    async fn import(&self, record: &StackRecord) -> Result<Ending> {
+        let profile = &record.stack.profile;
+        let source = source_of("template", &self.errand.definition, &profile.parameters)?
+            .with_tags(profile.options.tags.clone());
+        let defaults = source.outline().unwrap_or_default().parameters;
+        let differs = |(name, value): &(&String, &Value)| {
+            let default =
+                || defaults.iter().find(|each| each.name == **name)?.default.clone().map(Value::from);
+            self.errand
+                .definition
+                .parameters
+                .get(name)
+                .cloned()
+                .or_else(default)
+                .is_some_and(|usual| !usual.same_as(value))
+        };
+        let overrides = profile
+            .parameters
+            .as_map()
+            .into_iter()
+            .flatten()
+            .filter(differs)
+            .map(|(name, value)| (name.as_str(), value.clone()))
+            .collect();
+        Ok(match self.plan(&record.stack.name, source).await?.summary.is_empty() {
+            true => Ending::Imported(overrides),
+            false => Ending::Inoperable(
+                "The template of the stack does not match the template of the stack set".into(),
+            ),
+        })
+    }
+}
+
+fn ending_of(verdict: Option<Verdict>, cause: Option<String>) -> Ending {
+    match verdict {
+        Some(Verdict::Succeeded) => Ending::Done,
+        Some(Verdict::Held) => Ending::Prepared,
+        _ => Ending::Failed(cause.unwrap_or_else(|| "its stack needs attention".into())),
+    }
+}

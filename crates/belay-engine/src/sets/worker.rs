@@ -1,0 +1,152 @@
+//! Works on an operation's targets until it ends, side by side with any other worker.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use belay_core::sets::{Errand, Rollout};
+use belay_store::Turn;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::target::Mission;
+use crate::control::{Control, Progress};
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+
+/// Other workers' progress is noticed this soon, and a dead one's targets at the next patrol.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+const PATROL_EVERY: Duration = Duration::from_secs(3);
+
+impl Engine {
+    /// The operations on stack sets that have not ended, oldest first.
+    pub fn open_rollouts(&self) -> Result<Vec<Rollout>> {
+        Ok(self.store(|store, _| store.open_rollouts(None))?)
+    }
+
+    /// Cancels its targets that have not started, unless it has its verdict already.
+    pub fn stop_rollout(&self, rollout: &Rollout) -> Result<()> {
+        Ok(self.store(|store, _| store.stop_rollout(&rollout.set, rollout.number)).map(drop)?)
+    }
+
+    /// Sees an operation to its end, with those that it is queued behind. Stopping `control` stops it.
+    pub async fn see_through(&self, rollout: &Rollout, control: &Control) -> Result<Rollout> {
+        let room = Arc::new(Semaphore::new(control.parallel));
+        let patient = Control { stop: CancellationToken::new(), ..control.clone() };
+        let earlier = self.store(|store, _| store.open_rollouts(Some(&rollout.set)))?;
+        let ahead = async {
+            for other in earlier.iter().filter(|other| other.number < rollout.number) {
+                // One that this process cannot work on is left to another.
+                if let Err(error) = self.work_on(other, &patient, &room).await {
+                    control
+                        .tell(Progress::Warning(&format!("waiting for the operation {}: {error}", other.id)));
+                }
+            }
+        };
+        tokio::join!(ahead, self.work_on(rollout, control, &room)).1
+    }
+
+    /// Refuses an operation that needs another account's credentials, or another process's machine.
+    async fn check_errand(&self, rollout: &Rollout, errand: &Errand) -> Result<()> {
+        let (account, id) = (self.at_root().cloud.accounts.place().await?.account, &rollout.id);
+        if account != errand.origin {
+            let message = format!(
+                "the operation {id} was started from account {}, but the credentials lead to {account}",
+                errand.origin
+            );
+            return Err(Error::refused(message, "choose its account with `--profile` or `--role-arn`"));
+        }
+        match &errand.starter {
+            Some(starter) if *starter != self.host.owner() && !self.host.is_dead(starter) => {
+                Err(Error::refused(
+                    format!("the operation {id} uses the files or commands of {starter}"),
+                    "if that has ended, run `belay recover` on its machine",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Each target takes one permit of `room`.
+    pub(crate) async fn work_on(
+        &self,
+        rollout: &Rollout,
+        control: &Control,
+        room: &Arc<Semaphore>,
+    ) -> Result<Rollout> {
+        let errand = Arc::new(self.store(|store, _| store.errand(rollout))?);
+        self.check_errand(rollout, &errand).await?;
+        let (worker, set, number) = (self.fresh_id(), rollout.set.as_str(), rollout.number);
+        let (mut running, mut findings) = (JoinSet::new(), Vec::new());
+        let (mut patrolled, mut is_stopped) = (None::<Instant>, false);
+        let cut_off =
+            |cause: String| Error::CutOff { stack: set.split(':').next().unwrap_or(set).to_owned(), cause };
+        let outcome = loop {
+            if control.stop.is_cancelled()
+                && !std::mem::replace(&mut is_stopped, true)
+                && let Err(error) = self.store(|store, _| store.stop_rollout(set, number))
+            {
+                break Err(cut_off(error.to_string()));
+            }
+            let mut permits: Vec<_> =
+                std::iter::from_fn(|| room.clone().try_acquire_owned().ok()).take(control.parallel).collect();
+            let patrols = patrolled.is_none_or(|at| at.elapsed() >= PATROL_EVERY);
+            let turn = Turn {
+                set,
+                number,
+                worker: worker.as_str(),
+                findings: &findings,
+                room: permits.len(),
+                patrols,
+            };
+            let advance = match self.store(|store, host| store.advance(&turn, host)) {
+                Ok(advance) => advance,
+                Err(error) => break Err(cut_off(error.to_string())),
+            };
+            findings.clear();
+            patrolled = if patrols { Some(Instant::now()) } else { patrolled };
+            control.tell(Progress::Targets(&advance.rollout, &advance.moved));
+            if !advance.rollout.is_open() {
+                break Ok(advance.rollout);
+            }
+            let rollout = Arc::new(advance.rollout);
+            for target in advance.claims {
+                let (engine, errand, rollout, permit) =
+                    (self.clone(), errand.clone(), rollout.clone(), permits.pop());
+                // A stack that has started is waited for, whatever becomes of the operation.
+                let control = Control { stop: CancellationToken::new(), ..control.clone() };
+                let span =
+                    tracing::info_span!("target", account = target.spot.account, region = target.spot.region);
+                let work = async move {
+                    let (spot, role) =
+                        (target.spot.clone(), (rollout.partition.as_str(), rollout.execution_role.as_str()));
+                    let finding =
+                        Mission::new(&engine, &errand, role, target, &control).carry_out(&rollout).await;
+                    drop(permit);
+                    finding.map(|finding| (spot, finding))
+                };
+                running.spawn(work.instrument(span));
+            }
+            drop(permits);
+            let first = tokio::select! {
+                biased;
+                () = control.stop.cancelled(), if !is_stopped => None,
+                Some(ended) = running.join_next() => Some(ended),
+                () = tokio::time::sleep(LOOK_EVERY) => None,
+            };
+            let ended = first.into_iter().chain(std::iter::from_fn(|| running.try_join_next()));
+            let ended = ended
+                .map(|ended| ended.map_err(|error| error.to_string())?.map_err(|error| error.to_string()));
+            match ended.collect() {
+                Ok(ended) => findings = ended,
+                Err(cause) => break Err(cut_off(cause)),
+            }
+        };
+        // Dropping them would cut their calls short.
+        while running.join_next().await.is_some() {}
+        self.deliver_notices(set.split(':').next(), control).await;
+        outcome
+    }
+}

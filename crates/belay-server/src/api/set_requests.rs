@@ -1,0 +1,210 @@
+//! The actions that change a stack set.
+
+use std::collections::BTreeSet;
+
+use belay_core::ids::Digest;
+use belay_core::model::Goal;
+use belay_core::organization::Selection;
+use belay_core::sets::{Amount, AutoDeployment, Preferences, Rollout};
+use belay_engine::service::{Desk, Order};
+use belay_engine::sets::{Aim, Run, SetOrder, Sets};
+use serde_json::{Value as Json, json};
+
+use super::describe::{WITH_ID, stack};
+use super::fault::{Fault, Result};
+use super::query::Input;
+use super::sets::{MODELS, MODES, REGION_TYPES, open};
+use super::shapes;
+
+fn identified(input: &Input<'_>, field: &str) -> Result<Option<(String, Digest)>> {
+    let is_valid = |id: &str| {
+        id.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && id.chars().all(|char| char.is_ascii_alphanumeric() || char == '-')
+    };
+    match shapes::token(input, field)? {
+        Some(id) if !is_valid(&id) => {
+            Err(input.violation(field, "satisfy regular expression pattern: [a-zA-Z0-9][-a-zA-Z0-9]*"))
+        }
+        id => Ok(id.map(|id| (id, input.digest()))),
+    }
+}
+
+fn run(input: &Input<'_>) -> Result<Run> {
+    let given = input.within("OperationPreferences");
+    let amount = |name: &str, least: u32| {
+        let (count, percent) = (format!("{name}Count"), format!("{name}Percentage"));
+        match (given.number(&count, least..=u32::MAX)?, given.number(&percent, least..=100)?) {
+            (Some(_), Some(_)) => {
+                Err(Fault::invalid(format!("Exactly one of {count} or {percent} must be specified")))
+            }
+            (count, percent) => Ok(count.map(Amount::Count).or(percent.map(Amount::Percent))),
+        }
+    };
+    let preferences = Preferences {
+        tolerance: amount("FailureTolerance", 0)?,
+        concurrency: amount("MaxConcurrent", 1)?,
+        is_soft: given.choice("ConcurrencyMode", MODES)?,
+        regions_in_parallel: given.choice("RegionConcurrencyType", REGION_TYPES)?,
+        region_order: given.texts("RegionOrder")?,
+    };
+    Ok(Run { id: identified(input, "OperationId")?, preferences, is_atomic: false })
+}
+
+async fn aim(sets: &Sets, input: &Input<'_>) -> Result<Aim> {
+    let targets = input.within("DeploymentTargets");
+    let mut selection = Selection {
+        accounts: targets.texts("Accounts")?,
+        units: targets.texts("OrganizationalUnitIds")?,
+        filter: targets.variant("AccountFilterType")?,
+    };
+    if let Some(url) = targets.text("AccountsUrl") {
+        selection.accounts.extend(sets.fetch_list(url).await?);
+    }
+    let accounts: Vec<String> = input.texts("Accounts")?;
+    if !accounts.is_empty() && !selection.is_empty() {
+        return Err(Fault::invalid("Only one of Accounts and DeploymentTargets can be specified"));
+    }
+    selection.accounts.extend(accounts);
+    Ok(Aim { selection, regions: input.texts("Regions")? })
+}
+
+/// For the actions on instances, where an empty aim must never mean all of them.
+async fn required_aim(sets: &Sets, input: &Input<'_>) -> Result<Aim> {
+    match aim(sets, input).await? {
+        aim if aim.regions.is_empty() => Err(input.violation("Regions", "not be null")),
+        aim => Ok(aim),
+    }
+}
+
+/// `previous` is where a template or a parameter that is kept comes from.
+async fn order(desk: &Desk, input: &Input<'_>, previous: Option<&Goal>) -> Result<SetOrder> {
+    let (template, parameters) =
+        (shapes::template(desk, input).await?, shapes::parameters(input, "Parameters")?);
+    if template.is_some() && (input.flag("UsePreviousTemplate")? || input.has("StackId")) {
+        return Err(Fault::invalid(
+            "Specify only one of TemplateBody, TemplateURL, UsePreviousTemplate and StackId",
+        ));
+    }
+    let is_redefined = template.is_some() || parameters.is_some() || input.has("StackId");
+    let kept = || {
+        previous
+            .filter(|_| input.has("StackId"))
+            .and_then(|goal| goal.parameters.as_map())
+            .into_iter()
+            .flatten()
+    };
+    let parameters = parameters.unwrap_or_else(|| kept().map(|(name, _)| (name.clone(), None)).collect());
+    let source = is_redefined
+        .then(|| Desk::source_from(&Order { template, parameters, ..Order::default() }, previous));
+    let auto = input.within("AutoDeployment");
+    let auto = AutoDeployment {
+        is_enabled: auto.flag("Enabled")?,
+        retains: auto.flag("RetainStacksOnAccountRemoval")?,
+        depends_on: auto.texts("DependsOn")?,
+    };
+    if auto.retains && !auto.is_enabled {
+        return Err(Fault::invalid(
+            "RetainStacksOnAccountRemoval can be set only when AutoDeployment is enabled",
+        ));
+    }
+    Ok(SetOrder {
+        source: source.transpose()?,
+        tags: shapes::tags(input)?,
+        capabilities: input
+            .has("Capabilities")
+            .then(|| input.variants::<_, BTreeSet<_>>("Capabilities"))
+            .transpose()?,
+        description: input.bounded("Description", 1024)?.map(String::from),
+        is_service_managed: input.choice("PermissionModel", MODELS)?,
+        administration_role: input.string("AdministrationRoleARN"),
+        execution_role: input.bounded("ExecutionRoleName", 64)?.map(String::from),
+        is_managed: input.within("ManagedExecution").maybe_flag("Active")?,
+        auto: input.has("AutoDeployment").then_some(auto),
+    })
+}
+
+fn started(desk: &Desk, rollout: &Rollout) -> Result<Json> {
+    desk.wake();
+    Ok(json!({"OperationId": rollout.id}))
+}
+
+pub(super) async fn create(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let (sets, name) = (open(desk, &input).await?, shapes::name(&input, "StackSetName", false)?);
+    let model = input
+        .text("StackId")
+        .map(|id| Ok::<_, Fault>(desk.goal(&stack(desk, id, WITH_ID)?.record)?))
+        .transpose()?
+        .flatten();
+    let mut order = order(desk, &input, model.as_deref()).await?;
+    order.capabilities = order.capabilities.or(model.map(|goal| goal.options.capabilities.clone()));
+    Ok(json!({"StackSetId": sets.create(name, &order, identified(&input, "ClientRequestToken")?).await?.id}))
+}
+
+pub(super) async fn update(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let (sets, name) = (open(desk, &input).await?, input.required("StackSetName")?);
+    let order = order(desk, &input, Some(&Sets::as_goal(&sets.require(name)?))).await?;
+    started(desk, &sets.update(name, &order, &aim(&sets, &input).await?, &run(&input)?).await?)
+}
+
+pub(super) async fn delete(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    open(desk, &input).await?.delete(input.required("StackSetName")?)?;
+    Ok(json!({}))
+}
+
+pub(super) async fn create_instances(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let (sets, overrides) = (open(desk, &input).await?, shapes::parameters(&input, "ParameterOverrides")?);
+    let (name, aim) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
+    started(desk, &sets.create_instances(name, &aim, &overrides, &run(&input)?).await?)
+}
+
+pub(super) async fn update_instances(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let (sets, overrides) = (open(desk, &input).await?, shapes::parameters(&input, "ParameterOverrides")?);
+    let (name, aim) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
+    started(desk, &sets.update_instances(name, &aim, &overrides, &run(&input)?).await?)
+}
+
+pub(super) async fn delete_instances(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    input.required("RetainStacks")?;
+    let sets = open(desk, &input).await?;
+    let (name, aim) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
+    started(desk, &sets.delete_instances(name, &aim, input.flag("RetainStacks")?, &run(&input)?).await?)
+}
+
+pub(super) async fn import(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let sets = open(desk, &input).await?;
+    let (stacks, most) = match (input.texts::<Vec<_>>("StackIds")?, input.text("StackIdsUrl")) {
+        (stacks, None) if !stacks.is_empty() => (stacks, 10),
+        (stacks, Some(url)) if stacks.is_empty() => (sets.fetch_list(url).await?, 200),
+        _ => return Err(Fault::invalid("Specify exactly one of StackIds and StackIdsUrl")),
+    };
+    if stacks.len() > most {
+        return Err(belay_engine::Denial::LimitExceeded
+            .because(format!("At most {most} stacks can be imported this way at once"))
+            .into());
+    }
+    let units: Vec<_> = input.texts("OrganizationalUnitIds")?;
+    started(desk, &sets.import(input.required("StackSetName")?, &stacks, &units, &run(&input)?).await?)
+}
+
+pub(super) async fn detect_drift(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    started(
+        desk,
+        &open(desk, &input).await?.detect_drift(input.required("StackSetName")?, &run(&input)?).await?,
+    )
+}
+
+pub(super) async fn stop(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    let sets = open(desk, &input).await?;
+    sets.stop(&sets.require(input.required("StackSetName")?)?, input.required("OperationId")?)?;
+    Ok(json!({}))
+}
+
+pub(super) async fn activate(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    open(desk, &input).await?.set_access(true).await?;
+    Ok(json!({}))
+}
+
+pub(super) async fn deactivate(desk: &Desk, input: Input<'_>) -> Result<Json> {
+    open(desk, &input).await?.set_access(false).await?;
+    Ok(json!({}))
+}

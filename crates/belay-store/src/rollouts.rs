@@ -1,0 +1,385 @@
+//! Operations on stack sets: recording one whole, and handing its targets to workers.
+
+use std::collections::BTreeSet;
+
+use belay_core::ids::{Digest, OperationId, Timestamp};
+use belay_core::model::parse_stack_id;
+use belay_core::outside::{Host, Owner};
+use belay_core::sets::{
+    Action, Errand, Finding, Instance, Phase, Rollout, RolloutStatus, Spot, StackSet, Target, TargetState,
+};
+
+use crate::dialect::{Row, cells};
+use crate::error::{Error, Result};
+use crate::store::{Store, Tx, plain};
+use crate::vault::Vault;
+
+const ROLLOUT: &str = "a stack set's operation";
+const TARGET: &str = "a stack set operation's target";
+const LONGEST_STEM: usize = 128 - "StackSet--".len() - 36;
+
+pub struct Launch {
+    pub rollout: Rollout,
+    pub errand: Errand,
+    pub targets: Vec<Target>,
+}
+
+/// One worker's turn on an operation.
+pub struct Turn<'a> {
+    pub set: &'a str,
+    pub number: u64,
+    /// Known to no other worker.
+    pub worker: &'a str,
+    pub findings: &'a [(Spot, Finding)],
+    /// How many more targets it can take.
+    pub room: usize,
+    /// Whether to renew its claims, and take over those of workers that are gone.
+    pub patrols: bool,
+}
+
+pub struct Advance {
+    pub rollout: Rollout,
+    /// What the worker now has to do.
+    pub claims: Vec<Target>,
+    /// Every target whose state this turn changed.
+    pub moved: Vec<Target>,
+}
+
+impl Store {
+    /// Records the set, which must be one version on, with its operations, their results and their
+    /// instances, in one write. An operation queues behind any that is open.
+    pub fn launch(&self, set: &StackSet, launches: &[Launch]) -> Result<()> {
+        self.write(|tx| {
+            let first = launches.first().map_or(set.version, |launch| launch.rollout.number);
+            tx.replace_set(&StackSet { version: first, ..set.clone() })?;
+            tx.put_set(set)?;
+            launches.iter().try_for_each(|launch| tx.launch(set, launch))
+        })
+    }
+
+    /// Newest first.
+    pub fn rollouts(&self, set: &str) -> Result<Vec<Rollout>> {
+        self.read(|tx| {
+            tx.opened(
+                ROLLOUT,
+                "SELECT body FROM rollouts WHERE stack_set = $1 ORDER BY number DESC",
+                cells![set],
+            )
+        })
+    }
+
+    pub fn rollout(&self, set: &str, id: &str) -> Result<Option<Rollout>> {
+        Ok(self
+            .read(|tx| {
+                tx.opened(
+                    ROLLOUT,
+                    "SELECT body FROM rollouts WHERE stack_set = $1 AND id = $2",
+                    cells![set, id],
+                )
+            })?
+            .pop())
+    }
+
+    /// Those of one set or of any that have not ended, oldest first.
+    pub fn open_rollouts(&self, set: Option<&str>) -> Result<Vec<Rollout>> {
+        self.read(|tx| tx.open_rollouts(set))
+    }
+
+    pub fn errand(&self, rollout: &Rollout) -> Result<Errand> {
+        self.read(|tx| tx.errand(rollout))
+    }
+
+    /// By account and region, from after `after`.
+    pub fn targets(&self, rollout: &Rollout, after: Option<&Spot>, most: usize) -> Result<Vec<Target>> {
+        let sql = format!(
+            "SELECT body FROM targets WHERE stack_set = $1 AND number = $2 AND (account, region) > ($3, $4)
+            ORDER BY account, region LIMIT {}",
+            most.min(i32::MAX as usize)
+        );
+        let (account, region) = after.map_or(("", ""), |spot| (&spot.account, &spot.region));
+        self.read(|tx| tx.opened(TARGET, &sql, cells![&rollout.set, rollout.number, account, region]))
+    }
+
+    /// Cancels what has not started. Says whether it could be stopped, which it cannot after its verdict.
+    pub fn stop_rollout(&self, set: &str, number: u64) -> Result<bool> {
+        self.write(|tx| {
+            let mut rollout = tx.rollout(set, number)?;
+            if !rollout.is_open() || rollout.is_following_verdict() {
+                return Ok(false);
+            }
+            rollout.status = RolloutStatus::Stopping;
+            let mut advance = Advance { rollout, claims: Vec::new(), moved: Vec::new() };
+            tx.wind_up(&mut advance)?;
+            tx.put_rollout(&advance.rollout).map(|()| true)
+        })
+    }
+
+    /// Takes in a worker's findings, and gives it more to do.
+    pub fn advance(&self, turn: &Turn<'_>, host: &dyn Host) -> Result<Advance> {
+        self.write(|tx| {
+            let before = tx.rollout(turn.set, turn.number)?;
+            let mut advance = Advance { rollout: before.clone(), claims: Vec::new(), moved: Vec::new() };
+            if before.status == RolloutStatus::Queued {
+                if tx.open_rollouts(Some(turn.set))?.iter().any(|other| before.after.contains(&other.number))
+                {
+                    return Ok(advance);
+                }
+                advance.rollout.status = RolloutStatus::Running;
+            }
+            if before.is_open() {
+                tx.take_in(&mut advance, turn, host)?;
+                if turn.patrols {
+                    tx.patrol(&mut advance, turn, host)?;
+                }
+                tx.wind_up(&mut advance)?;
+                tx.hand_out(&mut advance, turn, host)?;
+            }
+            if advance.rollout != before {
+                tx.put_rollout(&advance.rollout)?;
+            }
+            Ok(advance)
+        })
+    }
+}
+
+impl Tx<'_> {
+    fn rollout(&mut self, set: &str, number: u64) -> Result<Rollout> {
+        let found = self.opened(
+            ROLLOUT,
+            "SELECT body FROM rollouts WHERE stack_set = $1 AND number = $2",
+            cells![set, number],
+        )?;
+        found.into_iter().next().ok_or_else(|| Error::damaged(ROLLOUT, "it is missing"))
+    }
+
+    fn open_rollouts(&mut self, set: Option<&str>) -> Result<Vec<Rollout>> {
+        let sql = "SELECT body FROM rollouts WHERE is_open = 1 AND stack_set = COALESCE($1, stack_set) ORDER BY stack_set, number";
+        self.opened(ROLLOUT, sql, cells![set])
+    }
+
+    fn errand(&mut self, rollout: &Rollout) -> Result<Errand> {
+        let sql = "SELECT body FROM errands WHERE stack_set = $1 AND number = $2";
+        let found = self.opened(ROLLOUT, sql, cells![&rollout.set, rollout.number])?.pop();
+        found.ok_or_else(|| Error::damaged(ROLLOUT, "its definition is missing"))
+    }
+
+    fn put_rollout(&mut self, rollout: &Rollout) -> Result<()> {
+        let sql = "INSERT INTO rollouts VALUES ($1, $2, $3, $4, $5)
+            ON CONFLICT (stack_set, number) DO UPDATE SET is_open = $4, body = $5";
+        let body = self.vault.seal(ROLLOUT, rollout)?;
+        self.db
+            .execute(sql, cells![&rollout.set, rollout.number, &rollout.id, rollout.is_open(), &body])
+            .map(drop)
+    }
+
+    fn put_target(&mut self, rollout: &Rollout, target: &Target) -> Result<()> {
+        let sql = "INSERT INTO targets (stack_set, number, account, region, state, body) VALUES ($1, $2, $3, $4, $5, $6)
+            ON CONFLICT (stack_set, number, account, region) DO UPDATE SET state = $5, body = $6";
+        let (Spot { account, region }, state, body) =
+            (&target.spot, target.state.to_string(), self.vault.seal(TARGET, target)?);
+        self.db.execute(sql, cells![&rollout.set, rollout.number, account, region, &state, &body]).map(drop)
+    }
+
+    fn targets_in(&mut self, rollout: &Rollout, state: TargetState) -> Result<Vec<Target>> {
+        let sql = "SELECT body FROM targets WHERE stack_set = $1 AND number = $2 AND state = $3";
+        self.opened(TARGET, sql, cells![&rollout.set, rollout.number, &state.to_string()])
+    }
+
+    fn launch(&mut self, set: &StackSet, Launch { rollout, errand, targets }: &Launch) -> Result<()> {
+        let mut rollout = rollout.clone();
+        let spots: BTreeSet<_> = targets
+            .iter()
+            .map(|target| (target.spot.account.as_str(), target.spot.region.as_str()))
+            .collect();
+        for other in self.open_rollouts(Some(&set.id))? {
+            rollout.status = RolloutStatus::Queued;
+            let sql = "SELECT account, region FROM targets WHERE stack_set = $1 AND number = $2";
+            let shared = self.rows(sql, cells![&set.id, other.number], |row| {
+                Ok(spots.contains(&(row.text(0)?, row.text(1)?)))
+            })?;
+            if !set.is_managed || rollout.redefines || other.redefines || shared.contains(&true) {
+                rollout.after.push(other.number);
+            }
+        }
+        for target in targets {
+            if let Some(id) = &target.stack_id
+                && self.set_of(id)?.is_some_and(|other| other != set.id)
+            {
+                return Err(Error::Stale(format!("{id} has joined another stack set")));
+            }
+            let (mut target, Spot { account, region }) = (target.clone(), &target.spot);
+            let fresh_name = || {
+                let id = Digest::of(&[&set.id, &rollout.number.to_string(), account, region]).as_uuid();
+                format!("StackSet-{}-{id}", set.name.get(..LONGEST_STEM).unwrap_or(&set.name))
+            };
+            let mut instance = rollout.enlist(
+                &mut target,
+                self.instance(&set.id, &Spot { account: account.clone(), region: region.clone() })?,
+                fresh_name,
+            );
+            if let Some((name, _)) = target.stack_id.as_deref().and_then(parse_stack_id) {
+                (instance.stack_name, instance.stack_id) = (name.to_owned(), target.stack_id.clone());
+            }
+            self.put_instance(&set.id, &target.spot, Some(&instance))?;
+            self.put_target(&rollout, &target)?;
+        }
+        let body = self.vault.seal(ROLLOUT, errand)?;
+        self.db.execute("INSERT INTO errands VALUES ($1, $2, $3)", cells![&set.id, rollout.number, &body])?;
+        self.put_rollout(&rollout)
+    }
+
+    /// Changes a target and its instance together.
+    fn shift(
+        &mut self,
+        advance: &mut Advance,
+        mut target: Target,
+        change: impl FnOnce(&mut Rollout, &mut Target, &mut Option<Instance>),
+    ) -> Result<()> {
+        let mut instance = self.instance(&advance.rollout.set, &target.spot)?;
+        change(&mut advance.rollout, &mut target, &mut instance);
+        self.put_instance(&advance.rollout.set, &target.spot, instance.as_ref())?;
+        self.put_target(&advance.rollout, &target)?;
+        advance.moved.push(target);
+        Ok(())
+    }
+
+    /// A finding about a target that another worker has taken over is dropped.
+    fn take_in(&mut self, advance: &mut Advance, turn: &Turn<'_>, host: &dyn Host) -> Result<()> {
+        let sql = "SELECT body FROM targets
+            WHERE stack_set = $1 AND number = $2 AND account = $3 AND region = $4 AND worker = $5 AND state = 'RUNNING'";
+        for (spot, finding) in turn.findings {
+            for target in self.opened(
+                TARGET,
+                sql,
+                cells![turn.set, turn.number, &spot.account, &spot.region, turn.worker],
+            )? {
+                self.shift(advance, target, |rollout, target, instance| {
+                    rollout.settle(target, instance, finding.clone(), host.now())
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    fn patrol(&mut self, advance: &mut Advance, turn: &Turn<'_>, host: &dyn Host) -> Result<()> {
+        let (now, until, vault) = (self.db.now()?, self.expiry()?, self.vault);
+        let running = "stack_set = $1 AND number = $2 AND state = 'RUNNING'";
+        self.db.execute(
+            &format!("UPDATE targets SET lease_until = $4 WHERE {running} AND worker = $3"),
+            cells![turn.set, turn.number, turn.worker, until],
+        )?;
+        let abandoned = |row: Row<'_>| {
+            let is_held = Timestamp(row.integer(2)?) > now
+                && !host.is_dead(&Vault::peek::<Owner>(TARGET, row.text(1)?)?);
+            (!is_held).then(|| vault.open::<Target>(TARGET, row.text(0)?)).transpose()
+        };
+        let sql = format!("SELECT body, owner, lease_until FROM targets WHERE {running} AND worker <> $3");
+        for target in self
+            .rows(&sql, cells![turn.set, turn.number, turn.worker], abandoned)?
+            .into_iter()
+            .flatten()
+            .take(turn.room)
+        {
+            self.hold(turn, &target.spot, host)?;
+            advance.claims.push(target);
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, turn: &Turn<'_>, spot: &Spot, host: &dyn Host) -> Result<()> {
+        let sql = "UPDATE targets SET worker = $5, owner = $6, lease_until = $7
+            WHERE stack_set = $1 AND number = $2 AND account = $3 AND region = $4";
+        let (owner, until) = (plain(&host.owner())?, self.expiry()?);
+        self.db
+            .execute(
+                sql,
+                cells![turn.set, turn.number, &spot.account, &spot.region, turn.worker, &owner, until],
+            )
+            .map(drop)
+    }
+
+    /// Cancels what may no longer start, and once nothing runs, gives the verdict or ends the operation.
+    fn wind_up(&mut self, advance: &mut Advance) -> Result<()> {
+        if let Err(reason) = advance.rollout.pace() {
+            for target in self.targets_in(&advance.rollout, TargetState::Pending)? {
+                self.shift(advance, target, |rollout, target, instance| {
+                    rollout.cancel(target, instance, reason)
+                })?;
+            }
+        }
+        if advance.rollout.is_idle() && advance.rollout.phase == Phase::Preparing {
+            advance.rollout.judge();
+            for state in [TargetState::Prepared, TargetState::Failed] {
+                for target in self.targets_in(&advance.rollout, state)? {
+                    self.shift(advance, target, |rollout, target, _| rollout.reopen(target))?;
+                }
+            }
+        }
+        if advance.rollout.is_idle() { self.close(&mut advance.rollout) } else { Ok(()) }
+    }
+
+    fn close(&mut self, rollout: &mut Rollout) -> Result<()> {
+        rollout.close(self.db.now()?);
+        let (errand, mut set) = (self.errand(rollout)?, self.set_by_id(&rollout.set)?);
+        let id = OperationId::new(Digest::of(&[&set.id, &rollout.id]).as_str());
+        self.owe(&id, &set.name, &errand.policy.recipients, &rollout.notice(&set.name))?;
+        match errand.previous {
+            Some(previous)
+                if rollout.phase == Phase::RollingBack && set.definition.edition == rollout.edition =>
+            {
+                set.definition = previous
+            }
+            _ if rollout.action == Action::DetectDrift => set.survey = Some(rollout.survey.clone()),
+            _ => return Ok(()),
+        }
+        self.put_set(&StackSet { version: set.version + 1, ..set })
+    }
+
+    fn hand_out(&mut self, advance: &mut Advance, turn: &Turn<'_>, host: &dyn Host) -> Result<()> {
+        let starts = advance.rollout.pace().ok().filter(|_| advance.rollout.is_open()).unwrap_or_default();
+        let regions: Vec<_> =
+            advance.rollout.regions.iter().map(|tally| tally.region.clone()).zip(starts).collect();
+        let mut waiting = regions.iter().filter(|(_, starts)| *starts > 0).count();
+        for (region, starts) in regions.into_iter().filter(|(_, starts)| *starts > 0) {
+            // Regions that run side by side share the room.
+            let share = turn.room.saturating_sub(advance.claims.len()).div_ceil(waiting).min(starts);
+            waiting -= 1;
+            let sql = "SELECT body FROM targets WHERE stack_set = $1 AND number = $2 AND state = 'PENDING' AND region = $3
+                ORDER BY account LIMIT $4";
+            for mut target in
+                self.opened::<Target>(TARGET, sql, cells![turn.set, turn.number, &region, share as u64])?
+            {
+                let stack_id = self.stack_for(&advance.rollout, &target, host)?;
+                target.stack_id.clone_from(&stack_id);
+                self.hold(turn, &target.spot, host)?;
+                self.shift(advance, target, |rollout, target, instance| {
+                    instance.iter_mut().for_each(|instance| instance.stack_id.clone_from(&stack_id));
+                    rollout.claim(target, instance);
+                })?;
+                advance.claims.extend(advance.moved.last().cloned());
+            }
+        }
+        Ok(())
+    }
+
+    /// The ARN of the stack that a target works on. One that is yet to be made has it from now on.
+    fn stack_for(&mut self, rollout: &Rollout, target: &Target, host: &dyn Host) -> Result<Option<String>> {
+        let Some(instance) = self.instance(&rollout.set, &target.spot)? else { return Ok(None) };
+        if !matches!(rollout.action, Action::Create | Action::Update)
+            || rollout.is_following_verdict()
+            || target.is_suspended
+        {
+            return Ok(instance.stack_id);
+        }
+        let lives = self.lives(&instance.stack_name, host)?;
+        if lives.iter().any(|life| !life.stack.is_spent() && Some(life.stack.id(None)) == instance.stack_id) {
+            return Ok(instance.stack_id);
+        }
+        let (Spot { account, region }, name) = (&target.spot, &instance.stack_name);
+        let lineage = Digest::of(&[name, account, region, &rollout.number.to_string()]).as_uuid();
+        Ok(Some(format!(
+            "arn:{}:cloudformation:{region}:{account}:stack/{name}/{lineage}",
+            rollout.partition
+        )))
+    }
+}
