@@ -2,6 +2,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+from support.api import Api  # noqa: E402
 from support.belay import Belay, find_binary  # noqa: E402
 from support.cloud import Cloud, moto  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
@@ -43,3 +44,10 @@ def belay(binary, tmp_path, proxy):
 @pytest.fixture
 def site(tmp_path):
     return Site(tmp_path)
+
+
+@pytest.fixture
+def api(belay, cloud):
+    api = Api(belay)
+    yield api
+    assert "panicked" not in api.run.err.read_text()

@@ -11,11 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import boto3
-import botocore.session
-from botocore.config import Config
 from botocore.exceptions import ClientError
 
+from support.api import client
 from support.loopback import Request
 from support.waiting import free_port, is_listening, until
 
@@ -50,23 +48,24 @@ def moto(folder: Path) -> Iterator[int]:
 
 
 class Cloud:
-    def __init__(self, port: int) -> None:
+    """Its attributes `dynamodb`, `iam`, `functions` and so on are boto3's clients."""
+
+    def __init__(self, port: int, region: str = "us-east-1", key: Any = None) -> None:
         self.port = port
-        unconfigured = botocore.session.Session()
-        unconfigured.set_config_variable("config_file", os.devnull)
-        session = boto3.Session("testing", "testing", None, "us-east-1", unconfigured)
-        endpoint, direct = f"http://127.0.0.1:{port}", Config(proxies={})
-        self.client = functools.partial(session.client, endpoint_url=endpoint, config=direct)
-        (
-            self.dynamodb,
-            self.iam,
-            self.functions,
-            self.logs,
-            self.s3,
-            self.sns,
-            self.sqs,
-            self.ssm,
-        ) = map(self.client, SERVICES)
+        self.client = functools.partial(client, url=f"http://127.0.0.1:{port}", region=region, key=key)
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, self.client("lambda" if name == "functions" else name))
+        return getattr(self, name)
+
+    def at(self, account: str, region: str) -> "Cloud":
+        role = self.sts.assume_role(RoleArn=f"arn:aws:iam::{account}:role/judge", RoleSessionName="judge")
+        keys = [role["Credentials"][name] for name in ("AccessKeyId", "SecretAccessKey", "SessionToken")]
+        return Cloud(self.port, region, dict(zip(("id", "secret", "token"), keys, strict=True)))
+
+    def account_of(self, key_id: str, secret: str, token: str) -> str:
+        theirs = Cloud(self.port, key={"id": key_id, "secret": secret, "token": token})
+        return str(theirs.sts.get_caller_identity()["Account"])
 
     def reset(self) -> None:
         assert Request("POST", "/moto-api/reset").send(self.port).status == 200
