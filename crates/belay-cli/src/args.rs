@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use crate::common_args::{DeployArgs, NotifyArgs, PolicyArgs, RunArgs, SourceArgs, pair, wrong_usage};
-use crate::server_args::{BackendCommand, KeyCommand, ServeArgs};
+use crate::server_args::{BackendCommand, KeyCommand, ServeArgs, StoreCommand};
 use crate::set_args::SetCommand;
 
 const EXIT_CODES: &str = "Exit codes:
@@ -30,8 +30,8 @@ pub struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
-    /// The store [default: state.db in the user's data folder]
-    #[arg(long, global = true, env = "BELAY_STATE", hide_env_values = true, value_name = "PATH")]
+    /// The store: a SQLite file, or a postgres:// URL [default: state.db in the user's data folder]
+    #[arg(long, global = true, env = "BELAY_STATE", hide_env_values = true, value_name = "PATH|URL")]
     pub state: Option<PathBuf>,
     /// Machine output on stdout
     #[arg(long, global = true)]
@@ -42,6 +42,12 @@ pub struct Global {
     /// Steps in flight
     #[arg(long, global = true, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
     pub parallel: u16,
+    /// After an operation, show its critical path and where the time went
+    #[arg(long, global = true)]
+    pub timings: bool,
+    /// Work here on a stack whose files and commands are on another host
+    #[arg(long, global = true)]
+    pub any_host: bool,
     /// The AWS region
     #[arg(long, global = true)]
     pub region: Option<String>,
@@ -167,10 +173,10 @@ pub enum Command {
         notify: NotifyArgs,
     },
     /// Move a stack's state in or out as JSON
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example: belay state pull app > app.json")]
     State(StateCommand),
     /// Move a Terraform module's state into or out of a stack
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example: belay terraform adopt network ./module")]
     Terraform(TerraformCommand),
     /// Roll one template or module out over accounts and regions
     #[command(
@@ -187,6 +193,14 @@ pub enum Command {
     /// Make and revoke the access keys of `belay serve`
     #[command(subcommand, after_help = "Example: belay key create --name ci")]
     Key(KeyCommand),
+    /// Copy or prune the whole store, or rotate its key
+    #[command(subcommand, after_help = "Example: belay store copy backup.db")]
+    Store(StoreCommand),
+    /// Print a script that completes belay's commands in a shell
+    #[command(
+        after_help = "Example: belay completions bash > ~/.local/share/bash-completion/completions/belay"
+    )]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]

@@ -6,6 +6,7 @@ mod common_args;
 mod exit;
 mod input;
 mod live;
+mod location;
 mod render;
 mod server_args;
 mod session;

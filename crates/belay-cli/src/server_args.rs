@@ -99,3 +99,23 @@ pub enum KeyCommand {
     #[command(after_help = "Example: belay key revoke BLAY0123456789ABCDEF")]
     Revoke { id: String },
 }
+
+#[derive(Subcommand)]
+pub enum StoreCommand {
+    /// Copy everything into another store, never over another lineage or a newer serial
+    #[command(after_help = "Example: belay store copy postgres://belay@db.example.com/belay")]
+    Copy {
+        /// A SQLite file, or a postgres:// URL
+        #[arg(value_name = "PATH|URL")]
+        destination: PathBuf,
+    },
+    /// Remove old journals, events and revisions; never an orphan or a revision in force
+    #[command(after_help = "Example: belay store prune --older-than 30")]
+    Prune {
+        #[arg(long, value_name = "DAYS", default_value_t = 90)]
+        older_than: u32,
+    },
+    /// Encrypt every secret anew with the key in BELAY_NEW_KEY
+    #[command(after_help = "Example: BELAY_NEW_KEY=$(cat new.key) belay store rotate-key")]
+    RotateKey,
+}

@@ -60,7 +60,7 @@ struct Teller<'a> {
 
 impl Engine {
     pub(crate) fn chronicle(&self, key: &StackKey, stack_id: &str) -> Result<Chronicle> {
-        let recorded = self.store(|store, _| store.recorded(key))?;
+        let recorded = self.store(|store, _| store.recorded(key, None))?;
         let history = self.store(|store, _| store.history(key))?;
         let tokens: HashMap<_, _> =
             history.into_iter().map(|entry| (entry.serial, entry.request.token)).collect();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use belay_core::change::{Change, ChangeKind, Summary};
 use belay_core::machine::Report;
-use belay_core::model::{Operation, Pending, Policy, STACK_TYPE, Stack, Task};
+use belay_core::model::{Operation, Pending, Policy, STACK_TYPE, Site, Stack, Task};
 use belay_core::plan::{Ground, Planner};
 use belay_store::{Begin, Shelf, StackRecord, Work};
 
@@ -29,6 +29,7 @@ impl Engine {
     pub async fn apply(&self, plan: Plan, control: &Control) -> Result<Option<Report>> {
         plan.check_consent()?;
         self.require_place(&plan.stack, plan.place()).await?;
+        let uses_host = self.uses_host(&plan.summary.changes);
         let Plan { stack: name, is_idle, basis, lineage, mut operation, .. } = plan;
         if is_idle {
             self.store(|store, host| store.check_plan(&name, basis.as_ref(), &operation, host))?;
@@ -39,7 +40,7 @@ impl Engine {
         let uploads: Vec<_> = uploads.map(|upload| self.cloud.publisher.upload(upload)).collect();
         in_parallel(uploads, control.parallel.min(8)).await.into_iter().try_for_each(|uploaded| uploaded)?;
         // A saved plan may have come from another machine.
-        operation.site = self.site(operation.site.place);
+        operation.site = Site { uses_host, ..self.site(operation.site.place) };
         let begin = Begin::Deployment { name: &name, basis: basis.as_ref(), lineage: &lineage };
         self.start(begin, Arc::new(operation), control).await.map(Some)
     }
@@ -128,14 +129,54 @@ impl Engine {
         if !matches!(task, Task::Dismiss { .. }) {
             self.require_place(&record.stack.name, record.stack.place.as_ref()).await?;
         }
-        self.start(Begin::On(record), self.operation(task, policy, record.stack.place.clone()), control).await
+        let is_active = !matches!(task, Task::Dismiss { .. } | Task::Decline { .. }) && !policy.hand_over;
+        let site = Site {
+            uses_host: is_active && self.has_things_on_a_host(record)?,
+            ..self.site(record.stack.place.clone())
+        };
+        self.start(
+            Begin::On(record),
+            Arc::new(Operation { id: self.fresh_id(), task, policy, site }),
+            control,
+        )
+        .await
+    }
+
+    fn uses_host(&self, changes: &[Change]) -> bool {
+        changes.iter().any(|change| {
+            (change.kind != ChangeKind::Record && self.is_of_a_host(&change.type_name))
+                || self.uses_host(&change.parts)
+        })
+    }
+
+    fn has_things_on_a_host(&self, record: &StackRecord) -> Result<bool> {
+        for object in self.store(|store, _| store.objects(&record.key))? {
+            let child = object
+                .physical_id()
+                .filter(|_| object.type_name == STACK_TYPE)
+                .map(|id| self.by_id(&id))
+                .transpose()?
+                .flatten();
+            if self.is_of_a_host(&object.type_name)
+                || child.map_or(Ok(false), |child| self.has_things_on_a_host(&child))?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn start(&self, begin: Begin<'_>, operation: Arc<Operation>, control: &Control) -> Result<Report> {
         if control.stop.is_cancelled() {
             return Err(Error::Refused { message: "stopped before the operation began".into(), hint: None });
         }
-        let (lease, start) = self.store(|store, host| store.begin(begin, operation, host))?;
+        let begun = self.patiently(control, |store, host, is_again| {
+            match is_again.then(|| store.find_begun(&operation, host)) {
+                Some(Ok(None)) | None => store.begin(begin, operation.clone(), host).map(Some),
+                Some(found) => found,
+            }
+        });
+        let (lease, start) = begun.await?.ok_or(belay_store::Error::PlanUsed)?;
         self.drive(
             Opening { lease, start, entries: Vec::new(), turn_back: false, recipients: Vec::new() },
             control,

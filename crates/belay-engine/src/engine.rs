@@ -4,12 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use belay_core::ids::{Lineage, OperationId, Place};
-use belay_core::model::{Operation, Policy, Request, STACK_TYPE, Site, Task};
+use belay_core::model::{Request, STACK_TYPE, Site};
 use belay_core::outside::{Cloud, Host, Visit};
-use belay_core::provider::{Catalog, Catalogs, Fault};
+use belay_core::provider::{Catalog, Catalogs, Fault, Scope};
 use belay_store::Store;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
+
+use crate::control::{Control, Progress};
+
+pub(crate) const RECONNECT_EVERY: std::time::Duration = std::time::Duration::from_millis(500);
 
 #[derive(Clone)]
 pub struct Engine {
@@ -22,6 +26,7 @@ pub struct Engine {
     /// The process's own credentials, and the roles that lead from them to `cloud`.
     root: Cloud,
     pub(crate) via: Vec<String>,
+    pub(crate) is_any_host: bool,
     /// Makes this process's drivers look at the store now, instead of at their next renewal.
     pub(crate) nudge: watch::Sender<()>,
 }
@@ -35,10 +40,17 @@ impl Engine {
             host,
             root: cloud.clone(),
             via: Vec::new(),
+            is_any_host: false,
             cloud,
             local,
             nudge: watch::Sender::new(()),
         }
+    }
+
+    /// With the user's word that this host stands for whichever one a stack's files and commands are on.
+    #[must_use]
+    pub fn on_any_host(self, is_any_host: bool) -> Engine {
+        Engine { is_any_host, ..self }
     }
 
     /// The same engine in another region, or under a role.
@@ -92,6 +104,35 @@ impl Engine {
         }
     }
 
+    /// Uses the store, waiting for as long as it cannot be reached. `work` is told whether an
+    /// earlier try may have got through.
+    pub(crate) async fn patiently<T>(
+        &self,
+        control: &Control,
+        mut work: impl FnMut(&Store, &dyn Host, bool) -> belay_store::Result<T>,
+    ) -> belay_store::Result<T> {
+        let mut is_again = false;
+        loop {
+            match self.store(|store, host| work(store, host, is_again)) {
+                Err(error @ belay_store::Error::Unreachable(_))
+                    if !std::mem::replace(&mut is_again, true) =>
+                {
+                    control.tell(Progress::Warning(&format!("{error}; no new call starts until it is back")));
+                }
+                Err(belay_store::Error::Unreachable(_)) => {}
+                result => return result,
+            }
+            tokio::time::sleep(RECONNECT_EVERY).await;
+        }
+    }
+
+    /// Whether things of the type are files on a host, or are made by commands there.
+    pub(crate) fn is_of_a_host(&self, type_name: &str) -> bool {
+        self.local
+            .provider(type_name)
+            .is_some_and(|rules| matches!(rules.facts().scope, Scope::Host | Scope::Stack))
+    }
+
     pub(crate) fn uuid(&self) -> uuid::Uuid {
         uuid::Builder::from_random_bytes(self.host.random().to_be_bytes()).into_uuid()
     }
@@ -105,11 +146,7 @@ impl Engine {
     }
 
     pub(crate) fn site(&self, place: Option<Place>) -> Site {
-        Site { host: self.host.owner().host, place }
-    }
-
-    pub(crate) fn operation(&self, task: Task, policy: Policy, place: Option<Place>) -> Arc<Operation> {
-        Arc::new(Operation { id: self.fresh_id(), task, policy, site: self.site(place) })
+        Site { host: self.host.owner().host, place, uses_host: false, is_any_host: self.is_any_host }
     }
 
     pub(crate) fn jitter(&self) -> fastrand::Rng {

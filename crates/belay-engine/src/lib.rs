@@ -28,6 +28,8 @@ pub mod service;
 pub mod sets;
 mod source;
 mod state;
+mod timeline;
+mod upkeep;
 
 pub use backend::StateName;
 pub use belay_store::{AccessKey, BackendState, Judged, Kept, StateVersion, VersionKind, Writer};
@@ -46,3 +48,4 @@ pub use planning::{Plan, Prepared};
 pub use read::Description;
 pub use recover::Recovery;
 pub use source::{Checked, Findings, Source};
+pub use timeline::{Span, Timeline};

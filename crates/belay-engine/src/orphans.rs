@@ -33,6 +33,12 @@ impl Engine {
         Ok(orphans.filter(|orphan| stack.is_none_or(|name| orphan.stack == name)).collect())
     }
 
+    /// As [`Engine::orphans`], each with the stack that it belongs to.
+    pub fn orphans_with_stacks(&self) -> Result<Vec<(StackRecord, OrphanView)>> {
+        let with_stack = |(key, orphan)| Ok((self.store(|store, host| store.record(&key, host))?, orphan));
+        self.store(|store, _| store.orphans())?.into_iter().map(with_stack).collect()
+    }
+
     /// What a sweep would delete. An orphan that its stack still uses is never among it.
     pub fn plan_sweep(&self, stack: Option<&str>, retained: bool) -> Result<Vec<Sweep>> {
         let mut sweeps = self.gather(stack, |orphan| retained || orphan.reason != OrphanReason::Retained)?;

@@ -1,7 +1,12 @@
-//! Looking at stacks. Secrets come masked, so none of this needs the key.
+//! Looking at stacks. Only what reads a goal needs the key: elsewhere secrets come masked.
 
-use belay_core::model::{Event, Object, Standing};
+use std::sync::Arc;
+
+use belay_core::Value;
+use belay_core::change::{Difference, differences};
+use belay_core::model::{Event, Goal, Object, Standing, Status};
 use belay_store::{HistoryEntry, StackRecord};
+use belay_template::{Expr, Reference};
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -25,12 +30,41 @@ impl Engine {
         if record.stack.is_deleted() {
             return Err(Error::NoSuchStack(name.to_owned()));
         }
+        self.description(record)
+    }
+
+    pub fn description(&self, record: StackRecord) -> Result<Description> {
         let mut resources = self.store(|store, _| store.objects(&record.key))?;
         resources.retain(|object| object.standing != Standing::Left);
         resources.sort_by_cached_key(|object| {
             (object.logical_id().to_owned(), object.standing != Standing::Bound)
         });
         Ok(Description { record, resources })
+    }
+
+    /// Its events and its operations, both oldest first.
+    pub fn past(&self, record: &StackRecord) -> Result<(Vec<Event>, Vec<HistoryEntry>)> {
+        Ok(self.store(|store, _| {
+            store.events(&record.key).and_then(|events| Ok((events, store.history(&record.key)?)))
+        })?)
+    }
+
+    /// What the stack is on its way to, or else what it has. Its secrets are marked, not masked.
+    pub fn current_goal(&self, record: &StackRecord) -> Result<Option<Arc<Goal>>> {
+        use Status::{ImportInProgress, UpdateFailed, UpdateInProgress};
+        let is_advancing = matches!(record.stack.status, UpdateInProgress | UpdateFailed | ImportInProgress);
+        Ok(self.store(|store, _| match record.stack.revision.filter(|_| !is_advancing) {
+            Some(serial) => Ok(store.revision(&record.key, serial)?.map(|revision| revision.goal)),
+            None => store.last_goal(&record.key),
+        })?)
+    }
+
+    /// How the revisions with these serials differ. `None` if one of them is not kept.
+    pub fn compare(&self, record: &StackRecord, from: u64, to: u64) -> Result<Option<Vec<Difference>>> {
+        let read = |serial| self.store(|store, _| store.revision(&record.key, serial));
+        Ok(read(from)?
+            .zip(read(to)?)
+            .map(|(from, to)| differences(&as_written(&from.goal), &as_written(&to.goal))))
     }
 
     /// Oldest first. A deleted stack's stay readable until its name is used again.
@@ -44,4 +78,31 @@ impl Engine {
         let record = self.find(name).await?;
         Ok(self.store(|store, _| store.history(&record.key))?)
     }
+}
+
+/// A goal in the shape of a template, with each reference as `${Resource.Attribute}`.
+fn as_written(goal: &Goal) -> Value {
+    let name = |reference: Reference<'_>| {
+        Ok(format!(
+            "${{{}{}}}",
+            reference.resource,
+            reference.attribute.map_or(String::new(), |name| format!(".{name}"))
+        )
+        .into())
+    };
+    let shown = |expr: &Expr| expr.evaluate(&name).unwrap_or_else(|_| "(computed)".into());
+    let resources = goal.blueprint.resources.iter().map(|each| {
+        let parts = [
+            ("Type", each.type_name.as_str().into()),
+            ("Properties", shown(&each.properties)),
+            ("Metadata", shown(&each.metadata)),
+        ];
+        (each.logical_id.as_str(), parts.into_iter().filter(|(_, value)| !value.is_null()).collect::<Value>())
+    });
+    let outputs = goal.blueprint.outputs.iter().map(|each| (each.name.as_str(), shown(&each.value)));
+    Value::from_iter([
+        ("Parameters", goal.parameters.clone()),
+        ("Resources", resources.collect()),
+        ("Outputs", outputs.collect()),
+    ])
 }

@@ -111,6 +111,11 @@ impl Engine {
         control: &Control,
     ) -> Result<Option<Report>> {
         let name = &record.stack.name;
+        if let Some(host) =
+            record.awaited_host().filter(|host| *host != self.host.owner().host && !self.is_any_host)
+        {
+            return Err(belay_store::Error::OtherHost { stack: name.clone(), host: host.to_owned() }.into());
+        }
         match &record.work {
             Work::Idle => return Ok(None),
             Work::Running(_) => {}

@@ -27,9 +27,12 @@ pub struct ThisMachine {
 impl ThisMachine {
     pub fn new() -> io::Result<ThisMachine> {
         let id = ProcessId::current()?;
-        Ok(ThisMachine {
-            owner: Owner { host: id.host().to_owned(), pid: id.pid(), proof: serde_json::to_string(&id)? },
-        })
+        // A container's own name changes with each start, although its files may not.
+        let host = std::env::var("BELAY_HOST")
+            .ok()
+            .filter(|name| !name.is_empty())
+            .unwrap_or_else(|| id.host().to_owned());
+        Ok(ThisMachine { owner: Owner { host, pid: id.pid(), proof: serde_json::to_string(&id)? } })
     }
 }
 

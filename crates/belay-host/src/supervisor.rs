@@ -76,7 +76,7 @@ pub struct Held {
 /// A child that a terminal's Ctrl-C does not reach, and that inherits nothing meant only for belay.
 pub fn isolated(program: &str) -> Command {
     let mut command = Command::new(program);
-    command.process_group(0).env_remove("BELAY_KEY");
+    command.process_group(0).env_remove("BELAY_KEY").env_remove("BELAY_NEW_KEY");
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"BELAY_OUTPUT") {
             command.env_remove(name);

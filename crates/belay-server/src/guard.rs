@@ -29,7 +29,7 @@ pub(crate) fn from_a_page(auth: Auth, headers: &HeaderMap) -> Option<&'static st
 }
 
 /// A page can make its own name resolve to this machine.
-pub(crate) fn is_rebound(auth: Auth, headers: &HeaderMap) -> Option<&'static str> {
+fn is_rebound(auth: Auth, headers: &HeaderMap) -> Option<&'static str> {
     (auth == Auth::None && !names_loopback(headers))
         .then_some("without credentials, the Host must be `localhost` or a loopback address")
 }
@@ -48,12 +48,24 @@ pub(crate) fn admit(engine: &Engine, auth: Auth, request: &Parts) -> Result<Opti
     Ok(Some(key.id))
 }
 
-/// The key in a request's Basic credentials. `None` if the server asks for none.
-pub(crate) fn identify(
+/// Lets in a request that only reads, which a person may make with a browser but no other site's page may.
+pub(crate) fn admit_reader(
     engine: &Engine,
     auth: Auth,
     headers: &HeaderMap,
 ) -> Result<Option<AccessKey>, Problem> {
+    let is = |name: &str, values: &[&str]| {
+        headers.get(name).is_some_and(|value| values.iter().any(|each| value == each))
+    };
+    let is_foreign =
+        is("sec-fetch-site", &["cross-site", "same-site"]) && !is("sec-fetch-dest", &["document"]);
+    let why =
+        is_rebound(auth, headers).or(is_foreign.then_some("requests from another site's page are refused"));
+    why.map_or_else(|| identify(engine, auth, headers), |why| Err(Problem::new(StatusCode::FORBIDDEN, why)))
+}
+
+/// The key in a request's Basic credentials. `None` if the server asks for none.
+fn identify(engine: &Engine, auth: Auth, headers: &HeaderMap) -> Result<Option<AccessKey>, Problem> {
     if auth == Auth::None {
         return Ok(None);
     }

@@ -3,7 +3,9 @@
 mod api;
 mod body;
 mod connections;
+mod console;
 mod guard;
+mod metrics;
 mod problem;
 mod server;
 mod terraform;
@@ -11,5 +13,6 @@ mod tls;
 
 pub use api::{Query, endpoint_path};
 pub use guard::Auth;
+pub use metrics::Metrics;
 pub use server::Server;
 pub use tls::Tls;

@@ -33,8 +33,10 @@ impl Problem {
 /// The cause names files and keys, so it is for the operator alone.
 impl From<belay_engine::Error> for Problem {
     fn from(error: belay_engine::Error) -> Problem {
-        Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "the server cannot use its store; its log says why")
-            .warning(error.to_string())
+        let is_away = matches!(error, belay_engine::Error::Store(belay_engine::StoreError::Unreachable(_)));
+        let status =
+            if is_away { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INTERNAL_SERVER_ERROR };
+        Problem::new(status, "the server cannot use its store; its log says why").warning(error.to_string())
     }
 }
 

@@ -1,10 +1,11 @@
 //! Starting the server, and its routes.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::Request;
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::{any, get};
@@ -13,10 +14,11 @@ use belay_engine::{Error, Result};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::guard::{Auth, is_loopback};
+use crate::guard::{Auth, admit_reader, is_loopback};
+use crate::metrics::Metrics;
 use crate::problem::{Problem, Warning, json_reply};
 use crate::tls::Tls;
-use crate::{api, connections, terraform};
+use crate::{api, connections, console, terraform};
 
 pub struct Server {
     service: Service,
@@ -54,7 +56,7 @@ impl Server {
     }
 
     /// Serves until `stop`, then lets the requests in flight finish. Open operations stay ready to resume.
-    pub async fn run(self, stop: &CancellationToken) -> Result<()> {
+    pub async fn run(self, metrics: Arc<Metrics>, stop: &CancellationToken) -> Result<()> {
         let Server { service, auth, tls, listener, address } = self;
         if !is_loopback(address.ip()) && tls.is_none() {
             tracing::warn!(
@@ -70,7 +72,7 @@ impl Server {
             response.extensions().get().into_iter().for_each(|Warning(text)| tracing::warn!("{text}"));
             std::future::ready(response)
         };
-        let router = routes(service.clone(), auth).layer(map_response(report));
+        let router = routes(service.clone(), auth, metrics).layer(map_response(report));
         tokio::join!(
             connections::serve(listener, router, tls, stop),
             stop.run_until_cancelled(service.tend())
@@ -79,17 +81,28 @@ impl Server {
     }
 }
 
-fn routes(service: Service, auth: Auth) -> Router {
+fn routes(service: Service, auth: Auth, metrics: Arc<Metrics>) -> Router {
     let (engine, checked) = (service.engine().clone(), service.engine().clone());
     let health = move || async move {
         checked.check_store()?;
         Ok::<_, Problem>(json_reply(StatusCode::OK, b"{\"status\":\"ok\"}\n".into()))
     };
+    let (measured, shown) = (engine.clone(), engine.clone());
+    let measures = move |headers: HeaderMap| async move {
+        admit_reader(&measured, auth, &headers)?;
+        metrics.reply(&measured)
+    };
+    let console =
+        move |uri: Uri, headers: HeaderMap| async move { console::handle(&shown, auth, &uri, &headers) };
     let backend = move |request: Request| terraform::handle(engine, auth, request);
     let api = move |request: Request| api::handle(service, auth, request);
     Router::new()
         .route("/", any(api.clone()))
         .route(&format!("{}{{*token}}", api::TOKEN_PREFIX), any(api))
+        .route("/console", get(console.clone()))
+        .route("/console/", get(console.clone()))
+        .route("/console/{*rest}", get(console))
+        .route("/metrics", get(measures))
         .route("/healthz", get(health))
         .route(&format!("{}{{*name}}", terraform::PREFIX), any(backend))
         .fallback(not_implemented)

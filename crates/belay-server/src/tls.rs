@@ -6,6 +6,7 @@ use std::sync::Arc;
 use belay_engine::{Error, Result};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -23,7 +24,10 @@ impl Tls {
             .and_then(Iterator::collect::<std::result::Result<Vec<_>, _>>);
         let certificates = certificates.map_err(|error| failed(chain, &error))?;
         let secret = PrivateKeyDer::from_pem_file(key).map_err(|error| failed(key, &error))?;
-        let config = ServerConfig::builder().with_no_client_auth().with_single_cert(certificates, secret);
+        let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions();
+        let config =
+            builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, secret));
         Ok(Tls(Arc::new(config.map_err(|error| failed(chain, &error))?).into()))
     }
 }

@@ -52,7 +52,7 @@ fn read(row: Row<'_>) -> Result<AccessKey> {
     })
 }
 
-fn context(id: &str) -> String {
+pub(crate) fn context(id: &str) -> String {
     format!("the access key {id}")
 }
 

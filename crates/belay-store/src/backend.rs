@@ -182,7 +182,7 @@ fn renumbered(body: Vec<u8>, highest: u64) -> Judged<(Heading, Vec<u8>)> {
 }
 
 /// What a body is sealed to, so that it opens as no other version.
-fn context(name: &str, number: u64) -> String {
+pub(crate) fn context(name: &str, number: u64) -> String {
     format!("version {number} of the Terraform state `{name}`")
 }
 

@@ -11,6 +11,8 @@ pub enum Access {
     Read,
     /// Behaves as if no other writer ran at the same time.
     Write,
+    /// Runs beside others of its kind, so it must lock what it reads in order to write.
+    Shared,
 }
 
 pub trait Dialect: Send {
@@ -31,6 +33,23 @@ pub trait Dialect: Send {
     /// How many migrations have been applied.
     fn version(&mut self) -> Result<i64>;
     fn set_version(&mut self, version: i64) -> Result<()>;
+
+    // A database that has one writer at a time needs none of the rest.
+
+    /// Keeps every other transaction that locks `name` waiting until this one ends.
+    fn lock(&mut self, _name: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// What ends a `SELECT` that locks its rows. With `skips`, it leaves out those that are locked.
+    fn for_update(&self, _skips: bool) -> &'static str {
+        ""
+    }
+
+    /// A further connection, if the database gains from more than one.
+    fn another(&self) -> Option<Box<dyn Dialect>> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,6 +8,9 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error("the state cannot be used: {0}")]
     Database(String),
+    /// It may pass. If it was a commit that failed, that may have happened all the same.
+    #[error("the state cannot be reached: {0}")]
+    Unreachable(String),
     #[error(
         "the state was written by a newer belay: its format is version {found}, and this belay reads up to {known}"
     )]
@@ -32,6 +35,10 @@ pub enum Error {
     Export(String),
     #[error("the stack `{stack}` has termination protection")]
     Protected { stack: String },
+    #[error("the stack `{stack}` has files or commands on the host {host}, and waits for that")]
+    OtherHost { stack: String, host: String },
+    #[error("nothing was changed: {0}")]
+    Conflict(String),
 }
 
 impl Error {
@@ -47,11 +54,13 @@ impl Error {
     /// The way out.
     pub fn hint(&self) -> Option<String> {
         Some(match self {
-            Error::Database(_) => "check the `--state` path, its permissions and the free space there".into(),
+            Error::Database(_) => "check `--state`, its permissions and the free space there".into(),
+            Error::Unreachable(_) => "check that the database is running, and `--state`".into(),
+            Error::OtherHost { .. } => "run belay there; or, if that host is gone or this one has its files, pass `--any-host`".into(),
             Error::Newer { .. } => "upgrade belay; the state was left as it is".into(),
-            Error::Damaged { .. } | Error::Fenced => return None,
+            Error::Damaged { .. } | Error::Fenced | Error::Conflict(_) => return None,
             Error::Key(_) => {
-                "set BELAY_KEY to the right key, or put the key file back beside the state".into()
+                "set BELAY_KEY to the store's key (32 bytes in hex, as from `openssl rand -hex 32`), or put the key file back beside the state".into()
             }
             Error::Busy { stack, .. } => {
                 format!("wait for it to end; `belay events {stack}` shows how far it is")

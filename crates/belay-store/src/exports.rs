@@ -17,7 +17,7 @@ use crate::stacks::{StackKey, place_key};
 use crate::store::{Store, Tx};
 use crate::vault::Vault;
 
-const EXPORT: &str = "an export";
+pub(crate) const EXPORT: &str = "an export";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Export {

@@ -53,16 +53,16 @@ impl Store {
         self.read(|tx| tx.rows(sql, cells![&key.0], |row| Vault::peek("an event", row.text(0)?)))
     }
 
-    /// Oldest first.
-    pub fn recorded(&self, key: &StackKey) -> Result<Vec<Recorded>> {
+    /// Of one operation or of all, oldest first.
+    pub fn recorded(&self, key: &StackKey, serial: Option<u64>) -> Result<Vec<Recorded>> {
         let sql = "SELECT serial, position, event, entry FROM journal
-            WHERE stack = $1 AND event IS NOT NULL ORDER BY serial, position";
+            WHERE stack = $1 AND serial BETWEEN $2 AND $3 AND event IS NOT NULL ORDER BY serial, position";
         let read = |row: Row<'_>| {
             let (event, entry) =
                 (Vault::peek("an event", row.text(2)?)?, Vault::peek("the journal", row.text(3)?)?);
             Ok(Recorded { serial: row.integer(0)?, position: row.integer(1)?, event, entry })
         };
-        self.read(|tx| tx.rows(sql, cells![&key.0], read))
+        self.read(|tx| tx.rows(sql, cells![&key.0, serial.unwrap_or(0), serial.unwrap_or(u64::MAX)], read))
     }
 }
 

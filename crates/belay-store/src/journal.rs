@@ -5,22 +5,24 @@ use std::sync::Arc;
 use belay_core::ids::{Lineage, OperationId, Place, Timestamp};
 use belay_core::machine::{Changes, Entry, Report, Start};
 use belay_core::model::{
-    Event, Goal, Operation, Policy, Recipient, STACK_TYPE, Stack, Status, Task, TaskKind,
+    Event, Goal, Operation, Policy, Realm, Recipient, STACK_TYPE, Site, Stack, Standing, Status, Task,
+    TaskKind,
 };
 use belay_core::outside::Host;
 
 use crate::attachments::Shelf;
-use crate::dialect::cells;
+use crate::dialect::{Access, cells};
 use crate::error::{Error, Result};
 use crate::history::HistoryEntry;
 use crate::leases::{Lease, Wish};
 use crate::stacks::{Basis, StackKey, StackRecord, Work, current, earlier};
 use crate::store::{Store, Tx, plain};
 
-const OPERATION: &str = "an operation's record";
-const JOURNAL: &str = "the journal";
+pub(crate) const OPERATION: &str = "an operation's record";
+pub(crate) const JOURNAL: &str = "the journal";
 
 /// The stack that an operation is for, and the state that it must still be in.
+#[derive(Clone, Copy)]
 pub enum Begin<'a> {
     /// Whichever stack the name means at the operation's place. A new life gets `lineage`.
     Deployment {
@@ -69,7 +71,13 @@ impl Store {
         operation: Arc<Operation>,
         host: &dyn Host,
     ) -> Result<(Lease, Start)> {
-        self.write(|tx| {
+        // What it imports ties it to other stacks, which must stand still meanwhile.
+        let imports = operation.task.goal().is_some_and(|goal| !goal.imports.is_empty());
+        self.write_as(if imports { Access::Write } else { Access::Shared }, |tx| {
+            tx.db.lock(match &begin {
+                Begin::Deployment { name, .. } => name,
+                Begin::On(record) => &record.stack.name,
+            })?;
             let (key, mut stack) = match begin {
                 Begin::Deployment { name, basis, lineage } => {
                     tx.find_for_deployment(name, basis, lineage, &operation, host)?
@@ -81,6 +89,7 @@ impl Store {
                 }
             };
             tx.admit(&key, &stack, &operation)?;
+            tx.bind_to_host(&key, &mut stack, &operation)?;
             stack.serial += 1;
             tx.put_stack(&key, &stack)?;
             let summary = HistoryEntry {
@@ -102,6 +111,37 @@ impl Store {
         })
     }
 
+    /// After a [`Store::begin`] whose answer was lost: the operation, if it did begin and is untouched.
+    pub fn find_begun(&self, operation: &Arc<Operation>, host: &dyn Host) -> Result<Option<(Lease, Start)>> {
+        self.write(|tx| {
+            let sql =
+                "SELECT stacks.id FROM operations JOIN stacks ON stacks.id = stack AND open_serial = serial
+                WHERE operations.id = $1 AND owner = $2";
+            let owner = plain(&host.owner())?;
+            let Some(key) = tx.row(sql, cells![operation.id.as_str(), &owner], |row| {
+                Ok(StackKey(row.text(0)?.to_owned()))
+            })?
+            else {
+                return Ok(None);
+            };
+            let stack = tx.stack(&key)?;
+            Ok(Some((tx.take_lease(&key, stack.serial, host)?, tx.start(&key, stack, operation.clone())?)))
+        })
+    }
+
+    /// After a [`Store::append`] whose answer was lost: whether the batch was written.
+    pub fn has_appended(&self, lease: &Lease, batch: &Batch<'_>) -> Result<bool> {
+        let Some(last) = batch.lines.last() else { return Ok(false) };
+        let sql = "SELECT 1 FROM journal WHERE stack = $1 AND serial = $2 AND position = $3 AND epoch = $4";
+        self.write_shared(|tx| {
+            // The row's lock waits out that transaction, if it is still on its way.
+            tx.lock_stack(&lease.key, false)?;
+            Ok(tx
+                .row(sql, cells![&lease.key.0, lease.serial, last.position, lease.epoch], |_| Ok(()))?
+                .is_some())
+        })
+    }
+
     /// Makes a stack that waits for a change set, unless the name has a stack at `place` already.
     pub fn review(
         &self,
@@ -110,7 +150,8 @@ impl Store {
         (id, lineage): (OperationId, Lineage),
         host: &dyn Host,
     ) -> Result<StackRecord> {
-        self.write(|tx| {
+        self.write_shared(|tx| {
+            tx.db.lock(name)?;
             let lives = tx.lives(name, host)?;
             if let Some(record) = current(&lives, Some(place)).filter(|record| !record.stack.is_deleted()) {
                 return Ok(record.clone());
@@ -129,7 +170,7 @@ impl Store {
                 reason: None,
                 is_of_stack: true,
             })?;
-            let sql = "INSERT INTO journal VALUES ($1, 0, 0, $2, $3, $4)";
+            let sql = "INSERT INTO journal VALUES ($1, 0, 0, $2, $3, $4, 0)";
             tx.db.execute(sql, cells![&key.0, time, &event, &plain(&Entry::Began)?])?;
             Ok(StackRecord { key, stack, work: Work::Idle })
         })
@@ -154,8 +195,12 @@ impl Store {
 
     /// Takes the lease of an operation whose owner is gone. `None` if it has been finished meanwhile.
     pub fn take_over(&self, key: &StackKey, host: &dyn Host) -> Result<Option<Interrupted>> {
-        self.write(|tx| {
+        self.write_shared(|tx| {
+            let is_free = tx.lock_stack(key, true)?;
             let record = tx.stack_record(key, host)?;
+            if !is_free {
+                return Err(Error::Stale(format!("another process is taking `{}` over", record.stack.name)));
+            }
             if record.work != Work::Interrupted {
                 return record.require_idle().map(|()| None);
             }
@@ -189,15 +234,23 @@ impl Store {
     /// Fails with [`Error::Fenced`], writing nothing, if the lease has been lost.
     pub fn append(&self, lease: &Lease, batch: &Batch<'_>) -> Result<Wish> {
         let key = &lease.key;
-        self.write(|tx| {
+        self.write_shared(|tx| {
             let wish = tx.fence(lease)?;
             for line in batch.lines {
                 let (entry, event) =
                     (tx.vault.seal(JOURNAL, &line.entry)?, line.event.as_ref().map(plain).transpose()?);
-                let sql = "INSERT INTO journal VALUES ($1, $2, $3, $4, $5, $6)";
+                let sql = "INSERT INTO journal VALUES ($1, $2, $3, $4, $5, $6, $7)";
                 tx.db.execute(
                     sql,
-                    cells![&key.0, lease.serial, line.position, line.time, event.as_ref(), &entry],
+                    cells![
+                        &key.0,
+                        lease.serial,
+                        line.position,
+                        line.time,
+                        event.as_ref(),
+                        &entry,
+                        lease.epoch
+                    ],
                 )?;
             }
             let Changes { objects, stack, revision } = &batch.changes;
@@ -296,6 +349,39 @@ impl Tx<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// Says whether it got the lock, which with `skips` it does not wait for.
+    fn lock_stack(&mut self, key: &StackKey, skips: bool) -> Result<bool> {
+        let sql = format!("SELECT 1 FROM stacks WHERE id = $1{}", self.db.for_update(skips));
+        Ok(self.row(&sql, cells![&key.0], |_| Ok(()))?.is_some())
+    }
+
+    /// Notes whether only this host can finish the operation, and keeps it off another host's files.
+    fn bind_to_host(&mut self, key: &StackKey, stack: &mut Stack, operation: &Operation) -> Result<()> {
+        let Site { host, uses_host, is_any_host, .. } = &operation.site;
+        if !uses_host {
+            // What an earlier operation left undone on a host is still there.
+            stack.host.take_if(|_| stack.pending.is_none());
+            return Ok(());
+        }
+        let mut hosts: Vec<_> = stack.host.clone().filter(|_| stack.pending.is_some()).into_iter().collect();
+        for object in self.objects(key, None)? {
+            let is_concerned = match &operation.task {
+                Task::Sweep { objects } => objects.contains(&object.id),
+                _ => object.standing != Standing::Left,
+            };
+            hosts.extend(if let (Realm::Host(host), true) = (object.realm, is_concerned) {
+                Some(host)
+            } else {
+                None
+            });
+        }
+        if let Some(other) = hosts.into_iter().find(|other| other != host && !is_any_host) {
+            return Err(Error::OtherHost { stack: stack.name.clone(), host: other });
+        }
+        stack.host = Some(host.clone());
+        Ok(())
     }
 
     /// Checks and claims what the operation needs of other stacks.

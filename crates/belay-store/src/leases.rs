@@ -16,7 +16,7 @@ pub const LEASE_MILLIS: i64 = 20_000;
 pub struct Lease {
     pub key: StackKey,
     pub(crate) serial: u64,
-    epoch: i64,
+    pub(crate) epoch: i64,
 }
 
 /// What others want of the operation.
@@ -30,19 +30,21 @@ impl Store {
     /// Asks the operation of that serial to stop. Whoever runs it finds out at its next write.
     pub fn ask_to_stop(&self, key: &StackKey, serial: u64) -> Result<()> {
         let sql = "UPDATE stacks SET stop_serial = $2 WHERE id = $1 AND open_serial = $2";
-        self.write(|tx| tx.db.execute(sql, cells![&key.0, serial]).map(drop))
+        self.write_shared(|tx| tx.db.execute(sql, cells![&key.0, serial]).map(drop))
     }
 
     /// Fails with [`Error::Fenced`] if the stack has been taken over. A lease that ran out but
     /// that nobody took is simply renewed.
     pub fn renew(&self, lease: &Lease) -> Result<Wish> {
-        self.write(|tx| tx.fence(lease))
+        self.write_shared(|tx| tx.fence(lease))
     }
 
     /// Leaves the operation open for anyone to take over at once, unless someone has: [`Error::Fenced`].
     pub fn abandon(&self, lease: &Lease) -> Result<()> {
         let sql = "UPDATE stacks SET owner = NULL, epoch = epoch + 1 WHERE id = $1";
-        self.write(|tx| tx.fence(lease).and_then(|_| tx.db.execute(sql, cells![&lease.key.0]).map(drop)))
+        self.write_shared(|tx| {
+            tx.fence(lease).and_then(|_| tx.db.execute(sql, cells![&lease.key.0]).map(drop))
+        })
     }
 }
 

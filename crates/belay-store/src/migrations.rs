@@ -64,6 +64,7 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[&[
         time BIGINT NOT NULL,
         event TEXT,
         entry TEXT NOT NULL,
+        epoch BIGINT NOT NULL,
         PRIMARY KEY (stack, serial, position)
     )",
     // `value` is what is exported now. While `changing`, `next` is what a commit will make of it.

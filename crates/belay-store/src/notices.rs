@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::store::{Store, Tx, plain};
 use crate::vault::Vault;
 
-const RECIPIENT: &str = "a notification's recipient";
+pub(crate) const RECIPIENT: &str = "a notification's recipient";
 /// How long a process that took a notice has to itself, unless it is seen to die.
 const HOLD_MILLIS: i64 = 300_000;
 

@@ -21,7 +21,7 @@ fn own_place(earlier: &StackRecord, place: Option<&Place>) -> Option<&'static st
     earlier.stack.place.as_ref().is_none_or(|home| Some(home) == place).then_some(WITH_ITS_STACK)
 }
 
-fn context(id: &str) -> String {
+pub(crate) fn context(id: &str) -> String {
     format!("the object {id}")
 }
 

@@ -14,8 +14,8 @@ use crate::error::{Error, Result};
 use crate::store::{Store, Tx, plain};
 use crate::vault::Vault;
 
-const ROLLOUT: &str = "a stack set's operation";
-const TARGET: &str = "a stack set operation's target";
+pub(crate) const ROLLOUT: &str = "a stack set's operation";
+pub(crate) const TARGET: &str = "a stack set operation's target";
 const LONGEST_STEM: usize = 128 - "StackSet--".len() - 36;
 
 pub struct Launch {
@@ -35,6 +35,8 @@ pub struct Turn<'a> {
     pub room: usize,
     /// Whether to renew its claims, and take over those of workers that are gone.
     pub patrols: bool,
+    /// The answer to its last turn was lost, so it is told all that it holds.
+    pub is_in_doubt: bool,
 }
 
 pub struct Advance {
@@ -116,9 +118,16 @@ impl Store {
 
     /// Takes in a worker's findings, and gives it more to do.
     pub fn advance(&self, turn: &Turn<'_>, host: &dyn Host) -> Result<Advance> {
-        self.write(|tx| {
+        self.write_shared(|tx| {
+            // A worker that only looks for more to do passes over a set that another is at.
+            let only_looks = turn.findings.is_empty() && !turn.patrols && !turn.is_in_doubt;
+            let sql = format!("SELECT 1 FROM stack_sets WHERE id = $1{}", tx.db.for_update(only_looks));
+            let is_locked = tx.row(&sql, cells![turn.set], |_| Ok(()))?.is_some();
             let before = tx.rollout(turn.set, turn.number)?;
             let mut advance = Advance { rollout: before.clone(), claims: Vec::new(), moved: Vec::new() };
+            if !is_locked {
+                return Ok(advance);
+            }
             if before.status == RolloutStatus::Queued {
                 if tx.open_rollouts(Some(turn.set))?.iter().any(|other| before.after.contains(&other.number))
                 {
@@ -128,6 +137,10 @@ impl Store {
             }
             if before.is_open() {
                 tx.take_in(&mut advance, turn, host)?;
+                if turn.is_in_doubt {
+                    let sql = "SELECT body FROM targets WHERE stack_set = $1 AND number = $2 AND state = 'RUNNING' AND worker = $3";
+                    advance.claims = tx.opened(TARGET, sql, cells![turn.set, turn.number, turn.worker])?;
+                }
                 if turn.patrols {
                     tx.patrol(&mut advance, turn, host)?;
                 }

@@ -9,8 +9,8 @@ use crate::error::{Error, Result};
 use crate::stacks::place_key;
 use crate::store::{Store, Tx};
 
-const SET: &str = "a stack set";
-const INSTANCE: &str = "a stack instance";
+pub(crate) const SET: &str = "a stack set";
+pub(crate) const INSTANCE: &str = "a stack instance";
 
 impl Store {
     /// Says whether it was added, which it is not if the name is taken.

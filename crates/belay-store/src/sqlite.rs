@@ -106,7 +106,7 @@ fn values<'a>(parameters: &'a [Cell<'a>]) -> impl rusqlite::Params {
 
 impl Dialect for Sqlite {
     fn begin(&mut self, access: Access) -> Result<()> {
-        self.execute(if access == Access::Write { "BEGIN IMMEDIATE" } else { "BEGIN" }, &[]).map(drop)
+        self.execute(if access == Access::Read { "BEGIN" } else { "BEGIN IMMEDIATE" }, &[]).map(drop)
     }
 
     fn commit(&mut self) -> Result<()> {

@@ -12,8 +12,8 @@ use crate::error::{Error, Result};
 use crate::store::{Store, Tx};
 use crate::vault::Vault;
 
-const STACK: &str = "a stack's record";
-const REVISION: &str = "a revision";
+pub(crate) const STACK: &str = "a stack's record";
+pub(crate) const REVISION: &str = "a revision";
 
 /// The store's own name for one life of a stack. Unlike the lineage, a push cannot change it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -60,6 +60,11 @@ impl StackRecord {
         Basis { lineage: self.stack.lineage.clone(), serial: self.stack.serial }
     }
 
+    /// The host that has to come back for its operation to go on.
+    pub fn awaited_host(&self) -> Option<&str> {
+        self.stack.host.as_deref().filter(|_| self.work == Work::Interrupted)
+    }
+
     pub(crate) fn require_idle(&self) -> Result<()> {
         let stack = self.stack.name.clone();
         match &self.work {
@@ -81,13 +86,11 @@ impl Store {
 
     /// The stacks whose operation has no live owner.
     pub fn interrupted(&self, host: &dyn Host) -> Result<Vec<StackRecord>> {
-        self.read(|tx| {
-            let now = tx.db.now()?;
-            let sql =
-                format!("SELECT {COLUMNS} FROM stacks WHERE open_serial IS NOT NULL ORDER BY lease_until");
-            let records = tx.rows(&sql, &[], |row| read_record(row, now, host))?;
-            Ok(records.into_iter().filter(|record| record.work == Work::Interrupted).collect())
-        })
+        Ok(self
+            .read(|tx| tx.open_stacks(host))?
+            .into_iter()
+            .filter(|record| record.work == Work::Interrupted)
+            .collect())
     }
 
     pub fn snapshot(&self, name: &str, place: Option<&Place>, host: &dyn Host) -> Result<Snapshot> {
@@ -162,12 +165,19 @@ impl Tx<'_> {
         self.stack_records("name = $1", cells![name], host)
     }
 
+    /// Those that have an operation open, the longest unattended first.
+    pub fn open_stacks(&mut self, host: &dyn Host) -> Result<Vec<StackRecord>> {
+        let now = self.db.now()?;
+        let sql = format!("SELECT {COLUMNS} FROM stacks WHERE open_serial IS NOT NULL ORDER BY lease_until");
+        self.rows(&sql, &[], |row| read_record(row, now, host))
+    }
+
     pub fn stack_record(&mut self, key: &StackKey, host: &dyn Host) -> Result<StackRecord> {
         let records = self.stack_records("id = $1", cells![&key.0], host)?;
         records.into_iter().next().ok_or_else(|| Error::damaged(STACK, "it is missing"))
     }
 
-    fn stack_records(
+    pub fn stack_records(
         &mut self,
         filter: &str,
         parameters: &[Cell<'_>],

@@ -1,16 +1,15 @@
 //! Opening a store, and running a transaction on it.
 
-use std::sync::{Mutex, PoisonError};
-
 use serde::Serialize;
 
 use crate::dialect::{Access, Cell, Dialect, Row, cells};
 use crate::error::{Error, Result};
 use crate::migrations::MIGRATIONS;
+use crate::pool::Pool;
 use crate::vault::Vault;
 
 pub struct Store {
-    dialect: Mutex<Box<dyn Dialect>>,
+    pool: Pool,
     vault: Vault,
 }
 
@@ -22,14 +21,13 @@ pub(crate) struct Tx<'a> {
 impl Store {
     /// Brings the tables up to date. A store written by a newer belay is refused unchanged.
     pub fn open(dialect: Box<dyn Dialect>, vault: Vault) -> Result<Store> {
-        let store = Store { dialect: Mutex::new(dialect), vault };
+        let store = Store { pool: Pool::new(dialect), vault };
         if !store.read(outstanding)?.is_empty() {
             store.write(|tx| {
                 // Asked again, since another process may have got here first.
-                for statement in outstanding(tx)?.iter().copied().flatten() {
-                    tx.db.execute(statement, &[])?;
-                }
-                tx.db.set_version(MIGRATIONS.len() as i64)
+                let statements = outstanding(tx)?.iter().copied().flatten();
+                tx.db.set_version(MIGRATIONS.len() as i64)?;
+                statements.into_iter().try_for_each(|statement| tx.db.execute(statement, &[]).map(drop))
             })?;
         }
         if let Some(key_id) = store.read(|tx| tx.key_id())? {
@@ -47,7 +45,7 @@ impl Store {
     pub fn check_key(&self) -> Result<()> {
         let recorded = self.read(|tx| tx.key_id())?;
         recorded.iter().for_each(|key_id| self.vault.expect(key_id));
-        self.vault.load()?;
+        self.vault.load(recorded.as_deref())?;
         if recorded.is_some() { Ok(()) } else { self.write(|_| Ok(())) }
     }
 
@@ -56,14 +54,32 @@ impl Store {
     }
 
     pub(crate) fn write<T>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
-        let (answer, key_id) = self.transact(Access::Write, |tx| Ok((work(tx)?, tx.record_key()?)))?;
+        self.write_as(Access::Write, work)
+    }
+
+    /// For work that locks the rows or names that it depends on.
+    pub(crate) fn write_shared<T>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
+        self.write_as(Access::Shared, work)
+    }
+
+    pub(crate) fn write_as<T>(
+        &self,
+        access: Access,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let seals = self.vault.seals();
+        let (answer, key_id) = self.transact(access, |tx| Ok((work(tx)?, tx.record_key(seals)?)))?;
         key_id.iter().for_each(|key_id| self.vault.expect(key_id));
         Ok(answer)
     }
 
-    fn transact<T>(&self, access: Access, work: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
-        let mut dialect = self.dialect.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut tx = Tx { db: dialect.as_mut(), vault: &self.vault };
+    pub(crate) fn transact<T>(
+        &self,
+        access: Access,
+        work: impl FnOnce(&mut Tx<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let mut dialect = self.pool.borrow();
+        let mut tx = Tx { db: dialect.dialect(), vault: &self.vault };
         // Whatever an earlier failure left open must not be committed along with this.
         tx.db.rollback()?;
         tx.db.begin(access)?;
@@ -100,14 +116,21 @@ impl Tx<'_> {
         Ok(self.rows(sql, parameters, read)?.into_iter().next())
     }
 
-    fn key_id(&mut self) -> Result<Option<String>> {
+    pub fn key_id(&mut self) -> Result<Option<String>> {
         self.row("SELECT value FROM settings WHERE name = 'key'", &[], |row| row.text(0).map(String::from))
     }
 
-    /// Notes which key the secrets are under, so that no second key is ever mixed in.
-    fn record_key(&mut self) -> Result<Option<String>> {
-        let Some(ours) = self.vault.unrecorded_key() else { return Ok(None) };
-        self.db.execute("INSERT INTO settings VALUES ('key', $1) ON CONFLICT DO NOTHING", cells![ours])?;
+    /// Notes which key the secrets are under, so that no second key is ever mixed in, as by a
+    /// process that was running when the key was rotated. `seals` is the vault's count from before.
+    fn record_key(&mut self, seals: u64) -> Result<Option<String>> {
+        let is_unrecorded = self.vault.is_unrecorded();
+        let Some(ours) = self.vault.key_id().filter(|_| is_unrecorded || self.vault.seals() != seals) else {
+            return Ok(None);
+        };
+        if is_unrecorded {
+            self.db
+                .execute("INSERT INTO settings VALUES ('key', $1) ON CONFLICT DO NOTHING", cells![ours])?;
+        }
         match self.key_id()? {
             Some(theirs) if theirs != ours => {
                 Err(Error::Key(format!("the secrets are encrypted with the key {theirs}, not with {ours}")))

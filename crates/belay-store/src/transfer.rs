@@ -21,7 +21,7 @@ use crate::stacks::{StackKey, StackRecord};
 use crate::store::{Store, Tx};
 use crate::vault::Vault;
 
-const STATE: &str = "the state file";
+pub(crate) const STATE: &str = "the state file";
 const VERSION: i64 = 1;
 /// Far beyond any real count, and safe to add to.
 const LARGEST_SERIAL: u64 = 1 << 53;

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -28,6 +29,8 @@ pub enum KeySource {
     Hex(String),
     /// A file that holds the same, made with mode 0600 if need be.
     File(PathBuf),
+    /// None was given, and a store that many machines share has no file beside it.
+    Missing,
 }
 
 pub struct Vault {
@@ -35,6 +38,7 @@ pub struct Vault {
     key: OnceLock<Key>,
     /// The id of the key that the store's secrets are under, once it has any.
     expected: OnceLock<String>,
+    seals: AtomicU64,
 }
 
 struct Key {
@@ -44,16 +48,34 @@ struct Key {
 
 impl Vault {
     pub fn new(source: KeySource) -> Vault {
-        Vault { source, key: OnceLock::new(), expected: OnceLock::new() }
+        Vault { source, key: OnceLock::new(), expected: OnceLock::new(), seals: AtomicU64::new(0) }
     }
 
     pub(crate) fn expect(&self, key_id: &str) {
         self.expected.get_or_init(|| key_id.to_owned());
     }
 
-    /// The id of a key that is in use but that the store does not know of yet.
-    pub(crate) fn unrecorded_key(&self) -> Option<&str> {
-        self.key.get().filter(|_| self.expected.get().is_none()).map(|key| key.id.as_str())
+    /// `None` until the key has been needed.
+    pub(crate) fn key_id(&self) -> Option<&str> {
+        self.key.get().map(|key| key.id.as_str())
+    }
+
+    pub(crate) fn is_unrecorded(&self) -> bool {
+        self.expected.get().is_none()
+    }
+
+    /// How many secrets it has encrypted.
+    pub(crate) fn seals(&self) -> u64 {
+        self.seals.load(Ordering::SeqCst)
+    }
+
+    /// A sealed record, with its secrets under the key of `next` instead.
+    pub(crate) fn reseal(&self, context: &str, text: &str, next: &Vault) -> Result<String> {
+        next.seal(context, &self.open::<Json>(context, text)?)
+    }
+
+    pub(crate) fn is_sealed(text: &str) -> bool {
+        text.contains(SEALED_KEY)
     }
 
     /// `record` as JSON with its secrets encrypted. They open only under the same `context`.
@@ -78,8 +100,8 @@ impl Vault {
     }
 
     /// Reads or makes the key now, rather than at the first secret.
-    pub(crate) fn load(&self) -> Result<()> {
-        self.key(self.expected.get().map(String::as_str)).map(drop)
+    pub(crate) fn load(&self, wanted: Option<&str>) -> Result<&str> {
+        Ok(&self.key(wanted)?.id)
     }
 
     fn encrypt(&self, context: &str, secret: &Json) -> Result<Json> {
@@ -94,6 +116,7 @@ impl Vault {
     /// For bytes that are secret throughout.
     pub(crate) fn seal_whole(&self, context: &str, plain: &[u8]) -> Result<String> {
         let key = self.key(self.expected.get().map(String::as_str))?;
+        self.seals.fetch_add(1, Ordering::SeqCst);
         let nonce: [u8; NONCE_BYTES] = random()?;
         let payload = Payload { msg: plain, aad: context.as_bytes() };
         let sealed = key.cipher.encrypt(&XNonce::from(nonce), payload);
@@ -114,7 +137,7 @@ impl Vault {
     /// The key, which must be `wanted` if that is given. Only otherwise may a new one be made.
     fn key(&self, wanted: Option<&str>) -> Result<&Key> {
         let (origin, key) = match (&self.source, self.key.get()) {
-            (KeySource::Hex(_), key) => ("BELAY_KEY".to_owned(), key),
+            (KeySource::Hex(_) | KeySource::Missing, key) => ("BELAY_KEY".to_owned(), key),
             (KeySource::File(path), key) => (path.display().to_string(), key),
         };
         let key = match key {
@@ -123,6 +146,11 @@ impl Vault {
                 let hex = match &self.source {
                     KeySource::Hex(hex) => hex.clone(),
                     KeySource::File(path) => read_or_make(path, wanted.is_none())?,
+                    KeySource::Missing => {
+                        return Err(Error::Key(
+                            "BELAY_KEY is not set, and a PostgreSQL store needs it".into(),
+                        ));
+                    }
                 };
                 let key = Key::parse(&hex)
                     .ok_or_else(|| Error::Key(format!("{origin} does not hold 32 bytes in hex")))?;

@@ -49,7 +49,21 @@ pub fn after(earlier: &[Report], result: Result<Exit>) -> Result<Exit> {
 pub fn conclude(session: &Session, report: &Report) -> Exit {
     let outputs =
         if report.verdict == Verdict::Succeeded { render::outputs(&report.stack) } else { String::new() };
-    print_result(session, &render::report_json(report), &outputs);
+    let mut json = render::report_json(report);
+    if session.timings {
+        let engine = &session.engine;
+        let found = engine.by_id(&report.stack.id(None)).and_then(|record| {
+            record.map(|record| engine.timeline(&record, report.stack.serial)).transpose()
+        });
+        match found.map(Option::unwrap_or_default) {
+            Ok(timeline) => {
+                terminal::say(&render::timings(&timeline));
+                json["timings"] = serde_json::json!(timeline);
+            }
+            Err(error) => terminal::warn(&format!("the timings cannot be read: {error}")),
+        }
+    }
+    print_result(session, &json, &outputs);
     report.verdict.into()
 }
 

@@ -12,6 +12,7 @@ mod recover;
 mod serve;
 mod sets;
 mod state;
+mod store;
 mod terraform;
 
 use belay_core::model::Policy;
@@ -19,7 +20,8 @@ use belay_engine::Result;
 
 use crate::args::{Cli, Command, OrphansCommand, StateCommand, TerraformCommand};
 use crate::exit::Exit;
-use crate::session::{Session, run_dir, state_path};
+use crate::location::Location;
+use crate::session::Session;
 
 pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
     let (reading, changing) = (|| Session::reading(&global), || Session::changing(&global));
@@ -64,6 +66,17 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
             recover::undo(&changing()?, &stack, policy.policy()).await
         }
         Command::Set(command) => sets::run(&global, command).await,
+        Command::Store(command) => store::run(&global, command).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(
+                shell,
+                &mut <Cli as clap::CommandFactory>::command(),
+                "belay",
+                &mut script,
+            );
+            crate::terminal::out_bytes(&script).map(|()| Exit::Done)
+        }
         Command::Serve(args) => serve::serve(&Session::serving(&global)?, &args).await,
         Command::Backend(command) => backend::run(&global, command).await,
         Command::Key(command) => keys::run(&global, command),
@@ -73,7 +86,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
             deploy::deploy(&changing()?, &deploy.stack, source, policy).await
         }
         Command::Terraform(TerraformCommand::Export { stack, resource, out, release }) => {
-            let run_dir = run_dir(&state_path(&global)?);
+            let run_dir = Location::of(global.state.as_deref())?.run_dir()?;
             terraform::export(&changing()?, &run_dir, &stack, resource.as_deref(), out.as_deref(), release)
                 .await
         }

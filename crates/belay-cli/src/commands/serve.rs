@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use belay_engine::service::Service;
 use belay_engine::{Control, Progress, Result};
-use belay_server::{Auth, Server, Tls};
+use belay_server::{Auth, Metrics, Server, Tls};
 use serde_json::json;
 
 use super::common::print_result;
@@ -22,18 +22,24 @@ pub async fn serve(session: &Session, args: &ServeArgs) -> Result<Exit> {
         .zip(args.tls_key.as_ref())
         .map(|(chain, key)| Tls::load(chain, key))
         .transpose()?;
-    let control = Control { observer: Arc::new(log), ..session.control.clone() };
+    let metrics = Arc::new(Metrics::default());
+    let measured = metrics.clone();
+    let observer = move |progress: Progress<'_>| {
+        measured.observe(&progress);
+        log(progress);
+    };
+    let control = Control { observer: Arc::new(observer), ..session.control.clone() };
     let service = Service::new(session.engine.clone(), &control, args.allow_commands, args.capacity.into());
     let server = Server::bind(service, args.listen, auth, tls).await?;
     let url = server.url();
     match args.log_format {
         LogFormat::Json => tracing::info!(url, "listening"),
         LogFormat::Text => terminal::say(&format!(
-            "Listening on {url}\nPoint AWS_ENDPOINT_URL_CLOUDFORMATION there. Terraform's backend address is {url}/terraform/NAME\n"
+            "Listening on {url}\nPoint AWS_ENDPOINT_URL_CLOUDFORMATION there. Terraform's backend address is {url}/terraform/NAME, and the console is at {url}/console\n"
         )),
     }
     print_result(session, &json!({"address": server.address(), "url": url, "auth": !args.no_auth}), "");
-    server.run(&session.control.stop).await?;
+    server.run(metrics, &session.control.stop).await?;
     tracing::info!("stopped; any open operation is resumed by the next server, or by `belay recover`");
     Ok(Exit::Done)
 }

@@ -18,7 +18,7 @@ fn outputs(stack: &Stack) -> Json {
     stack.outputs.iter().map(|(name, output)| (name.clone(), output.value.masked())).collect()
 }
 
-pub fn stack_json(StackRecord { stack, work, .. }: &StackRecord) -> Json {
+pub fn stack_json(record @ StackRecord { stack, work, .. }: &StackRecord) -> Json {
     json!({
         "name": stack.name,
         "status": stack.status,
@@ -31,6 +31,7 @@ pub fn stack_json(StackRecord { stack, work, .. }: &StackRecord) -> Json {
         "changed": stack.changed.to_string(),
         "pending": stack.pending,
         "interrupted": *work == Work::Interrupted,
+        "waits_for_host": record.awaited_host(),
         "owner": if let Work::Running(owner) = work { json!({"host": owner.host, "pid": owner.pid}) } else { Json::Null },
     })
 }

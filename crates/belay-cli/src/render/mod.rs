@@ -10,6 +10,7 @@ mod plan;
 mod report;
 pub mod server;
 pub mod sets;
+mod timings;
 mod words;
 
 pub use diagnostics::{error, findings, findings_json};
@@ -19,4 +20,5 @@ pub use json::{description_json, event_json, history_json, idle_json, plan_json,
 pub use listing::{description, events, history, orphans, outputs, stacks};
 pub use plan::{destruction, plan};
 pub use report::{advice, progress};
+pub use timings::timings;
 pub use words::count;

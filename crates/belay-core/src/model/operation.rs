@@ -46,6 +46,12 @@ impl Operation {
 pub struct Site {
     pub host: String,
     pub place: Option<Place>,
+    /// The operation touches the host's files or runs commands there, so no other host may finish it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uses_host: bool,
+    /// The user vouches that this host stands for whichever the stack's things are on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_any_host: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

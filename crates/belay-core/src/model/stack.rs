@@ -52,6 +52,9 @@ pub struct Stack {
     /// Why its last operation, a destroy, was called off.
     #[serde(default, skip_serializing_if = "is_default")]
     pub declined: Option<String>,
+    /// The one host that can finish its last operation, if that uses a host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host: Option<String>,
 }
 
 /// A deployment that has done everything but commit.
@@ -84,6 +87,7 @@ impl Stack {
             updated: None,
             doomed: None,
             declined: None,
+            host: None,
         }
     }
 

@@ -104,7 +104,7 @@ impl Context for CallContext {
     }
 
     async fn permit(&self) -> Result<(), Fault> {
-        self.tenure.permit()
+        self.tenure.permit().await
     }
 
     async fn pause(&self, wait: &mut Wait) -> Result<(), Fault> {
@@ -117,8 +117,9 @@ impl Context for CallContext {
         tokio::select! {
             biased;
             () = self.unwanted.cancelled(), if is_retry => Err(Fault::interrupted("the operation is turning back")),
-            paused = self.pacer.pause(wait) => paused.and_then(|()| self.tenure.permit()),
-        }
+            paused = self.pacer.pause(wait) => paused,
+        }?;
+        self.tenure.permit().await
     }
 
     async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {

@@ -150,7 +150,7 @@ impl Driver<'_> {
         self.replay(entries, turn_back)?;
         // The write tells whether it was asked to stop while nobody ran it.
         if is_resumed || self.control.only_begins {
-            self.flush()?;
+            self.flush().await?;
         }
         if self.control.only_begins {
             return Err(Halt::NoRoom);
@@ -160,8 +160,8 @@ impl Driver<'_> {
         renewal.set_missed_tick_behavior(MissedTickBehavior::Delay);
         renewal.reset();
         loop {
-            self.decide()?;
-            self.flush()?;
+            self.decide().await?;
+            self.flush().await?;
             if let Some(report) = self.machine.report() {
                 return Ok(report);
             }
@@ -172,8 +172,8 @@ impl Driver<'_> {
             tokio::select! {
                 biased;
                 () = self.control.stop.cancelled(), if self.machine.can_stop() => {}
-                _ = renewal.tick() => self.tenure.renew()?,
-                Ok(()) = nudges.changed() => self.tenure.renew()?,
+                _ = renewal.tick() => self.tenure.renew().map(drop)?,
+                Ok(()) = nudges.changed() => self.tenure.renew().map(drop)?,
                 Some(message) = self.inbox.recv() => self.take(message)?,
             }
             while let Ok(message) = self.inbox.try_recv() {
@@ -205,7 +205,7 @@ impl Driver<'_> {
     }
 
     /// Records everything that can happen without waiting.
-    fn decide(&mut self) -> std::result::Result<(), Halt> {
+    async fn decide(&mut self) -> std::result::Result<(), Halt> {
         if self.machine.is_advancing()
             && self.deadline.is_some_and(|deadline| deadline <= self.engine.host.now())
         {
@@ -218,26 +218,30 @@ impl Driver<'_> {
             }
             let Some(mut entry) = self.machine.next(self.control.parallel) else { return Ok(()) };
             if let Entry::Committed { outputs } | Entry::Held { outputs } = &entry
-                && let Some(fault) = self.reserve(outputs)?
+                && let Some(fault) = self.reserve(outputs).await?
             {
                 entry = Entry::Failed(Failure { logical_id: None, fault });
             }
             if self.unwritten.len() >= LARGEST_BATCH {
-                self.flush()?;
+                self.flush().await?;
             }
             self.record(entry)?;
         }
     }
 
     /// Why the stack cannot commit with these outputs, if it cannot. A held one has reserved them already.
-    fn reserve(&self, outputs: &Outputs) -> std::result::Result<Option<Fault>, Halt> {
-        let stack = self.machine.stack();
+    async fn reserve(&mut self, outputs: &Outputs) -> std::result::Result<Option<Fault>, Halt> {
+        let (stack, lease) = (self.machine.stack(), self.tenure.lease());
         let has_exports =
             outputs.values().chain(stack.outputs.values()).any(|each| !each.export_name.is_null());
         if !has_exports || stack.held.is_some() {
             return Ok(None);
         }
-        match self.engine.store(|store, _| store.reserve_exports(self.tenure.lease(), stack, outputs)) {
+        match self
+            .engine
+            .patiently(self.control, |store, _, _| store.reserve_exports(lease, stack, outputs))
+            .await
+        {
             Err(belay_store::Error::Export(cause)) => Ok(Some(Fault::permanent(cause))),
             reserved => Ok(reserved.map(|()| None)?),
         }
@@ -255,7 +259,7 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn flush(&mut self) -> std::result::Result<(), Halt> {
+    async fn flush(&mut self) -> std::result::Result<(), Halt> {
         if self.unwritten.is_empty() {
             return Ok(());
         }
@@ -265,12 +269,12 @@ impl Driver<'_> {
             recipients: &self.recipients,
             notice: crate::notify::notice(report),
         });
-        self.tenure.append(&Batch {
-            stack_name: &self.machine.stack().name,
-            lines: &self.unwritten,
-            changes,
-            ending,
-        })?;
+        self.tenure
+            .append(
+                &Batch { stack_name: &self.machine.stack().name, lines: &self.unwritten, changes, ending },
+                self.control,
+            )
+            .await?;
         self.strays.clear();
         for event in self.unwritten.drain(..).filter_map(|line| line.event) {
             self.control.tell(Progress::Event(&event));

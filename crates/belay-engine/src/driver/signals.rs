@@ -42,6 +42,10 @@ impl Vigil {
             let all = self
                 .engine
                 .store(|store, _| store.attachments::<Signal>(Some(&self.key), Shelf::Signal, None));
+            if let Err(belay_store::Error::Unreachable(_)) = all {
+                tokio::time::sleep(LOOK_EVERY).await;
+                continue;
+            }
             let all =
                 all.map_err(|error| Fault::permanent(error.to_string()))?.into_iter().map(|each| each.record);
             let ours: Vec<_> =

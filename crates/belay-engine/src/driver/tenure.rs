@@ -2,12 +2,14 @@
 
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
+use belay_core::ids::Timestamp;
 use belay_core::model::Object;
 use belay_core::outside::Host;
 use belay_core::provider::Fault;
 use belay_store::{Batch, Error, LEASE_MILLIS, Lease, Result, Store, Wish};
 
-use crate::engine::Engine;
+use crate::control::Control;
+use crate::engine::{Engine, RECONNECT_EVERY};
 
 /// A request is sent only while at least this much of the lease is left.
 const MARGIN_MILLIS: i64 = LEASE_MILLIS / 2;
@@ -18,6 +20,7 @@ pub(super) struct Tenure {
     /// By this process's clock, read before the write that last renewed the lease.
     renewed: AtomicI64,
     is_over: AtomicBool,
+    asking: tokio::sync::Mutex<()>,
     is_asked_to_stop: AtomicBool,
 }
 
@@ -28,6 +31,7 @@ impl Tenure {
             lease,
             renewed: AtomicI64::new(0),
             is_over: AtomicBool::new(false),
+            asking: Default::default(),
             is_asked_to_stop: AtomicBool::new(false),
         }
     }
@@ -36,32 +40,49 @@ impl Tenure {
         &self.lease
     }
 
-    pub fn append(&self, batch: &Batch<'_>) -> Result<()> {
-        self.renewing(|store| store.append(&self.lease, batch))
+    /// Waits for a store that is away. The batch is written once, even if the answer to that is lost.
+    pub async fn append(&self, batch: &Batch<'_>, control: &Control) -> Result<()> {
+        let write = |store: &Store, host: &dyn Host, is_again: bool| match is_again
+            && store.has_appended(&self.lease, batch)?
+        {
+            true => Ok(()),
+            false => self.note(host.now(), store.append(&self.lease, batch)?),
+        };
+        self.engine.patiently(control, write).await
     }
 
-    pub fn renew(&self) -> Result<()> {
-        self.renewing(|store| store.renew(&self.lease))
+    /// Says whether it did, which it cannot while the store is away.
+    pub fn renew(&self) -> Result<bool> {
+        match self.engine.store(|store, host| self.note(host.now(), store.renew(&self.lease)?)) {
+            Err(Error::Unreachable(_)) => Ok(false),
+            renewed => renewed.map(|()| true),
+        }
     }
 
-    fn renewing(&self, write: impl FnOnce(&Store) -> Result<Wish>) -> Result<()> {
-        self.engine.store(|store, host: &dyn Host| {
-            let before = host.now();
-            self.is_asked_to_stop.store(write(store)? == Wish::Stop, Ordering::SeqCst);
-            self.renewed.store(before.0, Ordering::SeqCst);
-            Ok(())
-        })
+    fn note(&self, before: Timestamp, wish: Wish) -> Result<()> {
+        self.is_asked_to_stop.store(wish == Wish::Stop, Ordering::SeqCst);
+        self.renewed.store(before.0, Ordering::SeqCst);
+        Ok(())
     }
 
     /// Whether a request may be sent now. A process that was paused finds out here.
-    pub fn permit(&self) -> std::result::Result<(), Fault> {
+    pub async fn permit(&self) -> std::result::Result<(), Fault> {
         let lost = || Fault::interrupted("this process no longer holds the stack");
-        let age = self.engine.host.now().0 - self.renewed.load(Ordering::SeqCst);
-        match self.is_over.load(Ordering::SeqCst) {
-            true => Err(lost()),
-            false if (0..LEASE_MILLIS - MARGIN_MILLIS).contains(&age) => Ok(()),
-            false => self.renew().map_err(|_| lost()),
+        let is_fresh = || {
+            (0..LEASE_MILLIS - MARGIN_MILLIS)
+                .contains(&(self.engine.host.now().0 - self.renewed.load(Ordering::SeqCst)))
+        };
+        while !self.is_over.load(Ordering::SeqCst) {
+            if is_fresh() {
+                return Ok(());
+            }
+            // One call asks the store for them all.
+            let _asking = self.asking.lock().await;
+            if !is_fresh() && !self.renew().map_err(|_| lost())? {
+                tokio::time::sleep(RECONNECT_EVERY).await;
+            }
         }
+        Err(lost())
     }
 
     /// As of the last write.

@@ -47,7 +47,7 @@ impl Family {
             std::future::pending().await
         };
         let result = tokio::select! {
-            result = errand.run(is_settling) => result,
+            result = errand.persist(is_settling) => result,
             never = watch => never,
         };
         result.unwrap_or_else(|error| match error {
@@ -108,6 +108,18 @@ impl Family {
 }
 
 impl Errand<'_> {
+    /// Waits for a store that is away.
+    async fn persist(&self, is_settling: bool) -> Result<Outcome> {
+        loop {
+            match self.run(is_settling).await {
+                Err(Error::Store(belay_store::Error::Unreachable(_))) => {
+                    tokio::time::sleep(crate::engine::RECONNECT_EVERY).await
+                }
+                result => return result,
+            }
+        }
+    }
+
     async fn run(&self, is_settling: bool) -> Result<Outcome> {
         let (call, undoing) = (self.call, self.call.approval.undoing);
         let child = self.child().await?;

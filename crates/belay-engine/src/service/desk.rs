@@ -115,6 +115,9 @@ impl Desk {
         let is_deleting = listed.is_condemned && !stack.is_deleted();
         let status = if is_deleting { DeleteInProgress } else { stack.status };
         let reason = match status {
+            _ if listed.record.awaited_host().is_some() => {
+                listed.record.awaited_host().map(|host| format!("It waits for the host {host}"))
+            }
             CreateInProgress | UpdateInProgress | ReviewInProgress | ImportInProgress => {
                 Some(USER_INITIATED.to_owned())
             }
@@ -197,14 +200,7 @@ impl Desk {
 
     /// The goal that the stack has, or is on its way to. `None` for one in review.
     pub fn goal(&self, record: &StackRecord) -> Result<Option<std::sync::Arc<Goal>>> {
-        let is_advancing = matches!(
-            record.stack.status,
-            Status::UpdateInProgress | Status::UpdateFailed | Status::ImportInProgress
-        );
-        Ok(self.base.store(|store, _| match record.stack.revision.filter(|_| !is_advancing) {
-            Some(serial) => Ok(store.revision(&record.key, serial)?.map(|revision| revision.goal)),
-            None => store.last_goal(&record.key),
-        })?)
+        self.base.current_goal(record)
     }
 
     /// The text at an S3 URL, read in the caller's account.

@@ -16,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::recover::Recovery;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+const GRACE: Duration = Duration::from_secs(5);
 const FOLLOW_EVERY: Duration = Duration::from_secs(3);
 /// For work that this server could not take up, such as a stack in an account that it cannot reach.
 const RETRY_AFTER: Duration = Duration::from_secs(15);
@@ -38,6 +39,11 @@ impl Service {
             loop {
                 if let Err(error) = self.look(&shunned) {
                     tracing::warn!("cannot look for work: {error}");
+                    while self.engine.check_store().is_err() {
+                        tokio::time::sleep(LOOK_EVERY).await;
+                    }
+                    // Leases that ran out while the store was away are their owners' to renew.
+                    tokio::time::sleep(GRACE).await;
                 }
                 drop(tokio::time::timeout(LOOK_EVERY, self.wake.notified()).await);
             }

@@ -69,7 +69,11 @@ impl<'a> Mission<'a> {
         let ending = loop {
             match self.attempt(rollout).await {
                 Ok(ending) => break ending,
-                Err(Error::Store(error)) if error.is_race() => tokio::time::sleep(LOOK_EVERY).await,
+                Err(Error::Store(error))
+                    if error.is_race() || matches!(error, belay_store::Error::Unreachable(_)) =>
+                {
+                    tokio::time::sleep(LOOK_EVERY).await
+                }
                 Err(
                     error @ (Error::Store(belay_store::Error::Database(_) | belay_store::Error::Key(_))
                     | Error::CutOff { .. }),
@@ -84,8 +88,14 @@ impl<'a> Mission<'a> {
                 Err(error) => break Ending::Failed(error.summary()),
             }
         };
-        let record = self.record()?;
-        let ours = record.as_ref().map(|record| self.ours(record)).transpose()?.unwrap_or_default();
+        let (record, ours) = loop {
+            match self.record().and_then(|record| {
+                Ok((record.as_ref().map(|record| self.ours(record)).transpose()?.unwrap_or_default(), record))
+            }) {
+                Err(Error::Store(belay_store::Error::Unreachable(_))) => tokio::time::sleep(LOOK_EVERY).await,
+                found => break found.map(|(ours, record)| (record, ours))?,
+            }
+        };
         let is_undone = ours.last().is_none_or(|last| last.verdict == Some(Verdict::RolledBack));
         Ok(Finding { ending, gate: self.gate, has_stack: record.is_some(), has_changed: !is_undone })
     }

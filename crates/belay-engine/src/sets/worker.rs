@@ -79,7 +79,7 @@ impl Engine {
         let errand = Arc::new(self.store(|store, _| store.errand(rollout))?);
         self.check_errand(rollout, &errand).await?;
         let (worker, set, number) = (self.fresh_id(), rollout.set.as_str(), rollout.number);
-        let (mut running, mut findings) = (JoinSet::new(), Vec::new());
+        let (mut running, mut findings, mut held) = (JoinSet::new(), Vec::new(), Vec::new());
         let (mut patrolled, mut is_stopped) = (None::<Instant>, false);
         let cut_off =
             |cause: String| Error::CutOff { stack: set.split(':').next().unwrap_or(set).to_owned(), cause };
@@ -93,19 +93,23 @@ impl Engine {
             let mut permits: Vec<_> =
                 std::iter::from_fn(|| room.clone().try_acquire_owned().ok()).take(control.parallel).collect();
             let patrols = patrolled.is_none_or(|at| at.elapsed() >= PATROL_EVERY);
-            let turn = Turn {
+            let turn = |is_in_doubt| Turn {
                 set,
                 number,
                 worker: worker.as_str(),
                 findings: &findings,
                 room: permits.len(),
                 patrols,
+                is_in_doubt,
             };
-            let advance = match self.store(|store, host| store.advance(&turn, host)) {
+            let advance = match self
+                .patiently(control, |store, host, is_again| store.advance(&turn(is_again), host))
+                .await
+            {
                 Ok(advance) => advance,
                 Err(error) => break Err(cut_off(error.to_string())),
             };
-            findings.clear();
+            findings.drain(..).for_each(|(spot, _)| held.retain(|other| *other != spot));
             patrolled = if patrols { Some(Instant::now()) } else { patrolled };
             control.tell(Progress::Targets(&advance.rollout, &advance.moved));
             if !advance.rollout.is_open() {
@@ -113,6 +117,10 @@ impl Engine {
             }
             let rollout = Arc::new(advance.rollout);
             for target in advance.claims {
+                if held.contains(&target.spot) {
+                    continue;
+                }
+                held.push(target.spot.clone());
                 let (engine, errand, rollout, permit) =
                     (self.clone(), errand.clone(), rollout.clone(), permits.pop());
                 // A stack that has started is waited for, whatever becomes of the operation.

@@ -192,7 +192,7 @@ impl Connection {
 impl Dialect for Connection {
     fn begin(&mut self, access: Access) -> Result<()> {
         self.0.check()?;
-        self.0.is_writing.store(access == Access::Write, SeqCst);
+        self.0.is_writing.store(access != Access::Read, SeqCst);
         self.database().begin(access)
     }
 

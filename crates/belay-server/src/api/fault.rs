@@ -69,8 +69,14 @@ impl From<Error> for Fault {
                 | StoreError::Interrupted { .. }
                 | StoreError::Stale(_)
                 | StoreError::PlanUsed
+                | StoreError::OtherHost { .. }
                 | StoreError::Export(_),
             ) => Fault::invalid(error.to_string()),
+            Error::Store(StoreError::Unreachable(_)) => Fault::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "ServiceUnavailable",
+                "the server cannot reach its store; try again",
+            ),
             Error::Store(_) | Error::CutOff { .. } => Fault::internal(&error),
         }
     }

@@ -1,0 +1,150 @@
+//! What the console's pages show. Secrets are masked.
+
+use std::collections::HashMap;
+
+use belay_core::change::Difference;
+use belay_core::ids::Place;
+use belay_core::model::{Event, Standing};
+use belay_core::sets::{Instance, Rollout, StackSet};
+use belay_engine::{Engine, HistoryEntry, Result, StackRecord, Work};
+use serde_json::{Value as Json, json};
+
+const MOST_EVENTS: usize = 2000;
+
+pub(super) struct Viewer<'a> {
+    pub engine: &'a Engine,
+    /// The one account that its key is tied to.
+    pub account: Option<String>,
+}
+
+fn summary(record: &StackRecord) -> Json {
+    let StackRecord { stack, work, .. } = record;
+    json!({
+        "id": stack.id(None),
+        "name": stack.name,
+        "account": stack.place.as_ref().map(|place| &place.account),
+        "region": stack.place.as_ref().map(|place| &place.region),
+        "status": stack.status,
+        "serial": stack.serial,
+        "revision": stack.revision,
+        "changed": stack.changed.to_string(),
+        "needs_attention": *work == Work::Interrupted || (*work == Work::Idle && stack.pending.is_some() && !stack.awaits_parent()),
+        "interrupted": *work == Work::Interrupted,
+        "waits_for_host": record.awaited_host(),
+        "parent": stack.parent.as_ref().map(|parent| &parent.id),
+        "cause": stack.cause.as_ref().map(|cause| json!({"logical_id": cause.logical_id, "message": cause.fault.message, "detail": cause.fault.detail})),
+        "stuck": stack.stuck.as_ref().map(ToString::to_string),
+    })
+}
+
+impl Viewer<'_> {
+    fn can_see(&self, place: Option<&Place>) -> bool {
+        self.account.as_ref().is_none_or(|account| place.is_some_and(|place| place.account == *account))
+    }
+
+    fn record(&self, id: &str) -> Result<Option<StackRecord>> {
+        Ok(self.engine.by_id(id)?.filter(|record| self.can_see(record.stack.place.as_ref())))
+    }
+
+    fn sets(&self) -> Result<Vec<StackSet>> {
+        Ok(self.engine.all_sets()?.into_iter().filter(|set| self.can_see(Some(&set.home))).collect())
+    }
+
+    pub fn overview(&self) -> Result<Json> {
+        let is_visible = |record: &StackRecord| self.can_see(record.stack.place.as_ref());
+        let orphans = self.engine.orphans_with_stacks()?.into_iter().filter(|(record, _)| is_visible(record));
+        let orphans = orphans
+            .map(|(record, orphan)| json!({"stack_id": record.stack.id(None), "orphan": orphan.to_json()}));
+        let set = |set: &StackSet| json!({"id": set.id, "name": set.name, "account": set.home.account, "region": set.home.region});
+        Ok(json!({
+            "stacks": self.engine.list()?.iter().filter(|record| is_visible(record)).map(summary).collect::<Json>(),
+            "orphans": orphans.collect::<Json>(),
+            "sets": self.sets()?.iter().map(set).collect::<Json>(),
+        }))
+    }
+
+    /// With the timeline of the operation `serial`, or else of the last.
+    pub fn stack(&self, id: &str, serial: Option<u64>) -> Result<Option<Json>> {
+        let Some(record) = self.record(id)? else { return Ok(None) };
+        let (stack, (events, history)) = (&record.stack, self.engine.past(&record)?);
+        let (goal, objects) = (
+            self.engine.current_goal(&record)?.unwrap_or_default(),
+            self.engine.description(record.clone())?.resources,
+        );
+        let last: HashMap<_, _> = events
+            .iter()
+            .filter(|event| !event.is_of_stack)
+            .map(|event| (event.logical_id.as_str(), event))
+            .collect();
+        // The bound object of a logical id comes first, and so wins here.
+        let mut objects: HashMap<_, _> =
+            objects.iter().rev().map(|object| (object.logical_id(), object)).collect();
+        let row = |logical_id: &str,
+                   type_name: &str,
+                   depends_on: &[String],
+                   object: Option<&belay_core::model::Object>| {
+            let event = last.get(logical_id);
+            let is_at_rest =
+                record.work == Work::Idle && object.is_some_and(|object| object.standing == Standing::Bound);
+            json!({
+                "logical_id": logical_id,
+                "type": type_name,
+                "depends_on": depends_on,
+                "physical_id": object.and_then(|object| object.physical_id()),
+                "status": object.filter(|_| is_at_rest || event.is_none()).map(|object| object.status).or(event.map(|event| event.status)),
+                "reason": event.and_then(|event| event.reason.as_ref()),
+            })
+        };
+        let mut resources: Vec<_> = goal
+            .blueprint
+            .resources
+            .iter()
+            .map(|each| {
+                row(
+                    &each.logical_id,
+                    &each.type_name,
+                    &each.depends_on,
+                    objects.remove(each.logical_id.as_str()),
+                )
+            })
+            .collect();
+        resources.extend(
+            objects
+                .into_iter()
+                .collect::<std::collections::BTreeMap<_, _>>()
+                .into_iter()
+                .map(|(id, object)| row(id, &object.type_name, &[], Some(object))),
+        );
+        let event = |event: &Event| json!({"time": event.time.to_string(), "logical_id": event.logical_id, "status": event.status, "reason": event.reason});
+        let operation = |entry: &HistoryEntry| json!({"serial": entry.serial, "operation": entry.kind, "started": entry.started.to_string(), "outcome": entry.verdict, "revision": entry.revision, "cause": entry.cause});
+        Ok(Some(json!({
+            "stack": summary(&record),
+            "resources": resources,
+            "outputs": stack.outputs.iter().map(|(name, output)| (name.clone(), output.value.masked())).collect::<Json>(),
+            "events": events.iter().rev().take(MOST_EVENTS).map(event).collect::<Json>(),
+            "event_count": events.len(),
+            "history": history.iter().map(operation).collect::<Json>(),
+            "timeline": self.engine.timeline(&record, serial.unwrap_or(stack.serial))?,
+        })))
+    }
+
+    pub fn difference(&self, id: &str, serials: Option<(u64, u64)>) -> Result<Option<Json>> {
+        let Some((record, (from, to))) = self.record(id)?.zip(serials) else { return Ok(None) };
+        let row = |Difference { path, old, new }: &Difference| json!({"path": path, "old": old.masked(), "new": new.masked()});
+        Ok(self.engine.compare(&record, from, to)?.map(|differences| differences.iter().map(row).collect()))
+    }
+
+    pub fn set(&self, id: &str) -> Result<Option<Json>> {
+        let Some(set) = self.sets()?.into_iter().find(|set| set.id == id) else { return Ok(None) };
+        let instance = |each: &Instance| {
+            let (spot, status) = (&each.spot, each.status(set.definition.edition));
+            json!({"account": spot.account, "region": spot.region, "status": status, "detailed_status": each.detailed, "reason": each.reason, "stack_id": each.stack_id})
+        };
+        let operation = |each: &Rollout| json!({"id": each.id, "status": each.status, "started": each.created.to_string(), "total": each.total(), "failed": each.failed(), "cause": each.reason});
+        Ok(Some(json!({
+            "name": set.name,
+            "instances": self.engine.instances(&set, None, usize::MAX)?.iter().map(instance).collect::<Json>(),
+            "operations": self.engine.rollouts(&set)?.iter().map(operation).collect::<Json>(),
+        })))
+    }
+}

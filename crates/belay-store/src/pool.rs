@@ -1,0 +1,47 @@
+//! The store's connections. One is lent for each transaction.
+
+use std::sync::{Condvar, Mutex, PoisonError};
+
+use crate::dialect::Dialect;
+
+const MOST_CONNECTIONS: usize = 8;
+
+pub(crate) struct Pool {
+    /// The last is lent first, so that the others never connect unless they are needed.
+    idle: Mutex<Vec<Box<dyn Dialect>>>,
+    returned: Condvar,
+}
+
+pub(crate) struct Loan<'a> {
+    pool: &'a Pool,
+    /// Holds exactly one, until it is dropped.
+    dialect: Vec<Box<dyn Dialect>>,
+}
+
+impl Pool {
+    pub fn new(first: Box<dyn Dialect>) -> Pool {
+        let mut idle: Vec<_> = (1..MOST_CONNECTIONS).map_while(|_| first.another()).collect();
+        idle.push(first);
+        Pool { idle: Mutex::new(idle), returned: Condvar::new() }
+    }
+
+    pub fn borrow(&self) -> Loan<'_> {
+        let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle =
+            self.returned.wait_while(idle, |idle| idle.is_empty()).unwrap_or_else(PoisonError::into_inner);
+        Loan { pool: self, dialect: idle.pop().into_iter().collect() }
+    }
+}
+
+impl Loan<'_> {
+    pub fn dialect(&mut self) -> &mut dyn Dialect {
+        self.dialect[0].as_mut()
+    }
+}
+
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        self.pool.idle.lock().unwrap_or_else(PoisonError::into_inner).append(&mut self.dialect);
+        self.pool.returned.notify_one();
+    }
+}

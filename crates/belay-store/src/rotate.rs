@@ -1,0 +1,87 @@
+//! Encrypts every secret anew, under another key, in one transaction.
+
+use belay_core::outside::Host;
+
+use crate::dialect::{Access, Cell, cells};
+use crate::error::{Error, Result};
+use crate::stacks::Work;
+use crate::store::Store;
+use crate::tables::{Owned, TABLES, Whole};
+use crate::vault::Vault;
+use crate::{access_keys, backend, exports, journal, notices, objects, rollouts, sets, stacks, transfer};
+
+enum Sealing {
+    /// JSON with secrets inside, under this context.
+    Within(String),
+    Whole(String),
+}
+
+fn sealing(row: &Whole<'_>, column: &str) -> Option<Sealing> {
+    let context = match (row.table.name, column) {
+        ("stacks", "body") => stacks::STACK,
+        ("objects", "body" | "base") => &objects::context(row.text("id")),
+        ("revisions", "body") => stacks::REVISION,
+        ("operations", "origin") if *row.get("body") == Owned::Null => transfer::STATE,
+        ("operations", "origin" | "body") => journal::OPERATION,
+        ("journal", "entry") => journal::JOURNAL,
+        ("exports", "value" | "next") => exports::EXPORT,
+        ("attachments", "body") => row.text("shelf"),
+        ("stack_sets", "body") => sets::SET,
+        ("instances", "body") => sets::INSTANCE,
+        ("rollouts" | "errands", "body") => rollouts::ROLLOUT,
+        ("targets", "body") => rollouts::TARGET,
+        ("notices", "recipient") => notices::RECIPIENT,
+        ("backend_versions", "body") => {
+            return Some(Sealing::Whole(backend::context(row.text("name"), row.integer("number") as u64)));
+        }
+        ("access_keys", "secret") => return Some(Sealing::Whole(access_keys::context(row.text("id")))),
+        _ => return None,
+    };
+    Some(Sealing::Within(context.to_owned()))
+}
+
+impl Store {
+    /// Gives the number of records that it rewrote. From then on this `Store`, like every other
+    /// that has the old key, can neither read a secret nor write one.
+    pub fn rotate_key(&self, next: &Vault, host: &dyn Host) -> Result<usize> {
+        self.check_key()?;
+        let (vault, new_id) = (self.vault(), next.load(None)?);
+        let old_id = format!("\"{}:", vault.key_id().unwrap_or_default());
+        self.transact(Access::Write, |tx| {
+            if let Some(busy) =
+                tx.open_stacks(host)?.into_iter().find(|record| matches!(record.work, Work::Running(_)))
+            {
+                return busy.require_idle().map(|()| 0);
+            }
+            let mut count = 0;
+            for table in TABLES {
+                tx.each_row(table, |tx, row| {
+                    for column in table.columns() {
+                        let resealed = match (row.text(column), sealing(&row, column)) {
+                            ("", _) => continue,
+                            (text, Some(Sealing::Whole(context))) => {
+                                next.seal_whole(&context, &vault.open_whole(&context, text)?)?
+                            }
+                            (text, Some(Sealing::Within(context))) if Vault::is_sealed(text) => {
+                                vault.reseal(&context, text, next)?
+                            }
+                            (text, None) if Vault::is_sealed(text) && text.contains(&old_id) => {
+                                return Err(Error::Conflict(format!(
+                                    "{}.{column} holds a secret that belay cannot encrypt anew",
+                                    table.name
+                                )));
+                            }
+                            _ => continue,
+                        };
+                        count += tx.db.execute(
+                            &table.update(column),
+                            &[row.key(), vec![Cell::Text(&resealed)]].concat(),
+                        )?;
+                    }
+                    Ok(())
+                })?;
+            }
+            tx.db.execute("UPDATE settings SET value = $1 WHERE name = 'key'", cells![new_id]).map(|_| count)
+        })
+    }
+}
