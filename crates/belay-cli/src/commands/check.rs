@@ -7,7 +7,8 @@ use serde_json::json;
 
 use crate::args::{Global, GraphFormat, SourceArgs};
 use crate::exit::Exit;
-use crate::session::{catalog, run_dir, state_path};
+use crate::location::Location;
+use crate::session::catalog;
 use crate::{render, terminal};
 
 fn check(global: &Global, source: &SourceArgs) -> Result<Checked> {
@@ -37,7 +38,7 @@ pub async fn validate(global: &Global, source: &SourceArgs) -> Result<Exit> {
 
 /// Only Terraform can tell whether a module is valid.
 async fn with_terraforms_verdict(global: &Global, mut checked: Checked) -> Result<Checked> {
-    if let Err(fault) = terraform::validate(&run_dir(&state_path(global)?), &checked.goal.folder).await {
+    if let Err(fault) = terraform::validate(&Location::of(global.state.as_deref())?.run_dir()?, &checked.goal.folder).await {
         checked
             .findings
             .diagnostics
