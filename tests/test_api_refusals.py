@@ -162,8 +162,9 @@ def test_a_template_cannot_touch_the_server_unless_that_is_allowed(api, belay, c
     include = {"Fn::Transform": {"Name": "AWS::Include", "Parameters": {"Location": str(local)}}}
     function = resource("AWS::Lambda::Function", Code=str(local), Role="arn:aws:iam::123456789012:role/r")
     module = resource("Belay::Terraform::Module", Source=str(tmp_path))
-    inner = nested("https://templates.s3.amazonaws.com/runs.json")
-    for template in (runs, {"F": file(str(mark))}, {"M": module}, {"N": nested(local)}, {"N": inner}, {"V": value(include)}, {"F": function}):
+    api.create({"N": nested("https://templates.s3.amazonaws.com/runs.json")}, "outer", "ROLLBACK_COMPLETE")
+    assert "--allow-commands" in str(api.story("outer"))
+    for template in (runs, {"F": file(str(mark))}, {"M": module}, {"N": nested(local)}, {"V": value(include)}, {"F": function}):
         with refused("--allow-commands"):
             api.create(template, Capabilities=["CAPABILITY_AUTO_EXPAND"])
     with refused("--allow-commands"):

@@ -1,5 +1,6 @@
 //! Looks at the world for a planner, until it has nothing more to ask.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use belay_core::Value;
@@ -8,12 +9,16 @@ use belay_core::ids::ObjectId;
 use belay_core::model::Goal;
 use belay_core::plan::{Draft, Planner, Probe, Query};
 use belay_core::provider::{Fault, Found, Preview};
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
+use tokio::sync::Semaphore;
 
 use crate::control::Control;
 use crate::driver::Lookout;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+
+type Sighting = (Probe, std::result::Result<Option<Found>, Fault>);
 
 /// The results, in order, with at most `parallel` under way at once.
 pub(crate) async fn in_parallel<F: Future>(work: Vec<F>, parallel: usize) -> Vec<F::Output> {
@@ -66,9 +71,7 @@ impl Engine {
                 }
                 continue;
             }
-            let probes: Vec<_> =
-                std::mem::take(&mut draft.probes).into_iter().map(|probe| self.inspect(probe)).collect();
-            let sightings = in_parallel(probes, control.parallel).await;
+            let sightings = self.look(std::mem::take(&mut draft.probes), control).await;
             let mut is_stale = false;
             for (probe, found) in sightings {
                 let found = found.map_err(|mut fault| {
@@ -102,7 +105,29 @@ impl Engine {
         }
     }
 
-    async fn inspect(&self, probe: Probe) -> (Probe, std::result::Result<Option<Found>, Fault>) {
+    /// Each type screens its names together, and what is left is inspected one by one.
+    async fn look(&self, probes: Vec<Probe>, control: &Control) -> Vec<Sighting> {
+        let mut by_type: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        probes.into_iter().for_each(|probe| by_type.entry((probe.type_name().to_owned(), probe.is_for_a_name())).or_default().push(probe));
+        let slots = &Semaphore::new(control.parallel.max(1));
+        let of_type = |((type_name, is_for_names), probes): ((String, bool), Vec<Probe>)| async move {
+            let free = match self.catalog.provider(&type_name).filter(|_| is_for_names && probes.len() > 1) {
+                Some(provider) => provider.screen(&probes.iter().map(|probe| &probe.subject).collect::<Vec<_>>(), &Lookout::new(self)).await,
+                None => Vec::new(),
+            };
+            let sightings = probes.into_iter().zip(free.into_iter().chain(std::iter::repeat(false))).map(|(probe, is_free)| async move {
+                if is_free {
+                    return (probe, Ok(None));
+                }
+                let _slot = slots.acquire().await;
+                self.inspect(probe).await
+            });
+            in_parallel(sightings.collect(), control.parallel).await
+        };
+        join_all(by_type.into_iter().map(of_type).collect::<Vec<_>>()).await.into_iter().flatten().collect()
+    }
+
+    async fn inspect(&self, probe: Probe) -> Sighting {
         let found = match self.catalog.provider(probe.type_name()) {
             Some(provider) => provider.inspect(&probe.subject, &Lookout::new(self)).await,
             None => Ok(None),

@@ -17,6 +17,7 @@ use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
 use super::config::{self, Settings};
+use super::limiter::Limiter;
 use super::request::Request;
 use super::service::{Service, endpoint_url};
 
@@ -36,6 +37,7 @@ pub struct Connection {
     clients: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
     /// The last answer about the place, and when it came.
     place: Mutex<Option<(Result<Place, Fault>, Instant)>>,
+    limiters: Mutex<HashMap<TypeId, Arc<Limiter>>>,
     own: Mutex<Option<(Option<Credentials>, Instant)>>,
 }
 
@@ -48,6 +50,7 @@ impl Connection {
             clients: Mutex::default(),
             place: Mutex::default(),
             own: Mutex::default(),
+limiters: Mutex::default(),
         }
     }
 
@@ -85,6 +88,10 @@ impl Connection {
         let client = C::connect(config);
         clients.insert(TypeId::of::<C>(), Box::new(client.clone()));
         Ok(client)
+    }
+
+    pub(super) async fn limiter<C: Service>(&self) -> Arc<Limiter> {
+        self.limiters.lock().await.entry(TypeId::of::<C>()).or_default().clone()
     }
 
     pub(crate) fn settings(&self) -> &Settings {

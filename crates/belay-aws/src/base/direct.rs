@@ -1,6 +1,6 @@
 //! The `Provider` that stands in front of every direct handler.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -37,6 +37,11 @@ pub trait Lifecycle: Send + Sync + 'static {
     type Kind: Kind;
 
     async fn inspect(s: &SessionOf<'_, Self::Kind>) -> Result<Option<Found>>;
+
+    /// Those of the names that nothing holds, as far as a few requests can tell.
+    async fn free_names(_s: &SessionOf<'_, Self::Kind>, _names: Vec<String>) -> Result<HashSet<String>> {
+        Ok(HashSet::new())
+    }
 
     async fn create(s: &SessionOf<'_, Self::Kind>) -> Result<Observed>;
 
@@ -166,6 +171,17 @@ impl<L: Lifecycle> Rules for Direct<L> {
 
 #[async_trait]
 impl<L: Lifecycle> Provider for Direct<L> {
+    async fn screen(&self, subjects: &[&Subject], cx: &dyn Context) -> Vec<bool> {
+        let name = |subject: &&Subject| Some(subject.inputs.get(self.facts.name_property?)?.expose_text()?.into_owned());
+        let free = async {
+            let s = Session::open(&self.connection, subjects.first()?, cx, false).await.ok()?;
+            L::free_names(&s, subjects.iter().filter_map(name).collect()).await.ok()
+        };
+        // If this fails, as for lack of a permission, each name's own look says what is wrong.
+        let free = free.await.unwrap_or_default();
+        subjects.iter().map(|subject| name(subject).is_some_and(|name| free.contains(&name))).collect()
+    }
+
     async fn inspect(
         &self,
         subject: &Subject,

@@ -1,5 +1,6 @@
 //! What a resource type has to say to its service.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -68,6 +69,12 @@ pub trait Handler: Kind {
         props: &Self::Props,
         id: Option<&str>,
     ) -> Result<Option<Seen<Self::State>>>;
+
+    /// Those of the names that nothing holds, if the service can tell for many at once. It only spares
+    /// a plan some looks: the create still proves its own name.
+    async fn free_names(_s: &Session<'_, Self::Client>, _names: Vec<String>) -> Result<HashSet<String>> {
+        Ok(HashSet::new())
+    }
 
     /// The physical id of what a user named for an import, such as by its ARN. `None` if there is no
     /// such thing. An ARN is known to be of this account and region.

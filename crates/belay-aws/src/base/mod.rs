@@ -14,6 +14,7 @@ mod failure;
 mod handler;
 mod honoured;
 mod kind;
+mod limiter;
 mod owned;
 mod query;
 mod request;

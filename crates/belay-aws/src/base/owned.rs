@@ -4,6 +4,7 @@
 //! 2. A thing counts as missing, or as unmarked, only after several looks.
 //! 3. A create that was cut off is `Refused` only once it is known to have left nothing.
 
+use std::collections::HashSet;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -63,6 +64,10 @@ impl<H: Handler> Lifecycle for Owned<H> {
         drop_nulls(&mut properties);
         let ownership = target.ownership(&seen);
         Ok(Some(Found { ownership, observed: seen.observed, properties: properties.into() }))
+    }
+
+    async fn free_names(s: &SessionOf<'_, H>, names: Vec<String>) -> Result<HashSet<String>> {
+        H::free_names(s, names).await
     }
 
     async fn create(s: &SessionOf<'_, H>) -> Result<Observed> {

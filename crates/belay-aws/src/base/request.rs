@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use belay_core::provider::{Context, Fault, Patience, Wait};
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::Instant;
 
 use super::failure::{Class, Failure, Result};
+use super::limiter::Limiter;
 
 const THROTTLED_FOR: Duration = Duration::from_secs(300);
 const FAILING_FOR: Duration = Duration::from_secs(30);
@@ -34,6 +35,7 @@ pub struct Request<'a, T> {
     cx: Option<&'a dyn Context>,
     /// `None` for a read.
     effects: Option<&'a Effects>,
+    limiter: Option<&'a Limiter>,
     attempt: Attempt<'a, T>,
     passing: Vec<(Passes, Wait)>,
 }
@@ -45,7 +47,11 @@ impl<'a, T: Send + 'a> Request<'a, T> {
         E: Into<Failure>,
     {
         let attempt = Box::new(move || send().map(|answer| answer.map_err(Into::into)).boxed());
-        Request { cx, effects: None, attempt, passing: Vec::new() }
+        Request { cx, effects: None, limiter: None, attempt, passing: Vec::new() }
+    }
+
+    pub(super) fn limited(self, limiter: &'a Limiter) -> Self {
+        Request { limiter: Some(limiter), ..self }
     }
 
     pub(super) fn changing(self, effects: &'a Effects) -> Self {
@@ -102,10 +108,15 @@ impl<'a, T: Send + 'a> Request<'a, T> {
         let mut unreachable = Wait::new(Patience::Throttled, UNREACHABLE_FOR, "a connection");
         let mut last_contact = Instant::now();
         loop {
+            let pass = OptionFuture::from(self.limiter.map(Limiter::admit)).await;
             if let (Some(cx), Some(_)) = (self.cx, self.effects) {
                 cx.permit().await?;
             }
-            let mut failure = match (self.attempt)().await {
+            let answer = (self.attempt)().await;
+            if let Some(pass) = pass {
+                pass.report(answer.as_ref().is_err_and(|failure| failure.class == Class::Throttled));
+            }
+            let mut failure = match answer {
                 Ok(answer) => {
                     self.effects.inspect(|effects| effects.landed.store(true, Ordering::SeqCst));
                     return Ok(answer);

@@ -1,7 +1,7 @@
 //! One call's dealings with a service, and the outcome that follows from them.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use belay_core::ids::Place;
@@ -9,6 +9,7 @@ use belay_core::provider::{Context, Fault, Observed, Outcome, Ownership, Patienc
 
 use super::connection::Connection;
 use super::failure::{Failure, Result};
+use super::limiter::Limiter;
 use super::request::{Effects, Request};
 use super::service::Service;
 
@@ -26,6 +27,7 @@ pub struct Session<'a, C> {
     pub unmarking: bool,
     /// The call does what an update left for after the commit.
     pub finishing: bool,
+    limiter: Arc<Limiter>,
     effects: Effects,
     /// An earlier attempt at this call was cut off, and what it did is not known yet.
     unsettled: AtomicBool,
@@ -56,6 +58,7 @@ impl<'a, C: Service> Session<'a, C> {
             undoing: false,
             unmarking: false,
             finishing: false,
+            limiter: connection.limiter::<C>().await,
             effects,
             unsettled: settling.into(),
             reported,
@@ -69,7 +72,7 @@ impl<'a, C: Service> Session<'a, C> {
         E: Into<Failure>,
         F: Future<Output = std::result::Result<T, E>> + Send + 'r,
     {
-        Request::read(Some(self.cx), send)
+        Request::read(Some(self.cx), send).limited(&self.limiter)
     }
 
     /// A request that changes something. `send` is called once for each attempt.

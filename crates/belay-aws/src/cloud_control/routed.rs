@@ -112,6 +112,10 @@ impl Provider for Routed {
         provider.inspect(subject, cx).await
     }
 
+    async fn screen(&self, subjects: &[&Subject], cx: &dyn Context) -> Vec<bool> {
+        self.direct.screen(subjects, cx).await
+    }
+
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
         let subject = &call.subject;
         let is_fresh = call.action == Action::Create && cx.checkpoint().is_null();

@@ -1,5 +1,6 @@
 //! `AWS::SSM::Parameter`
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -83,6 +84,25 @@ impl Handler for Parameter {
         let kind = parameter.r#type().map_or("", |kind| kind.as_str());
         let observed = observed(s, name, kind, parameter.value().unwrap_or_default());
         Ok(Some(Seen::new(observed, tags, parameter)))
+    }
+
+    async fn free_names(s: &Session<'_, Client>, names: Vec<String>) -> Result<HashSet<String>> {
+        let screen = async |names: &[String]| {
+            // A name of one level is the same with and without its slash.
+            let bare = |name: &str| name.trim_start_matches('/').to_owned();
+            let filter = ParameterStringFilter::builder().key("Name").option("Equals").set_values(Some(names.to_vec())).build()?;
+            let request = s.client.describe_parameters().parameter_filters(filter).max_results(50);
+            let page = s.read(|| request.clone().send()).await?;
+            let taken: HashSet<_> = page.parameters().iter().filter_map(|each| each.name().map(bare)).collect();
+            // In a large account the search takes many pages, which would cost more than it saves.
+            let is_free = |name: &&String| page.next_token.is_none() && !taken.contains(&bare(name));
+            Ok::<_, Failure>(names.iter().filter(is_free).cloned().collect::<Vec<_>>())
+        };
+        let mut searches = Vec::new();
+        for names in names.chunks(50) {
+            searches.push(screen(names));
+        }
+        Ok(futures_util::future::try_join_all(searches).await?.into_iter().flatten().collect())
     }
 
     async fn resolve(s: &Session<'_, Client>, props: &Props, typed: &str) -> Result<Option<String>> {

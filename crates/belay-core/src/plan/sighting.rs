@@ -34,6 +34,11 @@ impl Probe {
         self.is_import
     }
 
+    /// Whether it only asks if a name is free.
+    pub fn is_for_a_name(&self) -> bool {
+        self.subject.observed.is_none()
+    }
+
     pub fn secrets(&self) -> Secrets {
         Secrets::within([&self.wanted, &self.object.spec.inputs])
     }

@@ -34,6 +34,12 @@ pub trait Provider: Rules {
     /// whether something already holds the name in its inputs.
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault>;
 
+    /// For many resources about to be created, at the cost of few requests: which of them have a name
+    /// that nothing holds. Any that is not vouched for here is inspected by itself.
+    async fn screen(&self, _subjects: &[&Subject], _cx: &dyn Context) -> Vec<bool> {
+        Vec::new()
+    }
+
     /// For a type that [`Facts::has_parts`]: reads what the resource takes from outside its
     /// properties, such as a module's files. The entries of the map that it gives are added to the
     /// inputs, and kept with the revision, so that a rollback needs nothing from outside. It must

@@ -5,9 +5,11 @@
 
 mod cloud;
 mod design;
+mod fleet;
 mod judge;
 mod process;
 mod provider;
+mod rollouts;
 mod story;
 mod world;
 
@@ -85,6 +87,23 @@ fn a_crash_at_every_write_of_the_recovery_is_recovered_too() {
             crash_everywhere(&story, &plot, 2);
         }
     });
+}
+
+#[test]
+fn no_mix_of_faults_leaves_a_rollout_half_done_or_misreported() {
+    let seen = std::sync::Mutex::new(std::collections::BTreeSet::new());
+    for_seeds(150, |seed| {
+        let endings = rollouts::run_at_random(seed);
+        process::lock(&seen).extend(endings);
+    });
+    if setting("BELAY_SEED").is_none() && setting("BELAY_SEEDS").is_none() {
+        assert_eq!(process::lock(&seen).len(), 6, "each of three endings, atomic and not: {seen:?}");
+    }
+}
+
+#[test]
+fn a_crash_at_every_write_of_an_atomic_rollout_leaves_all_or_nothing() {
+    for_seeds(4, |seed| assert!((0..).take_while(|&point| rollouts::crash_atomic_at(seed, point)).count() > 20));
 }
 
 /// Adds a crash just before and just after each write in turn, until one comes too late to strike.

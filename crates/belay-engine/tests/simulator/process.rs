@@ -120,18 +120,36 @@ impl Host for Process {
     }
 }
 
+/// A process's credentials, at one place. All places share one cloud.
+pub struct Credentials(pub Arc<Process>, pub Place);
+
+impl Credentials {
+    pub fn at_home(process: Arc<Process>) -> Credentials {
+        Credentials(process, Place { partition: "aws".into(), account: "123456789012".into(), region: "us-east-1".into() })
+    }
+}
+
 #[async_trait]
-impl Accounts for Process {
+impl Accounts for Credentials {
     async fn place(&self) -> std::result::Result<Place, Fault> {
-        Ok(Place { partition: "aws".into(), account: "123456789012".into(), region: "us-east-1".into() })
+        Ok(self.1.clone())
     }
 
     async fn region(&self) -> std::result::Result<(String, String), Fault> {
-        Ok(("aws".into(), "us-east-1".into()))
+        Ok(("aws".into(), self.1.region.clone()))
     }
 
-    fn visit(&self, _visit: &Visit) -> belay_core::outside::Cloud {
-        unreachable!("no story leaves its account")
+    fn visit(&self, visit: &Visit) -> belay_core::outside::Cloud {
+        let Credentials(process, home) = self;
+        let account = visit.role_arn.as_ref().and_then(|arn| arn.split(':').nth(4)).unwrap_or(&home.account).to_owned();
+        let place = Place { account, region: visit.region.clone().unwrap_or(home.region.clone()), ..home.clone() };
+        belay_core::outside::Cloud {
+            catalog: Arc::new(crate::provider::Simulated::all(process)),
+            accounts: Arc::new(Credentials(process.clone(), place)),
+            lookup: process.clone(),
+            publisher: process.clone(),
+            fleet: process.clone(),
+        }
     }
 }
 

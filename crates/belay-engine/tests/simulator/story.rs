@@ -75,7 +75,7 @@ impl Coverage {
     }
 }
 
-fn simulate<T>(story: impl Future<Output = T>) -> T {
+pub fn simulate<T>(story: impl Future<Output = T>) -> T {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     // Safe but stuck is a fault too.
     let bounded = async { tokio::time::timeout(std::time::Duration::from_secs(86_400), story).await };

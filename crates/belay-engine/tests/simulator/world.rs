@@ -8,6 +8,7 @@ use std::time::Duration;
 use belay_core::Value;
 use belay_core::machine::Report;
 use belay_core::model::{Policy, Recipient};
+use belay_core::outside::{Accounts, Visit};
 use belay_engine::{Control, Engine, Error, Plan, Progress, Recovery, Result, Source};
 use belay_store::{KeySource, LEASE_MILLIS, Sqlite, Store, Vault};
 use fastrand::Rng;
@@ -15,8 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::cloud::Cloud;
 use crate::design::{Design, SECRET};
-use crate::process::{Connection, Mishap, Process, Shared, lock};
-use crate::provider::Simulated;
+use crate::process::{Connection, Credentials, Mishap, Process, Shared, lock};
 
 pub const STACK: &str = "story";
 
@@ -26,6 +26,7 @@ pub enum Command {
     Destroy,
     Recover { rollback: bool },
     Sweep { retained: bool },
+    Set(crate::fleet::Errand),
 }
 
 pub struct World {
@@ -72,13 +73,7 @@ impl World {
         let process = Arc::new(Process::new(self.shared.clone(), self.pids, doom));
         let vault = Vault::new(KeySource::Hex("ab".repeat(32)));
         let store = Store::open(Box::new(Connection(process.clone())), vault).expect("the store opens");
-        let cloud = belay_core::outside::Cloud {
-            catalog: Arc::new(Simulated::all(&process)),
-            accounts: process.clone(),
-            lookup: process.clone(),
-            publisher: process.clone(),
-            fleet: process.clone(),
-        };
+        let cloud = Credentials::at_home(process.clone()).visit(&Visit::default());
         (process.clone(), Engine::new(Arc::new(store), Arc::new(Vec::new()), process, cloud))
     }
 
@@ -184,6 +179,7 @@ async fn execute(engine: Engine, command: Command, control: Control) -> Result<O
                     engine.recover(&record, &Recovery { rollback, ..Recovery::default() }, &control).await?;
             }
         }
+        Command::Set(errand) => errand.run(&engine, &control).await?,
         Command::Sweep { retained } => {
             for sweep in engine.plan_sweep(None, retained)? {
                 last = engine.sweep(&sweep, told(Policy::default()), &control).await?.pop();

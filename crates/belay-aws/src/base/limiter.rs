@@ -1,0 +1,131 @@
+//! Finds the rate that one service allows in one account and region, and keeps to it.
+//!
+//! Until the first throttle, the number of requests at once grows from a modest start. From then on
+//! they are spaced out: a little closer with each answer, and further apart with each throttle.
+
+use std::collections::VecDeque;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::Instant;
+
+const FIRST_WINDOW: usize = 16;
+const WIDEST_WINDOW: usize = 1024;
+const SECOND: Duration = Duration::from_secs(1);
+/// In requests a second. Each answer adds this much, so the rate grows by 4% a second.
+const GAIN: f64 = 0.04;
+const LOSS: f64 = 0.85;
+const SLOWEST: f64 = 2.0;
+/// Without a throttle for this long, the rate that was found no longer holds.
+const MEMORY: Duration = Duration::from_secs(30);
+
+pub(crate) struct Limiter {
+    window: Semaphore,
+    /// When the last spaced request left. Whoever holds it is next, so all go in their order.
+    last_sent: tokio::sync::Mutex<Instant>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    answers: usize,
+    /// The times of the last second's answers.
+    recent: VecDeque<Instant>,
+    /// The rate, and when it was last cut.
+    pace: Option<(f64, Instant)>,
+}
+
+/// Leave to send one request.
+pub(crate) struct Pass<'a> {
+    limiter: &'a Limiter,
+    sent: Instant,
+    _slot: Option<SemaphorePermit<'a>>,
+}
+
+impl Default for Limiter {
+    fn default() -> Limiter {
+        Limiter { window: Semaphore::new(FIRST_WINDOW), last_sent: Instant::now().into(), state: Mutex::default() }
+    }
+}
+
+impl Limiter {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub async fn admit(&self) -> Pass<'_> {
+        let slot = self.window.acquire().await.ok();
+        let mut last_sent = self.last_sent.lock().await;
+        let rate = self.state().pace.filter(|(_, cut)| cut.elapsed() < MEMORY).map(|(rate, _)| rate);
+        let due = rate.map_or(*last_sent, |rate| *last_sent + SECOND.div_f64(rate));
+        *last_sent = due.max(Instant::now());
+        if due > Instant::now() {
+            tokio::time::sleep_until(due).await;
+        }
+        Pass { limiter: self, sent: Instant::now(), _slot: slot }
+    }
+}
+
+impl Pass<'_> {
+    pub fn report(self, is_throttled: bool) {
+        let (now, state) = (Instant::now(), &mut *self.limiter.state());
+        state.recent.retain(|time| now - *time < SECOND);
+        state.pace.take_if(|(_, cut)| now - *cut >= MEMORY);
+        match (is_throttled, &mut state.pace) {
+            (false, pace) => {
+                state.recent.push_back(now);
+                state.answers += 1;
+                pace.iter_mut().for_each(|(rate, _)| *rate += GAIN);
+                if state.answers.is_multiple_of(2) && state.answers < 2 * WIDEST_WINDOW {
+                    self.limiter.window.add_permits(1);
+                }
+            }
+            // It left before the last cut, which has answered for it.
+            (true, Some((_, cut))) if self.sent <= *cut => {}
+            (true, pace) => {
+                let known = pace.map_or(state.recent.len().max(FIRST_WINDOW) as f64, |(rate, _)| rate);
+                *pace = Some(((known * LOSS).max(SLOWEST), now));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// 64 callers make `total` requests of a service with a token bucket. Gives the time and the throttles.
+    async fn against(rate: f64, total: usize) -> (f64, usize) {
+        let (limiter, began) = (Limiter::default(), Instant::now());
+        let world = Mutex::new((rate, began, total, 0));
+        let caller = async || {
+            while world.lock().unwrap().2 > 0 {
+                let pass = limiter.admit().await;
+                let is_throttled = {
+                    let (tokens, filled, left, throttles) = &mut *world.lock().unwrap();
+                    (*tokens, *filled) = (rate.min(*tokens + rate * filled.elapsed().as_secs_f64()), Instant::now());
+                    if *left == 0 {
+                        return;
+                    }
+                    let is_throttled = *tokens < 1.0;
+                    if is_throttled { *throttles += 1 } else { (*tokens, *left) = (*tokens - 1.0, *left - 1) }
+                    is_throttled
+                };
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                pass.report(is_throttled);
+            }
+        };
+        futures_util::future::join_all((0..64).map(|_| caller())).await;
+        let (_, last, _, throttles) = *world.lock().unwrap();
+        ((last - began).as_secs_f64(), throttles)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_uses_what_a_service_allows_and_is_seldom_throttled() {
+        for (rate, total) in [(5.0, 400), (20.0, 400), (100.0, 4000)] {
+            let (seconds, throttles) = against(rate, total).await;
+            assert!(total as f64 / seconds > 0.8 * rate && throttles * 10 < total, "{rate}: {seconds} s, {throttles} throttles");
+        }
+    }
+}
