@@ -5,6 +5,7 @@ pytest.register_assert_rewrite("support")
 from support.api import Api  # noqa: E402
 from support.belay import Belay, find_binary  # noqa: E402
 from support.cloud import Cloud, moto  # noqa: E402
+from support.postgres import postgres  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
 from support.site import Site  # noqa: E402
 
@@ -34,9 +35,31 @@ def cloud(shared_cloud, proxy):
     return shared_cloud
 
 
+@pytest.fixture(scope="session")
+def database():
+    with postgres() as server:
+        yield server
+
+
 @pytest.fixture
-def belay(binary, tmp_path, proxy):
+def store():
+    """A test that is marked `on_each_store` gets "postgres" too."""
+    return "sqlite"
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("on_each_store"):
+        metafunc.parametrize("store", ["sqlite", "postgres"])
+
+
+@pytest.fixture
+def belay(request, binary, tmp_path, proxy, store):
     belay = Belay(binary, tmp_path, proxy.url)
+    if store == "postgres":
+        belay.env |= {
+            "BELAY_STATE": request.getfixturevalue("database").fresh(),
+            "BELAY_KEY": "ab" * 32,
+        }
     yield belay
     belay.close()
 

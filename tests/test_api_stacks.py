@@ -38,7 +38,11 @@ def test_a_stack_tells_its_life_as_cloudformation_does(api, cloud):
     ]
     ours = [event for event in api.events() if event["LogicalResourceId"] == "A"]
     assert [event["PhysicalResourceId"] for event in ours] == ["", "/a", "/a"]
-    assert json.loads(ours[0]["ResourceProperties"]) == {"Name": "/a", "Type": "String", "Value": "1"}
+    assert json.loads(ours[0]["ResourceProperties"]) == {
+        "Name": "/a",
+        "Type": "String",
+        "Value": "1",
+    }
     assert re.fullmatch(r"A-CREATE_COMPLETE-[\d-]+T[\d:.]+Z", ours[-1]["EventId"])
     assert api.events()[0]["PhysicalResourceId"] == stack["StackId"]
 
@@ -59,7 +63,11 @@ def test_a_stack_tells_its_life_as_cloudformation_does(api, cloud):
     ours = [event for event in api.events() if event["LogicalResourceId"] == "A"][3:]
     assert [event["PhysicalResourceId"] for event in ours] == ["/a", "/a2", "/a2", "/a", "/a"]
     assert "ResourceProperties" not in ours[-1]
-    assert api.statuses() == {"A": "UPDATE_COMPLETE", "B": "UPDATE_COMPLETE", "D": "CREATE_COMPLETE"}
+    assert api.statuses() == {
+        "A": "UPDATE_COMPLETE",
+        "B": "UPDATE_COMPLETE",
+        "D": "CREATE_COMPLETE",
+    }
     with refused("Resource C does not exist for stack app", exactly=True):
         api.describe_stack_resource(StackName="app", LogicalResourceId="C")
     assert cloud.parameters() == {"/a2": "1", "/b": "2"}
@@ -75,9 +83,12 @@ def test_a_stack_tells_its_life_as_cloudformation_does(api, cloud):
     assert [row["StackStatus"] for row in rows] == ["CREATE_COMPLETE", "DELETE_COMPLETE"]
 
 
+@pytest.mark.on_each_store
 def test_a_description_has_only_the_fields_that_apply(api, cloud):
     stack = api.create(ONE)
-    assert re.fullmatch(r"arn:aws:cloudformation:us-east-1:123456789012:stack/app/[\w-]{36}", stack.pop("StackId"))
+    assert re.fullmatch(
+        r"arn:aws:cloudformation:us-east-1:123456789012:stack/app/[\w-]{36}", stack.pop("StackId")
+    )
     assert stack.pop("CreationTime")
     assert stack == {
         "StackName": "app",
@@ -112,10 +123,18 @@ def test_a_description_has_only_the_fields_that_apply(api, cloud):
     assert stack["Outputs"] == [output]
     assert "LastUpdatedTime" in stack
     assert "hunter2" not in str(api.events())
-    assert tags[0] in cloud.ssm.list_tags_for_resource(ResourceType="Parameter", ResourceId="/p")["TagList"]
-    detail = api.describe_stack_resource(StackName="app", LogicalResourceId="P")["StackResourceDetail"]
+    assert (
+        tags[0]
+        in cloud.ssm.list_tags_for_resource(ResourceType="Parameter", ResourceId="/p")["TagList"]
+    )
+    detail = api.describe_stack_resource(StackName="app", LogicalResourceId="P")[
+        "StackResourceDetail"
+    ]
     assert json.loads(detail["Metadata"]) == {"Size": "1000.0"}
-    assert api.describe_stack_resources(PhysicalResourceId="/p")["StackResources"][0]["StackName"] == "app"
+    assert (
+        api.describe_stack_resources(PhysicalResourceId="/p")["StackResources"][0]["StackName"]
+        == "app"
+    )
 
     assert api.update(None, Parameters=pairs(Word=None, Size="2"))["Tags"] == tags
     assert cloud.parameters()["/p"] == "hunter2"
@@ -123,6 +142,7 @@ def test_a_description_has_only_the_fields_that_apply(api, cloud):
     assert api.outputs() == {"Out": "1000.0"}
 
 
+@pytest.mark.on_each_store
 def test_a_failed_create_stays_until_it_is_deleted_and_keeps_what_it_retains(api, cloud, belay):
     kept = {"Kept": parameter("/kept", DeletionPolicy="Retain"), "Gone": parameter("/gone")}
     stack = api.create(kept | failing(cloud, kept), status="ROLLBACK_COMPLETE")
@@ -156,7 +176,9 @@ def test_a_failed_create_stays_until_it_is_deleted_and_keeps_what_it_retains(api
     ],
 )
 def test_what_follows_a_failed_create_can_be_chosen(api, cloud, how, status, left):
-    api.create({"P": parameter("/p", DeletionPolicy="Retain")} | failing(cloud, "P"), status=status, **how)
+    api.create(
+        {"P": parameter("/p", DeletionPolicy="Retain")} | failing(cloud, "P"), status=status, **how
+    )
     assert ("/p" in cloud.parameters()) == left
 
 
@@ -167,7 +189,11 @@ def test_a_kept_failure_goes_forward_or_back(api, cloud):
     with refused("non-terminal [CREATE_FAILED] state"):
         api.update(ONE)
     api.update(ONE, DisableRollback=True)
-    api.update({"P": parameter("/p", "2")} | failing(cloud, "P"), status="UPDATE_FAILED", DisableRollback=True)
+    api.update(
+        {"P": parameter("/p", "2")} | failing(cloud, "P"),
+        status="UPDATE_FAILED",
+        DisableRollback=True,
+    )
     assert cloud.parameters()["/p"] == "2"
     api.rollback_stack(StackName="app")
     api.settled(status="UPDATE_ROLLBACK_COMPLETE")
@@ -180,9 +206,14 @@ def test_a_kept_failure_goes_forward_or_back(api, cloud):
 def test_a_stuck_rollback_is_continued(api, cloud, proxy):
     api.create(ONE)
     proxy.rule = lambda call: (
-        call.error(403, "AccessDenied") if call.action == "PutParameter" and '"1"' in call.text else proxy.forward(call)
+        call.error(403, "AccessDenied")
+        if call.action == "PutParameter" and '"1"' in call.text
+        else proxy.forward(call)
     )
-    bad = {"P": parameter("/p", "2"), "Bad": resource("AWS::SSM::Parameter", DependsOn="P", Type="String")}
+    bad = {
+        "P": parameter("/p", "2"),
+        "Bad": resource("AWS::SSM::Parameter", DependsOn="P", Type="String"),
+    }
     stack = api.update(bad, status="UPDATE_ROLLBACK_FAILED")
     assert stack["StackStatusReason"] == "The following resource(s) failed to update: [P]. "
     missing = "Property validation failure: [The property {/Value} is required]"
@@ -193,7 +224,9 @@ def test_a_stuck_rollback_is_continued(api, cloud, proxy):
     assert cloud.parameters() == {"/p": "1"}
 
 
-@pytest.mark.parametrize("how", [{"RetainResources": ["P"]}, {"DeletionMode": "FORCE_DELETE_STACK"}])
+@pytest.mark.parametrize(
+    "how", [{"RetainResources": ["P"]}, {"DeletionMode": "FORCE_DELETE_STACK"}]
+)
 def test_what_cannot_be_deleted_can_be_left(api, cloud, proxy, belay, how):
     api.create(ONE)
     with refused("only when the stack is in the DELETE_FAILED state"):
@@ -205,6 +238,7 @@ def test_what_cannot_be_deleted_can_be_left(api, cloud, proxy, belay, how):
     assert (cloud.parameters(), belay.orphans()) == ({"/p": "1"}, {"P": "delete-failed"})
 
 
+@pytest.mark.on_each_store
 def test_signals_cancelling_and_deleting_reach_a_running_operation(api, cloud):
     api.create_stack(StackName="app", TemplateBody=body({"Gate": SIGNALLED}))
     await_gate(api)
@@ -216,7 +250,9 @@ def test_signals_cancelling_and_deleting_reach_a_running_operation(api, cloud):
         api.cancel_update_stack(StackName="app")
 
     api.update(ONE)
-    api.update_stack(StackName="app", TemplateBody=body({"P": parameter("/p", "2"), "Gate": SIGNALLED}))
+    api.update_stack(
+        StackName="app", TemplateBody=body({"P": parameter("/p", "2"), "Gate": SIGNALLED})
+    )
     assert api.stack()["StackStatus"] == "UPDATE_IN_PROGRESS"
     await_gate(api)
     with refused("Stack [app] cannot be deleted while in status UPDATE_IN_PROGRESS"):
@@ -237,18 +273,25 @@ def test_protection_and_stack_policies_hold(api, cloud):
         api.delete_stack(StackName="app")
     assert "StackPolicyBody" not in api.get_stack_policy(StackName="app")
     statement = {"Effect": "Deny", "Action": "Update:*", "Principal": "*", "Resource": "*"}
-    deny, allow = (json.dumps({"Statement": [statement | {"Effect": it}]}) for it in ("Deny", "Allow"))
+    deny, allow = (
+        json.dumps({"Statement": [statement | {"Effect": it}]}) for it in ("Deny", "Allow")
+    )
     for bad in ("{", json.dumps({"Statement": [statement | {"Principal": "me"}]})):
         with refused("Error validating stack policy: Invalid stack policy", exactly=True):
             api.set_stack_policy(StackName="app", StackPolicyBody=bad)
     with refused("You cannot specify both StackPolicyURL and StackPolicyBody", exactly=True):
-        api.set_stack_policy(StackName="app", StackPolicyBody=deny, StackPolicyURL="https://a.test/b")
+        api.set_stack_policy(
+            StackName="app", StackPolicyBody=deny, StackPolicyURL="https://a.test/b"
+        )
     planned = api.change_set({"P": parameter("/p", "3")})
     api.set_stack_policy(StackName="app", StackPolicyBody=deny)
     api.execute_change_set(ChangeSetName=planned)
     api.settled(status="UPDATE_ROLLBACK_COMPLETE")
     api.update({"P": parameter("/p", "2")}, status="UPDATE_ROLLBACK_COMPLETE")
-    assert any(each[1] == "UPDATE_FAILED" and "Action denied by stack policy" in each[2] for each in api.story())
+    assert any(
+        each[1] == "UPDATE_FAILED" and "Action denied by stack policy" in each[2]
+        for each in api.story()
+    )
     assert (api.statuses(), cloud.parameters()) == ({"P": "UPDATE_COMPLETE"}, {"/p": "1"})
     api.update({"P": parameter("/p", "2")}, StackPolicyDuringUpdateBody=allow)
     assert api.get_stack_policy(StackName="app")["StackPolicyBody"] == deny
@@ -256,10 +299,13 @@ def test_protection_and_stack_policies_hold(api, cloud):
     api.delete()
 
 
+@pytest.mark.on_each_store
 def test_exports_are_listed_and_protected(api):
     source = {"Resources": ONE, "Outputs": {"Out": export("shared", ref("P"))}}
     stack = api.create(source)
-    assert api.list_exports()["Exports"] == [{"ExportingStackId": stack["StackId"], "Name": "shared", "Value": "/p"}]
+    assert api.list_exports()["Exports"] == [
+        {"ExportingStackId": stack["StackId"], "Name": "shared", "Value": "/p"}
+    ]
     with refused("is not imported by any stack"):
         api.list_imports(ExportName="shared")
     api.create({"V": value(imported("shared"))}, "user")
@@ -275,25 +321,40 @@ def test_a_child_is_a_full_stack(api, cloud):
     cloud.s3.create_bucket(Bucket="templates")
     child = {"Resources": ONE, "Outputs": {"Name": {"Value": ref("P")}}}
     cloud.s3.put_object(Bucket="templates", Key="child.json", Body=json.dumps(child))
-    outputs = {"Arn": {"Value": ref("Child")}, "Name": {"Value": {"Fn::GetAtt": "Child.Outputs.Name"}}}
-    parent = api.create({"Resources": {"Child": nested("https://templates.s3.amazonaws.com/child.json")}, "Outputs": outputs})
+    outputs = {
+        "Arn": {"Value": ref("Child")},
+        "Name": {"Value": {"Fn::GetAtt": "Child.Outputs.Name"}},
+    }
+    parent = api.create(
+        {
+            "Resources": {"Child": nested("https://templates.s3.amazonaws.com/child.json")},
+            "Outputs": outputs,
+        }
+    )
     inner = api.stack(api.outputs()["Arn"])
     assert (inner["StackStatus"], inner["ParentId"]) == ("CREATE_COMPLETE", parent["StackId"])
     assert inner["StackName"].startswith("app-Child-")
     assert api.outputs()["Name"] == "/p"
     api.delete()
-    assert (api.stack(inner["StackId"])["StackStatus"], cloud.parameters()) == ("DELETE_COMPLETE", {})
+    assert (api.stack(inner["StackId"])["StackStatus"], cloud.parameters()) == (
+        "DELETE_COMPLETE",
+        {},
+    )
 
 
 def test_topics_are_told_every_event(api, cloud):
     topic = cloud.sns.create_topic(Name="events")["TopicArn"]
     url = cloud.sqs.create_queue(QueueName="events")["QueueUrl"]
-    cloud.sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint="arn:aws:sqs:us-east-1:123456789012:events")
+    cloud.sns.subscribe(
+        TopicArn=topic, Protocol="sqs", Endpoint="arn:aws:sqs:us-east-1:123456789012:events"
+    )
     api.create(ONE, NotificationARNs=[topic], ClientRequestToken="mine")
     told = []
 
     def has_all():
-        received = cloud.sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10).get("Messages", [])
+        received = cloud.sqs.receive_message(QueueUrl=url, MaxNumberOfMessages=10).get(
+            "Messages", []
+        )
         told.extend(json.loads(message["Body"])["Message"] for message in received)
         return len(told) == len(api.events())
 
@@ -324,12 +385,23 @@ def test_a_stack_keeps_its_role(api, cloud, proxy):
         api.update(ONE, RoleARN=foreign)
 
 
+@pytest.mark.on_each_store
 def test_drift_is_detected_and_remembered(api, cloud):
     api.create({"P": parameter("/p"), "Q": queue()})
     cloud.ssm.put_parameter(Name="/p", Value="edited", Type="String", Overwrite=True)
-    found = api.detect_stack_resource_drift(StackName="app", LogicalResourceId="P")["StackResourceDrift"]
-    difference = {"PropertyPath": "/Value", "ExpectedValue": "1", "ActualValue": "edited", "DifferenceType": "NOT_EQUAL"}
-    assert (found["StackResourceDriftStatus"], found["PropertyDifferences"]) == ("MODIFIED", [difference])
+    found = api.detect_stack_resource_drift(StackName="app", LogicalResourceId="P")[
+        "StackResourceDrift"
+    ]
+    difference = {
+        "PropertyPath": "/Value",
+        "ExpectedValue": "1",
+        "ActualValue": "edited",
+        "DifferenceType": "NOT_EQUAL",
+    }
+    assert (found["StackResourceDriftStatus"], found["PropertyDifferences"]) == (
+        "MODIFIED",
+        [difference],
+    )
     detection = api.detect_stack_drift(StackName="app")["StackDriftDetectionId"]
 
     def status():
@@ -338,21 +410,37 @@ def test_drift_is_detected_and_remembered(api, cloud):
     until(lambda: status()["DetectionStatus"] == "DETECTION_COMPLETE", "the detection")
     assert (status()["StackDriftStatus"], status()["DriftedStackResourceCount"]) == ("DRIFTED", 1)
     assert api.stack()["DriftInformation"]["StackDriftStatus"] == "DRIFTED"
-    rows = api.describe_stack_resource_drifts(StackName="app", StackResourceDriftStatusFilters=["IN_SYNC"])
+    rows = api.describe_stack_resource_drifts(
+        StackName="app", StackResourceDriftStatusFilters=["IN_SYNC"]
+    )
     assert [row["LogicalResourceId"] for row in rows["StackResourceDrifts"]] == ["Q"]
 
 
+@pytest.mark.on_each_store
 def test_every_listing_has_pages(api):
     names = [f"V{number:03}" for number in range(120)]
     outputs = {name: export(name, name) for name in names}
-    change_set = api.change_set({"Resources": {name: value(name) for name in names}, "Outputs": outputs}, ChangeSetType="CREATE")
+    change_set = api.change_set(
+        {"Resources": {name: value(name) for name in names}, "Outputs": outputs},
+        ChangeSetType="CREATE",
+    )
     api.execute_change_set(ChangeSetName=change_set)
     api.settled()
     for number in range(101):
         api.change_set({"V": value("1")}, f"s{number}", ChangeSetType="CREATE")
     listings = [
-        ("describe_change_set", {"ChangeSetName": change_set}, "Changes[].ResourceChange.LogicalResourceId", 120),
-        ("list_stack_resources", {"StackName": "app"}, "StackResourceSummaries[].LogicalResourceId", 120),
+        (
+            "describe_change_set",
+            {"ChangeSetName": change_set},
+            "Changes[].ResourceChange.LogicalResourceId",
+            120,
+        ),
+        (
+            "list_stack_resources",
+            {"StackName": "app"},
+            "StackResourceSummaries[].LogicalResourceId",
+            120,
+        ),
         ("describe_stack_events", {"StackName": "app"}, "StackEvents[].EventId", 363),
         ("list_exports", {}, "Exports[].Name", 120),
         ("list_stacks", {}, "StackSummaries[].StackId", 102),
@@ -360,7 +448,9 @@ def test_every_listing_has_pages(api):
     ]
     foreign = "junk"
     for action, arguments, path, count in listings:
-        assert len(set(api.get_paginator(action).paginate(**arguments).search(path))) == count, action
+        assert len(set(api.get_paginator(action).paginate(**arguments).search(path))) == count, (
+            action
+        )
         with refused("Invalid NextToken"):
             getattr(api, action)(NextToken=foreign, **arguments)
         foreign = getattr(api, action)(**arguments)["NextToken"]
@@ -381,7 +471,9 @@ def test_the_cli_and_the_api_share_stacks_by_account_and_region(api, belay, clou
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
-def test_a_server_that_ends_during_fifty_operations_finishes_them_on_its_next_start(api, belay, cloud, proxy, how):
+def test_a_server_that_ends_during_fifty_operations_finishes_them_on_its_next_start(
+    api, belay, cloud, proxy, how
+):
     proxy.rule = lambda call: call.throttled() if "/held" in call.text else proxy.forward(call)
     names = [f"s{number}" for number in range(50)]
     for name in names:
@@ -389,7 +481,9 @@ def test_a_server_that_ends_during_fifty_operations_finishes_them_on_its_next_st
         held = parameter({"Fn::Sub": "/held/${Q.QueueName}"})
         resources = {"A": parameter(f"/a/{name}"), "Q": queue(), "B": held}
         api.create_stack(StackName=name, TemplateBody=body(resources))
-    assert {stack["StackStatus"] for stack in api.describe_stacks()["Stacks"]} == {"CREATE_IN_PROGRESS"}
+    assert {stack["StackStatus"] for stack in api.describe_stacks()["Stacks"]} == {
+        "CREATE_IN_PROGRESS"
+    }
     api.run.process.send_signal(how)
     api.run.finish(0 if how == signal.SIGTERM else None)
     proxy.mend()

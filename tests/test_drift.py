@@ -185,9 +185,10 @@ def test_each_change_is_found_and_a_refresh_puts_it_back(belay, cloud):
     assert cloud.parameters()["/app/setting"] == "1"
     assert "added" not in cloud.sqs.list_queue_tags(QueueUrl=before["Queue"])["Tags"]
     assert '"Action": "*"' not in " ".join(likeness(cloud.contents())).replace("\\", "")
-    assert cloud.functions.get_function(FunctionName=before["Function"])["Configuration"][
-        "Timeout"
-    ] == 10
+    assert (
+        cloud.functions.get_function(FunctionName=before["Function"])["Configuration"]["Timeout"]
+        == 10
+    )
 
 
 def test_deleted_attachments_and_deleted_things_are_found_and_made_again(belay, cloud):

@@ -124,7 +124,10 @@ def test_a_changed_document_in_s3_updates_its_stack_and_a_rollback_needs_no_old_
 
 def test_a_relative_path_starts_at_the_template_that_names_it(belay, cloud, tmp_path):
     (tmp_path / "parts").mkdir()
-    for name, resources in {"outer": {"Inner": nested("inner")}, "inner": {"Queue": queue()}}.items():
+    for name, resources in {
+        "outer": {"Inner": nested("inner")},
+        "inner": {"Queue": queue()},
+    }.items():
         (tmp_path / "parts" / name).write_text(json.dumps({"Resources": resources}))
     belay.deploy({"Outer": nested("parts/outer")})
     assert len(cloud.contents("sqs")) == 1

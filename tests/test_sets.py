@@ -12,32 +12,55 @@ from support.waiting import until
 A, B, C = ACCOUNTS = ["111111111111", "222222222222", "333333333333"]
 EAST, WEST = REGIONS = ["us-east-1", "eu-west-1"]
 SET = {"StackSetName": "base"}
-AT_ONCE = {"OperationPreferences": {"MaxConcurrentPercentage": 100, "FailureTolerancePercentage": 100}}
-TEMPLATE = {"Parameters": {"Word": {"Type": "String", "Default": "usual"}}, "Resources": {"P": parameter("/p", ref("Word"))}}
+AT_ONCE = {
+    "OperationPreferences": {"MaxConcurrentPercentage": 100, "FailureTolerancePercentage": 100}
+}
+TEMPLATE = {
+    "Parameters": {"Word": {"Type": "String", "Default": "usual"}},
+    "Resources": {"P": parameter("/p", ref("Word"))},
+}
 AUTO = {"PermissionModel": "SERVICE_MANAGED", "AutoDeployment": {"Enabled": True}}
 
 
 def ended(api, started, status="SUCCEEDED", **more):
     def described():
-        return api.describe_stack_set_operation(OperationId=started["OperationId"], **SET, **more)["StackSetOperation"]
+        return api.describe_stack_set_operation(OperationId=started["OperationId"], **SET, **more)[
+            "StackSetOperation"
+        ]
 
     until(lambda: "EndTimestamp" in described(), "the operation to end")
-    assert described()["Status"] == status, api.list_stack_set_operation_results(OperationId=started["OperationId"], **SET, **more)
+    assert described()["Status"] == status, api.list_stack_set_operation_results(
+        OperationId=started["OperationId"], **SET, **more
+    )
     return described()
 
 
 def results(api, started):
-    rows = api.list_stack_set_operation_results(OperationId=started["OperationId"], **SET)["Summaries"]
+    rows = api.list_stack_set_operation_results(OperationId=started["OperationId"], **SET)[
+        "Summaries"
+    ]
     return {(row["Account"], row["Region"]): row["Status"] for row in rows}
 
 
 def instances(api):
-    rows = api.get_paginator("list_stack_instances").paginate(PaginationConfig={"PageSize": 4}, **SET).search("Summaries")
-    return {(row["Account"], row["Region"]): (row["Status"], row["StackInstanceStatus"]["DetailedStatus"]) for row in rows}
+    rows = (
+        api.get_paginator("list_stack_instances")
+        .paginate(PaginationConfig={"PageSize": 4}, **SET)
+        .search("Summaries")
+    )
+    return {
+        (row["Account"], row["Region"]): (
+            row["Status"],
+            row["StackInstanceStatus"]["DetailedStatus"],
+        )
+        for row in rows
+    }
 
 
 def instance(api, account, region=EAST):
-    return api.describe_stack_instance(StackInstanceAccount=account, StackInstanceRegion=region, **SET)["StackInstance"]
+    return api.describe_stack_instance(
+        StackInstanceAccount=account, StackInstanceRegion=region, **SET
+    )["StackInstance"]
 
 
 def words(cloud, accounts=ACCOUNTS, region=EAST):
@@ -51,7 +74,9 @@ def rolled_out(api, accounts=ACCOUNTS, regions=(EAST,), **more):
 
 def hold(proxy):
     """Keeps every write of a parameter waiting, until the proxy is mended."""
-    proxy.rule = lambda call: call.throttled() if call.action == "PutParameter" else proxy.forward(call)
+    proxy.rule = lambda call: (
+        call.throttled() if call.action == "PutParameter" else proxy.forward(call)
+    )
 
 
 def test_resources_land_in_their_accounts_and_regions_with_their_overrides(api, belay, cloud):
@@ -67,9 +92,21 @@ def test_resources_land_in_their_accounts_and_regions_with_their_overrides(api, 
     some = {"Accounts": [A, B], "Regions": [EAST], **SET}
     ended(api, api.update_stack_instances(ParameterOverrides=pairs(Word="own"), **some))
     ended(api, api.update_stack_instances(ParameterOverrides=pairs(Word=None), **some))
-    ended(api, api.update_stack_set(UsePreviousTemplate=True, Parameters=pairs(Word="new"), Accounts=[B, C], Regions=[EAST], **SET))
+    ended(
+        api,
+        api.update_stack_set(
+            UsePreviousTemplate=True,
+            Parameters=pairs(Word="new"),
+            Accounts=[B, C],
+            Regions=[EAST],
+            **SET,
+        ),
+    )
     assert (words(cloud), words(cloud, region=WEST)) == (["own", "own", "new"], ["usual"] * 3)
-    assert {spot for spot, (status, _) in instances(api).items() if status == "CURRENT"} == {(B, EAST), (C, EAST)}
+    assert {spot for spot, (status, _) in instances(api).items() if status == "CURRENT"} == {
+        (B, EAST),
+        (C, EAST),
+    }
     ended(api, api.update_stack_instances(ParameterOverrides=[], **some))
     assert words(cloud) == ["new"] * 3
     with refused("Parameters: [Odd] do not exist"):
@@ -78,8 +115,13 @@ def test_resources_land_in_their_accounts_and_regions_with_their_overrides(api, 
 
     with refused(code="StackSetNotEmptyException"):
         api.delete_stack_set(**SET)
-    ended(api, api.delete_stack_instances(Accounts=ACCOUNTS, Regions=[EAST], RetainStacks=False, **SET))
-    ended(api, api.delete_stack_instances(Accounts=ACCOUNTS, Regions=[WEST], RetainStacks=True, **SET))
+    ended(
+        api,
+        api.delete_stack_instances(Accounts=ACCOUNTS, Regions=[EAST], RetainStacks=False, **SET),
+    )
+    ended(
+        api, api.delete_stack_instances(Accounts=ACCOUNTS, Regions=[WEST], RetainStacks=True, **SET)
+    )
     assert (words(cloud), words(cloud, region=WEST)) == ([None] * 3, ["usual"] * 3)
     set_id = api.describe_stack_set(**SET)["StackSet"]["StackSetId"]
     api.delete_stack_set(**SET)
@@ -89,18 +131,28 @@ def test_resources_land_in_their_accounts_and_regions_with_their_overrides(api, 
         api.create_stack_instances(**some)
 
 
-def test_a_failure_past_the_tolerance_cancels_the_rest_and_the_next_update_makes_it_good(api, cloud):
+def test_a_failure_past_the_tolerance_cancels_the_rest_and_the_next_update_makes_it_good(
+    api, cloud
+):
     cloud.at(B, EAST).ssm.put_parameter(Name="/p", Value="theirs", Type="String")
     api.create_stack_set(TemplateBody=body(TEMPLATE), **SET)
-    started = api.create_stack_instances(Accounts=ACCOUNTS, Regions=REGIONS, ParameterOverrides=pairs(Word="own"), **SET)
+    started = api.create_stack_instances(
+        Accounts=ACCOUNTS, Regions=REGIONS, ParameterOverrides=pairs(Word="own"), **SET
+    )
     assert ended(api, started, "FAILED")["StatusDetails"]["FailedStackInstancesCount"] == 1
     found = results(api, started)
-    assert (found.pop((A, EAST)), found.pop((B, EAST)), set(found.values())) == ("SUCCEEDED", "FAILED", {"CANCELLED"})
+    assert (found.pop((A, EAST)), found.pop((B, EAST)), set(found.values())) == (
+        "SUCCEEDED",
+        "FAILED",
+        {"CANCELLED"},
+    )
     cancelled = instance(api, A, WEST)
     assert cancelled["StatusReason"] == "Cancelled since failure tolerance has exceeded"
     assert (cancelled["ParameterOverrides"], "StackId" in cancelled) == (pairs(Word="own"), False)
     assert (words(cloud), words(cloud, region=WEST)) == (["own", "theirs", None], [None] * 3)
-    failed = api.list_stack_instances(Filters=[{"Name": "DETAILED_STATUS", "Values": "FAILED"}], **SET)
+    failed = api.list_stack_instances(
+        Filters=[{"Name": "DETAILED_STATUS", "Values": "FAILED"}], **SET
+    )
     assert [row["Account"] for row in failed["Summaries"]] == [B]
 
     cloud.at(B, EAST).ssm.delete_parameter(Name="/p")
@@ -108,6 +160,7 @@ def test_a_failure_past_the_tolerance_cancels_the_rest_and_the_next_update_makes
     assert words(cloud) == words(cloud, region=WEST) == ["own"] * 3
 
 
+@pytest.mark.on_each_store
 def test_a_stop_waits_for_what_runs_and_a_restart_carries_on(api, belay, cloud, proxy):
     api.create_stack_set(TemplateBody=body(TEMPLATE), **SET)
     hold(proxy)
@@ -142,15 +195,25 @@ def test_a_stop_waits_for_what_runs_and_a_restart_carries_on(api, belay, cloud, 
         again.create_stack_instances(OperationId="first", **targets)
 
 
+@pytest.mark.on_each_store
 def test_managed_execution_queues_and_the_newest_operation_has_the_last_word(api, cloud, proxy):
     api.create_stack_set(TemplateBody=body(TEMPLATE), ManagedExecution={"Active": True}, **SET)
     hold(proxy)
     one = {"Accounts": [A], "Regions": [EAST], **SET}
     first = api.create_stack_instances(**one)
-    later = [api.delete_stack_instances(RetainStacks=False, **one), api.create_stack_instances(ParameterOverrides=pairs(Word="last"), **one)]
-    assert [row["Status"] for row in api.list_stack_set_operations(**SET)["Summaries"]] == ["QUEUED", "QUEUED", "RUNNING"]
+    later = [
+        api.delete_stack_instances(RetainStacks=False, **one),
+        api.create_stack_instances(ParameterOverrides=pairs(Word="last"), **one),
+    ]
+    assert [row["Status"] for row in api.list_stack_set_operations(**SET)["Summaries"]] == [
+        "QUEUED",
+        "QUEUED",
+        "RUNNING",
+    ]
     beside = api.create_stack_instances(Accounts=[B], Regions=[EAST], **SET)
-    until(lambda: results(api, beside)[B, EAST] == "RUNNING", "an operation that conflicts with none")
+    until(
+        lambda: results(api, beside)[B, EAST] == "RUNNING", "an operation that conflicts with none"
+    )
     assert instances(api)[A, EAST] == ("OUTDATED", "PENDING")
     proxy.mend()
     for started in (first, *later, beside):
@@ -161,13 +224,26 @@ def test_managed_execution_queues_and_the_newest_operation_has_the_last_word(api
 
 def test_a_gate_keeps_an_operation_out(api, cloud, proxy):
     rolled_out(api, [A])
-    [row] = api.list_stack_set_operation_results(OperationId=instance(api, A)["LastOperationId"], **SET)["Summaries"]
+    [row] = api.list_stack_set_operation_results(
+        OperationId=instance(api, A)["LastOperationId"], **SET
+    )["Summaries"]
     assert row["AccountGateResult"]["Status"] == "SKIPPED"
-    assert row["AccountGateResult"]["StatusReason"].startswith(f"Function not found: arn:aws:lambda:{EAST}:{A}:")
+    assert row["AccountGateResult"]["StatusReason"].startswith(
+        f"Function not found: arn:aws:lambda:{EAST}:{A}:"
+    )
     closed = Reply(200, json.dumps({"Status": "FAILED"}).encode())
     proxy.rule = lambda call: closed if call.service == "lambda" else proxy.forward(call)
-    ended(api, api.update_stack_instances(Accounts=[A], Regions=[EAST], ParameterOverrides=pairs(Word="own"), **SET), "FAILED")
-    assert (words(cloud, [A]), instance(api, A)["ParameterOverrides"]) == (["usual"], pairs(Word="own"))
+    ended(
+        api,
+        api.update_stack_instances(
+            Accounts=[A], Regions=[EAST], ParameterOverrides=pairs(Word="own"), **SET
+        ),
+        "FAILED",
+    )
+    assert (words(cloud, [A]), instance(api, A)["ParameterOverrides"]) == (
+        ["usual"],
+        pairs(Word="own"),
+    )
 
 
 def test_a_stack_that_cannot_be_deleted_is_inoperable_until_it_is_let_go(api, cloud, proxy):
@@ -177,7 +253,10 @@ def test_a_stack_that_cannot_be_deleted_is_inoperable_until_it_is_let_go(api, cl
     ended(api, api.delete_stack_instances(RetainStacks=False, **one), "FAILED")
     started = api.update_stack_set(**SET)
     ended(api, started)
-    assert (instances(api), results(api, started)) == ({(A, EAST): ("INOPERABLE", "INOPERABLE")}, {})
+    assert (instances(api), results(api, started)) == (
+        {(A, EAST): ("INOPERABLE", "INOPERABLE")},
+        {},
+    )
     ended(api, api.delete_stack_instances(RetainStacks=True, **one))
     assert (instances(api), words(cloud, [A])) == ({}, ["usual"])
     with refused(code="StackInstanceNotFoundException"):
@@ -195,14 +274,22 @@ def test_drift_is_told_by_instance_and_never_guessed(api, cloud):
     operation = ended(api, api.detect_stack_set_drift(**SET))["OperationId"]
     details = api.describe_stack_set(**SET)["StackSet"]["StackSetDriftDetectionDetails"]
     counts = [details[f"{kind}StackInstancesCount"] for kind in ("Total", "Drifted", "InSync")]
-    assert (details["DriftStatus"], details["DriftDetectionStatus"], counts) == ("DRIFTED", "COMPLETED", [2, 1, 1])
-    rows = api.list_stack_instance_resource_drifts(StackInstanceAccount=B, StackInstanceRegion=EAST, OperationId=operation, **SET)
+    assert (details["DriftStatus"], details["DriftDetectionStatus"], counts) == (
+        "DRIFTED",
+        "COMPLETED",
+        [2, 1, 1],
+    )
+    rows = api.list_stack_instance_resource_drifts(
+        StackInstanceAccount=B, StackInstanceRegion=EAST, OperationId=operation, **SET
+    )
     assert rows["Summaries"][0]["PropertyDifferences"][0]["ActualValue"] == "edited"
 
 
 def test_a_stack_can_found_a_set_and_join_it(api, cloud):
     stack = api.create(TEMPLATE, Parameters=pairs(Word="own"))["StackId"]
-    api.create_stack_set(StackId=stack, Parameters=pairs(Word="usual"), ClientRequestToken="t", **SET)
+    api.create_stack_set(
+        StackId=stack, Parameters=pairs(Word="usual"), ClientRequestToken="t", **SET
+    )
     with refused(code="NameAlreadyExistsException"):
         api.create_stack_set(StackId=stack, **SET)
     with refused(code="CreatedButModifiedException"):
@@ -211,24 +298,45 @@ def test_a_stack_can_found_a_set_and_join_it(api, cloud):
         api.import_stacks_to_stack_set(StackIds=[stack[:-1]], **SET)
     ended(api, api.import_stacks_to_stack_set(StackIds=[stack], **SET))
     joined = instance(api, "123456789012")
-    assert (joined["StackId"], joined["Status"], joined["ParameterOverrides"]) == (stack, "CURRENT", pairs(Word="own"))
+    assert (joined["StackId"], joined["Status"], joined["ParameterOverrides"]) == (
+        stack,
+        "CURRENT",
+        pairs(Word="own"),
+    )
     api.create_stack_set(StackSetName="other", StackId=stack)
     with refused("already belongs", "InvalidOperationException"):
         api.import_stacks_to_stack_set(StackSetName="other", StackIds=[stack])
-    ended(api, api.update_stack_instances(Accounts=["123456789012"], Regions=[EAST], ParameterOverrides=[], **SET))
+    ended(
+        api,
+        api.update_stack_instances(
+            Accounts=["123456789012"], Regions=[EAST], ParameterOverrides=[], **SET
+        ),
+    )
     assert cloud.parameters() == {"/p": "usual"}
 
 
 def test_a_set_can_be_a_resource_that_rolls_back_with_its_stack(api, cloud):
     def holding(accounts, word, **more):
         group = {"DeploymentTargets": {"Accounts": accounts}, "Regions": [EAST]}
-        properties = {"PermissionModel": "SELF_MANAGED", "TemplateBody": body(TEMPLATE), "Parameters": pairs(Word=word)}
-        return {"Set": resource("AWS::CloudFormation::StackSet", StackInstancesGroup=[group], **SET, **properties), **more}
+        properties = {
+            "PermissionModel": "SELF_MANAGED",
+            "TemplateBody": body(TEMPLATE),
+            "Parameters": pairs(Word=word),
+        }
+        return {
+            "Set": resource(
+                "AWS::CloudFormation::StackSet", StackInstancesGroup=[group], **SET, **properties
+            ),
+            **more,
+        }
 
     api.create(holding([A, B], "one"))
     api.update(holding([B, C], "two"))
     assert words(cloud) == [None, "two", "two"]
-    api.update(holding([A, C], "three", Bad=resource("AWS::SSM::Parameter", DependsOn="Set")), status="UPDATE_ROLLBACK_COMPLETE")
+    api.update(
+        holding([A, C], "three", Bad=resource("AWS::SSM::Parameter", DependsOn="Set")),
+        status="UPDATE_ROLLBACK_COMPLETE",
+    )
     assert words(cloud) == [None, "two", "two"]
     api.delete()
     assert (words(cloud), api.list_stack_sets(Status="ACTIVE")["Summaries"]) == ([None] * 3, [])
@@ -241,16 +349,25 @@ class Organization:
         self.api = client("organizations", f"http://127.0.0.1:{cloud.port}")
         self.api.create_organization()
         self.root = self.api.list_roots()["Roots"][0]["Id"]
-        self.outer = self.api.create_organizational_unit(ParentId=self.root, Name="outer")["OrganizationalUnit"]["Id"]
-        self.inner = self.api.create_organizational_unit(ParentId=self.outer, Name="inner")["OrganizationalUnit"]["Id"]
-        made = (self.api.create_account(AccountName=name, Email=f"{name}@example.test") for name in "abc")
+        self.outer = self.api.create_organizational_unit(ParentId=self.root, Name="outer")[
+            "OrganizationalUnit"
+        ]["Id"]
+        self.inner = self.api.create_organizational_unit(ParentId=self.outer, Name="inner")[
+            "OrganizationalUnit"
+        ]["Id"]
+        made = (
+            self.api.create_account(AccountName=name, Email=f"{name}@example.test")
+            for name in "abc"
+        )
         self.accounts = [each["CreateAccountStatus"]["AccountId"] for each in made]
         self.move(0, self.outer)
         self.move(1, self.inner)
 
     def move(self, index, unit):
         [parent] = self.api.list_parents(ChildId=self.accounts[index])["Parents"]
-        self.api.move_account(AccountId=self.accounts[index], SourceParentId=parent["Id"], DestinationParentId=unit)
+        self.api.move_account(
+            AccountId=self.accounts[index], SourceParentId=parent["Id"], DestinationParentId=unit
+        )
 
 
 @pytest.fixture
@@ -274,10 +391,15 @@ def test_units_reach_their_accounts_at_any_depth(api, cloud, org):
         api.create_stack_instances(**aimed(org.root, Accounts=[third]))
     cloud.s3.create_bucket(Bucket="lists")
     cloud.s3.put_object(Bucket="lists", Key="but.csv", Body=f"{third}\n")
-    but = {"AccountsUrl": "https://lists.s3.amazonaws.com/but.csv", "AccountFilterType": "DIFFERENCE"}
+    but = {
+        "AccountsUrl": "https://lists.s3.amazonaws.com/but.csv",
+        "AccountFilterType": "DIFFERENCE",
+    }
     ended(api, api.create_stack_instances(**aimed(org.root, **but)))
     assert (words(cloud, org.accounts), cloud.parameters()) == (["usual", "usual", None], {})
-    assert api.list_stack_set_auto_deployment_targets(**SET)["Summaries"] == [{"OrganizationalUnitId": org.root, "Regions": [EAST]}]
+    assert api.list_stack_set_auto_deployment_targets(**SET)["Summaries"] == [
+        {"OrganizationalUnitId": org.root, "Regions": [EAST]}
+    ]
     ended(api, api.update_stack_instances(ParameterOverrides=pairs(Word="own"), **aimed(org.inner)))
     assert words(cloud, org.accounts) == ["usual", "own", None]
 
@@ -285,7 +407,10 @@ def test_units_reach_their_accounts_at_any_depth(api, cloud, org):
     ended(api, api.update_stack_set(Parameters=pairs(Word="new"), **SET))
     assert instances(api)[first, EAST] == ("OUTDATED", "SKIPPED_SUSPENDED_ACCOUNT")
     ended(api, api.delete_stack_instances(RetainStacks=False, **aimed(org.root)))
-    assert (instances(api), api.describe_stack_set(**SET)["StackSet"]["OrganizationalUnitIds"]) == ({}, [])
+    assert (instances(api), api.describe_stack_set(**SET)["StackSet"]["OrganizationalUnitIds"]) == (
+        {},
+        [],
+    )
     ended(api, api.update_stack_set(PermissionModel="SELF_MANAGED", **SET))
     assert "AutoDeployment" not in api.describe_stack_set(**SET)["StackSet"]
 
@@ -296,9 +421,21 @@ def test_accounts_that_join_and_leave_are_followed(api, cloud, org):
     org.move(1, org.outer)
     org.move(0, org.root)
     until(lambda: words(cloud, org.accounts) == [None, "own", "usual"], "the set to follow")
-    until(lambda: set(instances(api).values()) == {("CURRENT", "SUCCEEDED")}, "the operations to end")
-    until(lambda: all("EndTimestamp" in row for row in api.list_stack_set_operations(**SET)["Summaries"]), "rest")
-    ended(api, api.update_stack_set(AutoDeployment={"Enabled": True, "RetainStacksOnAccountRemoval": True}, **SET))
+    until(
+        lambda: set(instances(api).values()) == {("CURRENT", "SUCCEEDED")}, "the operations to end"
+    )
+    until(
+        lambda: all(
+            "EndTimestamp" in row for row in api.list_stack_set_operations(**SET)["Summaries"]
+        ),
+        "rest",
+    )
+    ended(
+        api,
+        api.update_stack_set(
+            AutoDeployment={"Enabled": True, "RetainStacksOnAccountRemoval": True}, **SET
+        ),
+    )
     org.move(2, org.root)
     until(lambda: len(instances(api)) == 1, "the instance to go")
     assert words(cloud, org.accounts) == [None, "own", "usual"]
@@ -308,20 +445,29 @@ def test_accounts_that_join_and_leave_are_followed(api, cloud, org):
 
 def test_a_delegated_administrator_reaches_only_service_managed_sets(api, belay, cloud, org):
     delegate, as_admin = org.accounts[2], {"CallAs": "DELEGATED_ADMIN"}
-    theirs = client("cloudformation", api.url, key=belay.json("key", "create", "--account", delegate))
+    theirs = client(
+        "cloudformation", api.url, key=belay.json("key", "create", "--account", delegate)
+    )
     with refused("not a delegated administrator"):
         theirs.list_stack_sets(**as_admin)
     # moto does not know the principal, yet lists the account afterwards.
     with pytest.raises(org.api.exceptions.InvalidInputException):
-        org.api.register_delegated_administrator(AccountId=delegate, ServicePrincipal="member.org.stacksets.cloudformation.amazonaws.com")
+        org.api.register_delegated_administrator(
+            AccountId=delegate, ServicePrincipal="member.org.stacksets.cloudformation.amazonaws.com"
+        )
     api.create_stack_set(StackSetName="private", TemplateBody=body(TEMPLATE))
-    assert [row["StackSetName"] for row in theirs.list_stack_sets(**as_admin)["Summaries"]] == ["base"]
+    assert [row["StackSetName"] for row in theirs.list_stack_sets(**as_admin)["Summaries"]] == [
+        "base"
+    ]
     assert theirs.list_stack_sets()["Summaries"] == []
     with refused(code="StackSetNotFoundException"):
         theirs.update_stack_set(StackSetName="private", **as_admin)
     own = cloud.at(delegate, EAST).s3
     own.create_bucket(Bucket="delegate")
     own.put_object(Bucket="delegate", Key="only.txt", Body=org.accounts[1])
-    only = {"AccountsUrl": "https://delegate.s3.amazonaws.com/only.txt", "AccountFilterType": "INTERSECTION"}
+    only = {
+        "AccountsUrl": "https://delegate.s3.amazonaws.com/only.txt",
+        "AccountFilterType": "INTERSECTION",
+    }
     ended(theirs, theirs.create_stack_instances(**aimed(org.outer, **only), **as_admin), **as_admin)
     assert words(cloud, org.accounts) == [None, "usual", None]

@@ -60,7 +60,9 @@ def fail_the_last(proxy, then=lambda: None):
 
 
 @pytest.mark.parametrize("is_killed", [False, True])
-def test_an_atomic_rollout_whose_last_instance_fails_leaves_all_as_they_were(belay, cloud, proxy, is_killed):
+def test_an_atomic_rollout_whose_last_instance_fails_leaves_all_as_they_were(
+    belay, cloud, proxy, is_killed
+):
     deploying(belay, OLD, *EVERYWHERE).finish()
     before = fleet(cloud)
     fail_the_last(proxy, lambda: is_killed and run.process.kill())
@@ -68,7 +70,16 @@ def test_an_atomic_rollout_whose_last_instance_fails_leaves_all_as_they_were(bel
     if is_killed:
         run.finish(None)
         held = belay.json("set", "show", "base")["instances"][0]["stack"]
-        belay("destroy", held, "--yes", "--role-arn", "arn:aws:iam::111111111111:role/r", "--region", "eu-west-1", code=1).says("verdict")
+        belay(
+            "destroy",
+            held,
+            "--yes",
+            "--role-arn",
+            "arn:aws:iam::111111111111:role/r",
+            "--region",
+            "eu-west-1",
+            code=1,
+        ).says("verdict")
         belay("recover", code=3)
     else:
         run.finish(3).says("every instance is as it was")
@@ -78,6 +89,7 @@ def test_an_atomic_rollout_whose_last_instance_fails_leaves_all_as_they_were(bel
     assert [sorted(things) for things in fleet(cloud)] == [["/added", "/p", "sqs new"]] * 6
 
 
+@pytest.mark.on_each_store
 def test_an_atomic_first_rollout_that_fails_leaves_nothing(belay, cloud, proxy):
     fail_the_last(proxy)
     deploying(belay, NEW, *EVERYWHERE, "--atomic").finish(3)
@@ -85,7 +97,9 @@ def test_an_atomic_first_rollout_that_fails_leaves_nothing(belay, cloud, proxy):
 
 
 def test_a_rollout_is_stopped_from_another_process(belay, cloud, proxy):
-    proxy.rule = lambda call: call.throttled() if call.action == "PutParameter" else proxy.forward(call)
+    proxy.rule = lambda call: (
+        call.throttled() if call.action == "PutParameter" else proxy.forward(call)
+    )
     run = deploying(belay, OLD, *EVERYWHERE)
     run.await_saying("RUNNING")
     belay("set", "stop", "base")
@@ -100,9 +114,13 @@ def test_a_module_gets_each_target_s_credentials(belay, cloud, tmp_path):
     script = f"echo $AWS_ACCESS_KEY_ID $AWS_SECRET_ACCESS_KEY $AWS_SESSION_TOKEN $AWS_REGION >> {tmp_path}/seen"
     provisioner = f'provisioner "local-exec" {{ command = "{script}" }}'
     (module / "main.tf").write_text(f'resource "terraform_data" "it" {{\n{provisioner}\n}}\n')
-    deploying(belay, module, "--accounts", ",".join(ACCOUNTS[:2]), "--regions", "eu-west-1").finish()
+    deploying(
+        belay, module, "--accounts", ",".join(ACCOUNTS[:2]), "--regions", "eu-west-1"
+    ).finish()
     seen = [line.split() for line in (tmp_path / "seen").read_text().splitlines()]
-    assert [(cloud.account_of(*keys), region) for *keys, region in seen] == [(each, "eu-west-1") for each in ACCOUNTS[:2]]
+    assert [(cloud.account_of(*keys), region) for *keys, region in seen] == [
+        (each, "eu-west-1") for each in ACCOUNTS[:2]
+    ]
 
 
 def test_the_example_rolls_out(belay, cloud):

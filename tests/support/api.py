@@ -48,13 +48,16 @@ def body(template: Any) -> str:
 def pairs(**values: str | None) -> list[dict[str, Any]]:
     """Parameters. None keeps the previous value."""
     return [
-        {"ParameterKey": key} | ({"UsePreviousValue": True} if it is None else {"ParameterValue": it})
+        {"ParameterKey": key}
+        | ({"UsePreviousValue": True} if it is None else {"ParameterValue": it})
         for key, it in values.items()
     ]
 
 
 @contextmanager
-def refused(message: str = "", code: str = "ValidationError", exactly: bool = False) -> Iterator[None]:
+def refused(
+    message: str = "", code: str = "ValidationError", exactly: bool = False
+) -> Iterator[None]:
     with pytest.raises(ClientError) as caught:
         yield
     error = caught.value.response["Error"]
@@ -83,16 +86,23 @@ class Api:
         return self.cfn.describe_stacks(StackName=name)["Stacks"][0]
 
     def settled(self, name: str = "app", status: str | None = None) -> Any:
-        until(lambda: not self.stack(name)["StackStatus"].endswith("_IN_PROGRESS"), f"{name} to settle")
+        until(
+            lambda: not self.stack(name)["StackStatus"].endswith("_IN_PROGRESS"),
+            f"{name} to settle",
+        )
         stack = self.stack(name)
         assert status in (None, stack["StackStatus"]), self.story(name)
         return stack
 
-    def create(self, template: Any, name: str = "app", status: str = "CREATE_COMPLETE", **more: Any) -> Any:
+    def create(
+        self, template: Any, name: str = "app", status: str = "CREATE_COMPLETE", **more: Any
+    ) -> Any:
         made = self.cfn.create_stack(StackName=name, TemplateBody=body(template), **more)
         return self.settled(made["StackId"], status)
 
-    def update(self, template: Any, name: str = "app", status: str = "UPDATE_COMPLETE", **more: Any) -> Any:
+    def update(
+        self, template: Any, name: str = "app", status: str = "UPDATE_COMPLETE", **more: Any
+    ) -> Any:
         source = {"TemplateBody": body(template)} if template else {"UsePreviousTemplate": True}
         self.cfn.update_stack(StackName=name, **source, **more)
         return self.settled(name, status)
@@ -114,7 +124,9 @@ class Api:
             reason = event.get("ResourceStatusReason")
             if reason == "User Initiated" and "ROLLBACK" not in event["ResourceStatus"]:
                 told = []
-            told.append((event["LogicalResourceId"], event["ResourceStatus"], *filter(None, [reason])))
+            told.append(
+                (event["LogicalResourceId"], event["ResourceStatus"], *filter(None, [reason]))
+            )
         return told
 
     def statuses(self, name: str = "app") -> dict[str, str]:
@@ -122,7 +134,9 @@ class Api:
         return {row["LogicalResourceId"]: row["ResourceStatus"] for row in rows}
 
     def outputs(self, name: str = "app") -> dict[str, str]:
-        return {each["OutputKey"]: each["OutputValue"] for each in self.stack(name).get("Outputs", [])}
+        return {
+            each["OutputKey"]: each["OutputValue"] for each in self.stack(name).get("Outputs", [])
+        }
 
     def change_set(self, template: Any, name: str = "app", **more: Any) -> str:
         more.setdefault("ChangeSetName", f"c{uuid.uuid4().hex}")
@@ -131,4 +145,6 @@ class Api:
 
     def changes(self, change_set: str, **more: Any) -> dict[str, Any]:
         changes = self.cfn.describe_change_set(ChangeSetName=change_set, **more)["Changes"]
-        return {each["ResourceChange"]["LogicalResourceId"]: each["ResourceChange"] for each in changes}
+        return {
+            each["ResourceChange"]["LogicalResourceId"]: each["ResourceChange"] for each in changes
+        }

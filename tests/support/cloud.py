@@ -52,15 +52,21 @@ class Cloud:
 
     def __init__(self, port: int, region: str = "us-east-1", key: Any = None) -> None:
         self.port = port
-        self.client = functools.partial(client, url=f"http://127.0.0.1:{port}", region=region, key=key)
+        self.client = functools.partial(
+            client, url=f"http://127.0.0.1:{port}", region=region, key=key
+        )
 
     def __getattr__(self, name: str) -> Any:
         setattr(self, name, self.client("lambda" if name == "functions" else name))
         return getattr(self, name)
 
     def at(self, account: str, region: str) -> "Cloud":
-        role = self.sts.assume_role(RoleArn=f"arn:aws:iam::{account}:role/judge", RoleSessionName="judge")
-        keys = [role["Credentials"][name] for name in ("AccessKeyId", "SecretAccessKey", "SessionToken")]
+        role = self.sts.assume_role(
+            RoleArn=f"arn:aws:iam::{account}:role/judge", RoleSessionName="judge"
+        )
+        keys = [
+            role["Credentials"][name] for name in ("AccessKeyId", "SecretAccessKey", "SessionToken")
+        ]
         return Cloud(self.port, region, dict(zip(("id", "secret", "token"), keys, strict=True)))
 
     def account_of(self, key_id: str, secret: str, token: str) -> str:

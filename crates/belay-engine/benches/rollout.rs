@@ -12,7 +12,9 @@ use belay_core::ids::{Place, Timestamp};
 use belay_core::model::{Packaging, Policy, Recipient, Upload};
 use belay_core::organization::{Gate, GateStatus, Organization, Selection};
 use belay_core::outside::{Accounts, Cloud, Fleet, Host, Lookup, Owner, Publisher, Visit};
-use belay_core::provider::{Context, Facts, Fault, Found, Journaled, Observed, Outcome, Provider, Rules, Scope, Subject};
+use belay_core::provider::{
+    Context, Facts, Fault, Found, Journaled, Observed, Outcome, Provider, Rules, Scope, Subject,
+};
 use belay_core::sets::{Amount, Preferences};
 use belay_core::{Question, Value};
 use belay_engine::sets::{Aim, Run, SetOrder};
@@ -29,7 +31,10 @@ struct Nothing(Place, Facts);
 fn cloud(place: Place) -> (Cloud, Arc<Nothing>) {
     let it = Arc::new(Nothing(place, Facts::new(TYPE, Scope::Region)));
     let catalog = Arc::new(vec![it.clone() as Arc<dyn Provider>]);
-    (Cloud { catalog, accounts: it.clone(), lookup: it.clone(), publisher: it.clone(), fleet: it.clone() }, it)
+    (
+        Cloud { catalog, accounts: it.clone(), lookup: it.clone(), publisher: it.clone(), fleet: it.clone() },
+        it,
+    )
 }
 
 fn unused<T>() -> Result<T, Fault> {
@@ -73,8 +78,18 @@ impl Accounts for Nothing {
     }
 
     fn visit(&self, visit: &Visit) -> Cloud {
-        let account = visit.role_arn.as_ref().and_then(|arn| arn.split(':').nth(4)).unwrap_or(&self.0.account).to_owned();
-        cloud(Place { account, region: visit.region.clone().unwrap_or(self.0.region.clone()), ..self.0.clone() }).0
+        let account = visit
+            .role_arn
+            .as_ref()
+            .and_then(|arn| arn.split(':').nth(4))
+            .unwrap_or(&self.0.account)
+            .to_owned();
+        cloud(Place {
+            account,
+            region: visit.region.clone().unwrap_or(self.0.region.clone()),
+            ..self.0.clone()
+        })
+        .0
     }
 }
 
@@ -148,15 +163,31 @@ impl Host for Nothing {
 
 async fn roll_out(accounts: usize, file: &Path) -> Result<usize, Error> {
     let store = Store::open(Box::new(Sqlite::open(file)?), Vault::new(KeySource::Missing))?;
-    let (cloud, host) = cloud(Place { partition: "aws".into(), account: "9".repeat(12), region: "us-east-1".into() });
+    let (cloud, host) =
+        cloud(Place { partition: "aws".into(), account: "9".repeat(12), region: "us-east-1".into() });
     let engine = Engine::new(Arc::new(store), Arc::new(Vec::new()), host, cloud);
     let (sets, control) = (engine.sets(Policy::default()).await?, Control::default());
-    let source = Source::template("bench".into(), format!("Resources: {{Q: {{Type: '{TYPE}'}}}}").as_bytes(), "/".into(), BTreeMap::new());
+    let source = Source::template(
+        "bench".into(),
+        format!("Resources: {{Q: {{Type: '{TYPE}'}}}}").as_bytes(),
+        "/".into(),
+        BTreeMap::new(),
+    );
     let order = SetOrder { source: Some(source.map_err(Error::Template)?), ..SetOrder::default() };
-    let selection = Selection { accounts: (0..accounts).map(|number| format!("{number:012}")).collect(), ..Selection::default() };
+    let selection = Selection {
+        accounts: (0..accounts).map(|number| format!("{number:012}")).collect(),
+        ..Selection::default()
+    };
     let aim = Aim { selection, regions: ('a'..='j').map(|letter| format!("xx-{letter}-1")).collect() };
-    let preferences = Preferences { concurrency: Some(Amount::Percent(100)), is_soft: Some(true), regions_in_parallel: Some(true), ..Preferences::default() };
-    let rollout = sets.deploy(sets.preview("bench", &order, aim, &control).await?, &Run { preferences, ..Run::default() }).await?;
+    let preferences = Preferences {
+        concurrency: Some(Amount::Percent(100)),
+        is_soft: Some(true),
+        regions_in_parallel: Some(true),
+        ..Preferences::default()
+    };
+    let rollout = sets
+        .deploy(sets.preview("bench", &order, aim, &control).await?, &Run { preferences, ..Run::default() })
+        .await?;
     Ok(engine.see_through(&rollout, &control).await?.changed)
 }
 
@@ -167,7 +198,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let changed = roll_out(accounts, &folder.path().join("state.db")).await?;
     assert_eq!((changed, CREATED.load(Ordering::Relaxed)), (accounts * 10, accounts * 10));
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).map_or("not known here", str::trim);
+    let peak =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).map_or("not known here", str::trim);
     println!("{accounts} accounts by 10 regions: {:.1} s, peak memory {peak}", began.elapsed().as_secs_f64());
     Ok(())
 }

@@ -108,20 +108,31 @@ impl Engine {
     /// Each type screens its names together, and what is left is inspected one by one.
     async fn look(&self, probes: Vec<Probe>, control: &Control) -> Vec<Sighting> {
         let mut by_type: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        probes.into_iter().for_each(|probe| by_type.entry((probe.type_name().to_owned(), probe.is_for_a_name())).or_default().push(probe));
+        probes.into_iter().for_each(|probe| {
+            by_type.entry((probe.type_name().to_owned(), probe.is_for_a_name())).or_default().push(probe)
+        });
         let slots = &Semaphore::new(control.parallel.max(1));
         let of_type = |((type_name, is_for_names), probes): ((String, bool), Vec<Probe>)| async move {
             let free = match self.catalog.provider(&type_name).filter(|_| is_for_names && probes.len() > 1) {
-                Some(provider) => provider.screen(&probes.iter().map(|probe| &probe.subject).collect::<Vec<_>>(), &Lookout::new(self)).await,
+                Some(provider) => {
+                    provider
+                        .screen(
+                            &probes.iter().map(|probe| &probe.subject).collect::<Vec<_>>(),
+                            &Lookout::new(self),
+                        )
+                        .await
+                }
                 None => Vec::new(),
             };
-            let sightings = probes.into_iter().zip(free.into_iter().chain(std::iter::repeat(false))).map(|(probe, is_free)| async move {
-                if is_free {
-                    return (probe, Ok(None));
-                }
-                let _slot = slots.acquire().await;
-                self.inspect(probe).await
-            });
+            let sightings = probes.into_iter().zip(free.into_iter().chain(std::iter::repeat(false))).map(
+                |(probe, is_free)| async move {
+                    if is_free {
+                        return (probe, Ok(None));
+                    }
+                    let _slot = slots.acquire().await;
+                    self.inspect(probe).await
+                },
+            );
             in_parallel(sightings.collect(), control.parallel).await
         };
         join_all(by_type.into_iter().map(of_type).collect::<Vec<_>>()).await.into_iter().flatten().collect()

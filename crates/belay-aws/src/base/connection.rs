@@ -50,7 +50,7 @@ impl Connection {
             clients: Mutex::default(),
             place: Mutex::default(),
             own: Mutex::default(),
-limiters: Mutex::default(),
+            limiters: Mutex::default(),
         }
     }
 

@@ -172,7 +172,9 @@ impl<L: Lifecycle> Rules for Direct<L> {
 #[async_trait]
 impl<L: Lifecycle> Provider for Direct<L> {
     async fn screen(&self, subjects: &[&Subject], cx: &dyn Context) -> Vec<bool> {
-        let name = |subject: &&Subject| Some(subject.inputs.get(self.facts.name_property?)?.expose_text()?.into_owned());
+        let name = |subject: &&Subject| {
+            Some(subject.inputs.get(self.facts.name_property?)?.expose_text()?.into_owned())
+        };
         let free = async {
             let s = Session::open(&self.connection, subjects.first()?, cx, false).await.ok()?;
             L::free_names(&s, subjects.iter().filter_map(name).collect()).await.ok()

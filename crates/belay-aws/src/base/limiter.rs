@@ -45,7 +45,11 @@ pub(crate) struct Pass<'a> {
 
 impl Default for Limiter {
     fn default() -> Limiter {
-        Limiter { window: Semaphore::new(FIRST_WINDOW), last_sent: Instant::now().into(), state: Mutex::default() }
+        Limiter {
+            window: Semaphore::new(FIRST_WINDOW),
+            last_sent: Instant::now().into(),
+            state: Mutex::default(),
+        }
     }
 }
 
@@ -104,12 +108,17 @@ mod tests {
                 let pass = limiter.admit().await;
                 let is_throttled = {
                     let (tokens, filled, left, throttles) = &mut *world.lock().unwrap();
-                    (*tokens, *filled) = (rate.min(*tokens + rate * filled.elapsed().as_secs_f64()), Instant::now());
+                    (*tokens, *filled) =
+                        (rate.min(*tokens + rate * filled.elapsed().as_secs_f64()), Instant::now());
                     if *left == 0 {
                         return;
                     }
                     let is_throttled = *tokens < 1.0;
-                    if is_throttled { *throttles += 1 } else { (*tokens, *left) = (*tokens - 1.0, *left - 1) }
+                    if is_throttled {
+                        *throttles += 1
+                    } else {
+                        (*tokens, *left) = (*tokens - 1.0, *left - 1)
+                    }
                     is_throttled
                 };
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -125,7 +134,10 @@ mod tests {
     async fn it_uses_what_a_service_allows_and_is_seldom_throttled() {
         for (rate, total) in [(5.0, 400), (20.0, 400), (100.0, 4000)] {
             let (seconds, throttles) = against(rate, total).await;
-            assert!(total as f64 / seconds > 0.8 * rate && throttles * 10 < total, "{rate}: {seconds} s, {throttles} throttles");
+            assert!(
+                total as f64 / seconds > 0.8 * rate && throttles * 10 < total,
+                "{rate}: {seconds} s, {throttles} throttles"
+            );
         }
     }
 }

@@ -90,10 +90,15 @@ impl Handler for Parameter {
         let screen = async |names: &[String]| {
             // A name of one level is the same with and without its slash.
             let bare = |name: &str| name.trim_start_matches('/').to_owned();
-            let filter = ParameterStringFilter::builder().key("Name").option("Equals").set_values(Some(names.to_vec())).build()?;
+            let filter = ParameterStringFilter::builder()
+                .key("Name")
+                .option("Equals")
+                .set_values(Some(names.to_vec()))
+                .build()?;
             let request = s.client.describe_parameters().parameter_filters(filter).max_results(50);
             let page = s.read(|| request.clone().send()).await?;
-            let taken: HashSet<_> = page.parameters().iter().filter_map(|each| each.name().map(bare)).collect();
+            let taken: HashSet<_> =
+                page.parameters().iter().filter_map(|each| each.name().map(bare)).collect();
             // In a large account the search takes many pages, which would cost more than it saves.
             let is_free = |name: &&String| page.next_token.is_none() && !taken.contains(&bare(name));
             Ok::<_, Failure>(names.iter().filter(is_free).cloned().collect::<Vec<_>>())

@@ -38,7 +38,9 @@ pub async fn validate(global: &Global, source: &SourceArgs) -> Result<Exit> {
 
 /// Only Terraform can tell whether a module is valid.
 async fn with_terraforms_verdict(global: &Global, mut checked: Checked) -> Result<Checked> {
-    if let Err(fault) = terraform::validate(&Location::of(global.state.as_deref())?.run_dir()?, &checked.goal.folder).await {
+    if let Err(fault) =
+        terraform::validate(&Location::of(global.state.as_deref())?.run_dir()?, &checked.goal.folder).await
+    {
         checked
             .findings
             .diagnostics

@@ -25,7 +25,10 @@ pub enum Errand {
 
 /// In the order in which they go.
 pub fn spots() -> Vec<Spot> {
-    REGIONS.iter().flat_map(|region| ACCOUNTS.map(|account| Spot { account: account.into(), region: (*region).into() })).collect()
+    REGIONS
+        .iter()
+        .flat_map(|region| ACCOUNTS.map(|account| Spot { account: account.into(), region: (*region).into() }))
+        .collect()
 }
 
 /// The logical id of the resource that comes last, which only the spot of that number has.
@@ -44,7 +47,10 @@ fn template(generation: u32) -> String {
     let mut conditions = Map::new();
     for (number, spot) in spots().iter().enumerate() {
         let id = last_in(number);
-        conditions.insert(id.clone(), json!({"Fn::Equals": [{"Fn::Sub": "${AWS::AccountId} in ${AWS::Region}"}, spot.to_string()]}));
+        conditions.insert(
+            id.clone(),
+            json!({"Fn::Equals": [{"Fn::Sub": "${AWS::AccountId} in ${AWS::Region}"}, spot.to_string()]}),
+        );
         resources[&id] = thing(Kind::Named, 0, &["Swapped"]);
         resources[&id]["Condition"] = id.as_str().into();
     }
@@ -56,14 +62,30 @@ impl Errand {
         let sets = engine.sets(Policy::default()).await?;
         let rollouts = match self {
             Errand::Deploy(generation, run) => {
-                let source = Source::template(SET.into(), template(generation).as_bytes(), "/".into(), BTreeMap::new());
-                let order = SetOrder { source: Some(source.map_err(Error::Template)?), ..SetOrder::default() };
-                let selection = Selection { accounts: ACCOUNTS.map(String::from).into(), ..Selection::default() };
-                let preview = sets.preview(SET, &order, Aim { selection, regions: REGIONS.map(String::from).into() }, control).await?;
+                let source = Source::template(
+                    SET.into(),
+                    template(generation).as_bytes(),
+                    "/".into(),
+                    BTreeMap::new(),
+                );
+                let order =
+                    SetOrder { source: Some(source.map_err(Error::Template)?), ..SetOrder::default() };
+                let selection =
+                    Selection { accounts: ACCOUNTS.map(String::from).into(), ..Selection::default() };
+                let preview = sets
+                    .preview(
+                        SET,
+                        &order,
+                        Aim { selection, regions: REGIONS.map(String::from).into() },
+                        control,
+                    )
+                    .await?;
                 vec![sets.deploy(preview, &run).await?]
             }
             Errand::Destroy if sets.find(SET)?.is_none() => Vec::new(),
-            Errand::Destroy => vec![sets.delete_instances(SET, &Aim::default(), false, &Run::default()).await?],
+            Errand::Destroy => {
+                vec![sets.delete_instances(SET, &Aim::default(), false, &Run::default()).await?]
+            }
             Errand::Recover => engine.open_rollouts()?,
         };
         for rollout in rollouts {

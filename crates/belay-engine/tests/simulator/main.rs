@@ -103,7 +103,9 @@ fn no_mix_of_faults_leaves_a_rollout_half_done_or_misreported() {
 
 #[test]
 fn a_crash_at_every_write_of_an_atomic_rollout_leaves_all_or_nothing() {
-    for_seeds(4, |seed| assert!((0..).take_while(|&point| rollouts::crash_atomic_at(seed, point)).count() > 20));
+    for_seeds(4, |seed| {
+        assert!((0..).take_while(|&point| rollouts::crash_atomic_at(seed, point)).count() > 20)
+    });
 }
 
 /// Adds a crash just before and just after each write in turn, until one comes too late to strike.

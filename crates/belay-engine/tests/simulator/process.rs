@@ -125,7 +125,10 @@ pub struct Credentials(pub Arc<Process>, pub Place);
 
 impl Credentials {
     pub fn at_home(process: Arc<Process>) -> Credentials {
-        Credentials(process, Place { partition: "aws".into(), account: "123456789012".into(), region: "us-east-1".into() })
+        Credentials(
+            process,
+            Place { partition: "aws".into(), account: "123456789012".into(), region: "us-east-1".into() },
+        )
     }
 }
 
@@ -141,8 +144,10 @@ impl Accounts for Credentials {
 
     fn visit(&self, visit: &Visit) -> belay_core::outside::Cloud {
         let Credentials(process, home) = self;
-        let account = visit.role_arn.as_ref().and_then(|arn| arn.split(':').nth(4)).unwrap_or(&home.account).to_owned();
-        let place = Place { account, region: visit.region.clone().unwrap_or(home.region.clone()), ..home.clone() };
+        let account =
+            visit.role_arn.as_ref().and_then(|arn| arn.split(':').nth(4)).unwrap_or(&home.account).to_owned();
+        let place =
+            Place { account, region: visit.region.clone().unwrap_or(home.region.clone()), ..home.clone() };
         belay_core::outside::Cloud {
             catalog: Arc::new(crate::provider::Simulated::all(process)),
             accounts: Arc::new(Credentials(process.clone(), place)),

@@ -19,7 +19,12 @@ fn holdings(world: &World) -> Vec<Holding> {
     let cloud = world.cloud();
     assert_eq!(cloud.violations, Vec::<String>::new());
     let of_spot = |prefix: String| {
-        let here = cloud.things.iter().filter_map(|(id, thing)| Some((id.clone(), (thing.incarnation, thing.properties.value.strip_prefix(&prefix)?.parse().ok()?))));
+        let here = cloud.things.iter().filter_map(|(id, thing)| {
+            Some((
+                id.clone(),
+                (thing.incarnation, thing.properties.value.strip_prefix(&prefix)?.parse().ok()?),
+            ))
+        });
         here.collect()
     };
     spots().iter().map(|spot| of_spot(format!("{spot}/"))).collect()
@@ -39,7 +44,13 @@ async fn persevere(world: &mut World, errand: Errand, mishaps: &[(usize, Mishap)
 }
 
 /// Rolls a generation out and judges it. Gives how it ended, unless it never began.
-async fn chapter(world: &mut World, generation: u32, run: Run, failing: Option<usize>, mishaps: &[(usize, Mishap)]) -> (usize, Option<RolloutStatus>) {
+async fn chapter(
+    world: &mut World,
+    generation: u32,
+    run: Run,
+    failing: Option<usize>,
+    mishaps: &[(usize, Mishap)],
+) -> (usize, Option<RolloutStatus>) {
     let before = holdings(world);
     let count = |world: &mut World| {
         let engine = world.engine();
@@ -58,15 +69,27 @@ async fn chapter(world: &mut World, generation: u32, run: Run, failing: Option<u
     };
 
     let (engine, rollout) = (world.engine(), &rollouts[0]);
-    let (targets, instances) = (engine.targets(rollout, None, 9).expect("the store reads"), engine.instances(&set, None, 9).expect("the store reads"));
+    let (targets, instances) = (
+        engine.targets(rollout, None, 9).expect("the store reads"),
+        engine.instances(&set, None, 9).expect("the store reads"),
+    );
     let mut moved = BTreeSet::new();
     for (number, spot) in spots().iter().enumerate() {
         let is_new = after[number].len() == 3 && after[number].values().all(|(_, has)| *has == generation);
-        assert!(is_new || after[number] == before[number], "{spot} is neither new nor as it was: {:?}", after[number]);
+        assert!(
+            is_new || after[number] == before[number],
+            "{spot} is neither new nor as it was: {:?}",
+            after[number]
+        );
         let state = targets.iter().find(|target| target.spot == *spot).map(|target| target.state);
         assert_eq!(state == Some(TargetState::Succeeded), is_new, "{spot} is reported as {state:?}");
-        assert!(state != Some(TargetState::Failed) || failing == Some(number), "{spot} failed for no reason: {targets:?}");
-        let is_current = instances.iter().any(|each| each.spot == *spot && each.status(set.definition.edition) == InstanceStatus::Current);
+        assert!(
+            state != Some(TargetState::Failed) || failing == Some(number),
+            "{spot} failed for no reason: {targets:?}"
+        );
+        let is_current = instances
+            .iter()
+            .any(|each| each.spot == *spot && each.status(set.definition.edition) == InstanceStatus::Current);
         assert!(is_current == is_new || (run.is_atomic && !is_new), "{spot} has the wrong status");
         moved.extend(is_new.then_some(number));
     }
@@ -77,7 +100,10 @@ async fn chapter(world: &mut World, generation: u32, run: Run, failing: Option<u
     }
     if run.is_atomic {
         assert_eq!(moved.len(), if rollout.status == RolloutStatus::Succeeded { 6 } else { 0 });
-    } else if rollout.status == RolloutStatus::Failed && failing < Some(3) && run.preferences.regions_in_parallel != Some(true) {
+    } else if rollout.status == RolloutStatus::Failed
+        && failing < Some(3)
+        && run.preferences.regions_in_parallel != Some(true)
+    {
         assert!(moved.iter().all(|spot| *spot < 3), "a later region went ahead after a failure");
     }
     (struck, Some(rollout.status))
@@ -86,7 +112,8 @@ async fn chapter(world: &mut World, generation: u32, run: Run, failing: Option<u
 /// Gives each way in which a rollout ended, with whether it was atomic.
 pub fn run_at_random(seed: u64) -> Vec<(bool, String)> {
     simulate(async {
-        let (mut world, rng, mut endings) = (World::new(Rng::with_seed(seed)), &mut Rng::with_seed(!seed), Vec::new());
+        let (mut world, rng, mut endings) =
+            (World::new(Rng::with_seed(seed)), &mut Rng::with_seed(!seed), Vec::new());
         let mishaps = |rng: &mut Rng| -> Vec<_> {
             let kinds = [Mishap::Kill, Mishap::Kill, Mishap::DiskFull, Mishap::Signal];
             (0..rng.usize(..3)).map(|_| (rng.usize(..120), kinds[rng.usize(..kinds.len())])).collect()
@@ -100,13 +127,15 @@ pub fn run_at_random(seed: u64) -> Vec<(bool, String)> {
                 regions_in_parallel: Some(rng.bool()),
                 ..Preferences::default()
             };
-            let (run, failing) = (Run { id: None, preferences, is_atomic }, rng.bool().then(|| rng.usize(..6)));
+            let (run, failing) =
+                (Run { id: None, preferences, is_atomic }, rng.bool().then(|| rng.usize(..6)));
             let (_, status) = chapter(&mut world, generation, run, failing, &mishaps(rng)).await;
             endings.extend(status.map(|status| (is_atomic, status.to_string())));
         }
         persevere(&mut world, Errand::Destroy, &mishaps(rng)).await;
         persevere(&mut world, Errand::Destroy, &[]).await;
-        assert_eq!((world.cloud().things.len(), world.engine().orphans(None).expect("the store reads")), (0, Vec::new()));
+        assert_eq!(world.cloud().things.len(), 0);
+        assert_eq!(world.engine().orphans(None).expect("the store reads"), []);
         endings
     })
 }
@@ -115,7 +144,11 @@ pub fn run_at_random(seed: u64) -> Vec<(bool, String)> {
 pub fn crash_atomic_at(seed: u64, point: usize) -> bool {
     simulate(async {
         let mut world = World::new(Rng::with_seed(seed));
-        let preferences = Preferences { concurrency: Some(Amount::Count(3)), is_soft: Some(true), ..Preferences::default() };
+        let preferences = Preferences {
+            concurrency: Some(Amount::Count(3)),
+            is_soft: Some(true),
+            ..Preferences::default()
+        };
         let run = Run { id: None, preferences, is_atomic: true };
         if seed % 4 >= 2 {
             chapter(&mut world, 1, Run { is_atomic: false, ..run.clone() }, None, &[]).await;

@@ -1,0 +1,1 @@
+"""belay's benchmarks. `scripts/bench` runs them."""

@@ -1,0 +1,28 @@
+import argparse
+import subprocess
+
+from bench.beside import limits, opentofu
+from bench.scale import scale
+from bench.servers import servers
+
+
+def sets(_rounds: int) -> None:
+    for accounts in ("100", "300", "1000"):
+        subprocess.run(
+            ["cargo", "bench", "--quiet", "--workspace", "--bench", "rollout", "--", accounts],
+            check=True,
+        )
+
+
+SUITES = {suite.__name__: suite for suite in (opentofu, limits, scale, sets, servers)}
+
+parser = argparse.ArgumentParser(prog="scripts/bench", description="Prints medians, as Markdown.")
+parser.add_argument(
+    "suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; all by default"
+)
+parser.add_argument("--rounds", type=int, default=3)
+arguments = parser.parse_args()
+if unknown := set(arguments.suites) - SUITES.keys():
+    parser.error(f"there is no suite {unknown.pop()}")
+for name in arguments.suites or SUITES:
+    SUITES[name](arguments.rounds)

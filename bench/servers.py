@@ -1,0 +1,104 @@
+"""Servers on one PostgreSQL, with stacks of five values, so that the store is all that is measured."""
+
+import http.client
+import json
+import os
+import random
+import statistics
+import subprocess
+import time
+import urllib.parse
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+
+from support.postgres import Postgres, postgres
+
+from bench import stacks
+from bench.cloud import cloud
+from bench.measure import table
+from bench.tools import BINARY
+
+TEMPLATE = json.dumps({"Resources": stacks.values(5, "chained").resources})
+CLIENTS, STORED, SAMPLES = 12, 10_000, 500
+
+
+def call(connection: http.client.HTTPConnection, **form: str) -> bytes:
+    connection.request("POST", "/", urllib.parse.urlencode(form))
+    reply = connection.getresponse()
+    answer = reply.read()
+    if reply.status != 200:
+        raise RuntimeError(answer)
+    return answer
+
+
+def start(url: str, count: int, stack: ExitStack) -> list[str]:
+    """Gives the servers' addresses."""
+    addresses = []
+    for _ in range(count):
+        command = [BINARY, "serve", "--listen", "127.0.0.1:0", "--no-auth", "--json"]
+        environment = {**os.environ, "BELAY_STATE": url, "BELAY_KEY": "ab" * 32}
+        server = stack.enter_context(
+            subprocess.Popen(
+                command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            )
+        )
+        stack.callback(server.kill)
+        addresses.append(json.loads(server.stdout.readline() if server.stdout else "")["address"])
+    return addresses
+
+
+def create(addresses: list[str], numbers: range) -> float:
+    """Gives the operations a second, until the last has ended."""
+
+    def client(index: int) -> None:
+        with closing(http.client.HTTPConnection(addresses[index % len(addresses)])) as connection:
+            for number in numbers[index::CLIENTS]:
+                call(
+                    connection, Action="CreateStack", StackName=f"s{number}", TemplateBody=TEMPLATE
+                )
+
+    began = time.perf_counter()
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        list(pool.map(client, range(CLIENTS)))
+    with closing(http.client.HTTPConnection(addresses[0])) as connection:
+        while b"<StackId>" in call(
+            connection, Action="ListStacks", **{"StackStatusFilter.member.1": "CREATE_IN_PROGRESS"}
+        ):
+            time.sleep(0.05)
+    return len(numbers) / (time.perf_counter() - began)
+
+
+def results(database: Postgres) -> Iterator[list[str]]:
+    url, share = database.fresh(), STORED // 3 + 1
+    for count in (1, 2, 3):
+        with ExitStack() as stack:
+            rate = create(start(url, count, stack), range((count - 1) * share, count * share))
+            yield [f"operations a second, {count} of 3 servers", f"{rate:.0f}"]
+    with ExitStack() as stack:
+        connection = stack.enter_context(
+            closing(http.client.HTTPConnection(start(url, 1, stack)[0]))
+        )
+        for action, is_named in (
+            ("ListStacks", False),
+            ("DescribeStacks", False),
+            ("DescribeStacks", True),
+        ):
+            times = []
+            for _ in range(SAMPLES):
+                name, began = (
+                    {"StackName": f"s{random.randrange(STORED)}"} if is_named else {},
+                    time.perf_counter(),
+                )
+                call(connection, Action=action, **name)
+                times.append((time.perf_counter() - began) * 1000)
+            centiles = statistics.quantiles(times, n=100)
+            yield [
+                f"{action}, {'one' if is_named else 'a page of 100'} among {STORED:,}",
+                f"p50 {centiles[49]:.1f} ms, p99 {centiles[98]:.1f} ms",
+            ]
+
+
+def servers(_rounds: int) -> None:
+    with cloud(), postgres() as database:
+        table(["Measure", "Result"], results(database))
