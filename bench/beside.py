@@ -11,6 +11,7 @@ from bench.cloud import Cloud, cloud
 from bench.measure import Cost, median, table
 from bench.tools import Belay, Tofu
 
+KINDS: list[type[Belay] | type[Tofu]] = [Belay, Tofu]
 WORK = [
     (stacks.parameters(200), ("create", "nothing to change", "destroy")),
     (stacks.mixed(8), ("create", "destroy")),
@@ -26,7 +27,7 @@ def pair(ours: float, theirs: float, digits: int) -> str:
 def compared(proxy: Cloud, rounds: int) -> Iterator[list[str]]:
     for stack, steps in WORK:
         costs: dict[tuple[type, str], list[Cost]] = defaultdict(list)
-        for kind in [Belay, Tofu] * rounds:
+        for kind in KINDS * rounds:
             proxy.forward("POST", "/moto-api/reset", {}, b"")
             tool = kind(stack)
             for step in steps:
@@ -77,7 +78,8 @@ def bounded(proxy: Cloud, rounds: int) -> Iterator[list[str]]:
         proxy.forward("POST", "/moto-api/reset", {}, b"")
     yield [
         f"{chain.name}, against a bare client",
-        f"{median(ours).wall:.2f} s / {median(bare).wall:.2f} s = {median(ours).wall / median(bare).wall:.3f}",
+        f"{median(ours).wall:.2f} s / {median(bare).wall:.2f} s = "
+        f"{median(ours).wall / median(bare).wall:.3f}",
     ]
 
     proxy.configure(0)

@@ -15,7 +15,8 @@ import psutil
 SMALL_PARENT = """
 import json, os, sys, time
 began = time.perf_counter()
-child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)])
+to_stderr = [(os.POSIX_SPAWN_DUP2, 2, 1)]
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=to_stderr)
 _, status, used = os.wait4(child, 0)
 wall, cpu = time.perf_counter() - began, used.ru_utime + used.ru_stime
 print(json.dumps([os.waitstatus_to_exitcode(status), wall, cpu, used.ru_maxrss / 1024]))
@@ -37,7 +38,7 @@ def median(costs: Iterable[Cost]) -> Cost:
 def run(
     command: Sequence[object], folder: Path, environment: Mapping[str, str], code: int = 0
 ) -> Cost:
-    """Its memory is that of its largest process, or of all of them together if that is ever more."""
+    """Its memory is that of its largest process, or of all together if that is ever more."""
     log, together = folder / "log", 0
     with log.open("w") as stderr:
         arguments = [sys.executable, "-IS", "-c", SMALL_PARENT, *map(str, command)]

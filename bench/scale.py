@@ -55,7 +55,8 @@ def rows_written(size: int) -> int:
         for name in names:
             for verb in ("INSERT", "UPDATE", "DELETE"):
                 store.execute(
-                    f"CREATE TRIGGER {name}_{verb} AFTER {verb} ON {name} BEGIN INSERT INTO written VALUES (1); END"
+                    f"CREATE TRIGGER {name}_{verb} AFTER {verb} ON {name} "
+                    "BEGIN INSERT INTO written VALUES (1); END"
                 )
         stack.resources["V0"]["Properties"]["Value"] = "2"
         tool.write(stack)

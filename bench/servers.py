@@ -1,4 +1,4 @@
-"""Servers on one PostgreSQL, with stacks of five values, so that the store is all that is measured."""
+"""Servers on one PostgreSQL. The stacks are five values, so only the store is measured."""
 
 import http.client
 import json
@@ -12,12 +12,11 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
-from support.postgres import Postgres, postgres
-
 from bench import stacks
 from bench.cloud import cloud
 from bench.measure import table
 from bench.tools import BINARY
+from support.postgres import Postgres, postgres
 
 TEMPLATE = json.dumps({"Resources": stacks.values(5, "chained").resources})
 CLIENTS, STORED, SAMPLES = 12, 10_000, 500

@@ -89,7 +89,7 @@ def mixed(each: int) -> Stack:
 
 
 def values(count: int, shape: str = "wide", text: str = "1") -> Stack:
-    """`shape` is "wide", "chained", or "layered" in layers of a hundred that each use two of the layer before."""
+    """`shape` is "wide", "chained", or "layered": by hundreds, each using two of the last."""
     stack = Stack(f"{count:,} values", 0, 0)
     for number in range(count):
         before = {

@@ -54,7 +54,7 @@ class Tofu(Tool):
             {"provider": {"aws": aws}} if stack.latency else {}
         )
         (self.folder / "main.tf.json").write_text(json.dumps(module))
-        # conda-forge puts providers beside the `bin` that holds tofu, under Terraform's registry's name.
+        # conda-forge puts providers beside the `bin` that holds tofu.
         plugins = Path(shutil.which("tofu") or "tofu").parents[1] / "plugins"
         host = next(plugins.glob("*/hashicorp/aws")).parents[1].name
         if stack.latency:

@@ -135,31 +135,86 @@ def test_a_call_that_cannot_be_done_says_why(api, cloud):
         return app | text | {"RollbackConfiguration": {"RollbackTriggers": [alarm | trigger]}}
 
     calls = [
-        ("create_stack", {"StackName": "a_b"} | text, "Value 'a_b' at 'stackName' failed to satisfy constraint: Member must satisfy regular expression pattern: [a-zA-Z][-a-zA-Z0-9]*|arn:[-a-zA-Z0-9:/._+]*"),
-        ("create_stack", ghost | {"TemplateBody": "#" * 51201}, "' at 'templateBody' failed to satisfy constraint: Member must have length less than or equal to 51200"),
-        ("create_stack", ghost | {"TemplateURL": "s3://bucket/key"}, "S3 error: Domain name specified in bucket is not a valid S3 domain"),
-        ("create_stack", ghost | {"TemplateURL": "http://127.0.0.1:1/a/b"}, "TemplateURL must be a supported URL."),
-        ("create_stack", ghost | text | {"Parameters": pairs(X="1")}, "Parameters: [X] do not exist in the template"),
-        ("create_stack", ghost | text | {"Capabilities": ["ALL"]}, "satisfy enum value set: [CAPABILITY_IAM, CAPABILITY_NAMED_IAM"),
+        (
+            "create_stack",
+            {"StackName": "a_b"} | text,
+            "Value 'a_b' at 'stackName' failed to satisfy constraint: "
+            "Member must satisfy regular expression pattern: "
+            "[a-zA-Z][-a-zA-Z0-9]*|arn:[-a-zA-Z0-9:/._+]*",
+        ),
+        (
+            "create_stack",
+            ghost | {"TemplateBody": "#" * 51201},
+            "' at 'templateBody' failed to satisfy constraint: "
+            "Member must have length less than or equal to 51200",
+        ),
+        (
+            "create_stack",
+            ghost | {"TemplateURL": "s3://bucket/key"},
+            "S3 error: Domain name specified in bucket is not a valid S3 domain",
+        ),
+        (
+            "create_stack",
+            ghost | {"TemplateURL": "http://127.0.0.1:1/a/b"},
+            "TemplateURL must be a supported URL.",
+        ),
+        (
+            "create_stack",
+            ghost | text | {"Parameters": pairs(X="1")},
+            "Parameters: [X] do not exist in the template",
+        ),
+        (
+            "create_stack",
+            ghost | text | {"Capabilities": ["ALL"]},
+            "satisfy enum value set: [CAPABILITY_IAM, CAPABILITY_NAMED_IAM",
+        ),
         ("describe_stacks", ghost, "Stack with id ghost does not exist"),
         ("get_template", ghost, "Stack with id ghost does not exist"),
         ("describe_stack_events", ghost, "Stack [ghost] does not exist"),
         ("describe_change_set", ghost | {"ChangeSetName": "c"}, "Stack [ghost] does not exist"),
         ("delete_change_set", ghost | {"ChangeSetName": "c"}, "Stack [ghost] does not exist"),
-        ("create_change_set", ghost | text | {"ChangeSetName": "c"}, "Stack [ghost] does not exist"),
-        ("describe_stack_resource", ghost | {"LogicalResourceId": "P"}, "Stack 'ghost' does not exist"),
-        ("delete_change_set", {"ChangeSetName": "c"}, "StackName must be specified if ChangeSetName is not specified as an ARN."),
+        (
+            "create_change_set",
+            ghost | text | {"ChangeSetName": "c"},
+            "Stack [ghost] does not exist",
+        ),
+        (
+            "describe_stack_resource",
+            ghost | {"LogicalResourceId": "P"},
+            "Stack 'ghost' does not exist",
+        ),
+        (
+            "delete_change_set",
+            {"ChangeSetName": "c"},
+            "StackName must be specified if ChangeSetName is not specified as an ARN.",
+        ),
         ("get_template", {}, "StackName is required if ChangeSetName is not specified."),
         ("get_template", {"ChangeSetName": "c"}, "StackName is a required parameter."),
         ("update_stack", app, "Either Template URL or Template Body must be specified."),
         ("update_stack", app | {"UsePreviousTemplate": True}, "No updates are to be performed."),
-        ("update_stack", app | text | {"ResourceTypes": ["AWS::EC2::*"]}, "Resource type AWS::SQS::Queue is not allowed by parameter ResourceTypes [AWS::EC2::*]"),
-        ("update_stack", app | {"TemplateBody": body({"P": queue()})}, "modifies resource type of the following resources: [P]"),
+        (
+            "update_stack",
+            app | text | {"ResourceTypes": ["AWS::EC2::*"]},
+            "Resource type AWS::SQS::Queue is not allowed by parameter ResourceTypes [AWS::EC2::*]",
+        ),
+        (
+            "update_stack",
+            app | {"TemplateBody": body({"P": queue()})},
+            "modifies resource type of the following resources: [P]",
+        ),
         ("update_stack", triggered(Type="Other"), "Rollback Trigger Type not supported"),
-        ("update_stack", triggered(Arn="arn:aws:cloudwatch:us-east-1:1:x"), "RelativeId of a Rollback Trigger's ARN is incorrect"),
+        (
+            "update_stack",
+            triggered(Arn="arn:aws:cloudwatch:us-east-1:1:x"),
+            "RelativeId of a Rollback Trigger's ARN is incorrect",
+        ),
         ("update_stack", triggered(), "belay does not support RollbackTriggers"),
-        ("delete_stack", app | {"DeploymentConfig": {"Mode": "EXPRESS"}}, "belay does not support the parameter DeploymentConfig"),
-    ]  # fmt: skip
+        (
+            "delete_stack",
+            app | {"DeploymentConfig": {"Mode": "EXPRESS"}},
+            "belay does not support the parameter DeploymentConfig",
+        ),
+    ]
     for action, arguments, message in calls:
         with refused(message):
             getattr(api, action)(**arguments)
@@ -199,7 +254,10 @@ def test_an_output_with_an_unknown_attribute_fails_before_any_resource(api):
     api.create(
         using("1", Outputs={"O": {"Value": {"Fn::GetAtt": "P.Odd"}}}), status="ROLLBACK_COMPLETE"
     )
-    reason = "[Error] /Outputs/O/Value/Fn::GetAtt: Resource type AWS::SSM::Parameter does not support attribute {Odd}."
+    reason = (
+        "[Error] /Outputs/O/Value/Fn::GetAtt: "
+        "Resource type AWS::SSM::Parameter does not support attribute {Odd}."
+    )
     assert api.story()[1:] == [
         ("app", "ROLLBACK_IN_PROGRESS", f"{reason} Rollback requested by user."),
         ("app", "ROLLBACK_COMPLETE"),

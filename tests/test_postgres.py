@@ -150,7 +150,7 @@ def test_an_operation_outlasts_the_database(belay, database, site):
 
 @contextlib.contextmanager
 def losing_acknowledgements(port, lost):
-    """A port to PostgreSQL that hangs up on every commit to the journal, once that is on its way."""
+    """A port to PostgreSQL that hangs up on each commit to the journal, once it is on its way."""
 
     def pump(source, sink, seen):
         with contextlib.suppress(OSError), source, sink:

@@ -343,7 +343,7 @@ def test_a_set_can_be_a_resource_that_rolls_back_with_its_stack(api, cloud):
 
 
 class Organization:
-    """`outer` holds the first account and `inner`, which holds the second. The third is in the root."""
+    """The root holds the third account and `outer`: the first, and `inner` with the second."""
 
     def __init__(self, cloud):
         self.api = client("organizations", f"http://127.0.0.1:{cloud.port}")

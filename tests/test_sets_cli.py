@@ -111,7 +111,8 @@ def test_a_rollout_is_stopped_from_another_process(belay, cloud, proxy):
 def test_a_module_gets_each_target_s_credentials(belay, cloud, tmp_path):
     module = tmp_path / "module"
     module.mkdir()
-    script = f"echo $AWS_ACCESS_KEY_ID $AWS_SECRET_ACCESS_KEY $AWS_SESSION_TOKEN $AWS_REGION >> {tmp_path}/seen"
+    variables = "$AWS_ACCESS_KEY_ID $AWS_SECRET_ACCESS_KEY $AWS_SESSION_TOKEN $AWS_REGION"
+    script = f"echo {variables} >> {tmp_path}/seen"
     provisioner = f'provisioner "local-exec" {{ command = "{script}" }}'
     (module / "main.tf").write_text(f'resource "terraform_data" "it" {{\n{provisioner}\n}}\n')
     deploying(
