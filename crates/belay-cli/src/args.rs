@@ -249,7 +249,7 @@ pub enum GraphFormat {
 
 #[derive(Args)]
 pub struct SourceArgs {
-    /// A CloudFormation template (`-` for stdin), or a Terraform module's folder
+    /// A CloudFormation template (`-` for stdin), a CDK `cdk.out` folder, or a Terraform module's folder
     pub source: PathBuf,
     /// A parameter; it wins over the file's
     #[arg(short = 'p', long = "parameter", value_name = "KEY=VALUE")]
@@ -264,6 +264,9 @@ pub struct DeployArgs {
     pub stack: String,
     #[command(flatten)]
     pub source: SourceArgs,
+    /// Leave out the CDK stacks that this one depends on
+    #[arg(long)]
+    pub exclusively: bool,
     #[command(flatten)]
     pub policy: PolicyArgs,
 }

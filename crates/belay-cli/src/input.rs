@@ -71,7 +71,7 @@ impl SourceArgs {
             .map_err(Error::Template)
     }
 
-    fn parameters(&self) -> Result<BTreeMap<String, String>> {
+    pub fn parameters(&self) -> Result<BTreeMap<String, String>> {
         let mut given = BTreeMap::new();
         for pair in &self.parameter {
             // Neither message quotes a value, which may be a secret.
@@ -94,13 +94,6 @@ impl SourceArgs {
 }
 
 fn module(path: &Path, parameters: &BTreeMap<String, String>) -> Result<Source> {
-    if !terraform::is_module(path) && path.join("manifest.json").exists() {
-        let hint = "deploy one of its `*.template.json` files, if that needs no assets";
-        return Err(Error::refused(
-            format!("{} is a CDK cloud assembly, which belay cannot deploy", name(path)),
-            hint,
-        ));
-    }
     let folder = resolved(path)?;
     let properties = terraform::properties(&folder, parameters)?;
     let variables = properties.get("Variables").cloned().unwrap_or_default();
@@ -108,7 +101,7 @@ fn module(path: &Path, parameters: &BTreeMap<String, String>) -> Result<Source> 
 }
 
 /// One spelling for each folder, so that the way it was named never shows up as a change.
-fn resolved(folder: &Path) -> Result<PathBuf> {
+pub fn resolved(folder: &Path) -> Result<PathBuf> {
     let failed = |problem: String| {
         Error::refused(
             format!("cannot use the folder {}: {problem}", folder.display()),

@@ -1,9 +1,11 @@
 //! The `belay` command: arguments, terminal output and wiring.
 
 mod args;
+mod cdk;
 mod commands;
 mod exit;
 mod input;
+mod lineup;
 mod render;
 mod server_args;
 mod session;

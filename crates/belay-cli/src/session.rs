@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use belay_aws::{Aws, Settings};
+use belay_core::outside::Visit;
 use belay_core::provider::{Catalog, Catalogs};
 use belay_engine::{Control, Engine, Error, Result};
 use belay_host::machine::ThisMachine;
@@ -54,6 +55,14 @@ impl Session {
             ..Control::default()
         };
         Ok(Session { engine, control, json: global.json, yes: global.yes })
+    }
+
+    /// The same session in another region, if one is given.
+    pub fn in_region(&self, region: Option<&str>) -> Session {
+        let visit =
+            |region: &str| self.engine.visiting(&Visit { region: Some(region.into()), role_arn: None });
+        let engine = region.map_or_else(|| self.engine.clone(), visit);
+        Session { engine, control: self.control.clone(), json: self.json, yes: self.yes }
     }
 
     pub async fn confirm(&self, question: &str) -> Result<()> {

@@ -64,6 +64,15 @@ impl Engine {
         Ok(Some(Destruction { record, summary: Summary { changes, outputs: Vec::new() }, policy }))
     }
 
+    /// While it is on, the stack cannot be destroyed.
+    pub async fn set_termination_protection(&self, name: &str, is_on: bool) -> Result<()> {
+        let key = self.locate_live(name).await?.key;
+        Ok(self.store(|store, _| match is_on {
+            true => store.attach(&key, Shelf::Protection, "", &()),
+            false => store.detach(&key, Shelf::Protection, ""),
+        })?)
+    }
+
     /// Shows what goes with each nested stack that is deleted.
     pub(crate) fn add_nested(&self, changes: &mut [Change], policy: &Policy) -> Result<()> {
         for change in

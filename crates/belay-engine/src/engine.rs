@@ -26,6 +26,11 @@ impl Engine {
         Engine { store, catalog, host, cloud, local }
     }
 
+    /// Every type that it can deploy.
+    pub fn catalog(&self) -> Arc<dyn Catalog> {
+        self.catalog.clone()
+    }
+
     /// The same engine in another region, or under a role.
     #[must_use]
     pub fn visiting(&self, visit: &Visit) -> Engine {

@@ -79,6 +79,17 @@ impl Engine {
         }
     }
 
+    /// Refuses credentials for any account but the one that the stack `name` is written for.
+    pub async fn require_account(&self, name: &str, account: &str) -> Result<()> {
+        match self.cloud.accounts.place().await? {
+            here if here.account == account => Ok(()),
+            here => Err(Error::refused(
+                format!("`{name}` is written for account {account}, but the credentials lead to {here}"),
+                "choose its account with `--profile` or `--role-arn`",
+            )),
+        }
+    }
+
     /// Credentials for another account never touch a stack's objects.
     pub(crate) async fn require_place(&self, name: &str, home: Option<&Place>) -> Result<()> {
         let Some(home) = home else { return Ok(()) };

@@ -209,7 +209,9 @@ impl Source {
         Source { extras: Extras { origin, ..self.extras }, ..self }
     }
 
-    pub(crate) fn previewing(self) -> Source {
+    /// For a plan that is only shown: an export that is not there yet counts as unknown.
+    #[must_use]
+    pub fn previewing(self) -> Source {
         Source { extras: Extras { is_preview: true, ..self.extras }, ..self }
     }
 

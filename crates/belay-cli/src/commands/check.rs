@@ -1,36 +1,56 @@
 //! `validate` and `graph`, which need no store and no account.
 
-use belay_engine::{Checked, Error, Findings, Result};
+use belay_core::model::STACK_TYPE;
+use belay_engine::{Checked, Error, Findings, Result, Source};
 use belay_host::terraform;
-use belay_template::Diagnostic;
-use serde_json::json;
+use belay_template::{Diagnostic, Resource};
+use serde_json::{Value as Json, json};
 
 use crate::args::{Global, GraphFormat, SourceArgs};
+use crate::cdk::{self, Assembly};
 use crate::exit::Exit;
+use crate::lineup::Shares;
+use crate::render::Node;
 use crate::session::{catalog, run_dir, state_path};
 use crate::{render, terminal};
 
-fn check(global: &Global, source: &SourceArgs) -> Result<Checked> {
-    Ok(source.load()?.check(catalog(global)))
+fn assembly(source: &SourceArgs) -> Result<Option<Assembly>> {
+    Assembly::is_at(&source.source).then(|| Assembly::read(&source.source)).transpose()
 }
 
-pub async fn validate(global: &Global, source: &SourceArgs) -> Result<Exit> {
-    let checked = match check(global, source) {
-        Ok(checked) if checked.goal.whole.is_some() => with_terraforms_verdict(global, checked).await,
-        checked => checked,
-    };
-    let (findings, content): (Findings, _) = match checked {
-        Ok(checked) if checked.goal.whole.is_some() => (checked.findings, "a Terraform module".to_owned()),
-        Ok(checked) => (checked.findings, render::count(checked.goal.blueprint.resources.len(), "resource")),
-        Err(Error::Template(findings)) => (*findings, String::new()),
-        Err(error) => return Err(error),
-    };
-    render::findings(&findings);
-    let is_valid = !findings.has_errors();
+/// The source, or one for each stack of an assembly.
+fn sources(args: &SourceArgs, assembly: Option<&Assembly>) -> Result<Vec<Result<Source>>> {
+    let Some(Assembly { stacks, .. }) = assembly else { return Ok(vec![args.load()]) };
+    let sources: Vec<_> = stacks.iter().map(cdk::Stack::source).collect();
+    let shares = Shares::new(args.parameters()?, sources.iter().flatten());
+    let give = |(index, source): (usize, Result<Source>)| Ok(shares.give(source?, index + 1 == stacks.len()));
+    Ok(sources.into_iter().enumerate().map(give).collect())
+}
+
+pub async fn validate(global: &Global, args: &SourceArgs) -> Result<Exit> {
+    let (catalog, mut is_valid, mut diagnostics) = (catalog(global), true, Vec::<Json>::new());
+    for source in sources(args, assembly(args)?.as_ref())? {
+        let (findings, content): (Findings, _) = match source.map(|source| source.check(catalog.clone())) {
+            Ok(checked) if checked.goal.whole.is_some() => {
+                (with_terraforms_verdict(global, checked).await?.findings, "a Terraform module".to_owned())
+            }
+            Ok(Checked { goal, findings }) => {
+                (findings, render::count(goal.blueprint.resources.len(), "resource"))
+            }
+            Err(Error::Template(findings)) => (*findings, String::new()),
+            Err(error) => return Err(error),
+        };
+        render::findings(&findings);
+        is_valid &= !findings.has_errors();
+        if let Json::Array(more) = render::findings_json(&findings) {
+            diagnostics.extend(more);
+        }
+        if !global.json && !findings.has_errors() {
+            terminal::out(&format!("{} is valid: {}\n", terminal::tame(&findings.name), content))?;
+        }
+    }
     if global.json {
-        terminal::out_raw(json!({"valid": is_valid, "diagnostics": render::findings_json(&findings)}))?;
-    } else if is_valid {
-        terminal::out(&format!("{} is valid: {}\n", terminal::tame(&findings.name), content))?;
+        terminal::out_raw(json!({"valid": is_valid, "diagnostics": diagnostics}))?;
     }
     Ok(if is_valid { Exit::Done } else { Exit::Refused })
 }
@@ -46,8 +66,27 @@ async fn with_terraforms_verdict(global: &Global, mut checked: Checked) -> Resul
     Ok(checked)
 }
 
-pub fn graph(global: &Global, source: &SourceArgs, format: GraphFormat) -> Result<Exit> {
-    let Checked { goal, findings } = check(global, source)?;
+pub fn graph(global: &Global, args: &SourceArgs, format: GraphFormat) -> Result<Exit> {
+    let mut nodes = Vec::new();
+    match assembly(args)? {
+        Some(assembly) if assembly.stacks.len() > 1 => nodes.extend(assembly.stacks.iter().map(stack_node)),
+        assembly => {
+            for source in sources(args, assembly.as_ref())? {
+                nodes.extend(resource_nodes(source?.check(catalog(global)))?);
+            }
+        }
+    }
+    terminal::out_raw(if global.json { json!(nodes).to_string() } else { render::graph(&nodes, format) })?;
+    Ok(Exit::Done)
+}
+
+fn stack_node(stack: &cdk::Stack) -> Node {
+    let plain = |id: &String| id.replace(|char: char| !char.is_ascii_alphanumeric() && char != '-', "_");
+    let depends_on = stack.needs.iter().map(plain).collect();
+    Node { logical_id: plain(&stack.id), type_name: STACK_TYPE.to_owned(), depends_on }
+}
+
+fn resource_nodes(Checked { goal, findings }: Checked) -> Result<Vec<Node>> {
     if goal.whole.is_some() {
         return Err(Error::refused(
             "belay does not draw the inside of a Terraform module",
@@ -58,12 +97,10 @@ pub fn graph(global: &Global, source: &SourceArgs, format: GraphFormat) -> Resul
         return Err(Error::Template(Box::new(findings)));
     }
     render::findings(&findings);
-    let resources = &goal.blueprint.resources;
-    if global.json {
-        let node = |resource: &belay_template::Resource| json!({"logical_id": resource.logical_id, "type": resource.type_name, "depends_on": resource.depends_on});
-        terminal::out_raw(resources.iter().map(node).collect::<serde_json::Value>())?;
-    } else {
-        terminal::out_raw(render::graph(resources, format))?;
-    }
-    Ok(Exit::Done)
+    let node = |Resource { logical_id, type_name, depends_on, .. }: &Resource| Node {
+        logical_id: logical_id.clone(),
+        type_name: type_name.clone(),
+        depends_on: depends_on.clone(),
+    };
+    Ok(goal.blueprint.resources.iter().map(node).collect())
 }

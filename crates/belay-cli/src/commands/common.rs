@@ -45,12 +45,28 @@ pub fn after(earlier: &[Report], result: Result<Exit>) -> Result<Exit> {
     }
 }
 
-/// Prints an operation's data. What people read of it has been shown as progress.
+/// An operation's data. What people read of it has been shown as progress.
+pub struct Ending {
+    pub exit: Exit,
+    pub json: Json,
+    pub text: String,
+}
+
+impl Ending {
+    pub fn of(report: &Report) -> Ending {
+        let text =
+            if report.verdict == Verdict::Succeeded { render::outputs(&report.stack) } else { String::new() };
+        Ending { exit: report.verdict.into(), json: render::report_json(report), text }
+    }
+
+    pub fn print(self, session: &Session) -> Exit {
+        print_result(session, &self.json, &self.text);
+        self.exit
+    }
+}
+
 pub fn conclude(session: &Session, report: &Report) -> Exit {
-    let outputs =
-        if report.verdict == Verdict::Succeeded { render::outputs(&report.stack) } else { String::new() };
-    print_result(session, &render::report_json(report), &outputs);
-    report.verdict.into()
+    Ending::of(report).print(session)
 }
 
 /// The exit code must tell what became of the stack, so failing to print cannot change it.

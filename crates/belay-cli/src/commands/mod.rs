@@ -18,6 +18,7 @@ use belay_engine::Result;
 
 use crate::args::{Cli, Command, OrphansCommand, StateCommand, TerraformCommand};
 use crate::exit::Exit;
+use crate::lineup::Lineup;
 use crate::session::{Session, run_dir, state_path};
 
 pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
@@ -26,25 +27,24 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Validate(source) => check::validate(&global, &source).await,
         Command::Graph { source, format } => check::graph(&global, &source, format),
         Command::Plan { deploy, out, check } => {
-            let source = deploy.source.load()?;
-            deploy::plan(&changing()?, &deploy.stack, source, deploy.policy.policy(), out.as_deref(), check)
-                .await
+            let lineup = Lineup::load(&deploy)?;
+            deploy::plan(&changing()?, lineup, deploy.policy.policy(), out.as_deref(), check).await
         }
         Command::Apply { file, run } => {
             let bytes = crate::input::read(&file, crate::input::LARGEST_RECORD)?;
             deploy::apply(&changing()?, &bytes, &run).await
         }
         Command::Deploy(deploy) => {
-            let (policy, source) = (deploy.policy.policy(), deploy.source.load()?);
-            deploy::deploy(&changing()?, &deploy.stack, source, policy).await
+            let (policy, lineup) = (deploy.policy.policy(), Lineup::load(&deploy)?);
+            deploy::deploy(&changing()?, lineup, policy).await
         }
         Command::Import { deploy, objects } => {
             let imports: std::collections::BTreeMap<_, _> = objects.iter().cloned().collect();
             if imports.len() < objects.len() {
                 crate::args::wrong_usage("a logical id is given twice");
             }
-            let (policy, source) = (deploy.policy.policy(), deploy.source.load()?.with_imports(imports));
-            deploy::deploy(&changing()?, &deploy.stack, source, policy).await
+            let (policy, lineup) = (deploy.policy.policy(), Lineup::load(&deploy)?.with_imports(imports));
+            deploy::deploy(&changing()?, lineup, policy).await
         }
         Command::Destroy { stack, run } => deploy::destroy(&changing()?, &stack, run.policy()).await,
         Command::Recover { stack, rollback, skip, notify } => {
@@ -66,9 +66,9 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Backend(command) => backend::run(&global, command).await,
         Command::Key(command) => keys::run(&global, command),
         Command::Terraform(TerraformCommand::Adopt(deploy)) => {
-            let (policy, source) =
-                (Policy { take_over_state: true, ..deploy.policy.policy() }, deploy.source.load()?);
-            deploy::deploy(&changing()?, &deploy.stack, source, policy).await
+            let (policy, lineup) =
+                (Policy { take_over_state: true, ..deploy.policy.policy() }, Lineup::load(&deploy)?);
+            deploy::deploy(&changing()?, lineup, policy).await
         }
         Command::Terraform(TerraformCommand::Export { stack, resource, out, release }) => {
             let run_dir = run_dir(&state_path(&global)?);

@@ -1,18 +1,26 @@
 //! The dependency graph, for Graphviz or Mermaid.
 
-use belay_template::Resource;
+use serde::Serialize;
 
 use crate::args::GraphFormat;
 
-/// Logical ids are letters and digits, and a checked type is a plain name, so nothing needs escaping.
-pub fn graph(resources: &[Resource], format: GraphFormat) -> String {
+/// Its names are plain ones, so nothing needs escaping.
+#[derive(Serialize)]
+pub struct Node {
+    pub logical_id: String,
+    #[serde(rename = "type")]
+    pub type_name: String,
+    pub depends_on: Vec<String>,
+}
+
+pub fn graph(resources: &[Node], format: GraphFormat) -> String {
     // Mermaid gives these words a meaning of its own.
     let node = |id: &str| match id {
         "end" | "graph" | "subgraph" | "flowchart" | "style" | "class" | "classDef" | "click" | "call"
         | "default" | "href" => format!("{id}_"),
         _ => id.to_owned(),
     };
-    let nodes = resources.iter().map(|Resource { logical_id: id, type_name, .. }| match format {
+    let nodes = resources.iter().map(|Node { logical_id: id, type_name, .. }| match format {
         GraphFormat::Dot => format!("  \"{id}\" [label=\"{id}\\n{type_name}\"];\n"),
         GraphFormat::Mermaid => format!("  {}[\"{id}<br>{type_name}\"]\n", node(id)),
     });

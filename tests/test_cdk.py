@@ -1,0 +1,208 @@
+"""Assemblies that the real aws-cdk-lib writes, judged by what moto holds."""
+
+import base64
+import fcntl
+import hashlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import zipfile
+from pathlib import Path
+
+import boto3
+import pytest
+from botocore.config import Config
+
+from support.cloud import OTHER_REGION, Cloud, moto
+
+VERSION = "/cdk-bootstrap/hnb659fds/version"
+
+
+def assets(region):
+    return f"cdk-hnb659fds-assets-123456789012-{region}"
+
+
+@pytest.fixture(scope="session")
+def out(tmp_path_factory, worker_id):
+    """The folder of assemblies. Synthesis is slow, so all workers share one."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "assemblies"
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            folder.mkdir()
+            env = {"NODE_PATH": os.environ["BELAY_TEST_NODE_MODULES"], "CDK_VALIDATION": "false"}
+            app = Path(__file__).parent / "cdk" / "app.js"
+            subprocess.run(["node", app], cwd=folder, env={**os.environ, **env}, check=True)
+    return folder
+
+
+def bootstrap(cloud, region="us-east-1", version="30"):
+    """As much of `cdk bootstrap` as an app needs."""
+    endpoint, direct = f"http://127.0.0.1:{cloud.port}", Config(proxies={})
+    ssm, s3 = (
+        boto3.client(service, region, endpoint_url=endpoint, config=direct)
+        for service in ("ssm", "s3")
+    )
+    ssm.put_parameter(Name=VERSION, Type="String", Value=version, Overwrite=True)
+    where = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+    s3.create_bucket(Bucket=assets(region), **({} if region == "us-east-1" else where))
+    return ssm
+
+
+@pytest.fixture
+def with_policies(proxy, tmp_path_factory, monkeypatch):
+    """A moto that knows AWS's managed policies, which are too slow to load for every test."""
+    monkeypatch.setenv("MOTO_IAM_LOAD_MANAGED_POLICIES", "true")
+    with moto(tmp_path_factory.mktemp("moto")) as port:
+        proxy.upstream = port
+        yield Cloud(port)
+
+
+def test_an_app_of_two_stacks_deploys_updates_rolls_back_and_is_destroyed(
+    belay, with_policies, proxy, out
+):
+    cloud = with_policies
+    bootstrap(cloud)
+    before = cloud.contents()
+
+    def worker():
+        (function,) = cloud.functions.list_functions()["Functions"]
+        return function
+
+    def published():
+        """Each zip, by the code in it."""
+        bucket, found = assets("us-east-1"), {}
+        for each in cloud.s3.list_objects_v2(Bucket=bucket).get("Contents", []):
+            body = cloud.s3.get_object(Bucket=bucket, Key=each["Key"])["Body"].read()
+            found[zipfile.ZipFile(io.BytesIO(body)).read("index.py").decode()] = body
+        return found
+
+    def runs(code):
+        digest = hashlib.sha256(published()[code]).digest()
+        return worker()["CodeSha256"] == base64.b64encode(digest).decode()
+
+    plan = belay.plan(out / "shop1", "--json", "--check", stack="Service", code=5).json
+    assert (plan["stack"], plan["dependencies"][0]["stack"]) == ("shop-service", "Data")
+    assert "AWS::Lambda::Function" in [change["type"] for change in plan["changes"]]
+    belay.plan(out / "shop1", "--out", "saved", stack="Service", code=1).says("`Data` has to be")
+    assert proxy.changes() == []
+
+    report = belay.deploy(out / "shop1", "--json", stack="Service").json
+    assert report["outputs"] == {"Function": worker()["FunctionName"]}
+    assert report["dependencies"][0]["status"] == "CREATE_COMPLETE"
+    (table,), (queue,) = (
+        cloud.dynamodb.list_tables()["TableNames"],
+        cloud.sqs.list_queues()["QueueUrls"],
+    )
+    variables = worker()["Environment"]["Variables"]
+    assert (variables["TABLE"], variables["QUEUE"].split("/")[-1]) == (table, queue.split("/")[-1])
+    assert cloud.sqs.list_queue_tags(QueueUrl=queue)["Tags"]["team"] == "storage"
+    assert f"table/{table}" in json.dumps(cloud.contents("iam"), default=str)
+    assert runs("VERSION = 1")
+
+    proxy.changes()
+    belay.deploy(out / "shop1", stack="shop-service").says("No changes")
+    assert proxy.changes() == []
+
+    belay.deploy(out / "shop2", stack="Service")
+    assert runs("VERSION = 2")
+    assert worker()["Timeout"] == 2
+
+    service = cloud.contents("iam", "lambda")
+    failed = belay.deploy(out / "failing", stack="Service", code=3)
+    failed.says("planted failure", "`Data` was deployed first")
+    assert cloud.contents("iam", "lambda") == service
+    assert runs("VERSION = 2")
+    timeout = cloud.sqs.get_queue_attributes(QueueUrl=queue, AttributeNames=["VisibilityTimeout"])
+    assert timeout["Attributes"] == {"VisibilityTimeout": "180"}
+
+    belay.destroy(stack="Data", code=1).says("shop-service")
+    belay.destroy(stack="shop-service")
+    belay.destroy(stack="Data")
+    assert cloud.contents() == before
+
+
+def test_a_stage_goes_to_its_own_region_with_its_nested_stack(belay, cloud, out):
+    ssm = bootstrap(cloud, "eu-west-1")
+
+    def parameters():
+        found = ssm.get_parameters(Names=["/size", "/page"])["Parameters"]
+        return {each["Name"]: each["Value"] for each in found}
+
+    belay.deploy(out / "protected", "-p", "Sise=3", stack="Prod/Web", code=1).says("no parameter")
+    belay.deploy(out / "protected", "-p", "Size=3", stack="Prod/Web")
+    assert parameters()["/size"] == "3"
+    bucket, key = parameters()["/page"].removeprefix("s3://").split("/")
+    assert cloud.s3.get_object(Bucket=bucket, Key=key)["Body"].read() == b"a page"
+    assert cloud.parameters() == {}
+    belay.plan(out / "protected", "-p", "Size=3", "--check", stack="Prod-Web")
+
+    belay.destroy(*OTHER_REGION, stack="Prod-Web")
+    belay.destroy(*OTHER_REGION, stack="Prod-Base", code=1).says("protection")
+    belay.deploy(out / "unprotected", "--exclusively", stack="Prod/Web")
+    assert parameters().keys() == {"/size", "/page"}
+    belay.destroy(*OTHER_REGION, stack="Prod-Web")
+    belay.deploy(out / "unprotected", "-p", "Size=3", stack="Prod/Base")
+    belay.destroy(*OTHER_REGION, stack="Prod-Base")
+    assert parameters() == {}
+
+
+def test_an_account_that_is_not_bootstrapped_is_told_so(belay, cloud, proxy, out):
+    belay.deploy(out / "refused", stack="Sound", code=1).says(VERSION, "run `cdk bootstrap`")
+    bootstrap(cloud, version="5")
+    belay.deploy(out / "refused", stack="Sound", code=1).says("version 6 required")
+    assert proxy.changes() == []
+
+
+def test_what_belay_cannot_deploy_is_refused_before_any_stack_is_touched(belay, cloud, proxy, out):
+    bootstrap(cloud)
+    for assembly, stack, *phrases in [
+        ("refused", "Docker", "`Painter/AssetImage` is a Docker image"),
+        ("refused", "Annotated", "/Annotated: planted error"),
+        ("refused", "Foreign", "written for account 999999999999"),
+        ("refused", "Absent", "no stack `Absent`", "`Sound`"),
+        ("lookup", "Lookup", "lacks context", "parameterName=/original"),
+    ]:
+        belay.deploy(out / assembly, stack=stack, code=1).says(*phrases)
+    assert proxy.changes() == []
+    belay.deploy(out / "refused", stack="Sound")
+    assert cloud.parameters()["/sound"] == "1"
+
+
+def test_validate_and_graph_need_no_account(belay, out):
+    belay("validate", out / "shop1").says("Data.template.json is", "Service.template.json is valid")
+    belay("validate", out / "protected", "-p", "Size=3")
+    found = belay.json("validate", out / "refused", code=1)["diagnostics"]
+    assert [Path(each["file"]).name for each in found] == [
+        "Annotated.template.json",
+        "Docker.template.json",
+    ]
+    belay("graph", out / "shop1").says('"Service" -> "Data"')
+
+
+def test_a_damaged_assembly_is_an_error(belay, out, tmp_path):
+    folder = Path(shutil.copytree(out / "shop1", tmp_path / "cdk.out"))
+    shutil.rmtree(next(folder.glob("asset.*")))
+    belay("validate", folder, code=1).says("`Worker/Code` is not at")
+
+    whole = json.loads((folder / "manifest.json").read_text())["artifacts"]
+    itself = {"type": "cdk:cloud-assembly", "properties": {"directoryName": "."}}
+    for artifacts, phrase in [
+        ([], "not as the CDK writes it"),
+        ({}, "lists no CDK stack"),
+        ({"Stage": itself}, "in itself"),
+        ({"Service": whole["Service"]}, "depends on `Data`, which is not in it"),
+        ({**whole, "Data": {**whole["Data"], "dependencies": ["Service"]}}, "on each other"),
+    ]:
+        (folder / "manifest.json").write_text(json.dumps({"artifacts": artifacts}))
+        belay("validate", folder, code=1).says(phrase)
+
+
+def test_an_app_that_failed_its_validation_is_refused(belay, out, tmp_path):
+    folder = Path(shutil.copytree(out / "shop1", tmp_path / "cdk.out"))
+    failure = {"pluginName": "Guard", "conclusion": "failure", "violations": []}
+    (folder / "validation-report.json").write_text(json.dumps({"pluginReports": [failure]}))
+    belay.deploy(folder, stack="Data", code=1).says("failed its validation by `Guard`")
