@@ -9,7 +9,18 @@ import pytest
 from support.cloud import OTHER_ACCOUNT, likeness
 from support.every_type import TRUST, every_type, parts
 from support.site import chain
-from support.templates import allow, arn, command, file, parameter, queue, ref, resource, value
+from support.templates import (
+    allow,
+    arn,
+    command,
+    file,
+    parameter,
+    queue,
+    ref,
+    resource,
+    then_failing,
+    value,
+)
 
 OPEN = json.dumps(allow("*", Principal="*", Resource="*"))
 ANYTHING = json.dumps(allow("*", Resource="*"))
@@ -185,9 +196,10 @@ def test_each_change_is_found_and_a_refresh_puts_it_back(belay, cloud):
     assert cloud.parameters()["/app/setting"] == "1"
     assert "added" not in cloud.sqs.list_queue_tags(QueueUrl=before["Queue"])["Tags"]
     assert '"Action": "*"' not in " ".join(likeness(cloud.contents())).replace("\\", "")
-    assert cloud.functions.get_function(FunctionName=before["Function"])["Configuration"][
-        "Timeout"
-    ] == 10
+    assert (
+        cloud.functions.get_function(FunctionName=before["Function"])["Configuration"]["Timeout"]
+        == 10
+    )
 
 
 def test_deleted_attachments_and_deleted_things_are_found_and_made_again(belay, cloud):
@@ -214,7 +226,8 @@ def test_deleted_attachments_and_deleted_things_are_found_and_made_again(belay, 
 def test_a_name_that_someone_else_has_taken_is_not_in_sync_and_is_left_alone(belay, cloud):
     template = {"Setting": parameter("/taken")}
     belay.deploy(template)
-    cloud.ssm.delete_parameter(Name="/taken")
+    # moto keeps the tags of a parameter that is only deleted.
+    cloud.reset()
     cloud.ssm.put_parameter(Name="/taken", Value="1", Type="String")
     theirs = cloud.contents("ssm")
     assert drift(belay) == {"Setting": ["(owner)"]}
@@ -279,3 +292,14 @@ def test_a_stack_that_is_being_changed_is_not_read(belay, site):
     belay("drift", "app", code=1)
     site.release()
     run.finish()
+
+
+def test_a_refresh_that_fails_leaves_the_stack_as_its_revision_says(belay, cloud):
+    template = {"Changed": parameter("/changed"), "Deleted": parameter("/deleted")}
+    belay.deploy(template)
+    cloud.ssm.put_parameter(Name="/changed", Value="other", Type="String", Overwrite=True)
+    cloud.ssm.delete_parameter(Name="/deleted")
+    belay.deploy(then_failing(template), "--refresh", code=3)
+    assert cloud.parameters() == {"/changed": "1", "/deleted": "1"}
+    belay.destroy()
+    assert cloud.parameters() == {}

@@ -188,7 +188,8 @@ def test_files_and_directories_are_released_or_taken_over(belay, tmp_path):
     importing(belay, resources, ids).finish()
     assert notes.read_text() == "ours"
     belay.destroy()
-    assert not notes.exists() and not (tmp_path / "folder").exists()
+    assert not notes.exists()
+    assert not (tmp_path / "folder").exists()
 
 
 def test_what_cannot_be_imported_is_refused_and_left_alone(belay, cloud, proxy, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from support.crashes import each_crash, first_sightings, run_killing
 from support.site import thing
-from support.templates import nested, parameter, queue, ref, sub, then_failing
+from support.templates import command, nested, parameter, queue, ref, sub, then_failing
 
 
 def output(child, name="Out"):
@@ -124,7 +124,10 @@ def test_a_changed_document_in_s3_updates_its_stack_and_a_rollback_needs_no_old_
 
 def test_a_relative_path_starts_at_the_template_that_names_it(belay, cloud, tmp_path):
     (tmp_path / "parts").mkdir()
-    for name, resources in {"outer": {"Inner": nested("inner")}, "inner": {"Queue": queue()}}.items():
+    for name, resources in {
+        "outer": {"Inner": nested("inner")},
+        "inner": {"Queue": queue()},
+    }.items():
         (tmp_path / "parts" / name).write_text(json.dumps({"Resources": resources}))
     belay.deploy({"Outer": nested("parts/outer")})
     assert len(cloud.contents("sqs")) == 1
@@ -240,3 +243,25 @@ def test_a_childs_stuck_rollback_is_retried_through_the_parent(belay, cloud, sit
     site.mend()
     belay("recover")
     assert (site.things(), statuses(belay), belay.orphans()) == ({}, [], {})
+
+
+def test_a_stuck_child_can_be_told_to_give_up_on_a_resource(belay, cloud, site):
+    belay.deploy({"Child": nested(belay.source({"A": thing(), "B": parameter("/b")}))})
+    child = child_name(belay, "Child")
+    site.fail("delete-A")
+    belay.destroy(code=4)
+    belay("recover", child, "--skip", "A", code=4)
+    belay("recover", "app")
+    assert (site.things(), cloud.parameters(), statuses(belay)) == ({"A": "1"}, {}, [])
+    assert belay.orphans() == {"A": "delete-failed"}
+
+
+def test_a_condition_in_a_child_may_hang_on_a_value_that_comes_late(belay, cloud):
+    resources = {"Always": parameter("/always"), "Extra": parameter("/extra", Condition="On")}
+    conditions = {"On": {"Fn::Equals": [ref("In"), "on"]}}
+    child = belay.source({**taking(resources, "-"), "Conditions": conditions})
+    for state, names in [("off", ["/always"]), ("on", ["/always", "/extra"]), ("off", ["/always"])]:
+        switch = command(Create=f'echo State={state} >>"$BELAY_OUTPUT"', Delete=":")
+        given = {"In": {"Fn::GetAtt": ["Switch", "State"]}}
+        belay.deploy({"Switch": switch, "Child": nested(child, Parameters=given)})
+        assert sorted(cloud.parameters()) == names
