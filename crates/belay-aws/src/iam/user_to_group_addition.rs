@@ -1,7 +1,8 @@
 //! `AWS::IAM::UserToGroupAddition`
 //!
-//! Adding a member succeeds on one who is there already. So the memberships that were absent are made
-//! durable first, and only those are ever ended.
+//! Adding a member succeeds on one who is there already. So which memberships were there is made
+//! durable first, and those are never ended. If an update's outcome was never learned, that record is
+//! lost with it, and what the update asked for counts as ours: a grant must not outlive its rollback.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -29,6 +30,8 @@ pub fn provider(connection: &Arc<Connection>) -> Arc<dyn Provider> {
 struct Membership {
     group: String,
     user: String,
+    #[serde(default)]
+    was_there: bool,
 }
 
 impl Membership {
@@ -43,21 +46,22 @@ impl Membership {
 
 fn wanted(inputs: &Value) -> Vec<Membership> {
     let Some(group) = inputs.get(GROUP).and_then(Value::expose_text) else { return Vec::new() };
-    listed(inputs, USERS).into_iter().map(|user| Membership { group: group.to_string(), user }).collect()
+    let membership = |user| Membership { group: group.to_string(), user, was_there: false };
+    listed(inputs, USERS).into_iter().map(membership).collect()
 }
 
-/// The memberships that a memo or a checkpoint says are ours.
-fn owned(record: &Value) -> Result<Vec<Membership>> {
+/// The memberships in a memo or a checkpoint.
+fn recorded(record: &Value) -> Result<Vec<Membership>> {
     if record.is_null() { Ok(Vec::new()) } else { parse(record) }
 }
 
-fn observed(s: &Session<'_, Client>, ours: &[Membership]) -> Observed {
+fn observed(s: &Session<'_, Client>, record: &[Membership]) -> Observed {
     let Marks { stack, logical_id, object, .. } = &s.subject.marks;
     let id = match s.subject.observed.as_ref().filter(|_| s.typed_id().is_none()) {
         Some(observed) => observed.physical_id.clone(),
         None => NameSeed { stack, logical_id, object }.standard(128).into(),
     };
-    Observed { memo: json!(ours).into(), ..Observed::new(id.clone()).with("Id", id) }
+    Observed { memo: json!(record).into(), ..Observed::new(id.clone()).with("Id", id) }
 }
 
 impl Kind for UserToGroupAddition {
@@ -79,7 +83,7 @@ impl Lifecycle for UserToGroupAddition {
     type Kind = Self;
 
     async fn inspect(s: &Session<'_, Client>) -> Result<Option<Found>> {
-        let Some(recorded) = &s.subject.observed else { return Ok(None) };
+        let Some(known) = &s.subject.observed else { return Ok(None) };
         let group = s.subject.inputs.get(GROUP).and_then(Value::expose_text).unwrap_or_default();
         if s.typed_id().is_some_and(|typed| !typed.eq_ignore_ascii_case(&group)) {
             return Err(Failure::permanent("it is imported by the name in its `GroupName`"));
@@ -92,22 +96,23 @@ impl Lifecycle for UserToGroupAddition {
         let users: Vec<_> = present.iter().map(|membership| &membership.user).collect();
         Ok(Some(Found {
             ownership: s.ownership_by_record(),
-            observed: if s.typed_id().is_some() { observed(s, &present) } else { recorded.clone() },
+            observed: if s.typed_id().is_some() { observed(s, &present) } else { known.clone() },
             properties: json!({GROUP: group, USERS: users}).into(),
         }))
     }
 
     async fn create(s: &Session<'_, Client>) -> Result<Observed> {
-        apply(s, &Value::Null, &wanted(&s.subject.inputs)).await
+        apply(s, &Value::Null, &[], &wanted(&s.subject.inputs)).await
     }
 
     async fn update(s: &Session<'_, Client>, update: &Update<'_>) -> Result<Option<Observed>> {
-        apply(s, memo(s), &wanted(update.to)).await.map(Some)
+        let attempted: Vec<_> = update.earlier.iter().flat_map(|inputs| wanted(inputs)).collect();
+        apply(s, memo(s), &attempted, &wanted(update.to)).await.map(Some)
     }
 
     async fn delete(s: &Session<'_, Client>) -> Result<()> {
         s.settle(s.is_unsettled());
-        end(s, &owned(memo(s))?).await
+        end(s, &recorded(memo(s))?).await
     }
 }
 
@@ -115,39 +120,52 @@ fn memo<'a>(s: &Session<'a, Client>) -> &'a Value {
     s.subject.observed.as_ref().map_or(&Value::Null, |observed| &observed.memo)
 }
 
-async fn apply(s: &Session<'_, Client>, memo: &Value, wanted: &[Membership]) -> Result<Observed> {
+async fn apply(
+    s: &Session<'_, Client>,
+    memo: &Value,
+    attempted: &[Membership],
+    wanted: &[Membership],
+) -> Result<Observed> {
     let checkpoint = s.cx.checkpoint();
     // The checkpoint comes before the first request.
     s.settle(!checkpoint.is_null());
-    let mut ours = owned(if checkpoint.is_null() { memo } else { &checkpoint })?;
+    let mut record = recorded(if checkpoint.is_null() { memo } else { &checkpoint })?;
     if checkpoint.is_null() {
+        for membership in attempted {
+            if !membership.is_among(&record) {
+                record.push(membership.clone());
+            }
+        }
         let mut foreign = present(s, wanted).await?;
         // A membership that moves between two of the stack's resources stays the stack's.
         for sibling in &s.subject.siblings {
-            let theirs = owned(&sibling.memo)?;
+            let mut theirs = recorded(&sibling.memo)?;
+            theirs.retain(|membership| !membership.was_there);
             foreign.retain(|membership| !membership.is_among(&theirs));
         }
+        record.retain(|membership| !(membership.was_there && membership.is_among(wanted)));
         for membership in wanted {
-            if !membership.is_among(&foreign) && !membership.is_among(&ours) {
-                ours.push(membership.clone());
+            if !membership.is_among(&record) {
+                record.push(Membership { was_there: membership.is_among(&foreign), ..membership.clone() });
             }
         }
-        s.cx.save(json!(ours).into()).await?;
+        s.cx.save(json!(record).into()).await?;
     }
-    s.report(observed(s, &ours));
-    for Membership { group, user } in wanted {
+    s.report(observed(s, &record));
+    for Membership { group, user, .. } in wanted {
         patiently(s.write(|| s.client.add_user_to_group().group_name(group).user_name(user).send())).await?;
     }
-    let (kept, dropped): (Vec<_>, Vec<_>) = ours.into_iter().partition(|ours| ours.is_among(wanted));
+    let (kept, dropped): (Vec<_>, Vec<_>) = record.into_iter().partition(|each| each.is_among(wanted));
     end(s, &dropped).await?;
     Ok(observed(s, &kept))
 }
 
-/// Ends those of `memberships` that no other resource of the stack wants.
+/// Ends those of `memberships` that are ours, and that no other resource of the stack wants.
 async fn end(s: &Session<'_, Client>, memberships: &[Membership]) -> Result<()> {
     let siblings = s.subject.siblings.iter().filter(|sibling| sibling.is_in_use);
     let kept: Vec<_> = siblings.flat_map(|sibling| wanted(&sibling.inputs)).collect();
-    for Membership { group, user } in memberships.iter().filter(|membership| !membership.is_among(&kept)) {
+    let is_due = |membership: &&Membership| !membership.was_there && !membership.is_among(&kept);
+    for Membership { group, user, .. } in memberships.iter().filter(is_due) {
         let request = s.write(|| s.client.remove_user_from_group().group_name(group).user_name(user).send());
         request.retry_conflicts().unless(MISSING).await?;
     }

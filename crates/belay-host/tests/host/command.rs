@@ -241,7 +241,7 @@ async fn check_is_polled_until_it_passes_and_fails_the_create_if_it_never_does()
     let (outputs, fault) = partial(world.command(properties).perform(Action::Create).await);
     assert_eq!(
         (outputs, &*fault.message),
-        (json!({"Id": "node"}), "`Check` exited with status 1: not joined")
+        (json!({"Id": "node"}), "`Check` exited with status 1: not joined (it had 5 s to pass)")
     );
 }
 
