@@ -86,6 +86,9 @@ pub enum Command {
         /// Exit with 5 if there are changes
         #[arg(long)]
         check: bool,
+        /// How to write the plan; `markdown` suits a pull request comment
+        #[arg(long, value_enum, default_value = "text", conflicts_with = "json")]
+        format: PlanFormat,
     },
     /// Run a saved plan, without asking
     #[command(after_help = "Example: belay apply app.plan")]
@@ -264,4 +267,10 @@ pub enum TerraformCommand {
 pub enum GraphFormat {
     Dot,
     Mermaid,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum PlanFormat {
+    Text,
+    Markdown,
 }

@@ -24,6 +24,9 @@ pub struct DeployArgs {
     pub stack: String,
     #[command(flatten)]
     pub source: SourceArgs,
+    /// Leave out the CDK stacks that this one depends on
+    #[arg(long)]
+    pub exclusively: bool,
     #[command(flatten)]
     pub policy: PolicyArgs,
 }

@@ -1,10 +1,12 @@
 //! The `belay` command: arguments, terminal output and wiring.
 
 mod args;
+mod cdk;
 mod commands;
 mod common_args;
 mod exit;
 mod input;
+mod lineup;
 mod live;
 mod location;
 mod render;

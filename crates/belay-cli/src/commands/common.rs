@@ -45,26 +45,42 @@ pub fn after(earlier: &[Report], result: Result<Exit>) -> Result<Exit> {
     }
 }
 
-/// Prints an operation's data. What people read of it has been shown as progress.
-pub fn conclude(session: &Session, report: &Report) -> Exit {
-    let outputs =
-        if report.verdict == Verdict::Succeeded { render::outputs(&report.stack) } else { String::new() };
-    let mut json = render::report_json(report);
-    if session.timings {
-        let engine = &session.engine;
-        let found = engine.by_id(&report.stack.id(None)).and_then(|record| {
-            record.map(|record| engine.timeline(&record, report.stack.serial)).transpose()
-        });
-        match found.map(Option::unwrap_or_default) {
-            Ok(timeline) => {
-                terminal::say(&render::timings(&timeline));
-                json["timings"] = serde_json::json!(timeline);
+/// An operation's data. What people read of it has been shown as progress.
+pub struct Ending {
+    pub exit: Exit,
+    pub json: Json,
+    pub text: String,
+}
+
+impl Ending {
+    pub fn of(session: &Session, report: &Report) -> Ending {
+        let text =
+            if report.verdict == Verdict::Succeeded { render::outputs(&report.stack) } else { String::new() };
+        let mut json = render::report_json(report);
+        if session.timings {
+            let engine = &session.engine;
+            let found = engine.by_id(&report.stack.id(None)).and_then(|record| {
+                record.map(|record| engine.timeline(&record, report.stack.serial)).transpose()
+            });
+            match found.map(Option::unwrap_or_default) {
+                Ok(timeline) => {
+                    terminal::say(&render::timings(&timeline));
+                    json["timings"] = serde_json::json!(timeline);
+                }
+                Err(error) => terminal::warn(&format!("the timings cannot be read: {error}")),
             }
-            Err(error) => terminal::warn(&format!("the timings cannot be read: {error}")),
         }
+        Ending { exit: report.verdict.into(), json, text }
     }
-    print_result(session, &json, &outputs);
-    report.verdict.into()
+
+    pub fn print(self, session: &Session) -> Exit {
+        print_result(session, &self.json, &self.text);
+        self.exit
+    }
+}
+
+pub fn conclude(session: &Session, report: &Report) -> Exit {
+    Ending::of(session, report).print(session)
 }
 
 /// The exit code must tell what became of the stack, so failing to print cannot change it.

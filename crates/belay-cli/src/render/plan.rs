@@ -19,6 +19,23 @@ pub fn plan(plan: &Plan) -> String {
     render(if plan.creates { "create" } else { "update" }, &plan.stack, plan.place(), &plan.summary)
 }
 
+/// The changes go in a fence that nothing in them can close, so a template's text stays text.
+pub fn plan_markdown(plan: &Plan) -> String {
+    let text = anstream::adapter::strip_str(&self::plan(plan)).to_string();
+    let Some((title, (body, counts))) =
+        text.trim_end().split_once("\n\n").and_then(|(title, rest)| Some((title, rest.rsplit_once('\n')?)))
+    else {
+        return text;
+    };
+    let longest = body.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    let warning = match plan.check_consent() {
+        Ok(()) => "",
+        Err(_) => "> **This plan loses data.** Running it needs `--allow-data-loss`.\n\n",
+    };
+    format!("### {title}\n\n{counts}\n\n{warning}{fence}diff\n{body}{fence}\n")
+}
+
 pub fn destruction(Destruction { record, summary, .. }: &Destruction) -> String {
     render("destroy", &record.stack.name, record.stack.place.as_ref(), summary)
 }
