@@ -19,7 +19,22 @@ const SCRIPT: &str = "text/javascript; charset=utf-8";
 /// Each with its path below `/console`, and its type.
 const FILES: &[(&str, &str, &str)] = &[
     ("", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/style.css", "text/css; charset=utf-8", include_str!("page/style.css")),
+    ("/api.js", SCRIPT, include_str!("page/api.js")),
     ("/app.js", SCRIPT, include_str!("page/app.js")),
+    ("/difference.js", SCRIPT, include_str!("page/difference.js")),
+    ("/dom.js", SCRIPT, include_str!("page/dom.js")),
+    ("/format.js", SCRIPT, include_str!("page/format.js")),
+    ("/graph.js", SCRIPT, include_str!("page/graph.js")),
+    ("/layout.js", SCRIPT, include_str!("page/layout.js")),
+    ("/overview.js", SCRIPT, include_str!("page/overview.js")),
+    ("/route.js", SCRIPT, include_str!("page/route.js")),
+    ("/set.js", SCRIPT, include_str!("page/set.js")),
+    ("/stack.js", SCRIPT, include_str!("page/stack.js")),
+    ("/status.js", SCRIPT, include_str!("page/status.js")),
+    ("/table.js", SCRIPT, include_str!("page/table.js")),
+    ("/timeline.js", SCRIPT, include_str!("page/timeline.js")),
+    ("/viewport.js", SCRIPT, include_str!("page/viewport.js")),
 ];
 
 pub(crate) fn handle(

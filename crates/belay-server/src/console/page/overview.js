@@ -1,0 +1,79 @@
+// The lists of stacks, stack sets and orphans.
+
+import { h } from "./dom.js";
+import { count, number, time } from "./format.js";
+import { address } from "./route.js";
+import { badge, flags, label, needsAttention, tone } from "./status.js";
+import { pagedTable } from "./table.js";
+
+const TITLES = new Map([["sets", "Stack sets"], ["orphans", "Orphans"]]);
+const PLACE = [["Account", (row) => row.account, "mono muted"], ["Region", (row) => row.region, "mono muted"]];
+
+const link = (view, id, name) => h("a.name", { href: address(view, { id }) }, name);
+
+const urgency = (stack) => (needsAttention(stack) ? 0 : ({ busy: 1, back: 2 }[tone(stack.status)] ?? 3));
+
+const cause = ({ cause, stuck }) => (cause ? [cause.logical_id, cause.message].filter(Boolean).join(": ") : stuck);
+
+function stacks({ stacks, orphans }) {
+  const troubled = stacks.filter(needsAttention).length;
+  return {
+    // The sort is stable, so equals stay in the server's order, by name.
+    rows: stacks.toSorted((a, b) => urgency(a) - urgency(b)),
+    key: (stack) => stack.id,
+    terms: (stack) => [stack.name, stack.account, stack.region, stack.status, cause(stack), needsAttention(stack) ? "needs attention" : ""],
+    tools: h(
+      "span.tally",
+      null,
+      h("span.muted", null, count(stacks.length, "stack")),
+      troubled > 0 && h("span.flag.bad", null, `${number(troubled)} need${troubled === 1 ? "s" : ""} attention`),
+      orphans.length > 0 && h("a", { href: address("orphans") }, count(orphans.length, "orphan")),
+    ),
+    columns: [
+      ["Stack", (stack) => [link("stack", stack.id, stack.name), stack.parent && h("span.flag.idle", null, "Nested")]],
+      ["Status", (stack) => [badge(stack.status), flags(stack)], "tight"],
+      ["Cause", (stack) => h("span.clamp", { title: cause(stack) }, cause(stack)), "prose muted"],
+      ...PLACE,
+      ["Changed", (stack) => time(stack.changed), "tight muted"],
+    ],
+    empty: "No stacks yet. Make one with belay deploy.",
+  };
+}
+
+const sets = ({ sets }) => ({
+  rows: sets,
+  key: (set) => set.id,
+  terms: (set) => [set.name, set.account, set.region],
+  columns: [["Stack set", (set) => link("set", set.id, set.name)], ...PLACE],
+  empty: "No stack sets yet. Make one with belay set deploy.",
+});
+
+const orphans = ({ orphans }) => ({
+  rows: orphans.map(({ stack_id, orphan }) => ({ ...orphan, stack_id })),
+  key: (row) => `${row.stack_id} ${row.id} ${row.logical_id}`,
+  terms: (row) => [row.stack, row.logical_id, row.type, row.physical_id, row.reason, label(row.reason), row.cause],
+  tools: h("span.muted", null, "Retained, undeletable or in doubt. ", h("code", null, "belay sweep"), " deletes them."),
+  columns: [
+    ["Stack", (row) => link("stack", row.stack_id, row.stack)],
+    ["Resource", (row) => [row.logical_id, h("div.muted", null, row.type)]],
+    ["Physical id", (row) => row.physical_id, "mono prose"],
+    ["Reason", (row) => badge(row.reason), "tight"],
+    ["Cause", (row) => row.cause, "prose muted"],
+    ["Since", (row) => time(row.since), "tight muted"],
+  ],
+  empty: "No orphans: nothing was left behind.",
+});
+
+export function overviewPage({ redraw }) {
+  let table;
+  const title = (_, route) => TITLES.get(route.view) ?? "Stacks";
+  return {
+    source: () => ["overview"],
+    isBusy: () => false,
+    title,
+    view(data, route) {
+      table ??= pagedTable(title(data, route), redraw);
+      return table((TITLES.has(route.view) ? { sets, orphans }[route.view] : stacks)(data));
+    },
+  };
+}

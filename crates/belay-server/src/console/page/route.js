@@ -1,0 +1,8 @@
+// Addresses. Each is a fragment, so the server has one page to serve and any view can be linked to.
+
+export const address = (view, query) => `#/${view}${query ? `?${new URLSearchParams(query)}` : ""}`;
+
+export function current() {
+  const [, view, query] = location.hash.match(/^#\/(\w*)\??(.*)$/) ?? [];
+  return { ...Object.fromEntries(new URLSearchParams(query)), view: view || "stacks" };
+}

@@ -1,0 +1,337 @@
+"""The web console, in Chromium."""
+
+import shutil
+from urllib.parse import urlencode, urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from support.api import Api
+from support.belay import Belay
+from support.proxy import Proxy
+from support.site import chain
+from support.templates import command, parameter, ref, sub, then_failing, value
+from support.waiting import PATIENCE
+
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+HOSTILE = "<img src=x onerror=alert(1)><script>alert(2)</script>"
+SECRETS = ["first-hunter2", "second-hunter2"]
+ACCOUNTS = ["111111111111", "222222222222"]
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+def shop(size):
+    return {
+        "Parameters": {"Password": {"Type": "String", "NoEcho": True}},
+        "Resources": {
+            "Base": value(size),
+            "Left": value(ref("Password"), DependsOn="Base"),
+            "Right": value(f"{size} {HOSTILE}", DependsOn="Base"),
+            "Top": value("same", DependsOn=["Left", "Right"]),
+        },
+        "Outputs": {"Url": {"Value": sub("db://${Password}")}, "Markup": {"Value": HOSTILE}},
+    }
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "Chromium is not on PATH: run scripts/test"
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+@pytest.fixture(scope="module")
+def fleet(binary, tmp_path_factory, shared_cloud):
+    """Stacks and a set in every condition, which the tests only read."""
+    shared_cloud.reset()
+    with Proxy() as proxy:
+        proxy.upstream = shared_cloud.port
+        belay = Belay(binary, tmp_path_factory.mktemp("console"), proxy.url)
+        try:
+            for size, secret in zip(["small", "large"], SECRETS, strict=True):
+                belay.deploy(shop(size), "-p", f"Password={secret}", stack="shop")
+            belay.deploy({"Kept": command(Create=":", DeletionPolicy="Retain")}, stack="old")
+            belay.destroy(stack="old")
+            stuck = command(Create=":", Delete="echo cannot undo >&2; exit 1")
+            failing = command(Create=f"echo '{HOSTILE}' >&2; exit 1", Delete=":", DependsOn="Stuck")
+            belay.deploy({"Stuck": stuck, "Culprit": failing}, stack="wrecked", code=4)
+            deploy = ("set", "deploy", "base", belay.source({"P": parameter("/p")}), "--yes")
+            # The name is taken in the last spot, so that instance fails.
+            taken = shared_cloud.at(ACCOUNTS[1], "us-east-1").ssm
+            taken.put_parameter(Name="/p", Type="String", Value="theirs")
+            spots = ("--accounts", ",".join(ACCOUNTS), "--regions", "eu-west-1,us-east-1")
+            belay(*deploy, *spots, code=None)
+            yield belay
+        finally:
+            belay.close()
+
+
+class Console:
+    """A tab on a server's console, which notes whatever no page should do."""
+
+    def __init__(self, browser, url, key=None):
+        credentials = key and {"username": key["id"], "password": key["secret"]}
+        self.url = url
+        self.page = browser.new_page(http_credentials=credentials)
+        self.page.set_default_timeout(PATIENCE * 1000)
+        self.requests, self.faults = [], []
+        self.page.on("request", lambda request: self.requests.append(request))
+        self.page.on("pageerror", lambda error: self.faults.append(error))
+        self.page.on("dialog", lambda dialog: (self.faults.append(dialog), dialog.dismiss()))
+        self.page.on("console", self.note)
+
+    def note(self, message):
+        if "Content Security Policy" in message.text:
+            self.faults.append(message.text)
+
+    def open(self, stack=None):
+        self.page.goto(f"{self.url}/console")
+        if stack:
+            self.follow(stack)
+        return self.page
+
+    def follow(self, name):
+        self.page.get_by_role("link", name=name, exact=True).click()
+
+    def panel(self, name):
+        return self.page.locator(f"section[aria-label='{name}']")
+
+    def column(self, panel, number=1):
+        return self.panel(panel).locator(f"tbody td:nth-child({number})")
+
+    def node(self, name):
+        return self.page.locator(f".node[data-id='{name}']")
+
+    def close(self):
+        self.page.context.close()
+        assert self.faults == []
+        asked = {(each.method, urlsplit(each.url).port) for each in self.requests}
+        assert asked == {("GET", urlsplit(self.url).port)}
+        assert {urlsplit(each.url).hostname for each in self.requests} == {"127.0.0.1"}
+
+
+@pytest.fixture
+def visit(browser):
+    """Every test also checks that its tabs only read, and only from the server."""
+    consoles = []
+
+    def visit(url, key=None):
+        consoles.append(Console(browser, url, key))
+        return consoles[-1]
+
+    yield visit
+    for console in consoles:
+        console.close()
+
+
+@pytest.fixture(scope="module")
+def key(fleet):
+    return fleet.json("key", "create", "--read-only")
+
+
+@pytest.fixture(scope="module")
+def server(fleet, key):
+    return Api(fleet).url
+
+
+@pytest.fixture
+def console(visit, server, key):
+    return visit(server, key)
+
+
+def test_what_needs_attention_comes_first_and_orphans_are_listed(console):
+    page = console.open()
+    expect(console.column("Stacks").first).to_have_text("wrecked")
+    expect(console.column("Stacks", 2).first).to_contain_text("Needs attention")
+    page.keyboard.press("/")
+    page.keyboard.type("shop")
+    expect(console.column("Stacks")).to_have_text(["shop"])
+    console.follow("Orphans")
+    expect(page.get_by_role("row").filter(has_text="Kept")).to_contain_text("Retained")
+
+
+def test_the_first_cause_is_on_top_and_hostile_text_stays_text(console):
+    page = console.open("wrecked")
+    top = page.locator("main section").first
+    expect(top.get_by_role("heading")).to_have_text("First failure: Culprit")
+    expect(top).to_contain_text(HOSTILE)
+    expect(top).to_contain_text("cannot undo")
+    expect(top).to_be_in_viewport(ratio=1)
+    expect(console.node("Culprit")).to_contain_text("first failure")
+    console.follow("Events")
+    expect(console.panel("Events")).to_contain_text(HOSTILE)
+    expect(page.locator("body img, body script")).to_have_count(0)
+
+
+def test_outputs_and_the_difference_are_shown_with_secrets_masked(console):
+    page = console.open("shop")
+    console.follow("Outputs")
+    expect(console.column("Outputs", 2)).to_have_text([HOSTILE, "****"])
+    console.follow("History")
+    size = page.get_by_role("row").filter(has_text="Resources.Base.Properties.Value")
+    expect(size.locator("del, ins")).to_have_text(["small", "large"])
+    password = page.get_by_role("row").filter(has_text="Parameters.Password")
+    expect(password.locator("del, ins")).to_have_text(["****", "****"])
+    expect(console.panel("Difference")).not_to_contain_text("Resources.Top")
+    page.get_by_label("From", exact=True).select_option("2")
+    expect(console.panel("Difference")).to_contain_text("do not differ")
+    page.get_by_label("To", exact=True).select_option("1")
+    expect(size.locator("del, ins")).to_have_text(["large", "small"])
+    expect(page.locator("body img, body script")).to_have_count(0)
+    for url in {each.url for each in console.requests if "/api/" in each.url}:
+        answer = page.request.get(url)
+        assert answer.ok
+        assert not any(secret in answer.text() for secret in SECRETS)
+
+
+def test_the_keyboard_reaches_a_stack_and_walks_its_graph(console):
+    page = console.open()
+    expect(console.panel("Stacks")).to_be_visible()
+    for pressed in ["/", *"shop", "Tab", "Enter"]:
+        page.keyboard.press(pressed)
+    expect(console.node("Base")).to_be_visible()
+    # Five tabs, the search box and three buttons come before the graph, which is one stop.
+    for _ in range(10):
+        page.keyboard.press("Tab")
+    expect(console.node("Base")).to_be_focused()
+    for pressed, name in [("ArrowRight", "Left"), ("ArrowDown", "Right"), ("End", "Top")]:
+        page.keyboard.press(pressed)
+        expect(console.node(name)).to_be_focused()
+    expect(page.get_by_label("Chosen resource")).to_contain_text("Needs Left, Right")
+    page.keyboard.press("Tab")
+    expect(page.get_by_label("Operation", exact=True)).to_be_focused()
+    page.keyboard.press("End")
+    expect(console.column("Timeline", 2)).to_have_text(["Create complete"] * 4)
+
+
+def test_light_and_dark_follow_the_system_and_a_narrow_window_does_not_overflow(console):
+    page = console.open("wrecked")
+    expect(console.node("Culprit")).to_be_visible()
+    expect(page.locator("body")).to_have_css("background-color", "rgb(247, 248, 250)")
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(14, 16, 20)")
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_a_set_is_a_grid_of_accounts_by_regions_with_failures_first(console):
+    page = console.open()
+    console.follow("Stack sets")
+    console.follow("base")
+    grid = console.panel("Instances")
+    expect(grid.locator("th")).to_have_text(["Account", "eu-west-1", "us-east-1"])
+    expect(console.column("Instances")).to_have_text(ACCOUNTS[::-1])
+    expect(grid.locator("td .status")).to_have_text(["Current", "Failed", "Current", "Current"])
+    grid.get_by_role("link").last.click()
+    expect(page.locator(".facts")).to_contain_text(f"{ACCOUNTS[0]} / us-east-1")
+
+
+def test_a_key_is_required_and_one_for_an_account_sees_only_that(fleet, server, console, visit):
+    stranger = console.page.context.browser.new_context()
+    for path in ["", "/app.js", "/api/overview"]:
+        answer = stranger.request.get(f"{server}/console{path}")
+        assert (answer.status, answer.headers["www-authenticate"][:5]) == (401, "Basic")
+    stranger.close()
+    elsewhere = console.open().get_by_role("link", name="shop", exact=True).get_attribute("href")
+
+    key = fleet.json("key", "create", "--account", ACCOUNTS[0])
+    tied = visit(server)
+    # A key in the address is the other way in which a browser is given one.
+    tied.url = server.replace("//", f"//{key['id']}:{key['secret'].replace('/', '%2F')}@")
+    page = tied.open()
+    expect(tied.column("Stacks", 4)).to_have_text([ACCOUNTS[0]] * 2)
+    page.evaluate("hash => { location.hash = hash }", elsewhere)
+    expect(page.get_by_role("alert")).to_contain_text("this key cannot see it")
+
+
+def test_another_site_s_page_is_refused_though_the_browser_has_a_key(browser, server, key):
+    page = browser.new_page(http_credentials={"username": key["id"], "password": key["secret"]})
+    assert page.goto(f"{server}/console/api/overview").ok
+    # To a browser, the same server by another name is another site.
+    page.goto(f"{server.replace('127.0.0.1', 'localhost')}/console/api/overview")
+    url = f"{server}/console/api/overview?{urlencode({'from': 'elsewhere'})}"
+    with page.expect_response(url) as refusal:
+        page.evaluate("url => fetch(url, {mode: 'no-cors', credentials: 'include'})", url)
+    assert refusal.value.status == 403
+    page.context.close()
+
+
+def test_ten_thousand_stacks_are_paged_and_filtered(console, server):
+    overview = console.page.request.get(f"{server}/console/api/overview").json()
+    real = {stack["name"]: stack for stack in overview["stacks"]}
+    many = [real["shop"] | {"id": f"{n}", "name": f"shop-{n:04}"} for n in range(9999)]
+    overview["stacks"] = [*many, real["wrecked"]]
+    console.page.route("**/api/overview*", lambda route: route.fulfill(json=overview))
+    page = console.open()
+    expect(console.column("Stacks").first).to_have_text("wrecked")
+    page.get_by_role("button", name="Next").click()
+    expect(page.get_by_role("status")).to_contain_text("200 of 10,000")
+    expect(console.column("Stacks")).to_have_count(100)
+    page.get_by_label("Filter stacks").fill("9998")
+    expect(console.column("Stacks")).to_have_text(["shop-9998"])
+
+
+def test_the_graph_is_coloured_live_and_keeps_focus_scroll_and_zoom(belay, site, visit):
+    site.hold("create-B")
+    run = belay.deploying(then_failing(chain("ABCDEFG") | {"Aside": value(1)}))
+    site.await_step("create-B")
+    console = visit(Api(belay, "--no-auth").url)
+    page = console.open("app")
+    states = [console.node(name).locator(".state") for name in "ABC"]
+    for state, said in zip(states, ["Create complete", "in progress", "Not started"], strict=True):
+        expect(state).to_contain_text(said)
+    fill = "node => getComputedStyle(node.querySelector('rect')).fill"
+    done, running, waiting = (console.node(name).evaluate(fill) for name in "ABC")
+    assert len({done, running, waiting}) == 3
+
+    console.node("G").click()
+    page.keyboard.press("+")
+    view = "port => [port.scrollLeft, port.firstChild.getAttribute('width')]"
+    before = page.locator(".viewport").evaluate(view)
+    assert before[0] > 0
+    site.hold("create-C")
+    site.release("create-B")
+    expect(states[2]).to_have_text("Create in progress")
+    assert [console.node(name).evaluate(fill) for name in "BC"] == [done, running]
+    page.get_by_label("Critical path only").dispatch_event("click")
+    expect(console.column("Timeline")).to_have_text(["◆A", "◆B", "◆C"])
+
+    site.release()
+    run.finish(3)
+    expect(page.locator(".heading .status")).to_have_text("Rollback complete")
+    expect(console.panel("What went wrong")).to_contain_text("planted failure")
+    expect(console.node("G")).to_be_focused()
+    assert page.locator(".viewport").evaluate(view) == before
+
+
+@pytest.mark.parametrize("is_chained", [False, True], ids=["wide", "chained"])
+def test_two_thousand_resources_can_be_seen_whole_searched_and_walked(belay, visit, is_chained):
+    def needs(n):
+        return [f"R{n - 1 if is_chained else 0}"] if n else []
+
+    belay.deploy({f"R{n}": value(n, DependsOn=needs(n)) for n in range(2000)})
+    console = visit(Api(belay, "--no-auth").url)
+    page = console.open("app")
+    expect(page.locator(".node.good")).to_have_count(2000)
+    places = "nodes => new Set(nodes.map(node => node.getAttribute('transform'))).size"
+    assert page.locator(".node").evaluate_all(places) == 2000
+    page.get_by_label("Fit").click()
+    fits = "port => port.scrollWidth <= port.clientWidth && port.scrollHeight <= port.clientHeight"
+    assert page.locator(".viewport").evaluate(fits)
+    page.get_by_label("Find a resource").fill("R1999")
+    expect(console.node("R1999")).to_be_in_viewport()
+    page.keyboard.press("Enter")
+    page.keyboard.press("ArrowLeft")
+    expect(console.node(needs(1999)[0])).to_be_focused()
+    expect(console.node(needs(1999)[0])).to_be_in_viewport()
+    expect(console.column("Timeline")).to_have_count(100)
