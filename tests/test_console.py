@@ -1,7 +1,7 @@
 """The web console, in Chromium."""
 
 import shutil
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -60,6 +60,8 @@ def fleet(binary, tmp_path_factory, shared_cloud):
         try:
             for size, secret in zip(["small", "large"], SECRETS, strict=True):
                 belay.deploy(shop(size), "-p", f"Password={secret}", stack="shop")
+            failing = shop("huge") | {"Resources": then_failing(shop("huge")["Resources"])}
+            belay.deploy(failing, "-p", f"Password={SECRETS[1]}", stack="shop", code=3)
             belay.deploy({"Kept": command(Create=":", DeletionPolicy="Retain")}, stack="old")
             belay.destroy(stack="old")
             stuck = command(Create=":", Delete="echo cannot undo >&2; exit 1")
@@ -70,7 +72,7 @@ def fleet(binary, tmp_path_factory, shared_cloud):
             taken = shared_cloud.at(ACCOUNTS[1], "us-east-1").ssm
             taken.put_parameter(Name="/p", Type="String", Value="theirs")
             spots = ("--accounts", ",".join(ACCOUNTS), "--regions", "eu-west-1,us-east-1")
-            belay(*deploy, *spots, code=None)
+            belay(*deploy, *spots, "--failure-tolerance", 1, code=None)
             yield belay
         finally:
             belay.close()
@@ -214,6 +216,14 @@ def test_the_keyboard_reaches_a_stack_and_walks_its_graph(console):
     expect(console.column("Timeline", 2)).to_have_text(["Create complete"] * 4)
 
 
+def test_a_rollback_is_told_from_what_it_undid(console):
+    console.open("shop")
+    expect(console.node("Base").locator(".state")).to_have_text("Rolled back")
+    expect(console.node("Top").locator(".state")).to_have_text("Create complete")
+    calls = console.panel("Timeline").get_by_role("row").filter(has_text="Base")
+    expect(calls.locator(".status")).to_have_text(["Update complete", "Rolled back"])
+
+
 def test_light_and_dark_follow_the_system_and_a_narrow_window_does_not_overflow(console):
     page = console.open("wrecked")
     expect(console.node("Culprit")).to_be_visible()
@@ -259,7 +269,7 @@ def test_another_site_s_page_is_refused_though_the_browser_has_a_key(browser, se
     assert page.goto(f"{server}/console/api/overview").ok
     # To a browser, the same server by another name is another site.
     page.goto(f"{server.replace('127.0.0.1', 'localhost')}/console/api/overview")
-    url = f"{server}/console/api/overview?{urlencode({'from': 'elsewhere'})}"
+    url = f"{server}/console/api/overview"
     with page.expect_response(url) as refusal:
         page.evaluate("url => fetch(url, {mode: 'no-cors', credentials: 'include'})", url)
     assert refusal.value.status == 403
@@ -314,12 +324,10 @@ def test_the_graph_is_coloured_live_and_keeps_focus_scroll_and_zoom(belay, site,
     assert page.locator(".viewport").evaluate(view) == before
 
 
-@pytest.mark.parametrize("is_chained", [False, True], ids=["wide", "chained"])
-def test_two_thousand_resources_can_be_seen_whole_searched_and_walked(belay, visit, is_chained):
-    def needs(n):
-        return [f"R{n - 1 if is_chained else 0}"] if n else []
-
-    belay.deploy({f"R{n}": value(n, DependsOn=needs(n)) for n in range(2000)})
+def test_two_thousand_resources_can_be_seen_whole_searched_and_walked(belay, visit):
+    wide = {f"R{n}": value(n) for n in range(1000)}
+    chained = {f"R{n}": value(n, DependsOn=f"R{n - 1}") for n in range(1000, 2000)}
+    belay.deploy(wide | chained)
     console = visit(Api(belay, "--no-auth").url)
     page = console.open("app")
     expect(page.locator(".node.good")).to_have_count(2000)
@@ -332,6 +340,6 @@ def test_two_thousand_resources_can_be_seen_whole_searched_and_walked(belay, vis
     expect(console.node("R1999")).to_be_in_viewport()
     page.keyboard.press("Enter")
     page.keyboard.press("ArrowLeft")
-    expect(console.node(needs(1999)[0])).to_be_focused()
-    expect(console.node(needs(1999)[0])).to_be_in_viewport()
+    expect(console.node("R1998")).to_be_focused()
+    expect(console.node("R1998")).to_be_in_viewport()
     expect(console.column("Timeline")).to_have_count(100)

@@ -28,6 +28,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/graph.js", SCRIPT, include_str!("page/graph.js")),
     ("/layout.js", SCRIPT, include_str!("page/layout.js")),
     ("/overview.js", SCRIPT, include_str!("page/overview.js")),
+    ("/rollback.js", SCRIPT, include_str!("page/rollback.js")),
     ("/route.js", SCRIPT, include_str!("page/route.js")),
     ("/set.js", SCRIPT, include_str!("page/set.js")),
     ("/stack.js", SCRIPT, include_str!("page/stack.js")),

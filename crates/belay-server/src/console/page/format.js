@@ -21,5 +21,8 @@ export function duration(milliseconds) {
 
 export const text = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 
+/** A message, with what it has in backticks as code. */
+export const message = (said) => said?.split(/`([^`\n]+)`/).map((part, at) => (at % 2 ? h("code", null, part) : part));
+
 /** `UPDATE_COMPLETE` and `rolled-back` as `Update complete` and `Rolled back`. */
 export const words = (code) => code[0].toUpperCase() + code.slice(1).toLowerCase().replace(/[_-]/g, " ");

@@ -5,6 +5,7 @@
 
 export const BOX = { width: 184, height: 44 };
 const [STEP_X, STEP_Y, MARGIN, BAND_GAP] = [BOX.width + 40, BOX.height + 12, 20, 20];
+const [FEWEST_ROWS, MOST_CURVES] = [8, 12];
 
 function layersOf(nodes) {
   const waiting = new Map(nodes.map((node) => [node, node.needs.length]));
@@ -48,14 +49,17 @@ export function layOut(resources) {
   }
   const layers = layersOf([...byId.values()]);
   untangle(layers);
-  const columns = layers.flatMap((layer) => chunks(layer, Math.max(8, Math.ceil(Math.sqrt(byId.size * 3)))));
+  const columns = layers.flatMap((layer) => chunks(layer, Math.max(FEWEST_ROWS, Math.ceil(Math.sqrt(byId.size * 3)))));
   const across = Math.max(12, Math.ceil(Math.sqrt(byId.size / 2)));
   let top = MARGIN;
   for (const band of chunks(columns, across)) {
     const rows = Math.max(...band.map((column) => column.length));
-    band.forEach((column, at) =>
-      column.forEach((node, row) => Object.assign(node, { x: MARGIN + at * STEP_X, y: top + (row + (rows - column.length) / 2) * STEP_Y })),
-    );
+    band.forEach((column, at) => {
+      // In a tall band the rows line up, which leaves lanes for edges.
+      const spare = (rows - column.length) / 2;
+      const first = rows > FEWEST_ROWS ? Math.floor(spare) : spare;
+      column.forEach((node, row) => Object.assign(node, { x: MARGIN + at * STEP_X, y: top + (first + row) * STEP_Y }));
+    });
     top += rows * STEP_Y + BAND_GAP;
   }
   return {
@@ -68,8 +72,10 @@ export function layOut(resources) {
 /** An SVG path from a node to one that needs it. */
 export function edge(from, to) {
   const [x1, y1, x2, y2] = [from.x + BOX.width, from.y + BOX.height / 2, to.x, to.y + BOX.height / 2];
-  if (x2 > x1) return `M${x1} ${y1}C${(x1 + x2) / 2} ${y1} ${(x1 + x2) / 2} ${y2} ${x2} ${y2}`;
-  return `M${x1} ${y1}h12V${to.y - BAND_GAP / 2}H${x2 - 12}V${y2}h12`;
+  // A hub's curves would blot everything out. Run between the boxes, its edges merge into a few lines.
+  const isOfHub = Math.max(from.users.length, to.needs.length) > MOST_CURVES;
+  if (x2 > x1 && !isOfHub) return `M${x1} ${y1}C${(x1 + x2) / 2} ${y1} ${(x1 + x2) / 2} ${y2} ${x2} ${y2}`;
+  return `M${x1} ${y1}h12V${to.y - (STEP_Y - BOX.height) / 2}H${x2 - 12}V${y2}h12`;
 }
 
 /** The nearest node in the direction (`dx`, `dy`). To the side, that is along an edge if there is one. */

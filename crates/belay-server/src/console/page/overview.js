@@ -1,7 +1,7 @@
 // The lists of stacks, stack sets and orphans.
 
 import { h } from "./dom.js";
-import { count, number, time } from "./format.js";
+import { count, message, number, time } from "./format.js";
 import { address } from "./route.js";
 import { badge, flags, label, needsAttention, tone } from "./status.js";
 import { pagedTable } from "./table.js";
@@ -9,7 +9,7 @@ import { pagedTable } from "./table.js";
 const TITLES = new Map([["sets", "Stack sets"], ["orphans", "Orphans"]]);
 const PLACE = [["Account", (row) => row.account, "mono muted"], ["Region", (row) => row.region, "mono muted"]];
 
-const link = (view, id, name) => h("a.name", { href: address(view, { id }) }, name);
+const link = (view, id, name) => h("a.name", { href: address(view, { id }), title: name }, name);
 
 const urgency = (stack) => (needsAttention(stack) ? 0 : ({ busy: 1, back: 2 }[tone(stack.status)] ?? 3));
 
@@ -32,7 +32,7 @@ function stacks({ stacks, orphans }) {
     columns: [
       ["Stack", (stack) => [link("stack", stack.id, stack.name), stack.parent && h("span.flag.idle", null, "Nested")]],
       ["Status", (stack) => [badge(stack.status), flags(stack)], "tight"],
-      ["Cause", (stack) => h("span.clamp", { title: cause(stack) }, cause(stack)), "prose muted"],
+      ["Cause", (stack) => h("span.clamp", { title: cause(stack) }, message(cause(stack))), "prose muted"],
       ...PLACE,
       ["Changed", (stack) => time(stack.changed), "tight muted"],
     ],
@@ -52,13 +52,13 @@ const orphans = ({ orphans }) => ({
   rows: orphans.map(({ stack_id, orphan }) => ({ ...orphan, stack_id })),
   key: (row) => `${row.stack_id} ${row.id} ${row.logical_id}`,
   terms: (row) => [row.stack, row.logical_id, row.type, row.physical_id, row.reason, label(row.reason), row.cause],
-  tools: h("span.muted", null, "Retained, undeletable or in doubt. ", h("code", null, "belay sweep"), " deletes them."),
+  tools: h("span.muted", null, "What is retained, undeletable or in doubt"),
   columns: [
     ["Stack", (row) => link("stack", row.stack_id, row.stack)],
     ["Resource", (row) => [row.logical_id, h("div.muted", null, row.type)]],
     ["Physical id", (row) => row.physical_id, "mono prose"],
     ["Reason", (row) => badge(row.reason), "tight"],
-    ["Cause", (row) => row.cause, "prose muted"],
+    ["Cause", (row) => message(row.cause), "prose muted"],
     ["Since", (row) => time(row.since), "tight muted"],
   ],
   empty: "No orphans: nothing was left behind.",

@@ -1,7 +1,7 @@
 // One stack set: its instances as a grid of accounts by regions, and its operations.
 
 import { h } from "./dom.js";
-import { number, time } from "./format.js";
+import { message, number, time } from "./format.js";
 import { address } from "./route.js";
 import { badge, tally, tone } from "./status.js";
 import { pagedTable } from "./table.js";
@@ -13,7 +13,7 @@ function cell(instance) {
   if (!instance) return h("span.muted", null, "No instance");
   const { stack_id: id, reason } = instance;
   const props = { class: tone(standing(instance)), href: id && address("stack", { id }), title: reason };
-  return h(id ? "a.instance" : "div.instance", props, badge(standing(instance)), reason && h("span.clamp.muted", null, reason));
+  return h(id ? "a.instance" : "div.instance", props, badge(standing(instance)), reason && h("span.clamp.muted", null, message(reason)));
 }
 
 function grid(instances) {
@@ -39,7 +39,7 @@ const operations = (rows) => ({
     ["Status", (row) => badge(row.status), "tight"],
     ["Instances", (row) => number(row.total), "tight"],
     ["Failed", (row) => number(row.failed), "tight"],
-    ["Cause", (row) => row.cause, "prose muted"],
+    ["Cause", (row) => message(row.cause), "prose muted"],
     ["Id", (row) => row.id, "mono tight muted"],
   ],
   empty: "No operations yet.",

@@ -2,8 +2,9 @@
 
 import { differenceView } from "./difference.js";
 import { h } from "./dom.js";
-import { count, number, text, time, words } from "./format.js";
+import { count, message, number, text, time, words } from "./format.js";
 import { graphView } from "./graph.js";
+import { markRestored } from "./rollback.js";
 import { address } from "./route.js";
 import { badge, flags, needsAttention, tone } from "./status.js";
 import { pagedTable } from "./table.js";
@@ -31,10 +32,10 @@ function trouble(stack) {
     { "aria-label": "What went wrong" },
     cause && [
       h("h2", null, "First failure", cause.logical_id && [": ", h("code", null, cause.logical_id)]),
-      h("p", null, cause.message),
-      cause.detail && h("pre", { tabindex: 0 }, cause.detail),
+      h("p", null, message(cause.message)),
+      cause.detail && !cause.message.includes(cause.detail.trim()) && h("pre", { tabindex: 0 }, cause.detail),
     ],
-    stuck && h("p", null, h("strong", null, "Stuck: "), stuck),
+    stuck && h("p", null, h("strong", null, "Stuck: "), message(stuck)),
     interrupted && h("p", null, h("strong", null, "Interrupted: "), "the process that ran the operation is gone."),
     needsAttention(stack) && h("p.muted", null, h("code", null, `belay show ${stack.name}`), " gives the next step."),
   );
@@ -49,7 +50,7 @@ const resources = (data) => ({
     ["Type", (row) => row.type, "muted"],
     ["Status", (row) => badge(row.status), "tight"],
     ["Physical id", (row) => row.physical_id, "mono prose"],
-    ["Reason", (row) => row.reason, "prose muted"],
+    ["Reason", (row) => message(row.reason), "prose muted"],
   ],
   empty: "This stack has no resources.",
 });
@@ -63,7 +64,7 @@ const events = ({ events, event_count: total }) => ({
     ["Time", (row) => time(row.time), "tight muted"],
     ["Resource", (row) => row.logical_id, "name"],
     ["Status", (row) => badge(row.status), "tight"],
-    ["Reason", (row) => row.reason, "prose muted"],
+    ["Reason", (row) => message(row.reason), "prose muted"],
   ],
   empty: "No events yet.",
 });
@@ -84,7 +85,7 @@ const history = (data) => ({
     ["Started", (row) => time(row.started), "tight muted"],
     ["Outcome", (row) => badge(row.outcome ?? (data.stack.interrupted ? "interrupted" : "running")), "tight"],
     ["Revision", (row) => row.revision, "tight"],
-    ["Cause", (row) => row.cause, "prose muted"],
+    ["Cause", (row) => message(row.cause), "prose muted"],
   ],
   empty: "No operations yet.",
 });
@@ -111,7 +112,8 @@ export function stackPage({ id, redraw, reload }) {
     source: () => ["stack", serial ? { id, serial } : { id }],
     isBusy: ({ stack }) => tone(stack.status) === "busy" && !stack.interrupted,
     title: ({ stack }) => stack.name,
-    view(data, route) {
+    view(answer, route) {
+      const data = markRestored(answer, serial);
       const open = TABS.includes(route.tab) ? route.tab : TABS[0];
       const link = (tab) => h("a", { href: address("stack", { id, tab }), "aria-current": tab === open ? "page" : null }, words(tab));
       const tabs = h("nav.tabs", { "aria-label": "Views of the stack" }, TABS.map(link));

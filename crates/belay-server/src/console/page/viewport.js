@@ -2,7 +2,8 @@
 
 import { h } from "./dom.js";
 
-const [LEAST, LEGIBLE, MOST, STEP, TALLEST] = [0.03, 0.7, 2, 1.25, 560];
+const [LEAST, FAR, LEGIBLE, MOST, STEP] = [0.03, 0.35, 0.7, 2, 1.25];
+const TALLEST = 560;
 
 export function viewport(redraw) {
   let [element, size, zoom] = [];
@@ -52,7 +53,8 @@ export function viewport(redraw) {
         onShown();
       };
       const scaled = { viewBox: `0 0 ${width} ${height}`, width: width * (zoom ?? 1), height: height * (zoom ?? 1) };
-      return h("div.viewport", { ...handlers, mounted, style: { maxHeight: `${TALLEST}px` } }, h("svg", { ...scaled, ...props }, drawing));
+      const look = { class: zoom < FAR && "far", style: { maxHeight: `${TALLEST}px` } };
+      return h("div.viewport", { ...handlers, ...look, mounted }, h("svg", { ...scaled, ...props }, drawing));
     },
   };
 }
