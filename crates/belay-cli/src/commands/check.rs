@@ -9,10 +9,10 @@ use serde_json::{Value as Json, json};
 use crate::args::{Global, GraphFormat, SourceArgs};
 use crate::cdk::{self, Assembly};
 use crate::exit::Exit;
-use crate::location::Location;
-use crate::session::catalog;
 use crate::lineup::Shares;
+use crate::location::Location;
 use crate::render::Node;
+use crate::session::catalog;
 use crate::{render, terminal};
 
 fn assembly(source: &SourceArgs) -> Result<Option<Assembly>> {

@@ -20,9 +20,9 @@ use belay_engine::Result;
 
 use crate::args::{Cli, Command, OrphansCommand, StateCommand, TerraformCommand};
 use crate::exit::Exit;
+use crate::lineup::Lineup;
 use crate::location::Location;
 use crate::session::Session;
-use crate::lineup::Lineup;
 
 pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
     let (reading, changing) = (|| Session::reading(&global), || Session::changing(&global));
