@@ -112,7 +112,7 @@ def test_an_app_of_two_stacks_deploys_updates_rolls_back_and_is_destroyed(
     assert worker()["Timeout"] == 2
 
     service = cloud.contents("iam", "lambda")
-    failed = belay.deploy(out / "failing", stack="Service", code=3)
+    failed = belay.deploy(out / "failing", stack="Service", code=4)
     failed.says("planted failure", "`Data` was deployed first")
     assert cloud.contents("iam", "lambda") == service
     assert runs("VERSION = 2")
