@@ -68,10 +68,7 @@ impl Engine {
     /// While it is on, the stack cannot be destroyed.
     pub async fn set_termination_protection(&self, name: &str, is_on: bool) -> Result<()> {
         let key = self.locate_live(name).await?.key;
-        Ok(self.store(|store, _| match is_on {
-            true => store.attach(&key, Shelf::Protection, "", &()),
-            false => store.detach(&key, Shelf::Protection, ""),
-        })?)
+        Ok(self.store(|store, _| store.protect(&key, is_on))?)
     }
 
     /// Shows what goes with each nested stack that is deleted.

@@ -11,7 +11,7 @@ mod server;
 mod terraform;
 mod tls;
 
-pub use api::{Query, endpoint_path};
+pub use api::endpoint_path;
 pub use guard::Auth;
 pub use metrics::Metrics;
 pub use server::Server;

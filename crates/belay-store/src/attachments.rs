@@ -60,6 +60,14 @@ impl Store {
         self.write(|tx| tx.detach(key, shelf, name))
     }
 
+    /// While it is on, the stack cannot be destroyed.
+    pub fn protect(&self, key: &StackKey, is_on: bool) -> Result<()> {
+        match is_on {
+            true => self.attach(key, Shelf::Protection, "", &()),
+            false => self.detach(key, Shelf::Protection, ""),
+        }
+    }
+
     /// Adds a change set, unless `is_rival` picks out one that the stack has. Says whether it did.
     pub fn attach_change_set<T: Serialize + DeserializeOwned>(
         &self,

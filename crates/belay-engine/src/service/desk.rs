@@ -253,10 +253,7 @@ impl Desk {
             )));
         }
         self.base.require_independent(&record.stack)?;
-        self.base.store(|store, _| match is_protected {
-            true => store.attach(&record.key, Shelf::Protection, "", &()),
-            false => store.detach(&record.key, Shelf::Protection, ""),
-        })?;
+        self.base.store(|store, _| store.protect(&record.key, is_protected))?;
         Ok(self.id_of(&record.stack))
     }
 

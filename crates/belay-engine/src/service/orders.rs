@@ -148,7 +148,7 @@ impl Desk {
         let record = lives.into_iter().find(|life| life.stack.place.as_ref() == Some(&self.place));
         let StackRecord { key, stack, .. } = record.ok_or_else(|| Error::NoSuchStack(name.to_owned()))?;
         if manner.is_protected {
-            self.base.store(|store, _| store.attach(&key, Shelf::Protection, "", &()))?;
+            self.base.store(|store, _| store.protect(&key, true))?;
         }
         if let Some(body) = &manner.stack_policy {
             self.base.store(|store, _| store.attach(&key, Shelf::StackPolicy, "", body))?;

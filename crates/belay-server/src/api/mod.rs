@@ -25,7 +25,7 @@ use serde_json::Value as Json;
 pub(crate) use auth::TOKEN_PREFIX;
 pub use auth::endpoint_path;
 use fault::{Fault, Result};
-pub use query::Query;
+use query::Query;
 
 use crate::body;
 use crate::guard::{Auth, from_a_page};

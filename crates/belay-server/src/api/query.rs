@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::fault::{Fault, Result};
 
-pub struct Query(BTreeMap<String, String>);
+pub(super) struct Query(BTreeMap<String, String>);
 
 /// The structure at one path of a query.
 #[derive(Clone)]
@@ -32,15 +32,7 @@ impl Query {
         self.0.keys().map(|name| name.split('.').next().unwrap_or(name))
     }
 
-    /// How many items the list `name` has, or what is wrong with it.
-    pub fn length_of(&self, name: &str) -> std::result::Result<usize, String> {
-        self.root()
-            .list(name)
-            .map(|items| items.map_or(0, |items| items.len()))
-            .map_err(|fault| fault.message)
-    }
-
-    pub(super) fn root(&self) -> Input<'_> {
+    pub fn root(&self) -> Input<'_> {
         Input { fields: &self.0, prefix: String::new() }
     }
 }
@@ -55,11 +47,9 @@ impl<'a> Input<'a> {
         from.map_while(|(name, _)| name.strip_prefix(&self.prefix))
     }
 
-    /// Stands for the whole request, by which a repeat of it is known.
-    pub fn digest(&self) -> belay_core::ids::Digest {
-        belay_core::ids::Digest::of(
-            &self.fields.iter().flat_map(|(name, value)| [name.as_str(), value]).collect::<Vec<_>>(),
-        )
+    /// Every name and value of the request, by which a repeat of it is known.
+    pub fn whole(&self) -> Vec<&'a str> {
+        self.fields.iter().flat_map(|(name, value)| [name.as_str(), value]).collect()
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -25,7 +25,7 @@ fn identified(input: &Input<'_>, field: &str) -> Result<Option<(String, Digest)>
         Some(id) if !is_valid(&id) => {
             Err(input.violation(field, "satisfy regular expression pattern: [a-zA-Z0-9][-a-zA-Z0-9]*"))
         }
-        id => Ok(id.map(|id| (id, input.digest()))),
+        id => Ok(id.map(|id| (id, Digest::of(&input.whole())))),
     }
 }
 
