@@ -1,0 +1,46 @@
+"""Stores and moto's parameters as text, for the samples in tests/fixtures."""
+
+import contextlib
+import sqlite3
+from pathlib import Path
+from typing import Any
+
+from support.cloud import Cloud
+
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+# A sample's commands belong to the host of this name, which any machine can claim to be.
+SAMPLE_ENV = {"BELAY_KEY": "5a" * 32, "BELAY_HOST": "sample"}
+HOME = ("123456789012", "us-east-1")
+MEMBERS = [("111111111111", "us-east-1"), ("111111111111", "eu-west-1")]
+
+
+def dump_store(path: Path) -> str:
+    with contextlib.closing(sqlite3.connect(path)) as store:
+        header = [
+            f"PRAGMA {name} = {store.execute(f'PRAGMA {name}').fetchone()[0]};"
+            for name in ("journal_mode", "application_id", "user_version")
+        ]
+        return "\n".join([*header, *store.iterdump(), ""])
+
+
+def load_store(path: Path, dump: str) -> None:
+    with contextlib.closing(sqlite3.connect(path)) as store:
+        store.executescript(dump)
+
+
+def dump_cloud(cloud: Cloud, *spots: tuple[str, str]) -> dict[str, Any]:
+    """The parameters in each spot, with the tags that say whose they are."""
+    return {
+        " ".join(spot): [
+            {"Name": name, "Value": value, "Tags": tags["TagList"]}
+            for name, (value, tags) in cloud.at(*spot).in_ssm()
+        ]
+        for spot in spots
+    }
+
+
+def load_cloud(cloud: Cloud, dump: dict[str, Any]) -> None:
+    for spot, parameters in dump.items():
+        ssm = cloud.at(*spot.split()).ssm
+        for parameter in parameters:
+            ssm.put_parameter(Type="String", **parameter)

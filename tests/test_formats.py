@@ -1,0 +1,117 @@
+"""What each release wrote, this one opens and carries on from. The samples are in fixtures/."""
+
+import json
+import re
+
+import pytest
+
+from support.api import Api, client
+from support.samples import FIXTURES, MEMBERS, SAMPLE_ENV, load_cloud, load_store
+from support.templates import parameter
+
+RELEASES = sorted(path.name for path in FIXTURES.glob("[0-9]*"))
+
+
+@pytest.fixture(params=RELEASES)
+def samples(request, belay):
+    belay.env |= SAMPLE_ENV
+    return FIXTURES / request.param
+
+
+def restore(belay, cloud, samples, name):
+    load_store(belay.state, (samples / f"{name}.sql").read_text())
+    load_cloud(cloud, json.loads((samples / f"{name}.cloud.json").read_text()))
+
+
+@pytest.fixture
+def restored(belay, cloud, samples):
+    """`app` went to version 1, to 2, and failed to go to 9. `user` imports from it."""
+    restore(belay, cloud, samples, "store")
+
+
+def app_at(version):
+    return {"/password": f"password-{version}", f"/v{version}": "here", "/pointer": f"/v{version}"}
+
+
+BESIDE_APP = {"/kept": "here", "/user": "/pointer first-word"}
+
+
+def test_this_release_has_samples(belay):
+    assert re.search(r"\d+\.\d+", belay("--version").out)[0] in RELEASES, "see fixtures/README.md"
+
+
+@pytest.mark.usefixtures("restored")
+def test_a_store_tells_its_past_and_can_go_back_to_it(belay, cloud, proxy, samples):
+    history = belay.json("history", "app")
+    assert [each["outcome"] for each in history] == ["succeeded", "succeeded", "rolled-back"]
+    belay("events", "app").says("UPDATE_FAILED", "planted", "UPDATE_ROLLBACK_COMPLETE")
+    assert belay.show()["outputs"] == {"Pointer": "/pointer"}
+    belay.plan(samples / "app.json", "-p", "Version=2", "-p", "Password=password-2", "--check")
+    assert proxy.changes() == []
+    belay("rollback", "app", "--to", 1, "--yes")
+    assert cloud.parameters() == app_at(1) | BESIDE_APP
+    assert (belay.home / "marker").read_text() == "1"
+
+
+@pytest.mark.usefixtures("restored")
+def test_a_store_still_guards_its_export_and_owns_all_that_it_made(belay, cloud):
+    belay.destroy(code=1).says("in use by user")
+    belay.destroy(stack="user")
+    (belay.home / "marker").touch()
+    belay.destroy()
+    assert (cloud.parameters(), belay.orphans()) == ({"/kept": "here"}, {"Kept": "retained"})
+    assert not (belay.home / "marker").exists()
+    belay("sweep", "--retained", "--yes")
+    assert cloud.parameters() == {}
+
+
+@pytest.mark.usefixtures("restored")
+def test_a_stores_key_change_set_and_terraform_states_still_serve(belay, cloud, samples):
+    api = Api(belay)
+    key = json.loads((samples / "access-key.json").read_text())
+    holder = client("cloudformation", api.url, key=key)
+    holder.execute_change_set(StackName="user", ChangeSetName="later")
+    api.settled("user", "UPDATE_COMPLETE")
+    assert cloud.parameters()["/user"] == "/pointer second-word"
+    state = {"version": 4, "lineage": "ours", "serial": 2, "resources": []}
+    assert belay("backend", "pull", "network").json == state
+    assert belay("backend", "pull", "network", "--version", 1).json == state | {"serial": 1}
+
+
+@pytest.mark.usefixtures("restored")
+def test_a_stores_stack_set_is_rolled_out_again(belay, cloud):
+    belay("set", "deploy", "base", belay.source({"P": parameter("/moved")}), "--yes")
+    assert [cloud.at(*spot).parameters() for spot in MEMBERS] == [{"/moved": "1"}] * 2
+    assert len(belay.json("set", "show", "base")["operations"]) == 2
+
+
+@pytest.mark.usefixtures("restored")
+def test_a_saved_plan_applies(belay, cloud, samples):
+    belay("apply", samples / "app.plan")
+    assert cloud.parameters() == app_at(3) | BESIDE_APP
+    assert (belay.home / "marker").read_text() == "3"
+
+
+@pytest.mark.usefixtures("restored")
+def test_a_pulled_state_stands_in_for_a_lost_store(belay, cloud, samples):
+    belay.lose_state()
+    belay("state", "push", "app", samples / "app.state.json", "--yes")
+    belay.plan(samples / "app.json", "-p", "Version=2", "-p", "Password=password-2", "--check")
+    belay.destroy()
+    assert (cloud.parameters(), belay.orphans()) == (BESIDE_APP, {"Kept": "retained"})
+
+
+@pytest.mark.parametrize(
+    ("args", "code", "version", "outcome"),
+    [((), 0, 3, "succeeded"), (("--rollback",), 3, 2, "rolled-back")],
+    ids=["forward", "back"],
+)
+def test_a_half_finished_update_is_recovered(belay, cloud, samples, args, code, version, outcome):
+    restore(belay, cloud, samples, "interrupted")
+    assert cloud.parameters() == app_at(2) | {"/password": "password-3", "/v3": "here"}
+    (belay.home / "marker").write_text("3")
+    belay("list").says("interrupted")
+    belay("recover", *args, code=code)
+    assert (cloud.parameters(), belay.orphans()) == (app_at(version), {})
+    assert (belay.home / "marker").read_text() == str(version)
+    assert json.loads((belay.home / "told").read_text())["outcome"] == outcome
