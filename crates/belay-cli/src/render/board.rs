@@ -56,7 +56,8 @@ pub fn take(event: &Event) -> bool {
         running: BTreeMap::new(),
     });
     if event.is_of_stack {
-        (board.stack, board.status) = (event.logical_id.clone(), status);
+        // A new phase: what was made on the way forward is no progress of a rollback.
+        (board.stack, board.status, board.done) = (event.logical_id.clone(), status, 0);
     } else if status.is_in_progress() {
         let step =
             board.running.entry(event.logical_id.clone()).or_insert(Step { status, began, note: None });
