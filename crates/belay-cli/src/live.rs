@@ -4,11 +4,10 @@ use std::io::IsTerminal;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use console::Term;
-use indicatif::{ProgressBar, ProgressStyle};
 
-static FOOT: Mutex<Option<ProgressBar>> = Mutex::new(None);
+static FOOT: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-fn foot() -> MutexGuard<'static, Option<ProgressBar>> {
+fn foot() -> MutexGuard<'static, Vec<String>> {
     FOOT.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -33,24 +32,35 @@ pub fn show(text: impl FnOnce() -> String) {
     let has_colour = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
     let text = if has_colour { text() } else { anstream::adapter::strip_str(&text()).to_string() };
     let lines = text.lines().take(usize::from(rows.saturating_sub(2).max(1)));
-    let lines: Vec<_> =
-        lines.map(|line| console::truncate_str(line, usize::from(columns.saturating_sub(1)), "…")).collect();
-    let fresh = || {
-        ProgressBar::no_length().with_style(
-            ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()),
-        )
-    };
-    foot().get_or_insert_with(fresh).set_message(lines.join("\n"));
+    let width = usize::from(columns.saturating_sub(1));
+    replace(lines.map(|line| console::truncate_str(&line.replace('\t', " "), width, "…").into()).collect());
 }
 
 pub fn clear() {
-    foot().take().inspect(ProgressBar::finish_and_clear);
+    replace(Vec::new());
 }
 
 /// Runs `write` with the foot out of its way.
 pub fn above<T>(write: impl FnOnce() -> T) -> T {
-    match &*foot() {
-        Some(foot) => foot.suspend(write),
-        None => write(),
+    let foot = foot();
+    redraw(&foot, &[]);
+    let written = write();
+    redraw(&[], &foot);
+    written
+}
+
+fn replace(lines: Vec<String>) {
+    let mut foot = foot();
+    redraw(&foot, &lines);
+    *foot = lines;
+}
+
+/// The cursor rests on a line of its own below the foot, where the echo of a Ctrl-C moves nothing.
+/// Losing the terminal must not stop a deployment, so errors are dropped.
+fn redraw(old: &[String], new: &[String]) {
+    let term = Term::buffered_stderr();
+    if !old.is_empty() {
+        let _ = term.clear_line().and_then(|()| term.clear_last_lines(old.len()));
     }
+    let _ = new.iter().try_for_each(|line| term.write_line(line)).and_then(|()| term.flush());
 }
