@@ -75,7 +75,9 @@ def test_an_undelivered_one_is_reported_and_owed_and_changes_no_outcome(belay, s
 
 def test_a_failing_command_changes_no_outcome(belay, site):
     site.fail("create-A")
-    belay.deploy(chain("A"), "--notify-command", "exit 7", code=3).says("not delivered")
+    belay.deploy(chain("A"), "--notify-command", "echo no channel >&2; exit 7", code=3).says(
+        "not delivered", "no channel"
+    )
 
 
 def test_recovery_tells_those_whom_the_killed_operation_named(belay, site, webhook):

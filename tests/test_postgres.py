@@ -14,10 +14,15 @@ from support.belay import Belay
 from support.loopback import Request
 from support.postgres import PASSWORD
 from support.site import chain
-from support.templates import file, parameter, queue, ref, value
+from support.templates import file, parameter, queue, ref, sub
 from support.waiting import until
 
-SIGNALLED = {"Gate": {**value("1"), "CreationPolicy": {"ResourceSignal": {"Timeout": "PT5M"}}}}
+SIGNALLED = {
+    "Gate": {
+        **parameter(sub("/gate/${AWS::StackName}")),
+        "CreationPolicy": {"ResourceSignal": {"Timeout": "PT5M"}},
+    }
+}
 
 
 @pytest.fixture
@@ -68,7 +73,7 @@ def test_three_servers_finish_two_hundred_stacks_whatever_befalls_them(belay, cl
     queues = cloud.sqs.list_queues()["QueueUrls"]
     assert len(queues) == 200
     assert {url.rpartition("/")[2] for url in queues} == {
-        url.rpartition("/")[2] for url in cloud.parameters().values()
+        url.rpartition("/")[2] for name, url in cloud.parameters().items() if name.startswith("/s")
     }
     assert measure(survivor, "takeovers_total") >= 2
     assert measure(survivor, "operations_total") > 0

@@ -58,7 +58,7 @@ pub struct Global {
     #[arg(long, global = true, value_name = "ARN")]
     pub role_arn: Option<String>,
     /// The S3 bucket for local code and custom resources' answers [default: one that belay makes]
-    #[arg(long, global = true, env = "BELAY_STAGING_BUCKET", value_name = "NAME")]
+    #[arg(long, global = true, env = "BELAY_STAGING_BUCKET", hide_env_values = true, value_name = "NAME")]
     pub staging_bucket: Option<String>,
 }
 
@@ -112,6 +112,7 @@ pub enum Command {
     /// Delete a stack
     #[command(after_help = "Example: belay destroy app --yes")]
     Destroy {
+        /// The stack's name
         stack: String,
         #[command(flatten)]
         run: RunArgs,
@@ -133,6 +134,7 @@ pub enum Command {
     /// Undo a kept failure, or return to an earlier revision
     #[command(after_help = "Example: belay rollback app --to 3")]
     Rollback {
+        /// The stack's name
         stack: String,
         /// A revision, as `belay history` lists them
         #[arg(long, value_name = "SERIAL")]
@@ -145,16 +147,28 @@ pub enum Command {
     List,
     /// Show a stack's status, outputs and resources
     #[command(after_help = "Example: belay show app --json")]
-    Show { stack: String },
+    Show {
+        /// The stack's name
+        stack: String,
+    },
     /// Compare a stack's resources with what exists, changing nothing
     #[command(after_help = "Example: belay drift app --json")]
-    Drift { stack: String },
+    Drift {
+        /// The stack's name
+        stack: String,
+    },
     /// List a stack's events, oldest first
     #[command(after_help = "Example: belay events app")]
-    Events { stack: String },
+    Events {
+        /// The stack's name
+        stack: String,
+    },
     /// List a stack's operations and revisions
     #[command(after_help = "Example: belay history app")]
-    History { stack: String },
+    History {
+        /// The stack's name
+        stack: String,
+    },
     /// List what is retained, undeletable or in doubt, across all stacks
     #[command(after_help = "Example: belay orphans --json")]
     Orphans {
@@ -211,6 +225,7 @@ pub enum OrphansCommand {
     /// Mark entries as dealt with, touching nothing
     #[command(after_help = "Example: belay orphans dismiss app Database")]
     Dismiss {
+        /// The stack's name
         stack: String,
         /// Logical ids or physical ids
         #[arg(required = true, value_name = "ORPHAN")]
@@ -223,6 +238,7 @@ pub enum StateCommand {
     /// Print a stack's state, with its secrets encrypted
     #[command(after_help = "Example: belay state pull app > app.json")]
     Pull {
+        /// The stack's name
         stack: String,
         /// Print the state that the push with this serial overwrote
         #[arg(long, value_name = "SERIAL")]
@@ -231,6 +247,7 @@ pub enum StateCommand {
     /// Replace a stack's state
     #[command(after_help = "Example: belay state push app app.json")]
     Push {
+        /// The stack's name
         stack: String,
         /// `-` for stdin
         file: PathBuf,
@@ -250,6 +267,7 @@ pub enum TerraformCommand {
         after_help = "Example: belay terraform export network --out module/terraform.tfstate --release"
     )]
     Export {
+        /// The stack's name
         stack: String,
         /// The module's logical id, if the stack has several
         #[arg(long, value_name = "LOGICAL_ID")]

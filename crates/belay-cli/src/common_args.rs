@@ -9,7 +9,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 #[derive(Args)]
 pub struct SourceArgs {
-    /// A CloudFormation template (`-` for stdin), or a Terraform module's folder
+    /// A CloudFormation template (`-` for stdin), a Terraform module's folder, or a CDK app's `cdk.out`
     pub source: PathBuf,
     /// A parameter; it wins over the file's
     #[arg(short = 'p', long = "parameter", value_name = "KEY=VALUE")]
@@ -21,6 +21,7 @@ pub struct SourceArgs {
 
 #[derive(Args)]
 pub struct DeployArgs {
+    /// The stack's name
     pub stack: String,
     #[command(flatten)]
     pub source: SourceArgs,

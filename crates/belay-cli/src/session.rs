@@ -112,6 +112,7 @@ fn watch_signals(stop: CancellationToken, notice: Option<&'static str>) -> std::
                 _ = terminate.recv() => {}
             }
             if stop.is_cancelled() {
+                render::board::end();
                 terminal::warn("leaving at once; `belay recover` finishes what was under way");
                 std::process::exit(Exit::NeedsAttention.code());
             }

@@ -13,7 +13,7 @@ use crate::server_args::account;
 pub enum SetCommand {
     /// Show what a rollout would change in each instance, with identical ones grouped
     #[command(
-        after_help = "Example: belay set plan baseline baseline.yaml --ous ou-ab12-cdef3456 --regions us-east-1,eu-west-1"
+        after_help = "Example: belay set plan base base.yaml --ous ou-ab12-cdef3456 --regions us-east-1,eu-west-1"
     )]
     Plan {
         #[command(flatten)]
@@ -24,7 +24,7 @@ pub enum SetCommand {
     },
     /// Plan, ask, and create or update the set and its instances
     #[command(
-        after_help = "Example: belay set deploy baseline baseline.yaml --accounts 111111111111,222222222222 --regions us-east-1 --atomic"
+        after_help = "Example: belay set deploy base base.yaml --accounts 111111111111 --regions us-east-1 --atomic"
     )]
     Deploy {
         #[command(flatten)]

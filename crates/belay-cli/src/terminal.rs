@@ -16,7 +16,8 @@ pub const DIM: Style = Style::new().dimmed();
 
 /// Text from a template, a command or a service, made unable to steer the terminal.
 pub fn tame(text: &str) -> Cow<'_, str> {
-    let is_wild = |char: char| char.is_control() && char != '\n' && char != '\t';
+    let reorders = |char| matches!(char, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_wild = |char: char| (char.is_control() && char != '\n' && char != '\t') || reorders(char);
     if !text.contains(is_wild) {
         return text.into();
     }
@@ -95,5 +96,6 @@ mod tests {
     #[test]
     fn control_characters_are_shown_not_obeyed() {
         assert_eq!(super::tame("a\x1b[2Jb\r\n\u{9b}"), "a\\u{1b}[2Jb\\r\n\\u{9b}");
+        assert_eq!(super::tame("a\u{202e}b"), "a\\u{202e}b");
     }
 }

@@ -62,7 +62,7 @@ impl Engine {
         pseudo: &Pseudo,
         asker: &Asker<'_>,
     ) -> Result<(Bound, Inquiry)> {
-        let mut inquiry = Inquiry::default();
+        let mut inquiry = Inquiry { answers: source.extras.answers.clone(), ..Inquiry::default() };
         let mut bound = source.bind(pseudo.clone(), &inquiry.answers, false);
         for _ in 0..MOST_ROUNDS {
             let open = bound.questions.iter().filter(|question| !inquiry.answers.contains_key(question));
@@ -108,7 +108,9 @@ impl Engine {
                 }));
             }
             Question::Export(name) => {
-                if let Some(value) = self.store(|store, _| store.export(name, asker.place, asker.root_id))? {
+                if let Some(value) = self
+                    .store(|store, _| store.export(name, asker.place, !asker.policy.is_tied, asker.root_id))?
+                {
                     return Ok(Found::Here(value));
                 }
             }

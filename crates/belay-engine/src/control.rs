@@ -5,6 +5,7 @@ use std::sync::Arc;
 use belay_core::machine::Report;
 use belay_core::model::Event;
 use belay_core::sets::{Rollout, Target};
+use belay_store::Claim;
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone)]
@@ -15,6 +16,8 @@ pub struct Control {
     pub stop: CancellationToken,
     /// Records that an operation has begun, and leaves it to whichever process takes it over.
     pub only_begins: bool,
+    /// For the work on a stack set's target.
+    pub claim: Option<Claim>,
     pub observer: Arc<dyn Fn(Progress<'_>) + Send + Sync>,
 }
 
@@ -48,6 +51,7 @@ impl Default for Control {
             parallel: 64,
             stop: CancellationToken::new(),
             only_begins: false,
+            claim: None,
             observer: Arc::new(|_| ()),
         }
     }

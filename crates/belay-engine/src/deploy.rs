@@ -14,6 +14,7 @@ use crate::drafting::in_parallel;
 use crate::driver::Opening;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::guards::confined;
 use crate::planning::Plan;
 use crate::source::Source;
 
@@ -119,7 +120,9 @@ impl Engine {
             Some(revision) => Ok(Source::goal(format!("revision {serial}"), revision.goal)),
             None => Err(Error::refused(
                 format!("the stack `{name}` has no revision {serial}"),
-                format!("`belay history {name}` lists its revisions; an operation that failed made none"),
+                format!(
+                    "`belay history {name}` lists its revisions; an operation that failed made none, and `belay store prune` removes old ones"
+                ),
             )),
         }
     }
@@ -155,7 +158,7 @@ impl Engine {
         })
     }
 
-    fn has_things_on_a_host(&self, record: &StackRecord) -> Result<bool> {
+    pub(crate) fn has_things_on_a_host(&self, record: &StackRecord) -> Result<bool> {
         for object in self.store(|store, _| store.objects(&record.key))? {
             let child = object
                 .physical_id()
@@ -176,9 +179,14 @@ impl Engine {
         if control.stop.is_cancelled() {
             return Err(Error::Refused { message: "stopped before the operation began".into(), hint: None });
         }
+        if operation.site.uses_host && operation.policy.is_confined {
+            return Err(confined());
+        }
         let begun = self.patiently(control, |store, host, is_again| {
             match is_again.then(|| store.find_begun(&operation, host)) {
-                Some(Ok(None)) | None => store.begin(begin, operation.clone(), host).map(Some),
+                Some(Ok(None)) | None => {
+                    store.begin(begin, operation.clone(), control.claim.as_ref(), host).map(Some)
+                }
                 Some(found) => found,
             }
         });

@@ -65,3 +65,10 @@ pub(crate) fn check_confinement(goal: &Goal, policy: &Policy, catalog: &dyn Cata
         })
         .collect()
 }
+
+/// For a stack that the CLI has given files or commands.
+pub(crate) fn confined() -> Error {
+    Error::invalid(
+        "This would change files or run commands on the server, which has no `--allow-commands`. Use the belay CLI.",
+    )
+}

@@ -16,7 +16,7 @@ use belay_core::provider::Fault;
 use belay_core::stack_policy::StackPolicy;
 use belay_core::{Question, Value};
 use belay_store::{Basis, Shelf, Snapshot, StackKey};
-use belay_template::{Blueprint, Diagnostic, Expr, Pseudo, has_dynamic_reference};
+use belay_template::{Answers, Blueprint, Diagnostic, Expr, Pseudo, has_dynamic_reference};
 use serde::{Deserialize, Serialize};
 
 use crate::answers::{Asker, Inquiry, absence};
@@ -55,6 +55,8 @@ pub struct Plan {
     pub(crate) foreseen: Outputs,
     #[serde(skip)]
     pub(crate) is_partial: bool,
+    #[serde(skip)]
+    pub(crate) answers: Answers,
     pub(crate) basis: Option<Basis>,
     pub(crate) lineage: Lineage,
     pub(crate) operation: Operation,
@@ -247,6 +249,7 @@ impl Engine {
             summary,
             missing_export,
             is_partial,
+            answers: inquiry.answers,
             losses,
             foreseen,
             basis,

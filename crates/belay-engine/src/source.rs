@@ -42,6 +42,8 @@ pub(crate) struct Extras {
     origin: Value,
     /// The physical id to take over for each logical id.
     pub imports: BTreeMap<String, String>,
+    /// What a reviewed plan was told, which is not asked again.
+    pub answers: Answers,
     /// The plan is only to be shown, so what is not there yet may come.
     pub is_preview: bool,
     /// For a stack whose ARN was promised before it is made.

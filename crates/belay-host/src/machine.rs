@@ -1,6 +1,7 @@
 //! This machine, as the engine sees it: its processes, its clock, and its ways of telling people.
 
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, SystemTime};
@@ -103,9 +104,10 @@ async fn run(script: &Value, folder: &Path, body: &str) -> Result<(), Fault> {
     command.arg("-c").arg(script.expose_text().unwrap_or_default().as_ref());
     // It may be told by a recovery that runs long after its folder has gone.
     command.current_dir(if folder.is_dir() { folder } else { Path::new("/") });
-    // Stdout is for belay's own data.
-    let mut child =
-        command.stdin(Stdio::piped()).stdout(io::stderr()).stderr(io::stderr()).spawn().map_err(failed)?;
+    // A file, since a pipe would be held open by whatever the command leaves running.
+    let complaints = tempfile::tempfile().map_err(failed)?;
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(complaints.try_clone().map_err(failed)?);
+    let mut child = command.spawn().map_err(failed)?;
     let group = child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
     let finish = async {
         if let Some(mut input) = child.stdin.take() {
@@ -119,7 +121,13 @@ async fn run(script: &Value, folder: &Path, body: &str) -> Result<(), Fault> {
     };
     match tokio::time::timeout(COMMAND_LIMIT, finish).await {
         Ok(Ok(status)) if status.success() => Ok(()),
-        Ok(Ok(status)) => Err(Fault::transient(format!("the command ended with {status}"))),
+        Ok(Ok(status)) => {
+            let mut said = [0; 400];
+            let length = complaints.read_at(&mut said, 0).map_err(failed)?;
+            let said = String::from_utf8_lossy(&said[..length]);
+            let said = if said.trim().is_empty() { String::new() } else { format!(": {}", said.trim()) };
+            Err(Fault::transient(format!("the command ended with {status}{said}")))
+        }
         Ok(Err(error)) => Err(failed(error)),
         Err(_) => {
             group

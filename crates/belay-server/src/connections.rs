@@ -44,7 +44,8 @@ pub(crate) async fn serve(
     }
     drop(listener);
     let _ = timeout(GRACE, async { while open.join_next().await.is_some() {} }).await;
-    open.shutdown().await;
+    // Not waited for: one may be blocked on a database that does not answer.
+    open.abort_all();
 }
 
 async fn greet(stream: TcpStream, tls: Option<Tls>, router: Router, stop: CancellationToken) {

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::Request;
@@ -19,6 +20,8 @@ use crate::metrics::Metrics;
 use crate::problem::{Problem, Warning, json_reply};
 use crate::tls::Tls;
 use crate::{api, connections, console, terraform};
+
+const HEALTH_TIME: Duration = Duration::from_secs(3);
 
 pub struct Server {
     service: Service,
@@ -73,10 +76,10 @@ impl Server {
             std::future::ready(response)
         };
         let router = routes(service.clone(), auth, metrics).layer(map_response(report));
-        tokio::join!(
-            connections::serve(listener, router, tls, stop),
-            stop.run_until_cancelled(service.tend())
-        );
+        // A task of its own, since it blocks for as long as the database is silent.
+        let tending = tokio::spawn(async move { service.tend().await });
+        connections::serve(listener, router, tls, stop).await;
+        tending.abort();
         Ok(())
     }
 }
@@ -84,7 +87,9 @@ impl Server {
 fn routes(service: Service, auth: Auth, metrics: Arc<Metrics>) -> Router {
     let (engine, checked) = (service.engine().clone(), service.engine().clone());
     let health = move || async move {
-        checked.check_store()?;
+        let check = tokio::task::spawn_blocking(move || checked.check_store());
+        let silent = || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the state does not answer");
+        tokio::time::timeout(HEALTH_TIME, check).await.map_err(|_| silent())?.map_err(|_| silent())??;
         Ok::<_, Problem>(json_reply(StatusCode::OK, b"{\"status\":\"ok\"}\n".into()))
     };
     let (measured, shown) = (engine.clone(), engine.clone());

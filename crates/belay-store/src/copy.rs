@@ -24,7 +24,9 @@ impl Store {
     /// With `is_backup` an operation may be running: the copy has it as interrupted.
     pub fn copy_to(&self, destination: &Store, is_backup: bool, host: &dyn Host) -> Result<Copied> {
         self.read(|from| {
+            from.db.allow_pauses()?;
             destination.transact(Access::Write, |to| {
+                to.db.allow_pauses()?;
                 let key = from.key_id()?;
                 if key.as_ref().zip(to.key_id()?).is_some_and(|(ours, theirs)| *ours != theirs) {
                     return Err(Error::Conflict(

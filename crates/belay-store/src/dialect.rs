@@ -41,6 +41,11 @@ pub trait Dialect: Send {
         Ok(())
     }
 
+    /// Lets the open transaction lie idle for long, as it does while it waits for another database.
+    fn allow_pauses(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// What ends a `SELECT` that locks its rows. With `skips`, it leaves out those that are locked.
     fn for_update(&self, _skips: bool) -> &'static str {
         ""

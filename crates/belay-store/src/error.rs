@@ -54,13 +54,13 @@ impl Error {
     /// The way out.
     pub fn hint(&self) -> Option<String> {
         Some(match self {
-            Error::Database(_) => "check `--state`, its permissions and the free space there".into(),
+            Error::Database(_) => "check `--state`, the right to use it, and that it has room".into(),
             Error::Unreachable(_) => "check that the database is running, and `--state`".into(),
             Error::OtherHost { .. } => "run belay there; or, if that host is gone or this one has its files, pass `--any-host`".into(),
             Error::Newer { .. } => "upgrade belay; the state was left as it is".into(),
             Error::Damaged { .. } | Error::Fenced | Error::Conflict(_) => return None,
             Error::Key(_) => {
-                "set BELAY_KEY to the store's key (32 bytes in hex, as from `openssl rand -hex 32`), or put the key file back beside the state".into()
+                "set BELAY_KEY to the store's key (32 bytes in hex, as from `openssl rand -hex 32`), or, for a SQLite file, put its key file back beside it".into()
             }
             Error::Busy { stack, .. } => {
                 format!("wait for it to end; `belay events {stack}` shows how far it is")

@@ -18,6 +18,7 @@ use crate::store::{Store, Tx};
 use crate::vault::Vault;
 
 pub(crate) const EXPORT: &str = "an export";
+const LONGEST_NAME: usize = 255;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Export {
@@ -31,6 +32,14 @@ pub struct Export {
 fn exported(outputs: &Outputs) -> Result<BTreeMap<String, &Value>> {
     if let Some((name, _)) = outputs.iter().find(|(_, output)| output.export_name.has_secret()) {
         return Err(Error::Export(format!("The export name of the output {name} cannot be secret")));
+    }
+    let is_long = |name: std::borrow::Cow<'_, str>| name.chars().count() > LONGEST_NAME;
+    if let Some((name, _)) =
+        outputs.iter().find(|(_, output)| output.export_name.expose_text().is_some_and(is_long))
+    {
+        return Err(Error::Export(format!(
+            "The export name of the output {name} is longer than {LONGEST_NAME} characters"
+        )));
     }
     let mut exported = BTreeMap::new();
     for output in outputs.values() {
@@ -46,9 +55,15 @@ fn exported(outputs: &Outputs) -> Result<BTreeMap<String, &Value>> {
 }
 
 impl Store {
-    /// What a stack under the root `root` gets by importing `name` at `place`.
-    pub fn export(&self, name: &str, place: Option<&Place>, root: &str) -> Result<Option<Value>> {
-        Ok(self.read(|tx| tx.export(name, place, root))?.map(|(_, value, _)| value))
+    /// What a stack under the root `root` gets by importing `name` at `place`, and perhaps from no place.
+    pub fn export(
+        &self,
+        name: &str,
+        place: Option<&Place>,
+        with_unplaced: bool,
+        root: &str,
+    ) -> Result<Option<Value>> {
+        Ok(self.read(|tx| tx.export(name, place, with_unplaced, root))?.map(|(_, value, _)| value))
     }
 
     /// Those that can be imported at `place`, by name.
@@ -112,17 +127,19 @@ impl Tx<'_> {
         &mut self,
         name: &str,
         place: Option<&Place>,
+        with_unplaced: bool,
         root: &str,
     ) -> Result<Option<(String, Value, bool)>> {
         let sql = "SELECT stack, CASE WHEN changing = 1 AND root = $3 THEN next ELSE value END,
                 CASE WHEN root = $3 THEN 0 ELSE changing END
-            FROM exports WHERE name = $1 AND place IN ('', $2) ORDER BY place DESC";
+            FROM exports WHERE name = $1 AND place IN ($4, $2) ORDER BY place DESC";
         let vault = self.vault;
         let read = |row: Row<'_>| {
             let found = |value| Ok((row.text(0)?.to_owned(), vault.open(EXPORT, value)?, row.flag(2)));
             row.maybe_text(1).map(found).transpose()
         };
-        Ok(self.rows(sql, cells![name, &place_key(place), root], read)?.into_iter().flatten().next())
+        let (here, also) = (place_key(place), place_key(place.filter(|_| !with_unplaced)));
+        Ok(self.rows(sql, cells![name, &here, root, &also], read)?.into_iter().flatten().next())
     }
 
     /// Leaves out the exporter itself, and the stacks under the root `except`.
@@ -208,7 +225,7 @@ impl Tx<'_> {
         imports: &BTreeMap<String, Value>,
     ) -> Result<()> {
         for (name, planned) in imports {
-            let problem = match self.export(name, place, root)? {
+            let problem = match self.export(name, place, true, root)? {
                 None => "has been removed",
                 Some((_, _, true)) => "is being changed or removed",
                 Some((_, value, _)) if !value.same_as(planned) => "has changed",

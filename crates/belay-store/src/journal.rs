@@ -5,8 +5,8 @@ use std::sync::Arc;
 use belay_core::ids::{Lineage, OperationId, Place, Timestamp};
 use belay_core::machine::{Changes, Entry, Report, Start};
 use belay_core::model::{
-    Event, Goal, Operation, Policy, Realm, Recipient, STACK_TYPE, Site, Stack, Standing, Status, Task,
-    TaskKind,
+    Event, Goal, Guards, Operation, Policy, Realm, Recipient, STACK_TYPE, Site, Stack, Standing, Status,
+    Task, TaskKind,
 };
 use belay_core::outside::Host;
 
@@ -15,6 +15,7 @@ use crate::dialect::{Access, cells};
 use crate::error::{Error, Result};
 use crate::history::HistoryEntry;
 use crate::leases::{Lease, Wish};
+use crate::rollouts::Claim;
 use crate::stacks::{Basis, StackKey, StackRecord, Work, current, earlier};
 use crate::store::{Store, Tx, plain};
 
@@ -69,6 +70,7 @@ impl Store {
         &self,
         begin: Begin<'_>,
         operation: Arc<Operation>,
+        claim: Option<&Claim>,
         host: &dyn Host,
     ) -> Result<(Lease, Start)> {
         // What it imports ties it to other stacks, which must stand still meanwhile.
@@ -78,6 +80,7 @@ impl Store {
                 Begin::Deployment { name, .. } => name,
                 Begin::On(record) => &record.stack.name,
             })?;
+            claim.map_or(Ok(()), |claim| tx.check_claim(claim))?;
             let (key, mut stack) = match begin {
                 Begin::Deployment { name, basis, lineage } => {
                     tx.find_for_deployment(name, basis, lineage, &operation, host)?
@@ -388,6 +391,11 @@ impl Tx<'_> {
     fn admit(&mut self, key: &StackKey, stack: &Stack, operation: &Operation) -> Result<()> {
         match &operation.task {
             Task::Deploy(deployment) => {
+                let Guards { protects, stack_policy } = &operation.policy.guards;
+                if *protects {
+                    self.attach(key, Shelf::Protection, "", &())?;
+                }
+                stack_policy.iter().try_for_each(|body| self.attach(key, Shelf::StackPolicy, "", body))?;
                 let root = Stack { parent: operation.policy.parent.clone(), ..stack.clone() }.root_id();
                 self.record_imports(key, stack.place.as_ref(), &root, &deployment.goal.imports)
             }

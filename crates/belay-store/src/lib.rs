@@ -44,7 +44,7 @@ pub use leases::{LEASE_MILLIS, Lease, Wish};
 pub use listing::{Bookmark, DriftSummary, Listed, Selection};
 pub use notices::{Notice, NoticeId};
 pub use prune::Pruned;
-pub use rollouts::{Advance, Launch, Turn};
+pub use rollouts::{Advance, Claim, Launch, Turn};
 pub use sqlite::Sqlite;
 pub use stacks::{Basis, Snapshot, StackKey, StackRecord, Work};
 pub use store::Store;

@@ -65,9 +65,11 @@ impl Postgres {
         let may_pass = |code: &SqlState| {
             matches!(&code.code()[..2], "08" | "40" | "53" | "57") || matches!(code.code(), "25P03" | "25006")
         };
-        let is_broken = error.is_closed()
-            || std::error::Error::source(error).is_some_and(|source| source.is::<std::io::Error>());
-        if error.code().map_or(is_broken && !cause.contains("TLS"), may_pass) {
+        // TLS reports a certificate that it refuses as invalid data, which waiting does not mend.
+        let io = std::error::Error::source(error).and_then(|source| source.downcast_ref::<std::io::Error>());
+        let is_broken =
+            error.is_closed() || io.is_some_and(|io| io.kind() != std::io::ErrorKind::InvalidData);
+        if error.code().map_or(is_broken, may_pass) {
             blocking(|| self.session = None);
             Error::Unreachable(message)
         } else {
@@ -236,6 +238,10 @@ impl Dialect for Postgres {
 
     fn lock(&mut self, name: &str) -> Result<()> {
         self.execute("SELECT pg_advisory_xact_lock(hashtextextended($1, 0))", &[Cell::Text(name)]).map(drop)
+    }
+
+    fn allow_pauses(&mut self) -> Result<()> {
+        self.execute("SET LOCAL idle_in_transaction_session_timeout = '10min'", &[]).map(drop)
     }
 
     fn for_update(&self, skips: bool) -> &'static str {

@@ -16,6 +16,9 @@ use crate::vault::Vault;
 
 pub(crate) const ROLLOUT: &str = "a stack set's operation";
 pub(crate) const TARGET: &str = "a stack set operation's target";
+/// One target, as long as one worker holds it.
+const HELD: &str =
+    "stack_set = $1 AND number = $2 AND account = $3 AND region = $4 AND worker = $5 AND state = 'RUNNING'";
 const LONGEST_STEM: usize = 128 - "StackSet--".len() - 36;
 
 pub struct Launch {
@@ -37,6 +40,15 @@ pub struct Turn<'a> {
     pub patrols: bool,
     /// The answer to its last turn was lost, so it is told all that it holds.
     pub is_in_doubt: bool,
+}
+
+/// A worker's hold on one target. Once another worker has the target, nothing can begin under it.
+#[derive(Clone)]
+pub struct Claim {
+    pub set: String,
+    pub number: u64,
+    pub worker: String,
+    pub spot: Spot,
 }
 
 pub struct Advance {
@@ -156,6 +168,12 @@ impl Store {
 }
 
 impl Tx<'_> {
+    pub fn check_claim(&mut self, Claim { set, number, worker, spot }: &Claim) -> Result<()> {
+        let sql = format!("SELECT 1 FROM targets WHERE {HELD}{}", self.db.for_update(false));
+        self.row(&sql, cells![set, *number, &spot.account, &spot.region, worker], |_| Ok(()))?
+            .ok_or(Error::Fenced)
+    }
+
     fn rollout(&mut self, set: &str, number: u64) -> Result<Rollout> {
         let found = self.opened(
             ROLLOUT,
@@ -232,6 +250,7 @@ impl Tx<'_> {
             );
             if let Some((name, _)) = target.stack_id.as_deref().and_then(parse_stack_id) {
                 (instance.stack_name, instance.stack_id) = (name.to_owned(), target.stack_id.clone());
+                instance.edition = None;
             }
             self.put_instance(&set.id, &target.spot, Some(&instance))?;
             self.put_target(&rollout, &target)?;
@@ -258,12 +277,11 @@ impl Tx<'_> {
 
     /// A finding about a target that another worker has taken over is dropped.
     fn take_in(&mut self, advance: &mut Advance, turn: &Turn<'_>, host: &dyn Host) -> Result<()> {
-        let sql = "SELECT body FROM targets
-            WHERE stack_set = $1 AND number = $2 AND account = $3 AND region = $4 AND worker = $5 AND state = 'RUNNING'";
+        let sql = format!("SELECT body FROM targets WHERE {HELD}");
         for (spot, finding) in turn.findings {
             for target in self.opened(
                 TARGET,
-                sql,
+                &sql,
                 cells![turn.set, turn.number, &spot.account, &spot.region, turn.worker],
             )? {
                 self.shift(advance, target, |rollout, target, instance| {

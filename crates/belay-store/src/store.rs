@@ -1,5 +1,7 @@
 //! Opening a store, and running a transaction on it.
 
+use std::sync::Mutex;
+
 use serde::Serialize;
 
 use crate::dialect::{Access, Cell, Dialect, Row, cells};
@@ -10,6 +12,8 @@ use crate::vault::Vault;
 
 pub struct Store {
     pool: Pool,
+    /// A process that is paused keeps others waiting once for each place that it has in their line.
+    sole_writer: Mutex<()>,
     vault: Vault,
 }
 
@@ -21,7 +25,7 @@ pub(crate) struct Tx<'a> {
 impl Store {
     /// Brings the tables up to date. A store written by a newer belay is refused unchanged.
     pub fn open(dialect: Box<dyn Dialect>, vault: Vault) -> Result<Store> {
-        let store = Store { pool: Pool::new(dialect), vault };
+        let store = Store { pool: Pool::new(dialect), sole_writer: Mutex::new(()), vault };
         if !store.read(outstanding)?.is_empty() {
             store.write(|tx| {
                 // Asked again, since another process may have got here first.
@@ -78,6 +82,7 @@ impl Store {
         access: Access,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T>,
     ) -> Result<T> {
+        let _turn = (access == Access::Write).then(|| self.sole_writer.lock());
         let mut dialect = self.pool.borrow();
         let mut tx = Tx { db: dialect.dialect(), vault: &self.vault };
         // Whatever an earlier failure left open must not be committed along with this.

@@ -18,6 +18,9 @@ const FIFO: &str = "FifoQueue";
 const KMS_KEY: &str = "KmsMasterKeyId";
 const MANAGED_KEY: &str = "SqsManagedSseEnabled";
 
+/// CloudFormation resets this to what was SQS's default once, though a new queue gets more.
+const SIZE_WHEN_DROPPED: (&str, &str) = ("MaximumMessageSize", "262144");
+
 /// The properties that are attributes of the same name and can change, with their defaults.
 const SETTINGS: [(&str, &str); 13] = [
     ("ContentBasedDeduplication", "false"),
@@ -189,6 +192,8 @@ impl Handler for Queue {
                     || (name == MANAGED_KEY && dropped.contains(&KMS_KEY))
                     || (change.repair && seen.state.get(&name.into()).is_some_and(|live| live != default))
             };
+            let is_reset = name == SIZE_WHEN_DROPPED.0 && dropped.contains(&name) && !s.undoing;
+            let default = if is_reset { SIZE_WHEN_DROPPED.1 } else { default };
             if needed {
                 attributes.insert(name.into(), given.unwrap_or_else(|| default.to_owned()));
             }
@@ -228,7 +233,9 @@ impl Handler for Queue {
             // This default depends on another property, so it is shown wherever the template spells it out.
             let is_spelt_out = name == MANAGED_KEY && s.subject.inputs.get(name).is_some();
             let text = live(name).map_or(default, String::as_str);
-            properties[name] = json!((is_spelt_out || text != default).then(|| Document::parse(text)));
+            let is_usual = text == default
+                || ((name, text) == SIZE_WHEN_DROPPED && s.subject.inputs.get(name).is_none());
+            properties[name] = json!((is_spelt_out || !is_usual).then(|| Document::parse(text)));
         }
         Ok(properties)
     }

@@ -15,7 +15,7 @@ const FRAME: &str = include_str!("catalog/frame.md");
 const ON_FAKECLOUD: &str = include_str!("catalog/fakecloud.txt");
 const ON_THE_TEST_SERVER: &str = include_str!("../../../../tests/support/cloud_control_types.py");
 const NOT_ON_MOTO: &str = "AWS::EC2::VPNGatewayRoutePropagation";
-const NESTED_STACK: &str = "AWS::CloudFormation::Stack";
+const OF_THE_ENGINE: [&str; 2] = ["AWS::CloudFormation::Stack", "AWS::CloudFormation::StackSet"];
 
 /// Nothing here sends a request.
 fn aws() -> Arc<Aws> {
@@ -54,9 +54,10 @@ fn page() -> String {
     let (untested, tested): (Vec<&str>, Vec<_>) =
         generic.iter().partition(|name| tested_against(name, false).is_empty());
     let tested_rows = tested.iter().map(|name| format!("| `{name}` | {} |", tested_against(name, false)));
-    let refused: Vec<_> =
-        belay_schema::type_names().filter(|name| !all.contains(*name) && *name != NESTED_STACK).collect();
-    let own = own.iter().chain([&NESTED_STACK]).map(|name| format!("- `{name}`"));
+    let refused: Vec<_> = belay_schema::type_names()
+        .filter(|name| !all.contains(*name) && !OF_THE_ENGINE.contains(name))
+        .collect();
+    let own = own.iter().chain(&OF_THE_ENGINE).map(|name| format!("- `{name}`"));
     let parts = [
         ("{direct count}", direct.len().to_string()),
         ("{generic count}", generic.len().to_string()),

@@ -83,7 +83,7 @@ async fn a_queue_that_someone_made_while_belay_was_down_is_not_taken() {
 }
 
 #[tokio::test]
-async fn dropped_properties_go_back_to_what_a_new_queue_has() {
+async fn dropped_properties_go_back_to_their_defaults() {
     let plain = foreign_queue("plain").await;
     let full = json!({
         "QueueName": "resets", "DelaySeconds": 5, "MaximumMessageSize": 2048, "MessageRetentionPeriod": 600,
@@ -95,7 +95,9 @@ async fn dropped_properties_go_back_to_what_a_new_queue_has() {
     queue.must(queue.update_to(json!({"QueueName": "resets"}))).await;
     for (name, given) in full.as_object().unwrap() {
         assert_eq!(&read[name], given, "{name}");
-        assert_eq!(attribute(&output(&queue, None), name).await, attribute(&plain, name).await, "{name}");
+        let usual =
+            if name == "MaximumMessageSize" { "262144".into() } else { attribute(&plain, name).await };
+        assert_eq!(attribute(&output(&queue, None), name).await, usual, "{name}");
     }
     assert_eq!(properties(&queue).await, json!({"QueueName": "resets"}));
 }

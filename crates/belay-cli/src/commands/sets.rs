@@ -1,10 +1,11 @@
 //! `set plan`, `deploy`, `list`, `show`, `stop`, `drift` and `destroy`.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use belay_core::machine::Verdict;
 use belay_core::model::Policy;
-use belay_core::sets::{Action, Amount, AutoDeployment, Preferences, Rollout, StackSet};
+use belay_core::sets::{Action, Amount, AutoDeployment, Preferences, Rollout, StackSet, Target};
 use belay_engine::sets::{Preview, Run, SetOrder, Sets};
 use belay_engine::{Control, Error, Progress, Result};
 use serde_json::json;
@@ -134,18 +135,22 @@ async fn deploy(session: &Session, args: &SetArgs, is_atomic: bool, pace: &PaceA
 
 /// Works on the operation until it ends, with its targets as a live grid.
 pub async fn watch(session: &Session, rollout: &Rollout) -> Result<Rollout> {
-    let grid = Mutex::new(Grid::of_targets(&session.engine.targets(rollout, None, usize::MAX)?));
+    let grid =
+        Mutex::new((Grid::of_targets(&session.engine.targets(rollout, None, usize::MAX)?), HashSet::new()));
     let observer = move |progress: Progress<'_>| match progress {
         Progress::Targets(rollout, moved) => {
             let mut grid = grid.lock().unwrap_or_else(PoisonError::into_inner);
-            moved.iter().for_each(|target| grid.mark(target));
-            terminal::say(
-                &moved
-                    .iter()
-                    .filter(|target| !live::is_possible() || target.reason.is_some())
-                    .map(render::target_line)
-                    .collect::<String>(),
-            );
+            let (grid, told) = &mut *grid;
+            // A failed target keeps its reason while it is reopened to follow an atomic verdict.
+            let is_news = |target: &&Target| {
+                target.reason.clone().is_none_or(|reason| told.insert((target.spot.clone(), reason)))
+            };
+            for target in moved.iter().filter(is_news) {
+                grid.mark(target);
+                if !live::is_possible() || target.reason.is_some() {
+                    terminal::say(&render::target_line(target));
+                }
+            }
             live::show(|| grid.live(rollout));
         }
         Progress::Warning(text) => terminal::warn(text),

@@ -22,7 +22,10 @@ fn age(since: Timestamp) -> String {
 fn remark(record: &StackRecord) -> String {
     match &record.work {
         Work::Running(owner) => format!("being changed by {owner}"),
-        Work::Interrupted => format!("interrupted; `belay recover {}` finishes it", record.stack.name),
+        Work::Interrupted => {
+            let there = text(record.awaited_host().map(|host| format!(" on the host {host}")));
+            format!("interrupted; `belay recover {}`{there} finishes it", record.stack.name)
+        }
         Work::Idle => text(record.stack.pending.map(|_| "needs attention")),
     }
 }

@@ -68,6 +68,7 @@ fn ending(report: &Report) {
         (Verdict::Succeeded, TaskKind::Dismiss) => {
             format!("{} the orphan list of `{name}`.\n", paint(GREEN, "Updated"))
         }
+        (Verdict::Succeeded, TaskKind::Import) => format!("{} into `{name}`.\n", paint(GREEN, "Imported")),
         (Verdict::Succeeded, _) => {
             let verb = match kind {
                 TaskKind::Destroy => "Destroyed",

@@ -12,7 +12,8 @@ pub use crate::status::{Event, STACK_TYPE, Status};
 pub use inventory::Inventory;
 pub use object::{Adoption, Condition, Fate, LooseEnd, Object, Orphan, OrphanReason, Realm, Spec, Standing};
 pub use operation::{
-    Allowance, Dangling, Deployment, OnFailure, Operation, Policy, Previewed, Recipient, Site, Task, TaskKind,
+    Allowance, Dangling, Deployment, Guards, OnFailure, Operation, Policy, Previewed, Recipient, Site, Task,
+    TaskKind,
 };
 pub use profile::{Capability, Options, Parent, Profile, Request, parse_stack_id};
 pub use revision::{Bindings, Goal, Resolved, Revision};

@@ -197,10 +197,21 @@ pub struct Policy {
     pub awaits_signals: bool,
     /// Used instead of the stack's own stack policy.
     pub stack_policy: Option<String>,
+    pub guards: Guards,
+    /// The caller is tied to the stack's account, and may import nothing from a stack that is in none.
+    pub is_tied: bool,
     pub request: Request,
     pub parent: Option<Parent>,
     /// Stops short of the commit, of turning back, and of a rollback's cleanup: a parent decides.
     pub hold: bool,
+}
+
+/// What a deployment sets on its stack in the write that begins it, so that no crash leaves it unguarded.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Guards {
+    pub protects: bool,
+    pub stack_policy: Option<String>,
 }
 
 impl Policy {

@@ -5,6 +5,7 @@ use belay_template::{Retention, Severity, Value};
 use super::Planner;
 use crate::change::{Change, ChangeKind};
 use crate::converge::{Objection, Wanted};
+use crate::provider::Scope;
 use crate::signals::Signals;
 
 impl Planner<'_> {
@@ -43,6 +44,12 @@ impl Planner<'_> {
                     "the `CreationPolicy` of `{id}` waits for signals, which only `belay serve` receives"
                 ),
                 "deploy it through the CloudFormation API, or use a wait condition with a handle",
+            ),
+            Ok(Some(_)) if wanted.rules.facts().scope == Scope::Record => lacks(
+                "CreationPolicy",
+                true,
+                format!("belay cannot honour `CreationPolicy` for {}", resource.type_name),
+                "put the policy on an AWS::CloudFormation::WaitCondition",
             ),
             Ok(_) => {}
         }

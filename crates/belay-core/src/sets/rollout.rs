@@ -206,7 +206,11 @@ impl Rollout {
         instance.last_operation.clone_from(&self.id);
         if self.action != Action::DetectDrift {
             (instance.owner, instance.detailed, instance.reason) = (self.number, Detailed::Pending, None);
-            instance.is_wanted_anew = matches!(self.action, Action::Create | Action::Import);
+            instance.is_wanted_anew = match self.action {
+                Action::Create | Action::Import => true,
+                Action::Update | Action::DetectDrift => instance.is_wanted_anew,
+                Action::Delete { .. } => false,
+            };
             (instance.overrides, instance.unit) = (target.overrides.clone(), target.unit.clone());
         }
         instance
@@ -230,8 +234,25 @@ impl Rollout {
         self.tally(target, |tally| tally.pending = tally.pending.saturating_sub(1));
         (target.state, target.reason) = (TargetState::Cancelled, Some(reason.to_owned()));
         self.mark(instance, Detailed::Cancelled, Some(reason));
+        self.give_back(target, instance);
         if self.phase == Phase::Preparing {
             self.restore(target, instance);
+        }
+    }
+
+    /// A stack that was not imported after all is none of the set's business.
+    fn give_back(&self, target: &Target, instance: &mut Option<Instance>) {
+        if self.action == Action::Import && target.state != TargetState::Succeeded {
+            self.mark(instance, Detailed::FailedImport, target.reason.as_deref());
+            self.let_go(instance);
+        }
+    }
+
+    /// The stack may live on under its name, so the next one needs another.
+    fn let_go(&self, instance: &mut Option<Instance>) {
+        if let Some(instance) = instance {
+            (instance.stack_id, instance.edition) = (None, None);
+            instance.stack_name = renamed(&instance.stack_name, self.number);
         }
     }
 
@@ -259,7 +280,6 @@ impl Rollout {
             instance.stack_id = None;
         }
         let earlier = target.reason.take();
-        let is_import = self.action == Action::Import;
         let mut fail = |detailed, reason: String| {
             self.tally(target, |tally| tally.failed += usize::from(earlier.is_none()));
             self.reason.get_or_insert_with(|| format!("{}: {reason}", target.spot));
@@ -269,7 +289,6 @@ impl Rollout {
         };
         match ending {
             Ending::Failed(reason) => fail(Detailed::Failed, reason),
-            Ending::Inoperable(reason) if is_import => fail(Detailed::FailedImport, reason),
             Ending::Inoperable(reason) => fail(Detailed::Inoperable, reason),
             Ending::Suspended => {
                 let reason = "Skipped, since the account is suspended";
@@ -285,11 +304,7 @@ impl Rollout {
             Ending::Done if matches!(self.action, Action::Delete { .. }) => {
                 target.state = TargetState::Succeeded;
                 instance.take_if(|instance| instance.owner == self.number || !instance.is_wanted_anew);
-                // A stack that was retained keeps its name, so the next one needs another.
-                if let Some(instance) = instance {
-                    (instance.stack_id, instance.edition) = (None, None);
-                    instance.stack_name = renamed(&instance.stack_name, self.number);
-                }
+                self.let_go(instance);
             }
             Ending::Surveyed(differs) => {
                 target.state = TargetState::Succeeded;
@@ -308,6 +323,7 @@ impl Rollout {
                 }
             }
         }
+        self.give_back(target, instance);
     }
 
     pub fn is_idle(&self) -> bool {
@@ -347,6 +363,8 @@ impl Rollout {
 
 /// The name with another UUID at its end.
 fn renamed(name: &str, number: u64) -> String {
-    let stem = name.get(..name.len().saturating_sub(36)).unwrap_or_default();
+    let stem = name.get(..name.len().saturating_sub(36)).filter(|stem| stem.starts_with("StackSet-"));
+    // An imported stack's name is of no such form.
+    let stem = stem.unwrap_or("StackSet-");
     format!("{stem}{}", Digest::of(&[name, &number.to_string()]).as_uuid())
 }

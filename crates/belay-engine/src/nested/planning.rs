@@ -121,6 +121,7 @@ impl Family {
             on_failure: OnFailure::Rollback,
             recipients: Vec::new(),
             stack_policy: None,
+            guards: Default::default(),
             request: Request { role_arn, via, disable_rollback, ..Request::default() },
             parent: Some(parent),
             hold,

@@ -4,11 +4,11 @@
 
 use std::collections::BTreeMap;
 
-use belay_core::Question;
 use belay_core::ids::Timestamp;
 use belay_core::machine::Verdict;
 use belay_core::model::{Goal, Inventory, OnFailure, Profile, Status, Task};
 use belay_core::plan::{Explained, Explainer};
+use belay_core::{Question, Value};
 use belay_store::{HistoryEntry, Listed, Shelf, StackRecord};
 use belay_template::Kind;
 use serde::{Deserialize, Serialize};
@@ -59,6 +59,10 @@ struct Bulk {
     plan: Option<Plan>,
     imports: BTreeMap<String, String>,
     changes: Vec<Explained>,
+    /// All that the template read from outside, but for exports. An included document may hold a
+    /// `NoEcho` default, so each is stored as a secret.
+    #[serde(default)]
+    answers: Vec<(Question, Value)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -140,6 +144,11 @@ impl Desk {
         if let Ok(plan) = plan {
             change_set.missing_export.clone_from(&plan.missing_export);
             bulk.changes = if plan.is_idle { Vec::new() } else { self.explain(&record, &plan)? };
+            let lasting =
+                plan.answers.iter().filter(|(question, _)| !matches!(question, Question::Export(_)));
+            bulk.answers = lasting
+                .filter_map(|(question, answer)| Some((question.clone(), answer.clone().ok()?.into_secret())))
+                .collect();
             bulk.plan = Some(plan);
         }
         let history = self.base.store(|store, _| store.history(&record.key))?;
@@ -272,7 +281,7 @@ impl Desk {
                 "ChangeSet [{id}] cannot be executed in its current execution status of [{status}]"
             ))
         };
-        let Bulk { plan, imports, .. } = self.bulk(&view)?;
+        let Bulk { plan, imports, answers, .. } = self.bulk(&view)?;
         let plan = match (plan.filter(|_| change_set.failure.is_none()), execution) {
             (Some(plan), Execution::Available) => plan,
             (Some(_), other) => return Err(refused(*other)),
@@ -290,7 +299,7 @@ impl Desk {
         manner.on_failure = change_set.order.on_failure.unwrap_or(manner.on_failure);
         check_retry(record, &manner)?;
         let run = async {
-            let mut plan = self.refreshed(record, plan, imports).await?;
+            let mut plan = self.refreshed(record, plan, imports, answers).await?;
             manner.amend(plan.policy_mut());
             (plan.policy_mut().request.change_set, plan.is_idle) = (Some(id.clone()), false);
             self.apply(plan).await
@@ -308,13 +317,14 @@ impl Desk {
         record: &StackRecord,
         plan: Plan,
         imports: BTreeMap<String, String>,
+        answers: Vec<(Question, Value)>,
     ) -> Result<Plan> {
         let Task::Deploy(reviewed) = &plan.operation.task else { return Ok(plan) };
         let has_policy = self
             .base
             .store(|store, _| store.attachment::<String>(&record.key, Shelf::StackPolicy))?
             .is_some();
-        let Goal { text, parameters, options, folder, .. } = &*reviewed.goal;
+        let Goal { text, parameters, options, folder, captured, .. } = &*reviewed.goal;
         let is_confined = plan.operation.policy.is_confined || !self.service.allows_commands;
         if !has_policy
             && reviewed.doom.is_none()
@@ -330,12 +340,17 @@ impl Desk {
             folder.clone(),
             BTreeMap::new(),
         );
-        let source = (source.map_err(Error::Template)?)
+        let mut source = (source.map_err(Error::Template)?)
             .with_values(parameters.as_map().cloned().unwrap_or_default())
             .with_tags(options.tags.clone())
             .with_topics(options.notification_arns.clone())
             .with_capabilities(options.capabilities.clone())
+            .with_captured(captured.clone())
             .with_imports(imports);
+        for (question, value) in answers {
+            let value = Value::from(value.expose()).secret_if(question.is_secure());
+            source.extras.answers.insert(question, Ok(value));
+        }
         let policy = belay_core::model::Policy { is_confined, ..plan.operation.policy.clone() };
         let engine = self.base.acting_for(&policy.request);
         let prepared = engine.prepare_placed(&record.stack.name, source).await?;

@@ -2,7 +2,7 @@
 
 use belay_core::Value;
 use belay_core::ids::{Place, Timestamp};
-use belay_core::model::{Goal, Request, Stack, Standing, Status, parse_stack_id};
+use belay_core::model::{Goal, Policy, Request, Stack, Standing, Status, parse_stack_id};
 use belay_core::outside::Visit;
 use belay_core::stack_policy::StackPolicy;
 use belay_store::{Bookmark, Listed, Selection, Shelf, StackRecord, Tie, Work};
@@ -63,6 +63,10 @@ impl Desk {
     /// With the caller's account's credentials.
     pub(crate) fn engine(&self) -> Engine {
         self.base.acting_for(&Request { via: self.via.clone(), ..Request::default() })
+    }
+
+    pub(crate) fn usual_policy(&self) -> Policy {
+        Policy { is_tied: self.is_tied, ..self.service.policy() }
     }
 
     pub fn id_of(&self, stack: &Stack) -> String {

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use belay_core::model::{Capability, Goal, OnFailure, Policy, Request, Standing, Status, TaskKind};
+use belay_core::model::{
+    Capability, Goal, Guards, OnFailure, Policy, Request, Stack, Standing, Status, TaskKind,
+};
 use belay_core::stack_policy::is_like;
-use belay_store::{Listed, Shelf, StackRecord, Work};
+use belay_store::{Listed, StackRecord, Work};
 
 use super::desk::{Desk, check_stack_policy};
 use crate::error::{Denial, Error, Result};
@@ -45,6 +47,7 @@ impl Manner {
     pub(super) fn amend(&self, policy: &mut Policy) {
         (policy.on_failure, policy.retain_on_rollback) = (self.on_failure, !self.retain_except_on_create);
         policy.stack_policy = self.stack_policy_meanwhile.clone().or(self.stack_policy.clone());
+        policy.guards = Guards { protects: self.is_protected, stack_policy: self.stack_policy.clone() };
         let request = &mut policy.request;
         (request.token, request.timeout_minutes) = (self.token.clone(), self.timeout_minutes);
         request.disable_rollback = self.on_failure == OnFailure::Keep;
@@ -76,35 +79,30 @@ impl Desk {
     /// Gives the stack's ARN.
     pub async fn create(&self, name: &str, order: &Order, manner: &Manner) -> Result<String> {
         let found = self.find(name)?;
-        if let Some(found) =
-            found.as_ref().filter(|found| found.record.stack.status != Status::ReviewInProgress)
-        {
-            return match self.is_repeat(&found.record, manner.token.as_deref(), &[TaskKind::Create])? {
-                true => self.settle(name, manner),
-                false => Err(Denial::AlreadyExists.because(format!("Stack [{name}] already exists"))),
-            };
-        }
-        match self.deploy(name, found.as_ref(), order, manner).await {
-            Err(Error::Store(error)) if error.is_race() => {
-                Err(Denial::AlreadyExists.because(format!("Stack [{name}] already exists")))
+        if found.as_ref().is_none_or(|found| found.record.stack.status == Status::ReviewInProgress) {
+            match self.deploy(name, found.as_ref(), order, manner).await {
+                Err(Error::Store(error)) if error.is_race() => {}
+                result => return result,
             }
-            result => result,
         }
+        self.repeated(name, manner, &[TaskKind::Create])?
+            .ok_or_else(|| Denial::AlreadyExists.because(format!("Stack [{name}] already exists")))
     }
 
     /// Gives the stack's ARN.
     pub async fn update(&self, name_or_id: &str, order: &Order, manner: &Manner) -> Result<String> {
         let found = self.require(name_or_id)?;
         let name = &found.record.stack.name;
-        if self.is_repeat(&found.record, manner.token.as_deref(), &[TaskKind::Update, TaskKind::Create])? {
-            return self.settle(name, manner);
+        let kinds = [TaskKind::Update, TaskKind::Create];
+        if self.is_repeat(&found.record, manner.token.as_deref(), &kinds)? {
+            return Ok(self.id_of(&found.record.stack));
         }
         self.check_updatable(&found)?;
         check_retry(&found.record, manner)?;
         match self.deploy(name, Some(&found), order, manner).await {
-            Err(Error::Store(error)) if error.is_race() => {
-                Err(self.not_updatable(&found.record, Status::UpdateInProgress))
-            }
+            Err(Error::Store(error)) if error.is_race() => self
+                .repeated(name, manner, &kinds)?
+                .ok_or_else(|| self.not_updatable(&found.record, Status::UpdateInProgress)),
             result => result,
         }
     }
@@ -133,8 +131,8 @@ impl Desk {
             return Err(Error::invalid("No updates are to be performed."));
         }
         plan.is_idle = false;
-        self.apply(plan).await?;
-        self.settle(name, manner)
+        let stack = Stack::new(name.to_owned(), plan.lineage.clone(), self.base.host.now());
+        self.apply(plan).await.map(|()| self.id_of(&stack))
     }
 
     pub(super) async fn apply(&self, plan: Plan) -> Result<()> {
@@ -142,18 +140,10 @@ impl Desk {
         self.service.launch(&name, |control| async move { engine.apply(plan, &control).await }).await
     }
 
-    /// Sets what hangs on the stack, once it exists.
-    fn settle(&self, name: &str, manner: &Manner) -> Result<String> {
-        let lives = self.base.store(|store, host| store.stacks(Some(name), host))?;
-        let record = lives.into_iter().find(|life| life.stack.place.as_ref() == Some(&self.place));
-        let StackRecord { key, stack, .. } = record.ok_or_else(|| Error::NoSuchStack(name.to_owned()))?;
-        if manner.is_protected {
-            self.base.store(|store, _| store.protect(&key, true))?;
-        }
-        if let Some(body) = &manner.stack_policy {
-            self.base.store(|store, _| store.attach(&key, Shelf::StackPolicy, "", body))?;
-        }
-        Ok(self.id_of(&stack))
+    /// The stack's ARN, if this very request has got to it already.
+    fn repeated(&self, name: &str, manner: &Manner, kinds: &[TaskKind]) -> Result<Option<String>> {
+        let Some(Listed { record, .. }) = self.find(name)? else { return Ok(None) };
+        Ok(self.is_repeat(&record, manner.token.as_deref(), kinds)?.then(|| self.id_of(&record.stack)))
     }
 
     /// Whether the token names an operation of one of these kinds, which then needs no second start.
@@ -218,7 +208,7 @@ impl Desk {
 
     pub(super) async fn policy(&self, order: &Order, found: Option<&Listed>) -> Result<Policy> {
         let request = self.request(order.role_arn.as_ref(), found.map(|found| &found.record)).await?;
-        Ok(Policy { request, refresh: order.refresh, ..self.service.policy() })
+        Ok(Policy { request, refresh: order.refresh, ..self.usual_policy() })
     }
 
     /// A stack keeps its role until it is given another.

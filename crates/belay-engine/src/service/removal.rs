@@ -35,6 +35,9 @@ impl Desk {
             return Err(belay_store::Error::Protected { stack: stack.name.clone() }.into());
         }
         self.base.require_independent(stack)?;
+        if !self.service.allows_commands && self.base.has_things_on_a_host(&record)? {
+            return Err(crate::guards::confined());
+        }
         if (is_forced || !retain.is_empty()) && stack.status != Status::DeleteFailed {
             return Err(Error::invalid(format!(
                 "Invalid operation on stack [{}]. When you delete a stack, specify which resources to retain only when the stack is in the DELETE_FAILED state.",
@@ -103,6 +106,7 @@ impl Desk {
 
     /// Undoes a failure that was kept.
     pub async fn roll_back(&self, name: &str, role_arn: Option<&String>, manner: &Manner) -> Result<String> {
+        self.base.require_independent(&self.require(name)?.record.stack)?;
         self.undo(
             name,
             ("RollbackStack", &[Status::CreateFailed, Status::UpdateFailed]),
@@ -133,6 +137,7 @@ impl Desk {
         let mut policy = self.base.store(|store, _| store.last_policy(&record.key))?;
         policy.request =
             Request { token: manner.token.clone(), ..self.request(role_arn, Some(&record)).await? };
+        policy.is_confined = !self.service.allows_commands;
         policy.retain_on_rollback &= !manner.retain_except_on_create;
         policy.hold &= self.base.guardian(&record.stack)?.is_some();
         self.service.run(&self.base, record, Task::Rollback { skip }, policy).await.map(|()| id)

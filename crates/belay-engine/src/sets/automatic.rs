@@ -97,6 +97,10 @@ impl Sets {
     /// A move is a delete, and a create that is queued behind it.
     async fn catch_up(&self, mut set: StackSet, organization: Organization) -> Result<()> {
         let new = now(&set, &organization);
+        // An account that moves while the units are listed can be missed, so one reading is no proof.
+        if now(&set, &self.engine.cloud.fleet.organization().await?) != new {
+            return Ok(());
+        }
         let stayed = spots(&set.units, &new, |was, is| was && is);
         let (left, joined) =
             (spots(&set.units, &new, |was, is| was && !is), spots(&set.units, &new, |was, is| !was && is));

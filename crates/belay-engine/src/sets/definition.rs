@@ -6,9 +6,10 @@ use belay_core::ids::Digest;
 use belay_core::model::{Capability, Goal, Options, STACK_TYPE};
 use belay_core::sets::{AutoDeployment, Blank, Definition, Permissions, StackSet};
 use belay_core::{Map, Value};
-use belay_template::Kind;
+use belay_template::{Answers, Kind, Pseudo, Question};
 
 use super::Sets;
+use crate::answers::is_local;
 use crate::error::{Denial, Error, Result};
 use crate::guards::{check_capabilities, check_confinement};
 use crate::locate::check_name;
@@ -237,9 +238,11 @@ impl Sets {
         let source = source_of("template", &set.definition, &Value::Null)?;
         let goal = source.check(self.engine.catalog.clone()).goal;
         let confined = belay_core::model::Policy { is_confined: true, ..self.policy.clone() };
-        let reads_files = source.outline().is_some_and(|outline| !outline.transforms.is_empty())
-            || goal.blueprint.resources.iter().any(|resource| resource.type_name == STACK_TYPE)
-            || !crate::package::local_paths(&goal).is_empty();
+        let questions = source.bind(Pseudo::default(), &Answers::new(), true).questions;
+        let reads_files =
+            questions.iter().any(|each| matches!(each, Question::Document(path) if is_local(path)))
+                || goal.blueprint.resources.iter().any(|resource| resource.type_name == STACK_TYPE)
+                || !crate::package::local_paths(&goal).is_empty();
         Ok(reads_files || !check_confinement(&goal, &confined, &*self.engine.catalog).is_empty())
     }
 
@@ -261,12 +264,10 @@ impl Sets {
         let text =
             if let Blank::Template { text, .. } = &set.definition.blank { text.clone() } else { Value::Null };
         let source = source_of("template", &set.definition, &Value::Null).ok();
-        let declared =
-            source.and_then(|source| source.outline()).into_iter().flat_map(|outline| outline.parameters);
-        let bound = |each: belay_template::ParameterOutline| {
-            Some((each.name, Value::from(each.default?).secret_if(each.is_secret)))
-        };
-        let mut parameters: Map = declared.filter_map(bound).collect();
+        let bound =
+            source.map(|source| source.bind(Pseudo::default(), &Answers::new(), true)).unwrap_or_default();
+        let mut parameters = bound.goal.parameters.as_map().cloned().unwrap_or_default();
+        parameters.retain(|_, value| !value.has_unknown());
         parameters.extend(set.definition.parameters.as_map().cloned().unwrap_or_default());
         Goal {
             text,

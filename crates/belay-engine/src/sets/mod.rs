@@ -58,7 +58,7 @@ impl Engine {
 
 impl Desk {
     pub async fn sets(&self, is_delegated: bool) -> Result<Sets> {
-        let sets = self.engine().sets(self.service.policy()).await?;
+        let sets = self.engine().sets(self.usual_policy()).await?;
         if is_delegated { sets.delegated().await } else { Ok(sets) }
     }
 

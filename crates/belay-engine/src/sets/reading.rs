@@ -32,7 +32,9 @@ impl Engine {
 
     /// What was last found of each resource of the instance's stack.
     pub fn instance_drift(&self, instance: &Instance) -> Result<BTreeMap<String, DriftRecord>> {
-        let record = instance.stack_id.as_deref().map(|id| self.by_id(id)).transpose()?.flatten();
+        // One that is only being imported is not the set's to show.
+        let stack_id = instance.stack_id.as_deref().filter(|_| instance.edition.is_some());
+        let record = stack_id.map(|id| self.by_id(id)).transpose()?.flatten();
         record.map_or(Ok(BTreeMap::new()), |record| self.recorded_drift(&record))
     }
 }

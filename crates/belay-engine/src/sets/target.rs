@@ -13,7 +13,7 @@ use belay_core::sets::{Action, Ending, Errand, Finding, Phase, Rollout, Target};
 use belay_store::{HistoryEntry, StackRecord, Work};
 
 use super::definition::source_of;
-use crate::control::Control;
+use crate::control::{Control, Progress};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::planning::Plan;
@@ -78,6 +78,14 @@ impl<'a> Mission<'a> {
                     error @ (Error::Store(belay_store::Error::Database(_) | belay_store::Error::Key(_))
                     | Error::CutOff { .. }),
                 ) => return Err(error),
+                // Its finding is dropped.
+                Err(error @ Error::Store(belay_store::Error::Fenced)) => {
+                    let spot = &self.target.spot;
+                    self.control.tell(Progress::Warning(&format!(
+                        "{spot}: another worker has taken its target over"
+                    )));
+                    break Ending::Failed(error.summary());
+                }
                 // Nothing can reach into a suspended account, and the set must be able to let go of it.
                 Err(_) if self.target.is_suspended && matches!(rollout.action, Action::Delete { .. }) => {
                     break Ending::Done;
@@ -190,6 +198,9 @@ impl<'a> Mission<'a> {
         let mut source = source_of("template", &self.errand.definition, &self.target.overrides)?;
         source.extras.lineage = Some(Lineage::new(lineage));
         let mut plan = self.plan(name, source).await?;
+        if plan.lineage.as_str() != lineage {
+            return Ok(Ending::Failed(format!("a stack that is not the set's has the name {name}")));
+        }
         self.target.reviewed.iter().for_each(|reviewed| plan.keep_within(reviewed));
         Ok(match self.engine.apply(plan, self.control).await? {
             Some(report) => ending_of(Some(report.verdict), report.first_failure().map(ToString::to_string)),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belay_core::sets::{Errand, Rollout};
-use belay_store::Turn;
+use belay_store::{Claim, Turn};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -59,10 +59,12 @@ impl Engine {
             return Err(Error::refused(message, "choose its account with `--profile` or `--role-arn`"));
         }
         match &errand.starter {
-            Some(starter) if *starter != self.host.owner() && !self.host.is_dead(starter) => {
+            Some(starter)
+                if *starter != self.host.owner() && !self.host.is_dead(starter) && !self.is_any_host =>
+            {
                 Err(Error::refused(
                     format!("the operation {id} uses the files or commands of {starter}"),
-                    "if that has ended, run `belay recover` on its machine",
+                    "if that has ended, run `belay recover` on its machine, or here with `--any-host`",
                 ))
             }
             _ => Ok(()),
@@ -124,7 +126,14 @@ impl Engine {
                 let (engine, errand, rollout, permit) =
                     (self.clone(), errand.clone(), rollout.clone(), permits.pop());
                 // A stack that has started is waited for, whatever becomes of the operation.
-                let control = Control { stop: CancellationToken::new(), ..control.clone() };
+                let claim = Claim {
+                    set: set.to_owned(),
+                    number,
+                    worker: worker.to_string(),
+                    spot: target.spot.clone(),
+                };
+                let control =
+                    Control { stop: CancellationToken::new(), claim: Some(claim), ..control.clone() };
                 let span =
                     tracing::info_span!("target", account = target.spot.account, region = target.spot.region);
                 let work = async move {

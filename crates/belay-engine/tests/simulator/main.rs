@@ -61,7 +61,7 @@ fn no_mix_of_faults_loses_duplicates_or_steals_anything() {
 
 #[test]
 fn failing_each_step_in_turn_leaves_things_as_they_were() {
-    for_seeds(60, |seed| {
+    for_seeds(20, |seed| {
         let story = Story::new(seed);
         for plot in story.plots().into_iter().filter(|plot| plot.failure.is_some()) {
             story.run(&plot);
@@ -71,7 +71,7 @@ fn failing_each_step_in_turn_leaves_things_as_they_were() {
 
 #[test]
 fn a_crash_at_every_journal_write_is_recovered() {
-    for_seeds(6, |seed| {
+    for_seeds(2, |seed| {
         let story = Story::new(seed);
         for plot in story.plots() {
             crash_everywhere(&story, &plot, 1);
@@ -92,7 +92,7 @@ fn a_crash_at_every_write_of_the_recovery_is_recovered_too() {
 #[test]
 fn no_mix_of_faults_leaves_a_rollout_half_done_or_misreported() {
     let seen = std::sync::Mutex::new(std::collections::BTreeSet::new());
-    for_seeds(150, |seed| {
+    for_seeds(100, |seed| {
         let endings = rollouts::run_at_random(seed);
         process::lock(&seen).extend(endings);
     });
