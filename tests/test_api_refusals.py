@@ -110,7 +110,8 @@ TEMPLATES = [
 ]
 
 
-def test_a_faulty_template_is_refused_by_the_call(api):
+def test_a_faulty_template_is_refused_by_the_call(api, proxy):
+    proxy.deny("DescribeType")
     for template, message in TEMPLATES:
         with refused(message):
             api.create(template, Capabilities=["CAPABILITY_AUTO_EXPAND"])
@@ -135,6 +136,11 @@ def test_a_call_that_cannot_be_done_says_why(api, cloud):
         return app | text | {"RollbackConfiguration": {"RollbackTriggers": [alarm | trigger]}}
 
     calls = [
+        (
+            "update_stack",
+            app | text | {"DeploymentConfig": {"Mode": "EXPRESS"}},
+            "belay does not support the DeploymentConfig Mode EXPRESS",
+        ),
         (
             "create_stack",
             {"StackName": "a_b"} | text,

@@ -313,7 +313,7 @@ def test_without_credentials_the_server_starts_on_loopback_only(belay):
 
 def test_a_mistyped_address_is_never_taken_for_an_empty_state(server):
     assert server.ask("GET", path="/healthz") == (200, {"status": "ok"})
-    for path in ("/", "/console", "/metrics", "/terraform/", "/terrafrom/app"):
+    for path in ("/app", "/terraform/", "/terrafrom/app"):
         status, reply = server.ask("GET", path=path)
         assert (status, reply["error"]) == (501, f"`{path}` is not implemented")
     assert server.status("GET", path="/terraform/app/lock") == 400

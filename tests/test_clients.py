@@ -99,7 +99,7 @@ def test_the_aws_cli_packages_deploys_waits_and_deletes(api, belay, cloud, tmp_p
         {"/p": "one"},
         1,
     )
-    assert "No changes to deploy" in aws(*deploy)
+    assert "No changes to deploy" in aws(*deploy, "--no-fail-on-empty-changeset")
     assert "Successfully created/updated stack" in aws(*deploy, "--parameter-overrides", "Word=two")
     assert cloud.parameters() == {"/p": "two"}
     stack_id = api.stack()["StackId"]

@@ -1,7 +1,8 @@
 //! From a source to a plan: binding, completing the goal, and asking the planner.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use belay_core::change::Summary;
 use belay_core::converge::Refusal;
@@ -18,6 +19,7 @@ use belay_core::{Question, Value};
 use belay_store::{Basis, Shelf, Snapshot, StackKey};
 use belay_template::{Answers, Blueprint, Diagnostic, Expr, Pseudo, has_dynamic_reference};
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
 use crate::answers::{Asker, Inquiry, absence};
 use crate::control::{Control, Progress};
@@ -27,6 +29,8 @@ use crate::error::{Error, Result};
 use crate::guards::{check_capabilities, check_confinement};
 use crate::locate::{Located, check_name};
 use crate::source::{Bound, Findings, Source};
+
+const REGISTRY_TIME: Duration = Duration::from_secs(5);
 
 /// A source that binds, and the stack that it is meant for.
 pub struct Prepared {
@@ -288,8 +292,17 @@ impl Engine {
         goal.imports.extend(imports);
         let mut objections = self.package(goal, policy).await;
         if stack.place.is_some() {
-            self.learn_types(goal.blueprint.resources.iter().map(|each| each.type_name.clone()).collect())
-                .await?;
+            // The type is then refused as unknown, which a misspelt one should be without a long wait.
+            for name in goal.blueprint.resources.iter().map(|each| &each.type_name).collect::<BTreeSet<_>>() {
+                let cause = match timeout(REGISTRY_TIME, self.learn_types([name.clone()].into())).await {
+                    Ok(Ok(())) => continue,
+                    Ok(Err(fault)) => fault.message,
+                    Err(_) => "it did not answer in time".to_owned(),
+                };
+                control.tell(Progress::Warning(&format!(
+                    "cannot look {name} up in CloudFormation's registry: {cause}"
+                )));
+            }
         }
         let engine = self.as_parent(stack, policy, &bound.goal, control);
         objections.extend(engine.capture(&mut bound.goal).await);

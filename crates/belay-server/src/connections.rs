@@ -43,6 +43,7 @@ pub(crate) async fn serve(
         }
     }
     drop(listener);
+    tracing::info!("stopping: requests in flight are answered first");
     let _ = timeout(GRACE, async { while open.join_next().await.is_some() {} }).await;
     // Not waited for: one may be blocked on a database that does not answer.
     open.abort_all();

@@ -17,7 +17,7 @@ use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
 use super::config::{self, Settings};
-use super::limiter::Limiter;
+use super::limiter::Limiters;
 use super::request::Request;
 use super::service::{Service, endpoint_url};
 
@@ -37,7 +37,7 @@ pub struct Connection {
     clients: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
     /// The last answer about the place, and when it came.
     place: Mutex<Option<(Result<Place, Fault>, Instant)>>,
-    limiters: Mutex<HashMap<TypeId, Arc<Limiter>>>,
+    limiters: Mutex<HashMap<TypeId, Arc<Limiters>>>,
     own: Mutex<Option<(Option<Credentials>, Instant)>>,
 }
 
@@ -90,7 +90,7 @@ impl Connection {
         Ok(client)
     }
 
-    pub(super) async fn limiter<C: Service>(&self) -> Arc<Limiter> {
+    pub(super) async fn limiters<C: Service>(&self) -> Arc<Limiters> {
         self.limiters.lock().await.entry(TypeId::of::<C>()).or_default().clone()
     }
 

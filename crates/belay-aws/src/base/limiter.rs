@@ -20,6 +20,13 @@ const SLOWEST: f64 = 2.0;
 /// Without a throttle for this long, the rate that was found no longer holds.
 const MEMORY: Duration = Duration::from_secs(30);
 
+/// Services allow far fewer writes than reads, and a plan should not queue behind a throttled deployment.
+#[derive(Default)]
+pub(crate) struct Limiters {
+    pub reads: Limiter,
+    pub writes: Limiter,
+}
+
 pub(crate) struct Limiter {
     window: Semaphore,
     /// When the last spaced request left. Whoever holds it is next, so all go in their order.

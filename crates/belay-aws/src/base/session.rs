@@ -9,7 +9,7 @@ use belay_core::provider::{Context, Fault, Observed, Outcome, Ownership, Patienc
 
 use super::connection::Connection;
 use super::failure::{Failure, Result};
-use super::limiter::Limiter;
+use super::limiter::Limiters;
 use super::request::{Effects, Request};
 use super::service::Service;
 
@@ -27,7 +27,7 @@ pub struct Session<'a, C> {
     pub unmarking: bool,
     /// The call does what an update left for after the commit.
     pub finishing: bool,
-    limiter: Arc<Limiter>,
+    limiters: Arc<Limiters>,
     effects: Effects,
     /// An earlier attempt at this call was cut off, and what it did is not known yet.
     unsettled: AtomicBool,
@@ -58,7 +58,7 @@ impl<'a, C: Service> Session<'a, C> {
             undoing: false,
             unmarking: false,
             finishing: false,
-            limiter: connection.limiter::<C>().await,
+            limiters: connection.limiters::<C>().await,
             effects,
             unsettled: settling.into(),
             reported,
@@ -72,7 +72,7 @@ impl<'a, C: Service> Session<'a, C> {
         E: Into<Failure>,
         F: Future<Output = std::result::Result<T, E>> + Send + 'r,
     {
-        Request::read(Some(self.cx), send).limited(&self.limiter)
+        Request::read(Some(self.cx), send).limited(&self.limiters.reads)
     }
 
     /// A request that changes something. `send` is called once for each attempt.
@@ -82,7 +82,7 @@ impl<'a, C: Service> Session<'a, C> {
         E: Into<Failure>,
         F: Future<Output = std::result::Result<T, E>> + Send + 'r,
     {
-        self.read(send).changing(&self.effects)
+        self.read(send).limited(&self.limiters.writes).changing(&self.effects)
     }
 
     /// The pauses of a loop that waits for something. `what` completes "gave up waiting for ...".

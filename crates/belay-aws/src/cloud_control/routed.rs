@@ -25,7 +25,12 @@ pub struct Routed {
 
 impl Routed {
     fn is_direct<'a>(&self, inputs: impl IntoIterator<Item = &'a Value>) -> bool {
-        !inputs.into_iter().any(|inputs| self.direct.check(inputs).iter().any(is_unhonoured))
+        // What the handler reads back can go beyond the schema, as the hash of a function's code does.
+        let is_property = |problem: &Problem| {
+            problem.path.first().is_some_and(|name| self.schema().property(&[name]).is_some())
+        };
+        let needs_more = |problem: &Problem| is_unhonoured(problem) && is_property(problem);
+        !inputs.into_iter().any(|inputs| self.direct.check(inputs).iter().any(needs_more))
     }
 
     fn for_inputs<'a>(&self, inputs: impl IntoIterator<Item = &'a Value>) -> &dyn Provider {

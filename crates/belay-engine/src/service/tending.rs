@@ -95,10 +95,10 @@ impl Service {
         }
         let open = self.engine.open_rollouts()?;
         for rollout in &open {
-            let waits =
-                open.iter().any(|other| other.set == rollout.set && rollout.after.contains(&other.number));
+            let waits = rollout.status == RolloutStatus::Queued
+                && open.iter().any(|other| other.set == rollout.set && rollout.after.contains(&other.number));
             let job = Job::Rollout(rollout.set.clone(), rollout.number);
-            if !lock().contains_key(&job) && !(waits && rollout.status == RolloutStatus::Queued) {
+            if !lock().contains_key(&job) && !waits {
                 let (service, ours) = (self.clone(), rollout.clone());
                 self.take_up(job, &rollout.set, shunned, async move {
                     service.engine.work_on(&ours, &service.control, &service.room).await.map(drop)

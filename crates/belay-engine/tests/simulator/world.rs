@@ -39,6 +39,7 @@ pub struct World {
 
 type Running = Pin<Box<dyn Future<Output = Result<Option<Report>>>>>;
 
+#[expect(clippy::large_enum_variant, reason = "one is made for each command")]
 pub enum Ending {
     Returned(Result<Option<Report>>),
     Struck,

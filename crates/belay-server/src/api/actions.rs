@@ -31,7 +31,7 @@ const READ: bool = false;
 const WRITE: bool = true;
 /// `DisableValidation` only turns off checks that belay does not make.
 const ORDER: &str = "StackName TemplateBody TemplateURL Parameters Capabilities ResourceTypes RoleARN \
-    RollbackConfiguration NotificationARNs Tags DisableValidation";
+    RollbackConfiguration NotificationARNs Tags DisableValidation DeploymentConfig";
 const MANNER: &str = "ClientRequestToken DisableRollback RetainExceptOnCreate";
 const POLICY: &str = "StackPolicyBody StackPolicyURL";
 const SET: &str = "StackSetName CallAs";
@@ -45,10 +45,10 @@ const SPOT: &str = "StackInstanceAccount StackInstanceRegion";
 const ACTIONS: &[Action] = actions! {
     WRITE CreateStack => stacks::create, [ORDER, MANNER, POLICY, "OnFailure TimeoutInMinutes EnableTerminationProtection"];
     WRITE UpdateStack => stacks::update, [ORDER, MANNER, POLICY, "UsePreviousTemplate StackPolicyDuringUpdateBody StackPolicyDuringUpdateURL"];
-    WRITE DeleteStack => stacks::delete, ["StackName RetainResources RoleARN ClientRequestToken DeletionMode"];
+    WRITE DeleteStack => stacks::delete, ["StackName RetainResources RoleARN ClientRequestToken DeletionMode DeploymentConfig"];
     WRITE CancelUpdateStack => stacks::cancel_update, ["StackName ClientRequestToken"];
     WRITE ContinueUpdateRollback => stacks::continue_rollback, ["StackName RoleARN ResourcesToSkip ClientRequestToken"];
-    WRITE RollbackStack => stacks::roll_back, ["StackName RoleARN ClientRequestToken RetainExceptOnCreate"];
+    WRITE RollbackStack => stacks::roll_back, ["StackName RoleARN ClientRequestToken RetainExceptOnCreate DeploymentConfig"];
     WRITE UpdateTerminationProtection => stacks::protect, ["StackName EnableTerminationProtection"];
     WRITE SetStackPolicy => stacks::set_policy, ["StackName", POLICY];
     WRITE SignalResource => stacks::signal, ["StackName LogicalResourceId UniqueId Status"];
@@ -107,10 +107,24 @@ pub(super) fn find(query: &Query) -> Result<&'static Action> {
     let action = ACTIONS.iter().find(|action| action.name == name);
     let action = action
         .ok_or_else(|| refused("InvalidAction", format!("The action {name} is not implemented by belay")))?;
+    check_deployment_config(&query.root().within("DeploymentConfig"))?;
     let known =
         || action.parameters.iter().flat_map(|group| group.split_whitespace()).chain(["Action", "Version"]);
     match query.names().find(|given| !known().any(|known| known == *given)) {
         Some(given) => Err(Fault::invalid(format!("belay does not support the parameter {given} of {name}"))),
         None => Ok(action),
+    }
+}
+
+/// The CDK sends the defaults with every call.
+fn check_deployment_config(config: &Input<'_>) -> Result<()> {
+    if config.choice("Mode", &[("STANDARD", false), ("EXPRESS", true)])? == Some(true) {
+        Err(Fault::invalid("belay does not support the DeploymentConfig Mode EXPRESS"))
+    } else if config.flag("DisableRollback")? {
+        Err(Fault::invalid(
+            "belay does not support DisableRollback within DeploymentConfig; give it by itself",
+        ))
+    } else {
+        Ok(())
     }
 }
