@@ -3,6 +3,8 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from support.api import Api, body, client, refused
 from support.templates import command, export, imported, nested, parameter, ref, sub, value
 from support.waiting import until
@@ -81,7 +83,25 @@ def test_a_nested_stack_is_not_rolled_back_apart_from_its_parent(api, cloud):
 
 def test_a_policy_or_a_name_that_cannot_be_kept_to_is_refused(api, belay):
     waits = {**value("1"), "CreationPolicy": {"ResourceSignal": {"Timeout": "PT5M"}}}
-    api.create({"V": waits}, name="waits", status="ROLLBACK_COMPLETE")
-    assert "cannot honour `CreationPolicy`" in str(api.events("waits"))
+    with refused("cannot honour `CreationPolicy`"):
+        api.create({"V": waits})
     long = {"Resources": {"V": value("1")}, "Outputs": {"O": export("x" * 256, "1")}}
     belay.deploy(long, code=1).says("longer than 255")
+
+
+@pytest.mark.parametrize(
+    ("policy", "status", "word"),
+    [("Retain", "IMPORT_COMPLETE", "ours"), ("Delete", "ROLLBACK_COMPLETE", "theirs")],
+)
+def test_what_exists_is_imported_by_its_name_only_if_it_is_to_be_retained(
+    api, cloud, policy, status, word
+):
+    cloud.ssm.put_parameter(Name="/there", Value="theirs", Type="String")
+    template = {
+        "There": parameter("/there", "ours", DeletionPolicy=policy),
+        "New": parameter("/new", DeletionPolicy="Retain"),
+    }
+    change_set = api.change_set(template, ChangeSetType="CREATE", ImportExistingResources=True)
+    api.execute_change_set(ChangeSetName=change_set)
+    api.settled(status=status)
+    assert cloud.parameters() == {"/there": word, "/new": "1"}

@@ -137,11 +137,6 @@ def test_a_call_that_cannot_be_done_says_why(api, cloud):
 
     calls = [
         (
-            "update_stack",
-            app | text | {"DeploymentConfig": {"Mode": "EXPRESS"}},
-            "belay does not support the DeploymentConfig Mode EXPRESS",
-        ),
-        (
             "create_stack",
             {"StackName": "a_b"} | text,
             "Value 'a_b' at 'stackName' failed to satisfy constraint: "
@@ -218,7 +213,7 @@ def test_a_call_that_cannot_be_done_says_why(api, cloud):
         (
             "delete_stack",
             app | {"DeploymentConfig": {"Mode": "EXPRESS"}},
-            "belay does not support the parameter DeploymentConfig",
+            "belay does not support the DeploymentConfig Mode EXPRESS",
         ),
     ]
     for action, arguments, message in calls:

@@ -184,6 +184,8 @@ pub struct Policy {
     pub recipients: Vec<Recipient>,
     /// Reads every object first, and repairs those that have drifted.
     pub refresh: bool,
+    /// Imports what stands under a new resource's name, if the resource is to be retained.
+    pub imports_existing: bool,
     /// What is wrong with one resource fails the operation, instead of refusing the plan.
     pub fails_late: bool,
     /// A name that the user chose stays with its resource: it is never freed for a successor, nor

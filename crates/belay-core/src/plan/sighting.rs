@@ -124,6 +124,13 @@ impl Planner<'_> {
             self.objections.push(Objection::error(&["Resources", &probe.logical_id], message, Some(hint)));
             return true;
         }
+        if claimant.is_none() && !is_record && self.imports_if_there(&probe.logical_id) {
+            self.imports.insert(
+                probe.logical_id,
+                found.observed.physical_id.expose_text().unwrap_or_default().into(),
+            );
+            return true;
+        }
         let consents = matches!(self.policy.dangling, Some(Dangling::Adopt | Dangling::Delete));
         let (message, hint) = match (claimant, &found.ownership, self.catalog.provider(probe.type_name())) {
             (Some(other), ..) => {

@@ -23,6 +23,13 @@ impl Planner<'_> {
         self.refuse_import(logical_id, problem.to_owned(), "name a resource that the template adds");
     }
 
+    /// Only what would be retained is taken over by its name alone, so that no delete follows from a guess.
+    pub(super) fn imports_if_there(&self, logical_id: &str) -> bool {
+        self.policy.imports_existing
+            && !self.pass.previous.bindings.contains_key(logical_id)
+            && self.pass.resource(logical_id).is_some_and(|resource| resource.deletion_policy.retains())
+    }
+
     /// Takes note that the object's thing has other properties than the recorded ones, or is gone.
     pub fn learn_drift(&mut self, mut object: Object, seen: Option<(Value, Vec<Difference>)>) {
         let differences = match seen {

@@ -28,6 +28,7 @@ pub struct Order {
     pub resource_types: Vec<String>,
     /// The physical id to take over for each logical id.
     pub imports: BTreeMap<String, String>,
+    pub imports_existing: bool,
     pub refresh: bool,
 }
 
@@ -208,7 +209,12 @@ impl Desk {
 
     pub(super) async fn policy(&self, order: &Order, found: Option<&Listed>) -> Result<Policy> {
         let request = self.request(order.role_arn.as_ref(), found.map(|found| &found.record)).await?;
-        Ok(Policy { request, refresh: order.refresh, ..self.usual_policy() })
+        Ok(Policy {
+            request,
+            refresh: order.refresh,
+            imports_existing: order.imports_existing,
+            ..self.usual_policy()
+        })
     }
 
     /// A stack keeps its role until it is given another.

@@ -31,12 +31,8 @@ pub(super) async fn create(desk: &Desk, input: Input<'_>) -> Result<Json> {
         includes_nested: input.flag("IncludeNestedStacks")?,
         on_failure: input.choice("OnStackFailure", ON_FAILURE)?,
     };
-    if input.flag("ImportExistingResources")? {
-        return Err(Fault::invalid(
-            "belay does not support ImportExistingResources: name each in ResourcesToImport",
-        ));
-    }
     let mut order = shapes::order(desk, &input).await?;
+    order.imports_existing = input.flag("ImportExistingResources")?;
     order.refresh = input.choice("DeploymentMode", &[("REVERT_DRIFT", true)])?.unwrap_or(false);
     for item in input.list("ResourcesToImport")?.unwrap_or_default() {
         order.imports.insert(item.required("LogicalResourceId")?.to_owned(), physical_id(&item)?);
