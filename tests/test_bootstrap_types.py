@@ -18,10 +18,9 @@ def for_moto(cloud):
     """Without the types that need Cloud Control, and with stand-ins for AWS's own policies."""
     template = yaml.safe_load(Path(os.environ["BELAY_TEST_NODE_MODULES"], TEMPLATE).read_text())
     for name, each in list(template["Resources"].items()):
-        if each["Type"].startswith(("AWS::KMS::", "AWS::ECR::")):
+        if each["Type"].startswith("AWS::KMS::"):
             del template["Resources"][name]
     text = json.dumps(template).replace("${FileAssetsBucketEncryptionKey.Arn}", KEY)
-    text = re.sub(r"\$\{ContainerAssetsRepository(\.Arn)?\}", "arn:aws:ecr:::repository/x", text)
     document = json.dumps(allow("*", Resource="*"))
     for name in {"boundary", *re.findall(r"::aws:policy/(\w+)", text)}:
         cloud.iam.create_policy(PolicyName=name, PolicyDocument=document)
@@ -40,6 +39,12 @@ def test_the_bucket_roles_policies_and_parameter_are_as_it_asks(belay, cloud):
     assert old["NoncurrentVersionExpiration"] == {"NoncurrentDays": 30}
     assert unfinished["AbortIncompleteMultipartUpload"] == {"DaysAfterInitiation": 1}
     assert "aws:SecureTransport" in s3.get_bucket_policy(**bucket)["Policy"]
+
+    images = {"repositoryName": NAME.format("container-assets")}
+    [repository] = cloud.ecr.describe_repositories()["repositories"]
+    assert repository["imageTagMutability"] == "IMMUTABLE"
+    assert "untagged" in cloud.ecr.get_lifecycle_policy(**images)["lifecyclePolicyText"]
+    assert "ecr:BatchGetImage" in cloud.ecr.get_repository_policy(**images)["policyText"]
 
     iam, executor = cloud.iam, {"RoleName": NAME.format("cfn-exec-role")}
     assert len(cloud.roles()) == 5

@@ -1,11 +1,13 @@
 """The AWS CLI and the CDK, unmodified, with belay as their CloudFormation."""
 
-import json
 import os
 import shutil
 import subprocess
 
+import pytest
+
 from support.api import body
+from support.cloud import Cloud, moto
 from support.templates import allow, arn, parameter, ref, resource
 from support.waiting import PATIENCE
 
@@ -109,22 +111,25 @@ def test_the_aws_cli_packages_deploys_waits_and_deletes(api, belay, cloud, tmp_p
     assert cloud.contents("ssm", "iam", "lambda") == {}
 
 
-def test_the_cdk_bootstraps_deploys_compares_and_destroys(api, belay, cloud, tmp_path):
+@pytest.fixture
+def stocked(api, proxy, tmp_path):
+    """A moto with AWS's own policies, which the bootstrap roles attach. They are slow to load."""
+    with moto(tmp_path, MOTO_IAM_LOAD_MANAGED_POLICIES="true") as port:
+        proxy.upstream = port
+        yield Cloud(port)
+
+
+def test_the_cdk_bootstraps_deploys_compares_and_destroys(api, belay, stocked, tmp_path):
+    cloud = stocked
     quiet = {name: os.environ[name] for name in os.environ if name.startswith("CDK_")}
     endpoint = api.url + belay.json("key", "create")["endpoint_path"]
     modules = os.environ["BELAY_TEST_NODE_MODULES"]
     cdk = runner("cdk", belay, endpoint, NODE_PATH=modules, CDK_S3_FORCE_PATH_STYLE="1", **quiet)
     (tmp_path / "app.js").write_text(APP)
-    policy = cloud.iam.create_policy(
-        PolicyName="deploy", PolicyDocument=json.dumps(allow("*", Resource="*"))
-    )
-    cdk(
-        "bootstrap",
-        "aws://123456789012/us-east-1",
-        "--cloudformation-execution-policies",
-        policy["Policy"]["Arn"],
-    )
+    cdk("bootstrap", "aws://123456789012/us-east-1")
     assert "/cdk-bootstrap/hnb659fds/version" in cloud.parameters()
+    # The bucket refuses whatever does not come over TLS, and moto keeps to that.
+    cloud.s3.delete_bucket_policy(Bucket="cdk-hnb659fds-assets-123456789012-us-east-1")
 
     def timeout():
         [url] = cloud.sqs.list_queues()["QueueUrls"]

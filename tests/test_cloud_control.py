@@ -14,7 +14,7 @@ from support.cloud_control_types import Kind, kinds, tags_of
 from support.loopback import Reply
 from support.templates import parameter, ref, resource, then_failing
 
-VPC, REPOSITORY, EIP = "AWS::EC2::VPC", "AWS::ECR::Repository", "AWS::EC2::EIP"
+VPC, WORK_GROUP, EIP = "AWS::EC2::VPC", "AWS::Athena::WorkGroup", "AWS::EC2::EIP"
 GROUP, ASSOCIATION = "AWS::Logs::LogGroup", "AWS::EC2::SubnetRouteTableAssociation"
 
 
@@ -33,8 +33,8 @@ def network(*block, **keys):
     return {"Network": vpc(*block, **keys)}
 
 
-def repository(**keys):
-    return {"Images": resource(REPOSITORY, RepositoryName="images", **keys)}
+def work_group(**keys):
+    return {"Reports": resource(WORK_GROUP, Name="reports", **keys)}
 
 
 def tags(**pairs):
@@ -66,7 +66,7 @@ def test_slow_requests_are_followed_to_their_ends_and_outputs_are_the_services(
         {
             **network(EnableDnsHostnames="true"),
             "Address": resource(EIP),
-            "Images": resource(REPOSITORY),
+            "Workers": resource("AWS::ECS::Cluster"),
             "Ip": parameter("/ip", ref("Address")),
             "Allocation": parameter("/allocation", {"Fn::GetAtt": ["Address", "AllocationId"]}),
             "Group": parameter("/group", {"Fn::GetAtt": ["Network", "DefaultSecurityGroup"]}),
@@ -75,7 +75,7 @@ def test_slow_requests_are_followed_to_their_ends_and_outputs_are_the_services(
     made, address = control.only(VPC), control.only(EIP)
     assert made["EnableDnsHostnames"] is True
     assert tags_of(made).items() > {"belay:stack": "app", "belay:logical-id": "Network"}.items()
-    assert control.only(REPOSITORY)["RepositoryName"].startswith("app-images-")
+    assert control.only("AWS::ECS::Cluster")["ClusterName"].startswith("app-workers-")
     assert cloud.parameters() == {
         "/ip": address["PublicIp"],
         "/allocation": address["AllocationId"],
@@ -108,9 +108,9 @@ def test_throttling_of_calls_and_of_handlers_is_waited_out(belay, proxy, control
 
 def test_a_create_that_iam_lag_fails_half_way_is_cleared_away_and_tried_again(belay, control):
     control.fail("CREATE", "InvalidRequest", "The role cannot be assumed", after_the_work=True)
-    belay.deploy(repository())
+    belay.deploy(work_group())
     assert control.operations() == ["CREATE", "DELETE", "CREATE"]
-    assert list(control.things(REPOSITORY)) == ["images"]
+    assert list(control.things(WORK_GROUP)) == ["reports"]
 
 
 def test_what_a_failed_create_left_is_deleted_by_the_rollback(belay, control):
@@ -134,14 +134,14 @@ def test_a_delete_that_fails_is_listed_until_it_succeeds(belay, control):
 def test_someone_elses_thing_is_left_alone_however_late_it_takes_the_name(belay, proxy, control):
     def rule(call):
         if call.action == "CreateResource":
-            control.kinds[REPOSITORY].create({"RepositoryName": "images"})
+            control.kinds[WORK_GROUP].create({"Name": "reports"})
         return control.answer(call)
 
     proxy.rule = rule
-    belay.deploy(repository(), code=3).says("already exists", "left alone")
-    belay.deploy(repository(), code=1).says("already exists", "someone else's")
+    belay.deploy(work_group(), code=3).says("already exists", "left alone")
+    belay.deploy(work_group(), code=1).says("already exists", "someone else's")
     assert control.operations() == ["CREATE"]
-    assert tags_of(control.only(REPOSITORY)) == {}
+    assert tags_of(control.only(WORK_GROUP)) == {}
 
 
 @pytest.mark.parametrize(
@@ -209,12 +209,12 @@ def test_a_forgotten_create_that_no_look_can_settle_is_listed_as_in_doubt(belay,
 
 
 def test_an_update_keeps_what_cannot_be_read_and_the_tags_of_others(belay, control):
-    belay.deploy(repository(EmptyOnDelete=True, Tags=tags(old="1")))
-    control.kinds[REPOSITORY].held["images"]["Tags"] += tags(theirs="2")
-    belay.deploy(repository(EmptyOnDelete=True, ImageTagMutability="IMMUTABLE", Tags=tags(new="3")))
-    images = control.only(REPOSITORY)
-    assert (images["EmptyOnDelete"], images["ImageTagMutability"]) == (True, "IMMUTABLE")
-    assert {key for key in tags_of(images) if not key.startswith("belay:")} == {"new", "theirs"}
+    belay.deploy(work_group(RecursiveDeleteOption=True, Tags=tags(old="1")))
+    control.kinds[WORK_GROUP].held["reports"]["Tags"] += tags(theirs="2")
+    belay.deploy(work_group(RecursiveDeleteOption=True, State="DISABLED", Tags=tags(new="3")))
+    reports = control.only(WORK_GROUP)
+    assert (reports["RecursiveDeleteOption"], reports["State"]) == (True, "DISABLED")
+    assert {key for key in tags_of(reports) if not key.startswith("belay:")} == {"new", "theirs"}
 
 
 def test_an_update_does_not_set_an_unchanged_password_again(belay, control):
@@ -229,9 +229,9 @@ def test_an_update_does_not_set_an_unchanged_password_again(belay, control):
 
 
 def test_a_rollback_undoes_updates_and_keeps_what_was_replaced(belay, control):
-    belay.deploy(network() | repository(EmptyOnDelete=True))
+    belay.deploy(network() | work_group(RecursiveDeleteOption=True))
     before = control.contents()
-    changed = network("10.1.0.0/16") | repository(ImageTagMutability="IMMUTABLE")
+    changed = network("10.1.0.0/16") | work_group(State="DISABLED")
     belay.deploy(then_failing(changed), code=3).says("planted failure")
     assert sorted(control.operations()[2:]) == ["CREATE", "DELETE", "UPDATE", "UPDATE"]
     assert control.contents() == before
@@ -242,10 +242,10 @@ def test_a_rollback_undoes_updates_and_keeps_what_was_replaced(belay, control):
 
 
 def test_an_update_that_fails_after_its_work_is_undone(belay, control):
-    belay.deploy(repository())
+    belay.deploy(work_group())
     before = control.contents()
     control.fail("UPDATE", "NotStabilized", "half way", after_the_work=True)
-    belay.deploy(repository(ImageTagMutability="IMMUTABLE"), code=3).says("half way")
+    belay.deploy(work_group(State="DISABLED"), code=3).says("half way")
     assert control.contents() == before
 
 
@@ -343,7 +343,7 @@ def test_a_type_that_belay_does_not_know_is_looked_up_in_the_registry(belay, pro
 def test_drift_shows_changes_and_deletions_but_not_the_services_own_spelling(belay, control):
     rules = [{"IpProtocol": "TCP", "FromPort": port, "ToPort": port} for port in (443, 80)]
     firewall = resource("AWS::EC2::SecurityGroup", GroupDescription="d", SecurityGroupIngress=rules)
-    template = repository(EmptyOnDelete=True) | {"Firewall": firewall}
+    template = work_group(RecursiveDeleteOption=True) | {"Firewall": firewall}
     template |= network(EnableDnsHostnames=True)
     belay.deploy(template)
     belay("drift", "app")
@@ -352,30 +352,30 @@ def test_drift_shows_changes_and_deletions_but_not_the_services_own_spelling(bel
     made["EnableDnsHostnames"] = False
     [group] = control.kinds["AWS::EC2::SecurityGroup"].held.values()
     group["SecurityGroupIngress"].append({"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22})
-    control.kinds[REPOSITORY].delete("images")
+    control.kinds[WORK_GROUP].delete("reports")
     report = belay.json("drift", "app", code=5)
     statuses = {each["logical_id"]: each["status"] for each in report["resources"]}
-    assert statuses == {"Firewall": "MODIFIED", "Images": "DELETED", "Network": "MODIFIED"}
+    assert statuses == {"Firewall": "MODIFIED", "Reports": "DELETED", "Network": "MODIFIED"}
 
     belay.deploy(template, "--refresh")
     assert control.only(VPC)["EnableDnsHostnames"] is True
     assert len(control.only("AWS::EC2::SecurityGroup")["SecurityGroupIngress"]) == 2
-    assert list(control.things(REPOSITORY)) == ["images"]
+    assert list(control.things(WORK_GROUP)) == ["reports"]
 
 
 def test_an_import_marks_things_and_its_rollback_leaves_them_as_they_were(belay, control):
-    control.kinds[REPOSITORY].create({"RepositoryName": "images", "Tags": tags(team="a")})
+    control.kinds[WORK_GROUP].create({"Name": "reports", "Tags": tags(team="a")})
     ip = control.kinds[EIP].create({}).split("|")[0]
     before = control.contents()
-    template = repository(ImageTagMutability="IMMUTABLE") | {"Address": resource(EIP)}
-    objects = ("Images=images", f"Address={ip}", "--yes")
+    template = work_group(State="DISABLED") | {"Address": resource(EIP)}
+    objects = ("Reports=reports", f"Address={ip}", "--yes")
 
     belay("import", "app", belay.source(then_failing(template)), *objects, code=3)
     assert control.operations() == ["UPDATE"] * 4
     assert control.contents() == before
 
     belay("import", "app", belay.source(template), *objects)
-    assert control.only(REPOSITORY)["ImageTagMutability"] == "IMMUTABLE"
+    assert control.only(WORK_GROUP)["State"] == "DISABLED"
     assert tags_of(control.only(EIP))["belay:logical-id"] == "Address"
     belay.destroy()
     assert control.contents() == {}

@@ -28,13 +28,13 @@ VOLATILE = re.compile(
 
 
 @contextmanager
-def moto(folder: Path) -> Iterator[int]:
+def moto(folder: Path, **settings: str) -> Iterator[int]:
     assert shutil.which("moto_server"), "moto_server is not on PATH: run scripts/test"
     port = free_port()
     with (folder / "moto.log").open("w") as log:
         server = subprocess.Popen(
             ["moto_server", "-H", "127.0.0.1", "-p", str(port)],
-            env={**os.environ, "AWS_EC2_METADATA_DISABLED": "true"},
+            env={**os.environ, "AWS_EC2_METADATA_DISABLED": "true", **settings},
             stdout=log,
             stderr=log,
         )

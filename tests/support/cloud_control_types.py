@@ -142,12 +142,13 @@ def kinds(cloud: Cloud) -> dict[str, Kind]:
             create_only=("CidrBlock",),
         ),
         "AWS::EC2::Volume": Kind(("VolumeId",), assigned={"VolumeId": "vol-{}"}),
-        "AWS::ECR::Repository": Kind(
-            ("RepositoryName",),
-            assigned={"Arn": "arn:aws:ecr:us-east-1:123456789012:repository/{}"},
-            defaults={"ImageTagMutability": "MUTABLE"},
-            write_only=("EmptyOnDelete",),
+        "AWS::Athena::WorkGroup": Kind(
+            ("Name",),
+            assigned={"CreationTime": "{}"},
+            defaults={"State": "ENABLED"},
+            write_only=("RecursiveDeleteOption",),
         ),
+        "AWS::ECS::Cluster": Kind(("ClusterName",), assigned={"Arn": "arn:aws:ecs:::cluster/{}"}),
         "AWS::Logs::LogGroup": log_groups,
         "AWS::RDS::DBInstance": Kind(("DBInstanceIdentifier",), write_only=("MasterUserPassword",)),
     }

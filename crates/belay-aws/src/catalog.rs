@@ -6,13 +6,14 @@ use belay_core::provider::{Catalog, Provider};
 
 use crate::base::Connection;
 use crate::cloud_control::Registry;
-use crate::{dynamodb, ec2, iam, lambda, logs, s3, sns, sqs, ssm};
+use crate::{dynamodb, ec2, ecr, iam, lambda, logs, s3, sns, sqs, ssm};
 
 /// The types that have a handler of their own.
 pub(crate) fn direct(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
     let services = [
         dynamodb::providers,
         ec2::providers,
+        ecr::providers,
         iam::providers,
         lambda::providers,
         logs::providers,

@@ -6,6 +6,7 @@ mod cloud_control;
 mod custom;
 mod dynamodb;
 mod ec2;
+mod ecr;
 mod fleet;
 mod iam;
 mod lambda;

@@ -6,6 +6,7 @@ mod catalog;
 mod connection;
 mod dynamodb;
 mod ec2;
+mod ecr;
 mod faults;
 mod iam;
 mod iam_users;
