@@ -49,11 +49,13 @@ class Tofu(Tool):
 
     def __init__(self, stack: Stack) -> None:
         super().__init__()
-        aws = {"s3_use_path_style": True, "skip_metadata_api_check": True}
+        aws: dict[str, object] = {"s3_use_path_style": True, "skip_metadata_api_check": True}
+        # It puts the account before the endpoint's host for S3 Control, and no such name resolves.
+        aws["http_proxy"] = os.environ["AWS_ENDPOINT_URL"]
         module = {"resource": stack.terraform} | (
             {"provider": {"aws": aws}} if stack.latency else {}
         )
-        (self.folder / "main.tf.json").write_text(json.dumps(module))
+        (self.folder / "main.tf.json").write_text(json.dumps(module, indent=1))
         # conda-forge puts providers beside the `bin` that holds tofu.
         plugins = Path(shutil.which("tofu") or "tofu").parents[1] / "plugins"
         host = next(plugins.glob("*/hashicorp/aws")).parents[1].name

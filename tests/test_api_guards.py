@@ -2,10 +2,14 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlencode
 
 import pytest
 
 from support.api import Api, body, client, refused
+from support.loopback import Request
 from support.templates import command, export, imported, nested, parameter, ref, sub, value
 from support.waiting import until
 
@@ -105,3 +109,21 @@ def test_what_exists_is_imported_by_its_name_only_if_it_is_to_be_retained(
     api.execute_change_set(ChangeSetName=change_set)
     api.settled(status=status)
     assert cloud.parameters() == {"/there": word, "/new": "1"}
+
+
+def test_a_client_that_hangs_up_strands_nothing(belay, cloud, proxy):
+    api = Api(belay, "--no-auth")
+    template = body({"A": parameter("/a"), "B": parameter("/b", ref("A"))})
+    form = urlencode({"Action": "CreateStack", "StackName": "app", "TemplateBody": template})
+    proxy.rule = lambda call: call.throttled() if call.changes else proxy.forward(call)
+    with closing(HTTPConnection("127.0.0.1", api.port)) as connection:
+        connection.request("POST", "/", form)
+        until(lambda: api.list_stacks()["StackSummaries"], "the stack to be recorded")
+    proxy.mend()
+    api.settled(status="CREATE_COMPLETE")
+    assert len(cloud.parameters()) == 2
+
+
+def test_a_body_beyond_the_limit_is_refused_unread(belay):
+    api = Api(belay, "--no-auth")
+    assert Request("POST", "/", {"Content-Length": str(5 << 20)}).send(api.port).status == 413

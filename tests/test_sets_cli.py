@@ -1,8 +1,12 @@
 """`belay set`, which needs no server."""
 
+import contextlib
+import sqlite3
+
 import pytest
 
 from support.belay import ROOT
+from support.site import chain
 from support.templates import parameter, queue, sub
 
 ACCOUNTS = ["111111111111", "222222222222", "333333333333"]
@@ -128,3 +132,18 @@ def test_the_example_rolls_out(belay, cloud):
     deploying(belay, ROOT / "examples/stack-set/baseline.yaml", *EVERYWHERE, "--atomic").finish()
     assert statuses(belay) == ["CURRENT"] * 6
     assert cloud.at(*SPOTS[5]).parameters() == {"/baseline/log-group": "/baseline/audit"}
+
+
+def test_a_rollout_of_a_machine_that_is_gone_is_taken_up_on_request(belay, cloud, site):
+    site.hold("create-A")
+    run = deploying(belay, chain("A"), "--accounts", ACCOUNTS[0], "--regions", "us-east-1")
+    site.await_step("create-A")
+    run.kill()
+    site.release("create-A")
+    # Nothing here can prove that a process on another machine has ended.
+    with contextlib.closing(sqlite3.connect(belay.state)) as store, store:
+        store.execute("UPDATE errands SET body = json_set(body, '$.starter.proof', 'elsewhere')")
+    belay("recover", code=None).says("--any-host")
+    assert statuses(belay) == ["OUTDATED"]
+    belay("recover", "--any-host")
+    assert (statuses(belay), site.things()) == (["CURRENT"], {"A": "1"})

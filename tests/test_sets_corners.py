@@ -1,7 +1,10 @@
 """Stack sets: the rules that need an odd account, order or operation to show."""
 
+import json
+
 from support.api import body, client, pairs, refused
 from support.sets import (
+    ACCOUNTS,
     AUTO,
     EAST,
     SET,
@@ -12,6 +15,7 @@ from support.sets import (
     Organization,
     aimed,
     ended,
+    hold,
     instance,
     instances,
     results,
@@ -150,3 +154,38 @@ def test_an_account_that_moves_while_the_units_are_listed_keeps_its_stack(api, c
     proxy.rule = rule
     until(lambda: len(walks) >= 3, "the server to read the organization again")
     assert len(api.list_stack_set_operations(**SET)["Summaries"]) == 1
+
+
+def test_a_slow_stack_is_waited_for_and_counts_against_the_tolerance(api, cloud, proxy):
+    api.create_stack_set(TemplateBody=body(TEMPLATE), **SET)
+    hold(proxy)
+    pace = {"MaxConcurrentCount": 3, "FailureToleranceCount": 1}
+    started = api.create_stack_instances(
+        Accounts=ACCOUNTS, Regions=[EAST], OperationPreferences=pace, **SET
+    )
+    until(lambda: "RUNNING" in results(api, started).values(), "the first to start")
+    assert sorted(results(api, started).values()) == ["PENDING", "RUNNING", "RUNNING"]
+    proxy.mend()
+    ended(api, started)
+    assert words(cloud) == ["usual"] * 3
+
+
+def test_an_account_that_joins_gets_a_set_after_the_one_that_it_depends_on(api, cloud, proxy):
+    org, first = Organization(cloud), {"StackSetName": "first"}
+    api.activate_organizations_access()
+    api.create_stack_set(TemplateBody=body({"P": parameter("/first")}), **first, **AUTO)
+    after = {
+        "Enabled": True,
+        "DependsOn": [api.describe_stack_set(**first)["StackSet"]["StackSetARN"]],
+    }
+    api.create_stack_set(TemplateBody=body(TEMPLATE), **SET, **AUTO | {"AutoDeployment": after})
+    api.create_stack_instances(**aimed(org.inner) | first)
+    ended(api, api.create_stack_instances(**aimed(org.inner)))
+    until(lambda: len(cloud.at(org.accounts[1], EAST).parameters()) == 2, "both to be rolled out")
+    proxy.changes()
+    org.move(2, org.inner)
+    until(lambda: len(cloud.at(org.accounts[2], EAST).parameters()) == 2, "both to follow")
+    written = [
+        json.loads(call.text)["Name"] for call in proxy.changes() if call.action == "PutParameter"
+    ]
+    assert written == ["/first", "/p"]

@@ -23,14 +23,20 @@ pub fn is_possible() -> bool {
     *IS_POSSIBLE
 }
 
+/// The text with its colours only if stderr is to have them.
+pub fn toned(text: &str) -> String {
+    static HAS_COLOUR: LazyLock<bool> =
+        LazyLock::new(|| anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never);
+    if *HAS_COLOUR { text.to_owned() } else { anstream::adapter::strip_str(text).to_string() }
+}
+
 /// Puts `text` in place of what was there, cut to fit the window.
 pub fn show(text: impl FnOnce() -> String) {
     if !is_possible() {
         return;
     }
     let (rows, columns) = Term::stderr().size();
-    let has_colour = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
-    let text = if has_colour { text() } else { anstream::adapter::strip_str(&text()).to_string() };
+    let text = toned(&text());
     let lines = text.lines().take(usize::from(rows.saturating_sub(2).max(1)));
     let width = usize::from(columns.saturating_sub(1));
     replace(lines.map(|line| console::truncate_str(&line.replace('\t', " "), width, "…").into()).collect());

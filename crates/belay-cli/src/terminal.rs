@@ -58,7 +58,8 @@ fn written(result: std::io::Result<()>) -> Result<()> {
 /// Writes progress. Losing the terminal must not stop a deployment, and there is nowhere to report it.
 pub fn say(text: &str) {
     if !text.is_empty() {
-        let _ = crate::live::above(|| anstream::stderr().lock().write_all(text.as_bytes()));
+        // One write, where a stream that strips colour would make one for each piece.
+        let _ = crate::live::above(|| std::io::stderr().write_all(crate::live::toned(text).as_bytes()));
     }
 }
 

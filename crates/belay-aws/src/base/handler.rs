@@ -70,6 +70,15 @@ pub trait Handler: Kind {
         id: Option<&str>,
     ) -> Result<Option<Seen<Self::State>>>;
 
+    /// As `find`, for a thing that is about to be deleted: its tags and what `delete` uses are enough.
+    async fn glance(
+        s: &Session<'_, Self::Client>,
+        props: &Self::Props,
+        id: Option<&str>,
+    ) -> Result<Option<Seen<Self::State>>> {
+        Self::find(s, props, id).await
+    }
+
     /// Those of the names that nothing holds, if the service can tell for many at once. It only spares
     /// a plan some looks: the create still proves its own name.
     async fn free_names(_s: &Session<'_, Self::Client>, _names: Vec<String>) -> Result<HashSet<String>> {

@@ -115,7 +115,7 @@ impl<H: Handler> Lifecycle for Owned<H> {
 
     async fn update(s: &SessionOf<'_, H>, update: &Update<'_>) -> Result<Option<Observed>> {
         let target = Target::<H>::recorded(s)?;
-        match target.ours().await? {
+        match target.ours(target.find().await?).await? {
             Some(seen) => target.converge(&seen, update).await.map(Some),
             // A thing with tags does not go with what it is attached to, so it is simply gone.
             None if update.repair && H::facts().attachment && !Target::<H>::TAGGED => {
@@ -127,7 +127,8 @@ impl<H: Handler> Lifecycle for Owned<H> {
 
     async fn delete(s: &SessionOf<'_, H>) -> Result<()> {
         let target = Target::<H>::recorded(s)?;
-        let Some(seen) = target.ours().await? else { return Ok(()) };
+        let glanced = H::glance(s, &target.props, target.id.as_deref()).await?;
+        let Some(seen) = target.ours(glanced).await? else { return Ok(()) };
         H::delete(s, &target.props, &seen).await?;
         if H::lapses(&seen) {
             return Ok(());
@@ -210,10 +211,18 @@ impl<'a, H: Handler> Target<'a, H> {
 
     /// Finds the thing, doubting answers that a lagging read could give, and waiting out a deletion.
     async fn look(&self) -> Result<Option<Standing<H>>> {
+        self.look_after(self.find().await?).await
+    }
+
+    async fn look_after(&self, first: Option<Seen<H::State>>) -> Result<Option<Standing<H>>> {
         let (mut looks, mut deletion) = (self.s.looks(), self.s.poll(H::GONE_WITHIN, "it to go"));
-        let mut unmarked = None;
+        let (mut unmarked, mut first) = (None, Some(first));
         loop {
-            match self.find().await? {
+            let found = match first.take() {
+                Some(found) => found,
+                None => self.find().await?,
+            };
+            match found {
                 Some(seen) if seen.deleting => {
                     unmarked = None;
                     deletion.pause().await?;
@@ -232,8 +241,8 @@ impl<'a, H: Handler> Target<'a, H> {
     }
 
     /// The thing to update or delete, or `None` if it is gone.
-    async fn ours(&self) -> Result<Option<Seen<H::State>>> {
-        match self.look().await? {
+    async fn ours(&self, first: Option<Seen<H::State>>) -> Result<Option<Seen<H::State>>> {
+        match self.look_after(first).await? {
             Some((Ownership::Ours, seen)) => {
                 self.s.settle(self.s.is_unsettled());
                 Ok(Some(seen))

@@ -76,14 +76,20 @@ impl Handler for Parameter {
     ) -> Result<Option<Seen<Self::State>>> {
         let name = id.unwrap_or(&props.name);
         let Some(parameter) = get(s, name).await? else { return Ok(None) };
-        let list = s.client.list_tags_for_resource().resource_type(ResourceTypeForTagging::Parameter);
-        let Some(listed) = s.read(|| list.clone().resource_id(name).send()).unless(MISSING).await? else {
-            return Ok(None);
-        };
-        let tags = listed.tag_list.into_iter().flatten().map(|tag| (tag.key, tag.value)).collect();
+        let Some(tags) = tags_of(s, name).await? else { return Ok(None) };
         let kind = parameter.r#type().map_or("", |kind| kind.as_str());
         let observed = observed(s, name, kind, parameter.value().unwrap_or_default());
         Ok(Some(Seen::new(observed, tags, parameter)))
+    }
+
+    async fn glance(
+        s: &Session<'_, Client>,
+        props: &Props,
+        id: Option<&str>,
+    ) -> Result<Option<Seen<Self::State>>> {
+        let name = id.unwrap_or(&props.name);
+        let seen = |tags| Seen::new(Observed::new(name), tags, types::Parameter::builder().build());
+        Ok(tags_of(s, name).await?.map(seen))
     }
 
     async fn free_names(s: &Session<'_, Client>, names: Vec<String>) -> Result<HashSet<String>> {
@@ -243,6 +249,12 @@ fn put(s: &Session<'_, Client>, props: &Props) -> PutParameterFluentBuilder {
 async fn get(s: &Session<'_, Client>, name: &str) -> Result<Option<types::Parameter>> {
     let answer = s.read(|| s.client.get_parameter().name(name).send()).unless(MISSING).await?;
     Ok(answer.and_then(|answer| answer.parameter))
+}
+
+async fn tags_of(s: &Session<'_, Client>, name: &str) -> Result<Option<Tags>> {
+    let list = s.client.list_tags_for_resource().resource_type(ResourceTypeForTagging::Parameter);
+    let listed = s.read(|| list.clone().resource_id(name).send()).unless(MISSING).await?;
+    Ok(listed.map(|listed| listed.tag_list.into_iter().flatten().map(|tag| (tag.key, tag.value)).collect()))
 }
 
 /// The filter is applied page by page, so the one match can follow empty pages.
