@@ -7,11 +7,10 @@ from bench.servers import servers
 
 
 def sets(_rounds: int) -> None:
+    # With the CLI's package, the dependencies have the features that they were built with for it.
+    command = "cargo bench --quiet -p belay-cli -p belay-engine --bench rollout --"
     for accounts in ("100", "300", "1000"):
-        subprocess.run(
-            ["cargo", "bench", "--quiet", "--workspace", "--bench", "rollout", "--", accounts],
-            check=True,
-        )
+        subprocess.run([*command.split(), accounts], check=True)
 
 
 SUITES = {suite.__name__: suite for suite in (opentofu, limits, scale, sets, servers)}

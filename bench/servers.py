@@ -12,6 +12,8 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
+import psutil
+
 from bench import stacks
 from bench.cloud import cloud
 from bench.measure import table
@@ -19,7 +21,7 @@ from bench.tools import BINARY
 from support.postgres import Postgres, postgres
 
 TEMPLATE = json.dumps({"Resources": stacks.values(5, "chained").resources})
-CLIENTS, STORED, SAMPLES = 12, 10_000, 500
+CLIENTS, BATCH, STORED, SAMPLES = 12, 3_000, 10_000, 500
 
 
 def call(connection: http.client.HTTPConnection, **form: str) -> bytes:
@@ -68,16 +70,29 @@ def create(addresses: list[str], numbers: range) -> float:
     return len(numbers) / (time.perf_counter() - began)
 
 
+def cpu_of(database: Postgres) -> float:
+    """In seconds, of the connections that have ended, which takes a killed server's a moment."""
+    time.sleep(1)
+    pid = int((database.folder / "data/postmaster.pid").read_text().split()[0])
+    used = psutil.Process(pid).cpu_times()
+    return float(used.children_user + used.children_system)
+
+
 def results(database: Postgres) -> Iterator[list[str]]:
-    url, share = database.fresh(), STORED // 3 + 1
     for count in (1, 2, 3):
+        url, before = database.fresh(), cpu_of(database)
         with ExitStack() as stack:
-            rate = create(start(url, count, stack), range((count - 1) * share, count * share))
-            yield [f"operations a second, {count} of 3 servers", f"{rate:.0f}"]
+            rate = create(start(url, count, stack), range(BATCH))
+        each = (cpu_of(database) - before) / BATCH * 1000
+        yield [
+            f"CreateStack, servers: {count}",
+            f"{rate:.0f} a second; {each:.1f} ms of the database's CPU each",
+        ]
     with ExitStack() as stack:
-        connection = stack.enter_context(
-            closing(http.client.HTTPConnection(start(url, 1, stack)[0]))
-        )
+        addresses = start(url, 1, stack)
+        rate = create(addresses, range(BATCH, STORED))
+        yield [f"the same, one server, on to {STORED:,} stacks", f"{rate:.0f} a second"]
+        connection = stack.enter_context(closing(http.client.HTTPConnection(addresses[0])))
         for action, is_named in (
             ("ListStacks", False),
             ("DescribeStacks", False),

@@ -1,5 +1,5 @@
 //! Rolls a stack set out over many accounts by ten regions, on a SQLite file with full durability,
-//! against a provider that does nothing: `cargo bench --workspace --bench rollout -- ACCOUNTS`.
+//! against a provider that does nothing: `scripts/bench sets`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
