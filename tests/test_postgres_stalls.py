@@ -1,6 +1,8 @@
-"""Servers that are paused at the worst moment, and a database that goes silent."""
+"""Servers that are paused at the worst moment, and databases that keep others waiting."""
 
+import contextlib
 import signal
+import sqlite3
 import threading
 
 import psutil
@@ -9,7 +11,7 @@ import pytest
 from support.api import Api, body, pairs
 from support.loopback import Request
 from support.sets import EAST, SET, TEMPLATE, A, ended, words
-from support.templates import queue
+from support.templates import queue, value
 from support.waiting import PATIENCE, until
 
 
@@ -85,3 +87,18 @@ def test_a_silent_database_stops_neither_the_server_nor_its_stopping(belay, data
     finally:
         for process in silenced:
             process.resume()
+
+
+def test_a_copy_outlasts_a_destination_that_keeps_it_waiting(belay, database, tmp_path):
+    belay.deploy({"V": value("1")})
+    belay("store", "copy", backup := tmp_path / "backup.db")
+    idle = "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction'"
+    idle += " AND now() - state_change > '9s'"
+    with contextlib.closing(sqlite3.connect(backup)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        run = belay.start("store", "copy", backup)
+        until(
+            lambda: database.sql(belay.env["BELAY_STATE"], idle),
+            "longer than a transaction may idle",
+        )
+    run.finish()

@@ -1,15 +1,12 @@
 """Both stores, whole: what they keep, and copying, pruning and re-keying them."""
 
-import contextlib
 import json
-import sqlite3
 
 import pytest
 
 from support.api import Api, body
 from support.loopback import Request
 from support.templates import export, file, imported, parameter, ref, then_failing, value
-from support.waiting import until
 
 pytestmark = pytest.mark.on_each_store
 SECRET = "hunter2"
@@ -134,19 +131,3 @@ def test_many_processes_can_be_the_first(belay):
     for run in runs:
         run.finish()
     assert len(belay.json("list")) == 6
-
-
-@pytest.mark.parametrize("store", ["postgres"])
-def test_a_copy_outlasts_a_destination_that_keeps_it_waiting(belay, database, tmp_path):
-    belay.deploy({"V": value("1")})
-    belay("store", "copy", backup := tmp_path / "backup.db")
-    idle = "SELECT 1 FROM pg_stat_activity WHERE state = 'idle in transaction'"
-    idle += " AND now() - state_change > '9s'"
-    with contextlib.closing(sqlite3.connect(backup)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        run = belay.start("store", "copy", backup)
-        until(
-            lambda: database.sql(belay.env["BELAY_STATE"], idle),
-            "longer than a transaction may idle",
-        )
-    run.finish()
