@@ -2,7 +2,7 @@
 #![no_main]
 
 // The decoder is private to the server, and building it alone keeps the fuzzer small.
-#[allow(dead_code)]
+#[allow(dead_code, reason = "only the server calls some of its readers")]
 #[path = "../crates/belay-server/src/api/query.rs"]
 mod query;
 

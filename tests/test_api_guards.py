@@ -127,3 +127,13 @@ def test_a_client_that_hangs_up_strands_nothing(belay, cloud, proxy):
 def test_a_body_beyond_the_limit_is_refused_unread(belay):
     api = Api(belay, "--no-auth")
     assert Request("POST", "/", {"Content-Length": str(5 << 20)}).send(api.port).status == 413
+
+
+def test_a_change_set_imports_nothing_that_appeared_after_its_review(api, cloud):
+    api.create({"V": value("1")}, StackPolicyBody=json.dumps(OPEN))
+    template = {"V": value("1"), "Late": parameter("/late", "ours", DeletionPolicy="Retain")}
+    change_set = api.change_set(template, ImportExistingResources=True)
+    cloud.ssm.put_parameter(Name="/late", Value="theirs", Type="String")
+    with refused("OBSOLETE", code="InvalidChangeSetStatus"):
+        api.execute_change_set(ChangeSetName=change_set)
+    assert cloud.parameters() == {"/late": "theirs"}

@@ -355,6 +355,10 @@ impl Desk {
         let engine = self.base.acting_for(&policy.request);
         let prepared = engine.prepare_placed(&record.stack.name, source).await?;
         let (mut fresh, _) = engine.plan(prepared, policy, &Control::default()).await?;
+        // What has come to stand under a new resource's name since the review may be anyone's.
+        if matches!(&fresh.operation.task, Task::Deploy(now) if now.imports != reviewed.imports) {
+            return Err(belay_store::Error::Stale("it would import other resources now".into()).into());
+        }
         fresh.keep_within(&reviewed.allowed);
         // So it runs once, and only on the stack that was reviewed.
         fresh.basis.clone_from(&plan.basis);
