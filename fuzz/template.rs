@@ -1,7 +1,7 @@
 //! Any bytes give a template or errors that point into its text, and what binds can be stored.
 #![no_main]
 
-use belay_template::{Arguments, Blueprint, Diagnostic, Template, Value, decode, parse_parameters};
+use belay_template::{Arguments, BoundTemplate, Diagnostic, Template, Value, decode, parse_parameters};
 
 fn point_into(text: &str, diagnostics: &[Diagnostic]) {
     for diagnostic in diagnostics {
@@ -27,11 +27,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if binding.diagnostics.iter().any(Diagnostic::is_error) {
         return;
     }
-    for resource in &binding.blueprint.resources {
+    for resource in &binding.bound_template.resources {
         // A wrong value is an error like any other.
         let _ = resource.properties.evaluate(&|_| Ok(Value::from("a,b")));
     }
-    let stored = serde_json::to_string(&binding.blueprint).expect("a blueprint can be stored");
-    let read: Blueprint = serde_json::from_str(&stored).expect("a stored blueprint can be read");
+    let stored = serde_json::to_string(&binding.bound_template).expect("a blueprint can be stored");
+    let read: BoundTemplate = serde_json::from_str(&stored).expect("a stored blueprint can be read");
     assert_eq!(serde_json::to_string(&read).ok(), Some(stored));
 });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use aws_sdk_organizations::Client;
 use belay_core::organization::{Gate, GateStatus, Member, Organization};
-use belay_core::outside::Fleet;
+use belay_core::outside::Organizations;
 use belay_core::provider::Fault;
 
 use crate::base::{Connection, Request};
@@ -34,7 +34,7 @@ macro_rules! all {
 }
 
 #[async_trait]
-impl Fleet for AwsFleet {
+impl Organizations for AwsFleet {
     async fn management(&self) -> Result<Option<String>, Fault> {
         let client: Client = self.0.client().await?;
         let answer = Request::read(None, || client.describe_organization().send())

@@ -26,7 +26,7 @@ use async_trait::async_trait;
 use aws_config::SdkConfig;
 use belay_core::Value;
 use belay_core::ids::Place;
-use belay_core::outside::{Accounts, Cloud, Visit};
+use belay_core::outside::{Accounts, AssumeTarget, Cloud};
 use belay_core::provider::{Catalogs, Fault, Provider};
 
 pub use base::Settings;
@@ -39,7 +39,7 @@ const MOST_VISITED: usize = 64;
 pub struct Aws {
     connection: Arc<Connection>,
     /// Kept, so that a role is assumed once and not for each request.
-    visited: Mutex<HashMap<Visit, Cloud>>,
+    visited: Mutex<HashMap<AssumeTarget, Cloud>>,
 }
 
 impl Aws {
@@ -70,7 +70,7 @@ impl Aws {
         Cloud {
             catalog: Arc::new(Catalogs(vec![custom, catalog::catalog(&self.connection)])),
             accounts: self.clone(),
-            fleet: Arc::new(fleet::AwsFleet(self.connection.clone())),
+            organizations: Arc::new(fleet::AwsFleet(self.connection.clone())),
             lookup: Arc::new(lookup::AwsLookup::new(&self.connection)),
             publisher: Arc::new(publish::AwsPublisher::new(staging)),
         }
@@ -97,7 +97,7 @@ impl Accounts for Aws {
         self.connection.environment().await
     }
 
-    fn visit(&self, visit: &Visit) -> Cloud {
+    fn visit(&self, visit: &AssumeTarget) -> Cloud {
         let mut visited = self.visited.lock().unwrap_or_else(PoisonError::into_inner);
         if visited.len() >= MOST_VISITED && !visited.contains_key(visit) {
             visited.clear();

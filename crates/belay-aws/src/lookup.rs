@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use belay_core::outside::{Lookup, Visit};
+use belay_core::outside::{AssumeTarget, Lookup};
 use belay_core::provider::Fault;
 use belay_core::{Question, Value};
 use tokio::sync::Mutex;
@@ -75,7 +75,8 @@ impl AwsLookup {
 
     /// As CloudFormation has it: the zones with a default subnet, or all if none has one.
     async fn zones(&self, region: &str) -> Result<Option<Value>> {
-        let elsewhere = self.connection.visit(&Visit { region: Some(region.to_owned()), role_arn: None });
+        let elsewhere =
+            self.connection.visit(&AssumeTarget { region: Some(region.to_owned()), role_arn: None });
         let connection = if region.is_empty() { &*self.connection } else { &elsewhere };
         let filter = [("Filter.1.Name", "default-for-az"), ("Filter.1.Value.1", "true")];
         let (zones, subnets) = tokio::try_join!(

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use aws_config::timeout::TimeoutConfig;
 use belay_core::ids::Place;
 use belay_core::model::{Packaging, Upload};
-use belay_core::outside::{Publisher, Visit};
+use belay_core::outside::{AssumeTarget, Publisher};
 use belay_core::provider::Fault;
 use sha2::{Digest, Sha256};
 
@@ -22,7 +22,7 @@ const SLOWEST: u64 = 50_000;
 pub(crate) struct AwsPublisher {
     staging: Arc<Staging>,
     /// Kept, so that a role is assumed once for all the assets that name it.
-    visits: Mutex<HashMap<Visit, Arc<Connection>>>,
+    visits: Mutex<HashMap<AssumeTarget, Arc<Connection>>>,
 }
 
 impl AwsPublisher {
@@ -30,9 +30,9 @@ impl AwsPublisher {
         AwsPublisher { staging, visits: Mutex::default() }
     }
 
-    fn visit(&self, visit: Visit) -> Arc<Connection> {
+    fn visit(&self, visit: AssumeTarget) -> Arc<Connection> {
         let own = &self.staging.connection;
-        if visit == Visit::default() {
+        if visit == AssumeTarget::default() {
             return own.clone();
         }
         let mut visits = self.visits.lock().unwrap_or_else(PoisonError::into_inner);
@@ -45,13 +45,13 @@ impl AwsPublisher {
         let region = upload.region.as_deref().map(|region| fill_in(region, home));
         let region = region.filter(|region| *region != home.region);
         let Some(role) = upload.role_arn.as_deref().map(|role| fill_in(role, home)) else {
-            return Ok(self.visit(Visit { region, role_arn: None }));
+            return Ok(self.visit(AssumeTarget { region, role_arn: None }));
         };
-        let assumed = self.visit(Visit { region: region.clone(), role_arn: Some(role.clone()) });
+        let assumed = self.visit(AssumeTarget { region: region.clone(), role_arn: Some(role.clone()) });
         match assumed.place().await {
             Ok(_) => Ok(assumed),
             Err(_) if role.split(':').nth(4) == Some(&home.account) => {
-                Ok(self.visit(Visit { region, role_arn: None }))
+                Ok(self.visit(AssumeTarget { region, role_arn: None }))
             }
             Err(fault) => Err(Fault::new(fault.kind, format!("cannot assume `{role}` to upload: {fault}"))),
         }
@@ -133,7 +133,7 @@ impl Publisher for AwsPublisher {
     async fn announce(&self, topic: &str, subject: &str, message: &str) -> Result<(), Fault> {
         let (_, own) = self.staging.connection.region().await?;
         let region = topic.split(':').nth(3).filter(|region| !region.is_empty() && *region != own);
-        let connection = self.visit(Visit { region: region.map(str::to_owned), role_arn: None });
+        let connection = self.visit(AssumeTarget { region: region.map(str::to_owned), role_arn: None });
         let sns: aws_sdk_sns::Client = connection.client().await?;
         let request = sns.publish().topic_arn(topic).subject(subject).message(message);
         // SNS delivers at least once anyway, so a repeat after a lost reply is nothing new.

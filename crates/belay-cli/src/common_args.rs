@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use belay_core::Value;
-use belay_core::model::{Dangling, OnFailure, Policy, Recipient};
+use belay_core::model::{Dangling, OnFailure, OperationPolicy, Recipient};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
@@ -93,19 +93,19 @@ pub fn wrong_usage(message: &str) -> ! {
 }
 
 impl PolicyArgs {
-    pub fn policy(&self) -> Policy {
-        Policy { dangling: self.dangling, refresh: self.refresh, ..self.run.policy() }
+    pub fn policy(&self) -> OperationPolicy {
+        OperationPolicy { dangling: self.dangling, refresh: self.refresh, ..self.run.policy() }
     }
 }
 
 impl RunArgs {
-    pub fn policy(&self) -> Policy {
-        let mut policy = Policy::default();
+    pub fn policy(&self) -> OperationPolicy {
+        let mut policy = OperationPolicy::default();
         self.amend(&mut policy);
         policy
     }
 
-    pub fn amend(&self, policy: &mut Policy) {
+    pub fn amend(&self, policy: &mut OperationPolicy) {
         policy.on_failure = self.on_failure.unwrap_or(policy.on_failure);
         policy.allow_data_loss |= self.allow_data_loss;
         policy.retain_on_rollback |= self.retain_on_rollback;

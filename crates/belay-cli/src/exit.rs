@@ -1,6 +1,6 @@
 //! The exit codes, which scripts rely on. Wrong usage is clap's, and is 2.
 
-use belay_core::machine::Verdict;
+use belay_core::machine::OperationResult;
 use belay_engine::Error;
 
 /// Ever worse, so that `max` sums up several.
@@ -34,12 +34,12 @@ impl Exit {
     }
 }
 
-impl From<Verdict> for Exit {
-    fn from(verdict: Verdict) -> Exit {
+impl From<OperationResult> for Exit {
+    fn from(verdict: OperationResult) -> Exit {
         match verdict {
-            Verdict::Succeeded => Exit::Done,
-            Verdict::RolledBack => Exit::RolledBack,
-            Verdict::Held | Verdict::NeedsAttention => Exit::NeedsAttention,
+            OperationResult::Succeeded => Exit::Done,
+            OperationResult::RolledBack => Exit::RolledBack,
+            OperationResult::Held | OperationResult::NeedsAttention => Exit::NeedsAttention,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use belay_engine::{Error, Findings, Result, Source};
+use belay_engine::{Diagnostics, Error, Result, Source};
 use belay_host::terraform;
 
 use crate::args::{SourceArgs, wrong_usage};
@@ -52,7 +52,7 @@ fn name(path: &Path) -> String {
 }
 
 fn unquotable(path: &Path, text: String, diagnostics: Vec<belay_template::Diagnostic>) -> Error {
-    Error::Template(Box::new(Findings { name: name(path), text, diagnostics, ..Findings::default() }))
+    Error::Template(Box::new(Diagnostics { name: name(path), text, diagnostics, ..Diagnostics::default() }))
 }
 
 impl SourceArgs {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use belay_engine::{Error, Result};
-use belay_store::{Dialect, KeySource, Postgres, Sqlite, Store, Vault};
+use belay_store::{Dialect, KeySource, Postgres, SecretCipher, Sqlite, Store};
 use etcetera::BaseStrategy;
 
 pub enum Location {
@@ -48,7 +48,7 @@ impl Location {
             Location::File(path) => Box::new(Sqlite::open(path)?),
         };
         let key = given_key("BELAY_KEY").map(KeySource::Hex).or(self.key_file().map(KeySource::File));
-        Ok(Store::open(dialect, Vault::new(key.unwrap_or(KeySource::Missing)))?)
+        Ok(Store::open(dialect, SecretCipher::new(key.unwrap_or(KeySource::Missing)))?)
     }
 
     /// The file that holds the key, if one does.

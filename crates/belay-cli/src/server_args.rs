@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use belay_engine::{StateName, Tie};
+use belay_engine::{AccountScope, StateName};
 use clap::{Args, Subcommand, ValueEnum};
 
 #[derive(Args)]
@@ -38,7 +38,7 @@ pub enum LogFormat {
 }
 
 pub fn account(text: &str) -> Result<String, &'static str> {
-    if Tie::is_account(text) { Ok(text.to_owned()) } else { Err("an account's id is twelve digits") }
+    if AccountScope::is_account(text) { Ok(text.to_owned()) } else { Err("an account's id is twelve digits") }
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -89,7 +89,7 @@ pub enum KeyCommand {
         #[arg(long, value_name = "ID", value_parser = account)]
         account: Option<String>,
         /// The role that the server assumes in that account, unless it is its own
-        #[arg(long, value_name = "NAME", requires = "account", default_value = Tie::USUAL_ROLE)]
+        #[arg(long, value_name = "NAME", requires = "account", default_value = AccountScope::USUAL_ROLE)]
         role: String,
     },
     /// List the access keys, without their secrets

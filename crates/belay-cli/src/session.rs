@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use belay_aws::{Aws, Settings};
-use belay_core::outside::Visit;
+use belay_core::outside::AssumeTarget;
 use belay_core::provider::{Catalog, Catalogs};
-use belay_engine::{Control, Engine, Error, Result};
+use belay_engine::{Engine, Error, Result, RunControl};
 use belay_host::machine::ThisMachine;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -18,7 +18,7 @@ use crate::{render, terminal};
 
 pub struct Session {
     pub engine: Engine,
-    pub control: Control,
+    pub control: RunControl,
     pub json: bool,
     pub timings: bool,
     yes: bool,
@@ -57,18 +57,19 @@ impl Session {
         let host = Arc::new(ThisMachine::new().map_err(|error| cannot("identify this process", &error))?);
         let local = Arc::new(belay_host::providers(location.run_dir()?));
         let engine = Engine::new(store, local, host, aws(global).cloud()).on_any_host(global.any_host);
-        let control = Control {
+        let control = RunControl {
             parallel: global.parallel.into(),
             observer: Arc::new(render::progress),
-            ..Control::default()
+            ..RunControl::default()
         };
         Ok(Session { engine, control, json: global.json, timings: global.timings, yes: global.yes })
     }
 
     /// The same session in another region, if one is given.
     pub fn in_region(&self, region: Option<&str>) -> Session {
-        let visit =
-            |region: &str| self.engine.visiting(&Visit { region: Some(region.into()), role_arn: None });
+        let visit = |region: &str| {
+            self.engine.visiting(&AssumeTarget { region: Some(region.into()), role_arn: None })
+        };
         let engine = region.map_or_else(|| self.engine.clone(), visit);
         Session { engine, control: self.control.clone(), ..*self }
     }

@@ -1,9 +1,9 @@
 //! What users type for stack sets.
 
-use belay_core::model::Policy;
-use belay_core::organization::{Filter, Selection};
+use belay_core::model::OperationPolicy;
+use belay_core::organization::{AccountSelection, Filter};
 use belay_core::sets::{Amount, Preferences};
-use belay_engine::sets::{Aim, Run};
+use belay_engine::sets::{DeploymentTargets, RolloutOptions};
 use clap::{Args, Subcommand};
 
 use crate::common_args::{NotifyArgs, SourceArgs};
@@ -52,7 +52,7 @@ pub enum SetCommand {
     Destroy {
         name: String,
         #[command(flatten)]
-        aim: AimArgs,
+        selected: AimArgs,
         /// Take the stacks out of the set, and leave them as they are
         #[arg(long)]
         retain_stacks: bool,
@@ -67,7 +67,7 @@ pub struct SetArgs {
     #[command(flatten)]
     pub source: SourceArgs,
     #[command(flatten)]
-    pub aim: AimArgs,
+    pub selected: AimArgs,
     /// The role in each account [default: AWSCloudFormationStackSetExecutionRole, or with units OrganizationAccountAccessRole]
     #[arg(long, value_name = "NAME")]
     pub execution_role: Option<String>,
@@ -120,17 +120,17 @@ fn amount(text: &str) -> Result<Amount, &'static str> {
 }
 
 impl AimArgs {
-    pub fn aim(&self) -> Aim {
+    pub fn selected(&self) -> DeploymentTargets {
         let filter = (!self.accounts.is_empty() && !self.ous.is_empty()).then_some(Filter::Intersection);
-        Aim {
-            selection: Selection { accounts: self.accounts.clone(), units: self.ous.clone(), filter },
+        DeploymentTargets {
+            selection: AccountSelection { accounts: self.accounts.clone(), units: self.ous.clone(), filter },
             regions: self.regions.clone(),
         }
     }
 }
 
 impl PaceArgs {
-    pub fn run(&self, is_atomic: bool) -> Run {
+    pub fn run(&self, is_atomic: bool) -> RolloutOptions {
         let preferences = Preferences {
             tolerance: self.failure_tolerance,
             concurrency: self.max_concurrent,
@@ -138,10 +138,10 @@ impl PaceArgs {
             regions_in_parallel: Some(self.parallel_regions),
             region_order: Vec::new(),
         };
-        Run { id: None, preferences, is_atomic }
+        RolloutOptions { id: None, preferences, is_atomic }
     }
 
-    pub fn policy(&self) -> Policy {
-        Policy { recipients: self.notify.recipients(), ..Policy::default() }
+    pub fn policy(&self) -> OperationPolicy {
+        OperationPolicy { recipients: self.notify.recipients(), ..OperationPolicy::default() }
     }
 }

@@ -42,7 +42,7 @@ impl Case {
 
     /// Of a thing that only its own scripts know, a read can tell no more than that it is not as it was made.
     async fn is_gone(&self, thing: &Thing) -> bool {
-        let is_scripted = self.provider.facts().scope == Scope::Stack;
+        let is_scripted = self.provider.traits().scope == Scope::Stack;
         thing.inspect().await.is_none_or(|found| is_scripted && found.properties != thing.subject.inputs)
     }
 

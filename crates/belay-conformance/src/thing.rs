@@ -6,7 +6,7 @@ use std::sync::Arc;
 use belay_core::Value;
 use belay_core::ids::{ObjectId, Place, Token};
 use belay_core::provider::{
-    Action, Approval, Call, Found, Journaled, Marks, NameSeed, Outcome, Provider, Subject,
+    Action, Approval, Call, Found, Journaled, NameSeed, Outcome, OwnershipTags, Provider, Subject,
 };
 use uuid::Uuid;
 
@@ -24,13 +24,17 @@ impl Thing {
     /// template gives them after conversion.
     pub fn new(provider: Arc<dyn Provider>, properties: impl Into<Value>) -> Thing {
         let object = ObjectId::new(Uuid::new_v4().simple().to_string());
-        let marks =
-            Marks { stack: "conformance".into(), logical_id: "Thing".into(), object, aliases: Vec::new() };
+        let marks = OwnershipTags {
+            stack: "conformance".into(),
+            logical_id: "Thing".into(),
+            object,
+            aliases: Vec::new(),
+        };
         let place =
             Place { partition: "aws".into(), account: "123456789012".into(), region: "us-east-1".into() };
         let properties = properties.into();
         let named_by_belay =
-            provider.facts().name_property.is_some_and(|name| properties.get(name).is_none());
+            provider.traits().name_property.is_some_and(|name| properties.get(name).is_none());
         let subject = Subject {
             stack_id: "arn:aws:cloudformation:us-east-1:123456789012:stack/test/0".into(),
             is_imported: false,
@@ -50,9 +54,9 @@ impl Thing {
     pub fn inputs(&self, properties: impl Into<Value>) -> Value {
         let mut inputs = self.provider.normalize(properties.into(), Path::new("/"));
         assert_eq!(self.provider.check(&inputs), [], "{inputs:?}");
-        let Marks { stack, logical_id, object, .. } = &self.subject.marks;
+        let OwnershipTags { stack, logical_id, object, .. } = &self.subject.marks;
         let name = self.provider.generate_name(NameSeed { stack, logical_id, object }, &inputs);
-        if let (Some(property), Value::Map(map)) = (self.provider.facts().name_property, &mut inputs) {
+        if let (Some(property), Value::Map(map)) = (self.provider.traits().name_property, &mut inputs) {
             map.entry(property.to_owned()).or_insert(name.into());
         }
         inputs
@@ -106,7 +110,7 @@ impl Thing {
     pub async fn inspect(&self) -> Option<Found> {
         match self.provider.inspect(&self.subject, &TestContext::default()).await {
             Ok(found) => found,
-            Err(fault) => panic!("cannot inspect {}: {fault}", self.provider.facts().type_name),
+            Err(fault) => panic!("cannot inspect {}: {fault}", self.provider.traits().type_name),
         }
     }
 
@@ -124,6 +128,6 @@ impl Thing {
             Action::Delete => matches!(outcome, Outcome::Gone),
             _ => matches!(outcome, Outcome::Applied(_)),
         };
-        assert!(done, "{} {action:?} {when} ended as {outcome:?}", self.provider.facts().type_name);
+        assert!(done, "{} {action:?} {when} ended as {outcome:?}", self.provider.traits().type_name);
     }
 }

@@ -15,7 +15,7 @@ const LONGEST_LINEAGE: usize = 128;
 const INCIDENTAL: [&str; 3] = ["terraform_version", "check_results", "lineage"];
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum BackendRefusal {
     #[error("it is not a Terraform state: {0}")]
     NotAState(String),
     #[error("it does not match its Content-MD5, so it was damaged on the way")]
@@ -56,18 +56,18 @@ impl fmt::Display for Lock {
 }
 
 /// Whether someone who names the lock `claimed` may change a state on which `held` is the lock.
-pub fn check_holder(held: Option<Lock>, claimed: Option<&str>) -> Result<(), Refusal> {
+pub fn check_holder(held: Option<Lock>, claimed: Option<&str>) -> Result<(), BackendRefusal> {
     match (held, claimed) {
-        (Some(held), claimed) if claimed != Some(&held.id) => Err(Refusal::Locked(held.into())),
+        (Some(held), claimed) if claimed != Some(&held.id) => Err(BackendRefusal::Locked(held.into())),
         // Someone broke the lock, and others may have written since.
-        (None, Some(_)) => Err(Refusal::LockLost),
+        (None, Some(_)) => Err(BackendRefusal::LockLost),
         _ => Ok(()),
     }
 }
 
 /// What the rules need to know of a state. It holds no secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Heading {
+pub struct TfStateHeader {
     pub lineage: Option<String>,
     pub serial: u64,
     /// Resource blocks; `None` if they cannot be seen.
@@ -78,8 +78,8 @@ pub struct Heading {
     pub is_encrypted: bool,
 }
 
-impl Heading {
-    pub fn read(body: &[u8]) -> Result<Heading, Refusal> {
+impl TfStateHeader {
+    pub fn read(body: &[u8]) -> Result<TfStateHeader, BackendRefusal> {
         #[derive(Deserialize)]
         struct Top {
             version: Option<u64>,
@@ -89,7 +89,7 @@ impl Heading {
             outputs: Option<std::collections::BTreeMap<String, IgnoredAny>>,
             encrypted_data: Option<IgnoredAny>,
         }
-        let wrong = |problem: &str| Refusal::NotAState(problem.into());
+        let wrong = |problem: &str| BackendRefusal::NotAState(problem.into());
         let text = std::str::from_utf8(body).ok().filter(|text| text.trim_start().starts_with('{'));
         // The parser's own message could quote a secret.
         let top: Top = serde_json::from_str(text.ok_or_else(|| wrong("it is not a JSON object"))?)
@@ -113,21 +113,21 @@ impl Heading {
         let is_legible = top.version == Some(4) && !is_encrypted;
         let resources = is_legible.then(|| top.resources.map_or(0, |resources| resources.len()));
         let is_empty = resources == Some(0) && top.outputs.is_none_or(|outputs| outputs.is_empty());
-        Ok(Heading { lineage, serial, resources, is_empty, is_encrypted })
+        Ok(TfStateHeader { lineage, serial, resources, is_empty, is_encrypted })
     }
 
     /// Whether this may overwrite `stored`. `is_same` is [`is_same_content`], and counts only if the
     /// serials are equal.
-    pub fn may_follow(&self, stored: &Heading, is_same: bool) -> Result<(), Refusal> {
+    pub fn may_follow(&self, stored: &TfStateHeader, is_same: bool) -> Result<(), BackendRefusal> {
         match (&self.lineage, &stored.lineage) {
             _ if stored.is_empty => Ok(()),
             (Some(offered), Some(stored)) if offered != stored => {
-                Err(Refusal::Foreign { offered: offered.clone(), stored: stored.clone() })
+                Err(BackendRefusal::Foreign { offered: offered.clone(), stored: stored.clone() })
             }
             _ if self.serial < stored.serial => {
-                Err(Refusal::Older { offered: self.serial, stored: stored.serial })
+                Err(BackendRefusal::Older { offered: self.serial, stored: stored.serial })
             }
-            _ if self.serial == stored.serial && !is_same => Err(Refusal::Diverged(self.serial)),
+            _ if self.serial == stored.serial && !is_same => Err(BackendRefusal::Diverged(self.serial)),
             _ => Ok(()),
         }
     }
@@ -144,8 +144,8 @@ pub fn is_same_content(one: &[u8], other: &[u8]) -> bool {
 }
 
 /// The state with another serial. No other byte changes: parsing it would round its large numbers.
-pub fn with_serial(body: &[u8], serial: u64) -> Result<Vec<u8>, Refusal> {
-    let old = serial_span(body).ok_or_else(|| Refusal::NotAState("it has no `serial`".into()))?;
+pub fn with_serial(body: &[u8], serial: u64) -> Result<Vec<u8>, BackendRefusal> {
+    let old = serial_span(body).ok_or_else(|| BackendRefusal::NotAState("it has no `serial`".into()))?;
     Ok([&body[..old.start], serial.to_string().as_bytes(), &body[old.end..]].concat())
 }
 
@@ -178,18 +178,22 @@ mod tests {
         json!({"version": 4, "lineage": lineage, "serial": serial, "outputs": {}, "resources": resources})
     }
 
-    fn judge(stored: &Json, offered: &Json) -> Result<(), Refusal> {
+    fn judge(stored: &Json, offered: &Json) -> Result<(), BackendRefusal> {
         let (stored, offered) = (stored.to_string().into_bytes(), format!("{offered:#}").into_bytes());
-        Heading::read(&offered)?.may_follow(&Heading::read(&stored)?, is_same_content(&stored, &offered))
+        TfStateHeader::read(&offered)?
+            .may_follow(&TfStateHeader::read(&stored)?, is_same_content(&stored, &offered))
     }
 
     #[test]
     fn only_a_later_state_of_the_same_lineage_follows() {
         let stored = state("a", 5, &["x"]);
         assert_eq!(judge(&stored, &state("a", 6, &[])), Ok(()));
-        assert!(matches!(judge(&stored, &state("b", 6, &["x"])), Err(Refusal::Foreign { .. })));
-        assert_eq!(judge(&stored, &state("a", 4, &["x"])), Err(Refusal::Older { offered: 4, stored: 5 }));
-        assert_eq!(judge(&stored, &state("a", 5, &["y"])), Err(Refusal::Diverged(5)));
+        assert!(matches!(judge(&stored, &state("b", 6, &["x"])), Err(BackendRefusal::Foreign { .. })));
+        assert_eq!(
+            judge(&stored, &state("a", 4, &["x"])),
+            Err(BackendRefusal::Older { offered: 4, stored: 5 })
+        );
+        assert_eq!(judge(&stored, &state("a", 5, &["y"])), Err(BackendRefusal::Diverged(5)));
     }
 
     #[test]
@@ -204,7 +208,10 @@ mod tests {
     fn a_missing_lineage_matches_any_but_serials_still_count() {
         assert_eq!(judge(&state("", 5, &["x"]), &state("b", 6, &["y"])), Ok(()));
         assert_eq!(judge(&state("a", 5, &["x"]), &state("", 5, &["x"])), Ok(()));
-        assert!(matches!(judge(&state("a", 5, &["x"]), &state("", 4, &["x"])), Err(Refusal::Older { .. })));
+        assert!(matches!(
+            judge(&state("a", 5, &["x"]), &state("", 4, &["x"])),
+            Err(BackendRefusal::Older { .. })
+        ));
     }
 
     #[test]
@@ -225,8 +232,8 @@ mod tests {
         let stored = sealed("a", 5, "one");
         assert_eq!(judge(&stored, &stored), Ok(()));
         assert_eq!(judge(&stored, &sealed("a", 6, "two")), Ok(()));
-        assert_eq!(judge(&stored, &sealed("a", 5, "two")), Err(Refusal::Diverged(5)));
-        assert!(matches!(judge(&stored, &sealed("b", 6, "two")), Err(Refusal::Foreign { .. })));
+        assert_eq!(judge(&stored, &sealed("a", 5, "two")), Err(BackendRefusal::Diverged(5)));
+        assert!(matches!(judge(&stored, &sealed("b", 6, "two")), Err(BackendRefusal::Foreign { .. })));
     }
 
     #[test]
@@ -242,8 +249,11 @@ mod tests {
             r#"{"version": 4, "serial": 1, "lineage": "a\u0000"}"#,
         ];
         for body in bodies {
-            let refusal = Heading::read(body.as_bytes());
-            assert!(matches!(&refusal, Err(Refusal::NotAState(why)) if !why.contains("hunter2")), "{body}");
+            let refusal = TfStateHeader::read(body.as_bytes());
+            assert!(
+                matches!(&refusal, Err(BackendRefusal::NotAState(why)) if !why.contains("hunter2")),
+                "{body}"
+            );
         }
     }
 
@@ -252,9 +262,9 @@ mod tests {
         let held = || Some(Lock { id: "mine".into(), ..Lock::default() });
         assert_eq!(check_holder(None, None), Ok(()));
         assert_eq!(check_holder(held(), Some("mine")), Ok(()));
-        assert!(matches!(check_holder(held(), Some("other")), Err(Refusal::Locked(_))));
-        assert!(matches!(check_holder(held(), None), Err(Refusal::Locked(_))));
-        assert_eq!(check_holder(None, Some("mine")), Err(Refusal::LockLost));
+        assert!(matches!(check_holder(held(), Some("other")), Err(BackendRefusal::Locked(_))));
+        assert!(matches!(check_holder(held(), None), Err(BackendRefusal::Locked(_))));
+        assert_eq!(check_holder(None, Some("mine")), Err(BackendRefusal::LockLost));
     }
 
     #[test]

@@ -9,8 +9,8 @@ use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::change::{Difference, differences};
-use crate::conceal::Secrets;
-use crate::provider::{Facts, Fault, Found, Marks, Ownership, Rules, Scope};
+use crate::provider::{Fault, Found, Ownership, OwnershipTags, Rules, Scope, TypeTraits};
+use crate::redact::Secrets;
 
 /// The path of the difference that says that a thing can no longer be shown to be the stack's.
 const OWNER: &str = "(owner)";
@@ -57,11 +57,11 @@ impl Drift {
     }
 
     /// `None` for a type that can be read.
-    pub fn unreadable(facts: &Facts) -> Option<Drift> {
-        let reason = match facts {
-            Facts { is_readable: true, .. } => return None,
-            Facts { has_parts: true, .. } => "`belay plan` shows what has changed inside it".to_owned(),
-            Facts { type_name, .. } => format!("{type_name} cannot be read back"),
+    pub fn unreadable(traits: &TypeTraits) -> Option<Drift> {
+        let reason = match traits {
+            TypeTraits { is_readable: true, .. } => return None,
+            TypeTraits { has_parts: true, .. } => "`belay plan` shows what has changed inside it".to_owned(),
+            TypeTraits { type_name, .. } => format!("{type_name} cannot be read back"),
         };
         Some(Drift::NotChecked(reason))
     }
@@ -69,7 +69,7 @@ impl Drift {
     /// Judges what `inspect` answered about the thing with these marks and `expected` inputs.
     pub fn judge(
         rules: &dyn Rules,
-        marks: &Marks,
+        marks: &OwnershipTags,
         expected: &Value,
         answer: Result<Option<Found>, Fault>,
         secrets: &Secrets,
@@ -93,7 +93,7 @@ impl Drift {
             *step = secrets.mask(step);
         }
         // Editors save a file by replacing it, so that says no more than its new content does.
-        let is_explained = rules.facts().scope == Scope::Host && !differences.is_empty();
+        let is_explained = rules.traits().scope == Scope::Host && !differences.is_empty();
         if ownership != Ownership::Ours && !is_explained {
             let (old, new) = ("this stack".into(), secrets.mask(&ownership.whose()).into());
             differences.push(Difference { path: vec![OWNER.to_owned()], old, new });
@@ -104,10 +104,10 @@ impl Drift {
 
 /// How `actual` properties differ in meaning from `expected` ones.
 pub fn compare(rules: &dyn Rules, expected: &Value, actual: &Value) -> Vec<Difference> {
-    if !rules.facts().scope.is_aws() {
+    if !rules.traits().scope.is_aws() {
         return differences(expected, actual);
     }
-    Spot { rules, path: Vec::new(), pointer: Vec::new(), in_policy: false }.compare(expected, actual)
+    Comparison { rules, path: Vec::new(), pointer: Vec::new(), in_policy: false }.compare(expected, actual)
 }
 
 /// Marks what may be the new value of a secret.
@@ -142,7 +142,7 @@ fn mark_unless_within(expected: &Value, actual: &mut Value) {
 
 /// A place in a resource's properties.
 #[derive(Clone)]
-struct Spot<'a> {
+struct Comparison<'a> {
     rules: &'a dyn Rules,
     path: Vec<String>,
     /// The path as a schema writes it, with `*` for each index.
@@ -150,7 +150,7 @@ struct Spot<'a> {
     in_policy: bool,
 }
 
-impl Spot<'_> {
+impl Comparison<'_> {
     fn member(&self, key: &str) -> Self {
         let mut inner = self.clone();
         inner.path.push(key.to_owned());
@@ -285,7 +285,7 @@ impl Spot<'_> {
 
     fn default(&self) -> Option<Value> {
         let (first, rest) = self.pointer.split_first()?;
-        let declared = self.rules.facts().defaults.iter().find(|(name, _)| name == first);
+        let declared = self.rules.traits().defaults.iter().find(|(name, _)| name == first);
         let declared = declared.and_then(|(_, value)| rest.iter().try_fold(value, |it, step| it.get(step)));
         let by_schema = || self.rules.schema().default_at(&self.pointer).cloned().map(Value::from);
         declared.cloned().or_else(by_schema).or_else(|| match self.key() {
@@ -347,10 +347,10 @@ mod tests {
     use crate::ids::ObjectId;
     use crate::provider::Observed;
 
-    struct Sample(Facts, Schema);
+    struct Sample(TypeTraits, Schema);
 
     impl Rules for Sample {
-        fn facts(&self) -> &Facts {
+        fn traits(&self) -> &TypeTraits {
             &self.0
         }
 
@@ -367,8 +367,8 @@ mod tests {
             "readOnlyProperties": ["/properties/Arn"],
         });
         let defaults = vec![("Tracing", json!({"Mode": "Off"}).into()), ("Safe", Value::Bool(true))];
-        let facts = Facts { defaults, ..Facts::new("Test::Thing", Scope::Region) };
-        Sample(facts, Schema::parse(&schema.to_string()).unwrap())
+        let traits = TypeTraits { defaults, ..TypeTraits::new("Test::Thing", Scope::Region) };
+        Sample(traits, Schema::parse(&schema.to_string()).unwrap())
     }
 
     fn paths(expected: Json, actual: Json) -> Vec<String> {
@@ -420,7 +420,7 @@ mod tests {
         let found =
             Found { ownership: Ownership::Ours, observed: Observed::new("id"), properties: actual.into() };
         let (stack, logical_id) = ("app".into(), "Thing".into());
-        let marks = Marks { stack, logical_id, object: ObjectId::new("1"), aliases: Vec::new() };
+        let marks = OwnershipTags { stack, logical_id, object: ObjectId::new("1"), aliases: Vec::new() };
         let drift =
             Drift::judge(&sample(), &marks, &expected, Ok(Some(found)), &Secrets::within([&expected]));
         let shown = format!("{drift:?}");

@@ -5,7 +5,6 @@
 
 pub mod backend;
 pub mod change;
-pub mod conceal;
 pub mod converge;
 pub mod drift;
 pub mod ids;
@@ -15,6 +14,7 @@ pub mod organization;
 pub mod outside;
 pub mod plan;
 pub mod provider;
+pub mod redact;
 pub mod sets;
 pub mod signals;
 pub mod stack_policy;

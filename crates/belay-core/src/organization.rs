@@ -20,7 +20,7 @@ pub struct Member {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Selection {
+pub struct AccountSelection {
     pub accounts: Vec<String>,
     pub units: Vec<String>,
     pub filter: Option<Filter>,
@@ -36,7 +36,7 @@ pub enum Filter {
     Union,
 }
 
-impl Selection {
+impl AccountSelection {
     pub fn is_empty(&self) -> bool {
         self.accounts.is_empty() && self.units.is_empty()
     }
@@ -70,7 +70,7 @@ impl Organization {
     }
 
     /// Each account that is meant, with the unit that it is reached through.
-    pub fn select(&self, selection: &Selection) -> BTreeMap<String, String> {
+    pub fn select(&self, selection: &AccountSelection) -> BTreeMap<String, String> {
         let members = self.members.iter().filter(|(account, _)| **account != self.management);
         let chosen = members.filter_map(|(account, member)| {
             let unit = selection.units.iter().find(|unit| self.encloses(unit, &member.parent));
@@ -83,7 +83,7 @@ impl Organization {
 
     /// Whether an instance that came through the unit `through` is meant. One whose account has
     /// left since is still reached by that unit, and by those above it.
-    pub fn reaches(&self, selection: &Selection, account: &str, through: Option<&str>) -> bool {
+    pub fn reaches(&self, selection: &AccountSelection, account: &str, through: Option<&str>) -> bool {
         let places =
             self.members.get(account).map(|member| member.parent.as_str()).into_iter().chain(through);
         let mut pairs = places.flat_map(|place| selection.units.iter().map(move |unit| (unit, place)));

@@ -64,11 +64,11 @@ pub trait Accounts: Send + Sync {
     }
 
     /// The cloud as these credentials see it from another region, or after assuming a role.
-    fn visit(&self, visit: &Visit) -> Cloud;
+    fn visit(&self, visit: &AssumeTarget) -> Cloud;
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Visit {
+pub struct AssumeTarget {
     pub region: Option<String>,
     pub role_arn: Option<String>,
 }
@@ -80,12 +80,12 @@ pub struct Cloud {
     pub accounts: Arc<dyn Accounts>,
     pub lookup: Arc<dyn Lookup>,
     pub publisher: Arc<dyn Publisher>,
-    pub fleet: Arc<dyn Fleet>,
+    pub organizations: Arc<dyn Organizations>,
 }
 
 /// What stack sets ask about accounts.
 #[async_trait]
-pub trait Fleet: Send + Sync {
+pub trait Organizations: Send + Sync {
     /// The account that manages the credentials' organization, if they are in one.
     async fn management(&self) -> Result<Option<String>, Fault>;
 

@@ -3,18 +3,18 @@
 use serde::Deserialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Update {
+pub enum UpdateAction {
     Modify,
     Replace,
     Delete,
 }
 
-impl Update {
+impl UpdateAction {
     pub fn name(self) -> &'static str {
         match self {
-            Update::Modify => "Update:Modify",
-            Update::Replace => "Update:Replace",
-            Update::Delete => "Update:Delete",
+            UpdateAction::Modify => "Update:Modify",
+            UpdateAction::Replace => "Update:Replace",
+            UpdateAction::Delete => "Update:Delete",
         }
     }
 }
@@ -30,31 +30,31 @@ pub struct StackPolicy {
 struct Statement {
     #[serde(rename = "Sid")]
     _sid: Option<String>,
-    effect: Effect,
+    effect: PolicyEffect,
     principal: String,
     action: Option<Several<String>>,
     not_action: Option<Several<String>>,
     resource: Option<Several<String>>,
     not_resource: Option<Several<String>>,
-    condition: Option<Condition>,
+    condition: Option<PolicyCondition>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
-enum Effect {
+enum PolicyEffect {
     Allow,
     Deny,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
-struct Condition {
-    string_equals: Option<Types>,
-    string_like: Option<Types>,
+struct PolicyCondition {
+    string_equals: Option<TypePatterns>,
+    string_like: Option<TypePatterns>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "PascalCase", deny_unknown_fields)]
-struct Types {
+struct TypePatterns {
     resource_type: Several<String>,
 }
 
@@ -99,7 +99,7 @@ impl StackPolicy {
     }
 
     /// Once there are statements, what none of them allows is denied.
-    pub fn allows(&self, update: Update, logical_id: &str, type_name: &str) -> bool {
+    pub fn allows(&self, update: UpdateAction, logical_id: &str, type_name: &str) -> bool {
         let Some(statements) = &self.statement else { return true };
         let resource = format!("LogicalResourceId/{logical_id}");
         let has = |effect| {
@@ -108,7 +108,7 @@ impl StackPolicy {
                 .iter()
                 .any(|each| each.effect == effect && each.covers(update, &resource, type_name))
         };
-        has(Effect::Allow) && !has(Effect::Deny)
+        has(PolicyEffect::Allow) && !has(PolicyEffect::Deny)
     }
 }
 
@@ -117,7 +117,7 @@ impl Statement {
         let is_action = |action: &String| {
             action == "*"
                 || action == "Update:*"
-                || [Update::Modify, Update::Replace, Update::Delete]
+                || [UpdateAction::Modify, UpdateAction::Replace, UpdateAction::Delete]
                     .iter()
                     .any(|known| known.name() == action)
         };
@@ -127,12 +127,12 @@ impl Statement {
             && self.action.iter().chain(&self.not_action).flat_map(Several::items).all(is_action)
     }
 
-    fn covers(&self, update: Update, resource: &str, type_name: &str) -> bool {
+    fn covers(&self, update: UpdateAction, resource: &str, type_name: &str) -> bool {
         let fits = |some: &Option<Several<String>>, none: &Option<Several<String>>, text: &str| {
             some.iter().all(|patterns| patterns.matches(text))
                 && !none.iter().any(|patterns| patterns.matches(text))
         };
-        let holds = |condition: &Condition| {
+        let holds = |condition: &PolicyCondition| {
             condition.string_like.iter().all(|types| types.resource_type.matches(type_name))
                 && (condition.string_equals.iter())
                     .all(|types| types.resource_type.items().iter().any(|name| name == type_name))
@@ -157,16 +157,16 @@ mod tests {
              "Condition": {"StringLike": {"ResourceType": ["AWS::RDS::*"]}}},
         ]});
         let policy = StackPolicy::parse(&policy.to_string()).unwrap();
-        assert!(policy.allows(Update::Modify, "Database", "AWS::RDS::DBInstance"));
-        assert!(!policy.allows(Update::Replace, "Database", "AWS::RDS::DBInstance"));
-        assert!(policy.allows(Update::Replace, "Database", "AWS::SQS::Queue"));
-        assert!(policy.allows(Update::Replace, "Replica", "AWS::RDS::DBInstance"));
-        assert!(!policy.allows(Update::Delete, "Queue", "AWS::SQS::Queue"));
+        assert!(policy.allows(UpdateAction::Modify, "Database", "AWS::RDS::DBInstance"));
+        assert!(!policy.allows(UpdateAction::Replace, "Database", "AWS::RDS::DBInstance"));
+        assert!(policy.allows(UpdateAction::Replace, "Database", "AWS::SQS::Queue"));
+        assert!(policy.allows(UpdateAction::Replace, "Replica", "AWS::RDS::DBInstance"));
+        assert!(!policy.allows(UpdateAction::Delete, "Queue", "AWS::SQS::Queue"));
     }
 
     #[test]
     fn an_empty_policy_is_valid_and_a_strange_one_is_not() {
-        assert!(StackPolicy::parse("{}").unwrap().allows(Update::Delete, "Queue", "AWS::SQS::Queue"));
+        assert!(StackPolicy::parse("{}").unwrap().allows(UpdateAction::Delete, "Queue", "AWS::SQS::Queue"));
         let statement = |principal, action| json!({"Statement": [{"Effect": "Allow", "Principal": principal, "Action": action, "Resource": "*"}]});
         for text in
             ["nope".into(), statement("me", "Update:*").to_string(), statement("*", "Delete:*").to_string()]

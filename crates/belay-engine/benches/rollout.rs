@@ -9,30 +9,36 @@ use std::time::{Instant, SystemTime};
 
 use async_trait::async_trait;
 use belay_core::ids::{Place, Timestamp};
-use belay_core::model::{Packaging, Policy, Recipient, Upload};
-use belay_core::organization::{Gate, GateStatus, Organization, Selection};
-use belay_core::outside::{Accounts, Cloud, Fleet, Host, Lookup, Owner, Publisher, Visit};
+use belay_core::model::{OperationPolicy, Packaging, Recipient, Upload};
+use belay_core::organization::{AccountSelection, Gate, GateStatus, Organization};
+use belay_core::outside::{Accounts, AssumeTarget, Cloud, Host, Lookup, Organizations, Owner, Publisher};
 use belay_core::provider::{
-    Context, Facts, Fault, Found, Journaled, Observed, Outcome, Provider, Rules, Scope, Subject,
+    Context, Fault, Found, Journaled, Observed, Outcome, Provider, Rules, Scope, Subject, TypeTraits,
 };
 use belay_core::sets::{Amount, Preferences};
 use belay_core::{Question, Value};
-use belay_engine::sets::{Aim, Run, SetOrder};
-use belay_engine::{Control, Engine, Error, Source};
+use belay_engine::sets::{DeploymentTargets, RolloutOptions, SetRequest};
+use belay_engine::{Engine, Error, RunControl, Source};
 use belay_schema::Schema;
-use belay_store::{KeySource, Sqlite, Store, Vault};
+use belay_store::{KeySource, SecretCipher, Sqlite, Store};
 
 const TYPE: &str = "AWS::SQS::Queue";
 static CREATED: AtomicUsize = AtomicUsize::new(0);
 
 /// The whole outside, at one place.
-struct Nothing(Place, Facts);
+struct Nothing(Place, TypeTraits);
 
 fn cloud(place: Place) -> (Cloud, Arc<Nothing>) {
-    let it = Arc::new(Nothing(place, Facts::new(TYPE, Scope::Region)));
+    let it = Arc::new(Nothing(place, TypeTraits::new(TYPE, Scope::Region)));
     let catalog = Arc::new(vec![it.clone() as Arc<dyn Provider>]);
     (
-        Cloud { catalog, accounts: it.clone(), lookup: it.clone(), publisher: it.clone(), fleet: it.clone() },
+        Cloud {
+            catalog,
+            accounts: it.clone(),
+            lookup: it.clone(),
+            publisher: it.clone(),
+            organizations: it.clone(),
+        },
         it,
     )
 }
@@ -42,7 +48,7 @@ fn unused<T>() -> Result<T, Fault> {
 }
 
 impl Rules for Nothing {
-    fn facts(&self) -> &Facts {
+    fn traits(&self) -> &TypeTraits {
         &self.1
     }
 
@@ -77,7 +83,7 @@ impl Accounts for Nothing {
         unused()
     }
 
-    fn visit(&self, visit: &Visit) -> Cloud {
+    fn visit(&self, visit: &AssumeTarget) -> Cloud {
         let account = visit
             .role_arn
             .as_ref()
@@ -94,7 +100,7 @@ impl Accounts for Nothing {
 }
 
 #[async_trait]
-impl Fleet for Nothing {
+impl Organizations for Nothing {
     async fn management(&self) -> Result<Option<String>, Fault> {
         unused()
     }
@@ -162,23 +168,26 @@ impl Host for Nothing {
 }
 
 async fn roll_out(accounts: usize, file: &Path) -> Result<usize, Error> {
-    let store = Store::open(Box::new(Sqlite::open(file)?), Vault::new(KeySource::Missing))?;
+    let store = Store::open(Box::new(Sqlite::open(file)?), SecretCipher::new(KeySource::Missing))?;
     let (cloud, host) =
         cloud(Place { partition: "aws".into(), account: "9".repeat(12), region: "us-east-1".into() });
     let engine = Engine::new(Arc::new(store), Arc::new(Vec::new()), host, cloud);
-    let (sets, control) = (engine.sets(Policy::default()).await?, Control::default());
+    let (sets, control) = (engine.sets(OperationPolicy::default()).await?, RunControl::default());
     let source = Source::template(
         "bench".into(),
         format!("Resources: {{Q: {{Type: '{TYPE}'}}}}").as_bytes(),
         "/".into(),
         BTreeMap::new(),
     );
-    let order = SetOrder { source: Some(source.map_err(Error::Template)?), ..SetOrder::default() };
-    let selection = Selection {
+    let order = SetRequest { source: Some(source.map_err(Error::Template)?), ..SetRequest::default() };
+    let selection = AccountSelection {
         accounts: (0..accounts).map(|number| format!("{number:012}")).collect(),
-        ..Selection::default()
+        ..AccountSelection::default()
     };
-    let aim = Aim { selection, regions: ('a'..='j').map(|letter| format!("xx-{letter}-1")).collect() };
+    let selected = DeploymentTargets {
+        selection,
+        regions: ('a'..='j').map(|letter| format!("xx-{letter}-1")).collect(),
+    };
     let preferences = Preferences {
         concurrency: Some(Amount::Percent(100)),
         is_soft: Some(true),
@@ -186,7 +195,10 @@ async fn roll_out(accounts: usize, file: &Path) -> Result<usize, Error> {
         ..Preferences::default()
     };
     let rollout = sets
-        .deploy(sets.preview("bench", &order, aim, &control).await?, &Run { preferences, ..Run::default() })
+        .deploy(
+            sets.preview("bench", &order, selected, &control).await?,
+            &RolloutOptions { preferences, ..RolloutOptions::default() },
+        )
         .await?;
     Ok(engine.see_through(&rollout, &control).await?.changed)
 }

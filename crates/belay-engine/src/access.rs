@@ -1,6 +1,6 @@
 //! Who may use the server, and whether it can serve.
 
-use belay_store::{AccessKey, Tie};
+use belay_store::{AccessKey, AccountScope};
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -11,9 +11,9 @@ impl Engine {
         &self,
         name: Option<&str>,
         is_read_only: bool,
-        tie: Option<Tie>,
+        account_scope: Option<AccountScope>,
     ) -> Result<(AccessKey, String)> {
-        Ok(self.store(|store, _| store.create_access_key(name, is_read_only, tie))?)
+        Ok(self.store(|store, _| store.create_access_key(name, is_read_only, account_scope))?)
     }
 
     /// Oldest first, revoked ones too.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use belay_core::ids::Place;
-use belay_core::model::Policy;
+use belay_core::model::OperationPolicy;
 use belay_core::provider::Fault;
 use belay_core::{Question, Value};
 use belay_template::{Answer, Answers, Pseudo};
@@ -12,23 +12,23 @@ use futures_util::future::join_all;
 
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::source::{Bound, Source};
+use crate::source::{BoundSource, Source};
 
 /// An answer can raise a new question, as an included document may, but not for ever.
 const MOST_ROUNDS: usize = 32;
 
 /// Who is asking.
-pub(crate) struct Asker<'a> {
+pub(crate) struct LookupScope<'a> {
     /// `None` while it is not known whether the stack uses AWS, which is then left unasked.
     pub place: Option<&'a Place>,
     pub root_id: &'a str,
-    pub policy: &'a Policy,
+    pub policy: &'a OperationPolicy,
     /// A missing export binds as unknown, since it may be there when it is needed.
     pub is_patient: bool,
 }
 
 #[derive(Default)]
-pub(crate) struct Inquiry {
+pub(crate) struct LookupResults {
     pub answers: Answers,
     /// The exports that came from this store.
     pub imports: BTreeMap<String, Value>,
@@ -60,48 +60,54 @@ impl Engine {
         &self,
         source: &Source,
         pseudo: &Pseudo,
-        asker: &Asker<'_>,
-    ) -> Result<(Bound, Inquiry)> {
-        let mut inquiry = Inquiry { answers: source.extras.answers.clone(), ..Inquiry::default() };
-        let mut bound = source.bind(pseudo.clone(), &inquiry.answers, false);
+        scope: &LookupScope<'_>,
+    ) -> Result<(BoundSource, LookupResults)> {
+        let mut results =
+            LookupResults { answers: source.extras.answers.clone(), ..LookupResults::default() };
+        let mut bound = source.bind(pseudo.clone(), &results.answers, false);
         for _ in 0..MOST_ROUNDS {
-            let open = bound.questions.iter().filter(|question| !inquiry.answers.contains_key(question));
+            let open = bound.questions.iter().filter(|question| !results.answers.contains_key(question));
             let open: Vec<Question> = open.cloned().collect();
-            let before = inquiry.answers.len();
+            let before = results.answers.len();
             let found =
-                join_all(open.iter().map(|question| self.answer(question, source.folder(), asker))).await;
+                join_all(open.iter().map(|question| self.answer(question, source.folder(), scope))).await;
             for (question, found) in open.into_iter().zip(found) {
                 let answer = match (found?, &question) {
-                    (Found::Unasked, _) => continue,
-                    (Found::Here(value), Question::Export(name)) => {
-                        inquiry.imports.insert(name.clone(), value.clone());
+                    (LookupOutcome::Unasked, _) => continue,
+                    (LookupOutcome::Here(value), Question::Export(name)) => {
+                        results.imports.insert(name.clone(), value.clone());
                         Ok(value)
                     }
-                    (Found::Nowhere, Question::Export(name)) if asker.is_patient => {
-                        inquiry.missing_exports.push(name.clone());
+                    (LookupOutcome::Nowhere, Question::Export(name)) if scope.is_patient => {
+                        results.missing_exports.push(name.clone());
                         Ok(Value::Unknown)
                     }
-                    (Found::Nowhere, Question::Export(_)) => Err(absence(&question)),
-                    (Found::Nowhere, _) => Err("it does not exist".to_owned()),
-                    (Found::Here(value), _) => Ok(value),
-                    (Found::Outside(answer), _) => answer,
+                    (LookupOutcome::Nowhere, Question::Export(_)) => Err(absence(&question)),
+                    (LookupOutcome::Nowhere, _) => Err("it does not exist".to_owned()),
+                    (LookupOutcome::Here(value), _) => Ok(value),
+                    (LookupOutcome::Outside(answer), _) => answer,
                 };
-                inquiry.answers.insert(question, answer);
+                results.answers.insert(question, answer);
             }
-            if inquiry.answers.len() == before {
+            if results.answers.len() == before {
                 break;
             }
-            bound = source.bind(pseudo.clone(), &inquiry.answers, false);
+            bound = source.bind(pseudo.clone(), &results.answers, false);
         }
-        inquiry.imports.retain(|name, _| bound.questions.contains(&Question::Export(name.clone())));
-        Ok((bound, inquiry))
+        results.imports.retain(|name, _| bound.questions.contains(&Question::Export(name.clone())));
+        Ok((bound, results))
     }
 
-    async fn answer(&self, question: &Question, folder: &Path, asker: &Asker<'_>) -> Result<Found> {
+    async fn answer(
+        &self,
+        question: &Question,
+        folder: &Path,
+        scope: &LookupScope<'_>,
+    ) -> Result<LookupOutcome> {
         match question {
             Question::Document(location) if is_local(location) => {
-                let is_confined = asker.policy.is_confined;
-                return Ok(Found::Outside(if is_confined {
+                let is_confined = scope.policy.is_confined;
+                return Ok(LookupOutcome::Outside(if is_confined {
                     Err(CONFINED.into())
                 } else {
                     read_local(&folder.join(location))
@@ -109,26 +115,26 @@ impl Engine {
             }
             Question::Export(name) => {
                 if let Some(value) = self
-                    .store(|store, _| store.export(name, asker.place, !asker.policy.is_tied, asker.root_id))?
+                    .store(|store, _| store.export(name, scope.place, !scope.policy.is_tied, scope.root_id))?
                 {
-                    return Ok(Found::Here(value));
+                    return Ok(LookupOutcome::Here(value));
                 }
             }
             _ => {}
         }
-        if asker.place.is_none() {
-            return Ok(Found::Unasked);
+        if scope.place.is_none() {
+            return Ok(LookupOutcome::Unasked);
         }
         Ok(match self.cloud.lookup.look_up(question).await {
-            Ok(Some(value)) => Found::Outside(Ok(value)),
-            Ok(None) => Found::Nowhere,
+            Ok(Some(value)) => LookupOutcome::Outside(Ok(value)),
+            Ok(None) => LookupOutcome::Nowhere,
             // CloudFormation is only the second place to look, and may not be there to ask.
-            Err(_) if asker.is_patient && matches!(question, Question::Export(_)) => Found::Nowhere,
-            Err(fault) if matches!(question, Question::Export(_)) => Found::Outside(Err(format!(
+            Err(_) if scope.is_patient && matches!(question, Question::Export(_)) => LookupOutcome::Nowhere,
+            Err(fault) if matches!(question, Question::Export(_)) => LookupOutcome::Outside(Err(format!(
                 "{} in this state, and CloudFormation could not be asked: {fault}",
                 absence(question)
             ))),
-            Err(fault) => Found::Outside(Err(fault.message)),
+            Err(fault) => LookupOutcome::Outside(Err(fault.message)),
         })
     }
 
@@ -158,7 +164,7 @@ impl Engine {
     }
 }
 
-enum Found {
+enum LookupOutcome {
     /// In this store.
     Here(Value),
     Outside(Answer),

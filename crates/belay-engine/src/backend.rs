@@ -1,7 +1,7 @@
 //! The Terraform state backend. Its states are apart from the stacks, even where the names agree.
 
-use belay_core::backend::{Lock, Refusal};
-use belay_store::{BackendState, Judged, Kept, StateVersion, Writer};
+use belay_core::backend::{BackendRefusal, Lock};
+use belay_store::{BackendResult, BackendState, RejectedWrite, StateVersion, Writer};
 
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -41,20 +41,20 @@ impl Engine {
         body: &[u8],
         is_intact: bool,
         writer: Writer<'_>,
-    ) -> Result<std::result::Result<(), Kept>> {
+    ) -> Result<std::result::Result<(), RejectedWrite>> {
         Ok(self.store(|store, _| store.backend_write(&name.0, body, is_intact, writer))?)
     }
 
-    pub fn backend_delete(&self, name: &StateName, writer: Writer<'_>) -> Result<Judged<()>> {
+    pub fn backend_delete(&self, name: &StateName, writer: Writer<'_>) -> Result<BackendResult<()>> {
         Ok(self.store(|store, _| store.backend_delete(&name.0, writer))?)
     }
 
-    pub fn backend_lock(&self, name: &StateName, lock: &Lock) -> Result<Judged<()>> {
+    pub fn backend_lock(&self, name: &StateName, lock: &Lock) -> Result<BackendResult<()>> {
         Ok(self.store(|store, _| store.backend_lock(&name.0, lock))?)
     }
 
     /// Releases the lock `id`, or with none whichever is held. Gives the one that it released.
-    pub fn backend_unlock(&self, name: &StateName, id: Option<&str>) -> Result<Judged<Option<Lock>>> {
+    pub fn backend_unlock(&self, name: &StateName, id: Option<&str>) -> Result<BackendResult<Option<Lock>>> {
         Ok(self.store(|store, _| store.backend_unlock(&name.0, id))?)
     }
 }
@@ -88,7 +88,7 @@ impl Engine {
         let judged = self.store(|store, _| store.backend_restore(&name.0, version))?;
         judged.ok_or_else(|| no_body(name, Some(version)))?.map_err(|refusal| {
             let hint = match refusal {
-                Refusal::Locked(_) => {
+                BackendRefusal::Locked(_) => {
                     format!("wait for that run to end; if it is dead, run `belay backend unlock {name}`")
                 }
                 _ => format!("`belay backend pull {name} --version {version}` prints it"),

@@ -37,7 +37,7 @@ pub struct StackEvent {
 }
 
 #[derive(Default)]
-pub struct Chronicle {
+pub struct EventLog {
     /// Oldest first.
     pub events: Vec<StackEvent>,
     /// The event that says how each resource stands.
@@ -45,9 +45,9 @@ pub struct Chronicle {
 }
 
 #[derive(Default)]
-struct Teller<'a> {
+struct EventBuilder<'a> {
     stack_id: &'a str,
-    told: Chronicle,
+    told: EventLog,
     /// The stack's status, and the operation that gave it.
     phase: Option<(Status, u64)>,
     /// What has failed since the stack's last event, by the verb for it.
@@ -59,12 +59,12 @@ struct Teller<'a> {
 }
 
 impl Engine {
-    pub(crate) fn chronicle(&self, key: &StackKey, stack_id: &str) -> Result<Chronicle> {
+    pub(crate) fn chronicle(&self, key: &StackKey, stack_id: &str) -> Result<EventLog> {
         let recorded = self.store(|store, _| store.recorded(key, None))?;
         let history = self.store(|store, _| store.history(key))?;
         let tokens: HashMap<_, _> =
             history.into_iter().map(|entry| (entry.serial, entry.request.token)).collect();
-        let mut teller = Teller { stack_id, ..Teller::default() };
+        let mut builder = EventBuilder { stack_id, ..EventBuilder::default() };
         for Recorded { serial, event, entry, .. } in recorded {
             let Event { time, logical_id, type_name, physical_id, status, reason, is_of_stack } = event;
             let (physical_id, token) =
@@ -85,15 +85,15 @@ impl Engine {
             };
             match entry {
                 Entry::Resumed | Entry::Departed { how: Departure::Twin, .. } => {}
-                _ if is_of_stack => teller.of_stack(event, &entry),
-                _ => teller.of_resource(event, &entry),
+                _ if is_of_stack => builder.of_stack(event, &entry),
+                _ => builder.of_resource(event, &entry),
             }
         }
-        Ok(teller.told)
+        Ok(builder.told)
     }
 }
 
-impl Teller<'_> {
+impl EventBuilder<'_> {
     fn of_stack(&mut self, mut event: StackEvent, entry: &Entry) {
         use Status::*;
         let failed = std::mem::take(&mut self.failed);

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use belay_core::machine::Report;
 use belay_core::model::Event;
 use belay_core::sets::{Rollout, Target};
-use belay_store::Claim;
+use belay_store::TargetClaim;
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone)]
-pub struct Control {
+pub struct RunControl {
     /// The most calls in flight at once.
     pub parallel: usize,
     /// Once cancelled, no new step starts, running ones are awaited, and the operation rolls back.
@@ -17,7 +17,7 @@ pub struct Control {
     /// Records that an operation has begun, and leaves it to whichever process takes it over.
     pub only_begins: bool,
     /// For the work on a stack set's target.
-    pub claim: Option<Claim>,
+    pub claim: Option<TargetClaim>,
     pub observer: Arc<dyn Fn(Progress<'_>) + Send + Sync>,
 }
 
@@ -45,9 +45,9 @@ pub enum Progress<'a> {
     Warning(&'a str),
 }
 
-impl Default for Control {
-    fn default() -> Control {
-        Control {
+impl Default for RunControl {
+    fn default() -> RunControl {
+        RunControl {
             parallel: 64,
             stop: CancellationToken::new(),
             only_begins: false,
@@ -57,7 +57,7 @@ impl Default for Control {
     }
 }
 
-impl Control {
+impl RunControl {
     pub(crate) fn tell(&self, progress: Progress<'_>) {
         (self.observer)(progress);
     }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use belay_core::change::{Change, ChangeKind, Summary};
 use belay_core::machine::Report;
-use belay_core::model::{Operation, Pending, Policy, STACK_TYPE, Site, Stack, Task};
-use belay_core::plan::{Ground, Planner};
-use belay_store::{Begin, Shelf, StackRecord, Work};
+use belay_core::model::{Operation, OperationPolicy, Pending, STACK_TYPE, Site, Stack, Task};
+use belay_core::plan::{Planner, PriorState};
+use belay_store::{AttachmentKind, Begin, LeaseState, StackRecord};
 
-use crate::control::Control;
+use crate::control::RunControl;
 use crate::drafting::in_parallel;
-use crate::driver::Opening;
+use crate::driver::OpenOperation;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::guards::confined;
@@ -19,15 +19,15 @@ use crate::planning::Plan;
 use crate::source::Source;
 
 /// What destroying a stack will do.
-pub struct Destruction {
+pub struct DestroyPlan {
     pub record: StackRecord,
     pub summary: Summary,
-    policy: Policy,
+    policy: OperationPolicy,
 }
 
 impl Engine {
     /// Runs a plan if its stack is still as it was planned from. `None` if there was nothing to do.
-    pub async fn apply(&self, plan: Plan, control: &Control) -> Result<Option<Report>> {
+    pub async fn apply(&self, plan: Plan, control: &RunControl) -> Result<Option<Report>> {
         plan.check_consent()?;
         self.require_place(&plan.stack, plan.place()).await?;
         let uses_host = self.uses_host(&plan.summary.changes);
@@ -37,7 +37,7 @@ impl Engine {
             self.deliver_notices(Some(&name), control).await;
             return Ok(None);
         }
-        let uploads = operation.task.goal().into_iter().flat_map(|goal| &goal.uploads);
+        let uploads = operation.task.desired().into_iter().flat_map(|desired| &desired.uploads);
         let uploads: Vec<_> = uploads.map(|upload| self.cloud.publisher.upload(upload)).collect();
         in_parallel(uploads, control.parallel.min(8)).await.into_iter().try_for_each(|uploaded| uploaded)?;
         // A saved plan may have come from another machine.
@@ -47,23 +47,24 @@ impl Engine {
     }
 
     /// `None` if there is no such stack.
-    pub async fn plan_destroy(&self, name: &str, policy: Policy) -> Result<Option<Destruction>> {
+    pub async fn plan_destroy(&self, name: &str, policy: OperationPolicy) -> Result<Option<DestroyPlan>> {
         let record = match self.locate_live(name).await {
             Err(Error::NoSuchStack(_)) => return Ok(None),
             found => found?,
         };
         self.require_independent(&record.stack)?;
         self.store(|store, _| store.check_unimported(&record.key, &record.stack))?;
-        if self.store(|store, _| store.attachment::<()>(&record.key, Shelf::Protection))?.is_some() {
+        if self.store(|store, _| store.attachment::<()>(&record.key, AttachmentKind::Protection))?.is_some() {
             return Err(belay_store::Error::Protected { stack: name.to_owned() }.into());
         }
         let snapshot = self.store(|store, host| store.snapshot(name, record.stack.place.as_ref(), host))?;
-        let ground = Ground { revision: snapshot.revision, objects: snapshot.objects, ..Ground::default() };
+        let prior =
+            PriorState { revision: snapshot.revision, objects: snapshot.objects, ..PriorState::default() };
         let id = self.fresh_id();
         let mut changes =
-            Planner::new(&id, ground, Arc::default(), &policy, &*self.catalog, self.host.now()).destruction();
+            Planner::new(&id, prior, Arc::default(), &policy, &*self.catalog, self.host.now()).destruction();
         self.add_nested(&mut changes, &policy)?;
-        Ok(Some(Destruction { record, summary: Summary { changes, outputs: Vec::new() }, policy }))
+        Ok(Some(DestroyPlan { record, summary: Summary { changes, outputs: Vec::new() }, policy }))
     }
 
     /// While it is on, the stack cannot be destroyed.
@@ -73,7 +74,7 @@ impl Engine {
     }
 
     /// Shows what goes with each nested stack that is deleted.
-    pub(crate) fn add_nested(&self, changes: &mut [Change], policy: &Policy) -> Result<()> {
+    pub(crate) fn add_nested(&self, changes: &mut [Change], policy: &OperationPolicy) -> Result<()> {
         for change in
             changes.iter_mut().filter(|each| each.kind == ChangeKind::Delete && each.type_name == STACK_TYPE)
         {
@@ -83,17 +84,20 @@ impl Engine {
             }
             let Stack { name, place, .. } = &child.stack;
             let snapshot = self.store(|store, host| store.snapshot(name, place.as_ref(), host))?;
-            let ground =
-                Ground { revision: snapshot.revision, objects: snapshot.objects, ..Ground::default() };
+            let prior = PriorState {
+                revision: snapshot.revision,
+                objects: snapshot.objects,
+                ..PriorState::default()
+            };
             let id = self.fresh_id();
-            change.parts = Planner::new(&id, ground, Arc::default(), policy, &*self.catalog, self.host.now())
+            change.parts = Planner::new(&id, prior, Arc::default(), policy, &*self.catalog, self.host.now())
                 .destruction();
             self.add_nested(&mut change.parts, policy)?;
         }
         Ok(())
     }
 
-    pub async fn destroy(&self, destruction: Destruction, control: &Control) -> Result<Report> {
+    pub async fn destroy(&self, destruction: DestroyPlan, control: &RunControl) -> Result<Report> {
         self.run(&destruction.record, Task::Destroy { skip: BTreeSet::new() }, destruction.policy, control)
             .await
     }
@@ -102,7 +106,7 @@ impl Engine {
     pub async fn find_failure(&self, name: &str) -> Result<StackRecord> {
         let record = self.locate_live(name).await?;
         self.require_independent(&record.stack)?;
-        if record.work != Work::Idle
+        if record.work != LeaseState::Idle
             || matches!(record.stack.pending, Some(Pending::Decision | Pending::Verdict | Pending::Rollback))
         {
             return Ok(record);
@@ -117,7 +121,7 @@ impl Engine {
     pub async fn earlier_revision(&self, name: &str, serial: u64) -> Result<Source> {
         let record = self.locate_live(name).await?;
         match self.store(|store, _| store.revision(&record.key, serial))? {
-            Some(revision) => Ok(Source::goal(format!("revision {serial}"), revision.goal)),
+            Some(revision) => Ok(Source::desired(format!("revision {serial}"), revision.desired)),
             None => Err(Error::refused(
                 format!("the stack `{name}` has no revision {serial}"),
                 format!(
@@ -132,8 +136,8 @@ impl Engine {
         &self,
         record: &StackRecord,
         task: Task,
-        policy: Policy,
-        control: &Control,
+        policy: OperationPolicy,
+        control: &RunControl,
     ) -> Result<Report> {
         if !matches!(task, Task::Dismiss { .. }) {
             self.require_place(&record.stack.name, record.stack.place.as_ref()).await?;
@@ -175,14 +179,19 @@ impl Engine {
         Ok(false)
     }
 
-    async fn start(&self, begin: Begin<'_>, operation: Arc<Operation>, control: &Control) -> Result<Report> {
+    async fn start(
+        &self,
+        begin: Begin<'_>,
+        operation: Arc<Operation>,
+        control: &RunControl,
+    ) -> Result<Report> {
         if control.stop.is_cancelled() {
             return Err(Error::Refused { message: "stopped before the operation began".into(), hint: None });
         }
         if operation.site.uses_host && operation.policy.is_confined {
             return Err(confined());
         }
-        let begun = self.patiently(control, |store, host, is_again| {
+        let begun = self.retry_store(control, |store, host, is_again| {
             match is_again.then(|| store.find_begun(&operation, host)) {
                 Some(Ok(None)) | None => {
                     store.begin(begin, operation.clone(), control.claim.as_ref(), host).map(Some)
@@ -192,7 +201,7 @@ impl Engine {
         });
         let (lease, start) = begun.await?.ok_or(belay_store::Error::PlanUsed)?;
         self.drive(
-            Opening { lease, start, entries: Vec::new(), turn_back: false, recipients: Vec::new() },
+            OpenOperation { lease, start, entries: Vec::new(), turn_back: false, recipients: Vec::new() },
             control,
         )
         .await

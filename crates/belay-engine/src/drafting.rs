@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use belay_core::Value;
-use belay_core::converge::Objection;
+use belay_core::converge::PlanDiagnostic;
 use belay_core::ids::ObjectId;
-use belay_core::model::Goal;
+use belay_core::model::DesiredState;
 use belay_core::plan::{Draft, Planner, Probe, Query};
 use belay_core::provider::{Fault, Found, Preview};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use tokio::sync::Semaphore;
 
-use crate::control::Control;
-use crate::driver::Lookout;
+use crate::control::RunControl;
+use crate::driver::ReadOnlyContext;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 
-type Sighting = (Probe, std::result::Result<Option<Found>, Fault>);
+type NameCheck = (Probe, std::result::Result<Option<Found>, Fault>);
 
 /// The results, in order, with at most `parallel` under way at once.
 pub(crate) async fn in_parallel<F: Future>(work: Vec<F>, parallel: usize) -> Vec<F::Output> {
@@ -27,25 +27,27 @@ pub(crate) async fn in_parallel<F: Future>(work: Vec<F>, parallel: usize) -> Vec
 
 impl Engine {
     /// Adds to the goal what its resources take from outside their properties, unless it has that already.
-    pub(crate) async fn capture(&self, goal: &mut Arc<Goal>) -> Vec<Objection> {
-        let (mut captured, mut objections) = (Vec::new(), Vec::new());
-        for resource in goal
-            .blueprint
+    pub(crate) async fn capture(&self, desired: &mut Arc<DesiredState>) -> Vec<PlanDiagnostic> {
+        let (mut captured, mut issues) = (Vec::new(), Vec::new());
+        for resource in desired
+            .bound_template
             .resources
             .iter()
-            .filter(|resource| !goal.captured.contains_key(&resource.logical_id))
+            .filter(|resource| !desired.captured.contains_key(&resource.logical_id))
         {
             let Some(provider) =
-                self.catalog.provider(&resource.type_name).filter(|rules| rules.facts().has_parts)
+                self.catalog.provider(&resource.type_name).filter(|rules| rules.traits().has_parts)
             else {
                 continue;
             };
             // Properties that cannot be used are the planner's to report.
-            let Some(inputs) = belay_core::plan::early_inputs(resource, &*provider, goal) else { continue };
+            let Some(inputs) = belay_core::plan::early_inputs(resource, &*provider, desired) else {
+                continue;
+            };
             match provider.capture(&inputs).await {
                 Ok(Value::Null) => {}
                 Ok(value) => captured.push((resource.logical_id.clone(), value)),
-                Err(fault) => objections.push(Objection::error(
+                Err(fault) => issues.push(PlanDiagnostic::error(
                     &["Resources", &resource.logical_id],
                     fault.message,
                     fault.detail,
@@ -53,13 +55,13 @@ impl Engine {
             }
         }
         if !captured.is_empty() {
-            Arc::make_mut(goal).captured.extend(captured);
+            Arc::make_mut(desired).captured.extend(captured);
         }
-        objections
+        issues
     }
 
     /// Drafts, looks at what the draft asks about, and drafts again until it has nothing more to ask.
-    pub(crate) async fn draft(&self, planner: &mut Planner<'_>, control: &Control) -> Result<Draft> {
+    pub(crate) async fn draft(&self, planner: &mut Planner<'_>, control: &RunControl) -> Result<Draft> {
         loop {
             let mut draft = planner.draft();
             if !draft.questions.is_empty() {
@@ -71,9 +73,9 @@ impl Engine {
                 }
                 continue;
             }
-            let sightings = self.look(std::mem::take(&mut draft.probes), control).await;
+            let checks = self.look(std::mem::take(&mut draft.probes), control).await;
             let mut is_stale = false;
-            for (probe, found) in sightings {
+            for (probe, found) in checks {
                 let found = found.map_err(|mut fault| {
                     probe.secrets().mask_fault(&mut fault);
                     Error::from(Fault {
@@ -92,7 +94,7 @@ impl Engine {
                 continue;
             }
             // Previews are slow, and of no use to a plan that is refused anyway.
-            if draft.queries.is_empty() || draft.objections.iter().any(Objection::is_error) {
+            if draft.queries.is_empty() || draft.issues.iter().any(PlanDiagnostic::is_error) {
                 return Ok(draft);
             }
             let previews: Vec<_> = draft.queries.iter().map(|query| self.preview(planner, query)).collect();
@@ -106,7 +108,7 @@ impl Engine {
     }
 
     /// Each type screens its names together, and what is left is inspected one by one.
-    async fn look(&self, probes: Vec<Probe>, control: &Control) -> Vec<Sighting> {
+    async fn look(&self, probes: Vec<Probe>, control: &RunControl) -> Vec<NameCheck> {
         let mut by_type: BTreeMap<_, Vec<_>> = BTreeMap::new();
         probes.into_iter().for_each(|probe| {
             by_type.entry((probe.type_name().to_owned(), probe.is_for_a_name())).or_default().push(probe)
@@ -118,13 +120,13 @@ impl Engine {
                     provider
                         .screen(
                             &probes.iter().map(|probe| &probe.subject).collect::<Vec<_>>(),
-                            &Lookout::new(self),
+                            &ReadOnlyContext::new(self),
                         )
                         .await
                 }
                 None => Vec::new(),
             };
-            let sightings = probes.into_iter().zip(free.into_iter().chain(std::iter::repeat(false))).map(
+            let checks = probes.into_iter().zip(free.into_iter().chain(std::iter::repeat(false))).map(
                 |(probe, is_free)| async move {
                     if is_free {
                         return (probe, Ok(None));
@@ -133,14 +135,14 @@ impl Engine {
                     self.inspect(probe).await
                 },
             );
-            in_parallel(sightings.collect(), control.parallel).await
+            in_parallel(checks.collect(), control.parallel).await
         };
         join_all(by_type.into_iter().map(of_type).collect::<Vec<_>>()).await.into_iter().flatten().collect()
     }
 
-    async fn inspect(&self, probe: Probe) -> Sighting {
+    async fn inspect(&self, probe: Probe) -> NameCheck {
         let found = match self.catalog.provider(probe.type_name()) {
-            Some(provider) => provider.inspect(&probe.subject, &Lookout::new(self)).await,
+            Some(provider) => provider.inspect(&probe.subject, &ReadOnlyContext::new(self)).await,
             None => Ok(None),
         };
         (probe, found)
@@ -148,7 +150,7 @@ impl Engine {
 
     async fn preview(&self, planner: &Planner<'_>, query: &Query) -> std::result::Result<Preview, Fault> {
         match self.catalog.provider(&query.type_name) {
-            Some(provider) => provider.preview(planner.proposal(query), &Lookout::new(self)).await,
+            Some(provider) => provider.preview(planner.proposal(query), &ReadOnlyContext::new(self)).await,
             None => Ok(Preview { attributes: Value::Unknown, ..Preview::default() }),
         }
     }

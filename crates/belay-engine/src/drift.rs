@@ -1,15 +1,15 @@
 //! Comparing a stack's objects with what exists. Nothing is changed, in the world or in the store.
 
 use belay_core::Value;
-use belay_core::conceal::Secrets;
 use belay_core::drift::Drift;
-use belay_core::model::{Object, Realm, Standing};
+use belay_core::model::{Lifecycle, Namespace, Object};
 use belay_core::provider::Sibling;
+use belay_core::redact::Secrets;
 use belay_store::StackRecord;
 use futures_util::{StreamExt, stream};
 
-use crate::control::Control;
-use crate::driver::Lookout;
+use crate::control::RunControl;
+use crate::driver::ReadOnlyContext;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 
@@ -20,7 +20,7 @@ pub struct ResourceDrift {
 
 impl Engine {
     /// How each resource of the stack differs from its record, by logical id.
-    pub async fn drift(&self, record: &StackRecord, control: &Control) -> Result<Vec<ResourceDrift>> {
+    pub async fn drift(&self, record: &StackRecord, control: &RunControl) -> Result<Vec<ResourceDrift>> {
         let (name, place) = (&record.stack.name, record.stack.place.as_ref());
         if record.stack.is_deleted() {
             return Err(Error::NoSuchStack(name.clone()));
@@ -41,9 +41,9 @@ impl Engine {
         &self,
         stack: &str,
         mut objects: Vec<Object>,
-        control: &Control,
+        control: &RunControl,
     ) -> Vec<ResourceDrift> {
-        objects.retain(|object| object.standing == Standing::Bound);
+        objects.retain(|object| object.lifecycle == Lifecycle::Bound);
         objects.sort_by(|a, b| a.logical_id().cmp(b.logical_id()));
         let mut secrets = Secrets::default();
         // One resource's secret can turn up in another.
@@ -65,12 +65,12 @@ impl Engine {
         let Some(provider) = self.catalog.provider(type_name) else {
             return Drift::failure(&format!("this belay does not know the type {type_name}"));
         };
-        if let Some(unreadable) = Drift::unreadable(provider.facts()) {
+        if let Some(unreadable) = Drift::unreadable(provider.traits()) {
             return unreadable;
         }
-        match &object.realm {
+        match &object.namespace {
             _ if object.superseded => return Drift::Deleted,
-            Realm::Host(host) if *host != self.host.owner().host => {
+            Namespace::Host(host) if *host != self.host.owner().host => {
                 return Drift::failure(&format!("it is on another machine, {host}"));
             }
             _ if !object.is_whole() || object.observed.is_none() => {
@@ -79,11 +79,11 @@ impl Engine {
             _ => {}
         }
         let mut subject = object.subject(stack);
-        if provider.facts().overlaps {
+        if provider.traits().overlaps {
             let others = all.iter().filter(|other| other.type_name == *type_name && other.id != object.id);
             subject.siblings = others.map(sibling).collect();
         }
-        let mut answer = provider.inspect(&subject, &Lookout::new(self)).await;
+        let mut answer = provider.inspect(&subject, &ReadOnlyContext::new(self)).await;
         if let Err(fault) = &mut answer {
             Secrets::within([&subject.inputs]).mask_fault(fault);
         }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use belay_core::ids::{Lineage, OperationId, Place};
 use belay_core::model::{Request, STACK_TYPE, Site};
-use belay_core::outside::{Cloud, Host, Visit};
+use belay_core::outside::{AssumeTarget, Cloud, Host};
 use belay_core::provider::{Catalog, Catalogs, Fault, Scope};
 use belay_store::Store;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::watch;
 
-use crate::control::{Control, Progress};
+use crate::control::{Progress, RunControl};
 
 pub(crate) const RECONNECT_EVERY: std::time::Duration = std::time::Duration::from_millis(500);
 
@@ -60,7 +60,7 @@ impl Engine {
 
     /// The same engine in another region, or under a role.
     #[must_use]
-    pub fn visiting(&self, visit: &Visit) -> Engine {
+    pub fn visiting(&self, visit: &AssumeTarget) -> Engine {
         self.on(self.cloud.accounts.visit(visit), self.via.iter().chain(&visit.role_arn).cloned().collect())
     }
 
@@ -70,12 +70,12 @@ impl Engine {
     }
 
     pub(crate) fn in_region(&self, region: &str) -> Engine {
-        self.visiting(&Visit { region: Some(region.to_owned()), role_arn: None })
+        self.visiting(&AssumeTarget { region: Some(region.to_owned()), role_arn: None })
     }
 
     pub(crate) fn assuming<'a>(&self, roles: impl IntoIterator<Item = &'a String>) -> Engine {
         let assume = |engine: Engine, role: &String| {
-            engine.visiting(&Visit { region: None, role_arn: Some(role.clone()) })
+            engine.visiting(&AssumeTarget { region: None, role_arn: Some(role.clone()) })
         };
         roles.into_iter().fold(self.clone(), assume)
     }
@@ -111,9 +111,9 @@ impl Engine {
 
     /// Uses the store, waiting for as long as it cannot be reached. `work` is told whether an
     /// earlier try may have got through.
-    pub(crate) async fn patiently<T>(
+    pub(crate) async fn retry_store<T>(
         &self,
-        control: &Control,
+        control: &RunControl,
         mut work: impl FnMut(&Store, &dyn Host, bool) -> belay_store::Result<T>,
     ) -> belay_store::Result<T> {
         let mut is_again = false;
@@ -135,7 +135,7 @@ impl Engine {
     pub(crate) fn is_of_a_host(&self, type_name: &str) -> bool {
         self.local
             .provider(type_name)
-            .is_some_and(|rules| matches!(rules.facts().scope, Scope::Host | Scope::Stack))
+            .is_some_and(|rules| matches!(rules.traits().scope, Scope::Host | Scope::Stack))
     }
 
     pub(crate) fn uuid(&self) -> uuid::Uuid {

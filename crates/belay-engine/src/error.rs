@@ -3,7 +3,7 @@
 use belay_core::model::Capability;
 use belay_core::provider::Fault;
 
-use crate::source::Findings;
+use crate::source::Diagnostics;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -11,7 +11,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{} cannot be deployed", .0.name)]
-    Template(Box<Findings>),
+    Template(Box<Diagnostics>),
     #[error("there is no stack `{0}`")]
     NoSuchStack(String),
     #[error("{message}")]
@@ -20,7 +20,7 @@ pub enum Error {
     Capability(Capability),
     /// In CloudFormation's words, which clients match on.
     #[error("{1}")]
-    Denied(Denial, String),
+    Denied(ApiErrorCode, String),
     #[error(transparent)]
     Store(#[from] belay_store::Error),
     /// The operation began, and this process cannot finish it.
@@ -30,7 +30,7 @@ pub enum Error {
 
 /// The kinds of refusal that CloudFormation's API tells apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Denial {
+pub enum ApiErrorCode {
     Invalid,
     AlreadyExists,
     TokenInUse,
@@ -50,7 +50,7 @@ pub enum Denial {
     LimitExceeded,
 }
 
-impl Denial {
+impl ApiErrorCode {
     pub fn because(self, message: impl Into<String>) -> Error {
         Error::Denied(self, message.into())
     }
@@ -58,7 +58,7 @@ impl Denial {
 
 impl Error {
     pub fn invalid(message: impl Into<String>) -> Error {
-        Denial::Invalid.because(message)
+        ApiErrorCode::Invalid.because(message)
     }
 
     pub fn refused(message: impl Into<String>, hint: impl Into<String>) -> Error {

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use belay_core::converge::Objection;
-use belay_core::model::{Capability, Goal, Policy};
+use belay_core::converge::PlanDiagnostic;
+use belay_core::model::{Capability, DesiredState, OperationPolicy};
 use belay_core::provider::{Catalog, Scope};
 use belay_template::Expr;
 
@@ -26,8 +26,8 @@ const IAM_TYPES: [(&str, Option<&str>); 11] = [
 ];
 
 /// The IAM capability that a goal needs, and the types that call for it.
-pub fn iam_capability(goal: &Goal) -> Option<(Capability, BTreeSet<String>)> {
-    let needs = goal.blueprint.resources.iter().filter_map(|resource| {
+pub fn iam_capability(desired: &DesiredState) -> Option<(Capability, BTreeSet<String>)> {
+    let needs = desired.bound_template.resources.iter().filter_map(|resource| {
         let (_, name) = IAM_TYPES.iter().find(|(type_name, _)| *type_name == resource.type_name)?;
         let is_named = name.is_some_and(|name| match &resource.properties {
             Expr::Value(properties) => properties.get(name).is_some(),
@@ -40,28 +40,32 @@ pub fn iam_capability(goal: &Goal) -> Option<(Capability, BTreeSet<String>)> {
     Some((*capabilities.last()?, types))
 }
 
-pub(crate) fn check_capabilities(goal: &Goal, policy: &Policy) -> Result<()> {
-    let given = &goal.options.capabilities;
-    let needed = iam_capability(goal).map(|(needed, _)| needed).filter(|_| policy.needs_capabilities);
+pub(crate) fn check_capabilities(desired: &DesiredState, policy: &OperationPolicy) -> Result<()> {
+    let given = &desired.options.capabilities;
+    let needed = iam_capability(desired).map(|(needed, _)| needed).filter(|_| policy.needs_capabilities);
     match needed.filter(|needed| !given.contains(needed) && !given.contains(&Capability::NamedIam)) {
         Some(needed) => Err(Error::Capability(needed)),
         None => Ok(()),
     }
 }
 
-pub(crate) fn check_confinement(goal: &Goal, policy: &Policy, catalog: &dyn Catalog) -> Vec<Objection> {
+pub(crate) fn check_confinement(
+    desired: &DesiredState,
+    policy: &OperationPolicy,
+    catalog: &dyn Catalog,
+) -> Vec<PlanDiagnostic> {
     let touches_host = |type_name: &str| {
         type_name.starts_with("Belay::")
             && catalog
                 .provider(type_name)
-                .is_some_and(|rules| matches!(rules.facts().scope, Scope::Host | Scope::Stack))
+                .is_some_and(|rules| matches!(rules.traits().scope, Scope::Host | Scope::Stack))
     };
-    let resources = goal.blueprint.resources.iter().filter(|_| policy.is_confined);
+    let resources = desired.bound_template.resources.iter().filter(|_| policy.is_confined);
     resources
         .filter(|resource| touches_host(&resource.type_name))
         .map(|resource| {
             let message = format!("`{}` is a {}, and {CONFINED}", resource.logical_id, resource.type_name);
-            Objection::error(&["Resources", &resource.logical_id, "Type"], message, None)
+            PlanDiagnostic::error(&["Resources", &resource.logical_id, "Type"], message, None)
         })
         .collect()
 }

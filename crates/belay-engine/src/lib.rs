@@ -32,20 +32,22 @@ mod timeline;
 mod upkeep;
 
 pub use backend::StateName;
-pub use belay_store::{AccessKey, BackendState, Judged, Kept, StateVersion, VersionKind, Writer};
-pub use belay_store::{Bookmark, DriftSummary, Error as StoreError, Listed, Tie};
-pub use belay_store::{HistoryEntry, Pushed, StackRecord, StateFile, Work};
-pub use chronicle::{Chronicle, StackEvent};
-pub use control::{Control, Progress};
-pub use deploy::Destruction;
+pub use belay_store::{
+    AccessKey, BackendResult, BackendState, RejectedWrite, StateVersion, VersionKind, Writer,
+};
+pub use belay_store::{AccountScope, DriftSummary, Error as StoreError, ListedStack, PageCursor};
+pub use belay_store::{HistoryEntry, LeaseState, Pushed, StackRecord, StateFile};
+pub use chronicle::{EventLog, StackEvent};
+pub use control::{Progress, RunControl};
+pub use deploy::DestroyPlan;
 pub use drift::ResourceDrift;
 pub use driver::Signal;
 pub use engine::Engine;
-pub use error::{Denial, Error, Result};
+pub use error::{ApiErrorCode, Error, Result};
 pub use guards::iam_capability;
 pub use orphans::Sweep;
-pub use planning::{Plan, Prepared};
+pub use planning::{LocatedSource, Plan};
 pub use read::Description;
 pub use recover::Recovery;
-pub use source::{Checked, Findings, Source};
-pub use timeline::{Span, Timeline};
+pub use source::{Checked, Diagnostics, Source};
+pub use timeline::{CallSpan, Timeline};

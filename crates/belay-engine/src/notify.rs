@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use belay_core::machine::{Report, Verdict};
-use belay_core::provider::{Fault, Patience, Wait};
+use belay_core::machine::{OperationResult, Report};
+use belay_core::provider::{BackoffKind, Fault, Wait};
 use belay_store::Notice;
 use serde_json::json;
 
-use crate::control::{Control, Progress};
+use crate::control::{Progress, RunControl};
 use crate::engine::Engine;
 
 /// The pauses between tries add up to about this. After that the notice waits for a later run.
@@ -19,10 +19,10 @@ const LIFETIME_MILLIS: i64 = 7 * 24 * 3_600_000;
 pub(crate) fn notice(report: &Report) -> String {
     let (stack, cause) = (&report.stack, report.first_failure().map(ToString::to_string));
     let ending = match report.verdict {
-        Verdict::Held => "waits for its parent",
-        Verdict::Succeeded => "succeeded",
-        Verdict::RolledBack => "ended with everything rolled back",
-        Verdict::NeedsAttention => "needs attention",
+        OperationResult::Held => "waits for its parent",
+        OperationResult::Succeeded => "succeeded",
+        OperationResult::RolledBack => "ended with everything rolled back",
+        OperationResult::NeedsAttention => "needs attention",
     };
     let mut text = format!("belay: the {} of {} {ending} ({}).", report.kind, stack.name, stack.status);
     text.extend(cause.iter().map(|cause| format!(" Cause: {cause}")));
@@ -46,7 +46,7 @@ pub(crate) fn notice(report: &Report) -> String {
 
 impl Engine {
     /// Delivers what is owed about one stack, or all. A failure is reported, and changes no outcome.
-    pub async fn deliver_notices(&self, stack: Option<&str>, control: &Control) {
+    pub async fn deliver_notices(&self, stack: Option<&str>, control: &RunControl) {
         let warn = |message: String| control.tell(Progress::Warning(&message));
         let notices = match self.store(|store, host| store.take_notices(stack, host)) {
             Ok(notices) => notices,
@@ -77,7 +77,8 @@ impl Engine {
     }
 
     async fn send(&self, notice: &Notice) -> Result<(), Fault> {
-        let (mut wait, mut jitter) = (Wait::new(Patience::Retry, PATIENCE, "the recipient"), self.jitter());
+        let (mut wait, mut jitter) =
+            (Wait::new(BackoffKind::Retry, PATIENCE, "the recipient"), self.jitter());
         loop {
             let Err(fault) = self.host.notify(&notice.recipient, &notice.body).await else { return Ok(()) };
             match wait.next_delay(jitter.f64()) {

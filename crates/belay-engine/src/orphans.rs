@@ -3,11 +3,11 @@
 use std::collections::{BTreeSet, HashSet};
 
 use belay_core::ids::ObjectId;
-use belay_core::machine::{OrphanView, Report, Verdict};
-use belay_core::model::{OrphanReason, Pending, Policy, Standing, Task};
+use belay_core::machine::{OperationResult, OrphanView, Report};
+use belay_core::model::{Lifecycle, OperationPolicy, OrphanReason, Pending, Task};
 use belay_store::StackRecord;
 
-use crate::control::Control;
+use crate::control::RunControl;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::recover::Recovery;
@@ -48,21 +48,30 @@ impl Engine {
                 objects.iter().filter(|object| !object.is_sweepable()).map(|object| &object.id).collect();
             sweep.orphans.retain(|orphan| !in_use.contains(&orphan.id));
             let chosen = sweep.objects();
-            sweep.unblocks =
-                objects.iter().any(|object| chosen.contains(&object.id) && object.standing != Standing::Left);
+            sweep.unblocks = objects
+                .iter()
+                .any(|object| chosen.contains(&object.id) && object.lifecycle != Lifecycle::Left);
         }
         sweeps.retain(|sweep| !sweep.orphans.is_empty());
         Ok(sweeps)
     }
 
     /// Deletes the orphans, and then lets the operation that was stuck on them finish.
-    pub async fn sweep(&self, sweep: &Sweep, policy: Policy, control: &Control) -> Result<Vec<Report>> {
+    pub async fn sweep(
+        &self,
+        sweep: &Sweep,
+        policy: OperationPolicy,
+        control: &RunControl,
+    ) -> Result<Vec<Report>> {
         let mut reports =
             vec![self.run(&sweep.record, Task::Sweep { objects: sweep.objects() }, policy, control).await?];
         let record = self.reload(&sweep.record)?;
         let is_stuck = record.stack.pending.is_some_and(|pending| pending != Pending::Decision)
             && !record.stack.awaits_parent();
-        if sweep.unblocks && is_stuck && reports.iter().all(|report| report.verdict == Verdict::Succeeded) {
+        if sweep.unblocks
+            && is_stuck
+            && reports.iter().all(|report| report.verdict == OperationResult::Succeeded)
+        {
             reports.extend(self.recover(&record, &Recovery::default(), control).await?);
         }
         Ok(reports)
@@ -100,11 +109,11 @@ impl Engine {
     }
 
     /// Takes orphans off the list without touching them.
-    pub async fn dismiss(&self, dismissal: &Sweep, control: &Control) -> Result<Report> {
+    pub async fn dismiss(&self, dismissal: &Sweep, control: &RunControl) -> Result<Report> {
         self.run(
             &dismissal.record,
             Task::Dismiss { objects: dismissal.objects() },
-            Policy::default(),
+            OperationPolicy::default(),
             control,
         )
         .await

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use belay_core::Value;
-use belay_core::converge::Objection;
-use belay_core::model::{Goal, Packaging, Policy, Upload};
+use belay_core::converge::PlanDiagnostic;
+use belay_core::model::{DesiredState, OperationPolicy, Packaging, Upload};
 use belay_template::{Expr, Resource};
 
 use crate::answers::{CONFINED, is_local};
@@ -56,13 +56,13 @@ fn literal<'a>(resource: &'a Resource, property: &str) -> Option<&'a str> {
     if let Value::String(text) = value { Some(text) } else { None }
 }
 
-pub(crate) fn local_paths(goal: &Goal) -> Vec<LocalPath> {
+pub(crate) fn local_paths(desired: &DesiredState) -> Vec<LocalPath> {
     let mut found = Vec::new();
-    for (index, resource) in goal.blueprint.resources.iter().enumerate() {
+    for (index, resource) in desired.bound_template.resources.iter().enumerate() {
         let Some((properties, (packaging, shape))) = packaged(&resource.type_name) else { continue };
         for &property in properties {
             let is_path = |text: &&str| is_local(text) && !text.starts_with('{');
-            let path = literal(resource, property).filter(is_path).map(|path| goal.folder.join(path));
+            let path = literal(resource, property).filter(is_path).map(|path| desired.folder.join(path));
             found.extend(path.map(|path| LocalPath { resource: index, property, path, packaging, shape }));
         }
     }
@@ -71,60 +71,64 @@ pub(crate) fn local_paths(goal: &Goal) -> Vec<LocalPath> {
 
 impl LocalPath {
     /// `None` stands for a place that is not known.
-    fn rewrite(&self, goal: &mut Goal, upload: Option<&Upload>) {
+    fn rewrite(&self, desired: &mut DesiredState, upload: Option<&Upload>) {
         let value = upload.map_or(Value::Unknown, |Upload { bucket, key, .. }| match self.shape {
             Shape::Map(of_bucket, of_key) => {
                 Value::from_iter([(of_bucket, bucket.as_str()), (of_key, key.as_str())])
             }
             Shape::Url => format!("s3://{bucket}/{key}").into(),
         });
-        match &mut goal.blueprint.resources[self.resource].properties {
+        match &mut desired.bound_template.resources[self.resource].properties {
             Expr::Value(Value::Map(properties)) => drop(properties.insert(self.property.to_owned(), value)),
             Expr::Map(properties) => drop(properties.insert(self.property.to_owned(), Expr::Value(value))),
             _ => {}
         }
     }
 
-    fn objection(&self, goal: &Goal, message: String, hint: Option<String>) -> Objection {
-        let id = &goal.blueprint.resources[self.resource].logical_id;
-        Objection::error(&["Resources", id, "Properties", self.property], format!("`{id}`: {message}"), hint)
+    fn issue(&self, desired: &DesiredState, message: String, hint: Option<String>) -> PlanDiagnostic {
+        let id = &desired.bound_template.resources[self.resource].logical_id;
+        PlanDiagnostic::error(
+            &["Resources", id, "Properties", self.property],
+            format!("`{id}`: {message}"),
+            hint,
+        )
     }
 }
 
 /// For a check with no account: each path that exists becomes an unknown place.
-pub(crate) fn package_offline(goal: &mut Goal, may_look: bool) -> Vec<Objection> {
-    let mut objections = Vec::new();
-    for local in local_paths(goal) {
+pub(crate) fn package_offline(desired: &mut DesiredState, may_look: bool) -> Vec<PlanDiagnostic> {
+    let mut issues = Vec::new();
+    for local in local_paths(desired) {
         if may_look && !local.path.exists() {
             let hint = "a relative path starts at the template's folder".to_owned();
-            objections.push(local.objection(
-                goal,
-                format!("{} does not exist", local.path.display()),
-                Some(hint),
-            ));
+            issues.push(local.issue(desired, format!("{} does not exist", local.path.display()), Some(hint)));
         }
-        local.rewrite(goal, None);
+        local.rewrite(desired, None);
     }
-    objections
+    issues
 }
 
 impl Engine {
     /// Points each local path at the staging bucket, and lists it for upload. Nothing is uploaded yet.
-    pub(crate) async fn package(&self, goal: &mut Goal, policy: &Policy) -> Vec<Objection> {
-        let mut objections = Vec::new();
-        for local in local_paths(goal) {
+    pub(crate) async fn package(
+        &self,
+        desired: &mut DesiredState,
+        policy: &OperationPolicy,
+    ) -> Vec<PlanDiagnostic> {
+        let mut issues = Vec::new();
+        for local in local_paths(desired) {
             let located = match policy.is_confined {
                 true => Err((CONFINED.to_owned(), Some("run `aws cloudformation package` first".to_owned()))),
                 false => (self.cloud.publisher.locate(&local.path, local.packaging).await)
                     .map_err(|fault| (fault.message, fault.detail)),
             };
-            local.rewrite(goal, located.as_ref().ok());
+            local.rewrite(desired, located.as_ref().ok());
             match located {
-                Ok(upload) if goal.uploads.contains(&upload) => {}
-                Ok(upload) => goal.uploads.push(upload),
-                Err((message, hint)) => objections.push(local.objection(goal, message, hint)),
+                Ok(upload) if desired.uploads.contains(&upload) => {}
+                Ok(upload) => desired.uploads.push(upload),
+                Err((message, hint)) => issues.push(local.issue(desired, message, hint)),
             }
         }
-        objections
+        issues
     }
 }

@@ -21,9 +21,9 @@ struct Header {
 impl Engine {
     /// Its secrets are encrypted with the store's key.
     pub fn write_plan(&self, plan: &Plan) -> Result<String> {
-        let body = self.store(|store, _| store.vault().seal(CONTEXT, plan))?;
+        let body = self.store(|store, _| store.cipher().seal(CONTEXT, plan))?;
         let header = Header { format: FORMAT.to_owned(), version: VERSION, checksum: Digest::of(&[&body]) };
-        Ok(format!("{}\n{body}\n", self.store(|store, _| store.vault().seal(CONTEXT, &header))?))
+        Ok(format!("{}\n{body}\n", self.store(|store, _| store.cipher().seal(CONTEXT, &header))?))
     }
 
     pub fn read_plan(&self, bytes: &[u8]) -> Result<Plan> {
@@ -45,6 +45,6 @@ impl Engine {
         if header.checksum != Digest::of(&[body.trim_end()]) {
             return Err(refused("is damaged: its checksum does not match"));
         }
-        Ok(self.store(|store, _| store.vault().open(CONTEXT, body))?)
+        Ok(self.store(|store, _| store.cipher().open(CONTEXT, body))?)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use belay_core::Value;
 use belay_core::change::{Difference, differences};
-use belay_core::model::{Event, Goal, Object, Standing, Status};
+use belay_core::model::{DesiredState, Event, Lifecycle, Object, Status};
 use belay_store::{HistoryEntry, StackRecord};
 use belay_template::{Expr, Reference};
 
@@ -35,9 +35,9 @@ impl Engine {
 
     pub fn description(&self, record: StackRecord) -> Result<Description> {
         let mut resources = self.store(|store, _| store.objects(&record.key))?;
-        resources.retain(|object| object.standing != Standing::Left);
+        resources.retain(|object| object.lifecycle != Lifecycle::Left);
         resources.sort_by_cached_key(|object| {
-            (object.logical_id().to_owned(), object.standing != Standing::Bound)
+            (object.logical_id().to_owned(), object.lifecycle != Lifecycle::Bound)
         });
         Ok(Description { record, resources })
     }
@@ -50,11 +50,11 @@ impl Engine {
     }
 
     /// What the stack is on its way to, or else what it has. Its secrets are marked, not masked.
-    pub fn current_goal(&self, record: &StackRecord) -> Result<Option<Arc<Goal>>> {
+    pub fn current_goal(&self, record: &StackRecord) -> Result<Option<Arc<DesiredState>>> {
         use Status::{ImportInProgress, UpdateFailed, UpdateInProgress};
         let is_advancing = matches!(record.stack.status, UpdateInProgress | UpdateFailed | ImportInProgress);
         Ok(self.store(|store, _| match record.stack.revision.filter(|_| !is_advancing) {
-            Some(serial) => Ok(store.revision(&record.key, serial)?.map(|revision| revision.goal)),
+            Some(serial) => Ok(store.revision(&record.key, serial)?.map(|revision| revision.desired)),
             None => store.last_goal(&record.key),
         })?)
     }
@@ -64,7 +64,7 @@ impl Engine {
         let read = |serial| self.store(|store, _| store.revision(&record.key, serial));
         Ok(read(from)?
             .zip(read(to)?)
-            .map(|(from, to)| differences(&as_written(&from.goal), &as_written(&to.goal))))
+            .map(|(from, to)| differences(&as_written(&from.desired), &as_written(&to.desired))))
     }
 
     /// Oldest first. A deleted stack's stay readable until its name is used again.
@@ -81,7 +81,7 @@ impl Engine {
 }
 
 /// A goal in the shape of a template, with each reference as `${Resource.Attribute}`.
-fn as_written(goal: &Goal) -> Value {
+fn as_written(desired: &DesiredState) -> Value {
     let name = |reference: Reference<'_>| {
         Ok(format!(
             "${{{}{}}}",
@@ -91,7 +91,7 @@ fn as_written(goal: &Goal) -> Value {
         .into())
     };
     let shown = |expr: &Expr| expr.evaluate(&name).unwrap_or_else(|_| "(computed)".into());
-    let resources = goal.blueprint.resources.iter().map(|each| {
+    let resources = desired.bound_template.resources.iter().map(|each| {
         let parts = [
             ("Type", each.type_name.as_str().into()),
             ("Properties", shown(&each.properties)),
@@ -99,9 +99,9 @@ fn as_written(goal: &Goal) -> Value {
         ];
         (each.logical_id.as_str(), parts.into_iter().filter(|(_, value)| !value.is_null()).collect::<Value>())
     });
-    let outputs = goal.blueprint.outputs.iter().map(|each| (each.name.as_str(), shown(&each.value)));
+    let outputs = desired.bound_template.outputs.iter().map(|each| (each.name.as_str(), shown(&each.value)));
     Value::from_iter([
-        ("Parameters", goal.parameters.clone()),
+        ("Parameters", desired.parameters.clone()),
         ("Resources", resources.collect()),
         ("Outputs", outputs.collect()),
     ])

@@ -4,20 +4,20 @@ use std::collections::BTreeSet;
 
 use belay_core::machine::Report;
 use belay_core::model::{Pending, Recipient, Task};
-use belay_store::{Interrupted, StackRecord, Work};
+use belay_store::{Interrupted, LeaseState, StackRecord};
 
-use crate::control::{Control, Progress};
-use crate::driver::Opening;
+use crate::control::{Progress, RunControl};
+use crate::driver::OpenOperation;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::locate::Located;
-use crate::planning::Prepared;
+use crate::planning::LocatedSource;
 
 #[derive(Clone, Default)]
 pub struct Recovery {
     /// Go back even if nothing had failed, and undo a kept failure.
     pub rollback: bool,
-    /// As [`Policy::retain_on_rollback`](belay_core::model::Policy), for a failure that was kept.
+    /// As [`OperationPolicy::retain_on_rollback`](belay_core::model::Policy), for a failure that was kept.
     pub retain_on_rollback: bool,
     /// Logical ids to give up on.
     pub skip: BTreeSet<String>,
@@ -33,10 +33,10 @@ impl Engine {
             return Err(Error::NoSuchStack(name.to_owned()));
         }
         let is_shared = records.iter().filter(|record| !record.stack.is_deleted()).count() > 1;
-        records.retain(|record| record.work != Work::Idle || record.stack.pending.is_some());
+        records.retain(|record| record.work != LeaseState::Idle || record.stack.pending.is_some());
         // Only its parent resolves a nested stack. One that is stuck can be named, to give up on a resource.
         for record in std::mem::take(&mut records) {
-            let is_stuck = name.is_some() && record.work == Work::Idle && record.stack.stuck.is_some();
+            let is_stuck = name.is_some() && record.work == LeaseState::Idle && record.stack.stuck.is_some();
             match self.require_independent(&record.stack) {
                 Err(Error::Refused { .. }) if name.is_none() => {}
                 Err(error) if !is_stuck => return Err(error),
@@ -53,9 +53,9 @@ impl Engine {
 
     /// What has to be finished before a deployment can be planned: interrupted operations, and the
     /// deleting of what a failed creation made.
-    pub fn in_the_way_of(&self, prepared: &Prepared) -> Vec<StackRecord> {
+    pub fn blocking_operations(&self, prepared: &LocatedSource) -> Vec<StackRecord> {
         let is_failed_creation = |record: &StackRecord| {
-            record.work == Work::Idle
+            record.work == LeaseState::Idle
                 && record.stack.pending == Some(Pending::Rollback)
                 && record.stack.revision.is_none()
         };
@@ -75,7 +75,7 @@ impl Engine {
         &self,
         record: &StackRecord,
         recovery: &Recovery,
-        control: &Control,
+        control: &RunControl,
     ) -> Result<Option<Report>> {
         let resumed = self.as_last_asked(record)?.resume(record, recovery, control).await?;
         if resumed.is_some() && recovery.skip.is_empty() {
@@ -94,7 +94,7 @@ impl Engine {
         let mut policy = self.store(|store, _| store.last_policy(&record.key))?;
         policy.add_recipients(&recovery.recipients);
         policy.retain_on_rollback |= recovery.retain_on_rollback;
-        policy.hold &= self.guardian(&record.stack)?.is_some();
+        policy.hold &= self.managing_parent(&record.stack)?.is_some();
         self.acting_for(&policy.request).run(&record, task, policy, control).await.map(Some)
     }
 
@@ -108,7 +108,7 @@ impl Engine {
         &self,
         record: &StackRecord,
         recovery: &Recovery,
-        control: &Control,
+        control: &RunControl,
     ) -> Result<Option<Report>> {
         let name = &record.stack.name;
         if let Some(host) =
@@ -117,9 +117,9 @@ impl Engine {
             return Err(belay_store::Error::OtherHost { stack: name.clone(), host: host.to_owned() }.into());
         }
         match &record.work {
-            Work::Idle => return Ok(None),
-            Work::Running(_) => {}
-            Work::Interrupted => self.require_place(name, record.stack.place.as_ref()).await?,
+            LeaseState::Idle => return Ok(None),
+            LeaseState::Running(_) => {}
+            LeaseState::Interrupted => self.require_place(name, record.stack.place.as_ref()).await?,
         }
         let Some(Interrupted { lease, start, entries, had_owner }) =
             self.store(|store, host| store.take_over(&record.key, host))?
@@ -130,10 +130,10 @@ impl Engine {
         if had_owner {
             control.tell(Progress::TookOver);
         }
-        let how = if entries.len() > 1 || had_owner { "interrupted" } else { "waiting" };
-        control.tell(Progress::Note(&format!("finishing the {how} {kind} of `{name}`")));
+        let state = if entries.len() > 1 || had_owner { "interrupted" } else { "waiting" };
+        control.tell(Progress::Note(&format!("finishing the {state} {kind} of `{name}`")));
         let (turn_back, recipients) = (recovery.rollback, recovery.recipients.clone());
-        self.drive(Opening { lease, start, entries, turn_back, recipients }, control).await.map(Some)
+        self.drive(OpenOperation { lease, start, entries, turn_back, recipients }, control).await.map(Some)
     }
 
     pub(crate) fn check_skips(&self, record: &StackRecord, skip: &BTreeSet<String>) -> Result<()> {
@@ -163,7 +163,7 @@ fn interrupted(located: &Located) -> Vec<StackRecord> {
     located
         .lives
         .iter()
-        .filter(|record| record.work == Work::Interrupted && located.is_here(record))
+        .filter(|record| record.work == LeaseState::Interrupted && located.is_here(record))
         .cloned()
         .collect()
 }

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use belay_core::Value;
-use belay_core::converge::{Cause, Objection};
+use belay_core::converge::{Cause, PlanDiagnostic};
 use belay_core::ids::Lineage;
-use belay_core::model::{Capability, Goal, Options, Upload};
+use belay_core::model::{Capability, DesiredState, Options, Upload};
 use belay_core::provider::Catalog;
-use belay_core::sets::Blank;
+use belay_core::sets::SetSource;
 use belay_template::{
-    Answers, Arguments, Blueprint, Diagnostic, Expr, Map, Outline, Pseudo, Question, Resource, Template,
+    Answers, Arguments, BoundTemplate, Diagnostic, Expr, Map, Outline, Pseudo, Question, Resource, Template,
 };
 
 use crate::answers::{is_local, read_local};
@@ -58,12 +58,12 @@ enum Body {
         parameters: Map,
     },
     /// Needs no binding: one resource by itself, or an earlier revision.
-    Goal(Arc<Goal>),
+    Goal(Arc<DesiredState>),
 }
 
 /// Errors and warnings, with the text that their spans index.
 #[derive(Debug, Default)]
-pub struct Findings {
+pub struct Diagnostics {
     pub name: String,
     /// With its secrets blanked.
     pub text: String,
@@ -74,7 +74,7 @@ pub struct Findings {
     pub causes: Vec<Cause>,
 }
 
-impl Findings {
+impl Diagnostics {
     /// The line and the column where a diagnostic starts, from 1.
     pub fn position(&self, diagnostic: &Diagnostic) -> Option<(usize, usize)> {
         let before = self.text.get(..diagnostic.span?.start)?;
@@ -93,14 +93,14 @@ impl Findings {
 }
 
 pub struct Checked {
-    pub goal: Arc<Goal>,
-    pub findings: Findings,
+    pub desired: Arc<DesiredState>,
+    pub findings: Diagnostics,
 }
 
 /// A goal, and what binding it asked for.
 #[derive(Default)]
-pub(crate) struct Bound {
-    pub goal: Arc<Goal>,
+pub(crate) struct BoundSource {
+    pub desired: Arc<DesiredState>,
     pub diagnostics: Vec<Diagnostic>,
     pub uses_account: bool,
     pub uses_region: bool,
@@ -116,9 +116,9 @@ impl Source {
         bytes: &[u8],
         folder: PathBuf,
         parameters: BTreeMap<String, String>,
-    ) -> Result<Source, Box<Findings>> {
+    ) -> Result<Source, Box<Diagnostics>> {
         let failed = |text: String, diagnostics| {
-            Box::new(Findings {
+            Box::new(Diagnostics {
                 name: name.clone(),
                 is_quotable: !text.contains("NoEcho"),
                 text,
@@ -162,13 +162,19 @@ impl Source {
             update_policy: Expr::default(),
             origins: BTreeMap::new(),
         };
-        let blueprint = Blueprint { resources: vec![resource], outputs: Vec::new() };
-        let goal = Goal { folder, parameters, blueprint, whole: Some(WHOLE.to_owned()), ..Goal::default() };
-        Source::goal(name, Arc::new(goal))
+        let bound_template = BoundTemplate { resources: vec![resource], outputs: Vec::new() };
+        let desired = DesiredState {
+            folder,
+            parameters,
+            bound_template,
+            whole: Some(WHOLE.to_owned()),
+            ..DesiredState::default()
+        };
+        Source::desired(name, Arc::new(desired))
     }
 
-    pub(crate) fn goal(name: String, goal: Arc<Goal>) -> Source {
-        Source { name, folder: goal.folder.clone(), body: Body::Goal(goal), extras: Extras::default() }
+    pub(crate) fn desired(name: String, desired: Arc<DesiredState>) -> Source {
+        Source { name, folder: desired.folder.clone(), body: Body::Goal(desired), extras: Extras::default() }
     }
 
     /// Sets parameters whose values may be secret or unknown.
@@ -226,12 +232,12 @@ impl Source {
     }
 
     /// What a stack set keeps of it, and the parameters that were given, with the secret ones marked.
-    pub(crate) fn blank(&self) -> (Blank, Value) {
+    pub(crate) fn set_source(&self) -> (SetSource, Value) {
         match &self.body {
-            Body::Goal(goal) => (Blank::Module(goal.clone()), goal.parameters.clone()),
+            Body::Goal(desired) => (SetSource::Module(desired.clone()), desired.parameters.clone()),
             Body::Template { text, template, parameters } => {
                 let text = Value::from(text.as_str()).secret_if(template.text_holds_secret());
-                (Blank::Template { text, folder: self.folder.clone() }, self.marked(parameters.clone()))
+                (SetSource::Template { text, folder: self.folder.clone() }, self.marked(parameters.clone()))
             }
         }
     }
@@ -284,20 +290,25 @@ impl Source {
             bound = self.bind(Pseudo::default(), &answers, true);
         }
         let findings = self.offline(&bound, catalog, may_read_files);
-        Checked { goal: bound.goal, findings }
+        Checked { desired: bound.desired, findings }
     }
 
     /// What binding found, and what planning can find without the cloud.
-    pub(crate) fn offline(&self, bound: &Bound, catalog: Arc<dyn Catalog>, may_read_files: bool) -> Findings {
-        let mut goal = Goal::clone(&bound.goal);
-        let mut objections = package_offline(&mut goal, may_read_files);
-        objections.extend(belay_core::plan::check(Arc::new(goal), &*with_nesting(catalog, None)));
-        self.findings(bound.diagnostics.clone(), objections)
+    pub(crate) fn offline(
+        &self,
+        bound: &BoundSource,
+        catalog: Arc<dyn Catalog>,
+        may_read_files: bool,
+    ) -> Diagnostics {
+        let mut desired = DesiredState::clone(&bound.desired);
+        let mut issues = package_offline(&mut desired, may_read_files);
+        issues.extend(belay_core::plan::check(Arc::new(desired), &*with_nesting(catalog, None)));
+        self.findings(bound.diagnostics.clone(), issues)
     }
 
-    pub(crate) fn bind(&self, pseudo: Pseudo, answers: &Answers, allow_missing: bool) -> Bound {
+    pub(crate) fn bind(&self, pseudo: Pseudo, answers: &Answers, allow_missing: bool) -> BoundSource {
         let (text, template, given) = match &self.body {
-            Body::Goal(goal) => return Bound { goal: goal.clone(), ..Bound::default() },
+            Body::Goal(desired) => return BoundSource { desired: desired.clone(), ..BoundSource::default() },
             Body::Template { text, template, parameters } => (text, template, parameters),
         };
         let Extras { tags, topics, capabilities, uploads, captured, origin, .. } = &self.extras;
@@ -318,14 +329,14 @@ impl Source {
         });
         let is_secret = template.text_holds_secret();
         let resolved = Some(binding.resolved_parameters).filter(|resolved| !resolved.is_empty());
-        let goal = Goal {
+        let desired = DesiredState {
             text: Value::from(text.as_str()).secret_if(is_secret),
             processed: binding.processed.map(Value::from).unwrap_or_default().secret_if(is_secret),
             folder: self.folder.clone(),
             description: template.description().map(String::from),
             parameters: Value::Map(binding.parameters),
             resolved_parameters: resolved.map(Value::Map).unwrap_or_default(),
-            blueprint: binding.blueprint,
+            bound_template: binding.bound_template,
             options: Options {
                 tags: tags.clone().unwrap_or_default(),
                 notification_arns,
@@ -334,10 +345,10 @@ impl Source {
             uploads: uploads.clone(),
             captured: captured.clone(),
             origin: origin.clone(),
-            ..Goal::default()
+            ..DesiredState::default()
         };
-        Bound {
-            goal: Arc::new(goal),
+        BoundSource {
+            desired: Arc::new(desired),
             diagnostics: binding.diagnostics,
             uses_account: binding.uses_account,
             uses_region: binding.uses_region,
@@ -348,16 +359,19 @@ impl Source {
     }
 
     /// Gives each objection its place in the text, and puts all in the order of the text.
-    pub(crate) fn findings(&self, mut diagnostics: Vec<Diagnostic>, objections: Vec<Objection>) -> Findings {
+    pub(crate) fn findings(
+        &self,
+        mut diagnostics: Vec<Diagnostic>,
+        issues: Vec<PlanDiagnostic>,
+    ) -> Diagnostics {
         let template = if let Body::Template { text, template, .. } = &self.body {
             Some((text, template))
         } else {
             None
         };
-        let causes =
-            objections.iter().filter(|each| each.is_error()).map(|each| each.cause.clone()).collect();
-        diagnostics.extend(objections.into_iter().map(
-            |Objection { severity, path, message, hint, .. }| {
+        let causes = issues.iter().filter(|each| each.is_error()).map(|each| each.cause.clone()).collect();
+        diagnostics.extend(issues.into_iter().map(
+            |PlanDiagnostic { severity, path, message, hint, .. }| {
                 let path: Vec<_> = path.iter().map(String::as_str).collect();
                 let span = template.and_then(|(_, template)| template.span_of(&path));
                 Diagnostic {
@@ -373,7 +387,7 @@ impl Source {
             Some((text, template)) => blanked(text, template),
             None => String::new(),
         };
-        Findings { name: self.name.clone(), text, is_quotable: true, diagnostics, causes }
+        Diagnostics { name: self.name.clone(), text, is_quotable: true, diagnostics, causes }
     }
 }
 

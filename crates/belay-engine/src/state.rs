@@ -21,7 +21,7 @@ impl Engine {
                 })?
             }
         };
-        Ok(self.store(|store, _| state.write(store.vault()))?)
+        Ok(self.store(|store, _| state.write(store.cipher()))?)
     }
 
     /// The stack's objects, with their secrets, for handing them to another tool.
@@ -30,7 +30,7 @@ impl Engine {
     }
 
     pub fn read_state(&self, text: &str) -> Result<StateFile> {
-        Ok(self.store(|store, _| StateFile::read(text, store.vault()))?)
+        Ok(self.store(|store, _| StateFile::read(text, store.cipher()))?)
     }
 
     pub fn push(&self, name: &str, file: &StateFile, force: bool) -> Result<Pushed> {

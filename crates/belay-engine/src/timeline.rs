@@ -13,7 +13,7 @@ use crate::error::Result;
 
 /// One call. Its times are in milliseconds from the operation's start.
 #[derive(Clone, Debug, Serialize)]
-pub struct Span {
+pub struct CallSpan {
     pub logical_id: String,
     #[serde(rename = "type")]
     pub type_name: String,
@@ -29,10 +29,10 @@ pub struct Span {
 pub struct Timeline {
     pub milliseconds: i64,
     /// By their starts.
-    pub spans: Vec<Span>,
+    pub spans: Vec<CallSpan>,
 }
 
-impl Span {
+impl CallSpan {
     pub fn milliseconds(&self) -> i64 {
         self.end.map_or(0, |end| end - self.start)
     }
@@ -42,7 +42,7 @@ impl Engine {
     /// Of the operation with that serial.
     pub fn timeline(&self, record: &StackRecord, serial: u64) -> Result<Timeline> {
         let recorded = self.store(|store, _| store.recorded(&record.key, Some(serial)))?;
-        let is_open = record.stack.serial == serial && record.work != belay_store::Work::Idle;
+        let is_open = record.stack.serial == serial && record.work != belay_store::LeaseState::Idle;
         Ok(timeline(recorded, is_open.then(|| self.host.now())))
     }
 }
@@ -53,7 +53,7 @@ fn timeline(recorded: Vec<Recorded>, now: Option<Timestamp>) -> Timeline {
     else {
         return Timeline::default();
     };
-    let (mut spans, mut causes) = (Vec::<Span>::new(), Vec::new());
+    let (mut spans, mut causes) = (Vec::<CallSpan>::new(), Vec::new());
     let (mut open, mut last_of) =
         (HashMap::<ObjectId, usize>::new(), HashMap::<ObjectId, (usize, usize)>::new());
     let mut latest = None;
@@ -70,7 +70,7 @@ fn timeline(recorded: Vec<Recorded>, now: Option<Timestamp>) -> Timeline {
                 edges.iter().filter_map(|edge| last_of.get(edge)).max().map(|(_, span)| *span).or(latest),
             );
             open.insert(object.clone(), spans.len());
-            spans.push(Span {
+            spans.push(CallSpan {
                 logical_id: event.logical_id,
                 type_name: event.type_name,
                 status: event.status,

@@ -1,7 +1,7 @@
 //! Looking after the store as a whole.
 
 use belay_core::ids::Timestamp;
-use belay_store::{Copied, Pruned, Store, Vault};
+use belay_store::{Copied, Pruned, SecretCipher, Store};
 
 use crate::engine::Engine;
 use crate::error::Result;
@@ -17,7 +17,7 @@ impl Engine {
     }
 
     /// Gives the number of records that were encrypted anew.
-    pub fn rotate_key(&self, next: &Vault) -> Result<usize> {
+    pub fn rotate_key(&self, next: &SecretCipher) -> Result<usize> {
         Ok(self.store(|store, host| store.rotate_key(next, host))?)
     }
 }

@@ -3,22 +3,22 @@
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::provider::{
-    Action, Context, Facts, Fault, Found, Journaled, Observed, Outcome, Ownership, Provider, Rules, Scope,
-    Subject,
+    Action, Context, Fault, Found, Journaled, Observed, Outcome, Ownership, Provider, Rules, Scope, Subject,
+    TypeTraits,
 };
 use belay_schema::Schema;
 
 use crate::properties::{embedded_schema, typed_id};
 
 pub struct DataValue {
-    facts: Facts,
+    facts: TypeTraits,
     schema: Schema,
 }
 
 impl DataValue {
     pub fn new() -> DataValue {
         DataValue {
-            facts: Facts::new("Belay::Data::Value", Scope::Record),
+            facts: TypeTraits::new("Belay::Data::Value", Scope::Record),
             schema: embedded_schema(include_str!("../schemas/value.json")),
         }
     }
@@ -31,7 +31,7 @@ impl DataValue {
 }
 
 impl Rules for DataValue {
-    fn facts(&self) -> &Facts {
+    fn traits(&self) -> &TypeTraits {
         &self.facts
     }
 

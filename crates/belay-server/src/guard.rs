@@ -39,7 +39,7 @@ pub(crate) fn admit(engine: &Engine, auth: Auth, request: &Parts) -> Result<Opti
     let forbidden = |why| Problem::new(StatusCode::FORBIDDEN, why);
     from_a_page(auth, &request.headers).map_or(Ok(()), |why| Err(forbidden(why)))?;
     let Some(key) = identify(engine, auth, &request.headers)? else { return Ok(None) };
-    if key.tie.is_some() {
+    if key.account_scope.is_some() {
         return Err(forbidden("the access key is tied to an account, and Terraform's states are in none"));
     }
     if key.is_read_only && request.method != Method::GET {

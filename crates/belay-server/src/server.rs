@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::{any, get};
-use belay_engine::service::Service;
+use belay_engine::service::ApiService;
 use belay_engine::{Error, Result};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -24,7 +24,7 @@ use crate::{api, connections, console, terraform};
 const HEALTH_TIME: Duration = Duration::from_secs(3);
 
 pub struct Server {
-    service: Service,
+    service: ApiService,
     auth: Auth,
     tls: Option<Tls>,
     listener: TcpListener,
@@ -33,7 +33,12 @@ pub struct Server {
 
 impl Server {
     /// Listens, unless that would be unsafe or the store's secrets cannot be opened.
-    pub async fn bind(service: Service, address: SocketAddr, auth: Auth, tls: Option<Tls>) -> Result<Server> {
+    pub async fn bind(
+        service: ApiService,
+        address: SocketAddr,
+        auth: Auth,
+        tls: Option<Tls>,
+    ) -> Result<Server> {
         if auth == Auth::None && !is_loopback(address.ip()) {
             return Err(Error::refused(
                 format!(
@@ -77,14 +82,14 @@ impl Server {
         };
         let router = routes(service.clone(), auth, metrics).layer(map_response(report));
         // A task of its own, since it blocks for as long as the database is silent.
-        let tending = tokio::spawn(async move { service.tend().await });
+        let tending = tokio::spawn(async move { service.run_background().await });
         connections::serve(listener, router, tls, stop).await;
         tending.abort();
         Ok(())
     }
 }
 
-fn routes(service: Service, auth: Auth, metrics: Arc<Metrics>) -> Router {
+fn routes(service: ApiService, auth: Auth, metrics: Arc<Metrics>) -> Router {
     let (engine, checked) = (service.engine().clone(), service.engine().clone());
     let health = move || async move {
         let check = tokio::task::spawn_blocking(move || checked.check_store());

@@ -7,8 +7,8 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use belay_core::backend::{Lock, Refusal};
-use belay_engine::{Engine, Kept, StateName, Writer};
+use belay_core::backend::{BackendRefusal, Lock};
+use belay_engine::{Engine, RejectedWrite, StateName, Writer};
 use md5::{Digest, Md5};
 use serde::Deserialize;
 
@@ -69,7 +69,8 @@ async fn post(
 ) -> Reply {
     let state = body::read(body, LARGEST_STATE).await?;
     let is_intact = headers.get("content-md5").is_none_or(|sent| *sent == checksum(&state));
-    let Err(Kept { refusal, version }) = engine.backend_write(name, &state, is_intact, writer)? else {
+    let Err(RejectedWrite { refusal, version }) = engine.backend_write(name, &state, is_intact, writer)?
+    else {
         return Ok(StatusCode::OK.into_response());
     };
     let error = format!("a write to `{name}` was refused: {refusal}");
@@ -100,24 +101,25 @@ async fn read_lock(body: Body) -> Result<Option<Lock>, Problem> {
     }
 }
 
-fn lock_reply(refusal: Option<Refusal>) -> Reply {
+fn lock_reply(refusal: Option<BackendRefusal>) -> Reply {
     match refusal {
         None => Ok(StatusCode::OK.into_response()),
         // Terraform reads the holder from the body.
-        Some(Refusal::Locked(holder)) => {
+        Some(BackendRefusal::Locked(holder)) => {
             Ok(json_reply(StatusCode::LOCKED, serde_json::json!(holder).to_string().into()))
         }
         Some(refusal) => Err(Problem::new(status(&refusal), refusal)),
     }
 }
 
-fn status(refusal: &Refusal) -> StatusCode {
+fn status(refusal: &BackendRefusal) -> StatusCode {
     match refusal {
-        Refusal::NotAState(_) | Refusal::Garbled => StatusCode::BAD_REQUEST,
-        Refusal::Locked(_) => StatusCode::LOCKED,
-        Refusal::Foreign { .. } | Refusal::Older { .. } | Refusal::Diverged(_) | Refusal::LockLost => {
-            StatusCode::CONFLICT
-        }
+        BackendRefusal::NotAState(_) | BackendRefusal::Garbled => StatusCode::BAD_REQUEST,
+        BackendRefusal::Locked(_) => StatusCode::LOCKED,
+        BackendRefusal::Foreign { .. }
+        | BackendRefusal::Older { .. }
+        | BackendRefusal::Diverged(_)
+        | BackendRefusal::LockLost => StatusCode::CONFLICT,
     }
 }
 

@@ -4,10 +4,10 @@
 use belay_core::ids::Timestamp;
 use subtle::ConstantTimeEq;
 
+use crate::cipher::random;
 use crate::dialect::{Row, cells};
 use crate::error::Result;
 use crate::store::Store;
-use crate::vault::random;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AccessKey {
@@ -16,18 +16,18 @@ pub struct AccessKey {
     pub is_read_only: bool,
     pub created: Timestamp,
     pub revoked: Option<Timestamp>,
-    pub tie: Option<Tie>,
+    pub account_scope: Option<AccountScope>,
 }
 
 /// The one account that a key acts in.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tie {
+pub struct AccountScope {
     pub account: String,
     /// The name of the role that the server assumes there, unless that is its own account.
     pub role: String,
 }
 
-impl Tie {
+impl AccountScope {
     /// The role that AWS Organizations puts in each account that it creates.
     pub const USUAL_ROLE: &str = "OrganizationAccountAccessRole";
 
@@ -45,10 +45,10 @@ fn read(row: Row<'_>) -> Result<AccessKey> {
         is_read_only: row.flag(2),
         created: Timestamp(row.integer(3)?),
         revoked: row.maybe_integer(4).map(Timestamp),
-        tie: row
+        account_scope: row
             .maybe_text(5)
             .zip(row.maybe_text(6))
-            .map(|(account, role)| Tie { account: account.into(), role: role.into() }),
+            .map(|(account, role)| AccountScope { account: account.into(), role: role.into() }),
     })
 }
 
@@ -62,17 +62,27 @@ impl Store {
         &self,
         name: Option<&str>,
         is_read_only: bool,
-        tie: Option<Tie>,
+        account_scope: Option<AccountScope>,
     ) -> Result<(AccessKey, String)> {
         let id = format!("BLAY{}", hex::encode_upper(random::<8>()?));
         let secret = hex::encode(random::<20>()?);
         self.write(|tx| {
-            let (created, sealed) = (tx.db.now()?, tx.vault.seal_whole(&context(&id), secret.as_bytes())?);
+            let (created, sealed) = (tx.db.now()?, tx.cipher.seal_whole(&context(&id), secret.as_bytes())?);
             let sql = "INSERT INTO access_keys VALUES ($1, $2, $3, $4, NULL, $5, $6, $7)";
-            let (account, role) = tie.as_ref().map(|tie| (&tie.account, &tie.role)).unzip();
+            let (account, role) = account_scope
+                .as_ref()
+                .map(|account_scope| (&account_scope.account, &account_scope.role))
+                .unzip();
             tx.db.execute(sql, cells![&id, name, is_read_only, created, &sealed, account, role])?;
             Ok((
-                AccessKey { id, name: name.map(String::from), is_read_only, created, revoked: None, tie },
+                AccessKey {
+                    id,
+                    name: name.map(String::from),
+                    is_read_only,
+                    created,
+                    revoked: None,
+                    account_scope,
+                },
                 secret,
             ))
         })
@@ -97,7 +107,7 @@ impl Store {
     /// The key and its secret, if it is in force.
     pub fn access_key(&self, id: &str) -> Result<Option<(AccessKey, Vec<u8>)>> {
         let sql = format!("SELECT {COLUMNS}, secret FROM access_keys WHERE id = $1 AND revoked IS NULL");
-        let open = |row: Row<'_>| Ok((read(row)?, self.vault().open_whole(&context(id), row.text(7)?)?));
+        let open = |row: Row<'_>| Ok((read(row)?, self.cipher().open_whole(&context(id), row.text(7)?)?));
         self.read(|tx| tx.row(&sql, cells![id], open))
     }
 
@@ -111,13 +121,13 @@ impl Store {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cipher::{KeySource, SecretCipher};
     use crate::sqlite::Sqlite;
-    use crate::vault::{KeySource, Vault};
 
     #[test]
     fn a_key_works_only_with_its_own_secret_and_until_it_is_revoked() {
-        let vault = Vault::new(KeySource::Hex("aa".repeat(32)));
-        let store = Store::open(Box::new(Sqlite::in_memory().unwrap()), vault).unwrap();
+        let cipher = SecretCipher::new(KeySource::Hex("aa".repeat(32)));
+        let store = Store::open(Box::new(Sqlite::in_memory().unwrap()), cipher).unwrap();
         let (key, secret) = store.create_access_key(Some("ci"), true, None).unwrap();
         let (other, other_secret) = store.create_access_key(None, false, None).unwrap();
         assert_eq!(store.authenticate(&key.id, &secret).unwrap().as_ref(), Some(&key));

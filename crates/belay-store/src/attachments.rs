@@ -9,7 +9,7 @@ use crate::stacks::StackKey;
 use crate::store::{Store, Tx};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shelf {
+pub enum AttachmentKind {
     /// Present while the stack may not be destroyed.
     Protection,
     StackPolicy,
@@ -27,19 +27,19 @@ pub enum Shelf {
     Deletion,
 }
 
-impl Shelf {
+impl AttachmentKind {
     pub(crate) fn name(self) -> &'static str {
         match self {
-            Shelf::Protection => "protection",
-            Shelf::StackPolicy => "stack policy",
-            Shelf::ChangeSet => "change set",
-            Shelf::ChangeSetPlan => "change set plan",
-            Shelf::Drift => "drift",
-            Shelf::Detection => "drift detection",
-            Shelf::ResourceDrift => "resource drift",
-            Shelf::Announced => "announced",
-            Shelf::Signal => "signal",
-            Shelf::Deletion => "deletion",
+            AttachmentKind::Protection => "protection",
+            AttachmentKind::StackPolicy => "stack policy",
+            AttachmentKind::ChangeSet => "change set",
+            AttachmentKind::ChangeSetPlan => "change set plan",
+            AttachmentKind::Drift => "drift",
+            AttachmentKind::Detection => "drift detection",
+            AttachmentKind::ResourceDrift => "resource drift",
+            AttachmentKind::Announced => "announced",
+            AttachmentKind::Signal => "signal",
+            AttachmentKind::Deletion => "deletion",
         }
     }
 }
@@ -52,19 +52,25 @@ pub struct Attachment<T> {
 
 impl Store {
     /// Adds the record, or replaces the one of that name.
-    pub fn attach<T: Serialize>(&self, key: &StackKey, shelf: Shelf, name: &str, record: &T) -> Result<()> {
-        self.write(|tx| tx.attach(key, shelf, name, record))
+    pub fn attach<T: Serialize>(
+        &self,
+        key: &StackKey,
+        kind: AttachmentKind,
+        name: &str,
+        record: &T,
+    ) -> Result<()> {
+        self.write(|tx| tx.attach(key, kind, name, record))
     }
 
-    pub fn detach(&self, key: &StackKey, shelf: Shelf, name: &str) -> Result<()> {
-        self.write(|tx| tx.detach(key, shelf, name))
+    pub fn detach(&self, key: &StackKey, kind: AttachmentKind, name: &str) -> Result<()> {
+        self.write(|tx| tx.detach(key, kind, name))
     }
 
     /// While it is on, the stack cannot be destroyed.
     pub fn protect(&self, key: &StackKey, is_on: bool) -> Result<()> {
         match is_on {
-            true => self.attach(key, Shelf::Protection, "", &()),
-            false => self.detach(key, Shelf::Protection, ""),
+            true => self.attach(key, AttachmentKind::Protection, "", &()),
+            false => self.detach(key, AttachmentKind::Protection, ""),
         }
     }
 
@@ -77,15 +83,17 @@ impl Store {
         is_rival: impl Fn(&T) -> bool,
     ) -> Result<bool> {
         self.write(|tx| {
-            let (sql, shelf) =
-                ("SELECT body FROM attachments WHERE shelf = $1 AND stack = $2", Shelf::ChangeSet.name());
+            let (sql, kind) = (
+                "SELECT body FROM attachments WHERE shelf = $1 AND stack = $2",
+                AttachmentKind::ChangeSet.name(),
+            );
             let others =
-                tx.rows(sql, cells![shelf, &key.0], |row| self.vault().open::<T>(shelf, row.text(0)?))?;
+                tx.rows(sql, cells![kind, &key.0], |row| self.cipher().open::<T>(kind, row.text(0)?))?;
             if others.iter().any(&is_rival) {
                 return Ok(false);
             }
-            tx.attach(key, Shelf::ChangeSetPlan, name, plan)?;
-            tx.attach(key, Shelf::ChangeSet, name, record).map(|()| true)
+            tx.attach(key, AttachmentKind::ChangeSetPlan, name, plan)?;
+            tx.attach(key, AttachmentKind::ChangeSet, name, record).map(|()| true)
         })
     }
 
@@ -93,12 +101,12 @@ impl Store {
     pub fn attachments<T: DeserializeOwned>(
         &self,
         key: Option<&StackKey>,
-        shelf: Shelf,
+        kind: AttachmentKind,
         name: Option<&str>,
     ) -> Result<Vec<Attachment<T>>> {
         let (mut sql, mut parameters) = (
             "SELECT stack, name, body FROM attachments WHERE shelf = $1".to_owned(),
-            vec![shelf.name().into()],
+            vec![kind.name().into()],
         );
         for (column, value) in [("stack", key.map(|key| key.0.as_str())), ("name", name)] {
             if let Some(value) = value {
@@ -109,14 +117,14 @@ impl Store {
         sql += " ORDER BY time, name";
         let read = |row: Row<'_>| {
             let (stack, name) = (StackKey(row.text(0)?.to_owned()), row.text(1)?.to_owned());
-            Ok(Attachment { stack, name, record: self.vault().open(shelf.name(), row.text(2)?)? })
+            Ok(Attachment { stack, name, record: self.cipher().open(kind.name(), row.text(2)?)? })
         };
         self.read(|tx| tx.rows(&sql, &parameters, read))
     }
 
     /// The record of a shelf that holds at most one, under no name.
-    pub fn attachment<T: DeserializeOwned>(&self, key: &StackKey, shelf: Shelf) -> Result<Option<T>> {
-        Ok(self.attachments(Some(key), shelf, Some(""))?.pop().map(|found| found.record))
+    pub fn attachment<T: DeserializeOwned>(&self, key: &StackKey, kind: AttachmentKind) -> Result<Option<T>> {
+        Ok(self.attachments(Some(key), kind, Some(""))?.pop().map(|found| found.record))
     }
 }
 
@@ -124,23 +132,23 @@ impl Tx<'_> {
     pub fn attach<T: Serialize>(
         &mut self,
         key: &StackKey,
-        shelf: Shelf,
+        kind: AttachmentKind,
         name: &str,
         record: &T,
     ) -> Result<()> {
         let sql = "INSERT INTO attachments VALUES ($1, $2, $3, $4, $5)
             ON CONFLICT (shelf, stack, name) DO UPDATE SET body = $5";
-        let (now, body) = (self.db.now()?, self.vault.seal(shelf.name(), record)?);
-        self.db.execute(sql, cells![&key.0, shelf.name(), name, now, &body]).map(drop)
+        let (now, body) = (self.db.now()?, self.cipher.seal(kind.name(), record)?);
+        self.db.execute(sql, cells![&key.0, kind.name(), name, now, &body]).map(drop)
     }
 
-    pub fn detach(&mut self, key: &StackKey, shelf: Shelf, name: &str) -> Result<()> {
+    pub fn detach(&mut self, key: &StackKey, kind: AttachmentKind, name: &str) -> Result<()> {
         let sql = "DELETE FROM attachments WHERE stack = $1 AND shelf = $2 AND name = $3";
-        self.db.execute(sql, cells![&key.0, shelf.name(), name]).map(drop)
+        self.db.execute(sql, cells![&key.0, kind.name(), name]).map(drop)
     }
 
-    pub fn has_attachment(&mut self, key: &StackKey, shelf: Shelf) -> Result<bool> {
+    pub fn has_attachment(&mut self, key: &StackKey, kind: AttachmentKind) -> Result<bool> {
         let sql = "SELECT 1 FROM attachments WHERE stack = $1 AND shelf = $2";
-        Ok(self.row(sql, cells![&key.0, shelf.name()], |_| Ok(()))?.is_some())
+        Ok(self.row(sql, cells![&key.0, kind.name()], |_| Ok(()))?.is_some())
     }
 }

@@ -1,19 +1,19 @@
 //! The Terraform backend's states and locks. Versions are only ever added, and each body is
 //! encrypted whole, since nothing marks the secrets in it.
 
-use belay_core::backend::{Heading, Lock, Refusal, check_holder, is_same_content, with_serial};
+use belay_core::backend::{BackendRefusal, Lock, TfStateHeader, check_holder, is_same_content, with_serial};
 use belay_core::ids::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::cipher::SecretCipher;
 use crate::dialect::cells;
 use crate::error::Result;
 use crate::store::{Store, Tx, plain};
-use crate::vault::Vault;
 
 const VERSION: &str = "a Terraform state's version";
 
 /// The backend's answer, once the store itself has worked.
-pub type Judged<T> = std::result::Result<T, Refusal>;
+pub type BackendResult<T> = std::result::Result<T, BackendRefusal>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -31,7 +31,7 @@ pub struct StateVersion {
     pub time: Timestamp,
     pub kind: VersionKind,
     /// `None` for a deletion, and for a body that is no state.
-    pub heading: Option<Heading>,
+    pub heading: Option<TfStateHeader>,
     pub bytes: usize,
     /// The access key that it came with.
     pub key: Option<String>,
@@ -55,8 +55,8 @@ pub struct Writer<'a> {
 
 /// A body that was refused, and is kept as this version.
 #[derive(Debug)]
-pub struct Kept {
-    pub refusal: Refusal,
+pub struct RejectedWrite {
+    pub refusal: BackendRefusal,
     pub version: u64,
 }
 
@@ -78,7 +78,7 @@ impl Store {
     /// Oldest first.
     pub fn backend_versions(&self, name: &str) -> Result<Vec<StateVersion>> {
         let sql = "SELECT summary FROM backend_versions WHERE name = $1 ORDER BY number";
-        self.read(|tx| tx.rows(sql, cells![name], |row| Vault::peek(VERSION, row.text(0)?)))
+        self.read(|tx| tx.rows(sql, cells![name], |row| SecretCipher::peek(VERSION, row.text(0)?)))
     }
 
     /// A version's body, by default the current one's. A deletion has none.
@@ -99,8 +99,8 @@ impl Store {
         body: &[u8],
         is_intact: bool,
         writer: Writer<'_>,
-    ) -> Result<std::result::Result<(), Kept>> {
-        let heading = if is_intact { Heading::read(body) } else { Err(Refusal::Garbled) };
+    ) -> Result<std::result::Result<(), RejectedWrite>> {
+        let heading = if is_intact { TfStateHeader::read(body) } else { Err(BackendRefusal::Garbled) };
         self.write(|tx| {
             let judged = match (check_holder(tx.lock(name)?, writer.lock), &heading) {
                 (Ok(()), Ok(heading)) => tx.judge(name, heading, body)?,
@@ -113,14 +113,14 @@ impl Store {
                 Ok(true) => add(VersionKind::Written).map(|_| Ok(()))?,
                 Err(refusal) => {
                     let version = add(VersionKind::Refused { reason: refusal.to_string() })?.number;
-                    Err(Kept { refusal, version })
+                    Err(RejectedWrite { refusal, version })
                 }
             })
         })
     }
 
     /// Leaves the name with no state. Its versions stay.
-    pub fn backend_delete(&self, name: &str, writer: Writer<'_>) -> Result<Judged<()>> {
+    pub fn backend_delete(&self, name: &str, writer: Writer<'_>) -> Result<BackendResult<()>> {
         self.write(|tx| {
             let judged = check_holder(tx.lock(name)?, writer.lock);
             if judged.is_ok() && tx.current(name)?.is_some_and(|current| current.kind != VersionKind::Deleted)
@@ -132,7 +132,7 @@ impl Store {
     }
 
     /// Makes a version the state again, as a new one. `None` if it has no body.
-    pub fn backend_restore(&self, name: &str, from: u64) -> Result<Option<Judged<StateVersion>>> {
+    pub fn backend_restore(&self, name: &str, from: u64) -> Result<Option<BackendResult<StateVersion>>> {
         let sql = "SELECT max(serial) FROM backend_versions WHERE name = $1 AND refused = 0";
         self.write(|tx| {
             let Some(body) = tx.body(name, from)? else { return Ok(None) };
@@ -151,7 +151,7 @@ impl Store {
     }
 
     /// Takes the lock, unless another is held.
-    pub fn backend_lock(&self, name: &str, lock: &Lock) -> Result<Judged<()>> {
+    pub fn backend_lock(&self, name: &str, lock: &Lock) -> Result<BackendResult<()>> {
         self.write(|tx| {
             let sql = "INSERT INTO backend_locks VALUES ($1, $2) ON CONFLICT DO NOTHING";
             tx.db.execute(sql, cells![name, &plain(lock)?])?;
@@ -160,9 +160,9 @@ impl Store {
     }
 
     /// Releases the lock `id`, or with none whichever is held. Gives the one that it released.
-    pub fn backend_unlock(&self, name: &str, id: Option<&str>) -> Result<Judged<Option<Lock>>> {
+    pub fn backend_unlock(&self, name: &str, id: Option<&str>) -> Result<BackendResult<Option<Lock>>> {
         self.write(|tx| match tx.lock(name)? {
-            Some(held) if id.is_some_and(|id| id != held.id) => Ok(Err(Refusal::Locked(held.into()))),
+            Some(held) if id.is_some_and(|id| id != held.id) => Ok(Err(BackendRefusal::Locked(held.into()))),
             held => {
                 tx.db.execute("DELETE FROM backend_locks WHERE name = $1", cells![name]).map(|_| Ok(held))
             }
@@ -171,14 +171,14 @@ impl Store {
 }
 
 /// The state with a serial above `highest`, so that no plan or copy from before passes for current.
-fn renumbered(body: Vec<u8>, highest: u64) -> Judged<(Heading, Vec<u8>)> {
-    let heading = Heading::read(&body)?;
+fn renumbered(body: Vec<u8>, highest: u64) -> BackendResult<(TfStateHeader, Vec<u8>)> {
+    let heading = TfStateHeader::read(&body)?;
     // OpenTofu counts on from the serial inside, so raising the outer one would refuse its next write.
     if heading.is_encrypted {
         return Ok((heading, body));
     }
     let serial = highest.max(heading.serial) + 1;
-    Ok((Heading { serial, ..heading }, with_serial(&body, serial)?))
+    Ok((TfStateHeader { serial, ..heading }, with_serial(&body, serial)?))
 }
 
 /// What a body is sealed to, so that it opens as no other version.
@@ -189,22 +189,22 @@ pub(crate) fn context(name: &str, number: u64) -> String {
 impl Tx<'_> {
     fn lock(&mut self, name: &str) -> Result<Option<Lock>> {
         let sql = "SELECT body FROM backend_locks WHERE name = $1";
-        self.row(sql, cells![name], |row| Vault::peek("a Terraform state's lock", row.text(0)?))
+        self.row(sql, cells![name], |row| SecretCipher::peek("a Terraform state's lock", row.text(0)?))
     }
 
     fn current(&mut self, name: &str) -> Result<Option<StateVersion>> {
         let sql = "SELECT summary FROM backend_versions WHERE name = $1 AND refused = 0 ORDER BY number DESC LIMIT 1";
-        self.row(sql, cells![name], |row| Vault::peek(VERSION, row.text(0)?))
+        self.row(sql, cells![name], |row| SecretCipher::peek(VERSION, row.text(0)?))
     }
 
     fn body(&mut self, name: &str, number: u64) -> Result<Option<Vec<u8>>> {
         let sql = "SELECT body FROM backend_versions WHERE name = $1 AND number = $2 AND body IS NOT NULL";
-        let vault = self.vault;
-        self.row(sql, cells![name, number], |row| vault.open_whole(&context(name, number), row.text(0)?))
+        let cipher = self.cipher;
+        self.row(sql, cells![name, number], |row| cipher.open_whole(&context(name, number), row.text(0)?))
     }
 
     /// Whether `body` may be the next state. `Ok(false)` if it is the state already.
-    fn judge(&mut self, name: &str, offered: &Heading, body: &[u8]) -> Result<Judged<bool>> {
+    fn judge(&mut self, name: &str, offered: &TfStateHeader, body: &[u8]) -> Result<BackendResult<bool>> {
         let Some(StateVersion { number, heading: Some(stored), .. }) = self.current(name)? else {
             return Ok(Ok(true));
         };
@@ -217,13 +217,13 @@ impl Tx<'_> {
         &mut self,
         name: &str,
         kind: VersionKind,
-        heading: Option<Heading>,
+        heading: Option<TfStateHeader>,
         body: Option<&[u8]>,
         key: Option<&str>,
     ) -> Result<StateVersion> {
         let sql = "SELECT COALESCE(max(number), 0) + 1 FROM backend_versions WHERE name = $1";
         let number = self.row(sql, cells![name], |row| row.integer(0))?.unwrap_or(1);
-        let sealed = body.map(|body| self.vault.seal_whole(&context(name, number), body)).transpose()?;
+        let sealed = body.map(|body| self.cipher.seal_whole(&context(name, number), body)).transpose()?;
         let is_refused = matches!(kind, VersionKind::Refused { .. });
         let serial = heading.as_ref().map(|heading| heading.serial);
         let (time, bytes, key) = (self.db.now()?, body.map_or(0, <[u8]>::len), key.map(String::from));
@@ -239,12 +239,12 @@ impl Tx<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cipher::KeySource;
     use crate::error::Error;
     use crate::sqlite::Sqlite;
-    use crate::vault::KeySource;
 
     fn open(database: Sqlite) -> Store {
-        Store::open(Box::new(database), Vault::new(KeySource::Hex("aa".repeat(32)))).unwrap()
+        Store::open(Box::new(database), SecretCipher::new(KeySource::Hex("aa".repeat(32)))).unwrap()
     }
 
     fn store() -> Store {
@@ -255,7 +255,7 @@ mod tests {
         format!(r#"{{"version":4,"lineage":"{lineage}","serial":{serial},"resources":[{resource}]}}"#).into()
     }
 
-    fn write(store: &Store, body: &[u8], lock: Option<&str>) -> std::result::Result<(), Kept> {
+    fn write(store: &Store, body: &[u8], lock: Option<&str>) -> std::result::Result<(), RejectedWrite> {
         store.backend_write("app", body, true, Writer { lock, key: None }).unwrap()
     }
 
@@ -286,14 +286,17 @@ mod tests {
         store.backend_lock("app", &lock("mine")).unwrap().unwrap();
         store.backend_lock("app", &lock("mine")).unwrap().unwrap();
         write(&store, &state("a", 1, 1), Some("mine")).unwrap();
-        let locked = Refusal::Locked(lock("mine").into());
+        let locked = BackendRefusal::Locked(lock("mine").into());
         assert_eq!(store.backend_lock("app", &lock("other")).unwrap().unwrap_err(), locked);
         assert_eq!(store.backend_unlock("app", Some("other")).unwrap().unwrap_err(), locked);
         assert_eq!(store.backend_delete("app", Writer::default()).unwrap().unwrap_err(), locked);
         assert_eq!(store.backend_restore("app", 1).unwrap().unwrap().unwrap_err(), locked);
         assert_eq!(write(&store, &state("a", 2, 2), None).unwrap_err().refusal, locked);
         assert_eq!(store.backend_unlock("app", None).unwrap(), Ok(Some(lock("mine"))));
-        assert_eq!(write(&store, &state("a", 2, 2), Some("mine")).unwrap_err().refusal, Refusal::LockLost);
+        assert_eq!(
+            write(&store, &state("a", 2, 2), Some("mine")).unwrap_err().refusal,
+            BackendRefusal::LockLost
+        );
         assert_eq!(current(&store), Some(state("a", 1, 1)));
     }
 

@@ -8,9 +8,9 @@ use belay_core::outside::Host;
 
 use crate::dialect::{Access, cells};
 use crate::error::{Error, Result};
-use crate::stacks::{StackRecord, Work};
+use crate::stacks::{LeaseState, StackRecord};
 use crate::store::{Store, Tx};
-use crate::tables::{Owned, TABLES, Table, Whole};
+use crate::tables::{OwnedCell, TABLES, Table, TableRow};
 
 #[derive(Debug, Default, serde::Serialize)]
 pub struct Copied {
@@ -36,7 +36,7 @@ impl Store {
                 }
                 let ours = from.stack_records("1 = 1", &[], host)?;
                 ours.iter()
-                    .filter(|record| !is_backup && record.work != Work::Interrupted)
+                    .filter(|record| !is_backup && record.work != LeaseState::Interrupted)
                     .try_for_each(StackRecord::require_idle)?;
                 let mut conflicts = stack_conflicts(from, to, &ours, host)?;
                 conflicts.extend(other_conflicts(from, to)?);
@@ -77,7 +77,7 @@ fn stack_conflicts(
             None if theirs.is_deleted() || !live.contains(&(&theirs.name, theirs.place.as_ref())) => continue,
             Some(stack) if stack.lineage == theirs.lineage => match (last(from)?, last(to)?) {
                 _ if theirs.serial > stack.serial => format!("is at the newer serial {}", theirs.serial),
-                _ if matches!(work, Work::Running(_)) => "is being changed".to_owned(),
+                _ if matches!(work, LeaseState::Running(_)) => "is being changed".to_owned(),
                 (Some((ours, _)), Some((other, _))) if ours != other => {
                     format!("has had another operation at serial {}", theirs.serial)
                 }
@@ -148,13 +148,13 @@ fn make_room(from: &mut Tx<'_>, to: &mut Tx<'_>, ours: &[StackRecord]) -> Result
 }
 
 /// `lives` has the last life that the destination keeps under each name.
-fn put(to: &mut Tx<'_>, table: &Table, mut row: Whole<'_>, lives: &HashMap<String, i64>) -> Result<usize> {
+fn put(to: &mut Tx<'_>, table: &Table, mut row: TableRow<'_>, lives: &HashMap<String, i64>) -> Result<usize> {
     if table.name == "stacks" {
-        row.set("life", Owned::Integer(row.integer("life") + lives.get(row.text("name")).unwrap_or(&0)));
+        row.set("life", OwnedCell::Integer(row.integer("life") + lives.get(row.text("name")).unwrap_or(&0)));
     }
     // Nobody works on the copy.
-    row.set("lease_until", Owned::Integer(0));
-    row.set("held_until", Owned::Integer(0));
+    row.set("lease_until", OwnedCell::Integer(0));
+    row.set("held_until", OwnedCell::Integer(0));
     let added = to.db.execute(&table.insert(), &row.all())?;
     match table.name {
         "settings" | "notices" | "backend_versions" | "backend_locks" | "access_keys" => Ok(added),

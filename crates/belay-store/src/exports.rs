@@ -10,12 +10,12 @@ use belay_core::Value;
 use belay_core::ids::Place;
 use belay_core::model::{Outputs, Pending, Stack};
 
+use crate::cipher::SecretCipher;
 use crate::dialect::{Row, cells};
 use crate::error::{Error, Result};
 use crate::leases::Lease;
 use crate::stacks::{StackKey, place_key};
 use crate::store::{Store, Tx};
-use crate::vault::Vault;
 
 pub(crate) const EXPORT: &str = "an export";
 const LONGEST_NAME: usize = 255;
@@ -71,7 +71,7 @@ impl Store {
         let sql = "SELECT name, value, stack FROM exports WHERE place IN ('', $1) AND value IS NOT NULL ORDER BY name";
         let read = |row: Row<'_>| {
             let (name, stack) = (row.text(0)?.to_owned(), StackKey(row.text(2)?.to_owned()));
-            Ok(Export { name, value: Vault::peek(EXPORT, row.text(1)?)?, stack })
+            Ok(Export { name, value: SecretCipher::peek(EXPORT, row.text(1)?)?, stack })
         };
         self.read(|tx| tx.rows(sql, cells![&place_key(place)], read))
     }
@@ -111,7 +111,7 @@ impl Store {
             tx.fence(lease)?;
             let (place, root) = (place_key(stack.place.as_ref()), stack.root_id());
             for (name, next) in tx.changing_exports(Some(&lease.key), stack.place.as_ref(), outputs)? {
-                let next = next.map(|value| tx.vault.seal(EXPORT, &value)).transpose()?;
+                let next = next.map(|value| tx.cipher.seal(EXPORT, &value)).transpose()?;
                 let sql = "INSERT INTO exports VALUES ($1, $2, $3, $4, NULL, 1, $5)
                     ON CONFLICT (place, name) DO UPDATE SET changing = 1, next = $5";
                 tx.db.execute(sql, cells![&place, &name, &lease.key.0, &root, next.as_ref()])?;
@@ -133,9 +133,9 @@ impl Tx<'_> {
         let sql = "SELECT stack, CASE WHEN changing = 1 AND root = $3 THEN next ELSE value END,
                 CASE WHEN root = $3 THEN 0 ELSE changing END
             FROM exports WHERE name = $1 AND place IN ($4, $2) ORDER BY place DESC";
-        let vault = self.vault;
+        let cipher = self.cipher;
         let read = |row: Row<'_>| {
-            let found = |value| Ok((row.text(0)?.to_owned(), vault.open(EXPORT, value)?, row.flag(2)));
+            let found = |value| Ok((row.text(0)?.to_owned(), cipher.open(EXPORT, value)?, row.flag(2)));
             row.maybe_text(1).map(found).transpose()
         };
         let (here, also) = (place_key(place), place_key(place.filter(|_| !with_unplaced)));
@@ -167,12 +167,13 @@ impl Tx<'_> {
         place: Option<&Place>,
         outputs: &Outputs,
     ) -> Result<Vec<(String, Option<Value>)>> {
-        let (wanted, vault) = (exported(outputs)?, self.vault);
+        let (wanted, cipher) = (exported(outputs)?, self.cipher);
         let is_certain = outputs.values().all(|output| !output.export_name.has_unknown());
         let own = key.map(|key| key.0.as_str());
         let sql = "SELECT name, value FROM exports WHERE stack = $1 AND value IS NOT NULL";
-        let live = self
-            .rows(sql, cells![own], |row| Ok((row.text(0)?.to_owned(), vault.open(EXPORT, row.text(1)?)?)))?;
+        let live = self.rows(sql, cells![own], |row| {
+            Ok((row.text(0)?.to_owned(), cipher.open(EXPORT, row.text(1)?)?))
+        })?;
         let live: BTreeMap<String, Value> = live.into_iter().collect();
         let mut changing = Vec::new();
         for (name, value) in &live {
@@ -253,7 +254,7 @@ impl Tx<'_> {
         let (place, root) = (place_key(stack.place.as_ref()), stack.root_id());
         for (name, value) in exported(&stack.outputs)? {
             let sql = "INSERT INTO exports VALUES ($1, $2, $3, $4, $5, 0, NULL) ON CONFLICT DO NOTHING";
-            self.db.execute(sql, cells![&place, &name, &key.0, &root, &self.vault.seal(EXPORT, value)?])?;
+            self.db.execute(sql, cells![&place, &name, &key.0, &root, &self.cipher.seal(EXPORT, value)?])?;
         }
         Ok(())
     }

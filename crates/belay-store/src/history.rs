@@ -1,15 +1,15 @@
 //! What has happened to a stack: its operations, and the events of their journals.
 
 use belay_core::ids::{Lineage, OperationId, Timestamp};
-use belay_core::machine::{Entry, Verdict};
+use belay_core::machine::{Entry, OperationResult};
 use belay_core::model::{Event, Request, Status, TaskKind};
 use serde::{Deserialize, Serialize};
 
+use crate::cipher::SecretCipher;
 use crate::dialect::{Row, cells};
 use crate::error::{Error, Result};
 use crate::stacks::StackKey;
 use crate::store::{Store, Tx, plain};
-use crate::vault::Vault;
 
 const SUMMARY: &str = "an operation's summary";
 
@@ -22,7 +22,7 @@ pub struct HistoryEntry {
     pub started: Timestamp,
     /// These three are `None` while it is open.
     pub ended: Option<Timestamp>,
-    pub verdict: Option<Verdict>,
+    pub verdict: Option<OperationResult>,
     pub status: Option<Status>,
     /// The revision in force after it.
     pub revision: Option<u64>,
@@ -43,14 +43,14 @@ impl Store {
     /// Oldest first.
     pub fn history(&self, key: &StackKey) -> Result<Vec<HistoryEntry>> {
         let sql = "SELECT summary FROM operations WHERE stack = $1 ORDER BY serial";
-        self.read(|tx| tx.rows(sql, cells![&key.0], |row| Vault::peek(SUMMARY, row.text(0)?)))
+        self.read(|tx| tx.rows(sql, cells![&key.0], |row| SecretCipher::peek(SUMMARY, row.text(0)?)))
     }
 
     /// Oldest first.
     pub fn events(&self, key: &StackKey) -> Result<Vec<Event>> {
         let sql =
             "SELECT event FROM journal WHERE stack = $1 AND event IS NOT NULL ORDER BY serial, position";
-        self.read(|tx| tx.rows(sql, cells![&key.0], |row| Vault::peek("an event", row.text(0)?)))
+        self.read(|tx| tx.rows(sql, cells![&key.0], |row| SecretCipher::peek("an event", row.text(0)?)))
     }
 
     /// Of one operation or of all, oldest first.
@@ -58,8 +58,10 @@ impl Store {
         let sql = "SELECT serial, position, event, entry FROM journal
             WHERE stack = $1 AND serial BETWEEN $2 AND $3 AND event IS NOT NULL ORDER BY serial, position";
         let read = |row: Row<'_>| {
-            let (event, entry) =
-                (Vault::peek("an event", row.text(2)?)?, Vault::peek("the journal", row.text(3)?)?);
+            let (event, entry) = (
+                SecretCipher::peek("an event", row.text(2)?)?,
+                SecretCipher::peek("the journal", row.text(3)?)?,
+            );
             Ok(Recorded { serial: row.integer(0)?, position: row.integer(1)?, event, entry })
         };
         self.read(|tx| tx.rows(sql, cells![&key.0, serial.unwrap_or(0), serial.unwrap_or(u64::MAX)], read))
@@ -89,7 +91,7 @@ impl Tx<'_> {
 
     pub fn amend_operation(&mut self, id: &OperationId, amend: impl FnOnce(&mut HistoryEntry)) -> Result<()> {
         let sql = "SELECT summary FROM operations WHERE id = $1";
-        let summary = self.row(sql, cells![id.as_str()], |row| Vault::peek(SUMMARY, row.text(0)?))?;
+        let summary = self.row(sql, cells![id.as_str()], |row| SecretCipher::peek(SUMMARY, row.text(0)?))?;
         let mut summary = summary.ok_or_else(|| Error::damaged(SUMMARY, "it is missing"))?;
         amend(&mut summary);
         let sql = "UPDATE operations SET summary = $2 WHERE id = $1";

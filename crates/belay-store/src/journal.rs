@@ -5,18 +5,18 @@ use std::sync::Arc;
 use belay_core::ids::{Lineage, OperationId, Place, Timestamp};
 use belay_core::machine::{Changes, Entry, Report, Start};
 use belay_core::model::{
-    Event, Goal, Guards, Operation, Policy, Realm, Recipient, STACK_TYPE, Site, Stack, Standing, Status,
-    Task, TaskKind,
+    DesiredState, Event, Guards, Lifecycle, Namespace, Operation, OperationPolicy, Recipient, STACK_TYPE,
+    Site, Stack, Status, Task, TaskKind,
 };
 use belay_core::outside::Host;
 
-use crate::attachments::Shelf;
+use crate::attachments::AttachmentKind;
 use crate::dialect::{Access, cells};
 use crate::error::{Error, Result};
 use crate::history::HistoryEntry;
-use crate::leases::{Lease, Wish};
-use crate::rollouts::Claim;
-use crate::stacks::{Basis, StackKey, StackRecord, Work, current, earlier};
+use crate::leases::{Lease, StopRequest};
+use crate::rollouts::TargetClaim;
+use crate::stacks::{LeaseState, StackKey, StackRecord, StackVersion, current, earlier};
 use crate::store::{Store, Tx, plain};
 
 pub(crate) const OPERATION: &str = "an operation's record";
@@ -28,7 +28,7 @@ pub enum Begin<'a> {
     /// Whichever stack the name means at the operation's place. A new life gets `lineage`.
     Deployment {
         name: &'a str,
-        basis: Option<&'a Basis>,
+        basis: Option<&'a StackVersion>,
         lineage: &'a Lineage,
     },
     On(&'a StackRecord),
@@ -46,10 +46,10 @@ pub struct Batch<'a> {
     pub stack_name: &'a str,
     pub lines: &'a [Line],
     pub changes: Changes,
-    pub ending: Option<Ending<'a>>,
+    pub ending: Option<OperationEnd<'a>>,
 }
 
-pub struct Ending<'a> {
+pub struct OperationEnd<'a> {
     pub report: &'a Report,
     pub recipients: &'a [Recipient],
     /// What each of them is told.
@@ -70,11 +70,11 @@ impl Store {
         &self,
         begin: Begin<'_>,
         operation: Arc<Operation>,
-        claim: Option<&Claim>,
+        claim: Option<&TargetClaim>,
         host: &dyn Host,
     ) -> Result<(Lease, Start)> {
         // What it imports ties it to other stacks, which must stand still meanwhile.
-        let imports = operation.task.goal().is_some_and(|goal| !goal.imports.is_empty());
+        let imports = operation.task.desired().is_some_and(|desired| !desired.imports.is_empty());
         self.write_as(if imports { Access::Write } else { Access::Shared }, |tx| {
             tx.db.lock(match &begin {
                 Begin::Deployment { name, .. } => name,
@@ -108,7 +108,7 @@ impl Store {
                 cause: None,
                 request: operation.policy.request.clone(),
             };
-            let (origin, body) = (tx.vault.seal(OPERATION, &stack)?, tx.vault.seal(OPERATION, &operation)?);
+            let (origin, body) = (tx.cipher.seal(OPERATION, &stack)?, tx.cipher.seal(OPERATION, &operation)?);
             tx.record_operation(&key, &summary, Some(&origin), Some(&body))?;
             Ok((tx.take_lease(&key, stack.serial, host)?, tx.start(&key, stack, operation.clone())?))
         })
@@ -175,21 +175,21 @@ impl Store {
             })?;
             let sql = "INSERT INTO journal VALUES ($1, 0, 0, $2, $3, $4, 0)";
             tx.db.execute(sql, cells![&key.0, time, &event, &plain(&Entry::Began)?])?;
-            Ok(StackRecord { key, stack, work: Work::Idle })
+            Ok(StackRecord { key, stack, work: LeaseState::Idle })
         })
     }
 
     /// The goal of the stack's last deployment, whether or not that committed.
-    pub fn last_goal(&self, key: &StackKey) -> Result<Option<Arc<Goal>>> {
-        let operation = self.read(|tx| tx.last_operation(key, |task| task.goal().is_some()))?;
-        Ok(operation.and_then(|operation| operation.task.goal().cloned()))
+    pub fn last_goal(&self, key: &StackKey) -> Result<Option<Arc<DesiredState>>> {
+        let operation = self.read(|tx| tx.last_operation(key, |task| task.desired().is_some()))?;
+        Ok(operation.and_then(|operation| operation.task.desired().cloned()))
     }
 
     /// Refuses a plan as [`Store::begin`] would, without beginning anything.
     pub fn check_plan(
         &self,
         name: &str,
-        basis: Option<&Basis>,
+        basis: Option<&StackVersion>,
         operation: &Operation,
         host: &dyn Host,
     ) -> Result<()> {
@@ -204,18 +204,18 @@ impl Store {
             if !is_free {
                 return Err(Error::Stale(format!("another process is taking `{}` over", record.stack.name)));
             }
-            if record.work != Work::Interrupted {
+            if record.work != LeaseState::Interrupted {
                 return record.require_idle().map(|()| None);
             }
-            let (serial, vault) = (record.stack.serial, tx.vault);
+            let (serial, cipher) = (record.stack.serial, tx.cipher);
             let sql = "SELECT origin, body FROM operations WHERE stack = $1 AND serial = $2";
             let opened = tx.row(sql, cells![&key.0, serial], |row| {
-                Ok((vault.open(OPERATION, row.text(0)?)?, vault.open(OPERATION, row.text(1)?)?))
+                Ok((cipher.open(OPERATION, row.text(0)?)?, cipher.open(OPERATION, row.text(1)?)?))
             })?;
             let (stack, operation) = opened.ok_or_else(|| Error::damaged(OPERATION, "it is missing"))?;
             let sql = "SELECT position, time, entry FROM journal WHERE stack = $1 AND serial = $2 ORDER BY position";
             let lines = tx.rows(sql, cells![&key.0, serial], |row| {
-                Ok((row.integer::<usize>(0)?, (Timestamp(row.integer(1)?), vault.open(JOURNAL, row.text(2)?)?)))
+                Ok((row.integer::<usize>(0)?, (Timestamp(row.integer(1)?), cipher.open(JOURNAL, row.text(2)?)?)))
             })?;
             if let Some(gap) = lines.iter().enumerate().position(|(expected, (position, _))| expected != *position) {
                 return Err(Error::damaged(JOURNAL, format!("its entry {gap} is missing")));
@@ -228,20 +228,20 @@ impl Store {
     }
 
     /// The policy of the last operation that deployed, undid or destroyed, for one that retries it.
-    pub fn last_policy(&self, key: &StackKey) -> Result<Policy> {
+    pub fn last_policy(&self, key: &StackKey) -> Result<OperationPolicy> {
         let counts =
             |task: &Task| !matches!(task, Task::Sweep { .. } | Task::Dismiss { .. } | Task::Decline { .. });
         Ok(self.read(|tx| tx.last_operation(key, counts))?.map(|found| found.policy).unwrap_or_default())
     }
 
     /// Fails with [`Error::Fenced`], writing nothing, if the lease has been lost.
-    pub fn append(&self, lease: &Lease, batch: &Batch<'_>) -> Result<Wish> {
+    pub fn append(&self, lease: &Lease, batch: &Batch<'_>) -> Result<StopRequest> {
         let key = &lease.key;
         self.write_shared(|tx| {
-            let wish = tx.fence(lease)?;
+            let stop_request = tx.fence(lease)?;
             for line in batch.lines {
                 let (entry, event) =
-                    (tx.vault.seal(JOURNAL, &line.entry)?, line.event.as_ref().map(plain).transpose()?);
+                    (tx.cipher.seal(JOURNAL, &line.entry)?, line.event.as_ref().map(plain).transpose()?);
                 let sql = "INSERT INTO journal VALUES ($1, $2, $3, $4, $5, $6, $7)";
                 tx.db.execute(
                     sql,
@@ -265,12 +265,12 @@ impl Store {
             if let (Some(stack), Some(_), None) = (stack, revision, &batch.ending) {
                 tx.publish_exports(key, stack)?;
             }
-            batch.ending.iter().try_for_each(|ending| tx.end(lease, ending)).map(|()| wish)
+            batch.ending.iter().try_for_each(|ending| tx.end(lease, ending)).map(|()| stop_request)
         })
     }
 }
 
-fn check_basis(basis: Option<&Basis>, found: Option<&StackRecord>) -> Result<()> {
+fn check_basis(basis: Option<&StackVersion>, found: Option<&StackRecord>) -> Result<()> {
     found.map_or(Ok(()), StackRecord::require_idle)?;
     Err(Error::Stale(match (basis, found.map(|found| &found.stack)) {
         (None, None) => return Ok(()),
@@ -297,7 +297,7 @@ impl Tx<'_> {
     fn check_plan(
         &mut self,
         name: &str,
-        basis: Option<&Basis>,
+        basis: Option<&StackVersion>,
         operation: &Operation,
         host: &dyn Host,
     ) -> Result<Vec<StackRecord>> {
@@ -312,7 +312,7 @@ impl Tx<'_> {
     fn find_for_deployment(
         &mut self,
         name: &str,
-        basis: Option<&Basis>,
+        basis: Option<&StackVersion>,
         lineage: &Lineage,
         operation: &Operation,
         host: &dyn Host,
@@ -344,9 +344,9 @@ impl Tx<'_> {
     ) -> Result<Option<Operation>> {
         let sql = "SELECT serial FROM operations WHERE stack = $1 AND body IS NOT NULL ORDER BY serial DESC";
         for serial in self.rows(sql, cells![&key.0], |row| row.integer::<i64>(0))? {
-            let (sql, vault) = ("SELECT body FROM operations WHERE stack = $1 AND serial = $2", self.vault);
+            let (sql, cipher) = ("SELECT body FROM operations WHERE stack = $1 AND serial = $2", self.cipher);
             let found = self
-                .row(sql, cells![&key.0, serial], |row| vault.open::<Operation>(OPERATION, row.text(0)?))?;
+                .row(sql, cells![&key.0, serial], |row| cipher.open::<Operation>(OPERATION, row.text(0)?))?;
             if let Some(operation) = found.filter(|operation| counts(&operation.task)) {
                 return Ok(Some(operation));
             }
@@ -372,9 +372,9 @@ impl Tx<'_> {
         for object in self.objects(key, None)? {
             let is_concerned = match &operation.task {
                 Task::Sweep { objects } => objects.contains(&object.id),
-                _ => object.standing != Standing::Left,
+                _ => object.lifecycle != Lifecycle::Left,
             };
-            hosts.extend(if let (Realm::Host(host), true) = (object.realm, is_concerned) {
+            hosts.extend(if let (Namespace::Host(host), true) = (object.namespace, is_concerned) {
                 Some(host)
             } else {
                 None
@@ -393,13 +393,15 @@ impl Tx<'_> {
             Task::Deploy(deployment) => {
                 let Guards { protects, stack_policy } = &operation.policy.guards;
                 if *protects {
-                    self.attach(key, Shelf::Protection, "", &())?;
+                    self.attach(key, AttachmentKind::Protection, "", &())?;
                 }
-                stack_policy.iter().try_for_each(|body| self.attach(key, Shelf::StackPolicy, "", body))?;
+                stack_policy
+                    .iter()
+                    .try_for_each(|body| self.attach(key, AttachmentKind::StackPolicy, "", body))?;
                 let root = Stack { parent: operation.policy.parent.clone(), ..stack.clone() }.root_id();
-                self.record_imports(key, stack.place.as_ref(), &root, &deployment.goal.imports)
+                self.record_imports(key, stack.place.as_ref(), &root, &deployment.desired.imports)
             }
-            Task::Destroy { .. } if self.has_attachment(key, Shelf::Protection)? => {
+            Task::Destroy { .. } if self.has_attachment(key, AttachmentKind::Protection)? => {
                 Err(Error::Protected { stack: stack.name.clone() })
             }
             Task::Destroy { .. } => self.withdraw_exports(key, stack),
@@ -413,7 +415,7 @@ impl Tx<'_> {
         Ok(Start { operation, stack, revision, objects })
     }
 
-    fn end(&mut self, lease: &Lease, ending: &Ending<'_>) -> Result<()> {
+    fn end(&mut self, lease: &Lease, ending: &OperationEnd<'_>) -> Result<()> {
         let report = ending.report;
         self.amend_operation(&report.operation, |summary| {
             (summary.ended, summary.verdict) = (Some(report.ended), Some(report.verdict));
@@ -423,7 +425,7 @@ impl Tx<'_> {
         self.owe(&report.operation, &report.stack.name, ending.recipients, &ending.notice)?;
         self.db.execute("DELETE FROM objects WHERE stack = $1 AND gone = 1", cells![&lease.key.0])?;
         if report.kind == TaskKind::Destroy || report.stack.is_deleted() {
-            self.detach(&lease.key, Shelf::Deletion, "")?;
+            self.detach(&lease.key, AttachmentKind::Deletion, "")?;
         }
         self.publish_exports(&lease.key, &report.stack)?;
         self.release_imports(&lease.key, &report.stack)?;

@@ -21,7 +21,7 @@ pub struct Lease {
 
 /// What others want of the operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wish {
+pub enum StopRequest {
     GoOn,
     Stop,
 }
@@ -35,7 +35,7 @@ impl Store {
 
     /// Fails with [`Error::Fenced`] if the stack has been taken over. A lease that ran out but
     /// that nobody took is simply renewed.
-    pub fn renew(&self, lease: &Lease) -> Result<Wish> {
+    pub fn renew(&self, lease: &Lease) -> Result<StopRequest> {
         self.write_shared(|tx| tx.fence(lease))
     }
 
@@ -63,14 +63,14 @@ impl Tx<'_> {
     }
 
     /// Renews the lease, or fails the transaction if it has been lost.
-    pub fn fence(&mut self, lease: &Lease) -> Result<Wish> {
+    pub fn fence(&mut self, lease: &Lease) -> Result<StopRequest> {
         let until = self.expiry()?;
         let sql = "UPDATE stacks SET lease_until = $3 WHERE id = $1 AND epoch = $2 RETURNING stop_serial";
         let stopped =
             self.row(sql, cells![&lease.key.0, lease.epoch, until], |row| Ok(row.maybe_integer(0)))?;
         let is_stopped =
             stopped.ok_or(Error::Fenced)?.is_some_and(|serial| u64::try_from(serial) == Ok(lease.serial));
-        Ok(if is_stopped { Wish::Stop } else { Wish::GoOn })
+        Ok(if is_stopped { StopRequest::Stop } else { StopRequest::GoOn })
     }
 
     pub fn end_lease(&mut self, lease: &Lease) -> Result<()> {

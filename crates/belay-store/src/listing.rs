@@ -5,19 +5,19 @@ use belay_core::model::Status;
 use belay_core::outside::Host;
 use serde::{Deserialize, Serialize};
 
-use crate::attachments::Shelf;
+use crate::attachments::AttachmentKind;
+use crate::cipher::SecretCipher;
 use crate::dialect::{Cell, cells};
 use crate::error::Result;
 use crate::stacks::{COLUMNS, StackRecord, place_key, read_record};
 use crate::store::Store;
-use crate::vault::Vault;
 
 #[derive(Clone, Debug)]
-pub struct Listed {
+pub struct ListedStack {
     pub record: StackRecord,
     pub is_protected: bool,
     /// A server owes it a destroy.
-    pub is_condemned: bool,
+    pub delete_requested: bool,
     pub drift: Option<DriftSummary>,
 }
 
@@ -31,9 +31,9 @@ pub struct DriftSummary {
 
 /// The last stack of a page.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Bookmark(Timestamp, String);
+pub struct PageCursor(Timestamp, String);
 
-pub struct Selection<'a> {
+pub struct StackFilter<'a> {
     pub place: &'a Place,
     /// Also the stacks that use no AWS, and so are in no account.
     pub with_unplaced: bool,
@@ -41,20 +41,20 @@ pub struct Selection<'a> {
     pub with_deleted: bool,
     /// Empty for any.
     pub statuses: &'a [Status],
-    pub after: Option<&'a Bookmark>,
+    pub after: Option<&'a PageCursor>,
     pub most: usize,
 }
 
-impl Listed {
-    pub fn bookmark(&self) -> Bookmark {
-        Bookmark(self.record.stack.created, self.record.key.0.clone())
+impl ListedStack {
+    pub fn cursor(&self) -> PageCursor {
+        PageCursor(self.record.stack.created, self.record.key.0.clone())
     }
 }
 
 impl Store {
     /// Newest first.
-    pub fn list(&self, selection: &Selection<'_>, host: &dyn Host) -> Result<Vec<Listed>> {
-        let Selection { place, with_unplaced, name, with_deleted, statuses, after, most } = *selection;
+    pub fn list(&self, selection: &StackFilter<'_>, host: &dyn Host) -> Result<Vec<ListedStack>> {
+        let StackFilter { place, with_unplaced, name, with_deleted, statuses, after, most } = *selection;
         let place = place_key(Some(place));
         let mut parameters = cells![&place, if with_unplaced { "" } else { &place }].to_vec();
         let mut filter = String::from(if with_deleted { "" } else { " AND deleted = 0" });
@@ -65,12 +65,12 @@ impl Store {
         if let Some(name) = name {
             parameters.push(Cell::Text(name));
             filter += " AND name = $3";
-        } else if let Some(Bookmark(created, id)) = after {
+        } else if let Some(PageCursor(created, id)) = after {
             parameters.extend(cells![*created, id]);
             filter += " AND (created, id) < ($3, $4)";
         }
-        let [protection, deletion, drift] = [Shelf::Protection, Shelf::Deletion, Shelf::Drift].map(|shelf| {
-            format!("(SELECT a.body FROM attachments a WHERE a.shelf = '{}' AND a.stack = stacks.id AND a.name = '')", shelf.name())
+        let [protection, deletion, drift] = [AttachmentKind::Protection, AttachmentKind::Deletion, AttachmentKind::Drift].map(|kind| {
+            format!("(SELECT a.body FROM attachments a WHERE a.shelf = '{}' AND a.stack = stacks.id AND a.name = '')", kind.name())
         });
         let sql = format!(
             "SELECT {COLUMNS}, {protection}, {deletion}, {drift} FROM stacks
@@ -79,11 +79,14 @@ impl Store {
         self.read(|tx| {
             let now = tx.db.now()?;
             tx.rows(&sql, &parameters, |row| {
-                Ok(Listed {
+                Ok(ListedStack {
                     record: read_record(row, now, host)?,
                     is_protected: row.maybe_text(5).is_some(),
-                    is_condemned: row.maybe_text(6).is_some(),
-                    drift: row.maybe_text(7).map(|body| Vault::peek("a stack's drift", body)).transpose()?,
+                    delete_requested: row.maybe_text(6).is_some(),
+                    drift: row
+                        .maybe_text(7)
+                        .map(|body| SecretCipher::peek("a stack's drift", body))
+                        .transpose()?,
                 })
             })
         })

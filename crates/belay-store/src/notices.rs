@@ -5,10 +5,10 @@ use belay_core::ids::{OperationId, Timestamp};
 use belay_core::model::Recipient;
 use belay_core::outside::{Host, Owner};
 
+use crate::cipher::SecretCipher;
 use crate::dialect::{Row, cells};
 use crate::error::Result;
 use crate::store::{Store, Tx, plain};
-use crate::vault::Vault;
 
 pub(crate) const RECIPIENT: &str = "a notification's recipient";
 /// How long a process that took a notice has to itself, unless it is seen to die.
@@ -56,12 +56,12 @@ impl Store {
 
 impl Tx<'_> {
     fn free_notices(&mut self, stack: Option<&str>, host: &dyn Host) -> Result<Vec<Notice>> {
-        let (now, vault) = (self.db.now()?, self.vault);
+        let (now, cipher) = (self.db.now()?, self.cipher);
         let sql = "SELECT id, stack_name, recipient, body, owner, held_until, time FROM notices
             WHERE stack_name = COALESCE($1, stack_name) ORDER BY time, id";
         let read = |row: Row<'_>| {
             let owner: Option<Owner> =
-                row.maybe_text(4).map(|owner| Vault::peek("a notification", owner)).transpose()?;
+                row.maybe_text(4).map(|owner| SecretCipher::peek("a notification", owner)).transpose()?;
             if Timestamp(row.integer(5)?) > now && owner.is_some_and(|owner| !host.is_dead(&owner)) {
                 return Ok(None);
             }
@@ -71,7 +71,7 @@ impl Tx<'_> {
                 id,
                 stack,
                 time: Timestamp(row.integer(6)?),
-                recipient: vault.open(RECIPIENT, row.text(2)?)?,
+                recipient: cipher.open(RECIPIENT, row.text(2)?)?,
                 body,
             }))
         };
@@ -87,7 +87,7 @@ impl Tx<'_> {
     ) -> Result<()> {
         let now = self.db.now()?;
         for (index, recipient) in recipients.iter().enumerate() {
-            let (id, recipient) = (format!("{operation}-{index}"), self.vault.seal(RECIPIENT, recipient)?);
+            let (id, recipient) = (format!("{operation}-{index}"), self.cipher.seal(RECIPIENT, recipient)?);
             let sql =
                 "INSERT INTO notices (id, stack_name, time, recipient, body) VALUES ($1, $2, $3, $4, $5)";
             self.db.execute(sql, cells![&id, stack, now, &recipient, body])?;

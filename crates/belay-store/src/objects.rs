@@ -2,20 +2,20 @@
 
 use belay_core::ids::{Digest, Place};
 use belay_core::machine::OrphanView;
-use belay_core::model::{Object, Realm, Standing};
+use belay_core::model::{Lifecycle, Namespace, Object};
 
+use crate::cipher::SecretCipher;
 use crate::dialect::{Cell, Row, cells};
 use crate::error::Result;
 use crate::stacks::{StackKey, StackRecord, place_key};
 use crate::store::{Store, Tx, plain};
-use crate::vault::Vault;
 
 /// For rows written outside any operation. Serials start at 1.
 pub(crate) const NO_OPERATION: u64 = 0;
 
 /// The place of an object that only its stack knows, which is wherever that stack is.
 const WITH_ITS_STACK: &str = "stack";
-const BEQUEATHED: &str = "stack = $1 AND gone = 0 AND place IN ('', $2, $3)";
+const INHERITED: &str = "stack = $1 AND gone = 0 AND place IN ('', $2, $3)";
 
 fn own_place(earlier: &StackRecord, place: Option<&Place>) -> Option<&'static str> {
     earlier.stack.place.as_ref().is_none_or(|home| Some(home) == place).then_some(WITH_ITS_STACK)
@@ -29,7 +29,7 @@ impl Store {
     /// A stack's objects, with their secrets masked.
     pub fn objects(&self, key: &StackKey) -> Result<Vec<Object>> {
         let sql = "SELECT id, body, superseded FROM objects WHERE stack = $1 AND gone = 0";
-        self.read(|tx| tx.rows(sql, cells![&key.0], |row| read_object(row, Vault::peek)))
+        self.read(|tx| tx.rows(sql, cells![&key.0], |row| read_object(row, SecretCipher::peek)))
     }
 
     /// The stacks that have a thing with this physical id in service. It reads every object.
@@ -39,8 +39,8 @@ impl Store {
         let sql =
             "SELECT id, body, superseded, stack FROM objects WHERE gone = 0 AND body LIKE $1 ESCAPE '!'";
         let read = |row: Row<'_>| {
-            let object = read_object(row, Vault::peek)?;
-            let has_it = object.standing == Standing::Bound
+            let object = read_object(row, SecretCipher::peek)?;
+            let has_it = object.lifecycle == Lifecycle::Bound
                 && object.physical_id().is_some_and(|id| id == physical_id);
             Ok(has_it.then_some(StackKey(row.text(3)?.to_owned())))
         };
@@ -51,7 +51,7 @@ impl Store {
     pub fn orphans(&self) -> Result<Vec<(StackKey, OrphanView)>> {
         let sql = "SELECT stack, orphan FROM objects WHERE orphan IS NOT NULL AND superseded = 0";
         let read = |row: Row<'_>| {
-            Ok((StackKey(row.text(0)?.to_owned()), Vault::peek("an orphan's entry", row.text(1)?)?))
+            Ok((StackKey(row.text(0)?.to_owned()), SecretCipher::peek("an orphan's entry", row.text(1)?)?))
         };
         let rows: Vec<(StackKey, Vec<OrphanView>)> = self.read(|tx| tx.rows(sql, &[], read))?;
         let mut orphans: Vec<_> = rows
@@ -89,7 +89,7 @@ impl Store {
                 WHERE stack = $1 AND claim = $2 AND gone = 0 AND open_serial IS NULL";
             let twins = tx.read_objects(sql, cells![&key.0, stray.claim.as_ref().map(Digest::as_str)])?;
             let is_same = |twin: &Object| {
-                twin.standing == Standing::Bound
+                twin.lifecycle == Lifecycle::Bound
                     && twin.marker() == stray.marker()
                     && twin.spec.inputs.same_as(&stray.spec.inputs)
             };
@@ -108,8 +108,8 @@ fn read_object(row: Row<'_>, open: impl Fn(&str, &str) -> Result<Object>) -> Res
 
 impl Tx<'_> {
     fn read_objects(&mut self, sql: &str, parameters: &[Cell<'_>]) -> Result<Vec<Object>> {
-        let vault = self.vault;
-        self.rows(sql, parameters, |row| read_object(row, |context, text| vault.open(context, text)))
+        let cipher = self.cipher;
+        self.rows(sql, parameters, |row| read_object(row, |context, text| cipher.open(context, text)))
     }
 
     /// A stack's objects as they are, or as they were before the operation `before` touched them.
@@ -120,14 +120,14 @@ impl Tx<'_> {
     }
 
     /// The orphans that an earlier life leaves to a new one at `place`.
-    pub fn bequest(&mut self, earlier: &StackRecord, place: Option<&Place>) -> Result<Vec<Object>> {
-        let sql = format!("SELECT id, body, superseded FROM objects WHERE {BEQUEATHED}");
+    pub fn inherited_orphans(&mut self, earlier: &StackRecord, place: Option<&Place>) -> Result<Vec<Object>> {
+        let sql = format!("SELECT id, body, superseded FROM objects WHERE {INHERITED}");
         self.read_objects(&sql, cells![&earlier.key.0, &place_key(place), own_place(earlier, place)])
     }
 
     pub fn inherit(&mut self, heir: &StackKey, earlier: &StackRecord, place: Option<&Place>) -> Result<()> {
         let sql = format!(
-            "UPDATE objects SET stack = $4, touched_in = $5 WHERE {BEQUEATHED}
+            "UPDATE objects SET stack = $4, touched_in = $5 WHERE {INHERITED}
             AND id NOT IN (SELECT id FROM objects WHERE stack = $4)"
         );
         let (from, own) = (&earlier.key.0, own_place(earlier, place));
@@ -139,16 +139,16 @@ impl Tx<'_> {
             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
             ON CONFLICT (stack, id) DO UPDATE SET claim = $4, gone = $6, orphan = $7, touched_in = $8, body = $9,
                 base = CASE WHEN objects.touched_in = $8 THEN objects.base ELSE objects.body END";
-        let body = self.vault.seal(&context(object.id.as_str()), object)?;
-        let gone = object.standing == Standing::Gone;
+        let body = self.cipher.seal(&context(object.id.as_str()), object)?;
+        let gone = object.lifecycle == Lifecycle::Gone;
         let orphan = Some(OrphanView::of(name, object))
             .filter(|views| !gone && !views.is_empty())
             .as_ref()
             .map(plain)
             .transpose()?;
-        let place = match &object.realm {
-            Realm::Stack(_) => WITH_ITS_STACK.to_owned(),
-            realm => place_key(realm.place()),
+        let place = match &object.namespace {
+            Namespace::Stack(_) => WITH_ITS_STACK.to_owned(),
+            namespace => place_key(namespace.place()),
         };
         let claim = object.claim.as_ref().map(Digest::as_str);
         let (id, superseded) = (object.id.as_str(), object.superseded);
@@ -158,7 +158,7 @@ impl Tx<'_> {
         )?;
 
         // This stack could make the thing only because any other's was gone.
-        let is_shared = !matches!(object.realm, Realm::Record | Realm::Stack(_));
+        let is_shared = !matches!(object.namespace, Namespace::Record | Namespace::Stack(_));
         if is_shared && claim.is_some() && object.is_in_use() && !superseded {
             let sql =
                 "UPDATE objects SET superseded = $3 WHERE claim = $1 AND stack <> $2 AND superseded <> 1";

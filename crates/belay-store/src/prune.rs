@@ -4,11 +4,11 @@ use belay_core::ids::Timestamp;
 use belay_core::model::TaskKind;
 use belay_core::outside::Host;
 
-use crate::attachments::Shelf;
+use crate::attachments::AttachmentKind;
 use crate::dialect::cells;
 use crate::error::Result;
 use crate::history::HistoryEntry;
-use crate::stacks::{StackRecord, Work};
+use crate::stacks::{LeaseState, StackRecord};
 use crate::store::{Store, Tx};
 
 #[derive(Debug, Default, serde::Serialize)]
@@ -28,7 +28,7 @@ impl Store {
                 tx.db.lock(&stack.name)?;
                 let record = tx.stack_record(&key, host)?;
                 // What is unfinished may need any of it.
-                let is_at_rest = record.work == Work::Idle
+                let is_at_rest = record.work == LeaseState::Idle
                     && record.stack.pending.is_none()
                     && record.stack.serial == stack.serial;
                 if is_at_rest { tx.prune(&record, &history, cutoff, &mut pruned) } else { Ok(()) }
@@ -81,9 +81,14 @@ impl Tx<'_> {
         let sql = "UPDATE operations SET origin = NULL, body = NULL WHERE stack = $1 AND serial <= $2 AND serial < $3";
         self.db.execute(sql, cells![key, last.serial, deployed.map_or(0, |entry| entry.serial)])?;
         // A change set from before that operation has run, or is obsolete.
-        for shelf in [Shelf::ChangeSet, Shelf::ChangeSetPlan, Shelf::Signal, Shelf::Detection] {
+        for kind in [
+            AttachmentKind::ChangeSet,
+            AttachmentKind::ChangeSetPlan,
+            AttachmentKind::Signal,
+            AttachmentKind::Detection,
+        ] {
             let sql = "DELETE FROM attachments WHERE shelf = $1 AND stack = $2 AND time < $3";
-            self.db.execute(sql, cells![shelf.name(), key, last.started])?;
+            self.db.execute(sql, cells![kind.name(), key, last.started])?;
         }
         Ok(())
     }

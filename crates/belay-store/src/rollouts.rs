@@ -6,13 +6,14 @@ use belay_core::ids::{Digest, OperationId, Timestamp};
 use belay_core::model::parse_stack_id;
 use belay_core::outside::{Host, Owner};
 use belay_core::sets::{
-    Action, Errand, Finding, Instance, Phase, Rollout, RolloutStatus, Spot, StackSet, Target, TargetState,
+    Instance, InstanceKey, Rollout, RolloutAction, RolloutPhase, RolloutSpec, RolloutStatus, StackSet,
+    Target, TargetReport, TargetState,
 };
 
+use crate::cipher::SecretCipher;
 use crate::dialect::{Row, cells};
 use crate::error::{Error, Result};
 use crate::store::{Store, Tx, plain};
-use crate::vault::Vault;
 
 pub(crate) const ROLLOUT: &str = "a stack set's operation";
 pub(crate) const TARGET: &str = "a stack set operation's target";
@@ -21,19 +22,19 @@ const HELD: &str =
     "stack_set = $1 AND number = $2 AND account = $3 AND region = $4 AND worker = $5 AND state = 'RUNNING'";
 const LONGEST_STEM: usize = 128 - "StackSet--".len() - 36;
 
-pub struct Launch {
+pub struct NewRollout {
     pub rollout: Rollout,
-    pub errand: Errand,
+    pub rollout_spec: RolloutSpec,
     pub targets: Vec<Target>,
 }
 
 /// One worker's turn on an operation.
-pub struct Turn<'a> {
+pub struct WorkerPoll<'a> {
     pub set: &'a str,
     pub number: u64,
     /// Known to no other worker.
     pub worker: &'a str,
-    pub findings: &'a [(Spot, Finding)],
+    pub findings: &'a [(InstanceKey, TargetReport)],
     /// How many more targets it can take.
     pub room: usize,
     /// Whether to renew its claims, and take over those of workers that are gone.
@@ -44,11 +45,11 @@ pub struct Turn<'a> {
 
 /// A worker's hold on one target. Once another worker has the target, nothing can begin under it.
 #[derive(Clone)]
-pub struct Claim {
+pub struct TargetClaim {
     pub set: String,
     pub number: u64,
     pub worker: String,
-    pub spot: Spot,
+    pub instance_key: InstanceKey,
 }
 
 pub struct Advance {
@@ -62,7 +63,7 @@ pub struct Advance {
 impl Store {
     /// Records the set, which must be one version on, with its operations, their results and their
     /// instances, in one write. An operation queues behind any that is open.
-    pub fn launch(&self, set: &StackSet, launches: &[Launch]) -> Result<()> {
+    pub fn launch(&self, set: &StackSet, launches: &[NewRollout]) -> Result<()> {
         self.write(|tx| {
             let first = launches.first().map_or(set.version, |launch| launch.rollout.number);
             tx.replace_set(&StackSet { version: first, ..set.clone() })?;
@@ -99,18 +100,24 @@ impl Store {
         self.read(|tx| tx.open_rollouts(set))
     }
 
-    pub fn errand(&self, rollout: &Rollout) -> Result<Errand> {
-        self.read(|tx| tx.errand(rollout))
+    pub fn rollout_spec(&self, rollout: &Rollout) -> Result<RolloutSpec> {
+        self.read(|tx| tx.rollout_spec(rollout))
     }
 
     /// By account and region, from after `after`.
-    pub fn targets(&self, rollout: &Rollout, after: Option<&Spot>, most: usize) -> Result<Vec<Target>> {
+    pub fn targets(
+        &self,
+        rollout: &Rollout,
+        after: Option<&InstanceKey>,
+        most: usize,
+    ) -> Result<Vec<Target>> {
         let sql = format!(
             "SELECT body FROM targets WHERE stack_set = $1 AND number = $2 AND (account, region) > ($3, $4)
             ORDER BY account, region LIMIT {}",
             most.min(i32::MAX as usize)
         );
-        let (account, region) = after.map_or(("", ""), |spot| (&spot.account, &spot.region));
+        let (account, region) =
+            after.map_or(("", ""), |instance_key| (&instance_key.account, &instance_key.region));
         self.read(|tx| tx.opened(TARGET, &sql, cells![&rollout.set, rollout.number, account, region]))
     }
 
@@ -129,7 +136,7 @@ impl Store {
     }
 
     /// Takes in a worker's findings, and gives it more to do.
-    pub fn advance(&self, turn: &Turn<'_>, host: &dyn Host) -> Result<Advance> {
+    pub fn advance(&self, turn: &WorkerPoll<'_>, host: &dyn Host) -> Result<Advance> {
         self.write_shared(|tx| {
             // A worker that only looks for more to do passes over a set that another is at.
             let only_looks = turn.findings.is_empty() && !turn.patrols && !turn.is_in_doubt;
@@ -168,9 +175,12 @@ impl Store {
 }
 
 impl Tx<'_> {
-    pub fn check_claim(&mut self, Claim { set, number, worker, spot }: &Claim) -> Result<()> {
+    pub fn check_claim(
+        &mut self,
+        TargetClaim { set, number, worker, instance_key }: &TargetClaim,
+    ) -> Result<()> {
         let sql = format!("SELECT 1 FROM targets WHERE {HELD}{}", self.db.for_update(false));
-        self.row(&sql, cells![set, *number, &spot.account, &spot.region, worker], |_| Ok(()))?
+        self.row(&sql, cells![set, *number, &instance_key.account, &instance_key.region, worker], |_| Ok(()))?
             .ok_or(Error::Fenced)
     }
 
@@ -188,7 +198,7 @@ impl Tx<'_> {
         self.opened(ROLLOUT, sql, cells![set])
     }
 
-    fn errand(&mut self, rollout: &Rollout) -> Result<Errand> {
+    fn rollout_spec(&mut self, rollout: &Rollout) -> Result<RolloutSpec> {
         let sql = "SELECT body FROM errands WHERE stack_set = $1 AND number = $2";
         let found = self.opened(ROLLOUT, sql, cells![&rollout.set, rollout.number])?.pop();
         found.ok_or_else(|| Error::damaged(ROLLOUT, "its definition is missing"))
@@ -197,7 +207,7 @@ impl Tx<'_> {
     fn put_rollout(&mut self, rollout: &Rollout) -> Result<()> {
         let sql = "INSERT INTO rollouts VALUES ($1, $2, $3, $4, $5)
             ON CONFLICT (stack_set, number) DO UPDATE SET is_open = $4, body = $5";
-        let body = self.vault.seal(ROLLOUT, rollout)?;
+        let body = self.cipher.seal(ROLLOUT, rollout)?;
         self.db
             .execute(sql, cells![&rollout.set, rollout.number, &rollout.id, rollout.is_open(), &body])
             .map(drop)
@@ -206,8 +216,8 @@ impl Tx<'_> {
     fn put_target(&mut self, rollout: &Rollout, target: &Target) -> Result<()> {
         let sql = "INSERT INTO targets (stack_set, number, account, region, state, body) VALUES ($1, $2, $3, $4, $5, $6)
             ON CONFLICT (stack_set, number, account, region) DO UPDATE SET state = $5, body = $6";
-        let (Spot { account, region }, state, body) =
-            (&target.spot, target.state.to_string(), self.vault.seal(TARGET, target)?);
+        let (InstanceKey { account, region }, state, body) =
+            (&target.instance_key, target.state.to_string(), self.cipher.seal(TARGET, target)?);
         self.db.execute(sql, cells![&rollout.set, rollout.number, account, region, &state, &body]).map(drop)
     }
 
@@ -216,17 +226,21 @@ impl Tx<'_> {
         self.opened(TARGET, sql, cells![&rollout.set, rollout.number, &state.to_string()])
     }
 
-    fn launch(&mut self, set: &StackSet, Launch { rollout, errand, targets }: &Launch) -> Result<()> {
+    fn launch(
+        &mut self,
+        set: &StackSet,
+        NewRollout { rollout, rollout_spec, targets }: &NewRollout,
+    ) -> Result<()> {
         let mut rollout = rollout.clone();
-        let spots: BTreeSet<_> = targets
+        let instance_keys: BTreeSet<_> = targets
             .iter()
-            .map(|target| (target.spot.account.as_str(), target.spot.region.as_str()))
+            .map(|target| (target.instance_key.account.as_str(), target.instance_key.region.as_str()))
             .collect();
         for other in self.open_rollouts(Some(&set.id))? {
             rollout.status = RolloutStatus::Queued;
             let sql = "SELECT account, region FROM targets WHERE stack_set = $1 AND number = $2";
             let shared = self.rows(sql, cells![&set.id, other.number], |row| {
-                Ok(spots.contains(&(row.text(0)?, row.text(1)?)))
+                Ok(instance_keys.contains(&(row.text(0)?, row.text(1)?)))
             })?;
             if !set.is_managed || rollout.redefines || other.redefines || shared.contains(&true) {
                 rollout.after.push(other.number);
@@ -238,24 +252,24 @@ impl Tx<'_> {
             {
                 return Err(Error::Stale(format!("{id} has joined another stack set")));
             }
-            let (mut target, Spot { account, region }) = (target.clone(), &target.spot);
+            let (mut target, InstanceKey { account, region }) = (target.clone(), &target.instance_key);
             let fresh_name = || {
                 let id = Digest::of(&[&set.id, &rollout.number.to_string(), account, region]).as_uuid();
                 format!("StackSet-{}-{id}", set.name.get(..LONGEST_STEM).unwrap_or(&set.name))
             };
             let mut instance = rollout.enlist(
                 &mut target,
-                self.instance(&set.id, &Spot { account: account.clone(), region: region.clone() })?,
+                self.instance(&set.id, &InstanceKey { account: account.clone(), region: region.clone() })?,
                 fresh_name,
             );
             if let Some((name, _)) = target.stack_id.as_deref().and_then(parse_stack_id) {
                 (instance.stack_name, instance.stack_id) = (name.to_owned(), target.stack_id.clone());
                 instance.edition = None;
             }
-            self.put_instance(&set.id, &target.spot, Some(&instance))?;
+            self.put_instance(&set.id, &target.instance_key, Some(&instance))?;
             self.put_target(&rollout, &target)?;
         }
-        let body = self.vault.seal(ROLLOUT, errand)?;
+        let body = self.cipher.seal(ROLLOUT, rollout_spec)?;
         self.db.execute("INSERT INTO errands VALUES ($1, $2, $3)", cells![&set.id, rollout.number, &body])?;
         self.put_rollout(&rollout)
     }
@@ -267,22 +281,22 @@ impl Tx<'_> {
         mut target: Target,
         change: impl FnOnce(&mut Rollout, &mut Target, &mut Option<Instance>),
     ) -> Result<()> {
-        let mut instance = self.instance(&advance.rollout.set, &target.spot)?;
+        let mut instance = self.instance(&advance.rollout.set, &target.instance_key)?;
         change(&mut advance.rollout, &mut target, &mut instance);
-        self.put_instance(&advance.rollout.set, &target.spot, instance.as_ref())?;
+        self.put_instance(&advance.rollout.set, &target.instance_key, instance.as_ref())?;
         self.put_target(&advance.rollout, &target)?;
         advance.moved.push(target);
         Ok(())
     }
 
     /// A finding about a target that another worker has taken over is dropped.
-    fn take_in(&mut self, advance: &mut Advance, turn: &Turn<'_>, host: &dyn Host) -> Result<()> {
+    fn take_in(&mut self, advance: &mut Advance, turn: &WorkerPoll<'_>, host: &dyn Host) -> Result<()> {
         let sql = format!("SELECT body FROM targets WHERE {HELD}");
-        for (spot, finding) in turn.findings {
+        for (instance_key, finding) in turn.findings {
             for target in self.opened(
                 TARGET,
                 &sql,
-                cells![turn.set, turn.number, &spot.account, &spot.region, turn.worker],
+                cells![turn.set, turn.number, &instance_key.account, &instance_key.region, turn.worker],
             )? {
                 self.shift(advance, target, |rollout, target, instance| {
                     rollout.settle(target, instance, finding.clone(), host.now())
@@ -292,8 +306,8 @@ impl Tx<'_> {
         Ok(())
     }
 
-    fn patrol(&mut self, advance: &mut Advance, turn: &Turn<'_>, host: &dyn Host) -> Result<()> {
-        let (now, until, vault) = (self.db.now()?, self.expiry()?, self.vault);
+    fn patrol(&mut self, advance: &mut Advance, turn: &WorkerPoll<'_>, host: &dyn Host) -> Result<()> {
+        let (now, until, cipher) = (self.db.now()?, self.expiry()?, self.cipher);
         let running = "stack_set = $1 AND number = $2 AND state = 'RUNNING'";
         self.db.execute(
             &format!("UPDATE targets SET lease_until = $4 WHERE {running} AND worker = $3"),
@@ -301,8 +315,8 @@ impl Tx<'_> {
         )?;
         let abandoned = |row: Row<'_>| {
             let is_held = Timestamp(row.integer(2)?) > now
-                && !host.is_dead(&Vault::peek::<Owner>(TARGET, row.text(1)?)?);
-            (!is_held).then(|| vault.open::<Target>(TARGET, row.text(0)?)).transpose()
+                && !host.is_dead(&SecretCipher::peek::<Owner>(TARGET, row.text(1)?)?);
+            (!is_held).then(|| cipher.open::<Target>(TARGET, row.text(0)?)).transpose()
         };
         let sql = format!("SELECT body, owner, lease_until FROM targets WHERE {running} AND worker <> $3");
         for target in self
@@ -311,20 +325,28 @@ impl Tx<'_> {
             .flatten()
             .take(turn.room)
         {
-            self.hold(turn, &target.spot, host)?;
+            self.hold(turn, &target.instance_key, host)?;
             advance.claims.push(target);
         }
         Ok(())
     }
 
-    fn hold(&mut self, turn: &Turn<'_>, spot: &Spot, host: &dyn Host) -> Result<()> {
+    fn hold(&mut self, turn: &WorkerPoll<'_>, instance_key: &InstanceKey, host: &dyn Host) -> Result<()> {
         let sql = "UPDATE targets SET worker = $5, owner = $6, lease_until = $7
             WHERE stack_set = $1 AND number = $2 AND account = $3 AND region = $4";
         let (owner, until) = (plain(&host.owner())?, self.expiry()?);
         self.db
             .execute(
                 sql,
-                cells![turn.set, turn.number, &spot.account, &spot.region, turn.worker, &owner, until],
+                cells![
+                    turn.set,
+                    turn.number,
+                    &instance_key.account,
+                    &instance_key.region,
+                    turn.worker,
+                    &owner,
+                    until
+                ],
             )
             .map(drop)
     }
@@ -338,7 +360,7 @@ impl Tx<'_> {
                 })?;
             }
         }
-        if advance.rollout.is_idle() && advance.rollout.phase == Phase::Preparing {
+        if advance.rollout.is_idle() && advance.rollout.phase == RolloutPhase::Preparing {
             advance.rollout.judge();
             for state in [TargetState::Prepared, TargetState::Failed] {
                 for target in self.targets_in(&advance.rollout, state)? {
@@ -351,22 +373,25 @@ impl Tx<'_> {
 
     fn close(&mut self, rollout: &mut Rollout) -> Result<()> {
         rollout.close(self.db.now()?);
-        let (errand, mut set) = (self.errand(rollout)?, self.set_by_id(&rollout.set)?);
+        let (rollout_spec, mut set) = (self.rollout_spec(rollout)?, self.set_by_id(&rollout.set)?);
         let id = OperationId::new(Digest::of(&[&set.id, &rollout.id]).as_str());
-        self.owe(&id, &set.name, &errand.policy.recipients, &rollout.notice(&set.name))?;
-        match errand.previous {
+        self.owe(&id, &set.name, &rollout_spec.policy.recipients, &rollout.notice(&set.name))?;
+        match rollout_spec.previous {
             Some(previous)
-                if rollout.phase == Phase::RollingBack && set.definition.edition == rollout.edition =>
+                if rollout.phase == RolloutPhase::RollingBack
+                    && set.definition.edition == rollout.edition =>
             {
                 set.definition = previous
             }
-            _ if rollout.action == Action::DetectDrift => set.survey = Some(rollout.survey.clone()),
+            _ if rollout.action == RolloutAction::DetectDrift => {
+                set.drift_counts = Some(rollout.drift_counts.clone())
+            }
             _ => return Ok(()),
         }
         self.put_set(&StackSet { version: set.version + 1, ..set })
     }
 
-    fn hand_out(&mut self, advance: &mut Advance, turn: &Turn<'_>, host: &dyn Host) -> Result<()> {
+    fn hand_out(&mut self, advance: &mut Advance, turn: &WorkerPoll<'_>, host: &dyn Host) -> Result<()> {
         let starts = advance.rollout.pace().ok().filter(|_| advance.rollout.is_open()).unwrap_or_default();
         let regions: Vec<_> =
             advance.rollout.regions.iter().map(|tally| tally.region.clone()).zip(starts).collect();
@@ -382,7 +407,7 @@ impl Tx<'_> {
             {
                 let stack_id = self.stack_for(&advance.rollout, &target, host)?;
                 target.stack_id.clone_from(&stack_id);
-                self.hold(turn, &target.spot, host)?;
+                self.hold(turn, &target.instance_key, host)?;
                 self.shift(advance, target, |rollout, target, instance| {
                     instance.iter_mut().for_each(|instance| instance.stack_id.clone_from(&stack_id));
                     rollout.claim(target, instance);
@@ -395,8 +420,8 @@ impl Tx<'_> {
 
     /// The ARN of the stack that a target works on. One that is yet to be made has it from now on.
     fn stack_for(&mut self, rollout: &Rollout, target: &Target, host: &dyn Host) -> Result<Option<String>> {
-        let Some(instance) = self.instance(&rollout.set, &target.spot)? else { return Ok(None) };
-        if !matches!(rollout.action, Action::Create | Action::Update)
+        let Some(instance) = self.instance(&rollout.set, &target.instance_key)? else { return Ok(None) };
+        if !matches!(rollout.action, RolloutAction::Create | RolloutAction::Update)
             || rollout.is_following_verdict()
             || target.is_suspended
         {
@@ -406,7 +431,7 @@ impl Tx<'_> {
         if lives.iter().any(|life| !life.stack.is_spent() && Some(life.stack.id(None)) == instance.stack_id) {
             return Ok(instance.stack_id);
         }
-        let (Spot { account, region }, name) = (&target.spot, &instance.stack_name);
+        let (InstanceKey { account, region }, name) = (&target.instance_key, &instance.stack_name);
         let lineage = Digest::of(&[name, account, region, &rollout.number.to_string()]).as_uuid();
         Ok(Some(format!(
             "arn:{}:cloudformation:{region}:{account}:stack/{name}/{lineage}",

@@ -2,12 +2,12 @@
 
 use belay_core::outside::Host;
 
+use crate::cipher::SecretCipher;
 use crate::dialect::{Access, Cell, cells};
 use crate::error::{Error, Result};
-use crate::stacks::Work;
+use crate::stacks::LeaseState;
 use crate::store::Store;
-use crate::tables::{Owned, TABLES, Whole};
-use crate::vault::Vault;
+use crate::tables::{OwnedCell, TABLES, TableRow};
 use crate::{access_keys, backend, exports, journal, notices, objects, rollouts, sets, stacks, transfer};
 
 enum Sealing {
@@ -16,12 +16,12 @@ enum Sealing {
     Whole(String),
 }
 
-fn sealing(row: &Whole<'_>, column: &str) -> Option<Sealing> {
+fn sealing(row: &TableRow<'_>, column: &str) -> Option<Sealing> {
     let context = match (row.table.name, column) {
         ("stacks", "body") => stacks::STACK,
         ("objects", "body" | "base") => &objects::context(row.text("id")),
         ("revisions", "body") => stacks::REVISION,
-        ("operations", "origin") if *row.get("body") == Owned::Null => transfer::STATE,
+        ("operations", "origin") if *row.get("body") == OwnedCell::Null => transfer::STATE,
         ("operations", "origin" | "body") => journal::OPERATION,
         ("journal", "entry") => journal::JOURNAL,
         ("exports", "value" | "next") => exports::EXPORT,
@@ -43,13 +43,13 @@ fn sealing(row: &Whole<'_>, column: &str) -> Option<Sealing> {
 impl Store {
     /// Gives the number of records that it rewrote. From then on this `Store`, like every other
     /// that has the old key, can neither read a secret nor write one.
-    pub fn rotate_key(&self, next: &Vault, host: &dyn Host) -> Result<usize> {
+    pub fn rotate_key(&self, next: &SecretCipher, host: &dyn Host) -> Result<usize> {
         self.check_key()?;
-        let (vault, new_id) = (self.vault(), next.load(None)?);
-        let old_id = format!("\"{}:", vault.key_id().unwrap_or_default());
+        let (cipher, new_id) = (self.cipher(), next.load(None)?);
+        let old_id = format!("\"{}:", cipher.key_id().unwrap_or_default());
         self.transact(Access::Write, |tx| {
             if let Some(busy) =
-                tx.open_stacks(host)?.into_iter().find(|record| matches!(record.work, Work::Running(_)))
+                tx.open_stacks(host)?.into_iter().find(|record| matches!(record.work, LeaseState::Running(_)))
             {
                 return busy.require_idle().map(|()| 0);
             }
@@ -60,12 +60,12 @@ impl Store {
                         let resealed = match (row.text(column), sealing(&row, column)) {
                             ("", _) => continue,
                             (text, Some(Sealing::Whole(context))) => {
-                                next.seal_whole(&context, &vault.open_whole(&context, text)?)?
+                                next.seal_whole(&context, &cipher.open_whole(&context, text)?)?
                             }
-                            (text, Some(Sealing::Within(context))) if Vault::is_sealed(text) => {
-                                vault.reseal(&context, text, next)?
+                            (text, Some(Sealing::Within(context))) if SecretCipher::is_sealed(text) => {
+                                cipher.reseal(&context, text, next)?
                             }
-                            (text, None) if Vault::is_sealed(text) && text.contains(&old_id) => {
+                            (text, None) if SecretCipher::is_sealed(text) && text.contains(&old_id) => {
                                 return Err(Error::Conflict(format!(
                                     "{}.{column} holds a secret that belay cannot encrypt anew",
                                     table.name

@@ -1,7 +1,7 @@
 //! Stack sets and their instances.
 
 use belay_core::ids::Place;
-use belay_core::sets::{Instance, Spot, StackSet};
+use belay_core::sets::{Instance, InstanceKey, StackSet};
 use serde::de::DeserializeOwned;
 
 use crate::dialect::{Cell, cells};
@@ -48,17 +48,18 @@ impl Store {
     }
 
     /// By account and region, from after `after`.
-    pub fn instances(&self, set: &str, after: Option<&Spot>, most: usize) -> Result<Vec<Instance>> {
+    pub fn instances(&self, set: &str, after: Option<&InstanceKey>, most: usize) -> Result<Vec<Instance>> {
         let sql = format!(
             "SELECT body FROM instances WHERE stack_set = $1 AND (account, region) > ($2, $3) ORDER BY account, region LIMIT {}",
             most.min(i32::MAX as usize)
         );
-        let (account, region) = after.map_or(("", ""), |spot| (&spot.account, &spot.region));
+        let (account, region) =
+            after.map_or(("", ""), |instance_key| (&instance_key.account, &instance_key.region));
         self.read(|tx| tx.opened(INSTANCE, &sql, cells![set, account, region]))
     }
 
-    pub fn instance(&self, set: &str, spot: &Spot) -> Result<Option<Instance>> {
-        self.read(|tx| tx.instance(set, spot))
+    pub fn instance(&self, set: &str, instance_key: &InstanceKey) -> Result<Option<Instance>> {
+        self.read(|tx| tx.instance(set, instance_key))
     }
 
     pub fn set_regions(&self, set: &str) -> Result<Vec<String>> {
@@ -97,8 +98,8 @@ impl Tx<'_> {
         sql: &str,
         parameters: &[Cell<'_>],
     ) -> Result<Vec<T>> {
-        let vault = self.vault;
-        self.rows(sql, parameters, |row| vault.open(what, row.text(0)?))
+        let cipher = self.cipher;
+        self.rows(sql, parameters, |row| cipher.open(what, row.text(0)?))
     }
 
     pub fn set_by_id(&mut self, id: &str) -> Result<StackSet> {
@@ -116,7 +117,7 @@ impl Tx<'_> {
     pub fn put_set(&mut self, set: &StackSet) -> Result<()> {
         let sql = "INSERT INTO stack_sets VALUES ($1, $2, $3, $4, $5, $6)
             ON CONFLICT (id) DO UPDATE SET deleted = $4, automatic = $5, body = $6";
-        let (home, body) = (place_key(Some(&set.home)), self.vault.seal(SET, set)?);
+        let (home, body) = (place_key(Some(&set.home)), self.cipher.seal(SET, set)?);
         let is_automatic = set.auto.as_ref().is_some_and(|auto| auto.is_enabled);
         self.db.execute(sql, cells![&set.id, &home, &set.name, set.is_deleted, is_automatic, &body]).map(drop)
     }
@@ -127,22 +128,30 @@ impl Tx<'_> {
         })
     }
 
-    pub fn instance(&mut self, set: &str, spot: &Spot) -> Result<Option<Instance>> {
+    pub fn instance(&mut self, set: &str, instance_key: &InstanceKey) -> Result<Option<Instance>> {
         let sql = "SELECT body FROM instances WHERE stack_set = $1 AND account = $2 AND region = $3";
-        Ok(self.opened(INSTANCE, sql, cells![set, &spot.account, &spot.region])?.pop())
+        Ok(self.opened(INSTANCE, sql, cells![set, &instance_key.account, &instance_key.region])?.pop())
     }
 
     /// `None` removes it.
-    pub fn put_instance(&mut self, set: &str, spot: &Spot, instance: Option<&Instance>) -> Result<()> {
+    pub fn put_instance(
+        &mut self,
+        set: &str,
+        instance_key: &InstanceKey,
+        instance: Option<&Instance>,
+    ) -> Result<()> {
         let Some(instance) = instance else {
             let sql = "DELETE FROM instances WHERE stack_set = $1 AND account = $2 AND region = $3";
-            return self.db.execute(sql, cells![set, &spot.account, &spot.region]).map(drop);
+            return self.db.execute(sql, cells![set, &instance_key.account, &instance_key.region]).map(drop);
         };
         let sql = "INSERT INTO instances VALUES ($1, $2, $3, $4, $5)
             ON CONFLICT (stack_set, account, region) DO UPDATE SET stack_id = $4, body = $5";
-        let body = self.vault.seal(INSTANCE, instance)?;
+        let body = self.cipher.seal(INSTANCE, instance)?;
         self.db
-            .execute(sql, cells![set, &spot.account, &spot.region, instance.stack_id.as_ref(), &body])
+            .execute(
+                sql,
+                cells![set, &instance_key.account, &instance_key.region, instance.stack_id.as_ref(), &body],
+            )
             .map(drop)
     }
 }

@@ -7,10 +7,10 @@ use belay_core::model::{Object, Revision, Stack};
 use belay_core::outside::{Host, Owner};
 use serde::{Deserialize, Serialize};
 
+use crate::cipher::SecretCipher;
 use crate::dialect::{Cell, Row, cells};
 use crate::error::{Error, Result};
 use crate::store::{Store, Tx};
-use crate::vault::Vault;
 
 pub(crate) const STACK: &str = "a stack's record";
 pub(crate) const REVISION: &str = "a revision";
@@ -24,11 +24,11 @@ pub struct StackKey(pub(crate) String);
 pub struct StackRecord {
     pub key: StackKey,
     pub stack: Stack,
-    pub work: Work,
+    pub work: LeaseState,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Work {
+pub enum LeaseState {
     Idle,
     Running(Owner),
     /// An operation is open, and its owner is dead or has let its lease run out.
@@ -37,7 +37,7 @@ pub enum Work {
 
 /// The state that a plan was made from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Basis {
+pub struct StackVersion {
     pub lineage: Lineage,
     pub serial: u64,
 }
@@ -46,7 +46,7 @@ pub struct Basis {
 #[derive(Default)]
 pub struct Snapshot {
     /// Of the latest life under this name, even a deleted one.
-    pub basis: Option<Basis>,
+    pub basis: Option<StackVersion>,
     /// These two are `None` if a deployment would start a new life.
     pub key: Option<StackKey>,
     pub stack: Option<Stack>,
@@ -56,21 +56,21 @@ pub struct Snapshot {
 }
 
 impl StackRecord {
-    pub fn basis(&self) -> Basis {
-        Basis { lineage: self.stack.lineage.clone(), serial: self.stack.serial }
+    pub fn basis(&self) -> StackVersion {
+        StackVersion { lineage: self.stack.lineage.clone(), serial: self.stack.serial }
     }
 
     /// The host that has to come back for its operation to go on.
     pub fn awaited_host(&self) -> Option<&str> {
-        self.stack.host.as_deref().filter(|_| self.work == Work::Interrupted)
+        self.stack.host.as_deref().filter(|_| self.work == LeaseState::Interrupted)
     }
 
     pub(crate) fn require_idle(&self) -> Result<()> {
         let stack = self.stack.name.clone();
         match &self.work {
-            Work::Idle => Ok(()),
-            Work::Running(owner) => Err(Error::Busy { stack, owner: owner.clone() }),
-            Work::Interrupted => Err(Error::Interrupted { stack }),
+            LeaseState::Idle => Ok(()),
+            LeaseState::Running(owner) => Err(Error::Busy { stack, owner: owner.clone() }),
+            LeaseState::Interrupted => Err(Error::Interrupted { stack }),
         }
     }
 }
@@ -89,7 +89,7 @@ impl Store {
         Ok(self
             .read(|tx| tx.open_stacks(host))?
             .into_iter()
-            .filter(|record| record.work == Work::Interrupted)
+            .filter(|record| record.work == LeaseState::Interrupted)
             .collect())
     }
 
@@ -106,7 +106,7 @@ impl Store {
                 (snapshot.key, snapshot.stack) = (Some(record.key.clone()), Some(stack));
             }
             for earlier in earlier(&lives, place) {
-                snapshot.objects.extend(tx.bequest(earlier, place)?);
+                snapshot.objects.extend(tx.inherited_orphans(earlier, place)?);
             }
             Ok(snapshot)
         })
@@ -147,13 +147,19 @@ pub(crate) fn earlier<'a>(lives: &'a [StackRecord], place: Option<&Place>) -> Ve
 pub(crate) const COLUMNS: &str = "id, body, open_serial, owner, lease_until";
 
 pub(crate) fn read_record(row: Row<'_>, now: Timestamp, host: &dyn Host) -> Result<StackRecord> {
-    let owner: Option<Owner> = row.maybe_text(3).map(|owner| Vault::peek(STACK, owner)).transpose()?;
+    let owner: Option<Owner> = row.maybe_text(3).map(|owner| SecretCipher::peek(STACK, owner)).transpose()?;
     let work = match (row.maybe_integer(2), owner) {
-        (None, _) => Work::Idle,
-        (_, Some(owner)) if Timestamp(row.integer(4)?) > now && !host.is_dead(&owner) => Work::Running(owner),
-        _ => Work::Interrupted,
+        (None, _) => LeaseState::Idle,
+        (_, Some(owner)) if Timestamp(row.integer(4)?) > now && !host.is_dead(&owner) => {
+            LeaseState::Running(owner)
+        }
+        _ => LeaseState::Interrupted,
     };
-    Ok(StackRecord { key: StackKey(row.text(0)?.to_owned()), stack: Vault::peek(STACK, row.text(1)?)?, work })
+    Ok(StackRecord {
+        key: StackKey(row.text(0)?.to_owned()),
+        stack: SecretCipher::peek(STACK, row.text(1)?)?,
+        work,
+    })
 }
 
 pub(crate) fn place_key(place: Option<&Place>) -> String {
@@ -190,9 +196,9 @@ impl Tx<'_> {
 
     /// The stack with its secrets.
     pub fn stack(&mut self, key: &StackKey) -> Result<Stack> {
-        let vault = self.vault;
+        let cipher = self.cipher;
         let stack = self.row("SELECT body FROM stacks WHERE id = $1", cells![&key.0], |row| {
-            vault.open(STACK, row.text(0)?)
+            cipher.open(STACK, row.text(0)?)
         })?;
         stack.ok_or_else(|| Error::damaged(STACK, "it is missing"))
     }
@@ -202,7 +208,7 @@ impl Tx<'_> {
             VALUES ($1, $2, $3, (SELECT COALESCE(MAX(life), 0) + 1 FROM stacks WHERE name = $2), $4, $5, $6, $7)
             ON CONFLICT (id) DO UPDATE SET place = $3, deleted = $4, body = $5, created = $6, status = $7";
         let status = stack.status.to_string();
-        let (place, body) = (place_key(stack.place.as_ref()), self.vault.seal(STACK, stack)?);
+        let (place, body) = (place_key(stack.place.as_ref()), self.cipher.seal(STACK, stack)?);
         self.db
             .execute(
                 sql,
@@ -212,8 +218,8 @@ impl Tx<'_> {
     }
 
     pub fn revision(&mut self, key: &StackKey, serial: u64) -> Result<Option<Revision>> {
-        let (sql, vault) = ("SELECT body FROM revisions WHERE stack = $1 AND serial = $2", self.vault);
-        self.row(sql, cells![&key.0, serial], |row| vault.open(REVISION, row.text(0)?))
+        let (sql, cipher) = ("SELECT body FROM revisions WHERE stack = $1 AND serial = $2", self.cipher);
+        self.row(sql, cells![&key.0, serial], |row| cipher.open(REVISION, row.text(0)?))
     }
 
     pub fn revision_in_force(&mut self, key: &StackKey, stack: &Stack) -> Result<Option<Arc<Revision>>> {
@@ -224,7 +230,7 @@ impl Tx<'_> {
     }
 
     pub fn put_revision(&mut self, key: &StackKey, revision: &Revision) -> Result<()> {
-        let body = self.vault.seal(REVISION, revision)?;
+        let body = self.cipher.seal(REVISION, revision)?;
         self.db
             .execute("INSERT INTO revisions VALUES ($1, $2, $3)", cells![&key.0, revision.serial, &body])
             .map(drop)

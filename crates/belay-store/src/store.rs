@@ -4,28 +4,28 @@ use std::sync::Mutex;
 
 use serde::Serialize;
 
+use crate::cipher::SecretCipher;
 use crate::dialect::{Access, Cell, Dialect, Row, cells};
 use crate::error::{Error, Result};
 use crate::migrations::MIGRATIONS;
 use crate::pool::Pool;
-use crate::vault::Vault;
 
 pub struct Store {
     pool: Pool,
     /// A process that is paused keeps others waiting once for each place that it has in their line.
     sole_writer: Mutex<()>,
-    vault: Vault,
+    cipher: SecretCipher,
 }
 
 pub(crate) struct Tx<'a> {
     pub db: &'a mut dyn Dialect,
-    pub vault: &'a Vault,
+    pub cipher: &'a SecretCipher,
 }
 
 impl Store {
     /// Brings the tables up to date. A store written by a newer belay is refused unchanged.
-    pub fn open(dialect: Box<dyn Dialect>, vault: Vault) -> Result<Store> {
-        let store = Store { pool: Pool::new(dialect), sole_writer: Mutex::new(()), vault };
+    pub fn open(dialect: Box<dyn Dialect>, cipher: SecretCipher) -> Result<Store> {
+        let store = Store { pool: Pool::new(dialect), sole_writer: Mutex::new(()), cipher };
         if !store.read(outstanding)?.is_empty() {
             store.write(|tx| {
                 // Asked again, since another process may have got here first.
@@ -35,21 +35,21 @@ impl Store {
             })?;
         }
         if let Some(key_id) = store.read(|tx| tx.key_id())? {
-            store.vault.expect(&key_id);
+            store.cipher.expect(&key_id);
         }
         Ok(store)
     }
 
     /// For files that hold secrets under this store's key.
-    pub fn vault(&self) -> &Vault {
-        &self.vault
+    pub fn cipher(&self) -> &SecretCipher {
+        &self.cipher
     }
 
     /// Fails unless the key is at hand and is this store's. A store that has none yet takes it.
     pub fn check_key(&self) -> Result<()> {
         let recorded = self.read(|tx| tx.key_id())?;
-        recorded.iter().for_each(|key_id| self.vault.expect(key_id));
-        self.vault.load(recorded.as_deref())?;
+        recorded.iter().for_each(|key_id| self.cipher.expect(key_id));
+        self.cipher.load(recorded.as_deref())?;
         if recorded.is_some() { Ok(()) } else { self.write(|_| Ok(())) }
     }
 
@@ -71,9 +71,9 @@ impl Store {
         access: Access,
         work: impl FnOnce(&mut Tx<'_>) -> Result<T>,
     ) -> Result<T> {
-        let seals = self.vault.seals();
+        let seals = self.cipher.seals();
         let (answer, key_id) = self.transact(access, |tx| Ok((work(tx)?, tx.record_key(seals)?)))?;
-        key_id.iter().for_each(|key_id| self.vault.expect(key_id));
+        key_id.iter().for_each(|key_id| self.cipher.expect(key_id));
         Ok(answer)
     }
 
@@ -84,7 +84,7 @@ impl Store {
     ) -> Result<T> {
         let _turn = (access == Access::Write).then(|| self.sole_writer.lock());
         let mut dialect = self.pool.borrow();
-        let mut tx = Tx { db: dialect.dialect(), vault: &self.vault };
+        let mut tx = Tx { db: dialect.dialect(), cipher: &self.cipher };
         // Whatever an earlier failure left open must not be committed along with this.
         tx.db.rollback()?;
         tx.db.begin(access)?;
@@ -128,8 +128,9 @@ impl Tx<'_> {
     /// Notes which key the secrets are under, so that no second key is ever mixed in, as by a
     /// process that was running when the key was rotated. `seals` is the vault's count from before.
     fn record_key(&mut self, seals: u64) -> Result<Option<String>> {
-        let is_unrecorded = self.vault.is_unrecorded();
-        let Some(ours) = self.vault.key_id().filter(|_| is_unrecorded || self.vault.seals() != seals) else {
+        let is_unrecorded = self.cipher.is_unrecorded();
+        let Some(ours) = self.cipher.key_id().filter(|_| is_unrecorded || self.cipher.seals() != seals)
+        else {
             return Ok(None);
         };
         if is_unrecorded {

@@ -43,16 +43,16 @@ pub(crate) const TABLES: &[Table] = &[
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Owned {
+pub(crate) enum OwnedCell {
     Null,
     Integer(i64),
     Text(String),
 }
 
 /// One row of a table.
-pub(crate) struct Whole<'t> {
+pub(crate) struct TableRow<'t> {
     pub table: &'t Table,
-    pub cells: Vec<Owned>,
+    pub cells: Vec<OwnedCell>,
 }
 
 impl Table {
@@ -89,12 +89,12 @@ fn marks(count: usize) -> String {
     (1..=count).map(|number| format!("${number}")).collect::<Vec<_>>().join(", ")
 }
 
-impl Whole<'_> {
+impl TableRow<'_> {
     pub fn all(&self) -> Vec<Cell<'_>> {
         let borrow = self.cells.iter().map(|cell| match cell {
-            Owned::Null => Cell::Null,
-            Owned::Integer(number) => Cell::Integer(*number),
-            Owned::Text(text) => Cell::Text(text),
+            OwnedCell::Null => Cell::Null,
+            OwnedCell::Integer(number) => Cell::Integer(*number),
+            OwnedCell::Text(text) => Cell::Text(text),
         });
         borrow.collect()
     }
@@ -103,23 +103,23 @@ impl Whole<'_> {
         self.all().into_iter().take(self.table.key_columns).collect()
     }
 
-    pub fn get(&self, column: &str) -> &Owned {
+    pub fn get(&self, column: &str) -> &OwnedCell {
         self.table
             .columns()
             .zip(&self.cells)
             .find(|(name, _)| *name == column)
-            .map_or(&Owned::Null, |(_, cell)| cell)
+            .map_or(&OwnedCell::Null, |(_, cell)| cell)
     }
 
     pub fn text(&self, column: &str) -> &str {
-        if let Owned::Text(text) = self.get(column) { text } else { "" }
+        if let OwnedCell::Text(text) = self.get(column) { text } else { "" }
     }
 
     pub fn integer(&self, column: &str) -> i64 {
-        if let Owned::Integer(number) = self.get(column) { *number } else { 0 }
+        if let OwnedCell::Integer(number) = self.get(column) { *number } else { 0 }
     }
 
-    pub fn set(&mut self, column: &str, value: Owned) {
+    pub fn set(&mut self, column: &str, value: OwnedCell) {
         self.table
             .columns()
             .zip(&mut self.cells)
@@ -133,9 +133,9 @@ impl Tx<'_> {
     pub fn each_row<'t>(
         &mut self,
         table: &'t Table,
-        mut each: impl FnMut(&mut Self, Whole<'t>) -> Result<()>,
+        mut each: impl FnMut(&mut Self, TableRow<'t>) -> Result<()>,
     ) -> Result<()> {
-        let (key, mut last) = (table.list(table.key_columns), None::<Whole<'_>>);
+        let (key, mut last) = (table.list(table.key_columns), None::<TableRow<'_>>);
         loop {
             let filter = last
                 .as_ref()
@@ -145,16 +145,16 @@ impl Tx<'_> {
                 table.list(usize::MAX),
                 table.name
             );
-            let page = self.rows(&sql, &last.as_ref().map(Whole::key).unwrap_or_default(), |row| {
+            let page = self.rows(&sql, &last.as_ref().map(TableRow::key).unwrap_or_default(), |row| {
                 let own = |cell: &Cell<'_>| match *cell {
-                    Cell::Null => Owned::Null,
-                    Cell::Integer(number) => Owned::Integer(number),
-                    Cell::Text(text) => Owned::Text(text.to_owned()),
+                    Cell::Null => OwnedCell::Null,
+                    Cell::Integer(number) => OwnedCell::Integer(number),
+                    Cell::Text(text) => OwnedCell::Text(text.to_owned()),
                 };
-                Ok(Whole { table, cells: row.0.iter().map(own).collect() })
+                Ok(TableRow { table, cells: row.0.iter().map(own).collect() })
             })?;
             let Some(end) = page.last() else { return Ok(()) };
-            last = Some(Whole { table, cells: end.cells[..table.key_columns].to_vec() });
+            last = Some(TableRow { table, cells: end.cells[..table.key_columns].to_vec() });
             page.into_iter().try_for_each(|row| each(self, row))?;
         }
     }
@@ -165,12 +165,13 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::{KeySource, Sqlite, Store, Vault};
+    use crate::{KeySource, SecretCipher, Sqlite, Store};
 
     #[test]
     fn no_table_or_column_of_the_migrations_is_missing() {
         let store =
-            Store::open(Box::new(Sqlite::in_memory().unwrap()), Vault::new(KeySource::Missing)).unwrap();
+            Store::open(Box::new(Sqlite::in_memory().unwrap()), SecretCipher::new(KeySource::Missing))
+                .unwrap();
         let sql = "SELECT t.name, c.name, c.pk FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type = 'table'";
         let real = store
             .read(|tx| {

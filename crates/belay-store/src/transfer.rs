@@ -4,22 +4,22 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use belay_core::ids::{Lineage, OperationId, Place, Timestamp};
-use belay_core::machine::Verdict;
+use belay_core::machine::OperationResult;
 use belay_core::model::Bindings;
 use belay_core::model::{
-    Failure, Fate, Goal, Object, OrphanReason, Outputs, Parent, Pending, Revision, Stack, Standing, Status,
-    TaskKind,
+    DesiredState, Disposition, Failure, Lifecycle, Object, OrphanReason, Outputs, Parent, Pending, Revision,
+    Stack, Status, TaskKind,
 };
 use belay_core::outside::Host;
 use serde::{Deserialize, Serialize};
 
+use crate::cipher::SecretCipher;
 use crate::dialect::cells;
 use crate::error::{Error, Result};
 use crate::history::HistoryEntry;
 use crate::objects::NO_OPERATION;
 use crate::stacks::{StackKey, StackRecord};
 use crate::store::{Store, Tx};
-use crate::vault::Vault;
 
 pub(crate) const STATE: &str = "the state file";
 const VERSION: i64 = 1;
@@ -43,7 +43,8 @@ pub struct StateFile {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     parent: Option<Parent>,
     outputs: Outputs,
-    goal: Option<Arc<Goal>>,
+    #[serde(rename = "goal")]
+    desired: Option<Arc<DesiredState>>,
     bindings: Bindings,
     pub objects: Vec<Object>,
 }
@@ -60,22 +61,22 @@ pub struct Pushed {
 
 impl StateFile {
     /// Indented JSON, with the secrets encrypted.
-    pub fn write(&self, vault: &Vault) -> Result<String> {
+    pub fn write(&self, cipher: &SecretCipher) -> Result<String> {
         let json: serde_json::Value =
-            serde_json::from_str(&vault.seal(STATE, self)?).map_err(|e| Error::damaged(STATE, e))?;
+            serde_json::from_str(&cipher.seal(STATE, self)?).map_err(|e| Error::damaged(STATE, e))?;
         Ok(format!("{json:#}"))
     }
 
-    pub fn read(text: &str, vault: &Vault) -> Result<StateFile> {
+    pub fn read(text: &str, cipher: &SecretCipher) -> Result<StateFile> {
         #[derive(Deserialize)]
         struct Versioned {
             version: i64,
         }
-        let Versioned { version } = Vault::peek(STATE, text)?;
+        let Versioned { version } = SecretCipher::peek(STATE, text)?;
         if version > VERSION {
             return Err(Error::Newer { found: version, known: VERSION });
         }
-        let mut file: StateFile = vault.open(STATE, text)?;
+        let mut file: StateFile = cipher.open(STATE, text)?;
         file.lineage.take_if(|lineage| lineage.as_str().is_empty());
         file.objects.sort_by(|a, b| a.id.cmp(&b.id));
         file.check().map_err(|problem| Error::damaged(STATE, problem))?;
@@ -93,16 +94,18 @@ impl StateFile {
         let is_spent = matches!(self.status, Status::DeleteComplete | Status::RollbackComplete);
         let (mut ids, mut bound) = (HashSet::new(), HashSet::new());
         for object in &self.objects {
-            let problem = match object.standing {
+            let problem = match object.lifecycle {
                 _ if !ids.insert(&object.id) => "is listed twice",
-                _ if object.realm.place().is_some_and(|place| Some(place) != self.place.as_ref()) => {
+                _ if object.namespace.place().is_some_and(|place| Some(place) != self.place.as_ref()) => {
                     "is not in the stack's account and region"
                 }
-                Standing::Bound if !bound.insert(object.logical_id()) => "shares its logical id with another",
-                standing if is_spent && standing != Standing::Left => {
+                Lifecycle::Bound if !bound.insert(object.logical_id()) => {
+                    "shares its logical id with another"
+                }
+                lifecycle if is_spent && lifecycle != Lifecycle::Left => {
                     "is in a stack whose status says that it is empty"
                 }
-                Standing::Left if object.orphan.is_none() => "is in neither the stack nor the orphan list",
+                Lifecycle::Left if object.orphan.is_none() => "is in neither the stack nor the orphan list",
                 _ => continue,
             };
             return Err(format!("the object {} ({}) {problem}", object.id, object.logical_id()));
@@ -138,7 +141,7 @@ impl Store {
     /// The state that the push with this serial overwrote.
     pub fn overwritten(&self, key: &StackKey, serial: u64) -> Result<Option<StateFile>> {
         let sql = "SELECT origin FROM operations WHERE stack = $1 AND serial = $2 AND body IS NULL AND origin IS NOT NULL";
-        self.read(|tx| tx.row(sql, cells![&key.0, serial], |row| self.vault().open(STATE, row.text(0)?)))
+        self.read(|tx| tx.row(sql, cells![&key.0, serial], |row| self.cipher().open(STATE, row.text(0)?)))
     }
 
     /// Makes `file` the state of the stack `name`. A new stack whose file has no lineage gets `lineage`.
@@ -174,27 +177,27 @@ impl Store {
                 serial,
                 place: file.place.clone().or_else(|| stored.as_ref()?.place.clone()),
                 status: file.status,
-                revision: file.goal.as_ref().map(|_| serial),
+                revision: file.desired.as_ref().map(|_| serial),
                 outputs: file.outputs.clone(),
                 pending: file.pending,
                 cause: file.cause.clone(),
                 changed: now,
                 parent: file.parent.clone(),
-                profile: file.goal.as_ref().map(|goal| goal.profile()).unwrap_or_default(),
+                profile: file.desired.as_ref().map(|desired| desired.profile()).unwrap_or_default(),
                 ..Stack::new(name.to_owned(), lineage.clone(), file.created)
             };
             tx.put_stack(&key, &stack)?;
             tx.publish_exports(&key, &stack)?;
             tx.release_imports(&key, &stack)?;
-            if let Some(goal) = file.goal.clone() {
-                for import in goal.imports.clone() {
+            if let Some(desired) = file.desired.clone() {
+                for import in desired.imports.clone() {
                     // The stack that exports it may be pushed later, or never.
                     match tx.record_imports(&key, stack.place.as_ref(), &stack.root_id(), &[import].into()) {
                         Ok(()) | Err(Error::Stale(_)) => {}
                         Err(error) => return Err(error),
                     }
                 }
-                tx.put_revision(&key, &Revision { serial, goal, bindings: file.bindings.clone() })?;
+                tx.put_revision(&key, &Revision { serial, desired, bindings: file.bindings.clone() })?;
             }
             let summary = HistoryEntry {
                 operation: id,
@@ -203,13 +206,13 @@ impl Store {
                 kind: TaskKind::Push,
                 started: now,
                 ended: Some(now),
-                verdict: Some(Verdict::Succeeded),
+                verdict: Some(OperationResult::Succeeded),
                 status: Some(stack.status),
                 revision: stack.revision,
                 cause: None,
                 request: Default::default(),
             };
-            let origin = stored.as_ref().map(|stored| tx.vault.seal(STATE, stored)).transpose()?;
+            let origin = stored.as_ref().map(|stored| tx.cipher.seal(STATE, stored)).transpose()?;
             tx.record_operation(&key, &summary, origin.as_deref(), None)?;
             // What earlier lives retained may be the very things that the file holds.
             for earlier in lives.iter().filter(|record| record.stack.is_deleted() && record.key != key) {
@@ -239,7 +242,7 @@ impl Tx<'_> {
         objects.sort_by(|a, b| a.id.cmp(&b.id));
         let Stack { name, lineage, serial, place, status, outputs, pending, cause, created, parent, .. } =
             stack;
-        let goal = revision.as_ref().map(|revision| revision.goal.clone());
+        let desired = revision.as_ref().map(|revision| revision.desired.clone());
         let bindings = revision.map_or_else(Bindings::new, |revision| revision.bindings.clone());
         let lineage = Some(lineage);
         Ok(StateFile {
@@ -254,7 +257,7 @@ impl Tx<'_> {
             created,
             parent,
             outputs,
-            goal,
+            desired,
             bindings,
             objects,
         })
@@ -281,13 +284,14 @@ impl Tx<'_> {
         }
         let kept: HashSet<_> = file.objects.iter().map(|object| &object.id).collect();
         for mut object in old.into_iter().filter(|object| !kept.contains(&object.id)) {
-            if object.standing != Standing::Left {
+            if object.lifecycle != Lifecycle::Left {
                 pushed.dropped.push(object.logical_id().to_owned());
                 // It may be in service, so only a sweep of retained objects deletes it.
-                let is_doomed = object.standing == Standing::Leaving(Fate::Delete) || !object.is_whole();
+                let is_doomed =
+                    object.lifecycle == Lifecycle::Leaving(Disposition::Delete) || !object.is_whole();
                 let reason = if is_doomed { OrphanReason::DeleteFailed } else { OrphanReason::Retained };
                 object.list_as_orphan(reason, "a pushed state dropped it", now);
-                (object.standing, object.adoption) = (Standing::Left, None);
+                (object.lifecycle, object.adoption) = (Lifecycle::Left, None);
             }
             self.put_object(key, name, NO_OPERATION, &object)?;
         }

@@ -1,13 +1,13 @@
 //! Reads and checks CloudFormation templates. No I/O lives here.
 //!
-//! bytes ─[`decode`]▶ text ─[`Template::parse`]▶ tree with spans ─[`Template::bind`]▶ [`Blueprint`]
+//! bytes ─[`decode`]▶ text ─[`Template::parse`]▶ tree with spans ─[`Template::bind`]▶ [`BoundTemplate`]
 //!
 //! Binding expands the transforms, and folds in everything that is known before a deployment. What is
 //! left of each expression refers only to resources, and [`Expr::evaluate`] finishes it once they exist.
 
 mod arguments;
 mod bind;
-mod blueprint;
+mod bound_template;
 mod decode;
 mod diagnostic;
 mod dynamic;
@@ -30,7 +30,7 @@ mod value;
 
 pub use arguments::{Arguments, Pseudo};
 pub use bind::Binding;
-pub use blueprint::{Blueprint, Origin, Output, Resource, Retention};
+pub use bound_template::{BoundTemplate, Origin, Output, Resource, Retention};
 pub use decode::decode;
 pub use diagnostic::{Diagnostic, Kind, Severity, Span};
 pub use dynamic::{has_dynamic_reference, resolve_dynamic_references};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::Value;
-use belay_core::provider::{Facts, Fault, Found, Observed, Ownership, Problem, Provider, Scope};
+use belay_core::provider::{Fault, Found, Observed, Ownership, Problem, Provider, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -231,8 +231,8 @@ impl<H: PolicyHolder> Kind for Attached<H> {
 
     const HONOURED: &[&str] = &[DOCUMENT, H::HOLDERS];
 
-    fn facts() -> Facts {
-        Facts { attachment: true, overlaps: true, ..Facts::new(H::TYPE, Scope::Region) }
+    fn traits() -> TypeTraits {
+        TypeTraits { attachment: true, overlaps: true, ..TypeTraits::new(H::TYPE, Scope::Region) }
     }
 
     fn check(inputs: &Value) -> Vec<Problem> {

@@ -10,7 +10,7 @@ use aws_credential_types::provider::ProvideCredentials;
 use aws_smithy_types::error::display::DisplayErrorContext;
 use belay_core::Value;
 use belay_core::ids::Place;
-use belay_core::outside::Visit;
+use belay_core::outside::AssumeTarget;
 use belay_core::provider::Fault;
 use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, OnceCell};
@@ -55,8 +55,8 @@ impl Connection {
     }
 
     /// These credentials in another region, or under a role that they assume.
-    pub(crate) fn visit(self: &Arc<Connection>, visit: &Visit) -> Connection {
-        let Visit { region, role_arn } = visit.clone();
+    pub(crate) fn visit(self: &Arc<Connection>, visit: &AssumeTarget) -> Connection {
+        let AssumeTarget { region, role_arn } = visit.clone();
         Connection::new(Settings { region, role_arn, ..self.settings.clone() }, Origin::Other(self.clone()))
     }
 

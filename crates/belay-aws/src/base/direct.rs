@@ -7,8 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::provider::{
-    Action, Context, Facts, Fault, Found, Journaled, NameSeed, Observed, Outcome, Problem, Provider, Rules,
-    Subject,
+    Action, Context, Fault, Found, Journaled, NameSeed, Observed, Outcome, Problem, Provider, Rules, Subject,
+    TypeTraits,
 };
 use belay_schema::Schema;
 use serde::de::DeserializeOwned;
@@ -63,7 +63,7 @@ pub fn parse<T: DeserializeOwned>(value: &Value) -> Result<T> {
 
 pub struct Direct<L> {
     connection: Arc<Connection>,
-    facts: Facts,
+    facts: TypeTraits,
     lifecycle: PhantomData<L>,
 }
 
@@ -71,7 +71,7 @@ impl<L: Lifecycle> Direct<L> {
     pub fn provider(connection: &Arc<Connection>) -> Arc<dyn Provider> {
         Arc::new(Direct::<L> {
             connection: connection.clone(),
-            facts: L::Kind::facts(),
+            facts: L::Kind::traits(),
             lifecycle: PhantomData,
         })
     }
@@ -129,7 +129,7 @@ impl<L: Lifecycle> Direct<L> {
 }
 
 impl<L: Lifecycle> Rules for Direct<L> {
-    fn facts(&self) -> &Facts {
+    fn traits(&self) -> &TypeTraits {
         &self.facts
     }
 

@@ -123,7 +123,7 @@ pub trait Handler: Kind {
 
     /// Every type with tags has its own.
     async fn retag(_s: &Session<'_, Self::Client>, _thing: &Observed, _diff: &TagDiff) -> Result<()> {
-        Err(Failure::permanent(format!("{} takes no tags", Self::facts().type_name)))
+        Err(Failure::permanent(format!("{} takes no tags", Self::traits().type_name)))
     }
 
     /// Asks for the thing's deletion, and accepts that it may just have gone. It need not wait.

@@ -1,7 +1,7 @@
 //! What the planner needs to know about a type.
 
 use belay_core::Value;
-use belay_core::provider::{Facts, NameSeed, Observed, Problem};
+use belay_core::provider::{NameSeed, Observed, Problem, TypeTraits};
 
 use super::service::Service;
 
@@ -13,7 +13,7 @@ pub trait Kind: Send + Sync + 'static {
     /// is under it, and `A.B` for that part alone. Lists add no step to a path.
     const HONOURED: &[&str];
 
-    fn facts() -> Facts;
+    fn traits() -> TypeTraits;
 
     /// Problems beyond unhonoured properties and reserved tags.
     fn check(_inputs: &Value) -> Vec<Problem> {
@@ -25,7 +25,7 @@ pub trait Kind: Send + Sync + 'static {
     }
 
     fn identity(inputs: &Value) -> Option<Value> {
-        inputs.get(Self::facts().name_property?).cloned()
+        inputs.get(Self::traits().name_property?).cloned()
     }
 
     fn replacing(_old: &Value, _new: &Value) -> Vec<String> {

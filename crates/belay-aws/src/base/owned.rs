@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::Value;
-use belay_core::provider::{Fault, FaultKind, Found, Marks, Note, Observed, Ownership, Provider};
+use belay_core::provider::{Fault, FaultKind, Found, Note, Observed, Ownership, OwnershipTags, Provider};
 use serde_json::Value as Json;
 
 use super::change::Change;
@@ -118,7 +118,7 @@ impl<H: Handler> Lifecycle for Owned<H> {
         match target.ours(target.find().await?).await? {
             Some(seen) => target.converge(&seen, update).await.map(Some),
             // A thing with tags does not go with what it is attached to, so it is simply gone.
-            None if update.repair && H::facts().attachment && !Target::<H>::TAGGED => {
+            None if update.repair && H::traits().attachment && !Target::<H>::TAGGED => {
                 target.reattach(update.to).await.map(Some)
             }
             None => Ok(None),
@@ -183,7 +183,7 @@ impl<'a, H: Handler> Target<'a, H> {
             return Err(Failure::permanent(format!("`{typed}` is not in {}, where the stack is", s.place)));
         }
         let mut inputs = s.subject.inputs.clone();
-        if let (Some(name), Value::Map(map)) = (H::facts().name_property, &mut inputs) {
+        if let (Some(name), Value::Map(map)) = (H::traits().name_property, &mut inputs) {
             map.entry(name.to_owned()).or_insert_with(|| typed.into());
         }
         let props = sketch(&inputs).map_or_else(|| parse(&inputs), Ok)?;
@@ -249,7 +249,7 @@ impl<'a, H: Handler> Target<'a, H> {
             }
             // Another object could take the name only after ours had gone.
             Some((Ownership::Marked(marks), _)) if marks.is_another_object(&self.s.subject.marks) => {
-                let Marks { stack, logical_id, .. } = marks;
+                let OwnershipTags { stack, logical_id, .. } = marks;
                 self.s.cx.note(Note::Message(format!(
                     "it is gone, and `{logical_id}` of the stack `{stack}` has its name now"
                 )));
@@ -271,7 +271,7 @@ impl<'a, H: Handler> Target<'a, H> {
 
     fn leave_alone(&self, ownership: &Ownership, seen: &Seen<H::State>) -> Failure {
         self.s.settle(false);
-        let name = H::facts().name_property.and_then(|property| self.s.subject.inputs.get(property));
+        let name = H::traits().name_property.and_then(|property| self.s.subject.inputs.get(property));
         let name = name.unwrap_or(&seen.observed.physical_id).to_string();
         Fault::not_ours(&name, ownership).into()
     }

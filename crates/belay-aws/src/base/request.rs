@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use belay_core::provider::{Context, Fault, Patience, Wait};
+use belay_core::provider::{BackoffKind, Context, Fault, Wait};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::Instant;
@@ -61,7 +61,7 @@ impl<'a, T: Send + 'a> Request<'a, T> {
     /// Sends it again while the service refuses it in a way that `passes` with time.
     /// `what` completes "gave up waiting for ...".
     pub fn retry_while(mut self, passes: Passes, limit: Duration, what: &str) -> Self {
-        self.passing.push((passes, Wait::new(Patience::Retry, limit, what)));
+        self.passing.push((passes, Wait::new(BackoffKind::Retry, limit, what)));
         self
     }
 
@@ -104,8 +104,8 @@ impl<'a, T: Send + 'a> Request<'a, T> {
 
     async fn send(mut self) -> Result<T> {
         let mut throttled = Wait::for_throttling(THROTTLED_FOR);
-        let mut failing = Wait::new(Patience::Throttled, FAILING_FOR, "an answer");
-        let mut unreachable = Wait::new(Patience::Throttled, UNREACHABLE_FOR, "a connection");
+        let mut failing = Wait::new(BackoffKind::Throttled, FAILING_FOR, "an answer");
+        let mut unreachable = Wait::new(BackoffKind::Throttled, UNREACHABLE_FOR, "a connection");
         let mut last_contact = Instant::now();
         loop {
             let pass = OptionFuture::from(self.limiter.map(Limiter::admit)).await;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use belay_core::ids::Place;
-use belay_core::provider::{Context, Fault, Observed, Outcome, Ownership, Patience, Subject, Wait};
+use belay_core::provider::{BackoffKind, Context, Fault, Observed, Outcome, Ownership, Subject, Wait};
 
 use super::connection::Connection;
 use super::failure::{Failure, Result};
@@ -87,7 +87,7 @@ impl<'a, C: Service> Session<'a, C> {
 
     /// The pauses of a loop that waits for something. `what` completes "gave up waiting for ...".
     pub fn poll(&self, limit: Duration, what: &str) -> Poll<'a> {
-        Poll { cx: self.cx, wait: Wait::new(Patience::Poll, limit, what), looks: 1 }
+        Poll { cx: self.cx, wait: Wait::new(BackoffKind::Poll, limit, what), looks: 1 }
     }
 
     /// The pauses of a loop that doubts what it sees, since reads lag: see [`Poll::again`].

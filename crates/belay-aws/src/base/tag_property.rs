@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use belay_core::Value;
-use belay_core::provider::{Marks, Problem};
+use belay_core::provider::{OwnershipTags, Problem};
 use belay_schema::{Schema, TagShape};
 
 use super::tags;
@@ -60,7 +60,7 @@ impl<'a> TagProperty<'a> {
     }
 
     /// Empty if the type's rules for tags forbid them, as a few forbid a colon.
-    pub fn entries_for(&self, marks: &Marks) -> Entries {
+    pub fn entries_for(&self, marks: &OwnershipTags) -> Entries {
         let admits = |path: &[&str], text| self.schema.property(path).is_none_or(|it| it.admits(text));
         let fits = marks.tags().into_iter().all(|(key, value)| match self.shape {
             TagShape::List => {
@@ -75,11 +75,13 @@ impl<'a> TagProperty<'a> {
         marks.map(|(key, value)| (key.to_owned(), self.entry(key, value, false))).collect()
     }
 
-    pub fn marks(&self, properties: &Value) -> Option<Marks> {
+    pub fn marks(&self, properties: &Value) -> Option<OwnershipTags> {
         let entries = self.entries(properties);
-        Marks::from_tags(|key| match entries.get(key).map(|entry| entry.get("Value").unwrap_or(entry))? {
-            Value::String(text) => Some(text),
-            _ => None,
+        OwnershipTags::from_tags(|key| {
+            match entries.get(key).map(|entry| entry.get("Value").unwrap_or(entry))? {
+                Value::String(text) => Some(text),
+                _ => None,
+            }
         })
     }
 

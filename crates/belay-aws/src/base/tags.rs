@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::Value;
-use belay_core::provider::{Marks, Problem};
+use belay_core::provider::{OwnershipTags, Problem};
 use serde_json::{Value as Json, json};
 
 pub type Tags = BTreeMap<String, String>;
@@ -59,7 +59,7 @@ pub fn check(inputs: &Value) -> Vec<Problem> {
 }
 
 /// The tags that a thing with these inputs should have: the user's, and the marks.
-pub fn wanted(inputs: &Value, marks: &Marks) -> Tags {
+pub fn wanted(inputs: &Value, marks: &OwnershipTags) -> Tags {
     let mut tags = declared(inputs);
     tags.extend(marks.tags().map(|(key, value)| (key.to_owned(), value.to_owned())));
     tags
@@ -67,14 +67,16 @@ pub fn wanted(inputs: &Value, marks: &Marks) -> Tags {
 
 /// How to give a thing the tags of `inputs` and no marks.
 pub fn unmarking(live: &Tags, earlier: &[&Value], inputs: &Value) -> Option<TagDiff> {
-    let marks: Value =
-        [Marks::STACK, Marks::LOGICAL_ID, Marks::OBJECT].map(|key| (key, "")).into_iter().collect();
+    let marks: Value = [OwnershipTags::STACK, OwnershipTags::LOGICAL_ID, OwnershipTags::OBJECT]
+        .map(|key| (key, ""))
+        .into_iter()
+        .collect();
     let marked = Value::from_iter([(PROPERTY, marks)]);
     TagDiff::new(live, &[earlier, &[&marked]].concat(), declared(inputs), true)
 }
 
-pub fn marks(tags: &Tags) -> Option<Marks> {
-    Marks::from_tags(|key| tags.get(key).map(String::as_str))
+pub fn marks(tags: &Tags) -> Option<OwnershipTags> {
+    OwnershipTags::from_tags(|key| tags.get(key).map(String::as_str))
 }
 
 /// The tags that a template could have given, or `Null` if there are none.

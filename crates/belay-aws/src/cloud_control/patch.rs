@@ -3,7 +3,7 @@
 //! Only what some inputs set is touched, so the service's defaults and others' tags stay.
 
 use belay_core::Value;
-use belay_core::provider::Marks;
+use belay_core::provider::OwnershipTags;
 use belay_schema::Pointer;
 use serde_json::{Value as Json, json};
 
@@ -17,7 +17,7 @@ pub struct Change<'a> {
     pub earlier: Vec<&'a Value>,
     pub repair: bool,
     /// `None` to take the marks off.
-    pub marks: Option<&'a Marks>,
+    pub marks: Option<&'a OwnershipTags>,
 }
 
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use belay_core::Value;
-use belay_core::provider::{Facts, Observed, Scope};
+use belay_core::provider::{Observed, Scope, TypeTraits};
 use belay_schema::{Pointer, Schema};
 
 use super::quirks::{self, CHANGING, CHANGING_ENDINGS, GLOBAL, HOLDS_DATA, REF, REPLACING, UNIQUE};
@@ -15,7 +15,7 @@ const ATTACHMENT_ENDINGS: [&str; 6] =
 
 pub struct Profile {
     pub schema: &'static Schema,
-    pub facts: Facts,
+    pub facts: TypeTraits,
     pub tags: Option<TagProperty<'static>>,
 }
 
@@ -43,7 +43,7 @@ impl Profile {
         let default = |pointer: &'static Pointer| {
             Some((pointer[0].as_str(), schema.default_at(pointer)?.clone().into()))
         };
-        let facts = Facts {
+        let facts = TypeTraits {
             name_property: names::property(schema),
             holds_data: schema.holds_data() || quirks::among(HOLDS_DATA, type_name),
             attachment: tags.is_none() && is_part_of_another,
@@ -55,7 +55,7 @@ impl Profile {
                 .filter(|pointer| pointer.len() == 1)
                 .filter_map(default)
                 .collect(),
-            ..Facts::new(
+            ..TypeTraits::new(
                 type_name,
                 if quirks::among(GLOBAL, type_name) { Scope::Account } else { Scope::Region },
             )

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::provider::{
-    Action, Context, Facts, Fault, Found, Journaled, NameSeed, Observed, Outcome, Problem, Provider, Rules,
-    Subject,
+    Action, Context, Fault, Found, Journaled, NameSeed, Observed, Outcome, Problem, Provider, Rules, Subject,
+    TypeTraits,
 };
 use belay_schema::Schema;
 
@@ -62,7 +62,7 @@ impl CloudControl {
 }
 
 impl Rules for CloudControl {
-    fn facts(&self) -> &Facts {
+    fn traits(&self) -> &TypeTraits {
         &self.profile.facts
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use aws_sdk_cloudcontrol::Client;
 use belay_core::Value;
-use belay_core::provider::{Fault, Marks, Note, Ownership};
+use belay_core::provider::{Fault, Note, Ownership, OwnershipTags};
 
 use super::model::Live;
 use super::profile::Profile;
@@ -86,7 +86,7 @@ impl Reader<'_> {
             Ownership::Ours => Ok(Some(live)),
             // Another object could take the name only after ours had gone.
             Ownership::Marked(marks) if marks.is_another_object(&subject.marks) => {
-                let Marks { stack, logical_id, .. } = marks;
+                let OwnershipTags { stack, logical_id, .. } = marks;
                 let message =
                     format!("it is gone, and `{logical_id}` of the stack `{stack}` has its name now");
                 self.s.cx.note(Note::Message(message));

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::provider::{
-    Action, Context, Facts, Fault, Found, Journaled, NameSeed, Observed, Outcome, Ownership, Problem,
-    Provider, Rules, Subject,
+    Action, Context, Fault, Found, Journaled, NameSeed, Observed, Outcome, Ownership, Problem, Provider,
+    Rules, Subject, TypeTraits,
 };
 use belay_schema::Schema;
 
@@ -59,8 +59,8 @@ impl Routed {
 }
 
 impl Rules for Routed {
-    fn facts(&self) -> &Facts {
-        self.direct.facts()
+    fn traits(&self) -> &TypeTraits {
+        self.direct.traits()
     }
 
     fn schema(&self) -> &Schema {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use aws_sdk_cloudcontrol::types::ProgressEvent;
-use belay_core::provider::{Context, Fault, Patience, Wait};
+use belay_core::provider::{BackoffKind, Context, Fault, Wait};
 
 use crate::base::Failure;
 
@@ -101,8 +101,8 @@ pub struct Retries {
 impl Retries {
     pub fn new() -> Retries {
         Retries {
-            iam: Wait::new(Patience::Retry, IAM_CATCHES_UP_WITHIN, "IAM to catch up"),
-            busy: Wait::new(Patience::Retry, PASSES_WITHIN, "it to pass"),
+            iam: Wait::new(BackoffKind::Retry, IAM_CATCHES_UP_WITHIN, "IAM to catch up"),
+            busy: Wait::new(BackoffKind::Retry, PASSES_WITHIN, "it to pass"),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use belay_core::provider::{Patience, Wait};
+use belay_core::provider::{BackoffKind, Wait};
 use serde::{Deserialize, Serialize};
 
 /// Milliseconds since the Unix epoch.
@@ -24,7 +24,7 @@ impl Deadline {
     }
 
     /// The pauses until then. Their own bound matters only if the clock is set back.
-    pub fn wait(self, patience: Patience, what: &str) -> Wait {
+    pub fn wait(self, patience: BackoffKind, what: &str) -> Wait {
         Wait::new(patience, self.left() + Duration::from_secs(60), what)
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use belay_core::Value;
 use belay_core::ids::Place;
-use belay_core::provider::{Action, Call, Context, Fault, NameSeed, Note, Observed, Outcome, Patience};
+use belay_core::provider::{Action, BackoffKind, Call, Context, Fault, NameSeed, Note, Observed, Outcome};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -186,7 +186,7 @@ impl<'a> Exchange<'a> {
     }
 
     async fn await_answer(&self, asked: &Asked) -> Result<Option<Answer>> {
-        let mut wait = asked.deadline.wait(Patience::Poll, "its handler's answer");
+        let mut wait = asked.deadline.wait(BackoffKind::Poll, "its handler's answer");
         loop {
             let is_last_look = asked.deadline.left().is_zero();
             let message = asked.inbox.read(&self.s, None).await?;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use belay_core::provider::{
-    Action, Call, Context, Facts, Fault, Found, Journaled, Observed, Outcome, Provider, Rules, Scope, Subject,
+    Action, Call, Context, Fault, Found, Journaled, Observed, Outcome, Provider, Rules, Scope, Subject,
+    TypeTraits,
 };
 use belay_schema::Schema;
 use serde_json::json;
@@ -19,7 +20,7 @@ const TYPE: &str = "AWS::CloudFormation::WaitConditionHandle";
 const URL_VALID_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(super) struct Handle {
-    facts: Facts,
+    facts: TypeTraits,
     schema: Schema,
     staging: Arc<Staging>,
 }
@@ -28,7 +29,7 @@ impl Handle {
     pub fn new(staging: &Arc<Staging>) -> Handle {
         let schema = json!({"typeName": TYPE, "properties": {}, "additionalProperties": false});
         let schema = record::schema(&schema.to_string());
-        Handle { facts: record::facts(TYPE, Scope::Region), schema, staging: staging.clone() }
+        Handle { facts: record::traits(TYPE, Scope::Region), schema, staging: staging.clone() }
     }
 
     async fn run(&self, call: &Call, cx: &dyn Context) -> Result<Outcome> {
@@ -58,7 +59,7 @@ impl Handle {
 }
 
 impl Rules for Handle {
-    fn facts(&self) -> &Facts {
+    fn traits(&self) -> &TypeTraits {
         &self.facts
     }
 

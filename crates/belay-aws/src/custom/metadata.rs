@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::provider::{
-    Action, Context, Facts, Fault, Found, Journaled, Observed, Outcome, Provider, Rules, Scope, Subject,
+    Action, Context, Fault, Found, Journaled, Observed, Outcome, Provider, Rules, Scope, Subject, TypeTraits,
 };
 use belay_schema::Schema;
 
@@ -12,18 +12,21 @@ use super::record;
 const SCHEMA: &str = r#"{"typeName": "AWS::CDK::Metadata", "properties": {"Analytics": {}, "Modules": {}}}"#;
 
 pub(super) struct Metadata {
-    facts: Facts,
+    facts: TypeTraits,
     schema: Schema,
 }
 
 impl Metadata {
     pub fn new() -> Metadata {
-        Metadata { facts: record::facts("AWS::CDK::Metadata", Scope::Record), schema: record::schema(SCHEMA) }
+        Metadata {
+            facts: record::traits("AWS::CDK::Metadata", Scope::Record),
+            schema: record::schema(SCHEMA),
+        }
     }
 }
 
 impl Rules for Metadata {
-    fn facts(&self) -> &Facts {
+    fn traits(&self) -> &TypeTraits {
         &self.facts
     }
 

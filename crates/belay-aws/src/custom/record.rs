@@ -1,12 +1,12 @@
 //! What the types share whose things cannot be read back.
 
 use belay_core::Value;
-use belay_core::provider::{Facts, Fault, Found, Ownership, Scope, Subject};
+use belay_core::provider::{Fault, Found, Ownership, Scope, Subject, TypeTraits};
 use belay_schema::Schema;
 use serde::de::DeserializeOwned;
 
-pub(super) fn facts(type_name: &str, scope: Scope) -> Facts {
-    Facts { is_readable: false, ..Facts::new(type_name, scope) }
+pub(super) fn traits(type_name: &str, scope: Scope) -> TypeTraits {
+    TypeTraits { is_readable: false, ..TypeTraits::new(type_name, scope) }
 }
 
 pub(super) fn schema(json: &str) -> Schema {

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::provider::{
-    Context, Facts, Fault, Found, Journaled, Observed, Outcome, Problem, Provider, Rules, Scope, Subject,
+    Context, Fault, Found, Journaled, Observed, Outcome, Problem, Provider, Rules, Scope, Subject, TypeTraits,
 };
 use belay_schema::Schema;
 
@@ -27,15 +27,15 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
 });
 
 pub(super) struct CustomResource {
-    facts: Facts,
+    facts: TypeTraits,
     staging: Arc<Staging>,
 }
 
 impl CustomResource {
     pub fn new(type_name: &str, staging: &Arc<Staging>) -> CustomResource {
         // Handlers choose their ids freely, so equal ones in two stacks are not one thing.
-        let facts = record::facts(type_name, Scope::Stack);
-        let facts = Facts { open_attributes: true, withholds_secrets: true, ..facts };
+        let facts = record::traits(type_name, Scope::Stack);
+        let facts = TypeTraits { open_attributes: true, withholds_secrets: true, ..facts };
         CustomResource { facts, staging: staging.clone() }
     }
 
@@ -48,7 +48,7 @@ impl CustomResource {
 }
 
 impl Rules for CustomResource {
-    fn facts(&self) -> &Facts {
+    fn traits(&self) -> &TypeTraits {
         &self.facts
     }
 

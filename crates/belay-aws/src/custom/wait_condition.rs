@@ -6,8 +6,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::provider::{
-    Action, Call, Context, Facts, Fault, Found, Journaled, Note, Observed, Outcome, Patience, Problem,
-    Provider, Rules, Scope, Subject,
+    Action, BackoffKind, Call, Context, Fault, Found, Journaled, Note, Observed, Outcome, Problem, Provider,
+    Rules, Scope, Subject, TypeTraits,
 };
 use belay_schema::Schema;
 use serde::Deserialize;
@@ -42,7 +42,7 @@ struct Props {
 }
 
 pub(super) struct WaitCondition {
-    facts: Facts,
+    facts: TypeTraits,
     schema: Schema,
     staging: Arc<Staging>,
 }
@@ -50,8 +50,8 @@ pub(super) struct WaitCondition {
 impl WaitCondition {
     pub fn new(staging: &Arc<Staging>) -> WaitCondition {
         let schema = record::schema(SCHEMA);
-        let facts = record::facts(schema.type_name(), Scope::Region);
-        let facts = Facts { defaults: vec![("Count", json!(1).into())], ..facts };
+        let facts = record::traits(schema.type_name(), Scope::Region);
+        let facts = TypeTraits { defaults: vec![("Count", json!(1).into())], ..facts };
         WaitCondition { facts, schema, staging: staging.clone() }
     }
 
@@ -68,7 +68,7 @@ impl WaitCondition {
         let deadline = record::recall(&cx.checkpoint())?.unwrap_or_else(|| Deadline::after(timeout));
         cx.save(json!(deadline).into()).await?;
 
-        let mut wait = deadline.wait(Patience::Retry, "its signals");
+        let mut wait = deadline.wait(BackoffKind::Retry, "its signals");
         let mut seen = HashSet::new();
         loop {
             let is_last_look = deadline.left().is_zero();
@@ -113,7 +113,7 @@ impl WaitCondition {
 }
 
 impl Rules for WaitCondition {
-    fn facts(&self) -> &Facts {
+    fn traits(&self) -> &TypeTraits {
         &self.facts
     }
 

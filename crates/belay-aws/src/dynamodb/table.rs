@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::types::{TableDescription, TableStatus, Tag, TimeToLiveSpecification};
 use belay_core::Value;
-use belay_core::provider::{Facts, NameSeed, Observed, Problem, Scope};
+use belay_core::provider::{NameSeed, Observed, Problem, Scope, TypeTraits};
 use serde_json::{Value as Json, json};
 
 use super::live::{self, MISSING};
@@ -44,12 +44,12 @@ impl Kind for Table {
         "TimeToLiveSpecification",
     ];
 
-    fn facts() -> Facts {
-        Facts {
+    fn traits() -> TypeTraits {
+        TypeTraits {
             name_property: Some("TableName"),
             holds_data: true,
             defaults: vec![("BillingMode", PROVISIONED.into()), ("TableClass", STANDARD_CLASS.into())],
-            ..Facts::new("AWS::DynamoDB::Table", Scope::Region)
+            ..TypeTraits::new("AWS::DynamoDB::Table", Scope::Region)
         }
     }
 

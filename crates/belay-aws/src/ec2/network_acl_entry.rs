@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use belay_core::Value;
-use belay_core::provider::{Facts, Observed, Scope};
+use belay_core::provider::{Observed, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -53,11 +53,11 @@ impl Kind for NetworkAclEntry {
         "RuleNumber",
     ];
 
-    fn facts() -> Facts {
-        Facts {
+    fn traits() -> TypeTraits {
+        TypeTraits {
             attachment: true,
             defaults: vec![("Egress", Value::Bool(false))],
-            ..Facts::new("AWS::EC2::NetworkAclEntry", Scope::Region)
+            ..TypeTraits::new("AWS::EC2::NetworkAclEntry", Scope::Region)
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use belay_core::Value;
-use belay_core::provider::{Facts, Observed, Problem, Scope};
+use belay_core::provider::{Observed, Problem, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -27,8 +27,11 @@ impl Kind for RoutePropagation {
 
     const HONOURED: &[&str] = &[GATEWAY, TABLES];
 
-    fn facts() -> Facts {
-        Facts { attachment: true, ..Facts::new("AWS::EC2::VPNGatewayRoutePropagation", Scope::Region) }
+    fn traits() -> TypeTraits {
+        TypeTraits {
+            attachment: true,
+            ..TypeTraits::new("AWS::EC2::VPNGatewayRoutePropagation", Scope::Region)
+        }
     }
 
     fn check(inputs: &Value) -> Vec<Problem> {

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use belay_core::Value;
-use belay_core::provider::{Facts, NameSeed, Observed, Scope};
+use belay_core::provider::{NameSeed, Observed, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -68,12 +68,12 @@ impl Kind for Repository {
         "Tags",
     ];
 
-    fn facts() -> Facts {
-        Facts {
+    fn traits() -> TypeTraits {
+        TypeTraits {
             name_property: Some("RepositoryName"),
             holds_data: true,
             defaults: vec![(MUTABILITY, MUTABLE.into())],
-            ..Facts::new("AWS::ECR::Repository", Scope::Region)
+            ..TypeTraits::new("AWS::ECR::Repository", Scope::Region)
         }
     }
 

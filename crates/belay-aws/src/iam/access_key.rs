@@ -15,7 +15,7 @@ use aws_sdk_iam::Client;
 use aws_sdk_iam::primitives::DateTime;
 use aws_sdk_iam::types::AccessKeyMetadata;
 use belay_core::Value;
-use belay_core::provider::{Facts, Found, Observed, Ownership, Problem, Provider, Scope};
+use belay_core::provider::{Found, Observed, Ownership, Problem, Provider, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Mutex;
@@ -57,13 +57,13 @@ impl Kind for AccessKey {
 
     const HONOURED: &[&str] = &["Serial", "Status", "UserName"];
 
-    fn facts() -> Facts {
-        Facts {
+    fn traits() -> TypeTraits {
+        TypeTraits {
             // Whoever holds the secret cannot be given it back.
             holds_data: true,
             overlaps: true,
             defaults: vec![("Status", ACTIVE.into())],
-            ..Facts::new("AWS::IAM::AccessKey", Scope::Account)
+            ..TypeTraits::new("AWS::IAM::AccessKey", Scope::Account)
         }
     }
 

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use aws_sdk_iam::Client;
 use aws_sdk_iam::types::{Policy as Live, PolicyUsageType};
 use belay_core::Value;
-use belay_core::provider::{Facts, NameSeed, Observed, Scope};
+use belay_core::provider::{NameSeed, Observed, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -47,13 +47,13 @@ impl Kind for ManagedPolicy {
     const HONOURED: &[&str] =
         &["Description", "Groups", "ManagedPolicyName", "Path", "PolicyDocument", "Roles", "Users"];
 
-    fn facts() -> Facts {
-        Facts {
+    fn traits() -> TypeTraits {
+        TypeTraits {
             name_property: Some("ManagedPolicyName"),
             // A role that is deleted and made again must have the policy attached again.
             attachment: true,
             defaults: vec![("Path", ROOT_PATH.into()), ("Description", "".into())],
-            ..Facts::new("AWS::IAM::ManagedPolicy", Scope::Account)
+            ..TypeTraits::new("AWS::IAM::ManagedPolicy", Scope::Account)
         }
     }
 

@@ -2,7 +2,7 @@
 
 use aws_sdk_iam::Client;
 use belay_core::Value;
-use belay_core::provider::{Facts, Marks, NameSeed, Observed, Problem, Scope, Subject};
+use belay_core::provider::{NameSeed, Observed, OwnershipTags, Problem, Scope, Subject, TypeTraits};
 use serde_json::Value as Json;
 
 use super::common::folded;
@@ -21,8 +21,8 @@ impl Kind for Policy {
 
     const HONOURED: &[&str] = &[DOCUMENT, NAME, "Groups", "Roles", "Users"];
 
-    fn facts() -> Facts {
-        Facts { attachment: true, ..Facts::new("AWS::IAM::Policy", Scope::Account) }
+    fn traits() -> TypeTraits {
+        TypeTraits { attachment: true, ..TypeTraits::new("AWS::IAM::Policy", Scope::Account) }
     }
 
     fn check(inputs: &Value) -> Vec<Problem> {
@@ -56,7 +56,7 @@ impl Inline for Policy {
 
     /// The id is generated, since the name is not unique and every property can change in place.
     fn outputs(subject: &Subject) -> Observed {
-        let Marks { stack, logical_id, object, .. } = &subject.marks;
+        let OwnershipTags { stack, logical_id, object, .. } = &subject.marks;
         let id = match &subject.observed {
             Some(observed) => observed.physical_id.clone(),
             None => NameSeed { stack, logical_id, object }.standard(128).into(),

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use aws_sdk_iam::Client;
 use aws_sdk_iam::types::Role as Live;
 use belay_core::Value;
-use belay_core::provider::{Facts, Fault, Observed, Ownership, Problem, Scope};
+use belay_core::provider::{Fault, Observed, Ownership, Problem, Scope, TypeTraits};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
@@ -58,8 +58,8 @@ impl Kind for Role {
         "Tags",
     ];
 
-    fn facts() -> Facts {
-        Facts {
+    fn traits() -> TypeTraits {
+        TypeTraits {
             name_property: Some("RoleName"),
             // A managed policy that is deleted and made again keeps its ARN, but must be attached again.
             attachment: true,
@@ -67,7 +67,7 @@ impl Kind for Role {
                 ("Path", ROOT_PATH.into()),
                 ("MaxSessionDuration", json!(USUAL_SESSION_SECONDS).into()),
             ],
-            ..Facts::new("AWS::IAM::Role", Scope::Account)
+            ..TypeTraits::new("AWS::IAM::Role", Scope::Account)
         }
     }
 

@@ -2,7 +2,7 @@
 
 use aws_sdk_iam::Client;
 use belay_core::Value;
-use belay_core::provider::{Facts, Observed, Problem, Scope, Subject};
+use belay_core::provider::{Observed, Problem, Scope, Subject, TypeTraits};
 use serde_json::{Value as Json, json};
 
 use super::common::folded;
@@ -19,8 +19,8 @@ impl Kind for RolePolicy {
 
     const HONOURED: &[&str] = &[DOCUMENT, NAME, ROLE];
 
-    fn facts() -> Facts {
-        Facts { attachment: true, ..Facts::new("AWS::IAM::RolePolicy", Scope::Account) }
+    fn traits() -> TypeTraits {
+        TypeTraits { attachment: true, ..TypeTraits::new("AWS::IAM::RolePolicy", Scope::Account) }
     }
 
     fn check(inputs: &Value) -> Vec<Problem> {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use aws_sdk_iam::Client;
 use belay_core::Value;
-use belay_core::provider::{Facts, Found, Marks, NameSeed, Observed, Provider, Scope};
+use belay_core::provider::{Found, NameSeed, Observed, OwnershipTags, Provider, Scope, TypeTraits};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -56,7 +56,7 @@ fn recorded(record: &Value) -> Result<Vec<Membership>> {
 }
 
 fn observed(s: &Session<'_, Client>, record: &[Membership]) -> Observed {
-    let Marks { stack, logical_id, object, .. } = &s.subject.marks;
+    let OwnershipTags { stack, logical_id, object, .. } = &s.subject.marks;
     let id = match s.subject.observed.as_ref().filter(|_| s.typed_id().is_none()) {
         Some(observed) => observed.physical_id.clone(),
         None => NameSeed { stack, logical_id, object }.standard(128).into(),
@@ -69,11 +69,11 @@ impl Kind for UserToGroupAddition {
 
     const HONOURED: &[&str] = &[GROUP, USERS];
 
-    fn facts() -> Facts {
-        Facts {
+    fn traits() -> TypeTraits {
+        TypeTraits {
             attachment: true,
             overlaps: true,
-            ..Facts::new("AWS::IAM::UserToGroupAddition", Scope::Account)
+            ..TypeTraits::new("AWS::IAM::UserToGroupAddition", Scope::Account)
         }
     }
 }

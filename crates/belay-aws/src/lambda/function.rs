@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use aws_sdk_lambda::Client;
 use aws_sdk_lambda::types::{Architecture, FunctionConfiguration, LastUpdateStatus, State};
 use belay_core::Value;
-use belay_core::provider::{Facts, Observed, Problem, Scope};
+use belay_core::provider::{Observed, Problem, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -83,8 +83,8 @@ impl Kind for Function {
         "VpcConfig",
     ];
 
-    fn facts() -> Facts {
-        Facts {
+    fn traits() -> TypeTraits {
+        TypeTraits {
             name_property: Some("FunctionName"),
             defaults: [
                 vec![
@@ -94,7 +94,7 @@ impl Kind for Function {
                 configuration::defaults(),
             ]
             .concat(),
-            ..Facts::new("AWS::Lambda::Function", Scope::Region)
+            ..TypeTraits::new("AWS::Lambda::Function", Scope::Region)
         }
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_lambda::Client;
-use belay_core::provider::{Facts, Marks, NameSeed, Observed, Scope};
+use belay_core::provider::{NameSeed, Observed, OwnershipTags, Scope, TypeTraits};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
@@ -43,8 +43,8 @@ impl Kind for Permission {
         "SourceArn",
     ];
 
-    fn facts() -> Facts {
-        Facts { attachment: true, ..Facts::new("AWS::Lambda::Permission", Scope::Region) }
+    fn traits() -> TypeTraits {
+        TypeTraits { attachment: true, ..TypeTraits::new("AWS::Lambda::Permission", Scope::Region) }
     }
 }
 
@@ -123,7 +123,7 @@ impl Handler for Permission {
 /// An id on record stays, even if the resource has been renamed since.
 fn statement_id(s: &Session<'_, Client>) -> String {
     let recorded = s.subject.observed.as_ref().and_then(|observed| observed.physical_id.expose_text());
-    let Marks { stack, logical_id, object, .. } = &s.subject.marks;
+    let OwnershipTags { stack, logical_id, object, .. } = &s.subject.marks;
     recorded.map_or_else(|| NameSeed { stack, logical_id, object }.standard(100), String::from)
 }
 

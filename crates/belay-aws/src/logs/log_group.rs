@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use aws_sdk_cloudwatchlogs::Client;
 use aws_sdk_cloudwatchlogs::types::{LogGroup as Live, LogGroupClass};
 use belay_core::Value;
-use belay_core::provider::{Facts, NameSeed, Observed, Scope};
+use belay_core::provider::{NameSeed, Observed, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -36,12 +36,12 @@ impl Kind for LogGroup {
 
     const HONOURED: &[&str] = &["KmsKeyId", CLASS, "LogGroupName", "RetentionInDays", "Tags"];
 
-    fn facts() -> Facts {
-        Facts {
+    fn traits() -> TypeTraits {
+        TypeTraits {
             name_property: Some("LogGroupName"),
             holds_data: true,
             defaults: vec![(CLASS, USUAL_CLASS.into())],
-            ..Facts::new("AWS::Logs::LogGroup", Scope::Region)
+            ..TypeTraits::new("AWS::Logs::LogGroup", Scope::Region)
         }
     }
 

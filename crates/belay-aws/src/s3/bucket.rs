@@ -7,7 +7,7 @@ use aws_sdk_s3::Client;
 use aws_sdk_s3::types::{CreateBucketConfiguration, Tag, Tagging};
 use belay_core::Value;
 use belay_core::ids::Place;
-use belay_core::provider::{Facts, Fault, FaultKind, NameSeed, Observed, Problem, Scope};
+use belay_core::provider::{Fault, FaultKind, NameSeed, Observed, Problem, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -51,8 +51,8 @@ impl Kind for Bucket {
         "WebsiteConfiguration",
     ];
 
-    fn facts() -> Facts {
-        Facts { name_property: Some(NAME), holds_data: true, ..Facts::new(TYPE, Scope::Region) }
+    fn traits() -> TypeTraits {
+        TypeTraits { name_property: Some(NAME), holds_data: true, ..TypeTraits::new(TYPE, Scope::Region) }
     }
 
     fn check(inputs: &Value) -> Vec<Problem> {

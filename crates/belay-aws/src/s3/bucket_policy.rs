@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_sdk_s3::Client;
 use belay_core::Value;
-use belay_core::provider::{Facts, Fault, FaultKind, Marks, Observed, Scope};
+use belay_core::provider::{Fault, FaultKind, Observed, OwnershipTags, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -30,8 +30,8 @@ impl Kind for BucketPolicy {
 
     const HONOURED: &[&str] = &["Bucket", "PolicyDocument"];
 
-    fn facts() -> Facts {
-        Facts { attachment: true, ..Facts::new("AWS::S3::BucketPolicy", Scope::Region) }
+    fn traits() -> TypeTraits {
+        TypeTraits { attachment: true, ..TypeTraits::new("AWS::S3::BucketPolicy", Scope::Region) }
     }
 
     fn identity(inputs: &Value) -> Option<Value> {
@@ -113,7 +113,7 @@ async fn is_the_stacks_own(s: &Session<'_, Client>, bucket: &str) -> Result<bool
     let request = s.read(|| s.client.get_bucket_tagging().bucket(bucket).send());
     let tags =
         request.unless(&[NO_BUCKET, "NoSuchTagSet"]).await?.into_iter().flat_map(|answer| answer.tag_set);
-    Ok(tags.into_iter().any(|tag| tag.key == Marks::STACK && tag.value == s.subject.marks.stack))
+    Ok(tags.into_iter().any(|tag| tag.key == OwnershipTags::STACK && tag.value == s.subject.marks.stack))
 }
 
 /// The text of `document`, with a lone resource out of its list. S3 stores it that way, and moto

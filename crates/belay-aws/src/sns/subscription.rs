@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use aws_sdk_sns::Client;
 use belay_core::Value;
-use belay_core::provider::{Facts, Observed, Problem, Scope};
+use belay_core::provider::{Observed, Problem, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -53,11 +53,11 @@ impl Kind for Subscription {
         "TopicArn",
     ];
 
-    fn facts() -> Facts {
-        Facts {
+    fn traits() -> TypeTraits {
+        TypeTraits {
             attachment: true,
             defaults: SETTINGS.defaults(),
-            ..Facts::new("AWS::SNS::Subscription", Scope::Region)
+            ..TypeTraits::new("AWS::SNS::Subscription", Scope::Region)
         }
     }
 

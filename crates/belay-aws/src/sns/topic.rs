@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use aws_sdk_sns::Client;
 use aws_sdk_sns::types::Tag;
 use belay_core::Value;
-use belay_core::provider::{Facts, Fault, NameSeed, Observed, Ownership, Problem, Scope};
+use belay_core::provider::{Fault, NameSeed, Observed, Ownership, Problem, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -61,11 +61,11 @@ impl Kind for Topic {
         "TracingConfig",
     ];
 
-    fn facts() -> Facts {
-        Facts {
+    fn traits() -> TypeTraits {
+        TypeTraits {
             name_property: Some("TopicName"),
             defaults: [vec![(FIFO, Value::Bool(false))], SETTINGS.defaults()].concat(),
-            ..Facts::new("AWS::SNS::Topic", Scope::Region)
+            ..TypeTraits::new("AWS::SNS::Topic", Scope::Region)
         }
     }
 

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::QueueAttributeName;
 use belay_core::Value;
-use belay_core::provider::{Facts, NameSeed, Observed, Problem, Scope};
+use belay_core::provider::{NameSeed, Observed, Problem, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -89,15 +89,15 @@ impl Kind for Queue {
         "VisibilityTimeout",
     ];
 
-    fn facts() -> Facts {
-        Facts {
+    fn traits() -> TypeTraits {
+        TypeTraits {
             name_property: Some("QueueName"),
             holds_data: true,
             defaults: (SETTINGS.into_iter().filter(|(name, _)| *name != MANAGED_KEY))
                 .map(|(name, usual)| (name, usual.into()))
                 .chain([(FIFO, Value::Bool(false))])
                 .collect(),
-            ..Facts::new("AWS::SQS::Queue", Scope::Region)
+            ..TypeTraits::new("AWS::SQS::Queue", Scope::Region)
         }
     }
 

@@ -10,7 +10,7 @@ use aws_sdk_ssm::types::{
     self, ParameterStringFilter, ParameterTier, ParameterType, ResourceTypeForTagging, Tag,
 };
 use belay_core::Value;
-use belay_core::provider::{Facts, NameSeed, Observed, Scope};
+use belay_core::provider::{NameSeed, Observed, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -42,11 +42,11 @@ impl Kind for Parameter {
     const HONOURED: &[&str] =
         &["AllowedPattern", "DataType", "Description", "Name", "Policies", "Tags", "Tier", "Type", "Value"];
 
-    fn facts() -> Facts {
-        Facts {
+    fn traits() -> TypeTraits {
+        TypeTraits {
             name_property: Some("Name"),
             defaults: vec![("DataType", PLAIN_TEXT.into()), ("Tier", "Standard".into())],
-            ..Facts::new("AWS::SSM::Parameter", Scope::Region)
+            ..TypeTraits::new("AWS::SSM::Parameter", Scope::Region)
         }
     }
 

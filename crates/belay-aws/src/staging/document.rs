@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use belay_core::Value;
-use belay_core::outside::Visit;
+use belay_core::outside::AssumeTarget;
 use belay_core::provider::Fault;
 use belay_template::MAX_BYTES;
 
@@ -24,7 +24,8 @@ pub(crate) async fn read(connection: &Arc<Connection>, url: &str) -> Result<Opti
     })?;
     let mut reply = get(connection, &location).await?;
     if let Some(Reply::InRegion(region)) = reply {
-        reply = get(&connection.visit(&Visit { region: Some(region), role_arn: None }), &location).await?;
+        reply =
+            get(&connection.visit(&AssumeTarget { region: Some(region), role_arn: None }), &location).await?;
     }
     match reply {
         None => Ok(None),

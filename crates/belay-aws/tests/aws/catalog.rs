@@ -110,7 +110,7 @@ fn every_generated_name_passes_its_schema() {
         NameSeed { stack: "aws-Shop--with-a-long-name", logical_id: &"Thing".repeat(20), object: &object };
     let is_refused = |type_name: &&str| {
         let Some(rules) = catalog.provider(type_name) else { return false };
-        let Some(property) = rules.facts().name_property else { return false };
+        let Some(property) = rules.traits().name_property else { return false };
         let name = rules.generate_name(seed, &json!({}).into());
         !rules.schema().property(&[""; 0]).unwrap().requires(property)
             && !rules.schema().property(&[property]).unwrap().admits(&name)

@@ -15,7 +15,7 @@ use crate::support::{client, config, config_for};
 async fn every_type_has_a_schema_and_needs_no_request_to_be_planned() {
     let proxy = Proxy::start(|_, _| Fate::Pass).await;
     for provider in proxy.aws.providers() {
-        assert!(std::ptr::eq(provider.schema(), belay_schema::get(&provider.facts().type_name).unwrap()));
+        assert!(std::ptr::eq(provider.schema(), belay_schema::get(&provider.traits().type_name).unwrap()));
     }
     assert_eq!(proxy.aws.region().await.unwrap(), ("aws".into(), "us-east-1".into()));
     assert_eq!(proxy.actions(), [""; 0]);

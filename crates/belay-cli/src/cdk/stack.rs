@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use belay_engine::{Error, Findings, Result, Source};
+use belay_engine::{Diagnostics, Error, Result, Source};
 use belay_template::{Diagnostic, Kind};
 
 use super::assets;
@@ -82,7 +82,11 @@ impl Stack {
             uploads.extend(assets::uploads(manifest, &folder.join(&self.template), &mut diagnostics)?);
         }
         if !diagnostics.is_empty() {
-            return Err(Error::Template(Box::new(Findings { name, diagnostics, ..Findings::default() })));
+            return Err(Error::Template(Box::new(Diagnostics {
+                name,
+                diagnostics,
+                ..Diagnostics::default()
+            })));
         }
         let properties = &self.artifact.properties;
         let bytes = input::read(&path, belay_template::MAX_BYTES)?;

@@ -1,7 +1,7 @@
 //! `validate` and `graph`, which need no store and no account.
 
 use belay_core::model::STACK_TYPE;
-use belay_engine::{Checked, Error, Findings, Result, Source};
+use belay_engine::{Checked, Diagnostics, Error, Result, Source};
 use belay_host::terraform;
 use belay_template::{Diagnostic, Resource};
 use serde_json::{Value as Json, json};
@@ -31,12 +31,12 @@ fn sources(args: &SourceArgs, assembly: Option<&Assembly>) -> Result<Vec<Result<
 pub async fn validate(global: &Global, args: &SourceArgs) -> Result<Exit> {
     let (catalog, mut is_valid, mut diagnostics) = (catalog(global), true, Vec::<Json>::new());
     for source in sources(args, assembly(args)?.as_ref())? {
-        let (findings, content): (Findings, _) = match source.map(|source| source.check(catalog.clone())) {
-            Ok(checked) if checked.goal.whole.is_some() => {
+        let (findings, content): (Diagnostics, _) = match source.map(|source| source.check(catalog.clone())) {
+            Ok(checked) if checked.desired.whole.is_some() => {
                 (with_terraforms_verdict(global, checked).await?.findings, "a Terraform module".to_owned())
             }
-            Ok(Checked { goal, findings }) => {
-                (findings, render::count(goal.blueprint.resources.len(), "resource"))
+            Ok(Checked { desired, findings }) => {
+                (findings, render::count(desired.bound_template.resources.len(), "resource"))
             }
             Err(Error::Template(findings)) => (*findings, String::new()),
             Err(error) => return Err(error),
@@ -59,7 +59,7 @@ pub async fn validate(global: &Global, args: &SourceArgs) -> Result<Exit> {
 /// Only Terraform can tell whether a module is valid.
 async fn with_terraforms_verdict(global: &Global, mut checked: Checked) -> Result<Checked> {
     if let Err(fault) =
-        terraform::validate(&Location::of(global.state.as_deref())?.run_dir()?, &checked.goal.folder).await
+        terraform::validate(&Location::of(global.state.as_deref())?.run_dir()?, &checked.desired.folder).await
     {
         checked
             .findings
@@ -89,8 +89,8 @@ fn stack_node(stack: &cdk::Stack) -> Node {
     Node { logical_id: plain(&stack.id), type_name: STACK_TYPE.to_owned(), depends_on }
 }
 
-fn resource_nodes(Checked { goal, findings }: Checked) -> Result<Vec<Node>> {
-    if goal.whole.is_some() {
+fn resource_nodes(Checked { desired, findings }: Checked) -> Result<Vec<Node>> {
+    if desired.whole.is_some() {
         return Err(Error::refused(
             "belay does not draw the inside of a Terraform module",
             "run `tofu graph` in its folder",
@@ -105,5 +105,5 @@ fn resource_nodes(Checked { goal, findings }: Checked) -> Result<Vec<Node>> {
         type_name: type_name.clone(),
         depends_on: depends_on.clone(),
     };
-    Ok(goal.blueprint.resources.iter().map(node).collect())
+    Ok(desired.bound_template.resources.iter().map(node).collect())
 }

@@ -1,7 +1,7 @@
 //! What the commands that run operations share.
 
-use belay_core::machine::{Report, Verdict};
-use belay_core::model::Policy;
+use belay_core::machine::{OperationResult, Report};
+use belay_core::model::OperationPolicy;
 use belay_engine::{Recovery, Result, StackRecord};
 use serde_json::Value as Json;
 
@@ -13,7 +13,7 @@ use crate::{render, terminal};
 pub async fn finish_first(
     session: &Session,
     records: &[StackRecord],
-    policy: &Policy,
+    policy: &OperationPolicy,
 ) -> Result<Vec<Report>> {
     let recovery = Recovery { recipients: policy.recipients.clone(), ..Recovery::default() };
     let mut reports = Vec::new();
@@ -37,7 +37,7 @@ pub fn print(session: &Session, json: impl FnOnce() -> Json, text: impl FnOnce()
 /// A refusal must not hide that the `earlier` work, finished first, left something behind.
 pub fn after(earlier: &[Report], result: Result<Exit>) -> Result<Exit> {
     match result {
-        Err(error) if earlier.iter().any(|report| report.verdict == Verdict::NeedsAttention) => {
+        Err(error) if earlier.iter().any(|report| report.verdict == OperationResult::NeedsAttention) => {
             render::error(&error);
             Ok(Exit::NeedsAttention)
         }
@@ -54,8 +54,11 @@ pub struct Ending {
 
 impl Ending {
     pub fn of(session: &Session, report: &Report) -> Ending {
-        let text =
-            if report.verdict == Verdict::Succeeded { render::outputs(&report.stack) } else { String::new() };
+        let text = if report.verdict == OperationResult::Succeeded {
+            render::outputs(&report.stack)
+        } else {
+            String::new()
+        };
         let mut json = render::report_json(report);
         if session.timings {
             let engine = &session.engine;

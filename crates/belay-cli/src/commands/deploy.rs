@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::path::Path;
 
-use belay_core::machine::{Report, Verdict};
-use belay_core::model::Policy;
-use belay_engine::{Error, Plan, Prepared, Result, Source};
+use belay_core::machine::{OperationResult, Report};
+use belay_core::model::OperationPolicy;
+use belay_engine::{Error, LocatedSource, Plan, Result, Source};
 use serde_json::{Value as Json, json};
 
 use super::common::{Ending, after, conclude, finish_first, print_result};
@@ -15,11 +15,11 @@ use crate::lineup::{Lineup, Target};
 use crate::session::Session;
 use crate::{cdk, render, terminal};
 
-async fn prepare(session: &Session, name: &str, source: Source) -> Result<Prepared> {
+async fn prepare(session: &Session, name: &str, source: Source) -> Result<LocatedSource> {
     session.unless_stopped(session.engine.prepare(name, source, &session.control)).await
 }
 
-async fn make_plan(session: &Session, prepared: Prepared, policy: Policy) -> Result<Plan> {
+async fn make_plan(session: &Session, prepared: LocatedSource, policy: OperationPolicy) -> Result<Plan> {
     let planned = session.unless_stopped(session.engine.plan(prepared, policy, &session.control)).await;
     let (plan, warnings) = planned.map_err(cdk::advise_bootstrap)?;
     render::findings(&warnings);
@@ -54,7 +54,7 @@ fn with_dependencies(mut json: Json, dependencies: Vec<Json>) -> Json {
 pub async fn plan(
     session: &Session,
     lineup: Lineup,
-    policy: Policy,
+    policy: OperationPolicy,
     out: Option<&Path>,
     check: bool,
     format: PlanFormat,
@@ -96,7 +96,12 @@ pub async fn plan(
 }
 
 /// The `earlier` plans have not run, so the exports that they would make may be missing.
-async fn plan_after(earlier: &[Plan], session: &Session, target: Target, policy: &Policy) -> Result<Plan> {
+async fn plan_after(
+    earlier: &[Plan],
+    session: &Session,
+    target: Target,
+    policy: &OperationPolicy,
+) -> Result<Plan> {
     let session = session.in_region(target.region.as_deref());
     let is_preview = earlier.iter().any(|plan| !plan.is_idle);
     let source = if is_preview { target.source.previewing() } else { target.source };
@@ -121,7 +126,7 @@ pub async fn apply(session: &Session, bytes: &[u8], run: &RunArgs) -> Result<Exi
 }
 
 /// Deploys one stack after another, and stops at the first that does not succeed.
-pub async fn deploy(session: &Session, lineup: Lineup, policy: Policy) -> Result<Exit> {
+pub async fn deploy(session: &Session, lineup: Lineup, policy: OperationPolicy) -> Result<Exit> {
     check_all(session, &lineup).await?;
     let (mut recovered, mut done) = (Vec::new(), Vec::new());
     let deployed = async {
@@ -159,12 +164,12 @@ pub async fn deploy(session: &Session, lineup: Lineup, policy: Policy) -> Result
 async fn deploy_one(
     session: &Session,
     Target { name, source, region, is_protected, .. }: Target,
-    policy: &Policy,
+    policy: &OperationPolicy,
     recovered: &mut Vec<Report>,
 ) -> Result<Ending> {
     let session = &session.in_region(region.as_deref());
     let prepared = prepare(session, &name, source).await?;
-    let earlier = finish_first(session, &session.engine.in_the_way_of(&prepared), policy).await?;
+    let earlier = finish_first(session, &session.engine.blocking_operations(&prepared), policy).await?;
     // What a failed creation made must be really gone before the stack is made again.
     if let Some(stuck) = earlier.iter().find(|report| report.stack.blocks_deployment()) {
         return Ok(Ending::of(session, stuck));
@@ -186,7 +191,7 @@ async fn deploy_one(
     Ok(ending)
 }
 
-pub async fn return_to(session: &Session, name: &str, serial: u64, policy: Policy) -> Result<Exit> {
+pub async fn return_to(session: &Session, name: &str, serial: u64, policy: OperationPolicy) -> Result<Exit> {
     let source = session.engine.earlier_revision(name, serial).await?;
     deploy(session, Lineup::single(name, source), policy).await
 }
@@ -203,7 +208,7 @@ async fn run_plan(session: &Session, plan: Plan) -> Result<Ending> {
     }
 }
 
-pub async fn destroy(session: &Session, name: &str, policy: Policy) -> Result<Exit> {
+pub async fn destroy(session: &Session, name: &str, policy: OperationPolicy) -> Result<Exit> {
     let earlier = finish_first(session, &session.engine.interrupted(name).await?, &policy).await?;
     let Some(destruction) = session.engine.plan_destroy(name, policy).await? else {
         if let Some(report) = earlier.last() {
@@ -213,7 +218,11 @@ pub async fn destroy(session: &Session, name: &str, policy: Policy) -> Result<Ex
             "There is no stack `{}`, so there is nothing to destroy.\n",
             terminal::tame(name)
         ));
-        print_result(session, &json!({"stack": name, "outcome": Verdict::Succeeded, "changed": false}), "");
+        print_result(
+            session,
+            &json!({"stack": name, "outcome": OperationResult::Succeeded, "changed": false}),
+            "",
+        );
         session.engine.deliver_notices(Some(name), &session.control).await;
         return Ok(Exit::Done);
     };

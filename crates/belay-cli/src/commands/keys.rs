@@ -1,6 +1,6 @@
 //! `key create`, `list` and `revoke`.
 
-use belay_engine::{Result, Tie};
+use belay_engine::{AccountScope, Result};
 
 use super::common::{print, print_result};
 use crate::args::Global;
@@ -16,15 +16,20 @@ pub fn run(global: &Global, command: KeyCommand) -> Result<Exit> {
             &Session::changing(global)?,
             name.as_deref(),
             read_only,
-            account.map(|account| Tie { account, role }),
+            account.map(|account| AccountScope { account, role }),
         ),
         KeyCommand::List => list(&Session::reading(global)?),
         KeyCommand::Revoke { id } => revoke(&Session::changing(global)?, &id),
     }
 }
 
-fn create(session: &Session, name: Option<&str>, is_read_only: bool, tie: Option<Tie>) -> Result<Exit> {
-    let (key, secret) = session.engine.create_access_key(name, is_read_only, tie)?;
+fn create(
+    session: &Session,
+    name: Option<&str>,
+    is_read_only: bool,
+    account_scope: Option<AccountScope>,
+) -> Result<Exit> {
+    let (key, secret) = session.engine.create_access_key(name, is_read_only, account_scope)?;
     terminal::say(&format!("Made the access key {}. Its secret is shown only this once.\n", key.id));
     let mut json = render::key_json(&key);
     json["secret"] = secret.as_str().into();

@@ -15,7 +15,7 @@ mod state;
 mod store;
 mod terraform;
 
-use belay_core::model::Policy;
+use belay_core::model::OperationPolicy;
 use belay_engine::Result;
 
 use crate::args::{Cli, Command, OrphansCommand, StateCommand, TerraformCommand};
@@ -82,7 +82,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Key(command) => keys::run(&global, command),
         Command::Terraform(TerraformCommand::Adopt(deploy)) => {
             let (policy, lineup) =
-                (Policy { take_over_state: true, ..deploy.policy.policy() }, Lineup::load(&deploy)?);
+                (OperationPolicy { take_over_state: true, ..deploy.policy.policy() }, Lineup::load(&deploy)?);
             deploy::deploy(&changing()?, lineup, policy).await
         }
         Command::Terraform(TerraformCommand::Export { stack, resource, out, release }) => {

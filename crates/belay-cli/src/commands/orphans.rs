@@ -1,8 +1,8 @@
 //! `orphans`, `orphans dismiss` and `sweep`.
 
 use belay_core::machine::OrphanView;
-use belay_core::model::{OrphanReason, Policy, Recipient};
-use belay_engine::{Error, Result, Sweep, Work};
+use belay_core::model::{OperationPolicy, OrphanReason, Recipient};
+use belay_engine::{Error, LeaseState, Result, Sweep};
 
 use super::common::{finish_first, print_result};
 use crate::exit::Exit;
@@ -33,7 +33,7 @@ pub async fn sweep(
     retained: bool,
     recipients: Vec<Recipient>,
 ) -> Result<Exit> {
-    let policy = Policy { recipients, ..Policy::default() };
+    let policy = OperationPolicy { recipients, ..OperationPolicy::default() };
     let mut exit = Exit::Done;
     let first = session.engine.plan_sweep(stack, retained)?;
     let is_only = first.len() == 1;
@@ -42,7 +42,7 @@ pub async fn sweep(
         // With several stacks, others may well have been changed, which exit 1 would deny.
         exit = exit.max(if is_only { Exit::of_error(&error) } else { Exit::NeedsAttention });
     };
-    for sweep in first.into_iter().filter(|sweep| sweep.record.work == Work::Interrupted) {
+    for sweep in first.into_iter().filter(|sweep| sweep.record.work == LeaseState::Interrupted) {
         finish_first(session, &[sweep.record], &policy).await.map(drop).unwrap_or_else(&mut fail);
     }
     let sweeps = session.engine.plan_sweep(stack, retained)?;

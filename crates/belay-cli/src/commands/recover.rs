@@ -1,8 +1,8 @@
 //! `recover`, and `rollback` of a failure.
 
-use belay_core::machine::Verdict;
-use belay_core::model::{Pending, Policy};
-use belay_engine::{Error, Recovery, Result, Work};
+use belay_core::machine::OperationResult;
+use belay_core::model::{OperationPolicy, Pending};
+use belay_engine::{Error, LeaseState, Recovery, Result};
 
 use super::common::{conclude, print_result};
 use crate::exit::Exit;
@@ -52,7 +52,7 @@ pub async fn recover(session: &Session, name: Option<&str>, recovery: &Recovery)
     for record in &records {
         let stack = &record.stack.name;
         let outcome = match &record.work {
-            Work::Running(owner) if name.is_none() => {
+            LeaseState::Running(owner) if name.is_none() => {
                 terminal::say(&format!("`{stack}` is being changed by {owner}, and was left alone.\n"));
                 continue;
             }
@@ -80,7 +80,7 @@ pub async fn recover(session: &Session, name: Option<&str>, recovery: &Recovery)
     Ok(exit)
 }
 
-pub async fn undo(session: &Session, name: &str, policy: Policy) -> Result<Exit> {
+pub async fn undo(session: &Session, name: &str, policy: OperationPolicy) -> Result<Exit> {
     let recovery = Recovery {
         rollback: true,
         retain_on_rollback: policy.retain_on_rollback,
@@ -90,7 +90,7 @@ pub async fn undo(session: &Session, name: &str, policy: Policy) -> Result<Exit>
     let record = session.engine.find_failure(name).await?;
     session.confirm(&format!("Undo the unfinished change to `{name}`?")).await?;
     Ok(match session.engine.recover(&record, &recovery, &session.control).await? {
-        Some(report) if report.verdict == Verdict::Succeeded => {
+        Some(report) if report.verdict == OperationResult::Succeeded => {
             terminal::hint(&format!(
                 "nothing was undone; `belay rollback {name} --to SERIAL` returns to an earlier revision"
             ));

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use belay_engine::service::Service;
-use belay_engine::{Control, Progress, Result};
+use belay_engine::service::ApiService;
+use belay_engine::{Progress, Result, RunControl};
 use belay_server::{Auth, Metrics, Server, Tls};
 use serde_json::json;
 
@@ -28,8 +28,9 @@ pub async fn serve(session: &Session, args: &ServeArgs) -> Result<Exit> {
         measured.observe(&progress);
         log(progress);
     };
-    let control = Control { observer: Arc::new(observer), ..session.control.clone() };
-    let service = Service::new(session.engine.clone(), &control, args.allow_commands, args.capacity.into());
+    let control = RunControl { observer: Arc::new(observer), ..session.control.clone() };
+    let service =
+        ApiService::new(session.engine.clone(), &control, args.allow_commands, args.capacity.into());
     let server = Server::bind(service, args.listen, auth, tls).await?;
     let url = server.url();
     match args.log_format {

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use belay_core::machine::Verdict;
-use belay_core::model::Policy;
-use belay_core::sets::{Action, Amount, AutoDeployment, Preferences, Rollout, StackSet, Target};
-use belay_engine::sets::{Preview, Run, SetOrder, Sets};
-use belay_engine::{Control, Error, Progress, Result};
+use belay_core::machine::OperationResult;
+use belay_core::model::OperationPolicy;
+use belay_core::sets::{Amount, AutoDeployment, Preferences, Rollout, RolloutAction, StackSet, Target};
+use belay_engine::sets::{RolloutOptions, SetPlan, SetRequest, StackSets};
+use belay_engine::{Error, Progress, Result, RunControl};
 use serde_json::json;
 
 use super::common::{print, print_result};
@@ -31,14 +31,18 @@ pub async fn run(global: &Global, command: SetCommand) -> Result<Exit> {
         SetCommand::Show { name } => show(&reading()?, &name).await,
         SetCommand::Stop { name } => stop(&changing()?, &name).await,
         SetCommand::Drift { name } => drift(&changing()?, &name).await,
-        SetCommand::Destroy { name, aim, retain_stacks, pace } => {
-            destroy(&changing()?, &name, &aim, retain_stacks, &pace).await
+        SetCommand::Destroy { name, selected, retain_stacks, pace } => {
+            destroy(&changing()?, &name, &selected, retain_stacks, &pace).await
         }
     }
 }
 
 /// A set of that name in another account or region is most likely the one that was meant.
-async fn open(session: &Session, name: &str, policy: Policy) -> Result<(Sets, Option<StackSet>)> {
+async fn open(
+    session: &Session,
+    name: &str,
+    policy: OperationPolicy,
+) -> Result<(StackSets, Option<StackSet>)> {
     let sets = session.unless_stopped(session.engine.sets(policy)).await?;
     let found = sets.find(name)?;
     match session.engine.all_sets()?.into_iter().find(|set| found.is_none() && set.name == name) {
@@ -59,12 +63,12 @@ fn missing(name: &str) -> Error {
 
 async fn preview(
     session: &Session,
-    sets: &Sets,
+    sets: &StackSets,
     existing: Option<&StackSet>,
     args: &SetArgs,
-) -> Result<Preview> {
-    let by_units = existing.is_none() && !args.aim.ous.is_empty();
-    let order = SetOrder {
+) -> Result<SetPlan> {
+    let by_units = existing.is_none() && !args.selected.ous.is_empty();
+    let order = SetRequest {
         source: Some(args.source.load()?),
         is_service_managed: by_units.then_some(true),
         auto: by_units.then(AutoDeployment::default),
@@ -73,15 +77,18 @@ async fn preview(
             .clone()
             .or(existing.and_then(|set| set.permissions.administration_role.clone())),
         execution_role: args.execution_role.clone(),
-        ..SetOrder::default()
+        ..SetRequest::default()
     };
-    session.unless_stopped(sets.preview(&args.name, &order, args.aim.aim(), &session.control)).await
+    session.unless_stopped(sets.preview(&args.name, &order, args.selected.selected(), &session.control)).await
 }
 
 async fn plan(session: &Session, args: &SetArgs, check: bool) -> Result<Exit> {
-    let (sets, existing) =
-        open(session, &args.name, Policy { allow_data_loss: args.allow_data_loss, ..Policy::default() })
-            .await?;
+    let (sets, existing) = open(
+        session,
+        &args.name,
+        OperationPolicy { allow_data_loss: args.allow_data_loss, ..OperationPolicy::default() },
+    )
+    .await?;
     let preview = preview(session, &sets, existing.as_ref(), args).await?;
     print(session, || render::preview_json(&preview), || render::preview(&preview))?;
     if preview.loss.is_some() {
@@ -111,14 +118,15 @@ async fn finish_first(session: &Session, set: Option<&StackSet>) -> Result<()> {
 
 async fn deploy(session: &Session, args: &SetArgs, is_atomic: bool, pace: &PaceArgs) -> Result<Exit> {
     let (sets, existing) =
-        open(session, &args.name, Policy { allow_data_loss: args.allow_data_loss, ..pace.policy() }).await?;
+        open(session, &args.name, OperationPolicy { allow_data_loss: args.allow_data_loss, ..pace.policy() })
+            .await?;
     finish_first(session, existing.as_ref()).await?;
     let mut preview = preview(session, &sets, existing.as_ref(), args).await?;
     terminal::say(&render::preview(&preview));
     if preview.is_idle {
         print_result(
             session,
-            &json!({"set": args.name, "outcome": Verdict::Succeeded, "changed": false}),
+            &json!({"set": args.name, "outcome": OperationResult::Succeeded, "changed": false}),
             "",
         );
         return Ok(Exit::Done);
@@ -143,7 +151,7 @@ pub async fn watch(session: &Session, rollout: &Rollout) -> Result<Rollout> {
             let (grid, told) = &mut *grid;
             // A failed target keeps its reason while it is reopened to follow an atomic verdict.
             let is_news = |target: &&Target| {
-                target.reason.clone().is_none_or(|reason| told.insert((target.spot.clone(), reason)))
+                target.reason.clone().is_none_or(|reason| told.insert((target.instance_key.clone(), reason)))
             };
             for target in moved.iter().filter(is_news) {
                 grid.mark(target);
@@ -158,7 +166,7 @@ pub async fn watch(session: &Session, rollout: &Rollout) -> Result<Rollout> {
     };
     let ended = session
         .engine
-        .see_through(rollout, &Control { observer: Arc::new(observer), ..session.control.clone() })
+        .run_rollout(rollout, &RunControl { observer: Arc::new(observer), ..session.control.clone() })
         .await;
     live::clear();
     let ended = ended?;
@@ -180,7 +188,8 @@ async fn show(session: &Session, name: &str) -> Result<Exit> {
     let engine = &session.engine;
     let mut named = engine.all_sets()?;
     named.retain(|set| set.name == name);
-    let set = if named.len() > 1 { open(session, name, Policy::default()).await?.1 } else { named.pop() };
+    let set =
+        if named.len() > 1 { open(session, name, OperationPolicy::default()).await?.1 } else { named.pop() };
     let set = set.ok_or_else(|| missing(name))?;
     let (instances, rollouts) = (engine.instances(&set, None, usize::MAX)?, engine.rollouts(&set)?);
     print(
@@ -191,7 +200,7 @@ async fn show(session: &Session, name: &str) -> Result<Exit> {
 }
 
 async fn stop(session: &Session, name: &str) -> Result<Exit> {
-    let (sets, set) = open(session, name, Policy::default()).await?;
+    let (sets, set) = open(session, name, OperationPolicy::default()).await?;
     let set = set.ok_or_else(|| missing(name))?;
     let mut open = session.engine.open_rollouts()?;
     open.retain(|rollout| rollout.set == set.id);
@@ -215,7 +224,7 @@ async fn stop(session: &Session, name: &str) -> Result<Exit> {
 }
 
 async fn drift(session: &Session, name: &str) -> Result<Exit> {
-    let (sets, set) = open(session, name, Policy::default()).await?;
+    let (sets, set) = open(session, name, OperationPolicy::default()).await?;
     let set = set.ok_or_else(|| missing(name))?;
     let all = Some(Amount::Percent(100));
     let preferences = Preferences {
@@ -224,8 +233,11 @@ async fn drift(session: &Session, name: &str) -> Result<Exit> {
         regions_in_parallel: Some(true),
         ..Preferences::default()
     };
-    let ended =
-        watch(session, &sets.detect_drift(name, &Run { preferences, ..Run::default() }).await?).await?;
+    let ended = watch(
+        session,
+        &sets.detect_drift(name, &RolloutOptions { preferences, ..RolloutOptions::default() }).await?,
+    )
+    .await?;
     let mut found = Vec::new();
     for instance in session.engine.instances(&set, None, usize::MAX)? {
         let drifts = session
@@ -237,9 +249,9 @@ async fn drift(session: &Session, name: &str) -> Result<Exit> {
         found.push((instance, drifts));
     }
     print(session, || render::drift_json(&set, &found), || render::drift(&found))?;
-    Ok(match &ended.survey {
-        survey if survey.drifted > 0 => Exit::Differences,
-        _ if ended.verdict() != Verdict::Succeeded => Exit::Refused,
+    Ok(match &ended.drift_counts {
+        drift_counts if drift_counts.drifted > 0 => Exit::Differences,
+        _ if ended.verdict() != OperationResult::Succeeded => Exit::Refused,
         _ => Exit::Done,
     })
 }
@@ -247,25 +259,33 @@ async fn drift(session: &Session, name: &str) -> Result<Exit> {
 async fn destroy(
     session: &Session,
     name: &str,
-    aim: &AimArgs,
+    selected: &AimArgs,
     retains: bool,
     pace: &PaceArgs,
 ) -> Result<Exit> {
-    let (aim, (sets, set)) = (aim.aim(), open(session, name, pace.policy()).await?);
+    let (selected, (sets, set)) = (selected.selected(), open(session, name, pace.policy()).await?);
     let Some(set) = set else {
         terminal::say(&format!(
             "There is no stack set `{}`, so there is nothing to destroy.\n",
             terminal::tame(name)
         ));
-        print_result(session, &json!({"set": name, "outcome": Verdict::Succeeded, "changed": false}), "");
+        print_result(
+            session,
+            &json!({"set": name, "outcome": OperationResult::Succeeded, "changed": false}),
+            "",
+        );
         return Ok(Exit::Done);
     };
     finish_first(session, Some(&set)).await?;
-    terminal::say(&render::destruction(&set, &sets.reached(&set, &aim).await?, Action::Delete { retains }));
+    terminal::say(&render::destruction(
+        &set,
+        &sets.reached(&set, &selected).await?,
+        RolloutAction::Delete { retains },
+    ));
     session.confirm("Destroy all this?").await?;
     let exit =
-        conclude(session, &sets.delete_instances(name, &aim, retains, &pace.run(false)).await?).await?;
-    if exit == Exit::Done && aim.is_empty() {
+        conclude(session, &sets.delete_instances(name, &selected, retains, &pace.run(false)).await?).await?;
+    if exit == Exit::Done && selected.is_empty() {
         sets.delete(name)?;
     }
     Ok(exit)

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use belay_engine::{Error, Result};
-use belay_store::{KeySource, Vault};
+use belay_store::{KeySource, SecretCipher};
 use serde_json::json;
 
 use super::common::print_result;
@@ -75,7 +75,7 @@ async fn rotate(session: &Session, location: &Location) -> Result<()> {
         .filter(is_key)
         .ok_or_else(|| Error::refused("BELAY_NEW_KEY does not hold a key", hint))?;
     session.confirm("Encrypt every secret with the new key?").await?;
-    let records = session.engine.rotate_key(&Vault::new(KeySource::Hex(key.clone())))?;
+    let records = session.engine.rotate_key(&SecretCipher::new(KeySource::Hex(key.clone())))?;
     terminal::say(&format!(
         "Encrypted {} anew. Saved plans, pulled states and backups still need the old key.\n",
         count(records, "record")

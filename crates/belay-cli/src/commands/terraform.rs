@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use belay_core::model::{Object, Policy, Standing};
+use belay_core::model::{Lifecycle, Object, OperationPolicy};
 use belay_engine::{Error, Result};
 use belay_host::terraform;
 
@@ -23,7 +23,7 @@ pub async fn export(
     release: bool,
 ) -> Result<Exit> {
     // Planned before the state is read, so that any change in between makes the release stale.
-    let policy = Policy { hand_over: true, ..Policy::default() };
+    let policy = OperationPolicy { hand_over: true, ..OperationPolicy::default() };
     let handover = if release { session.engine.plan_destroy(stack, policy).await? } else { None };
     let objects = session.engine.export(stack).await?;
     let module = choose(stack, &objects, resource)?;
@@ -33,7 +33,7 @@ pub async fn export(
         terminal::warn(&format!("{written}; copy them beside your code, where Terraform will look for them"));
     }
     if release {
-        if objects.iter().any(|object| object.id != module.id && object.standing != Standing::Left) {
+        if objects.iter().any(|object| object.id != module.id && object.lifecycle != Lifecycle::Left) {
             let hint = "export without `--release`, then give the module `DeletionPolicy: Retain` and take it out of the template";
             return Err(Error::refused(
                 format!("`{stack}` has more than this module, so it cannot be released whole"),
@@ -60,8 +60,8 @@ pub async fn export(
 fn choose<'a>(stack: &str, objects: &'a [Object], resource: Option<&str>) -> Result<&'a Object> {
     let mut modules: Vec<_> = objects.iter().filter(|object| object.type_name == terraform::TYPE).collect();
     modules.retain(|module| resource.is_none_or(|name| module.logical_id() == name));
-    if modules.iter().any(|module| module.standing == Standing::Bound) {
-        modules.retain(|module| module.standing == Standing::Bound);
+    if modules.iter().any(|module| module.lifecycle == Lifecycle::Bound) {
+        modules.retain(|module| module.lifecycle == Lifecycle::Bound);
     }
     let hint = format!("name one with `--resource`; `belay show {stack}` lists them");
     match modules[..] {

@@ -1,7 +1,7 @@
 //! Errors and warnings, each with the line that it is about.
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-use belay_engine::{Error, Findings};
+use belay_engine::{Diagnostics, Error};
 use belay_template::{Diagnostic, Span};
 use serde_json::{Value as Json, json};
 
@@ -41,7 +41,7 @@ impl<'a> Lines<'a> {
         }
     }
 
-    fn spot(&self, span: Span) -> Spot<'a> {
+    fn instance_key(&self, span: Span) -> Spot<'a> {
         let line = self.starts.partition_point(|&start| start <= span.start);
         let start = self.starts[line - 1];
         let text = &self.text[start..self.starts.get(line).map_or(self.text.len(), |next| next - 1)];
@@ -52,17 +52,18 @@ impl<'a> Lines<'a> {
     }
 }
 
-pub fn findings(findings: &Findings) {
+pub fn findings(findings: &Diagnostics) {
     let (lines, name) = (Lines::new(&findings.text), tame(&findings.name));
     // Errors get the room for quotes first.
     let errors = findings.diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).count();
     let mut room = [QUOTED.saturating_sub(errors), QUOTED];
     for diagnostic in &findings.diagnostics {
         let room = &mut room[usize::from(diagnostic.is_error())];
-        let spot = diagnostic.span.map(|span| lines.spot(span));
-        match spot.filter(|spot| findings.is_quotable && *room > 0 && spot.text.len() <= LONGEST_QUOTED_LINE)
-        {
-            Some(spot) => quoted(diagnostic, &spot, &lines, &name),
+        let instance_key = diagnostic.span.map(|span| lines.instance_key(span));
+        match instance_key.filter(|instance_key| {
+            findings.is_quotable && *room > 0 && instance_key.text.len() <= LONGEST_QUOTED_LINE
+        }) {
+            Some(instance_key) => quoted(diagnostic, &instance_key, &lines, &name),
             None => brief(diagnostic, &lines, &name),
         }
         *room = room.saturating_sub(1);
@@ -72,27 +73,29 @@ pub fn findings(findings: &Findings) {
     }
 }
 
-fn quoted(diagnostic: &Diagnostic, spot: &Spot<'_>, lines: &Lines<'_>, name: &str) {
-    let snippet = |spot: &Spot<'_>, annotation| {
+fn quoted(diagnostic: &Diagnostic, instance_key: &Spot<'_>, lines: &Lines<'_>, name: &str) {
+    let snippet = |instance_key: &Spot<'_>, annotation| {
         // Each control character becomes as many bytes of filler, so that the span still fits.
         let shown = |char: char| {
             if char.is_control() && char != '\t' { "?".repeat(char.len_utf8()) } else { char.to_string() }
         };
-        Snippet::source(spot.text.chars().map(shown).collect::<String>())
+        Snippet::source(instance_key.text.chars().map(shown).collect::<String>())
             .path(name)
-            .line_start(spot.line)
+            .line_start(instance_key.line)
             .annotation(annotation)
     };
     let level = if diagnostic.is_error() { Level::ERROR } else { Level::WARNING };
-    let primary = snippet(spot, AnnotationKind::Primary.span(spot.within.clone()));
+    let primary = snippet(instance_key, AnnotationKind::Primary.span(instance_key.within.clone()));
     let mut group = level.primary_title(tame(&diagnostic.message)).element(primary);
     for (span, label) in &diagnostic.related {
-        let mut spot = lines.spot(*span);
-        if spot.text.len() > LONGEST_QUOTED_LINE {
-            (spot.text, spot.within) = ("...", 0..3);
+        let mut instance_key = lines.instance_key(*span);
+        if instance_key.text.len() > LONGEST_QUOTED_LINE {
+            (instance_key.text, instance_key.within) = ("...", 0..3);
         }
-        group = group
-            .element(snippet(&spot, AnnotationKind::Context.span(spot.within.clone()).label(tame(label))));
+        group = group.element(snippet(
+            &instance_key,
+            AnnotationKind::Context.span(instance_key.within.clone()).label(tame(label)),
+        ));
     }
     terminal::say(&format!("{}\n", Renderer::styled().render(&[group])));
     diagnostic.hint.iter().for_each(|hint| terminal::hint(hint));
@@ -101,7 +104,7 @@ fn quoted(diagnostic: &Diagnostic, spot: &Spot<'_>, lines: &Lines<'_>, name: &st
 
 fn brief(diagnostic: &Diagnostic, lines: &Lines<'_>, name: &str) {
     let at = |span| {
-        let Spot { line, column, .. } = lines.spot(span);
+        let Spot { line, column, .. } = lines.instance_key(span);
         format!("{name}:{line}:{column}")
     };
     let mut text = format!("{}: {}", diagnostic.span.map_or(name.to_owned(), at), diagnostic.message);
@@ -111,16 +114,16 @@ fn brief(diagnostic: &Diagnostic, lines: &Lines<'_>, name: &str) {
     diagnostic.hint.iter().for_each(|hint| terminal::hint(hint));
 }
 
-pub fn findings_json(findings: &Findings) -> Json {
+pub fn findings_json(findings: &Diagnostics) -> Json {
     let lines = Lines::new(&findings.text);
     let describe = |diagnostic: &Diagnostic| {
-        let spot = diagnostic.span.map(|span| lines.spot(span));
+        let instance_key = diagnostic.span.map(|span| lines.instance_key(span));
         json!({
             "severity": if diagnostic.is_error() { "error" } else { "warning" },
             "message": diagnostic.message,
             "file": findings.name,
-            "line": spot.as_ref().map(|spot| spot.line),
-            "column": spot.as_ref().map(|spot| spot.column),
+            "line": instance_key.as_ref().map(|instance_key| instance_key.line),
+            "column": instance_key.as_ref().map(|instance_key| instance_key.column),
             "hint": diagnostic.hint,
         })
     };

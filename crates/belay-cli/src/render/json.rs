@@ -2,9 +2,9 @@
 
 use belay_core::Value;
 use belay_core::change::{Change, Difference};
-use belay_core::machine::{OrphanView, Report, Verdict};
-use belay_core::model::{Event, Object, Stack, Standing};
-use belay_engine::{Description, HistoryEntry, Plan, StackRecord, Work};
+use belay_core::machine::{OperationResult, OrphanView, Report};
+use belay_core::model::{Event, Lifecycle, Object, Stack};
+use belay_engine::{Description, HistoryEntry, LeaseState, Plan, StackRecord};
 use serde_json::{Value as Json, json};
 
 pub(super) fn merged(mut base: Json, more: Json) -> Json {
@@ -30,9 +30,9 @@ pub fn stack_json(record @ StackRecord { stack, work, .. }: &StackRecord) -> Jso
         "created": stack.created.to_string(),
         "changed": stack.changed.to_string(),
         "pending": stack.pending,
-        "interrupted": *work == Work::Interrupted,
+        "interrupted": *work == LeaseState::Interrupted,
         "waits_for_host": record.awaited_host(),
-        "owner": if let Work::Running(owner) = work { json!({"host": owner.host, "pid": owner.pid}) } else { Json::Null },
+        "owner": if let LeaseState::Running(owner) = work { json!({"host": owner.host, "pid": owner.pid}) } else { Json::Null },
     })
 }
 
@@ -40,7 +40,7 @@ pub fn description_json(Description { record, resources }: &Description) -> Json
     let stack = &record.stack;
     let rows = |object: &Object| {
         let row = |logical_id: &str, type_name: &str, physical_id| {
-            let in_service = object.standing == Standing::Bound;
+            let in_service = object.lifecycle == Lifecycle::Bound;
             json!({"logical_id": logical_id, "type": type_name, "physical_id": physical_id, "status": object.status, "in_service": in_service})
         };
         let parts = object.observed.iter().flat_map(|observed| &observed.parts);
@@ -87,7 +87,7 @@ pub fn idle_json(stack: &Stack) -> Json {
     json!({
         "stack": stack.name,
         "changed": false,
-        "outcome": Verdict::Succeeded,
+        "outcome": OperationResult::Succeeded,
         "status": stack.status,
         "lineage": stack.lineage,
         "serial": stack.serial,
@@ -102,7 +102,7 @@ pub fn report_json(report: &Report) -> Json {
         "operation_id": report.operation,
         "outcome": report.verdict,
         "cause": report.first_failure().map(ToString::to_string),
-        "stuck": report.setbacks.iter().map(|setback| json!({"logical_id": setback.logical_id, "cause": setback.fault.message})).collect::<Json>(),
+        "stuck": report.undo_failures.iter().map(|setback| json!({"logical_id": setback.logical_id, "cause": setback.fault.message})).collect::<Json>(),
         "undone": report.undone.iter().map(|(logical_id, how)| json!({"logical_id": logical_id, "how": how})).collect::<Json>(),
         "orphans": report.orphans.iter().map(OrphanView::to_json).collect::<Json>(),
     });

@@ -2,8 +2,8 @@
 
 use belay_core::ids::Timestamp;
 use belay_core::machine::OrphanView;
-use belay_core::model::{Event, Stack, Standing};
-use belay_engine::{Description, HistoryEntry, StackRecord, Work};
+use belay_core::model::{Event, Lifecycle, Stack};
+use belay_engine::{Description, HistoryEntry, LeaseState, StackRecord};
 
 use super::report::advice;
 use super::words::{status_style, table, text};
@@ -21,12 +21,12 @@ fn age(since: Timestamp) -> String {
 
 fn remark(record: &StackRecord) -> String {
     match &record.work {
-        Work::Running(owner) => format!("being changed by {owner}"),
-        Work::Interrupted => {
+        LeaseState::Running(owner) => format!("being changed by {owner}"),
+        LeaseState::Interrupted => {
             let there = text(record.awaited_host().map(|host| format!(" on the host {host}")));
             format!("interrupted; `belay recover {}`{there} finishes it", record.stack.name)
         }
-        Work::Idle => text(record.stack.pending.map(|_| "needs attention")),
+        LeaseState::Idle => text(record.stack.pending.map(|_| "needs attention")),
     }
 }
 
@@ -72,12 +72,12 @@ pub fn description(Description { record, resources }: &Description) -> String {
         .collect();
     let mut rows = Vec::new();
     for object in resources {
-        let standing = match object.standing {
-            Standing::Leaving(_) => " (leaving)",
-            Standing::Spare => " (not in service)",
+        let lifecycle = match object.lifecycle {
+            Lifecycle::Leaving(_) => " (leaving)",
+            Lifecycle::Spare => " (not in service)",
             _ => "",
         };
-        let status = format!("{}{standing}", object.status);
+        let status = format!("{}{lifecycle}", object.status);
         rows.push([
             object.logical_id().to_owned(),
             object.type_name.clone(),

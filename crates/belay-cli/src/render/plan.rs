@@ -6,7 +6,7 @@ use anstyle::Style;
 use belay_core::Value;
 use belay_core::change::{Change, ChangeKind, Difference, Grade, Summary};
 use belay_core::ids::Place;
-use belay_engine::{Destruction, Plan};
+use belay_engine::{DestroyPlan, Plan};
 
 use crate::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, tame};
 
@@ -36,7 +36,7 @@ pub fn plan_markdown(plan: &Plan) -> String {
     format!("### {title}\n\n{counts}\n\n{warning}{fence}diff\n{body}{fence}\n")
 }
 
-pub fn destruction(Destruction { record, summary, .. }: &Destruction) -> String {
+pub fn destruction(DestroyPlan { record, summary, .. }: &DestroyPlan) -> String {
     render("destroy", &record.stack.name, record.stack.place.as_ref(), summary)
 }
 

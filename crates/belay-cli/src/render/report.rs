@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use belay_core::machine::{Report, Tally, Undo, Verdict};
+use belay_core::machine::{OperationResult, Report, Tally, Undo};
 use belay_core::model::{Event, Failure, OrphanReason, Pending, Stack, TaskKind, parse_stack_id};
 use belay_engine::Progress;
 
@@ -54,7 +54,7 @@ fn ending(report: &Report) {
     let Report { stack, kind, .. } = report;
     terminal::say("\n");
     report.cause.iter().for_each(|cause| failure(cause, "failed"));
-    report.setbacks.iter().for_each(|setback| failure(setback, "is stuck"));
+    report.undo_failures.iter().for_each(|setback| failure(setback, "is stuck"));
 
     let mut undone: BTreeMap<_, Vec<_>> = BTreeMap::new();
     report
@@ -65,11 +65,13 @@ fn ending(report: &Report) {
         && ![Undo::Forgotten, Undo::Recreated].iter().any(|how| undone.contains_key(how));
     let name = &stack.name;
     terminal::say(&match (report.verdict, kind) {
-        (Verdict::Succeeded, TaskKind::Dismiss) => {
+        (OperationResult::Succeeded, TaskKind::Dismiss) => {
             format!("{} the orphan list of `{name}`.\n", paint(GREEN, "Updated"))
         }
-        (Verdict::Succeeded, TaskKind::Import) => format!("{} into `{name}`.\n", paint(GREEN, "Imported")),
-        (Verdict::Succeeded, _) => {
+        (OperationResult::Succeeded, TaskKind::Import) => {
+            format!("{} into `{name}`.\n", paint(GREEN, "Imported"))
+        }
+        (OperationResult::Succeeded, _) => {
             let verb = match kind {
                 TaskKind::Destroy => "Destroyed",
                 TaskKind::Release => "Released",
@@ -79,13 +81,17 @@ fn ending(report: &Report) {
             };
             format!("{} `{name}`{}.\n", paint(GREEN, verb), tally(report.tally))
         }
-        (Verdict::RolledBack, _) if !is_exact => format!("{} `{name}`.\n", paint(YELLOW, "Rolled back")),
-        (Verdict::RolledBack, _) if stack.revision.is_none() => {
+        (OperationResult::RolledBack, _) if !is_exact => {
+            format!("{} `{name}`.\n", paint(YELLOW, "Rolled back"))
+        }
+        (OperationResult::RolledBack, _) if stack.revision.is_none() => {
             format!("{} `{name}`: nothing of it is left.\n", paint(YELLOW, "Rolled back"))
         }
-        (Verdict::RolledBack, _) => format!("{} `{name}` to what it was.\n", paint(YELLOW, "Rolled back")),
-        (Verdict::Held, _) => format!("`{name}` waits for its parent.\n"),
-        (Verdict::NeedsAttention, _) => {
+        (OperationResult::RolledBack, _) => {
+            format!("{} `{name}` to what it was.\n", paint(YELLOW, "Rolled back"))
+        }
+        (OperationResult::Held, _) => format!("`{name}` waits for its parent.\n"),
+        (OperationResult::NeedsAttention, _) => {
             format!("`{name}` {} ({}).\n", paint(RED, "needs attention"), stack.status)
         }
     });
@@ -117,11 +123,11 @@ fn ending(report: &Report) {
         }
     }
     let fallback = match report.verdict {
-        Verdict::Succeeded | Verdict::Held => None,
-        Verdict::RolledBack => {
+        OperationResult::Succeeded | OperationResult::Held => None,
+        OperationResult::RolledBack => {
             Some(format!("mend the cause and deploy again; `belay events {name}` has every step"))
         }
-        Verdict::NeedsAttention => {
+        OperationResult::NeedsAttention => {
             Some("`belay orphans` lists what remains, and `belay sweep` tries to delete it".to_owned())
         }
     };

@@ -61,7 +61,7 @@ pub fn keys(keys: &[AccessKey]) -> String {
             key.id.clone(),
             text(key.name.as_ref()),
             access.to_owned(),
-            text(key.tie.as_ref().map(|tie| &tie.account)),
+            text(key.account_scope.as_ref().map(|account_scope| &account_scope.account)),
             key.created.to_string(),
             text(key.revoked),
         ]
@@ -103,8 +103,8 @@ pub fn key_json(key: &AccessKey) -> Json {
         "id": key.id,
         "name": key.name,
         "read_only": key.is_read_only,
-        "account": key.tie.as_ref().map(|tie| &tie.account),
-        "role": key.tie.as_ref().map(|tie| &tie.role),
+        "account": key.account_scope.as_ref().map(|account_scope| &account_scope.account),
+        "role": key.account_scope.as_ref().map(|account_scope| &account_scope.role),
         "created": key.created.to_string(),
         "revoked": key.revoked.map(|time| time.to_string()),
     })

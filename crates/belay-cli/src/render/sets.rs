@@ -6,12 +6,13 @@ use anstyle::Style;
 use belay_core::Value;
 use belay_core::change::{Change, Summary};
 use belay_core::drift::Drift;
-use belay_core::machine::Verdict;
+use belay_core::machine::OperationResult;
 use belay_core::sets::{
-    Action, Detailed, Instance, InstanceStatus, Phase, Rollout, Spot, StackSet, Target, TargetState,
+    DetailedStatus, Instance, InstanceKey, InstanceStatus, Rollout, RolloutAction, RolloutPhase, StackSet,
+    Target, TargetState,
 };
 use belay_engine::service::DriftRecord;
-use belay_engine::sets::Preview;
+use belay_engine::sets::SetPlan;
 use serde_json::{Value as Json, json};
 
 use super::json::{change as change_json, merged};
@@ -46,15 +47,15 @@ impl Grid {
     }
 
     pub fn mark(&mut self, target: &Target) {
-        self.put(&target.spot, target_style(target.state), &target.state);
+        self.put(&target.instance_key, target_style(target.state), &target.state);
     }
 
-    fn put(&mut self, spot: &Spot, style: Style, word: &dyn ToString) {
-        self.regions.insert(spot.region.clone());
+    fn put(&mut self, instance_key: &InstanceKey, style: Style, word: &dyn ToString) {
+        self.regions.insert(instance_key.region.clone());
         self.rows
-            .entry(spot.account.clone())
+            .entry(instance_key.account.clone())
             .or_default()
-            .insert(spot.region.clone(), (style, word.to_string().to_lowercase()));
+            .insert(instance_key.region.clone(), (style, word.to_string().to_lowercase()));
     }
 
     fn text(&self, most: usize) -> String {
@@ -84,10 +85,10 @@ impl Grid {
     pub fn live(&self, rollout: &Rollout) -> String {
         let open: usize = rollout.regions.iter().map(|tally| tally.pending + tally.running).sum();
         let phase = match rollout.phase {
-            Phase::Independent => paint(BOLD, rollout.status),
-            Phase::Preparing => paint(BOLD, "PREPARING"),
-            Phase::Committing => paint(GREEN, "COMMITTING"),
-            Phase::RollingBack => paint(YELLOW, "ROLLING BACK"),
+            RolloutPhase::Independent => paint(BOLD, rollout.status),
+            RolloutPhase::Preparing => paint(BOLD, "PREPARING"),
+            RolloutPhase::Committing => paint(GREEN, "COMMITTING"),
+            RolloutPhase::RollingBack => paint(YELLOW, "ROLLING BACK"),
         };
         format!(
             "{phase} {open} of {} to go, {} failed\n{}",
@@ -103,7 +104,7 @@ pub fn target_line(target: &Target) -> String {
     format!(
         "{} {}{reason}\n",
         paint(target_style(target.state), format!("{:9}", target.state.to_string())),
-        target.spot
+        target.instance_key
     )
 }
 
@@ -114,8 +115,8 @@ pub fn ending(rollout: &Rollout, targets: &[Target]) -> String {
         .map_or(String::new(), |reason| format!("{} {}\n", paint(RED, "error:"), tame(reason)));
     let (total, failed, status) = (count(rollout.total(), "instance"), rollout.failed(), rollout.status);
     let summary = match rollout.verdict() {
-        Verdict::Succeeded => paint(GREEN, format!("The operation succeeded for {total}.")),
-        Verdict::RolledBack => {
+        OperationResult::Succeeded => paint(GREEN, format!("The operation succeeded for {total}.")),
+        OperationResult::RolledBack => {
             paint(YELLOW, format!("The operation is {status}, and every instance is as it was."))
         }
         _ => paint(
@@ -138,29 +139,31 @@ fn anonymous(changes: &mut [Change]) {
 }
 
 /// Each distinct plan, or refusal, with the instances that have it.
-fn groups(preview: &Preview) -> Vec<(Result<Summary, String>, Vec<&Spot>)> {
+fn groups(preview: &SetPlan) -> Vec<(Result<Summary, String>, Vec<&InstanceKey>)> {
     let mut groups: BTreeMap<String, (_, Vec<_>)> = BTreeMap::new();
-    for (spot, plan) in &preview.plans {
+    for (instance_key, plan) in &preview.plans {
         let mut plan = plan.as_ref().cloned().map_err(|error| error.summary());
         plan.iter_mut().for_each(|summary| anonymous(&mut summary.changes));
         groups
             .entry(plan.as_ref().map_or_else(String::clone, changes))
             .or_insert((plan, Vec::new()))
             .1
-            .push(spot);
+            .push(instance_key);
     }
     let mut groups: Vec<_> = groups.into_values().collect();
-    groups.sort_by_key(|(plan, spots)| (plan.is_err(), spots.first().copied()));
+    groups.sort_by_key(|(plan, instance_keys)| (plan.is_err(), instance_keys.first().copied()));
     groups
 }
 
-fn spots(spots: &[&Spot]) -> String {
+fn instance_keys(instance_keys: &[&InstanceKey]) -> String {
     let mut by_region: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    spots.iter().for_each(|spot| by_region.entry(&spot.region).or_default().push(spot.account.as_str()));
+    instance_keys.iter().for_each(|instance_key| {
+        by_region.entry(&instance_key.region).or_default().push(instance_key.account.as_str())
+    });
     by_region.iter().map(|(region, accounts)| format!("  {region}: {}\n", some_of(accounts))).collect()
 }
 
-pub fn preview(preview: &Preview) -> String {
+pub fn preview(preview: &SetPlan) -> String {
     let name = &preview.set().name;
     if preview.is_idle {
         return format!(
@@ -177,13 +180,17 @@ pub fn preview(preview: &Preview) -> String {
             |why| format!("{} {}\n", paint(RED, "error:"), tame(&why)),
             |summary| changes(&summary),
         );
-        text += &format!("\n{}\n{}{body}", paint(BOLD, count(members.len(), "instance")), spots(&members));
+        text += &format!(
+            "\n{}\n{}{body}",
+            paint(BOLD, count(members.len(), "instance")),
+            instance_keys(&members)
+        );
     }
     text
 }
 
-pub fn preview_json(preview: &Preview) -> Json {
-    let group = |(plan, members): (Result<Summary, String>, Vec<&Spot>)| {
+pub fn preview_json(preview: &SetPlan) -> Json {
+    let group = |(plan, members): (Result<Summary, String>, Vec<&InstanceKey>)| {
         let changes =
             plan.as_ref().ok().map(|summary| summary.changes.iter().map(change_json).collect::<Json>());
         json!({"instances": members, "changes": changes, "error": plan.err()})
@@ -191,14 +198,15 @@ pub fn preview_json(preview: &Preview) -> Json {
     json!({"set": preview.set().name, "has_changes": !preview.is_idle, "groups": groups(preview).into_iter().map(group).collect::<Json>()})
 }
 
-pub fn destruction(set: &StackSet, reached: &[Spot], action: Action) -> String {
-    let fate = if action == (Action::Delete { retains: true }) {
+pub fn destruction(set: &StackSet, reached: &[InstanceKey], action: RolloutAction) -> String {
+    let disposition = if action == (RolloutAction::Delete { retains: true }) {
         "leaving their stacks"
     } else {
         "with their stacks and resources"
     };
-    let heading = format!("Plan to delete {} of `{}`, {fate}", count(reached.len(), "instance"), set.name);
-    format!("{}\n{}", paint(BOLD, heading), spots(&reached.iter().collect::<Vec<_>>()))
+    let heading =
+        format!("Plan to delete {} of `{}`, {disposition}", count(reached.len(), "instance"), set.name);
+    format!("{}\n{}", paint(BOLD, heading), instance_keys(&reached.iter().collect::<Vec<_>>()))
 }
 
 pub fn sets(sets: &[StackSet]) -> String {
@@ -225,7 +233,7 @@ fn operation_json(rollout: &Rollout) -> Json {
 
 pub fn rollout_json(rollout: &Rollout, targets: &[Target]) -> Json {
     let result = |target: &Target| {
-        merged(json!(target.spot), json!({"status": target.state, "reason": target.reason}))
+        merged(json!(target.instance_key), json!({"status": target.state, "reason": target.reason}))
     };
     merged(
         operation_json(rollout),
@@ -237,7 +245,7 @@ pub fn description_json(set: &StackSet, instances: &[Instance], rollouts: &[Roll
     let instance = |each: &Instance| {
         let status = each.status(set.definition.edition);
         merged(
-            json!(each.spot),
+            json!(each.instance_key),
             json!({"status": status, "detailed_status": each.detailed, "reason": each.reason, "stack": each.stack_name, "stack_id": each.stack_id}),
         )
     };
@@ -251,16 +259,16 @@ pub fn description(set: &StackSet, instances: &[Instance], last: Option<&Rollout
     let (mut grid, mut reasons) = (Grid::default(), String::new());
     for instance in instances {
         match (instance.status(set.definition.edition), instance.detailed) {
-            (status @ InstanceStatus::Current, _) => grid.put(&instance.spot, GREEN, &status),
-            (status @ InstanceStatus::Inoperable, _) => grid.put(&instance.spot, RED, &status),
-            (_, detailed @ Detailed::Failed) => grid.put(&instance.spot, RED, &detailed),
-            (_, detailed @ (Detailed::Pending | Detailed::Running)) => {
-                grid.put(&instance.spot, CYAN, &detailed)
+            (status @ InstanceStatus::Current, _) => grid.put(&instance.instance_key, GREEN, &status),
+            (status @ InstanceStatus::Inoperable, _) => grid.put(&instance.instance_key, RED, &status),
+            (_, detailed @ DetailedStatus::Failed) => grid.put(&instance.instance_key, RED, &detailed),
+            (_, detailed @ (DetailedStatus::Pending | DetailedStatus::Running)) => {
+                grid.put(&instance.instance_key, CYAN, &detailed)
             }
-            (status, _) => grid.put(&instance.spot, YELLOW, &status),
+            (status, _) => grid.put(&instance.instance_key, YELLOW, &status),
         }
-        let reason = instance.reason.as_ref().filter(|_| instance.detailed != Detailed::Cancelled);
-        reasons.extend(reason.map(|reason| format!("{}: {}\n", instance.spot, tame(reason))));
+        let reason = instance.reason.as_ref().filter(|_| instance.detailed != DetailedStatus::Cancelled);
+        reasons.extend(reason.map(|reason| format!("{}: {}\n", instance.instance_key, tame(reason))));
     }
     let last =
         last.map_or(String::new(), |last| format!("Its last operation, {}, is {}.\n", last.id, last.status));
@@ -283,8 +291,11 @@ fn drift_word(instance: &Instance, drifts: &[DriftRecord]) -> &'static str {
 pub fn drift(found: &[(Instance, Vec<DriftRecord>)]) -> String {
     let mut text = String::new();
     for (instance, drifts) in found {
-        text +=
-            &format!("{} {}\n", paint(BOLD, format!("{:11}", drift_word(instance, drifts))), instance.spot);
+        text += &format!(
+            "{} {}\n",
+            paint(BOLD, format!("{:11}", drift_word(instance, drifts))),
+            instance.instance_key
+        );
         for record in drifts.iter().filter(|record| record.drift.differs()) {
             text += &format!("  {} {}\n", paint(RED, record.drift.status()), tame(&record.logical_id));
             if let Drift::Modified { differences, .. } = &record.drift {
@@ -299,7 +310,7 @@ pub fn drift_json(set: &StackSet, found: &[(Instance, Vec<DriftRecord>)]) -> Jso
     let instance = |(instance, drifts): &(Instance, Vec<DriftRecord>)| {
         let resources = drifts.iter().map(|record| json!({"logical_id": record.logical_id, "type": record.type_name, "status": record.drift.status()}));
         merged(
-            json!(instance.spot),
+            json!(instance.instance_key),
             json!({"status": drift_word(instance, drifts), "resources": resources.collect::<Json>()}),
         )
     };

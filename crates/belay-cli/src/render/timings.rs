@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use belay_engine::{Span, Timeline};
+use belay_engine::{CallSpan, Timeline};
 
 use super::words::{seconds, table};
 use crate::terminal::{BOLD, paint};
@@ -21,7 +21,7 @@ pub fn timings(Timeline { milliseconds, spans }: &Timeline) -> String {
     path.sort_by_key(|span| -span.milliseconds());
     path.truncate(MOST_STEPS);
     path.sort_by_key(|span| span.start);
-    let step = |span: &&Span| {
+    let step = |span: &&CallSpan| {
         [time(span.start), time(span.milliseconds()), span.logical_id.clone(), span.status.to_string()]
     };
     let mut by_type: BTreeMap<&str, Vec<i64>> = BTreeMap::new();

@@ -7,10 +7,10 @@
 use belay_template::Value;
 
 use super::diff::{Effect, conditional_effect, effect};
-use super::inputs::Wanted;
+use super::inputs::DesiredResource;
 use super::pass::{Direction, Pass};
 use crate::ids::ObjectId;
-use crate::model::{Allowance, Condition, Dangling, Fate, Inventory, Object, Standing};
+use crate::model::{ApprovedAction, Dangling, Disposition, Inventory, Lifecycle, Object, RecordState};
 use crate::provider::Scope;
 
 pub enum Decision<'a> {
@@ -25,12 +25,12 @@ pub enum Decision<'a> {
 
 impl Decision<'_> {
     /// What a plan must have allowed for this to go ahead.
-    pub fn needs(&self) -> Allowance {
+    pub fn needs(&self) -> ApprovedAction {
         match self {
-            Decision::Reuse(Reuse { call: true, .. }) | Decision::Adopt(_) => Allowance::Update,
-            Decision::Create(Some(_)) => Allowance::Replace,
+            Decision::Reuse(Reuse { call: true, .. }) | Decision::Adopt(_) => ApprovedAction::Update,
+            Decision::Create(Some(_)) => ApprovedAction::Replace,
             Decision::Clear(clearance) => clearance.needs,
-            Decision::Reuse(_) | Decision::Create(None) | Decision::Refuse(_) => Allowance::Nothing,
+            Decision::Reuse(_) | Decision::Create(None) | Decision::Refuse(_) => ApprovedAction::Nothing,
         }
     }
 }
@@ -53,7 +53,7 @@ pub struct Clearance<'a> {
     pub obstacle: &'a Object,
     pub replacement: Option<Replacement<'a>>,
     /// What the plan must have allowed. `Nothing` for an object that is doomed or given up anyway.
-    pub needs: Allowance,
+    pub needs: ApprovedAction,
     pub loses_data: bool,
 }
 
@@ -67,7 +67,7 @@ impl Pass {
     /// `is_remade` tells whether a dependency that an object's edge names was deleted to be made again.
     pub fn decide<'a>(
         &self,
-        wanted: &Wanted<'_>,
+        wanted: &DesiredResource<'_>,
         objects: &'a Inventory,
         is_remade: &dyn Fn(&ObjectId) -> bool,
     ) -> Decision<'a> {
@@ -77,7 +77,7 @@ impl Pass {
     /// For a plan, which must allow for a service that refuses the update, wherever a replacement is possible.
     pub fn decide_at_worst<'a>(
         &self,
-        wanted: &Wanted<'_>,
+        wanted: &DesiredResource<'_>,
         objects: &'a Inventory,
         is_remade: &dyn Fn(&ObjectId) -> bool,
     ) -> Decision<'a> {
@@ -89,7 +89,7 @@ impl Pass {
 
     fn decide_if<'a>(
         &self,
-        wanted: &Wanted<'_>,
+        wanted: &DesiredResource<'_>,
         objects: &'a Inventory,
         is_remade: &dyn Fn(&ObjectId) -> bool,
         refuses_update: &dyn Fn(&Object) -> bool,
@@ -97,7 +97,7 @@ impl Pass {
         let effect_on = |object: &Object| match wanted.effect_on(object) {
             effect
                 if effect.is_in_place()
-                    && wanted.rules.facts().may_refuse_updates
+                    && wanted.rules.traits().may_refuse_updates
                     && refuses_update(object) =>
             {
                 conditional_effect(wanted.rules, &object.spec.inputs, &wanted.inputs_for(object))
@@ -106,9 +106,9 @@ impl Pass {
         };
         let reuse = |object: &'a Object| {
             let inputs = wanted.inputs_for(object);
-            let repair = object.condition != Condition::Sound
+            let repair = object.condition != RecordState::Sound
                 || object.logical_id() != wanted.resource.logical_id
-                || (wanted.rules.facts().attachment && object.spec.edges.iter().any(is_remade));
+                || (wanted.rules.traits().attachment && object.spec.edges.iter().any(is_remade));
             Decision::Reuse(Reuse {
                 object,
                 call: repair || !inputs.same_as(&object.spec.inputs),
@@ -130,7 +130,7 @@ impl Pass {
             return Decision::Create(replacement);
         };
         let fits = obstacle.is_whole() && effect_on(obstacle).is_in_place();
-        let holds_data = wanted.rules.facts().holds_data && obstacle.is_whole();
+        let holds_data = wanted.rules.traits().holds_data && obstacle.is_whole();
         let verdict = if obstacle.is_in_use() {
             self.judge_in_use(wanted, obstacle, fits, holds_data)
         } else {
@@ -141,8 +141,8 @@ impl Pass {
             Ok(None) => Decision::Adopt(obstacle),
             Ok(Some(needs)) => {
                 let kept_on_purpose =
-                    obstacle.standing != Standing::Leaving(Fate::Delete) && !obstacle.is_in_use();
-                let loses_data = needs == Allowance::LoseData || (holds_data && kept_on_purpose);
+                    obstacle.lifecycle != Lifecycle::Leaving(Disposition::Delete) && !obstacle.is_in_use();
+                let loses_data = needs == ApprovedAction::LoseData || (holds_data && kept_on_purpose);
                 Decision::Clear(Clearance { obstacle, replacement, needs, loses_data })
             }
             Err(refusal) => Decision::Refuse(refusal),
@@ -150,10 +150,10 @@ impl Pass {
     }
 
     /// The objects that may already stand for the resource, the likeliest first.
-    fn candidates<'a>(&self, wanted: &Wanted<'_>, objects: &'a Inventory) -> Vec<&'a Object> {
+    fn candidates<'a>(&self, wanted: &DesiredResource<'_>, objects: &'a Inventory) -> Vec<&'a Object> {
         let logical_id = wanted.resource.logical_id.as_str();
         let mut candidates: Vec<_> = objects.called(logical_id).collect();
-        candidates.sort_by_key(|object| object.standing != Standing::Bound);
+        candidates.sort_by_key(|object| object.lifecycle != Lifecycle::Bound);
         if self.direction == Direction::Back {
             candidates.retain(|object| self.serves_as(object).is_none());
             candidates
@@ -166,11 +166,11 @@ impl Pass {
     /// `None` to take the obstacle over, or what deleting it needs.
     fn judge_in_use(
         &self,
-        wanted: &Wanted<'_>,
+        wanted: &DesiredResource<'_>,
         obstacle: &Object,
         fits: bool,
         holds_data: bool,
-    ) -> Result<Option<Allowance>, Refusal> {
+    ) -> Result<Option<ApprovedAction>, Refusal> {
         let logical_id = wanted.resource.logical_id.as_str();
         let holder = match self.direction {
             Direction::Forward => {
@@ -192,9 +192,9 @@ impl Pass {
             return Ok(None);
         }
         if !self.is_precious(obstacle) {
-            return Ok(Some(Allowance::Nothing));
+            return Ok(Some(ApprovedAction::Nothing));
         }
-        if self.fate(obstacle) != Fate::Delete {
+        if self.disposition(obstacle) != Disposition::Delete {
             return Err(Refusal {
                 message: format!(
                     "cannot replace `{logical_id}`: the old one is to be retained, but must go before its successor can be made"
@@ -202,16 +202,16 @@ impl Pass {
                 hint: format!("{}; or drop the `Retain` policy", wanted.renaming_hint()),
             });
         }
-        Ok(Some(if holds_data { Allowance::LoseData } else { Allowance::DeleteFirst }))
+        Ok(Some(if holds_data { ApprovedAction::LoseData } else { ApprovedAction::DeleteFirst }))
     }
 
     /// In CloudFormation's words, which is where the rule comes from.
-    fn pinned(&self, wanted: &Wanted<'_>, obstacle: &Object) -> Option<Refusal> {
-        let facts = wanted.rules.facts();
-        let applies = self.pins_names && !facts.attachment && !facts.deletes_first;
+    fn pinned(&self, wanted: &DesiredResource<'_>, obstacle: &Object) -> Option<Refusal> {
+        let traits = wanted.rules.traits();
+        let applies = self.pins_names && !traits.attachment && !traits.deletes_first;
         let holder =
             self.serves_as(obstacle).filter(|_| applies && !wanted.rules.schema().deletes_first())?;
-        let name = wanted.inputs.get(facts.name_property?)?;
+        let name = wanted.inputs.get(traits.name_property?)?;
         let message = if holder == wanted.resource.logical_id {
             format!(
                 "CloudFormation cannot update a stack when a custom-named resource requires replacing. Rename {name} and update the stack again."
@@ -224,12 +224,12 @@ impl Pass {
 
     fn judge_dangling(
         &self,
-        wanted: &Wanted<'_>,
+        wanted: &DesiredResource<'_>,
         obstacle: &Object,
         fits: bool,
-    ) -> Result<Option<Allowance>, Refusal> {
-        if !obstacle.is_whole() || obstacle.standing == Standing::Leaving(Fate::Delete) {
-            return Ok((!fits).then_some(Allowance::Nothing));
+    ) -> Result<Option<ApprovedAction>, Refusal> {
+        if !obstacle.is_whole() || obstacle.lifecycle == Lifecycle::Leaving(Disposition::Delete) {
+            return Ok((!fits).then_some(ApprovedAction::Nothing));
         }
         let in_the_way = format!(
             "`{}` cannot be created: `{}`, which this stack left behind earlier, is in the way",
@@ -238,7 +238,7 @@ impl Pass {
         );
         match self.dangling {
             Dangling::Adopt if fits => Ok(None),
-            Dangling::Delete => Ok(Some(Allowance::Nothing)),
+            Dangling::Delete => Ok(Some(ApprovedAction::Nothing)),
             Dangling::Adopt => {
                 let properties: Vec<_> = wanted.effect_on(obstacle).replacing.into_iter().collect();
                 Err(Refusal {
@@ -257,19 +257,19 @@ impl Pass {
 
 /// The object that a new thing for this resource cannot exist beside.
 fn obstacle<'a>(
-    wanted: &Wanted<'_>,
+    wanted: &DesiredResource<'_>,
     objects: &'a Inventory,
     replacement: Option<&Replacement<'a>>,
 ) -> Option<&'a Object> {
-    let facts = wanted.rules.facts();
-    let old = replacement.map(|replacement| replacement.of).filter(|old| old.type_name == facts.type_name);
+    let traits = wanted.rules.traits();
+    let old = replacement.map(|replacement| replacement.of).filter(|old| old.type_name == traits.type_name);
     if let Some(holder) = wanted.name_of(&wanted.inputs).and_then(|name| objects.holder(&name)) {
         return Some(holder);
     }
-    if old.is_some() && (facts.deletes_first || wanted.rules.schema().deletes_first()) {
+    if old.is_some() && (traits.deletes_first || wanted.rules.schema().deletes_first()) {
         return old;
     }
-    if facts.scope != Scope::Stack {
+    if traits.scope != Scope::Stack {
         return None;
     }
     // Such a thing has no name that belay can see, but an earlier try at the same resource is likely
@@ -279,15 +279,15 @@ fn obstacle<'a>(
     let is_open = old.is_none() && !objects.gone(logical_id).any(Object::is_whole);
     objects
         .called(logical_id)
-        .filter(|earlier| earlier.type_name == facts.type_name)
+        .filter(|earlier| earlier.type_name == traits.type_name)
         .filter(|earlier| match earlier.is_whole() {
             true => is_open && !earlier.is_in_use() && wanted.effect_on(earlier).is_in_place(),
-            false => earlier.standing != Standing::Left,
+            false => earlier.lifecycle != Lifecycle::Left,
         })
         .max_by_key(|earlier| (!earlier.is_whole(), earlier.changed))
 }
 
-impl Wanted<'_> {
+impl DesiredResource<'_> {
     pub fn effect_on(&self, object: &Object) -> Effect {
         if object.type_name != self.resource.type_name {
             return Effect { replacing: ["Type".to_owned()].into(), certain: true };
@@ -302,7 +302,7 @@ impl Wanted<'_> {
     }
 
     pub fn renaming_hint(&self) -> String {
-        match self.rules.facts().name_property {
+        match self.rules.traits().name_property {
             Some(property) => {
                 format!("give `{property}` a new value, or remove it so that belay generates one")
             }

@@ -26,11 +26,11 @@ pub(crate) fn effect(rules: &dyn Rules, old: &Value, new: &Value) -> Effect {
     if old.same_as(new) {
         return effect;
     }
-    let facts = rules.facts();
-    let name = facts.name_property.map(|name| vec![name.to_owned()]);
+    let traits = rules.traits();
+    let name = traits.name_property.map(|name| vec![name.to_owned()]);
     for pointer in rules.schema().create_only().iter().chain(&name) {
         let Some((property, rest)) = pointer.split_first() else { continue };
-        let default = facts.defaults.iter().find(|(name, _)| name == property).map(|(_, value)| value);
+        let default = traits.defaults.iter().find(|(name, _)| name == property).map(|(_, value)| value);
         let pick = |inputs: &Value| select(inputs.get(property).or(default).unwrap_or(&Value::Null), rest);
         let changed = differences(&pick(old), &pick(new));
         if !changed.is_empty() {
@@ -71,12 +71,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::provider::{Facts, Scope};
+    use crate::provider::{Scope, TypeTraits};
 
-    struct Sample(Facts, Schema);
+    struct Sample(TypeTraits, Schema);
 
     impl Rules for Sample {
-        fn facts(&self) -> &Facts {
+        fn traits(&self) -> &TypeTraits {
             &self.0
         }
 
@@ -91,8 +91,11 @@ mod tests {
             "properties": {"Path": {}, "Disks": {}},
             "createOnlyProperties": ["/properties/Path", "/properties/Disks/*/Kind"],
         });
-        let facts = Facts { defaults: vec![("Path", "/".into())], ..Facts::new("Test::Thing", Scope::Stack) };
-        let effect = effect(&Sample(facts, Schema::parse(&schema.to_string()).unwrap()), &old.into(), &new);
+        let traits = TypeTraits {
+            defaults: vec![("Path", "/".into())],
+            ..TypeTraits::new("Test::Thing", Scope::Stack)
+        };
+        let effect = effect(&Sample(traits, Schema::parse(&schema.to_string()).unwrap()), &old.into(), &new);
         (effect.replacing.into_iter().collect(), effect.certain)
     }
 

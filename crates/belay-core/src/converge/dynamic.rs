@@ -3,7 +3,7 @@
 use belay_template::{Question, Value, resolve_dynamic_references};
 
 use crate::ids::Digest;
-use crate::model::Goal;
+use crate::model::DesiredState;
 
 /// Who the answers for a template's outputs are recorded under. No logical id is empty.
 pub const OUTPUTS: &str = "";
@@ -16,7 +16,7 @@ pub fn answer_key(question: &Question) -> Digest {
 /// A reference that has no answer yet becomes unknown, and its question joins `missing`.
 pub(super) fn resolve(
     value: &mut Value,
-    goal: &Goal,
+    desired: &DesiredState,
     owner: &str,
     withholds_secrets: bool,
     missing: &mut Vec<Question>,
@@ -25,7 +25,7 @@ pub(super) fn resolve(
         if withholds_secrets && question.is_secure() {
             return None;
         }
-        let answer = goal.resolved.get(owner).and_then(|answers| answers.get(&answer_key(question)));
+        let answer = desired.resolved.get(owner).and_then(|answers| answers.get(&answer_key(question)));
         if answer.is_none() && !missing.contains(question) {
             missing.push(question.clone());
         }

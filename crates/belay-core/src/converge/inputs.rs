@@ -4,7 +4,7 @@ use belay_template::{Expr, MAX_BYTES, MAX_DEPTH, Question, Reference, Resource, 
 
 use super::dynamic::{self, OUTPUTS};
 use crate::ids::{Digest, ObjectId};
-use crate::model::{Goal, Object, Output, Outputs, Spec};
+use crate::model::{DesiredState, Object, Output, Outputs, Spec};
 use crate::provider::Rules;
 
 /// Gives the value of a `Ref` or `Fn::GetAtt`.
@@ -12,7 +12,7 @@ pub(crate) type Resolver<'a> = dyn Fn(Reference<'_>) -> Result<Value, String> + 
 
 /// Something wrong with a template, or with deploying it here and now.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Objection {
+pub struct PlanDiagnostic {
     pub severity: Severity,
     /// Where in the template, such as `Resources`, `Queue`, `Properties`, `QueueName`.
     pub path: Vec<String>,
@@ -34,10 +34,10 @@ pub enum Cause {
     Other,
 }
 
-impl Objection {
-    pub fn error(path: &[&str], message: impl Into<String>, hint: Option<String>) -> Objection {
+impl PlanDiagnostic {
+    pub fn error(path: &[&str], message: impl Into<String>, hint: Option<String>) -> PlanDiagnostic {
         let path = path.iter().map(|&step| step.to_owned()).collect();
-        Objection { severity: Severity::Error, path, message: message.into(), hint, cause: Cause::Other }
+        PlanDiagnostic { severity: Severity::Error, path, message: message.into(), hint, cause: Cause::Other }
     }
 
     /// The reason that CloudFormation gives when this fails an operation.
@@ -60,7 +60,7 @@ impl Objection {
 }
 
 /// A resource, evaluated as far as what it refers to is known.
-pub(crate) struct Wanted<'a> {
+pub(crate) struct DesiredResource<'a> {
     pub resource: &'a Resource,
     pub rules: &'a dyn Rules,
     /// Without any generated name.
@@ -70,24 +70,24 @@ pub(crate) struct Wanted<'a> {
     pub questions: Vec<Question>,
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> DesiredResource<'a> {
     /// What cannot be evaluated becomes unknown, with an objection.
     pub fn evaluate(
         resource: &'a Resource,
         rules: &'a dyn Rules,
-        goal: &Goal,
+        desired: &DesiredState,
         resolve: &Resolver<'_>,
-        objections: &mut Vec<Objection>,
-    ) -> Wanted<'a> {
+        issues: &mut Vec<PlanDiagnostic>,
+    ) -> DesiredResource<'a> {
         let id = resource.logical_id.as_str();
         let mut questions = Vec::new();
         let mut evaluate = |section: &str, expr: &Expr| {
-            let withholds = section == "Metadata" || rules.facts().withholds_secrets;
+            let withholds = section == "Metadata" || rules.traits().withholds_secrets;
             let value = evaluate_within_limits(expr, resolve).and_then(|mut value| {
-                dynamic::resolve(&mut value, goal, id, withholds, &mut questions).map(|()| value)
+                dynamic::resolve(&mut value, desired, id, withholds, &mut questions).map(|()| value)
             });
             value.unwrap_or_else(|error| {
-                objections.push(Objection::error(
+                issues.push(PlanDiagnostic::error(
                     &["Resources", id, section],
                     format!("`{id}`: {error}"),
                     None,
@@ -98,15 +98,21 @@ impl<'a> Wanted<'a> {
         let properties = evaluate("Properties", &resource.properties);
         let metadata = evaluate("Metadata", &resource.metadata);
         if properties == Value::Unknown {
-            return Wanted { resource, rules, inputs: properties, metadata, questions };
+            return DesiredResource { resource, rules, inputs: properties, metadata, questions };
         }
 
         let mut json = properties.expose();
         let findings = rules.schema().conform(&mut json);
-        let mut inputs = rules.normalize(properties.remark(json), &goal.folder);
+        let mut inputs = rules.normalize(properties.remark(json), &desired.folder);
         let mut object = |severity, within: Vec<String>, message, hint, cause| {
             let path = ["Resources", id, "Properties"].map(String::from).into_iter().chain(within).collect();
-            objections.push(Objection { severity, path, message: format!("`{id}`: {message}"), hint, cause });
+            issues.push(PlanDiagnostic {
+                severity,
+                path,
+                message: format!("`{id}`: {message}"),
+                hint,
+                cause,
+            });
         };
         // JSON text that the schema unpacks can be nested further than the template is.
         if !inputs.fits(MAX_DEPTH, usize::MAX) {
@@ -130,25 +136,25 @@ impl<'a> Wanted<'a> {
                 object(Severity::Error, problem.path, problem.message, problem.hint, Cause::Other);
             }
         }
-        if !goal.options.tags.is_empty() {
-            inputs = rules.with_tags(inputs, &goal.options.tags);
+        if !desired.options.tags.is_empty() {
+            inputs = rules.with_tags(inputs, &desired.options.tags);
         }
-        if let (Value::Map(map), Some(Value::Map(captured))) = (&mut inputs, goal.captured.get(id)) {
+        if let (Value::Map(map), Some(Value::Map(captured))) = (&mut inputs, desired.captured.get(id)) {
             map.extend(captured.clone());
         }
-        Wanted { resource, rules, inputs, metadata, questions }
+        DesiredResource { resource, rules, inputs, metadata, questions }
     }
 
     /// Whether belay has to come up with a name.
     pub fn is_unnamed(&self) -> bool {
-        self.rules.facts().name_property.is_some_and(|name| self.inputs.get(name).is_none())
+        self.rules.traits().name_property.is_some_and(|name| self.inputs.get(name).is_none())
     }
 
     /// The inputs for a thing that has `generated_name` to fall back on.
     pub fn inputs_named(&self, generated_name: Option<&str>) -> Value {
         let mut inputs = self.inputs.clone();
         if let (Some(property), Some(name), Value::Map(map)) =
-            (self.rules.facts().name_property, generated_name, &mut inputs)
+            (self.rules.traits().name_property, generated_name, &mut inputs)
         {
             map.entry(property.to_owned()).or_insert_with(|| name.into());
         }
@@ -190,21 +196,21 @@ fn evaluate_within_limits(expr: &Expr, resolve: &Resolver<'_>) -> Result<Value, 
 }
 
 pub(crate) fn evaluate_outputs(
-    goal: &Goal,
+    desired: &DesiredState,
     resolve: &Resolver<'_>,
     questions: &mut Vec<Question>,
-    objections: &mut Vec<Objection>,
+    issues: &mut Vec<PlanDiagnostic>,
 ) -> Outputs {
     let mut outputs = Outputs::new();
-    for output in &goal.blueprint.outputs {
+    for output in &desired.bound_template.outputs {
         let name = output.name.as_str();
         let mut evaluate = |section: &str, expr: &Expr| {
             let value = evaluate_within_limits(expr, resolve).and_then(|mut value| {
-                dynamic::resolve(&mut value, goal, OUTPUTS, true, questions).map(|()| value)
+                dynamic::resolve(&mut value, desired, OUTPUTS, true, questions).map(|()| value)
             });
             value.unwrap_or_else(|error| {
                 let message = format!("the output `{name}`: {error}");
-                objections.push(Objection::error(&["Outputs", name, section], message, None));
+                issues.push(PlanDiagnostic::error(&["Outputs", name, section], message, None));
                 Value::Unknown
             })
         };

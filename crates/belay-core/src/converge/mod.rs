@@ -11,6 +11,6 @@ mod pass;
 pub use decide::{Clearance, Decision, Refusal, Replacement, Reuse};
 pub(crate) use diff::effect;
 pub use dynamic::{OUTPUTS, answer_key};
-pub use inputs::{Cause, Objection};
-pub(crate) use inputs::{Wanted, evaluate_outputs, outputs_from};
+pub use inputs::{Cause, PlanDiagnostic};
+pub(crate) use inputs::{DesiredResource, evaluate_outputs, outputs_from};
 pub(crate) use pass::{Direction, Pass};

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use belay_template::{Resource, Retention};
 
 use crate::ids::{Digest, ObjectId};
-use crate::model::{Dangling, Fate, Goal, Object, Policy, Realm, Revision, Site};
+use crate::model::{Dangling, DesiredState, Disposition, Namespace, Object, OperationPolicy, Revision, Site};
 use crate::provider::Scope;
 
-use super::inputs::Wanted;
+use super::inputs::DesiredResource;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -20,7 +20,7 @@ pub(crate) enum Direction {
 
 pub(crate) struct Pass {
     pub direction: Direction,
-    pub goal: Arc<Goal>,
+    pub desired: Arc<DesiredState>,
     /// The revision in force; empty for a stack that has none.
     pub previous: Arc<Revision>,
     pub dangling: Dangling,
@@ -36,11 +36,11 @@ pub(crate) struct Pass {
 }
 
 impl Pass {
-    pub fn forward(goal: Arc<Goal>, previous: Arc<Revision>, policy: &Policy) -> Pass {
-        let resources = goal.blueprint.resources.iter().enumerate();
+    pub fn forward(desired: Arc<DesiredState>, previous: Arc<Revision>, policy: &OperationPolicy) -> Pass {
+        let resources = desired.bound_template.resources.iter().enumerate();
         let retained = previous
-            .goal
-            .blueprint
+            .desired
+            .bound_template
             .resources
             .iter()
             .filter(|resource| resource.deletion_policy != Retention::Delete);
@@ -57,13 +57,13 @@ impl Pass {
             in_service: previous.bindings.iter().map(|(name, id)| (id.clone(), name.clone())).collect(),
             dangling: policy.dangling.unwrap_or(Dangling::Adopt),
             retain_on_rollback: policy.retain_on_rollback,
-            goal,
+            desired,
             previous,
         }
     }
 
-    pub fn back(previous: Arc<Revision>, policy: &Policy) -> Pass {
-        let forward = Pass::forward(previous.goal.clone(), previous, policy);
+    pub fn back(previous: Arc<Revision>, policy: &OperationPolicy) -> Pass {
+        let forward = Pass::forward(previous.desired.clone(), previous, policy);
         Pass { direction: Direction::Back, dangling: Dangling::Adopt, pins_names: false, ..forward }
     }
 
@@ -72,7 +72,7 @@ impl Pass {
     }
 
     pub fn resource(&self, logical_id: &str) -> Option<&Resource> {
-        self.goal.blueprint.resources.get(self.position(logical_id)?)
+        self.desired.bound_template.resources.get(self.position(logical_id)?)
     }
 
     /// The logical id that the object has in the revision in force.
@@ -86,11 +86,11 @@ impl Pass {
     }
 
     /// What becomes of an object in use that this pass does not keep.
-    pub fn fate(&self, object: &Object) -> Fate {
+    pub fn disposition(&self, object: &Object) -> Disposition {
         match self.retention(object) {
-            _ if object.adoption.is_some() && self.serves_as(object).is_none() => Fate::Release,
-            retention if retention.retains() => Fate::Retain,
-            _ => Fate::Delete,
+            _ if object.adoption.is_some() && self.serves_as(object).is_none() => Disposition::Release,
+            retention if retention.retains() => Disposition::Retain,
+            _ => Disposition::Delete,
         }
     }
 
@@ -110,22 +110,22 @@ impl Pass {
     }
 }
 
-impl Wanted<'_> {
+impl DesiredResource<'_> {
     /// Where a new thing goes. `None` for an AWS type on a stack that has no place.
-    pub fn realm(&self, stack: &str, site: &Site) -> Option<Realm> {
-        Some(match self.rules.facts().scope {
-            Scope::Record => Realm::Record,
+    pub fn namespace(&self, stack: &str, site: &Site) -> Option<Namespace> {
+        Some(match self.rules.traits().scope {
+            Scope::Record => Namespace::Record,
             Scope::Stack => {
                 let place = site.place.as_ref().map(ToString::to_string).unwrap_or_default();
-                Realm::Stack(Digest::of(&[
+                Namespace::Stack(Digest::of(&[
                     stack,
                     &place,
                     &self.rules.site(&self.inputs).expose().to_string(),
                 ]))
             }
-            Scope::Host => Realm::Host(site.host.clone()),
-            Scope::Account => Realm::Account(site.place.clone()?),
-            Scope::Region => Realm::Region(site.place.clone()?),
+            Scope::Host => Namespace::Host(site.host.clone()),
+            Scope::Account => Namespace::Account(site.place.clone()?),
+            Scope::Region => Namespace::Region(site.place.clone()?),
         })
     }
 }

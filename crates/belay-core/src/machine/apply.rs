@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::entry::{Departure, Entry};
 use super::report::Undo;
 use super::state::{Applied, Phase, Purpose, State, Stuck};
-use crate::conceal::Secrets;
 use crate::converge::OUTPUTS;
 use crate::ids::{ObjectId, Timestamp};
-use crate::model::{Adoption, Event, Failure, OrphanReason, Resolved, Spec, Standing, Status};
+use crate::model::{Adoption, Event, Failure, Lifecycle, OrphanReason, Resolved, Spec, Status};
 use crate::provider::Fault;
+use crate::redact::Secrets;
 
 impl State {
     pub fn apply(&mut self, entry: &Entry, now: Timestamp) -> Applied {
@@ -27,9 +27,10 @@ impl State {
             }
             Entry::Delete { object, step } => self.open_call(object, Purpose::Delete, step.clone()),
             Entry::Settle { object, step } => {
-                let loose_end = self.object(object)?.loose_end.as_ref();
-                let purpose =
-                    loose_end.map_or(Purpose::Settle, |loose_end| Purpose::TieUp(loose_end.action.clone()));
+                let unsettled_call = self.object(object)?.unsettled_call.as_ref();
+                let purpose = unsettled_call.map_or(Purpose::Settle, |unsettled_call| {
+                    Purpose::SettleCall(unsettled_call.action.clone())
+                });
                 self.open_call(object, purpose, step.clone())
             }
             Entry::Release { object } => self.open_call(object, Purpose::Release, None),
@@ -92,7 +93,7 @@ impl State {
 
     fn rebind(&mut self, id: &ObjectId, spec: &Spec) -> Applied {
         let object = self.object(id)?;
-        let was_displaced = object.standing != Standing::Bound;
+        let was_displaced = object.lifecycle != Lifecycle::Bound;
         let noticeable = was_displaced || object.status.is_failed() || object.spec.metadata != spec.metadata;
         self.edit(id, |object| {
             object.spec = spec.clone();
@@ -113,10 +114,10 @@ impl State {
 
     fn adopt(&mut self, id: &ObjectId, logical_id: &str) -> Applied {
         self.edit(id, |object| {
-            let (spec, standing, orphan) = (object.spec.clone(), object.standing, object.orphan.take());
-            object.adoption.get_or_insert(Box::new(Adoption { spec, standing, orphan, touched: false }));
+            let (spec, lifecycle, orphan) = (object.spec.clone(), object.lifecycle, object.orphan.take());
+            object.adoption.get_or_insert(Box::new(Adoption { spec, lifecycle, orphan, touched: false }));
             object.spec.logical_id = logical_id.to_owned();
-            object.standing = Standing::Spare;
+            object.lifecycle = Lifecycle::Spare;
             object.distrust(None);
         })?;
         self.announce(id, Status::ImportComplete, Some("adopted: this stack left it behind earlier".into()))
@@ -144,7 +145,7 @@ impl State {
             Departure::Retained => {
                 let cause = "its policy is Retain";
                 self.edit(id, |object| {
-                    object.standing = Standing::Left;
+                    object.lifecycle = Lifecycle::Left;
                     object.list_as_orphan(OrphanReason::Retained, cause, now);
                 })?;
                 self.tally.retained += 1;
@@ -156,12 +157,12 @@ impl State {
                 self.edit(id, |object| {
                     // The store gives another stack's entry back for a released import.
                     if let Some(before) = object.adoption.take_if(|_| !was_imported) {
-                        (object.spec, object.standing, object.orphan) =
-                            (before.spec, before.standing, before.orphan);
+                        (object.spec, object.lifecycle, object.orphan) =
+                            (before.spec, before.lifecycle, before.orphan);
                     }
                 })?;
                 if was_imported {
-                    self.edit(id, |object| (object.standing, object.orphan) = (Standing::Gone, None))?;
+                    self.edit(id, |object| (object.lifecycle, object.orphan) = (Lifecycle::Gone, None))?;
                     return self.announce(id, Status::ImportRollbackComplete, None);
                 }
                 "it was adopted, so it is let go again, not deleted"
@@ -169,13 +170,13 @@ impl State {
             Departure::Skipped => {
                 self.given_up.insert(self.object(id)?.logical_id().to_owned());
                 self.edit(id, |object| {
-                    if object.standing == Standing::Bound {
+                    if object.lifecycle == Lifecycle::Bound {
                         object.lingering_edges.clear();
                     } else if object.is_being_imported() {
                         // It was never belay's, so no sweep may find it.
-                        return (object.standing, object.orphan) = (Standing::Gone, None);
+                        return (object.lifecycle, object.orphan) = (Lifecycle::Gone, None);
                     } else {
-                        object.standing = Standing::Left;
+                        object.lifecycle = Lifecycle::Left;
                     }
                     if object.orphan.is_none() {
                         let adopted = object.adoption.is_some();
@@ -192,14 +193,14 @@ impl State {
                 "it is the same thing as another resource, so it was left alone"
             }
             Departure::HandedOver => {
-                self.edit(id, |object| (object.standing, object.orphan) = (Standing::Gone, None))?;
+                self.edit(id, |object| (object.lifecycle, object.orphan) = (Lifecycle::Gone, None))?;
                 "handed over, and left as it is"
             }
             Departure::Dismissed => {
                 self.edit(id, |object| {
                     object.orphan = None;
                     if !object.is_in_use() {
-                        object.standing = Standing::Gone;
+                        object.lifecycle = Lifecycle::Gone;
                     }
                 })?;
                 return self.mention(id, Status::DeleteSkipped, Some("marked as dealt with".into()));
@@ -220,7 +221,7 @@ impl State {
                 })?;
             }
         }
-        self.edit(id, |object| (object.standing, object.orphan) = (Standing::Gone, None))?;
+        self.edit(id, |object| (object.lifecycle, object.orphan) = (Lifecycle::Gone, None))?;
         Ok(None)
     }
 
@@ -241,8 +242,8 @@ impl State {
     fn take_answers(&mut self, owner: &str, answers: &Result<Resolved, Fault>) -> Option<Event> {
         match answers {
             Ok(answers) => {
-                let goal = Arc::make_mut(&mut self.pass.goal);
-                goal.resolved.entry(owner.to_owned()).or_default().extend(answers.clone());
+                let desired = Arc::make_mut(&mut self.pass.desired);
+                desired.resolved.entry(owner.to_owned()).or_default().extend(answers.clone());
                 None
             }
             Err(fault) => {

@@ -6,7 +6,7 @@ use super::entry::JournalError;
 use super::state::{Applied, Open, Phase, Purpose, State};
 use crate::converge::Direction;
 use crate::ids::{ObjectId, Token};
-use crate::model::{Condition, LooseEnd, Object, STACK_TYPE, Spec, Standing, Status};
+use crate::model::{Lifecycle, Object, RecordState, STACK_TYPE, Spec, Status, UnsettledCall};
 use crate::provider::{Action, Approval, Call, Sibling};
 use crate::signals::Signals;
 
@@ -15,22 +15,24 @@ impl State {
         if self.objects.get(&object.id).is_some() {
             return Err(self.damaged(format!("the object {} exists already", object.id)));
         }
-        let condition = Condition::Unsettled { token: Token::new(self.fresh_id()), checkpoint: Value::Null };
-        self.objects.put(Object { condition, standing: Standing::Spare, ..object.clone() });
+        let condition =
+            RecordState::Unsettled { token: Token::new(self.fresh_id()), checkpoint: Value::Null };
+        self.objects.put(Object { condition, lifecycle: Lifecycle::Spare, ..object.clone() });
         self.open_call(&object.id, Purpose::Create, Some(object.logical_id().to_owned()))
     }
 
     pub fn open_call(&mut self, id: &ObjectId, purpose: Purpose, step: Option<String>) -> Applied {
         let object = self.object(id)?;
         let (token, checkpoint) = match (&purpose, &object.condition) {
-            (Purpose::Create | Purpose::Settle, Condition::Unsettled { token, checkpoint }) => {
+            (Purpose::Create | Purpose::Settle, RecordState::Unsettled { token, checkpoint }) => {
                 (token.clone(), checkpoint.clone())
             }
             (Purpose::Settle, _) => {
                 return Err(self.damaged(format!("the object {id} has nothing to settle")));
             }
-            _ => match object.loose_end.as_deref().filter(|_| matches!(purpose, Purpose::TieUp(_))) {
-                Some(LooseEnd { token, checkpoint, .. }) => (token.clone(), checkpoint.clone()),
+            _ => match object.unsettled_call.as_deref().filter(|_| matches!(purpose, Purpose::SettleCall(_)))
+            {
+                Some(UnsettledCall { token, checkpoint, .. }) => (token.clone(), checkpoint.clone()),
                 None => (Token::new(self.fresh_id()), Value::Null),
             },
         };
@@ -45,7 +47,7 @@ impl State {
                 (Status::UpdateInProgress, Some("giving it back its properties from before the adoption"))
             }
             Purpose::Finish => (Status::UpdateInProgress, Some("finishing what waited for the commit")),
-            Purpose::TieUp(_) => {
+            Purpose::SettleCall(_) => {
                 (Status::UpdateInProgress, Some("finding out what became of an earlier call"))
             }
             Purpose::Settle => (Status::DeleteInProgress, Some("finding out whether it was created")),
@@ -73,7 +75,7 @@ impl State {
         let mut update = |spec: &Spec, repair| {
             subject.marks.logical_id = spec.logical_id.clone();
             let also =
-                if let Condition::Mixed(others) = &object.condition { others.clone() } else { Vec::new() };
+                if let RecordState::Mixed(others) = &object.condition { others.clone() } else { Vec::new() };
             Action::Update { to: spec.inputs.clone(), also, repair }
         };
         let action = match &open.purpose {
@@ -82,7 +84,7 @@ impl State {
             Purpose::Release => update(&object.adoption.as_ref()?.spec, true),
             Purpose::Delete => Action::Delete,
             Purpose::Finish => Action::Finish,
-            Purpose::TieUp(action) => action.clone(),
+            Purpose::SettleCall(action) => action.clone(),
         };
         let is_untried = if object.is_in_use() { !self.pass.is_precious(object) } else { object.untried };
         // A rollback's cleanup also retries the deletes that an earlier commit left.
@@ -100,7 +102,11 @@ impl State {
                     || (object.is_in_use() && self.pass.retention(object) == Retention::Snapshot)),
         };
         let call = Call { token: open.token.clone(), subject, action, approval };
-        Some((call, open.checkpoint.clone(), matches!(open.purpose, Purpose::Settle | Purpose::TieUp(_))))
+        Some((
+            call,
+            open.checkpoint.clone(),
+            matches!(open.purpose, Purpose::Settle | Purpose::SettleCall(_)),
+        ))
     }
 
     /// What an open create must wait for besides its call.

@@ -9,7 +9,7 @@ use super::state::{State, Stuck};
 use super::steps::{Move, removal};
 use super::walk::Walk;
 use crate::ids::ObjectId;
-use crate::model::{Fate, Object, OrphanReason, Standing, Task};
+use crate::model::{Disposition, Lifecycle, Object, OrphanReason, Task};
 
 impl State {
     /// The objects to visit, and a walk along their stored edges in reverse.
@@ -22,13 +22,13 @@ impl State {
         for object in self.objects.iter().filter(|_| !dismissing) {
             let node = index.get(&object.id).copied();
             for (edge, &needed) in object.dependencies().filter_map(|edge| Some((edge, index.get(edge)?))) {
-                let stays = nodes[needed].standing == Standing::Bound;
+                let stays = nodes[needed].lifecycle == Lifecycle::Bound;
                 let still_used = object.is_in_use() && object.spec.edges.contains(edge);
                 match node {
                     None if stays => {}
                     Some(node) if stays || !still_used => order.push((node, needed)),
                     // What is retained or given up on holds nothing back.
-                    _ if object.standing == Standing::Left => {}
+                    _ if object.lifecycle == Lifecycle::Left => {}
                     _ => held.push(needed),
                 }
             }
@@ -38,24 +38,24 @@ impl State {
     }
 
     pub fn is_due(&self, object: &Object) -> bool {
-        match (&self.operation.task, object.standing) {
+        match (&self.operation.task, object.lifecycle) {
             (Task::Sweep { objects }, _) => objects.contains(&object.id) && object.is_sweepable(),
             (Task::Dismiss { objects }, _) => objects.contains(&object.id) && object.orphan.is_some(),
             (Task::Decline { .. }, _) => false,
-            (_, Standing::Leaving(_)) => true,
+            (_, Lifecycle::Leaving(_)) => true,
             // With part of a rollback outstanding, what an update held back may be wanted yet.
-            (_, Standing::Bound) => {
+            (_, Lifecycle::Bound) => {
                 object.is_unfinished() && !self.unrestored && !self.given_up.contains(object.logical_id())
             }
             _ => false,
         }
     }
 
-    pub fn tidy(&self, id: &ObjectId) -> Move {
+    pub fn cleanup_step(&self, id: &ObjectId) -> Move {
         if self.open.contains_key(id) {
             return Move::Await(id.clone());
         }
-        if self.setbacks.contains_key(&Stuck::Object(id.clone())) {
+        if self.undo_failures.contains_key(&Stuck::Object(id.clone())) {
             return Move::Stuck;
         }
         let Some(object) = self.objects.present(id).filter(|object| self.is_due(object)) else {
@@ -63,12 +63,14 @@ impl State {
         };
         let depart = |how| Entry::Departed { object: id.clone(), how };
         let task = &self.operation.task;
-        Move::Write(match (task, object.standing) {
+        Move::Write(match (task, object.lifecycle) {
             (Task::Dismiss { .. }, _) => depart(Departure::Dismissed),
             _ if self.operation.policy.hand_over => depart(Departure::HandedOver),
-            (_, Standing::Bound) if task.skips(object.logical_id()) => depart(Departure::Skipped),
-            (_, Standing::Bound) if object.is_unsettled() => Entry::Settle { object: id.clone(), step: None },
-            (_, Standing::Bound) => Entry::Finish { object: id.clone() },
+            (_, Lifecycle::Bound) if task.skips(object.logical_id()) => depart(Departure::Skipped),
+            (_, Lifecycle::Bound) if object.is_unsettled() => {
+                Entry::Settle { object: id.clone(), step: None }
+            }
+            (_, Lifecycle::Bound) => Entry::Finish { object: id.clone() },
             _ if object.superseded || self.has_surviving_twin(object) => depart(Departure::Twin),
             (Task::Sweep { .. }, _) if object.is_being_imported() => depart(Departure::Skipped),
             (Task::Sweep { .. }, _) => match self.objects.namesake(object) {
@@ -76,9 +78,9 @@ impl State {
                 Some(_) => Entry::Withheld { object: id.clone() },
                 None => removal(object, None),
             },
-            (_, Standing::Leaving(Fate::Retain)) => depart(Departure::Retained),
+            (_, Lifecycle::Leaving(Disposition::Retain)) => depart(Departure::Retained),
             _ if task.skips(object.logical_id()) => depart(Departure::Skipped),
-            (_, Standing::Leaving(Fate::Release)) => match &object.adoption {
+            (_, Lifecycle::Leaving(Disposition::Release)) => match &object.adoption {
                 Some(adoption) if adoption.touched => Entry::Release { object: id.clone() },
                 Some(_) => depart(Departure::Released),
                 None => depart(Departure::Retained),
@@ -88,9 +90,9 @@ impl State {
     }
 
     fn has_surviving_twin(&self, object: &Object) -> bool {
-        self.objects.twins(object).any(|twin| match twin.standing {
-            Standing::Leaving(fate) => fate != Fate::Delete,
-            Standing::Left => {
+        self.objects.twins(object).any(|twin| match twin.lifecycle {
+            Lifecycle::Leaving(disposition) => disposition != Disposition::Delete,
+            Lifecycle::Left => {
                 !self.is_due(twin)
                     && twin.orphan.as_ref().is_some_and(|orphan| orphan.reason == OrphanReason::Retained)
             }

@@ -24,14 +24,14 @@ mod walk;
 use std::sync::Arc;
 
 pub use entry::{Departure, Entry, JournalError};
-pub use report::{OrphanView, Report, Tally, Undo, Verdict};
+pub use report::{OperationResult, OrphanView, Report, Tally, Undo};
 pub use state::{Changes, Start};
 
-use crate::conceal::Secrets;
 use crate::converge::Direction;
 use crate::ids::{ObjectId, Timestamp};
-use crate::model::{Event, Object, Realm, Stack};
+use crate::model::{Event, Namespace, Object, Stack};
 use crate::provider::{Call, Catalog, Outcome};
+use crate::redact::Secrets;
 use crate::signals::Signals;
 use belay_template::{Question, Value};
 use schedule::Schedule;
@@ -92,15 +92,15 @@ impl Machine {
     pub fn open_call(&self, object: &ObjectId) -> Option<OpenCall> {
         let (mut call, checkpoint, settle_only) = self.state.describe_call(object)?;
         let object = self.state.objects.get(object)?;
-        if self.schedule.catalog.provider(&object.type_name).is_some_and(|rules| rules.facts().overlaps) {
+        if self.schedule.catalog.provider(&object.type_name).is_some_and(|rules| rules.traits().overlaps) {
             call.subject.siblings = self.state.siblings(object);
         }
         let mut secrets = Secrets::of_call(&call);
-        if matches!(object.realm, Realm::Stack(_)) {
+        if matches!(object.namespace, Namespace::Stack(_)) {
             // A script can come by any of the stack's secrets, such as through a file.
             secrets.add_distinctive([
-                &self.state.pass.goal.parameters,
-                &self.state.pass.previous.goal.parameters,
+                &self.state.pass.desired.parameters,
+                &self.state.pass.previous.desired.parameters,
             ]);
         }
         let (type_name, signals) = (object.type_name.clone(), self.state.signals(&object.id));

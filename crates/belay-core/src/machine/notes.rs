@@ -4,7 +4,7 @@ use belay_template::Value;
 
 use super::state::{Applied, State};
 use crate::ids::{Digest, ObjectId};
-use crate::model::{Event, Object, OrphanReason, Realm, Spec, Standing, Status};
+use crate::model::{Event, Lifecycle, Namespace, Object, OrphanReason, Spec, Status};
 use crate::provider::{Note, Observed, Part};
 
 impl State {
@@ -17,8 +17,9 @@ impl State {
                 (part, Status::DeleteSkipped, Some(format!("in doubt: {cause}")))
             }
         };
-        let is_whole = [&self.pass.goal, &self.pass.previous.goal].iter().any(|goal| goal.whole.is_some())
-            || self.operation.task.goal().is_some_and(|goal| goal.whole.is_some());
+        let is_whole =
+            [&self.pass.desired, &self.pass.previous.desired].iter().any(|desired| desired.whole.is_some())
+                || self.operation.task.desired().is_some_and(|desired| desired.whole.is_some());
         let logical_id =
             if is_whole { part.address.clone() } else { format!("{}/{}", object.logical_id(), part.address) };
         self.count_part(id, &logical_id, status);
@@ -42,12 +43,16 @@ impl State {
         // A call that is settled twice reports it twice, and must list it once.
         let digest = Digest::of(&[within.as_str(), &part.address, &part.physical_id.expose().to_string()]);
         let spec = Spec::bare(logical_id, Value::Null);
-        let mut object =
-            Object::new(ObjectId::new(digest.as_str()), part.type_name.clone(), Realm::Stack(digest), spec);
+        let mut object = Object::new(
+            ObjectId::new(digest.as_str()),
+            part.type_name.clone(),
+            Namespace::Stack(digest),
+            spec,
+        );
         object.observe(Observed::new(part.physical_id.clone()));
         object.list_as_orphan(OrphanReason::InDoubt, cause, self.now);
         self.objects.put(Object {
-            standing: Standing::Left,
+            lifecycle: Lifecycle::Left,
             status: Status::DeleteSkipped,
             changed: self.now,
             ..object

@@ -2,27 +2,28 @@
 
 use super::entry::JournalError;
 use super::state::{Applied, Open, Purpose, State, Stuck};
-use super::tally::Deed;
+use super::tally::Counted;
 use crate::converge::Direction;
 use crate::ids::{Digest, ObjectId, Timestamp};
 use crate::model::{
-    Condition, Failure, Fate, LooseEnd, Object, OrphanReason, Realm, STACK_TYPE, Spec, Standing, Status,
+    Disposition, Failure, Lifecycle, Namespace, Object, OrphanReason, RecordState, STACK_TYPE, Spec, Status,
+    UnsettledCall,
 };
 use crate::provider::{Action, Call, Fault, FaultKind, Observed, Outcome};
 
 impl State {
     pub fn end_call(&mut self, id: &ObjectId, outcome: &Outcome) -> Applied {
         // A cloud's call is over by now, one way or the other. A process may be running yet.
-        let may_run_on =
-            matches!(outcome, Outcome::Unknown(_)) && matches!(self.object(id)?.realm, Realm::Stack(_));
+        let may_run_on = matches!(outcome, Outcome::Unknown(_))
+            && matches!(self.object(id)?.namespace, Namespace::Stack(_));
         let loose = may_run_on
             .then(|| self.describe_call(id))
             .flatten()
             .filter(|(call, ..)| call.action != Action::Create);
-        let loose_end = loose.map(|(Call { token, action, .. }, checkpoint, _)| {
-            Box::new(LooseEnd { token, checkpoint, action })
+        let unsettled_call = loose.map(|(Call { token, action, .. }, checkpoint, _)| {
+            Box::new(UnsettledCall { token, checkpoint, action })
         });
-        self.edit(id, |object| object.loose_end = loose_end)?;
+        self.edit(id, |object| object.unsettled_call = unsettled_call)?;
         let Some(open) = self.open.remove(id) else { return Err(self.no_call(id)) };
         if let Some(step) = &open.step {
             self.busy.remove(step);
@@ -36,8 +37,8 @@ impl State {
             Purpose::Create | Purpose::Settle => self.end_create(id, &open, outcome),
             Purpose::Update { spec, .. } => self.end_update(id, &open, spec, outcome),
             Purpose::Delete => self.end_delete(id, &open, outcome),
-            Purpose::TieUp(action) => self.end_tie_up(id, &open, action, outcome),
-            Purpose::Release | Purpose::Finish => self.end_afterwork(id, &open, outcome),
+            Purpose::SettleCall(action) => self.end_settle_call(id, &open, action, outcome),
+            Purpose::Release | Purpose::Finish => self.end_release_or_finish(id, &open, outcome),
         }
     }
 
@@ -48,7 +49,7 @@ impl State {
         let logical_id = self.object(id)?.logical_id().to_owned();
         match (&open.purpose, outcome) {
             (Purpose::Create, Outcome::Applied(_)) => {
-                self.count(id, Deed::Made);
+                self.count(id, Counted::Made);
                 self.bind(id)?;
                 self.announce(
                     id,
@@ -79,19 +80,19 @@ impl State {
                     object.orphan = None;
                 })?;
                 self.bind(id)?;
-                self.count(id, Deed::Updated);
+                self.count(id, Counted::Updated);
                 self.announce(id, Status::UpdateComplete, None)
             }
             Outcome::Replaced(observed) => {
-                let successor = self.put_successor(id, open, spec, observed, Condition::Sound)?;
-                self.count(&successor, Deed::Made);
+                let successor = self.put_successor(id, open, spec, observed, RecordState::Sound)?;
+                self.count(&successor, Counted::Made);
                 self.bind(&successor)?;
                 // Going back, the original would otherwise be asked again for ever.
-                let fate =
-                    (self.pass.direction == Direction::Back).then_some(self.pass.fate(self.object(id)?));
+                let disposition = (self.pass.direction == Direction::Back)
+                    .then_some(self.pass.disposition(self.object(id)?));
                 self.edit(id, |old| {
                     old.status = Status::UpdateComplete;
-                    old.standing = fate.map_or(old.standing, Standing::Leaving);
+                    old.lifecycle = disposition.map_or(old.lifecycle, Lifecycle::Leaving);
                 })?;
                 self.announce(
                     &successor,
@@ -109,7 +110,7 @@ impl State {
                 )
             }
             Outcome::Partial(Some(observed), _) if made_another(self.object(id)?, outcome) => {
-                self.put_successor(id, open, spec, observed, Condition::HalfMade)?;
+                self.put_successor(id, open, spec, observed, RecordState::HalfMade)?;
                 self.fail_call(id, open, Status::UpdateFailed, outcome)
             }
             Outcome::Partial(..) | Outcome::Unknown(_) => {
@@ -134,7 +135,7 @@ impl State {
     fn end_delete(&mut self, id: &ObjectId, open: &Open, outcome: &Outcome) -> Applied {
         if *outcome == Outcome::Gone {
             let irreversible = self.object(id)?.spec.irreversible;
-            self.count(id, Deed::Deleted);
+            self.count(id, Counted::Deleted);
             self.edit(id, forget)?;
             let reason = irreversible.then(|| "nothing can undo it, so it is only forgotten".to_owned());
             return self.announce(id, Status::DeleteComplete, reason);
@@ -157,7 +158,7 @@ impl State {
     }
 
     /// Takes note of what the earlier call did. Whatever is wanted of the object now follows.
-    fn end_tie_up(&mut self, id: &ObjectId, open: &Open, action: &Action, outcome: &Outcome) -> Applied {
+    fn end_settle_call(&mut self, id: &ObjectId, open: &Open, action: &Action, outcome: &Outcome) -> Applied {
         let object = self.object(id)?;
         match (outcome, outcome.observed(), action) {
             (Outcome::Unknown(_), ..) => return self.fail_call(id, open, Status::UpdateFailed, outcome),
@@ -176,7 +177,7 @@ impl State {
     }
 
     /// Ends a release or a finish.
-    fn end_afterwork(&mut self, id: &ObjectId, open: &Open, outcome: &Outcome) -> Applied {
+    fn end_release_or_finish(&mut self, id: &ObjectId, open: &Open, outcome: &Outcome) -> Applied {
         let now = self.now;
         let releasing = matches!(open.purpose, Purpose::Release);
         let object = self.object(id)?;
@@ -241,7 +242,7 @@ impl State {
         open: &Open,
         spec: &Spec,
         observed: &Observed,
-        condition: Condition,
+        condition: RecordState,
     ) -> Result<ObjectId, JournalError> {
         let mut successor = successor_of(self.object(id)?, ObjectId::new(open.token.as_str()), spec);
         successor.observe(observed.clone());
@@ -260,8 +261,8 @@ impl State {
         spec: &Spec,
         observed: &Observed,
     ) -> Result<(), JournalError> {
-        let made = self.put_successor(id, open, spec, observed, Condition::HalfMade)?;
-        self.edit(&made, |made| made.standing = Standing::Leaving(Fate::Delete))
+        let made = self.put_successor(id, open, spec, observed, RecordState::HalfMade)?;
+        self.edit(&made, |made| made.lifecycle = Lifecycle::Leaving(Disposition::Delete))
     }
 
     /// A new object that turns out to be one in service has overwritten it.
@@ -274,11 +275,11 @@ impl State {
                 && self.pass.position(twin.logical_id()).is_some()
         };
         let has_sibling = self.objects.twins(object).any(is_sibling);
-        if let (Realm::Stack(site), true) = (&object.realm, has_sibling) {
+        if let (Namespace::Stack(site), true) = (&object.namespace, has_sibling) {
             // Resources of one goal that report the same id are two things, so this one gets a realm of its own.
-            let realm = Realm::Stack(Digest::of(&[site.as_str(), object.logical_id()]));
+            let namespace = Namespace::Stack(Digest::of(&[site.as_str(), object.logical_id()]));
             self.edit(id, |object| {
-                object.realm = realm;
+                object.namespace = namespace;
                 object.observed.take().into_iter().for_each(|observed| object.observe(observed));
             })?;
         }
@@ -296,7 +297,7 @@ impl State {
             // It was to make room, so what it removed may have been the successor.
             Purpose::Delete if open.step.is_some() => &object.spec,
             _ if *outcome == Outcome::Gone => return None,
-            Purpose::Delete | Purpose::Finish | Purpose::TieUp(_) => return None,
+            Purpose::Delete | Purpose::Finish | Purpose::SettleCall(_) => return None,
             Purpose::Create | Purpose::Settle => &object.spec,
             Purpose::Update { spec, .. } => spec,
             Purpose::Release => &object.adoption.as_ref()?.spec,
@@ -307,11 +308,11 @@ impl State {
             _ => stray.observe(outcome.observed().or(object.observed.as_ref())?.clone()),
         }
         if matches!(open.purpose, Purpose::Delete) {
-            stray.condition = Condition::HalfMade;
+            stray.condition = RecordState::HalfMade;
         }
         let cause = "a call about it ended after its process had lost the stack to another";
         stray.list_as_orphan(OrphanReason::InDoubt, cause, now);
-        Some(Object { standing: Standing::Left, changed: now, ..stray })
+        Some(Object { lifecycle: Lifecycle::Left, changed: now, ..stray })
     }
 }
 
@@ -321,7 +322,7 @@ fn successor_of(object: &Object, id: ObjectId, spec: &Spec) -> Object {
         marked_by: object.marked_by.clone(),
         generated_name: object.generated_name.clone(),
         status: Status::UpdateFailed,
-        ..Object::new(id, object.type_name.clone(), object.realm.clone(), spec.clone())
+        ..Object::new(id, object.type_name.clone(), object.namespace.clone(), spec.clone())
     }
 }
 
@@ -331,15 +332,15 @@ fn record_create(object: &mut Object, open: &Open, outcome: &Outcome, now: Times
         object.orphan = None;
     }
     match outcome {
-        Outcome::Applied(_) => object.condition = Condition::Sound,
+        Outcome::Applied(_) => object.condition = RecordState::Sound,
         Outcome::Partial(Some(observed), _) if observed.unfinished => {
-            object.condition = Condition::Mixed(Vec::new())
+            object.condition = RecordState::Mixed(Vec::new())
         }
-        Outcome::Partial(..) => object.condition = Condition::HalfMade,
+        Outcome::Partial(..) => object.condition = RecordState::HalfMade,
         Outcome::Refused(_) => forget(object),
         _ => {
             object.condition =
-                Condition::Unsettled { token: open.token.clone(), checkpoint: open.checkpoint.clone() };
+                RecordState::Unsettled { token: open.token.clone(), checkpoint: open.checkpoint.clone() };
             let cause = format!("it may or may not have been created: {}", fault_of(outcome));
             object.list_as_orphan(OrphanReason::InDoubt, cause, now);
         }
@@ -353,7 +354,7 @@ fn record_update(object: &mut Object, spec: &Spec, observed: &Observed) {
     } else {
         object.lingering_edges.clear();
     }
-    object.condition = Condition::Sound;
+    object.condition = RecordState::Sound;
     object.observe(observed.clone());
 }
 
@@ -364,7 +365,7 @@ fn linger(object: &mut Object, edges: &[ObjectId]) {
 }
 
 fn forget(object: &mut Object) {
-    (object.standing, object.orphan) = (Standing::Gone, None);
+    (object.lifecycle, object.orphan) = (Lifecycle::Gone, None);
 }
 
 /// Whether an update made a new thing, whole or not, and left its subject as it was.
@@ -373,7 +374,7 @@ fn made_another(object: &Object, outcome: &Outcome) -> bool {
         (Outcome::Replaced(_), _) => true,
         // Only a thing that names itself can fail under another identity.
         (Outcome::Partial(Some(new), _), Some(old)) => {
-            matches!(object.realm, Realm::Stack(_)) && !old.physical_id.same_as(&new.physical_id)
+            matches!(object.namespace, Namespace::Stack(_)) && !old.physical_id.same_as(&new.physical_id)
         }
         _ => false,
     }

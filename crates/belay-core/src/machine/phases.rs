@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use belay_template::Retention;
 
 use super::entry::JournalError;
-use super::report::{OrphanView, Report, Verdict};
+use super::report::{OperationResult, OrphanView, Report};
 use super::state::{Applied, Phase, State, Stuck};
 use crate::converge::{Direction, Pass};
 use crate::ids::ObjectId;
 use crate::model::{
-    Bindings, Failure, Fate, Held, Object, OnFailure, Outputs, Pending, Revision, STACK_TYPE, Standing,
-    Status, Task,
+    Bindings, Disposition, Failure, Lifecycle, Object, OnFailure, Outputs, Pending, PreparedRevision,
+    Revision, STACK_TYPE, Status, Task,
 };
 use crate::provider::Fault;
 
@@ -29,12 +29,12 @@ impl State {
                 self.phase = Phase::Forward;
                 (self.stack.pending, self.stack.cause) = (None, None);
                 let policy = &operation.policy;
-                (self.stack.profile, self.stack.doomed) = (deployment.goal.profile(), None);
+                (self.stack.profile, self.stack.deletion_started) = (deployment.desired.profile(), None);
                 (self.stack.request, self.stack.parent) = (policy.request.clone(), policy.parent.clone());
                 if !self.creating || self.retries || policy.request.change_set.is_some() {
                     self.stack.updated = Some(self.now);
                 }
-                deployment.sighted.iter().for_each(|object| self.objects.put(object.clone()));
+                deployment.discovered_objects.iter().for_each(|object| self.objects.put(object.clone()));
                 self.announce_stack(self.either(Status::CreateInProgress, Status::UpdateInProgress), None)
             }
             Task::Commit(_) => {
@@ -52,8 +52,8 @@ impl State {
             Task::Rollback { .. } => self.start_restoring(),
             Task::Destroy { .. } => {
                 (self.stack.pending, self.stack.cause) = (None, None);
-                self.stack.doomed = Some(self.now);
-                self.see_off(|_, _| false)?;
+                self.stack.deletion_started = Some(self.now);
+                self.mark_leaving(|_, _| false)?;
                 self.announce_stack(Status::DeleteInProgress, None)
             }
             Task::Cleanup { .. } | Task::Sweep { .. } | Task::Dismiss { .. } => Ok(None),
@@ -62,9 +62,9 @@ impl State {
 
     pub fn resume(&mut self) -> Applied {
         match self.phase {
-            Phase::Restoring => self.setbacks.clear(),
+            Phase::Restoring => self.undo_failures.clear(),
             Phase::Cleanup => {
-                self.setbacks.retain(|stuck, _| matches!(stuck, Stuck::Step(_)));
+                self.undo_failures.retain(|stuck, _| matches!(stuck, Stuck::Step(_)));
                 if std::mem::take(&mut self.stopped) {
                     self.failures.clear();
                 }
@@ -75,20 +75,20 @@ impl State {
     }
 
     pub fn commit(&mut self, outputs: &Outputs) -> Applied {
-        self.see_off(|pass, object| {
-            object.standing == Standing::Bound && pass.position(object.logical_id()).is_some()
+        self.mark_leaving(|pass, object| {
+            object.lifecycle == Lifecycle::Bound && pass.position(object.logical_id()).is_some()
         })?;
         let adopted = self
             .objects
             .iter()
-            .filter(|object| object.standing == Standing::Bound && object.adoption.is_some());
+            .filter(|object| object.lifecycle == Lifecycle::Bound && object.adoption.is_some());
         for id in adopted.map(|object| object.id.clone()).collect::<Vec<_>>() {
             self.edit(&id, |object| object.adoption = None)?;
         }
         // An orphan that has turned out to be in service again is one no longer.
         let is_back = |object: &&Object| {
-            object.standing == Standing::Left
-                && self.objects.twins(object).any(|twin| twin.standing == Standing::Bound)
+            object.lifecycle == Lifecycle::Left
+                && self.objects.twins(object).any(|twin| twin.lifecycle == Lifecycle::Bound)
         };
         for id in self.objects.iter().filter(is_back).map(|object| object.id.clone()).collect::<Vec<_>>() {
             self.drop_twin(&id)?;
@@ -106,8 +106,8 @@ impl State {
     /// Ends the operation with all in place for a [`Task::Commit`], or for a rollback.
     pub fn hold(&mut self, outputs: &Outputs) -> Applied {
         let (serial, bindings) = (self.stack.serial, self.bindings(&HashSet::new()));
-        self.new_revision = Some(Revision { serial, goal: self.pass.goal.clone(), bindings });
-        self.stack.held = Some(Held { revision: serial, outputs: outputs.clone() });
+        self.new_revision = Some(Revision { serial, desired: self.pass.desired.clone(), bindings });
+        self.stack.held = Some(PreparedRevision { revision: serial, outputs: outputs.clone() });
         (self.stack.pending, self.stack_changed, self.phase) = (Some(Pending::Verdict), true, Phase::Done);
         Ok(None)
     }
@@ -122,9 +122,9 @@ impl State {
     fn start_restoring(&mut self) -> Applied {
         (self.phase, self.stack.pending) = (Phase::Restoring, None);
         if self.creating {
-            self.stack.doomed = Some(self.now);
+            self.stack.deletion_started = Some(self.now);
         } else {
-            self.stack.profile = self.pass.goal.profile();
+            self.stack.profile = self.pass.desired.profile();
         }
         // A nested stack may have changed although its inputs have not.
         let held =
@@ -147,10 +147,10 @@ impl State {
         let unresolved: HashSet<&str> = unresolved.iter().map(String::as_str).collect();
         self.unrestored = !unresolved.is_empty();
         for id in spared {
-            self.edit(id, |object| object.standing = Standing::Leaving(Fate::Retain))?;
+            self.edit(id, |object| object.lifecycle = Lifecycle::Leaving(Disposition::Retain))?;
         }
-        self.see_off(|pass, object| {
-            (object.standing == Standing::Bound && pass.position(object.logical_id()).is_some())
+        self.mark_leaving(|pass, object| {
+            (object.lifecycle == Lifecycle::Bound && pass.position(object.logical_id()).is_some())
                 || pass.serves_as(object).is_some_and(|name| unresolved.contains(name))
         })?;
         let bindings = self.bindings(&unresolved);
@@ -170,9 +170,9 @@ impl State {
     pub fn finish(&mut self) -> Applied {
         let kept = std::mem::replace(&mut self.phase, Phase::Done) == Phase::Forward;
         self.stack_changed = true;
-        let is_left = |object: &Object| match object.standing {
-            Standing::Leaving(_) => true,
-            Standing::Bound => object.is_unfinished() && !self.given_up.contains(object.logical_id()),
+        let is_left = |object: &Object| match object.lifecycle {
+            Lifecycle::Leaving(_) => true,
+            Lifecycle::Bound => object.is_unfinished() && !self.given_up.contains(object.logical_id()),
             _ => false,
         };
         let left = self.objects.iter().any(is_left);
@@ -211,9 +211,10 @@ impl State {
             ),
         };
         (self.stack.pending, self.stack.stuck) =
-            (pending, pending.and(self.setbacks.values().next()).cloned());
-        let reason =
-            pending.and(self.setbacks.values().next().or(self.failures.first())).map(ToString::to_string);
+            (pending, pending.and(self.undo_failures.values().next()).cloned());
+        let reason = pending
+            .and(self.undo_failures.values().next().or(self.failures.first()))
+            .map(ToString::to_string);
         self.announce_stack(status, reason)
     }
 
@@ -230,22 +231,22 @@ impl State {
             _ => false,
         };
         let verdict = if matches!(task, Task::Decline { .. }) {
-            Verdict::RolledBack
+            OperationResult::RolledBack
         } else if !tidying && self.stack.awaits_parent() {
-            Verdict::Held
+            OperationResult::Held
         } else if unswept
             || self.lost_parts
             || !self.given_up.is_empty()
             || (!tidying && self.stack.pending.is_some())
         {
-            Verdict::NeedsAttention
+            OperationResult::NeedsAttention
         } else if self.pass.direction == Direction::Back {
-            Verdict::RolledBack
+            OperationResult::RolledBack
         } else {
-            Verdict::Succeeded
+            OperationResult::Succeeded
         };
         let waiting =
-            |object: &&Object| matches!(object.standing, Standing::Leaving(_)) && object.orphan.is_none();
+            |object: &&Object| matches!(object.lifecycle, Lifecycle::Leaving(_)) && object.orphan.is_none();
         let inherited = self.stack.cause.as_ref().filter(|_| matches!(task, Task::Rollback { .. }));
         Some(Report {
             operation: self.operation.id.clone(),
@@ -254,7 +255,7 @@ impl State {
             ended: self.now,
             stack: self.stack.clone(),
             cause: self.failures.first().or(inherited).cloned(),
-            setbacks: self.setbacks.values().cloned().collect(),
+            undo_failures: self.undo_failures.values().cloned().collect(),
             tally: self.tally,
             undone: self.undone.clone(),
             waiting: self
@@ -283,23 +284,23 @@ impl State {
     }
 
     /// Decides the fate of every object in use that does not stay.
-    fn see_off(&mut self, stays: impl Fn(&Pass, &Object) -> bool) -> Result<(), JournalError> {
+    fn mark_leaving(&mut self, stays: impl Fn(&Pass, &Object) -> bool) -> Result<(), JournalError> {
         let leaving: Vec<_> = (self.objects.iter())
             .filter(|object| object.is_in_use() && !stays(&self.pass, object))
             .map(|object| {
                 let snapshot_first = self.pass.retention(object) == Retention::Snapshot;
-                let standing = Standing::Leaving(self.pass.fate(object));
-                (object.id.clone(), (standing, !self.pass.is_precious(object), snapshot_first))
+                let lifecycle = Lifecycle::Leaving(self.pass.disposition(object));
+                (object.id.clone(), (lifecycle, !self.pass.is_precious(object), snapshot_first))
             })
             .collect();
-        leaving.into_iter().try_for_each(|(id, fate)| {
-            self.edit(&id, |object| (object.standing, object.untried, object.snapshot_first) = fate)
+        leaving.into_iter().try_for_each(|(id, disposition)| {
+            self.edit(&id, |object| (object.lifecycle, object.untried, object.snapshot_first) = disposition)
         })
     }
 
     /// What each resource of the pass stands for. One that is `unresolved` keeps its old object.
     fn bindings(&self, unresolved: &HashSet<&str>) -> Bindings {
-        let names = self.pass.goal.blueprint.resources.iter().map(|resource| &resource.logical_id);
+        let names = self.pass.desired.bound_template.resources.iter().map(|resource| &resource.logical_id);
         let object = |name: &String| match unresolved.contains(name.as_str()) {
             true => self.pass.previous.bindings.get(name).cloned(),
             false => self.objects.bound(name).map(|object| object.id.clone()),
@@ -309,7 +310,7 @@ impl State {
 
     fn put_in_force(&mut self, bindings: Bindings) {
         self.new_revision =
-            Some(Revision { serial: self.stack.serial, goal: self.pass.goal.clone(), bindings });
+            Some(Revision { serial: self.stack.serial, desired: self.pass.desired.clone(), bindings });
         (self.stack.revision, self.stack_changed) = (Some(self.stack.serial), true);
     }
 }

@@ -8,7 +8,7 @@ use crate::model::{Failure, Object, OrphanReason, Stack, TaskKind};
 /// Ever worse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Verdict {
+pub enum OperationResult {
     /// A nested stack has gone as far as it may before its parent decides.
     Held,
     Succeeded,
@@ -16,7 +16,7 @@ pub enum Verdict {
     NeedsAttention,
 }
 
-impl std::fmt::Display for Verdict {
+impl std::fmt::Display for OperationResult {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.serialize(f)
     }
@@ -26,13 +26,13 @@ impl std::fmt::Display for Verdict {
 pub struct Report {
     pub operation: OperationId,
     pub kind: TaskKind,
-    pub verdict: Verdict,
+    pub verdict: OperationResult,
     pub ended: Timestamp,
     pub stack: Stack,
     /// The first thing that went wrong going forward.
     pub cause: Option<Failure>,
     /// What could not be undone or deleted.
-    pub setbacks: Vec<Failure>,
+    pub undo_failures: Vec<Failure>,
     pub tally: Tally,
     /// By logical id, in the order in which it happened.
     pub undone: Vec<(String, Undo)>,
@@ -44,7 +44,7 @@ pub struct Report {
 
 impl Report {
     pub fn first_failure(&self) -> Option<&Failure> {
-        self.cause.as_ref().or(self.setbacks.first())
+        self.cause.as_ref().or(self.undo_failures.first())
     }
 }
 

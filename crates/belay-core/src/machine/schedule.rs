@@ -12,7 +12,7 @@ use super::steps::Move;
 use super::walk::Walk;
 use crate::converge::OUTPUTS;
 use crate::ids::ObjectId;
-use crate::model::{Failure, Object, OnFailure, Realm, Standing, Task};
+use crate::model::{Failure, Lifecycle, Namespace, Object, OnFailure, Task};
 use crate::provider::{Catalog, Observed, Outcome};
 
 pub(super) struct Schedule {
@@ -68,8 +68,8 @@ impl Schedule {
         }
         match &state.operation.task {
             _ if state.phase != Phase::Forward || state.is_halting() => {}
-            Task::Deploy(deployment) if deployment.doom.is_some() => {
-                return deployment.doom.clone().map(Entry::Failed);
+            Task::Deploy(deployment) if deployment.preflight_failure.is_some() => {
+                return deployment.preflight_failure.clone().map(Entry::Failed);
             }
             Task::Commit(_) => {
                 let outputs = state.stack.held.as_ref().map(|held| held.outputs.clone());
@@ -92,9 +92,9 @@ impl Schedule {
                 break;
             };
             let chosen = match state.phase {
-                Phase::Cleanup => state.tidy(&run.objects[node]),
+                Phase::Cleanup => state.cleanup_step(&run.objects[node]),
                 _ => state.step(
-                    &state.pass.goal.blueprint.resources[node],
+                    &state.pass.desired.bound_template.resources[node],
                     &*self.catalog,
                     run.last.contains(&node),
                 ),
@@ -104,7 +104,7 @@ impl Schedule {
                 Move::Stuck => {}
                 Move::Await(object) => run.awaiting.entry(object).or_default().push(node),
                 Move::Ask(questions) => {
-                    let owner = &state.pass.goal.blueprint.resources[node].logical_id;
+                    let owner = &state.pass.desired.bound_template.resources[node].logical_id;
                     self.asking.insert(owner.clone(), Some(node));
                     self.questions.push((owner.clone(), questions));
                 }
@@ -133,7 +133,7 @@ impl Schedule {
 
     /// A thing that lives only in the records needs no call, and so no wait for the disk.
     fn answer_without_call(&self, state: &State, id: ObjectId) -> Option<Entry> {
-        let object = state.objects.get(&id).filter(|object| object.realm == Realm::Record)?;
+        let object = state.objects.get(&id).filter(|object| object.namespace == Namespace::Record)?;
         let inputs = match &state.open.get(&id)?.purpose {
             Purpose::Delete => return Some(Entry::Ended { object: id, outcome: Outcome::Gone }),
             Purpose::Update { spec, .. } => &spec.inputs,
@@ -153,7 +153,7 @@ impl Run {
         let (objects, walk) = if state.phase == Phase::Cleanup {
             state.cleanup_walk()
         } else {
-            let resources = &state.pass.goal.blueprint.resources;
+            let resources = &state.pass.desired.bound_template.resources;
             let order = resources.iter().enumerate().flat_map(|(node, resource)| {
                 resource.depends_on.iter().filter_map(move |name| Some((state.pass.position(name)?, node)))
             });
@@ -202,15 +202,15 @@ fn end_of_phase(state: &State, walk: &Walk, catalog: &dyn Catalog, questions: &m
             Err(fault) => Entry::Failed(Failure { logical_id: None, fault }),
         },
         Phase::Restoring => {
-            let resources = &state.pass.goal.blueprint.resources;
+            let resources = &state.pass.desired.bound_template.resources;
             let unresolved: Vec<_> = walk.undone().map(|node| resources[node].logical_id.clone()).collect();
             let waiting: HashSet<_> = unresolved.iter().map(String::as_str).collect();
             // Nobody agreed to lose the data of an original that the rollback itself had to replace.
             let spared = (state.objects.iter())
-                .filter(|object| object.standing == Standing::Spare)
+                .filter(|object| object.lifecycle == Lifecycle::Spare)
                 .filter(|object| state.pass.serves_as(object).is_some_and(|name| !waiting.contains(name)))
                 .filter(|object| {
-                    catalog.provider(&object.type_name).is_some_and(|rules| rules.facts().holds_data)
+                    catalog.provider(&object.type_name).is_some_and(|rules| rules.traits().holds_data)
                 })
                 .map(|object| object.id.clone())
                 .collect();

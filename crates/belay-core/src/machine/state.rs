@@ -10,8 +10,8 @@ use super::report::{Tally, Undo};
 use crate::converge::{Direction, Pass};
 use crate::ids::{ObjectId, Timestamp, Token};
 use crate::model::{
-    Event, Failure, Inventory, Object, Operation, Pending, Previewed, Revision, STACK_TYPE, Spec, Stack,
-    Standing, Status, Task,
+    Event, Failure, Inventory, Lifecycle, Object, Operation, Pending, Previewed, Revision, STACK_TYPE, Spec,
+    Stack, Status, Task,
 };
 use crate::provider::Action;
 
@@ -53,7 +53,7 @@ pub(super) enum Purpose {
     Create,
     Settle,
     /// Settles a call other than a create.
-    TieUp(Action),
+    SettleCall(Action),
     Update {
         spec: Box<Spec>,
         repair: bool,
@@ -90,7 +90,7 @@ pub(super) struct State {
     pub busy: HashMap<String, ObjectId>,
     /// Why the forward pass failed, the first cause first.
     pub failures: Vec<Failure>,
-    pub setbacks: BTreeMap<Stuck, Failure>,
+    pub undo_failures: BTreeMap<Stuck, Failure>,
     /// Resources whose preview a call has used up.
     pub previews_used: BTreeSet<String>,
     /// Whether a provider lost hold of a part.
@@ -115,8 +115,10 @@ impl State {
         let Start { operation, stack, revision, objects } = start;
         let previous = revision.unwrap_or_default();
         let pass = match &operation.task {
-            Task::Deploy(deployment) => Pass::forward(deployment.goal.clone(), previous, &operation.policy),
-            Task::Commit(goal) => Pass::forward(goal.clone(), previous, &operation.policy),
+            Task::Deploy(deployment) => {
+                Pass::forward(deployment.desired.clone(), previous, &operation.policy)
+            }
+            Task::Commit(desired) => Pass::forward(desired.clone(), previous, &operation.policy),
             Task::Rollback { .. } => Pass::back(previous, &operation.policy),
             _ => Pass::forward(Arc::default(), previous, &operation.policy),
         };
@@ -131,7 +133,7 @@ impl State {
             open: BTreeMap::new(),
             busy: HashMap::new(),
             failures: Vec::new(),
-            setbacks: BTreeMap::new(),
+            undo_failures: BTreeMap::new(),
             previews_used: BTreeSet::new(),
             lost_parts: false,
             given_up: BTreeSet::new(),
@@ -212,13 +214,13 @@ impl State {
     /// Makes the object what its logical id stands for.
     pub fn bind(&mut self, id: &ObjectId) -> Result<(), JournalError> {
         let displaced: Vec<_> = (self.objects.called(self.object(id)?.logical_id()))
-            .filter(|other| other.standing == Standing::Bound && other.id != *id)
+            .filter(|other| other.lifecycle == Lifecycle::Bound && other.id != *id)
             .map(|other| other.id.clone())
             .collect();
         for other in &displaced {
-            self.edit(other, |other| other.standing = Standing::Spare)?;
+            self.edit(other, |other| other.lifecycle = Lifecycle::Spare)?;
         }
-        self.edit(id, |object| object.standing = Standing::Bound)
+        self.edit(id, |object| object.lifecycle = Lifecycle::Bound)
     }
 
     /// Records a failure where the present phase keeps them.
@@ -226,7 +228,7 @@ impl State {
         if self.phase == Phase::Forward {
             self.failures.push(failure);
         } else {
-            self.setbacks.insert(stuck, failure);
+            self.undo_failures.insert(stuck, failure);
         }
     }
 

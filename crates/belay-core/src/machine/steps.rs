@@ -7,10 +7,10 @@ use belay_template::{Question, Reference, Resource, Value};
 use super::entry::Entry;
 use super::state::{State, Stuck};
 use crate::converge::{
-    Clearance, Decision, Direction, Objection, Reuse, Wanted, evaluate_outputs, outputs_from,
+    Clearance, Decision, DesiredResource, Direction, PlanDiagnostic, Reuse, evaluate_outputs, outputs_from,
 };
 use crate::ids::ObjectId;
-use crate::model::{Allowance, Failure, Object, Outputs, Standing, Task};
+use crate::model::{ApprovedAction, Failure, Lifecycle, Object, Outputs, Task};
 use crate::provider::{Catalog, Fault, NameSeed};
 
 #[allow(clippy::large_enum_variant, reason = "one exists at a time")]
@@ -39,7 +39,8 @@ impl State {
         if self.given_up.contains(logical_id) {
             return Move::Done;
         }
-        if !self.setbacks.is_empty() && self.setbacks.contains_key(&Stuck::Step(logical_id.clone())) {
+        if !self.undo_failures.is_empty() && self.undo_failures.contains_key(&Stuck::Step(logical_id.clone()))
+        {
             return Move::Stuck;
         }
         let edges = || {
@@ -68,15 +69,16 @@ impl State {
         let unsupported =
             || Fault::permanent(format!("this belay does not support `{}`", resource.type_name));
         let provider = catalog.provider(&resource.type_name).ok_or_else(unsupported)?;
-        let mut objections = Vec::new();
+        let mut issues = Vec::new();
         let resolve = |reference: Reference<'_>| self.resolve(reference);
-        let wanted = Wanted::evaluate(resource, &*provider, &self.pass.goal, &resolve, &mut objections);
+        let wanted =
+            DesiredResource::evaluate(resource, &*provider, &self.pass.desired, &resolve, &mut issues);
         if !wanted.questions.is_empty() {
             return Ok(Move::Ask(wanted.questions));
         }
         // What was once deployed is restored even if today's checks would turn it down.
         if self.pass.direction == Direction::Forward || wanted.inputs.has_unknown() {
-            self.first_error(objections)?;
+            self.first_error(issues)?;
         }
 
         let decision = self.pass.decide(&wanted, &self.objects, &|edge| self.objects.present(edge).is_none());
@@ -100,7 +102,7 @@ impl State {
                     self.previewed(&resource.logical_id).is_some_and(|previewed| previewed.has_work);
                 if call || has_work {
                     Move::Write(Entry::Update { object: id, spec: Box::new(spec), repair })
-                } else if object.standing != Standing::Bound
+                } else if object.lifecycle != Lifecycle::Bound
                     || object.status.is_failed()
                     || object.spec != spec
                 {
@@ -113,7 +115,7 @@ impl State {
                 object: object.id.clone(),
                 logical_id: resource.logical_id.clone(),
             }),
-            Decision::Create(_) => Move::Write(Entry::Create(Box::new(self.conceive(&wanted, edges)?))),
+            Decision::Create(_) => Move::Write(Entry::Create(Box::new(self.new_object(&wanted, edges)?))),
             Decision::Clear(clearance) => self.clear(resource, &clearance, is_last),
             Decision::Refuse(refusal) => {
                 return Err(Fault::permanent(refusal.message).with_detail(refusal.hint));
@@ -124,37 +126,41 @@ impl State {
     /// What was reviewed is what runs.
     fn check_allowed(&self, resource: &Resource, decision: &Decision<'_>) -> Result<(), Fault> {
         let Task::Deploy(deployment) = &self.operation.task else { return Ok(()) };
-        let planned = deployment.allowed.get(&resource.logical_id).copied().unwrap_or(Allowance::Nothing);
-        let allowed = if self.vanished { planned.max(Allowance::Update) } else { planned };
+        let planned =
+            deployment.allowed.get(&resource.logical_id).copied().unwrap_or(ApprovedAction::Nothing);
+        let allowed = if self.vanished { planned.max(ApprovedAction::Update) } else { planned };
         let needed = decision.needs();
         if needed <= allowed || self.pass.direction == Direction::Back {
             return Ok(());
         }
         let (what, hint) = match needed {
-            Allowance::Nothing | Allowance::Update => ("be updated", "deploy again to review that"),
-            Allowance::Replace => ("be replaced", "deploy again to review that"),
-            Allowance::DeleteFirst => {
+            ApprovedAction::Nothing | ApprovedAction::Update => ("be updated", "deploy again to review that"),
+            ApprovedAction::Replace => ("be replaced", "deploy again to review that"),
+            ApprovedAction::DeleteFirst => {
                 ("be deleted and made again", "pass `--allow-data-loss` to accept that")
             }
-            Allowance::LoseData => ("be deleted with its data", "pass `--allow-data-loss` to accept that"),
+            ApprovedAction::LoseData => {
+                ("be deleted with its data", "pass `--allow-data-loss` to accept that")
+            }
         };
         Err(Fault::permanent(format!("it turns out that it has to {what}, which the plan did not allow"))
             .with_detail(hint))
     }
 
-    fn conceive(&self, wanted: &Wanted<'_>, edges: Vec<ObjectId>) -> Result<Object, Fault> {
+    fn new_object(&self, wanted: &DesiredResource<'_>, edges: Vec<ObjectId>) -> Result<Object, Fault> {
         let id = ObjectId::new(self.fresh_id());
-        let realm = wanted.realm(&self.stack.name, &self.operation.site);
-        let realm = realm.ok_or_else(|| Fault::permanent("the stack has no AWS account and region"))?;
+        let namespace = wanted.namespace(&self.stack.name, &self.operation.site);
+        let namespace =
+            namespace.ok_or_else(|| Fault::permanent("the stack has no AWS account and region"))?;
         let seed = NameSeed { stack: &self.stack.name, logical_id: &wanted.resource.logical_id, object: &id };
         let generated_name = wanted.is_unnamed().then(|| wanted.rules.generate_name(seed, &wanted.inputs));
         let spec = wanted.spec(wanted.inputs_named(generated_name.as_deref()), edges);
-        Ok(Object { generated_name, ..Object::new(id, wanted.resource.type_name.clone(), realm, spec) })
+        Ok(Object { generated_name, ..Object::new(id, wanted.resource.type_name.clone(), namespace, spec) })
     }
 
     fn clear(&self, resource: &Resource, clearance: &Clearance<'_>, is_last: bool) -> Move {
         let going_back = self.pass.direction == Direction::Back;
-        if !is_last && (going_back || clearance.needs != Allowance::Nothing || clearance.loses_data) {
+        if !is_last && (going_back || clearance.needs != ApprovedAction::Nothing || clearance.loses_data) {
             return Move::Later { loses_data: clearance.loses_data };
         }
         let object =
@@ -187,25 +193,24 @@ impl State {
 
     pub fn outputs(&self, questions: &mut Vec<Question>) -> Result<Outputs, Fault> {
         let whole =
-            self.pass.goal.whole.as_ref().and_then(|whole| self.objects.bound(whole)?.observed.as_ref());
+            self.pass.desired.whole.as_ref().and_then(|whole| self.objects.bound(whole)?.observed.as_ref());
         if let Some(observed) = whole {
             return Ok(outputs_from(&observed.attributes));
         }
-        let mut objections = Vec::new();
+        let mut issues = Vec::new();
         let outputs = evaluate_outputs(
-            &self.pass.goal,
+            &self.pass.desired,
             &|reference| self.resolve(reference),
             questions,
-            &mut objections,
+            &mut issues,
         );
-        self.first_error(objections).map(|()| outputs)
+        self.first_error(issues).map(|()| outputs)
     }
 
-    fn first_error(&self, objections: Vec<Objection>) -> Result<(), Fault> {
-        let Some(objection) = objections.into_iter().find(Objection::is_error) else { return Ok(()) };
-        let message =
-            if self.operation.policy.fails_late { objection.late_message() } else { objection.message };
-        Err(Fault::permanent(message).with_detail(objection.hint.unwrap_or_default()))
+    fn first_error(&self, issues: Vec<PlanDiagnostic>) -> Result<(), Fault> {
+        let Some(issue) = issues.into_iter().find(PlanDiagnostic::is_error) else { return Ok(()) };
+        let message = if self.operation.policy.fails_late { issue.late_message() } else { issue.message };
+        Err(Fault::permanent(message).with_detail(issue.hint.unwrap_or_default()))
     }
 }
 

@@ -7,7 +7,7 @@ use crate::ids::ObjectId;
 use crate::model::Status;
 
 #[derive(Clone, Copy)]
-pub(super) enum Deed {
+pub(super) enum Counted {
     Made,
     Updated,
     Deleted,
@@ -15,18 +15,18 @@ pub(super) enum Deed {
 
 impl State {
     /// A resource whose parts have been counted is not counted again.
-    pub fn count(&mut self, id: &ObjectId, deed: Deed) {
+    pub fn count(&mut self, id: &ObjectId, deed: Counted) {
         let Some(object) = self.objects.get(id).filter(|_| !self.counted_by_parts.contains(id)) else {
             return;
         };
         let (name, is_forgotten) = (object.logical_id().to_owned(), object.spec.irreversible);
         match (self.pass.direction, deed) {
-            (Direction::Back, Deed::Deleted) if is_forgotten => self.undone.push((name, Undo::Forgotten)),
-            (Direction::Forward, Deed::Made) if self.pass.previous.bindings.contains_key(&name) => {
+            (Direction::Back, Counted::Deleted) if is_forgotten => self.undone.push((name, Undo::Forgotten)),
+            (Direction::Forward, Counted::Made) if self.pass.previous.bindings.contains_key(&name) => {
                 self.tally.replaced += 1
             }
             // That is the other half of a replacement.
-            (Direction::Forward, Deed::Deleted) if self.pass.position(&name).is_some() => {}
+            (Direction::Forward, Counted::Deleted) if self.pass.position(&name).is_some() => {}
             _ => self.add(name, deed),
         }
     }
@@ -34,21 +34,21 @@ impl State {
     pub fn count_part(&mut self, within: &ObjectId, name: &str, status: Status) {
         self.counted_by_parts.insert(within.clone());
         match status {
-            Status::CreateComplete => self.add(name.to_owned(), Deed::Made),
-            Status::UpdateComplete => self.add(name.to_owned(), Deed::Updated),
-            Status::DeleteComplete => self.add(name.to_owned(), Deed::Deleted),
+            Status::CreateComplete => self.add(name.to_owned(), Counted::Made),
+            Status::UpdateComplete => self.add(name.to_owned(), Counted::Updated),
+            Status::DeleteComplete => self.add(name.to_owned(), Counted::Deleted),
             _ => {}
         }
     }
 
-    fn add(&mut self, name: String, deed: Deed) {
+    fn add(&mut self, name: String, deed: Counted) {
         match (self.pass.direction, deed) {
-            (Direction::Forward, Deed::Made) => self.tally.created += 1,
-            (Direction::Forward, Deed::Updated) => self.tally.updated += 1,
-            (Direction::Forward, Deed::Deleted) => self.tally.deleted += 1,
-            (Direction::Back, Deed::Made) => self.undone.push((name, Undo::Recreated)),
-            (Direction::Back, Deed::Updated) => self.undone.push((name, Undo::Restored)),
-            (Direction::Back, Deed::Deleted) => self.undone.push((name, Undo::Deleted)),
+            (Direction::Forward, Counted::Made) => self.tally.created += 1,
+            (Direction::Forward, Counted::Updated) => self.tally.updated += 1,
+            (Direction::Forward, Counted::Deleted) => self.tally.deleted += 1,
+            (Direction::Back, Counted::Made) => self.undone.push((name, Undo::Recreated)),
+            (Direction::Back, Counted::Updated) => self.undone.push((name, Undo::Restored)),
+            (Direction::Back, Counted::Deleted) => self.undone.push((name, Undo::Deleted)),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::object::{Object, Standing};
+use super::object::{Lifecycle, Object};
 use crate::ids::{Digest, ObjectId};
 
 /// The indexes only grow; each lookup checks what it finds against the object itself.
@@ -28,12 +28,12 @@ impl Inventory {
 
     /// The object, unless it is gone.
     pub fn present(&self, id: &ObjectId) -> Option<&Object> {
-        self.get(id).filter(|object| object.standing != Standing::Gone)
+        self.get(id).filter(|object| object.lifecycle != Lifecycle::Gone)
     }
 
     /// Every object that is not gone.
     pub fn iter(&self) -> impl Iterator<Item = &Object> {
-        self.objects.values().filter(|object| object.standing != Standing::Gone)
+        self.objects.values().filter(|object| object.lifecycle != Lifecycle::Gone)
     }
 
     pub fn put(&mut self, object: Object) {
@@ -75,11 +75,11 @@ impl Inventory {
     /// Those called so that this operation has seen go.
     pub fn gone<'a>(&'a self, logical_id: &str) -> impl Iterator<Item = &'a Object> {
         let objects = self.by_logical_id.get(logical_id).into_iter().flatten().filter_map(|id| self.get(id));
-        objects.filter(|object| object.standing == Standing::Gone)
+        objects.filter(|object| object.lifecycle == Lifecycle::Gone)
     }
 
     pub fn bound(&self, logical_id: &str) -> Option<&Object> {
-        self.called(logical_id).find(|object| object.standing == Standing::Bound)
+        self.called(logical_id).find(|object| object.lifecycle == Lifecycle::Bound)
     }
 
     /// The object that holds a name, preferring one in use.
@@ -92,9 +92,10 @@ impl Inventory {
     /// For a thing that only its own scripts know, and that reported no id: the object in service
     /// under its logical id, which may be the very same thing made again.
     pub fn namesake(&self, of: &Object) -> Option<&Object> {
-        let is_alike =
-            |other: &&Object| other.id != of.id && other.type_name == of.type_name && other.realm == of.realm;
-        let applies = of.standing == Standing::Left && of.is_nameless();
+        let is_alike = |other: &&Object| {
+            other.id != of.id && other.type_name == of.type_name && other.namespace == of.namespace
+        };
+        let applies = of.lifecycle == Lifecycle::Left && of.is_nameless();
         self.bound(of.logical_id()).filter(|_| applies).filter(is_alike)
     }
 

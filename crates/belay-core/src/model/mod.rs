@@ -10,14 +10,17 @@ mod upload;
 
 pub use crate::status::{Event, STACK_TYPE, Status};
 pub use inventory::Inventory;
-pub use object::{Adoption, Condition, Fate, LooseEnd, Object, Orphan, OrphanReason, Realm, Spec, Standing};
-pub use operation::{
-    Allowance, Dangling, Deployment, Guards, OnFailure, Operation, Policy, Previewed, Recipient, Site, Task,
-    TaskKind,
+pub use object::{
+    Adoption, Disposition, Lifecycle, Namespace, Object, Orphan, OrphanReason, RecordState, Spec,
+    UnsettledCall,
 };
-pub use profile::{Capability, Options, Parent, Profile, Request, parse_stack_id};
-pub use revision::{Bindings, Goal, Resolved, Revision};
-pub use stack::{Failure, Held, Output, Outputs, Pending, Stack};
+pub use operation::{
+    ApprovedAction, Dangling, Deployment, Guards, OnFailure, Operation, OperationPolicy, Previewed,
+    Recipient, Site, Task, TaskKind,
+};
+pub use profile::{Capability, Options, Parent, Request, StackSummary, parse_stack_id};
+pub use revision::{Bindings, DesiredState, Resolved, Revision};
+pub use stack::{Failure, Output, Outputs, Pending, PreparedRevision, Stack};
 pub use upload::{Packaging, Upload};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::is_default;
 use crate::ids::{Digest, ObjectId, Place, Timestamp, Token};
-use crate::provider::{Action, Marks, Observed, Subject};
+use crate::provider::{Action, Observed, OwnershipTags, Subject};
 use crate::status::Status;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,8 @@ pub struct Object {
     pub marked_by: Option<String>,
     #[serde(rename = "type")]
     pub type_name: String,
-    pub realm: Realm,
+    #[serde(rename = "realm")]
+    pub namespace: Namespace,
     pub spec: Spec,
     /// Kept for life, so that the name holds whenever the template gives none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -34,9 +35,10 @@ pub struct Object {
     /// Stands for the real thing: its type, realm and physical id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<Digest>,
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub lifecycle: Lifecycle,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub condition: Condition,
+    pub condition: RecordState,
     /// Set while the object is on the orphan list.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub orphan: Option<Orphan>,
@@ -54,7 +56,8 @@ pub struct Object {
     pub snapshot_first: bool,
     /// A call on it that may still be running somewhere, to be settled before any other.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub loose_end: Option<Box<LooseEnd>>,
+    #[serde(rename = "loose_end")]
+    pub unsettled_call: Option<Box<UnsettledCall>>,
     pub status: Status,
     pub changed: Timestamp,
     /// Another stack has since made a thing with this claim, so this one is gone. The store sets it.
@@ -103,7 +106,7 @@ impl Spec {
 /// Where a thing is, and so among which things its physical id is unique.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Realm {
+pub enum Namespace {
     Record,
     /// Known only to its stack, at a site that its own inputs name.
     Stack(Digest),
@@ -112,24 +115,24 @@ pub enum Realm {
     Region(Place),
 }
 
-impl Realm {
+impl Namespace {
     pub fn place(&self) -> Option<&Place> {
         match self {
-            Realm::Account(place) | Realm::Region(place) => Some(place),
-            Realm::Record | Realm::Stack(_) | Realm::Host(_) => None,
+            Namespace::Account(place) | Namespace::Region(place) => Some(place),
+            Namespace::Record | Namespace::Stack(_) | Namespace::Host(_) => None,
         }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Standing {
+pub enum Lifecycle {
     /// It is what its logical id stands for.
     Bound,
     /// It is being made, or was displaced, by work that has neither committed nor rolled back.
     Spare,
     /// Its fate is decided, and every cleanup tries to carry that out.
-    Leaving(Fate),
+    Leaving(Disposition),
     /// It has left the stack but may exist. Only a sweep or an adoption touches it.
     Left,
     /// Its deletion is confirmed, or belay has no more to do with it.
@@ -138,7 +141,7 @@ pub enum Standing {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Fate {
+pub enum Disposition {
     Delete,
     Retain,
     /// Put it back as it was before it was adopted.
@@ -148,7 +151,7 @@ pub enum Fate {
 /// How far the record can be trusted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Condition {
+pub enum RecordState {
     #[default]
     Sound,
     /// It exists, but may differ from its inputs, in part by these other inputs.
@@ -182,7 +185,7 @@ impl fmt::Display for OrphanReason {
 
 /// What settling a call other than a create needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct LooseEnd {
+pub struct UnsettledCall {
     pub token: Token,
     pub checkpoint: Value,
     pub action: Action,
@@ -192,33 +195,34 @@ pub struct LooseEnd {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Adoption {
     pub spec: Spec,
-    pub standing: Standing,
+    #[serde(rename = "standing")]
+    pub lifecycle: Lifecycle,
     pub orphan: Option<Orphan>,
     /// Whether any call may have changed the thing since.
     pub touched: bool,
 }
 
 impl Object {
-    pub fn new(id: ObjectId, type_name: String, realm: Realm, spec: Spec) -> Object {
+    pub fn new(id: ObjectId, type_name: String, namespace: Namespace, spec: Spec) -> Object {
         Object {
             id,
             marked_as: None,
             aliases: Vec::new(),
             marked_by: None,
             type_name,
-            realm,
+            namespace,
             spec,
             generated_name: None,
             observed: None,
             claim: None,
-            standing: Standing::Spare,
-            condition: Condition::Sound,
+            lifecycle: Lifecycle::Spare,
+            condition: RecordState::Sound,
             orphan: None,
             adoption: None,
             lingering_edges: Vec::new(),
             untried: false,
             snapshot_first: false,
-            loose_end: None,
+            unsettled_call: None,
             status: Status::CreateInProgress,
             changed: Timestamp::default(),
             superseded: false,
@@ -252,19 +256,19 @@ impl Object {
 
     /// Whether it belongs to a revision, or to work that may yet become one.
     pub fn is_in_use(&self) -> bool {
-        matches!(self.standing, Standing::Bound | Standing::Spare)
+        matches!(self.lifecycle, Lifecycle::Bound | Lifecycle::Spare)
     }
 
     /// Whether it was fully made, so that an update can bring it to any inputs.
     pub fn is_whole(&self) -> bool {
-        matches!(self.condition, Condition::Sound | Condition::Mixed(_))
+        matches!(self.condition, RecordState::Sound | RecordState::Mixed(_))
     }
 
     /// Whether a sweep can act on it: it is out of use, or has parts whose delete failed.
     pub fn is_sweepable(&self) -> bool {
         let has_stuck_parts =
-            self.is_unfinished() && self.orphan.is_some() && self.condition == Condition::Sound;
-        !self.is_in_use() || (self.standing == Standing::Bound && has_stuck_parts)
+            self.is_unfinished() && self.orphan.is_some() && self.condition == RecordState::Sound;
+        !self.is_in_use() || (self.lifecycle == Lifecycle::Bound && has_stuck_parts)
     }
 
     /// Whether only its own scripts know the thing, and they have reported no id for it.
@@ -272,17 +276,17 @@ impl Object {
         let is_bare = |observed: &Observed| {
             observed.parts.is_empty() && observed.physical_id.same_as(&self.marker().as_str().into())
         };
-        matches!(self.realm, Realm::Stack(_)) && self.observed.as_ref().is_none_or(is_bare)
+        matches!(self.namespace, Namespace::Stack(_)) && self.observed.as_ref().is_none_or(is_bare)
     }
 
     /// Whether some call on it has no known outcome.
     pub fn is_unsettled(&self) -> bool {
-        self.loose_end.is_some() || matches!(self.condition, Condition::Unsettled { .. })
+        self.unsettled_call.is_some() || matches!(self.condition, RecordState::Unsettled { .. })
     }
 
     /// Whether an import has taken it over, and has not committed.
     pub fn is_being_imported(&self) -> bool {
-        self.adoption.as_ref().is_some_and(|adoption| adoption.standing == Standing::Gone)
+        self.adoption.as_ref().is_some_and(|adoption| adoption.lifecycle == Lifecycle::Gone)
     }
 
     pub fn is_unfinished(&self) -> bool {
@@ -300,12 +304,12 @@ impl Object {
 
     pub fn observe(&mut self, observed: Observed) {
         let id = observed.physical_id.expose_text().unwrap_or_default();
-        self.claim = match &self.realm {
-            Realm::Record => None,
-            Realm::Stack(site) => Some(["stack", site.as_str(), ""]),
-            Realm::Host(host) => Some(["host", host, ""]),
-            Realm::Account(place) => Some([place.partition.as_str(), &place.account, ""]),
-            Realm::Region(place) => Some([place.partition.as_str(), &place.account, &place.region]),
+        self.claim = match &self.namespace {
+            Namespace::Record => None,
+            Namespace::Stack(site) => Some(["stack", site.as_str(), ""]),
+            Namespace::Host(host) => Some(["host", host, ""]),
+            Namespace::Account(place) => Some([place.partition.as_str(), &place.account, ""]),
+            Namespace::Region(place) => Some([place.partition.as_str(), &place.account, &place.region]),
         }
         .map(|[kind, outer, inner]| Digest::of(&[&self.type_name, kind, outer, inner, &id]));
         self.observed = Some(observed);
@@ -313,10 +317,10 @@ impl Object {
 
     /// Notes that the thing may differ from its inputs, by `other` if that is known.
     pub fn distrust(&mut self, other: Option<Value>) {
-        if self.condition == Condition::Sound {
-            self.condition = Condition::Mixed(Vec::new());
+        if self.condition == RecordState::Sound {
+            self.condition = RecordState::Mixed(Vec::new());
         }
-        if let Condition::Mixed(others) = &mut self.condition {
+        if let RecordState::Mixed(others) = &mut self.condition {
             others.extend(other.filter(|other| !others.contains(other)));
         }
     }
@@ -330,13 +334,13 @@ impl Object {
     pub fn subject(&self, stack: &str) -> Subject {
         let generated = self.generated_name.as_deref().map(Value::from);
         Subject {
-            marks: Marks {
+            marks: OwnershipTags {
                 stack: self.marked_by.as_deref().unwrap_or(stack).to_owned(),
                 logical_id: self.spec.logical_id.clone(),
                 object: self.marker().clone(),
                 aliases: self.aliases.clone(),
             },
-            place: self.realm.place().cloned(),
+            place: self.namespace.place().cloned(),
             stack_id: String::new(),
             is_imported: self.is_being_imported(),
             named_by_belay: generated.is_some_and(|name| {

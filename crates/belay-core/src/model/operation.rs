@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::is_default;
 use super::object::Object;
 use super::profile::{Parent, Request};
-use super::revision::Goal;
+use super::revision::DesiredState;
 use super::stack::Failure;
 use crate::ids::{ObjectId, OperationId, Place};
 
@@ -19,7 +19,7 @@ use crate::ids::{ObjectId, OperationId, Place};
 pub struct Operation {
     pub id: OperationId,
     pub task: Task,
-    pub policy: Policy,
+    pub policy: OperationPolicy,
     pub site: Site,
 }
 
@@ -59,7 +59,7 @@ pub struct Site {
 pub enum Task {
     Deploy(Deployment),
     /// Put in force the goal that a held deployment reached.
-    Commit(Arc<Goal>),
+    Commit(Arc<DesiredState>),
     /// Record that a destroy was asked for and called off.
     Decline {
         reason: String,
@@ -86,9 +86,9 @@ pub enum Task {
 }
 
 impl Task {
-    pub fn goal(&self) -> Option<&Arc<Goal>> {
+    pub fn desired(&self) -> Option<&Arc<DesiredState>> {
         match self {
-            Task::Deploy(Deployment { goal, .. }) | Task::Commit(goal) => Some(goal),
+            Task::Deploy(Deployment { desired, .. }) | Task::Commit(desired) => Some(desired),
             _ => None,
         }
     }
@@ -131,21 +131,24 @@ impl fmt::Display for TaskKind {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Deployment {
-    pub goal: Arc<Goal>,
+    #[serde(rename = "goal")]
+    pub desired: Arc<DesiredState>,
     /// The most that the plan said would happen to each resource. One that is absent stays as it is.
-    pub allowed: BTreeMap<String, Allowance>,
+    pub allowed: BTreeMap<String, ApprovedAction>,
     /// What was shown of each resource that has parts.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub previews: BTreeMap<String, Previewed>,
     /// Fresh records of dangling objects that planning looked at.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sighted: Vec<Object>,
+    #[serde(rename = "sighted")]
+    pub discovered_objects: Vec<Object>,
     /// The logical ids among those that are imported.
     #[serde(default, skip_serializing_if = "is_default")]
     pub imports: BTreeSet<String>,
     /// Why it fails before its first step, where the policy [fails late](Policy::fails_late).
     #[serde(default, skip_serializing_if = "is_default")]
-    pub doom: Option<Failure>,
+    #[serde(rename = "doom")]
+    pub preflight_failure: Option<Failure>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -158,7 +161,7 @@ pub struct Previewed {
 /// Ever more destructive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Allowance {
+pub enum ApprovedAction {
     Nothing,
     Update,
     Replace,
@@ -169,7 +172,7 @@ pub enum Allowance {
 /// Every choice that a caller has, so that the engine never asks who called. The default is the CLI's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Policy {
+pub struct OperationPolicy {
     pub on_failure: OnFailure,
     /// Permits steps graded `loses-data`.
     pub allow_data_loss: bool,
@@ -216,10 +219,10 @@ pub struct Guards {
     pub stack_policy: Option<String>,
 }
 
-impl Policy {
+impl OperationPolicy {
     /// CloudFormation's choices.
-    pub fn cloudformation() -> Policy {
-        Policy {
+    pub fn cloudformation() -> OperationPolicy {
+        OperationPolicy {
             allow_data_loss: true,
             retain_on_rollback: true,
             fails_late: true,
@@ -227,7 +230,7 @@ impl Policy {
             needs_capabilities: true,
             is_confined: true,
             awaits_signals: true,
-            ..Policy::default()
+            ..OperationPolicy::default()
         }
     }
 

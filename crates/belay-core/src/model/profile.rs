@@ -41,7 +41,7 @@ impl std::fmt::Display for Capability {
 /// The small part of a goal that describing a stack needs, so that this need not read the goal.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Profile {
+pub struct StackSummary {
     pub description: Option<String>,
     pub parameters: Value,
     pub resolved_parameters: Value,

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use belay_template::{Blueprint, Value};
+use belay_template::{BoundTemplate, Value};
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
-use super::profile::{Options, Profile};
+use super::profile::{Options, StackSummary};
 use super::upload::Upload;
 use crate::ids::{Digest, ObjectId};
 
 /// A template with its parameters and every outside input folded in. Deploying it again, or
 /// restoring it, reads nothing from outside.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Goal {
+pub struct DesiredState {
     /// The template's text; secret if it holds a `NoEcho` default.
     pub text: Value,
     /// Where its relative paths start.
@@ -23,7 +23,8 @@ pub struct Goal {
     pub description: Option<String>,
     /// A map from each parameter to its text.
     pub parameters: Value,
-    pub blueprint: Blueprint,
+    #[serde(rename = "blueprint")]
+    pub bound_template: BoundTemplate,
     /// More inputs for each resource that has parts, as its provider captured them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub captured: BTreeMap<String, Value>,
@@ -53,9 +54,9 @@ pub struct Goal {
 
 pub type Resolved = BTreeMap<Digest, Value>;
 
-impl Goal {
-    pub fn profile(&self) -> Profile {
-        Profile {
+impl DesiredState {
+    pub fn profile(&self) -> StackSummary {
+        StackSummary {
             description: self.description.clone(),
             parameters: self.parameters.clone(),
             resolved_parameters: self.resolved_parameters.clone(),
@@ -73,6 +74,7 @@ pub type Bindings = BTreeMap<String, ObjectId>;
 pub struct Revision {
     /// The serial of the operation that made it.
     pub serial: u64,
-    pub goal: Arc<Goal>,
+    #[serde(rename = "goal")]
+    pub desired: Arc<DesiredState>,
     pub bindings: Bindings,
 }

@@ -7,7 +7,7 @@ use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
-use super::profile::{Parent, Profile, Request};
+use super::profile::{Parent, Request, StackSummary};
 use crate::ids::{Lineage, Place, Timestamp};
 use crate::provider::Fault;
 use crate::status::Status;
@@ -34,21 +34,22 @@ pub struct Stack {
     pub changed: Timestamp,
     /// Of the goal that is being deployed, or else of the one in force.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub profile: Profile,
+    pub profile: StackSummary,
     /// Of the last deployment.
     #[serde(default, skip_serializing_if = "is_default")]
     pub request: Request,
     #[serde(default, skip_serializing_if = "is_default")]
     pub parent: Option<Parent>,
-    /// Set while it is [`Pending::Verdict`].
+    /// Set while it is [`Pending::OperationResult`].
     #[serde(default, skip_serializing_if = "is_default")]
-    pub held: Option<Held>,
+    pub held: Option<PreparedRevision>,
     /// When the last update, or change set, began.
     #[serde(default, skip_serializing_if = "is_default")]
     pub updated: Option<Timestamp>,
     /// When it began to be deleted, by a destroy or by the rollback of its creation.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub doomed: Option<Timestamp>,
+    #[serde(rename = "doomed")]
+    pub deletion_started: Option<Timestamp>,
     /// Why its last operation, a destroy, was called off.
     #[serde(default, skip_serializing_if = "is_default")]
     pub declined: Option<String>,
@@ -59,7 +60,7 @@ pub struct Stack {
 
 /// A deployment that has done everything but commit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Held {
+pub struct PreparedRevision {
     /// The serial of the revision that it would put in force.
     pub revision: u64,
     pub outputs: Outputs,
@@ -80,12 +81,12 @@ impl Stack {
             stuck: None,
             created: now,
             changed: now,
-            profile: Profile::default(),
+            profile: StackSummary::default(),
             request: Request::default(),
             parent: None,
             held: None,
             updated: None,
-            doomed: None,
+            deletion_started: None,
             declined: None,
             host: None,
         }

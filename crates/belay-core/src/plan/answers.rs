@@ -5,7 +5,7 @@ use std::sync::Arc;
 use belay_template::{Question, Value};
 
 use super::{Draft, Planner};
-use crate::converge::{OUTPUTS, Objection, answer_key};
+use crate::converge::{OUTPUTS, PlanDiagnostic, answer_key};
 use crate::provider::Fault;
 
 impl Planner<'_> {
@@ -21,7 +21,7 @@ impl Planner<'_> {
             Some(_) if !changing.is_empty() || self.policy.fails_late => {}
             Some(fault) => {
                 let path = if owner == OUTPUTS { &["Outputs"][..] } else { &["Resources", owner][..] };
-                draft.objections.push(Objection::error(path, &fault.message, fault.detail.clone()));
+                draft.issues.push(PlanDiagnostic::error(path, &fault.message, fault.detail.clone()));
             }
         }
     }
@@ -30,7 +30,7 @@ impl Planner<'_> {
         match answers {
             Ok(answers) => {
                 let answers = answers.into_iter().map(|(question, value)| (answer_key(&question), value));
-                Arc::make_mut(&mut self.pass.goal).resolved.entry(owner).or_default().extend(answers);
+                Arc::make_mut(&mut self.pass.desired).resolved.entry(owner).or_default().extend(answers);
             }
             Err(fault) => drop(self.unanswered.insert(owner, fault)),
         }

@@ -4,20 +4,24 @@ use belay_template::{Retention, Severity, Value};
 
 use super::Planner;
 use crate::change::{Change, ChangeKind};
-use crate::converge::{Objection, Wanted};
+use crate::converge::{DesiredResource, PlanDiagnostic};
 use crate::provider::Scope;
 use crate::signals::Signals;
 
 impl Planner<'_> {
     /// `change` is what the plan does to the resource, if anything.
-    pub(super) fn check_policies(&self, wanted: &Wanted<'_>, change: Option<&Change>) -> Vec<Objection> {
+    pub(super) fn check_policies(
+        &self,
+        wanted: &DesiredResource<'_>,
+        change: Option<&Change>,
+    ) -> Vec<PlanDiagnostic> {
         let (resource, kind) = (wanted.resource, change.map(|change| change.kind));
         let id = resource.logical_id.as_str();
-        let mut objections = Vec::new();
+        let mut issues = Vec::new();
         let mut lacks = |key: &str, is_needed: bool, message: String, hint: &str| {
-            let objection = Objection::error(&["Resources", id, key], message, Some(hint.to_owned()));
+            let issue = PlanDiagnostic::error(&["Resources", id, key], message, Some(hint.to_owned()));
             let severity = if is_needed && !self.offline { Severity::Error } else { Severity::Warning };
-            objections.push(Objection { severity, ..objection });
+            issues.push(PlanDiagnostic { severity, ..issue });
         };
 
         let retentions = [
@@ -25,7 +29,7 @@ impl Planner<'_> {
             ("UpdateReplacePolicy", resource.update_replace_policy),
         ];
         for (key, retention) in retentions {
-            if retention == Retention::Snapshot && !wanted.rules.facts().takes_snapshots {
+            if retention == Retention::Snapshot && !wanted.rules.traits().takes_snapshots {
                 let message = format!("belay cannot honour `{key}: Snapshot` for {}", resource.type_name);
                 lacks(key, true, message, "use `Retain` to keep the data, or `Delete` to lose it");
             }
@@ -45,7 +49,7 @@ impl Planner<'_> {
                 ),
                 "deploy it through the CloudFormation API, or use a wait condition with a handle",
             ),
-            Ok(Some(_)) if wanted.rules.facts().scope == Scope::Record => lacks(
+            Ok(Some(_)) if wanted.rules.traits().scope == Scope::Record => lacks(
                 "CreationPolicy",
                 true,
                 format!("belay cannot honour `CreationPolicy` for {}", resource.type_name),
@@ -64,6 +68,6 @@ impl Planner<'_> {
             );
             lacks("UpdatePolicy", is_updated, message, "remove the policy to accept a plain update");
         }
-        objections
+        issues
     }
 }

@@ -3,7 +3,7 @@
 use belay_template::Value;
 
 use crate::change::{Change, ChangeKind, Difference, Grade, PropertyChange, differences};
-use crate::converge::{Pass, Replacement, Reuse, Wanted};
+use crate::converge::{DesiredResource, Pass, Replacement, Reuse};
 use crate::ids::ObjectId;
 use crate::model::{Object, Output, Outputs};
 
@@ -18,7 +18,7 @@ fn property_changes(old: &Value, new: &Value) -> Vec<PropertyChange> {
     differences(old, new).into_iter().map(plain).collect()
 }
 
-pub(super) fn change(wanted: &Wanted<'_>, kind: ChangeKind, existing: Option<&Object>) -> Change {
+pub(super) fn change(wanted: &DesiredResource<'_>, kind: ChangeKind, existing: Option<&Object>) -> Change {
     Change {
         logical_id: wanted.resource.logical_id.clone(),
         type_name: wanted.resource.type_name.clone(),
@@ -34,7 +34,7 @@ pub(super) fn change(wanted: &Wanted<'_>, kind: ChangeKind, existing: Option<&Ob
     }
 }
 
-pub(super) fn update(wanted: &Wanted<'_>, reuse: &Reuse<'_>) -> Change {
+pub(super) fn update(wanted: &DesiredResource<'_>, reuse: &Reuse<'_>) -> Change {
     let mut change = change(wanted, ChangeKind::Update, Some(reuse.object));
     if reuse.object.is_being_imported() {
         change.kind = ChangeKind::Import;
@@ -49,7 +49,7 @@ pub(super) fn update(wanted: &Wanted<'_>, reuse: &Reuse<'_>) -> Change {
     change
 }
 
-pub(super) fn replacing(wanted: &Wanted<'_>, replacement: &Replacement<'_>) -> Change {
+pub(super) fn replacing(wanted: &DesiredResource<'_>, replacement: &Replacement<'_>) -> Change {
     let Replacement { of, effect } = replacement;
     let kind = if effect.certain { ChangeKind::Replace } else { ChangeKind::MayReplace };
     let mut change = change(wanted, kind, Some(of));
@@ -65,7 +65,7 @@ pub(super) fn replacing(wanted: &Wanted<'_>, replacement: &Replacement<'_>) -> C
 
 /// A change that needs no call. `edges` is `None` where a dependency is about to be made.
 pub(super) fn record_change(
-    wanted: &Wanted<'_>,
+    wanted: &DesiredResource<'_>,
     reuse: &Reuse<'_>,
     edges: Option<Vec<ObjectId>>,
     pass: &Pass,

@@ -9,10 +9,11 @@ use super::parts::parts_leaving;
 use super::{Draft, Planner};
 use crate::change::{Change, ChangeKind, Grade, differences};
 use crate::converge::{
-    Clearance, Decision, OUTPUTS, Objection, Refusal, Replacement, Wanted, evaluate_outputs, outputs_from,
+    Clearance, Decision, DesiredResource, OUTPUTS, PlanDiagnostic, Refusal, Replacement, evaluate_outputs,
+    outputs_from,
 };
 use crate::ids::{Digest, ObjectId};
-use crate::model::{Allowance, Failure, Fate, Object, Standing};
+use crate::model::{ApprovedAction, Disposition, Failure, Lifecycle, Object};
 use crate::provider::{Fault, Rules};
 
 /// What a resource will give to those that refer to it.
@@ -32,7 +33,7 @@ enum Foreseen<'a> {
 
 /// The walk so far.
 #[derive(Default)]
-struct Sketch<'a> {
+struct PlanBuilder<'a> {
     draft: Draft,
     foreseen: HashMap<&'a str, Foreseen<'a>>,
     /// Objects that some resource's change accounts for.
@@ -42,7 +43,7 @@ struct Sketch<'a> {
     names: HashMap<Digest, &'a str>,
 }
 
-impl Sketch<'_> {
+impl PlanBuilder<'_> {
     fn resolve(&self, reference: Reference<'_>) -> Result<Value, String> {
         match self.foreseen.get(reference.resource) {
             Some(Foreseen::Unchanged(object)) => object.output(reference.attribute),
@@ -83,105 +84,111 @@ impl Sketch<'_> {
 
 impl Planner<'_> {
     pub fn draft(&self) -> Draft {
-        let goal = &self.pass.goal;
-        let mut objections = self.objections.clone();
-        let types = self.types(&mut objections);
-        let mut sketch = Sketch::default();
-        for resource in &goal.blueprint.resources {
+        let desired = &self.pass.desired;
+        let mut issues = self.issues.clone();
+        let types = self.types(&mut issues);
+        let mut builder = PlanBuilder::default();
+        for resource in &desired.bound_template.resources {
             let mut faults = self.check_references(resource, &types);
             if let Some(rules) = types.get(resource.type_name.as_str()).and_then(Option::as_deref) {
                 // A bad reference has been reported, and must not hide the resource's other faults.
                 let is_sound = faults.is_empty();
                 let resolve = |reference: Reference<'_>| {
-                    if is_sound { sketch.resolve(reference) } else { Ok(Value::Unknown) }
+                    if is_sound { builder.resolve(reference) } else { Ok(Value::Unknown) }
                 };
-                let wanted = Wanted::evaluate(resource, rules, goal, &resolve, &mut faults);
+                let wanted = DesiredResource::evaluate(resource, rules, desired, &resolve, &mut faults);
                 match faults.iter().find(|fault| fault.is_error()) {
-                    None => self.sketch_sound(wanted, &mut sketch, &mut faults),
+                    None => self.add_valid_resource(wanted, &mut builder, &mut faults),
                     Some(fault) if is_sound && self.policy.fails_late => {
-                        self.refuse(&wanted, fault.message.clone(), String::new(), &mut sketch);
+                        self.refuse(&wanted, fault.message.clone(), String::new(), &mut builder);
                         faults.clear();
                     }
                     Some(_) => {}
                 }
             }
-            objections.append(&mut faults);
+            issues.append(&mut faults);
         }
 
         let mut faults = Vec::new();
-        for output in &goal.blueprint.outputs {
+        for output in &desired.bound_template.outputs {
             faults.extend(self.check_attributes(&output.value, &["Outputs", &output.name, "Value"], &types));
         }
         if let Some(fault) = faults.first().filter(|_| self.policy.fails_late) {
-            sketch.draft.doom =
+            builder.draft.preflight_failure =
                 Some(Failure { logical_id: None, fault: Fault::permanent(fault.late_message()) });
             faults.clear();
         } else if faults.is_empty() {
             let mut questions = Vec::new();
-            let outputs = match goal.whole.as_deref().and_then(|whole| sketch.foreseen.get(whole)) {
+            let outputs = match desired.whole.as_deref().and_then(|whole| builder.foreseen.get(whole)) {
                 Some(Foreseen::Previewed { attributes, .. }) => outputs_from(attributes),
                 Some(_) => self.outputs.clone(),
                 None => evaluate_outputs(
-                    goal,
-                    &|reference| sketch.resolve(reference),
+                    desired,
+                    &|reference| builder.resolve(reference),
                     &mut questions,
                     &mut faults,
                 ),
             };
-            sketch.draft.outputs = differences(&comparable(&self.outputs), &comparable(&outputs));
-            sketch.draft.foreseen = outputs;
+            builder.draft.outputs = differences(&comparable(&self.outputs), &comparable(&outputs));
+            builder.draft.foreseen = outputs;
             if !questions.is_empty() {
-                let changing = sketch.changing(goal.blueprint.resources.iter());
-                self.ask(OUTPUTS, &questions, &changing, &mut sketch.draft);
+                let changing = builder.changing(desired.bound_template.resources.iter());
+                self.ask(OUTPUTS, &questions, &changing, &mut builder.draft);
             }
         }
-        let leaving = self.objects.iter().filter(|object| !sketch.covered.contains(&object.id));
+        let leaving = self.objects.iter().filter(|object| !builder.covered.contains(&object.id));
         let mut removals: Vec<_> = leaving.filter_map(|object| self.removal(object)).collect();
         removals.sort_by(|a, b| a.logical_id.cmp(&b.logical_id));
 
-        objections.extend(self.doubtful_renames(&sketch));
-        let mut draft = sketch.draft;
+        issues.extend(self.doubtful_renames(&builder));
+        let mut draft = builder.draft;
         draft.changes.append(&mut removals);
-        draft.objections.extend(objections.into_iter().chain(faults));
+        draft.issues.extend(issues.into_iter().chain(faults));
         draft
     }
 
     /// A nameless thing under a new logical id is made again, and then deleted under the old one.
-    fn doubtful_renames(&self, sketch: &Sketch<'_>) -> Vec<Objection> {
+    fn doubtful_renames(&self, builder: &PlanBuilder<'_>) -> Vec<PlanDiagnostic> {
         let is_doomed = |object: &&Object| {
             object.is_in_use()
-                && !sketch.covered.contains(&object.id)
-                && self.pass.fate(object) == Fate::Delete
+                && !builder.covered.contains(&object.id)
+                && self.pass.disposition(object) == Disposition::Delete
         };
         let doomed = self.objects.iter().filter(is_doomed).filter(|object| object.is_nameless());
         let doomed: HashMap<_, _> =
             doomed.map(|object| (object.spec.inputs.expose().to_string(), object.logical_id())).collect();
-        let created = sketch
+        let created = builder
             .draft
             .changes
             .iter()
             .filter(|change| !doomed.is_empty() && change.kind == ChangeKind::Create);
         let warn = |change: &Change| {
             let new = change.logical_id.as_str();
-            let Foreseen::Changed { inputs, .. } = sketch.foreseen.get(new)? else { return None };
+            let Foreseen::Changed { inputs, .. } = builder.foreseen.get(new)? else { return None };
             let old = doomed.get(&inputs.expose().to_string())?;
             let message = format!(
                 "`{new}` is just like `{old}`, which is deleted after it is created: if they are one thing, that deletes it"
             );
             let hint = "if this is a rename, keep the old logical id".to_owned();
-            Some(Objection {
+            Some(PlanDiagnostic {
                 severity: Severity::Warning,
-                ..Objection::error(&["Resources", new], message, Some(hint))
+                ..PlanDiagnostic::error(&["Resources", new], message, Some(hint))
             })
         };
         created.filter_map(warn).collect()
     }
 
     /// Refuses the plan, or else, where the policy fails late, plans a step that will fail.
-    fn refuse<'a>(&'a self, wanted: &Wanted<'_>, message: String, hint: String, sketch: &mut Sketch<'a>) {
+    fn refuse<'a>(
+        &'a self,
+        wanted: &DesiredResource<'_>,
+        message: String,
+        hint: String,
+        builder: &mut PlanBuilder<'a>,
+    ) {
         let logical_id = wanted.resource.logical_id.as_str();
         if !self.policy.fails_late {
-            sketch.draft.objections.push(Objection::error(&["Resources", logical_id], message, Some(hint)));
+            builder.draft.issues.push(PlanDiagnostic::error(&["Resources", logical_id], message, Some(hint)));
             return;
         }
         let object = self.objects.bound(logical_id);
@@ -193,127 +200,138 @@ impl Planner<'_> {
             Some(replacement) => replacing(wanted, &replacement),
         };
         change.notes.push(format!("it will fail: {message}"));
-        sketch.covered.extend(object.map(|object| &object.id));
-        sketch.draft.changes.push(change);
+        builder.covered.extend(object.map(|object| &object.id));
+        builder.draft.changes.push(change);
     }
 
     /// For a resource whose properties have no fault.
-    fn sketch_sound<'a>(&'a self, wanted: Wanted<'a>, sketch: &mut Sketch<'a>, faults: &mut Vec<Objection>) {
-        let (resource, before) = (wanted.resource, sketch.draft.changes.len());
+    fn add_valid_resource<'a>(
+        &'a self,
+        wanted: DesiredResource<'a>,
+        builder: &mut PlanBuilder<'a>,
+        faults: &mut Vec<PlanDiagnostic>,
+    ) {
+        let (resource, before) = (wanted.resource, builder.draft.changes.len());
         if !wanted.questions.is_empty() {
             let changing =
-                sketch.changing(resource.depends_on.iter().filter_map(|name| self.pass.resource(name)));
-            self.ask(&resource.logical_id, &wanted.questions, &changing, &mut sketch.draft);
+                builder.changing(resource.depends_on.iter().filter_map(|name| self.pass.resource(name)));
+            self.ask(&resource.logical_id, &wanted.questions, &changing, &mut builder.draft);
         }
         if self.imports.contains_key(&resource.logical_id) {
-            if !wanted.rules.facts().is_readable {
+            if !wanted.rules.traits().is_readable {
                 let message = format!("a {} cannot be imported", resource.type_name);
-                return faults.push(Objection::error(&["Resources", &resource.logical_id], message, None));
+                return faults.push(PlanDiagnostic::error(
+                    &["Resources", &resource.logical_id],
+                    message,
+                    None,
+                ));
             }
             // It waits for what it refers to, which may be imported too.
-            let is_known = |name: &String| sketch.foreseen.contains_key(name.as_str());
+            let is_known = |name: &String| builder.foreseen.contains_key(name.as_str());
             let probe = self.import_probe(&wanted);
             if probe.is_some() || self.objects.called(&resource.logical_id).all(|object| !object.is_in_use())
             {
-                sketch.draft.probes.extend(probe.filter(|_| resource.depends_on.iter().all(is_known)));
+                builder.draft.probes.extend(probe.filter(|_| resource.depends_on.iter().all(is_known)));
                 return;
             }
         }
-        self.sketch_resource(&wanted, sketch);
-        let mut change = sketch.draft.changes.get_mut(before);
+        self.add_resource(&wanted, builder);
+        let mut change = builder.draft.changes.get_mut(before);
         if let (Some(change), Some(drift)) = (&mut change, self.drifted.get(&resource.logical_id)) {
             add_drift(change, drift);
         }
         faults.extend(self.check_policies(&wanted, change.as_deref()));
     }
 
-    fn sketch_resource<'a>(&'a self, wanted: &Wanted<'a>, sketch: &mut Sketch<'a>) {
+    fn add_resource<'a>(&'a self, wanted: &DesiredResource<'a>, builder: &mut PlanBuilder<'a>) {
         let logical_id = wanted.resource.logical_id.as_str();
         let name = wanted.name_of(&wanted.inputs);
-        if let Some(other) = name.clone().and_then(|name| sketch.names.insert(name, logical_id)) {
+        if let Some(other) = name.clone().and_then(|name| builder.names.insert(name, logical_id)) {
             let message = format!("`{logical_id}` and `{other}` both need {}", wanted.describe_name());
-            return self.refuse(wanted, message, "give each its own".into(), sketch);
+            return self.refuse(wanted, message, "give each its own".into(), builder);
         }
 
         let mut decision = self.pass.decide_at_worst(wanted, &self.objects, &|edge| {
-            sketch.cleared.contains(edge) || self.objects.present(edge).is_none()
+            builder.cleared.contains(edge) || self.objects.present(edge).is_none()
         });
-        let preview = self.preview_of(wanted, &decision, &mut sketch.draft.queries);
+        let preview = self.preview_of(wanted, &decision, &mut builder.draft.queries);
         if let Decision::Reuse(reuse) = &mut decision {
             reuse.call |= preview.is_some_and(|preview| preview.has_work);
         }
-        let mut allowance = decision.needs();
+        let mut action = decision.needs();
         let (mut change, object) = match decision {
             Decision::Refuse(refusal) => {
                 // Its record may be stale, in which case nothing is in the way after all.
                 let holder =
                     name.and_then(|name| self.objects.holder(&name)).filter(|holder| !holder.is_in_use());
-                sketch.draft.probes.extend(holder.and_then(|holder| self.probe(wanted, Some(holder))));
-                return self.refuse(wanted, refusal.message, refusal.hint, sketch);
+                builder.draft.probes.extend(holder.and_then(|holder| self.probe(wanted, Some(holder))));
+                return self.refuse(wanted, refusal.message, refusal.hint, builder);
             }
             Decision::Reuse(reuse) if !reuse.call => {
-                sketch.covered.insert(&reuse.object.id);
-                let change = record_change(wanted, &reuse, sketch.edges(wanted.resource), &self.pass);
-                sketch.draft.changes.extend(change);
-                sketch.foreseen.insert(logical_id, Foreseen::Unchanged(reuse.object));
+                builder.covered.insert(&reuse.object.id);
+                let change = record_change(wanted, &reuse, builder.edges(wanted.resource), &self.pass);
+                builder.draft.changes.extend(change);
+                builder.foreseen.insert(logical_id, Foreseen::Unchanged(reuse.object));
                 return;
             }
             Decision::Reuse(reuse) => (update(wanted, &reuse), Some(reuse.object)),
             Decision::Adopt(object) => {
-                sketch.draft.probes.extend(self.probe(wanted, Some(object)));
+                builder.draft.probes.extend(self.probe(wanted, Some(object)));
                 let mut change = change(wanted, ChangeKind::Adopt, Some(object));
                 change.notes.push("this stack left it behind earlier; a rollback lets it go again".into());
                 (change, Some(object))
             }
             Decision::Create(replacement) => {
-                sketch.draft.probes.extend(self.probe(wanted, None));
-                sketch.covered.extend(replacement.as_ref().map(|replacement| &replacement.of.id));
-                let change = self.creation(wanted, replacement.as_ref(), &mut allowance);
+                builder.draft.probes.extend(self.probe(wanted, None));
+                builder.covered.extend(replacement.as_ref().map(|replacement| &replacement.of.id));
+                let change = self.creation(wanted, replacement.as_ref(), &mut action);
                 (change, None)
             }
-            Decision::Clear(clearance) => (self.clearance(wanted, &clearance, &mut allowance, sketch), None),
+            Decision::Clear(clearance) => (self.clearance(wanted, &clearance, &mut action, builder), None),
         };
         if let Some(why) = wanted.rules.irreversible(&wanted.inputs) {
             change.grade = change.grade.max(Grade::Irreversible);
             change.notes.push(why);
         }
         if let Some(preview) = preview {
-            sketch.draft.losses.extend(self.add_parts(&mut change, preview));
+            builder.draft.losses.extend(self.add_parts(&mut change, preview));
         }
-        sketch.covered.extend(object.map(|object| &object.id));
-        sketch.draft.changes.push(change);
-        sketch.draft.allowed.insert(logical_id.to_owned(), allowance.max(Allowance::Update));
+        builder.covered.extend(object.map(|object| &object.id));
+        builder.draft.changes.push(change);
+        builder.draft.allowed.insert(logical_id.to_owned(), action.max(ApprovedAction::Update));
         let inputs = object.map_or_else(|| wanted.inputs.clone(), |object| wanted.inputs_for(object));
         let foreseen = match preview {
             Some(preview) => Foreseen::Previewed { attributes: &preview.attributes, object },
             None => Foreseen::Changed { rules: wanted.rules, inputs, object },
         };
-        sketch.foreseen.insert(logical_id, foreseen);
+        builder.foreseen.insert(logical_id, foreseen);
     }
 
     fn creation(
         &self,
-        wanted: &Wanted<'_>,
+        wanted: &DesiredResource<'_>,
         replacement: Option<&Replacement<'_>>,
-        allowance: &mut Allowance,
+        action: &mut ApprovedAction,
     ) -> Change {
         let Some(replacement) = replacement else { return change(wanted, ChangeKind::Create, None) };
         let mut change = replacing(wanted, replacement);
-        let holds_data = wanted.rules.facts().holds_data;
-        change.notes.push(match self.pass.fate(replacement.of) {
-            Fate::Delete if self.pass.retention(replacement.of) == Retention::Snapshot => {
+        let holds_data = wanted.rules.traits().holds_data;
+        change.notes.push(match self.pass.disposition(replacement.of) {
+            Disposition::Delete if self.pass.retention(replacement.of) == Retention::Snapshot => {
                 "the old one is deleted after the commit, once a snapshot is taken".into()
             }
-            Fate::Delete if holds_data => "the old one is deleted after the commit, with its data".into(),
-            Fate::Delete => "the old one is deleted after the commit".into(),
-            Fate::Retain | Fate::Release => "the old one is retained".into(),
+            Disposition::Delete if holds_data => {
+                "the old one is deleted after the commit, with its data".into()
+            }
+            Disposition::Delete => "the old one is deleted after the commit".into(),
+            Disposition::Retain | Disposition::Release => "the old one is retained".into(),
         });
         let name_may_stay = wanted.rules.identity(&wanted.inputs).is_some_and(|name| name.has_unknown());
         if name_may_stay && self.policy.allow_data_loss {
             change
                 .notes
                 .push("if its name turns out the same, the old one may have to be deleted first".into());
-            *allowance = Allowance::LoseData;
+            *action = ApprovedAction::LoseData;
             change.grade = if holds_data { Grade::LosesData } else { change.grade };
         }
         change
@@ -321,31 +339,33 @@ impl Planner<'_> {
 
     fn clearance<'a>(
         &self,
-        wanted: &Wanted<'_>,
+        wanted: &DesiredResource<'_>,
         clearance: &Clearance<'a>,
-        allowance: &mut Allowance,
-        sketch: &mut Sketch<'a>,
+        action: &mut ApprovedAction,
+        builder: &mut PlanBuilder<'a>,
     ) -> Change {
         let Clearance { obstacle, replacement, needs, loses_data } = clearance;
         let mut replacing_allowance =
-            if replacement.is_some() { Allowance::Replace } else { Allowance::Nothing };
+            if replacement.is_some() { ApprovedAction::Replace } else { ApprovedAction::Nothing };
         let mut change = match replacement {
             Some(replacement) if replacement.of.id == obstacle.id => replacing(wanted, replacement),
             other => self.creation(wanted, other.as_ref(), &mut replacing_allowance),
         };
-        *allowance = replacing_allowance.max(*needs);
-        sketch.covered.extend(replacement.iter().map(|replacement| &replacement.of.id).chain([&obstacle.id]));
-        sketch.cleared.insert(&obstacle.id);
+        *action = replacing_allowance.max(*needs);
+        builder
+            .covered
+            .extend(replacement.iter().map(|replacement| &replacement.of.id).chain([&obstacle.id]));
+        builder.cleared.insert(&obstacle.id);
         if !obstacle.is_in_use() && obstacle.is_whole() {
-            sketch.draft.probes.extend(self.probe(wanted, Some(obstacle)));
+            builder.draft.probes.extend(self.probe(wanted, Some(obstacle)));
         }
 
-        if *needs == Allowance::LoseData && !self.policy.allow_data_loss {
+        if *needs == ApprovedAction::LoseData && !self.policy.allow_data_loss {
             if change.kind == ChangeKind::MayReplace {
                 change.notes.push(
                     "replacing it would lose its data, so the deployment would stop and roll back".into(),
                 );
-                *allowance = Allowance::Replace;
+                *action = ApprovedAction::Replace;
                 return change;
             }
             let message = format!(
@@ -354,7 +374,7 @@ impl Planner<'_> {
                 wanted.describe_name()
             );
             let hint = format!("{}; or pass `--allow-data-loss`", wanted.renaming_hint());
-            sketch.draft.losses.push(Refusal { message, hint });
+            builder.draft.losses.push(Refusal { message, hint });
         }
         let what = match obstacle.physical_id() {
             _ if !obstacle.is_whole() => "what an earlier attempt left".to_owned(),
@@ -366,7 +386,7 @@ impl Planner<'_> {
             .push(format!("{what} is deleted first{}", if *loses_data { ", with its data" } else { "" }));
         change.grade = match () {
             () if *loses_data => Grade::LosesData,
-            () if obstacle.standing == Standing::Left && obstacle.is_whole() => Grade::Irreversible,
+            () if obstacle.lifecycle == Lifecycle::Left && obstacle.is_whole() => Grade::Irreversible,
             () => change.grade,
         };
         change
@@ -377,7 +397,7 @@ impl Planner<'_> {
         let mut changes = self.draft().changes;
         for change in changes.iter_mut().filter(|change| change.kind == ChangeKind::Delete) {
             let holds_data =
-                self.catalog.provider(&change.type_name).is_some_and(|rules| rules.facts().holds_data);
+                self.catalog.provider(&change.type_name).is_some_and(|rules| rules.traits().holds_data);
             change.grade = if holds_data { Grade::LosesData } else { Grade::Irreversible };
             change.parts.iter_mut().for_each(|part| part.grade = change.grade);
             change.notes.retain(|note| note.contains("snapshot"));
@@ -387,24 +407,24 @@ impl Planner<'_> {
 
     /// What becomes of an object that no resource accounts for.
     fn removal(&self, object: &Object) -> Option<Change> {
-        let fate = match object.standing {
-            Standing::Bound | Standing::Spare => self.pass.fate(object),
-            Standing::Leaving(fate) => fate,
-            Standing::Left | Standing::Gone => return None,
+        let disposition = match object.lifecycle {
+            Lifecycle::Bound | Lifecycle::Spare => self.pass.disposition(object),
+            Lifecycle::Leaving(disposition) => disposition,
+            Lifecycle::Left | Lifecycle::Gone => return None,
         };
         let holds_data =
-            self.catalog.provider(&object.type_name).is_some_and(|rules| rules.facts().holds_data);
-        let (kind, note) = match fate {
-            Fate::Retain | Fate::Release => {
+            self.catalog.provider(&object.type_name).is_some_and(|rules| rules.traits().holds_data);
+        let (kind, note) = match disposition {
+            Disposition::Retain | Disposition::Release => {
                 (ChangeKind::Retain, Some("it is not deleted, and joins the orphan list"))
             }
-            Fate::Delete if self.pass.retention(object) == Retention::Snapshot => {
+            Disposition::Delete if self.pass.retention(object) == Retention::Snapshot => {
                 (ChangeKind::Delete, Some("a snapshot is taken first"))
             }
-            Fate::Delete if self.pass.serves_as(object).is_none() => {
+            Disposition::Delete if self.pass.serves_as(object).is_none() => {
                 (ChangeKind::Delete, Some("it is left over from an earlier operation"))
             }
-            Fate::Delete => {
+            Disposition::Delete => {
                 (ChangeKind::Delete, holds_data.then_some("its data goes with it, after the commit"))
             }
         };

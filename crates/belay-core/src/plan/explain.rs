@@ -9,14 +9,14 @@ use belay_template::{Expr, Origin, Reference, Resource, Retention, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::change::{Change, ChangeKind};
-use crate::model::{Goal, Inventory, STACK_TYPE};
+use crate::model::{DesiredState, Inventory, STACK_TYPE};
 use crate::provider::Catalog;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Explained {
     pub logical_id: String,
     pub type_name: String,
-    pub action: Action,
+    pub action: ChangeAction,
     pub physical_id: Value,
     pub details: Vec<Detail>,
     /// What becomes of a thing that is removed or replaced.
@@ -27,7 +27,7 @@ pub struct Explained {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Action {
+pub enum ChangeAction {
     Add,
     Modify,
     Remove,
@@ -98,13 +98,13 @@ impl Detail {
 
 pub struct Explainer<'a> {
     /// The goal in force, or an empty one.
-    pub old: &'a Goal,
-    pub new: &'a Goal,
+    pub old: &'a DesiredState,
+    pub new: &'a DesiredState,
     pub objects: &'a Inventory,
     pub catalog: &'a dyn Catalog,
 }
 
-type Found<'a> = BTreeMap<&'a str, Explained>;
+type Explanations<'a> = BTreeMap<&'a str, Explained>;
 
 impl Explainer<'_> {
     /// By logical id.
@@ -116,15 +116,15 @@ impl Explainer<'_> {
             .map(|each| (each.logical_id.as_str(), each))
             .collect();
         let mut earlier: HashMap<_, _> =
-            self.old.blueprint.resources.iter().map(|each| (each.logical_id.as_str(), each)).collect();
-        let mut found = Found::new();
-        for resource in &self.new.blueprint.resources {
+            self.old.bound_template.resources.iter().map(|each| (each.logical_id.as_str(), each)).collect();
+        let mut found = Explanations::new();
+        for resource in &self.new.bound_template.resources {
             let id = resource.logical_id.as_str();
             let explained = self.resource(earlier.remove(id), resource, planned.get(id).copied(), &found);
             found.extend(explained.map(|explained| (id, explained)));
         }
         let kept: BTreeSet<_> =
-            self.new.blueprint.resources.iter().map(|each| each.logical_id.as_str()).collect();
+            self.new.bound_template.resources.iter().map(|each| each.logical_id.as_str()).collect();
         for change in
             changes.iter().filter(is_removal).filter(|change| !kept.contains(change.logical_id.as_str()))
         {
@@ -134,7 +134,7 @@ impl Explainer<'_> {
             let removal = Explained {
                 logical_id: change.logical_id.clone(),
                 type_name: change.type_name.clone(),
-                action: Action::Remove,
+                action: ChangeAction::Remove,
                 physical_id: change.physical_id.clone(),
                 details: Vec::new(),
                 retention: old.map_or(fallback, |old| old.deletion_policy),
@@ -156,10 +156,12 @@ impl Explainer<'_> {
         old: Option<&Resource>,
         new: &Resource,
         change: Option<&Change>,
-        found: &Found<'_>,
+        found: &Explanations<'_>,
     ) -> Option<Explained> {
         let future = |reference: Reference<'_>| match found.get(reference.resource) {
-            Some(other) if other.action != Action::Modify || other.replacement() == Recreation::Always => {
+            Some(other)
+                if other.action != ChangeAction::Modify || other.replacement() == Recreation::Always =>
+            {
                 Value::Unknown
             }
             _ => self.present(reference),
@@ -168,7 +170,7 @@ impl Explainer<'_> {
         let mut explained = Explained {
             logical_id: new.logical_id.clone(),
             type_name: new.type_name.clone(),
-            action: Action::Add,
+            action: ChangeAction::Add,
             physical_id: Value::Null,
             details: Vec::new(),
             retention: new.update_replace_policy,
@@ -178,7 +180,7 @@ impl Explainer<'_> {
         let (old, observed) = match (change, old.zip(observed)) {
             (Some(change), _) if change.kind == ChangeKind::Import => {
                 return Some(Explained {
-                    action: Action::Import,
+                    action: ChangeAction::Import,
                     physical_id: change.physical_id.clone(),
                     ..explained
                 });
@@ -189,7 +191,7 @@ impl Explainer<'_> {
             (_, None) => return Some(explained),
             (_, Some(existing)) => existing,
         };
-        (explained.action, explained.physical_id) = (Action::Modify, observed.physical_id.clone());
+        (explained.action, explained.physical_id) = (ChangeAction::Modify, observed.physical_id.clone());
         explained.before = context(old, &|reference| self.present(reference));
         explained.details = self.details(&explained, new, change, found);
         (!explained.details.is_empty()).then_some(explained)
@@ -200,7 +202,7 @@ impl Explainer<'_> {
         explained: &Explained,
         new: &Resource,
         change: Option<&Change>,
-        found: &Found<'_>,
+        found: &Explanations<'_>,
     ) -> Vec<Detail> {
         let Explained { before, after, .. } = explained;
         let (old_properties, new_properties) = (section(before, "Properties"), section(after, "Properties"));
@@ -265,7 +267,7 @@ impl Explainer<'_> {
         origins: &[Origin],
         differs: bool,
         will_be: &Value,
-        found: &Found<'_>,
+        found: &Explanations<'_>,
     ) -> Vec<(Trigger, bool)> {
         let (mut triggers, mut is_parameterised, mut refers_to_new) = (Vec::new(), false, false);
         for origin in origins {
@@ -277,9 +279,9 @@ impl Explainer<'_> {
                     (differs && !is_same).then_some(true)
                 }
                 Origin::Ref(id) | Origin::Attribute(id, _) => found.get(id.as_str()).and_then(|other| {
-                    refers_to_new |= other.action != Action::Modify;
+                    refers_to_new |= other.action != ChangeAction::Modify;
                     match other.replacement() {
-                        _ if other.action != Action::Modify => Some(true),
+                        _ if other.action != ChangeAction::Modify => Some(true),
                         Recreation::Always => Some(true),
                         Recreation::Never if matches!(origin, Origin::Ref(_)) => None,
                         _ => Some(false),

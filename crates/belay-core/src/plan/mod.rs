@@ -5,9 +5,9 @@ mod attributes;
 mod changes;
 mod draft;
 mod explain;
+mod name_check;
 mod parts;
 mod permission;
-mod sighting;
 mod takeover;
 mod types;
 
@@ -16,21 +16,22 @@ use std::sync::Arc;
 
 use belay_template::{Question, Resource, Value};
 
-pub use explain::{Action, Attribute, Detail, Explained, Explainer, Recreation, Trigger};
+pub use explain::{Attribute, ChangeAction, Detail, Explained, Explainer, Recreation, Trigger};
+pub use name_check::Probe;
 pub use parts::Query;
-pub use sighting::Probe;
 
 use crate::change::{Change, Difference};
-use crate::converge::{Objection, Pass, Refusal, Wanted};
+use crate::converge::{DesiredResource, Pass, PlanDiagnostic, Refusal};
 use crate::ids::{Digest, ObjectId, OperationId, Timestamp};
 use crate::model::{
-    Allowance, Deployment, Failure, Goal, Inventory, Object, Outputs, Policy, Previewed, Revision, Site,
+    ApprovedAction, Deployment, DesiredState, Failure, Inventory, Object, OperationPolicy, Outputs,
+    Previewed, Revision, Site,
 };
 use crate::provider::{Catalog, Fault, Preview, Rules};
 
 /// The stack that a plan starts from.
 #[derive(Default)]
-pub struct Ground {
+pub struct PriorState {
     pub name: String,
     pub revision: Option<Arc<Revision>>,
     pub outputs: Outputs,
@@ -43,7 +44,7 @@ pub struct Planner<'a> {
     name: String,
     outputs: Outputs,
     site: Site,
-    policy: &'a Policy,
+    policy: &'a OperationPolicy,
     catalog: &'a dyn Catalog,
     pass: Pass,
     objects: Inventory,
@@ -52,7 +53,7 @@ pub struct Planner<'a> {
     offline: bool,
     /// The names that have been looked up outside.
     asked: HashSet<Digest>,
-    sighted: BTreeMap<ObjectId, Object>,
+    discovered_objects: BTreeMap<ObjectId, Object>,
     /// By logical id, each with the inputs that it is for.
     previews: BTreeMap<String, (Value, Preview)>,
     /// Why a resource's dynamic references have no answer.
@@ -62,14 +63,14 @@ pub struct Planner<'a> {
     /// How each drifted resource differs from its record.
     drifted: BTreeMap<String, Vec<Difference>>,
     /// What those look-ups turned up.
-    objections: Vec<Objection>,
+    issues: Vec<PlanDiagnostic>,
 }
 
 #[derive(Default)]
 pub struct Draft {
     pub changes: Vec<Change>,
     pub outputs: Vec<Difference>,
-    pub objections: Vec<Objection>,
+    pub issues: Vec<PlanDiagnostic>,
     /// Steps graded `loses-data` that the policy does not permit. They can be shown, but not run.
     pub losses: Vec<Refusal>,
     /// Names to look up outside, for [`Planner::learn`].
@@ -81,33 +82,33 @@ pub struct Draft {
     /// The outputs as far as they can be foreseen.
     pub foreseen: Outputs,
     /// What will fail the deployment before its first step, where the policy fails late.
-    pub doom: Option<Failure>,
-    allowed: BTreeMap<String, Allowance>,
+    pub preflight_failure: Option<Failure>,
+    allowed: BTreeMap<String, ApprovedAction>,
 }
 
 impl<'a> Planner<'a> {
     pub fn new(
         id: &'a OperationId,
-        ground: Ground,
-        goal: Arc<Goal>,
-        policy: &'a Policy,
+        prior: PriorState,
+        desired: Arc<DesiredState>,
+        policy: &'a OperationPolicy,
         catalog: &'a dyn Catalog,
         now: Timestamp,
     ) -> Planner<'a> {
         Planner {
-            pass: Pass::forward(goal, ground.revision.unwrap_or_default(), policy),
-            objects: Inventory::new(ground.objects),
-            name: ground.name,
-            outputs: ground.outputs,
-            site: ground.site,
+            pass: Pass::forward(desired, prior.revision.unwrap_or_default(), policy),
+            objects: Inventory::new(prior.objects),
+            name: prior.name,
+            outputs: prior.outputs,
+            site: prior.site,
             offline: false,
             asked: HashSet::new(),
-            sighted: BTreeMap::new(),
+            discovered_objects: BTreeMap::new(),
             previews: BTreeMap::new(),
             unanswered: BTreeMap::new(),
             imports: BTreeMap::new(),
             drifted: BTreeMap::new(),
-            objections: Vec::new(),
+            issues: Vec::new(),
             id,
             policy,
             catalog,
@@ -128,21 +129,29 @@ impl<'a> Planner<'a> {
                 (logical_id, Previewed { has_work: preview.has_work, saved: preview.saved })
             })
             .collect();
-        let (sighted, imports) = (self.sighted.into_values().collect(), self.imports.into_keys().collect());
-        Deployment { goal: self.pass.goal, allowed, previews, sighted, imports, doom: draft.doom.take() }
+        let (discovered_objects, imports) =
+            (self.discovered_objects.into_values().collect(), self.imports.into_keys().collect());
+        Deployment {
+            desired: self.pass.desired,
+            allowed,
+            previews,
+            discovered_objects,
+            imports,
+            preflight_failure: draft.preflight_failure.take(),
+        }
     }
 }
 
 /// Everything that can be found wrong with a goal without a stack or an account.
-pub fn check(goal: Arc<Goal>, catalog: &dyn Catalog) -> Vec<Objection> {
-    let (id, policy) = (OperationId::new(""), Policy::default());
-    let planner = Planner::new(&id, Ground::default(), goal, &policy, catalog, Timestamp::default());
-    Planner { offline: true, ..planner }.draft().objections
+pub fn check(desired: Arc<DesiredState>, catalog: &dyn Catalog) -> Vec<PlanDiagnostic> {
+    let (id, policy) = (OperationId::new(""), OperationPolicy::default());
+    let planner = Planner::new(&id, PriorState::default(), desired, &policy, catalog, Timestamp::default());
+    Planner { offline: true, ..planner }.draft().issues
 }
 
 /// A resource's inputs as far as they are known before any other is looked at, if they are sound.
-pub fn early_inputs(resource: &Resource, rules: &dyn Rules, goal: &Goal) -> Option<Value> {
-    let mut objections = Vec::new();
-    let wanted = Wanted::evaluate(resource, rules, goal, &|_| Ok(Value::Unknown), &mut objections);
-    (!objections.iter().any(Objection::is_error)).then_some(wanted.inputs)
+pub fn early_inputs(resource: &Resource, rules: &dyn Rules, desired: &DesiredState) -> Option<Value> {
+    let mut issues = Vec::new();
+    let wanted = DesiredResource::evaluate(resource, rules, desired, &|_| Ok(Value::Unknown), &mut issues);
+    (!issues.iter().any(PlanDiagnostic::is_error)).then_some(wanted.inputs)
 }

@@ -4,10 +4,10 @@ use belay_template::Value;
 
 use super::Planner;
 use crate::change::{Change, ChangeKind, Grade};
-use crate::conceal::Secrets;
-use crate::converge::{Decision, Objection, Refusal, Wanted};
+use crate::converge::{Decision, DesiredResource, PlanDiagnostic, Refusal};
 use crate::model::Object;
 use crate::provider::{Fault, Part, Preview, Proposal, Subject};
+use crate::redact::Secrets;
 
 /// A question for a provider's `preview`.
 pub struct Query {
@@ -27,12 +27,12 @@ impl Planner<'_> {
     /// The preview that fits the resource as it is now wanted. If there is none, asks for it.
     pub(super) fn preview_of(
         &self,
-        wanted: &Wanted<'_>,
+        wanted: &DesiredResource<'_>,
         decision: &Decision<'_>,
         queries: &mut Vec<Query>,
     ) -> Option<&Preview> {
         let existing = match decision {
-            _ if !wanted.rules.facts().has_parts => return None,
+            _ if !wanted.rules.traits().has_parts => return None,
             Decision::Reuse(reuse) => Some(reuse.object),
             Decision::Adopt(object) => Some(*object),
             Decision::Create(_) | Decision::Clear(_) => None,
@@ -68,7 +68,7 @@ impl Planner<'_> {
             secrets.mask_fault(&mut fault);
             let path = ["Resources", query.logical_id.as_str()];
             if !self.policy.fails_late {
-                self.objections.push(Objection::error(&path, fault.message, fault.detail));
+                self.issues.push(PlanDiagnostic::error(&path, fault.message, fault.detail));
             }
             Preview { attributes: Value::Unknown, has_work: true, ..Preview::default() }
         });
@@ -85,7 +85,7 @@ impl Planner<'_> {
 
     /// Puts a preview into the resource's change, and objects if it would lose data without leave.
     pub(super) fn add_parts(&self, change: &mut Change, preview: &Preview) -> Option<Refusal> {
-        let captured = self.pass.goal.captured.get(&change.logical_id);
+        let captured = self.pass.desired.captured.get(&change.logical_id);
         let is_captured =
             |path: &[String]| path.first().is_some_and(|top| captured.and_then(|map| map.get(top)).is_some());
         change.properties.retain(|property| !is_captured(&property.difference.path));

@@ -4,9 +4,9 @@ use belay_template::Value;
 
 use super::Draft;
 use crate::change::{Change, ChangeKind};
-use crate::model::{Allowance, Failure};
+use crate::model::{ApprovedAction, Failure};
 use crate::provider::Fault;
-use crate::stack_policy::{StackPolicy, Update};
+use crate::stack_policy::{StackPolicy, UpdateAction};
 
 impl Draft {
     /// The first change that the policy forbids. One that is not certain is no longer allowed, so
@@ -18,14 +18,14 @@ impl Draft {
             let is_certain = properties.is_empty()
                 || properties.iter().any(|property| property.difference.new != Value::Unknown);
             let denied = match kind {
-                ChangeKind::Replace => Some(Update::Replace),
-                ChangeKind::Delete | ChangeKind::Retain => Some(Update::Delete),
-                ChangeKind::Update if is_certain => Some(Update::Modify),
+                ChangeKind::Replace => Some(UpdateAction::Replace),
+                ChangeKind::Delete | ChangeKind::Retain => Some(UpdateAction::Delete),
+                ChangeKind::Update if is_certain => Some(UpdateAction::Modify),
                 ChangeKind::Update | ChangeKind::MayReplace => {
-                    let most = match (forbids(Update::Modify), forbids(Update::Replace)) {
-                        (true, _) => Allowance::Nothing,
-                        (false, true) => Allowance::Update,
-                        (false, false) => Allowance::LoseData,
+                    let most = match (forbids(UpdateAction::Modify), forbids(UpdateAction::Replace)) {
+                        (true, _) => ApprovedAction::Nothing,
+                        (false, true) => ApprovedAction::Update,
+                        (false, false) => ApprovedAction::LoseData,
                     };
                     self.allowed
                         .entry(logical_id.clone())

@@ -2,11 +2,11 @@
 
 use belay_template::{Map, Value};
 
-use super::sighting::marked;
+use super::name_check::marked;
 use super::{Planner, Probe};
 use crate::change::Difference;
-use crate::converge::{Objection, effect};
-use crate::model::{Adoption, Object, Standing, Status};
+use crate::converge::{PlanDiagnostic, effect};
+use crate::model::{Adoption, Lifecycle, Object, Status};
 use crate::provider::{Found, Ownership, Rules};
 
 impl Planner<'_> {
@@ -38,12 +38,12 @@ impl Planner<'_> {
                 differences
             }
             None => {
-                (object.standing, object.orphan) = (Standing::Gone, None);
+                (object.lifecycle, object.orphan) = (Lifecycle::Gone, None);
                 Vec::new()
             }
         };
         self.drifted.insert(object.logical_id().to_owned(), differences);
-        self.sight(object);
+        self.note_object(object);
     }
 
     pub(super) fn learn_import(&mut self, probe: Probe, found: Option<Found>, claimant: Option<&str>) {
@@ -63,7 +63,7 @@ impl Planner<'_> {
         }
         let mut named = wanted;
         if let (Value::Map(map), Some(property), Some(name)) =
-            (&mut named, rules.facts().name_property, &object.generated_name)
+            (&mut named, rules.traits().name_property, &object.generated_name)
         {
             map.insert(property.to_owned(), name.as_str().into());
         }
@@ -75,14 +75,14 @@ impl Planner<'_> {
             );
             return self.refuse_import(&logical_id, problem, "match the template to it");
         }
-        self.sight(object);
+        self.note_object(object);
     }
 
     /// A record that any rollback lets go of, since it is adopted from nowhere.
     fn imported(&self, probe: Probe, found: Found, rules: &dyn Rules) -> Object {
         let Probe { mut object, wanted, .. } = probe;
         let mut inputs: Map = marked(found.properties, &wanted).as_map().cloned().unwrap_or_default();
-        let (schema, name_property) = (rules.schema(), rules.facts().name_property);
+        let (schema, name_property) = (rules.schema(), rules.traits().name_property);
         if let Some(property) = name_property.filter(|property| wanted.get(property).is_none()) {
             object.generated_name = inputs.get(property).and_then(Value::expose_text).map(String::from);
         }
@@ -112,7 +112,7 @@ impl Planner<'_> {
         }
         let spec = object.spec.clone();
         object.adoption =
-            Some(Box::new(Adoption { spec, standing: Standing::Gone, orphan: None, touched: false }));
+            Some(Box::new(Adoption { spec, lifecycle: Lifecycle::Gone, orphan: None, touched: false }));
         (object.status, object.changed) = (Status::ImportInProgress, self.now);
         object.observe(found.observed);
         object.distrust(None);
@@ -121,6 +121,6 @@ impl Planner<'_> {
 
     fn refuse_import(&mut self, logical_id: &str, problem: String, hint: &str) {
         let message = format!("cannot import `{logical_id}`: {problem}");
-        self.objections.push(Objection::error(&["Resources", logical_id], message, Some(hint.into())));
+        self.issues.push(PlanDiagnostic::error(&["Resources", logical_id], message, Some(hint.into())));
     }
 }

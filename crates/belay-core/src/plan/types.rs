@@ -7,16 +7,16 @@ use belay_schema::Schema;
 use belay_template::{Expr, Resource, Severity, nearest};
 
 use super::Planner;
-use crate::converge::{Cause, Objection};
-use crate::provider::{Facts, Rules, Scope};
+use crate::converge::{Cause, PlanDiagnostic};
+use crate::provider::{Rules, Scope, TypeTraits};
 
 pub(super) type Types<'a> = HashMap<&'a str, Option<Arc<dyn Rules>>>;
 
 /// A type that has no provider. Its properties can still be checked.
-struct SchemaOnly(Facts, &'static Schema);
+struct SchemaOnly(TypeTraits, &'static Schema);
 
 impl Rules for SchemaOnly {
-    fn facts(&self) -> &Facts {
+    fn traits(&self) -> &TypeTraits {
         &self.0
     }
 
@@ -26,57 +26,62 @@ impl Rules for SchemaOnly {
 }
 
 impl Planner<'_> {
-    pub(super) fn types(&self, objections: &mut Vec<Objection>) -> Types<'_> {
+    pub(super) fn types(&self, issues: &mut Vec<PlanDiagnostic>) -> Types<'_> {
         let mut types = Types::new();
-        for resource in &self.pass.goal.blueprint.resources {
+        for resource in &self.pass.desired.bound_template.resources {
             let name = resource.type_name.as_str();
             types.entry(name).or_insert_with(|| {
                 if let Some(provider) = self.catalog.provider(name) {
                     return Some(provider);
                 }
                 let schema = belay_schema::get(name);
-                objections.push(self.unsupported(&resource.logical_id, name, schema.is_some()));
-                Some(Arc::new(SchemaOnly(Facts::new(name, Scope::Region), schema?)))
+                issues.push(self.unsupported(&resource.logical_id, name, schema.is_some()));
+                Some(Arc::new(SchemaOnly(TypeTraits::new(name, Scope::Region), schema?)))
             });
         }
         types
     }
 
-    fn unsupported(&self, logical_id: &str, name: &str, is_known: bool) -> Objection {
+    fn unsupported(&self, logical_id: &str, name: &str, is_known: bool) -> PlanDiagnostic {
         let path = ["Resources", logical_id, "Type"];
         if is_known {
             let hint =
                 "Cloud Control cannot provision it; docs/resource-types.md lists the types that belay can"
                     .to_owned();
-            let objection = Objection::error(&path, format!("belay cannot deploy `{name}`"), Some(hint));
+            let issue = PlanDiagnostic::error(&path, format!("belay cannot deploy `{name}`"), Some(hint));
             let severity = if self.offline { Severity::Warning } else { Severity::Error };
-            return Objection { severity, ..objection };
+            return PlanDiagnostic { severity, ..issue };
         }
         let mut names = self.catalog.type_names();
         names.extend(belay_schema::type_names().map(String::from));
         let hint =
             nearest(name, names.iter().map(String::as_str)).map(|near| format!("did you mean `{near}`?"));
-        let objection = Objection::error(&path, format!("there is no resource type `{name}`"), hint);
-        Objection { cause: Cause::UnknownType(name.to_owned()), ..objection }
+        let issue = PlanDiagnostic::error(&path, format!("there is no resource type `{name}`"), hint);
+        PlanDiagnostic { cause: Cause::UnknownType(name.to_owned()), ..issue }
     }
 
-    pub(super) fn check_references(&self, resource: &Resource, types: &Types<'_>) -> Vec<Objection> {
+    pub(super) fn check_references(&self, resource: &Resource, types: &Types<'_>) -> Vec<PlanDiagnostic> {
         let id = resource.logical_id.as_str();
-        let mut objections = self.check_attributes(&resource.metadata, &["Resources", id, "Metadata"], types);
+        let mut issues = self.check_attributes(&resource.metadata, &["Resources", id, "Metadata"], types);
         match &resource.properties {
-            Expr::Map(properties) => objections.extend(properties.iter().flat_map(|(name, expr)| {
+            Expr::Map(properties) => issues.extend(properties.iter().flat_map(|(name, expr)| {
                 self.check_attributes(expr, &["Resources", id, "Properties", name], types)
             })),
-            whole => objections.extend(self.check_attributes(whole, &["Resources", id, "Properties"], types)),
+            whole => issues.extend(self.check_attributes(whole, &["Resources", id, "Properties"], types)),
         }
-        objections
+        issues
     }
 
-    pub(super) fn check_attributes(&self, expr: &Expr, path: &[&str], types: &Types<'_>) -> Vec<Objection> {
-        let objection = |resource: &str, attribute: &str| {
+    pub(super) fn check_attributes(
+        &self,
+        expr: &Expr,
+        path: &[&str],
+        types: &Types<'_>,
+    ) -> Vec<PlanDiagnostic> {
+        let issue = |resource: &str, attribute: &str| {
             let rules = types.get(self.pass.resource(resource)?.type_name.as_str())?.as_ref()?;
             let known = rules.attributes();
-            if rules.facts().open_attributes
+            if rules.traits().open_attributes
                 || known.contains(&attribute)
                 || rules.schema().has_property(attribute)
             {
@@ -88,14 +93,14 @@ impl Planner<'_> {
                 None => format!("it has `{}`", known.join("`, `")),
             };
             let message =
-                format!("`{resource}`, of type {}, has no attribute `{attribute}`", rules.facts().type_name);
-            let (type_name, attribute) = (rules.facts().type_name.clone(), attribute.to_owned());
+                format!("`{resource}`, of type {}, has no attribute `{attribute}`", rules.traits().type_name);
+            let (type_name, attribute) = (rules.traits().type_name.clone(), attribute.to_owned());
             let cause = Cause::UnknownAttribute { type_name, attribute };
-            Some(Objection { cause, ..Objection::error(path, message, Some(hint)) })
+            Some(PlanDiagnostic { cause, ..PlanDiagnostic::error(path, message, Some(hint)) })
         };
         expr.references()
             .iter()
-            .filter_map(|reference| objection(reference.resource, reference.attribute?))
+            .filter_map(|reference| issue(reference.resource, reference.attribute?))
             .collect()
     }
 }

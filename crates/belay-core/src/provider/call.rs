@@ -5,14 +5,14 @@ use std::ops::Deref;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
-use super::marks::Marks;
+use super::marks::OwnershipTags;
 use super::outcome::Observed;
 use crate::ids::{Place, Token};
 
 /// The object that a call is about, as belay last recorded it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subject {
-    pub marks: Marks,
+    pub marks: OwnershipTags,
     /// Where the stack is, once it uses AWS.
     pub place: Option<Place>,
     /// The ARN of the stack that the call is for. Empty in a look that changes nothing.

@@ -4,7 +4,7 @@ use crate::ids::ObjectId;
 
 /// The ownership marks that every taggable object carries.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Marks {
+pub struct OwnershipTags {
     pub stack: String,
     pub logical_id: String,
     pub object: ObjectId,
@@ -12,7 +12,7 @@ pub struct Marks {
     pub aliases: Vec<ObjectId>,
 }
 
-impl Marks {
+impl OwnershipTags {
     pub const STACK: &str = "belay:stack";
     pub const LOGICAL_ID: &str = "belay:logical-id";
     pub const OBJECT: &str = "belay:object";
@@ -26,8 +26,8 @@ impl Marks {
     }
 
     /// The marks among a thing's tags, if it has them.
-    pub fn from_tags<'a>(tag: impl Fn(&str) -> Option<&'a str>) -> Option<Marks> {
-        Some(Marks {
+    pub fn from_tags<'a>(tag: impl Fn(&str) -> Option<&'a str>) -> Option<OwnershipTags> {
+        Some(OwnershipTags {
             stack: tag(Self::STACK)?.to_owned(),
             logical_id: tag(Self::LOGICAL_ID).unwrap_or_default().to_owned(),
             object: ObjectId::new(tag(Self::OBJECT).unwrap_or_default()),
@@ -36,7 +36,7 @@ impl Marks {
     }
 
     /// Whether belay wrote these for an object other than `ours`, as against someone editing ours.
-    pub fn is_another_object(&self, ours: &Marks) -> bool {
+    pub fn is_another_object(&self, ours: &OwnershipTags) -> bool {
         let operation = self.object.as_str().split('-').next().unwrap_or_default();
         self.object != ours.object
             && operation.len() == 32
@@ -44,8 +44,9 @@ impl Marks {
     }
 
     /// Whether both mark one object. The logical id is left out, since a rename changes it.
-    pub fn same_object(&self, other: &Marks) -> bool {
-        let is_known_to = |a: &Marks, b: &Marks| a.object == b.object || a.aliases.contains(&b.object);
+    pub fn same_object(&self, other: &OwnershipTags) -> bool {
+        let is_known_to =
+            |a: &OwnershipTags, b: &OwnershipTags| a.object == b.object || a.aliases.contains(&b.object);
         (is_known_to(self, other) || is_known_to(other, self)) && self.stack == other.stack
     }
 }

@@ -14,12 +14,12 @@ use async_trait::async_trait;
 use belay_template::Value;
 
 pub use call::{Action, Approval, Call, Journaled, Sibling, Subject};
-pub use marks::Marks;
+pub use marks::OwnershipTags;
 pub use outcome::{Fault, FaultKind, Found, Observed, Outcome, Ownership};
 pub use parts::{Note, Part};
 pub use preview::{Preview, Proposal};
-pub use rules::{Facts, NameSeed, Problem, Rules, Scope};
-pub use wait::{Patience, Wait};
+pub use rules::{NameSeed, Problem, Rules, Scope, TypeTraits};
+pub use wait::{BackoffKind, Wait};
 
 /// One resource type.
 ///
@@ -40,7 +40,7 @@ pub trait Provider: Rules {
         Vec::new()
     }
 
-    /// For a type that [`Facts::has_parts`]: reads what the resource takes from outside its
+    /// For a type that [`TypeTraits::has_parts`]: reads what the resource takes from outside its
     /// properties, such as a module's files. The entries of the map that it gives are added to the
     /// inputs, and kept with the revision, so that a rollback needs nothing from outside. It must
     /// give the same for the same files. `inputs` may hold unknowns.
@@ -48,7 +48,7 @@ pub trait Provider: Rules {
         Ok(Value::Null)
     }
 
-    /// For a type that [`Facts::has_parts`]: says what a call would do, changing nothing. It is asked
+    /// For a type that [`TypeTraits::has_parts`]: says what a call would do, changing nothing. It is asked
     /// by every plan, even if the inputs are unchanged.
     async fn preview(&self, _proposal: Proposal<'_>, _cx: &dyn Context) -> Result<Preview, Fault> {
         Ok(Preview::default())
@@ -87,7 +87,7 @@ pub trait Context: Send + Sync {
     async fn permit(&self) -> Result<(), Fault>;
 
     /// Sleeps for the next delay of `wait`. Fails once the wait's bound has passed, and at once
-    /// for [`Patience::Retry`] when the operation no longer wants the call.
+    /// for [`BackoffKind::Retry`] when the operation no longer wants the call.
     async fn pause(&self, wait: &mut Wait) -> Result<(), Fault>;
 
     /// What a child process needs in its environment to act under the operation's role, if it has one.
@@ -116,11 +116,11 @@ pub trait Catalog: Send + Sync {
 
 impl Catalog for Vec<Arc<dyn Provider>> {
     fn provider(&self, type_name: &str) -> Option<Arc<dyn Provider>> {
-        self.iter().find(|provider| provider.facts().type_name == type_name).cloned()
+        self.iter().find(|provider| provider.traits().type_name == type_name).cloned()
     }
 
     fn type_names(&self) -> Vec<String> {
-        self.iter().map(|provider| provider.facts().type_name.clone()).collect()
+        self.iter().map(|provider| provider.traits().type_name.clone()).collect()
     }
 }
 

@@ -3,7 +3,7 @@
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
-use super::marks::Marks;
+use super::marks::OwnershipTags;
 use super::parts::Part;
 
 /// How a call ended. A timeout is not a failure: it is `Unknown`.
@@ -107,14 +107,14 @@ pub enum Ownership {
     /// It is the subject's own thing.
     Ours,
     /// It carries the marks of some other object.
-    Marked(Marks),
+    Marked(OwnershipTags),
     /// Nothing shows that belay made it.
     Unmarked,
 }
 
 impl Ownership {
     /// Judges a taggable thing by the marks found on it.
-    pub fn by_marks(found: Option<Marks>, subject: &Marks) -> Ownership {
+    pub fn by_marks(found: Option<OwnershipTags>, subject: &OwnershipTags) -> Ownership {
         match found {
             Some(marks) if marks.same_object(subject) => Ownership::Ours,
             Some(marks) => Ownership::Marked(marks),
@@ -126,7 +126,7 @@ impl Ownership {
     pub fn whose(&self) -> String {
         match self {
             Ownership::Ours => "belongs to this stack".to_owned(),
-            Ownership::Marked(Marks { stack, logical_id, .. }) => {
+            Ownership::Marked(OwnershipTags { stack, logical_id, .. }) => {
                 format!("its tags say that it is `{logical_id}` of the stack `{stack}`")
             }
             Ownership::Unmarked => {
@@ -158,7 +158,7 @@ pub enum FaultKind {
     Interrupted,
     /// The thing by that name is not the subject's, and was left alone.
     NotOurs,
-    /// In an update's `Partial`: only a new thing can have these inputs. See [`Facts::may_refuse_updates`](super::Facts::may_refuse_updates).
+    /// In an update's `Partial`: only a new thing can have these inputs. See [`TypeTraits::may_refuse_updates`](super::Facts::may_refuse_updates).
     NotUpdatable,
 }
 

@@ -30,7 +30,7 @@ impl Scope {
 }
 
 #[derive(Clone, Debug)]
-pub struct Facts {
+pub struct TypeTraits {
     pub type_name: String,
     pub scope: Scope,
     /// The property that names the thing. If a template leaves it out, belay generates a name.
@@ -61,9 +61,9 @@ pub struct Facts {
     pub defaults: Vec<(&'static str, Value)>,
 }
 
-impl Facts {
-    pub fn new(type_name: impl Into<String>, scope: Scope) -> Facts {
-        Facts {
+impl TypeTraits {
+    pub fn new(type_name: impl Into<String>, scope: Scope) -> TypeTraits {
+        TypeTraits {
             type_name: type_name.into(),
             scope,
             name_property: None,
@@ -136,7 +136,7 @@ impl NameSeed<'_> {
 /// At plan time any part of `inputs` may be [`Value::Unknown`]. Each method is asked again when
 /// all is known, just before the call.
 pub trait Rules: Send + Sync {
-    fn facts(&self) -> &Facts;
+    fn traits(&self) -> &TypeTraits;
 
     /// Drives the checking and conversion of properties, and says which changes replace.
     fn schema(&self) -> &Schema;
@@ -162,7 +162,7 @@ pub trait Rules: Send + Sync {
         Vec::new()
     }
 
-    /// The value for [`Facts::name_property`] when the template gives none.
+    /// The value for [`TypeTraits::name_property`] when the template gives none.
     fn generate_name(&self, seed: NameSeed<'_>, _inputs: &Value) -> String {
         seed.standard(64)
     }
@@ -170,7 +170,7 @@ pub trait Rules: Send + Sync {
     /// What no two things of this type can share in one place: a name, or a list of the parts that
     /// make one. `None` if these inputs can never collide with an existing thing.
     fn identity(&self, inputs: &Value) -> Option<Value> {
-        inputs.get(self.facts().name_property?).cloned()
+        inputs.get(self.traits().name_property?).cloned()
     }
 
     /// For [`Scope::Stack`]: the part of the inputs that says where the thing is, such as a remote

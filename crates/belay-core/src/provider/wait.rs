@@ -8,7 +8,7 @@ const THROTTLING: &str = "AWS to stop throttling";
 
 /// Why a call is waiting, which sets how fast it backs off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
+pub enum BackoffKind {
     /// The service asked us to slow down, or could not be reached.
     Throttled,
     /// Something is on its way to being usable, visible or gone.
@@ -20,7 +20,7 @@ pub enum Patience {
 /// A bounded series of growing delays.
 #[derive(Clone, Debug)]
 pub struct Wait {
-    patience: Patience,
+    patience: BackoffKind,
     what: String,
     limit: Duration,
     slept: Duration,
@@ -29,13 +29,13 @@ pub struct Wait {
 
 impl Wait {
     /// `what` completes "gave up waiting for ...".
-    pub fn new(patience: Patience, limit: Duration, what: impl Into<String>) -> Wait {
+    pub fn new(patience: BackoffKind, limit: Duration, what: impl Into<String>) -> Wait {
         Wait { patience, what: what.into(), limit, slept: Duration::ZERO, rounds: 0 }
     }
 
     /// For a service that says that it is asked too often.
     pub fn for_throttling(limit: Duration) -> Wait {
-        Wait::new(Patience::Throttled, limit, THROTTLING)
+        Wait::new(BackoffKind::Throttled, limit, THROTTLING)
     }
 
     pub fn is_for_throttling(&self) -> bool {
@@ -47,7 +47,7 @@ impl Wait {
         &self.what
     }
 
-    pub fn patience(&self) -> Patience {
+    pub fn patience(&self) -> BackoffKind {
         self.patience
     }
 
@@ -58,9 +58,9 @@ impl Wait {
             return Err(Fault::permanent(format!("gave up waiting for {} after {seconds} s", self.what)));
         }
         let (first, growth, longest) = match self.patience {
-            Patience::Throttled => (0.05, 2.0_f64, 10.0),
-            Patience::Poll => (0.1, 1.5, 5.0),
-            Patience::Retry => (0.2, 2.0, 15.0),
+            BackoffKind::Throttled => (0.05, 2.0_f64, 10.0),
+            BackoffKind::Poll => (0.1, 1.5, 5.0),
+            BackoffKind::Retry => (0.2, 2.0, 15.0),
         };
         let ceiling = (first * growth.powi(self.rounds.min(64))).min(longest);
         let delay = Duration::from_secs_f64(ceiling * (1.0 + jitter.clamp(0.0, 1.0)) / 2.0);
@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn delays_grow_to_a_ceiling_and_stop_at_the_bound() {
-        let mut wait = Wait::new(Patience::Poll, Duration::from_secs(60), "the table");
+        let mut wait = Wait::new(BackoffKind::Poll, Duration::from_secs(60), "the table");
         let delays: Vec<_> = std::iter::from_fn(|| wait.next_delay(1.0).ok()).collect();
         assert_eq!(delays.first(), Some(&Duration::from_millis(100)));
         assert_eq!(delays.last(), Some(&Duration::from_secs(5)));

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
-use super::rollout::Survey;
+use super::rollout::DriftCounts;
 use crate::ids::{Digest, Place, Timestamp};
-use crate::model::{Goal, Options};
+use crate::model::{DesiredState, Options};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StackSet {
@@ -29,20 +29,22 @@ pub struct StackSet {
     pub is_managed: bool,
     pub auto: Option<AutoDeployment>,
     /// The units that it has been deployed to.
-    pub units: BTreeMap<String, Reach>,
+    pub units: BTreeMap<String, OuTargets>,
     /// The roles that lead from the credentials that last changed it to its account.
     pub via: Vec<String>,
     /// The creator's token, and what it asked for.
     pub token: Option<(String, Digest)>,
     /// The last drift detection that ended.
-    pub survey: Option<Survey>,
+    #[serde(rename = "survey")]
+    pub drift_counts: Option<DriftCounts>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     /// The set's version when this was given. An instance that has another is outdated.
     pub edition: u64,
-    pub blank: Blank,
+    #[serde(rename = "blank")]
+    pub set_source: SetSource,
     /// A map from each parameter that was given to its text.
     pub parameters: Value,
     pub options: Options,
@@ -51,13 +53,13 @@ pub struct Definition {
 /// What each instance is made from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Blank {
+pub enum SetSource {
     Template {
         text: Value,
         folder: PathBuf,
     },
     /// A Terraform module, with its files.
-    Module(Arc<Goal>),
+    Module(Arc<DesiredState>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,7 +80,7 @@ pub struct AutoDeployment {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reach {
+pub struct OuTargets {
     pub regions: BTreeSet<String>,
     /// Those in the unit when it was last looked at, by which joining and leaving are told.
     pub accounts: BTreeSet<String>,

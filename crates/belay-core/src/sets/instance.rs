@@ -7,16 +7,16 @@ use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::Timestamp;
-use crate::model::Allowance;
+use crate::model::ApprovedAction;
 use crate::organization::Gate;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Spot {
+pub struct InstanceKey {
     pub account: String,
     pub region: String,
 }
 
-impl fmt::Display for Spot {
+impl fmt::Display for InstanceKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} in {}", self.account, self.region)
     }
@@ -25,13 +25,14 @@ impl fmt::Display for Spot {
 /// A record, which can exist with no stack behind it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Instance {
-    pub spot: Spot,
+    #[serde(rename = "spot")]
+    pub instance_key: InstanceKey,
     /// Kept for life, so that a stack that is made again gets back what it retained.
     pub stack_name: String,
     pub stack_id: Option<String>,
     /// A map from parameters to their texts.
     pub overrides: Value,
-    pub detailed: Detailed,
+    pub detailed: DetailedStatus,
     pub reason: Option<String>,
     /// The edition of the definition that its stack last reached.
     pub edition: Option<u64>,
@@ -48,7 +49,7 @@ pub struct Instance {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum Detailed {
+pub enum DetailedStatus {
     Pending,
     Running,
     Succeeded,
@@ -71,8 +72,8 @@ impl Instance {
     /// `edition` is that of the set's definition.
     pub fn status(&self, edition: u64) -> InstanceStatus {
         match self.detailed {
-            Detailed::Inoperable | Detailed::FailedImport => InstanceStatus::Inoperable,
-            Detailed::Succeeded if self.edition == Some(edition) => InstanceStatus::Current,
+            DetailedStatus::Inoperable | DetailedStatus::FailedImport => InstanceStatus::Inoperable,
+            DetailedStatus::Succeeded if self.edition == Some(edition) => InstanceStatus::Current,
             _ => InstanceStatus::Outdated,
         }
     }
@@ -84,7 +85,8 @@ impl Instance {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
-    pub spot: Spot,
+    #[serde(rename = "spot")]
+    pub instance_key: InstanceKey,
     pub state: TargetState,
     pub reason: Option<String>,
     pub gate: Option<Gate>,
@@ -94,7 +96,7 @@ pub struct Target {
     /// The stack that it works on. For an import it is given; otherwise it is set when the target is claimed.
     pub stack_id: Option<String>,
     /// The most that a reviewed plan said would happen to each resource.
-    pub reviewed: Option<BTreeMap<String, Allowance>>,
+    pub reviewed: Option<BTreeMap<String, ApprovedAction>>,
     /// The instance as an atomic operation found it.
     pub before: Option<Box<Instance>>,
     /// Whether its stack is otherwise than the operation found it.
@@ -114,9 +116,9 @@ pub enum TargetState {
 }
 
 impl Target {
-    pub fn new(spot: Spot) -> Target {
+    pub fn new(instance_key: InstanceKey) -> Target {
         Target {
-            spot,
+            instance_key,
             state: TargetState::Pending,
             reason: None,
             gate: None,
@@ -142,4 +144,4 @@ macro_rules! shown_as_stored {
 }
 pub(super) use shown_as_stored;
 
-shown_as_stored!(Detailed, InstanceStatus, TargetState);
+shown_as_stored!(DetailedStatus, InstanceStatus, TargetState);

@@ -5,7 +5,9 @@ mod instance;
 mod pace;
 mod rollout;
 
-pub use definition::{AutoDeployment, Blank, Definition, Permissions, Reach, StackSet};
-pub use instance::{Detailed, Instance, InstanceStatus, Spot, Target, TargetState};
-pub use pace::{Amount, Pace, Preferences, Tally};
-pub use rollout::{Action, Ending, Errand, Finding, Phase, Rollout, RolloutStatus, Survey};
+pub use definition::{AutoDeployment, Definition, OuTargets, Permissions, SetSource, StackSet};
+pub use instance::{DetailedStatus, Instance, InstanceKey, InstanceStatus, Target, TargetState};
+pub use pace::{Amount, Pace, Preferences, RegionProgress};
+pub use rollout::{
+    DriftCounts, Rollout, RolloutAction, RolloutPhase, RolloutSpec, RolloutStatus, TargetReport, TargetResult,
+};

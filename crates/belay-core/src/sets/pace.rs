@@ -33,7 +33,7 @@ pub struct Preferences {
 
 /// How far one region is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
+pub struct RegionProgress {
     pub region: String,
     pub total: usize,
     pub pending: usize,
@@ -65,8 +65,8 @@ impl Preferences {
     }
 
     /// `regions` are in the order in which they go.
-    pub fn pace(&self, regions: &[Tally]) -> Pace {
-        let tolerance = |tally: &Tally| self.tolerance.map_or(0, |amount| amount.of(tally.total));
+    pub fn pace(&self, regions: &[RegionProgress]) -> Pace {
+        let tolerance = |tally: &RegionProgress| self.tolerance.map_or(0, |amount| amount.of(tally.total));
         if regions.iter().any(|tally| tally.failed > tolerance(tally)) {
             return Pace::Exceeded;
         }
@@ -89,8 +89,14 @@ mod tests {
 
     use super::*;
 
-    fn tally(total: usize, running: usize, failed: usize) -> Tally {
-        Tally { total, pending: total - running - failed, running, failed, ..Tally::default() }
+    fn tally(total: usize, running: usize, failed: usize) -> RegionProgress {
+        RegionProgress {
+            total,
+            pending: total - running - failed,
+            running,
+            failed,
+            ..RegionProgress::default()
+        }
     }
 
     fn preferences(concurrency: Amount, tolerance: Amount) -> Preferences {
@@ -124,8 +130,8 @@ mod tests {
 
     #[test]
     fn a_region_waits_for_the_one_before_unless_they_run_in_parallel() {
-        let done = Tally { total: 2, ..Tally::default() };
-        let last_is_running = Tally { running: 1, ..done.clone() };
+        let done = RegionProgress { total: 2, ..RegionProgress::default() };
+        let last_is_running = RegionProgress { running: 1, ..done.clone() };
         let (serial, parallel) = (
             Preferences::default(),
             Preferences { regions_in_parallel: Some(true), ..Preferences::default() },

@@ -10,12 +10,12 @@ use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
 use super::definition::Definition;
-use super::instance::{Detailed, Instance, Target, TargetState, shown_as_stored};
-use super::pace::{Pace, Preferences, Tally};
+use super::instance::{DetailedStatus, Instance, Target, TargetState, shown_as_stored};
+use super::pace::{Pace, Preferences, RegionProgress};
 use crate::ids::{Digest, Timestamp};
-use crate::machine::Verdict;
-use crate::model::Policy;
-use crate::organization::{Gate, Selection};
+use crate::machine::OperationResult;
+use crate::model::OperationPolicy;
+use crate::organization::{AccountSelection, Gate};
 use crate::outside::Owner;
 
 const EXCEEDED: &str = "Cancelled since failure tolerance has exceeded";
@@ -30,11 +30,11 @@ pub struct Rollout {
     /// The caller's name for it, and what the caller asked.
     pub id: String,
     pub request: Digest,
-    pub action: Action,
+    pub action: RolloutAction,
     pub status: RolloutStatus,
-    pub phase: Phase,
+    pub phase: RolloutPhase,
     pub preferences: Preferences,
-    pub selection: Selection,
+    pub selection: AccountSelection,
     pub partition: String,
     pub administration_role: Option<String>,
     pub execution_role: String,
@@ -48,15 +48,16 @@ pub struct Rollout {
     /// The first failure.
     pub reason: Option<String>,
     /// In the order in which they go.
-    pub regions: Vec<Tally>,
+    pub regions: Vec<RegionProgress>,
     /// How many stacks are otherwise than it found them.
     pub changed: usize,
-    pub survey: Survey,
+    #[serde(rename = "survey")]
+    pub drift_counts: DriftCounts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Action {
+pub enum RolloutAction {
     Create,
     Update,
     Import,
@@ -80,7 +81,7 @@ shown_as_stored!(RolloutStatus);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Phase {
+pub enum RolloutPhase {
     /// Each stack commits by itself.
     Independent,
     Preparing,
@@ -90,7 +91,7 @@ pub enum Phase {
 
 /// What a drift detection has found so far.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Survey {
+pub struct DriftCounts {
     pub total: usize,
     pub drifted: usize,
     pub in_sync: usize,
@@ -101,11 +102,11 @@ pub struct Survey {
 
 /// All that another process needs to work on an operation's targets. It never changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Errand {
+pub struct RolloutSpec {
     pub definition: Definition,
     /// What the set goes back to if an atomic operation fails.
     pub previous: Option<Definition>,
-    pub policy: Policy,
+    pub policy: OperationPolicy,
     /// The account whose credentials `via` starts from, and the roles before the execution role.
     pub origin: String,
     pub via: Vec<String>,
@@ -115,8 +116,8 @@ pub struct Errand {
 
 /// How the work on a target ended.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Finding {
-    pub ending: Ending,
+pub struct TargetReport {
+    pub ending: TargetResult,
     pub gate: Option<Gate>,
     /// Whether the stack that the target names was ever made.
     pub has_stack: bool,
@@ -124,7 +125,7 @@ pub struct Finding {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Ending {
+pub enum TargetResult {
     Done,
     Prepared,
     /// With the parameters in which the stack differs from the set.
@@ -151,22 +152,25 @@ impl Rollout {
     }
 
     pub fn is_following_verdict(&self) -> bool {
-        matches!(self.phase, Phase::Committing | Phase::RollingBack)
+        matches!(self.phase, RolloutPhase::Committing | RolloutPhase::RollingBack)
     }
 
     /// Of an operation that has ended.
-    pub fn verdict(&self) -> Verdict {
+    pub fn verdict(&self) -> OperationResult {
         match self.status {
-            RolloutStatus::Succeeded if self.failed() == 0 => Verdict::Succeeded,
-            _ if self.changed == 0 && matches!(self.action, Action::Create | Action::Update) => {
-                Verdict::RolledBack
+            RolloutStatus::Succeeded if self.failed() == 0 => OperationResult::Succeeded,
+            _ if self.changed == 0
+                && matches!(self.action, RolloutAction::Create | RolloutAction::Update) =>
+            {
+                OperationResult::RolledBack
             }
-            _ => Verdict::NeedsAttention,
+            _ => OperationResult::NeedsAttention,
         }
     }
 
-    fn tally(&mut self, target: &Target, count: impl FnOnce(&mut Tally)) {
-        if let Some(tally) = self.regions.iter_mut().find(|tally| tally.region == target.spot.region) {
+    fn tally(&mut self, target: &Target, count: impl FnOnce(&mut RegionProgress)) {
+        if let Some(tally) = self.regions.iter_mut().find(|tally| tally.region == target.instance_key.region)
+        {
             count(tally);
         }
     }
@@ -188,13 +192,13 @@ impl Rollout {
         existing: Option<Instance>,
         fresh_name: impl FnOnce() -> String,
     ) -> Instance {
-        target.before = existing.clone().filter(|_| self.phase == Phase::Preparing).map(Box::new);
+        target.before = existing.clone().filter(|_| self.phase == RolloutPhase::Preparing).map(Box::new);
         let mut instance = existing.unwrap_or_else(|| Instance {
-            spot: target.spot.clone(),
+            instance_key: target.instance_key.clone(),
             stack_name: fresh_name(),
             stack_id: None,
             overrides: Value::Null,
-            detailed: Detailed::Pending,
+            detailed: DetailedStatus::Pending,
             reason: None,
             edition: None,
             unit: None,
@@ -204,19 +208,20 @@ impl Rollout {
             drift: None,
         });
         instance.last_operation.clone_from(&self.id);
-        if self.action != Action::DetectDrift {
-            (instance.owner, instance.detailed, instance.reason) = (self.number, Detailed::Pending, None);
+        if self.action != RolloutAction::DetectDrift {
+            (instance.owner, instance.detailed, instance.reason) =
+                (self.number, DetailedStatus::Pending, None);
             instance.is_wanted_anew = match self.action {
-                Action::Create | Action::Import => true,
-                Action::Update | Action::DetectDrift => instance.is_wanted_anew,
-                Action::Delete { .. } => false,
+                RolloutAction::Create | RolloutAction::Import => true,
+                RolloutAction::Update | RolloutAction::DetectDrift => instance.is_wanted_anew,
+                RolloutAction::Delete { .. } => false,
             };
             (instance.overrides, instance.unit) = (target.overrides.clone(), target.unit.clone());
         }
         instance
     }
 
-    fn mark(&self, instance: &mut Option<Instance>, detailed: Detailed, reason: Option<&str>) {
+    fn mark(&self, instance: &mut Option<Instance>, detailed: DetailedStatus, reason: Option<&str>) {
         if let Some(instance) = instance.as_mut().filter(|instance| instance.owner == self.number) {
             (instance.detailed, instance.reason) = (detailed, reason.map(String::from));
         }
@@ -227,23 +232,23 @@ impl Rollout {
             (tally.pending, tally.running) = (tally.pending.saturating_sub(1), tally.running + 1)
         });
         target.state = TargetState::Running;
-        self.mark(instance, Detailed::Running, None);
+        self.mark(instance, DetailedStatus::Running, None);
     }
 
     pub fn cancel(&mut self, target: &mut Target, instance: &mut Option<Instance>, reason: &str) {
         self.tally(target, |tally| tally.pending = tally.pending.saturating_sub(1));
         (target.state, target.reason) = (TargetState::Cancelled, Some(reason.to_owned()));
-        self.mark(instance, Detailed::Cancelled, Some(reason));
+        self.mark(instance, DetailedStatus::Cancelled, Some(reason));
         self.give_back(target, instance);
-        if self.phase == Phase::Preparing {
+        if self.phase == RolloutPhase::Preparing {
             self.restore(target, instance);
         }
     }
 
     /// A stack that was not imported after all is none of the set's business.
     fn give_back(&self, target: &Target, instance: &mut Option<Instance>) {
-        if self.action == Action::Import && target.state != TargetState::Succeeded {
-            self.mark(instance, Detailed::FailedImport, target.reason.as_deref());
+        if self.action == RolloutAction::Import && target.state != TargetState::Succeeded {
+            self.mark(instance, DetailedStatus::FailedImport, target.reason.as_deref());
             self.let_go(instance);
         }
     }
@@ -267,10 +272,10 @@ impl Rollout {
         &mut self,
         target: &mut Target,
         instance: &mut Option<Instance>,
-        finding: Finding,
+        finding: TargetReport,
         now: Timestamp,
     ) {
-        let Finding { ending, gate, has_stack, has_changed } = finding;
+        let TargetReport { ending, gate, has_stack, has_changed } = finding;
         self.tally(target, |tally| tally.running = tally.running.saturating_sub(1));
         self.changed = (self.changed + usize::from(has_changed)).saturating_sub(target.has_changed.into());
         (target.has_changed, target.gate) = (has_changed, gate.or(target.gate.take()));
@@ -282,42 +287,42 @@ impl Rollout {
         let earlier = target.reason.take();
         let mut fail = |detailed, reason: String| {
             self.tally(target, |tally| tally.failed += usize::from(earlier.is_none()));
-            self.reason.get_or_insert_with(|| format!("{}: {reason}", target.spot));
-            self.survey.failed += usize::from(self.action == Action::DetectDrift);
+            self.reason.get_or_insert_with(|| format!("{}: {reason}", target.instance_key));
+            self.drift_counts.failed += usize::from(self.action == RolloutAction::DetectDrift);
             self.mark(instance, detailed, Some(&reason));
             (target.state, target.reason) = (TargetState::Failed, Some(reason));
         };
         match ending {
-            Ending::Failed(reason) => fail(Detailed::Failed, reason),
-            Ending::Inoperable(reason) => fail(Detailed::Inoperable, reason),
-            Ending::Suspended => {
+            TargetResult::Failed(reason) => fail(DetailedStatus::Failed, reason),
+            TargetResult::Inoperable(reason) => fail(DetailedStatus::Inoperable, reason),
+            TargetResult::Suspended => {
                 let reason = "Skipped, since the account is suspended";
                 (target.state, target.reason) = (TargetState::Cancelled, Some(reason.to_owned()));
-                self.mark(instance, Detailed::SkippedSuspendedAccount, Some(reason));
+                self.mark(instance, DetailedStatus::SkippedSuspendedAccount, Some(reason));
             }
-            Ending::Prepared => target.state = TargetState::Prepared,
-            Ending::Done if self.phase == Phase::RollingBack => {
+            TargetResult::Prepared => target.state = TargetState::Prepared,
+            TargetResult::Done if self.phase == RolloutPhase::RollingBack => {
                 target.state = if earlier.is_some() { TargetState::Failed } else { TargetState::Cancelled };
                 target.reason = earlier.or(Some(UNDONE.to_owned()));
                 self.restore(target, instance);
             }
-            Ending::Done if matches!(self.action, Action::Delete { .. }) => {
+            TargetResult::Done if matches!(self.action, RolloutAction::Delete { .. }) => {
                 target.state = TargetState::Succeeded;
                 instance.take_if(|instance| instance.owner == self.number || !instance.is_wanted_anew);
                 self.let_go(instance);
             }
-            Ending::Surveyed(differs) => {
+            TargetResult::Surveyed(differs) => {
                 target.state = TargetState::Succeeded;
-                self.survey.drifted += usize::from(differs == Some(true));
-                self.survey.in_sync += usize::from(differs == Some(false));
+                self.drift_counts.drifted += usize::from(differs == Some(true));
+                self.drift_counts.in_sync += usize::from(differs == Some(false));
                 instance.iter_mut().for_each(|instance| instance.drift = Some((now, differs)));
             }
-            Ending::Done | Ending::Imported(_) => {
+            TargetResult::Done | TargetResult::Imported(_) => {
                 target.state = TargetState::Succeeded;
-                self.mark(instance, Detailed::Succeeded, None);
+                self.mark(instance, DetailedStatus::Succeeded, None);
                 if let Some(instance) = instance {
                     instance.edition = Some(self.edition);
-                    if let Ending::Imported(overrides) = ending {
+                    if let TargetResult::Imported(overrides) = ending {
                         instance.overrides = overrides;
                     }
                 }
@@ -333,7 +338,7 @@ impl Rollout {
     /// Gives an atomic operation its verdict. Each target that was prepared, or failed, is then [reopened](Rollout::reopen).
     pub fn judge(&mut self) {
         let is_whole = self.failed() == 0 && self.status != RolloutStatus::Stopping;
-        self.phase = if is_whole { Phase::Committing } else { Phase::RollingBack };
+        self.phase = if is_whole { RolloutPhase::Committing } else { RolloutPhase::RollingBack };
     }
 
     pub fn reopen(&mut self, target: &mut Target) {
@@ -344,10 +349,10 @@ impl Rollout {
     pub fn close(&mut self, now: Timestamp) {
         self.status = match self.preferences.pace(&self.regions) {
             _ if self.status == RolloutStatus::Stopping => RolloutStatus::Stopped,
-            Pace::Start(_) if self.phase != Phase::RollingBack => RolloutStatus::Succeeded,
+            Pace::Start(_) if self.phase != RolloutPhase::RollingBack => RolloutStatus::Succeeded,
             _ => RolloutStatus::Failed,
         };
-        (self.ended, self.survey.ended) = (Some(now), Some((now, self.status)));
+        (self.ended, self.drift_counts.ended) = (Some(now), Some((now, self.status)));
     }
 
     /// What recipients are told once it has ended.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use belay_core::provider::{Context, Fault, Journaled, Outcome, Patience, Provider, Wait};
+use belay_core::provider::{BackoffKind, Context, Fault, Journaled, Outcome, Provider, Wait};
 
 /// The pauses between a call's retries add up to about this.
 const RETRYING: Duration = Duration::from_secs(10);
@@ -24,8 +24,8 @@ pub(super) async fn until_known(
     cx: &dyn Context,
     approach: Approach,
 ) -> Outcome {
-    let mut retrying = Wait::new(Patience::Retry, RETRYING, "it to succeed");
-    let mut settling = Wait::new(Patience::Throttled, SETTLING, "its outcome");
+    let mut retrying = Wait::new(BackoffKind::Retry, RETRYING, "it to succeed");
+    let mut settling = Wait::new(BackoffKind::Throttled, SETTLING, "its outcome");
     let mut is_unsettled = approach != Approach::Perform;
     // What an earlier attempt left, which a later refusal does not take away.
     let mut left = None;

@@ -4,16 +4,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use belay_core::Value;
-use belay_core::conceal::Secrets;
 use belay_core::ids::ObjectId;
 use belay_core::model::Resolved;
 use belay_core::outside::Accounts;
-use belay_core::provider::{Context, Fault, Note, Outcome, Patience, Wait};
+use belay_core::provider::{BackoffKind, Context, Fault, Note, Outcome, Wait};
+use belay_core::redact::Secrets;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::tenure::Tenure;
-use crate::control::{Control, Progress};
+use super::lease_guard::LeaseGuard;
+use crate::control::{Progress, RunControl};
 use crate::engine::Engine;
 
 /// From a call to its driver.
@@ -25,16 +25,19 @@ pub(super) enum Message {
 }
 
 /// The context of a look that changes nothing, as planning makes.
-pub(crate) struct Lookout(Mutex<fastrand::Rng>, Option<Arc<dyn Accounts>>);
+pub(crate) struct ReadOnlyContext(Mutex<fastrand::Rng>, Option<Arc<dyn Accounts>>);
 
-impl Lookout {
-    pub fn new(engine: &Engine) -> Lookout {
-        Lookout(Mutex::new(engine.jitter()), (!engine.via.is_empty()).then(|| engine.cloud.accounts.clone()))
+impl ReadOnlyContext {
+    pub fn new(engine: &Engine) -> ReadOnlyContext {
+        ReadOnlyContext(
+            Mutex::new(engine.jitter()),
+            (!engine.via.is_empty()).then(|| engine.cloud.accounts.clone()),
+        )
     }
 }
 
 #[async_trait]
-impl Context for Lookout {
+impl Context for ReadOnlyContext {
     fn checkpoint(&self) -> Value {
         Value::Null
     }
@@ -68,17 +71,17 @@ pub(super) struct CallContext {
     pub object: ObjectId,
     pub secrets: Secrets,
     pub checkpoint: Mutex<Value>,
-    pub tenure: Arc<Tenure>,
+    pub lease_guard: Arc<LeaseGuard>,
     pub unwanted: CancellationToken,
     pub sender: mpsc::UnboundedSender<Message>,
-    pub pacer: Lookout,
+    pub pacer: ReadOnlyContext,
     pub logical_id: String,
-    pub control: Control,
+    pub control: RunControl,
 }
 
 impl CallContext {
     pub fn end(&self, mut outcome: Outcome) {
-        self.secrets.conceal(&mut outcome);
+        self.secrets.redact(&mut outcome);
         self.send(Message::Ended { object: self.object.clone(), outcome });
     }
 
@@ -104,7 +107,7 @@ impl Context for CallContext {
     }
 
     async fn permit(&self) -> Result<(), Fault> {
-        self.tenure.permit().await
+        self.lease_guard.permit().await
     }
 
     async fn pause(&self, wait: &mut Wait) -> Result<(), Fault> {
@@ -113,13 +116,13 @@ impl Context for CallContext {
             what: wait.what(),
             is_throttled: wait.is_for_throttling(),
         });
-        let is_retry = wait.patience() == Patience::Retry;
+        let is_retry = wait.patience() == BackoffKind::Retry;
         tokio::select! {
             biased;
             () = self.unwanted.cancelled(), if is_retry => Err(Fault::interrupted("the operation is turning back")),
             paused = self.pacer.pause(wait) => paused,
         }?;
-        self.tenure.permit().await
+        self.lease_guard.permit().await
     }
 
     async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
@@ -127,7 +130,7 @@ impl Context for CallContext {
     }
 
     fn note(&self, mut note: Note) {
-        self.secrets.conceal_note(&mut note);
+        self.secrets.redact_note(&mut note);
         self.send(Message::Note { object: self.object.clone(), note });
     }
 }

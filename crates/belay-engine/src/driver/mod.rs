@@ -6,9 +6,9 @@
 
 mod attempt;
 mod context;
-mod herald;
+mod lease_guard;
+mod publisher;
 mod signals;
-mod tenure;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -19,23 +19,23 @@ use belay_core::ids::{ObjectId, Timestamp};
 use belay_core::machine::{Entry, JournalError, Machine, Report, Start};
 use belay_core::model::{Failure, Object, Outputs, Recipient};
 use belay_core::provider::{Fault, Journaled, Outcome};
-use belay_store::{Batch, Ending, LEASE_MILLIS, Lease, Line};
+use belay_store::{Batch, LEASE_MILLIS, Lease, Line, OperationEnd};
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
-use crate::control::{Control, Progress};
+use crate::control::{Progress, RunControl};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use attempt::Approach;
-pub(crate) use context::Lookout;
+pub(crate) use context::ReadOnlyContext;
 use context::{CallContext, Message};
-use herald::Herald;
+use lease_guard::LeaseGuard;
+use publisher::SnsPublisher;
 pub use signals::Signal;
-use signals::Vigil;
-use tenure::Tenure;
+use signals::SignalWaiter;
 
 /// Bounds the memory that unwritten entries take, and the time between renewals of the lease.
 const LARGEST_BATCH: usize = 4096;
@@ -43,7 +43,7 @@ const LARGEST_BATCH: usize = 4096;
 pub(crate) const STOPPED: &str = "it was told to stop";
 
 /// An operation whose lease this process has just taken.
-pub(crate) struct Opening {
+pub(crate) struct OpenOperation {
     pub lease: Lease,
     pub start: Start,
     /// Its journal so far.
@@ -66,8 +66,8 @@ enum Halt {
 
 struct Driver<'a> {
     engine: &'a Engine,
-    control: &'a Control,
-    tenure: Arc<Tenure>,
+    control: &'a RunControl,
+    lease_guard: Arc<LeaseGuard>,
     machine: Machine,
     recipients: Vec<Recipient>,
     /// When a deployment that has not committed fails.
@@ -88,27 +88,28 @@ struct Driver<'a> {
 }
 
 impl Engine {
-    pub(crate) async fn drive(&self, opening: Opening, control: &Control) -> Result<Report> {
-        let Opening { lease, start, entries, turn_back, recipients: more } = opening;
+    pub(crate) async fn drive(&self, opening: OpenOperation, control: &RunControl) -> Result<Report> {
+        let OpenOperation { lease, start, entries, turn_back, recipients: more } = opening;
         let name = start.stack.name.clone();
         let mut policy = start.operation.policy.clone();
         policy.add_recipients(&more);
-        let goal = start.operation.task.goal().or(start.revision.as_ref().map(|revision| &revision.goal));
-        let engine = self.as_parent(&start.stack, &policy, &goal.cloned().unwrap_or_default(), control);
-        let resources = goal.into_iter().flat_map(|goal| &goal.blueprint.resources);
+        let desired =
+            start.operation.task.desired().or(start.revision.as_ref().map(|revision| &revision.desired));
+        let engine = self.as_parent(&start.stack, &policy, &desired.cloned().unwrap_or_default(), control);
+        let resources = desired.into_iter().flat_map(|desired| &desired.bound_template.resources);
         let types =
             resources.map(|each| &each.type_name).chain(start.objects.iter().map(|each| &each.type_name));
         let types = types.filter(|_| start.stack.place.is_some()).collect::<std::collections::BTreeSet<_>>();
         if let Err(fault) = engine.learn_types(types.into_iter().cloned().collect()).await {
             control.tell(Progress::Warning(&fault.message));
         }
-        let herald = Herald::of(self, &lease.key, &start);
+        let publisher = SnsPublisher::of(self, &lease.key, &start);
         let (sender, inbox) = mpsc::unbounded_channel();
         let mut driver = Driver {
             engine: &engine,
             deadline: None,
             timeout_minutes: policy.request.timeout_minutes,
-            tenure: Arc::new(Tenure::new(self.clone(), lease)),
+            lease_guard: Arc::new(LeaseGuard::new(self.clone(), lease)),
             machine: Machine::new(start, engine.catalog.clone()),
             unwritten: Vec::new(),
             due: Vec::new(),
@@ -122,8 +123,8 @@ impl Engine {
             sender,
             inbox,
         };
-        let outcome = match herald.filter(|_| !control.only_begins) {
-            Some(herald) => herald.accompany(driver.run(entries, turn_back), control).await,
+        let outcome = match publisher.filter(|_| !control.only_begins) {
+            Some(publisher) => publisher.accompany(driver.run(entries, turn_back), control).await,
             None => driver.run(entries, turn_back).await,
         };
         match outcome {
@@ -172,8 +173,8 @@ impl Driver<'_> {
             tokio::select! {
                 biased;
                 () = self.control.stop.cancelled(), if self.machine.can_stop() => {}
-                _ = renewal.tick() => self.tenure.renew().map(drop)?,
-                Ok(()) = nudges.changed() => self.tenure.renew().map(drop)?,
+                _ = renewal.tick() => self.lease_guard.renew().map(drop)?,
+                Ok(()) = nudges.changed() => self.lease_guard.renew().map(drop)?,
                 Some(message) = self.inbox.recv() => self.take(message)?,
             }
             while let Ok(message) = self.inbox.try_recv() {
@@ -201,7 +202,7 @@ impl Driver<'_> {
     }
 
     fn must_stop(&self) -> bool {
-        (self.control.stop.is_cancelled() || self.tenure.is_asked_to_stop()) && self.machine.can_stop()
+        (self.control.stop.is_cancelled() || self.lease_guard.is_asked_to_stop()) && self.machine.can_stop()
     }
 
     /// Records everything that can happen without waiting.
@@ -231,7 +232,7 @@ impl Driver<'_> {
 
     /// Why the stack cannot commit with these outputs, if it cannot. A held one has reserved them already.
     async fn reserve(&mut self, outputs: &Outputs) -> std::result::Result<Option<Fault>, Halt> {
-        let (stack, lease) = (self.machine.stack(), self.tenure.lease());
+        let (stack, lease) = (self.machine.stack(), self.lease_guard.lease());
         let has_exports =
             outputs.values().chain(stack.outputs.values()).any(|each| !each.export_name.is_null());
         if !has_exports || stack.held.is_some() {
@@ -239,7 +240,7 @@ impl Driver<'_> {
         }
         match self
             .engine
-            .patiently(self.control, |store, _, _| store.reserve_exports(lease, stack, outputs))
+            .retry_store(self.control, |store, _, _| store.reserve_exports(lease, stack, outputs))
             .await
         {
             Err(belay_store::Error::Export(cause)) => Ok(Some(Fault::permanent(cause))),
@@ -264,12 +265,12 @@ impl Driver<'_> {
             return Ok(());
         }
         let (changes, report) = (self.machine.take_changes(), self.machine.report());
-        let ending = report.as_ref().map(|report| Ending {
+        let ending = report.as_ref().map(|report| OperationEnd {
             report,
             recipients: &self.recipients,
             notice: crate::notify::notice(report),
         });
-        self.tenure
+        self.lease_guard
             .append(
                 &Batch { stack_name: &self.machine.stack().name, lines: &self.unwritten, changes, ending },
                 self.control,
@@ -310,18 +311,18 @@ impl Driver<'_> {
                 object,
                 secrets: open.secrets,
                 checkpoint: open.checkpoint.into(),
-                tenure: self.tenure.clone(),
+                lease_guard: self.lease_guard.clone(),
                 unwanted: self.unwanted.clone(),
                 sender: self.sender.clone(),
                 logical_id: open.call.subject.marks.logical_id.clone(),
                 control: self.control.clone(),
-                pacer: Lookout::new(self.engine),
+                pacer: ReadOnlyContext::new(self.engine),
             };
             let provider = self.engine.catalog.provider(&open.type_name);
             #[allow(clippy::disallowed_methods, reason = "`flush` has just made the intent durable")]
             let call = Journaled::assume_durable(open.call);
-            let (key, serial) = (&self.tenure.lease().key, self.machine.stack().serial);
-            let vigil = open.signals.map(|signals| Vigil {
+            let (key, serial) = (&self.lease_guard.lease().key, self.machine.stack().serial);
+            let waiter = open.signals.map(|signals| SignalWaiter {
                 engine: self.engine.clone(),
                 key: key.clone(),
                 serial,
@@ -342,9 +343,9 @@ impl Driver<'_> {
                     None => attempt::without_provider(&open.type_name, approach),
                 };
                 cx.control.tell(Progress::Called { type_name: &open.type_name, took: began.elapsed() });
-                cx.end(match (outcome, vigil) {
-                    (Outcome::Applied(observed), Some(vigil)) => {
-                        match vigil.keep(&call.subject.marks.logical_id, &cx, &cx.unwanted).await {
+                cx.end(match (outcome, waiter) {
+                    (Outcome::Applied(observed), Some(waiter)) => {
+                        match waiter.keep(&call.subject.marks.logical_id, &cx, &cx.unwanted).await {
                             Ok(()) => Outcome::Applied(observed),
                             Err(fault) => Outcome::Partial(Some(observed), fault),
                         }
@@ -379,7 +380,7 @@ impl Driver<'_> {
     /// Waits for the calls in flight. If another process has the stack by then, what they did is
     /// listed for it; otherwise recovery will settle them.
     async fn wind_down(&mut self) {
-        self.tenure.end();
+        self.lease_guard.end();
         self.unwanted.cancel();
         self.confirmations.clear();
         while self.in_flight > 0 {
@@ -389,7 +390,7 @@ impl Driver<'_> {
                 None => break,
             }
         }
-        if let Err(error) = self.tenure.hand_back(&self.machine.stack().name, &self.strays) {
+        if let Err(error) = self.lease_guard.hand_back(&self.machine.stack().name, &self.strays) {
             self.control.tell(Progress::Warning(&format!("the stack could not be released: {error}")));
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use belay_core::provider::{Context, Fault, Note};
 use belay_core::signals::Signals;
-use belay_store::{Shelf, StackKey};
+use belay_store::{AttachmentKind, StackKey};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -22,14 +22,14 @@ pub struct Signal {
     pub is_success: bool,
 }
 
-pub(super) struct Vigil {
+pub(super) struct SignalWaiter {
     pub engine: Engine,
     pub key: StackKey,
     pub serial: u64,
     pub signals: Signals,
 }
 
-impl Vigil {
+impl SignalWaiter {
     pub async fn keep(
         &self,
         logical_id: &str,
@@ -41,7 +41,7 @@ impl Vigil {
         loop {
             let all = self
                 .engine
-                .store(|store, _| store.attachments::<Signal>(Some(&self.key), Shelf::Signal, None));
+                .store(|store, _| store.attachments::<Signal>(Some(&self.key), AttachmentKind::Signal, None));
             if let Err(belay_store::Error::Unreachable(_)) = all {
                 tokio::time::sleep(LOOK_EVERY).await;
                 continue;

@@ -6,24 +6,24 @@ use std::time::Duration;
 
 use belay_core::Value;
 use belay_core::model::{Event, Pending, Task};
-use belay_core::provider::{Action, Call, Context, Fault, Observed, Outcome, Patience, Wait};
-use belay_store::{StackRecord, Work};
+use belay_core::provider::{Action, BackoffKind, Call, Context, Fault, Observed, Outcome, Wait};
+use belay_store::{LeaseState, StackRecord};
 
 use super::planning::{attributes, name_of, origin};
-use super::{Family, fault_of};
-use crate::control::{Control, Progress};
+use super::{ParentContext, fault_of};
+use crate::control::{Progress, RunControl};
 use crate::error::{Error, Result};
 use crate::recover::Recovery;
 
 /// One call on one child.
-struct Errand<'a> {
-    family: &'a Family,
+struct ChildCall<'a> {
+    family: &'a ParentContext,
     call: &'a Call,
     name: String,
-    control: Control,
+    control: RunControl,
 }
 
-impl Family {
+impl ParentContext {
     /// The stack of that name at the parent's place, unless it is deleted.
     pub(super) fn child(&self, name: &str) -> Result<Option<StackRecord>> {
         let lives = self.engine.store(|store, host| store.stacks(Some(name), host))?;
@@ -37,17 +37,17 @@ impl Family {
             Ok(name) => name,
             Err(outcome) => return outcome,
         };
-        let errand =
-            Errand { family: self, call, name, control: self.control_for(&call.subject.marks.logical_id) };
+        let rollout_spec =
+            ChildCall { family: self, call, name, control: self.control_for(&call.subject.marks.logical_id) };
         // The child stops when its parent no longer wants the call, and is awaited all the same.
         let watch = async {
-            let mut wait = Wait::new(Patience::Retry, Duration::MAX, "the nested stack");
+            let mut wait = Wait::new(BackoffKind::Retry, Duration::MAX, "the nested stack");
             while cx.pause(&mut wait).await.is_ok() {}
-            errand.control.stop.cancel();
+            rollout_spec.control.stop.cancel();
             std::future::pending().await
         };
         let result = tokio::select! {
-            result = errand.persist(is_settling) => result,
+            result = rollout_spec.persist(is_settling) => result,
             never = watch => never,
         };
         result.unwrap_or_else(|error| match error {
@@ -86,7 +86,7 @@ impl Family {
     }
 
     /// Shows the child's progress as part of the parent's.
-    fn control_for(&self, logical_id: &str) -> Control {
+    fn control_for(&self, logical_id: &str) -> RunControl {
         let (outer, prefix) = (self.control.observer.clone(), logical_id.to_owned());
         let observer = move |progress: Progress<'_>| match progress {
             Progress::Event(event) if !event.is_of_stack => {
@@ -103,11 +103,11 @@ impl Family {
             Progress::Event(_) | Progress::Ended(_) => {}
             other => outer(other),
         };
-        Control { parallel: self.control.parallel, observer: Arc::new(observer), ..Control::default() }
+        RunControl { parallel: self.control.parallel, observer: Arc::new(observer), ..RunControl::default() }
     }
 }
 
-impl Errand<'_> {
+impl ChildCall<'_> {
     /// Waits for a store that is away.
     async fn persist(&self, is_settling: bool) -> Result<Outcome> {
         loop {
@@ -158,7 +158,7 @@ impl Errand<'_> {
         if known.is_some_and(|id| !id.same_as(&record.stack.id(None).into())) {
             return Ok(None);
         }
-        if record.work == Work::Idle {
+        if record.work == LeaseState::Idle {
             return Ok(Some(record));
         }
         self.family.engine.resume(&record, &Recovery::default(), &self.control).await?;
@@ -168,11 +168,11 @@ impl Errand<'_> {
     fn is_in_force(&self, child: &StackRecord, inputs: &Value) -> Result<bool> {
         let Some(serial) = child.stack.revision else { return Ok(false) };
         let revision = self.family.engine.store(|store, _| store.revision(&child.key, serial))?;
-        Ok(revision.is_some_and(|revision| revision.goal.origin.same_as(&origin(inputs))))
+        Ok(revision.is_some_and(|revision| revision.desired.origin.same_as(&origin(inputs))))
     }
 
     async fn deploy(&self, inputs: &Value) -> Result<()> {
-        let Errand { family, call, name, control } = self;
+        let ChildCall { family, call, name, control } = self;
         let mut policy = family.child_policy(&call.token, true)?;
         policy.allow_data_loss |= call.approval.may_lose_data;
         let mut plan = family.plan_within(name, inputs, &call.approval.preview, policy).await?;
@@ -190,7 +190,9 @@ impl Errand<'_> {
             (Some(Pending::Verdict), Some(held)) if !goes_back => {
                 let revision =
                     self.family.engine.store(|store, _| store.revision(&child.key, held.revision))?;
-                Task::Commit(revision.ok_or_else(|| Fault::permanent("its held revision is missing"))?.goal)
+                Task::Commit(
+                    revision.ok_or_else(|| Fault::permanent("its held revision is missing"))?.desired,
+                )
             }
             (Some(Pending::Verdict | Pending::Decision | Pending::Rollback), _) => Task::Rollback { skip },
             (Some(Pending::Cleanup), _) => Task::Cleanup { skip },

@@ -1,6 +1,6 @@
 //! `AWS::CloudFormation::Stack`: a resource that is a stack of its own, in its parent's transaction.
 //!
-//! The parent's step deploys the child with [`Policy::hold`], so it stops short of its commit. The
+//! The parent's step deploys the child with [`OperationPolicy::hold`], so it stops short of its commit. The
 //! parent's own commit, or its turning back, is the one verdict, which each child is then told. All
 //! that a child has done is in its own journal, so every call here can simply be made again.
 
@@ -12,29 +12,29 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::Value;
-use belay_core::model::{Goal, Policy, STACK_TYPE, Stack, parse_stack_id};
+use belay_core::model::{DesiredState, OperationPolicy, STACK_TYPE, Stack, parse_stack_id};
 use belay_core::provider::{
     Catalog, Catalogs, Context, Fault, Found, Journaled, Outcome, Preview, Proposal, Provider, Subject,
 };
 use belay_store::StackRecord;
 
-use crate::control::Control;
+use crate::control::RunControl;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use rules::Nested;
 
 /// The plan or operation that nested stacks are part of.
-pub(crate) struct Family {
+pub(crate) struct ParentContext {
     pub engine: Engine,
     pub parent: Stack,
-    pub policy: Policy,
+    pub policy: OperationPolicy,
     /// The parent's, without its template.
-    pub goal: Goal,
-    pub control: Control,
+    pub desired: DesiredState,
+    pub control: RunControl,
 }
 
 /// `catalog`, and nested stacks too. Without a family they can be checked, but not deployed.
-pub(crate) fn with_nesting(catalog: Arc<dyn Catalog>, family: Option<Family>) -> Arc<dyn Catalog> {
+pub(crate) fn with_nesting(catalog: Arc<dyn Catalog>, family: Option<ParentContext>) -> Arc<dyn Catalog> {
     let sets =
         family.as_ref().map(|family| (family.engine.clone(), family.policy.clone(), family.control.clone()));
     let own: Vec<Arc<dyn Provider>> =
@@ -47,21 +47,26 @@ impl Engine {
     pub(crate) fn as_parent(
         &self,
         parent: &Stack,
-        policy: &Policy,
-        goal: &Goal,
-        control: &Control,
+        policy: &OperationPolicy,
+        desired: &DesiredState,
+        control: &RunControl,
     ) -> Engine {
-        let Goal { folder, uploads, options, .. } = goal;
-        let goal = Goal {
+        let DesiredState { folder, uploads, options, .. } = desired;
+        let desired = DesiredState {
             folder: folder.clone(),
             uploads: uploads.clone(),
             options: options.clone(),
-            ..Goal::default()
+            ..DesiredState::default()
         };
         let parent =
             Stack { parent: policy.parent.clone().or_else(|| parent.parent.clone()), ..parent.clone() };
-        let family =
-            Family { engine: self.clone(), parent, policy: policy.clone(), goal, control: control.clone() };
+        let family = ParentContext {
+            engine: self.clone(),
+            parent,
+            policy: policy.clone(),
+            desired,
+            control: control.clone(),
+        };
         let mut engine = self.clone();
         engine.catalog = with_nesting(self.catalog.clone(), Some(family));
         engine
@@ -75,13 +80,13 @@ impl Engine {
     }
 
     /// The parent that still has the stack as a resource, and alone may change it.
-    pub fn guardian(&self, stack: &Stack) -> Result<Option<StackRecord>> {
+    pub fn managing_parent(&self, stack: &Stack) -> Result<Option<StackRecord>> {
         let Some(parent) = stack.parent.as_ref() else { return Ok(None) };
         let Some(record) = self.by_id(&parent.id)? else { return Ok(None) };
         let (objects, id) = (self.store(|store, _| store.objects(&record.key))?, stack.id(None));
         let has_it = objects.iter().any(|object| {
             object.type_name == STACK_TYPE
-                && object.standing != belay_core::model::Standing::Left
+                && object.lifecycle != belay_core::model::Lifecycle::Left
                 && object.physical_id().is_none_or(|known| known == id)
         });
         Ok(has_it.then_some(record))
@@ -98,7 +103,7 @@ impl Engine {
                 "wait for that to end; `belay recover` finishes it if it was interrupted",
             ));
         }
-        let Some(parent) = self.guardian(stack)? else { return Ok(()) };
+        let Some(parent) = self.managing_parent(stack)? else { return Ok(()) };
         let (name, parent) = (&stack.name, &parent.stack.name);
         Err(Error::refused(
             format!("the stack `{name}` is nested in `{parent}`"),
@@ -108,7 +113,7 @@ impl Engine {
 }
 
 impl Nested {
-    fn family(&self) -> std::result::Result<&Family, Fault> {
+    fn family(&self) -> std::result::Result<&ParentContext, Fault> {
         self.family.as_ref().ok_or_else(|| Fault::permanent("a nested stack needs a parent"))
     }
 }

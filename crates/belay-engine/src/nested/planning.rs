@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use belay_core::Value;
 use belay_core::ids::{Digest, ObjectId, Token};
 use belay_core::model::{
-    Allowance, Deployment, OnFailure, Outputs, Packaging, Parent, Policy, Request, Task, parse_stack_id,
+    ApprovedAction, Deployment, OnFailure, OperationPolicy, Outputs, Packaging, Parent, Request, Task,
+    parse_stack_id,
 };
 use belay_core::provider::{Fault, NameSeed, Preview, Proposal, Subject};
 use serde::{Deserialize, Serialize};
 
-use super::Family;
+use super::ParentContext;
 use super::rules::tags_in;
 use crate::answers::{CONFINED, is_local, read_local};
 use crate::error::{Error, Result};
@@ -26,7 +27,7 @@ const DEEPEST: u32 = 10;
 /// What the reviewer was shown, which the plan that runs may not exceed.
 #[derive(Default, Serialize, Deserialize)]
 struct Reviewed {
-    allowed: BTreeMap<String, Allowance>,
+    allowed: BTreeMap<String, ApprovedAction>,
     previews: BTreeMap<String, Value>,
     captured: BTreeMap<String, Value>,
 }
@@ -45,7 +46,7 @@ pub(super) fn name_of(subject: &Subject) -> Option<String> {
     Some(parse_stack_id(&id)?.0.to_owned())
 }
 
-impl Family {
+impl ParentContext {
     /// The first free one of a fixed series, so that a child made again gets back what it retained.
     pub(super) fn free_name(&self, logical_id: &str) -> Result<String> {
         let stack = self.parent.name.as_str();
@@ -65,7 +66,8 @@ impl Family {
             return Ok(Value::Null);
         };
         // A CDK asset is not in its bucket until the deployment starts.
-        let asset = self.goal.uploads.iter().find(|upload| location.ends_with(&format!("/{}", upload.key)));
+        let asset =
+            self.desired.uploads.iter().find(|upload| location.ends_with(&format!("/{}", upload.key)));
         let text = match asset {
             _ if is_local(&location) && self.policy.is_confined => return Err(Fault::permanent(CONFINED)),
             _ if is_local(&location) => read_local(Path::new(&*location)).map_err(Fault::permanent)?,
@@ -88,11 +90,11 @@ impl Family {
             return Ok(None);
         };
         let folder = Path::new(&*location).parent().filter(|_| is_local(&location));
-        let folder = folder.map_or_else(|| self.goal.folder.clone(), PathBuf::from);
+        let folder = folder.map_or_else(|| self.desired.folder.clone(), PathBuf::from);
         let source = Source::template(location.into_owned(), text.as_bytes(), folder, BTreeMap::new());
         let parameters = inputs.get("Parameters").and_then(Value::as_map).cloned().unwrap_or_default();
         let topics = inputs.get("NotificationARNs").and_then(Value::as_list).unwrap_or_default();
-        let templates = self.goal.uploads.iter().filter(|upload| {
+        let templates = self.desired.uploads.iter().filter(|upload| {
             upload.packaging == Packaging::File && upload.key.ends_with(".json") && upload.path.exists()
         });
         Ok(Some(
@@ -101,14 +103,14 @@ impl Family {
                 .with_values(parameters)
                 .with_tags(tags_in(inputs))
                 .with_topics(topics.iter().filter_map(|topic| Some(topic.expose_text()?.into())).collect())
-                .with_capabilities(self.goal.options.capabilities.clone())
+                .with_capabilities(self.desired.options.capabilities.clone())
                 .with_uploads(templates.cloned().collect())
                 .with_origin(origin(inputs)),
         ))
     }
 
     /// The child's share of the parent's policy. The engine is under the parent's role already.
-    pub(super) fn child_policy(&self, call: &Token, hold: bool) -> Result<Policy> {
+    pub(super) fn child_policy(&self, call: &Token, hold: bool) -> Result<OperationPolicy> {
         let depth = self.parent.parent.as_ref().map_or(0, |parent| parent.depth) + 1;
         if depth > DEEPEST {
             let message = format!("stacks are nested more than {DEEPEST} deep");
@@ -117,7 +119,7 @@ impl Family {
         let parent =
             Parent { id: self.parent.id(None), root_id: self.parent.root_id(), depth, call: call.clone() };
         let Request { role_arn, via, disable_rollback, .. } = self.policy.request.clone();
-        Ok(Policy {
+        Ok(OperationPolicy {
             on_failure: OnFailure::Rollback,
             recipients: Vec::new(),
             stack_policy: None,
@@ -129,7 +131,7 @@ impl Family {
         })
     }
 
-    async fn plan_child(&self, name: &str, source: Source, policy: Policy) -> Result<Plan> {
+    async fn plan_child(&self, name: &str, source: Source, policy: OperationPolicy) -> Result<Plan> {
         let prepared = self.engine.prepare_placed(name, source).await?;
         Ok(self.engine.plan(prepared, policy, &self.control).await?.0)
     }
@@ -147,14 +149,14 @@ impl Family {
         };
         let plan =
             self.plan_child(&name, source.previewing(), self.child_policy(&Token::new(""), true)?).await?;
-        let (Task::Deploy(Deployment { allowed, previews, goal, .. }), false) =
+        let (Task::Deploy(Deployment { allowed, previews, desired, .. }), false) =
             (plan.operation.task, plan.is_partial)
         else {
             return Ok(unknown);
         };
         let previews =
             previews.into_iter().map(|(logical_id, previewed)| (logical_id, previewed.saved)).collect();
-        let reviewed = Reviewed { allowed, previews, captured: goal.captured.clone() };
+        let reviewed = Reviewed { allowed, previews, captured: desired.captured.clone() };
         let is_vague = proposal.inputs.has_unknown() && proposal.existing.is_some();
         Ok(Preview {
             parts: plan.summary.changes,
@@ -173,7 +175,7 @@ impl Family {
         name: &str,
         inputs: &Value,
         saved: &Value,
-        mut policy: Policy,
+        mut policy: OperationPolicy,
     ) -> Result<Plan> {
         let reviewed: Option<Reviewed> = serde_json::to_value(saved).and_then(serde_json::from_value).ok();
         let source =

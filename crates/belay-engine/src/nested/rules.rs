@@ -6,11 +6,11 @@ use std::sync::LazyLock;
 
 use belay_core::Value;
 use belay_core::model::STACK_TYPE;
-use belay_core::provider::{Facts, Observed, Rules, Scope};
+use belay_core::provider::{Observed, Rules, Scope, TypeTraits};
 use belay_schema::Schema;
 use serde_json::json;
 
-use super::Family;
+use super::ParentContext;
 use crate::answers::is_local;
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
@@ -33,15 +33,15 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
 });
 
 pub(super) struct Nested {
-    facts: Facts,
-    pub family: Option<Family>,
+    traits: TypeTraits,
+    pub family: Option<ParentContext>,
 }
 
 impl Nested {
-    pub fn new(family: Option<Family>) -> Nested {
-        let facts = Facts::new(STACK_TYPE, Scope::Region);
+    pub fn new(family: Option<ParentContext>) -> Nested {
+        let traits = TypeTraits::new(STACK_TYPE, Scope::Region);
         Nested {
-            facts: Facts { has_parts: true, open_attributes: true, is_readable: false, ..facts },
+            traits: TypeTraits { has_parts: true, open_attributes: true, is_readable: false, ..traits },
             family,
         }
     }
@@ -54,8 +54,8 @@ pub(super) fn tags_in(inputs: &Value) -> BTreeMap<String, String> {
 }
 
 impl Rules for Nested {
-    fn facts(&self) -> &Facts {
-        &self.facts
+    fn traits(&self) -> &TypeTraits {
+        &self.traits
     }
 
     fn schema(&self) -> &Schema {

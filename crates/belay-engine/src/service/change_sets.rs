@@ -5,18 +5,18 @@
 use std::collections::BTreeMap;
 
 use belay_core::ids::Timestamp;
-use belay_core::machine::Verdict;
-use belay_core::model::{Goal, Inventory, OnFailure, Profile, Status, Task};
+use belay_core::machine::OperationResult;
+use belay_core::model::{DesiredState, Inventory, OnFailure, StackSummary, Status, Task};
 use belay_core::plan::{Explained, Explainer};
 use belay_core::{Question, Value};
-use belay_store::{HistoryEntry, Listed, Shelf, StackRecord};
+use belay_store::{AttachmentKind, HistoryEntry, ListedStack, StackRecord};
 use belay_template::Kind;
 use serde::{Deserialize, Serialize};
 
-use super::desk::Desk;
-use super::orders::{Manner, Order, check_retry};
-use crate::control::Control;
-use crate::error::{Denial, Error, Result};
+use super::api::CloudFormationApi;
+use super::orders::{OperationOptions, StackRequest, check_retry};
+use crate::control::RunControl;
+use crate::error::{ApiErrorCode, Error, Result};
 use crate::planning::Plan;
 
 const NO_CHANGES: &str =
@@ -29,9 +29,9 @@ pub enum ChangeSetKind {
     Import,
 }
 
-/// What the caller says of a change set, besides its [`Order`].
+/// What the caller says of a change set, besides its [`StackRequest`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ChangeSetOrder {
+pub struct ChangeSetRequest {
     pub name: String,
     pub kind: ChangeSetKind,
     pub description: Option<String>,
@@ -44,18 +44,18 @@ pub struct ChangeSetOrder {
 pub struct ChangeSet {
     /// Its ARN.
     pub id: String,
-    pub order: ChangeSetOrder,
+    pub order: ChangeSetRequest,
     pub created: Timestamp,
     /// The stack's, when it was planned.
     serial: u64,
-    pub profile: Profile,
+    pub profile: StackSummary,
     pub failure: Option<String>,
     /// An export that it imports and that did not exist.
     pub missing_export: Option<String>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Bulk {
+struct ChangeSetBody {
     plan: Option<Plan>,
     imports: BTreeMap<String, String>,
     changes: Vec<Explained>,
@@ -95,12 +95,12 @@ impl ChangeSetView {
     }
 }
 
-impl Desk {
+impl CloudFormationApi {
     pub async fn create_change_set(
         &self,
         name_or_id: &str,
-        asked: ChangeSetOrder,
-        order: &Order,
+        asked: ChangeSetRequest,
+        order: &StackRequest,
     ) -> Result<ChangeSetView> {
         let found = self.find(name_or_id)?;
         let is_repeat = |view: &ChangeSetView| asked.token.is_some() && view.change_set.order == asked;
@@ -133,36 +133,46 @@ impl Desk {
             order: asked,
             created: self.base.host.now(),
             serial: record.stack.serial,
-            profile: plan.as_ref().ok().and_then(Plan::goal).map(|goal| goal.profile()).unwrap_or_default(),
+            profile: plan
+                .as_ref()
+                .ok()
+                .and_then(Plan::desired)
+                .map(|desired| desired.profile())
+                .unwrap_or_default(),
             failure: plan.as_ref().map_or_else(
                 |reason| Some(reason.clone()),
                 |plan| plan.is_idle.then(|| NO_CHANGES.to_owned()),
             ),
             missing_export: None,
         };
-        let mut bulk = Bulk { imports: order.imports.clone(), ..Bulk::default() };
+        let mut body = ChangeSetBody { imports: order.imports.clone(), ..ChangeSetBody::default() };
         if let Ok(plan) = plan {
             change_set.missing_export.clone_from(&plan.missing_export);
-            bulk.changes = if plan.is_idle { Vec::new() } else { self.explain(&record, &plan)? };
+            body.changes = if plan.is_idle { Vec::new() } else { self.explain(&record, &plan)? };
             let lasting =
                 plan.answers.iter().filter(|(question, _)| !matches!(question, Question::Export(_)));
-            bulk.answers = lasting
+            body.answers = lasting
                 .filter_map(|(question, answer)| Some((question.clone(), answer.clone().ok()?.into_secret())))
                 .collect();
-            bulk.plan = Some(plan);
+            body.plan = Some(plan);
         }
         let history = self.base.store(|store, _| store.history(&record.key))?;
         let name = &change_set.order.name;
         let is_rival = |other: &ChangeSet| other.order.name == *name && other.run_in(&history).is_none();
         if !self.base.store(|store, _| {
-            store.attach_change_set(&record.key, &change_set.id, (&change_set, &bulk), is_rival)
+            store.attach_change_set(&record.key, &change_set.id, (&change_set, &body), is_rival)
         })? {
-            return Err(Denial::AlreadyExists.because(format!("ChangeSet [{name}] already exists")));
+            return Err(ApiErrorCode::AlreadyExists.because(format!("ChangeSet [{name}] already exists")));
         }
         Ok(view(&record, change_set, &history))
     }
 
-    fn check_kind(&self, name_or_id: &str, found: Option<&Listed>, asked: &ChangeSetOrder) -> Result<()> {
+    fn check_kind(
+        &self,
+        name_or_id: &str,
+        found: Option<&ListedStack>,
+        asked: &ChangeSetRequest,
+    ) -> Result<()> {
         let is_in_review = found.is_some_and(|found| found.record.stack.status == Status::ReviewInProgress);
         match (asked.kind, found) {
             (ChangeSetKind::Update, None) => self.require(name_or_id).map(drop),
@@ -184,17 +194,17 @@ impl Desk {
             store.review(name, &self.place, (self.base.fresh_id(), lineage.clone()), host)
         })?;
         if record.stack.lineage != lineage {
-            return Err(Denial::AlreadyExists.because(format!("Stack [{name}] already exists")));
+            return Err(ApiErrorCode::AlreadyExists.because(format!("Stack [{name}] already exists")));
         }
         plan.into_iter().for_each(|plan| plan.basis = Some(record.basis()));
         Ok(record)
     }
 
     fn explain(&self, record: &StackRecord, plan: &Plan) -> Result<Vec<Explained>> {
-        let old = self.goal(record)?.unwrap_or_default();
+        let old = self.desired(record)?.unwrap_or_default();
         let snapshot =
             self.base.store(|store, host| store.snapshot(&record.stack.name, Some(&self.place), host))?;
-        let (objects, new) = (Inventory::new(snapshot.objects), plan.goal().cloned().unwrap_or_default());
+        let (objects, new) = (Inventory::new(snapshot.objects), plan.desired().cloned().unwrap_or_default());
         let catalog = self.base.acting_for(&plan.operation.policy.request).catalog;
         Ok(Explainer { old: &old, new: &new, objects: &objects, catalog: &*catalog }
             .explain(&plan.summary.changes))
@@ -202,8 +212,9 @@ impl Desk {
 
     /// Oldest first, those that have run too.
     pub fn change_sets_of(&self, record: &StackRecord) -> Result<Vec<ChangeSetView>> {
-        let kept =
-            self.base.store(|store, _| store.attachments(Some(&record.key), Shelf::ChangeSet, None))?;
+        let kept = self
+            .base
+            .store(|store, _| store.attachments(Some(&record.key), AttachmentKind::ChangeSet, None))?;
         let history = self.base.store(|store, _| store.history(&record.key))?;
         Ok(kept.into_iter().map(|each| view(record, each.record, &history)).collect())
     }
@@ -213,7 +224,7 @@ impl Desk {
         if name_or_id.starts_with("arn:") {
             let kept = self
                 .base
-                .store(|store, _| store.attachments(None, Shelf::ChangeSet, Some(name_or_id)))?
+                .store(|store, _| store.attachments(None, AttachmentKind::ChangeSet, Some(name_or_id)))?
                 .pop();
             let Some(kept) = kept else { return Ok(None) };
             let record = self.base.store(|store, host| store.record(&kept.stack, host))?;
@@ -230,21 +241,27 @@ impl Desk {
     }
 
     pub fn change_set(&self, name_or_id: &str, stack: Option<&str>) -> Result<ChangeSetView> {
-        let missing = || Denial::NoSuchChangeSet.because(format!("ChangeSet [{name_or_id}] does not exist"));
+        let missing =
+            || ApiErrorCode::NoSuchChangeSet.because(format!("ChangeSet [{name_or_id}] does not exist"));
         self.find_change_set(name_or_id, stack)?.ok_or_else(missing)
     }
 
-    fn bulk(&self, view: &ChangeSetView) -> Result<Bulk> {
+    fn body(&self, view: &ChangeSetView) -> Result<ChangeSetBody> {
         let (key, id) = (&view.stack.key, view.change_set.id.as_str());
-        let kept =
-            self.base.store(|store, _| store.attachments(Some(key), Shelf::ChangeSetPlan, Some(id)))?.pop();
+        let kept = self
+            .base
+            .store(|store, _| store.attachments(Some(key), AttachmentKind::ChangeSetPlan, Some(id)))?
+            .pop();
         Ok(kept.map(|kept| kept.record).unwrap_or_default())
     }
 
     /// Its changes, and its goal unless it failed before it had one.
-    pub fn contents(&self, view: &ChangeSetView) -> Result<(Vec<Explained>, Option<std::sync::Arc<Goal>>)> {
-        let Bulk { plan, changes, .. } = self.bulk(view)?;
-        Ok((changes, plan.as_ref().and_then(Plan::goal).cloned()))
+    pub fn contents(
+        &self,
+        view: &ChangeSetView,
+    ) -> Result<(Vec<Explained>, Option<std::sync::Arc<DesiredState>>)> {
+        let ChangeSetBody { plan, changes, .. } = self.body(view)?;
+        Ok((changes, plan.as_ref().and_then(Plan::desired).cloned()))
     }
 
     /// One that does not exist needs no deleting.
@@ -254,53 +271,58 @@ impl Desk {
             return Ok(());
         };
         if execution == Execution::ExecuteInProgress {
-            return Err(Denial::ChangeSetStatus
+            return Err(ApiErrorCode::ChangeSetStatus
                 .because("Cannot delete ChangeSet in execution status EXECUTE_IN_PROGRESS"));
         }
-        let shelves = [Shelf::ChangeSet, Shelf::ChangeSetPlan];
+        let kinds = [AttachmentKind::ChangeSet, AttachmentKind::ChangeSetPlan];
         Ok(self.base.store(|store, _| {
-            shelves.into_iter().try_for_each(|shelf| store.detach(&stack.key, shelf, &change_set.id))
+            kinds.into_iter().try_for_each(|kind| store.detach(&stack.key, kind, &change_set.id))
         })?)
     }
 
-    pub async fn execute(&self, name_or_id: &str, stack: Option<&str>, mut manner: Manner) -> Result<()> {
+    pub async fn execute(
+        &self,
+        name_or_id: &str,
+        stack: Option<&str>,
+        mut run_options: OperationOptions,
+    ) -> Result<()> {
         let view = self.change_set(name_or_id, stack)?;
         let ChangeSetView { stack: record, change_set, execution } = &view;
         let id = &change_set.id;
         let history = self.base.store(|store, _| store.history(&record.key))?;
         if change_set
             .run_in(&history)
-            .is_some_and(|run| manner.token.is_some() && run.request.token == manner.token)
+            .is_some_and(|run| run_options.token.is_some() && run.request.token == run_options.token)
         {
             return Ok(());
         }
         let refused = |execution: Execution| {
             let status = serde_json::json!(execution);
             let status = status.as_str().unwrap_or_default();
-            Denial::ChangeSetStatus.because(format!(
+            ApiErrorCode::ChangeSetStatus.because(format!(
                 "ChangeSet [{id}] cannot be executed in its current execution status of [{status}]"
             ))
         };
-        let Bulk { plan, imports, answers, .. } = self.bulk(&view)?;
+        let ChangeSetBody { plan, imports, answers, .. } = self.body(&view)?;
         let plan = match (plan.filter(|_| change_set.failure.is_none()), execution) {
             (Some(plan), Execution::Available) => plan,
             (Some(_), other) => return Err(refused(*other)),
             (None, _) => {
-                return Err(Denial::ChangeSetStatus.because(format!(
+                return Err(ApiErrorCode::ChangeSetStatus.because(format!(
                     "ChangeSet [{id}] cannot be executed in its current status of [FAILED]"
                 )));
             }
         };
-        if change_set.order.on_failure.is_some() && manner.on_failure == OnFailure::Keep {
+        if change_set.order.on_failure.is_some() && run_options.on_failure == OnFailure::Keep {
             return Err(Error::invalid(
                 "DisableRollback cannot be given for a change set that has OnStackFailure",
             ));
         }
-        manner.on_failure = change_set.order.on_failure.unwrap_or(manner.on_failure);
-        check_retry(record, &manner)?;
+        run_options.on_failure = change_set.order.on_failure.unwrap_or(run_options.on_failure);
+        check_retry(record, &run_options)?;
         let run = async {
             let mut plan = self.refreshed(record, plan, imports, answers).await?;
-            manner.amend(plan.policy_mut());
+            run_options.amend(plan.policy_mut());
             (plan.policy_mut().request.change_set, plan.is_idle) = (Some(id.clone()), false);
             self.apply(plan).await
         };
@@ -322,13 +344,13 @@ impl Desk {
         let Task::Deploy(reviewed) = &plan.operation.task else { return Ok(plan) };
         let has_policy = self
             .base
-            .store(|store, _| store.attachment::<String>(&record.key, Shelf::StackPolicy))?
+            .store(|store, _| store.attachment::<String>(&record.key, AttachmentKind::StackPolicy))?
             .is_some();
-        let Goal { text, parameters, options, folder, captured, .. } = &*reviewed.goal;
+        let DesiredState { text, parameters, options, folder, captured, .. } = &*reviewed.desired;
         let is_confined = plan.operation.policy.is_confined || !self.service.allows_commands;
         if !has_policy
-            && reviewed.doom.is_none()
-            && reviewed.goal.imports.is_empty()
+            && reviewed.preflight_failure.is_none()
+            && reviewed.desired.imports.is_empty()
             && is_confined == plan.operation.policy.is_confined
         {
             return Ok(plan);
@@ -351,10 +373,10 @@ impl Desk {
             let value = Value::from(value.expose()).secret_if(question.is_secure());
             source.extras.answers.insert(question, Ok(value));
         }
-        let policy = belay_core::model::Policy { is_confined, ..plan.operation.policy.clone() };
+        let policy = belay_core::model::OperationPolicy { is_confined, ..plan.operation.policy.clone() };
         let engine = self.base.acting_for(&policy.request);
         let prepared = engine.prepare_placed(&record.stack.name, source).await?;
-        let (mut fresh, _) = engine.plan(prepared, policy, &Control::default()).await?;
+        let (mut fresh, _) = engine.plan(prepared, policy, &RunControl::default()).await?;
         // What has come to stand under a new resource's name since the review may be anyone's.
         if matches!(&fresh.operation.task, Task::Deploy(now) if now.imports != reviewed.imports) {
             return Err(belay_store::Error::Stale("it would import other resources now".into()).into());
@@ -369,7 +391,7 @@ impl Desk {
 fn view(record: &StackRecord, change_set: ChangeSet, history: &[HistoryEntry]) -> ChangeSetView {
     let execution = match change_set.run_in(history).map(|run| run.verdict) {
         Some(None) => Execution::ExecuteInProgress,
-        Some(Some(Verdict::RolledBack)) => Execution::ExecuteFailed,
+        Some(Some(OperationResult::RolledBack)) => Execution::ExecuteFailed,
         Some(Some(_))
             if change_set.run_in(history).is_some_and(|run| run.status.is_some_and(Status::is_failed)) =>
         {

@@ -6,11 +6,11 @@ use belay_core::Value;
 use belay_core::drift::Drift;
 use belay_core::ids::Timestamp;
 use belay_core::outside::Owner;
-use belay_store::{DriftSummary, Shelf, StackRecord, Work};
+use belay_store::{AttachmentKind, DriftSummary, LeaseState, StackRecord};
 use serde::{Deserialize, Serialize};
 
-use super::desk::Desk;
-use crate::control::Control;
+use super::api::CloudFormationApi;
+use crate::control::RunControl;
 use crate::drift::ResourceDrift;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
@@ -43,7 +43,7 @@ impl Engine {
         &self,
         record: &StackRecord,
         only: &BTreeSet<String>,
-        control: &Control,
+        control: &RunControl,
     ) -> Result<Detection> {
         let mut found = self.drift(record, control).await?;
         found.retain(|each| only.is_empty() || only.contains(each.object.logical_id()));
@@ -74,10 +74,10 @@ impl Engine {
             )
         }));
         self.store(|store, _| {
-            store.attach(&record.key, Shelf::ResourceDrift, "", &kept.values().collect::<Vec<_>>())
+            store.attach(&record.key, AttachmentKind::ResourceDrift, "", &kept.values().collect::<Vec<_>>())
         })?;
         if only.is_empty() || drifted > 0 {
-            self.store(|store, _| store.attach(&record.key, Shelf::Drift, "", &summary))?;
+            self.store(|store, _| store.attach(&record.key, AttachmentKind::Drift, "", &summary))?;
         }
         Ok(Detection { summary, runner: None, drifted, failure })
     }
@@ -85,26 +85,26 @@ impl Engine {
     /// What was last found of each resource, by logical id.
     pub fn recorded_drift(&self, record: &StackRecord) -> Result<BTreeMap<String, DriftRecord>> {
         let kept: Option<Vec<DriftRecord>> =
-            self.store(|store, _| store.attachment(&record.key, Shelf::ResourceDrift))?;
+            self.store(|store, _| store.attachment(&record.key, AttachmentKind::ResourceDrift))?;
         Ok(kept.into_iter().flatten().map(|each| (each.logical_id.clone(), each)).collect())
     }
 }
 
-impl Desk {
+impl CloudFormationApi {
     /// Gives the detection's id.
     pub async fn detect_drift(&self, name: &str, only: BTreeSet<String>) -> Result<String> {
         let (record, engine) = self.readable(name, &only).await?;
         let (id, summary) =
             (engine.uuid().to_string(), DriftSummary { time: engine.host.now(), differs: None });
         let running = Detection { summary, runner: Some(engine.host.owner()), drifted: 0, failure: None };
-        engine.store(|store, _| store.attach(&record.key, Shelf::Detection, &id, &running))?;
+        engine.store(|store, _| store.attach(&record.key, AttachmentKind::Detection, &id, &running))?;
         let (control, name) = (self.service.control.clone(), id.clone());
         tokio::spawn(async move {
             let failed =
                 |error: Error| Detection { runner: None, failure: Some(error.to_string()), ..running };
             let ended = engine.record_drift(&record, &only, &control).await.unwrap_or_else(failed);
             if let Err(error) =
-                engine.store(|store, _| store.attach(&record.key, Shelf::Detection, &name, &ended))
+                engine.store(|store, _| store.attach(&record.key, AttachmentKind::Detection, &name, &ended))
             {
                 tracing::error!(stack = record.stack.name, "a drift detection was not recorded: {error}");
             }
@@ -127,7 +127,7 @@ impl Desk {
     async fn readable(&self, name: &str, only: &BTreeSet<String>) -> Result<(StackRecord, Engine)> {
         let record = self.require(name)?.record;
         let status = record.stack.status;
-        if record.work != Work::Idle || record.stack.revision.is_none() || record.stack.is_deleted() {
+        if record.work != LeaseState::Idle || record.stack.revision.is_none() || record.stack.is_deleted() {
             return Err(Error::invalid(format!(
                 "Drift detection is not available for stack '{name}' in state {status}"
             )));
@@ -146,7 +146,7 @@ impl Desk {
         let missing = || Error::invalid(format!("Drift detection with id {id} does not exist"));
         let found = self
             .base
-            .store(|store, _| store.attachments::<Detection>(None, Shelf::Detection, Some(id)))?
+            .store(|store, _| store.attachments::<Detection>(None, AttachmentKind::Detection, Some(id)))?
             .pop()
             .ok_or_else(missing)?;
         let stack = self.base.store(|store, host| store.record(&found.stack, host))?.stack;

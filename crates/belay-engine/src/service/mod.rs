@@ -1,7 +1,7 @@
 //! What a server does for its callers. The work is the server's own, so no caller can strand it.
 
+mod api;
 mod change_sets;
-mod desk;
 mod detection;
 mod orders;
 mod removal;
@@ -14,22 +14,22 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-pub use change_sets::{ChangeSet, ChangeSetKind, ChangeSetOrder, ChangeSetView, Execution};
-pub use desk::{Desk, Resource};
+pub use api::{CloudFormationApi, StackResource};
+pub use change_sets::{ChangeSet, ChangeSetKind, ChangeSetRequest, ChangeSetView, Execution};
 pub use detection::{Detection, DriftRecord};
 pub(crate) use orders::working_folder;
-pub use orders::{Manner, Order};
+pub use orders::{OperationOptions, StackRequest};
 pub use removal::Deletion;
 
-use crate::control::{Control, Progress};
+use crate::control::{Progress, RunControl};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 
 #[derive(Clone)]
-pub struct Service {
+pub struct ApiService {
     /// With the server's own credentials.
     pub(crate) engine: Engine,
-    control: Control,
+    control: RunControl,
     allows_commands: bool,
     /// One for each operation that this server may run at once.
     room: Arc<Semaphore>,
@@ -37,11 +37,11 @@ pub struct Service {
     pub(crate) wake: Arc<Notify>,
 }
 
-impl Service {
+impl ApiService {
     /// Stopping `control` does not stop the operations: they stay as they are, for the next server.
-    pub fn new(engine: Engine, control: &Control, allows_commands: bool, capacity: usize) -> Service {
-        let control = Control { stop: CancellationToken::new(), ..control.clone() };
-        Service {
+    pub fn new(engine: Engine, control: &RunControl, allows_commands: bool, capacity: usize) -> ApiService {
+        let control = RunControl { stop: CancellationToken::new(), ..control.clone() };
+        ApiService {
             engine,
             control,
             allows_commands,
@@ -60,7 +60,7 @@ impl Service {
 
     /// Starts an operation, and returns once its first status is durable. Without room for it, it
     /// waits in the store for the first server that has some.
-    async fn launch<F>(&self, stack: &str, work: impl FnOnce(Control) -> F) -> Result<()>
+    async fn launch<F>(&self, stack: &str, work: impl FnOnce(RunControl) -> F) -> Result<()>
     where
         F: Future<Output = Result<Option<Report>>> + Send + 'static,
     {
@@ -75,7 +75,7 @@ impl Service {
             }
             outer(progress);
         };
-        let work = work(Control {
+        let work = work(RunControl {
             observer: Arc::new(observer),
             only_begins: room.is_none(),
             ..self.control.clone()

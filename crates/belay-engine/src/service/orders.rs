@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use belay_core::model::{
-    Capability, Goal, Guards, OnFailure, Policy, Request, Stack, Standing, Status, TaskKind,
+    Capability, DesiredState, Guards, Lifecycle, OnFailure, OperationPolicy, Request, Stack, Status, TaskKind,
 };
 use belay_core::stack_policy::is_like;
-use belay_store::{Listed, StackRecord, Work};
+use belay_store::{LeaseState, ListedStack, StackRecord};
 
-use super::desk::{Desk, check_stack_policy};
-use crate::error::{Denial, Error, Result};
+use super::api::{CloudFormationApi, check_stack_policy};
+use crate::error::{ApiErrorCode, Error, Result};
 use crate::planning::Plan;
 use crate::source::Source;
 
 /// What a stack is to be.
 #[derive(Clone, Default)]
-pub struct Order {
+pub struct StackRequest {
     /// In all of these, `None` keeps what the stack has.
     pub template: Option<String>,
     pub parameters: BTreeMap<String, Option<String>>,
@@ -34,7 +34,7 @@ pub struct Order {
 
 /// How an operation is to run.
 #[derive(Clone, Default)]
-pub struct Manner {
+pub struct OperationOptions {
     pub token: Option<String>,
     pub on_failure: OnFailure,
     pub retain_except_on_create: bool,
@@ -44,8 +44,8 @@ pub struct Manner {
     pub stack_policy_meanwhile: Option<String>,
 }
 
-impl Manner {
-    pub(super) fn amend(&self, policy: &mut Policy) {
+impl OperationOptions {
+    pub(super) fn amend(&self, policy: &mut OperationPolicy) {
         (policy.on_failure, policy.retain_on_rollback) = (self.on_failure, !self.retain_except_on_create);
         policy.stack_policy = self.stack_policy_meanwhile.clone().or(self.stack_policy.clone());
         policy.guards = Guards { protects: self.is_protected, stack_policy: self.stack_policy.clone() };
@@ -55,9 +55,9 @@ impl Manner {
     }
 }
 
-impl Order {
+impl StackRequest {
     /// The template's text and its parameters, with what is kept from `previous` filled in.
-    fn resolve(&self, previous: Option<&Goal>) -> Result<(String, BTreeMap<String, String>)> {
+    fn resolve(&self, previous: Option<&DesiredState>) -> Result<(String, BTreeMap<String, String>)> {
         let kept = || previous?.text.expose_text().map(String::from);
         let missing = || Error::invalid("UsePreviousTemplate cannot be set: there is no previous template");
         let value = |(key, given): (&String, &Option<String>)| {
@@ -76,33 +76,43 @@ impl Order {
     }
 }
 
-impl Desk {
+impl CloudFormationApi {
     /// Gives the stack's ARN.
-    pub async fn create(&self, name: &str, order: &Order, manner: &Manner) -> Result<String> {
+    pub async fn create(
+        &self,
+        name: &str,
+        order: &StackRequest,
+        options: &OperationOptions,
+    ) -> Result<String> {
         let found = self.find(name)?;
         if found.as_ref().is_none_or(|found| found.record.stack.status == Status::ReviewInProgress) {
-            match self.deploy(name, found.as_ref(), order, manner).await {
+            match self.deploy(name, found.as_ref(), order, options).await {
                 Err(Error::Store(error)) if error.is_race() => {}
                 result => return result,
             }
         }
-        self.repeated(name, manner, &[TaskKind::Create])?
-            .ok_or_else(|| Denial::AlreadyExists.because(format!("Stack [{name}] already exists")))
+        self.repeated(name, options, &[TaskKind::Create])?
+            .ok_or_else(|| ApiErrorCode::AlreadyExists.because(format!("Stack [{name}] already exists")))
     }
 
     /// Gives the stack's ARN.
-    pub async fn update(&self, name_or_id: &str, order: &Order, manner: &Manner) -> Result<String> {
+    pub async fn update(
+        &self,
+        name_or_id: &str,
+        order: &StackRequest,
+        options: &OperationOptions,
+    ) -> Result<String> {
         let found = self.require(name_or_id)?;
         let name = &found.record.stack.name;
         let kinds = [TaskKind::Update, TaskKind::Create];
-        if self.is_repeat(&found.record, manner.token.as_deref(), &kinds)? {
+        if self.is_repeat(&found.record, options.token.as_deref(), &kinds)? {
             return Ok(self.id_of(&found.record.stack));
         }
         self.check_updatable(&found)?;
-        check_retry(&found.record, manner)?;
-        match self.deploy(name, Some(&found), order, manner).await {
+        check_retry(&found.record, options)?;
+        match self.deploy(name, Some(&found), order, options).await {
             Err(Error::Store(error)) if error.is_race() => self
-                .repeated(name, manner, &kinds)?
+                .repeated(name, options, &kinds)?
                 .ok_or_else(|| self.not_updatable(&found.record, Status::UpdateInProgress)),
             result => result,
         }
@@ -111,14 +121,14 @@ impl Desk {
     async fn deploy(
         &self,
         name: &str,
-        found: Option<&Listed>,
-        order: &Order,
-        manner: &Manner,
+        found: Option<&ListedStack>,
+        order: &StackRequest,
+        options: &OperationOptions,
     ) -> Result<String> {
-        manner
+        options
             .stack_policy
             .iter()
-            .chain(&manner.stack_policy_meanwhile)
+            .chain(&options.stack_policy_meanwhile)
             .try_for_each(|body| check_stack_policy(body))?;
         let source = self.source(order, found)?;
         let is_transformed = source.outline().is_some_and(|outline| !outline.transforms.is_empty());
@@ -126,7 +136,7 @@ impl Desk {
             return Err(Error::Capability(Capability::AutoExpand));
         }
         let mut policy = self.policy(order, found).await?;
-        manner.amend(&mut policy);
+        options.amend(&mut policy);
         let mut plan = self.plan(name, found, source, order, policy).await?;
         if plan.is_idle && !is_transformed {
             return Err(Error::invalid("No updates are to be performed."));
@@ -142,9 +152,9 @@ impl Desk {
     }
 
     /// The stack's ARN, if this very request has got to it already.
-    fn repeated(&self, name: &str, manner: &Manner, kinds: &[TaskKind]) -> Result<Option<String>> {
-        let Some(Listed { record, .. }) = self.find(name)? else { return Ok(None) };
-        Ok(self.is_repeat(&record, manner.token.as_deref(), kinds)?.then(|| self.id_of(&record.stack)))
+    fn repeated(&self, name: &str, options: &OperationOptions, kinds: &[TaskKind]) -> Result<Option<String>> {
+        let Some(ListedStack { record, .. }) = self.find(name)? else { return Ok(None) };
+        Ok(self.is_repeat(&record, options.token.as_deref(), kinds)?.then(|| self.id_of(&record.stack)))
     }
 
     /// Whether the token names an operation of one of these kinds, which then needs no second start.
@@ -160,15 +170,15 @@ impl Desk {
         let fits = |kind, serial| kinds.contains(&kind) && (serial == 1) == (kinds == [TaskKind::Create]);
         match history.iter().find(|entry| entry.request.token.as_deref() == Some(token)) {
             Some(entry) if fits(entry.kind, entry.serial) => Ok(true),
-            Some(_) => Err(Denial::TokenInUse
+            Some(_) => Err(ApiErrorCode::TokenInUse
                 .because(format!("ClientRequestToken {token} already exists for another operation"))),
             None => Ok(false),
         }
     }
 
-    pub(super) fn check_updatable(&self, found: &Listed) -> Result<()> {
+    pub(super) fn check_updatable(&self, found: &ListedStack) -> Result<()> {
         use Status::*;
-        let (record, (status, _)) = (&found.record, self.standing(found)?);
+        let (record, (status, _)) = (&found.record, self.status_and_reason(found)?);
         let is_ready = matches!(
             status,
             CreateComplete
@@ -178,7 +188,11 @@ impl Desk {
                 | CreateFailed
                 | UpdateFailed
         ) || (status == ImportRollbackComplete && record.stack.revision.is_some());
-        if is_ready && record.work == Work::Idle { Ok(()) } else { Err(self.not_updatable(record, status)) }
+        if is_ready && record.work == LeaseState::Idle {
+            Ok(())
+        } else {
+            Err(self.not_updatable(record, status))
+        }
     }
 
     fn not_updatable(&self, record: &StackRecord, status: Status) -> Error {
@@ -188,14 +202,14 @@ impl Desk {
         ))
     }
 
-    pub(super) fn source(&self, order: &Order, found: Option<&Listed>) -> Result<Source> {
+    pub(super) fn source(&self, order: &StackRequest, found: Option<&ListedStack>) -> Result<Source> {
         let needs_previous = order.template.is_none() || order.parameters.values().any(Option::is_none);
         let previous =
-            found.filter(|_| needs_previous).map(|found| self.goal(&found.record)).transpose()?.flatten();
+            found.filter(|_| needs_previous).map(|found| self.desired(&found.record)).transpose()?.flatten();
         let (text, parameters) = order.resolve(previous.as_deref())?;
         let folder = previous
             .filter(|_| order.template.is_none())
-            .map_or_else(working_folder, |goal| goal.folder.clone());
+            .map_or_else(working_folder, |desired| desired.folder.clone());
         let mut source = Source::template("template".into(), text.as_bytes(), folder, parameters)
             .map_err(Error::Template)?;
         if let Some(tags) = &order.tags {
@@ -207,9 +221,13 @@ impl Desk {
         Ok(source.with_capabilities(order.capabilities.clone()).with_imports(order.imports.clone()))
     }
 
-    pub(super) async fn policy(&self, order: &Order, found: Option<&Listed>) -> Result<Policy> {
+    pub(super) async fn policy(
+        &self,
+        order: &StackRequest,
+        found: Option<&ListedStack>,
+    ) -> Result<OperationPolicy> {
         let request = self.request(order.role_arn.as_ref(), found.map(|found| &found.record)).await?;
-        Ok(Policy {
+        Ok(OperationPolicy {
             request,
             refresh: order.refresh,
             imports_existing: order.imports_existing,
@@ -238,21 +256,21 @@ impl Desk {
     pub(super) async fn plan(
         &self,
         name: &str,
-        found: Option<&Listed>,
+        found: Option<&ListedStack>,
         source: Source,
-        order: &Order,
-        policy: Policy,
+        order: &StackRequest,
+        policy: OperationPolicy,
     ) -> Result<Plan> {
         let engine = self.base.acting_for(&policy.request);
         let prepared = engine.prepare_placed(name, source).await?;
         if prepared.located.live().is_some_and(|live| !self.can_see(&live.stack)) {
-            return Err(Denial::AlreadyExists.because(format!("Stack [{name}] already exists")));
+            return Err(ApiErrorCode::AlreadyExists.because(format!("Stack [{name}] already exists")));
         }
         let (plan, _) = engine.plan(prepared, policy, &self.service.control).await?;
         if self.find(name)?.map(|now| now.record.basis()) != found.map(|then| then.record.basis()) {
             return Err(belay_store::Error::Stale("the stack changed meanwhile".into()).into());
         }
-        let resources = plan.goal().map_or(&[][..], |goal| &goal.blueprint.resources);
+        let resources = plan.desired().map_or(&[][..], |desired| &desired.bound_template.resources);
         let patterns = &order.resource_types;
         let is_allowed =
             |name: &str| patterns.is_empty() || patterns.iter().any(|pattern| is_like(pattern, name));
@@ -265,7 +283,7 @@ impl Desk {
         let objects =
             found.map(|found| self.base.store(|store, _| store.objects(&found.record.key))).transpose()?;
         let types: BTreeMap<_, _> = (objects.iter().flatten())
-            .filter(|object| object.standing == Standing::Bound)
+            .filter(|object| object.lifecycle == Lifecycle::Bound)
             .map(|object| (object.logical_id(), &object.type_name))
             .collect();
         let retyped = resources
@@ -280,7 +298,7 @@ impl Desk {
     }
 
     /// The source that an order makes of `previous`, for a stack set.
-    pub fn source_from(order: &Order, previous: Option<&Goal>) -> Result<Source> {
+    pub fn source_from(order: &StackRequest, previous: Option<&DesiredState>) -> Result<Source> {
         let (text, parameters) = order.resolve(previous)?;
         Source::template("template".into(), text.as_bytes(), working_folder(), parameters)
             .map_err(Error::Template)
@@ -295,16 +313,16 @@ impl Desk {
     }
 }
 
-impl super::Service {
-    pub(crate) fn policy(&self) -> Policy {
-        Policy { is_confined: !self.allows_commands, ..Policy::cloudformation() }
+impl super::ApiService {
+    pub(crate) fn policy(&self) -> OperationPolicy {
+        OperationPolicy { is_confined: !self.allows_commands, ..OperationPolicy::cloudformation() }
     }
 }
 
 /// A kept failure has no revision to go back to half way, so what takes it up must keep its own too.
-pub(super) fn check_retry(record: &StackRecord, manner: &Manner) -> Result<()> {
+pub(super) fn check_retry(record: &StackRecord, options: &OperationOptions) -> Result<()> {
     match record.stack.status {
-        status @ (Status::CreateFailed | Status::UpdateFailed) if manner.on_failure != OnFailure::Keep => {
+        status @ (Status::CreateFailed | Status::UpdateFailed) if options.on_failure != OnFailure::Keep => {
             Err(Error::invalid(format!(
                 "This stack is currently in a non-terminal [{status}] state. To update the stack from this state, please use \
              the disable-rollback parameter with update-stack API. To rollback to the last known good state, use the rollback-stack API"

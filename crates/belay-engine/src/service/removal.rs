@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use belay_core::model::{Policy, Request, Standing, Status, Task, TaskKind};
-use belay_store::{Listed, Shelf, StackRecord, Work};
+use belay_core::model::{Lifecycle, OperationPolicy, Request, Status, Task, TaskKind};
+use belay_store::{AttachmentKind, LeaseState, ListedStack, StackRecord};
 
-use super::Service;
-use super::desk::Desk;
-use super::orders::Manner;
+use super::ApiService;
+use super::api::CloudFormationApi;
+use super::orders::OperationOptions;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 
@@ -20,12 +20,14 @@ pub struct Deletion {
     pub is_forced: bool,
 }
 
-impl Desk {
+impl CloudFormationApi {
     /// A stack that does not exist needs no deleting.
     pub async fn delete(&self, name: &str, deletion: Deletion) -> Result<()> {
-        let Some(Listed { record, is_protected, is_condemned, .. }) = self.find(name)? else { return Ok(()) };
+        let Some(ListedStack { record, is_protected, delete_requested, .. }) = self.find(name)? else {
+            return Ok(());
+        };
         let (stack, Deletion { token, role_arn, mut retain, is_forced }) = (&record.stack, deletion);
-        if is_condemned
+        if delete_requested
             || matches!(stack.status, Status::DeleteInProgress | Status::DeleteComplete)
             || self.is_repeat(&record, token.as_deref(), &[TaskKind::Destroy])?
         {
@@ -50,7 +52,7 @@ impl Desk {
             retain.extend(
                 objects
                     .iter()
-                    .filter(|each| each.standing != Standing::Left)
+                    .filter(|each| each.lifecycle != Lifecycle::Left)
                     .map(|each| each.logical_id().to_owned()),
             );
         }
@@ -62,7 +64,7 @@ impl Desk {
             ))
         };
         match (&record.work, stack.revision) {
-            (Work::Idle, _) => {
+            (LeaseState::Idle, _) => {
                 match self.service.destroy(&self.base, record.clone(), request, retain).await {
                     Err(Error::Store(error)) if error.is_race() => Err(busy()),
                     result => result,
@@ -71,7 +73,8 @@ impl Desk {
             (_, Some(_)) if stack.status != Status::CreateInProgress => Err(busy()),
             // A creation is stopped, and the stack is deleted as soon as that has ended.
             _ => {
-                self.base.store(|store, _| store.attach(&record.key, Shelf::Deletion, "", &request))?;
+                self.base
+                    .store(|store, _| store.attach(&record.key, AttachmentKind::Deletion, "", &request))?;
                 self.service.wake.notify_one();
                 self.stop(&record)
             }
@@ -98,21 +101,26 @@ impl Desk {
         name: &str,
         skip: BTreeSet<String>,
         role_arn: Option<&String>,
-        manner: &Manner,
+        options: &OperationOptions,
     ) -> Result<String> {
-        self.undo(name, ("ContinueUpdateRollback", &[Status::UpdateRollbackFailed]), skip, role_arn, manner)
+        self.undo(name, ("ContinueUpdateRollback", &[Status::UpdateRollbackFailed]), skip, role_arn, options)
             .await
     }
 
     /// Undoes a failure that was kept.
-    pub async fn roll_back(&self, name: &str, role_arn: Option<&String>, manner: &Manner) -> Result<String> {
+    pub async fn roll_back(
+        &self,
+        name: &str,
+        role_arn: Option<&String>,
+        options: &OperationOptions,
+    ) -> Result<String> {
         self.base.require_independent(&self.require(name)?.record.stack)?;
         self.undo(
             name,
             ("RollbackStack", &[Status::CreateFailed, Status::UpdateFailed]),
             BTreeSet::new(),
             role_arn,
-            manner,
+            options,
         )
         .await
     }
@@ -123,11 +131,11 @@ impl Desk {
         (action, statuses): (&str, &[Status]),
         skip: BTreeSet<String>,
         role_arn: Option<&String>,
-        manner: &Manner,
+        options: &OperationOptions,
     ) -> Result<String> {
         let record = self.require(name)?.record;
         let id = self.id_of(&record.stack);
-        if self.is_repeat(&record, manner.token.as_deref(), &[TaskKind::Rollback])? {
+        if self.is_repeat(&record, options.token.as_deref(), &[TaskKind::Rollback])? {
             return Ok(id);
         }
         if !statuses.contains(&record.stack.status) {
@@ -136,15 +144,15 @@ impl Desk {
         self.base.check_skips(&record, &skip)?;
         let mut policy = self.base.store(|store, _| store.last_policy(&record.key))?;
         policy.request =
-            Request { token: manner.token.clone(), ..self.request(role_arn, Some(&record)).await? };
+            Request { token: options.token.clone(), ..self.request(role_arn, Some(&record)).await? };
         policy.is_confined = !self.service.allows_commands;
-        policy.retain_on_rollback &= !manner.retain_except_on_create;
-        policy.hold &= self.base.guardian(&record.stack)?.is_some();
+        policy.retain_on_rollback &= !options.retain_except_on_create;
+        policy.hold &= self.base.managing_parent(&record.stack)?.is_some();
         self.service.run(&self.base, record, Task::Rollback { skip }, policy).await.map(|()| id)
     }
 }
 
-impl Service {
+impl ApiService {
     /// As on AWS, an export in use does not refuse the call, but calls the deletion off.
     pub(super) async fn destroy(
         &self,
@@ -153,7 +161,7 @@ impl Service {
         request: Request,
         skip: BTreeSet<String>,
     ) -> Result<()> {
-        let policy = Policy { request, ..self.policy() };
+        let policy = OperationPolicy { request, ..self.policy() };
         match self.run(base, record.clone(), Task::Destroy { skip }, policy.clone()).await {
             Err(Error::Store(belay_store::Error::Export(reason))) => {
                 self.run(base, record, Task::Decline { reason }, policy).await
@@ -162,7 +170,13 @@ impl Service {
         }
     }
 
-    async fn run(&self, base: &Engine, record: StackRecord, task: Task, policy: Policy) -> Result<()> {
+    async fn run(
+        &self,
+        base: &Engine,
+        record: StackRecord,
+        task: Task,
+        policy: OperationPolicy,
+    ) -> Result<()> {
         let (engine, name) = (base.acting_for(&policy.request), record.stack.name.clone());
         self.launch(
             &name,

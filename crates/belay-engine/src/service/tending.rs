@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use belay_core::model::{Request, Stack};
 use belay_core::sets::RolloutStatus;
-use belay_store::{Shelf, StackKey, Work};
+use belay_store::{AttachmentKind, LeaseState, StackKey};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::Service;
+use super::ApiService;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::recover::Recovery;
@@ -22,7 +22,7 @@ const FOLLOW_EVERY: Duration = Duration::from_secs(3);
 const RETRY_AFTER: Duration = Duration::from_secs(15);
 
 /// The jobs to pass over: `None` while this server is at work on one, or else until when.
-type Shunned = Arc<Mutex<HashMap<Job, Option<Instant>>>>;
+type Backoff = Arc<Mutex<HashMap<Job, Option<Instant>>>>;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Job {
@@ -30,14 +30,14 @@ enum Job {
     Rollout(String, u64),
 }
 
-impl Service {
+impl ApiService {
     /// Never ends.
-    pub async fn tend(&self) {
+    pub async fn run_background(&self) {
         self.engine.deliver_notices(None, &self.control).await;
-        let shunned = Shunned::default();
+        let backoff = Backoff::default();
         let looking = async {
             loop {
-                if let Err(error) = self.look(&shunned) {
+                if let Err(error) = self.look(&backoff) {
                     tracing::warn!("cannot look for work: {error}");
                     while self.engine.check_store().is_err() {
                         tokio::time::sleep(LOOK_EVERY).await;
@@ -61,34 +61,38 @@ impl Service {
         tokio::join!(looking, following);
     }
 
-    fn look(&self, shunned: &Shunned) -> Result<()> {
-        let lock = || shunned.lock().unwrap_or_else(PoisonError::into_inner);
+    fn look(&self, backoff: &Backoff) -> Result<()> {
+        let lock = || backoff.lock().unwrap_or_else(PoisonError::into_inner);
         lock().retain(|_, until| until.is_none_or(|until| until > Instant::now()));
         for record in self.engine.store(|store, host| store.interrupted(host))? {
             if lock().contains_key(&Job::Stack(record.key.clone()))
-                || self.engine.guardian(&record.stack)?.is_some()
+                || self.engine.managing_parent(&record.stack)?.is_some()
             {
                 continue;
             }
             let Some(room) = self.take_room() else { break };
             let service = self.clone();
-            self.take_up(Job::Stack(record.key.clone()), &record.stack.name.clone(), shunned, async move {
+            self.take_up(Job::Stack(record.key.clone()), &record.stack.name.clone(), backoff, async move {
                 let engine = service.engine_at(&record.stack).as_last_asked(&record)?;
                 let resumed = engine.resume(&record, &Recovery::default(), &service.control).await;
                 drop(room);
                 resumed.map(drop)
             });
         }
-        for owed in self.engine.store(|store, _| store.attachments::<Request>(None, Shelf::Deletion, None))? {
+        for owed in self
+            .engine
+            .store(|store, _| store.attachments::<Request>(None, AttachmentKind::Deletion, None))?
+        {
             let record = self.engine.store(|store, host| store.record(&owed.stack, host))?;
             if record.stack.is_deleted() {
-                self.engine.store(|store, _| store.detach(&record.key, Shelf::Deletion, ""))?;
-            } else if record.work == Work::Idle && !lock().contains_key(&Job::Stack(record.key.clone())) {
+                self.engine.store(|store, _| store.detach(&record.key, AttachmentKind::Deletion, ""))?;
+            } else if record.work == LeaseState::Idle && !lock().contains_key(&Job::Stack(record.key.clone()))
+            {
                 let (service, engine) = (self.clone(), self.engine_at(&record.stack));
                 self.take_up(
                     Job::Stack(record.key.clone()),
                     &record.stack.name.clone(),
-                    shunned,
+                    backoff,
                     async move { service.destroy(&engine, record, owed.record, BTreeSet::new()).await },
                 );
             }
@@ -100,7 +104,7 @@ impl Service {
             let job = Job::Rollout(rollout.set.clone(), rollout.number);
             if !lock().contains_key(&job) && !waits {
                 let (service, ours) = (self.clone(), rollout.clone());
-                self.take_up(job, &rollout.set, shunned, async move {
+                self.take_up(job, &rollout.set, backoff, async move {
                     service.engine.work_on(&ours, &service.control, &service.room).await.map(drop)
                 });
             }
@@ -112,20 +116,20 @@ impl Service {
         &self,
         key: Job,
         stack: &str,
-        shunned: &Shunned,
+        backoff: &Backoff,
         work: impl Future<Output = Result<()>> + Send + 'static,
     ) {
-        let (shunned, wake) = (shunned.clone(), self.wake.clone());
-        shunned.lock().unwrap_or_else(PoisonError::into_inner).insert(key.clone(), None);
+        let (backoff, wake) = (backoff.clone(), self.wake.clone());
+        backoff.lock().unwrap_or_else(PoisonError::into_inner).insert(key.clone(), None);
         let run = async move {
             let result = work.await;
-            let mut shunned = shunned.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut backoff = backoff.lock().unwrap_or_else(PoisonError::into_inner);
             match result {
                 Err(error) if !matches!(&error, Error::Store(error) if error.is_race()) => {
                     tracing::warn!("{error}");
-                    shunned.insert(key, Some(Instant::now() + RETRY_AFTER));
+                    backoff.insert(key, Some(Instant::now() + RETRY_AFTER));
                 }
-                _ => drop(shunned.remove(&key)),
+                _ => drop(backoff.remove(&key)),
             }
             wake.notify_one();
         };

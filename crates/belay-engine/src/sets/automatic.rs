@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use belay_core::organization::Organization;
-use belay_core::sets::{Action, Amount, Preferences, Reach, Spot, StackSet};
+use belay_core::sets::{Amount, InstanceKey, OuTargets, Preferences, RolloutAction, StackSet};
 
-use super::Sets;
-use super::requests::{Draft, Run};
-use super::targeting::Aim;
+use super::StackSets;
+use super::requests::{RolloutDraft, RolloutOptions};
+use super::targeting::DeploymentTargets;
 use crate::error::{Error, Result};
-use crate::service::Service;
+use crate::service::ApiService;
 
 /// Each spot that a unit has gained, or lost, with that unit.
-type Moves = BTreeMap<Spot, String>;
+type Moves = BTreeMap<InstanceKey, String>;
 
-impl Service {
+impl ApiService {
     /// Queues an operation for each set whose units' accounts have changed.
     pub(crate) async fn follow_organizations(&self) -> Result<()> {
         let mut known: HashMap<String, Organization> = HashMap::new();
@@ -33,7 +33,7 @@ impl Service {
                 }
                 let organization = match known.get(&set.home.account) {
                     Some(organization) => organization.clone(),
-                    None => sets.engine.cloud.fleet.organization().await?,
+                    None => sets.engine.cloud.organizations.organization().await?,
                 };
                 Ok::<_, Error>(Some((sets, organization)))
             };
@@ -63,17 +63,17 @@ impl Service {
     }
 }
 
-fn now(set: &StackSet, organization: &Organization) -> BTreeMap<String, Reach> {
-    let reach = |(unit, reach): (&String, &Reach)| {
-        (unit.clone(), Reach { regions: reach.regions.clone(), accounts: organization.accounts_in(unit) })
+fn now(set: &StackSet, organization: &Organization) -> BTreeMap<String, OuTargets> {
+    let reach = |(unit, reach): (&String, &OuTargets)| {
+        (unit.clone(), OuTargets { regions: reach.regions.clone(), accounts: organization.accounts_in(unit) })
     };
     set.units.iter().map(reach).collect()
 }
 
 /// The spots of the accounts for which `test` holds, given whether they were and are in a unit.
-fn spots(
-    old: &BTreeMap<String, Reach>,
-    new: &BTreeMap<String, Reach>,
+fn instance_keys(
+    old: &BTreeMap<String, OuTargets>,
+    new: &BTreeMap<String, OuTargets>,
     test: fn(bool, bool) -> bool,
 ) -> Moves {
     let mut moves = Moves::new();
@@ -83,39 +83,45 @@ fn spots(
             .union(&new.accounts)
             .filter(|each| test(old.accounts.contains(*each), new.accounts.contains(*each)))
         {
-            moves.extend(
-                old.regions
-                    .iter()
-                    .map(|region| (Spot { account: account.clone(), region: region.clone() }, unit.clone())),
-            );
+            moves.extend(old.regions.iter().map(|region| {
+                (InstanceKey { account: account.clone(), region: region.clone() }, unit.clone())
+            }));
         }
     }
     moves
 }
 
-impl Sets {
+impl StackSets {
     /// A move is a delete, and a create that is queued behind it.
     async fn catch_up(&self, mut set: StackSet, organization: Organization) -> Result<()> {
         let new = now(&set, &organization);
         // An account that moves while the units are listed can be missed, so one reading is no proof.
-        if now(&set, &self.engine.cloud.fleet.organization().await?) != new {
+        if now(&set, &self.engine.cloud.organizations.organization().await?) != new {
             return Ok(());
         }
-        let stayed = spots(&set.units, &new, |was, is| was && is);
-        let (left, joined) =
-            (spots(&set.units, &new, |was, is| was && !is), spots(&set.units, &new, |was, is| !was && is));
+        let stayed = instance_keys(&set.units, &new, |was, is| was && is);
+        let (left, joined) = (
+            instance_keys(&set.units, &new, |was, is| was && !is),
+            instance_keys(&set.units, &new, |was, is| !was && is),
+        );
         let field = self.field_in(&set, Some(organization))?;
-        let is_doomed = |spot: &Spot| {
-            left.contains_key(spot) && !stayed.contains_key(spot) && field.instances.contains_key(spot)
+        let is_doomed = |instance_key: &InstanceKey| {
+            left.contains_key(instance_key)
+                && !stayed.contains_key(instance_key)
+                && field.instances.contains_key(instance_key)
         };
-        let leaving: Vec<_> =
-            left.keys().filter(|spot| is_doomed(spot)).map(|spot| field.target(spot.clone(), None)).collect();
-        let joining =
-            joined.iter().filter(|(spot, _)| is_doomed(spot) || !field.instances.contains_key(spot));
+        let leaving: Vec<_> = left
+            .keys()
+            .filter(|instance_key| is_doomed(instance_key))
+            .map(|instance_key| field.target(instance_key.clone(), None))
+            .collect();
+        let joining = joined.iter().filter(|(instance_key, _)| {
+            is_doomed(instance_key) || !field.instances.contains_key(instance_key)
+        });
         // An override reaches the accounts that a unit had then, and no later one.
-        let fresh = |(spot, unit): (&Spot, &String)| belay_core::sets::Target {
+        let fresh = |(instance_key, unit): (&InstanceKey, &String)| belay_core::sets::Target {
             overrides: Default::default(),
-            ..field.target(spot.clone(), Some(unit.clone()))
+            ..field.target(instance_key.clone(), Some(unit.clone()))
         };
         let joining: Vec<_> = joining.map(fresh).collect();
 
@@ -126,14 +132,24 @@ impl Sets {
             regions_in_parallel: Some(true),
             ..Preferences::default()
         };
-        let (run, retains) =
-            (Run { preferences, ..Run::default() }, set.auto.as_ref().is_some_and(|auto| auto.retains));
+        let (run, retains) = (
+            RolloutOptions { preferences, ..RolloutOptions::default() },
+            set.auto.as_ref().is_some_and(|auto| auto.retains),
+        );
         let mut launches = Vec::new();
         set.units = new;
-        for (action, targets) in [(Action::Delete { retains }, leaving), (Action::Create, joining)] {
+        for (action, targets) in
+            [(RolloutAction::Delete { retains }, leaving), (RolloutAction::Create, joining)]
+        {
             if !targets.is_empty() {
-                launches
-                    .push(self.launch(Draft::on(set.clone(), action, targets), &Aim::default(), &run).await?);
+                launches.push(
+                    self.launch(
+                        RolloutDraft::on(set.clone(), action, targets),
+                        &DeploymentTargets::default(),
+                        &run,
+                    )
+                    .await?,
+                );
                 set.version += 1;
             }
         }

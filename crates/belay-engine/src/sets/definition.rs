@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::ids::Digest;
-use belay_core::model::{Capability, Goal, Options, STACK_TYPE};
-use belay_core::sets::{AutoDeployment, Blank, Definition, Permissions, StackSet};
+use belay_core::model::{Capability, DesiredState, Options, STACK_TYPE};
+use belay_core::sets::{AutoDeployment, Definition, Permissions, SetSource, StackSet};
 use belay_core::{Map, Value};
 use belay_template::{Answers, Kind, Pseudo, Question};
 
-use super::Sets;
+use super::StackSets;
 use crate::answers::is_local;
-use crate::error::{Denial, Error, Result};
+use crate::error::{ApiErrorCode, Error, Result};
 use crate::guards::{check_capabilities, check_confinement};
 use crate::locate::check_name;
 use crate::source::{Checked, Source};
@@ -19,7 +19,7 @@ const MOST_SETS: usize = 1000;
 
 /// What a set is to be. `None` keeps what it has.
 #[derive(Default)]
-pub struct SetOrder {
+pub struct SetRequest {
     pub source: Option<Source>,
     pub tags: Option<BTreeMap<String, String>>,
     pub capabilities: Option<BTreeSet<Capability>>,
@@ -34,10 +34,10 @@ pub struct SetOrder {
 
 /// The source of one instance. An override of a parameter that the template no longer has is left out.
 pub(super) fn source_of(name: &str, definition: &Definition, overrides: &Value) -> Result<Source> {
-    let Definition { blank, parameters, options, .. } = definition;
-    let source = match blank {
-        Blank::Module(goal) => return Ok(Source::goal(name.to_owned(), goal.clone())),
-        Blank::Template { text, folder } => Source::template(
+    let Definition { set_source, parameters, options, .. } = definition;
+    let source = match set_source {
+        SetSource::Module(desired) => return Ok(Source::desired(name.to_owned(), desired.clone())),
+        SetSource::Template { text, folder } => Source::template(
             name.to_owned(),
             text.expose_text().unwrap_or_default().as_bytes(),
             folder.clone(),
@@ -58,17 +58,17 @@ pub(super) fn source_of(name: &str, definition: &Definition, overrides: &Value) 
         .with_capabilities(options.capabilities.clone()))
 }
 
-impl Sets {
+impl StackSets {
     /// It deploys nothing. `request` stands for all that was asked, by which a repeat under the same token is known.
     pub async fn create(
         &self,
         name: &str,
-        order: &SetOrder,
+        order: &SetRequest,
         token: Option<(String, Digest)>,
     ) -> Result<StackSet> {
         let set = StackSet { token, ..self.draft(name, order).await? };
         if self.list()?.iter().filter(|other| !other.is_deleted).count() >= MOST_SETS {
-            return Err(Denial::LimitExceeded
+            return Err(ApiErrorCode::LimitExceeded
                 .because(format!("An account can have at most {MOST_SETS} stack sets in a region")));
         }
         if self.engine.store(|store, _| store.add_set(&set))? {
@@ -78,17 +78,17 @@ impl Sets {
             |other: &StackSet| other.token.as_ref().zip(set.token.as_ref()).is_some_and(|(a, b)| a.0 == b.0);
         match self.find(name)?.filter(same_token) {
             Some(other) if other.token == set.token && other.version == set.version => Ok(other),
-            Some(_) => Err(Denial::CreatedButModified
+            Some(_) => Err(ApiErrorCode::CreatedButModified
                 .because(format!("StackSet {name} was created, but has been modified since"))),
-            None => Err(Denial::NameTaken.because(format!("StackSet name {name} already exists"))),
+            None => Err(ApiErrorCode::NameTaken.because(format!("StackSet name {name} already exists"))),
         }
     }
 
     /// A new set, not yet recorded.
-    pub(super) async fn draft(&self, name: &str, order: &SetOrder) -> Result<StackSet> {
+    pub(super) async fn draft(&self, name: &str, order: &SetRequest) -> Result<StackSet> {
         check_name(name)?;
         let missing = || Error::invalid("Either Template URL or Template Body must be specified.");
-        let (blank, parameters) = order.source.as_ref().ok_or_else(missing)?.blank();
+        let (set_source, parameters) = order.source.as_ref().ok_or_else(missing)?.set_source();
         let set = StackSet {
             id: format!("{name}:{}", self.engine.uuid()),
             name: name.to_owned(),
@@ -97,20 +97,20 @@ impl Sets {
             is_deleted: false,
             version: 0,
             description: None,
-            definition: Definition { edition: 0, blank, parameters, options: Options::default() },
+            definition: Definition { edition: 0, set_source, parameters, options: Options::default() },
             permissions: Permissions::default(),
             is_managed: false,
             auto: None,
             units: BTreeMap::new(),
             via: Vec::new(),
             token: None,
-            survey: None,
+            drift_counts: None,
         };
         self.revise(set, order).await
     }
 
     /// The set as `order` would leave it, one version on. A new source makes a new edition.
-    pub(super) async fn revise(&self, mut set: StackSet, order: &SetOrder) -> Result<StackSet> {
+    pub(super) async fn revise(&self, mut set: StackSet, order: &SetRequest) -> Result<StackSet> {
         let was_service_managed = set.permissions.is_service_managed;
         let is_service_managed = order.is_service_managed.unwrap_or(was_service_managed);
         if is_service_managed != was_service_managed {
@@ -140,14 +140,15 @@ impl Sets {
         definition.options.capabilities =
             order.capabilities.clone().unwrap_or(std::mem::take(&mut definition.options.capabilities));
         if let Some(source) = &order.source {
-            ((definition.blank, definition.parameters), definition.edition) = (source.blank(), set.version);
+            ((definition.set_source, definition.parameters), definition.edition) =
+                (source.set_source(), set.version);
             self.check_definition(&set)?;
         }
         // Its files are read once, so that every instance gets the same, whoever deploys it.
-        if let Blank::Module(goal) = &mut set.definition.blank
-            && let Some(objection) = self.engine.capture(goal).await.pop()
+        if let SetSource::Module(desired) = &mut set.definition.set_source
+            && let Some(issue) = self.engine.capture(desired).await.pop()
         {
-            return Err(Error::Refused { message: objection.message, hint: objection.hint });
+            return Err(Error::Refused { message: issue.message, hint: issue.hint });
         }
         Ok(set)
     }
@@ -195,7 +196,7 @@ impl Sets {
     /// Refuses now what would fail in every account.
     fn check_definition(&self, set: &StackSet) -> Result<()> {
         let source = source_of("template", &set.definition, &Value::Null)?;
-        let Checked { goal, mut findings } =
+        let Checked { desired, mut findings } =
             source.check_within(self.engine.catalog.clone(), !self.policy.is_confined);
         // Through the API, what is wrong with a resource fails its instances. A type may be newer than this belay.
         findings.diagnostics.retain(|each| !(self.policy.fails_late && each.kind == Kind::Objection));
@@ -210,8 +211,8 @@ impl Sets {
             return Err(Error::Template(Box::new(findings)));
         } else if !missing.is_empty() {
             return Err(Error::invalid(format!("Parameters: [{}] must have values", missing.join(", "))));
-        } else if let Some(objection) = check_confinement(&goal, &self.policy, &*self.engine.catalog).pop() {
-            return Err(Error::invalid(objection.message));
+        } else if let Some(issue) = check_confinement(&desired, &self.policy, &*self.engine.catalog).pop() {
+            return Err(Error::invalid(issue.message));
         }
         if self.policy.needs_capabilities
             && set.permissions.is_service_managed
@@ -223,11 +224,11 @@ impl Sets {
         }
         if self.policy.needs_capabilities
             && !outline.transforms.is_empty()
-            && !goal.options.capabilities.contains(&Capability::AutoExpand)
+            && !desired.options.capabilities.contains(&Capability::AutoExpand)
         {
             return Err(Error::Capability(Capability::AutoExpand));
         }
-        check_capabilities(&goal, &self.policy)
+        check_capabilities(&desired, &self.policy)
     }
 
     /// Whether deploying it takes this machine's files or commands.
@@ -236,14 +237,14 @@ impl Sets {
             return Ok(false);
         }
         let source = source_of("template", &set.definition, &Value::Null)?;
-        let goal = source.check(self.engine.catalog.clone()).goal;
-        let confined = belay_core::model::Policy { is_confined: true, ..self.policy.clone() };
+        let desired = source.check(self.engine.catalog.clone()).desired;
+        let confined = belay_core::model::OperationPolicy { is_confined: true, ..self.policy.clone() };
         let questions = source.bind(Pseudo::default(), &Answers::new(), true).questions;
         let reads_files =
             questions.iter().any(|each| matches!(each, Question::Document(path) if is_local(path)))
-                || goal.blueprint.resources.iter().any(|resource| resource.type_name == STACK_TYPE)
-                || !crate::package::local_paths(&goal).is_empty();
-        Ok(reads_files || !check_confinement(&goal, &confined, &*self.engine.catalog).is_empty())
+                || desired.bound_template.resources.iter().any(|resource| resource.type_name == STACK_TYPE)
+                || !crate::package::local_paths(&desired).is_empty();
+        Ok(reads_files || !check_confinement(&desired, &confined, &*self.engine.catalog).is_empty())
     }
 
     /// A set that does not exist needs no deleting.
@@ -251,7 +252,7 @@ impl Sets {
         let Some(set) = self.find(name_or_id)?.filter(|set| !set.is_deleted) else { return Ok(()) };
         self.require_idle(&set)?;
         if !self.engine.instances(&set, None, 1)?.is_empty() {
-            return Err(Denial::SetNotEmpty.because(format!("StackSet {} is not empty", set.name)));
+            return Err(ApiErrorCode::SetNotEmpty.because(format!("StackSet {} is not empty", set.name)));
         }
         let deleted = StackSet { is_deleted: true, version: set.version + 1, ..set };
         self.engine
@@ -260,20 +261,23 @@ impl Sets {
     }
 
     /// The set's template and parameters, as a stack's goal has them.
-    pub fn as_goal(set: &StackSet) -> Goal {
-        let text =
-            if let Blank::Template { text, .. } = &set.definition.blank { text.clone() } else { Value::Null };
+    pub fn as_goal(set: &StackSet) -> DesiredState {
+        let text = if let SetSource::Template { text, .. } = &set.definition.set_source {
+            text.clone()
+        } else {
+            Value::Null
+        };
         let source = source_of("template", &set.definition, &Value::Null).ok();
         let bound =
             source.map(|source| source.bind(Pseudo::default(), &Answers::new(), true)).unwrap_or_default();
-        let mut parameters = bound.goal.parameters.as_map().cloned().unwrap_or_default();
+        let mut parameters = bound.desired.parameters.as_map().cloned().unwrap_or_default();
         parameters.retain(|_, value| !value.has_unknown());
         parameters.extend(set.definition.parameters.as_map().cloned().unwrap_or_default());
-        Goal {
+        DesiredState {
             text,
             parameters: Value::Map(parameters),
             options: set.definition.options.clone(),
-            ..Goal::default()
+            ..DesiredState::default()
         }
     }
 }

@@ -14,23 +14,23 @@ mod targeting;
 mod worker;
 
 use belay_core::ids::Place;
-use belay_core::model::{OnFailure, Policy};
+use belay_core::model::{OnFailure, OperationPolicy};
 use belay_core::organization::Organization;
 use belay_core::sets::StackSet;
 
-pub use definition::SetOrder;
-pub use preview::Preview;
-pub use requests::{Overrides, Run};
+pub use definition::SetRequest;
+pub use preview::SetPlan;
+pub use requests::{Overrides, RolloutOptions};
 pub(crate) use resource::{SET_TYPE, SetResource};
-pub use targeting::Aim;
+pub use targeting::DeploymentTargets;
 
 use crate::engine::Engine;
-use crate::error::{Denial, Error, Result};
-use crate::service::Desk;
+use crate::error::{ApiErrorCode, Error, Result};
+use crate::service::CloudFormationApi;
 
 /// The stack sets of one account and region.
 #[derive(Clone)]
-pub struct Sets {
+pub struct StackSets {
     /// With that account's credentials.
     engine: Engine,
     /// With the caller's, which read the URLs that it gives.
@@ -39,14 +39,14 @@ pub struct Sets {
     /// The caller administers the organization's sets from another account.
     is_delegated: bool,
     /// For the instances' stacks.
-    policy: Policy,
+    policy: OperationPolicy,
 }
 
 impl Engine {
-    pub async fn sets(&self, policy: Policy) -> Result<Sets> {
+    pub async fn sets(&self, policy: OperationPolicy) -> Result<StackSets> {
         // A stack that was never made whole is of no use to its instance.
-        let policy = Policy { on_failure: OnFailure::Delete, ..policy };
-        Ok(Sets {
+        let policy = OperationPolicy { on_failure: OnFailure::Delete, ..policy };
+        Ok(StackSets {
             home: self.cloud.accounts.place().await?,
             engine: self.clone(),
             caller: self.clone(),
@@ -56,8 +56,8 @@ impl Engine {
     }
 }
 
-impl Desk {
-    pub async fn sets(&self, is_delegated: bool) -> Result<Sets> {
+impl CloudFormationApi {
+    pub async fn sets(&self, is_delegated: bool) -> Result<StackSets> {
         let sets = self.engine().sets(self.usual_policy()).await?;
         if is_delegated { sets.delegated().await } else { Ok(sets) }
     }
@@ -68,19 +68,21 @@ impl Desk {
     }
 }
 
-impl Sets {
+impl StackSets {
     /// The sets of the caller's organization, if it is a delegated administrator there.
-    pub async fn delegated(mut self) -> Result<Sets> {
-        let (Place { partition, account, region }, fleet) = (self.home.clone(), &self.caller.cloud.fleet);
+    pub async fn delegated(mut self) -> Result<StackSets> {
+        let (Place { partition, account, region }, fleet) =
+            (self.home.clone(), &self.caller.cloud.organizations);
         let refused = || Error::invalid("Account used is not a delegated administrator");
         let management =
             fleet.management().await?.filter(|management| *management != account).ok_or_else(refused)?;
         let root = self.caller.at_root().in_region(&region);
-        let role = format!("arn:{partition}:iam::{management}:role/{}", belay_store::Tie::USUAL_ROLE);
+        let role =
+            format!("arn:{partition}:iam::{management}:role/{}", belay_store::AccountScope::USUAL_ROLE);
         self.engine =
             root.assuming((root.cloud.accounts.place().await?.account != management).then_some(&role));
         (self.home.account, self.is_delegated) = (management, true);
-        if self.engine.cloud.fleet.is_delegate(&account).await? { Ok(self) } else { Err(refused()) }
+        if self.engine.cloud.organizations.is_delegate(&account).await? { Ok(self) } else { Err(refused()) }
     }
 
     /// The items of a file in S3, parted by commas or lines.
@@ -113,21 +115,29 @@ impl Sets {
             Some(is_enabled) => Ok(is_enabled),
             // Whoever runs the CLI with the management account's own credentials needs no further leave.
             None if !self.policy.needs_capabilities => self.is_management().await,
-            None if self.is_management().await? => Ok(self.engine.cloud.fleet.trusts_stack_sets().await?),
+            None if self.is_management().await? => {
+                Ok(self.engine.cloud.organizations.trusts_stack_sets().await?)
+            }
             None => Ok(false),
         }
     }
 
     pub async fn set_access(&self, is_enabled: bool) -> Result<()> {
         if !self.is_management().await? {
-            return Err(Denial::InvalidOperation
+            return Err(ApiErrorCode::InvalidOperation
                 .because("This can be done only from the management account of an organization"));
         }
         Ok(self.engine.store(|store, _| store.set_organization_access(&self.home.account, is_enabled))?)
     }
 
     async fn is_management(&self) -> Result<bool> {
-        Ok(self.engine.cloud.fleet.management().await?.is_some_and(|account| account == self.home.account))
+        Ok(self
+            .engine
+            .cloud
+            .organizations
+            .management()
+            .await?
+            .is_some_and(|account| account == self.home.account))
     }
 
     async fn require_access(&self) -> Result<()> {
@@ -145,7 +155,7 @@ impl Sets {
             return Ok(None);
         }
         self.require_access().await?;
-        Ok(Some(self.engine.cloud.fleet.organization().await?))
+        Ok(Some(self.engine.cloud.organizations.organization().await?))
     }
 
     /// The text at an S3 URL, read in the caller's account.
@@ -155,5 +165,5 @@ impl Sets {
 }
 
 fn no_such_set(name: &str) -> Error {
-    Denial::NoSuchSet.because(format!("StackSet {name} not found"))
+    ApiErrorCode::NoSuchSet.because(format!("StackSet {name} not found"))
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use belay_core::sets::{Instance, Rollout, Spot, StackSet, Target};
+use belay_core::sets::{Instance, InstanceKey, Rollout, StackSet, Target};
 
-use super::Sets;
+use super::StackSets;
 use crate::engine::Engine;
-use crate::error::{Denial, Result};
+use crate::error::{ApiErrorCode, Result};
 use crate::service::DriftRecord;
 
 impl Engine {
@@ -16,7 +16,12 @@ impl Engine {
     }
 
     /// By account and region, from after `after`.
-    pub fn instances(&self, set: &StackSet, after: Option<&Spot>, most: usize) -> Result<Vec<Instance>> {
+    pub fn instances(
+        &self,
+        set: &StackSet,
+        after: Option<&InstanceKey>,
+        most: usize,
+    ) -> Result<Vec<Instance>> {
         Ok(self.store(|store, _| store.instances(&set.id, after, most))?)
     }
 
@@ -26,7 +31,12 @@ impl Engine {
     }
 
     /// By account and region, from after `after`.
-    pub fn targets(&self, rollout: &Rollout, after: Option<&Spot>, most: usize) -> Result<Vec<Target>> {
+    pub fn targets(
+        &self,
+        rollout: &Rollout,
+        after: Option<&InstanceKey>,
+        most: usize,
+    ) -> Result<Vec<Target>> {
         Ok(self.store(|store, _| store.targets(rollout, after, most))?)
     }
 
@@ -39,7 +49,7 @@ impl Engine {
     }
 }
 
-impl Sets {
+impl StackSets {
     pub fn engine(&self) -> &Engine {
         &self.engine
     }
@@ -58,21 +68,25 @@ impl Sets {
         Ok(self.engine.store(|store, _| store.set_regions(&set.id))?)
     }
 
-    pub fn instance(&self, set: &StackSet, spot: &Spot) -> Result<Instance> {
+    pub fn instance(&self, set: &StackSet, instance_key: &InstanceKey) -> Result<Instance> {
         self.engine
-            .store(|store, _| store.instance(&set.id, spot))?
-            .ok_or_else(|| no_such_instance(set, spot))
+            .store(|store, _| store.instance(&set.id, instance_key))?
+            .ok_or_else(|| no_such_instance(set, instance_key))
     }
 
     pub fn rollout(&self, set: &StackSet, id: &str) -> Result<Rollout> {
-        let missing =
-            || Denial::NoSuchOperation.because(format!("Operation {id} not found for StackSet {}", set.id));
+        let missing = || {
+            ApiErrorCode::NoSuchOperation.because(format!("Operation {id} not found for StackSet {}", set.id))
+        };
         self.engine.store(|store, _| store.rollout(&set.id, id))?.ok_or_else(missing)
     }
 }
 
-pub(super) fn no_such_instance(set: &StackSet, Spot { account, region }: &Spot) -> crate::Error {
-    Denial::NoSuchInstance.because(format!(
+pub(super) fn no_such_instance(
+    set: &StackSet,
+    InstanceKey { account, region }: &InstanceKey,
+) -> crate::Error {
+    ApiErrorCode::NoSuchInstance.because(format!(
         "Stack instance with account [{account}] and region [{region}] not found for StackSet {}",
         set.id
     ))

@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::ids::Digest;
-use belay_core::model::Policy;
+use belay_core::model::OperationPolicy;
 use belay_core::sets::{
-    Action, Definition, Errand, Phase, Preferences, Rollout, RolloutStatus, Spot, StackSet, Survey, Tally,
-    Target,
+    Definition, DriftCounts, InstanceKey, Preferences, RegionProgress, Rollout, RolloutAction, RolloutPhase,
+    RolloutSpec, RolloutStatus, StackSet, Target,
 };
 use belay_core::{Map, Value};
-use belay_store::Launch;
+use belay_store::NewRollout;
 
-use super::Sets;
-use super::definition::{SetOrder, source_of};
-use super::targeting::Aim;
-use crate::error::{Denial, Error, Result};
+use super::StackSets;
+use super::definition::{SetRequest, source_of};
+use super::targeting::DeploymentTargets;
+use crate::error::{ApiErrorCode, Error, Result};
 
 const MOST_QUEUED: usize = 10_000;
 /// How often a request is tried again after another got to the set first.
@@ -22,7 +22,7 @@ const MOST_TRIES: usize = 50;
 
 /// How an operation is to run.
 #[derive(Clone, Debug, Default)]
-pub struct Run {
+pub struct RolloutOptions {
     /// The caller's name for it, and what stands for all that was asked.
     pub id: Option<(String, Digest)>,
     pub preferences: Preferences,
@@ -34,30 +34,36 @@ pub struct Run {
 pub type Overrides = Option<BTreeMap<String, Option<String>>>;
 
 /// An operation that is ready to be recorded.
-pub(super) struct Draft {
+pub(super) struct RolloutDraft {
     /// As the operation leaves it, one version on.
     pub set: StackSet,
     /// The definition that it replaces, if it does.
     pub previous: Option<Definition>,
-    pub action: Action,
+    pub action: RolloutAction,
     pub targets: Vec<Target>,
 }
 
-impl Draft {
-    pub fn on(set: StackSet, action: Action, targets: Vec<Target>) -> Draft {
-        Draft { set: StackSet { version: set.version + 1, ..set }, previous: None, action, targets }
+impl RolloutDraft {
+    pub fn on(set: StackSet, action: RolloutAction, targets: Vec<Target>) -> RolloutDraft {
+        RolloutDraft { set: StackSet { version: set.version + 1, ..set }, previous: None, action, targets }
     }
 }
 
-impl Sets {
+impl StackSets {
     /// Saves the new definition, which stays whatever becomes of the rollout.
-    pub async fn update(&self, name: &str, order: &SetOrder, aim: &Aim, run: &Run) -> Result<Rollout> {
-        if order.auto.is_some() && !aim.is_empty() {
+    pub async fn update(
+        &self,
+        name: &str,
+        order: &SetRequest,
+        selected: &DeploymentTargets,
+        run: &RolloutOptions,
+    ) -> Result<Rollout> {
+        if order.auto.is_some() && !selected.is_empty() {
             return Err(Error::invalid(
                 "AutoDeployment cannot be changed together with deployment targets or regions",
             ));
         }
-        self.submit(name, aim, run, |old| async move {
+        self.submit(name, selected, run, |old| async move {
             let mut set = self.revise(old.clone(), order).await?;
             let field = self.field(&set).await?;
             // Accounts that came and went while it was off are not caught up with.
@@ -68,8 +74,8 @@ impl Sets {
                     .iter_mut()
                     .for_each(|(unit, reach)| reach.accounts = organization.accounts_in(unit));
             }
-            let targets = field.operable(field.pick_existing(&set, aim)?);
-            Ok(Draft { set, previous: Some(old.definition), action: Action::Update, targets })
+            let targets = field.operable(field.pick_existing(&set, selected)?);
+            Ok(RolloutDraft { set, previous: Some(old.definition), action: RolloutAction::Update, targets })
         })
         .await
     }
@@ -77,14 +83,14 @@ impl Sets {
     pub async fn create_instances(
         &self,
         name: &str,
-        aim: &Aim,
+        selected: &DeploymentTargets,
         overrides: &Overrides,
-        run: &Run,
+        run: &RolloutOptions,
     ) -> Result<Rollout> {
-        self.submit(name, aim, run, |mut set| async move {
+        self.submit(name, selected, run, |mut set| async move {
             let field = self.field(&set).await?;
-            let targets = field.operable(field.spread(&mut set, aim)?);
-            Ok(Draft::on(set.clone(), Action::Create, overridden(&set, targets, overrides)?))
+            let targets = field.operable(field.spread(&mut set, selected)?);
+            Ok(RolloutDraft::on(set.clone(), RolloutAction::Create, overridden(&set, targets, overrides)?))
         })
         .await
     }
@@ -92,38 +98,44 @@ impl Sets {
     pub async fn update_instances(
         &self,
         name: &str,
-        aim: &Aim,
+        selected: &DeploymentTargets,
         overrides: &Overrides,
-        run: &Run,
+        run: &RolloutOptions,
     ) -> Result<Rollout> {
-        self.submit(name, aim, run, |set| async move {
+        self.submit(name, selected, run, |set| async move {
             let field = self.field(&set).await?;
-            let targets = overridden(&set, field.operable(field.pick_existing(&set, aim)?), overrides)?;
-            Ok(Draft::on(set, Action::Update, targets))
+            let targets = overridden(&set, field.operable(field.pick_existing(&set, selected)?), overrides)?;
+            Ok(RolloutDraft::on(set, RolloutAction::Update, targets))
         })
         .await
     }
 
     /// An empty aim means every instance.
-    pub async fn delete_instances(&self, name: &str, aim: &Aim, retains: bool, run: &Run) -> Result<Rollout> {
-        self.submit(name, aim, run, |mut set| async move {
+    pub async fn delete_instances(
+        &self,
+        name: &str,
+        selected: &DeploymentTargets,
+        retains: bool,
+        run: &RolloutOptions,
+    ) -> Result<Rollout> {
+        self.submit(name, selected, run, |mut set| async move {
             let field = self.field(&set).await?;
-            let targets = field.pick(aim)?;
-            field.withdraw(&mut set, aim);
-            Ok(Draft::on(set, Action::Delete { retains }, targets))
+            let targets = field.pick(selected)?;
+            field.withdraw(&mut set, selected);
+            Ok(RolloutDraft::on(set, RolloutAction::Delete { retains }, targets))
         })
         .await
     }
 
-    pub async fn detect_drift(&self, name: &str, run: &Run) -> Result<Rollout> {
+    pub async fn detect_drift(&self, name: &str, run: &RolloutOptions) -> Result<Rollout> {
         let set = self.require_live(name)?;
         if let Some((id, _)) = run.id.as_ref().filter(|(id, _)| self.rollout(&set, id).is_ok()) {
             return Err(id_taken(id));
         }
-        self.submit(name, &Aim::default(), run, |set| async move {
+        self.submit(name, &DeploymentTargets::default(), run, |set| async move {
             self.require_idle(&set)?;
-            let targets = self.field_in(&set, None)?.pick(&Aim::default())?;
-            Ok(Draft::on(set, Action::DetectDrift, targets))
+            let targets = self.field_in(&set, None)?.pick(&DeploymentTargets::default())?;
+            Ok(RolloutDraft::on(set, RolloutAction::DetectDrift, targets))
         })
         .await
     }
@@ -134,53 +146,56 @@ impl Sets {
         name: &str,
         stacks: &[String],
         units: &[String],
-        run: &Run,
+        run: &RolloutOptions,
     ) -> Result<Rollout> {
-        let aim = Aim {
-            selection: belay_core::organization::Selection { units: units.to_vec(), ..Default::default() },
+        let selected = DeploymentTargets {
+            selection: belay_core::organization::AccountSelection {
+                units: units.to_vec(),
+                ..Default::default()
+            },
             regions: Vec::new(),
         };
-        self.submit(name, &aim, run, |mut set| async move {
+        self.submit(name, &selected, run, |mut set| async move {
             let (field, mut targets) = (self.field(&set).await?, BTreeMap::new());
             if field.organization.is_some() == units.is_empty() {
                 return Err(Error::invalid("OrganizationalUnitIds must be given with the SERVICE_MANAGED permission model, and with no other"));
             }
             for id in stacks.iter().collect::<BTreeSet<_>>() {
-                let spot = self.importable(&set, id)?;
+                let instance_key = self.importable(&set, id)?;
                 let mut unit = None;
                 if let Some(organization) = &field.organization {
                     let outside = || Error::invalid(format!("The account of {id} is in none of the organizational units"));
-                    let found = units.iter().find(|unit| organization.accounts_in(unit).contains(&spot.account)).ok_or_else(outside)?;
+                    let found = units.iter().find(|unit| organization.accounts_in(unit).contains(&instance_key.account)).ok_or_else(outside)?;
                     let reach = set.units.entry(found.clone()).or_default();
                     (reach.accounts, unit) = (organization.accounts_in(found), Some(found.clone()));
-                    reach.regions.insert(spot.region.clone());
+                    reach.regions.insert(instance_key.region.clone());
                 }
-                let is_taken = field.instances.get(&spot).is_some_and(|instance| !instance.is_inoperable());
-                if is_taken || targets.insert(spot.clone(), Target { stack_id: Some(id.clone()), ..field.target(spot.clone(), unit) }).is_some() {
-                    return Err(Denial::InvalidOperation.because(format!("StackSet {} already has an instance for {spot}", set.name)));
+                let is_taken = field.instances.get(&instance_key).is_some_and(|instance| !instance.is_inoperable());
+                if is_taken || targets.insert(instance_key.clone(), Target { stack_id: Some(id.clone()), ..field.target(instance_key.clone(), unit) }).is_some() {
+                    return Err(ApiErrorCode::InvalidOperation.because(format!("StackSet {} already has an instance for {instance_key}", set.name)));
                 }
             }
-            Ok(Draft::on(set, Action::Import, targets.into_values().collect()))
+            Ok(RolloutDraft::on(set, RolloutAction::Import, targets.into_values().collect()))
         })
         .await
     }
 
-    fn importable(&self, set: &StackSet, id: &str) -> Result<Spot> {
+    fn importable(&self, set: &StackSet, id: &str) -> Result<InstanceKey> {
         let record =
             self.engine.by_id(id)?.filter(|record| !record.stack.is_deleted() && record.stack.id(None) == id);
         let found = record.and_then(|record| Some((record.stack.place.clone()?, record.stack)));
         let (place, stack) =
-            found.ok_or_else(|| Denial::NoSuchStack.because(format!("Stack {id} does not exist")))?;
+            found.ok_or_else(|| ApiErrorCode::NoSuchStack.because(format!("Stack {id} does not exist")))?;
         if self.engine.store(|store, _| store.set_of(id))?.is_some_and(|other| other != set.id)
             || stack.parent.is_some()
         {
-            return Err(Denial::InvalidOperation
+            return Err(ApiErrorCode::InvalidOperation
                 .because(format!("Stack {id} already belongs to a stack set or to another stack")));
         }
         match stack.profile.parameters.has_secret() {
-            true => Err(Denial::InvalidOperation
+            true => Err(ApiErrorCode::InvalidOperation
                 .because(format!("Stack {id} has NoEcho parameters, so it cannot be imported"))),
-            false => Ok(Spot { account: place.account, region: place.region }),
+            false => Ok(InstanceKey { account: place.account, region: place.region }),
         }
     }
 
@@ -189,16 +204,16 @@ impl Sets {
         let rollout = self.rollout(set, id)?;
         match self.engine.store(|store, _| store.stop_rollout(&set.id, rollout.number))? {
             true => Ok(()),
-            false if rollout.is_open() => Err(Denial::InvalidOperation
+            false if rollout.is_open() => Err(ApiErrorCode::InvalidOperation
                 .because(format!("Operation {id} has its verdict, and can only be finished"))),
-            false => Err(Denial::InvalidOperation
+            false => Err(ApiErrorCode::InvalidOperation
                 .because(format!("Operation {id} is {}, so it cannot be stopped", rollout.status))),
         }
     }
 
     pub(super) fn require_idle(&self, set: &StackSet) -> Result<()> {
         match self.engine.store(|store, _| store.open_rollouts(Some(&set.id)))?.first() {
-            Some(open) => Err(Denial::OperationInProgress.because(format!(
+            Some(open) => Err(ApiErrorCode::OperationInProgress.because(format!(
                 "Another Operation on StackSet {} is in progress: {}",
                 set.arn(),
                 open.id
@@ -211,12 +226,12 @@ impl Sets {
     pub(super) async fn submit<F>(
         &self,
         name: &str,
-        aim: &Aim,
-        run: &Run,
+        selected: &DeploymentTargets,
+        run: &RolloutOptions,
         draft: impl Fn(StackSet) -> F,
     ) -> Result<Rollout>
     where
-        F: Future<Output = Result<Draft>>,
+        F: Future<Output = Result<RolloutDraft>>,
     {
         let mut tries = 0;
         loop {
@@ -226,22 +241,22 @@ impl Sets {
             }
             let draft = draft(set).await?;
             tries += 1;
-            match self.record(draft, aim, run).await {
-                Err(Error::Denied(Denial::OperationInProgress, _)) if tries < MOST_TRIES => {}
+            match self.record(draft, selected, run).await {
+                Err(Error::Denied(ApiErrorCode::OperationInProgress, _)) if tries < MOST_TRIES => {}
                 result => return result,
             }
         }
     }
 
     /// The operation that this very request has started already, if it has.
-    pub(super) fn admit(&self, set: &StackSet, run: &Run) -> Result<Option<Rollout>> {
+    pub(super) fn admit(&self, set: &StackSet, run: &RolloutOptions) -> Result<Option<Rollout>> {
         if let Some((id, request)) = &run.id
             && let Some(known) = self.engine.store(|store, _| store.rollout(&set.id, id))?
         {
             let is_last = self.engine.rollouts(set)?.first().is_some_and(|last| last.number == known.number);
             return match (known.request == *request, is_last || known.is_open()) {
                 (true, true) => Ok(Some(known)),
-                (true, false) => Err(Denial::StaleRequest
+                (true, false) => Err(ApiErrorCode::StaleRequest
                     .because(format!("Another operation has been performed on this stack set since {id}"))),
                 (false, _) => Err(id_taken(id)),
             };
@@ -249,15 +264,20 @@ impl Sets {
         if !set.is_managed {
             self.require_idle(set)?;
         } else if self.engine.store(|store, _| store.open_rollouts(Some(&set.id)))?.len() >= MOST_QUEUED {
-            return Err(Denial::LimitExceeded
+            return Err(ApiErrorCode::LimitExceeded
                 .because(format!("A stack set can have at most {MOST_QUEUED} queued operations")));
         }
         Ok(None)
     }
 
-    pub(super) async fn record(&self, draft: Draft, aim: &Aim, run: &Run) -> Result<Rollout> {
+    pub(super) async fn record(
+        &self,
+        draft: RolloutDraft,
+        selected: &DeploymentTargets,
+        run: &RolloutOptions,
+    ) -> Result<Rollout> {
         let set = draft.set.clone();
-        let launch = self.launch(draft, aim, run).await?;
+        let launch = self.launch(draft, selected, run).await?;
         self.engine
             .store(|store, _| store.launch(&set, std::slice::from_ref(&launch)))
             .map_err(|error| overtaken(&set, error))?;
@@ -266,20 +286,20 @@ impl Sets {
 
     pub(super) async fn launch(
         &self,
-        Draft { set, previous, action, targets }: Draft,
-        aim: &Aim,
-        run: &Run,
-    ) -> Result<Launch> {
+        RolloutDraft { set, previous, action, targets }: RolloutDraft,
+        selected: &DeploymentTargets,
+        run: &RolloutOptions,
+    ) -> Result<NewRollout> {
         let mut totals: BTreeMap<&str, usize> = BTreeMap::new();
-        targets.iter().for_each(|target| *totals.entry(&target.spot.region).or_default() += 1);
+        targets.iter().for_each(|target| *totals.entry(&target.instance_key.region).or_default() += 1);
         let regions =
-            run.preferences.order(aim.regions.iter().map(String::as_str).chain(totals.keys().copied()));
+            run.preferences.order(selected.regions.iter().map(String::as_str).chain(totals.keys().copied()));
         let tally = |region: &str| {
-            totals.get(region).map(|&total| Tally {
+            totals.get(region).map(|&total| RegionProgress {
                 region: region.to_owned(),
                 total,
                 pending: total,
-                ..Tally::default()
+                ..RegionProgress::default()
             })
         };
         let (id, request) =
@@ -291,9 +311,9 @@ impl Sets {
             request,
             action,
             status: RolloutStatus::Running,
-            phase: if run.is_atomic { Phase::Preparing } else { Phase::Independent },
+            phase: if run.is_atomic { RolloutPhase::Preparing } else { RolloutPhase::Independent },
             preferences: run.preferences.clone(),
-            selection: aim.selection.clone(),
+            selection: selected.selection.clone(),
             partition: set.home.partition.clone(),
             administration_role: set.administration_role(),
             execution_role: set.execution_role().to_owned(),
@@ -305,13 +325,14 @@ impl Sets {
             reason: None,
             regions: regions.into_iter().filter_map(tally).collect(),
             changed: 0,
-            survey: Survey { total: targets.len(), ..Survey::default() },
+            drift_counts: DriftCounts { total: targets.len(), ..DriftCounts::default() },
         };
-        let errand = Errand { previous: previous.filter(|_| run.is_atomic), ..self.errand(&set).await? };
-        Ok(Launch { rollout, errand, targets })
+        let rollout_spec =
+            RolloutSpec { previous: previous.filter(|_| run.is_atomic), ..self.rollout_spec(&set).await? };
+        Ok(NewRollout { rollout, rollout_spec, targets })
     }
 
-    pub(super) async fn errand(&self, set: &StackSet) -> Result<Errand> {
+    pub(super) async fn rollout_spec(&self, set: &StackSet) -> Result<RolloutSpec> {
         let mut via = self.engine.via.clone();
         if let Some(role) = set.administration_role() {
             // AWS's stock role trusts only CloudFormation. The execution role trusts the whole account.
@@ -319,10 +340,10 @@ impl Sets {
                 || self.engine.assuming([&role]).cloud.accounts.place().await.is_ok();
             via.extend(is_usable.then_some(role));
         }
-        Ok(Errand {
+        Ok(RolloutSpec {
             definition: set.definition.clone(),
             previous: None,
-            policy: Policy { request: Default::default(), ..self.policy.clone() },
+            policy: OperationPolicy { request: Default::default(), ..self.policy.clone() },
             origin: self.engine.at_root().cloud.accounts.place().await?.account,
             via,
             starter: self.needs_host(set)?.then(|| self.engine.host.owner()),
@@ -358,12 +379,12 @@ pub(super) fn overridden(
 }
 
 fn id_taken(id: &str) -> Error {
-    Denial::OperationIdTaken.because(format!("Operation {id} already exists"))
+    ApiErrorCode::OperationIdTaken.because(format!("Operation {id} already exists"))
 }
 
 pub(super) fn overtaken(set: &StackSet, error: belay_store::Error) -> Error {
     match error {
-        belay_store::Error::Stale(why) => Denial::OperationInProgress
+        belay_store::Error::Stale(why) => ApiErrorCode::OperationInProgress
             .because(format!("Another Operation on StackSet {} got there first: {why}", set.arn())),
         other => other.into(),
     }

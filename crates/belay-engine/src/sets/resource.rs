@@ -8,21 +8,21 @@ use std::time::Duration;
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::ids::Digest;
-use belay_core::model::{Capability, Policy};
-use belay_core::organization::{Filter, Selection};
+use belay_core::model::{Capability, OperationPolicy};
+use belay_core::organization::{AccountSelection, Filter};
 use belay_core::provider::{
-    Action, Call, Context, Facts, Fault, Found, Journaled, Observed, Outcome, Ownership, Problem, Provider,
-    Rules, Scope, Subject,
+    Action, Call, Context, Fault, Found, Journaled, Observed, Outcome, Ownership, Problem, Provider, Rules,
+    Scope, Subject, TypeTraits,
 };
 use belay_core::sets::{self, Amount, AutoDeployment, Preferences, Rollout, RolloutStatus, StackSet};
 use belay_schema::Schema;
 use serde::Deserialize;
 
-use super::Sets;
-use super::definition::SetOrder;
-use super::requests::{Draft, Run, overridden};
-use super::targeting::Aim;
-use crate::control::{Control, Progress};
+use super::StackSets;
+use super::definition::SetRequest;
+use super::requests::{RolloutDraft, RolloutOptions, overridden};
+use super::targeting::DeploymentTargets;
+use crate::control::{Progress, RunControl};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::source::Source;
@@ -34,7 +34,7 @@ const HONOURED: &str = "StackSetName AdministrationRoleARN AutoDeployment CallAs
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Properties {
+struct SetProperties {
     stack_set_name: String,
     #[serde(rename = "AdministrationRoleARN")]
     administration_role: Option<String>,
@@ -44,9 +44,9 @@ struct Properties {
     description: Option<String>,
     managed_execution: BTreeMap<String, bool>,
     operation_preferences: Pacing,
-    parameters: Vec<Parameter>,
+    parameters: Vec<SetParameter>,
     permission_model: String,
-    stack_instances_group: Vec<Group>,
+    stack_instances_group: Vec<InstancesGroup>,
     tags: Vec<BTreeMap<String, String>>,
     template_body: Option<String>,
     #[serde(rename = "TemplateURL")]
@@ -75,17 +75,17 @@ struct Pacing {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Parameter {
+struct SetParameter {
     parameter_key: String,
     parameter_value: String,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Group {
+struct InstancesGroup {
     deployment_targets: Targets,
     regions: Vec<String>,
-    parameter_overrides: Vec<Parameter>,
+    parameter_overrides: Vec<SetParameter>,
 }
 
 #[derive(Default, Deserialize)]
@@ -98,32 +98,32 @@ struct Targets {
 }
 
 pub(crate) struct SetResource {
-    facts: Facts,
+    traits: TypeTraits,
     /// Without these it can be checked, but not deployed.
-    means: Option<(Engine, Policy, Control)>,
+    means: Option<(Engine, OperationPolicy, RunControl)>,
 }
 
 impl SetResource {
-    pub fn new(means: Option<(Engine, Policy, Control)>) -> SetResource {
+    pub fn new(means: Option<(Engine, OperationPolicy, RunControl)>) -> SetResource {
         SetResource {
-            facts: Facts {
+            traits: TypeTraits {
                 name_property: Some("StackSetName"),
                 is_readable: false,
-                ..Facts::new(SET_TYPE, Scope::Region)
+                ..TypeTraits::new(SET_TYPE, Scope::Region)
             },
             means,
         }
     }
 
-    async fn sets(&self, inputs: &Value) -> Result<(Sets, Control)> {
+    async fn sets(&self, inputs: &Value) -> Result<(StackSets, RunControl)> {
         let (engine, policy, control) =
             self.means.as_ref().ok_or_else(|| Error::invalid("a stack set needs a stack"))?;
         // Its instances are deployed as CloudFormation would, whoever deploys the stack.
         let sets = engine
-            .sets(Policy {
+            .sets(OperationPolicy {
                 is_confined: policy.is_confined,
                 awaits_signals: policy.awaits_signals,
-                ..Policy::cloudformation()
+                ..OperationPolicy::cloudformation()
             })
             .await?;
         let is_delegated =
@@ -134,10 +134,10 @@ impl SetResource {
                 outer(progress);
             }
         };
-        let control = Control {
+        let control = RunControl {
             parallel: control.parallel,
             observer: std::sync::Arc::new(observer),
-            ..Control::default()
+            ..RunControl::default()
         };
         Ok((if is_delegated { sets.delegated().await? } else { sets }, control))
     }
@@ -152,7 +152,7 @@ impl SetResource {
             Err(error) => return Outcome::Unknown(Fault::transient(error.summary())),
         };
         let result = match cx.save(Value::Bool(true)).await {
-            Ok(()) => Steward { sets: &sets, call, control: &control }.run(inputs).await,
+            Ok(()) => StackSetCall { sets: &sets, call, control: &control }.run(inputs).await,
             Err(fault) => return Outcome::Refused(fault),
         };
         match (result, own(&sets, &call.subject)) {
@@ -175,27 +175,27 @@ fn observed(set: &StackSet) -> Observed {
     Observed::new(set.id.as_str()).with("StackSetId", set.id.as_str())
 }
 
-fn named(sets: &Sets, inputs: &Value) -> Result<Option<StackSet>> {
+fn named(sets: &StackSets, inputs: &Value) -> Result<Option<StackSet>> {
     sets.find(&inputs.get("StackSetName").and_then(Value::expose_text).unwrap_or_default())
 }
 
 /// The set that was made for this object, which its token proves.
-fn own(sets: &Sets, subject: &Subject) -> Result<Option<StackSet>> {
+fn own(sets: &StackSets, subject: &Subject) -> Result<Option<StackSet>> {
     Ok(named(sets, &subject.inputs)?
         .filter(|set| set.token.as_ref().is_some_and(|(token, _)| token == subject.marks.object.as_str())))
 }
 
 /// One call on one set.
-struct Steward<'a> {
-    sets: &'a Sets,
+struct StackSetCall<'a> {
+    sets: &'a StackSets,
     call: &'a Call,
-    control: &'a Control,
+    control: &'a RunControl,
 }
 
-impl Steward<'_> {
+impl StackSetCall<'_> {
     async fn run(&self, inputs: &Value) -> Result<()> {
-        let Steward { sets, call, .. } = self;
-        let mut properties: Properties = serde_json::from_value(inputs.expose())
+        let StackSetCall { sets, call, .. } = self;
+        let mut properties: SetProperties = serde_json::from_value(inputs.expose())
             .map_err(|_| Error::invalid("its properties do not have the shape of a stack set's"))?;
         let set = match (own(sets, &call.subject)?, &call.action) {
             (Some(set), _) => set,
@@ -210,14 +210,14 @@ impl Steward<'_> {
             properties.stack_instances_group.clear();
         }
         let mut groups = Vec::new();
-        for Group { deployment_targets: targets, regions, parameter_overrides } in
+        for InstancesGroup { deployment_targets: targets, regions, parameter_overrides } in
             &properties.stack_instances_group
         {
             let mut accounts = targets.accounts.clone();
             if let Some(url) = &targets.accounts_url {
                 accounts.extend(sets.fetch_list(url).await?);
             }
-            let selection = Selection {
+            let selection = AccountSelection {
                 accounts,
                 units: targets.organizational_unit_ids.clone(),
                 filter: targets.account_filter_type,
@@ -225,17 +225,18 @@ impl Steward<'_> {
             let overrides = parameter_overrides
                 .iter()
                 .map(|each| (each.parameter_key.clone(), Some(each.parameter_value.clone())));
-            groups.push((Aim { selection, regions: regions.clone() }, Some(overrides.collect())));
+            groups
+                .push((DeploymentTargets { selection, regions: regions.clone() }, Some(overrides.collect())));
         }
         let wanted = async |set: &mut StackSet| {
             let (field, mut targets) = (sets.field(set).await?, BTreeMap::new());
             let followed = std::mem::take(&mut set.units);
-            for (aim, overrides) in &groups {
-                let spread = field.spread(set, aim)?;
+            for (selected, overrides) in &groups {
+                let spread = field.spread(set, selected)?;
                 targets.extend(
                     overridden(set, spread, overrides)?
                         .into_iter()
-                        .map(|target| (target.spot.clone(), target)),
+                        .map(|target| (target.instance_key.clone(), target)),
                 );
             }
             set.units.iter_mut().for_each(|(unit, reach)| {
@@ -246,24 +247,24 @@ impl Steward<'_> {
             });
             Ok::<_, Error>((field, targets))
         };
-        let aim = Aim {
-            regions: groups.iter().flat_map(|(aim, _)| aim.regions.clone()).collect(),
-            ..Aim::default()
+        let selected = DeploymentTargets {
+            regions: groups.iter().flat_map(|(selected, _)| selected.regions.clone()).collect(),
+            ..DeploymentTargets::default()
         };
         // What is wanted is deployed before anything is deleted, so that a failure loses nothing.
         if call.action != Action::Delete {
             let order = self.order(&properties, inputs).await?;
-            self.operate(&set, &aim, self.pace(&properties, "deploy"), |old| {
+            self.operate(&set, &selected, self.pace(&properties, "deploy"), |old| {
                 let (order, wanted) = (&order, &wanted);
                 async move {
                     let mut set = sets.revise(old.clone(), order).await?;
                     let (field, targets) = wanted(&mut set).await?;
                     let action = if call.action == Action::Create {
-                        sets::Action::Create
+                        sets::RolloutAction::Create
                     } else {
-                        sets::Action::Update
+                        sets::RolloutAction::Update
                     };
-                    Ok(Draft {
+                    Ok(RolloutDraft {
                         set,
                         previous: Some(old.definition),
                         action,
@@ -276,20 +277,20 @@ impl Steward<'_> {
         let mut now = sets.require(&set.id)?;
         let (field, targets) = wanted(&mut now).await?;
         let unwanted: Vec<_> = field
-            .pick(&Aim::default())?
+            .pick(&DeploymentTargets::default())?
             .into_iter()
-            .filter(|target| !targets.contains_key(&target.spot))
+            .filter(|target| !targets.contains_key(&target.instance_key))
             .collect();
         if !unwanted.is_empty() {
             let units = &now.units;
             let draft = |set| {
-                std::future::ready(Ok(Draft::on(
+                std::future::ready(Ok(RolloutDraft::on(
                     StackSet { units: units.clone(), ..set },
-                    sets::Action::Delete { retains: false },
+                    sets::RolloutAction::Delete { retains: false },
                     unwanted.clone(),
                 )))
             };
-            self.operate(&set, &aim, self.pace(&properties, "delete"), draft).await?;
+            self.operate(&set, &selected, self.pace(&properties, "delete"), draft).await?;
         }
         if call.action == Action::Delete { sets.delete(&set.id) } else { Ok(()) }
     }
@@ -297,12 +298,12 @@ impl Steward<'_> {
     async fn operate<F>(
         &self,
         set: &StackSet,
-        aim: &Aim,
-        run: Run,
+        selected: &DeploymentTargets,
+        run: RolloutOptions,
         draft: impl Fn(StackSet) -> F,
     ) -> Result<()>
     where
-        F: Future<Output = Result<Draft>>,
+        F: Future<Output = Result<RolloutDraft>>,
     {
         let engine = &self.sets.engine;
         let known = run.id.as_ref().and_then(|(id, _)| self.sets.rollout(set, id).ok());
@@ -317,12 +318,12 @@ impl Steward<'_> {
                 {
                     tokio::time::sleep(LOOK_EVERY).await;
                 }
-                self.sets.submit(&set.id, aim, &run, draft).await?
+                self.sets.submit(&set.id, selected, &run, draft).await?
             }
         };
-        let see_through: futures_util::future::BoxFuture<'_, Result<Rollout>> =
-            Box::pin(engine.see_through(&rollout, self.control));
-        match see_through.await? {
+        let run_rollout: futures_util::future::BoxFuture<'_, Result<Rollout>> =
+            Box::pin(engine.run_rollout(&rollout, self.control));
+        match run_rollout.await? {
             Rollout { status: RolloutStatus::Succeeded, .. } => Ok(()),
             Rollout { id, status, reason, .. } => Err(Error::invalid(format!(
                 "the stack set's operation {id} is {status}: {}",
@@ -331,7 +332,7 @@ impl Steward<'_> {
         }
     }
 
-    fn pace(&self, properties: &Properties, step: &str) -> Run {
+    fn pace(&self, properties: &SetProperties, step: &str) -> RolloutOptions {
         let pacing = &properties.operation_preferences;
         let amount = |count: Option<u32>, percent: Option<u32>| {
             count.map(Amount::Count).or(percent.map(Amount::Percent))
@@ -343,14 +344,14 @@ impl Steward<'_> {
             regions_in_parallel: pacing.region_concurrency_type.as_ref().map(|kind| kind == "PARALLEL"),
             region_order: pacing.region_order.clone(),
         };
-        Run {
+        RolloutOptions {
             id: Some((format!("{step}-{}", self.call.token), Digest::new(""))),
             preferences,
             is_atomic: false,
         }
     }
 
-    async fn order(&self, properties: &Properties, inputs: &Value) -> Result<SetOrder> {
+    async fn order(&self, properties: &SetProperties, inputs: &Value) -> Result<SetRequest> {
         let text = match (&properties.template_body, &properties.template_url) {
             (Some(body), None) => body.clone(),
             (None, Some(url)) => self.sets.fetch(url).await?,
@@ -381,7 +382,7 @@ impl Steward<'_> {
             retains: auto.enabled && auto.retain_stacks_on_account_removal,
             depends_on: auto.depends_on.clone(),
         });
-        Ok(SetOrder {
+        Ok(SetRequest {
             source: Some(source.map_err(Error::Template)?.with_values(values.collect())),
             tags: Some(tags.collect()),
             capabilities: Some(properties.capabilities.clone()),
@@ -396,8 +397,8 @@ impl Steward<'_> {
 }
 
 impl Rules for SetResource {
-    fn facts(&self) -> &Facts {
-        &self.facts
+    fn traits(&self) -> &TypeTraits {
+        &self.traits
     }
 
     fn schema(&self) -> &Schema {

@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use belay_core::Value;
 use belay_core::ids::{Digest, Lineage};
-use belay_core::machine::Verdict;
-use belay_core::model::{Pending, Policy, Request, Task, TaskKind, parse_stack_id};
+use belay_core::machine::OperationResult;
+use belay_core::model::{OperationPolicy, Pending, Request, Task, TaskKind, parse_stack_id};
 use belay_core::organization::{Gate, GateStatus};
-use belay_core::sets::{Action, Ending, Errand, Finding, Phase, Rollout, Target};
-use belay_store::{HistoryEntry, StackRecord, Work};
+use belay_core::sets::{
+    Rollout, RolloutAction, RolloutPhase, RolloutSpec, Target, TargetReport, TargetResult,
+};
+use belay_store::{HistoryEntry, LeaseState, StackRecord};
 
 use super::definition::source_of;
-use crate::control::{Control, Progress};
+use crate::control::{Progress, RunControl};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::planning::Plan;
@@ -21,37 +23,37 @@ use crate::recover::Recovery;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
-pub(super) struct Mission<'a> {
+pub(super) struct InstanceRun<'a> {
     /// Under the execution role.
     engine: Engine,
-    errand: &'a Errand,
-    policy: Policy,
+    rollout_spec: &'a RolloutSpec,
+    policy: OperationPolicy,
     target: Target,
-    control: &'a Control,
+    control: &'a RunControl,
     gate: Option<Gate>,
 }
 
-impl<'a> Mission<'a> {
+impl<'a> InstanceRun<'a> {
     /// `role` is the partition and the execution role's name.
     pub fn new(
         engine: &Engine,
-        errand: &'a Errand,
+        rollout_spec: &'a RolloutSpec,
         (partition, role): (&str, &str),
         target: Target,
-        control: &'a Control,
-    ) -> Mission<'a> {
-        let role = format!("arn:{partition}:iam::{}:role/{role}", target.spot.account);
+        control: &'a RunControl,
+    ) -> InstanceRun<'a> {
+        let role = format!("arn:{partition}:iam::{}:role/{role}", target.instance_key.account);
         let request =
-            Request { via: errand.via.iter().cloned().chain([role]).collect(), ..Request::default() };
-        let engine = engine.at_root().in_region(&target.spot.region).acting_for(&request);
-        let policy = Policy { request, recipients: Vec::new(), ..errand.policy.clone() };
-        Mission { engine, errand, policy, target, control, gate: None }
+            Request { via: rollout_spec.via.iter().cloned().chain([role]).collect(), ..Request::default() };
+        let engine = engine.at_root().in_region(&target.instance_key.region).acting_for(&request);
+        let policy = OperationPolicy { request, recipients: Vec::new(), ..rollout_spec.policy.clone() };
+        InstanceRun { engine, rollout_spec, policy, target, control, gate: None }
     }
 
     pub async fn foresee(&self, stack_name: &str) -> Result<Plan> {
         self.plan(
             stack_name,
-            source_of("template", &self.errand.definition, &self.target.overrides)?.previewing(),
+            source_of("template", &self.rollout_spec.definition, &self.target.overrides)?.previewing(),
         )
         .await
     }
@@ -62,10 +64,10 @@ impl<'a> Mission<'a> {
     }
 
     /// An error means that the store cannot be used, and says nothing of the target.
-    pub async fn carry_out(mut self, rollout: &Rollout) -> Result<Finding> {
+    pub async fn carry_out(mut self, rollout: &Rollout) -> Result<TargetReport> {
         // By this token the stack's history tells what this operation has done to it.
         self.policy.request.token = Some(Digest::of(&[&rollout.set, &rollout.id]).as_uuid());
-        self.policy.hold = rollout.phase == Phase::Preparing;
+        self.policy.hold = rollout.phase == RolloutPhase::Preparing;
         let ending = loop {
             match self.attempt(rollout).await {
                 Ok(ending) => break ending,
@@ -80,20 +82,24 @@ impl<'a> Mission<'a> {
                 ) => return Err(error),
                 // Its finding is dropped.
                 Err(error @ Error::Store(belay_store::Error::Fenced)) => {
-                    let spot = &self.target.spot;
+                    let instance_key = &self.target.instance_key;
                     self.control.tell(Progress::Warning(&format!(
-                        "{spot}: another worker has taken its target over"
+                        "{instance_key}: another worker has taken its target over"
                     )));
-                    break Ending::Failed(error.summary());
+                    break TargetResult::Failed(error.summary());
                 }
                 // Nothing can reach into a suspended account, and the set must be able to let go of it.
-                Err(_) if self.target.is_suspended && matches!(rollout.action, Action::Delete { .. }) => {
-                    break Ending::Done;
+                Err(_)
+                    if self.target.is_suspended && matches!(rollout.action, RolloutAction::Delete { .. }) =>
+                {
+                    break TargetResult::Done;
                 }
-                Err(error) if matches!(rollout.action, Action::Delete { .. } | Action::Import) => {
-                    break Ending::Inoperable(error.summary());
+                Err(error)
+                    if matches!(rollout.action, RolloutAction::Delete { .. } | RolloutAction::Import) =>
+                {
+                    break TargetResult::Inoperable(error.summary());
                 }
-                Err(error) => break Ending::Failed(error.summary()),
+                Err(error) => break TargetResult::Failed(error.summary()),
             }
         };
         let (record, ours) = loop {
@@ -104,8 +110,8 @@ impl<'a> Mission<'a> {
                 found => break found.map(|(ours, record)| (record, ours))?,
             }
         };
-        let is_undone = ours.last().is_none_or(|last| last.verdict == Some(Verdict::RolledBack));
-        Ok(Finding { ending, gate: self.gate, has_stack: record.is_some(), has_changed: !is_undone })
+        let is_undone = ours.last().is_none_or(|last| last.verdict == Some(OperationResult::RolledBack));
+        Ok(TargetReport { ending, gate: self.gate, has_stack: record.is_some(), has_changed: !is_undone })
     }
 
     fn record(&self) -> Result<Option<StackRecord>> {
@@ -119,16 +125,16 @@ impl<'a> Mission<'a> {
         Ok(history)
     }
 
-    async fn attempt(&mut self, rollout: &Rollout) -> Result<Ending> {
-        let deploys = matches!(rollout.action, Action::Create | Action::Update);
-        if rollout.action == (Action::Delete { retains: true }) {
-            return Ok(Ending::Done);
+    async fn attempt(&mut self, rollout: &Rollout) -> Result<TargetResult> {
+        let deploys = matches!(rollout.action, RolloutAction::Create | RolloutAction::Update);
+        if rollout.action == (RolloutAction::Delete { retains: true }) {
+            return Ok(TargetResult::Done);
         } else if deploys && self.target.is_suspended {
-            return Ok(Ending::Suspended);
+            return Ok(TargetResult::Suspended);
         }
         let mut record = self.record()?;
         // A stack that someone else is changing is waited for, however slow it is.
-        if let Some(open) = record.as_ref().filter(|record| record.work != Work::Idle) {
+        if let Some(open) = record.as_ref().filter(|record| record.work != LeaseState::Idle) {
             self.engine.resume(open, &Recovery::default(), self.control).await?;
             record = self.record()?;
         }
@@ -136,44 +142,46 @@ impl<'a> Mission<'a> {
         let live = record.as_ref().filter(|record| !record.stack.is_deleted());
         match (rollout.action, live) {
             _ if rollout.is_following_verdict() => {
-                self.follow(live, rollout.phase == Phase::Committing, &ours).await
+                self.follow(live, rollout.phase == RolloutPhase::Committing, &ours).await
             }
-            (Action::Create | Action::Update, _) => {
+            (RolloutAction::Create | RolloutAction::Update, _) => {
                 match ours.iter().rfind(|entry| matches!(entry.kind, TaskKind::Create | TaskKind::Update)) {
                     Some(entry) => Ok(ending_of(entry.verdict, entry.cause.clone())),
                     None => self.deploy(live).await,
                 }
             }
-            (Action::Delete { .. }, None) => Ok(Ending::Done),
-            (Action::Delete { .. }, Some(record)) => self.delete(record).await,
-            (Action::DetectDrift, Some(record)) if record.stack.revision.is_some() => {
+            (RolloutAction::Delete { .. }, None) => Ok(TargetResult::Done),
+            (RolloutAction::Delete { .. }, Some(record)) => self.delete(record).await,
+            (RolloutAction::DetectDrift, Some(record)) if record.stack.revision.is_some() => {
                 let found = self.engine.record_drift(record, &BTreeSet::new(), self.control).await?;
                 Ok(found
                     .failure
                     .filter(|_| found.drifted == 0)
-                    .map_or(Ending::Surveyed(found.summary.differs), Ending::Failed))
+                    .map_or(TargetResult::Surveyed(found.summary.differs), TargetResult::Failed))
             }
-            (Action::DetectDrift, _) => Ok(Ending::Surveyed(None)),
-            (Action::Import, Some(record)) => self.import(record).await,
-            (Action::Import, None) => Ok(Ending::Inoperable("the stack has been deleted".into())),
+            (RolloutAction::DetectDrift, _) => Ok(TargetResult::Surveyed(None)),
+            (RolloutAction::Import, Some(record)) => self.import(record).await,
+            (RolloutAction::Import, None) => {
+                Ok(TargetResult::Inoperable("the stack has been deleted".into()))
+            }
         }
     }
 
     /// Why the account does not let the operation in, if it does not.
-    async fn pass_gate(&mut self) -> Result<Option<Ending>> {
+    async fn pass_gate(&mut self) -> Result<Option<TargetResult>> {
         if let Err(fault) = self.engine.cloud.accounts.place().await {
             let role = self.policy.request.via.last().map_or("", String::as_str);
             return Err(Error::invalid(format!(
                 "Account {} should have the role {role}, and trust the administrator: {fault}",
-                self.target.spot.account
+                self.target.instance_key.account
             )));
         }
-        let gate = self.gate.insert(self.engine.cloud.fleet.gate().await);
+        let gate = self.gate.insert(self.engine.cloud.organizations.gate().await);
         let reason = format!("The account gate failed: {}", gate.reason.as_deref().unwrap_or_default());
-        Ok((gate.status == GateStatus::Failed).then_some(Ending::Failed(reason)))
+        Ok((gate.status == GateStatus::Failed).then_some(TargetResult::Failed(reason)))
     }
 
-    async fn deploy(&mut self, live: Option<&StackRecord>) -> Result<Ending> {
+    async fn deploy(&mut self, live: Option<&StackRecord>) -> Result<TargetResult> {
         let id = self
             .target
             .stack_id
@@ -187,25 +195,25 @@ impl<'a> Mission<'a> {
         if let Some(stuck) = live.filter(|record| record.stack.blocks_deployment()) {
             self.engine
                 .at_root()
-                .in_region(&self.target.spot.region)
+                .in_region(&self.target.instance_key.region)
                 .recover(stuck, &Recovery::default(), self.control)
                 .await?;
-            return Ok(Ending::Failed(format!(
+            return Ok(TargetResult::Failed(format!(
                 "the stack was left in {}, and deleting it was tried again; repeat the operation",
                 stuck.stack.status
             )));
         }
-        let mut source = source_of("template", &self.errand.definition, &self.target.overrides)?;
+        let mut source = source_of("template", &self.rollout_spec.definition, &self.target.overrides)?;
         source.extras.lineage = Some(Lineage::new(lineage));
         let mut plan = self.plan(name, source).await?;
         if plan.lineage.as_str() != lineage {
-            return Ok(Ending::Failed(format!("a stack that is not the set's has the name {name}")));
+            return Ok(TargetResult::Failed(format!("a stack that is not the set's has the name {name}")));
         }
         self.target.reviewed.iter().for_each(|reviewed| plan.keep_within(reviewed));
         Ok(match self.engine.apply(plan, self.control).await? {
             Some(report) => ending_of(Some(report.verdict), report.first_failure().map(ToString::to_string)),
-            None if self.policy.hold => Ending::Prepared,
-            None => Ending::Done,
+            None if self.policy.hold => TargetResult::Prepared,
+            None => TargetResult::Done,
         })
     }
 
@@ -215,17 +223,17 @@ impl<'a> Mission<'a> {
         live: Option<&StackRecord>,
         commits: bool,
         ours: &[HistoryEntry],
-    ) -> Result<Ending> {
+    ) -> Result<TargetResult> {
         let Some(record) =
             live.filter(|record| ours.last().is_some_and(|last| last.serial == record.stack.serial))
         else {
-            return Ok(Ending::Done);
+            return Ok(TargetResult::Done);
         };
         let task = match (record.stack.pending, &record.stack.held) {
-            (None, _) => return Ok(Ending::Done),
+            (None, _) => return Ok(TargetResult::Done),
             (Some(Pending::Verdict), Some(held)) if commits => {
                 let revision = self.engine.store(|store, _| store.revision(&record.key, held.revision))?;
-                Task::Commit(revision.ok_or_else(|| Error::invalid("its held revision is missing"))?.goal)
+                Task::Commit(revision.ok_or_else(|| Error::invalid("its held revision is missing"))?.desired)
             }
             (Some(Pending::Cleanup), _) => Task::Cleanup { skip: BTreeSet::new() },
             (Some(Pending::Destroy), _) => Task::Destroy { skip: BTreeSet::new() },
@@ -233,12 +241,12 @@ impl<'a> Mission<'a> {
         };
         let report = self.engine.run(record, task, self.policy.clone(), self.control).await?;
         Ok(match report.stack.stuck {
-            Some(stuck) => Ending::Failed(format!("the stack is in {}: {stuck}", report.stack.status)),
-            None => Ending::Done,
+            Some(stuck) => TargetResult::Failed(format!("the stack is in {}: {stuck}", report.stack.status)),
+            None => TargetResult::Done,
         })
     }
 
-    async fn delete(&mut self, record: &StackRecord) -> Result<Ending> {
+    async fn delete(&mut self, record: &StackRecord) -> Result<TargetResult> {
         if let Some(refusal) = self.pass_gate().await?.filter(|_| !self.target.is_suspended) {
             return Ok(refusal);
         }
@@ -248,20 +256,20 @@ impl<'a> Mission<'a> {
             .await?;
         match report.first_failure().filter(|_| !report.stack.is_deleted()) {
             Some(failure) => Err(Error::invalid(failure.to_string())),
-            None => Ok(Ending::Done),
+            None => Ok(TargetResult::Done),
         }
     }
 
     /// A stack fits the set if the set's template, with the stack's own parameters, would change nothing in it.
-    async fn import(&self, record: &StackRecord) -> Result<Ending> {
+    async fn import(&self, record: &StackRecord) -> Result<TargetResult> {
         let profile = &record.stack.profile;
-        let source = source_of("template", &self.errand.definition, &profile.parameters)?
+        let source = source_of("template", &self.rollout_spec.definition, &profile.parameters)?
             .with_tags(profile.options.tags.clone());
         let defaults = source.outline().unwrap_or_default().parameters;
         let differs = |(name, value): &(&String, &Value)| {
             let default =
                 || defaults.iter().find(|each| each.name == **name)?.default.clone().map(Value::from);
-            self.errand
+            self.rollout_spec
                 .definition
                 .parameters
                 .get(name)
@@ -278,18 +286,18 @@ impl<'a> Mission<'a> {
             .map(|(name, value)| (name.as_str(), value.clone()))
             .collect();
         Ok(match self.plan(&record.stack.name, source).await?.summary.is_empty() {
-            true => Ending::Imported(overrides),
-            false => Ending::Inoperable(
+            true => TargetResult::Imported(overrides),
+            false => TargetResult::Inoperable(
                 "The template of the stack does not match the template of the stack set".into(),
             ),
         })
     }
 }
 
-fn ending_of(verdict: Option<Verdict>, cause: Option<String>) -> Ending {
+fn ending_of(verdict: Option<OperationResult>, cause: Option<String>) -> TargetResult {
     match verdict {
-        Some(Verdict::Succeeded) => Ending::Done,
-        Some(Verdict::Held) => Ending::Prepared,
-        _ => Ending::Failed(cause.unwrap_or_else(|| "its stack needs attention".into())),
+        Some(OperationResult::Succeeded) => TargetResult::Done,
+        Some(OperationResult::Held) => TargetResult::Prepared,
+        _ => TargetResult::Failed(cause.unwrap_or_else(|| "its stack needs attention".into())),
     }
 }

@@ -2,30 +2,30 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belay_core::organization::{Filter, Organization, Selection};
-use belay_core::sets::{Instance, Reach, Spot, StackSet, Target};
-use belay_store::Tie;
+use belay_core::organization::{AccountSelection, Filter, Organization};
+use belay_core::sets::{Instance, InstanceKey, OuTargets, StackSet, Target};
+use belay_store::AccountScope;
 
-use super::Sets;
+use super::StackSets;
 use super::reading::no_such_instance;
-use crate::error::{Denial, Error, Result};
+use crate::error::{ApiErrorCode, Error, Result};
 
 const MOST_UNITS: usize = 50;
 pub(super) const MOST_INSTANCES: usize = 100_000;
 
 #[derive(Clone, Debug, Default)]
-pub struct Aim {
-    pub selection: Selection,
+pub struct DeploymentTargets {
+    pub selection: AccountSelection,
     pub regions: Vec<String>,
 }
 
 /// A set's instances, and the organization if it is service-managed.
-pub(super) struct Field {
+pub(super) struct InstanceIndex {
     pub organization: Option<Organization>,
-    pub instances: BTreeMap<Spot, Instance>,
+    pub instances: BTreeMap<InstanceKey, Instance>,
 }
 
-impl Aim {
+impl DeploymentTargets {
     pub fn is_empty(&self) -> bool {
         self.selection.is_empty() && self.regions.is_empty()
     }
@@ -40,15 +40,16 @@ impl Aim {
     }
 
     fn check(&self, organization: Option<&Organization>, must_exist: bool) -> Result<()> {
-        let Selection { accounts, units, filter } = &self.selection;
+        let AccountSelection { accounts, units, filter } = &self.selection;
         let unknown = units
             .iter()
             .find(|unit| must_exist && organization.is_some_and(|known| !known.units.contains_key(*unit)));
         Err(Error::invalid(if self.selection.is_empty() || self.regions.is_empty() {
             "Both the accounts or organizational units, and the regions, must be specified".to_owned()
-        } else if let Some(account) = accounts.iter().find(|account| !Tie::is_account(account)) {
+        } else if let Some(account) = accounts.iter().find(|account| !AccountScope::is_account(account)) {
             format!("Account {account} should have 12 digits")
-        } else if let Some(region) = self.regions.iter().find(|region| !Aim::is_region(region)) {
+        } else if let Some(region) = self.regions.iter().find(|region| !DeploymentTargets::is_region(region))
+        {
             format!("Region {region} is not valid")
         } else if organization.is_none() && !units.is_empty() {
             "OrganizationalUnitIds are supported only with the SERVICE_MANAGED permission model".to_owned()
@@ -64,38 +65,45 @@ impl Aim {
     }
 }
 
-impl Sets {
-    pub(super) async fn field(&self, set: &StackSet) -> Result<Field> {
+impl StackSets {
+    pub(super) async fn field(&self, set: &StackSet) -> Result<InstanceIndex> {
         let organization = self.organization(set).await?;
         self.field_in(set, organization)
     }
 
-    pub(super) fn field_in(&self, set: &StackSet, organization: Option<Organization>) -> Result<Field> {
-        let instances =
-            self.engine.instances(set, None, usize::MAX)?.into_iter().map(|each| (each.spot.clone(), each));
-        Ok(Field { organization, instances: instances.collect() })
+    pub(super) fn field_in(
+        &self,
+        set: &StackSet,
+        organization: Option<Organization>,
+    ) -> Result<InstanceIndex> {
+        let instances = self
+            .engine
+            .instances(set, None, usize::MAX)?
+            .into_iter()
+            .map(|each| (each.instance_key.clone(), each));
+        Ok(InstanceIndex { organization, instances: instances.collect() })
     }
 }
 
-impl Field {
+impl InstanceIndex {
     /// It starts with the overrides that its instance has.
-    pub fn target(&self, spot: Spot, unit: Option<String>) -> Target {
+    pub fn target(&self, instance_key: InstanceKey, unit: Option<String>) -> Target {
         let (instance, member) = (
-            self.instances.get(&spot),
-            self.organization.as_ref().and_then(|known| known.members.get(&spot.account)),
+            self.instances.get(&instance_key),
+            self.organization.as_ref().and_then(|known| known.members.get(&instance_key.account)),
         );
         Target {
             unit: unit.or_else(|| instance?.unit.clone()),
             overrides: instance.map(|instance| instance.overrides.clone()).unwrap_or_default(),
             is_suspended: member.is_some_and(|member| member.is_suspended),
-            ..Target::new(spot)
+            ..Target::new(instance_key)
         }
     }
 
     /// Targets whether or not they have an instance yet. The set comes to follow the units.
-    pub fn spread(&self, set: &mut StackSet, aim: &Aim) -> Result<Vec<Target>> {
-        aim.check(self.organization.as_ref(), true)?;
-        let Selection { accounts, units, filter } = &aim.selection;
+    pub fn spread(&self, set: &mut StackSet, selected: &DeploymentTargets) -> Result<Vec<Target>> {
+        selected.check(self.organization.as_ref(), true)?;
+        let AccountSelection { accounts, units, filter } = &selected.selection;
         let chosen: BTreeMap<_, _> = match &self.organization {
             None => accounts.iter().map(|account| (account.clone(), None)).collect(),
             Some(_) if units.is_empty() => {
@@ -110,66 +118,73 @@ impl Field {
             }
             Some(organization) => {
                 for unit in units {
-                    let reach = set.units.entry(unit.clone()).or_insert_with(|| Reach {
+                    let reach = set.units.entry(unit.clone()).or_insert_with(|| OuTargets {
                         accounts: organization.accounts_in(unit),
-                        ..Reach::default()
+                        ..OuTargets::default()
                     });
-                    reach.regions.extend(aim.regions.iter().cloned());
+                    reach.regions.extend(selected.regions.iter().cloned());
                 }
                 organization
-                    .select(&aim.selection)
+                    .select(&selected.selection)
                     .into_iter()
                     .map(|(account, unit)| (account, Some(unit)))
                     .collect()
             }
         };
-        let regions: BTreeSet<_> = aim.regions.iter().collect();
-        let spots = chosen.iter().flat_map(|(account, unit)| {
+        let regions: BTreeSet<_> = selected.regions.iter().collect();
+        let instance_keys = chosen.iter().flat_map(|(account, unit)| {
             regions
                 .iter()
-                .map(move |&region| (Spot { account: account.clone(), region: region.clone() }, unit))
+                .map(move |&region| (InstanceKey { account: account.clone(), region: region.clone() }, unit))
         });
-        let targets: Vec<_> =
-            spots.take(MOST_INSTANCES + 1).map(|(spot, unit)| self.target(spot, unit.clone())).collect();
+        let targets: Vec<_> = instance_keys
+            .take(MOST_INSTANCES + 1)
+            .map(|(instance_key, unit)| self.target(instance_key, unit.clone()))
+            .collect();
         match self.instances.len()
-            + targets.iter().filter(|target| !self.instances.contains_key(&target.spot)).count()
+            + targets.iter().filter(|target| !self.instances.contains_key(&target.instance_key)).count()
         {
             ..=MOST_INSTANCES => Ok(targets),
-            _ => Err(Denial::LimitExceeded
+            _ => Err(ApiErrorCode::LimitExceeded
                 .because(format!("A stack set can have at most {MOST_INSTANCES} instances"))),
         }
     }
 
     /// Targets among the instances: all of them, for an empty aim.
-    pub fn pick(&self, aim: &Aim) -> Result<Vec<Target>> {
-        if !aim.is_empty() {
-            aim.check(self.organization.as_ref(), false)?;
+    pub fn pick(&self, selected: &DeploymentTargets) -> Result<Vec<Target>> {
+        if !selected.is_empty() {
+            selected.check(self.organization.as_ref(), false)?;
         }
-        let accounts: BTreeSet<_> = aim.selection.accounts.iter().collect();
-        let is_meant = |Instance { spot, unit, .. }: &&Instance| match &self.organization {
-            _ if aim.is_empty() => true,
-            _ if !aim.regions.contains(&spot.region) => false,
-            Some(organization) => organization.reaches(&aim.selection, &spot.account, unit.as_deref()),
-            None => accounts.contains(&spot.account),
+        let accounts: BTreeSet<_> = selected.selection.accounts.iter().collect();
+        let is_meant = |Instance { instance_key, unit, .. }: &&Instance| match &self.organization {
+            _ if selected.is_empty() => true,
+            _ if !selected.regions.contains(&instance_key.region) => false,
+            Some(organization) => {
+                organization.reaches(&selected.selection, &instance_key.account, unit.as_deref())
+            }
+            None => accounts.contains(&instance_key.account),
         };
         Ok(self
             .instances
             .values()
             .filter(is_meant)
-            .map(|instance| self.target(instance.spot.clone(), None))
+            .map(|instance| self.target(instance.instance_key.clone(), None))
             .collect())
     }
 
-    /// As [`Field::pick`], but each account that is named by itself must have its instances.
-    pub fn pick_existing(&self, set: &StackSet, aim: &Aim) -> Result<Vec<Target>> {
-        let targets = self.pick(aim)?;
-        let named = aim.selection.accounts.iter().filter(|_| aim.selection.units.is_empty());
-        let mut spots = named.flat_map(|account| {
-            aim.regions.iter().map(|region| Spot { account: account.clone(), region: region.clone() })
+    /// As [`InstanceIndex::pick`], but each account that is named by itself must have its instances.
+    pub fn pick_existing(&self, set: &StackSet, selected: &DeploymentTargets) -> Result<Vec<Target>> {
+        let targets = self.pick(selected)?;
+        let named = selected.selection.accounts.iter().filter(|_| selected.selection.units.is_empty());
+        let mut instance_keys = named.flat_map(|account| {
+            selected
+                .regions
+                .iter()
+                .map(|region| InstanceKey { account: account.clone(), region: region.clone() })
         });
-        match spots.find(|spot| !self.instances.contains_key(spot)) {
-            Some(spot) => Err(no_such_instance(set, &spot)),
-            None if targets.is_empty() && !aim.is_empty() => Err(Denial::NoSuchInstance
+        match instance_keys.find(|instance_key| !self.instances.contains_key(instance_key)) {
+            Some(instance_key) => Err(no_such_instance(set, &instance_key)),
+            None if targets.is_empty() && !selected.is_empty() => Err(ApiErrorCode::NoSuchInstance
                 .because(format!("StackSet {} has no instance among these targets", set.id))),
             None => Ok(targets),
         }
@@ -177,20 +192,21 @@ impl Field {
 
     /// Deployments pass over an instance that is inoperable.
     pub fn operable(&self, mut targets: Vec<Target>) -> Vec<Target> {
-        targets.retain(|target| !self.instances.get(&target.spot).is_some_and(Instance::is_inoperable));
+        targets
+            .retain(|target| !self.instances.get(&target.instance_key).is_some_and(Instance::is_inoperable));
         targets
     }
 
     /// The set stops following the units that are being emptied, in those regions.
-    pub fn withdraw(&self, set: &mut StackSet, aim: &Aim) {
-        let Selection { accounts, units, filter } = &aim.selection;
+    pub fn withdraw(&self, set: &mut StackSet, selected: &DeploymentTargets) {
+        let AccountSelection { accounts, units, filter } = &selected.selection;
         let is_whole = accounts.is_empty() || matches!(filter, None | Some(Filter::None | Filter::Union));
         let Some(organization) = self.organization.as_ref().filter(|_| is_whole) else { return };
         set.units.retain(|followed, reach| {
             if units.iter().any(|unit| organization.encloses(unit, followed)) {
-                reach.regions.retain(|region| !aim.regions.contains(region));
+                reach.regions.retain(|region| !selected.regions.contains(region));
             }
-            !reach.regions.is_empty() && !aim.is_empty()
+            !reach.regions.is_empty() && !selected.is_empty()
         });
     }
 }

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_core::sets::{Errand, Rollout};
-use belay_store::{Claim, Turn};
+use belay_core::sets::{Rollout, RolloutSpec};
+use belay_store::{TargetClaim, WorkerPoll};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::target::Mission;
-use crate::control::{Control, Progress};
+use super::target::InstanceRun;
+use crate::control::{Progress, RunControl};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 
@@ -32,9 +32,9 @@ impl Engine {
     }
 
     /// Sees an operation to its end, with those that it is queued behind. Stopping `control` stops it.
-    pub async fn see_through(&self, rollout: &Rollout, control: &Control) -> Result<Rollout> {
+    pub async fn run_rollout(&self, rollout: &Rollout, control: &RunControl) -> Result<Rollout> {
         let room = Arc::new(Semaphore::new(control.parallel));
-        let patient = Control { stop: CancellationToken::new(), ..control.clone() };
+        let patient = RunControl { stop: CancellationToken::new(), ..control.clone() };
         let earlier = self.store(|store, _| store.open_rollouts(Some(&rollout.set)))?;
         let ahead = async {
             for other in earlier.iter().filter(|other| other.number < rollout.number) {
@@ -49,16 +49,16 @@ impl Engine {
     }
 
     /// Refuses an operation that needs another account's credentials, or another process's machine.
-    async fn check_errand(&self, rollout: &Rollout, errand: &Errand) -> Result<()> {
+    async fn check_starter(&self, rollout: &Rollout, rollout_spec: &RolloutSpec) -> Result<()> {
         let (account, id) = (self.at_root().cloud.accounts.place().await?.account, &rollout.id);
-        if account != errand.origin {
+        if account != rollout_spec.origin {
             let message = format!(
                 "the operation {id} was started from account {}, but the credentials lead to {account}",
-                errand.origin
+                rollout_spec.origin
             );
             return Err(Error::refused(message, "choose its account with `--profile` or `--role-arn`"));
         }
-        match &errand.starter {
+        match &rollout_spec.starter {
             Some(starter)
                 if *starter != self.host.owner() && !self.host.is_dead(starter) && !self.is_any_host =>
             {
@@ -75,11 +75,11 @@ impl Engine {
     pub(crate) async fn work_on(
         &self,
         rollout: &Rollout,
-        control: &Control,
+        control: &RunControl,
         room: &Arc<Semaphore>,
     ) -> Result<Rollout> {
-        let errand = Arc::new(self.store(|store, _| store.errand(rollout))?);
-        self.check_errand(rollout, &errand).await?;
+        let rollout_spec = Arc::new(self.store(|store, _| store.rollout_spec(rollout))?);
+        self.check_starter(rollout, &rollout_spec).await?;
         let (worker, set, number) = (self.fresh_id(), rollout.set.as_str(), rollout.number);
         let (mut running, mut findings, mut held) = (JoinSet::new(), Vec::new(), Vec::new());
         let (mut patrolled, mut is_stopped) = (None::<Instant>, false);
@@ -95,7 +95,7 @@ impl Engine {
             let mut permits: Vec<_> =
                 std::iter::from_fn(|| room.clone().try_acquire_owned().ok()).take(control.parallel).collect();
             let patrols = patrolled.is_none_or(|at| at.elapsed() >= PATROL_EVERY);
-            let turn = |is_in_doubt| Turn {
+            let turn = |is_in_doubt| WorkerPoll {
                 set,
                 number,
                 worker: worker.as_str(),
@@ -105,13 +105,13 @@ impl Engine {
                 is_in_doubt,
             };
             let advance = match self
-                .patiently(control, |store, host, is_again| store.advance(&turn(is_again), host))
+                .retry_store(control, |store, host, is_again| store.advance(&turn(is_again), host))
                 .await
             {
                 Ok(advance) => advance,
                 Err(error) => break Err(cut_off(error.to_string())),
             };
-            findings.drain(..).for_each(|(spot, _)| held.retain(|other| *other != spot));
+            findings.drain(..).for_each(|(instance_key, _)| held.retain(|other| *other != instance_key));
             patrolled = if patrols { Some(Instant::now()) } else { patrolled };
             control.tell(Progress::Targets(&advance.rollout, &advance.moved));
             if !advance.rollout.is_open() {
@@ -119,30 +119,36 @@ impl Engine {
             }
             let rollout = Arc::new(advance.rollout);
             for target in advance.claims {
-                if held.contains(&target.spot) {
+                if held.contains(&target.instance_key) {
                     continue;
                 }
-                held.push(target.spot.clone());
-                let (engine, errand, rollout, permit) =
-                    (self.clone(), errand.clone(), rollout.clone(), permits.pop());
+                held.push(target.instance_key.clone());
+                let (engine, rollout_spec, rollout, permit) =
+                    (self.clone(), rollout_spec.clone(), rollout.clone(), permits.pop());
                 // A stack that has started is waited for, whatever becomes of the operation.
-                let claim = Claim {
+                let claim = TargetClaim {
                     set: set.to_owned(),
                     number,
                     worker: worker.to_string(),
-                    spot: target.spot.clone(),
+                    instance_key: target.instance_key.clone(),
                 };
                 let control =
-                    Control { stop: CancellationToken::new(), claim: Some(claim), ..control.clone() };
-                let span =
-                    tracing::info_span!("target", account = target.spot.account, region = target.spot.region);
+                    RunControl { stop: CancellationToken::new(), claim: Some(claim), ..control.clone() };
+                let span = tracing::info_span!(
+                    "target",
+                    account = target.instance_key.account,
+                    region = target.instance_key.region
+                );
                 let work = async move {
-                    let (spot, role) =
-                        (target.spot.clone(), (rollout.partition.as_str(), rollout.execution_role.as_str()));
-                    let finding =
-                        Mission::new(&engine, &errand, role, target, &control).carry_out(&rollout).await;
+                    let (instance_key, role) = (
+                        target.instance_key.clone(),
+                        (rollout.partition.as_str(), rollout.execution_role.as_str()),
+                    );
+                    let finding = InstanceRun::new(&engine, &rollout_spec, role, target, &control)
+                        .carry_out(&rollout)
+                        .await;
                     drop(permit);
-                    finding.map(|finding| (spot, finding))
+                    finding.map(|finding| (instance_key, finding))
                 };
                 running.spawn(work.instrument(span));
             }

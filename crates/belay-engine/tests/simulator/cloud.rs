@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use belay_core::provider::Marks;
+use belay_core::provider::OwnershipTags;
 use fastrand::Rng;
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -36,7 +36,7 @@ impl Properties {
 pub struct Thing {
     pub kind: Kind,
     /// `None` for someone else's.
-    pub marks: Option<Marks>,
+    pub marks: Option<OwnershipTags>,
     pub properties: Properties,
     /// Stands for its data: a thing that is deleted and made again has another.
     pub incarnation: u64,
@@ -103,7 +103,7 @@ impl Cloud {
         &mut self,
         id: Option<String>,
         kind: Kind,
-        marks: Option<Marks>,
+        marks: Option<OwnershipTags>,
         properties: Properties,
     ) -> String {
         self.incarnations += 1;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use belay_core::model::Policy;
-use belay_core::organization::Selection;
-use belay_core::sets::Spot;
-use belay_engine::sets::{Aim, Run, SetOrder};
-use belay_engine::{Control, Engine, Error, Result, Source};
+use belay_core::model::OperationPolicy;
+use belay_core::organization::AccountSelection;
+use belay_core::sets::InstanceKey;
+use belay_engine::sets::{DeploymentTargets, RolloutOptions, SetRequest};
+use belay_engine::{Engine, Error, Result, RunControl, Source};
 use serde_json::{Map, json};
 
 use crate::design::Kind;
@@ -18,22 +18,24 @@ const REGIONS: [&str; 2] = ["us-east-1", "eu-west-1"];
 #[derive(Clone, Debug)]
 pub enum Errand {
     /// Rolls this generation of the template out.
-    Deploy(u32, Run),
+    Deploy(u32, RolloutOptions),
     Destroy,
     Recover,
 }
 
 /// In the order in which they go.
-pub fn spots() -> Vec<Spot> {
+pub fn spots() -> Vec<InstanceKey> {
     REGIONS
         .iter()
-        .flat_map(|region| ACCOUNTS.map(|account| Spot { account: account.into(), region: (*region).into() }))
+        .flat_map(|region| {
+            ACCOUNTS.map(|account| InstanceKey { account: account.into(), region: (*region).into() })
+        })
         .collect()
 }
 
 /// The logical id of the resource that comes last, which only the spot of that number has.
-pub fn last_in(spot: usize) -> String {
-    format!("Last{spot}")
+pub fn last_in(instance_key: usize) -> String {
+    format!("Last{instance_key}")
 }
 
 /// From one generation to the next, `Kept` is updated and `Swapped` replaced. Each thing's value says where it is.
@@ -45,11 +47,11 @@ fn template(generation: u32) -> String {
     };
     let mut resources = json!({"Kept": thing(Kind::Anonymous, 0, &[]), "Swapped": thing(Kind::Tokened, generation, &["Kept"])});
     let mut conditions = Map::new();
-    for (number, spot) in spots().iter().enumerate() {
+    for (number, instance_key) in spots().iter().enumerate() {
         let id = last_in(number);
         conditions.insert(
             id.clone(),
-            json!({"Fn::Equals": [{"Fn::Sub": "${AWS::AccountId} in ${AWS::Region}"}, spot.to_string()]}),
+            json!({"Fn::Equals": [{"Fn::Sub": "${AWS::AccountId} in ${AWS::Region}"}, instance_key.to_string()]}),
         );
         resources[&id] = thing(Kind::Named, 0, &["Swapped"]);
         resources[&id]["Condition"] = id.as_str().into();
@@ -58,8 +60,8 @@ fn template(generation: u32) -> String {
 }
 
 impl Errand {
-    pub async fn run(self, engine: &Engine, control: &Control) -> Result<()> {
-        let sets = engine.sets(Policy::default()).await?;
+    pub async fn run(self, engine: &Engine, control: &RunControl) -> Result<()> {
+        let sets = engine.sets(OperationPolicy::default()).await?;
         let rollouts = match self {
             Errand::Deploy(generation, run) => {
                 let source = Source::template(
@@ -69,14 +71,16 @@ impl Errand {
                     BTreeMap::new(),
                 );
                 let order =
-                    SetOrder { source: Some(source.map_err(Error::Template)?), ..SetOrder::default() };
-                let selection =
-                    Selection { accounts: ACCOUNTS.map(String::from).into(), ..Selection::default() };
+                    SetRequest { source: Some(source.map_err(Error::Template)?), ..SetRequest::default() };
+                let selection = AccountSelection {
+                    accounts: ACCOUNTS.map(String::from).into(),
+                    ..AccountSelection::default()
+                };
                 let preview = sets
                     .preview(
                         SET,
                         &order,
-                        Aim { selection, regions: REGIONS.map(String::from).into() },
+                        DeploymentTargets { selection, regions: REGIONS.map(String::from).into() },
                         control,
                     )
                     .await?;
@@ -84,7 +88,15 @@ impl Errand {
             }
             Errand::Destroy if sets.find(SET)?.is_none() => Vec::new(),
             Errand::Destroy => {
-                vec![sets.delete_instances(SET, &Aim::default(), false, &Run::default()).await?]
+                vec![
+                    sets.delete_instances(
+                        SET,
+                        &DeploymentTargets::default(),
+                        false,
+                        &RolloutOptions::default(),
+                    )
+                    .await?,
+                ]
             }
             Errand::Recover => engine.open_rollouts()?,
         };

@@ -11,7 +11,7 @@ use belay_core::model::Recipient;
 use belay_core::model::{Packaging, Upload};
 use belay_core::organization::{Gate, GateStatus, Organization};
 use belay_core::outside::{Accounts, Host, Owner};
-use belay_core::outside::{Fleet, Lookup, Publisher, Visit};
+use belay_core::outside::{AssumeTarget, Lookup, Organizations, Publisher};
 use belay_core::provider::Fault;
 use belay_core::{Question, Value};
 use belay_store::{Access, Cell, Dialect, Error, Result, Row, Sqlite};
@@ -142,7 +142,7 @@ impl Accounts for Credentials {
         Ok(("aws".into(), self.1.region.clone()))
     }
 
-    fn visit(&self, visit: &Visit) -> belay_core::outside::Cloud {
+    fn visit(&self, visit: &AssumeTarget) -> belay_core::outside::Cloud {
         let Credentials(process, home) = self;
         let account =
             visit.role_arn.as_ref().and_then(|arn| arn.split(':').nth(4)).unwrap_or(&home.account).to_owned();
@@ -153,7 +153,7 @@ impl Accounts for Credentials {
             accounts: Arc::new(Credentials(process.clone(), place)),
             lookup: process.clone(),
             publisher: process.clone(),
-            fleet: process.clone(),
+            organizations: process.clone(),
         }
     }
 }
@@ -181,7 +181,7 @@ impl Publisher for Process {
 }
 
 #[async_trait]
-impl Fleet for Process {
+impl Organizations for Process {
     async fn management(&self) -> std::result::Result<Option<String>, Fault> {
         Ok(None)
     }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::provider::{
-    Action, Context, Facts, Fault, Found, Journaled, Marks, Observed, Outcome, Ownership, Provider, Rules,
-    Scope, Subject,
+    Action, Context, Fault, Found, Journaled, Observed, Outcome, Ownership, OwnershipTags, Provider, Rules,
+    Scope, Subject, TypeTraits,
 };
 use belay_schema::Schema;
 use serde_json::json;
@@ -31,7 +31,7 @@ static SCRIPTED_SCHEMA: LazyLock<Schema> = LazyLock::new(|| schema(&[]));
 
 pub struct Simulated {
     kind: Kind,
-    facts: Facts,
+    traits: TypeTraits,
     process: Arc<Process>,
 }
 
@@ -54,8 +54,8 @@ fn properties(inputs: &Value) -> Properties {
     serde_json::from_value(inputs.expose()).expect("a call's inputs are whole and known")
 }
 
-fn written(subject: &Subject) -> Marks {
-    Marks { aliases: Vec::new(), ..subject.marks.clone() }
+fn written(subject: &Subject) -> OwnershipTags {
+    OwnershipTags { aliases: Vec::new(), ..subject.marks.clone() }
 }
 
 fn observed(id: &str, properties: &Properties) -> Observed {
@@ -66,13 +66,13 @@ impl Simulated {
     pub fn all(process: &Arc<Process>) -> Vec<Arc<dyn Provider>> {
         let provider = |kind: Kind| -> Arc<dyn Provider> {
             let scope = if kind == Kind::Scripted { Scope::Stack } else { Scope::Region };
-            let facts = Facts {
+            let traits = TypeTraits {
                 name_property: (kind == Kind::Named).then_some("Name"),
                 holds_data: kind == Kind::Named,
                 deletes_first: kind == Kind::Exclusive,
-                ..Facts::new(kind.type_name(), scope)
+                ..TypeTraits::new(kind.type_name(), scope)
             };
-            Arc::new(Simulated { kind, facts, process: process.clone() })
+            Arc::new(Simulated { kind, traits, process: process.clone() })
         };
         Kind::ALL.map(provider).into()
     }
@@ -240,8 +240,8 @@ impl Simulated {
 }
 
 impl Rules for Simulated {
-    fn facts(&self) -> &Facts {
-        &self.facts
+    fn traits(&self) -> &TypeTraits {
+        &self.traits
     }
 
     fn schema(&self) -> &Schema {

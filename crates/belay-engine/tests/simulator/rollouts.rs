@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::sets::{Amount, InstanceStatus, Preferences, RolloutStatus, TargetState};
-use belay_engine::sets::Run;
+use belay_engine::sets::RolloutOptions;
 use fastrand::Rng;
 
 use crate::cloud::Failure;
@@ -27,7 +27,7 @@ fn holdings(world: &World) -> Vec<Holding> {
         });
         here.collect()
     };
-    spots().iter().map(|spot| of_spot(format!("{spot}/"))).collect()
+    spots().iter().map(|instance_key| of_spot(format!("{instance_key}/"))).collect()
 }
 
 /// Runs the errand through its mishaps, and recovers until nothing is open. Says how many struck.
@@ -47,7 +47,7 @@ async fn persevere(world: &mut World, errand: Errand, mishaps: &[(usize, Mishap)
 async fn chapter(
     world: &mut World,
     generation: u32,
-    run: Run,
+    run: RolloutOptions,
     failing: Option<usize>,
     mishaps: &[(usize, Mishap)],
 ) -> (usize, Option<RolloutStatus>) {
@@ -59,7 +59,8 @@ async fn chapter(
     };
     let earlier = count(world).map_or(0, |(rollouts, _)| rollouts.len());
     let is_partial = world.cloud().rng.bool();
-    world.cloud().failure = failing.map(|spot| Failure { logical_id: last_in(spot), is_partial });
+    world.cloud().failure =
+        failing.map(|instance_key| Failure { logical_id: last_in(instance_key), is_partial });
     let struck = persevere(world, Errand::Deploy(generation, run.clone()), mishaps).await;
     world.cloud().failure = None;
     let after = holdings(world);
@@ -74,23 +75,25 @@ async fn chapter(
         engine.instances(&set, None, 9).expect("the store reads"),
     );
     let mut moved = BTreeSet::new();
-    for (number, spot) in spots().iter().enumerate() {
+    for (number, instance_key) in spots().iter().enumerate() {
         let is_new = after[number].len() == 3 && after[number].values().all(|(_, has)| *has == generation);
         assert!(
             is_new || after[number] == before[number],
-            "{spot} is neither new nor as it was: {:?}",
+            "{instance_key} is neither new nor as it was: {:?}",
             after[number]
         );
-        let state = targets.iter().find(|target| target.spot == *spot).map(|target| target.state);
-        assert_eq!(state == Some(TargetState::Succeeded), is_new, "{spot} is reported as {state:?}");
+        let state =
+            targets.iter().find(|target| target.instance_key == *instance_key).map(|target| target.state);
+        assert_eq!(state == Some(TargetState::Succeeded), is_new, "{instance_key} is reported as {state:?}");
         assert!(
             state != Some(TargetState::Failed) || failing == Some(number),
-            "{spot} failed for no reason: {targets:?}"
+            "{instance_key} failed for no reason: {targets:?}"
         );
-        let is_current = instances
-            .iter()
-            .any(|each| each.spot == *spot && each.status(set.definition.edition) == InstanceStatus::Current);
-        assert!(is_current == is_new || (run.is_atomic && !is_new), "{spot} has the wrong status");
+        let is_current = instances.iter().any(|each| {
+            each.instance_key == *instance_key
+                && each.status(set.definition.edition) == InstanceStatus::Current
+        });
+        assert!(is_current == is_new || (run.is_atomic && !is_new), "{instance_key} has the wrong status");
         moved.extend(is_new.then_some(number));
     }
     match rollout.status {
@@ -104,7 +107,10 @@ async fn chapter(
         && failing < Some(3)
         && run.preferences.regions_in_parallel != Some(true)
     {
-        assert!(moved.iter().all(|spot| *spot < 3), "a later region went ahead after a failure");
+        assert!(
+            moved.iter().all(|instance_key| *instance_key < 3),
+            "a later region went ahead after a failure"
+        );
     }
     (struck, Some(rollout.status))
 }
@@ -128,7 +134,7 @@ pub fn run_at_random(seed: u64) -> Vec<(bool, String)> {
                 ..Preferences::default()
             };
             let (run, failing) =
-                (Run { id: None, preferences, is_atomic }, rng.bool().then(|| rng.usize(..6)));
+                (RolloutOptions { id: None, preferences, is_atomic }, rng.bool().then(|| rng.usize(..6)));
             let (_, status) = chapter(&mut world, generation, run, failing, &mishaps(rng)).await;
             endings.extend(status.map(|status| (is_atomic, status.to_string())));
         }
@@ -149,9 +155,9 @@ pub fn crash_atomic_at(seed: u64, point: usize) -> bool {
             is_soft: Some(true),
             ..Preferences::default()
         };
-        let run = Run { id: None, preferences, is_atomic: true };
+        let run = RolloutOptions { id: None, preferences, is_atomic: true };
         if seed % 4 >= 2 {
-            chapter(&mut world, 1, Run { is_atomic: false, ..run.clone() }, None, &[]).await;
+            chapter(&mut world, 1, RolloutOptions { is_atomic: false, ..run.clone() }, None, &[]).await;
         }
         chapter(&mut world, 2, run, (seed % 2 == 1).then_some(5), &[(point, Mishap::Kill)]).await.0 > 0
     })

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use belay_core::change::ChangeKind;
-use belay_core::machine::Verdict;
-use belay_core::model::{Dangling, OnFailure, OrphanReason, Policy};
+use belay_core::machine::OperationResult;
+use belay_core::model::{Dangling, OnFailure, OperationPolicy, OrphanReason};
 use belay_engine::Error;
 use fastrand::Rng;
 
@@ -37,7 +37,7 @@ struct Faults {
     mishaps: Vec<(usize, Mishap)>,
     flakiness: u8,
     blackout_in: Option<usize>,
-    policy: Policy,
+    policy: OperationPolicy,
     recover_back: bool,
     /// A failure that is kept or stuck is met with a deployment, not a rollback.
     fix_forward: bool,
@@ -178,10 +178,10 @@ fn random_faults(rng: &mut Rng) -> Faults {
         mishaps: (0..rng.usize(..4)).map(|_| mishap(rng)).collect(),
         flakiness: [0, 10, 30][rng.usize(..3)],
         blackout_in: (rng.u8(..6) == 0).then(|| rng.usize(1..8)),
-        policy: Policy {
+        policy: OperationPolicy {
             on_failure: if rng.u8(..4) == 0 { OnFailure::Keep } else { OnFailure::Rollback },
             dangling: (rng.u8(..4) == 0).then_some(Dangling::Delete),
-            ..Policy::default()
+            ..OperationPolicy::default()
         },
         recover_back: rng.u8(..4) == 0,
         fix_forward: rng.bool(),
@@ -201,7 +201,7 @@ impl Teller {
     /// Tries to move the stack to `design`, lets the faults stop, and judges. Answers how many mishaps struck.
     async fn chapter(&mut self, design: &Design, faults: Faults) -> usize {
         trace(|| format!("=== {faults:?}"));
-        let policy = Policy { allow_data_loss: true, ..faults.policy.clone() };
+        let policy = OperationPolicy { allow_data_loss: true, ..faults.policy.clone() };
         let command = if design.0.is_empty() {
             Command::Destroy
         } else {
@@ -237,7 +237,7 @@ impl Teller {
         let mut is_forced = false;
         match result {
             Err(Error::Template(_)) if struck == 0 => self.saw("refused"),
-            Ok(Some(report)) if report.verdict == Verdict::NeedsAttention => {
+            Ok(Some(report)) if report.verdict == OperationResult::NeedsAttention => {
                 self.saw("stuck");
                 is_forced = faults.fix_forward && !report.stack.blocks_deployment() && !design.0.is_empty();
             }
@@ -246,7 +246,7 @@ impl Teller {
         }
         self.calm();
         if is_forced {
-            is_forced = matches!(self.world.run(command, None).await, Ending::Returned(Ok(Some(report))) if report.verdict == Verdict::Succeeded);
+            is_forced = matches!(self.world.run(command, None).await, Ending::Returned(Ok(Some(report))) if report.verdict == OperationResult::Succeeded);
             self.world.cloud().fired.extend(is_forced.then_some("fixed forward"));
         }
         self.must(Command::Recover { rollback: true }).await;
@@ -275,7 +275,8 @@ impl Teller {
     async fn must(&mut self, command: Command) {
         match self.world.run(command.clone(), None).await {
             Ending::Returned(Ok(report))
-                if report.as_ref().is_none_or(|report| report.verdict != Verdict::NeedsAttention) => {}
+                if report.as_ref().is_none_or(|report| report.verdict != OperationResult::NeedsAttention) => {
+            }
             Ending::Returned(result) => panic!("with no faults left, {command:?} gave {result:#?}"),
             Ending::Struck => unreachable!("it was not doomed"),
         }
@@ -295,7 +296,7 @@ impl Teller {
         match self.world.engine().describe(STACK).await {
             Err(_) => design.0.is_empty(),
             Ok(_) if design.0.is_empty() => false,
-            Ok(_) => self.world.plan(design, Policy::default()).await.is_ok_and(|plan| {
+            Ok(_) => self.world.plan(design, OperationPolicy::default()).await.is_ok_and(|plan| {
                 let kinds = plan.summary.changes.iter().map(|change| change.kind).collect::<Vec<_>>();
                 trace(|| format!("--- still to do: {:?}", plan.summary));
                 self.world.cloud().fired.extend(kinds.contains(&ChangeKind::Adopt).then_some("adopt"));
@@ -316,7 +317,7 @@ impl Teller {
             self.must(Command::Recover { rollback: true }).await;
             self.must(Command::Sweep { retained: false }).await;
             if !design.0.is_empty() {
-                self.must(Command::Deploy(design.clone(), Policy::default())).await;
+                self.must(Command::Deploy(design.clone(), OperationPolicy::default())).await;
             }
         }
         tokio::time::sleep(LAG).await;

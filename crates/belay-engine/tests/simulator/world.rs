@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use belay_core::Value;
 use belay_core::machine::Report;
-use belay_core::model::{Policy, Recipient};
-use belay_core::outside::{Accounts, Visit};
-use belay_engine::{Control, Engine, Error, Plan, Progress, Recovery, Result, Source};
-use belay_store::{KeySource, LEASE_MILLIS, Sqlite, Store, Vault};
+use belay_core::model::{OperationPolicy, Recipient};
+use belay_core::outside::{Accounts, AssumeTarget};
+use belay_engine::{Engine, Error, Plan, Progress, Recovery, Result, RunControl, Source};
+use belay_store::{KeySource, LEASE_MILLIS, SecretCipher, Sqlite, Store};
 use fastrand::Rng;
 use tokio::time::{Instant, sleep};
 
@@ -22,7 +22,7 @@ pub const STACK: &str = "story";
 
 #[derive(Clone, Debug)]
 pub enum Command {
-    Deploy(Design, Policy),
+    Deploy(Design, OperationPolicy),
     Destroy,
     Recover { rollback: bool },
     Sweep { retained: bool },
@@ -72,9 +72,9 @@ impl World {
     fn spawn(&mut self, doom: Option<(usize, Mishap)>) -> (Arc<Process>, Engine) {
         self.pids += 1;
         let process = Arc::new(Process::new(self.shared.clone(), self.pids, doom));
-        let vault = Vault::new(KeySource::Hex("ab".repeat(32)));
+        let vault = SecretCipher::new(KeySource::Hex("ab".repeat(32)));
         let store = Store::open(Box::new(Connection(process.clone())), vault).expect("the store opens");
-        let cloud = Credentials::at_home(process.clone()).visit(&Visit::default());
+        let cloud = Credentials::at_home(process.clone()).visit(&AssumeTarget::default());
         (process.clone(), Engine::new(Arc::new(store), Arc::new(Vec::new()), process, cloud))
     }
 
@@ -83,8 +83,8 @@ impl World {
         self.spawn(None).1
     }
 
-    pub async fn plan(&mut self, design: &Design, policy: Policy) -> Result<Plan> {
-        plan(&self.engine(), design, policy, &Control::default()).await
+    pub async fn plan(&mut self, design: &Design, policy: OperationPolicy) -> Result<Plan> {
+        plan(&self.engine(), design, policy, &RunControl::default()).await
     }
 
     pub async fn run(&mut self, command: Command, doom: Option<(usize, Mishap)>) -> Ending {
@@ -101,7 +101,7 @@ impl World {
                 });
             }
         });
-        let control = Control { parallel: self.parallel, observer, ..Control::default() };
+        let control = RunControl { parallel: self.parallel, observer, ..RunControl::default() };
         let mut running: Running = Box::pin(execute(engine, command, control.clone()));
         let mut struck = process.struck.subscribe();
         let mishap = tokio::select! {
@@ -151,25 +151,30 @@ impl World {
     }
 }
 
-fn told(policy: Policy) -> Policy {
-    Policy { recipients: vec![Recipient::Url(Value::from("http://hook").into_secret())], ..policy }
+fn told(policy: OperationPolicy) -> OperationPolicy {
+    OperationPolicy { recipients: vec![Recipient::Url(Value::from("http://hook").into_secret())], ..policy }
 }
 
-async fn plan(engine: &Engine, design: &Design, policy: Policy, control: &Control) -> Result<Plan> {
+async fn plan(
+    engine: &Engine,
+    design: &Design,
+    policy: OperationPolicy,
+    control: &RunControl,
+) -> Result<Plan> {
     let source = Source::template("story".into(), design.template().as_bytes(), "/".into(), BTreeMap::new())
         .map_err(Error::Template)?;
     let prepared = engine.prepare(STACK, source, control).await?;
     Ok(engine.plan(prepared, told(policy), control).await?.0)
 }
 
-async fn execute(engine: Engine, command: Command, control: Control) -> Result<Option<Report>> {
+async fn execute(engine: Engine, command: Command, control: RunControl) -> Result<Option<Report>> {
     let mut last = None;
     match command {
         Command::Deploy(design, policy) => {
             last = engine.apply(plan(&engine, &design, policy, &control).await?, &control).await?
         }
         Command::Destroy => {
-            if let Some(destruction) = engine.plan_destroy(STACK, told(Policy::default())).await? {
+            if let Some(destruction) = engine.plan_destroy(STACK, told(OperationPolicy::default())).await? {
                 last = Some(engine.destroy(destruction, &control).await?);
             }
         }
@@ -183,7 +188,7 @@ async fn execute(engine: Engine, command: Command, control: Control) -> Result<O
         Command::Set(errand) => errand.run(&engine, &control).await?,
         Command::Sweep { retained } => {
             for sweep in engine.plan_sweep(None, retained)? {
-                last = engine.sweep(&sweep, told(Policy::default()), &control).await?.pop();
+                last = engine.sweep(&sweep, told(OperationPolicy::default()), &control).await?.pop();
             }
         }
     }

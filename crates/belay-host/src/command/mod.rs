@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::provider::{
-    Context, Facts, Fault, Found, Journaled, Observed, Outcome, Ownership, Problem, Provider, Rules, Scope,
-    Subject,
+    Context, Fault, Found, Journaled, Observed, Outcome, Ownership, Problem, Provider, Rules, Scope, Subject,
+    TypeTraits,
 };
 use belay_schema::Schema;
 
@@ -22,20 +22,21 @@ use crate::properties::{absolute, embedded_schema, rewrite, typed_id};
 use session::Purpose;
 
 pub struct Command {
-    facts: Facts,
+    facts: TypeTraits,
     schema: Schema,
     run_dir: PathBuf,
 }
 
 impl Command {
     pub fn new(run_dir: PathBuf) -> Command {
-        let facts = Facts { open_attributes: true, ..Facts::new("Belay::Exec::Command", Scope::Stack) };
+        let facts =
+            TypeTraits { open_attributes: true, ..TypeTraits::new("Belay::Exec::Command", Scope::Stack) };
         Command { facts, schema: embedded_schema(include_str!("../../schemas/command.json")), run_dir }
     }
 }
 
 impl Rules for Command {
-    fn facts(&self) -> &Facts {
+    fn traits(&self) -> &TypeTraits {
         &self.facts
     }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use belay_core::provider::{Context, Fault, Marks, Note};
+use belay_core::provider::{Context, Fault, Note, OwnershipTags};
 use rustix::process::Signal;
 
 use super::spec::{Spec, Step};
@@ -26,7 +26,7 @@ const FORGET_LIMIT: Duration = Duration::from_secs(3);
 
 pub struct Runner<'a> {
     pub spec: Spec<'a>,
-    marks: &'a Marks,
+    marks: &'a OwnershipTags,
     cx: &'a dyn Context,
     name: String,
     folder: PathBuf,
@@ -38,7 +38,7 @@ impl<'a> Runner<'a> {
     /// `name` is the call's own, and is safe in a path.
     pub fn new(
         spec: Spec<'a>,
-        marks: &'a Marks,
+        marks: &'a OwnershipTags,
         cx: &'a dyn Context,
         run_dir: &Path,
         name: &str,

@@ -6,7 +6,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use belay_core::provider::{Call, Context, Fault, FaultKind, Note, Outcome, Patience, Wait};
+use belay_core::provider::{BackoffKind, Call, Context, Fault, FaultKind, Note, Outcome, Wait};
 use tokio::time::Instant;
 
 use super::progress::{Progress, Stage, inputs, main_step};
@@ -76,7 +76,7 @@ impl Session<'_> {
             self.progress.advance_recovered(self.call, &self.runner.spec, self.step(), &transcript);
         }
         // `Retries` is the bound.
-        let mut retries = Wait::new(Patience::Retry, Duration::MAX, "another try");
+        let mut retries = Wait::new(BackoffKind::Retry, Duration::MAX, "another try");
         loop {
             match &self.progress.stage {
                 Stage::Done => return Ok(()),
@@ -111,7 +111,7 @@ impl Session<'_> {
 
     /// Polls `Check` until it passes or its time is up.
     async fn gate(&mut self) -> Result<(), Halt> {
-        let mut wait = Wait::new(Patience::Poll, CHECK_LIMIT, "`Check` to pass");
+        let mut wait = Wait::new(BackoffKind::Poll, CHECK_LIMIT, "`Check` to pass");
         let began = Instant::now();
         while let Some(fault) = self.run().await?.fault(Step::Check, &self.runner.spec) {
             let paused = if began.elapsed() < CHECK_LIMIT {
@@ -136,7 +136,7 @@ impl Session<'_> {
     /// Runs the script of the current stage.
     async fn run(&mut self) -> Result<Transcript, Halt> {
         let step = self.step();
-        let mut wait = Wait::new(Patience::Retry, START_LIMIT, format!("{step} to start"));
+        let mut wait = Wait::new(BackoffKind::Retry, START_LIMIT, format!("{step} to start"));
         loop {
             let transcript = self.run_job(step).await;
             self.progress.running = None;

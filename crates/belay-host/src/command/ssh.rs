@@ -7,7 +7,7 @@ use std::io;
 use std::process::{Output, Stdio};
 use std::time::Duration;
 
-use belay_core::provider::{Context, Fault, Note, Patience, Wait};
+use belay_core::provider::{BackoffKind, Context, Fault, Note, Wait};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, timeout};
 
@@ -129,24 +129,24 @@ impl Remote<'_> {
     /// Waits for the host, and makes the job's folder there. False if `directory` does not exist.
     pub async fn prepare(&self, directory: &str, limit: Duration, cx: &dyn Context) -> Result<bool, Fault> {
         // Nothing has started, so this wait may be given up when the operation turns back.
-        let answer = self.insist("prepare", &[directory.to_owned()], Patience::Retry, limit, cx).await?;
+        let answer = self.insist("prepare", &[directory.to_owned()], BackoffKind::Retry, limit, cx).await?;
         Ok(answer.state != "no-directory")
     }
 
     /// Ends the job unless it has succeeded, and tells how far it got.
     pub async fn collect(&self, limit: Duration, cx: &dyn Context) -> Result<Transcript, Fault> {
-        self.insist("collect", &[], Patience::Poll, limit, cx).await.map(Answer::into_transcript)
+        self.insist("collect", &[], BackoffKind::Poll, limit, cx).await.map(Answer::into_transcript)
     }
 
     pub async fn forget(&self, limit: Duration, cx: &dyn Context) -> Result<(), Fault> {
-        self.insist("forget", &[], Patience::Poll, limit, cx).await.map(drop)
+        self.insist("forget", &[], BackoffKind::Poll, limit, cx).await.map(drop)
     }
 
     async fn insist(
         &self,
         verb: &str,
         arguments: &[String],
-        patience: Patience,
+        patience: BackoffKind,
         limit: Duration,
         cx: &dyn Context,
     ) -> Result<Answer, Fault> {

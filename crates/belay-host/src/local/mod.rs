@@ -8,8 +8,8 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use belay_core::provider::{
-    Context, Facts, Fault, Found, Journaled, Observed, Outcome, Ownership, Problem, Provider, Rules, Scope,
-    Subject,
+    Context, Fault, Found, Journaled, Observed, Outcome, Ownership, Problem, Provider, Rules, Scope, Subject,
+    TypeTraits,
 };
 use belay_core::{Map, Value};
 use belay_schema::Schema;
@@ -22,7 +22,7 @@ use entry::{Entry, mode_text, parse_mode};
 
 pub struct Local {
     kind: Kind,
-    facts: Facts,
+    facts: TypeTraits,
     schema: Schema,
 }
 
@@ -32,12 +32,12 @@ impl Local {
             Kind::File => ("Belay::Local::File", include_str!("../../schemas/file.json")),
             Kind::Directory => ("Belay::Local::Directory", include_str!("../../schemas/directory.json")),
         };
-        Local { kind, facts: Facts::new(type_name, Scope::Host), schema: embedded_schema(schema) }
+        Local { kind, facts: TypeTraits::new(type_name, Scope::Host), schema: embedded_schema(schema) }
     }
 }
 
 impl Rules for Local {
-    fn facts(&self) -> &Facts {
+    fn traits(&self) -> &TypeTraits {
         &self.facts
     }
 

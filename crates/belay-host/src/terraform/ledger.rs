@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::Value;
-use belay_core::conceal::Secrets;
 use belay_core::provider::{Fault, Observed, Part, Subject};
+use belay_core::redact::Secrets;
 use serde::{Deserialize, Serialize};
 
 use super::config::Pins;

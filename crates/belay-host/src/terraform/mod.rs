@@ -38,8 +38,8 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use belay_core::provider::{
-    Context, Facts, Fault, Found, Journaled, Observed, Outcome, Ownership, Preview, Problem, Proposal,
-    Provider, Rules, Scope, Subject,
+    Context, Fault, Found, Journaled, Observed, Outcome, Ownership, Preview, Problem, Proposal, Provider,
+    Rules, Scope, Subject, TypeTraits,
 };
 use belay_core::{Map, Value};
 use belay_schema::Schema;
@@ -91,26 +91,26 @@ fn ledger(observed: &Observed) -> Result<Ledger, Fault> {
 }
 
 pub(crate) struct Module {
-    facts: Facts,
+    facts: TypeTraits,
     schema: Schema,
     run_dir: PathBuf,
 }
 
 impl Module {
     pub fn new(run_dir: PathBuf) -> Module {
-        let facts = Facts {
+        let facts = TypeTraits {
             has_parts: true,
             open_attributes: true,
             holds_data: true,
             is_readable: false,
-            ..Facts::new(TYPE, Scope::Stack)
+            ..TypeTraits::new(TYPE, Scope::Stack)
         };
         Module { facts, schema: embedded_schema(include_str!("../../schemas/terraform.json")), run_dir }
     }
 }
 
 impl Rules for Module {
-    fn facts(&self) -> &Facts {
+    fn traits(&self) -> &TypeTraits {
         &self.facts
     }
 

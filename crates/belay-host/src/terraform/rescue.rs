@@ -42,7 +42,7 @@ pub async fn rescue(session: &mut Session<'_>, inputs: &Value) -> Result<(), Fau
             }
         };
         let mut note = Note::InDoubt { part, cause };
-        secrets.conceal_note(&mut note);
+        secrets.redact_note(&mut note);
         session.cx.note(note);
     }
     session.save().await

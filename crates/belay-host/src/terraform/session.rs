@@ -137,7 +137,7 @@ impl<'a> Session<'a> {
                 if let Some(mut note) =
                     Progress::parse(&String::from_utf8_lossy(&line)).and_then(Progress::note)
                 {
-                    secrets.conceal_note(&mut note);
+                    secrets.redact_note(&mut note);
                     self.cx.note(note);
                 }
                 line.clear();

@@ -6,8 +6,8 @@ use std::time::Duration;
 use std::{env, fs};
 
 use belay_core::Value;
-use belay_core::conceal::Secrets;
 use belay_core::provider::Fault;
+use belay_core::redact::Secrets;
 
 use super::config::{Config, DEFAULT_WORKSPACE, Pins};
 use super::folder::{Folder, OVERRIDE_FILE, VARIABLE_FILES, lock};

@@ -115,8 +115,8 @@ impl Work {
 pub async fn undo(session: &mut Session<'_>, to: &Value) -> Result<(), Fault> {
     let ledger = &session.record.ledger;
     // Earlier layers are committed ones whose finish was skipped.
-    let goal = Some(digest(to));
-    let first = ledger.layers.iter().position(|layer| layer.from == goal).unwrap_or(ledger.layers.len());
+    let desired = Some(digest(to));
+    let first = ledger.layers.iter().position(|layer| layer.from == desired).unwrap_or(ledger.layers.len());
     let work = Work::since(ledger, first);
     let has_destroyed = !work.destroyed.is_empty();
 

@@ -1,7 +1,7 @@
 //! The actions that are implemented, and the parameters that each honours.
 
 use axum::http::StatusCode;
-use belay_engine::service::Desk;
+use belay_engine::service::CloudFormationApi;
 use futures_util::future::BoxFuture;
 use serde_json::Value as Json;
 
@@ -13,7 +13,7 @@ pub(super) struct Action {
     pub name: &'static str,
     pub changes: bool,
     parameters: &'static [&'static str],
-    pub run: for<'a> fn(&'a Desk, Input<'a>) -> BoxFuture<'a, Result<Json>>,
+    pub run: for<'a> fn(&'a CloudFormationApi, Input<'a>) -> BoxFuture<'a, Result<Json>>,
 }
 
 macro_rules! actions {
@@ -22,7 +22,7 @@ macro_rules! actions {
             name: stringify!($name),
             changes: $access,
             parameters: &[$($parameters),*],
-            run: |desk, input| Box::pin($run(desk, input)),
+            run: |api, input| Box::pin($run(api, input)),
         }),*]
     };
 }

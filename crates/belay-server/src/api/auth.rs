@@ -8,8 +8,8 @@ use aws_sigv4::sign::v4;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use belay_core::ids::Digest;
-use belay_engine::sets::Aim;
-use belay_engine::{AccessKey, Engine, Tie};
+use belay_engine::sets::DeploymentTargets;
+use belay_engine::{AccessKey, AccountScope, Engine};
 use subtle::ConstantTimeEq;
 
 use super::fault::{Fault, Result};
@@ -26,7 +26,7 @@ pub fn endpoint_path(id: &str, secret: &str) -> String {
 
 pub(super) struct Caller {
     pub region: Option<String>,
-    pub tie: Option<Tie>,
+    pub account_scope: Option<AccountScope>,
     pub is_read_only: bool,
 }
 
@@ -56,12 +56,12 @@ impl Claim {
             .get(header::AUTHORIZATION)
             .and_then(|header| Signature::parse(header.to_str().ok()?));
         let region = signature.as_ref().map(|signature| signature.region.clone());
-        if region.as_ref().is_some_and(|region| !Aim::is_region(region)) {
+        if region.as_ref().is_some_and(|region| !DeploymentTargets::is_region(region)) {
             return Err(forbidden("SignatureDoesNotMatch", "Credential should be scoped to a valid region."));
         }
         let caller = |key: Option<AccessKey>| {
             let is_read_only = key.as_ref().is_some_and(|key| key.is_read_only);
-            Caller { region, is_read_only, tie: key.and_then(|key| key.tie) }
+            Caller { region, is_read_only, account_scope: key.and_then(|key| key.account_scope) }
         };
         let unknown =
             || forbidden("InvalidClientTokenId", "The security token included in the request is invalid.");
@@ -80,9 +80,11 @@ impl Claim {
         }
         if auth == Auth::None {
             // As in the emulators, a key id of twelve digits names the account.
-            let account = signature.map(|signature| signature.key_id).filter(|id| Tie::is_account(id));
-            let tie = account.map(|account| Tie { account, role: Tie::USUAL_ROLE.to_owned() });
-            return Ok(Claim { caller: Caller { tie, ..caller(None) }, unproven: None });
+            let account =
+                signature.map(|signature| signature.key_id).filter(|id| AccountScope::is_account(id));
+            let account_scope =
+                account.map(|account| AccountScope { account, role: AccountScope::USUAL_ROLE.to_owned() });
+            return Ok(Claim { caller: Caller { account_scope, ..caller(None) }, unproven: None });
         }
         let missing = || {
             forbidden("MissingAuthenticationToken", "The request must be signed with Signature Version 4.")

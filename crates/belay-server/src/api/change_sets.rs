@@ -1,8 +1,8 @@
 //! The actions on change sets.
 
 use belay_core::Value;
-use belay_core::plan::{Action, Attribute, Detail, Explained, Recreation, Trigger};
-use belay_engine::service::{ChangeSetKind, ChangeSetOrder, ChangeSetView, Desk};
+use belay_core::plan::{Attribute, ChangeAction, Detail, Explained, Recreation, Trigger};
+use belay_engine::service::{ChangeSetKind, ChangeSetRequest, ChangeSetView, CloudFormationApi};
 use belay_template::{Origin, Retention};
 use serde_json::{Value as Json, json};
 
@@ -11,7 +11,7 @@ use super::fault::{Fault, Result};
 use super::paging::Pager;
 use super::query::Input;
 use super::shapes::{self, ON_FAILURE, merged, shown, shown_parameters, shown_tags, time, unless_empty};
-use super::stacks::manner;
+use super::stacks::options;
 use super::templates::identifiers;
 
 const UNKNOWN: &str = "{{changeSet:KNOWN_AFTER_APPLY}}";
@@ -21,9 +21,9 @@ const KINDS: &[(&str, ChangeSetKind)] = &[
     ("IMPORT", ChangeSetKind::Import),
 ];
 
-pub(super) async fn create(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn create(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let name = shapes::name(&input, "StackName", true)?;
-    let asked = ChangeSetOrder {
+    let asked = ChangeSetRequest {
         name: shapes::name(&input, "ChangeSetName", false)?.to_owned(),
         kind: input.choice("ChangeSetType", KINDS)?.unwrap_or(ChangeSetKind::Update),
         description: input.bounded("Description", 1024)?.map(String::from),
@@ -31,7 +31,7 @@ pub(super) async fn create(desk: &Desk, input: Input<'_>) -> Result<Json> {
         includes_nested: input.flag("IncludeNestedStacks")?,
         on_failure: input.choice("OnStackFailure", ON_FAILURE)?,
     };
-    let mut order = shapes::order(desk, &input).await?;
+    let mut order = shapes::order(api, &input).await?;
     order.imports_existing = input.flag("ImportExistingResources")?;
     order.refresh = input.choice("DeploymentMode", &[("REVERT_DRIFT", true)])?.unwrap_or(false);
     for item in input.list("ResourcesToImport")?.unwrap_or_default() {
@@ -42,8 +42,8 @@ pub(super) async fn create(desk: &Desk, input: Input<'_>) -> Result<Json> {
             "ResourcesToImport must be given with the ChangeSetType IMPORT, and with no other",
         ));
     }
-    let view = desk.create_change_set(name, asked, &order).await?;
-    Ok(json!({"Id": view.change_set.id, "StackId": desk.id_of(&view.stack.stack)}))
+    let view = api.create_change_set(name, asked, &order).await?;
+    Ok(json!({"Id": view.change_set.id, "StackId": api.id_of(&view.stack.stack)}))
 }
 
 /// The parts of a compound identifier are joined as Cloud Control joins them.
@@ -60,20 +60,20 @@ fn physical_id(item: &Input<'_>) -> Result<String> {
     })
 }
 
-pub(super) async fn execute(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    desk.execute(input.required("ChangeSetName")?, input.text("StackName"), manner(desk, &input).await?)
+pub(super) async fn execute(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    api.execute(input.required("ChangeSetName")?, input.text("StackName"), options(api, &input).await?)
         .await?;
     Ok(json!({}))
 }
 
-pub(super) async fn delete(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    desk.delete_change_set(input.required("ChangeSetName")?, input.text("StackName"))?;
+pub(super) async fn delete(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    api.delete_change_set(input.required("ChangeSetName")?, input.text("StackName"))?;
     Ok(json!({}))
 }
 
-fn summary(desk: &Desk, ChangeSetView { stack, change_set, execution }: &ChangeSetView) -> Json {
+fn summary(api: &CloudFormationApi, ChangeSetView { stack, change_set, execution }: &ChangeSetView) -> Json {
     json!({
-        "StackId": desk.id_of(&stack.stack),
+        "StackId": api.id_of(&stack.stack),
         "StackName": stack.stack.name,
         "ChangeSetId": change_set.id,
         "ChangeSetName": change_set.order.name,
@@ -86,25 +86,25 @@ fn summary(desk: &Desk, ChangeSetView { stack, change_set, execution }: &ChangeS
     })
 }
 
-pub(super) async fn list(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let record = stack(desk, input.required("StackName")?, BRACKETED)?.record;
+pub(super) async fn list(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let record = stack(api, input.required("StackName")?, BRACKETED)?.record;
     let key = |view: &ChangeSetView| (view.change_set.created, view.change_set.id.clone());
-    let mut views = desk.change_sets_of(&record)?;
+    let mut views = api.change_sets_of(&record)?;
     views.retain(|view| !view.is_spent());
     views.sort_by_key(key);
-    let (page, next) = Pager::new(&input, &[&desk.id_of(&record.stack)])?.page(views, key);
+    let (page, next) = Pager::new(&input, &[&api.id_of(&record.stack)])?.page(views, key);
     Ok(
-        json!({"Summaries": page.iter().map(|view| summary(desk, view)).collect::<Vec<_>>(), "NextToken": next}),
+        json!({"Summaries": page.iter().map(|view| summary(api, view)).collect::<Vec<_>>(), "NextToken": next}),
     )
 }
 
-pub(super) async fn describe(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let view = desk.change_set(input.required("ChangeSetName")?, input.text("StackName"))?;
+pub(super) async fn describe(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let view = api.change_set(input.required("ChangeSetName")?, input.text("StackName"))?;
     let (change_set, with_values) = (&view.change_set, input.flag("IncludePropertyValues")?);
-    let (mut changes, _) = desk.contents(&view)?;
+    let (mut changes, _) = api.contents(&view)?;
     if with_values {
         changes.iter_mut().for_each(|change| change.details.retain(|detail| !detail.is_speculative()));
-        changes.retain(|change| change.action != Action::Modify || !change.details.is_empty());
+        changes.retain(|change| change.action != ChangeAction::Modify || !change.details.is_empty());
     }
     let importer = changes.iter().find(|change| change.after.has_unknown()).filter(|_| with_values);
     let warning = importer.zip(change_set.missing_export.as_ref()).map(|(change, name)| {
@@ -128,12 +128,12 @@ pub(super) async fn describe(desk: &Desk, input: Input<'_>) -> Result<Json> {
         "RollbackConfiguration": {},
         "OnStackFailure": ON_FAILURE.iter().find(|(_, each)| Some(*each) == change_set.order.on_failure).map(|(name, _)| name),
     });
-    Ok(merged(summary(desk, &view), details))
+    Ok(merged(summary(api, &view), details))
 }
 
 fn change(change: &Explained, with_values: bool) -> Json {
-    let replacement = (change.action == Action::Modify).then(|| change.replacement());
-    let fate = match change.retention {
+    let replacement = (change.action == ChangeAction::Modify).then(|| change.replacement());
+    let disposition = match change.retention {
         Retention::Delete => "Delete",
         Retention::Retain | Retention::RetainExceptOnCreate => "Retain",
         Retention::Snapshot => "Snapshot",
@@ -161,8 +161,8 @@ fn change(change: &Explained, with_values: bool) -> Json {
             Recreation::Always => "True",
         }),
         "PolicyAction": match (change.action, replacement) {
-            (Action::Remove, _) => Some(fate.to_owned()),
-            (_, Some(Recreation::Always)) => Some(format!("ReplaceAnd{fate}")),
+            (ChangeAction::Remove, _) => Some(disposition.to_owned()),
+            (_, Some(Recreation::Always)) => Some(format!("ReplaceAnd{disposition}")),
             _ => None,
         },
         "Scope": change.details.iter().map(|detail| detail.attribute).collect::<std::collections::BTreeSet<_>>(),

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use belay_core::model::Status;
-use belay_engine::service::{Desk, DriftRecord, Resource};
-use belay_engine::{DriftSummary, Listed, StackEvent, StackRecord};
+use belay_engine::service::{CloudFormationApi, DriftRecord, StackResource};
+use belay_engine::{DriftSummary, ListedStack, StackEvent, StackRecord};
 use serde_json::{Value as Json, json};
 
 use super::fault::{Fault, Result};
@@ -17,8 +17,12 @@ pub(super) const WITH_ID: (&str, &str) = ("with id ", "");
 pub(super) const BRACKETED: (&str, &str) = ("[", "]");
 const QUOTED: (&str, &str) = ("'", "'");
 
-pub(super) fn stack(desk: &Desk, name: &str, (before, after): (&str, &str)) -> Result<Listed> {
-    desk.find(name)?.ok_or_else(|| Fault::invalid(format!("Stack {before}{name}{after} does not exist")))
+pub(super) fn stack(
+    api: &CloudFormationApi,
+    name: &str,
+    (before, after): (&str, &str),
+) -> Result<ListedStack> {
+    api.find(name)?.ok_or_else(|| Fault::invalid(format!("Stack {before}{name}{after} does not exist")))
 }
 
 pub(super) fn drift_status(summary: Option<DriftSummary>) -> &'static str {
@@ -29,23 +33,23 @@ pub(super) fn drift_status(summary: Option<DriftSummary>) -> &'static str {
     }
 }
 
-fn summary(desk: &Desk, listed: &Listed) -> Result<Json> {
-    let (stack, (status, reason)) = (&listed.record.stack, desk.standing(listed)?);
+fn summary(api: &CloudFormationApi, listed: &ListedStack) -> Result<Json> {
+    let (stack, (status, reason)) = (&listed.record.stack, api.status_and_reason(listed)?);
     Ok(json!({
-        "StackId": desk.id_of(stack),
+        "StackId": api.id_of(stack),
         "StackName": stack.name,
         "StackStatus": status,
         "StackStatusReason": reason,
         "CreationTime": time(stack.created),
         "LastUpdatedTime": stack.updated.map(time),
-        "DeletionTime": stack.doomed.or(stack.is_deleted().then_some(stack.changed)).map(time),
+        "DeletionTime": stack.deletion_started.or(stack.is_deleted().then_some(stack.changed)).map(time),
         "ParentId": stack.parent.as_ref().map(|parent| &parent.id),
         "RootId": stack.parent.as_ref().map(|parent| &parent.root_id),
         "DriftInformation": {"StackDriftStatus": drift_status(listed.drift), "LastCheckTimestamp": listed.drift.map(|drift| time(drift.time))},
     }))
 }
 
-fn description(desk: &Desk, listed: &Listed) -> Result<Json> {
+fn description(api: &CloudFormationApi, listed: &ListedStack) -> Result<Json> {
     let stack = &listed.record.stack;
     let (profile, request) = (&stack.profile, &stack.request);
     // A nested stack's outputs are there for its parent before they commit.
@@ -64,53 +68,54 @@ fn description(desk: &Desk, listed: &Listed) -> Result<Json> {
         "DisableRollback": request.disable_rollback,
         "TimeoutInMinutes": request.timeout_minutes,
         "RoleARN": request.role_arn,
-        "ChangeSetId": request.change_set.as_ref().filter(|_| stack.doomed.is_none()),
+        "ChangeSetId": request.change_set.as_ref().filter(|_| stack.deletion_started.is_none()),
         "EnableTerminationProtection": (!stack.is_deleted()).then_some(listed.is_protected),
     });
-    Ok(merged(summary(desk, listed)?, details))
+    Ok(merged(summary(api, listed)?, details))
 }
 
 fn page(
-    desk: &Desk,
+    api: &CloudFormationApi,
     input: &Input<'_>,
     statuses: &[Status],
     with_deleted: bool,
-) -> Result<(Vec<Listed>, Option<String>)> {
-    let pager = Pager::new(input, &[&desk.place.to_string()])?;
-    Ok(pager.cut(desk.list(statuses, with_deleted, pager.after.as_ref(), pager.size + 1)?, Listed::bookmark))
+) -> Result<(Vec<ListedStack>, Option<String>)> {
+    let pager = Pager::new(input, &[&api.place.to_string()])?;
+    Ok(pager
+        .cut(api.list(statuses, with_deleted, pager.after.as_ref(), pager.size + 1)?, ListedStack::cursor))
 }
 
-pub(super) async fn stacks(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn stacks(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (found, next) = match input.text("StackName") {
         Some(name) => {
-            Pager::<()>::new(&input, &[name]).and_then(|_| Ok((vec![stack(desk, name, WITH_ID)?], None)))?
+            Pager::<()>::new(&input, &[name]).and_then(|_| Ok((vec![stack(api, name, WITH_ID)?], None)))?
         }
-        None => page(desk, &input, &[], false)?,
+        None => page(api, &input, &[], false)?,
     };
-    let stacks = found.iter().map(|listed| description(desk, listed)).collect::<Result<Vec<_>>>()?;
+    let stacks = found.iter().map(|listed| description(api, listed)).collect::<Result<Vec<_>>>()?;
     Ok(json!({"Stacks": stacks, "NextToken": next}))
 }
 
-pub(super) async fn summaries(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (found, next) = page(desk, &input, &input.variants::<_, Vec<_>>("StackStatusFilter")?, true)?;
-    let row = |listed: &Listed| {
+pub(super) async fn summaries(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (found, next) = page(api, &input, &input.variants::<_, Vec<_>>("StackStatusFilter")?, true)?;
+    let row = |listed: &ListedStack| {
         Ok(merged(
-            summary(desk, listed)?,
+            summary(api, listed)?,
             json!({"TemplateDescription": listed.record.stack.profile.description}),
         ))
     };
     Ok(json!({"StackSummaries": found.iter().map(row).collect::<Result<Vec<_>>>()?, "NextToken": next}))
 }
 
-pub(super) async fn policy(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    Ok(json!({"StackPolicyBody": desk.stack_policy(input.required("StackName")?)?}))
+pub(super) async fn policy(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    Ok(json!({"StackPolicyBody": api.stack_policy(input.required("StackName")?)?}))
 }
 
-pub(super) async fn events(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let record = stack(desk, input.required("StackName")?, BRACKETED)?.record;
-    let id = desk.id_of(&record.stack);
+pub(super) async fn events(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let record = stack(api, input.required("StackName")?, BRACKETED)?.record;
+    let id = api.id_of(&record.stack);
     let (events, next) = Pager::new(&input, &[&id])?
-        .page(desk.chronicle(&record)?.events.into_iter().rev(), |event| -event.time.0);
+        .page(api.chronicle(&record)?.events.into_iter().rev(), |event| -event.time.0);
     let row = |event: StackEvent| {
         json!({
             "StackId": id,
@@ -131,19 +136,19 @@ pub(super) async fn events(desk: &Desk, input: Input<'_>) -> Result<Json> {
 
 /// The resources of one stack, ready to be shown.
 struct Rows {
-    resources: Vec<Resource>,
+    resources: Vec<StackResource>,
     drifts: BTreeMap<String, DriftRecord>,
     of_stack: Json,
 }
 
 impl Rows {
-    fn of(desk: &Desk, record: &StackRecord) -> Result<Rows> {
+    fn of(api: &CloudFormationApi, record: &StackRecord) -> Result<Rows> {
         let stack = &record.stack;
-        let of_stack = json!({"StackId": desk.id_of(stack), "StackName": stack.name});
-        Ok(Rows { resources: desk.resources(record)?, drifts: desk.recorded_drift(record)?, of_stack })
+        let of_stack = json!({"StackId": api.id_of(stack), "StackName": stack.name});
+        Ok(Rows { resources: api.resources(record)?, drifts: api.recorded_drift(record)?, of_stack })
     }
 
-    fn show(&self, resource: &Resource, time_field: &str) -> Json {
+    fn show(&self, resource: &StackResource, time_field: &str) -> Json {
         let drift = self.drifts.get(&resource.logical_id);
         json!({
             "LogicalResourceId": resource.logical_id,
@@ -160,9 +165,9 @@ impl Rows {
     }
 }
 
-pub(super) async fn resource(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn resource(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (name, logical_id) = (input.required("StackName")?, input.required("LogicalResourceId")?);
-    let rows = Rows::of(desk, &stack(desk, name, QUOTED)?.record)?;
+    let rows = Rows::of(api, &stack(api, name, QUOTED)?.record)?;
     let found = rows
         .resources
         .iter()
@@ -177,41 +182,41 @@ pub(super) async fn resource(desk: &Desk, input: Input<'_>) -> Result<Json> {
     )
 }
 
-pub(super) async fn resources(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn resources(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let record = match (input.text("StackName"), input.text("PhysicalResourceId")) {
-        (Some(name), None) => stack(desk, name, WITH_ID)?.record,
+        (Some(name), None) => stack(api, name, WITH_ID)?.record,
         (None, Some(id)) => {
-            desk.holder_of(id)?.ok_or_else(|| Fault::invalid(format!("Stack for {id} does not exist")))?
+            api.holder_of(id)?.ok_or_else(|| Fault::invalid(format!("Stack for {id} does not exist")))?
         }
         _ => return Err(Fault::invalid("Specify exactly one of StackName and PhysicalResourceId")),
     };
-    let (rows, wanted) = (Rows::of(desk, &record)?, input.text("LogicalResourceId"));
+    let (rows, wanted) = (Rows::of(api, &record)?, input.text("LogicalResourceId"));
     let chosen = rows.resources.iter().filter(|each| wanted.is_none_or(|wanted| each.logical_id == wanted));
     Ok(
         json!({"StackResources": chosen.map(|each| merged(rows.show(each, "Timestamp"), rows.of_stack.clone())).collect::<Vec<_>>()}),
     )
 }
 
-pub(super) async fn resource_summaries(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let record = stack(desk, input.required("StackName")?, WITH_ID)?.record;
-    let rows = Rows::of(desk, &record)?;
-    let (page, next) = Pager::new(&input, &[&desk.id_of(&record.stack)])?
+pub(super) async fn resource_summaries(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let record = stack(api, input.required("StackName")?, WITH_ID)?.record;
+    let rows = Rows::of(api, &record)?;
+    let (page, next) = Pager::new(&input, &[&api.id_of(&record.stack)])?
         .page(&rows.resources, |each| each.logical_id.clone());
     let summaries: Vec<_> = page.into_iter().map(|each| rows.show(each, "LastUpdatedTimestamp")).collect();
     Ok(json!({"StackResourceSummaries": summaries, "NextToken": next}))
 }
 
-pub(super) async fn exports(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn exports(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (page, next) =
-        Pager::new(&input, &[&desk.place.to_string()])?.page(desk.exports()?, |(name, ..)| name.clone());
+        Pager::new(&input, &[&api.place.to_string()])?.page(api.exports()?, |(name, ..)| name.clone());
     let exports = page
         .iter()
         .map(|(name, value, stack)| json!({"ExportingStackId": stack, "Name": name, "Value": shown(value)}));
     Ok(json!({"Exports": exports.collect::<Vec<_>>(), "NextToken": next}))
 }
 
-pub(super) async fn imports(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn imports(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let name = input.required("ExportName")?;
-    let (page, next) = Pager::new(&input, &[name])?.page(desk.importers(name)?, String::clone);
+    let (page, next) = Pager::new(&input, &[name])?.page(api.importers(name)?, String::clone);
     Ok(json!({"Imports": page, "NextToken": next}))
 }

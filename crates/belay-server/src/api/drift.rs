@@ -2,7 +2,7 @@
 
 use belay_core::change::Difference;
 use belay_core::drift::Drift;
-use belay_engine::service::{Desk, DriftRecord};
+use belay_engine::service::{CloudFormationApi, DriftRecord};
 use serde_json::{Value as Json, json};
 
 use super::describe::{BRACKETED, drift_status, stack};
@@ -11,21 +11,20 @@ use super::paging::Pager;
 use super::query::Input;
 use super::shapes::{shown, time};
 
-pub(super) async fn detect(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let id = desk.detect_drift(input.required("StackName")?, input.texts("LogicalResourceIds")?).await?;
+pub(super) async fn detect(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let id = api.detect_drift(input.required("StackName")?, input.texts("LogicalResourceIds")?).await?;
     Ok(json!({"StackDriftDetectionId": id}))
 }
 
-pub(super) async fn detect_resource(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (id, found) = desk
-        .detect_resource_drift(input.required("StackName")?, input.required("LogicalResourceId")?)
-        .await?;
+pub(super) async fn detect_resource(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (id, found) =
+        api.detect_resource_drift(input.required("StackName")?, input.required("LogicalResourceId")?).await?;
     Ok(json!({"StackResourceDrift": row(&id, &found)}))
 }
 
-pub(super) async fn status(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn status(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let id = input.required("StackDriftDetectionId")?;
-    let (stack_id, detection) = desk.detection(id)?;
+    let (stack_id, detection) = api.detection(id)?;
     let has_ended = detection.runner.is_none();
     Ok(json!({
         "StackId": stack_id,
@@ -42,10 +41,10 @@ pub(super) async fn status(desk: &Desk, input: Input<'_>) -> Result<Json> {
     }))
 }
 
-pub(super) async fn resources(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let record = stack(desk, input.required("StackName")?, BRACKETED)?.record;
-    let found = desk.recorded_drift(&record)?.into_values();
-    let (rows, next) = page(&input, "StackResourceDriftStatusFilters", &desk.id_of(&record.stack), found)?;
+pub(super) async fn resources(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let record = stack(api, input.required("StackName")?, BRACKETED)?.record;
+    let found = api.recorded_drift(&record)?.into_values();
+    let (rows, next) = page(&input, "StackResourceDriftStatusFilters", &api.id_of(&record.stack), found)?;
     Ok(json!({"StackResourceDrifts": rows, "NextToken": next}))
 }
 

@@ -1,7 +1,7 @@
 //! An error, with its code on the wire.
 
 use axum::http::StatusCode;
-use belay_engine::{Denial, Error, StoreError};
+use belay_engine::{ApiErrorCode, Error, StoreError};
 
 use super::wording;
 use crate::problem::Problem;
@@ -82,25 +82,25 @@ impl From<Error> for Fault {
     }
 }
 
-fn on_the_wire(denial: Denial) -> (StatusCode, &'static str) {
+fn on_the_wire(denial: ApiErrorCode) -> (StatusCode, &'static str) {
     let (bad, missing, conflict) = (StatusCode::BAD_REQUEST, StatusCode::NOT_FOUND, StatusCode::CONFLICT);
     match denial {
-        Denial::Invalid => (bad, "ValidationError"),
-        Denial::AlreadyExists => (bad, "AlreadyExistsException"),
-        Denial::TokenInUse => (bad, "TokenAlreadyExistsException"),
-        Denial::NoSuchChangeSet => (missing, "ChangeSetNotFound"),
-        Denial::ChangeSetStatus => (bad, "InvalidChangeSetStatus"),
-        Denial::NoSuchSet => (missing, "StackSetNotFoundException"),
-        Denial::NoSuchInstance => (missing, "StackInstanceNotFoundException"),
-        Denial::NoSuchOperation => (missing, "OperationNotFoundException"),
-        Denial::NoSuchStack => (missing, "StackNotFoundException"),
-        Denial::NameTaken => (conflict, "NameAlreadyExistsException"),
-        Denial::CreatedButModified => (conflict, "CreatedButModifiedException"),
-        Denial::OperationInProgress => (conflict, "OperationInProgressException"),
-        Denial::OperationIdTaken => (conflict, "OperationIdAlreadyExistsException"),
-        Denial::StaleRequest => (conflict, "StaleRequestException"),
-        Denial::SetNotEmpty => (conflict, "StackSetNotEmptyException"),
-        Denial::InvalidOperation => (bad, "InvalidOperationException"),
-        Denial::LimitExceeded => (bad, "LimitExceededException"),
+        ApiErrorCode::Invalid => (bad, "ValidationError"),
+        ApiErrorCode::AlreadyExists => (bad, "AlreadyExistsException"),
+        ApiErrorCode::TokenInUse => (bad, "TokenAlreadyExistsException"),
+        ApiErrorCode::NoSuchChangeSet => (missing, "ChangeSetNotFound"),
+        ApiErrorCode::ChangeSetStatus => (bad, "InvalidChangeSetStatus"),
+        ApiErrorCode::NoSuchSet => (missing, "StackSetNotFoundException"),
+        ApiErrorCode::NoSuchInstance => (missing, "StackInstanceNotFoundException"),
+        ApiErrorCode::NoSuchOperation => (missing, "OperationNotFoundException"),
+        ApiErrorCode::NoSuchStack => (missing, "StackNotFoundException"),
+        ApiErrorCode::NameTaken => (conflict, "NameAlreadyExistsException"),
+        ApiErrorCode::CreatedButModified => (conflict, "CreatedButModifiedException"),
+        ApiErrorCode::OperationInProgress => (conflict, "OperationInProgressException"),
+        ApiErrorCode::OperationIdTaken => (conflict, "OperationIdAlreadyExistsException"),
+        ApiErrorCode::StaleRequest => (conflict, "StaleRequestException"),
+        ApiErrorCode::SetNotEmpty => (conflict, "StackSetNotEmptyException"),
+        ApiErrorCode::InvalidOperation => (bad, "InvalidOperationException"),
+        ApiErrorCode::LimitExceeded => (bad, "LimitExceededException"),
     }
 }

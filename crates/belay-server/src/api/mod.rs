@@ -19,7 +19,7 @@ mod xml;
 use axum::extract::Request;
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
-use belay_engine::service::Service;
+use belay_engine::service::ApiService;
 use serde_json::Value as Json;
 
 pub(crate) use auth::TOKEN_PREFIX;
@@ -33,14 +33,14 @@ use crate::guard::{Auth, from_a_page};
 /// Far more than a template may take, so that one too long gets CloudFormation's own error.
 const LARGEST_BODY: usize = 4 << 20;
 
-pub(crate) async fn handle(service: Service, auth: Auth, request: Request) -> Response {
+pub(crate) async fn handle(service: ApiService, auth: Auth, request: Request) -> Response {
     match answer(service, auth, request).await {
         Ok((action, result)) => xml::success(action, &result),
         Err(fault) => xml::failure(&fault),
     }
 }
 
-async fn answer(service: Service, auth: Auth, request: Request) -> Result<(&'static str, Json)> {
+async fn answer(service: ApiService, auth: Auth, request: Request) -> Result<(&'static str, Json)> {
     let (request, body) = request.into_parts();
     from_a_page(auth, &request.headers).map_or(Ok(()), |why| Err(Fault::access_denied(why)))?;
     let claim = auth::Claim::of(service.engine(), auth, &request).await?;
@@ -65,8 +65,8 @@ async fn answer(service: Service, auth: Auth, request: Request) -> Result<(&'sta
     }
     // In a task of its own, so that a client that hangs up cannot cut it short.
     let work = tokio::spawn(async move {
-        let desk = service.desk(caller.region, caller.tie.as_ref()).await?;
-        (action.run)(&desk, query.root()).await
+        let api = service.api(caller.region, caller.account_scope.as_ref()).await?;
+        (action.run)(&api, query.root()).await
     });
     Ok((action.name, work.await.map_err(|error| Fault::internal(&error))??))
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use belay_core::ids::Digest;
-use belay_core::model::Goal;
-use belay_core::organization::Selection;
+use belay_core::model::DesiredState;
+use belay_core::organization::AccountSelection;
 use belay_core::sets::{Amount, AutoDeployment, Preferences, Rollout};
-use belay_engine::service::{Desk, Order};
-use belay_engine::sets::{Aim, Run, SetOrder, Sets};
+use belay_engine::service::{CloudFormationApi, StackRequest};
+use belay_engine::sets::{DeploymentTargets, RolloutOptions, SetRequest, StackSets};
 use serde_json::{Value as Json, json};
 
 use super::describe::{WITH_ID, stack};
@@ -29,7 +29,7 @@ fn identified(input: &Input<'_>, field: &str) -> Result<Option<(String, Digest)>
     }
 }
 
-fn run(input: &Input<'_>) -> Result<Run> {
+fn run(input: &Input<'_>) -> Result<RolloutOptions> {
     let given = input.within("OperationPreferences");
     let amount = |name: &str, least: u32| {
         let (count, percent) = (format!("{name}Count"), format!("{name}Percentage"));
@@ -47,12 +47,12 @@ fn run(input: &Input<'_>) -> Result<Run> {
         regions_in_parallel: given.choice("RegionConcurrencyType", REGION_TYPES)?,
         region_order: given.texts("RegionOrder")?,
     };
-    Ok(Run { id: identified(input, "OperationId")?, preferences, is_atomic: false })
+    Ok(RolloutOptions { id: identified(input, "OperationId")?, preferences, is_atomic: false })
 }
 
-async fn aim(sets: &Sets, input: &Input<'_>) -> Result<Aim> {
+async fn selected(sets: &StackSets, input: &Input<'_>) -> Result<DeploymentTargets> {
     let targets = input.within("DeploymentTargets");
-    let mut selection = Selection {
+    let mut selection = AccountSelection {
         accounts: targets.texts("Accounts")?,
         units: targets.texts("OrganizationalUnitIds")?,
         filter: targets.variant("AccountFilterType")?,
@@ -65,21 +65,25 @@ async fn aim(sets: &Sets, input: &Input<'_>) -> Result<Aim> {
         return Err(Fault::invalid("Only one of Accounts and DeploymentTargets can be specified"));
     }
     selection.accounts.extend(accounts);
-    Ok(Aim { selection, regions: input.texts("Regions")? })
+    Ok(DeploymentTargets { selection, regions: input.texts("Regions")? })
 }
 
 /// For the actions on instances, where an empty aim must never mean all of them.
-async fn required_aim(sets: &Sets, input: &Input<'_>) -> Result<Aim> {
-    match aim(sets, input).await? {
-        aim if aim.regions.is_empty() => Err(input.violation("Regions", "not be null")),
-        aim => Ok(aim),
+async fn required_aim(sets: &StackSets, input: &Input<'_>) -> Result<DeploymentTargets> {
+    match selected(sets, input).await? {
+        selected if selected.regions.is_empty() => Err(input.violation("Regions", "not be null")),
+        selected => Ok(selected),
     }
 }
 
 /// `previous` is where a template or a parameter that is kept comes from.
-async fn order(desk: &Desk, input: &Input<'_>, previous: Option<&Goal>) -> Result<SetOrder> {
+async fn order(
+    api: &CloudFormationApi,
+    input: &Input<'_>,
+    previous: Option<&DesiredState>,
+) -> Result<SetRequest> {
     let (template, parameters) =
-        (shapes::template(desk, input).await?, shapes::parameters(input, "Parameters")?);
+        (shapes::template(api, input).await?, shapes::parameters(input, "Parameters")?);
     if template.is_some() && (input.flag("UsePreviousTemplate")? || input.has("StackId")) {
         return Err(Fault::invalid(
             "Specify only one of TemplateBody, TemplateURL, UsePreviousTemplate and StackId",
@@ -89,13 +93,17 @@ async fn order(desk: &Desk, input: &Input<'_>, previous: Option<&Goal>) -> Resul
     let kept = || {
         previous
             .filter(|_| input.has("StackId"))
-            .and_then(|goal| goal.parameters.as_map())
+            .and_then(|desired| desired.parameters.as_map())
             .into_iter()
             .flatten()
     };
     let parameters = parameters.unwrap_or_else(|| kept().map(|(name, _)| (name.clone(), None)).collect());
-    let source = is_redefined
-        .then(|| Desk::source_from(&Order { template, parameters, ..Order::default() }, previous));
+    let source = is_redefined.then(|| {
+        CloudFormationApi::source_from(
+            &StackRequest { template, parameters, ..StackRequest::default() },
+            previous,
+        )
+    });
     let auto = input.within("AutoDeployment");
     let auto = AutoDeployment {
         is_enabled: auto.flag("Enabled")?,
@@ -107,7 +115,7 @@ async fn order(desk: &Desk, input: &Input<'_>, previous: Option<&Goal>) -> Resul
             "RetainStacksOnAccountRemoval can be set only when AutoDeployment is enabled",
         ));
     }
-    Ok(SetOrder {
+    Ok(SetRequest {
         source: source.transpose()?,
         tags: shapes::tags(input)?,
         capabilities: input
@@ -123,88 +131,88 @@ async fn order(desk: &Desk, input: &Input<'_>, previous: Option<&Goal>) -> Resul
     })
 }
 
-fn started(desk: &Desk, rollout: &Rollout) -> Result<Json> {
-    desk.wake();
+fn started(api: &CloudFormationApi, rollout: &Rollout) -> Result<Json> {
+    api.wake();
     Ok(json!({"OperationId": rollout.id}))
 }
 
-pub(super) async fn create(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (sets, name) = (open(desk, &input).await?, shapes::name(&input, "StackSetName", false)?);
+pub(super) async fn create(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (sets, name) = (open(api, &input).await?, shapes::name(&input, "StackSetName", false)?);
     let model = input
         .text("StackId")
-        .map(|id| Ok::<_, Fault>(desk.goal(&stack(desk, id, WITH_ID)?.record)?))
+        .map(|id| Ok::<_, Fault>(api.desired(&stack(api, id, WITH_ID)?.record)?))
         .transpose()?
         .flatten();
-    let mut order = order(desk, &input, model.as_deref()).await?;
-    order.capabilities = order.capabilities.or(model.map(|goal| goal.options.capabilities.clone()));
+    let mut order = order(api, &input, model.as_deref()).await?;
+    order.capabilities = order.capabilities.or(model.map(|desired| desired.options.capabilities.clone()));
     Ok(json!({"StackSetId": sets.create(name, &order, identified(&input, "ClientRequestToken")?).await?.id}))
 }
 
-pub(super) async fn update(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (sets, name) = (open(desk, &input).await?, input.required("StackSetName")?);
-    let order = order(desk, &input, Some(&Sets::as_goal(&sets.require(name)?))).await?;
-    started(desk, &sets.update(name, &order, &aim(&sets, &input).await?, &run(&input)?).await?)
+pub(super) async fn update(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (sets, name) = (open(api, &input).await?, input.required("StackSetName")?);
+    let order = order(api, &input, Some(&StackSets::as_goal(&sets.require(name)?))).await?;
+    started(api, &sets.update(name, &order, &selected(&sets, &input).await?, &run(&input)?).await?)
 }
 
-pub(super) async fn delete(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    open(desk, &input).await?.delete(input.required("StackSetName")?)?;
+pub(super) async fn delete(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    open(api, &input).await?.delete(input.required("StackSetName")?)?;
     Ok(json!({}))
 }
 
-pub(super) async fn create_instances(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (sets, overrides) = (open(desk, &input).await?, shapes::parameters(&input, "ParameterOverrides")?);
-    let (name, aim) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
-    started(desk, &sets.create_instances(name, &aim, &overrides, &run(&input)?).await?)
+pub(super) async fn create_instances(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (sets, overrides) = (open(api, &input).await?, shapes::parameters(&input, "ParameterOverrides")?);
+    let (name, selected) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
+    started(api, &sets.create_instances(name, &selected, &overrides, &run(&input)?).await?)
 }
 
-pub(super) async fn update_instances(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (sets, overrides) = (open(desk, &input).await?, shapes::parameters(&input, "ParameterOverrides")?);
-    let (name, aim) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
-    started(desk, &sets.update_instances(name, &aim, &overrides, &run(&input)?).await?)
+pub(super) async fn update_instances(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (sets, overrides) = (open(api, &input).await?, shapes::parameters(&input, "ParameterOverrides")?);
+    let (name, selected) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
+    started(api, &sets.update_instances(name, &selected, &overrides, &run(&input)?).await?)
 }
 
-pub(super) async fn delete_instances(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn delete_instances(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     input.required("RetainStacks")?;
-    let sets = open(desk, &input).await?;
-    let (name, aim) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
-    started(desk, &sets.delete_instances(name, &aim, input.flag("RetainStacks")?, &run(&input)?).await?)
+    let sets = open(api, &input).await?;
+    let (name, selected) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
+    started(api, &sets.delete_instances(name, &selected, input.flag("RetainStacks")?, &run(&input)?).await?)
 }
 
-pub(super) async fn import(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let sets = open(desk, &input).await?;
+pub(super) async fn import(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let sets = open(api, &input).await?;
     let (stacks, most) = match (input.texts::<Vec<_>>("StackIds")?, input.text("StackIdsUrl")) {
         (stacks, None) if !stacks.is_empty() => (stacks, 10),
         (stacks, Some(url)) if stacks.is_empty() => (sets.fetch_list(url).await?, 200),
         _ => return Err(Fault::invalid("Specify exactly one of StackIds and StackIdsUrl")),
     };
     if stacks.len() > most {
-        return Err(belay_engine::Denial::LimitExceeded
+        return Err(belay_engine::ApiErrorCode::LimitExceeded
             .because(format!("At most {most} stacks can be imported this way at once"))
             .into());
     }
     let units: Vec<_> = input.texts("OrganizationalUnitIds")?;
-    started(desk, &sets.import(input.required("StackSetName")?, &stacks, &units, &run(&input)?).await?)
+    started(api, &sets.import(input.required("StackSetName")?, &stacks, &units, &run(&input)?).await?)
 }
 
-pub(super) async fn detect_drift(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn detect_drift(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     started(
-        desk,
-        &open(desk, &input).await?.detect_drift(input.required("StackSetName")?, &run(&input)?).await?,
+        api,
+        &open(api, &input).await?.detect_drift(input.required("StackSetName")?, &run(&input)?).await?,
     )
 }
 
-pub(super) async fn stop(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let sets = open(desk, &input).await?;
+pub(super) async fn stop(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let sets = open(api, &input).await?;
     sets.stop(&sets.require(input.required("StackSetName")?)?, input.required("OperationId")?)?;
     Ok(json!({}))
 }
 
-pub(super) async fn activate(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    open(desk, &input).await?.set_access(true).await?;
+pub(super) async fn activate(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    open(api, &input).await?.set_access(true).await?;
     Ok(json!({}))
 }
 
-pub(super) async fn deactivate(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    open(desk, &input).await?.set_access(false).await?;
+pub(super) async fn deactivate(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    open(api, &input).await?.set_access(false).await?;
     Ok(json!({}))
 }

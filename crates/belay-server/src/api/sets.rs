@@ -1,14 +1,14 @@
 //! The actions that read stack sets, their instances and their operations.
 
 use belay_core::Value;
-use belay_core::model::Profile;
+use belay_core::model::StackSummary;
 use belay_core::sets::{
-    Action, Amount, Instance, Preferences, Rollout, RolloutStatus, Spot, StackSet, Survey, Target,
-    TargetState,
+    Amount, DriftCounts, Instance, InstanceKey, Preferences, Rollout, RolloutAction, RolloutStatus, StackSet,
+    Target, TargetState,
 };
 use belay_engine::DriftSummary;
-use belay_engine::service::Desk;
-use belay_engine::sets::Sets;
+use belay_engine::service::CloudFormationApi;
+use belay_engine::sets::StackSets;
 use serde_json::{Value as Json, json};
 
 use super::describe::drift_status;
@@ -29,46 +29,44 @@ fn name_of(choices: &[(&'static str, bool)], chosen: Option<bool>) -> Option<&'s
     choices.iter().find(|(_, each)| Some(*each) == chosen).map(|(name, _)| *name)
 }
 
-pub(super) async fn open(desk: &Desk, input: &Input<'_>) -> Result<Sets> {
-    Ok(desk
-        .sets(input.choice("CallAs", &[("SELF", false), ("DELEGATED_ADMIN", true)])? == Some(true))
-        .await?)
+pub(super) async fn open(api: &CloudFormationApi, input: &Input<'_>) -> Result<StackSets> {
+    Ok(api.sets(input.choice("CallAs", &[("SELF", false), ("DELEGATED_ADMIN", true)])? == Some(true)).await?)
 }
 
-async fn named(desk: &Desk, input: &Input<'_>) -> Result<(Sets, StackSet)> {
-    let sets = open(desk, input).await?;
+async fn named(api: &CloudFormationApi, input: &Input<'_>) -> Result<(StackSets, StackSet)> {
+    let sets = open(api, input).await?;
     let set = sets.require(input.required("StackSetName")?)?;
     Ok((sets, set))
 }
 
-pub(super) async fn template(desk: &Desk, input: &Input<'_>) -> Result<Value> {
-    Ok(Sets::as_goal(&named(desk, input).await?.1).text)
+pub(super) async fn template(api: &CloudFormationApi, input: &Input<'_>) -> Result<Value> {
+    Ok(StackSets::as_goal(&named(api, input).await?.1).text)
 }
 
-pub(super) async fn access(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    Ok(json!({"Status": if open(desk, &input).await?.has_access().await? { "ENABLED" } else { "DISABLED" }}))
+pub(super) async fn access(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    Ok(json!({"Status": if open(api, &input).await?.has_access().await? { "ENABLED" } else { "DISABLED" }}))
 }
 
 fn parameters(values: &Value) -> Json {
-    Some(shown_parameters(&Profile { parameters: values.clone(), ..Profile::default() }))
+    Some(shown_parameters(&StackSummary { parameters: values.clone(), ..StackSummary::default() }))
         .filter(Json::is_array)
         .unwrap_or(json!([]))
 }
 
-fn survey_status(survey: Option<&Survey>) -> &'static str {
-    match survey {
-        Some(Survey { drifted: 1.., .. }) => "DRIFTED",
-        Some(Survey { in_sync: 1.., .. }) => "IN_SYNC",
+fn survey_status(drift_counts: Option<&DriftCounts>) -> &'static str {
+    match drift_counts {
+        Some(DriftCounts { drifted: 1.., .. }) => "DRIFTED",
+        Some(DriftCounts { in_sync: 1.., .. }) => "IN_SYNC",
         _ => "NOT_CHECKED",
     }
 }
 
-fn survey(survey: Option<&Survey>) -> Json {
-    let counts = survey.cloned().unwrap_or_default();
-    let Survey { total, drifted, in_sync, failed, ended } = counts;
+fn drift_counts(drift_counts: Option<&DriftCounts>) -> Json {
+    let counts = drift_counts.cloned().unwrap_or_default();
+    let DriftCounts { total, drifted, in_sync, failed, ended } = counts;
     json!({
-        "DriftStatus": survey_status(survey),
-        "DriftDetectionStatus": survey.map(|_| match ended {
+        "DriftStatus": survey_status(drift_counts),
+        "DriftDetectionStatus": drift_counts.map(|_| match ended {
             None => "IN_PROGRESS",
             Some((_, RolloutStatus::Stopped)) => "STOPPED",
             Some((_, RolloutStatus::Succeeded)) if failed == 0 => "COMPLETED",
@@ -100,43 +98,44 @@ fn set_summary(set: &StackSet) -> Json {
     })
 }
 
-pub(super) async fn describe(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (sets, set) = named(desk, &input).await?;
-    let goal = Sets::as_goal(&set);
+pub(super) async fn describe(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (sets, set) = named(api, &input).await?;
+    let desired = StackSets::as_goal(&set);
     let details = json!({
         "StackSetARN": set.arn(),
-        "TemplateBody": shown_text(&goal.text),
-        "Parameters": parameters(&goal.parameters),
-        "Capabilities": goal.options.capabilities,
-        "Tags": shown_tags(&goal.options.tags),
+        "TemplateBody": shown_text(&desired.text),
+        "Parameters": parameters(&desired.parameters),
+        "Capabilities": desired.options.capabilities,
+        "Tags": shown_tags(&desired.options.tags),
         "AdministrationRoleARN": set.administration_role(),
         "ExecutionRoleName": set.execution_role(),
         "OrganizationalUnitIds": set.units.keys().collect::<Vec<_>>(),
         "Regions": sets.regions(&set)?,
-        "StackSetDriftDetectionDetails": survey(set.survey.as_ref()),
+        "StackSetDriftDetectionDetails": drift_counts(set.drift_counts.as_ref()),
     });
     Ok(json!({"StackSet": merged(set_summary(&set), details)}))
 }
 
-pub(super) async fn list(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn list(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (sets, deleted) =
-        (open(desk, &input).await?, input.choice("Status", &[("ACTIVE", false), ("DELETED", true)])?);
+        (open(api, &input).await?, input.choice("Status", &[("ACTIVE", false), ("DELETED", true)])?);
     let mut chosen = sets.list()?;
     chosen.retain(|set| deleted.is_none_or(|deleted| set.is_deleted == deleted));
     chosen.sort_by(|a, b| a.id.cmp(&b.id));
     let (page, next) = Pager::new(&input, &[&sets.home.to_string()])?.page(chosen, |set| set.id.clone());
     let row = |set: &StackSet| {
-        let checked = set.survey.as_ref().and_then(|survey| survey.ended).map(|(at, _)| time(at));
+        let checked =
+            set.drift_counts.as_ref().and_then(|drift_counts| drift_counts.ended).map(|(at, _)| time(at));
         merged(
             set_summary(set),
-            json!({"DriftStatus": survey_status(set.survey.as_ref()), "LastDriftCheckTimestamp": checked}),
+            json!({"DriftStatus": survey_status(set.drift_counts.as_ref()), "LastDriftCheckTimestamp": checked}),
         )
     };
     Ok(json!({"Summaries": page.iter().map(row).collect::<Vec<_>>(), "NextToken": next}))
 }
 
-pub(super) async fn followed(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (_, set) = named(desk, &input).await?;
+pub(super) async fn followed(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (_, set) = named(api, &input).await?;
     let (page, next) = Pager::new(&input, &[&set.id])?.page(&set.units, |(unit, _)| (*unit).clone());
     let rows =
         page.into_iter().map(|(unit, reach)| json!({"OrganizationalUnitId": unit, "Regions": reach.regions}));
@@ -146,8 +145,8 @@ pub(super) async fn followed(desk: &Desk, input: Input<'_>) -> Result<Json> {
 fn instance_row(set: &StackSet, instance: &Instance) -> Json {
     json!({
         "StackSetId": set.id,
-        "Account": instance.spot.account,
-        "Region": instance.spot.region,
+        "Account": instance.instance_key.account,
+        "Region": instance.instance_key.region,
         "StackId": instance.stack_id,
         "Status": instance.status(set.definition.edition),
         "StatusReason": instance.reason,
@@ -159,16 +158,16 @@ fn instance_row(set: &StackSet, instance: &Instance) -> Json {
     })
 }
 
-fn spot(input: &Input<'_>) -> Result<Spot> {
-    Ok(Spot {
+fn instance_key(input: &Input<'_>) -> Result<InstanceKey> {
+    Ok(InstanceKey {
         account: input.required("StackInstanceAccount")?.to_owned(),
         region: input.required("StackInstanceRegion")?.to_owned(),
     })
 }
 
-pub(super) async fn instance(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (sets, set) = named(desk, &input).await?;
-    let instance = sets.instance(&set, &spot(&input)?)?;
+pub(super) async fn instance(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (sets, set) = named(api, &input).await?;
+    let instance = sets.instance(&set, &instance_key(&input)?)?;
     Ok(
         json!({"StackInstance": merged(instance_row(&set, &instance), json!({"ParameterOverrides": parameters(&instance.overrides)}))}),
     )
@@ -190,9 +189,9 @@ fn sift(
     input: &Input<'_>,
     scope: &[&str],
     filters: &[(&str, &str)],
-    read: impl Fn(Option<&Spot>) -> Result<Vec<(Spot, Json)>>,
+    read: impl Fn(Option<&InstanceKey>) -> Result<Vec<(InstanceKey, Json)>>,
 ) -> Result<Json> {
-    let pager: Pager<Spot> = Pager::new(input, scope)?;
+    let pager: Pager<InstanceKey> = Pager::new(input, scope)?;
     let (mut after, mut kept) = (pager.after.clone(), Vec::new());
     while kept.len() <= pager.size {
         let rows = read(after.as_ref())?;
@@ -202,12 +201,12 @@ fn sift(
             filters.iter().all(|(field, wanted)| row.pointer(field).is_some_and(|found| found == wanted))
         }));
     }
-    let (page, next) = pager.cut(kept, |(spot, _)| spot.clone());
+    let (page, next) = pager.cut(kept, |(instance_key, _)| instance_key.clone());
     Ok(json!({"Summaries": page.into_iter().map(|(_, row)| row).collect::<Vec<_>>(), "NextToken": next}))
 }
 
-pub(super) async fn instances(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (sets, set) = named(desk, &input).await?;
+pub(super) async fn instances(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (sets, set) = named(api, &input).await?;
     let fields = [
         ("DETAILED_STATUS", "/StackInstanceStatus/DetailedStatus"),
         ("LAST_OPERATION_ID", "/LastOperationId"),
@@ -221,18 +220,18 @@ pub(super) async fn instances(desk: &Desk, input: Input<'_>) -> Result<Json> {
             .engine()
             .instances(&set, after, CHUNK)?
             .iter()
-            .map(|each| (each.spot.clone(), instance_row(&set, each)))
+            .map(|each| (each.instance_key.clone(), instance_row(&set, each)))
             .collect())
     })
 }
 
-pub(super) async fn results(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (sets, set) = named(desk, &input).await?;
+pub(super) async fn results(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (sets, set) = named(api, &input).await?;
     let rollout = sets.rollout(&set, input.required("OperationId")?)?;
     let row = |target: &Target| {
         json!({
-            "Account": target.spot.account,
-            "Region": target.spot.region,
+            "Account": target.instance_key.account,
+            "Region": target.instance_key.region,
             "Status": if target.state == TargetState::Prepared { TargetState::Running } else { target.state },
             "StatusReason": target.reason,
             "AccountGateResult": target.gate.as_ref().map(|gate| json!({"Status": gate.status, "StatusReason": gate.reason})),
@@ -248,7 +247,7 @@ pub(super) async fn results(desk: &Desk, input: Input<'_>) -> Result<Json> {
                 .engine()
                 .targets(&rollout, after, CHUNK)?
                 .iter()
-                .map(|each| (each.spot.clone(), row(each)))
+                .map(|each| (each.instance_key.clone(), row(each)))
                 .collect())
         },
     )
@@ -272,10 +271,10 @@ fn operation_row(rollout: &Rollout) -> Json {
     json!({
         "OperationId": rollout.id,
         "Action": match rollout.action {
-            Action::Create | Action::Import => "CREATE",
-            Action::Update => "UPDATE",
-            Action::Delete { .. } => "DELETE",
-            Action::DetectDrift => "DETECT_DRIFT",
+            RolloutAction::Create | RolloutAction::Import => "CREATE",
+            RolloutAction::Update => "UPDATE",
+            RolloutAction::Delete { .. } => "DELETE",
+            RolloutAction::DetectDrift => "DETECT_DRIFT",
         },
         "Status": rollout.status,
         "StatusReason": rollout.reason.as_ref().filter(|_| rollout.status == RolloutStatus::Failed),
@@ -286,8 +285,8 @@ fn operation_row(rollout: &Rollout) -> Json {
     })
 }
 
-pub(super) async fn operation(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (sets, set) = named(desk, &input).await?;
+pub(super) async fn operation(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (sets, set) = named(api, &input).await?;
     let rollout = sets.rollout(&set, input.required("OperationId")?)?;
     let selection = Some(&rollout.selection)
         .filter(|selection| set.permissions.is_service_managed && !selection.is_empty());
@@ -295,8 +294,8 @@ pub(super) async fn operation(desk: &Desk, input: Input<'_>) -> Result<Json> {
         "StackSetId": set.id,
         "AdministrationRoleARN": rollout.administration_role,
         "ExecutionRoleName": rollout.execution_role,
-        "RetainStacks": if let Action::Delete { retains } = rollout.action { Some(retains) } else { None },
-        "StackSetDriftDetectionDetails": (rollout.action == Action::DetectDrift).then(|| survey(Some(&rollout.survey))),
+        "RetainStacks": if let RolloutAction::Delete { retains } = rollout.action { Some(retains) } else { None },
+        "StackSetDriftDetectionDetails": (rollout.action == RolloutAction::DetectDrift).then(|| drift_counts(Some(&rollout.drift_counts))),
         "DeploymentTargets": selection.map(|selection| json!({
             "Accounts": unless_empty(selection.accounts.clone()),
             "OrganizationalUnitIds": unless_empty(selection.units.clone()),
@@ -306,22 +305,22 @@ pub(super) async fn operation(desk: &Desk, input: Input<'_>) -> Result<Json> {
     Ok(json!({"StackSetOperation": merged(operation_row(&rollout), details)}))
 }
 
-pub(super) async fn operations(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (sets, set) = named(desk, &input).await?;
+pub(super) async fn operations(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (sets, set) = named(api, &input).await?;
     let (page, next) = Pager::new(&input, &[&set.id])?
         .page(sets.engine().rollouts(&set)?, |rollout| u64::MAX - rollout.number);
     Ok(json!({"Summaries": page.iter().map(operation_row).collect::<Vec<_>>(), "NextToken": next}))
 }
 
-pub(super) async fn drifts(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let (sets, set) = named(desk, &input).await?;
+pub(super) async fn drifts(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let (sets, set) = named(api, &input).await?;
     let (rollout, instance) =
-        (sets.rollout(&set, input.required("OperationId")?)?, sets.instance(&set, &spot(&input)?)?);
+        (sets.rollout(&set, input.required("OperationId")?)?, sets.instance(&set, &instance_key(&input)?)?);
     let found = sets
         .engine()
         .instance_drift(&instance)?
         .into_values()
-        .filter(|_| rollout.action == Action::DetectDrift);
+        .filter(|_| rollout.action == RolloutAction::DetectDrift);
     let id = instance.stack_id.unwrap_or_default();
     let (rows, next) = super::drift::page(&input, "StackInstanceResourceDriftStatuses", &id, found)?;
     Ok(json!({"Summaries": rows, "NextToken": next}))

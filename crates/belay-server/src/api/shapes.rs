@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use belay_core::Value;
 use belay_core::ids::Timestamp;
-use belay_core::model::{OnFailure, Profile};
-use belay_engine::service::{Desk, Order};
+use belay_core::model::{OnFailure, StackSummary};
+use belay_engine::service::{CloudFormationApi, StackRequest};
 use serde_json::{Value as Json, json};
 
 use super::fault::{Fault, Result};
@@ -39,10 +39,10 @@ pub(super) fn token(input: &Input<'_>, field: &str) -> Result<Option<String>> {
 }
 
 /// The text of `TemplateBody`, or at `TemplateURL`.
-pub(super) async fn template(desk: &Desk, input: &Input<'_>) -> Result<Option<String>> {
+pub(super) async fn template(api: &CloudFormationApi, input: &Input<'_>) -> Result<Option<String>> {
     match (input.bounded("TemplateBody", LONGEST_BODY)?, input.text("TemplateURL")) {
         (Some(_), Some(_)) => Err(Fault::invalid("Specify exactly one of TemplateBody or TemplateUrl")),
-        (None, Some(url)) => match desk.fetch(url).await? {
+        (None, Some(url)) => match api.fetch(url).await? {
             text if text.len() > LONGEST_IN_S3 => {
                 Err(Fault::invalid(format!("Template may not exceed {LONGEST_IN_S3} bytes in size.")))
             }
@@ -98,9 +98,9 @@ pub(super) fn tags(input: &Input<'_>) -> Result<Option<BTreeMap<String, String>>
 }
 
 /// `template` is `None` only with `UsePreviousTemplate`.
-pub(super) async fn order(desk: &Desk, input: &Input<'_>) -> Result<Order> {
+pub(super) async fn order(api: &CloudFormationApi, input: &Input<'_>) -> Result<StackRequest> {
     check_triggers(input)?;
-    let template = match (template(desk, input).await?, input.flag("UsePreviousTemplate")?) {
+    let template = match (template(api, input).await?, input.flag("UsePreviousTemplate")?) {
         (Some(_), true) => {
             return Err(Fault::invalid(
                 "You cannot specify both usePreviousTemplate and Template Body/Template URL.",
@@ -113,7 +113,7 @@ pub(super) async fn order(desk: &Desk, input: &Input<'_>) -> Result<Order> {
     if let Some(topic) = topics.iter().flatten().find(|topic| topic.split(':').nth(2) != Some("sns")) {
         return Err(Fault::invalid(format!("Notification ARN {topic} is not valid")));
     }
-    Ok(Order {
+    Ok(StackRequest {
         template,
         parameters: parameters(input, "Parameters")?.unwrap_or_default(),
         tags: tags(input)?,
@@ -121,7 +121,7 @@ pub(super) async fn order(desk: &Desk, input: &Input<'_>) -> Result<Order> {
         role_arn: input.string("RoleARN"),
         capabilities: input.variants("Capabilities")?,
         resource_types: input.texts("ResourceTypes")?,
-        ..Order::default()
+        ..StackRequest::default()
     })
 }
 
@@ -159,7 +159,7 @@ pub(super) fn shown(value: &Value) -> String {
     }
 }
 
-pub(super) fn shown_parameters(profile: &Profile) -> Json {
+pub(super) fn shown_parameters(profile: &StackSummary) -> Json {
     unless_empty(profile.parameters.as_map().into_iter().flatten().map(|(key, value)| {
         json!({"ParameterKey": key, "ParameterValue": shown(value), "ResolvedValue": profile.resolved_parameters.get(key).map(shown)})
     }))

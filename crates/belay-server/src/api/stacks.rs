@@ -1,7 +1,7 @@
 //! The actions that change a stack.
 
 use belay_core::model::OnFailure;
-use belay_engine::service::{Deletion, Desk, Manner};
+use belay_engine::service::{CloudFormationApi, Deletion, OperationOptions};
 use serde_json::{Value as Json, json};
 
 use super::fault::{Fault, Result};
@@ -9,17 +9,17 @@ use super::query::Input;
 use super::shapes::{self, ON_FAILURE};
 
 /// `field` is the name of the body's field and of the URL's, without their endings.
-async fn stack_policy(desk: &Desk, input: &Input<'_>, field: &str) -> Result<Option<String>> {
+async fn stack_policy(api: &CloudFormationApi, input: &Input<'_>, field: &str) -> Result<Option<String>> {
     match (input.bounded(&format!("{field}Body"), 16_384)?, input.text(&format!("{field}URL"))) {
         (Some(_), Some(_)) => {
             Err(Fault::invalid(format!("You cannot specify both {field}URL and {field}Body")))
         }
-        (None, Some(url)) => Ok(Some(desk.fetch(url).await?)),
+        (None, Some(url)) => Ok(Some(api.fetch(url).await?)),
         (body, None) => Ok(body.map(String::from)),
     }
 }
 
-pub(super) async fn manner(desk: &Desk, input: &Input<'_>) -> Result<Manner> {
+pub(super) async fn options(api: &CloudFormationApi, input: &Input<'_>) -> Result<OperationOptions> {
     let on_failure = match (input.choice("OnFailure", ON_FAILURE)?, input.flag("DisableRollback")?) {
         (Some(_), true) => {
             return Err(Fault::invalid("Either DisableRollback or OnFailure can be specified, not both."));
@@ -27,30 +27,30 @@ pub(super) async fn manner(desk: &Desk, input: &Input<'_>) -> Result<Manner> {
         (None, true) => OnFailure::Keep,
         (chosen, false) => chosen.unwrap_or_default(),
     };
-    Ok(Manner {
+    Ok(OperationOptions {
         token: shapes::token(input, "ClientRequestToken")?,
         on_failure,
         retain_except_on_create: input.flag("RetainExceptOnCreate")?,
         timeout_minutes: input.number("TimeoutInMinutes", 1..=u32::MAX)?,
         is_protected: input.flag("EnableTerminationProtection")?,
-        stack_policy: stack_policy(desk, input, "StackPolicy").await?,
-        stack_policy_meanwhile: stack_policy(desk, input, "StackPolicyDuringUpdate").await?,
+        stack_policy: stack_policy(api, input, "StackPolicy").await?,
+        stack_policy_meanwhile: stack_policy(api, input, "StackPolicyDuringUpdate").await?,
     })
 }
 
-pub(super) async fn create(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn create(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let name = shapes::name(&input, "StackName", true)?;
-    let (order, manner) = (shapes::order(desk, &input).await?, manner(desk, &input).await?);
-    Ok(json!({"StackId": desk.create(name, &order, &manner).await?}))
+    let (order, options) = (shapes::order(api, &input).await?, options(api, &input).await?);
+    Ok(json!({"StackId": api.create(name, &order, &options).await?}))
 }
 
-pub(super) async fn update(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn update(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let name = input.required("StackName")?;
-    let (order, manner) = (shapes::order(desk, &input).await?, manner(desk, &input).await?);
-    Ok(json!({"StackId": desk.update(name, &order, &manner).await?}))
+    let (order, options) = (shapes::order(api, &input).await?, options(api, &input).await?);
+    Ok(json!({"StackId": api.update(name, &order, &options).await?}))
 }
 
-pub(super) async fn delete(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn delete(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let deletion = Deletion {
         token: shapes::token(&input, "ClientRequestToken")?,
         role_arn: input.string("RoleARN"),
@@ -59,46 +59,46 @@ pub(super) async fn delete(desk: &Desk, input: Input<'_>) -> Result<Json> {
             .choice("DeletionMode", &[("STANDARD", false), ("FORCE_DELETE_STACK", true)])?
             .unwrap_or(false),
     };
-    desk.delete(input.required("StackName")?, deletion).await?;
+    api.delete(input.required("StackName")?, deletion).await?;
     Ok(json!({}))
 }
 
-pub(super) async fn cancel_update(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    desk.cancel_update(input.required("StackName")?)?;
+pub(super) async fn cancel_update(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    api.cancel_update(input.required("StackName")?)?;
     Ok(json!({}))
 }
 
-pub(super) async fn continue_rollback(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn continue_rollback(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (name, skip, role) =
         (input.required("StackName")?, input.texts("ResourcesToSkip")?, input.string("RoleARN"));
-    desk.continue_rollback(name, skip, role.as_ref(), &manner(desk, &input).await?).await?;
+    api.continue_rollback(name, skip, role.as_ref(), &options(api, &input).await?).await?;
     Ok(json!({}))
 }
 
-pub(super) async fn roll_back(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn roll_back(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (name, role) = (input.required("StackName")?, input.string("RoleARN"));
-    Ok(json!({"StackId": desk.roll_back(name, role.as_ref(), &manner(desk, &input).await?).await?}))
+    Ok(json!({"StackId": api.roll_back(name, role.as_ref(), &options(api, &input).await?).await?}))
 }
 
-pub(super) async fn protect(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn protect(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     input.required("EnableTerminationProtection")?;
     Ok(
-        json!({"StackId": desk.protect(input.required("StackName")?, input.flag("EnableTerminationProtection")?)?}),
+        json!({"StackId": api.protect(input.required("StackName")?, input.flag("EnableTerminationProtection")?)?}),
     )
 }
 
-pub(super) async fn set_policy(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn set_policy(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let missing = || Fault::invalid("Either StackPolicyURL or StackPolicyBody must be specified");
-    let body = stack_policy(desk, &input, "StackPolicy").await?.ok_or_else(missing)?;
-    desk.set_stack_policy(input.required("StackName")?, &body)?;
+    let body = stack_policy(api, &input, "StackPolicy").await?.ok_or_else(missing)?;
+    api.set_stack_policy(input.required("StackName")?, &body)?;
     Ok(json!({}))
 }
 
-pub(super) async fn signal(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn signal(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     input.required("Status")?;
     let is_success = input.choice("Status", &[("SUCCESS", true), ("FAILURE", false)])? == Some(true);
     input.bounded("UniqueId", 64)?;
-    desk.signal(
+    api.signal(
         input.required("StackName")?,
         input.required("LogicalResourceId")?,
         input.required("UniqueId")?,

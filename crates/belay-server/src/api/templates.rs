@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use belay_core::Value;
 use belay_core::model::{Capability, Status};
-use belay_engine::service::Desk;
-use belay_engine::{Checked, Findings, iam_capability};
+use belay_engine::service::CloudFormationApi;
+use belay_engine::{Checked, Diagnostics, iam_capability};
 use belay_template::{Kind, Outline, ParameterOutline, Template};
 use serde_json::{Value as Json, json};
 
@@ -39,28 +39,36 @@ pub(super) fn shown_text(text: &Value) -> String {
     blanked + clear.get(from..).unwrap_or_default()
 }
 
-pub(super) async fn get(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let goal = match (input.text("ChangeSetName"), input.text("StackName")) {
+pub(super) async fn get(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let desired = match (input.text("ChangeSetName"), input.text("StackName")) {
         (None, None) => {
             return Err(Fault::invalid("StackName is required if ChangeSetName is not specified."));
         }
         (Some(name), None) if !name.starts_with("arn:") => {
             return Err(Fault::invalid("StackName is a required parameter."));
         }
-        (Some(name), stack) => desk.contents(&desk.change_set(name, stack)?)?.1,
-        (None, Some(name)) => desk.goal(&stack(desk, name, WITH_ID)?.record)?,
+        (Some(name), stack) => api.contents(&api.change_set(name, stack)?)?.1,
+        (None, Some(name)) => api.desired(&stack(api, name, WITH_ID)?.record)?,
     };
     let wants_original =
         input.choice("TemplateStage", &[("Original", true), ("Processed", false)])? == Some(true);
-    let text = goal.map(|goal| {
-        shown_text(if wants_original || goal.processed.is_null() { &goal.text } else { &goal.processed })
+    let text = desired.map(|desired| {
+        shown_text(if wants_original || desired.processed.is_null() {
+            &desired.text
+        } else {
+            &desired.processed
+        })
     });
     Ok(json!({"TemplateBody": text.unwrap_or_default(), "StagesAvailable": ["Original", "Processed"]}))
 }
 
 /// Refuses what is wrong with the template as a text. Properties and transforms are a deployment's to judge.
-fn examine(desk: &Desk, text: &str, tolerates_types: bool) -> Result<(Outline, Json, Findings)> {
-    let (source, Checked { goal, mut findings }) = desk.check(text)?;
+fn examine(
+    api: &CloudFormationApi,
+    text: &str,
+    tolerates_types: bool,
+) -> Result<(Outline, Json, Diagnostics)> {
+    let (source, Checked { desired, mut findings }) = api.check(text)?;
     let has_unknown_types = !tolerates_types && !unknown_types(&findings).is_empty();
     let outline = source.outline().unwrap_or_default();
     let is_foreign = findings.diagnostics.iter().any(|each| matches!(each.kind, Kind::Unsupported { .. }))
@@ -69,7 +77,7 @@ fn examine(desk: &Desk, text: &str, tolerates_types: bool) -> Result<(Outline, J
     if findings.has_errors() {
         return Err(Fault::invalid(refusal(&findings)));
     }
-    let iam = iam_capability(&goal);
+    let iam = iam_capability(&desired);
     let capabilities = iam
         .iter()
         .map(|(needed, _)| *needed)
@@ -89,26 +97,26 @@ fn parameter(each: &ParameterOutline) -> Json {
     json!({"ParameterKey": each.name, "DefaultValue": each.default, "NoEcho": each.is_secret, "Description": each.description})
 }
 
-pub(super) async fn validate(desk: &Desk, input: Input<'_>) -> Result<Json> {
-    let text = shapes::template(desk, &input).await?.ok_or_else(shapes::no_template)?;
-    let (outline, common, _) = examine(desk, &text, false)?;
+pub(super) async fn validate(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let text = shapes::template(api, &input).await?.ok_or_else(shapes::no_template)?;
+    let (outline, common, _) = examine(api, &text, false)?;
     Ok(merged(common, json!({"Parameters": outline.parameters.iter().map(parameter).collect::<Vec<_>>()})))
 }
 
-pub(super) async fn summary(desk: &Desk, input: Input<'_>) -> Result<Json> {
+pub(super) async fn summary(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let text =
-        match (shapes::template(desk, &input).await?, input.text("StackName"), input.text("StackSetName")) {
+        match (shapes::template(api, &input).await?, input.text("StackName"), input.text("StackSetName")) {
             (Some(text), None, None) => Value::from(text),
             (None, Some(name), None) => {
-                let record = stack(desk, name, WITH_ID)?.record;
+                let record = stack(api, name, WITH_ID)?.record;
                 if record.stack.status == Status::ReviewInProgress {
                     return Err(Fault::invalid(
                         "GetTemplateSummary cannot be called on REVIEW_IN_PROGRESS stacks.",
                     ));
                 }
-                desk.goal(&record)?.map(|goal| goal.text.clone()).unwrap_or_default()
+                api.desired(&record)?.map(|desired| desired.text.clone()).unwrap_or_default()
             }
-            (None, None, Some(_)) => super::sets::template(desk, &input).await?,
+            (None, None, Some(_)) => super::sets::template(api, &input).await?,
             _ => {
                 return Err(Fault::invalid(
                     "Specify exactly one of TemplateBody, TemplateURL, StackName and StackSetName",
@@ -119,7 +127,7 @@ pub(super) async fn summary(desk: &Desk, input: Input<'_>) -> Result<Json> {
         input.within("TemplateSummaryConfig").flag("TreatUnrecognizedResourceTypesAsWarnings")?;
     let is_deployed = input.has("StackName") || input.has("StackSetName");
     let (outline, common, findings) =
-        examine(desk, &text.expose_text().unwrap_or_default(), tolerates_types || is_deployed)?;
+        examine(api, &text.expose_text().unwrap_or_default(), tolerates_types || is_deployed)?;
     let declared = outline.parameters.iter().map(|each| {
         let constraints = json!({"AllowedValues": unless_empty(each.allowed_values.clone())});
         merged(parameter(each), json!({"ParameterType": each.type_name, "ParameterConstraints": constraints}))

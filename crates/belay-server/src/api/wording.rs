@@ -1,14 +1,14 @@
 //! What is wrong with a template, in the words that CloudFormation's clients match on.
 
 use belay_core::converge::Cause;
-use belay_engine::Findings;
+use belay_engine::Diagnostics;
 use belay_template::{Diagnostic, Kind};
 
 const FORMAT: &str = "Template format error: ";
 const TEMPLATE: &str = "Template error: ";
 
 /// CloudFormation reports one fault, and looks at parameters' values only in a sound template.
-pub(super) fn refusal(findings: &Findings) -> String {
+pub(super) fn refusal(findings: &Diagnostics) -> String {
     let is_of_a_value = |kind: &Kind| {
         use Kind::*;
         matches!(
@@ -25,7 +25,7 @@ pub(super) fn refusal(findings: &Findings) -> String {
     first.map_or_else(|| format!("{FORMAT}it cannot be deployed"), |first| word(findings, first))
 }
 
-pub(super) fn unknown_types(findings: &Findings) -> Vec<&str> {
+pub(super) fn unknown_types(findings: &Diagnostics) -> Vec<&str> {
     let names = findings
         .causes
         .iter()
@@ -34,7 +34,7 @@ pub(super) fn unknown_types(findings: &Findings) -> Vec<&str> {
 }
 
 /// The names that `pick` finds in any error, each once.
-fn all<'a>(findings: &'a Findings, pick: impl Fn(&'a Kind) -> Option<&'a String>) -> String {
+fn all<'a>(findings: &'a Diagnostics, pick: impl Fn(&'a Kind) -> Option<&'a String>) -> String {
     let mut names: Vec<&str> = Vec::new();
     for name in findings
         .diagnostics
@@ -50,7 +50,7 @@ fn all<'a>(findings: &'a Findings, pick: impl Fn(&'a Kind) -> Option<&'a String>
     names.join(", ")
 }
 
-fn word(findings: &Findings, error: &Diagnostic) -> String {
+fn word(findings: &Diagnostics, error: &Diagnostic) -> String {
     let position = findings
         .position(error)
         .map_or(String::new(), |(line, column)| format!(" (line {line}, column {column})"));

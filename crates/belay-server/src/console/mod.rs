@@ -58,7 +58,10 @@ pub(crate) fn handle(
     let query: HashMap<_, _> = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect();
     let (id, number) =
         (query.get("id").map_or("", |id| id), |name| query.get(name).and_then(|text| text.parse().ok()));
-    let viewer = Viewer { engine, account: key.and_then(|key| key.tie).map(|tie| tie.account) };
+    let viewer = Viewer {
+        engine,
+        account: key.and_then(|key| key.account_scope).map(|account_scope| account_scope.account),
+    };
     let found = match path {
         "/api/overview" => Some(viewer.overview()?),
         "/api/stack" => viewer.stack(id, number("serial"))?,

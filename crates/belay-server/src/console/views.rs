@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use belay_core::change::Difference;
 use belay_core::ids::Place;
-use belay_core::model::{Event, Standing};
+use belay_core::model::{Event, Lifecycle};
 use belay_core::sets::{Instance, Rollout, StackSet};
-use belay_engine::{Engine, HistoryEntry, Result, StackRecord, Work};
+use belay_engine::{Engine, HistoryEntry, LeaseState, Result, StackRecord};
 use serde_json::{Value as Json, json};
 
 const MOST_EVENTS: usize = 2000;
@@ -28,8 +28,8 @@ fn summary(record: &StackRecord) -> Json {
         "serial": stack.serial,
         "revision": stack.revision,
         "changed": stack.changed.to_string(),
-        "needs_attention": *work == Work::Interrupted || (*work == Work::Idle && stack.pending.is_some() && !stack.awaits_parent()),
-        "interrupted": *work == Work::Interrupted,
+        "needs_attention": *work == LeaseState::Interrupted || (*work == LeaseState::Idle && stack.pending.is_some() && !stack.awaits_parent()),
+        "interrupted": *work == LeaseState::Interrupted,
         "waits_for_host": record.awaited_host(),
         "parent": stack.parent.as_ref().map(|parent| &parent.id),
         "cause": stack.cause.as_ref().map(|cause| json!({"logical_id": cause.logical_id, "message": cause.fault.message, "detail": cause.fault.detail})),
@@ -67,7 +67,7 @@ impl Viewer<'_> {
     pub fn stack(&self, id: &str, serial: Option<u64>) -> Result<Option<Json>> {
         let Some(record) = self.record(id)? else { return Ok(None) };
         let (stack, (events, history)) = (&record.stack, self.engine.past(&record)?);
-        let (goal, objects) = (
+        let (desired, objects) = (
             self.engine.current_goal(&record)?.unwrap_or_default(),
             self.engine.description(record.clone())?.resources,
         );
@@ -84,8 +84,8 @@ impl Viewer<'_> {
                    depends_on: &[String],
                    object: Option<&belay_core::model::Object>| {
             let event = last.get(logical_id);
-            let is_at_rest =
-                record.work == Work::Idle && object.is_some_and(|object| object.standing == Standing::Bound);
+            let is_at_rest = record.work == LeaseState::Idle
+                && object.is_some_and(|object| object.lifecycle == Lifecycle::Bound);
             json!({
                 "logical_id": logical_id,
                 "type": type_name,
@@ -95,8 +95,8 @@ impl Viewer<'_> {
                 "reason": event.and_then(|event| event.reason.as_ref()),
             })
         };
-        let mut resources: Vec<_> = goal
-            .blueprint
+        let mut resources: Vec<_> = desired
+            .bound_template
             .resources
             .iter()
             .map(|each| {
@@ -137,8 +137,8 @@ impl Viewer<'_> {
     pub fn set(&self, id: &str) -> Result<Option<Json>> {
         let Some(set) = self.sets()?.into_iter().find(|set| set.id == id) else { return Ok(None) };
         let instance = |each: &Instance| {
-            let (spot, status) = (&each.spot, each.status(set.definition.edition));
-            json!({"account": spot.account, "region": spot.region, "status": status, "detailed_status": each.detailed, "reason": each.reason, "stack_id": each.stack_id})
+            let (instance_key, status) = (&each.instance_key, each.status(set.definition.edition));
+            json!({"account": instance_key.account, "region": instance_key.region, "status": status, "detailed_status": each.detailed, "reason": each.reason, "stack_id": each.stack_id})
         };
         let operation = |each: &Rollout| json!({"id": each.id, "status": each.status, "started": each.created.to_string(), "total": each.total(), "failed": each.failed(), "cause": each.reason});
         Ok(Some(json!({

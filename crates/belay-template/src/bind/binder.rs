@@ -6,7 +6,7 @@ use std::fmt;
 use super::Source;
 use super::sections::Sections;
 use crate::arguments::Arguments;
-use crate::blueprint::Origin;
+use crate::bound_template::Origin;
 use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
 use crate::expr::Expr;
 use crate::function::EvalError;

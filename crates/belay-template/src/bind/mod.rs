@@ -24,7 +24,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::arguments::Arguments;
-use crate::blueprint::Blueprint;
+use crate::bound_template::BoundTemplate;
 use crate::diagnostic::Diagnostic;
 use crate::question::Question;
 use crate::report::Report;
@@ -40,7 +40,7 @@ use sections::Sections;
 #[derive(Clone, Debug)]
 pub struct Binding {
     /// A best effort if there are errors, with unknowns in place of what was faulty.
-    pub blueprint: Blueprint,
+    pub bound_template: BoundTemplate,
     /// Every parameter's text, given or default: secret if `NoEcho`, and unknown if there is none.
     pub parameters: BTreeMap<String, Value>,
     /// Errors and warnings, in source order.
@@ -84,9 +84,9 @@ pub(crate) fn bind(text: &str, root: &Arc<Entries>, report: Report, arguments: &
     binder.check_mappings();
     binder.bind_conditions();
     binder.check_rules();
-    let blueprint = Blueprint { resources: binder.bind_resources(), outputs: binder.bind_outputs() };
+    let bound_template = BoundTemplate { resources: binder.bind_resources(), outputs: binder.bind_outputs() };
     Binding {
-        blueprint,
+        bound_template,
         parameters,
         diagnostics: binder.report.finish(),
         uses_account: binder.uses_account,

@@ -2,7 +2,7 @@
 
 use super::binder::{Binder, Reach};
 use crate::arguments::Pseudo;
-use crate::blueprint::Origin;
+use crate::bound_template::Origin;
 use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
 use crate::expr::Expr;
 use crate::function::weight;

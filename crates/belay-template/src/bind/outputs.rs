@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::binder::{Binder, Reach, Step};
 use super::sections::is_declaration;
-use crate::blueprint::Output;
+use crate::bound_template::Output;
 use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
 use crate::expr::Expr;
 use crate::syntax::{Entries, Entry, Node};

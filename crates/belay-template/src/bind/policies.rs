@@ -2,7 +2,7 @@
 
 use super::binder::{Binder, Step};
 use super::expressions::as_call;
-use crate::blueprint::Retention;
+use crate::bound_template::Retention;
 use crate::diagnostic::{Diagnostic, Quoted, Span};
 use crate::expr::Expr;
 use crate::syntax::Entries;

@@ -8,7 +8,7 @@ use super::expressions::as_call;
 use super::names::lacks_type_for_now;
 use super::policies::{self, default_deletion_policy};
 use super::sections::is_declaration;
-use crate::blueprint::{Origin, Resource, no_properties};
+use crate::bound_template::{Origin, Resource, no_properties};
 use crate::diagnostic::{Diagnostic, Kind, clip};
 use crate::expr::Expr;
 use crate::graph::Graph;

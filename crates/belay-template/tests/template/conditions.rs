@@ -26,9 +26,13 @@ fn a_condition_switches_resources_and_outputs() {
         ("!Equals ['', !Ref 'AWS::NoValue']", true),
         ("false", false),
     ] {
-        let blueprint = clean(bind(&deciding(condition), &[("Flag", "true")])).blueprint;
+        let bound_template = clean(bind(&deciding(condition), &[("Flag", "true")])).bound_template;
         let expected = usize::from(truth);
-        assert_eq!((blueprint.resources.len(), blueprint.outputs.len()), (expected, expected), "{condition}");
+        assert_eq!(
+            (bound_template.resources.len(), bound_template.outputs.len()),
+            (expected, expected),
+            "{condition}"
+        );
     }
 }
 
@@ -50,7 +54,7 @@ fn a_faulty_condition_is_one_error() {
 #[test]
 fn an_unknown_condition_keeps_its_resource_unless_the_rest_decides_it() {
     assert_eq!(outline(&clean(offline(&deciding("!And [!Condition Set, true]")))), ["A<"]);
-    assert!(clean(offline(&deciding("!And [!Condition Set, false]"))).blueprint.resources.is_empty());
+    assert!(clean(offline(&deciding("!And [!Condition Set, false]"))).bound_template.resources.is_empty());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use belay_template::{Binding, Blueprint, Kind, Value};
+use belay_template::{Binding, BoundTemplate, Kind, Value};
 use serde_json::json;
 
 use crate::support::*;
@@ -37,9 +37,9 @@ fn loops_give_conditions_resources_and_outputs() {
         outline(&binding),
         ["VpcLive<", "Net10116<VpcLive", "Net10216<VpcLive", "VpcTest<", "It<VpcLive,VpcTest"]
     );
-    let net = deployed(&binding.blueprint.resources[2].properties).expose();
+    let net = deployed(&binding.bound_template.resources[2].properties).expose();
     assert_eq!(net, json!({"Block": "10.2/16", "Vpc": "<VpcLive:Id>/10.2/16"}));
-    let output = &binding.blueprint.outputs[1];
+    let output = &binding.bound_template.outputs[1];
     assert_eq!((&*output.name, deployed(&output.value)), ("IdTest", "<VpcTest:Id>".into()));
     assert!(!binding.is_partial);
 }
@@ -116,7 +116,10 @@ fn json_over_a_resource_is_stored_and_waits_for_it() {
         properties(&binding).evaluate(&|_| Ok(Value::Unknown)).unwrap().get("V"),
         Some(&Value::Unknown)
     );
-    assert_eq!(serde_json::from_value::<Blueprint>(json!(binding.blueprint)).unwrap(), binding.blueprint);
+    assert_eq!(
+        serde_json::from_value::<BoundTemplate>(json!(binding.bound_template)).unwrap(),
+        binding.bound_template
+    );
 }
 
 #[test]

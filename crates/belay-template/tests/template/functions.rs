@@ -98,7 +98,7 @@ fn what_needs_no_resource_is_one_value() {
 fn each_property_knows_where_its_value_came_from() {
     let text =
         holding("[!Sub '${Word}${Queue}${Queue.Arn}${Word}', !If [Never, !Ref One, a]]\n      W: plain");
-    let origins = clean(bind(&text, &[])).blueprint.resources.remove(1).origins;
+    let origins = clean(bind(&text, &[])).bound_template.resources.remove(1).origins;
     let expected = [
         Origin::Parameter("Word".into()),
         Origin::Ref("Queue".into()),

@@ -20,7 +20,7 @@ fn chain(prefix: &str, end: &str) -> String {
 
 #[test]
 fn a_long_chain_of_resources_is_ordered() {
-    let resources = clean(bind(&chain("N", "[]"), &[])).blueprint.resources;
+    let resources = clean(bind(&chain("N", "[]"), &[])).bound_template.resources;
     assert!(resources.iter().map(|it| it.logical_id.clone()).eq((0..LONG).rev().map(|n| format!("N{n}"))));
 }
 
@@ -43,7 +43,7 @@ fn a_long_chain_of_conditions_is_decided() {
     });
     let text =
         format!(r#"{{"Conditions":{conditions},"Resources":{{"A":{{"Type":"T","Condition":"N0"}}}}}}"#);
-    assert!(clean(bind(&text, &[])).blueprint.resources.is_empty());
+    assert!(clean(bind(&text, &[])).bound_template.resources.is_empty());
 }
 
 #[test]

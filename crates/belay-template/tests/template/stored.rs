@@ -1,4 +1,4 @@
-use belay_template::{Blueprint, Expr, Kind, MAX_DEPTH, Template, Value};
+use belay_template::{BoundTemplate, Expr, Kind, MAX_DEPTH, Template, Value};
 use serde_json::json;
 
 use crate::support::*;
@@ -40,9 +40,9 @@ Outputs: {O: {Value: !Select [0, !Split [/, !Ref B]], Export: {Name: x}}}";
             "export_name": "x",
         }],
     });
-    let blueprint = clean(bind(text, &[("P", "p")])).blueprint;
-    assert_eq!(serde_json::to_value(&blueprint).unwrap(), stored);
-    assert_eq!(serde_json::from_value::<Blueprint>(stored).unwrap(), blueprint);
+    let bound_template = clean(bind(text, &[("P", "p")])).bound_template;
+    assert_eq!(serde_json::to_value(&bound_template).unwrap(), stored);
+    assert_eq!(serde_json::from_value::<BoundTemplate>(stored).unwrap(), bound_template);
 }
 
 #[test]
@@ -74,9 +74,9 @@ fn the_deepest_template_of_any_shape_reads_back_inside_eight_more_levels() {
         assert_eq!(unparsable(&nested(deepest + 1)).kind, Kind::LimitExceeded);
         let binding = clean(bind(&nested(deepest), &[]));
         let both =
-            (binding.blueprint.clone(), properties(&binding).evaluate(&|_| Ok(Value::Unknown)).unwrap());
+            (binding.bound_template.clone(), properties(&binding).evaluate(&|_| Ok(Value::Unknown)).unwrap());
         let stored = serde_json::to_string(&[[[[[[[[&both]]]]]]]]).unwrap();
-        let read: Enclosed<(Blueprint, Value)> = serde_json::from_str(&stored).unwrap();
+        let read: Enclosed<(BoundTemplate, Value)> = serde_json::from_str(&stored).unwrap();
         assert_eq!(read, [[[[[[[[both]]]]]]]]);
     }
 }

@@ -72,8 +72,8 @@ Resources:
     UpdateReplacePolicy: Retain
 Outputs:
   Url: {Value: !Ref It, Description: Where, Export: {Name: !Sub '${AWS::StackName}-url'}}";
-    let blueprint = clean(bind(text, &[])).blueprint;
-    let it = &blueprint.resources[0];
+    let bound_template = clean(bind(text, &[])).bound_template;
+    let it = &bound_template.resources[0];
     assert_eq!(
         (it.deletion_policy, it.update_replace_policy),
         (Retention::RetainExceptOnCreate, Retention::Retain)
@@ -88,7 +88,7 @@ Outputs:
         description: Some("Where".into()),
         export_name: Some(Expr::Value("shop-url".into())),
     };
-    assert_eq!(blueprint.outputs, [expected]);
+    assert_eq!(bound_template.outputs, [expected]);
     assert_eq!(parse(text).description(), Some("A shop"));
 }
 
@@ -115,7 +115,7 @@ fn a_database_that_holds_data_is_snapshotted_unless_told_otherwise() {
         ("Type: T, DeletionPolicy: Snapshot, UpdateReplacePolicy: Snapshot", Retention::Snapshot),
     ] {
         let binding = clean(bind(&format!("Resources: {{A: {{Type: T}}, B: {{{keys}}}}}"), &[]));
-        assert_eq!(binding.blueprint.resources[1].deletion_policy, expected, "{keys}");
+        assert_eq!(binding.bound_template.resources[1].deletion_policy, expected, "{keys}");
     }
 }
 
@@ -124,7 +124,7 @@ fn creation_and_update_policies_are_bound() {
     let text = holding(
         "a\n    CreationPolicy: {ResourceSignal: {Count: !Ref One}}\n    UpdatePolicy: {UseOnlineResharding: true}",
     );
-    let it = clean(bind(&text, &[])).blueprint.resources.remove(1);
+    let it = clean(bind(&text, &[])).bound_template.resources.remove(1);
     assert_eq!(deployed(&it.creation_policy).expose(), json!({"ResourceSignal": {"Count": "1"}}));
     assert_eq!(deployed(&it.update_policy).expose(), json!({"UseOnlineResharding": true}));
 }

@@ -102,7 +102,13 @@ pub fn deployed(expr: &Expr) -> Value {
 
 #[track_caller]
 pub fn properties(binding: &Binding) -> &Expr {
-    &binding.blueprint.resources.iter().find(|resource| resource.logical_id == "It").expect("`It`").properties
+    &binding
+        .bound_template
+        .resources
+        .iter()
+        .find(|resource| resource.logical_id == "It")
+        .expect("`It`")
+        .properties
 }
 
 #[track_caller]
@@ -119,7 +125,7 @@ pub fn v(binding: &Binding) -> Value {
 /// Each resource in order, as `Name<Dependency,Dependency`.
 pub fn outline(binding: &Binding) -> Vec<String> {
     binding
-        .blueprint
+        .bound_template
         .resources
         .iter()
         .map(|it| format!("{}<{}", it.logical_id, it.depends_on.join(",")))

@@ -35,7 +35,7 @@ fn json_and_yaml_give_the_same_blueprint() {
     let json =
         "\u{FEFF}{\t\"Resources\": {\"A\": {\"Type\": \"T\"},\n\t\"It\": {\"Type\": \"T\", \"Properties\":
         {\"V\": [{\"Fn::GetAtt\": [\"A\", \"Arn\"]}, 1.50, \"\\ud83d\\ude00\", \"yes\"]}}}}";
-    assert_eq!(clean(bind(yaml, &[])).blueprint, clean(bind(json, &[])).blueprint);
+    assert_eq!(clean(bind(yaml, &[])).bound_template, clean(bind(json, &[])).bound_template);
     assert_eq!(outline(&clean(bind("{Resources: {A: {Type: T}}}", &[]))), ["A<"]);
 }
 

@@ -3,11 +3,11 @@
 use belay_template::Value;
 
 use super::Planner;
-use crate::conceal::Secrets;
-use crate::converge::{Objection, Wanted, effect};
+use crate::converge::{DesiredResource, PlanDiagnostic, effect};
 use crate::ids::{Digest, ObjectId};
-use crate::model::{Dangling, Object, OrphanReason, Realm, Standing, Status};
-use crate::provider::{Found, Marks, Observed, Ownership, Rules, Subject};
+use crate::model::{Dangling, Lifecycle, Namespace, Object, OrphanReason, Status};
+use crate::provider::{Found, Observed, Ownership, OwnershipTags, Rules, Subject};
+use crate::redact::Secrets;
 
 /// A question for a provider's `inspect`.
 pub struct Probe {
@@ -52,7 +52,7 @@ impl Probe {
 }
 
 impl Planner<'_> {
-    pub(super) fn probe(&self, wanted: &Wanted<'_>, dangling: Option<&Object>) -> Option<Probe> {
+    pub(super) fn probe(&self, wanted: &DesiredResource<'_>, dangling: Option<&Object>) -> Option<Probe> {
         // Without a name, nothing outside can be in the way, and an adoption checks for itself.
         let name = wanted.name_of(&wanted.inputs).filter(|name| !self.asked.contains(name))?;
         let object = match dangling {
@@ -71,7 +71,7 @@ impl Planner<'_> {
     }
 
     /// The look at what is to be imported as this resource, unless that has been taken.
-    pub(super) fn import_probe(&self, wanted: &Wanted<'_>) -> Option<Probe> {
+    pub(super) fn import_probe(&self, wanted: &DesiredResource<'_>) -> Option<Probe> {
         let logical_id = wanted.resource.logical_id.clone();
         let physical_id = self.imports.get(&logical_id)?;
         let name = Some(Digest::of(&["import", &logical_id])).filter(|name| !self.asked.contains(name))?;
@@ -81,11 +81,11 @@ impl Planner<'_> {
         Some(Probe { subject, name, logical_id, wanted: wanted.inputs.clone(), object, is_import: true })
     }
 
-    fn blank(&self, wanted: &Wanted<'_>) -> Option<Object> {
+    fn blank(&self, wanted: &DesiredResource<'_>) -> Option<Object> {
         Some(Object::new(
             ObjectId::new(format!("{}-{}", self.id, wanted.resource.logical_id)),
             wanted.resource.type_name.clone(),
-            wanted.realm(&self.name, &self.site)?,
+            wanted.namespace(&self.name, &self.site)?,
             wanted.spec(wanted.inputs.clone(), Vec::new()),
         ))
     }
@@ -101,7 +101,7 @@ impl Planner<'_> {
         let is_record = self.objects.get(&probe.object.id).is_some();
         let Some(mut found) = found else {
             if is_record {
-                self.sight(Object { standing: Standing::Gone, orphan: None, ..probe.object });
+                self.note_object(Object { lifecycle: Lifecycle::Gone, orphan: None, ..probe.object });
             }
             return is_record;
         };
@@ -113,15 +113,15 @@ impl Planner<'_> {
         let is_it = |object: &&Object| {
             let is_same = |observed: &Observed| observed.physical_id.same_as(&found.observed.physical_id);
             object.is_in_use()
-                && object.realm == probe.object.realm
+                && object.namespace == probe.object.namespace
                 && object.observed.as_ref().is_some_and(is_same)
         };
         // Files and directories share their names, though not their type.
-        let may_be_own = matches!(probe.object.realm, Realm::Host(_)) && !is_record;
+        let may_be_own = matches!(probe.object.namespace, Namespace::Host(_)) && !is_record;
         if let Some(own) = may_be_own.then(|| self.objects.iter().find(is_it)).flatten() {
             let message = format!("{taken} as this stack's `{}`, a {}", own.logical_id(), own.type_name);
             let hint = "remove that in one deployment, and add this in the next".to_owned();
-            self.objections.push(Objection::error(&["Resources", &probe.logical_id], message, Some(hint)));
+            self.issues.push(PlanDiagnostic::error(&["Resources", &probe.logical_id], message, Some(hint)));
             return true;
         }
         if claimant.is_none() && !is_record && self.imports_if_there(&probe.logical_id) {
@@ -138,15 +138,19 @@ impl Planner<'_> {
             }
             (None, Ownership::Ours, Some(rules)) if is_record => {
                 let object = refreshed(probe, found, &*rules);
-                self.sight(object);
+                self.note_object(object);
                 return true;
             }
             (None, Ownership::Marked(marks), Some(rules)) if marks.stack == self.name && consents => {
                 if is_record {
-                    self.sight(Object { standing: Standing::Gone, orphan: None, ..probe.object.clone() });
+                    self.note_object(Object {
+                        lifecycle: Lifecycle::Gone,
+                        orphan: None,
+                        ..probe.object.clone()
+                    });
                 }
                 let object = self.discovered(probe, marks.clone(), found, &*rules);
-                self.sight(object);
+                self.note_object(object);
                 return true;
             }
             (None, Ownership::Marked(marks), _) if marks.stack == self.name => (
@@ -154,7 +158,7 @@ impl Planner<'_> {
                 "if no other state manages it, pass `--dangling adopt` to take it back or `--dangling delete` to create it anew",
             ),
             (None, Ownership::Unmarked, Some(rules))
-                if rules.facts().attachment
+                if rules.traits().attachment
                     && !rules.schema().has_property("Tags")
                     && !self.pass.previous.bindings.is_empty() =>
             {
@@ -175,22 +179,26 @@ impl Planner<'_> {
         if self.policy.fails_late {
             return false;
         }
-        self.objections.push(Objection::error(&["Resources", &probe.logical_id], message, Some(hint.into())));
+        self.issues.push(PlanDiagnostic::error(
+            &["Resources", &probe.logical_id],
+            message,
+            Some(hint.into()),
+        ));
         true
     }
 
-    pub(super) fn sight(&mut self, object: Object) {
-        self.sighted.insert(object.id.clone(), object.clone());
+    pub(super) fn note_object(&mut self, object: Object) {
+        self.discovered_objects.insert(object.id.clone(), object.clone());
         self.objects.put(object);
     }
 
     /// A record for a thing that only its tags show to have been this stack's.
-    fn discovered(&self, probe: Probe, marks: Marks, found: Found, rules: &dyn Rules) -> Object {
+    fn discovered(&self, probe: Probe, marks: OwnershipTags, found: Found, rules: &dyn Rules) -> Object {
         let mut inputs = marked(found.properties, &probe.wanted);
         // What cannot be read back is taken to be as the template has it.
         let unreadable =
             rules.schema().write_only().iter().filter_map(|pointer| pointer.first().map(String::as_str));
-        for property in unreadable.chain(rules.facts().name_property) {
+        for property in unreadable.chain(rules.traits().name_property) {
             if let (Value::Map(map), Some(value)) =
                 (&mut inputs, probe.wanted.get(property).filter(|v| !v.has_unknown()))
             {
@@ -199,7 +207,7 @@ impl Planner<'_> {
         }
         let id = ObjectId::new(format!("{}-{}", self.id, probe.logical_id));
         let mut object =
-            Object { id, marked_as: Some(marks.object), standing: Standing::Left, ..probe.object };
+            Object { id, marked_as: Some(marks.object), lifecycle: Lifecycle::Left, ..probe.object };
         (object.spec.inputs, object.spec.metadata, object.spec.logical_id) =
             (inputs, Value::Null, marks.logical_id);
         (object.status, object.changed) = (Status::DeleteSkipped, self.now);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::expr::Expr;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Blueprint {
+pub struct BoundTemplate {
     /// Each after those it depends on, and otherwise in template order. With a cycle, all in
     /// template order. Resources that are switched off are left out.
     #[serde(default, skip_serializing_if = "is_default")]

@@ -33,7 +33,7 @@ pub enum KeySource {
     Missing,
 }
 
-pub struct Vault {
+pub struct SecretCipher {
     source: KeySource,
     key: OnceLock<Key>,
     /// The id of the key that the store's secrets are under, once it has any.
@@ -46,9 +46,9 @@ struct Key {
     cipher: XChaCha20Poly1305,
 }
 
-impl Vault {
-    pub fn new(source: KeySource) -> Vault {
-        Vault { source, key: OnceLock::new(), expected: OnceLock::new(), seals: AtomicU64::new(0) }
+impl SecretCipher {
+    pub fn new(source: KeySource) -> SecretCipher {
+        SecretCipher { source, key: OnceLock::new(), expected: OnceLock::new(), seals: AtomicU64::new(0) }
     }
 
     pub(crate) fn expect(&self, key_id: &str) {
@@ -70,7 +70,7 @@ impl Vault {
     }
 
     /// A sealed record, with its secrets under the key of `next` instead.
-    pub(crate) fn reseal(&self, context: &str, text: &str, next: &Vault) -> Result<String> {
+    pub(crate) fn reseal(&self, context: &str, text: &str, next: &SecretCipher) -> Result<String> {
         next.seal(context, &self.open::<Json>(context, text)?)
     }
 
@@ -248,28 +248,28 @@ mod tests {
         ])
     }
 
-    fn vault(byte: &str) -> Vault {
-        Vault::new(KeySource::Hex(byte.repeat(32)))
+    fn cipher(byte: &str) -> SecretCipher {
+        SecretCipher::new(KeySource::Hex(byte.repeat(32)))
     }
 
     #[test]
     fn a_secret_opens_only_with_its_key_and_in_its_place() {
-        let sealed = vault("aa").seal("here", &record()).unwrap();
+        let sealed = cipher("aa").seal("here", &record()).unwrap();
         assert!(!sealed.contains("hunter2"), "{sealed}");
-        assert_eq!(vault("aa").open::<Value>("here", &sealed).unwrap(), record());
-        assert!(matches!(vault("bb").open::<Value>("here", &sealed), Err(Error::Key(_))));
-        assert!(matches!(vault("aa").open::<Value>("there", &sealed), Err(Error::Damaged { .. })));
-        assert_eq!(Vault::peek::<Value>("here", &sealed).unwrap().masked(), record().masked());
+        assert_eq!(cipher("aa").open::<Value>("here", &sealed).unwrap(), record());
+        assert!(matches!(cipher("bb").open::<Value>("here", &sealed), Err(Error::Key(_))));
+        assert!(matches!(cipher("aa").open::<Value>("there", &sealed), Err(Error::Damaged { .. })));
+        assert_eq!(SecretCipher::peek::<Value>("here", &sealed).unwrap().masked(), record().masked());
     }
 
     #[test]
     fn the_key_file_is_private_and_made_only_for_a_secret() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("state.key");
-        let vault = Vault::new(KeySource::File(path.clone()));
-        vault.seal("here", &Value::from("plain")).unwrap();
+        let cipher = SecretCipher::new(KeySource::File(path.clone()));
+        cipher.seal("here", &Value::from("plain")).unwrap();
         assert!(!path.exists());
-        vault.seal("here", &record()).unwrap();
+        cipher.seal("here", &record()).unwrap();
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }
@@ -278,9 +278,9 @@ mod tests {
     fn a_lost_key_file_is_not_replaced_by_a_new_one() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("state.key");
-        let vault = Vault::new(KeySource::File(path.clone()));
-        vault.expect("12345678");
-        assert!(matches!(vault.seal("here", &record()), Err(Error::Key(_))));
+        let cipher = SecretCipher::new(KeySource::File(path.clone()));
+        cipher.expect("12345678");
+        assert!(matches!(cipher.seal("here", &record()), Err(Error::Key(_))));
         assert!(!path.exists());
     }
 }

@@ -2,20 +2,22 @@
 
 use belay_core::Value;
 use belay_core::ids::{Place, Timestamp};
-use belay_core::model::{Goal, Policy, Request, Stack, Standing, Status, parse_stack_id};
-use belay_core::outside::Visit;
+use belay_core::model::{DesiredState, Lifecycle, OperationPolicy, Request, Stack, Status, parse_stack_id};
+use belay_core::outside::AssumeTarget;
 use belay_core::stack_policy::StackPolicy;
-use belay_store::{Bookmark, Listed, Selection, Shelf, StackRecord, Tie, Work};
+use belay_store::{
+    AccountScope, AttachmentKind, LeaseState, ListedStack, PageCursor, StackFilter, StackRecord,
+};
 
-use super::Service;
-use crate::chronicle::{Chronicle, USER_INITIATED};
+use super::ApiService;
+use crate::chronicle::{EventLog, USER_INITIATED};
 use crate::driver::Signal;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 
 #[derive(Clone)]
-pub struct Desk {
-    pub(crate) service: Service,
+pub struct CloudFormationApi {
+    pub(crate) service: ApiService,
     /// In the region, with the server's own credentials.
     pub(crate) base: Engine,
     /// The roles that lead from there to the account.
@@ -25,7 +27,7 @@ pub struct Desk {
     is_tied: bool,
 }
 
-pub struct Resource {
+pub struct StackResource {
     pub logical_id: String,
     pub type_name: String,
     pub physical_id: String,
@@ -36,37 +38,42 @@ pub struct Resource {
     pub metadata: Option<Value>,
 }
 
-impl Service {
+impl ApiService {
     /// In the server's own region and account, unless others are given.
-    pub async fn desk(&self, region: Option<String>, tie: Option<&Tie>) -> Result<Desk> {
+    pub async fn api(
+        &self,
+        region: Option<String>,
+        account_scope: Option<&AccountScope>,
+    ) -> Result<CloudFormationApi> {
         let base = if region.is_some() {
-            self.engine.visiting(&Visit { region, role_arn: None })
+            self.engine.visiting(&AssumeTarget { region, role_arn: None })
         } else {
             self.engine.clone()
         };
         let mut place = base.cloud.accounts.place().await?;
-        let abroad = tie.filter(|tie| tie.account != place.account);
-        let via =
-            abroad.map(|Tie { account, role }| format!("arn:{}:iam::{account}:role/{role}", place.partition));
-        abroad.into_iter().for_each(|tie| place.account.clone_from(&tie.account));
-        Ok(Desk {
+        let abroad = account_scope.filter(|account_scope| account_scope.account != place.account);
+        let via = abroad.map(|AccountScope { account, role }| {
+            format!("arn:{}:iam::{account}:role/{role}", place.partition)
+        });
+        abroad.into_iter().for_each(|account_scope| place.account.clone_from(&account_scope.account));
+        Ok(CloudFormationApi {
             service: self.clone(),
             base,
             via: via.into_iter().collect(),
             place,
-            is_tied: tie.is_some(),
+            is_tied: account_scope.is_some(),
         })
     }
 }
 
-impl Desk {
+impl CloudFormationApi {
     /// With the caller's account's credentials.
     pub(crate) fn engine(&self) -> Engine {
         self.base.acting_for(&Request { via: self.via.clone(), ..Request::default() })
     }
 
-    pub(crate) fn usual_policy(&self) -> Policy {
-        Policy { is_tied: self.is_tied, ..self.service.policy() }
+    pub(crate) fn usual_policy(&self) -> OperationPolicy {
+        OperationPolicy { is_tied: self.is_tied, ..self.service.policy() }
     }
 
     pub fn id_of(&self, stack: &Stack) -> String {
@@ -77,16 +84,24 @@ impl Desk {
         stack.place.as_ref().map_or(!self.is_tied, |place| *place == self.place)
     }
 
-    fn selection(&self, most: usize) -> Selection<'_> {
+    fn selection(&self, most: usize) -> StackFilter<'_> {
         let (place, with_unplaced) = (&self.place, !self.is_tied);
-        Selection { place, with_unplaced, name: None, with_deleted: false, statuses: &[], after: None, most }
+        StackFilter {
+            place,
+            with_unplaced,
+            name: None,
+            with_deleted: false,
+            statuses: &[],
+            after: None,
+            most,
+        }
     }
 
     /// A deleted stack is found only by its ARN.
-    pub fn find(&self, name_or_id: &str) -> Result<Option<Listed>> {
+    pub fn find(&self, name_or_id: &str) -> Result<Option<ListedStack>> {
         let (name, lineage) =
             parse_stack_id(name_or_id).map_or((name_or_id, None), |(name, lineage)| (name, Some(lineage)));
-        let selection = Selection {
+        let selection = StackFilter {
             name: Some(name),
             with_deleted: lineage.is_some(),
             ..self.selection(i32::MAX as usize)
@@ -96,7 +111,7 @@ impl Desk {
         Ok(lives.into_iter().min_by_key(|life| life.record.stack.place.is_none()))
     }
 
-    pub(crate) fn require(&self, name_or_id: &str) -> Result<Listed> {
+    pub(crate) fn require(&self, name_or_id: &str) -> Result<ListedStack> {
         self.find(name_or_id)?.ok_or_else(|| Error::invalid(format!("Stack [{name_or_id}] does not exist")))
     }
 
@@ -105,18 +120,18 @@ impl Desk {
         &self,
         statuses: &[Status],
         with_deleted: bool,
-        after: Option<&Bookmark>,
+        after: Option<&PageCursor>,
         most: usize,
-    ) -> Result<Vec<Listed>> {
-        let selection = Selection { statuses, with_deleted, after, ..self.selection(most) };
+    ) -> Result<Vec<ListedStack>> {
+        let selection = StackFilter { statuses, with_deleted, after, ..self.selection(most) };
         Ok(self.base.store(|store, host| store.list(&selection, host))?)
     }
 
     /// The status and its reason.
-    pub fn standing(&self, listed: &Listed) -> Result<(Status, Option<String>)> {
+    pub fn status_and_reason(&self, listed: &ListedStack) -> Result<(Status, Option<String>)> {
         use Status::*;
         let stack = &listed.record.stack;
-        let is_deleting = listed.is_condemned && !stack.is_deleted();
+        let is_deleting = listed.delete_requested && !stack.is_deleted();
         let status = if is_deleting { DeleteInProgress } else { stack.status };
         let reason = match status {
             _ if listed.record.awaited_host().is_some() => {
@@ -137,15 +152,15 @@ impl Desk {
         Ok((status, reason))
     }
 
-    pub fn chronicle(&self, record: &StackRecord) -> Result<Chronicle> {
+    pub fn chronicle(&self, record: &StackRecord) -> Result<EventLog> {
         self.base.chronicle(&record.key, &self.id_of(&record.stack))
     }
 
     /// By logical id. The objects say what the stack has, and the events what it is losing or failed to get.
-    pub fn resources(&self, record: &StackRecord) -> Result<Vec<Resource>> {
+    pub fn resources(&self, record: &StackRecord) -> Result<Vec<StackResource>> {
         let mut told = self.chronicle(record)?.resources;
         let mut objects = self.base.store(|store, _| store.objects(&record.key))?;
-        objects.retain(|object| object.standing == Standing::Bound);
+        objects.retain(|object| object.lifecycle == Lifecycle::Bound);
         let mut resources: Vec<_> = (objects.into_iter())
             .map(|object| {
                 let (status, reason, time) = match told.remove(object.logical_id()) {
@@ -154,7 +169,7 @@ impl Desk {
                 };
                 let (physical_id, metadata) =
                     (object.physical_id().unwrap_or_default(), Some(object.spec.metadata));
-                Resource {
+                StackResource {
                     logical_id: object.spec.logical_id,
                     type_name: object.type_name,
                     physical_id,
@@ -170,7 +185,7 @@ impl Desk {
             && !stack.is_deleted()
             && !stack.status.is_failed()
             && !stack.status.is_in_progress();
-        resources.extend(told.into_values().filter(|_| !is_at_rest).map(|event| Resource {
+        resources.extend(told.into_values().filter(|_| !is_at_rest).map(|event| StackResource {
             metadata: (event.status != Status::DeleteComplete || stack.is_deleted()).then_some(Value::Null),
             logical_id: event.logical_id,
             type_name: event.type_name,
@@ -203,7 +218,7 @@ impl Desk {
     }
 
     /// The goal that the stack has, or is on its way to. `None` for one in review.
-    pub fn goal(&self, record: &StackRecord) -> Result<Option<std::sync::Arc<Goal>>> {
+    pub fn desired(&self, record: &StackRecord) -> Result<Option<std::sync::Arc<DesiredState>>> {
         self.base.current_goal(record)
     }
 
@@ -250,8 +265,10 @@ impl Desk {
 
     /// Gives the stack's ARN.
     pub fn protect(&self, name: &str, is_protected: bool) -> Result<String> {
-        let Listed { record, is_condemned, .. } = self.require(name)?;
-        if is_condemned || matches!(record.stack.status, Status::DeleteInProgress | Status::DeleteComplete) {
+        let ListedStack { record, delete_requested, .. } = self.require(name)?;
+        if delete_requested
+            || matches!(record.stack.status, Status::DeleteInProgress | Status::DeleteComplete)
+        {
             return Err(Error::invalid(format!(
                 "Termination protection cannot be updated while the stack [{name}] is deleted"
             )));
@@ -264,18 +281,18 @@ impl Desk {
     pub fn set_stack_policy(&self, name: &str, body: &str) -> Result<()> {
         check_stack_policy(body)?;
         let key = self.require(name)?.record.key;
-        Ok(self.base.store(|store, _| store.attach(&key, Shelf::StackPolicy, "", &body))?)
+        Ok(self.base.store(|store, _| store.attach(&key, AttachmentKind::StackPolicy, "", &body))?)
     }
 
     /// The one that the running update was given, if any, and else the stack's own.
     pub fn stack_policy(&self, name: &str) -> Result<Option<String>> {
         let StackRecord { key, work, .. } = self.require(name)?.record;
-        let during = if work == Work::Idle {
+        let during = if work == LeaseState::Idle {
             None
         } else {
             self.base.store(|store, _| store.last_policy(&key))?.stack_policy
         };
-        Ok(during.or(self.base.store(|store, _| store.attachment(&key, Shelf::StackPolicy))?))
+        Ok(during.or(self.base.store(|store, _| store.attachment(&key, AttachmentKind::StackPolicy))?))
     }
 
     pub fn signal(&self, name: &str, logical_id: &str, unique_id: &str, is_success: bool) -> Result<()> {
@@ -298,7 +315,7 @@ impl Desk {
         let signal =
             Signal { serial, logical_id: logical_id.to_owned(), unique_id: unique_id.to_owned(), is_success };
         Ok(self.base.store(|store, _| {
-            store.attach(&record.key, Shelf::Signal, &format!("{logical_id}/{unique_id}"), &signal)
+            store.attach(&record.key, AttachmentKind::Signal, &format!("{logical_id}/{unique_id}"), &signal)
         })?)
     }
 }

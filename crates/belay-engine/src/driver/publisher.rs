@@ -4,34 +4,40 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use belay_core::machine::Start;
-use belay_store::{Shelf, StackKey};
+use belay_store::{AttachmentKind, StackKey};
 use tokio_util::sync::CancellationToken;
 
 use crate::chronicle::StackEvent;
-use crate::control::{Control, Progress};
+use crate::control::{Progress, RunControl};
 use crate::engine::Engine;
 use crate::error::Result;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const SUBJECT: &str = "AWS CloudFormation Notification";
 
-pub(super) struct Herald<'a> {
+pub(super) struct SnsPublisher<'a> {
     engine: &'a Engine,
     key: StackKey,
     serial: u64,
     topics: BTreeSet<String>,
 }
 
-impl<'a> Herald<'a> {
+impl<'a> SnsPublisher<'a> {
     /// `None` if there is no topic to tell.
-    pub fn of(engine: &'a Engine, key: &StackKey, start: &Start) -> Option<Herald<'a>> {
-        let options = start.operation.task.goal().map_or(&start.stack.profile.options, |goal| &goal.options);
+    pub fn of(engine: &'a Engine, key: &StackKey, start: &Start) -> Option<SnsPublisher<'a>> {
+        let options =
+            start.operation.task.desired().map_or(&start.stack.profile.options, |desired| &desired.options);
         let topics = options.notification_arns.iter().cloned().collect::<BTreeSet<_>>();
-        (!topics.is_empty()).then(|| Herald { engine, key: key.clone(), serial: start.stack.serial, topics })
+        (!topics.is_empty()).then(|| SnsPublisher {
+            engine,
+            key: key.clone(),
+            serial: start.stack.serial,
+            topics,
+        })
     }
 
     /// A topic that cannot be told is worth a warning, and changes no outcome.
-    pub async fn accompany<T>(mut self, work: impl Future<Output = T>, control: &Control) -> T {
+    pub async fn accompany<T>(mut self, work: impl Future<Output = T>, control: &RunControl) -> T {
         let ended = CancellationToken::new();
         let work = async {
             let _ends = ended.drop_guard_ref();
@@ -51,10 +57,11 @@ impl<'a> Herald<'a> {
         tokio::join!(work, telling).0
     }
 
-    async fn catch_up(&mut self, control: &Control) -> Result<()> {
+    async fn catch_up(&mut self, control: &RunControl) -> Result<()> {
         let (engine, key) = (self.engine, &self.key);
         let stack = engine.store(|store, host| store.record(key, host))?.stack;
-        let told = engine.store(|store, _| store.attachment::<(u64, usize)>(key, Shelf::Announced))?;
+        let told =
+            engine.store(|store, _| store.attachment::<(u64, usize)>(key, AttachmentKind::Announced))?;
         let told = told.filter(|(serial, _)| *serial == self.serial).map_or(0, |(_, count)| count);
         let (id, account) = (stack.id(None), stack.place.as_ref().map_or("", |place| &place.account));
         let mut events = engine.chronicle(key, &id)?.events;
@@ -71,7 +78,9 @@ impl<'a> Herald<'a> {
             }
         }
         if events.len() > told {
-            engine.store(|store, _| store.attach(key, Shelf::Announced, "", &(self.serial, events.len())))?;
+            engine.store(|store, _| {
+                store.attach(key, AttachmentKind::Announced, "", &(self.serial, events.len()))
+            })?;
         }
         Ok(())
     }

@@ -6,15 +6,15 @@ use belay_core::ids::Timestamp;
 use belay_core::model::Object;
 use belay_core::outside::Host;
 use belay_core::provider::Fault;
-use belay_store::{Batch, Error, LEASE_MILLIS, Lease, Result, Store, Wish};
+use belay_store::{Batch, Error, LEASE_MILLIS, Lease, Result, StopRequest, Store};
 
-use crate::control::Control;
+use crate::control::RunControl;
 use crate::engine::{Engine, RECONNECT_EVERY};
 
 /// A request is sent only while at least this much of the lease is left.
 const MARGIN_MILLIS: i64 = LEASE_MILLIS / 2;
 
-pub(super) struct Tenure {
+pub(super) struct LeaseGuard {
     engine: Engine,
     lease: Lease,
     /// By this process's clock, read before the write that last renewed the lease.
@@ -24,9 +24,9 @@ pub(super) struct Tenure {
     is_asked_to_stop: AtomicBool,
 }
 
-impl Tenure {
-    pub fn new(engine: Engine, lease: Lease) -> Tenure {
-        Tenure {
+impl LeaseGuard {
+    pub fn new(engine: Engine, lease: Lease) -> LeaseGuard {
+        LeaseGuard {
             engine,
             lease,
             renewed: AtomicI64::new(0),
@@ -41,14 +41,14 @@ impl Tenure {
     }
 
     /// Waits for a store that is away. The batch is written once, even if the answer to that is lost.
-    pub async fn append(&self, batch: &Batch<'_>, control: &Control) -> Result<()> {
+    pub async fn append(&self, batch: &Batch<'_>, control: &RunControl) -> Result<()> {
         let write = |store: &Store, host: &dyn Host, is_again: bool| match is_again
             && store.has_appended(&self.lease, batch)?
         {
             true => Ok(()),
             false => self.note(host.now(), store.append(&self.lease, batch)?),
         };
-        self.engine.patiently(control, write).await
+        self.engine.retry_store(control, write).await
     }
 
     /// Says whether it did, which it cannot while the store is away.
@@ -59,8 +59,8 @@ impl Tenure {
         }
     }
 
-    fn note(&self, before: Timestamp, wish: Wish) -> Result<()> {
-        self.is_asked_to_stop.store(wish == Wish::Stop, Ordering::SeqCst);
+    fn note(&self, before: Timestamp, stop_request: StopRequest) -> Result<()> {
+        self.is_asked_to_stop.store(stop_request == StopRequest::Stop, Ordering::SeqCst);
         self.renewed.store(before.0, Ordering::SeqCst);
         Ok(())
     }

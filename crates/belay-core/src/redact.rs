@@ -88,7 +88,7 @@ impl Secrets {
         fault.detail = fault.detail.as_deref().map(|detail| self.mask(detail));
     }
 
-    pub fn conceal_note(&self, note: &mut Note) {
+    pub fn redact_note(&self, note: &mut Note) {
         let (part, text) = match note {
             Note::Message(message) => (None, Some(message)),
             Note::Part { part, reason, .. } => (Some(part), reason.as_mut()),
@@ -98,7 +98,7 @@ impl Secrets {
         text.into_iter().for_each(|text| *text = self.mask(text));
     }
 
-    pub fn conceal(&self, outcome: &mut Outcome) {
+    pub fn redact(&self, outcome: &mut Outcome) {
         match outcome {
             Outcome::Applied(observed) | Outcome::Replaced(observed) => self.mark_observed(observed),
             Outcome::Partial(observed, fault) => {
