@@ -200,7 +200,7 @@ async fn roll_out(accounts: usize, file: &Path) -> Result<usize, Error> {
             &RolloutOptions { preferences, ..RolloutOptions::default() },
         )
         .await?;
-    Ok(engine.see_through(&rollout, &control).await?.changed)
+    Ok(engine.run_rollout(&rollout, &control).await?.changed)
 }
 
 #[tokio::main]
