@@ -1,61 +1,38 @@
 //! Reading the files that a command names.
 
 use std::collections::BTreeMap;
-use std::io::Read;
-use std::path::{Path, PathBuf};
 
-use belay_engine::{Diagnostics, Error, Result, Source};
+use std::path::Path;
+
+use belay_engine::source::files::{is_stdin, name, read, resolved, unquotable};
+use belay_engine::{Error, Result, Source};
 use belay_host::terraform;
 
-use crate::args::{SourceArgs, wrong_usage};
+use crate::args::{DeployArgs, SourceArgs, wrong_usage};
+use belay_engine::source::DeploymentOrder;
+use belay_engine::source::cdk::Assembly;
 
 /// Plans and states hold a template and more.
 pub const LARGEST_RECORD: usize = 1 << 30;
 
-/// The file, or stdin for `-`. It stops one byte past `limit`, so that endless input is refused quickly.
-pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let mut take = |reader: &mut dyn Read| reader.take(limit as u64 + 1).read_to_end(&mut bytes);
-    let read = if is_stdin(path) {
-        take(&mut std::io::stdin())
-    } else {
-        std::fs::File::open(path).and_then(|mut file| take(&mut file))
-    };
-    match read {
-        Ok(size) if size <= limit => Ok(bytes),
-        Ok(_) => Err(Error::refused(
-            format!("{} is larger than the limit of {} MiB", name(path), limit >> 20),
-            "split it into several stacks",
-        )),
-        Err(error) => Err(Error::refused(
-            format!("cannot read {}: {error}", name(path)),
-            "check the path and its permissions",
-        )),
+impl DeployArgs {
+    pub fn load(&self) -> Result<DeploymentOrder> {
+        match self.source.assembly()? {
+            Some(app) => {
+                DeploymentOrder::of_app(&app, &self.stack, self.source.parameters()?, self.exclusively)
+            }
+            None => Ok(DeploymentOrder::single(&self.stack, self.source.load()?)),
+        }
     }
 }
 
-/// The file's text, however it was saved.
-pub fn read_text(path: &Path, limit: usize) -> Result<String> {
-    let bytes = read(path, limit)?;
-    String::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}').to_owned()).or_else(|error| {
-        belay_template::decode(error.as_bytes())
-            .map_err(|diagnostic| unquotable(path, String::new(), vec![diagnostic]))
-    })
-}
-
-fn is_stdin(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
-fn name(path: &Path) -> String {
-    if is_stdin(path) { "<stdin>".to_owned() } else { path.display().to_string() }
-}
-
-fn unquotable(path: &Path, text: String, diagnostics: Vec<belay_template::Diagnostic>) -> Error {
-    Error::Template(Box::new(Diagnostics { name: name(path), text, diagnostics, ..Diagnostics::default() }))
-}
-
 impl SourceArgs {
+    /// `None` unless it names a CDK app's folder.
+    pub fn assembly(&self) -> Result<Option<Assembly>> {
+        let is_app = Assembly::is_at(&self.source) && !terraform::is_module(&self.source);
+        is_app.then(|| Assembly::read(&self.source)).transpose()
+    }
+
     pub fn load(&self) -> Result<Source> {
         let parameters = self.parameters()?;
         let path = &self.source;
@@ -98,16 +75,4 @@ fn module(path: &Path, parameters: &BTreeMap<String, String>) -> Result<Source> 
     let properties = terraform::properties(&folder, parameters)?;
     let variables = properties.get("Variables").cloned().unwrap_or_default();
     Ok(Source::whole(name(path), folder, terraform::TYPE, properties, variables))
-}
-
-/// One spelling for each folder, so that the way it was named never shows up as a change.
-pub fn resolved(folder: &Path) -> Result<PathBuf> {
-    let failed = |problem: String| {
-        Error::refused(
-            format!("cannot use the folder {}: {problem}", folder.display()),
-            "run belay from another",
-        )
-    };
-    let resolved = folder.canonicalize().map_err(|error| failed(error.to_string()))?;
-    if resolved.to_str().is_some() { Ok(resolved) } else { Err(failed("its name is not UTF-8".into())) }
 }

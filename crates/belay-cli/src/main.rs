@@ -1,15 +1,17 @@
 //! The `belay` command: arguments, terminal output and wiring.
 
 mod args;
-mod cdk;
+
 mod commands;
 mod common_args;
 mod exit;
 mod input;
-mod lineup;
+
 mod live;
 mod location;
 mod render;
+mod result;
+mod reviewer;
 mod server_args;
 mod session;
 mod set_args;

@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use belay_engine::{AccountScope, StateName};
+use belay_engine::AccountScope;
+use belay_engine::store_admin::StateName;
 use clap::{Args, Subcommand, ValueEnum};
 
 #[derive(Args)]

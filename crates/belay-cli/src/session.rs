@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use belay_aws::{Aws, Settings};
-use belay_core::outside::AssumeTarget;
-use belay_core::provider::{Catalog, Catalogs};
-use belay_engine::{Engine, Error, Result, RunControl};
+
+use belay_core::provider::Catalog;
+use belay_engine::{Engine, Error, Result, RunControl, offline_catalog};
 use belay_host::machine::ThisMachine;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -50,7 +50,7 @@ impl Session {
 
     fn on(global: &Global, changes: bool) -> Result<Session> {
         let location = Location::of(global.state.as_deref())?;
-        let store = Arc::new(location.open(changes)?);
+        let store = Arc::new(location.open(changes)?.with_lease_millis(lease_millis()?));
         if changes && matches!(location, Location::Url(_)) {
             store.check_key()?;
         }
@@ -65,25 +65,26 @@ impl Session {
         Ok(Session { engine, control, json: global.json, timings: global.timings, yes: global.yes })
     }
 
-    /// The same session in another region, if one is given.
-    pub fn in_region(&self, region: Option<&str>) -> Session {
-        let visit = |region: &str| {
-            self.engine.visiting(&AssumeTarget { region: Some(region.into()), role_arn: None })
-        };
-        let engine = region.map_or_else(|| self.engine.clone(), visit);
-        Session { engine, control: self.control.clone(), ..*self }
-    }
-
     pub async fn confirm(&self, question: &str) -> Result<()> {
-        if self.yes { Ok(()) } else { self.unless_stopped(terminal::confirm(question)).await }
+        if self.yes { Ok(()) } else { self.control.unless_stopped(terminal::confirm(question)).await }
     }
+}
 
-    /// For work that changes nothing, and so can simply be dropped.
-    pub async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let stopped =
-            || Err(Error::Refused { message: "stopped before the operation began".into(), hint: None });
-        self.control.stop.run_until_cancelled(work).await.unwrap_or_else(stopped)
-    }
+fn lease_millis() -> Result<i64> {
+    let Some(given) = std::env::var_os("BELAY_LEASE_SECONDS").filter(|given| !given.is_empty()) else {
+        return Ok(belay_store::LEASE_MILLIS);
+    };
+    let seconds = given
+        .to_str()
+        .and_then(|text| text.parse::<i64>().ok())
+        .filter(|seconds| (2..=3600).contains(seconds));
+    let refused = || {
+        Error::refused(
+            "BELAY_LEASE_SECONDS is not a whole number from 2 to 3600",
+            "unset it to use the default",
+        )
+    };
+    seconds.map(|seconds| seconds * 1000).ok_or_else(refused)
 }
 
 fn aws(global: &Global) -> Arc<Aws> {
@@ -97,7 +98,7 @@ fn aws(global: &Global) -> Arc<Aws> {
 
 /// For checking, which calls no provider, so that none needs a run folder.
 pub fn catalog(global: &Global) -> Arc<dyn Catalog> {
-    Arc::new(Catalogs(vec![Arc::new(belay_host::providers(PathBuf::new())), aws(global).cloud().catalog]))
+    offline_catalog(vec![Arc::new(belay_host::providers(PathBuf::new())), aws(global).cloud().catalog])
 }
 
 fn cannot(what: &str, error: &std::io::Error) -> Error {

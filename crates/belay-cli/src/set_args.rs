@@ -3,7 +3,7 @@
 use belay_core::model::OperationPolicy;
 use belay_core::organization::{AccountSelection, Filter};
 use belay_core::sets::{Amount, Preferences};
-use belay_engine::sets::{DeploymentTargets, RolloutOptions};
+use belay_engine::stack_sets::{DeploymentTargets, RolloutOptions};
 use clap::{Args, Subcommand};
 
 use crate::common_args::{NotifyArgs, SourceArgs};
@@ -138,7 +138,7 @@ impl PaceArgs {
             regions_in_parallel: Some(self.parallel_regions),
             region_order: Vec::new(),
         };
-        RolloutOptions { id: None, preferences, is_atomic }
+        RolloutOptions { id: None, preferences, is_atomic, holder: None }
     }
 
     pub fn policy(&self) -> OperationPolicy {

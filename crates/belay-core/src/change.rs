@@ -68,6 +68,19 @@ pub struct Change {
 }
 
 impl Change {
+    /// With these changes inside it, and the worst of their grades.
+    #[must_use]
+    pub fn with_parts(self, parts: Vec<Change>) -> Change {
+        Change { grade: parts.iter().map(|part| part.grade).fold(self.grade, Grade::max), parts, ..self }
+    }
+
+    /// The same change, for a delete that may not happen.
+    #[must_use]
+    pub fn uncertain(self) -> Change {
+        let kind = if self.kind == ChangeKind::Delete { ChangeKind::MayDelete } else { self.kind };
+        Change { kind, parts: self.parts.into_iter().map(Change::uncertain).collect(), ..self }
+    }
+
     /// A reversible change with nothing more to say yet.
     pub fn new(logical_id: &str, type_name: &str, kind: ChangeKind) -> Change {
         Change {
@@ -103,6 +116,8 @@ pub enum ChangeKind {
     /// It is replaced only if a value that is not known yet turns out different.
     MayReplace,
     Delete,
+    /// It is deleted only if a condition that cannot be evaluated yet turns out false.
+    MayDelete,
     /// It leaves the stack, but is not deleted.
     Retain,
 }

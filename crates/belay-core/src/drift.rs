@@ -30,6 +30,8 @@ pub enum Drift {
     Deleted,
     /// With the reason.
     NotChecked(String),
+    /// It could have been read, but was not. With the reason.
+    Failed(String),
 }
 
 impl Drift {
@@ -39,7 +41,7 @@ impl Drift {
             Drift::InSync => "IN_SYNC",
             Drift::Modified { .. } => "MODIFIED",
             Drift::Deleted => "DELETED",
-            Drift::NotChecked(_) => "NOT_CHECKED",
+            Drift::NotChecked(_) | Drift::Failed(_) => "NOT_CHECKED",
         }
     }
 
@@ -47,13 +49,12 @@ impl Drift {
         matches!(self, Drift::Modified { .. } | Drift::Deleted)
     }
 
-    /// For a thing that could have been read, but was not.
     pub fn failure(cause: &str) -> Drift {
-        Drift::NotChecked(format!("{FAILED}{cause}"))
+        Drift::Failed(format!("{FAILED}{cause}"))
     }
 
     pub fn is_failure(&self) -> bool {
-        matches!(self, Drift::NotChecked(reason) if reason.starts_with(FAILED))
+        matches!(self, Drift::Failed(_))
     }
 
     /// `None` for a type that can be read.

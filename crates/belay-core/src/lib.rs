@@ -1,12 +1,11 @@
-//! belay's model, planner and state machine. No I/O, clock or randomness lives here.
-//!
-//! Modules import only those listed above them:
-//! [`backend`], [`ids`], `status`, [`change`], [`provider`], [`conceal`], [`drift`], [`model`], [`organization`], [`outside`], [`converge`], [`plan`], [`machine`], [`sets`].
+//! belay's model, planner, state machine and rules. No I/O, clock or randomness lives here.
 
 pub mod backend;
 pub mod change;
 pub mod converge;
 pub mod drift;
+mod fault;
+pub mod group;
 pub mod ids;
 pub mod machine;
 pub mod model;
@@ -15,9 +14,12 @@ pub mod outside;
 pub mod plan;
 pub mod provider;
 pub mod redact;
+pub mod review;
+pub mod rules;
 pub mod sets;
 pub mod signals;
 pub mod stack_policy;
 mod status;
+mod stored;
 
 pub use belay_template::{Map, Question, Value};

@@ -8,6 +8,7 @@ use crate::ids::Timestamp;
 
 /// The type that a stack's own events carry.
 pub const STACK_TYPE: &str = "AWS::CloudFormation::Stack";
+pub const SET_TYPE: &str = "AWS::CloudFormation::StackSet";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -61,7 +62,13 @@ impl Status {
     }
 
     pub fn is_in_progress(self) -> bool {
-        self.to_string().ends_with("_IN_PROGRESS")
+        use Status::*;
+        matches!(self, CreateInProgress | RollbackInProgress | UpdateInProgress | UpdateRollbackInProgress)
+            || matches!(self, UpdateCompleteCleanupInProgress | UpdateRollbackCompleteCleanupInProgress)
+            || matches!(
+                self,
+                ReviewInProgress | ImportInProgress | ImportRollbackInProgress | DeleteInProgress
+            )
     }
 }
 
@@ -86,4 +93,7 @@ pub struct Event {
     /// It is about the stack itself, which its type alone cannot tell from a nested one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_of_stack: bool,
+    /// The stack turns back because it was told to stop.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cancellation: bool,
 }

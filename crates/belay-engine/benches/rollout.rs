@@ -17,7 +17,7 @@ use belay_core::provider::{
 };
 use belay_core::sets::{Amount, Preferences};
 use belay_core::{Question, Value};
-use belay_engine::sets::{DeploymentTargets, RolloutOptions, SetRequest};
+use belay_engine::stack_sets::{DeploymentTargets, RolloutOptions, SetRequest};
 use belay_engine::{Engine, Error, RunControl, Source};
 use belay_schema::Schema;
 use belay_store::{KeySource, SecretCipher, Sqlite, Store};
@@ -172,7 +172,7 @@ async fn roll_out(accounts: usize, file: &Path) -> Result<usize, Error> {
     let (cloud, host) =
         cloud(Place { partition: "aws".into(), account: "9".repeat(12), region: "us-east-1".into() });
     let engine = Engine::new(Arc::new(store), Arc::new(Vec::new()), host, cloud);
-    let (sets, control) = (engine.sets(OperationPolicy::default()).await?, RunControl::default());
+    let (sets, control) = (engine.stack_sets(OperationPolicy::default()).await?, RunControl::default());
     let source = Source::template(
         "bench".into(),
         format!("Resources: {{Q: {{Type: '{TYPE}'}}}}").as_bytes(),
@@ -200,7 +200,7 @@ async fn roll_out(accounts: usize, file: &Path) -> Result<usize, Error> {
             &RolloutOptions { preferences, ..RolloutOptions::default() },
         )
         .await?;
-    Ok(engine.run_rollout(&rollout, &control).await?.changed)
+    Ok(engine.rollouts().run_rollout(&rollout, &control).await?.changed)
 }
 
 #[tokio::main]

@@ -1,53 +1,118 @@
-//! Runs belay's operations as transactions. This is the one face that the CLI and the server call.
+//! Runs belay's operations as transactions. The CLI and the server call the handles that an [`Engine`] gives.
 //!
 //! The decisions are `belay-core`'s and the records are `belay-store`'s. What lives here is the I/O
-//! between them. An [`Engine`] holds nothing about any one operation, so many can run on it at once.
+//! between them. The modules are floors, listed from the top, and imports point down only.
 
-mod access;
-mod answers;
-mod backend;
-mod chronicle;
-mod control;
-mod deploy;
-mod drafting;
-mod drift;
-mod driver;
-mod engine;
-mod error;
-mod guards;
-mod locate;
+mod wiring;
+
+pub mod cloudformation;
+
+pub mod stacks;
+pub mod store_admin;
+
 mod nested;
-mod notify;
-mod orphans;
-mod package;
-mod plan_file;
-mod planning;
-mod read;
-mod recover;
-pub mod service;
-pub mod sets;
-mod source;
-mod state;
-mod timeline;
-mod upkeep;
+pub mod stack_sets;
 
-pub use backend::StateName;
+mod recovery;
+
+mod group;
+
+mod driver;
+
+mod planning;
+
+pub mod source;
+
+mod context;
+
+use std::sync::Arc;
+
+use belay_core::model::OperationPolicy;
+use belay_core::outside::{Cloud, Host};
+use belay_core::provider::Catalog;
+pub use belay_core::rules::{LeaseState, Rejection, StateFile};
+use belay_store::Store;
 pub use belay_store::{
-    AccessKey, BackendResult, BackendState, RejectedWrite, StateVersion, VersionKind, Writer,
+    AccessKey, AccountScope, BackendResult, BackendState, DriftSummary, Error as StoreError,
 };
-pub use belay_store::{AccountScope, DriftSummary, Error as StoreError, ListedStack, PageCursor};
-pub use belay_store::{HistoryEntry, LeaseState, Pushed, StackRecord, StateFile};
-pub use chronicle::{EventLog, StackEvent};
-pub use control::{Progress, RunControl};
-pub use deploy::DestroyPlan;
-pub use drift::ResourceDrift;
-pub use driver::Signal;
-pub use engine::Engine;
-pub use error::{ApiErrorCode, Error, Result};
-pub use guards::iam_capability;
-pub use orphans::Sweep;
-pub use planning::{LocatedSource, Plan};
-pub use read::Description;
-pub use recover::Recovery;
-pub use source::{Checked, Diagnostics, Source};
-pub use timeline::{CallSpan, Timeline};
+pub use belay_store::{
+    HistoryEntry, ListedStack, PageCursor, Pushed, RejectedWrite, StackRecord, StateVersion, VersionKind,
+    Writer,
+};
+pub use context::{ApiErrorCode, Diagnostics, Error, Progress, Result, RunControl};
+pub use planning::drift::ResourceDrift;
+pub use planning::drift_records::{Detection, DriftRecord};
+pub use planning::guards::iam_capability;
+pub use planning::{DestroyPlan, Plan};
+pub use recovery::Recovery;
+pub use source::{Checked, Source};
+pub use wiring::offline_catalog;
+
+use cloudformation::ApiService;
+use context::EngineContext;
+use stack_sets::{Rollouts, StackSets};
+use stacks::{Orphans, Records, Stacks, States};
+use store_admin::{AccessKeys, Maintenance, TerraformBackend};
+
+/// One store, one host and one set of credentials. It holds nothing about any one operation, so many
+/// can run on it at once.
+#[derive(Clone)]
+pub struct Engine {
+    cx: EngineContext,
+}
+
+impl Engine {
+    /// `local` has the types that need no cloud.
+    pub fn new(store: Arc<Store>, local: Arc<dyn Catalog>, host: Arc<dyn Host>, cloud: Cloud) -> Engine {
+        Engine { cx: EngineContext::new(store, local, host, cloud, wiring::HOOKS) }
+    }
+
+    /// With the user's word that this host stands for whichever one a stack's files and commands are on.
+    #[must_use]
+    pub fn on_any_host(mut self, is_any_host: bool) -> Engine {
+        self.cx.is_any_host = is_any_host;
+        self
+    }
+
+    pub fn stacks(&self) -> Stacks {
+        Stacks { cx: self.cx.clone() }
+    }
+
+    pub fn records(&self) -> Records {
+        Records { cx: self.cx.clone() }
+    }
+
+    pub fn orphans(&self) -> Orphans {
+        Orphans { cx: self.cx.clone() }
+    }
+
+    pub fn states(&self) -> States {
+        States { cx: self.cx.clone() }
+    }
+
+    /// The sets of the credentials' account and region. Their instances are deployed under `policy`.
+    pub async fn stack_sets(&self, policy: OperationPolicy) -> Result<StackSets> {
+        StackSets::open(&self.cx, policy).await
+    }
+
+    pub fn rollouts(&self) -> Rollouts {
+        Rollouts { cx: self.cx.clone() }
+    }
+
+    /// `capacity` is the number of operations that it runs at once.
+    pub fn api_service(&self, control: &RunControl, allows_commands: bool, capacity: usize) -> ApiService {
+        ApiService::new(self.cx.clone(), control, allows_commands, capacity)
+    }
+
+    pub fn terraform_backend(&self) -> TerraformBackend {
+        TerraformBackend { cx: self.cx.clone() }
+    }
+
+    pub fn access_keys(&self) -> AccessKeys {
+        AccessKeys { cx: self.cx.clone() }
+    }
+
+    pub fn maintenance(&self) -> Maintenance {
+        Maintenance { cx: self.cx.clone() }
+    }
+}

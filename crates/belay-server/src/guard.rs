@@ -74,7 +74,11 @@ fn identify(engine: &Engine, auth: Auth, headers: &HeaderMap) -> Result<Option<A
         Problem::new(StatusCode::UNAUTHORIZED, why).with("hint", hint)
     };
     let (id, secret) = basic(headers).ok_or_else(|| unknown("credentials are required"))?;
-    engine.authenticate(&id, &secret)?.map(Some).ok_or_else(|| unknown("the access key is wrong or revoked"))
+    engine
+        .access_keys()
+        .authenticate(&id, &secret)?
+        .map(Some)
+        .ok_or_else(|| unknown("the access key is wrong or revoked"))
 }
 
 pub(crate) fn is_loopback(address: IpAddr) -> bool {

@@ -78,7 +78,7 @@ impl Metrics {
     }
 
     pub(crate) fn reply(&self, engine: &Engine) -> Result<Response, Problem> {
-        let orphans = engine.orphans(None)?;
+        let orphans = engine.orphans().list(None)?;
         for reason in [OrphanReason::Retained, OrphanReason::DeleteFailed, OrphanReason::InDoubt] {
             let count = orphans.iter().filter(|orphan| orphan.reason == reason).count();
             self.orphans.get_or_create(&vec![("reason", reason.to_string())]).set(count as i64);

@@ -10,8 +10,8 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::{any, get};
-use belay_engine::service::ApiService;
-use belay_engine::{Error, Result};
+use belay_engine::cloudformation::ApiService;
+use belay_engine::{Engine, Error, Result};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -24,6 +24,7 @@ use crate::{api, connections, console, terraform};
 const HEALTH_TIME: Duration = Duration::from_secs(3);
 
 pub struct Server {
+    engine: Engine,
     service: ApiService,
     auth: Auth,
     tls: Option<Tls>,
@@ -34,6 +35,7 @@ pub struct Server {
 impl Server {
     /// Listens, unless that would be unsafe or the store's secrets cannot be opened.
     pub async fn bind(
+        engine: Engine,
         service: ApiService,
         address: SocketAddr,
         auth: Auth,
@@ -47,12 +49,12 @@ impl Server {
                 "listen on 127.0.0.1, or drop `--no-auth` and run `belay key create`",
             ));
         }
-        service.engine().check_store()?;
+        engine.maintenance().check()?;
         let failed = |error| {
             Error::refused(format!("cannot listen on {address}: {error}"), "give `--listen` another address")
         };
         let listener = TcpListener::bind(address).await.map_err(failed)?;
-        Ok(Server { service, auth, tls, address: listener.local_addr().map_err(failed)?, listener })
+        Ok(Server { engine, service, auth, tls, address: listener.local_addr().map_err(failed)?, listener })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -65,13 +67,13 @@ impl Server {
 
     /// Serves until `stop`, then lets the requests in flight finish. Open operations stay ready to resume.
     pub async fn run(self, metrics: Arc<Metrics>, stop: &CancellationToken) -> Result<()> {
-        let Server { service, auth, tls, listener, address } = self;
+        let Server { engine, service, auth, tls, listener, address } = self;
         if !is_loopback(address.ip()) && tls.is_none() {
             tracing::warn!(
                 "listening beyond loopback without TLS: keys and states travel in clear unless a proxy encrypts them"
             );
         }
-        if auth == Auth::Keys && service.engine().access_keys()?.iter().all(|key| key.revoked.is_some()) {
+        if auth == Auth::Keys && engine.access_keys().list()?.iter().all(|key| key.revoked.is_some()) {
             tracing::warn!(
                 "there is no access key, so only the server's own AWS keys get in until `belay key create` makes one"
             );
@@ -80,7 +82,7 @@ impl Server {
             response.extensions().get().into_iter().for_each(|Warning(text)| tracing::warn!("{text}"));
             std::future::ready(response)
         };
-        let router = routes(service.clone(), auth, metrics).layer(map_response(report));
+        let router = routes(engine, service.clone(), auth, metrics).layer(map_response(report));
         // A task of its own, since it blocks for as long as the database is silent.
         let tending = tokio::spawn(async move { service.run_background().await });
         connections::serve(listener, router, tls, stop).await;
@@ -89,10 +91,10 @@ impl Server {
     }
 }
 
-fn routes(service: ApiService, auth: Auth, metrics: Arc<Metrics>) -> Router {
-    let (engine, checked) = (service.engine().clone(), service.engine().clone());
+fn routes(engine: Engine, service: ApiService, auth: Auth, metrics: Arc<Metrics>) -> Router {
+    let (checked, authenticating) = (engine.maintenance(), engine.clone());
     let health = move || async move {
-        let check = tokio::task::spawn_blocking(move || checked.check_store());
+        let check = tokio::task::spawn_blocking(move || checked.check());
         let silent = || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the state does not answer");
         tokio::time::timeout(HEALTH_TIME, check).await.map_err(|_| silent())?.map_err(|_| silent())??;
         Ok::<_, Problem>(json_reply(StatusCode::OK, b"{\"status\":\"ok\"}\n".into()))
@@ -105,7 +107,7 @@ fn routes(service: ApiService, auth: Auth, metrics: Arc<Metrics>) -> Router {
     let console =
         move |uri: Uri, headers: HeaderMap| async move { console::handle(&shown, auth, &uri, &headers) };
     let backend = move |request: Request| terraform::handle(engine, auth, request);
-    let api = move |request: Request| api::handle(service, auth, request);
+    let api = move |request: Request| api::handle(authenticating, service, auth, request);
     Router::new()
         .route("/", any(api.clone()))
         .route(&format!("{}{{*token}}", api::TOKEN_PREFIX), any(api))

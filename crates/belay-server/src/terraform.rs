@@ -8,7 +8,8 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use belay_core::backend::{BackendRefusal, Lock};
-use belay_engine::{Engine, RejectedWrite, StateName, Writer};
+use belay_engine::store_admin::StateName;
+use belay_engine::{Engine, RejectedWrite, Writer};
 use md5::{Digest, Md5};
 use serde::Deserialize;
 
@@ -32,7 +33,7 @@ pub(crate) async fn handle(engine: Engine, auth: Auth, request: Request) -> Repl
     match request.method.as_str() {
         "GET" => get(&engine, &name),
         "POST" => post(&engine, &name, &request.headers, body, writer).await,
-        "DELETE" => match engine.backend_delete(&name, writer)? {
+        "DELETE" => match engine.terraform_backend().delete(&name, writer)? {
             Ok(()) => Ok(StatusCode::OK.into_response()),
             Err(refusal) => {
                 Err(Problem::new(status(&refusal), format!("`{name}` was not deleted: {refusal}")))
@@ -40,12 +41,12 @@ pub(crate) async fn handle(engine: Engine, auth: Auth, request: Request) -> Repl
         },
         "LOCK" => {
             let lock = read_lock(body).await?.ok_or_else(|| bad_request("LOCK needs a body with an `ID`"))?;
-            lock_reply(engine.backend_lock(&name, &lock)?.err())
+            lock_reply(engine.terraform_backend().lock(&name, &lock)?.err())
         }
         "UNLOCK" => {
             // Terraform's `force-unlock` sends no body, not even the ID that it was given.
             let id = read_lock(body).await?.map(|lock| lock.id).or(lock);
-            lock_reply(engine.backend_unlock(&name, id.as_deref())?.err())
+            lock_reply(engine.terraform_backend().unlock(&name, id.as_deref())?.err())
         }
         _ => {
             let problem = Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("the methods are {METHODS}"));
@@ -56,7 +57,7 @@ pub(crate) async fn handle(engine: Engine, auth: Auth, request: Request) -> Repl
 
 fn get(engine: &Engine, name: &StateName) -> Reply {
     let absent = || Problem::new(StatusCode::NOT_FOUND, format!("`{name}` has no state"));
-    let state = engine.backend_read(name)?.ok_or_else(absent)?;
+    let state = engine.terraform_backend().read(name)?.ok_or_else(absent)?;
     Ok(([("content-md5", checksum(&state))], json_reply(StatusCode::OK, state)).into_response())
 }
 
@@ -69,7 +70,8 @@ async fn post(
 ) -> Reply {
     let state = body::read(body, LARGEST_STATE).await?;
     let is_intact = headers.get("content-md5").is_none_or(|sent| *sent == checksum(&state));
-    let Err(RejectedWrite { refusal, version }) = engine.backend_write(name, &state, is_intact, writer)?
+    let Err(RejectedWrite { refusal, version }) =
+        engine.terraform_backend().write(name, &state, is_intact, writer)?
     else {
         return Ok(StatusCode::OK.into_response());
     };

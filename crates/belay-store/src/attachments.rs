@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::dialect::{Cell, Row, cells};
+use crate::dialect::{Access, Cell, Row, cells};
 use crate::error::Result;
 use crate::stacks::StackKey;
 use crate::store::{Store, Tx};
@@ -25,6 +25,8 @@ pub enum AttachmentKind {
     Signal,
     /// Present while a server owes the stack a destroy.
     Deletion,
+    /// How far the stack's events had come at the end of an operation.
+    EventCheckpoint,
 }
 
 impl AttachmentKind {
@@ -40,6 +42,7 @@ impl AttachmentKind {
             AttachmentKind::Announced => "announced",
             AttachmentKind::Signal => "signal",
             AttachmentKind::Deletion => "deletion",
+            AttachmentKind::EventCheckpoint => "event checkpoint",
         }
     }
 }
@@ -59,19 +62,13 @@ impl Store {
         name: &str,
         record: &T,
     ) -> Result<()> {
-        self.write(|tx| tx.attach(key, kind, name, record))
+        // No rule reads a checkpoint, so other writers need not stand still for one.
+        let access = if kind == AttachmentKind::EventCheckpoint { Access::Shared } else { Access::Write };
+        self.write_as(access, |tx| tx.attach(key, kind, name, record))
     }
 
     pub fn detach(&self, key: &StackKey, kind: AttachmentKind, name: &str) -> Result<()> {
         self.write(|tx| tx.detach(key, kind, name))
-    }
-
-    /// While it is on, the stack cannot be destroyed.
-    pub fn protect(&self, key: &StackKey, is_on: bool) -> Result<()> {
-        match is_on {
-            true => self.attach(key, AttachmentKind::Protection, "", &()),
-            false => self.detach(key, AttachmentKind::Protection, ""),
-        }
     }
 
     /// Adds a change set, unless `is_rival` picks out one that the stack has. Says whether it did.
@@ -122,7 +119,18 @@ impl Store {
         self.read(|tx| tx.rows(&sql, &parameters, read))
     }
 
-    /// The record of a shelf that holds at most one, under no name.
+    /// The record with the greatest name before `name`.
+    pub fn attachment_before<T: DeserializeOwned>(
+        &self,
+        key: &StackKey,
+        kind: AttachmentKind,
+        name: &str,
+    ) -> Result<Option<T>> {
+        let sql = "SELECT body FROM attachments WHERE shelf = $1 AND stack = $2 AND name < $3 ORDER BY name DESC LIMIT 1";
+        Ok(self.read(|tx| tx.opened(kind.name(), sql, cells![kind.name(), &key.0, name]))?.pop())
+    }
+
+    /// The record of a kind that has at most one, under no name.
     pub fn attachment<T: DeserializeOwned>(&self, key: &StackKey, kind: AttachmentKind) -> Result<Option<T>> {
         Ok(self.attachments(Some(key), kind, Some(""))?.pop().map(|found| found.record))
     }

@@ -8,9 +8,10 @@ use belay_core::outside::Host;
 
 use crate::dialect::{Access, cells};
 use crate::error::{Error, Result};
-use crate::stacks::{LeaseState, StackRecord};
+use crate::stacks::StackRecord;
 use crate::store::{Store, Tx};
 use crate::tables::{OwnedCell, TABLES, Table, TableRow};
+use belay_core::rules::LeaseState;
 
 #[derive(Debug, Default, serde::Serialize)]
 pub struct Copied {

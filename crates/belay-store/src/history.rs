@@ -1,5 +1,7 @@
 //! What has happened to a stack: its operations, and the events of their journals.
 
+use std::ops::RangeInclusive;
+
 use belay_core::ids::{Lineage, OperationId, Timestamp};
 use belay_core::machine::{Entry, OperationResult};
 use belay_core::model::{Event, Request, Status, TaskKind};
@@ -42,8 +44,7 @@ pub struct Recorded {
 impl Store {
     /// Oldest first.
     pub fn history(&self, key: &StackKey) -> Result<Vec<HistoryEntry>> {
-        let sql = "SELECT summary FROM operations WHERE stack = $1 ORDER BY serial";
-        self.read(|tx| tx.rows(sql, cells![&key.0], |row| SecretCipher::peek(SUMMARY, row.text(0)?)))
+        self.history_of(key, 0..=u64::MAX)
     }
 
     /// Oldest first.
@@ -53,8 +54,23 @@ impl Store {
         self.read(|tx| tx.rows(sql, cells![&key.0], |row| SecretCipher::peek("an event", row.text(0)?)))
     }
 
-    /// Of one operation or of all, oldest first.
-    pub fn recorded(&self, key: &StackKey, serial: Option<u64>) -> Result<Vec<Recorded>> {
+    /// Of the operations with these serials, oldest first.
+    pub fn history_of(&self, key: &StackKey, serials: RangeInclusive<u64>) -> Result<Vec<HistoryEntry>> {
+        let sql =
+            "SELECT summary FROM operations WHERE stack = $1 AND serial BETWEEN $2 AND $3 ORDER BY serial";
+        let parameters = cells![&key.0, *serials.start(), *serials.end()];
+        self.read(|tx| tx.rows(sql, parameters, |row| SecretCipher::peek(SUMMARY, row.text(0)?)))
+    }
+
+    /// The length of the journals of the operations with these serials.
+    pub fn journal_length(&self, key: &StackKey, serials: RangeInclusive<u64>) -> Result<usize> {
+        let sql = "SELECT COUNT(*) FROM journal WHERE stack = $1 AND serial BETWEEN $2 AND $3";
+        let parameters = cells![&key.0, *serials.start(), *serials.end()];
+        Ok(self.read(|tx| tx.row(sql, parameters, |row| row.integer(0)))?.unwrap_or(0))
+    }
+
+    /// Of the operations with these serials, oldest first.
+    pub fn recorded(&self, key: &StackKey, serials: RangeInclusive<u64>) -> Result<Vec<Recorded>> {
         let sql = "SELECT serial, position, event, entry FROM journal
             WHERE stack = $1 AND serial BETWEEN $2 AND $3 AND event IS NOT NULL ORDER BY serial, position";
         let read = |row: Row<'_>| {
@@ -64,7 +80,7 @@ impl Store {
             );
             Ok(Recorded { serial: row.integer(0)?, position: row.integer(1)?, event, entry })
         };
-        self.read(|tx| tx.rows(sql, cells![&key.0, serial.unwrap_or(0), serial.unwrap_or(u64::MAX)], read))
+        self.read(|tx| tx.rows(sql, cells![&key.0, *serials.start(), *serials.end()], read))
     }
 }
 

@@ -2,37 +2,24 @@
 
 use std::sync::Arc;
 
-use belay_core::ids::{Lineage, OperationId, Place, Timestamp};
+use belay_core::ids::Timestamp;
 use belay_core::machine::{Changes, Entry, Report, Start};
-use belay_core::model::{
-    DesiredState, Event, Guards, Lifecycle, Namespace, Operation, OperationPolicy, Recipient, STACK_TYPE,
-    Site, Stack, Status, Task, TaskKind,
-};
+use belay_core::model::{DesiredState, Event, Operation, OperationPolicy, Recipient, Stack, Task, TaskKind};
 use belay_core::outside::Host;
+use belay_core::rules::{Applicant, LeaseState, Rejection};
 
+use crate::admission::{Admitted, Begin};
 use crate::attachments::AttachmentKind;
 use crate::dialect::{Access, cells};
 use crate::error::{Error, Result};
 use crate::history::HistoryEntry;
 use crate::leases::{Lease, StopRequest};
 use crate::rollouts::TargetClaim;
-use crate::stacks::{LeaseState, StackKey, StackRecord, StackVersion, current, earlier};
+use crate::stacks::StackKey;
 use crate::store::{Store, Tx, plain};
 
 pub(crate) const OPERATION: &str = "an operation's record";
 pub(crate) const JOURNAL: &str = "the journal";
-
-/// The stack that an operation is for, and the state that it must still be in.
-#[derive(Clone, Copy)]
-pub enum Begin<'a> {
-    /// Whichever stack the name means at the operation's place. A new life gets `lineage`.
-    Deployment {
-        name: &'a str,
-        basis: Option<&'a StackVersion>,
-        lineage: &'a Lineage,
-    },
-    On(&'a StackRecord),
-}
 
 pub struct Line {
     pub position: u64,
@@ -65,34 +52,24 @@ pub struct Interrupted {
 }
 
 impl Store {
-    /// Checks that the stack is as expected and takes its lease, as one step.
+    /// Admits the operation and takes the lease, as one step.
     pub fn begin(
         &self,
         begin: Begin<'_>,
         operation: Arc<Operation>,
+        applicant: &Applicant<'_>,
         claim: Option<&TargetClaim>,
         host: &dyn Host,
     ) -> Result<(Lease, Start)> {
         // What it imports ties it to other stacks, which must stand still meanwhile.
         let imports = operation.task.desired().is_some_and(|desired| !desired.imports.is_empty());
+
         self.write_as(if imports { Access::Write } else { Access::Shared }, |tx| {
-            tx.db.lock(match &begin {
-                Begin::Deployment { name, .. } => name,
-                Begin::On(record) => &record.stack.name,
-            })?;
+            tx.db.lock(begin.name())?;
             claim.map_or(Ok(()), |claim| tx.check_claim(claim))?;
-            let (key, mut stack) = match begin {
-                Begin::Deployment { name, basis, lineage } => {
-                    tx.find_for_deployment(name, basis, lineage, &operation, host)?
-                }
-                Begin::On(record) => {
-                    let found = tx.stack_record(&record.key, host)?;
-                    check_basis(Some(&record.basis()), Some(&found))?;
-                    (found.key, tx.stack(&record.key)?)
-                }
-            };
-            tx.admit(&key, &stack, &operation)?;
-            tx.bind_to_host(&key, &mut stack, &operation)?;
+            let mut admitted = tx.admit_operation(begin, &operation, applicant, host)?;
+            tx.claim_for(&mut admitted, &operation, host)?;
+            let Admitted { key, mut stack, .. } = admitted;
             stack.serial += 1;
             tx.put_stack(&key, &stack)?;
             let summary = HistoryEntry {
@@ -145,68 +122,29 @@ impl Store {
         })
     }
 
-    /// Makes a stack that waits for a change set, unless the name has a stack at `place` already.
-    pub fn review(
-        &self,
-        name: &str,
-        place: &Place,
-        (id, lineage): (OperationId, Lineage),
-        host: &dyn Host,
-    ) -> Result<StackRecord> {
-        self.write_shared(|tx| {
-            tx.db.lock(name)?;
-            let lives = tx.lives(name, host)?;
-            if let Some(record) = current(&lives, Some(place)).filter(|record| !record.stack.is_deleted()) {
-                return Ok(record.clone());
-            }
-            let (key, time, status) = (StackKey(id.to_string()), host.now(), Status::ReviewInProgress);
-            let stack =
-                Stack { place: Some(place.clone()), status, ..Stack::new(name.to_owned(), lineage, time) };
-            tx.put_stack(&key, &stack)?;
-            let (logical_id, type_name) = (name.to_owned(), STACK_TYPE.to_owned());
-            let event = plain(&Event {
-                time,
-                logical_id,
-                type_name,
-                physical_id: None,
-                status,
-                reason: None,
-                is_of_stack: true,
-            })?;
-            let sql = "INSERT INTO journal VALUES ($1, 0, 0, $2, $3, $4, 0)";
-            tx.db.execute(sql, cells![&key.0, time, &event, &plain(&Entry::Began)?])?;
-            Ok(StackRecord { key, stack, work: LeaseState::Idle })
-        })
-    }
-
     /// The goal of the stack's last deployment, whether or not that committed.
     pub fn last_goal(&self, key: &StackKey) -> Result<Option<Arc<DesiredState>>> {
         let operation = self.read(|tx| tx.last_operation(key, |task| task.desired().is_some()))?;
         Ok(operation.and_then(|operation| operation.task.desired().cloned()))
     }
 
-    /// Refuses a plan as [`Store::begin`] would, without beginning anything.
-    pub fn check_plan(
-        &self,
-        name: &str,
-        basis: Option<&StackVersion>,
-        operation: &Operation,
-        host: &dyn Host,
-    ) -> Result<()> {
-        self.read(|tx| tx.check_plan(name, basis, operation, host).map(drop))
-    }
-
     /// Takes the lease of an operation whose owner is gone. `None` if it has been finished meanwhile.
-    pub fn take_over(&self, key: &StackKey, host: &dyn Host) -> Result<Option<Interrupted>> {
+    pub fn take_over(
+        &self,
+        key: &StackKey,
+        applicant: &Applicant<'_>,
+        host: &dyn Host,
+    ) -> Result<Option<Interrupted>> {
         self.write_shared(|tx| {
             let is_free = tx.lock_stack(key, true)?;
             let record = tx.stack_record(key, host)?;
             if !is_free {
-                return Err(Error::Stale(format!("another process is taking `{}` over", record.stack.name)));
+                return Err(Rejection::Stale(format!("another process is taking `{}` over", record.stack.name)).into());
             }
-            if record.work != LeaseState::Interrupted {
-                return record.require_idle().map(|()| None);
+            if record.work == LeaseState::Idle {
+                return Ok(None);
             }
+            tx.admit(&record, applicant, None, host)?;
             let (serial, cipher) = (record.stack.serial, tx.cipher);
             let sql = "SELECT origin, body FROM operations WHERE stack = $1 AND serial = $2";
             let opened = tx.row(sql, cells![&key.0, serial], |row| {
@@ -270,73 +208,7 @@ impl Store {
     }
 }
 
-fn check_basis(basis: Option<&StackVersion>, found: Option<&StackRecord>) -> Result<()> {
-    found.map_or(Ok(()), StackRecord::require_idle)?;
-    Err(Error::Stale(match (basis, found.map(|found| &found.stack)) {
-        (None, None) => return Ok(()),
-        (None, Some(stack)) => {
-            format!("it was made when there was no stack `{}`, and one has been created since", stack.name)
-        }
-        (Some(_), None) => "the stack that it was made for is not in this state".to_owned(),
-        (Some(basis), Some(stack)) if basis.lineage != stack.lineage => format!(
-            "it was made for the lineage {}, but `{}` has been made anew since, as {}",
-            basis.lineage, stack.name, stack.lineage
-        ),
-        (Some(basis), Some(stack)) if basis.serial != stack.serial => format!(
-            "it was made at serial {}, but `{}` has {} since, and is at serial {}",
-            basis.serial,
-            stack.name,
-            if stack.is_deleted() { "been destroyed" } else { "changed" },
-            stack.serial
-        ),
-        _ => return Ok(()),
-    }))
-}
-
 impl Tx<'_> {
-    fn check_plan(
-        &mut self,
-        name: &str,
-        basis: Option<&StackVersion>,
-        operation: &Operation,
-        host: &dyn Host,
-    ) -> Result<Vec<StackRecord>> {
-        if self.is_recorded(&operation.id)? {
-            return Err(Error::PlanUsed);
-        }
-        let lives = self.lives(name, host)?;
-        check_basis(basis, current(&lives, operation.site.place.as_ref()))?;
-        Ok(lives)
-    }
-
-    fn find_for_deployment(
-        &mut self,
-        name: &str,
-        basis: Option<&StackVersion>,
-        lineage: &Lineage,
-        operation: &Operation,
-        host: &dyn Host,
-    ) -> Result<(StackKey, Stack)> {
-        let lives = self.check_plan(name, basis, operation, host)?;
-        let place = operation.site.place.as_ref();
-        let (key, stack) = match current(&lives, place).filter(|record| !record.stack.is_spent()) {
-            Some(record) => (record.key.clone(), self.stack(&record.key)?),
-            None => {
-                (StackKey(operation.id.to_string()), Stack::new(name.to_owned(), lineage.clone(), host.now()))
-            }
-        };
-        for record in earlier(&lives, place) {
-            record.require_idle()?;
-            if !record.stack.is_deleted() {
-                let spent =
-                    Stack { status: Status::DeleteComplete, changed: host.now(), ..self.stack(&record.key)? };
-                self.put_stack(&record.key, &spent)?;
-            }
-            self.inherit(&key, record, place)?;
-        }
-        Ok((key, Stack { place: place.cloned(), ..stack }))
-    }
-
     fn last_operation(
         &mut self,
         key: &StackKey,
@@ -360,55 +232,6 @@ impl Tx<'_> {
         Ok(self.row(&sql, cells![&key.0], |_| Ok(()))?.is_some())
     }
 
-    /// Notes whether only this host can finish the operation, and keeps it off another host's files.
-    fn bind_to_host(&mut self, key: &StackKey, stack: &mut Stack, operation: &Operation) -> Result<()> {
-        let Site { host, uses_host, is_any_host, .. } = &operation.site;
-        if !uses_host {
-            // What an earlier operation left undone on a host is still there.
-            stack.host.take_if(|_| stack.pending.is_none());
-            return Ok(());
-        }
-        let mut hosts: Vec<_> = stack.host.clone().filter(|_| stack.pending.is_some()).into_iter().collect();
-        for object in self.objects(key, None)? {
-            let is_concerned = match &operation.task {
-                Task::Sweep { objects } => objects.contains(&object.id),
-                _ => object.lifecycle != Lifecycle::Left,
-            };
-            hosts.extend(if let (Namespace::Host(host), true) = (object.namespace, is_concerned) {
-                Some(host)
-            } else {
-                None
-            });
-        }
-        if let Some(other) = hosts.into_iter().find(|other| other != host && !is_any_host) {
-            return Err(Error::OtherHost { stack: stack.name.clone(), host: other });
-        }
-        stack.host = Some(host.clone());
-        Ok(())
-    }
-
-    /// Checks and claims what the operation needs of other stacks.
-    fn admit(&mut self, key: &StackKey, stack: &Stack, operation: &Operation) -> Result<()> {
-        match &operation.task {
-            Task::Deploy(deployment) => {
-                let Guards { protects, stack_policy } = &operation.policy.guards;
-                if *protects {
-                    self.attach(key, AttachmentKind::Protection, "", &())?;
-                }
-                stack_policy
-                    .iter()
-                    .try_for_each(|body| self.attach(key, AttachmentKind::StackPolicy, "", body))?;
-                let root = Stack { parent: operation.policy.parent.clone(), ..stack.clone() }.root_id();
-                self.record_imports(key, stack.place.as_ref(), &root, &deployment.desired.imports)
-            }
-            Task::Destroy { .. } if self.has_attachment(key, AttachmentKind::Protection)? => {
-                Err(Error::Protected { stack: stack.name.clone() })
-            }
-            Task::Destroy { .. } => self.withdraw_exports(key, stack),
-            _ => Ok(()),
-        }
-    }
-
     fn start(&mut self, key: &StackKey, stack: Stack, operation: Arc<Operation>) -> Result<Start> {
         let (revision, objects) =
             (self.revision_in_force(key, &stack)?, self.objects(key, Some(stack.serial))?);
@@ -429,6 +252,7 @@ impl Tx<'_> {
         }
         self.publish_exports(&lease.key, &report.stack)?;
         self.release_imports(&lease.key, &report.stack)?;
+        self.discard_reviews_under(&report.stack, report.ended)?;
         self.end_lease(lease)
     }
 }

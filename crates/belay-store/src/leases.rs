@@ -8,9 +8,6 @@ use crate::error::{Error, Result};
 use crate::stacks::StackKey;
 use crate::store::{Store, Tx, plain};
 
-/// How long a lease lasts unless it is renewed.
-pub const LEASE_MILLIS: i64 = 20_000;
-
 /// The right to append to one operation's journal, until someone takes a later epoch.
 #[derive(Clone, Debug)]
 pub struct Lease {
@@ -50,7 +47,7 @@ impl Store {
 
 impl Tx<'_> {
     pub fn expiry(&mut self) -> Result<Timestamp> {
-        Ok(Timestamp(self.db.now()?.0 + LEASE_MILLIS))
+        Ok(Timestamp(self.db.now()?.0 + self.lease_millis))
     }
 
     /// The caller has seen, in this transaction, that no live owner holds the stack.

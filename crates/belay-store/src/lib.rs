@@ -1,9 +1,11 @@
 //! belay's tables, journal and leases: one body of logic over a thin [`Dialect`].
 //!
-//! Every method is one database transaction, and blocks until it is durable.
+//! Every method is one database transaction, and blocks until it is durable. The store decides no rule: it
+//! reads, asks [`belay_core::rules`], and writes.
 
 mod access_keys;
 mod address;
+mod admission;
 mod attachments;
 mod backend;
 mod cipher;
@@ -11,6 +13,7 @@ mod copy;
 mod dialect;
 mod error;
 mod exports;
+mod family;
 mod history;
 mod journal;
 mod leases;
@@ -21,6 +24,7 @@ mod objects;
 mod pool;
 mod postgres;
 mod prune;
+mod reviews;
 mod rollouts;
 mod rotate;
 mod sets;
@@ -29,9 +33,11 @@ mod stacks;
 mod store;
 mod tables;
 mod transfer;
+mod upgrade;
 
 pub use self::postgres::Postgres;
 pub use access_keys::{AccessKey, AccountScope};
+pub use admission::Begin;
 pub use attachments::{Attachment, AttachmentKind};
 pub use backend::{BackendResult, BackendState, RejectedWrite, StateVersion, VersionKind, Writer};
 pub use cipher::{KeySource, SecretCipher};
@@ -40,13 +46,13 @@ pub use dialect::{Access, Cell, Dialect, Row};
 pub use error::{Error, Result};
 pub use exports::Export;
 pub use history::{HistoryEntry, Recorded};
-pub use journal::{Batch, Begin, Interrupted, Line, OperationEnd};
-pub use leases::{LEASE_MILLIS, Lease, StopRequest};
+pub use journal::{Batch, Interrupted, Line, OperationEnd};
+pub use leases::{Lease, StopRequest};
 pub use listing::{DriftSummary, ListedStack, PageCursor, StackFilter};
 pub use notices::{Notice, NoticeId};
 pub use prune::Pruned;
 pub use rollouts::{Advance, NewRollout, TargetClaim, WorkerPoll};
 pub use sqlite::Sqlite;
-pub use stacks::{LeaseState, Snapshot, StackKey, StackRecord, StackVersion};
-pub use store::Store;
-pub use transfer::{Pushed, StateFile};
+pub use stacks::{Snapshot, StackKey, StackRecord};
+pub use store::{LEASE_MILLIS, Store};
+pub use transfer::Pushed;

@@ -175,4 +175,11 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[&[
         account TEXT,
         role TEXT
     )",
+], &[
+    // Of a prepared member: the ARN of its outermost stack, or the id of its stack set.
+    "ALTER TABLE stacks ADD COLUMN holder TEXT",
+    "CREATE INDEX stacks_holder ON stacks (holder) WHERE holder IS NOT NULL",
+    // Format 0.1 went on exporting after a destroy had failed. One that is imported keeps holding its importer.
+    "DELETE FROM exports WHERE stack IN (SELECT id FROM stacks WHERE status = 'DELETE_FAILED')
+        AND NOT EXISTS (SELECT 1 FROM imports WHERE exporter = exports.stack AND imports.name = exports.name)",
 ]];

@@ -9,6 +9,7 @@ use crate::dialect::{Cell, Row, cells};
 use crate::error::Result;
 use crate::stacks::{StackKey, StackRecord, place_key};
 use crate::store::{Store, Tx, plain};
+use belay_core::rules::claims::{self, ClaimChange};
 
 /// For rows written outside any operation. Serials start at 1.
 pub(crate) const NO_OPERATION: u64 = 0;
@@ -28,8 +29,7 @@ pub(crate) fn context(id: &str) -> String {
 impl Store {
     /// A stack's objects, with their secrets masked.
     pub fn objects(&self, key: &StackKey) -> Result<Vec<Object>> {
-        let sql = "SELECT id, body, superseded FROM objects WHERE stack = $1 AND gone = 0";
-        self.read(|tx| tx.rows(sql, cells![&key.0], |row| read_object(row, SecretCipher::peek)))
+        self.read(|tx| tx.masked_objects(key))
     }
 
     /// The stacks that have a thing with this physical id in service. It reads every object.
@@ -112,6 +112,11 @@ impl Tx<'_> {
         self.rows(sql, parameters, |row| read_object(row, |context, text| cipher.open(context, text)))
     }
 
+    pub fn masked_objects(&mut self, key: &StackKey) -> Result<Vec<Object>> {
+        let sql = "SELECT id, body, superseded FROM objects WHERE stack = $1 AND gone = 0";
+        self.rows(sql, cells![&key.0], |row| read_object(row, SecretCipher::peek))
+    }
+
     /// A stack's objects as they are, or as they were before the operation `before` touched them.
     pub fn objects(&mut self, key: &StackKey, before: Option<u64>) -> Result<Vec<Object>> {
         let sql = "SELECT id, CASE WHEN touched_in = $2 THEN base ELSE body END, superseded FROM objects
@@ -157,17 +162,34 @@ impl Tx<'_> {
             cells![&key.0, id, &place, claim, superseded, gone, orphan.as_ref(), serial, &body],
         )?;
 
-        // This stack could make the thing only because any other's was gone.
-        let is_shared = !matches!(object.namespace, Namespace::Record | Namespace::Stack(_));
-        if is_shared && claim.is_some() && object.is_in_use() && !superseded {
-            let sql =
-                "UPDATE objects SET superseded = $3 WHERE claim = $1 AND stack <> $2 AND superseded <> 1";
-            self.db.execute(sql, cells![claim, &key.0, 1 + i64::from(object.is_being_imported())])?;
-        } else if gone && object.is_being_imported() {
-            let sql = "UPDATE objects SET superseded = 0 WHERE claim = $1 AND superseded = 2";
-            self.db.execute(sql, cells![claim])?;
+        match object.claim.as_ref().zip(claims::change_by(object)) {
+            Some((claim, ClaimChange::Supersede)) => self.supersede(claim, key, false),
+            Some((claim, ClaimChange::Suspend)) => self.supersede(claim, key, true),
+            Some((claim, ClaimChange::Reinstate)) => {
+                let sql = "UPDATE objects SET superseded = 0 WHERE claim = $1 AND superseded = 2";
+                self.db.execute(sql, cells![claim.as_str()]).map(drop)
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Takes the resource off the orphan list of whichever stack retained it.
+    pub fn end_orphan_claim(&mut self, claim: &Digest) -> Result<()> {
+        let sql = "SELECT id, body, superseded, stack FROM objects WHERE claim = $1 AND orphan IS NOT NULL";
+        let read = |row: Row<'_>| Ok((row.text(3)?.to_owned(), read_object(row, SecretCipher::peek)?));
+        for (stack, object) in self.rows(sql, cells![claim.as_str()], read)? {
+            if object.lifecycle == Lifecycle::Left {
+                let sql = "UPDATE objects SET superseded = 1 WHERE stack = $1 AND id = $2";
+                self.db.execute(sql, cells![&stack, object.id.as_str()])?;
+            }
         }
         Ok(())
+    }
+
+    /// Ends the claim of every stack but `by`.
+    fn supersede(&mut self, claim: &Digest, by: &StackKey, may_return: bool) -> Result<()> {
+        let sql = "UPDATE objects SET superseded = $3 WHERE claim = $1 AND stack <> $2 AND superseded <> 1";
+        self.db.execute(sql, cells![claim.as_str(), &by.0, 1 + i64::from(may_return)]).map(drop)
     }
 
     /// Whether some other stack has the object's real thing.

@@ -8,8 +8,9 @@ use crate::attachments::AttachmentKind;
 use crate::dialect::cells;
 use crate::error::Result;
 use crate::history::HistoryEntry;
-use crate::stacks::{LeaseState, StackRecord};
+use crate::stacks::StackRecord;
 use crate::store::{Store, Tx};
+use belay_core::rules::LeaseState;
 
 #[derive(Debug, Default, serde::Serialize)]
 pub struct Pruned {
@@ -80,12 +81,13 @@ impl Tx<'_> {
             .rfind(|entry| matches!(entry.kind, TaskKind::Create | TaskKind::Update | TaskKind::Import));
         let sql = "UPDATE operations SET origin = NULL, body = NULL WHERE stack = $1 AND serial <= $2 AND serial < $3";
         self.db.execute(sql, cells![key, last.serial, deployed.map_or(0, |entry| entry.serial)])?;
-        // A change set from before that operation has run, or is obsolete.
+        // A change set from before that operation has run, or is obsolete. So are the others.
         for kind in [
             AttachmentKind::ChangeSet,
             AttachmentKind::ChangeSetPlan,
             AttachmentKind::Signal,
             AttachmentKind::Detection,
+            AttachmentKind::EventCheckpoint,
         ] {
             let sql = "DELETE FROM attachments WHERE shelf = $1 AND stack = $2 AND time < $3";
             self.db.execute(sql, cells![kind.name(), key, last.started])?;

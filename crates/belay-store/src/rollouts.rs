@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use belay_core::group::Verdict;
 use belay_core::ids::{Digest, OperationId, Timestamp};
-use belay_core::model::parse_stack_id;
+use belay_core::model::{RolloutId, parse_stack_id};
 use belay_core::outside::{Host, Owner};
 use belay_core::sets::{
     Instance, InstanceKey, Rollout, RolloutAction, RolloutPhase, RolloutSpec, RolloutStatus, StackSet,
@@ -14,6 +15,7 @@ use crate::cipher::SecretCipher;
 use crate::dialect::{Row, cells};
 use crate::error::{Error, Result};
 use crate::store::{Store, Tx, plain};
+use belay_core::rules::{Rejection, claims};
 
 pub(crate) const ROLLOUT: &str = "a stack set's operation";
 pub(crate) const TARGET: &str = "a stack set operation's target";
@@ -95,6 +97,10 @@ impl Store {
             .pop())
     }
 
+    pub fn rollout_by_key(&self, key: &RolloutId) -> Result<Rollout> {
+        self.read(|tx| tx.rollout(&key.set, key.number))
+    }
+
     /// Those of one set or of any that have not ended, oldest first.
     pub fn open_rollouts(&self, set: Option<&str>) -> Result<Vec<Rollout>> {
         self.read(|tx| tx.open_rollouts(set))
@@ -121,17 +127,30 @@ impl Store {
         self.read(|tx| tx.opened(TARGET, &sql, cells![&rollout.set, rollout.number, account, region]))
     }
 
-    /// Cancels what has not started. Says whether it could be stopped, which it cannot after its verdict.
+    /// Cancels what has not started. Says whether it could be stopped, which it cannot once it is prepared.
     pub fn stop_rollout(&self, set: &str, number: u64) -> Result<bool> {
         self.write(|tx| {
             let mut rollout = tx.rollout(set, number)?;
-            if !rollout.is_open() || rollout.is_following_verdict() {
+            if !rollout.has_work() || rollout.is_following_verdict() {
                 return Ok(false);
             }
             rollout.status = RolloutStatus::Stopping;
             let mut advance = Advance { rollout, claims: Vec::new(), moved: Vec::new() };
             tx.wind_up(&mut advance)?;
             tx.put_rollout(&advance.rollout).map(|()| true)
+        })
+    }
+
+    /// Gives a rollout its holder's verdict, if it waits for one.
+    pub fn decide_rollout(&self, key: &RolloutId, verdict: Verdict) -> Result<Rollout> {
+        self.write(|tx| {
+            let rollout = tx.rollout(&key.set, key.number)?;
+            let mut advance = Advance { rollout, claims: Vec::new(), moved: Vec::new() };
+            if advance.rollout.phase == RolloutPhase::Prepared {
+                tx.decide(&mut advance, Some(verdict))?;
+                tx.put_rollout(&advance.rollout)?;
+            }
+            Ok(advance.rollout)
         })
     }
 
@@ -231,6 +250,7 @@ impl Tx<'_> {
         set: &StackSet,
         NewRollout { rollout, rollout_spec, targets }: &NewRollout,
     ) -> Result<()> {
+        claims::ended_by_rollout(rollout, set).iter().try_for_each(|claim| self.end_orphan_claim(claim))?;
         let mut rollout = rollout.clone();
         let instance_keys: BTreeSet<_> = targets
             .iter()
@@ -250,7 +270,7 @@ impl Tx<'_> {
             if let Some(id) = &target.stack_id
                 && self.set_of(id)?.is_some_and(|other| other != set.id)
             {
-                return Err(Error::Stale(format!("{id} has joined another stack set")));
+                return Err(Rejection::Stale(format!("{id} has joined another stack set")).into());
             }
             let (mut target, InstanceKey { account, region }) = (target.clone(), &target.instance_key);
             let fresh_name = || {
@@ -361,34 +381,31 @@ impl Tx<'_> {
             }
         }
         if advance.rollout.is_idle() && advance.rollout.phase == RolloutPhase::Preparing {
-            advance.rollout.judge();
-            for state in [TargetState::Prepared, TargetState::Failed] {
-                for target in self.targets_in(&advance.rollout, state)? {
-                    self.shift(advance, target, |rollout, target, _| rollout.reopen(target))?;
-                }
+            self.decide(advance, advance.rollout.own_verdict())?;
+        }
+        if advance.rollout.is_idle() && advance.rollout.has_work() {
+            self.close(&mut advance.rollout)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn decide(&mut self, advance: &mut Advance, verdict: Option<Verdict>) -> Result<()> {
+        advance.rollout.decide(verdict);
+        for state in [TargetState::Prepared, TargetState::Failed].into_iter().filter(|_| verdict.is_some()) {
+            for target in self.targets_in(&advance.rollout, state)? {
+                self.shift(advance, target, |rollout, target, _| rollout.reopen(target))?;
             }
         }
-        if advance.rollout.is_idle() { self.close(&mut advance.rollout) } else { Ok(()) }
+        Ok(())
     }
 
     fn close(&mut self, rollout: &mut Rollout) -> Result<()> {
         rollout.close(self.db.now()?);
-        let (rollout_spec, mut set) = (self.rollout_spec(rollout)?, self.set_by_id(&rollout.set)?);
+        let (rollout_spec, set) = (self.rollout_spec(rollout)?, self.set_by_id(&rollout.set)?);
         let id = OperationId::new(Digest::of(&[&set.id, &rollout.id]).as_str());
         self.owe(&id, &set.name, &rollout_spec.policy.recipients, &rollout.notice(&set.name))?;
-        match rollout_spec.previous {
-            Some(previous)
-                if rollout.phase == RolloutPhase::RollingBack
-                    && set.definition.edition == rollout.edition =>
-            {
-                set.definition = previous
-            }
-            _ if rollout.action == RolloutAction::DetectDrift => {
-                set.drift_counts = Some(rollout.drift_counts.clone())
-            }
-            _ => return Ok(()),
-        }
-        self.put_set(&StackSet { version: set.version + 1, ..set })
+        rollout.leave(set, rollout_spec.previous).map_or(Ok(()), |set| self.put_set(&set))
     }
 
     fn hand_out(&mut self, advance: &mut Advance, turn: &WorkerPoll<'_>, host: &dyn Host) -> Result<()> {

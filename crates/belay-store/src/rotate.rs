@@ -5,10 +5,11 @@ use belay_core::outside::Host;
 use crate::cipher::SecretCipher;
 use crate::dialect::{Access, Cell, cells};
 use crate::error::{Error, Result};
-use crate::stacks::LeaseState;
+
 use crate::store::Store;
 use crate::tables::{OwnedCell, TABLES, TableRow};
 use crate::{access_keys, backend, exports, journal, notices, objects, rollouts, sets, stacks, transfer};
+use belay_core::rules::LeaseState;
 
 enum Sealing {
     /// JSON with secrets inside, under this context.

@@ -8,6 +8,7 @@ use crate::dialect::{Cell, cells};
 use crate::error::{Error, Result};
 use crate::stacks::place_key;
 use crate::store::{Store, Tx};
+use belay_core::rules::Rejection;
 
 pub(crate) const SET: &str = "a stack set";
 pub(crate) const INSTANCE: &str = "a stack instance";
@@ -42,7 +43,7 @@ impl Store {
         self.read(|tx| tx.opened(SET, "SELECT body FROM stack_sets WHERE automatic = 1 AND deleted = 0", &[]))
     }
 
-    /// Writes a set whose version is one more than the stored one, or else fails with [`Error::Stale`].
+    /// Writes a set whose version is one more than the stored one, or else fails with [`Rejection::Stale`].
     pub fn replace_set(&self, set: &StackSet) -> Result<()> {
         self.write(|tx| tx.replace_set(set))
     }
@@ -102,6 +103,10 @@ impl Tx<'_> {
         self.rows(sql, parameters, |row| cipher.open(what, row.text(0)?))
     }
 
+    pub fn has_set(&mut self, id: &str) -> Result<bool> {
+        Ok(self.row("SELECT 1 FROM stack_sets WHERE id = $1", cells![id], |_| Ok(()))?.is_some())
+    }
+
     pub fn set_by_id(&mut self, id: &str) -> Result<StackSet> {
         let found = self.opened(SET, "SELECT body FROM stack_sets WHERE id = $1", cells![id])?.pop();
         found.ok_or_else(|| Error::damaged(SET, "it is missing"))
@@ -109,7 +114,7 @@ impl Tx<'_> {
 
     pub fn replace_set(&mut self, set: &StackSet) -> Result<()> {
         if self.set_by_id(&set.id)?.version + 1 != set.version {
-            return Err(Error::Stale(format!("the stack set `{}` has changed since", set.name)));
+            return Err(Rejection::Stale(format!("the stack set `{}` has changed since", set.name)).into());
         }
         self.put_set(set)
     }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use belay_core::ids::{Lineage, Place, Timestamp};
+use belay_core::ids::{Place, Timestamp};
 use belay_core::model::{Object, Revision, Stack};
 use belay_core::outside::{Host, Owner};
+use belay_core::rules::{LeaseState, StackVersion};
 use serde::{Deserialize, Serialize};
 
 use crate::cipher::SecretCipher;
@@ -25,21 +26,6 @@ pub struct StackRecord {
     pub key: StackKey,
     pub stack: Stack,
     pub work: LeaseState,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum LeaseState {
-    Idle,
-    Running(Owner),
-    /// An operation is open, and its owner is dead or has let its lease run out.
-    Interrupted,
-}
-
-/// The state that a plan was made from.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct StackVersion {
-    pub lineage: Lineage,
-    pub serial: u64,
 }
 
 /// All that a plan starts from, as of one moment.
@@ -66,12 +52,7 @@ impl StackRecord {
     }
 
     pub(crate) fn require_idle(&self) -> Result<()> {
-        let stack = self.stack.name.clone();
-        match &self.work {
-            LeaseState::Idle => Ok(()),
-            LeaseState::Running(owner) => Err(Error::Busy { stack, owner: owner.clone() }),
-            LeaseState::Interrupted => Err(Error::Interrupted { stack }),
-        }
+        Ok(self.work.require_idle(&self.stack)?)
     }
 }
 
@@ -109,6 +90,14 @@ impl Store {
                 snapshot.objects.extend(tx.inherited_orphans(earlier, place)?);
             }
             Ok(snapshot)
+        })
+    }
+
+    /// The revision in force and the objects, with their secrets.
+    pub fn contents(&self, key: &StackKey) -> Result<(Option<Arc<Revision>>, Vec<Object>)> {
+        self.read(|tx| {
+            let stack = tx.stack(key)?;
+            Ok((tx.revision_in_force(key, &stack)?, tx.objects(key, None)?))
         })
     }
 
@@ -204,15 +193,25 @@ impl Tx<'_> {
     }
 
     pub fn put_stack(&mut self, key: &StackKey, stack: &Stack) -> Result<()> {
-        let sql = "INSERT INTO stacks (id, name, place, life, deleted, body, created, status)
-            VALUES ($1, $2, $3, (SELECT COALESCE(MAX(life), 0) + 1 FROM stacks WHERE name = $2), $4, $5, $6, $7)
-            ON CONFLICT (id) DO UPDATE SET place = $3, deleted = $4, body = $5, created = $6, status = $7";
+        let sql = "INSERT INTO stacks (id, name, place, life, deleted, body, created, status, holder)
+            VALUES ($1, $2, $3, (SELECT COALESCE(MAX(life), 0) + 1 FROM stacks WHERE name = $2), $4, $5, $6, $7, $8)
+            ON CONFLICT (id) DO UPDATE SET place = $3, deleted = $4, body = $5, created = $6, status = $7, holder = $8";
         let status = stack.status.to_string();
+        let holder = stack.holder.as_ref().map(|holder| holder.group(stack));
         let (place, body) = (place_key(stack.place.as_ref()), self.cipher.seal(STACK, stack)?);
         self.db
             .execute(
                 sql,
-                cells![&key.0, &stack.name, &place, stack.is_deleted(), &body, stack.created, &status],
+                cells![
+                    &key.0,
+                    &stack.name,
+                    &place,
+                    stack.is_deleted(),
+                    &body,
+                    stack.created,
+                    &status,
+                    holder.as_ref()
+                ],
             )
             .map(drop)
     }

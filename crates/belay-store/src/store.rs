@@ -10,34 +10,55 @@ use crate::error::{Error, Result};
 use crate::migrations::MIGRATIONS;
 use crate::pool::Pool;
 
+/// How long a lease lasts unless it is renewed, by default.
+pub const LEASE_MILLIS: i64 = 20_000;
+
 pub struct Store {
     pool: Pool,
     /// A process that is paused keeps others waiting once for each place that it has in their line.
     sole_writer: Mutex<()>,
     cipher: SecretCipher,
+    lease_millis: i64,
 }
 
 pub(crate) struct Tx<'a> {
     pub db: &'a mut dyn Dialect,
     pub cipher: &'a SecretCipher,
+    pub lease_millis: i64,
 }
 
 impl Store {
     /// Brings the tables up to date. A store written by a newer belay is refused unchanged.
     pub fn open(dialect: Box<dyn Dialect>, cipher: SecretCipher) -> Result<Store> {
-        let store = Store { pool: Pool::new(dialect), sole_writer: Mutex::new(()), cipher };
+        let store = Store {
+            pool: Pool::new(dialect),
+            sole_writer: Mutex::new(()),
+            cipher,
+            lease_millis: LEASE_MILLIS,
+        };
         if !store.read(outstanding)?.is_empty() {
             store.write(|tx| {
                 // Asked again, since another process may have got here first.
-                let statements = outstanding(tx)?.iter().copied().flatten();
+                let (found, statements) = (tx.db.version()?, outstanding(tx)?.iter().copied().flatten());
                 tx.db.set_version(MIGRATIONS.len() as i64)?;
-                statements.into_iter().try_for_each(|statement| tx.db.execute(statement, &[]).map(drop))
+                statements.into_iter().try_for_each(|statement| tx.db.execute(statement, &[]).map(drop))?;
+                if found == 1 { tx.name_holders() } else { Ok(()) }
             })?;
         }
         if let Some(key_id) = store.read(|tx| tx.key_id())? {
             store.cipher.expect(&key_id);
         }
         Ok(store)
+    }
+
+    /// Sets how long this process's leases last unless they are renewed.
+    #[must_use]
+    pub fn with_lease_millis(self, lease_millis: i64) -> Store {
+        Store { lease_millis, ..self }
+    }
+
+    pub fn lease_millis(&self) -> i64 {
+        self.lease_millis
     }
 
     /// For files that hold secrets under this store's key.
@@ -84,7 +105,7 @@ impl Store {
     ) -> Result<T> {
         let _turn = (access == Access::Write).then(|| self.sole_writer.lock());
         let mut dialect = self.pool.borrow();
-        let mut tx = Tx { db: dialect.dialect(), cipher: &self.cipher };
+        let mut tx = Tx { db: dialect.dialect(), cipher: &self.cipher, lease_millis: self.lease_millis };
         // Whatever an earlier failure left open must not be committed along with this.
         tx.db.rollback()?;
         tx.db.begin(access)?;

@@ -22,7 +22,7 @@ pub(crate) const TABLES: &[Table] = &[
     table(
         "stacks",
         1,
-        "id name place life deleted created status body open_serial stop_serial epoch owner lease_until",
+        "id name place life deleted created status body open_serial stop_serial epoch owner lease_until holder",
     ),
     table("objects", 2, "stack id place claim superseded gone orphan touched_in body base"),
     table("revisions", 2, "stack serial body"),

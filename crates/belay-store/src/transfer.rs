@@ -1,17 +1,16 @@
-//! A stack's state as a file: pulling it, and the checks that guard a push.
+//! Pulling and pushing the state of a stack, with those that are nested in it.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use belay_core::ids::{Lineage, OperationId, Place, Timestamp};
+use belay_core::ids::{Lineage, OperationId};
 use belay_core::machine::OperationResult;
-use belay_core::model::Bindings;
 use belay_core::model::{
-    DesiredState, Disposition, Failure, Lifecycle, Object, OrphanReason, Outputs, Parent, Pending, Revision,
-    Stack, Status, TaskKind,
+    DesiredState, Holder, Lifecycle, MOST_NESTING, Object, Parent, Revision, Stack, TaskKind,
 };
 use belay_core::outside::Host;
-use serde::{Deserialize, Serialize};
+use belay_core::rules::{Applicant, Intent, Rejection, STATE_FILE_VERSION, StateFile, orphaned_by_push};
+use serde::Deserialize;
 
 use crate::cipher::SecretCipher;
 use crate::dialect::cells;
@@ -22,32 +21,6 @@ use crate::stacks::{StackKey, StackRecord};
 use crate::store::{Store, Tx};
 
 pub(crate) const STATE: &str = "the state file";
-const VERSION: i64 = 1;
-/// Far beyond any real count, and safe to add to.
-const LARGEST_SERIAL: u64 = 1 << 53;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct StateFile {
-    version: i64,
-    /// A state with none is compatible with any.
-    #[serde(default)]
-    pub lineage: Option<Lineage>,
-    pub serial: u64,
-    pub name: String,
-    pub place: Option<Place>,
-    status: Status,
-    pending: Option<Pending>,
-    cause: Option<Failure>,
-    created: Timestamp,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    parent: Option<Parent>,
-    outputs: Outputs,
-    #[serde(rename = "goal")]
-    desired: Option<Arc<DesiredState>>,
-    bindings: Bindings,
-    pub objects: Vec<Object>,
-}
 
 #[derive(Debug, Default)]
 pub struct Pushed {
@@ -55,86 +28,48 @@ pub struct Pushed {
     pub serial: Option<u64>,
     /// Logical ids of the objects that the push dropped, which are orphans now.
     pub dropped: Vec<String>,
-    /// Logical ids whose things another stack in this store has, and keeps.
+    /// Logical ids whose resources another stack in this store has, and keeps.
     pub claimed_elsewhere: Vec<String>,
 }
 
-impl StateFile {
+/// One push of a whole family.
+struct Push<'a> {
+    is_forced: bool,
+    fresh_ids: &'a dyn Fn() -> (OperationId, Lineage),
+    host: &'a dyn Host,
+    pushed: Pushed,
+    /// Recorded last, since a stack may import from any other in the file.
+    importers: Vec<(StackKey, Stack, Arc<DesiredState>)>,
+}
+
+impl Store {
     /// Indented JSON, with the secrets encrypted.
-    pub fn write(&self, cipher: &SecretCipher) -> Result<String> {
+    pub fn write_state(&self, file: &StateFile) -> Result<String> {
         let json: serde_json::Value =
-            serde_json::from_str(&cipher.seal(STATE, self)?).map_err(|e| Error::damaged(STATE, e))?;
+            serde_json::from_str(&self.cipher().seal(STATE, file)?).map_err(|e| Error::damaged(STATE, e))?;
         Ok(format!("{json:#}"))
     }
 
-    pub fn read(text: &str, cipher: &SecretCipher) -> Result<StateFile> {
+    pub fn read_state(&self, text: &str) -> Result<StateFile> {
         #[derive(Deserialize)]
         struct Versioned {
             version: i64,
         }
         let Versioned { version } = SecretCipher::peek(STATE, text)?;
-        if version > VERSION {
-            return Err(Error::Newer { found: version, known: VERSION });
+        if version > STATE_FILE_VERSION {
+            return Err(Error::Newer { found: version, known: STATE_FILE_VERSION });
         }
-        let mut file: StateFile = cipher.open(STATE, text)?;
-        file.lineage.take_if(|lineage| lineage.as_str().is_empty());
-        file.objects.sort_by(|a, b| a.id.cmp(&b.id));
-        file.check().map_err(|problem| Error::damaged(STATE, problem))?;
+        let mut file: StateFile = self.cipher().open(STATE, text)?;
+        file.normalize().map_err(|problem| Error::damaged(STATE, problem))?;
         Ok(file)
     }
 
-    /// What the engine takes for granted of a stack that no operation is open on.
-    fn check(&self) -> std::result::Result<(), String> {
-        if self.serial > LARGEST_SERIAL {
-            return Err(format!("its serial is above {LARGEST_SERIAL}"));
-        }
-        if self.status.is_in_progress() {
-            return Err(format!("its status is {}, but an operation cannot be pushed", self.status));
-        }
-        let is_spent = matches!(self.status, Status::DeleteComplete | Status::RollbackComplete);
-        let (mut ids, mut bound) = (HashSet::new(), HashSet::new());
-        for object in &self.objects {
-            let problem = match object.lifecycle {
-                _ if !ids.insert(&object.id) => "is listed twice",
-                _ if object.namespace.place().is_some_and(|place| Some(place) != self.place.as_ref()) => {
-                    "is not in the stack's account and region"
-                }
-                Lifecycle::Bound if !bound.insert(object.logical_id()) => {
-                    "shares its logical id with another"
-                }
-                lifecycle if is_spent && lifecycle != Lifecycle::Left => {
-                    "is in a stack whose status says that it is empty"
-                }
-                Lifecycle::Left if object.orphan.is_none() => "is in neither the stack nor the orphan list",
-                _ => continue,
-            };
-            return Err(format!("the object {} ({}) {problem}", object.id, object.logical_id()));
-        }
-        Ok(())
-    }
-
-    /// Why this may not overwrite `stored`, which is not empty. `Ok(false)` if it is the same.
-    fn may_follow(&self, stored: &StateFile) -> std::result::Result<bool, String> {
-        match (&self.lineage, &stored.lineage) {
-            (Some(ours), Some(theirs)) if ours != theirs => Err(format!(
-                "its lineage is {ours}, but the stack's is {theirs}, so it is another stack's state"
-            )),
-            _ if self.serial < stored.serial => Err(format!(
-                "its serial is {}, which is older than the stack's, {}",
-                self.serial, stored.serial
-            )),
-            _ if self.serial > stored.serial => Ok(true),
-            _ if *stored == StateFile { lineage: stored.lineage.clone(), ..self.clone() } => Ok(false),
-            _ => Err(format!("it has the stack's serial, {}, but other content", self.serial)),
-        }
-    }
-}
-
-impl Store {
+    /// Refused while any stack of the family is half way, since no push could put that back.
     pub fn pull(&self, key: &StackKey, host: &dyn Host) -> Result<StateFile> {
         self.read(|tx| {
-            tx.stack_record(key, host)?.require_idle()?;
-            tx.state(key)
+            let family = [vec![tx.stack_record(key, host)?], tx.descendants(key, host)?].concat();
+            tx.require_at_rest(&family, host)?;
+            tx.family_state(key, 0, host)
         })
     }
 
@@ -144,82 +79,29 @@ impl Store {
         self.read(|tx| tx.row(sql, cells![&key.0, serial], |row| self.cipher().open(STATE, row.text(0)?)))
     }
 
-    /// Makes `file` the state of the stack `name`. A new stack whose file has no lineage gets `lineage`.
+    /// Makes `file` the state of the stack `name` and of its children: of all, or of none.
     pub fn push(
         &self,
         name: &str,
         file: &StateFile,
-        force: bool,
-        (id, lineage): (OperationId, Lineage),
+        is_forced: bool,
+        fresh_ids: &dyn Fn() -> (OperationId, Lineage),
         host: &dyn Host,
     ) -> Result<Pushed> {
         self.write(|tx| {
-            let lives = tx.lives(name, host)?;
-            lives.iter().try_for_each(StackRecord::require_idle)?;
-            let target = target(&lives, file);
-            let stored = target.map(|record| tx.state(&record.key)).transpose()?;
-            if let Some(stored) = &stored {
-                match file.may_follow(stored) {
-                    Ok(false) => return Ok(Pushed::default()),
-                    Err(reason) if !force && !stored.objects.is_empty() => {
-                        return Err(Error::PushRefused(reason));
-                    }
-                    _ => {}
-                }
-            }
-            let key = target.map_or_else(|| StackKey(id.to_string()), |record| record.key.clone());
-            // It always grows, so that no plan made before the push can apply after it.
-            let serial = file.serial.max(stored.as_ref().map_or(1, |stored| stored.serial + 1));
-            let lineage =
-                file.lineage.clone().or_else(|| stored.as_ref()?.lineage.clone()).unwrap_or(lineage);
-            let now = host.now();
-            let stack = Stack {
-                serial,
-                place: file.place.clone().or_else(|| stored.as_ref()?.place.clone()),
-                status: file.status,
-                revision: file.desired.as_ref().map(|_| serial),
-                outputs: file.outputs.clone(),
-                pending: file.pending,
-                cause: file.cause.clone(),
-                changed: now,
-                parent: file.parent.clone(),
-                profile: file.desired.as_ref().map(|desired| desired.profile()).unwrap_or_default(),
-                ..Stack::new(name.to_owned(), lineage.clone(), file.created)
-            };
-            tx.put_stack(&key, &stack)?;
-            tx.publish_exports(&key, &stack)?;
-            tx.release_imports(&key, &stack)?;
-            if let Some(desired) = file.desired.clone() {
+            let mut push =
+                Push { is_forced, fresh_ids, host, pushed: Pushed::default(), importers: Vec::new() };
+            let serial = tx.push(name, file, None, &mut push)?;
+            for (key, stack, desired) in push.importers {
                 for import in desired.imports.clone() {
                     // The stack that exports it may be pushed later, or never.
                     match tx.record_imports(&key, stack.place.as_ref(), &stack.root_id(), &[import].into()) {
-                        Ok(()) | Err(Error::Stale(_)) => {}
+                        Ok(()) | Err(Error::Rejected(Rejection::Stale(_))) => {}
                         Err(error) => return Err(error),
                     }
                 }
-                tx.put_revision(&key, &Revision { serial, desired, bindings: file.bindings.clone() })?;
             }
-            let summary = HistoryEntry {
-                operation: id,
-                lineage,
-                serial,
-                kind: TaskKind::Push,
-                started: now,
-                ended: Some(now),
-                verdict: Some(OperationResult::Succeeded),
-                status: Some(stack.status),
-                revision: stack.revision,
-                cause: None,
-                request: Default::default(),
-            };
-            let origin = stored.as_ref().map(|stored| tx.cipher.seal(STATE, stored)).transpose()?;
-            tx.record_operation(&key, &summary, origin.as_deref(), None)?;
-            // What earlier lives retained may be the very things that the file holds.
-            for earlier in lives.iter().filter(|record| record.stack.is_deleted() && record.key != key) {
-                tx.inherit(&key, earlier, stack.place.as_ref())?;
-            }
-            let old = tx.state(&key)?.objects;
-            Ok(Pushed { serial: Some(serial), ..tx.replace_objects(&key, name, file, old, now)? })
+            Ok(Pushed { serial, ..push.pushed })
         })
     }
 }
@@ -234,46 +116,111 @@ fn target<'a>(lives: &'a [StackRecord], file: &StateFile) -> Option<&'a StackRec
 }
 
 impl Tx<'_> {
-    fn state(&mut self, key: &StackKey) -> Result<StateFile> {
-        let stack = self.stack(key)?;
-        let revision = self.revision_in_force(key, &stack)?;
-        let mut objects = self.objects(key, None)?;
-        objects.retain(|object| !object.superseded);
-        objects.sort_by(|a, b| a.id.cmp(&b.id));
-        let Stack { name, lineage, serial, place, status, outputs, pending, cause, created, parent, .. } =
-            stack;
-        let desired = revision.as_ref().map(|revision| revision.desired.clone());
-        let bindings = revision.map_or_else(Bindings::new, |revision| revision.bindings.clone());
-        let lineage = Some(lineage);
-        Ok(StateFile {
-            version: VERSION,
-            lineage,
-            serial,
-            name,
-            place,
-            status,
-            pending,
-            cause,
-            created,
-            parent,
-            outputs,
-            desired,
-            bindings,
-            objects,
+    /// Each stack would admit a push by its own parent.
+    fn require_at_rest(&mut self, records: &[StackRecord], host: &dyn Host) -> Result<()> {
+        records.iter().try_for_each(|record| {
+            let holder = record.stack.parent.as_ref().map(|parent| Holder::Parent(parent.id.clone()));
+            self.admit(record, &Applicant { holder, ..Applicant::user(Intent::Push) }, None, host)
         })
     }
 
-    /// Nothing is lost silently: what the file lacks becomes an orphan.
+    fn family_state(&mut self, key: &StackKey, depth: u32, host: &dyn Host) -> Result<StateFile> {
+        let stack = self.stack(key)?;
+        let revision = self.revision_in_force(key, &stack)?;
+        let mut file = StateFile::of(stack, revision.as_deref(), self.objects(key, None)?);
+        for child in if depth < MOST_NESTING { self.children(key, host)? } else { Vec::new() } {
+            file.children.push(self.family_state(&child.key, depth + 1, host)?);
+        }
+        Ok(file)
+    }
+
+    /// `holder` is the stored parent, for a child that comes with it. Gives the new serial, if anything changed.
+    fn push(
+        &mut self,
+        name: &str,
+        file: &StateFile,
+        holder: Option<Holder>,
+        push: &mut Push<'_>,
+    ) -> Result<Option<u64>> {
+        let (host, (id, lineage)) = (push.host, (push.fresh_ids)());
+        let lives = self.lives(name, host)?;
+        let target = target(&lives, file);
+        if let Some(record) = target {
+            self.admit(record, &Applicant { holder, ..Applicant::user(Intent::Push) }, None, host)?;
+            // Children that the file lacks become orphans, so none of them may be half way either.
+            let descendants = self.descendants(&record.key, host)?;
+            self.require_at_rest(&descendants, host)?;
+        }
+        lives.iter().try_for_each(StackRecord::require_idle)?;
+        for needed in file.needs().filter(|_| !push.is_forced) {
+            let id = needed.physical_id().unwrap_or_default();
+            if self.stack_by_id(&id, host)?.is_none() && !self.has_set(&id)? {
+                return Err(StateFile::missing(needed).into());
+            }
+        }
+        let stored = target.map(|record| self.family_state(&record.key, 0, host)).transpose()?;
+        let mut changes = stored.as_ref().map_or(Ok(true), |stored| file.changes(stored, push.is_forced))?;
+        let (stack, revision) = file.pushed_as(name, stored.as_ref(), lineage, host.now());
+        let holder = Holder::Parent(target.map_or(&stack, |record| &record.stack).id(None));
+        for child in &file.children {
+            // The parent may be pushed under another name.
+            let (id, root_id, mut child) = (stack.id(None), stack.root_id(), child.clone());
+            child.parent = child.parent.map(|parent| Parent { id, root_id, ..parent });
+            changes |= self.push(&child.name, &child, Some(holder.clone()), push)?.is_some();
+        }
+        if !changes {
+            return Ok(None);
+        }
+        let key = target.map_or_else(|| StackKey(id.to_string()), |record| record.key.clone());
+        self.record_push(&key, id, &stack, revision.as_ref(), stored.as_ref())?;
+        // What earlier lives retained may be the very resources that the file holds.
+        for earlier in lives.iter().filter(|record| record.stack.is_deleted() && record.key != key) {
+            self.inherit(&key, earlier, stack.place.as_ref())?;
+        }
+        self.replace_objects(&key, &stack, file, &mut push.pushed)?;
+        let serial = stack.serial;
+        push.importers.extend(revision.map(|revision| (key, stack, revision.desired)));
+        Ok(Some(serial))
+    }
+
+    fn record_push(
+        &mut self,
+        key: &StackKey,
+        id: OperationId,
+        stack: &Stack,
+        revision: Option<&Revision>,
+        overwritten: Option<&StateFile>,
+    ) -> Result<()> {
+        self.put_stack(key, stack)?;
+        self.publish_exports(key, stack)?;
+        self.release_imports(key, stack)?;
+        revision.iter().try_for_each(|revision| self.put_revision(key, revision))?;
+        let summary = HistoryEntry {
+            operation: id,
+            lineage: stack.lineage.clone(),
+            serial: stack.serial,
+            kind: TaskKind::Push,
+            started: stack.changed,
+            ended: Some(stack.changed),
+            verdict: Some(OperationResult::Succeeded),
+            status: Some(stack.status),
+            revision: stack.revision,
+            cause: None,
+            request: Default::default(),
+        };
+        let origin = overwritten.map(|state| self.cipher.seal(STATE, state)).transpose()?;
+        self.record_operation(key, &summary, origin.as_deref(), None)
+    }
+
     fn replace_objects(
         &mut self,
         key: &StackKey,
-        name: &str,
+        stack: &Stack,
         file: &StateFile,
-        old: Vec<Object>,
-        now: Timestamp,
-    ) -> Result<Pushed> {
+        pushed: &mut Pushed,
+    ) -> Result<()> {
+        let (old, name) = (self.objects(key, None)?, &stack.name);
         self.db.execute("DELETE FROM objects WHERE stack = $1", cells![&key.0])?;
-        let mut pushed = Pushed::default();
         for object in &file.objects {
             let marked_by = Some(object.marked_by.as_ref().unwrap_or(&file.name).clone())
                 .filter(|marked_by| marked_by != name);
@@ -283,18 +230,13 @@ impl Tx<'_> {
             self.put_object(key, name, NO_OPERATION, &object)?;
         }
         let kept: HashSet<_> = file.objects.iter().map(|object| &object.id).collect();
-        for mut object in old.into_iter().filter(|object| !kept.contains(&object.id)) {
+        for mut object in old.into_iter().filter(|object| !object.superseded && !kept.contains(&object.id)) {
             if object.lifecycle != Lifecycle::Left {
                 pushed.dropped.push(object.logical_id().to_owned());
-                // It may be in service, so only a sweep of retained objects deletes it.
-                let is_doomed =
-                    object.lifecycle == Lifecycle::Leaving(Disposition::Delete) || !object.is_whole();
-                let reason = if is_doomed { OrphanReason::DeleteFailed } else { OrphanReason::Retained };
-                object.list_as_orphan(reason, "a pushed state dropped it", now);
-                (object.lifecycle, object.adoption) = (Lifecycle::Left, None);
+                object = orphaned_by_push(object, stack.changed);
             }
             self.put_object(key, name, NO_OPERATION, &object)?;
         }
-        Ok(pushed)
+        Ok(())
     }
 }

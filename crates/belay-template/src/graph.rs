@@ -21,6 +21,28 @@ pub(crate) struct Edge {
     pub tentative: bool,
 }
 
+/// The positions of entries that each depend on those listed for it: dependencies first, ties by
+/// position. Entries on or behind a cycle are left out.
+pub fn dependency_order(dependencies: Vec<Vec<usize>>) -> Vec<usize> {
+    let mut waiting: Vec<usize> = dependencies.iter().map(Vec::len).collect();
+    let mut dependents = vec![Vec::new(); waiting.len()];
+    for (from, needs) in dependencies.into_iter().enumerate() {
+        needs.into_iter().for_each(|to| dependents[to].push(from));
+    }
+    let mut ready: BinaryHeap<_> = (0..waiting.len()).filter(|&at| waiting[at] == 0).map(Reverse).collect();
+    let mut order = Vec::with_capacity(waiting.len());
+    while let Some(Reverse(next)) = ready.pop() {
+        order.push(next);
+        for &dependent in &dependents[next] {
+            waiting[dependent] -= 1;
+            if waiting[dependent] == 0 {
+                ready.push(Reverse(dependent));
+            }
+        }
+    }
+    order
+}
+
 /// For each entry of a section, its edges.
 pub(crate) struct Graph(Vec<Vec<Edge>>);
 
@@ -45,26 +67,8 @@ impl Graph {
         &self.0[from]
     }
 
-    /// Dependencies first, ties by position. Entries on or behind a cycle are left out.
     pub fn order(&self) -> Vec<usize> {
-        let mut waiting: Vec<usize> = self.0.iter().map(Vec::len).collect();
-        let mut dependents = vec![Vec::new(); self.0.len()];
-        for (from, edges) in self.0.iter().enumerate() {
-            edges.iter().for_each(|edge| dependents[edge.to].push(from));
-        }
-        let mut ready: BinaryHeap<_> =
-            (0..self.0.len()).filter(|&at| waiting[at] == 0).map(Reverse).collect();
-        let mut order = Vec::with_capacity(self.0.len());
-        while let Some(Reverse(next)) = ready.pop() {
-            order.push(next);
-            for &dependent in &dependents[next] {
-                waiting[dependent] -= 1;
-                if waiting[dependent] == 0 {
-                    ready.push(Reverse(dependent));
-                }
-            }
-        }
-        order
+        dependency_order(self.0.iter().map(|edges| edges.iter().map(|edge| edge.to).collect()).collect())
     }
 
     /// One error for each group of entries that depend on each other.

@@ -36,6 +36,7 @@ pub use diagnostic::{Diagnostic, Kind, Severity, Span};
 pub use dynamic::{has_dynamic_reference, resolve_dynamic_references};
 pub use expr::{Expr, Reference};
 pub use function::{EvalError, Function};
+pub use graph::dependency_order;
 pub use limits::{MAX_BYTES, MAX_DEPTH, MAX_RESOURCES};
 pub use outline::{Outline, ParameterOutline};
 pub use parameter_file::parse_parameters;

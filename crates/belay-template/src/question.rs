@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use crate::diagnostic::Quoted;
 use crate::value::Value;
 
+const PARAMETER_TYPE: &str = "AWS::SSM::Parameter";
+const SECRET_TYPES: &str = "AWS::SecretsManager::";
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Question {
@@ -35,10 +38,15 @@ impl Question {
     /// Whether deploying a resource of this type may change the answer.
     pub fn is_written_by(&self, type_name: &str) -> bool {
         match self {
-            Question::Parameter { .. } => type_name == "AWS::SSM::Parameter",
-            Question::Secret { .. } => type_name.starts_with("AWS::SecretsManager::"),
+            Question::Parameter { .. } => type_name == PARAMETER_TYPE,
+            Question::Secret { .. } => type_name.starts_with(SECRET_TYPES),
             Question::Export(_) | Question::Zones(_) | Question::Document(_) => false,
         }
+    }
+
+    /// Whether it may change the answer to any question.
+    pub fn may_be_written_by(type_name: &str) -> bool {
+        type_name == PARAMETER_TYPE || type_name.starts_with(SECRET_TYPES)
     }
 }
 

@@ -19,8 +19,11 @@ enum Reply {
 pub(crate) async fn read(connection: &Arc<Connection>, url: &str) -> Result<Option<Value>> {
     // The URL is not quoted, since it may hold a password or a signature.
     let location = Location::parse(url, connection.s3_endpoint().await?.as_deref()).ok_or_else(|| {
-        Fault::permanent("not an S3 URL: belay reads documents only from S3")
-            .with_detail("write it as s3://BUCKET/KEY or https://BUCKET.s3.REGION.amazonaws.com/KEY")
+        Fault::new(
+            belay_core::provider::FaultKind::UnsupportedUrl,
+            "not an S3 URL: belay reads documents only from S3",
+        )
+        .with_detail("write it as s3://BUCKET/KEY or https://BUCKET.s3.REGION.amazonaws.com/KEY")
     })?;
     let mut reply = get(connection, &location).await?;
     if let Some(Reply::InRegion(region)) = reply {

@@ -1,12 +1,13 @@
 //! `backend list`, `versions`, `pull`, `restore` and `unlock`.
 
-use belay_engine::{Error, Result, StateName};
+use belay_engine::store_admin::StateName;
+use belay_engine::{Error, Result};
 use serde_json::json;
 
-use super::common::{print, print_result};
 use crate::args::Global;
 use crate::exit::Exit;
 use crate::render::server as render;
+use crate::result::{print, print_result};
 use crate::server_args::BackendCommand;
 use crate::session::Session;
 use crate::terminal::{self, tame};
@@ -16,7 +17,7 @@ pub async fn run(global: &Global, command: BackendCommand) -> Result<Exit> {
         BackendCommand::List => list(&Session::reading(global)?),
         BackendCommand::Versions { name } => versions(&Session::reading(global)?, &name),
         BackendCommand::Pull { name, version } => {
-            terminal::out_bytes(&Session::reading(global)?.engine.backend_pull(&name, version)?)?;
+            terminal::out_bytes(&Session::reading(global)?.engine.terraform_backend().pull(&name, version)?)?;
             Ok(Exit::Done)
         }
         BackendCommand::Restore { name, version } => {
@@ -27,7 +28,7 @@ pub async fn run(global: &Global, command: BackendCommand) -> Result<Exit> {
 }
 
 fn list(session: &Session) -> Result<Exit> {
-    let states = session.engine.backend_states()?;
+    let states = session.engine.terraform_backend().states()?;
     if states.is_empty() && !session.json {
         terminal::say("No Terraform states.\n");
     }
@@ -35,19 +36,19 @@ fn list(session: &Session) -> Result<Exit> {
 }
 
 fn versions(session: &Session, name: &StateName) -> Result<Exit> {
-    let versions = session.engine.backend_versions(name)?;
+    let versions = session.engine.terraform_backend().versions(name)?;
     print(session, || versions.iter().map(render::version_json).collect(), || render::versions(&versions))
 }
 
 async fn restore(session: &Session, name: &StateName, from: u64) -> Result<Exit> {
     // Nobody is asked about a version that is not there.
-    session.engine.backend_pull(name, Some(from))?;
-    let current = session.engine.backend_state(name)?.current.map(|current| current.number);
-    let mut concerned = session.engine.backend_versions(name)?;
+    session.engine.terraform_backend().pull(name, Some(from))?;
+    let current = session.engine.terraform_backend().state(name)?.current.map(|current| current.number);
+    let mut concerned = session.engine.terraform_backend().versions(name)?;
     concerned.retain(|version| version.number == from || Some(version.number) == current);
     terminal::say(&render::versions(&concerned));
     session.confirm(&format!("Make version {from} the state of `{name}`?")).await?;
-    let restored = session.engine.backend_restore(name, from)?;
+    let restored = session.engine.terraform_backend().restore(name, from)?;
     terminal::say(&format!(
         "Restored as version {}. No resource was changed: plan next, to see how they differ.\n",
         restored.number
@@ -61,11 +62,11 @@ async fn restore(session: &Session, name: &StateName, from: u64) -> Result<Exit>
 
 async fn unlock(session: &Session, name: &StateName) -> Result<Exit> {
     let mut released = None;
-    if let Some(lock) = session.engine.backend_state(name)?.lock {
+    if let Some(lock) = session.engine.terraform_backend().state(name)?.lock {
         terminal::say(&tame(&format!("`{name}` is locked by {lock}.\n")));
         session.confirm("Release the lock? If that run is alive, its writes will be refused.").await?;
         // By its id, so that a lock which was taken during the question stays.
-        released = session.engine.backend_unlock(name, Some(&lock.id))?.map_err(|refusal| {
+        released = session.engine.terraform_backend().unlock(name, Some(&lock.id))?.map_err(|refusal| {
             Error::refused(
                 format!("the lock has changed hands: {refusal}"),
                 "check whether that run is alive",

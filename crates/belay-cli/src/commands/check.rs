@@ -7,30 +7,27 @@ use belay_template::{Diagnostic, Resource};
 use serde_json::{Value as Json, json};
 
 use crate::args::{Global, GraphFormat, SourceArgs};
-use crate::cdk::{self, Assembly};
 use crate::exit::Exit;
-use crate::lineup::Shares;
+use belay_engine::source::ParameterShares;
+use belay_engine::source::cdk::{Assembly, AssemblyStack};
+
 use crate::location::Location;
 use crate::render::Node;
 use crate::session::catalog;
 use crate::{render, terminal};
 
-fn assembly(source: &SourceArgs) -> Result<Option<Assembly>> {
-    Assembly::is_at(&source.source).then(|| Assembly::read(&source.source)).transpose()
-}
-
 /// The source, or one for each stack of an assembly.
 fn sources(args: &SourceArgs, assembly: Option<&Assembly>) -> Result<Vec<Result<Source>>> {
     let Some(Assembly { stacks, .. }) = assembly else { return Ok(vec![args.load()]) };
-    let sources: Vec<_> = stacks.iter().map(cdk::Stack::source).collect();
-    let shares = Shares::new(args.parameters()?, sources.iter().flatten());
+    let sources: Vec<_> = stacks.iter().map(AssemblyStack::source).collect();
+    let shares = ParameterShares::new(args.parameters()?, sources.iter().flatten());
     let give = |(index, source): (usize, Result<Source>)| Ok(shares.give(source?, index + 1 == stacks.len()));
     Ok(sources.into_iter().enumerate().map(give).collect())
 }
 
 pub async fn validate(global: &Global, args: &SourceArgs) -> Result<Exit> {
     let (catalog, mut is_valid, mut diagnostics) = (catalog(global), true, Vec::<Json>::new());
-    for source in sources(args, assembly(args)?.as_ref())? {
+    for source in sources(args, args.assembly()?.as_ref())? {
         let (findings, content): (Diagnostics, _) = match source.map(|source| source.check(catalog.clone())) {
             Ok(checked) if checked.desired.whole.is_some() => {
                 (with_terraforms_verdict(global, checked).await?.findings, "a Terraform module".to_owned())
@@ -71,7 +68,7 @@ async fn with_terraforms_verdict(global: &Global, mut checked: Checked) -> Resul
 
 pub fn graph(global: &Global, args: &SourceArgs, format: GraphFormat) -> Result<Exit> {
     let mut nodes = Vec::new();
-    match assembly(args)? {
+    match args.assembly()? {
         Some(assembly) if assembly.stacks.len() > 1 => nodes.extend(assembly.stacks.iter().map(stack_node)),
         assembly => {
             for source in sources(args, assembly.as_ref())? {
@@ -83,7 +80,7 @@ pub fn graph(global: &Global, args: &SourceArgs, format: GraphFormat) -> Result<
     Ok(Exit::Done)
 }
 
-fn stack_node(stack: &cdk::Stack) -> Node {
+fn stack_node(stack: &AssemblyStack) -> Node {
     let plain = |id: &String| id.replace(|char: char| !char.is_ascii_alphanumeric() && char != '-', "_");
     let depends_on = stack.needs.iter().map(plain).collect();
     Node { logical_id: plain(&stack.id), type_name: STACK_TYPE.to_owned(), depends_on }

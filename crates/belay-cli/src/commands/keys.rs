@@ -2,10 +2,10 @@
 
 use belay_engine::{AccountScope, Result};
 
-use super::common::{print, print_result};
 use crate::args::Global;
 use crate::exit::Exit;
 use crate::render::server as render;
+use crate::result::{print, print_result};
 use crate::server_args::KeyCommand;
 use crate::session::Session;
 use crate::terminal;
@@ -29,7 +29,7 @@ fn create(
     is_read_only: bool,
     account_scope: Option<AccountScope>,
 ) -> Result<Exit> {
-    let (key, secret) = session.engine.create_access_key(name, is_read_only, account_scope)?;
+    let (key, secret) = session.engine.access_keys().create(name, is_read_only, account_scope)?;
     terminal::say(&format!("Made the access key {}. Its secret is shown only this once.\n", key.id));
     let mut json = render::key_json(&key);
     json["secret"] = secret.as_str().into();
@@ -48,7 +48,7 @@ fn create(
 }
 
 fn list(session: &Session) -> Result<Exit> {
-    let keys = session.engine.access_keys()?;
+    let keys = session.engine.access_keys().list()?;
     if keys.is_empty() && !session.json {
         terminal::say("No access keys.\n");
     }
@@ -56,7 +56,7 @@ fn list(session: &Session) -> Result<Exit> {
 }
 
 fn revoke(session: &Session, id: &str) -> Result<Exit> {
-    let key = session.engine.revoke_access_key(id)?;
+    let key = session.engine.access_keys().revoke(id)?;
     terminal::say(&format!("The access key {} is revoked.\n", key.id));
     print_result(session, &render::key_json(&key), "");
     Ok(Exit::Done)

@@ -2,7 +2,7 @@
 
 mod backend;
 mod check;
-mod common;
+
 mod deploy;
 mod drift;
 mod keys;
@@ -20,7 +20,7 @@ use belay_engine::Result;
 
 use crate::args::{Cli, Command, OrphansCommand, StateCommand, TerraformCommand};
 use crate::exit::Exit;
-use crate::lineup::Lineup;
+
 use crate::location::Location;
 use crate::session::Session;
 
@@ -30,24 +30,24 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Validate(source) => check::validate(&global, &source).await,
         Command::Graph { source, format } => check::graph(&global, &source, format),
         Command::Plan { deploy, out, check, format } => {
-            let lineup = Lineup::load(&deploy)?;
-            deploy::plan(&changing()?, lineup, deploy.policy.policy(), out.as_deref(), check, format).await
+            let order = deploy.load()?;
+            deploy::plan(&changing()?, order, deploy.policy.policy(), out.as_deref(), check, format).await
         }
         Command::Apply { file, run } => {
-            let bytes = crate::input::read(&file, crate::input::LARGEST_RECORD)?;
+            let bytes = belay_engine::source::files::read(&file, crate::input::LARGEST_RECORD)?;
             deploy::apply(&changing()?, &bytes, &run).await
         }
         Command::Deploy(deploy) => {
-            let (policy, lineup) = (deploy.policy.policy(), Lineup::load(&deploy)?);
-            deploy::deploy(&changing()?, lineup, policy).await
+            let (policy, order) = (deploy.policy.policy(), deploy.load()?);
+            deploy::deploy(&changing()?, order, policy).await
         }
         Command::Import { deploy, objects } => {
             let imports: std::collections::BTreeMap<_, _> = objects.iter().cloned().collect();
             if imports.len() < objects.len() {
                 crate::args::wrong_usage("a logical id is given twice");
             }
-            let (policy, lineup) = (deploy.policy.policy(), Lineup::load(&deploy)?.with_imports(imports));
-            deploy::deploy(&changing()?, lineup, policy).await
+            let (policy, order) = (deploy.policy.policy(), deploy.load()?.with_imports(imports));
+            deploy::deploy(&changing()?, order, policy).await
         }
         Command::Destroy { stack, run } => deploy::destroy(&changing()?, &stack, run.policy()).await,
         Command::Recover { stack, rollback, skip, notify } => {
@@ -81,9 +81,9 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Backend(command) => backend::run(&global, command).await,
         Command::Key(command) => keys::run(&global, command),
         Command::Terraform(TerraformCommand::Adopt(deploy)) => {
-            let (policy, lineup) =
-                (OperationPolicy { take_over_state: true, ..deploy.policy.policy() }, Lineup::load(&deploy)?);
-            deploy::deploy(&changing()?, lineup, policy).await
+            let (policy, order) =
+                (OperationPolicy { take_over_state: true, ..deploy.policy.policy() }, deploy.load()?);
+            deploy::deploy(&changing()?, order, policy).await
         }
         Command::Terraform(TerraformCommand::Export { stack, resource, out, release }) => {
             let run_dir = Location::of(global.state.as_deref())?.run_dir()?;
@@ -106,7 +106,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
             state::pull(&reading()?, &stack, overwritten_by).await
         }
         Command::State(StateCommand::Push { stack, file, force }) => {
-            let text = crate::input::read_text(&file, crate::input::LARGEST_RECORD)?;
+            let text = belay_engine::source::files::read_text(&file, crate::input::LARGEST_RECORD)?;
             state::push(&changing()?, &stack, &text, force).await
         }
     }

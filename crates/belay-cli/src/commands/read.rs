@@ -2,13 +2,13 @@
 
 use belay_engine::Result;
 
-use super::common::print;
 use crate::exit::Exit;
+use crate::result::print;
 use crate::session::Session;
 use crate::{render, terminal};
 
 pub fn list(session: &Session) -> Result<Exit> {
-    let records = session.engine.list()?;
+    let records = session.engine.records().list()?;
     if records.is_empty() && !session.json {
         terminal::say("No stacks.\n");
     }
@@ -16,12 +16,12 @@ pub fn list(session: &Session) -> Result<Exit> {
 }
 
 pub async fn show(session: &Session, stack: &str) -> Result<Exit> {
-    let description = session.engine.describe(stack).await?;
+    let description = session.engine.records().describe(stack).await?;
     print(session, || render::description_json(&description), || render::description(&description))
 }
 
 pub async fn events(session: &Session, stack: &str) -> Result<Exit> {
-    let events = session.engine.events(stack).await?;
+    let events = session.engine.records().events(stack).await?;
     if !session.json {
         terminal::out(&render::events(&events))?;
     } else if !events.is_empty() {
@@ -33,6 +33,6 @@ pub async fn events(session: &Session, stack: &str) -> Result<Exit> {
 }
 
 pub async fn history(session: &Session, stack: &str) -> Result<Exit> {
-    let history = session.engine.history(stack).await?;
+    let history = session.engine.records().history(stack).await?;
     print(session, || history.iter().map(render::history_json).collect(), || render::history(&history))
 }

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use belay_engine::service::ApiService;
 use belay_engine::{Progress, Result, RunControl};
 use belay_server::{Auth, Metrics, Server, Tls};
 use serde_json::json;
 
-use super::common::print_result;
 use crate::exit::Exit;
+use crate::result::print_result;
 use crate::server_args::{LogFormat, ServeArgs};
 use crate::session::Session;
 use crate::terminal::{self, tame};
@@ -29,9 +28,8 @@ pub async fn serve(session: &Session, args: &ServeArgs) -> Result<Exit> {
         log(progress);
     };
     let control = RunControl { observer: Arc::new(observer), ..session.control.clone() };
-    let service =
-        ApiService::new(session.engine.clone(), &control, args.allow_commands, args.capacity.into());
-    let server = Server::bind(service, args.listen, auth, tls).await?;
+    let service = session.engine.api_service(&control, args.allow_commands, args.capacity.into());
+    let server = Server::bind(session.engine.clone(), service, args.listen, auth, tls).await?;
     let url = server.url();
     match args.log_format {
         LogFormat::Json => tracing::info!(url, "listening"),

@@ -3,17 +3,18 @@
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use async_trait::async_trait;
 use belay_core::machine::OperationResult;
 use belay_core::model::OperationPolicy;
 use belay_core::sets::{Amount, AutoDeployment, Preferences, Rollout, RolloutAction, StackSet, Target};
-use belay_engine::sets::{RolloutOptions, SetPlan, SetRequest, StackSets};
+use belay_engine::stack_sets::{RolloutOptions, RolloutWatcher, SetPlan, SetRequest, StackSets};
 use belay_engine::{Error, Progress, Result, RunControl};
 use serde_json::json;
 
-use super::common::{print, print_result};
 use crate::args::Global;
 use crate::exit::Exit;
 use crate::render::sets::{self as render, Grid};
+use crate::result::{print, print_result};
 use crate::session::Session;
 use crate::set_args::{AimArgs, PaceArgs, SetArgs, SetCommand};
 use crate::{live, terminal};
@@ -25,7 +26,7 @@ pub async fn run(global: &Global, command: SetCommand) -> Result<Exit> {
         SetCommand::Deploy { set, atomic, pace } => deploy(&changing()?, &set, atomic, &pace).await,
         SetCommand::List => {
             let session = reading()?;
-            let sets = session.engine.all_sets()?;
+            let sets = session.engine.rollouts().all_sets()?;
             print(&session, || sets.iter().map(render::set_json).collect(), || render::sets(&sets))
         }
         SetCommand::Show { name } => show(&reading()?, &name).await,
@@ -43,9 +44,9 @@ async fn open(
     name: &str,
     policy: OperationPolicy,
 ) -> Result<(StackSets, Option<StackSet>)> {
-    let sets = session.unless_stopped(session.engine.sets(policy)).await?;
+    let sets = session.control.unless_stopped(session.engine.stack_sets(policy)).await?;
     let found = sets.find(name)?;
-    match session.engine.all_sets()?.into_iter().find(|set| found.is_none() && set.name == name) {
+    match session.engine.rollouts().all_sets()?.into_iter().find(|set| found.is_none() && set.name == name) {
         Some(other) => Err(Error::refused(
             format!(
                 "the stack set `{name}` is administered from {}, but the credentials lead to {}",
@@ -79,7 +80,10 @@ async fn preview(
         execution_role: args.execution_role.clone(),
         ..SetRequest::default()
     };
-    session.unless_stopped(sets.preview(&args.name, &order, args.selected.selected(), &session.control)).await
+    session
+        .control
+        .unless_stopped(sets.preview(&args.name, &order, args.selected.selected(), &session.control))
+        .await
 }
 
 async fn plan(session: &Session, args: &SetArgs, check: bool) -> Result<Exit> {
@@ -103,17 +107,8 @@ async fn plan(session: &Session, args: &SetArgs, check: bool) -> Result<Exit> {
 
 /// Finishes what an earlier run left of the set, or waits for whoever is still at it.
 async fn finish_first(session: &Session, set: Option<&StackSet>) -> Result<()> {
-    for rollout in
-        session.engine.open_rollouts()?.iter().filter(|rollout| set.is_some_and(|set| set.id == rollout.set))
-    {
-        terminal::say(&format!(
-            "The operation {} is {}, and has to end first.\n",
-            rollout.id, rollout.status
-        ));
-        session.confirm("See it through?").await?;
-        watch(session, rollout).await?;
-    }
-    Ok(())
+    let Some(set) = set else { return Ok(()) };
+    session.engine.rollouts().finish_first(set, &GridWatcher(session), &session.control).await
 }
 
 async fn deploy(session: &Session, args: &SetArgs, is_atomic: bool, pace: &PaceArgs) -> Result<Exit> {
@@ -121,7 +116,7 @@ async fn deploy(session: &Session, args: &SetArgs, is_atomic: bool, pace: &PaceA
         open(session, &args.name, OperationPolicy { allow_data_loss: args.allow_data_loss, ..pace.policy() })
             .await?;
     finish_first(session, existing.as_ref()).await?;
-    let mut preview = preview(session, &sets, existing.as_ref(), args).await?;
+    let preview = preview(session, &sets, existing.as_ref(), args).await?;
     terminal::say(&render::preview(&preview));
     if preview.is_idle {
         print_result(
@@ -131,67 +126,87 @@ async fn deploy(session: &Session, args: &SetArgs, is_atomic: bool, pace: &PaceA
         );
         return Ok(Exit::Done);
     }
-    preview.loss.take().map_or(Ok(()), Err)?;
     let run = pace.run(is_atomic);
-    if run.preferences.tolerance.is_none() && preview.plans.iter().any(|(_, plan)| plan.is_err()) {
-        let hint = "mend that, or pass `--failure-tolerance` to deploy the others all the same";
-        return Err(Error::refused("some instances cannot be deployed, so nothing was changed", hint));
-    }
+    preview.check(&run)?;
     session.confirm("Roll this out?").await?;
-    conclude(session, &sets.deploy(preview, &run).await?).await
+    conclude(session, &watch(session, &sets.deploy(preview, &run).await?).await?)
 }
 
-/// Works on the operation until it ends, with its targets as a live grid.
-pub async fn watch(session: &Session, rollout: &Rollout) -> Result<Rollout> {
-    let grid =
-        Mutex::new((Grid::of_targets(&session.engine.targets(rollout, None, usize::MAX)?), HashSet::new()));
-    let observer = move |progress: Progress<'_>| match progress {
-        Progress::Targets(rollout, moved) => {
-            let mut grid = grid.lock().unwrap_or_else(PoisonError::into_inner);
-            let (grid, told) = &mut *grid;
-            // A failed target keeps its reason while it is reopened to follow an atomic verdict.
-            let is_news = |target: &&Target| {
-                target.reason.clone().is_none_or(|reason| told.insert((target.instance_key.clone(), reason)))
-            };
-            for target in moved.iter().filter(is_news) {
-                grid.mark(target);
-                if !live::is_possible() || target.reason.is_some() {
-                    terminal::say(&render::target_line(target));
+/// Shows an operation's targets as a live grid.
+pub struct GridWatcher<'a>(pub &'a Session);
+
+#[async_trait]
+impl RolloutWatcher for GridWatcher<'_> {
+    async fn approve(&self, rollout: &Rollout) -> Result<()> {
+        terminal::say(&format!(
+            "The operation {} is {}, and has to end first.\n",
+            rollout.id, rollout.status
+        ));
+        self.0.confirm("See it through?").await
+    }
+
+    fn control_for(&self, rollout: &Rollout, control: &RunControl) -> Result<RunControl> {
+        let session = self.0;
+        let grid = Mutex::new((
+            Grid::of_targets(&session.engine.rollouts().targets(rollout, None, usize::MAX)?),
+            HashSet::new(),
+        ));
+        let observer = move |progress: Progress<'_>| match progress {
+            Progress::Targets(rollout, moved) => {
+                let mut grid = grid.lock().unwrap_or_else(PoisonError::into_inner);
+                let (grid, told) = &mut *grid;
+                // A failed target keeps its reason while it is reopened to follow an atomic verdict.
+                let is_news = |target: &&Target| {
+                    target
+                        .reason
+                        .clone()
+                        .is_none_or(|reason| told.insert((target.instance_key.clone(), reason)))
+                };
+                for target in moved.iter().filter(is_news) {
+                    grid.mark(target);
+                    if !live::is_possible() || target.reason.is_some() {
+                        terminal::say(&render::target_line(target));
+                    }
                 }
+                live::show(|| grid.live(rollout));
             }
-            live::show(|| grid.live(rollout));
-        }
-        Progress::Warning(text) => terminal::warn(text),
-        _ => {}
-    };
-    let ended = session
-        .engine
-        .run_rollout(rollout, &RunControl { observer: Arc::new(observer), ..session.control.clone() })
-        .await;
-    live::clear();
-    let ended = ended?;
-    terminal::say(&render::ending(&ended, &session.engine.targets(&ended, None, usize::MAX)?));
-    Ok(ended)
+            Progress::Warning(text) => terminal::warn(text),
+            _ => {}
+        };
+        Ok(RunControl { observer: Arc::new(observer), ..control.clone() })
+    }
+
+    fn ended(&self, result: Result<Rollout>) -> Result<Rollout> {
+        live::clear();
+        let ended = result?;
+        terminal::say(&render::ending(&ended, &self.0.engine.rollouts().targets(&ended, None, usize::MAX)?));
+        Ok(ended)
+    }
 }
 
-async fn conclude(session: &Session, rollout: &Rollout) -> Result<Exit> {
-    let ended = watch(session, rollout).await?;
+async fn watch(session: &Session, rollout: &Rollout) -> Result<Rollout> {
+    let watcher = GridWatcher(session);
+    let control = watcher.control_for(rollout, &session.control)?;
+    watcher.ended(session.engine.rollouts().run_rollout(rollout, &control).await)
+}
+
+fn conclude(session: &Session, ended: &Rollout) -> Result<Exit> {
     print_result(
         session,
-        &render::rollout_json(&ended, &session.engine.targets(&ended, None, usize::MAX)?),
+        &render::rollout_json(ended, &session.engine.rollouts().targets(ended, None, usize::MAX)?),
         "",
     );
-    Ok(ended.verdict().into())
+    Ok(ended.result().into())
 }
 
 async fn show(session: &Session, name: &str) -> Result<Exit> {
-    let engine = &session.engine;
+    let engine = session.engine.rollouts();
     let mut named = engine.all_sets()?;
     named.retain(|set| set.name == name);
     let set =
         if named.len() > 1 { open(session, name, OperationPolicy::default()).await?.1 } else { named.pop() };
     let set = set.ok_or_else(|| missing(name))?;
-    let (instances, rollouts) = (engine.instances(&set, None, usize::MAX)?, engine.rollouts(&set)?);
+    let (instances, rollouts) = (engine.instances(&set, None, usize::MAX)?, engine.operations(&set)?);
     print(
         session,
         || render::description_json(&set, &instances, &rollouts),
@@ -202,7 +217,7 @@ async fn show(session: &Session, name: &str) -> Result<Exit> {
 async fn stop(session: &Session, name: &str) -> Result<Exit> {
     let (sets, set) = open(session, name, OperationPolicy::default()).await?;
     let set = set.ok_or_else(|| missing(name))?;
-    let mut open = session.engine.open_rollouts()?;
+    let mut open = session.engine.rollouts().open_rollouts()?;
     open.retain(|rollout| rollout.set == set.id);
     if open.is_empty() {
         terminal::say(&format!("`{}` has no operation to stop.\n", set.name));
@@ -239,9 +254,10 @@ async fn drift(session: &Session, name: &str) -> Result<Exit> {
     )
     .await?;
     let mut found = Vec::new();
-    for instance in session.engine.instances(&set, None, usize::MAX)? {
+    for instance in session.engine.rollouts().instances(&set, None, usize::MAX)? {
         let drifts = session
             .engine
+            .rollouts()
             .instance_drift(&instance)?
             .into_values()
             .filter(|each| each.time >= ended.created)
@@ -251,7 +267,7 @@ async fn drift(session: &Session, name: &str) -> Result<Exit> {
     print(session, || render::drift_json(&set, &found), || render::drift(&found))?;
     Ok(match &ended.drift_counts {
         drift_counts if drift_counts.drifted > 0 => Exit::Differences,
-        _ if ended.verdict() != OperationResult::Succeeded => Exit::Refused,
+        _ if ended.result() != OperationResult::Succeeded => Exit::Refused,
         _ => Exit::Done,
     })
 }
@@ -277,16 +293,10 @@ async fn destroy(
         return Ok(Exit::Done);
     };
     finish_first(session, Some(&set)).await?;
-    terminal::say(&render::destruction(
-        &set,
-        &sets.reached(&set, &selected).await?,
-        RolloutAction::Delete { retains },
-    ));
+    let plan = sets.plan_destroy(set, selected, retains).await?;
+    terminal::say(&render::destruction(&plan.set, &plan.instances, RolloutAction::Delete { retains }));
     session.confirm("Destroy all this?").await?;
-    let exit =
-        conclude(session, &sets.delete_instances(name, &selected, retains, &pace.run(false)).await?).await?;
-    if exit == Exit::Done && selected.is_empty() {
-        sets.delete(name)?;
-    }
-    Ok(exit)
+    let ended = watch(session, &sets.destroy(&plan, &pace.run(false)).await?).await?;
+    let exit = conclude(session, &ended)?;
+    sets.finish_destroy(&plan, &ended).map(|()| exit)
 }

@@ -3,22 +3,22 @@
 use belay_engine::Result;
 use serde_json::json;
 
-use super::common::print_result;
 use crate::exit::Exit;
+use crate::result::print_result;
 use crate::session::Session;
 use crate::terminal;
 
 pub async fn pull(session: &Session, stack: &str, overwritten_by: Option<u64>) -> Result<Exit> {
-    terminal::out_raw(session.engine.pull(stack, overwritten_by).await?)?;
+    terminal::out_raw(session.engine.states().pull(stack, overwritten_by).await?)?;
     Ok(Exit::Done)
 }
 
 pub async fn push(session: &Session, stack: &str, text: &str, force: bool) -> Result<Exit> {
-    let file = session.engine.read_state(text)?;
+    let file = session.engine.states().read_state(text)?;
     session
         .confirm(&format!("Replace the state of `{stack}` with the one at serial {}?", file.serial))
         .await?;
-    let pushed = session.engine.push(stack, &file, force)?;
+    let pushed = session.engine.states().push(stack, &file, force)?;
     terminal::say(&match pushed.serial {
         Some(serial) => format!("Pushed: `{stack}` is at serial {serial}.\n"),
         None => format!("`{stack}` has this state already.\n"),

@@ -6,11 +6,11 @@ use belay_engine::{Error, Result};
 use belay_store::{KeySource, SecretCipher};
 use serde_json::json;
 
-use super::common::print_result;
 use crate::args::Global;
 use crate::exit::Exit;
 use crate::location::{Location, given_key};
 use crate::render::count;
+use crate::result::print_result;
 use crate::server_args::StoreCommand;
 use crate::session::Session;
 use crate::terminal;
@@ -37,8 +37,10 @@ pub async fn run(global: &Global, command: StoreCommand) -> Result<Exit> {
 fn copy(session: &Session, source: &Location, destination: &Path) -> Result<()> {
     let destination = Location::of(Some(destination))?;
     // Servers would take over, in a shared store, what is still running in the source.
-    let copied =
-        session.engine.copy_store(&destination.open(true)?, matches!(destination, Location::File(_)))?;
+    let copied = session
+        .engine
+        .maintenance()
+        .copy(&destination.open(true)?, matches!(destination, Location::File(_)))?;
     terminal::say(&format!("Copied {}, in {}.\n", count(copied.stacks, "stack"), count(copied.rows, "row")));
     if let Some(file) = source.key_file().filter(|_| copied.has_key) {
         terminal::hint(&format!(
@@ -57,7 +59,7 @@ async fn prune(session: &Session, days: u32) -> Result<()> {
             count(days as usize, "day")
         ))
         .await?;
-    let pruned = session.engine.prune(days)?;
+    let pruned = session.engine.maintenance().prune(days)?;
     terminal::say(&format!(
         "Removed {} and {}.\n",
         count(pruned.journal_entries, "journal line"),
@@ -75,7 +77,7 @@ async fn rotate(session: &Session, location: &Location) -> Result<()> {
         .filter(is_key)
         .ok_or_else(|| Error::refused("BELAY_NEW_KEY does not hold a key", hint))?;
     session.confirm("Encrypt every secret with the new key?").await?;
-    let records = session.engine.rotate_key(&SecretCipher::new(KeySource::Hex(key.clone())))?;
+    let records = session.engine.maintenance().rotate_key(&SecretCipher::new(KeySource::Hex(key.clone())))?;
     terminal::say(&format!(
         "Encrypted {} anew. Saved plans, pulled states and backups still need the old key.\n",
         count(records, "record")

@@ -9,8 +9,8 @@ use belay_core::model::{Lifecycle, Object, OperationPolicy};
 use belay_engine::{Error, Result};
 use belay_host::terraform;
 
-use super::common::conclude;
 use crate::exit::Exit;
+use crate::result::conclude;
 use crate::session::Session;
 use crate::terminal;
 
@@ -24,8 +24,8 @@ pub async fn export(
 ) -> Result<Exit> {
     // Planned before the state is read, so that any change in between makes the release stale.
     let policy = OperationPolicy { hand_over: true, ..OperationPolicy::default() };
-    let handover = if release { session.engine.plan_destroy(stack, policy).await? } else { None };
-    let objects = session.engine.export(stack).await?;
+    let handover = if release { session.engine.stacks().plan_destroy(stack, policy).await? } else { None };
+    let objects = session.engine.states().export(stack).await?;
     let module = choose(stack, &objects, resource)?;
     let observed = module.observed.clone().unwrap_or_default();
     let state = terraform::export_state(&observed)?;
@@ -52,7 +52,9 @@ pub async fn export(
         None => terminal::out_raw(state.trim_end())?,
     }
     match handover {
-        Some(handover) => Ok(conclude(session, &session.engine.destroy(handover, &session.control).await?)),
+        Some(handover) => {
+            Ok(conclude(session, &session.engine.stacks().destroy(handover, &session.control).await?))
+        }
         None => Ok(Exit::Done),
     }
 }

@@ -19,7 +19,7 @@ pub fn drift(stack: &str, drifts: &[ResourceDrift]) -> String {
                 (YELLOW, differences.iter().map(|it| difference(it, false)).collect())
             }
             Drift::Deleted => (RED, Vec::new()),
-            Drift::NotChecked(reason) => (DIM, vec![tame(reason).into_owned()]),
+            Drift::NotChecked(reason) | Drift::Failed(reason) => (DIM, vec![tame(reason).into_owned()]),
         };
         out += &format!(
             "{} {} ({}) {}\n",
@@ -57,7 +57,7 @@ fn has_drifted(drifts: &[ResourceDrift]) -> bool {
 fn resource_json(ResourceDrift { object, drift }: &ResourceDrift) -> Json {
     let (differences, reason) = match drift {
         Drift::Modified { differences, .. } => (differences.as_slice(), None),
-        Drift::NotChecked(reason) => (&[][..], Some(reason)),
+        Drift::NotChecked(reason) | Drift::Failed(reason) => (&[][..], Some(reason)),
         Drift::InSync | Drift::Deleted => (&[][..], None),
     };
     let difference = |Difference { path, old, new }: &Difference| json!({"path": path.join("."), "expected": old.masked(), "actual": new.masked()});

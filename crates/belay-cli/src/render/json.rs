@@ -4,7 +4,8 @@ use belay_core::Value;
 use belay_core::change::{Change, Difference};
 use belay_core::machine::{OperationResult, OrphanView, Report};
 use belay_core::model::{Event, Lifecycle, Object, Stack};
-use belay_engine::{Description, HistoryEntry, LeaseState, Plan, StackRecord};
+use belay_engine::stacks::Description;
+use belay_engine::{HistoryEntry, LeaseState, Plan, StackRecord};
 use serde_json::{Value as Json, json};
 
 pub(super) fn merged(mut base: Json, more: Json) -> Json {

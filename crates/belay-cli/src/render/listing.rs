@@ -3,7 +3,8 @@
 use belay_core::ids::Timestamp;
 use belay_core::machine::OrphanView;
 use belay_core::model::{Event, Lifecycle, Stack};
-use belay_engine::{Description, HistoryEntry, LeaseState, StackRecord};
+use belay_engine::stacks::Description;
+use belay_engine::{HistoryEntry, LeaseState, StackRecord};
 
 use super::report::advice;
 use super::words::{status_style, table, text};

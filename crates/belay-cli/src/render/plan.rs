@@ -49,9 +49,7 @@ pub(super) fn changes(summary: &Summary) -> String {
     let (mut text, mut counts) = (String::new(), BTreeMap::new());
     for change in &summary.changes {
         push_change(&mut text, change, "");
-        for counted in if change.parts.is_empty() { std::slice::from_ref(change) } else { &change.parts } {
-            *counts.entry(counted.kind).or_insert(0) += 1;
-        }
+        count_leaves(change, &mut counts);
     }
     if !summary.outputs.is_empty() {
         text += &format!("{}\n", paint(BOLD, "Outputs"));
@@ -64,13 +62,21 @@ pub(super) fn changes(summary: &Summary) -> String {
     )
 }
 
+/// A resource that has parts is counted by them, at any depth.
+fn count_leaves(change: &Change, counts: &mut BTreeMap<ChangeKind, usize>) {
+    if change.parts.is_empty() {
+        *counts.entry(change.kind).or_insert(0) += 1;
+    }
+    change.parts.iter().for_each(|part| count_leaves(part, counts));
+}
+
 fn push_change(text: &mut String, change: &Change, indent: &str) {
     let (sign, style) = match change.kind {
         ChangeKind::Create => ("+", GREEN),
         ChangeKind::Adopt | ChangeKind::Import => ("<", CYAN),
         ChangeKind::Update | ChangeKind::Record => ("~", YELLOW),
         ChangeKind::Replace | ChangeKind::MayReplace => ("!", RED),
-        ChangeKind::Delete => ("-", RED),
+        ChangeKind::Delete | ChangeKind::MayDelete => ("-", RED),
         ChangeKind::Retain => (">", CYAN),
     };
     let grade =
@@ -142,6 +148,7 @@ fn output(Difference { path, old, new }: &Difference) -> Option<String> {
 fn phrase(kind: ChangeKind) -> String {
     match kind {
         ChangeKind::MayReplace => "that may be replaced".to_owned(),
+        ChangeKind::MayDelete => "that may be deleted".to_owned(),
         kind => format!("to {kind}"),
     }
 }

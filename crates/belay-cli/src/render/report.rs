@@ -164,6 +164,9 @@ pub fn advice(stack: &Stack) -> Option<String> {
         {
             format!("it is nested, and goes forward or back with `{root}`")
         }
+        _ if let Some(holder) = stack.holder.as_ref().filter(|_| stack.stuck.is_none()) => {
+            format!("it goes forward or back with {holder}")
+        }
         Pending::Decision | Pending::Verdict => {
             format!("deploy a fix to go forward from here, or run `belay rollback {name}` to go back")
         }

@@ -11,8 +11,8 @@ use belay_core::sets::{
     DetailedStatus, Instance, InstanceKey, InstanceStatus, Rollout, RolloutAction, RolloutPhase, StackSet,
     Target, TargetState,
 };
-use belay_engine::service::DriftRecord;
-use belay_engine::sets::SetPlan;
+use belay_engine::DriftRecord;
+use belay_engine::stack_sets::SetPlan;
 use serde_json::{Value as Json, json};
 
 use super::json::{change as change_json, merged};
@@ -87,6 +87,7 @@ impl Grid {
         let phase = match rollout.phase {
             RolloutPhase::Independent => paint(BOLD, rollout.status),
             RolloutPhase::Preparing => paint(BOLD, "PREPARING"),
+            RolloutPhase::Prepared => paint(BOLD, "PREPARED"),
             RolloutPhase::Committing => paint(GREEN, "COMMITTING"),
             RolloutPhase::RollingBack => paint(YELLOW, "ROLLING BACK"),
         };
@@ -114,7 +115,7 @@ pub fn ending(rollout: &Rollout, targets: &[Target]) -> String {
         .as_ref()
         .map_or(String::new(), |reason| format!("{} {}\n", paint(RED, "error:"), tame(reason)));
     let (total, failed, status) = (count(rollout.total(), "instance"), rollout.failed(), rollout.status);
-    let summary = match rollout.verdict() {
+    let summary = match rollout.result() {
         OperationResult::Succeeded => paint(GREEN, format!("The operation succeeded for {total}.")),
         OperationResult::RolledBack => {
             paint(YELLOW, format!("The operation is {status}, and every instance is as it was."))
@@ -224,7 +225,7 @@ fn operation_json(rollout: &Rollout) -> Json {
     json!({
         "operation_id": rollout.id,
         "status": rollout.status,
-        "outcome": (!rollout.is_open()).then(|| rollout.verdict()),
+        "outcome": (!rollout.is_open()).then(|| rollout.result()),
         "cause": rollout.reason,
         "started": rollout.created.to_string(),
         "ended": rollout.ended.map(|time| time.to_string()),

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use belay_engine::{CallSpan, Timeline};
+use belay_engine::stacks::CallSpan;
+use belay_engine::stacks::Timeline;
 
 use super::words::{seconds, table};
 use crate::terminal::{BOLD, paint};

@@ -10,8 +10,9 @@ use super::diff::{Effect, conditional_effect, effect};
 use super::inputs::DesiredResource;
 use super::pass::{Direction, Pass};
 use crate::ids::ObjectId;
-use crate::model::{ApprovedAction, Dangling, Disposition, Inventory, Lifecycle, Object, RecordState};
+use crate::model::{Dangling, Disposition, Inventory, Lifecycle, Object, RecordState};
 use crate::provider::Scope;
+use crate::review::ApprovedAction;
 
 pub enum Decision<'a> {
     Reuse(Reuse<'a>),
@@ -27,10 +28,12 @@ impl Decision<'_> {
     /// What a plan must have allowed for this to go ahead.
     pub fn needs(&self) -> ApprovedAction {
         match self {
-            Decision::Reuse(Reuse { call: true, .. }) | Decision::Adopt(_) => ApprovedAction::Update,
+            Decision::Reuse(Reuse { call: true, .. }) | Decision::Adopt(_) | Decision::Create(None) => {
+                ApprovedAction::Update
+            }
             Decision::Create(Some(_)) => ApprovedAction::Replace,
             Decision::Clear(clearance) => clearance.needs,
-            Decision::Reuse(_) | Decision::Create(None) | Decision::Refuse(_) => ApprovedAction::Nothing,
+            Decision::Reuse(_) | Decision::Refuse(_) => ApprovedAction::Nothing,
         }
     }
 }

@@ -2,16 +2,11 @@
 
 use belay_template::{Question, Value, resolve_dynamic_references};
 
-use crate::ids::Digest;
 use crate::model::DesiredState;
+use crate::review::answer_key;
 
 /// Who the answers for a template's outputs are recorded under. No logical id is empty.
 pub const OUTPUTS: &str = "";
-
-/// What an answer is recorded under, which gives away nothing of a name that may be secret.
-pub fn answer_key(question: &Question) -> Digest {
-    Digest::of(&[&serde_json::json!(question).to_string()])
-}
 
 /// A reference that has no answer yet becomes unknown, and its question joins `missing`.
 pub(super) fn resolve(

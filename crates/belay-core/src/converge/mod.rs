@@ -10,7 +10,7 @@ mod pass;
 
 pub use decide::{Clearance, Decision, Refusal, Replacement, Reuse};
 pub(crate) use diff::effect;
-pub use dynamic::{OUTPUTS, answer_key};
+pub use dynamic::OUTPUTS;
 pub use inputs::{Cause, PlanDiagnostic};
 pub(crate) use inputs::{DesiredResource, evaluate_outputs, outputs_from};
 pub(crate) use pass::{Direction, Pass};

@@ -49,7 +49,7 @@ impl Pass {
             policies: retained
                 .map(|resource| (resource.logical_id.clone(), resource.deletion_policy))
                 .collect(),
-            pins_names: policy.pins_names,
+            pins_names: policy.api.pins_names,
             unupdatable: HashSet::new(),
             positions: resources
                 .map(|(position, resource)| (resource.logical_id.clone(), position))

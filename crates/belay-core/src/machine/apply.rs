@@ -264,6 +264,7 @@ impl State {
             reason: Some(failure.fault.message.clone()),
             logical_id,
             is_of_stack: false,
+            is_cancellation: false,
         })
     }
 }

@@ -5,9 +5,11 @@ use belay_template::{Retention, Value};
 use super::entry::JournalError;
 use super::state::{Applied, Open, Phase, Purpose, State};
 use crate::converge::Direction;
+use crate::group::{Verdict, verdict_when_released};
 use crate::ids::{ObjectId, Token};
-use crate::model::{Lifecycle, Object, RecordState, STACK_TYPE, Spec, Status, UnsettledCall};
-use crate::provider::{Action, Approval, Call, Sibling};
+use crate::model::{Lifecycle, Object, RecordState, Spec, Status, UnsettledCall};
+use crate::provider::{Action, Approval, Call, MemberApproval, Sibling};
+use crate::review::Sources;
 use crate::signals::Signals;
 
 impl State {
@@ -56,7 +58,7 @@ impl State {
                 step.is_some().then_some("it must go before its successor is made"),
             ),
         };
-        let is_quiet = matches!(purpose, Purpose::Finish) && object.type_name == STACK_TYPE;
+        let is_quiet = matches!(purpose, Purpose::Finish) && self.has_members(object);
         self.busy.extend(step.clone().map(|step| (step, id.clone())));
         if self.open.insert(id.clone(), Open { token, purpose, checkpoint, step }).is_some() {
             return Err(self.damaged(format!("the object {id} has a call open already")));
@@ -100,6 +102,7 @@ impl State {
             snapshot_first: action == Action::Delete
                 && (object.snapshot_first
                     || (object.is_in_use() && self.pass.retention(object) == Retention::Snapshot)),
+            members: self.member_approval(object, &subject.marks.logical_id, &action),
         };
         let call = Call { token: open.token.clone(), subject, action, approval };
         Some((
@@ -109,11 +112,37 @@ impl State {
         ))
     }
 
+    /// This stack is the holder of the stacks inside `object`, and here gives them its verdict.
+    fn member_approval(&self, object: &Object, logical_id: &str, action: &Action) -> MemberApproval {
+        if !self.has_members(object) {
+            return MemberApproval::default();
+        }
+        let verdict = match action {
+            _ if object.is_committed => Some(Verdict::Commit),
+            Action::Finish if object.lifecycle == Lifecycle::Bound => Some(Verdict::Commit),
+            Action::Finish => Some(verdict_when_released(object.untried)),
+            Action::Update { .. } if self.pass.direction == Direction::Back => Some(Verdict::Restore),
+            Action::Create | Action::Update { .. } | Action::Delete => None,
+        };
+        let sources = self.pass.desired.members.get(logical_id).cloned().unwrap_or_else(|| Sources {
+            captured: self
+                .approved()
+                .map(|approved| approved.captured_by_0_1(logical_id))
+                .unwrap_or_default(),
+            ..Sources::default()
+        });
+        MemberApproval {
+            sources,
+            approved: self.approved().map(|approved| approved.member(logical_id)),
+            verdict,
+        }
+    }
+
     /// What an open create must wait for besides its call.
     pub fn signals(&self, id: &ObjectId) -> Option<Signals> {
         let open = self.open.get(id).filter(|open| matches!(open.purpose, Purpose::Create))?;
         let resource =
-            self.pass.resource(open.step.as_ref()?).filter(|_| self.operation.policy.awaits_signals)?;
+            self.pass.resource(open.step.as_ref()?).filter(|_| self.operation.policy.api.awaits_signals)?;
         let policy = resource.creation_policy.evaluate(&|reference| self.resolve(reference)).ok()?;
         Signals::of(&policy).ok()?
     }

@@ -78,6 +78,12 @@ impl State {
                 Some(_) => Entry::Withheld { object: id.clone() },
                 None => removal(object, None),
             },
+            // A retained resource takes its members along, so they need their verdict first.
+            (_, Lifecycle::Leaving(Disposition::Retain))
+                if object.is_unfinished() && self.has_members(object) && !task.skips(object.logical_id()) =>
+            {
+                Entry::Finish { object: id.clone() }
+            }
             (_, Lifecycle::Leaving(Disposition::Retain)) => depart(Departure::Retained),
             _ if task.skips(object.logical_id()) => depart(Departure::Skipped),
             (_, Lifecycle::Leaving(Disposition::Release)) => match &object.adoption {

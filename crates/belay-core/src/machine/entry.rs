@@ -91,7 +91,7 @@ pub enum Entry {
     Committed {
         outputs: Outputs,
     },
-    /// It would commit, but leaves that to its parent.
+    /// It would commit, but leaves that to its holder.
     Held {
         outputs: Outputs,
     },

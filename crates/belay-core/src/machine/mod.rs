@@ -15,6 +15,7 @@ mod notes;
 mod outcomes;
 mod phases;
 mod report;
+mod review;
 mod schedule;
 mod state;
 mod steps;
@@ -58,7 +59,7 @@ pub struct OpenCall {
 
 impl Machine {
     pub fn new(start: Start, catalog: Arc<dyn Catalog>) -> Machine {
-        Machine { state: State::new(start), schedule: Schedule::new(catalog) }
+        Machine { state: State::new(start, catalog), schedule: Schedule::default() }
     }
 
     /// Takes in one entry, and gives the event that reports it.
@@ -92,7 +93,7 @@ impl Machine {
     pub fn open_call(&self, object: &ObjectId) -> Option<OpenCall> {
         let (mut call, checkpoint, settle_only) = self.state.describe_call(object)?;
         let object = self.state.objects.get(object)?;
-        if self.schedule.catalog.provider(&object.type_name).is_some_and(|rules| rules.traits().overlaps) {
+        if self.state.catalog.provider(&object.type_name).is_some_and(|rules| rules.traits().overlaps) {
             call.subject.siblings = self.state.siblings(object);
         }
         let mut secrets = Secrets::of_call(&call);

@@ -35,6 +35,7 @@ impl State {
             status,
             reason,
             is_of_stack: false,
+            is_cancellation: false,
         }))
     }
 

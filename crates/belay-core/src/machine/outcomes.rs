@@ -6,7 +6,7 @@ use super::tally::Counted;
 use crate::converge::Direction;
 use crate::ids::{Digest, ObjectId, Timestamp};
 use crate::model::{
-    Disposition, Failure, Lifecycle, Namespace, Object, OrphanReason, RecordState, STACK_TYPE, Spec, Status,
+    Disposition, Failure, Lifecycle, Namespace, Object, OrphanReason, RecordState, Spec, Status,
     UnsettledCall,
 };
 use crate::provider::{Action, Call, Fault, FaultKind, Observed, Outcome};
@@ -71,7 +71,10 @@ impl State {
 
     fn end_update(&mut self, id: &ObjectId, open: &Open, spec: &Spec, outcome: &Outcome) -> Applied {
         if !matches!(outcome, Outcome::Refused(_)) && !made_another(self.object(id)?, outcome) {
-            self.edit(id, |object| object.adoption.iter_mut().for_each(|adoption| adoption.touched = true))?;
+            self.edit(id, |object| {
+                object.adoption.iter_mut().for_each(|adoption| adoption.touched = true);
+                object.is_committed = false;
+            })?;
         }
         match outcome {
             Outcome::Applied(observed) => {
@@ -203,7 +206,7 @@ impl State {
                 }
                 (Outcome::Applied(observed), None) => {
                     object.observe(Observed { unfinished: false, ..observed.clone() });
-                    (object.lingering_edges, object.orphan) = (Vec::new(), None);
+                    (object.lingering_edges, object.orphan, object.is_committed) = (Vec::new(), None, false);
                 }
                 (_, None) => {
                     if let Some(observed) = outcome.observed() {
@@ -215,9 +218,9 @@ impl State {
             }
             true
         })?;
-        // A nested stack's own events tell of its commit.
+        // The members' own events tell of their commit.
         let object = self.object(id)?;
-        if done && !releasing && object.type_name == STACK_TYPE && !object.status.is_failed() {
+        if done && !releasing && self.has_members(object) && !object.status.is_failed() {
             Ok(None)
         } else if done {
             self.announce(id, Status::UpdateComplete, None)

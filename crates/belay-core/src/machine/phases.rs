@@ -10,10 +10,10 @@ use super::state::{Applied, Phase, State, Stuck};
 use crate::converge::{Direction, Pass};
 use crate::ids::ObjectId;
 use crate::model::{
-    Bindings, Disposition, Failure, Lifecycle, Object, OnFailure, Outputs, Pending, PreparedRevision,
-    Revision, STACK_TYPE, Status, Task,
+    Bindings, Disposition, Event, Failure, Lifecycle, Object, OnFailure, Outputs, Pending, PreparedRevision,
+    Revision, Status, Task,
 };
-use crate::provider::Fault;
+use crate::provider::{Fault, FaultKind};
 
 impl State {
     pub fn begin(&mut self) -> Applied {
@@ -23,6 +23,8 @@ impl State {
         if !matches!(operation.task, Task::Sweep { .. } | Task::Dismiss { .. } | Task::Decline { .. }) {
             self.stack.stuck = None;
             self.stack.held.take_if(|_| !matches!(operation.task, Task::Commit(_)));
+            let membership = &operation.policy.membership;
+            self.stack.holder = membership.holder().filter(|_| membership.hold);
         }
         match &operation.task {
             Task::Deploy(deployment) => {
@@ -30,7 +32,8 @@ impl State {
                 (self.stack.pending, self.stack.cause) = (None, None);
                 let policy = &operation.policy;
                 (self.stack.profile, self.stack.deletion_started) = (deployment.desired.profile(), None);
-                (self.stack.request, self.stack.parent) = (policy.request.clone(), policy.parent.clone());
+                (self.stack.request, self.stack.parent) =
+                    (policy.request.clone(), policy.membership.parent.clone());
                 if !self.creating || self.retries || policy.request.change_set.is_some() {
                     self.stack.updated = Some(self.now);
                 }
@@ -85,6 +88,12 @@ impl State {
         for id in adopted.map(|object| object.id.clone()).collect::<Vec<_>>() {
             self.edit(&id, |object| object.adoption = None)?;
         }
+        let prepared = self.objects.iter().filter(|object| {
+            object.lifecycle == Lifecycle::Bound && object.is_unfinished() && self.has_members(object)
+        });
+        for id in prepared.map(|object| object.id.clone()).collect::<Vec<_>>() {
+            self.edit(&id, |object| object.is_committed = true)?;
+        }
         // An orphan that has turned out to be in service again is one no longer.
         let is_back = |object: &&Object| {
             object.lifecycle == Lifecycle::Left
@@ -115,8 +124,11 @@ impl State {
     pub fn turn_back(&mut self) -> Applied {
         self.stack.cause = self.failures.first().cloned();
         self.pass = Pass::back(self.pass.previous.clone(), &self.operation.policy);
-        self.stopped = false;
-        self.start_restoring()
+        let is_stop =
+            |cause: &Failure| cause.logical_id.is_none() && cause.fault.kind == FaultKind::Interrupted;
+        let is_cancellation =
+            std::mem::take(&mut self.stopped) && self.stack.cause.as_ref().is_some_and(is_stop);
+        Ok(self.start_restoring()?.map(|event| Event { is_cancellation, ..event }))
     }
 
     fn start_restoring(&mut self) -> Applied {
@@ -126,9 +138,8 @@ impl State {
         } else {
             self.stack.profile = self.pass.desired.profile();
         }
-        // A nested stack may have changed although its inputs have not.
-        let held =
-            self.objects.iter().filter(|object| object.type_name == STACK_TYPE && object.is_unfinished());
+        // The members of a resource may have changed although its inputs have not.
+        let held = self.objects.iter().filter(|object| self.has_members(object) && object.is_unfinished());
         for id in held.filter(|_| !self.continues).map(|object| object.id.clone()).collect::<Vec<_>>() {
             self.edit(&id, |object| object.distrust(None))?;
         }
@@ -212,6 +223,7 @@ impl State {
         };
         (self.stack.pending, self.stack.stuck) =
             (pending, pending.and(self.undo_failures.values().next()).cloned());
+        self.stack.holder.take_if(|_| pending.is_none());
         let reason = pending
             .and(self.undo_failures.values().next().or(self.failures.first()))
             .map(ToString::to_string);
@@ -232,7 +244,7 @@ impl State {
         };
         let verdict = if matches!(task, Task::Decline { .. }) {
             OperationResult::RolledBack
-        } else if !tidying && self.stack.awaits_parent() {
+        } else if !tidying && self.stack.awaits_verdict() {
             OperationResult::Held
         } else if unswept
             || self.lost_parts

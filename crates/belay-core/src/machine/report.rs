@@ -9,7 +9,7 @@ use crate::model::{Failure, Object, OrphanReason, Stack, TaskKind};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OperationResult {
-    /// A nested stack has gone as far as it may before its parent decides.
+    /// A member of a group has gone as far as it may before its holder decides.
     Held,
     Succeeded,
     RolledBack,

@@ -2,7 +2,6 @@
 //! a step that had finished is simply found to have nothing left to do.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use belay_template::{Question, Value};
 
@@ -13,11 +12,11 @@ use super::walk::Walk;
 use crate::converge::OUTPUTS;
 use crate::ids::ObjectId;
 use crate::model::{Failure, Lifecycle, Namespace, Object, OnFailure, Task};
-use crate::provider::{Catalog, Observed, Outcome};
+use crate::provider::{Observed, Outcome};
 
+#[derive(Default)]
 pub(super) struct Schedule {
-    pub catalog: Arc<dyn Catalog>,
-    run: Option<Run>,
+    run: Option<PhaseProgress>,
     /// The object whose call the last entry opened.
     just_opened: Option<ObjectId>,
     /// Those that the driver has yet to take.
@@ -27,7 +26,7 @@ pub(super) struct Schedule {
 }
 
 /// The progress of one phase.
-struct Run {
+struct PhaseProgress {
     walk: Walk,
     /// In cleanup, each node's object, sorted. Otherwise the nodes are the goal's resources.
     objects: Vec<ObjectId>,
@@ -39,10 +38,6 @@ struct Run {
 }
 
 impl Schedule {
-    pub fn new(catalog: Arc<dyn Catalog>) -> Schedule {
-        Schedule { catalog, run: None, just_opened: None, questions: Vec::new(), asking: HashMap::new() }
-    }
-
     pub fn notice(&mut self, entry: &Entry) {
         self.just_opened = entry.opens().cloned();
         match (entry, &mut self.run) {
@@ -80,7 +75,7 @@ impl Schedule {
         if let Some(entry) = self.just_opened.take().and_then(|id| self.answer_without_call(state, id)) {
             return Some(entry);
         }
-        let run = self.run.get_or_insert_with(|| Run::new(state));
+        let run = self.run.get_or_insert_with(|| PhaseProgress::new(state));
         while !state.is_halting() && state.open.len() < parallel {
             let Some(node) = run.walk.pop() else {
                 if state.open.is_empty()
@@ -93,11 +88,7 @@ impl Schedule {
             };
             let chosen = match state.phase {
                 Phase::Cleanup => state.cleanup_step(&run.objects[node]),
-                _ => state.step(
-                    &state.pass.desired.bound_template.resources[node],
-                    &*self.catalog,
-                    run.last.contains(&node),
-                ),
+                _ => state.step(&state.pass.desired.bound_template.resources[node], run.last.contains(&node)),
             };
             match chosen {
                 Move::Done => run.walk.complete(node),
@@ -122,7 +113,7 @@ impl Schedule {
             return None;
         }
         let mut questions = Vec::new();
-        let entry = end_of_phase(state, &run.walk, &*self.catalog, &mut questions);
+        let entry = end_of_phase(state, &run.walk, &mut questions);
         if questions.is_empty() {
             return Some(entry);
         }
@@ -139,7 +130,7 @@ impl Schedule {
             Purpose::Update { spec, .. } => &spec.inputs,
             _ => &object.spec.inputs,
         };
-        let provider = self.catalog.provider(&object.type_name)?;
+        let provider = state.catalog.provider(&object.type_name)?;
         let foresee = |attribute| provider.foresee(inputs, None, attribute);
         let attributes: Value =
             provider.attributes().into_iter().map(|name| (name, foresee(Some(name)))).collect();
@@ -148,8 +139,8 @@ impl Schedule {
     }
 }
 
-impl Run {
-    fn new(state: &State) -> Run {
+impl PhaseProgress {
+    fn new(state: &State) -> PhaseProgress {
         let (objects, walk) = if state.phase == Phase::Cleanup {
             state.cleanup_walk()
         } else {
@@ -159,7 +150,7 @@ impl Run {
             });
             (Vec::new(), Walk::new(resources.len(), order, &[]))
         };
-        Run { walk, objects, awaiting: HashMap::new(), later: Vec::new(), last: HashSet::new() }
+        PhaseProgress { walk, objects, awaiting: HashMap::new(), later: Vec::new(), last: HashSet::new() }
     }
 
     /// A call in cleanup can turn up one more thing to delete.
@@ -168,7 +159,7 @@ impl Run {
             |object: &Object| state.is_due(object) && self.objects.binary_search(&object.id).is_err();
         let any = state.phase == Phase::Cleanup && state.objects.iter().any(is_new);
         if any {
-            *self = Run::new(state);
+            *self = PhaseProgress::new(state);
         }
         any
     }
@@ -188,19 +179,24 @@ impl Run {
 }
 
 /// The entry is of no use if there are `questions` to answer first.
-fn end_of_phase(state: &State, walk: &Walk, catalog: &dyn Catalog, questions: &mut Vec<Question>) -> Entry {
+fn end_of_phase(state: &State, walk: &Walk, questions: &mut Vec<Question>) -> Entry {
     let policy = &state.operation.policy;
     match state.phase {
         Phase::Forward if state.is_halting() => match policy.on_failure {
-            _ if policy.hold => Entry::Finished,
+            _ if policy.membership.hold => Entry::Finished,
             OnFailure::Keep if !state.stopped => Entry::Finished,
             _ => Entry::TurnedBack,
         },
-        Phase::Forward => match state.outputs(questions) {
-            Ok(outputs) if policy.hold => Entry::Held { outputs },
-            Ok(outputs) => Entry::Committed { outputs },
-            Err(fault) => Entry::Failed(Failure { logical_id: None, fault }),
-        },
+        Phase::Forward => {
+            match state
+                .check_commit()
+                .and_then(|()| state.outputs(questions).map_err(|fault| Failure { logical_id: None, fault }))
+            {
+                Ok(outputs) if policy.membership.hold => Entry::Held { outputs },
+                Ok(outputs) => Entry::Committed { outputs },
+                Err(failure) => Entry::Failed(failure),
+            }
+        }
         Phase::Restoring => {
             let resources = &state.pass.desired.bound_template.resources;
             let unresolved: Vec<_> = walk.undone().map(|node| resources[node].logical_id.clone()).collect();
@@ -210,7 +206,7 @@ fn end_of_phase(state: &State, walk: &Walk, catalog: &dyn Catalog, questions: &m
                 .filter(|object| object.lifecycle == Lifecycle::Spare)
                 .filter(|object| state.pass.serves_as(object).is_some_and(|name| !waiting.contains(name)))
                 .filter(|object| {
-                    catalog.provider(&object.type_name).is_some_and(|rules| rules.traits().holds_data)
+                    state.catalog.provider(&object.type_name).is_some_and(|rules| rules.traits().holds_data)
                 })
                 .map(|object| object.id.clone())
                 .collect();

@@ -10,10 +10,11 @@ use super::report::{Tally, Undo};
 use crate::converge::{Direction, Pass};
 use crate::ids::{ObjectId, Timestamp, Token};
 use crate::model::{
-    Event, Failure, Inventory, Lifecycle, Object, Operation, Pending, Previewed, Revision, STACK_TYPE, Spec,
-    Stack, Status, Task,
+    Event, Failure, Inventory, Lifecycle, Object, Operation, Pending, Revision, STACK_TYPE, Spec, Stack,
+    Status, Task,
 };
-use crate::provider::Action;
+use crate::provider::{Action, Catalog};
+use crate::review::Previewed;
 
 /// A stack as it was when an operation began.
 pub struct Start {
@@ -72,6 +73,7 @@ pub(super) enum Stuck {
 
 pub(super) struct State {
     pub operation: Arc<Operation>,
+    pub catalog: Arc<dyn Catalog>,
     pub stack: Stack,
     pub objects: Inventory,
     /// Aimed at the goal, then at the revision in force if the operation turns back.
@@ -111,7 +113,7 @@ pub(super) struct State {
 pub(super) type Applied = Result<Option<Event>, JournalError>;
 
 impl State {
-    pub fn new(start: Start) -> State {
+    pub fn new(start: Start, catalog: Arc<dyn Catalog>) -> State {
         let Start { operation, stack, revision, objects } = start;
         let previous = revision.unwrap_or_default();
         let pass = match &operation.task {
@@ -125,7 +127,7 @@ impl State {
         State {
             creating: stack.revision.is_none(),
             retries: stack.pending == Some(Pending::Decision) && operation.policy.request.disable_rollback,
-            continues: stack.pending == Some(Pending::Rollback) && stack.awaits_parent(),
+            continues: stack.pending == Some(Pending::Rollback) && stack.awaits_verdict(),
             now: stack.changed,
             objects: Inventory::new(objects),
             phase: Phase::Unbegun,
@@ -146,6 +148,7 @@ impl State {
             new_revision: None,
             stack_changed: false,
             operation,
+            catalog,
             stack,
             pass,
         }
@@ -168,7 +171,12 @@ impl State {
     pub fn previewed(&self, logical_id: &str) -> Option<&Previewed> {
         let Task::Deploy(deployment) = &self.operation.task else { return None };
         let is_due = self.phase == Phase::Forward && !self.previews_used.contains(logical_id);
-        deployment.previews.get(logical_id).filter(|_| is_due)
+        deployment.approved.previews.get(logical_id).filter(|_| is_due)
+    }
+
+    /// Whether the object's parts are stacks that follow this one's verdict.
+    pub fn has_members(&self, object: &Object) -> bool {
+        self.catalog.provider(&object.type_name).is_some_and(|rules| rules.traits().has_members)
     }
 
     /// Whether no new step may start.
@@ -176,9 +184,9 @@ impl State {
         self.stopped || (self.phase == Phase::Forward && !self.failures.is_empty())
     }
 
-    /// Whether a rollback has restored everything, and leaves its cleanup until its parent's.
+    /// Whether a rollback has restored everything, and leaves its cleanup until its holder's.
     pub fn is_held_back(&self) -> bool {
-        self.operation.policy.hold
+        self.operation.policy.membership.hold
             && self.pass.direction == Direction::Back
             && !self.unrestored
             && !self.creating
@@ -264,13 +272,13 @@ impl State {
             status,
             reason,
             is_of_stack: false,
+            is_cancellation: false,
         }))
     }
 
     /// Sets the stack's status, and reports that.
     pub fn announce_stack(&mut self, status: Status, reason: Option<String>) -> Applied {
-        let is_import =
-            matches!(&self.operation.task, Task::Deploy(deployment) if !deployment.imports.is_empty());
+        let is_import = matches!(&self.operation.task, Task::Deploy(deployment) if deployment.is_import());
         let status = if is_import { status.in_import() } else { Some(status) };
         let Some(status) = status.filter(|status| !(self.continues && status.is_in_progress())) else {
             return Ok(None);
@@ -285,6 +293,7 @@ impl State {
             status,
             reason,
             is_of_stack: true,
+            is_cancellation: false,
         }))
     }
 }

@@ -10,8 +10,9 @@ use crate::converge::{
     Clearance, Decision, DesiredResource, Direction, PlanDiagnostic, Reuse, evaluate_outputs, outputs_from,
 };
 use crate::ids::ObjectId;
-use crate::model::{ApprovedAction, Failure, Lifecycle, Object, Outputs, Task};
-use crate::provider::{Catalog, Fault, NameSeed};
+use crate::model::{Failure, Lifecycle, Object, Outputs};
+use crate::provider::{Fault, NameSeed};
+use crate::review::ApprovedAction;
 
 #[allow(clippy::large_enum_variant, reason = "one exists at a time")]
 pub(super) enum Move {
@@ -31,7 +32,7 @@ pub(super) enum Move {
 
 impl State {
     /// `is_last` says that the step has waited as long as it can.
-    pub fn step(&self, resource: &Resource, catalog: &dyn Catalog, is_last: bool) -> Move {
+    pub fn step(&self, resource: &Resource, is_last: bool) -> Move {
         let logical_id = &resource.logical_id;
         if let Some(object) = self.busy.get(logical_id) {
             return Move::Await(object.clone());
@@ -46,7 +47,7 @@ impl State {
         let edges = || {
             resource.depends_on.iter().filter_map(|name| Some(self.objects.bound(name)?.id.clone())).collect()
         };
-        let chosen = self.choose(resource, catalog, edges(), is_last).unwrap_or_else(|fault| {
+        let chosen = self.choose(resource, edges(), is_last).unwrap_or_else(|fault| {
             Move::Write(Entry::Failed(Failure { logical_id: Some(logical_id.clone()), fault }))
         });
         let is_easy = matches!(chosen, Move::Done | Move::Write(Entry::Bound { .. }));
@@ -59,16 +60,10 @@ impl State {
         Move::Write(Entry::GaveUp { logical_id: logical_id.clone(), object, edges: edges() })
     }
 
-    fn choose(
-        &self,
-        resource: &Resource,
-        catalog: &dyn Catalog,
-        edges: Vec<ObjectId>,
-        is_last: bool,
-    ) -> Result<Move, Fault> {
+    fn choose(&self, resource: &Resource, edges: Vec<ObjectId>, is_last: bool) -> Result<Move, Fault> {
         let unsupported =
             || Fault::permanent(format!("this belay does not support `{}`", resource.type_name));
-        let provider = catalog.provider(&resource.type_name).ok_or_else(unsupported)?;
+        let provider = self.catalog.provider(&resource.type_name).ok_or_else(unsupported)?;
         let mut issues = Vec::new();
         let resolve = |reference: Reference<'_>| self.resolve(reference);
         let wanted =
@@ -81,7 +76,11 @@ impl State {
             self.first_error(issues)?;
         }
 
-        let decision = self.pass.decide(&wanted, &self.objects, &|edge| self.objects.present(edge).is_none());
+        let mut decision =
+            self.pass.decide(&wanted, &self.objects, &|edge| self.objects.present(edge).is_none());
+        if let Decision::Reuse(reuse) = &mut decision {
+            reuse.call |= self.previewed(&resource.logical_id).is_some_and(|previewed| previewed.has_work);
+        }
         let concerns = match &decision {
             Decision::Reuse(Reuse { object, .. }) | Decision::Adopt(object) => Some(&object.id),
             Decision::Clear(clearance) => Some(&clearance.obstacle.id),
@@ -90,7 +89,7 @@ impl State {
         if let Some(busy) = concerns.filter(|&id| self.open.contains_key(id)) {
             return Ok(Move::Await(busy.clone()));
         }
-        self.check_allowed(resource, &decision)?;
+        self.check_step(&resource.logical_id, &decision)?;
         Ok(match decision {
             Decision::Reuse(Reuse { object, .. }) if object.is_unsettled() => Move::Write(Entry::Settle {
                 object: object.id.clone(),
@@ -98,9 +97,7 @@ impl State {
             }),
             Decision::Reuse(Reuse { object, inputs, call, repair }) => {
                 let (id, spec) = (object.id.clone(), wanted.spec(inputs, edges));
-                let has_work =
-                    self.previewed(&resource.logical_id).is_some_and(|previewed| previewed.has_work);
-                if call || has_work {
+                if call {
                     Move::Write(Entry::Update { object: id, spec: Box::new(spec), repair })
                 } else if object.lifecycle != Lifecycle::Bound
                     || object.status.is_failed()
@@ -121,30 +118,6 @@ impl State {
                 return Err(Fault::permanent(refusal.message).with_detail(refusal.hint));
             }
         })
-    }
-
-    /// What was reviewed is what runs.
-    fn check_allowed(&self, resource: &Resource, decision: &Decision<'_>) -> Result<(), Fault> {
-        let Task::Deploy(deployment) = &self.operation.task else { return Ok(()) };
-        let planned =
-            deployment.allowed.get(&resource.logical_id).copied().unwrap_or(ApprovedAction::Nothing);
-        let allowed = if self.vanished { planned.max(ApprovedAction::Update) } else { planned };
-        let needed = decision.needs();
-        if needed <= allowed || self.pass.direction == Direction::Back {
-            return Ok(());
-        }
-        let (what, hint) = match needed {
-            ApprovedAction::Nothing | ApprovedAction::Update => ("be updated", "deploy again to review that"),
-            ApprovedAction::Replace => ("be replaced", "deploy again to review that"),
-            ApprovedAction::DeleteFirst => {
-                ("be deleted and made again", "pass `--allow-data-loss` to accept that")
-            }
-            ApprovedAction::LoseData => {
-                ("be deleted with its data", "pass `--allow-data-loss` to accept that")
-            }
-        };
-        Err(Fault::permanent(format!("it turns out that it has to {what}, which the plan did not allow"))
-            .with_detail(hint))
     }
 
     fn new_object(&self, wanted: &DesiredResource<'_>, edges: Vec<ObjectId>) -> Result<Object, Fault> {
@@ -209,7 +182,7 @@ impl State {
 
     fn first_error(&self, issues: Vec<PlanDiagnostic>) -> Result<(), Fault> {
         let Some(issue) = issues.into_iter().find(PlanDiagnostic::is_error) else { return Ok(()) };
-        let message = if self.operation.policy.fails_late { issue.late_message() } else { issue.message };
+        let message = if self.operation.policy.api.fails_late { issue.late_message() } else { issue.message };
         Err(Fault::permanent(message).with_detail(issue.hint.unwrap_or_default()))
     }
 }

@@ -3,26 +3,20 @@
 mod inventory;
 mod object;
 mod operation;
+mod policy;
 mod profile;
 mod revision;
 mod stack;
-mod upload;
 
-pub use crate::status::{Event, STACK_TYPE, Status};
+pub use crate::review::{Packaging, Resolved, Upload};
+pub use crate::status::{Event, SET_TYPE, STACK_TYPE, Status};
 pub use inventory::Inventory;
 pub use object::{
     Adoption, Disposition, Lifecycle, Namespace, Object, Orphan, OrphanReason, RecordState, Spec,
     UnsettledCall,
 };
-pub use operation::{
-    ApprovedAction, Dangling, Deployment, Guards, OnFailure, Operation, OperationPolicy, Previewed,
-    Recipient, Site, Task, TaskKind,
-};
-pub use profile::{Capability, Options, Parent, Request, StackSummary, parse_stack_id};
-pub use revision::{Bindings, DesiredState, Resolved, Revision};
-pub use stack::{Failure, Output, Outputs, Pending, PreparedRevision, Stack};
-pub use upload::{Packaging, Upload};
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
+pub use operation::{Deployment, Operation, Task, TaskKind};
+pub use policy::{ApiRules, Dangling, Guards, Membership, OnFailure, OperationPolicy, Recipient};
+pub use profile::{Capability, MOST_NESTING, Options, Parent, Request, Site, StackSummary, parse_stack_id};
+pub use revision::{Bindings, DesiredState, Revision};
+pub use stack::{Failure, Holder, Output, Outputs, Pending, PreparedRevision, RolloutId, Stack};

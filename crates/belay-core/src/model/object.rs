@@ -5,10 +5,10 @@ use std::fmt;
 use belay_template::{Retention, Value};
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
 use crate::ids::{Digest, ObjectId, Place, Timestamp, Token};
 use crate::provider::{Action, Observed, OwnershipTags, Subject};
-use crate::status::Status;
+use crate::status::{STACK_TYPE, Status};
+use crate::stored::is_default;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Object {
@@ -58,6 +58,9 @@ pub struct Object {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "loose_end")]
     pub unsettled_call: Option<Box<UnsettledCall>>,
+    /// The work that its last call left unfinished belongs to a revision that has committed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_committed: bool,
     pub status: Status,
     pub changed: Timestamp,
     /// Another stack has since made a thing with this claim, so this one is gone. The store sets it.
@@ -116,6 +119,18 @@ pub enum Namespace {
 }
 
 impl Namespace {
+    /// Stands for the real resource with this type and physical id.
+    pub fn claim(&self, type_name: &str, physical_id: &str) -> Option<Digest> {
+        let [kind, outer, inner] = match self {
+            Namespace::Record => return None,
+            Namespace::Stack(site) => ["stack", site.as_str(), ""],
+            Namespace::Host(host) => ["host", host, ""],
+            Namespace::Account(place) => [place.partition.as_str(), &place.account, ""],
+            Namespace::Region(place) => [place.partition.as_str(), &place.account, &place.region],
+        };
+        Some(Digest::of(&[type_name, kind, outer, inner, physical_id]))
+    }
+
     pub fn place(&self) -> Option<&Place> {
         match self {
             Namespace::Account(place) | Namespace::Region(place) => Some(place),
@@ -169,7 +184,7 @@ pub struct Orphan {
     pub cause: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum OrphanReason {
     Retained,
@@ -223,6 +238,7 @@ impl Object {
             untried: false,
             snapshot_first: false,
             unsettled_call: None,
+            is_committed: false,
             status: Status::CreateInProgress,
             changed: Timestamp::default(),
             superseded: false,
@@ -237,6 +253,16 @@ impl Object {
     pub fn physical_id(&self) -> Option<String> {
         let observed = self.observed.as_ref().filter(|observed| !observed.physical_id.is_null());
         observed.map(|observed| observed.physical_id.to_string())
+    }
+
+    /// The ARN of the stack that it stands for, if it is a nested stack.
+    pub fn nested_stack_id(&self) -> Option<String> {
+        self.physical_id().filter(|_| self.type_name == STACK_TYPE)
+    }
+
+    /// What a review knows it by. Each plan gives a resource that it finds another object id.
+    pub fn review_key(&self) -> Digest {
+        self.claim.clone().unwrap_or_else(|| Digest::new(self.id.as_str()))
     }
 
     /// What `Ref` (for `None`) or `Fn::GetAtt` gives. As on AWS, a property can stand for an attribute.
@@ -304,14 +330,7 @@ impl Object {
 
     pub fn observe(&mut self, observed: Observed) {
         let id = observed.physical_id.expose_text().unwrap_or_default();
-        self.claim = match &self.namespace {
-            Namespace::Record => None,
-            Namespace::Stack(site) => Some(["stack", site.as_str(), ""]),
-            Namespace::Host(host) => Some(["host", host, ""]),
-            Namespace::Account(place) => Some([place.partition.as_str(), &place.account, ""]),
-            Namespace::Region(place) => Some([place.partition.as_str(), &place.account, &place.region]),
-        }
-        .map(|[kind, outer, inner]| Digest::of(&[&self.type_name, kind, outer, inner, &id]));
+        self.claim = self.namespace.claim(&self.type_name, &id);
         self.observed = Some(observed);
     }
 

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
-use crate::ids::Token;
+use crate::ids::{Place, Token};
+use crate::stored::is_default;
 
 /// Settings that are deployed, and rolled back, along with a template.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -73,6 +73,9 @@ pub struct Request {
     pub disable_rollback: bool,
 }
 
+/// How deep stacks may be nested, which is far beyond real use.
+pub const MOST_NESTING: u32 = 10;
+
 /// The stack that a nested stack belongs to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parent {
@@ -88,4 +91,17 @@ pub struct Parent {
 /// The name and the lineage in a stack's ARN.
 pub fn parse_stack_id(arn: &str) -> Option<(&str, &str)> {
     arn.strip_prefix("arn:")?.split_once(":stack/")?.1.split_once('/')
+}
+
+/// Where new objects go.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Site {
+    pub host: String,
+    pub place: Option<Place>,
+    /// The operation touches the host's files or runs commands there, so no other host may finish it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub uses_host: bool,
+    /// The user vouches that this host stands for whichever the stack's things are on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_any_host: bool,
 }

@@ -1,16 +1,16 @@
 //! What a stack is meant to be.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use belay_template::{BoundTemplate, Value};
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
 use super::profile::{Options, StackSummary};
-use super::upload::Upload;
-use crate::ids::{Digest, ObjectId};
+use crate::ids::ObjectId;
+use crate::review::{RecordedAnswers, Resolved, Sources, Upload};
+use crate::stored::is_default;
 
 /// A template with its parameters and every outside input folded in. Deploying it again, or
 /// restoring it, reads nothing from outside.
@@ -50,11 +50,29 @@ pub struct DesiredState {
     /// For a nested stack: stands for the inputs that its parent deployed it with.
     #[serde(default, skip_serializing_if = "is_default")]
     pub origin: Value,
+    /// What binding read from outside, but for the exports of its own family.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub answers: RecordedAnswers,
+    /// What the stacks inside each resource read, so that a revision holds its whole family.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub members: BTreeMap<String, Sources>,
+    /// In a preview: the resources whose `Condition` hangs on a value that is not known yet.
+    #[serde(skip)]
+    pub undecided: BTreeSet<String>,
 }
 
-pub type Resolved = BTreeMap<Digest, Value>;
-
 impl DesiredState {
+    pub fn sources(&self) -> Sources {
+        Sources {
+            answers: self.answers.clone(),
+            imports: self.imports.keys().cloned().collect(),
+            resolved: self.resolved.clone(),
+            captured: self.captured.clone(),
+            uploads: self.uploads.clone(),
+            members: self.members.clone(),
+        }
+    }
+
     pub fn profile(&self) -> StackSummary {
         StackSummary {
             description: self.description.clone(),

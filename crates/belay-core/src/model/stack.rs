@@ -6,11 +6,11 @@ use std::fmt;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
-use super::profile::{Parent, Request, StackSummary};
-use crate::ids::{Lineage, Place, Timestamp};
+use super::profile::{Parent, Request, Site, StackSummary, parse_stack_id};
+use crate::ids::{Lineage, Place, Timestamp, Token};
 use crate::provider::Fault;
 use crate::status::Status;
+use crate::stored::is_default;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stack {
@@ -40,7 +40,10 @@ pub struct Stack {
     pub request: Request,
     #[serde(default, skip_serializing_if = "is_default")]
     pub parent: Option<Parent>,
-    /// Set while it is [`Pending::OperationResult`].
+    /// Set from the start of a prepared deployment until the stack has followed the verdict.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub holder: Option<Holder>,
+    /// Set while it is [`Pending::Verdict`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub held: Option<PreparedRevision>,
     /// When the last update, or change set, began.
@@ -56,6 +59,51 @@ pub struct Stack {
     /// The one host that can finish its last operation, if that uses a host.
     #[serde(default, skip_serializing_if = "is_default")]
     pub host: Option<String>,
+}
+
+/// Who gives a prepared stack its verdict.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Holder {
+    /// By its ARN.
+    Parent(String),
+    Rollout(RolloutId),
+}
+
+/// One operation on a stack set.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RolloutId {
+    pub set: String,
+    pub number: u64,
+}
+
+impl RolloutId {
+    pub fn set_name(&self) -> &str {
+        self.set.split(':').next().unwrap_or_default()
+    }
+}
+
+impl Holder {
+    /// What the whole group of `member` goes by: the ARN of its outermost stack, or the id of its set.
+    pub fn group(&self, member: &Stack) -> String {
+        match self {
+            Holder::Parent(_) => member.root_id(),
+            Holder::Rollout(rollout) => rollout.set.clone(),
+        }
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Holder::Parent(id) => {
+                write!(f, "its parent, `{}`", parse_stack_id(id).map_or(&**id, |(name, _)| name))
+            }
+            Holder::Rollout(rollout) => {
+                write!(f, "an atomic operation on the stack set `{}`", rollout.set_name())
+            }
+        }
+    }
 }
 
 /// A deployment that has done everything but commit.
@@ -84,6 +132,7 @@ impl Stack {
             profile: StackSummary::default(),
             request: Request::default(),
             parent: None,
+            holder: None,
             held: None,
             updated: None,
             deletion_started: None,
@@ -108,9 +157,27 @@ impl Stack {
         self.parent.as_ref().map_or_else(|| self.id(None), |parent| parent.root_id.clone())
     }
 
-    /// Whether it has gone as far as it may, forward or back, until its parent's transaction ends.
-    pub fn awaits_parent(&self) -> bool {
+    /// What a stack that is nested in this one records of it.
+    pub fn as_parent(&self, call: Token) -> Parent {
+        let depth = self.parent.as_ref().map_or(0, |parent| parent.depth).saturating_add(1);
+        Parent { id: self.id(None), root_id: self.root_id(), depth, call }
+    }
+
+    /// Whether it has gone as far as it may, forward or back, until its group's transaction ends.
+    pub fn awaits_verdict(&self) -> bool {
         self.pending.is_some() && self.status.is_in_progress()
+    }
+
+    /// Notes whether only one host can finish the operation that begins at `site`.
+    pub fn note_host(&mut self, site: &Site) {
+        // What an earlier operation left undone on a host is still there.
+        let earlier = self.host.take().filter(|_| self.pending.is_some());
+        self.host = site.uses_host.then(|| site.host.clone()).or(earlier);
+    }
+
+    /// Whether only a change set stands behind it.
+    pub fn is_in_review(&self) -> bool {
+        self.status == Status::ReviewInProgress
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -135,7 +202,7 @@ impl Stack {
 pub enum Pending {
     /// A failure was kept for inspection: a person chooses between forward and back.
     Decision,
-    /// It is ready to commit, and its parent decides whether it does.
+    /// It is ready to commit, and its holder decides whether it does.
     Verdict,
     Rollback,
     /// The change committed, but not everything that it removed is gone.

@@ -41,7 +41,7 @@ impl Planner<'_> {
             Err(problem) => {
                 lacks("CreationPolicy", true, format!("`CreationPolicy` of `{id}`: {problem}"), "mend it")
             }
-            Ok(Some(_)) if is_made && !self.policy.awaits_signals => lacks(
+            Ok(Some(_)) if is_made && !self.policy.api.awaits_signals => lacks(
                 "CreationPolicy",
                 true,
                 format!(

@@ -4,8 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use belay_template::{Reference, Resource, Retention, Severity, Value};
 
-use super::changes::{add_drift, change, comparable, physical_id, record_change, replacing, update};
-use super::parts::parts_leaving;
+use super::changes::{add_drift, change, comparable, record_change, replacing, update};
 use super::{Draft, Planner};
 use crate::change::{Change, ChangeKind, Grade, differences};
 use crate::converge::{
@@ -13,8 +12,9 @@ use crate::converge::{
     outputs_from,
 };
 use crate::ids::{Digest, ObjectId};
-use crate::model::{ApprovedAction, Disposition, Failure, Lifecycle, Object};
+use crate::model::{Disposition, Failure, Lifecycle, Object};
 use crate::provider::{Fault, Rules};
+use crate::review::ApprovedAction;
 
 /// What a resource will give to those that refer to it.
 enum Foreseen<'a> {
@@ -99,7 +99,7 @@ impl Planner<'_> {
                 let wanted = DesiredResource::evaluate(resource, rules, desired, &resolve, &mut faults);
                 match faults.iter().find(|fault| fault.is_error()) {
                     None => self.add_valid_resource(wanted, &mut builder, &mut faults),
-                    Some(fault) if is_sound && self.policy.fails_late => {
+                    Some(fault) if is_sound && self.policy.api.fails_late => {
                         self.refuse(&wanted, fault.message.clone(), String::new(), &mut builder);
                         faults.clear();
                     }
@@ -113,7 +113,7 @@ impl Planner<'_> {
         for output in &desired.bound_template.outputs {
             faults.extend(self.check_attributes(&output.value, &["Outputs", &output.name, "Value"], &types));
         }
-        if let Some(fault) = faults.first().filter(|_| self.policy.fails_late) {
+        if let Some(fault) = faults.first().filter(|_| self.policy.api.fails_late) {
             builder.draft.preflight_failure =
                 Some(Failure { logical_id: None, fault: Fault::permanent(fault.late_message()) });
             faults.clear();
@@ -137,11 +137,16 @@ impl Planner<'_> {
             }
         }
         let leaving = self.objects.iter().filter(|object| !builder.covered.contains(&object.id));
-        let mut removals: Vec<_> = leaving.filter_map(|object| self.removal(object)).collect();
+        let mut removals = Vec::new();
+        for (object, change) in leaving.filter_map(|object| Some((object, self.removal(object)?))) {
+            builder.draft.deletes.extend((change.kind == ChangeKind::Delete).then(|| object.review_key()));
+            removals.push(change);
+        }
         removals.sort_by(|a, b| a.logical_id.cmp(&b.logical_id));
 
         issues.extend(self.doubtful_renames(&builder));
         let mut draft = builder.draft;
+        self.add_undecided(&mut draft);
         draft.changes.append(&mut removals);
         draft.issues.extend(issues.into_iter().chain(faults));
         draft
@@ -187,7 +192,7 @@ impl Planner<'_> {
         builder: &mut PlanBuilder<'a>,
     ) {
         let logical_id = wanted.resource.logical_id.as_str();
-        if !self.policy.fails_late {
+        if !self.policy.api.fails_late {
             builder.draft.issues.push(PlanDiagnostic::error(&["Resources", logical_id], message, Some(hint)));
             return;
         }
@@ -200,6 +205,9 @@ impl Planner<'_> {
             Some(replacement) => replacing(wanted, &replacement),
         };
         change.notes.push(format!("it will fail: {message}"));
+        if change.kind == ChangeKind::Create {
+            builder.draft.allowed.insert(logical_id.to_owned(), ApprovedAction::Update);
+        }
         builder.covered.extend(object.map(|object| &object.id));
         builder.draft.changes.push(change);
     }
@@ -254,11 +262,19 @@ impl Planner<'_> {
         let mut decision = self.pass.decide_at_worst(wanted, &self.objects, &|edge| {
             builder.cleared.contains(edge) || self.objects.present(edge).is_none()
         });
-        let preview = self.preview_of(wanted, &decision, &mut builder.draft.queries);
+        let preview = self.preview_of(wanted, &decision, &mut builder.draft);
         if let Decision::Reuse(reuse) = &mut decision {
             reuse.call |= preview.is_some_and(|preview| preview.has_work);
         }
         let mut action = decision.needs();
+        let (replacement, obstacle) = match &decision {
+            Decision::Create(replacement) => (replacement.as_ref(), None),
+            Decision::Clear(clearance) => (clearance.replacement.as_ref(), Some(clearance.obstacle)),
+            _ => (None, None),
+        };
+        let replaced = replacement.map(|replacement| replacement.of);
+        let replaced = replaced.filter(|old| self.pass.disposition(old) == Disposition::Delete);
+        builder.draft.deletes.extend(replaced.into_iter().chain(obstacle).map(Object::review_key));
         let (mut change, object) = match decision {
             Decision::Refuse(refusal) => {
                 // Its record may be stale, in which case nothing is in the way after all.
@@ -390,53 +406,5 @@ impl Planner<'_> {
             () => change.grade,
         };
         change
-    }
-
-    /// The changes of a destroy, whose goal is empty. Nothing undoes those.
-    pub fn destruction(&self) -> Vec<Change> {
-        let mut changes = self.draft().changes;
-        for change in changes.iter_mut().filter(|change| change.kind == ChangeKind::Delete) {
-            let holds_data =
-                self.catalog.provider(&change.type_name).is_some_and(|rules| rules.traits().holds_data);
-            change.grade = if holds_data { Grade::LosesData } else { Grade::Irreversible };
-            change.parts.iter_mut().for_each(|part| part.grade = change.grade);
-            change.notes.retain(|note| note.contains("snapshot"));
-        }
-        changes
-    }
-
-    /// What becomes of an object that no resource accounts for.
-    fn removal(&self, object: &Object) -> Option<Change> {
-        let disposition = match object.lifecycle {
-            Lifecycle::Bound | Lifecycle::Spare => self.pass.disposition(object),
-            Lifecycle::Leaving(disposition) => disposition,
-            Lifecycle::Left | Lifecycle::Gone => return None,
-        };
-        let holds_data =
-            self.catalog.provider(&object.type_name).is_some_and(|rules| rules.traits().holds_data);
-        let (kind, note) = match disposition {
-            Disposition::Retain | Disposition::Release => {
-                (ChangeKind::Retain, Some("it is not deleted, and joins the orphan list"))
-            }
-            Disposition::Delete if self.pass.retention(object) == Retention::Snapshot => {
-                (ChangeKind::Delete, Some("a snapshot is taken first"))
-            }
-            Disposition::Delete if self.pass.serves_as(object).is_none() => {
-                (ChangeKind::Delete, Some("it is left over from an earlier operation"))
-            }
-            Disposition::Delete => {
-                (ChangeKind::Delete, holds_data.then_some("its data goes with it, after the commit"))
-            }
-        };
-        Some(Change {
-            logical_id: object.logical_id().to_owned(),
-            type_name: object.type_name.clone(),
-            kind,
-            grade: Grade::Reversible,
-            physical_id: physical_id(Some(object)),
-            properties: Vec::new(),
-            notes: note.into_iter().map(String::from).collect(),
-            parts: parts_leaving(object, kind),
-        })
     }
 }

@@ -24,6 +24,9 @@ pub struct Explained {
     /// The resource as written, resolved as far as it can be. Null where there is none.
     pub before: Value,
     pub after: Value,
+    /// For a nested stack: the ARN of its own change set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change_set: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +35,8 @@ pub enum ChangeAction {
     Modify,
     Remove,
     Import,
+    /// It may be removed, which is known only when its stack's turn comes.
+    Dynamic,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -70,6 +75,21 @@ pub enum Trigger {
 }
 
 impl Explained {
+    /// A nested stack in which nothing changes. CloudFormation lists it all the same.
+    pub fn unchanged_stack(logical_id: &str, physical_id: Value) -> Explained {
+        Explained {
+            logical_id: logical_id.to_owned(),
+            type_name: STACK_TYPE.to_owned(),
+            action: ChangeAction::Modify,
+            physical_id,
+            details: vec![Detail::automatic()],
+            retention: Retention::Delete,
+            before: Value::Null,
+            after: Value::Null,
+            change_set: None,
+        }
+    }
+
     pub fn replacement(&self) -> Recreation {
         let of = |detail: &Detail| match detail.is_static {
             true => detail.recreation,
@@ -88,6 +108,10 @@ impl Detail {
             trigger: Trigger::Direct,
             is_static: true,
         }
+    }
+
+    fn automatic() -> Detail {
+        Detail { trigger: Trigger::Automatic, is_static: false, ..Detail::direct(Attribute::Properties) }
     }
 
     /// Whether it only follows an attribute of a resource that is modified in place.
@@ -109,7 +133,9 @@ type Explanations<'a> = BTreeMap<&'a str, Explained>;
 impl Explainer<'_> {
     /// By logical id.
     pub fn explain(&self, changes: &[Change]) -> Vec<Explained> {
-        let is_removal = |change: &&Change| matches!(change.kind, ChangeKind::Delete | ChangeKind::Retain);
+        let is_removal = |change: &&Change| {
+            matches!(change.kind, ChangeKind::Delete | ChangeKind::MayDelete | ChangeKind::Retain)
+        };
         let planned: HashMap<_, _> = changes
             .iter()
             .filter(|change| !is_removal(change))
@@ -125,21 +151,27 @@ impl Explainer<'_> {
         }
         let kept: BTreeSet<_> =
             self.new.bound_template.resources.iter().map(|each| each.logical_id.as_str()).collect();
-        for change in
-            changes.iter().filter(is_removal).filter(|change| !kept.contains(change.logical_id.as_str()))
-        {
+        let is_shown = |change: &&Change| {
+            change.kind == ChangeKind::MayDelete || !kept.contains(change.logical_id.as_str())
+        };
+        for change in changes.iter().filter(is_removal).filter(is_shown) {
             let old = earlier.get(change.logical_id.as_str());
             let fallback =
                 if change.kind == ChangeKind::Retain { Retention::Retain } else { Retention::Delete };
             let removal = Explained {
                 logical_id: change.logical_id.clone(),
                 type_name: change.type_name.clone(),
-                action: ChangeAction::Remove,
+                action: if change.kind == ChangeKind::MayDelete {
+                    ChangeAction::Dynamic
+                } else {
+                    ChangeAction::Remove
+                },
                 physical_id: change.physical_id.clone(),
                 details: Vec::new(),
                 retention: old.map_or(fallback, |old| old.deletion_policy),
                 before: old.map(|old| context(old, &|_| Value::Unknown)).unwrap_or_default(),
                 after: Value::Null,
+                change_set: None,
             };
             found.insert(&change.logical_id, removal);
         }
@@ -176,6 +208,7 @@ impl Explainer<'_> {
             retention: new.update_replace_policy,
             before: Value::Null,
             after: context(new, &future),
+            change_set: None,
         };
         let (old, observed) = match (change, old.zip(observed)) {
             (Some(change), _) if change.kind == ChangeKind::Import => {
@@ -240,11 +273,7 @@ impl Explainer<'_> {
                 let recreation = if is_explained { Recreation::Never } else { recreation };
                 details.push(Detail { recreation, ..Detail::direct(Attribute::Tags) });
             } else if !is_explained && new.type_name == STACK_TYPE {
-                details.push(Detail {
-                    trigger: Trigger::Automatic,
-                    is_static: false,
-                    ..Detail::direct(Attribute::Properties)
-                });
+                details.push(Detail::automatic());
             } else if !is_explained {
                 details.push(Detail { recreation, ..Detail::direct(Attribute::Properties) });
             }

@@ -8,10 +8,12 @@ mod explain;
 mod name_check;
 mod parts;
 mod permission;
+mod removals;
 mod takeover;
 mod types;
+mod within;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use belay_template::{Question, Resource, Value};
@@ -24,10 +26,10 @@ use crate::change::{Change, Difference};
 use crate::converge::{DesiredResource, Pass, PlanDiagnostic, Refusal};
 use crate::ids::{Digest, ObjectId, OperationId, Timestamp};
 use crate::model::{
-    ApprovedAction, Deployment, DesiredState, Failure, Inventory, Object, OperationPolicy, Outputs,
-    Previewed, Revision, Site,
+    Deployment, DesiredState, Failure, Inventory, Object, OperationPolicy, Outputs, Revision, Site,
 };
-use crate::provider::{Catalog, Fault, Preview, Rules};
+use crate::provider::{Catalog, Fault, PendingWrite, Preview, Rules};
+use crate::review::{Approved, ApprovedAction, Previewed};
 
 /// The stack that a plan starts from.
 #[derive(Default)]
@@ -37,6 +39,8 @@ pub struct PriorState {
     pub outputs: Outputs,
     pub objects: Vec<Object>,
     pub site: Site,
+    /// For the preview of a member: what its group changes before the member's turn.
+    pub pending_writes: Vec<PendingWrite>,
 }
 
 pub struct Planner<'a> {
@@ -44,6 +48,7 @@ pub struct Planner<'a> {
     name: String,
     outputs: Outputs,
     site: Site,
+    pending_writes: Vec<PendingWrite>,
     policy: &'a OperationPolicy,
     catalog: &'a dyn Catalog,
     pass: Pass,
@@ -54,8 +59,8 @@ pub struct Planner<'a> {
     /// The names that have been looked up outside.
     asked: HashSet<Digest>,
     discovered_objects: BTreeMap<ObjectId, Object>,
-    /// By logical id, each with the inputs that it is for.
-    previews: BTreeMap<String, (Value, Preview)>,
+    /// By logical id, each with the query that it answers.
+    previews: BTreeMap<String, (Query, Preview)>,
     /// Why a resource's dynamic references have no answer.
     unanswered: BTreeMap<String, Fault>,
     /// The physical id to take over for each logical id.
@@ -84,6 +89,7 @@ pub struct Draft {
     /// What will fail the deployment before its first step, where the policy fails late.
     pub preflight_failure: Option<Failure>,
     allowed: BTreeMap<String, ApprovedAction>,
+    deletes: BTreeSet<Digest>,
 }
 
 impl<'a> Planner<'a> {
@@ -101,6 +107,7 @@ impl<'a> Planner<'a> {
             name: prior.name,
             outputs: prior.outputs,
             site: prior.site,
+            pending_writes: prior.pending_writes,
             offline: false,
             asked: HashSet::new(),
             discovered_objects: BTreeMap::new(),
@@ -120,25 +127,32 @@ impl<'a> Planner<'a> {
         self.objects.get(object).is_some()
     }
 
-    /// The task that carries out a draft.
-    pub fn approve(self, draft: &mut Draft) -> Deployment {
-        let allowed = std::mem::take(&mut draft.allowed);
-        let previews = self.previews.into_iter().filter(|(logical_id, _)| allowed.contains_key(logical_id));
-        let previews = previews
-            .map(|(logical_id, (_, preview))| {
-                (logical_id, Previewed { has_work: preview.has_work, saved: preview.saved })
-            })
-            .collect();
-        let (discovered_objects, imports) =
-            (self.discovered_objects.into_values().collect(), self.imports.into_keys().collect());
-        Deployment {
-            desired: self.pass.desired,
-            allowed,
-            previews,
-            discovered_objects,
-            imports,
-            preflight_failure: draft.preflight_failure.take(),
+    /// The task that carries out a draft, and goes no further than an earlier plan that was `reviewed`.
+    pub fn approve(mut self, draft: &mut Draft, reviewed: Option<&Approved>) -> Deployment {
+        let (actions, mut previews, mut members) =
+            (std::mem::take(&mut draft.allowed), BTreeMap::new(), BTreeMap::new());
+        for (logical_id, (_, Preview { has_work, saved, review, .. })) in self.previews {
+            let (sources, approved) = review.map(|review| (review.sources, review.approved)).unzip();
+            members.extend(sources.map(|sources| (logical_id.clone(), sources)));
+            if actions.contains_key(&logical_id) {
+                previews.insert(logical_id, Previewed { has_work, saved, approved });
+            }
         }
+        if members != self.pass.desired.members {
+            Arc::make_mut(&mut self.pass.desired).members = members;
+        }
+        let (deletes, imports) =
+            (Some(std::mem::take(&mut draft.deletes)), self.imports.into_keys().collect());
+        let mut deployment = Deployment {
+            desired: self.pass.desired,
+            approved: Approved { actions, deletes, imports, previews, ..Approved::nothing() },
+            discovered_objects: self.discovered_objects.into_values().collect(),
+            preflight_failure: draft.preflight_failure.take(),
+        };
+        reviewed.into_iter().for_each(|reviewed| {
+            within::keep_within(&mut deployment, &draft.changes, &self.objects, reviewed)
+        });
+        deployment
     }
 }
 

@@ -176,7 +176,7 @@ impl Planner<'_> {
             ),
         };
         // The provider looks again before it creates, and then fails the resource.
-        if self.policy.fails_late {
+        if self.policy.api.fails_late {
             return false;
         }
         self.issues.push(PlanDiagnostic::error(

@@ -2,11 +2,11 @@
 
 use belay_template::Value;
 
-use super::Planner;
+use super::{Draft, Planner};
 use crate::change::{Change, ChangeKind, Grade};
 use crate::converge::{Decision, DesiredResource, PlanDiagnostic, Refusal};
 use crate::model::Object;
-use crate::provider::{Fault, Part, Preview, Proposal, Subject};
+use crate::provider::{Fault, Part, PendingWrite, Preview, Proposal, Subject};
 use crate::redact::Secrets;
 
 /// A question for a provider's `preview`.
@@ -15,6 +15,8 @@ pub struct Query {
     pub type_name: String,
     pub inputs: Value,
     existing: Option<Subject>,
+    pending_writes: Vec<PendingWrite>,
+    has_call: bool,
 }
 
 impl Query {
@@ -29,7 +31,7 @@ impl Planner<'_> {
         &self,
         wanted: &DesiredResource<'_>,
         decision: &Decision<'_>,
-        queries: &mut Vec<Query>,
+        draft: &mut Draft,
     ) -> Option<&Preview> {
         let existing = match decision {
             _ if !wanted.rules.traits().has_parts => return None,
@@ -39,7 +41,14 @@ impl Planner<'_> {
             Decision::Refuse(_) => return None,
         };
         let resource = wanted.resource;
-        let preview = self.previews.get(&resource.logical_id).filter(|(inputs, _)| *inputs == wanted.inputs);
+        let pending_writes = match wanted.rules.traits().has_members {
+            true => self.writes_before(resource, &draft.changes),
+            false => Vec::new(),
+        };
+        let fits = |(query, _): &&(Query, Preview)| {
+            query.inputs == wanted.inputs && query.pending_writes == pending_writes
+        };
+        let (preview, queries) = (self.previews.get(&resource.logical_id).filter(fits), &mut draft.queries);
         // What it refers to may become known through an earlier preview, so those come first.
         if preview.is_none() && (queries.is_empty() || !wanted.inputs.has_unknown()) {
             queries.push(Query {
@@ -47,6 +56,8 @@ impl Planner<'_> {
                 type_name: resource.type_name.clone(),
                 inputs: wanted.inputs.clone(),
                 existing: existing.map(|object| object.subject(&self.name)),
+                pending_writes,
+                has_call: !matches!(decision, Decision::Reuse(reuse) if !reuse.call),
             });
         }
         preview.map(|(_, preview)| preview)
@@ -59,6 +70,9 @@ impl Planner<'_> {
             existing: query.existing.as_ref(),
             inputs: &query.inputs,
             take_over: self.policy.take_over_state,
+            sources: self.pass.desired.members.get(&query.logical_id),
+            pending_writes: &query.pending_writes,
+            has_call: query.has_call,
         }
     }
 
@@ -67,20 +81,14 @@ impl Planner<'_> {
         let mut preview = answer.unwrap_or_else(|mut fault| {
             secrets.mask_fault(&mut fault);
             let path = ["Resources", query.logical_id.as_str()];
-            if !self.policy.fails_late {
+            if !self.policy.api.fails_late {
                 self.issues.push(PlanDiagnostic::error(&path, fault.message, fault.detail));
             }
             Preview { attributes: Value::Unknown, has_work: true, ..Preview::default() }
         });
         secrets.mark(&mut preview.attributes);
-        for part in &mut preview.parts {
-            secrets.mark(&mut part.physical_id);
-            for property in &mut part.properties {
-                secrets.mark(&mut property.difference.old);
-                secrets.mark(&mut property.difference.new);
-            }
-        }
-        self.previews.insert(query.logical_id, (query.inputs, preview));
+        mark_parts(&secrets, &mut preview.parts);
+        self.previews.insert(query.logical_id.clone(), (query, preview));
     }
 
     /// Puts a preview into the resource's change, and objects if it would lose data without leave.
@@ -103,6 +111,17 @@ impl Planner<'_> {
             let hint = "pass `--allow-data-loss` to accept that".to_owned();
             Refusal { message, hint }
         })
+    }
+}
+
+fn mark_parts(secrets: &Secrets, parts: &mut [Change]) {
+    for part in parts {
+        secrets.mark(&mut part.physical_id);
+        for property in &mut part.properties {
+            secrets.mark(&mut property.difference.old);
+            secrets.mark(&mut property.difference.new);
+        }
+        mark_parts(secrets, &mut part.parts);
     }
 }
 

@@ -4,8 +4,9 @@ use belay_template::Value;
 
 use super::Draft;
 use crate::change::{Change, ChangeKind};
-use crate::model::{ApprovedAction, Failure};
+use crate::model::Failure;
 use crate::provider::Fault;
+use crate::review::ApprovedAction;
 use crate::stack_policy::{StackPolicy, UpdateAction};
 
 impl Draft {
@@ -32,7 +33,11 @@ impl Draft {
                         .and_modify(|allowed| *allowed = most.min(*allowed));
                     None
                 }
-                ChangeKind::Create | ChangeKind::Adopt | ChangeKind::Import | ChangeKind::Record => None,
+                ChangeKind::MayDelete
+                | ChangeKind::Create
+                | ChangeKind::Adopt
+                | ChangeKind::Import
+                | ChangeKind::Record => None,
             };
             if let Some(update) = denied.filter(|&update| forbids(update)) {
                 let message = format!(

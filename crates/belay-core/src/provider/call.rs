@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::marks::OwnershipTags;
 use super::outcome::Observed;
 use crate::ids::{Place, Token};
+use crate::review::{Approved, Sources};
 
 /// The object that a call is about, as belay last recorded it.
 #[derive(Clone, Debug, PartialEq)]
@@ -82,6 +83,29 @@ pub struct Approval {
     pub unmarking: bool,
     /// The delete must be preceded by a snapshot, and must not happen if that fails.
     pub snapshot_first: bool,
+    /// For a type that [has members](super::TypeTraits::has_members).
+    pub members: MemberApproval,
+}
+
+/// What a call passes on to the stacks inside its resource.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct MemberApproval {
+    /// What they are to be planned with.
+    pub sources: Sources,
+    /// The most that they may do. `None` in a rollback, which no review limits.
+    pub approved: Option<Approved>,
+    /// What becomes of the work that they have prepared for earlier calls.
+    pub verdict: Option<Verdict>,
+}
+
+/// What a [group](crate::group) has decided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Commit,
+    /// The first half of a rollback: bring back the old resources, but delete no new one yet, since
+    /// another member may still use it.
+    Restore,
+    RollBack,
 }
 
 /// A call whose intent is durable.

@@ -13,11 +13,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use belay_template::Value;
 
-pub use call::{Action, Approval, Call, Journaled, Sibling, Subject};
+use crate::change::Change;
+pub use crate::fault::{Fault, FaultKind};
+pub use call::{Action, Approval, Call, Journaled, MemberApproval, Sibling, Subject, Verdict};
 pub use marks::OwnershipTags;
-pub use outcome::{Fault, FaultKind, Found, Observed, Outcome, Ownership};
+pub use outcome::{Found, Observed, Outcome, Ownership};
 pub use parts::{Note, Part};
-pub use preview::{Preview, Proposal};
+pub use preview::{PendingWrite, Preview, Proposal};
 pub use rules::{NameSeed, Problem, Rules, Scope, TypeTraits};
 pub use wait::{BackoffKind, Wait};
 
@@ -52,6 +54,12 @@ pub trait Provider: Rules {
     /// by every plan, even if the inputs are unchanged.
     async fn preview(&self, _proposal: Proposal<'_>, _cx: &dyn Context) -> Result<Preview, Fault> {
         Ok(Preview::default())
+    }
+
+    /// For a type that [`TypeTraits::has_members`]: what deleting the resource would do inside it.
+    /// If the delete `is_certain`, whatever is known to stand in its way is a fault.
+    fn contents(&self, _physical_id: &Value, _is_certain: bool) -> Result<Vec<Change>, Fault> {
+        Ok(Vec::new())
     }
 
     /// Makes the call, and waits until the thing is usable, or gone.

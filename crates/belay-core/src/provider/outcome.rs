@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::marks::OwnershipTags;
 use super::parts::Part;
+use crate::fault::{Fault, FaultKind};
 
 /// How a call ended. A timeout is not a failure: it is `Unknown`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,60 +137,9 @@ impl Ownership {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
-pub struct Fault {
-    pub kind: FaultKind,
-    /// The cause, in one line.
-    pub message: String,
-    /// More lines, such as the tail of a command's output.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub detail: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum FaultKind {
-    /// Trying again will not help.
-    Permanent,
-    /// Trying again may help.
-    Transient,
-    /// The call was cut off, not turned down.
-    Interrupted,
-    /// The thing by that name is not the subject's, and was left alone.
-    NotOurs,
-    /// In an update's `Partial`: only a new thing can have these inputs. See [`TypeTraits::may_refuse_updates`](super::Facts::may_refuse_updates).
-    NotUpdatable,
-}
-
 impl Fault {
-    pub fn new(kind: FaultKind, message: impl Into<String>) -> Fault {
-        Fault { kind, message: message.into(), detail: None }
-    }
-
-    pub fn permanent(message: impl Into<String>) -> Fault {
-        Fault::new(FaultKind::Permanent, message)
-    }
-
-    pub fn transient(message: impl Into<String>) -> Fault {
-        Fault::new(FaultKind::Transient, message)
-    }
-
-    pub fn interrupted(message: impl Into<String>) -> Fault {
-        Fault::new(FaultKind::Interrupted, message)
-    }
-
     pub fn not_ours(name: &str, ownership: &Ownership) -> Fault {
         let message = format!("`{name}` already exists and {}; it was left alone", ownership.whose());
         Fault::new(FaultKind::NotOurs, message)
-    }
-
-    #[must_use]
-    pub fn with_detail(self, detail: impl Into<String>) -> Fault {
-        Fault { detail: Some(detail.into()).filter(|detail| !detail.is_empty()), ..self }
-    }
-
-    pub fn may_pass(&self) -> bool {
-        matches!(self.kind, FaultKind::Transient | FaultKind::Interrupted)
     }
 }

@@ -51,6 +51,8 @@ pub struct TypeTraits {
     pub open_attributes: bool,
     /// It is a deployment of many things, so planning asks its provider to capture and preview it.
     pub has_parts: bool,
+    /// Its parts are stacks, which stay prepared until this stack's verdict, and report their own commits.
+    pub has_members: bool,
     /// Its delete honours [`Approval::snapshot_first`](super::Approval::snapshot_first).
     pub takes_snapshots: bool,
     /// Its properties go to someone's own code, so references to secrets stay as they are written.
@@ -74,6 +76,7 @@ impl TypeTraits {
             overlaps: false,
             open_attributes: false,
             has_parts: false,
+            has_members: false,
             takes_snapshots: false,
             withholds_secrets: false,
             is_readable: true,

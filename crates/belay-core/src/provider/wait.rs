@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use super::outcome::Fault;
-
-const THROTTLING: &str = "AWS to stop throttling";
+use crate::fault::Fault;
 
 /// Why a call is waiting, which sets how fast it backs off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,21 +23,29 @@ pub struct Wait {
     limit: Duration,
     slept: Duration,
     rounds: i32,
+    is_for_throttling: bool,
 }
 
 impl Wait {
     /// `what` completes "gave up waiting for ...".
     pub fn new(patience: BackoffKind, limit: Duration, what: impl Into<String>) -> Wait {
-        Wait { patience, what: what.into(), limit, slept: Duration::ZERO, rounds: 0 }
+        Wait {
+            patience,
+            what: what.into(),
+            limit,
+            slept: Duration::ZERO,
+            rounds: 0,
+            is_for_throttling: false,
+        }
     }
 
     /// For a service that says that it is asked too often.
     pub fn for_throttling(limit: Duration) -> Wait {
-        Wait::new(BackoffKind::Throttled, limit, THROTTLING)
+        Wait { is_for_throttling: true, ..Wait::new(BackoffKind::Throttled, limit, "AWS to stop throttling") }
     }
 
     pub fn is_for_throttling(&self) -> bool {
-        self.what == THROTTLING
+        self.is_for_throttling
     }
 
     /// Completes "waiting for ...".

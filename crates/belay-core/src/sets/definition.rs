@@ -7,7 +7,7 @@ use std::sync::Arc;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
-use super::rollout::DriftCounts;
+use super::status::DriftCounts;
 use crate::ids::{Digest, Place, Timestamp};
 use crate::model::{DesiredState, Options};
 
@@ -60,6 +60,13 @@ pub enum SetSource {
     },
     /// A Terraform module, with its files.
     Module(Arc<DesiredState>),
+}
+
+impl SetSource {
+    /// `None` for a module.
+    pub fn text(&self) -> Option<&Value> {
+        if let SetSource::Template { text, .. } = self { Some(text) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,13 +7,20 @@ use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::Timestamp;
-use crate::model::ApprovedAction;
 use crate::organization::Gate;
+use crate::review::{Approved, ApprovedAction, Review};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct InstanceKey {
     pub account: String,
     pub region: String,
+}
+
+impl InstanceKey {
+    /// What the plan of a stack set resource calls the instance.
+    pub fn member_name(&self) -> String {
+        format!("{}/{}", self.account, self.region)
+    }
 }
 
 impl fmt::Display for InstanceKey {
@@ -95,8 +102,12 @@ pub struct Target {
     pub is_suspended: bool,
     /// The stack that it works on. For an import it is given; otherwise it is set when the target is claimed.
     pub stack_id: Option<String>,
-    /// The most that a reviewed plan said would happen to each resource.
-    pub reviewed: Option<BTreeMap<String, ApprovedAction>>,
+    /// `None` if nobody reviews its plan, as through the API.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub review: Option<Box<Review>>,
+    /// What format 0.1 kept in place of `review`.
+    #[serde(rename = "reviewed", default, skip_serializing_if = "Option::is_none")]
+    pub reviewed_actions: Option<BTreeMap<String, ApprovedAction>>,
     /// The instance as an atomic operation found it.
     pub before: Option<Box<Instance>>,
     /// Whether its stack is otherwise than the operation found it.
@@ -116,6 +127,12 @@ pub enum TargetState {
 }
 
 impl Target {
+    /// What its deployment is held to.
+    pub fn review(&self) -> Option<Review> {
+        let of_actions = |actions| Review { approved: Approved::of_actions(actions), ..Review::nothing() };
+        self.review.as_deref().cloned().or_else(|| self.reviewed_actions.clone().map(of_actions))
+    }
+
     pub fn new(instance_key: InstanceKey) -> Target {
         Target {
             instance_key,
@@ -126,7 +143,8 @@ impl Target {
             overrides: Value::Null,
             is_suspended: false,
             stack_id: None,
-            reviewed: None,
+            review: None,
+            reviewed_actions: None,
             before: None,
             has_changed: false,
         }

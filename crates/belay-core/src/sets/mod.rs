@@ -4,10 +4,10 @@ mod definition;
 mod instance;
 mod pace;
 mod rollout;
+mod status;
 
 pub use definition::{AutoDeployment, Definition, OuTargets, Permissions, SetSource, StackSet};
 pub use instance::{DetailedStatus, Instance, InstanceKey, InstanceStatus, Target, TargetState};
 pub use pace::{Amount, Pace, Preferences, RegionProgress};
-pub use rollout::{
-    DriftCounts, Rollout, RolloutAction, RolloutPhase, RolloutSpec, RolloutStatus, TargetReport, TargetResult,
-};
+pub use rollout::{Rollout, RolloutAction, RolloutPhase, RolloutSpec, TargetReport, TargetResult};
+pub use status::{DriftCounts, RolloutStatus};

@@ -4,17 +4,17 @@
 //! 2. Only the newest operation that targets an instance says how it stands.
 //! 3. An atomic operation has one verdict, which is written before any stack follows it.
 
-use std::fmt;
-
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
-use super::definition::Definition;
-use super::instance::{DetailedStatus, Instance, Target, TargetState, shown_as_stored};
+use super::definition::{Definition, StackSet};
+use super::instance::{DetailedStatus, Instance, Target, TargetState};
 use super::pace::{Pace, Preferences, RegionProgress};
+use super::status::{DriftCounts, RolloutStatus};
+use crate::group::Verdict;
 use crate::ids::{Digest, Timestamp};
 use crate::machine::OperationResult;
-use crate::model::OperationPolicy;
+use crate::model::{OperationPolicy, RolloutId};
 use crate::organization::{AccountSelection, Gate};
 use crate::outside::Owner;
 
@@ -33,6 +33,9 @@ pub struct Rollout {
     pub action: RolloutAction,
     pub status: RolloutStatus,
     pub phase: RolloutPhase,
+    /// The ARN of the stack whose resource asked for it, and whose verdict it waits for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holder: Option<String>,
     pub preferences: Preferences,
     pub selection: AccountSelection,
     pub partition: String,
@@ -66,38 +69,15 @@ pub enum RolloutAction {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum RolloutStatus {
-    Queued,
-    Running,
-    Stopping,
-    Stopped,
-    Failed,
-    /// Within its tolerance, so targets may have failed.
-    Succeeded,
-}
-
-shown_as_stored!(RolloutStatus);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RolloutPhase {
     /// Each stack commits by itself.
     Independent,
     Preparing,
+    /// Every target has had its turn, and the [holder](Rollout::holder) has yet to decide.
+    Prepared,
     Committing,
     RollingBack,
-}
-
-/// What a drift detection has found so far.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DriftCounts {
-    pub total: usize,
-    pub drifted: usize,
-    pub in_sync: usize,
-    pub failed: usize,
-    /// Set once it has ended.
-    pub ended: Option<(Timestamp, RolloutStatus)>,
 }
 
 /// All that another process needs to work on an operation's targets. It never changes.
@@ -151,12 +131,35 @@ impl Rollout {
         self.regions.iter().map(|tally| tally.total).sum()
     }
 
+    pub fn key(&self) -> RolloutId {
+        RolloutId { set: self.set.clone(), number: self.number }
+    }
+
+    /// The request token of the operations that it starts, by which a stack's history tells what it has done.
+    pub fn token(&self) -> String {
+        Digest::of(&[&self.set, &self.id]).as_uuid()
+    }
+
+    /// It stays for good, since a stack may follow it only after the operation has ended.
+    pub fn verdict(&self) -> Option<Verdict> {
+        match self.phase {
+            RolloutPhase::Committing => Some(Verdict::Commit),
+            RolloutPhase::RollingBack => Some(Verdict::RollBack),
+            RolloutPhase::Independent | RolloutPhase::Preparing | RolloutPhase::Prepared => None,
+        }
+    }
+
     pub fn is_following_verdict(&self) -> bool {
-        matches!(self.phase, RolloutPhase::Committing | RolloutPhase::RollingBack)
+        self.verdict().is_some()
+    }
+
+    /// Whether any worker has something to do for it.
+    pub fn has_work(&self) -> bool {
+        self.is_open() && self.phase != RolloutPhase::Prepared
     }
 
     /// Of an operation that has ended.
-    pub fn verdict(&self) -> OperationResult {
+    pub fn result(&self) -> OperationResult {
         match self.status {
             RolloutStatus::Succeeded if self.failed() == 0 => OperationResult::Succeeded,
             _ if self.changed == 0
@@ -306,6 +309,11 @@ impl Rollout {
                 target.reason = earlier.or(Some(UNDONE.to_owned()));
                 self.restore(target, instance);
             }
+            // The others commit, since its failure was within the tolerance.
+            TargetResult::Done if earlier.is_some() && !has_changed => {
+                self.mark(instance, DetailedStatus::Failed, earlier.as_deref());
+                (target.state, target.reason) = (TargetState::Failed, earlier);
+            }
             TargetResult::Done if matches!(self.action, RolloutAction::Delete { .. }) => {
                 target.state = TargetState::Succeeded;
                 instance.take_if(|instance| instance.owner == self.number || !instance.is_wanted_anew);
@@ -335,10 +343,22 @@ impl Rollout {
         self.regions.iter().all(|tally| tally.pending + tally.running == 0)
     }
 
-    /// Gives an atomic operation its verdict. Each target that was prepared, or failed, is then [reopened](Rollout::reopen).
-    pub fn judge(&mut self) {
-        let is_whole = self.failed() == 0 && self.status != RolloutStatus::Stopping;
-        self.phase = if is_whole { RolloutPhase::Committing } else { RolloutPhase::RollingBack };
+    /// The verdict that an atomic operation gives itself once no target runs. `None` leaves it to the holder.
+    pub fn own_verdict(&self) -> Option<Verdict> {
+        match self.holder {
+            Some(_) => self.pace().is_err().then_some(Verdict::RollBack),
+            None if self.failed() == 0 && self.status != RolloutStatus::Stopping => Some(Verdict::Commit),
+            None => Some(Verdict::RollBack),
+        }
+    }
+
+    /// With a verdict, each target that was prepared, or failed, is then [reopened](Rollout::reopen).
+    pub fn decide(&mut self, verdict: Option<Verdict>) {
+        self.phase = match verdict {
+            None => RolloutPhase::Prepared,
+            Some(Verdict::Commit) => RolloutPhase::Committing,
+            Some(Verdict::Restore | Verdict::RollBack) => RolloutPhase::RollingBack,
+        };
     }
 
     pub fn reopen(&mut self, target: &mut Target) {
@@ -355,11 +375,27 @@ impl Rollout {
         (self.ended, self.drift_counts.ended) = (Some(now), Some((now, self.status)));
     }
 
+    /// What its end makes of the set. `previous` is the definition that it replaced.
+    pub fn leave(&self, mut set: StackSet, previous: Option<Definition>) -> Option<StackSet> {
+        match previous {
+            Some(previous)
+                if self.phase == RolloutPhase::RollingBack && set.definition.edition == self.edition =>
+            {
+                set.definition = previous
+            }
+            _ if self.action == RolloutAction::DetectDrift => {
+                set.drift_counts = Some(self.drift_counts.clone())
+            }
+            _ => return None,
+        }
+        Some(StackSet { version: set.version + 1, ..set })
+    }
+
     /// What recipients are told once it has ended.
     pub fn notice(&self, name: &str) -> String {
         let text = format!("belay: the operation {} on the stack set {name} ended {}.", self.id, self.status);
         let notice = serde_json::json!({
-            "text": text, "stack": name, "operation": "rollout", "operation_id": self.id, "outcome": self.verdict(),
+            "text": text, "stack": name, "operation": "rollout", "operation_id": self.id, "outcome": self.result(),
             "status": self.status, "cause": self.reason, "orphans": [],
         });
         notice.to_string()

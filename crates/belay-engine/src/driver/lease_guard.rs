@@ -6,17 +6,14 @@ use belay_core::ids::Timestamp;
 use belay_core::model::Object;
 use belay_core::outside::Host;
 use belay_core::provider::Fault;
-use belay_store::{Batch, Error, LEASE_MILLIS, Lease, Result, StopRequest, Store};
+use belay_store::{Batch, Error, Lease, StopRequest, Store};
 
-use crate::control::RunControl;
-use crate::engine::{Engine, RECONNECT_EVERY};
-
-/// A request is sent only while at least this much of the lease is left.
-const MARGIN_MILLIS: i64 = LEASE_MILLIS / 2;
+use crate::context::{EngineContext, RECONNECT_EVERY, Result, RunControl};
 
 pub(super) struct LeaseGuard {
-    engine: Engine,
+    cx: EngineContext,
     lease: Lease,
+    millis: i64,
     /// By this process's clock, read before the write that last renewed the lease.
     renewed: AtomicI64,
     is_over: AtomicBool,
@@ -25,9 +22,10 @@ pub(super) struct LeaseGuard {
 }
 
 impl LeaseGuard {
-    pub fn new(engine: Engine, lease: Lease) -> LeaseGuard {
+    pub fn new(cx: EngineContext, lease: Lease) -> LeaseGuard {
         LeaseGuard {
-            engine,
+            millis: cx.store(|store, _| store.lease_millis()),
+            cx,
             lease,
             renewed: AtomicI64::new(0),
             is_over: AtomicBool::new(false),
@@ -40,6 +38,11 @@ impl LeaseGuard {
         &self.lease
     }
 
+    /// How long the lease lasts unless it is renewed.
+    pub fn millis(&self) -> i64 {
+        self.millis
+    }
+
     /// Waits for a store that is away. The batch is written once, even if the answer to that is lost.
     pub async fn append(&self, batch: &Batch<'_>, control: &RunControl) -> Result<()> {
         let write = |store: &Store, host: &dyn Host, is_again: bool| match is_again
@@ -48,18 +51,18 @@ impl LeaseGuard {
             true => Ok(()),
             false => self.note(host.now(), store.append(&self.lease, batch)?),
         };
-        self.engine.retry_store(control, write).await
+        self.cx.retry_store(control, write).await
     }
 
     /// Says whether it did, which it cannot while the store is away.
     pub fn renew(&self) -> Result<bool> {
-        match self.engine.store(|store, host| self.note(host.now(), store.renew(&self.lease)?)) {
+        match self.cx.store(|store, host| self.note(host.now(), store.renew(&self.lease)?)) {
             Err(Error::Unreachable(_)) => Ok(false),
-            renewed => renewed.map(|()| true),
+            renewed => Ok(renewed.map(|()| true)?),
         }
     }
 
-    fn note(&self, before: Timestamp, stop_request: StopRequest) -> Result<()> {
+    fn note(&self, before: Timestamp, stop_request: StopRequest) -> belay_store::Result<()> {
         self.is_asked_to_stop.store(stop_request == StopRequest::Stop, Ordering::SeqCst);
         self.renewed.store(before.0, Ordering::SeqCst);
         Ok(())
@@ -68,10 +71,9 @@ impl LeaseGuard {
     /// Whether a request may be sent now. A process that was paused finds out here.
     pub async fn permit(&self) -> std::result::Result<(), Fault> {
         let lost = || Fault::interrupted("this process no longer holds the stack");
-        let is_fresh = || {
-            (0..LEASE_MILLIS - MARGIN_MILLIS)
-                .contains(&(self.engine.host.now().0 - self.renewed.load(Ordering::SeqCst)))
-        };
+        // A request is sent only while at least half of the lease is left.
+        let is_fresh =
+            || (0..self.millis / 2).contains(&(self.cx.host.now().0 - self.renewed.load(Ordering::SeqCst)));
         while !self.is_over.load(Ordering::SeqCst) {
             if is_fresh() {
                 return Ok(());
@@ -95,8 +97,8 @@ impl LeaseGuard {
     }
 
     /// Frees the stack for recovery. If it has been taken already, lists the `strays` instead.
-    pub fn hand_back(&self, name: &str, strays: &[Object]) -> Result<()> {
-        self.engine.store(|store, _| match store.abandon(&self.lease) {
+    pub fn hand_back(&self, name: &str, strays: &[Object]) -> belay_store::Result<()> {
+        self.cx.store(|store, _| match store.abandon(&self.lease) {
             Err(Error::Fenced) => {
                 strays.iter().try_for_each(|stray| store.report_stray(&self.lease.key, name, stray))
             }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use crate::engine::Engine;
+use crate::context::EngineContext;
 
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
@@ -23,7 +23,7 @@ pub struct Signal {
 }
 
 pub(super) struct SignalWaiter {
-    pub engine: Engine,
+    pub cx: EngineContext,
     pub key: StackKey,
     pub serial: u64,
     pub signals: Signals,
@@ -40,7 +40,7 @@ impl SignalWaiter {
         let (deadline, mut told) = (Instant::now() + timeout, 0);
         loop {
             let all = self
-                .engine
+                .cx
                 .store(|store, _| store.attachments::<Signal>(Some(&self.key), AttachmentKind::Signal, None));
             if let Err(belay_store::Error::Unreachable(_)) = all {
                 tokio::time::sleep(LOOK_EVERY).await;

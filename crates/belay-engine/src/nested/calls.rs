@@ -5,216 +5,197 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belay_core::Value;
+use belay_core::group::Verdict;
 use belay_core::model::{Event, Pending, Task};
 use belay_core::provider::{Action, BackoffKind, Call, Context, Fault, Observed, Outcome, Wait};
-use belay_store::{LeaseState, StackRecord};
+use belay_core::rules::Rejection;
+use belay_store::StackRecord;
 
-use super::planning::{attributes, name_of, origin};
-use super::{ParentContext, fault_of};
-use crate::control::{Progress, RunControl};
-use crate::error::{Error, Result};
-use crate::recover::Recovery;
+use super::children::{Children, name_of};
+use super::planning::{attributes, origin, plan_within};
+use crate::context::{EngineContext, Error, Progress, Result, RunControl, locate};
+use crate::driver::{self, Resumption};
+use crate::group;
 
 /// One call on one child.
 struct ChildCall<'a> {
-    family: &'a ParentContext,
+    children: &'a Children,
     call: &'a Call,
     name: String,
     control: RunControl,
 }
 
-impl ParentContext {
-    /// The stack of that name at the parent's place, unless it is deleted.
-    pub(super) fn child(&self, name: &str) -> Result<Option<StackRecord>> {
-        let lives = self.engine.store(|store, host| store.stacks(Some(name), host))?;
-        let is_here =
-            |record: &StackRecord| record.stack.place.is_none() || record.stack.place == self.parent.place;
-        Ok(lives.into_iter().find(|record| !record.stack.is_deleted() && is_here(record)))
-    }
-
-    pub(super) async fn carry_out(&self, call: &Call, cx: &dyn Context, is_settling: bool) -> Outcome {
-        let name = match self.name_for(call, cx, is_settling).await {
-            Ok(name) => name,
-            Err(outcome) => return outcome,
-        };
-        let rollout_spec =
-            ChildCall { family: self, call, name, control: self.control_for(&call.subject.marks.logical_id) };
-        // The child stops when its parent no longer wants the call, and is awaited all the same.
-        let watch = async {
-            let mut wait = Wait::new(BackoffKind::Retry, Duration::MAX, "the nested stack");
-            while cx.pause(&mut wait).await.is_ok() {}
-            rollout_spec.control.stop.cancel();
-            std::future::pending().await
-        };
-        let result = tokio::select! {
-            result = rollout_spec.persist(is_settling) => result,
-            never = watch => never,
-        };
-        result.unwrap_or_else(|error| match error {
-            // A sibling that imports from it may be on its way out too.
-            Error::Store(belay_store::Error::Export(cause)) if call.action == Action::Delete => {
-                Outcome::Refused(Fault::transient(cause))
-            }
-            Error::Store(belay_store::Error::Stale(cause) | belay_store::Error::Export(cause)) => {
-                Outcome::Refused(Fault::permanent(cause))
-            }
-            Error::Store(belay_store::Error::Protected { .. }) => Outcome::Refused(fault_of(error)),
-            Error::CutOff { .. } | Error::Store(_) => Outcome::Unknown(Fault::transient(error.to_string())),
-            error => Outcome::Refused(fault_of(error)),
-        })
-    }
-
-    async fn name_for(
-        &self,
-        call: &Call,
-        cx: &dyn Context,
-        is_settling: bool,
-    ) -> std::result::Result<String, Outcome> {
-        if let Some(name) = name_of(&call.subject).or_else(|| cx.checkpoint().expose_text().map(String::from))
-        {
-            return Ok(name);
+pub(super) async fn carry_out(
+    children: &Children,
+    call: &Call,
+    cx: &dyn Context,
+    is_settling: bool,
+) -> Outcome {
+    let name = match name_for(children, call, cx, is_settling).await {
+        Ok(name) => name,
+        Err(outcome) => return outcome,
+    };
+    let control = control_for(&children.parent.control, &call.subject.marks.logical_id);
+    let child_call = ChildCall { children, call, name, control };
+    // The child stops when its parent no longer wants the call, and is awaited all the same.
+    let watch = async {
+        let mut wait = Wait::new(BackoffKind::Retry, Duration::MAX, "the nested stack");
+        while cx.pause(&mut wait).await.is_ok() {}
+        child_call.control.stop.cancel();
+        std::future::pending().await
+    };
+    let result = tokio::select! {
+        biased;
+        result = EngineContext::while_store_is_away(&child_call.control, |_| child_call.run(is_settling)) => result,
+        never = watch => never,
+    };
+    result.unwrap_or_else(|error| match error {
+        // A sibling that imports from it may be on its way out too.
+        Error::Rejected(Rejection::Export(cause)) if call.action == Action::Delete => {
+            Outcome::Refused(Fault::transient(cause))
         }
-        match call.action {
-            Action::Create if is_settling => Err(Outcome::Refused(Fault::interrupted("it had not begun"))),
-            Action::Create => {
-                let name = self.free_name(&call.subject.marks.logical_id);
-                let name = name.map_err(|error| Outcome::Refused(fault_of(error)))?;
-                cx.save(name.as_str().into()).await.map(|()| name).map_err(Outcome::Refused)
-            }
-            _ => Err(Outcome::Gone),
+        Error::Rejected(Rejection::Stale(cause) | Rejection::Export(cause)) => {
+            Outcome::Refused(Fault::permanent(cause))
         }
-    }
+        Error::CutOff { .. } | Error::Store(_) => Outcome::Unknown(Fault::transient(error.to_string())),
+        Error::Rejected(Rejection::OtherHost { .. }) => Outcome::Unknown(Fault::transient(error.to_string())),
+        error if error.is_race() => Outcome::Unknown(Fault::transient(error.to_string())),
+        error => Outcome::Refused(error.into_fault()),
+    })
+}
 
-    /// Shows the child's progress as part of the parent's.
-    fn control_for(&self, logical_id: &str) -> RunControl {
-        let (outer, prefix) = (self.control.observer.clone(), logical_id.to_owned());
-        let observer = move |progress: Progress<'_>| match progress {
-            Progress::Event(event) if !event.is_of_stack => {
-                let logical_id = format!("{prefix}/{}", event.logical_id);
-                outer(Progress::Event(&Event { logical_id, ..event.clone() }));
-            }
-            Progress::Waiting { logical_id, what, is_throttled } => {
-                outer(Progress::Waiting {
-                    logical_id: &format!("{prefix}/{logical_id}"),
-                    what,
-                    is_throttled,
-                });
-            }
-            Progress::Event(_) | Progress::Ended(_) => {}
-            other => outer(other),
-        };
-        RunControl { parallel: self.control.parallel, observer: Arc::new(observer), ..RunControl::default() }
+async fn name_for(
+    children: &Children,
+    call: &Call,
+    cx: &dyn Context,
+    is_settling: bool,
+) -> std::result::Result<String, Outcome> {
+    if let Some(name) = name_of(&call.subject).or_else(|| cx.checkpoint().expose_text().map(String::from)) {
+        return Ok(name);
+    }
+    match call.action {
+        Action::Create if is_settling => Err(Outcome::Refused(Fault::interrupted("it had not begun"))),
+        Action::Create => {
+            let name = children.free_name(&call.subject.marks.logical_id);
+            let name = name.map_err(|error| Outcome::Refused(error.into_fault()))?;
+            cx.save(name.as_str().into()).await.map(|()| name).map_err(Outcome::Refused)
+        }
+        _ => Err(Outcome::Gone),
     }
 }
 
-impl ChildCall<'_> {
-    /// Waits for a store that is away.
-    async fn persist(&self, is_settling: bool) -> Result<Outcome> {
-        loop {
-            match self.run(is_settling).await {
-                Err(Error::Store(belay_store::Error::Unreachable(_))) => {
-                    tokio::time::sleep(crate::engine::RECONNECT_EVERY).await
-                }
-                result => return result,
-            }
+/// Shows the child's progress as part of the parent's.
+fn control_for(parent: &RunControl, logical_id: &str) -> RunControl {
+    let (outer, prefix) = (parent.observer.clone(), logical_id.to_owned());
+    let observer = move |progress: Progress<'_>| match progress {
+        Progress::Event(event) if !event.is_of_stack => {
+            let logical_id = format!("{prefix}/{}", event.logical_id);
+            outer(Progress::Event(&Event { logical_id, ..event.clone() }));
         }
-    }
+        Progress::Waiting { logical_id, what, is_throttled } => {
+            outer(Progress::Waiting { logical_id: &format!("{prefix}/{logical_id}"), what, is_throttled });
+        }
+        Progress::Event(_) | Progress::Ended(_) => {}
+        other => outer(other),
+    };
+    RunControl { parallel: parent.parallel, observer: Arc::new(observer), ..RunControl::default() }
+}
 
+impl ChildCall<'_> {
     async fn run(&self, is_settling: bool) -> Result<Outcome> {
-        let (call, undoing) = (self.call, self.call.approval.undoing);
-        let child = self.child().await?;
-        let was_done =
-            |child: &StackRecord| child.stack.parent.as_ref().is_some_and(|by| by.call == call.token);
-        match (&call.action, &child) {
-            (Action::Create | Action::Update { .. }, Some(child)) if was_done(child) => {}
-            (Action::Create, Some(_)) => {
+        let (cx, call) = (&self.children.cx, self.call);
+        let Some(mut child) = self.child().await? else {
+            return match call.action {
+                Action::Create if is_settling => Ok(Outcome::Refused(Fault::interrupted("it had not begun"))),
+                Action::Create => self.deploy(&call.subject.inputs).await.and_then(|()| self.outcome()),
+                _ => Ok(Outcome::Gone),
+            };
+        };
+        let was_deployed = child.stack.parent.as_ref().is_some_and(|by| by.call == call.token);
+        let verdict = call.approval.members.verdict;
+        // An earlier commit of the parent comes first, however late it reaches the child.
+        if call.action == Action::Finish
+            || (verdict == Some(Verdict::Commit) && !was_deployed && child.stack.held.is_some())
+        {
+            self.follow(&child, verdict).await?;
+            child = locate::reload(cx, &child)?;
+        }
+        match &call.action {
+            Action::Create | Action::Update { .. } if was_deployed => {}
+            Action::Create => {
                 return Err(Fault::permanent(format!("the stack `{}` already exists", self.name)).into());
             }
-            (Action::Create, None) if is_settling => {
-                return Ok(Outcome::Refused(Fault::interrupted("it had not begun")));
+            Action::Update { to, .. } if call.approval.undoing && self.is_in_force(&child, to)? => {
+                self.follow(&child, Some(Verdict::Restore)).await?
             }
-            (Action::Create, None) => self.deploy(&call.subject.inputs).await?,
-            (_, None) => return Ok(Outcome::Gone),
-            (Action::Update { to, .. }, Some(child)) if undoing && self.is_in_force(child, to)? => {
-                let is_restored =
-                    child.stack.pending == Some(Pending::Rollback) && child.stack.awaits_parent();
-                if !is_restored && !matches!(child.stack.pending, None | Some(Pending::Cleanup)) {
-                    self.task(child, Task::Rollback { skip: BTreeSet::new() }, true).await?;
-                }
+            Action::Update { to, .. } => self.deploy(to).await?,
+            Action::Delete => {
+                let (task, policy) =
+                    (Task::Destroy { skip: BTreeSet::new() }, self.children.policy(&call.token, false));
+                driver::run(cx, &child, task, policy, &self.control).await?;
             }
-            (Action::Update { to, .. }, Some(_)) => self.deploy(to).await?,
-            (Action::Finish, Some(child)) => self.finish(child).await?,
-            (Action::Delete, Some(child)) => {
-                self.task(child, Task::Destroy { skip: BTreeSet::new() }, false).await?
-            }
+            Action::Finish => {}
         }
         self.outcome()
     }
 
-    /// The child, with any interrupted operation finished. `None` too if the name is another stack's by now.
+    /// The child, with any interrupted operation finished. `None` if it is gone, or is the parent's no more.
     async fn child(&self) -> Result<Option<StackRecord>> {
-        let Some(record) = self.family.child(&self.name)? else { return Ok(None) };
-        let known = self.call.subject.observed.as_ref().map(|observed| &observed.physical_id);
-        if known.is_some_and(|id| !id.same_as(&record.stack.id(None).into())) {
-            return Ok(None);
-        }
-        if record.work == LeaseState::Idle {
-            return Ok(Some(record));
-        }
-        self.family.engine.resume(&record, &Recovery::default(), &self.control).await?;
-        self.family.child(&self.name)
+        let cx = &self.children.cx;
+        let record = match &self.call.subject.observed {
+            None => self.children.find(&self.name)?,
+            Some(observed) => {
+                // Its resources may well exist, in the records of another store.
+                let unknown = || {
+                    Error::refused(
+                        format!("this store has no record of the nested stack `{}`", self.name),
+                        "bring its state here with `belay state push`",
+                    )
+                };
+                let record = locate::by_id(cx, &observed.physical_id.to_string())?.ok_or_else(unknown)?;
+                Some(record).filter(|record| !record.stack.is_deleted() && record.stack.parent.is_some())
+            }
+        };
+        let Some(record) = record else { return Ok(None) };
+        driver::resume(cx, &record, Resumption::default(), &self.control).await?;
+        Ok(Some(locate::reload(cx, &record)?).filter(|record| !record.stack.is_deleted()))
     }
 
     fn is_in_force(&self, child: &StackRecord, inputs: &Value) -> Result<bool> {
         let Some(serial) = child.stack.revision else { return Ok(false) };
-        let revision = self.family.engine.store(|store, _| store.revision(&child.key, serial))?;
+        let revision = self.children.cx.store(|store, _| store.revision(&child.key, serial))?;
         Ok(revision.is_some_and(|revision| revision.desired.origin.same_as(&origin(inputs))))
     }
 
     async fn deploy(&self, inputs: &Value) -> Result<()> {
-        let ChildCall { family, call, name, control } = self;
-        let mut policy = family.child_policy(&call.token, true)?;
+        let ChildCall { children, call, name, control } = self;
+        let mut policy = children.policy(&call.token, true);
         policy.allow_data_loss |= call.approval.may_lose_data;
-        let mut plan = family.plan_within(name, inputs, &call.approval.preview, policy).await?;
+        let mut plan = plan_within(children, name, inputs, &call.approval.members, policy).await?;
         // Even with nothing to change, the child must record which inputs it has now.
         plan.is_idle = false;
-        family.engine.apply(plan, control).await.map(drop)
+        driver::apply(&children.cx, plan, control).await.map(drop)
     }
 
-    /// Tells the child the verdict. A parent that has rolled back wants what its own revision has, which
-    /// is the held deployment only if an earlier commit never reached the child.
-    async fn finish(&self, child: &StackRecord) -> Result<()> {
-        let skip = BTreeSet::new();
-        let goes_back = self.call.approval.undoing && self.is_in_force(child, &self.call.subject.inputs)?;
-        let task = match (child.stack.pending, &child.stack.held) {
-            (Some(Pending::Verdict), Some(held)) if !goes_back => {
-                let revision =
-                    self.family.engine.store(|store, _| store.revision(&child.key, held.revision))?;
-                Task::Commit(
-                    revision.ok_or_else(|| Fault::permanent("its held revision is missing"))?.desired,
-                )
-            }
-            (Some(Pending::Verdict | Pending::Decision | Pending::Rollback), _) => Task::Rollback { skip },
-            (Some(Pending::Cleanup), _) => Task::Cleanup { skip },
-            (Some(Pending::Destroy) | None, _) => return Ok(()),
-        };
-        self.task(child, task, false).await
-    }
-
-    async fn task(&self, child: &StackRecord, task: Task, hold: bool) -> Result<()> {
-        let policy = self.family.child_policy(&self.call.token, hold)?;
-        self.family.engine.run(child, task, policy, &self.control).await.map(drop)
+    async fn follow(&self, child: &StackRecord, verdict: Option<Verdict>) -> Result<()> {
+        let policy = self.children.policy(&self.call.token, false);
+        group::follow(&self.children.cx, child, verdict, policy, BTreeSet::new(), &self.control)
+            .await
+            .map(drop)
     }
 
     /// Reads the outcome off the child as it is now.
     fn outcome(&self) -> Result<Outcome> {
-        let Some(record) = self.family.child(&self.name)? else { return Ok(Outcome::Gone) };
-        let stack = self.family.engine.store(|store, _| store.stack(&record.key))?;
+        let Some(record) = self.children.find(&self.name)? else { return Ok(Outcome::Gone) };
+        let stack = self.children.cx.store(|store, _| store.stack(&record.key))?;
         let outputs = stack.held.as_ref().map_or(&stack.outputs, |held| &held.outputs);
         let unfinished = stack.pending.is_some_and(|pending| pending != Pending::Destroy);
         let observed =
             Observed { attributes: attributes(outputs), unfinished, ..Observed::new(stack.id(None)) };
-        let is_done = stack.pending.is_none() || stack.awaits_parent();
+        // The cleanup of an earlier commit is retried with the parent's own.
+        let is_restored =
+            stack.pending == Some(Pending::Cleanup) && matches!(self.call.action, Action::Update { .. });
+        let is_done = stack.pending.is_none() || stack.awaits_verdict() || is_restored;
         if is_done && self.call.action != Action::Delete {
             return Ok(Outcome::Applied(observed));
         }

@@ -3,36 +3,25 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use belay_core::Value;
-use belay_core::ids::{Digest, ObjectId, Token};
-use belay_core::model::{
-    ApprovedAction, Deployment, OnFailure, OperationPolicy, Outputs, Packaging, Parent, Request, Task,
-    parse_stack_id,
-};
-use belay_core::provider::{Fault, NameSeed, Preview, Proposal, Subject};
-use serde::{Deserialize, Serialize};
+use belay_core::change::Change;
+use belay_core::ids::{Digest, Token};
+use belay_core::model::{OperationPolicy, Outputs, Packaging};
+use belay_core::provider::{Fault, MemberApproval, Preview, Proposal};
+use belay_core::review::Sources;
+use belay_core::{Question, Value};
 
-use super::ParentContext;
+use super::children::{Children, name_of};
 use super::rules::tags_in;
-use crate::answers::{CONFINED, is_local, read_local};
-use crate::error::{Error, Result};
-use crate::planning::Plan;
+use crate::context::{Error, PreviewedStack, Result, locate};
+use crate::planning::{self, Plan};
 use crate::source::Source;
+use crate::source::files::{CONFINED, is_local, read_local};
+use crate::source::lookups::fetch_reviewed;
 
 /// The input that holds the child's text.
 const TEMPLATE: &str = "Template";
-/// Far beyond real use. It ends a template that nests itself.
-const DEEPEST: u32 = 10;
 
-/// What the reviewer was shown, which the plan that runs may not exceed.
-#[derive(Default, Serialize, Deserialize)]
-struct Reviewed {
-    allowed: BTreeMap<String, ApprovedAction>,
-    previews: BTreeMap<String, Value>,
-    captured: BTreeMap<String, Value>,
-}
-
-/// Stands for inputs in the child's goal, by which the parent knows which of them is in force.
+/// Stands for inputs in the child's desired state, by which the parent knows which of them is in force.
 pub(super) fn origin(inputs: &Value) -> Value {
     Value::from(Digest::of(&[&inputs.expose().to_string()]).as_str()).secret_if(inputs.has_secret())
 }
@@ -41,160 +30,180 @@ pub(super) fn attributes(outputs: &Outputs) -> Value {
     outputs.iter().map(|(name, output)| (format!("Outputs.{name}"), output.value.clone())).collect()
 }
 
-pub(super) fn name_of(subject: &Subject) -> Option<String> {
-    let id = subject.observed.as_ref()?.physical_id.expose_text()?;
-    Some(parse_stack_id(&id)?.0.to_owned())
+fn location_in(inputs: &Value) -> Option<String> {
+    inputs.get("TemplateURL")?.expose_text().map(String::from)
 }
 
-impl ParentContext {
-    /// The first free one of a fixed series, so that a child made again gets back what it retained.
-    pub(super) fn free_name(&self, logical_id: &str) -> Result<String> {
-        let stack = self.parent.name.as_str();
-        let mut attempt = 0_u32;
-        loop {
-            let object = ObjectId::new(format!("{stack}/{logical_id}/{attempt}"));
-            let name = NameSeed { stack, logical_id, object: &object }.standard(128);
-            if self.child(&name)?.is_none() {
-                return Ok(name);
-            }
-            attempt += 1;
+async fn read_template(
+    children: &Children,
+    location: &str,
+    reviewed: &Sources,
+) -> std::result::Result<Value, Fault> {
+    let is_reviewed = reviewed.answers.get(&Question::Document(location.to_owned())).is_some();
+    let text = match is_local(location) {
+        true if children.parent.policy.api.is_confined => return Err(Fault::permanent(CONFINED)),
+        true if !is_reviewed => read_local(Path::new(location)).map_err(Fault::permanent)?,
+        _ => fetch_reviewed(&children.cx, location, reviewed, &children.parent.uploads).await?,
+    };
+    let template = belay_template::Template::parse(&text.expose_text().unwrap_or_default());
+    Ok(text.secret_if(template.map_or(true, |template| template.text_holds_secret())))
+}
+
+pub(super) async fn capture(children: &Children, inputs: &Value) -> std::result::Result<Value, Fault> {
+    let Some(location) = location_in(inputs) else { return Ok(Value::Null) };
+    Ok(Value::from_iter([(TEMPLATE, read_template(children, &location, &Sources::default()).await?)]))
+}
+
+/// The child's text. Its location may hang on another resource, and then the inputs do not have it.
+async fn template_of(
+    children: &Children,
+    inputs: &Value,
+    location: &str,
+    reviewed: &Sources,
+) -> Result<Value> {
+    match inputs.get(TEMPLATE) {
+        Some(text) => Ok(text.clone()),
+        None => Ok(read_template(children, location, reviewed).await?),
+    }
+}
+
+fn source(children: &Children, inputs: &Value, location: &str, text: &Value) -> Result<Source> {
+    let parent = &children.parent;
+    let folder = Path::new(location).parent().filter(|_| is_local(location));
+    let folder = folder.map_or_else(|| parent.folder.clone(), PathBuf::from);
+    let text = text.expose_text().unwrap_or_default();
+    let source = Source::template(location.to_owned(), text.as_bytes(), folder, BTreeMap::new());
+    let parameters = inputs.get("Parameters").and_then(Value::as_map).cloned().unwrap_or_default();
+    let topics = inputs.get("NotificationARNs").and_then(Value::as_list).unwrap_or_default();
+    let templates = parent.uploads.iter().filter(|upload| {
+        upload.packaging == Packaging::File
+            && upload.sha256.is_none()
+            && upload.key.ends_with(".json")
+            && upload.path.exists()
+    });
+    Ok(source
+        .map_err(Error::Template)?
+        .with_values(parameters)
+        .with_tags(tags_in(inputs))
+        .with_topics(topics.iter().filter_map(|topic| Some(topic.expose_text()?.into())).collect())
+        .with_capabilities(parent.options.capabilities.clone())
+        .with_uploads(templates.cloned().collect())
+        .with_origin(origin(inputs)))
+}
+
+async fn plan(children: &Children, name: &str, source: Source, policy: OperationPolicy) -> Result<Plan> {
+    let located = planning::prepare_placed(&children.cx, name, source).await?;
+    Ok(planning::plan(&children.cx, located, policy, &children.parent.control).await?.0)
+}
+
+pub(super) async fn preview(children: &Children, proposal: Proposal<'_>) -> Result<Preview> {
+    let name =
+        proposal.existing.and_then(name_of).map_or_else(|| children.free_name(proposal.logical_id), Ok)?;
+    let mut sources = proposal.sources.cloned().unwrap_or_default();
+    let (preview, previewed) = match foresee(children, &name, &proposal, &mut sources).await {
+        Ok(Some(plan)) => {
+            let Plan { lineage, summary, is_idle, children, foreseen, .. } = plan.clone();
+            let mut review = plan.review();
+            review.sources.answers.extend(sources.answers);
+            let parts = summary.changes.clone();
+            (
+                Preview {
+                    parts,
+                    has_work: !is_idle,
+                    attributes: attributes(&foreseen),
+                    review: Some(review),
+                    ..Preview::default()
+                },
+                PreviewedStack {
+                    name,
+                    lineage,
+                    desired: plan.desired().cloned(),
+                    changes: summary.changes,
+                    is_idle,
+                    children,
+                },
+            )
         }
-    }
-
-    pub(super) async fn capture(&self, inputs: &Value) -> std::result::Result<Value, Fault> {
-        let Some(location) = inputs.get("TemplateURL").and_then(Value::expose_text) else {
-            return Ok(Value::Null);
-        };
-        // A CDK asset is not in its bucket until the deployment starts.
-        let asset =
-            self.desired.uploads.iter().find(|upload| location.ends_with(&format!("/{}", upload.key)));
-        let text = match asset {
-            _ if is_local(&location) && self.policy.is_confined => return Err(Fault::permanent(CONFINED)),
-            _ if is_local(&location) => read_local(Path::new(&*location)).map_err(Fault::permanent)?,
-            Some(asset) => read_local(&asset.path).map_err(Fault::permanent)?,
-            None => self.engine.fetch(&location).await?.into(),
-        };
-        let template = belay_template::Template::parse(&text.expose_text().unwrap_or_default());
-        let holds_secret = template.map_or(true, |template| template.text_holds_secret());
-        Ok(Value::from_iter([(TEMPLATE, text.secret_if(holds_secret))]))
-    }
-
-    /// `None` if it is not known yet which template it has.
-    async fn source(&self, inputs: &Value) -> Result<Option<Source>> {
-        let captured =
-            if inputs.get(TEMPLATE).is_some() { inputs.clone() } else { self.capture(inputs).await? };
-        let (Some(text), Some(location)) = (
-            captured.get(TEMPLATE).and_then(Value::expose_text),
-            inputs.get("TemplateURL").and_then(Value::expose_text),
-        ) else {
-            return Ok(None);
-        };
-        let folder = Path::new(&*location).parent().filter(|_| is_local(&location));
-        let folder = folder.map_or_else(|| self.desired.folder.clone(), PathBuf::from);
-        let source = Source::template(location.into_owned(), text.as_bytes(), folder, BTreeMap::new());
-        let parameters = inputs.get("Parameters").and_then(Value::as_map).cloned().unwrap_or_default();
-        let topics = inputs.get("NotificationARNs").and_then(Value::as_list).unwrap_or_default();
-        let templates = self.desired.uploads.iter().filter(|upload| {
-            upload.packaging == Packaging::File && upload.key.ends_with(".json") && upload.path.exists()
-        });
-        Ok(Some(
-            source
-                .map_err(Error::Template)?
-                .with_values(parameters)
-                .with_tags(tags_in(inputs))
-                .with_topics(topics.iter().filter_map(|topic| Some(topic.expose_text()?.into())).collect())
-                .with_capabilities(self.desired.options.capabilities.clone())
-                .with_uploads(templates.cloned().collect())
-                .with_origin(origin(inputs)),
-        ))
-    }
-
-    /// The child's share of the parent's policy. The engine is under the parent's role already.
-    pub(super) fn child_policy(&self, call: &Token, hold: bool) -> Result<OperationPolicy> {
-        let depth = self.parent.parent.as_ref().map_or(0, |parent| parent.depth) + 1;
-        if depth > DEEPEST {
-            let message = format!("stacks are nested more than {DEEPEST} deep");
-            return Err(Error::refused(message, "check that no template nests itself"));
+        // Through the API, what is wrong with a child fails it when its turn comes, if it still is.
+        Err(error) if !children.parent.policy.api.fails_late => return Err(error),
+        Ok(None) | Err(_) => {
+            let id = proposal
+                .existing
+                .and_then(|subject| subject.observed.as_ref())
+                .map(|observed| &observed.physical_id);
+            let changes = id.map_or(Ok(Vec::new()), |id| contents(children, id, false))?;
+            let lineage = children.cx.fresh_lineage();
+            (
+                Preview::of_anything(changes.clone(), sources),
+                PreviewedStack {
+                    name,
+                    lineage,
+                    desired: None,
+                    changes,
+                    is_idle: false,
+                    children: BTreeMap::new(),
+                },
+            )
         }
-        let parent =
-            Parent { id: self.parent.id(None), root_id: self.parent.root_id(), depth, call: call.clone() };
-        let Request { role_arn, via, disable_rollback, .. } = self.policy.request.clone();
-        Ok(OperationPolicy {
-            on_failure: OnFailure::Rollback,
-            recipients: Vec::new(),
-            stack_policy: None,
-            guards: Default::default(),
-            request: Request { role_arn, via, disable_rollback, ..Request::default() },
-            parent: Some(parent),
-            hold,
-            ..self.policy.clone()
-        })
-    }
+    };
+    children.parent.note_preview(proposal.logical_id, previewed);
+    Ok(preview)
+}
 
-    async fn plan_child(&self, name: &str, source: Source, policy: OperationPolicy) -> Result<Plan> {
-        let prepared = self.engine.prepare_placed(name, source).await?;
-        Ok(self.engine.plan(prepared, policy, &self.control).await?.0)
+/// `None` if the child cannot be planned before its turn. A template that is read only now joins `sources`.
+async fn foresee(
+    children: &Children,
+    name: &str,
+    proposal: &Proposal<'_>,
+    sources: &mut Sources,
+) -> Result<Option<Plan>> {
+    let inputs = proposal.inputs;
+    let Some(location) = location_in(inputs) else { return Ok(None) };
+    let text = template_of(children, inputs, &location, sources).await?;
+    if inputs.get(TEMPLATE).is_none() {
+        sources.answers.record(&Question::Document(location.clone()), text.clone(), false);
     }
+    if inputs.get("Parameters") == Some(&Value::Unknown) {
+        return Ok(None);
+    }
+    let source = source(children, inputs, &location, &text)?.reviewed(sources.clone(), None);
+    let source = source.previewing().after(proposal.pending_writes);
+    let plan = plan(children, name, source, children.policy(&Token::new(""), true)).await?;
+    if plan.is_partial {
+        // What it could read is settled all the same.
+        let template = std::mem::replace(sources, plan.review().sources).answers;
+        sources.answers.extend(template);
+        return Ok(None);
+    }
+    Ok(Some(plan))
+}
 
-    pub(super) async fn preview(&self, proposal: Proposal<'_>) -> Result<Preview> {
-        let notes = vec!["what changes inside it is known only when its turn comes".into()];
-        let unknown = Preview { has_work: true, notes, attributes: Value::Unknown, ..Preview::default() };
-        let is_opaque = proposal.inputs.get("Parameters") == Some(&Value::Unknown);
-        let Some(source) = self.source(proposal.inputs).await?.filter(|_| !is_opaque) else {
-            return Ok(unknown);
-        };
-        let name = match proposal.existing.and_then(name_of) {
-            Some(name) => name,
-            None => self.free_name(proposal.logical_id)?,
-        };
-        let plan =
-            self.plan_child(&name, source.previewing(), self.child_policy(&Token::new(""), true)?).await?;
-        let (Task::Deploy(Deployment { allowed, previews, desired, .. }), false) =
-            (plan.operation.task, plan.is_partial)
-        else {
-            return Ok(unknown);
-        };
-        let previews =
-            previews.into_iter().map(|(logical_id, previewed)| (logical_id, previewed.saved)).collect();
-        let reviewed = Reviewed { allowed, previews, captured: desired.captured.clone() };
-        let is_vague = proposal.inputs.has_unknown() && proposal.existing.is_some();
-        Ok(Preview {
-            parts: plan.summary.changes,
-            has_work: !plan.is_idle,
-            attributes: attributes(&plan.foreseen),
-            notes: Vec::from_iter(
-                is_vague.then(|| "a condition on a value that is not known yet may remove more".into()),
-            ),
-            saved: serde_json::to_value(reviewed).and_then(serde_json::from_value).unwrap_or_default(),
-        })
+/// What deleting the child does.
+pub(super) fn contents(children: &Children, id: &Value, is_certain: bool) -> Result<Vec<Change>> {
+    let (cx, policy) = (&children.cx, &children.parent.policy);
+    let Some(child) = locate::by_id(cx, &id.to_string())?.filter(|child| !child.stack.is_deleted()) else {
+        return Ok(Vec::new());
+    };
+    if is_certain && !policy.api.fails_late {
+        cx.store(|store, _| store.check_unimported_outside(&child.key, &child.stack))?;
     }
+    planning::stack_contents(cx, &child, policy, is_certain)
+}
 
-    /// The plan to run, which is no more destructive than the preview that was `saved`.
-    pub(super) async fn plan_within(
-        &self,
-        name: &str,
-        inputs: &Value,
-        saved: &Value,
-        mut policy: OperationPolicy,
-    ) -> Result<Plan> {
-        let reviewed: Option<Reviewed> = serde_json::to_value(saved).and_then(serde_json::from_value).ok();
-        let source =
-            self.source(inputs).await?.ok_or_else(|| Fault::permanent("`TemplateURL` is not text"))?;
-        let source =
-            source.with_captured(reviewed.as_ref().map(|each| each.captured.clone()).unwrap_or_default());
-        let minutes = inputs.get("TimeoutInMinutes").and_then(|minutes| minutes.expose_text()?.parse().ok());
-        policy.request.timeout_minutes =
-            minutes.filter(|_| self.child(name).is_ok_and(|child| child.is_none()));
-        let mut plan = self.plan_child(name, source, policy).await?;
-        // What it imports from a sibling may have changed since, which no preview can foresee.
-        reviewed.iter().for_each(|reviewed| plan.keep_within(&reviewed.allowed));
-        if let (Task::Deploy(deployment), Some(mut reviewed)) = (&mut plan.operation.task, reviewed) {
-            for (logical_id, previewed) in &mut deployment.previews {
-                if let Some(saved) = reviewed.previews.remove(logical_id).filter(|saved| !saved.is_null()) {
-                    previewed.saved = saved;
-                }
-            }
-        }
-        Ok(plan)
-    }
+/// The plan to run, which reads what the review read, and goes no further than the review.
+pub(super) async fn plan_within(
+    children: &Children,
+    name: &str,
+    inputs: &Value,
+    approval: &MemberApproval,
+    mut policy: OperationPolicy,
+) -> Result<Plan> {
+    let location = location_in(inputs).ok_or_else(|| Fault::permanent("`TemplateURL` is not text"))?;
+    let text = template_of(children, inputs, &location, &approval.sources).await?;
+    let source = source(children, inputs, &location, &text)?
+        .reviewed(approval.sources.clone(), approval.approved.clone());
+    let minutes = inputs.get("TimeoutInMinutes").and_then(|minutes| minutes.expose_text()?.parse().ok());
+    policy.request.timeout_minutes =
+        minutes.filter(|_| children.find(name).is_ok_and(|child| child.is_none()));
+    plan(children, name, source, policy).await
 }

@@ -10,8 +10,9 @@ use belay_core::provider::{Observed, Rules, Scope, TypeTraits};
 use belay_schema::Schema;
 use serde_json::json;
 
-use super::ParentContext;
-use crate::answers::is_local;
+use super::children::Children;
+use crate::context::{EngineContext, ParentContext};
+use crate::source::files::is_local;
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
     let text = json!({"type": "string"});
@@ -32,17 +33,24 @@ static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
     Schema::parse(&schema.to_string()).expect("the schema above is valid")
 });
 
-pub(super) struct Nested {
+pub(crate) struct NestedStack {
     traits: TypeTraits,
-    pub family: Option<ParentContext>,
+    /// Without a parent it can be checked, but not deployed.
+    pub(super) children: Option<Children>,
 }
 
-impl Nested {
-    pub fn new(family: Option<ParentContext>) -> Nested {
+impl NestedStack {
+    pub fn new(parent: Option<(EngineContext, ParentContext)>) -> NestedStack {
         let traits = TypeTraits::new(STACK_TYPE, Scope::Region);
-        Nested {
-            traits: TypeTraits { has_parts: true, open_attributes: true, is_readable: false, ..traits },
-            family,
+        NestedStack {
+            traits: TypeTraits {
+                has_parts: true,
+                has_members: true,
+                open_attributes: true,
+                is_readable: false,
+                ..traits
+            },
+            children: parent.map(|(cx, parent)| Children { cx, parent }),
         }
     }
 }
@@ -53,7 +61,7 @@ pub(super) fn tags_in(inputs: &Value) -> BTreeMap<String, String> {
     tags.iter().filter_map(|tag| Some((text(tag, "Key")?, text(tag, "Value")?))).collect()
 }
 
-impl Rules for Nested {
+impl Rules for NestedStack {
     fn traits(&self) -> &TypeTraits {
         &self.traits
     }

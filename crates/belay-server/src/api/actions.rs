@@ -1,7 +1,7 @@
 //! The actions that are implemented, and the parameters that each honours.
 
 use axum::http::StatusCode;
-use belay_engine::service::CloudFormationApi;
+use belay_engine::cloudformation::CloudFormationApi;
 use futures_util::future::BoxFuture;
 use serde_json::Value as Json;
 

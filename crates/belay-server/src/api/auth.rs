@@ -8,7 +8,7 @@ use aws_sigv4::sign::v4;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use belay_core::ids::Digest;
-use belay_engine::sets::DeploymentTargets;
+use belay_engine::stack_sets::DeploymentTargets;
 use belay_engine::{AccessKey, AccountScope, Engine};
 use subtle::ConstantTimeEq;
 
@@ -69,7 +69,7 @@ impl Claim {
         if let Some((id, _)) =
             path.strip_prefix(TOKEN_PREFIX).map(|rest| rest.split_once('/').unwrap_or((rest, "")))
         {
-            return match engine.signing_secret(id).await? {
+            return match engine.access_keys().signing_secret(id).await? {
                 Some((Some(key), secret))
                     if bool::from(endpoint_path(id, &secret).as_bytes().ct_eq(path.as_bytes())) =>
                 {
@@ -90,7 +90,8 @@ impl Claim {
             forbidden("MissingAuthenticationToken", "The request must be signed with Signature Version 4.")
         };
         let signature = signature.ok_or_else(missing)?;
-        let (key, secret) = engine.signing_secret(&signature.key_id).await?.ok_or_else(unknown)?;
+        let (key, secret) =
+            engine.access_keys().signing_secret(&signature.key_id).await?.ok_or_else(unknown)?;
         Ok(Claim { caller: caller(key), unproven: Some((signature, secret)) })
     }
 

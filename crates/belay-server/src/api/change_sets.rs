@@ -2,7 +2,7 @@
 
 use belay_core::Value;
 use belay_core::plan::{Attribute, ChangeAction, Detail, Explained, Recreation, Trigger};
-use belay_engine::service::{ChangeSetKind, ChangeSetRequest, ChangeSetView, CloudFormationApi};
+use belay_engine::cloudformation::{ChangeSetKind, ChangeSetRequest, ChangeSetView, CloudFormationApi};
 use belay_template::{Origin, Retention};
 use serde_json::{Value as Json, json};
 
@@ -71,7 +71,8 @@ pub(super) async fn delete(api: &CloudFormationApi, input: Input<'_>) -> Result<
     Ok(json!({}))
 }
 
-fn summary(api: &CloudFormationApi, ChangeSetView { stack, change_set, execution }: &ChangeSetView) -> Json {
+fn summary(api: &CloudFormationApi, view: &ChangeSetView) -> Json {
+    let ChangeSetView { stack, change_set, execution } = view;
     json!({
         "StackId": api.id_of(&stack.stack),
         "StackName": stack.stack.name,
@@ -80,7 +81,9 @@ fn summary(api: &CloudFormationApi, ChangeSetView { stack, change_set, execution
         "Description": change_set.order.description,
         "CreationTime": time(change_set.created),
         "Status": if change_set.failure.is_some() { "FAILED" } else { "CREATE_COMPLETE" },
-        "StatusReason": change_set.failure,
+        "StatusReason": view.status_reason(),
+        "ParentChangeSetId": change_set.parent.as_ref().map(|parent| &parent.id),
+        "RootChangeSetId": change_set.parent.as_ref().map(|parent| &parent.root_id),
         "ExecutionStatus": execution,
         "IncludeNestedStacks": change_set.order.includes_nested,
     })
@@ -118,7 +121,7 @@ pub(super) async fn describe(api: &CloudFormationApi, input: Input<'_>) -> Resul
         Pager::new(&input, &[&change_set.id])?.page(&changes, |change| change.logical_id.clone());
     let options = &change_set.profile.options;
     let details = json!({
-        "StatusReason": change_set.failure.clone().or(warning),
+        "StatusReason": view.status_reason().map(String::from).or(warning),
         "Changes": page.into_iter().map(|each| json!({"Type": "Resource", "ResourceChange": change(each, with_values)})).collect::<Vec<_>>(),
         "NextToken": next,
         "Parameters": shown_parameters(&change_set.profile),
@@ -155,6 +158,7 @@ fn change(change: &Explained, with_values: bool) -> Json {
         "LogicalResourceId": change.logical_id,
         "PhysicalResourceId": (!change.physical_id.is_null()).then(|| shown(&change.physical_id)),
         "ResourceType": change.type_name,
+        "ChangeSetId": change.change_set,
         "Replacement": replacement.map(|replacement| match replacement {
             Recreation::Never => "False",
             Recreation::Conditionally => "Conditional",

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use belay_core::model::Status;
-use belay_engine::service::{CloudFormationApi, DriftRecord, StackResource};
-use belay_engine::{DriftSummary, ListedStack, StackEvent, StackRecord};
+use belay_engine::DriftRecord;
+use belay_engine::cloudformation::StackEvent;
+use belay_engine::cloudformation::{CloudFormationApi, StackResource};
+use belay_engine::{DriftSummary, ListedStack, StackRecord};
 use serde_json::{Value as Json, json};
 
 use super::fault::{Fault, Result};
@@ -114,8 +116,8 @@ pub(super) async fn policy(api: &CloudFormationApi, input: Input<'_>) -> Result<
 pub(super) async fn events(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let record = stack(api, input.required("StackName")?, BRACKETED)?.record;
     let id = api.id_of(&record.stack);
-    let (events, next) = Pager::new(&input, &[&id])?
-        .page(api.chronicle(&record)?.events.into_iter().rev(), |event| -event.time.0);
+    let pager = Pager::new(&input, &[&id])?;
+    let (events, next) = pager.cut(api.events(&record, pager.after, pager.size + 1)?, StackEvent::cursor);
     let row = |event: StackEvent| {
         json!({
             "StackId": id,

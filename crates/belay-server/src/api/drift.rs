@@ -2,7 +2,8 @@
 
 use belay_core::change::Difference;
 use belay_core::drift::Drift;
-use belay_engine::service::{CloudFormationApi, DriftRecord};
+use belay_engine::DriftRecord;
+use belay_engine::cloudformation::CloudFormationApi;
 use serde_json::{Value as Json, json};
 
 use super::describe::{BRACKETED, drift_status, stack};
@@ -66,7 +67,7 @@ fn row(stack_id: &str, record: &DriftRecord) -> Json {
     let (actual, differences) = match &record.drift {
         Drift::InSync => (Some(&record.expected), Some(&[][..])),
         Drift::Modified { actual, differences } => (Some(actual), Some(differences.as_slice())),
-        Drift::Deleted | Drift::NotChecked(_) => (None, None),
+        Drift::Deleted | Drift::NotChecked(_) | Drift::Failed(_) => (None, None),
     };
     let difference = |Difference { path, old, new }: &Difference| {
         json!({
@@ -82,7 +83,7 @@ fn row(stack_id: &str, record: &DriftRecord) -> Json {
         "PhysicalResourceId": record.physical_id,
         "ResourceType": record.type_name,
         "StackResourceDriftStatus": record.drift.status(),
-        "DriftStatusReason": if let Drift::NotChecked(reason) = &record.drift { Some(reason) } else { None },
+        "DriftStatusReason": if let Drift::NotChecked(reason) | Drift::Failed(reason) = &record.drift { Some(reason) } else { None },
         "Timestamp": time(record.time),
         "ExpectedProperties": shown(&record.expected),
         "ActualProperties": actual.map(shown),

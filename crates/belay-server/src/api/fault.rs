@@ -1,7 +1,7 @@
 //! An error, with its code on the wire.
 
 use axum::http::StatusCode;
-use belay_engine::{ApiErrorCode, Error, StoreError};
+use belay_engine::{ApiErrorCode, Error, Rejection, StoreError};
 
 use super::wording;
 use crate::problem::Problem;
@@ -60,18 +60,13 @@ impl From<Error> for Fault {
                 let (status, code) = on_the_wire(*denial);
                 Fault::new(status, code, message)
             }
-            Error::Store(StoreError::Protected { stack }) => Fault::invalid(format!(
+            Error::Rejected(Rejection::Protected { stack }) => Fault::invalid(format!(
                 "Stack [{stack}] cannot be deleted while TerminationProtection is enabled"
             )),
-            Error::Refused { .. }
-            | Error::Store(
-                StoreError::Busy { .. }
-                | StoreError::Interrupted { .. }
-                | StoreError::Stale(_)
-                | StoreError::PlanUsed
-                | StoreError::OtherHost { .. }
-                | StoreError::Export(_),
-            ) => Fault::invalid(error.to_string()),
+            Error::Rejected(rejection @ (Rejection::Nested { .. } | Rejection::Held { .. })) => {
+                Fault::invalid(format!("{rejection}; {}", rejection.hint().unwrap_or_default()))
+            }
+            Error::Refused { .. } | Error::Rejected(_) => Fault::invalid(error.to_string()),
             Error::Store(StoreError::Unreachable(_)) => Fault::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "ServiceUnavailable",

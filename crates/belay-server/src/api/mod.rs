@@ -19,7 +19,8 @@ mod xml;
 use axum::extract::Request;
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
-use belay_engine::service::ApiService;
+use belay_engine::Engine;
+use belay_engine::cloudformation::ApiService;
 use serde_json::Value as Json;
 
 pub(crate) use auth::TOKEN_PREFIX;
@@ -33,17 +34,22 @@ use crate::guard::{Auth, from_a_page};
 /// Far more than a template may take, so that one too long gets CloudFormation's own error.
 const LARGEST_BODY: usize = 4 << 20;
 
-pub(crate) async fn handle(service: ApiService, auth: Auth, request: Request) -> Response {
-    match answer(service, auth, request).await {
+pub(crate) async fn handle(engine: Engine, service: ApiService, auth: Auth, request: Request) -> Response {
+    match answer(&engine, service, auth, request).await {
         Ok((action, result)) => xml::success(action, &result),
         Err(fault) => xml::failure(&fault),
     }
 }
 
-async fn answer(service: ApiService, auth: Auth, request: Request) -> Result<(&'static str, Json)> {
+async fn answer(
+    engine: &Engine,
+    service: ApiService,
+    auth: Auth,
+    request: Request,
+) -> Result<(&'static str, Json)> {
     let (request, body) = request.into_parts();
     from_a_page(auth, &request.headers).map_or(Ok(()), |why| Err(Fault::access_denied(why)))?;
-    let claim = auth::Claim::of(service.engine(), auth, &request).await?;
+    let claim = auth::Claim::of(engine, auth, &request).await?;
     let body = body::read(body, LARGEST_BODY).await?;
     let caller = claim.prove(&request, &body)?;
     let query = Query::parse(request.uri.query().unwrap_or_default().as_bytes(), &body);

@@ -6,8 +6,8 @@ use belay_core::ids::Digest;
 use belay_core::model::DesiredState;
 use belay_core::organization::AccountSelection;
 use belay_core::sets::{Amount, AutoDeployment, Preferences, Rollout};
-use belay_engine::service::{CloudFormationApi, StackRequest};
-use belay_engine::sets::{DeploymentTargets, RolloutOptions, SetRequest, StackSets};
+use belay_engine::cloudformation::{CloudFormationApi, StackRequest};
+use belay_engine::stack_sets::{DeploymentTargets, RolloutOptions, SetRequest, StackSets};
 use serde_json::{Value as Json, json};
 
 use super::describe::{WITH_ID, stack};
@@ -47,7 +47,7 @@ fn run(input: &Input<'_>) -> Result<RolloutOptions> {
         regions_in_parallel: given.choice("RegionConcurrencyType", REGION_TYPES)?,
         region_order: given.texts("RegionOrder")?,
     };
-    Ok(RolloutOptions { id: identified(input, "OperationId")?, preferences, is_atomic: false })
+    Ok(RolloutOptions { holder: None, id: identified(input, "OperationId")?, preferences, is_atomic: false })
 }
 
 async fn selected(sets: &StackSets, input: &Input<'_>) -> Result<DeploymentTargets> {

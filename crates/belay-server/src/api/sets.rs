@@ -7,8 +7,8 @@ use belay_core::sets::{
     Target, TargetState,
 };
 use belay_engine::DriftSummary;
-use belay_engine::service::CloudFormationApi;
-use belay_engine::sets::StackSets;
+use belay_engine::cloudformation::CloudFormationApi;
+use belay_engine::stack_sets::StackSets;
 use serde_json::{Value as Json, json};
 
 use super::describe::drift_status;
@@ -217,7 +217,7 @@ pub(super) async fn instances(api: &CloudFormationApi, input: Input<'_>) -> Resu
     filters.extend(input.text("StackInstanceRegion").map(|region| ("/Region", region)));
     sift(&input, &[&set.id], &filters, |after| {
         Ok(sets
-            .engine()
+            .rollouts()
             .instances(&set, after, CHUNK)?
             .iter()
             .map(|each| (each.instance_key.clone(), instance_row(&set, each)))
@@ -244,7 +244,7 @@ pub(super) async fn results(api: &CloudFormationApi, input: Input<'_>) -> Result
         &filters(&input, &[("OPERATION_RESULT_STATUS", "/Status")])?,
         |after| {
             Ok(sets
-                .engine()
+                .rollouts()
                 .targets(&rollout, after, CHUNK)?
                 .iter()
                 .map(|each| (each.instance_key.clone(), row(each)))
@@ -308,7 +308,7 @@ pub(super) async fn operation(api: &CloudFormationApi, input: Input<'_>) -> Resu
 pub(super) async fn operations(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (sets, set) = named(api, &input).await?;
     let (page, next) = Pager::new(&input, &[&set.id])?
-        .page(sets.engine().rollouts(&set)?, |rollout| u64::MAX - rollout.number);
+        .page(sets.rollouts().operations(&set)?, |rollout| u64::MAX - rollout.number);
     Ok(json!({"Summaries": page.iter().map(operation_row).collect::<Vec<_>>(), "NextToken": next}))
 }
 
@@ -317,7 +317,7 @@ pub(super) async fn drifts(api: &CloudFormationApi, input: Input<'_>) -> Result<
     let (rollout, instance) =
         (sets.rollout(&set, input.required("OperationId")?)?, sets.instance(&set, &instance_key(&input)?)?);
     let found = sets
-        .engine()
+        .rollouts()
         .instance_drift(&instance)?
         .into_values()
         .filter(|_| rollout.action == RolloutAction::DetectDrift);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use belay_core::Value;
 use belay_core::ids::Timestamp;
 use belay_core::model::{OnFailure, StackSummary};
-use belay_engine::service::{CloudFormationApi, StackRequest};
+use belay_engine::cloudformation::{CloudFormationApi, StackRequest};
 use serde_json::{Value as Json, json};
 
 use super::fault::{Fault, Result};

@@ -1,7 +1,7 @@
 //! The actions that change a stack.
 
 use belay_core::model::OnFailure;
-use belay_engine::service::{CloudFormationApi, Deletion, OperationOptions};
+use belay_engine::cloudformation::{CloudFormationApi, Deletion, OperationOptions};
 use serde_json::{Value as Json, json};
 
 use super::fault::{Fault, Result};

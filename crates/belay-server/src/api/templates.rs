@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use belay_core::Value;
 use belay_core::model::{Capability, Status};
-use belay_engine::service::CloudFormationApi;
+use belay_engine::cloudformation::CloudFormationApi;
 use belay_engine::{Checked, Diagnostics, iam_capability};
 use belay_template::{Kind, Outline, ParameterOutline, Template};
 use serde_json::{Value as Json, json};

@@ -28,7 +28,7 @@ fn summary(record: &StackRecord) -> Json {
         "serial": stack.serial,
         "revision": stack.revision,
         "changed": stack.changed.to_string(),
-        "needs_attention": *work == LeaseState::Interrupted || (*work == LeaseState::Idle && stack.pending.is_some() && !stack.awaits_parent()),
+        "needs_attention": *work == LeaseState::Interrupted || (*work == LeaseState::Idle && stack.pending.is_some() && !stack.awaits_verdict()),
         "interrupted": *work == LeaseState::Interrupted,
         "waits_for_host": record.awaited_host(),
         "parent": stack.parent.as_ref().map(|parent| &parent.id),
@@ -43,21 +43,28 @@ impl Viewer<'_> {
     }
 
     fn record(&self, id: &str) -> Result<Option<StackRecord>> {
-        Ok(self.engine.by_id(id)?.filter(|record| self.can_see(record.stack.place.as_ref())))
+        Ok(self.engine.records().by_id(id)?.filter(|record| self.can_see(record.stack.place.as_ref())))
     }
 
     fn sets(&self) -> Result<Vec<StackSet>> {
-        Ok(self.engine.all_sets()?.into_iter().filter(|set| self.can_see(Some(&set.home))).collect())
+        Ok(self
+            .engine
+            .rollouts()
+            .all_sets()?
+            .into_iter()
+            .filter(|set| self.can_see(Some(&set.home)))
+            .collect())
     }
 
     pub fn overview(&self) -> Result<Json> {
         let is_visible = |record: &StackRecord| self.can_see(record.stack.place.as_ref());
-        let orphans = self.engine.orphans_with_stacks()?.into_iter().filter(|(record, _)| is_visible(record));
+        let orphans =
+            self.engine.orphans().with_stacks()?.into_iter().filter(|(record, _)| is_visible(record));
         let orphans = orphans
             .map(|(record, orphan)| json!({"stack_id": record.stack.id(None), "orphan": orphan.to_json()}));
         let set = |set: &StackSet| json!({"id": set.id, "name": set.name, "account": set.home.account, "region": set.home.region});
         Ok(json!({
-            "stacks": self.engine.list()?.iter().filter(|record| is_visible(record)).map(summary).collect::<Json>(),
+            "stacks": self.engine.records().list()?.iter().filter(|record| is_visible(record)).map(summary).collect::<Json>(),
             "orphans": orphans.collect::<Json>(),
             "sets": self.sets()?.iter().map(set).collect::<Json>(),
         }))
@@ -66,10 +73,10 @@ impl Viewer<'_> {
     /// With the timeline of the operation `serial`, or else of the last.
     pub fn stack(&self, id: &str, serial: Option<u64>) -> Result<Option<Json>> {
         let Some(record) = self.record(id)? else { return Ok(None) };
-        let (stack, (events, history)) = (&record.stack, self.engine.past(&record)?);
+        let (stack, (events, history)) = (&record.stack, self.engine.records().past(&record)?);
         let (desired, objects) = (
-            self.engine.current_goal(&record)?.unwrap_or_default(),
-            self.engine.description(record.clone())?.resources,
+            self.engine.records().current_desired_state(&record)?.unwrap_or_default(),
+            self.engine.records().description(record.clone())?.resources,
         );
         let last: HashMap<_, _> = events
             .iter()
@@ -124,14 +131,18 @@ impl Viewer<'_> {
             "events": events.iter().rev().take(MOST_EVENTS).map(event).collect::<Json>(),
             "event_count": events.len(),
             "history": history.iter().map(operation).collect::<Json>(),
-            "timeline": self.engine.timeline(&record, serial.unwrap_or(stack.serial))?,
+            "timeline": self.engine.records().timeline(&record, serial.unwrap_or(stack.serial))?,
         })))
     }
 
     pub fn difference(&self, id: &str, serials: Option<(u64, u64)>) -> Result<Option<Json>> {
         let Some((record, (from, to))) = self.record(id)?.zip(serials) else { return Ok(None) };
         let row = |Difference { path, old, new }: &Difference| json!({"path": path, "old": old.masked(), "new": new.masked()});
-        Ok(self.engine.compare(&record, from, to)?.map(|differences| differences.iter().map(row).collect()))
+        Ok(self
+            .engine
+            .records()
+            .compare(&record, from, to)?
+            .map(|differences| differences.iter().map(row).collect()))
     }
 
     pub fn set(&self, id: &str) -> Result<Option<Json>> {
@@ -143,8 +154,8 @@ impl Viewer<'_> {
         let operation = |each: &Rollout| json!({"id": each.id, "status": each.status, "started": each.created.to_string(), "total": each.total(), "failed": each.failed(), "cause": each.reason});
         Ok(Some(json!({
             "name": set.name,
-            "instances": self.engine.instances(&set, None, usize::MAX)?.iter().map(instance).collect::<Json>(),
-            "operations": self.engine.rollouts(&set)?.iter().map(operation).collect::<Json>(),
+            "instances": self.engine.rollouts().instances(&set, None, usize::MAX)?.iter().map(instance).collect::<Json>(),
+            "operations": self.engine.rollouts().operations(&set)?.iter().map(operation).collect::<Json>(),
         })))
     }
 }

@@ -60,6 +60,8 @@ pub struct Binding {
     /// Resources, outputs or conditions may be missing, since a loop or an include hangs on what is not
     /// known. Such a blueprint must not be deployed.
     pub is_partial: bool,
+    /// The resources whose `Condition` hangs on what is not known. They are bound as if it held.
+    pub undecided: BTreeSet<String>,
 }
 
 /// A template, before or after its transforms.
@@ -85,7 +87,11 @@ pub(crate) fn bind(text: &str, root: &Arc<Entries>, report: Report, arguments: &
     binder.bind_conditions();
     binder.check_rules();
     let bound_template = BoundTemplate { resources: binder.bind_resources(), outputs: binder.bind_outputs() };
+    let presence = sections.resources.all().iter().zip(&binder.resources);
+    let undecided =
+        presence.filter(|(_, reach)| **reach == Reach::IfPresent).map(|(entry, _)| entry.key.to_string());
     Binding {
+        undecided: undecided.collect(),
         bound_template,
         parameters,
         diagnostics: binder.report.finish(),

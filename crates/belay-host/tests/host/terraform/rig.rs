@@ -195,8 +195,16 @@ impl Rig {
     pub async fn preview(&self, variables: impl Into<Value>) -> Result<Preview, Fault> {
         let (subject, inputs) = (&self.thing.subject, &self.inputs(variables).await);
         let existing = subject.observed.is_some().then_some(subject);
-        let proposal =
-            Proposal { stack: "app", logical_id: "Thing", existing, inputs, take_over: self.take_over };
+        let proposal = Proposal {
+            stack: "app",
+            logical_id: "Thing",
+            existing,
+            inputs,
+            take_over: self.take_over,
+            has_call: true,
+            sources: None,
+            pending_writes: &[],
+        };
         self.thing.provider.preview(proposal, &TestContext::default()).await
     }
 

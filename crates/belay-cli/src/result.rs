@@ -1,0 +1,89 @@
+//! Prints what a command was asked for, and gives its exit code.
+
+use belay_core::machine::{OperationResult, Report};
+
+use belay_engine::Result;
+use belay_engine::stacks::Deployed;
+use serde_json::Value as Json;
+
+use crate::exit::Exit;
+use crate::session::Session;
+use crate::{render, terminal};
+
+/// Prints what a command was asked for.
+pub fn print(session: &Session, json: impl FnOnce() -> Json, text: impl FnOnce() -> String) -> Result<Exit> {
+    if session.json { terminal::out_raw(json()) } else { terminal::out(&text()) }.map(|()| Exit::Done)
+}
+
+/// A refusal must not hide that the `earlier` work, finished first, left something behind.
+pub fn after(earlier: &[Report], result: Result<Exit>) -> Result<Exit> {
+    match result {
+        Err(error) if earlier.iter().any(|report| report.verdict == OperationResult::NeedsAttention) => {
+            render::error(&error);
+            Ok(Exit::NeedsAttention)
+        }
+        result => result,
+    }
+}
+
+/// An operation's data. What people read of it has been shown as progress.
+pub struct CommandResult {
+    pub exit: Exit,
+    pub json: Json,
+    pub text: String,
+}
+
+impl CommandResult {
+    pub fn of(session: &Session, report: &Report) -> CommandResult {
+        let text = if report.verdict == OperationResult::Succeeded {
+            render::outputs(&report.stack)
+        } else {
+            String::new()
+        };
+        let mut json = render::report_json(report);
+        if session.timings {
+            let engine = session.engine.records();
+            let found = engine.by_id(&report.stack.id(None)).and_then(|record| {
+                record.map(|record| engine.timeline(&record, report.stack.serial)).transpose()
+            });
+            match found.map(Option::unwrap_or_default) {
+                Ok(timeline) => {
+                    terminal::say(&render::timings(&timeline));
+                    json["timings"] = serde_json::json!(timeline);
+                }
+                Err(error) => terminal::warn(&format!("the timings cannot be read: {error}")),
+            }
+        }
+        CommandResult { exit: report.verdict.into(), json, text }
+    }
+
+    pub fn of_deployment(session: &Session, deployed: &Deployed) -> CommandResult {
+        match deployed {
+            Deployed::Ran(report) => CommandResult::of(session, report),
+            Deployed::Unchanged(stack) => {
+                terminal::say(&format!("No changes: `{}` is up to date.\n", stack.name));
+                CommandResult {
+                    exit: Exit::Done,
+                    json: render::idle_json(stack),
+                    text: render::outputs(stack),
+                }
+            }
+        }
+    }
+
+    pub fn print(self, session: &Session) -> Exit {
+        print_result(session, &self.json, &self.text);
+        self.exit
+    }
+}
+
+pub fn conclude(session: &Session, report: &Report) -> Exit {
+    CommandResult::of(session, report).print(session)
+}
+
+/// The exit code must tell what became of the stack, so failing to print cannot change it.
+pub fn print_result(session: &Session, json: &Json, text: &str) {
+    if let Err(error) = if session.json { terminal::out_raw(json) } else { terminal::out(text) } {
+        terminal::warn(&error.to_string());
+    }
+}

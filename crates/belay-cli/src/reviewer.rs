@@ -1,0 +1,51 @@
+//! Shows the engine's plans at the terminal, and asks before each step.
+
+use std::sync::{Mutex, PoisonError};
+
+use async_trait::async_trait;
+use belay_core::model::Stack;
+use belay_engine::stacks::{Deployed, Reviewer};
+use belay_engine::{Diagnostics, Plan, Result};
+
+use crate::result::CommandResult;
+use crate::session::Session;
+use crate::{render, terminal};
+
+pub struct TerminalReviewer<'a> {
+    session: &'a Session,
+    results: Mutex<Vec<CommandResult>>,
+}
+
+impl<'a> TerminalReviewer<'a> {
+    pub fn new(session: &'a Session) -> TerminalReviewer<'a> {
+        TerminalReviewer { session, results: Mutex::default() }
+    }
+
+    /// Of each stack that was deployed, in order.
+    pub fn into_results(self) -> Vec<CommandResult> {
+        self.results.into_inner().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[async_trait]
+impl Reviewer for TerminalReviewer<'_> {
+    async fn approve_recovery(&self, Stack { name, status, .. }: &Stack) -> Result<()> {
+        terminal::say(&format!("`{name}` was left in {status}, which has to be finished first.\n"));
+        self.session.confirm("Finish it?").await
+    }
+
+    async fn approve(&self, plan: &Plan) -> Result<()> {
+        terminal::say(&render::plan(plan));
+        plan.check_consent()?;
+        self.session.confirm("Deploy this?").await
+    }
+
+    fn warn(&self, diagnostics: &Diagnostics) {
+        render::findings(diagnostics);
+    }
+
+    fn deployed(&self, deployed: &Deployed) {
+        let result = CommandResult::of_deployment(self.session, deployed);
+        self.results.lock().unwrap_or_else(PoisonError::into_inner).push(result);
+    }
+}

@@ -1,0 +1,144 @@
+//! How an operation is to run: the user's choices, the API's rules, and its part in a group.
+
+use std::path::PathBuf;
+
+use belay_template::Value;
+use serde::{Deserialize, Serialize};
+
+use super::profile::{Parent, Request};
+use super::stack::{Holder, RolloutId};
+
+/// Every choice that a caller has, so that the engine never asks who called. The default is the CLI's.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OperationPolicy {
+    pub on_failure: OnFailure,
+    /// Permits steps graded `loses-data`.
+    pub allow_data_loss: bool,
+    /// `None` adopts what belay's records show to be the stack's, but nothing on tags alone.
+    pub dangling: Option<Dangling>,
+    /// Honours `DeletionPolicy: Retain` even for what a failed operation itself created.
+    pub retain_on_rollback: bool,
+    /// Takes over the state that a new Terraform module already has, instead of refusing it.
+    pub take_over_state: bool,
+    /// Lets go of every resource, deleting nothing and listing no orphan: another tool has them now.
+    pub hand_over: bool,
+    pub recipients: Vec<Recipient>,
+    /// Reads every object first, and repairs those that have drifted.
+    pub refresh: bool,
+    /// Imports an existing resource that has a new one's name, if the new one is to be retained.
+    pub imports_existing: bool,
+    /// Used instead of the stack's own stack policy.
+    pub stack_policy: Option<String>,
+    pub guards: Guards,
+    pub request: Request,
+    #[serde(flatten)]
+    pub api: ApiRules,
+    #[serde(flatten)]
+    pub membership: Membership,
+}
+
+/// The rules for a caller of the CloudFormation API. None applies to the CLI.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ApiRules {
+    /// What is wrong with one resource fails the operation, instead of refusing the plan.
+    pub fails_late: bool,
+    /// A name that the user chose stays with its resource: it is never freed for a replacement, nor
+    /// handed to another logical id.
+    pub pins_names: bool,
+    /// The template must come with the capabilities that it needs.
+    pub needs_capabilities: bool,
+    /// The template may neither run anything on this host nor read its files.
+    pub is_confined: bool,
+    /// A server is there to receive the signals that a `CreationPolicy` waits for.
+    pub awaits_signals: bool,
+    /// The caller is tied to the stack's account, and may import nothing from a stack that is in none.
+    pub is_tied: bool,
+}
+
+/// The group that an operation is part of, if any.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Membership {
+    pub parent: Option<Parent>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutId>,
+    /// Stops short of the commit, of turning back, and of a rollback's cleanup: the holder decides.
+    pub hold: bool,
+}
+
+impl Membership {
+    pub fn holder(&self) -> Option<Holder> {
+        let parent = self.parent.as_ref().map(|parent| Holder::Parent(parent.id.clone()));
+        parent.or_else(|| self.rollout.clone().map(Holder::Rollout))
+    }
+}
+
+/// What a deployment sets on its stack in the write that begins it, so that no crash leaves it unguarded.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Guards {
+    pub protects: bool,
+    pub stack_policy: Option<String>,
+}
+
+impl OperationPolicy {
+    /// CloudFormation's choices.
+    pub fn cloudformation(is_confined: bool) -> OperationPolicy {
+        let api = ApiRules {
+            fails_late: true,
+            pins_names: true,
+            needs_capabilities: true,
+            is_confined,
+            awaits_signals: true,
+            is_tied: false,
+        };
+        OperationPolicy { allow_data_loss: true, retain_on_rollback: true, api, ..OperationPolicy::default() }
+    }
+
+    pub fn add_recipients(&mut self, more: &[Recipient]) {
+        for recipient in more {
+            if !self.recipients.iter().any(|known| known.is_same(recipient)) {
+                self.recipients.push(recipient.clone());
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnFailure {
+    #[default]
+    Rollback,
+    Keep,
+    /// As `Rollback`, but a stack whose creation fails is deleted.
+    Delete,
+}
+
+/// What to do when an object that this stack once retained is in the way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Dangling {
+    Adopt,
+    Delete,
+    Fail,
+}
+
+/// Who is told an operation's outcome. Both are secret, since they often hold a token.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Recipient {
+    Url(Value),
+    Command { script: Value, folder: PathBuf },
+}
+
+impl Recipient {
+    /// A recovery that names the same command from another folder should not tell it twice.
+    fn is_same(&self, other: &Recipient) -> bool {
+        match (self, other) {
+            (Recipient::Command { script: a, .. }, Recipient::Command { script: b, .. }) => a == b,
+            _ => self == other,
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Plans what becomes of the resources that leave a stack.
+
+use belay_template::Retention;
+
+use super::changes::physical_id;
+use super::parts::parts_leaving;
+use super::{Draft, Planner};
+use crate::change::{Change, ChangeKind, Grade};
+use crate::model::{Disposition, Lifecycle, Object};
+
+const SNAPSHOT_FIRST: &str = "a snapshot is taken first";
+
+impl Planner<'_> {
+    /// Shows which resources hang on a condition that cannot be evaluated before the stack's turn.
+    pub(super) fn add_undecided(&self, draft: &mut Draft) {
+        for logical_id in &self.pass.desired.undecided {
+            let planned = draft.changes.iter_mut().find(|change| change.logical_id == *logical_id);
+            let Some(object) =
+                self.objects.bound(logical_id).filter(|object| !object.spec.deletion_policy.retains())
+            else {
+                planned.into_iter().for_each(|change| {
+                    change.notes.push("only if its condition holds, which is not known yet".into())
+                });
+                continue;
+            };
+            draft.deletes.insert(object.review_key());
+            let note =
+                "it is deleted after the commit if its condition, which is not known yet, turns out false"
+                    .to_owned();
+            match planned {
+                Some(change) => {
+                    let otherwise = format!("otherwise the action is `{}`", change.kind);
+                    change.notes.splice(0..0, [note, otherwise]);
+                    change.kind = ChangeKind::MayDelete;
+                }
+                None => draft.changes.push(Change {
+                    physical_id: physical_id(Some(object)),
+                    notes: vec![note],
+                    parts: parts_leaving(object, ChangeKind::MayDelete),
+                    ..Change::new(logical_id, &object.type_name, ChangeKind::MayDelete)
+                }),
+            }
+        }
+    }
+
+    /// The changes of a destroy, whose goal is empty. Nothing undoes those.
+    pub fn destruction(&self) -> Vec<Change> {
+        let mut changes = self.draft().changes;
+        for change in changes.iter_mut().filter(|change| change.kind == ChangeKind::Delete) {
+            let holds_data =
+                self.catalog.provider(&change.type_name).is_some_and(|rules| rules.traits().holds_data);
+            change.grade = if holds_data { Grade::LosesData } else { Grade::Irreversible };
+            change.parts.iter_mut().for_each(|part| part.grade = change.grade);
+            change.notes.retain(|note| note == SNAPSHOT_FIRST);
+        }
+        changes
+    }
+
+    /// What becomes of an object that no resource accounts for.
+    pub(super) fn removal(&self, object: &Object) -> Option<Change> {
+        let disposition = match object.lifecycle {
+            Lifecycle::Bound | Lifecycle::Spare => self.pass.disposition(object),
+            Lifecycle::Leaving(disposition) => disposition,
+            Lifecycle::Left | Lifecycle::Gone => return None,
+        };
+        let holds_data =
+            self.catalog.provider(&object.type_name).is_some_and(|rules| rules.traits().holds_data);
+        let (kind, note) = match disposition {
+            Disposition::Retain | Disposition::Release => {
+                (ChangeKind::Retain, Some("it is not deleted, and joins the orphan list"))
+            }
+            Disposition::Delete if self.pass.retention(object) == Retention::Snapshot => {
+                (ChangeKind::Delete, Some(SNAPSHOT_FIRST))
+            }
+            Disposition::Delete if self.pass.serves_as(object).is_none() => {
+                (ChangeKind::Delete, Some("it is left over from an earlier operation"))
+            }
+            Disposition::Delete => {
+                (ChangeKind::Delete, holds_data.then_some("its data goes with it, after the commit"))
+            }
+        };
+        Some(Change {
+            logical_id: object.logical_id().to_owned(),
+            type_name: object.type_name.clone(),
+            kind,
+            grade: Grade::Reversible,
+            physical_id: physical_id(Some(object)),
+            properties: Vec::new(),
+            notes: note.into_iter().map(String::from).collect(),
+            parts: parts_leaving(object, kind),
+        })
+    }
+}

@@ -1,0 +1,190 @@
+//! The store, the host and the credentials that one piece of work uses.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use belay_core::ids::{Lineage, OperationId, Place};
+use belay_core::model::{Request, Site};
+use belay_core::outside::{Cloud, Host};
+use belay_core::provider::{Catalog, Catalogs, Fault, Scope};
+use belay_store::{StackKey, Store};
+use futures_util::future::BoxFuture;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::control::{Progress, RunControl};
+use super::credentials::Credentials;
+use super::error::{Error, Result};
+use super::nesting::Nesting;
+use super::parent::ParentContext;
+
+pub(crate) const RECONNECT_EVERY: Duration = Duration::from_millis(500);
+
+/// What the planner and the driver are handed, so that they need not know the floors above them.
+#[derive(Clone, Copy)]
+pub(crate) struct Hooks {
+    /// The types whose resources are stacks. Without a parent they can be checked, but not deployed.
+    pub stack_types: fn(Option<(EngineContext, ParentContext)>) -> Arc<dyn Catalog>,
+    /// Runs beside each operation, and returns soon after its end.
+    pub observer: fn(EngineContext, ObservedOperation) -> BoxFuture<'static, ()>,
+}
+
+pub(crate) struct ObservedOperation {
+    pub key: StackKey,
+    pub serial: u64,
+    /// The SNS topics that want its events.
+    pub topics: Vec<String>,
+    pub control: RunControl,
+    /// Cancelled when this process has written its last entry.
+    pub ended: CancellationToken,
+}
+
+#[derive(Clone)]
+pub(crate) struct EngineContext {
+    store: Arc<Store>,
+    pub host: Arc<dyn Host>,
+    /// The user vouches that this host stands for whichever one a stack's files and commands are on.
+    pub is_any_host: bool,
+    pub credentials: Credentials,
+    pub catalog: Arc<dyn Catalog>,
+    /// The types that need no cloud.
+    local: Arc<dyn Catalog>,
+    pub hooks: Hooks,
+    /// Set within the plan of an outer stack.
+    pub nesting: Option<Nesting>,
+    /// Makes this process's drivers look at the store now, instead of at their next renewal.
+    pub nudge: watch::Sender<()>,
+}
+
+impl EngineContext {
+    pub fn new(
+        store: Arc<Store>,
+        local: Arc<dyn Catalog>,
+        host: Arc<dyn Host>,
+        cloud: Cloud,
+        hooks: Hooks,
+    ) -> EngineContext {
+        let (catalog, credentials) = (local.clone(), Credentials::new(cloud));
+        let (nesting, nudge) = (None, watch::Sender::new(()));
+        let cx = EngineContext {
+            store,
+            host,
+            is_any_host: false,
+            credentials,
+            catalog,
+            local,
+            hooks,
+            nesting,
+            nudge,
+        };
+        cx.with_credentials(cx.credentials.clone())
+    }
+
+    pub fn cloud(&self) -> &Cloud {
+        &self.credentials.cloud
+    }
+
+    /// With the process's own credentials, under no role.
+    pub fn at_root(&self) -> EngineContext {
+        self.with_credentials(self.credentials.at_root())
+    }
+
+    pub fn in_region(&self, region: &str) -> EngineContext {
+        self.with_credentials(self.credentials.in_region(region))
+    }
+
+    pub fn assuming<'a>(&self, roles: impl IntoIterator<Item = &'a String>) -> EngineContext {
+        self.with_credentials(roles.into_iter().fold(self.credentials.clone(), Credentials::assuming))
+    }
+
+    /// Under the roles that an operation was asked to run under. It must not be under them yet.
+    pub fn acting_for(&self, request: &Request) -> EngineContext {
+        self.assuming(request.via.iter().chain(&request.role_arn))
+    }
+
+    fn with_credentials(&self, credentials: Credentials) -> EngineContext {
+        let catalogs =
+            vec![(self.hooks.stack_types)(None), self.local.clone(), credentials.cloud.catalog.clone()];
+        EngineContext { catalog: Arc::new(Catalogs(catalogs)), credentials, ..self.clone() }
+    }
+
+    /// Able to plan and deploy the stacks inside `parent`.
+    pub fn as_parent(&self, parent: &ParentContext) -> EngineContext {
+        let stack_types = (self.hooks.stack_types)(Some((self.clone(), parent.clone())));
+        let catalogs = vec![stack_types, self.local.clone(), self.cloud().catalog.clone()];
+        EngineContext { catalog: Arc::new(Catalogs(catalogs)), ..self.clone() }
+    }
+
+    /// Finds a provider for the type, if it is newer than this belay.
+    pub async fn learn_type(&self, name: &str) -> std::result::Result<(), Fault> {
+        if self.catalog.provider(name).is_none() { self.catalog.learn(name).await } else { Ok(()) }
+    }
+
+    /// Whether resources of the type are files on a host, or are made by commands there.
+    pub fn is_host_type(&self, type_name: &str) -> bool {
+        self.local
+            .provider(type_name)
+            .is_some_and(|rules| matches!(rules.traits().scope, Scope::Host | Scope::Stack))
+    }
+
+    /// Uses the store, which blocks, without holding up the calls in flight.
+    pub fn store<T>(&self, work: impl FnOnce(&Store, &dyn Host) -> T) -> T {
+        let work = || work(&self.store, &*self.host);
+        match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+            Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+            _ => work(),
+        }
+    }
+
+    /// Uses the store, waiting for as long as it cannot be reached. `work` is told whether an
+    /// earlier try may have got through.
+    pub async fn retry_store<T>(
+        &self,
+        control: &RunControl,
+        work: impl Fn(&Store, &dyn Host, bool) -> belay_store::Result<T>,
+    ) -> Result<T> {
+        let attempt =
+            |is_again| std::future::ready(self.store(|store, host| Ok(work(store, host, is_again)?)));
+        EngineContext::while_store_is_away(control, attempt).await
+    }
+
+    /// The one wait for a store that is away. `attempt` must be safe to repeat.
+    pub async fn while_store_is_away<T, F: Future<Output = Result<T>>>(
+        control: &RunControl,
+        attempt: impl Fn(bool) -> F,
+    ) -> Result<T> {
+        let mut is_again = false;
+        loop {
+            match attempt(is_again).await {
+                Err(error @ Error::Store(belay_store::Error::Unreachable(_))) if !is_again => {
+                    control.tell(Progress::Warning(&format!("{error}; no new call starts until it is back")));
+                }
+                Err(Error::Store(belay_store::Error::Unreachable(_))) => {}
+                result => return result,
+            }
+            is_again = true;
+            tokio::time::sleep(RECONNECT_EVERY).await;
+        }
+    }
+
+    pub fn uuid(&self) -> uuid::Uuid {
+        uuid::Builder::from_random_bytes(self.host.random().to_be_bytes()).into_uuid()
+    }
+
+    pub fn fresh_lineage(&self) -> Lineage {
+        Lineage::new(self.uuid().to_string())
+    }
+
+    pub fn fresh_id(&self) -> OperationId {
+        OperationId::new(self.uuid().simple().to_string())
+    }
+
+    pub fn site(&self, place: Option<Place>) -> Site {
+        Site { host: self.host.owner().host, place, uses_host: false, is_any_host: self.is_any_host }
+    }
+
+    pub fn jitter(&self) -> fastrand::Rng {
+        fastrand::Rng::with_seed(self.host.random() as u64)
+    }
+}

@@ -1,0 +1,20 @@
+//! What every floor above works with: the store, the host, the credentials, and the caller's controls.
+
+mod control;
+mod credentials;
+mod diagnostics;
+mod engine_context;
+mod error;
+pub(crate) mod locate;
+mod nesting;
+mod parent;
+mod read_only;
+
+pub(crate) use control::in_parallel;
+pub use control::{Progress, RunControl};
+pub use diagnostics::Diagnostics;
+pub(crate) use engine_context::{EngineContext, Hooks, ObservedOperation, RECONNECT_EVERY};
+pub use error::{ApiErrorCode, Error, Result};
+pub(crate) use nesting::Nesting;
+pub(crate) use parent::{ParentContext, PreviewedStack};
+pub(crate) use read_only::ReadOnlyContext;

@@ -1,0 +1,92 @@
+//! What the engine lends to providers.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use belay_core::Value;
+use belay_core::ids::ObjectId;
+use belay_core::model::Resolved;
+
+use belay_core::provider::{BackoffKind, Context, Fault, Note, Outcome, Wait};
+use belay_core::redact::Secrets;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+use super::lease_guard::LeaseGuard;
+use crate::context::{Progress, ReadOnlyContext, RunControl};
+
+/// From a call to its driver.
+pub(super) enum CallMessage {
+    Checkpoint { object: ObjectId, data: Value, confirmation: oneshot::Sender<()> },
+    Answered { owner: String, answers: Result<Resolved, Fault> },
+    Note { object: ObjectId, note: Note },
+    Ended { object: ObjectId, outcome: Outcome },
+}
+
+pub(super) struct CallContext {
+    pub object: ObjectId,
+    pub secrets: Secrets,
+    pub checkpoint: Mutex<Value>,
+    pub lease_guard: Arc<LeaseGuard>,
+    pub unwanted: CancellationToken,
+    pub sender: mpsc::UnboundedSender<CallMessage>,
+    pub pacer: ReadOnlyContext,
+    pub logical_id: String,
+    pub control: RunControl,
+}
+
+impl CallContext {
+    pub fn end(&self, mut outcome: Outcome) {
+        self.secrets.redact(&mut outcome);
+        self.send(CallMessage::Ended { object: self.object.clone(), outcome });
+    }
+
+    fn send(&self, message: CallMessage) {
+        // The driver outlives its calls, so there is always someone to receive this.
+        drop(self.sender.send(message));
+    }
+}
+
+#[async_trait]
+impl Context for CallContext {
+    fn checkpoint(&self) -> Value {
+        self.checkpoint.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    async fn save(&self, checkpoint: Value) -> Result<(), Fault> {
+        let (mut data, (confirmation, confirmed)) = (checkpoint.clone(), oneshot::channel());
+        self.secrets.mark(&mut data);
+        self.send(CallMessage::Checkpoint { object: self.object.clone(), data, confirmation });
+        confirmed.await.map_err(|_| Fault::interrupted("the journal cannot be written"))?;
+        *self.checkpoint.lock().unwrap_or_else(PoisonError::into_inner) = checkpoint;
+        Ok(())
+    }
+
+    async fn permit(&self) -> Result<(), Fault> {
+        self.lease_guard.permit().await
+    }
+
+    async fn pause(&self, wait: &mut Wait) -> Result<(), Fault> {
+        self.control.tell(Progress::Waiting {
+            logical_id: &self.logical_id,
+            what: wait.what(),
+            is_throttled: wait.is_for_throttling(),
+        });
+        let is_retry = wait.patience() == BackoffKind::Retry;
+        tokio::select! {
+            biased;
+            () = self.unwanted.cancelled(), if is_retry => Err(Fault::interrupted("the operation is turning back")),
+            paused = self.pacer.pause(wait) => paused,
+        }?;
+        self.lease_guard.permit().await
+    }
+
+    async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
+        self.pacer.environment().await
+    }
+
+    fn note(&self, mut note: Note) {
+        self.secrets.redact_note(&mut note);
+        self.send(CallMessage::Note { object: self.object.clone(), note });
+    }
+}

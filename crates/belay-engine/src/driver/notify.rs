@@ -1,0 +1,86 @@
+//! Telling people how an operation ended, at least once.
+
+use std::time::Duration;
+
+use belay_core::machine::{OperationResult, Report};
+use belay_core::provider::{BackoffKind, Fault, Wait};
+use belay_store::Notice;
+use serde_json::json;
+
+use crate::context::{EngineContext, Progress, RunControl};
+
+/// The pauses between tries add up to about this. After that the notice waits for a later run.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// A notice that has failed for this long is given up, so that a dead address is not tried for ever.
+const LIFETIME_MILLIS: i64 = 7 * 24 * 3_600_000;
+
+/// What recipients are sent. `text` is what a Slack-style webhook shows.
+pub(crate) fn notice(report: &Report) -> String {
+    let (stack, cause) = (&report.stack, report.first_failure().map(ToString::to_string));
+    let ending = match report.verdict {
+        OperationResult::Held => "waits for its parent",
+        OperationResult::Succeeded => "succeeded",
+        OperationResult::RolledBack => "ended with everything rolled back",
+        OperationResult::NeedsAttention => "needs attention",
+    };
+    let mut text = format!("belay: the {} of {} {ending} ({}).", report.kind, stack.name, stack.status);
+    text.extend(cause.iter().map(|cause| format!(" Cause: {cause}")));
+    if !report.orphans.is_empty() {
+        text += &format!(" Orphans: {}.", report.orphans.len());
+    }
+    let body = json!({
+        // Slack reads these three as markup, and a command's output must not be able to page everyone.
+        "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
+        "stack": stack.name,
+        "operation": report.kind,
+        "operation_id": report.operation,
+        "outcome": report.verdict,
+        "status": stack.status,
+        "serial": stack.serial,
+        "cause": cause,
+        "orphans": report.orphans.iter().map(|orphan| orphan.to_json()).collect::<Vec<_>>(),
+    });
+    body.to_string()
+}
+
+/// Delivers what is owed about one stack, or all. A failure is reported, and changes no outcome.
+pub async fn deliver_notices(cx: &EngineContext, stack: Option<&str>, control: &RunControl) {
+    let warn = |message: String| control.tell(Progress::Warning(&message));
+    let notices = match cx.store(|store, host| store.take_notices(stack, host)) {
+        Ok(notices) => notices,
+        Err(error) => return warn(format!("the notifications that are owed cannot be read: {error}")),
+    };
+    // A recipient that has just failed is not waited for again, and gets its notices in order.
+    let mut failing = Vec::new();
+    for notice in notices {
+        let (name, is_old) = (&notice.stack, cx.host.now().0 - notice.time.0 > LIFETIME_MILLIS);
+        let mut is_done = false;
+        if !failing.contains(&notice.recipient) {
+            let sent = send(cx, &notice).await;
+            is_done = sent.is_ok() || is_old;
+            if let Err(fault) = sent {
+                let then = if is_old {
+                    "it is a week old, so it is given up"
+                } else {
+                    "`belay recover` tries it again"
+                };
+                warn(format!("a notification about `{name}` was not delivered: {fault}; {then}"));
+                failing.extend((!is_old).then(|| notice.recipient.clone()));
+            }
+        }
+        if let Err(error) = cx.store(|store, _| store.return_notice(&notice.id, is_done)) {
+            warn(format!("a notification about `{name}` may be sent again: {error}"));
+        }
+    }
+}
+
+async fn send(cx: &EngineContext, notice: &Notice) -> Result<(), Fault> {
+    let (mut wait, mut jitter) = (Wait::new(BackoffKind::Retry, PATIENCE, "the recipient"), cx.jitter());
+    loop {
+        let Err(fault) = cx.host.notify(&notice.recipient, &notice.body).await else { return Ok(()) };
+        match wait.next_delay(jitter.f64()) {
+            Ok(delay) if fault.may_pass() => tokio::time::sleep(delay).await,
+            _ => return Err(fault),
+        }
+    }
+}

@@ -1,0 +1,404 @@
+//! Drives one operation to its end.
+//!
+//! 1. A call starts only after its intent is durable. Whatever is ready shares one write.
+//! 2. If the journal cannot be written, no further call starts.
+//! 3. A call in flight is awaited, never dropped: dropping a future does not stop the cloud.
+
+use std::collections::BTreeSet;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use belay_core::ids::{ObjectId, Timestamp};
+use belay_core::machine::{Entry, JournalError, Machine, Report, Start};
+use belay_core::model::{Failure, Object, Outputs, Recipient};
+use belay_core::provider::{Fault, Journaled, Outcome};
+use belay_core::review::answer_key;
+use belay_core::rules::Rejection;
+use belay_store::{Batch, Lease, Line, OperationEnd};
+use futures_util::FutureExt;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+use tokio::time::MissedTickBehavior;
+use tokio_util::sync::CancellationToken;
+
+use super::attempt::{self, Approach};
+use super::call_context::{CallContext, CallMessage};
+use super::lease_guard::LeaseGuard;
+use super::notify::{deliver_notices, notice};
+use super::signals::SignalWaiter;
+use crate::context::{
+    EngineContext, Error, ObservedOperation, ParentContext, Progress, ReadOnlyContext, Result, RunControl,
+};
+use crate::source::lookups::resolve;
+
+/// Bounds the memory that unwritten entries take, and the time between renewals of the lease.
+const LARGEST_BATCH: usize = 4096;
+
+const STOPPED: &str = "it was told to stop";
+
+/// An operation whose lease this process has just taken.
+pub(crate) struct OpenOperation {
+    pub lease: Lease,
+    pub start: Start,
+    /// Its journal so far.
+    pub entries: Vec<(Timestamp, Entry)>,
+    pub turn_back: bool,
+    /// Told the outcome, besides the operation's own.
+    pub recipients: Vec<Recipient>,
+}
+
+/// Why this process cannot go on.
+#[derive(Debug, thiserror::Error)]
+enum Halt {
+    #[error(transparent)]
+    EngineContext(#[from] Error),
+    #[error(transparent)]
+    Journal(#[from] JournalError),
+    #[error("it waits for a server that has room")]
+    NoRoom,
+}
+
+struct Driver<'a> {
+    cx: &'a EngineContext,
+    control: &'a RunControl,
+    lease_guard: Arc<LeaseGuard>,
+    machine: Machine,
+    recipients: Vec<Recipient>,
+    /// When a deployment that has not committed fails.
+    deadline: Option<Timestamp>,
+    timeout_minutes: Option<u32>,
+    unwritten: Vec<Line>,
+    /// Calls to start, and checkpoints to confirm, once `unwritten` is durable.
+    due: Vec<(ObjectId, Approach)>,
+    confirmations: Vec<oneshot::Sender<()>>,
+    /// What the outcomes in `unwritten` leave behind if they cannot be written.
+    strays: Vec<Object>,
+    calls: JoinSet<()>,
+    in_flight: usize,
+    /// Cancelled when the calls in flight should no longer be retried.
+    unwanted: CancellationToken,
+    sender: mpsc::UnboundedSender<CallMessage>,
+    inbox: mpsc::UnboundedReceiver<CallMessage>,
+}
+
+pub async fn drive(cx: &EngineContext, opening: OpenOperation, control: &RunControl) -> Result<Report> {
+    let OpenOperation { lease, start, entries, turn_back, recipients: more } = opening;
+    let name = start.stack.name.clone();
+    let mut policy = start.operation.policy.clone();
+    policy.add_recipients(&more);
+    let desired =
+        start.operation.task.desired().or(start.revision.as_ref().map(|revision| &revision.desired));
+    let parent = ParentContext::new(&start.stack, &policy, &desired.cloned().unwrap_or_default(), control);
+    let cx = cx.as_parent(&parent);
+    let resources = desired.into_iter().flat_map(|desired| &desired.bound_template.resources);
+    let types = resources.map(|each| &each.type_name).chain(start.objects.iter().map(|each| &each.type_name));
+    for name in types.filter(|_| start.stack.place.is_some()).collect::<BTreeSet<_>>() {
+        if let Err(fault) = cx.learn_type(name).await {
+            control.tell(Progress::Warning(&fault.message));
+            break;
+        }
+    }
+    let options =
+        start.operation.task.desired().map_or(&start.stack.profile.options, |desired| &desired.options);
+    let ended = CancellationToken::new();
+    let observed = ObservedOperation {
+        key: lease.key.clone(),
+        serial: start.stack.serial,
+        topics: options.notification_arns.clone(),
+        control: control.clone(),
+        ended: ended.clone(),
+    };
+    let (sender, inbox) = mpsc::unbounded_channel();
+    let mut driver = Driver {
+        cx: &cx,
+        deadline: None,
+        timeout_minutes: policy.request.timeout_minutes,
+        lease_guard: Arc::new(LeaseGuard::new(cx.clone(), lease)),
+        machine: Machine::new(start, cx.catalog.clone()),
+        unwritten: Vec::new(),
+        due: Vec::new(),
+        confirmations: Vec::new(),
+        strays: Vec::new(),
+        calls: JoinSet::new(),
+        in_flight: 0,
+        unwanted: CancellationToken::new(),
+        recipients: policy.recipients,
+        control,
+        sender,
+        inbox,
+    };
+    let run = async {
+        let _ends = ended.drop_guard_ref();
+        driver.run(entries, turn_back).await
+    };
+    let outcome = match control.only_begins {
+        true => run.await,
+        false => tokio::join!(run, (cx.hooks.observer)(cx.clone(), observed)).0,
+    };
+    match outcome {
+        Ok(report) => {
+            control.tell(Progress::Ended(&report));
+            deliver_notices(&cx, Some(&name), control).await;
+            Ok(report)
+        }
+        Err(halt) => {
+            driver.wind_down().await;
+            Err(Error::CutOff { stack: name, cause: halt.to_string() })
+        }
+    }
+}
+
+impl Driver<'_> {
+    async fn run(
+        &mut self,
+        entries: Vec<(Timestamp, Entry)>,
+        turn_back: bool,
+    ) -> std::result::Result<Report, Halt> {
+        let is_resumed = !entries.is_empty();
+        self.replay(entries, turn_back)?;
+        // The write tells whether it was asked to stop while nobody ran it.
+        if is_resumed || self.control.only_begins {
+            self.flush().await?;
+        }
+        if self.control.only_begins {
+            return Err(Halt::NoRoom);
+        }
+        let mut nudges = self.cx.nudge.subscribe();
+        let mut renewal = tokio::time::interval(Duration::from_millis(self.lease_guard.millis() as u64 / 4));
+        renewal.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        renewal.reset();
+        loop {
+            self.decide().await?;
+            self.flush().await?;
+            if let Some(report) = self.machine.report() {
+                return Ok(report);
+            }
+            self.launch();
+            if self.must_stop() {
+                continue;
+            }
+            tokio::select! {
+                biased;
+                () = self.control.stop.cancelled(), if self.machine.can_stop() => {}
+                _ = renewal.tick() => self.lease_guard.renew().map(drop)?,
+                Ok(()) = nudges.changed() => self.lease_guard.renew().map(drop)?,
+                Some(message) = self.inbox.recv() => self.take(message)?,
+            }
+            while let Ok(message) = self.inbox.try_recv() {
+                self.take(message)?;
+            }
+        }
+    }
+
+    fn replay(&mut self, entries: Vec<(Timestamp, Entry)>, turn_back: bool) -> std::result::Result<(), Halt> {
+        let began = entries.first().map_or_else(|| self.cx.host.now(), |(time, _)| *time);
+        self.deadline = self.timeout_minutes.map(|minutes| Timestamp(began.0 + i64::from(minutes) * 60_000));
+        for (time, entry) in &entries {
+            self.machine.apply(entry, *time)?;
+        }
+        // Those changes were written with their entries.
+        self.machine.take_changes();
+        self.due.extend(self.machine.open_objects().map(|object| (object.clone(), Approach::Settle)));
+        self.record(if entries.is_empty() { Entry::Began } else { Entry::Resumed })?;
+        if turn_back && self.machine.can_stop() {
+            self.record(Entry::Stopped { reason: "it was interrupted, and told to go no further".into() })?;
+        } else if turn_back && self.machine.is_committed() {
+            self.control.tell(Progress::Warning("it was past its commit, so it can only be finished"));
+        }
+        Ok(())
+    }
+
+    fn must_stop(&self) -> bool {
+        (self.control.stop.is_cancelled() || self.lease_guard.is_asked_to_stop()) && self.machine.can_stop()
+    }
+
+    /// Records everything that can happen without waiting.
+    async fn decide(&mut self) -> std::result::Result<(), Halt> {
+        if self.machine.is_advancing() && self.deadline.is_some_and(|deadline| deadline <= self.cx.host.now())
+        {
+            let fault = Fault::permanent("Stack creation time exceeded the specified timeout");
+            self.record(Entry::Failed(Failure { logical_id: None, fault }))?;
+        }
+        loop {
+            if self.must_stop() {
+                self.record(Entry::Stopped { reason: STOPPED.into() })?;
+            }
+            let Some(mut entry) = self.machine.next(self.control.parallel) else { return Ok(()) };
+            if let Entry::Committed { outputs } | Entry::Held { outputs } = &entry
+                && let Some(fault) = self.reserve(outputs).await?
+            {
+                entry = Entry::Failed(Failure { logical_id: None, fault });
+            }
+            if self.unwritten.len() >= LARGEST_BATCH {
+                self.flush().await?;
+            }
+            self.record(entry)?;
+        }
+    }
+
+    /// Why the stack cannot commit with these outputs, if it cannot. A held one has reserved them already.
+    async fn reserve(&mut self, outputs: &Outputs) -> std::result::Result<Option<Fault>, Halt> {
+        let (stack, lease) = (self.machine.stack(), self.lease_guard.lease());
+        let has_exports =
+            outputs.values().chain(stack.outputs.values()).any(|each| !each.export_name.is_null());
+        if !has_exports || stack.held.is_some() {
+            return Ok(None);
+        }
+        match self
+            .cx
+            .retry_store(self.control, |store, _, _| store.reserve_exports(lease, stack, outputs))
+            .await
+        {
+            Err(Error::Rejected(Rejection::Export(cause))) => Ok(Some(Fault::permanent(cause))),
+            reserved => Ok(reserved.map(|()| None)?),
+        }
+    }
+
+    fn record(&mut self, entry: Entry) -> std::result::Result<(), Halt> {
+        let (position, time) = (self.machine.length(), self.cx.host.now());
+        let event = self.machine.apply(&entry, time)?;
+        match &entry {
+            // The machine answered it by itself.
+            Entry::Ended { object, .. } => drop(self.due.pop_if(|(due, _)| due == object)),
+            _ => self.due.extend(entry.opens().map(|object| (object.clone(), Approach::Perform))),
+        }
+        self.unwritten.push(Line { position, time, entry, event });
+        Ok(())
+    }
+
+    async fn flush(&mut self) -> std::result::Result<(), Halt> {
+        if self.unwritten.is_empty() {
+            return Ok(());
+        }
+        let (changes, report) = (self.machine.take_changes(), self.machine.report());
+        let ending = report.as_ref().map(|report| OperationEnd {
+            report,
+            recipients: &self.recipients,
+            notice: notice(report),
+        });
+        self.lease_guard
+            .append(
+                &Batch { stack_name: &self.machine.stack().name, lines: &self.unwritten, changes, ending },
+                self.control,
+            )
+            .await?;
+        self.strays.clear();
+        for event in self.unwritten.drain(..).filter_map(|line| line.event) {
+            self.control.tell(Progress::Event(&event));
+        }
+        // A call that has ended meanwhile no longer listens.
+        for confirmation in self.confirmations.drain(..) {
+            let _ = confirmation.send(());
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self) {
+        if !self.machine.wants_progress() {
+            self.unwanted.cancel();
+        } else if self.unwanted.is_cancelled() {
+            self.unwanted = CancellationToken::new();
+        }
+        while self.calls.try_join_next().is_some() {}
+        for (owner, questions) in self.machine.take_questions() {
+            let (cx, sender) = (self.cx.clone(), self.sender.clone());
+            self.calls.spawn(async move {
+                let answers = resolve(&cx, questions).await.map(|answers| {
+                    answers.into_iter().map(|(question, value)| (answer_key(&question), value)).collect()
+                });
+                // A driver that has given up no longer listens.
+                drop(sender.send(CallMessage::Answered { owner, answers }));
+            });
+        }
+        for (object, approach) in std::mem::take(&mut self.due) {
+            let Some(open) = self.machine.open_call(&object) else { continue };
+            let approach = if open.settle_only { Approach::SettleOnly } else { approach };
+            let cx = CallContext {
+                object,
+                secrets: open.secrets,
+                checkpoint: open.checkpoint.into(),
+                lease_guard: self.lease_guard.clone(),
+                unwanted: self.unwanted.clone(),
+                sender: self.sender.clone(),
+                logical_id: open.call.subject.marks.logical_id.clone(),
+                control: self.control.clone(),
+                pacer: ReadOnlyContext::new(self.cx),
+            };
+            let provider = self.cx.catalog.provider(&open.type_name);
+            #[allow(clippy::disallowed_methods, reason = "`flush` has just made the intent durable")]
+            let call = Journaled::assume_durable(open.call);
+            let (key, serial) = (&self.lease_guard.lease().key, self.machine.stack().serial);
+            let waiter = open.signals.map(|signals| SignalWaiter {
+                cx: self.cx.clone(),
+                key: key.clone(),
+                serial,
+                signals,
+            });
+            self.in_flight += 1;
+            self.calls.spawn(async move {
+                let began = tokio::time::Instant::now();
+                let outcome = match provider {
+                    Some(provider) => {
+                        let attempts =
+                            AssertUnwindSafe(attempt::until_known(&*provider, &call, &cx, approach));
+                        attempts
+                            .catch_unwind()
+                            .await
+                            .unwrap_or_else(|_| Outcome::Unknown(Fault::permanent("its provider crashed")))
+                    }
+                    None => attempt::without_provider(&open.type_name, approach),
+                };
+                cx.control.tell(Progress::Called { type_name: &open.type_name, took: began.elapsed() });
+                cx.end(match (outcome, waiter) {
+                    (Outcome::Applied(observed), Some(waiter)) => {
+                        match waiter.keep(&call.subject.marks.logical_id, &cx, &cx.unwanted).await {
+                            Ok(()) => Outcome::Applied(observed),
+                            Err(fault) => Outcome::Partial(Some(observed), fault),
+                        }
+                    }
+                    (outcome, _) => outcome,
+                });
+            });
+        }
+    }
+
+    fn take(&mut self, message: CallMessage) -> std::result::Result<(), Halt> {
+        let entry = match message {
+            CallMessage::Checkpoint { object, data, confirmation } => {
+                self.confirmations.push(confirmation);
+                Entry::Checkpoint { object, data }
+            }
+            CallMessage::Answered { owner, answers } => Entry::Answered { owner, answers },
+            CallMessage::Note { object, note } => Entry::Noted { object, note },
+            CallMessage::Ended { object, outcome } => {
+                self.note_ending(&object, &outcome);
+                Entry::Ended { object, outcome }
+            }
+        };
+        self.record(entry)
+    }
+
+    fn note_ending(&mut self, object: &ObjectId, outcome: &Outcome) {
+        self.in_flight -= 1;
+        self.strays.extend(self.machine.stray(object, outcome, self.cx.host.now()));
+    }
+
+    /// Waits for the calls in flight. If another process has the stack by then, what they did is
+    /// listed for it; otherwise recovery will settle them.
+    async fn wind_down(&mut self) {
+        self.lease_guard.end();
+        self.unwanted.cancel();
+        self.confirmations.clear();
+        while self.in_flight > 0 {
+            match self.inbox.recv().await {
+                Some(CallMessage::Ended { object, outcome }) => self.note_ending(&object, &outcome),
+                Some(_) => {}
+                None => break,
+            }
+        }
+        if let Err(error) = self.lease_guard.hand_back(&self.machine.stack().name, &self.strays) {
+            self.control.tell(Progress::Warning(&format!("the stack could not be released: {error}")));
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The three ways into the driver: applying a plan, starting any other task, and taking over.
+
+use std::sync::Arc;
+
+use belay_core::change::{Change, ChangeKind};
+use belay_core::machine::Report;
+use belay_core::model::{Operation, OperationPolicy, Recipient, Site, Task};
+use belay_core::rules::{Applicant, Intent, LeaseState, Rejection};
+use belay_store::{Begin, Interrupted, StackRecord};
+
+use super::notify::deliver_notices;
+use super::run::{OpenOperation, drive};
+use crate::context::locate::credentials_place;
+use crate::context::{EngineContext, Error, Progress, Result, RunControl, in_parallel};
+use crate::planning::Plan;
+
+/// Runs a plan if its stack is still as it was planned from. `None` if there was nothing to do.
+pub async fn apply(cx: &EngineContext, plan: Plan, control: &RunControl) -> Result<Option<Report>> {
+    let Plan { stack: name, is_idle, summary, losses, basis, lineage, mut operation, .. } = plan;
+    // A saved plan may have come from another machine.
+    operation.site =
+        Site { uses_host: changes_a_host(cx, &summary.changes), ..cx.site(operation.site.place) };
+    let (here, operation) =
+        (credentials_place(cx, operation.site.place.as_ref()).await?, Arc::new(operation));
+    let applicant = Applicant::of(&operation, here.as_ref(), &losses);
+    let begin = Begin::Deployment { name: &name, basis: basis.as_ref(), lineage: &lineage };
+    let uploads = operation.task.desired().map_or(&[][..], |desired| &desired.uploads);
+    if is_idle || !uploads.is_empty() {
+        cx.store(|store, host| store.check_begin(begin, &operation, &applicant, host))?;
+    }
+    if is_idle {
+        deliver_notices(cx, Some(&name), control).await;
+        return Ok(None);
+    }
+    let uploads: Vec<_> = uploads.iter().map(|upload| cx.cloud().publisher.upload(upload)).collect();
+    in_parallel(uploads, control.parallel.min(8)).await.into_iter().try_for_each(|uploaded| uploaded)?;
+    start(cx, begin, &operation, &applicant, control).await.map(Some)
+}
+
+/// Starts a task on a stack that must still be as `record` has it.
+pub async fn run(
+    cx: &EngineContext,
+    record: &StackRecord,
+    task: Task,
+    policy: OperationPolicy,
+    control: &RunControl,
+) -> Result<Report> {
+    let home = record.stack.place.as_ref();
+    let here = credentials_place(cx, home.filter(|_| !matches!(task, Task::Dismiss { .. }))).await?;
+    let makes_calls = !matches!(task, Task::Dismiss { .. } | Task::Decline { .. }) && !policy.hand_over;
+    let site = Site { uses_host: makes_calls && uses_host(cx, record)?, ..cx.site(home.cloned()) };
+    let operation = Arc::new(Operation { id: cx.fresh_id(), task, policy, site });
+    start(cx, Begin::On(record), &operation, &Applicant::of(&operation, here.as_ref(), &[]), control).await
+}
+
+#[derive(Default)]
+pub struct Resumption {
+    /// Go back even if nothing had failed.
+    pub turn_back: bool,
+    /// Told the outcome, besides those whom the operation itself named.
+    pub recipients: Vec<Recipient>,
+}
+
+/// Finishes the stack's open operation. `None` if it has none.
+pub async fn resume(
+    cx: &EngineContext,
+    record: &StackRecord,
+    resumption: Resumption,
+    control: &RunControl,
+) -> Result<Option<Report>> {
+    if record.work == LeaseState::Idle {
+        return Ok(None);
+    }
+    let here = credentials_place(cx, record.stack.place.as_ref()).await?;
+    let site = Site { uses_host: record.stack.host.is_some(), ..cx.site(None) };
+    let applicant =
+        Applicant { credentials: here.as_ref(), site: Some(&site), ..Applicant::user(Intent::Resume) };
+    let taken = cx.store(|store, host| store.take_over(&record.key, &applicant, host))?;
+    let Some(Interrupted { lease, start, entries, had_owner }) = taken else { return Ok(None) };
+    let kind = start.operation.kind(start.stack.revision.is_none());
+    if had_owner {
+        control.tell(Progress::TookOver);
+    }
+    let state = if entries.len() > 1 || had_owner { "interrupted" } else { "waiting" };
+    control.tell(Progress::Note(&format!("finishing the {state} {kind} of `{}`", record.stack.name)));
+    let Resumption { turn_back, recipients } = resumption;
+    drive(cx, OpenOperation { lease, start, entries, turn_back, recipients }, control).await.map(Some)
+}
+
+/// Whether the stack, or any inside it, has files or commands on a host.
+pub fn uses_host(cx: &EngineContext, record: &StackRecord) -> Result<bool> {
+    let descendants = cx.store(|store, host| store.descendants(&record.key, host))?;
+    for record in [record].into_iter().chain(&descendants) {
+        if cx
+            .store(|store, _| store.objects(&record.key))?
+            .iter()
+            .any(|object| cx.is_host_type(&object.type_name))
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn changes_a_host(cx: &EngineContext, changes: &[Change]) -> bool {
+    changes.iter().any(|change| {
+        (change.kind != ChangeKind::Record && cx.is_host_type(&change.type_name))
+            || changes_a_host(cx, &change.parts)
+    })
+}
+
+async fn start(
+    cx: &EngineContext,
+    begin: Begin<'_>,
+    operation: &Arc<Operation>,
+    applicant: &Applicant<'_>,
+    control: &RunControl,
+) -> Result<Report> {
+    if control.stop.is_cancelled() {
+        return Err(Error::stopped());
+    }
+    let begun = cx.retry_store(control, |store, host, is_again| {
+        match is_again.then(|| store.find_begun(operation, host)) {
+            Some(Ok(None)) | None => {
+                store.begin(begin, operation.clone(), applicant, control.claim.as_ref(), host).map(Some)
+            }
+            Some(found) => found,
+        }
+    });
+    let (lease, start) = begun.await?.ok_or(Rejection::PlanUsed)?;
+    drive(
+        cx,
+        OpenOperation { lease, start, entries: Vec::new(), turn_back: false, recipients: Vec::new() },
+        control,
+    )
+    .await
+}

@@ -1,0 +1,62 @@
+//! Finds a parent's children, and gives them their names and their share of its policy.
+
+use belay_core::ids::{ObjectId, Token};
+use belay_core::model::{Membership, OnFailure, OperationPolicy, Request, parse_stack_id};
+use belay_core::provider::{NameSeed, Subject};
+use belay_store::StackRecord;
+
+use crate::context::{EngineContext, ParentContext, Result};
+
+pub(super) struct Children {
+    /// Under the parent's role already.
+    pub cx: EngineContext,
+    pub parent: ParentContext,
+}
+
+pub(super) fn name_of(subject: &Subject) -> Option<String> {
+    let id = subject.observed.as_ref()?.physical_id.expose_text()?;
+    Some(parse_stack_id(&id)?.0.to_owned())
+}
+
+impl Children {
+    /// The stack of that name at the parent's place, unless it is deleted or only a change set stands behind it.
+    pub fn find(&self, name: &str) -> Result<Option<StackRecord>> {
+        let lives = self.cx.store(|store, host| store.stacks(Some(name), host))?;
+        Ok(lives.into_iter().find(|record| {
+            let StackRecord { stack, .. } = record;
+            let is_waiting = stack.is_in_review() && stack.parent.is_some() && stack.serial == 0;
+            !stack.is_deleted()
+                && !is_waiting
+                && (stack.place.is_none() || stack.place == self.parent.stack.place)
+        }))
+    }
+
+    /// The first free one of a fixed series, so that a child made again gets back what it retained.
+    pub fn free_name(&self, logical_id: &str) -> Result<String> {
+        let stack = self.parent.stack.name.as_str();
+        let mut attempt = 0_u32;
+        loop {
+            let object = ObjectId::new(format!("{stack}/{logical_id}/{attempt}"));
+            let name = NameSeed { stack, logical_id, object: &object }.standard(128);
+            if self.find(&name)?.is_none() {
+                return Ok(name);
+            }
+            attempt += 1;
+        }
+    }
+
+    /// For an operation that the parent's `call` starts on a child.
+    pub fn policy(&self, call: &Token, hold: bool) -> OperationPolicy {
+        let ParentContext { stack, policy, .. } = &self.parent;
+        let Request { role_arn, via, disable_rollback, .. } = policy.request.clone();
+        OperationPolicy {
+            on_failure: OnFailure::Rollback,
+            recipients: Vec::new(),
+            stack_policy: None,
+            guards: Default::default(),
+            request: Request { role_arn, via, disable_rollback, ..Request::default() },
+            membership: Membership { parent: Some(stack.as_parent(call.clone())), rollout: None, hold },
+            ..policy.clone()
+        }
+    }
+}

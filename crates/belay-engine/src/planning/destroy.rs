@@ -1,0 +1,69 @@
+//! What deleting a stack does, at every depth.
+
+use std::sync::Arc;
+
+use belay_core::change::{Change, ChangeKind, Summary};
+use belay_core::model::{DesiredState, OperationPolicy};
+use belay_core::plan::{Planner, PriorState};
+use belay_core::rules::{Applicant, Intent};
+use belay_store::StackRecord;
+
+use crate::context::{EngineContext, ParentContext, Result, RunControl};
+
+pub struct DestroyPlan {
+    pub record: StackRecord,
+    pub summary: Summary,
+    pub(crate) policy: OperationPolicy,
+}
+
+pub(crate) fn plan_destroy(
+    cx: &EngineContext,
+    record: StackRecord,
+    policy: OperationPolicy,
+) -> Result<DestroyPlan> {
+    cx.store(|store, host| store.admit(&record.key, &Applicant::user(Intent::Destroy), host))?;
+    cx.store(|store, _| store.check_unimported(&record.key, &record.stack))?;
+    let changes = stack_contents(cx, &record, &policy, true)?;
+    Ok(DestroyPlan { record, summary: Summary { changes, outputs: Vec::new() }, policy })
+}
+
+/// The changes of a destroy of the stack, which may not be certain to happen.
+pub(crate) fn stack_contents(
+    cx: &EngineContext,
+    record: &StackRecord,
+    policy: &OperationPolicy,
+    is_certain: bool,
+) -> Result<Vec<Change>> {
+    let (revision, objects) = cx.store(|store, _| store.contents(&record.key))?;
+    let (id, prior) = (cx.fresh_id(), PriorState { revision, objects, ..PriorState::default() });
+    let cx = cx.as_parent(&ParentContext::new(
+        &record.stack,
+        policy,
+        &DesiredState::default(),
+        &RunControl::default(),
+    ));
+    let mut changes =
+        Planner::new(&id, prior, Arc::default(), policy, &*cx.catalog, cx.host.now()).destruction();
+    if !is_certain {
+        changes = changes.into_iter().map(Change::uncertain).collect();
+    }
+    add_contents(&cx, &mut changes)?;
+    Ok(changes)
+}
+
+/// Shows what goes with each deleted resource that has stacks inside.
+pub(super) fn add_contents(cx: &EngineContext, changes: &mut [Change]) -> Result<()> {
+    for change in changes {
+        let is_certain = match change.kind {
+            ChangeKind::Delete | ChangeKind::Replace => true,
+            ChangeKind::MayDelete | ChangeKind::MayReplace => false,
+            _ => continue,
+        };
+        if let Some(provider) =
+            cx.catalog.provider(&change.type_name).filter(|rules| rules.traits().has_members)
+        {
+            change.parts.extend(provider.contents(&change.physical_id, is_certain)?);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,18 @@
+//! From a source, or a stack to destroy, to a plan. Nothing here changes a resource.
+
+mod deployment;
+mod destroy;
+pub(crate) mod drift;
+pub(crate) mod drift_records;
+pub(crate) mod guards;
+mod plan;
+pub(crate) mod plan_file;
+mod plan_loop;
+mod prepare;
+
+pub(crate) use deployment::plan;
+pub use destroy::DestroyPlan;
+pub(crate) use destroy::{plan_destroy, stack_contents};
+pub use plan::Plan;
+pub(crate) use plan_loop::capture;
+pub(crate) use prepare::{prepare, prepare_placed};

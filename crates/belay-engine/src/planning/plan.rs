@@ -1,0 +1,72 @@
+//! A deployment that is ready to be reviewed and applied.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use belay_core::change::Summary;
+use belay_core::converge::Refusal;
+use belay_core::ids::{Lineage, Place};
+use belay_core::model::{Deployment, DesiredState, Operation, OperationPolicy, Outputs, Task};
+use belay_core::review::Review;
+use belay_core::rules::{Applicant, StackVersion};
+use serde::{Deserialize, Serialize};
+
+use crate::context::{PreviewedStack, Result};
+
+/// A deployment that can be applied once, to the state that it was made from. It is self-contained.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub stack: String,
+    /// Whether the stack has no revision yet.
+    pub creates: bool,
+    /// Whether applying it would do nothing at all.
+    pub is_idle: bool,
+    pub summary: Summary,
+    /// An export that it imports and that does not exist, where the policy fails late.
+    #[serde(default)]
+    pub missing_export: Option<String>,
+    pub(crate) losses: Vec<Refusal>,
+    #[serde(skip)]
+    pub(crate) foreseen: Outputs,
+    #[serde(skip)]
+    pub(crate) is_partial: bool,
+    #[serde(skip)]
+    pub(crate) children: BTreeMap<String, PreviewedStack>,
+    pub(crate) basis: Option<StackVersion>,
+    pub(crate) lineage: Lineage,
+    pub(crate) operation: Operation,
+}
+
+impl Plan {
+    pub fn place(&self) -> Option<&Place> {
+        self.operation.site.place.as_ref()
+    }
+
+    pub fn desired(&self) -> Option<&Arc<DesiredState>> {
+        self.operation.task.desired()
+    }
+
+    /// The serial of the stack that it was made from, which is 0 for one that has had no operation.
+    pub fn serial(&self) -> u64 {
+        self.basis.as_ref().map_or(0, |basis| basis.serial)
+    }
+
+    /// Refuses a plan with a step graded `loses-data`, unless its policy permits that.
+    pub fn check_consent(&self) -> Result<()> {
+        Ok(Applicant::of(&self.operation, None, &self.losses).check_consent()?)
+    }
+
+    pub(crate) fn deployment(&self) -> Option<&Deployment> {
+        if let Task::Deploy(deployment) = &self.operation.task { Some(deployment) } else { None }
+    }
+
+    /// What the plan that is made when the stack's turn comes is held to.
+    pub(crate) fn review(&self) -> Review {
+        self.deployment().map_or_else(Review::nothing, Deployment::review)
+    }
+
+    /// What to do on a failure, and whom to tell, may be chosen after the review.
+    pub fn policy_mut(&mut self) -> &mut OperationPolicy {
+        &mut self.operation.policy
+    }
+}

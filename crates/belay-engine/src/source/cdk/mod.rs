@@ -1,0 +1,10 @@
+//! Reads a CDK cloud assembly: the folder that `cdk synth` writes.
+
+mod assembly;
+mod assets;
+mod manifest;
+mod stack;
+mod validation;
+
+pub use assembly::Assembly;
+pub use stack::{AssemblyStack, advise_bootstrap};

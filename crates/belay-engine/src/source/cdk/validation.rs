@@ -1,0 +1,36 @@
+//! The verdict of the app's validation plugins. An assembly is written even if they reject it.
+
+use std::path::Path;
+
+use crate::context::{Error, Result};
+use serde::Deserialize;
+
+use super::manifest;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    plugin_reports: Vec<Plugin>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Plugin {
+    plugin_name: String,
+    conclusion: String,
+}
+
+pub fn require_success(folder: &Path) -> Result<()> {
+    let path = folder.join("validation-report.json");
+    if !path.exists() {
+        return Ok(());
+    }
+    let Report { plugin_reports } = manifest::read(&path)?;
+    match plugin_reports.iter().find(|plugin| plugin.conclusion == "failure") {
+        None => Ok(()),
+        Some(plugin) => Err(Error::refused(
+            format!("the app failed its validation by `{}`", plugin.plugin_name),
+            format!("mend or acknowledge what {} lists, and run `cdk synth` again", path.display()),
+        )),
+    }
+}

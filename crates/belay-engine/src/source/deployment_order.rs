@@ -1,0 +1,87 @@
+//! The stacks that one command deploys.
+
+use std::collections::BTreeMap;
+
+use super::cdk::{Assembly, AssemblyStack};
+use super::input::Source;
+use crate::context::Result;
+
+pub struct StackSource {
+    pub name: String,
+    pub source: Source,
+    /// Where it must go, if that is not left to the credentials.
+    pub account: Option<String>,
+    pub region: Option<String>,
+    /// `None` leaves its termination protection as it is.
+    pub is_protected: Option<bool>,
+}
+
+pub struct DeploymentOrder {
+    /// What the named stack needs, in the order to deploy them in.
+    pub dependencies: Vec<StackSource>,
+    pub named: StackSource,
+}
+
+impl DeploymentOrder {
+    pub fn single(name: &str, source: Source) -> DeploymentOrder {
+        let named =
+            StackSource { name: name.to_owned(), source, account: None, region: None, is_protected: None };
+        DeploymentOrder { dependencies: Vec::new(), named }
+    }
+
+    /// The stack `name` of a CDK app, after those that it needs unless it is to go `alone`.
+    pub fn of_app(
+        assembly: &Assembly,
+        name: &str,
+        parameters: BTreeMap<String, String>,
+        alone: bool,
+    ) -> Result<DeploymentOrder> {
+        let named = assembly.find(name)?;
+        let needed = if alone { Vec::new() } else { assembly.needed_by(named) };
+        let sources = needed.iter().map(|stack| stack.source()).collect::<Result<Vec<_>>>()?;
+        let (last, shares) = (named.source()?, ParameterShares::new(parameters, &sources));
+        Ok(DeploymentOrder {
+            dependencies: (needed.into_iter().zip(sources))
+                .map(|(stack, source)| target(stack, shares.give(source, false)))
+                .collect(),
+            named: target(named, shares.give(last, true)),
+        })
+    }
+
+    #[must_use]
+    pub fn with_imports(mut self, imports: BTreeMap<String, String>) -> DeploymentOrder {
+        self.named.source = self.named.source.with_imports(imports);
+        self
+    }
+}
+
+fn target(stack: &AssemblyStack, source: Source) -> StackSource {
+    let (name, account, region) = (stack.name.clone(), stack.account.clone(), stack.region.clone());
+    StackSource { name, source, account, region, is_protected: stack.is_protected() }
+}
+
+/// Hands each parameter to the stacks that declare it.
+pub struct ParameterShares {
+    parameters: BTreeMap<String, String>,
+    declared: Vec<String>,
+}
+
+impl ParameterShares {
+    pub fn new<'a>(
+        parameters: BTreeMap<String, String>,
+        sources: impl IntoIterator<Item = &'a Source>,
+    ) -> ParameterShares {
+        ParameterShares {
+            parameters,
+            declared: sources.into_iter().flat_map(Source::parameter_names).collect(),
+        }
+    }
+
+    /// The last stack also gets those that none declares, so that it refuses them.
+    pub fn give(&self, source: Source, is_last: bool) -> Source {
+        let own = source.parameter_names();
+        let is_its = |name: &String| own.contains(name) || (is_last && !self.declared.contains(name));
+        let values = self.parameters.iter().filter(|(name, _)| is_its(name));
+        source.with_values(values.map(|(name, text)| (name.clone(), text.as_str().into())).collect())
+    }
+}

@@ -1,0 +1,382 @@
+//! What is to be deployed, and everything that can be found wrong with it offline.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use belay_core::Value;
+use belay_core::converge::PlanDiagnostic;
+use belay_core::ids::Lineage;
+use belay_core::model::{Capability, DesiredState, Options, Upload};
+use belay_core::provider::{Catalog, PendingWrite};
+use belay_core::review::{Approved, Sources};
+use belay_core::sets::SetSource;
+use belay_template::{
+    Answers, Arguments, BoundTemplate, Diagnostic, Expr, Map, Outline, Pseudo, Question, Resource, Template,
+};
+
+use super::files::{is_local, read_local};
+use super::package::package_offline;
+use crate::context::Diagnostics;
+
+/// The logical id of a resource that is deployed by itself.
+const WHOLE: &str = "Module";
+
+pub struct Source {
+    /// What messages call it.
+    name: String,
+    /// Where its relative paths start.
+    folder: PathBuf,
+    body: Body,
+    pub(crate) extras: Extras,
+}
+
+/// What comes with a template, besides its parameters.
+#[derive(Default)]
+pub(crate) struct Extras {
+    /// Where these two are `None`, the stack keeps what it has.
+    tags: Option<BTreeMap<String, String>>,
+    topics: Option<Vec<String>>,
+    capabilities: BTreeSet<Capability>,
+    uploads: Vec<Upload>,
+    origin: Value,
+    /// The physical id to take over for each logical id.
+    pub imports: BTreeMap<String, String>,
+    /// What a reviewed plan read, which is not read again.
+    pub sources: Sources,
+    /// The most that a reviewed plan permits.
+    pub approved: Option<Approved>,
+    /// For a preview: what changes before the stack's turn, and so cannot be read yet.
+    pub pending_writes: Vec<PendingWrite>,
+    /// It is a revision that was deployed before, whose members must get what they had then.
+    pub is_earlier_revision: bool,
+    /// The plan is only to be shown, so what is not there yet may come.
+    pub is_preview: bool,
+    /// For a stack whose ARN was promised before it is made.
+    pub lineage: Option<Lineage>,
+}
+
+enum Body {
+    Template {
+        text: String,
+        template: Box<Template>,
+        /// Each is text, which may be secret or unknown.
+        parameters: Map,
+    },
+    /// Needs no binding: one resource by itself, or an earlier revision.
+    Goal(Arc<DesiredState>),
+}
+
+pub struct Checked {
+    pub desired: Arc<DesiredState>,
+    pub findings: Diagnostics,
+}
+
+/// A goal, and what binding it asked for.
+#[derive(Default)]
+pub(crate) struct BoundSource {
+    pub desired: Arc<DesiredState>,
+    pub diagnostics: Vec<Diagnostic>,
+    pub uses_account: bool,
+    pub uses_region: bool,
+    pub uses_stack_id: bool,
+    pub questions: BTreeSet<Question>,
+    /// A loop or an include hangs on an unknown, so resources may be missing.
+    pub is_partial: bool,
+}
+
+impl Source {
+    pub fn template(
+        name: String,
+        bytes: &[u8],
+        folder: PathBuf,
+        parameters: BTreeMap<String, String>,
+    ) -> Result<Source, Box<Diagnostics>> {
+        let failed = |text: String, diagnostics| {
+            Box::new(Diagnostics {
+                name: name.clone(),
+                is_quotable: !text.contains("NoEcho"),
+                text,
+                diagnostics,
+                causes: Vec::new(),
+            })
+        };
+        let text = belay_template::decode(bytes).map_err(|error| failed(String::new(), vec![error]))?;
+        match Template::parse(&text) {
+            Ok(template) => Ok(Source {
+                name,
+                folder,
+                body: Body::Template {
+                    text,
+                    template: Box::new(template),
+                    parameters: parameters.into_iter().map(|(name, text)| (name, text.into())).collect(),
+                },
+                extras: Extras::default(),
+            }),
+            Err(diagnostics) => Err(failed(text, diagnostics)),
+        }
+    }
+
+    /// A stack that is one resource, whose attributes are its outputs.
+    pub fn whole(
+        name: String,
+        folder: PathBuf,
+        type_name: &str,
+        properties: Value,
+        parameters: Value,
+    ) -> Source {
+        let resource = Resource {
+            logical_id: WHOLE.to_owned(),
+            type_name: type_name.to_owned(),
+            properties: Expr::Value(properties),
+            metadata: Expr::Value(Value::Null),
+            depends_on: Vec::new(),
+            deletion_policy: Default::default(),
+            update_replace_policy: Default::default(),
+            creation_policy: Expr::default(),
+            update_policy: Expr::default(),
+            origins: BTreeMap::new(),
+        };
+        let bound_template = BoundTemplate { resources: vec![resource], outputs: Vec::new() };
+        let desired = DesiredState {
+            folder,
+            parameters,
+            bound_template,
+            whole: Some(WHOLE.to_owned()),
+            ..DesiredState::default()
+        };
+        Source::desired(name, Arc::new(desired))
+    }
+
+    pub(crate) fn desired(name: String, desired: Arc<DesiredState>) -> Source {
+        Source { name, folder: desired.folder.clone(), body: Body::Goal(desired), extras: Extras::default() }
+    }
+
+    /// Sets parameters whose values may be secret or unknown.
+    #[must_use]
+    pub fn with_values(mut self, values: Map) -> Source {
+        if let Body::Template { parameters, .. } = &mut self.body {
+            parameters.extend(values);
+        }
+        self
+    }
+
+    #[must_use]
+    pub fn with_tags(self, tags: BTreeMap<String, String>) -> Source {
+        Source { extras: Extras { tags: Some(tags), ..self.extras }, ..self }
+    }
+
+    #[must_use]
+    pub fn with_topics(self, topics: Vec<String>) -> Source {
+        Source { extras: Extras { topics: Some(topics), ..self.extras }, ..self }
+    }
+
+    #[must_use]
+    pub fn with_capabilities(self, capabilities: BTreeSet<Capability>) -> Source {
+        Source { extras: Extras { capabilities, ..self.extras }, ..self }
+    }
+
+    /// Files that must be in S3 before it is deployed.
+    #[must_use]
+    pub fn with_uploads(self, uploads: Vec<Upload>) -> Source {
+        Source { extras: Extras { uploads, ..self.extras }, ..self }
+    }
+
+    /// Takes over the thing with each physical id as the resource with that logical id.
+    #[must_use]
+    pub fn with_imports(self, imports: BTreeMap<String, String>) -> Source {
+        Source { extras: Extras { imports, ..self.extras }, ..self }
+    }
+
+    /// Has it planned with what was read for a review, and held to what that `approved`.
+    pub(crate) fn reviewed(self, sources: Sources, approved: Option<Approved>) -> Source {
+        Source { extras: Extras { sources, approved, ..self.extras }, ..self }
+    }
+
+    pub(crate) fn with_origin(self, origin: Value) -> Source {
+        Source { extras: Extras { origin, ..self.extras }, ..self }
+    }
+
+    /// For a plan that is only shown: an export that is not there yet counts as unknown.
+    #[must_use]
+    pub fn previewing(self) -> Source {
+        Source { extras: Extras { is_preview: true, ..self.extras }, ..self }
+    }
+
+    pub(crate) fn after(self, pending_writes: &[PendingWrite]) -> Source {
+        Source { extras: Extras { pending_writes: pending_writes.to_vec(), ..self.extras }, ..self }
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// What a stack set keeps of it, and the parameters that were given, with the secret ones marked.
+    pub(crate) fn set_source(&self) -> (SetSource, Value) {
+        match &self.body {
+            Body::Goal(desired) => (SetSource::Module(desired.clone()), desired.parameters.clone()),
+            Body::Template { text, template, parameters } => {
+                let text = Value::from(text.as_str()).secret_if(template.text_holds_secret());
+                (SetSource::Template { text, folder: self.folder.clone() }, self.marked(parameters.clone()))
+            }
+        }
+    }
+
+    /// Marks the values of the `NoEcho` parameters.
+    pub(crate) fn marked(&self, values: Map) -> Value {
+        let secret: BTreeSet<_> = self
+            .outline()
+            .into_iter()
+            .flat_map(|outline| outline.parameters)
+            .filter(|each| each.is_secret)
+            .map(|each| each.name)
+            .collect();
+        values
+            .into_iter()
+            .map(|(name, value)| (name.clone(), value.secret_if(secret.contains(&name))))
+            .collect()
+    }
+
+    /// `None` for a source that is not a template.
+    pub fn outline(&self) -> Option<Outline> {
+        if let Body::Template { template, .. } = &self.body { Some(template.outline()) } else { None }
+    }
+
+    pub fn parameter_names(&self) -> Vec<String> {
+        self.outline().into_iter().flat_map(|outline| outline.parameters).map(|each| each.name).collect()
+    }
+
+    /// Takes the settings that it does not give from `kept`.
+    pub(crate) fn inherit(&mut self, kept: &Options) {
+        self.extras.tags.get_or_insert_with(|| kept.tags.clone());
+        self.extras.topics.get_or_insert_with(|| kept.notification_arns.clone());
+    }
+
+    /// Checks all that can be checked with no stack and no account. Parameters may be left out.
+    pub fn check(&self, catalog: Arc<dyn Catalog>) -> Checked {
+        self.check_within(catalog, true)
+    }
+
+    pub(crate) fn check_within(&self, catalog: Arc<dyn Catalog>, may_read_files: bool) -> Checked {
+        let mut bound = self.bind(Pseudo::default(), &Answers::new(), true);
+        let read = |question: &Question| match question {
+            Question::Document(path) if may_read_files && is_local(path) => {
+                Some((question.clone(), read_local(&self.folder.join(path))))
+            }
+            _ => None,
+        };
+        let answers: Answers = bound.questions.iter().filter_map(read).collect();
+        if !answers.is_empty() {
+            bound = self.bind(Pseudo::default(), &answers, true);
+        }
+        let findings = self.offline(&bound, catalog, may_read_files);
+        Checked { desired: bound.desired, findings }
+    }
+
+    /// What binding found, and what planning can find without the cloud.
+    pub(crate) fn offline(
+        &self,
+        bound: &BoundSource,
+        catalog: Arc<dyn Catalog>,
+        may_read_files: bool,
+    ) -> Diagnostics {
+        let mut desired = DesiredState::clone(&bound.desired);
+        let mut issues = package_offline(&mut desired, may_read_files);
+        issues.extend(belay_core::plan::check(Arc::new(desired), &*catalog));
+        self.findings(bound.diagnostics.clone(), issues)
+    }
+
+    pub(crate) fn bind(&self, pseudo: Pseudo, answers: &Answers, allow_missing: bool) -> BoundSource {
+        let (text, template, given) = match &self.body {
+            Body::Goal(desired) => return BoundSource { desired: desired.clone(), ..BoundSource::default() },
+            Body::Template { text, template, parameters } => (text, template, parameters),
+        };
+        let Extras { tags, topics, capabilities, uploads, origin, .. } = &self.extras;
+        let notification_arns = topics.clone().unwrap_or_default();
+        let those = |test: fn(&Value) -> bool| {
+            given.iter().filter(move |(_, value)| test(value)).map(|(name, _)| name.clone())
+        };
+        let binding = template.bind(&Arguments {
+            parameters: given
+                .iter()
+                .filter_map(|(name, value)| Some((name.clone(), value.expose_text()?.into())))
+                .collect(),
+            pseudo: Pseudo { notification_arns: notification_arns.clone(), ..pseudo },
+            allow_missing,
+            unknown: those(Value::has_unknown).collect(),
+            secret: those(Value::has_secret).collect(),
+            answers: answers.clone(),
+        });
+        let is_secret = template.text_holds_secret();
+        let resolved = Some(binding.resolved_parameters).filter(|resolved| !resolved.is_empty());
+        let desired = DesiredState {
+            text: Value::from(text.as_str()).secret_if(is_secret),
+            processed: binding.processed.map(Value::from).unwrap_or_default().secret_if(is_secret),
+            folder: self.folder.clone(),
+            description: template.description().map(String::from),
+            parameters: Value::Map(binding.parameters),
+            resolved_parameters: resolved.map(Value::Map).unwrap_or_default(),
+            bound_template: binding.bound_template,
+            options: Options {
+                tags: tags.clone().unwrap_or_default(),
+                notification_arns,
+                capabilities: capabilities.clone(),
+            },
+            uploads: uploads.clone(),
+            undecided: binding.undecided,
+            origin: origin.clone(),
+            ..DesiredState::default()
+        };
+        BoundSource {
+            desired: Arc::new(desired),
+            diagnostics: binding.diagnostics,
+            uses_account: binding.uses_account,
+            uses_region: binding.uses_region,
+            uses_stack_id: binding.uses_stack_id,
+            questions: binding.questions,
+            is_partial: binding.is_partial,
+        }
+    }
+
+    /// Gives each objection its place in the text, and puts all in the order of the text.
+    pub(crate) fn findings(
+        &self,
+        mut diagnostics: Vec<Diagnostic>,
+        issues: Vec<PlanDiagnostic>,
+    ) -> Diagnostics {
+        let template = if let Body::Template { text, template, .. } = &self.body {
+            Some((text, template))
+        } else {
+            None
+        };
+        let causes = issues.iter().filter(|each| each.is_error()).map(|each| each.cause.clone()).collect();
+        diagnostics.extend(issues.into_iter().map(
+            |PlanDiagnostic { severity, path, message, hint, .. }| {
+                let path: Vec<_> = path.iter().map(String::as_str).collect();
+                let span = template.and_then(|(_, template)| template.span_of(&path));
+                Diagnostic {
+                    severity,
+                    hint,
+                    kind: belay_template::Kind::Objection,
+                    ..Diagnostic::error(message).at(span)
+                }
+            },
+        ));
+        diagnostics.sort_by_key(|diagnostic| diagnostic.span.map(|span| span.start));
+        let text = match template.filter(|_| !diagnostics.is_empty()) {
+            Some((text, template)) => blanked(text, template),
+            None => String::new(),
+        };
+        Diagnostics { name: self.name.clone(), text, is_quotable: true, diagnostics, causes }
+    }
+}
+
+/// The text with a star for each byte of a secret, so that every span stays where it is.
+fn blanked(text: &str, template: &Template) -> String {
+    let mut bytes = text.as_bytes().to_vec();
+    for span in template.secret_spans() {
+        let secret = bytes.get_mut(span.start..span.end).into_iter().flatten();
+        secret.filter(|byte| **byte != b'\n').for_each(|byte| *byte = b'*');
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}

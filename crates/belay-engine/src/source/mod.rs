@@ -1,0 +1,13 @@
+//! What is to be deployed: templates, modules and CDK assemblies, and what they read from outside.
+
+pub(crate) mod binding;
+pub mod cdk;
+mod deployment_order;
+pub mod files;
+mod input;
+pub(crate) mod lookups;
+pub(crate) mod package;
+
+pub use deployment_order::{DeploymentOrder, ParameterShares, StackSource};
+pub(crate) use input::BoundSource;
+pub use input::{Checked, Source};

@@ -1,0 +1,17 @@
+//! What a user does with single stacks: deploying, recovering, reading, sweeping, and moving their state.
+
+mod deploy;
+mod handle;
+mod orphans;
+mod records;
+mod recover;
+mod state;
+mod timeline;
+
+pub use deploy::{Deployed, DeploymentsReport, Reviewer};
+pub use handle::Stacks;
+pub use orphans::{Orphans, Sweep};
+pub use records::{Description, Records};
+pub use recover::{Recovered, RecoveryWatcher};
+pub use state::States;
+pub use timeline::{CallSpan, Timeline};

@@ -1,0 +1,153 @@
+//! Looking at stacks. Only what reads a goal needs the key: elsewhere secrets come masked.
+
+use std::sync::Arc;
+
+use belay_core::Value;
+use belay_core::change::{Difference, differences};
+use belay_core::drift::Drift;
+use belay_core::model::{DesiredState, Event, Lifecycle, MOST_NESTING, Object, Status};
+use belay_store::{HistoryEntry, StackRecord};
+use belay_template::{Expr, Reference};
+
+use crate::context::{EngineContext, Error, Result, RunControl, locate};
+use crate::planning::drift::{ResourceDrift, drift};
+
+pub struct Description {
+    pub record: StackRecord,
+    /// What belongs to the stack, or has yet to leave it, by logical id.
+    pub resources: Vec<Object>,
+}
+
+/// What the store knows of the stacks in every account.
+#[derive(Clone)]
+pub struct Records {
+    pub(crate) cx: EngineContext,
+}
+
+impl Records {
+    /// Every stack that is not deleted, by name.
+    pub fn list(&self) -> Result<Vec<StackRecord>> {
+        let mut records = self.cx.store(|store, host| store.stacks(None, host))?;
+        records.retain(|record| !record.stack.is_deleted());
+        Ok(records)
+    }
+
+    /// The stack that an ARN names, deleted or not.
+    pub fn by_id(&self, id: &str) -> Result<Option<StackRecord>> {
+        locate::by_id(&self.cx, id)
+    }
+
+    /// How each resource differs from its record, with each nested stack's own in its place, as `Child/LogicalId`.
+    pub async fn drift(&self, name: &str, control: &RunControl) -> Result<Vec<ResourceDrift>> {
+        self.family_drift(&locate::find(&self.cx, name).await?, 0, control).await
+    }
+
+    async fn family_drift(
+        &self,
+        record: &StackRecord,
+        depth: u32,
+        control: &RunControl,
+    ) -> Result<Vec<ResourceDrift>> {
+        let mut all = Vec::new();
+        for ResourceDrift { object, drift } in drift(&self.cx, record, control).await? {
+            let Some(id) = object.nested_stack_id().filter(|_| depth < MOST_NESTING) else {
+                all.push(ResourceDrift { object, drift });
+                continue;
+            };
+            let Some(child) = self.by_id(&id)?.filter(|child| !child.stack.is_deleted()) else {
+                all.push(ResourceDrift { object, drift: Drift::Deleted });
+                continue;
+            };
+            match Box::pin(self.family_drift(&child, depth + 1, control)).await {
+                Ok(inside) => all.extend(inside.into_iter().map(|mut inner| {
+                    inner.object.spec.logical_id =
+                        format!("{}/{}", object.logical_id(), inner.object.logical_id());
+                    inner
+                })),
+                Err(error) => all.push(ResourceDrift { object, drift: Drift::failure(&error.to_string()) }),
+            }
+        }
+        Ok(all)
+    }
+
+    pub async fn describe(&self, name: &str) -> Result<Description> {
+        let record = locate::find(&self.cx, name).await?;
+        if record.stack.is_deleted() {
+            return Err(Error::NoSuchStack(name.to_owned()));
+        }
+        self.description(record)
+    }
+
+    pub fn description(&self, record: StackRecord) -> Result<Description> {
+        let mut resources = self.cx.store(|store, _| store.objects(&record.key))?;
+        resources.retain(|object| object.lifecycle != Lifecycle::Left);
+        resources.sort_by_cached_key(|object| {
+            (object.logical_id().to_owned(), object.lifecycle != Lifecycle::Bound)
+        });
+        Ok(Description { record, resources })
+    }
+
+    /// Its events and its operations, both oldest first.
+    pub fn past(&self, record: &StackRecord) -> Result<(Vec<Event>, Vec<HistoryEntry>)> {
+        Ok(self.cx.store(|store, _| {
+            store.events(&record.key).and_then(|events| Ok((events, store.history(&record.key)?)))
+        })?)
+    }
+
+    /// What the stack is on its way to, or else what it has. Its secrets are marked, not masked.
+    pub fn current_desired_state(&self, record: &StackRecord) -> Result<Option<Arc<DesiredState>>> {
+        use Status::{ImportInProgress, UpdateFailed, UpdateInProgress};
+        let is_advancing = matches!(record.stack.status, UpdateInProgress | UpdateFailed | ImportInProgress);
+        Ok(self.cx.store(|store, _| match record.stack.revision.filter(|_| !is_advancing) {
+            Some(serial) => Ok(store.revision(&record.key, serial)?.map(|revision| revision.desired)),
+            None => store.last_goal(&record.key),
+        })?)
+    }
+
+    /// How the revisions with these serials differ. `None` if one of them is not kept.
+    pub fn compare(&self, record: &StackRecord, from: u64, to: u64) -> Result<Option<Vec<Difference>>> {
+        let read = |serial| self.cx.store(|store, _| store.revision(&record.key, serial));
+        Ok(read(from)?
+            .zip(read(to)?)
+            .map(|(from, to)| differences(&as_written(&from.desired), &as_written(&to.desired))))
+    }
+
+    /// Oldest first. A deleted stack's stay readable until its name is used again.
+    pub async fn events(&self, name: &str) -> Result<Vec<Event>> {
+        let record = locate::find(&self.cx, name).await?;
+        Ok(self.cx.store(|store, _| store.events(&record.key))?)
+    }
+
+    /// Oldest first.
+    pub async fn history(&self, name: &str) -> Result<Vec<HistoryEntry>> {
+        let record = locate::find(&self.cx, name).await?;
+        Ok(self.cx.store(|store, _| store.history(&record.key))?)
+    }
+}
+
+/// A goal in the shape of a template, with each reference as `${Resource.Attribute}`.
+fn as_written(desired: &DesiredState) -> Value {
+    let name = |reference: Reference<'_>| {
+        Ok(format!(
+            "${{{}{}}}",
+            reference.resource,
+            reference.attribute.map_or(String::new(), |name| format!(".{name}"))
+        )
+        .into())
+    };
+    let shown = |expr: &Expr| expr.evaluate(&name).unwrap_or_else(|_| "(computed)".into());
+    let resources = desired.bound_template.resources.iter().map(|each| {
+        let parts = [
+            ("Type", each.type_name.as_str().into()),
+            ("Properties", shown(&each.properties)),
+            ("Metadata", shown(&each.metadata)),
+        ];
+        (each.logical_id.as_str(), parts.into_iter().filter(|(_, value)| !value.is_null()).collect::<Value>())
+    });
+    let outputs = desired.bound_template.outputs.iter().map(|each| (each.name.as_str(), shown(&each.value)));
+    Value::from_iter([
+        ("Parameters", desired.parameters.clone()),
+        ("Resources", resources.collect()),
+        ("Outputs", outputs.collect()),
+    ])
+}

@@ -1,0 +1,72 @@
+//! Finding a stack by its ARN, its parent and children, and the members that wait for a verdict.
+
+use belay_core::model::{MOST_NESTING, Stack, parse_stack_id};
+use belay_core::outside::Host;
+use belay_core::rules::manages;
+
+use crate::error::Result;
+use crate::stacks::{StackKey, StackRecord};
+use crate::store::{Store, Tx};
+
+impl Store {
+    /// The stack that an ARN names, deleted or not.
+    pub fn stack_by_id(&self, id: &str, host: &dyn Host) -> Result<Option<StackRecord>> {
+        self.read(|tx| tx.stack_by_id(id, host))
+    }
+
+    /// The parent that still has the stack as a resource, and alone may change it.
+    pub fn managing_parent(&self, stack: &Stack, host: &dyn Host) -> Result<Option<StackRecord>> {
+        self.read(|tx| tx.managing_parent(stack, host))
+    }
+
+    /// The stacks that are nested in this one, at any depth.
+    pub fn descendants(&self, key: &StackKey, host: &dyn Host) -> Result<Vec<StackRecord>> {
+        self.read(|tx| tx.descendants(key, host))
+    }
+
+    /// The instances that are still prepared, although every operation on their set has ended.
+    pub fn overdue_instances(&self, host: &dyn Host) -> Result<Vec<StackRecord>> {
+        let filter = "holder IS NOT NULL AND holder IN (SELECT id FROM stack_sets)
+            AND holder NOT IN (SELECT stack_set FROM rollouts WHERE is_open = 1)";
+        self.read(|tx| tx.stack_records(filter, &[], host))
+    }
+}
+
+impl Tx<'_> {
+    pub fn stack_by_id(&mut self, id: &str, host: &dyn Host) -> Result<Option<StackRecord>> {
+        let Some((name, lineage)) = parse_stack_id(id) else { return Ok(None) };
+        Ok(self.lives(name, host)?.into_iter().find(|record| record.stack.lineage.as_str() == lineage))
+    }
+
+    pub fn managing_parent(&mut self, stack: &Stack, host: &dyn Host) -> Result<Option<StackRecord>> {
+        let Some(parent) = &stack.parent else { return Ok(None) };
+        let Some(record) = self.stack_by_id(&parent.id, host)? else { return Ok(None) };
+        Ok(manages(&self.masked_objects(&record.key)?, stack).then_some(record))
+    }
+
+    /// With those that it has retained, until they are deployed by themselves.
+    pub fn children(&mut self, key: &StackKey, host: &dyn Host) -> Result<Vec<StackRecord>> {
+        let mut ids: Vec<_> =
+            self.masked_objects(key)?.iter().filter_map(|object| object.nested_stack_id()).collect();
+        ids.sort();
+        ids.dedup();
+        let mut children = Vec::new();
+        for id in ids {
+            let child = self.stack_by_id(&id, host)?;
+            children.extend(child.filter(|child| !child.stack.is_deleted() && child.stack.parent.is_some()));
+        }
+        Ok(children)
+    }
+
+    pub fn descendants(&mut self, key: &StackKey, host: &dyn Host) -> Result<Vec<StackRecord>> {
+        let (mut found, mut level) = (Vec::new(), vec![key.clone()]);
+        for _ in 0..MOST_NESTING {
+            let deepest = found.len();
+            for parent in level {
+                found.extend(self.children(&parent, host)?);
+            }
+            level = found[deepest..].iter().map(|record| record.key.clone()).collect();
+        }
+        Ok(found)
+    }
+}
