@@ -12,9 +12,9 @@ use crate::admission::{Admitted, Begin};
 use crate::attachments::AttachmentKind;
 use crate::dialect::{Access, cells};
 use crate::error::{Error, Result};
+use crate::fence::Fence;
 use crate::history::HistoryEntry;
 use crate::leases::{Lease, StopRequest};
-use crate::rollouts::TargetClaim;
 use crate::stacks::StackKey;
 use crate::store::{Store, Tx, plain};
 
@@ -58,7 +58,7 @@ impl Store {
         begin: Begin<'_>,
         operation: Arc<Operation>,
         applicant: &Applicant<'_>,
-        claim: Option<&TargetClaim>,
+        fence: Option<&Fence>,
         host: &dyn Host,
     ) -> Result<(Lease, Start)> {
         // What it imports ties it to other stacks, which must stand still meanwhile.
@@ -66,7 +66,7 @@ impl Store {
 
         self.write_as(if imports { Access::Write } else { Access::Shared }, |tx| {
             tx.db.lock(begin.name())?;
-            claim.map_or(Ok(()), |claim| tx.check_claim(claim))?;
+            tx.check_fence(fence)?;
             let mut admitted = tx.admit_operation(begin, &operation, applicant, host)?;
             tx.claim_for(&mut admitted, &operation, host)?;
             let Admitted { key, mut stack, .. } = admitted;

@@ -14,14 +14,12 @@ use belay_core::sets::{
 use crate::cipher::SecretCipher;
 use crate::dialect::{Row, cells};
 use crate::error::{Error, Result};
+use crate::fence::{Fence, HELD};
 use crate::store::{Store, Tx, plain};
 use belay_core::rules::{Rejection, claims};
 
 pub(crate) const ROLLOUT: &str = "a stack set's operation";
 pub(crate) const TARGET: &str = "a stack set operation's target";
-/// One target, as long as one worker holds it.
-const HELD: &str =
-    "stack_set = $1 AND number = $2 AND account = $3 AND region = $4 AND worker = $5 AND state = 'RUNNING'";
 const LONGEST_STEM: usize = 128 - "StackSet--".len() - 36;
 
 pub struct NewRollout {
@@ -45,15 +43,6 @@ pub struct WorkerPoll<'a> {
     pub is_in_doubt: bool,
 }
 
-/// A worker's hold on one target. Once another worker has the target, nothing can begin under it.
-#[derive(Clone)]
-pub struct TargetClaim {
-    pub set: String,
-    pub number: u64,
-    pub worker: String,
-    pub instance_key: InstanceKey,
-}
-
 pub struct Advance {
     pub rollout: Rollout,
     /// What the worker now has to do.
@@ -65,8 +54,9 @@ pub struct Advance {
 impl Store {
     /// Records the set, which must be one version on, with its operations, their results and their
     /// instances, in one write. An operation queues behind any that is open.
-    pub fn launch(&self, set: &StackSet, launches: &[NewRollout]) -> Result<()> {
+    pub fn launch(&self, set: &StackSet, launches: &[NewRollout], fence: Option<&Fence>) -> Result<()> {
         self.write(|tx| {
+            tx.check_fence(fence)?;
             let first = launches.first().map_or(set.version, |launch| launch.rollout.number);
             tx.replace_set(&StackSet { version: first, ..set.clone() })?;
             tx.put_set(set)?;
@@ -194,15 +184,6 @@ impl Store {
 }
 
 impl Tx<'_> {
-    pub fn check_claim(
-        &mut self,
-        TargetClaim { set, number, worker, instance_key }: &TargetClaim,
-    ) -> Result<()> {
-        let sql = format!("SELECT 1 FROM targets WHERE {HELD}{}", self.db.for_update(false));
-        self.row(&sql, cells![set, *number, &instance_key.account, &instance_key.region, worker], |_| Ok(()))?
-            .ok_or(Error::Fenced)
-    }
-
     fn rollout(&mut self, set: &str, number: u64) -> Result<Rollout> {
         let found = self.opened(
             ROLLOUT,

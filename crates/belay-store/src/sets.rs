@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 
 use crate::dialect::{Cell, cells};
 use crate::error::{Error, Result};
+use crate::fence::Fence;
 use crate::stacks::place_key;
 use crate::store::{Store, Tx};
 use belay_core::rules::Rejection;
@@ -15,8 +16,9 @@ pub(crate) const INSTANCE: &str = "a stack instance";
 
 impl Store {
     /// Says whether it was added, which it is not if the name is taken.
-    pub fn add_set(&self, set: &StackSet) -> Result<bool> {
+    pub fn add_set(&self, set: &StackSet, fence: Option<&Fence>) -> Result<bool> {
         self.write(|tx| {
+            tx.check_fence(fence)?;
             let sql = "SELECT 1 FROM stack_sets WHERE home = $1 AND name = $2 AND deleted = 0";
             let is_taken = tx.row(sql, cells![&place_key(Some(&set.home)), &set.name], |_| Ok(()))?.is_some();
             if is_taken { Ok(false) } else { tx.put_set(set).map(|()| true) }
@@ -44,8 +46,8 @@ impl Store {
     }
 
     /// Writes a set whose version is one more than the stored one, or else fails with [`Rejection::Stale`].
-    pub fn replace_set(&self, set: &StackSet) -> Result<()> {
-        self.write(|tx| tx.replace_set(set))
+    pub fn replace_set(&self, set: &StackSet, fence: Option<&Fence>) -> Result<()> {
+        self.write(|tx| tx.check_fence(fence).and_then(|()| tx.replace_set(set)))
     }
 
     /// By account and region, from after `after`.

@@ -91,7 +91,7 @@ impl Planner<'_> {
         self.previews.insert(query.logical_id.clone(), (query, preview));
     }
 
-    /// Puts a preview into the resource's change, and objects if it would lose data without leave.
+    /// Puts a preview into the resource's change, and objects if it would lose data without consent.
     pub(super) fn add_parts(&self, change: &mut Change, preview: &Preview) -> Option<Refusal> {
         let captured = self.pass.desired.captured.get(&change.logical_id);
         let is_captured =
@@ -103,7 +103,7 @@ impl Planner<'_> {
 
         let losing = change.parts.iter().filter(|part| part.grade == Grade::LosesData);
         let losing: Vec<_> = losing.map(|part| part.logical_id.as_str()).collect();
-        (!losing.is_empty() && !self.policy.allow_data_loss).then(|| {
+        (!losing.is_empty() && !self.policy.allow_data_loss && !preview.has_consent).then(|| {
             let message = format!(
                 "`{}` would be deleted before the commit, so a rollback could not bring its data back",
                 losing.join("`, `")

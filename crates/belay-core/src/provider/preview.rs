@@ -59,6 +59,8 @@ pub struct Preview {
     pub saved: Value,
     /// For a type that has members. It comes back as [`Approval::members`](super::Approval::members).
     pub review: Option<Review>,
+    /// Whatever data its parts lose, the user has consented to that already.
+    pub has_consent: bool,
 }
 
 impl Preview {
@@ -66,6 +68,6 @@ impl Preview {
     pub fn of_anything(parts: Vec<Change>, sources: Sources) -> Preview {
         let note = "what changes inside it is known only when its turn comes, and may be anything";
         let (notes, review) = (vec![note.to_owned()], Some(Review { sources, ..Review::anything() }));
-        Preview { parts, has_work: true, attributes: Value::Unknown, notes, saved: Value::Null, review }
+        Preview { parts, has_work: true, attributes: Value::Unknown, notes, review, ..Preview::default() }
     }
 }

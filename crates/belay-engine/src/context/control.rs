@@ -5,7 +5,7 @@ use std::sync::Arc;
 use belay_core::machine::Report;
 use belay_core::model::Event;
 use belay_core::sets::{Rollout, Target};
-use belay_store::TargetClaim;
+use belay_store::Fence;
 use futures_util::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
@@ -19,8 +19,8 @@ pub struct RunControl {
     pub stop: CancellationToken,
     /// Records that an operation has begun, and leaves it to whichever process takes it over.
     pub only_begins: bool,
-    /// For the work on a stack set's target.
-    pub claim: Option<TargetClaim>,
+    /// For work on behalf of a parent or a rollout.
+    pub fence: Option<Fence>,
     pub observer: Arc<dyn Fn(Progress<'_>) + Send + Sync>,
 }
 
@@ -54,7 +54,7 @@ impl Default for RunControl {
             parallel: 64,
             stop: CancellationToken::new(),
             only_begins: false,
-            claim: None,
+            fence: None,
             observer: Arc::new(|_| ()),
         }
     }

@@ -15,7 +15,7 @@ use belay_core::model::{Failure, Object, Outputs, Recipient};
 use belay_core::provider::{Fault, Journaled, Outcome};
 use belay_core::review::answer_key;
 use belay_core::rules::Rejection;
-use belay_store::{Batch, Lease, Line, OperationEnd};
+use belay_store::{Batch, Fence, Lease, Line, OperationEnd};
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -89,7 +89,9 @@ pub async fn drive(cx: &EngineContext, opening: OpenOperation, control: &RunCont
     policy.add_recipients(&more);
     let desired =
         start.operation.task.desired().or(start.revision.as_ref().map(|revision| &revision.desired));
-    let parent = ParentContext::new(&start.stack, &policy, &desired.cloned().unwrap_or_default(), control);
+    let for_members = RunControl { fence: Some(Fence::Parent(lease.clone())), ..control.clone() };
+    let parent =
+        ParentContext::new(&start.stack, &policy, &desired.cloned().unwrap_or_default(), &for_members);
     let cx = cx.as_parent(&parent);
     let resources = desired.into_iter().flat_map(|desired| &desired.bound_template.resources);
     let types = resources.map(|each| &each.type_name).chain(start.objects.iter().map(|each| &each.type_name));

@@ -122,7 +122,7 @@ async fn start(
     let begun = cx.retry_store(control, |store, host, is_again| {
         match is_again.then(|| store.find_begun(operation, host)) {
             Some(Ok(None)) | None => {
-                store.begin(begin, operation.clone(), applicant, control.claim.as_ref(), host).map(Some)
+                store.begin(begin, operation.clone(), applicant, control.fence.as_ref(), host).map(Some)
             }
             Some(found) => found,
         }

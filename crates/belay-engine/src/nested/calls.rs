@@ -98,7 +98,12 @@ fn control_for(parent: &RunControl, logical_id: &str) -> RunControl {
         Progress::Event(_) | Progress::Ended(_) => {}
         other => outer(other),
     };
-    RunControl { parallel: parent.parallel, observer: Arc::new(observer), ..RunControl::default() }
+    RunControl {
+        parallel: parent.parallel,
+        fence: parent.fence.clone(),
+        observer: Arc::new(observer),
+        ..RunControl::default()
+    }
 }
 
 impl ChildCall<'_> {

@@ -112,6 +112,7 @@ pub(super) async fn preview(children: &Children, proposal: Proposal<'_>) -> Resu
                     has_work: !is_idle,
                     attributes: attributes(&foreseen),
                     review: Some(review),
+                    has_consent: plan.losses.is_empty(),
                     ..Preview::default()
                 },
                 PreviewedStack {

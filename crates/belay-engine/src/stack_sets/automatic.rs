@@ -155,6 +155,6 @@ impl StackSets {
             }
         }
         set.version += u64::from(launches.is_empty());
-        Ok(self.cx.store(|store, _| store.launch(&set, &launches))?)
+        Ok(self.cx.store(|store, _| store.launch(&set, &launches, self.fence.as_ref()))?)
     }
 }

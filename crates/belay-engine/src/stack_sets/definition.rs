@@ -73,7 +73,7 @@ impl StackSets {
             return Err(ApiErrorCode::LimitExceeded
                 .because(format!("An account can have at most {MOST_SETS} stack sets in a region")));
         }
-        if self.cx.store(|store, _| store.add_set(&set))? {
+        if self.cx.store(|store, _| store.add_set(&set, self.fence.as_ref()))? {
             return Ok(set);
         }
         let same_token =
@@ -257,7 +257,9 @@ impl StackSets {
             return Err(ApiErrorCode::SetNotEmpty.because(format!("StackSet {} is not empty", set.name)));
         }
         let deleted = StackSet { is_deleted: true, version: set.version + 1, ..set };
-        self.cx.store(|store, _| store.replace_set(&deleted)).map_err(|error| overtaken(&deleted, error))
+        self.cx
+            .store(|store, _| store.replace_set(&deleted, self.fence.as_ref()))
+            .map_err(|error| overtaken(&deleted, error))
     }
 
     /// The set's template and parameters, as a stack's goal has them.

@@ -20,6 +20,8 @@ pub struct StackSets {
     pub(super) is_delegated: bool,
     /// For the instances' stacks.
     pub(super) policy: OperationPolicy,
+    /// Set if a stack acts on its own set.
+    pub(super) fence: Option<belay_store::Fence>,
 }
 
 /// The sets of every account and their operations, as the store has them.
@@ -33,7 +35,7 @@ impl StackSets {
         // A stack that was never made whole is of no use to its instance.
         let policy = OperationPolicy { on_failure: OnFailure::Delete, ..policy };
         let home = cx.cloud().accounts.place().await?;
-        Ok(StackSets { home, cx: cx.clone(), caller: cx.clone(), is_delegated: false, policy })
+        Ok(StackSets { home, cx: cx.clone(), caller: cx.clone(), is_delegated: false, policy, fence: None })
     }
 
     pub fn rollouts(&self) -> Rollouts {

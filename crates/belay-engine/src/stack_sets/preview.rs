@@ -168,7 +168,7 @@ impl StackSets {
         if is_new {
             if !self
                 .cx
-                .store(|store, _| store.add_set(&draft.set))
+                .store(|store, _| store.add_set(&draft.set, self.fence.as_ref()))
                 .map_err(|error| overtaken(&draft.set, error))?
             {
                 return Err(ApiErrorCode::NameTaken

@@ -292,7 +292,7 @@ impl StackSets {
         let set = draft.set.clone();
         let launch = self.launch(draft, selected, run).await?;
         self.cx
-            .store(|store, _| store.launch(&set, std::slice::from_ref(&launch)))
+            .store(|store, _| store.launch(&set, std::slice::from_ref(&launch), self.fence.as_ref()))
             .map_err(|error| overtaken(&set, error))?;
         self.rollout(&set, &launch.rollout.id)
     }

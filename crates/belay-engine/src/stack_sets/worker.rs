@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use belay_core::group::Verdict;
 use belay_core::sets::{Rollout, RolloutSpec, StackSet};
-use belay_store::{StackRecord, TargetClaim, WorkerPoll};
+use belay_store::{Fence, StackRecord, TargetClaim, WorkerPoll};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -223,8 +223,11 @@ impl Rollouts {
                     worker: worker.to_string(),
                     instance_key: target.instance_key.clone(),
                 };
-                let control =
-                    RunControl { stop: CancellationToken::new(), claim: Some(claim), ..control.clone() };
+                let control = RunControl {
+                    stop: CancellationToken::new(),
+                    fence: Some(Fence::Target(claim)),
+                    ..control.clone()
+                };
                 let span = tracing::info_span!(
                     "target",
                     account = target.instance_key.account,

@@ -147,7 +147,10 @@ impl StackSetCall<'_> {
         let mut set = self.sets.revise(self.sets.require(&set.id)?, &desired.request).await?;
         let index = self.sets.index(&set).await?;
         desired.targets(&mut set, &index)?;
-        self.sets.cx.store(|store, _| store.replace_set(&set)).map_err(|error| overtaken(&set, error))
+        self.sets
+            .cx
+            .store(|store, _| store.replace_set(&set, self.sets.fence.as_ref()))
+            .map_err(|error| overtaken(&set, error))
     }
 
     /// Deploys every wanted instance as far as its commit, and notes which are to go after that.

@@ -48,7 +48,7 @@ impl SetResource {
         // Its instances are deployed as CloudFormation would, whoever deploys the stack.
         let mut policy = OperationPolicy::cloudformation(parent.policy.api.is_confined);
         policy.api.awaits_signals = parent.policy.api.awaits_signals;
-        let sets = StackSets::open(cx, policy).await?;
+        let sets = StackSets { fence: parent.control.fence.clone(), ..StackSets::open(cx, policy).await? };
         let is_delegated =
             inputs.get("CallAs").and_then(Value::expose_text).is_some_and(|who| who == "DELEGATED_ADMIN");
         Ok((if is_delegated { sets.delegated().await? } else { sets }, parent))
