@@ -36,11 +36,8 @@ pub fn read(path: &Path, limit: usize) -> Result<Vec<u8>> {
 
 /// The file's text, however it was saved.
 pub fn read_text(path: &Path, limit: usize) -> Result<String> {
-    let bytes = read(path, limit)?;
-    String::from_utf8(bytes).map(|text| text.trim_start_matches('\u{feff}').to_owned()).or_else(|error| {
-        belay_template::decode(error.as_bytes())
-            .map_err(|diagnostic| unquotable(path, String::new(), vec![diagnostic]))
-    })
+    belay_template::decode_text(&read(path, limit)?)
+        .map_err(|error| unquotable(path, String::new(), vec![error]))
 }
 
 fn is_stdin(path: &Path) -> bool {

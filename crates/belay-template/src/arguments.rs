@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::partition::dns_suffix;
 use crate::question::Answers;
 use crate::value::Value;
 
@@ -51,24 +52,12 @@ impl Pseudo {
             "AWS::Region" => self.region.as_deref(),
             "AWS::StackId" => self.stack_id.as_deref(),
             "AWS::StackName" => self.stack_name.as_deref(),
-            "AWS::URLSuffix" => self.partition.as_deref().map(url_suffix),
+            "AWS::URLSuffix" => self.partition.as_deref().map(dns_suffix),
             "AWS::NotificationARNs" => {
                 return Some(Value::List(self.notification_arns.iter().cloned().map(Value::from).collect()));
             }
             _ => return None,
         };
         Some(text.map_or(Value::Unknown, Value::from))
-    }
-}
-
-fn url_suffix(partition: &str) -> &'static str {
-    match partition {
-        "aws-cn" => "amazonaws.com.cn",
-        "aws-eusc" => "amazonaws.eu",
-        "aws-iso" => "c2s.ic.gov",
-        "aws-iso-b" => "sc2s.sgov.gov",
-        "aws-iso-e" => "cloud.adc-e.uk",
-        "aws-iso-f" => "csp.hci.ic.gov",
-        _ => "amazonaws.com",
     }
 }

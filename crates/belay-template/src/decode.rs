@@ -1,45 +1,46 @@
 //! Turns a file's bytes into text.
 
+use encoding_rs::UTF_8;
+
 use crate::diagnostic::{Diagnostic, Kind};
 use crate::limits::MAX_BYTES;
 
-/// Reads UTF-8 or UTF-16, with or without a byte order mark. Every line ending becomes LF, so that
-/// block scalars are the same whichever system saved the file.
+/// As [`decode_text`], for a file that must fit the size limit of a template.
 #[expect(clippy::result_large_err, reason = "called once a file")]
 pub fn decode(bytes: &[u8]) -> Result<String, Diagnostic> {
     if bytes.len() > MAX_BYTES {
         return Err(too_large());
     }
-    let text = match bytes {
-        [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] => Err("the file is UTF-32".to_owned()),
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => utf8(bytes),
+    decode_text(bytes)
+}
+
+/// Reads UTF-8, or UTF-16 that starts with a byte order mark. Refuses any other encoding.
+#[expect(clippy::result_large_err, reason = "called once a file")]
+pub fn decode_text(bytes: &[u8]) -> Result<String, Diagnostic> {
+    let (text, has_bad_bytes) = decode_lossy(bytes);
+    let (cause, hint) = if text.contains('\0') {
+        let hint = "save it as UTF-8 text; UTF-16 needs a byte order mark, and UTF-32 is not supported";
+        ("it holds NUL bytes".to_owned(), hint)
+    } else if has_bad_bytes {
+        let line =
+            1 + text.chars().take_while(|&char| char != '\u{FFFD}').filter(|&char| char == '\n').count();
+        (format!("line {line} holds a byte of some other encoding, or is cut short"), "save it as UTF-8 text")
+    } else {
+        return Ok(text);
     };
-    let refuse = |cause: &str| Diagnostic::error(cause).of(Kind::Encoding).with_hint("save it as UTF-8 text");
-    let text = text.map_err(|cause| refuse(&cause))?;
-    if text.contains('\0') {
-        return Err(refuse("the file is not UTF-8 or UTF-16 text: it holds NUL bytes"));
-    }
-    Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n").replace('\r', "\n"))
+    let message = format!("the file is not UTF-8 or UTF-16 text: {cause}");
+    Err(Diagnostic::error(message).of(Kind::Encoding).with_hint(hint))
+}
+
+/// The text, and whether any malformed bytes were replaced with U+FFFD. Every line ending becomes LF, so
+/// that block scalars are the same whichever system saved the file.
+pub fn decode_lossy(bytes: &[u8]) -> (String, bool) {
+    // A byte order mark overrides the encoding named here, and is dropped.
+    let (text, _, has_bad_bytes) = UTF_8.decode(bytes);
+    (text.replace("\r\n", "\n").replace('\r', "\n"), has_bad_bytes)
 }
 
 pub(crate) fn too_large() -> Diagnostic {
     Diagnostic::over_limit(format!("the file is larger than the limit of {} MiB", MAX_BYTES >> 20))
         .with_hint("split the template into several stacks")
-}
-
-fn utf8(bytes: &[u8]) -> Result<String, String> {
-    str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
-        let line = 1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-        format!("the file is not UTF-8 or UTF-16 text: line {line} holds a byte of some other encoding")
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, rest) = bytes.as_chunks();
-    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
-    text.ok()
-        .filter(|_| rest.is_empty())
-        .ok_or_else(|| "the file starts as UTF-16, but is damaged or cut short".to_owned())
 }

@@ -115,12 +115,12 @@ pub fn outside_paths(text: &str) -> Vec<(bool, &str)> {
 
 /// Either syntax, in the shape of the JSON one. An error is a line number.
 fn parse(path: &str, bytes: &[u8]) -> Result<Json, usize> {
-    let text = String::from_utf8_lossy(bytes);
-    let text = text.trim_start_matches('\u{feff}');
+    // Whether a malformed byte is an error is for Terraform to judge.
+    let (text, _) = belay_template::decode_lossy(bytes);
     if path.ends_with(".json") {
-        return serde_json::from_str(text).map_err(|error| error.line());
+        return serde_json::from_str(&text).map_err(|error| error.line());
     }
-    let body = hcl_edit::parser::parse_body(&text.replace("\r\n", "\n"));
+    let body = hcl_edit::parser::parse_body(&text);
     body.map(|body| as_json(&body)).map_err(|error| error.location().line())
 }
 

@@ -6,21 +6,38 @@ use crate::support::*;
 #[test]
 fn files_read_the_same_however_they_were_saved() {
     let text = "Description: |\n  café 😀\n  two\n";
-    for saved in [text.to_owned(), text.replace('\n', "\r\n"), format!("\u{FEFF}{text}")] {
-        let little: Vec<u8> = saved.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let big: Vec<u8> = saved.encode_utf16().flat_map(u16::to_be_bytes).collect();
-        for bytes in [saved.as_bytes(), &little, &big] {
+    for saved in [text.to_owned(), text.replace('\n', "\r\n")] {
+        let marked = format!("\u{FEFF}{saved}");
+        let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [saved.as_bytes(), marked.as_bytes(), &little, &big] {
             assert_eq!(decode(bytes).unwrap(), text);
         }
     }
 }
 
 #[test]
-fn other_encodings_are_refused_by_name() {
+fn utf16_without_a_byte_order_mark_is_refused_with_a_hint() {
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let bytes: Vec<u8> = "Description: café\n".encode_utf16().flat_map(unit).collect();
+        let error = decode(&bytes).unwrap_err();
+        assert!(error.message.contains("NUL"), "{}", error.message);
+        assert!(error.hint.unwrap().contains("byte order mark"));
+    }
+}
+
+#[test]
+fn only_templates_have_a_size_limit() {
+    let bytes = vec![b' '; belay_template::MAX_BYTES + 1];
+    assert_eq!(belay_template::decode_text(&bytes).unwrap().len(), bytes.len());
+}
+
+#[test]
+fn other_encodings_are_refused_with_the_cause() {
     let cases: [(&[u8], &str); 4] = [
         (b"a: b\nc: caf\xE9\n", "line 2"),
         (b"\xFF\xFEa\0b", "cut short"),
-        (b"\xFF\xFE\0\0a\0\0\0", "UTF-32"),
+        (b"\xFF\xFE\0\0a\0\0\0", "NUL"),
         (b"PK\x03\x04\0\0", "NUL"),
     ];
     for (bytes, words) in cases {
