@@ -1,12 +1,13 @@
 //! Turns a local path into the bytes to upload. The same files give the same bytes.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Cursor, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use belay_core::model::Packaging;
 use belay_core::provider::Fault;
+use walkdir::WalkDir;
 use zip::write::SimpleFileOptions;
 use zip::{DateTime, ZipWriter};
 
@@ -17,13 +18,12 @@ const MAX_ENTRIES: usize = 200_000;
 const MAX_DEPTH: usize = 100;
 
 pub(crate) fn pack(path: &Path, packaging: Packaging) -> Result<Vec<u8>, Fault> {
-    let mut tree = Tree::default();
     let is_folder = path.is_dir();
     if is_folder && packaging == Packaging::File {
         return Err(cannot(path, "it is a folder, where one file is needed"));
     }
-    tree.add(path, if is_folder { String::new() } else { name_of(path)?.to_owned() })?;
-    if tree.files.is_empty() {
+    let mut files = list_files(path)?;
+    if files.is_empty() {
         return Err(cannot(path, "there are no files in it").with_detail("build the code first"));
     }
     let mut room = MAX_BYTES;
@@ -32,9 +32,9 @@ pub(crate) fn pack(path: &Path, packaging: Packaging) -> Result<Vec<u8>, Fault> 
         copy(path, &mut bytes, &mut room)?;
         return Ok(bytes);
     }
-    tree.files.sort();
+    files.sort();
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-    for Entry { name, source, is_executable } in &tree.files {
+    for Entry { name, source, is_executable } in &files {
         // Lambda runs as another user, so everyone may read, whatever the umask was.
         let mode = if *is_executable { 0o755 } else { 0o644 };
         let options =
@@ -56,51 +56,44 @@ struct Entry {
     is_executable: bool,
 }
 
-#[derive(Default)]
-struct Tree {
-    files: Vec<Entry>,
-    entries: usize,
-    /// The device and inode of each folder that is being walked.
-    ancestors: Vec<(u64, u64)>,
-}
-
-impl Tree {
-    /// Links are followed, since what they point at will not be there when the code runs.
-    fn add(&mut self, path: &Path, name: String) -> Result<(), Fault> {
-        let metadata = fs::metadata(path).map_err(|error| match path.is_symlink() {
-            true => cannot(path, format!("it is a link that leads nowhere ({error})")),
-            false => cannot(path, error),
-        })?;
-        self.entries += 1;
-        if self.entries > MAX_ENTRIES || self.ancestors.len() > MAX_DEPTH {
+/// The files under `root`, or `root` itself if it is a file. Links are followed, since their targets will
+/// not be there when the code runs.
+fn list_files(root: &Path) -> Result<Vec<Entry>, Fault> {
+    let mut files = Vec::new();
+    for (index, found) in WalkDir::new(root).follow_links(true).into_iter().enumerate() {
+        let found = found.map_err(|error| walk_failed(root, &error))?;
+        let path = found.path();
+        if index >= MAX_ENTRIES || found.depth() > MAX_DEPTH {
             let limits = format!("an upload holds at most {MAX_ENTRIES} entries, {MAX_DEPTH} folders deep");
             return Err(cannot(path, limits));
         }
-        if metadata.is_file() {
-            let is_executable = metadata.permissions().mode() & 0o111 != 0;
-            self.files.push(Entry { name, source: path.to_owned(), is_executable });
-            return Ok(());
+        let metadata = found.metadata().map_err(|error| walk_failed(root, &error))?;
+        if metadata.is_dir() {
+            continue;
         }
-        if !metadata.is_dir() {
+        if !metadata.is_file() {
             return Err(cannot(path, "it is neither a file nor a folder"));
         }
-        let folder = (metadata.dev(), metadata.ino());
-        if self.ancestors.contains(&folder) {
-            return Err(cannot(path, "it is a link to a folder that holds it"));
-        }
-        self.ancestors.push(folder);
-        for child in fs::read_dir(path).map_err(|error| cannot(path, error))? {
-            let child = child.map_err(|error| cannot(path, error))?.path();
-            let separator = if name.is_empty() { "" } else { "/" };
-            self.add(&child, format!("{name}{separator}{}", name_of(&child)?))?;
-        }
-        self.ancestors.pop();
-        Ok(())
+        let name = match found.depth() {
+            0 => found.file_name(),
+            _ => path.strip_prefix(root).unwrap_or(path).as_os_str(),
+        };
+        let name = name.to_str().ok_or_else(|| cannot(path, "its name is not UTF-8"))?.to_owned();
+        let is_executable = metadata.permissions().mode() & 0o111 != 0;
+        files.push(Entry { name, source: path.to_owned(), is_executable });
     }
+    Ok(files)
 }
 
-fn name_of(path: &Path) -> Result<&str, Fault> {
-    path.file_name().unwrap_or_default().to_str().ok_or_else(|| cannot(path, "its name is not UTF-8"))
+fn walk_failed(root: &Path, error: &walkdir::Error) -> Fault {
+    let path = error.path().unwrap_or(root);
+    match error.io_error() {
+        None => cannot(path, "it is a link to a folder that holds it"),
+        Some(cause) if path.is_symlink() && !path.exists() => {
+            cannot(path, format!("it is a link that leads nowhere ({cause})"))
+        }
+        Some(cause) => cannot(path, cause),
+    }
 }
 
 fn copy(path: &Path, to: &mut impl Write, room: &mut u64) -> Result<(), Fault> {
@@ -117,6 +110,7 @@ fn cannot(path: &Path, cause: impl std::fmt::Display) -> Fault {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::os::unix::fs::symlink;
 
     use zip::ZipArchive;

@@ -7,6 +7,7 @@ use std::io::{Cursor, Read, Write};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use belay_core::provider::Fault;
+use relative_path::RelativePath;
 use zip::write::SimpleFileOptions;
 use zip::{DateTime, ZipArchive, ZipWriter};
 
@@ -27,15 +28,7 @@ pub struct Snapshot(pub BTreeMap<String, Entry>);
 
 /// `path` from `folder`, with `..` only at the front. The module's own folder is the empty path.
 pub fn join(folder: &str, path: &str) -> String {
-    let mut steps = Vec::new();
-    for step in folder.split('/').chain(path.split('/')) {
-        match step {
-            "" | "." => {}
-            ".." if steps.last().is_some_and(|last| *last != "..") => drop(steps.pop()),
-            step => steps.push(step),
-        }
-    }
-    steps.join("/")
+    RelativePath::new(folder).join(path).normalize().into_string()
 }
 
 pub fn is_within_reach(path: &str) -> bool {
@@ -89,5 +82,24 @@ impl Snapshot {
             Ok(snapshot)
         };
         unpack().map_err(|error| Fault::permanent(format!("the module's snapshot is damaged: {error}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_joined_path_has_parent_steps_only_at_the_front() {
+        for (folder, path, joined) in [
+            ("", ".", ""),
+            ("a", "..", ""),
+            ("a/b", "./../c//d/", "a/c/d"),
+            ("a", "/b", "a/b"),
+            ("./a", "../../b", "../b"),
+            ("../a", "../../b", "../../b"),
+        ] {
+            assert_eq!(join(folder, path), joined, "{folder} and {path}");
+        }
     }
 }

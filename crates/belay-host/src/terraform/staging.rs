@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
 
 use super::snapshot::{Entry, MOST_UP, Snapshot, join};
 use super::syntax::is_configuration;
@@ -96,19 +97,25 @@ impl Stage {
     /// When each thing that the module may have written was last changed, by its path from the module.
     pub fn listing(&self) -> io::Result<BTreeMap<String, Option<SystemTime>>> {
         let mut listing = BTreeMap::new();
-        let levels = (0..=MOST_UP).map(|up| join("", &"../".repeat(up)));
-        let mut folders: Vec<_> = levels.filter(|level| self.place(level).is_dir()).collect();
-        while let Some(folder) = folders.pop() {
-            for item in fs::read_dir(self.place(&folder))? {
+        let module = self.place("");
+        for level in (0..=MOST_UP).map(|up| join("", &"../".repeat(up))) {
+            let folder = self.place(&level);
+            if !folder.is_dir() {
+                continue;
+            }
+            let mut walk = WalkDir::new(&folder).min_depth(1).into_iter();
+            while let Some(item) = walk.next() {
                 let item = item?;
-                let (path, found) = (join(&folder, &item.file_name().to_string_lossy()), item.metadata()?);
-                if self.place("").starts_with(item.path()) {
-                    continue;
+                let relative = item.path().strip_prefix(&folder).map_err(io::Error::other)?;
+                let (path, found) = (join(&level, &relative.to_string_lossy()), item.metadata()?);
+                // The folders that lead to the module are levels, so each has a walk of its own.
+                let is_level = module.starts_with(item.path());
+                if found.is_dir() && (is_level || path == ".terraform") {
+                    walk.skip_current_dir();
                 }
-                if found.is_dir() && path != ".terraform" {
-                    folders.push(path.clone());
+                if !is_level {
+                    listing.insert(path, found.is_file().then(|| found.modified()).transpose()?);
                 }
-                listing.insert(path, found.is_file().then(|| found.modified()).transpose()?);
             }
         }
         Ok(listing)
