@@ -1,6 +1,7 @@
 //! Stack policies: which resources an update may modify, replace or delete.
 
 use serde::Deserialize;
+use wildmatch::WildMatchPattern;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum UpdateAction {
@@ -82,12 +83,8 @@ impl Several<String> {
 
 /// Whether `text` fits `pattern`, in which `*` stands for anything.
 pub fn is_like(pattern: &str, text: &str) -> bool {
-    let Some((first, rest)) = pattern.split_once('*') else { return pattern == text };
-    let (middle, last) = rest.rsplit_once('*').unwrap_or(("", rest));
-    let between = text.strip_prefix(first).and_then(|text| text.strip_suffix(last));
-    between
-        .and_then(|text| middle.split('*').try_fold(text, |text, piece| Some(text.split_once(piece)?.1)))
-        .is_some()
+    // `?` is an ordinary character here. NUL, which no name holds, takes its place as a wildcard.
+    WildMatchPattern::<'*', '\0'>::new(pattern).matches(text)
 }
 
 impl StackPolicy {
@@ -162,6 +159,12 @@ mod tests {
         assert!(policy.allows(UpdateAction::Replace, "Database", "AWS::SQS::Queue"));
         assert!(policy.allows(UpdateAction::Replace, "Replica", "AWS::RDS::DBInstance"));
         assert!(!policy.allows(UpdateAction::Delete, "Queue", "AWS::SQS::Queue"));
+    }
+
+    #[test]
+    fn only_a_star_is_a_wildcard() {
+        assert!(is_like("a*c*", "abbc") && is_like("*", "") && is_like("a?c", "a?c"));
+        assert!(!is_like("a?c", "abc") && !is_like("ab*bc", "abc"));
     }
 
     #[test]

@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Method, StatusCode, header};
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD as BASE64;
+
 use belay_engine::{AccessKey, Engine};
+use headers::authorization::Basic;
+use headers::{Authorization, HeaderMapExt};
 
 use crate::problem::Problem;
 
@@ -73,8 +74,10 @@ fn identify(engine: &Engine, auth: Auth, headers: &HeaderMap) -> Result<Option<A
         let hint = "send an id and secret from `belay key create` as the Basic username and password";
         Problem::new(StatusCode::UNAUTHORIZED, why).with("hint", hint)
     };
-    let (id, secret) = basic(headers).ok_or_else(|| unknown("credentials are required"))?;
-    engine.authenticate(&id, &secret)?.map(Some).ok_or_else(|| unknown("the access key is wrong or revoked"))
+    let basic: Authorization<Basic> =
+        headers.typed_get().ok_or_else(|| unknown("credentials are required"))?;
+    let key = engine.authenticate(basic.username(), basic.password())?;
+    key.map(Some).ok_or_else(|| unknown("the access key is wrong or revoked"))
 }
 
 pub(crate) fn is_loopback(address: IpAddr) -> bool {
@@ -87,13 +90,6 @@ fn names_loopback(headers: &HeaderMap) -> bool {
         let host = authority.host().trim_matches(['[', ']']);
         host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(is_loopback)
     })
-}
-
-fn basic(headers: &HeaderMap) -> Option<(String, String)> {
-    let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let pair = String::from_utf8(BASE64.decode(encoded.trim()).ok()?).ok()?;
-    let (id, secret) = pair.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    Some((id.to_owned(), secret.to_owned()))
 }
 
 #[cfg(test)]

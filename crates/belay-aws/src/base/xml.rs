@@ -1,8 +1,6 @@
 //! An XML answer as a plain tree.
 
-use quick_xml::Reader;
-use quick_xml::escape::unescape;
-use quick_xml::events::{BytesStart, Event};
+use roxmltree::{Document, Node};
 
 /// Far beyond any answer of AWS's, and well within the stack of a recursive walk.
 const DEEPEST: usize = 64;
@@ -18,28 +16,18 @@ pub struct Xml {
 impl Xml {
     /// The root element, or `None` if `document` is not XML.
     pub fn parse(document: &str) -> Option<Xml> {
-        let element = |tag: &BytesStart| {
-            let name = tag.split_whitespace().next().and_then(|name| name.rsplit(':').next());
-            Xml { name: name.unwrap_or_default().to_owned(), ..Xml::default() }
-        };
-        let mut reader = Reader::from_str(document);
-        let (mut current, mut parents) = (Xml::default(), Vec::new());
-        while parents.len() < DEEPEST {
-            match reader.read_event().ok()? {
-                Event::Start(tag) => parents.push(std::mem::replace(&mut current, element(&tag))),
-                Event::Empty(tag) => current.children.push(element(&tag)),
-                Event::End(_) => {
-                    let child = std::mem::replace(&mut current, parents.pop()?);
-                    current.children.push(child);
-                }
-                Event::Text(text) => current.text.push_str(&text),
-                Event::CData(text) => current.text.push_str(&text),
-                Event::GeneralRef(name) => current.text.push_str(&unescape(&format!("&{};", &*name)).ok()?),
-                Event::Eof => return current.children.pop().filter(|_| parents.is_empty()),
-                _ => {}
-            }
-        }
-        None
+        Xml::copy_of(Document::parse(document.trim_start()).ok()?.root_element(), DEEPEST)
+    }
+
+    /// A `Node` borrows the reply's text, and handlers keep elements for longer than that.
+    fn copy_of(element: Node, depth_left: usize) -> Option<Xml> {
+        let depth_left = depth_left.checked_sub(1)?;
+        let children = element.children().filter(Node::is_element);
+        Some(Xml {
+            name: element.tag_name().name().to_owned(),
+            text: element.children().filter(Node::is_text).filter_map(|node| node.text()).collect(),
+            children: children.map(|child| Xml::copy_of(child, depth_left)).collect::<Option<_>>()?,
+        })
     }
 
     pub fn child(&self, name: &str) -> Option<&Xml> {
@@ -71,7 +59,7 @@ mod tests {
         let text = r#"<?xml version="1.0"?><R xmlns="x"><a><l><m>1 &lt; &#50;</m><m/></l></a></R>"#;
         let root = Xml::parse(text).unwrap();
         assert_eq!(root.list("l").iter().map(|m| m.text.as_str()).collect::<Vec<_>>(), ["1 < 2", ""]);
-        for broken in ["", "plain", "<R><a></a>", &"<a>".repeat(100)] {
+        for broken in ["", "plain", "<R><a></a>", &("<a>".repeat(100) + &"</a>".repeat(100))] {
             assert_eq!(Xml::parse(broken), None);
         }
     }

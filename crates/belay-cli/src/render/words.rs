@@ -2,6 +2,7 @@
 
 use anstyle::Style;
 use belay_core::model::Status;
+use console::{Alignment, measure_text_width, pad_str};
 
 use crate::terminal::{BOLD, GREEN, RED, YELLOW, paint, tame};
 
@@ -45,14 +46,29 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
         return String::new();
     }
     let width = |column: usize| {
-        rows.iter().map(|row| row[column].chars().count()).fold(header[column].len(), usize::max)
+        rows.iter().map(|row| measure_text_width(&row[column])).fold(header[column].len(), usize::max)
     };
     // One long cell should not push every other row off the screen.
     let widths: [usize; N] = std::array::from_fn(|column| width(column).min(72));
     let line = |cells: [&str; N]| {
-        let cells: Vec<_> = cells.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        let cells: Vec<_> = cells
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| pad_str(cell, width, Alignment::Left, None))
+            .collect();
         cells.join("  ").trim_end().to_owned()
     };
     let body: String = rows.iter().map(|row| line(row.each_ref().map(String::as_str)) + "\n").collect();
     format!("{}\n{body}", paint(BOLD, line(header)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_align_by_width_on_the_screen() {
+        let table = table(["A", "B"], [["日本", "x"], ["abc", "y"]].map(|row| row.map(String::from)));
+        assert!(table.ends_with("日本  x\nabc   y\n"), "{table}");
+    }
 }
