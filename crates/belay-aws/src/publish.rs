@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_config::timeout::TimeoutConfig;
+use belay_core::arn::Arn;
 use belay_core::ids::Place;
 use belay_core::model::{Packaging, Upload};
 use belay_core::outside::{AssumeTarget, Publisher};
@@ -50,7 +51,7 @@ impl AwsPublisher {
         let assumed = self.visit(AssumeTarget { region: region.clone(), role_arn: Some(role.clone()) });
         match assumed.place().await {
             Ok(_) => Ok(assumed),
-            Err(_) if role.split(':').nth(4) == Some(&home.account) => {
+            Err(_) if Arn::parse(role).is_some_and(|role| role.account == home.account) => {
                 Ok(self.visit(AssumeTarget { region, role_arn: None }))
             }
             Err(fault) => Err(Fault::new(fault.kind, format!("cannot assume `{role}` to upload: {fault}"))),
@@ -132,7 +133,7 @@ impl Publisher for AwsPublisher {
 
     async fn announce(&self, topic: &str, subject: &str, message: &str) -> Result<(), Fault> {
         let (_, own) = self.staging.connection.region().await?;
-        let region = topic.split(':').nth(3).filter(|region| !region.is_empty() && *region != own);
+        let region = Arn::region_of(topic).filter(|region| *region != own);
         let connection = self.visit(AssumeTarget { region: region.map(str::to_owned), role_arn: None });
         let sns: aws_sdk_sns::Client = connection.client().await?;
         let request = sns.publish().topic_arn(topic).subject(subject).message(message);

@@ -248,9 +248,7 @@ impl Comparison<'_> {
         };
         let kinds = [expected.expose(), actual.expose()];
         // An account is stored as the ARN of its root user.
-        let account = |text: &str| {
-            text.strip_suffix(":root").and_then(|arn| arn.rsplit(':').next()).unwrap_or(text).to_owned()
-        };
+        let account = |text: &str| crate::arn::Arn::root_account_of(text).unwrap_or(text).to_owned();
         old == new
             || (kinds.iter().any(|it| it.is_boolean()) && old.eq_ignore_ascii_case(&new))
             || (kinds.iter().any(|it| it.is_number())

@@ -3,6 +3,7 @@
 //! Modules import only those listed above them:
 //! [`backend`], [`ids`], `status`, [`change`], [`provider`], [`conceal`], [`drift`], [`model`], [`organization`], [`outside`], [`converge`], [`plan`], [`machine`], [`sets`].
 
+pub mod arn;
 pub mod backend;
 pub mod change;
 pub mod converge;

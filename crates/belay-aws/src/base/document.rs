@@ -1,5 +1,6 @@
 //! A JSON document in a property, such as a policy.
 
+use belay_core::arn::Arn;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
@@ -51,9 +52,7 @@ fn canonical(key: &str, json: &Json) -> Json {
         }
         Json::String(text) if key == "Principal" && text == "*" => json!({"AWS": "*"}),
         // An account is stored as the ARN of its root user.
-        Json::String(text) if key == "AWS" => {
-            text.strip_suffix(":root").and_then(|arn| arn.rsplit(':').next()).unwrap_or(text).into()
-        }
+        Json::String(text) if key == "AWS" => Arn::root_account_of(text).unwrap_or(text).into(),
         Json::String(_) | Json::Null => json.clone(),
         Json::Bool(_) | Json::Number(_) => json.to_string().into(),
     }

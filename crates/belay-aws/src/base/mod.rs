@@ -38,7 +38,6 @@ pub use honoured::check as unhonoured;
 pub(crate) use honoured::is_unhonoured;
 pub use kind::Kind;
 pub use owned::provider;
-pub(crate) use query::dns_suffix;
 pub use query::{Api, Query};
 pub use request::Request;
 pub use service::Service;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::Value;
+use belay_core::arn::Arn;
 use belay_core::provider::{Fault, FaultKind, Found, Note, Observed, Ownership, OwnershipTags, Provider};
 use serde_json::Value as Json;
 
@@ -177,7 +178,7 @@ impl<'a, H: Handler> Target<'a, H> {
     async fn typed(s: &'a SessionOf<'a, H>, typed: &str) -> Result<Option<Self>> {
         // A subscription's ARN is that of its topic, which may be anywhere.
         if Self::TAGGED
-            && let ["arn", _, _, region, account, ..] = typed.split(':').collect::<Vec<_>>()[..]
+            && let Some(Arn { region, account, .. }) = Arn::parse(typed)
             && !(["", &s.place.region].contains(&region) && ["", &s.place.account].contains(&account))
         {
             return Err(Failure::permanent(format!("`{typed}` is not in {}, where the stack is", s.place)));

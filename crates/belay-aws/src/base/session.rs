@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use belay_core::arn::Arn;
 use belay_core::ids::Place;
 use belay_core::provider::{BackoffKind, Context, Fault, Observed, Outcome, Ownership, Subject, Wait};
 
@@ -105,7 +106,7 @@ impl<'a, C: Service> Session<'a, C> {
     /// The ARN of a regional thing in this account.
     pub fn arn(&self, service: &str, resource: &str) -> String {
         let Place { partition, account, region } = &self.place;
-        format!("arn:{partition}:{service}:{region}:{account}:{resource}")
+        Arn { partition, service, region, account, resource }.to_string()
     }
 
     /// Whether reading back should show a part, such as a role's policy, that another resource may

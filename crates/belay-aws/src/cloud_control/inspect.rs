@@ -1,5 +1,6 @@
 //! Finds the thing that a subject names, for a plan, a drift check or an import.
 
+use belay_core::arn::Arn;
 use belay_core::provider::Found;
 
 use super::identifier::has_part;
@@ -51,7 +52,7 @@ async fn as_given(reader: Reader<'_>, given: &str) -> Result<Option<Live>> {
             _ => Ok(None),
         };
     }
-    let Some(name) = given.strip_prefix("arn:").and_then(|arn| arn.rsplit([':', '/']).next()) else {
+    let Some(name) = Arn::parse(given).map(|arn| arn.name()) else {
         return Ok(None);
     };
     // The ARN may be of a namesake in another account or region.

@@ -3,6 +3,7 @@
 use aws_sdk_lambda::primitives::Blob;
 use aws_sdk_lambda::types::InvocationType;
 use belay_core::Value;
+use belay_core::arn::Arn;
 use belay_core::ids::Digest;
 use belay_core::provider::{Action, Call};
 use serde::{Deserialize, Serialize};
@@ -85,9 +86,10 @@ pub(super) struct Target {
 impl Target {
     pub fn of(properties: &Value) -> Option<Target> {
         let arn = properties.get("ServiceToken")?.expose_text()?;
-        let (is_function, region) = match arn.split(':').collect::<Vec<_>>()[..] {
-            ["arn", _, "lambda", region, _, "function", _, ..] => (true, region),
-            ["arn", _, "sns", region, _, _] => (false, region),
+        let Arn { service, region, resource, .. } = Arn::parse(&arn)?;
+        let is_function = match service {
+            "lambda" if resource.starts_with("function:") => true,
+            "sns" if !resource.contains(':') => false,
             _ => return None,
         };
         Some(Target { is_function, region: region.to_owned(), arn: arn.to_string() })

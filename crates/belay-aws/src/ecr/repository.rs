@@ -3,12 +3,11 @@
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::provider::{NameSeed, Observed, Scope, TypeTraits};
+use belay_template::dns_suffix;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use crate::base::{
-    Api, Change, Document, Handler, Kind, Proof, Query, Result, Seen, Session, TagDiff, Tags, dns_suffix,
-};
+use crate::base::{Api, Change, Document, Handler, Kind, Proof, Query, Result, Seen, Session, TagDiff, Tags};
 
 const MISSING: &[&str] = &["RepositoryNotFoundException"];
 const NO_POLICY: &[&str] = &["LifecyclePolicyNotFoundException", "RepositoryPolicyNotFoundException"];

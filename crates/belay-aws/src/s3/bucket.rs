@@ -197,15 +197,7 @@ fn observed(place: &Place, name: &str) -> Observed {
         "us-west-2",
     ];
     let Place { partition, region, .. } = place;
-    let domain = match partition.as_str() {
-        "aws-cn" => "amazonaws.com.cn",
-        "aws-eusc" => "amazonaws.eu",
-        "aws-iso" => "c2s.ic.gov",
-        "aws-iso-b" => "sc2s.sgov.gov",
-        "aws-iso-e" => "cloud.adc-e.uk",
-        "aws-iso-f" => "csp.hci.ic.gov",
-        _ => "amazonaws.com",
-    };
+    let domain = belay_template::dns_suffix(partition);
     let joint = if DASHED.contains(&region.as_str()) { '-' } else { '.' };
     Observed::new(name)
         .with("Arn", format!("arn:{partition}:s3:::{name}"))

@@ -2,6 +2,7 @@
 
 use aws_sdk_sns::Client;
 use aws_sdk_sns::config::Region;
+use belay_core::arn::Arn;
 use belay_core::provider::Note;
 use serde::{Deserialize, Serialize};
 
@@ -22,13 +23,9 @@ pub struct Listed {
     pub arn: Option<String>,
 }
 
-pub fn region_in(arn: &str) -> Option<&str> {
-    arn.split(':').nth(3).filter(|region| !region.is_empty())
-}
-
 /// A client for the region of a topic or subscription, which need not be the stack's.
 pub fn client_for(s: &Session<'_, Client>, arn: &str) -> Client {
-    match region_in(arn).filter(|region| *region != s.place.region) {
+    match Arn::region_of(arn).filter(|region| *region != s.place.region) {
         Some(region) => {
             Client::from_conf(s.client.config().to_builder().region(Region::new(region.to_owned())).build())
         }

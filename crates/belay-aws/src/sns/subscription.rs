@@ -3,12 +3,13 @@
 use async_trait::async_trait;
 use aws_sdk_sns::Client;
 use belay_core::Value;
+use belay_core::arn::Arn;
 use belay_core::provider::{Observed, Problem, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::attributes::{Attributes, Given, MISSING, Settings};
-use super::subscribers::{self, Subscriber, client_for, region_in};
+use super::subscribers::{self, Subscriber, client_for};
 use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, Tags};
 
 const SCOPE: &str = "FilterPolicyScope";
@@ -65,7 +66,7 @@ impl Kind for Subscription {
         let text = |property| inputs.get(property).and_then(Value::expose_text);
         let differs = text("Region")
             .zip(text("TopicArn"))
-            .is_some_and(|(region, arn)| region_in(&arn) != Some(&region));
+            .is_some_and(|(region, arn)| Arn::region_of(&arn) != Some(&region));
         let problem = || Problem::new(&["Region"], "it is not the region in `TopicArn`");
         Vec::from_iter(differs.then(|| problem().with_hint("make them agree, or remove `Region`")))
     }

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use aws_sdk_sns::Client;
 use aws_sdk_sns::types::Tag;
 use belay_core::Value;
+use belay_core::arn::Arn;
 use belay_core::provider::{Fault, NameSeed, Observed, Ownership, Problem, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
@@ -186,7 +187,7 @@ impl Handler for Topic {
 }
 
 fn name_in(arn: &str) -> &str {
-    arn.rsplit(':').next().unwrap_or(arn)
+    Arn::parse(arn).map_or(arn, |arn| arn.name())
 }
 
 fn observed(arn: &str) -> Observed {

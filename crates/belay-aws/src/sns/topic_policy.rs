@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use aws_sdk_sns::Client;
+use belay_core::arn::Arn;
 use serde_json::json;
 
 use super::attributes;
@@ -30,7 +31,7 @@ impl PolicyHolder for TopicPolicy {
 
 /// A topic cannot be without a policy. This is the one that SNS gives a new topic.
 fn default_policy(s: &Session<'_, Client>, arn: &str) -> String {
-    let owner = arn.split(':').nth(4).unwrap_or(&s.place.account);
+    let owner = Arn::parse(arn).map_or(s.place.account.as_str(), |arn| arn.account);
     let statement = json!({
         "Sid": "__default_statement_ID",
         "Effect": "Allow",

@@ -1,17 +1,8 @@
 //! Finds the bucket and key in the many ways to write where an S3 object is.
 
+use belay_template::strip_dns_suffix;
 use percent_encoding::percent_decode_str;
-
-/// Each partition's domain.
-const DOMAINS: &[&str] = &[
-    ".amazonaws.com",
-    ".amazonaws.com.cn",
-    ".amazonaws.eu",
-    ".c2s.ic.gov",
-    ".cloud.adc-e.uk",
-    ".csp.hci.ic.gov",
-    ".sc2s.sgov.gov",
-];
+use url::Url;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Location {
@@ -22,16 +13,16 @@ pub(crate) struct Location {
 
 impl Location {
     /// `None` unless it is `s3://BUCKET/KEY`, or an object's URL at AWS or at the custom `endpoint`.
-    pub fn parse(url: &str, endpoint: Option<&str>) -> Option<Location> {
-        let (scheme, rest) = url.split_once("://")?;
-        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
-        let (host, path) = rest.split_once('/')?;
-        let (bucket, key) = match scheme.to_ascii_lowercase().as_str() {
-            "s3" => (host.to_owned(), path.to_owned()),
+    pub fn parse(text: &str, endpoint: Option<&str>) -> Option<Location> {
+        let url =
+            Url::parse(text).ok().filter(|url| url.username().is_empty() && url.password().is_none())?;
+        // `Url` resolves `..` and drops `#...`, but in a key those are ordinary characters.
+        let path = text.split('?').next()?.splitn(4, '/').nth(3)?;
+        let (bucket, key) = match url.scheme() {
+            "s3" => (url.authority().to_owned(), path.to_owned()),
             "http" | "https" => {
-                let host = plain(host);
-                let custom = endpoint.and_then(|endpoint| at_endpoint(&host, path, endpoint));
-                let (bucket, key) = match custom.or_else(|| Some((at_aws(&host)?, path)))? {
+                let custom = endpoint.and_then(|endpoint| at_endpoint(&url, path, endpoint));
+                let (bucket, key) = match custom.or_else(|| Some((at_aws(url.authority())?, path)))? {
                     ("", path) => path.split_once('/')?,
                     named => named,
                 };
@@ -41,7 +32,7 @@ impl Location {
             }
             _ => return None,
         };
-        let version = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == "versionId");
+        let version = url.query_pairs().find(|(name, _)| name == "versionId");
         let version = version.map(|(_, version)| version.into_owned());
         (is_bucket_name(&bucket) && !key.is_empty()).then_some(Location { bucket, key, version })
     }
@@ -54,19 +45,14 @@ pub(crate) fn is_bucket_name(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte))
 }
 
-fn plain(host: &str) -> String {
-    host.strip_suffix(":443").or_else(|| host.strip_suffix(":80")).unwrap_or(host).to_ascii_lowercase()
-}
-
 /// The bucket in the host name, which is empty in the path style, and the rest of the path.
-fn at_endpoint<'a>(host: &'a str, path: &'a str, endpoint: &str) -> Option<(&'a str, &'a str)> {
-    let endpoint = endpoint.split_once("://")?.1;
-    let (own_host, folder) = endpoint.split_once('/').unwrap_or((endpoint, ""));
-    let path = match folder.trim_end_matches('/') {
+fn at_endpoint<'a>(url: &'a Url, path: &'a str, endpoint: &str) -> Option<(&'a str, &'a str)> {
+    let endpoint = Url::parse(endpoint).ok()?;
+    let path = match endpoint.path().trim_matches('/') {
         "" => path,
         folder => path.strip_prefix(folder)?.strip_prefix('/')?,
     };
-    match host.strip_suffix(&plain(own_host))? {
+    match url.authority().strip_suffix(endpoint.authority())? {
         "" | "s3." => Some(("", path)),
         front => Some((front.strip_suffix(".s3.").or_else(|| front.strip_suffix('.'))?, path)),
     }
@@ -74,7 +60,7 @@ fn at_endpoint<'a>(host: &'a str, path: &'a str, endpoint: &str) -> Option<(&'a 
 
 /// The bucket in the host name, which is empty in the path style.
 fn at_aws(host: &str) -> Option<&str> {
-    let mut front = DOMAINS.iter().find_map(|domain| host.strip_suffix(domain))?;
+    let mut front = strip_dns_suffix(host)?;
     // The longest form is `s3-fips.dualstack.REGION`.
     for _ in 0..3 {
         let (before, label) = front.rsplit_once('.').unwrap_or(("", front));
@@ -113,6 +99,14 @@ mod tests {
             assert_eq!(Location::parse(url, ENDPOINT), Some(object), "{url}");
         }
         assert_eq!(Location::parse("s3://b/k?versionId=v%2F1", None).unwrap().version.unwrap(), "v/1");
+    }
+
+    #[test]
+    fn a_key_is_not_a_file_path() {
+        for url in ["s3://b/a/..//./c#d", "https://b.s3.amazonaws.com/a/..//./c#d"] {
+            assert_eq!(Location::parse(url, None).unwrap().key, "a/..//./c#d", "{url}");
+        }
+        assert_eq!(Location::parse("s3://Old_B/a+%20b", None).unwrap().key, "a+%20b");
     }
 
     #[test]

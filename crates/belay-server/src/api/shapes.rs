@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use belay_core::Value;
+use belay_core::arn::Arn;
 use belay_core::ids::Timestamp;
 use belay_core::model::{OnFailure, StackSummary};
 use belay_engine::service::{CloudFormationApi, StackRequest};
@@ -110,7 +111,9 @@ pub(super) async fn order(api: &CloudFormationApi, input: &Input<'_>) -> Result<
         (template, _) => template,
     };
     let topics = input.maybe_texts("NotificationARNs")?;
-    if let Some(topic) = topics.iter().flatten().find(|topic| topic.split(':').nth(2) != Some("sns")) {
+    if let Some(topic) =
+        topics.iter().flatten().find(|topic| Arn::parse(topic).is_none_or(|arn| arn.service != "sns"))
+    {
         return Err(Fault::invalid(format!("Notification ARN {topic} is not valid")));
     }
     Ok(StackRequest {
@@ -132,7 +135,7 @@ fn check_triggers(input: &Input<'_>) -> Result<()> {
         {
             return Err(Fault::invalid("Rollback Trigger Type not supported"));
         }
-        if trigger.required("Arn")?.split(':').nth(5) != Some("alarm") {
+        if Arn::parse(trigger.required("Arn")?).is_none_or(|arn| !arn.resource.starts_with("alarm:")) {
             return Err(Fault::invalid("RelativeId of a Rollback Trigger's ARN is incorrect"));
         }
     }
