@@ -25,7 +25,7 @@ pub(crate) fn direct(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
     services.into_iter().flat_map(|providers| providers(connection)).collect()
 }
 
-/// Those, and all that Cloud Control can provision.
+/// The direct types, and all that Cloud Control can provision.
 pub(crate) fn catalog(connection: &Arc<Connection>) -> Arc<dyn Catalog> {
     Arc::new(Registry::new(connection, direct(connection)))
 }

@@ -32,13 +32,13 @@ use belay_core::provider::{Catalogs, Fault, Provider};
 pub use base::Settings;
 use base::{Connection, Origin};
 
-/// Each has its own clients, and a rollout passes through thousands of accounts.
+/// How many connections to keep. Each has its own clients, and a rollout can cover thousands of accounts.
 const MOST_VISITED: usize = 64;
 
 /// One set of credentials in one region. Nothing is loaded or sent until something needs it.
 pub struct Aws {
     connection: Arc<Connection>,
-    /// Kept, so that a role is assumed once and not for each request.
+    /// Cached, so that a role is assumed once and not for each request.
     visited: Mutex<HashMap<AssumeTarget, Cloud>>,
 }
 
@@ -79,7 +79,7 @@ impl Aws {
 
 #[async_trait]
 impl Accounts for Aws {
-    /// Where the credentials lead. AWS is asked once.
+    /// The account and region of the credentials. AWS is asked once.
     async fn place(&self) -> Result<Place, Fault> {
         self.connection.place().await
     }

@@ -22,7 +22,7 @@ const SLOWEST: u64 = 50_000;
 
 pub(crate) struct AwsPublisher {
     staging: Arc<Staging>,
-    /// Kept, so that a role is assumed once for all the assets that name it.
+    /// Cached, so that a role is assumed once for all the assets that name it.
     visits: Mutex<HashMap<AssumeTarget, Arc<Connection>>>,
 }
 
@@ -40,8 +40,8 @@ impl AwsPublisher {
         visits.entry(visit).or_insert_with_key(|visit| Arc::new(own.visit(visit))).clone()
     }
 
-    /// Uploads under the role that an asset names. As in the CDK's own CLI, credentials that cannot
-    /// assume it, but are for its account, are tried as they are.
+    /// Uploads under the role that an asset names. As in the CDK's own CLI, credentials that cannot assume
+    /// the role are used directly if they are for the role's account.
     async fn connection_for(&self, upload: &Upload, home: &Place) -> Result<Arc<Connection>, Fault> {
         let region = upload.region.as_deref().map(|region| fill_in(region, home));
         let region = region.filter(|region| *region != home.region);
@@ -116,7 +116,7 @@ impl Publisher for AwsPublisher {
             .timeout_config(TimeoutConfig::builder().operation_attempt_timeout(allowed).build());
         let put = || s3.put_object().bucket(&bucket).key(&key).set_expected_bucket_owner(owner.clone());
         let send = || put().body(bytes.clone().into()).customize().config_override(patient.clone()).send();
-        // The key stands for the content, so sending it twice is as safe as a read.
+        // The key is a digest of the content, so sending it twice is as safe as a read.
         match Request::read(None, send).await {
             Ok(_) => Ok(()),
             Err(failure) if failure.is(&["NoSuchBucket"]) => {

@@ -1,4 +1,4 @@
-//! A call's context that can stop the call dead, as `kill -9` would.
+//! A provider call's context that can abort the call, as `kill -9` would.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, PoisonError};
@@ -17,7 +17,7 @@ pub struct TestContext {
 }
 
 impl TestContext {
-    /// Stops the call at its `moment`th chance: before a request, or either side of a checkpoint.
+    /// Stops the call at its `moment`th crash point: before a request, or either side of a checkpoint.
     pub fn crashing_at(moment: usize) -> TestContext {
         TestContext { crash_at: Some(moment), ..TestContext::default() }
     }
@@ -27,7 +27,7 @@ impl TestContext {
         TestContext { checkpoint: Mutex::new(self.checkpoint()), ..TestContext::default() }
     }
 
-    /// Runs `call` to its end, or drops it at the crash and answers `None`.
+    /// Runs `call` to its end, or drops it at the crash and returns `None`.
     pub async fn run<T>(&self, call: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             answer = call => Some(answer),

@@ -11,11 +11,11 @@ use crate::thing::Thing;
 /// One type's samples, as a template gives them after conversion.
 pub struct Case {
     pub provider: Arc<dyn Provider>,
-    /// Names the thing, if the type can be named.
+    /// Names the resource, if the type can be named.
     pub first: Json,
     /// Reached from `first` in place. `None` for a type that can only be replaced.
     pub updated: Option<Json>,
-    /// Another thing, which can exist beside `first`.
+    /// Another resource, which can exist beside `first`.
     pub successor: Json,
 }
 
@@ -31,7 +31,7 @@ impl Case {
         Thing::new(self.provider.clone(), properties.clone())
     }
 
-    /// What the service holds for a thing that must exist and be ours.
+    /// What the service holds for a resource that must exist and be ours.
     async fn read(&self, thing: &Thing) -> Value {
         let Some(found) = thing.inspect().await else { panic!("{:?} is missing", thing.subject.inputs) };
         assert_eq!(found.ownership, Ownership::Ours);
@@ -40,7 +40,7 @@ impl Case {
         found.properties
     }
 
-    /// Of a thing that only its own scripts know, a read can tell no more than that it is not as it was made.
+    /// For a resource that only its own scripts know, a read can tell only that it has changed.
     async fn is_gone(&self, thing: &Thing) -> bool {
         let is_scripted = self.provider.traits().scope == Scope::Stack;
         thing.inspect().await.is_none_or(|found| is_scripted && found.properties != thing.subject.inputs)

@@ -91,8 +91,8 @@ impl Thing {
         self.assert_done(&action, &outcome, "with no fault");
     }
 
-    /// Performs `action` with a crash at `moment`, recovers as the engine would, and requires
-    /// success. Answers false if the call had fewer moments, so that the crash came after its end.
+    /// Performs `action` with a crash at `moment`, recovers as the engine would, and requires success.
+    /// Returns false if the call had fewer crash points, so that the crash came after its end.
     pub async fn must_survive_crash(&mut self, action: Action, moment: usize) -> bool {
         let call = self.call(action);
         let doomed = TestContext::crashing_at(moment);

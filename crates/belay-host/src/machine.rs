@@ -1,4 +1,4 @@
-//! This machine, as the engine sees it: its processes, its clock, and its ways of telling people.
+//! This machine, as the engine sees it: its processes, its clock, and its notifications.
 
 use std::io;
 use std::os::unix::fs::FileExt;
@@ -102,7 +102,7 @@ async fn run(script: &Value, folder: &Path, body: &str) -> Result<(), Fault> {
     let failed = |error: io::Error| Fault::transient(format!("the command could not be run: {error}"));
     let mut command = isolated("/bin/sh");
     command.arg("-c").arg(script.expose_text().unwrap_or_default().as_ref());
-    // It may be told by a recovery that runs long after its folder has gone.
+    // The command may be run by a recovery, long after its folder was deleted.
     command.current_dir(if folder.is_dir() { folder } else { Path::new("/") });
     // A file, since a pipe would be held open by whatever the command leaves running.
     let complaints = tempfile::tempfile().map_err(failed)?;
@@ -112,7 +112,7 @@ async fn run(script: &Value, folder: &Path, body: &str) -> Result<(), Fault> {
     let finish = async {
         if let Some(mut input) = child.stdin.take() {
             match input.write_all(format!("{body}\n").as_bytes()).await {
-                // It is free not to read.
+                // The command need not read its stdin.
                 Err(error) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error),
                 _ => {}
             }

@@ -44,7 +44,7 @@ pub fn absolute(folder: &Path, path: &str) -> Option<String> {
     clean.into_os_string().into_string().ok()
 }
 
-/// What is wrong with a path that [`absolute`] has been over.
+/// What is wrong with a path that [`absolute`] has normalized.
 pub fn path_problem(path: &str) -> Option<&'static str> {
     match path {
         "" => Some("is empty"),
@@ -54,7 +54,7 @@ pub fn path_problem(path: &str) -> Option<&'static str> {
     }
 }
 
-/// For a call whose inputs should have been turned down by `check`.
+/// For a call whose inputs should have been refused by `check`.
 pub fn refuse(problems: Vec<Problem>) -> Result<(), Fault> {
     problems.into_iter().next().map_or(Ok(()), |problem| Err(Fault::permanent(problem.message)))
 }
@@ -63,7 +63,7 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
-/// What the user typed to name a thing to import. A record has more than an id.
+/// The id that the user gave for an import. `None` for a recorded resource, which has more than an id.
 pub fn typed_id(subject: &Subject) -> Option<String> {
     let observed = subject.observed.as_ref()?;
     let is_bare = observed.attributes.is_null() && observed.memo.is_null();

@@ -1,12 +1,12 @@
 //! Runs child processes so that a crash of belay never loses track of one.
 //!
-//! 1. A job starts held: its [`ProcessId`] exists, and its program runs only once released. The
-//!    caller makes the id durable in between.
-//! 2. It leads its own process group and writes to files, so it needs nothing from belay to finish,
-//!    and nothing that it leaves in the background can keep belay waiting.
-//! 3. How it ended is in its folder, for whichever belay asks.
-//! 4. Unless it exited 0, its whole group has ended by the time that its ending is told. The
-//!    exceptions are [`Held::wait`] and [`Job::interrupt`], for a program that ends its own children.
+//! 1. A job starts held: its [`ProcessId`] exists, and its program runs only once released. The caller makes
+//!    the id durable in between.
+//! 2. It leads its own process group and writes to files, so it needs nothing from belay to finish, and
+//!    nothing that it leaves in the background can keep belay waiting.
+//! 3. Its folder records how it ended, for any belay process to read.
+//! 4. Unless it exited 0, its whole group has ended by the time that its result is returned. The exceptions
+//!    are [`Held::wait`] and [`Job::interrupt`], for a program that ends its own children.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -25,7 +25,7 @@ use crate::process::{Liveness, ProcessId, table};
 
 const WRAPPER: &str = include_str!("wrapper.sh");
 
-/// Holds the job's folder, and so marks the job's processes.
+/// The variable that holds the job's folder, and so identifies the job's processes.
 pub const JOB_VARIABLE: &str = "BELAY_JOB";
 
 /// How long a killed process may take to leave the kernel.
@@ -54,7 +54,7 @@ pub enum Ending {
     NotStarted,
     Exited(i32),
     TimedOut,
-    /// It was ended from outside, or there is no record of how far it got.
+    /// The program was killed, or there is no record of how far it got.
     CutOff,
 }
 
@@ -171,8 +171,8 @@ impl Job {
         self.log_path().exists() && !self.is_abandoned()
     }
 
-    /// Does what one Ctrl-C would to a job that another belay started, however often it is asked,
-    /// and waits for the program for at most `grace`. What it put in the background is spared.
+    /// Sends one Ctrl-C to a job that another belay started, however often this is called, and waits at most
+    /// `grace` for the program. The program's background processes are spared.
     pub async fn interrupt(&self, id: &ProcessId, grace: Duration) -> io::Result<()> {
         let is_here = match id.liveness() {
             Liveness::Alive => true,
@@ -207,7 +207,8 @@ impl Job {
         self.folder.join("stopped").try_exists()
     }
 
-    /// With its leader gone the group's number may be anyone's, unless a member bears the job's mark.
+    /// Once the leader is gone, the group's number may be reused. Only a member with the job's variable
+    /// proves that the group is the job's.
     fn has_stragglers(&self, id: &ProcessId) -> io::Result<bool> {
         let mark = format!("{JOB_VARIABLE}={}", self.folder.display());
         Ok(table::members(id.pid())?.into_iter().any(|pid| table::was_started_with(pid, &mark)))
@@ -281,7 +282,7 @@ impl Held {
         let release = input.map_or(b"null\n".to_vec(), |input| [b"piped\n", input.as_slice()].concat());
         let mut stdin = self.child.stdin.take().ok_or(Errno::PIPE)?;
         match stdin.write_all(&release).await {
-            // It has ended early, and its folder tells how.
+            // The job has ended early, and its folder tells how.
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
             written => written?,
         }
@@ -292,10 +293,10 @@ impl Held {
 
 fn signal_group(id: &ProcessId, signal: Signal) -> io::Result<()> {
     let Some(group) = table::signal_target(id.pid()) else { return Ok(()) };
-    // A process that the terminal has suspended hears nothing until it is continued.
+    // A process that the terminal has suspended handles no signal until it is continued.
     for signal in [signal, Signal::CONT] {
         match kill_process_group(group, signal) {
-            // Whether anything is left is for the process table to say.
+            // The process table tells later whether any process is left.
             Ok(()) | Err(Errno::SRCH | Errno::PERM) => {}
             Err(error) => return Err(error.into()),
         }

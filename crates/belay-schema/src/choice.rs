@@ -1,4 +1,4 @@
-//! Words for a value that takes the wrong number of a schema's alternative forms.
+//! Messages for a value that matches the wrong number of a schema's alternative forms.
 
 use serde_json::Value;
 

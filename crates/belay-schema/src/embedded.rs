@@ -35,7 +35,7 @@ pub fn type_names() -> impl Iterator<Item = &'static str> {
     INDEX.iter().map(|entry| entry.name)
 }
 
-/// Those that Cloud Control can provision, found without unpacking any schema.
+/// The types that Cloud Control can provision, found without unpacking any schema.
 pub fn provisionable_type_names() -> impl Iterator<Item = &'static str> {
     let others: Vec<_> = include_str!("../data/unprovisionable.txt").lines().collect();
     type_names().filter(move |name| others.binary_search(name).is_err())

@@ -8,7 +8,7 @@ pub enum Severity {
     Warning,
 }
 
-/// One thing wrong with a resource's properties. It never quotes a value, which may be secret.
+/// One problem with a resource's properties. It never quotes a value, which may be secret.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Finding {
     /// Keys and indexes from the top of the properties. For a missing property, the path of its parent.

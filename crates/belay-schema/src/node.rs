@@ -18,7 +18,7 @@ const DEEPEST_CHAIN: usize = 32;
 pub struct Node {
     #[serde(rename = "$ref")]
     reference: Option<String>,
-    /// Set if the `$ref` leads round in a circle, as one of AWS's does. It then says nothing.
+    /// Set if the `$ref` leads round in a circle, as one of AWS's does. The schema then allows anything.
     #[serde(skip)]
     circular: OnceLock<()>,
     definitions: BTreeMap<String, Box<Node>>,

@@ -173,14 +173,14 @@ impl Schema {
         }
     }
 
-    /// Whether Cloud Control can create, read and delete it.
+    /// Whether Cloud Control can create, read and delete the resource.
     pub fn is_provisionable(&self) -> bool {
         [Operation::Create, Operation::Read, Operation::Delete]
             .into_iter()
             .all(|it| self.handler(it).is_some())
     }
 
-    /// Whether Cloud Control can change it in place.
+    /// Whether Cloud Control can change the resource in place.
     pub fn is_updatable(&self) -> bool {
         self.handler(Operation::Update).is_some()
     }

@@ -19,7 +19,7 @@ pub struct Tagging<'a> {
     pub shape: TagShape,
     /// The tags go on in the same step as the resource is made.
     pub on_create: bool,
-    /// They can be changed without replacing the resource.
+    /// The tags can be changed without replacing the resource.
     pub updatable: bool,
 }
 

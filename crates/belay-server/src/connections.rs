@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::tls::Tls;
 
-/// Further ones wait in the system's queue.
+/// Further connections wait in the system's queue.
 const MOST_CONNECTIONS: usize = 512;
 const LARGEST_HEAD: usize = 64 << 10;
 /// For a request's headers, counted from when the connection became idle.
@@ -45,12 +45,12 @@ pub(crate) async fn serve(
     drop(listener);
     tracing::info!("stopping: requests in flight are answered first");
     let _ = timeout(GRACE, async { while open.join_next().await.is_some() {} }).await;
-    // Not waited for: one may be blocked on a database that does not answer.
+    // The tasks are not awaited, since one may be blocked on a database that does not answer.
     open.abort_all();
 }
 
 async fn greet(stream: TcpStream, tls: Option<Tls>, router: Router, stop: CancellationToken) {
-    // Without it only latency suffers.
+    // If this fails, only latency suffers.
     let _ = stream.set_nodelay(true);
     let Some(Tls(acceptor)) = tls else { return converse(stream, router, stop).await };
     if let Ok(Ok(stream)) = timeout(HEAD_TIME, acceptor.accept(stream)).await {

@@ -22,14 +22,14 @@ pub enum Auth {
 
 /// Why a request is taken for a web page's, if it is.
 pub(crate) fn from_a_page(auth: Auth, headers: &HeaderMap) -> Option<&'static str> {
-    // With keys too: a browser that was once given one adds it to any page's requests.
+    // This holds with keys too: a browser that was once given a key adds it to any page's requests.
     if headers.keys().any(|name| name == header::ORIGIN || name.as_str().starts_with("sec-fetch-")) {
         return Some("requests from a web browser are refused");
     }
     is_rebound(auth, headers)
 }
 
-/// A page can make its own name resolve to this machine.
+/// Guards against DNS rebinding: a web page can make its own host name resolve to this machine.
 fn is_rebound(auth: Auth, headers: &HeaderMap) -> Option<&'static str> {
     (auth == Auth::None && !names_loopback(headers))
         .then_some("without credentials, the Host must be `localhost` or a loopback address")

@@ -63,7 +63,7 @@ impl Metrics {
                     .inc();
             }
             Progress::Called { type_name, took } => {
-                // Users name custom types, and each label's value is a series for ever.
+                // Users name custom types, and each label's value is a time series that is never dropped.
                 let name = if type_name.starts_with("Custom::") { "Custom" } else { type_name };
                 self.calls.get_or_create(&vec![("type", name.to_owned())]).observe(took.as_secs_f64());
             }

@@ -11,7 +11,7 @@ pub(crate) struct Problem {
     warning: Option<Warning>,
 }
 
-/// Rides on a reply that the server's operator should hear of. Terraform shows only the status.
+/// Attached to a reply that should be logged for the server's operator. Terraform shows only the status.
 #[derive(Clone, Debug)]
 pub(crate) struct Warning(pub String);
 

@@ -17,7 +17,7 @@ pub struct Arguments {
     pub unknown: BTreeSet<String>,
     /// Parameters whose values are secret, whatever their declarations say.
     pub secret: BTreeSet<String>,
-    /// A question that has no answer here binds as unknown.
+    /// A lookup that has no result here binds as unknown.
     pub answers: Answers,
 }
 

@@ -22,13 +22,13 @@ pub struct Resource {
     pub logical_id: String,
     #[serde(rename = "type")]
     pub type_name: String,
-    /// A map. Unknown as a whole only after an error, or if it hangs on a missing argument.
+    /// A map. Unknown as a whole only after an error, or if it depends on a missing argument.
     #[serde(default = "no_properties", skip_serializing_if = "is_no_properties")]
     pub properties: Expr,
     /// Null if there is none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub metadata: Expr,
-    /// Every edge, from references and from `DependsOn`: sorted, each once, all in the blueprint.
+    /// Every edge, from references and from `DependsOn`: sorted, each once, all in this template.
     #[serde(default, skip_serializing_if = "is_default")]
     pub depends_on: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -130,7 +130,7 @@ pub enum Kind {
         description: Option<String>,
     },
 
-    /// The answer to this question was an error.
+    /// This lookup failed.
     Unanswered {
         question: Question,
     },

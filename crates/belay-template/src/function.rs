@@ -88,7 +88,7 @@ impl Function {
 
     pub(crate) fn apply(self, arguments: &[Value], budget: &mut Budget) -> Result<Value, EvalError> {
         let result = match (self, arguments) {
-            // Only the index and the chosen item count, so the other items' marks stay behind.
+            // Only the index and the chosen item count, so the other items' secret marks are not passed on.
             (Function::Select, [index, list]) => return select(index, list, budget),
             (Function::Base64, [text]) => base64(text, budget),
             (Function::Cidr, [block, count, bits]) => cidr(block, count, bits, budget),

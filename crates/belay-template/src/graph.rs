@@ -17,7 +17,7 @@ const SHOWN_STEPS: usize = 8;
 pub(crate) struct Edge {
     pub to: usize,
     pub span: Span,
-    /// Hangs on an unknown condition, so it cannot prove a cycle.
+    /// The edge depends on an unknown condition, so it cannot prove a cycle.
     pub tentative: bool,
 }
 

@@ -30,7 +30,7 @@ impl Default for Budget {
 }
 
 impl Budget {
-    /// Call this before allocating. Once it has failed, it always does.
+    /// Call this before allocating. After one failure, every later call fails.
     pub fn spend(&mut self, bytes: usize) -> Result<(), Overspent> {
         self.0 = self.0.and_then(|left| left.checked_sub(bytes));
         if self.is_overspent() { Err(Overspent) } else { Ok(()) }

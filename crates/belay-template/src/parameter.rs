@@ -71,7 +71,7 @@ enum Constraint<'t> {
     MaxValue(f64),
 }
 
-/// Anything but a plain `false` counts, so that a slip hides too much rather than too little.
+/// Anything but a plain `false` counts, so that a typo hides too much rather than too little.
 pub(crate) fn is_secret(keys: &Entries) -> bool {
     let is_false = |node: &Node| node.text().is_some_and(|text| text.eq_ignore_ascii_case("false"));
     keys.with_repeats()

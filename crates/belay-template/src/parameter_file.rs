@@ -16,7 +16,7 @@ const PIPELINE_KEYS: [&str; 3] = ["Parameters", "Tags", "StackPolicy"];
 ///
 /// The spans of the errors index `text`, which may hold secrets: show their lines' numbers only.
 pub fn parse_parameters(text: &str) -> Result<BTreeMap<String, String>, Vec<Diagnostic>> {
-    // More likely a failed export than a wish for every default.
+    // An empty file is more likely a failed export than a request for every default.
     if text.trim().is_empty() {
         return Err(vec![
             Diagnostic::error("the file is empty").with_hint("write `{}` to give no parameters"),

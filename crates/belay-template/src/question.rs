@@ -1,4 +1,4 @@
-//! What a template reads from outside itself. Binding only asks; its caller finds the answers.
+//! What a template reads from outside itself. Binding only lists the lookups, and its caller performs them.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -23,7 +23,7 @@ pub enum Question {
     Document(String),
 }
 
-/// `Err` says why there is none. [`Value::Unknown`] says that it cannot be known yet.
+/// `Err` says why the lookup failed. [`Value::Unknown`] says that it cannot be known yet.
 pub type Answer = Result<Value, String>;
 pub type Answers = BTreeMap<Question, Answer>;
 

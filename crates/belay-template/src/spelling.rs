@@ -3,13 +3,13 @@
 /// In cells of the edit-distance table.
 const WORK: usize = 10_000_000;
 
-/// The candidate closest to `name`, if any is close enough to be a slip. Case does not count.
-/// The search stops after a fixed amount of work, however many candidates there are.
+/// The candidate closest to `name`, if any is close enough to be a typo. Case does not count. The search
+/// stops after a fixed amount of work, however many candidates there are.
 pub fn nearest<'a>(name: &str, among: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     Speller::default().nearest(name, among)
 }
 
-/// Shares one allowance among many searches, so that many errors among many names stay linear.
+/// Shares one budget among many searches, so that many errors among many names stay linear.
 #[derive(Clone, Default)]
 pub(crate) struct Speller {
     work: usize,

@@ -116,7 +116,7 @@ impl Value {
         if let Value::List(items) = self { Some(items) } else { None }
     }
 
-    /// A scalar's text, in clear even if it is secret. Whatever is built from it must take the mark.
+    /// A scalar's text, in clear even if it is secret. Whatever is built from it must take the secret mark.
     pub fn expose_text(&self) -> Option<Cow<'_, str>> {
         match self {
             Value::Bool(flag) => Some(Cow::Borrowed(if *flag { "true" } else { "false" })),

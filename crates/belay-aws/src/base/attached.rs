@@ -1,8 +1,8 @@
-//! A policy that is one setting of each thing in a list, such as queues or topics.
+//! A policy that is a setting of each target in a list, such as queues or topics.
 //!
-//! Setting it overwrites what was there, and nothing can carry a mark. So what each holder had is
-//! made durable first, and put back when the policy leaves it, unless someone has set another since.
-//! A holder that moves between two of a stack's resources keeps a policy throughout.
+//! Setting the policy overwrites the previous one, and a policy has no tags. So each target's previous policy
+//! is checkpointed first. It is put back when our policy is removed, unless someone has set another since. A
+//! target that moves between two of a stack's policy resources keeps a policy throughout.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
@@ -24,19 +24,19 @@ use super::session::Session;
 
 const DOCUMENT: &str = "PolicyDocument";
 
-/// How to read and write the policy of one kind of holder.
+/// How to read and write the policy of one kind of target.
 #[async_trait]
 pub trait PolicyHolder: Send + Sync + 'static {
     type Client: Service;
 
     const TYPE: &str;
-    /// The property that lists the holders.
+    /// The property that lists the targets.
     const HOLDERS: &str;
 
-    /// The holder's policy, which is empty if it has none. `None` if there is no such holder.
+    /// The target's policy, which is empty if it has none. `None` if the target does not exist.
     async fn get(s: &Session<'_, Self::Client>, holder: &str) -> Result<Option<String>>;
 
-    /// An empty `policy` removes the holder's.
+    /// An empty `policy` removes the target's policy.
     async fn put(s: &Session<'_, Self::Client>, holder: &str, policy: &str) -> Result<()>;
 }
 
@@ -49,9 +49,9 @@ struct Attached<H>(PhantomData<H>);
 /// The checkpoint during a call, and the memo after it.
 #[derive(Default, Deserialize)]
 struct Record {
-    /// What each holder that may have our policy had before.
+    /// The previous policy of each target that may have our policy.
     before: BTreeMap<String, String>,
-    /// What an update that failed may have left on some of them.
+    /// The policies that a failed update may have left on some targets.
     #[serde(skip)]
     unfinished: Vec<Value>,
 }
@@ -88,7 +88,7 @@ impl<H: PolicyHolder> Attached<H> {
         holders.iter().filter_map(Value::expose_text).map(String::from).collect()
     }
 
-    /// The same holders make the same thing, whatever their order.
+    /// The same targets give the same id, whatever their order.
     fn id(inputs: &Value) -> Value {
         match inputs.get(H::HOLDERS) {
             Some(holders) if !holders.has_unknown() => {
@@ -102,7 +102,7 @@ impl<H: PolicyHolder> Attached<H> {
         Observed { memo: record.stored(), ..Observed::new(Self::id(inputs)).with("Id", Self::id(inputs)) }
     }
 
-    /// The policy that the holders which a user named for an import have. A delete will leave them none.
+    /// Reads the policy of the targets that a user named for an import. A later delete leaves them no policy.
     async fn to_import(s: &Session<'_, H::Client>, typed: &str) -> Result<Option<Found>> {
         let (listed, mut record) = (Self::holders(&s.subject.inputs), Record::default());
         let mut shown: Option<Document> = None;
@@ -129,7 +129,7 @@ impl<H: PolicyHolder> Attached<H> {
         Ok(Some(Found { ownership: s.ownership_by_record(), observed, properties }))
     }
 
-    /// Sets the policy on the holders of `update.to`, and takes it off all others.
+    /// Sets the policy on the targets of `update.to`, and removes it from all other targets.
     async fn apply(s: &Session<'_, H::Client>, mut record: Record, update: &Update<'_>) -> Result<Observed> {
         let checkpoint = s.cx.checkpoint();
         // The checkpoint comes before the first request.
@@ -164,7 +164,7 @@ impl<H: PolicyHolder> Attached<H> {
         Ok(Self::observed(update.to, &record))
     }
 
-    /// Gives each holder that may have our policy, and is not to be `kept`, what it had before.
+    /// Restores the previous policy of each target that may have our policy and is not in `kept`.
     async fn withdraw(
         s: &Session<'_, H::Client>,
         record: &Record,
@@ -177,11 +177,11 @@ impl<H: PolicyHolder> Attached<H> {
         for holder in holders.difference(kept) {
             let Some(current) = Self::get_patiently(s, holder).await? else { continue };
             let before = record.before.get(holder);
-            // A read that lags still shows what was there before, and writing that again does no harm.
+            // A stale read still shows the previous policy, and writing that policy again does no harm.
             if is_among(&current, &ours) || before == Some(&current) {
                 let next = Self::wanted_by_sibling(s, holder).or_else(|| before.cloned());
                 let put = H::put(s, holder, &next.unwrap_or_default()).await;
-                // If the write that failed to set ours fails again, there is nothing to take off.
+                // If this write fails too and the previous policy is still there, ours was never set.
                 if put.is_err() && before == Some(&current) && Self::stays(s, holder, &current).await? {
                     continue;
                 }
@@ -191,14 +191,14 @@ impl<H: PolicyHolder> Attached<H> {
         Ok(())
     }
 
-    /// The policy that another resource of the stack still wants on the holder.
+    /// The policy that another resource of the stack still wants on the target.
     fn wanted_by_sibling(s: &Session<'_, H::Client>, holder: &str) -> Option<String> {
         let mut siblings = s.subject.siblings.iter().filter(|sibling| sibling.is_in_use);
         let sibling = siblings.find(|sibling| Self::holders(&sibling.inputs).contains(holder))?;
         Some(Document::from(sibling.inputs.get(DOCUMENT)?.expose()).text())
     }
 
-    /// What the holder had before another resource of the stack set its policy, if one did.
+    /// The target's policy from before another resource of the stack set one, if any did.
     fn before_siblings(s: &Session<'_, H::Client>, holder: &str) -> Result<Option<String>> {
         let records = s
             .subject
@@ -209,7 +209,7 @@ impl<H: PolicyHolder> Attached<H> {
         Ok(records.into_iter().find_map(|mut record| record.before.remove(holder)))
     }
 
-    /// Whether the holder's policy is still `policy` once reads have had time to catch up.
+    /// Whether the target's policy is still `policy` once reads have had time to catch up.
     async fn stays(s: &Session<'_, H::Client>, holder: &str, policy: &str) -> Result<bool> {
         s.outwait_lag().await?;
         Ok(H::get(s, holder).await?.is_none_or(|now| now == policy))
@@ -265,7 +265,7 @@ impl<H: PolicyHolder> Lifecycle for Attached<H> {
         let (mut holding, mut shown) = (Vec::new(), None);
         for (holder, before) in &record.before {
             let Some(current) = H::get(s, holder).await? else { continue };
-            // Of two resources that set one holder's policy, the last one wins.
+            // Of two resources that set one target's policy, the last one wins.
             let mut siblings =
                 s.subject.siblings.iter().filter(|it| Self::holders(&it.inputs).contains(holder));
             let is_overruled = siblings.any(|it| is_among(&current, &Record::default().ours(&[&it.inputs])));
@@ -302,7 +302,7 @@ impl<H: PolicyHolder> Lifecycle for Attached<H> {
         if let Some(observed) = &s.subject.observed {
             return Self::withdraw(s, &Record::read(&observed.memo)?, &[inputs], &BTreeSet::new()).await;
         }
-        // With no record, a policy like ours may as well be someone else's.
+        // With no record, a policy that equals ours may still be someone else's.
         let ours = Record::default().ours(&[inputs]);
         for holder in Self::holders(inputs) {
             if H::get(s, &holder).await?.is_some_and(|current| is_among(&current, &ours)) {

@@ -1,6 +1,6 @@
 //! An update, as a handler sees it.
 
-/// The properties to reach, and all that may be in effect now.
+/// The desired properties, and all the properties that may be in effect now.
 pub struct Change<'a, P> {
     pub to: &'a P,
     /// The recorded properties, then those of any update that failed half way.
@@ -10,7 +10,7 @@ pub struct Change<'a, P> {
 }
 
 impl<'a, P> Change<'a, P> {
-    /// From a thing that was just made with nothing set, so that a create can share an update's code.
+    /// A change from a new resource with nothing set, so that a create can share an update's code.
     pub fn fresh(to: &'a P) -> Self
     where
         P: Default,

@@ -24,7 +24,7 @@ pub struct Settings {
     pub region: Option<String>,
     pub profile: Option<String>,
     pub role_arn: Option<String>,
-    /// For uploads and answers, instead of a bucket that belay makes.
+    /// The bucket for uploads and custom resource responses, instead of one that belay creates.
     pub staging_bucket: Option<String>,
 }
 
@@ -36,7 +36,7 @@ pub async fn load(settings: &Settings, given: Option<&SdkConfig>) -> Result<SdkC
     };
     let timeouts =
         TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_attempt_timeout(ATTEMPT_TIMEOUT);
-    // Assuming a role panics without a clock, which a given configuration may lack.
+    // Assuming a role panics without a clock, which the caller's configuration may lack.
     let clock = base.time_source().unwrap_or_default();
     let mut config = base.into_builder().time_source(clock).timeout_config(timeouts.build()).build();
     if let Some(role) = &settings.role_arn {
@@ -48,7 +48,7 @@ pub async fn load(settings: &Settings, given: Option<&SdkConfig>) -> Result<SdkC
             .credentials_provider(SharedCredentialsProvider::new(assumed.build().await))
             .build();
     }
-    // A retry inside the SDK would hide from us that a change may have landed.
+    // A retry inside the SDK would hide that an earlier attempt may have taken effect.
     let mut builder = config.into_builder().retry_config(RetryConfig::disabled());
     builder.set_app_name(AppName::new(APP_NAME).ok());
     Ok(builder.build())

@@ -35,7 +35,7 @@ pub struct Connection {
     origin: Origin,
     config: OnceCell<SdkConfig>,
     clients: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
-    /// The last answer about the place, and when it came.
+    /// The result of the last lookup of the account and region, and when it arrived.
     place: Mutex<Option<(Result<Place, Fault>, Instant)>>,
     limiters: Mutex<HashMap<TypeId, Arc<Limiters>>>,
     own: Mutex<Option<(Option<Credentials>, Instant)>>,
@@ -54,7 +54,7 @@ impl Connection {
         }
     }
 
-    /// These credentials in another region, or under a role that they assume.
+    /// A connection with these credentials in another region, or under a role that they assume.
     pub(crate) fn visit(self: &Arc<Connection>, visit: &AssumeTarget) -> Connection {
         let AssumeTarget { region, role_arn } = visit.clone();
         Connection::new(Settings { region, role_arn, ..self.settings.clone() }, Origin::Other(self.clone()))
@@ -107,7 +107,7 @@ impl Connection {
     }
 
     pub(crate) async fn secret_of(&self, key_id: &str) -> Result<Option<Value>, Fault> {
-        // Kept, or anyone could make the server fetch credentials with each request.
+        // Cached, or any client could make the server fetch credentials with each request.
         let mut own = self.own.lock().await;
         if own.as_ref().is_none_or(|(_, at)| at.elapsed() > OWN_KEYS_KEPT_FOR) {
             let credentials = match self.config().await?.credentials_provider() {
@@ -146,7 +146,7 @@ impl Connection {
         let asked = Instant::now();
         let mut last = self.place.lock().await;
         match &*last {
-            // Those who queued behind a failure share it, or each would wait out its retries in turn.
+            // Callers that queued behind a failed lookup share its error, or each would repeat the retries.
             Some((answer, at)) if answer.is_ok() || *at > asked => answer.clone(),
             _ => {
                 let answer = self.ask_place().await;

@@ -1,4 +1,4 @@
-//! The `Provider` that stands in front of every direct handler.
+//! The `Provider` that wraps every direct handler.
 
 use std::collections::{BTreeMap, HashSet};
 use std::marker::PhantomData;
@@ -30,22 +30,23 @@ pub struct Update<'a> {
     pub repair: bool,
 }
 
-/// One way of owning things. Each method serves to perform a call and to settle it: an unsettled
-/// session fails as `Unknown` until the method has told it what the earlier attempt did.
+/// The create, update and delete of types that prove ownership in the same way. Each method both performs a
+/// call and settles an interrupted one. While settling, a failure is `Unknown` until the method has told the
+/// session what the earlier attempt did.
 #[async_trait]
 pub trait Lifecycle: Send + Sync + 'static {
     type Kind: Kind;
 
     async fn inspect(s: &SessionOf<'_, Self::Kind>) -> Result<Option<Found>>;
 
-    /// Those of the names that nothing holds, as far as a few requests can tell.
+    /// The names that are not in use, as far as a few requests can tell.
     async fn free_names(_s: &SessionOf<'_, Self::Kind>, _names: Vec<String>) -> Result<HashSet<String>> {
         Ok(HashSet::new())
     }
 
     async fn create(s: &SessionOf<'_, Self::Kind>) -> Result<Observed>;
 
-    /// `None` if the thing is gone.
+    /// `None` if the resource is gone.
     async fn update(s: &SessionOf<'_, Self::Kind>, update: &Update<'_>) -> Result<Option<Observed>>;
 
     async fn delete(s: &SessionOf<'_, Self::Kind>) -> Result<()>;
@@ -80,7 +81,7 @@ impl<L: Lifecycle> Direct<L> {
         let subject = &call.subject;
         let mut s = match Session::open(&self.connection, subject, cx, settling).await {
             Ok(session) => session,
-            // From here nothing can be said of what the earlier attempt did.
+            // Without a session, nothing can be learned about the earlier attempt.
             Err(fault) if settling => return Outcome::Unknown(fault),
             Err(fault) => return Outcome::Refused(fault),
         };
@@ -106,14 +107,15 @@ impl<L: Lifecycle> Direct<L> {
         result.unwrap_or_else(|failure| s.failed(failure))
     }
 
-    /// `None` if the thing cannot be read either.
+    /// Undoes only the changes that a read shows to have taken effect. `None` if the resource cannot be read
+    /// either.
     async fn undo_what_landed(
         &self,
         s: &SessionOf<'_, L::Kind>,
         to: &Value,
         also: &[Value],
     ) -> Option<Result<Option<Observed>>> {
-        // A read that lagged would hide a change.
+        // A stale read would hide a change.
         s.outwait_lag().await.ok()?;
         let mut reads = Vec::new();
         // A type may read only the parts that its inputs mention.
@@ -179,7 +181,7 @@ impl<L: Lifecycle> Provider for Direct<L> {
             let s = Session::open(&self.connection, subjects.first()?, cx, false).await.ok()?;
             L::free_names(&s, subjects.iter().filter_map(name).collect()).await.ok()
         };
-        // If this fails, as for lack of a permission, each name's own look says what is wrong.
+        // If this fails, as for lack of a permission, the check of each single name reports the cause.
         let free = free.await.unwrap_or_default();
         subjects.iter().map(|subject| name(subject).is_some_and(|name| free.contains(&name))).collect()
     }

@@ -4,7 +4,7 @@ use belay_core::arn::Arn;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-/// A template may give it as an object or as JSON text. Two are equal if they are the same JSON.
+/// A template may give a document as an object or as JSON text. Two are equal if they are the same JSON.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Json")]
 pub struct Document(Json);

@@ -36,12 +36,12 @@ pub(super) const CREDENTIALS_HINT: &str = "set AWS_ACCESS_KEY_ID and AWS_SECRET_
 /// How far a request got, which decides whether it may be sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Class {
-    /// It had no effect, and would have none a second time.
+    /// The request had no effect, and would have none a second time.
     Refused,
     Throttled,
     /// No connection was made, so nothing was sent.
     Unreachable,
-    /// It timed out, lost its reply or got a 5xx, so it may have had its effect.
+    /// The request timed out, lost its reply or got a 5xx, so it may have had its effect.
     Lost,
 }
 
@@ -58,12 +58,12 @@ impl Failure {
         Fault::permanent(message).into()
     }
 
-    /// An answer whose body did not arrive whole.
+    /// A response whose body was cut short.
     pub(crate) fn broken_off(action: &str, error: &dyn Error) -> Failure {
         Failure::new(Class::Lost, None, action, &format!("the answer broke off ({error})"))
     }
 
-    /// Says first what was being done.
+    /// Prefixes the message with what was being done.
     pub(crate) fn within(mut self, doing: &str) -> Failure {
         self.fault.message = format!("{doing}: {}", self.fault.message);
         self
@@ -88,7 +88,7 @@ impl Failure {
         self.is(&["AccessDenied", "AccessDeniedException", "AuthorizationError"])
     }
 
-    /// Whether the request may yet land. One that the service answered, even with a 5xx, is over.
+    /// Whether the request may still take effect. One that got a response, even a 5xx, is over.
     pub(super) fn may_be_in_flight(&self) -> bool {
         self.class == Class::Lost && self.code.is_none()
     }

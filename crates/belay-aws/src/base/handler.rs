@@ -1,4 +1,4 @@
-//! What a resource type has to say to its service.
+//! The trait that a resource type implements to call its service.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -14,12 +14,12 @@ use super::kind::Kind;
 use super::session::Session;
 use super::tags::{TagDiff, TagForm, Tags};
 
-/// How belay can tell that a thing is its own.
+/// How belay can tell that a resource is its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proof {
     /// The create request carries the tags, and fails if the name is taken.
     ExclusiveCreate,
-    /// The create request carries the tags, but may succeed on a thing that is already there.
+    /// The create request carries the tags, but may succeed on a resource that is already there.
     TagsAtCreation,
     /// The tags go on after the create request.
     TagsAfterCreation,
@@ -29,14 +29,14 @@ pub enum Proof {
     DerivedName,
 }
 
-/// A thing that [`Handler::find`] saw.
+/// A resource that [`Handler::find`] saw.
 pub struct Seen<S> {
     pub observed: Observed,
-    /// All its tags, marks included.
+    /// All its tags, ownership tags included.
     pub tags: Tags,
-    /// Whatever else the look brought back that `converge`, `delete` or `read` can use.
+    /// Any other data from the read that `converge`, `delete` or `read` can use.
     pub state: S,
-    /// The service is already deleting it.
+    /// The service is already deleting the resource.
     pub deleting: bool,
 }
 
@@ -46,8 +46,8 @@ impl<S> Seen<S> {
     }
 }
 
-/// One type's requests. A handler never asks whose a thing is, nor picks an outcome: it is handed
-/// only things that are ours. Any method can be cut off and run again, so all must bear repeating.
+/// One resource type's requests. A handler never checks ownership, nor picks an outcome: it is given only
+/// resources that belay owns. Any method can be interrupted and run again, so all must be idempotent.
 ///
 /// Every `Observed` that a handler is given is one that it made in this call, so nothing in it is masked.
 #[async_trait]
@@ -60,17 +60,17 @@ pub trait Handler: Kind {
     /// The error codes with which `create` says that the name is taken.
     const TAKEN: &[&str];
     const TAG_FORM: TagForm = TagForm::List;
-    /// How long a deleted thing may take to go.
+    /// How long a deleted resource may take to go.
     const GONE_WITHIN: Duration = Duration::from_secs(600);
 
-    /// Looks once: by the physical id if one is recorded, or else by the name in `props`.
+    /// Reads the resource once: by the physical id if one is recorded, or else by the name in `props`.
     async fn find(
         s: &Session<'_, Self::Client>,
         props: &Self::Props,
         id: Option<&str>,
     ) -> Result<Option<Seen<Self::State>>>;
 
-    /// As `find`, for a thing that is about to be deleted: its tags and what `delete` uses are enough.
+    /// As `find`, for a resource that is about to be deleted: its tags and what `delete` uses are enough.
     async fn glance(
         s: &Session<'_, Self::Client>,
         props: &Self::Props,
@@ -79,14 +79,14 @@ pub trait Handler: Kind {
         Self::find(s, props, id).await
     }
 
-    /// Those of the names that nothing holds, if the service can tell for many at once. It only spares
-    /// a plan some looks: the create still proves its own name.
+    /// The names that are not in use, if the service can tell for many at once. This only saves a plan some
+    /// reads: the create still checks its own name.
     async fn free_names(_s: &Session<'_, Self::Client>, _names: Vec<String>) -> Result<HashSet<String>> {
         Ok(HashSet::new())
     }
 
-    /// The physical id of what a user named for an import, such as by its ARN. `None` if there is no
-    /// such thing. An ARN is known to be of this account and region.
+    /// The physical id of the resource that a user named for an import, such as by its ARN. `None` if there
+    /// is no such resource. The caller has checked that an ARN is of this account and region.
     async fn resolve(
         _s: &Session<'_, Self::Client>,
         _props: &Self::Props,
@@ -95,16 +95,16 @@ pub trait Handler: Kind {
         Ok(Some(typed.to_owned()))
     }
 
-    /// Waits for the thing that an attachment goes on. It runs before the check that the name is
-    /// free, which would prove nothing about a holder that appeared after it.
+    /// Waits for the resource that an attachment goes on. This runs before the check that the name is free,
+    /// which would prove nothing if the target appeared later.
     async fn await_holder(_s: &Session<'_, Self::Client>, _props: &Self::Props) -> Result<()> {
         Ok(())
     }
 
-    /// Sends the one request that makes the thing, with `tags` if it takes any.
+    /// Sends the one request that makes the resource, with `tags` if it takes any.
     async fn create(s: &Session<'_, Self::Client>, props: &Self::Props, tags: &Tags) -> Result<Observed>;
 
-    /// Sets what `create` could not, and waits until the thing is usable.
+    /// Sets what `create` could not, and waits until the resource is usable.
     async fn complete(
         _s: &Session<'_, Self::Client>,
         _props: &Self::Props,
@@ -113,28 +113,28 @@ pub trait Handler: Kind {
         Ok(made)
     }
 
-    /// Brings all but the tags to `change.to`, and waits until the thing is usable. A create that
-    /// was cut off is finished by a repair, so the thing may be half made, or still on its way.
+    /// Brings all but the tags to `change.to`, and waits until the resource is usable. An interrupted create
+    /// is finished by a repair, so the resource may be half made, or still being created.
     async fn converge(
         s: &Session<'_, Self::Client>,
         seen: &Seen<Self::State>,
         change: &Change<'_, Self::Props>,
     ) -> Result<Observed>;
 
-    /// Every type with tags has its own.
+    /// Every type with tags must override this.
     async fn retag(_s: &Session<'_, Self::Client>, _thing: &Observed, _diff: &TagDiff) -> Result<()> {
         Err(Failure::permanent(format!("{} takes no tags", Self::traits().type_name)))
     }
 
-    /// Asks for the thing's deletion, and accepts that it may just have gone. It need not wait.
+    /// Requests the deletion, and succeeds if the resource is already gone. It need not wait.
     async fn delete(
         s: &Session<'_, Self::Client>,
         props: &Self::Props,
         seen: &Seen<Self::State>,
     ) -> Result<()>;
 
-    /// Whether the service will not delete the thing but drops it in its own time, so that a delete
-    /// has nothing to wait for.
+    /// Whether the service refuses to delete the resource but expires it later, so that a delete has nothing
+    /// to wait for.
     fn lapses(_seen: &Seen<Self::State>) -> bool {
         false
     }

@@ -5,7 +5,7 @@ use belay_core::provider::{NameSeed, Observed, Problem, TypeTraits};
 
 use super::service::Service;
 
-/// The pure side of a type. Methods mean what they do in [`belay_core::provider::Rules`].
+/// The rules of a type that need no I/O. Methods mean what they do in [`belay_core::provider::Rules`].
 pub trait Kind: Send + Sync + 'static {
     type Client: Service;
 
@@ -32,8 +32,8 @@ pub trait Kind: Send + Sync + 'static {
         Vec::new()
     }
 
-    /// An attribute that follows from the inputs or changes in place. `None` for one that an update
-    /// leaves as it was.
+    /// Predicts an attribute that follows from the inputs or changes in place. `None` if an update leaves the
+    /// attribute as it was.
     fn foresee(_inputs: &Value, _before: Option<&Observed>, _attribute: Option<&str>) -> Option<Value> {
         None
     }

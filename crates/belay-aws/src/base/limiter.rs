@@ -1,7 +1,7 @@
 //! Finds the rate that one service allows in one account and region, and keeps to it.
 //!
-//! Until the first throttle, the number of requests at once grows from a modest start. From then on
-//! they are spaced out: a little closer with each answer, and further apart with each throttle.
+//! Until the first throttle, the number of requests at once grows from a modest start. From then on they are
+//! spaced out: a little closer with each response, and further apart with each throttle.
 
 use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 const FIRST_WINDOW: usize = 16;
 const WIDEST_WINDOW: usize = 1024;
 const SECOND: Duration = Duration::from_secs(1);
-/// In requests a second. Each answer adds this much, so the rate grows by 4% a second.
+/// In requests a second. Each response adds this much, so the rate grows by 4% a second.
 const GAIN: f64 = 0.04;
 const LOSS: f64 = 0.85;
 const SLOWEST: f64 = 2.0;
@@ -29,7 +29,7 @@ pub(crate) struct Limiters {
 
 pub(crate) struct Limiter {
     window: Semaphore,
-    /// When the last spaced request left. Whoever holds it is next, so all go in their order.
+    /// When the last paced request was sent. The lock's holder sends next, so requests keep their order.
     last_sent: tokio::sync::Mutex<Instant>,
     state: Mutex<State>,
 }
@@ -37,13 +37,13 @@ pub(crate) struct Limiter {
 #[derive(Default)]
 struct State {
     answers: usize,
-    /// The times of the last second's answers.
+    /// The times of the last second's responses.
     recent: VecDeque<Instant>,
     /// The rate, and when it was last cut.
     pace: Option<(f64, Instant)>,
 }
 
-/// Leave to send one request.
+/// Permission to send one request.
 pub(crate) struct Pass<'a> {
     limiter: &'a Limiter,
     sent: Instant,
@@ -92,7 +92,7 @@ impl Pass<'_> {
                     self.limiter.window.add_permits(1);
                 }
             }
-            // It left before the last cut, which has answered for it.
+            // This request was sent before the rate was last cut, so that cut already covers its throttle.
             (true, Some((_, cut))) if self.sent <= *cut => {}
             (true, pace) => {
                 let known = pace.map_or(state.recent.len().max(FIRST_WINDOW) as f64, |(rate, _)| rate);

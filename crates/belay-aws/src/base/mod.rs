@@ -1,8 +1,8 @@
 //! What all direct handlers share.
 //!
-//! A resource type implements [`Kind`] and [`Handler`], which only talk to the service. Whose a thing
-//! is and how a call recovers are decided in `owned`; retries are in `request`; `session` turns what
-//! was sent into the call's outcome. A policy that is set on other things implements [`PolicyHolder`].
+//! A resource type implements [`Kind`] and [`Handler`], which only talk to the service. Ownership and
+//! recovery are decided in `owned`; retries are in `request`; `session` turns what was sent into the call's
+//! outcome. A policy that is set on other resources implements [`PolicyHolder`].
 
 mod attached;
 mod change;

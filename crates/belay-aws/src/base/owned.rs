@@ -1,8 +1,8 @@
 //! Ownership and recovery for every type that has a [`Handler`].
 //!
-//! 1. A handler is given only things that are provably the subject's.
-//! 2. A thing counts as missing, or as unmarked, only after several looks.
-//! 3. A create that was cut off is `Refused` only once it is known to have left nothing.
+//! 1. A handler is given only resources that the subject provably owns.
+//! 2. A resource counts as missing, or as untagged, only after several reads.
+//! 3. An interrupted create is `Refused` only once it is known to have left nothing.
 
 use std::collections::HashSet;
 use std::marker::PhantomData;
@@ -23,7 +23,7 @@ use super::tags::{self, TagDiff, Tags};
 
 /// The checkpoint that says that the name was free just before the create request.
 const WAS_ABSENT: &str = "was-absent";
-/// The memo of a thing that was made but may not have its marks yet.
+/// The memo of a resource that was made but may not have its ownership tags yet.
 const AWAITS_MARKS: &str = "awaits-marks";
 
 pub fn provider<H: Handler>(connection: &Arc<Connection>) -> Arc<dyn Provider> {
@@ -46,13 +46,13 @@ impl<H: Handler> Lifecycle for Owned<H> {
             (None, false) => Target::<H>::recorded(s)?,
             (None, true) => match sketch(&s.subject.inputs) {
                 Some(props) => Target { s, props, id: None, on_record: false },
-                // Nothing can be asked yet. The create checks the name for itself.
+                // The resource cannot be looked up yet. The create checks the name for itself.
                 None => return Ok(None),
             },
         };
-        // What is being deleted is as good as gone: a create waits for its name.
+        // A resource that is being deleted counts as gone, since a create waits for its name.
         let Some(seen) = target.find().await?.filter(|seen| !seen.deleting) else { return Ok(None) };
-        // The name in another type's ARN could lead to a thing of this type.
+        // An ARN of another type could end in the name of a resource of this type.
         if typed
             .is_some_and(|typed| Target::<H>::TAGGED && typed.starts_with("arn:") && !has_arn(&seen, &typed))
         {
@@ -72,12 +72,12 @@ impl<H: Handler> Lifecycle for Owned<H> {
     }
 
     async fn create(s: &SessionOf<'_, H>) -> Result<Observed> {
-        // What the subject has recorded may be of an earlier thing, so it proves nothing here.
+        // The subject's record may describe an earlier resource, so it proves nothing here.
         let was_absent = s.cx.checkpoint().same_as(&WAS_ABSENT.into());
         let target = Target::<H>::new(s, None, was_absent)?;
         let must_check = H::PROOF != Proof::ExclusiveCreate && !target.has_own_name();
         if must_check && !was_absent {
-            // The checkpoint comes before the request, so none has been sent.
+            // The checkpoint is saved before the create request, so no request has been sent.
             s.settle(false);
             H::await_holder(s, &target.props).await?;
         }
@@ -97,7 +97,7 @@ impl<H: Handler> Lifecycle for Owned<H> {
         };
         if failure.is(H::TAKEN) {
             if must_check && !was_absent {
-                // Someone else was quicker, and a replay must not take their thing for ours.
+                // Someone else took the name first, and a replay must not mistake their resource for ours.
                 s.cx.save(Value::Null).await?;
             }
             return match target.look().await? {
@@ -118,7 +118,7 @@ impl<H: Handler> Lifecycle for Owned<H> {
         let target = Target::<H>::recorded(s)?;
         match target.ours(target.find().await?).await? {
             Some(seen) => target.converge(&seen, update).await.map(Some),
-            // A thing with tags does not go with what it is attached to, so it is simply gone.
+            // A tagged resource is not deleted along with its target, so there is nothing to attach again.
             None if update.repair && H::traits().attachment && !Target::<H>::TAGGED => {
                 target.reattach(update.to).await.map(Some)
             }
@@ -135,7 +135,8 @@ impl<H: Handler> Lifecycle for Owned<H> {
             return Ok(());
         }
         let mut poll = s.poll(H::GONE_WITHIN, "it to go");
-        // Tags can go before the thing does, so only another object's marks show that ours has.
+        // A service can drop the tags before the resource, so only another object's tags prove that ours is
+        // gone.
         while target
             .find()
             .await?
@@ -147,15 +148,15 @@ impl<H: Handler> Lifecycle for Owned<H> {
     }
 }
 
-/// What stands under the subject's name, and whose it is.
+/// The resource that has the subject's name, and who owns it.
 type Standing<H> = (Ownership, Seen<<H as Handler>::State>);
 
-/// The thing that a call is about.
+/// The resource that a call is about.
 struct Target<'a, H: Handler> {
     s: &'a SessionOf<'a, H>,
     props: H::Props,
     id: Option<String>,
-    /// The journal shows that belay made it, which counts where marks cannot be expected.
+    /// The journal shows that belay created the resource. That proves ownership where tags cannot.
     on_record: bool,
 }
 
@@ -174,7 +175,7 @@ impl<'a, H: Handler> Target<'a, H> {
         Self::new(s, id, on_record)
     }
 
-    /// The thing that a user named for an import. `None` if there is none.
+    /// The resource that a user named for an import. `None` if there is none.
     async fn typed(s: &'a SessionOf<'a, H>, typed: &str) -> Result<Option<Self>> {
         // A subscription's ARN is that of its topic, which may be anywhere.
         if Self::TAGGED
@@ -192,7 +193,7 @@ impl<'a, H: Handler> Target<'a, H> {
         Ok(id.map(|id| Target { s, props, id: Some(id), on_record: !Self::TAGGED }))
     }
 
-    /// Whether nobody else can hold the name.
+    /// Whether the name is one that nobody else can have.
     fn has_own_name(&self) -> bool {
         self.s.subject.named_by_belay || H::PROOF == Proof::DerivedName
     }
@@ -210,7 +211,7 @@ impl<'a, H: Handler> Target<'a, H> {
         H::find(self.s, &self.props, self.id.as_deref()).await
     }
 
-    /// Finds the thing, doubting answers that a lagging read could give, and waiting out a deletion.
+    /// Finds the resource. Reads again if a result may be stale, and waits for a deletion to finish.
     async fn look(&self) -> Result<Option<Standing<H>>> {
         self.look_after(self.find().await?).await
     }
@@ -241,14 +242,14 @@ impl<'a, H: Handler> Target<'a, H> {
         }
     }
 
-    /// The thing to update or delete, or `None` if it is gone.
+    /// The resource to update or delete, or `None` if it is gone.
     async fn ours(&self, first: Option<Seen<H::State>>) -> Result<Option<Seen<H::State>>> {
         match self.look_after(first).await? {
             Some((Ownership::Ours, seen)) => {
                 self.s.settle(self.s.is_unsettled());
                 Ok(Some(seen))
             }
-            // Another object could take the name only after ours had gone.
+            // Another object could take the name only after our resource was deleted.
             Some((Ownership::Marked(marks), _)) if marks.is_another_object(&self.s.subject.marks) => {
                 let OwnershipTags { stack, logical_id, .. } = marks;
                 self.s.cx.note(Note::Message(format!(
@@ -261,7 +262,7 @@ impl<'a, H: Handler> Target<'a, H> {
         }
     }
 
-    /// It may be someone else's, or ours with its tags changed: only a person can tell.
+    /// The resource may be someone else's, or ours with its tags changed: only a person can tell.
     fn disowned(&self, ownership: &Ownership, seen: &Seen<H::State>) -> Failure {
         let mut failure = self.leave_alone(ownership, seen);
         let tags = self.s.subject.marks.tags().map(|(key, value)| format!("{key}={value}")).join(", ");
@@ -277,7 +278,7 @@ impl<'a, H: Handler> Target<'a, H> {
         Fault::not_ours(&name, ownership).into()
     }
 
-    /// Sends the create request, and again if only a thing on its way out held the name.
+    /// Sends the create request, and repeats it if the name was held by a resource that was being deleted.
     async fn make(&self, tags: &Tags) -> Result<Observed> {
         let made = H::create(self.s, &self.props, tags).await;
         if made.as_ref().is_err_and(|failure| failure.is(H::TAKEN))
@@ -289,7 +290,7 @@ impl<'a, H: Handler> Target<'a, H> {
         made
     }
 
-    /// Records that this create has made a thing, so that a failure from here on is `Partial`.
+    /// Records that this create has made a resource, so that a failure from here on is `Partial`.
     fn claim(&self, made: &Observed, tags: &Tags) {
         let mut made = made.clone();
         if H::PROOF == Proof::TagsAfterCreation && tags::marks(tags).is_none() {
@@ -309,7 +310,7 @@ impl<'a, H: Handler> Target<'a, H> {
         H::complete(self.s, &self.props, made).await
     }
 
-    /// Carries on with a create whose name is held, if it is an earlier attempt that holds it.
+    /// Continues a create whose name is taken, if an earlier attempt of this call took it.
     async fn resume(&self, (ownership, seen): Standing<H>) -> Result<Observed> {
         if ownership != Ownership::Ours {
             return Err(self.leave_alone(&ownership, &seen));
@@ -319,7 +320,7 @@ impl<'a, H: Handler> Target<'a, H> {
         self.converge(&seen, &Update { to: inputs, earlier: vec![inputs], repair: true }).await
     }
 
-    /// Puts back an attachment that went with its holder.
+    /// Recreates an attachment that was deleted along with its target.
     async fn reattach(&self, inputs: &Value) -> Result<Observed> {
         let props = parse(inputs)?;
         if !self.has_own_name() && self.s.cx.checkpoint() != WAS_ABSENT.into() {
@@ -347,7 +348,7 @@ impl<'a, H: Handler> Target<'a, H> {
             let wanted = tags::wanted(update.to, &self.s.subject.marks);
             TagDiff::new(&seen.tags, &update.earlier, wanted, update.repair)
         };
-        // Missing marks cannot wait. Other tags go last, when the thing is ready for them.
+        // Missing ownership tags are written first. Other tags go last, when the resource is ready for them.
         if let Some(diff) = diff.take_if(|_| tags::marks(&seen.tags).is_none()) {
             H::retag(self.s, &seen.observed, &diff).await?;
         }
@@ -364,7 +365,7 @@ fn has_arn<S>(seen: &Seen<S>, arn: &str) -> bool {
     attributes.any(|value| value.expose_text().is_some_and(|text| text == arn))
 }
 
-/// Properties that are good for their name alone, from inputs that are only partly known.
+/// Properties from inputs that are only partly known. Only the name in them can be relied on.
 fn sketch<P: serde::de::DeserializeOwned>(inputs: &Value) -> Option<P> {
     fn blank(value: &Value) -> Value {
         match value {

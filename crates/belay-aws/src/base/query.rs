@@ -156,7 +156,7 @@ impl Query {
         builder.build()
     }
 
-    /// Kept until they near their end, since a provider may assume a role each time it is asked.
+    /// Cached until they nearly expire, since a credentials provider may assume a role each time it is asked.
     async fn credentials(&self) -> std::result::Result<Credentials, String> {
         let mut kept = self.0.credentials.lock().await;
         let soon = SystemTime::now() + RENEW_BEFORE;
@@ -200,7 +200,7 @@ fn refusal(action: &str, status: StatusCode, code: Option<&str>, message: Option
     Failure::answered(action, status.as_u16(), &error.build())
 }
 
-/// A request that got no whole answer.
+/// A request that got no complete response.
 fn unsent(action: &str, error: &reqwest::Error) -> Failure {
     let root = root_cause(error);
     let (class, cause) = if error.is_builder() {

@@ -16,12 +16,12 @@ const FAILING_FOR: Duration = Duration::from_secs(30);
 /// The last delay overshoots this, to about 10 s in all.
 const UNREACHABLE_FOR: Duration = Duration::from_secs(7);
 
-/// What a call's changing requests have done so far.
+/// What a call's write requests have done so far.
 #[derive(Default)]
 pub(super) struct Effects {
-    /// One of them succeeded.
+    /// A write succeeded.
     pub landed: AtomicBool,
-    /// One of them may or may not have.
+    /// A write may or may not have taken effect.
     pub in_doubt: AtomicBool,
 }
 
@@ -58,8 +58,8 @@ impl<'a, T: Send + 'a> Request<'a, T> {
         Request { effects: Some(effects), ..self }
     }
 
-    /// Sends it again while the service refuses it in a way that `passes` with time.
-    /// `what` completes "gave up waiting for ...".
+    /// Retries while the service gives an error that `is_transient` accepts. `what` completes "gave up
+    /// waiting for ...".
     pub fn retry_while(mut self, passes: Passes, limit: Duration, what: &str) -> Self {
         self.passing.push((passes, Wait::new(BackoffKind::Retry, limit, what)));
         self
@@ -79,8 +79,8 @@ impl<'a, T: Send + 'a> Request<'a, T> {
         self.retry_while(|failure| failure.mentions(PHRASES), Duration::from_secs(60), "IAM to catch up")
     }
 
-    /// For a request that the service refuses while it is busy with the same thing. Not for a
-    /// create, where some of these codes mean that the name is taken.
+    /// For a request that the service refuses while it is busy with the same resource. Not for a create,
+    /// where some of these codes mean that the name is taken.
     pub fn retry_conflicts(self) -> Self {
         const CODES: &[&str] = &[
             "ConcurrentAccess",
@@ -94,7 +94,7 @@ impl<'a, T: Send + 'a> Request<'a, T> {
         self.retry_while(|failure| failure.is(CODES), Duration::from_secs(300), "another change to end")
     }
 
-    /// Sends it, and answers `None` if the service refuses it with one of `codes`.
+    /// Sends the request, and returns `None` if the service refuses it with one of `codes`.
     pub async fn unless(self, codes: &[&str]) -> Result<Option<T>> {
         match self.await {
             Err(failure) if failure.class == Class::Refused && failure.is(codes) => Ok(None),

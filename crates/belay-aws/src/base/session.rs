@@ -1,4 +1,4 @@
-//! One call's dealings with a service, and the outcome that follows from them.
+//! The requests of one provider call, and the outcome that follows from them.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -14,7 +14,7 @@ use super::limiter::Limiters;
 use super::request::{Effects, Request};
 use super::service::Service;
 
-/// How often to look before believing that something is not there: for about three seconds.
+/// How many reads must miss a resource before it counts as absent. They take about three seconds.
 const LOOKS: usize = 8;
 
 pub struct Session<'a, C> {
@@ -24,13 +24,13 @@ pub struct Session<'a, C> {
     pub cx: &'a dyn Context,
     /// The call undoes work that was never committed.
     pub undoing: bool,
-    /// The call undoes an import, so it must leave none of belay's marks.
+    /// The call undoes an import, so it must leave none of belay's ownership tags.
     pub unmarking: bool,
     /// The call does what an update left for after the commit.
     pub finishing: bool,
     limiters: Arc<Limiters>,
     effects: Effects,
-    /// An earlier attempt at this call was cut off, and what it did is not known yet.
+    /// An earlier attempt at this call was interrupted, and what it did is not known yet.
     unsettled: AtomicBool,
     reported: Mutex<Option<Observed>>,
 }
@@ -91,38 +91,38 @@ impl<'a, C: Service> Session<'a, C> {
         Poll { cx: self.cx, wait: Wait::new(BackoffKind::Poll, limit, what), looks: 1 }
     }
 
-    /// The pauses of a loop that doubts what it sees, since reads lag: see [`Poll::again`].
+    /// The pauses of a loop that reads again because a result may be stale: see [`Poll::again`].
     pub fn looks(&self) -> Poll<'a> {
         self.poll(Duration::from_secs(60), "reads to catch up")
     }
 
-    /// Waits until a read can be believed to show every earlier write.
+    /// Waits until a read can be trusted to show every earlier write.
     pub(super) async fn outwait_lag(&self) -> Result<()> {
         let mut looks = self.looks();
         while looks.again().await? {}
         Ok(())
     }
 
-    /// The ARN of a regional thing in this account.
+    /// The ARN of a regional resource in this account.
     pub fn arn(&self, service: &str, resource: &str) -> String {
         let Place { partition, account, region } = &self.place;
         Arn { partition, service, region, account, resource }.to_string()
     }
 
-    /// Whether reading back should show a part, such as a role's policy, that another resource may
-    /// have added: only if the subject `lists` it, or if no record says which parts are its own.
+    /// Whether a read should include a part, such as a role's policy, that another resource may have added.
+    /// It should only if the subject `lists` the part, or if no record says which parts are the subject's.
     pub fn shows(&self, lists: bool) -> bool {
         lists || self.subject.observed.is_none()
     }
 
-    /// What the user typed to name a thing to import. A record has more than an id.
+    /// The id that the user gave for an import. `None` for a recorded resource, which has more than an id.
     pub fn typed_id(&self) -> Option<String> {
         let observed = self.subject.observed.as_ref()?;
         let is_bare = observed.attributes.is_null() && observed.memo.is_null();
         observed.physical_id.expose_text().filter(|_| is_bare).map(String::from)
     }
 
-    /// Whose a thing is that can carry no marks, and that the subject's id has led to.
+    /// Who owns a resource that takes no tags, and that was found by the subject's id.
     pub(crate) fn ownership_by_record(&self) -> Ownership {
         let is_ours = self.subject.is_imported || self.typed_id().is_none();
         if is_ours { Ownership::Ours } else { Ownership::Unmarked }
@@ -149,7 +149,7 @@ impl<'a, C: Service> Session<'a, C> {
         self.effects.in_doubt.store(false, Ordering::SeqCst);
     }
 
-    /// What the engine is to record if the call fails after a change.
+    /// Sets what the engine records if the call fails after a change.
     pub(crate) fn report(&self, observed: Observed) {
         *self.reported.lock().unwrap_or_else(PoisonError::into_inner) = Some(observed);
     }
@@ -159,7 +159,7 @@ impl<'a, C: Service> Session<'a, C> {
         let is_unsettled = self.is_unsettled();
         let reported = self.reported.into_inner().unwrap_or_else(PoisonError::into_inner);
         let in_doubt = self.effects.in_doubt.into_inner();
-        // After a 5xx about a thing that is known, a rollback can visit it without knowing more.
+        // After a 5xx, a rollback can restore a known resource without learning what the request did.
         let is_known = reported.is_some() || self.subject.observed.is_some();
         if is_unsettled || (in_doubt && (failure.may_be_in_flight() || !is_known)) {
             Outcome::Unknown(failure.fault)
@@ -183,7 +183,7 @@ impl Poll<'_> {
         Ok(self.cx.pause(&mut self.wait).await?)
     }
 
-    /// Waits for another look, or answers false once there have been enough to believe them.
+    /// Waits before another read, or returns false once there have been enough reads to trust the result.
     pub async fn again(&mut self) -> Result<bool> {
         if self.looks >= LOOKS {
             return Ok(false);

@@ -59,7 +59,7 @@ impl<'a> TagProperty<'a> {
         [("Key", key.into()), ("Value", value.into())].into_iter().chain(propagation).collect()
     }
 
-    /// Empty if the type's rules for tags forbid them, as a few forbid a colon.
+    /// The ownership tags. Empty if the type's rules for tags forbid them, as a few forbid a colon.
     pub fn entries_for(&self, marks: &OwnershipTags) -> Entries {
         let admits = |path: &[&str], text| self.schema.property(path).is_none_or(|it| it.admits(text));
         let fits = marks.tags().into_iter().all(|(key, value)| match self.shape {
@@ -85,7 +85,7 @@ impl<'a> TagProperty<'a> {
         })
     }
 
-    /// `properties` with those of `more` whose keys it lacks.
+    /// `properties`, with each tag of `more` whose key is not there yet.
     pub fn adding(&self, mut properties: Value, mut more: Entries) -> Value {
         let own = self.entries(&properties);
         more.retain(|key, _| !own.contains_key(key));

@@ -1,4 +1,4 @@
-//! Users' tags and belay's marks.
+//! Users' tags and belay's ownership tags.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -58,14 +58,14 @@ pub fn check(inputs: &Value) -> Vec<Problem> {
     problems
 }
 
-/// The tags that a thing with these inputs should have: the user's, and the marks.
+/// The tags that a resource with these inputs should have: the user's, and the ownership tags.
 pub fn wanted(inputs: &Value, marks: &OwnershipTags) -> Tags {
     let mut tags = declared(inputs);
     tags.extend(marks.tags().map(|(key, value)| (key.to_owned(), value.to_owned())));
     tags
 }
 
-/// How to give a thing the tags of `inputs` and no marks.
+/// The changes that give a resource the tags of `inputs` and no ownership tags.
 pub fn unmarking(live: &Tags, earlier: &[&Value], inputs: &Value) -> Option<TagDiff> {
     let marks: Value = [OwnershipTags::STACK, OwnershipTags::LOGICAL_ID, OwnershipTags::OBJECT]
         .map(|key| (key, ""))
@@ -89,7 +89,7 @@ pub fn in_template_form(tags: &Tags, form: TagForm) -> Json {
     }
 }
 
-/// How to bring a thing's tags up to date. Tags that others put on it stay.
+/// How to bring a resource's tags up to date. Tags that others put on it stay.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TagDiff {
     /// Remove these first: in IAM a key that only changes its case is the same key.
@@ -100,7 +100,7 @@ pub struct TagDiff {
 }
 
 impl TagDiff {
-    /// `None` if there is nothing to do. `live` may lag, so it can add work but never spare any.
+    /// `None` if there is nothing to do. `live` may be stale, so it can add changes but never skip any.
     pub(super) fn new(live: &Tags, earlier: &[&Value], wanted: Tags, repair: bool) -> Option<TagDiff> {
         let earlier: Vec<Tags> = earlier.iter().map(|inputs| declared(inputs)).collect();
         let had: BTreeSet<&String> = earlier.iter().flat_map(Tags::keys).collect();

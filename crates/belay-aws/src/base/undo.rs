@@ -1,12 +1,12 @@
-//! Undoing an update that a missing permission stopped half way.
+//! Undoes an update that a missing permission stopped half way.
 //!
-//! A repair writes every property, and so meets the same refusal. What was never changed needs no
-//! undoing, though, and reading shows what that is.
+//! A repair writes every property, and so is denied in the same way. But a property that never changed needs
+//! no undoing, and a read shows which properties those are.
 
 use belay_core::Value;
 use belay_schema::Schema;
 
-/// `attempted`, less its changes to those properties that every read shows to be as in `to`.
+/// `attempted`, without its changes to the properties that every read shows to be still as in `to`.
 pub fn landed(schema: &Schema, to: &Value, attempted: &Value, reads: &[Value]) -> Value {
     let (Some(wanted), Some(mut landed)) = (to.as_map(), attempted.as_map().cloned()) else {
         return attempted.clone();

@@ -1,8 +1,8 @@
-//! An XML answer as a plain tree.
+//! An XML response as a plain tree.
 
 use roxmltree::{Document, Node};
 
-/// Far beyond any answer of AWS's, and well within the stack of a recursive walk.
+/// Far deeper than any response from AWS, and well within the stack of a recursive walk.
 const DEEPEST: usize = 64;
 
 /// An element, without its attributes or namespace.

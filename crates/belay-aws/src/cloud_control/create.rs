@@ -1,8 +1,8 @@
-//! Creates a thing once.
+//! Creates a resource once.
 //!
 //! 1. A name that the user chose is seen to be free first, where Cloud Control can show that.
 //! 2. Another create is sent only when the last is known to have left nothing.
-//! 3. What a failed create names is ours only if its marks or the journal prove it.
+//! 3. The resource that a failed create names is ours only if its ownership tags or the journal prove it.
 
 use belay_core::Value;
 use belay_core::provider::{Fault, FaultKind, Outcome, Ownership};
@@ -102,7 +102,7 @@ async fn made(requests: &Requests<'_>) -> Result<Outcome> {
     let fault = match reader.look(&identifier).await {
         Ok(Some(live)) => {
             return Ok(match profile.marked(&live, s.subject) {
-                // The create was one of those that answer with a thing that is there.
+                // Some creates succeed by returning a resource that already exists, and this one did.
                 ownership @ Ownership::Marked(_) => {
                     Outcome::Refused(Fault::not_ours(&identifier, &ownership))
                 }
@@ -115,7 +115,7 @@ async fn made(requests: &Requests<'_>) -> Result<Outcome> {
     Ok(Outcome::Partial(Some(unread(&identifier)), fault))
 }
 
-/// As reported, or else as the inputs decide it.
+/// The identifier that Cloud Control reported, or else the one that the inputs decide.
 fn identifier(requests: &Requests<'_>) -> Option<String> {
     let Reader { s, profile } = requests.reader;
     requests.progress.identifier.clone().or_else(|| profile.identifier(&s.subject.inputs, &s.place))
@@ -125,7 +125,7 @@ async fn remains_after(requests: &Requests<'_>, setback: &Setback) -> Result<Rem
     let reader @ Reader { s, profile } = requests.reader;
     let identifier = identifier(requests);
     if setback.cause == Cause::Taken {
-        // The identifier is of whatever was there first.
+        // The identifier names the resource that was there first.
         let live = match &identifier {
             Some(identifier) if profile.tags.is_some() => reader.guess(identifier).await?,
             _ => None,
@@ -157,7 +157,7 @@ async fn remains(requests: &Requests<'_>, identifier: String) -> Result<Remains>
     let ownership = match reader.look(&identifier).await {
         Ok(None) => return Ok(Remains::Nothing),
         Ok(Some(live)) => profile.marked(&live, s.subject),
-        // A half-made thing may be unreadable, and can still be deleted.
+        // A half-made resource may be unreadable, and can still be deleted.
         Err(_) if is_proven => Ownership::Unmarked,
         Err(failure) => return Err(failure),
     };
@@ -168,7 +168,7 @@ async fn remains(requests: &Requests<'_>, identifier: String) -> Result<Remains>
     })
 }
 
-/// Sending the create again could make a second thing, so only a look can settle it.
+/// Sending the create again could make a second resource, so only a read can settle it.
 async fn forgotten(requests: &mut Requests<'_>) -> Result<Outcome> {
     const WHY: &str = "AWS no longer remembers the request that was to create it";
     let remains = match identifier(requests) {
@@ -190,7 +190,8 @@ async fn forgotten(requests: &mut Requests<'_>) -> Result<Outcome> {
     })
 }
 
-/// Finding no thing with the marks proves nothing, since a failed create may have left one without.
+/// Searches by the ownership tags. Finding nothing proves nothing, since a failed create may have left an
+/// untagged resource.
 async fn search(reader @ Reader { s, profile }: Reader<'_>) -> Result<Remains> {
     if profile.tags.is_some() {
         for identifier in reader.identifiers().await? {

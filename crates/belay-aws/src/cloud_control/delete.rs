@@ -1,4 +1,4 @@
-//! Deletes a thing that is provably the subject's.
+//! Deletes a resource that the subject provably owns.
 
 use belay_core::provider::{Fault, Outcome, Ownership};
 
@@ -7,7 +7,7 @@ use super::requests::{Ending, Order, Requests};
 use super::setback::{Cause, Retries};
 use crate::base::Result;
 
-/// `before` is what must succeed first. `Err` if there is no telling what became of the thing.
+/// `before` is what must succeed first. `Err` if there is no telling what became of the resource.
 pub async fn delete(
     requests: &mut Requests<'_>,
     before: impl Future<Output = Result<()>> + Send,
@@ -28,7 +28,8 @@ pub async fn delete(
         }
     } else if profile.tags.is_some()
         && let Some(live) = reader.guess(&identifier).await?
-        // Tags can go before the thing does, so only another object's marks show that ours has.
+        // A service can drop the tags before the resource, so only another object's tags prove that ours is
+        // gone.
         && matches!(profile.marked(&live, s.subject), Ownership::Marked(_))
     {
         return Ok(Outcome::Gone);
@@ -36,7 +37,7 @@ pub async fn delete(
     remove(requests, &identifier).await
 }
 
-/// Sends deletes until the thing is gone, or one fails for good.
+/// Sends deletes until the resource is gone, or one fails for good.
 pub async fn remove(requests: &mut Requests<'_>, identifier: &str) -> Result<Outcome> {
     let reader = requests.reader;
     let (mut retries, mut began) = (Retries::new(), requests.progress.ended > 0);

@@ -1,4 +1,4 @@
-//! Cloud Control's identifiers, worked out from a thing's inputs or from an id that a user gave.
+//! Cloud Control's identifiers, worked out from a resource's inputs or from an id that a user gave.
 
 use belay_core::Value;
 use belay_core::ids::Place;
@@ -18,7 +18,7 @@ impl Profile {
         text(inputs.get(self.facts.name_property?)?)
     }
 
-    /// The identifier that a thing with these inputs has, if they decide it.
+    /// The identifier that a resource with these inputs has, if they decide it.
     pub fn identifier(&self, inputs: &Value, place: &Place) -> Option<String> {
         match self.chosen_parts(inputs) {
             Some(parts) => Some(parts.into_iter().map(text).collect::<Option<Vec<_>>>()?.join(JOINT)),

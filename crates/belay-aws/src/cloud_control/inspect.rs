@@ -1,4 +1,4 @@
-//! Finds the thing that a subject names, for a plan, a drift check or an import.
+//! Finds the resource that a subject names, for a plan, a drift check or an import.
 
 use belay_core::arn::Arn;
 use belay_core::provider::Found;
@@ -11,7 +11,7 @@ use crate::base::Result;
 
 pub async fn inspect(reader: Reader<'_>) -> Result<Option<Found>> {
     let (subject, profile) = (reader.s.subject, reader.profile);
-    // Whatever this provider has read has attributes.
+    // A resource that this provider has read always has attributes.
     let was_read = subject.observed.as_ref().is_some_and(|observed| !observed.attributes.is_null());
     let live = match reader.recorded() {
         Some(identifier) if was_read => reader.find(&identifier).await?,
@@ -36,7 +36,7 @@ async fn as_given(reader: Reader<'_>, given: &str) -> Result<Option<Live>> {
     }
     let pointers = profile.schema.primary_identifier();
     if let Some(mut live) = reader.guess(given).await? {
-        // Some handlers take a name for an ARN, and one thing must have one physical id.
+        // Some handlers take a name for an ARN, and one resource must have one physical id.
         if let [pointer] = pointers
             && let Some(own) = at(&live.model, pointer).and_then(|value| value.expose_text())
         {
@@ -55,7 +55,7 @@ async fn as_given(reader: Reader<'_>, given: &str) -> Result<Option<Live>> {
     let Some(name) = Arn::parse(given).map(|arn| arn.name()) else {
         return Ok(None);
     };
-    // The ARN may be of a namesake in another account or region.
+    // The ARN may name a resource with the same name in another account or region.
     let has_arn =
         |live: &Live| keys([&live.model]).into_iter().any(|key| live.model.get(key) == Some(&given.into()));
     Ok(reader.guess(name).await?.filter(has_arn))

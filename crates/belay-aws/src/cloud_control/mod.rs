@@ -1,8 +1,8 @@
 //! One provider for every type that Cloud Control can provision, driven by the type's schema.
 //!
-//! `registry` makes the providers, and `routed` chooses between a direct handler and this. `profile`
-//! holds what is known of a type. `requests` takes one request to its end across crashes; `create`,
-//! `update` and `delete` decide which to send, and what came of it.
+//! `registry` makes the providers, and `routed` chooses between a direct handler and this. `resource_type`
+//! holds what is known of a type. `requests` takes one request to its end across crashes; `create`, `update`
+//! and `delete` decide which to send, and what came of it.
 
 mod create;
 mod delete;

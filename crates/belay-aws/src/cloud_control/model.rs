@@ -1,4 +1,4 @@
-//! What a thing's model, as Cloud Control reads it, says in belay's terms.
+//! Turns the resource model that Cloud Control reads into belay's ownership and attributes.
 
 use belay_core::Value;
 use belay_core::provider::{Observed, Ownership, Subject};
@@ -6,29 +6,30 @@ use belay_core::provider::{Observed, Ownership, Subject};
 use super::profile::{Profile, at};
 use super::quirks::{self, REF};
 
-/// The memo of a thing on which no read has shown belay's marks, so that only the record proves it ours.
+/// The memo of a resource on which no read has shown the ownership tags, so that only the record proves
+/// ownership.
 const AWAITS_MARKS: &str = "awaits-marks";
 /// Longer properties are documents, which nothing asks for with `Fn::GetAtt`.
 const LARGEST_ATTRIBUTE: usize = 4096;
 
-/// A thing that was read.
+/// A resource that was read.
 pub struct Live {
     pub identifier: String,
     pub model: Value,
 }
 
-/// A thing that is known only by its identifier.
+/// A resource that is known only by its identifier.
 pub fn unread(identifier: &str) -> Observed {
     Observed { memo: AWAITS_MARKS.into(), ..Observed::new(identifier) }
 }
 
 impl Profile {
-    /// Judges by the marks alone.
+    /// Who owns the resource, by its ownership tags alone.
     pub fn marked(&self, live: &Live, subject: &Subject) -> Ownership {
         Ownership::by_marks(self.tags.and_then(|tags| tags.marks(&live.model)), &subject.marks)
     }
 
-    /// Judges the thing that has the subject's recorded identifier.
+    /// Who owns the resource that has the subject's recorded identifier.
     pub fn ownership(&self, live: &Live, subject: &Subject) -> Ownership {
         let is_on_record =
             |observed: &Observed| self.tags.is_none() || observed.memo.same_as(&AWAITS_MARKS.into());
@@ -69,7 +70,7 @@ impl Profile {
             }
         }
         if let Some(name) = quirks::of(REF, self.type_name()) {
-            // The identifier has it as text, and as the template spelt it.
+            // The identifier holds this property as text, spelt as in the template.
             let part = self.part(&live.identifier, name).map(Value::from);
             observed.reference = part.or_else(|| top(name)).unwrap_or_default();
         }

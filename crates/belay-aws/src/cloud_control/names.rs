@@ -1,4 +1,4 @@
-//! Which property names a thing, and the name that belay generates for it.
+//! Which property names a resource, and the name that belay generates for it.
 
 use belay_core::provider::NameSeed;
 use belay_schema::Schema;
@@ -10,7 +10,7 @@ const LONGEST: usize = 63;
 /// A stack's name may start like this, but some services' names may not.
 const RESERVED: [&str; 7] = ["amazon", "aws", "default", "ecs", "fargate", "internal-", "sg-"];
 
-/// The part of the identifier that is the type's own name, as against that of its parent.
+/// The identifier's property that names the resource itself, and not its parent.
 pub fn property(schema: &'static Schema) -> Option<&'static str> {
     let type_name = schema.type_name();
     let noun = type_name.rsplit("::").next()?.to_lowercase();

@@ -1,6 +1,6 @@
-//! The JSON Patch that takes a thing from what was just read to its new inputs.
+//! The JSON Patch that takes a resource from what was just read to its new inputs.
 //!
-//! Only what some inputs set is touched, so the service's defaults and others' tags stay.
+//! The patch touches only properties that some inputs set, so the service's defaults and others' tags stay.
 
 use belay_core::Value;
 use belay_core::provider::OwnershipTags;
@@ -16,20 +16,20 @@ pub struct Change<'a> {
     /// All the inputs that may be partly in effect.
     pub earlier: Vec<&'a Value>,
     pub repair: bool,
-    /// `None` to take the marks off.
+    /// `None` removes the ownership tags.
     pub marks: Option<&'a OwnershipTags>,
 }
 
 #[derive(Default)]
 pub struct Patch {
     operations: Vec<Json>,
-    /// Some operation changes what was read, or what no read can show.
+    /// Some operation changes a value that was read, or a write-only value.
     pub is_needed: bool,
     /// The inputs differ from earlier ones.
     is_expected: bool,
 }
 
-/// One place in the properties, as each side has it.
+/// The values at one path of the properties: live, earlier and desired.
 struct Sides<'a> {
     path: Pointer,
     live: Option<&'a Value>,
@@ -71,7 +71,7 @@ impl Patch {
         patch
     }
 
-    /// Whether a change is due, yet the read shows none to make.
+    /// Whether the inputs changed, yet the read shows nothing to change.
     pub fn may_be_hidden_by_lag(&self) -> bool {
         self.is_expected && !self.is_needed
     }
@@ -86,7 +86,7 @@ impl Patch {
         if fixed().any(|pointer| pointer == path) {
             return;
         }
-        // Replacing the whole would drop the fixed parts that the service filled in.
+        // Replacing the whole value would drop the create-only parts that the service filled in.
         if fixed().any(|pointer| pointer.starts_with(path))
             && let (Some(Value::Map(_)), Some(Value::Map(_))) = (sides.live, sides.to)
         {
@@ -100,13 +100,13 @@ impl Patch {
                 .any(|pointer| pointer.starts_with(path) || path.starts_with(pointer));
         let acts =
             quirks::of(SENT_ONLY_IF_CHANGED, profile.type_name()).is_some_and(|it| it.contains(&&*path[0]));
-        // Against a read that lacks it, it would look like a change that needs a replacement.
+        // A read lacks a write-only value, so sending it would look like a change that needs a replacement.
         let is_of_the_create = is_unseen && schema.conditional_create_only().contains(path);
         if (acts || is_of_the_create) && !is_changed {
             return;
         }
         let is_due = is_changed || (repair && sides.to.is_some());
-        // The patch applies to what a read gives, so what cannot be read is dropped unless it is added.
+        // The patch applies to what a read returns, so a write-only value is lost unless it is added again.
         if is_due || is_unseen {
             self.set(path, sides.live, sides.to);
         }

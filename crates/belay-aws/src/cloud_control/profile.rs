@@ -1,4 +1,4 @@
-//! What is known of one type, from its schema and its quirks. All of it is pure.
+//! What is known of one type, from its schema and its quirks. No I/O lives here.
 
 use std::collections::BTreeSet;
 
@@ -98,7 +98,7 @@ impl Profile {
         keys([old, new]).into_iter().filter(replaces).cloned().collect()
     }
 
-    /// Whether the plan will have said that this change may replace the thing.
+    /// Whether the plan will have said that this change may replace the resource.
     pub fn may_replace(&self, old: &Value, new: &Value) -> bool {
         let mut names = self.schema.conditional_create_only().iter().filter_map(|pointer| pointer.first());
         names.any(|name| !same(old.get(name), new.get(name)))

@@ -1,4 +1,4 @@
-//! A thing's properties as a template would give them, for a drift check or an import.
+//! A resource's properties as a template would give them, for a drift check or an import.
 
 use belay_core::Value;
 use belay_core::provider::Subject;
@@ -11,7 +11,7 @@ impl Profile {
         let mut properties = self.chosen(&live.model, &subject.inputs, &mut Vec::new());
         if let Value::Map(map) = &mut properties {
             if subject.is_imported {
-                // An update writes a property whole, so its rollback needs all that was in it.
+                // An update writes a property whole, so a rollback needs the property's whole value.
                 for (name, value) in map.iter_mut() {
                     *value = live.model.get(name).cloned().unwrap_or_default();
                 }
@@ -34,7 +34,7 @@ impl Profile {
         properties
     }
 
-    /// `live` without what the service added to `declared`, and in its spelling.
+    /// `live` without what the service added, and spelt as in `declared`.
     fn chosen(&self, live: &Value, declared: &Value, path: &mut Vec<String>) -> Value {
         let has_members = || self.schema.property(path).is_some_and(|it| it.members().next().is_some());
         match (live, declared) {
@@ -80,7 +80,8 @@ fn likest<'a>(item: &Value, declared: &'a [Value]) -> &'a Value {
     declared.iter().max_by_key(likeness).unwrap_or(&Value::Null)
 }
 
-/// The usual rewritings: another case, a version made exact, or an id made an ARN and the reverse.
+/// Whether the service only rewrote the value: another case, a version made exact, or an id made an ARN and
+/// the reverse.
 fn is_respelt(live: &Value, declared: &Value) -> bool {
     let (Some(live), Some(declared)) = (live.expose_text(), declared.expose_text()) else { return false };
     let is_arn_of = |arn: &str, id: &str| {

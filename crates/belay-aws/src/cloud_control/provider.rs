@@ -28,7 +28,7 @@ impl CloudControl {
         CloudControl { connection: connection.clone(), profile: Profile::new(schema) }
     }
 
-    /// Performs the call from wherever its checkpoint says that it is. `Err` if its outcome is unknown.
+    /// Performs the call from its last checkpoint. `Err` if the outcome is unknown.
     async fn carry_on(&self, call: &Journaled, cx: &dyn Context) -> Result<Outcome, Fault> {
         let subject = &call.subject;
         let s = match Session::open(&self.connection, subject, cx, false).await {
@@ -110,7 +110,7 @@ impl Provider for CloudControl {
     }
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        // A checkpoint comes before every request that changes the thing.
+        // A checkpoint comes before every request that changes the resource.
         if cx.checkpoint().is_null() && call.action == Action::Create {
             return Outcome::Refused(Fault::interrupted("it was cut off before anything was sent"));
         }

@@ -16,7 +16,7 @@ pub fn among(list: &[&str], type_name: &str) -> bool {
     list.contains(&name) || name.split_once("::").is_some_and(|(service, _)| list.contains(&service))
 }
 
-/// Their things belong to the account, whatever the region.
+/// Resources of these types belong to the account, whatever the region.
 pub const GLOBAL: &[&str] = &[
     "BillingConductor",
     "Budgets",
@@ -34,7 +34,7 @@ pub const GLOBAL: &[&str] = &[
     "Shield",
 ];
 
-/// Beyond the schemas' own list.
+/// Types that hold data, besides those that the schemas list.
 pub const HOLDS_DATA: &[&str] = &[
     "Cassandra::Table",
     "CodeArtifact::Repository",
@@ -123,7 +123,7 @@ pub const NAME: Table<&str> = &[
     ("StepFunctions::StateMachine", "StateMachineName"),
 ];
 
-/// Their names follow from other properties, or have a form of their own.
+/// Types whose names follow from other properties, or have a form of their own.
 pub const NEVER_NAMED: &[&str] =
     &["CloudWatch::View", "Glue::Connection", "Glue::Database", "Glue::Table", "S3Express"];
 
@@ -144,10 +144,11 @@ pub const LONGEST_NAME: Table<usize> = &[
     ("OpenSearchService::Domain", 28),
 ];
 
-/// Their names take no hyphens.
+/// Types whose names take no hyphens.
 pub const PLAIN_NAME: &[&str] = &["ApiGateway::Model", "Cassandra", "IoT::TopicRule"];
 
-/// What no two things can share, where the identifier is the service's choice. The first must be set.
+/// The properties that no two resources can share, where the identifier is the service's choice. The first
+/// must be set.
 pub const UNIQUE: Table<&[&str]> = &[
     ("Batch::ComputeEnvironment", &["ComputeEnvironmentName"]),
     ("Batch::JobQueue", &["JobQueueName"]),
@@ -179,7 +180,7 @@ pub const ARN: Table<(&str, &str)> = &[
 pub const LISTED_BY_NAME: &[&str] =
     &["ElasticLoadBalancingV2::LoadBalancer", "ElasticLoadBalancingV2::TargetGroup"];
 
-/// The service's own create succeeds on a thing that is there, so the name must be seen to be free.
+/// The service's own create succeeds on a resource that is there, so the name must be seen to be free.
 pub const OVERWRITES: &[&str] = &[
     "ApplicationAutoScaling::ScalableTarget",
     "CloudWatch",
@@ -228,7 +229,7 @@ pub const CHANGING_ENDINGS: &[&str] = &[
     "VersionNumber",
 ];
 
-/// And these.
+/// Other attributes that an update in place may change.
 pub const CHANGING: Table<&[&str]> = &[
     ("Batch::JobDefinition", &["JobDefinitionArn"]),
     ("DynamoDB::GlobalTable", &["StreamArn"]),

@@ -1,4 +1,4 @@
-//! Reads things through Cloud Control.
+//! Reads resources through Cloud Control.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::quirks::{self, LISTED_BY_NAME, OVERWRITES};
 use crate::base::{Failure, Result, Session};
 
 const MISSING: &[&str] = &["ResourceNotFoundException"];
-/// What some read handlers answer for a thing whose parent is missing, or for a malformed identifier.
+/// What some read handlers answer for a resource whose parent is missing, or for a malformed identifier.
 const UNASKABLE: &[&str] = &["GeneralServiceException", "InvalidRequestException", "ValidationException"];
 const MOST_PAGES: usize = 200;
 
@@ -22,7 +22,7 @@ pub struct Reader<'a> {
     pub profile: &'a Profile,
 }
 
-/// What stands under the name in the subject's inputs.
+/// Whether the name in the subject's inputs is in use.
 pub enum Name {
     Taken(Live),
     Free,
@@ -31,7 +31,7 @@ pub enum Name {
 }
 
 impl Reader<'_> {
-    /// Looks once.
+    /// Reads the resource once.
     pub async fn find(&self, identifier: &str) -> Result<Option<Live>> {
         let request = self.s.client.get_resource().type_name(self.profile.type_name()).identifier(identifier);
         let is_busy = |failure: &Failure| failure.is(&["ResourceConflictException"]);
@@ -45,12 +45,13 @@ impl Reader<'_> {
             serde_json::from_str(&text).ok().filter(serde_json::Value::is_object).ok_or_else(|| {
                 Failure::permanent("GetResource answered with properties that are not a JSON object")
             })?;
-        // For the conversions, which inputs have had too. What a service holds is not ours to fault.
+        // Converts the model as the inputs were converted. Findings about the service's own values are
+        // ignored.
         self.profile.schema.conform(&mut model);
         Ok(Some(Live { identifier: identifier.to_owned(), model: Value::from(model) }))
     }
 
-    /// Looks for a thing by an identifier that may be no such thing.
+    /// Reads by an identifier that may be malformed, or may name nothing.
     pub async fn guess(&self, identifier: &str) -> Result<Option<Live>> {
         match self.find(identifier).await {
             Err(failure) if failure.is(UNASKABLE) => Ok(None),
@@ -58,7 +59,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Looks until the thing is there and `is_current`, or lag can no longer explain that it is not.
+    /// Reads until the resource exists and `is_current`, or until lag can no longer explain the result.
     pub async fn look_until(
         &self,
         identifier: &str,
@@ -77,14 +78,14 @@ impl Reader<'_> {
         self.look_until(identifier, |_| true).await
     }
 
-    /// The thing to update or delete, or `None` if it is gone.
+    /// The resource to update or delete, or `None` if it is gone.
     pub async fn ours(&self, identifier: &str) -> Result<Option<Live>> {
         let (subject, profile) = (self.s.subject, self.profile);
         let is_marked = |live: &Live| profile.ownership(live, subject) != Ownership::Unmarked;
         let Some(live) = self.look_until(identifier, is_marked).await? else { return Ok(None) };
         match profile.ownership(&live, subject) {
             Ownership::Ours => Ok(Some(live)),
-            // Another object could take the name only after ours had gone.
+            // Another object could take the name only after our resource was deleted.
             Ownership::Marked(marks) if marks.is_another_object(&subject.marks) => {
                 let OwnershipTags { stack, logical_id, .. } = marks;
                 let message =
@@ -123,7 +124,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Those of every thing of the type. It fails for a type that is listed only by its parent.
+    /// The identifiers of every resource of the type. Fails for a type that is listed only by its parent.
     pub async fn identifiers(&self) -> Result<Vec<String>> {
         let (mut identifiers, mut next) = (Vec::new(), None);
         for _ in 0..MOST_PAGES {

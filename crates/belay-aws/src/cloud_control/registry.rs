@@ -11,7 +11,7 @@ use super::provider::CloudControl;
 use super::routed::Routed;
 use crate::base::{Api, Connection};
 
-/// Their handlers would hand the work to CloudFormation, outside belay's transaction.
+/// These types' handlers would hand the work to CloudFormation, outside belay's transaction.
 const NEVER: [&str; 2] = ["AWS::CloudFormation::Stack", "AWS::CloudFormation::StackSet"];
 /// No registry type has a name that starts like this.
 const NOT_IN_THE_REGISTRY: [&str; 3] = ["AWS::Serverless::", "Belay::", "Custom::"];
@@ -80,7 +80,7 @@ impl Catalog for Registry {
         })?;
         // The registry ignores case, and templates do not.
         if schema.is_provisionable() && schema.type_name() == type_name {
-            // Like the embedded schemas, it is needed for as long as the process lives.
+            // Like the embedded schemas, this schema is needed for as long as the process lives.
             let provider = || Arc::new(CloudControl::new(&self.connection, Box::leak(Box::new(schema)))) as _;
             self.made().entry(type_name.to_owned()).or_insert_with(provider);
         }

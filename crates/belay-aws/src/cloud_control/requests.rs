@@ -1,4 +1,4 @@
-//! Takes a call's requests to their ends, one at a time, across crashes.
+//! Runs a call's requests to completion, one at a time, across crashes.
 //!
 //! 1. A client token is journaled before it is sent, and is sent again only while AWS remembers it.
 //! 2. A request token and an identifier are journaled as soon as they are known.
@@ -23,7 +23,7 @@ use crate::base::{Failure, Result, Session};
 const REMEMBERED_FOR: u64 = 35 * 3600;
 /// So that a clock that is behind cannot stall the polling.
 const LONGEST_RETRY_AFTER: u64 = 60;
-/// Beyond the handler's own limit, for Cloud Control to report that it ran out.
+/// Extra time after the handler's own timeout, for Cloud Control to report the timeout.
 const GRACE: Duration = Duration::from_secs(300);
 
 /// The call's checkpoint.
@@ -35,11 +35,11 @@ pub struct Progress {
     /// When the current client token may first have been sent, in seconds since the epoch.
     sent: Option<u64>,
     request: Option<String>,
-    /// What the current request is about, as Cloud Control reported it.
+    /// The resource of the current request, as Cloud Control reported it.
     pub identifier: Option<String>,
     /// The name was free before the first request.
     pub was_absent: bool,
-    /// What a failed create left. The current request deletes it.
+    /// The resource that a failed create left. The current request deletes it.
     pub leftover: Option<String>,
 }
 
@@ -81,7 +81,8 @@ impl<'a> Requests<'a> {
         self.progress.sent.is_some()
     }
 
-    /// Moves on from a request that is over. A crash before the next save only finds it over again.
+    /// Moves on from a finished request. After a crash before the next save, recovery finds it finished
+    /// again.
     pub fn advance(&mut self) {
         let Progress { ended, was_absent, leftover, .. } = std::mem::take(&mut self.progress);
         self.progress =
@@ -92,8 +93,8 @@ impl<'a> Requests<'a> {
         Ok(self.reader.s.cx.save(Value::from(json!(self.progress))).await?)
     }
 
-    /// Sends the order, or picks it up where it was left, and waits for its end.
-    /// After an `Err` the request may be in any state.
+    /// Sends the request, or resumes it, and waits for its end. After an `Err` the request may be in any
+    /// state.
     pub async fn run(&mut self, order: Order<'_>) -> Result<Ending> {
         let (s, profile) = (self.reader.s, self.reader.profile);
         let limit = GRACE
@@ -126,7 +127,7 @@ impl<'a> Requests<'a> {
                     return match setback.cause {
                         _ if !is_replay => Ok(Ending::Failed(setback)),
                         Cause::Invalid | Cause::NotUpdatable => Ok(Ending::Failed(setback)),
-                        // It may be the first sending that made it so.
+                        // The first attempt may itself have created or deleted the resource.
                         Cause::Taken | Cause::Missing => Ok(Ending::Forgotten),
                         _ => Err(setback.fault.into()),
                     };

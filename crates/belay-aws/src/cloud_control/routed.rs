@@ -1,7 +1,7 @@
 //! Chooses, for each call, between a type's direct handler and Cloud Control.
 //!
-//! The choice follows from the inputs alone, so a call that is settled goes the way it went before.
-//! Both ways give a thing the same physical id and marks, and the handler's rules name it.
+//! The choice follows from the inputs alone, so a call that is settled goes the way it went before. Both ways
+//! give a resource the same physical id and ownership tags, and the handler's rules name it.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -39,7 +39,7 @@ impl Routed {
 
     fn for_call(&self, call: &Journaled) -> &dyn Provider {
         match &call.action {
-            // The handler could no more remove a property that it does not know than set it.
+            // The direct handler can neither set nor remove a property that it does not know.
             Action::Update { to, also, .. } => {
                 self.for_inputs([&call.subject.inputs, to].into_iter().chain(also))
             }
@@ -47,7 +47,7 @@ impl Routed {
         }
     }
 
-    /// The handler can find a thing by its name even where Cloud Control needs an ARN.
+    /// The handler can find a resource by its name even where Cloud Control needs an ARN.
     async fn require_free_name(&self, subject: &Subject, cx: &dyn Context) -> Result<(), Fault> {
         match self.direct.inspect(&Subject { observed: None, ..subject.clone() }, cx).await? {
             Some(found) if found.ownership != Ownership::Ours => {

@@ -22,7 +22,7 @@ const TOO_NEW: &[&str] = &[
     "role does not have permissions",
     "unable to assume",
 ];
-/// What has just been deleted can hold on to a subnet or security group for a while.
+/// A resource that has just been deleted can hold on to a subnet or security group for a while.
 const STILL_IN_USE: &[&str] =
     &["dependencyviolation", "has a dependent object", "has dependencies and cannot be"];
 
@@ -31,12 +31,12 @@ pub enum Cause {
     Taken,
     Missing,
     NotUpdatable,
-    /// It is likely to pass.
+    /// The error is likely to pass.
     Busy,
     IamLags,
-    /// The handler lost sight of its own work.
+    /// The handler was interrupted, and does not know what it did.
     CutOff,
-    /// The request is at fault, so the same would have been refused before.
+    /// The request is invalid, so an earlier attempt would have been refused too.
     Invalid,
     Other,
 }
@@ -72,7 +72,7 @@ impl Setback {
     }
 }
 
-/// The same fault is an exception of the call, or later an event's error code.
+/// Cloud Control reports the same error as an exception of the call, or later as an event's error code.
 fn cause(is: impl Fn(&str) -> bool, message: &str) -> Cause {
     let message = message.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));

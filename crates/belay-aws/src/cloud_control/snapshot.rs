@@ -1,7 +1,7 @@
 //! The snapshot that must exist before a database or volume is deleted.
 //!
-//! Its name follows from the call's token. So a call that is run again finds the snapshot that it
-//! began, and a later delete never makes do with an old one.
+//! The snapshot's name follows from the call's token. So a call that is run again finds the snapshot that it
+//! began, and a later delete never relies on an old one.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ const NAME_TAG: &str = "belay:snapshot";
 
 #[derive(Clone, Copy)]
 enum Source {
-    /// RDS's words for the snapshot and for the thing.
+    /// RDS's words for the snapshot and for the resource.
     Database(&'static str, &'static str),
     Volume,
 }

@@ -1,4 +1,4 @@
-//! Brings a thing to new inputs with a patch against what it is now.
+//! Updates a resource with a patch against its live properties.
 
 use belay_core::provider::{Fault, FaultKind, Outcome};
 
@@ -12,7 +12,7 @@ use crate::base::Result;
 const REPLACE_IT: &str = "AWS cannot make this change in place, and belay replaces only what its plan says it will: \
     to replace the resource, give it a new logical id, and a new name if it has one";
 
-/// `Err` if there is no telling what became of the thing.
+/// `Err` if there is no telling what became of the resource.
 pub async fn update(requests: &mut Requests<'_>, change: &Change<'_>) -> Result<Outcome> {
     let reader @ Reader { s, profile } = requests.reader;
     let Some(identifier) = reader.recorded() else {
@@ -49,7 +49,7 @@ pub async fn update(requests: &mut Requests<'_>, change: &Change<'_>) -> Result<
                 return Ok(stopped(began || setback.began, setback.fault.with_detail(REPLACE_IT)));
             }
             Ending::Failed(setback) => {
-                // What is missing may be something that it refers to.
+                // The missing resource may be another one, which this one refers to.
                 if setback.cause == Cause::Missing && reader.look(&identifier).await?.is_none() {
                     return Ok(Outcome::Gone);
                 }
@@ -63,7 +63,7 @@ pub async fn update(requests: &mut Requests<'_>, change: &Change<'_>) -> Result<
     }
 }
 
-/// The thing and its patch, or `None` if it is gone.
+/// The resource and its patch, or `None` if it is gone.
 async fn prepare(
     reader: Reader<'_>,
     identifier: &str,
@@ -71,7 +71,7 @@ async fn prepare(
     is_open: bool,
 ) -> Result<Option<(Live, Patch)>> {
     let patch = |live: &Live| Patch::new(reader.profile, &live.model, change);
-    // The open request may itself have taken the marks off.
+    // The open request may itself have removed the ownership tags.
     let found = if is_open && change.marks.is_none() {
         reader.look(identifier).await
     } else {

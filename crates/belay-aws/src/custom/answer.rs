@@ -1,4 +1,4 @@
-//! What a custom resource's handler answers.
+//! The response of a custom resource's handler.
 
 use belay_core::Value;
 use serde_json::Value as Json;
@@ -53,7 +53,7 @@ impl Answer {
         Answer { physical_id: physical_id.map(str::to_owned), data, failure }
     }
 
-    /// For a checkpoint, which keeps the secret mark.
+    /// The form for a checkpoint, which keeps the secret mark.
     pub fn stored(&self) -> Value {
         let text = |text: &Option<String>| text.clone().map_or(Value::Null, Value::from);
         let fields =

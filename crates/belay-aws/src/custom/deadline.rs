@@ -23,7 +23,7 @@ impl Deadline {
         Duration::from_millis(self.0.saturating_sub(now()))
     }
 
-    /// The pauses until then. Their own bound matters only if the clock is set back.
+    /// The pauses until the deadline. Their own limit matters only if the clock is set back.
     pub fn wait(self, patience: BackoffKind, what: &str) -> Wait {
         Wait::new(patience, self.left() + Duration::from_secs(60), what)
     }

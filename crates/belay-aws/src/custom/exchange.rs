@@ -1,8 +1,8 @@
-//! One request to a custom resource's handler, and the wait for its answer.
+//! One request to a custom resource's handler, and the wait for its response.
 //!
-//! 1. Where the answer will go is durable before the request is sent. With no checkpoint, nothing was.
-//! 2. A Create or an Update that may have been sent is never sent again: either could make a second thing.
-//! 3. The wait ends only with the answer or at the deadline, even if the operation turns back.
+//! 1. The response's location is checkpointed before the request is sent. No checkpoint means no request.
+//! 2. A Create or an Update that may have been sent is never sent again: either could make a second resource.
+//! 3. The wait ends only with the response or at the deadline, even if the operation starts to roll back.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use crate::base::{Failure, Result, Session};
 use crate::staging::{Inbox, Staging};
 
 const LONGEST_TIMEOUT: u64 = 3600;
-/// Longer than any timeout, so that a late answer to a Create still tells what to delete.
+/// Longer than any timeout, so that a late response to a Create still tells what to delete.
 const URL_VALID_FOR: Duration = Duration::from_secs(2 * LONGEST_TIMEOUT);
 
 /// In seconds. `None` if it is invalid.
@@ -29,7 +29,7 @@ pub(super) fn timeout(properties: &Value) -> Option<u64> {
     given.expose_text()?.parse().ok().filter(|seconds| (1..=LONGEST_TIMEOUT).contains(seconds))
 }
 
-/// The checkpoint. Once the answer has been read, that is kept beside these.
+/// The checkpoint. Once the response has been read, it is stored beside these fields.
 #[derive(Clone, Serialize, Deserialize)]
 struct Asked {
     inbox: Inbox,
@@ -42,7 +42,7 @@ struct Asked {
 #[derive(Serialize, Deserialize)]
 struct Memo {
     place: Place,
-    /// A Create that got no answer in time.
+    /// A Create that got no response in time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     unanswered: Option<Asked>,
 }
@@ -96,7 +96,7 @@ impl<'a> Exchange<'a> {
                 None => return Ok(self.timed_out(asked)),
             },
         };
-        // The answer may hold secrets, so it leaves the bucket as soon as the journal has it.
+        // The response may hold secrets, so it is deleted from the bucket as soon as the journal has it.
         let mut stored = Value::from(json!(asked));
         if let Value::Map(map) = &mut stored {
             map.insert("answer".to_owned(), answer.stored());
@@ -112,7 +112,7 @@ impl<'a> Exchange<'a> {
         let target = self.target()?;
         let ids = Ids::of(self.call);
         let inbox = Inbox::open(self.staging, &ids.request).await?;
-        // If the answer could not be read, that must show before the handler has done anything.
+        // If belay cannot read the response, that must show before the handler has done anything.
         inbox.read(&self.s, None).await?;
         let body = self.body(&inbox, &ids).await?;
         let mut asked = Asked { inbox, ids, deadline: Deadline::after(self.timeout()), is_sent: false };
@@ -223,7 +223,7 @@ impl<'a> Exchange<'a> {
             (Action::Delete, None) => Outcome::Gone,
             (Action::Delete, Some(fault)) => Outcome::Partial(None, fault),
             (Action::Create, None) => Outcome::Applied(observed),
-            // It may have made something, so the rollback sends a Delete.
+            // The handler may have created a resource, so the rollback sends a Delete.
             (Action::Create, Some(fault)) => Outcome::Partial(Some(observed), fault),
             (_, None) if is_another => Outcome::Replaced(observed),
             (_, None) => Outcome::Applied(observed),

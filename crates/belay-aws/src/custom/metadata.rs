@@ -34,7 +34,7 @@ impl Rules for Metadata {
         &self.schema
     }
 
-    /// It has no attributes, and its `Ref` stands for nothing.
+    /// The type has no attributes, and its `Ref` stands for nothing.
     fn foresee(&self, _inputs: &Value, _before: Option<&Observed>, _attribute: Option<&str>) -> Value {
         "CDKMetadata".into()
     }

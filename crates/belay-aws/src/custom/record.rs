@@ -1,4 +1,4 @@
-//! What the types share whose things cannot be read back.
+//! Helpers for the types whose resources cannot be read back.
 
 use belay_core::Value;
 use belay_core::provider::{Fault, Found, Ownership, Scope, Subject, TypeTraits};
@@ -13,7 +13,7 @@ pub(super) fn schema(json: &str) -> Schema {
     Schema::parse(json).expect("the schema is a constant, which the tests load")
 }
 
-/// The record is all that there is to know.
+/// Reports the resource as it was recorded, since nothing else is known.
 pub(super) fn as_recorded(subject: &Subject) -> Option<Found> {
     let observed = subject.observed.clone()?;
     Some(Found { ownership: Ownership::Ours, observed, properties: subject.inputs.clone() })

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::base::{Connection, Result, Session};
 
-/// What an answer must repeat.
+/// The ids that a response must repeat.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Ids {
     pub request: String,
@@ -70,7 +70,7 @@ pub(super) fn body(call: &Call, type_name: &str, ids: &Ids, physical_id: Option<
         body["PhysicalResourceId"] = physical_id.into();
     }
     if let Action::Update { also, .. } = &call.action {
-        // Going back from an update that failed, the old properties are those that it tried.
+        // When a failed update is rolled back, the old properties are those that the update tried.
         body["OldResourceProperties"] = also.last().unwrap_or(&call.subject.inputs).expose();
     }
     body.to_string()

@@ -33,7 +33,7 @@ pub(super) struct CustomResource {
 
 impl CustomResource {
     pub fn new(type_name: &str, staging: &Arc<Staging>) -> CustomResource {
-        // Handlers choose their ids freely, so equal ones in two stacks are not one thing.
+        // Handlers choose their ids freely, so equal ones in two stacks are not one resource.
         let facts = record::traits(type_name, Scope::Stack);
         let facts = TypeTraits { open_attributes: true, withholds_secrets: true, ..facts };
         CustomResource { facts, staging: staging.clone() }

@@ -12,7 +12,7 @@ pub(super) enum Signal {
 }
 
 impl Signal {
-    /// `Err` says why it is not one.
+    /// `Err` says why the message is not a signal.
     pub fn read(message: Message) -> Result<Signal, String> {
         let json = message?;
         let text = |key: &str| match json.get(key) {

@@ -19,7 +19,7 @@ use super::signals::{Signal, Tally};
 use crate::base::{Failure, Result, Session, parse};
 use crate::staging::{Inbox, Staging};
 
-/// Any change waits anew, as a replacement.
+/// Any change replaces the resource, and so waits again.
 const SCHEMA: &str = r#"{
     "typeName": "AWS::CloudFormation::WaitCondition",
     "properties": {
@@ -139,7 +139,7 @@ impl Provider for WaitCondition {
             (_, Some(observed)) => Outcome::Applied(observed.clone()),
             (_, None) => match self.wait(call, cx).await {
                 Ok(tally) => Outcome::Applied(Observed::new(call.token.as_str()).with("Data", tally.data())),
-                // Waiting makes nothing.
+                // Waiting creates nothing, so there is nothing to roll back.
                 Err(failure) => Outcome::Refused(failure.into()),
             },
         }

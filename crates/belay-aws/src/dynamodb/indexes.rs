@@ -1,7 +1,7 @@
 //! A table's global indexes and its capacity, which depend on each other.
 //!
-//! DynamoDB refuses a change to what is already so, so each step looks at the table as it is. A
-//! step also needs its property to have changed, which leaves what auto scaling has set alone.
+//! DynamoDB refuses an update that changes nothing, so each step reads the live table. A step also needs its
+//! property to have changed, which leaves what auto scaling has set alone.
 
 use aws_sdk_dynamodb::Client;
 use aws_sdk_dynamodb::types::{
@@ -17,7 +17,7 @@ pub async fn converge(s: &Session<'_, Client>, now: &Props, change: &Change<'_, 
     let (to, name) = (change.to, &now.table_name);
     let dropped =
         change.dropped(|props| props.global_secondary_indexes.iter().map(|index| &index.index_name));
-    // Indexes go first, so that a new billing mode need not provide for them.
+    // Indexes are deleted first, so that a new billing mode need not give them capacity.
     let mut kept = Vec::new();
     for index in &now.global_secondary_indexes {
         match to.global_index(&index.index_name) {

@@ -1,4 +1,4 @@
-//! What DynamoDB says of a table, and waiting for it to come to rest.
+//! Describes a table, and waits until it is stable.
 
 use std::time::Duration;
 
@@ -52,7 +52,7 @@ pub async fn active(s: &Session<'_, Client>, name: &str) -> Result<TableDescript
     }
 }
 
-/// Makes one change to a table at rest and waits it out, since DynamoDB takes one at a time.
+/// Makes one change to a stable table and waits for it, since DynamoDB takes one at a time.
 pub async fn update(
     s: &Session<'_, Client>,
     name: &str,

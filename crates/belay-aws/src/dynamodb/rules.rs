@@ -1,4 +1,4 @@
-//! What can be told of a table from its inputs alone, any of which may be unknown.
+//! The rules that need only a table's inputs, any of which may be unknown.
 
 use belay_core::Value;
 use belay_core::provider::Problem;

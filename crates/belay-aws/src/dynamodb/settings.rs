@@ -46,7 +46,7 @@ pub async fn set_stream(s: &Session<'_, Client>, now: &Props, change: &Change<'_
         live::update(s, name, |request| request.stream_specification(off)).await?;
     }
     if let Some(stream) = wanted {
-        // The table is at rest, so a conflict here is about its stream and will not pass.
+        // The table is stable, so a conflict here is about its stream and will not pass.
         let request = s.client.update_table().table_name(name).stream_specification(stream.sdk()?);
         s.write(|| request.clone().send()).await?;
         live::active(s, name).await?;
@@ -97,7 +97,7 @@ pub async fn expiry(s: &Session<'_, Client>, name: &str) -> Result<Option<Expiry
         .map(|ttl| Expiry { enabled: true, attribute_name: ttl.attribute_name }))
 }
 
-/// What to send for the time to live, if anything. It changes nothing, so it can refuse early.
+/// What to send for the time to live, if anything. This only reads, so a refusal comes before any change.
 pub async fn plan_expiry(
     s: &Session<'_, Client>,
     change: &Change<'_, Props>,

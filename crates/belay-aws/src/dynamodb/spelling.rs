@@ -1,9 +1,9 @@
-//! A template can say the same of a table in several ways, and DynamoDB answers in one.
+//! A template can write the same table in several ways, and DynamoDB describes it in one.
 
 use super::props::{Backups, Capacity, Props};
 use super::settings::USUAL_RECOVERY_DAYS;
 
-/// Spells as in `given` whatever in `live` means the same.
+/// Rewrites each value of `live` as it is in `given`, where both mean the same.
 pub fn follow(live: &mut Props, given: Props) {
     let respell = |live: &mut Capacity, given: Capacity| {
         if *live == given.plain() {

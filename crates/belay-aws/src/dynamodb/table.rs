@@ -159,7 +159,7 @@ impl Handler for Table {
         }
         if !diff.set.is_empty() {
             let request = s.client.tag_resource().resource_arn(&arn).set_tags(Some(tag_list(&diff.set)?));
-            // For some seconds after one change of tags, DynamoDB calls another too many.
+            // For some seconds after one change of tags, DynamoDB refuses another with a limit error.
             let too_soon = |failure: &Failure| failure.is(&["LimitExceededException"]);
             (s.write(|| request.clone().send()).retry_conflicts())
                 .retry_while(too_soon, Duration::from_secs(60), "the last change of tags to end")
@@ -172,7 +172,7 @@ impl Handler for Table {
         let name = seen.observed.physical_id.to_string();
         let is_protected = seen.state.deletion_protection_enabled == Some(true);
         if is_protected && s.undoing {
-            // The failed operation made it and protected it, and it was never in service.
+            // The failed operation created and protected the table, which was never in service.
             live::update(s, &name, |request| request.deletion_protection_enabled(false)).await?;
         } else if is_protected {
             return Err(Failure::permanent(format!(
@@ -227,7 +227,7 @@ async fn tags_of(s: &Session<'_, Client>, arn: &str) -> Result<Tags> {
         let request = s.client.list_tags_of_resource().resource_arn(arn).set_next_token(token);
         let Some(page) = s.read(|| request.clone().send()).unless(MISSING).await? else { return Ok(tags) };
         tags.extend(page.tags.into_iter().flatten().map(|tag| (tag.key, tag.value)));
-        // A token that comes round again, as moto's can, would never end.
+        // A token that repeats, as moto's can, would make the loop endless.
         token = page.next_token.filter(|next| used.insert(next.clone()));
         if token.is_none() {
             return Ok(tags);

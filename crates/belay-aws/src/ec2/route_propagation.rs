@@ -45,7 +45,7 @@ impl Kind for RoutePropagation {
         Some(Value::List(vec![inputs.get(GATEWAY)?.clone(), inputs.get(TABLES)?.clone()]))
     }
 
-    /// It is found by its tables, so an update in place must keep one of them throughout.
+    /// The propagation is found by its route tables, so an update in place must keep one of them throughout.
     fn replacing(old: &Value, new: &Value) -> Vec<String> {
         let [before, after] =
             [old, new].map(|it| it.get(TABLES).and_then(Value::as_list).unwrap_or_default());
@@ -59,7 +59,7 @@ impl Kind for RoutePropagation {
 #[async_trait]
 impl Handler for RoutePropagation {
     type Props = Props;
-    /// With only those tables that do get the gateway's routes.
+    /// The properties, with only the route tables that do get the gateway's routes.
     type State = Props;
 
     const PROOF: Proof = Proof::Untagged;
@@ -116,7 +116,7 @@ impl Handler for RoutePropagation {
     }
 }
 
-/// EC2 gives it no id, and its tables change, so it goes by the object's.
+/// EC2 gives a propagation no id, and its route tables change, so belay uses the object's id.
 fn observed(s: &Session<'_, Query>, id: Option<&str>) -> Observed {
     let id = id.unwrap_or(s.subject.marks.object.as_str());
     Observed::new(id).with("Id", id)

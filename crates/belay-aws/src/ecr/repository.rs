@@ -145,7 +145,7 @@ impl Handler for Repository {
         Ok(())
     }
 
-    /// Never forced, so one that holds images stays.
+    /// Never forced, so a repository that holds images stays.
     async fn delete(s: &Session<'_, Query>, _: &Props, seen: &Seen<Json>) -> Result<()> {
         write(
             s,

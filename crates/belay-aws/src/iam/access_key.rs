@@ -2,9 +2,9 @@
 //!
 //! IAM names a key itself, takes neither token nor tags, and tells the secret only once. So:
 //!
-//! 1. The user's keys are made durable before the request, and the answer just after it.
-//! 2. A key whose answer was lost is deleted. It is known by being new since the first checkpoint,
-//!    made at about that time, and never used, since nobody has its secret.
+//! 1. The user's keys are made durable before the request, and the response just after it.
+//! 2. A key whose response was lost is deleted. It is known by being new since the first checkpoint, made at
+//!    about that time, and never used, since nobody has its secret.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -59,7 +59,7 @@ impl Kind for AccessKey {
 
     fn traits() -> TypeTraits {
         TypeTraits {
-            // Whoever holds the secret cannot be given it back.
+            // A deleted key's secret cannot be restored.
             holds_data: true,
             overlaps: true,
             defaults: vec![("Status", ACTIVE.into())],
@@ -138,7 +138,7 @@ fn recorded<'a>(s: &Session<'a, Client>) -> Option<(&'a Observed, String)> {
     Some((observed, observed.physical_id.expose_text()?.into_owned()))
 }
 
-/// Makes a key, and answers with its attributes.
+/// Creates a key, and returns its attributes.
 async fn make(s: &Session<'_, Client>, user: &str, on_record: &BTreeSet<String>) -> Result<Value> {
     let checkpoint = s.cx.checkpoint();
     if !checkpoint.is_null() {
@@ -226,7 +226,7 @@ async fn set_status(s: &Session<'_, Client>, props: &Props, id: &str) -> Result<
     patiently(s.write(|| request.clone().send())).await.map(drop)
 }
 
-/// Whether it was there.
+/// Returns whether the key existed.
 async fn remove(s: &Session<'_, Client>, user: &str, id: &str) -> Result<bool> {
     let request = s.write(|| s.client.delete_access_key().user_name(user).access_key_id(id).send());
     Ok(request.retry_conflicts().unless(MISSING).await?.is_some())

@@ -1,6 +1,7 @@
 //! An inline policy that is a resource of its own, on one principal or several.
 //!
-//! It can carry no mark, and putting it overwrites any of the same name. So:
+//! An inline policy has no tags, and putting one overwrites any of the same name. A *slot* is a policy name
+//! on one principal. So:
 //!
 //! 1. Every slot is seen to be free, and that is made durable, before the first is written.
 //! 2. A slot is ours only on the very principal it was reserved on, not on a later one of that name.
@@ -62,7 +63,7 @@ impl Slot {
 struct Claim {
     slot: Slot,
     principal_id: String,
-    /// A call that wrote it has ended well.
+    /// A call that wrote the slot has succeeded.
     written: bool,
 }
 
@@ -70,7 +71,7 @@ struct Claim {
 #[derive(Default)]
 struct Record {
     claims: Vec<Claim>,
-    /// What calls that have not ended well may have written.
+    /// The documents that unfinished or failed calls may have written.
     tried: Vec<Value>,
 }
 
@@ -207,7 +208,8 @@ impl<I: Inline> Slots<I> {
         s.cx.save(record.stored()).await?;
         s.report(Self::observed(s, &record));
 
-        // An old slot is emptied last, so that no permission lapses, unless it is a new one in another case.
+        // An old slot is emptied last, so that no permission lapses, unless it differs from a new slot only
+        // in case.
         let dropped = record.claims.iter().filter(|own| wanted.iter().all(|new| new.slot != own.slot));
         let (respelt, left): (Vec<_>, Vec<_>) =
             dropped.partition(|own| wanted.iter().any(|new| new.slot.is(&own.slot)));

@@ -146,7 +146,8 @@ impl Handler for ManagedPolicy {
 
     async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Live>) -> Result<()> {
         let arn = seen.observed.physical_id.to_string();
-        // Lifting a boundary would widen someone's permissions, so that is left to whoever set it.
+        // Removing a permissions boundary would widen someone's permissions, so that is left to whoever set
+        // it.
         if seen.state.permissions_boundary_usage_count.is_some_and(|uses| uses > 0) {
             let mut looks = s.looks();
             while let Some(bounded) = users(s, &arn, PolicyUsageType::PermissionsBoundary).await?.first() {
@@ -218,7 +219,7 @@ async fn document(s: &Session<'_, Client>, policy: &Live) -> Result<Option<Docum
     Ok(answer.and_then(|answer| answer.policy_version?.document().map(decoded)))
 }
 
-/// Answers with the policy as it is afterwards.
+/// Returns the policy as it is after the change.
 async fn set_attachments(s: &Session<'_, Client>, arn: &str, change: &Change<'_, Props>) -> Result<Observed> {
     for principal in change.dropped(Props::principals) {
         principal.detach(s, arn).await?;

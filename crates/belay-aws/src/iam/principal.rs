@@ -1,4 +1,4 @@
-//! Roles, users and groups as holders of policies. IAM has each request three times over.
+//! Roles, users and groups as holders of policies. IAM has a separate request for each of the three.
 
 use std::fmt;
 
@@ -27,7 +27,7 @@ pub struct Principal {
     pub name: String,
 }
 
-/// The request for the principal's sort, with its answer cut down to what the three have in common.
+/// The request for the principal's kind, with the response reduced to what the three kinds have in common.
 macro_rules! request {
     ($s:ident.$how:ident, $principal:ident, [$role:ident, $user:ident, $group:ident]
         $(.$field:ident($value:expr))*, $answer:expr) => {
@@ -50,19 +50,20 @@ impl Principal {
         Principal { sort, name: name.into() }
     }
 
-    /// Those in `Roles`, `Users` and `Groups`.
+    /// The principals in `Roles`, `Users` and `Groups`.
     pub fn listed(inputs: &Value) -> Vec<Principal> {
         let named =
             |(list, sort)| listed(inputs, list).into_iter().map(move |name| Principal::new(sort, name));
         LISTS.into_iter().flat_map(named).collect()
     }
 
-    /// Whether IAM, which ignores case, takes both for one.
+    /// Whether both are the same principal to IAM, which ignores case.
     pub fn is(&self, other: &Principal) -> bool {
         self.sort == other.sort && self.name.eq_ignore_ascii_case(&other.name)
     }
 
-    /// The id that tells it from an earlier or later principal of the same name. `None` if it is missing.
+    /// The id that tells the principal from an earlier or later principal of the same name. `None` if it is
+    /// missing.
     pub async fn unique_id(&self, s: &Session<'_, Client>) -> Result<Option<String>> {
         let (iam, name) = (&s.client, &self.name);
         let request = match self.sort {
@@ -79,7 +80,7 @@ impl Principal {
         Ok(request.unless(MISSING).await?.flatten())
     }
 
-    /// Its inline policy of that name. `None` if either is missing.
+    /// The principal's inline policy of that name. `None` if either is missing.
     pub async fn policy(&self, s: &Session<'_, Client>, name: &str) -> Result<Option<Document>> {
         let request = request!(
             s.read,

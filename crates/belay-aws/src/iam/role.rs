@@ -185,7 +185,7 @@ impl Handler for Role {
             strip(s, name).await?;
             let request = s.write(|| s.client.delete_role().role_name(name).send()).retry_conflicts();
             match request.unless(MISSING).await {
-                // A listing that lags can miss what was just added.
+                // A stale listing can miss a policy that was just added.
                 Err(failure) if failure.is(DELETE_CONFLICT) && looks.again().await? => {}
                 answer => return answer.map(drop),
             }
@@ -235,7 +235,7 @@ async fn reserve_names(s: &Session<'_, Client>, role: &Principal, change: &Chang
     if added.is_empty() || s.cx.checkpoint() == NAMES_WERE_FREE.into() {
         return Ok(());
     }
-    // An undo adds what was deleted a moment ago, and a listing may still show that.
+    // An undo adds back a policy that was just deleted, and a stale listing may still show that policy.
     let mut looks = s.looks();
     let is_added = |name: &String| added.contains(&name.to_lowercase());
     while let Some(taken) = inline_names(s, &role.name).await?.into_iter().find(is_added) {
@@ -287,7 +287,7 @@ async fn was_tried(
     }))
 }
 
-/// Takes away all that keeps IAM from deleting the role, whoever added it.
+/// Removes everything that keeps IAM from deleting the role, whoever added it.
 async fn strip(s: &Session<'_, Client>, name: &str) -> Result<()> {
     let role = Principal::new(Sort::Role, name);
     for policy in inline_names(s, name).await? {

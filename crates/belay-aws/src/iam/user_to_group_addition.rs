@@ -1,8 +1,8 @@
 //! `AWS::IAM::UserToGroupAddition`
 //!
-//! Adding a member succeeds on one who is there already. So which memberships were there is made
-//! durable first, and those are never ended. If an update's outcome was never learned, that record is
-//! lost with it, and what the update asked for counts as ours: a grant must not outlive its rollback.
+//! Adding a member succeeds for a user who is one already. So the existing memberships are checkpointed
+//! first, and are never removed. If an update's outcome was never learned, that record is lost with it, and
+//! what the update asked for counts as ours: a grant must not outlive its rollback.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -160,7 +160,7 @@ async fn apply(
     Ok(observed(s, &kept))
 }
 
-/// Ends those of `memberships` that are ours, and that no other resource of the stack wants.
+/// Removes the `memberships` that are ours and that no other resource of the stack wants.
 async fn end(s: &Session<'_, Client>, memberships: &[Membership]) -> Result<()> {
     let siblings = s.subject.siblings.iter().filter(|sibling| sibling.is_in_use);
     let kept: Vec<_> = siblings.flat_map(|sibling| wanted(&sibling.inputs)).collect();
@@ -172,7 +172,7 @@ async fn end(s: &Session<'_, Client>, memberships: &[Membership]) -> Result<()> 
     Ok(())
 }
 
-/// Those of `wanted`, which are all of one group, that exist.
+/// The memberships in `wanted` that exist. All must be of one group.
 async fn present(s: &Session<'_, Client>, wanted: &[Membership]) -> Result<Vec<Membership>> {
     let Some(Membership { group, .. }) = wanted.first() else { return Ok(Vec::new()) };
     let listing = s.client.get_group().group_name(group);

@@ -164,7 +164,7 @@ impl Handler for Function {
         change: &Change<'_, Props>,
     ) -> Result<Observed> {
         let (to, name) = (change.to, &change.to.function_name);
-        // How an earlier update ended does not matter, since this one may be its undoing.
+        // How an earlier update ended does not matter, since this update may be undoing it.
         let mut live = at_rest(s, to).await?;
         if change.changed(|props| &props.configuration) {
             let earlier = change.earlier.iter().map(|props| props.configuration.clone()).collect();
@@ -193,7 +193,7 @@ impl Handler for Function {
             (live, hash) = (usable(s, to).await?, None);
         }
         reserve(s, change).await?;
-        // Code that someone else put there does not become ours by a change of configuration.
+        // Code that someone else uploaded does not become ours through a change of configuration.
         let observed = observed(&live);
         Ok(Observed { memo: hash.unwrap_or(observed.memo), ..observed })
     }
@@ -286,7 +286,7 @@ async fn at_rest(s: &Session<'_, Client>, props: &Props) -> Result<FunctionConfi
     }
 }
 
-/// Waits out the change just made, which Lambda can still fail after accepting it.
+/// Waits for the change just made, which Lambda can still fail after accepting it.
 async fn usable(s: &Session<'_, Client>, props: &Props) -> Result<FunctionConfiguration> {
     let live = at_rest(s, props).await?;
     let (step, reason) = match (live.state(), live.last_update_status()) {

@@ -58,7 +58,7 @@ impl Handler for Permission {
     const TAKEN: &[&str] = &["ResourceConflictException"];
 
     async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Props>>> {
-        // Lambda answers alike for a function that is gone and for one with no policy.
+        // Lambda gives the same error for a function that is gone and for one with no policy.
         let request = s.read(|| s.client.get_policy().function_name(&props.function_name).send());
         let Some(policy) = request.unless(MISSING).await?.and_then(|answer| answer.policy) else {
             return Ok(None);

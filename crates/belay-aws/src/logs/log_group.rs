@@ -66,7 +66,7 @@ impl Handler for LogGroup {
 
     async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Live>>> {
         let name = id.unwrap_or(&props.log_group_name);
-        // The answer is sorted by name, so an exact match is on its first page.
+        // The listing is sorted by name, so an exact match is on its first page.
         let page = s.read(|| s.client.describe_log_groups().log_group_name_prefix(name).send()).await?;
         let group = page.log_groups.into_iter().flatten().find(|group| group.log_group_name() == Some(name));
         let Some(group) = group else { return Ok(None) };
@@ -103,7 +103,7 @@ impl Handler for LogGroup {
         change: &Change<'_, Props>,
     ) -> Result<Observed> {
         let (name, key) = (seen.observed.physical_id.to_string(), change.to.key());
-        // Setting the key needs rights that a repair of a group whose key is in order should not ask for.
+        // Setting the key needs extra permissions, so a repair does not set a key that is already right.
         if change.earlier.iter().any(|earlier| earlier.key() != key)
             || (change.repair && seen.state.kms_key_id() != key)
         {

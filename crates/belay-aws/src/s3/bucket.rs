@@ -32,7 +32,7 @@ pub struct Props {
 impl Kind for Bucket {
     type Client = Client;
 
-    /// What is honoured below these is checked by each setting.
+    /// Each setting checks its own nested properties.
     const HONOURED: &[&str] = &[
         "AccessControl",
         "BucketEncryption",

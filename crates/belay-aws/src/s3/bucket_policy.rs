@@ -58,7 +58,7 @@ impl Handler for BucketPolicy {
         Ok(policy.map(|policy| Seen::new(Observed::new(bucket), Tags::new(), Document::parse(&policy))))
     }
 
-    /// A template that spells out the bucket's name has both made at the same time.
+    /// If a template spells out the bucket's name, the bucket and its policy are created at the same time.
     async fn await_holder(s: &Session<'_, Client>, props: &Props) -> Result<()> {
         (s.read(|| s.client.get_bucket_policy().bucket(&props.bucket).send()))
             .retry_while(requests::is_missing, BUCKET_WITHIN, "the bucket to appear")
@@ -116,8 +116,8 @@ async fn is_the_stacks_own(s: &Session<'_, Client>, bucket: &str) -> Result<bool
     Ok(tags.into_iter().any(|tag| tag.key == OwnershipTags::STACK && tag.value == s.subject.marks.stack))
 }
 
-/// The text of `document`, with a lone resource out of its list. S3 stores it that way, and moto
-/// sees a grant to the logging service in no other.
+/// The text of `document`, with a lone resource out of its list. S3 stores it that way, and moto recognizes a
+/// grant to the logging service only in that form.
 fn as_stored(document: &Document) -> String {
     let mut json = json!(document);
     let statements = json.get_mut("Statement").and_then(Json::as_array_mut).into_iter().flatten();

@@ -11,7 +11,7 @@ use crate::base::{APP_NAME, Result, Session};
 
 const LARGEST_LOG: i64 = 1 << 20;
 
-/// Empties the bucket if all that it holds are such logs. Answers whether it did.
+/// Empties the bucket if all that it holds are such logs. Returns whether it did.
 pub async fn remove_if_alone(s: &Session<'_, Client>, bucket: &str) -> Result<bool> {
     let listing = s.read(|| s.client.list_object_versions().bucket(bucket).send()).await?;
     let versions = listing.versions();
@@ -47,7 +47,7 @@ pub async fn remove_if_alone(s: &Session<'_, Client>, bucket: &str) -> Result<bo
     Ok(true)
 }
 
-/// S3 ends each with `YYYY-mm-DD-HH-MM-SS-` and a unique string.
+/// S3 ends each log's key with `YYYY-mm-DD-HH-MM-SS-` and a unique string.
 fn is_log_key(key: &str) -> bool {
     let fields: Vec<_> = key.rsplitn(7, '-').collect();
     let is_two_digits = |field: &&str| field.len() == 2 && field.bytes().all(|byte| byte.is_ascii_digit());

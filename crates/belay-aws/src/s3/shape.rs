@@ -1,7 +1,7 @@
 //! Translates between a template's properties and the SDK's types.
 //!
-//! One table for each type gives the request, the reading and the list of what is honoured, so
-//! that the three cannot disagree.
+//! One table for each type gives the request, the read and the list of what is honoured, so that the three
+//! cannot disagree.
 
 use aws_sdk_s3::types::Tag;
 use aws_smithy_types::date_time::{DateTime, Format};

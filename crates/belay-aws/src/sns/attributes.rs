@@ -31,7 +31,8 @@ impl Settings {
         self.0.iter().map(|&(name, default)| (name, default.into())).collect()
     }
 
-    /// What a create has to send. Defaults are left out, since not every thing takes every attribute.
+    /// What a create has to send. Defaults are left out, since not every topic or subscription takes every
+    /// attribute.
     pub fn initial(&self, given: &Given) -> Attributes {
         let all = self.0.iter().map(|&setting| (setting, text(given, setting)));
         all.filter(|((_, default), text)| text != default)

@@ -57,7 +57,7 @@ pub async fn list(s: &Session<'_, Client>, topic: &str) -> Result<Vec<Listed>> {
 }
 
 impl Subscriber {
-    /// Whether SNS, which ignores the case of a protocol, takes both for one.
+    /// Whether both are the same subscriber to SNS, which ignores the case of a protocol.
     pub fn is(&self, other: &Subscriber) -> bool {
         self.protocol.eq_ignore_ascii_case(&other.protocol) && self.endpoint == other.endpoint
     }
@@ -66,7 +66,7 @@ impl Subscriber {
         listed.iter().find(|one| self.is(&one.subscriber))
     }
 
-    /// Answers with the ARN, confirmed or not. It succeeds on a subscription that exists already.
+    /// Returns the ARN, confirmed or not. It succeeds on a subscription that exists already.
     pub async fn subscribe(
         &self,
         s: &Session<'_, Client>,
@@ -82,7 +82,7 @@ impl Subscriber {
     }
 }
 
-/// Ends a subscription, or for `None` says why one that was never confirmed stays for now.
+/// Ends a subscription. For `None`, notes that an unconfirmed subscription cannot be deleted yet.
 pub async fn unsubscribe(s: &Session<'_, Client>, arn: Option<&str>) -> Result<()> {
     let Some(arn) = arn else {
         let message =

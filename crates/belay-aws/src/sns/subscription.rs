@@ -14,7 +14,7 @@ use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, 
 
 const SCOPE: &str = "FilterPolicyScope";
 const REDRIVE: &str = "RedrivePolicy";
-/// What makes one subscription another.
+/// The properties that identify a subscription.
 const IDENTITY: [&str; 3] = ["TopicArn", "Protocol", "Endpoint"];
 
 const SETTINGS: Settings = Settings(&[
@@ -91,7 +91,7 @@ impl Handler for Subscription {
     ) -> Result<Option<Seen<Attributes>>> {
         let arn = match id {
             Some(arn) => Some(arn.to_owned()),
-            // One that awaits confirmation does not hold the name: nobody could delete it to free that.
+            // A subscription that awaits confirmation does not count as taken, since nobody could delete it.
             None => {
                 let listed = subscribers::list(s, &props.topic_arn).await?;
                 props.subscriber.among(&listed).and_then(|listed| listed.arn.clone())
@@ -124,7 +124,8 @@ impl Handler for Subscription {
         let arn = seen.observed.physical_id.to_string();
         let client = client_for(s, &arn);
         let mut changes = SETTINGS.changes(change, |props| &props.settings, &seen.state);
-        // A nested filter is valid only for the body, so that scope is entered first and left last.
+        // A nested filter is valid only for the body, so that scope is set before the filter, and unset after
+        // it.
         changes.sort_by_key(|(name, value)| !(*name == SCOPE && value == "MessageBody"));
         for (name, value) in changes {
             // SNS refuses an empty redrive policy, and removes it when given no value.

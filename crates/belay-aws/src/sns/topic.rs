@@ -204,7 +204,7 @@ async fn reserve_subscribers(s: &Session<'_, Client>, arn: &str, change: &Change
     if added.is_empty() || s.cx.checkpoint() == WERE_NOT_SUBSCRIBED.into() {
         return Ok(());
     }
-    // An undo adds what was deleted a moment ago, and a listing may still show that.
+    // An undo adds back a subscriber that was just removed, and a stale listing may still show it.
     let mut looks = s.looks();
     loop {
         let listed = subscribers::list(s, arn).await?;
@@ -231,7 +231,8 @@ async fn set_subscriptions(s: &Session<'_, Client>, arn: &str, change: &Change<'
         subscribers::unsubscribe(s, subscription.arn.as_deref()).await?;
     }
     for subscriber in &change.to.subscription {
-        // Subscribing again would ask its owner to confirm again, so a repair adds only what is missing.
+        // Subscribing again would ask the endpoint's owner to confirm again, so a repair adds only what is
+        // missing.
         if change.earlier.iter().any(|earlier| !earlier.subscription.contains(subscriber))
             || (change.repair && subscriber.among(&listed).is_none())
         {

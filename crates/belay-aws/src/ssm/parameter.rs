@@ -213,7 +213,7 @@ impl Handler for Parameter {
             .collect();
         let tier =
             details.tier().filter(|tier| **tier != ParameterTier::Standard).map(|tier| json!(tier.as_str()));
-        // It asks SSM to choose, so either tier is right.
+        // Intelligent tiering asks SSM to choose, so either tier is right.
         let choice =
             s.subject.inputs.get("Tier").map(Value::expose).filter(|tier| tier == "Intelligent-Tiering");
         Ok(json!({

@@ -16,9 +16,9 @@ use tokio::sync::Mutex;
 use super::location::is_bucket_name;
 use crate::base::{Connection, Failure, Request, Result};
 
-/// The prefix of what stays, since a rollback to any earlier revision needs its code.
+/// The prefix of uploaded code. It never expires, since a rollback to any earlier revision needs its code.
 pub(crate) const CODE: &str = "belay/code/";
-/// The prefix of what expires.
+/// The prefix of responses and signals, which expire.
 pub(super) const ANSWERS: &str = "belay/answers/";
 const ANSWERS_KEPT_DAYS: i32 = 30;
 

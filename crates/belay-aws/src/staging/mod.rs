@@ -1,4 +1,4 @@
-//! What belay itself keeps in S3, or reads from it: code, answers, signals and documents.
+//! What belay itself keeps in S3, or reads from it: code, responses, signals and documents.
 
 pub(crate) mod archive;
 mod bucket;

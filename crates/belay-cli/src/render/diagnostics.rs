@@ -54,7 +54,7 @@ impl<'a> Lines<'a> {
 
 pub fn findings(findings: &Diagnostics) {
     let (lines, name) = (Lines::new(&findings.text), tame(&findings.name));
-    // Errors get the room for quotes first.
+    // Errors are quoted before warnings, since the number of quotes is limited.
     let errors = findings.diagnostics.iter().filter(|diagnostic| diagnostic.is_error()).count();
     let mut room = [QUOTED.saturating_sub(errors), QUOTED];
     for diagnostic in &findings.diagnostics {

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::args::GraphFormat;
 
-/// Its names are plain ones, so nothing needs escaping.
+/// A node's names have no special characters, so nothing needs escaping.
 #[derive(Serialize)]
 pub struct Node {
     pub logical_id: String,

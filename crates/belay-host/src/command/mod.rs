@@ -1,4 +1,4 @@
-//! `Belay::Exec::Command`: a thing that shell scripts make, change and delete, here or over ssh.
+//! `Belay::Exec::Command`: a resource that shell scripts create, update and delete, here or over ssh.
 
 mod probe;
 mod progress;
@@ -88,7 +88,7 @@ impl Rules for Command {
 
 #[async_trait]
 impl Provider for Command {
-    /// A failing `Check` does not show the thing to be gone, so it reads as a changed `Check`.
+    /// A failing `Check` does not show the resource to be gone, so it reads as a changed `Check`.
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault> {
         let Some(observed) = subject.observed.clone() else { return Ok(None) };
         if typed_id(subject).is_some() {

@@ -16,7 +16,7 @@ use crate::supervisor::{Ending, absent_as_default, remove_folder};
 
 const PREFIX: &str = "check-";
 
-/// How `Check` fails, if it does. An `Err` means that it gave no verdict.
+/// How `Check` fails, if it does. An `Err` means that the script could not be run to its end.
 pub async fn complaint(run_dir: &Path, subject: &Subject, cx: &dyn Context) -> Result<Option<Fault>, Fault> {
     let spec = Spec::new(&subject.inputs)?;
     if let Err(error) = absent_as_default(remove_abandoned(run_dir)) {
@@ -43,7 +43,7 @@ fn unique_name(subject: &Subject) -> String {
     format!("{PREFIX}{}-{:.16}", std::process::id(), sha256(format!("{seed:?}")))
 }
 
-/// No journal knows of a probe, so what a killed belay left is found by the pid in its name.
+/// No journal records a probe, so the folder that a killed belay left is found by the pid in its name.
 fn remove_abandoned(run_dir: &Path) -> io::Result<()> {
     for item in fs::read_dir(run_dir)? {
         let item = item?;

@@ -29,7 +29,7 @@ pub struct Progress {
     pub stage: Stage,
     /// How many jobs have been set up, and so the number of the last.
     pub jobs: u32,
-    /// The last job, until its ending has been taken in.
+    /// The last job, until its result has been recorded.
     pub running: Option<ProcessId>,
     pub failures: u64,
     /// Why the last try failed, while another is still to come.
@@ -58,7 +58,7 @@ pub fn main_step(call: &Call, spec: &Spec<'_>) -> Option<Step> {
     }
 }
 
-/// A thing's recorded outputs, in clear.
+/// A resource's recorded outputs, in clear.
 pub fn outputs_of(observed: Option<&Observed>) -> Outputs {
     let attributes = observed.and_then(|observed| observed.attributes.as_map()).into_iter().flatten();
     attributes.filter_map(|(key, value)| Some((key.clone(), value.expose_text()?.into_owned()))).collect()
@@ -74,7 +74,8 @@ impl Progress {
         Ok(Progress { stage, ..Progress::default() })
     }
 
-    /// Outputs and faults may repeat any secret that a script was given, so all of it takes the mark.
+    /// Outputs and faults may repeat any secret that a script was given, so the whole checkpoint is marked
+    /// secret.
     pub fn to_checkpoint(&self, call: &Call) -> Result<Value, Fault> {
         let secret = inputs(call).has_secret()
             || call.subject.inputs.has_secret()
@@ -94,7 +95,7 @@ impl Progress {
         outputs
     }
 
-    /// Takes in how the script of the `Clear` or `Main` stage ended by itself.
+    /// Records the result of the `Clear` or `Main` script, which ended by itself.
     pub fn advance(&mut self, call: &Call, spec: &Spec<'_>, step: Step, transcript: &Transcript) {
         let fault = transcript.fault(step, spec);
         if self.stage == Stage::Clear {
@@ -119,7 +120,7 @@ impl Progress {
         }
     }
 
-    /// Takes in a script that an earlier belay left. Being cut off uses up no retry.
+    /// Records the result of a script that an earlier belay started. An interruption uses up no retry.
     pub fn advance_recovered(&mut self, call: &Call, spec: &Spec<'_>, step: Step, transcript: &Transcript) {
         match (&self.stage, transcript.ending) {
             (Stage::Check, Ending::Exited(0)) => self.stage = Stage::Done,
@@ -143,7 +144,7 @@ impl Progress {
         }
     }
 
-    /// How the call stands, if it ends now with `fault`.
+    /// The call's outcome, if it ends now with `fault`.
     pub fn outcome(&self, call: &Call, fault: Option<Fault>) -> Outcome {
         let is_delete = call.action == Action::Delete;
         match fault {
@@ -171,7 +172,7 @@ impl Progress {
         self.stage = if must_clear { Stage::Clear } else { Stage::Main };
     }
 
-    /// A first `Id` is no change: to delete "the old thing" then would delete the only one.
+    /// A first `Id` is not a new id: deleting "the old resource" would then delete the only one.
     fn has_new_id(&self, call: &Call) -> bool {
         let old = outputs_of(call.subject.observed.as_ref());
         matches!(call.action, Action::Update { .. })
@@ -189,7 +190,7 @@ impl Progress {
             before.and_then(|before| before.attributes.as_map()).cloned().unwrap_or_default();
         for (key, value) in &self.reported {
             let value = Value::from(value.as_str());
-            // A value that is reported again keeps its mark, though its secret input may be gone.
+            // A value that is reported again keeps its secret mark, though the secret input may be gone.
             if !outputs.get(key).is_some_and(|old| old.same_as(&value)) {
                 outputs.insert(key.clone(), value);
             }

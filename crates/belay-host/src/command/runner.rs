@@ -21,7 +21,7 @@ const RUN_SCRIPT: &str = "eval \"unset BELAY_SCRIPT; $BELAY_SCRIPT\"";
 /// How long to try to get back to a host on which a script may be running.
 const RECONNECT_LIMIT: Duration = Duration::from_secs(120);
 
-/// How long to try to tidy a host, which the script may well have shut down.
+/// How long to try to clean up on a host, which the script may well have shut down.
 const FORGET_LIMIT: Duration = Duration::from_secs(3);
 
 pub struct Runner<'a> {
@@ -35,7 +35,7 @@ pub struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    /// `name` is the call's own, and is safe in a path.
+    /// `name` is unique to the call, and is safe in a path.
     pub fn new(
         spec: Spec<'a>,
         marks: &'a OwnershipTags,
@@ -132,7 +132,8 @@ impl<'a> Runner<'a> {
             return Ok(Transcript { ending: ending.map_err(lost)?, outputs, log });
         };
 
-        // What ended here is only `ssh`. Even if that is out of reach, the host can tell the rest.
+        // Only the local `ssh` has ended. Even if its output is lost, the remote host knows how the script
+        // ended.
         let answered = Answer::parse(&job.report(ANSWER_BYTES).map_err(lost)?).map(Answer::into_transcript);
         let mut transcript = match (&ending, answered) {
             (Ok(Ending::NotStarted), _) => {

@@ -1,7 +1,7 @@
-//! Drives one call on a command. `perform` and `settle` are the same walk from the last checkpoint.
+//! Drives one call on a command. `perform` and `settle` run the same loop from the last checkpoint.
 //!
 //! 1. No script starts before a checkpoint names its process.
-//! 2. No job's records are removed before a checkpoint holds what they said.
+//! 2. No job's records are removed before a checkpoint holds their contents.
 
 use std::path::Path;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use super::spec::{Spec, Step};
 use super::transcript::Transcript;
 use crate::supervisor::Ending;
 
-/// How long a new or changed thing has to pass its `Check`.
+/// How long a new or changed resource has to pass its `Check`.
 const CHECK_LIMIT: Duration = Duration::from_secs(5);
 
 /// How long to keep trying a script that is dropped before it starts, as a busy `sshd` does.
@@ -30,7 +30,7 @@ pub enum Purpose {
 
 /// Why a call stops short of its end.
 enum Halt {
-    /// Nothing of it is running.
+    /// No script of the call is running.
     Idle(Fault),
     /// A script may still be running.
     InDoubt(Fault),
@@ -62,7 +62,7 @@ pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: Purpo
         Err(Halt::Idle(fault)) => Some(fault),
         Err(Halt::InDoubt(fault)) => return Outcome::Unknown(fault),
     };
-    // Without the checkpoint, the records are all that the belay which takes over will have.
+    // Without the checkpoint, the next belay has only the job's records, so they must stay.
     if session.progress.jobs == 0 || session.save().await.is_ok() {
         session.runner.forget().await;
     }
@@ -151,7 +151,7 @@ impl Session<'_> {
     }
 
     async fn run_job(&mut self, step: Step) -> Result<Transcript, Halt> {
-        // A belay that has lost the stack must not touch the folder of its successor's next job.
+        // A belay that has lost the stack's lease must not touch the new holder's next job folder.
         self.cx.permit().await.map_err(Halt::Idle)?;
         let number = self.progress.jobs + 1;
         let held = self.runner.hold(number, step, &self.progress.outputs(self.call)).map_err(Halt::Idle)?;

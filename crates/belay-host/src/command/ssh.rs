@@ -31,7 +31,7 @@ const OPTIONS: [&str; 9] = [
     "RemoteCommand=none",
     "ClearAllForwardings=yes",
     "NoHostAuthenticationForLocalhost=no",
-    // A master started here would be ended with the job's process group, under other jobs' feet.
+    // A master started here would be ended with the job's process group, while other jobs use it.
     "ControlMaster=no",
 ];
 
@@ -52,7 +52,7 @@ const STILL_BOOTING: [&str; 10] = [
 /// How long a request that runs no script may take.
 const REQUEST_LIMIT: Duration = Duration::from_secs(120);
 
-/// An answer has about three bytes for each that it carries, after whatever the login shell prints.
+/// A reply has about three bytes for each that it carries, after whatever the login shell prints.
 pub const ANSWER_BYTES: u64 = 1 << 20;
 
 /// One job of one call, on a remote host.
@@ -70,7 +70,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// `None` unless `stdout` holds a whole answer. So no exit status is ever taken from `ssh` itself.
+    /// `None` unless `stdout` holds a complete reply. So no exit status is ever taken from `ssh` itself.
     pub fn parse(stdout: &[u8]) -> Option<Answer> {
         let stdout = String::from_utf8_lossy(stdout);
         let (state, rest) = stdout.rsplit_once("\nbelay-state ")?.1.split_once("\nbelay-outputs\n")?;
@@ -128,7 +128,7 @@ impl Remote<'_> {
 
     /// Waits for the host, and makes the job's folder there. False if `directory` does not exist.
     pub async fn prepare(&self, directory: &str, limit: Duration, cx: &dyn Context) -> Result<bool, Fault> {
-        // Nothing has started, so this wait may be given up when the operation turns back.
+        // Nothing has started, so this wait may be given up when the operation starts to roll back.
         let answer = self.insist("prepare", &[directory.to_owned()], BackoffKind::Retry, limit, cx).await?;
         Ok(answer.state != "no-directory")
     }
@@ -195,13 +195,13 @@ impl Remote<'_> {
             .kill_on_drop(true)
             .spawn()?;
         let mut stdin = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        // A write fails only if `ssh` has ended, and then its own words say more.
+        // A write fails only if `ssh` has ended, and then its own error says more.
         let send = async move { stdin.write_all(&request).await };
         tokio::join!(send, child.wait_with_output()).1
     }
 }
 
-/// Why `ssh` brought no answer. The fault may pass if the host may yet come up.
+/// Why `ssh` brought no reply. The fault is transient if the host may yet come up.
 fn diagnose(host: &str, status: Option<i32>, stderr: String) -> Fault {
     let lower = stderr.to_lowercase();
     let said = last_line(&stderr).unwrap_or("ssh gave no reason");

@@ -9,7 +9,7 @@ use crate::supervisor::Ending;
 
 pub type Outputs = BTreeMap<String, String>;
 
-/// The output that names the thing.
+/// The output that names the resource.
 pub const ID: &str = "Id";
 
 /// Outputs go back to later scripts in their environment, which has a limited size.
@@ -35,7 +35,7 @@ impl Transcript {
         let mut wrong = too_large.then(|| "wrote more than 100 KiB to $BELAY_OUTPUT".to_owned());
         let mut lines: Vec<&[u8]> = self.outputs.split(|&byte| byte == b'\n').collect();
         if too_large || !matches!(self.ending, Ending::Exited(_)) {
-            // Half of a path or an id would send `Delete` to the wrong thing.
+            // Half of a path or an id would send `Delete` to the wrong resource.
             lines.pop();
         }
         let mut outputs = Outputs::new();

@@ -1,9 +1,8 @@
 //! One call on a file or directory.
 //!
-//! Whatever is new is first made as a draft beside its path, under a name that comes from the call's
-//! token. The draft's fingerprint is checkpointed, and only then is it renamed into place. So after
-//! a crash the draft can be found, and what stands at the path is the call's work exactly if it has
-//! that fingerprint.
+//! Whatever is new is first made as a draft beside its path, under a name that comes from the call's token.
+//! The draft's fingerprint is checkpointed, and only then is it renamed into place. So after a crash the
+//! draft can be found, and the file at the path is the call's work exactly if it has that fingerprint.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -58,7 +57,7 @@ impl<'a> Change<'a> {
         }
     }
 
-    /// What an earlier try of this call put in place. Its draft, if any is left, is removed.
+    /// The file or directory that an earlier attempt at this call put in place. Removes any leftover draft.
     async fn recall(&self) -> Result<Option<Observed>, Fault> {
         self.discard_draft().await?;
         let checkpoint = self.cx.checkpoint();
@@ -114,7 +113,7 @@ impl<'a> Change<'a> {
             return Ok(Outcome::Gone);
         }
         let fingerprint = self.write_draft().await?;
-        // The checkpoint took time, in which the file may have changed hands.
+        // The checkpoint took time, in which someone may have replaced the file.
         if self.own().await?.is_none() {
             return Ok(Outcome::Gone);
         }
@@ -159,7 +158,7 @@ impl<'a> Change<'a> {
         self.on_disk("reach the folder of", |entry, draft| disk::remove(entry.kind, draft)).await
     }
 
-    /// The subject's own thing, or `None` if the path is free.
+    /// The subject's own file or directory, or `None` if the path is free.
     async fn own(&self) -> Result<Option<Occupant>, Fault> {
         let also = if let Action::Update { also, .. } = &self.call.action { also.as_slice() } else { &[] };
         match look(&self.entry).await? {
@@ -191,8 +190,8 @@ pub async fn look(entry: &Entry) -> Result<Option<Occupant>, Fault> {
     off_thread(entry, "read", |entry| disk::look(&entry.path)).await
 }
 
-/// Ours is the very thing that belay made, or a copy of the file that it last wrote, as a restored
-/// backup is. `also` are inputs that a failed update may have written, or that drift found.
+/// belay owns the very file or directory that it made, or a copy of the file that it last wrote, as a
+/// restored backup is. `also` are inputs that a failed update may have written, or that drift found.
 pub fn is_ours(kind: Kind, subject: &Subject, also: &[Value], found: &Occupant) -> bool {
     let Some(recorded) = &subject.observed else { return false };
     let holds_our_content = |content: &Vec<u8>| {

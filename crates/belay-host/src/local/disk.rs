@@ -15,7 +15,7 @@ use super::entry::{Entry, Kind};
 /// No template is larger, so no larger file can hold what belay wrote.
 const LARGEST_CONTENT: u64 = 64 << 20;
 
-/// What stands at a path.
+/// The file, directory or other entry at a path.
 pub struct Occupant {
     /// `None` for a link, a device and the like.
     pub kind: Option<Kind>,
@@ -70,7 +70,7 @@ fn read(path: &Path) -> io::Result<Option<Vec<u8>>> {
     Ok(Some(content))
 }
 
-/// `None` if its mode forbids reading it.
+/// `None` if the file's mode forbids reading it.
 fn open(path: &Path, flags: OFlags) -> io::Result<Option<File>> {
     match rustix::fs::open(path, flags | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty()) {
         Err(Errno::ACCESS) => Ok(None),

@@ -17,7 +17,7 @@ pub enum Kind {
 pub struct Entry {
     pub kind: Kind,
     pub path: PathBuf,
-    /// The path with its mark, for messages and ids.
+    /// The path with its secret mark, for messages and ids.
     pub name: Value,
     pub content: String,
     pub secret: bool,

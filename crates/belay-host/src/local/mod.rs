@@ -113,7 +113,7 @@ impl Provider for Local {
         }
         if let Some(content) = found.content.as_ref().filter(|bytes| is_given("Content") || !bytes.is_empty())
         {
-            // What someone else keeps private must not turn up in a plan.
+            // The content of someone else's private file must not appear in a plan.
             let secret = entry.secret || (!is_ours && found.mode & 0o004 == 0);
             let content = Value::from(String::from_utf8_lossy(content).into_owned());
             properties.insert("Content".into(), content.secret_if(secret));

@@ -19,9 +19,10 @@ pub struct ProcessId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Liveness {
     Alive,
-    /// It has exited, even if it is still a zombie, its pid is in use again or the host has rebooted.
+    /// The process has exited, even if it is still a zombie, its pid is in use again or the host has
+    /// rebooted.
     Dead,
-    /// It cannot be seen from here: it is on another host or in another pid namespace, or the
+    /// The process cannot be seen from here: it is on another host or in another pid namespace, or the
     /// process table cannot be read.
     Elsewhere,
 }
@@ -51,7 +52,7 @@ impl ProcessId {
         self.look().unwrap_or(Liveness::Elsewhere)
     }
 
-    /// Whether it was started since this host last booted.
+    /// Whether the process was started since this host last booted.
     pub(crate) fn is_of_this_boot(&self) -> io::Result<bool> {
         Ok(self.boot == table::boot()?)
     }

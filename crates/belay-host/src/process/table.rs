@@ -12,7 +12,7 @@ const HAS_PROC: bool = cfg!(target_os = "linux");
 pub struct Entry {
     pub pid: u32,
     pub group: u32,
-    /// It is a zombie, which holds its pid but does nothing.
+    /// The process is a zombie, which holds its pid but does nothing.
     pub exited: bool,
     /// Its start time, good only for comparing.
     pub started: String,
@@ -46,7 +46,7 @@ pub fn signal_target(pid: u32) -> Option<Pid> {
 
 pub fn entry(pid: u32) -> io::Result<Option<Entry>> {
     let found = if HAS_PROC { from_proc(pid)? } else { from_ps(&["-p", &pid.to_string()])?.pop() };
-    // `hidepid` keeps other users' processes out of the table, which must not pass for their death.
+    // `hidepid` hides other users' processes from the table, and a hidden process must not count as dead.
     if found.is_none() && signal_target(pid).is_some_and(|pid| test_kill_process(pid) == Err(Errno::PERM)) {
         return Err(Errno::PERM.into());
     }

@@ -19,7 +19,7 @@ use crate::properties::text;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
     Perform,
-    /// Only pick up what an earlier `perform` left.
+    /// Only collect the result of an earlier `perform`.
     Settle,
 }
 

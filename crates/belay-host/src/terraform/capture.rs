@@ -1,4 +1,4 @@
-//! Reads a module from the user's disk, with all that it needs from around it.
+//! Reads a module from the user's disk, with the files outside it that it needs.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -55,7 +55,7 @@ pub fn snapshot(source: &Path, run_dir: &Path) -> Result<Snapshot, Fault> {
     };
     let (mut modules, mut seen) = (vec![String::new()], BTreeSet::new());
     while let Some(module) = modules.pop() {
-        // Terraform has the better words for a child that is missing or calls itself.
+        // Terraform gives a better error for a child module that is missing or calls itself.
         if !walk.root.join(&module).is_dir() || !seen.insert(module.clone()) {
             continue;
         }
@@ -101,7 +101,8 @@ impl Walk {
             self.bytes += metadata.len();
             self.check_size(path)?;
             let bytes = fs::read(&place).map_err(cannot("read", &place))?;
-            // Only what `ssh` and the shell mind, so that another umask gives the same snapshot.
+            // Keeps only the mode bits that `ssh` and the shell check, so that another umask gives the same
+            // snapshot.
             let mode = match metadata.permissions().mode() {
                 mode if mode & 0o100 != 0 => 0o755,
                 mode if mode & 0o077 == 0 => 0o600,
@@ -162,7 +163,7 @@ fn names_in(folder: &Path) -> Result<Vec<String>, Fault> {
     Ok(names)
 }
 
-/// With links resolved as far as it exists.
+/// `path`, with links resolved in the part of it that exists.
 fn resolved(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
         (Some(parent), Some(name)) => resolved(parent).join(name),

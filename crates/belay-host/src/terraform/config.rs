@@ -20,7 +20,7 @@ pub const DEFAULT_WORKSPACE: &str = "default";
 /// The version of each provider, by its address.
 pub type Pins = BTreeMap<String, String>;
 
-/// What a module took from the shell that planned it.
+/// The environment that a module took from the shell that planned it.
 #[derive(Serialize, Deserialize)]
 pub struct Surroundings {
     /// `TF_VAR_*`, by the variable's name.
@@ -55,12 +55,12 @@ pub fn capture(source: &Path, run_dir: &Path) -> Result<Value, Fault> {
     ]))
 }
 
-/// The same for inputs that Terraform cannot tell apart.
+/// A digest that is equal for inputs that Terraform cannot tell apart.
 pub fn digest(inputs: &Value) -> String {
     sha256(inputs.expose().to_string())
 }
 
-/// `None` if a file could not be read, since it may be declared there.
+/// `None` if a file could not be read, since the variable may be declared there.
 pub fn declared<'a>(outline: &'a Outline, name: &str) -> Result<Option<&'a Variable>, Fault> {
     let variable = outline.variables.get(name);
     if variable.is_some() || outline.unreadable.is_some() {

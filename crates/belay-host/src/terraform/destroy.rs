@@ -15,8 +15,8 @@ use super::state::{Keys, State};
 use super::tool::Tool;
 use super::view::View;
 
-/// Destroys each of `victims` with the newest configuration that declares it, whose provisioners
-/// and providers it needs. It goes on past a failure, and gives the first.
+/// Destroys each of `targets` with the newest configuration that declares it, whose provisioners and
+/// providers it needs. Continues after a failure, and returns the first.
 pub async fn destroy(session: &mut Session<'_>, victims: &Keys) -> Result<(), Fault> {
     let mut groups: BTreeMap<Option<usize>, Keys> = BTreeMap::new();
     for key in session.state().among(victims).map(|instance| instance.key()) {
@@ -68,7 +68,7 @@ async fn destroy_with(session: &mut Session<'_>, inputs: &Value, victims: Keys) 
         if blocks.is_empty() {
             return Err(Fault::permanent("Terraform's plan would destroy more than it was asked to"));
         }
-        // A victim may need a bystander in sight, to configure its provider.
+        // A target may need another instance in the state, to configure its provider.
         let first = &shown.keys(|it| it.dependencies().iter().any(|on| blocks.contains(on))) & &victims;
         if first.is_empty() || first == victims {
             rounds.push((victims, &view.hidden | &bystanders));
@@ -88,7 +88,8 @@ async fn plan(tool: &mut Tool<'_>, shown: &State, victims: &Keys) -> Result<Plan
         Ok(plan) => return Ok(plan),
         Err(fault) => fault,
     };
-    // One thing that cannot be read, such as a node that never came up, must not save all the others.
+    // One unreadable instance, such as a node that never came up, must not keep the others from being
+    // destroyed.
     flags.push("-refresh=false");
     tool.plan(shown, &flags).await.map_err(|_| fault)
 }

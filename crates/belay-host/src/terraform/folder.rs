@@ -41,7 +41,7 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(900);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Name {
     folder: String,
-    /// Modules name things after their own folder, so it is called as the user's first was.
+    /// Modules name resources after their own folder, so this keeps the name of the user's first folder.
     module: String,
 }
 
@@ -68,7 +68,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Waits for its turn. What an interrupted call left is kept.
+    /// Waits for the folder's lock. Keeps the files that an interrupted call left.
     pub async fn open(run_dir: &Path, name: &Name) -> Result<Folder, Fault> {
         let stage = name.stage(run_dir)?;
         let folder = Folder {
@@ -137,7 +137,7 @@ impl Folder {
         remove(&self.private(""))
     }
 
-    /// Keeps it from being taken for a preview's leavings.
+    /// Keeps the folder from being swept as a preview's leftover.
     pub fn claim(&self) -> io::Result<()> {
         fs::create_dir_all(self.module())?;
         remove(&self.stage.home.join(SCRATCH))
@@ -160,7 +160,7 @@ impl Folder {
 /// A preview's use of a folder, which is put back as it was when this is dropped.
 pub struct Visit {
     pub folder: Folder,
-    /// `None` if the folder was made for it.
+    /// `None` if the folder was made for this preview.
     before: Option<BTreeMap<String, Option<SystemTime>>>,
 }
 
@@ -213,7 +213,7 @@ impl Visit {
 
 impl Drop for Visit {
     fn drop(&mut self) {
-        // Nobody is left to tell, and the folder's next user or the next sweep tries again.
+        // There is nobody to report an error to, and the folder's next user or the next sweep tries again.
         drop(self.end());
     }
 }

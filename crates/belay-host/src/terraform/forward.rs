@@ -1,4 +1,4 @@
-//! A create or an update: applies what was shown, and records how to undo it.
+//! A create or an update: applies the reviewed plan, and records how to undo it.
 
 use std::collections::BTreeSet;
 
@@ -59,7 +59,7 @@ fn take_over(session: &mut Session<'_>, inputs: &Value, state: State, pins: Pins
     Ok(())
 }
 
-/// Makes the folder as the preview had it.
+/// Restores the folder to what it was in the preview.
 async fn resume<'a>(session: &Session<'a>, inputs: &Value, shown: &Shown) -> Result<Tool<'a>, Fault> {
     let mut tool = session.stage(Config::new(inputs)?)?;
     tool.sensitive.extend(shown.sensitive.iter().cloned());
@@ -71,7 +71,7 @@ async fn resume<'a>(session: &Session<'a>, inputs: &Value, shown: &Shown) -> Res
     Ok(tool)
 }
 
-/// Refuses a plan of the call's own that goes beyond what was approved.
+/// Refuses a plan made during the call that goes beyond what was approved.
 fn permit(session: &Session<'_>, intent: &Intent, approved: Option<&Intent>) -> Result<(), Fault> {
     let origins = origins(&session.record.ledger.layers);
     let is_own = |address: &str| matches!(origins.get(address), Some(Origin::Created));
@@ -90,7 +90,7 @@ fn permit(session: &Session<'_>, intent: &Intent, approved: Option<&Intent>) -> 
     };
 
     let shown: BTreeSet<_> = approved.verbs.iter().map(|(address, verb)| (address, *verb)).collect();
-    // What is left of a replacement may be any part of it.
+    // A replacement that was interrupted may have any of its steps left.
     let fits = |address, verb| shown.contains(&(address, verb)) || shown.contains(&(address, Verb::Replace));
     let later = intent.held.deletes.iter().filter(|key| !approved.held.deletes.contains(key));
     let later = later.map(|key| (&key.address, Verb::Delete)).filter(|(address, _)| !is_own(address));

@@ -50,14 +50,14 @@ pub enum Course {
     Apply(Box<Shown>),
     /// Only record this state.
     TakeOver(State),
-    /// Not all was known, so the call plans by itself.
+    /// Some inputs were unknown, so the call makes its own plan.
     Open,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Shown {
     pub intent: Intent,
-    /// What it was planned from, as [`basis`] gives it.
+    /// The state that the plan was made from, as [`basis`] gives it.
     pub basis: String,
     /// A plan applies only beside the very same lock file.
     pub lock: String,
@@ -111,7 +111,7 @@ pub async fn draft(tool: &mut Tool<'_>, state: &State) -> Result<Draft, Fault> {
     }
     for step in &plan.steps {
         let (address, layer) = (step.slot.address(), &mut intent.layer);
-        // What was deleted behind Terraform's back is made again, but is not new to the stack.
+        // An instance that was deleted outside Terraform is created again, but is not new to the stack.
         let was_there = layer.moved.contains_key(&address)
             || (by_address.contains_key(&address) && !intent.moves.contains_key(&address));
         match step.verb() {
@@ -138,7 +138,7 @@ pub async fn draft(tool: &mut Tool<'_>, state: &State) -> Result<Draft, Fault> {
     Ok(Draft { intent, changes, outputs: plan.outputs() })
 }
 
-/// The deletes that nothing else in the plan has to come after.
+/// The deletes that can wait for the commit, since nothing else in the plan must follow them.
 fn able_to_wait(plan: &Plan, state: &State) -> Vec<Step> {
     let with = |verb| plan.steps.iter().filter(move |step| step.verb() == verb);
     let (urgent, mut waiting): (Vec<_>, Vec<_>) =

@@ -16,7 +16,7 @@ use super::tool::secrets;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Ledger {
     pub folder: Name,
-    /// Everything that may exist, whichever configuration made it.
+    /// Every instance that may exist, whichever configuration created it.
     pub state: State,
     pub pins: Pins,
     /// The values of sensitive variables, which Terraform lets out through some attributes.
@@ -28,7 +28,7 @@ pub struct Ledger {
     pub undone: Option<usize>,
 }
 
-/// What waits for the commit.
+/// The deletes that wait for the commit.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct HeldBack {
     pub deletes: Keys,
@@ -44,18 +44,18 @@ impl HeldBack {
 /// What one apply set out to do, recorded before it starts. Addresses are those after its moves.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Layer {
-    /// The digest of the inputs that it started from. A first create has none.
+    /// The digest of the inputs that the apply started from. A first create has none.
     pub from: Option<String>,
     pub former_pins: Pins,
     pub former_held: HeldBack,
-    /// Whether its user accepted the loss of data, which then holds for its undoing too.
+    /// Whether the user accepted the loss of data. The consent covers the apply's rollback too.
     pub may_lose_data: bool,
     pub inputs: Value,
-    /// All that its configuration declares.
+    /// Every address that the apply's configuration declares.
     pub declared: BTreeSet<String>,
     pub created: BTreeSet<String>,
     pub imported: BTreeSet<String>,
-    /// What it replaces, makes again, or deletes at once.
+    /// The instances that the apply replaces, recreates, or deletes at once.
     pub destroyed: BTreeSet<String>,
     /// Each instance as it was before it moved.
     pub moved: BTreeMap<String, Instance>,
@@ -65,7 +65,7 @@ pub struct Layer {
 pub enum Origin {
     Created,
     Imported,
-    /// It, or what it replaces, was there before.
+    /// The instance, or the one that it replaces, existed before.
     Existing,
     Moved(Box<Instance>),
 }
@@ -106,13 +106,14 @@ impl Ledger {
         subject.observed.as_ref().map_or(Ok(None), |observed| unseal(&observed.memo))
     }
 
-    /// What uncommitted work took over and did not make. No rollback may destroy it.
+    /// The instances that uncommitted work imported. No rollback may destroy them.
     pub fn imported(&self) -> Keys {
         let origins = origins(&self.layers);
         self.state.keys(|instance| matches!(origins.get(&instance.slot.address()), Some(Origin::Imported)))
     }
 
-    /// What uncommitted work left tainted. Terraform would skip its destroy-time provisioners.
+    /// The instances that uncommitted work left tainted. Terraform would skip their destroy-time
+    /// provisioners.
     pub fn half_made(&self) -> Keys {
         let tainted = self.state.keys(|instance| instance.is_tainted() && instance.key().deposed.is_none());
         if self.layers.is_empty() { Keys::new() } else { &tainted - &self.imported() }

@@ -95,7 +95,7 @@ fn remote_output(log: &[Json], address: &str) -> String {
     let said = last.filter(|line| line["hook"]["provisioner"] == "remote-exec");
     let said = said.filter_map(|line| line["hook"]["output"].as_str());
     let mut said: Vec<_> = said.take_while(|line| line.trim() != "Connected!").collect();
-    // Without a connection, all that there is describes the attempts to make one.
+    // Without a connection, the output only describes the attempts to connect.
     if said.last().is_some_and(|first| first.starts_with("Connecting to remote host")) {
         said.clear();
     }
@@ -156,7 +156,7 @@ fn from_text(text: &str) -> Diagnostic {
     }
 }
 
-/// Its lines are not quoted, since they may set sensitive variables.
+/// Whether `file` may set sensitive variables. Its lines are then never quoted.
 fn holds_values(file: &str) -> bool {
     file.contains(".tfvars")
 }

@@ -131,7 +131,7 @@ impl Rules for Module {
         problem.map(|problem| Problem::new(&["Source"], format!("`Source` {problem}"))).into_iter().collect()
     }
 
-    /// Outputs are for the preview to tell.
+    /// The preview predicts the outputs.
     fn foresee(&self, _inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
         let id = before.filter(|_| attribute.is_none());
         id.map_or(Value::Unknown, |before| before.physical_id.clone())

@@ -11,7 +11,7 @@ use serde_json::Value as Json;
 use super::state::{Key, Slot};
 use super::stored::from_json;
 
-/// The attributes by which things are commonly named.
+/// The attributes by which resources are commonly named.
 const NAMING: [&str; 8] = ["id", "name", "filename", "path", "bucket", "key", "identifier", "function_name"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -21,7 +21,7 @@ pub enum Verb {
     Update,
     Replace,
     Delete,
-    /// Drop it from the state, and leave it as it is.
+    /// Drop the instance from the state without destroying it.
     Forget,
 }
 
@@ -119,7 +119,7 @@ impl Step {
             ["update"] => Verb::Update,
             ["delete"] => Verb::Delete,
             ["forget"] => Verb::Forget,
-            // What belay does not know is taken for the worst.
+            // An action that belay does not know is treated as the most destructive.
             _ => Verb::Replace,
         }
     }
@@ -128,7 +128,7 @@ impl Step {
         Key { address: self.slot.address(), deposed: self.deposed.clone() }
     }
 
-    /// Where it is in the state before the plan's moves.
+    /// Where the instance is in the state before the plan's moves.
     pub fn former_key(&self) -> Key {
         Key { address: self.previous_address.clone().unwrap_or_else(|| self.slot.address()), ..self.key() }
     }
@@ -141,7 +141,7 @@ impl Step {
         self.verb() != Verb::Keep || self.is_import() || self.previous_address.is_some()
     }
 
-    /// Whether what this makes seems to take the name of what `leaving` deletes.
+    /// Whether the instance that this step creates seems to take the name of the one that `leaving` deletes.
     pub fn takes_name_of(&self, leaving: &Step) -> bool {
         let pairs = NAMING.iter().map(|&name| (&self.change.after[name], &leaving.change.before[name]));
         let pairs: Vec<_> = pairs.filter(|(new, old)| new.is_string() && old.is_string()).collect();
@@ -151,7 +151,7 @@ impl Step {
             && pairs.iter().all(|(new, old)| new == old)
     }
 
-    /// What a reviewer is shown, if it is applied before the commit.
+    /// What a reviewer is shown, if this step is applied before the commit.
     pub fn shown(&self) -> Change {
         let verb = self.verb();
         let kind = match verb {

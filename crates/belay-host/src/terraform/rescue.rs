@@ -1,7 +1,7 @@
-//! Gets back what a killed Terraform made and never saved, or says that it cannot.
+//! Recovers the instances that a killed Terraform created and never saved, or says that it cannot.
 //!
-//! All that is got back is tainted: its provisioners may not have run, and an import restores only
-//! what the provider can read.
+//! Every recovered instance is tainted: its provisioners may not have run, and an import restores only what
+//! the provider can read.
 
 use belay_core::Value;
 use belay_core::provider::{Fault, Note};
@@ -53,7 +53,7 @@ async fn take_back(tool: &mut Tool<'_>, state: &mut State, lost: &mut Vec<Lost>)
     let mut found = Vec::new();
     let is_state_only = |it: &Lost| it.begun && STATE_ONLY.contains(&it.part.type_name.as_str());
     let mut failure = Ok(());
-    // Until all is back nothing is tainted, so that a plan can work out what depends on it.
+    // Nothing is tainted until every instance is back, so that a plan can work out their dependents.
     let mut known =
         state.without(&state.keys(|it| lost.iter().any(|lost| lost.part.address == it.slot.address())));
     for Lost { part, .. } in lost.iter().filter(|it| !is_state_only(it)) {

@@ -1,4 +1,4 @@
-//! One call's record of itself, and the applies that it runs.
+//! One call's checkpoint, and the applies that it runs.
 //!
 //! 1. No apply starts before a checkpoint names its process and all that it may create.
 //! 2. No apply's files are removed before a checkpoint holds the state that it left.
@@ -31,7 +31,7 @@ const GRACE: Duration = Duration::from_secs(300);
 pub struct Checkpoint {
     pub ledger: Ledger,
     pub running: Option<Running>,
-    /// What a killed Terraform made, or began to, and never saved.
+    /// The instances that a killed Terraform created, or began to create, and never saved.
     pub lost: Vec<Lost>,
     /// Whether anything may have changed.
     pub touched: bool,
@@ -44,7 +44,7 @@ pub struct Checkpoint {
 pub struct Running {
     process: ProcessId,
     workspace: String,
-    /// Of the state that it was given, which it raises whenever it saves a change.
+    /// The serial of the state that Terraform was given. Terraform raises it whenever it saves a change.
     serial: Option<u64>,
     apply: Apply,
 }
@@ -52,16 +52,16 @@ pub struct Running {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Apply {
     pub view: View,
-    /// What it is to create, or create anew.
+    /// The instances that the apply is to create or recreate.
     pub making: Vec<Part>,
-    /// Its ending is the call's.
+    /// The apply's result is the call's result.
     pub is_last: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Lost {
     pub part: Part,
-    /// Whether Terraform is known to have started on it.
+    /// Whether Terraform is known to have started on the instance.
     pub begun: bool,
 }
 
@@ -148,7 +148,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Ends the running apply, if there is one, picks up what it left, and says how it went.
+    /// Ends the running apply, if there is one, collects the state that it left, and returns its result.
     pub async fn collect(&mut self) -> Result<(), Fault> {
         let Some(Running { process, workspace, serial, apply }) = self.record.running.clone() else {
             return Ok(());
@@ -201,8 +201,8 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Makes `state` agree with what the log says was deleted, and gives what it says was made and
-/// `state` lacks.
+/// Drops from `state` the instances that the log shows as deleted. Returns those that the log shows as
+/// created and `state` lacks.
 fn reconcile(
     state: &mut State,
     before: &State,
@@ -224,7 +224,7 @@ fn reconcile(
         let last = lines.iter().rfind(|line| line.action == "create" && line.part.address == part.address);
         let is_saved = state.current(&part.address).is_some_and(|now| !is_old(now, &part.address));
         if is_saved && !last.is_some_and(|line| line.stage == Stage::Complete) {
-            // Terraform may save an instance as sound while its provisioners are still running.
+            // Terraform may save an instance as untainted while its provisioners are still running.
             let key = Key { address: part.address.clone(), deposed: None };
             state.instances.iter_mut().filter(|it| it.key() == key).for_each(|it| it.set_tainted(true));
         } else if !is_saved && (last.is_some() || !is_log_whole) {

@@ -22,7 +22,7 @@ struct Manifest {
     staged: BTreeMap<String, String>,
     /// False while a staged file may be incomplete.
     whole: bool,
-    /// The module has written over these, and its version stands until the user's changes.
+    /// The module has overwritten these files, and its version stays until the user's version changes.
     overwritten: BTreeMap<String, String>,
 }
 
@@ -57,7 +57,7 @@ impl Stage {
         self.record(&Manifest { whole: true, ..manifest })
     }
 
-    /// Takes out what [`Stage::put`] put in, which holds the user's `*.tfvars`.
+    /// Removes the files that [`Stage::put`] wrote, since they include the user's `*.tfvars`.
     pub fn clear(&self) -> io::Result<()> {
         let mut manifest = self.manifest()?;
         if manifest.staged.is_empty() {
@@ -94,7 +94,7 @@ impl Stage {
         self.home.join(join(&self.module, path))
     }
 
-    /// When each thing that the module may have written was last changed, by its path from the module.
+    /// When each file that the module may have written was last changed, by its path from the module.
     pub fn listing(&self) -> io::Result<BTreeMap<String, Option<SystemTime>>> {
         let mut listing = BTreeMap::new();
         let module = self.place("");

@@ -105,7 +105,7 @@ pub type Keys = BTreeSet<Key>;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Instance {
     pub slot: Slot,
-    /// What it shares with the other instances of its block.
+    /// The fields that it shares with the other instances of its block.
     pub shared: Fields,
     pub own: Fields,
 }
@@ -131,7 +131,7 @@ impl Instance {
         self.own.set("status", tainted.then_some("tainted"));
     }
 
-    /// Makes room at its address for another.
+    /// Deposes the instance, so that another can take its address.
     pub fn depose(&mut self) {
         self.own.set("deposed", &uuid::Uuid::new_v4().simple().to_string()[..8]);
     }

@@ -1,4 +1,4 @@
-//! How this type keeps its records, and how it words trouble with the disk.
+//! How this type keeps its records, and how it reports I/O errors.
 
 use std::fmt::Display;
 use std::path::Path;

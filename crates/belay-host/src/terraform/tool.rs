@@ -26,7 +26,7 @@ pub const LOG_BYTES: u64 = 256 << 20;
 /// A sensitive value shorter than this is too common to be searched for in other text.
 const SHORTEST_SECRET: usize = 4;
 
-/// Settings that would make Terraform do other than what was shown, or keep state elsewhere.
+/// Settings that would make Terraform depart from the reviewed plan, or keep state elsewhere.
 const DROPPED: [&str; 5] = ["TF_VAR_", "TF_CLI_ARGS", "TF_DATA_DIR", "TF_ENCRYPTION", "TF_LOG_PATH"];
 
 pub fn secrets(texts: impl IntoIterator<Item = String>) -> Secrets {
@@ -127,7 +127,7 @@ impl<'a> Tool<'a> {
         Ok(plan)
     }
 
-    /// `state` with the thing that has `id` added at `address`.
+    /// `state` with the resource that has `id` added at `address`.
     pub async fn import(&self, state: &State, address: &str, id: &str) -> Result<State, Fault> {
         self.write_state(state)?;
         self.read(&["import", "-input=false", "-lock=false", "-no-color", "--", address, id]).await?;

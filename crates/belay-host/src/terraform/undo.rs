@@ -1,9 +1,9 @@
-//! Takes back uncommitted work on a module that was there before.
+//! Rolls back uncommitted work on a module that existed before.
 //!
-//! 1. The old configuration is applied to a state without what the work added, so it needs none of
-//!    the new providers, and what had come to refer to the additions lets go of them first.
-//! 2. The additions are then destroyed with the configuration that made them. That waits for the
-//!    rollback's cleanup where it can, since other resources of the stack may stand on them.
+//! 1. The old configuration is applied to a state without what the work added, so it needs none of the new
+//!    providers, and instances that came to refer to the additions drop those references first.
+//! 2. The additions are then destroyed with the configuration that made them. That waits for the rollback's
+//!    cleanup where it can, since other resources of the stack may depend on them.
 //! 3. What the work imported is only forgotten, and what it moved is moved back.
 //! 4. Nothing else is destroyed, even if the old configuration no longer agrees with the state.
 
@@ -23,12 +23,12 @@ use super::view::View;
 
 struct Work {
     origins: BTreeMap<String, Origin>,
-    /// The index of its first layer.
+    /// The index of the work's first layer.
     first: usize,
     pins: Pins,
-    /// What was waiting to be deleted before it began.
+    /// The deletes that were already waiting before the work began.
     held: HeldBack,
-    /// What it has replaced or deleted, by the addresses both before and after its moves.
+    /// The instances that the work has replaced or deleted, by the addresses both before and after its moves.
     destroyed: BTreeSet<String>,
     may_lose_data: bool,
 }
@@ -54,7 +54,7 @@ impl Work {
         }
     }
 
-    /// Refuses a way back that destroys what the way there did not, as shrinking a disk would.
+    /// Refuses a rollback that destroys an instance which the update did not, as shrinking a disk would.
     fn permit(&self, intent: &Intent) -> Result<(), Fault> {
         let losing = intent.verbs.iter().filter(|(address, verb)| {
             matches!(verb, Verb::Replace | Verb::Delete)
@@ -70,7 +70,7 @@ impl Work {
             .with_detail("deploy a fix, or deploy the earlier module and variables with `--allow-data-loss`"))
     }
 
-    /// Those of the deletes that the old configuration asks for that are also this work's to do.
+    /// The deletes in `asked`, the old configuration's plan, that belong to this work.
     fn due(&self, asked: &HeldBack) -> HeldBack {
         let is_due = |key: &&Key| self.held.deletes.contains(key) || self.destroyed.contains(&key.address);
         HeldBack {
@@ -93,7 +93,7 @@ impl Work {
         self.keys(state, |origin| matches!(origin, Origin::Created))
     }
 
-    /// What it created that nothing older depends on.
+    /// The instances that the work created and that nothing older depends on.
     fn loose(&self, state: &State) -> Keys {
         let created = self.created(state);
         let needed: BTreeSet<_> =
@@ -120,8 +120,8 @@ pub async fn undo(session: &mut Session<'_>, to: &Value) -> Result<(), Fault> {
     let work = Work::since(ledger, first);
     let has_destroyed = !work.destroyed.is_empty();
 
-    // A half-made replacement is in the way of the original. If the work destroyed anything, an
-    // addition may hold its name, or stand on what must now be replaced again.
+    // A half-made replacement blocks the original. If the work destroyed anything, an addition may hold its
+    // name, or depend on what must now be replaced again.
     let mut early = &ledger.half_made() - &work.created(&ledger.state);
     if has_destroyed {
         early.extend(work.loose(&ledger.state));
@@ -144,7 +144,7 @@ pub async fn undo(session: &mut Session<'_>, to: &Value) -> Result<(), Fault> {
     let destroyed = destroy(session, &late).await;
     restored.and(cleared).and(destroyed)?;
     if has_destroyed && !late.is_empty() {
-        // An addition that shared a name with something restored has taken that with it.
+        // Destroying an addition that shared a name with a restored instance has destroyed that instance too.
         restore(session, to, &work, true).await?;
     }
 
@@ -189,7 +189,7 @@ async fn restore(
     session.apply(&tool, &shown.without(&intent.hidden), &intent.plan_file()?, apply).await
 }
 
-/// Puts an original that `create_before_destroy` set aside back in service, if its successor is gone.
+/// Puts an original that `create_before_destroy` set aside back in service, if its replacement is gone.
 fn reinstate(state: &mut State) {
     let mut taken: BTreeSet<_> =
         state.keys(|it| it.key().deposed.is_none()).into_iter().map(|key| key.address).collect();

@@ -1,4 +1,4 @@
-//! The part of a module's state that one apply is shown, and how its result is taken back.
+//! The part of a module's state that one apply is shown, and how its result is merged back.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use super::state::{Instance, Keys, Slot, State};
 /// All addresses here are those of the whole state.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct View {
-    /// Out of Terraform's sight, and so out of its reach.
+    /// Left out of the state that Terraform is given, so that Terraform cannot change them.
     pub hidden: Keys,
     /// Shown as they were before they moved.
     pub unmoved: BTreeMap<String, Instance>,

@@ -1,4 +1,4 @@
-//! A temporary folder for things to be made in, and ways to see what became of them.
+//! A temporary folder for resources to be made in, and ways to see what became of them.
 
 use std::fs;
 use std::path::{Path, PathBuf};

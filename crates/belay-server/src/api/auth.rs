@@ -30,7 +30,7 @@ pub(super) struct Caller {
     pub is_read_only: bool,
 }
 
-/// What the headers say, which is known before the body is read.
+/// The identity that the headers claim, which is known before the body is read.
 pub(super) struct Claim {
     caller: Caller,
     /// The signature that is still to be checked, and its secret.

@@ -68,7 +68,7 @@ async fn selected(sets: &StackSets, input: &Input<'_>) -> Result<DeploymentTarge
     Ok(DeploymentTargets { selection, regions: input.texts("Regions")? })
 }
 
-/// For the actions on instances, where an empty aim must never mean all of them.
+/// For the actions on instances, where empty targets must never mean every instance.
 async fn required_aim(sets: &StackSets, input: &Input<'_>) -> Result<DeploymentTargets> {
     match selected(sets, input).await? {
         selected if selected.regions.is_empty() => Err(input.violation("Regions", "not be null")),

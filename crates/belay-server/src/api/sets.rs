@@ -184,7 +184,7 @@ fn filters<'a>(input: &Input<'a>, fields: &[(&str, &'static str)]) -> Result<Vec
     input.list("Filters")?.iter().flatten().map(filter).collect::<std::result::Result<_, Fault>>()
 }
 
-/// One page of the rows that pass the filters. `read` gives the next of them all.
+/// One page of the rows that pass the filters. `read` gives the next rows, unfiltered.
 fn sift(
     input: &Input<'_>,
     scope: &[&str],

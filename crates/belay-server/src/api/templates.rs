@@ -15,7 +15,7 @@ use super::query::Input;
 use super::shapes::{self, merged, unless_empty};
 use super::wording::{refusal, unknown_types};
 
-/// The properties that identify a thing of this type.
+/// The properties that identify a resource of this type.
 pub(super) fn identifiers(type_name: &str) -> Vec<String> {
     let pointers = belay_schema::get(type_name).map_or(&[][..], |schema| schema.primary_identifier());
     pointers.iter().map(|pointer| pointer.join("/")).collect()

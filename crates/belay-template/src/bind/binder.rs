@@ -1,4 +1,4 @@
-//! The state of one binding, and how much a fault weighs where it is found.
+//! The state of one binding, and which faults count as errors where.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
@@ -34,7 +34,7 @@ pub(crate) enum Step<'t> {
     Index(usize),
 }
 
-/// What one binder hands on to the next.
+/// The state that one binder passes to the next.
 #[derive(Default)]
 pub(crate) struct Findings {
     pub report: Report,
@@ -49,11 +49,11 @@ pub(crate) struct Binder<'t> {
     pub source: &'t Source<'t>,
     pub sections: Sections<'t>,
     pub arguments: &'t Arguments,
-    /// It works for a transform, ahead of the rest.
+    /// The binder evaluates an expression for a transform, before the main binding.
     pub is_ahead: bool,
     pub is_partial: bool,
     pub questions: BTreeSet<Question>,
-    /// For each map that a name was missed in, by its address, whether it has a gap.
+    /// Whether each map in which a name was not found has a gap, by the map's address.
     gaps: HashMap<*const Entries, bool>,
     pub report: Report,
     pub uses_account: bool,
@@ -66,7 +66,7 @@ pub(crate) struct Binder<'t> {
     pub conditions: Vec<Option<bool>>,
     pub resources: Vec<Reach>,
 
-    // Where binding is, and what it has met there.
+    // The current position in the template, and the references found there.
     pub section: &'static str,
     pub owner: &'t str,
     path: Vec<Step<'t>>,
@@ -157,13 +157,13 @@ impl<'t> Binder<'t> {
         format!("{} {}", self.section.trim_end_matches('s').to_lowercase(), Quoted(self.owner))
     }
 
-    /// Reports what is wrong whatever the arguments are.
+    /// Reports a fault that does not depend on the arguments.
     pub fn fault(&mut self, error: Diagnostic) -> Expr {
         self.report.add(if self.reach == Reach::Never { error.into_warning() } else { error });
         Expr::UNKNOWN
     }
 
-    /// Reports what is wrong with these arguments. A condition may be there to guard against it.
+    /// Reports a fault that these arguments cause, unless a condition may guard against it.
     pub fn failure(&mut self, error: Diagnostic) -> Expr {
         if self.reach == Reach::Certain {
             self.report.add(error);
@@ -217,7 +217,7 @@ impl<'t> Binder<'t> {
         }
     }
 
-    /// Pays for `bytes` about to be copied, and says whether the copy may go ahead.
+    /// Charges the budget for `bytes` about to be copied, and returns whether the copy may go ahead.
     pub fn afford(&mut self, span: Span, bytes: impl FnOnce(&Self) -> usize) -> bool {
         if !self.budget.is_overspent() {
             let bytes = bytes(self);

@@ -1,4 +1,4 @@
-//! Decides the conditions. `None` is unknown: it hangs on a missing argument, or is faulty.
+//! Decides the conditions. `None` is unknown: the condition depends on a missing argument, or is faulty.
 
 use super::binder::{Binder, Reach, Step};
 use super::sections::is_declaration;

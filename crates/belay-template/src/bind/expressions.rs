@@ -144,7 +144,7 @@ impl<'t> Binder<'t> {
         self.fault(error.at(span))
     }
 
-    /// The branch that an `Fn::If` takes, if that is known. Any other goes to `check`.
+    /// The branch that an `Fn::If` takes, if that is known. A branch that is not taken goes to `check`.
     pub fn choose<T>(&mut self, call: &'t Entry, check: fn(&mut Self, &'t Node) -> T) -> Option<&'t Node> {
         let Some([name, if_true, if_false]) = call.value.as_list() else {
             let usage =

@@ -1,7 +1,7 @@
 //! Folds a template's arguments into it, and finds every fault on the way.
 //!
 //! 1. A faulty expression becomes unknown, and an unknown raises no error, so one fault is one error.
-//! 2. Text that is never reached is still checked, but adds no edge, no question and no error.
+//! 2. Text that is never reached is still checked, but adds no dependency, no lookup and no error.
 
 mod binder;
 mod conditions;
@@ -51,14 +51,14 @@ pub struct Binding {
     pub uses_region: bool,
     /// Whether `AWS::StackId` was evaluated.
     pub uses_stack_id: bool,
-    /// All that was asked of the outside, answered or not. New answers may raise new questions.
+    /// Every lookup that the template needs, answered or not. New results may lead to new lookups.
     pub questions: BTreeSet<Question>,
     /// For each SSM-typed parameter, the text that its name stands for.
     pub resolved_parameters: BTreeMap<String, Value>,
     /// The template as JSON after its transforms, if it has any. `NoEcho` defaults are masked.
     pub processed: Option<String>,
-    /// Resources, outputs or conditions may be missing, since a loop or an include hangs on what is not
-    /// known. Such a blueprint must not be deployed.
+    /// Resources, outputs or conditions may be missing, since a loop or an include depends on an unknown
+    /// value. Such a template must not be deployed.
     pub is_partial: bool,
 }
 

@@ -11,7 +11,7 @@ use crate::syntax::Node;
 use crate::value::Value;
 
 impl<'t> Binder<'t> {
-    /// Text that may yet turn out not to be reached asks nothing. It does once its condition is known.
+    /// Text whose condition is still unknown requests no lookup, since it may turn out not to be reached.
     pub fn answer(&mut self, question: &Question, span: Span) -> Answer {
         if self.reach != Reach::Certain {
             return Ok(Value::Unknown);

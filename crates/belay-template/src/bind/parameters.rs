@@ -75,7 +75,7 @@ impl Binder<'_> {
         let question = Question::Parameter { name: text.to_string(), is_secure: false };
         let cause = match (!text.is_empty()).then(|| self.answer(&question, entry.key_span)) {
             Some(Ok(content)) => return content.secret_if(name.has_secret()),
-            // The cause comes from outside, with no mark, and is likely to quote the name.
+            // The cause comes from outside, with no secret mark, and is likely to quote the name.
             Some(Err(cause)) if name.has_secret() => {
                 format!("cannot read its SSM parameter: {}", cause.replace(&*text, MASK))
             }

@@ -17,7 +17,7 @@ pub(crate) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    /// Keeps no findings, since binding the whole template meets them again.
+    /// Keeps no diagnostics, since binding the whole template finds them again.
     pub fn new(source: Source<'a>, arguments: &'a Arguments) -> Scope<'a> {
         let mut binder = Binder::new(&source, Sections::of(&source.root), arguments, Findings::default());
         binder.bind_parameters();
@@ -35,7 +35,7 @@ impl<'a> Scope<'a> {
         self.conditions[Sections::of(&self.source.root).conditions.position(name.source_text()?)?]
     }
 
-    /// Lends a binder that stands at `call`, and to which no resource is known.
+    /// Runs `work` with a binder that is positioned at `call`, and knows no resource.
     pub fn bind<'t, T>(
         &'t mut self,
         section: &'static str,

@@ -29,7 +29,7 @@ pub(super) fn read(text: &str, offset: usize, builder: &mut Builder) -> Step {
                 _ => false,
             };
         if !is_repaired {
-            // A repair that led nowhere was of a quote or bracket that is never closed.
+            // If adding indentation did not help, the real fault is a quote or bracket that is never closed.
             let unclosed =
                 repaired.into_iter().find(|error| error.span.is_some_and(|at| at.start >= settled));
             return Err(unclosed.map_or(error, Box::new));

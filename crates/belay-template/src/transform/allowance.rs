@@ -10,7 +10,7 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
-    /// Pays for one key or value before it is made. Once it has failed, it always does.
+    /// Charges for one key or value before it is made. After one failure, every later call fails.
     pub fn spend(&mut self, bytes: usize) -> Option<()> {
         self.nodes += 1;
         self.bytes = self.bytes.saturating_add(bytes);

@@ -63,7 +63,7 @@ fn parts(call: &Entry) -> Option<(&str, &Node, &Node)> {
     is_valid.then_some((identifier, collection, fragment))
 }
 
-/// Copies a fragment with one item in place of the identifier. `None` means that the allowance is spent.
+/// Copies a fragment with one item in place of the identifier. `None` means that the budget is spent.
 struct Copier<'a> {
     identifier: &'a str,
     item: &'a str,

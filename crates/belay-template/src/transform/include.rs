@@ -1,4 +1,5 @@
-//! `AWS::Include`. A span can only name the template's own text, so all of a document's point at its call.
+//! `AWS::Include`. A span can only name the template's own text, so every span of an included document points
+//! at the call.
 
 use super::Expander;
 use super::allowance::Allowance;
@@ -40,7 +41,7 @@ impl Expander<'_, '_> {
         };
         let mut line = (0, 1);
         for diagnostic in diagnostics {
-            // They come in source order, so the text is counted through once.
+            // The diagnostics come in source order, so the text is counted through once.
             let start = diagnostic.span.map_or(0, |span| span.start).max(line.0);
             line =
                 (start, line.1 + text.get(line.0..start).map_or(0, |between| between.matches('\n').count()));

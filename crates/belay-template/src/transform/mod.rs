@@ -1,8 +1,8 @@
 //! Rewrites the tree before it is bound.
 //!
 //! 1. What cannot be expanded, for a fault or for want of a value, keeps its key as a *gap*.
-//! 2. Every fault of a gap is reported here. Binding takes a gap as unknown, and says nothing that
-//!    filling it might cure.
+//! 2. Every fault of a gap is reported here. Binding takes a gap as unknown, and reports no error that
+//!    filling the gap might fix.
 
 mod allowance;
 mod calls;

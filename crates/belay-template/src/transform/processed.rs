@@ -15,7 +15,7 @@ pub(crate) fn processed(source: &Source<'_>, arguments: &Arguments) -> String {
     let scope = Scope::new(source.clone(), arguments);
     let parameters = source.root.get("Parameters").and_then(Node::as_map).unwrap_or(Entries::EMPTY);
     let secrets = parameters.all().iter().flat_map(|entry| secret_spans(&entry.value)).collect();
-    // Binding has reported the faults, and asked the questions, of all that is reached.
+    // Binding has already reported the faults and the lookups of all the text that is reached.
     let mut writer = Writer { scope, secrets, ignored: Findings::default(), json: String::new() };
     writer.map(&source.root);
     writer.json

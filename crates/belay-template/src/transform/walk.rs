@@ -1,4 +1,4 @@
-//! Finds the keys that stand for other keys, and puts what they stand for in their place.
+//! Finds each `Fn::Transform` and `Fn::ForEach`, and replaces it with its result.
 
 use super::calls::{self, Transform};
 use super::{Expander, TRANSFORM, include, is_gap};
@@ -6,7 +6,7 @@ use crate::bind::Reach;
 use crate::diagnostic::{Diagnostic, Kind, Quoted, clip};
 use crate::syntax::{Data, Entries, Entry, Node};
 
-/// Where a node stands.
+/// The position of a node in the template.
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     pub section: &'static str,
@@ -110,7 +110,7 @@ impl Expander<'_, '_> {
             }
             Transform::LanguageExtensions => None,
         };
-        // All are tried before any gap counts, so that all their questions come in one round.
+        // Every transform is tried even if one fails, so that all their lookups are made in one round.
         let snippets: Vec<Option<Node>> = entry.value.one_or_many().iter().map(snippet).collect();
         snippets.into_iter().collect()
     }

@@ -110,7 +110,7 @@ impl<S: Setting> AnySetting for S {
 
     async fn read(&self, bucket: &Target<'_>) -> Result<(&'static str, Json)> {
         let (whole, declared) = (S::get(bucket).await?.show(), &bucket.wanted[S::PROPERTY]);
-        // A template has several ways to say some things, and S3 has one.
+        // A template can write some settings in several ways, and S3 returns them in one.
         let sent = shape::field::<S::Wire>(bucket.wanted, S::PROPERTY).map_or(Json::Null, |wire| wire.show());
         let without_filled_in = |like: &Json| {
             let mut live = whole.clone();
@@ -125,7 +125,7 @@ impl<S: Setting> AnySetting for S {
         } else if declared.is_null() && S::is_default(&live, bucket.wanted) {
             live = Json::Null;
         } else if live.as_object().is_some_and(serde_json::Map::is_empty) {
-            // That every block on public access is off says something.
+            // A public access block with every flag off is not the default, so it is shown whole.
             live = whole;
         }
         Ok((S::PROPERTY, live))

@@ -66,7 +66,7 @@ impl Shape for Vec<Event> {
     }
 }
 
-/// For S3, its mere presence turns it on.
+/// For S3, an empty configuration turns EventBridge on.
 impl Shape for EventBridgeConfiguration {
     fn parse(json: &Json) -> Result<Option<Self>> {
         Ok(field(json, ENABLED)?.unwrap_or(true).then(|| Self::builder().build()))

@@ -45,14 +45,14 @@ pub fn with(mut base: Json, more: Json) -> Json {
     base
 }
 
-/// A thing that has been created.
+/// A resource that has been created.
 pub async fn created(type_name: &str, properties: Json) -> Thing {
     let mut thing = Thing::new(provider(type_name), properties);
     thing.must(Action::Create).await;
     thing
 }
 
-/// An attribute of `thing`, or its `Ref` for `None`.
+/// An attribute of `resource`, or its `Ref` for `None`.
 pub fn output(thing: &Thing, attribute: Option<&str>) -> String {
     thing.subject.observed.as_ref().unwrap().output(attribute).unwrap().to_string()
 }

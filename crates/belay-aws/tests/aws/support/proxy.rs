@@ -46,7 +46,7 @@ impl Proxy {
         proxy
     }
 
-    /// A thing whose calls go through this proxy.
+    /// A resource whose calls go through this proxy.
     pub fn thing(&self, type_name: &str, properties: Json) -> Thing {
         Thing::new(self.aws.providers().provider(type_name).unwrap(), properties)
     }

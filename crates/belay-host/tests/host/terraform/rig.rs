@@ -284,7 +284,7 @@ impl Rig {
         self.thing.subject.observed.as_ref().unwrap().attributes.masked()
     }
 
-    /// Each thing in the world with its content, which tells it from a successor.
+    /// Each resource in the world with its content, which tells it from a successor.
     pub fn things(&self) -> BTreeMap<PathBuf, String> {
         files_under(&self.world.folder())
     }
