@@ -12,7 +12,7 @@ use crate::kinds::Kinds;
 use crate::node::Node;
 use crate::path::Path;
 use crate::property::Property;
-use crate::tagging::{self, Tagging};
+use crate::tagging::{Declared, TagShape, Tagging};
 use crate::walk;
 
 /// The steps after `/properties`. `*` stands for any item of a list.
@@ -62,7 +62,7 @@ struct Facts {
     handlers: Handlers,
     #[serde(default)]
     property_transform: BTreeMap<String, IgnoredAny>,
-    tagging: Option<tagging::Declared>,
+    tagging: Option<Declared>,
     /// The older form of `tagging`.
     taggable: Option<bool>,
 }
@@ -193,7 +193,27 @@ impl Schema {
 
     /// `None` unless it has tags as a top-level list of pairs or a map.
     pub fn tagging(&self) -> Option<Tagging<'_>> {
-        tagging::of(self, self.facts.tagging.as_ref()).filter(|_| self.facts.taggable != Some(false))
+        let declared = self.facts.tagging.as_ref();
+        let holds = |flag: fn(&Declared) -> Option<bool>| declared.and_then(flag) != Some(false);
+        let pointer = declared.and_then(|declared| declared.tag_property.as_deref());
+        let property = pointer.map_or(Some("Tags"), |pointer| pointer.strip_prefix("/properties/"))?;
+        let among = |pointers: &[Vec<String>]| pointers.iter().any(|pointer| pointer[0] == property);
+        let is_taggable = holds(|it| it.taggable) && self.facts.taggable != Some(false);
+        if !is_taggable || !self.has_property(property) || among(self.read_only()) {
+            return None;
+        }
+        let tags = self.property(&[property])?;
+        let shape = if tags.may_be_list() {
+            let tag = tags.step("*")?;
+            ["Key", "Value"]
+                .iter()
+                .all(|name| tag.members().any(|it| it == *name))
+                .then_some(TagShape::List)?
+        } else {
+            (tags.may_be_object() && tags.members().next().is_none()).then_some(TagShape::Map)?
+        };
+        let updatable = holds(|it| it.tag_updatable) && self.is_updatable() && !among(self.create_only());
+        Some(Tagging { property, shape, on_create: holds(|it| it.tag_on_create), updatable })
     }
 
     /// What the schema says of the value at `path`. A step into a list is an index or `*`.

@@ -1,8 +1,7 @@
 //! Errors and warnings as plain data. None of them ever quotes a secret.
 
-use std::fmt;
-
 use crate::question::Question;
+use crate::quoted::Quoted;
 
 /// A range of bytes in the template's text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -225,24 +224,5 @@ impl Diagnostic {
         Diagnostic::error(format!("belay does not support {feature} yet"))
             .of(Kind::Unsupported { feature: feature.replace('`', "") })
             .with_hint(way_out)
-    }
-}
-
-/// A name from the template, cut to the length of the longest valid one.
-pub(crate) fn clip(text: &str) -> &str {
-    &text[..text.floor_char_boundary(255)]
-}
-
-/// Text from the template as a message shows it: in backticks, short, and with no control characters.
-pub(crate) struct Quoted<'a>(pub &'a str);
-
-impl fmt::Display for Quoted<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = clip(self.0);
-        f.write_str("`")?;
-        for c in shown.chars() {
-            if c.is_control() { write!(f, "{}", c.escape_default())? } else { write!(f, "{c}")? }
-        }
-        f.write_str(if shown.len() < self.0.len() { "...`" } else { "`" })
     }
 }

@@ -6,7 +6,8 @@ use std::collections::{BinaryHeap, HashMap, VecDeque};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
+use crate::diagnostic::{Diagnostic, Kind, Span};
+use crate::quoted::{Quoted, clip};
 use crate::syntax::Entries;
 
 /// The steps of a cycle that a message spells out.

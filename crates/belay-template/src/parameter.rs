@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use fancy_regex::Regex;
 
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
+use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::pattern;
+use crate::quoted::{Quoted, clip};
 use crate::report::Report;
 use crate::syntax::{Entries, Entry, Node};
 use crate::value::{MASK, Value};

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
+use crate::diagnostic::{Diagnostic, Kind, Span};
+use crate::quoted::{Quoted, clip};
 use crate::report::Report;
 use crate::spelling::nearest;
 use crate::syntax::{self, Data, Entries, Node};

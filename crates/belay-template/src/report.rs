@@ -1,7 +1,8 @@
 //! Collects the diagnostics of one run.
 
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span};
+use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::limits::MAX_DIAGNOSTICS;
+use crate::quoted::Quoted;
 use crate::spelling::Speller;
 
 #[derive(Clone, Default)]

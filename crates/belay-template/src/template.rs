@@ -4,13 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::arguments::Arguments;
-use crate::bind::{self, Binding};
+use crate::bind::{self, Binding, Findings, Source};
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::limits::MAX_RESOURCES;
 use crate::outline::Outline;
 use crate::parameter;
 use crate::report::Report;
 use crate::syntax::{self, Data, Entries, Node};
+use crate::transform;
 
 pub struct Template {
     text: String,
@@ -64,7 +65,12 @@ impl Template {
     }
 
     pub fn bind(&self, arguments: &Arguments) -> Binding {
-        bind::bind(&self.text, &self.root, self.report.clone(), arguments)
+        let root = Arc::clone(&self.root);
+        let written = Source { text: &self.text, root, has_extensions: false, is_open: false };
+        let mut findings = Findings::new(self.report.clone());
+        let expanded = transform::expand(&written, arguments, &mut findings);
+        let binding = bind::bind(expanded.as_ref().unwrap_or(&written), arguments, findings);
+        Binding { processed: expanded.map(|source| transform::processed(&source, arguments)), ..binding }
     }
 
     /// The span nearest to a path such as `["Resources", "Queue", "Properties", "Tags", "0"]`: a

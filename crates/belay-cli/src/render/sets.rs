@@ -130,7 +130,7 @@ pub fn ending(rollout: &Rollout, targets: &[Target]) -> String {
     format!("\n{}\n{cause}{summary}\n", Grid::of_targets(targets).text(MOST_ROWS))
 }
 
-/// Drops the physical ids and names, so that instances which change in the same way compare equal.
+/// Drops the physical ids, so that instances which change in the same way compare equal.
 fn anonymous(changes: &mut [Change]) {
     for change in changes {
         change.physical_id = Value::Null;

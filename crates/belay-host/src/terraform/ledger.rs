@@ -28,7 +28,7 @@ pub struct Ledger {
     pub undone: Option<usize>,
 }
 
-/// The deletes that wait for the commit.
+/// The deletes and forgets that wait for the commit.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct HeldBack {
     pub deletes: Keys,

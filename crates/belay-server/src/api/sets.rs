@@ -15,8 +15,7 @@ use super::describe::drift_status;
 use super::fault::{Fault, Result};
 use super::paging::Pager;
 use super::query::Input;
-use super::shapes::{merged, shown_parameters, shown_tags, time, unless_empty};
-use super::templates::shown_text;
+use super::shapes::{merged, shown_parameters, shown_tags, shown_text, time, unless_empty};
 
 pub(super) const MODELS: &[(&str, bool)] = &[("SERVICE_MANAGED", true), ("SELF_MANAGED", false)];
 pub(super) const MODES: &[(&str, bool)] =

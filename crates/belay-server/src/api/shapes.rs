@@ -7,6 +7,7 @@ use belay_core::arn::Arn;
 use belay_core::ids::Timestamp;
 use belay_core::model::{OnFailure, StackSummary};
 use belay_engine::service::{CloudFormationApi, StackRequest};
+use belay_template::Template;
 use serde_json::{Value as Json, json};
 
 use super::fault::{Fault, Result};
@@ -152,6 +153,24 @@ pub(super) fn time(time: Timestamp) -> Json {
 /// Null, and so left out, if it is empty.
 pub(super) fn unless_empty<T: Into<Json>>(items: impl IntoIterator<Item = T>) -> Json {
     Some(items.into_iter().map(Into::into).collect::<Vec<Json>>()).filter(|items| !items.is_empty()).into()
+}
+
+/// A template's text, with any `NoEcho` default blanked.
+pub(super) fn shown_text(text: &Value) -> String {
+    let clear = text.expose_text().unwrap_or_default();
+    if !text.has_secret() {
+        return clear.into_owned();
+    }
+    let Ok(template) = Template::parse(&clear) else { return shown(text) };
+    let (mut spans, mut blanked, mut from) = (template.secret_spans(), String::new(), 0);
+    spans.sort();
+    for span in spans {
+        if let Some(before) = clear.get(from..span.start) {
+            blanked.extend([before, "\"****\""]);
+        }
+        from = from.max(span.end);
+    }
+    blanked + clear.get(from..).unwrap_or_default()
 }
 
 /// A scalar as it is, and anything else as JSON. Secrets are masked.

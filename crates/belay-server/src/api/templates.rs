@@ -6,37 +6,19 @@ use belay_core::Value;
 use belay_core::model::{Capability, Status};
 use belay_engine::service::CloudFormationApi;
 use belay_engine::{Checked, Diagnostics, iam_capability};
-use belay_template::{Kind, Outline, ParameterOutline, Template};
+use belay_template::{Kind, Outline, ParameterOutline};
 use serde_json::{Value as Json, json};
 
 use super::describe::{WITH_ID, stack};
 use super::fault::{Fault, Result};
 use super::query::Input;
-use super::shapes::{self, merged, unless_empty};
+use super::shapes::{self, merged, shown_text, unless_empty};
 use super::wording::{refusal, unknown_types};
 
 /// The properties that identify a resource of this type.
 pub(super) fn identifiers(type_name: &str) -> Vec<String> {
     let pointers = belay_schema::get(type_name).map_or(&[][..], |schema| schema.primary_identifier());
     pointers.iter().map(|pointer| pointer.join("/")).collect()
-}
-
-/// A template's text, with any `NoEcho` default blanked.
-pub(super) fn shown_text(text: &Value) -> String {
-    let clear = text.expose_text().unwrap_or_default();
-    if !text.has_secret() {
-        return clear.into_owned();
-    }
-    let Ok(template) = Template::parse(&clear) else { return shapes::shown(text) };
-    let (mut spans, mut blanked, mut from) = (template.secret_spans(), String::new(), 0);
-    spans.sort();
-    for span in spans {
-        if let Some(before) = clear.get(from..span.start) {
-            blanked.extend([before, "\"****\""]);
-        }
-        from = from.max(span.end);
-    }
-    blanked + clear.get(from..).unwrap_or_default()
 }
 
 pub(super) async fn get(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {

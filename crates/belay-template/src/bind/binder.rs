@@ -3,19 +3,20 @@
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
-use super::Source;
 use super::sections::Sections;
+use super::source::Source;
 use crate::arguments::Arguments;
 use crate::bound_template::Origin;
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
+use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::expr::Expr;
 use crate::function::EvalError;
+use crate::gap::has_gap;
 use crate::graph::Edge;
 use crate::limits::Budget;
 use crate::question::Question;
+use crate::quoted::{Quoted, clip};
 use crate::report::Report;
 use crate::syntax::Entries;
-use crate::transform::has_gap;
 use crate::value::Value;
 
 /// Whether the text being bound takes effect. Nesting can only move down this list.
@@ -43,6 +44,12 @@ pub(crate) struct Findings {
     pub(super) uses_region: bool,
     pub(super) uses_stack_id: bool,
     pub(super) budget: Budget,
+}
+
+impl Findings {
+    pub fn new(report: Report) -> Findings {
+        Findings { report, ..Findings::default() }
+    }
 }
 
 pub(crate) struct Binder<'t> {

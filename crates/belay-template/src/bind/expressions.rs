@@ -2,12 +2,13 @@
 
 use super::binder::{Binder, Reach, Step};
 use super::substitution::Variables;
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span};
+use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::dynamic::has_dynamic_reference;
 use crate::expr::Expr;
 use crate::function::Function;
+use crate::gap::{has_gap, is_gap};
+use crate::quoted::Quoted;
 use crate::syntax::{Data, Entries, Entry, Node};
-use crate::transform::{has_gap, is_gap};
 use crate::value::Value;
 
 /// The functions that binding finishes by itself, by their short tags.

@@ -2,11 +2,12 @@
 
 use super::binder::{Binder, Reach};
 use super::sections::is_declaration;
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
+use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::expr::Expr;
 use crate::function::weight;
+use crate::gap::has_gap;
+use crate::quoted::{Quoted, clip};
 use crate::syntax::{Data, Entries, Entry, Node};
-use crate::transform::has_gap;
 use crate::value::{MASK, Value};
 
 impl<'t> Binder<'t> {

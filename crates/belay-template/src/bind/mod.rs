@@ -18,24 +18,23 @@ mod resources;
 mod rules;
 mod scope;
 mod sections;
+mod source;
 mod substitution;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use crate::arguments::Arguments;
 use crate::bound_template::BoundTemplate;
 use crate::diagnostic::Diagnostic;
+use crate::gap::has_gap;
 use crate::question::Question;
-use crate::report::Report;
-use crate::syntax::Entries;
-use crate::transform::{self, has_gap};
 use crate::value::Value;
 use binder::Binder;
 pub(crate) use binder::{Findings, Reach};
 pub(crate) use scope::Scope;
 pub(crate) use sections::SECTIONS;
 use sections::Sections;
+pub(crate) use source::Source;
 
 #[derive(Clone, Debug)]
 pub struct Binding {
@@ -62,22 +61,8 @@ pub struct Binding {
     pub is_partial: bool,
 }
 
-/// A template, before or after its transforms.
-#[derive(Clone)]
-pub(crate) struct Source<'a> {
-    pub text: &'a str,
-    pub root: Arc<Entries>,
-    pub has_extensions: bool,
-    /// A transform of the whole template has not been applied, so any section may yet grow.
-    pub is_open: bool,
-}
-
-pub(crate) fn bind(text: &str, root: &Arc<Entries>, report: Report, arguments: &Arguments) -> Binding {
-    let written = Source { text, root: Arc::clone(root), has_extensions: false, is_open: false };
-    let mut findings = Findings { report, ..Findings::default() };
-    let expanded = transform::expand(&written, arguments, &mut findings);
-    let source = expanded.as_ref().unwrap_or(&written);
-
+/// Binds a template whose transforms have been expanded. The caller fills in `processed`.
+pub(crate) fn bind(source: &Source<'_>, arguments: &Arguments, mut findings: Findings) -> Binding {
     let sections = Sections::read(source, &mut findings.report);
     let mut binder = Binder::new(source, sections, arguments, findings);
     let (parameters, resolved_parameters) = binder.bind_parameters();
@@ -94,7 +79,7 @@ pub(crate) fn bind(text: &str, root: &Arc<Entries>, report: Report, arguments: &
         uses_stack_id: binder.uses_stack_id,
         questions: binder.questions,
         resolved_parameters,
-        processed: expanded.as_ref().map(|source| transform::processed(source, arguments)),
+        processed: None,
         is_partial: binder.is_partial
             || source.is_open
             || [sections.conditions, sections.resources, sections.outputs].into_iter().any(has_gap),

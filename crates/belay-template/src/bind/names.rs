@@ -3,12 +3,13 @@
 use super::binder::{Binder, Reach};
 use crate::arguments::Pseudo;
 use crate::bound_template::Origin;
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
+use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::expr::Expr;
 use crate::function::weight;
+use crate::gap::has_gap;
 use crate::graph::Edge;
+use crate::quoted::{Quoted, clip};
 use crate::syntax::{Entries, Node};
-use crate::transform::has_gap;
 
 impl Binder<'_> {
     /// `None` is `AWS::NoValue`.

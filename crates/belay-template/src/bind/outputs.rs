@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use super::binder::{Binder, Reach, Step};
 use super::sections::is_declaration;
 use crate::bound_template::Output;
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
+use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::expr::Expr;
+use crate::gap::has_gap;
+use crate::quoted::{Quoted, clip};
 use crate::syntax::{Entries, Entry, Node};
-use crate::transform::has_gap;
 use crate::value::{MASK, Value};
 
 const KEYS: [&str; 4] = ["Value", "Description", "Export", "Condition"];

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use super::binder::Binder;
 use super::sections::is_declaration;
-use crate::diagnostic::{Diagnostic, Kind, Quoted, clip};
+use crate::diagnostic::{Diagnostic, Kind};
 use crate::limits::NODE_BYTES;
 use crate::parameter::{Parameter, Store};
 use crate::question::Question;
+use crate::quoted::{Quoted, clip};
 use crate::syntax::Entry;
 use crate::value::{MASK, Value};
 

@@ -3,8 +3,9 @@
 use super::binder::{Binder, Step};
 use super::expressions::as_call;
 use crate::bound_template::Retention;
-use crate::diagnostic::{Diagnostic, Quoted, Span};
+use crate::diagnostic::{Diagnostic, Span};
 use crate::expr::Expr;
+use crate::quoted::Quoted;
 use crate::syntax::Entries;
 use crate::value::Value;
 

@@ -9,11 +9,12 @@ use super::names::lacks_type_for_now;
 use super::policies::{self, default_deletion_policy};
 use super::sections::is_declaration;
 use crate::bound_template::{Origin, Resource, no_properties};
-use crate::diagnostic::{Diagnostic, Kind, clip};
+use crate::diagnostic::{Diagnostic, Kind};
 use crate::expr::Expr;
+use crate::gap::has_gap;
 use crate::graph::Graph;
+use crate::quoted::clip;
 use crate::syntax::{Entries, Entry, Node};
-use crate::transform::has_gap;
 use crate::value::Value;
 
 const KEYS: [&str; 9] = [

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use super::binder::{Binder, Reach};
 use super::sections::is_declaration;
-use crate::diagnostic::{Diagnostic, Kind, clip};
+use crate::diagnostic::{Diagnostic, Kind};
+use crate::gap::has_gap;
+use crate::quoted::clip;
 use crate::syntax::{Entries, Entry, Node};
-use crate::transform::has_gap;
 use crate::value::Value;
 
 impl<'t> Binder<'t> {

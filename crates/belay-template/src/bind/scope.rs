@@ -3,7 +3,8 @@
 use std::mem::take;
 
 use super::binder::{Binder, Findings, Reach};
-use super::{Source, sections::Sections};
+use super::sections::Sections;
+use super::source::Source;
 use crate::arguments::Arguments;
 use crate::syntax::{Entry, Node};
 use crate::value::Value;

@@ -1,10 +1,11 @@
 //! The top level of a template, and the names that its sections declare.
 
-use super::Source;
-use crate::diagnostic::{Diagnostic, Kind, Quoted, clip};
+use super::source::Source;
+use crate::diagnostic::{Diagnostic, Kind};
+use crate::gap::is_gap;
+use crate::quoted::{Quoted, clip};
 use crate::report::Report;
 use crate::syntax::{Entries, Entry, Node};
-use crate::transform::is_gap;
 
 pub(crate) const SECTIONS: [&str; 11] = [
     "AWSTemplateFormatVersion",

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::tree::{Data, Entries, Entry, Node};
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
+use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::limits::{MAX_ALIASED_NODES, MAX_BYTES, MAX_DEPTH, MAX_NODES};
+use crate::quoted::{Quoted, clip};
 use crate::report::Report;
 
 /// An error leaves no tree to go on with.

@@ -1,7 +1,8 @@
 //! Tells which transform a `Transform` section or an `Fn::Transform` asks for.
 
-use super::TRANSFORM;
-use crate::diagnostic::{Diagnostic, Kind, Quoted};
+use crate::diagnostic::{Diagnostic, Kind};
+use crate::gap::TRANSFORM;
+use crate::quoted::Quoted;
 use crate::report::Report;
 use crate::syntax::{Entry, Node};
 

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::allowance::Allowance;
-use super::walk::{Place, collision};
-use super::{Expander, FOR_EACH};
+use super::expander::{Expander, Place};
+use super::walk::collision;
 use crate::diagnostic::{Diagnostic, Kind};
+use crate::gap::FOR_EACH;
 use crate::report::Report;
 use crate::syntax::{Data, Entries, Entry, Node};
 

@@ -1,12 +1,12 @@
 //! `AWS::Include`. A span can only name the template's own text, so every span of an included document points
 //! at the call.
 
-use super::Expander;
 use super::allowance::Allowance;
-use super::walk::Place;
-use crate::diagnostic::{Diagnostic, Quoted, Span};
+use super::expander::{Expander, Place};
+use crate::diagnostic::{Diagnostic, Span};
 use crate::limits::MAX_DEPTH;
 use crate::question::Question;
+use crate::quoted::Quoted;
 use crate::syntax::{self, Data, Entries, Entry, Node};
 
 pub(super) fn not_a_map() -> Diagnostic {

@@ -6,6 +6,7 @@
 
 mod allowance;
 mod calls;
+mod expander;
 mod for_each;
 mod include;
 mod processed;
@@ -15,33 +16,14 @@ use std::sync::Arc;
 
 use crate::arguments::Arguments;
 use crate::bind::{Findings, Reach, SECTIONS, Scope, Source};
-use crate::diagnostic::{Diagnostic, Span};
+use crate::diagnostic::Diagnostic;
+use crate::gap::{FOR_EACH, is_gap};
 use crate::limits::MAX_RESOURCES;
 use crate::syntax::{Entries, Entry, Node};
 use allowance::Allowance;
 use calls::Transform;
+use expander::{Expander, Place};
 pub(crate) use processed::processed;
-use walk::Place;
-
-const TRANSFORM: &str = "Fn::Transform";
-const FOR_EACH: &str = "Fn::ForEach";
-
-/// Whether a key stands for other keys, and so may appear in any map.
-pub(crate) fn is_gap(key: &str) -> bool {
-    key == TRANSFORM || key.starts_with(FOR_EACH)
-}
-
-pub(crate) fn has_gap(map: &Entries) -> bool {
-    map.keys().any(is_gap)
-}
-
-struct Expander<'a, 'f> {
-    /// The template so far.
-    source: Source<'a>,
-    scope: Scope<'a>,
-    allowance: Allowance,
-    findings: &'f mut Findings,
-}
 
 /// The template after its transforms, if it has any.
 pub(crate) fn expand<'a>(
@@ -146,9 +128,5 @@ impl Expander<'_, '_> {
                 entry.key_span,
             );
         }
-    }
-
-    fn fault(&mut self, error: Diagnostic, span: Span) {
-        self.findings.report.add(error.at(span));
     }
 }

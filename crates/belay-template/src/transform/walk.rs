@@ -1,32 +1,13 @@
 //! Finds each `Fn::Transform` and `Fn::ForEach`, and replaces it with its result.
 
 use super::calls::{self, Transform};
-use super::{Expander, TRANSFORM, include, is_gap};
+use super::expander::{Expander, Place};
+use super::include;
 use crate::bind::Reach;
-use crate::diagnostic::{Diagnostic, Kind, Quoted, clip};
+use crate::diagnostic::{Diagnostic, Kind};
+use crate::gap::{TRANSFORM, is_gap};
+use crate::quoted::{Quoted, clip};
 use crate::syntax::{Data, Entries, Entry, Node};
-
-/// The position of a node in the template.
-#[derive(Clone, Copy)]
-pub(super) struct Place {
-    pub section: &'static str,
-    /// The template's own map is 1.
-    pub depth: usize,
-    pub reach: Reach,
-    pub is_included: bool,
-}
-
-impl Place {
-    fn inside(self) -> Place {
-        Place { depth: self.depth + 1, ..self }
-    }
-
-    /// `truth` says whether the text takes effect, and `doubt` stands in if that is not known.
-    fn guarded(self, truth: Option<bool>, doubt: Reach) -> Place {
-        let reach = truth.map_or(doubt, |truth| if truth { Reach::Certain } else { Reach::Never });
-        Place { reach: self.reach.max(reach), ..self }
-    }
-}
 
 pub(super) fn holds_gap(map: &Entries) -> bool {
     map.all().iter().any(|entry| is_gap(&entry.key) || may_change(&entry.value))

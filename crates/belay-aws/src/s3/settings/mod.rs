@@ -23,7 +23,7 @@ pub use self::versioning::asks_for_lock;
 use super::shape::{self, Shape};
 use crate::base::{Change, Result, Session, unhonoured};
 
-/// Each comes after those that it needs: an ACL needs ownership that allows it, and a lock and
+/// Each setting comes after those that it needs: an ACL needs ownership that allows it, and a lock and
 /// replication need versioning. So they are set in this order, and reset in the opposite one.
 const ALL: [&dyn AnySetting; 13] = [
     &access::Ownership,
