@@ -34,7 +34,7 @@ fn read(input: &query::Input<'_>, name: &str) {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let query = query::Query::parse(b"", bytes);
+    let query = query::QueryForm::parse(b"", bytes);
     let root = query.root();
     for name in query.names().collect::<std::collections::BTreeSet<_>>() {
         read(&root, name);

@@ -31,7 +31,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         // A wrong value is an error like any other.
         let _ = resource.properties.evaluate(&|_| Ok(Value::from("a,b")));
     }
-    let stored = serde_json::to_string(&binding.bound_template).expect("a blueprint can be stored");
-    let read: BoundTemplate = serde_json::from_str(&stored).expect("a stored blueprint can be read");
+    let stored = serde_json::to_string(&binding.bound_template).expect("a bound template can be stored");
+    let read: BoundTemplate = serde_json::from_str(&stored).expect("a stored bound template can be read");
     assert_eq!(serde_json::to_string(&read).ok(), Some(stored));
 });

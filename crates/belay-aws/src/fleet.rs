@@ -8,12 +8,12 @@ use belay_core::organization::{Gate, GateStatus, Member, Organization};
 use belay_core::outside::Organizations;
 use belay_core::provider::Fault;
 
-use crate::base::{Connection, Request};
+use crate::base::{AwsRequest, Connection};
 
 const PRINCIPAL: &str = "member.org.stacksets.cloudformation.amazonaws.com";
 const GATE: &str = "AWSCloudFormationStackSetAccountGate";
 
-pub(crate) struct AwsFleet(pub Arc<Connection>);
+pub(crate) struct AwsOrganizations(pub Arc<Connection>);
 
 /// Every page of a listing.
 macro_rules! all {
@@ -22,10 +22,10 @@ macro_rules! all {
             let (request, mut items, mut token) = ($request, Vec::new(), None);
             loop {
                 let page =
-                    Request::read(None, || request.clone().set_next_token(token.clone()).send()).await?;
+                    AwsRequest::read(None, || request.clone().set_next_token(token.clone()).send()).await?;
                 items.extend(page.$items.unwrap_or_default());
                 if page.next_token.is_none() || page.next_token == token {
-                    break Ok::<_, crate::base::Failure>(items);
+                    break Ok::<_, crate::base::AwsFailure>(items);
                 }
                 token = page.next_token;
             }
@@ -34,10 +34,10 @@ macro_rules! all {
 }
 
 #[async_trait]
-impl Organizations for AwsFleet {
+impl Organizations for AwsOrganizations {
     async fn management(&self) -> Result<Option<String>, Fault> {
         let client: Client = self.0.client().await?;
-        let answer = Request::read(None, || client.describe_organization().send())
+        let answer = AwsRequest::read(None, || client.describe_organization().send())
             .unless(&["AWSOrganizationsNotInUseException"]);
         Ok(answer.await?.and_then(|answer| answer.organization?.master_account_id))
     }
@@ -100,7 +100,7 @@ impl Organizations for AwsFleet {
         let said = |status, reason: String| Gate { status, reason: Some(reason) };
         let asked = async {
             let lambda: aws_sdk_lambda::Client = self.0.client().await?;
-            Request::read(None, || lambda.invoke().function_name(GATE).send()).await
+            AwsRequest::read(None, || lambda.invoke().function_name(GATE).send()).await
         };
         let answer = match asked.await {
             Ok(answer) => answer,

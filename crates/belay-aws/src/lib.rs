@@ -30,7 +30,7 @@ use belay_core::outside::{Accounts, AssumeTarget, Cloud};
 use belay_core::provider::{Catalogs, Fault, Provider};
 
 pub use base::Settings;
-use base::{Connection, Origin};
+use base::{ConfigSource, Connection};
 
 /// How many connections to keep. Each has its own clients, and a rollout can cover thousands of accounts.
 const MOST_VISITED: usize = 64;
@@ -45,13 +45,13 @@ pub struct Aws {
 impl Aws {
     /// Finds the region, credentials and endpoint as the AWS CLI does.
     pub fn new(settings: Settings) -> Arc<Aws> {
-        Aws::on(Connection::new(settings, Origin::Environment))
+        Aws::on(Connection::new(settings, ConfigSource::Environment))
     }
 
     /// Takes the region, credentials and endpoint from `config`, and assumes `role_arn` with them.
     pub fn with_config(config: SdkConfig, role_arn: Option<String>) -> Arc<Aws> {
         let settings = Settings { role_arn, ..Settings::default() };
-        Aws::on(Connection::new(settings, Origin::Given(Box::new(config))))
+        Aws::on(Connection::new(settings, ConfigSource::Given(Box::new(config))))
     }
 
     fn on(connection: Connection) -> Arc<Aws> {
@@ -70,7 +70,7 @@ impl Aws {
         Cloud {
             catalog: Arc::new(Catalogs(vec![custom, catalog::catalog(&self.connection)])),
             accounts: self.clone(),
-            organizations: Arc::new(fleet::AwsFleet(self.connection.clone())),
+            organizations: Arc::new(fleet::AwsOrganizations(self.connection.clone())),
             lookup: Arc::new(lookup::AwsLookup::new(&self.connection)),
             publisher: Arc::new(publish::AwsPublisher::new(staging)),
         }

@@ -11,7 +11,7 @@ use belay_core::{Question, Value};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use crate::base::{Api, Connection, Failure, Request, Result};
+use crate::base::{Api, AwsFailure, AwsRequest, Connection, Result};
 use crate::staging::document;
 
 /// Long enough that one plan lists the exports once, however many it imports.
@@ -68,7 +68,7 @@ impl AwsLookup {
             match &token {
                 None => return Ok(exports),
                 Some(next) if tokens.insert(next.clone()) => {}
-                Some(_) => return Err(Failure::permanent("ListExports gave the same page twice")),
+                Some(_) => return Err(AwsFailure::permanent("ListExports gave the same page twice")),
             }
         }
     }
@@ -100,7 +100,7 @@ impl AwsLookup {
             &["ParameterNotFound", "ParameterVersionNotFound", "ParameterVersionLabelNotFound"];
         let ssm: aws_sdk_ssm::Client = self.connection.client().await?;
         let request = ssm.get_parameter().name(name).with_decryption(is_secure);
-        let answer = Request::read(None, || request.clone().send()).unless(MISSING).await?;
+        let answer = AwsRequest::read(None, || request.clone().send()).unless(MISSING).await?;
         let Some(parameter) = answer.and_then(|answer| answer.parameter) else { return Ok(None) };
         if !is_secure && parameter.r#type == Some(aws_sdk_ssm::types::ParameterType::SecureString) {
             let hint = "read it with `{{resolve:ssm-secure:NAME}}`, which keeps it secret";
@@ -119,9 +119,9 @@ impl AwsLookup {
         let request = (secrets.get_secret_value().secret_id(id))
             .set_version_stage(stage.clone())
             .set_version_id(version.clone());
-        let answer = Request::read(None, || request.clone().send()).unless(&["ResourceNotFoundException"]);
+        let answer = AwsRequest::read(None, || request.clone().send()).unless(&["ResourceNotFoundException"]);
         let Some(secret) = answer.await? else { return Ok(None) };
-        let text = secret.secret_string.ok_or_else(|| Failure::permanent("it is binary, and not text"))?;
+        let text = secret.secret_string.ok_or_else(|| AwsFailure::permanent("it is binary, and not text"))?;
         Ok(Some(text.into()))
     }
 }

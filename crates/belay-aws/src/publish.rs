@@ -14,7 +14,7 @@ use belay_core::outside::{AssumeTarget, Publisher};
 use belay_core::provider::Fault;
 use sha2::{Digest, Sha256};
 
-use crate::base::{Connection, Request};
+use crate::base::{AwsRequest, Connection};
 use crate::staging::{CODE, Staging, archive, fill_in, owner_of};
 
 /// The slowest link that an upload is given time for, in bytes a second.
@@ -96,7 +96,7 @@ impl Publisher for AwsPublisher {
         let path = upload.path.display();
 
         let head = s3.head_object().bucket(&bucket).key(&key).set_expected_bucket_owner(owner.clone());
-        match Request::read(None, || head.clone().send()).await {
+        match AwsRequest::read(None, || head.clone().send()).await {
             Ok(_) => return Ok(()),
             // To someone who may not list the bucket, S3 answers 403 for a missing key.
             Err(failure) if failure.is(&["NotFound"]) || failure.mentions(&["status 403"]) => {}
@@ -117,7 +117,7 @@ impl Publisher for AwsPublisher {
         let put = || s3.put_object().bucket(&bucket).key(&key).set_expected_bucket_owner(owner.clone());
         let send = || put().body(bytes.clone().into()).customize().config_override(patient.clone()).send();
         // The key is a digest of the content, so sending it twice is as safe as a read.
-        match Request::read(None, send).await {
+        match AwsRequest::read(None, send).await {
             Ok(_) => Ok(()),
             Err(failure) if failure.is(&["NoSuchBucket"]) => {
                 let hint = match upload.sha256 {
@@ -138,7 +138,7 @@ impl Publisher for AwsPublisher {
         let sns: aws_sdk_sns::Client = connection.client().await?;
         let request = sns.publish().topic_arn(topic).subject(subject).message(message);
         // SNS delivers at least once anyway, so a repeat after a lost reply is nothing new.
-        Request::read(None, || request.clone().send()).await?;
+        AwsRequest::read(None, || request.clone().send()).await?;
         Ok(())
     }
 }

@@ -7,4 +7,4 @@ mod thing;
 
 pub use context::TestContext;
 pub use suite::Case;
-pub use thing::Thing;
+pub use thing::TestResource;

@@ -6,7 +6,7 @@ use belay_core::Value;
 use belay_core::provider::{Action, FaultKind, Outcome, Ownership, Provider, Scope};
 use serde_json::Value as Json;
 
-use crate::thing::Thing;
+use crate::thing::TestResource;
 
 /// One type's samples, as a template gives them after conversion.
 pub struct Case {
@@ -27,12 +27,12 @@ impl Case {
         self.recovers_from_a_crash_at_any_moment().await;
     }
 
-    fn thing(&self, properties: &Json) -> Thing {
-        Thing::new(self.provider.clone(), properties.clone())
+    fn thing(&self, properties: &Json) -> TestResource {
+        TestResource::new(self.provider.clone(), properties.clone())
     }
 
     /// What the service holds for a resource that must exist and be ours.
-    async fn read(&self, thing: &Thing) -> Value {
+    async fn read(&self, thing: &TestResource) -> Value {
         let Some(found) = thing.inspect().await else { panic!("{:?} is missing", thing.subject.inputs) };
         assert_eq!(found.ownership, Ownership::Ours);
         let recorded = thing.subject.observed.as_ref().map(|observed| &observed.physical_id);
@@ -41,7 +41,7 @@ impl Case {
     }
 
     /// For a resource that only its own scripts know, a read can tell only that it has changed.
-    async fn is_gone(&self, thing: &Thing) -> bool {
+    async fn is_gone(&self, thing: &TestResource) -> bool {
         let is_scripted = self.provider.traits().scope == Scope::Stack;
         thing.inspect().await.is_none_or(|found| is_scripted && found.properties != thing.subject.inputs)
     }

@@ -13,16 +13,16 @@ use uuid::Uuid;
 use crate::context::TestContext;
 
 #[derive(Clone)]
-pub struct Thing {
+pub struct TestResource {
     pub provider: Arc<dyn Provider>,
     pub subject: Subject,
     pub approval: Approval,
 }
 
-impl Thing {
+impl TestResource {
     /// An object that is yet to be created, in moto's default account. `properties` are as a
     /// template gives them after conversion.
-    pub fn new(provider: Arc<dyn Provider>, properties: impl Into<Value>) -> Thing {
+    pub fn new(provider: Arc<dyn Provider>, properties: impl Into<Value>) -> TestResource {
         let object = ObjectId::new(Uuid::new_v4().simple().to_string());
         let marks = OwnershipTags {
             stack: "conformance".into(),
@@ -45,7 +45,7 @@ impl Thing {
             observed: None,
             siblings: Vec::new(),
         };
-        let mut thing = Thing { provider, subject, approval: Approval::default() };
+        let mut thing = TestResource { provider, subject, approval: Approval::default() };
         thing.subject.inputs = thing.inputs(properties);
         thing
     }

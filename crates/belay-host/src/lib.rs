@@ -21,9 +21,9 @@ use belay_core::provider::Provider;
 pub fn providers(run_dir: PathBuf) -> Vec<Arc<dyn Provider>> {
     vec![
         Arc::new(data::DataValue::new()),
-        Arc::new(local::Local::new(local::Kind::File)),
-        Arc::new(local::Local::new(local::Kind::Directory)),
-        Arc::new(command::Command::new(run_dir.clone())),
+        Arc::new(local::Local::new(local::EntryKind::File)),
+        Arc::new(local::Local::new(local::EntryKind::Directory)),
+        Arc::new(command::ExecCommand::new(run_dir.clone())),
         Arc::new(terraform::Module::new(run_dir)),
     ]
 }

@@ -6,7 +6,7 @@
 //!    nothing that it leaves in the background can keep belay waiting.
 //! 3. Its folder records how it ended, for any belay process to read.
 //! 4. Unless it exited 0, its whole group has ended by the time that its result is returned. The exceptions
-//!    are [`Held::wait`] and [`Job::interrupt`], for a program that ends its own children.
+//!    are [`HeldJob::wait`] and [`SupervisedJob::interrupt`], for a program that ends its own children.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -33,7 +33,7 @@ const KILL_PATIENCE: Duration = Duration::from_secs(30);
 
 /// How to ask a job to end, and how long it has before it is killed.
 #[derive(Clone, Copy, Debug)]
-pub struct Stop {
+pub struct StopSignal {
     pub signal: Signal,
     pub grace: Duration,
 }
@@ -49,7 +49,7 @@ pub struct Launch {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
+pub enum JobResult {
     /// The program never ran.
     NotStarted,
     Exited(i32),
@@ -60,14 +60,14 @@ pub enum Ending {
 
 /// One run of a program, known by the private folder that holds its records.
 #[derive(Clone, Debug)]
-pub struct Job {
+pub struct SupervisedJob {
     folder: PathBuf,
-    stop: Stop,
+    stop: StopSignal,
 }
 
 /// A job that waits to be released. If this is dropped, or belay dies, its program never runs.
-pub struct Held {
-    job: Job,
+pub struct HeldJob {
+    job: SupervisedJob,
     id: ProcessId,
     child: Child,
     input: Option<Vec<u8>>,
@@ -93,10 +93,10 @@ pub fn remove_folder(path: &Path) -> io::Result<()> {
     absent_as_default(fs::remove_dir_all(path))
 }
 
-impl Job {
+impl SupervisedJob {
     /// `folder` is absolute.
-    pub fn new(folder: PathBuf, stop: Stop) -> Job {
-        Job { folder, stop }
+    pub fn new(folder: PathBuf, stop: StopSignal) -> SupervisedJob {
+        SupervisedJob { folder, stop }
     }
 
     /// The file in which the program leaves its results.
@@ -118,7 +118,7 @@ impl Job {
         read_part(&self.log_path(), limit, |size| size.saturating_sub(limit))
     }
 
-    pub fn hold(&self, launch: Launch) -> io::Result<Held> {
+    pub fn hold(&self, launch: Launch) -> io::Result<HeldJob> {
         remove_folder(&self.folder)?;
         make_private_folder(&self.folder)?;
         fs::write(self.folder.join("held"), "held")?;
@@ -138,13 +138,13 @@ impl Job {
             .stderr(log)
             .spawn()?;
         let id = ProcessId::of(child.id().ok_or(Errno::CHILD)?)?;
-        Ok(Held { job: self.clone(), id, child, input: launch.input })
+        Ok(HeldJob { job: self.clone(), id, child, input: launch.input })
     }
 
     /// Finds out how a job that another belay started has ended, and ends it if it still runs.
-    pub async fn recover(&self, id: &ProcessId) -> io::Result<Ending> {
+    pub async fn recover(&self, id: &ProcessId) -> io::Result<JobResult> {
         match self.exit_status()? {
-            Some(0) => return Ok(Ending::Exited(0)),
+            Some(0) => return Ok(JobResult::Exited(0)),
             Some(_) => {}
             None => self.mark_stopped()?,
         }
@@ -235,12 +235,12 @@ impl Job {
         Ok(parse())
     }
 
-    fn ending(&self, id: &ProcessId) -> io::Result<Ending> {
+    fn ending(&self, id: &ProcessId) -> io::Result<JobResult> {
         if let Some(status) = self.exit_status()? {
-            return Ok(Ending::Exited(status));
+            return Ok(JobResult::Exited(status));
         }
         // A power cut can lose the wrapper's emptying of `held`.
-        Ok(if self.is_held()? && id.is_of_this_boot()? { Ending::NotStarted } else { Ending::CutOff })
+        Ok(if self.is_held()? && id.is_of_this_boot()? { JobResult::NotStarted } else { JobResult::CutOff })
     }
 
     async fn end_group(&self, id: &ProcessId) -> io::Result<()> {
@@ -258,18 +258,18 @@ impl Job {
     }
 }
 
-impl Held {
+impl HeldJob {
     pub fn id(&self) -> &ProcessId {
         &self.id
     }
 
     /// Releases the program and waits for it, for at most `limit`.
-    pub async fn run(mut self, limit: Duration) -> io::Result<Ending> {
+    pub async fn run(mut self, limit: Duration) -> io::Result<JobResult> {
         let ending = match timeout(limit, self.wait()).await {
             Ok(waited) => waited.and_then(|()| self.job.ending(&self.id)),
-            Err(_) => self.job.mark_stopped().map(|()| Ending::TimedOut),
+            Err(_) => self.job.mark_stopped().map(|()| JobResult::TimedOut),
         };
-        if !matches!(ending, Ok(Ending::Exited(0))) {
+        if !matches!(ending, Ok(JobResult::Exited(0))) {
             self.job.end_group(&self.id).await?;
             self.child.wait().await?;
         }
@@ -325,9 +325,9 @@ pub fn absent_as_default<T: Default>(result: io::Result<T>) -> io::Result<T> {
 mod tests {
     use super::*;
 
-    const STOP: Stop = Stop { signal: Signal::TERM, grace: Duration::from_millis(100) };
+    const STOP: StopSignal = StopSignal { signal: Signal::TERM, grace: Duration::from_millis(100) };
 
-    fn hold(job: &Job, script: &str) -> Held {
+    fn hold(job: &SupervisedJob, script: &str) -> HeldJob {
         let program = ["/bin/sh", "-c", script].map(String::from).into();
         job.hold(Launch { program, environment: Vec::new(), directory: "/".into(), input: None }).unwrap()
     }
@@ -339,7 +339,7 @@ mod tests {
     }
 
     /// Starts a job that ignores the stop signal, and leaves it running as a dead belay would.
-    async fn abandon(job: &Job) -> ProcessId {
+    async fn abandon(job: &SupervisedJob) -> ProcessId {
         let held = hold(job, "trap '' TERM; sleep 60 & echo up; wait");
         let id = held.id().clone();
         let up = async {
@@ -353,9 +353,10 @@ mod tests {
     #[tokio::test]
     async fn a_group_is_ended_only_when_it_is_provably_the_jobs() {
         let folder = tempfile::tempdir().unwrap();
-        let [job, earlier] = ["job", "earlier"].map(|name| Job::new(folder.path().join(name), STOP));
+        let [job, earlier] =
+            ["job", "earlier"].map(|name| SupervisedJob::new(folder.path().join(name), STOP));
         let id = abandon(&job).await;
-        assert_eq!(earlier.recover(&altered(&id, "started")).await.unwrap(), Ending::CutOff);
+        assert_eq!(earlier.recover(&altered(&id, "started")).await.unwrap(), JobResult::CutOff);
         assert_eq!(id.liveness(), Liveness::Alive);
 
         rustix::process::kill_process(table::signal_target(id.pid()).unwrap(), Signal::KILL).unwrap();
@@ -364,33 +365,33 @@ mod tests {
         }
         earlier.recover(&id).await.unwrap();
         assert_eq!(table::members(id.pid()).unwrap().len(), 2);
-        assert_eq!(job.recover(&id).await.unwrap(), Ending::CutOff);
+        assert_eq!(job.recover(&id).await.unwrap(), JobResult::CutOff);
         assert!(table::members(id.pid()).unwrap().is_empty());
     }
 
     #[tokio::test]
     async fn a_job_in_another_container_is_in_doubt_until_its_processes_are_gone() {
         let folder = tempfile::tempdir().unwrap();
-        let job = Job::new(folder.path().join("job"), STOP);
+        let job = SupervisedJob::new(folder.path().join("job"), STOP);
         let id = abandon(&job).await;
         let elsewhere = altered(&id, "namespace");
         assert!(job.recover(&elsewhere).await.unwrap_err().to_string().contains("may still be running"));
         job.end_group(&id).await.unwrap();
-        assert_eq!(job.recover(&elsewhere).await.unwrap(), Ending::CutOff);
+        assert_eq!(job.recover(&elsewhere).await.unwrap(), JobResult::CutOff);
     }
 
     #[tokio::test]
     async fn records_that_a_power_cut_may_have_torn_are_not_trusted() {
         let folder = tempfile::tempdir().unwrap();
-        let job = Job::new(folder.path().join("job"), STOP);
+        let job = SupervisedJob::new(folder.path().join("job"), STOP);
         let id = hold(&job, "true").id().clone();
-        assert_eq!(job.recover(&id).await.unwrap(), Ending::NotStarted);
-        assert_eq!(job.recover(&altered(&id, "boot")).await.unwrap(), Ending::CutOff);
+        assert_eq!(job.recover(&id).await.unwrap(), JobResult::NotStarted);
+        assert_eq!(job.recover(&altered(&id, "boot")).await.unwrap(), JobResult::CutOff);
 
         let held = hold(&job, "echo Id=1 >\"$BELAY_JOB/report\"");
         let id = held.id().clone();
-        assert_eq!(held.run(Duration::from_secs(60)).await.unwrap(), Ending::Exited(0));
+        assert_eq!(held.run(Duration::from_secs(60)).await.unwrap(), JobResult::Exited(0));
         fs::write(job.report_path(), "").unwrap();
-        assert_eq!(job.recover(&altered(&id, "boot")).await.unwrap(), Ending::CutOff);
+        assert_eq!(job.recover(&altered(&id, "boot")).await.unwrap(), JobResult::CutOff);
     }
 }

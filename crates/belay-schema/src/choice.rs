@@ -2,16 +2,16 @@
 
 use serde_json::Value;
 
-use crate::finding::{Finding, Severity};
-use crate::node::Node;
+use crate::finding::{Finding, FindingSeverity};
+use crate::node::SchemaNode;
 use crate::path::Path;
 use crate::wording::{all, either, quoted};
 
 /// The forms of a `oneOf` (which is exclusive) or an `anyOf`.
 pub struct Choice<'a> {
-    pub forms: &'a [Node],
+    pub forms: &'a [SchemaNode],
     pub exclusive: bool,
-    pub root: &'a Node,
+    pub root: &'a SchemaNode,
 }
 
 impl Choice<'_> {
@@ -38,7 +38,7 @@ impl Choice<'_> {
     /// The finding for a value that has several forms where it may have only one.
     pub fn ambiguity(&self, at: &Path) -> Finding {
         match self.groups() {
-            Some(groups) => self.demand(&groups, at, Severity::Warning),
+            Some(groups) => self.demand(&groups, at, FindingSeverity::Warning),
             None => at.warning("fits several forms, and must fit exactly one", None),
         }
     }
@@ -56,7 +56,7 @@ impl Choice<'_> {
         (groups.len() > 1).then_some(groups)
     }
 
-    fn demand(&self, groups: &[&[String]], at: &Path, severity: Severity) -> Finding {
+    fn demand(&self, groups: &[&[String]], at: &Path, severity: FindingSeverity) -> Finding {
         let how_many = if self.exclusive { "exactly" } else { "at least" };
         let options = groups.iter().map(|names| match names {
             [name] => format!("`{name}`"),

@@ -9,15 +9,15 @@ use crate::schema::Schema;
 static ARCHIVE: &[u8] = include_bytes!("../data/schemas.jsonl.zst");
 
 /// Sorted by name.
-static INDEX: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+static INDEX: LazyLock<Vec<IndexEntry>> = LazyLock::new(|| {
     include_str!("../data/index.txt")
         .lines()
         .filter_map(|line| line.split_once(' '))
-        .map(|(name, place)| Entry { name, place, schema: OnceLock::new() })
+        .map(|(name, place)| IndexEntry { name, place, schema: OnceLock::new() })
         .collect()
 });
 
-struct Entry {
+struct IndexEntry {
     name: &'static str,
     place: &'static str,
     schema: OnceLock<Box<Schema>>,

@@ -15,7 +15,7 @@ mod walk;
 mod wording;
 
 pub use embedded::{get, provisionable_type_names, type_names};
-pub use finding::{Finding, Severity};
+pub use finding::{Finding, FindingSeverity};
 pub use property::Property;
-pub use schema::{Operation, ParseError, Pointer, Schema};
+pub use schema::{HandlerKind, ParseError, Pointer, Schema};
 pub use tagging::{TagShape, Tagging};

@@ -7,13 +7,13 @@ use serde_json::{Map, Value};
 
 use crate::finding::Finding;
 use crate::kinds::is_known;
-use crate::node::{Dependency, Node};
+use crate::node::{Dependency, SchemaNode};
 use crate::path::Path;
 use crate::wording::{all, either, quoted};
 
 /// Returns whether every check could be made.
-pub fn check(node: &Node, value: &Value, at: &Path, findings: &mut Vec<Finding>) -> bool {
-    let mut limits = Limits { node, at, findings, complete: true };
+pub fn check(node: &SchemaNode, value: &Value, at: &Path, findings: &mut Vec<Finding>) -> bool {
+    let mut limits = LimitChecker { node, at, findings, complete: true };
     limits.among(value, node.constant.as_slice(), str::eq);
     limits.among(value, &node.allowed, str::eq);
     limits.among(value, &node.enum_case_insensitive, str::eq_ignore_ascii_case);
@@ -27,14 +27,14 @@ pub fn check(node: &Node, value: &Value, at: &Path, findings: &mut Vec<Finding>)
     limits.complete
 }
 
-struct Limits<'a> {
-    node: &'a Node,
+struct LimitChecker<'a> {
+    node: &'a SchemaNode,
     at: &'a Path<'a>,
     findings: &'a mut Vec<Finding>,
     complete: bool,
 }
 
-impl Limits<'_> {
+impl LimitChecker<'_> {
     fn warn(&mut self, complaint: String) {
         self.findings.push(self.at.warning(complaint, None));
     }

@@ -15,26 +15,26 @@ const DEEPEST_CHAIN: usize = 32;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", expecting = "a schema")]
-pub struct Node {
+pub struct SchemaNode {
     #[serde(rename = "$ref")]
     reference: Option<String>,
     /// Set if the `$ref` leads round in a circle, as one of AWS's does. The schema then allows anything.
     #[serde(skip)]
     circular: OnceLock<()>,
-    definitions: BTreeMap<String, Box<Node>>,
+    definitions: BTreeMap<String, Box<SchemaNode>>,
     #[serde(rename = "type")]
     pub kinds: Option<Kinds>,
     pub default: Option<Value>,
 
-    pub all_of: Vec<Node>,
-    pub any_of: Vec<Node>,
-    pub one_of: Vec<Node>,
-    pub not: Option<Box<Node>>,
+    pub all_of: Vec<SchemaNode>,
+    pub any_of: Vec<SchemaNode>,
+    pub one_of: Vec<SchemaNode>,
+    pub not: Option<Box<SchemaNode>>,
     #[serde(rename = "if")]
-    pub condition: Option<Box<Node>>,
-    pub then: Option<Box<Node>>,
+    pub condition: Option<Box<SchemaNode>>,
+    pub then: Option<Box<SchemaNode>>,
     #[serde(rename = "else")]
-    pub otherwise: Option<Box<Node>>,
+    pub otherwise: Option<Box<SchemaNode>>,
 
     #[serde(rename = "const")]
     pub constant: Option<Value>,
@@ -53,9 +53,9 @@ pub struct Node {
     pub exclusive_maximum: Option<f64>,
     pub multiple_of: Option<f64>,
 
-    pub items: Option<Box<Node>>,
-    pub prefix_items: Vec<Node>,
-    pub contains: Option<Box<Node>>,
+    pub items: Option<Box<SchemaNode>>,
+    pub prefix_items: Vec<SchemaNode>,
+    pub contains: Option<Box<SchemaNode>>,
     pub min_items: Option<f64>,
     pub max_items: Option<f64>,
     pub max_unique_items: Option<f64>,
@@ -63,11 +63,11 @@ pub struct Node {
     pub unique_items: bool,
     pub unique_keys: Vec<String>,
 
-    pub properties: BTreeMap<String, Box<Node>>,
+    pub properties: BTreeMap<String, Box<SchemaNode>>,
     #[serde(deserialize_with = "by_pattern")]
-    pub pattern_properties: Vec<(Pattern, Node)>,
+    pub pattern_properties: Vec<(Pattern, SchemaNode)>,
     pub additional_properties: Option<Additional>,
-    pub property_names: Option<Box<Node>>,
+    pub property_names: Option<Box<SchemaNode>>,
     pub min_properties: Option<f64>,
     pub max_properties: Option<f64>,
     pub required: Vec<String>,
@@ -82,24 +82,24 @@ pub struct Node {
 #[serde(untagged, expecting = "`additionalProperties` must be a boolean or a schema")]
 pub enum Additional {
     Allowed(bool),
-    Like(Box<Node>),
+    Like(Box<SchemaNode>),
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(untagged, expecting = "a dependency must be a list of names or a schema")]
 pub enum Dependency {
     Names(Vec<String>),
-    Like(Box<Node>),
+    Like(Box<SchemaNode>),
 }
 
-fn by_pattern<'de, D: Deserializer<'de>>(map: D) -> Result<Vec<(Pattern, Node)>, D::Error> {
-    let map = BTreeMap::<String, Node>::deserialize(map)?;
+fn by_pattern<'de, D: Deserializer<'de>>(map: D) -> Result<Vec<(Pattern, SchemaNode)>, D::Error> {
+    let map = BTreeMap::<String, SchemaNode>::deserialize(map)?;
     Ok(map.into_iter().map(|(source, node)| (source.into(), node)).collect())
 }
 
-impl Node {
+impl SchemaNode {
     /// The schema that this one's `$ref` names.
-    pub fn target<'a>(&self, root: &'a Node) -> Option<&'a Node> {
+    pub fn target<'a>(&self, root: &'a SchemaNode) -> Option<&'a SchemaNode> {
         if self.circular.get().is_some() {
             return None;
         }
@@ -119,13 +119,13 @@ impl Node {
     }
 
     /// The end of the chain of `$ref`s that starts here.
-    pub fn resolved<'a>(&'a self, root: &'a Node) -> &'a Node {
+    pub fn resolved<'a>(&'a self, root: &'a SchemaNode) -> &'a SchemaNode {
         self.target(root).map_or(self, |target| target.resolved(root))
     }
 
     /// The types that a value may have here, or `None` if it may be anything.
-    pub fn allowed_kinds(&self, root: &Node) -> Option<Kinds> {
-        let union = |forms: &[Node]| {
+    pub fn allowed_kinds(&self, root: &SchemaNode) -> Option<Kinds> {
+        let union = |forms: &[SchemaNode]| {
             forms.iter().map(|form| form.allowed_kinds(root)).reduce(|a, b| Some(a?.or(b?))).flatten()
         };
         // In the draft that AWS uses, a `$ref` overrules the keywords beside it.
@@ -137,7 +137,7 @@ impl Node {
     }
 
     /// Makes sure that every `$ref` leads somewhere, and that a walk cannot go round in circles.
-    pub fn link(&self, root: &Node) -> Result<(), String> {
+    pub fn link(&self, root: &SchemaNode) -> Result<(), String> {
         if let Some(reference) = &self.reference {
             let target = self.target(root).ok_or_else(|| format!("`{reference}` refers to nothing"))?;
             if !target.ends_within(DEEPEST_CHAIN, root) {
@@ -147,12 +147,12 @@ impl Node {
         self.companions().chain(self.inner()).try_for_each(|node| node.link(root))
     }
 
-    fn ends_within(&self, depth: usize, root: &Node) -> bool {
+    fn ends_within(&self, depth: usize, root: &SchemaNode) -> bool {
         depth > 0 && self.companions().chain(self.target(root)).all(|node| node.ends_within(depth - 1, root))
     }
 
     /// The nested schemas that apply to the same value as this one.
-    pub fn companions(&self) -> impl Iterator<Item = &Node> {
+    pub fn companions(&self) -> impl Iterator<Item = &SchemaNode> {
         let single = [&self.not, &self.condition, &self.then, &self.otherwise].into_iter().flatten();
         let dependent = self.dependencies.values().filter_map(|dependency| match dependency {
             Dependency::Like(node) => Some(node),
@@ -162,7 +162,7 @@ impl Node {
     }
 
     /// All the other nested schemas.
-    fn inner(&self) -> impl Iterator<Item = &Node> {
+    fn inner(&self) -> impl Iterator<Item = &SchemaNode> {
         let single = [&self.items, &self.contains, &self.property_names].into_iter().flatten();
         let named = self.definitions.values().chain(self.properties.values());
         let patterned = self.pattern_properties.iter().map(|(_, node)| node);
@@ -175,7 +175,7 @@ impl Node {
     }
 
     /// The schema for properties that no name or pattern covers.
-    pub fn additional(&self) -> Option<&Node> {
+    pub fn additional(&self) -> Option<&SchemaNode> {
         match &self.additional_properties {
             Some(Additional::Like(node)) => Some(node),
             _ => None,

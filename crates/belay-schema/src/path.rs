@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::finding::{Finding, Severity};
+use crate::finding::{Finding, FindingSeverity};
 
 #[derive(Clone, Copy)]
 pub enum Path<'a> {
@@ -23,13 +23,13 @@ impl Path<'_> {
         steps
     }
 
-    pub fn finding(&self, severity: Severity, message: String, hint: Option<String>) -> Finding {
+    pub fn finding(&self, severity: FindingSeverity, message: String, hint: Option<String>) -> Finding {
         Finding { path: self.steps(), severity, message, hint, missing: None }
     }
 
     /// A warning whose message is this path's name and then the complaint.
     pub fn warning(&self, complaint: impl fmt::Display, hint: Option<String>) -> Finding {
-        self.finding(Severity::Warning, format!("`{self}` {complaint}"), hint)
+        self.finding(FindingSeverity::Warning, format!("`{self}` {complaint}"), hint)
     }
 }
 

@@ -3,22 +3,22 @@
 use serde_json::Value;
 
 use crate::kinds::Kinds;
-use crate::node::Node;
+use crate::node::SchemaNode;
 
 #[derive(Clone, Debug)]
 pub struct Property<'a> {
-    root: &'a Node,
+    root: &'a SchemaNode,
     /// Every schema that may apply to the value.
-    nodes: Vec<&'a Node>,
+    nodes: Vec<&'a SchemaNode>,
 }
 
 impl<'a> Property<'a> {
-    pub(crate) fn top(root: &'a Node) -> Property<'a> {
+    pub(crate) fn top(root: &'a SchemaNode) -> Property<'a> {
         Property::of(root, [root])
     }
 
-    fn of(root: &'a Node, nodes: impl IntoIterator<Item = &'a Node>) -> Property<'a> {
-        let mut nodes: Vec<&Node> = nodes.into_iter().collect();
+    fn of(root: &'a SchemaNode, nodes: impl IntoIterator<Item = &'a SchemaNode>) -> Property<'a> {
+        let mut nodes: Vec<&SchemaNode> = nodes.into_iter().collect();
         let mut next = 0;
         while let Some(&node) = nodes.get(next) {
             for more in
@@ -54,7 +54,7 @@ impl<'a> Property<'a> {
 
     /// Whether the member must be given, whichever form the value has.
     pub fn requires(&self, member: &str) -> bool {
-        let requires = |node: &Node| node.required.iter().any(|name| name == member);
+        let requires = |node: &SchemaNode| node.required.iter().any(|name| name == member);
         self.nodes.first().is_some_and(|node| requires(node) || requires(node.resolved(self.root)))
     }
 

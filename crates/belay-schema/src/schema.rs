@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use crate::finding::Finding;
 use crate::kinds::Kinds;
-use crate::node::Node;
+use crate::node::SchemaNode;
 use crate::path::Path;
 use crate::property::Property;
-use crate::tagging::{Declared, TagShape, Tagging};
+use crate::tagging::{DeclaredTagging, TagShape, Tagging};
 use crate::walk;
 
 /// The steps after `/properties`. `*` stands for any item of a list.
@@ -23,7 +23,7 @@ const DEFAULT_TIMEOUT_MINUTES: u32 = 120;
 
 /// What a resource type's handlers can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
+pub enum HandlerKind {
     Create,
     Read,
     Update,
@@ -36,8 +36,8 @@ pub struct ParseError(String);
 
 #[derive(Debug)]
 pub struct Schema {
-    facts: Facts,
-    root: Node,
+    facts: RegistryFields,
+    root: SchemaNode,
     attributes: Vec<String>,
     holds_data: bool,
 }
@@ -45,7 +45,7 @@ pub struct Schema {
 /// What a resource schema says beyond JSON Schema.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an object")]
-struct Facts {
+struct RegistryFields {
     type_name: String,
     #[serde(default, deserialize_with = "pointers")]
     create_only_properties: Vec<Pointer>,
@@ -57,33 +57,33 @@ struct Facts {
     read_only_properties: Vec<Pointer>,
     #[serde(default, deserialize_with = "pointers")]
     primary_identifier: Vec<Pointer>,
-    replacement_strategy: Option<Replacement>,
+    replacement_strategy: Option<ReplacementStrategy>,
     #[serde(default)]
     handlers: Handlers,
     #[serde(default)]
     property_transform: BTreeMap<String, IgnoredAny>,
-    tagging: Option<Declared>,
+    tagging: Option<DeclaredTagging>,
     /// The older form of `tagging`.
     taggable: Option<bool>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 struct Handlers {
-    create: Option<Handler>,
-    read: Option<Handler>,
-    update: Option<Handler>,
-    delete: Option<Handler>,
+    create: Option<HandlerSpec>,
+    read: Option<HandlerSpec>,
+    update: Option<HandlerSpec>,
+    delete: Option<HandlerSpec>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Handler {
+struct HandlerSpec {
     timeout_in_minutes: Option<u32>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Replacement {
+enum ReplacementStrategy {
     CreateThenDelete,
     DeleteThenCreate,
 }
@@ -100,8 +100,8 @@ impl Schema {
     /// Reads a schema in the format of AWS's registry. A property whose schema is `{}` takes anything.
     pub fn parse(json: &str) -> Result<Schema, ParseError> {
         let invalid = |error: serde_json::Error| ParseError(error.to_string());
-        let facts: Facts = serde_json::from_str(json).map_err(invalid)?;
-        let mut root: Node = serde_json::from_str(json).map_err(invalid)?;
+        let facts: RegistryFields = serde_json::from_str(json).map_err(invalid)?;
+        let mut root: SchemaNode = serde_json::from_str(json).map_err(invalid)?;
         root.kinds = Some(Kinds::OBJECT);
         root.link(&root).map_err(ParseError)?;
         Ok(Schema {
@@ -163,30 +163,30 @@ impl Schema {
         &self.facts.primary_identifier
     }
 
-    fn handler(&self, operation: Operation) -> Option<&Handler> {
+    fn handler(&self, operation: HandlerKind) -> Option<&HandlerSpec> {
         let Handlers { create, read, update, delete } = &self.facts.handlers;
         match operation {
-            Operation::Create => create.as_ref(),
-            Operation::Read => read.as_ref(),
-            Operation::Update => update.as_ref(),
-            Operation::Delete => delete.as_ref(),
+            HandlerKind::Create => create.as_ref(),
+            HandlerKind::Read => read.as_ref(),
+            HandlerKind::Update => update.as_ref(),
+            HandlerKind::Delete => delete.as_ref(),
         }
     }
 
     /// Whether Cloud Control can create, read and delete the resource.
     pub fn is_provisionable(&self) -> bool {
-        [Operation::Create, Operation::Read, Operation::Delete]
+        [HandlerKind::Create, HandlerKind::Read, HandlerKind::Delete]
             .into_iter()
             .all(|it| self.handler(it).is_some())
     }
 
     /// Whether Cloud Control can change the resource in place.
     pub fn is_updatable(&self) -> bool {
-        self.handler(Operation::Update).is_some()
+        self.handler(HandlerKind::Update).is_some()
     }
 
     /// How long the handler may take.
-    pub fn timeout(&self, operation: Operation) -> Duration {
+    pub fn timeout(&self, operation: HandlerKind) -> Duration {
         let minutes = self.handler(operation).and_then(|handler| handler.timeout_in_minutes);
         Duration::from_secs(60 * u64::from(minutes.unwrap_or(DEFAULT_TIMEOUT_MINUTES)))
     }
@@ -194,7 +194,7 @@ impl Schema {
     /// `None` unless it has tags as a top-level list of pairs or a map.
     pub fn tagging(&self) -> Option<Tagging<'_>> {
         let declared = self.facts.tagging.as_ref();
-        let holds = |flag: fn(&Declared) -> Option<bool>| declared.and_then(flag) != Some(false);
+        let holds = |flag: fn(&DeclaredTagging) -> Option<bool>| declared.and_then(flag) != Some(false);
         let pointer = declared.and_then(|declared| declared.tag_property.as_deref());
         let property = pointer.map_or(Some("Tags"), |pointer| pointer.strip_prefix("/properties/"))?;
         let among = |pointers: &[Vec<String>]| pointers.iter().any(|pointer| pointer[0] == property);
@@ -253,7 +253,7 @@ impl Schema {
 
     /// Whether a replacement must delete the old resource before it creates the new one.
     pub fn deletes_first(&self) -> bool {
-        self.facts.replacement_strategy == Some(Replacement::DeleteThenCreate)
+        self.facts.replacement_strategy == Some(ReplacementStrategy::DeleteThenCreate)
     }
 
     /// Whether deleting the resource loses data.

@@ -24,7 +24,7 @@ pub struct Tagging<'a> {
 /// A schema's `tagging`. Whatever it leaves out is true.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Declared {
+pub(crate) struct DeclaredTagging {
     pub taggable: Option<bool>,
     pub tag_on_create: Option<bool>,
     pub tag_updatable: Option<bool>,

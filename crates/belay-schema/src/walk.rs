@@ -9,30 +9,30 @@ use std::collections::BTreeSet;
 use serde_json::{Map, Value};
 
 use crate::choice::Choice;
-use crate::finding::{Finding, Severity};
+use crate::finding::{Finding, FindingSeverity};
 use crate::limits;
-use crate::node::{Dependency, Node};
+use crate::node::{Dependency, SchemaNode};
 use crate::path::Path;
 use crate::wording::{all, either, quoted, suggest};
 
 const BY_CONDITION: &str = ", given the other settings";
 
-pub fn conform(root: &Node, value: &mut Value, at: &Path) -> Vec<Finding> {
-    let mut walk = Walk::new(root);
+pub fn conform(root: &SchemaNode, value: &mut Value, at: &Path) -> Vec<Finding> {
+    let mut walk = SchemaWalk::new(root);
     walk.apply(root, value, at);
     walk.findings
 }
 
-struct Walk<'a> {
-    root: &'a Node,
+struct SchemaWalk<'a> {
+    root: &'a SchemaNode,
     findings: Vec<Finding>,
     /// False once a check has been skipped.
     complete: bool,
 }
 
-impl<'a> Walk<'a> {
-    fn new(root: &'a Node) -> Walk<'a> {
-        Walk { root, findings: Vec::new(), complete: true }
+impl<'a> SchemaWalk<'a> {
+    fn new(root: &'a SchemaNode) -> SchemaWalk<'a> {
+        SchemaWalk { root, findings: Vec::new(), complete: true }
     }
 
     /// Whether the value fitted, or `None` if there is no telling.
@@ -41,32 +41,32 @@ impl<'a> Walk<'a> {
     }
 
     /// Applies a schema to a copy of the value, and reports nothing.
-    fn trial(&self, node: &Node, value: &Value, at: &Path) -> (Walk<'a>, Value) {
-        let (mut walk, mut copy) = (Walk::new(self.root), value.clone());
+    fn trial(&self, node: &SchemaNode, value: &Value, at: &Path) -> (SchemaWalk<'a>, Value) {
+        let (mut walk, mut copy) = (SchemaWalk::new(self.root), value.clone());
         walk.apply(node, &mut copy, at);
         (walk, copy)
     }
 
-    fn fits(&self, node: &Node, value: &Value, at: &Path) -> Option<bool> {
+    fn fits(&self, node: &SchemaNode, value: &Value, at: &Path) -> Option<bool> {
         self.trial(node, value, at).0.verdict()
     }
 
     /// Enters a value. Its type is chosen here, once, for all the schemas that apply to it.
-    fn visit(&mut self, node: &Node, value: &mut Value, at: &Path) {
+    fn visit(&mut self, node: &SchemaNode, value: &mut Value, at: &Path) {
         if let Some(kinds) = node.allowed_kinds(self.root) {
             kinds.convert(value);
         }
         self.apply(node, value, at);
     }
 
-    fn apply(&mut self, node: &Node, value: &mut Value, at: &Path) {
+    fn apply(&mut self, node: &SchemaNode, value: &mut Value, at: &Path) {
         if value.is_null() {
             self.complete = false;
             return;
         }
         if let Some(kinds) = node.allowed_kinds(self.root).filter(|kinds| !kinds.admit(value)) {
             let (complaint, hint) = kinds.objection(value);
-            self.findings.push(Finding { severity: Severity::Error, ..at.warning(complaint, hint) });
+            self.findings.push(Finding { severity: FindingSeverity::Error, ..at.warning(complaint, hint) });
             return;
         }
         let first = self.findings.len();
@@ -77,7 +77,7 @@ impl<'a> Walk<'a> {
         }
         // To AWS a JSON document is free-form: a structure given for one is cfn-lint's.
         if node.kinds.is_some_and(|kinds| kinds.is_document()) {
-            self.findings[first..].iter_mut().for_each(|finding| finding.severity = Severity::Warning);
+            self.findings[first..].iter_mut().for_each(|finding| finding.severity = FindingSeverity::Warning);
         }
         for part in node.target(self.root).into_iter().chain(&node.all_of) {
             self.apply(part, value, at);
@@ -88,14 +88,14 @@ impl<'a> Walk<'a> {
         self.conditions(node, value, at);
     }
 
-    fn object(&mut self, node: &Node, members: &mut Map<String, Value>, at: &Path) {
+    fn object(&mut self, node: &SchemaNode, members: &mut Map<String, Value>, at: &Path) {
         for name in node.required.iter().filter(|name| !members.contains_key(*name)) {
             // A default may stand in for it, and a demand made apart from the property's own
             // declaration is how cfn-lint patches one in.
             let certain = node.properties.get(name).is_some_and(|property| {
                 property.default.is_none() && property.resolved(self.root).default.is_none()
             });
-            let severity = if certain { Severity::Error } else { Severity::Warning };
+            let severity = if certain { FindingSeverity::Error } else { FindingSeverity::Warning };
             let message = format!("missing required property `{}`", Path::Key(at, name));
             self.findings
                 .push(Finding { missing: Some(name.clone()), ..at.finding(severity, message, None) });
@@ -117,7 +117,7 @@ impl<'a> Walk<'a> {
     }
 
     /// A member that is not among the schema's `properties`.
-    fn unnamed(&mut self, node: &Node, key: &str, member: &mut Value, at: &Path) {
+    fn unnamed(&mut self, node: &SchemaNode, key: &str, member: &mut Value, at: &Path) {
         let mut matched = false;
         for (pattern, schema) in &node.pattern_properties {
             let matches = pattern.matches(key);
@@ -140,7 +140,7 @@ impl<'a> Walk<'a> {
             } else {
                 let hint = suggest(key, node.properties.keys());
                 self.findings.push(at.finding(
-                    Severity::Error,
+                    FindingSeverity::Error,
                     format!("unknown property `{at}`"),
                     Some(hint),
                 ));
@@ -157,7 +157,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn list(&mut self, node: &Node, items: &mut [Value], at: &Path) {
+    fn list(&mut self, node: &SchemaNode, items: &mut [Value], at: &Path) {
         for (index, item) in items.iter_mut().enumerate() {
             let at = &Path::Index(at, index);
             if let Some(schema) = &node.items {
@@ -212,12 +212,12 @@ impl<'a> Walk<'a> {
     /// How far a value is from a form. No errors is best, since one acceptable form is enough.
     /// Otherwise faults deep inside count for less than those that show it to be the wrong form.
     fn distance(&self, at: &Path) -> (bool, usize, usize) {
-        let refused = self.findings.iter().any(|finding| finding.severity == Severity::Error);
+        let refused = self.findings.iter().any(|finding| finding.severity == FindingSeverity::Error);
         let shallow = self.findings.iter().filter(|finding| finding.path.len() <= at.steps().len() + 1);
         (refused, shallow.count(), self.findings.len())
     }
 
-    fn conditions(&mut self, node: &Node, value: &Value, at: &Path) {
+    fn conditions(&mut self, node: &SchemaNode, value: &Value, at: &Path) {
         if let Some(forbidden) = &node.not {
             match self.fits(forbidden, value, at) {
                 Some(true) => {
@@ -243,18 +243,18 @@ impl<'a> Walk<'a> {
     }
 
     /// Applies a schema that may only warn and converts nothing.
-    fn advise(&mut self, node: &Node, value: &Value, at: &Path, reason: &str) {
+    fn advise(&mut self, node: &SchemaNode, value: &Value, at: &Path, reason: &str) {
         let (walk, _) = self.trial(node, value, at);
         self.complete &= walk.complete;
         self.findings.extend(walk.findings.into_iter().map(|finding| {
             let message = finding.message.trim_end_matches(BY_CONDITION).to_owned() + reason;
-            Finding { severity: Severity::Warning, message, ..finding }
+            Finding { severity: FindingSeverity::Warning, message, ..finding }
         }));
     }
 }
 
 /// A hint that names the properties which a rule is about.
-fn involved(rule: &Node) -> Option<String> {
+fn involved(rule: &SchemaNode) -> Option<String> {
     let (mut names, mut pending) = (BTreeSet::new(), vec![rule]);
     while let Some(node) = pending.pop() {
         names.extend(node.required.iter().chain(node.properties.keys()));

@@ -6,23 +6,23 @@ use axum::body::{Body, HttpBody};
 use axum::http::StatusCode;
 use futures_util::StreamExt;
 
-use crate::problem::Problem;
+use crate::problem::HttpError;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-pub(crate) async fn read(body: Body, limit: usize) -> Result<Vec<u8>, Problem> {
+pub(crate) async fn read(body: Body, limit: usize) -> Result<Vec<u8>, HttpError> {
     let too_large = || {
         let error = format!("the body is larger than {limit} bytes, and was not kept");
-        Problem::new(StatusCode::PAYLOAD_TOO_LARGE, &error).warning(error)
+        HttpError::new(StatusCode::PAYLOAD_TOO_LARGE, &error).warning(error)
     };
-    let stalled = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving");
+    let stalled = |_| HttpError::new(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving");
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
     let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
     while let Some(chunk) = tokio::time::timeout(LONGEST_PAUSE, chunks.next()).await.map_err(stalled)? {
         let chunk = chunk.map_err(|error| {
-            Problem::new(StatusCode::BAD_REQUEST, format!("the body was cut off: {error}"))
+            HttpError::new(StatusCode::BAD_REQUEST, format!("the body was cut off: {error}"))
         })?;
         if bytes.len() + chunk.len() > limit {
             return Err(too_large());

@@ -10,7 +10,7 @@ use belay_engine::{AccessKey, Engine};
 use headers::authorization::Basic;
 use headers::{Authorization, HeaderMapExt};
 
-use crate::problem::Problem;
+use crate::problem::HttpError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Auth {
@@ -36,8 +36,8 @@ fn is_rebound(auth: Auth, headers: &HeaderMap) -> Option<&'static str> {
 }
 
 /// Lets a request in to the Terraform backend, and gives the id of its access key.
-pub(crate) fn admit(engine: &Engine, auth: Auth, request: &Parts) -> Result<Option<String>, Problem> {
-    let forbidden = |why| Problem::new(StatusCode::FORBIDDEN, why);
+pub(crate) fn admit(engine: &Engine, auth: Auth, request: &Parts) -> Result<Option<String>, HttpError> {
+    let forbidden = |why| HttpError::new(StatusCode::FORBIDDEN, why);
     from_a_page(auth, &request.headers).map_or(Ok(()), |why| Err(forbidden(why)))?;
     let Some(key) = identify(engine, auth, &request.headers)? else { return Ok(None) };
     if key.account_scope.is_some() {
@@ -54,7 +54,7 @@ pub(crate) fn admit_reader(
     engine: &Engine,
     auth: Auth,
     headers: &HeaderMap,
-) -> Result<Option<AccessKey>, Problem> {
+) -> Result<Option<AccessKey>, HttpError> {
     let is = |name: &str, values: &[&str]| {
         headers.get(name).is_some_and(|value| values.iter().any(|each| value == each))
     };
@@ -62,17 +62,17 @@ pub(crate) fn admit_reader(
         is("sec-fetch-site", &["cross-site", "same-site"]) && !is("sec-fetch-dest", &["document"]);
     let why =
         is_rebound(auth, headers).or(is_foreign.then_some("requests from another site's page are refused"));
-    why.map_or_else(|| identify(engine, auth, headers), |why| Err(Problem::new(StatusCode::FORBIDDEN, why)))
+    why.map_or_else(|| identify(engine, auth, headers), |why| Err(HttpError::new(StatusCode::FORBIDDEN, why)))
 }
 
 /// The key in a request's Basic credentials. `None` if the server asks for none.
-fn identify(engine: &Engine, auth: Auth, headers: &HeaderMap) -> Result<Option<AccessKey>, Problem> {
+fn identify(engine: &Engine, auth: Auth, headers: &HeaderMap) -> Result<Option<AccessKey>, HttpError> {
     if auth == Auth::None {
         return Ok(None);
     }
     let unknown = |why| {
         let hint = "send an id and secret from `belay key create` as the Basic username and password";
-        Problem::new(StatusCode::UNAUTHORIZED, why).with("hint", hint)
+        HttpError::new(StatusCode::UNAUTHORIZED, why).with("hint", hint)
     };
     let basic: Authorization<Basic> =
         headers.typed_get().ok_or_else(|| unknown("credentials are required"))?;

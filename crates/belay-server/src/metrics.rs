@@ -10,7 +10,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::problem::Problem;
+use crate::problem::HttpError;
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -77,7 +77,7 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn reply(&self, engine: &Engine) -> Result<Response, Problem> {
+    pub(crate) fn reply(&self, engine: &Engine) -> Result<Response, HttpError> {
         let orphans = engine.orphans(None)?;
         for reason in [OrphanReason::Retained, OrphanReason::DeleteFailed, OrphanReason::InDoubt] {
             let count = orphans.iter().filter(|orphan| orphan.reason == reason).count();
@@ -85,7 +85,7 @@ impl Metrics {
         }
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)
-            .map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
+            .map_err(|error| HttpError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
         Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
             .into_response())
     }

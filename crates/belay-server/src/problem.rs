@@ -5,7 +5,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::{Value as Json, json};
 
 #[derive(Debug)]
-pub(crate) struct Problem {
+pub(crate) struct HttpError {
     pub status: StatusCode,
     pub body: Json,
     warning: Option<Warning>,
@@ -15,32 +15,32 @@ pub(crate) struct Problem {
 #[derive(Clone, Debug)]
 pub(crate) struct Warning(pub String);
 
-impl Problem {
-    pub fn new(status: StatusCode, error: impl ToString) -> Problem {
-        Problem { status, body: json!({"error": error.to_string()}), warning: None }
+impl HttpError {
+    pub fn new(status: StatusCode, error: impl ToString) -> HttpError {
+        HttpError { status, body: json!({"error": error.to_string()}), warning: None }
     }
 
-    pub fn with(mut self, name: &str, value: impl Into<Json>) -> Problem {
+    pub fn with(mut self, name: &str, value: impl Into<Json>) -> HttpError {
         self.body[name] = value.into();
         self
     }
 
-    pub fn warning(self, text: String) -> Problem {
-        Problem { warning: Some(Warning(text)), ..self }
+    pub fn warning(self, text: String) -> HttpError {
+        HttpError { warning: Some(Warning(text)), ..self }
     }
 }
 
 /// The cause names files and keys, so it is for the operator alone.
-impl From<belay_engine::Error> for Problem {
-    fn from(error: belay_engine::Error) -> Problem {
+impl From<belay_engine::Error> for HttpError {
+    fn from(error: belay_engine::Error) -> HttpError {
         let is_away = matches!(error, belay_engine::Error::Store(belay_engine::StoreError::Unreachable(_)));
         let status =
             if is_away { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::INTERNAL_SERVER_ERROR };
-        Problem::new(status, "the server cannot use its store; its log says why").warning(error.to_string())
+        HttpError::new(status, "the server cannot use its store; its log says why").warning(error.to_string())
     }
 }
 
-impl IntoResponse for Problem {
+impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         let mut response = json_reply(self.status, format!("{}\n", self.body).into());
         if self.status == StatusCode::UNAUTHORIZED {

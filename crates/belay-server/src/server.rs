@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::guard::{Auth, admit_reader, is_loopback};
 use crate::metrics::Metrics;
-use crate::problem::{Problem, Warning, json_reply};
+use crate::problem::{HttpError, Warning, json_reply};
 use crate::tls::Tls;
 use crate::{api, connections, console, terraform};
 
@@ -93,9 +93,9 @@ fn routes(service: ApiService, auth: Auth, metrics: Arc<Metrics>) -> Router {
     let (engine, checked) = (service.engine().clone(), service.engine().clone());
     let health = move || async move {
         let check = tokio::task::spawn_blocking(move || checked.check_store());
-        let silent = || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the state does not answer");
+        let silent = || HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "the state does not answer");
         tokio::time::timeout(HEALTH_TIME, check).await.map_err(|_| silent())?.map_err(|_| silent())??;
-        Ok::<_, Problem>(json_reply(StatusCode::OK, b"{\"status\":\"ok\"}\n".into()))
+        Ok::<_, HttpError>(json_reply(StatusCode::OK, b"{\"status\":\"ok\"}\n".into()))
     };
     let (measured, shown) = (engine.clone(), engine.clone());
     let measures = move |headers: HeaderMap| async move {
@@ -119,9 +119,10 @@ fn routes(service: ApiService, auth: Auth, metrics: Arc<Metrics>) -> Router {
 }
 
 /// Not 404: from that, a Terraform with a mistyped address would conclude that it has no state.
-async fn not_implemented(request: Request) -> Problem {
-    Problem::new(StatusCode::NOT_IMPLEMENTED, format!("`{}` is not implemented", request.uri().path())).with(
-        "hint",
-        "this server has the CloudFormation API at `/`, and the Terraform backend at `/terraform/NAME`",
-    )
+async fn not_implemented(request: Request) -> HttpError {
+    HttpError::new(StatusCode::NOT_IMPLEMENTED, format!("`{}` is not implemented", request.uri().path()))
+        .with(
+            "hint",
+            "this server has the CloudFormation API at `/`, and the Terraform backend at `/terraform/NAME`",
+        )
 }

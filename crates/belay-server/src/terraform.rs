@@ -14,16 +14,16 @@ use serde::Deserialize;
 
 use crate::body;
 use crate::guard::{Auth, admit};
-use crate::problem::{Problem, json_reply};
+use crate::problem::{HttpError, json_reply};
 
 pub(crate) const PREFIX: &str = "/terraform/";
 const LARGEST_STATE: usize = 128 << 20;
 const LARGEST_LOCK: usize = 64 << 10;
 const METHODS: &str = "GET, POST, DELETE, LOCK, UNLOCK";
 
-type Reply = Result<Response, Problem>;
+type BackendReply = Result<Response, HttpError>;
 
-pub(crate) async fn handle(engine: Engine, auth: Auth, request: Request) -> Reply {
+pub(crate) async fn handle(engine: Engine, auth: Auth, request: Request) -> BackendReply {
     let (request, body) = request.into_parts();
     let key = admit(&engine, auth, &request)?;
     let name = request.uri.path().strip_prefix(PREFIX).unwrap_or_default().parse().map_err(bad_request)?;
@@ -35,7 +35,7 @@ pub(crate) async fn handle(engine: Engine, auth: Auth, request: Request) -> Repl
         "DELETE" => match engine.backend_delete(&name, writer)? {
             Ok(()) => Ok(StatusCode::OK.into_response()),
             Err(refusal) => {
-                Err(Problem::new(status(&refusal), format!("`{name}` was not deleted: {refusal}")))
+                Err(HttpError::new(status(&refusal), format!("`{name}` was not deleted: {refusal}")))
             }
         },
         "LOCK" => {
@@ -48,14 +48,15 @@ pub(crate) async fn handle(engine: Engine, auth: Auth, request: Request) -> Repl
             lock_reply(engine.backend_unlock(&name, id.as_deref())?.err())
         }
         _ => {
-            let problem = Problem::new(StatusCode::METHOD_NOT_ALLOWED, format!("the methods are {METHODS}"));
+            let problem =
+                HttpError::new(StatusCode::METHOD_NOT_ALLOWED, format!("the methods are {METHODS}"));
             Ok(([(header::ALLOW, METHODS)], problem).into_response())
         }
     }
 }
 
-fn get(engine: &Engine, name: &StateName) -> Reply {
-    let absent = || Problem::new(StatusCode::NOT_FOUND, format!("`{name}` has no state"));
+fn get(engine: &Engine, name: &StateName) -> BackendReply {
+    let absent = || HttpError::new(StatusCode::NOT_FOUND, format!("`{name}` has no state"));
     let state = engine.backend_read(name)?.ok_or_else(absent)?;
     Ok(([("content-md5", checksum(&state))], json_reply(StatusCode::OK, state)).into_response())
 }
@@ -66,7 +67,7 @@ async fn post(
     headers: &HeaderMap,
     body: Body,
     writer: Writer<'_>,
-) -> Reply {
+) -> BackendReply {
     let state = body::read(body, LARGEST_STATE).await?;
     let is_intact = headers.get("content-md5").is_none_or(|sent| *sent == checksum(&state));
     let Err(RejectedWrite { refusal, version }) = engine.backend_write(name, &state, is_intact, writer)?
@@ -75,11 +76,11 @@ async fn post(
     };
     let error = format!("a write to `{name}` was refused: {refusal}");
     let hint = format!("it is kept: `belay backend pull {name} --version {version}` prints it");
-    let problem = Problem::new(status(&refusal), &error).warning(format!("{error}\n{hint}"));
+    let problem = HttpError::new(status(&refusal), &error).warning(format!("{error}\n{hint}"));
     Err(problem.with("hint", hint).with("version", version))
 }
 
-fn claimed_lock(request: &Parts) -> Result<Option<String>, Problem> {
+fn claimed_lock(request: &Parts) -> Result<Option<String>, HttpError> {
     #[derive(Deserialize)]
     struct Claim {
         #[serde(rename = "ID")]
@@ -89,7 +90,7 @@ fn claimed_lock(request: &Parts) -> Result<Option<String>, Problem> {
     Ok(id.filter(|id| !id.is_empty()))
 }
 
-async fn read_lock(body: Body) -> Result<Option<Lock>, Problem> {
+async fn read_lock(body: Body) -> Result<Option<Lock>, HttpError> {
     let body = body::read(body, LARGEST_LOCK).await?;
     if body.is_empty() {
         return Ok(None);
@@ -101,14 +102,14 @@ async fn read_lock(body: Body) -> Result<Option<Lock>, Problem> {
     }
 }
 
-fn lock_reply(refusal: Option<BackendRefusal>) -> Reply {
+fn lock_reply(refusal: Option<BackendRefusal>) -> BackendReply {
     match refusal {
         None => Ok(StatusCode::OK.into_response()),
         // Terraform reads the holder from the body.
         Some(BackendRefusal::Locked(holder)) => {
             Ok(json_reply(StatusCode::LOCKED, serde_json::json!(holder).to_string().into()))
         }
-        Some(refusal) => Err(Problem::new(status(&refusal), refusal)),
+        Some(refusal) => Err(HttpError::new(status(&refusal), refusal)),
     }
 }
 
@@ -127,6 +128,6 @@ fn checksum(body: &[u8]) -> String {
     BASE64.encode(Md5::digest(body))
 }
 
-fn bad_request(error: impl ToString) -> Problem {
-    Problem::new(StatusCode::BAD_REQUEST, error)
+fn bad_request(error: impl ToString) -> HttpError {
+    HttpError::new(StatusCode::BAD_REQUEST, error)
 }

@@ -14,7 +14,7 @@ pub struct BoundTemplate {
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Vec<Resource>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub outputs: Vec<Output>,
+    pub outputs: Vec<BoundOutput>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ pub enum Origin {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Output {
+pub struct BoundOutput {
     pub name: String,
     pub value: Expr,
     #[serde(default, skip_serializing_if = "is_default")]

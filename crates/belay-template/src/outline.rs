@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::parameter::is_secret;
-use crate::syntax::{Data, Entries, Entry, Node};
+use crate::syntax::{Data, Entries, MapEntry, Node};
 use crate::value::MASK;
 
 /// The template as written: what a transform would add is not here, nor is what has the wrong shape.
@@ -54,7 +54,7 @@ fn text(keys: &Entries, key: &str) -> Option<String> {
     keys.get(key)?.source_text().map(String::from)
 }
 
-fn parameter(entry: &Entry) -> Option<ParameterOutline> {
+fn parameter(entry: &MapEntry) -> Option<ParameterOutline> {
     let keys = entry.value.as_map()?;
     let is_secret = is_secret(keys);
     let shown = |node: &Node| node.text().map(|text| if is_secret { MASK } else { text }.to_owned());
@@ -76,7 +76,7 @@ fn names(calls: &Node) -> impl Iterator<Item = &str> {
         .filter_map(|call| call.as_map().map_or(Some(call), |keys| keys.get("Name"))?.text())
 }
 
-fn find_transforms<'t>(entry: &'t Entry, found: &mut Vec<&'t str>) {
+fn find_transforms<'t>(entry: &'t MapEntry, found: &mut Vec<&'t str>) {
     fn within<'t>(node: &'t Node, found: &mut Vec<&'t str>) {
         match &node.data {
             Data::List(items) => items.iter().for_each(|item| within(item, found)),

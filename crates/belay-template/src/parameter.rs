@@ -7,8 +7,8 @@ use fancy_regex::Regex;
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::pattern;
 use crate::quoted::{Quoted, clip};
-use crate::report::Report;
-use crate::syntax::{Entries, Entry, Node};
+use crate::report::DiagnosticList;
+use crate::syntax::{Entries, MapEntry, Node};
 use crate::value::{MASK, Value};
 
 const KEYS: [&str; 11] = [
@@ -45,10 +45,10 @@ const ITEM_TYPES: [&str; 12] = [
 const SHOWN_VALUES: usize = 12;
 
 pub(crate) struct Parameter<'t> {
-    entry: &'t Entry,
+    entry: &'t MapEntry,
     keys: &'t Entries,
     pub is_list: bool,
-    pub store: Option<Store>,
+    pub store: Option<SsmValueKind>,
     is_number: bool,
     pub is_secret: bool,
     constraints: Vec<(&'static str, Span, Constraint<'t>)>,
@@ -56,7 +56,7 @@ pub(crate) struct Parameter<'t> {
 
 /// What `Ref` gives for a parameter whose text is the name of an SSM parameter.
 #[derive(Clone, Copy)]
-pub(crate) enum Store {
+pub(crate) enum SsmValueKind {
     Name,
     Text,
     List,
@@ -97,7 +97,11 @@ fn number(text: &str) -> Option<f64> {
 
 impl<'t> Parameter<'t> {
     /// `None` if the declaration is too faulty, or too far from what is supported, to take a value.
-    pub fn declare(entry: &'t Entry, is_given_secret: bool, report: &mut Report) -> Option<Parameter<'t>> {
+    pub fn declare(
+        entry: &'t MapEntry,
+        is_given_secret: bool,
+        report: &mut DiagnosticList,
+    ) -> Option<Parameter<'t>> {
         let name = Quoted(&entry.key);
         let keys = entry.value.as_map().unwrap_or(Entries::EMPTY);
         for entry in keys.all().iter().filter(|entry| !KEYS.contains(&&*entry.key)) {
@@ -181,7 +185,7 @@ impl<'t> Parameter<'t> {
     }
 
     /// What `Ref` gives for this text: unknown if the text is refused.
-    pub fn accept(&self, text: &str, report: &mut Report) -> Value {
+    pub fn accept(&self, text: &str, report: &mut DiagnosticList) -> Value {
         let items: Vec<&str> =
             if self.is_list { text.split(',').map(str::trim).collect() } else { vec![text] };
         let faults = self.faults(&items);
@@ -261,19 +265,19 @@ impl<'t> Parameter<'t> {
     }
 }
 
-fn read_store(name: &str) -> Option<Store> {
+fn read_store(name: &str) -> Option<SsmValueKind> {
     let inside = |text, outer| str::strip_prefix(text, outer)?.strip_suffix('>');
     let is_item = |item| item != "Number" && ITEM_TYPES.contains(&item);
     if name == "AWS::SSM::Parameter::Name" {
-        return Some(Store::Name);
+        return Some(SsmValueKind::Name);
     }
     let content = inside(name, "AWS::SSM::Parameter::Value<")?;
     let is_list = content == "CommaDelimitedList" || inside(content, "List<").is_some_and(is_item);
-    if is_list { Some(Store::List) } else { is_item(content).then_some(Store::Text) }
+    if is_list { Some(SsmValueKind::List) } else { is_item(content).then_some(SsmValueKind::Text) }
 }
 
 /// Whether it is a list, and the type of its items.
-fn read_type<'a>(name: &'a str, report: &mut Report) -> Result<(bool, &'a str), Box<Diagnostic>> {
+fn read_type<'a>(name: &'a str, report: &mut DiagnosticList) -> Result<(bool, &'a str), Box<Diagnostic>> {
     let inner = name.strip_prefix("List<").and_then(|rest| rest.strip_suffix('>'));
     let item = inner.unwrap_or(name);
     if name == "CommaDelimitedList" {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::quoted::{Quoted, clip};
-use crate::report::Report;
+use crate::report::DiagnosticList;
 use crate::spelling::nearest;
 use crate::syntax::{self, Data, Entries, Node};
 
@@ -24,7 +24,7 @@ pub fn parse_parameters(text: &str) -> Result<BTreeMap<String, String>, Vec<Diag
         ]);
     }
     let (root, report) = syntax::read(text)?;
-    let mut file = File { values: BTreeMap::new(), report };
+    let mut file = ParameterFile { values: BTreeMap::new(), report };
     match root.as_map().filter(|map| is_pipeline(map)) {
         Some(map) => file.pipeline(map),
         None => file.parameters(&root),
@@ -43,12 +43,12 @@ fn is_pipeline(map: &Entries) -> bool {
     PIPELINE_KEYS.into_iter().filter_map(|key| map.get(key)).any(holds_map)
 }
 
-struct File {
+struct ParameterFile {
     values: BTreeMap<String, (Span, String)>,
-    report: Report,
+    report: DiagnosticList,
 }
 
-impl File {
+impl ParameterFile {
     fn pipeline(&mut self, map: &Entries) {
         for entry in map.all() {
             let error = match &*entry.key {

@@ -6,14 +6,14 @@ use crate::quoted::Quoted;
 use crate::spelling::Speller;
 
 #[derive(Clone, Default)]
-pub(crate) struct Report {
+pub(crate) struct DiagnosticList {
     diagnostics: Vec<Diagnostic>,
     errors: usize,
     warnings: usize,
     pub speller: Speller,
 }
 
-impl Report {
+impl DiagnosticList {
     pub fn add(&mut self, diagnostic: Diagnostic) {
         let count = if diagnostic.is_error() { &mut self.errors } else { &mut self.warnings };
         *count += 1;

@@ -4,12 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::arguments::Arguments;
-use crate::bind::{self, Binding, Findings, Source};
+use crate::bind::{self, BindState, Binding, TemplateTree};
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::limits::MAX_RESOURCES;
 use crate::outline::Outline;
 use crate::parameter;
-use crate::report::Report;
+use crate::report::DiagnosticList;
 use crate::syntax::{self, Data, Entries, Node};
 use crate::transform;
 
@@ -17,7 +17,7 @@ pub struct Template {
     text: String,
     root: Arc<Entries>,
     /// The faults found in parsing, which come out of every `bind`.
-    report: Report,
+    report: DiagnosticList,
 }
 
 impl Template {
@@ -66,8 +66,8 @@ impl Template {
 
     pub fn bind(&self, arguments: &Arguments) -> Binding {
         let root = Arc::clone(&self.root);
-        let written = Source { text: &self.text, root, has_extensions: false, is_open: false };
-        let mut findings = Findings::new(self.report.clone());
+        let written = TemplateTree { text: &self.text, root, has_extensions: false, is_open: false };
+        let mut findings = BindState::new(self.report.clone());
         let expanded = transform::expand(&written, arguments, &mut findings);
         let binding = bind::bind(expanded.as_ref().unwrap_or(&written), arguments, findings);
         Binding { processed: expanded.map(|source| transform::processed(&source, arguments)), ..binding }

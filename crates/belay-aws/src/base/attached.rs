@@ -15,18 +15,18 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::connection::Connection;
-use super::direct::{Direct, Lifecycle, Update, parse};
+use super::direct::{DirectCalls, DirectProvider, UpdateInputs, parse};
 use super::document::Document;
-use super::failure::{Failure, Result};
-use super::kind::Kind;
+use super::failure::{AwsFailure, Result};
+use super::kind::AwsType;
 use super::service::Service;
-use super::session::Session;
+use super::session::AwsSession;
 
 const DOCUMENT: &str = "PolicyDocument";
 
 /// How to read and write the policy of one kind of target.
 #[async_trait]
-pub trait PolicyHolder: Send + Sync + 'static {
+pub trait PolicyTarget: Send + Sync + 'static {
     type Client: Service;
 
     const TYPE: &str;
@@ -34,21 +34,21 @@ pub trait PolicyHolder: Send + Sync + 'static {
     const HOLDERS: &str;
 
     /// The target's policy, which is empty if it has none. `None` if the target does not exist.
-    async fn get(s: &Session<'_, Self::Client>, holder: &str) -> Result<Option<String>>;
+    async fn get(s: &AwsSession<'_, Self::Client>, holder: &str) -> Result<Option<String>>;
 
     /// An empty `policy` removes the target's policy.
-    async fn put(s: &Session<'_, Self::Client>, holder: &str, policy: &str) -> Result<()>;
+    async fn put(s: &AwsSession<'_, Self::Client>, holder: &str, policy: &str) -> Result<()>;
 }
 
-pub fn policy_provider<H: PolicyHolder>(connection: &Arc<Connection>) -> Arc<dyn Provider> {
-    Direct::<Attached<H>>::provider(connection)
+pub fn policy_provider<H: PolicyTarget>(connection: &Arc<Connection>) -> Arc<dyn Provider> {
+    DirectProvider::<AttachedPolicy<H>>::provider(connection)
 }
 
-struct Attached<H>(PhantomData<H>);
+struct AttachedPolicy<H>(PhantomData<H>);
 
 /// The checkpoint during a call, and the memo after it.
 #[derive(Default, Deserialize)]
-struct Record {
+struct PreviousPolicies {
     /// The previous policy of each target that may have our policy.
     before: BTreeMap<String, String>,
     /// The policies that a failed update may have left on some targets.
@@ -56,13 +56,13 @@ struct Record {
     unfinished: Vec<Value>,
 }
 
-impl Record {
-    fn read(stored: &Value) -> Result<Record> {
+impl PreviousPolicies {
+    fn read(stored: &Value) -> Result<PreviousPolicies> {
         if stored.is_null() {
-            return Ok(Record::default());
+            return Ok(PreviousPolicies::default());
         }
         let unfinished = stored.get("unfinished").and_then(Value::as_list).unwrap_or_default().to_vec();
-        Ok(Record { unfinished, ..parse(stored)? })
+        Ok(PreviousPolicies { unfinished, ..parse(stored)? })
     }
 
     fn stored(&self) -> Value {
@@ -82,7 +82,7 @@ fn is_among(policy: &str, documents: &[Document]) -> bool {
     documents.iter().any(|document| document.same_policy(&policy))
 }
 
-impl<H: PolicyHolder> Attached<H> {
+impl<H: PolicyTarget> AttachedPolicy<H> {
     fn holders(inputs: &Value) -> BTreeSet<String> {
         let holders = inputs.get(H::HOLDERS).and_then(Value::as_list).unwrap_or_default();
         holders.iter().filter_map(Value::expose_text).map(String::from).collect()
@@ -98,13 +98,13 @@ impl<H: PolicyHolder> Attached<H> {
         }
     }
 
-    fn observed(inputs: &Value, record: &Record) -> Observed {
+    fn observed(inputs: &Value, record: &PreviousPolicies) -> Observed {
         Observed { memo: record.stored(), ..Observed::new(Self::id(inputs)).with("Id", Self::id(inputs)) }
     }
 
     /// Reads the policy of the targets that a user named for an import. A later delete leaves them no policy.
-    async fn to_import(s: &Session<'_, H::Client>, typed: &str) -> Result<Option<Found>> {
-        let (listed, mut record) = (Self::holders(&s.subject.inputs), Record::default());
+    async fn to_import(s: &AwsSession<'_, H::Client>, typed: &str) -> Result<Option<Found>> {
+        let (listed, mut record) = (Self::holders(&s.subject.inputs), PreviousPolicies::default());
         let mut shown: Option<Document> = None;
         for part in typed.split(',') {
             let is_named = |holder: &&String| {
@@ -113,14 +113,14 @@ impl<H: PolicyHolder> Attached<H> {
             };
             let holder = listed.iter().find(is_named).ok_or_else(|| {
                 let message = format!("`{part}` is not among its `{}`, by which it is imported", H::HOLDERS);
-                Failure::permanent(message)
+                AwsFailure::permanent(message)
             })?;
             let Some(policy) = H::get(s, holder).await?.filter(|policy| !policy.is_empty()) else {
                 return Ok(None);
             };
             let policy = Document::parse(&policy);
             if !shown.get_or_insert_with(|| policy.clone()).same_policy(&policy) {
-                return Err(Failure::permanent("their policies differ: import it by one of them alone"));
+                return Err(AwsFailure::permanent("their policies differ: import it by one of them alone"));
             }
             record.before.insert(holder.clone(), String::new());
         }
@@ -130,22 +130,26 @@ impl<H: PolicyHolder> Attached<H> {
     }
 
     /// Sets the policy on the targets of `update.to`, and removes it from all other targets.
-    async fn apply(s: &Session<'_, H::Client>, mut record: Record, update: &Update<'_>) -> Result<Observed> {
+    async fn apply(
+        s: &AwsSession<'_, H::Client>,
+        mut record: PreviousPolicies,
+        update: &UpdateInputs<'_>,
+    ) -> Result<Observed> {
         let checkpoint = s.cx.checkpoint();
         // The checkpoint comes before the first request.
         s.settle(!checkpoint.is_null());
         if !checkpoint.is_null() {
-            record = Record::read(&checkpoint)?;
+            record = PreviousPolicies::read(&checkpoint)?;
         }
         let document =
-            update.to.get(DOCUMENT).ok_or_else(|| Failure::permanent("it has no PolicyDocument"))?;
+            update.to.get(DOCUMENT).ok_or_else(|| AwsFailure::permanent("it has no PolicyDocument"))?;
         let holders = Self::holders(update.to);
         if checkpoint.is_null() {
             for holder in &holders {
                 if !record.before.contains_key(holder) {
                     let policy = Self::get_patiently(s, holder).await?;
                     let missing = || format!("one of its `{}` does not exist: {holder}", H::HOLDERS);
-                    let policy = policy.ok_or_else(|| Failure::permanent(missing()))?;
+                    let policy = policy.ok_or_else(|| AwsFailure::permanent(missing()))?;
                     record.before.insert(holder.clone(), Self::before_siblings(s, holder)?.unwrap_or(policy));
                 }
             }
@@ -166,8 +170,8 @@ impl<H: PolicyHolder> Attached<H> {
 
     /// Restores the previous policy of each target that may have our policy and is not in `kept`.
     async fn withdraw(
-        s: &Session<'_, H::Client>,
-        record: &Record,
+        s: &AwsSession<'_, H::Client>,
+        record: &PreviousPolicies,
         earlier: &[&Value],
         kept: &BTreeSet<String>,
     ) -> Result<()> {
@@ -192,30 +196,30 @@ impl<H: PolicyHolder> Attached<H> {
     }
 
     /// The policy that another resource of the stack still wants on the target.
-    fn wanted_by_sibling(s: &Session<'_, H::Client>, holder: &str) -> Option<String> {
+    fn wanted_by_sibling(s: &AwsSession<'_, H::Client>, holder: &str) -> Option<String> {
         let mut siblings = s.subject.siblings.iter().filter(|sibling| sibling.is_in_use);
         let sibling = siblings.find(|sibling| Self::holders(&sibling.inputs).contains(holder))?;
         Some(Document::from(sibling.inputs.get(DOCUMENT)?.expose()).text())
     }
 
     /// The target's policy from before another resource of the stack set one, if any did.
-    fn before_siblings(s: &Session<'_, H::Client>, holder: &str) -> Result<Option<String>> {
+    fn before_siblings(s: &AwsSession<'_, H::Client>, holder: &str) -> Result<Option<String>> {
         let records = s
             .subject
             .siblings
             .iter()
-            .map(|sibling| Record::read(&sibling.memo))
+            .map(|sibling| PreviousPolicies::read(&sibling.memo))
             .collect::<Result<Vec<_>>>()?;
         Ok(records.into_iter().find_map(|mut record| record.before.remove(holder)))
     }
 
     /// Whether the target's policy is still `policy` once reads have had time to catch up.
-    async fn stays(s: &Session<'_, H::Client>, holder: &str, policy: &str) -> Result<bool> {
+    async fn stays(s: &AwsSession<'_, H::Client>, holder: &str, policy: &str) -> Result<bool> {
         s.outwait_lag().await?;
         Ok(H::get(s, holder).await?.is_none_or(|now| now == policy))
     }
 
-    async fn get_patiently(s: &Session<'_, H::Client>, holder: &str) -> Result<Option<String>> {
+    async fn get_patiently(s: &AwsSession<'_, H::Client>, holder: &str) -> Result<Option<String>> {
         let mut looks = s.looks();
         loop {
             let policy = H::get(s, holder).await?;
@@ -226,7 +230,7 @@ impl<H: PolicyHolder> Attached<H> {
     }
 }
 
-impl<H: PolicyHolder> Kind for Attached<H> {
+impl<H: PolicyTarget> AwsType for AttachedPolicy<H> {
     type Client = H::Client;
 
     const HONOURED: &[&str] = &[DOCUMENT, H::HOLDERS];
@@ -252,15 +256,15 @@ impl<H: PolicyHolder> Kind for Attached<H> {
 }
 
 #[async_trait]
-impl<H: PolicyHolder> Lifecycle for Attached<H> {
+impl<H: PolicyTarget> DirectCalls for AttachedPolicy<H> {
     type Kind = Self;
 
-    async fn inspect(s: &Session<'_, H::Client>) -> Result<Option<Found>> {
+    async fn inspect(s: &AwsSession<'_, H::Client>) -> Result<Option<Found>> {
         if let Some(typed) = s.typed_id() {
             return Self::to_import(s, &typed).await;
         }
         let Some(observed) = &s.subject.observed else { return Ok(None) };
-        let record = Record::read(&observed.memo)?;
+        let record = PreviousPolicies::read(&observed.memo)?;
         let ours = record.ours(&[&s.subject.inputs]);
         let (mut holding, mut shown) = (Vec::new(), None);
         for (holder, before) in &record.before {
@@ -268,7 +272,8 @@ impl<H: PolicyHolder> Lifecycle for Attached<H> {
             // Of two resources that set one target's policy, the last one wins.
             let mut siblings =
                 s.subject.siblings.iter().filter(|it| Self::holders(&it.inputs).contains(holder));
-            let is_overruled = siblings.any(|it| is_among(&current, &Record::default().ours(&[&it.inputs])));
+            let is_overruled =
+                siblings.any(|it| is_among(&current, &PreviousPolicies::default().ours(&[&it.inputs])));
             let current = ours.first().filter(|_| is_overruled).map_or(current, Document::text);
             let drifted = !is_among(&current, &ours);
             if drifted && (current.is_empty() || is_among(&current, &[Document::parse(before)])) {
@@ -286,24 +291,26 @@ impl<H: PolicyHolder> Lifecycle for Attached<H> {
         }))
     }
 
-    async fn create(s: &Session<'_, H::Client>) -> Result<Observed> {
-        let update = Update { to: &s.subject.inputs, earlier: Vec::new(), repair: false };
-        Self::apply(s, Record::default(), &update).await
+    async fn create(s: &AwsSession<'_, H::Client>) -> Result<Observed> {
+        let update = UpdateInputs { to: &s.subject.inputs, earlier: Vec::new(), repair: false };
+        Self::apply(s, PreviousPolicies::default(), &update).await
     }
 
-    async fn update(s: &Session<'_, H::Client>, update: &Update<'_>) -> Result<Option<Observed>> {
-        let record = s.subject.observed.as_ref().map(|observed| Record::read(&observed.memo)).transpose()?;
+    async fn update(s: &AwsSession<'_, H::Client>, update: &UpdateInputs<'_>) -> Result<Option<Observed>> {
+        let record =
+            s.subject.observed.as_ref().map(|observed| PreviousPolicies::read(&observed.memo)).transpose()?;
         Self::apply(s, record.unwrap_or_default(), update).await.map(Some)
     }
 
-    async fn delete(s: &Session<'_, H::Client>) -> Result<()> {
+    async fn delete(s: &AwsSession<'_, H::Client>) -> Result<()> {
         let inputs = &s.subject.inputs;
         s.settle(s.is_unsettled() && s.subject.observed.is_some());
         if let Some(observed) = &s.subject.observed {
-            return Self::withdraw(s, &Record::read(&observed.memo)?, &[inputs], &BTreeSet::new()).await;
+            return Self::withdraw(s, &PreviousPolicies::read(&observed.memo)?, &[inputs], &BTreeSet::new())
+                .await;
         }
         // With no record, a policy that equals ours may still be someone else's.
-        let ours = Record::default().ours(&[inputs]);
+        let ours = PreviousPolicies::default().ours(&[inputs]);
         for holder in Self::holders(inputs) {
             if H::get(s, &holder).await?.is_some_and(|current| is_among(&current, &ours)) {
                 return Err(Fault::not_ours(&Self::id(inputs).to_string(), &Ownership::Unmarked).into());

@@ -1,7 +1,7 @@
 //! An update, as a handler sees it.
 
 /// The desired properties, and all the properties that may be in effect now.
-pub struct Change<'a, P> {
+pub struct PropsChange<'a, P> {
     pub to: &'a P,
     /// The recorded properties, then those of any update that failed half way.
     pub earlier: Vec<P>,
@@ -9,13 +9,13 @@ pub struct Change<'a, P> {
     pub repair: bool,
 }
 
-impl<'a, P> Change<'a, P> {
+impl<'a, P> PropsChange<'a, P> {
     /// A change from a new resource with nothing set, so that a create can share an update's code.
     pub fn fresh(to: &'a P) -> Self
     where
         P: Default,
     {
-        Change { to, earlier: vec![P::default()], repair: false }
+        PropsChange { to, earlier: vec![P::default()], repair: false }
     }
 
     /// Whether a property has to be written: with its value in `to`, or else with its default.

@@ -18,13 +18,13 @@ use tokio::time::Instant;
 
 use super::config::{self, Settings};
 use super::limiter::Limiters;
-use super::request::Request;
+use super::request::AwsRequest;
 use super::service::{Service, endpoint_url};
 
 const OWN_KEYS_KEPT_FOR: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// Where a connection's region, credentials and endpoint start from.
-pub(crate) enum Origin {
+pub(crate) enum ConfigSource {
     Environment,
     Given(Box<SdkConfig>),
     Other(Arc<Connection>),
@@ -32,7 +32,7 @@ pub(crate) enum Origin {
 
 pub struct Connection {
     settings: Settings,
-    origin: Origin,
+    origin: ConfigSource,
     config: OnceCell<SdkConfig>,
     clients: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
     /// The result of the last lookup of the account and region, and when it arrived.
@@ -42,7 +42,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub(crate) fn new(settings: Settings, origin: Origin) -> Connection {
+    pub(crate) fn new(settings: Settings, origin: ConfigSource) -> Connection {
         Connection {
             settings,
             origin,
@@ -57,7 +57,10 @@ impl Connection {
     /// A connection with these credentials in another region, or under a role that they assume.
     pub(crate) fn visit(self: &Arc<Connection>, visit: &AssumeTarget) -> Connection {
         let AssumeTarget { region, role_arn } = visit.clone();
-        Connection::new(Settings { region, role_arn, ..self.settings.clone() }, Origin::Other(self.clone()))
+        Connection::new(
+            Settings { region, role_arn, ..self.settings.clone() },
+            ConfigSource::Other(self.clone()),
+        )
     }
 
     pub(crate) async fn config(&self) -> Result<&SdkConfig, Fault> {
@@ -67,9 +70,9 @@ impl Connection {
     fn load(&self) -> BoxFuture<'_, Result<SdkConfig, Fault>> {
         Box::pin(async move {
             let given = match &self.origin {
-                Origin::Environment => None,
-                Origin::Given(config) => Some((**config).clone()),
-                Origin::Other(other) => {
+                ConfigSource::Environment => None,
+                ConfigSource::Given(config) => Some((**config).clone()),
+                ConfigSource::Other(other) => {
                     let config = other.config().await?;
                     let region = self.settings.region.clone().map(Region::new).or(config.region().cloned());
                     Some(config.to_builder().region(region).build())
@@ -159,7 +162,7 @@ impl Connection {
     async fn ask_place(&self) -> Result<Place, Fault> {
         let (partition, region) = self.region().await?;
         let sts: aws_sdk_sts::Client = self.client().await?;
-        let identity = Request::read(None, || sts.get_caller_identity().send()).await?;
+        let identity = AwsRequest::read(None, || sts.get_caller_identity().send()).await?;
         let account =
             identity.account.ok_or_else(|| Fault::permanent("GetCallerIdentity answered with no account"))?;
         Ok(Place { partition, account, region })

@@ -14,16 +14,16 @@ use belay_schema::Schema;
 use serde::de::DeserializeOwned;
 
 use super::connection::Connection;
-use super::failure::{Failure, Result};
-use super::kind::Kind;
-use super::session::Session;
+use super::failure::{AwsFailure, Result};
+use super::kind::AwsType;
+use super::session::AwsSession;
 use super::tag_property::TagProperty;
 use super::{honoured, tags, undo};
 
-pub type SessionOf<'a, K> = Session<'a, <K as Kind>::Client>;
+pub type SessionOf<'a, K> = AwsSession<'a, <K as AwsType>::Client>;
 
 /// An update's inputs.
-pub struct Update<'a> {
+pub struct UpdateInputs<'a> {
     pub to: &'a Value,
     /// The subject's inputs, then any others that may be partly in effect.
     pub earlier: Vec<&'a Value>,
@@ -34,8 +34,8 @@ pub struct Update<'a> {
 /// call and settles an interrupted one. While settling, a failure is `Unknown` until the method has told the
 /// session what the earlier attempt did.
 #[async_trait]
-pub trait Lifecycle: Send + Sync + 'static {
-    type Kind: Kind;
+pub trait DirectCalls: Send + Sync + 'static {
+    type Kind: AwsType;
 
     async fn inspect(s: &SessionOf<'_, Self::Kind>) -> Result<Option<Found>>;
 
@@ -47,7 +47,7 @@ pub trait Lifecycle: Send + Sync + 'static {
     async fn create(s: &SessionOf<'_, Self::Kind>) -> Result<Observed>;
 
     /// `None` if the resource is gone.
-    async fn update(s: &SessionOf<'_, Self::Kind>, update: &Update<'_>) -> Result<Option<Observed>>;
+    async fn update(s: &SessionOf<'_, Self::Kind>, update: &UpdateInputs<'_>) -> Result<Option<Observed>>;
 
     async fn delete(s: &SessionOf<'_, Self::Kind>) -> Result<()>;
 }
@@ -58,19 +58,19 @@ pub fn parse<T: DeserializeOwned>(value: &Value) -> Result<T> {
         // The error may quote a value.
         let cause =
             if value.has_secret() { "one is missing or of the wrong type".into() } else { error.to_string() };
-        Failure::permanent(format!("cannot use the properties: {cause}"))
+        AwsFailure::permanent(format!("cannot use the properties: {cause}"))
     })
 }
 
-pub struct Direct<L> {
+pub struct DirectProvider<L> {
     connection: Arc<Connection>,
     facts: TypeTraits,
     lifecycle: PhantomData<L>,
 }
 
-impl<L: Lifecycle> Direct<L> {
+impl<L: DirectCalls> DirectProvider<L> {
     pub fn provider(connection: &Arc<Connection>) -> Arc<dyn Provider> {
-        Arc::new(Direct::<L> {
+        Arc::new(DirectProvider::<L> {
             connection: connection.clone(),
             facts: L::Kind::traits(),
             lifecycle: PhantomData,
@@ -79,7 +79,7 @@ impl<L: Lifecycle> Direct<L> {
 
     async fn run(&self, call: &Journaled, cx: &dyn Context, settling: bool) -> Outcome {
         let subject = &call.subject;
-        let mut s = match Session::open(&self.connection, subject, cx, settling).await {
+        let mut s = match AwsSession::open(&self.connection, subject, cx, settling).await {
             Ok(session) => session,
             // Without a session, nothing can be learned about the earlier attempt.
             Err(fault) if settling => return Outcome::Unknown(fault),
@@ -92,15 +92,16 @@ impl<L: Lifecycle> Direct<L> {
             Action::Create => L::create(&s).await.map(Outcome::Applied),
             Action::Update { to, also, repair } => {
                 let earlier = std::iter::once(&subject.inputs).chain(also).collect();
-                let mut updated = L::update(&s, &Update { to, earlier, repair: *repair }).await;
-                if s.undoing && !also.is_empty() && updated.as_ref().is_err_and(Failure::is_denied) {
+                let mut updated = L::update(&s, &UpdateInputs { to, earlier, repair: *repair }).await;
+                if s.undoing && !also.is_empty() && updated.as_ref().is_err_and(AwsFailure::is_denied) {
                     updated = self.undo_what_landed(&s, to, also).await.unwrap_or(updated);
                 }
                 updated.map(|observed| observed.map_or(Outcome::Gone, Outcome::Applied))
             }
             Action::Delete => L::delete(&s).await.map(|()| Outcome::Gone),
             Action::Finish => {
-                let update = Update { to: &subject.inputs, earlier: vec![&subject.inputs], repair: false };
+                let update =
+                    UpdateInputs { to: &subject.inputs, earlier: vec![&subject.inputs], repair: false };
                 L::update(&s, &update).await.map(|observed| observed.map_or(Outcome::Gone, Outcome::Applied))
             }
         };
@@ -126,11 +127,11 @@ impl<L: Lifecycle> Direct<L> {
         let attempted = also.iter().chain([&s.subject.inputs]);
         let landed: Vec<_> =
             attempted.map(|attempted| undo::landed(self.schema(), to, attempted, &reads)).collect();
-        Some(L::update(s, &Update { to, earlier: landed.iter().collect(), repair: false }).await)
+        Some(L::update(s, &UpdateInputs { to, earlier: landed.iter().collect(), repair: false }).await)
     }
 }
 
-impl<L: Lifecycle> Rules for Direct<L> {
+impl<L: DirectCalls> Rules for DirectProvider<L> {
     fn traits(&self) -> &TypeTraits {
         &self.facts
     }
@@ -172,13 +173,13 @@ impl<L: Lifecycle> Rules for Direct<L> {
 }
 
 #[async_trait]
-impl<L: Lifecycle> Provider for Direct<L> {
+impl<L: DirectCalls> Provider for DirectProvider<L> {
     async fn screen(&self, subjects: &[&Subject], cx: &dyn Context) -> Vec<bool> {
         let name = |subject: &&Subject| {
             Some(subject.inputs.get(self.facts.name_property?)?.expose_text()?.into_owned())
         };
         let free = async {
-            let s = Session::open(&self.connection, subjects.first()?, cx, false).await.ok()?;
+            let s = AwsSession::open(&self.connection, subjects.first()?, cx, false).await.ok()?;
             L::free_names(&s, subjects.iter().filter_map(name).collect()).await.ok()
         };
         // If this fails, as for lack of a permission, the check of each single name reports the cause.
@@ -191,7 +192,7 @@ impl<L: Lifecycle> Provider for Direct<L> {
         subject: &Subject,
         cx: &dyn Context,
     ) -> std::result::Result<Option<Found>, Fault> {
-        Ok(L::inspect(&Session::open(&self.connection, subject, cx, false).await?).await?)
+        Ok(L::inspect(&AwsSession::open(&self.connection, subject, cx, false).await?).await?)
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {

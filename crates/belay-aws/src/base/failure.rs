@@ -8,7 +8,7 @@ use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use aws_smithy_types::error::operation::BuildError;
 use belay_core::provider::Fault;
 
-pub type Result<T> = std::result::Result<T, Failure>;
+pub type Result<T> = std::result::Result<T, AwsFailure>;
 
 const THROTTLING: &[&str] = &[
     "PriorRequestNotComplete",
@@ -35,7 +35,7 @@ pub(super) const CREDENTIALS_HINT: &str = "set AWS_ACCESS_KEY_ID and AWS_SECRET_
 
 /// How far a request got, which decides whether it may be sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Class {
+pub(super) enum FailureClass {
     /// The request had no effect, and would have none a second time.
     Refused,
     Throttled,
@@ -47,30 +47,30 @@ pub(super) enum Class {
 
 /// Why a handler stopped.
 #[derive(Clone, Debug)]
-pub struct Failure {
-    pub(super) class: Class,
+pub struct AwsFailure {
+    pub(super) class: FailureClass,
     pub(super) fault: Fault,
     code: Option<String>,
 }
 
-impl Failure {
-    pub fn permanent(message: impl Into<String>) -> Failure {
+impl AwsFailure {
+    pub fn permanent(message: impl Into<String>) -> AwsFailure {
         Fault::permanent(message).into()
     }
 
     /// A response whose body was cut short.
-    pub(crate) fn broken_off(action: &str, error: &dyn Error) -> Failure {
-        Failure::new(Class::Lost, None, action, &format!("the answer broke off ({error})"))
+    pub(crate) fn broken_off(action: &str, error: &dyn Error) -> AwsFailure {
+        AwsFailure::new(FailureClass::Lost, None, action, &format!("the answer broke off ({error})"))
     }
 
     /// Prefixes the message with what was being done.
-    pub(crate) fn within(mut self, doing: &str) -> Failure {
+    pub(crate) fn within(mut self, doing: &str) -> AwsFailure {
         self.fault.message = format!("{doing}: {}", self.fault.message);
         self
     }
 
     pub(crate) fn may_have_landed(&self) -> bool {
-        self.class == Class::Lost
+        self.class == FailureClass::Lost
     }
 
     /// Whether the service answered with one of these error codes, given without any namespace.
@@ -90,26 +90,29 @@ impl Failure {
 
     /// Whether the request may still take effect. One that got a response, even a 5xx, is over.
     pub(super) fn may_be_in_flight(&self) -> bool {
-        self.class == Class::Lost && self.code.is_none()
+        self.class == FailureClass::Lost && self.code.is_none()
     }
 
-    pub(super) fn new(class: Class, code: Option<&str>, action: &str, cause: &str) -> Failure {
+    pub(super) fn new(class: FailureClass, code: Option<&str>, action: &str, cause: &str) -> AwsFailure {
         let cause = cause.split_whitespace().collect::<Vec<_>>().join(" ");
         let message = format!("{action} failed: {cause}");
-        let fault =
-            if class == Class::Refused { Fault::permanent(message) } else { Fault::transient(message) };
-        Failure { class, fault, code: code.map(str::to_owned) }
+        let fault = if class == FailureClass::Refused {
+            Fault::permanent(message)
+        } else {
+            Fault::transient(message)
+        };
+        AwsFailure { class, fault, code: code.map(str::to_owned) }
     }
 
-    pub(super) fn answered(action: &str, status: u16, error: &dyn ProvideErrorMetadata) -> Failure {
+    pub(super) fn answered(action: &str, status: u16, error: &dyn ProvideErrorMetadata) -> AwsFailure {
         let code = error.code().and_then(|code| code.rsplit(['.', '#']).next());
         let among = |codes: &[&str]| code.is_some_and(|code| codes.contains(&code));
         let class = match status {
-            _ if status == 429 || among(THROTTLING) => Class::Throttled,
-            400..500 if status != 408 => Class::Refused,
-            300..400 => Class::Refused,
+            _ if status == 429 || among(THROTTLING) => FailureClass::Throttled,
+            400..500 if status != 408 => FailureClass::Refused,
+            300..400 => FailureClass::Refused,
             // A success whose body cannot be read comes here too.
-            _ => Class::Lost,
+            _ => FailureClass::Lost,
         };
         let mut cause = code.map_or_else(|| format!("HTTP status {status}"), str::to_owned);
         if let Some(message) = error.message().filter(|message| !message.is_empty()) {
@@ -118,12 +121,12 @@ impl Failure {
         if among(BAD_CREDENTIALS) {
             cause = format!("{cause} (for valid credentials, {CREDENTIALS_HINT})");
         }
-        Failure::new(class, code, action, &cause)
+        AwsFailure::new(class, code, action, &cause)
     }
 }
 
-impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E, HttpResponse>> for Failure {
-    fn from(error: SdkError<E, HttpResponse>) -> Failure {
+impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E, HttpResponse>> for AwsFailure {
+    fn from(error: SdkError<E, HttpResponse>) -> AwsFailure {
         // The SDK names each action's error type after the action.
         let action = std::any::type_name::<E>().rsplit("::").next().unwrap_or_default();
         let action = action.strip_suffix("Error").unwrap_or(action);
@@ -134,42 +137,43 @@ impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E, HttpResponse>> 
         let says = |phrase: &str| causes.iter().any(|cause| cause.contains(phrase));
         let (class, cause) = match &error {
             SdkError::ServiceError(answer) => {
-                return Failure::answered(action, answer.raw().status().as_u16(), answer.err());
+                return AwsFailure::answered(action, answer.raw().status().as_u16(), answer.err());
             }
-            SdkError::ConstructionFailure(_) => (Class::Refused, root),
+            SdkError::ConstructionFailure(_) => (FailureClass::Refused, root),
             SdkError::DispatchFailure(failure)
                 if failure.is_other() && (says("credential") || says("auth scheme")) =>
             {
-                (Class::Refused, format!("no usable AWS credentials ({root}): {CREDENTIALS_HINT}"))
+                (FailureClass::Refused, format!("no usable AWS credentials ({root}): {CREDENTIALS_HINT}"))
             }
             SdkError::DispatchFailure(_) if says("(Connect)") => {
                 let cause =
                     format!("cannot reach AWS ({root}): check the network, the region and AWS_ENDPOINT_URL");
-                (Class::Unreachable, cause)
+                (FailureClass::Unreachable, cause)
             }
-            SdkError::DispatchFailure(failure) if failure.is_other() && says("endpoint") => {
-                (Class::Refused, format!("{}: check the region and AWS_ENDPOINT_URL", causes.join(": ")))
-            }
-            _ => (Class::Lost, format!("no answer came ({root})")),
+            SdkError::DispatchFailure(failure) if failure.is_other() && says("endpoint") => (
+                FailureClass::Refused,
+                format!("{}: check the region and AWS_ENDPOINT_URL", causes.join(": ")),
+            ),
+            _ => (FailureClass::Lost, format!("no answer came ({root})")),
         };
-        Failure::new(class, None, action, &cause)
+        AwsFailure::new(class, None, action, &cause)
     }
 }
 
-impl From<Fault> for Failure {
-    fn from(fault: Fault) -> Failure {
-        Failure { class: Class::Refused, fault, code: None }
+impl From<Fault> for AwsFailure {
+    fn from(fault: Fault) -> AwsFailure {
+        AwsFailure { class: FailureClass::Refused, fault, code: None }
     }
 }
 
-impl From<BuildError> for Failure {
-    fn from(error: BuildError) -> Failure {
-        Failure::permanent(format!("cannot build the request: {error}"))
+impl From<BuildError> for AwsFailure {
+    fn from(error: BuildError) -> AwsFailure {
+        AwsFailure::permanent(format!("cannot build the request: {error}"))
     }
 }
 
-impl From<Failure> for Fault {
-    fn from(failure: Failure) -> Fault {
+impl From<AwsFailure> for Fault {
+    fn from(failure: AwsFailure) -> Fault {
         failure.fault
     }
 }

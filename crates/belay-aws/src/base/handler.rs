@@ -8,15 +8,15 @@ use belay_core::provider::Observed;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
-use super::change::Change;
-use super::failure::{Failure, Result};
-use super::kind::Kind;
-use super::session::Session;
+use super::change::PropsChange;
+use super::failure::{AwsFailure, Result};
+use super::kind::AwsType;
+use super::session::AwsSession;
 use super::tags::{TagDiff, TagForm, Tags};
 
 /// How belay can tell that a resource is its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Proof {
+pub enum OwnershipProof {
     /// The create request carries the tags, and fails if the name is taken.
     ExclusiveCreate,
     /// The create request carries the tags, but may succeed on a resource that is already there.
@@ -30,7 +30,7 @@ pub enum Proof {
 }
 
 /// A resource that [`Handler::find`] saw.
-pub struct Seen<S> {
+pub struct Existing<S> {
     pub observed: Observed,
     /// All its tags, ownership tags included.
     pub tags: Tags,
@@ -40,9 +40,9 @@ pub struct Seen<S> {
     pub deleting: bool,
 }
 
-impl<S> Seen<S> {
-    pub fn new(observed: Observed, tags: Tags, state: S) -> Seen<S> {
-        Seen { observed, tags, state, deleting: false }
+impl<S> Existing<S> {
+    pub fn new(observed: Observed, tags: Tags, state: S) -> Existing<S> {
+        Existing { observed, tags, state, deleting: false }
     }
 }
 
@@ -51,12 +51,12 @@ impl<S> Seen<S> {
 ///
 /// Every `Observed` that a handler is given is one that it made in this call, so nothing in it is masked.
 #[async_trait]
-pub trait Handler: Kind {
+pub trait Handler: AwsType {
     /// The inputs, with secrets in clear. `Tags` is dealt with elsewhere and can be left out.
     type Props: DeserializeOwned + Send + Sync;
     type State: Send + Sync;
 
-    const PROOF: Proof;
+    const PROOF: OwnershipProof;
     /// The error codes with which `create` says that the name is taken.
     const TAKEN: &[&str];
     const TAG_FORM: TagForm = TagForm::List;
@@ -65,30 +65,30 @@ pub trait Handler: Kind {
 
     /// Reads the resource once: by the physical id if one is recorded, or else by the name in `props`.
     async fn find(
-        s: &Session<'_, Self::Client>,
+        s: &AwsSession<'_, Self::Client>,
         props: &Self::Props,
         id: Option<&str>,
-    ) -> Result<Option<Seen<Self::State>>>;
+    ) -> Result<Option<Existing<Self::State>>>;
 
     /// As `find`, for a resource that is about to be deleted: its tags and what `delete` uses are enough.
     async fn glance(
-        s: &Session<'_, Self::Client>,
+        s: &AwsSession<'_, Self::Client>,
         props: &Self::Props,
         id: Option<&str>,
-    ) -> Result<Option<Seen<Self::State>>> {
+    ) -> Result<Option<Existing<Self::State>>> {
         Self::find(s, props, id).await
     }
 
     /// The names that are not in use, if the service can tell for many at once. This only saves a plan some
     /// reads: the create still checks its own name.
-    async fn free_names(_s: &Session<'_, Self::Client>, _names: Vec<String>) -> Result<HashSet<String>> {
+    async fn free_names(_s: &AwsSession<'_, Self::Client>, _names: Vec<String>) -> Result<HashSet<String>> {
         Ok(HashSet::new())
     }
 
     /// The physical id of the resource that a user named for an import, such as by its ARN. `None` if there
     /// is no such resource. The caller has checked that an ARN is of this account and region.
     async fn resolve(
-        _s: &Session<'_, Self::Client>,
+        _s: &AwsSession<'_, Self::Client>,
         _props: &Self::Props,
         typed: &str,
     ) -> Result<Option<String>> {
@@ -97,16 +97,16 @@ pub trait Handler: Kind {
 
     /// Waits for the resource that an attachment goes on. This runs before the check that the name is free,
     /// which would prove nothing if the target appeared later.
-    async fn await_holder(_s: &Session<'_, Self::Client>, _props: &Self::Props) -> Result<()> {
+    async fn await_holder(_s: &AwsSession<'_, Self::Client>, _props: &Self::Props) -> Result<()> {
         Ok(())
     }
 
     /// Sends the one request that makes the resource, with `tags` if it takes any.
-    async fn create(s: &Session<'_, Self::Client>, props: &Self::Props, tags: &Tags) -> Result<Observed>;
+    async fn create(s: &AwsSession<'_, Self::Client>, props: &Self::Props, tags: &Tags) -> Result<Observed>;
 
     /// Sets what `create` could not, and waits until the resource is usable.
     async fn complete(
-        _s: &Session<'_, Self::Client>,
+        _s: &AwsSession<'_, Self::Client>,
         _props: &Self::Props,
         made: Observed,
     ) -> Result<Observed> {
@@ -116,29 +116,29 @@ pub trait Handler: Kind {
     /// Brings all but the tags to `change.to`, and waits until the resource is usable. An interrupted create
     /// is finished by a repair, so the resource may be half made, or still being created.
     async fn converge(
-        s: &Session<'_, Self::Client>,
-        seen: &Seen<Self::State>,
-        change: &Change<'_, Self::Props>,
+        s: &AwsSession<'_, Self::Client>,
+        seen: &Existing<Self::State>,
+        change: &PropsChange<'_, Self::Props>,
     ) -> Result<Observed>;
 
     /// Every type with tags must override this.
-    async fn retag(_s: &Session<'_, Self::Client>, _thing: &Observed, _diff: &TagDiff) -> Result<()> {
-        Err(Failure::permanent(format!("{} takes no tags", Self::traits().type_name)))
+    async fn retag(_s: &AwsSession<'_, Self::Client>, _thing: &Observed, _diff: &TagDiff) -> Result<()> {
+        Err(AwsFailure::permanent(format!("{} takes no tags", Self::traits().type_name)))
     }
 
     /// Requests the deletion, and succeeds if the resource is already gone. It need not wait.
     async fn delete(
-        s: &Session<'_, Self::Client>,
+        s: &AwsSession<'_, Self::Client>,
         props: &Self::Props,
-        seen: &Seen<Self::State>,
+        seen: &Existing<Self::State>,
     ) -> Result<()>;
 
     /// Whether the service refuses to delete the resource but expires it later, so that a delete has nothing
     /// to wait for.
-    fn lapses(_seen: &Seen<Self::State>) -> bool {
+    fn lapses(_seen: &Existing<Self::State>) -> bool {
         false
     }
 
     /// The properties in template form, but for the tags. Nulls are dropped, so give one for a default.
-    async fn read(s: &Session<'_, Self::Client>, seen: &Seen<Self::State>) -> Result<Json>;
+    async fn read(s: &AwsSession<'_, Self::Client>, seen: &Existing<Self::State>) -> Result<Json>;
 }

@@ -6,7 +6,7 @@ use belay_core::provider::{NameSeed, Observed, Problem, TypeTraits};
 use super::service::Service;
 
 /// The rules of a type that need no I/O. Methods mean what they do in [`belay_core::provider::Rules`].
-pub trait Kind: Send + Sync + 'static {
+pub trait AwsType: Send + Sync + 'static {
     type Client: Service;
 
     /// The properties that the type honours; any other is refused by name. `A` stands for all that

@@ -31,11 +31,11 @@ pub(crate) struct Limiter {
     window: Semaphore,
     /// When the last paced request was sent. The lock's holder sends next, so requests keep their order.
     last_sent: tokio::sync::Mutex<Instant>,
-    state: Mutex<State>,
+    state: Mutex<LimiterState>,
 }
 
 #[derive(Default)]
-struct State {
+struct LimiterState {
     answers: usize,
     /// The times of the last second's responses.
     recent: VecDeque<Instant>,
@@ -44,7 +44,7 @@ struct State {
 }
 
 /// Permission to send one request.
-pub(crate) struct Pass<'a> {
+pub(crate) struct SendPermit<'a> {
     limiter: &'a Limiter,
     sent: Instant,
     _slot: Option<SemaphorePermit<'a>>,
@@ -61,11 +61,11 @@ impl Default for Limiter {
 }
 
 impl Limiter {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, LimiterState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub async fn admit(&self) -> Pass<'_> {
+    pub async fn admit(&self) -> SendPermit<'_> {
         let slot = self.window.acquire().await.ok();
         let mut last_sent = self.last_sent.lock().await;
         let rate = self.state().pace.filter(|(_, cut)| cut.elapsed() < MEMORY).map(|(rate, _)| rate);
@@ -74,11 +74,11 @@ impl Limiter {
         if due > Instant::now() {
             tokio::time::sleep_until(due).await;
         }
-        Pass { limiter: self, sent: Instant::now(), _slot: slot }
+        SendPermit { limiter: self, sent: Instant::now(), _slot: slot }
     }
 }
 
-impl Pass<'_> {
+impl SendPermit<'_> {
     pub fn report(self, is_throttled: bool) {
         let (now, state) = (Instant::now(), &mut *self.limiter.state());
         state.recent.retain(|time| now - *time < SECOND);

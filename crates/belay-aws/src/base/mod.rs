@@ -1,8 +1,8 @@
 //! What all direct handlers share.
 //!
-//! A resource type implements [`Kind`] and [`Handler`], which only talk to the service. Ownership and
+//! A resource type implements [`AwsType`] and [`Handler`], which only talk to the service. Ownership and
 //! recovery are decided in `owned`; retries are in `request`; `session` turns what was sent into the call's
-//! outcome. A policy that is set on other resources implements [`PolicyHolder`].
+//! outcome. A policy that is set on other resources implements [`PolicyTarget`].
 
 mod attached;
 mod change;
@@ -25,23 +25,23 @@ mod tags;
 mod undo;
 mod xml;
 
-pub use attached::{PolicyHolder, policy_provider};
-pub use change::Change;
+pub use attached::{PolicyTarget, policy_provider};
+pub use change::PropsChange;
 pub use config::{APP_NAME, Settings};
+pub(crate) use connection::ConfigSource;
 pub use connection::Connection;
-pub(crate) use connection::Origin;
-pub(crate) use direct::{Direct, Lifecycle, Update, parse};
+pub(crate) use direct::{DirectCalls, DirectProvider, UpdateInputs, parse};
 pub use document::Document;
-pub use failure::{Failure, Result};
-pub use handler::{Handler, Proof, Seen};
+pub use failure::{AwsFailure, Result};
+pub use handler::{Existing, Handler, OwnershipProof};
 pub use honoured::check as unhonoured;
 pub(crate) use honoured::is_unhonoured;
-pub use kind::Kind;
+pub use kind::AwsType;
 pub use owned::provider;
-pub use query::{Api, Query};
-pub use request::Request;
+pub use query::{Api, QueryClient};
+pub use request::AwsRequest;
 pub use service::Service;
-pub use session::{Poll, Session};
-pub(crate) use tag_property::{Entries, TagProperty};
+pub use session::{AwsSession, Poll};
+pub(crate) use tag_property::{TagEntries, TagProperty};
 pub use tags::{TagDiff, TagForm, Tags};
 pub use xml::Xml;

@@ -14,11 +14,11 @@ use belay_core::arn::Arn;
 use belay_core::provider::{Fault, FaultKind, Found, Note, Observed, Ownership, OwnershipTags, Provider};
 use serde_json::Value as Json;
 
-use super::change::Change;
+use super::change::PropsChange;
 use super::connection::Connection;
-use super::direct::{Direct, Lifecycle, SessionOf, Update, parse};
-use super::failure::{Failure, Result};
-use super::handler::{Handler, Proof, Seen};
+use super::direct::{DirectCalls, DirectProvider, SessionOf, UpdateInputs, parse};
+use super::failure::{AwsFailure, Result};
+use super::handler::{Existing, Handler, OwnershipProof};
 use super::tags::{self, TagDiff, Tags};
 
 /// The checkpoint that says that the name was free just before the create request.
@@ -27,25 +27,25 @@ const WAS_ABSENT: &str = "was-absent";
 const AWAITS_MARKS: &str = "awaits-marks";
 
 pub fn provider<H: Handler>(connection: &Arc<Connection>) -> Arc<dyn Provider> {
-    Direct::<Owned<H>>::provider(connection)
+    DirectProvider::<Owned<H>>::provider(connection)
 }
 
 struct Owned<H>(PhantomData<H>);
 
 #[async_trait]
-impl<H: Handler> Lifecycle for Owned<H> {
+impl<H: Handler> DirectCalls for Owned<H> {
     type Kind = H;
 
     async fn inspect(s: &SessionOf<'_, H>) -> Result<Option<Found>> {
         let typed = s.typed_id();
         let target = match (&typed, s.subject.inputs.has_unknown()) {
-            (Some(typed), _) => match Target::<H>::typed(s, typed).await? {
+            (Some(typed), _) => match TargetResource::<H>::typed(s, typed).await? {
                 Some(target) => target,
                 None => return Ok(None),
             },
-            (None, false) => Target::<H>::recorded(s)?,
+            (None, false) => TargetResource::<H>::recorded(s)?,
             (None, true) => match sketch(&s.subject.inputs) {
-                Some(props) => Target { s, props, id: None, on_record: false },
+                Some(props) => TargetResource { s, props, id: None, on_record: false },
                 // The resource cannot be looked up yet. The create checks the name for itself.
                 None => return Ok(None),
             },
@@ -53,9 +53,9 @@ impl<H: Handler> Lifecycle for Owned<H> {
         // A resource that is being deleted counts as gone, since a create waits for its name.
         let Some(seen) = target.find().await?.filter(|seen| !seen.deleting) else { return Ok(None) };
         // An ARN of another type could end in the name of a resource of this type.
-        if typed
-            .is_some_and(|typed| Target::<H>::TAGGED && typed.starts_with("arn:") && !has_arn(&seen, &typed))
-        {
+        if typed.is_some_and(|typed| {
+            TargetResource::<H>::TAGGED && typed.starts_with("arn:") && !has_arn(&seen, &typed)
+        }) {
             return Ok(None);
         }
         let mut properties = H::read(s, &seen).await?;
@@ -74,8 +74,8 @@ impl<H: Handler> Lifecycle for Owned<H> {
     async fn create(s: &SessionOf<'_, H>) -> Result<Observed> {
         // The subject's record may describe an earlier resource, so it proves nothing here.
         let was_absent = s.cx.checkpoint().same_as(&WAS_ABSENT.into());
-        let target = Target::<H>::new(s, None, was_absent)?;
-        let must_check = H::PROOF != Proof::ExclusiveCreate && !target.has_own_name();
+        let target = TargetResource::<H>::new(s, None, was_absent)?;
+        let must_check = H::PROOF != OwnershipProof::ExclusiveCreate && !target.has_own_name();
         if must_check && !was_absent {
             // The checkpoint is saved before the create request, so no request has been sent.
             s.settle(false);
@@ -114,12 +114,12 @@ impl<H: Handler> Lifecycle for Owned<H> {
         Err(failure)
     }
 
-    async fn update(s: &SessionOf<'_, H>, update: &Update<'_>) -> Result<Option<Observed>> {
-        let target = Target::<H>::recorded(s)?;
+    async fn update(s: &SessionOf<'_, H>, update: &UpdateInputs<'_>) -> Result<Option<Observed>> {
+        let target = TargetResource::<H>::recorded(s)?;
         match target.ours(target.find().await?).await? {
             Some(seen) => target.converge(&seen, update).await.map(Some),
             // A tagged resource is not deleted along with its target, so there is nothing to attach again.
-            None if update.repair && H::traits().attachment && !Target::<H>::TAGGED => {
+            None if update.repair && H::traits().attachment && !TargetResource::<H>::TAGGED => {
                 target.reattach(update.to).await.map(Some)
             }
             None => Ok(None),
@@ -127,7 +127,7 @@ impl<H: Handler> Lifecycle for Owned<H> {
     }
 
     async fn delete(s: &SessionOf<'_, H>) -> Result<()> {
-        let target = Target::<H>::recorded(s)?;
+        let target = TargetResource::<H>::recorded(s)?;
         let glanced = H::glance(s, &target.props, target.id.as_deref()).await?;
         let Some(seen) = target.ours(glanced).await? else { return Ok(()) };
         H::delete(s, &target.props, &seen).await?;
@@ -149,10 +149,10 @@ impl<H: Handler> Lifecycle for Owned<H> {
 }
 
 /// The resource that has the subject's name, and who owns it.
-type Standing<H> = (Ownership, Seen<<H as Handler>::State>);
+type NameHolder<H> = (Ownership, Existing<<H as Handler>::State>);
 
 /// The resource that a call is about.
-struct Target<'a, H: Handler> {
+struct TargetResource<'a, H: Handler> {
     s: &'a SessionOf<'a, H>,
     props: H::Props,
     id: Option<String>,
@@ -160,11 +160,11 @@ struct Target<'a, H: Handler> {
     on_record: bool,
 }
 
-impl<'a, H: Handler> Target<'a, H> {
-    const TAGGED: bool = !matches!(H::PROOF, Proof::Untagged | Proof::DerivedName);
+impl<'a, H: Handler> TargetResource<'a, H> {
+    const TAGGED: bool = !matches!(H::PROOF, OwnershipProof::Untagged | OwnershipProof::DerivedName);
 
     fn new(s: &'a SessionOf<'a, H>, id: Option<String>, on_record: bool) -> Result<Self> {
-        Ok(Target { s, props: parse(&s.subject.inputs)?, id, on_record })
+        Ok(TargetResource { s, props: parse(&s.subject.inputs)?, id, on_record })
     }
 
     fn recorded(s: &'a SessionOf<'a, H>) -> Result<Self> {
@@ -182,7 +182,10 @@ impl<'a, H: Handler> Target<'a, H> {
             && let Some(Arn { region, account, .. }) = Arn::parse(typed)
             && !(["", &s.place.region].contains(&region) && ["", &s.place.account].contains(&account))
         {
-            return Err(Failure::permanent(format!("`{typed}` is not in {}, where the stack is", s.place)));
+            return Err(AwsFailure::permanent(format!(
+                "`{typed}` is not in {}, where the stack is",
+                s.place
+            )));
         }
         let mut inputs = s.subject.inputs.clone();
         if let (Some(name), Value::Map(map)) = (H::traits().name_property, &mut inputs) {
@@ -190,16 +193,17 @@ impl<'a, H: Handler> Target<'a, H> {
         }
         let props = sketch(&inputs).map_or_else(|| parse(&inputs), Ok)?;
         let id = H::resolve(s, &props, typed).await?;
-        Ok(id.map(|id| Target { s, props, id: Some(id), on_record: !Self::TAGGED }))
+        Ok(id.map(|id| TargetResource { s, props, id: Some(id), on_record: !Self::TAGGED }))
     }
 
     /// Whether the name is one that nobody else can have.
     fn has_own_name(&self) -> bool {
-        self.s.subject.named_by_belay || H::PROOF == Proof::DerivedName
+        self.s.subject.named_by_belay || H::PROOF == OwnershipProof::DerivedName
     }
 
-    fn ownership(&self, seen: &Seen<H::State>) -> Ownership {
-        let born_marked = matches!(H::PROOF, Proof::ExclusiveCreate | Proof::TagsAtCreation);
+    fn ownership(&self, seen: &Existing<H::State>) -> Ownership {
+        let born_marked =
+            matches!(H::PROOF, OwnershipProof::ExclusiveCreate | OwnershipProof::TagsAtCreation);
         match Ownership::by_marks(tags::marks(&seen.tags), &self.s.subject.marks) {
             Ownership::Unmarked if self.s.subject.is_imported || self.s.unmarking => Ownership::Ours,
             Ownership::Unmarked if !born_marked && (self.on_record || self.has_own_name()) => Ownership::Ours,
@@ -207,16 +211,16 @@ impl<'a, H: Handler> Target<'a, H> {
         }
     }
 
-    async fn find(&self) -> Result<Option<Seen<H::State>>> {
+    async fn find(&self) -> Result<Option<Existing<H::State>>> {
         H::find(self.s, &self.props, self.id.as_deref()).await
     }
 
     /// Finds the resource. Reads again if a result may be stale, and waits for a deletion to finish.
-    async fn look(&self) -> Result<Option<Standing<H>>> {
+    async fn look(&self) -> Result<Option<NameHolder<H>>> {
         self.look_after(self.find().await?).await
     }
 
-    async fn look_after(&self, first: Option<Seen<H::State>>) -> Result<Option<Standing<H>>> {
+    async fn look_after(&self, first: Option<Existing<H::State>>) -> Result<Option<NameHolder<H>>> {
         let (mut looks, mut deletion) = (self.s.looks(), self.s.poll(H::GONE_WITHIN, "it to go"));
         let (mut unmarked, mut first) = (None, Some(first));
         loop {
@@ -243,7 +247,7 @@ impl<'a, H: Handler> Target<'a, H> {
     }
 
     /// The resource to update or delete, or `None` if it is gone.
-    async fn ours(&self, first: Option<Seen<H::State>>) -> Result<Option<Seen<H::State>>> {
+    async fn ours(&self, first: Option<Existing<H::State>>) -> Result<Option<Existing<H::State>>> {
         match self.look_after(first).await? {
             Some((Ownership::Ours, seen)) => {
                 self.s.settle(self.s.is_unsettled());
@@ -263,7 +267,7 @@ impl<'a, H: Handler> Target<'a, H> {
     }
 
     /// The resource may be someone else's, or ours with its tags changed: only a person can tell.
-    fn disowned(&self, ownership: &Ownership, seen: &Seen<H::State>) -> Failure {
+    fn disowned(&self, ownership: &Ownership, seen: &Existing<H::State>) -> AwsFailure {
         let mut failure = self.leave_alone(ownership, seen);
         let tags = self.s.subject.marks.tags().map(|(key, value)| format!("{key}={value}")).join(", ");
         failure.fault.detail = Self::TAGGED
@@ -271,7 +275,7 @@ impl<'a, H: Handler> Target<'a, H> {
         failure
     }
 
-    fn leave_alone(&self, ownership: &Ownership, seen: &Seen<H::State>) -> Failure {
+    fn leave_alone(&self, ownership: &Ownership, seen: &Existing<H::State>) -> AwsFailure {
         self.s.settle(false);
         let name = H::traits().name_property.and_then(|property| self.s.subject.inputs.get(property));
         let name = name.unwrap_or(&seen.observed.physical_id).to_string();
@@ -293,7 +297,7 @@ impl<'a, H: Handler> Target<'a, H> {
     /// Records that this create has made a resource, so that a failure from here on is `Partial`.
     fn claim(&self, made: &Observed, tags: &Tags) {
         let mut made = made.clone();
-        if H::PROOF == Proof::TagsAfterCreation && tags::marks(tags).is_none() {
+        if H::PROOF == OwnershipProof::TagsAfterCreation && tags::marks(tags).is_none() {
             made.memo = AWAITS_MARKS.into();
         }
         self.s.settle(true);
@@ -301,7 +305,7 @@ impl<'a, H: Handler> Target<'a, H> {
     }
 
     async fn complete(&self, made: Observed, tags: Tags) -> Result<Observed> {
-        if H::PROOF == Proof::TagsAfterCreation {
+        if H::PROOF == OwnershipProof::TagsAfterCreation {
             self.claim(&made, &Tags::new());
             H::retag(self.s, &made, &TagDiff { remove: Vec::new(), set: tags.clone(), all: tags.clone() })
                 .await?;
@@ -311,13 +315,13 @@ impl<'a, H: Handler> Target<'a, H> {
     }
 
     /// Continues a create whose name is taken, if an earlier attempt of this call took it.
-    async fn resume(&self, (ownership, seen): Standing<H>) -> Result<Observed> {
+    async fn resume(&self, (ownership, seen): NameHolder<H>) -> Result<Observed> {
         if ownership != Ownership::Ours {
             return Err(self.leave_alone(&ownership, &seen));
         }
         self.claim(&seen.observed, &seen.tags);
         let inputs = &self.s.subject.inputs;
-        self.converge(&seen, &Update { to: inputs, earlier: vec![inputs], repair: true }).await
+        self.converge(&seen, &UpdateInputs { to: inputs, earlier: vec![inputs], repair: true }).await
     }
 
     /// Recreates an attachment that was deleted along with its target.
@@ -337,7 +341,7 @@ impl<'a, H: Handler> Target<'a, H> {
         H::complete(self.s, &props, made).await
     }
 
-    async fn converge(&self, seen: &Seen<H::State>, update: &Update<'_>) -> Result<Observed> {
+    async fn converge(&self, seen: &Existing<H::State>, update: &UpdateInputs<'_>) -> Result<Observed> {
         let earlier = update.earlier.iter().map(|inputs| parse(inputs)).collect::<Result<_>>()?;
         let to = parse(update.to)?;
         let mut diff = if !Self::TAGGED {
@@ -352,7 +356,8 @@ impl<'a, H: Handler> Target<'a, H> {
         if let Some(diff) = diff.take_if(|_| tags::marks(&seen.tags).is_none()) {
             H::retag(self.s, &seen.observed, &diff).await?;
         }
-        let observed = H::converge(self.s, seen, &Change { to: &to, earlier, repair: update.repair }).await?;
+        let observed =
+            H::converge(self.s, seen, &PropsChange { to: &to, earlier, repair: update.repair }).await?;
         if let Some(diff) = diff {
             H::retag(self.s, &observed, &diff).await?;
         }
@@ -360,7 +365,7 @@ impl<'a, H: Handler> Target<'a, H> {
     }
 }
 
-fn has_arn<S>(seen: &Seen<S>, arn: &str) -> bool {
+fn has_arn<S>(seen: &Existing<S>, arn: &str) -> bool {
     let mut attributes = seen.observed.attributes.as_map().into_iter().flat_map(|map| map.values());
     attributes.any(|value| value.expose_text().is_some_and(|text| text == arn))
 }

@@ -17,8 +17,8 @@ use tokio::sync::{Mutex, OnceCell};
 
 use super::config::{self, APP_NAME};
 use super::connection::Connection;
-use super::failure::{CREDENTIALS_HINT, Class, Failure, Result};
-use super::request::Request;
+use super::failure::{AwsFailure, CREDENTIALS_HINT, FailureClass, Result};
+use super::request::AwsRequest;
 use super::service::{Service, endpoint_url};
 use super::xml::Xml;
 
@@ -46,17 +46,17 @@ impl Api {
 }
 
 #[derive(Clone)]
-pub struct Query(Arc<Shared>);
+pub struct QueryClient(Arc<QueryClientState>);
 
-struct Shared {
+struct QueryClientState {
     config: SdkConfig,
     http: OnceCell<reqwest::Client>,
     credentials: Mutex<Option<Credentials>>,
 }
 
-impl Service for Query {
+impl Service for QueryClient {
     fn connect(config: &SdkConfig) -> Self {
-        Query(Arc::new(Shared {
+        QueryClient(Arc::new(QueryClientState {
             config: config.clone(),
             http: OnceCell::new(),
             credentials: Mutex::default(),
@@ -67,12 +67,12 @@ impl Service for Query {
 impl Connection {
     /// A request that changes nothing, outside any call, with its retries.
     pub async fn query(&self, api: Api, action: &str, parameters: &[(&str, &str)]) -> Result<Xml> {
-        let query: Query = self.client().await?;
-        Request::read(None, || query.send(api, action, parameters)).await
+        let query: QueryClient = self.client().await?;
+        AwsRequest::read(None, || query.send(api, action, parameters)).await
     }
 }
 
-impl Query {
+impl QueryClient {
     /// One attempt, for `Session::read` or `Session::write` to repeat.
     pub async fn send(&self, api: Api, action: &str, parameters: &[(&str, &str)]) -> Result<Xml> {
         let body = form_urlencoded::Serializer::new(String::new())
@@ -89,7 +89,7 @@ impl Query {
         }
     }
 
-    /// As [`Query::send`], in the JSON protocol.
+    /// As [`QueryClient::send`], in the JSON protocol.
     pub async fn send_json(&self, api: Api, action: &str, input: &Json) -> Result<Json> {
         let target = format!("{}.{action}", api.version);
         let headers = [("content-type", JSON), ("x-amz-target", &target)];
@@ -110,7 +110,7 @@ impl Query {
         headers: &[(&str, &str)],
         body: String,
     ) -> Result<(StatusCode, String)> {
-        let refused = |cause: String| Failure::new(Class::Refused, None, action, &cause);
+        let refused = |cause: String| AwsFailure::new(FailureClass::Refused, None, action, &cause);
         let (partition, region) = config::region(&self.0.config)?;
         let url = self.url(api, &partition, &region).map_err(refused)?;
         let credentials = self
@@ -192,26 +192,26 @@ fn signature(
     Ok(instructions.headers().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
 }
 
-fn refusal(action: &str, status: StatusCode, code: Option<&str>, message: Option<&str>) -> Failure {
+fn refusal(action: &str, status: StatusCode, code: Option<&str>, message: Option<&str>) -> AwsFailure {
     let mut error = ErrorMetadata::builder().message(message.unwrap_or_default());
     if let Some(code) = code {
         error = error.code(code);
     }
-    Failure::answered(action, status.as_u16(), &error.build())
+    AwsFailure::answered(action, status.as_u16(), &error.build())
 }
 
 /// A request that got no complete response.
-fn unsent(action: &str, error: &reqwest::Error) -> Failure {
+fn unsent(action: &str, error: &reqwest::Error) -> AwsFailure {
     let root = root_cause(error);
     let (class, cause) = if error.is_builder() {
-        (Class::Refused, format!("{root}: check the region and AWS_ENDPOINT_URL"))
+        (FailureClass::Refused, format!("{root}: check the region and AWS_ENDPOINT_URL"))
     } else if error.is_connect() {
         let advice = "check the network, the region and AWS_ENDPOINT_URL";
-        (Class::Unreachable, format!("cannot reach AWS ({root}): {advice}"))
+        (FailureClass::Unreachable, format!("cannot reach AWS ({root}): {advice}"))
     } else {
-        (Class::Lost, format!("no answer came ({root})"))
+        (FailureClass::Lost, format!("no answer came ({root})"))
     };
-    Failure::new(class, None, action, &cause)
+    AwsFailure::new(class, None, action, &cause)
 }
 
 fn root_cause(error: &(dyn Error + 'static)) -> String {

@@ -8,7 +8,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::Instant;
 
-use super::failure::{Class, Failure, Result};
+use super::failure::{AwsFailure, FailureClass, Result};
 use super::limiter::Limiter;
 
 const THROTTLED_FOR: Duration = Duration::from_secs(300);
@@ -18,49 +18,49 @@ const UNREACHABLE_FOR: Duration = Duration::from_secs(7);
 
 /// What a call's write requests have done so far.
 #[derive(Default)]
-pub(super) struct Effects {
+pub(super) struct WriteEffects {
     /// A write succeeded.
     pub landed: AtomicBool,
     /// A write may or may not have taken effect.
     pub in_doubt: AtomicBool,
 }
 
-type Passes = fn(&Failure) -> bool;
-type Attempt<'a, T> = Box<dyn Fn() -> BoxFuture<'a, Result<T>> + Send + 'a>;
+type IsTransient = fn(&AwsFailure) -> bool;
+type SendAttempt<'a, T> = Box<dyn Fn() -> BoxFuture<'a, Result<T>> + Send + 'a>;
 
 /// A request that is sent when it is awaited.
 #[must_use = "a request is sent only when it is awaited"]
-pub struct Request<'a, T> {
+pub struct AwsRequest<'a, T> {
     /// `None` outside any call.
     cx: Option<&'a dyn Context>,
     /// `None` for a read.
-    effects: Option<&'a Effects>,
+    effects: Option<&'a WriteEffects>,
     limiter: Option<&'a Limiter>,
-    attempt: Attempt<'a, T>,
-    passing: Vec<(Passes, Wait)>,
+    attempt: SendAttempt<'a, T>,
+    passing: Vec<(IsTransient, Wait)>,
 }
 
-impl<'a, T: Send + 'a> Request<'a, T> {
+impl<'a, T: Send + 'a> AwsRequest<'a, T> {
     pub(crate) fn read<F, E>(cx: Option<&'a dyn Context>, send: impl Fn() -> F + Send + 'a) -> Self
     where
         F: Future<Output = std::result::Result<T, E>> + Send + 'a,
-        E: Into<Failure>,
+        E: Into<AwsFailure>,
     {
         let attempt = Box::new(move || send().map(|answer| answer.map_err(Into::into)).boxed());
-        Request { cx, effects: None, limiter: None, attempt, passing: Vec::new() }
+        AwsRequest { cx, effects: None, limiter: None, attempt, passing: Vec::new() }
     }
 
     pub(super) fn limited(self, limiter: &'a Limiter) -> Self {
-        Request { limiter: Some(limiter), ..self }
+        AwsRequest { limiter: Some(limiter), ..self }
     }
 
-    pub(super) fn changing(self, effects: &'a Effects) -> Self {
-        Request { effects: Some(effects), ..self }
+    pub(super) fn changing(self, effects: &'a WriteEffects) -> Self {
+        AwsRequest { effects: Some(effects), ..self }
     }
 
     /// Retries while the service gives an error that `is_transient` accepts. `what` completes "gave up
     /// waiting for ...".
-    pub fn retry_while(mut self, passes: Passes, limit: Duration, what: &str) -> Self {
+    pub fn retry_while(mut self, passes: IsTransient, limit: Duration, what: &str) -> Self {
         self.passing.push((passes, Wait::new(BackoffKind::Retry, limit, what)));
         self
     }
@@ -97,7 +97,7 @@ impl<'a, T: Send + 'a> Request<'a, T> {
     /// Sends the request, and returns `None` if the service refuses it with one of `codes`.
     pub async fn unless(self, codes: &[&str]) -> Result<Option<T>> {
         match self.await {
-            Err(failure) if failure.class == Class::Refused && failure.is(codes) => Ok(None),
+            Err(failure) if failure.class == FailureClass::Refused && failure.is(codes) => Ok(None),
             answer => answer.map(Some),
         }
     }
@@ -114,7 +114,7 @@ impl<'a, T: Send + 'a> Request<'a, T> {
             }
             let answer = (self.attempt)().await;
             if let Some(pass) = pass {
-                pass.report(answer.as_ref().is_err_and(|failure| failure.class == Class::Throttled));
+                pass.report(answer.as_ref().is_err_and(|failure| failure.class == FailureClass::Throttled));
             }
             let mut failure = match answer {
                 Ok(answer) => {
@@ -124,28 +124,32 @@ impl<'a, T: Send + 'a> Request<'a, T> {
                 Err(failure) => failure,
             };
             let wait = match (failure.class, self.effects) {
-                (Class::Throttled, _) => &mut throttled,
+                (FailureClass::Throttled, _) => &mut throttled,
                 // A `Wait` counts only its delays, and a connection can take seconds to fail.
-                (Class::Unreachable, _) if last_contact.elapsed() > UNREACHABLE_FOR => {
-                    return Err(Failure::permanent(failure.fault.message));
+                (FailureClass::Unreachable, _) if last_contact.elapsed() > UNREACHABLE_FOR => {
+                    return Err(AwsFailure::permanent(failure.fault.message));
                 }
-                (Class::Unreachable, _) => &mut unreachable,
-                (Class::Lost, None) if last_contact.elapsed() > FAILING_FOR * 4 => return Err(failure),
-                (Class::Lost, None) => &mut failing,
-                (Class::Lost, Some(effects)) => {
+                (FailureClass::Unreachable, _) => &mut unreachable,
+                (FailureClass::Lost, None) if last_contact.elapsed() > FAILING_FOR * 4 => {
+                    return Err(failure);
+                }
+                (FailureClass::Lost, None) => &mut failing,
+                (FailureClass::Lost, Some(effects)) => {
                     effects.in_doubt.store(true, Ordering::SeqCst);
                     return Err(failure);
                 }
-                (Class::Refused, _) => match self.passing.iter_mut().find(|(passes, _)| passes(&failure)) {
-                    Some((_, wait)) => wait,
-                    None => return Err(failure),
-                },
+                (FailureClass::Refused, _) => {
+                    match self.passing.iter_mut().find(|(passes, _)| passes(&failure)) {
+                        Some((_, wait)) => wait,
+                        None => return Err(failure),
+                    }
+                }
             };
             if let Err(stop) = pause(self.cx, wait).await {
                 failure.fault = Fault::new(stop.kind, format!("{}; {stop}", failure.fault));
                 return Err(failure);
             }
-            if matches!(failure.class, Class::Throttled | Class::Refused) {
+            if matches!(failure.class, FailureClass::Throttled | FailureClass::Refused) {
                 last_contact = Instant::now();
             }
         }
@@ -160,7 +164,7 @@ async fn pause(cx: Option<&dyn Context>, wait: &mut Wait) -> std::result::Result
     Ok(())
 }
 
-impl<'a, T: Send + 'a> IntoFuture for Request<'a, T> {
+impl<'a, T: Send + 'a> IntoFuture for AwsRequest<'a, T> {
     type Output = Result<T>;
     type IntoFuture = BoxFuture<'a, Result<T>>;
 

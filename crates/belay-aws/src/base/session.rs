@@ -9,15 +9,15 @@ use belay_core::ids::Place;
 use belay_core::provider::{BackoffKind, Context, Fault, Observed, Outcome, Ownership, Subject, Wait};
 
 use super::connection::Connection;
-use super::failure::{Failure, Result};
+use super::failure::{AwsFailure, Result};
 use super::limiter::Limiters;
-use super::request::{Effects, Request};
+use super::request::{AwsRequest, WriteEffects};
 use super::service::Service;
 
 /// How many reads must miss a resource before it counts as absent. They take about three seconds.
 const LOOKS: usize = 8;
 
-pub struct Session<'a, C> {
+pub struct AwsSession<'a, C> {
     pub client: C,
     pub place: Place,
     pub subject: &'a Subject,
@@ -29,13 +29,13 @@ pub struct Session<'a, C> {
     /// The call does what an update left for after the commit.
     pub finishing: bool,
     limiters: Arc<Limiters>,
-    effects: Effects,
+    effects: WriteEffects,
     /// An earlier attempt at this call was interrupted, and what it did is not known yet.
     unsettled: AtomicBool,
     reported: Mutex<Option<Observed>>,
 }
 
-impl<'a, C: Service> Session<'a, C> {
+impl<'a, C: Service> AwsSession<'a, C> {
     pub(crate) async fn open(
         connection: &Connection,
         subject: &'a Subject,
@@ -51,7 +51,7 @@ impl<'a, C: Service> Session<'a, C> {
         }
         let client = connection.client().await?;
         let (effects, reported) = Default::default();
-        Ok(Session {
+        Ok(AwsSession {
             client,
             place,
             subject,
@@ -67,20 +67,20 @@ impl<'a, C: Service> Session<'a, C> {
     }
 
     /// A request that changes nothing. `send` is called once for each attempt.
-    pub fn read<'r, T, E, F>(&'r self, send: impl Fn() -> F + Send + 'r) -> Request<'r, T>
+    pub fn read<'r, T, E, F>(&'r self, send: impl Fn() -> F + Send + 'r) -> AwsRequest<'r, T>
     where
         T: Send + 'r,
-        E: Into<Failure>,
+        E: Into<AwsFailure>,
         F: Future<Output = std::result::Result<T, E>> + Send + 'r,
     {
-        Request::read(Some(self.cx), send).limited(&self.limiters.reads)
+        AwsRequest::read(Some(self.cx), send).limited(&self.limiters.reads)
     }
 
     /// A request that changes something. `send` is called once for each attempt.
-    pub fn write<'r, T, E, F>(&'r self, send: impl Fn() -> F + Send + 'r) -> Request<'r, T>
+    pub fn write<'r, T, E, F>(&'r self, send: impl Fn() -> F + Send + 'r) -> AwsRequest<'r, T>
     where
         T: Send + 'r,
-        E: Into<Failure>,
+        E: Into<AwsFailure>,
         F: Future<Output = std::result::Result<T, E>> + Send + 'r,
     {
         self.read(send).limited(&self.limiters.writes).changing(&self.effects)
@@ -155,7 +155,7 @@ impl<'a, C: Service> Session<'a, C> {
     }
 
     /// The outcome of a call that stopped at `failure`.
-    pub(super) fn failed(self, failure: Failure) -> Outcome {
+    pub(super) fn failed(self, failure: AwsFailure) -> Outcome {
         let is_unsettled = self.is_unsettled();
         let reported = self.reported.into_inner().unwrap_or_else(PoisonError::into_inner);
         let in_doubt = self.effects.in_doubt.into_inner();

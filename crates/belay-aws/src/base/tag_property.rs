@@ -12,7 +12,7 @@ use super::tags;
 const PROPAGATE: &str = "PropagateAtLaunch";
 
 /// By key: the whole item of a list, or the value in a map.
-pub type Entries = BTreeMap<String, Value>;
+pub type TagEntries = BTreeMap<String, Value>;
 
 #[derive(Clone, Copy)]
 pub struct TagProperty<'a> {
@@ -33,17 +33,17 @@ impl<'a> TagProperty<'a> {
         })
     }
 
-    pub fn entries(&self, properties: &Value) -> Entries {
+    pub fn entries(&self, properties: &Value) -> TagEntries {
         match properties.get(self.name) {
             Some(Value::Map(map)) => map.iter().map(|(key, value)| (key.clone(), value.clone())).collect(),
             Some(Value::List(items)) => (items.iter())
                 .filter_map(|item| Some((item.get("Key")?.expose_text()?.into_owned(), item.clone())))
                 .collect(),
-            _ => Entries::new(),
+            _ => TagEntries::new(),
         }
     }
 
-    pub fn value(&self, entries: Entries) -> Value {
+    pub fn value(&self, entries: TagEntries) -> Value {
         match self.shape {
             TagShape::List => Value::List(entries.into_values().collect()),
             TagShape::Map => entries.into_iter().collect(),
@@ -60,7 +60,7 @@ impl<'a> TagProperty<'a> {
     }
 
     /// The ownership tags. Empty if the type's rules for tags forbid them, as a few forbid a colon.
-    pub fn entries_for(&self, marks: &OwnershipTags) -> Entries {
+    pub fn entries_for(&self, marks: &OwnershipTags) -> TagEntries {
         let admits = |path: &[&str], text| self.schema.property(path).is_none_or(|it| it.admits(text));
         let fits = marks.tags().into_iter().all(|(key, value)| match self.shape {
             TagShape::List => {
@@ -86,11 +86,11 @@ impl<'a> TagProperty<'a> {
     }
 
     /// `properties`, with each tag of `more` whose key is not there yet.
-    pub fn adding(&self, mut properties: Value, mut more: Entries) -> Value {
+    pub fn adding(&self, mut properties: Value, mut more: TagEntries) -> Value {
         let own = self.entries(&properties);
         more.retain(|key, _| !own.contains_key(key));
         if let (Value::Map(map), false) = (&mut properties, more.is_empty()) {
-            match map.entry(self.name.to_owned()).or_insert_with(|| self.value(Entries::new())) {
+            match map.entry(self.name.to_owned()).or_insert_with(|| self.value(TagEntries::new())) {
                 Value::List(items) => items.extend(more.into_values()),
                 Value::Map(tags) => tags.extend(more),
                 _ => {}

@@ -8,15 +8,15 @@ use belay_core::Value;
 use belay_core::provider::{Fault, FaultKind, Outcome, Ownership};
 
 use super::delete;
-use super::model::{Live, unread};
+use super::model::{LiveResource, unread};
 use super::quirks::{self, NAMED_BY};
-use super::reader::{Name, Reader};
-use super::requests::{Ending, Order, Requests};
-use super::setback::{Cause, Retries, Setback};
+use super::reader::{NameStatus, ResourceReader};
+use super::requests::{RequestResult, RequestRunner, WriteRequest};
+use super::setback::{ErrorCause, RequestError, Retries};
 use crate::base::Result;
 
 /// What a create that did not succeed has left.
-enum Remains {
+enum Leftover {
     Nothing,
     Ours(String),
     Foreign(Fault),
@@ -24,12 +24,12 @@ enum Remains {
 }
 
 /// `Err` if there is no telling what exists.
-pub async fn create(requests: &mut Requests<'_>) -> Result<Outcome> {
+pub async fn create(requests: &mut RequestRunner<'_>) -> Result<Outcome> {
     let reader = requests.reader;
     if !requests.is_open() && !reader.s.subject.named_by_belay {
         match reader.name().await {
-            Ok(Name::Taken(live)) => return Ok(taken(reader, &live)),
-            Ok(name) => requests.progress.was_absent = matches!(name, Name::Free),
+            Ok(NameStatus::Taken(live)) => return Ok(taken(reader, &live)),
+            Ok(name) => requests.progress.was_absent = matches!(name, NameStatus::Free),
             Err(failure) => return Ok(Outcome::Refused(failure.into())),
         }
     }
@@ -44,16 +44,16 @@ pub async fn create(requests: &mut Requests<'_>) -> Result<Outcome> {
             requests.progress.leftover = None;
             requests.advance();
         }
-        let setback = match requests.run(Order::Create { state: &state }).await? {
-            Ending::Succeeded => return made(requests).await,
-            Ending::Forgotten => return forgotten(requests).await,
-            Ending::Failed(setback) => setback,
+        let setback = match requests.run(WriteRequest::Create { state: &state }).await? {
+            RequestResult::Succeeded => return made(requests).await,
+            RequestResult::Forgotten => return forgotten(requests).await,
+            RequestResult::Failed(setback) => setback,
         };
         let leftover = match remains_after(requests, &setback).await? {
-            Remains::Nothing => None,
-            Remains::Ours(identifier) => Some(identifier),
-            Remains::Foreign(fault) => return Ok(Outcome::Refused(fault)),
-            Remains::Unseen => return Ok(Outcome::Unknown(setback.fault)),
+            Leftover::Nothing => None,
+            Leftover::Ours(identifier) => Some(identifier),
+            Leftover::Foreign(fault) => return Ok(Outcome::Refused(fault)),
+            Leftover::Unseen => return Ok(Outcome::Unknown(setback.fault)),
         };
         if let Err(fault) = retries.pause(setback, reader.s.cx).await {
             return Ok(match leftover {
@@ -66,7 +66,7 @@ pub async fn create(requests: &mut Requests<'_>) -> Result<Outcome> {
     }
 }
 
-fn desired_state(Reader { s, profile }: Reader<'_>) -> Value {
+fn desired_state(ResourceReader { s, profile }: ResourceReader<'_>) -> Value {
     let mut state = s.subject.inputs.clone();
     let is_named_otherwise =
         quirks::of(NAMED_BY, profile.type_name()).is_some_and(|it| state.get(it).is_some());
@@ -82,7 +82,7 @@ fn desired_state(Reader { s, profile }: Reader<'_>) -> Value {
     }
 }
 
-fn taken(Reader { s, profile }: Reader<'_>, live: &Live) -> Outcome {
+fn taken(ResourceReader { s, profile }: ResourceReader<'_>, live: &LiveResource) -> Outcome {
     match profile.marked(live, s.subject) {
         Ownership::Ours => Outcome::Partial(
             Some(unread(&live.identifier)),
@@ -92,8 +92,8 @@ fn taken(Reader { s, profile }: Reader<'_>, live: &Live) -> Outcome {
     }
 }
 
-async fn made(requests: &Requests<'_>) -> Result<Outcome> {
-    let reader @ Reader { s, profile } = requests.reader;
+async fn made(requests: &RequestRunner<'_>) -> Result<Outcome> {
+    let reader @ ResourceReader { s, profile } = requests.reader;
     let Some(identifier) = identifier(requests) else {
         return Ok(Outcome::Unknown(Fault::permanent(
             "Cloud Control reported success without an identifier",
@@ -116,23 +116,23 @@ async fn made(requests: &Requests<'_>) -> Result<Outcome> {
 }
 
 /// The identifier that Cloud Control reported, or else the one that the inputs decide.
-fn identifier(requests: &Requests<'_>) -> Option<String> {
-    let Reader { s, profile } = requests.reader;
+fn identifier(requests: &RequestRunner<'_>) -> Option<String> {
+    let ResourceReader { s, profile } = requests.reader;
     requests.progress.identifier.clone().or_else(|| profile.identifier(&s.subject.inputs, &s.place))
 }
 
-async fn remains_after(requests: &Requests<'_>, setback: &Setback) -> Result<Remains> {
-    let reader @ Reader { s, profile } = requests.reader;
+async fn remains_after(requests: &RequestRunner<'_>, setback: &RequestError) -> Result<Leftover> {
+    let reader @ ResourceReader { s, profile } = requests.reader;
     let identifier = identifier(requests);
-    if setback.cause == Cause::Taken {
+    if setback.cause == ErrorCause::Taken {
         // The identifier names the resource that was there first.
         let live = match &identifier {
             Some(identifier) if profile.tags.is_some() => reader.guess(identifier).await?,
             _ => None,
         };
         return Ok(match live.filter(|live| profile.marked(live, s.subject) == Ownership::Ours) {
-            Some(live) => Remains::Ours(live.identifier),
-            None => Remains::Foreign(Fault::new(
+            Some(live) => Leftover::Ours(live.identifier),
+            None => Leftover::Foreign(Fault::new(
                 FaultKind::NotOurs,
                 format!("{}; it was left alone", setback.fault),
             )),
@@ -140,66 +140,66 @@ async fn remains_after(requests: &Requests<'_>, setback: &Setback) -> Result<Rem
     }
     let was_reported = requests.progress.identifier.is_some();
     match identifier {
-        _ if !setback.began => Ok(Remains::Nothing),
-        Some(identifier) if was_reported || setback.cause != Cause::Invalid => {
+        _ if !setback.began => Ok(Leftover::Nothing),
+        Some(identifier) if was_reported || setback.cause != ErrorCause::Invalid => {
             remains(requests, identifier).await
         }
-        None if setback.cause == Cause::CutOff => Ok(Remains::Unseen),
-        _ => Ok(Remains::Nothing),
+        None if setback.cause == ErrorCause::CutOff => Ok(Leftover::Unseen),
+        _ => Ok(Leftover::Nothing),
     }
 }
 
-async fn remains(requests: &Requests<'_>, identifier: String) -> Result<Remains> {
-    let reader @ Reader { s, profile } = requests.reader;
+async fn remains(requests: &RequestRunner<'_>, identifier: String) -> Result<Leftover> {
+    let reader @ ResourceReader { s, profile } = requests.reader;
     let is_proven = requests.progress.was_absent
         || s.subject.named_by_belay
         || profile.identity(&s.subject.inputs).is_none();
     let ownership = match reader.look(&identifier).await {
-        Ok(None) => return Ok(Remains::Nothing),
+        Ok(None) => return Ok(Leftover::Nothing),
         Ok(Some(live)) => profile.marked(&live, s.subject),
         // A half-made resource may be unreadable, and can still be deleted.
         Err(_) if is_proven => Ownership::Unmarked,
         Err(failure) => return Err(failure),
     };
     Ok(match ownership {
-        Ownership::Marked(_) => Remains::Foreign(Fault::not_ours(&identifier, &ownership)),
-        Ownership::Unmarked if !is_proven => Remains::Unseen,
-        Ownership::Ours | Ownership::Unmarked => Remains::Ours(identifier),
+        Ownership::Marked(_) => Leftover::Foreign(Fault::not_ours(&identifier, &ownership)),
+        Ownership::Unmarked if !is_proven => Leftover::Unseen,
+        Ownership::Ours | Ownership::Unmarked => Leftover::Ours(identifier),
     })
 }
 
 /// Sending the create again could make a second resource, so only a read can settle it.
-async fn forgotten(requests: &mut Requests<'_>) -> Result<Outcome> {
+async fn forgotten(requests: &mut RequestRunner<'_>) -> Result<Outcome> {
     const WHY: &str = "AWS no longer remembers the request that was to create it";
     let remains = match identifier(requests) {
         Some(identifier) => remains(requests, identifier).await?,
         None => search(requests.reader).await?,
     };
     Ok(match remains {
-        Remains::Nothing => {
+        Leftover::Nothing => {
             requests.advance();
             requests.save().await?;
             Outcome::Refused(Fault::interrupted(format!("{WHY}, and it does not exist")))
         }
-        Remains::Ours(identifier) => Outcome::Partial(
+        Leftover::Ours(identifier) => Outcome::Partial(
             Some(unread(&identifier)),
             Fault::permanent(format!("{WHY}, so it may be half made")),
         ),
-        Remains::Foreign(fault) => Outcome::Refused(fault),
-        Remains::Unseen => Outcome::Unknown(Fault::permanent(format!("{WHY}: look for it in the account"))),
+        Leftover::Foreign(fault) => Outcome::Refused(fault),
+        Leftover::Unseen => Outcome::Unknown(Fault::permanent(format!("{WHY}: look for it in the account"))),
     })
 }
 
 /// Searches by the ownership tags. Finding nothing proves nothing, since a failed create may have left an
 /// untagged resource.
-async fn search(reader @ Reader { s, profile }: Reader<'_>) -> Result<Remains> {
+async fn search(reader @ ResourceReader { s, profile }: ResourceReader<'_>) -> Result<Leftover> {
     if profile.tags.is_some() {
         for identifier in reader.identifiers().await? {
             let live = reader.guess(&identifier).await?;
             if live.is_some_and(|live| profile.marked(&live, s.subject) == Ownership::Ours) {
-                return Ok(Remains::Ours(identifier));
+                return Ok(Leftover::Ours(identifier));
             }
         }
     }
-    Ok(Remains::Unseen)
+    Ok(Leftover::Unseen)
 }

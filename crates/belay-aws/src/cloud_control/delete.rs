@@ -2,17 +2,17 @@
 
 use belay_core::provider::{Fault, Outcome, Ownership};
 
-use super::reader::Reader;
-use super::requests::{Ending, Order, Requests};
-use super::setback::{Cause, Retries};
+use super::reader::ResourceReader;
+use super::requests::{RequestResult, RequestRunner, WriteRequest};
+use super::setback::{ErrorCause, Retries};
 use crate::base::Result;
 
 /// `before` is what must succeed first. `Err` if there is no telling what became of the resource.
 pub async fn delete(
-    requests: &mut Requests<'_>,
+    requests: &mut RequestRunner<'_>,
     before: impl Future<Output = Result<()>> + Send,
 ) -> Result<Outcome> {
-    let reader @ Reader { s, profile } = requests.reader;
+    let reader @ ResourceReader { s, profile } = requests.reader;
     let Some(identifier) = reader.recorded() else {
         return Ok(Outcome::Refused(Fault::permanent("belay has no record of its identifier")));
     };
@@ -38,22 +38,22 @@ pub async fn delete(
 }
 
 /// Sends deletes until the resource is gone, or one fails for good.
-pub async fn remove(requests: &mut Requests<'_>, identifier: &str) -> Result<Outcome> {
+pub async fn remove(requests: &mut RequestRunner<'_>, identifier: &str) -> Result<Outcome> {
     let reader = requests.reader;
     let (mut retries, mut began) = (Retries::new(), requests.progress.ended > 0);
     loop {
-        match requests.run(Order::Delete { identifier }).await? {
-            Ending::Succeeded => return Ok(Outcome::Gone),
-            Ending::Forgotten => match reader.ours(identifier).await? {
+        match requests.run(WriteRequest::Delete { identifier }).await? {
+            RequestResult::Succeeded => return Ok(Outcome::Gone),
+            RequestResult::Forgotten => match reader.ours(identifier).await? {
                 Some(_) => began = true,
                 None => return Ok(Outcome::Gone),
             },
-            Ending::Failed(mut setback) => {
-                if setback.cause == Cause::Missing {
+            RequestResult::Failed(mut setback) => {
+                if setback.cause == ErrorCause::Missing {
                     if reader.look(identifier).await?.is_none() {
                         return Ok(Outcome::Gone);
                     }
-                    setback.cause = Cause::Busy;
+                    setback.cause = ErrorCause::Busy;
                 }
                 began |= setback.began;
                 if let Err(fault) = retries.pause(setback, reader.s.cx).await {

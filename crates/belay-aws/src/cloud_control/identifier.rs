@@ -3,7 +3,7 @@
 use belay_core::Value;
 use belay_core::ids::Place;
 
-use super::profile::{Profile, at};
+use super::profile::{CloudControlType, at};
 use super::quirks::{self, ARN, REF};
 
 const JOINT: &str = "|";
@@ -12,7 +12,7 @@ fn text(value: &Value) -> Option<String> {
     value.expose_text().map(String::from)
 }
 
-impl Profile {
+impl CloudControlType {
     /// The name in `inputs`, if it is known.
     pub fn name(&self, inputs: &Value) -> Option<String> {
         text(inputs.get(self.facts.name_property?)?)

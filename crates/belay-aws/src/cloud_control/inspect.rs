@@ -4,12 +4,12 @@ use belay_core::arn::Arn;
 use belay_core::provider::Found;
 
 use super::identifier::has_part;
-use super::model::Live;
+use super::model::LiveResource;
 use super::profile::{at, keys};
-use super::reader::{Name, Reader};
+use super::reader::{NameStatus, ResourceReader};
 use crate::base::Result;
 
-pub async fn inspect(reader: Reader<'_>) -> Result<Option<Found>> {
+pub async fn inspect(reader: ResourceReader<'_>) -> Result<Option<Found>> {
     let (subject, profile) = (reader.s.subject, reader.profile);
     // A resource that this provider has read always has attributes.
     let was_read = subject.observed.as_ref().is_some_and(|observed| !observed.attributes.is_null());
@@ -17,8 +17,8 @@ pub async fn inspect(reader: Reader<'_>) -> Result<Option<Found>> {
         Some(identifier) if was_read => reader.find(&identifier).await?,
         Some(given) => as_given(reader, &given).await?,
         None => match reader.name().await? {
-            Name::Taken(live) => Some(live),
-            Name::Free | Name::Unseen => None,
+            NameStatus::Taken(live) => Some(live),
+            NameStatus::Free | NameStatus::Unseen => None,
         },
     };
     Ok(live.map(|live| Found {
@@ -29,7 +29,7 @@ pub async fn inspect(reader: Reader<'_>) -> Result<Option<Found>> {
 }
 
 /// `given` may be the identifier, what `Ref` gives, or the ARN.
-async fn as_given(reader: Reader<'_>, given: &str) -> Result<Option<Live>> {
+async fn as_given(reader: ResourceReader<'_>, given: &str) -> Result<Option<LiveResource>> {
     let (s, profile) = (reader.s, reader.profile);
     if let Some(identifier) = profile.completed(given, &s.subject.inputs, &s.place) {
         return reader.find(&identifier).await;
@@ -56,7 +56,8 @@ async fn as_given(reader: Reader<'_>, given: &str) -> Result<Option<Live>> {
         return Ok(None);
     };
     // The ARN may name a resource with the same name in another account or region.
-    let has_arn =
-        |live: &Live| keys([&live.model]).into_iter().any(|key| live.model.get(key) == Some(&given.into()));
+    let has_arn = |live: &LiveResource| {
+        keys([&live.model]).into_iter().any(|key| live.model.get(key) == Some(&given.into()))
+    };
     Ok(reader.guess(name).await?.filter(has_arn))
 }

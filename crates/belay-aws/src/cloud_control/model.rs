@@ -3,7 +3,7 @@
 use belay_core::Value;
 use belay_core::provider::{Observed, Ownership, Subject};
 
-use super::profile::{Profile, at};
+use super::profile::{CloudControlType, at};
 use super::quirks::{self, REF};
 
 /// The memo of a resource on which no read has shown the ownership tags, so that only the record proves
@@ -13,7 +13,7 @@ const AWAITS_MARKS: &str = "awaits-marks";
 const LARGEST_ATTRIBUTE: usize = 4096;
 
 /// A resource that was read.
-pub struct Live {
+pub struct LiveResource {
     pub identifier: String,
     pub model: Value,
 }
@@ -23,14 +23,14 @@ pub fn unread(identifier: &str) -> Observed {
     Observed { memo: AWAITS_MARKS.into(), ..Observed::new(identifier) }
 }
 
-impl Profile {
+impl CloudControlType {
     /// Who owns the resource, by its ownership tags alone.
-    pub fn marked(&self, live: &Live, subject: &Subject) -> Ownership {
+    pub fn marked(&self, live: &LiveResource, subject: &Subject) -> Ownership {
         Ownership::by_marks(self.tags.and_then(|tags| tags.marks(&live.model)), &subject.marks)
     }
 
     /// Who owns the resource that has the subject's recorded identifier.
-    pub fn ownership(&self, live: &Live, subject: &Subject) -> Ownership {
+    pub fn ownership(&self, live: &LiveResource, subject: &Subject) -> Ownership {
         let is_on_record =
             |observed: &Observed| self.tags.is_none() || observed.memo.same_as(&AWAITS_MARKS.into());
         match self.marked(live, subject) {
@@ -43,7 +43,7 @@ impl Profile {
         }
     }
 
-    pub fn observed(&self, live: &Live, inputs: &Value) -> Observed {
+    pub fn observed(&self, live: &LiveResource, inputs: &Value) -> Observed {
         let mut observed = Observed {
             attributes: Value::Map(Default::default()),
             ..Observed::new(live.identifier.as_str())

@@ -7,11 +7,11 @@ use belay_core::provider::OwnershipTags;
 use belay_schema::Pointer;
 use serde_json::{Value as Json, json};
 
-use super::profile::{Profile, keys, same};
+use super::profile::{CloudControlType, keys, same};
 use super::quirks::{self, SENT_ONLY_IF_CHANGED};
-use crate::base::{Entries, TagProperty};
+use crate::base::{TagEntries, TagProperty};
 
-pub struct Change<'a> {
+pub struct PatchInputs<'a> {
     pub to: &'a Value,
     /// All the inputs that may be partly in effect.
     pub earlier: Vec<&'a Value>,
@@ -30,19 +30,19 @@ pub struct Patch {
 }
 
 /// The values at one path of the properties: live, earlier and desired.
-struct Sides<'a> {
+struct ValuesAtPath<'a> {
     path: Pointer,
     live: Option<&'a Value>,
     to: Option<&'a Value>,
     earlier: Vec<Option<&'a Value>>,
 }
 
-impl<'a> Sides<'a> {
-    fn members(&self) -> impl Iterator<Item = Sides<'a>> {
+impl<'a> ValuesAtPath<'a> {
+    fn members(&self) -> impl Iterator<Item = ValuesAtPath<'a>> {
         let names = keys(self.earlier.iter().chain([&self.to]).flatten().copied());
         names.into_iter().map(|name| {
             let member = |value: &Option<&'a Value>| value.and_then(|value| value.get(name));
-            Sides {
+            ValuesAtPath {
                 path: self.path.iter().chain([name]).cloned().collect(),
                 live: member(&self.live),
                 to: member(&self.to),
@@ -53,13 +53,13 @@ impl<'a> Sides<'a> {
 }
 
 impl Patch {
-    pub fn new(profile: &Profile, live: &Value, change: &Change<'_>) -> Patch {
+    pub fn new(profile: &CloudControlType, live: &Value, change: &PatchInputs<'_>) -> Patch {
         let mut patch = Patch::default();
         if !profile.schema.is_updatable() {
             return patch;
         }
         let earlier = change.earlier.iter().copied().map(Some).collect();
-        let whole = Sides { path: Vec::new(), live: Some(live), to: Some(change.to), earlier };
+        let whole = ValuesAtPath { path: Vec::new(), live: Some(live), to: Some(change.to), earlier };
         for sides in whole.members().filter(|sides| profile.tags.is_none_or(|tags| sides.path != [tags.name]))
         {
             patch.compare(profile, &sides, change.repair);
@@ -80,7 +80,7 @@ impl Patch {
         json!(self.operations).to_string()
     }
 
-    fn compare(&mut self, profile: &Profile, sides: &Sides<'_>, repair: bool) {
+    fn compare(&mut self, profile: &CloudControlType, sides: &ValuesAtPath<'_>, repair: bool) {
         let (schema, path) = (profile.schema, &sides.path);
         let fixed = || schema.create_only().iter().chain(schema.read_only());
         if fixed().any(|pointer| pointer == path) {
@@ -114,8 +114,8 @@ impl Patch {
         self.is_needed |= is_due && (is_unseen || !same(sides.live, sides.to));
     }
 
-    fn retag(&mut self, tags: TagProperty<'_>, live: &Value, change: &Change<'_>) {
-        let equal = |a: &Entries, b: &Entries| tags.value(a.clone()).same_as(&tags.value(b.clone()));
+    fn retag(&mut self, tags: TagProperty<'_>, live: &Value, change: &PatchInputs<'_>) {
+        let equal = |a: &TagEntries, b: &TagEntries| tags.value(a.clone()).same_as(&tags.value(b.clone()));
         let (now, declared) = (tags.entries(live), tags.entries(change.to));
         let earlier: Vec<_> = change.earlier.iter().map(|inputs| tags.entries(inputs)).collect();
         let is_changed = earlier.iter().any(|earlier| !equal(earlier, &declared));

@@ -13,7 +13,7 @@ use crate::base::TagProperty;
 const ATTACHMENT_ENDINGS: [&str; 6] =
     ["Association", "Attachment", "Egress", "Ingress", "Permission", "Policy"];
 
-pub struct Profile {
+pub struct CloudControlType {
     pub schema: &'static Schema,
     pub facts: TypeTraits,
     pub tags: Option<TagProperty<'static>>,
@@ -33,8 +33,8 @@ pub fn same(a: Option<&Value>, b: Option<&Value>) -> bool {
     a.unwrap_or(&Value::Null).same_as(b.unwrap_or(&Value::Null))
 }
 
-impl Profile {
-    pub fn new(schema: &'static Schema) -> Profile {
+impl CloudControlType {
+    pub fn new(schema: &'static Schema) -> CloudControlType {
         let type_name = schema.type_name();
         let tags = TagProperty::of(schema);
         let is_part_of_another = schema.deletes_first()
@@ -60,7 +60,7 @@ impl Profile {
                 if quirks::among(GLOBAL, type_name) { Scope::Account } else { Scope::Region },
             )
         };
-        Profile { schema, facts, tags }
+        CloudControlType { schema, facts, tags }
     }
 
     pub fn type_name(&self) -> &'static str {

@@ -3,11 +3,11 @@
 use belay_core::Value;
 use belay_core::provider::Subject;
 
-use super::model::Live;
-use super::profile::{Profile, same};
+use super::model::LiveResource;
+use super::profile::{CloudControlType, same};
 
-impl Profile {
-    pub fn properties(&self, live: &Live, subject: &Subject) -> Value {
+impl CloudControlType {
+    pub fn properties(&self, live: &LiveResource, subject: &Subject) -> Value {
         let mut properties = self.chosen(&live.model, &subject.inputs, &mut Vec::new());
         if let Value::Map(map) = &mut properties {
             if subject.is_imported {

@@ -11,44 +11,45 @@ use belay_core::provider::{
 };
 use belay_schema::Schema;
 
-use super::patch::Change;
-use super::profile::Profile;
-use super::reader::Reader;
-use super::requests::Requests;
+use super::patch::PatchInputs;
+use super::profile::CloudControlType;
+use super::reader::ResourceReader;
+use super::requests::RequestRunner;
 use super::{create, delete, inspect, names, snapshot, update};
-use crate::base::{Connection, Session};
+use crate::base::{AwsSession, Connection};
 
 pub struct CloudControl {
     connection: Arc<Connection>,
-    profile: Profile,
+    profile: CloudControlType,
 }
 
 impl CloudControl {
     pub fn new(connection: &Arc<Connection>, schema: &'static Schema) -> CloudControl {
-        CloudControl { connection: connection.clone(), profile: Profile::new(schema) }
+        CloudControl { connection: connection.clone(), profile: CloudControlType::new(schema) }
     }
 
     /// Performs the call from its last checkpoint. `Err` if the outcome is unknown.
     async fn carry_on(&self, call: &Journaled, cx: &dyn Context) -> Result<Outcome, Fault> {
         let subject = &call.subject;
-        let s = match Session::open(&self.connection, subject, cx, false).await {
+        let s = match AwsSession::open(&self.connection, subject, cx, false).await {
             Err(fault) if cx.checkpoint().is_null() => return Ok(Outcome::Refused(fault)),
             session => session?,
         };
-        let mut requests = Requests::resume(Reader { s: &s, profile: &self.profile }, &call.token)?;
+        let mut requests =
+            RequestRunner::resume(ResourceReader { s: &s, profile: &self.profile }, &call.token)?;
         Ok(match &call.action {
             Action::Create => create::create(&mut requests).await?,
             Action::Update { to, also, repair } => {
                 let earlier = std::iter::once(&subject.inputs).chain(also).collect();
                 let marks = (!call.approval.unmarking).then_some(&subject.marks);
-                update::update(&mut requests, &Change { to, earlier, repair: *repair, marks }).await?
+                update::update(&mut requests, &PatchInputs { to, earlier, repair: *repair, marks }).await?
             }
             Action::Delete => {
                 let snapshot = async {
                     if !call.approval.snapshot_first {
                         return Ok(());
                     }
-                    let s = Session::open(&self.connection, subject, cx, false).await?;
+                    let s = AwsSession::open(&self.connection, subject, cx, false).await?;
                     snapshot::take(&s, self.profile.type_name(), &call.token).await
                 };
                 delete::delete(&mut requests, snapshot).await?
@@ -101,8 +102,8 @@ impl Rules for CloudControl {
 #[async_trait]
 impl Provider for CloudControl {
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault> {
-        let s = Session::open(&self.connection, subject, cx, false).await?;
-        Ok(inspect::inspect(Reader { s: &s, profile: &self.profile }).await?)
+        let s = AwsSession::open(&self.connection, subject, cx, false).await?;
+        Ok(inspect::inspect(ResourceReader { s: &s, profile: &self.profile }).await?)
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {

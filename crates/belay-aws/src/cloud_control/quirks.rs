@@ -1,12 +1,12 @@
 //! What the schemas do not say. Types are named without `AWS::`.
 
-pub type Table<T> = &'static [(&'static str, T)];
+pub type ByType<T> = &'static [(&'static str, T)];
 
 fn short(type_name: &str) -> &str {
     type_name.strip_prefix("AWS::").unwrap_or_default()
 }
 
-pub fn of<T: Copy>(table: Table<T>, type_name: &str) -> Option<T> {
+pub fn of<T: Copy>(table: ByType<T>, type_name: &str) -> Option<T> {
     table.iter().find(|(name, _)| *name == short(type_name)).map(|(_, value)| *value)
 }
 
@@ -57,7 +57,7 @@ pub const HOLDS_DATA: &[&str] = &[
 ];
 
 /// The property that `Ref` gives, where that is not the whole identifier.
-pub const REF: Table<&str> = &[
+pub const REF: ByType<&str> = &[
     ("ApiGateway::Authorizer", "AuthorizerId"),
     ("ApiGateway::Deployment", "DeploymentId"),
     ("ApiGateway::DocumentationPart", "DocumentationPartId"),
@@ -106,7 +106,7 @@ pub const REF: Table<&str> = &[
 ];
 
 /// Names that belay generates although the identifier does not show them to be the type's own.
-pub const NAME: Table<&str> = &[
+pub const NAME: ByType<&str> = &[
     ("Batch::ComputeEnvironment", "ComputeEnvironmentName"),
     ("Batch::JobQueue", "JobQueueName"),
     ("EC2::LaunchTemplate", "LaunchTemplateName"),
@@ -128,9 +128,9 @@ pub const NEVER_NAMED: &[&str] =
     &["CloudWatch::View", "Glue::Connection", "Glue::Database", "Glue::Table", "S3Express"];
 
 /// With this property the service makes up the name, and refuses one that is given too.
-pub const NAMED_BY: Table<&str> = &[("S3::Bucket", "BucketNamePrefix")];
+pub const NAMED_BY: ByType<&str> = &[("S3::Bucket", "BucketNamePrefix")];
 
-pub const LONGEST_NAME: Table<usize> = &[
+pub const LONGEST_NAME: ByType<usize> = &[
     ("Cassandra::Keyspace", 48),
     ("Cassandra::Table", 48),
     ("DAX::Cluster", 20),
@@ -149,7 +149,7 @@ pub const PLAIN_NAME: &[&str] = &["ApiGateway::Model", "Cassandra", "IoT::TopicR
 
 /// The properties that no two resources can share, where the identifier is the service's choice. The first
 /// must be set.
-pub const UNIQUE: Table<&[&str]> = &[
+pub const UNIQUE: ByType<&[&str]> = &[
     ("Batch::ComputeEnvironment", &["ComputeEnvironmentName"]),
     ("Batch::JobQueue", &["JobQueueName"]),
     ("CodeCommit::Repository", &["RepositoryName"]),
@@ -170,7 +170,7 @@ pub const UNIQUE: Table<&[&str]> = &[
 ];
 
 /// The identifier is an ARN in this service, which ends in this prefix and the name.
-pub const ARN: Table<(&str, &str)> = &[
+pub const ARN: ByType<(&str, &str)> = &[
     ("Events::Rule", ("events", "rule/")),
     ("SNS::Topic", ("sns", "")),
     ("StepFunctions::StateMachine", ("states", "stateMachine:")),
@@ -198,13 +198,13 @@ pub const OVERWRITES: &[&str] = &[
 ];
 
 /// Conditionally create-only properties that are known to replace. All others are tried in place first.
-pub const REPLACING: Table<&[&str]> = &[
+pub const REPLACING: ByType<&[&str]> = &[
     ("DynamoDB::GlobalTable", &["KeySchema", "LocalSecondaryIndexes"]),
     ("Events::Rule", &["EventBusName"]),
 ];
 
 /// Write-only properties that act each time they are sent, as by setting a new password.
-pub const SENT_ONLY_IF_CHANGED: Table<&[&str]> = &[
+pub const SENT_ONLY_IF_CHANGED: ByType<&[&str]> = &[
     ("CodeCommit::Repository", &["Code"]),
     ("RDS::DBCluster", &["MasterUserPassword"]),
     ("RDS::DBInstance", &["MasterUserPassword"]),
@@ -230,7 +230,7 @@ pub const CHANGING_ENDINGS: &[&str] = &[
 ];
 
 /// Other attributes that an update in place may change.
-pub const CHANGING: Table<&[&str]> = &[
+pub const CHANGING: ByType<&[&str]> = &[
     ("Batch::JobDefinition", &["JobDefinitionArn"]),
     ("DynamoDB::GlobalTable", &["StreamArn"]),
     ("EC2::Instance", &["PublicDnsName", "PublicIp"]),

@@ -6,10 +6,10 @@ use aws_sdk_cloudcontrol::Client;
 use belay_core::Value;
 use belay_core::provider::{Fault, Note, Ownership, OwnershipTags};
 
-use super::model::Live;
-use super::profile::Profile;
+use super::model::LiveResource;
+use super::profile::CloudControlType;
 use super::quirks::{self, LISTED_BY_NAME, OVERWRITES};
-use crate::base::{Failure, Result, Session};
+use crate::base::{AwsFailure, AwsSession, Result};
 
 const MISSING: &[&str] = &["ResourceNotFoundException"];
 /// What some read handlers answer for a resource whose parent is missing, or for a malformed identifier.
@@ -17,24 +17,24 @@ const UNASKABLE: &[&str] = &["GeneralServiceException", "InvalidRequestException
 const MOST_PAGES: usize = 200;
 
 #[derive(Clone, Copy)]
-pub struct Reader<'a> {
-    pub s: &'a Session<'a, Client>,
-    pub profile: &'a Profile,
+pub struct ResourceReader<'a> {
+    pub s: &'a AwsSession<'a, Client>,
+    pub profile: &'a CloudControlType,
 }
 
 /// Whether the name in the subject's inputs is in use.
-pub enum Name {
-    Taken(Live),
+pub enum NameStatus {
+    Taken(LiveResource),
     Free,
     /// Only the create can tell.
     Unseen,
 }
 
-impl Reader<'_> {
+impl ResourceReader<'_> {
     /// Reads the resource once.
-    pub async fn find(&self, identifier: &str) -> Result<Option<Live>> {
+    pub async fn find(&self, identifier: &str) -> Result<Option<LiveResource>> {
         let request = self.s.client.get_resource().type_name(self.profile.type_name()).identifier(identifier);
-        let is_busy = |failure: &Failure| failure.is(&["ResourceConflictException"]);
+        let is_busy = |failure: &AwsFailure| failure.is(&["ResourceConflictException"]);
         let answer = self.s.read(|| request.clone().send());
         let answer =
             answer.retry_while(is_busy, Duration::from_secs(60), "it to be readable").unless(MISSING).await?;
@@ -43,16 +43,16 @@ impl Reader<'_> {
             answer.resource_description.and_then(|description| description.properties).unwrap_or_default();
         let mut model =
             serde_json::from_str(&text).ok().filter(serde_json::Value::is_object).ok_or_else(|| {
-                Failure::permanent("GetResource answered with properties that are not a JSON object")
+                AwsFailure::permanent("GetResource answered with properties that are not a JSON object")
             })?;
         // Converts the model as the inputs were converted. Findings about the service's own values are
         // ignored.
         self.profile.schema.conform(&mut model);
-        Ok(Some(Live { identifier: identifier.to_owned(), model: Value::from(model) }))
+        Ok(Some(LiveResource { identifier: identifier.to_owned(), model: Value::from(model) }))
     }
 
     /// Reads by an identifier that may be malformed, or may name nothing.
-    pub async fn guess(&self, identifier: &str) -> Result<Option<Live>> {
+    pub async fn guess(&self, identifier: &str) -> Result<Option<LiveResource>> {
         match self.find(identifier).await {
             Err(failure) if failure.is(UNASKABLE) => Ok(None),
             found => found,
@@ -63,8 +63,8 @@ impl Reader<'_> {
     pub async fn look_until(
         &self,
         identifier: &str,
-        is_current: impl Fn(&Live) -> bool + Send,
-    ) -> Result<Option<Live>> {
+        is_current: impl Fn(&LiveResource) -> bool + Send,
+    ) -> Result<Option<LiveResource>> {
         let mut looks = self.s.looks();
         loop {
             let live = self.find(identifier).await?;
@@ -74,14 +74,14 @@ impl Reader<'_> {
         }
     }
 
-    pub async fn look(&self, identifier: &str) -> Result<Option<Live>> {
+    pub async fn look(&self, identifier: &str) -> Result<Option<LiveResource>> {
         self.look_until(identifier, |_| true).await
     }
 
     /// The resource to update or delete, or `None` if it is gone.
-    pub async fn ours(&self, identifier: &str) -> Result<Option<Live>> {
+    pub async fn ours(&self, identifier: &str) -> Result<Option<LiveResource>> {
         let (subject, profile) = (self.s.subject, self.profile);
-        let is_marked = |live: &Live| profile.ownership(live, subject) != Ownership::Unmarked;
+        let is_marked = |live: &LiveResource| profile.ownership(live, subject) != Ownership::Unmarked;
         let Some(live) = self.look_until(identifier, is_marked).await? else { return Ok(None) };
         match profile.ownership(&live, subject) {
             Ownership::Ours => Ok(Some(live)),
@@ -102,7 +102,7 @@ impl Reader<'_> {
         }
     }
 
-    pub async fn name(&self) -> Result<Name> {
+    pub async fn name(&self) -> Result<NameStatus> {
         let (inputs, type_name) = (&self.s.subject.inputs, self.profile.type_name());
         let identifier = match (self.profile.identifier(inputs, &self.s.place), self.profile.name(inputs)) {
             (Some(identifier), _) => identifier,
@@ -110,17 +110,17 @@ impl Reader<'_> {
                 let has_name =
                     |arn: &String| arn.rsplit('/').nth(1).is_some_and(|it| it.eq_ignore_ascii_case(&name));
                 let Some(arn) = self.identifiers().await?.into_iter().find(has_name) else {
-                    return Ok(Name::Free);
+                    return Ok(NameStatus::Free);
                 };
                 arn
             }
-            _ => return Ok(Name::Unseen),
+            _ => return Ok(NameStatus::Unseen),
         };
         match self.find(&identifier).await {
             Err(failure) if failure.is(UNASKABLE) && !quirks::among(OVERWRITES, type_name) => {
-                Ok(Name::Unseen)
+                Ok(NameStatus::Unseen)
             }
-            found => Ok(found?.map_or(Name::Free, Name::Taken)),
+            found => Ok(found?.map_or(NameStatus::Free, NameStatus::Taken)),
         }
     }
 
@@ -138,7 +138,7 @@ impl Reader<'_> {
                 return Ok(identifiers);
             }
         }
-        Err(Failure::permanent(format!("ListResources gave more than {MOST_PAGES} pages")))
+        Err(AwsFailure::permanent(format!("ListResources gave more than {MOST_PAGES} pages")))
     }
 
     /// The identifier that belay recorded.

@@ -11,13 +11,13 @@ use aws_sdk_cloudcontrol::types::{OperationStatus, ProgressEvent};
 use belay_core::Value;
 use belay_core::ids::Token;
 use belay_core::provider::Fault;
-use belay_schema::Operation;
+use belay_schema::HandlerKind;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::reader::Reader;
-use super::setback::{Cause, Setback};
-use crate::base::{Failure, Result, Session};
+use super::reader::ResourceReader;
+use super::setback::{ErrorCause, RequestError};
+use crate::base::{AwsFailure, AwsSession, Result};
 
 /// AWS keeps a client token for 36 hours. The rest allows for clocks that disagree.
 const REMEMBERED_FOR: u64 = 35 * 3600;
@@ -29,7 +29,7 @@ const GRACE: Duration = Duration::from_secs(300);
 /// The call's checkpoint.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Progress {
+pub struct RequestCheckpoint {
     /// How many of the call's requests are over.
     pub ended: u32,
     /// When the current client token may first have been sent, in seconds since the epoch.
@@ -44,22 +44,22 @@ pub struct Progress {
 }
 
 #[derive(Clone, Copy)]
-pub enum Order<'a> {
+pub enum WriteRequest<'a> {
     Create { state: &'a str },
     Update { identifier: &'a str, patch: &'a str },
     Delete { identifier: &'a str },
 }
 
-pub enum Ending {
+pub enum RequestResult {
     Succeeded,
-    Failed(Setback),
+    Failed(RequestError),
     /// The request is over, or was never made, and AWS can no longer say which.
     Forgotten,
 }
 
-pub struct Requests<'a> {
-    pub reader: Reader<'a>,
-    pub progress: Progress,
+pub struct RequestRunner<'a> {
+    pub reader: ResourceReader<'a>,
+    pub progress: RequestCheckpoint,
     token: &'a Token,
 }
 
@@ -67,13 +67,16 @@ fn now() -> u64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
 }
 
-impl<'a> Requests<'a> {
-    pub fn resume(reader: Reader<'a>, token: &'a Token) -> std::result::Result<Requests<'a>, Fault> {
-        let progress: Option<Progress> =
-            serde_json::from_value(reader.s.cx.checkpoint().expose()).map_err(|_| {
-                Fault::permanent("the journal's record of its request to Cloud Control is damaged")
-            })?;
-        Ok(Requests { reader, progress: progress.unwrap_or_default(), token })
+impl<'a> RequestRunner<'a> {
+    pub fn resume(
+        reader: ResourceReader<'a>,
+        token: &'a Token,
+    ) -> std::result::Result<RequestRunner<'a>, Fault> {
+        let progress: Option<RequestCheckpoint> = serde_json::from_value(reader.s.cx.checkpoint().expose())
+            .map_err(|_| {
+            Fault::permanent("the journal's record of its request to Cloud Control is damaged")
+        })?;
+        Ok(RequestRunner { reader, progress: progress.unwrap_or_default(), token })
     }
 
     /// Whether the current request may have been sent.
@@ -84,9 +87,13 @@ impl<'a> Requests<'a> {
     /// Moves on from a finished request. After a crash before the next save, recovery finds it finished
     /// again.
     pub fn advance(&mut self) {
-        let Progress { ended, was_absent, leftover, .. } = std::mem::take(&mut self.progress);
-        self.progress =
-            Progress { ended: ended.saturating_add(1), was_absent, leftover, ..Progress::default() };
+        let RequestCheckpoint { ended, was_absent, leftover, .. } = std::mem::take(&mut self.progress);
+        self.progress = RequestCheckpoint {
+            ended: ended.saturating_add(1),
+            was_absent,
+            leftover,
+            ..RequestCheckpoint::default()
+        };
     }
 
     pub async fn save(&self) -> Result<()> {
@@ -95,25 +102,25 @@ impl<'a> Requests<'a> {
 
     /// Sends the request, or resumes it, and waits for its end. After an `Err` the request may be in any
     /// state.
-    pub async fn run(&mut self, order: Order<'_>) -> Result<Ending> {
+    pub async fn run(&mut self, order: WriteRequest<'_>) -> Result<RequestResult> {
         let (s, profile) = (self.reader.s, self.reader.profile);
         let limit = GRACE
             + profile.schema.timeout(match order {
-                Order::Create { .. } => Operation::Create,
-                Order::Update { .. } => Operation::Update,
-                Order::Delete { .. } => Operation::Delete,
+                WriteRequest::Create { .. } => HandlerKind::Create,
+                WriteRequest::Update { .. } => HandlerKind::Update,
+                WriteRequest::Delete { .. } => HandlerKind::Delete,
             });
         let mut known = None;
         if self.progress.request.is_none() {
             let is_replay = self.is_open();
             if now().saturating_sub(*self.progress.sent.get_or_insert_with(now)) > REMEMBERED_FOR {
-                return Ok(Ending::Forgotten);
+                return Ok(RequestResult::Forgotten);
             }
             if !is_replay {
                 self.save().await?;
             }
             let token = format!("{}-{}", self.token, self.progress.ended);
-            let is_busy = |failure: &Failure| failure.is(&["ConcurrentOperationException"]);
+            let is_busy = |failure: &AwsFailure| failure.is(&["ConcurrentOperationException"]);
             let request = s.write(|| send(s, profile.type_name(), &token, order));
             match request.retry_while(is_busy, limit, "another change to it to end").await {
                 Ok(event) => known = Some(event.ok_or_else(|| lacking("a progress event"))?),
@@ -123,12 +130,12 @@ impl<'a> Requests<'a> {
                 }
                 Err(failure) if failure.may_have_landed() => return Err(failure),
                 Err(failure) => {
-                    let setback = Setback::refusal(failure);
+                    let setback = RequestError::refusal(failure);
                     return match setback.cause {
-                        _ if !is_replay => Ok(Ending::Failed(setback)),
-                        Cause::Invalid | Cause::NotUpdatable => Ok(Ending::Failed(setback)),
+                        _ if !is_replay => Ok(RequestResult::Failed(setback)),
+                        ErrorCause::Invalid | ErrorCause::NotUpdatable => Ok(RequestResult::Failed(setback)),
                         // The first attempt may itself have created or deleted the resource.
-                        Cause::Taken | Cause::Missing => Ok(Ending::Forgotten),
+                        ErrorCause::Taken | ErrorCause::Missing => Ok(RequestResult::Forgotten),
                         _ => Err(setback.fault.into()),
                     };
                 }
@@ -137,7 +144,7 @@ impl<'a> Requests<'a> {
         self.follow(known, limit).await
     }
 
-    async fn follow(&mut self, mut known: Option<ProgressEvent>, limit: Duration) -> Result<Ending> {
+    async fn follow(&mut self, mut known: Option<ProgressEvent>, limit: Duration) -> Result<RequestResult> {
         let s = self.reader.s;
         let mut poll = s.poll(limit, "Cloud Control to finish");
         loop {
@@ -149,15 +156,15 @@ impl<'a> Requests<'a> {
                         s.read(|| s.client.get_resource_request_status().request_token(token).send());
                     match request.unless(&["RequestTokenNotFoundException"]).await? {
                         Some(answer) => answer.progress_event.ok_or_else(|| lacking("a progress event"))?,
-                        None => return Ok(Ending::Forgotten),
+                        None => return Ok(RequestResult::Forgotten),
                     }
                 }
             };
             self.record(&event).await?;
             match event.operation_status() {
-                Some(OperationStatus::Success) => return Ok(Ending::Succeeded),
+                Some(OperationStatus::Success) => return Ok(RequestResult::Succeeded),
                 Some(OperationStatus::Failed | OperationStatus::CancelComplete) => {
-                    return Ok(Ending::Failed(Setback::failure(&event)));
+                    return Ok(RequestResult::Failed(RequestError::failure(&event)));
                 }
                 _ => {}
             }
@@ -181,21 +188,21 @@ impl<'a> Requests<'a> {
 }
 
 async fn send(
-    s: &Session<'_, Client>,
+    s: &AwsSession<'_, Client>,
     type_name: &str,
     token: &str,
-    order: Order<'_>,
+    order: WriteRequest<'_>,
 ) -> Result<Option<ProgressEvent>> {
     Ok(match order {
-        Order::Create { state } => {
+        WriteRequest::Create { state } => {
             let request = s.client.create_resource().desired_state(state);
             request.type_name(type_name).client_token(token).send().await?.progress_event
         }
-        Order::Update { identifier, patch } => {
+        WriteRequest::Update { identifier, patch } => {
             let request = s.client.update_resource().identifier(identifier).patch_document(patch);
             request.type_name(type_name).client_token(token).send().await?.progress_event
         }
-        Order::Delete { identifier } => {
+        WriteRequest::Delete { identifier } => {
             let request = s.client.delete_resource().identifier(identifier);
             request.type_name(type_name).client_token(token).send().await?.progress_event
         }
@@ -203,13 +210,13 @@ async fn send(
 }
 
 /// Only the message says which request a client token already stands for.
-fn conflicting_request(failure: &Failure) -> Option<String> {
+fn conflicting_request(failure: &AwsFailure) -> Option<String> {
     let message = Fault::from(failure.clone()).message;
     let word = message.rsplit_once("RequestToken")?.1.split_whitespace().next()?;
     Some(word.trim_matches(|c: char| !c.is_ascii_alphanumeric() && !"-+/=".contains(c)).to_owned())
         .filter(|it| !it.is_empty())
 }
 
-fn lacking(what: &str) -> Failure {
-    Failure::permanent(format!("Cloud Control answered without {what}"))
+fn lacking(what: &str) -> AwsFailure {
+    AwsFailure::permanent(format!("Cloud Control answered without {what}"))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use aws_sdk_cloudcontrol::types::ProgressEvent;
 use belay_core::provider::{BackoffKind, Context, Fault, Wait};
 
-use crate::base::Failure;
+use crate::base::AwsFailure;
 
 const IAM_CATCHES_UP_WITHIN: Duration = Duration::from_secs(60);
 const PASSES_WITHIN: Duration = Duration::from_secs(120);
@@ -27,7 +27,7 @@ const STILL_IN_USE: &[&str] =
     &["dependencyviolation", "has a dependent object", "has dependencies and cannot be"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
+pub enum ErrorCause {
     Taken,
     Missing,
     NotUpdatable,
@@ -41,30 +41,30 @@ pub enum Cause {
     Other,
 }
 
-pub struct Setback {
-    pub cause: Cause,
+pub struct RequestError {
+    pub cause: ErrorCause,
     pub fault: Fault,
     /// The request was accepted, so its handler may have changed something.
     pub began: bool,
 }
 
-impl Setback {
-    pub fn refusal(failure: Failure) -> Setback {
+impl RequestError {
+    pub fn refusal(failure: AwsFailure) -> RequestError {
         let fault = Fault::from(failure.clone());
-        Setback {
+        RequestError {
             cause: cause(|code| failure.is(&[&format!("{code}Exception")]), &fault.message),
             fault,
             began: false,
         }
     }
 
-    pub fn failure(event: &ProgressEvent) -> Setback {
+    pub fn failure(event: &ProgressEvent) -> RequestError {
         let code = event.error_code().map(|code| code.as_str());
         let label = code.or(event.operation_status().map(|status| status.as_str())).unwrap_or_default();
         let words: Vec<_> =
             event.status_message().unwrap_or("no reason was given").split_whitespace().collect();
         let message = format!("Cloud Control reported {label}: {}", words.join(" "));
-        Setback {
+        RequestError {
             cause: cause(|it| Some(it) == code, &message),
             fault: Fault::permanent(message),
             began: true,
@@ -73,22 +73,24 @@ impl Setback {
 }
 
 /// Cloud Control reports the same error as an exception of the call, or later as an event's error code.
-fn cause(is: impl Fn(&str) -> bool, message: &str) -> Cause {
+fn cause(is: impl Fn(&str) -> bool, message: &str) -> ErrorCause {
     let message = message.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
     let among = |codes: &[&str]| codes.iter().any(|code| is(code));
     let caller_is_denied = says(&["user: arn:"]) && says(&["not authorized to perform"]);
     match () {
-        () if is("AlreadyExists") || says(&["already exist"]) => Cause::Taken,
-        () if says(TOO_NEW) && !caller_is_denied => Cause::IamLags,
-        () if among(&["NotFound", "ResourceNotFound"]) => Cause::Missing,
-        () if is("NotUpdatable") => Cause::NotUpdatable,
+        () if is("AlreadyExists") || says(&["already exist"]) => ErrorCause::Taken,
+        () if says(TOO_NEW) && !caller_is_denied => ErrorCause::IamLags,
+        () if among(&["NotFound", "ResourceNotFound"]) => ErrorCause::Missing,
+        () if is("NotUpdatable") => ErrorCause::NotUpdatable,
         () if among(&["ResourceConflict", "ServiceInternalError", "Throttling"]) || says(STILL_IN_USE) => {
-            Cause::Busy
+            ErrorCause::Busy
         }
-        () if among(&["NetworkFailure", "ServiceTimeout"]) => Cause::CutOff,
-        () if among(&["InvalidRequest", "TypeNotFound", "UnsupportedAction", "Validation"]) => Cause::Invalid,
-        () => Cause::Other,
+        () if among(&["NetworkFailure", "ServiceTimeout"]) => ErrorCause::CutOff,
+        () if among(&["InvalidRequest", "TypeNotFound", "UnsupportedAction", "Validation"]) => {
+            ErrorCause::Invalid
+        }
+        () => ErrorCause::Other,
     }
 }
 
@@ -107,10 +109,10 @@ impl Retries {
     }
 
     /// Waits until another request is worth sending, or gives the fault to report.
-    pub async fn pause(&mut self, setback: Setback, cx: &dyn Context) -> Result<(), Fault> {
+    pub async fn pause(&mut self, setback: RequestError, cx: &dyn Context) -> Result<(), Fault> {
         let wait = match setback.cause {
-            Cause::IamLags => &mut self.iam,
-            Cause::Busy | Cause::CutOff => &mut self.busy,
+            ErrorCause::IamLags => &mut self.iam,
+            ErrorCause::Busy | ErrorCause::CutOff => &mut self.busy,
             _ => return Err(setback.fault),
         };
         cx.pause(wait).await.map_err(|stop| Fault::new(stop.kind, format!("{}; {stop}", setback.fault)))

@@ -8,8 +8,8 @@ use std::time::Duration;
 use belay_core::ids::{ObjectId, Token};
 use belay_core::provider::{NameSeed, Note};
 
-use super::quirks::{self, Table};
-use crate::base::{Api, Failure, Query, Result, Session};
+use super::quirks::{self, ByType};
+use crate::base::{Api, AwsFailure, AwsSession, QueryClient, Result};
 
 const READY_WITHIN: Duration = Duration::from_secs(24 * 3600);
 const IDLE_WITHIN: Duration = Duration::from_secs(3600);
@@ -17,16 +17,16 @@ const IDLE_WITHIN: Duration = Duration::from_secs(3600);
 const NAME_TAG: &str = "belay:snapshot";
 
 #[derive(Clone, Copy)]
-enum Source {
+enum SnapshotSource {
     /// RDS's words for the snapshot and for the resource.
     Database(&'static str, &'static str),
     Volume,
 }
 
-const SOURCES: Table<Source> = &[
-    ("EC2::Volume", Source::Volume),
-    ("RDS::DBCluster", Source::Database("DBClusterSnapshot", "DBCluster")),
-    ("RDS::DBInstance", Source::Database("DBSnapshot", "DBInstance")),
+const SOURCES: ByType<SnapshotSource> = &[
+    ("EC2::Volume", SnapshotSource::Volume),
+    ("RDS::DBCluster", SnapshotSource::Database("DBClusterSnapshot", "DBCluster")),
+    ("RDS::DBInstance", SnapshotSource::Database("DBSnapshot", "DBInstance")),
 ];
 
 pub fn is_possible(type_name: &str) -> bool {
@@ -34,12 +34,12 @@ pub fn is_possible(type_name: &str) -> bool {
 }
 
 /// Returns once the snapshot can be restored from.
-pub async fn take(s: &Session<'_, Query>, type_name: &str, token: &Token) -> Result<()> {
+pub async fn take(s: &AwsSession<'_, QueryClient>, type_name: &str, token: &Token) -> Result<()> {
     let thing = s.subject.observed.as_ref().and_then(|observed| observed.physical_id.expose_text());
     let (Some(source), Some(thing)) = (quirks::of(SOURCES, type_name), thing) else {
-        return Err(Failure::permanent(format!("belay cannot take a snapshot of this {type_name}")));
+        return Err(AwsFailure::permanent(format!("belay cannot take a snapshot of this {type_name}")));
     };
-    if matches!(source, Source::Database(_, "DBInstance"))
+    if matches!(source, SnapshotSource::Database(_, "DBInstance"))
         && s.subject.inputs.get("DBClusterIdentifier").is_some()
     {
         s.cx.note(Note::Message(
@@ -67,13 +67,13 @@ pub async fn take(s: &Session<'_, Query>, type_name: &str, token: &Token) -> Res
                 let status = found.map_or("missing".to_owned(), |(_, status)| status);
                 let message =
                     format!("its snapshot `{name}` is in the state `{status}`, so it was not deleted");
-                return Err(Failure::permanent(message));
+                return Err(AwsFailure::permanent(message));
             }
         }
     }
 }
 
-fn name(s: &Session<'_, Query>, token: &Token) -> String {
+fn name(s: &AwsSession<'_, QueryClient>, token: &Token) -> String {
     let marks = &s.subject.marks;
     let seed = NameSeed {
         stack: &marks.stack,
@@ -84,11 +84,11 @@ fn name(s: &Session<'_, Query>, token: &Token) -> String {
     Vec::from_iter(name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty())).join("-")
 }
 
-impl Source {
+impl SnapshotSource {
     /// The snapshot's id and status.
-    async fn find(self, s: &Session<'_, Query>, name: &str) -> Result<Option<(String, String)>> {
+    async fn find(self, s: &AwsSession<'_, QueryClient>, name: &str) -> Result<Option<(String, String)>> {
         match self {
-            Source::Database(snapshot, _) => {
+            SnapshotSource::Database(snapshot, _) => {
                 let (action, key) = (format!("Describe{snapshot}s"), format!("{snapshot}Identifier"));
                 let missing = [format!("{snapshot}NotFound"), format!("{snapshot}NotFoundFault")];
                 let parameters = [(key.as_str(), name)];
@@ -97,7 +97,7 @@ impl Source {
                 let status = answer.as_ref().and_then(|answer| answer.find(snapshot)?.text_of("Status"));
                 Ok(status.map(|status| (name.to_owned(), status.to_owned())))
             }
-            Source::Volume => {
+            SnapshotSource::Volume => {
                 let filter = format!("tag:{NAME_TAG}");
                 let parameters =
                     [("Owner.1", "self"), ("Filter.1.Name", &filter), ("Filter.1.Value.1", name)];
@@ -110,14 +110,14 @@ impl Source {
         }
     }
 
-    async fn begin(self, s: &Session<'_, Query>, thing: &str, name: &str) -> Result<()> {
+    async fn begin(self, s: &AwsSession<'_, QueryClient>, thing: &str, name: &str) -> Result<()> {
         match self {
-            Source::Database(snapshot, database) => {
+            SnapshotSource::Database(snapshot, database) => {
                 let keys = [snapshot, database].map(|word| format!("{word}Identifier"));
                 let (action, parameters) =
                     (format!("Create{snapshot}"), [(&*keys[0], name), (&*keys[1], thing)]);
                 let begun = [format!("{snapshot}AlreadyExists"), format!("{snapshot}AlreadyExistsFault")];
-                let is_busy = |failure: &Failure| {
+                let is_busy = |failure: &AwsFailure| {
                     failure.is(&["InvalidDBClusterStateFault", "InvalidDBInstanceState"])
                         && !failure.mentions(&["stopped", "failed", "incompatible"])
                 };
@@ -125,7 +125,7 @@ impl Source {
                 let request = request.retry_while(is_busy, IDLE_WITHIN, "it to be available for a snapshot");
                 request.unless(&[&begun[0], &begun[1]]).await?;
             }
-            Source::Volume => {
+            SnapshotSource::Volume => {
                 let parameters = [
                     ("VolumeId", thing),
                     ("Description", name),

@@ -2,25 +2,25 @@
 
 use belay_core::provider::{Fault, FaultKind, Outcome};
 
-use super::model::Live;
-use super::patch::{Change, Patch};
-use super::reader::Reader;
-use super::requests::{Ending, Order, Requests};
-use super::setback::{Cause, Retries};
+use super::model::LiveResource;
+use super::patch::{Patch, PatchInputs};
+use super::reader::ResourceReader;
+use super::requests::{RequestResult, RequestRunner, WriteRequest};
+use super::setback::{ErrorCause, Retries};
 use crate::base::Result;
 
 const REPLACE_IT: &str = "AWS cannot make this change in place, and belay replaces only what its plan says it will: \
     to replace the resource, give it a new logical id, and a new name if it has one";
 
 /// `Err` if there is no telling what became of the resource.
-pub async fn update(requests: &mut Requests<'_>, change: &Change<'_>) -> Result<Outcome> {
-    let reader @ Reader { s, profile } = requests.reader;
+pub async fn update(requests: &mut RequestRunner<'_>, change: &PatchInputs<'_>) -> Result<Outcome> {
+    let reader @ ResourceReader { s, profile } = requests.reader;
     let Some(identifier) = reader.recorded() else {
         return Ok(Outcome::Refused(Fault::permanent("belay has no record of its identifier")));
     };
     let (mut retries, mut began) = (Retries::new(), requests.progress.ended > 0);
     let stopped = |began, fault| if began { Outcome::Partial(None, fault) } else { Outcome::Refused(fault) };
-    let applied = |live: &Live| Outcome::Applied(profile.observed(live, change.to));
+    let applied = |live: &LiveResource| Outcome::Applied(profile.observed(live, change.to));
     loop {
         let (live, patch) = match prepare(reader, &identifier, change, requests.is_open()).await {
             Ok(Some(prepared)) => prepared,
@@ -31,15 +31,15 @@ pub async fn update(requests: &mut Requests<'_>, change: &Change<'_>) -> Result<
         if !patch.is_needed && !requests.is_open() {
             return Ok(applied(&live));
         }
-        match requests.run(Order::Update { identifier: &identifier, patch: &patch.text() }).await? {
-            Ending::Succeeded => {
+        match requests.run(WriteRequest::Update { identifier: &identifier, patch: &patch.text() }).await? {
+            RequestResult::Succeeded => {
                 return Ok(match reader.look(&identifier).await {
                     Ok(live) => live.as_ref().map_or(Outcome::Gone, applied),
                     Err(failure) => Outcome::Partial(None, failure.into()),
                 });
             }
-            Ending::Forgotten => began = true,
-            Ending::Failed(setback) if setback.cause == Cause::NotUpdatable => {
+            RequestResult::Forgotten => began = true,
+            RequestResult::Failed(setback) if setback.cause == ErrorCause::NotUpdatable => {
                 if profile.may_replace(&s.subject.inputs, change.to) {
                     return Ok(Outcome::Partial(
                         None,
@@ -48,9 +48,9 @@ pub async fn update(requests: &mut Requests<'_>, change: &Change<'_>) -> Result<
                 }
                 return Ok(stopped(began || setback.began, setback.fault.with_detail(REPLACE_IT)));
             }
-            Ending::Failed(setback) => {
+            RequestResult::Failed(setback) => {
                 // The missing resource may be another one, which this one refers to.
-                if setback.cause == Cause::Missing && reader.look(&identifier).await?.is_none() {
+                if setback.cause == ErrorCause::Missing && reader.look(&identifier).await?.is_none() {
                     return Ok(Outcome::Gone);
                 }
                 began |= setback.began;
@@ -65,12 +65,12 @@ pub async fn update(requests: &mut Requests<'_>, change: &Change<'_>) -> Result<
 
 /// The resource and its patch, or `None` if it is gone.
 async fn prepare(
-    reader: Reader<'_>,
+    reader: ResourceReader<'_>,
     identifier: &str,
-    change: &Change<'_>,
+    change: &PatchInputs<'_>,
     is_open: bool,
-) -> Result<Option<(Live, Patch)>> {
-    let patch = |live: &Live| Patch::new(reader.profile, &live.model, change);
+) -> Result<Option<(LiveResource, Patch)>> {
+    let patch = |live: &LiveResource| Patch::new(reader.profile, &live.model, change);
     // The open request may itself have removed the ownership tags.
     let found = if is_open && change.marks.is_none() {
         reader.look(identifier).await

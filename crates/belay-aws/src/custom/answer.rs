@@ -3,13 +3,13 @@
 use belay_core::Value;
 use serde_json::Value as Json;
 
-use super::request::{Ids, stringify};
-use crate::staging::Message;
+use super::request::{RequestIds, stringify};
+use crate::staging::InboxMessage;
 
 const LONGEST_ID: usize = 1024;
 
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Answer {
+pub(super) struct HandlerResponse {
     /// Kept even if the rest is invalid, since it is the only way to delete what was made.
     pub physical_id: Option<String>,
     /// Secret if the handler asked for `NoEcho`.
@@ -18,12 +18,12 @@ pub(super) struct Answer {
     pub failure: Option<String>,
 }
 
-impl Answer {
-    pub fn read(message: Message, ids: &Ids) -> Answer {
+impl HandlerResponse {
+    pub fn read(message: InboxMessage, ids: &RequestIds) -> HandlerResponse {
         let invalid = |cause: &str| Some(format!("its handler's answer is invalid: {cause}"));
         let json = match message {
             Ok(json) => json,
-            Err(cause) => return Answer { failure: invalid(&cause), ..Answer::default() },
+            Err(cause) => return HandlerResponse { failure: invalid(&cause), ..HandlerResponse::default() },
         };
         let text = |key: &str| json.get(key).and_then(Json::as_str);
         let physical_id = text("PhysicalResourceId").filter(|id| (1..=LONGEST_ID).contains(&id.len()));
@@ -50,7 +50,7 @@ impl Answer {
         };
         let is_secret = json.get("NoEcho").is_some_and(|flag| flag == true || flag == "true");
         let data = if failure.is_none() { stringify(data.into()).secret_if(is_secret) } else { Value::Null };
-        Answer { physical_id: physical_id.map(str::to_owned), data, failure }
+        HandlerResponse { physical_id: physical_id.map(str::to_owned), data, failure }
     }
 
     /// The form for a checkpoint, which keeps the secret mark.
@@ -61,10 +61,10 @@ impl Answer {
         Value::from_iter(fields)
     }
 
-    pub fn from_stored(stored: &Value) -> Answer {
+    pub fn from_stored(stored: &Value) -> HandlerResponse {
         let text = |key: &str| Some(stored.get(key)?.expose_text()?.into_owned());
         let data = stored.get("data").cloned().unwrap_or_default();
-        Answer { physical_id: text("id"), data, failure: text("failure") }
+        HandlerResponse { physical_id: text("id"), data, failure: text("failure") }
     }
 }
 
@@ -74,12 +74,15 @@ mod tests {
 
     use super::*;
 
-    fn read(changes: Json) -> Answer {
+    fn read(changes: Json) -> HandlerResponse {
         let mut json = json!({
             "Status": "SUCCESS", "PhysicalResourceId": "p", "RequestId": "r", "StackId": "s", "LogicalResourceId": "l",
         });
         json.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        Answer::read(Ok(json), &Ids { request: "r".into(), stack: "s".into(), logical: "l".into() })
+        HandlerResponse::read(
+            Ok(json),
+            &RequestIds { request: "r".into(), stack: "s".into(), logical: "l".into() },
+        )
     }
 
     #[test]
@@ -102,6 +105,6 @@ mod tests {
     fn secret_data_stays_secret_through_a_checkpoint() {
         let answer = read(json!({"NoEcho": true, "Data": {"Pin": 1234}}));
         assert_eq!(answer.data, Value::from_iter([("Pin", Value::from("1234").into_secret())]));
-        assert_eq!(Answer::from_stored(&answer.stored()), answer);
+        assert_eq!(HandlerResponse::from_stored(&answer.stored()), answer);
     }
 }

@@ -12,11 +12,11 @@ use belay_core::provider::{Action, BackoffKind, Call, Context, Fault, NameSeed, 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::answer::Answer;
+use super::answer::HandlerResponse;
 use super::deadline::Deadline;
 use super::record::recall;
-use super::request::{self, Ids, Target};
-use crate::base::{Failure, Result, Session};
+use super::request::{self, RequestIds, ServiceToken};
+use crate::base::{AwsFailure, AwsSession, Result};
 use crate::staging::{Inbox, Staging};
 
 const LONGEST_TIMEOUT: u64 = 3600;
@@ -31,9 +31,9 @@ pub(super) fn timeout(properties: &Value) -> Option<u64> {
 
 /// The checkpoint. Once the response has been read, it is stored beside these fields.
 #[derive(Clone, Serialize, Deserialize)]
-struct Asked {
+struct SentRequest {
     inbox: Inbox,
-    ids: Ids,
+    ids: RequestIds,
     deadline: Deadline,
     /// False while the request may or may not have been handed over.
     is_sent: bool,
@@ -44,14 +44,14 @@ struct Memo {
     place: Place,
     /// A Create that got no response in time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    unanswered: Option<Asked>,
+    unanswered: Option<SentRequest>,
 }
 
 struct Exchange<'a> {
     staging: &'a Staging,
     type_name: &'a str,
     call: &'a Call,
-    s: Session<'a, aws_sdk_s3::Client>,
+    s: AwsSession<'a, aws_sdk_s3::Client>,
     memo: Option<Memo>,
 }
 
@@ -70,10 +70,10 @@ impl<'a> Exchange<'a> {
         call: &'a Call,
         cx: &'a dyn Context,
     ) -> Result<Exchange<'a>> {
-        let s = Session::open(&staging.connection, &call.subject, cx, false).await?;
+        let s = AwsSession::open(&staging.connection, &call.subject, cx, false).await?;
         let memo: Option<Memo> = call.subject.observed.as_ref().map_or(Ok(None), |it| recall(&it.memo))?;
         if let Some(Memo { place: home, .. }) = memo.as_ref().filter(|memo| memo.place != s.place) {
-            return Err(Failure::permanent(format!(
+            return Err(AwsFailure::permanent(format!(
                 "it belongs in {home}, but the credentials lead to {}: \
                  choose others with --profile, --role-arn or --region",
                 s.place
@@ -84,13 +84,13 @@ impl<'a> Exchange<'a> {
 
     async fn run(&self) -> Result<Outcome> {
         let checkpoint = self.s.cx.checkpoint();
-        let asked = match recall::<Asked>(&checkpoint)? {
+        let asked = match recall::<SentRequest>(&checkpoint)? {
             None => self.ask().await?,
             Some(asked) if asked.is_sent || checkpoint.get("answer").is_some() => asked,
             Some(asked) => self.resume_in_doubt(asked).await?,
         };
         let answer = match checkpoint.get("answer") {
-            Some(stored) => Answer::from_stored(stored),
+            Some(stored) => HandlerResponse::from_stored(stored),
             None => match self.await_answer(&asked).await? {
                 Some(answer) => answer,
                 None => return Ok(self.timed_out(asked)),
@@ -108,14 +108,14 @@ impl<'a> Exchange<'a> {
         Ok(self.judge(answer))
     }
 
-    async fn ask(&self) -> Result<Asked> {
+    async fn ask(&self) -> Result<SentRequest> {
         let target = self.target()?;
-        let ids = Ids::of(self.call);
+        let ids = RequestIds::of(self.call);
         let inbox = Inbox::open(self.staging, &ids.request).await?;
         // If belay cannot read the response, that must show before the handler has done anything.
         inbox.read(&self.s, None).await?;
         let body = self.body(&inbox, &ids).await?;
-        let mut asked = Asked { inbox, ids, deadline: Deadline::after(self.timeout()), is_sent: false };
+        let mut asked = SentRequest { inbox, ids, deadline: Deadline::after(self.timeout()), is_sent: false };
         self.s.cx.save(json!(asked).into()).await?;
         if let Err(failure) = target.send(&self.staging.connection, &self.s, body).await {
             if !failure.may_have_landed() {
@@ -128,7 +128,7 @@ impl<'a> Exchange<'a> {
         Ok(asked)
     }
 
-    async fn resume_in_doubt(&self, mut asked: Asked) -> Result<Asked> {
+    async fn resume_in_doubt(&self, mut asked: SentRequest) -> Result<SentRequest> {
         if asked.inbox.read(&self.s, None).await?.is_some() {
             return Ok(asked);
         }
@@ -144,7 +144,7 @@ impl<'a> Exchange<'a> {
         Ok(asked)
     }
 
-    fn target(&self) -> Result<Target> {
+    fn target(&self) -> Result<ServiceToken> {
         let (properties, recorded) = (request::properties(self.call), &self.call.subject.inputs);
         let token = |properties: &Value| properties.get("ServiceToken").map(Value::expose);
         if token(properties) != token(recorded) {
@@ -152,8 +152,8 @@ impl<'a> Exchange<'a> {
             return Err(Fault::permanent("`ServiceToken` cannot be changed").with_detail(hint).into());
         }
         let region = &self.s.place.region;
-        Target::of(properties).filter(|target| target.region == *region).ok_or_else(|| {
-            Failure::permanent(format!(
+        ServiceToken::of(properties).filter(|target| target.region == *region).ok_or_else(|| {
+            AwsFailure::permanent(format!(
                 "`ServiceToken` must be a Lambda function or an SNS topic in {region}"
             ))
         })
@@ -163,9 +163,11 @@ impl<'a> Exchange<'a> {
         timeout(request::properties(self.call)).unwrap_or(LONGEST_TIMEOUT)
     }
 
-    async fn body(&self, inbox: &Inbox, ids: &Ids) -> Result<String> {
+    async fn body(&self, inbox: &Inbox, ids: &RequestIds) -> Result<String> {
         let late = match self.memo.as_ref().and_then(|memo| memo.unanswered.as_ref()) {
-            Some(create) => create.inbox.read(&self.s, None).await?.map(|it| Answer::read(it, &create.ids)),
+            Some(create) => {
+                create.inbox.read(&self.s, None).await?.map(|it| HandlerResponse::read(it, &create.ids))
+            }
             None => None,
         };
         let physical_id = (self.call.action != Action::Create)
@@ -185,24 +187,24 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    async fn await_answer(&self, asked: &Asked) -> Result<Option<Answer>> {
+    async fn await_answer(&self, asked: &SentRequest) -> Result<Option<HandlerResponse>> {
         let mut wait = asked.deadline.wait(BackoffKind::Poll, "its handler's answer");
         loop {
             let is_last_look = asked.deadline.left().is_zero();
             let message = asked.inbox.read(&self.s, None).await?;
             if message.is_some() || is_last_look {
-                return Ok(message.map(|message| Answer::read(message, &asked.ids)));
+                return Ok(message.map(|message| HandlerResponse::read(message, &asked.ids)));
             }
             self.s.cx.pause(&mut wait).await?;
         }
     }
 
-    fn observed(&self, physical_id: String, attributes: Value, unanswered: Option<Asked>) -> Observed {
+    fn observed(&self, physical_id: String, attributes: Value, unanswered: Option<SentRequest>) -> Observed {
         let memo = json!(Memo { place: self.s.place.clone(), unanswered }).into();
         Observed { attributes, memo, ..Observed::new(physical_id) }
     }
 
-    fn timed_out(&self, asked: Asked) -> Outcome {
+    fn timed_out(&self, asked: SentRequest) -> Outcome {
         let (kind, seconds) = (request::kind(&self.call.action), self.timeout());
         let doubt = if asked.is_sent { "" } else { ", which may never have reached it," };
         let fault =
@@ -215,7 +217,7 @@ impl<'a> Exchange<'a> {
         Outcome::Partial(made, fault)
     }
 
-    fn judge(&self, Answer { physical_id, data, failure }: Answer) -> Outcome {
+    fn judge(&self, HandlerResponse { physical_id, data, failure }: HandlerResponse) -> Outcome {
         let id = physical_id.unwrap_or_else(|| self.physical_id());
         let is_another = id != self.physical_id();
         let observed = self.observed(id, data, None);

@@ -12,7 +12,7 @@ use belay_schema::Schema;
 use serde_json::json;
 
 use super::record;
-use crate::base::{Result, Session};
+use crate::base::{AwsSession, Result};
 use crate::staging::{Inbox, Staging};
 
 const TYPE: &str = "AWS::CloudFormation::WaitConditionHandle";
@@ -33,7 +33,7 @@ impl Handle {
     }
 
     async fn run(&self, call: &Call, cx: &dyn Context) -> Result<Outcome> {
-        let s = Session::open(&self.staging.connection, &call.subject, cx, false).await?;
+        let s = AwsSession::open(&self.staging.connection, &call.subject, cx, false).await?;
         match (&call.action, &call.subject.observed) {
             (Action::Delete, None) => Ok(Outcome::Gone),
             (Action::Delete, Some(observed)) => {

@@ -11,21 +11,21 @@ use super::record;
 
 const SCHEMA: &str = r#"{"typeName": "AWS::CDK::Metadata", "properties": {"Analytics": {}, "Modules": {}}}"#;
 
-pub(super) struct Metadata {
+pub(super) struct CdkMetadata {
     facts: TypeTraits,
     schema: Schema,
 }
 
-impl Metadata {
-    pub fn new() -> Metadata {
-        Metadata {
+impl CdkMetadata {
+    pub fn new() -> CdkMetadata {
+        CdkMetadata {
             facts: record::traits("AWS::CDK::Metadata", Scope::Record),
             schema: record::schema(SCHEMA),
         }
     }
 }
 
-impl Rules for Metadata {
+impl Rules for CdkMetadata {
     fn traits(&self) -> &TypeTraits {
         &self.facts
     }
@@ -41,7 +41,7 @@ impl Rules for Metadata {
 }
 
 #[async_trait]
-impl Provider for Metadata {
+impl Provider for CdkMetadata {
     async fn inspect(&self, subject: &Subject, _cx: &dyn Context) -> Result<Option<Found>, Fault> {
         Ok(record::as_recorded(subject))
     }

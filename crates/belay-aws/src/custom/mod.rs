@@ -28,7 +28,7 @@ impl CustomTypes {
             Arc::new(resource::CustomResource::new("AWS::CloudFormation::CustomResource", staging)),
             Arc::new(wait_condition::WaitCondition::new(staging)),
             Arc::new(handle::Handle::new(staging)),
-            Arc::new(metadata::Metadata::new()),
+            Arc::new(metadata::CdkMetadata::new()),
         ];
         CustomTypes { staging: staging.clone(), fixed }
     }

@@ -9,24 +9,28 @@ use belay_core::provider::{Action, Call};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::base::{Connection, Result, Session};
+use crate::base::{AwsSession, Connection, Result};
 
 /// The ids that a response must repeat.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Ids {
+pub(super) struct RequestIds {
     pub request: String,
     pub stack: String,
     pub logical: String,
 }
 
-impl Ids {
-    pub fn of(call: &Call) -> Ids {
+impl RequestIds {
+    pub fn of(call: &Call) -> RequestIds {
         // Handlers expect the form of a UUID, and may use it as their own idempotency token.
         let mut request = Digest::of(&[call.token.as_str()]).to_string();
         for at in [20, 16, 12, 8] {
             request.insert(at, '-');
         }
-        Ids { request, stack: call.subject.stack_id.clone(), logical: call.subject.marks.logical_id.clone() }
+        RequestIds {
+            request,
+            stack: call.subject.stack_id.clone(),
+            logical: call.subject.marks.logical_id.clone(),
+        }
     }
 }
 
@@ -54,7 +58,13 @@ pub(super) fn properties(call: &Call) -> &Value {
     if let Action::Update { to, .. } = &call.action { to } else { &call.subject.inputs }
 }
 
-pub(super) fn body(call: &Call, type_name: &str, ids: &Ids, physical_id: Option<&str>, url: &str) -> String {
+pub(super) fn body(
+    call: &Call,
+    type_name: &str,
+    ids: &RequestIds,
+    physical_id: Option<&str>,
+    url: &str,
+) -> String {
     let properties = properties(call).expose();
     let mut body = json!({
         "RequestType": kind(&call.action),
@@ -77,14 +87,14 @@ pub(super) fn body(call: &Call, type_name: &str, ids: &Ids, physical_id: Option<
 }
 
 /// A `ServiceToken`.
-pub(super) struct Target {
+pub(super) struct ServiceToken {
     arn: String,
     is_function: bool,
     pub region: String,
 }
 
-impl Target {
-    pub fn of(properties: &Value) -> Option<Target> {
+impl ServiceToken {
+    pub fn of(properties: &Value) -> Option<ServiceToken> {
         let arn = properties.get("ServiceToken")?.expose_text()?;
         let Arn { service, region, resource, .. } = Arn::parse(&arn)?;
         let is_function = match service {
@@ -92,14 +102,14 @@ impl Target {
             "sns" if !resource.contains(':') => false,
             _ => return None,
         };
-        Some(Target { is_function, region: region.to_owned(), arn: arn.to_string() })
+        Some(ServiceToken { is_function, region: region.to_owned(), arn: arn.to_string() })
     }
 
     /// Hands the request over, without waiting for the handler.
     pub async fn send(
         &self,
         connection: &Connection,
-        s: &Session<'_, aws_sdk_s3::Client>,
+        s: &AwsSession<'_, aws_sdk_s3::Client>,
         body: String,
     ) -> Result<()> {
         if self.is_function {

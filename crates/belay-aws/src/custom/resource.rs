@@ -12,7 +12,7 @@ use belay_schema::Schema;
 
 use super::exchange::{self, timeout};
 use super::record;
-use super::request::{Target, stringify};
+use super::request::{ServiceToken, stringify};
 use crate::staging::Staging;
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
@@ -67,7 +67,7 @@ impl Rules for CustomResource {
             problems
                 .push(Problem::new(&[], "after `Custom::` come 1 to 60 letters, digits, `_`, `@` or `-`"));
         }
-        if is_known("ServiceToken") && Target::of(inputs).is_none() {
+        if is_known("ServiceToken") && ServiceToken::of(inputs).is_none() {
             let message = "`ServiceToken` must be the ARN of a Lambda function or an SNS topic";
             let hint = "use `!GetAtt Function.Arn` or `!Ref Topic`";
             problems.push(Problem::new(&["ServiceToken"], message).with_hint(hint));

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value as Json, json};
 
-use crate::staging::Message;
+use crate::staging::InboxMessage;
 
-pub(super) enum Signal {
+pub(super) enum WaitSignal {
     Success { id: String, data: String },
     Failure { id: String, reason: String },
 }
 
-impl Signal {
+impl WaitSignal {
     /// `Err` says why the message is not a signal.
-    pub fn read(message: Message) -> Result<Signal, String> {
+    pub fn read(message: InboxMessage) -> Result<WaitSignal, String> {
         let json = message?;
         let text = |key: &str| match json.get(key) {
             None | Some(Json::Null) => String::new(),
@@ -21,9 +21,9 @@ impl Signal {
             Some(other) => other.to_string(),
         };
         match (text("Status").as_str(), text("UniqueId")) {
-            ("FAILURE", id) => Ok(Signal::Failure { id, reason: text("Reason") }),
+            ("FAILURE", id) => Ok(WaitSignal::Failure { id, reason: text("Reason") }),
             ("SUCCESS", id) if id.is_empty() => Err("it has no `UniqueId`".to_owned()),
-            ("SUCCESS", id) => Ok(Signal::Success { id, data: text("Data") }),
+            ("SUCCESS", id) => Ok(WaitSignal::Success { id, data: text("Data") }),
             _ => Err("`Status` must be SUCCESS or FAILURE".to_owned()),
         }
     }
@@ -31,9 +31,9 @@ impl Signal {
 
 /// The data of each success, by its `UniqueId`.
 #[derive(Default)]
-pub(super) struct Tally(BTreeMap<String, String>);
+pub(super) struct SignalCount(BTreeMap<String, String>);
 
-impl Tally {
+impl SignalCount {
     /// A repeated id is a retransmission, so the first counts.
     pub fn add(&mut self, id: String, data: String) {
         self.0.entry(id).or_insert(data);

@@ -15,8 +15,8 @@ use serde_json::json;
 
 use super::deadline::Deadline;
 use super::record;
-use super::signals::{Signal, Tally};
-use crate::base::{Failure, Result, Session, parse};
+use super::signals::{SignalCount, WaitSignal};
+use crate::base::{AwsFailure, AwsSession, Result, parse};
 use crate::staging::{Inbox, Staging};
 
 /// Any change replaces the resource, and so waits again.
@@ -35,7 +35,7 @@ const SCHEMA: &str = r#"{
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Props {
+struct WaitConditionProps {
     count: Option<u64>,
     handle: String,
     timeout: u64,
@@ -55,15 +55,15 @@ impl WaitCondition {
         WaitCondition { facts, schema, staging: staging.clone() }
     }
 
-    async fn wait(&self, call: &Call, cx: &dyn Context) -> Result<Tally> {
-        let mut tally = Tally::default();
+    async fn wait(&self, call: &Call, cx: &dyn Context) -> Result<SignalCount> {
+        let mut tally = SignalCount::default();
         // Without a handle the signals are its `CreationPolicy`'s, which the engine waits for.
         if call.subject.inputs.get("Handle").is_none() {
             return Ok(tally);
         }
-        let Props { count, handle, timeout } = parse(&call.subject.inputs)?;
+        let WaitConditionProps { count, handle, timeout } = parse(&call.subject.inputs)?;
         let count = count.unwrap_or(1);
-        let s = Session::open(&self.staging.connection, &call.subject, cx, false).await?;
+        let s = AwsSession::open(&self.staging.connection, &call.subject, cx, false).await?;
         let inbox = self.inbox(&s, &handle, count).await?;
         let deadline = record::recall(&cx.checkpoint())?.unwrap_or_else(|| Deadline::after(timeout));
         cx.save(json!(deadline).into()).await?;
@@ -77,10 +77,10 @@ impl WaitCondition {
                 if !seen.insert(version.clone()) && version != "null" {
                     continue;
                 }
-                match inbox.read(&s, Some(&version)).await?.map(Signal::read) {
-                    Some(Ok(Signal::Success { id, data })) => tally.add(id, data),
-                    Some(Ok(Signal::Failure { id, reason })) => {
-                        return Err(Failure::permanent(format!("`{id}` signalled FAILURE: {reason}")));
+                match inbox.read(&s, Some(&version)).await?.map(WaitSignal::read) {
+                    Some(Ok(WaitSignal::Success { id, data })) => tally.add(id, data),
+                    Some(Ok(WaitSignal::Failure { id, reason })) => {
+                        return Err(AwsFailure::permanent(format!("`{id}` signalled FAILURE: {reason}")));
                     }
                     Some(Err(cause)) => cx.note(Note::Message(format!("a signal does not count: {cause}"))),
                     None => {}
@@ -91,16 +91,16 @@ impl WaitCondition {
             }
             if is_last_look {
                 let message = format!("{} of {count} signals came within {timeout} s", tally.count());
-                return Err(Failure::permanent(message));
+                return Err(AwsFailure::permanent(message));
             }
             cx.pause(&mut wait).await?;
         }
     }
 
-    async fn inbox(&self, s: &Session<'_, aws_sdk_s3::Client>, handle: &str, count: u64) -> Result<Inbox> {
+    async fn inbox(&self, s: &AwsSession<'_, aws_sdk_s3::Client>, handle: &str, count: u64) -> Result<Inbox> {
         let endpoint = self.staging.connection.s3_endpoint().await?;
         let Some(inbox) = Inbox::at(handle, endpoint.as_deref()) else {
-            return Err(Failure::permanent("`Handle` must be the `Ref` of a handle that belay created"));
+            return Err(AwsFailure::permanent("`Handle` must be the `Ref` of a handle that belay created"));
         };
         if count > 1 && !inbox.keeps_every_write(s).await? {
             let message = format!("a `Count` above 1 needs versioning on the bucket `{}`", inbox.bucket);

@@ -10,10 +10,14 @@ use aws_sdk_dynamodb::types::{
 };
 
 use super::live;
-use super::props::{Capacity, Index, PAY_PER_REQUEST, Props};
-use crate::base::{Change, Result, Session};
+use super::props::{Capacity, Index, PAY_PER_REQUEST, TableProps};
+use crate::base::{AwsSession, PropsChange, Result};
 
-pub async fn converge(s: &Session<'_, Client>, now: &Props, change: &Change<'_, Props>) -> Result<()> {
+pub async fn converge(
+    s: &AwsSession<'_, Client>,
+    now: &TableProps,
+    change: &PropsChange<'_, TableProps>,
+) -> Result<()> {
     let (to, name) = (change.to, &now.table_name);
     let dropped =
         change.dropped(|props| props.global_secondary_indexes.iter().map(|index| &index.index_name));
@@ -26,7 +30,7 @@ pub async fn converge(s: &Session<'_, Client>, now: &Props, change: &Change<'_, 
             _ => remove(s, name, index).await?,
         }
     }
-    if change.changed(Props::billing) && now.billing() != to.billing() {
+    if change.changed(TableProps::billing) && now.billing() != to.billing() {
         switch_billing(s, to, &kept).await?;
         resize(s, &live::props(&live::active(s, name).await?), change, &kept).await?;
     } else {
@@ -38,13 +42,13 @@ pub async fn converge(s: &Session<'_, Client>, now: &Props, change: &Change<'_, 
     Ok(())
 }
 
-async fn remove(s: &Session<'_, Client>, table: &str, index: &Index) -> Result<()> {
+async fn remove(s: &AwsSession<'_, Client>, table: &str, index: &Index) -> Result<()> {
     let action = DeleteGlobalSecondaryIndexAction::builder().index_name(&index.index_name).build()?;
     let update = GlobalSecondaryIndexUpdate::builder().delete(action).build();
     live::update(s, table, |request| request.global_secondary_index_updates(update)).await
 }
 
-async fn add(s: &Session<'_, Client>, to: &Props, index: &Index) -> Result<()> {
+async fn add(s: &AwsSession<'_, Client>, to: &TableProps, index: &Index) -> Result<()> {
     let (index, attributes) = (index.global()?, to.attributes()?);
     let action = (CreateGlobalSecondaryIndexAction::builder().index_name(index.index_name))
         .set_key_schema(Some(index.key_schema))
@@ -69,7 +73,7 @@ fn resizing_of(index: &Index, (units, limits): Resizing) -> Result<GlobalSeconda
 }
 
 /// A table that becomes provisioned needs its own units and those of every index in one request.
-async fn switch_billing(s: &Session<'_, Client>, to: &Props, kept: &[&Index]) -> Result<()> {
+async fn switch_billing(s: &AwsSession<'_, Client>, to: &TableProps, kept: &[&Index]) -> Result<()> {
     let mut updates = Vec::new();
     for index in kept {
         if let Some(units) = index.capacity.provisioned()? {
@@ -85,9 +89,9 @@ async fn switch_billing(s: &Session<'_, Client>, to: &Props, kept: &[&Index]) ->
 }
 
 async fn resize(
-    s: &Session<'_, Client>,
-    now: &Props,
-    change: &Change<'_, Props>,
+    s: &AwsSession<'_, Client>,
+    now: &TableProps,
+    change: &PropsChange<'_, TableProps>,
     kept: &[&Index],
 ) -> Result<()> {
     if let Some((units, limits)) = resizing(now, change, |props| Some(props.capacity))? {
@@ -97,7 +101,7 @@ async fn resize(
         .await?;
     }
     for index in kept {
-        let capacity = |props: &Props| Some(props.global_index(&index.index_name)?.capacity);
+        let capacity = |props: &TableProps| Some(props.global_index(&index.index_name)?.capacity);
         if let Some(resizing) = resizing(now, change, capacity)? {
             let update = resizing_of(index, resizing)?;
             live::update(s, &now.table_name, |request| request.global_secondary_index_updates(update))
@@ -109,11 +113,11 @@ async fn resize(
 
 /// What to send, if anything, for the capacity that `pick` takes from a table's properties.
 fn resizing(
-    now: &Props,
-    change: &Change<'_, Props>,
-    pick: impl Fn(&Props) -> Option<Capacity>,
+    now: &TableProps,
+    change: &PropsChange<'_, TableProps>,
+    pick: impl Fn(&TableProps) -> Option<Capacity>,
 ) -> Result<Option<Resizing>> {
-    let pick = |props: &Props| pick(props).unwrap_or_default().plain();
+    let pick = |props: &TableProps| pick(props).unwrap_or_default().plain();
     let wanted = pick(change.to);
     let changed = change.repair || change.earlier.iter().any(|earlier| pick(earlier) != wanted);
     Ok(match change.to.billing() {

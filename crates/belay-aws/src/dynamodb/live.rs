@@ -7,16 +7,16 @@ use aws_sdk_dynamodb::operation::update_table::builders::UpdateTableFluentBuilde
 use aws_sdk_dynamodb::types::{self as sdk, IndexStatus, SseStatus, TableDescription, TableStatus};
 
 use super::props::{
-    Attribute, Capacity, Encryption, Index, Key, Limits, PROVISIONED, Projection, Props, STANDARD_CLASS,
-    Stream, Units,
+    AttributeDefinition, Capacity, Index, KeyElement, OnDemandLimits, PROVISIONED, Projection,
+    ProvisionedUnits, STANDARD_CLASS, SseSpecification, Stream, TableProps,
 };
-use crate::base::{Failure, Result, Session};
+use crate::base::{AwsFailure, AwsSession, Result};
 
 pub const MISSING: &[&str] = &["ResourceNotFoundException"];
 /// An index on a large table takes hours to fill.
 const BUSY_FOR: Duration = Duration::from_secs(12 * 3600);
 
-pub async fn describe(s: &Session<'_, Client>, name: &str) -> Result<Option<TableDescription>> {
+pub async fn describe(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<TableDescription>> {
     let answer = s.read(|| s.client.describe_table().table_name(name).send()).unless(MISSING).await?;
     Ok(answer.and_then(|answer| answer.table))
 }
@@ -30,7 +30,7 @@ fn is_busy(table: &TableDescription) -> bool {
 }
 
 /// The table once nothing in it is changing, or `None` if there is none.
-pub async fn at_rest(s: &Session<'_, Client>, name: &str) -> Result<Option<TableDescription>> {
+pub async fn at_rest(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<TableDescription>> {
     let (mut looks, mut poll) = (s.looks(), s.poll(BUSY_FOR, "the table and its indexes to be active"));
     loop {
         match describe(s, name).await? {
@@ -41,12 +41,13 @@ pub async fn at_rest(s: &Session<'_, Client>, name: &str) -> Result<Option<Table
     }
 }
 
-pub async fn active(s: &Session<'_, Client>, name: &str) -> Result<TableDescription> {
+pub async fn active(s: &AwsSession<'_, Client>, name: &str) -> Result<TableDescription> {
     let table = at_rest(s, name).await?;
-    let table = table.ok_or_else(|| Failure::permanent("the table was deleted while belay worked on it"))?;
+    let table =
+        table.ok_or_else(|| AwsFailure::permanent("the table was deleted while belay worked on it"))?;
     match table.table_status() {
         Some(status) if *status != TableStatus::Active => {
-            Err(Failure::permanent(format!("the table cannot be used, since its status is {status}")))
+            Err(AwsFailure::permanent(format!("the table cannot be used, since its status is {status}")))
         }
         _ => Ok(table),
     }
@@ -54,7 +55,7 @@ pub async fn active(s: &Session<'_, Client>, name: &str) -> Result<TableDescript
 
 /// Makes one change to a stable table and waits for it, since DynamoDB takes one at a time.
 pub async fn update(
-    s: &Session<'_, Client>,
+    s: &AwsSession<'_, Client>,
     name: &str,
     change: impl FnOnce(UpdateTableFluentBuilder) -> UpdateTableFluentBuilder,
 ) -> Result<()> {
@@ -64,7 +65,7 @@ pub async fn update(
 }
 
 /// The properties that a description shows, without defaults.
-pub fn props(table: &TableDescription) -> Props {
+pub fn props(table: &TableDescription) -> TableProps {
     let billing = table.billing_mode_summary().and_then(|summary| summary.billing_mode());
     let billing_mode = billing.map(ToString::to_string).filter(|mode| mode != PROVISIONED);
     // The units of an earlier billing mode can linger in the description.
@@ -83,7 +84,7 @@ pub fn props(table: &TableDescription) -> Props {
     let stream = table.stream_specification().filter(|stream| stream.stream_enabled);
     let encryption = table.sse_description().filter(|sse| sse.status != Some(SseStatus::Disabled));
     let class = table.table_class_summary().and_then(|summary| summary.table_class());
-    let mut props = Props {
+    let mut props = TableProps {
         table_name: table.table_name.clone().unwrap_or_default(),
         key_schema: keys(table.key_schema()),
         local_secondary_indexes: locals.collect(),
@@ -92,14 +93,14 @@ pub fn props(table: &TableDescription) -> Props {
         billing_mode,
         stream_specification: (stream.and_then(|stream| stream.stream_view_type()))
             .map(|view| Stream { stream_view_type: view.to_string() }),
-        encryption: encryption.map(|sse| Encryption {
+        encryption: encryption.map(|sse| SseSpecification {
             enabled: true,
             kind: None,
             key: sse.kms_master_key_arn.clone(),
         }),
         table_class: class.map(ToString::to_string).filter(|class| class != STANDARD_CLASS),
         deletion_protection_enabled: table.deletion_protection_enabled.filter(|enabled| *enabled),
-        ..Props::default()
+        ..TableProps::default()
     };
     props.global_secondary_indexes.sort_by(|a, b| a.index_name.cmp(&b.index_name));
     props.attribute_definitions = key_attributes(table, &props);
@@ -107,12 +108,13 @@ pub fn props(table: &TableDescription) -> Props {
 }
 
 /// The definitions that some key uses, in the order of their names.
-fn key_attributes(table: &TableDescription, props: &Props) -> Vec<Attribute> {
+fn key_attributes(table: &TableDescription, props: &TableProps) -> Vec<AttributeDefinition> {
     let indexes = props.local_secondary_indexes.iter().chain(&props.global_secondary_indexes);
-    let keys: Vec<&Key> = indexes.flat_map(|index| &index.key_schema).chain(&props.key_schema).collect();
-    let mut attributes: Vec<Attribute> = (table.attribute_definitions().iter())
+    let keys: Vec<&KeyElement> =
+        indexes.flat_map(|index| &index.key_schema).chain(&props.key_schema).collect();
+    let mut attributes: Vec<AttributeDefinition> = (table.attribute_definitions().iter())
         .filter(|defined| keys.iter().any(|key| key.attribute_name == defined.attribute_name))
-        .map(|defined| Attribute {
+        .map(|defined| AttributeDefinition {
             attribute_name: defined.attribute_name.clone(),
             attribute_type: defined.attribute_type.to_string(),
         })
@@ -121,8 +123,8 @@ fn key_attributes(table: &TableDescription, props: &Props) -> Vec<Attribute> {
     attributes
 }
 
-fn keys(schema: &[sdk::KeySchemaElement]) -> Vec<Key> {
-    let key = |key: &sdk::KeySchemaElement| Key {
+fn keys(schema: &[sdk::KeySchemaElement]) -> Vec<KeyElement> {
+    let key = |key: &sdk::KeySchemaElement| KeyElement {
         attribute_name: key.attribute_name.clone(),
         key_type: key.key_type.to_string(),
     };
@@ -143,7 +145,7 @@ fn index(
 }
 
 fn provisioned(units: Option<&sdk::ProvisionedThroughputDescription>) -> Capacity {
-    let provisioned_throughput = units.map(|units| Units {
+    let provisioned_throughput = units.map(|units| ProvisionedUnits {
         read_capacity_units: units.read_capacity_units.unwrap_or_default(),
         write_capacity_units: units.write_capacity_units.unwrap_or_default(),
     });
@@ -151,7 +153,7 @@ fn provisioned(units: Option<&sdk::ProvisionedThroughputDescription>) -> Capacit
 }
 
 fn on_demand(limits: Option<&sdk::OnDemandThroughput>) -> Capacity {
-    let on_demand_throughput = limits.map(|limits| Limits {
+    let on_demand_throughput = limits.map(|limits| OnDemandLimits {
         max_read_request_units: limits.max_read_request_units,
         max_write_request_units: limits.max_write_request_units,
     });

@@ -15,5 +15,5 @@ use belay_core::provider::Provider;
 use crate::base::{Connection, provider};
 
 pub fn providers(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
-    vec![provider::<table::Table>(connection)]
+    vec![provider::<table::DynamoTable>(connection)]
 }

@@ -13,10 +13,10 @@ const UNLIMITED: i64 = -1;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Props {
+pub struct TableProps {
     pub table_name: String,
-    pub attribute_definitions: Vec<Attribute>,
-    pub key_schema: Vec<Key>,
+    pub attribute_definitions: Vec<AttributeDefinition>,
+    pub key_schema: Vec<KeyElement>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub local_secondary_indexes: Vec<Index>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -25,15 +25,15 @@ pub struct Props {
     #[serde(flatten)]
     pub capacity: Capacity,
     pub stream_specification: Option<Stream>,
-    pub time_to_live_specification: Option<Expiry>,
+    pub time_to_live_specification: Option<TimeToLive>,
     pub point_in_time_recovery_specification: Option<Backups>,
     #[serde(rename = "SSESpecification")]
-    pub encryption: Option<Encryption>,
+    pub encryption: Option<SseSpecification>,
     pub table_class: Option<String>,
     pub deletion_protection_enabled: Option<bool>,
 }
 
-impl Props {
+impl TableProps {
     pub fn billing(&self) -> &str {
         self.billing_mode.as_deref().unwrap_or(PROVISIONED)
     }
@@ -51,7 +51,7 @@ impl Props {
     }
 
     pub fn attributes(&self) -> Result<Vec<sdk::AttributeDefinition>> {
-        let define = |attribute: &Attribute| {
+        let define = |attribute: &AttributeDefinition| {
             let named = sdk::AttributeDefinition::builder().attribute_name(&attribute.attribute_name);
             Ok(named.attribute_type(attribute.attribute_type.as_str().into()).build()?)
         };
@@ -61,20 +61,20 @@ impl Props {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Attribute {
+pub struct AttributeDefinition {
     pub attribute_name: String,
     pub attribute_type: String,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Key {
+pub struct KeyElement {
     pub attribute_name: String,
     pub key_type: String,
 }
 
-pub fn key_schema(keys: &[Key]) -> Result<Option<Vec<sdk::KeySchemaElement>>> {
-    let element = |key: &Key| {
+pub fn key_schema(keys: &[KeyElement]) -> Result<Option<Vec<sdk::KeySchemaElement>>> {
+    let element = |key: &KeyElement| {
         let named = sdk::KeySchemaElement::builder().attribute_name(&key.attribute_name);
         Ok(Some(named.key_type(key.key_type.as_str().into()).build()?))
     };
@@ -86,7 +86,7 @@ pub fn key_schema(keys: &[Key]) -> Result<Option<Vec<sdk::KeySchemaElement>>> {
 #[serde(rename_all = "PascalCase")]
 pub struct Index {
     pub index_name: String,
-    pub key_schema: Vec<Key>,
+    pub key_schema: Vec<KeyElement>,
     pub projection: Projection,
     #[serde(flatten)]
     pub capacity: Capacity,
@@ -138,20 +138,20 @@ impl Projection {
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Capacity {
-    pub provisioned_throughput: Option<Units>,
-    pub on_demand_throughput: Option<Limits>,
+    pub provisioned_throughput: Option<ProvisionedUnits>,
+    pub on_demand_throughput: Option<OnDemandLimits>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Units {
+pub struct ProvisionedUnits {
     pub read_capacity_units: i64,
     pub write_capacity_units: i64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Limits {
+pub struct OnDemandLimits {
     pub max_read_request_units: Option<i64>,
     pub max_write_request_units: Option<i64>,
 }
@@ -159,13 +159,15 @@ pub struct Limits {
 impl Capacity {
     /// Without the values that only spell out "none".
     pub fn plain(self) -> Capacity {
-        let limits = self.on_demand_throughput.map(|limits| Limits {
+        let limits = self.on_demand_throughput.map(|limits| OnDemandLimits {
             max_read_request_units: limits.max_read_request_units.filter(|units| *units != UNLIMITED),
             max_write_request_units: limits.max_write_request_units.filter(|units| *units != UNLIMITED),
         });
         Capacity {
-            provisioned_throughput: self.provisioned_throughput.filter(|units| *units != Units::default()),
-            on_demand_throughput: limits.filter(|limits| *limits != Limits::default()),
+            provisioned_throughput: self
+                .provisioned_throughput
+                .filter(|units| *units != ProvisionedUnits::default()),
+            on_demand_throughput: limits.filter(|limits| *limits != OnDemandLimits::default()),
         }
     }
 
@@ -212,7 +214,7 @@ impl Stream {
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Expiry {
+pub struct TimeToLive {
     pub enabled: bool,
     pub attribute_name: Option<String>,
 }
@@ -226,7 +228,7 @@ pub struct Backups {
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Encryption {
+pub struct SseSpecification {
     #[serde(rename = "SSEEnabled")]
     pub enabled: bool,
     #[serde(rename = "SSEType")]
@@ -235,7 +237,7 @@ pub struct Encryption {
     pub key: Option<String>,
 }
 
-impl Encryption {
+impl SseSpecification {
     pub fn sdk(&self) -> sdk::SseSpecification {
         (sdk::SseSpecification::builder().enabled(self.enabled))
             .set_sse_type(self.kind.as_deref().map(Into::into))

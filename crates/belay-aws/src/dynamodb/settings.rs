@@ -9,25 +9,33 @@ use aws_sdk_dynamodb::types::{
 };
 
 use super::live;
-use super::props::{Backups, Encryption, Expiry, Props};
-use crate::base::{Change, Failure, Result, Session};
+use super::props::{Backups, SseSpecification, TableProps, TimeToLive};
+use crate::base::{AwsFailure, AwsSession, PropsChange, Result};
 
 pub const USUAL_RECOVERY_DAYS: i32 = 35;
 
-pub async fn set_class(s: &Session<'_, Client>, now: &Props, change: &Change<'_, Props>) -> Result<()> {
+pub async fn set_class(
+    s: &AwsSession<'_, Client>,
+    now: &TableProps,
+    change: &PropsChange<'_, TableProps>,
+) -> Result<()> {
     let class = change.to.class();
-    if change.changed(Props::class) && now.class() != class {
+    if change.changed(TableProps::class) && now.class() != class {
         live::update(s, &now.table_name, |request| request.table_class(class.into())).await?;
     }
     Ok(())
 }
 
-pub async fn set_encryption(s: &Session<'_, Client>, now: &Props, change: &Change<'_, Props>) -> Result<()> {
+pub async fn set_encryption(
+    s: &AwsSession<'_, Client>,
+    now: &TableProps,
+    change: &PropsChange<'_, TableProps>,
+) -> Result<()> {
     let wanted = change.to.encryption.as_ref().filter(|encryption| encryption.enabled);
     if !change.changed(|props| &props.encryption) || (wanted.is_none() && now.encryption.is_none()) {
         return Ok(());
     }
-    let encryption = wanted.unwrap_or(&Encryption::default()).sdk();
+    let encryption = wanted.unwrap_or(&SseSpecification::default()).sdk();
     match live::update(s, &now.table_name, |request| request.sse_specification(encryption)).await {
         // A key has several names, so only DynamoDB can tell that it is the one in use.
         Err(failure) if failure.mentions(&["already encrypted"]) => Ok(()),
@@ -36,7 +44,11 @@ pub async fn set_encryption(s: &Session<'_, Client>, now: &Props, change: &Chang
 }
 
 /// A stream's view cannot change, so another view is another stream.
-pub async fn set_stream(s: &Session<'_, Client>, now: &Props, change: &Change<'_, Props>) -> Result<()> {
+pub async fn set_stream(
+    s: &AwsSession<'_, Client>,
+    now: &TableProps,
+    change: &PropsChange<'_, TableProps>,
+) -> Result<()> {
     let (wanted, name) = (&change.to.stream_specification, &now.table_name);
     if !change.changed(|props| &props.stream_specification) || now.stream_specification == *wanted {
         return Ok(());
@@ -54,7 +66,7 @@ pub async fn set_stream(s: &Session<'_, Client>, now: &Props, change: &Change<'_
     Ok(())
 }
 
-pub async fn backups(s: &Session<'_, Client>, name: &str) -> Result<Option<Backups>> {
+pub async fn backups(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<Backups>> {
     let request = s.read(|| s.client.describe_continuous_backups().table_name(name).send());
     // DynamoDB knows nothing of backups until the table has been made.
     let answer = request.unless(&["TableNotFoundException"]).await?;
@@ -68,7 +80,7 @@ pub async fn backups(s: &Session<'_, Client>, name: &str) -> Result<Option<Backu
         }))
 }
 
-pub async fn set_backups(s: &Session<'_, Client>, change: &Change<'_, Props>) -> Result<()> {
+pub async fn set_backups(s: &AwsSession<'_, Client>, change: &PropsChange<'_, TableProps>) -> Result<()> {
     if !change.changed(|props| &props.point_in_time_recovery_specification) {
         return Ok(());
     }
@@ -81,26 +93,26 @@ pub async fn set_backups(s: &Session<'_, Client>, change: &Change<'_, Props>) ->
         .build()?;
     let request = (s.client.update_continuous_backups().table_name(&change.to.table_name))
         .point_in_time_recovery_specification(recovery);
-    let too_early = |failure: &Failure| failure.is(&["ContinuousBackupsUnavailableException"]);
+    let too_early = |failure: &AwsFailure| failure.is(&["ContinuousBackupsUnavailableException"]);
     (s.write(|| request.clone().send()))
         .retry_while(too_early, Duration::from_secs(1200), "the table to be ready for backups")
         .await?;
     Ok(())
 }
 
-pub async fn expiry(s: &Session<'_, Client>, name: &str) -> Result<Option<Expiry>> {
+pub async fn expiry(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<TimeToLive>> {
     let answer = s.read(|| s.client.describe_time_to_live().table_name(name).send()).await?;
     Ok((answer.time_to_live_description)
         .filter(|ttl| {
             matches!(ttl.time_to_live_status, Some(TimeToLiveStatus::Enabled | TimeToLiveStatus::Enabling))
         })
-        .map(|ttl| Expiry { enabled: true, attribute_name: ttl.attribute_name }))
+        .map(|ttl| TimeToLive { enabled: true, attribute_name: ttl.attribute_name }))
 }
 
 /// What to send for the time to live, if anything. This only reads, so a refusal comes before any change.
 pub async fn plan_expiry(
-    s: &Session<'_, Client>,
-    change: &Change<'_, Props>,
+    s: &AwsSession<'_, Client>,
+    change: &PropsChange<'_, TableProps>,
 ) -> Result<Option<TimeToLiveSpecification>> {
     if !change.changed(|props| &props.time_to_live_specification) {
         return Ok(None);
@@ -109,7 +121,7 @@ pub async fn plan_expiry(
     let (enabled, attribute) = match (expiry(s, &change.to.table_name).await?, wanted) {
         (now, _) if now.as_ref() == wanted => return Ok(None),
         (Some(_), Some(_)) => {
-            return Err(Failure::permanent(
+            return Err(AwsFailure::permanent(
                 "the time to live cannot move to another attribute in one step, since DynamoDB takes one \
                  change of it an hour: deploy with `TimeToLiveSpecification.Enabled` false first",
             ));
@@ -120,12 +132,20 @@ pub async fn plan_expiry(
     Ok(Some(TimeToLiveSpecification::builder().enabled(enabled).set_attribute_name(attribute).build()?))
 }
 
-pub async fn set_expiry(s: &Session<'_, Client>, name: &str, expiry: TimeToLiveSpecification) -> Result<()> {
+pub async fn set_expiry(
+    s: &AwsSession<'_, Client>,
+    name: &str,
+    expiry: TimeToLiveSpecification,
+) -> Result<()> {
     let request = s.client.update_time_to_live().table_name(name).time_to_live_specification(expiry);
     s.write(|| request.clone().send()).retry_conflicts().await.map(drop)
 }
 
-pub async fn set_protection(s: &Session<'_, Client>, now: &Props, change: &Change<'_, Props>) -> Result<()> {
+pub async fn set_protection(
+    s: &AwsSession<'_, Client>,
+    now: &TableProps,
+    change: &PropsChange<'_, TableProps>,
+) -> Result<()> {
     let wanted = change.to.is_protected();
     if change.changed(|props| &props.deletion_protection_enabled) && now.is_protected() != wanted {
         live::update(s, &now.table_name, |request| request.deletion_protection_enabled(wanted)).await?;

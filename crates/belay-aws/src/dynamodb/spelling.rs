@@ -1,10 +1,10 @@
 //! A template can write the same table in several ways, and DynamoDB describes it in one.
 
-use super::props::{Backups, Capacity, Props};
+use super::props::{Backups, Capacity, TableProps};
 use super::settings::USUAL_RECOVERY_DAYS;
 
 /// Rewrites each value of `live` as it is in `given`, where both mean the same.
-pub fn follow(live: &mut Props, given: Props) {
+pub fn follow(live: &mut TableProps, given: TableProps) {
     let respell = |live: &mut Capacity, given: Capacity| {
         if *live == given.plain() {
             *live = given;

@@ -11,15 +11,18 @@ use belay_core::provider::{NameSeed, Observed, Problem, Scope, TypeTraits};
 use serde_json::{Value as Json, json};
 
 use super::live::{self, MISSING};
-use super::props::{Encryption, Index, PROVISIONED, Props, STANDARD_CLASS, Stream, key_schema};
+use super::props::{Index, PROVISIONED, STANDARD_CLASS, SseSpecification, Stream, TableProps, key_schema};
 use super::{indexes, rules, settings, spelling};
-use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags, parse};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, Result, TagDiff, Tags,
+    parse,
+};
 
 const STREAM_ARN: &str = "StreamArn";
 
-pub struct Table;
+pub struct DynamoTable;
 
-impl Kind for Table {
+impl AwsType for DynamoTable {
     type Client = Client;
 
     const HONOURED: &[&str] = &[
@@ -72,18 +75,18 @@ impl Kind for Table {
 }
 
 #[async_trait]
-impl Handler for Table {
-    type Props = Props;
+impl Handler for DynamoTable {
+    type Props = TableProps;
     type State = TableDescription;
 
-    const PROOF: Proof = Proof::ExclusiveCreate;
+    const PROOF: OwnershipProof = OwnershipProof::ExclusiveCreate;
     const TAKEN: &[&str] = &["ResourceInUseException"];
 
     async fn find(
-        s: &Session<'_, Client>,
-        props: &Props,
+        s: &AwsSession<'_, Client>,
+        props: &TableProps,
         id: Option<&str>,
-    ) -> Result<Option<Seen<TableDescription>>> {
+    ) -> Result<Option<Existing<TableDescription>>> {
         let mut poll = s.poll(Duration::from_secs(600), "the table to show its tags");
         while let Some(table) = live::describe(s, id.unwrap_or(&props.table_name)).await? {
             let tags = tags_of(s, table.table_arn().unwrap_or_default()).await?;
@@ -94,16 +97,16 @@ impl Handler for Table {
                 continue;
             }
             let deleting = status == Some(&TableStatus::Deleting);
-            return Ok(Some(Seen { deleting, ..Seen::new(observed(&table), tags, table) }));
+            return Ok(Some(Existing { deleting, ..Existing::new(observed(&table), tags, table) }));
         }
         Ok(None)
     }
 
-    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+    async fn resolve(s: &AwsSession<'_, Client>, _: &TableProps, typed: &str) -> Result<Option<String>> {
         Ok(Some(typed.strip_prefix(&s.arn("dynamodb", "table/")).unwrap_or(typed).to_owned()))
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &TableProps, tags: &Tags) -> Result<Observed> {
         let locals = props.local_secondary_indexes.iter().map(Index::local).collect::<Result<Vec<_>>>()?;
         let globals = props.global_secondary_indexes.iter().map(Index::global).collect::<Result<Vec<_>>>()?;
         let request = (s.client.create_table().table_name(&props.table_name))
@@ -115,10 +118,10 @@ impl Handler for Table {
             .set_provisioned_throughput(props.capacity.provisioned()?)
             .set_on_demand_throughput(props.capacity.limits())
             .set_stream_specification(props.stream_specification.as_ref().map(Stream::sdk).transpose()?)
-            .set_sse_specification(props.encryption.as_ref().map(Encryption::sdk))
+            .set_sse_specification(props.encryption.as_ref().map(SseSpecification::sdk))
             .set_table_class(props.table_class.as_deref().map(Into::into))
             .set_tags(Some(tag_list(tags)?));
-        let crowded = |failure: &Failure| {
+        let crowded = |failure: &AwsFailure| {
             failure.is(&["LimitExceededException"]) && failure.mentions(&["simultaneously", "concurrent"])
         };
         let answer = (s.write(|| request.clone().send()))
@@ -127,17 +130,17 @@ impl Handler for Table {
         Ok(answer.table_description().map_or_else(|| Observed::new(props.table_name.as_str()), observed))
     }
 
-    async fn complete(s: &Session<'_, Client>, props: &Props, _: Observed) -> Result<Observed> {
-        let (table, change) = (live::active(s, &props.table_name).await?, Change::fresh(props));
+    async fn complete(s: &AwsSession<'_, Client>, props: &TableProps, _: Observed) -> Result<Observed> {
+        let (table, change) = (live::active(s, &props.table_name).await?, PropsChange::fresh(props));
         let expiry = settings::plan_expiry(s, &change).await?;
         finish(s, &live::props(&table), &change, expiry).await?;
         Ok(observed(&table))
     }
 
     async fn converge(
-        s: &Session<'_, Client>,
-        _: &Seen<TableDescription>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        _: &Existing<TableDescription>,
+        change: &PropsChange<'_, TableProps>,
     ) -> Result<Observed> {
         let name = &change.to.table_name;
         let now = live::props(&live::active(s, name).await?);
@@ -150,7 +153,7 @@ impl Handler for Table {
         Ok(observed(&live::active(s, name).await?))
     }
 
-    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
         let arn = s.arn("dynamodb", &format!("table/{}", thing.physical_id));
         if !diff.remove.is_empty() {
             let request =
@@ -160,7 +163,7 @@ impl Handler for Table {
         if !diff.set.is_empty() {
             let request = s.client.tag_resource().resource_arn(&arn).set_tags(Some(tag_list(&diff.set)?));
             // For some seconds after one change of tags, DynamoDB refuses another with a limit error.
-            let too_soon = |failure: &Failure| failure.is(&["LimitExceededException"]);
+            let too_soon = |failure: &AwsFailure| failure.is(&["LimitExceededException"]);
             (s.write(|| request.clone().send()).retry_conflicts())
                 .retry_while(too_soon, Duration::from_secs(60), "the last change of tags to end")
                 .await?;
@@ -168,14 +171,18 @@ impl Handler for Table {
         Ok(())
     }
 
-    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<TableDescription>) -> Result<()> {
+    async fn delete(
+        s: &AwsSession<'_, Client>,
+        _: &TableProps,
+        seen: &Existing<TableDescription>,
+    ) -> Result<()> {
         let name = seen.observed.physical_id.to_string();
         let is_protected = seen.state.deletion_protection_enabled == Some(true);
         if is_protected && s.undoing {
             // The failed operation created and protected the table, which was never in service.
             live::update(s, &name, |request| request.deletion_protection_enabled(false)).await?;
         } else if is_protected {
-            return Err(Failure::permanent(format!(
+            return Err(AwsFailure::permanent(format!(
                 "the table `{name}` has deletion protection, which belay never switches off to delete it: \
                  deploy it with `DeletionProtectionEnabled` false first, or run \
                  `aws dynamodb update-table --table-name {name} --no-deletion-protection-enabled`"
@@ -188,7 +195,7 @@ impl Handler for Table {
         Ok(())
     }
 
-    async fn read(s: &Session<'_, Client>, seen: &Seen<TableDescription>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, Client>, seen: &Existing<TableDescription>) -> Result<Json> {
         let mut props = live::props(&seen.state);
         props.time_to_live_specification = settings::expiry(s, &props.table_name).await?;
         props.point_in_time_recovery_specification = settings::backups(s, &props.table_name).await?;
@@ -209,9 +216,9 @@ impl Handler for Table {
 /// The last steps of a create or an update. The time to live cannot be changed back for an hour,
 /// and protection is for a table that is whole, so these wait until all else has worked.
 async fn finish(
-    s: &Session<'_, Client>,
-    now: &Props,
-    change: &Change<'_, Props>,
+    s: &AwsSession<'_, Client>,
+    now: &TableProps,
+    change: &PropsChange<'_, TableProps>,
     expiry: Option<TimeToLiveSpecification>,
 ) -> Result<()> {
     settings::set_backups(s, change).await?;
@@ -221,7 +228,7 @@ async fn finish(
     settings::set_protection(s, now, change).await
 }
 
-async fn tags_of(s: &Session<'_, Client>, arn: &str) -> Result<Tags> {
+async fn tags_of(s: &AwsSession<'_, Client>, arn: &str) -> Result<Tags> {
     let (mut tags, mut token, mut used) = (Tags::new(), None, HashSet::new());
     loop {
         let request = s.client.list_tags_of_resource().resource_arn(arn).set_next_token(token);

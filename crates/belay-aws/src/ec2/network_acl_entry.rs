@@ -8,7 +8,10 @@ use belay_core::provider::{Observed, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use crate::base::{Api, Change, Failure, Handler, Kind, Proof, Query, Result, Seen, Session, Tags, Xml};
+use crate::base::{
+    Api, AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, QueryClient,
+    Result, Tags, Xml,
+};
 
 /// The end of codes such as `InvalidNetworkAclID.NotFound`.
 const MISSING: &[&str] = &["NotFound"];
@@ -17,7 +20,7 @@ pub struct NetworkAclEntry;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Props {
+pub struct AclEntryProps {
     network_acl_id: String,
     rule_number: i64,
     #[serde(default)]
@@ -38,8 +41,8 @@ const SETTINGS: [(&str, &str); 8] = [
     ("/RuleAction", "RuleAction"),
 ];
 
-impl Kind for NetworkAclEntry {
-    type Client = Query;
+impl AwsType for NetworkAclEntry {
+    type Client = QueryClient;
 
     const HONOURED: &[&str] = &[
         "CidrBlock",
@@ -73,18 +76,18 @@ impl Kind for NetworkAclEntry {
 
 #[async_trait]
 impl Handler for NetworkAclEntry {
-    type Props = Props;
+    type Props = AclEntryProps;
     /// The ACL's id, and the entry.
     type State = (String, Xml);
 
-    const PROOF: Proof = Proof::Untagged;
+    const PROOF: OwnershipProof = OwnershipProof::Untagged;
     const TAKEN: &[&str] = &["NetworkAclEntryAlreadyExists"];
 
     async fn find(
-        s: &Session<'_, Query>,
-        props: &Props,
+        s: &AwsSession<'_, QueryClient>,
+        props: &AclEntryProps,
         _: Option<&str>,
-    ) -> Result<Option<Seen<Self::State>>> {
+    ) -> Result<Option<Existing<Self::State>>> {
         let parameters = [("NetworkAclId.1", props.network_acl_id.as_str())];
         let request = s.read(|| s.client.send(Api::EC2, "DescribeNetworkAcls", &parameters));
         let Some(answer) = request.unless(MISSING).await? else { return Ok(None) };
@@ -94,30 +97,34 @@ impl Handler for NetworkAclEntry {
         };
         let entry = answer.list("entrySet").iter().find(is_it);
         Ok(entry.map(|entry| {
-            Seen::new(observed(props), Tags::new(), (props.network_acl_id.clone(), entry.clone()))
+            Existing::new(observed(props), Tags::new(), (props.network_acl_id.clone(), entry.clone()))
         }))
     }
 
-    async fn create(s: &Session<'_, Query>, props: &Props, _: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, QueryClient>, props: &AclEntryProps, _: &Tags) -> Result<Observed> {
         put(s, "CreateNetworkAclEntry", props).await
     }
 
     async fn converge(
-        s: &Session<'_, Query>,
-        _: &Seen<Self::State>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, QueryClient>,
+        _: &Existing<Self::State>,
+        change: &PropsChange<'_, AclEntryProps>,
     ) -> Result<Observed> {
         put(s, "ReplaceNetworkAclEntry", change.to).await
     }
 
-    async fn delete(s: &Session<'_, Query>, props: &Props, _: &Seen<Self::State>) -> Result<()> {
+    async fn delete(
+        s: &AwsSession<'_, QueryClient>,
+        props: &AclEntryProps,
+        _: &Existing<Self::State>,
+    ) -> Result<()> {
         let place = place(props);
         let parameters = borrowed(&place);
         let request = s.write(|| s.client.send(Api::EC2, "DeleteNetworkAclEntry", &parameters));
         request.unless(MISSING).await.map(drop)
     }
 
-    async fn read(s: &Session<'_, Query>, seen: &Seen<Self::State>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, QueryClient>, seen: &Existing<Self::State>) -> Result<Json> {
         let (acl, entry) = &seen.state;
         let text = |name| entry.find(name).map(|it| it.text.as_str()).filter(|text| !text.is_empty());
         let number = |name| text(name).and_then(|text| text.parse::<i64>().ok());
@@ -150,13 +157,13 @@ impl Handler for NetworkAclEntry {
     }
 }
 
-fn observed(props: &Props) -> Observed {
+fn observed(props: &AclEntryProps) -> Observed {
     let direction = if props.egress { "egress" } else { "ingress" };
     let id = format!("{}|{direction}|{}", props.network_acl_id, props.rule_number);
     Observed::new(id.as_str()).with("Id", id)
 }
 
-fn place(props: &Props) -> Vec<(&'static str, String)> {
+fn place(props: &AclEntryProps) -> Vec<(&'static str, String)> {
     vec![
         ("NetworkAclId", props.network_acl_id.clone()),
         ("RuleNumber", props.rule_number.to_string()),
@@ -168,14 +175,14 @@ fn borrowed<'a>(parameters: &'a [(&'static str, String)]) -> Vec<(&'static str, 
     parameters.iter().map(|(name, value)| (*name, value.as_str())).collect()
 }
 
-async fn put(s: &Session<'_, Query>, action: &str, props: &Props) -> Result<Observed> {
+async fn put(s: &AwsSession<'_, QueryClient>, action: &str, props: &AclEntryProps) -> Result<Observed> {
     let mut all = place(props);
     all.extend(SETTINGS.iter().filter_map(|(pointer, name)| {
         let value = props.rule.pointer(pointer)?;
         Some((*name, value.as_str().map_or_else(|| value.to_string(), str::to_lowercase)))
     }));
     let parameters = borrowed(&all);
-    let is_too_new = |failure: &Failure| failure.is(MISSING);
+    let is_too_new = |failure: &AwsFailure| failure.is(MISSING);
     let request = s.write(|| s.client.send(Api::EC2, action, &parameters));
     request.retry_while(is_too_new, Duration::from_secs(10), "the network ACL to appear").await?;
     Ok(observed(props))

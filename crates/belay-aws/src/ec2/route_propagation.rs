@@ -8,7 +8,10 @@ use belay_core::provider::{Observed, Problem, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use crate::base::{Api, Change, Failure, Handler, Kind, Proof, Query, Result, Seen, Session, Tags, Xml};
+use crate::base::{
+    Api, AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, QueryClient,
+    Result, Tags, Xml,
+};
 
 const GATEWAY: &str = "VpnGatewayId";
 const TABLES: &str = "RouteTableIds";
@@ -17,13 +20,13 @@ pub struct RoutePropagation;
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Props {
+pub struct PropagationProps {
     vpn_gateway_id: String,
     route_table_ids: Vec<String>,
 }
 
-impl Kind for RoutePropagation {
-    type Client = Query;
+impl AwsType for RoutePropagation {
+    type Client = QueryClient;
 
     const HONOURED: &[&str] = &[GATEWAY, TABLES];
 
@@ -58,31 +61,39 @@ impl Kind for RoutePropagation {
 
 #[async_trait]
 impl Handler for RoutePropagation {
-    type Props = Props;
+    type Props = PropagationProps;
     /// The properties, with only the route tables that do get the gateway's routes.
-    type State = Props;
+    type State = PropagationProps;
 
-    const PROOF: Proof = Proof::Untagged;
+    const PROOF: OwnershipProof = OwnershipProof::Untagged;
     const TAKEN: &[&str] = &[];
 
-    async fn find(s: &Session<'_, Query>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Props>>> {
-        let mut live = Props { route_table_ids: Vec::new(), ..props.clone() };
+    async fn find(
+        s: &AwsSession<'_, QueryClient>,
+        props: &PropagationProps,
+        id: Option<&str>,
+    ) -> Result<Option<Existing<PropagationProps>>> {
+        let mut live = PropagationProps { route_table_ids: Vec::new(), ..props.clone() };
         for table in &props.route_table_ids {
             if propagates(s, &props.vpn_gateway_id, table).await? {
                 live.route_table_ids.push(table.clone());
             }
         }
-        Ok((!live.route_table_ids.is_empty()).then(|| Seen::new(observed(s, id), Tags::new(), live)))
+        Ok((!live.route_table_ids.is_empty()).then(|| Existing::new(observed(s, id), Tags::new(), live)))
     }
 
-    async fn create(s: &Session<'_, Query>, props: &Props, _: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, QueryClient>, props: &PropagationProps, _: &Tags) -> Result<Observed> {
         for table in props.route_table_ids.iter().take(1) {
             enable(s, &props.vpn_gateway_id, table).await?;
         }
         Ok(observed(s, None))
     }
 
-    async fn complete(s: &Session<'_, Query>, props: &Props, made: Observed) -> Result<Observed> {
+    async fn complete(
+        s: &AwsSession<'_, QueryClient>,
+        props: &PropagationProps,
+        made: Observed,
+    ) -> Result<Observed> {
         for table in props.route_table_ids.iter().skip(1) {
             enable(s, &props.vpn_gateway_id, table).await?;
         }
@@ -90,9 +101,9 @@ impl Handler for RoutePropagation {
     }
 
     async fn converge(
-        s: &Session<'_, Query>,
-        seen: &Seen<Props>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, QueryClient>,
+        seen: &Existing<PropagationProps>,
+        change: &PropsChange<'_, PropagationProps>,
     ) -> Result<Observed> {
         let gateway = &change.to.vpn_gateway_id;
         for table in &change.to.route_table_ids {
@@ -104,39 +115,43 @@ impl Handler for RoutePropagation {
         Ok(seen.observed.clone())
     }
 
-    async fn delete(s: &Session<'_, Query>, props: &Props, _: &Seen<Props>) -> Result<()> {
+    async fn delete(
+        s: &AwsSession<'_, QueryClient>,
+        props: &PropagationProps,
+        _: &Existing<PropagationProps>,
+    ) -> Result<()> {
         for table in &props.route_table_ids {
             disable(s, &props.vpn_gateway_id, table).await?;
         }
         Ok(())
     }
 
-    async fn read(_: &Session<'_, Query>, seen: &Seen<Props>) -> Result<Json> {
+    async fn read(_: &AwsSession<'_, QueryClient>, seen: &Existing<PropagationProps>) -> Result<Json> {
         Ok(json!({GATEWAY: seen.state.vpn_gateway_id, TABLES: seen.state.route_table_ids}))
     }
 }
 
 /// EC2 gives a propagation no id, and its route tables change, so belay uses the object's id.
-fn observed(s: &Session<'_, Query>, id: Option<&str>) -> Observed {
+fn observed(s: &AwsSession<'_, QueryClient>, id: Option<&str>) -> Observed {
     let id = id.unwrap_or(s.subject.marks.object.as_str());
     Observed::new(id).with("Id", id)
 }
 
-async fn propagates(s: &Session<'_, Query>, gateway: &str, table: &str) -> Result<bool> {
+async fn propagates(s: &AwsSession<'_, QueryClient>, gateway: &str, table: &str) -> Result<bool> {
     let parameters = [("Filter.1.Name", "route-table-id"), ("Filter.1.Value.1", table)];
     let answer = s.read(|| s.client.send(Api::EC2, "DescribeRouteTables", &parameters)).await?;
     Ok(answer.list("propagatingVgwSet").iter().any(|item: &Xml| item.text_of("gatewayId") == Some(gateway)))
 }
 
-async fn enable(s: &Session<'_, Query>, gateway: &str, table: &str) -> Result<()> {
+async fn enable(s: &AwsSession<'_, QueryClient>, gateway: &str, table: &str) -> Result<()> {
     let parameters = [("GatewayId", gateway), ("RouteTableId", table)];
     // The ends of `Gateway.NotAttached` and `InvalidRouteTableID.NotFound`.
-    let is_too_new = |failure: &Failure| failure.is(&["NotAttached", "NotFound"]);
+    let is_too_new = |failure: &AwsFailure| failure.is(&["NotAttached", "NotFound"]);
     let request = s.write(|| s.client.send(Api::EC2, "EnableVgwRoutePropagation", &parameters));
     request.retry_while(is_too_new, Duration::from_secs(60), "the gateway to be attached").await.map(drop)
 }
 
-async fn disable(s: &Session<'_, Query>, gateway: &str, table: &str) -> Result<()> {
+async fn disable(s: &AwsSession<'_, QueryClient>, gateway: &str, table: &str) -> Result<()> {
     let parameters = [("GatewayId", gateway), ("RouteTableId", table)];
     let request = s.write(|| s.client.send(Api::EC2, "DisableVgwRoutePropagation", &parameters));
     request.unless(&["NotFound"]).await.map(drop)

@@ -7,7 +7,10 @@ use belay_template::dns_suffix;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use crate::base::{Api, Change, Document, Handler, Kind, Proof, Query, Result, Seen, Session, TagDiff, Tags};
+use crate::base::{
+    Api, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, QueryClient, Result,
+    TagDiff, Tags,
+};
 
 const MISSING: &[&str] = &["RepositoryNotFoundException"];
 const NO_POLICY: &[&str] = &["LifecyclePolicyNotFoundException", "RepositoryPolicyNotFoundException"];
@@ -18,37 +21,37 @@ pub struct Repository;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Props {
+pub struct RepositoryProps {
     repository_name: String,
     image_tag_mutability: Option<String>,
     #[serde(default)]
-    lifecycle_policy: Lifecycle,
+    lifecycle_policy: RepositoryLifecycle,
     repository_policy_text: Option<Document>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Lifecycle {
+struct RepositoryLifecycle {
     lifecycle_policy_text: Option<Document>,
 }
 
 /// One of a repository's two policies: its field in requests and answers, and its actions.
-struct Policy {
+struct RepositoryPolicyKind {
     field: &'static str,
     get: &'static str,
     put: &'static str,
     delete: &'static str,
-    of: fn(&Props) -> &Option<Document>,
+    of: fn(&RepositoryProps) -> &Option<Document>,
 }
 
-const LIFECYCLE: Policy = Policy {
+const LIFECYCLE: RepositoryPolicyKind = RepositoryPolicyKind {
     field: "lifecyclePolicyText",
     get: "GetLifecyclePolicy",
     put: "PutLifecyclePolicy",
     delete: "DeleteLifecyclePolicy",
     of: |props| &props.lifecycle_policy.lifecycle_policy_text,
 };
-const ACCESS: Policy = Policy {
+const ACCESS: RepositoryPolicyKind = RepositoryPolicyKind {
     field: "policyText",
     get: "GetRepositoryPolicy",
     put: "SetRepositoryPolicy",
@@ -56,8 +59,8 @@ const ACCESS: Policy = Policy {
     of: |props| &props.repository_policy_text,
 };
 
-impl Kind for Repository {
-    type Client = Query;
+impl AwsType for Repository {
+    type Client = QueryClient;
 
     const HONOURED: &[&str] = &[
         MUTABILITY,
@@ -85,13 +88,17 @@ impl Kind for Repository {
 
 #[async_trait]
 impl Handler for Repository {
-    type Props = Props;
+    type Props = RepositoryProps;
     type State = Json;
 
-    const PROOF: Proof = Proof::ExclusiveCreate;
+    const PROOF: OwnershipProof = OwnershipProof::ExclusiveCreate;
     const TAKEN: &[&str] = &["RepositoryAlreadyExistsException"];
 
-    async fn find(s: &Session<'_, Query>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Json>>> {
+    async fn find(
+        s: &AwsSession<'_, QueryClient>,
+        props: &RepositoryProps,
+        id: Option<&str>,
+    ) -> Result<Option<Existing<Json>>> {
         let name = id.unwrap_or(&props.repository_name);
         let Some(mut page) =
             read(s, "DescribeRepositories", json!({"repositoryNames": [name]}), MISSING).await?
@@ -103,28 +110,40 @@ impl Handler for Repository {
         let pair = |tag: &Json| Some((tag["Key"].as_str()?.to_owned(), tag["Value"].as_str()?.to_owned()));
         let tags =
             listed.map(|listed| listed["tags"].as_array().into_iter().flatten().filter_map(pair).collect());
-        Ok(tags.map(|tags| Seen::new(observed(s, name), tags, live)))
+        Ok(tags.map(|tags| Existing::new(observed(s, name), tags, live)))
     }
 
-    async fn resolve(s: &Session<'_, Query>, _: &Props, typed: &str) -> Result<Option<String>> {
+    async fn resolve(
+        s: &AwsSession<'_, QueryClient>,
+        _: &RepositoryProps,
+        typed: &str,
+    ) -> Result<Option<String>> {
         Ok(Some(typed.strip_prefix(&arn(s, "")).unwrap_or(typed).to_owned()))
     }
 
-    async fn create(s: &Session<'_, Query>, props: &Props, tags: &Tags) -> Result<Observed> {
+    async fn create(
+        s: &AwsSession<'_, QueryClient>,
+        props: &RepositoryProps,
+        tags: &Tags,
+    ) -> Result<Observed> {
         let name = &props.repository_name;
         let input =
             json!({"repositoryName": name, "imageTagMutability": mutability(props), "tags": pairs(tags)});
         write(s, "CreateRepository", input, &[]).await.map(|()| observed(s, name))
     }
 
-    async fn complete(s: &Session<'_, Query>, props: &Props, made: Observed) -> Result<Observed> {
-        set_policies(s, &props.repository_name, &Change::fresh(props)).await.map(|()| made)
+    async fn complete(
+        s: &AwsSession<'_, QueryClient>,
+        props: &RepositoryProps,
+        made: Observed,
+    ) -> Result<Observed> {
+        set_policies(s, &props.repository_name, &PropsChange::fresh(props)).await.map(|()| made)
     }
 
     async fn converge(
-        s: &Session<'_, Query>,
-        seen: &Seen<Json>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, QueryClient>,
+        seen: &Existing<Json>,
+        change: &PropsChange<'_, RepositoryProps>,
     ) -> Result<Observed> {
         let name = seen.observed.physical_id.to_string();
         if change.changed(mutability) {
@@ -134,7 +153,7 @@ impl Handler for Repository {
         set_policies(s, &name, change).await.map(|()| seen.observed.clone())
     }
 
-    async fn retag(s: &Session<'_, Query>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+    async fn retag(s: &AwsSession<'_, QueryClient>, thing: &Observed, diff: &TagDiff) -> Result<()> {
         let arn = arn(s, &thing.physical_id.to_string());
         if !diff.remove.is_empty() {
             write(s, "UntagResource", json!({"resourceArn": arn, "tagKeys": diff.remove}), &[]).await?;
@@ -146,7 +165,11 @@ impl Handler for Repository {
     }
 
     /// Never forced, so a repository that holds images stays.
-    async fn delete(s: &Session<'_, Query>, _: &Props, seen: &Seen<Json>) -> Result<()> {
+    async fn delete(
+        s: &AwsSession<'_, QueryClient>,
+        _: &RepositoryProps,
+        seen: &Existing<Json>,
+    ) -> Result<()> {
         write(
             s,
             "DeleteRepository",
@@ -156,9 +179,9 @@ impl Handler for Repository {
         .await
     }
 
-    async fn read(s: &Session<'_, Query>, seen: &Seen<Json>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, QueryClient>, seen: &Existing<Json>) -> Result<Json> {
         let name = seen.observed.physical_id.to_string();
-        let text = async |policy: Policy| {
+        let text = async |policy: RepositoryPolicyKind| {
             let answer = read(s, policy.get, json!({"repositoryName": name}), NO_POLICY).await;
             answer.map(|answer| Some(answer?[policy.field].as_str()?.to_owned()))
         };
@@ -172,7 +195,11 @@ impl Handler for Repository {
     }
 }
 
-async fn set_policies(s: &Session<'_, Query>, name: &str, change: &Change<'_, Props>) -> Result<()> {
+async fn set_policies(
+    s: &AwsSession<'_, QueryClient>,
+    name: &str,
+    change: &PropsChange<'_, RepositoryProps>,
+) -> Result<()> {
     for policy in [LIFECYCLE, ACCESS] {
         match (policy.of)(change.to) {
             _ if !change.changed(policy.of) => {}
@@ -186,15 +213,20 @@ async fn set_policies(s: &Session<'_, Query>, name: &str, change: &Change<'_, Pr
     Ok(())
 }
 
-async fn read(s: &Session<'_, Query>, action: &str, input: Json, unless: &[&str]) -> Result<Option<Json>> {
+async fn read(
+    s: &AwsSession<'_, QueryClient>,
+    action: &str,
+    input: Json,
+    unless: &[&str],
+) -> Result<Option<Json>> {
     s.read(|| s.client.send_json(Api::ECR, action, &input)).unless(unless).await
 }
 
-async fn write(s: &Session<'_, Query>, action: &str, input: Json, unless: &[&str]) -> Result<()> {
+async fn write(s: &AwsSession<'_, QueryClient>, action: &str, input: Json, unless: &[&str]) -> Result<()> {
     s.write(|| s.client.send_json(Api::ECR, action, &input)).unless(unless).await.map(drop)
 }
 
-fn mutability(props: &Props) -> &str {
+fn mutability(props: &RepositoryProps) -> &str {
     props.image_tag_mutability.as_deref().unwrap_or(MUTABLE)
 }
 
@@ -202,11 +234,11 @@ fn pairs(tags: &Tags) -> Json {
     tags.iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect()
 }
 
-fn arn(s: &Session<'_, Query>, name: &str) -> String {
+fn arn(s: &AwsSession<'_, QueryClient>, name: &str) -> String {
     s.arn("ecr", &format!("repository/{name}"))
 }
 
-fn observed(s: &Session<'_, Query>, name: &str) -> Observed {
+fn observed(s: &AwsSession<'_, QueryClient>, name: &str) -> Observed {
     let (account, region, suffix) = (&s.place.account, &s.place.region, dns_suffix(&s.place.partition));
     let uri = format!("{account}.dkr.ecr.{region}.{suffix}/{name}");
     Observed::new(name).with("Arn", arn(s, name)).with("RepositoryUri", uri)

@@ -21,7 +21,9 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use super::common::{MISSING, patiently};
-use crate::base::{Connection, Direct, Failure, Kind, Lifecycle, Result, Session, Update, parse};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Connection, DirectCalls, DirectProvider, Result, UpdateInputs, parse,
+};
 
 const ACTIVE: &str = "Active";
 const SECRET: &str = "SecretAccessKey";
@@ -31,28 +33,28 @@ const SKEW_SECONDS: u64 = 900;
 /// The keys that this process has on record. Creates take turns, so none takes another's key for a lost one.
 static RECORDED: Mutex<BTreeSet<String>> = Mutex::const_new(BTreeSet::new());
 
-struct AccessKey;
+struct IamAccessKey;
 
 pub fn provider(connection: &Arc<Connection>) -> Arc<dyn Provider> {
-    Direct::<AccessKey>::provider(connection)
+    DirectProvider::<IamAccessKey>::provider(connection)
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Props {
+struct AccessKeyProps {
     user_name: String,
     status: Option<String>,
 }
 
 /// The checkpoint from before the request.
 #[derive(Deserialize)]
-struct Attempt {
+struct KeysBeforeCreate {
     before: BTreeSet<String>,
     /// In seconds since 1970.
     at: i64,
 }
 
-impl Kind for AccessKey {
+impl AwsType for IamAccessKey {
     type Client = Client;
 
     const HONOURED: &[&str] = &["Serial", "Status", "UserName"];
@@ -75,17 +77,17 @@ impl Kind for AccessKey {
 }
 
 #[async_trait]
-impl Lifecycle for AccessKey {
+impl DirectCalls for IamAccessKey {
     type Kind = Self;
 
-    async fn inspect(s: &Session<'_, Client>) -> Result<Option<Found>> {
+    async fn inspect(s: &AwsSession<'_, Client>) -> Result<Option<Found>> {
         if s.typed_id().is_some() {
-            return Err(Failure::permanent(
+            return Err(AwsFailure::permanent(
                 "an access key cannot be imported, since IAM tells its secret only once: let belay make a new one",
             ));
         }
         let Some((observed, id)) = recorded(s) else { return Ok(None) };
-        let Props { user_name, .. } = parse(&s.subject.inputs)?;
+        let AccessKeyProps { user_name, .. } = parse(&s.subject.inputs)?;
         let Some(key) = find(s, &user_name, &id).await? else { return Ok(None) };
         let mut properties = s.subject.inputs.as_map().cloned().unwrap_or_default();
         properties.extend(key.status().map(|status| ("Status".to_owned(), status.as_str().into())));
@@ -93,8 +95,8 @@ impl Lifecycle for AccessKey {
         Ok(Some(Found { ownership: Ownership::Ours, observed, properties }))
     }
 
-    async fn create(s: &Session<'_, Client>) -> Result<Observed> {
-        let props: Props = parse(&s.subject.inputs)?;
+    async fn create(s: &AwsSession<'_, Client>) -> Result<Observed> {
+        let props: AccessKeyProps = parse(&s.subject.inputs)?;
         let mut on_record = RECORDED.lock().await;
         let mut made = s.cx.checkpoint();
         if made.get(SECRET).is_none() {
@@ -113,7 +115,7 @@ impl Lifecycle for AccessKey {
         Ok(observed)
     }
 
-    async fn update(s: &Session<'_, Client>, update: &Update<'_>) -> Result<Option<Observed>> {
+    async fn update(s: &AwsSession<'_, Client>, update: &UpdateInputs<'_>) -> Result<Option<Observed>> {
         s.settle(s.is_unsettled());
         let Some((observed, id)) = recorded(s) else { return Ok(None) };
         match set_status(s, &parse(update.to)?, &id).await {
@@ -122,10 +124,10 @@ impl Lifecycle for AccessKey {
         }
     }
 
-    async fn delete(s: &Session<'_, Client>) -> Result<()> {
+    async fn delete(s: &AwsSession<'_, Client>) -> Result<()> {
         s.settle(s.is_unsettled());
         let Some((_, id)) = recorded(s) else { return Ok(()) };
-        let Props { user_name, .. } = parse(&s.subject.inputs)?;
+        let AccessKeyProps { user_name, .. } = parse(&s.subject.inputs)?;
         let mut looks = s.looks();
         // A key that was made a moment ago may not be known yet.
         while !remove(s, &user_name, &id).await? && looks.again().await? {}
@@ -133,20 +135,20 @@ impl Lifecycle for AccessKey {
     }
 }
 
-fn recorded<'a>(s: &Session<'a, Client>) -> Option<(&'a Observed, String)> {
+fn recorded<'a>(s: &AwsSession<'a, Client>) -> Option<(&'a Observed, String)> {
     let observed = s.subject.observed.as_ref()?;
     Some((observed, observed.physical_id.expose_text()?.into_owned()))
 }
 
 /// Creates a key, and returns its attributes.
-async fn make(s: &Session<'_, Client>, user: &str, on_record: &BTreeSet<String>) -> Result<Value> {
+async fn make(s: &AwsSession<'_, Client>, user: &str, on_record: &BTreeSet<String>) -> Result<Value> {
     let checkpoint = s.cx.checkpoint();
     if !checkpoint.is_null() {
         remove_lost(s, user, &parse(&checkpoint)?, on_record).await?;
     }
     s.settle(false);
     let before = keys(s, user).await?.into_iter().filter_map(|key| key.access_key_id).collect();
-    let attempt = Attempt { before, at: DateTime::from(SystemTime::now()).secs() };
+    let attempt = KeysBeforeCreate { before, at: DateTime::from(SystemTime::now()).secs() };
     s.cx.save(json!({"before": attempt.before, "at": attempt.at}).into()).await?;
     let answer = patiently(s.write(|| s.client.create_access_key().user_name(user).send())).await;
     let failure = match answer.map(|answer| answer.access_key) {
@@ -154,7 +156,7 @@ async fn make(s: &Session<'_, Client>, user: &str, on_record: &BTreeSet<String>)
             let secret = Value::from(key.secret_access_key).into_secret();
             return Ok(Value::from_iter([("Id", key.access_key_id.into()), (SECRET, secret)]));
         }
-        Ok(None) => Failure::permanent("CreateAccessKey answered with no key"),
+        Ok(None) => AwsFailure::permanent("CreateAccessKey answered with no key"),
         Err(failure) if s.is_in_doubt() => failure,
         Err(failure) => {
             // No key is ours, so a later attempt must not look for one.
@@ -169,9 +171,9 @@ async fn make(s: &Session<'_, Client>, user: &str, on_record: &BTreeSet<String>)
 
 /// Deletes the key that `attempt` made, if it made one.
 async fn remove_lost(
-    s: &Session<'_, Client>,
+    s: &AwsSession<'_, Client>,
     user: &str,
-    attempt: &Attempt,
+    attempt: &KeysBeforeCreate,
     on_record: &BTreeSet<String>,
 ) -> Result<()> {
     let is_known = |id: &String| {
@@ -194,7 +196,7 @@ async fn remove_lost(
             [] => return Ok(()),
             [id] => return remove(s, user, id).await.map(drop),
             ids => {
-                return Err(Failure::permanent(format!(
+                return Err(AwsFailure::permanent(format!(
                     "one of the keys {} of the user {user} may be from a request whose answer was lost: \
                      delete the one whose secret nobody has",
                     ids.join(" and ")
@@ -205,29 +207,29 @@ async fn remove_lost(
 }
 
 /// Empty if there is no such user.
-async fn keys(s: &Session<'_, Client>, user: &str) -> Result<Vec<AccessKeyMetadata>> {
+async fn keys(s: &AwsSession<'_, Client>, user: &str) -> Result<Vec<AccessKeyMetadata>> {
     let listing = s.client.list_access_keys().user_name(user);
     let keys = s.read(|| listing.clone().into_paginator().items().send().try_collect());
     Ok(keys.unless(MISSING).await?.unwrap_or_default())
 }
 
-async fn find(s: &Session<'_, Client>, user: &str, id: &str) -> Result<Option<AccessKeyMetadata>> {
+async fn find(s: &AwsSession<'_, Client>, user: &str, id: &str) -> Result<Option<AccessKeyMetadata>> {
     Ok(keys(s, user).await?.into_iter().find(|key| key.access_key_id() == Some(id)))
 }
 
-async fn was_used(s: &Session<'_, Client>, id: &str) -> Result<bool> {
+async fn was_used(s: &AwsSession<'_, Client>, id: &str) -> Result<bool> {
     let answer = s.read(|| s.client.get_access_key_last_used().access_key_id(id).send()).await?;
     Ok(answer.access_key_last_used.is_some_and(|used| used.last_used_date.is_some()))
 }
 
-async fn set_status(s: &Session<'_, Client>, props: &Props, id: &str) -> Result<()> {
+async fn set_status(s: &AwsSession<'_, Client>, props: &AccessKeyProps, id: &str) -> Result<()> {
     let request = (s.client.update_access_key().user_name(&props.user_name).access_key_id(id))
         .status(props.status.as_deref().unwrap_or(ACTIVE).into());
     patiently(s.write(|| request.clone().send())).await.map(drop)
 }
 
 /// Returns whether the key existed.
-async fn remove(s: &Session<'_, Client>, user: &str, id: &str) -> Result<bool> {
+async fn remove(s: &AwsSession<'_, Client>, user: &str, id: &str) -> Result<bool> {
     let request = s.write(|| s.client.delete_access_key().user_name(user).access_key_id(id).send());
     Ok(request.retry_conflicts().unless(MISSING).await?.is_some())
 }

@@ -6,7 +6,7 @@ use aws_sdk_iam::types::Tag;
 use belay_core::Value;
 use percent_encoding::percent_decode_str;
 
-use crate::base::{Document, Request, Result, Tags};
+use crate::base::{AwsRequest, Document, Result, Tags};
 
 pub const MISSING: &[&str] = &["NoSuchEntity"];
 pub const TAKEN: &[&str] = &["EntityAlreadyExists"];
@@ -45,7 +45,7 @@ pub fn from_tags(tags: &[Tag]) -> Tags {
 }
 
 /// For a request that names something which may have been made a moment ago.
-pub fn patiently<'a, T: Send + 'a>(request: Request<'a, T>) -> Request<'a, T> {
+pub fn patiently<'a, T: Send + 'a>(request: AwsRequest<'a, T>) -> AwsRequest<'a, T> {
     request.retry_conflicts().retry_while(
         |failure| failure.is(MISSING),
         Duration::from_secs(5),

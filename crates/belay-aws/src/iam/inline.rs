@@ -18,13 +18,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::principal::Principal;
-use crate::base::{Connection, Direct, Document, Failure, Kind, Lifecycle, Result, Session, Update, parse};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Connection, DirectCalls, DirectProvider, Document, Result, UpdateInputs,
+    parse,
+};
 
 pub const NAME: &str = "PolicyName";
 pub const DOCUMENT: &str = "PolicyDocument";
 
 /// How a type names its principals and itself.
-pub trait Inline: Kind<Client = Client> {
+pub trait InlinePolicyType: AwsType<Client = Client> {
     fn principals(inputs: &Value) -> Vec<Principal>;
 
     /// The properties that name these principals.
@@ -33,35 +36,35 @@ pub trait Inline: Kind<Client = Client> {
     fn outputs(subject: &Subject) -> Observed;
 }
 
-pub fn provider<I: Inline>(connection: &Arc<Connection>) -> Arc<dyn Provider> {
-    Direct::<Slots<I>>::provider(connection)
+pub fn provider<I: InlinePolicyType>(connection: &Arc<Connection>) -> Arc<dyn Provider> {
+    DirectProvider::<InlinePolicyCalls<I>>::provider(connection)
 }
 
 /// A policy's name on one principal.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Slot {
+struct PolicySlot {
     principal: Principal,
     policy: String,
 }
 
-impl Slot {
+impl PolicySlot {
     /// Whether IAM, which ignores case, takes both for one.
-    fn is(&self, other: &Slot) -> bool {
+    fn is(&self, other: &PolicySlot) -> bool {
         self.principal.is(&other.principal) && self.policy.eq_ignore_ascii_case(&other.policy)
     }
 
-    async fn get(&self, s: &Session<'_, Client>) -> Result<Option<Document>> {
+    async fn get(&self, s: &AwsSession<'_, Client>) -> Result<Option<Document>> {
         self.principal.policy(s, &self.policy).await
     }
 
-    fn taken(&self) -> Failure {
+    fn taken(&self) -> AwsFailure {
         Fault::not_ours(&format!("policy {} of {}", self.policy, self.principal), &Ownership::Unmarked).into()
     }
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Claim {
-    slot: Slot,
+struct SlotClaim {
+    slot: PolicySlot,
     principal_id: String,
     /// A call that wrote the slot has succeeded.
     written: bool,
@@ -69,52 +72,52 @@ struct Claim {
 
 /// The checkpoint during a call, and the memo after it.
 #[derive(Default)]
-struct Record {
-    claims: Vec<Claim>,
+struct InlineRecord {
+    claims: Vec<SlotClaim>,
     /// The documents that unfinished or failed calls may have written.
     tried: Vec<Value>,
 }
 
-impl Record {
-    fn read(stored: &Value) -> Result<Record> {
+impl InlineRecord {
+    fn read(stored: &Value) -> Result<InlineRecord> {
         let claims = stored.get("claims").map(parse).transpose()?.unwrap_or_default();
-        Ok(Record {
+        Ok(InlineRecord {
             claims,
             tried: stored.get("tried").and_then(Value::as_list).unwrap_or_default().to_vec(),
         })
     }
 
-    fn of(subject: &Subject) -> Result<Record> {
-        Record::read(subject.observed.as_ref().map_or(&Value::Null, |observed| &observed.memo))
+    fn of(subject: &Subject) -> Result<InlineRecord> {
+        InlineRecord::read(subject.observed.as_ref().map_or(&Value::Null, |observed| &observed.memo))
     }
 
     fn stored(&self) -> Value {
         Value::from_iter([("claims", json!(self.claims).into()), ("tried", Value::List(self.tried.clone()))])
     }
 
-    fn claims_on(&self, claim: &Claim) -> impl Iterator<Item = &Claim> {
+    fn claims_on(&self, claim: &SlotClaim) -> impl Iterator<Item = &SlotClaim> {
         self.claims.iter().filter(|own| own.slot.is(&claim.slot) && own.principal_id == claim.principal_id)
     }
 
     /// Whether `live`, which was found in the slot of `claim`, is ours.
-    fn owns(&self, claim: &Claim, live: &Document) -> bool {
+    fn owns(&self, claim: &SlotClaim, live: &Document) -> bool {
         let was_tried = self.tried.iter().any(|tried| Document::from(tried.expose()).same_policy(live));
         self.claims_on(claim).any(|own| own.written || was_tried)
     }
 
-    fn add(&mut self, claim: &Claim) {
+    fn add(&mut self, claim: &SlotClaim) {
         if !self.claims_on(claim).any(|own| own.slot == claim.slot) {
             self.claims.push(claim.clone());
         }
     }
 
     /// A claim on `slot`, if writing there overwrites nothing of anyone else's.
-    async fn reserve(&self, s: &Session<'_, Client>, slot: Slot) -> Result<Claim> {
+    async fn reserve(&self, s: &AwsSession<'_, Client>, slot: PolicySlot) -> Result<SlotClaim> {
         // The principal may have been made a moment ago, or an undone update may have just freed the slot.
         let mut looks = s.looks();
         loop {
             let failure = match claim_on(s, &slot).await? {
-                None => Failure::permanent(format!("the {} does not exist", slot.principal)),
+                None => AwsFailure::permanent(format!("the {} does not exist", slot.principal)),
                 Some(claim) => match slot.get(s).await? {
                     Some(live) if !self.owns(&claim, &live) => slot.taken(),
                     _ => return Ok(claim),
@@ -127,8 +130,8 @@ impl Record {
     }
 
     /// Deletes the policy that `claim` is about, if it is still ours.
-    async fn release(&self, s: &Session<'_, Client>, claim: &Claim) -> Result<()> {
-        let Slot { principal, policy } = &claim.slot;
+    async fn release(&self, s: &AwsSession<'_, Client>, claim: &SlotClaim) -> Result<()> {
+        let PolicySlot { principal, policy } = &claim.slot;
         if principal.unique_id(s).await?.is_some_and(|id| id != claim.principal_id) {
             return Ok(());
         }
@@ -141,44 +144,44 @@ impl Record {
 }
 
 /// `None` if the principal is missing.
-async fn claim_on(s: &Session<'_, Client>, slot: &Slot) -> Result<Option<Claim>> {
+async fn claim_on(s: &AwsSession<'_, Client>, slot: &PolicySlot) -> Result<Option<SlotClaim>> {
     let id = slot.principal.unique_id(s).await?;
-    Ok(id.map(|principal_id| Claim { slot: slot.clone(), principal_id, written: false }))
+    Ok(id.map(|principal_id| SlotClaim { slot: slot.clone(), principal_id, written: false }))
 }
 
-fn written(claims: impl IntoIterator<Item = Claim>) -> Record {
-    let mut record = Record::default();
-    claims.into_iter().for_each(|claim| record.add(&Claim { written: true, ..claim }));
+fn written(claims: impl IntoIterator<Item = SlotClaim>) -> InlineRecord {
+    let mut record = InlineRecord::default();
+    claims.into_iter().for_each(|claim| record.add(&SlotClaim { written: true, ..claim }));
     record
 }
 
-struct Slots<I>(PhantomData<I>);
+struct InlinePolicyCalls<I>(PhantomData<I>);
 
-impl<I: Inline> Slots<I> {
-    fn slots(inputs: &Value) -> Vec<Slot> {
+impl<I: InlinePolicyType> InlinePolicyCalls<I> {
+    fn slots(inputs: &Value) -> Vec<PolicySlot> {
         let Some(policy) = inputs.get(NAME).and_then(Value::expose_text) else { return Vec::new() };
         I::principals(inputs)
             .into_iter()
-            .map(|principal| Slot { principal, policy: policy.to_string() })
+            .map(|principal| PolicySlot { principal, policy: policy.to_string() })
             .collect()
     }
 
     /// Whether `typed` is the policy's name, alone or as `policy|principal`.
     fn is_named_by(inputs: &Value, typed: &str) -> bool {
-        Self::slots(inputs).iter().any(|Slot { principal, policy }| {
+        Self::slots(inputs).iter().any(|PolicySlot { principal, policy }| {
             [policy, &format!("{policy}|{}", principal.name)].iter().any(|id| id.eq_ignore_ascii_case(typed))
         })
     }
 
-    fn observed(s: &Session<'_, Client>, record: &Record) -> Observed {
+    fn observed(s: &AwsSession<'_, Client>, record: &InlineRecord) -> Observed {
         Observed { memo: record.stored(), ..I::outputs(s.subject) }
     }
 
     /// Puts the policy in the slots of `to`, and takes it out of all others. `failed` are the inputs
     /// of updates that ended badly, perhaps without reporting what they had reserved.
     async fn apply(
-        s: &Session<'_, Client>,
-        mut record: Record,
+        s: &AwsSession<'_, Client>,
+        mut record: InlineRecord,
         to: &Value,
         failed: &[&Value],
     ) -> Result<Observed> {
@@ -193,10 +196,10 @@ impl<I: Inline> Slots<I> {
                 }
             }
         } else {
-            record = Record::read(&checkpoint)?;
+            record = InlineRecord::read(&checkpoint)?;
             s.report(Self::observed(s, &record));
         }
-        let document = to.get(DOCUMENT).ok_or_else(|| Failure::permanent("it has no PolicyDocument"))?;
+        let document = to.get(DOCUMENT).ok_or_else(|| AwsFailure::permanent("it has no PolicyDocument"))?;
         let mut wanted = Vec::new();
         for slot in Self::slots(to) {
             wanted.push(record.reserve(s, slot).await?);
@@ -217,7 +220,7 @@ impl<I: Inline> Slots<I> {
             record.release(s, claim).await?;
         }
         let document = Document::from(document.expose());
-        for Claim { slot, .. } in &wanted {
+        for SlotClaim { slot, .. } in &wanted {
             slot.principal.put_policy(s, &slot.policy, &document).await?;
         }
         for claim in left {
@@ -228,14 +231,16 @@ impl<I: Inline> Slots<I> {
 }
 
 #[async_trait]
-impl<I: Inline> Lifecycle for Slots<I> {
+impl<I: InlinePolicyType> DirectCalls for InlinePolicyCalls<I> {
     type Kind = I;
 
-    async fn inspect(s: &Session<'_, Client>) -> Result<Option<Found>> {
-        let (record, inputs) = (Record::of(s.subject)?, &s.subject.inputs);
+    async fn inspect(s: &AwsSession<'_, Client>) -> Result<Option<Found>> {
+        let (record, inputs) = (InlineRecord::of(s.subject)?, &s.subject.inputs);
         let typed = s.typed_id();
         if typed.as_ref().is_some_and(|typed| !Self::is_named_by(inputs, typed)) {
-            return Err(Failure::permanent("an inline policy is imported by the name in its `PolicyName`"));
+            return Err(AwsFailure::permanent(
+                "an inline policy is imported by the name in its `PolicyName`",
+            ));
         }
         let mut filled = Vec::new();
         for slot in Self::slots(inputs) {
@@ -268,17 +273,17 @@ impl<I: Inline> Lifecycle for Slots<I> {
         Ok(Some(Found { ownership, observed, properties: properties.into() }))
     }
 
-    async fn create(s: &Session<'_, Client>) -> Result<Observed> {
-        Self::apply(s, Record::default(), &s.subject.inputs, &[]).await
+    async fn create(s: &AwsSession<'_, Client>) -> Result<Observed> {
+        Self::apply(s, InlineRecord::default(), &s.subject.inputs, &[]).await
     }
 
-    async fn update(s: &Session<'_, Client>, update: &Update<'_>) -> Result<Option<Observed>> {
+    async fn update(s: &AwsSession<'_, Client>, update: &UpdateInputs<'_>) -> Result<Option<Observed>> {
         let failed = update.earlier.get(1..).unwrap_or_default();
-        Self::apply(s, Record::of(s.subject)?, update.to, failed).await.map(Some)
+        Self::apply(s, InlineRecord::of(s.subject)?, update.to, failed).await.map(Some)
     }
 
-    async fn delete(s: &Session<'_, Client>) -> Result<()> {
-        let record = Record::of(s.subject)?;
+    async fn delete(s: &AwsSession<'_, Client>) -> Result<()> {
+        let record = InlineRecord::of(s.subject)?;
         s.settle(s.is_unsettled() && !record.claims.is_empty());
         if record.claims.is_empty() {
             for slot in Self::slots(&s.subject.inputs) {

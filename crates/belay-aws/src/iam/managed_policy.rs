@@ -9,8 +9,11 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::common::{DELETE_CONFLICT, LAG, MISSING, ROOT_PATH, TAKEN, decoded, folded, from_tags, to_tags};
-use super::principal::{Principal, Sort, in_template_form};
-use crate::base::{Change, Document, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags};
+use super::principal::{Principal, PrincipalKind, in_template_form};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result,
+    TagDiff, Tags,
+};
 
 const MOST_VERSIONS: usize = 5;
 /// The attributes that an update can change.
@@ -21,7 +24,7 @@ pub struct ManagedPolicy;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Props {
+pub struct ManagedPolicyProps {
     managed_policy_name: String,
     path: Option<String>,
     description: Option<String>,
@@ -31,9 +34,13 @@ pub struct Props {
     groups: Vec<String>,
 }
 
-impl Props {
+impl ManagedPolicyProps {
     fn principals(&self) -> Vec<Principal> {
-        let lists = [(Sort::Role, &self.roles), (Sort::User, &self.users), (Sort::Group, &self.groups)];
+        let lists = [
+            (PrincipalKind::Role, &self.roles),
+            (PrincipalKind::User, &self.users),
+            (PrincipalKind::Group, &self.groups),
+        ];
         lists
             .iter()
             .flat_map(|&(sort, names)| names.iter().map(move |name| Principal::new(sort, name)))
@@ -41,7 +48,7 @@ impl Props {
     }
 }
 
-impl Kind for ManagedPolicy {
+impl AwsType for ManagedPolicy {
     type Client = Client;
 
     const HONOURED: &[&str] =
@@ -72,27 +79,35 @@ impl Kind for ManagedPolicy {
 
 #[async_trait]
 impl Handler for ManagedPolicy {
-    type Props = Props;
+    type Props = ManagedPolicyProps;
     type State = Live;
 
-    const PROOF: Proof = Proof::ExclusiveCreate;
+    const PROOF: OwnershipProof = OwnershipProof::ExclusiveCreate;
     const TAKEN: &[&str] = TAKEN;
 
-    async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Live>>> {
+    async fn find(
+        s: &AwsSession<'_, Client>,
+        props: &ManagedPolicyProps,
+        id: Option<&str>,
+    ) -> Result<Option<Existing<Live>>> {
         let named = arn_of(s, props, &props.managed_policy_name);
         Ok(get(s, id.unwrap_or(&named)).await?.map(|policy| {
             // The type has no `Tags`, so any others are not the template's to show or to remove.
             let mut marks = from_tags(policy.tags());
             marks.retain(|key, _| s.subject.marks.tags().iter().any(|(mark, _)| mark == key));
-            Seen::new(observed(&policy), marks, policy)
+            Existing::new(observed(&policy), marks, policy)
         }))
     }
 
-    async fn resolve(s: &Session<'_, Client>, props: &Props, typed: &str) -> Result<Option<String>> {
+    async fn resolve(
+        s: &AwsSession<'_, Client>,
+        props: &ManagedPolicyProps,
+        typed: &str,
+    ) -> Result<Option<String>> {
         Ok(Some(if typed.starts_with("arn:") { typed.to_owned() } else { arn_of(s, props, typed) }))
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &ManagedPolicyProps, tags: &Tags) -> Result<Observed> {
         let request = (s.client.create_policy().policy_name(&props.managed_policy_name))
             .policy_document(props.policy_document.text())
             .set_path(props.path.clone())
@@ -102,17 +117,21 @@ impl Handler for ManagedPolicy {
         policy
             .as_ref()
             .map(observed)
-            .ok_or_else(|| Failure::permanent("CreatePolicy answered with no policy"))
+            .ok_or_else(|| AwsFailure::permanent("CreatePolicy answered with no policy"))
     }
 
-    async fn complete(s: &Session<'_, Client>, props: &Props, made: Observed) -> Result<Observed> {
-        set_attachments(s, &made.physical_id.to_string(), &Change::fresh(props)).await
+    async fn complete(
+        s: &AwsSession<'_, Client>,
+        props: &ManagedPolicyProps,
+        made: Observed,
+    ) -> Result<Observed> {
+        set_attachments(s, &made.physical_id.to_string(), &PropsChange::fresh(props)).await
     }
 
     async fn converge(
-        s: &Session<'_, Client>,
-        seen: &Seen<Live>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        seen: &Existing<Live>,
+        change: &PropsChange<'_, ManagedPolicyProps>,
     ) -> Result<Observed> {
         let (arn, wanted) = (seen.observed.physical_id.to_string(), &change.to.policy_document);
         // Each write pushes a version out of the history, so a repair makes one only if it has to.
@@ -131,7 +150,7 @@ impl Handler for ManagedPolicy {
         set_attachments(s, &arn, change).await
     }
 
-    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
         let arn = thing.physical_id.to_string();
         if !diff.remove.is_empty() {
             let request = s.client.untag_policy().policy_arn(&arn).set_tag_keys(Some(diff.remove.clone()));
@@ -144,7 +163,7 @@ impl Handler for ManagedPolicy {
         Ok(())
     }
 
-    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Live>) -> Result<()> {
+    async fn delete(s: &AwsSession<'_, Client>, _: &ManagedPolicyProps, seen: &Existing<Live>) -> Result<()> {
         let arn = seen.observed.physical_id.to_string();
         // Removing a permissions boundary would widen someone's permissions, so that is left to whoever set
         // it.
@@ -152,7 +171,7 @@ impl Handler for ManagedPolicy {
             let mut looks = s.looks();
             while let Some(bounded) = users(s, &arn, PolicyUsageType::PermissionsBoundary).await?.first() {
                 if !looks.again().await? {
-                    return Err(Failure::permanent(format!(
+                    return Err(AwsFailure::permanent(format!(
                         "it is the permissions boundary of the {bounded}: give that another boundary first"
                     )));
                 }
@@ -172,7 +191,7 @@ impl Handler for ManagedPolicy {
         }
     }
 
-    async fn read(s: &Session<'_, Client>, seen: &Seen<Live>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, Client>, seen: &Existing<Live>) -> Result<Json> {
         let (live, own) = (&seen.state, Principal::listed(&s.subject.inputs));
         let mut principals =
             users(s, live.arn().unwrap_or_default(), PolicyUsageType::PermissionsPolicy).await?;
@@ -186,7 +205,7 @@ impl Handler for ManagedPolicy {
     }
 }
 
-fn arn_of(s: &Session<'_, Client>, props: &Props, name: &str) -> String {
+fn arn_of(s: &AwsSession<'_, Client>, props: &ManagedPolicyProps, name: &str) -> String {
     let path = props.path.as_deref().unwrap_or(ROOT_PATH);
     format!("arn:{}:iam::{}:policy{path}{name}", s.place.partition, s.place.account)
 }
@@ -206,13 +225,13 @@ fn observed(policy: &Live) -> Observed {
     Observed { attributes: attributes.into(), ..Observed::new(arn) }
 }
 
-async fn get(s: &Session<'_, Client>, arn: &str) -> Result<Option<Live>> {
+async fn get(s: &AwsSession<'_, Client>, arn: &str) -> Result<Option<Live>> {
     let answer = s.read(|| s.client.get_policy().policy_arn(arn).send()).unless(MISSING).await?;
     Ok(answer.and_then(|answer| answer.policy))
 }
 
 /// The version that is in force.
-async fn document(s: &Session<'_, Client>, policy: &Live) -> Result<Option<Document>> {
+async fn document(s: &AwsSession<'_, Client>, policy: &Live) -> Result<Option<Document>> {
     let request = (s.client.get_policy_version().set_policy_arn(policy.arn.clone()))
         .set_version_id(policy.default_version_id.clone());
     let answer = s.read(|| request.clone().send()).unless(MISSING).await?;
@@ -220,8 +239,12 @@ async fn document(s: &Session<'_, Client>, policy: &Live) -> Result<Option<Docum
 }
 
 /// Returns the policy as it is after the change.
-async fn set_attachments(s: &Session<'_, Client>, arn: &str, change: &Change<'_, Props>) -> Result<Observed> {
-    for principal in change.dropped(Props::principals) {
+async fn set_attachments(
+    s: &AwsSession<'_, Client>,
+    arn: &str,
+    change: &PropsChange<'_, ManagedPolicyProps>,
+) -> Result<Observed> {
+    for principal in change.dropped(ManagedPolicyProps::principals) {
         principal.detach(s, arn).await?;
     }
     for principal in change.to.principals() {
@@ -239,7 +262,7 @@ async fn set_attachments(s: &Session<'_, Client>, arn: &str, change: &Change<'_,
 }
 
 /// Deletes the oldest versions until only `spare` are left beside the one in force.
-async fn prune(s: &Session<'_, Client>, arn: &str, spare: usize) -> Result<()> {
+async fn prune(s: &AwsSession<'_, Client>, arn: &str, spare: usize) -> Result<()> {
     let answer = s.read(|| s.client.list_policy_versions().policy_arn(arn).send()).unless(MISSING).await?;
     let versions = answer.and_then(|answer| answer.versions).unwrap_or_default();
     let mut ids: Vec<_> =
@@ -254,14 +277,14 @@ async fn prune(s: &Session<'_, Client>, arn: &str, spare: usize) -> Result<()> {
 }
 
 /// The principals that use the policy in that way.
-async fn users(s: &Session<'_, Client>, arn: &str, usage: PolicyUsageType) -> Result<Vec<Principal>> {
+async fn users(s: &AwsSession<'_, Client>, arn: &str, usage: PolicyUsageType) -> Result<Vec<Principal>> {
     let listing = s.client.list_entities_for_policy().policy_arn(arn).policy_usage_filter(usage);
     let pages = s.read(|| listing.clone().into_paginator().send().try_collect()).unless(MISSING).await?;
     let mut principals = Vec::new();
     for page in pages.unwrap_or_default() {
-        let roles = page.policy_roles().iter().map(|role| (Sort::Role, role.role_name()));
-        let users = page.policy_users().iter().map(|user| (Sort::User, user.user_name()));
-        let groups = page.policy_groups().iter().map(|group| (Sort::Group, group.group_name()));
+        let roles = page.policy_roles().iter().map(|role| (PrincipalKind::Role, role.role_name()));
+        let users = page.policy_users().iter().map(|user| (PrincipalKind::User, user.user_name()));
+        let groups = page.policy_groups().iter().map(|group| (PrincipalKind::Group, group.group_name()));
         let all = roles.chain(users).chain(groups);
         principals.extend(all.filter_map(|(sort, name)| Some(Principal::new(sort, name?))));
     }

@@ -20,7 +20,7 @@ pub fn providers(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
     vec![
         provider::<role::Role>(connection),
         provider::<managed_policy::ManagedPolicy>(connection),
-        inline::provider::<policy::Policy>(connection),
+        inline::provider::<policy::IamPolicy>(connection),
         inline::provider::<role_policy::RolePolicy>(connection),
         access_key::provider(connection),
         user_to_group_addition::provider(connection),

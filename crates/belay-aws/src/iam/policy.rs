@@ -6,17 +6,17 @@ use belay_core::provider::{NameSeed, Observed, OwnershipTags, Problem, Scope, Su
 use serde_json::Value as Json;
 
 use super::common::folded;
-use super::inline::{DOCUMENT, Inline, NAME};
+use super::inline::{DOCUMENT, InlinePolicyType, NAME};
 use super::principal::{LISTS, Principal, in_template_form};
-use crate::base::Kind;
+use crate::base::AwsType;
 
-pub struct Policy;
+pub struct IamPolicy;
 
 fn lists(inputs: &Value) -> impl Iterator<Item = &Value> {
     LISTS.into_iter().filter_map(|(list, _)| inputs.get(list))
 }
 
-impl Kind for Policy {
+impl AwsType for IamPolicy {
     type Client = Client;
 
     const HONOURED: &[&str] = &[DOCUMENT, NAME, "Groups", "Roles", "Users"];
@@ -45,7 +45,7 @@ impl Kind for Policy {
     }
 }
 
-impl Inline for Policy {
+impl InlinePolicyType for IamPolicy {
     fn principals(inputs: &Value) -> Vec<Principal> {
         Principal::listed(inputs)
     }

@@ -8,22 +8,23 @@ use futures_util::TryFutureExt;
 use serde::{Deserialize, Serialize};
 
 use super::common::{MISSING, decoded, listed, patiently};
-use crate::base::{Document, Result, Session};
+use crate::base::{AwsSession, Document, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Sort {
+pub enum PrincipalKind {
     Role,
     User,
     Group,
 }
 
 /// The properties that list principals.
-pub const LISTS: [(&str, Sort); 3] = [("Roles", Sort::Role), ("Users", Sort::User), ("Groups", Sort::Group)];
+pub const LISTS: [(&str, PrincipalKind); 3] =
+    [("Roles", PrincipalKind::Role), ("Users", PrincipalKind::User), ("Groups", PrincipalKind::Group)];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Principal {
-    pub sort: Sort,
+    pub sort: PrincipalKind,
     pub name: String,
 }
 
@@ -32,13 +33,13 @@ macro_rules! request {
     ($s:ident.$how:ident, $principal:ident, [$role:ident, $user:ident, $group:ident]
         $(.$field:ident($value:expr))*, $answer:expr) => {
         match $principal.sort {
-            Sort::Role => $s.$how(|| {
+            PrincipalKind::Role => $s.$how(|| {
                 $s.client.$role().role_name(&$principal.name)$(.$field($value))*.send().map_ok($answer)
             }),
-            Sort::User => $s.$how(|| {
+            PrincipalKind::User => $s.$how(|| {
                 $s.client.$user().user_name(&$principal.name)$(.$field($value))*.send().map_ok($answer)
             }),
-            Sort::Group => $s.$how(|| {
+            PrincipalKind::Group => $s.$how(|| {
                 $s.client.$group().group_name(&$principal.name)$(.$field($value))*.send().map_ok($answer)
             }),
         }
@@ -46,7 +47,7 @@ macro_rules! request {
 }
 
 impl Principal {
-    pub fn new(sort: Sort, name: impl Into<String>) -> Principal {
+    pub fn new(sort: PrincipalKind, name: impl Into<String>) -> Principal {
         Principal { sort, name: name.into() }
     }
 
@@ -64,16 +65,16 @@ impl Principal {
 
     /// The id that tells the principal from an earlier or later principal of the same name. `None` if it is
     /// missing.
-    pub async fn unique_id(&self, s: &Session<'_, Client>) -> Result<Option<String>> {
+    pub async fn unique_id(&self, s: &AwsSession<'_, Client>) -> Result<Option<String>> {
         let (iam, name) = (&s.client, &self.name);
         let request = match self.sort {
-            Sort::Role => s.read(|| {
+            PrincipalKind::Role => s.read(|| {
                 iam.get_role().role_name(name).send().map_ok(|got| got.role.map(|role| role.role_id))
             }),
-            Sort::User => s.read(|| {
+            PrincipalKind::User => s.read(|| {
                 iam.get_user().user_name(name).send().map_ok(|got| got.user.map(|user| user.user_id))
             }),
-            Sort::Group => s.read(|| {
+            PrincipalKind::Group => s.read(|| {
                 iam.get_group().group_name(name).send().map_ok(|got| got.group.map(|group| group.group_id))
             }),
         };
@@ -81,7 +82,7 @@ impl Principal {
     }
 
     /// The principal's inline policy of that name. `None` if either is missing.
-    pub async fn policy(&self, s: &Session<'_, Client>, name: &str) -> Result<Option<Document>> {
+    pub async fn policy(&self, s: &AwsSession<'_, Client>, name: &str) -> Result<Option<Document>> {
         let request = request!(
             s.read,
             self,
@@ -92,7 +93,12 @@ impl Principal {
     }
 
     /// Overwrites any inline policy of that name.
-    pub async fn put_policy(&self, s: &Session<'_, Client>, name: &str, document: &Document) -> Result<()> {
+    pub async fn put_policy(
+        &self,
+        s: &AwsSession<'_, Client>,
+        name: &str,
+        document: &Document,
+    ) -> Result<()> {
         let request = request!(
             s.write,
             self,
@@ -104,7 +110,7 @@ impl Principal {
         patiently(request).await
     }
 
-    pub async fn delete_policy(&self, s: &Session<'_, Client>, name: &str) -> Result<()> {
+    pub async fn delete_policy(&self, s: &AwsSession<'_, Client>, name: &str) -> Result<()> {
         let request = request!(
             s.write,
             self,
@@ -114,7 +120,7 @@ impl Principal {
         request.retry_conflicts().unless(MISSING).await.map(drop)
     }
 
-    pub async fn attach(&self, s: &Session<'_, Client>, arn: &str) -> Result<()> {
+    pub async fn attach(&self, s: &AwsSession<'_, Client>, arn: &str) -> Result<()> {
         let request = request!(
             s.write,
             self,
@@ -124,7 +130,7 @@ impl Principal {
         patiently(request).await
     }
 
-    pub async fn detach(&self, s: &Session<'_, Client>, arn: &str) -> Result<()> {
+    pub async fn detach(&self, s: &AwsSession<'_, Client>, arn: &str) -> Result<()> {
         let request = request!(
             s.write,
             self,
@@ -138,9 +144,9 @@ impl Principal {
 impl fmt::Display for Principal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let sort = match self.sort {
-            Sort::Role => "role",
-            Sort::User => "user",
-            Sort::Group => "group",
+            PrincipalKind::Role => "role",
+            PrincipalKind::User => "user",
+            PrincipalKind::Group => "group",
         };
         write!(f, "{sort} {}", self.name)
     }

@@ -13,8 +13,11 @@ use serde_json::{Value as Json, json};
 use super::common::{
     DELETE_CONFLICT, LAG, MISSING, ROOT_PATH, TAKEN, decoded, folded, from_tags, listed, patiently, to_tags,
 };
-use super::principal::{Principal, Sort};
-use crate::base::{Change, Document, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags};
+use super::principal::{Principal, PrincipalKind};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result,
+    TagDiff, Tags,
+};
 
 const USUAL_SESSION_SECONDS: i32 = 3600;
 /// The checkpoint that says that the role had no policies of the names that an update adds.
@@ -24,7 +27,7 @@ pub struct Role;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Props {
+pub struct RoleProps {
     role_name: String,
     path: Option<String>,
     assume_role_policy_document: Document,
@@ -32,17 +35,17 @@ pub struct Props {
     max_session_duration: Option<i32>,
     permissions_boundary: Option<String>,
     managed_policy_arns: Vec<String>,
-    policies: Vec<Policy>,
+    policies: Vec<EmbeddedPolicy>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Policy {
+struct EmbeddedPolicy {
     policy_name: String,
     policy_document: Document,
 }
 
-impl Kind for Role {
+impl AwsType for Role {
     type Client = Client;
 
     const HONOURED: &[&str] = &[
@@ -89,21 +92,25 @@ impl Kind for Role {
 
 #[async_trait]
 impl Handler for Role {
-    type Props = Props;
+    type Props = RoleProps;
     type State = Live;
 
-    const PROOF: Proof = Proof::ExclusiveCreate;
+    const PROOF: OwnershipProof = OwnershipProof::ExclusiveCreate;
     const TAKEN: &[&str] = TAKEN;
 
-    async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Live>>> {
+    async fn find(
+        s: &AwsSession<'_, Client>,
+        props: &RoleProps,
+        id: Option<&str>,
+    ) -> Result<Option<Existing<Live>>> {
         // An ARN ends in the role's path and name.
         let name = id.and_then(|id| id.rsplit('/').next()).unwrap_or(&props.role_name);
         let answer = s.read(|| s.client.get_role().role_name(name).send()).unless(MISSING).await?;
         let role = answer.and_then(|answer| answer.role);
-        Ok(role.map(|role| Seen::new(observed(&role), from_tags(role.tags()), role)))
+        Ok(role.map(|role| Existing::new(observed(&role), from_tags(role.tags()), role)))
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &RoleProps, tags: &Tags) -> Result<Observed> {
         let request = (s.client.create_role().role_name(&props.role_name))
             .assume_role_policy_document(props.assume_role_policy_document.text())
             .set_path(props.path.clone())
@@ -116,26 +123,26 @@ impl Handler for Role {
             .role
             .as_ref()
             .map(observed)
-            .ok_or_else(|| Failure::permanent("CreateRole answered with no role"))
+            .ok_or_else(|| AwsFailure::permanent("CreateRole answered with no role"))
     }
 
-    async fn complete(s: &Session<'_, Client>, props: &Props, made: Observed) -> Result<Observed> {
-        let role = Principal::new(Sort::Role, &props.role_name);
+    async fn complete(s: &AwsSession<'_, Client>, props: &RoleProps, made: Observed) -> Result<Observed> {
+        let role = Principal::new(PrincipalKind::Role, &props.role_name);
         let mut poll = s.poll(LAG, "the role to appear");
         while role.unique_id(s).await?.is_none() {
             poll.pause().await?;
         }
-        set_policies(s, &role, &Change::fresh(props)).await?;
+        set_policies(s, &role, &PropsChange::fresh(props)).await?;
         Ok(made)
     }
 
     async fn converge(
-        s: &Session<'_, Client>,
-        seen: &Seen<Live>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        seen: &Existing<Live>,
+        change: &PropsChange<'_, RoleProps>,
     ) -> Result<Observed> {
         let (name, to) = (&seen.state.role_name, change.to);
-        let role = Principal::new(Sort::Role, name);
+        let role = Principal::new(PrincipalKind::Role, name);
         reserve_names(s, &role, change).await?;
         if change.changed(|props| &props.assume_role_policy_document) {
             let request = (s.client.update_assume_role_policy().role_name(name))
@@ -165,7 +172,7 @@ impl Handler for Role {
         Ok(seen.observed.clone())
     }
 
-    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
         let name = thing.physical_id.to_string();
         if !diff.remove.is_empty() {
             let request = s.client.untag_role().role_name(&name).set_tag_keys(Some(diff.remove.clone()));
@@ -178,7 +185,7 @@ impl Handler for Role {
         Ok(())
     }
 
-    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Live>) -> Result<()> {
+    async fn delete(s: &AwsSession<'_, Client>, _: &RoleProps, seen: &Existing<Live>) -> Result<()> {
         let name = &seen.state.role_name;
         let mut looks = s.looks();
         loop {
@@ -192,15 +199,15 @@ impl Handler for Role {
         }
     }
 
-    async fn read(s: &Session<'_, Client>, seen: &Seen<Live>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, Client>, seen: &Existing<Live>) -> Result<Json> {
         let (live, inputs) = (&seen.state, &s.subject.inputs);
-        let role = Principal::new(Sort::Role, &live.role_name);
+        let role = Principal::new(PrincipalKind::Role, &live.role_name);
         let mut policies = Vec::new();
         for policy_name in inline_names(s, &role.name).await? {
             if s.shows(policy_names(inputs).any(|(_, own)| own.eq_ignore_ascii_case(&policy_name)))
                 && let Some(policy_document) = role.policy(s, &policy_name).await?
             {
-                policies.push(Policy { policy_name, policy_document });
+                policies.push(EmbeddedPolicy { policy_name, policy_document });
             }
         }
         let own_arns = listed(inputs, "ManagedPolicyArns");
@@ -230,7 +237,11 @@ fn policy_names(inputs: &Value) -> impl Iterator<Item = (usize, String)> {
 }
 
 /// Refuses an update that would overwrite a policy which something else put on the role.
-async fn reserve_names(s: &Session<'_, Client>, role: &Principal, change: &Change<'_, Props>) -> Result<()> {
+async fn reserve_names(
+    s: &AwsSession<'_, Client>,
+    role: &Principal,
+    change: &PropsChange<'_, RoleProps>,
+) -> Result<()> {
     let added = change.added(|props| props.policies.iter().map(|policy| policy.policy_name.to_lowercase()));
     if added.is_empty() || s.cx.checkpoint() == NAMES_WERE_FREE.into() {
         return Ok(());
@@ -247,7 +258,11 @@ async fn reserve_names(s: &Session<'_, Client>, role: &Principal, change: &Chang
 }
 
 /// Removals go first, since IAM limits the number of attachments and the total size of inline policies.
-async fn set_policies(s: &Session<'_, Client>, role: &Principal, change: &Change<'_, Props>) -> Result<()> {
+async fn set_policies(
+    s: &AwsSession<'_, Client>,
+    role: &Principal,
+    change: &PropsChange<'_, RoleProps>,
+) -> Result<()> {
     let recorded = change.earlier.first().map_or(&[][..], |recorded| &recorded.policies);
     for name in change.dropped(|props| props.policies.iter().map(|policy| &policy.policy_name)) {
         // A failed update may have failed because the name was taken.
@@ -275,9 +290,9 @@ async fn set_policies(s: &Session<'_, Client>, role: &Principal, change: &Change
 
 /// Whether the role's policy of that name can be what a failed update put there.
 async fn was_tried(
-    s: &Session<'_, Client>,
+    s: &AwsSession<'_, Client>,
     role: &Principal,
-    change: &Change<'_, Props>,
+    change: &PropsChange<'_, RoleProps>,
     name: &str,
 ) -> Result<bool> {
     let live = role.policy(s, name).await?;
@@ -288,8 +303,8 @@ async fn was_tried(
 }
 
 /// Removes everything that keeps IAM from deleting the role, whoever added it.
-async fn strip(s: &Session<'_, Client>, name: &str) -> Result<()> {
-    let role = Principal::new(Sort::Role, name);
+async fn strip(s: &AwsSession<'_, Client>, name: &str) -> Result<()> {
+    let role = Principal::new(PrincipalKind::Role, name);
     for policy in inline_names(s, name).await? {
         role.delete_policy(s, &policy).await?;
     }
@@ -306,13 +321,13 @@ async fn strip(s: &Session<'_, Client>, name: &str) -> Result<()> {
     Ok(())
 }
 
-async fn inline_names(s: &Session<'_, Client>, role: &str) -> Result<BTreeSet<String>> {
+async fn inline_names(s: &AwsSession<'_, Client>, role: &str) -> Result<BTreeSet<String>> {
     let listing = s.client.list_role_policies().role_name(role);
     let names = s.read(|| listing.clone().into_paginator().items().send().try_collect());
     Ok(names.unless(MISSING).await?.into_iter().flatten().collect())
 }
 
-async fn attached_arns(s: &Session<'_, Client>, role: &str) -> Result<BTreeSet<String>> {
+async fn attached_arns(s: &AwsSession<'_, Client>, role: &str) -> Result<BTreeSet<String>> {
     let listing = s.client.list_attached_role_policies().role_name(role);
     let policies = s.read(|| listing.clone().into_paginator().items().send().try_collect());
     Ok(policies.unless(MISSING).await?.into_iter().flatten().filter_map(|policy| policy.policy_arn).collect())

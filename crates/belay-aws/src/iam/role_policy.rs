@@ -6,15 +6,15 @@ use belay_core::provider::{Observed, Problem, Scope, Subject, TypeTraits};
 use serde_json::{Value as Json, json};
 
 use super::common::folded;
-use super::inline::{DOCUMENT, Inline, NAME};
-use super::principal::{Principal, Sort};
-use crate::base::Kind;
+use super::inline::{DOCUMENT, InlinePolicyType, NAME};
+use super::principal::{Principal, PrincipalKind};
+use crate::base::AwsType;
 
 const ROLE: &str = "RoleName";
 
 pub struct RolePolicy;
 
-impl Kind for RolePolicy {
+impl AwsType for RolePolicy {
     type Client = Client;
 
     const HONOURED: &[&str] = &[DOCUMENT, NAME, ROLE];
@@ -33,10 +33,10 @@ impl Kind for RolePolicy {
     }
 }
 
-impl Inline for RolePolicy {
+impl InlinePolicyType for RolePolicy {
     fn principals(inputs: &Value) -> Vec<Principal> {
         let name = inputs.get(ROLE).and_then(Value::expose_text);
-        Vec::from_iter(name.map(|name| Principal::new(Sort::Role, name)))
+        Vec::from_iter(name.map(|name| Principal::new(PrincipalKind::Role, name)))
     }
 
     fn properties(principals: &[Principal]) -> Json {

@@ -15,7 +15,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::common::{MISSING, listed, patiently};
-use crate::base::{Connection, Direct, Failure, Kind, Lifecycle, Result, Session, Update, parse};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Connection, DirectCalls, DirectProvider, Result, UpdateInputs, parse,
+};
 
 const GROUP: &str = "GroupName";
 const USERS: &str = "Users";
@@ -23,39 +25,39 @@ const USERS: &str = "Users";
 struct UserToGroupAddition;
 
 pub fn provider(connection: &Arc<Connection>) -> Arc<dyn Provider> {
-    Direct::<UserToGroupAddition>::provider(connection)
+    DirectProvider::<UserToGroupAddition>::provider(connection)
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Membership {
+struct GroupMembership {
     group: String,
     user: String,
     #[serde(default)]
     was_there: bool,
 }
 
-impl Membership {
+impl GroupMembership {
     /// IAM ignores case.
-    fn is_among(&self, others: &[Membership]) -> bool {
-        let is_same = |other: &Membership| {
+    fn is_among(&self, others: &[GroupMembership]) -> bool {
+        let is_same = |other: &GroupMembership| {
             self.group.eq_ignore_ascii_case(&other.group) && self.user.eq_ignore_ascii_case(&other.user)
         };
         others.iter().any(is_same)
     }
 }
 
-fn wanted(inputs: &Value) -> Vec<Membership> {
+fn wanted(inputs: &Value) -> Vec<GroupMembership> {
     let Some(group) = inputs.get(GROUP).and_then(Value::expose_text) else { return Vec::new() };
-    let membership = |user| Membership { group: group.to_string(), user, was_there: false };
+    let membership = |user| GroupMembership { group: group.to_string(), user, was_there: false };
     listed(inputs, USERS).into_iter().map(membership).collect()
 }
 
 /// The memberships in a memo or a checkpoint.
-fn recorded(record: &Value) -> Result<Vec<Membership>> {
+fn recorded(record: &Value) -> Result<Vec<GroupMembership>> {
     if record.is_null() { Ok(Vec::new()) } else { parse(record) }
 }
 
-fn observed(s: &Session<'_, Client>, record: &[Membership]) -> Observed {
+fn observed(s: &AwsSession<'_, Client>, record: &[GroupMembership]) -> Observed {
     let OwnershipTags { stack, logical_id, object, .. } = &s.subject.marks;
     let id = match s.subject.observed.as_ref().filter(|_| s.typed_id().is_none()) {
         Some(observed) => observed.physical_id.clone(),
@@ -64,7 +66,7 @@ fn observed(s: &Session<'_, Client>, record: &[Membership]) -> Observed {
     Observed { memo: json!(record).into(), ..Observed::new(id.clone()).with("Id", id) }
 }
 
-impl Kind for UserToGroupAddition {
+impl AwsType for UserToGroupAddition {
     type Client = Client;
 
     const HONOURED: &[&str] = &[GROUP, USERS];
@@ -79,14 +81,14 @@ impl Kind for UserToGroupAddition {
 }
 
 #[async_trait]
-impl Lifecycle for UserToGroupAddition {
+impl DirectCalls for UserToGroupAddition {
     type Kind = Self;
 
-    async fn inspect(s: &Session<'_, Client>) -> Result<Option<Found>> {
+    async fn inspect(s: &AwsSession<'_, Client>) -> Result<Option<Found>> {
         let Some(known) = &s.subject.observed else { return Ok(None) };
         let group = s.subject.inputs.get(GROUP).and_then(Value::expose_text).unwrap_or_default();
         if s.typed_id().is_some_and(|typed| !typed.eq_ignore_ascii_case(&group)) {
-            return Err(Failure::permanent("it is imported by the name in its `GroupName`"));
+            return Err(AwsFailure::permanent("it is imported by the name in its `GroupName`"));
         }
         let wanted = wanted(&s.subject.inputs);
         let present = present(s, &wanted).await?;
@@ -101,30 +103,30 @@ impl Lifecycle for UserToGroupAddition {
         }))
     }
 
-    async fn create(s: &Session<'_, Client>) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>) -> Result<Observed> {
         apply(s, &Value::Null, &[], &wanted(&s.subject.inputs)).await
     }
 
-    async fn update(s: &Session<'_, Client>, update: &Update<'_>) -> Result<Option<Observed>> {
+    async fn update(s: &AwsSession<'_, Client>, update: &UpdateInputs<'_>) -> Result<Option<Observed>> {
         let attempted: Vec<_> = update.earlier.iter().flat_map(|inputs| wanted(inputs)).collect();
         apply(s, memo(s), &attempted, &wanted(update.to)).await.map(Some)
     }
 
-    async fn delete(s: &Session<'_, Client>) -> Result<()> {
+    async fn delete(s: &AwsSession<'_, Client>) -> Result<()> {
         s.settle(s.is_unsettled());
         end(s, &recorded(memo(s))?).await
     }
 }
 
-fn memo<'a>(s: &Session<'a, Client>) -> &'a Value {
+fn memo<'a>(s: &AwsSession<'a, Client>) -> &'a Value {
     s.subject.observed.as_ref().map_or(&Value::Null, |observed| &observed.memo)
 }
 
 async fn apply(
-    s: &Session<'_, Client>,
+    s: &AwsSession<'_, Client>,
     memo: &Value,
-    attempted: &[Membership],
-    wanted: &[Membership],
+    attempted: &[GroupMembership],
+    wanted: &[GroupMembership],
 ) -> Result<Observed> {
     let checkpoint = s.cx.checkpoint();
     // The checkpoint comes before the first request.
@@ -146,13 +148,14 @@ async fn apply(
         record.retain(|membership| !(membership.was_there && membership.is_among(wanted)));
         for membership in wanted {
             if !membership.is_among(&record) {
-                record.push(Membership { was_there: membership.is_among(&foreign), ..membership.clone() });
+                record
+                    .push(GroupMembership { was_there: membership.is_among(&foreign), ..membership.clone() });
             }
         }
         s.cx.save(json!(record).into()).await?;
     }
     s.report(observed(s, &record));
-    for Membership { group, user, .. } in wanted {
+    for GroupMembership { group, user, .. } in wanted {
         patiently(s.write(|| s.client.add_user_to_group().group_name(group).user_name(user).send())).await?;
     }
     let (kept, dropped): (Vec<_>, Vec<_>) = record.into_iter().partition(|each| each.is_among(wanted));
@@ -161,11 +164,11 @@ async fn apply(
 }
 
 /// Removes the `memberships` that are ours and that no other resource of the stack wants.
-async fn end(s: &Session<'_, Client>, memberships: &[Membership]) -> Result<()> {
+async fn end(s: &AwsSession<'_, Client>, memberships: &[GroupMembership]) -> Result<()> {
     let siblings = s.subject.siblings.iter().filter(|sibling| sibling.is_in_use);
     let kept: Vec<_> = siblings.flat_map(|sibling| wanted(&sibling.inputs)).collect();
-    let is_due = |membership: &&Membership| !membership.was_there && !membership.is_among(&kept);
-    for Membership { group, user, .. } in memberships.iter().filter(is_due) {
+    let is_due = |membership: &&GroupMembership| !membership.was_there && !membership.is_among(&kept);
+    for GroupMembership { group, user, .. } in memberships.iter().filter(is_due) {
         let request = s.write(|| s.client.remove_user_from_group().group_name(group).user_name(user).send());
         request.retry_conflicts().unless(MISSING).await?;
     }
@@ -173,8 +176,8 @@ async fn end(s: &Session<'_, Client>, memberships: &[Membership]) -> Result<()> 
 }
 
 /// The memberships in `wanted` that exist. All must be of one group.
-async fn present(s: &Session<'_, Client>, wanted: &[Membership]) -> Result<Vec<Membership>> {
-    let Some(Membership { group, .. }) = wanted.first() else { return Ok(Vec::new()) };
+async fn present(s: &AwsSession<'_, Client>, wanted: &[GroupMembership]) -> Result<Vec<GroupMembership>> {
+    let Some(GroupMembership { group, .. }) = wanted.first() else { return Ok(Vec::new()) };
     let listing = s.client.get_group().group_name(group);
     let users =
         s.read(|| listing.clone().into_paginator().items().send().try_collect()).unless(MISSING).await?;

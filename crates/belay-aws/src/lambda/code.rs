@@ -11,7 +11,7 @@ use zip::result::ZipResult;
 use zip::write::SimpleFileOptions;
 use zip::{DateTime, ZipWriter};
 
-use crate::base::{Failure, Result};
+use crate::base::{AwsFailure, Result};
 
 const INLINE_RUNTIMES: &str = "`Code.ZipFile` works only with a Python or Node.js `Runtime`";
 
@@ -40,8 +40,9 @@ impl Code {
 
     pub fn sdk(&self, runtime: Option<&str>) -> Result<FunctionCode> {
         let zipped = self.zip_file.as_deref().map(|source| {
-            let name = self.file_name(runtime).ok_or_else(|| Failure::permanent(INLINE_RUNTIMES))?;
-            archive(name, source).map_err(|error| Failure::permanent(format!("cannot zip the code: {error}")))
+            let name = self.file_name(runtime).ok_or_else(|| AwsFailure::permanent(INLINE_RUNTIMES))?;
+            archive(name, source)
+                .map_err(|error| AwsFailure::permanent(format!("cannot zip the code: {error}")))
         });
         Ok((FunctionCode::builder().set_zip_file(zipped.transpose()?.map(Blob::new)))
             .set_s3_bucket(self.s3_bucket.clone())

@@ -9,7 +9,7 @@ use belay_core::Value;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use crate::base::{Change, Failure, Result};
+use crate::base::{AwsFailure, PropsChange, Result};
 
 const MEMORY_MB: i32 = 128;
 const TIMEOUT_SECONDS: i32 = 3;
@@ -27,19 +27,19 @@ pub struct Configuration {
     description: Option<String>,
     memory_size: Option<i32>,
     timeout: Option<i32>,
-    environment: Option<Environment>,
+    environment: Option<FunctionEnvironment>,
     layers: Option<Vec<String>>,
     ephemeral_storage: Option<Storage>,
     tracing_config: Option<Tracing>,
     dead_letter_config: Option<DeadLetters>,
     kms_key_arn: Option<String>,
-    logging_config: Option<Logging>,
+    logging_config: Option<FunctionLogging>,
     vpc_config: Option<Vpc>,
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Environment {
+struct FunctionEnvironment {
     variables: HashMap<String, String>,
 }
 
@@ -63,7 +63,7 @@ struct DeadLetters {
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Logging {
+struct FunctionLogging {
     log_format: Option<String>,
     log_group: Option<String>,
     application_log_level: Option<String>,
@@ -78,7 +78,7 @@ struct Vpc {
     ipv6_allowed_for_dual_stack: bool,
 }
 
-impl Environment {
+impl FunctionEnvironment {
     fn sdk(self) -> sdk::Environment {
         sdk::Environment::builder().set_variables(Some(self.variables)).build()
     }
@@ -102,7 +102,7 @@ impl DeadLetters {
     }
 }
 
-impl Logging {
+impl FunctionLogging {
     fn sdk(self, function: &str) -> sdk::LoggingConfig {
         let format = self.log_format.as_deref().unwrap_or(LOG_FORMAT);
         // Plain text has no levels, and Lambda refuses any for it.
@@ -137,7 +137,7 @@ macro_rules! configure {
             .set_description(with.description)
             .set_memory_size(with.memory_size)
             .set_timeout(with.timeout)
-            .set_environment(with.environment.map(Environment::sdk))
+            .set_environment(with.environment.map(FunctionEnvironment::sdk))
             .set_layers(with.layers)
             .set_ephemeral_storage(with.ephemeral_storage.map(Storage::sdk).transpose()?)
             .set_tracing_config(with.tracing_config.map(Tracing::sdk))
@@ -153,9 +153,13 @@ pub fn for_create(request: Create, configuration: &Configuration, function: &str
 }
 
 /// Lambda keeps what an update does not mention, so a dropped property is sent as its default.
-pub fn for_update(request: Update, change: &Change<'_, Configuration>, function: &str) -> Result<Update> {
+pub fn for_update(
+    request: Update,
+    change: &PropsChange<'_, Configuration>,
+    function: &str,
+) -> Result<Update> {
     fn pick<T: Clone + PartialEq>(
-        change: &Change<'_, Configuration>,
+        change: &PropsChange<'_, Configuration>,
         property: fn(&Configuration) -> &Option<T>,
         default: T,
     ) -> Option<T> {
@@ -169,7 +173,7 @@ pub fn for_update(request: Update, change: &Change<'_, Configuration>, function:
         description: pick(change, |c| &c.description, String::new()),
         memory_size: pick(change, |c| &c.memory_size, MEMORY_MB),
         timeout: pick(change, |c| &c.timeout, TIMEOUT_SECONDS),
-        environment: pick(change, |c| &c.environment, Environment::default()),
+        environment: pick(change, |c| &c.environment, FunctionEnvironment::default()),
         // An image has no runtime, and takes not even an empty list of layers.
         layers: pick(change, |c| &c.layers, Vec::new())
             .filter(|layers| to.runtime.is_some() || !layers.is_empty()),
@@ -177,7 +181,7 @@ pub fn for_update(request: Update, change: &Change<'_, Configuration>, function:
         tracing_config: pick(change, |c| &c.tracing_config, Tracing::default()),
         dead_letter_config: pick(change, |c| &c.dead_letter_config, DeadLetters::default()),
         kms_key_arn: pick(change, |c| &c.kms_key_arn, String::new()),
-        logging_config: pick(change, |c| &c.logging_config, Logging::default()),
+        logging_config: pick(change, |c| &c.logging_config, FunctionLogging::default()),
         vpc_config: pick(change, |c| &c.vpc_config, Vpc::default()),
     };
     Ok(configure!(request, changes, function))
@@ -199,7 +203,7 @@ pub fn defaults() -> Vec<(&'static str, Value)> {
 pub fn read(live: &FunctionConfiguration, given: &Value) -> Result<Json> {
     if let Some(error) = live.environment().and_then(|environment| environment.error()) {
         let cause = error.message().unwrap_or_default();
-        return Err(Failure::permanent(format!("cannot read the function's environment: {cause}")));
+        return Err(AwsFailure::permanent(format!("cannot read the function's environment: {cause}")));
     }
     let variables = live.environment().and_then(|environment| environment.variables());
     let layers: Vec<_> = live.layers().iter().filter_map(|layer| layer.arn()).collect();

@@ -12,7 +12,9 @@ use serde_json::{Value as Json, json};
 
 use super::code::{self, Code};
 use super::configuration::{self, Configuration};
-use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, Result, TagDiff, Tags,
+};
 
 pub const MISSING: &[&str] = &["ResourceNotFoundException"];
 const USUAL_PACKAGE: &str = "Zip";
@@ -23,11 +25,11 @@ const KEY_LAGS_FOR: Duration = Duration::from_secs(60);
 /// The memo of an imported function that still runs its own code. Any other memo is the hash of ours.
 const OWN_CODE: &str = "own-code";
 
-pub struct Function;
+pub struct LambdaFunction;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Props {
+pub struct FunctionProps {
     function_name: String,
     code: Code,
     package_type: Option<String>,
@@ -37,7 +39,7 @@ pub struct Props {
     configuration: Configuration,
 }
 
-impl Props {
+impl FunctionProps {
     fn runtime(&self) -> Option<&str> {
         self.configuration.runtime.as_deref()
     }
@@ -48,12 +50,12 @@ impl Props {
     }
 }
 
-pub struct Live {
+pub struct LiveFunction {
     configuration: FunctionConfiguration,
     reserved: Option<i32>,
 }
 
-impl Kind for Function {
+impl AwsType for LambdaFunction {
     type Client = Client;
 
     const HONOURED: &[&str] = &[
@@ -104,41 +106,45 @@ impl Kind for Function {
 }
 
 #[async_trait]
-impl Handler for Function {
-    type Props = Props;
-    type State = Live;
+impl Handler for LambdaFunction {
+    type Props = FunctionProps;
+    type State = LiveFunction;
 
-    const PROOF: Proof = Proof::ExclusiveCreate;
+    const PROOF: OwnershipProof = OwnershipProof::ExclusiveCreate;
     const TAKEN: &[&str] = &["ResourceConflictException"];
 
-    async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Live>>> {
+    async fn find(
+        s: &AwsSession<'_, Client>,
+        props: &FunctionProps,
+        id: Option<&str>,
+    ) -> Result<Option<Existing<LiveFunction>>> {
         let name = id.unwrap_or(&props.function_name);
         let answer = s.read(|| s.client.get_function().function_name(name).send()).unless(MISSING).await?;
         let Some(answer) = answer else { return Ok(None) };
         if let Some(error) = answer.tags_error {
             let cause = error.message;
-            return Err(Failure::permanent(format!("cannot read the tags that say whose it is: {cause}")));
+            return Err(AwsFailure::permanent(format!("cannot read the tags that say whose it is: {cause}")));
         }
         let configuration = (answer.configuration)
-            .ok_or_else(|| Failure::permanent("GetFunction answered with no configuration"))?;
+            .ok_or_else(|| AwsFailure::permanent("GetFunction answered with no configuration"))?;
         let reserved = answer.concurrency.and_then(|limit| limit.reserved_concurrent_executions);
         let mut observed = observed(&configuration);
         if s.typed_id().is_some() {
             observed.memo = OWN_CODE.into();
         }
-        Ok(Some(Seen {
+        Ok(Some(Existing {
             observed,
             tags: answer.tags.into_iter().flatten().collect(),
             deleting: configuration.state == Some(State::Deleting),
-            state: Live { configuration, reserved },
+            state: LiveFunction { configuration, reserved },
         }))
     }
 
-    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+    async fn resolve(s: &AwsSession<'_, Client>, _: &FunctionProps, typed: &str) -> Result<Option<String>> {
         Ok(Some(typed.strip_prefix(&s.arn("lambda", "function:")).unwrap_or(typed).to_owned()))
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &FunctionProps, tags: &Tags) -> Result<Observed> {
         let name = props.function_name.as_str();
         let request = configuration::for_create(s.client.create_function(), &props.configuration, name)?
             .function_name(name)
@@ -152,23 +158,23 @@ impl Handler for Function {
         Ok(Observed::new(answer.function_name().unwrap_or(name)))
     }
 
-    async fn complete(s: &Session<'_, Client>, props: &Props, _: Observed) -> Result<Observed> {
+    async fn complete(s: &AwsSession<'_, Client>, props: &FunctionProps, _: Observed) -> Result<Observed> {
         let live = usable(s, props).await?;
-        reserve(s, &Change::fresh(props)).await?;
+        reserve(s, &PropsChange::fresh(props)).await?;
         Ok(observed(&live))
     }
 
     async fn converge(
-        s: &Session<'_, Client>,
-        _: &Seen<Live>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        _: &Existing<LiveFunction>,
+        change: &PropsChange<'_, FunctionProps>,
     ) -> Result<Observed> {
         let (to, name) = (change.to, &change.to.function_name);
         // How an earlier update ended does not matter, since this update may be undoing it.
         let mut live = at_rest(s, to).await?;
         if change.changed(|props| &props.configuration) {
             let earlier = change.earlier.iter().map(|props| props.configuration.clone()).collect();
-            let change = Change { to: &to.configuration, earlier, repair: change.repair };
+            let change = PropsChange { to: &to.configuration, earlier, repair: change.repair };
             let request = s.client.update_function_configuration().function_name(name);
             let request = configuration::for_update(request, &change, name)?;
             (s.write(|| request.clone().send()).retry_iam_propagation().retry_conflicts())
@@ -176,7 +182,7 @@ impl Handler for Function {
                 .await?;
             live = usable(s, to).await?;
         }
-        let file_name = |props: &Props| props.code.file_name(props.runtime());
+        let file_name = |props: &FunctionProps| props.code.file_name(props.runtime());
         let runs_own_code = memo(s).is_some_and(|memo| memo == OWN_CODE);
         // Code that belay did not upload cannot be put back, so it stays until the import has committed.
         if runs_own_code && !s.finishing {
@@ -198,7 +204,7 @@ impl Handler for Function {
         Ok(Observed { memo: hash.unwrap_or(observed.memo), ..observed })
     }
 
-    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
         let arn = s.arn("lambda", &format!("function:{}", thing.physical_id));
         if !diff.remove.is_empty() {
             let untag = s.client.untag_resource().resource(&arn).set_tag_keys(Some(diff.remove.clone()));
@@ -212,12 +218,16 @@ impl Handler for Function {
         Ok(())
     }
 
-    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Live>) -> Result<()> {
+    async fn delete(
+        s: &AwsSession<'_, Client>,
+        _: &FunctionProps,
+        seen: &Existing<LiveFunction>,
+    ) -> Result<()> {
         let request = s.client.delete_function().function_name(seen.observed.physical_id.to_string());
         s.write(|| request.clone().send()).retry_conflicts().unless(MISSING).await.map(drop)
     }
 
-    async fn read(s: &Session<'_, Client>, seen: &Seen<Live>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, Client>, seen: &Existing<LiveFunction>) -> Result<Json> {
         let live = &seen.state.configuration;
         let package = live.package_type().map(|package| package.as_str());
         let architectures: Vec<_> = live.architectures().iter().map(Architecture::as_str).collect();
@@ -233,16 +243,16 @@ impl Handler for Function {
     }
 }
 
-fn memo(s: &Session<'_, Client>) -> Option<String> {
+fn memo(s: &AwsSession<'_, Client>) -> Option<String> {
     s.subject.observed.as_ref()?.memo.expose_text().map(String::from)
 }
 
 /// Lambda grants its key to the role, which KMS refuses while the role is new to it.
-fn key_rejects_role(failure: &Failure) -> bool {
+fn key_rejects_role(failure: &AwsFailure) -> bool {
     failure.mentions(&["kms key is invalid for creategrant", "arn does not refer to a valid principal"])
 }
 
-async fn upload(s: &Session<'_, Client>, props: &Props) -> Result<()> {
+async fn upload(s: &AwsSession<'_, Client>, props: &FunctionProps) -> Result<()> {
     let code = props.code.sdk(props.runtime())?;
     let request = (s.client.update_function_code().function_name(&props.function_name))
         .set_architectures(Some(props.architectures()))
@@ -254,7 +264,7 @@ async fn upload(s: &Session<'_, Client>, props: &Props) -> Result<()> {
     s.write(|| request.clone().send()).retry_conflicts().await.map(drop)
 }
 
-async fn reserve(s: &Session<'_, Client>, change: &Change<'_, Props>) -> Result<()> {
+async fn reserve(s: &AwsSession<'_, Client>, change: &PropsChange<'_, FunctionProps>) -> Result<()> {
     let name = &change.to.function_name;
     match change.to.reserved_concurrent_executions {
         _ if !change.changed(|props| &props.reserved_concurrent_executions) => Ok(()),
@@ -271,23 +281,23 @@ async fn reserve(s: &Session<'_, Client>, change: &Change<'_, Props>) -> Result<
 }
 
 /// The function once it is neither being made nor being updated.
-async fn at_rest(s: &Session<'_, Client>, props: &Props) -> Result<FunctionConfiguration> {
+async fn at_rest(s: &AwsSession<'_, Client>, props: &FunctionProps) -> Result<FunctionConfiguration> {
     let (mut looks, mut poll) = (s.looks(), s.poll(BUSY_FOR, "the function to be ready"));
     let is_busy = |live: &FunctionConfiguration| {
         live.state == Some(State::Pending) || live.last_update_status == Some(LastUpdateStatus::InProgress)
     };
     loop {
-        match Function::find(s, props, None).await?.map(|seen| seen.state.configuration) {
+        match LambdaFunction::find(s, props, None).await?.map(|seen| seen.state.configuration) {
             Some(live) if is_busy(&live) => poll.pause().await?,
             Some(live) => return Ok(live),
             None if looks.again().await? => {}
-            None => return Err(Failure::permanent("the function was deleted while belay worked on it")),
+            None => return Err(AwsFailure::permanent("the function was deleted while belay worked on it")),
         }
     }
 }
 
 /// Waits for the change just made, which Lambda can still fail after accepting it.
-async fn usable(s: &Session<'_, Client>, props: &Props) -> Result<FunctionConfiguration> {
+async fn usable(s: &AwsSession<'_, Client>, props: &FunctionProps) -> Result<FunctionConfiguration> {
     let live = at_rest(s, props).await?;
     let (step, reason) = match (live.state(), live.last_update_status()) {
         (Some(State::Failed), _) => ("start", live.state_reason()),
@@ -295,7 +305,7 @@ async fn usable(s: &Session<'_, Client>, props: &Props) -> Result<FunctionConfig
         _ => return Ok(live),
     };
     let reason = reason.unwrap_or("it gave no reason");
-    Err(Failure::permanent(format!("Lambda could not {step} the function: {reason}")))
+    Err(AwsFailure::permanent(format!("Lambda could not {step} the function: {reason}")))
 }
 
 fn observed(live: &FunctionConfiguration) -> Observed {

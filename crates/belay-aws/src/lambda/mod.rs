@@ -12,5 +12,5 @@ use belay_core::provider::Provider;
 use crate::base::{Connection, provider};
 
 pub fn providers(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
-    vec![provider::<function::Function>(connection), provider::<permission::Permission>(connection)]
+    vec![provider::<function::LambdaFunction>(connection), provider::<permission::Permission>(connection)]
 }

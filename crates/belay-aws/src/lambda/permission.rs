@@ -9,13 +9,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::function::MISSING;
-use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, Tags};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, Result, Tags,
+};
 
 pub struct Permission;
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Props {
+pub struct PermissionProps {
     function_name: String,
     action: String,
     principal: String,
@@ -28,7 +30,7 @@ pub struct Props {
     invoked_via_function_url: Option<bool>,
 }
 
-impl Kind for Permission {
+impl AwsType for Permission {
     type Client = Client;
 
     const HONOURED: &[&str] = &[
@@ -50,32 +52,36 @@ impl Kind for Permission {
 
 #[async_trait]
 impl Handler for Permission {
-    type Props = Props;
+    type Props = PermissionProps;
     /// What the statement grants.
-    type State = Props;
+    type State = PermissionProps;
 
-    const PROOF: Proof = Proof::DerivedName;
+    const PROOF: OwnershipProof = OwnershipProof::DerivedName;
     const TAKEN: &[&str] = &["ResourceConflictException"];
 
-    async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Props>>> {
+    async fn find(
+        s: &AwsSession<'_, Client>,
+        props: &PermissionProps,
+        id: Option<&str>,
+    ) -> Result<Option<Existing<PermissionProps>>> {
         // Lambda gives the same error for a function that is gone and for one with no policy.
         let request = s.read(|| s.client.get_policy().function_name(&props.function_name).send());
         let Some(policy) = request.unless(MISSING).await?.and_then(|answer| answer.policy) else {
             return Ok(None);
         };
         let policy: Json = serde_json::from_str(&policy)
-            .map_err(|error| Failure::permanent(format!("cannot read the function's policy: {error}")))?;
+            .map_err(|error| AwsFailure::permanent(format!("cannot read the function's policy: {error}")))?;
         let id = id.map_or_else(|| statement_id(s), str::to_owned);
         let statement = policy["Statement"].as_array().into_iter().flatten().find(|item| item["Sid"] == id);
-        Ok(statement.map(|statement| Seen::new(observed(&id), Tags::new(), granted(statement, props))))
+        Ok(statement.map(|statement| Existing::new(observed(&id), Tags::new(), granted(statement, props))))
     }
 
-    async fn resolve(_: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+    async fn resolve(_: &AwsSession<'_, Client>, _: &PermissionProps, typed: &str) -> Result<Option<String>> {
         // CloudFormation writes it as `function|statement`.
         Ok(typed.rsplit('|').next().map(str::to_owned))
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, _: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &PermissionProps, _: &Tags) -> Result<Observed> {
         let id = statement_id(s);
         let request = (s.client.add_permission().function_name(&props.function_name).statement_id(&id))
             .action(&props.action)
@@ -87,8 +93,8 @@ impl Handler for Permission {
             .set_function_url_auth_type(props.function_url_auth_type.as_deref().map(Into::into))
             .set_invoked_via_function_url(props.invoked_via_function_url);
         // One code stands for a statement that is there already, and for a function that is busy.
-        let busy = |failure: &Failure| failure.is(Self::TAKEN) && !failure.mentions(&["already exists"]);
-        let too_new = |failure: &Failure| failure.mentions(&["principal was invalid"]);
+        let busy = |failure: &AwsFailure| failure.is(Self::TAKEN) && !failure.mentions(&["already exists"]);
+        let too_new = |failure: &AwsFailure| failure.mentions(&["principal was invalid"]);
         (s.write(|| request.clone().send()))
             .retry_while(busy, Duration::from_secs(300), "another change of the function to end")
             .retry_while(too_new, Duration::from_secs(60), "IAM to catch up")
@@ -98,9 +104,9 @@ impl Handler for Permission {
 
     /// Every change replaces, so there is work only if someone has rewritten the statement.
     async fn converge(
-        s: &Session<'_, Client>,
-        seen: &Seen<Props>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        seen: &Existing<PermissionProps>,
+        change: &PropsChange<'_, PermissionProps>,
     ) -> Result<Observed> {
         if seen.state == *change.to {
             return Ok(seen.observed.clone());
@@ -109,19 +115,23 @@ impl Handler for Permission {
         Self::create(s, change.to, &Tags::new()).await
     }
 
-    async fn delete(s: &Session<'_, Client>, props: &Props, _: &Seen<Props>) -> Result<()> {
+    async fn delete(
+        s: &AwsSession<'_, Client>,
+        props: &PermissionProps,
+        _: &Existing<PermissionProps>,
+    ) -> Result<()> {
         let request =
             s.client.remove_permission().function_name(&props.function_name).statement_id(statement_id(s));
         s.write(|| request.clone().send()).retry_conflicts().unless(MISSING).await.map(drop)
     }
 
-    async fn read(_: &Session<'_, Client>, seen: &Seen<Props>) -> Result<Json> {
+    async fn read(_: &AwsSession<'_, Client>, seen: &Existing<PermissionProps>) -> Result<Json> {
         Ok(json!(seen.state))
     }
 }
 
 /// An id on record stays, even if the resource has been renamed since.
-fn statement_id(s: &Session<'_, Client>) -> String {
+fn statement_id(s: &AwsSession<'_, Client>) -> String {
     let recorded = s.subject.observed.as_ref().and_then(|observed| observed.physical_id.expose_text());
     let OwnershipTags { stack, logical_id, object, .. } = &s.subject.marks;
     recorded.map_or_else(|| NameSeed { stack, logical_id, object }.standard(100), String::from)
@@ -132,7 +142,7 @@ fn observed(id: &str) -> Observed {
 }
 
 /// The properties that give `statement`, spelt as in `given` where Lambda rewrites them.
-fn granted(statement: &Json, given: &Props) -> Props {
+fn granted(statement: &Json, given: &PermissionProps) -> PermissionProps {
     let text = |json: &Json| json.as_str().map(str::to_owned);
     let condition = |key: &str| {
         let tests = statement["Condition"].as_object()?.values().filter_map(Json::as_object).flatten();
@@ -141,7 +151,7 @@ fn granted(statement: &Json, given: &Props) -> Props {
     let principal = &statement["Principal"];
     let principal = [principal, &principal["Service"], &principal["AWS"]].into_iter().find_map(text);
     let is_given_account = |arn: &String| arn.ends_with(&format!("::{}:root", given.principal));
-    Props {
+    PermissionProps {
         function_name: given.function_name.clone(),
         action: text(&statement["Action"]).unwrap_or_default(),
         principal: match principal {

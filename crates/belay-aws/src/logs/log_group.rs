@@ -8,7 +8,9 @@ use belay_core::provider::{NameSeed, Observed, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use crate::base::{Change, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags};
+use crate::base::{
+    AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, Result, TagDiff, Tags,
+};
 
 const MISSING: &[&str] = &["ResourceNotFoundException"];
 const CLASS: &str = "LogGroupClass";
@@ -18,20 +20,20 @@ pub struct LogGroup;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Props {
+pub struct LogGroupProps {
     log_group_name: String,
     log_group_class: Option<String>,
     kms_key_id: Option<String>,
     retention_in_days: Option<i32>,
 }
 
-impl Props {
+impl LogGroupProps {
     fn key(&self) -> Option<&str> {
         self.kms_key_id.as_deref().filter(|key| !key.is_empty())
     }
 }
 
-impl Kind for LogGroup {
+impl AwsType for LogGroup {
     type Client = Client;
 
     const HONOURED: &[&str] = &["KmsKeyId", CLASS, "LogGroupName", "RetentionInDays", "Tags"];
@@ -58,13 +60,17 @@ impl Kind for LogGroup {
 
 #[async_trait]
 impl Handler for LogGroup {
-    type Props = Props;
+    type Props = LogGroupProps;
     type State = Live;
 
-    const PROOF: Proof = Proof::ExclusiveCreate;
+    const PROOF: OwnershipProof = OwnershipProof::ExclusiveCreate;
     const TAKEN: &[&str] = &["ResourceAlreadyExistsException"];
 
-    async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<Live>>> {
+    async fn find(
+        s: &AwsSession<'_, Client>,
+        props: &LogGroupProps,
+        id: Option<&str>,
+    ) -> Result<Option<Existing<Live>>> {
         let name = id.unwrap_or(&props.log_group_name);
         // The listing is sorted by name, so an exact match is on its first page.
         let page = s.read(|| s.client.describe_log_groups().log_group_name_prefix(name).send()).await?;
@@ -72,16 +78,17 @@ impl Handler for LogGroup {
         let Some(group) = group else { return Ok(None) };
         let request = s.read(|| s.client.list_tags_for_resource().resource_arn(arn(s, name)).send());
         let listed = request.unless(MISSING).await?;
-        Ok(listed
-            .map(|listed| Seen::new(observed(s, name), listed.tags.into_iter().flatten().collect(), group)))
+        Ok(listed.map(|listed| {
+            Existing::new(observed(s, name), listed.tags.into_iter().flatten().collect(), group)
+        }))
     }
 
-    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+    async fn resolve(s: &AwsSession<'_, Client>, _: &LogGroupProps, typed: &str) -> Result<Option<String>> {
         let name = typed.strip_prefix(&arn(s, "")).map_or(typed, |name| name.trim_end_matches(":*"));
         Ok(Some(name.to_owned()))
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &LogGroupProps, tags: &Tags) -> Result<Observed> {
         let request = (s.client.create_log_group().log_group_name(&props.log_group_name))
             .set_log_group_class(props.log_group_class.as_deref().map(LogGroupClass::from))
             .set_kms_key_id(props.key().map(str::to_owned))
@@ -90,7 +97,7 @@ impl Handler for LogGroup {
         Ok(observed(s, &props.log_group_name))
     }
 
-    async fn complete(s: &Session<'_, Client>, props: &Props, made: Observed) -> Result<Observed> {
+    async fn complete(s: &AwsSession<'_, Client>, props: &LogGroupProps, made: Observed) -> Result<Observed> {
         if props.retention_in_days.is_some() {
             set_retention(s, &props.log_group_name, props.retention_in_days).await?;
         }
@@ -98,9 +105,9 @@ impl Handler for LogGroup {
     }
 
     async fn converge(
-        s: &Session<'_, Client>,
-        seen: &Seen<Live>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        seen: &Existing<Live>,
+        change: &PropsChange<'_, LogGroupProps>,
     ) -> Result<Observed> {
         let (name, key) = (seen.observed.physical_id.to_string(), change.to.key());
         // Setting the key needs extra permissions, so a repair does not set a key that is already right.
@@ -123,7 +130,7 @@ impl Handler for LogGroup {
         Ok(seen.observed.clone())
     }
 
-    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
         let arn = arn(s, &thing.physical_id.to_string());
         if !diff.remove.is_empty() {
             let request =
@@ -141,13 +148,13 @@ impl Handler for LogGroup {
         Ok(())
     }
 
-    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Live>) -> Result<()> {
+    async fn delete(s: &AwsSession<'_, Client>, _: &LogGroupProps, seen: &Existing<Live>) -> Result<()> {
         let name = seen.observed.physical_id.to_string();
         let request = s.write(|| s.client.delete_log_group().log_group_name(&name).send());
         request.retry_conflicts().unless(MISSING).await.map(drop)
     }
 
-    async fn read(_: &Session<'_, Client>, seen: &Seen<Live>) -> Result<Json> {
+    async fn read(_: &AwsSession<'_, Client>, seen: &Existing<Live>) -> Result<Json> {
         let live = &seen.state;
         Ok(json!({
             "LogGroupName": live.log_group_name,
@@ -159,7 +166,7 @@ impl Handler for LogGroup {
 }
 
 /// `None` keeps events for ever.
-async fn set_retention(s: &Session<'_, Client>, name: &str, days: Option<i32>) -> Result<()> {
+async fn set_retention(s: &AwsSession<'_, Client>, name: &str, days: Option<i32>) -> Result<()> {
     match days {
         Some(days) => {
             let request = s.client.put_retention_policy().log_group_name(name).retention_in_days(days);
@@ -173,11 +180,11 @@ async fn set_retention(s: &Session<'_, Client>, name: &str, days: Option<i32>) -
     }
 }
 
-fn arn(s: &Session<'_, Client>, name: &str) -> String {
+fn arn(s: &AwsSession<'_, Client>, name: &str) -> String {
     s.arn("logs", &format!("log-group:{name}"))
 }
 
-fn observed(s: &Session<'_, Client>, name: &str) -> Observed {
+fn observed(s: &AwsSession<'_, Client>, name: &str) -> Observed {
     let arn = arn(s, name);
     Observed::new(name).with("Arn", format!("{arn}:*")).with("LogGroupArn", arn)
 }

@@ -14,7 +14,9 @@ use serde_json::{Value as Json, json};
 use super::own_logs;
 use super::requests::{self, NO_BUCKET};
 use super::settings;
-use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, Result, TagDiff, Tags,
+};
 
 const TYPE: &str = "AWS::S3::Bucket";
 const NAME: &str = "BucketName";
@@ -22,14 +24,14 @@ const NAME: &str = "BucketName";
 pub struct Bucket;
 
 #[derive(Deserialize)]
-pub struct Props {
+pub struct BucketProps {
     #[serde(rename = "BucketName")]
     name: String,
     #[serde(flatten)]
     settings: Json,
 }
 
-impl Kind for Bucket {
+impl AwsType for Bucket {
     type Client = Client;
 
     /// Each setting checks its own nested properties.
@@ -67,13 +69,17 @@ impl Kind for Bucket {
 
 #[async_trait]
 impl Handler for Bucket {
-    type Props = Props;
+    type Props = BucketProps;
     type State = ();
 
-    const PROOF: Proof = Proof::TagsAfterCreation;
+    const PROOF: OwnershipProof = OwnershipProof::TagsAfterCreation;
     const TAKEN: &[&str] = &["BucketAlreadyExists", "BucketAlreadyOwnedByYou"];
 
-    async fn find(s: &Session<'_, Client>, props: &Props, id: Option<&str>) -> Result<Option<Seen<()>>> {
+    async fn find(
+        s: &AwsSession<'_, Client>,
+        props: &BucketProps,
+        id: Option<&str>,
+    ) -> Result<Option<Existing<()>>> {
         let name = id.unwrap_or(&props.name);
         let request = s.client.get_bucket_tagging().bucket(name).expected_bucket_owner(&s.place.account);
         let tags = match s.read(|| request.clone().send()).await {
@@ -83,14 +89,14 @@ impl Handler for Bucket {
             Err(failure) if id.is_none() => return Err(explain_if_taken(failure)),
             Err(failure) => return Err(failure),
         };
-        Ok(Some(Seen::new(observed(&s.place, name), tags, ())))
+        Ok(Some(Existing::new(observed(&s.place, name), tags, ())))
     }
 
-    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+    async fn resolve(s: &AwsSession<'_, Client>, _: &BucketProps, typed: &str) -> Result<Option<String>> {
         Ok(Some(requests::name_in(s, typed).to_owned()))
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, _: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &BucketProps, _: &Tags) -> Result<Observed> {
         // S3 refuses its default region as a constraint.
         let location = Some(s.place.region.as_str()).filter(|region| *region != "us-east-1");
         let location = location
@@ -98,31 +104,31 @@ impl Handler for Bucket {
         let request = (s.client.create_bucket().bucket(&props.name))
             .set_create_bucket_configuration(location)
             .set_object_lock_enabled_for_bucket(settings::asks_for_lock(&props.settings).then_some(true));
-        let blocked = |failure: &Failure| failure.is(&["OperationAborted"]);
+        let blocked = |failure: &AwsFailure| failure.is(&["OperationAborted"]);
         (s.write(|| request.clone().send()))
             .retry_while(blocked, Duration::from_secs(300), "the name of a deleted bucket to be free")
             .await?;
         Ok(observed(&s.place, &props.name))
     }
 
-    async fn complete(s: &Session<'_, Client>, props: &Props, made: Observed) -> Result<Observed> {
-        let change = Change { to: &props.settings, earlier: vec![Json::Null], repair: false };
+    async fn complete(s: &AwsSession<'_, Client>, props: &BucketProps, made: Observed) -> Result<Observed> {
+        let change = PropsChange { to: &props.settings, earlier: vec![Json::Null], repair: false };
         settings::converge(s, &props.name, &change).await?;
         Ok(made)
     }
 
     async fn converge(
-        s: &Session<'_, Client>,
-        seen: &Seen<()>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        seen: &Existing<()>,
+        change: &PropsChange<'_, BucketProps>,
     ) -> Result<Observed> {
         let earlier = change.earlier.iter().map(|props| props.settings.clone()).collect();
-        let change = Change { to: &change.to.settings, earlier, repair: change.repair };
+        let change = PropsChange { to: &change.to.settings, earlier, repair: change.repair };
         settings::converge(s, &seen.observed.physical_id.to_string(), &change).await?;
         Ok(seen.observed.clone())
     }
 
-    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
         if diff.all.is_empty() {
             let request = s.client.delete_bucket_tagging().bucket(thing.physical_id.to_string());
             return requests::change(s, || request.clone().send()).await.map(drop);
@@ -137,18 +143,18 @@ impl Handler for Bucket {
         Ok(())
     }
 
-    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<()>) -> Result<()> {
+    async fn delete(s: &AwsSession<'_, Client>, _: &BucketProps, seen: &Existing<()>) -> Result<()> {
         let name = seen.observed.physical_id.to_string();
         let delete = || {
             s.write(|| s.client.delete_bucket().bucket(&name).send()).retry_conflicts().unless(&[NO_BUCKET])
         };
-        let is_full = |failure: &Failure| failure.is(&["BucketNotEmpty"]);
+        let is_full = |failure: &AwsFailure| failure.is(&["BucketNotEmpty"]);
         let mut answer = delete().await;
         if answer.as_ref().is_err_and(is_full) && own_logs::remove_if_alone(s, &name).await? {
             answer = delete().await;
         }
         match answer {
-            Err(failure) if is_full(&failure) => Err(Failure::permanent(
+            Err(failure) if is_full(&failure) => Err(AwsFailure::permanent(
                 "the bucket is not empty, and belay deletes nobody's data: delete its objects, with their \
                  versions and delete markers, and try again, or keep it with `DeletionPolicy: Retain`",
             )),
@@ -156,7 +162,7 @@ impl Handler for Bucket {
         }
     }
 
-    async fn read(s: &Session<'_, Client>, seen: &Seen<()>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, Client>, seen: &Existing<()>) -> Result<Json> {
         let name = seen.observed.physical_id.to_string();
         let mut properties = settings::read(s, &name, &s.subject.inputs.expose()).await?;
         properties[NAME] = json!(name);
@@ -171,7 +177,7 @@ impl Handler for Bucket {
 }
 
 /// All accounts and regions share one set of names, and a bucket elsewhere cannot even be read.
-fn explain_if_taken(failure: Failure) -> Failure {
+fn explain_if_taken(failure: AwsFailure) -> AwsFailure {
     let cause = if failure.is(&["PermanentRedirect", "AuthorizationHeaderMalformed"]) {
         "a bucket in another region has this name: choose another `BucketName`"
     } else if failure.is(&["AccessDenied", "AllAccessDisabled"]) {

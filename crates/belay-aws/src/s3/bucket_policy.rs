@@ -10,7 +10,9 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::requests::{self, NO_BUCKET};
-use crate::base::{Change, Document, Handler, Kind, Proof, Result, Seen, Session, Tags};
+use crate::base::{
+    AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result, Tags,
+};
 
 const NO_POLICY: &str = "NoSuchBucketPolicy";
 const BUCKET_WITHIN: Duration = Duration::from_secs(120);
@@ -19,13 +21,13 @@ pub struct BucketPolicy;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Props {
+pub struct BucketPolicyProps {
     bucket: String,
     #[serde(default)]
     policy_document: Document,
 }
 
-impl Kind for BucketPolicy {
+impl AwsType for BucketPolicy {
     type Client = Client;
 
     const HONOURED: &[&str] = &["Bucket", "PolicyDocument"];
@@ -41,25 +43,25 @@ impl Kind for BucketPolicy {
 
 #[async_trait]
 impl Handler for BucketPolicy {
-    type Props = Props;
+    type Props = BucketPolicyProps;
     type State = Document;
 
-    const PROOF: Proof = Proof::Untagged;
+    const PROOF: OwnershipProof = OwnershipProof::Untagged;
     const TAKEN: &[&str] = &[];
 
     async fn find(
-        s: &Session<'_, Client>,
-        props: &Props,
+        s: &AwsSession<'_, Client>,
+        props: &BucketPolicyProps,
         id: Option<&str>,
-    ) -> Result<Option<Seen<Document>>> {
+    ) -> Result<Option<Existing<Document>>> {
         let bucket = id.unwrap_or(&props.bucket);
         let request = s.read(|| s.client.get_bucket_policy().bucket(bucket).send());
         let policy = request.unless(&[NO_BUCKET, NO_POLICY]).await?.and_then(|answer| answer.policy);
-        Ok(policy.map(|policy| Seen::new(Observed::new(bucket), Tags::new(), Document::parse(&policy))))
+        Ok(policy.map(|policy| Existing::new(Observed::new(bucket), Tags::new(), Document::parse(&policy))))
     }
 
     /// If a template spells out the bucket's name, the bucket and its policy are created at the same time.
-    async fn await_holder(s: &Session<'_, Client>, props: &Props) -> Result<()> {
+    async fn await_holder(s: &AwsSession<'_, Client>, props: &BucketPolicyProps) -> Result<()> {
         (s.read(|| s.client.get_bucket_policy().bucket(&props.bucket).send()))
             .retry_while(requests::is_missing, BUCKET_WITHIN, "the bucket to appear")
             .unless(&[NO_POLICY])
@@ -67,11 +69,15 @@ impl Handler for BucketPolicy {
             .map(drop)
     }
 
-    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+    async fn resolve(
+        s: &AwsSession<'_, Client>,
+        _: &BucketPolicyProps,
+        typed: &str,
+    ) -> Result<Option<String>> {
         Ok(Some(requests::name_in(s, typed).to_owned()))
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, _: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &BucketPolicyProps, _: &Tags) -> Result<Observed> {
         let request =
             s.client.put_bucket_policy().bucket(&props.bucket).policy(as_stored(&props.policy_document));
         requests::change(s, || request.clone().send()).retry_iam_propagation().await?;
@@ -79,9 +85,9 @@ impl Handler for BucketPolicy {
     }
 
     async fn converge(
-        s: &Session<'_, Client>,
-        seen: &Seen<Document>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        seen: &Existing<Document>,
+        change: &PropsChange<'_, BucketPolicyProps>,
     ) -> Result<Observed> {
         if change.changed(|props| &props.policy_document) {
             Self::create(s, change.to, &Tags::new()).await?;
@@ -89,7 +95,11 @@ impl Handler for BucketPolicy {
         Ok(seen.observed.clone())
     }
 
-    async fn delete(s: &Session<'_, Client>, props: &Props, seen: &Seen<Document>) -> Result<()> {
+    async fn delete(
+        s: &AwsSession<'_, Client>,
+        props: &BucketPolicyProps,
+        seen: &Existing<Document>,
+    ) -> Result<()> {
         if !props.policy_document.same_policy(&seen.state) && !is_the_stacks_own(s, &props.bucket).await? {
             let message = format!(
                 "someone has set another policy on `{}`, which is not this stack's bucket; it was left alone",
@@ -101,7 +111,7 @@ impl Handler for BucketPolicy {
         s.write(|| request.clone().send()).retry_conflicts().unless(&[NO_BUCKET, NO_POLICY]).await.map(drop)
     }
 
-    async fn read(s: &Session<'_, Client>, seen: &Seen<Document>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, Client>, seen: &Existing<Document>) -> Result<Json> {
         let declared =
             s.subject.inputs.get("PolicyDocument").map(|document| Document::from(document.expose()));
         let document = declared.as_ref().filter(|it| it.same_policy(&seen.state)).unwrap_or(&seen.state);
@@ -109,7 +119,7 @@ impl Handler for BucketPolicy {
     }
 }
 
-async fn is_the_stacks_own(s: &Session<'_, Client>, bucket: &str) -> Result<bool> {
+async fn is_the_stacks_own(s: &AwsSession<'_, Client>, bucket: &str) -> Result<bool> {
     let request = s.read(|| s.client.get_bucket_tagging().bucket(bucket).send());
     let tags =
         request.unless(&[NO_BUCKET, "NoSuchTagSet"]).await?.into_iter().flat_map(|answer| answer.tag_set);

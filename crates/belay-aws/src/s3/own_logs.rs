@@ -7,12 +7,12 @@
 use aws_sdk_s3::Client;
 use belay_core::provider::Note;
 
-use crate::base::{APP_NAME, Result, Session};
+use crate::base::{APP_NAME, AwsSession, Result};
 
 const LARGEST_LOG: i64 = 1 << 20;
 
 /// Empties the bucket if all that it holds are such logs. Returns whether it did.
-pub async fn remove_if_alone(s: &Session<'_, Client>, bucket: &str) -> Result<bool> {
+pub async fn remove_if_alone(s: &AwsSession<'_, Client>, bucket: &str) -> Result<bool> {
     let listing = s.read(|| s.client.list_object_versions().bucket(bucket).send()).await?;
     let versions = listing.versions();
     // Judged by name and size first, so that nobody's data is even read.

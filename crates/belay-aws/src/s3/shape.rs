@@ -8,9 +8,9 @@ use aws_smithy_types::date_time::{DateTime, Format};
 use aws_smithy_types::error::operation::BuildError;
 use serde_json::{Value as Json, json};
 
-use crate::base::{Failure, Result};
+use crate::base::{AwsFailure, Result};
 
-pub trait Shape: Sized {
+pub trait SdkShape: Sized {
     /// `None` if `json`, which is not null, asks for nothing. An error never quotes a value.
     fn parse(json: &Json) -> Result<Option<Self>>;
 
@@ -25,7 +25,7 @@ pub trait Shape: Sized {
 /// The key of a type whose properties a template writes among those of its parent.
 pub const INLINE: &str = "";
 
-pub fn field<T: Shape>(json: &Json, key: &str) -> Result<Option<T>> {
+pub fn field<T: SdkShape>(json: &Json, key: &str) -> Result<Option<T>> {
     if key == INLINE {
         let given =
             T::paths().iter().filter_map(|path| path.split('.').next()).any(|key| !json[key].is_null());
@@ -34,7 +34,7 @@ pub fn field<T: Shape>(json: &Json, key: &str) -> Result<Option<T>> {
     match &json[key] {
         Json::Null => Ok(None),
         value => T::parse(value).map_err(|failure| {
-            Failure::permanent(format!("`{key}`: {}", belay_core::provider::Fault::from(failure)))
+            AwsFailure::permanent(format!("`{key}`: {}", belay_core::provider::Fault::from(failure)))
         }),
     }
 }
@@ -52,7 +52,7 @@ pub fn object(fields: impl IntoIterator<Item = (&'static str, Json)>) -> Json {
     map.into()
 }
 
-pub fn paths_at<T: Shape>(key: &str) -> Vec<String> {
+pub fn paths_at<T: SdkShape>(key: &str) -> Vec<String> {
     match T::paths() {
         below if key == INLINE => below,
         below if below.is_empty() => vec![key.to_owned()],
@@ -61,12 +61,12 @@ pub fn paths_at<T: Shape>(key: &str) -> Vec<String> {
 }
 
 /// [`paths_at`] for the type of a field.
-pub fn field_paths<S, T: Shape>(key: &str, _field: fn(&S) -> &T) -> Vec<String> {
+pub fn field_paths<S, T: SdkShape>(key: &str, _field: fn(&S) -> &T) -> Vec<String> {
     paths_at::<T>(key)
 }
 
-pub fn expected(what: &str) -> Failure {
-    Failure::permanent(format!("expected {what}"))
+pub fn expected(what: &str) -> AwsFailure {
+    AwsFailure::permanent(format!("expected {what}"))
 }
 
 /// What a builder gives: some can fail, and some cannot.
@@ -90,7 +90,7 @@ impl<T> Built<T> for std::result::Result<T, BuildError> {
 macro_rules! structs {
     ($($name:ty { $($key:expr => $field:ident, $set:ident;)* })*) => {$(
         #[allow(deprecated, reason = "templates still use S3's older form of rules")]
-        impl $crate::s3::shape::Shape for $name {
+        impl $crate::s3::shape::SdkShape for $name {
             fn parse(json: &serde_json::Value) -> $crate::base::Result<Option<Self>> {
                 json.as_object().ok_or_else(|| $crate::s3::shape::expected("an object"))?;
                 let builder = Self::builder()$(.$set($crate::s3::shape::field(json, $key)?))*;
@@ -98,7 +98,7 @@ macro_rules! structs {
             }
 
             fn show(&self) -> serde_json::Value {
-                $crate::s3::shape::object([$(($key, $crate::s3::shape::Shape::show(&self.$field))),*])
+                $crate::s3::shape::object([$(($key, $crate::s3::shape::SdkShape::show(&self.$field))),*])
             }
 
             fn paths() -> Vec<String> {
@@ -113,9 +113,9 @@ macro_rules! structs {
 macro_rules! words {
     ($($name:ty),* $(,)?) => { $crate::s3::shape::words!($($name),*; str::to_owned); };
     ($($name:ty),*; $spell:path) => {$(
-        impl $crate::s3::shape::Shape for $name {
+        impl $crate::s3::shape::SdkShape for $name {
             fn parse(json: &serde_json::Value) -> $crate::base::Result<Option<Self>> {
-                let word = <String as $crate::s3::shape::Shape>::parse(json)?;
+                let word = <String as $crate::s3::shape::SdkShape>::parse(json)?;
                 Ok(word.map(|word| $spell(&word).as_str().into()))
             }
 
@@ -137,7 +137,7 @@ structs! {
 
 macro_rules! scalars {
     ($($name:ty: $what:literal, $parse:expr, $show:expr;)*) => {$(
-        impl Shape for $name {
+        impl SdkShape for $name {
             fn parse(json: &Json) -> Result<Option<Self>> {
                 let parse: fn(&Json) -> Option<Self> = $parse;
                 parse(json).map(Some).ok_or_else(|| expected($what))
@@ -162,7 +162,7 @@ scalars! {
         |time| json!(time.fmt(Format::DateTime).ok());
 }
 
-impl<T: Shape> Shape for Option<T> {
+impl<T: SdkShape> SdkShape for Option<T> {
     fn parse(json: &Json) -> Result<Option<Self>> {
         T::parse(json).map(Some)
     }
@@ -176,7 +176,7 @@ impl<T: Shape> Shape for Option<T> {
     }
 }
 
-impl<T: Shape> Shape for Vec<T> {
+impl<T: SdkShape> SdkShape for Vec<T> {
     fn parse(json: &Json) -> Result<Option<Self>> {
         let items = json.as_array().ok_or_else(|| expected("a list"))?;
         items.iter().filter_map(|item| T::parse(item).transpose()).collect::<Result<_>>().map(Some)

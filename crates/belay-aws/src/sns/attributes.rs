@@ -6,34 +6,34 @@ use aws_sdk_sns::Client;
 use belay_core::Value;
 use serde_json::{Value as Json, json};
 
-use crate::base::{Change, Document, Request, Result, Session};
+use crate::base::{AwsRequest, AwsSession, Document, PropsChange, Result};
 
 pub const MISSING: &[&str] = &["NotFound", "ResourceNotFound"];
 
-pub type Attributes = HashMap<String, String>;
+pub type SnsAttributes = HashMap<String, String>;
 /// Properties by name.
-pub type Given = BTreeMap<String, Document>;
+pub type GivenProperties = BTreeMap<String, Document>;
 
 /// The properties that are attributes of the same name, with their defaults.
-pub struct Settings(pub &'static [(&'static str, &'static str)]);
+pub struct AttributeDefaults(pub &'static [(&'static str, &'static str)]);
 
-fn text(given: &Given, (name, default): (&str, &str)) -> String {
+fn text(given: &GivenProperties, (name, default): (&str, &str)) -> String {
     given.get(name).map_or_else(|| default.to_owned(), Document::text)
 }
 
 /// `None` for the default, which SNS may show as it is, as empty, or not at all.
-fn unusual(live: &Attributes, (name, default): (&str, &str)) -> Option<Document> {
+fn unusual(live: &SnsAttributes, (name, default): (&str, &str)) -> Option<Document> {
     live.get(name).filter(|text| !text.is_empty() && *text != default).map(|text| Document::parse(text))
 }
 
-impl Settings {
+impl AttributeDefaults {
     pub fn defaults(&self) -> Vec<(&'static str, Value)> {
         self.0.iter().map(|&(name, default)| (name, default.into())).collect()
     }
 
     /// What a create has to send. Defaults are left out, since not every topic or subscription takes every
     /// attribute.
-    pub fn initial(&self, given: &Given) -> Attributes {
+    pub fn initial(&self, given: &GivenProperties) -> SnsAttributes {
         let all = self.0.iter().map(|&setting| (setting, text(given, setting)));
         all.filter(|((_, default), text)| text != default)
             .map(|((name, _), text)| (name.to_owned(), text))
@@ -43,9 +43,9 @@ impl Settings {
     /// What an update has to send, in the order of the table.
     pub fn changes<P>(
         &self,
-        change: &Change<'_, P>,
-        given: impl Fn(&P) -> &Given,
-        live: &Attributes,
+        change: &PropsChange<'_, P>,
+        given: impl Fn(&P) -> &GivenProperties,
+        live: &SnsAttributes,
     ) -> Vec<(&'static str, String)> {
         let needed = |&setting: &(&'static str, &'static str)| {
             let (name, default) = setting;
@@ -58,7 +58,7 @@ impl Settings {
     }
 
     /// As a template gives them. Only documents and flags are anything but text.
-    pub fn in_template_form(&self, live: &Attributes) -> Json {
+    pub fn in_template_form(&self, live: &SnsAttributes) -> Json {
         let property = |&setting: &(&'static str, &'static str)| {
             let (name, default) = setting;
             let is_text = !name.ends_with("Policy") && default != "false";
@@ -76,17 +76,17 @@ impl Settings {
 }
 
 /// `None` if there is no such topic.
-pub async fn of_topic(s: &Session<'_, Client>, arn: &str) -> Result<Option<Attributes>> {
+pub async fn of_topic(s: &AwsSession<'_, Client>, arn: &str) -> Result<Option<SnsAttributes>> {
     let answer = s.read(|| s.client.get_topic_attributes().topic_arn(arn).send()).unless(MISSING).await?;
     Ok(answer.map(|answer| answer.attributes.unwrap_or_default()))
 }
 
 pub fn set_on_topic<'a>(
-    s: &'a Session<'_, Client>,
+    s: &'a AwsSession<'_, Client>,
     arn: &str,
     name: &str,
     value: &str,
-) -> Request<'a, impl Send + use<>> {
+) -> AwsRequest<'a, impl Send + use<>> {
     let request = s.client.set_topic_attributes().topic_arn(arn).attribute_name(name).attribute_value(value);
     s.write(move || request.clone().send())
 }

@@ -6,8 +6,8 @@ use belay_core::arn::Arn;
 use belay_core::provider::Note;
 use serde::{Deserialize, Serialize};
 
-use super::attributes::{Attributes, MISSING};
-use crate::base::{Failure, Result, Session};
+use super::attributes::{MISSING, SnsAttributes};
+use crate::base::{AwsFailure, AwsSession, Result};
 
 /// A topic has one subscription at most for each of these.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -17,14 +17,14 @@ pub struct Subscriber {
     pub endpoint: Option<String>,
 }
 
-pub struct Listed {
+pub struct ListedSubscription {
     pub subscriber: Subscriber,
     /// `None` until the subscription is confirmed.
     pub arn: Option<String>,
 }
 
 /// A client for the region of a topic or subscription, which need not be the stack's.
-pub fn client_for(s: &Session<'_, Client>, arn: &str) -> Client {
+pub fn client_for(s: &AwsSession<'_, Client>, arn: &str) -> Client {
     match Arn::region_of(arn).filter(|region| *region != s.place.region) {
         Some(region) => {
             Client::from_conf(s.client.config().to_builder().region(Region::new(region.to_owned())).build())
@@ -34,7 +34,7 @@ pub fn client_for(s: &Session<'_, Client>, arn: &str) -> Client {
 }
 
 /// Empty if there is no such topic.
-pub async fn list(s: &Session<'_, Client>, topic: &str) -> Result<Vec<Listed>> {
+pub async fn list(s: &AwsSession<'_, Client>, topic: &str) -> Result<Vec<ListedSubscription>> {
     let client = client_for(s, topic);
     let of_topic = s.read(|| {
         client.list_subscriptions_by_topic().topic_arn(topic).into_paginator().items().send().try_collect()
@@ -49,7 +49,7 @@ pub async fn list(s: &Session<'_, Client>, topic: &str) -> Result<Vec<Listed>> {
     // In place of an ARN, SNS lists `PendingConfirmation` or `Deleted`.
     let listed = (subscriptions.into_iter())
         .filter(|one| one.topic_arn() == Some(topic) && one.subscription_arn() != Some("Deleted"))
-        .map(|one| Listed {
+        .map(|one| ListedSubscription {
             subscriber: Subscriber { protocol: one.protocol.unwrap_or_default(), endpoint: one.endpoint },
             arn: one.subscription_arn.filter(|arn| arn.starts_with("arn:")),
         });
@@ -62,28 +62,28 @@ impl Subscriber {
         self.protocol.eq_ignore_ascii_case(&other.protocol) && self.endpoint == other.endpoint
     }
 
-    pub fn among<'a>(&self, listed: &'a [Listed]) -> Option<&'a Listed> {
+    pub fn among<'a>(&self, listed: &'a [ListedSubscription]) -> Option<&'a ListedSubscription> {
         listed.iter().find(|one| self.is(&one.subscriber))
     }
 
     /// Returns the ARN, confirmed or not. It succeeds on a subscription that exists already.
     pub async fn subscribe(
         &self,
-        s: &Session<'_, Client>,
+        s: &AwsSession<'_, Client>,
         topic: &str,
-        attributes: Attributes,
+        attributes: SnsAttributes,
     ) -> Result<String> {
         let request = (client_for(s, topic).subscribe().topic_arn(topic).protocol(&self.protocol))
             .set_endpoint(self.endpoint.clone())
             .set_attributes(Some(attributes).filter(|attributes| !attributes.is_empty()))
             .return_subscription_arn(true);
         let answer = s.write(|| request.clone().send()).retry_iam_propagation().await?;
-        answer.subscription_arn.ok_or_else(|| Failure::permanent("Subscribe answered with no ARN"))
+        answer.subscription_arn.ok_or_else(|| AwsFailure::permanent("Subscribe answered with no ARN"))
     }
 }
 
 /// Ends a subscription. For `None`, notes that an unconfirmed subscription cannot be deleted yet.
-pub async fn unsubscribe(s: &Session<'_, Client>, arn: Option<&str>) -> Result<()> {
+pub async fn unsubscribe(s: &AwsSession<'_, Client>, arn: Option<&str>) -> Result<()> {
     let Some(arn) = arn else {
         let message =
             "SNS cannot delete a subscription that awaits confirmation: it expires unless it is confirmed";

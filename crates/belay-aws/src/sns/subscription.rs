@@ -8,16 +8,18 @@ use belay_core::provider::{Observed, Problem, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::attributes::{Attributes, Given, MISSING, Settings};
+use super::attributes::{AttributeDefaults, GivenProperties, MISSING, SnsAttributes};
 use super::subscribers::{self, Subscriber, client_for};
-use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, Tags};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, Result, Tags,
+};
 
 const SCOPE: &str = "FilterPolicyScope";
 const REDRIVE: &str = "RedrivePolicy";
 /// The properties that identify a subscription.
 const IDENTITY: [&str; 3] = ["TopicArn", "Protocol", "Endpoint"];
 
-const SETTINGS: Settings = Settings(&[
+const SETTINGS: AttributeDefaults = AttributeDefaults(&[
     ("DeliveryPolicy", ""),
     ("FilterPolicy", "{}"),
     (SCOPE, "MessageAttributes"),
@@ -30,15 +32,15 @@ pub struct Subscription;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Props {
+pub struct SubscriptionProps {
     topic_arn: String,
     #[serde(flatten)]
     subscriber: Subscriber,
     #[serde(flatten)]
-    settings: Given,
+    settings: GivenProperties,
 }
 
-impl Kind for Subscription {
+impl AwsType for Subscription {
     type Client = Client;
 
     const HONOURED: &[&str] = &[
@@ -78,17 +80,17 @@ impl Kind for Subscription {
 
 #[async_trait]
 impl Handler for Subscription {
-    type Props = Props;
-    type State = Attributes;
+    type Props = SubscriptionProps;
+    type State = SnsAttributes;
 
-    const PROOF: Proof = Proof::Untagged;
+    const PROOF: OwnershipProof = OwnershipProof::Untagged;
     const TAKEN: &[&str] = &[];
 
     async fn find(
-        s: &Session<'_, Client>,
-        props: &Props,
+        s: &AwsSession<'_, Client>,
+        props: &SubscriptionProps,
         id: Option<&str>,
-    ) -> Result<Option<Seen<Attributes>>> {
+    ) -> Result<Option<Existing<SnsAttributes>>> {
         let arn = match id {
             Some(arn) => Some(arn.to_owned()),
             // A subscription that awaits confirmation does not count as taken, since nobody could delete it.
@@ -101,25 +103,30 @@ impl Handler for Subscription {
         let client = client_for(s, &arn);
         let request = s.read(|| client.get_subscription_attributes().subscription_arn(&arn).send());
         let answer = request.unless(MISSING).await?;
-        Ok(answer.map(|answer| Seen::new(observed(&arn), Tags::new(), answer.attributes.unwrap_or_default())))
+        Ok(answer
+            .map(|answer| Existing::new(observed(&arn), Tags::new(), answer.attributes.unwrap_or_default())))
     }
 
-    async fn resolve(_: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+    async fn resolve(
+        _: &AwsSession<'_, Client>,
+        _: &SubscriptionProps,
+        typed: &str,
+    ) -> Result<Option<String>> {
         if !typed.starts_with("arn:") {
-            return Err(Failure::permanent("a subscription is imported by its ARN"));
+            return Err(AwsFailure::permanent("a subscription is imported by its ARN"));
         }
         Ok(Some(typed.to_owned()))
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, _: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &SubscriptionProps, _: &Tags) -> Result<Observed> {
         let arn = props.subscriber.subscribe(s, &props.topic_arn, SETTINGS.initial(&props.settings)).await?;
         Ok(observed(&arn))
     }
 
     async fn converge(
-        s: &Session<'_, Client>,
-        seen: &Seen<Attributes>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        seen: &Existing<SnsAttributes>,
+        change: &PropsChange<'_, SubscriptionProps>,
     ) -> Result<Observed> {
         let arn = seen.observed.physical_id.to_string();
         let client = client_for(s, &arn);
@@ -140,16 +147,20 @@ impl Handler for Subscription {
         Ok(seen.observed.clone())
     }
 
-    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Attributes>) -> Result<()> {
+    async fn delete(
+        s: &AwsSession<'_, Client>,
+        _: &SubscriptionProps,
+        seen: &Existing<SnsAttributes>,
+    ) -> Result<()> {
         let confirmed = (!Self::lapses(seen)).then(|| seen.observed.physical_id.to_string());
         subscribers::unsubscribe(s, confirmed.as_deref()).await
     }
 
-    fn lapses(seen: &Seen<Attributes>) -> bool {
+    fn lapses(seen: &Existing<SnsAttributes>) -> bool {
         seen.state.get("PendingConfirmation").is_some_and(|pending| pending == "true")
     }
 
-    async fn read(s: &Session<'_, Client>, seen: &Seen<Attributes>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, Client>, seen: &Existing<SnsAttributes>) -> Result<Json> {
         let mut properties = SETTINGS.in_template_form(&seen.state);
         for part in IDENTITY {
             // These cannot change, and SNS folds a protocol's case and hides an endpoint's password.

@@ -11,16 +11,19 @@ use belay_core::provider::{Fault, NameSeed, Observed, Ownership, Problem, Scope,
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::attributes::{self, Attributes, Given, MISSING, Settings};
+use super::attributes::{self, AttributeDefaults, GivenProperties, MISSING, SnsAttributes};
 use super::subscribers::{self, Subscriber};
-use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags, parse};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, Result, TagDiff, Tags,
+    parse,
+};
 
 const FIFO: &str = "FifoTopic";
 const SUBSCRIPTIONS: &str = "Subscription";
 /// The checkpoint that says that none of the subscribers that an update adds was subscribed.
 const WERE_NOT_SUBSCRIBED: &str = "were-not-subscribed";
 
-const SETTINGS: Settings = Settings(&[
+const SETTINGS: AttributeDefaults = AttributeDefaults(&[
     ("ContentBasedDeduplication", "false"),
     ("DisplayName", ""),
     ("FifoThroughputScope", "Topic"),
@@ -33,19 +36,19 @@ pub struct Topic;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Props {
+pub struct TopicProps {
     topic_name: String,
     fifo_topic: bool,
     subscription: Vec<Subscriber>,
     #[serde(flatten)]
-    settings: Given,
+    settings: GivenProperties,
 }
 
 fn is_fifo(inputs: &Value) -> bool {
     inputs.get(FIFO).and_then(Value::expose_text).as_deref() == Some("true")
 }
 
-impl Kind for Topic {
+impl AwsType for Topic {
     type Client = Client;
 
     const HONOURED: &[&str] = &[
@@ -87,54 +90,57 @@ impl Kind for Topic {
 
 #[async_trait]
 impl Handler for Topic {
-    type Props = Props;
-    type State = Attributes;
+    type Props = TopicProps;
+    type State = SnsAttributes;
 
-    const PROOF: Proof = Proof::TagsAtCreation;
+    const PROOF: OwnershipProof = OwnershipProof::TagsAtCreation;
     /// SNS has no code of its own for a taken name.
     const TAKEN: &[&str] = &[];
 
     async fn find(
-        s: &Session<'_, Client>,
-        props: &Props,
+        s: &AwsSession<'_, Client>,
+        props: &TopicProps,
         id: Option<&str>,
-    ) -> Result<Option<Seen<Attributes>>> {
+    ) -> Result<Option<Existing<SnsAttributes>>> {
         let arn = id.map_or_else(|| s.arn("sns", &props.topic_name), str::to_owned);
         let Some(attributes) = attributes::of_topic(s, &arn).await? else { return Ok(None) };
         let request = s.read(|| s.client.list_tags_for_resource().resource_arn(&arn).send());
         Ok(request.unless(MISSING).await?.map(|listed| {
             let tags = listed.tags.into_iter().flatten().map(|tag| (tag.key, tag.value));
-            Seen::new(observed(&arn), tags.collect(), attributes)
+            Existing::new(observed(&arn), tags.collect(), attributes)
         }))
     }
 
-    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+    async fn resolve(s: &AwsSession<'_, Client>, _: &TopicProps, typed: &str) -> Result<Option<String>> {
         Ok(Some(if typed.starts_with("arn:") { typed.to_owned() } else { s.arn("sns", typed) }))
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &TopicProps, tags: &Tags) -> Result<Observed> {
         let mut attributes = SETTINGS.initial(&props.settings);
         attributes.extend(props.fifo_topic.then(|| (FIFO.to_owned(), "true".to_owned())));
         let request = (s.client.create_topic().name(&props.topic_name))
             .set_attributes(Some(attributes).filter(|attributes| !attributes.is_empty()))
             .set_tags(to_tags(tags)?);
-        let stale = |failure: &Failure| failure.is(&["StaleTag"]);
+        let stale = |failure: &AwsFailure| failure.is(&["StaleTag"]);
         let answer = (s.write(|| request.clone().send()))
             .retry_while(stale, Duration::from_secs(120), "the tags of the deleted topic to go")
             .retry_conflicts()
             .await?;
-        answer.topic_arn().map(observed).ok_or_else(|| Failure::permanent("CreateTopic answered with no ARN"))
+        answer
+            .topic_arn()
+            .map(observed)
+            .ok_or_else(|| AwsFailure::permanent("CreateTopic answered with no ARN"))
     }
 
-    async fn complete(s: &Session<'_, Client>, props: &Props, made: Observed) -> Result<Observed> {
-        set_subscriptions(s, &made.physical_id.to_string(), &Change::fresh(props)).await?;
+    async fn complete(s: &AwsSession<'_, Client>, props: &TopicProps, made: Observed) -> Result<Observed> {
+        set_subscriptions(s, &made.physical_id.to_string(), &PropsChange::fresh(props)).await?;
         Ok(made)
     }
 
     async fn converge(
-        s: &Session<'_, Client>,
-        seen: &Seen<Attributes>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        seen: &Existing<SnsAttributes>,
+        change: &PropsChange<'_, TopicProps>,
     ) -> Result<Observed> {
         let arn = seen.observed.physical_id.to_string();
         reserve_subscribers(s, &arn, change).await?;
@@ -145,7 +151,7 @@ impl Handler for Topic {
         Ok(seen.observed.clone())
     }
 
-    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
         let arn = thing.physical_id.to_string();
         if !diff.remove.is_empty() {
             let request =
@@ -159,7 +165,11 @@ impl Handler for Topic {
         Ok(())
     }
 
-    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Attributes>) -> Result<()> {
+    async fn delete(
+        s: &AwsSession<'_, Client>,
+        _: &TopicProps,
+        seen: &Existing<SnsAttributes>,
+    ) -> Result<()> {
         let arn = seen.observed.physical_id.to_string();
         s.write(|| s.client.delete_topic().topic_arn(&arn).send())
             .retry_conflicts()
@@ -168,7 +178,7 @@ impl Handler for Topic {
             .map(drop)
     }
 
-    async fn read(s: &Session<'_, Client>, seen: &Seen<Attributes>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, Client>, seen: &Existing<SnsAttributes>) -> Result<Json> {
         let arn = seen.observed.physical_id.to_string();
         let own = s.subject.inputs.get(SUBSCRIPTIONS).filter(|own| !own.has_unknown());
         let own: Vec<Subscriber> = own.map(parse).transpose()?.unwrap_or_default();
@@ -199,7 +209,11 @@ fn to_tags(tags: &Tags) -> Result<Option<Vec<Tag>>> {
 }
 
 /// Refuses an update that would take over a subscription which something else made.
-async fn reserve_subscribers(s: &Session<'_, Client>, arn: &str, change: &Change<'_, Props>) -> Result<()> {
+async fn reserve_subscribers(
+    s: &AwsSession<'_, Client>,
+    arn: &str,
+    change: &PropsChange<'_, TopicProps>,
+) -> Result<()> {
     let added = change.added(|props| &props.subscription);
     if added.is_empty() || s.cx.checkpoint() == WERE_NOT_SUBSCRIBED.into() {
         return Ok(());
@@ -218,7 +232,11 @@ async fn reserve_subscribers(s: &Session<'_, Client>, arn: &str, change: &Change
     }
 }
 
-async fn set_subscriptions(s: &Session<'_, Client>, arn: &str, change: &Change<'_, Props>) -> Result<()> {
+async fn set_subscriptions(
+    s: &AwsSession<'_, Client>,
+    arn: &str,
+    change: &PropsChange<'_, TopicProps>,
+) -> Result<()> {
     let dropped = change.dropped(|props| &props.subscription);
     let (mut listed, mut looks) = (Vec::new(), s.looks());
     if change.repair || !dropped.is_empty() {
@@ -236,7 +254,7 @@ async fn set_subscriptions(s: &Session<'_, Client>, arn: &str, change: &Change<'
         if change.earlier.iter().any(|earlier| !earlier.subscription.contains(subscriber))
             || (change.repair && subscriber.among(&listed).is_none())
         {
-            subscriber.subscribe(s, arn, Attributes::new()).await?;
+            subscriber.subscribe(s, arn, SnsAttributes::new()).await?;
         }
     }
     Ok(())

@@ -6,31 +6,31 @@ use belay_core::arn::Arn;
 use serde_json::json;
 
 use super::attributes;
-use crate::base::{PolicyHolder, Result, Session};
+use crate::base::{AwsSession, PolicyTarget, Result};
 
 const POLICY: &str = "Policy";
 
 pub struct TopicPolicy;
 
 #[async_trait]
-impl PolicyHolder for TopicPolicy {
+impl PolicyTarget for TopicPolicy {
     type Client = Client;
 
     const TYPE: &str = "AWS::SNS::TopicPolicy";
     const HOLDERS: &str = "Topics";
 
-    async fn get(s: &Session<'_, Client>, arn: &str) -> Result<Option<String>> {
+    async fn get(s: &AwsSession<'_, Client>, arn: &str) -> Result<Option<String>> {
         Ok(attributes::of_topic(s, arn).await?.map(|mut all| all.remove(POLICY).unwrap_or_default()))
     }
 
-    async fn put(s: &Session<'_, Client>, arn: &str, policy: &str) -> Result<()> {
+    async fn put(s: &AwsSession<'_, Client>, arn: &str, policy: &str) -> Result<()> {
         let policy = if policy.is_empty() { &default_policy(s, arn) } else { policy };
         attributes::set_on_topic(s, arn, POLICY, policy).retry_iam_propagation().await.map(drop)
     }
 }
 
 /// A topic cannot be without a policy. This is the one that SNS gives a new topic.
-fn default_policy(s: &Session<'_, Client>, arn: &str) -> String {
+fn default_policy(s: &AwsSession<'_, Client>, arn: &str) -> String {
     let owner = Arn::parse(arn).map_or(s.place.account.as_str(), |arn| arn.account);
     let statement = json!({
         "Sid": "__default_statement_ID",

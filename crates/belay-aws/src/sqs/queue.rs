@@ -11,8 +11,11 @@ use belay_core::provider::{NameSeed, Observed, Problem, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::attributes::{self, Attributes, MISSING};
-use crate::base::{Change, Document, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags};
+use super::attributes::{self, MISSING, QueueAttributes};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result,
+    TagDiff, Tags,
+};
 
 const FIFO: &str = "FifoQueue";
 const KMS_KEY: &str = "KmsMasterKeyId";
@@ -42,7 +45,7 @@ pub struct Queue;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Props {
+pub struct QueueProps {
     queue_name: String,
     #[serde(default)]
     fifo_queue: bool,
@@ -50,7 +53,7 @@ pub struct Props {
     settings: BTreeMap<String, Document>,
 }
 
-impl Props {
+impl QueueProps {
     fn setting(&self, name: &str) -> Option<String> {
         self.settings.get(name).map(Document::text)
     }
@@ -67,7 +70,7 @@ fn is_fifo(inputs: &Value) -> bool {
     inputs.get(FIFO).and_then(Value::expose_text).is_some_and(|flag| flag == "true")
 }
 
-impl Kind for Queue {
+impl AwsType for Queue {
     type Client = Client;
 
     const HONOURED: &[&str] = &[
@@ -120,17 +123,17 @@ impl Kind for Queue {
 
 #[async_trait]
 impl Handler for Queue {
-    type Props = Props;
-    type State = Attributes;
+    type Props = QueueProps;
+    type State = QueueAttributes;
 
-    const PROOF: Proof = Proof::TagsAtCreation;
+    const PROOF: OwnershipProof = OwnershipProof::TagsAtCreation;
     const TAKEN: &[&str] = &["QueueNameExists", "QueueAlreadyExists"];
 
     async fn find(
-        s: &Session<'_, Client>,
-        props: &Props,
+        s: &AwsSession<'_, Client>,
+        props: &QueueProps,
         id: Option<&str>,
-    ) -> Result<Option<Seen<Attributes>>> {
+    ) -> Result<Option<Existing<QueueAttributes>>> {
         let url = match id {
             Some(url) => Some(url.to_owned()),
             None => url_of(s, &props.queue_name).await?,
@@ -139,18 +142,18 @@ impl Handler for Queue {
         let Some(attributes) = attributes::get(s, &url).await? else { return Ok(None) };
         let listed = s.read(|| s.client.list_queue_tags().queue_url(&url).send()).unless(MISSING).await?;
         Ok(listed.map(|listed| {
-            Seen::new(observed(s, &url), listed.tags.into_iter().flatten().collect(), attributes)
+            Existing::new(observed(s, &url), listed.tags.into_iter().flatten().collect(), attributes)
         }))
     }
 
-    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
+    async fn resolve(s: &AwsSession<'_, Client>, _: &QueueProps, typed: &str) -> Result<Option<String>> {
         let name = typed.rsplit(['/', ':']).next().unwrap_or(typed);
         if let Some((_, rest)) = typed.split_once("://") {
             let region = rest.strip_prefix("sqs.").and_then(|host| host.split('.').next());
             if region.is_some_and(|region| region != s.place.region)
                 || !rest.ends_with(&format!("/{}/{name}", s.place.account))
             {
-                return Err(Failure::permanent(format!(
+                return Err(AwsFailure::permanent(format!(
                     "`{typed}` is not a queue in {}, where the stack is",
                     s.place
                 )));
@@ -159,29 +162,30 @@ impl Handler for Queue {
         url_of(s, name).await
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &QueueProps, tags: &Tags) -> Result<Observed> {
         let given = SETTINGS.iter().filter_map(|&(name, _)| Some((name.into(), props.setting(name)?)));
         // SQS refuses `FifoQueue` when it is false.
         let fifo = props.fifo_queue.then(|| (QueueAttributeName::FifoQueue, "true".to_owned()));
-        let attributes: Attributes = given.chain(fifo).collect();
+        let attributes: QueueAttributes = given.chain(fifo).collect();
         let request = (s.client.create_queue().queue_name(&props.queue_name))
             .set_attributes(Some(attributes).filter(|attributes| !attributes.is_empty()))
             .set_tags(Some(tags.clone().into_iter().collect()));
-        let blocked = |failure: &Failure| failure.is(&["QueueDeletedRecently"]);
+        let blocked = |failure: &AwsFailure| failure.is(&["QueueDeletedRecently"]);
         let answer = (s.write(|| request.clone().send()))
             .retry_while(blocked, Duration::from_secs(120), "the name of the deleted queue to be free")
             .await?;
-        let url = answer.queue_url.ok_or_else(|| Failure::permanent("CreateQueue answered with no URL"))?;
+        let url =
+            answer.queue_url.ok_or_else(|| AwsFailure::permanent("CreateQueue answered with no URL"))?;
         Ok(observed(s, &url))
     }
 
     async fn converge(
-        s: &Session<'_, Client>,
-        seen: &Seen<Attributes>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        seen: &Existing<QueueAttributes>,
+        change: &PropsChange<'_, QueueProps>,
     ) -> Result<Observed> {
         let dropped = change.dropped(|props| props.settings.keys().map(String::as_str));
-        let mut attributes = Attributes::new();
+        let mut attributes = QueueAttributes::new();
         for (name, default) in defaults(change.to.setting(KMS_KEY).is_some_and(|key| !key.is_empty())) {
             let given = change.to.setting(name);
             // Not every queue takes every attribute, so a default is sent only where it is needed.
@@ -206,7 +210,7 @@ impl Handler for Queue {
         Ok(seen.observed.clone())
     }
 
-    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
         let url = thing.physical_id.to_string();
         if !diff.remove.is_empty() {
             s.write(|| s.client.untag_queue().queue_url(&url).set_tag_keys(Some(diff.remove.clone())).send())
@@ -220,13 +224,17 @@ impl Handler for Queue {
         Ok(())
     }
 
-    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Attributes>) -> Result<()> {
+    async fn delete(
+        s: &AwsSession<'_, Client>,
+        _: &QueueProps,
+        seen: &Existing<QueueAttributes>,
+    ) -> Result<()> {
         let url = seen.observed.physical_id.to_string();
         s.write(|| s.client.delete_queue().queue_url(&url).send()).unless(MISSING).await?;
         Ok(())
     }
 
-    async fn read(s: &Session<'_, Client>, seen: &Seen<Attributes>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, Client>, seen: &Existing<QueueAttributes>) -> Result<Json> {
         let live = |name: &str| seen.state.get(&name.into()).filter(|text| !text.is_empty());
         let mut properties = json!({"QueueName": name_in(&seen.observed.physical_id.to_string())});
         for (name, default) in defaults(live(KMS_KEY).is_some()).chain([(FIFO, "false")]) {
@@ -241,7 +249,7 @@ impl Handler for Queue {
     }
 }
 
-async fn url_of(s: &Session<'_, Client>, name: &str) -> Result<Option<String>> {
+async fn url_of(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<String>> {
     let answer = s.read(|| s.client.get_queue_url().queue_name(name).send()).unless(MISSING).await?;
     Ok(answer.and_then(|answer| answer.queue_url))
 }
@@ -250,7 +258,7 @@ fn name_in(url: &str) -> &str {
     url.rsplit('/').next().unwrap_or(url)
 }
 
-fn observed(s: &Session<'_, Client>, url: &str) -> Observed {
+fn observed(s: &AwsSession<'_, Client>, url: &str) -> Observed {
     let name = name_in(url);
     Observed::new(url).with("Arn", s.arn("sqs", name)).with("QueueName", name).with("QueueUrl", url)
 }

@@ -5,22 +5,22 @@ use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::QueueAttributeName::Policy;
 
 use super::attributes;
-use crate::base::{PolicyHolder, Result, Session};
+use crate::base::{AwsSession, PolicyTarget, Result};
 
 pub struct QueuePolicy;
 
 #[async_trait]
-impl PolicyHolder for QueuePolicy {
+impl PolicyTarget for QueuePolicy {
     type Client = Client;
 
     const TYPE: &str = "AWS::SQS::QueuePolicy";
     const HOLDERS: &str = "Queues";
 
-    async fn get(s: &Session<'_, Client>, url: &str) -> Result<Option<String>> {
+    async fn get(s: &AwsSession<'_, Client>, url: &str) -> Result<Option<String>> {
         Ok(attributes::get(s, url).await?.map(|mut all| all.remove(&Policy).unwrap_or_default()))
     }
 
-    async fn put(s: &Session<'_, Client>, url: &str, policy: &str) -> Result<()> {
+    async fn put(s: &AwsSession<'_, Client>, url: &str, policy: &str) -> Result<()> {
         attributes::set(s, url, [(Policy, policy.to_owned())].into()).retry_iam_propagation().await?;
         Ok(())
     }

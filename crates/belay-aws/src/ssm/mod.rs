@@ -9,5 +9,5 @@ use belay_core::provider::Provider;
 use crate::base::{Connection, provider};
 
 pub fn providers(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
-    vec![provider::<parameter::Parameter>(connection)]
+    vec![provider::<parameter::SsmParameter>(connection)]
 }

@@ -15,17 +15,18 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use crate::base::{
-    Change, Document, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, TagForm, Tags,
+    AwsFailure, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result,
+    TagDiff, TagForm, Tags,
 };
 
 const MISSING: &[&str] = &["ParameterNotFound", "InvalidResourceId"];
 const PLAIN_TEXT: &str = "text";
 
-pub struct Parameter;
+pub struct SsmParameter;
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "PascalCase")]
-pub struct Props {
+pub struct ParameterProps {
     name: String,
     r#type: String,
     value: String,
@@ -36,7 +37,7 @@ pub struct Props {
     tier: Option<String>,
 }
 
-impl Kind for Parameter {
+impl AwsType for SsmParameter {
     type Client = Client;
 
     const HONOURED: &[&str] =
@@ -61,38 +62,38 @@ impl Kind for Parameter {
 }
 
 #[async_trait]
-impl Handler for Parameter {
-    type Props = Props;
+impl Handler for SsmParameter {
+    type Props = ParameterProps;
     type State = types::Parameter;
 
-    const PROOF: Proof = Proof::ExclusiveCreate;
+    const PROOF: OwnershipProof = OwnershipProof::ExclusiveCreate;
     const TAKEN: &[&str] = &["ParameterAlreadyExists"];
     const TAG_FORM: TagForm = TagForm::Map;
 
     async fn find(
-        s: &Session<'_, Client>,
-        props: &Props,
+        s: &AwsSession<'_, Client>,
+        props: &ParameterProps,
         id: Option<&str>,
-    ) -> Result<Option<Seen<Self::State>>> {
+    ) -> Result<Option<Existing<Self::State>>> {
         let name = id.unwrap_or(&props.name);
         let Some(parameter) = get(s, name).await? else { return Ok(None) };
         let Some(tags) = tags_of(s, name).await? else { return Ok(None) };
         let kind = parameter.r#type().map_or("", |kind| kind.as_str());
         let observed = observed(s, name, kind, parameter.value().unwrap_or_default());
-        Ok(Some(Seen::new(observed, tags, parameter)))
+        Ok(Some(Existing::new(observed, tags, parameter)))
     }
 
     async fn glance(
-        s: &Session<'_, Client>,
-        props: &Props,
+        s: &AwsSession<'_, Client>,
+        props: &ParameterProps,
         id: Option<&str>,
-    ) -> Result<Option<Seen<Self::State>>> {
+    ) -> Result<Option<Existing<Self::State>>> {
         let name = id.unwrap_or(&props.name);
-        let seen = |tags| Seen::new(Observed::new(name), tags, types::Parameter::builder().build());
+        let seen = |tags| Existing::new(Observed::new(name), tags, types::Parameter::builder().build());
         Ok(tags_of(s, name).await?.map(seen))
     }
 
-    async fn free_names(s: &Session<'_, Client>, names: Vec<String>) -> Result<HashSet<String>> {
+    async fn free_names(s: &AwsSession<'_, Client>, names: Vec<String>) -> Result<HashSet<String>> {
         let screen = async |names: &[String]| {
             // A name of one level is the same with and without its slash.
             let bare = |name: &str| name.trim_start_matches('/').to_owned();
@@ -107,7 +108,7 @@ impl Handler for Parameter {
                 page.parameters().iter().filter_map(|each| each.name().map(bare)).collect();
             // In a large account the search takes many pages, which would cost more than it saves.
             let is_free = |name: &&String| page.next_token.is_none() && !taken.contains(&bare(name));
-            Ok::<_, Failure>(names.iter().filter(is_free).cloned().collect::<Vec<_>>())
+            Ok::<_, AwsFailure>(names.iter().filter(is_free).cloned().collect::<Vec<_>>())
         };
         let mut searches = Vec::new();
         for names in names.chunks(50) {
@@ -116,7 +117,11 @@ impl Handler for Parameter {
         Ok(futures_util::future::try_join_all(searches).await?.into_iter().flatten().collect())
     }
 
-    async fn resolve(s: &Session<'_, Client>, props: &Props, typed: &str) -> Result<Option<String>> {
+    async fn resolve(
+        s: &AwsSession<'_, Client>,
+        props: &ParameterProps,
+        typed: &str,
+    ) -> Result<Option<String>> {
         let name = match typed.strip_prefix(&s.arn("ssm", "parameter")) {
             // An ARN does not say whether a name of one level starts with a slash.
             Some(path) if path.get(1..).is_some_and(|rest| !rest.contains('/')) && path != props.name => {
@@ -130,21 +135,25 @@ impl Handler for Parameter {
             None => typed,
         };
         match get(s, name).await? {
-            Some(found) if found.r#type == Some(ParameterType::SecureString) => Err(Failure::permanent(
+            Some(found) if found.r#type == Some(ParameterType::SecureString) => Err(AwsFailure::permanent(
                 "a SecureString cannot be imported, since a template could only overwrite it with plain text",
             )),
             found => Ok(found.map(|_| name.to_owned())),
         }
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &ParameterProps, tags: &Tags) -> Result<Observed> {
         let request = put(s, props).set_tags(Some(sdk_tags(tags)?));
         s.write(|| request.clone().send()).await?;
         Ok(observed(s, &props.name, &props.r#type, &props.value))
     }
 
     /// SSM checks an image id after it has answered, and drops a bad one without a word.
-    async fn complete(s: &Session<'_, Client>, props: &Props, made: Observed) -> Result<Observed> {
+    async fn complete(
+        s: &AwsSession<'_, Client>,
+        props: &ParameterProps,
+        made: Observed,
+    ) -> Result<Observed> {
         if props.data_type.as_deref() == Some("aws:ec2:image") {
             let mut poll = s.poll(Duration::from_secs(120), "SSM to accept the image id");
             while get(s, &props.name).await?.and_then(|live| live.value).as_ref() != Some(&props.value) {
@@ -155,9 +164,9 @@ impl Handler for Parameter {
     }
 
     async fn converge(
-        s: &Session<'_, Client>,
-        _: &Seen<Self::State>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        _: &Existing<Self::State>,
+        change: &PropsChange<'_, ParameterProps>,
     ) -> Result<Observed> {
         let to = change.to;
         if change.changed(|props| props) {
@@ -179,7 +188,7 @@ impl Handler for Parameter {
         Self::complete(s, to, observed(s, &to.name, &to.r#type, &to.value)).await
     }
 
-    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
         let name = thing.physical_id.to_string();
         if !diff.remove.is_empty() {
             let request =
@@ -195,13 +204,17 @@ impl Handler for Parameter {
         Ok(())
     }
 
-    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Self::State>) -> Result<()> {
+    async fn delete(
+        s: &AwsSession<'_, Client>,
+        _: &ParameterProps,
+        seen: &Existing<Self::State>,
+    ) -> Result<()> {
         let name = seen.observed.physical_id.to_string();
         s.write(|| s.client.delete_parameter().name(&name).send()).unless(MISSING).await?;
         Ok(())
     }
 
-    async fn read(s: &Session<'_, Client>, seen: &Seen<Self::State>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, Client>, seen: &Existing<Self::State>) -> Result<Json> {
         let name = seen.observed.physical_id.to_string();
         let details = describe(s, &name).await?;
         let set = |text: Option<String>| text.filter(|text| !text.is_empty());
@@ -229,12 +242,12 @@ impl Handler for Parameter {
     }
 }
 
-fn observed(s: &Session<'_, Client>, name: &str, kind: &str, value: &str) -> Observed {
+fn observed(s: &AwsSession<'_, Client>, name: &str, kind: &str, value: &str) -> Observed {
     let arn = s.arn("ssm", &format!("parameter/{}", name.trim_start_matches('/')));
     Observed::new(name).with("Arn", arn).with("Type", kind).with("Value", value)
 }
 
-fn put(s: &Session<'_, Client>, props: &Props) -> PutParameterFluentBuilder {
+fn put(s: &AwsSession<'_, Client>, props: &ParameterProps) -> PutParameterFluentBuilder {
     (s.client.put_parameter())
         .name(&props.name)
         .r#type(props.r#type.as_str().into())
@@ -246,19 +259,19 @@ fn put(s: &Session<'_, Client>, props: &Props) -> PutParameterFluentBuilder {
         .set_tier(props.tier.as_deref().map(ParameterTier::from))
 }
 
-async fn get(s: &Session<'_, Client>, name: &str) -> Result<Option<types::Parameter>> {
+async fn get(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<types::Parameter>> {
     let answer = s.read(|| s.client.get_parameter().name(name).send()).unless(MISSING).await?;
     Ok(answer.and_then(|answer| answer.parameter))
 }
 
-async fn tags_of(s: &Session<'_, Client>, name: &str) -> Result<Option<Tags>> {
+async fn tags_of(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<Tags>> {
     let list = s.client.list_tags_for_resource().resource_type(ResourceTypeForTagging::Parameter);
     let listed = s.read(|| list.clone().resource_id(name).send()).unless(MISSING).await?;
     Ok(listed.map(|listed| listed.tag_list.into_iter().flatten().map(|tag| (tag.key, tag.value)).collect()))
 }
 
 /// The filter is applied page by page, so the one match can follow empty pages.
-async fn describe(s: &Session<'_, Client>, name: &str) -> Result<types::ParameterMetadata> {
+async fn describe(s: &AwsSession<'_, Client>, name: &str) -> Result<types::ParameterMetadata> {
     let filter = ParameterStringFilter::builder().key("Name").option("Equals").values(name).build()?;
     let mut request = s.client.describe_parameters().parameter_filters(filter).max_results(50);
     loop {

@@ -34,7 +34,7 @@ pub(crate) fn pack(path: &Path, packaging: Packaging) -> Result<Vec<u8>, Fault> 
     }
     files.sort();
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-    for Entry { name, source, is_executable } in &files {
+    for ArchiveFile { name, source, is_executable } in &files {
         // Lambda runs as another user, so everyone may read, whatever the umask was.
         let mode = if *is_executable { 0o755 } else { 0o644 };
         let options =
@@ -50,7 +50,7 @@ fn is_archive(path: &Path) -> bool {
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Entry {
+struct ArchiveFile {
     name: String,
     source: PathBuf,
     is_executable: bool,
@@ -58,7 +58,7 @@ struct Entry {
 
 /// The files under `root`, or `root` itself if it is a file. Links are followed, since their targets will
 /// not be there when the code runs.
-fn list_files(root: &Path) -> Result<Vec<Entry>, Fault> {
+fn list_files(root: &Path) -> Result<Vec<ArchiveFile>, Fault> {
     let mut files = Vec::new();
     for (index, found) in WalkDir::new(root).follow_links(true).into_iter().enumerate() {
         let found = found.map_err(|error| walk_failed(root, &error))?;
@@ -80,7 +80,7 @@ fn list_files(root: &Path) -> Result<Vec<Entry>, Fault> {
         };
         let name = name.to_str().ok_or_else(|| cannot(path, "its name is not UTF-8"))?.to_owned();
         let is_executable = metadata.permissions().mode() & 0o111 != 0;
-        files.push(Entry { name, source: path.to_owned(), is_executable });
+        files.push(ArchiveFile { name, source: path.to_owned(), is_executable });
     }
     Ok(files)
 }

@@ -14,7 +14,7 @@ use belay_core::provider::Fault;
 use tokio::sync::Mutex;
 
 use super::location::is_bucket_name;
-use crate::base::{Connection, Failure, Request, Result};
+use crate::base::{AwsFailure, AwsRequest, Connection, Result};
 
 /// The prefix of uploaded code. It never expires, since a rollback to any earlier revision needs its code.
 pub(crate) const CODE: &str = "belay/code/";
@@ -85,7 +85,7 @@ pub(crate) fn fill_in(text: &str, place: &Place) -> String {
 async fn set_up(s3: &Client, bucket: &str, place: &Place) -> Result<()> {
     let owner = &place.account;
     let rules = s3.get_bucket_lifecycle_configuration().bucket(bucket).expected_bucket_owner(owner);
-    match Request::read(None, || rules.clone().send()).await {
+    match AwsRequest::read(None, || rules.clone().send()).await {
         Ok(_) => return Ok(()),
         Err(failure) if failure.is(&["NoSuchLifecycleConfiguration"]) => {}
         Err(failure) if failure.is(&["NoSuchBucket"]) => {
@@ -127,14 +127,14 @@ async fn set_up(s3: &Client, bucket: &str, place: &Place) -> Result<()> {
 }
 
 /// A change that is safe to repeat, and so is retried as a read is.
-fn step<'r, T, E, F>(send: impl Fn() -> F + Send + 'r) -> Request<'r, T>
+fn step<'r, T, E, F>(send: impl Fn() -> F + Send + 'r) -> AwsRequest<'r, T>
 where
     T: Send + 'r,
-    E: Into<Failure>,
+    E: Into<AwsFailure>,
     F: Future<Output = std::result::Result<T, E>> + Send + 'r,
 {
-    let is_missing = |failure: &Failure| failure.is(&["NoSuchBucket"]);
-    (Request::read(None, send).retry_conflicts()).retry_while(
+    let is_missing = |failure: &AwsFailure| failure.is(&["NoSuchBucket"]);
+    (AwsRequest::read(None, send).retry_conflicts()).retry_while(
         is_missing,
         Duration::from_secs(15),
         "the bucket to be visible",

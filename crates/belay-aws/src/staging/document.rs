@@ -7,59 +7,62 @@ use belay_core::outside::AssumeTarget;
 use belay_core::provider::Fault;
 use belay_template::MAX_BYTES;
 
-use super::location::Location;
+use super::location::S3Location;
 use super::object::{Fetched, body};
-use crate::base::{Connection, Failure, Request, Result};
+use crate::base::{AwsFailure, AwsRequest, Connection, Result};
 
-enum Reply {
+enum GetObjectReply {
     Here(Fetched),
     InRegion(String),
 }
 
 pub(crate) async fn read(connection: &Arc<Connection>, url: &str) -> Result<Option<Value>> {
     // The URL is not quoted, since it may hold a password or a signature.
-    let location = Location::parse(url, connection.s3_endpoint().await?.as_deref()).ok_or_else(|| {
+    let location = S3Location::parse(url, connection.s3_endpoint().await?.as_deref()).ok_or_else(|| {
         Fault::permanent("not an S3 URL: belay reads documents only from S3")
             .with_detail("write it as s3://BUCKET/KEY or https://BUCKET.s3.REGION.amazonaws.com/KEY")
     })?;
     let mut reply = get(connection, &location).await?;
-    if let Some(Reply::InRegion(region)) = reply {
+    if let Some(GetObjectReply::InRegion(region)) = reply {
         reply =
             get(&connection.visit(&AssumeTarget { region: Some(region), role_arn: None }), &location).await?;
     }
     match reply {
         None => Ok(None),
-        Some(Reply::Here(Fetched::Body(bytes))) => match belay_template::decode(&bytes) {
+        Some(GetObjectReply::Here(Fetched::Body(bytes))) => match belay_template::decode(&bytes) {
             Ok(text) => Ok(Some(text.into())),
-            Err(diagnostic) => Err(Failure::permanent(diagnostic.message)),
+            Err(diagnostic) => Err(AwsFailure::permanent(diagnostic.message)),
         },
-        Some(Reply::Here(Fetched::TooLarge)) => {
-            Err(Failure::permanent(format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20)))
+        Some(GetObjectReply::Here(Fetched::TooLarge)) => {
+            Err(AwsFailure::permanent(format!("it is larger than the limit of {} MiB", MAX_BYTES >> 20)))
         }
-        Some(Reply::InRegion(_)) => {
-            Err(Failure::permanent("S3 names one region after another for its bucket"))
+        Some(GetObjectReply::InRegion(_)) => {
+            Err(AwsFailure::permanent("S3 names one region after another for its bucket"))
         }
     }
 }
 
-async fn get(connection: &Connection, Location { bucket, key, version }: &Location) -> Result<Option<Reply>> {
+async fn get(
+    connection: &Connection,
+    S3Location { bucket, key, version }: &S3Location,
+) -> Result<Option<GetObjectReply>> {
     let (_, own_region) = connection.region().await?;
     let s3: aws_sdk_s3::Client = connection.client().await?;
     let request = s3.get_object().bucket(bucket).key(key).set_version_id(version.clone());
     let attempt = || async {
         let error = match request.clone().send().await {
-            Ok(object) => return body(object, MAX_BYTES).await.map(Reply::Here),
+            Ok(object) => return body(object, MAX_BYTES).await.map(GetObjectReply::Here),
             Err(error) => error,
         };
         let region = error.raw_response().and_then(|raw| raw.headers().get("x-amz-bucket-region"));
         match region.filter(|region| *region != own_region) {
-            Some(region) => Ok(Reply::InRegion(region.to_owned())),
-            None => Err(Failure::from(error)),
+            Some(region) => Ok(GetObjectReply::InRegion(region.to_owned())),
+            None => Err(AwsFailure::from(error)),
         }
     };
-    match Request::read(None, attempt).unless(&["NoSuchKey", "NoSuchVersion"]).await {
+    match AwsRequest::read(None, attempt).unless(&["NoSuchKey", "NoSuchVersion"]).await {
         Err(failure) if failure.is(&["NoSuchBucket"]) => {
-            Err(Failure::permanent(format!("S3 bucket [{bucket}] does not exist.")))
+            Err(AwsFailure::permanent(format!("S3 bucket [{bucket}] does not exist.")))
         }
         reply => reply,
     }

@@ -9,15 +9,15 @@ use belay_core::provider::Fault;
 use serde::{Deserialize, Serialize};
 
 use super::bucket::{ANSWERS, Staging, owner_of};
-use super::location::Location;
+use super::location::S3Location;
 use super::object::{Fetched, fetch};
-use crate::base::{Failure, Result, Session};
+use crate::base::{AwsFailure, AwsSession, Result};
 
 /// CloudFormation's limit on an answer or a signal.
 const LARGEST_MESSAGE: usize = 4096;
 const MISSING: &[&str] = &["NoSuchKey", "NoSuchVersion"];
 
-type S3<'a> = Session<'a, Client>;
+type S3<'a> = AwsSession<'a, Client>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Inbox {
@@ -26,7 +26,7 @@ pub(crate) struct Inbox {
 }
 
 /// What was written: JSON, or else why it is not.
-pub(crate) type Message = std::result::Result<serde_json::Value, String>;
+pub(crate) type InboxMessage = std::result::Result<serde_json::Value, String>;
 
 impl Inbox {
     /// `name` must be unique. The bucket is made if need be.
@@ -38,7 +38,7 @@ impl Inbox {
 
     /// `None` if it is not the URL of an inbox.
     pub fn at(url: &str, endpoint: Option<&str>) -> Option<Inbox> {
-        let Location { bucket, key, .. } = Location::parse(url, endpoint)?;
+        let S3Location { bucket, key, .. } = S3Location::parse(url, endpoint)?;
         key.starts_with(ANSWERS).then_some(Inbox { bucket, key })
     }
 
@@ -49,13 +49,13 @@ impl Inbox {
     /// Only the host is signed, since handlers send headers of their own choosing.
     pub async fn url(&self, s: &S3<'_>, valid_for: Duration) -> Result<String> {
         let config = PresigningConfig::expires_in(valid_for)
-            .map_err(|error| Failure::permanent(format!("cannot sign a URL: {error}")))?;
+            .map_err(|error| AwsFailure::permanent(format!("cannot sign a URL: {error}")))?;
         let request = s.client.put_object().bucket(&self.bucket).key(&self.key).presigned(config).await?;
         Ok(request.uri().to_owned())
     }
 
     /// A version of what was written, or else the latest.
-    pub async fn read(&self, s: &S3<'_>, version: Option<&str>) -> Result<Option<Message>> {
+    pub async fn read(&self, s: &S3<'_>, version: Option<&str>) -> Result<Option<InboxMessage>> {
         let request = (s.client.get_object().bucket(&self.bucket).key(&self.key))
             .set_version_id(version.map(str::to_owned))
             .set_expected_bucket_owner(owner_of(&self.bucket, &s.place));
@@ -102,7 +102,7 @@ impl Inbox {
         Ok(())
     }
 
-    fn explain(&self, failure: Failure) -> Failure {
+    fn explain(&self, failure: AwsFailure) -> AwsFailure {
         failure.within(&format!("cannot read the staging bucket `{}`", self.bucket))
     }
 }

@@ -5,15 +5,15 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Location {
+pub(crate) struct S3Location {
     pub bucket: String,
     pub key: String,
     pub version: Option<String>,
 }
 
-impl Location {
+impl S3Location {
     /// `None` unless it is `s3://BUCKET/KEY`, or an object's URL at AWS or at the custom `endpoint`.
-    pub fn parse(text: &str, endpoint: Option<&str>) -> Option<Location> {
+    pub fn parse(text: &str, endpoint: Option<&str>) -> Option<S3Location> {
         let url =
             Url::parse(text).ok().filter(|url| url.username().is_empty() && url.password().is_none())?;
         // `Url` resolves `..` and drops `#...`, but in a key those are ordinary characters.
@@ -34,7 +34,7 @@ impl Location {
         };
         let version = url.query_pairs().find(|(name, _)| name == "versionId");
         let version = version.map(|(_, version)| version.into_owned());
-        (is_bucket_name(&bucket) && !key.is_empty()).then_some(Location { bucket, key, version })
+        (is_bucket_name(&bucket) && !key.is_empty()).then_some(S3Location { bucket, key, version })
     }
 }
 
@@ -95,18 +95,18 @@ mod tests {
             "http://my.s3.b.localhost:4566/a/b%20c.yaml",
             "http://my.s3.b.s3.localhost:4566/a/b%20c.yaml",
         ] {
-            let object = Location { bucket: "my.s3.b".into(), key: "a/b c.yaml".into(), version: None };
-            assert_eq!(Location::parse(url, ENDPOINT), Some(object), "{url}");
+            let object = S3Location { bucket: "my.s3.b".into(), key: "a/b c.yaml".into(), version: None };
+            assert_eq!(S3Location::parse(url, ENDPOINT), Some(object), "{url}");
         }
-        assert_eq!(Location::parse("s3://b/k?versionId=v%2F1", None).unwrap().version.unwrap(), "v/1");
+        assert_eq!(S3Location::parse("s3://b/k?versionId=v%2F1", None).unwrap().version.unwrap(), "v/1");
     }
 
     #[test]
     fn a_key_is_not_a_file_path() {
         for url in ["s3://b/a/..//./c#d", "https://b.s3.amazonaws.com/a/..//./c#d"] {
-            assert_eq!(Location::parse(url, None).unwrap().key, "a/..//./c#d", "{url}");
+            assert_eq!(S3Location::parse(url, None).unwrap().key, "a/..//./c#d", "{url}");
         }
-        assert_eq!(Location::parse("s3://Old_B/a+%20b", None).unwrap().key, "a+%20b");
+        assert_eq!(S3Location::parse("s3://Old_B/a+%20b", None).unwrap().key, "a+%20b");
     }
 
     #[test]
@@ -123,7 +123,7 @@ mod tests {
             "http://localhost:4567/b/k",
             "http://notlocalhost:4566/b/k",
         ] {
-            assert_eq!(Location::parse(url, ENDPOINT), None, "{url}");
+            assert_eq!(S3Location::parse(url, ENDPOINT), None, "{url}");
         }
     }
 }

@@ -8,4 +8,4 @@ mod location;
 mod object;
 
 pub(crate) use bucket::{CODE, Staging, fill_in, owner_of};
-pub(crate) use inbox::{Inbox, Message};
+pub(crate) use inbox::{Inbox, InboxMessage};

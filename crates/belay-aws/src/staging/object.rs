@@ -3,7 +3,7 @@
 use aws_sdk_s3::operation::get_object::GetObjectOutput;
 use aws_sdk_s3::operation::get_object::builders::GetObjectFluentBuilder;
 
-use crate::base::{Failure, Result};
+use crate::base::{AwsFailure, Result};
 
 pub(crate) enum Fetched {
     Body(Vec<u8>),
@@ -18,7 +18,7 @@ pub(crate) async fn fetch(request: GetObjectFluentBuilder, limit: usize) -> Resu
 pub(crate) async fn body(mut object: GetObjectOutput, limit: usize) -> Result<Fetched> {
     let mut bytes = Vec::new();
     while let Some(chunk) = object.body.next().await {
-        let chunk = chunk.map_err(|error| Failure::broken_off("GetObject", &error))?;
+        let chunk = chunk.map_err(|error| AwsFailure::broken_off("GetObject", &error))?;
         if bytes.len() + chunk.len() > limit {
             return Ok(Fetched::TooLarge);
         }

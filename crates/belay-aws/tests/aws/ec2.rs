@@ -1,7 +1,7 @@
 //! Amazon EC2.
 
-use belay_aws::base::{Api, Query, Xml};
-use belay_conformance::{Case, Thing};
+use belay_aws::base::{Api, QueryClient, Xml};
+use belay_conformance::{Case, TestResource};
 use belay_core::provider::Action;
 use serde_json::{Value as Json, json};
 
@@ -10,7 +10,7 @@ use crate::support::{assert_not_ours, client, created, properties, provider, wit
 const ENTRY: &str = "AWS::EC2::NetworkAclEntry";
 
 async fn ec2(action: &str, parameters: &[(&str, &str)]) -> Xml {
-    client::<Query>().send(Api::EC2, action, parameters).await.unwrap()
+    client::<QueryClient>().send(Api::EC2, action, parameters).await.unwrap()
 }
 
 async fn new_acl() -> String {
@@ -59,7 +59,7 @@ async fn an_entry_is_as_declared_and_another_cannot_take_its_number() {
     assert_eq!(rules(&acl).await, ["false allow 81"]);
     assert_eq!(properties(&first).await, first.subject.inputs.expose());
 
-    let mut second = Thing::new(provider(ENTRY), entry(&acl, json!({"RuleAction": "deny"})));
+    let mut second = TestResource::new(provider(ENTRY), entry(&acl, json!({"RuleAction": "deny"})));
     assert_not_ours(&second.perform(Action::Create).await);
     first.must(first.update_to(entry(&acl, json!({"PortRange": {"From": 80, "To": 90}})))).await;
     assert_eq!(rules(&acl).await, ["false allow 90"]);

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use belay_conformance::{TestContext, Thing};
+use belay_conformance::{TestContext, TestResource};
 use belay_core::provider::{Action, Outcome};
 use serde_json::json;
 
@@ -12,7 +12,7 @@ use crate::support::proxy::{Fate, Proxy};
 const NOT_FOUND: Fate = Fate::Fail(400, "ParameterNotFound");
 const DENIED: Fate = Fate::Fail(400, "AccessDeniedException");
 
-async fn parameter(name: &str, judge: fn(&str, usize) -> Fate) -> Thing {
+async fn parameter(name: &str, judge: fn(&str, usize) -> Fate) -> TestResource {
     Proxy::start(judge)
         .await
         .thing("AWS::SSM::Parameter", json!({"Name": name, "Type": "String", "Value": "1"}))
@@ -24,7 +24,7 @@ async fn value(name: &str) -> Option<String> {
 }
 
 /// Performs a call that must end as `Unknown`, and settles it.
-async fn lose_and_settle(thing: &mut Thing, action: Action) -> Outcome {
+async fn lose_and_settle(thing: &mut TestResource, action: Action) -> Outcome {
     let (call, cx) = (thing.call(action), TestContext::default());
     let outcome = thing.provider.perform(&call, &cx).await;
     assert!(matches!(outcome, Outcome::Unknown(_)), "{outcome:?}");

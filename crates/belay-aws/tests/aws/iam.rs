@@ -1,7 +1,7 @@
 //! AWS IAM.
 
 use aws_sdk_iam::Client;
-use belay_conformance::{Case, TestContext, Thing};
+use belay_conformance::{Case, TestContext, TestResource};
 use belay_core::provider::{Action, Outcome};
 use serde_json::{Value as Json, json};
 
@@ -83,7 +83,7 @@ async fn attached(role: &str) -> Vec<String> {
 }
 
 /// Undoes a failed update to `failed`, as the engine would.
-async fn undo(thing: &mut Thing, failed: Json) {
+async fn undo(thing: &mut TestResource, failed: Json) {
     let (to, also) = (thing.subject.inputs.clone(), vec![thing.inputs(failed)]);
     thing.must(Action::Update { to, also, repair: true }).await;
 }
@@ -153,7 +153,7 @@ async fn a_foreign_role_is_never_taken_or_deleted() {
     foreign_roles(&["foreign"]).await;
     put("foreign", "theirs", "s3:*").await;
     let mut thing =
-        Thing::new(provider(ROLE), role("foreign", json!({"Policies": [policy("ours", "sqs:*")]})));
+        TestResource::new(provider(ROLE), role("foreign", json!({"Policies": [policy("ours", "sqs:*")]})));
     for action in [Action::Create, thing.update_to(role("foreign", json!({}))), Action::Delete] {
         assert_not_ours(&thing.perform(action).await);
     }
@@ -287,7 +287,7 @@ async fn a_policy_update_that_failed_half_way_can_be_undone_or_deleted() {
 #[tokio::test]
 async fn a_policy_that_someone_put_while_belay_was_down_is_not_taken() {
     foreign_roles(&["meanwhile"]).await;
-    let mut thing = Thing::new(provider(POLICY), on_roles(&["meanwhile"], "p", "s3:*"));
+    let mut thing = TestResource::new(provider(POLICY), on_roles(&["meanwhile"], "p", "s3:*"));
     // After the checkpoint that the name was free, and before the request.
     let (call, doomed) = (thing.call(Action::Create), TestContext::crashing_at(2));
     assert_eq!(doomed.run(thing.provider.perform(&call, &doomed)).await, None);

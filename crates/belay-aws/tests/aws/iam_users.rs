@@ -1,7 +1,7 @@
 //! Access keys and group memberships.
 
 use aws_sdk_iam::Client;
-use belay_conformance::{Case, TestContext, Thing};
+use belay_conformance::{Case, TestContext, TestResource};
 use belay_core::provider::{Action, Outcome, Sibling};
 use serde_json::json;
 
@@ -87,14 +87,14 @@ async fn additions_conform() {
 async fn a_member_who_was_there_before_or_is_still_wanted_stays() {
     foreign(&["veteran", "moved", "dropped"], &["club"]).await;
     client::<Client>().add_user_to_group().group_name("club").user_name("veteran").send().await.unwrap();
-    let sibling = |thing: &Thing, is_in_use| Sibling {
+    let sibling = |thing: &TestResource, is_in_use| Sibling {
         inputs: thing.subject.inputs.clone(),
         memo: thing.subject.observed.clone().unwrap().memo,
         is_in_use,
     };
     let mut old =
         created(ADDITION, json!({"GroupName": "club", "Users": ["veteran", "moved", "dropped"]})).await;
-    let mut new = Thing::new(provider(ADDITION), json!({"GroupName": "club", "Users": ["moved"]}));
+    let mut new = TestResource::new(provider(ADDITION), json!({"GroupName": "club", "Users": ["moved"]}));
     new.subject.siblings = vec![sibling(&old, true)];
     new.must(Action::Create).await;
     old.subject.siblings = vec![sibling(&new, true)];

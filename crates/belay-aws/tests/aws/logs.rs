@@ -2,7 +2,7 @@
 
 use aws_sdk_cloudwatchlogs::Client;
 use aws_sdk_cloudwatchlogs::types::LogGroup;
-use belay_conformance::{Case, Thing};
+use belay_conformance::{Case, TestResource};
 use belay_core::provider::Action;
 use serde_json::json;
 
@@ -70,7 +70,8 @@ async fn a_changed_key_is_associated_and_a_dropped_one_disassociated() {
 #[tokio::test]
 async fn a_foreign_log_group_is_never_taken_or_deleted() {
     client::<Client>().create_log_group().log_group_name("/foreign").send().await.unwrap();
-    let mut group = Thing::new(provider(GROUP), json!({"LogGroupName": "/foreign", "RetentionInDays": 1}));
+    let mut group =
+        TestResource::new(provider(GROUP), json!({"LogGroupName": "/foreign", "RetentionInDays": 1}));
     for action in [Action::Create, Action::Delete] {
         assert_not_ours(&group.perform(action).await);
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use aws_config::Region;
 use aws_sdk_s3::Client;
 use belay_aws::Aws;
-use belay_conformance::{Case, Thing};
+use belay_conformance::{Case, TestResource};
 use belay_core::Value;
 use belay_core::outside::Accounts;
 use belay_core::provider::{Action, Catalog, Outcome};
@@ -192,7 +192,7 @@ async fn a_lock_can_lose_its_retention_but_cannot_be_turned_off() {
 #[tokio::test]
 async fn a_bucket_is_made_in_the_stacks_region_with_a_lower_case_name() {
     let aws = Aws::with_config(config().into_builder().region(Region::new("eu-central-1")).build(), None);
-    let mut bucket = Thing::new(aws.providers().provider(BUCKET).unwrap(), json!({}));
+    let mut bucket = TestResource::new(aws.providers().provider(BUCKET).unwrap(), json!({}));
     bucket.subject.place = Some(aws.place().await.unwrap());
     bucket.must(Action::Create).await;
     let name = output(&bucket, None);
@@ -213,7 +213,7 @@ async fn a_bucket_is_made_in_the_stacks_region_with_a_lower_case_name() {
 #[tokio::test]
 async fn a_foreign_bucket_is_never_taken_or_deleted() {
     foreign_bucket("foreign").await;
-    let mut bucket = Thing::new(provider(BUCKET), json!({"BucketName": "foreign"}));
+    let mut bucket = TestResource::new(provider(BUCKET), json!({"BucketName": "foreign"}));
     let update = bucket.update_to(json!({"BucketName": "foreign", "Tags": [{"Key": "a", "Value": "1"}]}));
     for action in [Action::Create, update, Action::Delete] {
         assert_not_ours(&bucket.perform(action).await);
@@ -329,7 +329,8 @@ async fn a_log_bucket_its_policy_and_its_user_can_be_made_at_once() {
 
 #[tokio::test]
 async fn a_policy_gives_up_on_a_bucket_that_never_comes() {
-    let outcome = Thing::new(provider(POLICY), policy_for("never", "s3:*")).perform(Action::Create).await;
+    let outcome =
+        TestResource::new(provider(POLICY), policy_for("never", "s3:*")).perform(Action::Create).await;
     assert_refused(&outcome, "gave up waiting for the bucket to appear");
 }
 

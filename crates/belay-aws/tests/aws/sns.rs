@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use aws_sdk_sns::Client;
 use aws_sdk_sns::config::Region;
 use belay_aws::Aws;
-use belay_conformance::{Case, Thing};
+use belay_conformance::{Case, TestResource};
 use belay_core::provider::{Action, Catalog, Outcome};
 use serde_json::{Value as Json, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -93,7 +93,7 @@ async fn a_topic_reads_back_as_given_and_its_dropped_properties_are_reset() {
 async fn a_foreign_topic_is_never_taken_or_deleted() {
     let arn = foreign_topic("foreign").await;
     let mut topic =
-        Thing::new(provider(TOPIC), json!({"TopicName": "foreign", "Subscription": inline(&["a"])}));
+        TestResource::new(provider(TOPIC), json!({"TopicName": "foreign", "Subscription": inline(&["a"])}));
     for action in
         [Action::Create, topic.update_to(json!({"TopicName": "foreign", "DisplayName": "x"})), Action::Delete]
     {
@@ -145,7 +145,7 @@ async fn a_subscriptions_settings_reach_the_service() {
 async fn a_foreign_subscription_is_never_taken_or_deleted() {
     let topic = foreign_topic("theirs").await;
     foreign_subscription(&topic, "a").await;
-    let mut thing = Thing::new(provider(SUBSCRIPTION), subscription(&topic, "a"));
+    let mut thing = TestResource::new(provider(SUBSCRIPTION), subscription(&topic, "a"));
     for action in [Action::Create, Action::Delete] {
         assert_not_ours(&thing.perform(action).await);
     }
@@ -168,8 +168,11 @@ async fn a_repair_subscribes_to_a_remade_topic_unless_someone_else_has() {
     sns().delete_topic().topic_arn(&topic).send().await.unwrap();
     foreign_subscription(&foreign_topic("remade").await, "b").await;
 
-    let repair =
-        |thing: &Thing| Action::Update { to: thing.subject.inputs.clone(), also: Vec::new(), repair: true };
+    let repair = |thing: &TestResource| Action::Update {
+        to: thing.subject.inputs.clone(),
+        also: Vec::new(),
+        repair: true,
+    };
     ours.must_survive_crash(repair(&ours), usize::MAX).await;
     assert_not_ours(&overtaken.perform(repair(&overtaken)).await);
     assert_eq!(subscribed(&topic).await, ["a", "b"].map(queue));

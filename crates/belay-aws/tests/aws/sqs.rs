@@ -2,7 +2,7 @@
 
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::types::QueueAttributeName;
-use belay_conformance::{Case, TestContext, Thing};
+use belay_conformance::{Case, TestContext, TestResource};
 use belay_core::provider::{Action, Outcome};
 use serde_json::{Value as Json, json};
 
@@ -61,7 +61,7 @@ async fn a_queues_outputs_are_the_services() {
 #[tokio::test]
 async fn a_foreign_queue_is_never_taken_or_deleted() {
     let url = foreign_queue("foreign").await;
-    let mut queue = Thing::new(provider(QUEUE), json!({"QueueName": "foreign"}));
+    let mut queue = TestResource::new(provider(QUEUE), json!({"QueueName": "foreign"}));
     for action in
         [Action::Create, queue.update_to(json!({"QueueName": "foreign", "DelaySeconds": 9})), Action::Delete]
     {
@@ -74,7 +74,7 @@ async fn a_foreign_queue_is_never_taken_or_deleted() {
 
 #[tokio::test]
 async fn a_queue_that_someone_made_while_belay_was_down_is_not_taken() {
-    let queue = Thing::new(provider(QUEUE), json!({"QueueName": "meanwhile"}));
+    let queue = TestResource::new(provider(QUEUE), json!({"QueueName": "meanwhile"}));
     // After the checkpoint that the name was free, and before the request.
     let (call, doomed) = (queue.call(Action::Create), TestContext::crashing_at(2));
     assert_eq!(doomed.run(queue.provider.perform(&call, &doomed)).await, None);

@@ -2,7 +2,7 @@
 
 use aws_sdk_ssm::Client;
 use aws_sdk_ssm::types::{ParameterType, ResourceTypeForTagging, Tag};
-use belay_conformance::{Case, Thing};
+use belay_conformance::{Case, TestResource};
 use belay_core::Value;
 use belay_core::provider::{Action, Outcome};
 use serde_json::json;
@@ -88,8 +88,10 @@ async fn a_parameter_that_others_deleted_and_made_again_is_left_alone() {
 #[tokio::test]
 async fn properties_that_cannot_be_used_are_refused_without_showing_a_secret() {
     let secret = Value::from(json!(987654)).into_secret();
-    let mut thing =
-        Thing::new(provider(PARAMETER), Value::from_iter([("Type", "String".into()), ("Value", secret)]));
+    let mut thing = TestResource::new(
+        provider(PARAMETER),
+        Value::from_iter([("Type", "String".into()), ("Value", secret)]),
+    );
     let outcome = thing.perform(Action::Create).await;
     assert!(matches!(&outcome, Outcome::Refused(fault) if !fault.message.contains("987654")), "{outcome:?}");
 }

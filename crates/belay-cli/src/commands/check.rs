@@ -11,7 +11,7 @@ use crate::cdk::{self, Assembly};
 use crate::exit::Exit;
 use crate::lineup::Shares;
 use crate::location::Location;
-use crate::render::Node;
+use crate::render::GraphNode;
 use crate::session::catalog;
 use crate::{render, terminal};
 
@@ -83,13 +83,13 @@ pub fn graph(global: &Global, args: &SourceArgs, format: GraphFormat) -> Result<
     Ok(Exit::Done)
 }
 
-fn stack_node(stack: &cdk::Stack) -> Node {
+fn stack_node(stack: &cdk::Stack) -> GraphNode {
     let plain = |id: &String| id.replace(|char: char| !char.is_ascii_alphanumeric() && char != '-', "_");
     let depends_on = stack.needs.iter().map(plain).collect();
-    Node { logical_id: plain(&stack.id), type_name: STACK_TYPE.to_owned(), depends_on }
+    GraphNode { logical_id: plain(&stack.id), type_name: STACK_TYPE.to_owned(), depends_on }
 }
 
-fn resource_nodes(Checked { desired, findings }: Checked) -> Result<Vec<Node>> {
+fn resource_nodes(Checked { desired, findings }: Checked) -> Result<Vec<GraphNode>> {
     if desired.whole.is_some() {
         return Err(Error::refused(
             "belay does not draw the inside of a Terraform module",
@@ -100,7 +100,7 @@ fn resource_nodes(Checked { desired, findings }: Checked) -> Result<Vec<Node>> {
         return Err(Error::Template(Box::new(findings)));
     }
     render::findings(&findings);
-    let node = |Resource { logical_id, type_name, depends_on, .. }: &Resource| Node {
+    let node = |Resource { logical_id, type_name, depends_on, .. }: &Resource| GraphNode {
         logical_id: logical_id.clone(),
         type_name: type_name.clone(),
         depends_on: depends_on.clone(),

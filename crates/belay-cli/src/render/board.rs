@@ -13,23 +13,23 @@ use crate::terminal::{BOLD, CYAN, DIM, YELLOW, paint, tame};
 const MOST_ROWS: usize = 10;
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 
-static BOARD: Mutex<Option<Board>> = Mutex::new(None);
+static BOARD: Mutex<Option<ProgressBoard>> = Mutex::new(None);
 
-struct Board {
+struct ProgressBoard {
     stack: String,
     status: Status,
     began: Instant,
     done: usize,
-    running: BTreeMap<String, Step>,
+    running: BTreeMap<String, RunningCall>,
 }
 
-struct Step {
+struct RunningCall {
     status: Status,
     began: Instant,
     note: Option<String>,
 }
 
-fn board() -> MutexGuard<'static, Option<Board>> {
+fn board() -> MutexGuard<'static, Option<ProgressBoard>> {
     BOARD.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -48,7 +48,7 @@ pub fn take(event: &Event) -> bool {
         });
     });
     let (mut board, status, began) = (board(), event.status, Instant::now());
-    let board = board.get_or_insert_with(|| Board {
+    let board = board.get_or_insert_with(|| ProgressBoard {
         stack: String::new(),
         status,
         began,
@@ -59,8 +59,11 @@ pub fn take(event: &Event) -> bool {
         // A new phase: what was made on the way forward is no progress of a rollback.
         (board.stack, board.status, board.done) = (event.logical_id.clone(), status, 0);
     } else if status.is_in_progress() {
-        let step =
-            board.running.entry(event.logical_id.clone()).or_insert(Step { status, began, note: None });
+        let step = board.running.entry(event.logical_id.clone()).or_insert(RunningCall {
+            status,
+            began,
+            note: None,
+        });
         (step.status, step.note) = (status, event.reason.clone());
         return event.reason.is_none();
     } else {
@@ -82,7 +85,7 @@ pub fn end() {
     live::clear();
 }
 
-impl Board {
+impl ProgressBoard {
     fn text(&self) -> String {
         let doing = match self.status {
             status if status.to_string().contains("ROLLBACK") => paint(YELLOW, "ROLLING BACK"),

@@ -26,7 +26,7 @@ struct Lines<'a> {
 }
 
 /// A span, cut to its first line.
-struct Spot<'a> {
+struct SourceLine<'a> {
     line: usize,
     column: usize,
     text: &'a str,
@@ -41,14 +41,14 @@ impl<'a> Lines<'a> {
         }
     }
 
-    fn instance_key(&self, span: Span) -> Spot<'a> {
+    fn instance_key(&self, span: Span) -> SourceLine<'a> {
         let line = self.starts.partition_point(|&start| start <= span.start);
         let start = self.starts[line - 1];
         let text = &self.text[start..self.starts.get(line).map_or(self.text.len(), |next| next - 1)];
         let [from, to] =
             [span.start, span.end.max(span.start)].map(|at| text.floor_char_boundary(at - start));
         let column = 1 + if from > LONGEST_QUOTED_LINE { from } else { text[..from].chars().count() };
-        Spot { line, column, text, within: from..to }
+        SourceLine { line, column, text, within: from..to }
     }
 }
 
@@ -73,8 +73,8 @@ pub fn findings(findings: &Diagnostics) {
     }
 }
 
-fn quoted(diagnostic: &Diagnostic, instance_key: &Spot<'_>, lines: &Lines<'_>, name: &str) {
-    let snippet = |instance_key: &Spot<'_>, annotation| {
+fn quoted(diagnostic: &Diagnostic, instance_key: &SourceLine<'_>, lines: &Lines<'_>, name: &str) {
+    let snippet = |instance_key: &SourceLine<'_>, annotation| {
         // Each control character becomes as many bytes of filler, so that the span still fits.
         let shown = |char: char| {
             if char.is_control() && char != '\t' { "?".repeat(char.len_utf8()) } else { char.to_string() }
@@ -104,7 +104,7 @@ fn quoted(diagnostic: &Diagnostic, instance_key: &Spot<'_>, lines: &Lines<'_>, n
 
 fn brief(diagnostic: &Diagnostic, lines: &Lines<'_>, name: &str) {
     let at = |span| {
-        let Spot { line, column, .. } = lines.instance_key(span);
+        let SourceLine { line, column, .. } = lines.instance_key(span);
         format!("{name}:{line}:{column}")
     };
     let mut text = format!("{}: {}", diagnostic.span.map_or(name.to_owned(), at), diagnostic.message);

@@ -6,21 +6,21 @@ use crate::args::GraphFormat;
 
 /// A node's names have no special characters, so nothing needs escaping.
 #[derive(Serialize)]
-pub struct Node {
+pub struct GraphNode {
     pub logical_id: String,
     #[serde(rename = "type")]
     pub type_name: String,
     pub depends_on: Vec<String>,
 }
 
-pub fn graph(resources: &[Node], format: GraphFormat) -> String {
+pub fn graph(resources: &[GraphNode], format: GraphFormat) -> String {
     // Mermaid gives these words a meaning of its own.
     let node = |id: &str| match id {
         "end" | "graph" | "subgraph" | "flowchart" | "style" | "class" | "classDef" | "click" | "call"
         | "default" | "href" => format!("{id}_"),
         _ => id.to_owned(),
     };
-    let nodes = resources.iter().map(|Node { logical_id: id, type_name, .. }| match format {
+    let nodes = resources.iter().map(|GraphNode { logical_id: id, type_name, .. }| match format {
         GraphFormat::Dot => format!("  \"{id}\" [label=\"{id}\\n{type_name}\"];\n"),
         GraphFormat::Mermaid => format!("  {}[\"{id}<br>{type_name}\"]\n", node(id)),
     });

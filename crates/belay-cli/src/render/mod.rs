@@ -15,7 +15,7 @@ mod words;
 
 pub use diagnostics::{error, findings, findings_json};
 pub use drift::{drift, drift_json};
-pub use graph::{Node, graph};
+pub use graph::{GraphNode, graph};
 pub use json::{description_json, event_json, history_json, idle_json, plan_json, report_json, stack_json};
 pub use listing::{description, events, history, orphans, outputs, stacks};
 pub use plan::{destruction, plan, plan_markdown};

@@ -120,7 +120,7 @@ impl<'a> DesiredResource<'a> {
         }
         let mut conforms = true;
         for finding in findings {
-            let is_error = finding.severity == belay_schema::Severity::Error;
+            let is_error = finding.severity == belay_schema::FindingSeverity::Error;
             conforms &= !is_error;
             let severity = if is_error { Severity::Error } else { Severity::Warning };
             let cause = finding.missing.map_or(Cause::Other, |name| {

@@ -19,23 +19,23 @@ use belay_core::provider::{
 use belay_schema::Schema;
 
 use crate::properties::{absolute, embedded_schema, rewrite, typed_id};
-use session::Purpose;
+use session::CommandMode;
 
-pub struct Command {
+pub struct ExecCommand {
     facts: TypeTraits,
     schema: Schema,
     run_dir: PathBuf,
 }
 
-impl Command {
-    pub fn new(run_dir: PathBuf) -> Command {
+impl ExecCommand {
+    pub fn new(run_dir: PathBuf) -> ExecCommand {
         let facts =
             TypeTraits { open_attributes: true, ..TypeTraits::new("Belay::Exec::Command", Scope::Stack) };
-        Command { facts, schema: embedded_schema(include_str!("../../schemas/command.json")), run_dir }
+        ExecCommand { facts, schema: embedded_schema(include_str!("../../schemas/command.json")), run_dir }
     }
 }
 
-impl Rules for Command {
+impl Rules for ExecCommand {
     fn traits(&self) -> &TypeTraits {
         &self.facts
     }
@@ -87,7 +87,7 @@ impl Rules for Command {
 }
 
 #[async_trait]
-impl Provider for Command {
+impl Provider for ExecCommand {
     /// A failing `Check` does not show the resource to be gone, so it reads as a changed `Check`.
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault> {
         let Some(observed) = subject.observed.clone() else { return Ok(None) };
@@ -109,10 +109,10 @@ impl Provider for Command {
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        session::drive(&self.run_dir, call, cx, Purpose::Perform).await
+        session::drive(&self.run_dir, call, cx, CommandMode::Perform).await
     }
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        session::drive(&self.run_dir, call, cx, Purpose::Settle).await
+        session::drive(&self.run_dir, call, cx, CommandMode::Settle).await
     }
 }

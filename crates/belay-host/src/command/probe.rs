@@ -9,30 +9,30 @@ use belay_core::provider::{Context, Fault, Note, Subject};
 
 use super::progress::outputs_of;
 use super::runner::Runner;
-use super::spec::{Spec, Step};
+use super::spec::{CommandSpec, Script};
 use crate::process::table;
 use crate::properties::sha256;
-use crate::supervisor::{Ending, absent_as_default, remove_folder};
+use crate::supervisor::{JobResult, absent_as_default, remove_folder};
 
 const PREFIX: &str = "check-";
 
 /// How `Check` fails, if it does. An `Err` means that the script could not be run to its end.
 pub async fn complaint(run_dir: &Path, subject: &Subject, cx: &dyn Context) -> Result<Option<Fault>, Fault> {
-    let spec = Spec::new(&subject.inputs)?;
+    let spec = CommandSpec::new(&subject.inputs)?;
     if let Err(error) = absent_as_default(remove_abandoned(run_dir)) {
         cx.note(Note::Message(format!("cannot tidy `{}`: {error}", run_dir.display())));
     }
     let mut runner = Runner::new(spec, &subject.marks, cx, run_dir, &unique_name(subject))?;
     let transcript = async {
-        let held = runner.hold(1, Step::Check, &outputs_of(subject.observed.as_ref()))?;
-        runner.reach(1, Step::Check).await?;
+        let held = runner.hold(1, Script::Check, &outputs_of(subject.observed.as_ref()))?;
+        runner.reach(1, Script::Check).await?;
         runner.run(1, held).await
     }
     .await;
     runner.forget().await;
     let transcript = transcript?;
-    match (transcript.ending, transcript.fault(Step::Check, &runner.spec)) {
-        (Ending::Exited(_), fault) | (_, fault @ None) => Ok(fault),
+    match (transcript.ending, transcript.fault(Script::Check, &runner.spec)) {
+        (JobResult::Exited(_), fault) | (_, fault @ None) => Ok(fault),
         (_, Some(fault)) => Err(fault),
     }
 }

@@ -4,15 +4,15 @@ use belay_core::provider::{Action, Call, Fault, Observed, Outcome};
 use belay_core::{Map, Value};
 use serde::{Deserialize, Serialize};
 
-use super::spec::{Spec, Step, digest};
-use super::transcript::{ID, Outputs, Transcript};
+use super::spec::{CommandSpec, Script, digest};
+use super::transcript::{ID, ScriptOutputs, Transcript};
 use crate::process::ProcessId;
-use crate::supervisor::Ending;
+use crate::supervisor::JobResult;
 
 /// What a call does next.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Stage {
+pub enum CommandStage {
     /// Delete what an earlier try made, so that the next makes no duplicate.
     Clear,
     /// Run the script that the call is for.
@@ -25,8 +25,8 @@ pub enum Stage {
 
 /// A call's checkpoint.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Progress {
-    pub stage: Stage,
+pub struct CommandCheckpoint {
+    pub stage: CommandStage,
     /// How many jobs have been set up, and so the number of the last.
     pub jobs: u32,
     /// The last job, until its result has been recorded.
@@ -37,7 +37,7 @@ pub struct Progress {
     /// The main script has run, at least in part.
     started: bool,
     /// The outputs that this call's scripts wrote.
-    reported: Outputs,
+    reported: ScriptOutputs,
 }
 
 /// The properties that a call's scripts come from.
@@ -46,32 +46,36 @@ pub fn inputs(call: &Call) -> &Value {
 }
 
 /// The script that a call is for. `None` if there is nothing to run.
-pub fn main_step(call: &Call, spec: &Spec<'_>) -> Option<Step> {
+pub fn main_step(call: &Call, spec: &CommandSpec<'_>) -> Option<Script> {
     match &call.action {
-        Action::Create => Some(Step::Create),
+        Action::Create => Some(Script::Create),
         Action::Update { to, also, repair } => {
             let is_needed = *repair || !also.is_empty() || !digest(to).same_as(&digest(&call.subject.inputs));
-            is_needed.then_some(if spec.has(Step::Update) { Step::Update } else { Step::Create })
+            is_needed.then_some(if spec.has(Script::Update) { Script::Update } else { Script::Create })
         }
-        Action::Delete => spec.has(Step::Delete).then_some(Step::Delete),
+        Action::Delete => spec.has(Script::Delete).then_some(Script::Delete),
         Action::Finish => None,
     }
 }
 
 /// A resource's recorded outputs, in clear.
-pub fn outputs_of(observed: Option<&Observed>) -> Outputs {
+pub fn outputs_of(observed: Option<&Observed>) -> ScriptOutputs {
     let attributes = observed.and_then(|observed| observed.attributes.as_map()).into_iter().flatten();
     attributes.filter_map(|(key, value)| Some((key.clone(), value.expose_text()?.into_owned()))).collect()
 }
 
-impl Progress {
-    pub fn resume(call: &Call, spec: &Spec<'_>, checkpoint: &Value) -> Result<Progress, Fault> {
+impl CommandCheckpoint {
+    pub fn resume(
+        call: &Call,
+        spec: &CommandSpec<'_>,
+        checkpoint: &Value,
+    ) -> Result<CommandCheckpoint, Fault> {
         if let Some(saved) = checkpoint.expose_text() {
             let damaged = |_| Fault::permanent("the command's checkpoint in the journal is damaged");
             return serde_json::from_str(&saved).map_err(damaged);
         }
-        let stage = if main_step(call, spec).is_some() { Stage::Main } else { Stage::Done };
-        Ok(Progress { stage, ..Progress::default() })
+        let stage = if main_step(call, spec).is_some() { CommandStage::Main } else { CommandStage::Done };
+        Ok(CommandCheckpoint { stage, ..CommandCheckpoint::default() })
     }
 
     /// Outputs and faults may repeat any secret that a script was given, so the whole checkpoint is marked
@@ -85,9 +89,9 @@ impl Progress {
     }
 
     /// The outputs that the next script is given.
-    pub fn outputs(&self, call: &Call) -> Outputs {
+    pub fn outputs(&self, call: &Call) -> ScriptOutputs {
         let is_about_new_thing = match self.stage {
-            Stage::Main => call.action == Action::Create,
+            CommandStage::Main => call.action == Action::Create,
             _ => self.makes_new_thing(call),
         };
         let mut outputs = outputs_of(call.subject.observed.as_ref().filter(|_| !is_about_new_thing));
@@ -96,36 +100,52 @@ impl Progress {
     }
 
     /// Records the result of the `Clear` or `Main` script, which ended by itself.
-    pub fn advance(&mut self, call: &Call, spec: &Spec<'_>, step: Step, transcript: &Transcript) {
+    pub fn advance(&mut self, call: &Call, spec: &CommandSpec<'_>, step: Script, transcript: &Transcript) {
         let fault = transcript.fault(step, spec);
-        if self.stage == Stage::Clear {
+        if self.stage == CommandStage::Clear {
             self.stage = match (fault, self.setback.take()) {
                 (None, _) => {
                     self.reported.clear();
-                    Stage::Main
+                    CommandStage::Main
                 }
                 (Some(fault), cause) => {
                     let cause = cause.unwrap_or_else(|| Fault::permanent("an earlier try did not finish"));
                     let message = format!("{cause}; it was not tried again, because {fault}");
-                    Stage::Failed(Fault { message, detail: cause.detail.or(fault.detail), kind: fault.kind })
+                    CommandStage::Failed(Fault {
+                        message,
+                        detail: cause.detail.or(fault.detail),
+                        kind: fault.kind,
+                    })
                 }
             };
             return;
         }
         match (fault, self.take_outputs(step, transcript)) {
             (Some(fault), _) => self.fail(call, spec, fault),
-            (None, Some(wrong)) => self.stage = Stage::Failed(Fault::permanent(format!("{step} {wrong}"))),
-            (None, None) if step != Step::Delete && spec.has(Step::Check) => self.stage = Stage::Check,
-            (None, None) => self.stage = Stage::Done,
+            (None, Some(wrong)) => {
+                self.stage = CommandStage::Failed(Fault::permanent(format!("{step} {wrong}")))
+            }
+            (None, None) if step != Script::Delete && spec.has(Script::Check) => {
+                self.stage = CommandStage::Check
+            }
+            (None, None) => self.stage = CommandStage::Done,
         }
     }
 
     /// Records the result of a script that an earlier belay started. An interruption uses up no retry.
-    pub fn advance_recovered(&mut self, call: &Call, spec: &Spec<'_>, step: Step, transcript: &Transcript) {
+    pub fn advance_recovered(
+        &mut self,
+        call: &Call,
+        spec: &CommandSpec<'_>,
+        step: Script,
+        transcript: &Transcript,
+    ) {
         match (&self.stage, transcript.ending) {
-            (Stage::Check, Ending::Exited(0)) => self.stage = Stage::Done,
-            (Stage::Clear | Stage::Main, Ending::Exited(_)) => self.advance(call, spec, step, transcript),
-            (Stage::Main, Ending::CutOff | Ending::TimedOut) => {
+            (CommandStage::Check, JobResult::Exited(0)) => self.stage = CommandStage::Done,
+            (CommandStage::Clear | CommandStage::Main, JobResult::Exited(_)) => {
+                self.advance(call, spec, step, transcript)
+            }
+            (CommandStage::Main, JobResult::CutOff | JobResult::TimedOut) => {
                 self.take_outputs(step, transcript);
                 self.start_over(call, spec);
             }
@@ -134,10 +154,10 @@ impl Progress {
     }
 
     /// Counts a failed try.
-    pub fn fail(&mut self, call: &Call, spec: &Spec<'_>, fault: Fault) {
+    pub fn fail(&mut self, call: &Call, spec: &CommandSpec<'_>, fault: Fault) {
         self.failures += 1;
         if self.failures > spec.retries {
-            self.stage = Stage::Failed(fault);
+            self.stage = CommandStage::Failed(fault);
         } else {
             self.setback = Some(fault);
             self.start_over(call, spec);
@@ -156,10 +176,10 @@ impl Progress {
         }
     }
 
-    fn take_outputs(&mut self, step: Step, transcript: &Transcript) -> Option<String> {
+    fn take_outputs(&mut self, step: Script, transcript: &Transcript) -> Option<String> {
         self.started = true;
         self.setback = None;
-        if step == Step::Delete {
+        if step == Script::Delete {
             return None;
         }
         let (outputs, wrong) = transcript.outputs();
@@ -167,9 +187,9 @@ impl Progress {
         wrong
     }
 
-    fn start_over(&mut self, call: &Call, spec: &Spec<'_>) {
-        let must_clear = self.makes_new_thing(call) && spec.has(Step::Delete);
-        self.stage = if must_clear { Stage::Clear } else { Stage::Main };
+    fn start_over(&mut self, call: &Call, spec: &CommandSpec<'_>) {
+        let must_clear = self.makes_new_thing(call) && spec.has(Script::Delete);
+        self.stage = if must_clear { CommandStage::Clear } else { CommandStage::Main };
     }
 
     /// A first `Id` is not a new id: deleting "the old resource" would then delete the only one.

@@ -7,13 +7,15 @@ use std::time::Duration;
 use belay_core::provider::{Context, Fault, Note, OwnershipTags};
 use rustix::process::Signal;
 
-use super::spec::{Spec, Step};
-use super::ssh::{ANSWER_BYTES, Answer, Remote};
-use super::transcript::{LOG_BYTES, OUTPUTS_BYTES, Outputs, Transcript};
+use super::spec::{CommandSpec, Script};
+use super::ssh::{ANSWER_BYTES, Remote, SshReply};
+use super::transcript::{LOG_BYTES, OUTPUTS_BYTES, ScriptOutputs, Transcript};
 use crate::process::ProcessId;
-use crate::supervisor::{Ending, Held, Job, Launch, Stop, make_private_folder, remove_folder};
+use crate::supervisor::{
+    HeldJob, JobResult, Launch, StopSignal, SupervisedJob, make_private_folder, remove_folder,
+};
 
-const STOP: Stop = Stop { signal: Signal::TERM, grace: Duration::from_secs(5) };
+const STOP: StopSignal = StopSignal { signal: Signal::TERM, grace: Duration::from_secs(5) };
 
 /// A script may have secrets substituted into it, so it never stands on a command line.
 const RUN_SCRIPT: &str = "eval \"unset BELAY_SCRIPT; $BELAY_SCRIPT\"";
@@ -25,7 +27,7 @@ const RECONNECT_LIMIT: Duration = Duration::from_secs(120);
 const FORGET_LIMIT: Duration = Duration::from_secs(3);
 
 pub struct Runner<'a> {
-    pub spec: Spec<'a>,
+    pub spec: CommandSpec<'a>,
     marks: &'a OwnershipTags,
     cx: &'a dyn Context,
     name: String,
@@ -37,7 +39,7 @@ pub struct Runner<'a> {
 impl<'a> Runner<'a> {
     /// `name` is unique to the call, and is safe in a path.
     pub fn new(
-        spec: Spec<'a>,
+        spec: CommandSpec<'a>,
         marks: &'a OwnershipTags,
         cx: &'a dyn Context,
         run_dir: &Path,
@@ -49,7 +51,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Sets up job `number`, which runs nothing until it is given to [`Runner::run`].
-    pub fn hold(&self, number: u32, step: Step, outputs: &Outputs) -> Result<Held, Fault> {
+    pub fn hold(&self, number: u32, step: Script, outputs: &ScriptOutputs) -> Result<HeldJob, Fault> {
         let script = self.spec.script(step).ok_or_else(|| Fault::permanent(format!("{step} is missing")))?;
         let mut environment = self.spec.environment();
         // In capitals too, as shell variables usually are, unless another key is spelled so.
@@ -74,7 +76,7 @@ impl<'a> Runner<'a> {
         } else {
             let mut directory = PathBuf::from(self.directory());
             if !directory.is_dir() {
-                if step != Step::Delete {
+                if step != Script::Delete {
                     return Err(self.spec.missing_directory(step));
                 }
                 directory = self.folder.join(format!("empty-{number}"));
@@ -89,9 +91,9 @@ impl<'a> Runner<'a> {
     }
 
     /// Waits until the host can take job `number`.
-    pub async fn reach(&mut self, number: u32, step: Step) -> Result<(), Fault> {
+    pub async fn reach(&mut self, number: u32, step: Script) -> Result<(), Fault> {
         let Some(remote) = self.remote(number) else { return Ok(()) };
-        let needed = if step == Step::Delete { "/" } else { self.directory() };
+        let needed = if step == Script::Delete { "/" } else { self.directory() };
         if !remote.prepare(needed, self.spec.timeout, self.cx).await? {
             return Err(self.spec.missing_directory(step));
         }
@@ -100,7 +102,7 @@ impl<'a> Runner<'a> {
     }
 
     /// An `Err` means that the script may still be running.
-    pub async fn run(&self, number: u32, held: Held) -> Result<Transcript, Fault> {
+    pub async fn run(&self, number: u32, held: HeldJob) -> Result<Transcript, Fault> {
         self.transcript(number, held.run(self.spec.timeout).await).await
     }
 
@@ -123,7 +125,7 @@ impl<'a> Runner<'a> {
         }
     }
 
-    async fn transcript(&self, number: u32, ending: io::Result<Ending>) -> Result<Transcript, Fault> {
+    async fn transcript(&self, number: u32, ending: io::Result<JobResult>) -> Result<Transcript, Fault> {
         let lost = |error: io::Error| Fault::permanent(format!("cannot tell how the command ended: {error}"));
         let job = self.job(number);
         let log = job.log(LOG_BYTES).map_err(lost)?;
@@ -134,22 +136,23 @@ impl<'a> Runner<'a> {
 
         // Only the local `ssh` has ended. Even if its output is lost, the remote host knows how the script
         // ended.
-        let answered = Answer::parse(&job.report(ANSWER_BYTES).map_err(lost)?).map(Answer::into_transcript);
+        let answered =
+            SshReply::parse(&job.report(ANSWER_BYTES).map_err(lost)?).map(SshReply::into_transcript);
         let mut transcript = match (&ending, answered) {
-            (Ok(Ending::NotStarted), _) => {
-                Transcript { ending: Ending::NotStarted, outputs: Vec::new(), log: Vec::new() }
+            (Ok(JobResult::NotStarted), _) => {
+                Transcript { ending: JobResult::NotStarted, outputs: Vec::new(), log: Vec::new() }
             }
-            (_, Some(success)) if success.ending == Ending::Exited(0) => success,
+            (_, Some(success)) if success.ending == JobResult::Exited(0) => success,
             (_, answered) => remote
                 .collect(RECONNECT_LIMIT.min(self.spec.timeout), self.cx)
                 .await
                 .map(|collected| answered.unwrap_or(collected))?,
         };
         match (transcript.ending, ending) {
-            (Ending::CutOff | Ending::NotStarted, Ok(Ending::TimedOut)) => {
-                transcript.ending = Ending::TimedOut
+            (JobResult::CutOff | JobResult::NotStarted, Ok(JobResult::TimedOut)) => {
+                transcript.ending = JobResult::TimedOut
             }
-            (Ending::NotStarted, _) => transcript.log = log,
+            (JobResult::NotStarted, _) => transcript.log = log,
             _ => {}
         }
         Ok(transcript)
@@ -159,8 +162,8 @@ impl<'a> Runner<'a> {
         self.spec.directory.as_deref().unwrap_or(".")
     }
 
-    fn job(&self, number: u32) -> Job {
-        Job::new(self.folder.join(number.to_string()), STOP)
+    fn job(&self, number: u32) -> SupervisedJob {
+        SupervisedJob::new(self.folder.join(number.to_string()), STOP)
     }
 
     fn remote(&self, job: u32) -> Option<Remote<'_>> {

@@ -9,11 +9,11 @@ use std::time::Duration;
 use belay_core::provider::{BackoffKind, Call, Context, Fault, FaultKind, Note, Outcome, Wait};
 use tokio::time::Instant;
 
-use super::progress::{Progress, Stage, inputs, main_step};
+use super::progress::{CommandCheckpoint, CommandStage, inputs, main_step};
 use super::runner::Runner;
-use super::spec::{Spec, Step};
+use super::spec::{CommandSpec, Script};
 use super::transcript::Transcript;
-use crate::supervisor::Ending;
+use crate::supervisor::JobResult;
 
 /// How long a new or changed resource has to pass its `Check`.
 const CHECK_LIMIT: Duration = Duration::from_secs(5);
@@ -22,45 +22,45 @@ const CHECK_LIMIT: Duration = Duration::from_secs(5);
 const START_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum CommandMode {
     Perform,
     /// Run nothing but `Check`.
     Settle,
 }
 
 /// Why a call stops short of its end.
-enum Halt {
+enum StoppedEarly {
     /// No script of the call is running.
     Idle(Fault),
     /// A script may still be running.
     InDoubt(Fault),
 }
 
-struct Session<'a> {
+struct CommandSession<'a> {
     call: &'a Call,
     cx: &'a dyn Context,
     runner: Runner<'a>,
-    progress: Progress,
+    progress: CommandCheckpoint,
 }
 
-pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: Purpose) -> Outcome {
-    let runner = Spec::new(inputs(call))
+pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: CommandMode) -> Outcome {
+    let runner = CommandSpec::new(inputs(call))
         .and_then(|spec| Runner::new(spec, &call.subject.marks, cx, run_dir, call.token.as_str()));
     let mut runner = match runner {
         Ok(runner) => runner,
         Err(fault) if cx.checkpoint().is_null() => return Outcome::Refused(fault),
         Err(fault) => return Outcome::Unknown(fault),
     };
-    let progress = match Progress::resume(call, &runner.spec, &cx.checkpoint()) {
+    let progress = match CommandCheckpoint::resume(call, &runner.spec, &cx.checkpoint()) {
         Ok(progress) => progress,
         Err(fault) => return Outcome::Unknown(fault),
     };
     runner.has_been_remote = progress.jobs > 0;
-    let mut session = Session { call, cx, runner, progress };
+    let mut session = CommandSession { call, cx, runner, progress };
     let fault = match session.walk(purpose).await {
         Ok(()) => None,
-        Err(Halt::Idle(fault)) => Some(fault),
-        Err(Halt::InDoubt(fault)) => return Outcome::Unknown(fault),
+        Err(StoppedEarly::Idle(fault)) => Some(fault),
+        Err(StoppedEarly::InDoubt(fault)) => return Outcome::Unknown(fault),
     };
     // Without the checkpoint, the next belay has only the job's records, so they must stay.
     if session.progress.jobs == 0 || session.save().await.is_ok() {
@@ -69,25 +69,26 @@ pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: Purpo
     session.progress.outcome(call, fault)
 }
 
-impl Session<'_> {
-    async fn walk(&mut self, purpose: Purpose) -> Result<(), Halt> {
+impl CommandSession<'_> {
+    async fn walk(&mut self, purpose: CommandMode) -> Result<(), StoppedEarly> {
         if let Some(id) = self.progress.running.take() {
-            let transcript = self.runner.recover(self.progress.jobs, &id).await.map_err(Halt::InDoubt)?;
+            let transcript =
+                self.runner.recover(self.progress.jobs, &id).await.map_err(StoppedEarly::InDoubt)?;
             self.progress.advance_recovered(self.call, &self.runner.spec, self.step(), &transcript);
         }
         // `Retries` is the bound.
         let mut retries = Wait::new(BackoffKind::Retry, Duration::MAX, "another try");
         loop {
             match &self.progress.stage {
-                Stage::Done => return Ok(()),
-                Stage::Failed(fault) => return Err(Halt::Idle(fault.clone())),
-                Stage::Check => self.gate().await?,
-                Stage::Clear | Stage::Main if purpose == Purpose::Settle => {
+                CommandStage::Done => return Ok(()),
+                CommandStage::Failed(fault) => return Err(StoppedEarly::Idle(fault.clone())),
+                CommandStage::Check => self.gate().await?,
+                CommandStage::Clear | CommandStage::Main if purpose == CommandMode::Settle => {
                     let cut_off = Fault::interrupted("belay stopped before the command had finished");
                     let fault = self.progress.setback.clone().unwrap_or(cut_off);
-                    return Err(Halt::Idle(Fault { kind: FaultKind::Interrupted, ..fault }));
+                    return Err(StoppedEarly::Idle(Fault { kind: FaultKind::Interrupted, ..fault }));
                 }
-                Stage::Clear | Stage::Main => {
+                CommandStage::Clear | CommandStage::Main => {
                     if self.may_try(&mut retries).await {
                         let transcript = self.run().await?;
                         self.progress.advance(self.call, &self.runner.spec, self.step(), &transcript);
@@ -101,7 +102,7 @@ impl Session<'_> {
     async fn may_try(&mut self, retries: &mut Wait) -> bool {
         let Some(setback) = self.progress.setback.clone() else { return true };
         if self.cx.pause(retries).await.is_err() {
-            self.progress.stage = Stage::Failed(setback);
+            self.progress.stage = CommandStage::Failed(setback);
             return false;
         }
         let (retry, retries) = (self.progress.failures, self.runner.spec.retries);
@@ -110,10 +111,10 @@ impl Session<'_> {
     }
 
     /// Polls `Check` until it passes or its time is up.
-    async fn gate(&mut self) -> Result<(), Halt> {
+    async fn gate(&mut self) -> Result<(), StoppedEarly> {
         let mut wait = Wait::new(BackoffKind::Poll, CHECK_LIMIT, "`Check` to pass");
         let began = Instant::now();
-        while let Some(fault) = self.run().await?.fault(Step::Check, &self.runner.spec) {
+        while let Some(fault) = self.run().await?.fault(Script::Check, &self.runner.spec) {
             let paused = if began.elapsed() < CHECK_LIMIT {
                 self.cx.pause(&mut wait).await
             } else {
@@ -121,7 +122,7 @@ impl Session<'_> {
             };
             match paused {
                 Ok(()) => {}
-                Err(stop) if stop.may_pass() => return Err(Halt::Idle(stop)),
+                Err(stop) if stop.may_pass() => return Err(StoppedEarly::Idle(stop)),
                 Err(_) => {
                     let message = format!("{fault} (it had {} s to pass)", CHECK_LIMIT.as_secs());
                     self.progress.fail(self.call, &self.runner.spec, Fault { message, ..fault });
@@ -129,12 +130,12 @@ impl Session<'_> {
                 }
             }
         }
-        self.progress.stage = Stage::Done;
+        self.progress.stage = CommandStage::Done;
         Ok(())
     }
 
     /// Runs the script of the current stage.
-    async fn run(&mut self) -> Result<Transcript, Halt> {
+    async fn run(&mut self) -> Result<Transcript, StoppedEarly> {
         let step = self.step();
         let mut wait = Wait::new(BackoffKind::Retry, START_LIMIT, format!("{step} to start"));
         loop {
@@ -142,32 +143,33 @@ impl Session<'_> {
             self.progress.running = None;
             let transcript = transcript?;
             match transcript.fault(step, &self.runner.spec) {
-                Some(fault) if transcript.ending == Ending::NotStarted => {
-                    self.cx.pause(&mut wait).await.map_err(|_| Halt::Idle(fault))?;
+                Some(fault) if transcript.ending == JobResult::NotStarted => {
+                    self.cx.pause(&mut wait).await.map_err(|_| StoppedEarly::Idle(fault))?;
                 }
                 _ => return Ok(transcript),
             }
         }
     }
 
-    async fn run_job(&mut self, step: Step) -> Result<Transcript, Halt> {
+    async fn run_job(&mut self, step: Script) -> Result<Transcript, StoppedEarly> {
         // A belay that has lost the stack's lease must not touch the new holder's next job folder.
-        self.cx.permit().await.map_err(Halt::Idle)?;
+        self.cx.permit().await.map_err(StoppedEarly::Idle)?;
         let number = self.progress.jobs + 1;
-        let held = self.runner.hold(number, step, &self.progress.outputs(self.call)).map_err(Halt::Idle)?;
+        let held =
+            self.runner.hold(number, step, &self.progress.outputs(self.call)).map_err(StoppedEarly::Idle)?;
         self.progress.jobs = number;
         self.progress.running = Some(held.id().clone());
-        self.save().await.map_err(Halt::Idle)?;
-        self.runner.reach(number, step).await.map_err(Halt::Idle)?;
-        self.cx.permit().await.map_err(Halt::Idle)?;
-        self.runner.run(number, held).await.map_err(Halt::InDoubt)
+        self.save().await.map_err(StoppedEarly::Idle)?;
+        self.runner.reach(number, step).await.map_err(StoppedEarly::Idle)?;
+        self.cx.permit().await.map_err(StoppedEarly::Idle)?;
+        self.runner.run(number, held).await.map_err(StoppedEarly::InDoubt)
     }
 
-    fn step(&self) -> Step {
+    fn step(&self) -> Script {
         match (&self.progress.stage, main_step(self.call, &self.runner.spec)) {
-            (Stage::Clear, _) => Step::Delete,
-            (Stage::Main, Some(step)) => step,
-            _ => Step::Check,
+            (CommandStage::Clear, _) => Script::Delete,
+            (CommandStage::Main, Some(step)) => step,
+            _ => Script::Check,
         }
     }
 

@@ -25,32 +25,32 @@ const DEFAULT_TIMEOUT: u64 = 3600;
 pub const SSH_FILES: [&str; 2] = ["IdentityFile", "KnownHostsFile"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum Script {
     Create,
     Update,
     Delete,
     Check,
 }
 
-impl Step {
+impl Script {
     fn property(self) -> &'static str {
         match self {
-            Step::Create => "Create",
-            Step::Update => "Update",
-            Step::Delete => "Delete",
-            Step::Check => "Check",
+            Script::Create => "Create",
+            Script::Update => "Update",
+            Script::Delete => "Delete",
+            Script::Check => "Check",
         }
     }
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for Script {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`", self.property())
     }
 }
 
 /// Where remote commands run. What is left out comes from the user's ssh configuration.
-pub struct Target {
+pub struct SshTarget {
     pub host: String,
     pub port: Option<String>,
     pub user: Option<String>,
@@ -58,20 +58,20 @@ pub struct Target {
     pub known_hosts_file: Option<String>,
 }
 
-pub struct Spec<'a> {
+pub struct CommandSpec<'a> {
     inputs: &'a Value,
     pub directory: Option<String>,
     pub timeout: Duration,
     pub retries: u64,
-    pub target: Option<Target>,
+    pub target: Option<SshTarget>,
 }
 
-impl<'a> Spec<'a> {
-    pub fn new(inputs: &'a Value) -> Result<Spec<'a>, Fault> {
+impl<'a> CommandSpec<'a> {
+    pub fn new(inputs: &'a Value) -> Result<CommandSpec<'a>, Fault> {
         refuse(problems(inputs))?;
         let number = |name| text(inputs, name).and_then(|number| number.parse().ok());
         let target = |ssh| {
-            Ok::<_, Fault>(Target {
+            Ok::<_, Fault>(SshTarget {
                 host: text(ssh, "Host").ok_or_else(|| Fault::permanent("`Ssh` has no `Host`"))?,
                 port: text(ssh, "Port"),
                 user: text(ssh, "User"),
@@ -79,7 +79,7 @@ impl<'a> Spec<'a> {
                 known_hosts_file: text(ssh, "KnownHostsFile"),
             })
         };
-        Ok(Spec {
+        Ok(CommandSpec {
             inputs,
             directory: text(inputs, "WorkingDirectory"),
             timeout: Duration::from_secs(number("TimeoutSeconds").unwrap_or(DEFAULT_TIMEOUT)),
@@ -88,11 +88,11 @@ impl<'a> Spec<'a> {
         })
     }
 
-    pub fn script(&self, step: Step) -> Option<String> {
+    pub fn script(&self, step: Script) -> Option<String> {
         text(self.inputs, step.property())
     }
 
-    pub fn has(&self, step: Step) -> bool {
+    pub fn has(&self, step: Script) -> bool {
         self.script(step).is_some()
     }
 
@@ -102,7 +102,7 @@ impl<'a> Spec<'a> {
         variables(self.inputs).filter_map(known).collect()
     }
 
-    pub fn missing_directory(&self, step: Step) -> Fault {
+    pub fn missing_directory(&self, step: Script) -> Fault {
         let directory = self.inputs.get("WorkingDirectory").unwrap_or(&Value::Null);
         Fault::permanent(format!("cannot run {step}: its working directory `{directory}` does not exist"))
     }
@@ -133,7 +133,7 @@ pub fn problems(inputs: &Value) -> Vec<Problem> {
     let mut report = |path: &[&str], wrong: Option<&str>| {
         problems.extend(wrong.map(|wrong| Problem::new(path, format!("`{}` {wrong}", path.join(".")))));
     };
-    for name in [Step::Create, Step::Update, Step::Delete, Step::Check].map(Step::property) {
+    for name in [Script::Create, Script::Update, Script::Delete, Script::Check].map(Script::property) {
         report(&[name], inputs.get(name).and_then(text_problem));
     }
     for (name, value) in variables(inputs) {

@@ -11,9 +11,9 @@ use belay_core::provider::{BackoffKind, Context, Fault, Note, Wait};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, timeout};
 
-use super::spec::Target;
+use super::spec::SshTarget;
 use super::transcript::{LOG_BYTES, OUTPUTS_BYTES, Transcript, last_line, tail};
-use crate::supervisor::{Ending, isolated};
+use crate::supervisor::{JobResult, isolated};
 
 const DRIVER: &str = include_str!("remote.sh");
 
@@ -57,33 +57,33 @@ pub const ANSWER_BYTES: u64 = 1 << 20;
 
 /// One job of one call, on a remote host.
 pub struct Remote<'a> {
-    pub target: &'a Target,
+    pub target: &'a SshTarget,
     pub call: &'a str,
     pub job: u32,
     pub grace: Duration,
 }
 
-pub struct Answer {
+pub struct SshReply {
     state: String,
     outputs: Vec<u8>,
     log: Vec<u8>,
 }
 
-impl Answer {
+impl SshReply {
     /// `None` unless `stdout` holds a complete reply. So no exit status is ever taken from `ssh` itself.
-    pub fn parse(stdout: &[u8]) -> Option<Answer> {
+    pub fn parse(stdout: &[u8]) -> Option<SshReply> {
         let stdout = String::from_utf8_lossy(stdout);
         let (state, rest) = stdout.rsplit_once("\nbelay-state ")?.1.split_once("\nbelay-outputs\n")?;
         let (outputs, log) = rest.split_once("belay-end\n")?.0.split_once("belay-log\n")?;
         let decode = |dump: &str| hex::decode(dump.split_whitespace().collect::<String>()).ok();
-        Some(Answer { state: state.to_owned(), outputs: decode(outputs)?, log: decode(log)? })
+        Some(SshReply { state: state.to_owned(), outputs: decode(outputs)?, log: decode(log)? })
     }
 
     pub fn into_transcript(self) -> Transcript {
         let ending = match self.state.strip_prefix("exited ").and_then(|status| status.parse().ok()) {
-            Some(status) => Ending::Exited(status),
-            None if self.state == "not-started" => Ending::NotStarted,
-            None => Ending::CutOff,
+            Some(status) => JobResult::Exited(status),
+            None if self.state == "not-started" => JobResult::NotStarted,
+            None => JobResult::CutOff,
         };
         Transcript { ending, outputs: self.outputs, log: self.log }
     }
@@ -92,7 +92,7 @@ impl Answer {
 impl Remote<'_> {
     /// `ssh` and its arguments.
     pub fn program(&self) -> Vec<String> {
-        let Target { host, port, user, identity_file, known_hosts_file } = self.target;
+        let SshTarget { host, port, user, identity_file, known_hosts_file } = self.target;
         let quoted = |path: &String| format!("\"{}\"", path.replace('%', "%%"));
         let mut options: Vec<String> = OPTIONS.map(String::from).into();
         options.extend(port.iter().map(|port| format!("Port={port}")));
@@ -135,7 +135,7 @@ impl Remote<'_> {
 
     /// Ends the job unless it has succeeded, and tells how far it got.
     pub async fn collect(&self, limit: Duration, cx: &dyn Context) -> Result<Transcript, Fault> {
-        self.insist("collect", &[], BackoffKind::Poll, limit, cx).await.map(Answer::into_transcript)
+        self.insist("collect", &[], BackoffKind::Poll, limit, cx).await.map(SshReply::into_transcript)
     }
 
     pub async fn forget(&self, limit: Duration, cx: &dyn Context) -> Result<(), Fault> {
@@ -149,7 +149,7 @@ impl Remote<'_> {
         patience: BackoffKind,
         limit: Duration,
         cx: &dyn Context,
-    ) -> Result<Answer, Fault> {
+    ) -> Result<SshReply, Fault> {
         let host = &self.target.host;
         let mut wait = Wait::new(patience, limit, format!("`{host}` to accept ssh connections"));
         let began = Instant::now();
@@ -172,7 +172,7 @@ impl Remote<'_> {
         }
     }
 
-    async fn ask(&self, verb: &str, arguments: &[String]) -> Result<Answer, Fault> {
+    async fn ask(&self, verb: &str, arguments: &[String]) -> Result<SshReply, Fault> {
         let output = match timeout(REQUEST_LIMIT, self.exchange(self.request(verb, arguments))).await {
             Ok(Ok(output)) => output,
             Ok(Err(error)) => {
@@ -182,7 +182,7 @@ impl Remote<'_> {
             }
             Err(_) => return Err(Fault::transient("the host stopped answering")),
         };
-        Answer::parse(&output.stdout)
+        SshReply::parse(&output.stdout)
             .ok_or_else(|| diagnose(&self.target.host, output.status.code(), tail(&output.stderr)))
     }
 
@@ -249,8 +249,8 @@ mod tests {
     #[test]
     fn an_answer_is_found_after_a_greeting_and_only_when_whole() {
         let stdout = b"Welcome\nbelay-state exited 3\nbelay-outputs\n 41 3d\n 31\nbelay-log\nbelay-end\n";
-        let transcript = Answer::parse(stdout).unwrap().into_transcript();
-        assert_eq!((transcript.ending, transcript.outputs.as_slice()), (Ending::Exited(3), &b"A=1"[..]));
-        assert!((0..stdout.len()).all(|length| Answer::parse(&stdout[..length]).is_none()));
+        let transcript = SshReply::parse(stdout).unwrap().into_transcript();
+        assert_eq!((transcript.ending, transcript.outputs.as_slice()), (JobResult::Exited(3), &b"A=1"[..]));
+        assert!((0..stdout.len()).all(|length| SshReply::parse(&stdout[..length]).is_none()));
     }
 }

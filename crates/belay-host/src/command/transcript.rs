@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use belay_core::provider::Fault;
 
-use super::spec::{Spec, Step, is_variable_name};
-use crate::supervisor::Ending;
+use super::spec::{CommandSpec, Script, is_variable_name};
+use crate::supervisor::JobResult;
 
-pub type Outputs = BTreeMap<String, String>;
+pub type ScriptOutputs = BTreeMap<String, String>;
 
 /// The output that names the resource.
 pub const ID: &str = "Id";
@@ -23,22 +23,22 @@ pub const OUTPUTS_BYTES: u64 = LARGEST_OUTPUTS as u64 + 1;
 pub const LOG_BYTES: u64 = LARGEST_TAIL as u64 + 1;
 
 pub struct Transcript {
-    pub ending: Ending,
+    pub ending: JobResult,
     pub outputs: Vec<u8>,
     pub log: Vec<u8>,
 }
 
 impl Transcript {
     /// The well-formed outputs, and what is wrong with the first line that is not.
-    pub fn outputs(&self) -> (Outputs, Option<String>) {
+    pub fn outputs(&self) -> (ScriptOutputs, Option<String>) {
         let too_large = self.outputs.len() > LARGEST_OUTPUTS;
         let mut wrong = too_large.then(|| "wrote more than 100 KiB to $BELAY_OUTPUT".to_owned());
         let mut lines: Vec<&[u8]> = self.outputs.split(|&byte| byte == b'\n').collect();
-        if too_large || !matches!(self.ending, Ending::Exited(_)) {
+        if too_large || !matches!(self.ending, JobResult::Exited(_)) {
             // Half of a path or an id would send `Delete` to the wrong resource.
             lines.pop();
         }
-        let mut outputs = Outputs::new();
+        let mut outputs = ScriptOutputs::new();
         for (line, number) in lines.into_iter().zip(1..).filter(|(line, _)| !line.trim_ascii().is_empty()) {
             match parse_output(line) {
                 Ok((key, value)) => drop(outputs.insert(key.to_owned(), value.to_owned())),
@@ -51,16 +51,16 @@ impl Transcript {
     }
 
     /// Why the script did not succeed, if it did not.
-    pub fn fault(&self, step: Step, spec: &Spec<'_>) -> Option<Fault> {
+    pub fn fault(&self, step: Script, spec: &CommandSpec<'_>) -> Option<Fault> {
         let what = match self.ending {
-            Ending::Exited(0) => return None,
-            Ending::Exited(status) => format!("exited with status {status}"),
-            Ending::TimedOut => format!("timed out after {} s and was ended", spec.timeout.as_secs()),
-            Ending::CutOff if spec.target.is_some() => {
+            JobResult::Exited(0) => return None,
+            JobResult::Exited(status) => format!("exited with status {status}"),
+            JobResult::TimedOut => format!("timed out after {} s and was ended", spec.timeout.as_secs()),
+            JobResult::CutOff if spec.target.is_some() => {
                 "was cut off by a signal or a lost connection".to_owned()
             }
-            Ending::CutOff => "was cut off by a signal".to_owned(),
-            Ending::NotStarted => "could not be started".to_owned(),
+            JobResult::CutOff => "was cut off by a signal".to_owned(),
+            JobResult::NotStarted => "could not be started".to_owned(),
         };
         let tail = tail(&self.log);
         let message = match last_line(&tail) {
@@ -103,21 +103,21 @@ pub fn last_line(tail: &str) -> Option<&str> {
 mod tests {
     use super::*;
 
-    fn outputs(ending: Ending, written: &[u8]) -> (Outputs, Option<String>) {
+    fn outputs(ending: JobResult, written: &[u8]) -> (ScriptOutputs, Option<String>) {
         Transcript { ending, outputs: written.to_vec(), log: Vec::new() }.outputs()
     }
 
     #[test]
     fn an_unfinished_line_counts_only_if_the_script_ended_by_itself() {
-        let (whole, wrong) = outputs(Ending::Exited(1), b"A=1\r\n\nA=x=y\nId=/srv/app");
+        let (whole, wrong) = outputs(JobResult::Exited(1), b"A=1\r\n\nA=x=y\nId=/srv/app");
         assert_eq!((whole["A"].as_str(), whole[ID].as_str(), wrong), ("x=y", "/srv/app", None));
-        assert_eq!(outputs(Ending::CutOff, b"A=1\nId=/srv").0.get(ID), None);
+        assert_eq!(outputs(JobResult::CutOff, b"A=1\nId=/srv").0.get(ID), None);
     }
 
     #[test]
     fn a_bad_line_is_named_by_number_and_spares_the_others() {
         for bad in [&b"words"[..], b"=1", b"a-b=1", b"1a=1", b"Id=", b"A=\xff", b"A=\0"] {
-            let (good, wrong) = outputs(Ending::Exited(0), &[b"B=1\n", bad, b"\nC=2\n"].concat());
+            let (good, wrong) = outputs(JobResult::Exited(0), &[b"B=1\n", bad, b"\nC=2\n"].concat());
             assert_eq!(good.keys().collect::<Vec<_>>(), ["B", "C"]);
             assert!(wrong.unwrap().contains("line 2"));
         }

@@ -10,23 +10,23 @@ use std::path::{Path, PathBuf};
 use belay_core::Value;
 use belay_core::provider::{Action, Call, Context, Fault, FaultKind, Observed, Outcome, Ownership, Subject};
 
-use super::disk::{self, Fingerprint, Occupant};
-use super::entry::{Entry, Kind};
+use super::disk::{self, DiskEntry, Fingerprint};
+use super::entry::{EntryKind, LocalEntry};
 use crate::properties::{sha256, text};
 
-pub struct Change<'a> {
+pub struct PathCall<'a> {
     call: &'a Call,
     cx: &'a dyn Context,
-    entry: Entry,
+    entry: LocalEntry,
     draft: PathBuf,
 }
 
-impl<'a> Change<'a> {
-    pub fn new(kind: Kind, call: &'a Call, cx: &'a dyn Context) -> Result<Change<'a>, Fault> {
+impl<'a> PathCall<'a> {
+    pub fn new(kind: EntryKind, call: &'a Call, cx: &'a dyn Context) -> Result<PathCall<'a>, Fault> {
         let inputs = if let Action::Update { to, .. } = &call.action { to } else { &call.subject.inputs };
-        let entry = Entry::new(kind, inputs)?;
+        let entry = LocalEntry::new(kind, inputs)?;
         let draft = entry.path.with_file_name(format!(".belay-{}.tmp", call.token));
-        Ok(Change { call, cx, entry, draft })
+        Ok(PathCall { call, cx, entry, draft })
     }
 
     pub async fn perform(&self) -> Outcome {
@@ -42,7 +42,7 @@ impl<'a> Change<'a> {
     pub async fn settle(&self) -> Outcome {
         let makes_draft = match self.call.action {
             Action::Create => true,
-            Action::Update { .. } => self.entry.kind == Kind::File,
+            Action::Update { .. } => self.entry.kind == EntryKind::File,
             Action::Delete | Action::Finish => false,
         };
         if !makes_draft {
@@ -85,8 +85,8 @@ impl<'a> Change<'a> {
                 Ok(self.call.subject.observed.clone().map_or(Outcome::Gone, Outcome::Applied))
             }
             (Action::Delete, _) => self.delete().await.map(|()| Outcome::Gone),
-            (Action::Update { .. }, Kind::File) => self.rewrite().await,
-            (Action::Update { .. }, Kind::Directory) => {
+            (Action::Update { .. }, EntryKind::File) => self.rewrite().await,
+            (Action::Update { .. }, EntryKind::Directory) => {
                 self.cx.permit().await?;
                 let Some(found) = self.own().await? else { return Ok(Outcome::Gone) };
                 self.on_disk("change the mode of", |entry, _| disk::set_mode(entry)).await?;
@@ -159,7 +159,7 @@ impl<'a> Change<'a> {
     }
 
     /// The subject's own file or directory, or `None` if the path is free.
-    async fn own(&self) -> Result<Option<Occupant>, Fault> {
+    async fn own(&self) -> Result<Option<DiskEntry>, Fault> {
         let also = if let Action::Update { also, .. } = &self.call.action { also.as_slice() } else { &[] };
         match look(&self.entry).await? {
             Some(found) if !is_ours(self.entry.kind, &self.call.subject, also, &found) => {
@@ -172,27 +172,27 @@ impl<'a> Change<'a> {
     }
 
     fn written(&self, fingerprint: &Fingerprint) -> Observed {
-        let content = (self.entry.kind == Kind::File).then_some(self.entry.content.as_bytes());
+        let content = (self.entry.kind == EntryKind::File).then_some(self.entry.content.as_bytes());
         observed(&self.entry, fingerprint, content)
     }
 
     async fn on_disk<T: Send + 'static>(
         &self,
         verb: &str,
-        work: impl FnOnce(&Entry, &Path) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&LocalEntry, &Path) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Fault> {
         let draft = self.draft.clone();
         off_thread(&self.entry, verb, move |entry| work(entry, &draft)).await
     }
 }
 
-pub async fn look(entry: &Entry) -> Result<Option<Occupant>, Fault> {
+pub async fn look(entry: &LocalEntry) -> Result<Option<DiskEntry>, Fault> {
     off_thread(entry, "read", |entry| disk::look(&entry.path)).await
 }
 
 /// belay owns the very file or directory that it made, or a copy of the file that it last wrote, as a
 /// restored backup is. `also` are inputs that a failed update may have written, or that drift found.
-pub fn is_ours(kind: Kind, subject: &Subject, also: &[Value], found: &Occupant) -> bool {
+pub fn is_ours(kind: EntryKind, subject: &Subject, also: &[Value], found: &DiskEntry) -> bool {
     let Some(recorded) = &subject.observed else { return false };
     let holds_our_content = |content: &Vec<u8>| {
         text(&recorded.attributes, "Sha256") == Some(sha256(content))
@@ -205,7 +205,7 @@ pub fn is_ours(kind: Kind, subject: &Subject, also: &[Value], found: &Occupant) 
             || found.content.as_ref().is_some_and(holds_our_content))
 }
 
-pub fn observed(entry: &Entry, fingerprint: &Fingerprint, content: Option<&[u8]>) -> Observed {
+pub fn observed(entry: &LocalEntry, fingerprint: &Fingerprint, content: Option<&[u8]>) -> Observed {
     let observed = Observed { memo: fingerprint.to_value(), ..Observed::new(entry.name.clone()) };
     match content {
         Some(content) => observed.with("Sha256", Value::from(sha256(content)).secret_if(entry.secret)),
@@ -214,9 +214,9 @@ pub fn observed(entry: &Entry, fingerprint: &Fingerprint, content: Option<&[u8]>
 }
 
 async fn off_thread<T: Send + 'static>(
-    entry: &Entry,
+    entry: &LocalEntry,
     verb: &str,
-    work: impl FnOnce(&Entry) -> io::Result<T> + Send + 'static,
+    work: impl FnOnce(&LocalEntry) -> io::Result<T> + Send + 'static,
 ) -> Result<T, Fault> {
     let moved = entry.clone();
     let done = tokio::task::spawn_blocking(move || work(&moved)).await;

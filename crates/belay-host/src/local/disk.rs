@@ -10,15 +10,15 @@ use belay_core::Value;
 use rustix::fs::{CWD, Mode, OFlags, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::entry::{Entry, Kind};
+use super::entry::{EntryKind, LocalEntry};
 
 /// No template is larger, so no larger file can hold what belay wrote.
 const LARGEST_CONTENT: u64 = 64 << 20;
 
 /// The file, directory or other entry at a path.
-pub struct Occupant {
+pub struct DiskEntry {
     /// `None` for a link, a device and the like.
-    pub kind: Option<Kind>,
+    pub kind: Option<EntryKind>,
     pub fingerprint: Fingerprint,
     pub mode: u32,
     /// A file's content, if it can be read.
@@ -48,14 +48,15 @@ impl Fingerprint {
     }
 }
 
-pub fn look(path: &Path) -> io::Result<Option<Occupant>> {
+pub fn look(path: &Path) -> io::Result<Option<DiskEntry>> {
     let metadata = match fs::symlink_metadata(path) {
         Err(error) if is_absence(&error) => return Ok(None),
         metadata => metadata?,
     };
-    let kind = metadata.is_file().then_some(Kind::File).or(metadata.is_dir().then_some(Kind::Directory));
+    let kind =
+        metadata.is_file().then_some(EntryKind::File).or(metadata.is_dir().then_some(EntryKind::Directory));
     let content = if metadata.is_file() && metadata.len() <= LARGEST_CONTENT { read(path)? } else { None };
-    Ok(Some(Occupant {
+    Ok(Some(DiskEntry {
         kind,
         fingerprint: Fingerprint::of(&metadata),
         mode: metadata.mode() & 0o7777,
@@ -79,14 +80,14 @@ fn open(path: &Path, flags: OFlags) -> io::Result<Option<File>> {
 }
 
 /// Makes the entry whole and durable at `draft`, where it is private until it has its own mode.
-pub fn write_draft(entry: &Entry, draft: &Path) -> io::Result<Fingerprint> {
+pub fn write_draft(entry: &LocalEntry, draft: &Path) -> io::Result<Fingerprint> {
     let file = match entry.kind {
-        Kind::File => {
+        EntryKind::File => {
             let mut file = File::options().write(true).create_new(true).mode(0o600).open(draft)?;
             file.write_all(entry.content.as_bytes())?;
             file
         }
-        Kind::Directory => {
+        EntryKind::Directory => {
             DirBuilder::new().mode(0o700).create(draft)?;
             File::open(draft)?
         }
@@ -97,19 +98,19 @@ pub fn write_draft(entry: &Entry, draft: &Path) -> io::Result<Fingerprint> {
 }
 
 /// Moves `draft` to the entry's path, and fails with `AlreadyExists` if anything is there.
-pub fn publish(entry: &Entry, draft: &Path) -> io::Result<()> {
+pub fn publish(entry: &LocalEntry, draft: &Path) -> io::Result<()> {
     match renameat_with(CWD, draft, CWD, &entry.path, RenameFlags::NOREPLACE) {
         // Network file systems lack the flag. A plain rename can replace only an empty directory.
         Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => match entry.kind {
-            Kind::File => fs::hard_link(draft, &entry.path),
-            Kind::Directory if look(&entry.path)?.is_some() => Err(ErrorKind::AlreadyExists.into()),
-            Kind::Directory => fs::rename(draft, &entry.path),
+            EntryKind::File => fs::hard_link(draft, &entry.path),
+            EntryKind::Directory if look(&entry.path)?.is_some() => Err(ErrorKind::AlreadyExists.into()),
+            EntryKind::Directory => fs::rename(draft, &entry.path),
         },
         renamed => Ok(renamed?),
     }
 }
 
-pub fn set_mode(entry: &Entry) -> io::Result<()> {
+pub fn set_mode(entry: &LocalEntry) -> io::Result<()> {
     let mode = Permissions::from_mode(entry.mode);
     match open(&entry.path, OFlags::NOFOLLOW)? {
         Some(opened) => opened.set_permissions(mode).and_then(|()| sync(&opened)),
@@ -118,11 +119,11 @@ pub fn set_mode(entry: &Entry) -> io::Result<()> {
 }
 
 /// Removes a file or an empty directory, if it is there.
-pub fn remove(kind: Kind, path: &Path) -> io::Result<()> {
+pub fn remove(kind: EntryKind, path: &Path) -> io::Result<()> {
     // Looking first lets a read-only file system answer "absent" too.
     let removed = fs::symlink_metadata(path).and_then(|_| match kind {
-        Kind::File => fs::remove_file(path),
-        Kind::Directory => fs::remove_dir(path),
+        EntryKind::File => fs::remove_file(path),
+        EntryKind::Directory => fs::remove_dir(path),
     });
     removed.or_else(|error| if is_absence(&error) { Ok(()) } else { Err(error) })
 }

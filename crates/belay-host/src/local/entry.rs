@@ -8,14 +8,14 @@ use belay_core::provider::{Fault, Problem};
 use crate::properties::{is_secret, path_problem, refuse, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum EntryKind {
     File,
     Directory,
 }
 
 #[derive(Clone)]
-pub struct Entry {
-    pub kind: Kind,
+pub struct LocalEntry {
+    pub kind: EntryKind,
     pub path: PathBuf,
     /// The path with its secret mark, for messages and ids.
     pub name: Value,
@@ -24,17 +24,17 @@ pub struct Entry {
     pub mode: u32,
 }
 
-impl Entry {
-    pub fn new(kind: Kind, inputs: &Value) -> Result<Entry, Fault> {
+impl LocalEntry {
+    pub fn new(kind: EntryKind, inputs: &Value) -> Result<LocalEntry, Fault> {
         refuse(problems(inputs))?;
         let path = text(inputs, "Path").ok_or_else(|| Fault::permanent("`Path` is missing"))?;
         let secret = is_secret(inputs, "Content");
         let default_mode = match kind {
-            Kind::File if secret => 0o600,
-            Kind::File => 0o644,
-            Kind::Directory => 0o755,
+            EntryKind::File if secret => 0o600,
+            EntryKind::File => 0o644,
+            EntryKind::Directory => 0o755,
         };
-        Ok(Entry {
+        Ok(LocalEntry {
             kind,
             name: Value::from(path.as_str()).secret_if(is_secret(inputs, "Path")),
             path: path.into(),

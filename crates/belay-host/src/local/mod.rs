@@ -15,22 +15,22 @@ use belay_core::{Map, Value};
 use belay_schema::Schema;
 
 use crate::properties::{absolute, embedded_schema, is_secret, rewrite, sha256, text, typed_id};
-use change::Change;
-use disk::Occupant;
-pub use entry::Kind;
-use entry::{Entry, mode_text, parse_mode};
+use change::PathCall;
+use disk::DiskEntry;
+pub use entry::EntryKind;
+use entry::{LocalEntry, mode_text, parse_mode};
 
 pub struct Local {
-    kind: Kind,
+    kind: EntryKind,
     facts: TypeTraits,
     schema: Schema,
 }
 
 impl Local {
-    pub fn new(kind: Kind) -> Local {
+    pub fn new(kind: EntryKind) -> Local {
         let (type_name, schema) = match kind {
-            Kind::File => ("Belay::Local::File", include_str!("../../schemas/file.json")),
-            Kind::Directory => ("Belay::Local::Directory", include_str!("../../schemas/directory.json")),
+            EntryKind::File => ("Belay::Local::File", include_str!("../../schemas/file.json")),
+            EntryKind::Directory => ("Belay::Local::Directory", include_str!("../../schemas/directory.json")),
         };
         Local { kind, facts: TypeTraits::new(type_name, Scope::Host), schema: embedded_schema(schema) }
     }
@@ -63,7 +63,7 @@ impl Rules for Local {
         match attribute {
             None => self.identity(inputs).unwrap_or(Value::Unknown),
             Some("Sha256")
-                if self.kind == Kind::File && !inputs.get("Content").is_some_and(Value::has_unknown) =>
+                if self.kind == EntryKind::File && !inputs.get("Content").is_some_and(Value::has_unknown) =>
             {
                 let digest = sha256(text(inputs, "Content").unwrap_or_default());
                 Value::from(digest).secret_if(is_secret(inputs, "Content"))
@@ -74,19 +74,21 @@ impl Rules for Local {
 }
 
 /// Whether `typed` is the entry's path: whole, from here, or as the template writes it.
-fn is_path_of(entry: &Entry, typed: &str) -> bool {
+fn is_path_of(entry: &LocalEntry, typed: &str) -> bool {
     let from_here = std::env::current_dir().ok().and_then(|here| absolute(&here, typed));
     (!typed.is_empty() && entry.path.ends_with(typed))
         || from_here.is_some_and(|path| entry.path == Path::new(&path))
 }
 
 /// Refuses what a rollback could not put back.
-fn check_importable(entry: &Entry, found: &Occupant) -> Result<(), Fault> {
+fn check_importable(entry: &LocalEntry, found: &DiskEntry) -> Result<(), Fault> {
     let is_text = found.content.as_ref().is_some_and(|bytes| str::from_utf8(bytes).is_ok());
     let wrong = match entry.kind {
-        Kind::Directory if found.kind != Some(Kind::Directory) => "it is not a directory",
-        Kind::File if found.kind != Some(Kind::File) => "it is not a plain file",
-        Kind::File if !is_text => "it is not text that belay can read, so a rollback could not restore it",
+        EntryKind::Directory if found.kind != Some(EntryKind::Directory) => "it is not a directory",
+        EntryKind::File if found.kind != Some(EntryKind::File) => "it is not a plain file",
+        EntryKind::File if !is_text => {
+            "it is not text that belay can read, so a rollback could not restore it"
+        }
         _ => return Ok(()),
     };
     Err(Fault::permanent(format!("`{}` cannot be imported: {wrong}", entry.name)))
@@ -95,7 +97,7 @@ fn check_importable(entry: &Entry, found: &Occupant) -> Result<(), Fault> {
 #[async_trait]
 impl Provider for Local {
     async fn inspect(&self, subject: &Subject, _cx: &dyn Context) -> Result<Option<Found>, Fault> {
-        let entry = Entry::new(self.kind, &subject.inputs)?;
+        let entry = LocalEntry::new(self.kind, &subject.inputs)?;
         let typed = typed_id(subject);
         if typed.as_ref().is_some_and(|typed| !is_path_of(&entry, typed)) {
             return Err(Fault::permanent(format!("it is imported by its `Path`, which is `{}`", entry.name)));
@@ -126,14 +128,14 @@ impl Provider for Local {
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        match Change::new(self.kind, call, cx) {
+        match PathCall::new(self.kind, call, cx) {
             Ok(change) => change.perform().await,
             Err(fault) => Outcome::Refused(fault),
         }
     }
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        match Change::new(self.kind, call, cx) {
+        match PathCall::new(self.kind, call, cx) {
             Ok(change) => change.settle().await,
             Err(fault) => Outcome::Refused(fault),
         }

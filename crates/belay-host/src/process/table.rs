@@ -9,7 +9,7 @@ use rustix::process::{Pid, test_kill_process, test_kill_process_group};
 const HAS_PROC: bool = cfg!(target_os = "linux");
 
 #[derive(Debug)]
-pub struct Entry {
+pub struct ProcessEntry {
     pub pid: u32,
     pub group: u32,
     /// The process is a zombie, which holds its pid but does nothing.
@@ -44,7 +44,7 @@ pub fn signal_target(pid: u32) -> Option<Pid> {
     Pid::from_raw(i32::try_from(pid).ok()?).filter(|pid| !pid.is_init())
 }
 
-pub fn entry(pid: u32) -> io::Result<Option<Entry>> {
+pub fn entry(pid: u32) -> io::Result<Option<ProcessEntry>> {
     let found = if HAS_PROC { from_proc(pid)? } else { from_ps(&["-p", &pid.to_string()])?.pop() };
     // `hidepid` hides other users' processes from the table, and a hidden process must not count as dead.
     if found.is_none() && signal_target(pid).is_some_and(|pid| test_kill_process(pid) == Err(Errno::PERM)) {
@@ -78,7 +78,7 @@ pub fn was_started_with(pid: u32, setting: &str) -> bool {
     }
 }
 
-fn from_proc(pid: u32) -> io::Result<Option<Entry>> {
+fn from_proc(pid: u32) -> io::Result<Option<ProcessEntry>> {
     let stat = match fs::read(format!("/proc/{pid}/stat")) {
         Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::SRCH)) => {
             return Ok(None);
@@ -89,10 +89,10 @@ fn from_proc(pid: u32) -> io::Result<Option<Entry>> {
     entry.map(Some).ok_or_else(|| io::Error::other(format!("cannot understand /proc/{pid}/stat")))
 }
 
-fn parse_stat(pid: u32, stat: &str) -> Option<Entry> {
+fn parse_stat(pid: u32, stat: &str) -> Option<ProcessEntry> {
     // The program's name comes first, and may itself hold spaces and brackets.
     let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    Some(Entry {
+    Some(ProcessEntry {
         pid,
         // A process that is being reaped shows group -1.
         group: fields.get(2)?.parse().unwrap_or(0),
@@ -101,11 +101,11 @@ fn parse_stat(pid: u32, stat: &str) -> Option<Entry> {
     })
 }
 
-fn from_ps(selection: &[&str]) -> io::Result<Vec<Entry>> {
+fn from_ps(selection: &[&str]) -> io::Result<Vec<ProcessEntry>> {
     let columns = ["-o", "pid=", "-o", "pgid=", "-o", "stat=", "-o", "lstart="];
     let parse = |line: &str| {
         let mut fields = line.split_whitespace();
-        Some(Entry {
+        Some(ProcessEntry {
             pid: fields.next()?.parse().ok()?,
             group: fields.next()?.parse().ok()?,
             exited: fields.next()?.starts_with('Z'),

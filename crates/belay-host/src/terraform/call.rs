@@ -6,28 +6,28 @@ use belay_core::Value;
 use belay_core::provider::{Action, Call, Context, Fault, Note, Outcome};
 
 use super::destroy::destroy;
-use super::folder::{Folder, Name};
+use super::folder::{FolderName, WorkingFolder};
 use super::forward::forward;
-use super::intent::Saved;
-use super::ledger::{HeldBack, Ledger};
+use super::intent::SavedPreview;
+use super::ledger::{DeferredRemovals, ModuleRecord};
 use super::rescue::rescue;
-use super::session::{Checkpoint, Session};
+use super::session::{ModuleCheckpoint, ModuleSession};
 use super::stored::unseal;
 use super::undo::{finish_undo, undo};
 use crate::properties::text;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum ModuleMode {
     Perform,
     /// Only collect the result of an earlier `perform`.
     Settle,
 }
 
-pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: Purpose) -> Outcome {
+pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: ModuleMode) -> Outcome {
     let opened = async {
-        let saved: Option<Saved> = unseal(&call.approval.preview)?;
+        let saved: Option<SavedPreview> = unseal(&call.approval.preview)?;
         let record = resume(call, &cx.checkpoint(), saved.as_ref())?;
-        let mut folder = Folder::open(run_dir, &record.ledger.folder).await?;
+        let mut folder = WorkingFolder::open(run_dir, &record.ledger.folder).await?;
         folder.credentials = cx.environment().await?;
         folder.claim().map_err(folder.trouble())?;
         if record.running.is_none() {
@@ -40,7 +40,7 @@ pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: Purpo
         Err(fault) if cx.checkpoint().is_null() => return Outcome::Refused(fault),
         Err(fault) => return Outcome::Unknown(fault),
     };
-    let mut session = Session { call, cx, folder: &folder, record };
+    let mut session = ModuleSession { call, cx, folder: &folder, record };
     let ended = walk(&mut session, saved, purpose).await;
     let rescued = rescue(&mut session, inputs(call)).await;
     if session.record.running.is_some() || rescued.is_err() {
@@ -66,19 +66,23 @@ fn inputs(call: &Call) -> &Value {
     if let Action::Update { to, .. } = &call.action { to } else { &call.subject.inputs }
 }
 
-fn resume(call: &Call, checkpoint: &Value, saved: Option<&Saved>) -> Result<Checkpoint, Fault> {
+fn resume(call: &Call, checkpoint: &Value, saved: Option<&SavedPreview>) -> Result<ModuleCheckpoint, Fault> {
     if let Some(record) = unseal(checkpoint)? {
         return Ok(record);
     }
-    let ledger = Ledger::of(&call.subject)?.unwrap_or_else(|| {
+    let ledger = ModuleRecord::of(&call.subject)?.unwrap_or_else(|| {
         let source = text(inputs(call), "Source").unwrap_or_default();
-        let own = || Name::new(call.subject.marks.object.as_str(), Path::new(&source));
-        Ledger::new(saved.map_or_else(own, |saved| saved.folder.clone()))
+        let own = || FolderName::new(call.subject.marks.object.as_str(), Path::new(&source));
+        ModuleRecord::new(saved.map_or_else(own, |saved| saved.folder.clone()))
     });
-    Ok(Checkpoint { ledger, running: None, lost: Vec::new(), touched: false, verdict: None })
+    Ok(ModuleCheckpoint { ledger, running: None, lost: Vec::new(), touched: false, verdict: None })
 }
 
-async fn walk(session: &mut Session<'_>, saved: Option<Saved>, purpose: Purpose) -> Result<(), Fault> {
+async fn walk(
+    session: &mut ModuleSession<'_>,
+    saved: Option<SavedPreview>,
+    purpose: ModuleMode,
+) -> Result<(), Fault> {
     let call = session.call;
     let collected = session.collect().await;
     if session.record.running.is_some() {
@@ -87,7 +91,7 @@ async fn walk(session: &mut Session<'_>, saved: Option<Saved>, purpose: Purpose)
     if let Some(verdict) = &session.record.verdict {
         return verdict.clone();
     }
-    if purpose == Purpose::Settle {
+    if purpose == ModuleMode::Settle {
         return Err(Fault::interrupted("belay stopped before Terraform had finished"));
     }
     rescue(session, inputs(call)).await?;
@@ -103,7 +107,7 @@ async fn walk(session: &mut Session<'_>, saved: Option<Saved>, purpose: Purpose)
     }
 }
 
-async fn finish(session: &mut Session<'_>) -> Result<(), Fault> {
+async fn finish(session: &mut ModuleSession<'_>) -> Result<(), Fault> {
     session.record.touched = true;
     finish_undo(session).await?;
     // The work is committed, so the undo record goes whether or not the deletes succeed.
@@ -112,11 +116,11 @@ async fn finish(session: &mut Session<'_>) -> Result<(), Fault> {
     ledger.state = ledger.state.without(&ledger.held.forgets);
     let deletes = ledger.held.deletes.clone();
     destroy(session, &deletes).await?;
-    session.record.ledger.held = HeldBack::default();
+    session.record.ledger.held = DeferredRemovals::default();
     Ok(())
 }
 
-fn outcome(call: &Call, record: Checkpoint, ended: Result<(), Fault>) -> Result<Outcome, Fault> {
+fn outcome(call: &Call, record: ModuleCheckpoint, ended: Result<(), Fault>) -> Result<Outcome, Fault> {
     let mut observed = record.ledger.observed(call.subject.marks.object.as_str())?;
     if call.action == Action::Delete {
         let imported = record.ledger.imported();

@@ -8,26 +8,26 @@ use std::path::{Path, PathBuf};
 
 use belay_core::provider::Fault;
 
-use super::snapshot::{Entry, MOST_UP, Snapshot, is_within_reach, join};
+use super::snapshot::{MOST_UP, ModuleSnapshot, SnapshotEntry, is_within_reach, join};
 use super::stored::cannot;
-use super::syntax::{Outline, is_configuration, outside_paths};
+use super::syntax::{ModuleOutline, is_configuration, outside_paths};
 
 /// A snapshot goes into every revision and plan file.
 const MOST_BYTES: u64 = 32 << 20;
 const MOST_ENTRIES: usize = 20_000;
 
-struct Walk {
+struct ModuleReader {
     /// The module's folder, with links resolved.
     root: PathBuf,
     run_dir: PathBuf,
-    snapshot: Snapshot,
+    snapshot: ModuleSnapshot,
     bytes: u64,
     /// The folders being read, which a link may lead back to.
     within: Vec<PathBuf>,
 }
 
 /// The outline of the module in `folder`, or `None` if it holds no configuration file.
-pub fn outline(folder: &Path) -> Result<Option<Outline>, Fault> {
+pub fn outline(folder: &Path) -> Result<Option<ModuleOutline>, Fault> {
     let mut files = Vec::new();
     for name in names_in(folder)?.into_iter().filter(|name| is_configuration(name)) {
         let path = folder.join(&name);
@@ -36,20 +36,20 @@ pub fn outline(folder: &Path) -> Result<Option<Outline>, Fault> {
         }
     }
     let named = files.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
-    Ok((!files.is_empty()).then(|| Outline::of("", named)))
+    Ok((!files.is_empty()).then(|| ModuleOutline::of("", named)))
 }
 
 pub fn not_a_module(folder: &Path) -> Fault {
     Fault::permanent(format!("`{}` is not a Terraform module: it holds no `.tf` file", folder.display()))
 }
 
-pub fn snapshot(source: &Path, run_dir: &Path) -> Result<Snapshot, Fault> {
+pub fn snapshot(source: &Path, run_dir: &Path) -> Result<ModuleSnapshot, Fault> {
     let root = source.canonicalize().map_err(cannot("read the module", source))?;
     outline(source)?.ok_or_else(|| not_a_module(source))?;
-    let mut walk = Walk {
+    let mut walk = ModuleReader {
         root,
         run_dir: resolved(run_dir),
-        snapshot: Snapshot::default(),
+        snapshot: ModuleSnapshot::default(),
         bytes: 0,
         within: Vec::new(),
     };
@@ -60,7 +60,7 @@ pub fn snapshot(source: &Path, run_dir: &Path) -> Result<Snapshot, Fault> {
             continue;
         }
         walk.add(&module)?;
-        let children = Outline::of(&module, walk.snapshot.files()).children;
+        let children = ModuleOutline::of(&module, walk.snapshot.files()).children;
         modules.extend(children.iter().map(|child| join(&module, child)));
         for path in walk.read_from_outside(&module) {
             walk.add(&path)?;
@@ -69,7 +69,7 @@ pub fn snapshot(source: &Path, run_dir: &Path) -> Result<Snapshot, Fault> {
     Ok(walk.snapshot)
 }
 
-impl Walk {
+impl ModuleReader {
     fn read_from_outside(&self, module: &str) -> Vec<String> {
         let mut paths = Vec::new();
         for (name, bytes) in self.snapshot.files().filter(|(name, _)| is_configuration(name)) {
@@ -108,7 +108,7 @@ impl Walk {
                 mode if mode & 0o077 == 0 => 0o600,
                 _ => 0o644,
             };
-            self.snapshot.0.insert(path.to_owned(), Entry::File { bytes, mode });
+            self.snapshot.0.insert(path.to_owned(), SnapshotEntry::File { bytes, mode });
         }
         Ok(())
     }
@@ -125,7 +125,7 @@ impl Walk {
                 names.iter().filter(|name| is_database(&place.join(name))).cloned().collect();
             names.retain(|name| !stores.iter().any(|store| belongs_to_store(name, store)));
         } else if !path.is_empty() && !path.ends_with("..") {
-            self.snapshot.0.insert(path.to_owned(), Entry::Folder);
+            self.snapshot.0.insert(path.to_owned(), SnapshotEntry::Folder);
             self.check_size(path)?;
         }
         self.within.push(real);

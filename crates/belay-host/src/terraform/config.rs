@@ -10,9 +10,9 @@ use belay_template::nearest;
 use serde::{Deserialize, Serialize};
 
 use super::capture;
-use super::snapshot::{Entry, LOCK_FILE, Snapshot};
+use super::snapshot::{LOCK_FILE, ModuleSnapshot, SnapshotEntry};
 use super::stored::{seal, to_json, unseal};
-use super::syntax::{Outline, Variable, is_configuration, is_literal, locked_versions};
+use super::syntax::{ModuleOutline, Variable, is_configuration, is_literal, locked_versions};
 use crate::properties::{sha256, text};
 
 pub const DEFAULT_WORKSPACE: &str = "default";
@@ -22,7 +22,7 @@ pub type Pins = BTreeMap<String, String>;
 
 /// The environment that a module took from the shell that planned it.
 #[derive(Serialize, Deserialize)]
-pub struct Surroundings {
+pub struct ShellSettings {
     /// `TF_VAR_*`, by the variable's name.
     pub variables: BTreeMap<String, String>,
     pub workspace: String,
@@ -30,16 +30,16 @@ pub struct Surroundings {
 
 pub struct Config {
     pub source: PathBuf,
-    pub snapshot: Snapshot,
-    pub outline: Outline,
-    pub surroundings: Surroundings,
+    pub snapshot: ModuleSnapshot,
+    pub outline: ModuleOutline,
+    pub surroundings: ShellSettings,
     pub variables: Value,
 }
 
 /// The inputs that are added to a module's properties.
 pub fn capture(source: &Path, run_dir: &Path) -> Result<Value, Fault> {
     let snapshot = capture::snapshot(source, run_dir)?;
-    let declared = Outline::of("", snapshot.files()).variables.into_keys();
+    let declared = ModuleOutline::of("", snapshot.files()).variables.into_keys();
     let variables =
         declared.filter_map(|name| env::var(format!("TF_VAR_{name}")).ok().map(|set| (name, set)));
     let selected =
@@ -51,7 +51,7 @@ pub fn capture(source: &Path, run_dir: &Path) -> Result<Value, Fault> {
     }
     Ok(Value::from_iter([
         ("Snapshot", Value::from(snapshot.pack()?).into_secret()),
-        ("Environment", seal(&Surroundings { variables: variables.collect(), workspace })?),
+        ("Environment", seal(&ShellSettings { variables: variables.collect(), workspace })?),
     ]))
 }
 
@@ -61,7 +61,7 @@ pub fn digest(inputs: &Value) -> String {
 }
 
 /// `None` if a file could not be read, since the variable may be declared there.
-pub fn declared<'a>(outline: &'a Outline, name: &str) -> Result<Option<&'a Variable>, Fault> {
+pub fn declared<'a>(outline: &'a ModuleOutline, name: &str) -> Result<Option<&'a Variable>, Fault> {
     let variable = outline.variables.get(name);
     if variable.is_some() || outline.unreadable.is_some() {
         return Ok(variable);
@@ -78,10 +78,10 @@ pub fn declared<'a>(outline: &'a Outline, name: &str) -> Result<Option<&'a Varia
 impl Config {
     pub fn new(inputs: &Value) -> Result<Config, Fault> {
         let missing = || Fault::permanent("the module's files were not captured when it was planned");
-        let snapshot = Snapshot::unpack(&text(inputs, "Snapshot").ok_or_else(missing)?)?;
+        let snapshot = ModuleSnapshot::unpack(&text(inputs, "Snapshot").ok_or_else(missing)?)?;
         let config = Config {
             source: text(inputs, "Source").unwrap_or_default().into(),
-            outline: Outline::of("", snapshot.files()),
+            outline: ModuleOutline::of("", snapshot.files()),
             snapshot,
             surroundings: unseal(inputs.get("Environment").ok_or_else(missing)?)?.ok_or_else(missing)?,
             variables: inputs.get("Variables").cloned().unwrap_or_default(),
@@ -153,7 +153,7 @@ impl Config {
     /// Turns `prevent_destroy` off, for a rollback of what was never in service.
     pub fn unprotect(&mut self) {
         for (path, entry) in &mut self.snapshot.0 {
-            if let (true, Entry::File { bytes, .. }) = (is_configuration(path), entry) {
+            if let (true, SnapshotEntry::File { bytes, .. }) = (is_configuration(path), entry) {
                 let text = String::from_utf8_lossy(bytes);
                 let mut pieces: Vec<_> = text.split("prevent_destroy").map(String::from).collect();
                 for piece in pieces.iter_mut().skip(1) {

@@ -9,16 +9,16 @@ use belay_core::Value;
 use belay_core::provider::Fault;
 
 use super::config::Config;
-use super::plan::{Plan, Verb};
-use super::session::{Apply, Session};
-use super::state::{Keys, State};
-use super::tool::Tool;
-use super::view::View;
+use super::plan::{TfAction, TfPlan};
+use super::session::{Apply, ModuleSession};
+use super::state::{TfKeys, TfState};
+use super::tool::TerraformCli;
+use super::view::StateView;
 
 /// Destroys each of `targets` with the newest configuration that declares it, whose provisioners and
 /// providers it needs. Continues after a failure, and returns the first.
-pub async fn destroy(session: &mut Session<'_>, victims: &Keys) -> Result<(), Fault> {
-    let mut groups: BTreeMap<Option<usize>, Keys> = BTreeMap::new();
+pub async fn destroy(session: &mut ModuleSession<'_>, victims: &TfKeys) -> Result<(), Fault> {
+    let mut groups: BTreeMap<Option<usize>, TfKeys> = BTreeMap::new();
     for key in session.state().among(victims).map(|instance| instance.key()) {
         let layer =
             session.record.ledger.layers.iter().rposition(|layer| layer.declared.contains(&key.address));
@@ -38,7 +38,7 @@ pub async fn destroy(session: &mut Session<'_>, victims: &Keys) -> Result<(), Fa
     outcome
 }
 
-async fn destroy_with(session: &mut Session<'_>, inputs: &Value, victims: Keys) -> Result<(), Fault> {
+async fn destroy_with(session: &mut ModuleSession<'_>, inputs: &Value, victims: TfKeys) -> Result<(), Fault> {
     let mut config = Config::new(inputs)?;
     let ledger = &session.record.ledger;
     if session.call.approval.undoing || victims.is_subset(&ledger.half_made()) {
@@ -47,13 +47,13 @@ async fn destroy_with(session: &mut Session<'_>, inputs: &Value, victims: Keys) 
     let mut tool = session.stage(config)?;
     tool.init(&ledger.state, &ledger.pins, true).await?;
 
-    let mut rounds = vec![(victims, Keys::new())];
+    let mut rounds = vec![(victims, TfKeys::new())];
     while let Some((victims, hidden)) = rounds.pop() {
-        let view = View { hidden, destroying: true, ..View::default() };
+        let view = StateView { hidden, destroying: true, ..StateView::default() };
         let shown = view.show(session.state());
         let plan = plan(&mut tool, &shown, &victims).await?;
-        let doomed = plan.steps.iter().filter(|step| step.verb() != Verb::Keep);
-        let bystanders = &doomed.map(|step| step.former_key()).collect::<Keys>() - &victims;
+        let doomed = plan.steps.iter().filter(|step| step.verb() != TfAction::Keep);
+        let bystanders = &doomed.map(|step| step.former_key()).collect::<TfKeys>() - &victims;
         if bystanders.is_empty() {
             session.apply(&tool, &shown, &plan.file, Apply { view, ..Apply::default() }).await?;
             if let Some(left) = session.state().among(&victims).next() {
@@ -79,7 +79,7 @@ async fn destroy_with(session: &mut Session<'_>, inputs: &Value, victims: Keys) 
     Ok(())
 }
 
-async fn plan(tool: &mut Tool<'_>, shown: &State, victims: &Keys) -> Result<Plan, Fault> {
+async fn plan(tool: &mut TerraformCli<'_>, shown: &TfState, victims: &TfKeys) -> Result<TfPlan, Fault> {
     let is_all = shown.keys(|_| true) == *victims;
     let targets: BTreeSet<_> =
         victims.iter().filter(|_| !is_all).map(|key| format!("-target={}", key.address)).collect();

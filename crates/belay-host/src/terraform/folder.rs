@@ -19,11 +19,11 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::snapshot::{Entry, LOCK_FILE, MOST_UP, Snapshot};
-use super::staging::{Stage, remove};
+use super::snapshot::{LOCK_FILE, MOST_UP, ModuleSnapshot, SnapshotEntry};
+use super::staging::{StagingArea, remove};
 use super::stored::cannot;
 use crate::process::ProcessId;
-use crate::supervisor::{Job, Stop, absent_as_default, make_private_folder};
+use crate::supervisor::{StopSignal, SupervisedJob, absent_as_default, make_private_folder};
 
 /// Overrides are merged in the order of their names, and the last backend wins.
 pub const OVERRIDE_FILE: &str = "zzzz_belay_override.tf";
@@ -39,27 +39,27 @@ const KEPT: &str = "kept";
 const LOCK_PATIENCE: Duration = Duration::from_secs(900);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Name {
+pub struct FolderName {
     folder: String,
     /// Modules name resources after their own folder, so this keeps the name of the user's first folder.
     module: String,
 }
 
-impl Name {
-    pub fn new(unique: &str, source: &Path) -> Name {
+impl FolderName {
+    pub fn new(unique: &str, source: &Path) -> FolderName {
         let module = source.file_name().map_or("module".into(), |name| name.to_string_lossy());
-        Name { folder: unique.to_owned(), module: module.into_owned() }
+        FolderName { folder: unique.to_owned(), module: module.into_owned() }
     }
 
-    pub fn stage(&self, run_dir: &Path) -> Result<Stage, Fault> {
+    pub fn stage(&self, run_dir: &Path) -> Result<StagingArea, Fault> {
         let home = shared(run_dir)?.join(&self.folder);
-        Ok(Stage { home, module: format!("{}{}", "_/".repeat(MOST_UP), self.module) })
+        Ok(StagingArea { home, module: format!("{}{}", "_/".repeat(MOST_UP), self.module) })
     }
 }
 
 /// Held by one call or preview at a time.
-pub struct Folder {
-    pub stage: Stage,
+pub struct WorkingFolder {
+    pub stage: StagingArea,
     /// What all folders share.
     pub shared: PathBuf,
     /// The credentials of the role that Terraform is to act under, if any. They are never stored.
@@ -67,11 +67,11 @@ pub struct Folder {
     _lock: File,
 }
 
-impl Folder {
+impl WorkingFolder {
     /// Waits for the folder's lock. Keeps the files that an interrupted call left.
-    pub async fn open(run_dir: &Path, name: &Name) -> Result<Folder, Fault> {
+    pub async fn open(run_dir: &Path, name: &FolderName) -> Result<WorkingFolder, Fault> {
         let stage = name.stage(run_dir)?;
-        let folder = Folder {
+        let folder = WorkingFolder {
             _lock: lock(&stage.home).await?,
             stage,
             shared: shared(run_dir)?,
@@ -93,13 +93,16 @@ impl Folder {
         self.stage.home.join("private").join(name)
     }
 
-    /// [`Folder::private`] from the module's folder, as a plan can take it to another machine.
+    /// [`WorkingFolder::private`] from the module's folder, as a plan can take it to another machine.
     pub fn private_from_module(name: &str) -> String {
         format!("{}private/{name}", "../".repeat(MOST_UP + 1))
     }
 
-    pub fn job(&self) -> Job {
-        Job::new(self.private("job"), Stop { signal: Signal::KILL, grace: Duration::from_secs(5) })
+    pub fn job(&self) -> SupervisedJob {
+        SupervisedJob::new(
+            self.private("job"),
+            StopSignal { signal: Signal::KILL, grace: Duration::from_secs(5) },
+        )
     }
 
     /// Notes a job that changes nothing, so that the next call can end it if belay dies.
@@ -107,7 +110,7 @@ impl Folder {
         fs::write(self.private("job/reader"), serde_json::to_vec(id)?)
     }
 
-    /// Ends a job that [`Folder::note_reader`] noted, and fails if another kind still runs.
+    /// Ends a job that [`WorkingFolder::note_reader`] noted, and fails if another kind still runs.
     pub async fn quieten(&self) -> Result<(), Fault> {
         if !self.job().is_running() || self.job().is_held().map_err(self.trouble())? {
             return Ok(());
@@ -158,15 +161,15 @@ impl Folder {
 }
 
 /// A preview's use of a folder, which is put back as it was when this is dropped.
-pub struct Visit {
-    pub folder: Folder,
+pub struct PreviewGuard {
+    pub folder: WorkingFolder,
     /// `None` if the folder was made for this preview.
     before: Option<BTreeMap<String, Option<SystemTime>>>,
 }
 
-impl Visit {
-    pub async fn begin(run_dir: &Path, name: &Name) -> Result<Visit, Fault> {
-        let folder = Folder::open(run_dir, name).await?;
+impl PreviewGuard {
+    pub async fn begin(run_dir: &Path, name: &FolderName) -> Result<PreviewGuard, Fault> {
+        let folder = WorkingFolder::open(run_dir, name).await?;
         folder.quieten().await?;
         let begin = || {
             sweep(&folder.shared)?;
@@ -180,20 +183,20 @@ impl Visit {
             folder.tidy().and_then(|()| folder.stage.listing()).map(Some)
         };
         let before = begin().map_err(folder.trouble())?;
-        Ok(Visit { folder, before })
+        Ok(PreviewGuard { folder, before })
     }
 
     /// What planning wrote, such as the archive of a data source, which applying the plan will need.
-    pub fn produced(&self) -> Result<Snapshot, Fault> {
+    pub fn produced(&self) -> Result<ModuleSnapshot, Fault> {
         let collect = || {
             self.folder.tidy()?;
-            let mut produced = Snapshot::default();
+            let mut produced = ModuleSnapshot::default();
             for (path, changed) in self.folder.stage.listing()? {
                 if changed.is_some() && self.before.as_ref().and_then(|all| all.get(&path)) != Some(&changed)
                 {
                     let place = self.folder.stage.place(&path);
                     let mode = place.metadata()?.mode() & 0o777;
-                    produced.0.insert(path, Entry::File { bytes: fs::read(place)?, mode });
+                    produced.0.insert(path, SnapshotEntry::File { bytes: fs::read(place)?, mode });
                 }
             }
             Ok(produced)
@@ -211,7 +214,7 @@ impl Visit {
     }
 }
 
-impl Drop for Visit {
+impl Drop for PreviewGuard {
     fn drop(&mut self) {
         // There is nobody to report an error to, and the folder's next user or the next sweep tries again.
         drop(self.end());

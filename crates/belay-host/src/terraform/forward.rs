@@ -7,24 +7,30 @@ use belay_core::provider::{Action, Fault};
 
 use super::config::{Config, Pins, digest};
 use super::destroy::destroy;
-use super::intent::{Course, Intent, Saved, Shown, basis, draft};
-use super::ledger::{Layer, Origin, origins};
-use super::plan::Verb;
+use super::intent::{Intent, PreviewDecision, ReviewedApply, SavedPreview, basis, draft};
+use super::ledger::{InstanceOrigin, UncommittedApply, origins};
+use super::plan::TfAction;
 use super::prior;
-use super::session::{Apply, Session};
-use super::snapshot::Snapshot;
-use super::state::{Keys, State};
+use super::session::{Apply, ModuleSession};
+use super::snapshot::ModuleSnapshot;
+use super::state::{TfKeys, TfState};
 use super::syntax::locked_versions;
-use super::tool::Tool;
-use super::view::View;
+use super::tool::TerraformCli;
+use super::view::StateView;
 
-pub async fn forward(session: &mut Session<'_>, inputs: &Value, saved: Option<Saved>) -> Result<(), Fault> {
-    let (pins, course) =
-        saved.map_or_else(|| (session.record.ledger.pins.clone(), Course::Open), |it| (it.pins, it.course));
+pub async fn forward(
+    session: &mut ModuleSession<'_>,
+    inputs: &Value,
+    saved: Option<SavedPreview>,
+) -> Result<(), Fault> {
+    let (pins, course) = saved.map_or_else(
+        || (session.record.ledger.pins.clone(), PreviewDecision::Open),
+        |it| (it.pins, it.course),
+    );
     let shown = match course {
-        Course::TakeOver(state) => return take_over(session, inputs, state, pins),
-        Course::Apply(shown) => Some(*shown),
-        Course::Open => None,
+        PreviewDecision::TakeOver(state) => return take_over(session, inputs, state, pins),
+        PreviewDecision::Apply(shown) => Some(*shown),
+        PreviewDecision::Open => None,
     };
     if session.call.action == Action::Create && shown.is_none() && !session.record.touched {
         prior::refuse(session.folder, inputs, &session.call.subject.marks.stack).await?;
@@ -50,34 +56,44 @@ pub async fn forward(session: &mut Session<'_>, inputs: &Value, saved: Option<Sa
     }
 }
 
-fn take_over(session: &mut Session<'_>, inputs: &Value, state: State, pins: Pins) -> Result<(), Fault> {
+fn take_over(
+    session: &mut ModuleSession<'_>,
+    inputs: &Value,
+    state: TfState,
+    pins: Pins,
+) -> Result<(), Fault> {
     let ledger = &mut session.record.ledger;
     let imported = state.managed().map(|instance| instance.slot.address()).collect();
-    ledger.layers = vec![Layer { inputs: inputs.clone(), imported, ..Layer::default() }];
+    ledger.layers =
+        vec![UncommittedApply { inputs: inputs.clone(), imported, ..UncommittedApply::default() }];
     ledger.sensitive.extend(Config::new(inputs)?.secrets());
     (ledger.state, ledger.pins) = (state, pins);
     Ok(())
 }
 
 /// Restores the folder to what it was in the preview.
-async fn resume<'a>(session: &Session<'a>, inputs: &Value, shown: &Shown) -> Result<Tool<'a>, Fault> {
+async fn resume<'a>(
+    session: &ModuleSession<'a>,
+    inputs: &Value,
+    shown: &ReviewedApply,
+) -> Result<TerraformCli<'a>, Fault> {
     let mut tool = session.stage(Config::new(inputs)?)?;
     tool.sensitive.extend(shown.sensitive.iter().cloned());
     tool.init(session.state(), &locked_versions(&shown.lock), false).await?;
     tool.write_lock(&shown.lock)?;
-    for (path, entry) in &Snapshot::unpack(&shown.produced)?.0 {
+    for (path, entry) in &ModuleSnapshot::unpack(&shown.produced)?.0 {
         session.folder.stage.write(path, entry).map_err(session.folder.trouble())?;
     }
     Ok(tool)
 }
 
 /// Refuses a plan made during the call that goes beyond what was approved.
-fn permit(session: &Session<'_>, intent: &Intent, approved: Option<&Intent>) -> Result<(), Fault> {
+fn permit(session: &ModuleSession<'_>, intent: &Intent, approved: Option<&Intent>) -> Result<(), Fault> {
     let origins = origins(&session.record.ledger.layers);
-    let is_own = |address: &str| matches!(origins.get(address), Some(Origin::Created));
-    let work = intent.verbs.iter().filter(|(address, verb)| *verb != Verb::Keep && !is_own(address));
+    let is_own = |address: &str| matches!(origins.get(address), Some(InstanceOrigin::Created));
+    let work = intent.verbs.iter().filter(|(address, verb)| *verb != TfAction::Keep && !is_own(address));
     let Some(approved) = approved else {
-        let losing = work.filter(|(_, verb)| matches!(verb, Verb::Replace | Verb::Delete));
+        let losing = work.filter(|(_, verb)| matches!(verb, TfAction::Replace | TfAction::Delete));
         let losing: Vec<_> = losing.map(|(address, _)| address.as_str()).collect();
         if losing.is_empty() || session.call.approval.may_lose_data {
             return Ok(());
@@ -91,9 +107,10 @@ fn permit(session: &Session<'_>, intent: &Intent, approved: Option<&Intent>) -> 
 
     let shown: BTreeSet<_> = approved.verbs.iter().map(|(address, verb)| (address, *verb)).collect();
     // A replacement that was interrupted may have any of its steps left.
-    let fits = |address, verb| shown.contains(&(address, verb)) || shown.contains(&(address, Verb::Replace));
+    let fits =
+        |address, verb| shown.contains(&(address, verb)) || shown.contains(&(address, TfAction::Replace));
     let later = intent.held.deletes.iter().filter(|key| !approved.held.deletes.contains(key));
-    let later = later.map(|key| (&key.address, Verb::Delete)).filter(|(address, _)| !is_own(address));
+    let later = later.map(|key| (&key.address, TfAction::Delete)).filter(|(address, _)| !is_own(address));
     match work
         .map(|(address, verb)| (address, *verb))
         .chain(later)
@@ -109,15 +126,15 @@ fn permit(session: &Session<'_>, intent: &Intent, approved: Option<&Intent>) -> 
 
 /// `state` is what `intent` was planned from.
 async fn apply(
-    session: &mut Session<'_>,
-    tool: &Tool<'_>,
+    session: &mut ModuleSession<'_>,
+    tool: &TerraformCli<'_>,
     inputs: &Value,
     pins: Pins,
-    state: &State,
+    state: &TfState,
     intent: Intent,
 ) -> Result<(), Fault> {
     let (call, ledger) = (session.call, &mut session.record.ledger);
-    ledger.layers.push(Layer {
+    ledger.layers.push(UncommittedApply {
         from: (call.action != Action::Create).then(|| digest(&call.subject.inputs)),
         former_pins: ledger.pins.clone(),
         former_held: ledger.held.clone(),
@@ -130,8 +147,8 @@ async fn apply(
     // Moved at once, so that the layer's addresses hold even if Terraform never saves.
     ledger.state.rename(&intent.moves);
     ledger.held = intent.held.clone();
-    let hidden: Keys = &intent.held.deletes | &intent.held.forgets;
-    let view = View { hidden, ..View::default() };
+    let hidden: TfKeys = &intent.held.deletes | &intent.held.forgets;
+    let view = StateView { hidden, ..StateView::default() };
     if !intent.has_work {
         return Ok(());
     }

@@ -13,12 +13,12 @@ use belay_core::provider::{Fault, Part};
 use serde::{Deserialize, Serialize};
 
 use super::config::Pins;
-use super::folder::Name;
-use super::ledger::{HeldBack, Layer};
-use super::plan::{Plan, Step, Verb};
-use super::state::{Keys, Slot, State, part};
+use super::folder::FolderName;
+use super::ledger::{DeferredRemovals, UncommittedApply};
+use super::plan::{TfAction, TfChange, TfPlan};
+use super::state::{TfAddress, TfKeys, TfState, part};
 use super::stored::to_json;
-use super::tool::Tool;
+use super::tool::TerraformCli;
 use crate::properties::sha256;
 
 /// A plan file, and all that belay needs to know to apply it.
@@ -26,36 +26,36 @@ use crate::properties::sha256;
 pub struct Intent {
     plan: String,
     /// The instances that the plan was made without, by their addresses before any move.
-    pub hidden: Keys,
-    pub held: HeldBack,
+    pub hidden: TfKeys,
+    pub held: DeferredRemovals,
     /// Where each instance goes, by its address now.
-    pub moves: BTreeMap<String, Slot>,
+    pub moves: BTreeMap<String, TfAddress>,
     /// What is done before the commit, by address.
-    pub verbs: Vec<(String, Verb)>,
+    pub verbs: Vec<(String, TfAction)>,
     pub making: Vec<Part>,
-    pub layer: Layer,
+    pub layer: UncommittedApply,
     pub has_work: bool,
 }
 
 /// What a preview hands to the call.
 #[derive(Serialize, Deserialize)]
-pub struct Saved {
-    pub folder: Name,
+pub struct SavedPreview {
+    pub folder: FolderName,
     pub pins: Pins,
-    pub course: Course,
+    pub course: PreviewDecision,
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Course {
-    Apply(Box<Shown>),
+pub enum PreviewDecision {
+    Apply(Box<ReviewedApply>),
     /// Only record this state.
-    TakeOver(State),
+    TakeOver(TfState),
     /// Some inputs were unknown, so the call makes its own plan.
     Open,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Shown {
+pub struct ReviewedApply {
     pub intent: Intent,
     /// The state that the plan was made from, as [`basis`] gives it.
     pub basis: String,
@@ -66,12 +66,12 @@ pub struct Shown {
     pub sensitive: Vec<String>,
 }
 
-pub fn basis(inputs_digest: &str, state: &State) -> Result<String, Fault> {
+pub fn basis(inputs_digest: &str, state: &TfState) -> Result<String, Fault> {
     Ok(sha256(format!("{inputs_digest}{}", to_json(state)?)))
 }
 
 /// An intent, and what a reviewer is shown of it.
-pub struct Draft {
+pub struct PlannedApply {
     pub intent: Intent,
     pub changes: Vec<Change>,
     pub outputs: Value,
@@ -83,23 +83,23 @@ impl Intent {
     }
 }
 
-pub async fn draft(tool: &mut Tool<'_>, state: &State) -> Result<Draft, Fault> {
+pub async fn draft(tool: &mut TerraformCli<'_>, state: &TfState) -> Result<PlannedApply, Fault> {
     let mut plan = tool.plan(state, &[]).await?;
     let waiting = able_to_wait(&plan, state);
-    let hidden: Keys = waiting.iter().map(Step::former_key).collect();
+    let hidden: TfKeys = waiting.iter().map(TfChange::former_key).collect();
     if !hidden.is_empty() {
         plan = tool.plan(&state.without(&hidden), &[]).await?;
     }
 
-    let making = plan.steps.iter().filter(|step| matches!(step.verb(), Verb::Create | Verb::Replace));
+    let making = plan.steps.iter().filter(|step| matches!(step.verb(), TfAction::Create | TfAction::Replace));
     let mut intent = Intent {
         plan: STANDARD.encode(&plan.file),
         hidden,
-        held: HeldBack::default(),
+        held: DeferredRemovals::default(),
         moves: BTreeMap::new(),
         verbs: plan.steps.iter().map(|step| (step.slot.address(), step.verb())).collect(),
         making: making.map(|step| part(&step.slot.address(), &step.slot.type_name, None)).collect(),
-        layer: Layer::default(),
+        layer: UncommittedApply::default(),
         has_work: plan.has_work(),
     };
     let by_address: BTreeMap<_, _> = state.managed().map(|it| (it.slot.address(), it)).collect();
@@ -116,40 +116,46 @@ pub async fn draft(tool: &mut Tool<'_>, state: &State) -> Result<Draft, Fault> {
             || (by_address.contains_key(&address) && !intent.moves.contains_key(&address));
         match step.verb() {
             _ if step.is_import() => drop(layer.imported.insert(address.clone())),
-            Verb::Create if !was_there => drop(layer.created.insert(address.clone())),
-            Verb::Create | Verb::Replace | Verb::Delete => drop(layer.destroyed.insert(address.clone())),
+            TfAction::Create if !was_there => drop(layer.created.insert(address.clone())),
+            TfAction::Create | TfAction::Replace | TfAction::Delete => {
+                drop(layer.destroyed.insert(address.clone()))
+            }
             _ => {}
         }
-        if step.verb() != Verb::Delete {
+        if step.verb() != TfAction::Delete {
             layer.declared.insert(address);
         }
     }
 
-    let mut changes: Vec<_> = plan.steps.iter().filter(|step| step.is_work()).map(Step::shown).collect();
+    let mut changes: Vec<_> = plan.steps.iter().filter(|step| step.is_work()).map(TfChange::shown).collect();
     for change in changes.iter_mut().filter(|change| change.kind == ChangeKind::Delete) {
         let why = "it cannot wait for the commit: its name is needed, or what it depends on is destroyed";
         change.notes.push(why.to_owned());
     }
     for step in &waiting {
         let held = &mut intent.held;
-        if step.verb() == Verb::Forget { &mut held.forgets } else { &mut held.deletes }.insert(step.key());
+        if step.verb() == TfAction::Forget { &mut held.forgets } else { &mut held.deletes }
+            .insert(step.key());
         changes.push(Change { grade: Grade::Reversible, ..step.shown() });
     }
-    Ok(Draft { intent, changes, outputs: plan.outputs() })
+    Ok(PlannedApply { intent, changes, outputs: plan.outputs() })
 }
 
 /// The deletes that can wait for the commit, since nothing else in the plan must follow them.
-fn able_to_wait(plan: &Plan, state: &State) -> Vec<Step> {
+fn able_to_wait(plan: &TfPlan, state: &TfState) -> Vec<TfChange> {
     let with = |verb| plan.steps.iter().filter(move |step| step.verb() == verb);
     let (urgent, mut waiting): (Vec<_>, Vec<_>) =
-        with(Verb::Delete).partition(|leaving| plan.steps.iter().any(|step| step.takes_name_of(leaving)));
+        with(TfAction::Delete).partition(|leaving| plan.steps.iter().any(|step| step.takes_name_of(leaving)));
     let instances: BTreeMap<_, _> = state.managed().map(|instance| (instance.key(), instance)).collect();
-    let instance = |step: &Step| instances.get(&step.former_key());
+    let instance = |step: &TfChange| instances.get(&step.former_key());
     // Recorded dependencies are transitive, so one pass finds all.
-    let doomed: BTreeSet<_> =
-        with(Verb::Replace).chain(urgent).filter_map(instance).map(|doomed| doomed.slot.block()).collect();
+    let doomed: BTreeSet<_> = with(TfAction::Replace)
+        .chain(urgent)
+        .filter_map(instance)
+        .map(|doomed| doomed.slot.block())
+        .collect();
     waiting.retain(|step| {
         instance(step).is_some_and(|it| !it.dependencies().iter().any(|on| doomed.contains(on)))
     });
-    waiting.into_iter().chain(with(Verb::Forget)).cloned().collect()
+    waiting.into_iter().chain(with(TfAction::Forget)).cloned().collect()
 }

@@ -8,34 +8,34 @@ use belay_core::redact::Secrets;
 use serde::{Deserialize, Serialize};
 
 use super::config::Pins;
-use super::folder::Name;
-use super::state::{Instance, Keys, State};
+use super::folder::FolderName;
+use super::state::{TfInstance, TfKeys, TfState};
 use super::stored::{seal, unseal};
 use super::tool::secrets;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Ledger {
-    pub folder: Name,
+pub struct ModuleRecord {
+    pub folder: FolderName,
     /// Every instance that may exist, whichever configuration created it.
-    pub state: State,
+    pub state: TfState,
     pub pins: Pins,
     /// The values of sensitive variables, which Terraform lets out through some attributes.
     pub sensitive: BTreeSet<String>,
-    pub held: HeldBack,
+    pub held: DeferredRemovals,
     /// The applies since the last commit, oldest first.
-    pub layers: Vec<Layer>,
+    pub layers: Vec<UncommittedApply>,
     /// The layers from this one on are undone, but for their additions, which wait for the cleanup.
     pub undone: Option<usize>,
 }
 
 /// The deletes and forgets that wait for the commit.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct HeldBack {
-    pub deletes: Keys,
-    pub forgets: Keys,
+pub struct DeferredRemovals {
+    pub deletes: TfKeys,
+    pub forgets: TfKeys,
 }
 
-impl HeldBack {
+impl DeferredRemovals {
     pub fn is_empty(&self) -> bool {
         self.deletes.is_empty() && self.forgets.is_empty()
     }
@@ -43,11 +43,11 @@ impl HeldBack {
 
 /// What one apply set out to do, recorded before it starts. Addresses are those after its moves.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Layer {
+pub struct UncommittedApply {
     /// The digest of the inputs that the apply started from. A first create has none.
     pub from: Option<String>,
     pub former_pins: Pins,
-    pub former_held: HeldBack,
+    pub former_held: DeferredRemovals,
     /// Whether the user accepted the loss of data. The consent covers the apply's rollback too.
     pub may_lose_data: bool,
     pub inputs: Value,
@@ -58,65 +58,66 @@ pub struct Layer {
     /// The instances that the apply replaces, recreates, or deletes at once.
     pub destroyed: BTreeSet<String>,
     /// Each instance as it was before it moved.
-    pub moved: BTreeMap<String, Instance>,
+    pub moved: BTreeMap<String, TfInstance>,
 }
 
 /// How an instance came to be at its address.
-pub enum Origin {
+pub enum InstanceOrigin {
     Created,
     Imported,
     /// The instance, or the one that it replaces, existed before.
     Existing,
-    Moved(Box<Instance>),
+    Moved(Box<TfInstance>),
 }
 
 /// The origin of each address that `layers` did anything to.
-pub fn origins(layers: &[Layer]) -> BTreeMap<String, Origin> {
+pub fn origins(layers: &[UncommittedApply]) -> BTreeMap<String, InstanceOrigin> {
     let mut origins = BTreeMap::new();
     for layer in layers {
-        let mut take = |was: &Instance| match origins.remove(&was.slot.address()) {
-            None | Some(Origin::Existing) => Origin::Moved(Box::new(was.clone())),
+        let mut take = |was: &TfInstance| match origins.remove(&was.slot.address()) {
+            None | Some(InstanceOrigin::Existing) => InstanceOrigin::Moved(Box::new(was.clone())),
             Some(origin) => origin,
         };
         let moved: Vec<_> = layer.moved.iter().map(|(address, was)| (address.clone(), take(was))).collect();
         origins.extend(moved);
         for address in &layer.imported {
             // An earlier create at this address came to nothing.
-            origins.insert(address.clone(), Origin::Imported);
+            origins.insert(address.clone(), InstanceOrigin::Imported);
         }
         for address in &layer.destroyed {
-            origins.entry(address.clone()).or_insert(Origin::Existing);
+            origins.entry(address.clone()).or_insert(InstanceOrigin::Existing);
         }
         for address in &layer.created {
-            if matches!(origins.get(address), None | Some(Origin::Imported)) {
-                origins.insert(address.clone(), Origin::Created);
+            if matches!(origins.get(address), None | Some(InstanceOrigin::Imported)) {
+                origins.insert(address.clone(), InstanceOrigin::Created);
             }
         }
     }
     origins
 }
 
-impl Ledger {
-    pub fn new(folder: Name) -> Ledger {
+impl ModuleRecord {
+    pub fn new(folder: FolderName) -> ModuleRecord {
         let (state, pins, sensitive, held, layers, undone) = Default::default();
-        Ledger { folder, state, pins, sensitive, held, layers, undone }
+        ModuleRecord { folder, state, pins, sensitive, held, layers, undone }
     }
 
-    pub fn of(subject: &Subject) -> Result<Option<Ledger>, Fault> {
+    pub fn of(subject: &Subject) -> Result<Option<ModuleRecord>, Fault> {
         subject.observed.as_ref().map_or(Ok(None), |observed| unseal(&observed.memo))
     }
 
     /// The instances that uncommitted work imported. No rollback may destroy them.
-    pub fn imported(&self) -> Keys {
+    pub fn imported(&self) -> TfKeys {
         let origins = origins(&self.layers);
-        self.state.keys(|instance| matches!(origins.get(&instance.slot.address()), Some(Origin::Imported)))
+        self.state
+            .keys(|instance| matches!(origins.get(&instance.slot.address()), Some(InstanceOrigin::Imported)))
     }
 
     /// The instances that uncommitted work left tainted. Terraform would skip their destroy-time
     /// provisioners.
-    pub fn half_made(&self) -> Keys {
+    pub fn half_made(&self) -> TfKeys {
         let tainted = self.state.keys(|instance| instance.is_tainted() && instance.key().deposed.is_none());
-        if self.layers.is_empty() { Keys::new() } else { &tainted - &self.imported() }
+        if self.layers.is_empty() { TfKeys::new() } else { &tainted - &self.imported() }
     }
 
     pub fn secret_texts(&self) -> Vec<String> {
@@ -129,8 +130,8 @@ impl Ledger {
 
     pub fn observed(&self, id: &str) -> Result<Observed, Fault> {
         let undone = origins(self.undone.and_then(|first| self.layers.get(first..)).unwrap_or_default());
-        let part = |instance: &Instance| {
-            let is_addition = matches!(undone.get(&instance.slot.address()), Some(Origin::Created));
+        let part = |instance: &TfInstance| {
+            let is_addition = matches!(undone.get(&instance.slot.address()), Some(InstanceOrigin::Created));
             Part { is_leaving: is_addition || self.held.deletes.contains(&instance.key()), ..instance.part() }
         };
         let mut observed = Observed {

@@ -11,32 +11,32 @@ const MOST_LINES: usize = 30;
 const MOST_CAUSE: usize = 300;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Stage {
+pub enum ProgressKind {
     Started,
     Complete,
     Errored,
 }
 
 /// One line about one resource.
-pub struct Progress {
+pub struct ResourceProgress {
     pub part: Part,
-    pub stage: Stage,
+    pub stage: ProgressKind,
     pub action: String,
 }
 
-impl Progress {
-    pub fn parse(line: &str) -> Option<Progress> {
+impl ResourceProgress {
+    pub fn parse(line: &str) -> Option<ResourceProgress> {
         let json: Json = serde_json::from_str(line).ok()?;
         let stage = match json["type"].as_str()? {
-            "apply_start" => Stage::Started,
-            "apply_complete" => Stage::Complete,
-            "apply_errored" => Stage::Errored,
+            "apply_start" => ProgressKind::Started,
+            "apply_complete" => ProgressKind::Complete,
+            "apply_errored" => ProgressKind::Errored,
             _ => return None,
         };
         let (hook, resource) = (&json["hook"], &json["hook"]["resource"]);
         let id = hook["id_value"].as_str().filter(|_| hook["id_key"] == "id");
         let part = part(resource["addr"].as_str()?, resource["resource_type"].as_str()?, id);
-        Some(Progress { part, stage, action: hook["action"].as_str()?.to_owned() })
+        Some(ResourceProgress { part, stage, action: hook["action"].as_str()?.to_owned() })
     }
 
     pub fn note(self) -> Option<Note> {
@@ -47,15 +47,15 @@ impl Progress {
             _ => return None,
         };
         let status = match self.stage {
-            Stage::Started => started,
-            Stage::Complete => complete,
-            Stage::Errored => errored,
+            ProgressKind::Started => started,
+            ProgressKind::Complete => complete,
+            ProgressKind::Errored => errored,
         };
         Some(Note::Part { part: self.part, status, reason: None })
     }
 }
 
-struct Diagnostic {
+struct TfDiagnostic {
     /// A resource's address, or a place in a file.
     about: Option<String>,
     cause: String,
@@ -69,8 +69,10 @@ pub fn failure(command: &str, log: &str, mask: impl Fn(&str) -> String) -> Fault
     let errors = lines.iter().map(|line| &line["diagnostic"]).filter(|found| found["severity"] == "error");
     let mut found: Vec<_> = errors.map(|error| from_json(error, &lines, &mask)).collect();
     // Diagnostics come in no useful order, but the first resource to fail is the likeliest cause.
-    let first =
-        json.iter().filter_map(|line| Progress::parse(line)).find(|line| line.stage == Stage::Errored);
+    let first = json
+        .iter()
+        .filter_map(|line| ResourceProgress::parse(line))
+        .find(|line| line.stage == ProgressKind::Errored);
     let first = first.map(|line| line.part.address);
     found.sort_by_key(|diagnostic| first.is_some() && diagnostic.about != first);
     let plain = mask(&plain.join("\n"));
@@ -78,7 +80,7 @@ pub fn failure(command: &str, log: &str, mask: impl Fn(&str) -> String) -> Fault
     let is_preamble = |error: &&str| error.starts_with("Terraform encountered problems");
     found.extend(text.split("\nError: ").skip(1).filter(|error| !is_preamble(error)).map(from_text));
 
-    let Some(Diagnostic { about, cause, .. }) = found.first() else {
+    let Some(TfDiagnostic { about, cause, .. }) = found.first() else {
         return Fault::permanent(format!("`{command}` failed and gave no reason")).with_detail(tail(&plain));
     };
     let cause: String =
@@ -103,7 +105,7 @@ fn remote_output(log: &[Json], address: &str) -> String {
     said.join("\n")
 }
 
-fn from_json(error: &Json, log: &[Json], mask: &impl Fn(&str) -> String) -> Diagnostic {
+fn from_json(error: &Json, log: &[Json], mask: &impl Fn(&str) -> String) -> TfDiagnostic {
     let [summary, detail] =
         ["summary", "detail"].map(|name| mask(error[name].as_str().unwrap_or_default().trim()));
     let address = error["address"].as_str();
@@ -133,7 +135,7 @@ fn from_json(error: &Json, log: &[Json], mask: &impl Fn(&str) -> String) -> Diag
         None if detail.is_empty() => summary,
         None => format!("{summary}: {}", detail.split("\n\n").next().unwrap_or_default()),
     };
-    Diagnostic {
+    TfDiagnostic {
         about: address.map(String::from).or(place),
         cause,
         text: lines.join("\n").trim_end().to_owned(),
@@ -141,7 +143,7 @@ fn from_json(error: &Json, log: &[Json], mask: &impl Fn(&str) -> String) -> Diag
 }
 
 /// `text` is what follows `Error: `.
-fn from_text(text: &str) -> Diagnostic {
+fn from_text(text: &str) -> TfDiagnostic {
     let place = text.lines().find_map(|line| line.strip_prefix("  on ")?.split([',', ':']).next());
     let is_shown = |line: &&str| !place.is_some_and(holds_values) || !line.starts_with(' ');
     let lines: Vec<_> = text.trim().lines().filter(is_shown).take(MOST_LINES).collect();
@@ -149,7 +151,7 @@ fn from_text(text: &str) -> Diagnostic {
     let prose =
         text.split("\n\n").map(|part| part.trim_start_matches('\n')).filter(|part| !part.starts_with(' '));
     let cause = prose.take(2).collect::<Vec<_>>().join(": ");
-    Diagnostic {
+    TfDiagnostic {
         about: place.map(|place| shown_file(place).to_owned()),
         cause,
         text: format!("Error: {text}"),

@@ -45,8 +45,8 @@ use belay_core::{Map, Value};
 use belay_schema::Schema;
 
 use crate::properties::{absolute, embedded_schema, path_problem, refuse, rewrite, text};
-use call::Purpose;
-use ledger::Ledger;
+use call::ModuleMode;
+use ledger::ModuleRecord;
 use stored::{cannot, unseal};
 
 pub const TYPE: &str = "Belay::Terraform::Module";
@@ -85,7 +85,7 @@ pub fn written_files(run_dir: &Path, observed: &Observed) -> Result<Option<Strin
     stage.written().map_err(cannot("read", &stage.home))
 }
 
-fn ledger(observed: &Observed) -> Result<Ledger, Fault> {
+fn ledger(observed: &Observed) -> Result<ModuleRecord, Fault> {
     unseal(&observed.memo)?
         .ok_or_else(|| Fault::permanent("no Terraform state is recorded for this resource"))
 }
@@ -160,10 +160,10 @@ impl Provider for Module {
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        call::drive(&self.run_dir, call, cx, Purpose::Perform).await
+        call::drive(&self.run_dir, call, cx, ModuleMode::Perform).await
     }
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        call::drive(&self.run_dir, call, cx, Purpose::Settle).await
+        call::drive(&self.run_dir, call, cx, ModuleMode::Settle).await
     }
 }

@@ -8,14 +8,14 @@ use belay_core::provider::Fault;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::state::{Key, Slot};
+use super::state::{TfAddress, TfKey};
 use super::stored::from_json;
 
 /// The attributes by which resources are commonly named.
 const NAMING: [&str; 8] = ["id", "name", "filename", "path", "bucket", "key", "identifier", "function_name"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Verb {
+pub enum TfAction {
     Keep,
     Create,
     Update,
@@ -26,9 +26,9 @@ pub enum Verb {
 }
 
 #[derive(Deserialize)]
-pub struct Plan {
+pub struct TfPlan {
     #[serde(default, rename = "resource_changes")]
-    pub steps: Vec<Step>,
+    pub steps: Vec<TfChange>,
     #[serde(default)]
     output_changes: BTreeMap<String, Values>,
     #[serde(default)]
@@ -41,9 +41,9 @@ pub struct Plan {
 }
 
 #[derive(Clone, Deserialize)]
-pub struct Step {
+pub struct TfChange {
     #[serde(flatten)]
-    pub slot: Slot,
+    pub slot: TfAddress,
     pub previous_address: Option<String>,
     pub deposed: Option<String>,
     pub provider_name: String,
@@ -63,15 +63,15 @@ pub struct Values {
     importing: Json,
 }
 
-impl Plan {
-    pub fn parse(json: &[u8], file: Vec<u8>) -> Result<Plan, Fault> {
-        let mut plan: Plan = from_json(json, "Terraform's plan")?;
+impl TfPlan {
+    pub fn parse(json: &[u8], file: Vec<u8>) -> Result<TfPlan, Fault> {
+        let mut plan: TfPlan = from_json(json, "Terraform's plan")?;
         plan.steps.retain(|step| step.slot.is_managed());
-        Ok(Plan { file, ..plan })
+        Ok(TfPlan { file, ..plan })
     }
 
     pub fn has_work(&self) -> bool {
-        self.steps.iter().any(Step::is_work)
+        self.steps.iter().any(TfChange::is_work)
             || self.output_changes.values().any(|output| output.actions != ["no-op"])
     }
 
@@ -111,26 +111,26 @@ fn marked(json: &Json, unknown: &Json, sensitive: &Json) -> Value {
     value.secret_if(*sensitive == true)
 }
 
-impl Step {
-    pub fn verb(&self) -> Verb {
+impl TfChange {
+    pub fn verb(&self) -> TfAction {
         match self.change.actions.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-            ["no-op" | "read"] => Verb::Keep,
-            ["create"] => Verb::Create,
-            ["update"] => Verb::Update,
-            ["delete"] => Verb::Delete,
-            ["forget"] => Verb::Forget,
+            ["no-op" | "read"] => TfAction::Keep,
+            ["create"] => TfAction::Create,
+            ["update"] => TfAction::Update,
+            ["delete"] => TfAction::Delete,
+            ["forget"] => TfAction::Forget,
             // An action that belay does not know is treated as the most destructive.
-            _ => Verb::Replace,
+            _ => TfAction::Replace,
         }
     }
 
-    pub fn key(&self) -> Key {
-        Key { address: self.slot.address(), deposed: self.deposed.clone() }
+    pub fn key(&self) -> TfKey {
+        TfKey { address: self.slot.address(), deposed: self.deposed.clone() }
     }
 
     /// Where the instance is in the state before the plan's moves.
-    pub fn former_key(&self) -> Key {
-        Key { address: self.previous_address.clone().unwrap_or_else(|| self.slot.address()), ..self.key() }
+    pub fn former_key(&self) -> TfKey {
+        TfKey { address: self.previous_address.clone().unwrap_or_else(|| self.slot.address()), ..self.key() }
     }
 
     pub fn is_import(&self) -> bool {
@@ -138,14 +138,14 @@ impl Step {
     }
 
     pub fn is_work(&self) -> bool {
-        self.verb() != Verb::Keep || self.is_import() || self.previous_address.is_some()
+        self.verb() != TfAction::Keep || self.is_import() || self.previous_address.is_some()
     }
 
     /// Whether the instance that this step creates seems to take the name of the one that `leaving` deletes.
-    pub fn takes_name_of(&self, leaving: &Step) -> bool {
+    pub fn takes_name_of(&self, leaving: &TfChange) -> bool {
         let pairs = NAMING.iter().map(|&name| (&self.change.after[name], &leaving.change.before[name]));
         let pairs: Vec<_> = pairs.filter(|(new, old)| new.is_string() && old.is_string()).collect();
-        (matches!(self.verb(), Verb::Create | Verb::Replace) || self.is_import())
+        (matches!(self.verb(), TfAction::Create | TfAction::Replace) || self.is_import())
             && self.slot.type_name == leaving.slot.type_name
             && !pairs.is_empty()
             && pairs.iter().all(|(new, old)| new == old)
@@ -155,20 +155,20 @@ impl Step {
     pub fn shown(&self) -> Change {
         let verb = self.verb();
         let kind = match verb {
-            Verb::Keep | Verb::Update if self.is_import() => ChangeKind::Adopt,
-            Verb::Keep => ChangeKind::Record,
-            Verb::Create => ChangeKind::Create,
-            Verb::Update => ChangeKind::Update,
-            Verb::Replace => ChangeKind::Replace,
-            Verb::Delete => ChangeKind::Delete,
-            Verb::Forget => ChangeKind::Retain,
+            TfAction::Keep | TfAction::Update if self.is_import() => ChangeKind::Adopt,
+            TfAction::Keep => ChangeKind::Record,
+            TfAction::Create => ChangeKind::Create,
+            TfAction::Update => ChangeKind::Update,
+            TfAction::Replace => ChangeKind::Replace,
+            TfAction::Delete => ChangeKind::Delete,
+            TfAction::Forget => ChangeKind::Retain,
         };
         let mut change = Change::new(&self.slot.address(), &self.slot.type_name, kind);
         let before = marked(&self.change.before, &Json::Null, &self.change.before_sensitive);
         change.physical_id = before.get("id").cloned().unwrap_or_default();
-        if matches!(verb, Verb::Replace | Verb::Delete) {
+        if matches!(verb, TfAction::Replace | TfAction::Delete) {
             change.grade = Grade::LosesData;
-        } else if verb == Verb::Update && self.is_import() {
+        } else if verb == TfAction::Update && self.is_import() {
             change.grade = Grade::Irreversible;
             change.notes.push("a rollback lets go of it again, but does not undo this update".to_owned());
         }
@@ -176,7 +176,7 @@ impl Step {
         change
             .notes
             .extend(self.deposed.iter().map(|_| "it is left over from an earlier replacement".to_owned()));
-        if !matches!(verb, Verb::Delete | Verb::Forget) {
+        if !matches!(verb, TfAction::Delete | TfAction::Forget) {
             change.properties = self.properties(before);
         }
         change

@@ -8,13 +8,13 @@ use belay_core::provider::{Fault, Preview, Proposal};
 use uuid::Uuid;
 
 use super::config::{Config, Pins, digest};
-use super::folder::{Name, Visit};
-use super::intent::{Course, Draft, Saved, Shown, basis, draft};
-use super::ledger::Ledger;
-use super::prior::{self, Prior};
-use super::state::{Instance, State};
+use super::folder::{FolderName, PreviewGuard};
+use super::intent::{PlannedApply, PreviewDecision, ReviewedApply, SavedPreview, basis, draft};
+use super::ledger::ModuleRecord;
+use super::prior::{self, ExistingState};
+use super::state::{TfInstance, TfState};
 use super::stored::seal;
-use super::tool::{Tool, secrets};
+use super::tool::{TerraformCli, secrets};
 
 pub async fn preview(
     run_dir: &Path,
@@ -22,22 +22,22 @@ pub async fn preview(
     cx: &dyn belay_core::provider::Context,
 ) -> Result<Preview, Fault> {
     let (inputs, config) = (proposal.inputs, Config::new(proposal.inputs)?);
-    let known = proposal.existing.map(Ledger::of).transpose()?.flatten();
+    let known = proposal.existing.map(ModuleRecord::of).transpose()?.flatten();
     let is_new = known.is_none();
-    let mut ledger = known.unwrap_or_else(|| Ledger::new(fresh_name(&config)));
-    let mut visit = Visit::begin(run_dir, &ledger.folder).await?;
+    let mut ledger = known.unwrap_or_else(|| ModuleRecord::new(fresh_name(&config)));
+    let mut visit = PreviewGuard::begin(run_dir, &ledger.folder).await?;
     visit.folder.credentials = cx.environment().await?;
     let mut taken_from = None;
     if is_new && proposal.take_over {
         let nothing =
             || Fault::permanent("the module has no state to take over, in its folder or its backend");
-        let Prior { state, place } = prior::find(&visit.folder, inputs).await?.ok_or_else(nothing)?;
+        let ExistingState { state, place } = prior::find(&visit.folder, inputs).await?.ok_or_else(nothing)?;
         (ledger.state, taken_from) = (state, Some(place));
     } else if is_new {
         prior::refuse(&visit.folder, inputs, proposal.stack).await?;
     }
 
-    let mut tool = Tool::new(&visit.folder, config, ledger.secret_texts())?;
+    let mut tool = TerraformCli::new(&visit.folder, config, ledger.secret_texts())?;
     let pins = tool.init(&ledger.state, &ledger.pins, true).await?;
     let mut preview = Preview { has_work: true, ..Preview::default() };
     let course = if let Some(place) = taken_from {
@@ -47,17 +47,18 @@ pub async fn preview(
         if !inputs.has_unknown() {
             preview.notes.extend(disagreement(&draft(&mut tool, &ledger.state).await?.changes));
         }
-        Course::TakeOver(ledger.state.clone())
+        PreviewDecision::TakeOver(ledger.state.clone())
     } else if inputs.has_unknown() {
         tool.validate().await?;
         preview.attributes = Value::Unknown;
         let note = "its variables are not all known yet, so Terraform plans it during the deployment, \
                     which stops at a replacement unless data loss is allowed";
         preview.notes.push(note.to_owned());
-        Course::Open
+        PreviewDecision::Open
     } else {
         let half_made = ledger.half_made();
-        let Draft { intent, changes, outputs } = draft(&mut tool, &ledger.state.without(&half_made)).await?;
+        let PlannedApply { intent, changes, outputs } =
+            draft(&mut tool, &ledger.state.without(&half_made)).await?;
         preview.parts.extend(ledger.state.among(&half_made).map(|instance| Change {
             notes: vec!["a failed apply left it half made".to_owned()],
             ..shown(instance, ChangeKind::Delete)
@@ -65,7 +66,7 @@ pub async fn preview(
         preview.parts.extend(changes);
         preview.attributes = outputs;
         preview.has_work = intent.has_work || !preview.parts.is_empty();
-        Course::Apply(Box::new(Shown {
+        PreviewDecision::Apply(Box::new(ReviewedApply {
             intent,
             basis: basis(&digest(inputs), &ledger.state)?,
             lock: tool.read_lock()?,
@@ -81,14 +82,14 @@ pub async fn preview(
         let values = differences.flat_map(|difference| [&mut difference.old, &mut difference.new]);
         values.chain([&mut part.physical_id]).for_each(|value| secrets.mark(value));
     }
-    Ok(Preview { saved: seal(&Saved { folder: ledger.folder, pins, course })?, ..preview })
+    Ok(Preview { saved: seal(&SavedPreview { folder: ledger.folder, pins, course })?, ..preview })
 }
 
 pub async fn validate(run_dir: &Path, inputs: &Value) -> Result<(), Fault> {
     let config = Config::new(inputs)?;
-    let visit = Visit::begin(run_dir, &fresh_name(&config)).await?;
-    let tool = Tool::new(&visit.folder, config, Vec::new())?;
-    tool.init(&State::default(), &Pins::new(), true).await?;
+    let visit = PreviewGuard::begin(run_dir, &fresh_name(&config)).await?;
+    let tool = TerraformCli::new(&visit.folder, config, Vec::new())?;
+    tool.init(&TfState::default(), &Pins::new(), true).await?;
     tool.validate().await
 }
 
@@ -103,11 +104,11 @@ fn disagreement(changes: &[Change]) -> Option<String> {
     })
 }
 
-fn fresh_name(config: &Config) -> Name {
-    Name::new(&Uuid::new_v4().simple().to_string(), &config.source)
+fn fresh_name(config: &Config) -> FolderName {
+    FolderName::new(&Uuid::new_v4().simple().to_string(), &config.source)
 }
 
-fn shown(instance: &Instance, kind: ChangeKind) -> Change {
+fn shown(instance: &TfInstance, kind: ChangeKind) -> Change {
     let part = instance.part();
     Change { physical_id: part.physical_id, ..Change::new(&part.address, &part.type_name, kind) }
 }

@@ -7,16 +7,16 @@ use belay_core::Value;
 use belay_core::provider::{Fault, Note};
 use serde_json::{Value as Json, json};
 
-use super::plan::{Step, Verb};
-use super::session::{Lost, Session};
-use super::state::{Fields, Instance, State};
-use super::tool::Tool;
+use super::plan::{TfAction, TfChange};
+use super::session::{ModuleSession, UnsavedInstance};
+use super::state::{Fields, TfInstance, TfState};
+use super::tool::TerraformCli;
 
 /// Types that exist only in the state, for the sake of their provisioners. Importing one would
 /// lose the values that its destroy-time provisioners read, so it is rebuilt from a plan.
 const STATE_ONLY: [&str; 2] = ["terraform_data", "null_resource"];
 
-pub async fn rescue(session: &mut Session<'_>, inputs: &Value) -> Result<(), Fault> {
+pub async fn rescue(session: &mut ModuleSession<'_>, inputs: &Value) -> Result<(), Fault> {
     if session.record.lost.is_empty() {
         return Ok(());
     }
@@ -31,7 +31,7 @@ pub async fn rescue(session: &mut Session<'_>, inputs: &Value) -> Result<(), Fau
         why = format!("importing it failed: {fault}");
     }
     let secrets = session.record.ledger.secrets();
-    for Lost { part, begun } in lost {
+    for UnsavedInstance { part, begun } in lost {
         let cause = match (begun, part.physical_id.is_null()) {
             (false, _) => "Terraform was to create it, and the record of how far it got is lost".to_owned(),
             (true, true) => {
@@ -49,14 +49,18 @@ pub async fn rescue(session: &mut Session<'_>, inputs: &Value) -> Result<(), Fau
 }
 
 /// Moves what it can from `lost` into `state`.
-async fn take_back(tool: &mut Tool<'_>, state: &mut State, lost: &mut Vec<Lost>) -> Result<(), Fault> {
+async fn take_back(
+    tool: &mut TerraformCli<'_>,
+    state: &mut TfState,
+    lost: &mut Vec<UnsavedInstance>,
+) -> Result<(), Fault> {
     let mut found = Vec::new();
-    let is_state_only = |it: &Lost| it.begun && STATE_ONLY.contains(&it.part.type_name.as_str());
+    let is_state_only = |it: &UnsavedInstance| it.begun && STATE_ONLY.contains(&it.part.type_name.as_str());
     let mut failure = Ok(());
     // Nothing is tainted until every instance is back, so that a plan can work out their dependents.
     let mut known =
         state.without(&state.keys(|it| lost.iter().any(|lost| lost.part.address == it.slot.address())));
-    for Lost { part, .. } in lost.iter().filter(|it| !is_state_only(it)) {
+    for UnsavedInstance { part, .. } in lost.iter().filter(|it| !is_state_only(it)) {
         let Some(id) = part.physical_id.expose_text() else { continue };
         if let Ok(imported) = tool.import(&known, &part.address, &id).await {
             found.extend(imported.current(&part.address).cloned());
@@ -75,7 +79,7 @@ async fn take_back(tool: &mut Tool<'_>, state: &mut State, lost: &mut Vec<Lost>)
             }
         };
         let count = rest.len();
-        rest.retain(|Lost { part, .. }| {
+        rest.retain(|UnsavedInstance { part, .. }| {
             let step = plan.steps.iter().find(|step| step.slot.address() == part.address);
             let Some(instance) = step.and_then(|step| rebuild(step, &part.physical_id)) else { return true };
             known.instances.push(instance.clone());
@@ -89,7 +93,7 @@ async fn take_back(tool: &mut Tool<'_>, state: &mut State, lost: &mut Vec<Lost>)
     for mut instance in found {
         let key = instance.key();
         lost.retain(|it| it.part.address != key.address);
-        state.instances.iter_mut().filter(|old| old.key() == key).for_each(Instance::depose);
+        state.instances.iter_mut().filter(|old| old.key() == key).for_each(TfInstance::depose);
         instance.set_tainted(true);
         state.instances.push(instance);
     }
@@ -97,8 +101,8 @@ async fn take_back(tool: &mut Tool<'_>, state: &mut State, lost: &mut Vec<Lost>)
 }
 
 /// `None` while a value that its provisioners may read is unknown.
-fn rebuild(step: &Step, id: &Value) -> Option<Instance> {
-    let planned = Some(step.change.after()).filter(|_| step.verb() == Verb::Create)?;
+fn rebuild(step: &TfChange, id: &Value) -> Option<TfInstance> {
+    let planned = Some(step.change.after()).filter(|_| step.verb() == TfAction::Create)?;
     let given = |name| Some(planned.get(name).cloned().unwrap_or_default()).filter(|it| !it.has_unknown());
     let id = id.expose_text().unwrap_or("unknown".into());
     let attributes = if step.slot.type_name == "null_resource" {
@@ -112,7 +116,7 @@ fn rebuild(step: &Step, id: &Value) -> Option<Instance> {
     shared.set("provider", format!("provider[{:?}]", step.provider_name));
     own.set("schema_version", 0);
     own.set("attributes", attributes);
-    Some(Instance { slot: step.slot.clone(), shared, own })
+    Some(TfInstance { slot: step.slot.clone(), shared, own })
 }
 
 fn typed(value: Json) -> Json {

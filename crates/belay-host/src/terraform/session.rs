@@ -14,25 +14,25 @@ use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use super::config::{Config, Pins};
-use super::folder::Folder;
-use super::ledger::Ledger;
-use super::log::{Progress, Stage, failure};
-use super::state::{Instance, Key, State};
+use super::folder::WorkingFolder;
+use super::ledger::ModuleRecord;
+use super::log::{ProgressKind, ResourceProgress, failure};
+use super::state::{TfInstance, TfKey, TfState};
 use super::stored::seal;
-use super::tool::{LOG_BYTES, Tool, state_path};
-use super::view::View;
+use super::tool::{LOG_BYTES, TerraformCli, state_path};
+use super::view::StateView;
 use crate::process::ProcessId;
-use crate::supervisor::{Ending, Held, absent_as_default};
+use crate::supervisor::{HeldJob, JobResult, absent_as_default};
 
 /// How long Terraform has to save its state once it is interrupted.
 const GRACE: Duration = Duration::from_secs(300);
 
 #[derive(Serialize, Deserialize)]
-pub struct Checkpoint {
-    pub ledger: Ledger,
-    pub running: Option<Running>,
+pub struct ModuleCheckpoint {
+    pub ledger: ModuleRecord,
+    pub running: Option<RunningApply>,
     /// The instances that a killed Terraform created, or began to create, and never saved.
-    pub lost: Vec<Lost>,
+    pub lost: Vec<UnsavedInstance>,
     /// Whether anything may have changed.
     pub touched: bool,
     /// How the call ended, once that is certain.
@@ -41,7 +41,7 @@ pub struct Checkpoint {
 
 /// An apply whose state has not been picked up yet.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Running {
+pub struct RunningApply {
     process: ProcessId,
     workspace: String,
     /// The serial of the state that Terraform was given. Terraform raises it whenever it saves a change.
@@ -51,7 +51,7 @@ pub struct Running {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Apply {
-    pub view: View,
+    pub view: StateView,
     /// The instances that the apply is to create or recreate.
     pub making: Vec<Part>,
     /// The apply's result is the call's result.
@@ -59,47 +59,52 @@ pub struct Apply {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Lost {
+pub struct UnsavedInstance {
     pub part: Part,
     /// Whether Terraform is known to have started on the instance.
     pub begun: bool,
 }
 
-pub struct Session<'a> {
+pub struct ModuleSession<'a> {
     pub call: &'a Call,
     pub cx: &'a dyn Context,
-    pub folder: &'a Folder,
-    pub record: Checkpoint,
+    pub folder: &'a WorkingFolder,
+    pub record: ModuleCheckpoint,
 }
 
-impl<'a> Session<'a> {
+impl<'a> ModuleSession<'a> {
     pub async fn save(&self) -> Result<(), Fault> {
         self.cx.save(seal(&self.record)?).await
     }
 
-    pub fn state(&self) -> &State {
+    pub fn state(&self) -> &TfState {
         &self.record.ledger.state
     }
 
     /// Terraform for `inputs`, ready to plan, with the versions of the providers in use.
-    pub async fn tool(&self, inputs: &Value, pins: &Pins, may_move: bool) -> Result<(Tool<'a>, Pins), Fault> {
+    pub async fn tool(
+        &self,
+        inputs: &Value,
+        pins: &Pins,
+        may_move: bool,
+    ) -> Result<(TerraformCli<'a>, Pins), Fault> {
         let tool = self.stage(Config::new(inputs)?)?;
         let pins = tool.init(self.state(), pins, may_move).await?;
         Ok((tool, pins))
     }
 
-    pub fn stage(&self, config: Config) -> Result<Tool<'a>, Fault> {
+    pub fn stage(&self, config: Config) -> Result<TerraformCli<'a>, Fault> {
         if self.record.running.is_some() || !self.record.lost.is_empty() {
             return Err(Fault::interrupted("Terraform was cut off, and its state has yet to be picked up"));
         }
-        Tool::new(self.folder, config, self.record.ledger.secret_texts())
+        TerraformCli::new(self.folder, config, self.record.ledger.secret_texts())
     }
 
     /// Applies `plan`, which was made from `shown`, and takes the result into the ledger.
     pub async fn apply(
         &mut self,
-        tool: &Tool<'_>,
-        shown: &State,
+        tool: &TerraformCli<'_>,
+        shown: &TfState,
         plan: &[u8],
         apply: Apply,
     ) -> Result<(), Fault> {
@@ -107,7 +112,7 @@ impl<'a> Session<'a> {
         let mut held = tool.hold_apply(shown, plan)?;
         let workspace = tool.config.surroundings.workspace.clone();
         let serial = (!shown.is_blank()).then(|| shown.serial());
-        self.record.running = Some(Running { process: held.id().clone(), workspace, serial, apply });
+        self.record.running = Some(RunningApply { process: held.id().clone(), workspace, serial, apply });
         self.record.ledger.sensitive.extend(tool.sensitive.iter().cloned());
         self.record.touched = true;
         let permitted = async {
@@ -124,7 +129,7 @@ impl<'a> Session<'a> {
     }
 
     /// Waits for the apply, and reports each resource as Terraform does.
-    async fn watch(&self, held: &mut Held) -> io::Result<()> {
+    async fn watch(&self, held: &mut HeldJob) -> io::Result<()> {
         let secrets = self.record.ledger.secrets();
         let (mut log, mut line) = (BufReader::new(File::open(self.folder.job().log_path())?), Vec::new());
         let mut ended = std::pin::pin!(held.wait());
@@ -135,7 +140,7 @@ impl<'a> Session<'a> {
             };
             while log.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
                 if let Some(mut note) =
-                    Progress::parse(&String::from_utf8_lossy(&line)).and_then(Progress::note)
+                    ResourceProgress::parse(&String::from_utf8_lossy(&line)).and_then(ResourceProgress::note)
                 {
                     secrets.redact_note(&mut note);
                     self.cx.note(note);
@@ -150,7 +155,7 @@ impl<'a> Session<'a> {
 
     /// Ends the running apply, if there is one, collects the state that it left, and returns its result.
     pub async fn collect(&mut self) -> Result<(), Fault> {
-        let Some(Running { process, workspace, serial, apply }) = self.record.running.clone() else {
+        let Some(RunningApply { process, workspace, serial, apply }) = self.record.running.clone() else {
             return Ok(());
         };
         let job = self.folder.job();
@@ -158,14 +163,15 @@ impl<'a> Session<'a> {
         job.interrupt(&process, GRACE).await.map_err(lost)?;
         let status = job.last_status().map_err(lost)?.filter(|status| matches!(status, 0 | 1));
         // A Terraform that was killed leaves its providers and provisioners running.
-        let never_ran = status.is_none() && job.recover(&process).await.map_err(lost)? == Ending::NotStarted;
+        let never_ran =
+            status.is_none() && job.recover(&process).await.map_err(lost)? == JobResult::NotStarted;
         let log = String::from_utf8_lossy(&job.log(LOG_BYTES).map_err(lost)?).into_owned();
-        let lines: Vec<_> = log.lines().filter_map(Progress::parse).collect();
+        let lines: Vec<_> = log.lines().filter_map(ResourceProgress::parse).collect();
 
         // Terraform writes `errored.tfstate` when it cannot write the other.
         let mut result = None;
         for path in [state_path(self.folder, &workspace), self.folder.stage.place("errored.tfstate")] {
-            result = State::parse(&absent_as_default(fs::read(path)).map_err(lost)?).ok().or(result);
+            result = TfState::parse(&absent_as_default(fs::read(path)).map_err(lost)?).ok().or(result);
         }
         let before = self.state().clone();
         let result = result.filter(|result| Some(result.serial()) > serial);
@@ -204,18 +210,18 @@ impl<'a> Session<'a> {
 /// Drops from `state` the instances that the log shows as deleted. Returns those that the log shows as
 /// created and `state` lacks.
 fn reconcile(
-    state: &mut State,
-    before: &State,
+    state: &mut TfState,
+    before: &TfState,
     apply: &Apply,
-    lines: &[Progress],
+    lines: &[ResourceProgress],
     is_log_whole: bool,
-) -> Vec<Lost> {
+) -> Vec<UnsavedInstance> {
     let before = before.without(&apply.view.hidden);
     let old = |address: &str| before.current(address).map(|old| old.own.get("attributes"));
-    let is_old = |instance: &Instance, address: &str| {
+    let is_old = |instance: &TfInstance, address: &str| {
         instance.slot.address() == address && Some(instance.own.get("attributes")) == old(address)
     };
-    let deleted = lines.iter().filter(|line| line.action == "delete" && line.stage == Stage::Complete);
+    let deleted = lines.iter().filter(|line| line.action == "delete" && line.stage == ProgressKind::Complete);
     for address in deleted.map(|line| &line.part.address).collect::<BTreeSet<_>>() {
         state.instances.retain(|instance| !is_old(instance, address));
     }
@@ -223,12 +229,15 @@ fn reconcile(
     for part in &apply.making {
         let last = lines.iter().rfind(|line| line.action == "create" && line.part.address == part.address);
         let is_saved = state.current(&part.address).is_some_and(|now| !is_old(now, &part.address));
-        if is_saved && !last.is_some_and(|line| line.stage == Stage::Complete) {
+        if is_saved && !last.is_some_and(|line| line.stage == ProgressKind::Complete) {
             // Terraform may save an instance as untainted while its provisioners are still running.
-            let key = Key { address: part.address.clone(), deposed: None };
+            let key = TfKey { address: part.address.clone(), deposed: None };
             state.instances.iter_mut().filter(|it| it.key() == key).for_each(|it| it.set_tainted(true));
         } else if !is_saved && (last.is_some() || !is_log_whole) {
-            lost.push(Lost { part: last.map_or(part, |line| &line.part).clone(), begun: last.is_some() });
+            lost.push(UnsavedInstance {
+                part: last.map_or(part, |line| &line.part).clone(),
+                begun: last.is_some(),
+            });
         }
     }
     lost

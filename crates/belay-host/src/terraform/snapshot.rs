@@ -17,14 +17,14 @@ pub const MOST_UP: usize = 6;
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 
 #[derive(Clone, PartialEq, Eq)]
-pub enum Entry {
+pub enum SnapshotEntry {
     Folder,
     File { bytes: Vec<u8>, mode: u32 },
 }
 
 /// By path from the module's folder, as [`join`] gives it.
 #[derive(Clone, Default)]
-pub struct Snapshot(pub BTreeMap<String, Entry>);
+pub struct ModuleSnapshot(pub BTreeMap<String, SnapshotEntry>);
 
 /// `path` from `folder`, with `..` only at the front. The module's own folder is the empty path.
 pub fn join(folder: &str, path: &str) -> String {
@@ -35,11 +35,11 @@ pub fn is_within_reach(path: &str) -> bool {
     path.split('/').filter(|step| *step == "..").count() <= MOST_UP
 }
 
-impl Snapshot {
+impl ModuleSnapshot {
     pub fn files(&self) -> impl Iterator<Item = (&str, &[u8])> {
         self.0.iter().filter_map(|(path, entry)| match entry {
-            Entry::File { bytes, .. } => Some((path.as_str(), bytes.as_slice())),
-            Entry::Folder => None,
+            SnapshotEntry::File { bytes, .. } => Some((path.as_str(), bytes.as_slice())),
+            SnapshotEntry::Folder => None,
         })
     }
 
@@ -50,8 +50,8 @@ impl Snapshot {
             let options = SimpleFileOptions::default().last_modified_time(DateTime::default());
             for (path, entry) in &self.0 {
                 match entry {
-                    Entry::Folder => zip.add_directory(path, options)?,
-                    Entry::File { bytes, mode } => {
+                    SnapshotEntry::Folder => zip.add_directory(path, options)?,
+                    SnapshotEntry::File { bytes, mode } => {
                         zip.start_file(path, options.unix_permissions(*mode))?;
                         zip.write_all(bytes)?;
                     }
@@ -62,10 +62,10 @@ impl Snapshot {
         pack().map_err(|error| Fault::permanent(format!("cannot pack the module's files: {error}")))
     }
 
-    pub fn unpack(text: &str) -> Result<Snapshot, Fault> {
+    pub fn unpack(text: &str) -> Result<ModuleSnapshot, Fault> {
         let unpack = || -> Result<_, Box<dyn Error>> {
             let mut zip = ZipArchive::new(Cursor::new(STANDARD.decode(text)?))?;
-            let mut snapshot = Snapshot::default();
+            let mut snapshot = ModuleSnapshot::default();
             for index in 0..zip.len() {
                 let mut file = zip.by_index(index)?;
                 let path = join("", std::str::from_utf8(file.name_raw())?);
@@ -75,9 +75,10 @@ impl Snapshot {
                 let mut bytes = Vec::new();
                 file.read_to_end(&mut bytes)?;
                 let mode = file.unix_mode().unwrap_or(0o644) & 0o777;
-                snapshot
-                    .0
-                    .insert(path, if file.is_dir() { Entry::Folder } else { Entry::File { bytes, mode } });
+                snapshot.0.insert(
+                    path,
+                    if file.is_dir() { SnapshotEntry::Folder } else { SnapshotEntry::File { bytes, mode } },
+                );
             }
             Ok(snapshot)
         };

@@ -11,14 +11,14 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
-use super::snapshot::{Entry, MOST_UP, Snapshot, join};
+use super::snapshot::{MOST_UP, ModuleSnapshot, SnapshotEntry, join};
 use super::syntax::is_configuration;
 use crate::properties::sha256;
 use crate::supervisor::absent_as_default;
 
 /// Digests of the snapshot's contents, by path.
 #[derive(Default, Serialize, Deserialize)]
-struct Manifest {
+struct StagedFiles {
     staged: BTreeMap<String, String>,
     /// False while a staged file may be incomplete.
     whole: bool,
@@ -26,15 +26,15 @@ struct Manifest {
     overwritten: BTreeMap<String, String>,
 }
 
-pub struct Stage {
+pub struct StagingArea {
     /// Where the records are kept.
     pub home: PathBuf,
     /// The module's folder, from `home`.
     pub module: String,
 }
 
-impl Stage {
-    pub fn put(&self, snapshot: &Snapshot) -> io::Result<()> {
+impl StagingArea {
+    pub fn put(&self, snapshot: &ModuleSnapshot) -> io::Result<()> {
         self.clear()?;
         let mut manifest = self.manifest()?;
         for (path, bytes) in snapshot.files() {
@@ -47,17 +47,18 @@ impl Stage {
             }
             manifest.staged.insert(path.to_owned(), digest);
         }
-        self.record(&Manifest { whole: false, ..manifest })?;
+        self.record(&StagedFiles { whole: false, ..manifest })?;
         let manifest = self.manifest()?;
-        let is_due =
-            |path: &str, entry: &Entry| *entry == Entry::Folder || manifest.staged.contains_key(path);
+        let is_due = |path: &str, entry: &SnapshotEntry| {
+            *entry == SnapshotEntry::Folder || manifest.staged.contains_key(path)
+        };
         for (path, entry) in snapshot.0.iter().filter(|(path, entry)| is_due(path, entry)) {
             self.write(path, entry)?;
         }
-        self.record(&Manifest { whole: true, ..manifest })
+        self.record(&StagedFiles { whole: true, ..manifest })
     }
 
-    /// Removes the files that [`Stage::put`] wrote, since they include the user's `*.tfvars`.
+    /// Removes the files that [`StagingArea::put`] wrote, since they include the user's `*.tfvars`.
     pub fn clear(&self) -> io::Result<()> {
         let mut manifest = self.manifest()?;
         if manifest.staged.is_empty() {
@@ -78,11 +79,11 @@ impl Stage {
     }
 
     /// Writes `entry` as if the module had.
-    pub fn write(&self, path: &str, entry: &Entry) -> io::Result<()> {
+    pub fn write(&self, path: &str, entry: &SnapshotEntry) -> io::Result<()> {
         let place = self.place(path);
         match entry {
-            Entry::Folder => fs::create_dir_all(place),
-            Entry::File { bytes, mode } => {
+            SnapshotEntry::Folder => fs::create_dir_all(place),
+            SnapshotEntry::File { bytes, mode } => {
                 place.parent().map_or(Ok(()), fs::create_dir_all)?;
                 fs::write(&place, bytes)?;
                 fs::set_permissions(place, Permissions::from_mode(*mode))
@@ -138,12 +139,12 @@ impl Stage {
         self.home.join(format!("aside-{}", sha256(path)))
     }
 
-    fn manifest(&self) -> io::Result<Manifest> {
+    fn manifest(&self) -> io::Result<StagedFiles> {
         let bytes = absent_as_default(fs::read(self.home.join("staged.json")))?;
-        Ok(if bytes.is_empty() { Manifest::default() } else { serde_json::from_slice(&bytes)? })
+        Ok(if bytes.is_empty() { StagedFiles::default() } else { serde_json::from_slice(&bytes)? })
     }
 
-    fn record(&self, manifest: &Manifest) -> io::Result<()> {
+    fn record(&self, manifest: &StagedFiles) -> io::Result<()> {
         let (draft, path) = (self.home.join("staged.new"), self.home.join("staged.json"));
         if manifest.staged.is_empty() && manifest.overwritten.is_empty() {
             return remove(&path);

@@ -47,7 +47,7 @@ impl Fields {
 
 /// An address, in its parts. A plan names them the same way.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Slot {
+pub struct TfAddress {
     #[serde(default, rename = "module_address")]
     pub module: String,
     pub mode: String,
@@ -58,7 +58,7 @@ pub struct Slot {
     pub index: Json,
 }
 
-impl Slot {
+impl TfAddress {
     pub fn is_managed(&self) -> bool {
         self.mode == "managed"
     }
@@ -95,24 +95,24 @@ impl Slot {
 
 /// Tells an instance from all others: `create_before_destroy` can leave several at one address.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Key {
+pub struct TfKey {
     pub address: String,
     pub deposed: Option<String>,
 }
 
-pub type Keys = BTreeSet<Key>;
+pub type TfKeys = BTreeSet<TfKey>;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Instance {
-    pub slot: Slot,
+pub struct TfInstance {
+    pub slot: TfAddress,
     /// The fields that it shares with the other instances of its block.
     pub shared: Fields,
     pub own: Fields,
 }
 
-impl Instance {
-    pub fn key(&self) -> Key {
-        Key { address: self.slot.address(), deposed: self.own.get("deposed").as_str().map(String::from) }
+impl TfInstance {
+    pub fn key(&self) -> TfKey {
+        TfKey { address: self.slot.address(), deposed: self.own.get("deposed").as_str().map(String::from) }
     }
 
     pub fn id(&self) -> Option<String> {
@@ -169,13 +169,13 @@ pub fn part(address: &str, type_name: &str, id: Option<&str>) -> Part {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct State {
+pub struct TfState {
     pub header: Fields,
-    pub instances: Vec<Instance>,
+    pub instances: Vec<TfInstance>,
 }
 
-impl State {
-    pub fn parse(bytes: &[u8]) -> Result<State, Fault> {
+impl TfState {
+    pub fn parse(bytes: &[u8]) -> Result<TfState, Fault> {
         let mut header: Fields = from_json(bytes, "Terraform's state")?;
         if header.get("version") != 4 {
             return Err(Fault::permanent(
@@ -186,13 +186,13 @@ impl State {
         for mut shared in header.take_list("resources")? {
             let [module, mode, type_name, name] =
                 ["module", "mode", "type", "name"].map(|at| shared.take_text(at));
-            let slot = Slot { module, mode, type_name, name, index: Json::Null };
+            let slot = TfAddress { module, mode, type_name, name, index: Json::Null };
             for own in shared.take_list("instances")? {
-                let slot = Slot { index: own.get("index_key"), ..slot.clone() };
-                instances.push(Instance { slot, shared: shared.clone(), own });
+                let slot = TfAddress { index: own.get("index_key"), ..slot.clone() };
+                instances.push(TfInstance { slot, shared: shared.clone(), own });
             }
         }
-        Ok(State { header, instances })
+        Ok(TfState { header, instances })
     }
 
     /// A state that Terraform has never written, with nothing in it.
@@ -205,14 +205,14 @@ impl State {
     }
 
     pub fn to_file(&self) -> Result<String, Fault> {
-        let mut blocks: BTreeMap<String, (&Instance, Vec<Fields>)> = BTreeMap::new();
+        let mut blocks: BTreeMap<String, (&TfInstance, Vec<Fields>)> = BTreeMap::new();
         for instance in &self.instances {
             let mut own = instance.own.clone();
             own.set("index_key", &instance.slot.index);
             blocks.entry(instance.slot.resource()).or_insert((instance, Vec::new())).1.push(own);
         }
-        let resource = |(first, instances): (&Instance, Vec<Fields>)| {
-            let (mut fields, Slot { module, mode, type_name, name, .. }) =
+        let resource = |(first, instances): (&TfInstance, Vec<Fields>)| {
+            let (mut fields, TfAddress { module, mode, type_name, name, .. }) =
                 (first.shared.clone(), &first.slot);
             for (field, text) in [("module", module), ("mode", mode), ("type", type_name), ("name", name)] {
                 fields.set(field, Some(text).filter(|text| !text.is_empty()));
@@ -227,30 +227,30 @@ impl State {
             .map_err(|error| Fault::permanent(format!("cannot write Terraform's state: {error}")))
     }
 
-    pub fn managed(&self) -> impl Iterator<Item = &Instance> {
+    pub fn managed(&self) -> impl Iterator<Item = &TfInstance> {
         self.instances.iter().filter(|instance| instance.slot.is_managed())
     }
 
-    pub fn keys(&self, wanted: impl Fn(&Instance) -> bool) -> Keys {
-        self.managed().filter(|instance| wanted(instance)).map(Instance::key).collect()
+    pub fn keys(&self, wanted: impl Fn(&TfInstance) -> bool) -> TfKeys {
+        self.managed().filter(|instance| wanted(instance)).map(TfInstance::key).collect()
     }
 
-    pub fn among<'a>(&'a self, keys: &'a Keys) -> impl Iterator<Item = &'a Instance> {
+    pub fn among<'a>(&'a self, keys: &'a TfKeys) -> impl Iterator<Item = &'a TfInstance> {
         self.managed().filter(|instance| keys.contains(&instance.key()))
     }
 
     /// The instance in service at `address`.
-    pub fn current(&self, address: &str) -> Option<&Instance> {
+    pub fn current(&self, address: &str) -> Option<&TfInstance> {
         self.managed().find(|instance| instance.slot.address() == address && instance.key().deposed.is_none())
     }
 
-    pub fn without(&self, keys: &Keys) -> State {
+    pub fn without(&self, keys: &TfKeys) -> TfState {
         let kept = self.instances.iter().filter(|instance| !keys.contains(&instance.key()));
-        State { header: self.header.clone(), instances: kept.cloned().collect() }
+        TfState { header: self.header.clone(), instances: kept.cloned().collect() }
     }
 
     /// Makes all of `moves` at once, since one may take the address that another leaves.
-    pub fn rename(&mut self, moves: &BTreeMap<String, Slot>) {
+    pub fn rename(&mut self, moves: &BTreeMap<String, TfAddress>) {
         for instance in &mut self.instances {
             if let Some(slot) = moves.get(&instance.slot.address()) {
                 instance.slot = slot.clone();
@@ -267,7 +267,7 @@ impl State {
 
     /// The values of sensitive attributes.
     pub fn secrets(&self) -> Vec<String> {
-        self.instances.iter().flat_map(Instance::secrets).collect()
+        self.instances.iter().flat_map(TfInstance::secrets).collect()
     }
 }
 

@@ -13,18 +13,18 @@ pub struct Variable {
     pub sensitive: bool,
 }
 
-pub enum Backend {
+pub enum BackendBlock {
     Local { path: Option<String>, workspace_dir: Option<String> },
     Remote(String),
 }
 
 /// What the files of one folder declare.
 #[derive(Default)]
-pub struct Outline {
+pub struct ModuleOutline {
     pub variables: BTreeMap<String, Variable>,
     /// The sources of child modules that are paths.
     pub children: Vec<String>,
-    pub backend: Option<Backend>,
+    pub backend: Option<BackendBlock>,
     pub encrypts_state: bool,
     /// Why the rest may be incomplete.
     pub unreadable: Option<String>,
@@ -36,13 +36,13 @@ pub fn is_configuration(path: &str) -> bool {
     !name.starts_with('.') && (stem.ends_with(".tf") || stem.ends_with(".tofu"))
 }
 
-impl Outline {
+impl ModuleOutline {
     /// Reads those of `files` that lie directly in `folder`.
-    pub fn of<'a>(folder: &str, files: impl Iterator<Item = (&'a str, &'a [u8])>) -> Outline {
+    pub fn of<'a>(folder: &str, files: impl Iterator<Item = (&'a str, &'a [u8])>) -> ModuleOutline {
         let lies_here = |path: &str| path.rsplit_once('/').map_or("", |(parent, _)| parent) == folder;
         let mut files: Vec<_> = files.filter(|(path, _)| lies_here(path) && is_configuration(path)).collect();
         files.sort_by_key(|(path, _)| (path.contains("override."), *path));
-        let mut outline = Outline::default();
+        let mut outline = ModuleOutline::default();
         for (path, bytes) in files {
             match parse(path, bytes) {
                 Ok(document) => outline.add(&document),
@@ -66,15 +66,15 @@ impl Outline {
         for settings in blocks(&document["terraform"]) {
             self.encrypts_state |= !settings["encryption"].is_null();
             if !settings["cloud"].is_null() {
-                self.backend = Some(Backend::Remote("cloud".to_owned()));
+                self.backend = Some(BackendBlock::Remote("cloud".to_owned()));
             }
             for (kind, block) in labelled(&settings["backend"]) {
                 self.backend = Some(match kind.as_str() {
-                    "local" => Backend::Local {
+                    "local" => BackendBlock::Local {
                         path: text(block, "path"),
                         workspace_dir: text(block, "workspace_dir"),
                     },
-                    _ => Backend::Remote(kind.clone()),
+                    _ => BackendBlock::Remote(kind.clone()),
                 });
             }
         }
@@ -163,11 +163,11 @@ mod tests {
             ("c.tf.json", br#"{"module": {"a": {"source": "../a"}, "b": [{"source": "x/y/z"}]}}"#),
             ("sub/d.tf", b"not {{ read"),
         ];
-        let outline = Outline::of("", files.into_iter());
+        let outline = ModuleOutline::of("", files.into_iter());
         let key = &outline.variables["key"];
         assert_eq!((key.kind.as_deref(), key.sensitive), (Some("list(string)"), true));
         assert_eq!((outline.children, outline.unreadable), (vec!["../a".to_owned()], None));
-        assert!(matches!(outline.backend, Some(Backend::Remote(kind)) if kind == "s3"));
+        assert!(matches!(outline.backend, Some(BackendBlock::Remote(kind)) if kind == "s3"));
     }
 
     #[test]

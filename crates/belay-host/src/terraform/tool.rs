@@ -10,14 +10,14 @@ use belay_core::provider::Fault;
 use belay_core::redact::Secrets;
 
 use super::config::{Config, DEFAULT_WORKSPACE, Pins};
-use super::folder::{Folder, OVERRIDE_FILE, VARIABLE_FILES, lock};
+use super::folder::{OVERRIDE_FILE, VARIABLE_FILES, WorkingFolder, lock};
 use super::log::failure;
-use super::plan::Plan;
+use super::plan::TfPlan;
 use super::snapshot::LOCK_FILE;
 use super::staging::remove;
-use super::state::State;
+use super::state::TfState;
 use super::syntax::locked_versions;
-use crate::supervisor::{Ending, Held, Launch, absent_as_default, make_private_folder};
+use crate::supervisor::{HeldJob, JobResult, Launch, absent_as_default, make_private_folder};
 
 /// For commands that change nothing.
 const READ_LIMIT: Duration = Duration::from_secs(6 * 3600);
@@ -34,17 +34,21 @@ pub fn secrets(texts: impl IntoIterator<Item = String>) -> Secrets {
     Secrets::within(&[Value::List(long.map(Value::from).collect()).into_secret()])
 }
 
-pub struct Tool<'a> {
-    pub folder: &'a Folder,
+pub struct TerraformCli<'a> {
+    pub folder: &'a WorkingFolder,
     pub config: Config,
     /// What is masked in all that Terraform says.
     pub sensitive: Vec<String>,
     binary: PathBuf,
 }
 
-impl<'a> Tool<'a> {
+impl<'a> TerraformCli<'a> {
     /// Puts `config` into the folder, in place of any other.
-    pub fn new(folder: &'a Folder, config: Config, mut sensitive: Vec<String>) -> Result<Tool<'a>, Fault> {
+    pub fn new(
+        folder: &'a WorkingFolder,
+        config: Config,
+        mut sensitive: Vec<String>,
+    ) -> Result<TerraformCli<'a>, Fault> {
         let (binary, files) = (find_binary()?, config.variable_files()?);
         sensitive.extend(config.secrets());
         sensitive.extend(folder.credentials.iter().flat_map(|(_, value)| value.expose_secrets()));
@@ -59,13 +63,13 @@ impl<'a> Tool<'a> {
                 .try_for_each(|(name, text)| fs::write(folder.stage.place(name), text))
         };
         stage().map_err(folder.trouble())?;
-        Ok(Tool { folder, config, sensitive, binary })
+        Ok(TerraformCli { folder, config, sensitive, binary })
     }
 
     /// Installs what the configuration and `state` need, at the versions of `pins`, and gives the
     /// versions in use. With `may_move`, a pin gives way if the configuration rules it out.
-    pub async fn init(&self, state: &State, pins: &Pins, may_move: bool) -> Result<Pins, Fault> {
-        let path = |name: &str| Folder::private_from_module(name);
+    pub async fn init(&self, state: &TfState, pins: &Pins, may_move: bool) -> Result<Pins, Fault> {
+        let path = |name: &str| WorkingFolder::private_from_module(name);
         let backend = format!(
             "terraform {{\n  backend \"local\" {{\n    path = {:?}\n    workspace_dir = {:?}\n  }}\n}}\n",
             path(&format!("state/{DEFAULT_WORKSPACE}/terraform.tfstate")),
@@ -115,32 +119,32 @@ impl<'a> Tool<'a> {
         self.read(&["validate", "-no-color"]).await.map(drop)
     }
 
-    pub async fn plan(&mut self, state: &State, flags: &[&str]) -> Result<Plan, Fault> {
+    pub async fn plan(&mut self, state: &TfState, flags: &[&str]) -> Result<TfPlan, Fault> {
         self.write_state(state)?;
-        let (file, path) = (self.folder.private("plan"), Folder::private_from_module("plan"));
+        let (file, path) = (self.folder.private("plan"), WorkingFolder::private_from_module("plan"));
         let out = format!("-out={path}");
         let command = ["plan", "-json", "-input=false", "-lock=false", &out];
         self.read(&[&command, flags].concat()).await?;
         let json = self.read(&["show", "-json", &path]).await?;
-        let plan = Plan::parse(&json, fs::read(file).map_err(self.folder.trouble())?)?;
+        let plan = TfPlan::parse(&json, fs::read(file).map_err(self.folder.trouble())?)?;
         self.sensitive.extend(plan.secrets());
         Ok(plan)
     }
 
     /// `state` with the resource that has `id` added at `address`.
-    pub async fn import(&self, state: &State, address: &str, id: &str) -> Result<State, Fault> {
+    pub async fn import(&self, state: &TfState, address: &str, id: &str) -> Result<TfState, Fault> {
         self.write_state(state)?;
         self.read(&["import", "-input=false", "-lock=false", "-no-color", "--", address, id]).await?;
-        State::parse(&fs::read(self.state_path()).map_err(self.folder.trouble())?)
+        TfState::parse(&fs::read(self.state_path()).map_err(self.folder.trouble())?)
     }
 
     /// Sets up the apply of a plan that was made from `state`. Its output all goes to the job's log.
-    pub fn hold_apply(&self, state: &State, plan: &[u8]) -> Result<Held, Fault> {
+    pub fn hold_apply(&self, state: &TfState, plan: &[u8]) -> Result<HeldJob, Fault> {
         self.write_state(state)?;
         self.write(&self.folder.private("plan"), plan)?;
         self.write(&self.folder.private("applying"), "")?;
         self.hold(
-            &["apply", "-json", "-input=false", "-lock=false", &Folder::private_from_module("plan")],
+            &["apply", "-json", "-input=false", "-lock=false", &WorkingFolder::private_from_module("plan")],
             None,
         )
     }
@@ -158,7 +162,7 @@ impl<'a> Tool<'a> {
         state_path(self.folder, &self.config.surroundings.workspace)
     }
 
-    fn write_state(&self, state: &State) -> Result<(), Fault> {
+    fn write_state(&self, state: &TfState) -> Result<(), Fault> {
         if state.is_blank() {
             return remove(&self.state_path()).map_err(self.folder.trouble());
         }
@@ -176,7 +180,7 @@ impl<'a> Tool<'a> {
         self.folder.note_reader(held.id()).map_err(&trouble)?;
         let ending = held.run(READ_LIMIT).await.map_err(&trouble)?;
         let stdout = job.report(u64::MAX).map_err(&trouble)?;
-        if ending == Ending::Exited(0) {
+        if ending == JobResult::Exited(0) {
             return Ok(stdout);
         }
         // Without `-json` the errors are all on stderr, and `show` and `state` print secrets.
@@ -187,7 +191,7 @@ impl<'a> Tool<'a> {
         Err(failure(&name, &String::from_utf8_lossy(&log), |text| secrets.mask(text)))
     }
 
-    fn hold(&self, command: &[&str], input: Option<Vec<u8>>) -> Result<Held, Fault> {
+    fn hold(&self, command: &[&str], input: Option<Vec<u8>>) -> Result<HeldJob, Fault> {
         let own = &self.config.surroundings;
         let mut environment: Vec<_> =
             own.variables.iter().map(|(name, value)| (format!("TF_VAR_{name}"), value.clone())).collect();
@@ -232,7 +236,7 @@ impl<'a> Tool<'a> {
     }
 }
 
-pub fn state_path(folder: &Folder, workspace: &str) -> PathBuf {
+pub fn state_path(folder: &WorkingFolder, workspace: &str) -> PathBuf {
     folder.private(&format!("state/{workspace}/terraform.tfstate"))
 }
 

@@ -15,26 +15,26 @@ use belay_core::provider::Fault;
 use super::config::{Config, Pins, digest};
 use super::destroy::destroy;
 use super::intent::{Intent, draft};
-use super::ledger::{HeldBack, Ledger, Origin, origins};
-use super::plan::Verb;
-use super::session::{Apply, Session};
-use super::state::{Instance, Key, Keys, State};
-use super::view::View;
+use super::ledger::{DeferredRemovals, InstanceOrigin, ModuleRecord, origins};
+use super::plan::TfAction;
+use super::session::{Apply, ModuleSession};
+use super::state::{TfInstance, TfKey, TfKeys, TfState};
+use super::view::StateView;
 
-struct Work {
-    origins: BTreeMap<String, Origin>,
+struct UncommittedWork {
+    origins: BTreeMap<String, InstanceOrigin>,
     /// The index of the work's first layer.
     first: usize,
     pins: Pins,
     /// The deletes that were already waiting before the work began.
-    held: HeldBack,
+    held: DeferredRemovals,
     /// The instances that the work has replaced or deleted, by the addresses both before and after its moves.
     destroyed: BTreeSet<String>,
     may_lose_data: bool,
 }
 
-impl Work {
-    fn since(ledger: &Ledger, first: usize) -> Work {
+impl UncommittedWork {
+    fn since(ledger: &ModuleRecord, first: usize) -> UncommittedWork {
         let layers = ledger.layers.get(first..).unwrap_or_default();
         let mut pins = ledger.pins.clone();
         pins.extend(layers.first().into_iter().flat_map(|layer| layer.former_pins.clone()));
@@ -44,7 +44,7 @@ impl Work {
             let moved = layer.moved.iter().filter(|(now, _)| destroyed.contains(*now));
             destroyed.extend(moved.map(|(_, was)| was.slot.address()).collect::<Vec<_>>());
         }
-        Work {
+        UncommittedWork {
             origins: origins(layers),
             first,
             pins,
@@ -57,7 +57,7 @@ impl Work {
     /// Refuses a rollback that destroys an instance which the update did not, as shrinking a disk would.
     fn permit(&self, intent: &Intent) -> Result<(), Fault> {
         let losing = intent.verbs.iter().filter(|(address, verb)| {
-            matches!(verb, Verb::Replace | Verb::Delete)
+            matches!(verb, TfAction::Replace | TfAction::Delete)
                 && !self.destroyed.contains(address)
                 && !self.held.deletes.iter().any(|key| key.address == *address)
         });
@@ -71,53 +71,54 @@ impl Work {
     }
 
     /// The deletes in `asked`, the old configuration's plan, that belong to this work.
-    fn due(&self, asked: &HeldBack) -> HeldBack {
-        let is_due = |key: &&Key| self.held.deletes.contains(key) || self.destroyed.contains(&key.address);
-        HeldBack {
+    fn due(&self, asked: &DeferredRemovals) -> DeferredRemovals {
+        let is_due = |key: &&TfKey| self.held.deletes.contains(key) || self.destroyed.contains(&key.address);
+        DeferredRemovals {
             deletes: asked.deletes.iter().filter(is_due).cloned().collect(),
             forgets: &asked.forgets & &self.held.forgets,
         }
     }
 
-    fn forget(self, ledger: &mut Ledger) {
+    fn forget(self, ledger: &mut ModuleRecord) {
         ledger.state = self.view(&ledger.state).show(&ledger.state);
         ledger.layers.truncate(self.first);
         (ledger.pins, ledger.undone) = (self.pins, None);
     }
 
-    fn keys(&self, state: &State, wanted: impl Fn(&Origin) -> bool) -> Keys {
+    fn keys(&self, state: &TfState, wanted: impl Fn(&InstanceOrigin) -> bool) -> TfKeys {
         state.keys(|instance| self.origins.get(&instance.slot.address()).is_some_and(&wanted))
     }
 
-    fn created(&self, state: &State) -> Keys {
-        self.keys(state, |origin| matches!(origin, Origin::Created))
+    fn created(&self, state: &TfState) -> TfKeys {
+        self.keys(state, |origin| matches!(origin, InstanceOrigin::Created))
     }
 
     /// The instances that the work created and that nothing older depends on.
-    fn loose(&self, state: &State) -> Keys {
+    fn loose(&self, state: &TfState) -> TfKeys {
         let created = self.created(state);
         let needed: BTreeSet<_> =
-            state.without(&created).managed().flat_map(Instance::dependencies).collect();
+            state.without(&created).managed().flat_map(TfInstance::dependencies).collect();
         &state.keys(|instance| !needed.contains(&instance.slot.block())) & &created
     }
 
     /// The state as the old configuration knows it.
-    fn view(&self, state: &State) -> View {
+    fn view(&self, state: &TfState) -> StateView {
         let unmoved = self.origins.iter().filter_map(|(address, origin)| match origin {
-            Origin::Moved(was) => Some((address.clone(), (**was).clone())),
+            InstanceOrigin::Moved(was) => Some((address.clone(), (**was).clone())),
             _ => None,
         });
-        let hidden = self.keys(state, |origin| matches!(origin, Origin::Created | Origin::Imported));
-        View { hidden, unmoved: unmoved.collect(), destroying: false }
+        let hidden =
+            self.keys(state, |origin| matches!(origin, InstanceOrigin::Created | InstanceOrigin::Imported));
+        StateView { hidden, unmoved: unmoved.collect(), destroying: false }
     }
 }
 
-pub async fn undo(session: &mut Session<'_>, to: &Value) -> Result<(), Fault> {
+pub async fn undo(session: &mut ModuleSession<'_>, to: &Value) -> Result<(), Fault> {
     let ledger = &session.record.ledger;
     // Earlier layers are committed ones whose finish was skipped.
     let desired = Some(digest(to));
     let first = ledger.layers.iter().position(|layer| layer.from == desired).unwrap_or(ledger.layers.len());
-    let work = Work::since(ledger, first);
+    let work = UncommittedWork::since(ledger, first);
     let has_destroyed = !work.destroyed.is_empty();
 
     // A half-made replacement blocks the original. If the work destroyed anything, an addition may hold its
@@ -153,18 +154,18 @@ pub async fn undo(session: &mut Session<'_>, to: &Value) -> Result<(), Fault> {
 }
 
 /// Destroys the additions that [`undo`] left for the cleanup, if it did.
-pub async fn finish_undo(session: &mut Session<'_>) -> Result<(), Fault> {
+pub async fn finish_undo(session: &mut ModuleSession<'_>) -> Result<(), Fault> {
     let Some(first) = session.record.ledger.undone else { return Ok(()) };
-    let work = Work::since(&session.record.ledger, first);
+    let work = UncommittedWork::since(&session.record.ledger, first);
     destroy(session, &work.created(session.state())).await?;
     work.forget(&mut session.record.ledger);
     Ok(())
 }
 
 async fn restore(
-    session: &mut Session<'_>,
+    session: &mut ModuleSession<'_>,
     to: &Value,
-    work: &Work,
+    work: &UncommittedWork,
     only_if_missing: bool,
 ) -> Result<(), Fault> {
     reinstate(&mut session.record.ledger.state);
@@ -175,13 +176,15 @@ async fn restore(
     let intent = draft(&mut tool, &shown).await?.intent;
     work.permit(&intent)?;
     session.record.ledger.held = work.due(&intent.held);
-    if !intent.has_work || (only_if_missing && !intent.verbs.iter().any(|(_, verb)| *verb == Verb::Create)) {
+    if !intent.has_work
+        || (only_if_missing && !intent.verbs.iter().any(|(_, verb)| *verb == TfAction::Create))
+    {
         return Ok(());
     }
-    let HeldBack { deletes, forgets } = &intent.held;
+    let DeferredRemovals { deletes, forgets } = &intent.held;
     let moved_to: BTreeMap<_, _> =
         view.unmoved.iter().map(|(now, was)| (was.slot.address(), now.clone())).collect();
-    view.hidden.extend(deletes.iter().chain(forgets).map(|key| Key {
+    view.hidden.extend(deletes.iter().chain(forgets).map(|key| TfKey {
         address: moved_to.get(&key.address).unwrap_or(&key.address).clone(),
         ..key.clone()
     }));
@@ -190,7 +193,7 @@ async fn restore(
 }
 
 /// Puts an original that `create_before_destroy` set aside back in service, if its replacement is gone.
-fn reinstate(state: &mut State) {
+fn reinstate(state: &mut TfState) {
     let mut taken: BTreeSet<_> =
         state.keys(|it| it.key().deposed.is_none()).into_iter().map(|key| key.address).collect();
     for instance in state.instances.iter_mut().filter(|instance| instance.key().deposed.is_some()) {

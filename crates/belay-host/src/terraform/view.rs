@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::state::{Instance, Keys, Slot, State};
+use super::state::{TfAddress, TfInstance, TfKeys, TfState};
 
 /// All addresses here are those of the whole state.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct View {
+pub struct StateView {
     /// Left out of the state that Terraform is given, so that Terraform cannot change them.
-    pub hidden: Keys,
+    pub hidden: TfKeys,
     /// Shown as they were before they moved.
-    pub unmoved: BTreeMap<String, Instance>,
+    pub unmoved: BTreeMap<String, TfInstance>,
     /// The apply only destroys. Taints are lifted for it, so that destroy-time provisioners run.
     pub destroying: bool,
 }
 
-impl View {
-    pub fn show(&self, whole: &State) -> State {
+impl StateView {
+    pub fn show(&self, whole: &TfState) -> TfState {
         let mut shown = whole.without(&self.hidden);
         for instance in &mut shown.instances {
             if self.destroying {
@@ -35,16 +35,16 @@ impl View {
     }
 
     /// The whole state, once Terraform has turned what it was shown into `result`.
-    pub fn merge(&self, whole: &State, mut result: State) -> State {
+    pub fn merge(&self, whole: &TfState, mut result: TfState) -> TfState {
         let slot = |address: &String| Some(whole.current(address)?.slot.clone());
-        let moves: BTreeMap<String, Slot> = self
+        let moves: BTreeMap<String, TfAddress> = self
             .unmoved
             .iter()
             .filter_map(|(address, was)| Some((was.slot.address(), slot(address)?)))
             .collect();
         result.rename(&moves);
         if self.destroying {
-            let tainted = whole.keys(Instance::is_tainted);
+            let tainted = whole.keys(TfInstance::is_tainted);
             result.instances.iter_mut().for_each(|it| it.set_tainted(tainted.contains(&it.key())));
             // A partial destroy drops the outputs that it cannot work out.
             result.header.copy("outputs", &whole.header);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use belay_conformance::{Case, TestContext, Thing};
+use belay_conformance::{Case, TestContext, TestResource};
 use belay_core::Value;
 use belay_core::provider::{Action, Context, FaultKind, Outcome};
 use serde_json::json;
@@ -129,7 +129,7 @@ async fn a_secret_is_on_no_command_line_and_does_not_stay_on_disk(world: World) 
     let script = "echo $P; echo Copy=$P >$BELAY_OUTPUT; ps -Aww -o args= >processes # hunter-in-script";
     let properties = with(world.placed(json!({})), "Create", secret(script));
     let properties = with(properties, "Environment", with(json!({}), "P", secret("hunter-in-variable")));
-    let thing = Thing::new(world.provider(COMMAND), properties);
+    let thing = TestResource::new(world.provider(COMMAND), properties);
     let cx = TestContext::default();
     let outcome = thing.provider.perform(&thing.call(Action::Create), &cx).await;
     assert_eq!(outcome.observed().unwrap().attributes.expose(), json!({"Copy": "hunter-in-variable"}));
@@ -162,7 +162,7 @@ async fn an_update_merges_outputs_and_a_new_id_makes_a_replacement() {
     let reporting = |script: &str| world.placed(json!({"Create": format!("exec >$BELAY_OUTPUT; {script}")}));
     let mut thing = world.command(reporting("echo A=1; echo B=1"));
     thing.must(Action::Create).await;
-    let observed = |thing: &Thing| thing.subject.observed.clone().unwrap();
+    let observed = |thing: &TestResource| thing.subject.observed.clone().unwrap();
     assert_eq!(observed(&thing).physical_id, thing.subject.marks.object.as_str().into());
 
     thing.must(thing.update_to(reporting("echo Id=x; echo B=2$BELAY_OUTPUT_B"))).await;

@@ -3,18 +3,19 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 
-use belay_conformance::{Case, TestContext, Thing};
+use belay_conformance::{Case, TestContext, TestResource};
 use belay_core::provider::{Action, FaultKind, Outcome, Ownership};
 use serde_json::json;
 
 use crate::world::{DIRECTORY, FILE, World, refusal, secret, with};
 
-fn thing(world: &World, type_name: &str, name: &str) -> Thing {
-    Thing::new(world.provider(type_name), json!({"Path": world.path(name)}))
+fn thing(world: &World, type_name: &str, name: &str) -> TestResource {
+    TestResource::new(world.provider(type_name), json!({"Path": world.path(name)}))
 }
 
-async fn file(world: &World, content: &str) -> Thing {
-    let mut file = Thing::new(world.provider(FILE), json!({"Path": world.path("a"), "Content": content}));
+async fn file(world: &World, content: &str) -> TestResource {
+    let mut file =
+        TestResource::new(world.provider(FILE), json!({"Path": world.path("a"), "Content": content}));
     file.must(Action::Create).await;
     file
 }
@@ -67,7 +68,7 @@ async fn a_create_that_crashes_and_is_rolled_back_leaves_nothing_and_shows_no_se
         [(FILE, with(path.clone(), "Content", secret("s"))), (DIRECTORY, path.into())]
     {
         for moment in 0.. {
-            let mut thing = Thing::new(world.provider(type_name), properties.clone());
+            let mut thing = TestResource::new(world.provider(type_name), properties.clone());
             let (call, doomed) = (thing.call(Action::Create), TestContext::crashing_at(moment));
             let finished = doomed.run(thing.provider.perform(&call, &doomed)).await.is_some();
             assert!(type_name != FILE || world.names().iter().all(|name| mode(&world, name) == 0o600));

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use belay_conformance::Thing;
+use belay_conformance::TestResource;
 use belay_core::Value;
 use belay_core::provider::Action;
 use serde_json::json;
@@ -65,7 +65,7 @@ fn schemas_convert_scalars_and_refuse_unknown_properties() {
 async fn a_value_is_its_own_outputs_with_its_marks() {
     let value = with(json!({"list": [1, "a"]}), "password", secret("s"));
     let provider = World::new().provider("Belay::Data::Value");
-    let mut thing = Thing::new(provider, with(json!({}), "Value", value.clone()));
+    let mut thing = TestResource::new(provider, with(json!({}), "Value", value.clone()));
     thing.must(Action::Create).await;
     assert_eq!(thing.provider.attributes(), ["Value"]);
     for attribute in [None, Some("Value")] {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_conformance::{TestContext, Thing};
+use belay_conformance::{TestContext, TestResource};
 use belay_core::provider::{Catalog, Fault, Journaled, Outcome, Provider};
 use belay_core::{Map, Value};
 use serde_json::Value as Json;
@@ -88,12 +88,17 @@ impl World {
         properties
     }
 
-    pub fn command(&self, properties: Json) -> Thing {
-        Thing::new(self.provider(COMMAND), self.placed(properties))
+    pub fn command(&self, properties: Json) -> TestResource {
+        TestResource::new(self.provider(COMMAND), self.placed(properties))
     }
 
     /// Drops `call` as a crash would, once its script has written `name`, and gives recovery's context.
-    pub async fn crash_once_written(&self, thing: &Thing, call: &Journaled, name: &str) -> TestContext {
+    pub async fn crash_once_written(
+        &self,
+        thing: &TestResource,
+        call: &Journaled,
+        name: &str,
+    ) -> TestContext {
         let cx = TestContext::default();
         tokio::select! {
             outcome = thing.provider.perform(call, &cx) => panic!("the call ended as {outcome:?}"),

@@ -1,4 +1,4 @@
-use belay_schema::{Schema, Severity};
+use belay_schema::{FindingSeverity, Schema};
 use serde_json::{Value, json};
 
 use crate::{aws, conform, with_property};
@@ -51,7 +51,7 @@ fn what_cannot_be_converted_is_an_error_and_stays_as_it_was() {
             let (after, findings) = conform(&with_property(json!({"type": kind})), json!({"P": value}));
             assert_eq!(&after["P"], value);
             let severities: Vec<_> = findings.iter().map(|finding| finding.severity).collect();
-            assert_eq!(severities, [Severity::Error], "{value} as {kind}");
+            assert_eq!(severities, [FindingSeverity::Error], "{value} as {kind}");
         }
     }
 }

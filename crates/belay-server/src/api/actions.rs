@@ -6,10 +6,10 @@ use futures_util::future::BoxFuture;
 use serde_json::Value as Json;
 
 use super::fault::{Fault, Result};
-use super::query::{Input, Query};
+use super::query::{Input, QueryForm};
 use super::{change_sets, describe, drift, set_requests, sets, stacks, templates};
 
-pub(super) struct Action {
+pub(super) struct ApiAction {
     pub name: &'static str,
     pub changes: bool,
     parameters: &'static [&'static str],
@@ -18,7 +18,7 @@ pub(super) struct Action {
 
 macro_rules! actions {
     ($($access:ident $name:ident => $run:path, [$($parameters:expr),*];)*) => {
-        &[$(Action {
+        &[$(ApiAction {
             name: stringify!($name),
             changes: $access,
             parameters: &[$($parameters),*],
@@ -42,7 +42,7 @@ const RUN: &str = "OperationPreferences OperationId";
 const PAGE: &str = "NextToken MaxResults";
 const SPOT: &str = "StackInstanceAccount StackInstanceRegion";
 
-const ACTIONS: &[Action] = actions! {
+const ACTIONS: &[ApiAction] = actions! {
     WRITE CreateStack => stacks::create, [ORDER, MANNER, POLICY, "OnFailure TimeoutInMinutes EnableTerminationProtection"];
     WRITE UpdateStack => stacks::update, [ORDER, MANNER, POLICY, "UsePreviousTemplate StackPolicyDuringUpdateBody StackPolicyDuringUpdateURL"];
     WRITE DeleteStack => stacks::delete, ["StackName RetainResources RoleARN ClientRequestToken DeletionMode DeploymentConfig"];
@@ -98,7 +98,7 @@ const ACTIONS: &[Action] = actions! {
 };
 
 /// A parameter that the action would ignore is refused by name.
-pub(super) fn find(query: &Query) -> Result<&'static Action> {
+pub(super) fn find(query: &QueryForm) -> Result<&'static ApiAction> {
     let refused = |code, message: String| Fault::new(StatusCode::BAD_REQUEST, code, message);
     let name = query
         .root()

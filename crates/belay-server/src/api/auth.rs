@@ -31,7 +31,7 @@ pub(super) struct Caller {
 }
 
 /// The identity that the headers claim, which is known before the body is read.
-pub(super) struct Claim {
+pub(super) struct ClaimedIdentity {
     caller: Caller,
     /// The signature that is still to be checked, and its secret.
     unproven: Option<(Signature, String)>,
@@ -49,8 +49,8 @@ fn forbidden(code: &'static str, message: &str) -> Fault {
     Fault::new(StatusCode::FORBIDDEN, code, message)
 }
 
-impl Claim {
-    pub async fn of(engine: &Engine, auth: Auth, request: &Parts) -> Result<Claim> {
+impl ClaimedIdentity {
+    pub async fn of(engine: &Engine, auth: Auth, request: &Parts) -> Result<ClaimedIdentity> {
         let signature = request
             .headers
             .get(header::AUTHORIZATION)
@@ -73,7 +73,7 @@ impl Claim {
                 Some((Some(key), secret))
                     if bool::from(endpoint_path(id, &secret).as_bytes().ct_eq(path.as_bytes())) =>
                 {
-                    Ok(Claim { caller: caller(Some(key)), unproven: None })
+                    Ok(ClaimedIdentity { caller: caller(Some(key)), unproven: None })
                 }
                 _ => Err(unknown()),
             };
@@ -84,14 +84,14 @@ impl Claim {
                 signature.map(|signature| signature.key_id).filter(|id| AccountScope::is_account(id));
             let account_scope =
                 account.map(|account| AccountScope { account, role: AccountScope::USUAL_ROLE.to_owned() });
-            return Ok(Claim { caller: Caller { account_scope, ..caller(None) }, unproven: None });
+            return Ok(ClaimedIdentity { caller: Caller { account_scope, ..caller(None) }, unproven: None });
         }
         let missing = || {
             forbidden("MissingAuthenticationToken", "The request must be signed with Signature Version 4.")
         };
         let signature = signature.ok_or_else(missing)?;
         let (key, secret) = engine.signing_secret(&signature.key_id).await?.ok_or_else(unknown)?;
-        Ok(Claim { caller: caller(key), unproven: Some((signature, secret)) })
+        Ok(ClaimedIdentity { caller: caller(key), unproven: Some((signature, secret)) })
     }
 
     pub fn prove(self, request: &Parts, body: &[u8]) -> Result<Caller> {

@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use belay_engine::{ApiErrorCode, Error, StoreError};
 
 use super::wording;
-use crate::problem::Problem;
+use crate::problem::HttpError;
 
 pub(super) type Result<T> = std::result::Result<T, Fault>;
 
@@ -39,8 +39,8 @@ impl Fault {
     }
 }
 
-impl From<Problem> for Fault {
-    fn from(problem: Problem) -> Fault {
+impl From<HttpError> for Fault {
+    fn from(problem: HttpError) -> Fault {
         Fault::new(problem.status, "InvalidRequest", problem.body["error"].as_str().unwrap_or_default())
     }
 }

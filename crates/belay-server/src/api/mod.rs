@@ -25,7 +25,7 @@ use serde_json::Value as Json;
 pub(crate) use auth::TOKEN_PREFIX;
 pub use auth::endpoint_path;
 use fault::{Fault, Result};
-use query::Query;
+use query::QueryForm;
 
 use crate::body;
 use crate::guard::{Auth, from_a_page};
@@ -43,10 +43,10 @@ pub(crate) async fn handle(service: ApiService, auth: Auth, request: Request) ->
 async fn answer(service: ApiService, auth: Auth, request: Request) -> Result<(&'static str, Json)> {
     let (request, body) = request.into_parts();
     from_a_page(auth, &request.headers).map_or(Ok(()), |why| Err(Fault::access_denied(why)))?;
-    let claim = auth::Claim::of(service.engine(), auth, &request).await?;
+    let claim = auth::ClaimedIdentity::of(service.engine(), auth, &request).await?;
     let body = body::read(body, LARGEST_BODY).await?;
     let caller = claim.prove(&request, &body)?;
-    let query = Query::parse(request.uri.query().unwrap_or_default().as_bytes(), &body);
+    let query = QueryForm::parse(request.uri.query().unwrap_or_default().as_bytes(), &body);
     let action = actions::find(&query)?;
     if !matches!(request.method, Method::POST | Method::GET)
         || (action.changes && request.method != Method::POST)

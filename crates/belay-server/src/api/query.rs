@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::fault::{Fault, Result};
 
-pub(super) struct Query(BTreeMap<String, String>);
+pub(super) struct QueryForm(BTreeMap<String, String>);
 
 /// The structure at one path of a query.
 #[derive(Clone)]
@@ -17,9 +17,9 @@ pub(super) struct Input<'a> {
     prefix: String,
 }
 
-impl Query {
-    pub fn parse(in_url: &[u8], body: &[u8]) -> Query {
-        Query(
+impl QueryForm {
+    pub fn parse(in_url: &[u8], body: &[u8]) -> QueryForm {
+        QueryForm(
             form_urlencoded::parse(in_url)
                 .chain(form_urlencoded::parse(body))
                 .map(|(k, v)| (k.into(), v.into()))
@@ -188,7 +188,7 @@ mod tests {
     use super::*;
 
     fn texts(form: &str) -> std::result::Result<Option<Vec<String>>, String> {
-        Query::parse(b"", form.as_bytes()).root().maybe_texts("A").map_err(|fault| fault.message)
+        QueryForm::parse(b"", form.as_bytes()).root().maybe_texts("A").map_err(|fault| fault.message)
     }
 
     #[test]

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use belay_engine::Engine;
 
 use crate::guard::{Auth, admit_reader};
-use crate::problem::{Problem, json_reply};
+use crate::problem::{HttpError, json_reply};
 use views::Viewer;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
@@ -43,7 +43,7 @@ pub(crate) fn handle(
     auth: Auth,
     uri: &Uri,
     headers: &HeaderMap,
-) -> Result<Response, Problem> {
+) -> Result<Response, HttpError> {
     let key = admit_reader(engine, auth, headers)?;
     let path = uri.path().trim_start_matches("/console").trim_end_matches('/');
     if let Some((_, kind, text)) = FILES.iter().find(|(name, ..)| *name == path) {
@@ -69,6 +69,6 @@ pub(crate) fn handle(
         "/api/set" => viewer.set(id)?,
         _ => None,
     };
-    let found = found.ok_or_else(|| Problem::new(StatusCode::NOT_FOUND, "there is no such thing"))?;
+    let found = found.ok_or_else(|| HttpError::new(StatusCode::NOT_FOUND, "there is no such thing"))?;
     Ok(json_reply(StatusCode::OK, found.to_string().into()))
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use super::sections::Sections;
-use super::source::Source;
+use super::source::TemplateTree;
 use crate::arguments::Arguments;
 use crate::bound_template::Origin;
 use crate::diagnostic::{Diagnostic, Kind, Span};
@@ -15,13 +15,13 @@ use crate::graph::Edge;
 use crate::limits::Budget;
 use crate::question::Question;
 use crate::quoted::{Quoted, clip};
-use crate::report::Report;
+use crate::report::DiagnosticList;
 use crate::syntax::Entries;
 use crate::value::Value;
 
 /// Whether the text being bound takes effect. Nesting can only move down this list.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reach {
+pub(crate) enum Reachability {
     Certain,
     /// In a resource or output whose condition is unknown.
     IfPresent,
@@ -30,15 +30,15 @@ pub(crate) enum Reach {
     Never,
 }
 
-pub(crate) enum Step<'t> {
+pub(crate) enum PathStep<'t> {
     Key(&'t str),
     Index(usize),
 }
 
 /// The state that one binder passes to the next.
 #[derive(Default)]
-pub(crate) struct Findings {
-    pub report: Report,
+pub(crate) struct BindState {
+    pub report: DiagnosticList,
     pub(super) questions: BTreeSet<Question>,
     pub(super) uses_account: bool,
     pub(super) uses_region: bool,
@@ -46,14 +46,14 @@ pub(crate) struct Findings {
     pub(super) budget: Budget,
 }
 
-impl Findings {
-    pub fn new(report: Report) -> Findings {
-        Findings { report, ..Findings::default() }
+impl BindState {
+    pub fn new(report: DiagnosticList) -> BindState {
+        BindState { report, ..BindState::default() }
     }
 }
 
 pub(crate) struct Binder<'t> {
-    pub source: &'t Source<'t>,
+    pub source: &'t TemplateTree<'t>,
     pub sections: Sections<'t>,
     pub arguments: &'t Arguments,
     /// The binder evaluates an expression for a transform, before the main binding.
@@ -62,7 +62,7 @@ pub(crate) struct Binder<'t> {
     pub questions: BTreeSet<Question>,
     /// Whether each map in which a name was not found has a gap, by the map's address.
     gaps: HashMap<*const Entries, bool>,
-    pub report: Report,
+    pub report: DiagnosticList,
     pub uses_account: bool,
     pub uses_region: bool,
     pub uses_stack_id: bool,
@@ -71,25 +71,25 @@ pub(crate) struct Binder<'t> {
     // By position in their sections, filled in as each is bound.
     pub parameters: Vec<Value>,
     pub conditions: Vec<Option<bool>>,
-    pub resources: Vec<Reach>,
+    pub resources: Vec<Reachability>,
 
     // The current position in the template, and the references found there.
     pub section: &'static str,
     pub owner: &'t str,
-    path: Vec<Step<'t>>,
-    pub reach: Reach,
+    path: Vec<PathStep<'t>>,
+    pub reach: Reachability,
     pub edges: Vec<Edge>,
     pub origins: Vec<Origin>,
 }
 
 impl<'t> Binder<'t> {
     pub fn new(
-        source: &'t Source<'t>,
+        source: &'t TemplateTree<'t>,
         sections: Sections<'t>,
         arguments: &'t Arguments,
-        findings: Findings,
+        findings: BindState,
     ) -> Binder<'t> {
-        let Findings { report, questions, uses_account, uses_region, uses_stack_id, budget } = findings;
+        let BindState { report, questions, uses_account, uses_region, uses_stack_id, budget } = findings;
         Binder {
             source,
             sections,
@@ -109,15 +109,15 @@ impl<'t> Binder<'t> {
             section: "",
             owner: "",
             path: Vec::new(),
-            reach: Reach::Certain,
+            reach: Reachability::Certain,
             edges: Vec::new(),
             origins: Vec::new(),
         }
     }
 
-    pub fn into_findings(self) -> Findings {
+    pub fn into_findings(self) -> BindState {
         let Binder { report, questions, uses_account, uses_region, uses_stack_id, budget, .. } = self;
-        Findings { report, questions, uses_account, uses_region, uses_stack_id, budget }
+        BindState { report, questions, uses_account, uses_region, uses_stack_id, budget }
     }
 
     /// Whether a transform may yet add keys to `map`, which is or is in `section`. A transform cannot
@@ -129,26 +129,25 @@ impl<'t> Binder<'t> {
 
     /// Whether what is being bound here is a value of a resource or output, and not a function's argument.
     pub fn is_finished_value(&self) -> bool {
-        let is_call =
-            |step: &Step<'_>| matches!(step, Step::Key(key) if key.starts_with("Fn::") && *key != "Fn::If");
+        let is_call = |step: &PathStep<'_>| matches!(step, PathStep::Key(key) if key.starts_with("Fn::") && *key != "Fn::If");
         matches!(self.section, "Resources" | "Outputs") && !self.is_ahead && !self.path.iter().any(is_call)
     }
 
     /// Starts on an entry of a section.
-    pub fn enter(&mut self, section: &'static str, owner: &'t str, reach: Reach) {
+    pub fn enter(&mut self, section: &'static str, owner: &'t str, reach: Reachability) {
         (self.section, self.owner, self.reach) = (section, owner, reach);
         self.edges.clear();
         self.origins.clear();
     }
 
-    pub fn under<T>(&mut self, step: Step<'t>, bind: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn under<T>(&mut self, step: PathStep<'t>, bind: impl FnOnce(&mut Self) -> T) -> T {
         self.path.push(step);
         let result = bind(self);
         self.path.pop();
         result
     }
 
-    pub fn reaching<T>(&mut self, reach: Reach, bind: impl FnOnce(&mut Self) -> T) -> T {
+    pub fn reaching<T>(&mut self, reach: Reachability, bind: impl FnOnce(&mut Self) -> T) -> T {
         let outer = self.reach;
         self.reach = outer.max(reach);
         let result = bind(self);
@@ -166,13 +165,13 @@ impl<'t> Binder<'t> {
 
     /// Reports a fault that does not depend on the arguments.
     pub fn fault(&mut self, error: Diagnostic) -> Expr {
-        self.report.add(if self.reach == Reach::Never { error.into_warning() } else { error });
+        self.report.add(if self.reach == Reachability::Never { error.into_warning() } else { error });
         Expr::UNKNOWN
     }
 
     /// Reports a fault that these arguments cause, unless a condition may guard against it.
     pub fn failure(&mut self, error: Diagnostic) -> Expr {
-        if self.reach == Reach::Certain {
+        if self.reach == Reachability::Certain {
             self.report.add(error);
         }
         Expr::UNKNOWN
@@ -181,9 +180,9 @@ impl<'t> Binder<'t> {
     /// Reports a feature that belay lacks, which matters only where it is reached.
     pub fn unsupported(&mut self, error: Diagnostic) -> Expr {
         match self.reach {
-            Reach::Certain => self.report.add(error),
-            Reach::IfPresent | Reach::IfTaken => self.report.add(error.into_warning()),
-            Reach::Never => {}
+            Reachability::Certain => self.report.add(error),
+            Reachability::IfPresent | Reachability::IfTaken => self.report.add(error.into_warning()),
+            Reachability::Never => {}
         }
         Expr::UNKNOWN
     }
@@ -234,11 +233,11 @@ impl<'t> Binder<'t> {
     }
 }
 
-impl fmt::Display for Step<'_> {
+impl fmt::Display for PathStep<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Step::Key(key) => f.write_str(clip(key)),
-            Step::Index(index) => write!(f, "{index}"),
+            PathStep::Key(key) => f.write_str(clip(key)),
+            PathStep::Index(index) => write!(f, "{index}"),
         }
     }
 }

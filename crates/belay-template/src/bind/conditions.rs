@@ -1,10 +1,10 @@
 //! Decides the conditions. `None` is unknown: the condition depends on a missing argument, or is faulty.
 
-use super::binder::{Binder, Reach, Step};
+use super::binder::{Binder, PathStep, Reachability};
 use super::sections::is_declaration;
 use crate::diagnostic::{Diagnostic, Kind};
 use crate::graph::{Edge, Graph};
-use crate::syntax::{Data, Entries, Entry, Node};
+use crate::syntax::{Data, Entries, MapEntry, Node};
 use crate::value::Value;
 
 impl<'t> Binder<'t> {
@@ -12,7 +12,7 @@ impl<'t> Binder<'t> {
     pub fn bind_conditions(&mut self) {
         let declared = self.sections.conditions;
         let entries = declared.all();
-        let edges_of = |entry: &Entry| {
+        let edges_of = |entry: &MapEntry| {
             let mut edges = Vec::new();
             find_mentions(&entry.value, declared, &mut edges);
             edges
@@ -27,7 +27,7 @@ impl<'t> Binder<'t> {
         }
         self.conditions = vec![None; entries.len()];
         for position in order.into_iter().filter(|&position| is_declaration(&entries[position])) {
-            self.enter("Conditions", &entries[position].key, Reach::Certain);
+            self.enter("Conditions", &entries[position].key, Reachability::Certain);
             self.conditions[position] = self.truth(&entries[position].value);
         }
     }
@@ -60,7 +60,7 @@ impl<'t> Binder<'t> {
     }
 
     /// One operand that is `decisive` settles the result, even beside an unknown one.
-    fn junction(&mut self, call: &Entry, operands: &'t [Node], decisive: bool) -> Option<bool> {
+    fn junction(&mut self, call: &MapEntry, operands: &'t [Node], decisive: bool) -> Option<bool> {
         if !(2..=10).contains(&operands.len()) {
             let message = format!("CloudFormation takes only 2 to 10 conditions in `{}`", call.key);
             self.report.add(Diagnostic::warning(message).at(call.place()));
@@ -74,10 +74,10 @@ impl<'t> Binder<'t> {
     }
 
     /// Compares text, so `true` equals `"true"`. `AWS::NoValue` equals the empty string.
-    fn equals(&mut self, call: &'t Entry, operands: [&'t Node; 2]) -> Option<bool> {
+    fn equals(&mut self, call: &'t MapEntry, operands: [&'t Node; 2]) -> Option<bool> {
         let [left, right] = operands.map(|operand| {
             let role = "each side of `Fn::Equals`";
-            let value = self.under(Step::Key(&call.key), |binder| binder.early_scalar(operand, role));
+            let value = self.under(PathStep::Key(&call.key), |binder| binder.early_scalar(operand, role));
             value.unwrap_or_else(|| "".into())
         });
         Some(left.expose_text()? == right.expose_text()?)

@@ -1,6 +1,6 @@
 //! Turns the tree into expressions. Throughout, `None` is `AWS::NoValue`.
 
-use super::binder::{Binder, Reach, Step};
+use super::binder::{Binder, PathStep, Reachability};
 use super::substitution::Variables;
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::dynamic::has_dynamic_reference;
@@ -8,7 +8,7 @@ use crate::expr::Expr;
 use crate::function::Function;
 use crate::gap::{has_gap, is_gap};
 use crate::quoted::Quoted;
-use crate::syntax::{Data, Entries, Entry, Node};
+use crate::syntax::{Data, Entries, MapEntry, Node};
 use crate::value::Value;
 
 /// The functions that binding finishes by itself, by their short tags.
@@ -28,7 +28,7 @@ const FOLDED: [&str; 12] = [
 ];
 
 /// The function that a node calls. `Condition` is not one here, since IAM policies have that key.
-pub(super) fn as_call(node: &Node) -> Option<&Entry> {
+pub(super) fn as_call(node: &Node) -> Option<&MapEntry> {
     node.as_single()
         .filter(|entry| &*entry.key == "Ref" || (entry.key.starts_with("Fn::") && !is_gap(&entry.key)))
 }
@@ -36,7 +36,7 @@ pub(super) fn as_call(node: &Node) -> Option<&Entry> {
 impl<'t> Binder<'t> {
     pub fn expression(&mut self, node: &'t Node) -> Option<Expr> {
         if let Some(call) = as_call(node) {
-            let expr = self.under(Step::Key(&call.key), |binder| binder.call(call))?;
+            let expr = self.under(PathStep::Key(&call.key), |binder| binder.call(call))?;
             return Some(self.check_dynamic_references(expr, node));
         }
         Some(match &node.data {
@@ -52,12 +52,12 @@ impl<'t> Binder<'t> {
         })
     }
 
-    pub fn value_of(&mut self, entry: &'t Entry) -> Option<Expr> {
-        self.under(Step::Key(&entry.key), |binder| binder.expression(&entry.value))
+    pub fn value_of(&mut self, entry: &'t MapEntry) -> Option<Expr> {
+        self.under(PathStep::Key(&entry.key), |binder| binder.expression(&entry.value))
     }
 
     /// An entry of a map that is not a call.
-    pub fn member(&mut self, entry: &'t Entry) -> Option<(String, Expr)> {
+    pub fn member(&mut self, entry: &'t MapEntry) -> Option<(String, Expr)> {
         if is_gap(&entry.key) {
             return None;
         }
@@ -73,10 +73,10 @@ impl<'t> Binder<'t> {
         items
             .iter()
             .enumerate()
-            .map(|(index, item)| self.under(Step::Index(index), |binder| binder.expression(item)))
+            .map(|(index, item)| self.under(PathStep::Index(index), |binder| binder.expression(item)))
     }
 
-    fn call(&mut self, call: &'t Entry) -> Option<Expr> {
+    fn call(&mut self, call: &'t MapEntry) -> Option<Expr> {
         let (argument, span) = (&call.value, call.place());
         Some(match &*call.key {
             _ if argument.as_map().is_some_and(has_gap) => Expr::UNKNOWN,
@@ -110,7 +110,7 @@ impl<'t> Binder<'t> {
             _ => vec![self.expression(argument).unwrap_or_default()],
         };
         if function == Function::Base64
-            && self.reach != Reach::Never
+            && self.reach != Reachability::Never
             && arguments.iter().any(|argument| has_dynamic_reference(&argument.known()))
         {
             let warning =
@@ -146,7 +146,7 @@ impl<'t> Binder<'t> {
     }
 
     /// The branch that an `Fn::If` takes, if that is known. A branch that is not taken goes to `check`.
-    pub fn choose<T>(&mut self, call: &'t Entry, check: fn(&mut Self, &'t Node) -> T) -> Option<&'t Node> {
+    pub fn choose<T>(&mut self, call: &'t MapEntry, check: fn(&mut Self, &'t Node) -> T) -> Option<&'t Node> {
         let Some([name, if_true, if_false]) = call.value.as_list() else {
             let usage =
                 "a list of three: a condition's name, a value if it is true and a value if it is false";
@@ -159,9 +159,9 @@ impl<'t> Binder<'t> {
             self.condition(name, |condition| Kind::UnknownConditionInIf { condition })
         };
         let (taken, others, reach) = match truth {
-            Some(true) => (Some(if_true), [Some(if_false), None], Reach::Never),
-            Some(false) => (Some(if_false), [Some(if_true), None], Reach::Never),
-            None => (None, [Some(if_true), Some(if_false)], Reach::IfTaken),
+            Some(true) => (Some(if_true), [Some(if_false), None], Reachability::Never),
+            Some(false) => (Some(if_false), [Some(if_true), None], Reachability::Never),
+            None => (None, [Some(if_true), Some(if_false)], Reachability::IfTaken),
         };
         for branch in others.into_iter().flatten() {
             self.reaching(reach, |binder| check(binder, branch));

@@ -1,13 +1,13 @@
 //! The `Mappings` section, and look-ups in it.
 
-use super::binder::{Binder, Reach};
+use super::binder::{Binder, Reachability};
 use super::sections::is_declaration;
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::expr::Expr;
 use crate::function::weight;
 use crate::gap::has_gap;
 use crate::quoted::{Quoted, clip};
-use crate::syntax::{Data, Entries, Entry, Node};
+use crate::syntax::{Data, Entries, MapEntry, Node};
 use crate::value::{MASK, Value};
 
 impl<'t> Binder<'t> {
@@ -24,7 +24,7 @@ impl<'t> Binder<'t> {
         }
     }
 
-    fn members<'a>(&mut self, entry: &'a Entry) -> Vec<&'a Entry> {
+    fn members<'a>(&mut self, entry: &'a MapEntry) -> Vec<&'a MapEntry> {
         let Some(map) = entry.value.as_map() else {
             let error = Diagnostic::error(format!("{} must be a map", Quoted(&entry.key)))
                 .of(Kind::MappingTooShallow { key: clip(&entry.key).into() })
@@ -62,9 +62,9 @@ impl<'t> Binder<'t> {
         let found = self.look_up(&keys, default.is_some(), span);
         let Some(default) = default else { return found };
         let reach = match found {
-            None => Reach::Certain,
-            Some(Expr::Value(Value::Unknown)) => Reach::IfTaken,
-            Some(_) => Reach::Never,
+            None => Reachability::Certain,
+            Some(Expr::Value(Value::Unknown)) => Reachability::IfTaken,
+            Some(_) => Reachability::Never,
         };
         let default = self.reaching(reach, |binder| binder.value_of(default));
         found.or(default.map(|default| match default {

@@ -30,11 +30,11 @@ use crate::gap::has_gap;
 use crate::question::Question;
 use crate::value::Value;
 use binder::Binder;
-pub(crate) use binder::{Findings, Reach};
-pub(crate) use scope::Scope;
+pub(crate) use binder::{BindState, Reachability};
+pub(crate) use scope::EarlyBinder;
 pub(crate) use sections::SECTIONS;
 use sections::Sections;
-pub(crate) use source::Source;
+pub(crate) use source::TemplateTree;
 
 #[derive(Clone, Debug)]
 pub struct Binding {
@@ -62,7 +62,7 @@ pub struct Binding {
 }
 
 /// Binds a template whose transforms have been expanded. The caller fills in `processed`.
-pub(crate) fn bind(source: &Source<'_>, arguments: &Arguments, mut findings: Findings) -> Binding {
+pub(crate) fn bind(source: &TemplateTree<'_>, arguments: &Arguments, mut findings: BindState) -> Binding {
     let sections = Sections::read(source, &mut findings.report);
     let mut binder = Binder::new(source, sections, arguments, findings);
     let (parameters, resolved_parameters) = binder.bind_parameters();

@@ -1,6 +1,6 @@
 //! What a name refers to: a parameter, a resource or a condition.
 
-use super::binder::{Binder, Reach};
+use super::binder::{Binder, Reachability};
 use crate::arguments::Pseudo;
 use crate::bound_template::Origin;
 use crate::diagnostic::{Diagnostic, Kind, Span};
@@ -17,7 +17,7 @@ impl Binder<'_> {
         if name == "AWS::NoValue" {
             return None;
         }
-        let is_reached = self.reach != Reach::Never;
+        let is_reached = self.reach != Reachability::Never;
         if let Some(value) = self.arguments.pseudo.get(name) {
             self.uses_account |= is_reached && name == "AWS::AccountId";
             self.uses_stack_id |= is_reached && name == "AWS::StackId";
@@ -54,7 +54,7 @@ impl Binder<'_> {
     }
 
     fn note(&mut self, origin: Origin) {
-        if self.reach != Reach::Never {
+        if self.reach != Reachability::Never {
             self.origins.push(origin);
         }
     }
@@ -62,7 +62,9 @@ impl Binder<'_> {
     /// Adds the edge for an item of `DependsOn`.
     pub fn wait_for(&mut self, name: &str, span: Span) {
         match self.sections.resources.position(name) {
-            Some(to) if self.resources[to] == Reach::IfPresent && self.reach != Reach::Never => {
+            Some(to)
+                if self.resources[to] == Reachability::IfPresent && self.reach != Reachability::Never =>
+            {
                 self.edges.push(Edge { to, span, tentative: true });
             }
             _ => {
@@ -87,15 +89,15 @@ impl Binder<'_> {
             self.fault(Diagnostic::error(message).of(kind).at(span).with_hint(hint));
             return false;
         }
-        if self.resources[to] == Reach::Never {
+        if self.resources[to] == Reachability::Never {
             self.failure(self.switched_off(to, span));
             return false;
         }
         if self.sections.resources.all()[to].value.as_map().is_some_and(lacks_type_for_now) {
             return false;
         }
-        if self.reach != Reach::Never {
-            self.edges.push(Edge { to, span, tentative: self.reach == Reach::IfTaken });
+        if self.reach != Reachability::Never {
+            self.edges.push(Edge { to, span, tentative: self.reach == Reachability::IfTaken });
         }
         true
     }
@@ -161,12 +163,12 @@ impl Binder<'_> {
     }
 
     /// Whether the resource or output with these keys is switched on.
-    pub fn presence(&mut self, keys: &Entries) -> Reach {
+    pub fn presence(&mut self, keys: &Entries) -> Reachability {
         let unknown = |condition| Kind::UnknownCondition { condition };
         match keys.get("Condition").map_or(Some(true), |name| self.condition(name, unknown)) {
-            Some(true) => Reach::Certain,
-            Some(false) => Reach::Never,
-            None => Reach::IfPresent,
+            Some(true) => Reachability::Certain,
+            Some(false) => Reachability::Never,
+            None => Reachability::IfPresent,
         }
     }
 }

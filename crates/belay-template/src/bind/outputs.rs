@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use super::binder::{Binder, Reach, Step};
+use super::binder::{Binder, PathStep, Reachability};
 use super::sections::is_declaration;
-use crate::bound_template::Output;
+use crate::bound_template::BoundOutput;
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::expr::Expr;
 use crate::gap::has_gap;
 use crate::quoted::{Quoted, clip};
-use crate::syntax::{Entries, Entry, Node};
+use crate::syntax::{Entries, MapEntry, Node};
 use crate::value::{MASK, Value};
 
 const KEYS: [&str; 4] = ["Value", "Description", "Export", "Condition"];
@@ -18,15 +18,15 @@ const KEYS: [&str; 4] = ["Value", "Description", "Export", "Condition"];
 type Exports = HashMap<String, (Span, bool)>;
 
 impl<'t> Binder<'t> {
-    pub fn bind_outputs(&mut self) -> Vec<Output> {
+    pub fn bind_outputs(&mut self) -> Vec<BoundOutput> {
         let mut exports = Exports::new();
         let entries = self.sections.outputs.all().iter().filter(|entry| is_declaration(entry));
         entries.filter_map(|entry| self.output(entry, &mut exports)).collect()
     }
 
-    fn output(&mut self, entry: &'t Entry, exports: &mut Exports) -> Option<Output> {
+    fn output(&mut self, entry: &'t MapEntry, exports: &mut Exports) -> Option<BoundOutput> {
         let keys = entry.value.as_map().unwrap_or(Entries::EMPTY);
-        self.enter("Outputs", &entry.key, Reach::Certain);
+        self.enter("Outputs", &entry.key, Reachability::Certain);
         self.reach = self.presence(keys);
         for entry in keys.all().iter().filter(|entry| is_declaration(entry) && !KEYS.contains(&&*entry.key)) {
             let error = self.report.unknown_key(&entry.key, entry.key_span, "an output", &KEYS);
@@ -43,7 +43,7 @@ impl<'t> Binder<'t> {
         let export_name = keys.entry("Export").and_then(|export| self.export(export, exports));
         let Some(value) = keys.entry("Value") else {
             if has_gap(keys) {
-                self.is_partial |= self.reach != Reach::Never;
+                self.is_partial |= self.reach != Reachability::Never;
                 return None;
             }
             let error = Diagnostic::error(format!("{} must be a map with a `Value`", self.subject()));
@@ -53,7 +53,7 @@ impl<'t> Binder<'t> {
             return None;
         };
         let value = self.string(value, "the value");
-        (self.reach != Reach::Never).then(|| Output {
+        (self.reach != Reachability::Never).then(|| BoundOutput {
             name: entry.key.to_string(),
             value,
             description,
@@ -61,7 +61,7 @@ impl<'t> Binder<'t> {
         })
     }
 
-    fn string(&mut self, entry: &'t Entry, role: &str) -> Expr {
+    fn string(&mut self, entry: &'t MapEntry, role: &str) -> Expr {
         let (cause, hint) = match self.value_of(entry) {
             None => ("is `AWS::NoValue`", "give the output a `Condition` to leave it out"),
             Some(Expr::Value(Value::List(_) | Value::Map(_)) | Expr::List(_) | Expr::Map(_)) => {
@@ -73,7 +73,7 @@ impl<'t> Binder<'t> {
         self.failure(error.at(entry.place()).with_hint(hint))
     }
 
-    fn export(&mut self, export: &'t Entry, exports: &mut Exports) -> Option<Expr> {
+    fn export(&mut self, export: &'t MapEntry, exports: &mut Exports) -> Option<Expr> {
         if export.value.as_map().is_some_and(has_gap) {
             return Some(Expr::UNKNOWN);
         }
@@ -81,9 +81,9 @@ impl<'t> Binder<'t> {
             self.fault(Diagnostic::error("`Export` must be a map with just a `Name`").at(export.key_span));
             return None;
         };
-        let name = self.under(Step::Key("Export"), |binder| binder.string(entry, "the export name"));
+        let name = self.under(PathStep::Key("Export"), |binder| binder.string(entry, "the export name"));
         let known = name.known();
-        let Some(text) = known.expose_text().filter(|_| self.reach == Reach::Certain) else {
+        let Some(text) = known.expose_text().filter(|_| self.reach == Reachability::Certain) else {
             return Some(name);
         };
         let span = entry.place();

@@ -1,6 +1,6 @@
 //! What a template reads from outside itself.
 
-use super::binder::{Binder, Reach};
+use super::binder::{Binder, Reachability};
 use super::expressions::as_call;
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::dynamic::{has_dynamic_reference, resolve_dynamic_references};
@@ -13,7 +13,7 @@ use crate::value::Value;
 impl<'t> Binder<'t> {
     /// Text whose condition is still unknown requests no lookup, since it may turn out not to be reached.
     pub fn answer(&mut self, question: &Question, span: Span) -> Answer {
-        if self.reach != Reach::Certain {
+        if self.reach != Reachability::Certain {
             return Ok(Value::Unknown);
         }
         self.questions.insert(question.clone());

@@ -6,10 +6,10 @@ use super::binder::Binder;
 use super::sections::is_declaration;
 use crate::diagnostic::{Diagnostic, Kind};
 use crate::limits::NODE_BYTES;
-use crate::parameter::{Parameter, Store};
+use crate::parameter::{Parameter, SsmValueKind};
 use crate::question::Question;
 use crate::quoted::{Quoted, clip};
-use crate::syntax::Entry;
+use crate::syntax::MapEntry;
 use crate::value::{MASK, Value};
 
 type Texts = BTreeMap<String, Value>;
@@ -47,7 +47,7 @@ impl Binder<'_> {
         (texts, contents)
     }
 
-    fn parameter(&mut self, entry: &Entry) -> Option<Bound> {
+    fn parameter(&mut self, entry: &MapEntry) -> Option<Bound> {
         if !is_declaration(entry) {
             return None;
         }
@@ -57,21 +57,21 @@ impl Binder<'_> {
         let Some(store) = parameter.store else { return Some(Bound { text, value, content: None }) };
         let content = self.content(entry, &value);
         let value = match (store, content.expose_text()) {
-            (Store::Name, _) => value,
-            (Store::Text, _) => content.clone(),
-            (Store::List, Some(list))
+            (SsmValueKind::Name, _) => value,
+            (SsmValueKind::Text, _) => content.clone(),
+            (SsmValueKind::List, Some(list))
                 if self.afford(entry.key_span, |_| list.matches(',').count() * NODE_BYTES) =>
             {
                 Value::List(list.split(',').map(|item| item.trim().into()).collect())
                     .secret_if(content.has_secret())
             }
-            (Store::List, _) => Value::Unknown,
+            (SsmValueKind::List, _) => Value::Unknown,
         };
         Some(Bound { text, value, content: Some(content) })
     }
 
     /// The text of the SSM parameter that `name` names.
-    fn content(&mut self, entry: &Entry, name: &Value) -> Value {
+    fn content(&mut self, entry: &MapEntry, name: &Value) -> Value {
         let Some(text) = name.expose_text() else { return Value::Unknown };
         let question = Question::Parameter { name: text.to_string(), is_secure: false };
         let cause = match (!text.is_empty()).then(|| self.answer(&question, entry.key_span)) {
@@ -91,7 +91,7 @@ impl Binder<'_> {
     }
 
     /// The parameter's text, and that text as its type reads it.
-    fn given(&mut self, entry: &Entry, parameter: &Parameter<'_>) -> Option<(Value, Value)> {
+    fn given(&mut self, entry: &MapEntry, parameter: &Parameter<'_>) -> Option<(Value, Value)> {
         let arguments = self.arguments;
         let text = match (arguments.parameters.get(&*entry.key), parameter.default()) {
             _ if arguments.unknown.contains(&*entry.key) => return None,

@@ -1,6 +1,6 @@
 //! The policies that stand beside a resource's properties.
 
-use super::binder::{Binder, Step};
+use super::binder::{Binder, PathStep};
 use super::expressions::as_call;
 use crate::bound_template::Retention;
 use crate::diagnostic::{Diagnostic, Span};
@@ -9,25 +9,25 @@ use crate::quoted::Quoted;
 use crate::syntax::Entries;
 use crate::value::Value;
 
-pub(super) enum Shape {
+pub(super) enum PolicyShape {
     Scalar,
     /// A map with only these keys.
     Map(&'static [&'static str]),
     AnyMap,
 }
 
-pub(super) const CREATION: &[(&str, Shape)] = &[
-    ("AutoScalingCreationPolicy", Shape::Map(&["MinSuccessfulInstancesPercent"])),
-    ("ResourceSignal", Shape::Map(&["Count", "Timeout"])),
-    ("StartFleet", Shape::Scalar),
+pub(super) const CREATION: &[(&str, PolicyShape)] = &[
+    ("AutoScalingCreationPolicy", PolicyShape::Map(&["MinSuccessfulInstancesPercent"])),
+    ("ResourceSignal", PolicyShape::Map(&["Count", "Timeout"])),
+    ("StartFleet", PolicyShape::Scalar),
 ];
 
-pub(super) const UPDATE: &[(&str, Shape)] = &[
-    ("AutoScalingInstanceRefresh", Shape::AnyMap),
-    ("AutoScalingReplacingUpdate", Shape::Map(&["WillReplace"])),
+pub(super) const UPDATE: &[(&str, PolicyShape)] = &[
+    ("AutoScalingInstanceRefresh", PolicyShape::AnyMap),
+    ("AutoScalingReplacingUpdate", PolicyShape::Map(&["WillReplace"])),
     (
         "AutoScalingRollingUpdate",
-        Shape::Map(&[
+        PolicyShape::Map(&[
             "MaxBatchSize",
             "MinActiveInstancesPercent",
             "MinInstancesInService",
@@ -37,20 +37,20 @@ pub(super) const UPDATE: &[(&str, Shape)] = &[
             "WaitOnResourceSignals",
         ]),
     ),
-    ("AutoScalingScheduledAction", Shape::Map(&["IgnoreUnmodifiedGroupSizeProperties"])),
+    ("AutoScalingScheduledAction", PolicyShape::Map(&["IgnoreUnmodifiedGroupSizeProperties"])),
     (
         "CodeDeployLambdaAliasUpdate",
-        Shape::Map(&[
+        PolicyShape::Map(&[
             "AfterAllowTrafficHook",
             "ApplicationName",
             "BeforeAllowTrafficHook",
             "DeploymentGroupName",
         ]),
     ),
-    ("EnableVersionUpgrade", Shape::Scalar),
-    ("StartAfterUpdate", Shape::Scalar),
-    ("StopBeforeUpdate", Shape::Scalar),
-    ("UseOnlineResharding", Shape::Scalar),
+    ("EnableVersionUpgrade", PolicyShape::Scalar),
+    ("StartAfterUpdate", PolicyShape::Scalar),
+    ("StopBeforeUpdate", PolicyShape::Scalar),
+    ("UseOnlineResharding", PolicyShape::Scalar),
 ];
 
 const RETENTIONS: [(&str, Retention); 4] = [
@@ -80,7 +80,8 @@ impl<'t> Binder<'t> {
         {
             return None;
         }
-        let value = self.under(Step::Key(key), |binder| binder.early_scalar(node, &format!("`{key}`")))?;
+        let value =
+            self.under(PathStep::Key(key), |binder| binder.early_scalar(node, &format!("`{key}`")))?;
         let text = value.expose_text()?;
         let policies = if key == "DeletionPolicy" { &RETENTIONS[..] } else { &RETENTIONS[..3] };
         let found = policies.iter().find(|(name, _)| *name == text).map(|&(_, policy)| policy);
@@ -94,7 +95,7 @@ impl<'t> Binder<'t> {
     }
 
     /// A `CreationPolicy` or `UpdatePolicy`: null if there is none, or it is empty.
-    pub(super) fn policy(&mut self, keys: &'t Entries, key: &str, shapes: &[(&str, Shape)]) -> Expr {
+    pub(super) fn policy(&mut self, keys: &'t Entries, key: &str, shapes: &[(&str, PolicyShape)]) -> Expr {
         let Some(entry) = keys.entry(key).filter(|entry| !entry.value.is_null()) else {
             return Expr::default();
         };
@@ -104,11 +105,11 @@ impl<'t> Binder<'t> {
         self.check_map(&known, key, Some(&names), span);
         for (name, shape) in shapes {
             match (known.get(name), shape) {
-                (Some(Value::List(_) | Value::Map(_)), Shape::Scalar) => {
+                (Some(Value::List(_) | Value::Map(_)), PolicyShape::Scalar) => {
                     self.fault(Diagnostic::error(format!("`{name}` must be `true` or `false`")).at(span));
                 }
-                (Some(part), Shape::Map(keys)) => self.check_map(part, name, Some(keys), span),
-                (Some(part), Shape::AnyMap) => self.check_map(part, name, None, span),
+                (Some(part), PolicyShape::Map(keys)) => self.check_map(part, name, Some(keys), span),
+                (Some(part), PolicyShape::AnyMap) => self.check_map(part, name, None, span),
                 _ => {}
             }
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem::take;
 
-use super::binder::{Binder, Reach, Step};
+use super::binder::{Binder, PathStep, Reachability};
 use super::expressions::as_call;
 use super::names::lacks_type_for_now;
 use super::policies::{self, default_deletion_policy};
@@ -14,7 +14,7 @@ use crate::expr::Expr;
 use crate::gap::has_gap;
 use crate::graph::Graph;
 use crate::quoted::clip;
-use crate::syntax::{Entries, Entry, Node};
+use crate::syntax::{Entries, MapEntry, Node};
 use crate::value::Value;
 
 const KEYS: [&str; 9] = [
@@ -36,14 +36,14 @@ impl<'t> Binder<'t> {
         let declared = self.sections.resources;
         let entries = declared.all();
         for entry in entries {
-            self.enter("Resources", &entry.key, Reach::Certain);
+            self.enter("Resources", &entry.key, Reachability::Certain);
             let presence = self.presence(entry.value.as_map().unwrap_or(Entries::EMPTY));
             self.resources.push(presence);
         }
         let (mut bound, edges): (Vec<Option<Resource>>, Vec<_>) = (entries.iter().enumerate())
             .map(|(position, entry)| {
                 self.enter("Resources", &entry.key, self.resources[position]);
-                (self.resource(entry).filter(|_| self.reach != Reach::Never), take(&mut self.edges))
+                (self.resource(entry).filter(|_| self.reach != Reachability::Never), take(&mut self.edges))
             })
             .unzip();
 
@@ -64,7 +64,7 @@ impl<'t> Binder<'t> {
     }
 
     /// Leaves the resource's edges in `self.edges`.
-    fn resource(&mut self, entry: &'t Entry) -> Option<Resource> {
+    fn resource(&mut self, entry: &'t MapEntry) -> Option<Resource> {
         if !is_declaration(entry) {
             return None;
         }
@@ -87,7 +87,7 @@ impl<'t> Binder<'t> {
         }
         let mut origins = Origins::new();
         let properties = keys.filled("Properties").and_then(|node| {
-            self.under(Step::Key("Properties"), |binder| binder.properties(node, &mut origins))
+            self.under(PathStep::Key("Properties"), |binder| binder.properties(node, &mut origins))
         });
         let metadata = keys.entry("Metadata").filter(|entry| !entry.value.is_null());
         let metadata = metadata.and_then(|entry| self.value_of(entry)).unwrap_or_default();
@@ -95,7 +95,7 @@ impl<'t> Binder<'t> {
         let update_replace_policy = self.retention(keys, "UpdateReplacePolicy");
         let creation_policy = self.policy(keys, "CreationPolicy", policies::CREATION);
         let update_policy = self.policy(keys, "UpdatePolicy", policies::UPDATE);
-        self.is_partial |= has_gap(keys) && self.reach != Reach::Never;
+        self.is_partial |= has_gap(keys) && self.reach != Reachability::Never;
         if lacks_type_for_now(keys) {
             return None;
         }
@@ -123,7 +123,7 @@ impl<'t> Binder<'t> {
         })
     }
 
-    fn check_resource_key(&mut self, entry: &Entry) {
+    fn check_resource_key(&mut self, entry: &MapEntry) {
         let key = &*entry.key;
         if is_declaration(entry) && !KEYS.contains(&key) {
             let error = self.report.unknown_key(key, entry.key_span, "a resource", &KEYS);
@@ -151,7 +151,7 @@ impl<'t> Binder<'t> {
         }
     }
 
-    fn property(&mut self, entry: &'t Entry, origins: &mut Origins) -> Option<(String, Expr)> {
+    fn property(&mut self, entry: &'t MapEntry, origins: &mut Origins) -> Option<(String, Expr)> {
         self.origins.clear();
         let (name, value) = self.member(entry)?;
         self.origins.sort_unstable();

@@ -2,18 +2,18 @@
 
 use std::collections::HashSet;
 
-use super::binder::{Binder, Reach};
+use super::binder::{Binder, Reachability};
 use super::sections::is_declaration;
 use crate::diagnostic::{Diagnostic, Kind};
 use crate::gap::has_gap;
 use crate::quoted::clip;
-use crate::syntax::{Entries, Entry, Node};
+use crate::syntax::{Entries, MapEntry, Node};
 use crate::value::Value;
 
 impl<'t> Binder<'t> {
     pub(super) fn check_rules(&mut self) {
         for rule in self.sections.rules.all().iter().filter(|entry| is_declaration(entry)) {
-            self.enter("Rules", &rule.key, Reach::Certain);
+            self.enter("Rules", &rule.key, Reachability::Certain);
             let Some(keys) = self.rule_keys(&rule.value, "a rule", &["RuleCondition", "Assertions"]) else {
                 continue;
             };
@@ -23,9 +23,9 @@ impl<'t> Binder<'t> {
                 continue;
             };
             self.reach = match keys.filled("RuleCondition").map_or(Some(true), |node| self.truth(node)) {
-                Some(true) => Reach::Certain,
-                Some(false) => Reach::Never,
-                None => Reach::IfPresent,
+                Some(true) => Reachability::Certain,
+                Some(false) => Reachability::Never,
+                None => Reachability::IfPresent,
             };
             assertions.iter().for_each(|assertion| self.assert(assertion));
         }
@@ -60,7 +60,7 @@ impl<'t> Binder<'t> {
     }
 
     /// `Fn::Contains`, `Fn::EachMemberEquals` or `Fn::EachMemberIn`.
-    pub(super) fn membership(&mut self, call: &'t Entry) -> Option<bool> {
+    pub(super) fn membership(&mut self, call: &'t MapEntry) -> Option<bool> {
         let (function, usage) = match &*call.key {
             "Fn::Contains" => ("Fn::Contains", "a list of two: a list and a string"),
             "Fn::EachMemberEquals" => ("Fn::EachMemberEquals", "a list of two: a list and a string"),

@@ -2,33 +2,33 @@
 
 use std::mem::take;
 
-use super::binder::{Binder, Findings, Reach};
+use super::binder::{BindState, Binder, Reachability};
 use super::sections::Sections;
-use super::source::Source;
+use super::source::TemplateTree;
 use crate::arguments::Arguments;
-use crate::syntax::{Entry, Node};
+use crate::syntax::{MapEntry, Node};
 use crate::value::Value;
 
 /// A template's parameters, mappings and conditions.
-pub(crate) struct Scope<'a> {
-    source: Source<'a>,
+pub(crate) struct EarlyBinder<'a> {
+    source: TemplateTree<'a>,
     arguments: &'a Arguments,
     parameters: Vec<Value>,
     conditions: Vec<Option<bool>>,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> EarlyBinder<'a> {
     /// Keeps no diagnostics, since binding the whole template finds them again.
-    pub fn new(source: Source<'a>, arguments: &'a Arguments) -> Scope<'a> {
-        let mut binder = Binder::new(&source, Sections::of(&source.root), arguments, Findings::default());
+    pub fn new(source: TemplateTree<'a>, arguments: &'a Arguments) -> EarlyBinder<'a> {
+        let mut binder = Binder::new(&source, Sections::of(&source.root), arguments, BindState::default());
         binder.bind_parameters();
         binder.bind_conditions();
         let (parameters, conditions) = (binder.parameters, binder.conditions);
-        Scope { source, arguments, parameters, conditions }
+        EarlyBinder { source, arguments, parameters, conditions }
     }
 
-    pub fn reread(&mut self, source: Source<'a>) {
-        *self = Scope::new(source, self.arguments);
+    pub fn reread(&mut self, source: TemplateTree<'a>) {
+        *self = EarlyBinder::new(source, self.arguments);
     }
 
     /// `None` if the condition is unknown, or `name` names none.
@@ -40,9 +40,9 @@ impl<'a> Scope<'a> {
     pub fn bind<'t, T>(
         &'t mut self,
         section: &'static str,
-        call: &'t Entry,
-        reach: Reach,
-        findings: &mut Findings,
+        call: &'t MapEntry,
+        reach: Reachability,
+        findings: &mut BindState,
         work: impl FnOnce(&mut Binder<'t>) -> T,
     ) -> T {
         let mut binder =

@@ -1,11 +1,11 @@
 //! The top level of a template, and the names that its sections declare.
 
-use super::source::Source;
+use super::source::TemplateTree;
 use crate::diagnostic::{Diagnostic, Kind};
 use crate::gap::is_gap;
 use crate::quoted::{Quoted, clip};
-use crate::report::Report;
-use crate::syntax::{Entries, Entry, Node};
+use crate::report::DiagnosticList;
+use crate::syntax::{Entries, MapEntry, Node};
 
 pub(crate) const SECTIONS: [&str; 11] = [
     "AWSTemplateFormatVersion",
@@ -46,7 +46,7 @@ impl<'t> Sections<'t> {
     }
 
     /// Like `of`, but also checks the top level and the names.
-    pub fn read(source: &'t Source<'_>, report: &mut Report) -> Sections<'t> {
+    pub fn read(source: &'t TemplateTree<'_>, report: &mut DiagnosticList) -> Sections<'t> {
         let root = &*source.root;
         for entry in root.all() {
             if let Some(error) = section_fault(entry, report) {
@@ -82,7 +82,7 @@ impl<'t> Sections<'t> {
     }
 }
 
-fn section_fault(entry: &Entry, report: &mut Report) -> Option<Diagnostic> {
+fn section_fault(entry: &MapEntry, report: &mut DiagnosticList) -> Option<Diagnostic> {
     let (key, value) = (&*entry.key, &entry.value);
     let must_be = |what: &str| Some(Diagnostic::error(format!("`{key}` must be {what}")));
     match key {
@@ -100,7 +100,7 @@ fn section_fault(entry: &Entry, report: &mut Report) -> Option<Diagnostic> {
     }
 }
 
-fn name_fault(section: &'static str, entry: &Entry) -> Option<Diagnostic> {
+fn name_fault(section: &'static str, entry: &MapEntry) -> Option<Diagnostic> {
     let name = &*entry.key;
     let is_valid = (1..=255).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric());
     (!is_valid && is_declaration(entry)).then(|| {
@@ -112,6 +112,6 @@ fn name_fault(section: &'static str, entry: &Entry) -> Option<Diagnostic> {
 }
 
 /// Whether a section's entry declares something, rather than being a gap that a transform left.
-pub(super) fn is_declaration(entry: &Entry) -> bool {
+pub(super) fn is_declaration(entry: &MapEntry) -> bool {
     !is_gap(&entry.key)
 }

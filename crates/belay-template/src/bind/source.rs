@@ -6,7 +6,7 @@ use crate::syntax::Entries;
 
 /// A template, before or after its transforms.
 #[derive(Clone)]
-pub(crate) struct Source<'a> {
+pub(crate) struct TemplateTree<'a> {
     pub text: &'a str,
     pub root: Arc<Entries>,
     pub has_extensions: bool,

@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::tree::{Data, Entries, Entry, Node};
+use super::tree::{Data, Entries, MapEntry, Node};
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::limits::{MAX_ALIASED_NODES, MAX_BYTES, MAX_DEPTH, MAX_NODES};
 use crate::quoted::{Quoted, clip};
-use crate::report::Report;
+use crate::report::DiagnosticList;
 
 /// An error leaves no tree to go on with.
-pub(super) type Step = Result<(), Box<Diagnostic>>;
+pub(super) type BuildResult = Result<(), Box<Diagnostic>>;
 
 /// What YAML may write in front of a node.
 #[derive(Default)]
-pub(super) struct Marks {
+pub(super) struct NodePrefix {
     pub anchor: Option<usize>,
     /// The key that a short tag stands for.
     pub function: Option<String>,
@@ -28,10 +28,10 @@ struct Size {
     depth: usize,
 }
 
-struct Open {
+struct OpenCollection {
     is_map: bool,
     start: Span,
-    marks: Marks,
+    marks: NodePrefix,
     /// For a map, keys and values in turn.
     children: Vec<Node>,
     size: Size,
@@ -39,12 +39,12 @@ struct Open {
 
 #[derive(Default)]
 pub(super) struct Builder {
-    open: Vec<Open>,
+    open: Vec<OpenCollection>,
     anchors: HashMap<usize, (Node, Size)>,
     written: usize,
     aliased: Size,
     root: Option<Node>,
-    pub report: Report,
+    pub report: DiagnosticList,
 }
 
 pub(super) fn too_deep(span: Span) -> Box<Diagnostic> {
@@ -53,23 +53,23 @@ pub(super) fn too_deep(span: Span) -> Box<Diagnostic> {
 }
 
 impl Builder {
-    pub fn scalar(&mut self, data: Data, span: Span, marks: Marks) -> Step {
+    pub fn scalar(&mut self, data: Data, span: Span, marks: NodePrefix) -> BuildResult {
         let node = Node { span, data };
         let size = Size { nodes: 1, bytes: node.source_text().map_or(0, str::len), depth: 0 };
         self.complete(node, size, marks)
     }
 
-    pub fn open(&mut self, is_map: bool, start: Span, marks: Marks) -> Step {
+    pub fn open(&mut self, is_map: bool, start: Span, marks: NodePrefix) -> BuildResult {
         if self.open.len() >= MAX_DEPTH {
             return Err(too_deep(start));
         }
         let size = Size { nodes: 1, bytes: 0, depth: 1 };
-        self.open.push(Open { is_map, start, marks, children: Vec::new(), size });
+        self.open.push(OpenCollection { is_map, start, marks, children: Vec::new(), size });
         Ok(())
     }
 
     /// `bracket` is where the closing bracket ends, if there is one.
-    pub fn close(&mut self, bracket: Option<usize>) -> Step {
+    pub fn close(&mut self, bracket: Option<usize>) -> BuildResult {
         let Some(open) = self.open.pop() else { return Ok(()) };
         let last = open.children.iter().map(|child| child.span.end).max();
         let span = Span { start: open.start.start, end: bracket.or(last).unwrap_or(0).max(open.start.end) };
@@ -82,7 +82,7 @@ impl Builder {
     }
 
     /// The node keeps the anchor's spans, since that is where its text is.
-    pub fn alias(&mut self, anchor: usize, span: Span) -> Step {
+    pub fn alias(&mut self, anchor: usize, span: Span) -> BuildResult {
         let Some((node, size)) = self.anchors.get(&anchor).cloned() else {
             let error = Diagnostic::error("this alias stands inside the value that it names");
             return Err(error.of(Kind::MalformedYaml).at(span).into());
@@ -98,11 +98,11 @@ impl Builder {
     }
 
     /// An empty text gives a null.
-    pub fn finish(self) -> (Node, Report) {
+    pub fn finish(self) -> (Node, DiagnosticList) {
         (self.root.unwrap_or(Node { span: Span { start: 0, end: 0 }, data: Data::Null }), self.report)
     }
 
-    fn complete(&mut self, mut node: Node, mut size: Size, marks: Marks) -> Step {
+    fn complete(&mut self, mut node: Node, mut size: Size, marks: NodePrefix) -> BuildResult {
         let span = node.span;
         self.written += 1;
         if self.written > MAX_NODES {
@@ -111,7 +111,7 @@ impl Builder {
         }
         if let Some(function) = marks.function {
             size = Size { nodes: size.nodes + 2, bytes: size.bytes + function.len(), depth: size.depth + 1 };
-            let entry = Entry { key: function.into(), key_span: span, value: node };
+            let entry = MapEntry { key: function.into(), key_span: span, value: node };
             node = Node { span, data: Data::Map(Arc::new(Entries::new(vec![entry]))) };
         }
         if let Some(anchor) = marks.anchor {
@@ -120,7 +120,7 @@ impl Builder {
         self.attach(node, size, span)
     }
 
-    fn attach(&mut self, mut node: Node, size: Size, span: Span) -> Step {
+    fn attach(&mut self, mut node: Node, size: Size, span: Span) -> BuildResult {
         if self.open.len() + size.depth > MAX_DEPTH {
             return Err(too_deep(span));
         }
@@ -152,7 +152,7 @@ impl Builder {
 
     fn entries(&mut self, children: Vec<Node>) -> Entries {
         let mut own = Vec::with_capacity(children.len() / 2);
-        let mut merge: Option<Entry> = None;
+        let mut merge: Option<MapEntry> = None;
         let mut children = children.into_iter();
         while let (Some(key), Some(value)) = (children.next(), children.next()) {
             let is_merge = matches!(&key.data, Data::Plain(text) if &**text == "<<");
@@ -161,7 +161,7 @@ impl Builder {
                 self.report.add(Diagnostic::error("a key must be a string").at(key.span).with_hint(hint));
                 continue;
             };
-            let entry = Entry { key: text, key_span: key.span, value };
+            let entry = MapEntry { key: text, key_span: key.span, value };
             match &merge {
                 Some(first) if is_merge => self.report.add(duplicate(first, &entry)),
                 None if is_merge => merge = Some(entry),
@@ -188,7 +188,7 @@ impl Builder {
     }
 }
 
-fn duplicate(first: &Entry, repeat: &Entry) -> Diagnostic {
+fn duplicate(first: &MapEntry, repeat: &MapEntry) -> Diagnostic {
     Diagnostic::error(format!("duplicate key {}", Quoted(&repeat.key)))
         .of(Kind::DuplicateKey { key: clip(&repeat.key).into() })
         .at(repeat.key_span)

@@ -3,7 +3,7 @@
 use jsonc_parser::tokens::Token;
 use jsonc_parser::{Scanner, ScannerOptions};
 
-use super::builder::{Builder, Marks, Step};
+use super::builder::{BuildResult, Builder, NodePrefix};
 use super::tree::Data;
 use crate::diagnostic::{Diagnostic, Kind, Span};
 
@@ -16,15 +16,15 @@ const STRICT: ScannerOptions = ScannerOptions {
     allow_extended_string_escapes: false,
 };
 
-pub(super) fn read(text: &str, offset: usize, builder: &mut Builder) -> Step {
+pub(super) fn read(text: &str, offset: usize, builder: &mut Builder) -> BuildResult {
     let span = Span { start: offset, end: offset };
-    let mut reader = Reader { scanner: Scanner::new(text, &STRICT), token: None, span, offset, builder };
+    let mut reader = JsonReader { scanner: Scanner::new(text, &STRICT), token: None, span, offset, builder };
     reader.advance()?;
     reader.value()?;
     if reader.token.is_some() { Err(reader.expected("the end of the text")) } else { Ok(()) }
 }
 
-struct Reader<'a> {
+struct JsonReader<'a> {
     scanner: Scanner<'a>,
     token: Option<Token<'a>>,
     /// Of the current token, or of the last one at the end of the text.
@@ -37,8 +37,8 @@ fn malformed(cause: impl std::fmt::Display, span: Span) -> Box<Diagnostic> {
     Diagnostic::error(format!("invalid JSON: {cause}")).of(Kind::MalformedJson).at(span).into()
 }
 
-impl Reader<'_> {
-    fn advance(&mut self) -> Step {
+impl JsonReader<'_> {
+    fn advance(&mut self) -> BuildResult {
         let span = |start, end| Span { start: self.offset + start, end: self.offset + end };
         self.token = self.scanner.scan().map_err(|error| {
             malformed(error.kind().to_string().to_lowercase(), span(error.range().start, error.range().end))
@@ -59,7 +59,7 @@ impl Reader<'_> {
         }
     }
 
-    fn value(&mut self) -> Step {
+    fn value(&mut self) -> BuildResult {
         let data = match &self.token {
             Some(Token::OpenBrace) => return self.collection(true),
             Some(Token::OpenBracket) => return self.collection(false),
@@ -70,7 +70,7 @@ impl Reader<'_> {
             _ => return Err(self.expected("a value")),
         };
         let (span, is_zero) = (self.span, self.token == Some(Token::Number("0")));
-        self.builder.scalar(data, span, Marks::default())?;
+        self.builder.scalar(data, span, NodePrefix::default())?;
         self.advance()?;
         if is_zero && matches!(self.token, Some(Token::Number(_))) && self.span.start == span.end {
             return Err(malformed("a number cannot have a leading zero; put it in quotes", span));
@@ -78,9 +78,9 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn collection(&mut self, is_map: bool) -> Step {
+    fn collection(&mut self, is_map: bool) -> BuildResult {
         let closer = Some(if is_map { Token::CloseBrace } else { Token::CloseBracket });
-        self.builder.open(is_map, self.span, Marks::default())?;
+        self.builder.open(is_map, self.span, NodePrefix::default())?;
         self.advance()?;
         while self.token != closer {
             if is_map {
@@ -101,7 +101,7 @@ impl Reader<'_> {
         self.advance()
     }
 
-    fn key(&mut self) -> Step {
+    fn key(&mut self) -> BuildResult {
         if !matches!(self.token, Some(Token::String(_))) {
             return Err(self.expected("a key in double quotes"));
         }

@@ -6,16 +6,16 @@ mod padded;
 mod tree;
 mod yaml;
 
-pub(crate) use tree::{Data, Entries, Entry, Node};
+pub(crate) use tree::{Data, Entries, MapEntry, Node};
 
 use crate::decode::too_large;
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::limits::MAX_BYTES;
-use crate::report::Report;
+use crate::report::DiagnosticList;
 use builder::Builder;
 
 /// The tree, with the faults that did not keep it from being built.
-pub(crate) fn read(text: &str) -> Result<(Node, Report), Vec<Diagnostic>> {
+pub(crate) fn read(text: &str) -> Result<(Node, DiagnosticList), Vec<Diagnostic>> {
     if text.len() > MAX_BYTES {
         return Err(vec![too_large()]);
     }

@@ -25,7 +25,7 @@ pub(crate) enum Data {
 }
 
 #[derive(Clone)]
-pub(crate) struct Entry {
+pub(crate) struct MapEntry {
     pub key: Arc<str>,
     pub key_span: Span,
     pub value: Node,
@@ -34,7 +34,7 @@ pub(crate) struct Entry {
 /// A map in source order.
 pub(crate) struct Entries {
     /// The first `unique` have distinct keys. The rest repeat one of those.
-    entries: Vec<Entry>,
+    entries: Vec<MapEntry>,
     unique: usize,
     /// Positions sorted by key. Empty for a map small enough to scan.
     index: Vec<usize>,
@@ -46,8 +46,8 @@ impl Entries {
     pub const EMPTY: &Entries = &Entries { entries: Vec::new(), unique: 0, index: Vec::new() };
 
     /// Of entries with one key, the first counts.
-    pub fn new(mut entries: Vec<Entry>) -> Entries {
-        let sorted = |entries: &[Entry]| {
+    pub fn new(mut entries: Vec<MapEntry>) -> Entries {
+        let sorted = |entries: &[MapEntry]| {
             let mut index: Vec<usize> = (0..entries.len()).collect();
             index.sort_by_key(|&position| &*entries[position].key);
             index
@@ -70,15 +70,15 @@ impl Entries {
         Entries { entries, unique, index: if unique > SCANNED { index } else { Vec::new() } }
     }
 
-    pub fn all(&self) -> &[Entry] {
+    pub fn all(&self) -> &[MapEntry] {
         &self.entries[..self.unique]
     }
 
-    pub fn repeats(&self) -> &[Entry] {
+    pub fn repeats(&self) -> &[MapEntry] {
         &self.entries[self.unique..]
     }
 
-    pub fn with_repeats(&self) -> &[Entry] {
+    pub fn with_repeats(&self) -> &[MapEntry] {
         &self.entries
     }
 
@@ -94,7 +94,7 @@ impl Entries {
         found.ok().map(|rank| self.index[rank])
     }
 
-    pub fn entry(&self, key: &str) -> Option<&Entry> {
+    pub fn entry(&self, key: &str) -> Option<&MapEntry> {
         self.position(key).map(|position| &self.entries[position])
     }
 
@@ -108,7 +108,7 @@ impl Entries {
     }
 }
 
-impl Entry {
+impl MapEntry {
     /// Where to point for a fault in the value: a list or map may run for pages, so at its key.
     pub fn place(&self) -> Span {
         if self.value.source_text().is_some() { self.value.span } else { self.key_span }
@@ -151,7 +151,7 @@ impl Node {
     }
 
     /// The only entry of a map, which is how a function is written.
-    pub fn as_single(&self) -> Option<&Entry> {
+    pub fn as_single(&self) -> Option<&MapEntry> {
         if let [entry] = self.as_map()?.all() { Some(entry) } else { None }
     }
 

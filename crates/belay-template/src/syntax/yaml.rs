@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
-use super::builder::{Builder, Marks, Step, too_deep};
+use super::builder::{BuildResult, Builder, NodePrefix, too_deep};
 use super::padded::Padded;
 use super::tree::Data;
 use crate::diagnostic::{Diagnostic, Kind, Span};
@@ -12,11 +12,11 @@ use crate::diagnostic::{Diagnostic, Kind, Span};
 /// Each repair of the indentation starts the parser over. This bounds the bytes that it reads again.
 const MAX_REREAD: usize = 16 << 20;
 
-pub(super) fn read(text: &str, offset: usize, builder: &mut Builder) -> Step {
+pub(super) fn read(text: &str, offset: usize, builder: &mut Builder) -> BuildResult {
     let mut padded = Padded::new(text, offset);
     let mut repaired: Vec<Diagnostic> = Vec::new();
     let mut reread = 0;
-    while let Some(Stop { cause, position, settled }) = read_events(&padded, builder)? {
+    while let Some(YamlError { cause, position, settled }) = read_events(&padded, builder)? {
         let position = culprit(cause.info(), &padded.text, position);
         let end = padded.text.ceil_char_boundary(position + 1);
         let span = Span { start: padded.original(position), end: padded.original(end) };
@@ -41,7 +41,7 @@ pub(super) fn read(text: &str, offset: usize, builder: &mut Builder) -> Step {
 }
 
 /// A syntax error.
-struct Stop {
+struct YamlError {
     cause: ScanError,
     /// In the padded text.
     position: usize,
@@ -49,14 +49,16 @@ struct Stop {
     settled: usize,
 }
 
-fn read_events(padded: &Padded<'_>, builder: &mut Builder) -> Result<Option<Stop>, Box<Diagnostic>> {
+fn read_events(padded: &Padded<'_>, builder: &mut Builder) -> Result<Option<YamlError>, Box<Diagnostic>> {
     let text = &*padded.text;
     let mut cursor = Cursor { text, is_ascii: text.is_ascii(), chars: 0, bytes: 0 };
     let (mut brackets, mut settled) = (0_usize, 0);
     for event in Parser::new_from_str(text) {
         let (event, range) = match event {
             Ok(event) => event,
-            Err(cause) => return Ok(Some(Stop { position: cursor.seek(*cause.marker()), cause, settled })),
+            Err(cause) => {
+                return Ok(Some(YamlError { position: cursor.seek(*cause.marker()), cause, settled }));
+            }
         };
         let start = cursor.seek(range.start);
         let source = text[start..cursor.seek(range.end).max(start)].trim_end();
@@ -100,7 +102,7 @@ fn scalar(text: Cow<'_, str>, style: ScalarStyle, tag: Option<&Tag>) -> Data {
     if is_typed { Data::unquoted(&text) } else { Data::text(text) }
 }
 
-fn marks(anchor: usize, tag: Option<&Tag>, span: Span, builder: &mut Builder) -> Marks {
+fn marks(anchor: usize, tag: Option<&Tag>, span: Span, builder: &mut Builder) -> NodePrefix {
     let function = tag.and_then(|tag| match (tag.handle.as_str(), tag.suffix.as_str()) {
         ("", "!") | ("!", "") => None,
         ("!", name @ ("Ref" | "Condition")) => Some(name.to_owned()),
@@ -115,7 +117,7 @@ fn marks(anchor: usize, tag: Option<&Tag>, span: Span, builder: &mut Builder) ->
             None
         }
     });
-    Marks { anchor: (anchor != 0).then_some(anchor), function }
+    NodePrefix { anchor: (anchor != 0).then_some(anchor), function }
 }
 
 /// The digits are not quoted, since they may be a secret.

@@ -4,12 +4,12 @@ use crate::diagnostic::Diagnostic;
 use crate::limits::{MAX_ALIASED_NODES, MAX_BYTES};
 
 #[derive(Default)]
-pub(super) struct Allowance {
+pub(super) struct ExpansionBudget {
     nodes: usize,
     bytes: usize,
 }
 
-impl Allowance {
+impl ExpansionBudget {
     /// Charges for one key or value before it is made. After one failure, every later call fails.
     pub fn spend(&mut self, bytes: usize) -> Option<()> {
         self.nodes += 1;

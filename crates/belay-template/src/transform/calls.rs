@@ -3,8 +3,8 @@
 use crate::diagnostic::{Diagnostic, Kind};
 use crate::gap::TRANSFORM;
 use crate::quoted::Quoted;
-use crate::report::Report;
-use crate::syntax::{Entry, Node};
+use crate::report::DiagnosticList;
+use crate::syntax::{MapEntry, Node};
 
 pub(super) enum Transform<'t> {
     LanguageExtensions,
@@ -15,7 +15,11 @@ pub(super) enum Transform<'t> {
 const KEYS: [&str; 2] = ["Name", "Parameters"];
 
 /// `call` is the value of `entry`, or an item of it. `None` has been reported.
-pub(super) fn read<'t>(call: &'t Node, entry: &Entry, report: &mut Report) -> Option<Transform<'t>> {
+pub(super) fn read<'t>(
+    call: &'t Node,
+    entry: &MapEntry,
+    report: &mut DiagnosticList,
+) -> Option<Transform<'t>> {
     let keys = call.as_map();
     let Some(name) = keys.map_or(Some(call), |keys| keys.get("Name")).and_then(Node::source_text) else {
         let error = Diagnostic::error("a transform needs a `Name`, as a plain string");

@@ -1,15 +1,15 @@
 //! The state of one expansion.
 
-use super::allowance::Allowance;
-use crate::bind::{Findings, Reach, Scope, Source};
+use super::allowance::ExpansionBudget;
+use crate::bind::{BindState, EarlyBinder, Reachability, TemplateTree};
 use crate::diagnostic::{Diagnostic, Span};
 
 pub(super) struct Expander<'a, 'f> {
     /// The template so far.
-    pub source: Source<'a>,
-    pub scope: Scope<'a>,
-    pub allowance: Allowance,
-    pub findings: &'f mut Findings,
+    pub source: TemplateTree<'a>,
+    pub scope: EarlyBinder<'a>,
+    pub allowance: ExpansionBudget,
+    pub findings: &'f mut BindState,
 }
 
 impl Expander<'_, '_> {
@@ -20,22 +20,23 @@ impl Expander<'_, '_> {
 
 /// The position of a node in the template.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct TreePosition {
     pub section: &'static str,
     /// The template's own map is 1.
     pub depth: usize,
-    pub reach: Reach,
+    pub reach: Reachability,
     pub is_included: bool,
 }
 
-impl Place {
-    pub fn inside(self) -> Place {
-        Place { depth: self.depth + 1, ..self }
+impl TreePosition {
+    pub fn inside(self) -> TreePosition {
+        TreePosition { depth: self.depth + 1, ..self }
     }
 
     /// `truth` says whether the text takes effect, and `doubt` stands in if that is not known.
-    pub fn guarded(self, truth: Option<bool>, doubt: Reach) -> Place {
-        let reach = truth.map_or(doubt, |truth| if truth { Reach::Certain } else { Reach::Never });
-        Place { reach: self.reach.max(reach), ..self }
+    pub fn guarded(self, truth: Option<bool>, doubt: Reachability) -> TreePosition {
+        let reach =
+            truth.map_or(doubt, |truth| if truth { Reachability::Certain } else { Reachability::Never });
+        TreePosition { reach: self.reach.max(reach), ..self }
     }
 }

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use super::allowance::Allowance;
-use super::expander::{Expander, Place};
+use super::allowance::ExpansionBudget;
+use super::expander::{Expander, TreePosition};
 use super::walk::collision;
 use crate::diagnostic::{Diagnostic, Kind};
 use crate::gap::FOR_EACH;
-use crate::report::Report;
-use crate::syntax::{Data, Entries, Entry, Node};
+use crate::report::DiagnosticList;
+use crate::syntax::{Data, Entries, MapEntry, Node};
 
 impl Expander<'_, '_> {
     /// The copies, each a map and expanded in turn.
-    pub(super) fn for_each(&mut self, call: &Entry, place: Place) -> Option<Vec<Node>> {
+    pub(super) fn for_each(&mut self, call: &MapEntry, place: TreePosition) -> Option<Vec<Node>> {
         if !self.source.has_extensions {
             self.fault(Diagnostic::needs_extensions(FOR_EACH), call.key_span);
             return None;
@@ -39,7 +39,7 @@ impl Expander<'_, '_> {
         for item in &items {
             let mut copier = Copier::new(identifier, item, &mut self.allowance, &mut self.findings.report);
             let Some(copy) = copier.node(fragment) else {
-                self.fault(Allowance::exceeded(), call.key_span);
+                self.fault(ExpansionBudget::exceeded(), call.key_span);
                 return None;
             };
             copies.push(self.node(&copy, place));
@@ -50,13 +50,13 @@ impl Expander<'_, '_> {
         Some(copies)
     }
 
-    pub(super) fn misplaced_loop(&mut self, call: &Entry) {
+    pub(super) fn misplaced_loop(&mut self, call: &MapEntry) {
         let message = "`Fn::ForEach` can be used only in `Conditions`, `Resources` and `Outputs`";
         self.fault(Diagnostic::error(message), call.key_span);
     }
 }
 
-fn parts(call: &Entry) -> Option<(&str, &Node, &Node)> {
+fn parts(call: &MapEntry) -> Option<(&str, &Node, &Node)> {
     let name = call.key.strip_prefix("Fn::ForEach::")?;
     let [identifier, collection, fragment] = call.value.as_list()? else { return None };
     let identifier = identifier.source_text()?;
@@ -71,12 +71,17 @@ struct Copier<'a> {
     /// `${Identifier}` and `&{Identifier}`.
     marks: [String; 2],
     alphanumeric: String,
-    allowance: &'a mut Allowance,
-    report: &'a mut Report,
+    allowance: &'a mut ExpansionBudget,
+    report: &'a mut DiagnosticList,
 }
 
 impl<'a> Copier<'a> {
-    fn new(identifier: &'a str, item: &'a str, allowance: &'a mut Allowance, report: &'a mut Report) -> Self {
+    fn new(
+        identifier: &'a str,
+        item: &'a str,
+        allowance: &'a mut ExpansionBudget,
+        report: &'a mut DiagnosticList,
+    ) -> Self {
         let marks = ['$', '&'].map(|sign| format!("{sign}{{{identifier}}}"));
         let alphanumeric = item.chars().filter(char::is_ascii_alphanumeric).collect();
         Copier { identifier, item, marks, alphanumeric, allowance, report }
@@ -97,7 +102,7 @@ impl<'a> Copier<'a> {
                         return Some(text(filled));
                     }
                     let entry =
-                        Entry { value: Node { span: call.value.span, ..text(filled) }, ..call.clone() };
+                        MapEntry { value: Node { span: call.value.span, ..text(filled) }, ..call.clone() };
                     return Some(Node::map(Entries::new(vec![entry]), node.span));
                 }
                 _ => {}
@@ -120,7 +125,7 @@ impl<'a> Copier<'a> {
 
     fn map(&mut self, map: &Entries) -> Option<Entries> {
         let entries = map.all().iter().map(|entry| {
-            Some(Entry {
+            Some(MapEntry {
                 key: self.fill(&entry.key, self.item)?,
                 key_span: entry.key_span,
                 value: self.value(entry)?,
@@ -136,7 +141,7 @@ impl<'a> Copier<'a> {
     }
 
     /// A variable of `Fn::Sub`, or an inner loop's identifier, hides ours if it has the same name.
-    fn value(&mut self, entry: &Entry) -> Option<Node> {
+    fn value(&mut self, entry: &MapEntry) -> Option<Node> {
         let items = match entry.value.as_list() {
             Some([template, variables]) if &*entry.key == "Fn::Sub" => {
                 let is_hidden = variables.as_map().is_some_and(|map| map.get(self.identifier).is_some());

@@ -1,13 +1,13 @@
 //! `AWS::Include`. A span can only name the template's own text, so every span of an included document points
 //! at the call.
 
-use super::allowance::Allowance;
-use super::expander::{Expander, Place};
+use super::allowance::ExpansionBudget;
+use super::expander::{Expander, TreePosition};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::limits::MAX_DEPTH;
 use crate::question::Question;
 use crate::quoted::Quoted;
-use crate::syntax::{self, Data, Entries, Entry, Node};
+use crate::syntax::{self, Data, Entries, MapEntry, Node};
 
 pub(super) fn not_a_map() -> Diagnostic {
     Diagnostic::error("a document that is included beside other keys must be a map")
@@ -15,7 +15,7 @@ pub(super) fn not_a_map() -> Diagnostic {
 
 impl Expander<'_, '_> {
     /// The tree of the document at `location`, which `call` includes.
-    pub(super) fn document(&mut self, location: &Node, call: &Entry, place: Place) -> Option<Node> {
+    pub(super) fn document(&mut self, location: &Node, call: &MapEntry, place: TreePosition) -> Option<Node> {
         let span = call.key_span;
         if place.is_included || place.section == "Parameters" {
             let outer = if place.is_included { "an included document" } else { "`Parameters`" };
@@ -51,7 +51,7 @@ impl Expander<'_, '_> {
         let paid = self.allowance.spend(text.len());
         let moved = paid.and_then(|()| relocate(root.as_ref()?, span, &mut self.allowance));
         if self.allowance.is_spent() {
-            self.fault(Allowance::exceeded(), span);
+            self.fault(ExpansionBudget::exceeded(), span);
         }
         let moved = moved?;
         if place.depth - 1 + depth(&moved) > MAX_DEPTH {
@@ -64,7 +64,7 @@ impl Expander<'_, '_> {
     }
 }
 
-fn relocate(node: &Node, span: Span, allowance: &mut Allowance) -> Option<Node> {
+fn relocate(node: &Node, span: Span, allowance: &mut ExpansionBudget) -> Option<Node> {
     allowance.spend(node.source_text().map_or(0, str::len))?;
     Some(match &node.data {
         Data::List(items) => Node::list(
@@ -74,7 +74,7 @@ fn relocate(node: &Node, span: Span, allowance: &mut Allowance) -> Option<Node> 
         Data::Map(map) => {
             let entries = map.all().iter().map(|entry| {
                 allowance.spend(entry.key.len())?;
-                Some(Entry {
+                Some(MapEntry {
                     key: entry.key.clone(),
                     key_span: span,
                     value: relocate(&entry.value, span, allowance)?,

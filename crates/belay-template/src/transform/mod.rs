@@ -15,29 +15,30 @@ mod walk;
 use std::sync::Arc;
 
 use crate::arguments::Arguments;
-use crate::bind::{Findings, Reach, SECTIONS, Scope, Source};
+use crate::bind::{BindState, EarlyBinder, Reachability, SECTIONS, TemplateTree};
 use crate::diagnostic::Diagnostic;
 use crate::gap::{FOR_EACH, is_gap};
 use crate::limits::MAX_RESOURCES;
-use crate::syntax::{Entries, Entry, Node};
-use allowance::Allowance;
+use crate::syntax::{Entries, MapEntry, Node};
+use allowance::ExpansionBudget;
 use calls::Transform;
-use expander::{Expander, Place};
+use expander::{Expander, TreePosition};
 pub(crate) use processed::processed;
 
 /// The template after its transforms, if it has any.
 pub(crate) fn expand<'a>(
-    source: &Source<'a>,
+    source: &TemplateTree<'a>,
     arguments: &'a Arguments,
-    findings: &mut Findings,
-) -> Option<Source<'a>> {
+    findings: &mut BindState,
+) -> Option<TemplateTree<'a>> {
     let root = &source.root;
     let is_declared = root.get("Transform").is_some_and(|calls| !calls.is_empty());
     if !is_declared && !walk::holds_gap(root) {
         return None;
     }
-    let scope = Scope::new(source.clone(), arguments);
-    let mut expander = Expander { source: source.clone(), scope, allowance: Allowance::default(), findings };
+    let scope = EarlyBinder::new(source.clone(), arguments);
+    let mut expander =
+        Expander { source: source.clone(), scope, allowance: ExpansionBudget::default(), findings };
     expander.top_level(root);
     // Loops and locations may read mappings and conditions, so those go first.
     let first = ["Mappings", "Conditions"];
@@ -50,9 +51,10 @@ pub(crate) fn expand<'a>(
 
 impl Expander<'_, '_> {
     fn top_level(&mut self, root: &Entries) {
-        let (calls, mut sections): (Vec<Entry>, Vec<Entry>) =
+        let (calls, mut sections): (Vec<MapEntry>, Vec<MapEntry>) =
             root.all().iter().cloned().partition(|entry| &*entry.key == "Transform" || is_gap(&entry.key));
-        let place = Place { section: "Transform", depth: 1, reach: Reach::Certain, is_included: false };
+        let place =
+            TreePosition { section: "Transform", depth: 1, reach: Reachability::Certain, is_included: false };
         let mut includes = Vec::new();
         for entry in calls.iter().filter(|entry| !entry.value.is_empty() || is_gap(&entry.key)) {
             if entry.key.starts_with(FOR_EACH) {
@@ -78,7 +80,7 @@ impl Expander<'_, '_> {
     }
 
     /// A section that both have gets the entries of both.
-    fn add_sections(&mut self, sections: &mut Vec<Entry>, document: &Node) {
+    fn add_sections(&mut self, sections: &mut Vec<MapEntry>, document: &Node) {
         let Some(added) = document.as_map() else {
             self.source.is_open = true;
             return self.fault(include::not_a_map(), document.span);
@@ -113,7 +115,10 @@ impl Expander<'_, '_> {
             return;
         }
         self.scope.reread(self.source.clone());
-        *value = self.node(value, Place { section, depth: 2, reach: Reach::Certain, is_included: false });
+        *value = self.node(
+            value,
+            TreePosition { section, depth: 2, reach: Reachability::Certain, is_included: false },
+        );
         self.source.root = Arc::new(Entries::new(sections));
     }
 

@@ -5,31 +5,31 @@ use std::collections::BTreeSet;
 use serde_json::Value as Json;
 
 use crate::arguments::Arguments;
-use crate::bind::{Findings, Reach, Scope, Source};
+use crate::bind::{BindState, EarlyBinder, Reachability, TemplateTree};
 use crate::diagnostic::Span;
 use crate::parameter::secret_spans;
 use crate::syntax::{Data, Entries, Node};
 use crate::value::MASK;
 
-pub(crate) fn processed(source: &Source<'_>, arguments: &Arguments) -> String {
-    let scope = Scope::new(source.clone(), arguments);
+pub(crate) fn processed(source: &TemplateTree<'_>, arguments: &Arguments) -> String {
+    let scope = EarlyBinder::new(source.clone(), arguments);
     let parameters = source.root.get("Parameters").and_then(Node::as_map).unwrap_or(Entries::EMPTY);
     let secrets = parameters.all().iter().flat_map(|entry| secret_spans(&entry.value)).collect();
     // Binding has already reported the faults and the lookups of all the text that is reached.
-    let mut writer = Writer { scope, secrets, ignored: Findings::default(), json: String::new() };
+    let mut writer = JsonWriter { scope, secrets, ignored: BindState::default(), json: String::new() };
     writer.map(&source.root);
     writer.json
 }
 
 /// Writes by hand, since `serde_json` would sort the keys.
-struct Writer<'a> {
-    scope: Scope<'a>,
+struct JsonWriter<'a> {
+    scope: EarlyBinder<'a>,
     secrets: BTreeSet<Span>,
-    ignored: Findings,
+    ignored: BindState,
     json: String,
 }
 
-impl Writer<'_> {
+impl JsonWriter<'_> {
     fn node(&mut self, node: &Node) {
         match (self.result(node), &node.data) {
             _ if self.secrets.contains(&node.span) => self.json += &Json::from(MASK).to_string(),
@@ -59,9 +59,9 @@ impl Writer<'_> {
     /// What a function of the language extensions gives, if that is known and no secret.
     fn result(&mut self, node: &Node) -> Option<Json> {
         let call = node.as_single().filter(|call| matches!(&*call.key, "Fn::Length" | "Fn::ToJsonString"))?;
-        let expr = self
-            .scope
-            .bind("Resources", call, Reach::Certain, &mut self.ignored, |binder| binder.expression(node));
+        let expr = self.scope.bind("Resources", call, Reachability::Certain, &mut self.ignored, |binder| {
+            binder.expression(node)
+        });
         let value = expr?.known();
         (!value.has_unknown() && !value.has_secret()).then(|| value.expose())
     }

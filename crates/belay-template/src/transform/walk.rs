@@ -1,13 +1,13 @@
 //! Finds each `Fn::Transform` and `Fn::ForEach`, and replaces it with its result.
 
 use super::calls::{self, Transform};
-use super::expander::{Expander, Place};
+use super::expander::{Expander, TreePosition};
 use super::include;
-use crate::bind::Reach;
+use crate::bind::Reachability;
 use crate::diagnostic::{Diagnostic, Kind};
 use crate::gap::{TRANSFORM, is_gap};
 use crate::quoted::{Quoted, clip};
-use crate::syntax::{Data, Entries, Entry, Node};
+use crate::syntax::{Data, Entries, MapEntry, Node};
 
 pub(super) fn holds_gap(map: &Entries) -> bool {
     map.all().iter().any(|entry| is_gap(&entry.key) || may_change(&entry.value))
@@ -22,7 +22,7 @@ pub(super) fn may_change(node: &Node) -> bool {
 }
 
 impl Expander<'_, '_> {
-    pub(super) fn node(&mut self, node: &Node, mut place: Place) -> Node {
+    pub(super) fn node(&mut self, node: &Node, mut place: TreePosition) -> Node {
         match &node.data {
             _ if !may_change(node) => node.clone(),
             Data::List(items) => {
@@ -33,7 +33,7 @@ impl Expander<'_, '_> {
                     && matches!(place.section, "Resources" | "Outputs")
                     && let Some(name) = map.get("Condition")
                 {
-                    place = place.guarded(self.scope.condition(name), Reach::IfPresent);
+                    place = place.guarded(self.scope.condition(name), Reachability::IfPresent);
                 }
                 self.map(map, node, place)
             }
@@ -41,11 +41,11 @@ impl Expander<'_, '_> {
         }
     }
 
-    fn map(&mut self, map: &Entries, node: &Node, place: Place) -> Node {
+    fn map(&mut self, map: &Entries, node: &Node, place: TreePosition) -> Node {
         let mut entries = Vec::new();
         for entry in map.all() {
             if !is_gap(&entry.key) {
-                entries.push(Entry { value: self.value(entry, place.inside()), ..entry.clone() });
+                entries.push(MapEntry { value: self.value(entry, place.inside()), ..entry.clone() });
                 continue;
             }
             let parts = if &*entry.key == TRANSFORM {
@@ -68,12 +68,12 @@ impl Expander<'_, '_> {
         Node::map(self.merge(entries), node.span)
     }
 
-    fn value(&mut self, entry: &Entry, place: Place) -> Node {
+    fn value(&mut self, entry: &MapEntry, place: TreePosition) -> Node {
         let ("Fn::If", Some([name, if_true, if_false])) = (&*entry.key, entry.value.as_list()) else {
             return self.node(&entry.value, place);
         };
         let truth = self.scope.condition(name);
-        let branch = |truth| place.inside().guarded(truth, Reach::IfTaken);
+        let branch = |truth| place.inside().guarded(truth, Reachability::IfTaken);
         let items = [
             self.node(name, place.inside()),
             self.node(if_true, branch(truth)),
@@ -83,11 +83,11 @@ impl Expander<'_, '_> {
     }
 
     /// What each transform of an `Fn::Transform` gives.
-    fn snippets(&mut self, entry: &Entry, place: Place) -> Option<Vec<Node>> {
+    fn snippets(&mut self, entry: &MapEntry, place: TreePosition) -> Option<Vec<Node>> {
         let snippet = |call| match calls::read(call, entry, &mut self.findings.report)? {
             Transform::Include(location) => {
                 let document = self.document(location, entry, place)?;
-                Some(self.node(&document, Place { is_included: true, ..place }))
+                Some(self.node(&document, TreePosition { is_included: true, ..place }))
             }
             Transform::LanguageExtensions => None,
         };
@@ -96,7 +96,7 @@ impl Expander<'_, '_> {
         snippets.into_iter().collect()
     }
 
-    pub(super) fn merge(&mut self, entries: Vec<Entry>) -> Entries {
+    pub(super) fn merge(&mut self, entries: Vec<MapEntry>) -> Entries {
         let merged = Entries::new(entries);
         for repeat in merged.repeats().iter().filter(|repeat| !is_gap(&repeat.key)) {
             if let Some(first) = merged.entry(&repeat.key) {
@@ -107,7 +107,7 @@ impl Expander<'_, '_> {
     }
 }
 
-pub(super) fn collision(first: &Entry, repeat: &Entry) -> Diagnostic {
+pub(super) fn collision(first: &MapEntry, repeat: &MapEntry) -> Diagnostic {
     let error = Diagnostic::error(format!("a transform gives a duplicate key {}", Quoted(&repeat.key)))
         .of(Kind::DuplicateKey { key: clip(&repeat.key).into() })
         .at(repeat.key_span)

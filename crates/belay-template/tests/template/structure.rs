@@ -1,4 +1,4 @@
-use belay_template::{Expr, Output, Retention, nearest};
+use belay_template::{BoundOutput, Expr, Retention, nearest};
 use serde_json::json;
 
 use crate::support::*;
@@ -82,7 +82,7 @@ Outputs:
         (deployed(&it.properties).expose(), deployed(&it.metadata).expose()),
         (json!({}), json!(null))
     );
-    let expected = Output {
+    let expected = BoundOutput {
         name: "Url".into(),
         value: Expr::Ref("It".into()),
         description: Some("Where".into()),

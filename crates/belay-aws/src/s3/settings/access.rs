@@ -7,9 +7,9 @@ use aws_sdk_s3::types::{
 };
 use serde_json::{Value as Json, json};
 
-use super::setting::{Setting, Target, change, fetch};
+use super::setting::{BucketCall, Setting, change, fetch};
 use crate::base::Result;
-use crate::s3::shape::{Shape, expected, structs, words};
+use crate::s3::shape::{SdkShape, expected, structs, words};
 
 words!(ObjectOwnership);
 
@@ -28,10 +28,10 @@ structs! {
     }
 }
 
-pub struct Ownership;
+pub struct ObjectOwnershipControls;
 
 #[async_trait]
-impl Setting for Ownership {
+impl Setting for ObjectOwnershipControls {
     const PROPERTY: &str = "OwnershipControls";
     type Wire = OwnershipControls;
 
@@ -39,18 +39,18 @@ impl Setting for Ownership {
         live["Rules"][0]["ObjectOwnership"] == ObjectOwnership::BucketOwnerEnforced.as_str()
     }
 
-    async fn get(bucket: &Target<'_>) -> Result<Option<Self::Wire>> {
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<Self::Wire>> {
         let answer =
             fetch!(bucket.get_bucket_ownership_controls()).unless(&["OwnershipControlsNotFoundError"]);
         Ok(answer.await?.and_then(|answer| answer.ownership_controls))
     }
 
-    async fn put(bucket: &Target<'_>, wire: Self::Wire) -> Result<()> {
+    async fn put(bucket: &BucketCall<'_>, wire: Self::Wire) -> Result<()> {
         change!(bucket.put_bucket_ownership_controls().ownership_controls(wire)).await.map(drop)
     }
 
     /// Deleting the controls would turn ACLs on, which a new bucket has off.
-    async fn reset(bucket: &Target<'_>) -> Result<()> {
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()> {
         let rule = OwnershipControlsRule::builder().object_ownership(ObjectOwnership::BucketOwnerEnforced);
         Self::put(bucket, OwnershipControls::builder().rules(rule.build()?).build()?).await
     }
@@ -72,18 +72,18 @@ impl Setting for PublicAccessBlock {
         *live == all_blocked().show()
     }
 
-    async fn get(bucket: &Target<'_>) -> Result<Option<Self::Wire>> {
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<Self::Wire>> {
         let answer =
             fetch!(bucket.get_public_access_block()).unless(&["NoSuchPublicAccessBlockConfiguration"]);
         Ok(answer.await?.and_then(|answer| answer.public_access_block_configuration))
     }
 
-    async fn put(bucket: &Target<'_>, wire: Self::Wire) -> Result<()> {
+    async fn put(bucket: &BucketCall<'_>, wire: Self::Wire) -> Result<()> {
         change!(bucket.put_public_access_block().public_access_block_configuration(wire)).await.map(drop)
     }
 
     /// Deleting the block would leave the bucket more open than a new one.
-    async fn reset(bucket: &Target<'_>) -> Result<()> {
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()> {
         Self::put(bucket, all_blocked()).await
     }
 }
@@ -100,7 +100,7 @@ const CANNED: [(&str, &str); 8] = [
     ("PublicReadWrite", "public-read-write"),
 ];
 
-impl Shape for BucketCannedAcl {
+impl SdkShape for BucketCannedAcl {
     fn parse(json: &Json) -> Result<Option<Self>> {
         let canned = CANNED.iter().find(|(name, _)| json == name);
         canned.map(|&(_, acl)| Some(acl.into())).ok_or_else(|| expected("a canned ACL, such as Private"))
@@ -124,7 +124,7 @@ impl Setting for Acl {
     }
 
     /// S3 keeps only the grants, so a canned ACL is known by the group that it lets in.
-    async fn get(bucket: &Target<'_>) -> Result<Option<Self::Wire>> {
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<Self::Wire>> {
         let answer = fetch!(bucket.get_bucket_acl()).await?;
         let grants = |group: &str, permission: &Permission| {
             let to_group = |grant: &&Grant| {
@@ -144,12 +144,12 @@ impl Setting for Acl {
             .map(|&(_, _, acl)| acl.into()))
     }
 
-    async fn put(bucket: &Target<'_>, wire: Self::Wire) -> Result<()> {
+    async fn put(bucket: &BucketCall<'_>, wire: Self::Wire) -> Result<()> {
         change!(bucket.put_bucket_acl().acl(wire)).await.map(drop)
     }
 
     /// A bucket that has ACLs off is private already.
-    async fn reset(bucket: &Target<'_>) -> Result<()> {
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()> {
         let request = change!(bucket.put_bucket_acl().acl(BucketCannedAcl::Private));
         request.unless(&["AccessControlListNotSupported"]).await.map(drop)
     }

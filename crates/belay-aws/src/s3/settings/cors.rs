@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use aws_sdk_s3::types::{CorsConfiguration, CorsRule};
 
-use super::setting::{Setting, Target, change, fetch};
+use super::setting::{BucketCall, Setting, change, fetch};
 use crate::base::Result;
 use crate::s3::shape::structs;
 
@@ -32,17 +32,17 @@ impl Setting for Cors {
         value["CorsRules"].as_array().is_some_and(Vec::is_empty)
     }
 
-    async fn get(bucket: &Target<'_>) -> Result<Option<Self::Wire>> {
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<Self::Wire>> {
         let answer = fetch!(bucket.get_bucket_cors()).unless(&["NoSuchCORSConfiguration"]).await?;
         let Some(rules) = answer.and_then(|answer| answer.cors_rules) else { return Ok(None) };
         Ok(Some(CorsConfiguration::builder().set_cors_rules(Some(rules)).build()?))
     }
 
-    async fn put(bucket: &Target<'_>, wire: Self::Wire) -> Result<()> {
+    async fn put(bucket: &BucketCall<'_>, wire: Self::Wire) -> Result<()> {
         change!(bucket.put_bucket_cors().cors_configuration(wire)).await.map(drop)
     }
 
-    async fn reset(bucket: &Target<'_>) -> Result<()> {
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()> {
         change!(bucket.delete_bucket_cors()).await.map(drop)
     }
 }

@@ -7,7 +7,7 @@ use aws_sdk_s3::types::{
 };
 use serde_json::{Value as Json, json};
 
-use super::setting::{Setting, Target, change, fetch};
+use super::setting::{BucketCall, Setting, change, fetch};
 use crate::base::Result;
 use crate::s3::shape::{structs, words};
 
@@ -34,10 +34,10 @@ structs! {
     }
 }
 
-pub struct Encryption;
+pub struct BucketEncryption;
 
 #[async_trait]
-impl Setting for Encryption {
+impl Setting for BucketEncryption {
     const PROPERTY: &str = "BucketEncryption";
     type Wire = ServerSideEncryptionConfiguration;
 
@@ -45,17 +45,17 @@ impl Setting for Encryption {
         live[RULES] == json!([{"ServerSideEncryptionByDefault": {"SSEAlgorithm": "AES256"}}])
     }
 
-    async fn get(bucket: &Target<'_>) -> Result<Option<Self::Wire>> {
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<Self::Wire>> {
         let answer = fetch!(bucket.get_bucket_encryption());
         let answer = answer.unless(&["ServerSideEncryptionConfigurationNotFoundError"]).await?;
         Ok(answer.and_then(|answer| answer.server_side_encryption_configuration))
     }
 
-    async fn put(bucket: &Target<'_>, wire: Self::Wire) -> Result<()> {
+    async fn put(bucket: &BucketCall<'_>, wire: Self::Wire) -> Result<()> {
         change!(bucket.put_bucket_encryption().server_side_encryption_configuration(wire)).await.map(drop)
     }
 
-    async fn reset(bucket: &Target<'_>) -> Result<()> {
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()> {
         change!(bucket.delete_bucket_encryption()).await.map(drop)
     }
 }

@@ -9,9 +9,9 @@ use aws_sdk_s3::types::{
 };
 use serde_json::{Value as Json, json};
 
-use super::setting::{Setting, Target, change, fetch};
-use crate::base::{Failure, Result};
-use crate::s3::shape::{INLINE, Shape, paths_at, structs, words};
+use super::setting::{BucketCall, Setting, change, fetch};
+use crate::base::{AwsFailure, Result};
+use crate::s3::shape::{INLINE, SdkShape, paths_at, structs, words};
 
 words!(ExpirationStatus, TransitionDefaultMinimumObjectSize);
 words!(TransitionStorageClass; str::to_uppercase);
@@ -63,7 +63,7 @@ structs! {
 }
 
 /// S3 takes one condition by itself, and several only under `And`.
-impl Shape for LifecycleRuleFilter {
+impl SdkShape for LifecycleRuleFilter {
     fn parse(json: &Json) -> Result<Option<Self>> {
         Ok(LifecycleRuleAndOperator::parse(json)?.and_then(|all| {
             let others = [
@@ -109,9 +109,9 @@ const OLDER: [(&str, &str, Modernize); 3] = [
 ];
 
 /// The configuration, which a template may write with the older properties.
-pub struct Rules(GetBucketLifecycleConfigurationOutput);
+pub struct LifecycleRules(GetBucketLifecycleConfigurationOutput);
 
-impl Shape for Rules {
+impl SdkShape for LifecycleRules {
     fn parse(json: &Json) -> Result<Option<Self>> {
         let mut json = json.clone();
         let rules = json.get_mut("Rules").and_then(Json::as_array_mut).into_iter().flatten();
@@ -120,11 +120,13 @@ impl Shape for Rules {
                 if let Some(value) = rule.remove(old)
                     && rule.insert(new.to_owned(), modernize(value)).is_some()
                 {
-                    return Err(Failure::permanent(format!("a rule has both `{old}` and `{new}`: keep one")));
+                    return Err(AwsFailure::permanent(format!(
+                        "a rule has both `{old}` and `{new}`: keep one"
+                    )));
                 }
             }
         }
-        Ok(Shape::parse(&json)?.map(Rules))
+        Ok(SdkShape::parse(&json)?.map(LifecycleRules))
     }
 
     fn show(&self) -> Json {
@@ -142,19 +144,19 @@ impl Shape for Rules {
     }
 }
 
-pub struct Lifecycle;
+pub struct BucketLifecycle;
 
 #[async_trait]
-impl Setting for Lifecycle {
+impl Setting for BucketLifecycle {
     const PROPERTY: &str = "LifecycleConfiguration";
-    type Wire = Rules;
+    type Wire = LifecycleRules;
 
     fn means_reset(value: &Json) -> bool {
         value["Rules"].as_array().is_some_and(Vec::is_empty)
     }
 
     #[allow(deprecated, reason = "rules that others wrote may have S3's older form")]
-    async fn get(bucket: &Target<'_>) -> Result<Option<Rules>> {
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<LifecycleRules>> {
         let answer = fetch!(bucket.get_bucket_lifecycle_configuration());
         let Some(mut answer) = answer.unless(&["NoSuchLifecycleConfiguration"]).await? else {
             return Ok(None);
@@ -163,10 +165,10 @@ impl Setting for Lifecycle {
             let prefix = rule.prefix.take();
             rule.filter.get_or_insert_with(|| LifecycleRuleFilter::builder().set_prefix(prefix).build());
         }
-        Ok(Some(Rules(answer)))
+        Ok(Some(LifecycleRules(answer)))
     }
 
-    async fn put(bucket: &Target<'_>, Rules(mut wire): Rules) -> Result<()> {
+    async fn put(bucket: &BucketCall<'_>, LifecycleRules(mut wire): LifecycleRules) -> Result<()> {
         // S3 wants a filter even for a rule that covers everything.
         for rule in wire.rules.iter_mut().flatten() {
             rule.filter.get_or_insert_with(|| LifecycleRuleFilter::builder().prefix("").build());
@@ -181,7 +183,7 @@ impl Setting for Lifecycle {
         request.await.map(drop)
     }
 
-    async fn reset(bucket: &Target<'_>) -> Result<()> {
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()> {
         change!(bucket.delete_bucket_lifecycle()).await.map(drop)
     }
 }

@@ -9,9 +9,9 @@ use aws_sdk_s3::types::{
 };
 use serde_json::Value as Json;
 
-use super::setting::{Setting, Target, change, fetch};
-use crate::base::{Failure, Result};
-use crate::s3::shape::{Shape, field, object, paths_at, structs, words};
+use super::setting::{BucketCall, Setting, change, fetch};
+use crate::base::{AwsFailure, Result};
+use crate::s3::shape::{SdkShape, field, object, paths_at, structs, words};
 
 const DESTINATION: &str = "DestinationBucketName";
 const PREFIX: &str = "LogFilePrefix";
@@ -31,7 +31,7 @@ structs! {
 }
 
 /// S3 requires a destination and a prefix, and a template neither. Empty text stands for one left out.
-impl Shape for LoggingEnabled {
+impl SdkShape for LoggingEnabled {
     fn parse(json: &Json) -> Result<Option<Self>> {
         let text = |key| field::<String>(json, key).map(Option::unwrap_or_default);
         let logging = Self::builder().target_bucket(text(DESTINATION)?).target_prefix(text(PREFIX)?);
@@ -51,14 +51,14 @@ impl Shape for LoggingEnabled {
     }
 }
 
-pub struct Logging;
+pub struct BucketLogging;
 
 #[async_trait]
-impl Setting for Logging {
+impl Setting for BucketLogging {
     const PROPERTY: &str = "LoggingConfiguration";
     type Wire = LoggingEnabled;
 
-    async fn get(bucket: &Target<'_>) -> Result<Option<Self::Wire>> {
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<Self::Wire>> {
         let mut logging = fetch!(bucket.get_bucket_logging()).await?.logging_enabled;
         if let Some(logging) = &mut logging
             && logging.target_bucket == bucket.name
@@ -69,20 +69,20 @@ impl Setting for Logging {
         Ok(logging)
     }
 
-    async fn put(bucket: &Target<'_>, mut wire: Self::Wire) -> Result<()> {
+    async fn put(bucket: &BucketCall<'_>, mut wire: Self::Wire) -> Result<()> {
         if wire.target_bucket.is_empty() {
             wire.target_bucket = bucket.name.to_owned();
         }
         let status = BucketLoggingStatus::builder().logging_enabled(wire).build();
         // The policy that lets logs in is a resource of its own, which templates seldom wait for.
-        let not_ready = |failure: &Failure| failure.is(&["InvalidTargetBucketForLogging"]);
+        let not_ready = |failure: &AwsFailure| failure.is(&["InvalidTargetBucketForLogging"]);
         change!(bucket.put_bucket_logging().bucket_logging_status(status))
             .retry_while(not_ready, Duration::from_secs(30), "the destination to accept logs")
             .await
             .map(drop)
     }
 
-    async fn reset(bucket: &Target<'_>) -> Result<()> {
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()> {
         let off = BucketLoggingStatus::builder().build();
         change!(bucket.put_bucket_logging().bucket_logging_status(off)).await.map(drop)
     }

@@ -18,25 +18,25 @@ use belay_core::provider::{Fault, Problem};
 use futures_util::future::try_join_all;
 use serde_json::Value as Json;
 
-use self::setting::{Setting, Target};
+use self::setting::{BucketCall, Setting};
 pub use self::versioning::asks_for_lock;
-use super::shape::{self, Shape};
-use crate::base::{Change, Result, Session, unhonoured};
+use super::shape::{self, SdkShape};
+use crate::base::{AwsSession, PropsChange, Result, unhonoured};
 
 /// Each setting comes after those that it needs: an ACL needs ownership that allows it, and a lock and
 /// replication need versioning. So they are set in this order, and reset in the opposite one.
 const ALL: [&dyn AnySetting; 13] = [
-    &access::Ownership,
+    &access::ObjectOwnershipControls,
     &access::PublicAccessBlock,
     &access::Acl,
-    &encryption::Encryption,
+    &encryption::BucketEncryption,
     &versioning::Versioning,
-    &versioning::Lock,
-    &versioning::Retention,
-    &lifecycle::Lifecycle,
+    &versioning::ObjectLock,
+    &versioning::ObjectLockRetention,
+    &lifecycle::BucketLifecycle,
     &cors::Cors,
     &website::Website,
-    &logging::Logging,
+    &logging::BucketLogging,
     &notification::Notification,
     &replication::Replication,
 ];
@@ -47,8 +47,8 @@ pub fn check(type_name: &str, inputs: &Value) -> Vec<Problem> {
 
 /// A setting that no properties in `change` have is left alone, even by a repair: other tools
 /// commonly manage a bucket's notifications or replication.
-pub async fn converge(s: &Session<'_, Client>, name: &str, change: &Change<'_, Json>) -> Result<()> {
-    let bucket = Target { s, name, wanted: change.to };
+pub async fn converge(s: &AwsSession<'_, Client>, name: &str, change: &PropsChange<'_, Json>) -> Result<()> {
+    let bucket = BucketCall { s, name, wanted: change.to };
     for setting in ALL.iter().rev() {
         setting.reset_if_dropped(&bucket, change).await?;
     }
@@ -59,8 +59,8 @@ pub async fn converge(s: &Session<'_, Client>, name: &str, change: &Change<'_, J
 }
 
 /// The settings in template form. Defaults are left out, unless `declared` spells them out.
-pub async fn read(s: &Session<'_, Client>, name: &str, declared: &Json) -> Result<Json> {
-    let bucket = Target { s, name, wanted: declared };
+pub async fn read(s: &AwsSession<'_, Client>, name: &str, declared: &Json) -> Result<Json> {
+    let bucket = BucketCall { s, name, wanted: declared };
     Ok(shape::object(try_join_all(ALL.map(|setting| setting.read(&bucket))).await?))
 }
 
@@ -68,9 +68,9 @@ pub async fn read(s: &Session<'_, Client>, name: &str, declared: &Json) -> Resul
 #[async_trait]
 trait AnySetting: Sync {
     fn check(&self, type_name: &str, inputs: &Value) -> Vec<Problem>;
-    async fn reset_if_dropped(&self, bucket: &Target<'_>, change: &Change<'_, Json>) -> Result<()>;
-    async fn put_if_changed(&self, bucket: &Target<'_>, change: &Change<'_, Json>) -> Result<()>;
-    async fn read(&self, bucket: &Target<'_>) -> Result<(&'static str, Json)>;
+    async fn reset_if_dropped(&self, bucket: &BucketCall<'_>, change: &PropsChange<'_, Json>) -> Result<()>;
+    async fn put_if_changed(&self, bucket: &BucketCall<'_>, change: &PropsChange<'_, Json>) -> Result<()>;
+    async fn read(&self, bucket: &BucketCall<'_>) -> Result<(&'static str, Json)>;
 }
 
 fn is_set<S: Setting>(properties: &Json) -> bool {
@@ -93,14 +93,14 @@ impl<S: Setting> AnySetting for S {
         problems
     }
 
-    async fn reset_if_dropped(&self, bucket: &Target<'_>, change: &Change<'_, Json>) -> Result<()> {
+    async fn reset_if_dropped(&self, bucket: &BucketCall<'_>, change: &PropsChange<'_, Json>) -> Result<()> {
         if !is_set::<S>(change.to) && change.earlier.iter().any(is_set::<S>) {
             S::reset(bucket).await?;
         }
         Ok(())
     }
 
-    async fn put_if_changed(&self, bucket: &Target<'_>, change: &Change<'_, Json>) -> Result<()> {
+    async fn put_if_changed(&self, bucket: &BucketCall<'_>, change: &PropsChange<'_, Json>) -> Result<()> {
         if is_set::<S>(change.to) && change.changed(|properties| &properties[S::PROPERTY]) {
             let wire = shape::field(change.to, S::PROPERTY)?;
             S::put(bucket, wire.ok_or_else(|| shape::expected(S::PROPERTY))?).await?;
@@ -108,7 +108,7 @@ impl<S: Setting> AnySetting for S {
         Ok(())
     }
 
-    async fn read(&self, bucket: &Target<'_>) -> Result<(&'static str, Json)> {
+    async fn read(&self, bucket: &BucketCall<'_>) -> Result<(&'static str, Json)> {
         let (whole, declared) = (S::get(bucket).await?.show(), &bucket.wanted[S::PROPERTY]);
         // A template can write some settings in several ways, and S3 returns them in one.
         let sent = shape::field::<S::Wire>(bucket.wanted, S::PROPERTY).map_or(Json::Null, |wire| wire.show());

@@ -10,9 +10,9 @@ use aws_sdk_s3::types::{
 };
 use serde_json::{Value as Json, json};
 
-use super::setting::{Setting, Target, change, fetch};
-use crate::base::{Failure, Result};
-use crate::s3::shape::{Shape, field, structs, words};
+use super::setting::{BucketCall, Setting, change, fetch};
+use crate::base::{AwsFailure, Result};
+use crate::s3::shape::{SdkShape, field, structs, words};
 
 const ENABLED: &str = "EventBridgeEnabled";
 
@@ -53,7 +53,7 @@ structs! {
 }
 
 /// A template names one event where S3 has a list.
-impl Shape for Vec<Event> {
+impl SdkShape for Vec<Event> {
     fn parse(json: &Json) -> Result<Option<Self>> {
         Ok(String::parse(json)?.map(|event| vec![event.as_str().into()]))
     }
@@ -67,7 +67,7 @@ impl Shape for Vec<Event> {
 }
 
 /// For S3, an empty configuration turns EventBridge on.
-impl Shape for EventBridgeConfiguration {
+impl SdkShape for EventBridgeConfiguration {
     fn parse(json: &Json) -> Result<Option<Self>> {
         Ok(field(json, ENABLED)?.unwrap_or(true).then(|| Self::builder().build()))
     }
@@ -88,7 +88,7 @@ impl Setting for Notification {
     const PROPERTY: &str = "NotificationConfiguration";
     type Wire = NotificationConfiguration;
 
-    async fn get(bucket: &Target<'_>) -> Result<Option<Self::Wire>> {
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<Self::Wire>> {
         let answer = fetch!(bucket.get_bucket_notification_configuration()).await?;
         let wire = NotificationConfiguration::builder()
             .set_event_bridge_configuration(answer.event_bridge_configuration)
@@ -98,17 +98,17 @@ impl Setting for Notification {
         Ok(Some(wire.build()))
     }
 
-    async fn put(bucket: &Target<'_>, wire: Self::Wire) -> Result<()> {
+    async fn put(bucket: &BucketCall<'_>, wire: Self::Wire) -> Result<()> {
         // S3 tries each destination, and the permission to reach it may be too new to be known.
         let not_ready =
-            |failure: &Failure| failure.mentions(&["unable to validate the following destination"]);
+            |failure: &AwsFailure| failure.mentions(&["unable to validate the following destination"]);
         change!(bucket.put_bucket_notification_configuration().notification_configuration(wire))
             .retry_while(not_ready, Duration::from_secs(60), "the destinations to accept events")
             .await
             .map(drop)
     }
 
-    async fn reset(bucket: &Target<'_>) -> Result<()> {
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()> {
         Self::put(bucket, NotificationConfiguration::builder().build()).await
     }
 }

@@ -12,8 +12,8 @@ use aws_sdk_s3::types::{
     StorageClass,
 };
 
-use super::setting::{Setting, Target, change, fetch};
-use crate::base::{Failure, Result};
+use super::setting::{BucketCall, Setting, change, fetch};
+use crate::base::{AwsFailure, Result};
 use crate::s3::shape::{structs, words};
 
 words!(
@@ -99,25 +99,26 @@ impl Setting for Replication {
     const PROPERTY: &str = "ReplicationConfiguration";
     type Wire = ReplicationConfiguration;
 
-    async fn get(bucket: &Target<'_>) -> Result<Option<Self::Wire>> {
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<Self::Wire>> {
         let answer =
             fetch!(bucket.get_bucket_replication()).unless(&["ReplicationConfigurationNotFoundError"]);
         Ok(answer.await?.and_then(|answer| answer.replication_configuration))
     }
 
     #[allow(deprecated, reason = "a rule with no filter has S3's older form, which needs a prefix")]
-    async fn put(bucket: &Target<'_>, mut wire: Self::Wire) -> Result<()> {
+    async fn put(bucket: &BucketCall<'_>, mut wire: Self::Wire) -> Result<()> {
         for rule in wire.rules.iter_mut().filter(|rule| rule.filter.is_none()) {
             rule.prefix.get_or_insert_default();
         }
-        let not_ready = |failure: &Failure| failure.mentions(&["versioning must be", "must have versioning"]);
+        let not_ready =
+            |failure: &AwsFailure| failure.mentions(&["versioning must be", "must have versioning"]);
         change!(bucket.put_bucket_replication().replication_configuration(wire))
             .retry_while(not_ready, Duration::from_secs(30), "versioning to take effect")
             .await
             .map(drop)
     }
 
-    async fn reset(bucket: &Target<'_>) -> Result<()> {
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()> {
         change!(bucket.delete_bucket_replication()).await.map(drop)
     }
 }

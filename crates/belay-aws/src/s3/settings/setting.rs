@@ -4,12 +4,12 @@ use async_trait::async_trait;
 use aws_sdk_s3::Client;
 use serde_json::Value as Json;
 
-use crate::base::{Result, Session};
-use crate::s3::shape::Shape;
+use crate::base::{AwsSession, Result};
+use crate::s3::shape::SdkShape;
 
 /// The bucket that a setting is read from or written to.
-pub struct Target<'a> {
-    pub s: &'a Session<'a, Client>,
+pub struct BucketCall<'a> {
+    pub s: &'a AwsSession<'a, Client>,
     pub name: &'a str,
     /// All the properties that the bucket is to have.
     pub wanted: &'a Json,
@@ -18,7 +18,7 @@ pub struct Target<'a> {
 #[async_trait]
 pub trait Setting: Sync {
     const PROPERTY: &str;
-    type Wire: Shape + Send;
+    type Wire: SdkShape + Send;
 
     /// Whether a template's `value` is just a way to ask for a reset.
     fn means_reset(_value: &Json) -> bool {
@@ -30,12 +30,12 @@ pub trait Setting: Sync {
         live.as_object().is_some_and(serde_json::Map::is_empty)
     }
 
-    async fn get(bucket: &Target<'_>) -> Result<Option<Self::Wire>>;
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<Self::Wire>>;
 
-    async fn put(bucket: &Target<'_>, wire: Self::Wire) -> Result<()>;
+    async fn put(bucket: &BucketCall<'_>, wire: Self::Wire) -> Result<()>;
 
     /// Goes back to what a new bucket has, or as near as S3 allows.
-    async fn reset(bucket: &Target<'_>) -> Result<()>;
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()>;
 }
 
 /// The request that reads a setting with the client's method `action`.

@@ -8,8 +8,8 @@ use aws_sdk_s3::types::{
 };
 use serde_json::Value as Json;
 
-use super::setting::{Setting, Target, change, fetch};
-use crate::base::{Failure, Result};
+use super::setting::{BucketCall, Setting, change, fetch};
+use crate::base::{AwsFailure, Result};
 use crate::s3::shape::{structs, words};
 
 words!(BucketVersioningStatus, ObjectLockEnabled, ObjectLockRetentionMode);
@@ -33,7 +33,7 @@ structs! {
 }
 
 pub fn asks_for_lock(properties: &Json) -> bool {
-    properties[Lock::PROPERTY] == true || !properties[Retention::PROPERTY].is_null()
+    properties[ObjectLock::PROPERTY] == true || !properties[ObjectLockRetention::PROPERTY].is_null()
 }
 
 fn with_status(status: BucketVersioningStatus) -> VersioningConfiguration {
@@ -62,23 +62,23 @@ impl Setting for Versioning {
         live["Status"] == Self::usual(wanted).as_str()
     }
 
-    async fn get(bucket: &Target<'_>) -> Result<Option<Self::Wire>> {
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<Self::Wire>> {
         Ok(fetch!(bucket.get_bucket_versioning()).await?.status.map(with_status))
     }
 
-    async fn put(bucket: &Target<'_>, wire: Self::Wire) -> Result<()> {
+    async fn put(bucket: &BucketCall<'_>, wire: Self::Wire) -> Result<()> {
         change!(bucket.put_bucket_versioning().versioning_configuration(wire)).await.map(drop)
     }
 
-    async fn reset(bucket: &Target<'_>) -> Result<()> {
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()> {
         Self::put(bucket, with_status(Self::usual(bucket.wanted))).await
     }
 }
 
-pub struct Lock;
+pub struct ObjectLock;
 
 #[async_trait]
-impl Setting for Lock {
+impl Setting for ObjectLock {
     const PROPERTY: &str = "ObjectLockEnabled";
     type Wire = bool;
 
@@ -90,21 +90,21 @@ impl Setting for Lock {
         asks_for_lock(wanted)
     }
 
-    async fn get(bucket: &Target<'_>) -> Result<Option<bool>> {
-        Ok(Retention::get(bucket).await?.and_then(|lock| lock.object_lock_enabled).map(|_| true))
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<bool>> {
+        Ok(ObjectLockRetention::get(bucket).await?.and_then(|lock| lock.object_lock_enabled).map(|_| true))
     }
 
-    async fn put(bucket: &Target<'_>, _: bool) -> Result<()> {
+    async fn put(bucket: &BucketCall<'_>, _: bool) -> Result<()> {
         if Self::get(bucket).await?.is_none() {
             Versioning::put(bucket, with_status(BucketVersioningStatus::Enabled)).await?;
-            Retention::put(bucket, ObjectLockConfiguration::builder().build()).await?;
+            ObjectLockRetention::put(bucket, ObjectLockConfiguration::builder().build()).await?;
         }
         Ok(())
     }
 
-    async fn reset(bucket: &Target<'_>) -> Result<()> {
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()> {
         if !asks_for_lock(bucket.wanted) && Self::get(bucket).await?.is_some() {
-            return Err(Failure::permanent(
+            return Err(AwsFailure::permanent(
                 "S3 cannot turn a bucket's object lock off: keep `ObjectLockEnabled: true`, \
                  or replace the bucket by giving it another `BucketName`",
             ));
@@ -113,10 +113,10 @@ impl Setting for Lock {
     }
 }
 
-pub struct Retention;
+pub struct ObjectLockRetention;
 
 #[async_trait]
-impl Setting for Retention {
+impl Setting for ObjectLockRetention {
     const PROPERTY: &str = "ObjectLockConfiguration";
     type Wire = ObjectLockConfiguration;
 
@@ -124,22 +124,22 @@ impl Setting for Retention {
         live["Rule"].is_null()
     }
 
-    async fn get(bucket: &Target<'_>) -> Result<Option<Self::Wire>> {
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<Self::Wire>> {
         let answer = fetch!(bucket.get_object_lock_configuration());
         let answer = answer.unless(&["ObjectLockConfigurationNotFoundError"]).await?;
         Ok(answer.and_then(|answer| answer.object_lock_configuration))
     }
 
-    async fn put(bucket: &Target<'_>, mut wire: Self::Wire) -> Result<()> {
+    async fn put(bucket: &BucketCall<'_>, mut wire: Self::Wire) -> Result<()> {
         wire.object_lock_enabled = Some(ObjectLockEnabled::Enabled);
         change!(bucket.put_object_lock_configuration().object_lock_configuration(wire)).await.map(drop)
     }
 
     /// The retention goes even where the lock cannot, so that an undo stops locking new objects.
-    async fn reset(bucket: &Target<'_>) -> Result<()> {
-        if Lock::get(bucket).await?.is_some() {
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()> {
+        if ObjectLock::get(bucket).await?.is_some() {
             Self::put(bucket, ObjectLockConfiguration::builder().build()).await?;
         }
-        Lock::reset(bucket).await
+        ObjectLock::reset(bucket).await
     }
 }

@@ -6,7 +6,7 @@ use aws_sdk_s3::types::{
     WebsiteConfiguration,
 };
 
-use super::setting::{Setting, Target, change, fetch};
+use super::setting::{BucketCall, Setting, change, fetch};
 use crate::base::Result;
 use crate::s3::shape::{INLINE, structs, words};
 
@@ -53,7 +53,7 @@ impl Setting for Website {
     const PROPERTY: &str = "WebsiteConfiguration";
     type Wire = WebsiteConfiguration;
 
-    async fn get(bucket: &Target<'_>) -> Result<Option<Self::Wire>> {
+    async fn get(bucket: &BucketCall<'_>) -> Result<Option<Self::Wire>> {
         let answer = fetch!(bucket.get_bucket_website()).unless(&["NoSuchWebsiteConfiguration"]).await?;
         Ok(answer.map(|answer| {
             WebsiteConfiguration::builder()
@@ -65,11 +65,11 @@ impl Setting for Website {
         }))
     }
 
-    async fn put(bucket: &Target<'_>, wire: Self::Wire) -> Result<()> {
+    async fn put(bucket: &BucketCall<'_>, wire: Self::Wire) -> Result<()> {
         change!(bucket.put_bucket_website().website_configuration(wire)).await.map(drop)
     }
 
-    async fn reset(bucket: &Target<'_>) -> Result<()> {
+    async fn reset(bucket: &BucketCall<'_>) -> Result<()> {
         change!(bucket.delete_bucket_website()).await.map(drop)
     }
 }

@@ -9,7 +9,7 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_sts::config::{Credentials, SharedCredentialsProvider};
 use belay_aws::Aws;
 use belay_aws::base::Service;
-use belay_conformance::Thing;
+use belay_conformance::TestResource;
 use belay_core::provider::{Action, Catalog, FaultKind, Outcome, Provider};
 use serde_json::Value as Json;
 
@@ -46,19 +46,19 @@ pub fn with(mut base: Json, more: Json) -> Json {
 }
 
 /// A resource that has been created.
-pub async fn created(type_name: &str, properties: Json) -> Thing {
-    let mut thing = Thing::new(provider(type_name), properties);
+pub async fn created(type_name: &str, properties: Json) -> TestResource {
+    let mut thing = TestResource::new(provider(type_name), properties);
     thing.must(Action::Create).await;
     thing
 }
 
 /// An attribute of `resource`, or its `Ref` for `None`.
-pub fn output(thing: &Thing, attribute: Option<&str>) -> String {
+pub fn output(thing: &TestResource, attribute: Option<&str>) -> String {
     thing.subject.observed.as_ref().unwrap().output(attribute).unwrap().to_string()
 }
 
 /// The properties that `inspect` reads back.
-pub async fn properties(thing: &Thing) -> Json {
+pub async fn properties(thing: &TestResource) -> Json {
     thing.inspect().await.unwrap().properties.expose()
 }
 

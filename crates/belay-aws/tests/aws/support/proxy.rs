@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use belay_aws::Aws;
-use belay_conformance::Thing;
+use belay_conformance::TestResource;
 use belay_core::provider::Catalog;
 use serde_json::{Value as Json, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -47,8 +47,8 @@ impl Proxy {
     }
 
     /// A resource whose calls go through this proxy.
-    pub fn thing(&self, type_name: &str, properties: Json) -> Thing {
-        Thing::new(self.aws.providers().provider(type_name).unwrap(), properties)
+    pub fn thing(&self, type_name: &str, properties: Json) -> TestResource {
+        TestResource::new(self.aws.providers().provider(type_name).unwrap(), properties)
     }
 
     pub fn actions(&self) -> Vec<String> {

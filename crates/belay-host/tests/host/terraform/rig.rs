@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::{env, fs};
 
 use async_trait::async_trait;
-use belay_conformance::{TestContext, Thing};
+use belay_conformance::{TestContext, TestResource};
 use belay_core::Value;
 use belay_core::provider::{Action, Approval, Context, Fault, Note, Outcome, Preview, Proposal, Wait};
 use belay_host::terraform::TYPE;
@@ -145,7 +145,7 @@ impl Context for Listener {
 
 pub struct Rig {
     pub world: World,
-    pub thing: Thing,
+    pub thing: TestResource,
     pub notes: Vec<Note>,
     pub take_over: bool,
     committed: Option<Value>,
@@ -154,7 +154,7 @@ pub struct Rig {
 impl Rig {
     pub fn new(module: &str) -> Rig {
         let world = World::new();
-        let thing = Thing::new(world.provider(TYPE), json!({"Source": "/"}));
+        let thing = TestResource::new(world.provider(TYPE), json!({"Source": "/"}));
         let rig = Rig { world, thing, notes: Vec::new(), take_over: false, committed: None };
         rig.write("main.tf", module);
         rig
