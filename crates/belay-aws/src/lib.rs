@@ -7,11 +7,11 @@ mod custom;
 mod dynamodb;
 mod ec2;
 mod ecr;
-mod fleet;
 mod iam;
 mod lambda;
 mod logs;
 mod lookup;
+mod organizations;
 mod publish;
 mod s3;
 mod sns;
@@ -33,7 +33,7 @@ pub use base::Settings;
 use base::{ConfigSource, Connection};
 
 /// How many connections to keep. Each has its own clients, and a rollout can cover thousands of accounts.
-const MOST_VISITED: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 
 /// One set of credentials in one region. Nothing is loaded or sent until something needs it.
 pub struct Aws {
@@ -70,7 +70,7 @@ impl Aws {
         Cloud {
             catalog: Arc::new(Catalogs(vec![custom, catalog::catalog(&self.connection)])),
             accounts: self.clone(),
-            organizations: Arc::new(fleet::AwsOrganizations(self.connection.clone())),
+            organizations: Arc::new(organizations::AwsOrganizations(self.connection.clone())),
             lookup: Arc::new(lookup::AwsLookup::new(&self.connection)),
             publisher: Arc::new(publish::AwsPublisher::new(staging)),
         }
@@ -99,7 +99,7 @@ impl Accounts for Aws {
 
     fn visit(&self, visit: &AssumeTarget) -> Cloud {
         let mut visited = self.visited.lock().unwrap_or_else(PoisonError::into_inner);
-        if visited.len() >= MOST_VISITED && !visited.contains_key(visit) {
+        if visited.len() >= MAX_CONNECTIONS && !visited.contains_key(visit) {
             visited.clear();
         }
         visited.entry(visit.clone()).or_insert_with(|| Aws::on(self.connection.visit(visit)).cloud()).clone()

@@ -2,9 +2,9 @@
 //! without an engine. Only tests depend on this crate.
 
 mod context;
+mod resource;
 mod suite;
-mod thing;
 
 pub use context::TestContext;
+pub use resource::TestResource;
 pub use suite::Case;
-pub use thing::TestResource;

@@ -6,7 +6,7 @@ use belay_core::Value;
 use belay_core::provider::{Action, FaultKind, Outcome, Ownership, Provider, Scope};
 use serde_json::Value as Json;
 
-use crate::thing::TestResource;
+use crate::resource::TestResource;
 
 /// One type's samples, as a template gives them after conversion.
 pub struct Case {
@@ -27,49 +27,54 @@ impl Case {
         self.recovers_from_a_crash_at_any_moment().await;
     }
 
-    fn thing(&self, properties: &Json) -> TestResource {
+    fn resource(&self, properties: &Json) -> TestResource {
         TestResource::new(self.provider.clone(), properties.clone())
     }
 
     /// What the service holds for a resource that must exist and be ours.
-    async fn read(&self, thing: &TestResource) -> Value {
-        let Some(found) = thing.inspect().await else { panic!("{:?} is missing", thing.subject.inputs) };
+    async fn read(&self, resource: &TestResource) -> Value {
+        let Some(found) = resource.inspect().await else {
+            panic!("{:?} is missing", resource.subject.inputs)
+        };
         assert_eq!(found.ownership, Ownership::Ours);
-        let recorded = thing.subject.observed.as_ref().map(|observed| &observed.physical_id);
+        let recorded = resource.subject.observed.as_ref().map(|observed| &observed.physical_id);
         assert_eq!(Some(&found.observed.physical_id), recorded);
         found.properties
     }
 
     /// For a resource that only its own scripts know, a read can tell only that it has changed.
-    async fn is_gone(&self, thing: &TestResource) -> bool {
+    async fn is_gone(&self, resource: &TestResource) -> bool {
         let is_scripted = self.provider.traits().scope == Scope::Stack;
-        thing.inspect().await.is_none_or(|found| is_scripted && found.properties != thing.subject.inputs)
+        resource
+            .inspect()
+            .await
+            .is_none_or(|found| is_scripted && found.properties != resource.subject.inputs)
     }
 
     async fn is_created_read_updated_and_deleted_twice(&self) {
-        let mut thing = self.thing(&self.first);
-        assert_eq!(thing.inspect().await, None);
-        thing.must(Action::Create).await;
-        let original = self.read(&thing).await;
+        let mut resource = self.resource(&self.first);
+        assert_eq!(resource.inspect().await, None);
+        resource.must(Action::Create).await;
+        let original = self.read(&resource).await;
         if let Some(updated) = &self.updated {
-            thing.must(thing.update_to(updated.clone())).await;
-            assert_ne!(self.read(&thing).await, original, "the update changed nothing");
-            thing.must(thing.update_to(self.first.clone())).await;
-            assert_eq!(self.read(&thing).await, original, "the undo left something behind");
+            resource.must(resource.update_to(updated.clone())).await;
+            assert_ne!(self.read(&resource).await, original, "the update changed nothing");
+            resource.must(resource.update_to(self.first.clone())).await;
+            assert_eq!(self.read(&resource).await, original, "the undo left something behind");
 
             // An update that took effect but was recorded as failed.
-            thing.clone().must(thing.update_to(updated.clone())).await;
-            let (to, also) = (thing.subject.inputs.clone(), vec![thing.inputs(updated.clone())]);
-            thing.must(Action::Update { to, also, repair: true }).await;
-            assert_eq!(self.read(&thing).await, original, "the repair left something behind");
+            resource.clone().must(resource.update_to(updated.clone())).await;
+            let (to, also) = (resource.subject.inputs.clone(), vec![resource.inputs(updated.clone())]);
+            resource.must(Action::Update { to, also, repair: true }).await;
+            assert_eq!(self.read(&resource).await, original, "the repair left something behind");
         }
-        thing.must(Action::Delete).await;
-        assert!(self.is_gone(&thing).await);
-        thing.must(Action::Delete).await;
+        resource.must(Action::Delete).await;
+        assert!(self.is_gone(&resource).await);
+        resource.must(Action::Delete).await;
     }
 
     async fn is_replaced_without_harm_to_its_successor(&self) {
-        let (mut old, mut new) = (self.thing(&self.first), self.thing(&self.successor));
+        let (mut old, mut new) = (self.resource(&self.first), self.resource(&self.successor));
         old.must(Action::Create).await;
         new.must(Action::Create).await;
         let before = self.read(&new).await;
@@ -80,7 +85,7 @@ impl Case {
     }
 
     async fn leaves_a_taken_name_alone(&self) {
-        let (mut holder, mut intruder) = (self.thing(&self.first), self.thing(&self.first));
+        let (mut holder, mut intruder) = (self.resource(&self.first), self.resource(&self.first));
         holder.must(Action::Create).await;
         let before = self.read(&holder).await;
         match intruder.inspect().await {
@@ -108,16 +113,16 @@ impl Case {
     async fn recovers_from_a_crash_at_any_moment(&self) {
         let mut expected = None;
         for moment in 0.. {
-            let mut thing = self.thing(&self.first);
-            let mut cut_off = thing.must_survive_crash(Action::Create, moment).await;
-            let created = self.read(&thing).await;
+            let mut resource = self.resource(&self.first);
+            let mut cut_off = resource.must_survive_crash(Action::Create, moment).await;
+            let created = self.read(&resource).await;
             assert_eq!(&created, expected.get_or_insert_with(|| created.clone()), "moment {moment}");
             if let Some(updated) = &self.updated {
-                cut_off |= thing.must_survive_crash(thing.update_to(updated.clone()), moment).await;
-                assert_ne!(self.read(&thing).await, created, "moment {moment}");
+                cut_off |= resource.must_survive_crash(resource.update_to(updated.clone()), moment).await;
+                assert_ne!(self.read(&resource).await, created, "moment {moment}");
             }
-            cut_off |= thing.must_survive_crash(Action::Delete, moment).await;
-            assert!(self.is_gone(&thing).await, "moment {moment}");
+            cut_off |= resource.must_survive_crash(Action::Delete, moment).await;
+            assert!(self.is_gone(&resource).await, "moment {moment}");
             if !cut_off {
                 return;
             }

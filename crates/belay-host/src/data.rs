@@ -8,7 +8,7 @@ use belay_core::provider::{
 };
 use belay_schema::Schema;
 
-use crate::properties::{embedded_schema, typed_id};
+use crate::properties::{embedded_schema, import_id};
 
 pub struct DataValue {
     facts: TypeTraits,
@@ -54,7 +54,7 @@ impl Rules for DataValue {
 #[async_trait]
 impl Provider for DataValue {
     async fn inspect(&self, subject: &Subject, _cx: &dyn Context) -> Result<Option<Found>, Fault> {
-        if typed_id(subject).is_some() {
+        if import_id(subject).is_some() {
             return Err(Fault::permanent(
                 "a value cannot be imported, since it exists only in belay's records",
             ));

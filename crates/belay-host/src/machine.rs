@@ -105,8 +105,8 @@ async fn run(script: &Value, folder: &Path, body: &str) -> Result<(), Fault> {
     // The command may be run by a recovery, long after its folder was deleted.
     command.current_dir(if folder.is_dir() { folder } else { Path::new("/") });
     // A file, since a pipe would be held open by whatever the command leaves running.
-    let complaints = tempfile::tempfile().map_err(failed)?;
-    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(complaints.try_clone().map_err(failed)?);
+    let stderr_file = tempfile::tempfile().map_err(failed)?;
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(stderr_file.try_clone().map_err(failed)?);
     let mut child = command.spawn().map_err(failed)?;
     let group = child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
     let finish = async {
@@ -123,7 +123,7 @@ async fn run(script: &Value, folder: &Path, body: &str) -> Result<(), Fault> {
         Ok(Ok(status)) if status.success() => Ok(()),
         Ok(Ok(status)) => {
             let mut said = [0; 400];
-            let length = complaints.read_at(&mut said, 0).map_err(failed)?;
+            let length = stderr_file.read_at(&mut said, 0).map_err(failed)?;
             let said = String::from_utf8_lossy(&said[..length]);
             let said = if said.trim().is_empty() { String::new() } else { format!(": {}", said.trim()) };
             Err(Fault::transient(format!("the command ended with {status}{said}")))

@@ -64,7 +64,7 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
 }
 
 /// The id that the user gave for an import. `None` for a recorded resource, which has more than an id.
-pub fn typed_id(subject: &Subject) -> Option<String> {
+pub fn import_id(subject: &Subject) -> Option<String> {
     let observed = subject.observed.as_ref()?;
     let is_bare = observed.attributes.is_null() && observed.memo.is_null();
     observed.physical_id.expose_text().filter(|_| is_bare).map(String::from)

@@ -29,7 +29,7 @@ const WRAPPER: &str = include_str!("wrapper.sh");
 pub const JOB_VARIABLE: &str = "BELAY_JOB";
 
 /// How long a killed process may take to leave the kernel.
-const KILL_PATIENCE: Duration = Duration::from_secs(30);
+const KILL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How to ask a job to end, and how long it has before it is killed.
 #[derive(Clone, Copy, Debug)]
@@ -150,7 +150,7 @@ impl SupervisedJob {
         }
         let is_running = match id.liveness() {
             Liveness::Alive => true,
-            Liveness::Dead => self.has_stragglers(id)?,
+            Liveness::Dead => self.has_leftover_processes(id)?,
             Liveness::Elsewhere if self.exit_status()?.is_some() || self.is_abandoned() => false,
             Liveness::Elsewhere => {
                 return Err(io::Error::other(format!(
@@ -176,7 +176,7 @@ impl SupervisedJob {
     pub async fn interrupt(&self, id: &ProcessId, grace: Duration) -> io::Result<()> {
         let is_here = match id.liveness() {
             Liveness::Alive => true,
-            Liveness::Dead => self.has_stragglers(id)?,
+            Liveness::Dead => self.has_leftover_processes(id)?,
             Liveness::Elsewhere => false,
         };
         if !is_here || !self.is_running() {
@@ -209,7 +209,7 @@ impl SupervisedJob {
 
     /// Once the leader is gone, the group's number may be reused. Only a member with the job's variable
     /// proves that the group is the job's.
-    fn has_stragglers(&self, id: &ProcessId) -> io::Result<bool> {
+    fn has_leftover_processes(&self, id: &ProcessId) -> io::Result<bool> {
         let mark = format!("{JOB_VARIABLE}={}", self.folder.display());
         Ok(table::members(id.pid())?.into_iter().any(|pid| table::was_started_with(pid, &mark)))
     }
@@ -244,9 +244,9 @@ impl SupervisedJob {
     }
 
     async fn end_group(&self, id: &ProcessId) -> io::Result<()> {
-        for (signal, patience) in [(self.stop.signal, self.stop.grace), (Signal::KILL, KILL_PATIENCE)] {
+        for (signal, backoff) in [(self.stop.signal, self.stop.grace), (Signal::KILL, KILL_TIMEOUT)] {
             signal_group(id, signal)?;
-            let deadline = Instant::now() + patience;
+            let deadline = Instant::now() + backoff;
             while Instant::now() < deadline {
                 if table::members(id.pid())?.is_empty() {
                     return Ok(());

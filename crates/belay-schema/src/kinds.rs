@@ -114,7 +114,7 @@ impl Kinds {
     }
 
     /// Says why a value does not fit, as the rest of a sentence about it, with a hint.
-    pub fn objection(self, value: &Value) -> (String, Option<String>) {
+    pub fn mismatch(self, value: &Value) -> (String, Option<String>) {
         let wanted = wording::either(Kinds(self.0 & !NULL).names());
         let hint = match value {
             Value::Array(_) if self.has(STRING) && !self.has(OBJECT) => {

@@ -36,7 +36,7 @@ pub struct ParseError(String);
 
 #[derive(Debug)]
 pub struct Schema {
-    facts: RegistryFields,
+    registry: RegistryFields,
     root: SchemaNode,
     attributes: Vec<String>,
     holds_data: bool,
@@ -100,20 +100,20 @@ impl Schema {
     /// Reads a schema in the format of AWS's registry. A property whose schema is `{}` takes anything.
     pub fn parse(json: &str) -> Result<Schema, ParseError> {
         let invalid = |error: serde_json::Error| ParseError(error.to_string());
-        let facts: RegistryFields = serde_json::from_str(json).map_err(invalid)?;
+        let registry: RegistryFields = serde_json::from_str(json).map_err(invalid)?;
         let mut root: SchemaNode = serde_json::from_str(json).map_err(invalid)?;
         root.kinds = Some(Kinds::OBJECT);
         root.link(&root).map_err(ParseError)?;
         Ok(Schema {
-            attributes: facts.read_only_properties.iter().map(|pointer| pointer.join(".")).collect(),
-            holds_data: include_str!("../data/stateful.txt").lines().any(|name| name == facts.type_name),
-            facts,
+            attributes: registry.read_only_properties.iter().map(|pointer| pointer.join(".")).collect(),
+            holds_data: include_str!("../data/stateful.txt").lines().any(|name| name == registry.type_name),
+            registry,
             root,
         })
     }
 
     pub fn type_name(&self) -> &str {
-        &self.facts.type_name
+        &self.registry.type_name
     }
 
     /// Converts properties in place, as CloudFormation does, and reports everything wrong with them.
@@ -124,7 +124,7 @@ impl Schema {
     pub fn conform(&self, properties: &mut Value) -> Vec<Finding> {
         let top = Path::Top(self.type_name());
         let mut findings = walk::conform(&self.root, properties, &top);
-        let read_only = &self.facts.read_only_properties;
+        let read_only = &self.registry.read_only_properties;
         let outermost =
             |pointer: &Pointer| !read_only.iter().any(|outer| outer != pointer && pointer.starts_with(outer));
         for pointer in read_only {
@@ -140,31 +140,31 @@ impl Schema {
 
     /// A change to one of these replaces the resource.
     pub fn create_only(&self) -> &[Pointer] {
-        &self.facts.create_only_properties
+        &self.registry.create_only_properties
     }
 
     /// A change to one of these may replace the resource.
     pub fn conditional_create_only(&self) -> &[Pointer] {
-        &self.facts.conditional_create_only_properties
+        &self.registry.conditional_create_only_properties
     }
 
     /// These cannot be read back.
     pub fn write_only(&self) -> &[Pointer] {
-        &self.facts.write_only_properties
+        &self.registry.write_only_properties
     }
 
     /// Only the service sets these.
     pub fn read_only(&self) -> &[Pointer] {
-        &self.facts.read_only_properties
+        &self.registry.read_only_properties
     }
 
     /// The properties whose values, joined with `|`, identify a resource.
     pub fn primary_identifier(&self) -> &[Pointer] {
-        &self.facts.primary_identifier
+        &self.registry.primary_identifier
     }
 
     fn handler(&self, operation: HandlerKind) -> Option<&HandlerSpec> {
-        let Handlers { create, read, update, delete } = &self.facts.handlers;
+        let Handlers { create, read, update, delete } = &self.registry.handlers;
         match operation {
             HandlerKind::Create => create.as_ref(),
             HandlerKind::Read => read.as_ref(),
@@ -193,12 +193,12 @@ impl Schema {
 
     /// `None` unless it has tags as a top-level list of pairs or a map.
     pub fn tagging(&self) -> Option<Tagging<'_>> {
-        let declared = self.facts.tagging.as_ref();
+        let declared = self.registry.tagging.as_ref();
         let holds = |flag: fn(&DeclaredTagging) -> Option<bool>| declared.and_then(flag) != Some(false);
         let pointer = declared.and_then(|declared| declared.tag_property.as_deref());
         let property = pointer.map_or(Some("Tags"), |pointer| pointer.strip_prefix("/properties/"))?;
         let among = |pointers: &[Vec<String>]| pointers.iter().any(|pointer| pointer[0] == property);
-        let is_taggable = holds(|it| it.taggable) && self.facts.taggable != Some(false);
+        let is_taggable = holds(|it| it.taggable) && self.registry.taggable != Some(false);
         if !is_taggable || !self.has_property(property) || among(self.read_only()) {
             return None;
         }
@@ -235,7 +235,7 @@ impl Schema {
     pub fn is_transformed(&self, path: &[impl AsRef<str>]) -> bool {
         // Schemas differ on whether a list adds a step.
         let is_name = |step: &&str| *step != "*" && step.parse::<usize>().is_err();
-        self.facts.property_transform.keys().any(|pointer| {
+        self.registry.property_transform.keys().any(|pointer| {
             let steps = pointer.trim_start_matches('/').split('/').skip(1);
             steps.filter(is_name).eq(path.iter().map(AsRef::as_ref).filter(is_name))
         })
@@ -253,7 +253,7 @@ impl Schema {
 
     /// Whether a replacement must delete the old resource before it creates the new one.
     pub fn deletes_first(&self) -> bool {
-        self.facts.replacement_strategy == Some(ReplacementStrategy::DeleteThenCreate)
+        self.registry.replacement_strategy == Some(ReplacementStrategy::DeleteThenCreate)
     }
 
     /// Whether deleting the resource loses data.

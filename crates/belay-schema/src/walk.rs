@@ -65,7 +65,7 @@ impl<'a> SchemaWalk<'a> {
             return;
         }
         if let Some(kinds) = node.allowed_kinds(self.root).filter(|kinds| !kinds.admit(value)) {
-            let (complaint, hint) = kinds.objection(value);
+            let (complaint, hint) = kinds.mismatch(value);
             self.findings.push(Finding { severity: FindingSeverity::Error, ..at.warning(complaint, hint) });
             return;
         }

@@ -38,7 +38,7 @@ pub(crate) async fn serve(
             Some(_) = open.join_next() => {}
             // axum's `accept` waits out errors, such as running out of descriptors.
             (stream, _) = Listener::accept(&mut listener), if open.len() < MOST_CONNECTIONS => {
-                open.spawn(greet(stream, tls.clone(), router.clone(), stop.clone()));
+                open.spawn(handshake(stream, tls.clone(), router.clone(), stop.clone()));
             }
         }
     }
@@ -49,17 +49,21 @@ pub(crate) async fn serve(
     open.abort_all();
 }
 
-async fn greet(stream: TcpStream, tls: Option<Tls>, router: Router, stop: CancellationToken) {
+async fn handshake(stream: TcpStream, tls: Option<Tls>, router: Router, stop: CancellationToken) {
     // If this fails, only latency suffers.
     let _ = stream.set_nodelay(true);
-    let Some(Tls(acceptor)) = tls else { return converse(stream, router, stop).await };
+    let Some(Tls(acceptor)) = tls else { return serve_connection(stream, router, stop).await };
     if let Ok(Ok(stream)) = timeout(HEAD_TIME, acceptor.accept(stream)).await {
-        converse(stream, router, stop).await;
+        serve_connection(stream, router, stop).await;
     }
 }
 
 /// A connection that breaks or times out is the client's to report.
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, stop: CancellationToken) {
+async fn serve_connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    router: Router,
+    stop: CancellationToken,
+) {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIME)
@@ -92,7 +96,7 @@ mod tests {
             let router = Router::new().route("/never-read", axum::routing::get(async || vec![0_u8; 1 << 20]));
             let (mut client, server) = tokio::io::duplex(1024);
             client.write_all(sent.as_bytes()).await.unwrap();
-            let conversation = converse(server, router, CancellationToken::new());
+            let conversation = serve_connection(server, router, CancellationToken::new());
             assert!(timeout(limit + Duration::from_secs(1), conversation).await.is_ok(), "{sent:?}");
         }
     }

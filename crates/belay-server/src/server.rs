@@ -82,9 +82,9 @@ impl Server {
         };
         let router = routes(service.clone(), auth, metrics).layer(map_response(report));
         // A task of its own, since it blocks for as long as the database is silent.
-        let tending = tokio::spawn(async move { service.run_background().await });
+        let background = tokio::spawn(async move { service.run_background().await });
         connections::serve(listener, router, tls, stop).await;
-        tending.abort();
+        background.abort();
         Ok(())
     }
 }

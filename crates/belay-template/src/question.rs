@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::quoted::Quoted;
 use crate::value::Value;
 
+/// One lookup.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Question {

@@ -14,11 +14,11 @@ use belay_core::provider::{Fault, Found, Observed, Ownership, Problem, Provider,
 use serde::Deserialize;
 use serde_json::json;
 
+use super::aws_type::AwsType;
 use super::connection::Connection;
 use super::direct::{DirectCalls, DirectProvider, UpdateInputs, parse};
 use super::document::Document;
 use super::failure::{AwsFailure, Result};
-use super::kind::AwsType;
 use super::service::Service;
 use super::session::AwsSession;
 
@@ -31,13 +31,13 @@ pub trait PolicyTarget: Send + Sync + 'static {
 
     const TYPE: &str;
     /// The property that lists the targets.
-    const HOLDERS: &str;
+    const TARGETS: &str;
 
     /// The target's policy, which is empty if it has none. `None` if the target does not exist.
-    async fn get(s: &AwsSession<'_, Self::Client>, holder: &str) -> Result<Option<String>>;
+    async fn get(s: &AwsSession<'_, Self::Client>, target: &str) -> Result<Option<String>>;
 
     /// An empty `policy` removes the target's policy.
-    async fn put(s: &AwsSession<'_, Self::Client>, holder: &str, policy: &str) -> Result<()>;
+    async fn put(s: &AwsSession<'_, Self::Client>, target: &str, policy: &str) -> Result<()>;
 }
 
 pub fn policy_provider<H: PolicyTarget>(connection: &Arc<Connection>) -> Arc<dyn Provider> {
@@ -83,16 +83,16 @@ fn is_among(policy: &str, documents: &[Document]) -> bool {
 }
 
 impl<H: PolicyTarget> AttachedPolicy<H> {
-    fn holders(inputs: &Value) -> BTreeSet<String> {
-        let holders = inputs.get(H::HOLDERS).and_then(Value::as_list).unwrap_or_default();
-        holders.iter().filter_map(Value::expose_text).map(String::from).collect()
+    fn targets(inputs: &Value) -> BTreeSet<String> {
+        let targets = inputs.get(H::HOLDERS).and_then(Value::as_list).unwrap_or_default();
+        targets.iter().filter_map(Value::expose_text).map(String::from).collect()
     }
 
     /// The same targets give the same id, whatever their order.
     fn id(inputs: &Value) -> Value {
         match inputs.get(H::HOLDERS) {
-            Some(holders) if !holders.has_unknown() => {
-                Value::from(Vec::from_iter(Self::holders(inputs)).join(",")).secret_if(holders.has_secret())
+            Some(targets) if !targets.has_unknown() => {
+                Value::from(Vec::from_iter(Self::targets(inputs)).join(",")).secret_if(targets.has_secret())
             }
             _ => Value::Unknown,
         }
@@ -103,26 +103,26 @@ impl<H: PolicyTarget> AttachedPolicy<H> {
     }
 
     /// Reads the policy of the targets that a user named for an import. A later delete leaves them no policy.
-    async fn to_import(s: &AwsSession<'_, H::Client>, typed: &str) -> Result<Option<Found>> {
-        let (listed, mut record) = (Self::holders(&s.subject.inputs), PreviousPolicies::default());
+    async fn to_import(s: &AwsSession<'_, H::Client>, given_id: &str) -> Result<Option<Found>> {
+        let (listed, mut record) = (Self::targets(&s.subject.inputs), PreviousPolicies::default());
         let mut shown: Option<Document> = None;
-        for part in typed.split(',') {
-            let is_named = |holder: &&String| {
-                let name = holder.rsplit(['/', ':']).next().unwrap_or_default();
-                [holder.as_str(), name, &s.arn("sqs", name)].contains(&part)
+        for part in given_id.split(',') {
+            let is_named = |target: &&String| {
+                let name = target.rsplit(['/', ':']).next().unwrap_or_default();
+                [target.as_str(), name, &s.arn("sqs", name)].contains(&part)
             };
-            let holder = listed.iter().find(is_named).ok_or_else(|| {
+            let target = listed.iter().find(is_named).ok_or_else(|| {
                 let message = format!("`{part}` is not among its `{}`, by which it is imported", H::HOLDERS);
                 AwsFailure::permanent(message)
             })?;
-            let Some(policy) = H::get(s, holder).await?.filter(|policy| !policy.is_empty()) else {
+            let Some(policy) = H::get(s, target).await?.filter(|policy| !policy.is_empty()) else {
                 return Ok(None);
             };
             let policy = Document::parse(&policy);
             if !shown.get_or_insert_with(|| policy.clone()).same_policy(&policy) {
                 return Err(AwsFailure::permanent("their policies differ: import it by one of them alone"));
             }
-            record.before.insert(holder.clone(), String::new());
+            record.before.insert(target.clone(), String::new());
         }
         let properties = json!({H::HOLDERS: Vec::from_iter(record.before.keys()), DOCUMENT: shown}).into();
         let observed = Self::observed(&properties, &record);
@@ -143,14 +143,14 @@ impl<H: PolicyTarget> AttachedPolicy<H> {
         }
         let document =
             update.to.get(DOCUMENT).ok_or_else(|| AwsFailure::permanent("it has no PolicyDocument"))?;
-        let holders = Self::holders(update.to);
+        let targets = Self::targets(update.to);
         if checkpoint.is_null() {
-            for holder in &holders {
-                if !record.before.contains_key(holder) {
-                    let policy = Self::get_patiently(s, holder).await?;
-                    let missing = || format!("one of its `{}` does not exist: {holder}", H::HOLDERS);
+            for target in &targets {
+                if !record.before.contains_key(target) {
+                    let policy = Self::get_with_rereads(s, target).await?;
+                    let missing = || format!("one of its `{}` does not exist: {target}", H::HOLDERS);
                     let policy = policy.ok_or_else(|| AwsFailure::permanent(missing()))?;
-                    record.before.insert(holder.clone(), Self::before_siblings(s, holder)?.unwrap_or(policy));
+                    record.before.insert(target.clone(), Self::before_siblings(s, target)?.unwrap_or(policy));
                 }
             }
             record.unfinished.push(document.clone());
@@ -159,34 +159,34 @@ impl<H: PolicyTarget> AttachedPolicy<H> {
         s.report(Self::observed(&s.subject.inputs, &record));
 
         let policy = Document::from(document.expose()).text();
-        for holder in &holders {
-            H::put(s, holder, &policy).await?;
+        for target in &targets {
+            H::put(s, target, &policy).await?;
         }
-        Self::withdraw(s, &record, &update.earlier, &holders).await?;
-        record.before.retain(|holder, _| holders.contains(holder));
+        Self::restore_previous(s, &record, &update.earlier, &targets).await?;
+        record.before.retain(|target, _| targets.contains(target));
         record.unfinished.clear();
         Ok(Self::observed(update.to, &record))
     }
 
     /// Restores the previous policy of each target that may have our policy and is not in `kept`.
-    async fn withdraw(
+    async fn restore_previous(
         s: &AwsSession<'_, H::Client>,
         record: &PreviousPolicies,
         earlier: &[&Value],
         kept: &BTreeSet<String>,
     ) -> Result<()> {
         let ours = record.ours(earlier);
-        let listed = earlier.iter().flat_map(|inputs| Self::holders(inputs));
-        let holders: BTreeSet<String> = listed.chain(record.before.keys().cloned()).collect();
-        for holder in holders.difference(kept) {
-            let Some(current) = Self::get_patiently(s, holder).await? else { continue };
-            let before = record.before.get(holder);
+        let listed = earlier.iter().flat_map(|inputs| Self::targets(inputs));
+        let targets: BTreeSet<String> = listed.chain(record.before.keys().cloned()).collect();
+        for target in targets.difference(kept) {
+            let Some(current) = Self::get_with_rereads(s, target).await? else { continue };
+            let before = record.before.get(target);
             // A stale read still shows the previous policy, and writing that policy again does no harm.
             if is_among(&current, &ours) || before == Some(&current) {
-                let next = Self::wanted_by_sibling(s, holder).or_else(|| before.cloned());
-                let put = H::put(s, holder, &next.unwrap_or_default()).await;
+                let next = Self::wanted_by_sibling(s, target).or_else(|| before.cloned());
+                let put = H::put(s, target, &next.unwrap_or_default()).await;
                 // If this write fails too and the previous policy is still there, ours was never set.
-                if put.is_err() && before == Some(&current) && Self::stays(s, holder, &current).await? {
+                if put.is_err() && before == Some(&current) && Self::stays(s, target, &current).await? {
                     continue;
                 }
                 put?;
@@ -196,34 +196,34 @@ impl<H: PolicyTarget> AttachedPolicy<H> {
     }
 
     /// The policy that another resource of the stack still wants on the target.
-    fn wanted_by_sibling(s: &AwsSession<'_, H::Client>, holder: &str) -> Option<String> {
+    fn wanted_by_sibling(s: &AwsSession<'_, H::Client>, target: &str) -> Option<String> {
         let mut siblings = s.subject.siblings.iter().filter(|sibling| sibling.is_in_use);
-        let sibling = siblings.find(|sibling| Self::holders(&sibling.inputs).contains(holder))?;
+        let sibling = siblings.find(|sibling| Self::targets(&sibling.inputs).contains(target))?;
         Some(Document::from(sibling.inputs.get(DOCUMENT)?.expose()).text())
     }
 
     /// The target's policy from before another resource of the stack set one, if any did.
-    fn before_siblings(s: &AwsSession<'_, H::Client>, holder: &str) -> Result<Option<String>> {
+    fn before_siblings(s: &AwsSession<'_, H::Client>, target: &str) -> Result<Option<String>> {
         let records = s
             .subject
             .siblings
             .iter()
             .map(|sibling| PreviousPolicies::read(&sibling.memo))
             .collect::<Result<Vec<_>>>()?;
-        Ok(records.into_iter().find_map(|mut record| record.before.remove(holder)))
+        Ok(records.into_iter().find_map(|mut record| record.before.remove(target)))
     }
 
     /// Whether the target's policy is still `policy` once reads have had time to catch up.
-    async fn stays(s: &AwsSession<'_, H::Client>, holder: &str, policy: &str) -> Result<bool> {
-        s.outwait_lag().await?;
-        Ok(H::get(s, holder).await?.is_none_or(|now| now == policy))
+    async fn stays(s: &AwsSession<'_, H::Client>, target: &str, policy: &str) -> Result<bool> {
+        s.wait_for_consistency().await?;
+        Ok(H::get(s, target).await?.is_none_or(|now| now == policy))
     }
 
-    async fn get_patiently(s: &AwsSession<'_, H::Client>, holder: &str) -> Result<Option<String>> {
-        let mut looks = s.looks();
+    async fn get_with_rereads(s: &AwsSession<'_, H::Client>, target: &str) -> Result<Option<String>> {
+        let mut rereads = s.rereads();
         loop {
-            let policy = H::get(s, holder).await?;
-            if policy.is_some() || !looks.again().await? {
+            let policy = H::get(s, target).await?;
+            if policy.is_some() || !rereads.again().await? {
                 return Ok(policy);
             }
         }
@@ -260,18 +260,18 @@ impl<H: PolicyTarget> DirectCalls for AttachedPolicy<H> {
     type Kind = Self;
 
     async fn inspect(s: &AwsSession<'_, H::Client>) -> Result<Option<Found>> {
-        if let Some(typed) = s.typed_id() {
-            return Self::to_import(s, &typed).await;
+        if let Some(given_id) = s.import_id() {
+            return Self::to_import(s, &given_id).await;
         }
         let Some(observed) = &s.subject.observed else { return Ok(None) };
         let record = PreviousPolicies::read(&observed.memo)?;
         let ours = record.ours(&[&s.subject.inputs]);
         let (mut holding, mut shown) = (Vec::new(), None);
-        for (holder, before) in &record.before {
-            let Some(current) = H::get(s, holder).await? else { continue };
+        for (target, before) in &record.before {
+            let Some(current) = H::get(s, target).await? else { continue };
             // Of two resources that set one target's policy, the last one wins.
             let mut siblings =
-                s.subject.siblings.iter().filter(|it| Self::holders(&it.inputs).contains(holder));
+                s.subject.siblings.iter().filter(|it| Self::targets(&it.inputs).contains(target));
             let is_overruled =
                 siblings.any(|it| is_among(&current, &PreviousPolicies::default().ours(&[&it.inputs])));
             let current = ours.first().filter(|_| is_overruled).map_or(current, Document::text);
@@ -279,7 +279,7 @@ impl<H: PolicyTarget> DirectCalls for AttachedPolicy<H> {
             if drifted && (current.is_empty() || is_among(&current, &[Document::parse(before)])) {
                 continue;
             }
-            holding.push(holder);
+            holding.push(target);
             if drifted || shown.is_none() {
                 shown = Some(Document::parse(&current));
             }
@@ -306,13 +306,18 @@ impl<H: PolicyTarget> DirectCalls for AttachedPolicy<H> {
         let inputs = &s.subject.inputs;
         s.settle(s.is_unsettled() && s.subject.observed.is_some());
         if let Some(observed) = &s.subject.observed {
-            return Self::withdraw(s, &PreviousPolicies::read(&observed.memo)?, &[inputs], &BTreeSet::new())
-                .await;
+            return Self::restore_previous(
+                s,
+                &PreviousPolicies::read(&observed.memo)?,
+                &[inputs],
+                &BTreeSet::new(),
+            )
+            .await;
         }
         // With no record, a policy that equals ours may still be someone else's.
         let ours = PreviousPolicies::default().ours(&[inputs]);
-        for holder in Self::holders(inputs) {
-            if H::get(s, &holder).await?.is_some_and(|current| is_among(&current, &ours)) {
+        for target in Self::targets(inputs) {
+            if H::get(s, &target).await?.is_some_and(|current| is_among(&current, &ours)) {
                 return Err(Fault::not_ours(&Self::id(inputs).to_string(), &Ownership::Unmarked).into());
             }
         }

@@ -13,9 +13,9 @@ use belay_core::provider::{
 use belay_schema::Schema;
 use serde::de::DeserializeOwned;
 
+use super::aws_type::AwsType;
 use super::connection::Connection;
 use super::failure::{AwsFailure, Result};
-use super::kind::AwsType;
 use super::session::AwsSession;
 use super::tag_property::TagProperty;
 use super::{honoured, tags, undo};
@@ -86,7 +86,7 @@ impl<L: DirectCalls> DirectProvider<L> {
             Err(fault) => return Outcome::Refused(fault),
         };
         s.undoing = call.approval.undoing;
-        s.unmarking = call.approval.unmarking;
+        s.untagging = call.approval.untagging;
         s.finishing = call.action == Action::Finish;
         let result = match &call.action {
             Action::Create => L::create(&s).await.map(Outcome::Applied),
@@ -117,7 +117,7 @@ impl<L: DirectCalls> DirectProvider<L> {
         also: &[Value],
     ) -> Option<Result<Option<Observed>>> {
         // A stale read would hide a change.
-        s.outwait_lag().await.ok()?;
+        s.wait_for_consistency().await.ok()?;
         let mut reads = Vec::new();
         // A type may read only the parts that its inputs mention.
         for inputs in also.iter().chain([to]) {

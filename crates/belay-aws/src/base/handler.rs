@@ -8,9 +8,9 @@ use belay_core::provider::Observed;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
+use super::aws_type::AwsType;
 use super::change::PropsChange;
 use super::failure::{AwsFailure, Result};
-use super::kind::AwsType;
 use super::session::AwsSession;
 use super::tags::{TagDiff, TagForm, Tags};
 
@@ -71,7 +71,7 @@ pub trait Handler: AwsType {
     ) -> Result<Option<Existing<Self::State>>>;
 
     /// As `find`, for a resource that is about to be deleted: its tags and what `delete` uses are enough.
-    async fn glance(
+    async fn find_for_delete(
         s: &AwsSession<'_, Self::Client>,
         props: &Self::Props,
         id: Option<&str>,
@@ -90,14 +90,14 @@ pub trait Handler: AwsType {
     async fn resolve(
         _s: &AwsSession<'_, Self::Client>,
         _props: &Self::Props,
-        typed: &str,
+        given_id: &str,
     ) -> Result<Option<String>> {
-        Ok(Some(typed.to_owned()))
+        Ok(Some(given_id.to_owned()))
     }
 
     /// Waits for the resource that an attachment goes on. This runs before the check that the name is free,
     /// which would prove nothing if the target appeared later.
-    async fn await_holder(_s: &AwsSession<'_, Self::Client>, _props: &Self::Props) -> Result<()> {
+    async fn await_target(_s: &AwsSession<'_, Self::Client>, _props: &Self::Props) -> Result<()> {
         Ok(())
     }
 
@@ -122,7 +122,7 @@ pub trait Handler: AwsType {
     ) -> Result<Observed>;
 
     /// Every type with tags must override this.
-    async fn retag(_s: &AwsSession<'_, Self::Client>, _thing: &Observed, _diff: &TagDiff) -> Result<()> {
+    async fn retag(_s: &AwsSession<'_, Self::Client>, _resource: &Observed, _diff: &TagDiff) -> Result<()> {
         Err(AwsFailure::permanent(format!("{} takes no tags", Self::traits().type_name)))
     }
 
@@ -135,7 +135,7 @@ pub trait Handler: AwsType {
 
     /// Whether the service refuses to delete the resource but expires it later, so that a delete has nothing
     /// to wait for.
-    fn lapses(_seen: &Existing<Self::State>) -> bool {
+    fn expires_by_itself(_seen: &Existing<Self::State>) -> bool {
         false
     }
 

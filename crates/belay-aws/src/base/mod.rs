@@ -5,6 +5,7 @@
 //! outcome. A policy that is set on other resources implements [`PolicyTarget`].
 
 mod attached;
+mod aws_type;
 mod change;
 mod config;
 mod connection;
@@ -13,7 +14,6 @@ mod document;
 mod failure;
 mod handler;
 mod honoured;
-mod kind;
 mod limiter;
 mod owned;
 mod query;
@@ -26,6 +26,7 @@ mod undo;
 mod xml;
 
 pub use attached::{PolicyTarget, policy_provider};
+pub use aws_type::AwsType;
 pub use change::PropsChange;
 pub use config::{APP_NAME, Settings};
 pub(crate) use connection::ConfigSource;
@@ -36,7 +37,6 @@ pub use failure::{AwsFailure, Result};
 pub use handler::{Existing, Handler, OwnershipProof};
 pub use honoured::check as unhonoured;
 pub(crate) use honoured::is_unhonoured;
-pub use kind::AwsType;
 pub use owned::provider;
 pub use query::{Api, QueryClient};
 pub use request::AwsRequest;

@@ -24,7 +24,7 @@ use super::tags::{self, TagDiff, Tags};
 /// The checkpoint that says that the name was free just before the create request.
 const WAS_ABSENT: &str = "was-absent";
 /// The memo of a resource that was made but may not have its ownership tags yet.
-const AWAITS_MARKS: &str = "awaits-marks";
+const AWAITS_TAGS: &str = "awaits-marks";
 
 pub fn provider<H: Handler>(connection: &Arc<Connection>) -> Arc<dyn Provider> {
     DirectProvider::<Owned<H>>::provider(connection)
@@ -37,34 +37,36 @@ impl<H: Handler> DirectCalls for Owned<H> {
     type Kind = H;
 
     async fn inspect(s: &SessionOf<'_, H>) -> Result<Option<Found>> {
-        let typed = s.typed_id();
-        let target = match (&typed, s.subject.inputs.has_unknown()) {
-            (Some(typed), _) => match TargetResource::<H>::typed(s, typed).await? {
+        let given_id = s.import_id();
+        let target = match (&given_id, s.subject.inputs.has_unknown()) {
+            (Some(given_id), _) => match TargetResource::<H>::given_id(s, given_id).await? {
                 Some(target) => target,
                 None => return Ok(None),
             },
             (None, false) => TargetResource::<H>::recorded(s)?,
-            (None, true) => match sketch(&s.subject.inputs) {
+            (None, true) => match partial_props(&s.subject.inputs) {
                 Some(props) => TargetResource { s, props, id: None, on_record: false },
                 // The resource cannot be looked up yet. The create checks the name for itself.
                 None => return Ok(None),
             },
         };
         // A resource that is being deleted counts as gone, since a create waits for its name.
-        let Some(seen) = target.find().await?.filter(|seen| !seen.deleting) else { return Ok(None) };
+        let Some(existing) = target.find().await?.filter(|existing| !existing.deleting) else {
+            return Ok(None);
+        };
         // An ARN of another type could end in the name of a resource of this type.
-        if typed.is_some_and(|typed| {
-            TargetResource::<H>::TAGGED && typed.starts_with("arn:") && !has_arn(&seen, &typed)
+        if given_id.is_some_and(|given_id| {
+            TargetResource::<H>::TAGGED && given_id.starts_with("arn:") && !has_arn(&existing, &given_id)
         }) {
             return Ok(None);
         }
-        let mut properties = H::read(s, &seen).await?;
+        let mut properties = H::read(s, &existing).await?;
         if let Some(map) = properties.as_object_mut() {
-            map.insert(tags::PROPERTY.to_owned(), tags::in_template_form(&seen.tags, H::TAG_FORM));
+            map.insert(tags::PROPERTY.to_owned(), tags::in_template_form(&existing.tags, H::TAG_FORM));
         }
         drop_nulls(&mut properties);
-        let ownership = target.ownership(&seen);
-        Ok(Some(Found { ownership, observed: seen.observed, properties: properties.into() }))
+        let ownership = target.ownership(&existing);
+        Ok(Some(Found { ownership, observed: existing.observed, properties: properties.into() }))
     }
 
     async fn free_names(s: &SessionOf<'_, H>, names: Vec<String>) -> Result<HashSet<String>> {
@@ -79,11 +81,11 @@ impl<H: Handler> DirectCalls for Owned<H> {
         if must_check && !was_absent {
             // The checkpoint is saved before the create request, so no request has been sent.
             s.settle(false);
-            H::await_holder(s, &target.props).await?;
+            H::await_target(s, &target.props).await?;
         }
         if (must_check || s.is_unsettled())
             && target.find().await?.is_some()
-            && let Some(standing) = target.look().await?
+            && let Some(standing) = target.find_consistent().await?
         {
             return target.resume(standing).await;
         }
@@ -100,14 +102,14 @@ impl<H: Handler> DirectCalls for Owned<H> {
                 // Someone else took the name first, and a replay must not mistake their resource for ours.
                 s.cx.save(Value::Null).await?;
             }
-            return match target.look().await? {
+            return match target.find_consistent().await? {
                 Some(standing) => target.resume(standing).await,
                 None => Err(Fault::new(FaultKind::NotOurs, failure.fault.message).into()),
             };
         }
         if s.is_unsettled() && !failure.may_be_in_flight() {
-            match target.look().await? {
-                Some((Ownership::Ours, seen)) => target.claim(&seen.observed, &seen.tags),
+            match target.find_consistent().await? {
+                Some((Ownership::Ours, existing)) => target.claim(&existing.observed, &existing.tags),
                 _ => s.found_nothing(),
             }
         }
@@ -117,7 +119,7 @@ impl<H: Handler> DirectCalls for Owned<H> {
     async fn update(s: &SessionOf<'_, H>, update: &UpdateInputs<'_>) -> Result<Option<Observed>> {
         let target = TargetResource::<H>::recorded(s)?;
         match target.ours(target.find().await?).await? {
-            Some(seen) => target.converge(&seen, update).await.map(Some),
+            Some(existing) => target.converge(&existing, update).await.map(Some),
             // A tagged resource is not deleted along with its target, so there is nothing to attach again.
             None if update.repair && H::traits().attachment && !TargetResource::<H>::TAGGED => {
                 target.reattach(update.to).await.map(Some)
@@ -128,10 +130,10 @@ impl<H: Handler> DirectCalls for Owned<H> {
 
     async fn delete(s: &SessionOf<'_, H>) -> Result<()> {
         let target = TargetResource::<H>::recorded(s)?;
-        let glanced = H::glance(s, &target.props, target.id.as_deref()).await?;
-        let Some(seen) = target.ours(glanced).await? else { return Ok(()) };
-        H::delete(s, &target.props, &seen).await?;
-        if H::lapses(&seen) {
+        let found_for_delete = H::find_for_delete(s, &target.props, target.id.as_deref()).await?;
+        let Some(existing) = target.ours(found_for_delete).await? else { return Ok(()) };
+        H::delete(s, &target.props, &existing).await?;
+        if H::expires_by_itself(&existing) {
             return Ok(());
         }
         let mut poll = s.poll(H::GONE_WITHIN, "it to go");
@@ -140,7 +142,7 @@ impl<H: Handler> DirectCalls for Owned<H> {
         while target
             .find()
             .await?
-            .is_some_and(|seen| !matches!(target.ownership(&seen), Ownership::Marked(_)))
+            .is_some_and(|existing| !matches!(target.ownership(&existing), Ownership::Marked(_)))
         {
             poll.pause().await?;
         }
@@ -171,28 +173,28 @@ impl<'a, H: Handler> TargetResource<'a, H> {
         let observed = s.subject.observed.as_ref();
         let id = observed.and_then(|observed| observed.physical_id.expose_text()).map(String::from);
         let on_record =
-            observed.is_some_and(|observed| !Self::TAGGED || observed.memo.same_as(&AWAITS_MARKS.into()));
+            observed.is_some_and(|observed| !Self::TAGGED || observed.memo.same_as(&AWAITS_TAGS.into()));
         Self::new(s, id, on_record)
     }
 
     /// The resource that a user named for an import. `None` if there is none.
-    async fn typed(s: &'a SessionOf<'a, H>, typed: &str) -> Result<Option<Self>> {
+    async fn given_id(s: &'a SessionOf<'a, H>, given_id: &str) -> Result<Option<Self>> {
         // A subscription's ARN is that of its topic, which may be anywhere.
         if Self::TAGGED
-            && let Some(Arn { region, account, .. }) = Arn::parse(typed)
+            && let Some(Arn { region, account, .. }) = Arn::parse(given_id)
             && !(["", &s.place.region].contains(&region) && ["", &s.place.account].contains(&account))
         {
             return Err(AwsFailure::permanent(format!(
-                "`{typed}` is not in {}, where the stack is",
+                "`{given_id}` is not in {}, where the stack is",
                 s.place
             )));
         }
         let mut inputs = s.subject.inputs.clone();
         if let (Some(name), Value::Map(map)) = (H::traits().name_property, &mut inputs) {
-            map.entry(name.to_owned()).or_insert_with(|| typed.into());
+            map.entry(name.to_owned()).or_insert_with(|| given_id.into());
         }
-        let props = sketch(&inputs).map_or_else(|| parse(&inputs), Ok)?;
-        let id = H::resolve(s, &props, typed).await?;
+        let props = partial_props(&inputs).map_or_else(|| parse(&inputs), Ok)?;
+        let id = H::resolve(s, &props, given_id).await?;
         Ok(id.map(|id| TargetResource { s, props, id: Some(id), on_record: !Self::TAGGED }))
     }
 
@@ -201,11 +203,11 @@ impl<'a, H: Handler> TargetResource<'a, H> {
         self.s.subject.named_by_belay || H::PROOF == OwnershipProof::DerivedName
     }
 
-    fn ownership(&self, seen: &Existing<H::State>) -> Ownership {
+    fn ownership(&self, existing: &Existing<H::State>) -> Ownership {
         let born_marked =
             matches!(H::PROOF, OwnershipProof::ExclusiveCreate | OwnershipProof::TagsAtCreation);
-        match Ownership::by_marks(tags::marks(&seen.tags), &self.s.subject.marks) {
-            Ownership::Unmarked if self.s.subject.is_imported || self.s.unmarking => Ownership::Ours,
+        match Ownership::by_marks(tags::marks(&existing.tags), &self.s.subject.marks) {
+            Ownership::Unmarked if self.s.subject.is_imported || self.s.untagging => Ownership::Ours,
             Ownership::Unmarked if !born_marked && (self.on_record || self.has_own_name()) => Ownership::Ours,
             ownership => ownership,
         }
@@ -216,12 +218,12 @@ impl<'a, H: Handler> TargetResource<'a, H> {
     }
 
     /// Finds the resource. Reads again if a result may be stale, and waits for a deletion to finish.
-    async fn look(&self) -> Result<Option<NameHolder<H>>> {
-        self.look_after(self.find().await?).await
+    async fn find_consistent(&self) -> Result<Option<NameHolder<H>>> {
+        self.confirm_found(self.find().await?).await
     }
 
-    async fn look_after(&self, first: Option<Existing<H::State>>) -> Result<Option<NameHolder<H>>> {
-        let (mut looks, mut deletion) = (self.s.looks(), self.s.poll(H::GONE_WITHIN, "it to go"));
+    async fn confirm_found(&self, first: Option<Existing<H::State>>) -> Result<Option<NameHolder<H>>> {
+        let (mut rereads, mut deletion) = (self.s.rereads(), self.s.poll(H::GONE_WITHIN, "it to go"));
         let (mut unmarked, mut first) = (None, Some(first));
         loop {
             let found = match first.take() {
@@ -229,18 +231,18 @@ impl<'a, H: Handler> TargetResource<'a, H> {
                 None => self.find().await?,
             };
             match found {
-                Some(seen) if seen.deleting => {
+                Some(existing) if existing.deleting => {
                     unmarked = None;
                     deletion.pause().await?;
                     continue;
                 }
-                Some(seen) => match self.ownership(&seen) {
-                    Ownership::Unmarked if Self::TAGGED => unmarked = Some((Ownership::Unmarked, seen)),
-                    ownership => return Ok(Some((ownership, seen))),
+                Some(existing) => match self.ownership(&existing) {
+                    Ownership::Unmarked if Self::TAGGED => unmarked = Some((Ownership::Unmarked, existing)),
+                    ownership => return Ok(Some((ownership, existing))),
                 },
                 None => {}
             }
-            if !looks.again().await? {
+            if !rereads.again().await? {
                 return Ok(unmarked);
             }
         }
@@ -248,10 +250,10 @@ impl<'a, H: Handler> TargetResource<'a, H> {
 
     /// The resource to update or delete, or `None` if it is gone.
     async fn ours(&self, first: Option<Existing<H::State>>) -> Result<Option<Existing<H::State>>> {
-        match self.look_after(first).await? {
-            Some((Ownership::Ours, seen)) => {
+        match self.confirm_found(first).await? {
+            Some((Ownership::Ours, existing)) => {
                 self.s.settle(self.s.is_unsettled());
-                Ok(Some(seen))
+                Ok(Some(existing))
             }
             // Another object could take the name only after our resource was deleted.
             Some((Ownership::Marked(marks), _)) if marks.is_another_object(&self.s.subject.marks) => {
@@ -261,24 +263,24 @@ impl<'a, H: Handler> TargetResource<'a, H> {
                 )));
                 Ok(None)
             }
-            Some((ownership, seen)) => Err(self.disowned(&ownership, &seen)),
+            Some((ownership, existing)) => Err(self.not_owned_error(&ownership, &existing)),
             None => Ok(None),
         }
     }
 
     /// The resource may be someone else's, or ours with its tags changed: only a person can tell.
-    fn disowned(&self, ownership: &Ownership, seen: &Existing<H::State>) -> AwsFailure {
-        let mut failure = self.leave_alone(ownership, seen);
+    fn not_owned_error(&self, ownership: &Ownership, existing: &Existing<H::State>) -> AwsFailure {
+        let mut failure = self.leave_alone(ownership, existing);
         let tags = self.s.subject.marks.tags().map(|(key, value)| format!("{key}={value}")).join(", ");
         failure.fault.detail = Self::TAGGED
             .then(|| format!("if it is this stack's and has only lost its tags, put them back: {tags}"));
         failure
     }
 
-    fn leave_alone(&self, ownership: &Ownership, seen: &Existing<H::State>) -> AwsFailure {
+    fn leave_alone(&self, ownership: &Ownership, existing: &Existing<H::State>) -> AwsFailure {
         self.s.settle(false);
         let name = H::traits().name_property.and_then(|property| self.s.subject.inputs.get(property));
-        let name = name.unwrap_or(&seen.observed.physical_id).to_string();
+        let name = name.unwrap_or(&existing.observed.physical_id).to_string();
         Fault::not_ours(&name, ownership).into()
     }
 
@@ -286,8 +288,8 @@ impl<'a, H: Handler> TargetResource<'a, H> {
     async fn make(&self, tags: &Tags) -> Result<Observed> {
         let made = H::create(self.s, &self.props, tags).await;
         if made.as_ref().is_err_and(|failure| failure.is(H::TAKEN))
-            && self.find().await?.is_some_and(|seen| seen.deleting)
-            && self.look().await?.is_none()
+            && self.find().await?.is_some_and(|existing| existing.deleting)
+            && self.find_consistent().await?.is_none()
         {
             return H::create(self.s, &self.props, tags).await;
         }
@@ -298,7 +300,7 @@ impl<'a, H: Handler> TargetResource<'a, H> {
     fn claim(&self, made: &Observed, tags: &Tags) {
         let mut made = made.clone();
         if H::PROOF == OwnershipProof::TagsAfterCreation && tags::marks(tags).is_none() {
-            made.memo = AWAITS_MARKS.into();
+            made.memo = AWAITS_TAGS.into();
         }
         self.s.settle(true);
         self.s.report(made);
@@ -315,13 +317,13 @@ impl<'a, H: Handler> TargetResource<'a, H> {
     }
 
     /// Continues a create whose name is taken, if an earlier attempt of this call took it.
-    async fn resume(&self, (ownership, seen): NameHolder<H>) -> Result<Observed> {
+    async fn resume(&self, (ownership, existing): NameHolder<H>) -> Result<Observed> {
         if ownership != Ownership::Ours {
-            return Err(self.leave_alone(&ownership, &seen));
+            return Err(self.leave_alone(&ownership, &existing));
         }
-        self.claim(&seen.observed, &seen.tags);
+        self.claim(&existing.observed, &existing.tags);
         let inputs = &self.s.subject.inputs;
-        self.converge(&seen, &UpdateInputs { to: inputs, earlier: vec![inputs], repair: true }).await
+        self.converge(&existing, &UpdateInputs { to: inputs, earlier: vec![inputs], repair: true }).await
     }
 
     /// Recreates an attachment that was deleted along with its target.
@@ -329,9 +331,9 @@ impl<'a, H: Handler> TargetResource<'a, H> {
         let props = parse(inputs)?;
         if !self.has_own_name() && self.s.cx.checkpoint() != WAS_ABSENT.into() {
             self.s.settle(false);
-            H::await_holder(self.s, &props).await?;
-            if let Some(seen) = H::find(self.s, &props, None).await? {
-                return Err(self.leave_alone(&Ownership::Unmarked, &seen));
+            H::await_target(self.s, &props).await?;
+            if let Some(existing) = H::find(self.s, &props, None).await? {
+                return Err(self.leave_alone(&Ownership::Unmarked, &existing));
             }
             self.s.cx.save(WAS_ABSENT.into()).await?;
         }
@@ -341,23 +343,23 @@ impl<'a, H: Handler> TargetResource<'a, H> {
         H::complete(self.s, &props, made).await
     }
 
-    async fn converge(&self, seen: &Existing<H::State>, update: &UpdateInputs<'_>) -> Result<Observed> {
+    async fn converge(&self, existing: &Existing<H::State>, update: &UpdateInputs<'_>) -> Result<Observed> {
         let earlier = update.earlier.iter().map(|inputs| parse(inputs)).collect::<Result<_>>()?;
         let to = parse(update.to)?;
         let mut diff = if !Self::TAGGED {
             None
-        } else if self.s.unmarking {
-            tags::unmarking(&seen.tags, &update.earlier, update.to)
+        } else if self.s.untagging {
+            tags::untagging(&existing.tags, &update.earlier, update.to)
         } else {
             let wanted = tags::wanted(update.to, &self.s.subject.marks);
-            TagDiff::new(&seen.tags, &update.earlier, wanted, update.repair)
+            TagDiff::new(&existing.tags, &update.earlier, wanted, update.repair)
         };
         // Missing ownership tags are written first. Other tags go last, when the resource is ready for them.
-        if let Some(diff) = diff.take_if(|_| tags::marks(&seen.tags).is_none()) {
-            H::retag(self.s, &seen.observed, &diff).await?;
+        if let Some(diff) = diff.take_if(|_| tags::marks(&existing.tags).is_none()) {
+            H::retag(self.s, &existing.observed, &diff).await?;
         }
         let observed =
-            H::converge(self.s, seen, &PropsChange { to: &to, earlier, repair: update.repair }).await?;
+            H::converge(self.s, existing, &PropsChange { to: &to, earlier, repair: update.repair }).await?;
         if let Some(diff) = diff {
             H::retag(self.s, &observed, &diff).await?;
         }
@@ -365,13 +367,13 @@ impl<'a, H: Handler> TargetResource<'a, H> {
     }
 }
 
-fn has_arn<S>(seen: &Existing<S>, arn: &str) -> bool {
-    let mut attributes = seen.observed.attributes.as_map().into_iter().flat_map(|map| map.values());
+fn has_arn<S>(existing: &Existing<S>, arn: &str) -> bool {
+    let mut attributes = existing.observed.attributes.as_map().into_iter().flat_map(|map| map.values());
     attributes.any(|value| value.expose_text().is_some_and(|text| text == arn))
 }
 
 /// Properties from inputs that are only partly known. Only the name in them can be relied on.
-fn sketch<P: serde::de::DeserializeOwned>(inputs: &Value) -> Option<P> {
+fn partial_props<P: serde::de::DeserializeOwned>(inputs: &Value) -> Option<P> {
     fn blank(value: &Value) -> Value {
         match value {
             Value::Unknown => "".into(),

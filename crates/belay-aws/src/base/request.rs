@@ -60,8 +60,8 @@ impl<'a, T: Send + 'a> AwsRequest<'a, T> {
 
     /// Retries while the service gives an error that `is_transient` accepts. `what` completes "gave up
     /// waiting for ...".
-    pub fn retry_while(mut self, passes: IsTransient, limit: Duration, what: &str) -> Self {
-        self.passing.push((passes, Wait::new(BackoffKind::Retry, limit, what)));
+    pub fn retry_while(mut self, is_transient: IsTransient, limit: Duration, what: &str) -> Self {
+        self.passing.push((is_transient, Wait::new(BackoffKind::Retry, limit, what)));
         self
     }
 
@@ -139,7 +139,7 @@ impl<'a, T: Send + 'a> AwsRequest<'a, T> {
                     return Err(failure);
                 }
                 (FailureClass::Refused, _) => {
-                    match self.passing.iter_mut().find(|(passes, _)| passes(&failure)) {
+                    match self.passing.iter_mut().find(|(is_transient, _)| is_transient(&failure)) {
                         Some((_, wait)) => wait,
                         None => return Err(failure),
                     }

@@ -15,7 +15,7 @@ use super::request::{AwsRequest, WriteEffects};
 use super::service::Service;
 
 /// How many reads must miss a resource before it counts as absent. They take about three seconds.
-const LOOKS: usize = 8;
+const REREADS: usize = 8;
 
 pub struct AwsSession<'a, C> {
     pub client: C,
@@ -25,7 +25,7 @@ pub struct AwsSession<'a, C> {
     /// The call undoes work that was never committed.
     pub undoing: bool,
     /// The call undoes an import, so it must leave none of belay's ownership tags.
-    pub unmarking: bool,
+    pub untagging: bool,
     /// The call does what an update left for after the commit.
     pub finishing: bool,
     limiters: Arc<Limiters>,
@@ -57,7 +57,7 @@ impl<'a, C: Service> AwsSession<'a, C> {
             subject,
             cx,
             undoing: false,
-            unmarking: false,
+            untagging: false,
             finishing: false,
             limiters: connection.limiters::<C>().await,
             effects,
@@ -88,18 +88,18 @@ impl<'a, C: Service> AwsSession<'a, C> {
 
     /// The pauses of a loop that waits for something. `what` completes "gave up waiting for ...".
     pub fn poll(&self, limit: Duration, what: &str) -> Poll<'a> {
-        Poll { cx: self.cx, wait: Wait::new(BackoffKind::Poll, limit, what), looks: 1 }
+        Poll { cx: self.cx, wait: Wait::new(BackoffKind::Poll, limit, what), rereads: 1 }
     }
 
     /// The pauses of a loop that reads again because a result may be stale: see [`Poll::again`].
-    pub fn looks(&self) -> Poll<'a> {
+    pub fn rereads(&self) -> Poll<'a> {
         self.poll(Duration::from_secs(60), "reads to catch up")
     }
 
     /// Waits until a read can be trusted to show every earlier write.
-    pub(super) async fn outwait_lag(&self) -> Result<()> {
-        let mut looks = self.looks();
-        while looks.again().await? {}
+    pub(super) async fn wait_for_consistency(&self) -> Result<()> {
+        let mut rereads = self.rereads();
+        while rereads.again().await? {}
         Ok(())
     }
 
@@ -116,7 +116,7 @@ impl<'a, C: Service> AwsSession<'a, C> {
     }
 
     /// The id that the user gave for an import. `None` for a recorded resource, which has more than an id.
-    pub fn typed_id(&self) -> Option<String> {
+    pub fn import_id(&self) -> Option<String> {
         let observed = self.subject.observed.as_ref()?;
         let is_bare = observed.attributes.is_null() && observed.memo.is_null();
         observed.physical_id.expose_text().filter(|_| is_bare).map(String::from)
@@ -124,7 +124,7 @@ impl<'a, C: Service> AwsSession<'a, C> {
 
     /// Who owns a resource that takes no tags, and that was found by the subject's id.
     pub(crate) fn ownership_by_record(&self) -> Ownership {
-        let is_ours = self.subject.is_imported || self.typed_id().is_none();
+        let is_ours = self.subject.is_imported || self.import_id().is_none();
         if is_ours { Ownership::Ours } else { Ownership::Unmarked }
     }
 
@@ -174,7 +174,7 @@ impl<'a, C: Service> AwsSession<'a, C> {
 pub struct Poll<'a> {
     cx: &'a dyn Context,
     wait: Wait,
-    looks: usize,
+    rereads: usize,
 }
 
 impl Poll<'_> {
@@ -185,10 +185,10 @@ impl Poll<'_> {
 
     /// Waits before another read, or returns false once there have been enough reads to trust the result.
     pub async fn again(&mut self) -> Result<bool> {
-        if self.looks >= LOOKS {
+        if self.rereads >= REREADS {
             return Ok(false);
         }
-        self.looks += 1;
+        self.rereads += 1;
         self.pause().await?;
         Ok(true)
     }

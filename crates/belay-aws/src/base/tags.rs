@@ -66,7 +66,7 @@ pub fn wanted(inputs: &Value, marks: &OwnershipTags) -> Tags {
 }
 
 /// The changes that give a resource the tags of `inputs` and no ownership tags.
-pub fn unmarking(live: &Tags, earlier: &[&Value], inputs: &Value) -> Option<TagDiff> {
+pub fn untagging(live: &Tags, earlier: &[&Value], inputs: &Value) -> Option<TagDiff> {
     let marks: Value = [OwnershipTags::STACK, OwnershipTags::LOGICAL_ID, OwnershipTags::OBJECT]
         .map(|key| (key, ""))
         .into_iter()

@@ -11,8 +11,8 @@ use super::delete;
 use super::model::{LiveResource, unread};
 use super::quirks::{self, NAMED_BY};
 use super::reader::{NameStatus, ResourceReader};
+use super::request_error::{ErrorCause, RequestError, Retries};
 use super::requests::{RequestResult, RequestRunner, WriteRequest};
-use super::setback::{ErrorCause, RequestError, Retries};
 use crate::base::Result;
 
 /// What a create that did not succeed has left.
@@ -44,18 +44,18 @@ pub async fn create(requests: &mut RequestRunner<'_>) -> Result<Outcome> {
             requests.progress.leftover = None;
             requests.advance();
         }
-        let setback = match requests.run(WriteRequest::Create { state: &state }).await? {
+        let request_error = match requests.run(WriteRequest::Create { state: &state }).await? {
             RequestResult::Succeeded => return made(requests).await,
-            RequestResult::Forgotten => return forgotten(requests).await,
-            RequestResult::Failed(setback) => setback,
+            RequestResult::Forgotten => return settle_forgotten(requests).await,
+            RequestResult::Failed(request_error) => request_error,
         };
-        let leftover = match remains_after(requests, &setback).await? {
+        let leftover = match leftover_after(requests, &request_error).await? {
             Leftover::Nothing => None,
             Leftover::Ours(identifier) => Some(identifier),
             Leftover::Foreign(fault) => return Ok(Outcome::Refused(fault)),
-            Leftover::Unseen => return Ok(Outcome::Unknown(setback.fault)),
+            Leftover::Unseen => return Ok(Outcome::Unknown(request_error.fault)),
         };
-        if let Err(fault) = retries.pause(setback, reader.s.cx).await {
+        if let Err(fault) = retries.pause(request_error, reader.s.cx).await {
             return Ok(match leftover {
                 Some(identifier) => Outcome::Partial(Some(unread(&identifier)), fault),
                 None => Outcome::Refused(fault),
@@ -66,24 +66,24 @@ pub async fn create(requests: &mut RequestRunner<'_>) -> Result<Outcome> {
     }
 }
 
-fn desired_state(ResourceReader { s, profile }: ResourceReader<'_>) -> Value {
+fn desired_state(ResourceReader { s, resource_type }: ResourceReader<'_>) -> Value {
     let mut state = s.subject.inputs.clone();
     let is_named_otherwise =
-        quirks::of(NAMED_BY, profile.type_name()).is_some_and(|it| state.get(it).is_some());
-    if let (Value::Map(map), Some(name)) = (&mut state, profile.facts.name_property)
+        quirks::of(NAMED_BY, resource_type.type_name()).is_some_and(|it| state.get(it).is_some());
+    if let (Value::Map(map), Some(name)) = (&mut state, resource_type.facts.name_property)
         && is_named_otherwise
         && s.subject.named_by_belay
     {
         map.remove(name);
     }
-    match profile.tags {
+    match resource_type.tags {
         Some(tags) => tags.adding(state, tags.entries_for(&s.subject.marks)),
         None => state,
     }
 }
 
-fn taken(ResourceReader { s, profile }: ResourceReader<'_>, live: &LiveResource) -> Outcome {
-    match profile.marked(live, s.subject) {
+fn taken(ResourceReader { s, resource_type }: ResourceReader<'_>, live: &LiveResource) -> Outcome {
+    match resource_type.marked(live, s.subject) {
         Ownership::Ours => Outcome::Partial(
             Some(unread(&live.identifier)),
             Fault::permanent("an earlier attempt left it behind"),
@@ -93,20 +93,20 @@ fn taken(ResourceReader { s, profile }: ResourceReader<'_>, live: &LiveResource)
 }
 
 async fn made(requests: &RequestRunner<'_>) -> Result<Outcome> {
-    let reader @ ResourceReader { s, profile } = requests.reader;
+    let reader @ ResourceReader { s, resource_type } = requests.reader;
     let Some(identifier) = identifier(requests) else {
         return Ok(Outcome::Unknown(Fault::permanent(
             "Cloud Control reported success without an identifier",
         )));
     };
-    let fault = match reader.look(&identifier).await {
+    let fault = match reader.find_consistent(&identifier).await {
         Ok(Some(live)) => {
-            return Ok(match profile.marked(&live, s.subject) {
+            return Ok(match resource_type.marked(&live, s.subject) {
                 // Some creates succeed by returning a resource that already exists, and this one did.
                 ownership @ Ownership::Marked(_) => {
                     Outcome::Refused(Fault::not_ours(&identifier, &ownership))
                 }
-                _ => Outcome::Applied(profile.observed(&live, &s.subject.inputs)),
+                _ => Outcome::Applied(resource_type.observed(&live, &s.subject.inputs)),
             });
         }
         Ok(None) => Fault::permanent("Cloud Control reported it created, but cannot find it"),
@@ -117,46 +117,46 @@ async fn made(requests: &RequestRunner<'_>) -> Result<Outcome> {
 
 /// The identifier that Cloud Control reported, or else the one that the inputs decide.
 fn identifier(requests: &RequestRunner<'_>) -> Option<String> {
-    let ResourceReader { s, profile } = requests.reader;
-    requests.progress.identifier.clone().or_else(|| profile.identifier(&s.subject.inputs, &s.place))
+    let ResourceReader { s, resource_type } = requests.reader;
+    requests.progress.identifier.clone().or_else(|| resource_type.identifier(&s.subject.inputs, &s.place))
 }
 
-async fn remains_after(requests: &RequestRunner<'_>, setback: &RequestError) -> Result<Leftover> {
-    let reader @ ResourceReader { s, profile } = requests.reader;
+async fn leftover_after(requests: &RequestRunner<'_>, request_error: &RequestError) -> Result<Leftover> {
+    let reader @ ResourceReader { s, resource_type } = requests.reader;
     let identifier = identifier(requests);
-    if setback.cause == ErrorCause::Taken {
+    if request_error.cause == ErrorCause::Taken {
         // The identifier names the resource that was there first.
         let live = match &identifier {
-            Some(identifier) if profile.tags.is_some() => reader.guess(identifier).await?,
+            Some(identifier) if resource_type.tags.is_some() => reader.guess(identifier).await?,
             _ => None,
         };
-        return Ok(match live.filter(|live| profile.marked(live, s.subject) == Ownership::Ours) {
+        return Ok(match live.filter(|live| resource_type.marked(live, s.subject) == Ownership::Ours) {
             Some(live) => Leftover::Ours(live.identifier),
             None => Leftover::Foreign(Fault::new(
                 FaultKind::NotOurs,
-                format!("{}; it was left alone", setback.fault),
+                format!("{}; it was left alone", request_error.fault),
             )),
         });
     }
     let was_reported = requests.progress.identifier.is_some();
     match identifier {
-        _ if !setback.began => Ok(Leftover::Nothing),
-        Some(identifier) if was_reported || setback.cause != ErrorCause::Invalid => {
-            remains(requests, identifier).await
+        _ if !request_error.began => Ok(Leftover::Nothing),
+        Some(identifier) if was_reported || request_error.cause != ErrorCause::Invalid => {
+            leftover_of(requests, identifier).await
         }
-        None if setback.cause == ErrorCause::CutOff => Ok(Leftover::Unseen),
+        None if request_error.cause == ErrorCause::CutOff => Ok(Leftover::Unseen),
         _ => Ok(Leftover::Nothing),
     }
 }
 
-async fn remains(requests: &RequestRunner<'_>, identifier: String) -> Result<Leftover> {
-    let reader @ ResourceReader { s, profile } = requests.reader;
+async fn leftover_of(requests: &RequestRunner<'_>, identifier: String) -> Result<Leftover> {
+    let reader @ ResourceReader { s, resource_type } = requests.reader;
     let is_proven = requests.progress.was_absent
         || s.subject.named_by_belay
-        || profile.identity(&s.subject.inputs).is_none();
-    let ownership = match reader.look(&identifier).await {
+        || resource_type.identity(&s.subject.inputs).is_none();
+    let ownership = match reader.find_consistent(&identifier).await {
         Ok(None) => return Ok(Leftover::Nothing),
-        Ok(Some(live)) => profile.marked(&live, s.subject),
+        Ok(Some(live)) => resource_type.marked(&live, s.subject),
         // A half-made resource may be unreadable, and can still be deleted.
         Err(_) if is_proven => Ownership::Unmarked,
         Err(failure) => return Err(failure),
@@ -169,13 +169,13 @@ async fn remains(requests: &RequestRunner<'_>, identifier: String) -> Result<Lef
 }
 
 /// Sending the create again could make a second resource, so only a read can settle it.
-async fn forgotten(requests: &mut RequestRunner<'_>) -> Result<Outcome> {
+async fn settle_forgotten(requests: &mut RequestRunner<'_>) -> Result<Outcome> {
     const WHY: &str = "AWS no longer remembers the request that was to create it";
-    let remains = match identifier(requests) {
-        Some(identifier) => remains(requests, identifier).await?,
+    let leftover_of = match identifier(requests) {
+        Some(identifier) => leftover_of(requests, identifier).await?,
         None => search(requests.reader).await?,
     };
-    Ok(match remains {
+    Ok(match leftover_of {
         Leftover::Nothing => {
             requests.advance();
             requests.save().await?;
@@ -192,11 +192,11 @@ async fn forgotten(requests: &mut RequestRunner<'_>) -> Result<Outcome> {
 
 /// Searches by the ownership tags. Finding nothing proves nothing, since a failed create may have left an
 /// untagged resource.
-async fn search(reader @ ResourceReader { s, profile }: ResourceReader<'_>) -> Result<Leftover> {
-    if profile.tags.is_some() {
+async fn search(reader @ ResourceReader { s, resource_type }: ResourceReader<'_>) -> Result<Leftover> {
+    if resource_type.tags.is_some() {
         for identifier in reader.identifiers().await? {
             let live = reader.guess(&identifier).await?;
-            if live.is_some_and(|live| profile.marked(&live, s.subject) == Ownership::Ours) {
+            if live.is_some_and(|live| resource_type.marked(&live, s.subject) == Ownership::Ours) {
                 return Ok(Leftover::Ours(identifier));
             }
         }

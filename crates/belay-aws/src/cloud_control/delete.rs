@@ -3,8 +3,8 @@
 use belay_core::provider::{Fault, Outcome, Ownership};
 
 use super::reader::ResourceReader;
+use super::request_error::{ErrorCause, Retries};
 use super::requests::{RequestResult, RequestRunner, WriteRequest};
-use super::setback::{ErrorCause, Retries};
 use crate::base::Result;
 
 /// `before` is what must succeed first. `Err` if there is no telling what became of the resource.
@@ -12,13 +12,13 @@ pub async fn delete(
     requests: &mut RequestRunner<'_>,
     before: impl Future<Output = Result<()>> + Send,
 ) -> Result<Outcome> {
-    let reader @ ResourceReader { s, profile } = requests.reader;
+    let reader @ ResourceReader { s, resource_type } = requests.reader;
     let Some(identifier) = reader.recorded() else {
         return Ok(Outcome::Refused(Fault::permanent("belay has no record of its identifier")));
     };
     if !requests.is_open() {
         let checked = async {
-            let exists = profile.tags.is_none() || reader.ours(&identifier).await?.is_some();
+            let exists = resource_type.tags.is_none() || reader.ours(&identifier).await?.is_some();
             if exists { before.await.map(|()| true) } else { Ok(false) }
         };
         match checked.await {
@@ -26,11 +26,11 @@ pub async fn delete(
             Ok(false) => return Ok(Outcome::Gone),
             Err(failure) => return Ok(Outcome::Refused(failure.into())),
         }
-    } else if profile.tags.is_some()
+    } else if resource_type.tags.is_some()
         && let Some(live) = reader.guess(&identifier).await?
         // A service can drop the tags before the resource, so only another object's tags prove that ours is
         // gone.
-        && matches!(profile.marked(&live, s.subject), Ownership::Marked(_))
+        && matches!(resource_type.marked(&live, s.subject), Ownership::Marked(_))
     {
         return Ok(Outcome::Gone);
     }
@@ -48,15 +48,15 @@ pub async fn remove(requests: &mut RequestRunner<'_>, identifier: &str) -> Resul
                 Some(_) => began = true,
                 None => return Ok(Outcome::Gone),
             },
-            RequestResult::Failed(mut setback) => {
-                if setback.cause == ErrorCause::Missing {
-                    if reader.look(identifier).await?.is_none() {
+            RequestResult::Failed(mut request_error) => {
+                if request_error.cause == ErrorCause::Missing {
+                    if reader.find_consistent(identifier).await?.is_none() {
                         return Ok(Outcome::Gone);
                     }
-                    setback.cause = ErrorCause::Busy;
+                    request_error.cause = ErrorCause::Busy;
                 }
-                began |= setback.began;
-                if let Err(fault) = retries.pause(setback, reader.s.cx).await {
+                began |= request_error.began;
+                if let Err(fault) = retries.pause(request_error, reader.s.cx).await {
                     return Ok(if began { Outcome::Partial(None, fault) } else { Outcome::Refused(fault) });
                 }
             }

@@ -3,8 +3,8 @@
 use belay_core::Value;
 use belay_core::ids::Place;
 
-use super::profile::{CloudControlType, at};
 use super::quirks::{self, ARN, REF};
+use super::resource_type::{CloudControlType, at};
 
 const JOINT: &str = "|";
 

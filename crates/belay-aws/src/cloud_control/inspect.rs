@@ -5,12 +5,12 @@ use belay_core::provider::Found;
 
 use super::identifier::has_part;
 use super::model::LiveResource;
-use super::profile::{at, keys};
 use super::reader::{NameStatus, ResourceReader};
+use super::resource_type::{at, keys};
 use crate::base::Result;
 
 pub async fn inspect(reader: ResourceReader<'_>) -> Result<Option<Found>> {
-    let (subject, profile) = (reader.s.subject, reader.profile);
+    let (subject, resource_type) = (reader.s.subject, reader.resource_type);
     // A resource that this provider has read always has attributes.
     let was_read = subject.observed.as_ref().is_some_and(|observed| !observed.attributes.is_null());
     let live = match reader.recorded() {
@@ -22,19 +22,19 @@ pub async fn inspect(reader: ResourceReader<'_>) -> Result<Option<Found>> {
         },
     };
     Ok(live.map(|live| Found {
-        ownership: profile.ownership(&live, subject),
-        observed: profile.observed(&live, &subject.inputs),
-        properties: profile.properties(&live, subject),
+        ownership: resource_type.ownership(&live, subject),
+        observed: resource_type.observed(&live, &subject.inputs),
+        properties: resource_type.properties(&live, subject),
     }))
 }
 
 /// `given` may be the identifier, what `Ref` gives, or the ARN.
 async fn as_given(reader: ResourceReader<'_>, given: &str) -> Result<Option<LiveResource>> {
-    let (s, profile) = (reader.s, reader.profile);
-    if let Some(identifier) = profile.completed(given, &s.subject.inputs, &s.place) {
+    let (s, resource_type) = (reader.s, reader.resource_type);
+    if let Some(identifier) = resource_type.completed(given, &s.subject.inputs, &s.place) {
         return reader.find(&identifier).await;
     }
-    let pointers = profile.schema.primary_identifier();
+    let pointers = resource_type.schema.primary_identifier();
     if let Some(mut live) = reader.guess(given).await? {
         // Some handlers take a name for an ARN, and one resource must have one physical id.
         if let [pointer] = pointers

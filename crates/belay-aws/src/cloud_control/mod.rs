@@ -11,15 +11,15 @@ mod inspect;
 mod model;
 mod names;
 mod patch;
-mod profile;
 mod properties;
 mod provider;
 mod quirks;
 mod reader;
 mod registry;
+mod request_error;
 mod requests;
+mod resource_type;
 mod routed;
-mod setback;
 mod snapshot;
 mod update;
 

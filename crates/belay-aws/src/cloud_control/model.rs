@@ -3,12 +3,12 @@
 use belay_core::Value;
 use belay_core::provider::{Observed, Ownership, Subject};
 
-use super::profile::{CloudControlType, at};
 use super::quirks::{self, REF};
+use super::resource_type::{CloudControlType, at};
 
 /// The memo of a resource on which no read has shown the ownership tags, so that only the record proves
 /// ownership.
-const AWAITS_MARKS: &str = "awaits-marks";
+const AWAITS_TAGS: &str = "awaits-marks";
 /// Longer properties are documents, which nothing asks for with `Fn::GetAtt`.
 const LARGEST_ATTRIBUTE: usize = 4096;
 
@@ -20,7 +20,7 @@ pub struct LiveResource {
 
 /// A resource that is known only by its identifier.
 pub fn unread(identifier: &str) -> Observed {
-    Observed { memo: AWAITS_MARKS.into(), ..Observed::new(identifier) }
+    Observed { memo: AWAITS_TAGS.into(), ..Observed::new(identifier) }
 }
 
 impl CloudControlType {
@@ -32,7 +32,7 @@ impl CloudControlType {
     /// Who owns the resource that has the subject's recorded identifier.
     pub fn ownership(&self, live: &LiveResource, subject: &Subject) -> Ownership {
         let is_on_record =
-            |observed: &Observed| self.tags.is_none() || observed.memo.same_as(&AWAITS_MARKS.into());
+            |observed: &Observed| self.tags.is_none() || observed.memo.same_as(&AWAITS_TAGS.into());
         match self.marked(live, subject) {
             Ownership::Unmarked
                 if subject.is_imported || subject.observed.as_ref().is_some_and(is_on_record) =>
@@ -75,7 +75,7 @@ impl CloudControlType {
             observed.reference = part.or_else(|| top(name)).unwrap_or_default();
         }
         if self.tags.is_some_and(|tags| tags.marks(&live.model).is_none()) {
-            observed.memo = AWAITS_MARKS.into();
+            observed.memo = AWAITS_TAGS.into();
         }
         observed
     }

@@ -7,8 +7,8 @@ use belay_core::provider::OwnershipTags;
 use belay_schema::Pointer;
 use serde_json::{Value as Json, json};
 
-use super::profile::{CloudControlType, keys, same};
 use super::quirks::{self, SENT_ONLY_IF_CHANGED};
+use super::resource_type::{CloudControlType, keys, same};
 use crate::base::{TagEntries, TagProperty};
 
 pub struct PatchInputs<'a> {
@@ -53,19 +53,21 @@ impl<'a> ValuesAtPath<'a> {
 }
 
 impl Patch {
-    pub fn new(profile: &CloudControlType, live: &Value, change: &PatchInputs<'_>) -> Patch {
+    pub fn new(resource_type: &CloudControlType, live: &Value, change: &PatchInputs<'_>) -> Patch {
         let mut patch = Patch::default();
-        if !profile.schema.is_updatable() {
+        if !resource_type.schema.is_updatable() {
             return patch;
         }
         let earlier = change.earlier.iter().copied().map(Some).collect();
         let whole = ValuesAtPath { path: Vec::new(), live: Some(live), to: Some(change.to), earlier };
-        for sides in whole.members().filter(|sides| profile.tags.is_none_or(|tags| sides.path != [tags.name]))
+        for sides in
+            whole.members().filter(|sides| resource_type.tags.is_none_or(|tags| sides.path != [tags.name]))
         {
-            patch.compare(profile, &sides, change.repair);
+            patch.compare(resource_type, &sides, change.repair);
         }
-        let is_fixed = |tags: &TagProperty| profile.schema.create_only().iter().any(|it| it[0] == tags.name);
-        if let Some(tags) = profile.tags.filter(|tags| !is_fixed(tags)) {
+        let is_fixed =
+            |tags: &TagProperty| resource_type.schema.create_only().iter().any(|it| it[0] == tags.name);
+        if let Some(tags) = resource_type.tags.filter(|tags| !is_fixed(tags)) {
             patch.retag(tags, live, change);
         }
         patch
@@ -80,8 +82,8 @@ impl Patch {
         json!(self.operations).to_string()
     }
 
-    fn compare(&mut self, profile: &CloudControlType, sides: &ValuesAtPath<'_>, repair: bool) {
-        let (schema, path) = (profile.schema, &sides.path);
+    fn compare(&mut self, resource_type: &CloudControlType, sides: &ValuesAtPath<'_>, repair: bool) {
+        let (schema, path) = (resource_type.schema, &sides.path);
         let fixed = || schema.create_only().iter().chain(schema.read_only());
         if fixed().any(|pointer| pointer == path) {
             return;
@@ -90,28 +92,28 @@ impl Patch {
         if fixed().any(|pointer| pointer.starts_with(path))
             && let (Some(Value::Map(_)), Some(Value::Map(_))) = (sides.live, sides.to)
         {
-            return sides.members().for_each(|member| self.compare(profile, &member, repair));
+            return sides.members().for_each(|member| self.compare(resource_type, &member, repair));
         }
         let is_changed = sides.earlier.iter().any(|earlier| !same(*earlier, sides.to));
-        let is_unseen = sides.to.is_some()
+        let is_unreadable = sides.to.is_some()
             && schema
                 .write_only()
                 .iter()
                 .any(|pointer| pointer.starts_with(path) || path.starts_with(pointer));
-        let acts =
-            quirks::of(SENT_ONLY_IF_CHANGED, profile.type_name()).is_some_and(|it| it.contains(&&*path[0]));
+        let acts = quirks::of(SENT_ONLY_IF_CHANGED, resource_type.type_name())
+            .is_some_and(|it| it.contains(&&*path[0]));
         // A read lacks a write-only value, so sending it would look like a change that needs a replacement.
-        let is_of_the_create = is_unseen && schema.conditional_create_only().contains(path);
-        if (acts || is_of_the_create) && !is_changed {
+        let is_create_only = is_unreadable && schema.conditional_create_only().contains(path);
+        if (acts || is_create_only) && !is_changed {
             return;
         }
         let is_due = is_changed || (repair && sides.to.is_some());
         // The patch applies to what a read returns, so a write-only value is lost unless it is added again.
-        if is_due || is_unseen {
+        if is_due || is_unreadable {
             self.set(path, sides.live, sides.to);
         }
         self.is_expected |= is_changed;
-        self.is_needed |= is_due && (is_unseen || !same(sides.live, sides.to));
+        self.is_needed |= is_due && (is_unreadable || !same(sides.live, sides.to));
     }
 
     fn retag(&mut self, tags: TagProperty<'_>, live: &Value, change: &PatchInputs<'_>) {

@@ -4,7 +4,7 @@ use belay_core::Value;
 use belay_core::provider::Subject;
 
 use super::model::LiveResource;
-use super::profile::{CloudControlType, same};
+use super::resource_type::{CloudControlType, same};
 
 impl CloudControlType {
     pub fn properties(&self, live: &LiveResource, subject: &Subject) -> Value {
@@ -41,12 +41,12 @@ impl CloudControlType {
             (Value::Map(_), Value::Map(_)) if has_members() => self.chosen_members(live, declared, path),
             (Value::List(items), Value::List(declared)) => {
                 path.push("*".to_owned());
-                let chosen = |item| self.chosen(item, likest(item, declared), path);
+                let chosen = |item| self.chosen(item, closest_match(item, declared), path);
                 let items = items.iter().map(chosen).collect();
                 path.pop();
                 Value::List(items)
             }
-            _ if is_respelt(live, declared) && self.schema.is_transformed(path) => declared.clone(),
+            _ if is_equivalent(live, declared) && self.schema.is_transformed(path) => declared.clone(),
             _ => live.clone(),
         }
     }
@@ -70,19 +70,24 @@ impl CloudControlType {
 }
 
 /// The declared item that a live one most likely came from, since services reorder lists.
-fn likest<'a>(item: &Value, declared: &'a [Value]) -> &'a Value {
+fn closest_match<'a>(item: &Value, declared: &'a [Value]) -> &'a Value {
     let likeness = |candidate: &&Value| {
         let members = candidate.as_map().into_iter().flatten();
         let (equal, unequal): (Vec<_>, Vec<_>) =
             members.partition(|(name, value)| same(item.get(name), Some(value)));
-        (candidate.same_as(item), equal.len(), std::cmp::Reverse(unequal.len()), is_respelt(item, candidate))
+        (
+            candidate.same_as(item),
+            equal.len(),
+            std::cmp::Reverse(unequal.len()),
+            is_equivalent(item, candidate),
+        )
     };
     declared.iter().max_by_key(likeness).unwrap_or(&Value::Null)
 }
 
 /// Whether the service only rewrote the value: another case, a version made exact, or an id made an ARN and
 /// the reverse.
-fn is_respelt(live: &Value, declared: &Value) -> bool {
+fn is_equivalent(live: &Value, declared: &Value) -> bool {
     let (Some(live), Some(declared)) = (live.expose_text(), declared.expose_text()) else { return false };
     let is_arn_of = |arn: &str, id: &str| {
         arn.starts_with("arn:") && arn.strip_suffix(id).is_some_and(|rest| rest.ends_with([':', '/']))

@@ -12,36 +12,36 @@ use belay_core::provider::{
 use belay_schema::Schema;
 
 use super::patch::PatchInputs;
-use super::profile::CloudControlType;
 use super::reader::ResourceReader;
 use super::requests::RequestRunner;
+use super::resource_type::CloudControlType;
 use super::{create, delete, inspect, names, snapshot, update};
 use crate::base::{AwsSession, Connection};
 
 pub struct CloudControl {
     connection: Arc<Connection>,
-    profile: CloudControlType,
+    resource_type: CloudControlType,
 }
 
 impl CloudControl {
     pub fn new(connection: &Arc<Connection>, schema: &'static Schema) -> CloudControl {
-        CloudControl { connection: connection.clone(), profile: CloudControlType::new(schema) }
+        CloudControl { connection: connection.clone(), resource_type: CloudControlType::new(schema) }
     }
 
     /// Performs the call from its last checkpoint. `Err` if the outcome is unknown.
-    async fn carry_on(&self, call: &Journaled, cx: &dyn Context) -> Result<Outcome, Fault> {
+    async fn run_from_checkpoint(&self, call: &Journaled, cx: &dyn Context) -> Result<Outcome, Fault> {
         let subject = &call.subject;
         let s = match AwsSession::open(&self.connection, subject, cx, false).await {
             Err(fault) if cx.checkpoint().is_null() => return Ok(Outcome::Refused(fault)),
             session => session?,
         };
         let mut requests =
-            RequestRunner::resume(ResourceReader { s: &s, profile: &self.profile }, &call.token)?;
+            RequestRunner::resume(ResourceReader { s: &s, resource_type: &self.resource_type }, &call.token)?;
         Ok(match &call.action {
             Action::Create => create::create(&mut requests).await?,
             Action::Update { to, also, repair } => {
                 let earlier = std::iter::once(&subject.inputs).chain(also).collect();
-                let marks = (!call.approval.unmarking).then_some(&subject.marks);
+                let marks = (!call.approval.untagging).then_some(&subject.marks);
                 update::update(&mut requests, &PatchInputs { to, earlier, repair: *repair, marks }).await?
             }
             Action::Delete => {
@@ -50,12 +50,12 @@ impl CloudControl {
                         return Ok(());
                     }
                     let s = AwsSession::open(&self.connection, subject, cx, false).await?;
-                    snapshot::take(&s, self.profile.type_name(), &call.token).await
+                    snapshot::take(&s, self.resource_type.type_name(), &call.token).await
                 };
                 delete::delete(&mut requests, snapshot).await?
             }
             Action::Finish => {
-                let message = format!("{} never leaves an update unfinished", self.profile.type_name());
+                let message = format!("{} never leaves an update unfinished", self.resource_type.type_name());
                 Outcome::Refused(Fault::permanent(message))
             }
         })
@@ -64,38 +64,44 @@ impl CloudControl {
 
 impl Rules for CloudControl {
     fn traits(&self) -> &TypeTraits {
-        &self.profile.facts
+        &self.resource_type.facts
     }
 
     fn schema(&self) -> &Schema {
-        self.profile.schema
+        self.resource_type.schema
     }
 
     fn with_tags(&self, inputs: Value, tags: &BTreeMap<String, String>) -> Value {
-        match self.profile.tags {
+        match self.resource_type.tags {
             Some(property) => property.with_stack_tags(inputs, tags),
             None => inputs,
         }
     }
 
     fn check(&self, inputs: &Value) -> Vec<Problem> {
-        self.profile.tags.map(|tags| tags.check(inputs)).unwrap_or_default()
+        self.resource_type.tags.map(|tags| tags.check(inputs)).unwrap_or_default()
     }
 
     fn generate_name(&self, seed: NameSeed<'_>, _inputs: &Value) -> String {
-        names::generate(self.profile.schema, self.profile.facts.name_property.unwrap_or_default(), seed)
+        names::generate(
+            self.resource_type.schema,
+            self.resource_type.facts.name_property.unwrap_or_default(),
+            seed,
+        )
     }
 
     fn identity(&self, inputs: &Value) -> Option<Value> {
-        self.profile.identity(inputs)
+        self.resource_type.identity(inputs)
     }
 
     fn replacing(&self, old: &Value, new: &Value) -> Vec<String> {
-        self.profile.replacing(old, new)
+        self.resource_type.replacing(old, new)
     }
 
     fn foresee(&self, inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
-        before.and_then(|before| self.profile.foresee(inputs, before, attribute)).unwrap_or(Value::Unknown)
+        before
+            .and_then(|before| self.resource_type.foresee(inputs, before, attribute))
+            .unwrap_or(Value::Unknown)
     }
 }
 
@@ -103,11 +109,11 @@ impl Rules for CloudControl {
 impl Provider for CloudControl {
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault> {
         let s = AwsSession::open(&self.connection, subject, cx, false).await?;
-        Ok(inspect::inspect(ResourceReader { s: &s, profile: &self.profile }).await?)
+        Ok(inspect::inspect(ResourceReader { s: &s, resource_type: &self.resource_type }).await?)
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        self.carry_on(call, cx).await.unwrap_or_else(Outcome::Unknown)
+        self.run_from_checkpoint(call, cx).await.unwrap_or_else(Outcome::Unknown)
     }
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {

@@ -7,19 +7,20 @@ use belay_core::Value;
 use belay_core::provider::{Fault, Note, Ownership, OwnershipTags};
 
 use super::model::LiveResource;
-use super::profile::CloudControlType;
 use super::quirks::{self, LISTED_BY_NAME, OVERWRITES};
+use super::resource_type::CloudControlType;
 use crate::base::{AwsFailure, AwsSession, Result};
 
 const MISSING: &[&str] = &["ResourceNotFoundException"];
 /// What some read handlers answer for a resource whose parent is missing, or for a malformed identifier.
-const UNASKABLE: &[&str] = &["GeneralServiceException", "InvalidRequestException", "ValidationException"];
+const BAD_IDENTIFIER_CODES: &[&str] =
+    &["GeneralServiceException", "InvalidRequestException", "ValidationException"];
 const MOST_PAGES: usize = 200;
 
 #[derive(Clone, Copy)]
 pub struct ResourceReader<'a> {
     pub s: &'a AwsSession<'a, Client>,
-    pub profile: &'a CloudControlType,
+    pub resource_type: &'a CloudControlType,
 }
 
 /// Whether the name in the subject's inputs is in use.
@@ -33,7 +34,8 @@ pub enum NameStatus {
 impl ResourceReader<'_> {
     /// Reads the resource once.
     pub async fn find(&self, identifier: &str) -> Result<Option<LiveResource>> {
-        let request = self.s.client.get_resource().type_name(self.profile.type_name()).identifier(identifier);
+        let request =
+            self.s.client.get_resource().type_name(self.resource_type.type_name()).identifier(identifier);
         let is_busy = |failure: &AwsFailure| failure.is(&["ResourceConflictException"]);
         let answer = self.s.read(|| request.clone().send());
         let answer =
@@ -47,43 +49,43 @@ impl ResourceReader<'_> {
             })?;
         // Converts the model as the inputs were converted. Findings about the service's own values are
         // ignored.
-        self.profile.schema.conform(&mut model);
+        self.resource_type.schema.conform(&mut model);
         Ok(Some(LiveResource { identifier: identifier.to_owned(), model: Value::from(model) }))
     }
 
     /// Reads by an identifier that may be malformed, or may name nothing.
     pub async fn guess(&self, identifier: &str) -> Result<Option<LiveResource>> {
         match self.find(identifier).await {
-            Err(failure) if failure.is(UNASKABLE) => Ok(None),
+            Err(failure) if failure.is(BAD_IDENTIFIER_CODES) => Ok(None),
             found => found,
         }
     }
 
     /// Reads until the resource exists and `is_current`, or until lag can no longer explain the result.
-    pub async fn look_until(
+    pub async fn find_until(
         &self,
         identifier: &str,
         is_current: impl Fn(&LiveResource) -> bool + Send,
     ) -> Result<Option<LiveResource>> {
-        let mut looks = self.s.looks();
+        let mut rereads = self.s.rereads();
         loop {
             let live = self.find(identifier).await?;
-            if live.as_ref().is_some_and(&is_current) || !looks.again().await? {
+            if live.as_ref().is_some_and(&is_current) || !rereads.again().await? {
                 return Ok(live);
             }
         }
     }
 
-    pub async fn look(&self, identifier: &str) -> Result<Option<LiveResource>> {
-        self.look_until(identifier, |_| true).await
+    pub async fn find_consistent(&self, identifier: &str) -> Result<Option<LiveResource>> {
+        self.find_until(identifier, |_| true).await
     }
 
     /// The resource to update or delete, or `None` if it is gone.
     pub async fn ours(&self, identifier: &str) -> Result<Option<LiveResource>> {
-        let (subject, profile) = (self.s.subject, self.profile);
-        let is_marked = |live: &LiveResource| profile.ownership(live, subject) != Ownership::Unmarked;
-        let Some(live) = self.look_until(identifier, is_marked).await? else { return Ok(None) };
-        match profile.ownership(&live, subject) {
+        let (subject, resource_type) = (self.s.subject, self.resource_type);
+        let is_marked = |live: &LiveResource| resource_type.ownership(live, subject) != Ownership::Unmarked;
+        let Some(live) = self.find_until(identifier, is_marked).await? else { return Ok(None) };
+        match resource_type.ownership(&live, subject) {
             Ownership::Ours => Ok(Some(live)),
             // Another object could take the name only after our resource was deleted.
             Ownership::Marked(marks) if marks.is_another_object(&subject.marks) => {
@@ -103,21 +105,23 @@ impl ResourceReader<'_> {
     }
 
     pub async fn name(&self) -> Result<NameStatus> {
-        let (inputs, type_name) = (&self.s.subject.inputs, self.profile.type_name());
-        let identifier = match (self.profile.identifier(inputs, &self.s.place), self.profile.name(inputs)) {
-            (Some(identifier), _) => identifier,
-            (None, Some(name)) if quirks::among(LISTED_BY_NAME, type_name) => {
-                let has_name =
-                    |arn: &String| arn.rsplit('/').nth(1).is_some_and(|it| it.eq_ignore_ascii_case(&name));
-                let Some(arn) = self.identifiers().await?.into_iter().find(has_name) else {
-                    return Ok(NameStatus::Free);
-                };
-                arn
-            }
-            _ => return Ok(NameStatus::Unseen),
-        };
+        let (inputs, type_name) = (&self.s.subject.inputs, self.resource_type.type_name());
+        let identifier =
+            match (self.resource_type.identifier(inputs, &self.s.place), self.resource_type.name(inputs)) {
+                (Some(identifier), _) => identifier,
+                (None, Some(name)) if quirks::among(LISTED_BY_NAME, type_name) => {
+                    let has_name = |arn: &String| {
+                        arn.rsplit('/').nth(1).is_some_and(|it| it.eq_ignore_ascii_case(&name))
+                    };
+                    let Some(arn) = self.identifiers().await?.into_iter().find(has_name) else {
+                        return Ok(NameStatus::Free);
+                    };
+                    arn
+                }
+                _ => return Ok(NameStatus::Unseen),
+            };
         match self.find(&identifier).await {
-            Err(failure) if failure.is(UNASKABLE) && !quirks::among(OVERWRITES, type_name) => {
+            Err(failure) if failure.is(BAD_IDENTIFIER_CODES) && !quirks::among(OVERWRITES, type_name) => {
                 Ok(NameStatus::Unseen)
             }
             found => Ok(found?.map_or(NameStatus::Free, NameStatus::Taken)),
@@ -129,7 +133,7 @@ impl ResourceReader<'_> {
         let (mut identifiers, mut next) = (Vec::new(), None);
         for _ in 0..MOST_PAGES {
             let request =
-                self.s.client.list_resources().type_name(self.profile.type_name()).set_next_token(next);
+                self.s.client.list_resources().type_name(self.resource_type.type_name()).set_next_token(next);
             let page = self.s.read(|| request.clone().send()).await?;
             identifiers
                 .extend(page.resource_descriptions.into_iter().flatten().filter_map(|it| it.identifier));

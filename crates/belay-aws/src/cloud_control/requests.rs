@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::reader::ResourceReader;
-use super::setback::{ErrorCause, RequestError};
+use super::request_error::{ErrorCause, RequestError};
 use crate::base::{AwsFailure, AwsSession, Result};
 
 /// AWS keeps a client token for 36 hours. The rest allows for clocks that disagree.
@@ -102,10 +102,10 @@ impl<'a> RequestRunner<'a> {
 
     /// Sends the request, or resumes it, and waits for its end. After an `Err` the request may be in any
     /// state.
-    pub async fn run(&mut self, order: WriteRequest<'_>) -> Result<RequestResult> {
-        let (s, profile) = (self.reader.s, self.reader.profile);
+    pub async fn run(&mut self, operation: WriteRequest<'_>) -> Result<RequestResult> {
+        let (s, resource_type) = (self.reader.s, self.reader.resource_type);
         let limit = GRACE
-            + profile.schema.timeout(match order {
+            + resource_type.schema.timeout(match operation {
                 WriteRequest::Create { .. } => HandlerKind::Create,
                 WriteRequest::Update { .. } => HandlerKind::Update,
                 WriteRequest::Delete { .. } => HandlerKind::Delete,
@@ -121,7 +121,7 @@ impl<'a> RequestRunner<'a> {
             }
             let token = format!("{}-{}", self.token, self.progress.ended);
             let is_busy = |failure: &AwsFailure| failure.is(&["ConcurrentOperationException"]);
-            let request = s.write(|| send(s, profile.type_name(), &token, order));
+            let request = s.write(|| send(s, resource_type.type_name(), &token, operation));
             match request.retry_while(is_busy, limit, "another change to it to end").await {
                 Ok(event) => known = Some(event.ok_or_else(|| lacking("a progress event"))?),
                 Err(failure) if failure.is(&["ClientTokenConflictException"]) => {
@@ -130,13 +130,15 @@ impl<'a> RequestRunner<'a> {
                 }
                 Err(failure) if failure.may_have_landed() => return Err(failure),
                 Err(failure) => {
-                    let setback = RequestError::refusal(failure);
-                    return match setback.cause {
-                        _ if !is_replay => Ok(RequestResult::Failed(setback)),
-                        ErrorCause::Invalid | ErrorCause::NotUpdatable => Ok(RequestResult::Failed(setback)),
+                    let request_error = RequestError::refusal(failure);
+                    return match request_error.cause {
+                        _ if !is_replay => Ok(RequestResult::Failed(request_error)),
+                        ErrorCause::Invalid | ErrorCause::NotUpdatable => {
+                            Ok(RequestResult::Failed(request_error))
+                        }
                         // The first attempt may itself have created or deleted the resource.
                         ErrorCause::Taken | ErrorCause::Missing => Ok(RequestResult::Forgotten),
-                        _ => Err(setback.fault.into()),
+                        _ => Err(request_error.fault.into()),
                     };
                 }
             }
@@ -191,9 +193,9 @@ async fn send(
     s: &AwsSession<'_, Client>,
     type_name: &str,
     token: &str,
-    order: WriteRequest<'_>,
+    operation: WriteRequest<'_>,
 ) -> Result<Option<ProgressEvent>> {
-    Ok(match order {
+    Ok(match operation {
         WriteRequest::Create { state } => {
             let request = s.client.create_resource().desired_state(state);
             request.type_name(type_name).client_token(token).send().await?.progress_event

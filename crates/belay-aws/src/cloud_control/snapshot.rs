@@ -35,8 +35,8 @@ pub fn is_possible(type_name: &str) -> bool {
 
 /// Returns once the snapshot can be restored from.
 pub async fn take(s: &AwsSession<'_, QueryClient>, type_name: &str, token: &Token) -> Result<()> {
-    let thing = s.subject.observed.as_ref().and_then(|observed| observed.physical_id.expose_text());
-    let (Some(source), Some(thing)) = (quirks::of(SOURCES, type_name), thing) else {
+    let resource = s.subject.observed.as_ref().and_then(|observed| observed.physical_id.expose_text());
+    let (Some(source), Some(resource)) = (quirks::of(SOURCES, type_name), resource) else {
         return Err(AwsFailure::permanent(format!("belay cannot take a snapshot of this {type_name}")));
     };
     if matches!(source, SnapshotSource::Database(_, "DBInstance"))
@@ -49,10 +49,10 @@ pub async fn take(s: &AwsSession<'_, QueryClient>, type_name: &str, token: &Toke
     }
     let name = name(s, token);
     if source.find(s, &name).await?.is_none() {
-        source.begin(s, &thing, &name).await?;
+        source.begin(s, &resource, &name).await?;
     }
     let mut poll = s.poll(READY_WITHIN, "its snapshot");
-    let mut looks = s.looks();
+    let mut rereads = s.rereads();
     loop {
         match source.find(s, &name).await? {
             Some((id, status)) if matches!(status.as_str(), "available" | "completed") => {
@@ -62,7 +62,7 @@ pub async fn take(s: &AwsSession<'_, QueryClient>, type_name: &str, token: &Toke
             Some((_, status)) if matches!(status.as_str(), "creating" | "pending" | "copying") => {
                 poll.pause().await?
             }
-            None if looks.again().await? => {}
+            None if rereads.again().await? => {}
             found => {
                 let status = found.map_or("missing".to_owned(), |(_, status)| status);
                 let message =
@@ -110,12 +110,12 @@ impl SnapshotSource {
         }
     }
 
-    async fn begin(self, s: &AwsSession<'_, QueryClient>, thing: &str, name: &str) -> Result<()> {
+    async fn begin(self, s: &AwsSession<'_, QueryClient>, resource: &str, name: &str) -> Result<()> {
         match self {
             SnapshotSource::Database(snapshot, database) => {
                 let keys = [snapshot, database].map(|word| format!("{word}Identifier"));
                 let (action, parameters) =
-                    (format!("Create{snapshot}"), [(&*keys[0], name), (&*keys[1], thing)]);
+                    (format!("Create{snapshot}"), [(&*keys[0], name), (&*keys[1], resource)]);
                 let begun = [format!("{snapshot}AlreadyExists"), format!("{snapshot}AlreadyExistsFault")];
                 let is_busy = |failure: &AwsFailure| {
                     failure.is(&["InvalidDBClusterStateFault", "InvalidDBInstanceState"])
@@ -127,7 +127,7 @@ impl SnapshotSource {
             }
             SnapshotSource::Volume => {
                 let parameters = [
-                    ("VolumeId", thing),
+                    ("VolumeId", resource),
                     ("Description", name),
                     ("TagSpecification.1.ResourceType", "snapshot"),
                     ("TagSpecification.1.Tag.1.Key", NAME_TAG),

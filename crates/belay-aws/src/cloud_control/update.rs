@@ -5,8 +5,8 @@ use belay_core::provider::{Fault, FaultKind, Outcome};
 use super::model::LiveResource;
 use super::patch::{Patch, PatchInputs};
 use super::reader::ResourceReader;
+use super::request_error::{ErrorCause, Retries};
 use super::requests::{RequestResult, RequestRunner, WriteRequest};
-use super::setback::{ErrorCause, Retries};
 use crate::base::Result;
 
 const REPLACE_IT: &str = "AWS cannot make this change in place, and belay replaces only what its plan says it will: \
@@ -14,13 +14,13 @@ const REPLACE_IT: &str = "AWS cannot make this change in place, and belay replac
 
 /// `Err` if there is no telling what became of the resource.
 pub async fn update(requests: &mut RequestRunner<'_>, change: &PatchInputs<'_>) -> Result<Outcome> {
-    let reader @ ResourceReader { s, profile } = requests.reader;
+    let reader @ ResourceReader { s, resource_type } = requests.reader;
     let Some(identifier) = reader.recorded() else {
         return Ok(Outcome::Refused(Fault::permanent("belay has no record of its identifier")));
     };
     let (mut retries, mut began) = (Retries::new(), requests.progress.ended > 0);
     let stopped = |began, fault| if began { Outcome::Partial(None, fault) } else { Outcome::Refused(fault) };
-    let applied = |live: &LiveResource| Outcome::Applied(profile.observed(live, change.to));
+    let applied = |live: &LiveResource| Outcome::Applied(resource_type.observed(live, change.to));
     loop {
         let (live, patch) = match prepare(reader, &identifier, change, requests.is_open()).await {
             Ok(Some(prepared)) => prepared,
@@ -33,28 +33,33 @@ pub async fn update(requests: &mut RequestRunner<'_>, change: &PatchInputs<'_>) 
         }
         match requests.run(WriteRequest::Update { identifier: &identifier, patch: &patch.text() }).await? {
             RequestResult::Succeeded => {
-                return Ok(match reader.look(&identifier).await {
+                return Ok(match reader.find_consistent(&identifier).await {
                     Ok(live) => live.as_ref().map_or(Outcome::Gone, applied),
                     Err(failure) => Outcome::Partial(None, failure.into()),
                 });
             }
             RequestResult::Forgotten => began = true,
-            RequestResult::Failed(setback) if setback.cause == ErrorCause::NotUpdatable => {
-                if profile.may_replace(&s.subject.inputs, change.to) {
+            RequestResult::Failed(request_error) if request_error.cause == ErrorCause::NotUpdatable => {
+                if resource_type.may_replace(&s.subject.inputs, change.to) {
                     return Ok(Outcome::Partial(
                         None,
-                        Fault { kind: FaultKind::NotUpdatable, ..setback.fault },
+                        Fault { kind: FaultKind::NotUpdatable, ..request_error.fault },
                     ));
                 }
-                return Ok(stopped(began || setback.began, setback.fault.with_detail(REPLACE_IT)));
+                return Ok(stopped(
+                    began || request_error.began,
+                    request_error.fault.with_detail(REPLACE_IT),
+                ));
             }
-            RequestResult::Failed(setback) => {
+            RequestResult::Failed(request_error) => {
                 // The missing resource may be another one, which this one refers to.
-                if setback.cause == ErrorCause::Missing && reader.look(&identifier).await?.is_none() {
+                if request_error.cause == ErrorCause::Missing
+                    && reader.find_consistent(&identifier).await?.is_none()
+                {
                     return Ok(Outcome::Gone);
                 }
-                began |= setback.began;
-                if let Err(fault) = retries.pause(setback, s.cx).await {
+                began |= request_error.began;
+                if let Err(fault) = retries.pause(request_error, s.cx).await {
                     return Ok(stopped(began, fault));
                 }
             }
@@ -70,16 +75,16 @@ async fn prepare(
     change: &PatchInputs<'_>,
     is_open: bool,
 ) -> Result<Option<(LiveResource, Patch)>> {
-    let patch = |live: &LiveResource| Patch::new(reader.profile, &live.model, change);
+    let patch = |live: &LiveResource| Patch::new(reader.resource_type, &live.model, change);
     // The open request may itself have removed the ownership tags.
     let found = if is_open && change.marks.is_none() {
-        reader.look(identifier).await
+        reader.find_consistent(identifier).await
     } else {
         reader.ours(identifier).await
     };
     let mut live = found?;
     if !is_open && live.as_ref().map(patch).is_some_and(|patch| patch.may_be_hidden_by_lag()) {
-        live = reader.look_until(identifier, |live| patch(live).is_needed).await?;
+        live = reader.find_until(identifier, |live| patch(live).is_needed).await?;
     }
     let patch = live.as_ref().map(patch);
     Ok(live.zip(patch))

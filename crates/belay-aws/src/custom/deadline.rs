@@ -24,7 +24,7 @@ impl Deadline {
     }
 
     /// The pauses until the deadline. Their own limit matters only if the clock is set back.
-    pub fn wait(self, patience: BackoffKind, what: &str) -> Wait {
-        Wait::new(patience, self.left() + Duration::from_secs(60), what)
+    pub fn wait(self, backoff: BackoffKind, what: &str) -> Wait {
+        Wait::new(backoff, self.left() + Duration::from_secs(60), what)
     }
 }

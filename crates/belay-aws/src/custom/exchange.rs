@@ -12,10 +12,10 @@ use belay_core::provider::{Action, BackoffKind, Call, Context, Fault, NameSeed, 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::answer::HandlerResponse;
 use super::deadline::Deadline;
-use super::record::recall;
+use super::record::from_record;
 use super::request::{self, RequestIds, ServiceToken};
+use super::response::HandlerResponse;
 use crate::base::{AwsFailure, AwsSession, Result};
 use crate::staging::{Inbox, Staging};
 
@@ -71,7 +71,8 @@ impl<'a> Exchange<'a> {
         cx: &'a dyn Context,
     ) -> Result<Exchange<'a>> {
         let s = AwsSession::open(&staging.connection, &call.subject, cx, false).await?;
-        let memo: Option<Memo> = call.subject.observed.as_ref().map_or(Ok(None), |it| recall(&it.memo))?;
+        let memo: Option<Memo> =
+            call.subject.observed.as_ref().map_or(Ok(None), |it| from_record(&it.memo))?;
         if let Some(Memo { place: home, .. }) = memo.as_ref().filter(|memo| memo.place != s.place) {
             return Err(AwsFailure::permanent(format!(
                 "it belongs in {home}, but the credentials lead to {}: \
@@ -84,64 +85,71 @@ impl<'a> Exchange<'a> {
 
     async fn run(&self) -> Result<Outcome> {
         let checkpoint = self.s.cx.checkpoint();
-        let asked = match recall::<SentRequest>(&checkpoint)? {
-            None => self.ask().await?,
-            Some(asked) if asked.is_sent || checkpoint.get("answer").is_some() => asked,
-            Some(asked) => self.resume_in_doubt(asked).await?,
+        let sent_request = match from_record::<SentRequest>(&checkpoint)? {
+            None => self.send_request().await?,
+            Some(sent_request) if sent_request.is_sent || checkpoint.get("answer").is_some() => sent_request,
+            Some(sent_request) => self.resume_in_doubt(sent_request).await?,
         };
         let answer = match checkpoint.get("answer") {
             Some(stored) => HandlerResponse::from_stored(stored),
-            None => match self.await_answer(&asked).await? {
+            None => match self.await_response(&sent_request).await? {
                 Some(answer) => answer,
-                None => return Ok(self.timed_out(asked)),
+                None => return Ok(self.timed_out(sent_request)),
             },
         };
         // The response may hold secrets, so it is deleted from the bucket as soon as the journal has it.
-        let mut stored = Value::from(json!(asked));
+        let mut stored = Value::from(json!(sent_request));
         if let Value::Map(map) = &mut stored {
             map.insert("answer".to_owned(), answer.stored());
         }
         self.s.cx.save(stored).await?;
-        if let Err(failure) = asked.inbox.empty(&self.s).await {
-            self.say(format!("its answer stays in {}: {}", asked.inbox.location(), Fault::from(failure)));
+        if let Err(failure) = sent_request.inbox.empty(&self.s).await {
+            self.note_progress(format!(
+                "its answer stays in {}: {}",
+                sent_request.inbox.location(),
+                Fault::from(failure)
+            ));
         }
-        Ok(self.judge(answer))
+        Ok(self.outcome_of(answer))
     }
 
-    async fn ask(&self) -> Result<SentRequest> {
+    async fn send_request(&self) -> Result<SentRequest> {
         let target = self.target()?;
         let ids = RequestIds::of(self.call);
         let inbox = Inbox::open(self.staging, &ids.request).await?;
         // If belay cannot read the response, that must show before the handler has done anything.
         inbox.read(&self.s, None).await?;
         let body = self.body(&inbox, &ids).await?;
-        let mut asked = SentRequest { inbox, ids, deadline: Deadline::after(self.timeout()), is_sent: false };
-        self.s.cx.save(json!(asked).into()).await?;
+        let mut sent_request =
+            SentRequest { inbox, ids, deadline: Deadline::after(self.timeout()), is_sent: false };
+        self.s.cx.save(json!(sent_request).into()).await?;
         if let Err(failure) = target.send(&self.staging.connection, &self.s, body).await {
             if !failure.may_have_landed() {
                 self.s.cx.save(Value::Null).await?;
             }
             return Err(failure);
         }
-        (asked.is_sent, asked.deadline) = (true, Deadline::after(self.timeout()));
-        self.s.cx.save(json!(asked).into()).await?;
-        Ok(asked)
+        (sent_request.is_sent, sent_request.deadline) = (true, Deadline::after(self.timeout()));
+        self.s.cx.save(json!(sent_request).into()).await?;
+        Ok(sent_request)
     }
 
-    async fn resume_in_doubt(&self, mut asked: SentRequest) -> Result<SentRequest> {
-        if asked.inbox.read(&self.s, None).await?.is_some() {
-            return Ok(asked);
+    async fn resume_in_doubt(&self, mut sent_request: SentRequest) -> Result<SentRequest> {
+        if sent_request.inbox.read(&self.s, None).await?.is_some() {
+            return Ok(sent_request);
         }
         if self.call.action != Action::Delete {
-            let left = asked.deadline.left().as_secs();
-            self.say(format!("its handler may have been asked, so belay waits up to {left} s for an answer"));
-            return Ok(asked);
+            let left = sent_request.deadline.left().as_secs();
+            self.note_progress(format!(
+                "its handler may have been asked, so belay waits up to {left} s for an answer"
+            ));
+            return Ok(sent_request);
         }
-        let body = self.body(&asked.inbox, &asked.ids).await?;
+        let body = self.body(&sent_request.inbox, &sent_request.ids).await?;
         self.target()?.send(&self.staging.connection, &self.s, body).await?;
-        (asked.is_sent, asked.deadline) = (true, Deadline::after(self.timeout()));
-        self.s.cx.save(json!(asked).into()).await?;
-        Ok(asked)
+        (sent_request.is_sent, sent_request.deadline) = (true, Deadline::after(self.timeout()));
+        self.s.cx.save(json!(sent_request).into()).await?;
+        Ok(sent_request)
     }
 
     fn target(&self) -> Result<ServiceToken> {
@@ -187,13 +195,13 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    async fn await_answer(&self, asked: &SentRequest) -> Result<Option<HandlerResponse>> {
-        let mut wait = asked.deadline.wait(BackoffKind::Poll, "its handler's answer");
+    async fn await_response(&self, sent_request: &SentRequest) -> Result<Option<HandlerResponse>> {
+        let mut wait = sent_request.deadline.wait(BackoffKind::Poll, "its handler's answer");
         loop {
-            let is_last_look = asked.deadline.left().is_zero();
-            let message = asked.inbox.read(&self.s, None).await?;
+            let is_last_look = sent_request.deadline.left().is_zero();
+            let message = sent_request.inbox.read(&self.s, None).await?;
             if message.is_some() || is_last_look {
-                return Ok(message.map(|message| HandlerResponse::read(message, &asked.ids)));
+                return Ok(message.map(|message| HandlerResponse::read(message, &sent_request.ids)));
             }
             self.s.cx.pause(&mut wait).await?;
         }
@@ -204,20 +212,20 @@ impl<'a> Exchange<'a> {
         Observed { attributes, memo, ..Observed::new(physical_id) }
     }
 
-    fn timed_out(&self, asked: SentRequest) -> Outcome {
+    fn timed_out(&self, sent_request: SentRequest) -> Outcome {
         let (kind, seconds) = (request::kind(&self.call.action), self.timeout());
-        let doubt = if asked.is_sent { "" } else { ", which may never have reached it," };
+        let doubt = if sent_request.is_sent { "" } else { ", which may never have reached it," };
         let fault =
             Fault::permanent(format!("its handler did not answer the {kind}{doubt} within {seconds} s"))
                 .with_detail(
                     "see the handler's logs: it must PUT an answer to `ResponseURL`, even when it fails",
                 );
         let made = (self.call.action == Action::Create)
-            .then(|| self.observed(self.physical_id(), Value::Null, Some(asked)));
+            .then(|| self.observed(self.physical_id(), Value::Null, Some(sent_request)));
         Outcome::Partial(made, fault)
     }
 
-    fn judge(&self, HandlerResponse { physical_id, data, failure }: HandlerResponse) -> Outcome {
+    fn outcome_of(&self, HandlerResponse { physical_id, data, failure }: HandlerResponse) -> Outcome {
         let id = physical_id.unwrap_or_else(|| self.physical_id());
         let is_another = id != self.physical_id();
         let observed = self.observed(id, data, None);
@@ -233,7 +241,7 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    fn say(&self, message: String) {
+    fn note_progress(&self, message: String) {
         self.s.cx.note(Note::Message(message));
     }
 }

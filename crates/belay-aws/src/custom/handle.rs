@@ -37,7 +37,9 @@ impl Handle {
         match (&call.action, &call.subject.observed) {
             (Action::Delete, None) => Ok(Outcome::Gone),
             (Action::Delete, Some(observed)) => {
-                let Some(inbox) = record::recall::<Inbox>(&observed.memo)? else { return Ok(Outcome::Gone) };
+                let Some(inbox) = record::from_record::<Inbox>(&observed.memo)? else {
+                    return Ok(Outcome::Gone);
+                };
                 match inbox.empty(&s).await {
                     Err(failure) if !failure.is(&["NoSuchBucket"]) => {
                         Ok(Outcome::Partial(None, failure.into()))

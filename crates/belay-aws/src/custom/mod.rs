@@ -1,6 +1,5 @@
 //! The types that CloudFormation itself provides, with no service behind them.
 
-mod answer;
 mod deadline;
 mod exchange;
 mod handle;
@@ -8,6 +7,7 @@ mod metadata;
 mod record;
 mod request;
 mod resource;
+mod response;
 mod signals;
 mod wait_condition;
 

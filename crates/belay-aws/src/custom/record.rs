@@ -20,7 +20,7 @@ pub(super) fn as_recorded(subject: &Subject) -> Option<Found> {
 }
 
 /// A checkpoint or a memo, or `None` for `Null`.
-pub(super) fn recall<T: DeserializeOwned>(stored: &Value) -> Result<Option<T>, Fault> {
+pub(super) fn from_record<T: DeserializeOwned>(stored: &Value) -> Result<Option<T>, Fault> {
     serde_json::from_value(stored.expose())
         .map_err(|_| Fault::permanent("its record is damaged, or was written by a newer belay"))
 }

@@ -56,16 +56,16 @@ impl WaitCondition {
     }
 
     async fn wait(&self, call: &Call, cx: &dyn Context) -> Result<SignalCount> {
-        let mut tally = SignalCount::default();
+        let mut signal_count = SignalCount::default();
         // Without a handle the signals are its `CreationPolicy`'s, which the engine waits for.
         if call.subject.inputs.get("Handle").is_none() {
-            return Ok(tally);
+            return Ok(signal_count);
         }
         let WaitConditionProps { count, handle, timeout } = parse(&call.subject.inputs)?;
         let count = count.unwrap_or(1);
         let s = AwsSession::open(&self.staging.connection, &call.subject, cx, false).await?;
         let inbox = self.inbox(&s, &handle, count).await?;
-        let deadline = record::recall(&cx.checkpoint())?.unwrap_or_else(|| Deadline::after(timeout));
+        let deadline = record::from_record(&cx.checkpoint())?.unwrap_or_else(|| Deadline::after(timeout));
         cx.save(json!(deadline).into()).await?;
 
         let mut wait = deadline.wait(BackoffKind::Retry, "its signals");
@@ -78,7 +78,7 @@ impl WaitCondition {
                     continue;
                 }
                 match inbox.read(&s, Some(&version)).await?.map(WaitSignal::read) {
-                    Some(Ok(WaitSignal::Success { id, data })) => tally.add(id, data),
+                    Some(Ok(WaitSignal::Success { id, data })) => signal_count.add(id, data),
                     Some(Ok(WaitSignal::Failure { id, reason })) => {
                         return Err(AwsFailure::permanent(format!("`{id}` signalled FAILURE: {reason}")));
                     }
@@ -86,11 +86,11 @@ impl WaitCondition {
                     None => {}
                 }
             }
-            if tally.count() >= count {
-                return Ok(tally);
+            if signal_count.count() >= count {
+                return Ok(signal_count);
             }
             if is_last_look {
-                let message = format!("{} of {count} signals came within {timeout} s", tally.count());
+                let message = format!("{} of {count} signals came within {timeout} s", signal_count.count());
                 return Err(AwsFailure::permanent(message));
             }
             cx.pause(&mut wait).await?;
@@ -138,7 +138,9 @@ impl Provider for WaitCondition {
             (Action::Delete, _) => Outcome::Gone,
             (_, Some(observed)) => Outcome::Applied(observed.clone()),
             (_, None) => match self.wait(call, cx).await {
-                Ok(tally) => Outcome::Applied(Observed::new(call.token.as_str()).with("Data", tally.data())),
+                Ok(signal_count) => {
+                    Outcome::Applied(Observed::new(call.token.as_str()).with("Data", signal_count.data()))
+                }
                 // Waiting creates nothing, so there is nothing to roll back.
                 Err(failure) => Outcome::Refused(failure.into()),
             },

@@ -30,19 +30,19 @@ fn is_busy(table: &TableDescription) -> bool {
 }
 
 /// The table once nothing in it is changing, or `None` if there is none.
-pub async fn at_rest(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<TableDescription>> {
-    let (mut looks, mut poll) = (s.looks(), s.poll(BUSY_FOR, "the table and its indexes to be active"));
+pub async fn wait_until_stable(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<TableDescription>> {
+    let (mut rereads, mut poll) = (s.rereads(), s.poll(BUSY_FOR, "the table and its indexes to be active"));
     loop {
         match describe(s, name).await? {
             Some(table) if is_busy(&table) => poll.pause().await?,
-            None if looks.again().await? => {}
+            None if rereads.again().await? => {}
             table => return Ok(table),
         }
     }
 }
 
 pub async fn active(s: &AwsSession<'_, Client>, name: &str) -> Result<TableDescription> {
-    let table = at_rest(s, name).await?;
+    let table = wait_until_stable(s, name).await?;
     let table =
         table.ok_or_else(|| AwsFailure::permanent("the table was deleted while belay worked on it"))?;
     match table.table_status() {

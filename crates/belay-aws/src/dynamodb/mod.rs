@@ -1,11 +1,11 @@
 //! Amazon DynamoDB.
 
+mod equivalence;
 mod indexes;
 mod live;
 mod props;
 mod rules;
 mod settings;
-mod spelling;
 mod table;
 
 use std::sync::Arc;

@@ -102,8 +102,8 @@ impl Handler for DynamoTable {
         Ok(None)
     }
 
-    async fn resolve(s: &AwsSession<'_, Client>, _: &TableProps, typed: &str) -> Result<Option<String>> {
-        Ok(Some(typed.strip_prefix(&s.arn("dynamodb", "table/")).unwrap_or(typed).to_owned()))
+    async fn resolve(s: &AwsSession<'_, Client>, _: &TableProps, given_id: &str) -> Result<Option<String>> {
+        Ok(Some(given_id.strip_prefix(&s.arn("dynamodb", "table/")).unwrap_or(given_id).to_owned()))
     }
 
     async fn create(s: &AwsSession<'_, Client>, props: &TableProps, tags: &Tags) -> Result<Observed> {
@@ -153,8 +153,8 @@ impl Handler for DynamoTable {
         Ok(observed(&live::active(s, name).await?))
     }
 
-    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
-        let arn = s.arn("dynamodb", &format!("table/{}", thing.physical_id));
+    async fn retag(s: &AwsSession<'_, Client>, resource: &Observed, diff: &TagDiff) -> Result<()> {
+        let arn = s.arn("dynamodb", &format!("table/{}", resource.physical_id));
         if !diff.remove.is_empty() {
             let request =
                 s.client.untag_resource().resource_arn(&arn).set_tag_keys(Some(diff.remove.clone()));
@@ -188,7 +188,7 @@ impl Handler for DynamoTable {
                  `aws dynamodb update-table --table-name {name} --no-deletion-protection-enabled`"
             )));
         }
-        if live::at_rest(s, &name).await?.is_some() {
+        if live::wait_until_stable(s, &name).await?.is_some() {
             let request = s.write(|| s.client.delete_table().table_name(&name).send());
             request.retry_conflicts().unless(MISSING).await?;
         }
@@ -207,7 +207,7 @@ impl Handler for DynamoTable {
         }
         // Inputs that are not all known yet have no spelling to follow.
         if let Ok(given) = parse(&s.subject.inputs) {
-            spelling::follow(&mut props, given);
+            equivalence::match_declared(&mut props, given);
         }
         Ok(json!(props))
     }

@@ -116,9 +116,9 @@ impl Handler for Repository {
     async fn resolve(
         s: &AwsSession<'_, QueryClient>,
         _: &RepositoryProps,
-        typed: &str,
+        given_id: &str,
     ) -> Result<Option<String>> {
-        Ok(Some(typed.strip_prefix(&arn(s, "")).unwrap_or(typed).to_owned()))
+        Ok(Some(given_id.strip_prefix(&arn(s, "")).unwrap_or(given_id).to_owned()))
     }
 
     async fn create(
@@ -153,8 +153,8 @@ impl Handler for Repository {
         set_policies(s, &name, change).await.map(|()| seen.observed.clone())
     }
 
-    async fn retag(s: &AwsSession<'_, QueryClient>, thing: &Observed, diff: &TagDiff) -> Result<()> {
-        let arn = arn(s, &thing.physical_id.to_string());
+    async fn retag(s: &AwsSession<'_, QueryClient>, resource: &Observed, diff: &TagDiff) -> Result<()> {
+        let arn = arn(s, &resource.physical_id.to_string());
         if !diff.remove.is_empty() {
             write(s, "UntagResource", json!({"resourceArn": arn, "tagKeys": diff.remove}), &[]).await?;
         }

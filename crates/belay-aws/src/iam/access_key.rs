@@ -20,7 +20,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use super::common::{MISSING, patiently};
+use super::common::{MISSING, retry_until_visible};
 use crate::base::{
     AwsFailure, AwsSession, AwsType, Connection, DirectCalls, DirectProvider, Result, UpdateInputs, parse,
 };
@@ -81,7 +81,7 @@ impl DirectCalls for IamAccessKey {
     type Kind = Self;
 
     async fn inspect(s: &AwsSession<'_, Client>) -> Result<Option<Found>> {
-        if s.typed_id().is_some() {
+        if s.import_id().is_some() {
             return Err(AwsFailure::permanent(
                 "an access key cannot be imported, since IAM tells its secret only once: let belay make a new one",
             ));
@@ -128,9 +128,9 @@ impl DirectCalls for IamAccessKey {
         s.settle(s.is_unsettled());
         let Some((_, id)) = recorded(s) else { return Ok(()) };
         let AccessKeyProps { user_name, .. } = parse(&s.subject.inputs)?;
-        let mut looks = s.looks();
+        let mut rereads = s.rereads();
         // A key that was made a moment ago may not be known yet.
-        while !remove(s, &user_name, &id).await? && looks.again().await? {}
+        while !remove(s, &user_name, &id).await? && rereads.again().await? {}
         Ok(())
     }
 }
@@ -150,7 +150,7 @@ async fn make(s: &AwsSession<'_, Client>, user: &str, on_record: &BTreeSet<Strin
     let before = keys(s, user).await?.into_iter().filter_map(|key| key.access_key_id).collect();
     let attempt = KeysBeforeCreate { before, at: DateTime::from(SystemTime::now()).secs() };
     s.cx.save(json!({"before": attempt.before, "at": attempt.at}).into()).await?;
-    let answer = patiently(s.write(|| s.client.create_access_key().user_name(user).send())).await;
+    let answer = retry_until_visible(s.write(|| s.client.create_access_key().user_name(user).send())).await;
     let failure = match answer.map(|answer| answer.access_key) {
         Ok(Some(key)) => {
             let secret = Value::from(key.secret_access_key).into_secret();
@@ -180,7 +180,7 @@ async fn remove_lost(
         let mut siblings = s.subject.siblings.iter().filter_map(|sibling| sibling.memo.expose_text());
         attempt.before.contains(id) || on_record.contains(id) || siblings.any(|other| other == *id)
     };
-    let mut looks = s.looks();
+    let mut rereads = s.rereads();
     loop {
         let mut lost = Vec::new();
         for key in keys(s, user).await? {
@@ -192,7 +192,7 @@ async fn remove_lost(
             }
         }
         match &lost[..] {
-            [] if looks.again().await? => {}
+            [] if rereads.again().await? => {}
             [] => return Ok(()),
             [id] => return remove(s, user, id).await.map(drop),
             ids => {
@@ -225,7 +225,7 @@ async fn was_used(s: &AwsSession<'_, Client>, id: &str) -> Result<bool> {
 async fn set_status(s: &AwsSession<'_, Client>, props: &AccessKeyProps, id: &str) -> Result<()> {
     let request = (s.client.update_access_key().user_name(&props.user_name).access_key_id(id))
         .status(props.status.as_deref().unwrap_or(ACTIVE).into());
-    patiently(s.write(|| request.clone().send())).await.map(drop)
+    retry_until_visible(s.write(|| request.clone().send())).await.map(drop)
 }
 
 /// Returns whether the key existed.

@@ -45,7 +45,7 @@ pub fn from_tags(tags: &[Tag]) -> Tags {
 }
 
 /// For a request that names something which may have been made a moment ago.
-pub fn patiently<'a, T: Send + 'a>(request: AwsRequest<'a, T>) -> AwsRequest<'a, T> {
+pub fn retry_until_visible<'a, T: Send + 'a>(request: AwsRequest<'a, T>) -> AwsRequest<'a, T> {
     request.retry_conflicts().retry_while(
         |failure| failure.is(MISSING),
         Duration::from_secs(5),

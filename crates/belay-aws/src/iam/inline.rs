@@ -114,7 +114,7 @@ impl InlineRecord {
     /// A claim on `slot`, if writing there overwrites nothing of anyone else's.
     async fn reserve(&self, s: &AwsSession<'_, Client>, slot: PolicySlot) -> Result<SlotClaim> {
         // The principal may have been made a moment ago, or an undone update may have just freed the slot.
-        let mut looks = s.looks();
+        let mut rereads = s.rereads();
         loop {
             let failure = match claim_on(s, &slot).await? {
                 None => AwsFailure::permanent(format!("the {} does not exist", slot.principal)),
@@ -123,7 +123,7 @@ impl InlineRecord {
                     _ => return Ok(claim),
                 },
             };
-            if !looks.again().await? {
+            if !rereads.again().await? {
                 return Err(failure);
             }
         }
@@ -167,9 +167,11 @@ impl<I: InlinePolicyType> InlinePolicyCalls<I> {
     }
 
     /// Whether `typed` is the policy's name, alone or as `policy|principal`.
-    fn is_named_by(inputs: &Value, typed: &str) -> bool {
+    fn is_named_by(inputs: &Value, given_id: &str) -> bool {
         Self::slots(inputs).iter().any(|PolicySlot { principal, policy }| {
-            [policy, &format!("{policy}|{}", principal.name)].iter().any(|id| id.eq_ignore_ascii_case(typed))
+            [policy, &format!("{policy}|{}", principal.name)]
+                .iter()
+                .any(|id| id.eq_ignore_ascii_case(given_id))
         })
     }
 
@@ -236,8 +238,8 @@ impl<I: InlinePolicyType> DirectCalls for InlinePolicyCalls<I> {
 
     async fn inspect(s: &AwsSession<'_, Client>) -> Result<Option<Found>> {
         let (record, inputs) = (InlineRecord::of(s.subject)?, &s.subject.inputs);
-        let typed = s.typed_id();
-        if typed.as_ref().is_some_and(|typed| !Self::is_named_by(inputs, typed)) {
+        let given_id = s.import_id();
+        if given_id.as_ref().is_some_and(|given_id| !Self::is_named_by(inputs, given_id)) {
             return Err(AwsFailure::permanent(
                 "an inline policy is imported by the name in its `PolicyName`",
             ));
@@ -263,7 +265,7 @@ impl<I: InlinePolicyType> DirectCalls for InlinePolicyCalls<I> {
             // What an import would have to record.
             false => (Ownership::Unmarked, written(filled.into_iter().map(|(claim, _)| claim))),
         };
-        let (ownership, observed) = match typed {
+        let (ownership, observed) = match given_id {
             Some(_) => {
                 (s.ownership_by_record(), I::outputs(&Subject { observed: None, ..s.subject.clone() }))
             }

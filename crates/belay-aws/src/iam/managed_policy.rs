@@ -43,7 +43,7 @@ impl ManagedPolicyProps {
         ];
         lists
             .iter()
-            .flat_map(|&(sort, names)| names.iter().map(move |name| Principal::new(sort, name)))
+            .flat_map(|&(kind, names)| names.iter().map(move |name| Principal::new(kind, name)))
             .collect()
     }
 }
@@ -102,9 +102,9 @@ impl Handler for ManagedPolicy {
     async fn resolve(
         s: &AwsSession<'_, Client>,
         props: &ManagedPolicyProps,
-        typed: &str,
+        given_id: &str,
     ) -> Result<Option<String>> {
-        Ok(Some(if typed.starts_with("arn:") { typed.to_owned() } else { arn_of(s, props, typed) }))
+        Ok(Some(if given_id.starts_with("arn:") { given_id.to_owned() } else { arn_of(s, props, given_id) }))
     }
 
     async fn create(s: &AwsSession<'_, Client>, props: &ManagedPolicyProps, tags: &Tags) -> Result<Observed> {
@@ -150,8 +150,8 @@ impl Handler for ManagedPolicy {
         set_attachments(s, &arn, change).await
     }
 
-    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
-        let arn = thing.physical_id.to_string();
+    async fn retag(s: &AwsSession<'_, Client>, resource: &Observed, diff: &TagDiff) -> Result<()> {
+        let arn = resource.physical_id.to_string();
         if !diff.remove.is_empty() {
             let request = s.client.untag_policy().policy_arn(&arn).set_tag_keys(Some(diff.remove.clone()));
             s.write(|| request.clone().send()).retry_conflicts().await?;
@@ -168,16 +168,16 @@ impl Handler for ManagedPolicy {
         // Removing a permissions boundary would widen someone's permissions, so that is left to whoever set
         // it.
         if seen.state.permissions_boundary_usage_count.is_some_and(|uses| uses > 0) {
-            let mut looks = s.looks();
+            let mut rereads = s.rereads();
             while let Some(bounded) = users(s, &arn, PolicyUsageType::PermissionsBoundary).await?.first() {
-                if !looks.again().await? {
+                if !rereads.again().await? {
                     return Err(AwsFailure::permanent(format!(
                         "it is the permissions boundary of the {bounded}: give that another boundary first"
                     )));
                 }
             }
         }
-        let mut looks = s.looks();
+        let mut rereads = s.rereads();
         loop {
             for principal in users(s, &arn, PolicyUsageType::PermissionsPolicy).await? {
                 principal.detach(s, &arn).await?;
@@ -185,7 +185,7 @@ impl Handler for ManagedPolicy {
             prune(s, &arn, 0).await?;
             let request = s.write(|| s.client.delete_policy().policy_arn(&arn).send()).retry_conflicts();
             match request.unless(MISSING).await {
-                Err(failure) if failure.is(DELETE_CONFLICT) && looks.again().await? => {}
+                Err(failure) if failure.is(DELETE_CONFLICT) && rereads.again().await? => {}
                 answer => return answer.map(drop),
             }
         }
@@ -286,7 +286,7 @@ async fn users(s: &AwsSession<'_, Client>, arn: &str, usage: PolicyUsageType) ->
         let users = page.policy_users().iter().map(|user| (PrincipalKind::User, user.user_name()));
         let groups = page.policy_groups().iter().map(|group| (PrincipalKind::Group, group.group_name()));
         let all = roles.chain(users).chain(groups);
-        principals.extend(all.filter_map(|(sort, name)| Some(Principal::new(sort, name?))));
+        principals.extend(all.filter_map(|(kind, name)| Some(Principal::new(kind, name?))));
     }
     Ok(principals)
 }

@@ -7,7 +7,7 @@ use belay_core::Value;
 use futures_util::TryFutureExt;
 use serde::{Deserialize, Serialize};
 
-use super::common::{MISSING, decoded, listed, patiently};
+use super::common::{MISSING, decoded, listed, retry_until_visible};
 use crate::base::{AwsSession, Document, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,7 +24,8 @@ pub const LISTS: [(&str, PrincipalKind); 3] =
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Principal {
-    pub sort: PrincipalKind,
+    #[serde(rename = "sort")]
+    pub kind: PrincipalKind,
     pub name: String,
 }
 
@@ -32,7 +33,7 @@ pub struct Principal {
 macro_rules! request {
     ($s:ident.$how:ident, $principal:ident, [$role:ident, $user:ident, $group:ident]
         $(.$field:ident($value:expr))*, $answer:expr) => {
-        match $principal.sort {
+        match $principal.kind {
             PrincipalKind::Role => $s.$how(|| {
                 $s.client.$role().role_name(&$principal.name)$(.$field($value))*.send().map_ok($answer)
             }),
@@ -47,27 +48,27 @@ macro_rules! request {
 }
 
 impl Principal {
-    pub fn new(sort: PrincipalKind, name: impl Into<String>) -> Principal {
-        Principal { sort, name: name.into() }
+    pub fn new(kind: PrincipalKind, name: impl Into<String>) -> Principal {
+        Principal { kind, name: name.into() }
     }
 
     /// The principals in `Roles`, `Users` and `Groups`.
     pub fn listed(inputs: &Value) -> Vec<Principal> {
         let named =
-            |(list, sort)| listed(inputs, list).into_iter().map(move |name| Principal::new(sort, name));
+            |(list, kind)| listed(inputs, list).into_iter().map(move |name| Principal::new(kind, name));
         LISTS.into_iter().flat_map(named).collect()
     }
 
     /// Whether both are the same principal to IAM, which ignores case.
     pub fn is(&self, other: &Principal) -> bool {
-        self.sort == other.sort && self.name.eq_ignore_ascii_case(&other.name)
+        self.kind == other.kind && self.name.eq_ignore_ascii_case(&other.name)
     }
 
     /// The id that tells the principal from an earlier or later principal of the same name. `None` if it is
     /// missing.
     pub async fn unique_id(&self, s: &AwsSession<'_, Client>) -> Result<Option<String>> {
         let (iam, name) = (&s.client, &self.name);
-        let request = match self.sort {
+        let request = match self.kind {
             PrincipalKind::Role => s.read(|| {
                 iam.get_role().role_name(name).send().map_ok(|got| got.role.map(|role| role.role_id))
             }),
@@ -107,7 +108,7 @@ impl Principal {
                 .policy_document(document.text()),
             drop
         );
-        patiently(request).await
+        retry_until_visible(request).await
     }
 
     pub async fn delete_policy(&self, s: &AwsSession<'_, Client>, name: &str) -> Result<()> {
@@ -127,7 +128,7 @@ impl Principal {
             [attach_role_policy, attach_user_policy, attach_group_policy].policy_arn(arn),
             drop
         );
-        patiently(request).await
+        retry_until_visible(request).await
     }
 
     pub async fn detach(&self, s: &AwsSession<'_, Client>, arn: &str) -> Result<()> {
@@ -143,20 +144,20 @@ impl Principal {
 
 impl fmt::Display for Principal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sort = match self.sort {
+        let kind = match self.kind {
             PrincipalKind::Role => "role",
             PrincipalKind::User => "user",
             PrincipalKind::Group => "group",
         };
-        write!(f, "{sort} {}", self.name)
+        write!(f, "{kind} {}", self.name)
     }
 }
 
 /// `Roles`, `Users` and `Groups` as a template gives them, without the empty ones.
 pub fn in_template_form(principals: &[Principal]) -> serde_json::Value {
-    let lists = LISTS.into_iter().filter_map(|(list, sort)| {
+    let lists = LISTS.into_iter().filter_map(|(list, kind)| {
         let mut names: Vec<_> =
-            principals.iter().filter(|p| p.sort == sort).map(|p| p.name.as_str()).collect();
+            principals.iter().filter(|p| p.kind == kind).map(|p| p.name.as_str()).collect();
         names.sort_unstable();
         (!names.is_empty()).then_some((list, names))
     });

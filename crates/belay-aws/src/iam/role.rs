@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::common::{
-    DELETE_CONFLICT, LAG, MISSING, ROOT_PATH, TAKEN, decoded, folded, from_tags, listed, patiently, to_tags,
+    DELETE_CONFLICT, LAG, MISSING, ROOT_PATH, TAKEN, decoded, folded, from_tags, listed, retry_until_visible,
+    to_tags,
 };
 use super::principal::{Principal, PrincipalKind};
 use crate::base::{
@@ -160,7 +161,7 @@ impl Handler for Role {
         if let Some(boundary) = to.permissions_boundary.as_ref().filter(|_| boundary_changed) {
             let request =
                 s.client.put_role_permissions_boundary().role_name(name).permissions_boundary(boundary);
-            patiently(s.write(|| request.clone().send())).await?;
+            retry_until_visible(s.write(|| request.clone().send())).await?;
         }
         set_policies(s, &role, change).await?;
         let had_boundary = seen.state.permissions_boundary.is_some()
@@ -172,8 +173,8 @@ impl Handler for Role {
         Ok(seen.observed.clone())
     }
 
-    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
-        let name = thing.physical_id.to_string();
+    async fn retag(s: &AwsSession<'_, Client>, resource: &Observed, diff: &TagDiff) -> Result<()> {
+        let name = resource.physical_id.to_string();
         if !diff.remove.is_empty() {
             let request = s.client.untag_role().role_name(&name).set_tag_keys(Some(diff.remove.clone()));
             s.write(|| request.clone().send()).retry_conflicts().await?;
@@ -187,13 +188,13 @@ impl Handler for Role {
 
     async fn delete(s: &AwsSession<'_, Client>, _: &RoleProps, seen: &Existing<Live>) -> Result<()> {
         let name = &seen.state.role_name;
-        let mut looks = s.looks();
+        let mut rereads = s.rereads();
         loop {
             strip(s, name).await?;
             let request = s.write(|| s.client.delete_role().role_name(name).send()).retry_conflicts();
             match request.unless(MISSING).await {
                 // A stale listing can miss a policy that was just added.
-                Err(failure) if failure.is(DELETE_CONFLICT) && looks.again().await? => {}
+                Err(failure) if failure.is(DELETE_CONFLICT) && rereads.again().await? => {}
                 answer => return answer.map(drop),
             }
         }
@@ -247,10 +248,10 @@ async fn reserve_names(
         return Ok(());
     }
     // An undo adds back a policy that was just deleted, and a stale listing may still show that policy.
-    let mut looks = s.looks();
+    let mut rereads = s.rereads();
     let is_added = |name: &String| added.contains(&name.to_lowercase());
     while let Some(taken) = inline_names(s, &role.name).await?.into_iter().find(is_added) {
-        if !looks.again().await? {
+        if !rereads.again().await? {
             return Err(Fault::not_ours(&format!("policy {taken} of {role}"), &Ownership::Unmarked).into());
         }
     }

@@ -14,7 +14,7 @@ use belay_core::provider::{Found, NameSeed, Observed, OwnershipTags, Provider, S
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::common::{MISSING, listed, patiently};
+use super::common::{MISSING, listed, retry_until_visible};
 use crate::base::{
     AwsFailure, AwsSession, AwsType, Connection, DirectCalls, DirectProvider, Result, UpdateInputs, parse,
 };
@@ -59,7 +59,7 @@ fn recorded(record: &Value) -> Result<Vec<GroupMembership>> {
 
 fn observed(s: &AwsSession<'_, Client>, record: &[GroupMembership]) -> Observed {
     let OwnershipTags { stack, logical_id, object, .. } = &s.subject.marks;
-    let id = match s.subject.observed.as_ref().filter(|_| s.typed_id().is_none()) {
+    let id = match s.subject.observed.as_ref().filter(|_| s.import_id().is_none()) {
         Some(observed) => observed.physical_id.clone(),
         None => NameSeed { stack, logical_id, object }.standard(128).into(),
     };
@@ -87,7 +87,7 @@ impl DirectCalls for UserToGroupAddition {
     async fn inspect(s: &AwsSession<'_, Client>) -> Result<Option<Found>> {
         let Some(known) = &s.subject.observed else { return Ok(None) };
         let group = s.subject.inputs.get(GROUP).and_then(Value::expose_text).unwrap_or_default();
-        if s.typed_id().is_some_and(|typed| !typed.eq_ignore_ascii_case(&group)) {
+        if s.import_id().is_some_and(|given_id| !given_id.eq_ignore_ascii_case(&group)) {
             return Err(AwsFailure::permanent("it is imported by the name in its `GroupName`"));
         }
         let wanted = wanted(&s.subject.inputs);
@@ -98,7 +98,7 @@ impl DirectCalls for UserToGroupAddition {
         let users: Vec<_> = present.iter().map(|membership| &membership.user).collect();
         Ok(Some(Found {
             ownership: s.ownership_by_record(),
-            observed: if s.typed_id().is_some() { observed(s, &present) } else { known.clone() },
+            observed: if s.import_id().is_some() { observed(s, &present) } else { known.clone() },
             properties: json!({GROUP: group, USERS: users}).into(),
         }))
     }
@@ -156,7 +156,10 @@ async fn apply(
     }
     s.report(observed(s, &record));
     for GroupMembership { group, user, .. } in wanted {
-        patiently(s.write(|| s.client.add_user_to_group().group_name(group).user_name(user).send())).await?;
+        retry_until_visible(
+            s.write(|| s.client.add_user_to_group().group_name(group).user_name(user).send()),
+        )
+        .await?;
     }
     let (kept, dropped): (Vec<_>, Vec<_>) = record.into_iter().partition(|each| each.is_among(wanted));
     end(s, &dropped).await?;

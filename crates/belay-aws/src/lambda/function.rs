@@ -129,7 +129,7 @@ impl Handler for LambdaFunction {
             .ok_or_else(|| AwsFailure::permanent("GetFunction answered with no configuration"))?;
         let reserved = answer.concurrency.and_then(|limit| limit.reserved_concurrent_executions);
         let mut observed = observed(&configuration);
-        if s.typed_id().is_some() {
+        if s.import_id().is_some() {
             observed.memo = OWN_CODE.into();
         }
         Ok(Some(Existing {
@@ -140,8 +140,12 @@ impl Handler for LambdaFunction {
         }))
     }
 
-    async fn resolve(s: &AwsSession<'_, Client>, _: &FunctionProps, typed: &str) -> Result<Option<String>> {
-        Ok(Some(typed.strip_prefix(&s.arn("lambda", "function:")).unwrap_or(typed).to_owned()))
+    async fn resolve(
+        s: &AwsSession<'_, Client>,
+        _: &FunctionProps,
+        given_id: &str,
+    ) -> Result<Option<String>> {
+        Ok(Some(given_id.strip_prefix(&s.arn("lambda", "function:")).unwrap_or(given_id).to_owned()))
     }
 
     async fn create(s: &AwsSession<'_, Client>, props: &FunctionProps, tags: &Tags) -> Result<Observed> {
@@ -171,7 +175,7 @@ impl Handler for LambdaFunction {
     ) -> Result<Observed> {
         let (to, name) = (change.to, &change.to.function_name);
         // How an earlier update ended does not matter, since this update may be undoing it.
-        let mut live = at_rest(s, to).await?;
+        let mut live = wait_until_stable(s, to).await?;
         if change.changed(|props| &props.configuration) {
             let earlier = change.earlier.iter().map(|props| props.configuration.clone()).collect();
             let change = PropsChange { to: &to.configuration, earlier, repair: change.repair };
@@ -204,8 +208,8 @@ impl Handler for LambdaFunction {
         Ok(Observed { memo: hash.unwrap_or(observed.memo), ..observed })
     }
 
-    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
-        let arn = s.arn("lambda", &format!("function:{}", thing.physical_id));
+    async fn retag(s: &AwsSession<'_, Client>, resource: &Observed, diff: &TagDiff) -> Result<()> {
+        let arn = s.arn("lambda", &format!("function:{}", resource.physical_id));
         if !diff.remove.is_empty() {
             let untag = s.client.untag_resource().resource(&arn).set_tag_keys(Some(diff.remove.clone()));
             s.write(|| untag.clone().send()).retry_conflicts().await?;
@@ -281,8 +285,11 @@ async fn reserve(s: &AwsSession<'_, Client>, change: &PropsChange<'_, FunctionPr
 }
 
 /// The function once it is neither being made nor being updated.
-async fn at_rest(s: &AwsSession<'_, Client>, props: &FunctionProps) -> Result<FunctionConfiguration> {
-    let (mut looks, mut poll) = (s.looks(), s.poll(BUSY_FOR, "the function to be ready"));
+async fn wait_until_stable(
+    s: &AwsSession<'_, Client>,
+    props: &FunctionProps,
+) -> Result<FunctionConfiguration> {
+    let (mut rereads, mut poll) = (s.rereads(), s.poll(BUSY_FOR, "the function to be ready"));
     let is_busy = |live: &FunctionConfiguration| {
         live.state == Some(State::Pending) || live.last_update_status == Some(LastUpdateStatus::InProgress)
     };
@@ -290,7 +297,7 @@ async fn at_rest(s: &AwsSession<'_, Client>, props: &FunctionProps) -> Result<Fu
         match LambdaFunction::find(s, props, None).await?.map(|seen| seen.state.configuration) {
             Some(live) if is_busy(&live) => poll.pause().await?,
             Some(live) => return Ok(live),
-            None if looks.again().await? => {}
+            None if rereads.again().await? => {}
             None => return Err(AwsFailure::permanent("the function was deleted while belay worked on it")),
         }
     }
@@ -298,7 +305,7 @@ async fn at_rest(s: &AwsSession<'_, Client>, props: &FunctionProps) -> Result<Fu
 
 /// Waits for the change just made, which Lambda can still fail after accepting it.
 async fn usable(s: &AwsSession<'_, Client>, props: &FunctionProps) -> Result<FunctionConfiguration> {
-    let live = at_rest(s, props).await?;
+    let live = wait_until_stable(s, props).await?;
     let (step, reason) = match (live.state(), live.last_update_status()) {
         (Some(State::Failed), _) => ("start", live.state_reason()),
         (_, Some(LastUpdateStatus::Failed)) => ("update", live.last_update_status_reason()),

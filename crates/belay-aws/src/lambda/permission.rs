@@ -76,9 +76,13 @@ impl Handler for Permission {
         Ok(statement.map(|statement| Existing::new(observed(&id), Tags::new(), granted(statement, props))))
     }
 
-    async fn resolve(_: &AwsSession<'_, Client>, _: &PermissionProps, typed: &str) -> Result<Option<String>> {
+    async fn resolve(
+        _: &AwsSession<'_, Client>,
+        _: &PermissionProps,
+        given_id: &str,
+    ) -> Result<Option<String>> {
         // CloudFormation writes it as `function|statement`.
-        Ok(typed.rsplit('|').next().map(str::to_owned))
+        Ok(given_id.rsplit('|').next().map(str::to_owned))
     }
 
     async fn create(s: &AwsSession<'_, Client>, props: &PermissionProps, _: &Tags) -> Result<Observed> {

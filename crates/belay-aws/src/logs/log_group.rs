@@ -83,8 +83,12 @@ impl Handler for LogGroup {
         }))
     }
 
-    async fn resolve(s: &AwsSession<'_, Client>, _: &LogGroupProps, typed: &str) -> Result<Option<String>> {
-        let name = typed.strip_prefix(&arn(s, "")).map_or(typed, |name| name.trim_end_matches(":*"));
+    async fn resolve(
+        s: &AwsSession<'_, Client>,
+        _: &LogGroupProps,
+        given_id: &str,
+    ) -> Result<Option<String>> {
+        let name = given_id.strip_prefix(&arn(s, "")).map_or(given_id, |name| name.trim_end_matches(":*"));
         Ok(Some(name.to_owned()))
     }
 
@@ -130,8 +134,8 @@ impl Handler for LogGroup {
         Ok(seen.observed.clone())
     }
 
-    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
-        let arn = arn(s, &thing.physical_id.to_string());
+    async fn retag(s: &AwsSession<'_, Client>, resource: &Observed, diff: &TagDiff) -> Result<()> {
+        let arn = arn(s, &resource.physical_id.to_string());
         if !diff.remove.is_empty() {
             let request =
                 s.client.untag_resource().resource_arn(&arn).set_tag_keys(Some(diff.remove.clone()));

@@ -92,8 +92,8 @@ impl Handler for Bucket {
         Ok(Some(Existing::new(observed(&s.place, name), tags, ())))
     }
 
-    async fn resolve(s: &AwsSession<'_, Client>, _: &BucketProps, typed: &str) -> Result<Option<String>> {
-        Ok(Some(requests::name_in(s, typed).to_owned()))
+    async fn resolve(s: &AwsSession<'_, Client>, _: &BucketProps, given_id: &str) -> Result<Option<String>> {
+        Ok(Some(requests::name_in(s, given_id).to_owned()))
     }
 
     async fn create(s: &AwsSession<'_, Client>, props: &BucketProps, _: &Tags) -> Result<Observed> {
@@ -128,9 +128,9 @@ impl Handler for Bucket {
         Ok(seen.observed.clone())
     }
 
-    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
+    async fn retag(s: &AwsSession<'_, Client>, resource: &Observed, diff: &TagDiff) -> Result<()> {
         if diff.all.is_empty() {
-            let request = s.client.delete_bucket_tagging().bucket(thing.physical_id.to_string());
+            let request = s.client.delete_bucket_tagging().bucket(resource.physical_id.to_string());
             return requests::change(s, || request.clone().send()).await.map(drop);
         }
         let mut tagging = Tagging::builder();
@@ -138,7 +138,7 @@ impl Handler for Bucket {
             tagging = tagging.tag_set(Tag::builder().key(key).value(value).build()?);
         }
         let request =
-            s.client.put_bucket_tagging().bucket(thing.physical_id.to_string()).tagging(tagging.build()?);
+            s.client.put_bucket_tagging().bucket(resource.physical_id.to_string()).tagging(tagging.build()?);
         requests::change(s, || request.clone().send()).await?;
         Ok(())
     }

@@ -61,7 +61,7 @@ impl Handler for BucketPolicy {
     }
 
     /// If a template spells out the bucket's name, the bucket and its policy are created at the same time.
-    async fn await_holder(s: &AwsSession<'_, Client>, props: &BucketPolicyProps) -> Result<()> {
+    async fn await_target(s: &AwsSession<'_, Client>, props: &BucketPolicyProps) -> Result<()> {
         (s.read(|| s.client.get_bucket_policy().bucket(&props.bucket).send()))
             .retry_while(requests::is_missing, BUCKET_WITHIN, "the bucket to appear")
             .unless(&[NO_POLICY])
@@ -72,9 +72,9 @@ impl Handler for BucketPolicy {
     async fn resolve(
         s: &AwsSession<'_, Client>,
         _: &BucketPolicyProps,
-        typed: &str,
+        given_id: &str,
     ) -> Result<Option<String>> {
-        Ok(Some(requests::name_in(s, typed).to_owned()))
+        Ok(Some(requests::name_in(s, given_id).to_owned()))
     }
 
     async fn create(s: &AwsSession<'_, Client>, props: &BucketPolicyProps, _: &Tags) -> Result<Observed> {

@@ -110,12 +110,12 @@ impl Handler for Subscription {
     async fn resolve(
         _: &AwsSession<'_, Client>,
         _: &SubscriptionProps,
-        typed: &str,
+        given_id: &str,
     ) -> Result<Option<String>> {
-        if !typed.starts_with("arn:") {
+        if !given_id.starts_with("arn:") {
             return Err(AwsFailure::permanent("a subscription is imported by its ARN"));
         }
-        Ok(Some(typed.to_owned()))
+        Ok(Some(given_id.to_owned()))
     }
 
     async fn create(s: &AwsSession<'_, Client>, props: &SubscriptionProps, _: &Tags) -> Result<Observed> {
@@ -152,11 +152,11 @@ impl Handler for Subscription {
         _: &SubscriptionProps,
         seen: &Existing<SnsAttributes>,
     ) -> Result<()> {
-        let confirmed = (!Self::lapses(seen)).then(|| seen.observed.physical_id.to_string());
+        let confirmed = (!Self::expires_by_itself(seen)).then(|| seen.observed.physical_id.to_string());
         subscribers::unsubscribe(s, confirmed.as_deref()).await
     }
 
-    fn lapses(seen: &Existing<SnsAttributes>) -> bool {
+    fn expires_by_itself(seen: &Existing<SnsAttributes>) -> bool {
         seen.state.get("PendingConfirmation").is_some_and(|pending| pending == "true")
     }
 
@@ -164,8 +164,11 @@ impl Handler for Subscription {
         let mut properties = SETTINGS.in_template_form(&seen.state);
         for part in IDENTITY {
             // These cannot change, and SNS folds a protocol's case and hides an endpoint's password.
-            let given =
-                s.subject.inputs.get(part).filter(|_| s.subject.observed.is_some() && s.typed_id().is_none());
+            let given = s
+                .subject
+                .inputs
+                .get(part)
+                .filter(|_| s.subject.observed.is_some() && s.import_id().is_none());
             properties[part] = given.map_or_else(|| json!(seen.state.get(part)), Value::expose);
         }
         Ok(properties)

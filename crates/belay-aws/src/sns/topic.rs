@@ -111,8 +111,8 @@ impl Handler for Topic {
         }))
     }
 
-    async fn resolve(s: &AwsSession<'_, Client>, _: &TopicProps, typed: &str) -> Result<Option<String>> {
-        Ok(Some(if typed.starts_with("arn:") { typed.to_owned() } else { s.arn("sns", typed) }))
+    async fn resolve(s: &AwsSession<'_, Client>, _: &TopicProps, given_id: &str) -> Result<Option<String>> {
+        Ok(Some(if given_id.starts_with("arn:") { given_id.to_owned() } else { s.arn("sns", given_id) }))
     }
 
     async fn create(s: &AwsSession<'_, Client>, props: &TopicProps, tags: &Tags) -> Result<Observed> {
@@ -151,8 +151,8 @@ impl Handler for Topic {
         Ok(seen.observed.clone())
     }
 
-    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
-        let arn = thing.physical_id.to_string();
+    async fn retag(s: &AwsSession<'_, Client>, resource: &Observed, diff: &TagDiff) -> Result<()> {
+        let arn = resource.physical_id.to_string();
         if !diff.remove.is_empty() {
             let request =
                 s.client.untag_resource().resource_arn(&arn).set_tag_keys(Some(diff.remove.clone()));
@@ -219,12 +219,12 @@ async fn reserve_subscribers(
         return Ok(());
     }
     // An undo adds back a subscriber that was just removed, and a stale listing may still show it.
-    let mut looks = s.looks();
+    let mut rereads = s.rereads();
     loop {
         let listed = subscribers::list(s, arn).await?;
         match added.iter().find_map(|subscriber| subscriber.among(&listed)?.arn.as_ref()) {
             None => return Ok(s.cx.save(WERE_NOT_SUBSCRIBED.into()).await?),
-            Some(taken) if !looks.again().await? => {
+            Some(taken) if !rereads.again().await? => {
                 return Err(Fault::not_ours(taken, &Ownership::Unmarked).into());
             }
             Some(_) => {}
@@ -238,10 +238,10 @@ async fn set_subscriptions(
     change: &PropsChange<'_, TopicProps>,
 ) -> Result<()> {
     let dropped = change.dropped(|props| &props.subscription);
-    let (mut listed, mut looks) = (Vec::new(), s.looks());
+    let (mut listed, mut rereads) = (Vec::new(), s.rereads());
     if change.repair || !dropped.is_empty() {
         listed = subscribers::list(s, arn).await?;
-        while dropped.iter().any(|subscriber| subscriber.among(&listed).is_none()) && looks.again().await? {
+        while dropped.iter().any(|subscriber| subscriber.among(&listed).is_none()) && rereads.again().await? {
             listed = subscribers::list(s, arn).await?;
         }
     }

@@ -17,7 +17,7 @@ impl PolicyTarget for TopicPolicy {
     type Client = Client;
 
     const TYPE: &str = "AWS::SNS::TopicPolicy";
-    const HOLDERS: &str = "Topics";
+    const TARGETS: &str = "Topics";
 
     async fn get(s: &AwsSession<'_, Client>, arn: &str) -> Result<Option<String>> {
         Ok(attributes::of_topic(s, arn).await?.map(|mut all| all.remove(POLICY).unwrap_or_default()))

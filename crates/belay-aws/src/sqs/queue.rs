@@ -146,15 +146,15 @@ impl Handler for Queue {
         }))
     }
 
-    async fn resolve(s: &AwsSession<'_, Client>, _: &QueueProps, typed: &str) -> Result<Option<String>> {
-        let name = typed.rsplit(['/', ':']).next().unwrap_or(typed);
-        if let Some((_, rest)) = typed.split_once("://") {
+    async fn resolve(s: &AwsSession<'_, Client>, _: &QueueProps, given_id: &str) -> Result<Option<String>> {
+        let name = given_id.rsplit(['/', ':']).next().unwrap_or(given_id);
+        if let Some((_, rest)) = given_id.split_once("://") {
             let region = rest.strip_prefix("sqs.").and_then(|host| host.split('.').next());
             if region.is_some_and(|region| region != s.place.region)
                 || !rest.ends_with(&format!("/{}/{name}", s.place.account))
             {
                 return Err(AwsFailure::permanent(format!(
-                    "`{typed}` is not a queue in {}, where the stack is",
+                    "`{given_id}` is not a queue in {}, where the stack is",
                     s.place
                 )));
             }
@@ -210,8 +210,8 @@ impl Handler for Queue {
         Ok(seen.observed.clone())
     }
 
-    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
-        let url = thing.physical_id.to_string();
+    async fn retag(s: &AwsSession<'_, Client>, resource: &Observed, diff: &TagDiff) -> Result<()> {
+        let url = resource.physical_id.to_string();
         if !diff.remove.is_empty() {
             s.write(|| s.client.untag_queue().queue_url(&url).set_tag_keys(Some(diff.remove.clone())).send())
                 .await?;

@@ -14,7 +14,7 @@ impl PolicyTarget for QueuePolicy {
     type Client = Client;
 
     const TYPE: &str = "AWS::SQS::QueuePolicy";
-    const HOLDERS: &str = "Queues";
+    const TARGETS: &str = "Queues";
 
     async fn get(s: &AwsSession<'_, Client>, url: &str) -> Result<Option<String>> {
         Ok(attributes::get(s, url).await?.map(|mut all| all.remove(&Policy).unwrap_or_default()))

@@ -83,7 +83,7 @@ impl Handler for SsmParameter {
         Ok(Some(Existing::new(observed, tags, parameter)))
     }
 
-    async fn glance(
+    async fn find_for_delete(
         s: &AwsSession<'_, Client>,
         props: &ParameterProps,
         id: Option<&str>,
@@ -120,9 +120,9 @@ impl Handler for SsmParameter {
     async fn resolve(
         s: &AwsSession<'_, Client>,
         props: &ParameterProps,
-        typed: &str,
+        given_id: &str,
     ) -> Result<Option<String>> {
-        let name = match typed.strip_prefix(&s.arn("ssm", "parameter")) {
+        let name = match given_id.strip_prefix(&s.arn("ssm", "parameter")) {
             // An ARN does not say whether a name of one level starts with a slash.
             Some(path) if path.get(1..).is_some_and(|rest| !rest.contains('/')) && path != props.name => {
                 if get(s, &path[1..]).await?.is_some() {
@@ -132,7 +132,7 @@ impl Handler for SsmParameter {
                 }
             }
             Some(path) => path,
-            None => typed,
+            None => given_id,
         };
         match get(s, name).await? {
             Some(found) if found.r#type == Some(ParameterType::SecureString) => Err(AwsFailure::permanent(
@@ -188,8 +188,8 @@ impl Handler for SsmParameter {
         Self::complete(s, to, observed(s, &to.name, &to.r#type, &to.value)).await
     }
 
-    async fn retag(s: &AwsSession<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
-        let name = thing.physical_id.to_string();
+    async fn retag(s: &AwsSession<'_, Client>, resource: &Observed, diff: &TagDiff) -> Result<()> {
+        let name = resource.physical_id.to_string();
         if !diff.remove.is_empty() {
             let request =
                 s.client.remove_tags_from_resource().resource_type(ResourceTypeForTagging::Parameter);

@@ -70,15 +70,17 @@ async fn an_unreachable_endpoint_is_given_up_on() {
 #[tokio::test]
 async fn credentials_for_another_account_touch_nothing_and_settle_nothing() {
     let proxy = Proxy::start(|_, _| Fate::Pass).await;
-    let mut thing = proxy.thing("AWS::SQS::Queue", json!({}));
-    thing.subject.place.as_mut().unwrap().account = "999999999999".into();
-    let outcome = thing.perform(Action::Create).await;
+    let mut resource = proxy.resource("AWS::SQS::Queue", json!({}));
+    resource.subject.place.as_mut().unwrap().account = "999999999999".into();
+    let outcome = resource.perform(Action::Create).await;
     assert!(
         matches!(&outcome, Outcome::Refused(fault) if fault.message.contains("999999999999")),
         "{outcome:?}"
     );
-    let settled =
-        thing.provider.settle(&thing.call(Action::Create), &belay_conformance::TestContext::default()).await;
+    let settled = resource
+        .provider
+        .settle(&resource.call(Action::Create), &belay_conformance::TestContext::default())
+        .await;
     assert!(matches!(settled, Outcome::Unknown(_)), "{settled:?}");
     assert_eq!(proxy.actions(), ["GetCallerIdentity"]);
 }

@@ -102,20 +102,21 @@ async fn a_table_reads_back_as_written_and_dropped_properties_reset() {
         "Tags": [{"Key": "a", "Value": "1"}],
     });
     let full = with(bare.clone(), settings);
-    let mut thing = created(TABLE, full.clone()).await;
-    assert_eq!(properties(&thing).await, full);
+    let mut resource = created(TABLE, full.clone()).await;
+    assert_eq!(properties(&resource).await, full);
     let made = live("resets").await.unwrap();
-    let outputs = [None, Some("Arn"), Some("StreamArn")].map(|name| Some(output(&thing, name)));
+    let outputs = [None, Some("Arn"), Some("StreamArn")].map(|name| Some(output(&resource, name)));
     assert_eq!(outputs, [made.table_name, made.table_arn, made.latest_stream_arn]);
 
-    let foresee =
-        |to: Json| thing.provider.foresee(&to.into(), thing.subject.observed.as_ref(), Some("StreamArn"));
+    let foresee = |to: Json| {
+        resource.provider.foresee(&to.into(), resource.subject.observed.as_ref(), Some("StreamArn"))
+    };
     assert_eq!(Some(foresee(full.clone()).to_string()), outputs[2]);
     let other_view = json!({"StreamSpecification": {"StreamViewType": "KEYS_ONLY"}});
     assert_eq!(foresee(with(full, other_view)), Value::Unknown);
 
-    thing.must(thing.update_to(bare.clone())).await;
-    assert_eq!(properties(&thing).await, bare);
+    resource.must(resource.update_to(bare.clone())).await;
+    assert_eq!(properties(&resource).await, bare);
     assert_eq!(live("resets").await.unwrap().stream_specification, None);
     let ttl = client::<Client>().describe_time_to_live().table_name("resets").send().await.unwrap();
     assert_eq!(ttl.time_to_live_description.unwrap().time_to_live_status, Some(TimeToLiveStatus::Disabled));
@@ -135,8 +136,8 @@ async fn indexes_change_one_at_a_time_each_waited_out_and_items_stay() {
         "AttributeDefinitions": strings(&["a", "b", "c", "id"]),
         "GlobalSecondaryIndexes": [index("a", "ALL", None), index("b", "ALL", None), index("c", "ALL", None)],
     });
-    let mut thing = proxy.thing(TABLE, table("indexed", before));
-    thing.must(Action::Create).await;
+    let mut resource = proxy.resource(TABLE, table("indexed", before));
+    resource.must(Action::Create).await;
     let item = || AttributeValue::S("1".into());
     client::<Client>().put_item().table_name("indexed").item("id", item()).send().await.unwrap();
 
@@ -149,11 +150,11 @@ async fn indexes_change_one_at_a_time_each_waited_out_and_items_stay() {
         });
         table("indexed", more)
     };
-    thing.must(thing.update_to(after(2))).await;
+    resource.must(resource.update_to(after(2))).await;
     assert_eq!(live_indexes("indexed").await, ["by-a ALL 2", "by-b KEYS_ONLY 3", "by-d ALL 4"]);
     let billing = live("indexed").await.unwrap().billing_mode_summary.unwrap().billing_mode;
     assert_eq!(billing, Some(BillingMode::Provisioned));
-    thing.must(thing.update_to(after(9))).await;
+    resource.must(resource.update_to(after(9))).await;
     assert_eq!(live_indexes("indexed").await[0], "by-a ALL 9");
 
     let actions = proxy.actions();
@@ -167,7 +168,7 @@ async fn indexes_change_one_at_a_time_each_waited_out_and_items_stay() {
 #[tokio::test]
 async fn capacity_that_auto_scaling_set_is_reset_only_by_a_repair() {
     let fixed = table("scaled", json!({"BillingMode": null, "ProvisionedThroughput": units(1)}));
-    let mut thing = created(TABLE, fixed.clone()).await;
+    let mut resource = created(TABLE, fixed.clone()).await;
     let scaled =
         ProvisionedThroughput::builder().read_capacity_units(8).write_capacity_units(8).build().unwrap();
     client::<Client>()
@@ -180,9 +181,11 @@ async fn capacity_that_auto_scaling_set_is_reset_only_by_a_repair() {
     let read_units =
         async || live("scaled").await.unwrap().provisioned_throughput.unwrap().read_capacity_units;
 
-    thing.must(thing.update_to(with(fixed.clone(), json!({"Tags": [{"Key": "a", "Value": "1"}]})))).await;
+    resource
+        .must(resource.update_to(with(fixed.clone(), json!({"Tags": [{"Key": "a", "Value": "1"}]}))))
+        .await;
     assert_eq!(read_units().await, Some(8));
-    thing.must(Action::Update { to: thing.inputs(fixed), also: Vec::new(), repair: true }).await;
+    resource.must(Action::Update { to: resource.inputs(fixed), also: Vec::new(), repair: true }).await;
     assert_eq!(read_units().await, Some(1));
 }
 
@@ -191,15 +194,15 @@ async fn a_protected_table_is_deleted_only_if_it_was_never_in_service() {
     let protected = json!({
         "DeletionProtectionEnabled": true, "TimeToLiveSpecification": {"Enabled": true, "AttributeName": "t"},
     });
-    let mut thing = created(TABLE, table("protected", protected.clone())).await;
-    let outcome = thing.perform(Action::Delete).await;
+    let mut resource = created(TABLE, table("protected", protected.clone())).await;
+    let outcome = resource.perform(Action::Delete).await;
     assert!(
         matches!(&outcome, Outcome::Refused(f) if f.message.contains("deletion protection")),
         "{outcome:?}"
     );
     assert_eq!(live("protected").await.unwrap().deletion_protection_enabled, Some(true));
-    thing.approval.undoing = true;
-    thing.must(Action::Delete).await;
+    resource.approval.undoing = true;
+    resource.must(Action::Delete).await;
     assert_eq!(live("protected").await, None);
 
     let proxy = Proxy::start(|action, _| match action {
@@ -207,24 +210,24 @@ async fn a_protected_table_is_deleted_only_if_it_was_never_in_service() {
         _ => Fate::Pass,
     })
     .await;
-    let mut thing = proxy.thing(TABLE, table("half-made", protected));
-    let outcome = thing.perform(Action::Create).await;
+    let mut resource = proxy.resource(TABLE, table("half-made", protected));
+    let outcome = resource.perform(Action::Create).await;
     assert!(matches!(outcome, Outcome::Partial(Some(_), _)), "{outcome:?}");
-    thing.must(Action::Delete).await;
+    resource.must(Action::Delete).await;
     assert_eq!(live("half-made").await, None);
 }
 
 #[tokio::test]
 async fn moving_the_time_to_live_is_refused_before_any_change() {
     let expiring = |name| json!({"TimeToLiveSpecification": {"Enabled": true, "AttributeName": name}});
-    let mut thing = created(TABLE, table("expiring", expiring("a"))).await;
+    let mut resource = created(TABLE, table("expiring", expiring("a"))).await;
     let moved = with(expiring("b"), json!({"StreamSpecification": {"StreamViewType": "KEYS_ONLY"}}));
-    let outcome = thing.perform(thing.update_to(table("expiring", moved))).await;
+    let outcome = resource.perform(resource.update_to(table("expiring", moved))).await;
     assert!(
         matches!(&outcome, Outcome::Refused(f) if f.message.contains("another attribute")),
         "{outcome:?}"
     );
-    assert_eq!(properties(&thing).await, table("expiring", expiring("a")));
+    assert_eq!(properties(&resource).await, table("expiring", expiring("a")));
 }
 
 #[tokio::test]
@@ -241,7 +244,7 @@ async fn a_create_waits_for_the_name_of_a_table_that_is_being_deleted() {
         }
     })
     .await;
-    let mut new = proxy.thing(TABLE, table("going", json!({})));
+    let mut new = proxy.resource(TABLE, table("going", json!({})));
     assert_eq!(new.inspect().await, None);
     let seen = proxy.actions().len();
     let finish_deleting = async {
@@ -257,12 +260,12 @@ async fn a_create_waits_for_the_name_of_a_table_that_is_being_deleted() {
 }
 
 #[tokio::test]
-async fn a_table_without_belays_marks_is_left_alone() {
-    let mut thing = created(TABLE, table("foreign", json!({}))).await;
-    let untag = client::<Client>().untag_resource().resource_arn(output(&thing, Some("Arn")));
+async fn a_table_without_belays_tags_is_left_alone() {
+    let mut resource = created(TABLE, table("foreign", json!({}))).await;
+    let untag = client::<Client>().untag_resource().resource_arn(output(&resource, Some("Arn")));
     untag.tag_keys("belay:stack").send().await.unwrap();
     for action in [Action::Create, Action::Delete] {
-        assert_not_ours(&thing.perform(action).await);
+        assert_not_ours(&resource.perform(action).await);
     }
     assert!(live("foreign").await.is_some());
 }

@@ -15,7 +15,7 @@ const DENIED: Fate = Fate::Fail(400, "AccessDeniedException");
 async fn parameter(name: &str, judge: fn(&str, usize) -> Fate) -> TestResource {
     Proxy::start(judge)
         .await
-        .thing("AWS::SSM::Parameter", json!({"Name": name, "Type": "String", "Value": "1"}))
+        .resource("AWS::SSM::Parameter", json!({"Name": name, "Type": "String", "Value": "1"}))
 }
 
 async fn value(name: &str) -> Option<String> {
@@ -24,12 +24,12 @@ async fn value(name: &str) -> Option<String> {
 }
 
 /// Performs a call that must end as `Unknown`, and settles it.
-async fn lose_and_settle(thing: &mut TestResource, action: Action) -> Outcome {
-    let (call, cx) = (thing.call(action), TestContext::default());
-    let outcome = thing.provider.perform(&call, &cx).await;
+async fn lose_and_settle(resource: &mut TestResource, action: Action) -> Outcome {
+    let (call, cx) = (resource.call(action), TestContext::default());
+    let outcome = resource.provider.perform(&call, &cx).await;
     assert!(matches!(outcome, Outcome::Unknown(_)), "{outcome:?}");
-    let settled = thing.provider.settle(&call, &cx).await;
-    thing.record(&call.action, &settled);
+    let settled = resource.provider.settle(&call, &cx).await;
+    resource.record(&call.action, &settled);
     settled
 }
 
@@ -42,7 +42,7 @@ async fn a_whole_life_succeeds_with_half_of_all_requests_throttled() {
         _ => Fate::Pass,
     })
     .await;
-    let mut queue = proxy.thing("AWS::SQS::Queue", json!({"QueueName": "throttled"}));
+    let mut queue = proxy.resource("AWS::SQS::Queue", json!({"QueueName": "throttled"}));
     queue.must(Action::Create).await;
     queue.must(queue.update_to(json!({"QueueName": "throttled", "DelaySeconds": 1}))).await;
     queue.must(Action::Delete).await;
@@ -53,14 +53,14 @@ async fn a_whole_life_succeeds_with_half_of_all_requests_throttled() {
 async fn an_exclusive_create_or_a_generated_name_takes_one_request() {
     let proxy = Proxy::start(|_, _| Fate::Pass).await;
     let properties = json!({"Name": "one-request", "Type": "String", "Value": "1"});
-    proxy.thing("AWS::SSM::Parameter", properties).must(Action::Create).await;
-    proxy.thing("AWS::SQS::Queue", json!({})).must(Action::Create).await;
+    proxy.resource("AWS::SSM::Parameter", properties).must(Action::Create).await;
+    proxy.resource("AWS::SQS::Queue", json!({})).must(Action::Create).await;
     assert_eq!(proxy.actions(), ["GetCallerIdentity", "PutParameter", "CreateQueue"]);
 }
 
 #[tokio::test]
 async fn a_lost_reply_is_settled_by_the_tags_though_reads_lag_and_fail() {
-    let mut thing = parameter("lost", |action, earlier| match (action, earlier) {
+    let mut resource = parameter("lost", |action, earlier| match (action, earlier) {
         ("PutParameter", 0) => Fate::LoseReply,
         ("GetParameter", 0..3) => NOT_FOUND,
         ("GetParameter", 3) => Fate::Fail(500, "InternalServerError"),
@@ -68,35 +68,35 @@ async fn a_lost_reply_is_settled_by_the_tags_though_reads_lag_and_fail() {
         _ => Fate::Pass,
     })
     .await;
-    let settled = lose_and_settle(&mut thing, Action::Create).await;
+    let settled = lose_and_settle(&mut resource, Action::Create).await;
     assert!(matches!(settled, Outcome::Applied(_)), "{settled:?}");
     assert_eq!(value("lost").await.as_deref(), Some("1"));
 }
 
 #[tokio::test]
 async fn a_refused_replay_still_reports_what_the_first_attempt_made() {
-    let mut thing = parameter("remains", |action, earlier| match (action, earlier) {
+    let mut resource = parameter("remains", |action, earlier| match (action, earlier) {
         ("PutParameter", 0) => Fate::LoseReply,
         ("PutParameter", _) => DENIED,
         ("GetParameter", 0..3) => NOT_FOUND,
         _ => Fate::Pass,
     })
     .await;
-    let settled = lose_and_settle(&mut thing, Action::Create).await;
+    let settled = lose_and_settle(&mut resource, Action::Create).await;
     assert!(matches!(settled, Outcome::Partial(Some(_), _)), "{settled:?}");
-    thing.must(Action::Delete).await;
+    resource.must(Action::Delete).await;
     assert_eq!(value("remains").await, None);
 }
 
 #[tokio::test]
 async fn a_replay_is_refused_only_when_nothing_is_seen_to_remain() {
-    let mut thing = parameter("never-made", |action, earlier| match (action, earlier) {
+    let mut resource = parameter("never-made", |action, earlier| match (action, earlier) {
         ("PutParameter", 0) => Fate::Fail(500, "InternalServerError"),
         ("PutParameter", _) => DENIED,
         _ => Fate::Pass,
     })
     .await;
-    let Outcome::Refused(fault) = lose_and_settle(&mut thing, Action::Create).await else {
+    let Outcome::Refused(fault) = lose_and_settle(&mut resource, Action::Create).await else {
         panic!("not refused")
     };
     assert_eq!(fault.message, "PutParameter failed: AccessDeniedException: planted");
@@ -115,21 +115,21 @@ async fn a_replay_is_refused_only_when_nothing_is_seen_to_remain() {
 async fn a_delete_does_not_believe_the_first_not_found() {
     let lag =
         |action: &str, earlier| if action == "GetParameter" && earlier < 3 { NOT_FOUND } else { Fate::Pass };
-    let mut thing = parameter("lagging", lag).await;
-    thing.must(Action::Create).await;
-    thing.must(Action::Delete).await;
+    let mut resource = parameter("lagging", lag).await;
+    resource.must(Action::Create).await;
+    resource.must(Action::Delete).await;
     assert_eq!(value("lagging").await, None);
 }
 
 #[tokio::test]
 async fn an_update_that_fails_is_partial_only_after_a_change() {
-    let mut thing =
+    let mut resource =
         parameter("half", |action, _| if action == "AddTagsToResource" { DENIED } else { Fate::Pass }).await;
-    thing.must(Action::Create).await;
+    resource.must(Action::Create).await;
     let tagged = |value| json!({"Name": "half", "Type": "String", "Value": value, "Tags": {"a": "b"}});
-    let outcome = thing.perform(thing.update_to(tagged("1"))).await;
+    let outcome = resource.perform(resource.update_to(tagged("1"))).await;
     assert!(matches!(outcome, Outcome::Refused(_)), "{outcome:?}");
-    let outcome = thing.perform(thing.update_to(tagged("2"))).await;
+    let outcome = resource.perform(resource.update_to(tagged("2"))).await;
     assert!(matches!(outcome, Outcome::Partial(..)), "{outcome:?}");
     assert_eq!(value("half").await.as_deref(), Some("2"));
 }

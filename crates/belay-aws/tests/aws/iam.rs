@@ -83,9 +83,9 @@ async fn attached(role: &str) -> Vec<String> {
 }
 
 /// Undoes a failed update to `failed`, as the engine would.
-async fn undo(thing: &mut TestResource, failed: Json) {
-    let (to, also) = (thing.subject.inputs.clone(), vec![thing.inputs(failed)]);
-    thing.must(Action::Update { to, also, repair: true }).await;
+async fn undo(resource: &mut TestResource, failed: Json) {
+    let (to, also) = (resource.subject.inputs.clone(), vec![resource.inputs(failed)]);
+    resource.must(Action::Update { to, also, repair: true }).await;
 }
 
 #[tokio::test]
@@ -112,22 +112,22 @@ async fn a_role_reads_back_as_given_and_its_dropped_properties_are_reset() {
             "ManagedPolicyArns": [EXECUTE], "Policies": [policy("a", "s3:*")], "Tags": [{"Key": "a", "Value": "1"}],
         }),
     );
-    let mut thing = created(ROLE, full.clone()).await;
-    assert_eq!(properties(&thing).await, full);
-    thing.must(thing.update_to(role("resets", json!({})))).await;
+    let mut resource = created(ROLE, full.clone()).await;
+    assert_eq!(properties(&resource).await, full);
+    resource.must(resource.update_to(role("resets", json!({})))).await;
 
     let live = iam().get_role().role_name("resets").send().await.unwrap().role.unwrap();
     assert_eq!((live.description().unwrap_or_default(), live.max_session_duration), ("", Some(3600)));
     assert_eq!((live.permissions_boundary(), live.tags().len()), (None, 3));
     assert_eq!((inline("resets").await, attached("resets").await), (String::new(), Vec::new()));
-    let outputs = [None, Some("Arn"), Some("RoleId")].map(|attribute| output(&thing, attribute));
+    let outputs = [None, Some("Arn"), Some("RoleId")].map(|attribute| output(&resource, attribute));
     assert_eq!(outputs, [live.role_name, live.arn, live.role_id]);
 }
 
 #[tokio::test]
 async fn a_role_is_deleted_by_name_or_arn_whatever_was_added_to_it() {
     for (name, id) in [("by-name", None), ("by-arn", Some("Arn"))] {
-        let mut thing = created(ROLE, role(name, json!({"Path": "/deep/path/"}))).await;
+        let mut resource = created(ROLE, role(name, json!({"Path": "/deep/path/"}))).await;
         put(name, "added", "s3:*").await;
         iam().attach_role_policy().role_name(name).policy_arn(EXECUTE).send().await.unwrap();
         iam().create_instance_profile().instance_profile_name(name).send().await.unwrap();
@@ -139,8 +139,8 @@ async fn a_role_is_deleted_by_name_or_arn_whatever_was_added_to_it() {
             .await
             .unwrap();
 
-        thing.subject.observed.as_mut().unwrap().physical_id = output(&thing, id).into();
-        thing.must(Action::Delete).await;
+        resource.subject.observed.as_mut().unwrap().physical_id = output(&resource, id).into();
+        resource.must(Action::Delete).await;
         let error = iam().get_role().role_name(name).send().await.unwrap_err();
         assert!(error.into_service_error().is_no_such_entity_exception());
         let profile = iam().get_instance_profile().instance_profile_name(name).send().await.unwrap();
@@ -152,10 +152,10 @@ async fn a_role_is_deleted_by_name_or_arn_whatever_was_added_to_it() {
 async fn a_foreign_role_is_never_taken_or_deleted() {
     foreign_roles(&["foreign"]).await;
     put("foreign", "theirs", "s3:*").await;
-    let mut thing =
+    let mut resource =
         TestResource::new(provider(ROLE), role("foreign", json!({"Policies": [policy("ours", "sqs:*")]})));
-    for action in [Action::Create, thing.update_to(role("foreign", json!({}))), Action::Delete] {
-        assert_not_ours(&thing.perform(action).await);
+    for action in [Action::Create, resource.update_to(role("foreign", json!({}))), Action::Delete] {
+        assert_not_ours(&resource.perform(action).await);
     }
     assert_eq!(inline("foreign").await, "theirs=s3:*");
 }
@@ -163,15 +163,15 @@ async fn a_foreign_role_is_never_taken_or_deleted() {
 #[tokio::test]
 async fn a_role_update_neither_removes_nor_overwrites_what_others_added() {
     let own = json!({"Policies": [policy("own", "s3:*")], "ManagedPolicyArns": [EXECUTE]});
-    let mut thing = created(ROLE, role("shared", own)).await;
+    let mut resource = created(ROLE, role("shared", own)).await;
     put("shared", "added", "sqs:*").await;
     iam().attach_role_policy().role_name("shared").policy_arn(STORAGE).send().await.unwrap();
 
     let clashing = role("shared", json!({"Policies": [policy("added", "sns:*")]}));
-    assert_not_ours(&thing.perform(thing.update_to(clashing.clone())).await);
-    undo(&mut thing, clashing).await;
+    assert_not_ours(&resource.perform(resource.update_to(clashing.clone())).await);
+    undo(&mut resource, clashing).await;
     assert_eq!(inline("shared").await, "added=sqs:* own=s3:*");
-    thing.must(thing.update_to(role("shared", json!({})))).await;
+    resource.must(resource.update_to(role("shared", json!({})))).await;
     assert_eq!(
         (inline("shared").await, attached("shared").await),
         ("added=sqs:*".into(), vec![STORAGE.into()])
@@ -180,17 +180,17 @@ async fn a_role_update_neither_removes_nor_overwrites_what_others_added() {
 
 #[tokio::test]
 async fn adopting_a_role_can_be_undone_from_what_was_read() {
-    let mut thing = created(ROLE, role("adopted", json!({"Policies": [policy("old", "s3:*")]}))).await;
+    let mut resource = created(ROLE, role("adopted", json!({"Policies": [policy("old", "s3:*")]}))).await;
     put("adopted", "old", "s3:GetObject").await;
     put("adopted", "added", "sqs:*").await;
     iam().update_role().role_name("adopted").description("by hand").send().await.unwrap();
 
-    let read = thing.inspect().await.unwrap().properties;
-    thing.subject.inputs = read.clone();
-    let to = thing.inputs(role("adopted", json!({"Policies": [policy("new", "sns:*")]})));
-    thing.must(Action::Update { to, also: Vec::new(), repair: true }).await;
+    let read = resource.inspect().await.unwrap().properties;
+    resource.subject.inputs = read.clone();
+    let to = resource.inputs(role("adopted", json!({"Policies": [policy("new", "sns:*")]})));
+    resource.must(Action::Update { to, also: Vec::new(), repair: true }).await;
     assert_eq!(inline("adopted").await, "added=sqs:* new=sns:*");
-    thing.must(Action::Update { to: read, also: Vec::new(), repair: true }).await;
+    resource.must(Action::Update { to: read, also: Vec::new(), repair: true }).await;
     assert_eq!(inline("adopted").await, "added=sqs:* old=s3:GetObject");
     let live = iam().get_role().role_name("adopted").send().await.unwrap().role.unwrap();
     assert_eq!(live.description(), Some("by hand"));
@@ -198,10 +198,10 @@ async fn adopting_a_role_can_be_undone_from_what_was_read() {
 
 #[tokio::test]
 async fn a_repair_of_a_deleted_role_says_that_it_is_gone() {
-    let mut thing = created(ROLE, role("vanished", json!({}))).await;
+    let mut resource = created(ROLE, role("vanished", json!({}))).await;
     iam().delete_role().role_name("vanished").send().await.unwrap();
-    let to = thing.subject.inputs.clone();
-    assert_eq!(thing.perform(Action::Update { to, also: Vec::new(), repair: true }).await, Outcome::Gone);
+    let to = resource.subject.inputs.clone();
+    assert_eq!(resource.perform(Action::Update { to, also: Vec::new(), repair: true }).await, Outcome::Gone);
     iam().get_role().role_name("vanished").send().await.unwrap_err();
 }
 
@@ -266,18 +266,18 @@ async fn a_policy_update_that_failed_half_way_can_be_undone_or_deleted() {
         _ => Fate::Pass,
     })
     .await;
-    let mut thing = proxy.thing(POLICY, on_roles(&["half-a"], "old", "s3:*"));
-    thing.must(Action::Create).await;
+    let mut resource = proxy.resource(POLICY, on_roles(&["half-a"], "old", "s3:*"));
+    resource.must(Action::Create).await;
     let moved = on_roles(&["half-b", "half-c"], "new", "sqs:*");
     for deletes in [false, true] {
-        let outcome = thing.perform(thing.update_to(moved.clone())).await;
+        let outcome = resource.perform(resource.update_to(moved.clone())).await;
         assert!(matches!(outcome, Outcome::Partial(Some(_), _)), "{outcome:?}");
         assert_eq!([inline("half-a").await, inline("half-b").await], ["old=s3:*", "new=sqs:*"]);
         if deletes {
             put("half-c", "new", "sns:*").await;
-            thing.must(Action::Delete).await;
+            resource.must(Action::Delete).await;
         } else {
-            undo(&mut thing, moved.clone()).await;
+            undo(&mut resource, moved.clone()).await;
         }
         let left = [inline("half-a").await, inline("half-b").await, inline("half-c").await];
         assert_eq!(left, if deletes { ["", "", "new=sns:*"] } else { ["old=s3:*", "", ""] });
@@ -287,15 +287,15 @@ async fn a_policy_update_that_failed_half_way_can_be_undone_or_deleted() {
 #[tokio::test]
 async fn a_policy_that_someone_put_while_belay_was_down_is_not_taken() {
     foreign_roles(&["meanwhile"]).await;
-    let mut thing = TestResource::new(provider(POLICY), on_roles(&["meanwhile"], "p", "s3:*"));
+    let mut resource = TestResource::new(provider(POLICY), on_roles(&["meanwhile"], "p", "s3:*"));
     // After the checkpoint that the name was free, and before the request.
-    let (call, doomed) = (thing.call(Action::Create), TestContext::crashing_at(2));
-    assert_eq!(doomed.run(thing.provider.perform(&call, &doomed)).await, None);
+    let (call, doomed) = (resource.call(Action::Create), TestContext::crashing_at(2));
+    assert_eq!(doomed.run(resource.provider.perform(&call, &doomed)).await, None);
     put("meanwhile", "p", "sqs:*").await;
-    let outcome = thing.provider.settle(&call, &doomed.recovered()).await;
+    let outcome = resource.provider.settle(&call, &doomed.recovered()).await;
     assert!(outcome.fault().is_some(), "{outcome:?}");
-    thing.record(&call.action, &outcome);
-    thing.must(Action::Delete).await;
+    resource.record(&call.action, &outcome);
+    resource.must(Action::Delete).await;
     assert_eq!(inline("meanwhile").await, "p=sqs:*");
 }
 
@@ -335,21 +335,21 @@ async fn a_managed_policy_conforms() {
 async fn a_managed_policy_keeps_its_five_newest_versions_and_goes_whoever_attached_it() {
     foreign_roles(&["m-own", "m-added"]).await;
     let version = |n: u8| json!({"PolicyDocument": allowing(&format!("s3:Get{n}"))});
-    let mut thing = created(MANAGED, with(version(1), json!({"Roles": ["m-own"]}))).await;
-    let arn = output(&thing, None);
+    let mut resource = created(MANAGED, with(version(1), json!({"Roles": ["m-own"]}))).await;
+    let arn = output(&resource, None);
     iam().attach_role_policy().role_name("m-added").policy_arn(&arn).send().await.unwrap();
     assert_eq!([attached("m-own").await, attached("m-added").await], [[arn.clone()], [arn.clone()]]);
     for n in 2..=7 {
-        thing.must(thing.update_to(version(n))).await;
+        resource.must(resource.update_to(version(n))).await;
     }
     let versions = iam().list_policy_versions().policy_arn(&arn).send().await.unwrap().versions.unwrap();
     let ids: Vec<_> = versions.iter().map(|version| version.version_id().unwrap()).collect();
     assert_eq!(ids, ["v3", "v4", "v5", "v6", "v7"]);
-    assert_eq!(output(&thing, Some("DefaultVersionId")), "v7");
-    assert_eq!(properties(&thing).await["PolicyDocument"], allowing("s3:Get7"));
+    assert_eq!(output(&resource, Some("DefaultVersionId")), "v7");
+    assert_eq!(properties(&resource).await["PolicyDocument"], allowing("s3:Get7"));
     assert_eq!([attached("m-own").await.len(), attached("m-added").await.len()], [0, 1]);
 
-    thing.must(Action::Delete).await;
+    resource.must(Action::Delete).await;
     assert_eq!(attached("m-added").await, [""; 0]);
     let error = iam().get_policy().policy_arn(&arn).send().await.unwrap_err();
     assert!(error.into_service_error().is_no_such_entity_exception());

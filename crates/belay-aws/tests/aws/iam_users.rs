@@ -57,7 +57,7 @@ async fn a_key_whose_answer_was_lost_is_deleted_and_an_older_one_stays() {
         _ => Fate::Pass,
     })
     .await;
-    let mut key = proxy.thing(KEY, json!({"UserName": "unlucky"}));
+    let mut key = proxy.resource(KEY, json!({"UserName": "unlucky"}));
     let (call, cx) = (key.call(Action::Create), TestContext::default());
     let outcome = key.provider.perform(&call, &cx).await;
     assert!(matches!(outcome, Outcome::Unknown(_)), "{outcome:?}");
@@ -87,9 +87,9 @@ async fn additions_conform() {
 async fn a_member_who_was_there_before_or_is_still_wanted_stays() {
     foreign(&["veteran", "moved", "dropped"], &["club"]).await;
     client::<Client>().add_user_to_group().group_name("club").user_name("veteran").send().await.unwrap();
-    let sibling = |thing: &TestResource, is_in_use| Sibling {
-        inputs: thing.subject.inputs.clone(),
-        memo: thing.subject.observed.clone().unwrap().memo,
+    let sibling = |resource: &TestResource, is_in_use| Sibling {
+        inputs: resource.subject.inputs.clone(),
+        memo: resource.subject.observed.clone().unwrap().memo,
         is_in_use,
     };
     let mut old =

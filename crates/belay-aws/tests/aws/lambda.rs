@@ -94,19 +94,19 @@ async fn a_function_reads_back_as_written_and_dropped_properties_reset() {
     });
     let bare = with(function("resets").await, lasting);
     let full = with(bare.clone(), settings);
-    let mut thing = created(FUNCTION, full.clone()).await;
-    assert_eq!(properties(&thing).await, with(full, json!({"Code": null})));
+    let mut resource = created(FUNCTION, full.clone()).await;
+    assert_eq!(properties(&resource).await, with(full, json!({"Code": null})));
     let made = live("resets").await.unwrap().configuration.unwrap();
     assert_eq!(
-        [None, Some("Arn")].map(|name| Some(output(&thing, name))),
+        [None, Some("Arn")].map(|name| Some(output(&resource, name))),
         [made.function_name, made.function_arn]
     );
-    for attribute in thing.provider.attributes() {
-        assert!(!output(&thing, Some(attribute)).is_empty());
+    for attribute in resource.provider.attributes() {
+        assert!(!output(&resource, Some(attribute)).is_empty());
     }
 
-    thing.must(thing.update_to(bare.clone())).await;
-    assert_eq!(properties(&thing).await, with(bare, json!({"Code": null})));
+    resource.must(resource.update_to(bare.clone())).await;
+    assert_eq!(properties(&resource).await, with(bare, json!({"Code": null})));
     let left = live("resets").await.unwrap();
     assert_eq!(left.concurrency, None);
     assert_eq!(left.configuration.map(|left| (left.memory_size, left.timeout)), Some((Some(128), Some(3))));
@@ -119,12 +119,12 @@ async fn code_follows_its_source_and_its_runtime_and_an_undo_restores_its_hash()
     s3.put_object().bucket("lambda-code").key("a.zip").body(empty_zip().into()).send().await.unwrap();
     let in_s3 = json!({"Code": {"S3Bucket": "lambda-code", "S3Key": "a.zip"}});
     let first = function("code").await;
-    let mut thing = created(FUNCTION, first.clone()).await;
+    let mut resource = created(FUNCTION, first.clone()).await;
     let original = code_hash("code").await;
     for change in [json!({"Code": {"ZipFile": "pass"}}), json!({"Runtime": "nodejs22.x"}), in_s3.clone()] {
-        thing.must(thing.update_to(with(first.clone(), change.clone()))).await;
+        resource.must(resource.update_to(with(first.clone(), change.clone()))).await;
         assert_ne!(code_hash("code").await, original, "{change}");
-        thing.must(thing.update_to(first.clone())).await;
+        resource.must(resource.update_to(first.clone())).await;
         assert_eq!(code_hash("code").await, original, "{change}");
     }
 
@@ -140,22 +140,22 @@ async fn an_image_function_moves_to_another_image() {
     let base =
         with(function("image").await, json!({"Runtime": null, "Handler": null, "PackageType": "Image"}));
     let image = |tag| with(base.clone(), json!({"Code": {"ImageUri": uri(tag)}}));
-    let mut thing = created(FUNCTION, image(1)).await;
-    thing.must(thing.update_to(image(2))).await;
+    let mut resource = created(FUNCTION, image(1)).await;
+    resource.must(resource.update_to(image(2))).await;
     assert_eq!(live("image").await.unwrap().code.unwrap().image_uri, Some(uri(2)));
 }
 
 #[tokio::test]
 async fn a_create_waits_for_its_role_to_be_known() {
     let proxy = Proxy::start(|_, _| Fate::Pass).await;
-    let mut thing = proxy.thing(FUNCTION, inline("early"));
+    let mut resource = proxy.resource(FUNCTION, inline("early"));
     let late_role = async {
         while proxy.actions().iter().filter(|action| action.starts_with("POST")).count() < 2 {
             tokio::time::sleep(std::time::Duration::from_millis(5)).await;
         }
         make_role("early").await;
     };
-    tokio::join!(thing.must(Action::Create), late_role);
+    tokio::join!(resource.must(Action::Create), late_role);
     assert!(live("early").await.is_some());
 }
 
@@ -169,9 +169,9 @@ async fn pending_functions_updates_in_progress_and_conflicts_are_waited_out() {
     })
     .await;
     let first = function("slow").await;
-    let mut thing = proxy.thing(FUNCTION, first.clone());
-    thing.must(Action::Create).await;
-    thing.must(thing.update_to(with(first, json!({"Timeout": 7, "Code": {"ZipFile": "pass"}})))).await;
+    let mut resource = proxy.resource(FUNCTION, first.clone());
+    resource.must(Action::Create).await;
+    resource.must(resource.update_to(with(first, json!({"Timeout": 7, "Code": {"ZipFile": "pass"}})))).await;
     let actions = proxy.actions();
     let methods: Vec<_> = actions[1..].iter().map(|action| action.split(' ').next().unwrap()).collect();
     assert_eq!(methods.join(" "), "POST GET GET GET GET GET GET PUT PUT GET GET GET PUT PUT GET");
@@ -182,23 +182,23 @@ async fn pending_functions_updates_in_progress_and_conflicts_are_waited_out() {
 async fn a_function_that_lambda_fails_to_start_is_partial_and_can_be_deleted() {
     let proxy =
         Proxy::start(|_, _| Fate::Rewrite(r#""Active""#, r#""Failed", "StateReason": "no subnet""#)).await;
-    let mut thing = proxy.thing(FUNCTION, function("failing").await);
-    let outcome = thing.perform(Action::Create).await;
+    let mut resource = proxy.resource(FUNCTION, function("failing").await);
+    let outcome = resource.perform(Action::Create).await;
     assert!(
         matches!(&outcome, Outcome::Partial(Some(_), f) if f.message.contains("no subnet")),
         "{outcome:?}"
     );
-    thing.must(Action::Delete).await;
+    resource.must(Action::Delete).await;
     assert!(live("failing").await.is_none());
 }
 
 #[tokio::test]
-async fn a_function_without_belays_marks_is_left_alone() {
-    let mut thing = created(FUNCTION, function("foreign").await).await;
-    let untag = client::<Client>().untag_resource().resource(output(&thing, Some("Arn")));
+async fn a_function_without_belays_tags_is_left_alone() {
+    let mut resource = created(FUNCTION, function("foreign").await).await;
+    let untag = client::<Client>().untag_resource().resource(output(&resource, Some("Arn")));
     untag.tag_keys("belay:stack").send().await.unwrap();
     for action in [Action::Create, Action::Delete] {
-        assert_not_ours(&thing.perform(action).await);
+        assert_not_ours(&resource.perform(action).await);
     }
     assert!(live("foreign").await.is_some());
 }
@@ -243,26 +243,26 @@ async fn a_permission_reads_back_and_leaves_other_statements_alone() {
     add.action("lambda:InvokeFunction").principal("s3.amazonaws.com").send().await.unwrap();
     let source = json!({"SourceArn": "arn:aws:s3:::bucket", "SourceAccount": "123456789012"});
     let full = with(permission(&output(&holder, Some("Arn"))), source);
-    let mut thing = created(PERMISSION, full.clone()).await;
-    assert_eq!(properties(&thing).await, full);
-    assert_eq!(statement_ids("shared").await, ["theirs".to_owned(), output(&thing, None)]);
-    assert_eq!(output(&thing, Some("Id")), output(&thing, None));
-    thing.must(Action::Delete).await;
+    let mut resource = created(PERMISSION, full.clone()).await;
+    assert_eq!(properties(&resource).await, full);
+    assert_eq!(statement_ids("shared").await, ["theirs".to_owned(), output(&resource, None)]);
+    assert_eq!(output(&resource, Some("Id")), output(&resource, None));
+    resource.must(Action::Delete).await;
     assert_eq!(statement_ids("shared").await, ["theirs"]);
 }
 
 #[tokio::test]
 async fn a_permission_goes_with_its_function_and_a_repair_puts_it_back() {
     let mut holder = created(FUNCTION, function("remade").await).await;
-    let mut thing = created(PERMISSION, permission("remade")).await;
-    let id = output(&thing, None);
-    let repair = Action::Update { to: thing.subject.inputs.clone(), also: Vec::new(), repair: true };
-    thing.subject.marks.logical_id = "Renamed".into();
+    let mut resource = created(PERMISSION, permission("remade")).await;
+    let id = output(&resource, None);
+    let repair = Action::Update { to: resource.subject.inputs.clone(), also: Vec::new(), repair: true };
+    resource.subject.marks.logical_id = "Renamed".into();
     for moment in 0..2 {
         holder.must(Action::Delete).await;
-        assert_eq!(thing.perform(Action::Delete).await, Outcome::Gone);
+        assert_eq!(resource.perform(Action::Delete).await, Outcome::Gone);
         holder.must(Action::Create).await;
-        thing.must_survive_crash(repair.clone(), moment).await;
+        resource.must_survive_crash(repair.clone(), moment).await;
         assert_eq!(statement_ids("remade").await, [id.as_str()]);
     }
 }

@@ -57,7 +57,7 @@ async fn a_changed_key_is_associated_and_a_dropped_one_disassociated() {
         false => Fate::Pass,
     })
     .await;
-    let mut group = proxy.thing(GROUP, json!({"KmsKeyId": "first"}));
+    let mut group = proxy.resource(GROUP, json!({"KmsKeyId": "first"}));
     group.must(Action::Create).await;
     for (to, action) in
         [(json!({"KmsKeyId": "second"}), "AssociateKmsKey"), (json!({}), "DisassociateKmsKey")]

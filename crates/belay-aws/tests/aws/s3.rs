@@ -229,7 +229,7 @@ async fn a_name_that_another_account_holds_is_refused() {
         _ => Fate::Pass,
     })
     .await;
-    assert_not_ours(&proxy.thing(BUCKET, json!({"BucketName": "theirs"})).perform(Action::Create).await);
+    assert_not_ours(&proxy.resource(BUCKET, json!({"BucketName": "theirs"})).perform(Action::Create).await);
     assert!(!exists("theirs").await);
 }
 
@@ -240,7 +240,7 @@ async fn a_bucket_that_could_not_be_tagged_is_still_deleted() {
         _ => Fate::Pass,
     })
     .await;
-    let mut bucket = proxy.thing(BUCKET, json!({"BucketName": "untagged"}));
+    let mut bucket = proxy.resource(BUCKET, json!({"BucketName": "untagged"}));
     let outcome = bucket.perform(Action::Create).await;
     assert!(matches!(outcome, Outcome::Partial(Some(_), _)), "{outcome:?}");
     bucket.must(Action::Delete).await;
@@ -306,9 +306,9 @@ async fn a_policy_that_was_there_is_left_alone_even_if_its_bucket_shows_late() {
         _ => Fate::Pass,
     })
     .await;
-    let mut thing = proxy.thing(POLICY, policy_for("guarded", "s3:PutObject"));
+    let mut resource = proxy.resource(POLICY, policy_for("guarded", "s3:PutObject"));
     for action in [Action::Create, Action::Delete] {
-        assert_not_ours(&thing.perform(action).await);
+        assert_not_ours(&resource.perform(action).await);
     }
     assert_eq!(policy("guarded").await, Some(theirs));
 }
@@ -337,25 +337,27 @@ async fn a_policy_gives_up_on_a_bucket_that_never_comes() {
 #[tokio::test]
 async fn a_policy_goes_with_its_bucket_and_a_repair_puts_it_back() {
     foreign_bucket("remade").await;
-    let mut thing = created(POLICY, policy_for("remade", "s3:PutObject")).await;
+    let mut resource = created(POLICY, policy_for("remade", "s3:PutObject")).await;
     s3().delete_bucket().bucket("remade").send().await.unwrap();
-    thing.clone().must(Action::Delete).await;
+    resource.clone().must(Action::Delete).await;
     foreign_bucket("remade").await;
-    thing.must(Action::Update { to: thing.subject.inputs.clone(), also: Vec::new(), repair: true }).await;
+    resource
+        .must(Action::Update { to: resource.subject.inputs.clone(), also: Vec::new(), repair: true })
+        .await;
     assert_eq!(policy("remade").await, Some(allowing("remade", "s3:PutObject")));
 }
 
 #[tokio::test]
 async fn a_policy_whose_bucket_goes_during_its_delete_is_gone() {
     foreign_bucket("halfway").await;
-    let mut thing = created(POLICY, policy_for("halfway", "s3:PutObject")).await;
+    let mut resource = created(POLICY, policy_for("halfway", "s3:PutObject")).await;
     let proxy = Proxy::start(|action, earlier| match (action, earlier) {
         ("GET /halfway/?policy", 0) | ("GetCallerIdentity", _) => Fate::Pass,
         _ => Fate::Fail(404, "NoSuchBucket"),
     })
     .await;
-    thing.provider = proxy.aws.providers().provider(POLICY).unwrap();
-    thing.must(Action::Delete).await;
+    resource.provider = proxy.aws.providers().provider(POLICY).unwrap();
+    resource.must(Action::Delete).await;
     assert!(proxy.actions().contains(&"DELETE /halfway/?policy".to_owned()));
 }
 

@@ -132,22 +132,22 @@ async fn a_subscriptions_settings_reach_the_service() {
     given["RawMessageDelivery"] = true.into();
     given["FilterPolicy"] = json!({"kind": ["new"]});
     given["RedrivePolicy"] = json!({"deadLetterTargetArn": queue("dead")});
-    let thing = created(SUBSCRIPTION, given.clone()).await;
-    let request = sns().get_subscription_attributes().subscription_arn(output(&thing, Some("Arn")));
+    let resource = created(SUBSCRIPTION, given.clone()).await;
+    let request = sns().get_subscription_attributes().subscription_arn(output(&resource, Some("Arn")));
     let live = request.send().await.unwrap().attributes.unwrap();
     for name in ["RawMessageDelivery", "FilterPolicy", "RedrivePolicy"] {
         assert_eq!(serde_json::from_str::<Json>(&live[name]).unwrap(), given[name], "{name}");
     }
-    assert_eq!(properties(&thing).await, given);
+    assert_eq!(properties(&resource).await, given);
 }
 
 #[tokio::test]
 async fn a_foreign_subscription_is_never_taken_or_deleted() {
     let topic = foreign_topic("theirs").await;
     foreign_subscription(&topic, "a").await;
-    let mut thing = TestResource::new(provider(SUBSCRIPTION), subscription(&topic, "a"));
+    let mut resource = TestResource::new(provider(SUBSCRIPTION), subscription(&topic, "a"));
     for action in [Action::Create, Action::Delete] {
-        assert_not_ours(&thing.perform(action).await);
+        assert_not_ours(&resource.perform(action).await);
     }
     assert_eq!(subscribed(&topic).await, [queue("a")]);
 }
@@ -155,9 +155,9 @@ async fn a_foreign_subscription_is_never_taken_or_deleted() {
 #[tokio::test]
 async fn a_subscription_goes_with_its_topic() {
     let topic = foreign_topic("short-lived").await;
-    let mut thing = created(SUBSCRIPTION, subscription(&topic, "a")).await;
+    let mut resource = created(SUBSCRIPTION, subscription(&topic, "a")).await;
     sns().delete_topic().topic_arn(&topic).send().await.unwrap();
-    assert_eq!(thing.perform(Action::Delete).await, Outcome::Gone);
+    assert_eq!(resource.perform(Action::Delete).await, Outcome::Gone);
 }
 
 #[tokio::test]
@@ -168,8 +168,8 @@ async fn a_repair_subscribes_to_a_remade_topic_unless_someone_else_has() {
     sns().delete_topic().topic_arn(&topic).send().await.unwrap();
     foreign_subscription(&foreign_topic("remade").await, "b").await;
 
-    let repair = |thing: &TestResource| Action::Update {
-        to: thing.subject.inputs.clone(),
+    let repair = |resource: &TestResource| Action::Update {
+        to: resource.subject.inputs.clone(),
         also: Vec::new(),
         repair: true,
     };
@@ -188,12 +188,12 @@ async fn a_subscription_is_made_in_the_region_of_its_topic() {
     let count = async || far.list_subscriptions().send().await.unwrap().subscriptions().len();
     let mut given = subscription(&topic, "a");
     given["Region"] = "eu-west-1".into();
-    let mut thing = created(SUBSCRIPTION, given.clone()).await;
+    let mut resource = created(SUBSCRIPTION, given.clone()).await;
     assert_eq!(count().await, 1);
-    thing.must(Action::Delete).await;
+    resource.must(Action::Delete).await;
     assert_eq!(count().await, 0);
     given["Region"] = "us-east-1".into();
-    assert_eq!(thing.provider.check(&given.into())[0].path, ["Region"]);
+    assert_eq!(resource.provider.check(&given.into())[0].path, ["Region"]);
 }
 
 #[tokio::test]
@@ -204,9 +204,9 @@ async fn a_topic_that_may_not_be_listed_is_subscribed_to_only_once() {
         _ => Fate::Pass,
     })
     .await;
-    let thing = || proxy.thing(SUBSCRIPTION, subscription(&topic, "a"));
-    thing().must(Action::Create).await;
-    assert_not_ours(&thing().perform(Action::Create).await);
+    let resource = || proxy.resource(SUBSCRIPTION, subscription(&topic, "a"));
+    resource().must(Action::Create).await;
+    assert_not_ours(&resource().perform(Action::Create).await);
     assert_eq!(subscribed(&topic).await, [queue("a")]);
 }
 
@@ -243,9 +243,9 @@ async fn a_subscription_that_awaits_confirmation_does_not_hold_up_a_delete() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let aws = Aws::with_config(config_for(listener.local_addr().unwrap().port()), None);
     tokio::spawn(serve_a_pending_subscription(listener));
-    let mut thing = created(SUBSCRIPTION, subscription(&foreign_topic("pending").await, "a")).await;
-    thing.provider = aws.providers().provider(SUBSCRIPTION).unwrap();
-    assert_eq!(thing.perform(Action::Delete).await, Outcome::Gone);
+    let mut resource = created(SUBSCRIPTION, subscription(&foreign_topic("pending").await, "a")).await;
+    resource.provider = aws.providers().provider(SUBSCRIPTION).unwrap();
+    assert_eq!(resource.perform(Action::Delete).await, Outcome::Gone);
 }
 
 #[tokio::test]
@@ -261,10 +261,10 @@ async fn a_topic_policy_conforms_and_leaves_the_default_behind() {
     case.run().await;
     assert_eq!([policy(&a).await, policy(&b).await, policy(&c).await], defaults);
 
-    let mut thing = created(POLICY, case.first).await;
+    let mut resource = created(POLICY, case.first).await;
     assert_eq!(policy(&a).await, allowing("sns:Publish"));
     // With no note of what the topic had, it gets what a new one has.
-    thing.subject.observed.as_mut().unwrap().memo = Json::Null.into();
-    thing.must(Action::Delete).await;
+    resource.subject.observed.as_mut().unwrap().memo = Json::Null.into();
+    resource.must(Action::Delete).await;
     assert_eq!(policy(&a).await, defaults[0]);
 }

@@ -109,7 +109,7 @@ async fn the_name_of_a_deleted_queue_is_waited_for() {
         _ => Fate::Pass,
     })
     .await;
-    proxy.thing(QUEUE, json!({"QueueName": "blocked"})).must(Action::Create).await;
+    proxy.resource(QUEUE, json!({"QueueName": "blocked"})).must(Action::Create).await;
     client::<Client>().get_queue_url().queue_name("blocked").send().await.unwrap();
 }
 
@@ -142,13 +142,13 @@ async fn a_queue_gets_its_earlier_policy_back_unless_someone_has_set_another() {
     for url in &urls {
         set_policy(url, &earlier).await;
     }
-    let mut thing = created(POLICY, json!({"Queues": urls, "PolicyDocument": ours})).await;
+    let mut resource = created(POLICY, json!({"Queues": urls, "PolicyDocument": ours})).await;
     assert_eq!(policy(&urls[0]).await.as_ref(), Some(&ours));
-    thing.must(thing.update_to(json!({"Queues": urls[1..], "PolicyDocument": ours}))).await;
+    resource.must(resource.update_to(json!({"Queues": urls[1..], "PolicyDocument": ours}))).await;
     assert_eq!(policy(&urls[0]).await.as_ref(), Some(&earlier));
 
     set_policy(&urls[2], &later).await;
-    thing.must(Action::Delete).await;
+    resource.must(Action::Delete).await;
     assert_eq!(policy(&urls[1]).await, Some(earlier));
     assert_eq!(policy(&urls[2]).await, Some(later));
 }
@@ -161,13 +161,14 @@ async fn a_policy_update_that_failed_half_way_can_be_deleted() {
         _ => Fate::Pass,
     })
     .await;
-    let mut thing =
-        proxy.thing(POLICY, json!({"Queues": urls[1..], "PolicyDocument": allowing("sqs:SendMessage")}));
-    thing.must(Action::Create).await;
-    let outcome =
-        thing.perform(thing.update_to(json!({"Queues": urls, "PolicyDocument": allowing("sqs:*")}))).await;
+    let mut resource =
+        proxy.resource(POLICY, json!({"Queues": urls[1..], "PolicyDocument": allowing("sqs:SendMessage")}));
+    resource.must(Action::Create).await;
+    let outcome = resource
+        .perform(resource.update_to(json!({"Queues": urls, "PolicyDocument": allowing("sqs:*")})))
+        .await;
     assert!(matches!(outcome, Outcome::Partial(Some(_), _)), "{outcome:?}");
     assert_eq!(policy(&urls[0]).await, Some(allowing("sqs:*")));
-    thing.must(Action::Delete).await;
+    resource.must(Action::Delete).await;
     assert_eq!([policy(&urls[0]).await, policy(&urls[1]).await], [None, None]);
 }

@@ -41,7 +41,7 @@ impl<'a> Lines<'a> {
         }
     }
 
-    fn instance_key(&self, span: Span) -> SourceLine<'a> {
+    fn locate(&self, span: Span) -> SourceLine<'a> {
         let line = self.starts.partition_point(|&start| start <= span.start);
         let start = self.starts[line - 1];
         let text = &self.text[start..self.starts.get(line).map_or(self.text.len(), |next| next - 1)];
@@ -59,11 +59,11 @@ pub fn findings(findings: &Diagnostics) {
     let mut room = [QUOTED.saturating_sub(errors), QUOTED];
     for diagnostic in &findings.diagnostics {
         let room = &mut room[usize::from(diagnostic.is_error())];
-        let instance_key = diagnostic.span.map(|span| lines.instance_key(span));
-        match instance_key.filter(|instance_key| {
-            findings.is_quotable && *room > 0 && instance_key.text.len() <= LONGEST_QUOTED_LINE
-        }) {
-            Some(instance_key) => quoted(diagnostic, &instance_key, &lines, &name),
+        let locate = diagnostic.span.map(|span| lines.locate(span));
+        match locate
+            .filter(|locate| findings.is_quotable && *room > 0 && locate.text.len() <= LONGEST_QUOTED_LINE)
+        {
+            Some(locate) => quoted(diagnostic, &locate, &lines, &name),
             None => brief(diagnostic, &lines, &name),
         }
         *room = room.saturating_sub(1);
@@ -73,28 +73,28 @@ pub fn findings(findings: &Diagnostics) {
     }
 }
 
-fn quoted(diagnostic: &Diagnostic, instance_key: &SourceLine<'_>, lines: &Lines<'_>, name: &str) {
-    let snippet = |instance_key: &SourceLine<'_>, annotation| {
+fn quoted(diagnostic: &Diagnostic, locate: &SourceLine<'_>, lines: &Lines<'_>, name: &str) {
+    let snippet = |locate: &SourceLine<'_>, annotation| {
         // Each control character becomes as many bytes of filler, so that the span still fits.
         let shown = |char: char| {
             if char.is_control() && char != '\t' { "?".repeat(char.len_utf8()) } else { char.to_string() }
         };
-        Snippet::source(instance_key.text.chars().map(shown).collect::<String>())
+        Snippet::source(locate.text.chars().map(shown).collect::<String>())
             .path(name)
-            .line_start(instance_key.line)
+            .line_start(locate.line)
             .annotation(annotation)
     };
     let level = if diagnostic.is_error() { Level::ERROR } else { Level::WARNING };
-    let primary = snippet(instance_key, AnnotationKind::Primary.span(instance_key.within.clone()));
+    let primary = snippet(locate, AnnotationKind::Primary.span(locate.within.clone()));
     let mut group = level.primary_title(tame(&diagnostic.message)).element(primary);
     for (span, label) in &diagnostic.related {
-        let mut instance_key = lines.instance_key(*span);
-        if instance_key.text.len() > LONGEST_QUOTED_LINE {
-            (instance_key.text, instance_key.within) = ("...", 0..3);
+        let mut locate = lines.locate(*span);
+        if locate.text.len() > LONGEST_QUOTED_LINE {
+            (locate.text, locate.within) = ("...", 0..3);
         }
         group = group.element(snippet(
-            &instance_key,
-            AnnotationKind::Context.span(instance_key.within.clone()).label(tame(label)),
+            &locate,
+            AnnotationKind::Context.span(locate.within.clone()).label(tame(label)),
         ));
     }
     terminal::say(&format!("{}\n", Renderer::styled().render(&[group])));
@@ -104,7 +104,7 @@ fn quoted(diagnostic: &Diagnostic, instance_key: &SourceLine<'_>, lines: &Lines<
 
 fn brief(diagnostic: &Diagnostic, lines: &Lines<'_>, name: &str) {
     let at = |span| {
-        let SourceLine { line, column, .. } = lines.instance_key(span);
+        let SourceLine { line, column, .. } = lines.locate(span);
         format!("{name}:{line}:{column}")
     };
     let mut text = format!("{}: {}", diagnostic.span.map_or(name.to_owned(), at), diagnostic.message);
@@ -117,13 +117,13 @@ fn brief(diagnostic: &Diagnostic, lines: &Lines<'_>, name: &str) {
 pub fn findings_json(findings: &Diagnostics) -> Json {
     let lines = Lines::new(&findings.text);
     let describe = |diagnostic: &Diagnostic| {
-        let instance_key = diagnostic.span.map(|span| lines.instance_key(span));
+        let locate = diagnostic.span.map(|span| lines.locate(span));
         json!({
             "severity": if diagnostic.is_error() { "error" } else { "warning" },
             "message": diagnostic.message,
             "file": findings.name,
-            "line": instance_key.as_ref().map(|instance_key| instance_key.line),
-            "column": instance_key.as_ref().map(|instance_key| instance_key.column),
+            "line": locate.as_ref().map(|locate| locate.line),
+            "column": locate.as_ref().map(|locate| locate.column),
             "hint": diagnostic.hint,
         })
     };

@@ -131,10 +131,10 @@ pub fn ending(rollout: &Rollout, targets: &[Target]) -> String {
 }
 
 /// Drops the physical ids, so that instances which change in the same way compare equal.
-fn anonymous(changes: &mut [Change]) {
+fn clear_physical_ids(changes: &mut [Change]) {
     for change in changes {
         change.physical_id = Value::Null;
-        anonymous(&mut change.parts);
+        clear_physical_ids(&mut change.parts);
     }
 }
 
@@ -143,7 +143,7 @@ fn groups(preview: &SetPlan) -> Vec<(Result<Summary, String>, Vec<&InstanceKey>)
     let mut groups: BTreeMap<String, (_, Vec<_>)> = BTreeMap::new();
     for (instance_key, plan) in &preview.plans {
         let mut plan = plan.as_ref().cloned().map_err(|error| error.summary());
-        plan.iter_mut().for_each(|summary| anonymous(&mut summary.changes));
+        plan.iter_mut().for_each(|summary| clear_physical_ids(&mut summary.changes));
         groups
             .entry(plan.as_ref().map_or_else(String::clone, changes))
             .or_insert((plan, Vec::new()))

@@ -1,7 +1,7 @@
 //! `Belay::Exec::Command`: a resource that shell scripts create, update and delete, here or over ssh.
 
+mod checkpoint;
 mod probe;
-mod progress;
 mod runner;
 mod session;
 mod spec;
@@ -18,7 +18,7 @@ use belay_core::provider::{
 };
 use belay_schema::Schema;
 
-use crate::properties::{absolute, embedded_schema, rewrite, typed_id};
+use crate::properties::{absolute, embedded_schema, import_id, rewrite};
 use session::CommandMode;
 
 pub struct ExecCommand {
@@ -91,7 +91,7 @@ impl Provider for ExecCommand {
     /// A failing `Check` does not show the resource to be gone, so it reads as a changed `Check`.
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault> {
         let Some(observed) = subject.observed.clone() else { return Ok(None) };
-        if typed_id(subject).is_some() {
+        if import_id(subject).is_some() {
             return Err(Fault::permanent(
                 "a command cannot be imported: deploy it with a `Create` that accepts what is there",
             ));
@@ -99,7 +99,7 @@ impl Provider for ExecCommand {
         let mut properties = subject.inputs.clone();
         match &mut properties {
             Value::Map(map) if map.contains_key("Check") => {
-                if let Some(fault) = probe::complaint(&self.run_dir, subject, cx).await? {
+                if let Some(fault) = probe::check_failure(&self.run_dir, subject, cx).await? {
                     map.insert("Check".to_owned(), format!("({fault})").into());
                 }
             }

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use belay_core::provider::{Context, Fault, Note, Subject};
 
-use super::progress::outputs_of;
+use super::checkpoint::outputs_of;
 use super::runner::Runner;
 use super::spec::{CommandSpec, Script};
 use crate::process::table;
@@ -17,7 +17,11 @@ use crate::supervisor::{JobResult, absent_as_default, remove_folder};
 const PREFIX: &str = "check-";
 
 /// How `Check` fails, if it does. An `Err` means that the script could not be run to its end.
-pub async fn complaint(run_dir: &Path, subject: &Subject, cx: &dyn Context) -> Result<Option<Fault>, Fault> {
+pub async fn check_failure(
+    run_dir: &Path,
+    subject: &Subject,
+    cx: &dyn Context,
+) -> Result<Option<Fault>, Fault> {
     let spec = CommandSpec::new(&subject.inputs)?;
     if let Err(error) = absent_as_default(remove_abandoned(run_dir)) {
         cx.note(Note::Message(format!("cannot tidy `{}`: {error}", run_dir.display())));

@@ -9,7 +9,7 @@ use std::time::Duration;
 use belay_core::provider::{BackoffKind, Call, Context, Fault, FaultKind, Note, Outcome, Wait};
 use tokio::time::Instant;
 
-use super::progress::{CommandCheckpoint, CommandStage, inputs, main_step};
+use super::checkpoint::{CommandCheckpoint, CommandStage, inputs, main_script};
 use super::runner::Runner;
 use super::spec::{CommandSpec, Script};
 use super::transcript::Transcript;
@@ -82,14 +82,14 @@ impl CommandSession<'_> {
             match &self.progress.stage {
                 CommandStage::Done => return Ok(()),
                 CommandStage::Failed(fault) => return Err(StoppedEarly::Idle(fault.clone())),
-                CommandStage::Check => self.gate().await?,
+                CommandStage::Check => self.await_check().await?,
                 CommandStage::Clear | CommandStage::Main if purpose == CommandMode::Settle => {
                     let cut_off = Fault::interrupted("belay stopped before the command had finished");
-                    let fault = self.progress.setback.clone().unwrap_or(cut_off);
+                    let fault = self.progress.last_failure.clone().unwrap_or(cut_off);
                     return Err(StoppedEarly::Idle(Fault { kind: FaultKind::Interrupted, ..fault }));
                 }
                 CommandStage::Clear | CommandStage::Main => {
-                    if self.may_try(&mut retries).await {
+                    if self.pause_before_retry(&mut retries).await {
                         let transcript = self.run().await?;
                         self.progress.advance(self.call, &self.runner.spec, self.step(), &transcript);
                     }
@@ -99,10 +99,10 @@ impl CommandSession<'_> {
     }
 
     /// Pauses before a retry. If the operation no longer wants one, the last failure stands.
-    async fn may_try(&mut self, retries: &mut Wait) -> bool {
-        let Some(setback) = self.progress.setback.clone() else { return true };
+    async fn pause_before_retry(&mut self, retries: &mut Wait) -> bool {
+        let Some(last_failure) = self.progress.last_failure.clone() else { return true };
         if self.cx.pause(retries).await.is_err() {
-            self.progress.stage = CommandStage::Failed(setback);
+            self.progress.stage = CommandStage::Failed(last_failure);
             return false;
         }
         let (retry, retries) = (self.progress.failures, self.runner.spec.retries);
@@ -111,7 +111,7 @@ impl CommandSession<'_> {
     }
 
     /// Polls `Check` until it passes or its time is up.
-    async fn gate(&mut self) -> Result<(), StoppedEarly> {
+    async fn await_check(&mut self) -> Result<(), StoppedEarly> {
         let mut wait = Wait::new(BackoffKind::Poll, CHECK_LIMIT, "`Check` to pass");
         let began = Instant::now();
         while let Some(fault) = self.run().await?.fault(Script::Check, &self.runner.spec) {
@@ -166,7 +166,7 @@ impl CommandSession<'_> {
     }
 
     fn step(&self) -> Script {
-        match (&self.progress.stage, main_step(self.call, &self.runner.spec)) {
+        match (&self.progress.stage, main_script(self.call, &self.runner.spec)) {
             (CommandStage::Clear, _) => Script::Delete,
             (CommandStage::Main, Some(step)) => step,
             _ => Script::Check,

@@ -129,29 +129,30 @@ impl Remote<'_> {
     /// Waits for the host, and makes the job's folder there. False if `directory` does not exist.
     pub async fn prepare(&self, directory: &str, limit: Duration, cx: &dyn Context) -> Result<bool, Fault> {
         // Nothing has started, so this wait may be given up when the operation starts to roll back.
-        let answer = self.insist("prepare", &[directory.to_owned()], BackoffKind::Retry, limit, cx).await?;
+        let answer =
+            self.retry_request("prepare", &[directory.to_owned()], BackoffKind::Retry, limit, cx).await?;
         Ok(answer.state != "no-directory")
     }
 
     /// Ends the job unless it has succeeded, and tells how far it got.
     pub async fn collect(&self, limit: Duration, cx: &dyn Context) -> Result<Transcript, Fault> {
-        self.insist("collect", &[], BackoffKind::Poll, limit, cx).await.map(SshReply::into_transcript)
+        self.retry_request("collect", &[], BackoffKind::Poll, limit, cx).await.map(SshReply::into_transcript)
     }
 
     pub async fn forget(&self, limit: Duration, cx: &dyn Context) -> Result<(), Fault> {
-        self.insist("forget", &[], BackoffKind::Poll, limit, cx).await.map(drop)
+        self.retry_request("forget", &[], BackoffKind::Poll, limit, cx).await.map(drop)
     }
 
-    async fn insist(
+    async fn retry_request(
         &self,
         verb: &str,
         arguments: &[String],
-        patience: BackoffKind,
+        backoff: BackoffKind,
         limit: Duration,
         cx: &dyn Context,
     ) -> Result<SshReply, Fault> {
         let host = &self.target.host;
-        let mut wait = Wait::new(patience, limit, format!("`{host}` to accept ssh connections"));
+        let mut wait = Wait::new(backoff, limit, format!("`{host}` to accept ssh connections"));
         let began = Instant::now();
         let mut note = Some(Note::Message(format!("waiting for `{host}` to accept ssh connections")));
         loop {

@@ -30,13 +30,13 @@ impl<'a> PathCall<'a> {
     }
 
     pub async fn perform(&self) -> Outcome {
-        let outcome = match self.recall().await {
+        let outcome = match self.earlier_result().await {
             Ok(Some(observed)) => Outcome::Applied(observed),
             Ok(None) => self.act().await.unwrap_or_else(Outcome::Refused),
             Err(fault) if self.cx.checkpoint().is_null() => return Outcome::Refused(fault),
             Err(fault) => return Outcome::Unknown(fault),
         };
-        self.conclude(outcome).await
+        self.finish(outcome).await
     }
 
     pub async fn settle(&self) -> Outcome {
@@ -49,16 +49,14 @@ impl<'a> PathCall<'a> {
             return self.perform().await;
         }
         let cut_off = || Fault::interrupted(format!("belay stopped before it wrote `{}`", self.entry.name));
-        match self.recall().await {
-            Ok(made) => {
-                self.conclude(made.map_or_else(|| Outcome::Refused(cut_off()), Outcome::Applied)).await
-            }
+        match self.earlier_result().await {
+            Ok(made) => self.finish(made.map_or_else(|| Outcome::Refused(cut_off()), Outcome::Applied)).await,
             Err(fault) => Outcome::Unknown(fault),
         }
     }
 
     /// The file or directory that an earlier attempt at this call put in place. Removes any leftover draft.
-    async fn recall(&self) -> Result<Option<Observed>, Fault> {
+    async fn earlier_result(&self) -> Result<Option<Observed>, Fault> {
         self.discard_draft().await?;
         let checkpoint = self.cx.checkpoint();
         if checkpoint.is_null() {
@@ -69,7 +67,7 @@ impl<'a> PathCall<'a> {
     }
 
     /// Leaves no draft, and makes the result durable before it is reported.
-    async fn conclude(&self, outcome: Outcome) -> Outcome {
+    async fn finish(&self, outcome: Outcome) -> Outcome {
         let tidied = async {
             self.discard_draft().await?;
             self.on_disk("sync the folder of", |entry, _| disk::sync_parent(&entry.path)).await
@@ -88,7 +86,7 @@ impl<'a> PathCall<'a> {
             (Action::Update { .. }, EntryKind::File) => self.rewrite().await,
             (Action::Update { .. }, EntryKind::Directory) => {
                 self.cx.permit().await?;
-                let Some(found) = self.own().await? else { return Ok(Outcome::Gone) };
+                let Some(found) = self.owned_entry().await? else { return Ok(Outcome::Gone) };
                 self.on_disk("change the mode of", |entry, _| disk::set_mode(entry)).await?;
                 Ok(Outcome::Applied(self.written(&found.fingerprint)))
             }
@@ -109,12 +107,12 @@ impl<'a> PathCall<'a> {
     }
 
     async fn rewrite(&self) -> Result<Outcome, Fault> {
-        if self.own().await?.is_none() {
+        if self.owned_entry().await?.is_none() {
             return Ok(Outcome::Gone);
         }
         let fingerprint = self.write_draft().await?;
         // The checkpoint took time, in which someone may have replaced the file.
-        if self.own().await?.is_none() {
+        if self.owned_entry().await?.is_none() {
             return Ok(Outcome::Gone);
         }
         self.on_disk("write", |entry, draft| std::fs::rename(draft, &entry.path)).await?;
@@ -123,7 +121,7 @@ impl<'a> PathCall<'a> {
 
     async fn delete(&self) -> Result<(), Fault> {
         self.cx.permit().await?;
-        if self.own().await?.is_none() {
+        if self.owned_entry().await?.is_none() {
             return Ok(());
         }
         self.on_disk("delete", |entry, _| match disk::remove(entry.kind, &entry.path) {
@@ -159,7 +157,7 @@ impl<'a> PathCall<'a> {
     }
 
     /// The subject's own file or directory, or `None` if the path is free.
-    async fn own(&self) -> Result<Option<DiskEntry>, Fault> {
+    async fn owned_entry(&self) -> Result<Option<DiskEntry>, Fault> {
         let also = if let Action::Update { also, .. } = &self.call.action { also.as_slice() } else { &[] };
         match look(&self.entry).await? {
             Some(found) if !is_ours(self.entry.kind, &self.call.subject, also, &found) => {

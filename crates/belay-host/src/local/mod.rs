@@ -14,7 +14,7 @@ use belay_core::provider::{
 use belay_core::{Map, Value};
 use belay_schema::Schema;
 
-use crate::properties::{absolute, embedded_schema, is_secret, rewrite, sha256, text, typed_id};
+use crate::properties::{absolute, embedded_schema, import_id, is_secret, rewrite, sha256, text};
 use change::PathCall;
 use disk::DiskEntry;
 pub use entry::EntryKind;
@@ -74,9 +74,9 @@ impl Rules for Local {
 }
 
 /// Whether `typed` is the entry's path: whole, from here, or as the template writes it.
-fn is_path_of(entry: &LocalEntry, typed: &str) -> bool {
-    let from_here = std::env::current_dir().ok().and_then(|here| absolute(&here, typed));
-    (!typed.is_empty() && entry.path.ends_with(typed))
+fn is_path_of(entry: &LocalEntry, given_id: &str) -> bool {
+    let from_here = std::env::current_dir().ok().and_then(|here| absolute(&here, given_id));
+    (!given_id.is_empty() && entry.path.ends_with(given_id))
         || from_here.is_some_and(|path| entry.path == Path::new(&path))
 }
 
@@ -98,19 +98,19 @@ fn check_importable(entry: &LocalEntry, found: &DiskEntry) -> Result<(), Fault> 
 impl Provider for Local {
     async fn inspect(&self, subject: &Subject, _cx: &dyn Context) -> Result<Option<Found>, Fault> {
         let entry = LocalEntry::new(self.kind, &subject.inputs)?;
-        let typed = typed_id(subject);
-        if typed.as_ref().is_some_and(|typed| !is_path_of(&entry, typed)) {
+        let given_id = import_id(subject);
+        if given_id.as_ref().is_some_and(|given_id| !is_path_of(&entry, given_id)) {
             return Err(Fault::permanent(format!("it is imported by its `Path`, which is `{}`", entry.name)));
         }
         let Some(found) = change::look(&entry).await? else { return Ok(None) };
-        if typed.is_some() {
+        if given_id.is_some() {
             check_importable(&entry, &found)?;
         }
         let is_ours = change::is_ours(self.kind, subject, &[], &found);
         let is_given = |name| subject.inputs.get(name).is_some();
-        let is_taken_over = subject.is_imported && typed.is_some();
+        let is_taken_over = subject.is_imported && given_id.is_some();
         let mut properties = Map::from([("Path".to_owned(), entry.name.clone())]);
-        if is_given("Mode") || typed.is_some() || found.mode != entry.mode {
+        if is_given("Mode") || given_id.is_some() || found.mode != entry.mode {
             properties.insert("Mode".into(), mode_text(found.mode).into());
         }
         if let Some(content) = found.content.as_ref().filter(|bytes| is_given("Content") || !bytes.is_empty())

@@ -9,7 +9,7 @@ use super::destroy::destroy;
 use super::folder::{FolderName, WorkingFolder};
 use super::forward::forward;
 use super::intent::SavedPreview;
-use super::ledger::{DeferredRemovals, ModuleRecord};
+use super::record::{DeferredRemovals, ModuleRecord};
 use super::rescue::rescue;
 use super::session::{ModuleCheckpoint, ModuleSession};
 use super::stored::unseal;
@@ -29,9 +29,9 @@ pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: Modul
         let record = resume(call, &cx.checkpoint(), saved.as_ref())?;
         let mut folder = WorkingFolder::open(run_dir, &record.ledger.folder).await?;
         folder.credentials = cx.environment().await?;
-        folder.claim().map_err(folder.trouble())?;
+        folder.claim().map_err(folder.io_fault())?;
         if record.running.is_none() {
-            folder.quieten().await?;
+            folder.stop_stale_job().await?;
         }
         Ok((saved, record, folder))
     };
@@ -51,12 +51,12 @@ pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: Modul
     let outcome = outcome(call, session.record, ended).unwrap_or_else(Outcome::Unknown);
     let is_gone =
         outcome == Outcome::Gone || (call.action == Action::Create && matches!(outcome, Outcome::Refused(_)));
-    let tidied = if is_gone { folder.remove() } else { folder.tidy() };
-    match tidied.and_then(|()| folder.stage.written()) {
+    let cleaned = if is_gone { folder.remove() } else { folder.clean() };
+    match cleaned.and_then(|()| folder.stage.written()) {
         Ok(Some(written)) if call.action != Action::Finish => cx.note(Note::Message(written)),
         Ok(_) => {}
         Err(error) => {
-            cx.note(Note::Message(format!("files with secrets may be left: {}", folder.trouble()(error))));
+            cx.note(Note::Message(format!("files with secrets may be left: {}", folder.io_fault()(error))));
         }
     }
     outcome
@@ -101,8 +101,8 @@ async fn walk(
         Action::Finish => finish(session).await,
         Action::Delete => {
             let ledger = &session.record.ledger;
-            let victims = &ledger.state.keys(|_| true) - &ledger.imported();
-            destroy(session, &victims).await
+            let targets = &ledger.state.keys(|_| true) - &ledger.imported();
+            destroy(session, &targets).await
         }
     }
 }

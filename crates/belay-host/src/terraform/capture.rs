@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use belay_core::provider::Fault;
 
-use super::snapshot::{MOST_UP, ModuleSnapshot, SnapshotEntry, is_within_reach, join};
+use super::snapshot::{MAX_PARENT_LEVELS, ModuleSnapshot, SnapshotEntry, is_within_reach, join};
 use super::stored::cannot;
 use super::syntax::{ModuleOutline, is_configuration, outside_paths};
 

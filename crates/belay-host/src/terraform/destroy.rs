@@ -8,18 +8,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use belay_core::Value;
 use belay_core::provider::Fault;
 
+use super::cli::TerraformCli;
 use super::config::Config;
 use super::plan::{TfAction, TfPlan};
 use super::session::{Apply, ModuleSession};
 use super::state::{TfKeys, TfState};
-use super::tool::TerraformCli;
 use super::view::StateView;
 
 /// Destroys each of `targets` with the newest configuration that declares it, whose provisioners and
 /// providers it needs. Continues after a failure, and returns the first.
-pub async fn destroy(session: &mut ModuleSession<'_>, victims: &TfKeys) -> Result<(), Fault> {
+pub async fn destroy(session: &mut ModuleSession<'_>, targets: &TfKeys) -> Result<(), Fault> {
     let mut groups: BTreeMap<Option<usize>, TfKeys> = BTreeMap::new();
-    for key in session.state().among(victims).map(|instance| instance.key()) {
+    for key in session.state().among(targets).map(|instance| instance.key()) {
         let layer =
             session.record.ledger.layers.iter().rposition(|layer| layer.declared.contains(&key.address));
         groups.entry(layer).or_default().insert(key);
@@ -38,25 +38,25 @@ pub async fn destroy(session: &mut ModuleSession<'_>, victims: &TfKeys) -> Resul
     outcome
 }
 
-async fn destroy_with(session: &mut ModuleSession<'_>, inputs: &Value, victims: TfKeys) -> Result<(), Fault> {
+async fn destroy_with(session: &mut ModuleSession<'_>, inputs: &Value, targets: TfKeys) -> Result<(), Fault> {
     let mut config = Config::new(inputs)?;
     let ledger = &session.record.ledger;
-    if session.call.approval.undoing || victims.is_subset(&ledger.half_made()) {
+    if session.call.approval.undoing || targets.is_subset(&ledger.half_made()) {
         config.unprotect();
     }
     let mut tool = session.stage(config)?;
     tool.init(&ledger.state, &ledger.pins, true).await?;
 
-    let mut rounds = vec![(victims, TfKeys::new())];
-    while let Some((victims, hidden)) = rounds.pop() {
+    let mut rounds = vec![(targets, TfKeys::new())];
+    while let Some((targets, hidden)) = rounds.pop() {
         let view = StateView { hidden, destroying: true, ..StateView::default() };
         let shown = view.show(session.state());
-        let plan = plan(&mut tool, &shown, &victims).await?;
-        let doomed = plan.steps.iter().filter(|step| step.verb() != TfAction::Keep);
-        let bystanders = &doomed.map(|step| step.former_key()).collect::<TfKeys>() - &victims;
-        if bystanders.is_empty() {
+        let plan = plan(&mut tool, &shown, &targets).await?;
+        let to_delete = plan.steps.iter().filter(|step| step.verb() != TfAction::Keep);
+        let unrelated = &to_delete.map(|step| step.former_key()).collect::<TfKeys>() - &targets;
+        if unrelated.is_empty() {
             session.apply(&tool, &shown, &plan.file, Apply { view, ..Apply::default() }).await?;
-            if let Some(left) = session.state().among(&victims).next() {
+            if let Some(left) = session.state().among(&targets).next() {
                 return Err(Fault::permanent(format!(
                     "{}: Terraform did not destroy it",
                     left.slot.address()
@@ -64,25 +64,25 @@ async fn destroy_with(session: &mut ModuleSession<'_>, inputs: &Value, victims: 
             }
             continue;
         }
-        let blocks: BTreeSet<_> = shown.among(&bystanders).map(|it| it.slot.block()).collect();
+        let blocks: BTreeSet<_> = shown.among(&unrelated).map(|it| it.slot.block()).collect();
         if blocks.is_empty() {
             return Err(Fault::permanent("Terraform's plan would destroy more than it was asked to"));
         }
         // A target may need another instance in the state, to configure its provider.
-        let first = &shown.keys(|it| it.dependencies().iter().any(|on| blocks.contains(on))) & &victims;
-        if first.is_empty() || first == victims {
-            rounds.push((victims, &view.hidden | &bystanders));
+        let first = &shown.keys(|it| it.dependencies().iter().any(|on| blocks.contains(on))) & &targets;
+        if first.is_empty() || first == targets {
+            rounds.push((targets, &view.hidden | &unrelated));
         } else {
-            rounds.extend([(&victims - &first, view.hidden.clone()), (first, view.hidden)]);
+            rounds.extend([(&targets - &first, view.hidden.clone()), (first, view.hidden)]);
         }
     }
     Ok(())
 }
 
-async fn plan(tool: &mut TerraformCli<'_>, shown: &TfState, victims: &TfKeys) -> Result<TfPlan, Fault> {
-    let is_all = shown.keys(|_| true) == *victims;
+async fn plan(tool: &mut TerraformCli<'_>, shown: &TfState, targets: &TfKeys) -> Result<TfPlan, Fault> {
+    let is_all = shown.keys(|_| true) == *targets;
     let targets: BTreeSet<_> =
-        victims.iter().filter(|_| !is_all).map(|key| format!("-target={}", key.address)).collect();
+        targets.iter().filter(|_| !is_all).map(|key| format!("-target={}", key.address)).collect();
     let mut flags: Vec<_> = targets.iter().map(String::as_str).chain(["-destroy"]).collect();
     let fault = match tool.plan(shown, &flags).await {
         Ok(plan) => return Ok(plan),

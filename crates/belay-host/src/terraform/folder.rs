@@ -19,7 +19,7 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::snapshot::{LOCK_FILE, MOST_UP, ModuleSnapshot, SnapshotEntry};
+use super::snapshot::{LOCK_FILE, MAX_PARENT_LEVELS, ModuleSnapshot, SnapshotEntry};
 use super::staging::{StagingArea, remove};
 use super::stored::cannot;
 use crate::process::ProcessId;
@@ -53,7 +53,7 @@ impl FolderName {
 
     pub fn stage(&self, run_dir: &Path) -> Result<StagingArea, Fault> {
         let home = shared(run_dir)?.join(&self.folder);
-        Ok(StagingArea { home, module: format!("{}{}", "_/".repeat(MOST_UP), self.module) })
+        Ok(StagingArea { home, module: format!("{}{}", "_/".repeat(MAX_PARENT_LEVELS), self.module) })
     }
 }
 
@@ -77,11 +77,11 @@ impl WorkingFolder {
             shared: shared(run_dir)?,
             credentials: Vec::new(),
         };
-        folder.put_back().map_err(folder.trouble())?;
+        folder.put_back().map_err(folder.io_fault())?;
         Ok(folder)
     }
 
-    pub fn trouble(&self) -> impl Fn(io::Error) -> Fault {
+    pub fn io_fault(&self) -> impl Fn(io::Error) -> Fault {
         cannot("work in", &self.stage.home)
     }
 
@@ -95,7 +95,7 @@ impl WorkingFolder {
 
     /// [`WorkingFolder::private`] from the module's folder, as a plan can take it to another machine.
     pub fn private_from_module(name: &str) -> String {
-        format!("{}private/{name}", "../".repeat(MOST_UP + 1))
+        format!("{}private/{name}", "../".repeat(MAX_PARENT_LEVELS + 1))
     }
 
     pub fn job(&self) -> SupervisedJob {
@@ -111,20 +111,20 @@ impl WorkingFolder {
     }
 
     /// Ends a job that [`WorkingFolder::note_reader`] noted, and fails if another kind still runs.
-    pub async fn quieten(&self) -> Result<(), Fault> {
-        if !self.job().is_running() || self.job().is_held().map_err(self.trouble())? {
+    pub async fn stop_stale_job(&self) -> Result<(), Fault> {
+        if !self.job().is_running() || self.job().is_held().map_err(self.io_fault())? {
             return Ok(());
         }
-        let noted = absent_as_default(fs::read(self.private("job/reader"))).map_err(self.trouble())?;
+        let noted = absent_as_default(fs::read(self.private("job/reader"))).map_err(self.io_fault())?;
         let Ok(id) = serde_json::from_slice(&noted) else {
             return Err(Fault::permanent("Terraform is still applying an earlier change to this module")
                 .with_detail("run `belay recover` to finish that operation first"));
         };
-        self.job().recover(&id).await.map(drop).map_err(self.trouble())
+        self.job().recover(&id).await.map(drop).map_err(self.io_fault())
     }
 
     /// Removes all that may hold a secret, and all that the next `init` makes anew.
-    pub fn tidy(&self) -> io::Result<()> {
+    pub fn clean(&self) -> io::Result<()> {
         self.stage.clear()?;
         let written = [OVERRIDE_FILE, LOCK_FILE, "errored.tfstate"].into_iter().chain(VARIABLE_FILES);
         // Downloaded modules stay, with whatever they wrote beside themselves.
@@ -170,26 +170,26 @@ pub struct PreviewGuard {
 impl PreviewGuard {
     pub async fn begin(run_dir: &Path, name: &FolderName) -> Result<PreviewGuard, Fault> {
         let folder = WorkingFolder::open(run_dir, name).await?;
-        folder.quieten().await?;
+        folder.stop_stale_job().await?;
         let begin = || {
             sweep(&folder.shared)?;
             let home = &folder.stage.home;
             if !folder.module().exists() || home.join(SCRATCH).exists() {
-                return fs::write(home.join(SCRATCH), "").and_then(|()| folder.tidy()).map(|()| None);
+                return fs::write(home.join(SCRATCH), "").and_then(|()| folder.clean()).map(|()| None);
             }
             if folder.private("applying").exists() {
                 fs::rename(folder.private(""), home.join(KEPT))?;
             }
-            folder.tidy().and_then(|()| folder.stage.listing()).map(Some)
+            folder.clean().and_then(|()| folder.stage.listing()).map(Some)
         };
-        let before = begin().map_err(folder.trouble())?;
+        let before = begin().map_err(folder.io_fault())?;
         Ok(PreviewGuard { folder, before })
     }
 
     /// What planning wrote, such as the archive of a data source, which applying the plan will need.
     pub fn produced(&self) -> Result<ModuleSnapshot, Fault> {
         let collect = || {
-            self.folder.tidy()?;
+            self.folder.clean()?;
             let mut produced = ModuleSnapshot::default();
             for (path, changed) in self.folder.stage.listing()? {
                 if changed.is_some() && self.before.as_ref().and_then(|all| all.get(&path)) != Some(&changed)
@@ -201,12 +201,12 @@ impl PreviewGuard {
             }
             Ok(produced)
         };
-        collect().map_err(self.folder.trouble())
+        collect().map_err(self.folder.io_fault())
     }
 
     fn end(&self) -> io::Result<()> {
         let Some(before) = &self.before else { return self.folder.remove() };
-        self.folder.tidy()?;
+        self.folder.clean()?;
         for path in self.folder.stage.listing()?.keys().filter(|path| !before.contains_key(*path)) {
             remove(&self.folder.stage.place(path))?;
         }

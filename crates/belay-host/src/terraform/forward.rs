@@ -5,17 +5,17 @@ use std::collections::BTreeSet;
 use belay_core::Value;
 use belay_core::provider::{Action, Fault};
 
+use super::cli::TerraformCli;
 use super::config::{Config, Pins, digest};
 use super::destroy::destroy;
+use super::existing_state;
 use super::intent::{Intent, PreviewDecision, ReviewedApply, SavedPreview, basis, draft};
-use super::ledger::{InstanceOrigin, UncommittedApply, origins};
 use super::plan::TfAction;
-use super::prior;
+use super::record::{InstanceOrigin, UncommittedApply, origins};
 use super::session::{Apply, ModuleSession};
 use super::snapshot::ModuleSnapshot;
 use super::state::{TfKeys, TfState};
 use super::syntax::locked_versions;
-use super::tool::TerraformCli;
 use super::view::StateView;
 
 pub async fn forward(
@@ -33,7 +33,7 @@ pub async fn forward(
         PreviewDecision::Open => None,
     };
     if session.call.action == Action::Create && shown.is_none() && !session.record.touched {
-        prior::refuse(session.folder, inputs, &session.call.subject.marks.stack).await?;
+        existing_state::refuse(session.folder, inputs, &session.call.subject.marks.stack).await?;
     }
 
     let half_made = session.record.ledger.half_made();
@@ -82,7 +82,7 @@ async fn resume<'a>(
     tool.init(session.state(), &locked_versions(&shown.lock), false).await?;
     tool.write_lock(&shown.lock)?;
     for (path, entry) in &ModuleSnapshot::unpack(&shown.produced)?.0 {
-        session.folder.stage.write(path, entry).map_err(session.folder.trouble())?;
+        session.folder.stage.write(path, entry).map_err(session.folder.io_fault())?;
     }
     Ok(tool)
 }

@@ -12,13 +12,13 @@ use belay_core::change::{Change, ChangeKind, Grade};
 use belay_core::provider::{Fault, Part};
 use serde::{Deserialize, Serialize};
 
+use super::cli::TerraformCli;
 use super::config::Pins;
 use super::folder::FolderName;
-use super::ledger::{DeferredRemovals, UncommittedApply};
 use super::plan::{TfAction, TfChange, TfPlan};
+use super::record::{DeferredRemovals, UncommittedApply};
 use super::state::{TfAddress, TfKeys, TfState, part};
 use super::stored::to_json;
-use super::tool::TerraformCli;
 use crate::properties::sha256;
 
 /// A plan file, and all that belay needs to know to apply it.
@@ -85,7 +85,7 @@ impl Intent {
 
 pub async fn draft(tool: &mut TerraformCli<'_>, state: &TfState) -> Result<PlannedApply, Fault> {
     let mut plan = tool.plan(state, &[]).await?;
-    let waiting = able_to_wait(&plan, state);
+    let waiting = deferrable_deletes(&plan, state);
     let hidden: TfKeys = waiting.iter().map(TfChange::former_key).collect();
     if !hidden.is_empty() {
         plan = tool.plan(&state.without(&hidden), &[]).await?;
@@ -142,20 +142,20 @@ pub async fn draft(tool: &mut TerraformCli<'_>, state: &TfState) -> Result<Plann
 }
 
 /// The deletes that can wait for the commit, since nothing else in the plan must follow them.
-fn able_to_wait(plan: &TfPlan, state: &TfState) -> Vec<TfChange> {
+fn deferrable_deletes(plan: &TfPlan, state: &TfState) -> Vec<TfChange> {
     let with = |verb| plan.steps.iter().filter(move |step| step.verb() == verb);
     let (urgent, mut waiting): (Vec<_>, Vec<_>) =
         with(TfAction::Delete).partition(|leaving| plan.steps.iter().any(|step| step.takes_name_of(leaving)));
     let instances: BTreeMap<_, _> = state.managed().map(|instance| (instance.key(), instance)).collect();
     let instance = |step: &TfChange| instances.get(&step.former_key());
     // Recorded dependencies are transitive, so one pass finds all.
-    let doomed: BTreeSet<_> = with(TfAction::Replace)
+    let to_delete: BTreeSet<_> = with(TfAction::Replace)
         .chain(urgent)
         .filter_map(instance)
-        .map(|doomed| doomed.slot.block())
+        .map(|to_delete| to_delete.slot.block())
         .collect();
     waiting.retain(|step| {
-        instance(step).is_some_and(|it| !it.dependencies().iter().any(|on| doomed.contains(on)))
+        instance(step).is_some_and(|it| !it.dependencies().iter().any(|on| to_delete.contains(on)))
     });
     waiting.into_iter().chain(with(TfAction::Forget)).cloned().collect()
 }

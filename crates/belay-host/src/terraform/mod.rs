@@ -6,22 +6,23 @@
 //! | | |
 //! |---|---|
 //! | data | `stored`, `snapshot`, `syntax`, `state`, `plan`, `log`, `view` |
-//! | the disk and the binary | `capture`, `config`, `staging`, `folder`, `tool`, `prior` |
-//! | planning | `ledger`, `intent`, `preview` |
+//! | the disk and the binary | `capture`, `config`, `staging`, `folder`, `cli`, `existing_state` |
+//! | planning | `record`, `intent`, `preview` |
 //! | calls | `session`, `rescue`, `destroy`, `forward`, `undo`, `call` |
 
 mod call;
 mod capture;
+mod cli;
 mod config;
 mod destroy;
+mod existing_state;
 mod folder;
 mod forward;
 mod intent;
-mod ledger;
 mod log;
 mod plan;
 mod preview;
-mod prior;
+mod record;
 mod rescue;
 mod session;
 mod snapshot;
@@ -29,7 +30,6 @@ mod staging;
 mod state;
 mod stored;
 mod syntax;
-mod tool;
 mod undo;
 mod view;
 
@@ -46,7 +46,7 @@ use belay_schema::Schema;
 
 use crate::properties::{absolute, embedded_schema, path_problem, refuse, rewrite, text};
 use call::ModuleMode;
-use ledger::ModuleRecord;
+use record::ModuleRecord;
 use stored::{cannot, unseal};
 
 pub const TYPE: &str = "Belay::Terraform::Module";

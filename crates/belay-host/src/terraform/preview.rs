@@ -7,14 +7,14 @@ use belay_core::change::{Change, ChangeKind};
 use belay_core::provider::{Fault, Preview, Proposal};
 use uuid::Uuid;
 
+use super::cli::{TerraformCli, secrets};
 use super::config::{Config, Pins, digest};
+use super::existing_state::{self, ExistingState};
 use super::folder::{FolderName, PreviewGuard};
 use super::intent::{PlannedApply, PreviewDecision, ReviewedApply, SavedPreview, basis, draft};
-use super::ledger::ModuleRecord;
-use super::prior::{self, ExistingState};
+use super::record::ModuleRecord;
 use super::state::{TfInstance, TfState};
 use super::stored::seal;
-use super::tool::{TerraformCli, secrets};
 
 pub async fn preview(
     run_dir: &Path,
@@ -25,19 +25,20 @@ pub async fn preview(
     let known = proposal.existing.map(ModuleRecord::of).transpose()?.flatten();
     let is_new = known.is_none();
     let mut ledger = known.unwrap_or_else(|| ModuleRecord::new(fresh_name(&config)));
-    let mut visit = PreviewGuard::begin(run_dir, &ledger.folder).await?;
-    visit.folder.credentials = cx.environment().await?;
+    let mut guard = PreviewGuard::begin(run_dir, &ledger.folder).await?;
+    guard.folder.credentials = cx.environment().await?;
     let mut taken_from = None;
     if is_new && proposal.take_over {
         let nothing =
             || Fault::permanent("the module has no state to take over, in its folder or its backend");
-        let ExistingState { state, place } = prior::find(&visit.folder, inputs).await?.ok_or_else(nothing)?;
+        let ExistingState { state, place } =
+            existing_state::find(&guard.folder, inputs).await?.ok_or_else(nothing)?;
         (ledger.state, taken_from) = (state, Some(place));
     } else if is_new {
-        prior::refuse(&visit.folder, inputs, proposal.stack).await?;
+        existing_state::refuse(&guard.folder, inputs, proposal.stack).await?;
     }
 
-    let mut tool = TerraformCli::new(&visit.folder, config, ledger.secret_texts())?;
+    let mut tool = TerraformCli::new(&guard.folder, config, ledger.secret_texts())?;
     let pins = tool.init(&ledger.state, &ledger.pins, true).await?;
     let mut preview = Preview { has_work: true, ..Preview::default() };
     let course = if let Some(place) = taken_from {
@@ -70,7 +71,7 @@ pub async fn preview(
             intent,
             basis: basis(&digest(inputs), &ledger.state)?,
             lock: tool.read_lock()?,
-            produced: visit.produced()?.pack()?,
+            produced: guard.produced()?.pack()?,
             sensitive: tool.sensitive.clone(),
         }))
     };
@@ -87,8 +88,8 @@ pub async fn preview(
 
 pub async fn validate(run_dir: &Path, inputs: &Value) -> Result<(), Fault> {
     let config = Config::new(inputs)?;
-    let visit = PreviewGuard::begin(run_dir, &fresh_name(&config)).await?;
-    let tool = TerraformCli::new(&visit.folder, config, Vec::new())?;
+    let guard = PreviewGuard::begin(run_dir, &fresh_name(&config)).await?;
+    let tool = TerraformCli::new(&guard.folder, config, Vec::new())?;
     tool.init(&TfState::default(), &Pins::new(), true).await?;
     tool.validate().await
 }

@@ -7,10 +7,10 @@ use belay_core::Value;
 use belay_core::provider::{Fault, Note};
 use serde_json::{Value as Json, json};
 
+use super::cli::TerraformCli;
 use super::plan::{TfAction, TfChange};
 use super::session::{ModuleSession, UnsavedInstance};
 use super::state::{Fields, TfInstance, TfState};
-use super::tool::TerraformCli;
 
 /// Types that exist only in the state, for the sake of their provisioners. Importing one would
 /// lose the values that its destroy-time provisioners read, so it is rebuilt from a plan.
@@ -24,7 +24,7 @@ pub async fn rescue(session: &mut ModuleSession<'_>, inputs: &Value) -> Result<(
     let mut why = "it cannot be imported".to_owned();
     let pins = session.record.ledger.pins.clone();
     let rescued = match session.tool(inputs, &pins, false).await {
-        Ok((mut tool, _)) => take_back(&mut tool, &mut session.record.ledger.state, &mut lost).await,
+        Ok((mut tool, _)) => recover_instances(&mut tool, &mut session.record.ledger.state, &mut lost).await,
         Err(fault) => Err(fault),
     };
     if let Err(fault) = rescued {
@@ -49,7 +49,7 @@ pub async fn rescue(session: &mut ModuleSession<'_>, inputs: &Value) -> Result<(
 }
 
 /// Moves what it can from `lost` into `state`.
-async fn take_back(
+async fn recover_instances(
     tool: &mut TerraformCli<'_>,
     state: &mut TfState,
     lost: &mut Vec<UnsavedInstance>,
@@ -109,7 +109,7 @@ fn rebuild(step: &TfChange, id: &Value) -> Option<TfInstance> {
         json!({"id": id, "triggers": given("triggers")?.expose()})
     } else {
         let [input, triggers] =
-            [given("input")?, given("triggers_replace")?].map(|value| typed(value.expose()));
+            [given("input")?, given("triggers_replace")?].map(|value| given_id(value.expose()));
         json!({"id": id, "input": input, "output": input, "triggers_replace": triggers})
     };
     let (mut shared, mut own) = (Fields::default(), Fields::default());
@@ -119,7 +119,7 @@ fn rebuild(step: &TfChange, id: &Value) -> Option<TfInstance> {
     Some(TfInstance { slot: step.slot.clone(), shared, own })
 }
 
-fn typed(value: Json) -> Json {
+fn given_id(value: Json) -> Json {
     if value.is_null() { value } else { json!({"type": type_of(&value), "value": value}) }
 }
 

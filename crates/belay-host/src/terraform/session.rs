@@ -13,13 +13,13 @@ use belay_core::provider::{Call, Context, Fault, Part};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
+use super::cli::{LOG_BYTES, TerraformCli, state_path};
 use super::config::{Config, Pins};
 use super::folder::WorkingFolder;
-use super::ledger::ModuleRecord;
 use super::log::{ProgressKind, ResourceProgress, failure};
+use super::record::ModuleRecord;
 use super::state::{TfInstance, TfKey, TfState};
 use super::stored::seal;
-use super::tool::{LOG_BYTES, TerraformCli, state_path};
 use super::view::StateView;
 use crate::process::ProcessId;
 use crate::supervisor::{HeldJob, JobResult, absent_as_default};
@@ -124,7 +124,7 @@ impl<'a> ModuleSession<'a> {
             self.record.running = None;
             return Err(fault);
         }
-        self.watch(&mut held).await.map_err(self.folder.trouble())?;
+        self.watch(&mut held).await.map_err(self.folder.io_fault())?;
         self.collect().await
     }
 

@@ -12,7 +12,7 @@ use zip::write::SimpleFileOptions;
 use zip::{DateTime, ZipArchive, ZipWriter};
 
 /// How many folders above the module a snapshot can reach.
-pub const MOST_UP: usize = 6;
+pub const MAX_PARENT_LEVELS: usize = 6;
 
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
 
@@ -32,7 +32,7 @@ pub fn join(folder: &str, path: &str) -> String {
 }
 
 pub fn is_within_reach(path: &str) -> bool {
-    path.split('/').filter(|step| *step == "..").count() <= MOST_UP
+    path.split('/').filter(|step| *step == "..").count() <= MAX_PARENT_LEVELS
 }
 
 impl ModuleSnapshot {

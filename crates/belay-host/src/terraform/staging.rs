@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
-use super::snapshot::{MOST_UP, ModuleSnapshot, SnapshotEntry, join};
+use super::snapshot::{MAX_PARENT_LEVELS, ModuleSnapshot, SnapshotEntry, join};
 use super::syntax::is_configuration;
 use crate::properties::sha256;
 use crate::supervisor::absent_as_default;
@@ -99,7 +99,7 @@ impl StagingArea {
     pub fn listing(&self) -> io::Result<BTreeMap<String, Option<SystemTime>>> {
         let mut listing = BTreeMap::new();
         let module = self.place("");
-        for level in (0..=MOST_UP).map(|up| join("", &"../".repeat(up))) {
+        for level in (0..=MAX_PARENT_LEVELS).map(|up| join("", &"../".repeat(up))) {
             let folder = self.place(&level);
             if !folder.is_dir() {
                 continue;

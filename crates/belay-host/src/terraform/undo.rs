@@ -15,8 +15,8 @@ use belay_core::provider::Fault;
 use super::config::{Config, Pins, digest};
 use super::destroy::destroy;
 use super::intent::{Intent, draft};
-use super::ledger::{DeferredRemovals, InstanceOrigin, ModuleRecord, origins};
 use super::plan::TfAction;
+use super::record::{DeferredRemovals, InstanceOrigin, ModuleRecord, origins};
 use super::session::{Apply, ModuleSession};
 use super::state::{TfInstance, TfKey, TfKeys, TfState};
 use super::view::StateView;
@@ -116,8 +116,9 @@ impl UncommittedWork {
 pub async fn undo(session: &mut ModuleSession<'_>, to: &Value) -> Result<(), Fault> {
     let ledger = &session.record.ledger;
     // Earlier layers are committed ones whose finish was skipped.
-    let desired = Some(digest(to));
-    let first = ledger.layers.iter().position(|layer| layer.from == desired).unwrap_or(ledger.layers.len());
+    let target_digest = Some(digest(to));
+    let first =
+        ledger.layers.iter().position(|layer| layer.from == target_digest).unwrap_or(ledger.layers.len());
     let work = UncommittedWork::since(ledger, first);
     let has_destroyed = !work.destroyed.is_empty();
 

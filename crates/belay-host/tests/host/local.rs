@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::world::{DIRECTORY, FILE, World, refusal, secret, with};
 
-fn thing(world: &World, type_name: &str, name: &str) -> TestResource {
+fn resource(world: &World, type_name: &str, name: &str) -> TestResource {
     TestResource::new(world.provider(type_name), json!({"Path": world.path(name)}))
 }
 
@@ -68,16 +68,16 @@ async fn a_create_that_crashes_and_is_rolled_back_leaves_nothing_and_shows_no_se
         [(FILE, with(path.clone(), "Content", secret("s"))), (DIRECTORY, path.into())]
     {
         for moment in 0.. {
-            let mut thing = TestResource::new(world.provider(type_name), properties.clone());
-            let (call, doomed) = (thing.call(Action::Create), TestContext::crashing_at(moment));
-            let finished = doomed.run(thing.provider.perform(&call, &doomed)).await.is_some();
+            let mut resource = TestResource::new(world.provider(type_name), properties.clone());
+            let (call, doomed) = (resource.call(Action::Create), TestContext::crashing_at(moment));
+            let finished = doomed.run(resource.provider.perform(&call, &doomed)).await.is_some();
             assert!(type_name != FILE || world.names().iter().all(|name| mode(&world, name) == 0o600));
-            let outcome = thing.provider.settle(&call, &doomed.recovered()).await;
+            let outcome = resource.provider.settle(&call, &doomed.recovered()).await;
             assert_eq!(matches!(outcome, Outcome::Applied(_)), finished, "{outcome:?}");
-            thing.record(&call.action, &outcome);
+            resource.record(&call.action, &outcome);
             if finished {
                 assert_eq!(outcome.observed().unwrap().attributes.has_secret(), type_name == FILE);
-                thing.must(Action::Delete).await;
+                resource.must(Action::Delete).await;
             }
             assert_eq!(world.names(), [""; 0], "{type_name} at moment {moment}");
             if finished {
@@ -90,7 +90,7 @@ async fn a_create_that_crashes_and_is_rolled_back_leaves_nothing_and_shows_no_se
 #[tokio::test]
 async fn what_someone_else_makes_during_a_crash_is_not_claimed() {
     let world = World::new();
-    let directory = thing(&world, DIRECTORY, "a");
+    let directory = resource(&world, DIRECTORY, "a");
     let (call, doomed) = (directory.call(Action::Create), TestContext::crashing_at(3));
     assert_eq!(doomed.run(directory.provider.perform(&call, &doomed)).await, None);
     fs::create_dir(world.path("a")).unwrap();
@@ -129,7 +129,7 @@ async fn a_link_at_the_path_is_never_followed() {
     }
     symlink("nowhere", world.path("dangling")).unwrap();
     for type_name in [FILE, DIRECTORY] {
-        let outcome = thing(&world, type_name, "dangling").perform(Action::Create).await;
+        let outcome = resource(&world, type_name, "dangling").perform(Action::Create).await;
         assert_eq!(refusal(outcome).kind, FaultKind::NotOurs);
     }
     assert_eq!(world.names(), ["a", "dangling", "target"]);
@@ -139,7 +139,7 @@ async fn a_link_at_the_path_is_never_followed() {
 #[tokio::test]
 async fn a_missing_parent_is_refused_with_the_way_out() {
     let world = World::new();
-    let fault = refusal(thing(&world, FILE, "missing/a").perform(Action::Create).await);
+    let fault = refusal(resource(&world, FILE, "missing/a").perform(Action::Create).await);
     assert!(fault.message.contains("Belay::Local::Directory"), "{fault}");
     assert_eq!(world.names(), [""; 0]);
 }
@@ -147,7 +147,7 @@ async fn a_missing_parent_is_refused_with_the_way_out() {
 #[tokio::test]
 async fn a_directory_that_holds_something_is_kept() {
     let world = World::new();
-    let mut directory = thing(&world, DIRECTORY, "d");
+    let mut directory = resource(&world, DIRECTORY, "d");
     directory.must(Action::Create).await;
     for name in ["1", "2", "3", "4", "5"] {
         fs::write(world.path("d").join(name), name).unwrap();
@@ -161,11 +161,11 @@ async fn a_directory_that_holds_something_is_kept() {
 async fn an_update_does_not_bring_back_what_has_vanished() {
     for type_name in [FILE, DIRECTORY] {
         let world = World::new();
-        let mut thing = thing(&world, type_name, "a");
-        thing.must(Action::Create).await;
+        let mut resource = resource(&world, type_name, "a");
+        resource.must(Action::Create).await;
         fs::remove_dir_all(world.folder()).unwrap();
-        let update = thing.update_to(json!({"Path": world.path("a"), "Mode": "700"}));
-        assert_eq!(thing.perform(update).await, Outcome::Gone);
+        let update = resource.update_to(json!({"Path": world.path("a"), "Mode": "700"}));
+        assert_eq!(resource.perform(update).await, Outcome::Gone);
         assert!(!world.folder().exists());
     }
 }

@@ -65,12 +65,12 @@ fn schemas_convert_scalars_and_refuse_unknown_properties() {
 async fn a_value_is_its_own_outputs_with_its_marks() {
     let value = with(json!({"list": [1, "a"]}), "password", secret("s"));
     let provider = World::new().provider("Belay::Data::Value");
-    let mut thing = TestResource::new(provider, with(json!({}), "Value", value.clone()));
-    thing.must(Action::Create).await;
-    assert_eq!(thing.provider.attributes(), ["Value"]);
+    let mut resource = TestResource::new(provider, with(json!({}), "Value", value.clone()));
+    resource.must(Action::Create).await;
+    assert_eq!(resource.provider.attributes(), ["Value"]);
     for attribute in [None, Some("Value")] {
-        assert_eq!(thing.provider.foresee(&thing.subject.inputs, None, attribute), value);
-        assert_eq!(thing.subject.observed.as_ref().unwrap().output(attribute), Some(&value));
+        assert_eq!(resource.provider.foresee(&resource.subject.inputs, None, attribute), value);
+        assert_eq!(resource.subject.observed.as_ref().unwrap().output(attribute), Some(&value));
     }
 }
 

@@ -22,8 +22,8 @@ async fn a_wrong_host_key_or_login_is_refused_at_the_first_try() {
         sshd.trust(trusted);
         let mut ssh = sshd.properties();
         ssh[property] = json!(sshd.path(file));
-        let mut thing = world.command(json!({"Create": "touch made", "Retries": 3, "Ssh": ssh}));
-        let fault = refusal(thing.perform(Action::Create).await);
+        let mut resource = world.command(json!({"Create": "touch made", "Retries": 3, "Ssh": ssh}));
+        let fault = refusal(resource.perform(Action::Create).await);
         assert!(fault.kind == FaultKind::Permanent && fault.message.contains(expected), "{fault}");
         assert_eq!(sshd.connections_so_far(), tries);
     }
@@ -50,13 +50,13 @@ async fn a_booting_host_is_waited_for_but_not_for_ever() {
 #[tokio::test]
 async fn a_lost_connection_leaves_nothing_running_and_loses_no_output() {
     let world = World::with_ssh(Sshd::start());
-    let mut thing =
+    let mut resource =
         world.command(json!({"Create": "echo Id=1 >$BELAY_OUTPUT; sleep 600 & echo $! >child; wait"}));
     let cut = async {
         until(|| world.read("child").ends_with('\n')).await;
         world.sshd.as_ref().unwrap().cut_last_connection();
     };
-    let (outputs, fault) = partial(tokio::join!(thing.perform(Action::Create), cut).0);
+    let (outputs, fault) = partial(tokio::join!(resource.perform(Action::Create), cut).0);
     assert_eq!(outputs, json!({"Id": "1"}));
     assert!(fault.message.contains("lost connection"), "{fault}");
     assert!(!world.is_running("child"));
@@ -67,27 +67,27 @@ async fn a_lost_connection_leaves_nothing_running_and_loses_no_output() {
 async fn a_script_on_a_host_that_cannot_be_asked_stays_in_doubt_until_it_can() {
     let world = World::with_ssh(Sshd::start());
     let sshd = world.sshd.as_ref().unwrap();
-    let thing = world.command(json!({"Create": "echo $$ >script; exec sleep 600"}));
-    let call = thing.call(Action::Create);
-    let cx = world.crash_once_written(&thing, &call, "script").await;
+    let resource = world.command(json!({"Create": "echo $$ >script; exec sleep 600"}));
+    let call = resource.call(Action::Create);
+    let cx = world.crash_once_written(&resource, &call, "script").await;
 
     sshd.trust("stranger");
-    let outcome = thing.provider.settle(&call, &cx).await;
+    let outcome = resource.provider.settle(&call, &cx).await;
     assert!(matches!(outcome, Outcome::Unknown(_)), "{outcome:?}");
     assert!(world.is_running("script"));
 
     sshd.trust("host");
-    assert_eq!(partial(thing.provider.settle(&call, &cx).await).1.kind, FaultKind::Interrupted);
+    assert_eq!(partial(resource.provider.settle(&call, &cx).await).1.kind, FaultKind::Interrupted);
     assert!(!world.is_running("script"));
 }
 
 #[tokio::test]
 async fn check_tells_of_drift_on_the_remote_host() {
     let world = World::with_ssh(Sshd::start());
-    let mut thing = world.command(json!({"Create": "touch made", "Check": "test -e made"}));
-    thing.must(Action::Create).await;
-    assert_eq!(thing.inspect().await.unwrap().properties, thing.subject.inputs);
+    let mut resource = world.command(json!({"Create": "touch made", "Check": "test -e made"}));
+    resource.must(Action::Create).await;
+    assert_eq!(resource.inspect().await.unwrap().properties, resource.subject.inputs);
     fs::remove_file(world.path("made")).unwrap();
-    assert_ne!(thing.inspect().await.unwrap().properties, thing.subject.inputs);
+    assert_ne!(resource.inspect().await.unwrap().properties, resource.subject.inputs);
     world.assert_no_records_left();
 }

@@ -95,13 +95,13 @@ impl World {
     /// Drops `call` as a crash would, once its script has written `name`, and gives recovery's context.
     pub async fn crash_once_written(
         &self,
-        thing: &TestResource,
+        resource: &TestResource,
         call: &Journaled,
         name: &str,
     ) -> TestContext {
         let cx = TestContext::default();
         tokio::select! {
-            outcome = thing.provider.perform(call, &cx) => panic!("the call ended as {outcome:?}"),
+            outcome = resource.provider.perform(call, &cx) => panic!("the call ended as {outcome:?}"),
             () = until(|| self.read(name).ends_with('\n')) => cx.recovered(),
         }
     }

@@ -69,7 +69,7 @@ async fn selected(sets: &StackSets, input: &Input<'_>) -> Result<DeploymentTarge
 }
 
 /// For the actions on instances, where empty targets must never mean every instance.
-async fn required_aim(sets: &StackSets, input: &Input<'_>) -> Result<DeploymentTargets> {
+async fn required_targets(sets: &StackSets, input: &Input<'_>) -> Result<DeploymentTargets> {
     match selected(sets, input).await? {
         selected if selected.regions.is_empty() => Err(input.violation("Regions", "not be null")),
         selected => Ok(selected),
@@ -161,20 +161,20 @@ pub(super) async fn delete(api: &CloudFormationApi, input: Input<'_>) -> Result<
 
 pub(super) async fn create_instances(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (sets, overrides) = (open(api, &input).await?, shapes::parameters(&input, "ParameterOverrides")?);
-    let (name, selected) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
+    let (name, selected) = (input.required("StackSetName")?, required_targets(&sets, &input).await?);
     started(api, &sets.create_instances(name, &selected, &overrides, &run(&input)?).await?)
 }
 
 pub(super) async fn update_instances(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (sets, overrides) = (open(api, &input).await?, shapes::parameters(&input, "ParameterOverrides")?);
-    let (name, selected) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
+    let (name, selected) = (input.required("StackSetName")?, required_targets(&sets, &input).await?);
     started(api, &sets.update_instances(name, &selected, &overrides, &run(&input)?).await?)
 }
 
 pub(super) async fn delete_instances(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     input.required("RetainStacks")?;
     let sets = open(api, &input).await?;
-    let (name, selected) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
+    let (name, selected) = (input.required("StackSetName")?, required_targets(&sets, &input).await?);
     started(api, &sets.delete_instances(name, &selected, input.flag("RetainStacks")?, &run(&input)?).await?)
 }
 

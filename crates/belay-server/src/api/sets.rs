@@ -52,7 +52,7 @@ fn parameters(values: &Value) -> Json {
         .unwrap_or(json!([]))
 }
 
-fn survey_status(drift_counts: Option<&DriftCounts>) -> &'static str {
+fn set_drift_status(drift_counts: Option<&DriftCounts>) -> &'static str {
     match drift_counts {
         Some(DriftCounts { drifted: 1.., .. }) => "DRIFTED",
         Some(DriftCounts { in_sync: 1.., .. }) => "IN_SYNC",
@@ -64,7 +64,7 @@ fn drift_counts(drift_counts: Option<&DriftCounts>) -> Json {
     let counts = drift_counts.cloned().unwrap_or_default();
     let DriftCounts { total, drifted, in_sync, failed, ended } = counts;
     json!({
-        "DriftStatus": survey_status(drift_counts),
+        "DriftStatus": set_drift_status(drift_counts),
         "DriftDetectionStatus": drift_counts.map(|_| match ended {
             None => "IN_PROGRESS",
             Some((_, RolloutStatus::Stopped)) => "STOPPED",
@@ -127,7 +127,7 @@ pub(super) async fn list(api: &CloudFormationApi, input: Input<'_>) -> Result<Js
             set.drift_counts.as_ref().and_then(|drift_counts| drift_counts.ended).map(|(at, _)| time(at));
         merged(
             set_summary(set),
-            json!({"DriftStatus": survey_status(set.drift_counts.as_ref()), "LastDriftCheckTimestamp": checked}),
+            json!({"DriftStatus": set_drift_status(set.drift_counts.as_ref()), "LastDriftCheckTimestamp": checked}),
         )
     };
     Ok(json!({"Summaries": page.iter().map(row).collect::<Vec<_>>(), "NextToken": next}))
@@ -184,7 +184,7 @@ fn filters<'a>(input: &Input<'a>, fields: &[(&str, &'static str)]) -> Result<Vec
 }
 
 /// One page of the rows that pass the filters. `read` gives the next rows, unfiltered.
-fn sift(
+fn filtered_page(
     input: &Input<'_>,
     scope: &[&str],
     filters: &[(&str, &str)],
@@ -214,7 +214,7 @@ pub(super) async fn instances(api: &CloudFormationApi, input: Input<'_>) -> Resu
     let mut filters = filters(&input, &fields)?;
     filters.extend(input.text("StackInstanceAccount").map(|account| ("/Account", account)));
     filters.extend(input.text("StackInstanceRegion").map(|region| ("/Region", region)));
-    sift(&input, &[&set.id], &filters, |after| {
+    filtered_page(&input, &[&set.id], &filters, |after| {
         Ok(sets
             .engine()
             .instances(&set, after, CHUNK)?
@@ -237,7 +237,7 @@ pub(super) async fn results(api: &CloudFormationApi, input: Input<'_>) -> Result
             "OrganizationalUnitId": target.unit.as_deref().unwrap_or_default(),
         })
     };
-    sift(
+    filtered_page(
         &input,
         &[&set.id, &rollout.id],
         &filters(&input, &[("OPERATION_RESULT_STATUS", "/Status")])?,

@@ -69,6 +69,7 @@ pub(crate) fn handle(
         "/api/set" => viewer.set(id)?,
         _ => None,
     };
-    let found = found.ok_or_else(|| HttpError::new(StatusCode::NOT_FOUND, "there is no such thing"))?;
+    let found = found
+        .ok_or_else(|| HttpError::new(StatusCode::NOT_FOUND, "there is no such page, stack or stack set"))?;
     Ok(json_reply(StatusCode::OK, found.to_string().into()))
 }

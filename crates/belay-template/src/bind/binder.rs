@@ -224,7 +224,7 @@ impl<'t> Binder<'t> {
     }
 
     /// Charges the budget for `bytes` about to be copied, and returns whether the copy may go ahead.
-    pub fn afford(&mut self, span: Span, bytes: impl FnOnce(&Self) -> usize) -> bool {
+    pub fn charge_budget(&mut self, span: Span, bytes: impl FnOnce(&Self) -> usize) -> bool {
         if !self.budget.is_overspent() {
             let bytes = bytes(self);
             self.compute(span, |budget| Ok(budget.spend(bytes).map(|()| Expr::UNKNOWN)?));

@@ -107,7 +107,7 @@ impl<'t> Binder<'t> {
             (level, found) = (node.as_map(), Some(node));
         }
         let mut value = Value::Unknown;
-        self.afford(span, |_| {
+        self.charge_budget(span, |_| {
             value = found.and_then(cell_value).unwrap_or(Value::Unknown);
             weight(&value)
         });

@@ -26,7 +26,7 @@ impl Binder<'_> {
             return Some(Expr::Value(value));
         }
         if let Some(position) = self.sections.parameters.position(name) {
-            if !self.afford(span, |binder| weight(&binder.parameters[position])) {
+            if !self.charge_budget(span, |binder| weight(&binder.parameters[position])) {
                 return Some(Expr::UNKNOWN);
             }
             self.note(Origin::Parameter(name.to_owned()));

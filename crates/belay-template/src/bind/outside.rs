@@ -26,7 +26,7 @@ impl<'t> Binder<'t> {
         if !fits && *value != Value::Unknown {
             return Err(format!("the answer is not {shape}"));
         }
-        Ok(if self.afford(span, |_| weight(value)) { value.clone() } else { Value::Unknown })
+        Ok(if self.charge_budget(span, |_| weight(value)) { value.clone() } else { Value::Unknown })
     }
 
     pub fn ask(&mut self, question: Question, span: Span) -> Expr {

@@ -60,7 +60,7 @@ impl Binder<'_> {
             (SsmValueKind::Name, _) => value,
             (SsmValueKind::Text, _) => content.clone(),
             (SsmValueKind::List, Some(list))
-                if self.afford(entry.key_span, |_| list.matches(',').count() * NODE_BYTES) =>
+                if self.charge_budget(entry.key_span, |_| list.matches(',').count() * NODE_BYTES) =>
             {
                 Value::List(list.split(',').map(|item| item.trim().into()).collect())
                     .secret_if(content.has_secret())
@@ -107,7 +107,7 @@ impl Binder<'_> {
             }
         };
         let pieces = if parameter.is_list { text.matches(',').count() } else { 0 };
-        if !self.afford(entry.key_span, |_| pieces * NODE_BYTES) {
+        if !self.charge_budget(entry.key_span, |_| pieces * NODE_BYTES) {
             return None;
         }
         let value = parameter.accept(text, &mut self.report);

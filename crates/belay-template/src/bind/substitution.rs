@@ -26,7 +26,7 @@ impl Binder<'_> {
         while let Some(start) = rest.find("${")
             && let Some(length) = rest[start..].find('}')
         {
-            if !self.afford(span, |_| PIECE_BYTES) {
+            if !self.charge_budget(span, |_| PIECE_BYTES) {
                 return Expr::UNKNOWN;
             }
             let placeholder = &rest[start..=start + length];
@@ -56,7 +56,11 @@ impl Binder<'_> {
     fn placeholder(&mut self, name: &str, span: Span, variables: &Variables<'_>) -> Option<Expr> {
         if let Some(variable) = variables.get(name) {
             let value = variable.as_ref()?;
-            return Some(if self.afford(span, |_| value.weight()) { value.clone() } else { Expr::UNKNOWN });
+            return Some(if self.charge_budget(span, |_| value.weight()) {
+                value.clone()
+            } else {
+                Expr::UNKNOWN
+            });
         }
         let (target, attribute) =
             name.split_once('.').map_or((name, None), |(left, right)| (left, Some(right)));

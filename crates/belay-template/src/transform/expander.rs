@@ -1,6 +1,6 @@
 //! The state of one expansion.
 
-use super::allowance::ExpansionBudget;
+use super::budget::ExpansionBudget;
 use crate::bind::{BindState, EarlyBinder, Reachability, TemplateTree};
 use crate::diagnostic::{Diagnostic, Span};
 
@@ -8,7 +8,7 @@ pub(super) struct Expander<'a, 'f> {
     /// The template so far.
     pub source: TemplateTree<'a>,
     pub scope: EarlyBinder<'a>,
-    pub allowance: ExpansionBudget,
+    pub budget: ExpansionBudget,
     pub findings: &'f mut BindState,
 }
 

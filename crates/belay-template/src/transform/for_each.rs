@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::allowance::ExpansionBudget;
+use super::budget::ExpansionBudget;
 use super::expander::{Expander, TreePosition};
 use super::walk::collision;
 use crate::diagnostic::{Diagnostic, Kind};
@@ -29,7 +29,7 @@ impl Expander<'_, '_> {
             );
             return None;
         };
-        if self.allowance.is_spent() {
+        if self.budget.is_spent() {
             return None;
         }
         let items = self.scope.bind(place.section, call, place.reach, self.findings, |binder| {
@@ -37,13 +37,13 @@ impl Expander<'_, '_> {
         })?;
         let mut copies = Vec::new();
         for item in &items {
-            let mut copier = Copier::new(identifier, item, &mut self.allowance, &mut self.findings.report);
+            let mut copier = Copier::new(identifier, item, &mut self.budget, &mut self.findings.report);
             let Some(copy) = copier.node(fragment) else {
                 self.fault(ExpansionBudget::exceeded(), call.key_span);
                 return None;
             };
             copies.push(self.node(&copy, place));
-            if self.allowance.is_spent() {
+            if self.budget.is_spent() {
                 return None;
             }
         }
@@ -71,7 +71,7 @@ struct Copier<'a> {
     /// `${Identifier}` and `&{Identifier}`.
     marks: [String; 2],
     alphanumeric: String,
-    allowance: &'a mut ExpansionBudget,
+    budget: &'a mut ExpansionBudget,
     report: &'a mut DiagnosticList,
 }
 
@@ -79,12 +79,12 @@ impl<'a> Copier<'a> {
     fn new(
         identifier: &'a str,
         item: &'a str,
-        allowance: &'a mut ExpansionBudget,
+        budget: &'a mut ExpansionBudget,
         report: &'a mut DiagnosticList,
     ) -> Self {
         let marks = ['$', '&'].map(|sign| format!("{sign}{{{identifier}}}"));
         let alphanumeric = item.chars().filter(char::is_ascii_alphanumeric).collect();
-        Copier { identifier, item, marks, alphanumeric, allowance, report }
+        Copier { identifier, item, marks, alphanumeric, budget, report }
     }
 
     fn node(&mut self, node: &Node) -> Option<Node> {
@@ -92,7 +92,7 @@ impl<'a> Copier<'a> {
         if let Some(call) = node.as_single() {
             match (&*call.key, call.value.source_text()) {
                 ("Ref", Some(name)) if name == self.identifier => {
-                    self.allowance.spend(self.item.len())?;
+                    self.budget.spend(self.item.len())?;
                     return Some(text(self.item.into()));
                 }
                 // Plain text is also welcome where a function is not, as in `DependsOn`.
@@ -108,7 +108,7 @@ impl<'a> Copier<'a> {
                 _ => {}
             }
         }
-        self.allowance.spend(0)?;
+        self.budget.spend(0)?;
         Some(match &node.data {
             Data::List(items) => {
                 Node::list(items.iter().map(|item| self.node(item)).collect::<Option<Vec<_>>>()?, node.span)
@@ -117,7 +117,7 @@ impl<'a> Copier<'a> {
             Data::Text(source) => text(self.fill(source, self.item)?),
             Data::Plain(source) if source.contains('{') => text(self.fill(source, self.item)?),
             _ => {
-                self.allowance.spend(node.source_text().map_or(0, str::len))?;
+                self.budget.spend(node.source_text().map_or(0, str::len))?;
                 node.clone()
             }
         })
@@ -164,12 +164,12 @@ impl<'a> Copier<'a> {
     }
 
     fn unchanged(&mut self, node: &Node) -> Option<Node> {
-        self.allowance.spend(node.source_text().map_or(0, str::len))?;
+        self.budget.spend(node.source_text().map_or(0, str::len))?;
         for item in node.as_list().unwrap_or_default() {
             self.unchanged(item)?;
         }
         for entry in node.as_map().unwrap_or(Entries::EMPTY).all() {
-            self.allowance.spend(entry.key.len())?;
+            self.budget.spend(entry.key.len())?;
             self.unchanged(&entry.value)?;
         }
         Some(node.clone())
@@ -184,7 +184,7 @@ impl<'a> Copier<'a> {
     fn fill(&mut self, text: &str, item: &str) -> Option<Arc<str>> {
         let [whole, stripped] = &self.marks;
         let count = text.matches(whole).count() + text.matches(stripped).count();
-        self.allowance.spend(text.len().saturating_add(count.saturating_mul(self.item.len())))?;
+        self.budget.spend(text.len().saturating_add(count.saturating_mul(self.item.len())))?;
         Some(text.replace(stripped, &self.alphanumeric).replace(whole, item).into())
     }
 }

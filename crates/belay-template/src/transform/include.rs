@@ -1,7 +1,7 @@
 //! `AWS::Include`. A span can only name the template's own text, so every span of an included document points
 //! at the call.
 
-use super::allowance::ExpansionBudget;
+use super::budget::ExpansionBudget;
 use super::expander::{Expander, TreePosition};
 use crate::diagnostic::{Diagnostic, Span};
 use crate::limits::MAX_DEPTH;
@@ -34,7 +34,7 @@ impl Expander<'_, '_> {
             self.fault(Diagnostic::error(message).with_hint("include a document that is not secret"), span);
             return None;
         }
-        let text = answer.expose_text().filter(|_| !self.allowance.is_spent())?;
+        let text = answer.expose_text().filter(|_| !self.budget.is_spent())?;
         let (root, diagnostics) = match syntax::read(&text) {
             Ok((root, report)) => (Some(root), report.finish()),
             Err(errors) => (None, errors),
@@ -48,9 +48,9 @@ impl Expander<'_, '_> {
             let message = format!("in {}, line {}: {}", Quoted(&location), line.1, diagnostic.message);
             self.fault(Diagnostic { message, related: Vec::new(), ..diagnostic }, span);
         }
-        let paid = self.allowance.spend(text.len());
-        let moved = paid.and_then(|()| relocate(root.as_ref()?, span, &mut self.allowance));
-        if self.allowance.is_spent() {
+        let paid = self.budget.spend(text.len());
+        let moved = paid.and_then(|()| relocate(root.as_ref()?, span, &mut self.budget));
+        if self.budget.is_spent() {
             self.fault(ExpansionBudget::exceeded(), span);
         }
         let moved = moved?;
@@ -64,20 +64,20 @@ impl Expander<'_, '_> {
     }
 }
 
-fn relocate(node: &Node, span: Span, allowance: &mut ExpansionBudget) -> Option<Node> {
-    allowance.spend(node.source_text().map_or(0, str::len))?;
+fn relocate(node: &Node, span: Span, budget: &mut ExpansionBudget) -> Option<Node> {
+    budget.spend(node.source_text().map_or(0, str::len))?;
     Some(match &node.data {
         Data::List(items) => Node::list(
-            items.iter().map(|item| relocate(item, span, allowance)).collect::<Option<Vec<_>>>()?,
+            items.iter().map(|item| relocate(item, span, budget)).collect::<Option<Vec<_>>>()?,
             span,
         ),
         Data::Map(map) => {
             let entries = map.all().iter().map(|entry| {
-                allowance.spend(entry.key.len())?;
+                budget.spend(entry.key.len())?;
                 Some(MapEntry {
                     key: entry.key.clone(),
                     key_span: span,
-                    value: relocate(&entry.value, span, allowance)?,
+                    value: relocate(&entry.value, span, budget)?,
                 })
             });
             Node::map(Entries::new(entries.collect::<Option<_>>()?), span)

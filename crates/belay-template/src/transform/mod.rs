@@ -4,7 +4,7 @@
 //! 2. Every fault of a gap is reported here. Binding takes a gap as unknown, and reports no error that
 //!    filling the gap might fix.
 
-mod allowance;
+mod budget;
 mod calls;
 mod expander;
 mod for_each;
@@ -20,7 +20,7 @@ use crate::diagnostic::Diagnostic;
 use crate::gap::{FOR_EACH, is_gap};
 use crate::limits::MAX_RESOURCES;
 use crate::syntax::{Entries, MapEntry, Node};
-use allowance::ExpansionBudget;
+use budget::ExpansionBudget;
 use calls::Transform;
 use expander::{Expander, TreePosition};
 pub(crate) use processed::processed;
@@ -38,7 +38,7 @@ pub(crate) fn expand<'a>(
     }
     let scope = EarlyBinder::new(source.clone(), arguments);
     let mut expander =
-        Expander { source: source.clone(), scope, allowance: ExpansionBudget::default(), findings };
+        Expander { source: source.clone(), scope, budget: ExpansionBudget::default(), findings };
     expander.top_level(root);
     // Loops and locations may read mappings and conditions, so those go first.
     let first = ["Mappings", "Conditions"];

@@ -45,7 +45,7 @@ fn loops_give_conditions_resources_and_outputs() {
 }
 
 #[test]
-fn a_loop_over_an_unknown_raises_no_error_and_leaves_the_blueprint_partial() {
+fn a_loop_over_an_unknown_raises_no_error_and_leaves_the_bound_template_partial() {
     let binding = clean(offline(LOOPS));
     assert_eq!((outline(&binding), binding.is_partial), (vec!["It<".to_owned()], true));
 }

@@ -46,7 +46,7 @@ fn other_encodings_are_refused_with_the_cause() {
 }
 
 #[test]
-fn json_and_yaml_give_the_same_blueprint() {
+fn json_and_yaml_give_the_same_bound_template() {
     let yaml =
         "Resources:\n  A: {Type: T}\n  It: {Type: T, Properties: {V: [!GetAtt A.Arn, 1.50, 😀, 'yes']}}";
     let json =

@@ -47,19 +47,19 @@ pub fn with(mut base: Json, more: Json) -> Json {
 
 /// A resource that has been created.
 pub async fn created(type_name: &str, properties: Json) -> TestResource {
-    let mut thing = TestResource::new(provider(type_name), properties);
-    thing.must(Action::Create).await;
-    thing
+    let mut resource = TestResource::new(provider(type_name), properties);
+    resource.must(Action::Create).await;
+    resource
 }
 
 /// An attribute of `resource`, or its `Ref` for `None`.
-pub fn output(thing: &TestResource, attribute: Option<&str>) -> String {
-    thing.subject.observed.as_ref().unwrap().output(attribute).unwrap().to_string()
+pub fn output(resource: &TestResource, attribute: Option<&str>) -> String {
+    resource.subject.observed.as_ref().unwrap().output(attribute).unwrap().to_string()
 }
 
 /// The properties that `inspect` reads back.
-pub async fn properties(thing: &TestResource) -> Json {
-    thing.inspect().await.unwrap().properties.expose()
+pub async fn properties(resource: &TestResource) -> Json {
+    resource.inspect().await.unwrap().properties.expose()
 }
 
 #[track_caller]

@@ -47,7 +47,7 @@ impl Proxy {
     }
 
     /// A resource whose calls go through this proxy.
-    pub fn thing(&self, type_name: &str, properties: Json) -> TestResource {
+    pub fn resource(&self, type_name: &str, properties: Json) -> TestResource {
         TestResource::new(self.aws.providers().provider(type_name).unwrap(), properties)
     }
 

@@ -12,7 +12,7 @@ use crate::world::until;
 /// Drops a call as a crash would, once the slow node hangs and `finished` resources are made.
 async fn crash(rig: &mut Rig, variables: Json, finished: usize) -> (Journaled, Listener) {
     let (action, _) = rig.plan(variables).await;
-    let (call, cx) = (rig.thing.call(action), Listener::default());
+    let (call, cx) = (rig.resource.call(action), Listener::default());
     let is_time = || {
         let notes = cx.notes.lock().unwrap();
         let complete =
@@ -20,7 +20,7 @@ async fn crash(rig: &mut Rig, variables: Json, finished: usize) -> (Journaled, L
         complete.count() == finished && rig.world.read("../terraform").ends_with('\n')
     };
     tokio::select! {
-        outcome = rig.thing.provider.perform(&call, &cx) => panic!("the call ended as {outcome:?}"),
+        outcome = rig.resource.provider.perform(&call, &cx) => panic!("the call ended as {outcome:?}"),
         () = until(is_time) => {}
     }
     (call, Listener { inner: cx.inner.recovered(), ..Listener::default() })
@@ -42,13 +42,13 @@ fn lose_state(rig: &Rig) {
 /// Twice, since recovery can die too. Gives what is in doubt.
 async fn settle_as_cut_off(rig: &mut Rig, call: &Journaled, cx: &Listener) -> Vec<(String, Option<String>)> {
     for _ in 0..2 {
-        let outcome = rig.thing.provider.settle(call, cx).await;
+        let outcome = rig.resource.provider.settle(call, cx).await;
         assert!(
             matches!(&outcome, Outcome::Partial(_, fault) if fault.kind == FaultKind::Interrupted),
             "{outcome:?}"
         );
         assert!(!rig.world.is_running("../terraform"));
-        rig.thing.record(&call.action, &outcome);
+        rig.resource.record(&call.action, &outcome);
     }
     let doubt = |note: &Note| match note {
         Note::InDoubt { part, .. } => Some((part.address.clone(), part.shown_id())),
@@ -75,7 +75,7 @@ async fn an_update_that_was_cut_off_carries_on_and_remakes_only_the_half_made() 
     settle_as_cut_off(&mut rig, &call, &cx).await;
     rig.deeds();
     fs::write(rig.beside("go"), "").unwrap();
-    assert_eq!(rig.thing.provider.perform(&call, &cx).await.fault(), None);
+    assert_eq!(rig.resource.provider.perform(&call, &cx).await.fault(), None);
     assert_eq!(rig.deeds(), ["create 1", "destroy 1"]);
 }
 
@@ -89,7 +89,7 @@ async fn an_apply_that_finishes_unwatched_is_picked_up_even_after_a_preview() {
     while rig.preview(json!({"nodes": 0})).await.is_err_and(|fault| fault.message.contains("still applying"))
     {
     }
-    let Outcome::Applied(observed) = rig.thing.provider.settle(&call, &cx).await else { panic!() };
+    let Outcome::Applied(observed) = rig.resource.provider.settle(&call, &cx).await else { panic!() };
     assert_eq!(observed.parts.len(), 2);
 }
 
@@ -135,9 +135,9 @@ async fn a_create_and_a_destroy_each_run_once_wherever_belay_dies() {
     for moment in 0.. {
         let mut rig = Rig::new(NODES);
         let (create, _) = rig.plan(json!({"nodes": 1})).await;
-        let cut_off = rig.thing.must_survive_crash(create, moment).await;
+        let cut_off = rig.resource.must_survive_crash(create, moment).await;
         let delete = rig.undoing();
-        rig.thing.must_survive_crash(delete, moment).await;
+        rig.resource.must_survive_crash(delete, moment).await;
         assert_eq!(rig.deeds(), ["create 0", "destroy 0"], "moment {moment}");
         if !cut_off {
             break;
@@ -153,7 +153,7 @@ async fn a_node_that_a_killed_terraform_was_provisioning_is_destroyed_and_made_a
     assert_eq!(settle_as_cut_off(&mut rig, &call, &cx).await, []);
     rig.deeds();
     fs::write(rig.beside("go"), "").unwrap();
-    assert_eq!(rig.thing.provider.perform(&call, &cx).await.fault(), None);
+    assert_eq!(rig.resource.provider.perform(&call, &cx).await.fault(), None);
     assert_eq!(
         rig.deeds().iter().filter(|deed| deed.ends_with('1')).collect::<Vec<_>>(),
         ["create 1", "destroy 1"]

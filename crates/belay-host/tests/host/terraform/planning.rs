@@ -58,7 +58,7 @@ async fn sensitive_values_are_never_shown_or_left_on_disk() {
     rig.write("a.auto.tfvars", "filed = \"hunter-filed\"\n");
     let created = rig.deploy(json!({"given": "hunter-one"})).await;
     assert_eq!(
-        rig.thing.subject.observed.as_ref().unwrap().attributes.expose(),
+        rig.resource.subject.observed.as_ref().unwrap().attributes.expose(),
         json!({"password": "HUNTER-ONE"})
     );
     let changed = json!({"given": "hunter-two", "command": "false"});
@@ -72,7 +72,7 @@ async fn sensitive_values_are_never_shown_or_left_on_disk() {
         fault,
         invalid,
         &rig.notes,
-        &rig.thing.subject.observed,
+        &rig.resource.subject.observed,
         files_under(&rig.world.run_dir()),
     );
     let seen = format!("{all:?}").to_lowercase();
@@ -133,15 +133,15 @@ async fn what_is_applied_is_the_plan_that_was_shown() {
 async fn with_unknown_variables_a_replacement_needs_leave() {
     let mut rig = Rig::new(&["variable \"v\" {}\n", &file("a", "triggers_replace = var.v")].concat());
     rig.deploy(json!({"v": 1})).await;
-    let before = rig.things();
+    let before = rig.resources();
     let (_, preview) = rig.plan(with(json!({}), "v", Value::Unknown)).await;
     assert_eq!((preview.attributes, preview.notes.len()), (Value::Unknown, 1));
     let update = rig.towards(json!({"v": 2})).await;
     assert!(refusal(rig.perform(update.clone()).await).message.starts_with("terraform_data.a: "));
-    assert_eq!(rig.things(), before);
-    rig.thing.approval.may_lose_data = true;
-    rig.thing.must(update).await;
-    assert_ne!(rig.things(), before);
+    assert_eq!(rig.resources(), before);
+    rig.resource.approval.may_lose_data = true;
+    rig.resource.must(update).await;
+    assert_ne!(rig.resources(), before);
 }
 
 #[tokio::test]
@@ -150,7 +150,7 @@ async fn existing_state_is_refused_or_taken_over_and_can_be_given_back() {
     let mut rig = Rig::new(&[backend, NODES].concat());
     rig.run_by_hand(&["init"]);
     rig.run_by_hand(&["apply", "-auto-approve", "-var=nodes=2"]);
-    let before = rig.things();
+    let before = rig.resources();
     let hint = rig.preview(json!({"nodes": 2})).await.unwrap_err().detail.unwrap();
     assert!(hint.contains(&format!("`belay terraform adopt app {}`", rig.source().display())), "{hint}");
 
@@ -160,12 +160,12 @@ async fn existing_state_is_refused_or_taken_over_and_can_be_given_back() {
         ["node[0] adopt reversible", "node[1] adopt reversible"]
     );
     rig.roll_back().await;
-    assert_eq!(rig.things(), before);
-    rig.thing.subject.observed = None;
+    assert_eq!(rig.resources(), before);
+    rig.resource.subject.observed = None;
     rig.deploy(json!({"nodes": 2})).await;
     assert_eq!(shown(&rig.deploy(json!({"nodes": 3})).await), ["node[2] create reversible"]);
 
-    rig.write("../kept.json", &export_state(rig.thing.subject.observed.as_ref().unwrap()).unwrap());
+    rig.write("../kept.json", &export_state(rig.resource.subject.observed.as_ref().unwrap()).unwrap());
     rig.run_by_hand(&["destroy", "-auto-approve", "-var=nodes=3"]);
     assert_eq!(rig.world.names(), [""; 0]);
 }

@@ -145,7 +145,7 @@ impl Context for Listener {
 
 pub struct Rig {
     pub world: World,
-    pub thing: TestResource,
+    pub resource: TestResource,
     pub notes: Vec<Note>,
     pub take_over: bool,
     committed: Option<Value>,
@@ -154,8 +154,8 @@ pub struct Rig {
 impl Rig {
     pub fn new(module: &str) -> Rig {
         let world = World::new();
-        let thing = TestResource::new(world.provider(TYPE), json!({"Source": "/"}));
-        let rig = Rig { world, thing, notes: Vec::new(), take_over: false, committed: None };
+        let resource = TestResource::new(world.provider(TYPE), json!({"Source": "/"}));
+        let rig = Rig { world, resource, notes: Vec::new(), take_over: false, committed: None };
         rig.write("main.tf", module);
         rig
     }
@@ -184,8 +184,8 @@ impl Rig {
     }
 
     pub async fn inputs(&self, variables: impl Into<Value>) -> Value {
-        let properties = self.thing.inputs(with(json!({"Source": self.source()}), "Variables", variables));
-        let Value::Map(mut inputs) = self.thing.provider.capture(&properties).await.unwrap() else {
+        let properties = self.resource.inputs(with(json!({"Source": self.source()}), "Variables", variables));
+        let Value::Map(mut inputs) = self.resource.provider.capture(&properties).await.unwrap() else {
             panic!()
         };
         inputs.extend(properties.as_map().unwrap().clone());
@@ -193,35 +193,35 @@ impl Rig {
     }
 
     pub async fn preview(&self, variables: impl Into<Value>) -> Result<Preview, Fault> {
-        let (subject, inputs) = (&self.thing.subject, &self.inputs(variables).await);
+        let (subject, inputs) = (&self.resource.subject, &self.inputs(variables).await);
         let existing = subject.observed.is_some().then_some(subject);
         let proposal =
             Proposal { stack: "app", logical_id: "Thing", existing, inputs, take_over: self.take_over };
-        self.thing.provider.preview(proposal, &TestContext::default()).await
+        self.resource.provider.preview(proposal, &TestContext::default()).await
     }
 
     /// Plans and approves a create or an update.
     pub async fn plan(&mut self, variables: impl Into<Value>) -> (Action, Preview) {
         let variables = variables.into();
         let preview = self.preview(variables.clone()).await.unwrap();
-        self.thing.approval = Approval { preview: preview.saved.clone(), ..Approval::default() };
+        self.resource.approval = Approval { preview: preview.saved.clone(), ..Approval::default() };
         (self.towards(variables).await, preview)
     }
 
     pub async fn towards(&mut self, variables: impl Into<Value>) -> Action {
         let to = self.inputs(variables).await;
-        if self.thing.subject.observed.is_some() {
+        if self.resource.subject.observed.is_some() {
             return Action::Update { to, also: Vec::new(), repair: false };
         }
-        self.thing.subject.inputs = to;
+        self.resource.subject.inputs = to;
         Action::Create
     }
 
     pub async fn perform(&mut self, action: Action) -> Outcome {
-        let (call, cx) = (self.thing.call(action), Listener::default());
-        let outcome = self.thing.provider.perform(&call, &cx).await;
-        self.thing.record(&call.action, &outcome);
-        self.thing.approval = Approval::default();
+        let (call, cx) = (self.resource.call(action), Listener::default());
+        let outcome = self.resource.provider.perform(&call, &cx).await;
+        self.resource.record(&call.action, &outcome);
+        self.resource.approval = Approval::default();
         self.notes.extend(cx.notes.into_inner().unwrap());
         outcome
     }
@@ -243,8 +243,8 @@ impl Rig {
     }
 
     pub async fn commit(&mut self) {
-        self.committed = Some(self.thing.subject.inputs.clone());
-        self.thing.must(Action::Finish).await;
+        self.committed = Some(self.resource.subject.inputs.clone());
+        self.resource.must(Action::Finish).await;
     }
 
     pub async fn deploy(&mut self, variables: impl Into<Value>) -> Preview {
@@ -254,7 +254,7 @@ impl Rig {
     }
 
     pub fn undoing(&mut self) -> Action {
-        self.thing.approval = Approval { undoing: true, may_lose_data: true, ..Approval::default() };
+        self.resource.approval = Approval { undoing: true, may_lose_data: true, ..Approval::default() };
         let update = |to| Action::Update { to, also: Vec::new(), repair: true };
         self.committed.clone().map_or(Action::Delete, update)
     }
@@ -264,7 +264,7 @@ impl Rig {
         let outcome = self.perform(action).await;
         assert_eq!(outcome.fault(), None);
         if outcome.observed().is_some_and(|observed| observed.unfinished) {
-            self.thing.approval.undoing = true;
+            self.resource.approval.undoing = true;
             assert_eq!(self.perform(Action::Finish).await.fault(), None);
         }
     }
@@ -274,18 +274,18 @@ impl Rig {
     }
 
     pub fn addresses(&self) -> Vec<&str> {
-        let parts = &self.thing.subject.observed.as_ref().unwrap().parts;
+        let parts = &self.resource.subject.observed.as_ref().unwrap().parts;
         let mut addresses: Vec<_> = parts.iter().map(|part| part.address.as_str()).collect();
         addresses.sort_unstable();
         addresses
     }
 
     pub fn outputs(&self) -> Json {
-        self.thing.subject.observed.as_ref().unwrap().attributes.masked()
+        self.resource.subject.observed.as_ref().unwrap().attributes.masked()
     }
 
-    /// Each resource in the world with its content, which tells it from a successor.
-    pub fn things(&self) -> BTreeMap<PathBuf, String> {
+    /// Each file that the module made, with its content, which tells it from a replacement.
+    pub fn resources(&self) -> BTreeMap<PathBuf, String> {
         files_under(&self.world.folder())
     }
 

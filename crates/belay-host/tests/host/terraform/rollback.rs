@@ -50,11 +50,11 @@ async fn a_destroy_that_fails_lists_what_remains_and_can_be_tried_again() {
 async fn a_failed_growth_leaves_the_originals_and_what_refers_to_them_untouched() {
     let mut rig = Rig::new(&[NODES, &file("balancer", "input = terraform_data.node[*].id")].concat());
     rig.deploy(json!({"nodes": 2})).await;
-    let before = rig.things();
+    let before = rig.resources();
     rig.deeds();
     rig.fail(json!({"nodes": 5, "broken": 3})).await;
     rig.roll_back().await;
-    assert_eq!(rig.things(), before);
+    assert_eq!(rig.resources(), before);
     assert_eq!(rig.deeds(), ["create 2", "create 3", "create 4", "destroy 2", "destroy 3", "destroy 4"]);
     assert_eq!(rig.outputs(), json!({"count": 2}));
     assert!(!rig.preview(json!({"nodes": 2})).await.unwrap().has_work);
@@ -64,7 +64,7 @@ async fn a_failed_growth_leaves_the_originals_and_what_refers_to_them_untouched(
 async fn what_came_to_refer_to_an_addition_is_restored_and_not_destroyed_with_it() {
     let mut rig = Rig::new(&file("server", "input = 1"));
     rig.deploy(json!({})).await;
-    let before = rig.things();
+    let before = rig.resources();
     let server = file("server", "input = terraform_data.disk.id");
     rig.write(
         "main.tf",
@@ -72,7 +72,7 @@ async fn what_came_to_refer_to_an_addition_is_restored_and_not_destroyed_with_it
     );
     rig.apply(json!({})).await;
     rig.roll_back().await;
-    assert_eq!(rig.things(), before);
+    assert_eq!(rig.resources(), before);
     rig.write("main.tf", &file("server", "input = 1"));
     assert!(!rig.preview(json!({})).await.unwrap().has_work);
 }
@@ -81,18 +81,18 @@ async fn what_came_to_refer_to_an_addition_is_restored_and_not_destroyed_with_it
 async fn deletes_wait_for_the_commit() {
     let mut rig = Rig::new(&[NODES, &file("balancer", "input = terraform_data.node[*].id")].concat());
     rig.deploy(json!({"nodes": 3})).await;
-    let before = rig.things();
+    let before = rig.resources();
     let preview = rig.apply(json!({"nodes": 1})).await;
     assert_eq!(
         shown(&preview),
         ["balancer update reversible", "node[1] delete reversible", "node[2] delete reversible"]
     );
     rig.roll_back().await;
-    assert_eq!(rig.things(), before);
+    assert_eq!(rig.resources(), before);
 
     rig.deploy(json!({"nodes": 1})).await;
     assert_eq!(rig.world.names(), ["balancer", "node-0"]);
-    assert!(rig.things().iter().all(|(path, id)| before[path] == *id));
+    assert!(rig.resources().iter().all(|(path, id)| before[path] == *id));
     assert_eq!(rig.outputs(), json!({"count": 1}));
 }
 
@@ -133,25 +133,25 @@ async fn an_original_that_outlived_its_failed_successor_is_put_back_in_service()
       }"#;
     let mut rig = Rig::new(module);
     rig.deploy(json!({"v": 1})).await;
-    let before = rig.things();
+    let before = rig.resources();
     assert_eq!(shown(&rig.preview(json!({"v": 2})).await.unwrap()), ["a replace loses-data"]);
     rig.fail(json!({"v": 2})).await;
     rig.roll_back().await;
-    assert_eq!((rig.things(), rig.addresses()), (before, vec!["terraform_data.a"]));
+    assert_eq!((rig.resources(), rig.addresses()), (before, vec!["terraform_data.a"]));
 }
 
 #[tokio::test]
 async fn kept_failures_pile_up_and_are_undone_together() {
     let mut rig = Rig::new(NODES);
     rig.deploy(json!({"nodes": 1})).await;
-    let before = rig.things();
+    let before = rig.resources();
     rig.fail(json!({"nodes": 3, "broken": 1})).await;
     rig.deeds();
     rig.write("more.tf", &file("late", ""));
     rig.apply(json!({"nodes": 2})).await;
     assert_eq!(rig.deeds(), ["create 1", "destroy 1"]);
     rig.roll_back().await;
-    assert_eq!(rig.things(), before);
+    assert_eq!(rig.resources(), before);
 }
 
 #[tokio::test]
@@ -159,7 +159,7 @@ async fn what_was_moved_or_imported_survives_a_rollback() {
     let mut rig = Rig::new(&file("old", ""));
     rig.deploy(json!({})).await;
     fs::write(rig.world.path("theirs"), "").unwrap();
-    let before = rig.things();
+    let before = rig.resources();
     let moved = file("old", "").replace("\"old\"", "\"new\"");
     let other = file("other", "");
     let blocks = "moved {\n from = terraform_data.old\n to = terraform_data.new\n}\n";
@@ -175,7 +175,7 @@ async fn what_was_moved_or_imported_survives_a_rollback() {
     assert_eq!(shown(&rig.preview(json!({})).await.unwrap()), expected);
     rig.fail(json!({})).await;
     rig.roll_back().await;
-    assert_eq!((rig.things(), rig.addresses()), (before, vec!["terraform_data.old"]));
+    assert_eq!((rig.resources(), rig.addresses()), (before, vec!["terraform_data.old"]));
 
     let mut first = Rig::new(&[import, file("ours", "")].concat());
     fs::write(first.world.path("theirs"), "").unwrap();
@@ -242,7 +242,7 @@ async fn a_delete_whose_name_is_taken_over_does_not_wait_to_take_its_successor_w
 async fn a_block_can_move_and_shrink_at_once_while_another_is_let_go() {
     let mut rig = Rig::new(&[NODES, &file("spared", "")].concat());
     rig.deploy(json!({"nodes": 2})).await;
-    let (before, addresses) = (rig.things(), rig.addresses().join(" "));
+    let (before, addresses) = (rig.resources(), rig.addresses().join(" "));
     let blocks = "moved {\n from = terraform_data.node\n to = terraform_data.host\n}\n\
                   removed {\n from = terraform_data.spared\n lifecycle { destroy = false }\n}\n";
     let renamed = NODES.replace("\"node\"", "\"host\"").replace("terraform_data.node", "terraform_data.host");
@@ -250,7 +250,7 @@ async fn a_block_can_move_and_shrink_at_once_while_another_is_let_go() {
     let expected = ["host[0] record reversible", "host[1] delete reversible", "spared retain reversible"];
     assert_eq!(shown(&rig.apply(json!({"nodes": 1})).await), expected);
     rig.roll_back().await;
-    assert_eq!((rig.things(), rig.addresses().join(" ")), (before, addresses));
+    assert_eq!((rig.resources(), rig.addresses().join(" ")), (before, addresses));
     rig.deploy(json!({"nodes": 1})).await;
     assert_eq!(rig.world.names(), ["node-0", "spared"]);
     assert_eq!(rig.addresses(), ["terraform_data.host[0]"]);

@@ -7,7 +7,7 @@ export async function read(view, query = {}) {
   if (response.ok) return response.text();
   const why = {
     401: "The access key is wrong or revoked. Reload the page to give another.",
-    404: "There is no such thing, or this key cannot see it.",
+    404: "It does not exist, or this key cannot see it.",
   };
   throw Object.assign(new Error(why[response.status] ?? `The server answered ${response.status}.`), { status: response.status });
 }

@@ -1,4 +1,4 @@
-// One stack: what went wrong first, and then a tab for each thing that is known of it.
+// One stack: what went wrong first, and then tabs for its graph, resources, events, outputs and history.
 
 import { differenceView } from "./difference.js";
 import { h } from "./dom.js";

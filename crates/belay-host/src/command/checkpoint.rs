@@ -33,7 +33,8 @@ pub struct CommandCheckpoint {
     pub running: Option<ProcessId>,
     pub failures: u64,
     /// Why the last try failed, while another is still to come.
-    pub setback: Option<Fault>,
+    #[serde(rename = "setback")]
+    pub last_failure: Option<Fault>,
     /// The main script has run, at least in part.
     started: bool,
     /// The outputs that this call's scripts wrote.
@@ -46,7 +47,7 @@ pub fn inputs(call: &Call) -> &Value {
 }
 
 /// The script that a call is for. `None` if there is nothing to run.
-pub fn main_step(call: &Call, spec: &CommandSpec<'_>) -> Option<Script> {
+pub fn main_script(call: &Call, spec: &CommandSpec<'_>) -> Option<Script> {
     match &call.action {
         Action::Create => Some(Script::Create),
         Action::Update { to, also, repair } => {
@@ -74,7 +75,7 @@ impl CommandCheckpoint {
             let damaged = |_| Fault::permanent("the command's checkpoint in the journal is damaged");
             return serde_json::from_str(&saved).map_err(damaged);
         }
-        let stage = if main_step(call, spec).is_some() { CommandStage::Main } else { CommandStage::Done };
+        let stage = if main_script(call, spec).is_some() { CommandStage::Main } else { CommandStage::Done };
         Ok(CommandCheckpoint { stage, ..CommandCheckpoint::default() })
     }
 
@@ -92,7 +93,7 @@ impl CommandCheckpoint {
     pub fn outputs(&self, call: &Call) -> ScriptOutputs {
         let is_about_new_thing = match self.stage {
             CommandStage::Main => call.action == Action::Create,
-            _ => self.makes_new_thing(call),
+            _ => self.makes_new_resource(call),
         };
         let mut outputs = outputs_of(call.subject.observed.as_ref().filter(|_| !is_about_new_thing));
         outputs.extend(self.reported.clone());
@@ -103,7 +104,7 @@ impl CommandCheckpoint {
     pub fn advance(&mut self, call: &Call, spec: &CommandSpec<'_>, step: Script, transcript: &Transcript) {
         let fault = transcript.fault(step, spec);
         if self.stage == CommandStage::Clear {
-            self.stage = match (fault, self.setback.take()) {
+            self.stage = match (fault, self.last_failure.take()) {
                 (None, _) => {
                     self.reported.clear();
                     CommandStage::Main
@@ -159,7 +160,7 @@ impl CommandCheckpoint {
         if self.failures > spec.retries {
             self.stage = CommandStage::Failed(fault);
         } else {
-            self.setback = Some(fault);
+            self.last_failure = Some(fault);
             self.start_over(call, spec);
         }
     }
@@ -178,7 +179,7 @@ impl CommandCheckpoint {
 
     fn take_outputs(&mut self, step: Script, transcript: &Transcript) -> Option<String> {
         self.started = true;
-        self.setback = None;
+        self.last_failure = None;
         if step == Script::Delete {
             return None;
         }
@@ -188,7 +189,7 @@ impl CommandCheckpoint {
     }
 
     fn start_over(&mut self, call: &Call, spec: &CommandSpec<'_>) {
-        let must_clear = self.makes_new_thing(call) && spec.has(Script::Delete);
+        let must_clear = self.makes_new_resource(call) && spec.has(Script::Delete);
         self.stage = if must_clear { CommandStage::Clear } else { CommandStage::Main };
     }
 
@@ -199,13 +200,13 @@ impl CommandCheckpoint {
             && old.get(ID).zip(self.reported.get(ID)).is_some_and(|(old, new)| old != new)
     }
 
-    fn makes_new_thing(&self, call: &Call) -> bool {
+    fn makes_new_resource(&self, call: &Call) -> bool {
         call.action == Action::Create || self.has_new_id(call)
     }
 
     /// `memo` is the digest of the properties that are fully in effect, which `foresee` compares.
     fn observed(&self, call: &Call, memo: Value) -> Observed {
-        let before = call.subject.observed.as_ref().filter(|_| !self.makes_new_thing(call));
+        let before = call.subject.observed.as_ref().filter(|_| !self.makes_new_resource(call));
         let mut outputs: Map =
             before.and_then(|before| before.attributes.as_map()).cloned().unwrap_or_default();
         for (key, value) in &self.reported {

@@ -53,7 +53,7 @@ impl<'a> TerraformCli<'a> {
         sensitive.extend(config.secrets());
         sensitive.extend(folder.credentials.iter().flat_map(|(_, value)| value.expose_secrets()));
         let stage = || {
-            folder.tidy()?;
+            folder.clean()?;
             fs::create_dir_all(folder.module())?;
             make_private_folder(&folder.private(&format!("state/{}", config.surroundings.workspace)))?;
             folder.stage.put(&config.snapshot)?;
@@ -62,7 +62,7 @@ impl<'a> TerraformCli<'a> {
                 .zip(&files)
                 .try_for_each(|(name, text)| fs::write(folder.stage.place(name), text))
         };
-        stage().map_err(folder.trouble())?;
+        stage().map_err(folder.io_fault())?;
         Ok(TerraformCli { folder, config, sensitive, binary })
     }
 
@@ -102,7 +102,7 @@ impl<'a> TerraformCli<'a> {
         // Settings that the user gave to their own `init` are remembered here.
         let remembered = self.config.source.join(".terraform/terraform.tfstate");
         if let Ok(settings) = fs::read(remembered) {
-            make_private_folder(&self.folder.stage.place(".terraform")).map_err(self.folder.trouble())?;
+            make_private_folder(&self.folder.stage.place(".terraform")).map_err(self.folder.io_fault())?;
             self.write(&self.folder.stage.place(".terraform/terraform.tfstate"), settings)?;
         }
         self.install(&["-lock=false"]).await?;
@@ -126,7 +126,7 @@ impl<'a> TerraformCli<'a> {
         let command = ["plan", "-json", "-input=false", "-lock=false", &out];
         self.read(&[&command, flags].concat()).await?;
         let json = self.read(&["show", "-json", &path]).await?;
-        let plan = TfPlan::parse(&json, fs::read(file).map_err(self.folder.trouble())?)?;
+        let plan = TfPlan::parse(&json, fs::read(file).map_err(self.folder.io_fault())?)?;
         self.sensitive.extend(plan.secrets());
         Ok(plan)
     }
@@ -135,7 +135,7 @@ impl<'a> TerraformCli<'a> {
     pub async fn import(&self, state: &TfState, address: &str, id: &str) -> Result<TfState, Fault> {
         self.write_state(state)?;
         self.read(&["import", "-input=false", "-lock=false", "-no-color", "--", address, id]).await?;
-        TfState::parse(&fs::read(self.state_path()).map_err(self.folder.trouble())?)
+        TfState::parse(&fs::read(self.state_path()).map_err(self.folder.io_fault())?)
     }
 
     /// Sets up the apply of a plan that was made from `state`. Its output all goes to the job's log.
@@ -151,7 +151,7 @@ impl<'a> TerraformCli<'a> {
 
     pub fn read_lock(&self) -> Result<String, Fault> {
         absent_as_default(fs::read_to_string(self.folder.stage.place(LOCK_FILE)))
-            .map_err(self.folder.trouble())
+            .map_err(self.folder.io_fault())
     }
 
     pub fn write_lock(&self, lock: &str) -> Result<(), Fault> {
@@ -164,28 +164,28 @@ impl<'a> TerraformCli<'a> {
 
     fn write_state(&self, state: &TfState) -> Result<(), Fault> {
         if state.is_blank() {
-            return remove(&self.state_path()).map_err(self.folder.trouble());
+            return remove(&self.state_path()).map_err(self.folder.io_fault());
         }
         self.write(&self.state_path(), state.to_file()?)
     }
 
     fn write(&self, path: &Path, contents: impl AsRef<[u8]>) -> Result<(), Fault> {
-        fs::write(path, contents).map_err(self.folder.trouble())
+        fs::write(path, contents).map_err(self.folder.io_fault())
     }
 
     /// Runs a command that changes nothing outside the folder, and gives its stdout.
     async fn read(&self, command: &[&str]) -> Result<Vec<u8>, Fault> {
-        let (job, trouble) = (self.folder.job(), self.folder.trouble());
+        let (job, io_fault) = (self.folder.job(), self.folder.io_fault());
         let held = self.hold(command, Some(Vec::new()))?;
-        self.folder.note_reader(held.id()).map_err(&trouble)?;
-        let ending = held.run(READ_LIMIT).await.map_err(&trouble)?;
-        let stdout = job.report(u64::MAX).map_err(&trouble)?;
+        self.folder.note_reader(held.id()).map_err(&io_fault)?;
+        let ending = held.run(READ_LIMIT).await.map_err(&io_fault)?;
+        let stdout = job.report(u64::MAX).map_err(&io_fault)?;
         if ending == JobResult::Exited(0) {
             return Ok(stdout);
         }
         // Without `-json` the errors are all on stderr, and `show` and `state` print secrets.
         let said = if command[0] == "plan" { stdout } else { Vec::new() };
-        let log = [said, job.log(LOG_BYTES).map_err(&trouble)?].concat();
+        let log = [said, job.log(LOG_BYTES).map_err(&io_fault)?].concat();
         let name = format!("{} {}", self.binary.file_name().unwrap_or_default().display(), command[0]);
         let secrets = secrets(self.sensitive.clone());
         Err(failure(&name, &String::from_utf8_lossy(&log), |text| secrets.mask(text)))
@@ -228,7 +228,7 @@ impl<'a> TerraformCli<'a> {
         program.push(self.binary.to_string_lossy().into_owned());
         program.extend(command.iter().map(|&word| word.to_owned()));
         let launch = Launch { program, environment, directory: self.folder.module(), input };
-        self.folder.job().hold(launch).map_err(self.folder.trouble())
+        self.folder.job().hold(launch).map_err(self.folder.io_fault())
     }
 
     fn cache(&self) -> PathBuf {

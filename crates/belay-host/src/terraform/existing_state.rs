@@ -5,12 +5,12 @@ use std::fs;
 use belay_core::Value;
 use belay_core::provider::Fault;
 
+use super::cli::TerraformCli;
 use super::config::{Config, DEFAULT_WORKSPACE};
 use super::folder::WorkingFolder;
 use super::state::TfState;
 use super::stored::cannot;
 use super::syntax::BackendBlock;
-use super::tool::TerraformCli;
 use crate::supervisor::absent_as_default;
 
 pub struct ExistingState {

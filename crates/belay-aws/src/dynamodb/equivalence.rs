@@ -4,7 +4,7 @@ use super::props::{Backups, Capacity, TableProps};
 use super::settings::USUAL_RECOVERY_DAYS;
 
 /// Rewrites each value of `live` as it is in `given`, where both mean the same.
-pub fn follow(live: &mut TableProps, given: TableProps) {
+pub fn match_declared(live: &mut TableProps, given: TableProps) {
     let respell = |live: &mut Capacity, given: Capacity| {
         if *live == given.plain() {
             *live = given;

@@ -45,9 +45,9 @@ impl TestResource {
             observed: None,
             siblings: Vec::new(),
         };
-        let mut thing = TestResource { provider, subject, approval: Approval::default() };
-        thing.subject.inputs = thing.inputs(properties);
-        thing
+        let mut resource = TestResource { provider, subject, approval: Approval::default() };
+        resource.subject.inputs = resource.inputs(properties);
+        resource
     }
 
     /// `properties` as the engine would hand them over: normalized, checked and named.
@@ -95,9 +95,9 @@ impl TestResource {
     /// Returns false if the call had fewer crash points, so that the crash came after its end.
     pub async fn must_survive_crash(&mut self, action: Action, moment: usize) -> bool {
         let call = self.call(action);
-        let doomed = TestContext::crashing_at(moment);
-        let cut_off = doomed.run(self.provider.perform(&call, &doomed)).await.is_none();
-        let cx = doomed.recovered();
+        let to_delete = TestContext::crashing_at(moment);
+        let cut_off = to_delete.run(self.provider.perform(&call, &to_delete)).await.is_none();
+        let cx = to_delete.recovered();
         let mut outcome = self.provider.settle(&call, &cx).await;
         if outcome.fault().is_some_and(|fault| fault.may_pass()) && !matches!(outcome, Outcome::Unknown(_)) {
             outcome = self.provider.perform(&call, &cx).await;

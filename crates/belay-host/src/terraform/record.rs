@@ -7,11 +7,11 @@ use belay_core::provider::{Fault, Observed, Part, Subject};
 use belay_core::redact::Secrets;
 use serde::{Deserialize, Serialize};
 
+use super::cli::secrets;
 use super::config::Pins;
 use super::folder::FolderName;
 use super::state::{TfInstance, TfKeys, TfState};
 use super::stored::{seal, unseal};
-use super::tool::secrets;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ModuleRecord {

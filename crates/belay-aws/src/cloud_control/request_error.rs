@@ -109,12 +109,12 @@ impl Retries {
     }
 
     /// Waits until another request is worth sending, or gives the fault to report.
-    pub async fn pause(&mut self, setback: RequestError, cx: &dyn Context) -> Result<(), Fault> {
-        let wait = match setback.cause {
+    pub async fn pause(&mut self, request_error: RequestError, cx: &dyn Context) -> Result<(), Fault> {
+        let wait = match request_error.cause {
             ErrorCause::IamLags => &mut self.iam,
             ErrorCause::Busy | ErrorCause::CutOff => &mut self.busy,
-            _ => return Err(setback.fault),
+            _ => return Err(request_error.fault),
         };
-        cx.pause(wait).await.map_err(|stop| Fault::new(stop.kind, format!("{}; {stop}", setback.fault)))
+        cx.pause(wait).await.map_err(|stop| Fault::new(stop.kind, format!("{}; {stop}", request_error.fault)))
     }
 }
