@@ -1,5 +1,5 @@
-//! Which writes the Terraform state backend takes. Terraform makes these checks only in the client,
-//! where `-force` turns them off.
+//! The rules for which writes the Terraform state backend accepts. Terraform makes these checks only in the
+//! client, where `-force` turns them off.
 
 use std::fmt;
 use std::ops::Range;
@@ -55,7 +55,7 @@ impl fmt::Display for Lock {
     }
 }
 
-/// Whether someone who names the lock `claimed` may change a state on which `held` is the lock.
+/// Whether a client that claims the lock `claimed` may change a state whose current lock is `held`.
 pub fn check_holder(held: Option<Lock>, claimed: Option<&str>) -> Result<(), BackendRefusal> {
     match (held, claimed) {
         (Some(held), claimed) if claimed != Some(&held.id) => Err(BackendRefusal::Locked(held.into())),
@@ -65,16 +65,16 @@ pub fn check_holder(held: Option<Lock>, claimed: Option<&str>) -> Result<(), Bac
     }
 }
 
-/// What the rules need to know of a state. It holds no secret.
+/// The fields of a state that the rules need. They hold no secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TfStateHeader {
     pub lineage: Option<String>,
     pub serial: u64,
     /// Resource blocks; `None` if they cannot be seen.
     pub resources: Option<usize>,
-    /// It is known to have neither resources nor outputs.
+    /// The state is known to have neither resources nor outputs.
     pub is_empty: bool,
-    /// By OpenTofu, which leaves only the lineage and the serial in clear.
+    /// Encrypted by OpenTofu, which leaves only the lineage and the serial in clear.
     pub is_encrypted: bool,
 }
 
@@ -116,7 +116,7 @@ impl TfStateHeader {
         Ok(TfStateHeader { lineage, serial, resources, is_empty, is_encrypted })
     }
 
-    /// Whether this may overwrite `stored`. `is_same` is [`is_same_content`], and counts only if the
+    /// Whether this state may overwrite `stored`. `is_same` is [`is_same_content`], and counts only if the
     /// serials are equal.
     pub fn may_follow(&self, stored: &TfStateHeader, is_same: bool) -> Result<(), BackendRefusal> {
         match (&self.lineage, &stored.lineage) {
@@ -133,7 +133,7 @@ impl TfStateHeader {
     }
 }
 
-/// Whether two states say the same, as JSON.
+/// Whether two states are equal as JSON.
 pub fn is_same_content(one: &[u8], other: &[u8]) -> bool {
     let content = |body| {
         let mut members: Map<String, Json> = serde_json::from_slice(body).ok()?;

@@ -1,4 +1,4 @@
-//! Identifiers, places and times.
+//! Identifiers, accounts and regions, and times.
 
 use std::fmt;
 use std::sync::Arc;
@@ -31,11 +31,11 @@ macro_rules! text_id {
 }
 
 text_id!(
-    /// One physical thing's own id, which tells a replacement from its original.
+    /// One physical resource's own id, which tells a replacement from its original.
     ObjectId
 );
 text_id!(
-    /// One life of a stack. A stack that is destroyed and made again gets another.
+    /// One incarnation of a stack. A stack that is destroyed and made again gets another.
     Lineage
 );
 text_id!(
@@ -77,7 +77,7 @@ impl fmt::Display for Timestamp {
 }
 
 text_id!(
-    /// Stands for some text in an index, without giving away a secret in it.
+    /// A hash that stands for some text in an index, without revealing a secret in that text.
     Digest
 );
 
@@ -92,7 +92,7 @@ impl Digest {
         Digest::new(hex::encode(&hasher.finalize()[..16]))
     }
 
-    /// Written as a UUID is.
+    /// The digest in the form of a UUID.
     pub fn as_uuid(&self) -> String {
         [0..8, 8..12, 12..16, 16..20, 20..32].map(|range| self.0.get(range).unwrap_or_default()).join("-")
     }

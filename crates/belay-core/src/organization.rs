@@ -1,4 +1,4 @@
-//! An organization as of one moment, and which of its accounts a request means, and whether they let it in.
+//! A snapshot of an AWS organization, the accounts that a request selects, and the result of an account gate.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,7 +26,7 @@ pub struct AccountSelection {
     pub filter: Option<Filter>,
 }
 
-/// How a selection's accounts bear on those of its units.
+/// How a selection's list of accounts combines with the accounts of its units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Filter {
@@ -41,7 +41,7 @@ impl AccountSelection {
         self.accounts.is_empty() && self.units.is_empty()
     }
 
-    /// Whether it means an account that is, or is not, in one of its units.
+    /// Whether the selection includes `account`, which is or is not in one of the selection's units.
     pub fn admits(&self, account: &str, is_in_unit: bool) -> bool {
         let is_named = || self.accounts.iter().any(|named| named == account);
         match self.filter.unwrap_or(Filter::Union) {
@@ -69,7 +69,7 @@ impl Organization {
         self.members.iter().filter(is_in).map(|(account, _)| account.clone()).collect()
     }
 
-    /// Each account that is meant, with the unit that it is reached through.
+    /// Each selected account, with the unit that it is selected through.
     pub fn select(&self, selection: &AccountSelection) -> BTreeMap<String, String> {
         let members = self.members.iter().filter(|(account, _)| **account != self.management);
         let chosen = members.filter_map(|(account, member)| {
@@ -81,8 +81,8 @@ impl Organization {
         chosen.collect()
     }
 
-    /// Whether an instance that came through the unit `through` is meant. One whose account has
-    /// left since is still reached by that unit, and by those above it.
+    /// Whether the selection includes an instance that was created through the unit `through`. If the account
+    /// has left that unit since, the unit and those above it still select the instance.
     pub fn reaches(&self, selection: &AccountSelection, account: &str, through: Option<&str>) -> bool {
         let places =
             self.members.get(account).map(|member| member.parent.as_str()).into_iter().chain(through);
@@ -91,7 +91,7 @@ impl Organization {
     }
 }
 
-/// What the account's gate function said.
+/// The result of the account's gate function.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gate {
     pub status: GateStatus,

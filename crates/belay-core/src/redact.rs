@@ -1,7 +1,7 @@
 //! The one place where text that comes back from outside is searched for secrets.
 //!
-//! Inside belay a secret carries its mark. A command or a service knows nothing of the mark, and
-//! may repeat what it was sent, so its answer is marked here as it enters.
+//! Inside belay a secret is marked as secret. A command or a service knows nothing of the mark, and may
+//! repeat what it was sent, so its response is marked here as it enters.
 
 use belay_template::{MASK, Value};
 
@@ -10,7 +10,7 @@ use crate::provider::{Action, Call, Fault, Note, Observed, Outcome};
 /// Text shorter than this is too common to stand for a secret.
 const DISTINCTIVE: usize = 6;
 
-/// The secrets that one call handed to the outside.
+/// The secrets that one call sent to a command or a service.
 #[derive(Default)]
 pub struct Secrets(Vec<String>);
 

@@ -9,7 +9,7 @@ const LONGEST: Duration = Duration::from_secs(12 * 3600);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Signals {
     pub count: usize,
-    /// How many of them must report success.
+    /// How many signals must report success.
     pub needed: usize,
     pub timeout: Duration,
 }

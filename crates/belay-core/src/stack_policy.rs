@@ -95,7 +95,7 @@ impl StackPolicy {
         policy.statement.iter().flat_map(Several::items).all(Statement::is_valid).then_some(policy)
     }
 
-    /// Once there are statements, what none of them allows is denied.
+    /// If the policy has statements, an update that none of them allows is denied.
     pub fn allows(&self, update: UpdateAction, logical_id: &str, type_name: &str) -> bool {
         let Some(statements) = &self.statement else { return true };
         let resource = format!("LogicalResourceId/{logical_id}");

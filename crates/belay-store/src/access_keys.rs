@@ -57,7 +57,7 @@ pub(crate) fn context(id: &str) -> String {
 }
 
 impl Store {
-    /// Gives the key and its secret, which nothing shows again.
+    /// Returns the key and its secret. The secret is never shown again.
     pub fn create_access_key(
         &self,
         name: Option<&str>,
@@ -93,7 +93,8 @@ impl Store {
         self.read(|tx| tx.rows(&format!("SELECT {COLUMNS} FROM access_keys ORDER BY created, id"), &[], read))
     }
 
-    /// Forgets the secret. The rest stays, since records name the key. `None` if there is no such key.
+    /// Deletes the key's secret. The rest of its row stays, since records name the key. `None` if there is no
+    /// such key.
     pub fn revoke_access_key(&self, id: &str) -> Result<Option<AccessKey>> {
         let sql = format!(
             "UPDATE access_keys SET secret = NULL, revoked = COALESCE(revoked, $2) WHERE id = $1 RETURNING {COLUMNS}"
@@ -104,14 +105,14 @@ impl Store {
         })
     }
 
-    /// The key and its secret, if it is in force.
+    /// The key and its secret, unless it is revoked.
     pub fn access_key(&self, id: &str) -> Result<Option<(AccessKey, Vec<u8>)>> {
         let sql = format!("SELECT {COLUMNS}, secret FROM access_keys WHERE id = $1 AND revoked IS NULL");
         let open = |row: Row<'_>| Ok((read(row)?, self.cipher().open_whole(&context(id), row.text(7)?)?));
         self.read(|tx| tx.row(&sql, cells![id], open))
     }
 
-    /// The key, if it is in force and this is its secret.
+    /// The key, if it is not revoked and this is its secret.
     pub fn authenticate(&self, id: &str, secret: &str) -> Result<Option<AccessKey>> {
         let found = self.access_key(id)?.filter(|(_, expected)| expected.ct_eq(secret.as_bytes()).into());
         Ok(found.map(|(key, _)| key))

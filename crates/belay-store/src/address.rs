@@ -16,7 +16,7 @@ use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, RootCertSt
 use crate::error::{Error, Result};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
-/// A network that has gone silent is given up after about this long.
+/// A connection that has gone silent is dropped after about this long.
 const SILENCE_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
@@ -113,7 +113,7 @@ fn trusted(file: Option<&str>) -> Result<RootCertStore> {
     Ok(roots)
 }
 
-/// Encrypts, without asking who the server is.
+/// Accepts any certificate, so the connection is encrypted but the server is not verified.
 #[derive(Debug)]
 struct Anyone(WebPkiSupportedAlgorithms);
 

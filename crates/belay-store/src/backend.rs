@@ -12,7 +12,7 @@ use crate::store::{Store, Tx, plain};
 
 const VERSION: &str = "a Terraform state's version";
 
-/// The backend's answer, once the store itself has worked.
+/// The backend's result, or its refusal, when the store itself had no error.
 pub type BackendResult<T> = std::result::Result<T, BackendRefusal>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,10 +30,10 @@ pub struct StateVersion {
     pub number: u64,
     pub time: Timestamp,
     pub kind: VersionKind,
-    /// `None` for a deletion, and for a body that is no state.
+    /// `None` for a deletion, and for a body that is not a state.
     pub heading: Option<TfStateHeader>,
     pub bytes: usize,
-    /// The access key that it came with.
+    /// The access key that wrote this version.
     pub key: Option<String>,
 }
 
@@ -61,7 +61,7 @@ pub struct RejectedWrite {
 }
 
 impl Store {
-    /// Every name that has a version or a lock, or just the one.
+    /// Every state that has a version or a lock, or only the one called `name`.
     pub fn backend_states(&self, name: Option<&str>) -> Result<Vec<BackendState>> {
         let sql = "SELECT name, count(CASE WHEN refused = 1 THEN 1 END)
             FROM (SELECT name, refused FROM backend_versions UNION ALL SELECT name, 0 FROM backend_locks) AS named
@@ -92,7 +92,8 @@ impl Store {
         })
     }
 
-    /// Makes `body` the state, or else keeps it aside. `is_intact` tells whether it arrived as it was sent.
+    /// Makes `body` the state, or else keeps it as a rejected write. `is_intact` says whether its checksum
+    /// matched.
     pub fn backend_write(
         &self,
         name: &str,
@@ -131,7 +132,7 @@ impl Store {
         })
     }
 
-    /// Makes a version the state again, as a new one. `None` if it has no body.
+    /// Restores a version, by writing it as a new version. `None` if it has no body.
     pub fn backend_restore(&self, name: &str, from: u64) -> Result<Option<BackendResult<StateVersion>>> {
         let sql = "SELECT max(serial) FROM backend_versions WHERE name = $1 AND refused = 0";
         self.write(|tx| {
@@ -159,7 +160,7 @@ impl Store {
         })
     }
 
-    /// Releases the lock `id`, or with none whichever is held. Gives the one that it released.
+    /// Releases the lock `id`, or for `None` whichever lock is held. Returns the lock that it released.
     pub fn backend_unlock(&self, name: &str, id: Option<&str>) -> Result<BackendResult<Option<Lock>>> {
         self.write(|tx| match tx.lock(name)? {
             Some(held) if id.is_some_and(|id| id != held.id) => Ok(Err(BackendRefusal::Locked(held.into()))),
@@ -170,7 +171,7 @@ impl Store {
     }
 }
 
-/// The state with a serial above `highest`, so that no plan or copy from before passes for current.
+/// The state with a serial above `highest`, so that no earlier plan or copy is taken for current.
 fn renumbered(body: Vec<u8>, highest: u64) -> BackendResult<(TfStateHeader, Vec<u8>)> {
     let heading = TfStateHeader::read(&body)?;
     // OpenTofu counts on from the serial inside, so raising the outer one would refuse its next write.
@@ -181,7 +182,7 @@ fn renumbered(body: Vec<u8>, highest: u64) -> BackendResult<(TfStateHeader, Vec<
     Ok((TfStateHeader { serial, ..heading }, with_serial(&body, serial)?))
 }
 
-/// What a body is sealed to, so that it opens as no other version.
+/// The associated data of a body's encryption, so that the body cannot be decrypted as another version.
 pub(crate) fn context(name: &str, number: u64) -> String {
     format!("version {number} of the Terraform state `{name}`")
 }

@@ -27,9 +27,9 @@ const NONCE_BYTES: usize = 24;
 pub enum KeySource {
     /// 32 bytes in hex, as in `BELAY_KEY`.
     Hex(String),
-    /// A file that holds the same, made with mode 0600 if need be.
+    /// A file that holds the key in hex, made with mode 0600 if need be.
     File(PathBuf),
-    /// None was given, and a store that many machines share has no file beside it.
+    /// No key was given, and a store that many machines share has no file beside it.
     Missing,
 }
 
@@ -64,7 +64,7 @@ impl SecretCipher {
         self.expected.get().is_none()
     }
 
-    /// How many secrets it has encrypted.
+    /// How many secrets this cipher has encrypted.
     pub(crate) fn seals(&self) -> u64 {
         self.seals.load(Ordering::SeqCst)
     }
@@ -78,7 +78,7 @@ impl SecretCipher {
         text.contains(SEALED_KEY)
     }
 
-    /// `record` as JSON with its secrets encrypted. They open only under the same `context`.
+    /// `record` as JSON with its secrets encrypted. They can be decrypted only with the same `context`.
     pub fn seal<T: Serialize>(&self, context: &str, record: &T) -> Result<String> {
         let failed = |error| Error::damaged(context, error);
         let text = serde_json::to_string(record).map_err(failed)?;
@@ -113,7 +113,7 @@ impl SecretCipher {
         serde_json::from_slice(&plain).map_err(|_| altered(context))
     }
 
-    /// For bytes that are secret throughout.
+    /// Encrypts bytes that are secret throughout.
     pub(crate) fn seal_whole(&self, context: &str, plain: &[u8]) -> Result<String> {
         let key = self.key(self.expected.get().map(String::as_str))?;
         self.seals.fetch_add(1, Ordering::SeqCst);
@@ -134,7 +134,7 @@ impl SecretCipher {
         plain.map_err(|_| damaged())
     }
 
-    /// The key, which must be `wanted` if that is given. Only otherwise may a new one be made.
+    /// The key, which must be `wanted` if that is given. A new key may be made only if none is wanted.
     fn key(&self, wanted: Option<&str>) -> Result<&Key> {
         let (origin, key) = match (&self.source, self.key.get()) {
             (KeySource::Hex(_) | KeySource::Missing, key) => ("BELAY_KEY".to_owned(), key),
@@ -191,7 +191,7 @@ fn read_or_make(path: &Path, may_make: bool) -> Result<String> {
         Error::Key(format!("the key file {} cannot be used: {error}", path.display()))
     };
     if may_make && !path.exists() {
-        // Linked into place whole, so that of several processes all end up with one key.
+        // The file is linked into place whole, so that racing processes all end up with the same key.
         let draft = path.with_extension(format!("key-{}", hex::encode(random::<8>()?)));
         let key = hex::encode(random::<32>()?);
         let made = (|| {

@@ -1,6 +1,6 @@
-//! Copies a whole store into another, all or nothing. Rows go as they are, so no key is needed.
+//! Copies a whole store into another, all or nothing. Rows are copied as they are, so no key is needed.
 //!
-//! What the destination has is overwritten only by its own continuation.
+//! A stack in the destination is overwritten only by a later state of the same stack.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,7 +16,7 @@ use crate::tables::{OwnedCell, TABLES, Table, TableRow};
 pub struct Copied {
     pub stacks: usize,
     pub rows: usize,
-    /// Whether it has secrets, which the destination needs the same key for.
+    /// Whether the store has secrets, for which the destination needs the same key.
     pub has_key: bool,
 }
 
@@ -121,7 +121,8 @@ fn other_conflicts(from: &mut Tx<'_>, to: &mut Tx<'_>) -> Result<Vec<String>> {
     Ok(conflicts)
 }
 
-/// Removes what is about to be copied again. Gives each stack's place among the lives of its name.
+/// Removes what is about to be copied again. Returns each stack's position among the stacks that have had its
+/// name.
 fn make_room(from: &mut Tx<'_>, to: &mut Tx<'_>, ours: &[StackRecord]) -> Result<HashMap<String, i64>> {
     let remove = |to: &mut Tx<'_>, own: &str, column: &str, id: &str| {
         let parts = TABLES
@@ -147,12 +148,12 @@ fn make_room(from: &mut Tx<'_>, to: &mut Tx<'_>, ours: &[StackRecord]) -> Result
     Ok(to.rows(sql, &[], |row| Ok((row.text(0)?.to_owned(), row.integer(1)?)))?.into_iter().collect())
 }
 
-/// `lives` has the last life that the destination keeps under each name.
+/// `lives` has, for each name, the position of the last stack that the destination keeps.
 fn put(to: &mut Tx<'_>, table: &Table, mut row: TableRow<'_>, lives: &HashMap<String, i64>) -> Result<usize> {
     if table.name == "stacks" {
         row.set("life", OwnedCell::Integer(row.integer("life") + lives.get(row.text("name")).unwrap_or(&0)));
     }
-    // Nobody works on the copy.
+    // No process holds a lease in the copy.
     row.set("lease_until", OwnedCell::Integer(0));
     row.set("held_until", OwnedCell::Integer(0));
     let added = to.db.execute(&table.insert(), &row.all())?;

@@ -7,11 +7,11 @@ use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// Sees one moment throughout.
+    /// Sees one snapshot throughout.
     Read,
     /// Behaves as if no other writer ran at the same time.
     Write,
-    /// Runs beside others of its kind, so it must lock what it reads in order to write.
+    /// Runs beside other shared transactions, so it must lock what it reads in order to write.
     Shared,
 }
 
@@ -34,7 +34,7 @@ pub trait Dialect: Send {
     fn version(&mut self) -> Result<i64>;
     fn set_version(&mut self, version: i64) -> Result<()>;
 
-    // A database that has one writer at a time needs none of the rest.
+    // A database that has one writer at a time needs none of the methods below.
 
     /// Keeps every other transaction that locks `name` waiting until this one ends.
     fn lock(&mut self, _name: &str) -> Result<()> {
@@ -46,7 +46,8 @@ pub trait Dialect: Send {
         Ok(())
     }
 
-    /// What ends a `SELECT` that locks its rows. With `skips`, it leaves out those that are locked.
+    /// The clause that ends a `SELECT` that locks its rows. With `skips`, it leaves out those that are
+    /// locked.
     fn for_update(&self, _skips: bool) -> &'static str {
         ""
     }

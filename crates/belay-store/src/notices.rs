@@ -1,5 +1,5 @@
-//! Notifications that are owed. One is written with the outcome that it tells, and removed only
-//! once it has been delivered.
+//! Notifications that have yet to be delivered. Each is written with the outcome that it reports, and removed
+//! only after delivery.
 
 use belay_core::ids::{OperationId, Timestamp};
 use belay_core::model::Recipient;
@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::store::{Store, Tx, plain};
 
 pub(crate) const RECIPIENT: &str = "a notification's recipient";
-/// How long a process that took a notice has to itself, unless it is seen to die.
+/// How long a process has a notice to itself after taking it, unless the process is seen to die.
 const HOLD_MILLIS: i64 = 300_000;
 
 #[derive(Clone, Debug)]
@@ -27,7 +27,7 @@ pub struct Notice {
 }
 
 impl Store {
-    /// Takes what is owed about one stack, or all, and that no live process is delivering. Oldest first.
+    /// Takes the pending notices of one stack, or of all, that no live process is delivering. Oldest first.
     pub fn take_notices(&self, stack: Option<&str>, host: &dyn Host) -> Result<Vec<Notice>> {
         if self.read(|tx| tx.free_notices(stack, host))?.is_empty() {
             return Ok(Vec::new());
@@ -43,7 +43,7 @@ impl Store {
         })
     }
 
-    /// Removes a notice that is done with, or else frees it for a later try.
+    /// Removes a notice that needs no further try, or else frees it for a later try.
     pub fn return_notice(&self, id: &NoticeId, is_done: bool) -> Result<()> {
         let sql = if is_done {
             "DELETE FROM notices WHERE id = $1"

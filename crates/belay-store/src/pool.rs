@@ -7,14 +7,14 @@ use crate::dialect::Dialect;
 const MOST_CONNECTIONS: usize = 8;
 
 pub(crate) struct Pool {
-    /// The last is lent first, so that the others never connect unless they are needed.
+    /// The last connection is lent first, so that the others never connect unless they are needed.
     idle: Mutex<Vec<Box<dyn Dialect>>>,
     returned: Condvar,
 }
 
 pub(crate) struct Loan<'a> {
     pool: &'a Pool,
-    /// Holds exactly one, until it is dropped.
+    /// Holds exactly one connection, until it is dropped.
     dialect: Vec<Box<dyn Dialect>>,
 }
 

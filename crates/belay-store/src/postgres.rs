@@ -14,14 +14,14 @@ use crate::error::{Error, Result};
 
 /// Every writer holds this advisory lock, alone or shared. It is "blay" in ASCII.
 const WRITERS: i64 = 0x626c_6179;
-/// A process that is paused in a transaction loses it well before anyone's lease runs out.
+/// A process that is paused in a transaction loses the transaction well before anyone's lease runs out.
 const SETTINGS: &str =
     "SET search_path = belay; SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '8s'";
 const CLOCK: &str = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
 pub struct Postgres {
     address: Address,
-    /// Made when it is first needed, and again after it has broken.
+    /// The connection is made when it is first needed, and again after it has broken.
     session: Option<Session>,
 }
 
@@ -33,7 +33,7 @@ struct Session {
 }
 
 impl Postgres {
-    /// It connects when it is first used.
+    /// Does not connect until the first use.
     pub fn new(url: &str) -> Result<Postgres> {
         Ok(Postgres { address: Address::parse(url)?, session: None })
     }
@@ -65,7 +65,7 @@ impl Postgres {
         let may_pass = |code: &SqlState| {
             matches!(&code.code()[..2], "08" | "40" | "53" | "57") || matches!(code.code(), "25P03" | "25006")
         };
-        // TLS reports a certificate that it refuses as invalid data, which waiting does not mend.
+        // TLS reports a certificate that it refuses as invalid data, which waiting does not fix.
         let io = std::error::Error::source(error).and_then(|source| source.downcast_ref::<std::io::Error>());
         let is_broken =
             error.is_closed() || io.is_some_and(|io| io.kind() != std::io::ErrorKind::InvalidData);
@@ -119,7 +119,8 @@ impl Postgres {
                     Cell::Null if *kind == Type::INT8 => Box::new(None::<i64>),
                     Cell::Null => Box::new(None::<String>),
                     Cell::Integer(number) => Box::new(number),
-                    // Its text cannot hold a NUL. No stored name has one, so a search for one finds nothing.
+                    // PostgreSQL's text cannot hold a NUL. No stored name has one, so a search for one finds
+                    // nothing.
                     Cell::Text(text) => Box::new(text.replace('\0', "\u{fffd}")),
                 }
             };
@@ -155,7 +156,7 @@ impl Dialect for Postgres {
         };
         let was_connected = self.session.is_some();
         match self.open(&sql) {
-            // It may have broken long ago, while it lay idle.
+            // The connection may have broken long ago, while it lay idle.
             Err(Error::Unreachable(_)) if was_connected => self.open(&sql),
             result => result,
         }
@@ -225,7 +226,7 @@ impl Dialect for Postgres {
 
     fn set_version(&mut self, version: i64) -> Result<()> {
         self.run(|Session { client, .. }| {
-            // One that was made for belay beforehand needs no right to make schemas.
+            // If the schema was created beforehand, belay needs no right to create schemas.
             if client.query_opt("SELECT 1 FROM pg_namespace WHERE nspname = 'belay'", &[])?.is_none() {
                 client.batch_execute("CREATE SCHEMA belay")?;
             }

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Sqlite {
     connection: Connection,
-    /// What errors call the database.
+    /// The database's name in error messages.
     name: String,
 }
 
@@ -35,7 +35,7 @@ impl Sqlite {
                 .create(folder)
                 .map_err(|error| failed(&error))?;
         }
-        // Never reopened if it exists: closing a descriptor would drop this process's locks on it.
+        // An existing file is never opened here: closing a descriptor would drop this process's locks on it.
         match fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path) {
             Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(failed(&error)),
             _ => {}

@@ -73,7 +73,7 @@ impl Table {
         )
     }
 
-    /// Its parameters are the key, and then the value.
+    /// The statement's parameters are the key, and then the value.
     pub fn update(&self, column: &str) -> String {
         format!(
             "UPDATE {} SET {column} = ${} WHERE ({}) = ({})",

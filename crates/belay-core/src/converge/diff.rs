@@ -1,4 +1,4 @@
-//! Whether a change of inputs needs a new thing.
+//! Whether a change of inputs needs a replacement.
 
 use std::collections::BTreeSet;
 
@@ -45,7 +45,7 @@ pub(crate) fn effect(rules: &dyn Rules, old: &Value, new: &Value) -> Effect {
     effect
 }
 
-/// The changed properties that replace the thing only if its service refuses to update them.
+/// The changed properties that replace the resource only if its service refuses to update them.
 pub(crate) fn conditional_effect(rules: &dyn Rules, old: &Value, new: &Value) -> Effect {
     let pointers = rules.schema().conditional_create_only().iter();
     let changed = pointers.filter(|pointer| !select(old, pointer).same_as(&select(new, pointer)));

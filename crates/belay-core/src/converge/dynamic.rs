@@ -1,19 +1,19 @@
-//! Puts recorded answers in place of dynamic references, and notes which are missing.
+//! Replaces dynamic references with their recorded values, and notes which values are missing.
 
 use belay_template::{Question, Value, resolve_dynamic_references};
 
 use crate::ids::Digest;
 use crate::model::DesiredState;
 
-/// Who the answers for a template's outputs are recorded under. No logical id is empty.
+/// The logical id under which the lookups of a template's outputs are recorded. No real logical id is empty.
 pub const OUTPUTS: &str = "";
 
-/// What an answer is recorded under, which gives away nothing of a name that may be secret.
+/// The key under which a lookup's result is recorded. It is a digest, since the name may be secret.
 pub fn answer_key(question: &Question) -> Digest {
     Digest::of(&[&serde_json::json!(question).to_string()])
 }
 
-/// A reference that has no answer yet becomes unknown, and its question joins `missing`.
+/// A reference that has no value yet becomes unknown, and its lookup is added to `missing`.
 pub(super) fn resolve(
     value: &mut Value,
     desired: &DesiredState,

@@ -10,7 +10,7 @@ use crate::provider::Rules;
 /// Gives the value of a `Ref` or `Fn::GetAtt`.
 pub(crate) type Resolver<'a> = dyn Fn(Reference<'_>) -> Result<Value, String> + 'a;
 
-/// Something wrong with a template, or with deploying it here and now.
+/// A problem with a template, or with deploying it to this stack now.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PlanDiagnostic {
     pub severity: Severity,
@@ -21,7 +21,7 @@ pub struct PlanDiagnostic {
     pub cause: Cause,
 }
 
-/// The causes that CloudFormation has words of its own for.
+/// The causes for which CloudFormation has its own messages.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
     UnknownType(String),
@@ -59,19 +59,19 @@ impl PlanDiagnostic {
     }
 }
 
-/// A resource, evaluated as far as what it refers to is known.
+/// A resource, evaluated as far as the values that it refers to are known.
 pub(crate) struct DesiredResource<'a> {
     pub resource: &'a Resource,
     pub rules: &'a dyn Rules,
     /// Without any generated name.
     pub inputs: Value,
     pub metadata: Value,
-    /// Its dynamic references that have no answer yet, and so are unknown.
+    /// The resource's dynamic references that have no value yet, and so are unknown.
     pub questions: Vec<Question>,
 }
 
 impl<'a> DesiredResource<'a> {
-    /// What cannot be evaluated becomes unknown, with an objection.
+    /// An expression that cannot be evaluated becomes unknown, and is reported as a diagnostic.
     pub fn evaluate(
         resource: &'a Resource,
         rules: &'a dyn Rules,
@@ -145,12 +145,12 @@ impl<'a> DesiredResource<'a> {
         DesiredResource { resource, rules, inputs, metadata, questions }
     }
 
-    /// Whether belay has to come up with a name.
+    /// Whether belay has to generate a name.
     pub fn is_unnamed(&self) -> bool {
         self.rules.traits().name_property.is_some_and(|name| self.inputs.get(name).is_none())
     }
 
-    /// The inputs for a thing that has `generated_name` to fall back on.
+    /// The inputs, with `generated_name` as the name if the template gives none.
     pub fn inputs_named(&self, generated_name: Option<&str>) -> Value {
         let mut inputs = self.inputs.clone();
         if let (Some(property), Some(name), Value::Map(map)) =
@@ -165,7 +165,7 @@ impl<'a> DesiredResource<'a> {
         self.inputs_named(object.generated_name.as_deref())
     }
 
-    /// Stands for the name that `inputs` take, if they take one and it is known.
+    /// A digest of the name in `inputs`, if they have one and it is known.
     pub fn name_of(&self, inputs: &Value) -> Option<Digest> {
         let identity = self.rules.identity(inputs).filter(|identity| !identity.has_unknown())?;
         Some(Digest::of(&[&self.resource.type_name, &identity.expose().to_string()]))
@@ -222,7 +222,7 @@ pub(crate) fn evaluate_outputs(
     outputs
 }
 
-/// A resource's attributes, as the outputs of a stack that is nothing else.
+/// The outputs of a stack that is a single resource: that resource's attributes.
 pub(crate) fn outputs_from(attributes: &Value) -> Outputs {
     let output = |value: &Value| Output { value: value.clone(), description: None, export_name: Value::Null };
     attributes.as_map().into_iter().flatten().map(|(name, value)| (name.clone(), output(value))).collect()

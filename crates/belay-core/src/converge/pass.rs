@@ -1,4 +1,4 @@
-//! One walk towards a goal, and what it may and may not touch.
+//! One pass towards a desired state, and which objects it may change.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -31,7 +31,7 @@ pub(crate) struct Pass {
     positions: HashMap<String, usize>,
     /// The logical id of each object of the revision in force.
     in_service: HashMap<ObjectId, String>,
-    /// Its deletion policies, other than `Delete`.
+    /// The deletion policies of the revision in force, other than `Delete`.
     policies: HashMap<String, Retention>,
 }
 
@@ -80,7 +80,7 @@ impl Pass {
         self.in_service.get(&object.id).map(String::as_str)
     }
 
-    /// Whether it existed before the work that is under way, and so must survive its failure.
+    /// Whether the object existed before the work under way, and so must survive a failure of that work.
     pub fn is_precious(&self, object: &Object) -> bool {
         self.serves_as(object).is_some() || object.adoption.is_some()
     }
@@ -94,7 +94,7 @@ impl Pass {
         }
     }
 
-    /// The policy under which an object in use would leave.
+    /// The deletion policy that applies if an object in use is removed.
     pub fn retention(&self, object: &Object) -> Retention {
         let own = object.spec.deletion_policy;
         let Some(name) = self.serves_as(object) else {
@@ -111,7 +111,7 @@ impl Pass {
 }
 
 impl DesiredResource<'_> {
-    /// Where a new thing goes. `None` for an AWS type on a stack that has no place.
+    /// The namespace of a new resource. `None` for an AWS type in a stack that has no account and region.
     pub fn namespace(&self, stack: &str, site: &Site) -> Option<Namespace> {
         Some(match self.rules.traits().scope {
             Scope::Record => Namespace::Record,

@@ -1,14 +1,14 @@
-//! The tags by which belay knows its own.
+//! The tags by which belay knows the resources that it owns.
 
 use crate::ids::ObjectId;
 
-/// The ownership marks that every taggable object carries.
+/// The ownership tags that every taggable object carries.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OwnershipTags {
     pub stack: String,
     pub logical_id: String,
     pub object: ObjectId,
-    /// Other ids that a late call may have put on the same thing. They are accepted, never written.
+    /// Other ids that a late call may have put on the same resource. These ids are accepted, never written.
     pub aliases: Vec<ObjectId>,
 }
 
@@ -25,7 +25,7 @@ impl OwnershipTags {
         ]
     }
 
-    /// The marks among a thing's tags, if it has them.
+    /// The ownership tags among a resource's tags, if it has them.
     pub fn from_tags<'a>(tag: impl Fn(&str) -> Option<&'a str>) -> Option<OwnershipTags> {
         Some(OwnershipTags {
             stack: tag(Self::STACK)?.to_owned(),
@@ -35,7 +35,7 @@ impl OwnershipTags {
         })
     }
 
-    /// Whether belay wrote these for an object other than `ours`, as against someone editing ours.
+    /// Whether belay wrote these tags for an object other than `ours`. If not, someone has edited our tags.
     pub fn is_another_object(&self, ours: &OwnershipTags) -> bool {
         let operation = self.object.as_str().split('-').next().unwrap_or_default();
         self.object != ours.object
@@ -43,7 +43,7 @@ impl OwnershipTags {
             && operation.bytes().all(|byte| byte.is_ascii_hexdigit())
     }
 
-    /// Whether both mark one object. The logical id is left out, since a rename changes it.
+    /// Whether both name the same object. The logical id is left out, since a rename changes it.
     pub fn same_object(&self, other: &OwnershipTags) -> bool {
         let is_known_to =
             |a: &OwnershipTags, b: &OwnershipTags| a.object == b.object || a.aliases.contains(&b.object);

@@ -1,4 +1,4 @@
-//! What a provider answers.
+//! The results of a provider's calls.
 
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
@@ -12,9 +12,9 @@ use super::parts::Part;
 pub enum Outcome {
     /// A create, update or finish did all that was asked.
     Applied(Observed),
-    /// An update made a new thing instead, and the subject is still there as it was.
+    /// An update made a new resource instead, and the subject is still there as it was.
     Replaced(Observed),
-    /// The subject's thing does not exist: a delete's success, or what an update found.
+    /// The subject's resource does not exist: a delete's success, or what an update found.
     Gone,
     /// The provider vouches that nothing changed.
     Refused(Fault),
@@ -41,13 +41,13 @@ impl Outcome {
     }
 }
 
-/// A thing as its provider reports it.
+/// A resource as its provider reports it.
 ///
-/// The engine marks any text here that repeats a secret input. A provider marks only what it
-/// derives from a secret in another way, such as a hash.
+/// The engine marks any text here that repeats a secret input. A provider marks only what it derives from a
+/// secret in another way, such as a hash.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observed {
-    /// Text that names the real thing among those of its type and place.
+    /// The id of the real resource among those of its type, account and region.
     pub physical_id: Value,
     /// What `Ref` gives; `Null` means the physical id.
     #[serde(default, skip_serializing_if = "Value::is_null")]
@@ -58,7 +58,7 @@ pub struct Observed {
     /// The provider's own notes, handed back with every later call.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub memo: Value,
-    /// The things inside it, which `show` and the orphan list give by their addresses.
+    /// The parts inside the resource, which `show` and the orphan list give by their addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
     /// Part of the call waits for after the commit, when the engine calls `Action::Finish`. On a
@@ -97,23 +97,23 @@ impl Observed {
 pub struct Found {
     pub ownership: Ownership,
     pub observed: Observed,
-    /// The thing's properties as a template would give them, after conversion: without belay's
-    /// marks, the service's defaults, or what cannot be read back.
+    /// The resource's properties as a template would give them, after conversion: without the ownership tags,
+    /// the service's defaults, or what cannot be read back.
     pub properties: Value,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ownership {
-    /// It is the subject's own thing.
+    /// The subject owns the resource.
     Ours,
-    /// It carries the marks of some other object.
+    /// The resource has the ownership tags of some other object.
     Marked(OwnershipTags),
-    /// Nothing shows that belay made it.
+    /// Nothing shows that belay made the resource.
     Unmarked,
 }
 
 impl Ownership {
-    /// Judges a taggable thing by the marks found on it.
+    /// Who owns a taggable resource, by the ownership tags found on it.
     pub fn by_marks(found: Option<OwnershipTags>, subject: &OwnershipTags) -> Ownership {
         match found {
             Some(marks) if marks.same_object(subject) => Ownership::Ours,
@@ -154,11 +154,12 @@ pub enum FaultKind {
     Permanent,
     /// Trying again may help.
     Transient,
-    /// The call was cut off, not turned down.
+    /// The call was interrupted, not refused.
     Interrupted,
-    /// The thing by that name is not the subject's, and was left alone.
+    /// The resource by that name is not the subject's, and was left alone.
     NotOurs,
-    /// In an update's `Partial`: only a new thing can have these inputs. See [`TypeTraits::may_refuse_updates`](super::Facts::may_refuse_updates).
+    /// In an update's `Partial`: only a new resource can have these inputs. See
+    /// [`TypeTraits::may_refuse_updates`](super::TypeTraits::may_refuse_updates).
     NotUpdatable,
 }
 
