@@ -73,7 +73,7 @@ impl Connection {
 }
 
 impl QueryClient {
-    /// One attempt, for `Session::read` or `Session::write` to repeat.
+    /// One attempt, for `AwsSession::read` or `AwsSession::write` to repeat.
     pub async fn send(&self, api: Api, action: &str, parameters: &[(&str, &str)]) -> Result<Xml> {
         let body = form_urlencoded::Serializer::new(String::new())
             .extend_pairs([("Action", action), ("Version", api.version)])

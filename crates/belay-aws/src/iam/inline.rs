@@ -166,7 +166,7 @@ impl<I: InlinePolicyType> InlinePolicyCalls<I> {
             .collect()
     }
 
-    /// Whether `typed` is the policy's name, alone or as `policy|principal`.
+    /// Whether `given_id` is the policy's name, alone or as `policy|principal`.
     fn is_named_by(inputs: &Value, given_id: &str) -> bool {
         Self::slots(inputs).iter().any(|PolicySlot { principal, policy }| {
             [policy, &format!("{policy}|{}", principal.name)]

@@ -16,7 +16,7 @@ pub trait SdkShape: Sized {
 
     fn show(&self) -> Json;
 
-    /// The honoured paths below it, in the form of [`Kind::HONOURED`](crate::base::Kind::HONOURED).
+    /// The honoured paths below it, in the form of [`AwsType::HONOURED`](crate::base::AwsType::HONOURED).
     fn paths() -> Vec<String> {
         Vec::new()
     }
