@@ -51,7 +51,7 @@ impl AwsPublisher {
         let assumed = self.visit(AssumeTarget { region: region.clone(), role_arn: Some(role.clone()) });
         match assumed.place().await {
             Ok(_) => Ok(assumed),
-            Err(_) if Arn::parse(role).is_some_and(|role| role.account == home.account) => {
+            Err(_) if Arn::parse(&role).is_some_and(|role| role.account == home.account) => {
                 Ok(self.visit(AssumeTarget { region, role_arn: None }))
             }
             Err(fault) => Err(Fault::new(fault.kind, format!("cannot assume `{role}` to upload: {fault}"))),

@@ -84,13 +84,13 @@ fn is_among(policy: &str, documents: &[Document]) -> bool {
 
 impl<H: PolicyTarget> AttachedPolicy<H> {
     fn targets(inputs: &Value) -> BTreeSet<String> {
-        let targets = inputs.get(H::HOLDERS).and_then(Value::as_list).unwrap_or_default();
+        let targets = inputs.get(H::TARGETS).and_then(Value::as_list).unwrap_or_default();
         targets.iter().filter_map(Value::expose_text).map(String::from).collect()
     }
 
     /// The same targets give the same id, whatever their order.
     fn id(inputs: &Value) -> Value {
-        match inputs.get(H::HOLDERS) {
+        match inputs.get(H::TARGETS) {
             Some(targets) if !targets.has_unknown() => {
                 Value::from(Vec::from_iter(Self::targets(inputs)).join(",")).secret_if(targets.has_secret())
             }
@@ -112,7 +112,7 @@ impl<H: PolicyTarget> AttachedPolicy<H> {
                 [target.as_str(), name, &s.arn("sqs", name)].contains(&part)
             };
             let target = listed.iter().find(is_named).ok_or_else(|| {
-                let message = format!("`{part}` is not among its `{}`, by which it is imported", H::HOLDERS);
+                let message = format!("`{part}` is not among its `{}`, by which it is imported", H::TARGETS);
                 AwsFailure::permanent(message)
             })?;
             let Some(policy) = H::get(s, target).await?.filter(|policy| !policy.is_empty()) else {
@@ -124,7 +124,7 @@ impl<H: PolicyTarget> AttachedPolicy<H> {
             }
             record.before.insert(target.clone(), String::new());
         }
-        let properties = json!({H::HOLDERS: Vec::from_iter(record.before.keys()), DOCUMENT: shown}).into();
+        let properties = json!({H::TARGETS: Vec::from_iter(record.before.keys()), DOCUMENT: shown}).into();
         let observed = Self::observed(&properties, &record);
         Ok(Some(Found { ownership: s.ownership_by_record(), observed, properties }))
     }
@@ -148,7 +148,7 @@ impl<H: PolicyTarget> AttachedPolicy<H> {
             for target in &targets {
                 if !record.before.contains_key(target) {
                     let policy = Self::get_with_rereads(s, target).await?;
-                    let missing = || format!("one of its `{}` does not exist: {target}", H::HOLDERS);
+                    let missing = || format!("one of its `{}` does not exist: {target}", H::TARGETS);
                     let policy = policy.ok_or_else(|| AwsFailure::permanent(missing()))?;
                     record.before.insert(target.clone(), Self::before_siblings(s, target)?.unwrap_or(policy));
                 }
@@ -233,16 +233,16 @@ impl<H: PolicyTarget> AttachedPolicy<H> {
 impl<H: PolicyTarget> AwsType for AttachedPolicy<H> {
     type Client = H::Client;
 
-    const HONOURED: &[&str] = &[DOCUMENT, H::HOLDERS];
+    const HONOURED: &[&str] = &[DOCUMENT, H::TARGETS];
 
     fn traits() -> TypeTraits {
         TypeTraits { attachment: true, overlaps: true, ..TypeTraits::new(H::TYPE, Scope::Region) }
     }
 
     fn check(inputs: &Value) -> Vec<Problem> {
-        let empty = inputs.get(H::HOLDERS).and_then(Value::as_list).is_some_and(<[Value]>::is_empty);
+        let empty = inputs.get(H::TARGETS).and_then(Value::as_list).is_some_and(<[Value]>::is_empty);
         let problem =
-            || Problem::new(&[H::HOLDERS], "the list is empty, so the policy would apply to nothing");
+            || Problem::new(&[H::TARGETS], "the list is empty, so the policy would apply to nothing");
         Vec::from_iter(empty.then(|| problem().with_hint("list at least one, or remove the resource")))
     }
 
@@ -287,7 +287,7 @@ impl<H: PolicyTarget> DirectCalls for AttachedPolicy<H> {
         Ok(shown.map(|document| Found {
             ownership: Ownership::Ours,
             observed: observed.clone(),
-            properties: json!({H::HOLDERS: holding, DOCUMENT: document}).into(),
+            properties: json!({H::TARGETS: holding, DOCUMENT: document}).into(),
         }))
     }
 

@@ -86,7 +86,7 @@ impl<L: DirectCalls> DirectProvider<L> {
             Err(fault) => return Outcome::Refused(fault),
         };
         s.undoing = call.approval.undoing;
-        s.untagging = call.approval.untagging;
+        s.untagging = call.approval.unmarking;
         s.finishing = call.action == Action::Finish;
         let result = match &call.action {
             Action::Create => L::create(&s).await.map(Outcome::Applied),

@@ -140,7 +140,7 @@ impl QueryClient {
             };
             format!("https://{host}.{region}.{}", dns_suffix(partition))
         });
-        url.parse().map_err(|error| format!("the endpoint is no URL ({error}): check AWS_ENDPOINT_URL"))
+        url.parse().map_err(|error| format!("the endpoint is not a URL ({error}): check AWS_ENDPOINT_URL"))
     }
 
     fn http(&self) -> reqwest::Result<reqwest::Client> {

@@ -41,7 +41,7 @@ impl CloudControl {
             Action::Create => create::create(&mut requests).await?,
             Action::Update { to, also, repair } => {
                 let earlier = std::iter::once(&subject.inputs).chain(also).collect();
-                let marks = (!call.approval.untagging).then_some(&subject.marks);
+                let marks = (!call.approval.unmarking).then_some(&subject.marks);
                 update::update(&mut requests, &PatchInputs { to, earlier, repair: *repair, marks }).await?
             }
             Action::Delete => {
@@ -119,7 +119,7 @@ impl Provider for CloudControl {
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
         // A checkpoint comes before every request that changes the resource.
         if cx.checkpoint().is_null() && call.action == Action::Create {
-            return Outcome::Refused(Fault::interrupted("it was cut off before anything was sent"));
+            return Outcome::Refused(Fault::interrupted("it was interrupted before anything was sent"));
         }
         self.perform(call, cx).await
     }

@@ -100,7 +100,7 @@ impl Provider for CustomResource {
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
         if cx.checkpoint().is_null() {
-            return Outcome::Refused(Fault::interrupted("it was cut off before its handler was asked"));
+            return Outcome::Refused(Fault::interrupted("it was interrupted before its handler was called"));
         }
         self.perform(call, cx).await
     }

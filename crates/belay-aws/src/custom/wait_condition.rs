@@ -149,7 +149,9 @@ impl Provider for WaitCondition {
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
         match call.action {
-            Action::Create => Outcome::Refused(Fault::interrupted("the wait for its signals was cut off")),
+            Action::Create => {
+                Outcome::Refused(Fault::interrupted("the wait for its signals was interrupted"))
+            }
             _ => self.perform(call, cx).await,
         }
     }

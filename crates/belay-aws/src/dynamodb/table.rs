@@ -12,7 +12,7 @@ use serde_json::{Value as Json, json};
 
 use super::live::{self, MISSING};
 use super::props::{Index, PROVISIONED, STANDARD_CLASS, SseSpecification, Stream, TableProps, key_schema};
-use super::{indexes, rules, settings, spelling};
+use super::{equivalence, indexes, rules, settings};
 use crate::base::{
     AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, Result, TagDiff, Tags,
     parse,

@@ -83,7 +83,7 @@ impl DirectCalls for IamAccessKey {
     async fn inspect(s: &AwsSession<'_, Client>) -> Result<Option<Found>> {
         if s.import_id().is_some() {
             return Err(AwsFailure::permanent(
-                "an access key cannot be imported, since IAM tells its secret only once: let belay make a new one",
+                "an access key cannot be imported, since IAM shows its secret only once: let belay make a new one",
             ));
         }
         let Some((observed, id)) = recorded(s) else { return Ok(None) };

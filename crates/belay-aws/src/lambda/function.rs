@@ -123,7 +123,7 @@ impl Handler for LambdaFunction {
         let Some(answer) = answer else { return Ok(None) };
         if let Some(error) = answer.tags_error {
             let cause = error.message;
-            return Err(AwsFailure::permanent(format!("cannot read the tags that say whose it is: {cause}")));
+            return Err(AwsFailure::permanent(format!("cannot read the function's ownership tags: {cause}")));
         }
         let configuration = (answer.configuration)
             .ok_or_else(|| AwsFailure::permanent("GetFunction answered with no configuration"))?;

@@ -1,6 +1,6 @@
 //! Turns a local path into the bytes to upload. The same files give the same bytes.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Cursor, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -67,7 +67,7 @@ fn list_files(root: &Path) -> Result<Vec<ArchiveFile>, Fault> {
             let limits = format!("an upload holds at most {MAX_ENTRIES} entries, {MAX_DEPTH} folders deep");
             return Err(cannot(path, limits));
         }
-        let metadata = found.metadata().map_err(|error| walk_failed(root, &error))?;
+        let metadata = fs::metadata(path).map_err(|error| cannot(path, error))?;
         if metadata.is_dir() {
             continue;
         }
@@ -110,7 +110,6 @@ fn cannot(path: &Path, cause: impl std::fmt::Display) -> Fault {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
     use std::os::unix::fs::symlink;
 
     use zip::ZipArchive;

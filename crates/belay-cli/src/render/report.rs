@@ -125,7 +125,7 @@ fn ending(report: &Report) {
     let fallback = match report.verdict {
         OperationResult::Succeeded | OperationResult::Held => None,
         OperationResult::RolledBack => {
-            Some(format!("mend the cause and deploy again; `belay events {name}` has every step"))
+            Some(format!("fix the cause and deploy again; `belay events {name}` has every step"))
         }
         OperationResult::NeedsAttention => {
             Some("`belay orphans` lists what remains, and `belay sweep` tries to delete it".to_owned())
@@ -155,7 +155,7 @@ pub fn advice(stack: &Stack) -> Option<String> {
     let name = &stack.name;
     let stuck = stack.stuck.as_ref().and_then(|stuck| stuck.logical_id.as_deref()).unwrap_or("LOGICAL_ID");
     let retry = format!(
-        "mend the cause and run `belay recover {name}`; `belay recover {name} --skip {stuck}` gives up on it"
+        "fix the cause and run `belay recover {name}`; `belay recover {name} --skip {stuck}` gives up on it"
     );
     Some(match stack.pending? {
         _ if let Some((root, _)) =

@@ -57,9 +57,9 @@ impl Transcript {
             JobResult::Exited(status) => format!("exited with status {status}"),
             JobResult::TimedOut => format!("timed out after {} s and was ended", spec.timeout.as_secs()),
             JobResult::CutOff if spec.target.is_some() => {
-                "was cut off by a signal or a lost connection".to_owned()
+                "was interrupted by a signal or a lost connection".to_owned()
             }
-            JobResult::CutOff => "was cut off by a signal".to_owned(),
+            JobResult::CutOff => "was interrupted by a signal".to_owned(),
             JobResult::NotStarted => "could not be started".to_owned(),
         };
         let tail = tail(&self.log);

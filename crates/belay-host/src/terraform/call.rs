@@ -44,7 +44,7 @@ pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: Modul
     let ended = walk(&mut session, saved, purpose).await;
     let rescued = rescue(&mut session, inputs(call)).await;
     if session.record.running.is_some() || rescued.is_err() {
-        let cut_off = || Fault::interrupted("Terraform's state could not be picked up");
+        let cut_off = || Fault::interrupted("Terraform's state could not be collected");
         return Outcome::Unknown(rescued.and(ended).err().unwrap_or_else(cut_off));
     }
 

@@ -86,8 +86,9 @@ impl ModuleReader {
 
     fn add(&mut self, path: &str) -> Result<(), Fault> {
         if !is_within_reach(path) {
-            let message =
-                format!("the child module `{path}` lies more than {MAX_PARENT_LEVELS} folders above the module");
+            let message = format!(
+                "the child module `{path}` lies more than {MAX_PARENT_LEVELS} folders above the module"
+            );
             return Err(Fault::permanent(message));
         }
         let place = self.root.join(path);

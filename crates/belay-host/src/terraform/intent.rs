@@ -115,13 +115,13 @@ pub async fn draft(tool: &mut TerraformCli<'_>, state: &TfState) -> Result<Plann
         let was_there = layer.moved.contains_key(&address)
             || (by_address.contains_key(&address) && !intent.moves.contains_key(&address));
         match step.verb() {
-            _ if step.is_import() => drop(layer.imported.insert(address.clone())),
-            TfAction::Create if !was_there => drop(layer.created.insert(address.clone())),
+            _ if step.is_import() => layer.imported.insert(address.clone()),
+            TfAction::Create if !was_there => layer.created.insert(address.clone()),
             TfAction::Create | TfAction::Replace | TfAction::Delete => {
-                drop(layer.destroyed.insert(address.clone()))
+                layer.destroyed.insert(address.clone())
             }
-            _ => {}
-        }
+            _ => false,
+        };
         if step.verb() != TfAction::Delete {
             layer.declared.insert(address);
         }

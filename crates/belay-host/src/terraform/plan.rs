@@ -170,7 +170,9 @@ impl TfChange {
             change.grade = Grade::LosesData;
         } else if verb == TfAction::Update && self.is_import() {
             change.grade = Grade::Irreversible;
-            change.notes.push("a rollback lets go of it again, but does not undo this update".to_owned());
+            change
+                .notes
+                .push("a rollback removes it from the state again, but does not undo this update".to_owned());
         }
         change.notes.extend(self.previous_address.iter().map(|former| format!("it moves from `{former}`")));
         change

@@ -35,7 +35,8 @@ pub async fn rescue(session: &mut ModuleSession<'_>, inputs: &Value) -> Result<(
         let cause = match (begun, part.physical_id.is_null()) {
             (false, _) => "Terraform was to create it, and the record of how far it got is lost".to_owned(),
             (true, true) => {
-                "Terraform was killed before it had told the id of what it was creating".to_owned()
+                "Terraform was killed before it had reported the id of the resource that it was creating"
+                    .to_owned()
             }
             (true, false) => {
                 format!("Terraform created it and was killed before saving its state, and {why}")

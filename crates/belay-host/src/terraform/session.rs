@@ -95,7 +95,9 @@ impl<'a> ModuleSession<'a> {
 
     pub fn stage(&self, config: Config) -> Result<TerraformCli<'a>, Fault> {
         if self.record.running.is_some() || !self.record.lost.is_empty() {
-            return Err(Fault::interrupted("Terraform was cut off, and its state has yet to be picked up"));
+            return Err(Fault::interrupted(
+                "Terraform was interrupted, and its state has yet to be collected",
+            ));
         }
         TerraformCli::new(self.folder, config, self.record.ledger.secret_texts())
     }
@@ -193,7 +195,7 @@ impl<'a> ModuleSession<'a> {
             Some(_) if is_sound && !job.was_stopped().map_err(lost)? => {
                 Err(failure("terraform apply", &log, |text| secrets.mask(text)))
             }
-            _ => Err(Fault::interrupted("Terraform was cut off before it had finished")),
+            _ => Err(Fault::interrupted("Terraform was interrupted before it had finished")),
         };
         if apply.is_last && !ended.as_ref().is_err_and(Fault::may_pass) {
             self.record.verdict = Some(ended.clone());

@@ -280,9 +280,9 @@ mod tests {
         let text = br#"{"version": 4, "resources": [{"module": "module.a[\"x].\\\"\"].module.b[1]",
             "mode": "managed", "type": "t", "name": "n", "provider": "p",
             "instances": [{"index_key": "k", "attributes": {"n": 123456789012345678901234567890.1}}]}]}"#;
-        let written = State::parse(text).unwrap().to_file().unwrap();
+        let written = TfState::parse(text).unwrap().to_file().unwrap();
         assert!(written.contains("123456789012345678901234567890.1"), "{written}");
-        let slot = State::parse(written.as_bytes()).unwrap().instances.remove(0).slot;
+        let slot = TfState::parse(written.as_bytes()).unwrap().instances.remove(0).slot;
         assert_eq!(slot.address(), r#"module.a["x].\""].module.b[1].t.n["k"]"#);
         assert_eq!(slot.block(), "module.a.module.b.t.n");
     }

@@ -65,7 +65,7 @@ impl UncommittedWork {
         if losing.is_empty() || self.may_lose_data {
             return Ok(());
         }
-        let message = format!("{}: going back would destroy it, which no plan showed", losing.join(", "));
+        let message = format!("{}: the rollback would destroy it, which no plan showed", losing.join(", "));
         Err(Fault::permanent(message)
             .with_detail("deploy a fix, or deploy the earlier module and variables with `--allow-data-loss`"))
     }
