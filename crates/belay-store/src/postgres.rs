@@ -22,10 +22,10 @@ const CLOCK: &str = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigi
 pub struct Postgres {
     address: Address,
     /// The connection is made when it is first needed, and again after it has broken.
-    session: Option<Session>,
+    session: Option<PgSession>,
 }
 
-struct Session {
+struct PgSession {
     client: Client,
     statements: HashMap<(String, Vec<Type>), Statement>,
     /// The database's time as the open transaction began, and ours.
@@ -38,16 +38,16 @@ impl Postgres {
         Ok(Postgres { address: Address::parse(url)?, session: None })
     }
 
-    fn connect(&self) -> std::result::Result<Session, postgres::Error> {
+    fn connect(&self) -> std::result::Result<PgSession, postgres::Error> {
         let mut client = self.address.connect()?;
         client.batch_execute(SETTINGS)?;
-        Ok(Session { client, statements: HashMap::new(), began: None })
+        Ok(PgSession { client, statements: HashMap::new(), began: None })
     }
 
     /// Never connects: a transaction that has lost its connection must not go on in another.
     fn run<T>(
         &mut self,
-        work: impl FnOnce(&mut Session) -> std::result::Result<T, postgres::Error>,
+        work: impl FnOnce(&mut PgSession) -> std::result::Result<T, postgres::Error>,
     ) -> Result<T> {
         let lost = || Error::Unreachable(format!("{}: the connection was lost", self.address));
         let result = blocking(|| self.session.as_mut().map(work)).ok_or_else(lost)?;
@@ -109,7 +109,7 @@ impl Postgres {
             Cell::Text(_) => Type::TEXT,
         };
         let key = (sql.to_owned(), parameters.iter().map(kind).collect::<Vec<_>>());
-        self.run(|Session { client, statements, .. }| {
+        self.run(|PgSession { client, statements, .. }| {
             let statement = match statements.get(&key) {
                 Some(statement) => statement.clone(),
                 None => client.prepare_typed(sql, &key.1)?,
@@ -225,7 +225,7 @@ impl Dialect for Postgres {
     }
 
     fn set_version(&mut self, version: i64) -> Result<()> {
-        self.run(|Session { client, .. }| {
+        self.run(|PgSession { client, .. }| {
             // If the schema was created beforehand, belay needs no right to create schemas.
             if client.query_opt("SELECT 1 FROM pg_namespace WHERE nspname = 'belay'", &[])?.is_none() {
                 client.batch_execute("CREATE SCHEMA belay")?;

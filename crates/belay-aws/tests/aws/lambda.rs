@@ -1,4 +1,4 @@
-//! AWS Lambda. No function is invoked, which is the one resource that moto would need Docker for.
+//! AWS Lambda. No function is invoked, since moto would need Docker for that.
 
 use aws_sdk_lambda::Client;
 use aws_sdk_lambda::operation::get_function::GetFunctionOutput;
