@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_config::timeout::TimeoutConfig;
+use belay_core::arn::Arn;
 use belay_core::ids::Place;
 use belay_core::model::{Packaging, Upload};
 use belay_core::outside::{AssumeTarget, Publisher};
 use belay_core::provider::Fault;
 use sha2::{Digest, Sha256};
 
-use crate::base::{Connection, Request};
+use crate::base::{AwsRequest, Connection};
 use crate::staging::{CODE, Staging, archive, fill_in, owner_of};
 
 /// The slowest link that an upload is given time for, in bytes a second.
@@ -21,7 +22,7 @@ const SLOWEST: u64 = 50_000;
 
 pub(crate) struct AwsPublisher {
     staging: Arc<Staging>,
-    /// Kept, so that a role is assumed once for all the assets that name it.
+    /// Cached, so that a role is assumed once for all the assets that name it.
     visits: Mutex<HashMap<AssumeTarget, Arc<Connection>>>,
 }
 
@@ -39,8 +40,8 @@ impl AwsPublisher {
         visits.entry(visit).or_insert_with_key(|visit| Arc::new(own.visit(visit))).clone()
     }
 
-    /// Uploads under the role that an asset names. As in the CDK's own CLI, credentials that cannot
-    /// assume it, but are for its account, are tried as they are.
+    /// Uploads under the role that an asset names. As in the CDK's own CLI, credentials that cannot assume
+    /// the role are used directly if they are for the role's account.
     async fn connection_for(&self, upload: &Upload, home: &Place) -> Result<Arc<Connection>, Fault> {
         let region = upload.region.as_deref().map(|region| fill_in(region, home));
         let region = region.filter(|region| *region != home.region);
@@ -50,7 +51,7 @@ impl AwsPublisher {
         let assumed = self.visit(AssumeTarget { region: region.clone(), role_arn: Some(role.clone()) });
         match assumed.place().await {
             Ok(_) => Ok(assumed),
-            Err(_) if role.split(':').nth(4) == Some(&home.account) => {
+            Err(_) if Arn::parse(&role).is_some_and(|role| role.account == home.account) => {
                 Ok(self.visit(AssumeTarget { region, role_arn: None }))
             }
             Err(fault) => Err(Fault::new(fault.kind, format!("cannot assume `{role}` to upload: {fault}"))),
@@ -95,7 +96,7 @@ impl Publisher for AwsPublisher {
         let path = upload.path.display();
 
         let head = s3.head_object().bucket(&bucket).key(&key).set_expected_bucket_owner(owner.clone());
-        match Request::read(None, || head.clone().send()).await {
+        match AwsRequest::read(None, || head.clone().send()).await {
             Ok(_) => return Ok(()),
             // To someone who may not list the bucket, S3 answers 403 for a missing key.
             Err(failure) if failure.is(&["NotFound"]) || failure.mentions(&["status 403"]) => {}
@@ -115,8 +116,8 @@ impl Publisher for AwsPublisher {
             .timeout_config(TimeoutConfig::builder().operation_attempt_timeout(allowed).build());
         let put = || s3.put_object().bucket(&bucket).key(&key).set_expected_bucket_owner(owner.clone());
         let send = || put().body(bytes.clone().into()).customize().config_override(patient.clone()).send();
-        // The key stands for the content, so sending it twice is as safe as a read.
-        match Request::read(None, send).await {
+        // The key is a digest of the content, so sending it twice is as safe as a read.
+        match AwsRequest::read(None, send).await {
             Ok(_) => Ok(()),
             Err(failure) if failure.is(&["NoSuchBucket"]) => {
                 let hint = match upload.sha256 {
@@ -132,12 +133,12 @@ impl Publisher for AwsPublisher {
 
     async fn announce(&self, topic: &str, subject: &str, message: &str) -> Result<(), Fault> {
         let (_, own) = self.staging.connection.region().await?;
-        let region = topic.split(':').nth(3).filter(|region| !region.is_empty() && *region != own);
+        let region = Arn::region_of(topic).filter(|region| *region != own);
         let connection = self.visit(AssumeTarget { region: region.map(str::to_owned), role_arn: None });
         let sns: aws_sdk_sns::Client = connection.client().await?;
         let request = sns.publish().topic_arn(topic).subject(subject).message(message);
         // SNS delivers at least once anyway, so a repeat after a lost reply is nothing new.
-        Request::read(None, || request.clone().send()).await?;
+        AwsRequest::read(None, || request.clone().send()).await?;
         Ok(())
     }
 }

@@ -20,7 +20,7 @@ pub enum FaultKind {
     Permanent,
     /// Trying again may help.
     Transient,
-    /// The call was cut off, not turned down.
+    /// The call was interrupted, not turned down.
     Interrupted,
     /// The thing by that name is not the subject's, and was left alone.
     NotOurs,

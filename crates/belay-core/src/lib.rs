@@ -1,5 +1,6 @@
 //! belay's model, planner, state machine and rules. No I/O, clock or randomness lives here.
 
+pub mod arn;
 pub mod backend;
 pub mod change;
 pub mod converge;

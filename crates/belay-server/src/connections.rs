@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::tls::Tls;
 
-/// Further ones wait in the system's queue.
+/// Further connections wait in the system's queue.
 const MOST_CONNECTIONS: usize = 512;
 const LARGEST_HEAD: usize = 64 << 10;
 /// For a request's headers, counted from when the connection became idle.
@@ -38,28 +38,32 @@ pub(crate) async fn serve(
             Some(_) = open.join_next() => {}
             // axum's `accept` waits out errors, such as running out of descriptors.
             (stream, _) = Listener::accept(&mut listener), if open.len() < MOST_CONNECTIONS => {
-                open.spawn(greet(stream, tls.clone(), router.clone(), stop.clone()));
+                open.spawn(handshake(stream, tls.clone(), router.clone(), stop.clone()));
             }
         }
     }
     drop(listener);
     tracing::info!("stopping: requests in flight are answered first");
     let _ = timeout(GRACE, async { while open.join_next().await.is_some() {} }).await;
-    // Not waited for: one may be blocked on a database that does not answer.
+    // The tasks are not awaited, since one may be blocked on a database that does not answer.
     open.abort_all();
 }
 
-async fn greet(stream: TcpStream, tls: Option<Tls>, router: Router, stop: CancellationToken) {
-    // Without it only latency suffers.
+async fn handshake(stream: TcpStream, tls: Option<Tls>, router: Router, stop: CancellationToken) {
+    // If this fails, only latency suffers.
     let _ = stream.set_nodelay(true);
-    let Some(Tls(acceptor)) = tls else { return converse(stream, router, stop).await };
+    let Some(Tls(acceptor)) = tls else { return serve_connection(stream, router, stop).await };
     if let Ok(Ok(stream)) = timeout(HEAD_TIME, acceptor.accept(stream)).await {
-        converse(stream, router, stop).await;
+        serve_connection(stream, router, stop).await;
     }
 }
 
 /// A connection that breaks or times out is the client's to report.
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, stop: CancellationToken) {
+async fn serve_connection(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    router: Router,
+    stop: CancellationToken,
+) {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(HEAD_TIME)
@@ -92,7 +96,7 @@ mod tests {
             let router = Router::new().route("/never-read", axum::routing::get(async || vec![0_u8; 1 << 20]));
             let (mut client, server) = tokio::io::duplex(1024);
             client.write_all(sent.as_bytes()).await.unwrap();
-            let conversation = converse(server, router, CancellationToken::new());
+            let conversation = serve_connection(server, router, CancellationToken::new());
             assert!(timeout(limit + Duration::from_secs(1), conversation).await.is_ok(), "{sent:?}");
         }
     }

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::guard::{Auth, admit_reader, is_loopback};
 use crate::metrics::Metrics;
-use crate::problem::{Problem, Warning, json_reply};
+use crate::problem::{HttpError, Warning, json_reply};
 use crate::tls::Tls;
 use crate::{api, connections, console, terraform};
 
@@ -84,9 +84,9 @@ impl Server {
         };
         let router = routes(engine, service.clone(), auth, metrics).layer(map_response(report));
         // A task of its own, since it blocks for as long as the database is silent.
-        let tending = tokio::spawn(async move { service.run_background().await });
+        let background = tokio::spawn(async move { service.run_background().await });
         connections::serve(listener, router, tls, stop).await;
-        tending.abort();
+        background.abort();
         Ok(())
     }
 }
@@ -95,9 +95,9 @@ fn routes(engine: Engine, service: ApiService, auth: Auth, metrics: Arc<Metrics>
     let (checked, authenticating) = (engine.maintenance(), engine.clone());
     let health = move || async move {
         let check = tokio::task::spawn_blocking(move || checked.check());
-        let silent = || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the state does not answer");
+        let silent = || HttpError::new(StatusCode::SERVICE_UNAVAILABLE, "the state does not answer");
         tokio::time::timeout(HEALTH_TIME, check).await.map_err(|_| silent())?.map_err(|_| silent())??;
-        Ok::<_, Problem>(json_reply(StatusCode::OK, b"{\"status\":\"ok\"}\n".into()))
+        Ok::<_, HttpError>(json_reply(StatusCode::OK, b"{\"status\":\"ok\"}\n".into()))
     };
     let (measured, shown) = (engine.clone(), engine.clone());
     let measures = move |headers: HeaderMap| async move {
@@ -121,9 +121,10 @@ fn routes(engine: Engine, service: ApiService, auth: Auth, metrics: Arc<Metrics>
 }
 
 /// Not 404: from that, a Terraform with a mistyped address would conclude that it has no state.
-async fn not_implemented(request: Request) -> Problem {
-    Problem::new(StatusCode::NOT_IMPLEMENTED, format!("`{}` is not implemented", request.uri().path())).with(
-        "hint",
-        "this server has the CloudFormation API at `/`, and the Terraform backend at `/terraform/NAME`",
-    )
+async fn not_implemented(request: Request) -> HttpError {
+    HttpError::new(StatusCode::NOT_IMPLEMENTED, format!("`{}` is not implemented", request.uri().path()))
+        .with(
+            "hint",
+            "this server has the CloudFormation API at `/`, and the Terraform backend at `/terraform/NAME`",
+        )
 }

@@ -1,16 +1,17 @@
-//! What a template reads from outside itself. Binding only asks; its caller finds the answers.
+//! What a template reads from outside itself. Binding only lists the lookups, and its caller performs them.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagnostic::Quoted;
+use crate::quoted::Quoted;
 use crate::value::Value;
 
 const PARAMETER_TYPE: &str = "AWS::SSM::Parameter";
 const SECRET_TYPES: &str = "AWS::SecretsManager::";
 
+/// One lookup.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Question {
@@ -26,7 +27,7 @@ pub enum Question {
     Document(String),
 }
 
-/// `Err` says why there is none. [`Value::Unknown`] says that it cannot be known yet.
+/// `Err` says why the lookup failed. [`Value::Unknown`] says that it cannot be known yet.
 pub type Answer = Result<Value, String>;
 pub type Answers = BTreeMap<Question, Answer>;
 

@@ -18,13 +18,13 @@ use tokio::time::Instant;
 
 use super::config::{self, Settings};
 use super::limiter::Limiters;
-use super::request::Request;
+use super::request::AwsRequest;
 use super::service::{Service, endpoint_url};
 
 const OWN_KEYS_KEPT_FOR: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// Where a connection's region, credentials and endpoint start from.
-pub(crate) enum Origin {
+pub(crate) enum ConfigSource {
     Environment,
     Given(Box<SdkConfig>),
     Other(Arc<Connection>),
@@ -32,17 +32,17 @@ pub(crate) enum Origin {
 
 pub struct Connection {
     settings: Settings,
-    origin: Origin,
+    origin: ConfigSource,
     config: OnceCell<SdkConfig>,
     clients: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
-    /// The last answer about the place, and when it came.
+    /// The result of the last lookup of the account and region, and when it arrived.
     place: Mutex<Option<(Result<Place, Fault>, Instant)>>,
     limiters: Mutex<HashMap<TypeId, Arc<Limiters>>>,
     own: Mutex<Option<(Option<Credentials>, Instant)>>,
 }
 
 impl Connection {
-    pub(crate) fn new(settings: Settings, origin: Origin) -> Connection {
+    pub(crate) fn new(settings: Settings, origin: ConfigSource) -> Connection {
         Connection {
             settings,
             origin,
@@ -54,10 +54,13 @@ impl Connection {
         }
     }
 
-    /// These credentials in another region, or under a role that they assume.
+    /// A connection with these credentials in another region, or under a role that they assume.
     pub(crate) fn visit(self: &Arc<Connection>, visit: &AssumeTarget) -> Connection {
         let AssumeTarget { region, role_arn } = visit.clone();
-        Connection::new(Settings { region, role_arn, ..self.settings.clone() }, Origin::Other(self.clone()))
+        Connection::new(
+            Settings { region, role_arn, ..self.settings.clone() },
+            ConfigSource::Other(self.clone()),
+        )
     }
 
     pub(crate) async fn config(&self) -> Result<&SdkConfig, Fault> {
@@ -67,9 +70,9 @@ impl Connection {
     fn load(&self) -> BoxFuture<'_, Result<SdkConfig, Fault>> {
         Box::pin(async move {
             let given = match &self.origin {
-                Origin::Environment => None,
-                Origin::Given(config) => Some((**config).clone()),
-                Origin::Other(other) => {
+                ConfigSource::Environment => None,
+                ConfigSource::Given(config) => Some((**config).clone()),
+                ConfigSource::Other(other) => {
                     let config = other.config().await?;
                     let region = self.settings.region.clone().map(Region::new).or(config.region().cloned());
                     Some(config.to_builder().region(region).build())
@@ -107,7 +110,7 @@ impl Connection {
     }
 
     pub(crate) async fn secret_of(&self, key_id: &str) -> Result<Option<Value>, Fault> {
-        // Kept, or anyone could make the server fetch credentials with each request.
+        // Cached, or any client could make the server fetch credentials with each request.
         let mut own = self.own.lock().await;
         if own.as_ref().is_none_or(|(_, at)| at.elapsed() > OWN_KEYS_KEPT_FOR) {
             let credentials = match self.config().await?.credentials_provider() {
@@ -146,7 +149,7 @@ impl Connection {
         let asked = Instant::now();
         let mut last = self.place.lock().await;
         match &*last {
-            // Those who queued behind a failure share it, or each would wait out its retries in turn.
+            // Callers that queued behind a failed lookup share its error, or each would repeat the retries.
             Some((answer, at)) if answer.is_ok() || *at > asked => answer.clone(),
             _ => {
                 let answer = self.ask_place().await;
@@ -159,7 +162,7 @@ impl Connection {
     async fn ask_place(&self) -> Result<Place, Fault> {
         let (partition, region) = self.region().await?;
         let sts: aws_sdk_sts::Client = self.client().await?;
-        let identity = Request::read(None, || sts.get_caller_identity().send()).await?;
+        let identity = AwsRequest::read(None, || sts.get_caller_identity().send()).await?;
         let account =
             identity.account.ok_or_else(|| Fault::permanent("GetCallerIdentity answered with no account"))?;
         Ok(Place { partition, account, region })

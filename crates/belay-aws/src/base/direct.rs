@@ -1,4 +1,4 @@
-//! The `Provider` that stands in front of every direct handler.
+//! The `Provider` that wraps every direct handler.
 
 use std::collections::{BTreeMap, HashSet};
 use std::marker::PhantomData;
@@ -13,40 +13,41 @@ use belay_core::provider::{
 use belay_schema::Schema;
 use serde::de::DeserializeOwned;
 
+use super::aws_type::AwsType;
 use super::connection::Connection;
-use super::failure::{Failure, Result};
-use super::kind::Kind;
-use super::session::Session;
+use super::failure::{AwsFailure, Result};
+use super::session::AwsSession;
 use super::tag_property::TagProperty;
 use super::{honoured, tags, undo};
 
-pub type SessionOf<'a, K> = Session<'a, <K as Kind>::Client>;
+pub type SessionOf<'a, K> = AwsSession<'a, <K as AwsType>::Client>;
 
 /// An update's inputs.
-pub struct Update<'a> {
+pub struct UpdateInputs<'a> {
     pub to: &'a Value,
     /// The subject's inputs, then any others that may be partly in effect.
     pub earlier: Vec<&'a Value>,
     pub repair: bool,
 }
 
-/// One way of owning things. Each method serves to perform a call and to settle it: an unsettled
-/// session fails as `Unknown` until the method has told it what the earlier attempt did.
+/// The create, update and delete of types that prove ownership in the same way. Each method both performs a
+/// call and settles an interrupted one. While settling, a failure is `Unknown` until the method has told the
+/// session what the earlier attempt did.
 #[async_trait]
-pub trait Lifecycle: Send + Sync + 'static {
-    type Kind: Kind;
+pub trait DirectCalls: Send + Sync + 'static {
+    type Kind: AwsType;
 
     async fn inspect(s: &SessionOf<'_, Self::Kind>) -> Result<Option<Found>>;
 
-    /// Those of the names that nothing holds, as far as a few requests can tell.
+    /// The names that are not in use, as far as a few requests can tell.
     async fn free_names(_s: &SessionOf<'_, Self::Kind>, _names: Vec<String>) -> Result<HashSet<String>> {
         Ok(HashSet::new())
     }
 
     async fn create(s: &SessionOf<'_, Self::Kind>) -> Result<Observed>;
 
-    /// `None` if the thing is gone.
-    async fn update(s: &SessionOf<'_, Self::Kind>, update: &Update<'_>) -> Result<Option<Observed>>;
+    /// `None` if the resource is gone.
+    async fn update(s: &SessionOf<'_, Self::Kind>, update: &UpdateInputs<'_>) -> Result<Option<Observed>>;
 
     async fn delete(s: &SessionOf<'_, Self::Kind>) -> Result<()>;
 }
@@ -57,19 +58,19 @@ pub fn parse<T: DeserializeOwned>(value: &Value) -> Result<T> {
         // The error may quote a value.
         let cause =
             if value.has_secret() { "one is missing or of the wrong type".into() } else { error.to_string() };
-        Failure::permanent(format!("cannot use the properties: {cause}"))
+        AwsFailure::permanent(format!("cannot use the properties: {cause}"))
     })
 }
 
-pub struct Direct<L> {
+pub struct DirectProvider<L> {
     connection: Arc<Connection>,
     facts: TypeTraits,
     lifecycle: PhantomData<L>,
 }
 
-impl<L: Lifecycle> Direct<L> {
+impl<L: DirectCalls> DirectProvider<L> {
     pub fn provider(connection: &Arc<Connection>) -> Arc<dyn Provider> {
-        Arc::new(Direct::<L> {
+        Arc::new(DirectProvider::<L> {
             connection: connection.clone(),
             facts: L::Kind::traits(),
             lifecycle: PhantomData,
@@ -78,43 +79,45 @@ impl<L: Lifecycle> Direct<L> {
 
     async fn run(&self, call: &Journaled, cx: &dyn Context, settling: bool) -> Outcome {
         let subject = &call.subject;
-        let mut s = match Session::open(&self.connection, subject, cx, settling).await {
+        let mut s = match AwsSession::open(&self.connection, subject, cx, settling).await {
             Ok(session) => session,
-            // From here nothing can be said of what the earlier attempt did.
+            // Without a session, nothing can be learned about the earlier attempt.
             Err(fault) if settling => return Outcome::Unknown(fault),
             Err(fault) => return Outcome::Refused(fault),
         };
         s.undoing = call.approval.undoing;
-        s.unmarking = call.approval.unmarking;
+        s.untagging = call.approval.unmarking;
         s.finishing = call.action == Action::Finish;
         let result = match &call.action {
             Action::Create => L::create(&s).await.map(Outcome::Applied),
             Action::Update { to, also, repair } => {
                 let earlier = std::iter::once(&subject.inputs).chain(also).collect();
-                let mut updated = L::update(&s, &Update { to, earlier, repair: *repair }).await;
-                if s.undoing && !also.is_empty() && updated.as_ref().is_err_and(Failure::is_denied) {
+                let mut updated = L::update(&s, &UpdateInputs { to, earlier, repair: *repair }).await;
+                if s.undoing && !also.is_empty() && updated.as_ref().is_err_and(AwsFailure::is_denied) {
                     updated = self.undo_what_landed(&s, to, also).await.unwrap_or(updated);
                 }
                 updated.map(|observed| observed.map_or(Outcome::Gone, Outcome::Applied))
             }
             Action::Delete => L::delete(&s).await.map(|()| Outcome::Gone),
             Action::Finish => {
-                let update = Update { to: &subject.inputs, earlier: vec![&subject.inputs], repair: false };
+                let update =
+                    UpdateInputs { to: &subject.inputs, earlier: vec![&subject.inputs], repair: false };
                 L::update(&s, &update).await.map(|observed| observed.map_or(Outcome::Gone, Outcome::Applied))
             }
         };
         result.unwrap_or_else(|failure| s.failed(failure))
     }
 
-    /// `None` if the thing cannot be read either.
+    /// Undoes only the changes that a read shows to have taken effect. `None` if the resource cannot be read
+    /// either.
     async fn undo_what_landed(
         &self,
         s: &SessionOf<'_, L::Kind>,
         to: &Value,
         also: &[Value],
     ) -> Option<Result<Option<Observed>>> {
-        // A read that lagged would hide a change.
-        s.outwait_lag().await.ok()?;
+        // A stale read would hide a change.
+        s.wait_for_consistency().await.ok()?;
         let mut reads = Vec::new();
         // A type may read only the parts that its inputs mention.
         for inputs in also.iter().chain([to]) {
@@ -124,11 +127,11 @@ impl<L: Lifecycle> Direct<L> {
         let attempted = also.iter().chain([&s.subject.inputs]);
         let landed: Vec<_> =
             attempted.map(|attempted| undo::landed(self.schema(), to, attempted, &reads)).collect();
-        Some(L::update(s, &Update { to, earlier: landed.iter().collect(), repair: false }).await)
+        Some(L::update(s, &UpdateInputs { to, earlier: landed.iter().collect(), repair: false }).await)
     }
 }
 
-impl<L: Lifecycle> Rules for Direct<L> {
+impl<L: DirectCalls> Rules for DirectProvider<L> {
     fn traits(&self) -> &TypeTraits {
         &self.facts
     }
@@ -170,16 +173,16 @@ impl<L: Lifecycle> Rules for Direct<L> {
 }
 
 #[async_trait]
-impl<L: Lifecycle> Provider for Direct<L> {
+impl<L: DirectCalls> Provider for DirectProvider<L> {
     async fn screen(&self, subjects: &[&Subject], cx: &dyn Context) -> Vec<bool> {
         let name = |subject: &&Subject| {
             Some(subject.inputs.get(self.facts.name_property?)?.expose_text()?.into_owned())
         };
         let free = async {
-            let s = Session::open(&self.connection, subjects.first()?, cx, false).await.ok()?;
+            let s = AwsSession::open(&self.connection, subjects.first()?, cx, false).await.ok()?;
             L::free_names(&s, subjects.iter().filter_map(name).collect()).await.ok()
         };
-        // If this fails, as for lack of a permission, each name's own look says what is wrong.
+        // If this fails, as for lack of a permission, the check of each single name reports the cause.
         let free = free.await.unwrap_or_default();
         subjects.iter().map(|subject| name(subject).is_some_and(|name| free.contains(&name))).collect()
     }
@@ -189,7 +192,7 @@ impl<L: Lifecycle> Provider for Direct<L> {
         subject: &Subject,
         cx: &dyn Context,
     ) -> std::result::Result<Option<Found>, Fault> {
-        Ok(L::inspect(&Session::open(&self.connection, subject, cx, false).await?).await?)
+        Ok(L::inspect(&AwsSession::open(&self.connection, subject, cx, false).await?).await?)
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {

@@ -1,22 +1,22 @@
-//! Creates a thing once.
+//! Creates a resource once.
 //!
 //! 1. A name that the user chose is seen to be free first, where Cloud Control can show that.
 //! 2. Another create is sent only when the last is known to have left nothing.
-//! 3. What a failed create names is ours only if its marks or the journal prove it.
+//! 3. The resource that a failed create names is ours only if its ownership tags or the journal prove it.
 
 use belay_core::Value;
 use belay_core::provider::{Fault, FaultKind, Outcome, Ownership};
 
 use super::delete;
-use super::model::{Live, unread};
+use super::model::{LiveResource, unread};
 use super::quirks::{self, NAMED_BY};
-use super::reader::{Name, Reader};
-use super::requests::{Ending, Order, Requests};
-use super::setback::{Cause, Retries, Setback};
+use super::reader::{NameStatus, ResourceReader};
+use super::request_error::{ErrorCause, RequestError, Retries};
+use super::requests::{RequestResult, RequestRunner, WriteRequest};
 use crate::base::Result;
 
 /// What a create that did not succeed has left.
-enum Remains {
+enum Leftover {
     Nothing,
     Ours(String),
     Foreign(Fault),
@@ -24,12 +24,12 @@ enum Remains {
 }
 
 /// `Err` if there is no telling what exists.
-pub async fn create(requests: &mut Requests<'_>) -> Result<Outcome> {
+pub async fn create(requests: &mut RequestRunner<'_>) -> Result<Outcome> {
     let reader = requests.reader;
     if !requests.is_open() && !reader.s.subject.named_by_belay {
         match reader.name().await {
-            Ok(Name::Taken(live)) => return Ok(taken(reader, &live)),
-            Ok(name) => requests.progress.was_absent = matches!(name, Name::Free),
+            Ok(NameStatus::Taken(live)) => return Ok(taken(reader, &live)),
+            Ok(name) => requests.progress.was_absent = matches!(name, NameStatus::Free),
             Err(failure) => return Ok(Outcome::Refused(failure.into())),
         }
     }
@@ -44,18 +44,18 @@ pub async fn create(requests: &mut Requests<'_>) -> Result<Outcome> {
             requests.progress.leftover = None;
             requests.advance();
         }
-        let setback = match requests.run(Order::Create { state: &state }).await? {
-            Ending::Succeeded => return made(requests).await,
-            Ending::Forgotten => return forgotten(requests).await,
-            Ending::Failed(setback) => setback,
+        let request_error = match requests.run(WriteRequest::Create { state: &state }).await? {
+            RequestResult::Succeeded => return made(requests).await,
+            RequestResult::Forgotten => return settle_forgotten(requests).await,
+            RequestResult::Failed(request_error) => request_error,
         };
-        let leftover = match remains_after(requests, &setback).await? {
-            Remains::Nothing => None,
-            Remains::Ours(identifier) => Some(identifier),
-            Remains::Foreign(fault) => return Ok(Outcome::Refused(fault)),
-            Remains::Unseen => return Ok(Outcome::Unknown(setback.fault)),
+        let leftover = match leftover_after(requests, &request_error).await? {
+            Leftover::Nothing => None,
+            Leftover::Ours(identifier) => Some(identifier),
+            Leftover::Foreign(fault) => return Ok(Outcome::Refused(fault)),
+            Leftover::Unseen => return Ok(Outcome::Unknown(request_error.fault)),
         };
-        if let Err(fault) = retries.pause(setback, reader.s.cx).await {
+        if let Err(fault) = retries.pause(request_error, reader.s.cx).await {
             return Ok(match leftover {
                 Some(identifier) => Outcome::Partial(Some(unread(&identifier)), fault),
                 None => Outcome::Refused(fault),
@@ -66,24 +66,24 @@ pub async fn create(requests: &mut Requests<'_>) -> Result<Outcome> {
     }
 }
 
-fn desired_state(Reader { s, profile }: Reader<'_>) -> Value {
+fn desired_state(ResourceReader { s, resource_type }: ResourceReader<'_>) -> Value {
     let mut state = s.subject.inputs.clone();
     let is_named_otherwise =
-        quirks::of(NAMED_BY, profile.type_name()).is_some_and(|it| state.get(it).is_some());
-    if let (Value::Map(map), Some(name)) = (&mut state, profile.facts.name_property)
+        quirks::of(NAMED_BY, resource_type.type_name()).is_some_and(|it| state.get(it).is_some());
+    if let (Value::Map(map), Some(name)) = (&mut state, resource_type.facts.name_property)
         && is_named_otherwise
         && s.subject.named_by_belay
     {
         map.remove(name);
     }
-    match profile.tags {
+    match resource_type.tags {
         Some(tags) => tags.adding(state, tags.entries_for(&s.subject.marks)),
         None => state,
     }
 }
 
-fn taken(Reader { s, profile }: Reader<'_>, live: &Live) -> Outcome {
-    match profile.marked(live, s.subject) {
+fn taken(ResourceReader { s, resource_type }: ResourceReader<'_>, live: &LiveResource) -> Outcome {
+    match resource_type.marked(live, s.subject) {
         Ownership::Ours => Outcome::Partial(
             Some(unread(&live.identifier)),
             Fault::permanent("an earlier attempt left it behind"),
@@ -92,21 +92,21 @@ fn taken(Reader { s, profile }: Reader<'_>, live: &Live) -> Outcome {
     }
 }
 
-async fn made(requests: &Requests<'_>) -> Result<Outcome> {
-    let reader @ Reader { s, profile } = requests.reader;
+async fn made(requests: &RequestRunner<'_>) -> Result<Outcome> {
+    let reader @ ResourceReader { s, resource_type } = requests.reader;
     let Some(identifier) = identifier(requests) else {
         return Ok(Outcome::Unknown(Fault::permanent(
             "Cloud Control reported success without an identifier",
         )));
     };
-    let fault = match reader.look(&identifier).await {
+    let fault = match reader.find_consistent(&identifier).await {
         Ok(Some(live)) => {
-            return Ok(match profile.marked(&live, s.subject) {
-                // The create was one of those that answer with a thing that is there.
+            return Ok(match resource_type.marked(&live, s.subject) {
+                // Some creates succeed by returning a resource that already exists, and this one did.
                 ownership @ Ownership::Marked(_) => {
                     Outcome::Refused(Fault::not_ours(&identifier, &ownership))
                 }
-                _ => Outcome::Applied(profile.observed(&live, &s.subject.inputs)),
+                _ => Outcome::Applied(resource_type.observed(&live, &s.subject.inputs)),
             });
         }
         Ok(None) => Fault::permanent("Cloud Control reported it created, but cannot find it"),
@@ -115,90 +115,91 @@ async fn made(requests: &Requests<'_>) -> Result<Outcome> {
     Ok(Outcome::Partial(Some(unread(&identifier)), fault))
 }
 
-/// As reported, or else as the inputs decide it.
-fn identifier(requests: &Requests<'_>) -> Option<String> {
-    let Reader { s, profile } = requests.reader;
-    requests.progress.identifier.clone().or_else(|| profile.identifier(&s.subject.inputs, &s.place))
+/// The identifier that Cloud Control reported, or else the one that the inputs decide.
+fn identifier(requests: &RequestRunner<'_>) -> Option<String> {
+    let ResourceReader { s, resource_type } = requests.reader;
+    requests.progress.identifier.clone().or_else(|| resource_type.identifier(&s.subject.inputs, &s.place))
 }
 
-async fn remains_after(requests: &Requests<'_>, setback: &Setback) -> Result<Remains> {
-    let reader @ Reader { s, profile } = requests.reader;
+async fn leftover_after(requests: &RequestRunner<'_>, request_error: &RequestError) -> Result<Leftover> {
+    let reader @ ResourceReader { s, resource_type } = requests.reader;
     let identifier = identifier(requests);
-    if setback.cause == Cause::Taken {
-        // The identifier is of whatever was there first.
+    if request_error.cause == ErrorCause::Taken {
+        // The identifier names the resource that was there first.
         let live = match &identifier {
-            Some(identifier) if profile.tags.is_some() => reader.guess(identifier).await?,
+            Some(identifier) if resource_type.tags.is_some() => reader.guess(identifier).await?,
             _ => None,
         };
-        return Ok(match live.filter(|live| profile.marked(live, s.subject) == Ownership::Ours) {
-            Some(live) => Remains::Ours(live.identifier),
-            None => Remains::Foreign(Fault::new(
+        return Ok(match live.filter(|live| resource_type.marked(live, s.subject) == Ownership::Ours) {
+            Some(live) => Leftover::Ours(live.identifier),
+            None => Leftover::Foreign(Fault::new(
                 FaultKind::NotOurs,
-                format!("{}; it was left alone", setback.fault),
+                format!("{}; it was left alone", request_error.fault),
             )),
         });
     }
     let was_reported = requests.progress.identifier.is_some();
     match identifier {
-        _ if !setback.began => Ok(Remains::Nothing),
-        Some(identifier) if was_reported || setback.cause != Cause::Invalid => {
-            remains(requests, identifier).await
+        _ if !request_error.began => Ok(Leftover::Nothing),
+        Some(identifier) if was_reported || request_error.cause != ErrorCause::Invalid => {
+            leftover_of(requests, identifier).await
         }
-        None if setback.cause == Cause::CutOff => Ok(Remains::Unseen),
-        _ => Ok(Remains::Nothing),
+        None if request_error.cause == ErrorCause::CutOff => Ok(Leftover::Unseen),
+        _ => Ok(Leftover::Nothing),
     }
 }
 
-async fn remains(requests: &Requests<'_>, identifier: String) -> Result<Remains> {
-    let reader @ Reader { s, profile } = requests.reader;
+async fn leftover_of(requests: &RequestRunner<'_>, identifier: String) -> Result<Leftover> {
+    let reader @ ResourceReader { s, resource_type } = requests.reader;
     let is_proven = requests.progress.was_absent
         || s.subject.named_by_belay
-        || profile.identity(&s.subject.inputs).is_none();
-    let ownership = match reader.look(&identifier).await {
-        Ok(None) => return Ok(Remains::Nothing),
-        Ok(Some(live)) => profile.marked(&live, s.subject),
-        // A half-made thing may be unreadable, and can still be deleted.
+        || resource_type.identity(&s.subject.inputs).is_none();
+    let ownership = match reader.find_consistent(&identifier).await {
+        Ok(None) => return Ok(Leftover::Nothing),
+        Ok(Some(live)) => resource_type.marked(&live, s.subject),
+        // A half-made resource may be unreadable, and can still be deleted.
         Err(_) if is_proven => Ownership::Unmarked,
         Err(failure) => return Err(failure),
     };
     Ok(match ownership {
-        Ownership::Marked(_) => Remains::Foreign(Fault::not_ours(&identifier, &ownership)),
-        Ownership::Unmarked if !is_proven => Remains::Unseen,
-        Ownership::Ours | Ownership::Unmarked => Remains::Ours(identifier),
+        Ownership::Marked(_) => Leftover::Foreign(Fault::not_ours(&identifier, &ownership)),
+        Ownership::Unmarked if !is_proven => Leftover::Unseen,
+        Ownership::Ours | Ownership::Unmarked => Leftover::Ours(identifier),
     })
 }
 
-/// Sending the create again could make a second thing, so only a look can settle it.
-async fn forgotten(requests: &mut Requests<'_>) -> Result<Outcome> {
+/// Sending the create again could make a second resource, so only a read can settle it.
+async fn settle_forgotten(requests: &mut RequestRunner<'_>) -> Result<Outcome> {
     const WHY: &str = "AWS no longer remembers the request that was to create it";
-    let remains = match identifier(requests) {
-        Some(identifier) => remains(requests, identifier).await?,
+    let leftover_of = match identifier(requests) {
+        Some(identifier) => leftover_of(requests, identifier).await?,
         None => search(requests.reader).await?,
     };
-    Ok(match remains {
-        Remains::Nothing => {
+    Ok(match leftover_of {
+        Leftover::Nothing => {
             requests.advance();
             requests.save().await?;
             Outcome::Refused(Fault::interrupted(format!("{WHY}, and it does not exist")))
         }
-        Remains::Ours(identifier) => Outcome::Partial(
+        Leftover::Ours(identifier) => Outcome::Partial(
             Some(unread(&identifier)),
             Fault::permanent(format!("{WHY}, so it may be half made")),
         ),
-        Remains::Foreign(fault) => Outcome::Refused(fault),
-        Remains::Unseen => Outcome::Unknown(Fault::permanent(format!("{WHY}: look for it in the account"))),
+        Leftover::Foreign(fault) => Outcome::Refused(fault),
+        Leftover::Unseen => Outcome::Unknown(Fault::permanent(format!("{WHY}: look for it in the account"))),
     })
 }
 
-/// Finding no thing with the marks proves nothing, since a failed create may have left one without.
-async fn search(reader @ Reader { s, profile }: Reader<'_>) -> Result<Remains> {
-    if profile.tags.is_some() {
+/// Searches by the ownership tags. Finding nothing proves nothing, since a failed create may have left an
+/// untagged resource.
+async fn search(reader @ ResourceReader { s, resource_type }: ResourceReader<'_>) -> Result<Leftover> {
+    if resource_type.tags.is_some() {
         for identifier in reader.identifiers().await? {
             let live = reader.guess(&identifier).await?;
-            if live.is_some_and(|live| profile.marked(&live, s.subject) == Ownership::Ours) {
-                return Ok(Remains::Ours(identifier));
+            if live.is_some_and(|live| resource_type.marked(&live, s.subject) == Ownership::Ours) {
+                return Ok(Leftover::Ours(identifier));
             }
         }
     }
-    Ok(Remains::Unseen)
+    Ok(Leftover::Unseen)
 }

@@ -1,48 +1,48 @@
-//! The JSON Patch that takes a thing from what was just read to its new inputs.
+//! The JSON Patch that takes a resource from what was just read to its new inputs.
 //!
-//! Only what some inputs set is touched, so the service's defaults and others' tags stay.
+//! The patch touches only properties that some inputs set, so the service's defaults and others' tags stay.
 
 use belay_core::Value;
 use belay_core::provider::OwnershipTags;
 use belay_schema::Pointer;
 use serde_json::{Value as Json, json};
 
-use super::profile::{Profile, keys, same};
 use super::quirks::{self, SENT_ONLY_IF_CHANGED};
-use crate::base::{Entries, TagProperty};
+use super::resource_type::{CloudControlType, keys, same};
+use crate::base::{TagEntries, TagProperty};
 
-pub struct Change<'a> {
+pub struct PatchInputs<'a> {
     pub to: &'a Value,
     /// All the inputs that may be partly in effect.
     pub earlier: Vec<&'a Value>,
     pub repair: bool,
-    /// `None` to take the marks off.
+    /// `None` removes the ownership tags.
     pub marks: Option<&'a OwnershipTags>,
 }
 
 #[derive(Default)]
 pub struct Patch {
     operations: Vec<Json>,
-    /// Some operation changes what was read, or what no read can show.
+    /// Some operation changes a value that was read, or a write-only value.
     pub is_needed: bool,
     /// The inputs differ from earlier ones.
     is_expected: bool,
 }
 
-/// One place in the properties, as each side has it.
-struct Sides<'a> {
+/// The values at one path of the properties: live, earlier and desired.
+struct ValuesAtPath<'a> {
     path: Pointer,
     live: Option<&'a Value>,
     to: Option<&'a Value>,
     earlier: Vec<Option<&'a Value>>,
 }
 
-impl<'a> Sides<'a> {
-    fn members(&self) -> impl Iterator<Item = Sides<'a>> {
+impl<'a> ValuesAtPath<'a> {
+    fn members(&self) -> impl Iterator<Item = ValuesAtPath<'a>> {
         let names = keys(self.earlier.iter().chain([&self.to]).flatten().copied());
         names.into_iter().map(|name| {
             let member = |value: &Option<&'a Value>| value.and_then(|value| value.get(name));
-            Sides {
+            ValuesAtPath {
                 path: self.path.iter().chain([name]).cloned().collect(),
                 live: member(&self.live),
                 to: member(&self.to),
@@ -53,25 +53,27 @@ impl<'a> Sides<'a> {
 }
 
 impl Patch {
-    pub fn new(profile: &Profile, live: &Value, change: &Change<'_>) -> Patch {
+    pub fn new(resource_type: &CloudControlType, live: &Value, change: &PatchInputs<'_>) -> Patch {
         let mut patch = Patch::default();
-        if !profile.schema.is_updatable() {
+        if !resource_type.schema.is_updatable() {
             return patch;
         }
         let earlier = change.earlier.iter().copied().map(Some).collect();
-        let whole = Sides { path: Vec::new(), live: Some(live), to: Some(change.to), earlier };
-        for sides in whole.members().filter(|sides| profile.tags.is_none_or(|tags| sides.path != [tags.name]))
+        let whole = ValuesAtPath { path: Vec::new(), live: Some(live), to: Some(change.to), earlier };
+        for sides in
+            whole.members().filter(|sides| resource_type.tags.is_none_or(|tags| sides.path != [tags.name]))
         {
-            patch.compare(profile, &sides, change.repair);
+            patch.compare(resource_type, &sides, change.repair);
         }
-        let is_fixed = |tags: &TagProperty| profile.schema.create_only().iter().any(|it| it[0] == tags.name);
-        if let Some(tags) = profile.tags.filter(|tags| !is_fixed(tags)) {
+        let is_fixed =
+            |tags: &TagProperty| resource_type.schema.create_only().iter().any(|it| it[0] == tags.name);
+        if let Some(tags) = resource_type.tags.filter(|tags| !is_fixed(tags)) {
             patch.retag(tags, live, change);
         }
         patch
     }
 
-    /// Whether a change is due, yet the read shows none to make.
+    /// Whether the inputs changed, yet the read shows nothing to change.
     pub fn may_be_hidden_by_lag(&self) -> bool {
         self.is_expected && !self.is_needed
     }
@@ -80,42 +82,42 @@ impl Patch {
         json!(self.operations).to_string()
     }
 
-    fn compare(&mut self, profile: &Profile, sides: &Sides<'_>, repair: bool) {
-        let (schema, path) = (profile.schema, &sides.path);
+    fn compare(&mut self, resource_type: &CloudControlType, sides: &ValuesAtPath<'_>, repair: bool) {
+        let (schema, path) = (resource_type.schema, &sides.path);
         let fixed = || schema.create_only().iter().chain(schema.read_only());
         if fixed().any(|pointer| pointer == path) {
             return;
         }
-        // Replacing the whole would drop the fixed parts that the service filled in.
+        // Replacing the whole value would drop the create-only parts that the service filled in.
         if fixed().any(|pointer| pointer.starts_with(path))
             && let (Some(Value::Map(_)), Some(Value::Map(_))) = (sides.live, sides.to)
         {
-            return sides.members().for_each(|member| self.compare(profile, &member, repair));
+            return sides.members().for_each(|member| self.compare(resource_type, &member, repair));
         }
         let is_changed = sides.earlier.iter().any(|earlier| !same(*earlier, sides.to));
-        let is_unseen = sides.to.is_some()
+        let is_unreadable = sides.to.is_some()
             && schema
                 .write_only()
                 .iter()
                 .any(|pointer| pointer.starts_with(path) || path.starts_with(pointer));
-        let acts =
-            quirks::of(SENT_ONLY_IF_CHANGED, profile.type_name()).is_some_and(|it| it.contains(&&*path[0]));
-        // Against a read that lacks it, it would look like a change that needs a replacement.
-        let is_of_the_create = is_unseen && schema.conditional_create_only().contains(path);
-        if (acts || is_of_the_create) && !is_changed {
+        let acts = quirks::of(SENT_ONLY_IF_CHANGED, resource_type.type_name())
+            .is_some_and(|it| it.contains(&&*path[0]));
+        // A read lacks a write-only value, so sending it would look like a change that needs a replacement.
+        let is_create_only = is_unreadable && schema.conditional_create_only().contains(path);
+        if (acts || is_create_only) && !is_changed {
             return;
         }
         let is_due = is_changed || (repair && sides.to.is_some());
-        // The patch applies to what a read gives, so what cannot be read is dropped unless it is added.
-        if is_due || is_unseen {
+        // The patch applies to what a read returns, so a write-only value is lost unless it is added again.
+        if is_due || is_unreadable {
             self.set(path, sides.live, sides.to);
         }
         self.is_expected |= is_changed;
-        self.is_needed |= is_due && (is_unseen || !same(sides.live, sides.to));
+        self.is_needed |= is_due && (is_unreadable || !same(sides.live, sides.to));
     }
 
-    fn retag(&mut self, tags: TagProperty<'_>, live: &Value, change: &Change<'_>) {
-        let equal = |a: &Entries, b: &Entries| tags.value(a.clone()).same_as(&tags.value(b.clone()));
+    fn retag(&mut self, tags: TagProperty<'_>, live: &Value, change: &PatchInputs<'_>) {
+        let equal = |a: &TagEntries, b: &TagEntries| tags.value(a.clone()).same_as(&tags.value(b.clone()));
         let (now, declared) = (tags.entries(live), tags.entries(change.to));
         let earlier: Vec<_> = change.earlier.iter().map(|inputs| tags.entries(inputs)).collect();
         let is_changed = earlier.iter().any(|earlier| !equal(earlier, &declared));

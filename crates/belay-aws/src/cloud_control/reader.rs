@@ -1,4 +1,4 @@
-//! Reads things through Cloud Control.
+//! Reads resources through Cloud Control.
 
 use std::time::Duration;
 
@@ -6,35 +6,37 @@ use aws_sdk_cloudcontrol::Client;
 use belay_core::Value;
 use belay_core::provider::{Fault, Note, Ownership, OwnershipTags};
 
-use super::model::Live;
-use super::profile::Profile;
+use super::model::LiveResource;
 use super::quirks::{self, LISTED_BY_NAME, OVERWRITES};
-use crate::base::{Failure, Result, Session};
+use super::resource_type::CloudControlType;
+use crate::base::{AwsFailure, AwsSession, Result};
 
 const MISSING: &[&str] = &["ResourceNotFoundException"];
-/// What some read handlers answer for a thing whose parent is missing, or for a malformed identifier.
-const UNASKABLE: &[&str] = &["GeneralServiceException", "InvalidRequestException", "ValidationException"];
+/// What some read handlers answer for a resource whose parent is missing, or for a malformed identifier.
+const BAD_IDENTIFIER_CODES: &[&str] =
+    &["GeneralServiceException", "InvalidRequestException", "ValidationException"];
 const MOST_PAGES: usize = 200;
 
 #[derive(Clone, Copy)]
-pub struct Reader<'a> {
-    pub s: &'a Session<'a, Client>,
-    pub profile: &'a Profile,
+pub struct ResourceReader<'a> {
+    pub s: &'a AwsSession<'a, Client>,
+    pub resource_type: &'a CloudControlType,
 }
 
-/// What stands under the name in the subject's inputs.
-pub enum Name {
-    Taken(Live),
+/// Whether the name in the subject's inputs is in use.
+pub enum NameStatus {
+    Taken(LiveResource),
     Free,
     /// Only the create can tell.
     Unseen,
 }
 
-impl Reader<'_> {
-    /// Looks once.
-    pub async fn find(&self, identifier: &str) -> Result<Option<Live>> {
-        let request = self.s.client.get_resource().type_name(self.profile.type_name()).identifier(identifier);
-        let is_busy = |failure: &Failure| failure.is(&["ResourceConflictException"]);
+impl ResourceReader<'_> {
+    /// Reads the resource once.
+    pub async fn find(&self, identifier: &str) -> Result<Option<LiveResource>> {
+        let request =
+            self.s.client.get_resource().type_name(self.resource_type.type_name()).identifier(identifier);
+        let is_busy = |failure: &AwsFailure| failure.is(&["ResourceConflictException"]);
         let answer = self.s.read(|| request.clone().send());
         let answer =
             answer.retry_while(is_busy, Duration::from_secs(60), "it to be readable").unless(MISSING).await?;
@@ -43,48 +45,49 @@ impl Reader<'_> {
             answer.resource_description.and_then(|description| description.properties).unwrap_or_default();
         let mut model =
             serde_json::from_str(&text).ok().filter(serde_json::Value::is_object).ok_or_else(|| {
-                Failure::permanent("GetResource answered with properties that are not a JSON object")
+                AwsFailure::permanent("GetResource answered with properties that are not a JSON object")
             })?;
-        // For the conversions, which inputs have had too. What a service holds is not ours to fault.
-        self.profile.schema.conform(&mut model);
-        Ok(Some(Live { identifier: identifier.to_owned(), model: Value::from(model) }))
+        // Converts the model as the inputs were converted. Findings about the service's own values are
+        // ignored.
+        self.resource_type.schema.conform(&mut model);
+        Ok(Some(LiveResource { identifier: identifier.to_owned(), model: Value::from(model) }))
     }
 
-    /// Looks for a thing by an identifier that may be no such thing.
-    pub async fn guess(&self, identifier: &str) -> Result<Option<Live>> {
+    /// Reads by an identifier that may be malformed, or may name nothing.
+    pub async fn guess(&self, identifier: &str) -> Result<Option<LiveResource>> {
         match self.find(identifier).await {
-            Err(failure) if failure.is(UNASKABLE) => Ok(None),
+            Err(failure) if failure.is(BAD_IDENTIFIER_CODES) => Ok(None),
             found => found,
         }
     }
 
-    /// Looks until the thing is there and `is_current`, or lag can no longer explain that it is not.
-    pub async fn look_until(
+    /// Reads until the resource exists and `is_current`, or until lag can no longer explain the result.
+    pub async fn find_until(
         &self,
         identifier: &str,
-        is_current: impl Fn(&Live) -> bool + Send,
-    ) -> Result<Option<Live>> {
-        let mut looks = self.s.looks();
+        is_current: impl Fn(&LiveResource) -> bool + Send,
+    ) -> Result<Option<LiveResource>> {
+        let mut rereads = self.s.rereads();
         loop {
             let live = self.find(identifier).await?;
-            if live.as_ref().is_some_and(&is_current) || !looks.again().await? {
+            if live.as_ref().is_some_and(&is_current) || !rereads.again().await? {
                 return Ok(live);
             }
         }
     }
 
-    pub async fn look(&self, identifier: &str) -> Result<Option<Live>> {
-        self.look_until(identifier, |_| true).await
+    pub async fn find_consistent(&self, identifier: &str) -> Result<Option<LiveResource>> {
+        self.find_until(identifier, |_| true).await
     }
 
-    /// The thing to update or delete, or `None` if it is gone.
-    pub async fn ours(&self, identifier: &str) -> Result<Option<Live>> {
-        let (subject, profile) = (self.s.subject, self.profile);
-        let is_marked = |live: &Live| profile.ownership(live, subject) != Ownership::Unmarked;
-        let Some(live) = self.look_until(identifier, is_marked).await? else { return Ok(None) };
-        match profile.ownership(&live, subject) {
+    /// The resource to update or delete, or `None` if it is gone.
+    pub async fn ours(&self, identifier: &str) -> Result<Option<LiveResource>> {
+        let (subject, resource_type) = (self.s.subject, self.resource_type);
+        let is_marked = |live: &LiveResource| resource_type.ownership(live, subject) != Ownership::Unmarked;
+        let Some(live) = self.find_until(identifier, is_marked).await? else { return Ok(None) };
+        match resource_type.ownership(&live, subject) {
             Ownership::Ours => Ok(Some(live)),
-            // Another object could take the name only after ours had gone.
+            // Another object could take the name only after our resource was deleted.
             Ownership::Marked(marks) if marks.is_another_object(&subject.marks) => {
                 let OwnershipTags { stack, logical_id, .. } = marks;
                 let message =
@@ -101,34 +104,36 @@ impl Reader<'_> {
         }
     }
 
-    pub async fn name(&self) -> Result<Name> {
-        let (inputs, type_name) = (&self.s.subject.inputs, self.profile.type_name());
-        let identifier = match (self.profile.identifier(inputs, &self.s.place), self.profile.name(inputs)) {
-            (Some(identifier), _) => identifier,
-            (None, Some(name)) if quirks::among(LISTED_BY_NAME, type_name) => {
-                let has_name =
-                    |arn: &String| arn.rsplit('/').nth(1).is_some_and(|it| it.eq_ignore_ascii_case(&name));
-                let Some(arn) = self.identifiers().await?.into_iter().find(has_name) else {
-                    return Ok(Name::Free);
-                };
-                arn
-            }
-            _ => return Ok(Name::Unseen),
-        };
+    pub async fn name(&self) -> Result<NameStatus> {
+        let (inputs, type_name) = (&self.s.subject.inputs, self.resource_type.type_name());
+        let identifier =
+            match (self.resource_type.identifier(inputs, &self.s.place), self.resource_type.name(inputs)) {
+                (Some(identifier), _) => identifier,
+                (None, Some(name)) if quirks::among(LISTED_BY_NAME, type_name) => {
+                    let has_name = |arn: &String| {
+                        arn.rsplit('/').nth(1).is_some_and(|it| it.eq_ignore_ascii_case(&name))
+                    };
+                    let Some(arn) = self.identifiers().await?.into_iter().find(has_name) else {
+                        return Ok(NameStatus::Free);
+                    };
+                    arn
+                }
+                _ => return Ok(NameStatus::Unseen),
+            };
         match self.find(&identifier).await {
-            Err(failure) if failure.is(UNASKABLE) && !quirks::among(OVERWRITES, type_name) => {
-                Ok(Name::Unseen)
+            Err(failure) if failure.is(BAD_IDENTIFIER_CODES) && !quirks::among(OVERWRITES, type_name) => {
+                Ok(NameStatus::Unseen)
             }
-            found => Ok(found?.map_or(Name::Free, Name::Taken)),
+            found => Ok(found?.map_or(NameStatus::Free, NameStatus::Taken)),
         }
     }
 
-    /// Those of every thing of the type. It fails for a type that is listed only by its parent.
+    /// The identifiers of every resource of the type. Fails for a type that is listed only by its parent.
     pub async fn identifiers(&self) -> Result<Vec<String>> {
         let (mut identifiers, mut next) = (Vec::new(), None);
         for _ in 0..MOST_PAGES {
             let request =
-                self.s.client.list_resources().type_name(self.profile.type_name()).set_next_token(next);
+                self.s.client.list_resources().type_name(self.resource_type.type_name()).set_next_token(next);
             let page = self.s.read(|| request.clone().send()).await?;
             identifiers
                 .extend(page.resource_descriptions.into_iter().flatten().filter_map(|it| it.identifier));
@@ -137,7 +142,7 @@ impl Reader<'_> {
                 return Ok(identifiers);
             }
         }
-        Err(Failure::permanent(format!("ListResources gave more than {MOST_PAGES} pages")))
+        Err(AwsFailure::permanent(format!("ListResources gave more than {MOST_PAGES} pages")))
     }
 
     /// The identifier that belay recorded.

@@ -1,8 +1,8 @@
-//! One request to a custom resource's handler, and the wait for its answer.
+//! One request to a custom resource's handler, and the wait for its response.
 //!
-//! 1. Where the answer will go is durable before the request is sent. With no checkpoint, nothing was.
-//! 2. A Create or an Update that may have been sent is never sent again: either could make a second thing.
-//! 3. The wait ends only with the answer or at the deadline, even if the operation turns back.
+//! 1. The response's location is checkpointed before the request is sent. No checkpoint means no request.
+//! 2. A Create or an Update that may have been sent is never sent again: either could make a second resource.
+//! 3. The wait ends only with the response or at the deadline, even if the operation starts to roll back.
 
 use std::time::Duration;
 
@@ -12,15 +12,15 @@ use belay_core::provider::{Action, BackoffKind, Call, Context, Fault, NameSeed, 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::answer::Answer;
 use super::deadline::Deadline;
-use super::record::recall;
-use super::request::{self, Ids, Target};
-use crate::base::{Failure, Result, Session};
+use super::record::from_record;
+use super::request::{self, RequestIds, ServiceToken};
+use super::response::HandlerResponse;
+use crate::base::{AwsFailure, AwsSession, Result};
 use crate::staging::{Inbox, Staging};
 
 const LONGEST_TIMEOUT: u64 = 3600;
-/// Longer than any timeout, so that a late answer to a Create still tells what to delete.
+/// Longer than any timeout, so that a late response to a Create still tells what to delete.
 const URL_VALID_FOR: Duration = Duration::from_secs(2 * LONGEST_TIMEOUT);
 
 /// In seconds. `None` if it is invalid.
@@ -29,11 +29,11 @@ pub(super) fn timeout(properties: &Value) -> Option<u64> {
     given.expose_text()?.parse().ok().filter(|seconds| (1..=LONGEST_TIMEOUT).contains(seconds))
 }
 
-/// The checkpoint. Once the answer has been read, that is kept beside these.
+/// The checkpoint. Once the response has been read, it is stored beside these fields.
 #[derive(Clone, Serialize, Deserialize)]
-struct Asked {
+struct SentRequest {
     inbox: Inbox,
-    ids: Ids,
+    ids: RequestIds,
     deadline: Deadline,
     /// False while the request may or may not have been handed over.
     is_sent: bool,
@@ -42,16 +42,16 @@ struct Asked {
 #[derive(Serialize, Deserialize)]
 struct Memo {
     place: Place,
-    /// A Create that got no answer in time.
+    /// A Create that got no response in time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    unanswered: Option<Asked>,
+    unanswered: Option<SentRequest>,
 }
 
 struct Exchange<'a> {
     staging: &'a Staging,
     type_name: &'a str,
     call: &'a Call,
-    s: Session<'a, aws_sdk_s3::Client>,
+    s: AwsSession<'a, aws_sdk_s3::Client>,
     memo: Option<Memo>,
 }
 
@@ -70,10 +70,11 @@ impl<'a> Exchange<'a> {
         call: &'a Call,
         cx: &'a dyn Context,
     ) -> Result<Exchange<'a>> {
-        let s = Session::open(&staging.connection, &call.subject, cx, false).await?;
-        let memo: Option<Memo> = call.subject.observed.as_ref().map_or(Ok(None), |it| recall(&it.memo))?;
+        let s = AwsSession::open(&staging.connection, &call.subject, cx, false).await?;
+        let memo: Option<Memo> =
+            call.subject.observed.as_ref().map_or(Ok(None), |it| from_record(&it.memo))?;
         if let Some(Memo { place: home, .. }) = memo.as_ref().filter(|memo| memo.place != s.place) {
-            return Err(Failure::permanent(format!(
+            return Err(AwsFailure::permanent(format!(
                 "it belongs in {home}, but the credentials lead to {}: \
                  choose others with --profile, --role-arn or --region",
                 s.place
@@ -84,67 +85,74 @@ impl<'a> Exchange<'a> {
 
     async fn run(&self) -> Result<Outcome> {
         let checkpoint = self.s.cx.checkpoint();
-        let asked = match recall::<Asked>(&checkpoint)? {
-            None => self.ask().await?,
-            Some(asked) if asked.is_sent || checkpoint.get("answer").is_some() => asked,
-            Some(asked) => self.resume_in_doubt(asked).await?,
+        let sent_request = match from_record::<SentRequest>(&checkpoint)? {
+            None => self.send_request().await?,
+            Some(sent_request) if sent_request.is_sent || checkpoint.get("answer").is_some() => sent_request,
+            Some(sent_request) => self.resume_in_doubt(sent_request).await?,
         };
         let answer = match checkpoint.get("answer") {
-            Some(stored) => Answer::from_stored(stored),
-            None => match self.await_answer(&asked).await? {
+            Some(stored) => HandlerResponse::from_stored(stored),
+            None => match self.await_response(&sent_request).await? {
                 Some(answer) => answer,
-                None => return Ok(self.timed_out(asked)),
+                None => return Ok(self.timed_out(sent_request)),
             },
         };
-        // The answer may hold secrets, so it leaves the bucket as soon as the journal has it.
-        let mut stored = Value::from(json!(asked));
+        // The response may hold secrets, so it is deleted from the bucket as soon as the journal has it.
+        let mut stored = Value::from(json!(sent_request));
         if let Value::Map(map) = &mut stored {
             map.insert("answer".to_owned(), answer.stored());
         }
         self.s.cx.save(stored).await?;
-        if let Err(failure) = asked.inbox.empty(&self.s).await {
-            self.say(format!("its answer stays in {}: {}", asked.inbox.location(), Fault::from(failure)));
+        if let Err(failure) = sent_request.inbox.empty(&self.s).await {
+            self.note_progress(format!(
+                "its answer stays in {}: {}",
+                sent_request.inbox.location(),
+                Fault::from(failure)
+            ));
         }
-        Ok(self.judge(answer))
+        Ok(self.outcome_of(answer))
     }
 
-    async fn ask(&self) -> Result<Asked> {
+    async fn send_request(&self) -> Result<SentRequest> {
         let target = self.target()?;
-        let ids = Ids::of(self.call);
+        let ids = RequestIds::of(self.call);
         let inbox = Inbox::open(self.staging, &ids.request).await?;
-        // If the answer could not be read, that must show before the handler has done anything.
+        // If belay cannot read the response, that must show before the handler has done anything.
         inbox.read(&self.s, None).await?;
         let body = self.body(&inbox, &ids).await?;
-        let mut asked = Asked { inbox, ids, deadline: Deadline::after(self.timeout()), is_sent: false };
-        self.s.cx.save(json!(asked).into()).await?;
+        let mut sent_request =
+            SentRequest { inbox, ids, deadline: Deadline::after(self.timeout()), is_sent: false };
+        self.s.cx.save(json!(sent_request).into()).await?;
         if let Err(failure) = target.send(&self.staging.connection, &self.s, body).await {
             if !failure.may_have_landed() {
                 self.s.cx.save(Value::Null).await?;
             }
             return Err(failure);
         }
-        (asked.is_sent, asked.deadline) = (true, Deadline::after(self.timeout()));
-        self.s.cx.save(json!(asked).into()).await?;
-        Ok(asked)
+        (sent_request.is_sent, sent_request.deadline) = (true, Deadline::after(self.timeout()));
+        self.s.cx.save(json!(sent_request).into()).await?;
+        Ok(sent_request)
     }
 
-    async fn resume_in_doubt(&self, mut asked: Asked) -> Result<Asked> {
-        if asked.inbox.read(&self.s, None).await?.is_some() {
-            return Ok(asked);
+    async fn resume_in_doubt(&self, mut sent_request: SentRequest) -> Result<SentRequest> {
+        if sent_request.inbox.read(&self.s, None).await?.is_some() {
+            return Ok(sent_request);
         }
         if self.call.action != Action::Delete {
-            let left = asked.deadline.left().as_secs();
-            self.say(format!("its handler may have been asked, so belay waits up to {left} s for an answer"));
-            return Ok(asked);
+            let left = sent_request.deadline.left().as_secs();
+            self.note_progress(format!(
+                "its handler may have been asked, so belay waits up to {left} s for an answer"
+            ));
+            return Ok(sent_request);
         }
-        let body = self.body(&asked.inbox, &asked.ids).await?;
+        let body = self.body(&sent_request.inbox, &sent_request.ids).await?;
         self.target()?.send(&self.staging.connection, &self.s, body).await?;
-        (asked.is_sent, asked.deadline) = (true, Deadline::after(self.timeout()));
-        self.s.cx.save(json!(asked).into()).await?;
-        Ok(asked)
+        (sent_request.is_sent, sent_request.deadline) = (true, Deadline::after(self.timeout()));
+        self.s.cx.save(json!(sent_request).into()).await?;
+        Ok(sent_request)
     }
 
-    fn target(&self) -> Result<Target> {
+    fn target(&self) -> Result<ServiceToken> {
         let (properties, recorded) = (request::properties(self.call), &self.call.subject.inputs);
         let token = |properties: &Value| properties.get("ServiceToken").map(Value::expose);
         if token(properties) != token(recorded) {
@@ -152,8 +160,8 @@ impl<'a> Exchange<'a> {
             return Err(Fault::permanent("`ServiceToken` cannot be changed").with_detail(hint).into());
         }
         let region = &self.s.place.region;
-        Target::of(properties).filter(|target| target.region == *region).ok_or_else(|| {
-            Failure::permanent(format!(
+        ServiceToken::of(properties).filter(|target| target.region == *region).ok_or_else(|| {
+            AwsFailure::permanent(format!(
                 "`ServiceToken` must be a Lambda function or an SNS topic in {region}"
             ))
         })
@@ -163,9 +171,11 @@ impl<'a> Exchange<'a> {
         timeout(request::properties(self.call)).unwrap_or(LONGEST_TIMEOUT)
     }
 
-    async fn body(&self, inbox: &Inbox, ids: &Ids) -> Result<String> {
+    async fn body(&self, inbox: &Inbox, ids: &RequestIds) -> Result<String> {
         let late = match self.memo.as_ref().and_then(|memo| memo.unanswered.as_ref()) {
-            Some(create) => create.inbox.read(&self.s, None).await?.map(|it| Answer::read(it, &create.ids)),
+            Some(create) => {
+                create.inbox.read(&self.s, None).await?.map(|it| HandlerResponse::read(it, &create.ids))
+            }
             None => None,
         };
         let physical_id = (self.call.action != Action::Create)
@@ -185,37 +195,37 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    async fn await_answer(&self, asked: &Asked) -> Result<Option<Answer>> {
-        let mut wait = asked.deadline.wait(BackoffKind::Poll, "its handler's answer");
+    async fn await_response(&self, sent_request: &SentRequest) -> Result<Option<HandlerResponse>> {
+        let mut wait = sent_request.deadline.wait(BackoffKind::Poll, "its handler's answer");
         loop {
-            let is_last_look = asked.deadline.left().is_zero();
-            let message = asked.inbox.read(&self.s, None).await?;
+            let is_last_look = sent_request.deadline.left().is_zero();
+            let message = sent_request.inbox.read(&self.s, None).await?;
             if message.is_some() || is_last_look {
-                return Ok(message.map(|message| Answer::read(message, &asked.ids)));
+                return Ok(message.map(|message| HandlerResponse::read(message, &sent_request.ids)));
             }
             self.s.cx.pause(&mut wait).await?;
         }
     }
 
-    fn observed(&self, physical_id: String, attributes: Value, unanswered: Option<Asked>) -> Observed {
+    fn observed(&self, physical_id: String, attributes: Value, unanswered: Option<SentRequest>) -> Observed {
         let memo = json!(Memo { place: self.s.place.clone(), unanswered }).into();
         Observed { attributes, memo, ..Observed::new(physical_id) }
     }
 
-    fn timed_out(&self, asked: Asked) -> Outcome {
+    fn timed_out(&self, sent_request: SentRequest) -> Outcome {
         let (kind, seconds) = (request::kind(&self.call.action), self.timeout());
-        let doubt = if asked.is_sent { "" } else { ", which may never have reached it," };
+        let doubt = if sent_request.is_sent { "" } else { ", which may never have reached it," };
         let fault =
             Fault::permanent(format!("its handler did not answer the {kind}{doubt} within {seconds} s"))
                 .with_detail(
                     "see the handler's logs: it must PUT an answer to `ResponseURL`, even when it fails",
                 );
         let made = (self.call.action == Action::Create)
-            .then(|| self.observed(self.physical_id(), Value::Null, Some(asked)));
+            .then(|| self.observed(self.physical_id(), Value::Null, Some(sent_request)));
         Outcome::Partial(made, fault)
     }
 
-    fn judge(&self, Answer { physical_id, data, failure }: Answer) -> Outcome {
+    fn outcome_of(&self, HandlerResponse { physical_id, data, failure }: HandlerResponse) -> Outcome {
         let id = physical_id.unwrap_or_else(|| self.physical_id());
         let is_another = id != self.physical_id();
         let observed = self.observed(id, data, None);
@@ -223,7 +233,7 @@ impl<'a> Exchange<'a> {
             (Action::Delete, None) => Outcome::Gone,
             (Action::Delete, Some(fault)) => Outcome::Partial(None, fault),
             (Action::Create, None) => Outcome::Applied(observed),
-            // It may have made something, so the rollback sends a Delete.
+            // The handler may have created a resource, so the rollback sends a Delete.
             (Action::Create, Some(fault)) => Outcome::Partial(Some(observed), fault),
             (_, None) if is_another => Outcome::Replaced(observed),
             (_, None) => Outcome::Applied(observed),
@@ -231,7 +241,7 @@ impl<'a> Exchange<'a> {
         }
     }
 
-    fn say(&self, message: String) {
+    fn note_progress(&self, message: String) {
         self.s.cx.note(Note::Message(message));
     }
 }

@@ -15,11 +15,11 @@ use serde_json::json;
 
 use super::deadline::Deadline;
 use super::record;
-use super::signals::{Signal, Tally};
-use crate::base::{Failure, Result, Session, parse};
+use super::signals::{SignalCount, WaitSignal};
+use crate::base::{AwsFailure, AwsSession, Result, parse};
 use crate::staging::{Inbox, Staging};
 
-/// Any change waits anew, as a replacement.
+/// Any change replaces the resource, and so waits again.
 const SCHEMA: &str = r#"{
     "typeName": "AWS::CloudFormation::WaitCondition",
     "properties": {
@@ -35,7 +35,7 @@ const SCHEMA: &str = r#"{
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Props {
+struct WaitConditionProps {
     count: Option<u64>,
     handle: String,
     timeout: u64,
@@ -55,17 +55,17 @@ impl WaitCondition {
         WaitCondition { facts, schema, staging: staging.clone() }
     }
 
-    async fn wait(&self, call: &Call, cx: &dyn Context) -> Result<Tally> {
-        let mut tally = Tally::default();
+    async fn wait(&self, call: &Call, cx: &dyn Context) -> Result<SignalCount> {
+        let mut signal_count = SignalCount::default();
         // Without a handle the signals are its `CreationPolicy`'s, which the engine waits for.
         if call.subject.inputs.get("Handle").is_none() {
-            return Ok(tally);
+            return Ok(signal_count);
         }
-        let Props { count, handle, timeout } = parse(&call.subject.inputs)?;
+        let WaitConditionProps { count, handle, timeout } = parse(&call.subject.inputs)?;
         let count = count.unwrap_or(1);
-        let s = Session::open(&self.staging.connection, &call.subject, cx, false).await?;
+        let s = AwsSession::open(&self.staging.connection, &call.subject, cx, false).await?;
         let inbox = self.inbox(&s, &handle, count).await?;
-        let deadline = record::recall(&cx.checkpoint())?.unwrap_or_else(|| Deadline::after(timeout));
+        let deadline = record::from_record(&cx.checkpoint())?.unwrap_or_else(|| Deadline::after(timeout));
         cx.save(json!(deadline).into()).await?;
 
         let mut wait = deadline.wait(BackoffKind::Retry, "its signals");
@@ -77,30 +77,30 @@ impl WaitCondition {
                 if !seen.insert(version.clone()) && version != "null" {
                     continue;
                 }
-                match inbox.read(&s, Some(&version)).await?.map(Signal::read) {
-                    Some(Ok(Signal::Success { id, data })) => tally.add(id, data),
-                    Some(Ok(Signal::Failure { id, reason })) => {
-                        return Err(Failure::permanent(format!("`{id}` signalled FAILURE: {reason}")));
+                match inbox.read(&s, Some(&version)).await?.map(WaitSignal::read) {
+                    Some(Ok(WaitSignal::Success { id, data })) => signal_count.add(id, data),
+                    Some(Ok(WaitSignal::Failure { id, reason })) => {
+                        return Err(AwsFailure::permanent(format!("`{id}` signalled FAILURE: {reason}")));
                     }
                     Some(Err(cause)) => cx.note(Note::Message(format!("a signal does not count: {cause}"))),
                     None => {}
                 }
             }
-            if tally.count() >= count {
-                return Ok(tally);
+            if signal_count.count() >= count {
+                return Ok(signal_count);
             }
             if is_last_look {
-                let message = format!("{} of {count} signals came within {timeout} s", tally.count());
-                return Err(Failure::permanent(message));
+                let message = format!("{} of {count} signals came within {timeout} s", signal_count.count());
+                return Err(AwsFailure::permanent(message));
             }
             cx.pause(&mut wait).await?;
         }
     }
 
-    async fn inbox(&self, s: &Session<'_, aws_sdk_s3::Client>, handle: &str, count: u64) -> Result<Inbox> {
+    async fn inbox(&self, s: &AwsSession<'_, aws_sdk_s3::Client>, handle: &str, count: u64) -> Result<Inbox> {
         let endpoint = self.staging.connection.s3_endpoint().await?;
         let Some(inbox) = Inbox::at(handle, endpoint.as_deref()) else {
-            return Err(Failure::permanent("`Handle` must be the `Ref` of a handle that belay created"));
+            return Err(AwsFailure::permanent("`Handle` must be the `Ref` of a handle that belay created"));
         };
         if count > 1 && !inbox.keeps_every_write(s).await? {
             let message = format!("a `Count` above 1 needs versioning on the bucket `{}`", inbox.bucket);
@@ -138,8 +138,10 @@ impl Provider for WaitCondition {
             (Action::Delete, _) => Outcome::Gone,
             (_, Some(observed)) => Outcome::Applied(observed.clone()),
             (_, None) => match self.wait(call, cx).await {
-                Ok(tally) => Outcome::Applied(Observed::new(call.token.as_str()).with("Data", tally.data())),
-                // Waiting makes nothing.
+                Ok(signal_count) => {
+                    Outcome::Applied(Observed::new(call.token.as_str()).with("Data", signal_count.data()))
+                }
+                // Waiting creates nothing, so there is nothing to roll back.
                 Err(failure) => Outcome::Refused(failure.into()),
             },
         }
@@ -147,7 +149,9 @@ impl Provider for WaitCondition {
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
         match call.action {
-            Action::Create => Outcome::Refused(Fault::interrupted("the wait for its signals was cut off")),
+            Action::Create => {
+                Outcome::Refused(Fault::interrupted("the wait for its signals was interrupted"))
+            }
             _ => self.perform(call, cx).await,
         }
     }

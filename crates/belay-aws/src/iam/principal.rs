@@ -1,4 +1,4 @@
-//! Roles, users and groups as holders of policies. IAM has each request three times over.
+//! Roles, users and groups as holders of policies. IAM has a separate request for each of the three.
 
 use std::fmt;
 
@@ -7,38 +7,40 @@ use belay_core::Value;
 use futures_util::TryFutureExt;
 use serde::{Deserialize, Serialize};
 
-use super::common::{MISSING, decoded, listed, patiently};
-use crate::base::{Document, Result, Session};
+use super::common::{MISSING, decoded, listed, retry_until_visible};
+use crate::base::{AwsSession, Document, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Sort {
+pub enum PrincipalKind {
     Role,
     User,
     Group,
 }
 
 /// The properties that list principals.
-pub const LISTS: [(&str, Sort); 3] = [("Roles", Sort::Role), ("Users", Sort::User), ("Groups", Sort::Group)];
+pub const LISTS: [(&str, PrincipalKind); 3] =
+    [("Roles", PrincipalKind::Role), ("Users", PrincipalKind::User), ("Groups", PrincipalKind::Group)];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Principal {
-    pub sort: Sort,
+    #[serde(rename = "sort")]
+    pub kind: PrincipalKind,
     pub name: String,
 }
 
-/// The request for the principal's sort, with its answer cut down to what the three have in common.
+/// The request for the principal's kind, with the response reduced to what the three kinds have in common.
 macro_rules! request {
     ($s:ident.$how:ident, $principal:ident, [$role:ident, $user:ident, $group:ident]
         $(.$field:ident($value:expr))*, $answer:expr) => {
-        match $principal.sort {
-            Sort::Role => $s.$how(|| {
+        match $principal.kind {
+            PrincipalKind::Role => $s.$how(|| {
                 $s.client.$role().role_name(&$principal.name)$(.$field($value))*.send().map_ok($answer)
             }),
-            Sort::User => $s.$how(|| {
+            PrincipalKind::User => $s.$how(|| {
                 $s.client.$user().user_name(&$principal.name)$(.$field($value))*.send().map_ok($answer)
             }),
-            Sort::Group => $s.$how(|| {
+            PrincipalKind::Group => $s.$how(|| {
                 $s.client.$group().group_name(&$principal.name)$(.$field($value))*.send().map_ok($answer)
             }),
         }
@@ -46,41 +48,42 @@ macro_rules! request {
 }
 
 impl Principal {
-    pub fn new(sort: Sort, name: impl Into<String>) -> Principal {
-        Principal { sort, name: name.into() }
+    pub fn new(kind: PrincipalKind, name: impl Into<String>) -> Principal {
+        Principal { kind, name: name.into() }
     }
 
-    /// Those in `Roles`, `Users` and `Groups`.
+    /// The principals in `Roles`, `Users` and `Groups`.
     pub fn listed(inputs: &Value) -> Vec<Principal> {
         let named =
-            |(list, sort)| listed(inputs, list).into_iter().map(move |name| Principal::new(sort, name));
+            |(list, kind)| listed(inputs, list).into_iter().map(move |name| Principal::new(kind, name));
         LISTS.into_iter().flat_map(named).collect()
     }
 
-    /// Whether IAM, which ignores case, takes both for one.
+    /// Whether both are the same principal to IAM, which ignores case.
     pub fn is(&self, other: &Principal) -> bool {
-        self.sort == other.sort && self.name.eq_ignore_ascii_case(&other.name)
+        self.kind == other.kind && self.name.eq_ignore_ascii_case(&other.name)
     }
 
-    /// The id that tells it from an earlier or later principal of the same name. `None` if it is missing.
-    pub async fn unique_id(&self, s: &Session<'_, Client>) -> Result<Option<String>> {
+    /// The id that tells the principal from an earlier or later principal of the same name. `None` if it is
+    /// missing.
+    pub async fn unique_id(&self, s: &AwsSession<'_, Client>) -> Result<Option<String>> {
         let (iam, name) = (&s.client, &self.name);
-        let request = match self.sort {
-            Sort::Role => s.read(|| {
+        let request = match self.kind {
+            PrincipalKind::Role => s.read(|| {
                 iam.get_role().role_name(name).send().map_ok(|got| got.role.map(|role| role.role_id))
             }),
-            Sort::User => s.read(|| {
+            PrincipalKind::User => s.read(|| {
                 iam.get_user().user_name(name).send().map_ok(|got| got.user.map(|user| user.user_id))
             }),
-            Sort::Group => s.read(|| {
+            PrincipalKind::Group => s.read(|| {
                 iam.get_group().group_name(name).send().map_ok(|got| got.group.map(|group| group.group_id))
             }),
         };
         Ok(request.unless(MISSING).await?.flatten())
     }
 
-    /// Its inline policy of that name. `None` if either is missing.
-    pub async fn policy(&self, s: &Session<'_, Client>, name: &str) -> Result<Option<Document>> {
+    /// The principal's inline policy of that name. `None` if either is missing.
+    pub async fn policy(&self, s: &AwsSession<'_, Client>, name: &str) -> Result<Option<Document>> {
         let request = request!(
             s.read,
             self,
@@ -91,7 +94,12 @@ impl Principal {
     }
 
     /// Overwrites any inline policy of that name.
-    pub async fn put_policy(&self, s: &Session<'_, Client>, name: &str, document: &Document) -> Result<()> {
+    pub async fn put_policy(
+        &self,
+        s: &AwsSession<'_, Client>,
+        name: &str,
+        document: &Document,
+    ) -> Result<()> {
         let request = request!(
             s.write,
             self,
@@ -100,10 +108,10 @@ impl Principal {
                 .policy_document(document.text()),
             drop
         );
-        patiently(request).await
+        retry_until_visible(request).await
     }
 
-    pub async fn delete_policy(&self, s: &Session<'_, Client>, name: &str) -> Result<()> {
+    pub async fn delete_policy(&self, s: &AwsSession<'_, Client>, name: &str) -> Result<()> {
         let request = request!(
             s.write,
             self,
@@ -113,17 +121,17 @@ impl Principal {
         request.retry_conflicts().unless(MISSING).await.map(drop)
     }
 
-    pub async fn attach(&self, s: &Session<'_, Client>, arn: &str) -> Result<()> {
+    pub async fn attach(&self, s: &AwsSession<'_, Client>, arn: &str) -> Result<()> {
         let request = request!(
             s.write,
             self,
             [attach_role_policy, attach_user_policy, attach_group_policy].policy_arn(arn),
             drop
         );
-        patiently(request).await
+        retry_until_visible(request).await
     }
 
-    pub async fn detach(&self, s: &Session<'_, Client>, arn: &str) -> Result<()> {
+    pub async fn detach(&self, s: &AwsSession<'_, Client>, arn: &str) -> Result<()> {
         let request = request!(
             s.write,
             self,
@@ -136,20 +144,20 @@ impl Principal {
 
 impl fmt::Display for Principal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sort = match self.sort {
-            Sort::Role => "role",
-            Sort::User => "user",
-            Sort::Group => "group",
+        let kind = match self.kind {
+            PrincipalKind::Role => "role",
+            PrincipalKind::User => "user",
+            PrincipalKind::Group => "group",
         };
-        write!(f, "{sort} {}", self.name)
+        write!(f, "{kind} {}", self.name)
     }
 }
 
 /// `Roles`, `Users` and `Groups` as a template gives them, without the empty ones.
 pub fn in_template_form(principals: &[Principal]) -> serde_json::Value {
-    let lists = LISTS.into_iter().filter_map(|(list, sort)| {
+    let lists = LISTS.into_iter().filter_map(|(list, kind)| {
         let mut names: Vec<_> =
-            principals.iter().filter(|p| p.sort == sort).map(|p| p.name.as_str()).collect();
+            principals.iter().filter(|p| p.kind == kind).map(|p| p.name.as_str()).collect();
         names.sort_unstable();
         (!names.is_empty()).then_some((list, names))
     });

@@ -3,20 +3,23 @@
 use async_trait::async_trait;
 use aws_sdk_sns::Client;
 use belay_core::Value;
+use belay_core::arn::Arn;
 use belay_core::provider::{Observed, Problem, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::attributes::{Attributes, Given, MISSING, Settings};
-use super::subscribers::{self, Subscriber, client_for, region_in};
-use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, Tags};
+use super::attributes::{AttributeDefaults, GivenProperties, MISSING, SnsAttributes};
+use super::subscribers::{self, Subscriber, client_for};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, Result, Tags,
+};
 
 const SCOPE: &str = "FilterPolicyScope";
 const REDRIVE: &str = "RedrivePolicy";
-/// What makes one subscription another.
+/// The properties that identify a subscription.
 const IDENTITY: [&str; 3] = ["TopicArn", "Protocol", "Endpoint"];
 
-const SETTINGS: Settings = Settings(&[
+const SETTINGS: AttributeDefaults = AttributeDefaults(&[
     ("DeliveryPolicy", ""),
     ("FilterPolicy", "{}"),
     (SCOPE, "MessageAttributes"),
@@ -29,15 +32,15 @@ pub struct Subscription;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Props {
+pub struct SubscriptionProps {
     topic_arn: String,
     #[serde(flatten)]
     subscriber: Subscriber,
     #[serde(flatten)]
-    settings: Given,
+    settings: GivenProperties,
 }
 
-impl Kind for Subscription {
+impl AwsType for Subscription {
     type Client = Client;
 
     const HONOURED: &[&str] = &[
@@ -65,7 +68,7 @@ impl Kind for Subscription {
         let text = |property| inputs.get(property).and_then(Value::expose_text);
         let differs = text("Region")
             .zip(text("TopicArn"))
-            .is_some_and(|(region, arn)| region_in(&arn) != Some(&region));
+            .is_some_and(|(region, arn)| Arn::region_of(&arn) != Some(&region));
         let problem = || Problem::new(&["Region"], "it is not the region in `TopicArn`");
         Vec::from_iter(differs.then(|| problem().with_hint("make them agree, or remove `Region`")))
     }
@@ -77,20 +80,20 @@ impl Kind for Subscription {
 
 #[async_trait]
 impl Handler for Subscription {
-    type Props = Props;
-    type State = Attributes;
+    type Props = SubscriptionProps;
+    type State = SnsAttributes;
 
-    const PROOF: Proof = Proof::Untagged;
+    const PROOF: OwnershipProof = OwnershipProof::Untagged;
     const TAKEN: &[&str] = &[];
 
     async fn find(
-        s: &Session<'_, Client>,
-        props: &Props,
+        s: &AwsSession<'_, Client>,
+        props: &SubscriptionProps,
         id: Option<&str>,
-    ) -> Result<Option<Seen<Attributes>>> {
+    ) -> Result<Option<Existing<SnsAttributes>>> {
         let arn = match id {
             Some(arn) => Some(arn.to_owned()),
-            // One that awaits confirmation does not hold the name: nobody could delete it to free that.
+            // A subscription that awaits confirmation does not count as taken, since nobody could delete it.
             None => {
                 let listed = subscribers::list(s, &props.topic_arn).await?;
                 props.subscriber.among(&listed).and_then(|listed| listed.arn.clone())
@@ -100,30 +103,36 @@ impl Handler for Subscription {
         let client = client_for(s, &arn);
         let request = s.read(|| client.get_subscription_attributes().subscription_arn(&arn).send());
         let answer = request.unless(MISSING).await?;
-        Ok(answer.map(|answer| Seen::new(observed(&arn), Tags::new(), answer.attributes.unwrap_or_default())))
+        Ok(answer
+            .map(|answer| Existing::new(observed(&arn), Tags::new(), answer.attributes.unwrap_or_default())))
     }
 
-    async fn resolve(_: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
-        if !typed.starts_with("arn:") {
-            return Err(Failure::permanent("a subscription is imported by its ARN"));
+    async fn resolve(
+        _: &AwsSession<'_, Client>,
+        _: &SubscriptionProps,
+        given_id: &str,
+    ) -> Result<Option<String>> {
+        if !given_id.starts_with("arn:") {
+            return Err(AwsFailure::permanent("a subscription is imported by its ARN"));
         }
-        Ok(Some(typed.to_owned()))
+        Ok(Some(given_id.to_owned()))
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, _: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &SubscriptionProps, _: &Tags) -> Result<Observed> {
         let arn = props.subscriber.subscribe(s, &props.topic_arn, SETTINGS.initial(&props.settings)).await?;
         Ok(observed(&arn))
     }
 
     async fn converge(
-        s: &Session<'_, Client>,
-        seen: &Seen<Attributes>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        seen: &Existing<SnsAttributes>,
+        change: &PropsChange<'_, SubscriptionProps>,
     ) -> Result<Observed> {
         let arn = seen.observed.physical_id.to_string();
         let client = client_for(s, &arn);
         let mut changes = SETTINGS.changes(change, |props| &props.settings, &seen.state);
-        // A nested filter is valid only for the body, so that scope is entered first and left last.
+        // A nested filter is valid only for the body, so that scope is set before the filter, and unset after
+        // it.
         changes.sort_by_key(|(name, value)| !(*name == SCOPE && value == "MessageBody"));
         for (name, value) in changes {
             // SNS refuses an empty redrive policy, and removes it when given no value.
@@ -138,21 +147,28 @@ impl Handler for Subscription {
         Ok(seen.observed.clone())
     }
 
-    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Attributes>) -> Result<()> {
-        let confirmed = (!Self::lapses(seen)).then(|| seen.observed.physical_id.to_string());
+    async fn delete(
+        s: &AwsSession<'_, Client>,
+        _: &SubscriptionProps,
+        seen: &Existing<SnsAttributes>,
+    ) -> Result<()> {
+        let confirmed = (!Self::expires_by_itself(seen)).then(|| seen.observed.physical_id.to_string());
         subscribers::unsubscribe(s, confirmed.as_deref()).await
     }
 
-    fn lapses(seen: &Seen<Attributes>) -> bool {
+    fn expires_by_itself(seen: &Existing<SnsAttributes>) -> bool {
         seen.state.get("PendingConfirmation").is_some_and(|pending| pending == "true")
     }
 
-    async fn read(s: &Session<'_, Client>, seen: &Seen<Attributes>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, Client>, seen: &Existing<SnsAttributes>) -> Result<Json> {
         let mut properties = SETTINGS.in_template_form(&seen.state);
         for part in IDENTITY {
             // These cannot change, and SNS folds a protocol's case and hides an endpoint's password.
-            let given =
-                s.subject.inputs.get(part).filter(|_| s.subject.observed.is_some() && s.typed_id().is_none());
+            let given = s
+                .subject
+                .inputs
+                .get(part)
+                .filter(|_| s.subject.observed.is_some() && s.import_id().is_none());
             properties[part] = given.map_or_else(|| json!(seen.state.get(part)), Value::expose);
         }
         Ok(properties)

@@ -6,20 +6,24 @@ use async_trait::async_trait;
 use aws_sdk_sns::Client;
 use aws_sdk_sns::types::Tag;
 use belay_core::Value;
+use belay_core::arn::Arn;
 use belay_core::provider::{Fault, NameSeed, Observed, Ownership, Problem, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::attributes::{self, Attributes, Given, MISSING, Settings};
+use super::attributes::{self, AttributeDefaults, GivenProperties, MISSING, SnsAttributes};
 use super::subscribers::{self, Subscriber};
-use crate::base::{Change, Failure, Handler, Kind, Proof, Result, Seen, Session, TagDiff, Tags, parse};
+use crate::base::{
+    AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, Result, TagDiff, Tags,
+    parse,
+};
 
 const FIFO: &str = "FifoTopic";
 const SUBSCRIPTIONS: &str = "Subscription";
 /// The checkpoint that says that none of the subscribers that an update adds was subscribed.
 const WERE_NOT_SUBSCRIBED: &str = "were-not-subscribed";
 
-const SETTINGS: Settings = Settings(&[
+const SETTINGS: AttributeDefaults = AttributeDefaults(&[
     ("ContentBasedDeduplication", "false"),
     ("DisplayName", ""),
     ("FifoThroughputScope", "Topic"),
@@ -32,19 +36,19 @@ pub struct Topic;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct Props {
+pub struct TopicProps {
     topic_name: String,
     fifo_topic: bool,
     subscription: Vec<Subscriber>,
     #[serde(flatten)]
-    settings: Given,
+    settings: GivenProperties,
 }
 
 fn is_fifo(inputs: &Value) -> bool {
     inputs.get(FIFO).and_then(Value::expose_text).as_deref() == Some("true")
 }
 
-impl Kind for Topic {
+impl AwsType for Topic {
     type Client = Client;
 
     const HONOURED: &[&str] = &[
@@ -86,54 +90,57 @@ impl Kind for Topic {
 
 #[async_trait]
 impl Handler for Topic {
-    type Props = Props;
-    type State = Attributes;
+    type Props = TopicProps;
+    type State = SnsAttributes;
 
-    const PROOF: Proof = Proof::TagsAtCreation;
+    const PROOF: OwnershipProof = OwnershipProof::TagsAtCreation;
     /// SNS has no code of its own for a taken name.
     const TAKEN: &[&str] = &[];
 
     async fn find(
-        s: &Session<'_, Client>,
-        props: &Props,
+        s: &AwsSession<'_, Client>,
+        props: &TopicProps,
         id: Option<&str>,
-    ) -> Result<Option<Seen<Attributes>>> {
+    ) -> Result<Option<Existing<SnsAttributes>>> {
         let arn = id.map_or_else(|| s.arn("sns", &props.topic_name), str::to_owned);
         let Some(attributes) = attributes::of_topic(s, &arn).await? else { return Ok(None) };
         let request = s.read(|| s.client.list_tags_for_resource().resource_arn(&arn).send());
         Ok(request.unless(MISSING).await?.map(|listed| {
             let tags = listed.tags.into_iter().flatten().map(|tag| (tag.key, tag.value));
-            Seen::new(observed(&arn), tags.collect(), attributes)
+            Existing::new(observed(&arn), tags.collect(), attributes)
         }))
     }
 
-    async fn resolve(s: &Session<'_, Client>, _: &Props, typed: &str) -> Result<Option<String>> {
-        Ok(Some(if typed.starts_with("arn:") { typed.to_owned() } else { s.arn("sns", typed) }))
+    async fn resolve(s: &AwsSession<'_, Client>, _: &TopicProps, given_id: &str) -> Result<Option<String>> {
+        Ok(Some(if given_id.starts_with("arn:") { given_id.to_owned() } else { s.arn("sns", given_id) }))
     }
 
-    async fn create(s: &Session<'_, Client>, props: &Props, tags: &Tags) -> Result<Observed> {
+    async fn create(s: &AwsSession<'_, Client>, props: &TopicProps, tags: &Tags) -> Result<Observed> {
         let mut attributes = SETTINGS.initial(&props.settings);
         attributes.extend(props.fifo_topic.then(|| (FIFO.to_owned(), "true".to_owned())));
         let request = (s.client.create_topic().name(&props.topic_name))
             .set_attributes(Some(attributes).filter(|attributes| !attributes.is_empty()))
             .set_tags(to_tags(tags)?);
-        let stale = |failure: &Failure| failure.is(&["StaleTag"]);
+        let stale = |failure: &AwsFailure| failure.is(&["StaleTag"]);
         let answer = (s.write(|| request.clone().send()))
             .retry_while(stale, Duration::from_secs(120), "the tags of the deleted topic to go")
             .retry_conflicts()
             .await?;
-        answer.topic_arn().map(observed).ok_or_else(|| Failure::permanent("CreateTopic answered with no ARN"))
+        answer
+            .topic_arn()
+            .map(observed)
+            .ok_or_else(|| AwsFailure::permanent("CreateTopic answered with no ARN"))
     }
 
-    async fn complete(s: &Session<'_, Client>, props: &Props, made: Observed) -> Result<Observed> {
-        set_subscriptions(s, &made.physical_id.to_string(), &Change::fresh(props)).await?;
+    async fn complete(s: &AwsSession<'_, Client>, props: &TopicProps, made: Observed) -> Result<Observed> {
+        set_subscriptions(s, &made.physical_id.to_string(), &PropsChange::fresh(props)).await?;
         Ok(made)
     }
 
     async fn converge(
-        s: &Session<'_, Client>,
-        seen: &Seen<Attributes>,
-        change: &Change<'_, Props>,
+        s: &AwsSession<'_, Client>,
+        seen: &Existing<SnsAttributes>,
+        change: &PropsChange<'_, TopicProps>,
     ) -> Result<Observed> {
         let arn = seen.observed.physical_id.to_string();
         reserve_subscribers(s, &arn, change).await?;
@@ -144,8 +151,8 @@ impl Handler for Topic {
         Ok(seen.observed.clone())
     }
 
-    async fn retag(s: &Session<'_, Client>, thing: &Observed, diff: &TagDiff) -> Result<()> {
-        let arn = thing.physical_id.to_string();
+    async fn retag(s: &AwsSession<'_, Client>, resource: &Observed, diff: &TagDiff) -> Result<()> {
+        let arn = resource.physical_id.to_string();
         if !diff.remove.is_empty() {
             let request =
                 s.client.untag_resource().resource_arn(&arn).set_tag_keys(Some(diff.remove.clone()));
@@ -158,7 +165,11 @@ impl Handler for Topic {
         Ok(())
     }
 
-    async fn delete(s: &Session<'_, Client>, _: &Props, seen: &Seen<Attributes>) -> Result<()> {
+    async fn delete(
+        s: &AwsSession<'_, Client>,
+        _: &TopicProps,
+        seen: &Existing<SnsAttributes>,
+    ) -> Result<()> {
         let arn = seen.observed.physical_id.to_string();
         s.write(|| s.client.delete_topic().topic_arn(&arn).send())
             .retry_conflicts()
@@ -167,7 +178,7 @@ impl Handler for Topic {
             .map(drop)
     }
 
-    async fn read(s: &Session<'_, Client>, seen: &Seen<Attributes>) -> Result<Json> {
+    async fn read(s: &AwsSession<'_, Client>, seen: &Existing<SnsAttributes>) -> Result<Json> {
         let arn = seen.observed.physical_id.to_string();
         let own = s.subject.inputs.get(SUBSCRIPTIONS).filter(|own| !own.has_unknown());
         let own: Vec<Subscriber> = own.map(parse).transpose()?.unwrap_or_default();
@@ -186,7 +197,7 @@ impl Handler for Topic {
 }
 
 fn name_in(arn: &str) -> &str {
-    arn.rsplit(':').next().unwrap_or(arn)
+    Arn::parse(arn).map_or(arn, |arn| arn.name())
 }
 
 fn observed(arn: &str) -> Observed {
@@ -198,18 +209,22 @@ fn to_tags(tags: &Tags) -> Result<Option<Vec<Tag>>> {
 }
 
 /// Refuses an update that would take over a subscription which something else made.
-async fn reserve_subscribers(s: &Session<'_, Client>, arn: &str, change: &Change<'_, Props>) -> Result<()> {
+async fn reserve_subscribers(
+    s: &AwsSession<'_, Client>,
+    arn: &str,
+    change: &PropsChange<'_, TopicProps>,
+) -> Result<()> {
     let added = change.added(|props| &props.subscription);
     if added.is_empty() || s.cx.checkpoint() == WERE_NOT_SUBSCRIBED.into() {
         return Ok(());
     }
-    // An undo adds what was deleted a moment ago, and a listing may still show that.
-    let mut looks = s.looks();
+    // An undo adds back a subscriber that was just removed, and a stale listing may still show it.
+    let mut rereads = s.rereads();
     loop {
         let listed = subscribers::list(s, arn).await?;
         match added.iter().find_map(|subscriber| subscriber.among(&listed)?.arn.as_ref()) {
             None => return Ok(s.cx.save(WERE_NOT_SUBSCRIBED.into()).await?),
-            Some(taken) if !looks.again().await? => {
+            Some(taken) if !rereads.again().await? => {
                 return Err(Fault::not_ours(taken, &Ownership::Unmarked).into());
             }
             Some(_) => {}
@@ -217,12 +232,16 @@ async fn reserve_subscribers(s: &Session<'_, Client>, arn: &str, change: &Change
     }
 }
 
-async fn set_subscriptions(s: &Session<'_, Client>, arn: &str, change: &Change<'_, Props>) -> Result<()> {
+async fn set_subscriptions(
+    s: &AwsSession<'_, Client>,
+    arn: &str,
+    change: &PropsChange<'_, TopicProps>,
+) -> Result<()> {
     let dropped = change.dropped(|props| &props.subscription);
-    let (mut listed, mut looks) = (Vec::new(), s.looks());
+    let (mut listed, mut rereads) = (Vec::new(), s.rereads());
     if change.repair || !dropped.is_empty() {
         listed = subscribers::list(s, arn).await?;
-        while dropped.iter().any(|subscriber| subscriber.among(&listed).is_none()) && looks.again().await? {
+        while dropped.iter().any(|subscriber| subscriber.among(&listed).is_none()) && rereads.again().await? {
             listed = subscribers::list(s, arn).await?;
         }
     }
@@ -230,11 +249,12 @@ async fn set_subscriptions(s: &Session<'_, Client>, arn: &str, change: &Change<'
         subscribers::unsubscribe(s, subscription.arn.as_deref()).await?;
     }
     for subscriber in &change.to.subscription {
-        // Subscribing again would ask its owner to confirm again, so a repair adds only what is missing.
+        // Subscribing again would ask the endpoint's owner to confirm again, so a repair adds only what is
+        // missing.
         if change.earlier.iter().any(|earlier| !earlier.subscription.contains(subscriber))
             || (change.repair && subscriber.among(&listed).is_none())
         {
-            subscriber.subscribe(s, arn, Attributes::new()).await?;
+            subscriber.subscribe(s, arn, SnsAttributes::new()).await?;
         }
     }
     Ok(())

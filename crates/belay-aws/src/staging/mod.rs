@@ -1,4 +1,4 @@
-//! What belay itself keeps in S3, or reads from it: code, answers, signals and documents.
+//! What belay itself keeps in S3, or reads from it: code, responses, signals and documents.
 
 pub(crate) mod archive;
 mod bucket;
@@ -8,4 +8,4 @@ mod location;
 mod object;
 
 pub(crate) use bucket::{CODE, Staging, fill_in, owner_of};
-pub(crate) use inbox::{Inbox, Message};
+pub(crate) use inbox::{Inbox, InboxMessage};

@@ -12,7 +12,7 @@ use belay_engine::source::ParameterShares;
 use belay_engine::source::cdk::{Assembly, AssemblyStack};
 
 use crate::location::Location;
-use crate::render::Node;
+use crate::render::GraphNode;
 use crate::session::catalog;
 use crate::{render, terminal};
 
@@ -80,13 +80,13 @@ pub fn graph(global: &Global, args: &SourceArgs, format: GraphFormat) -> Result<
     Ok(Exit::Done)
 }
 
-fn stack_node(stack: &AssemblyStack) -> Node {
+fn stack_node(stack: &AssemblyStack) -> GraphNode {
     let plain = |id: &String| id.replace(|char: char| !char.is_ascii_alphanumeric() && char != '-', "_");
     let depends_on = stack.needs.iter().map(plain).collect();
-    Node { logical_id: plain(&stack.id), type_name: STACK_TYPE.to_owned(), depends_on }
+    GraphNode { logical_id: plain(&stack.id), type_name: STACK_TYPE.to_owned(), depends_on }
 }
 
-fn resource_nodes(Checked { desired, findings }: Checked) -> Result<Vec<Node>> {
+fn resource_nodes(Checked { desired, findings }: Checked) -> Result<Vec<GraphNode>> {
     if desired.whole.is_some() {
         return Err(Error::refused(
             "belay does not draw the inside of a Terraform module",
@@ -97,7 +97,7 @@ fn resource_nodes(Checked { desired, findings }: Checked) -> Result<Vec<Node>> {
         return Err(Error::Template(Box::new(findings)));
     }
     render::findings(&findings);
-    let node = |Resource { logical_id, type_name, depends_on, .. }: &Resource| Node {
+    let node = |Resource { logical_id, type_name, depends_on, .. }: &Resource| GraphNode {
         logical_id: logical_id.clone(),
         type_name: type_name.clone(),
         depends_on: depends_on.clone(),

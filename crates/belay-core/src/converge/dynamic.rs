@@ -1,11 +1,11 @@
-//! Puts recorded answers in place of dynamic references, and notes which are missing.
+//! Replaces dynamic references with their recorded values, and notes which values are missing.
 
 use belay_template::{Question, Value, resolve_dynamic_references};
 
 use crate::model::DesiredState;
 use crate::review::answer_key;
 
-/// Who the answers for a template's outputs are recorded under. No logical id is empty.
+/// The logical id under which the lookups of a template's outputs are recorded. No real logical id is empty.
 pub const OUTPUTS: &str = "";
 
 /// A reference that has no answer yet becomes unknown, and its question joins `missing`.

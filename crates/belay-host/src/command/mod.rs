@@ -1,7 +1,7 @@
-//! `Belay::Exec::Command`: a thing that shell scripts make, change and delete, here or over ssh.
+//! `Belay::Exec::Command`: a resource that shell scripts create, update and delete, here or over ssh.
 
+mod checkpoint;
 mod probe;
-mod progress;
 mod runner;
 mod session;
 mod spec;
@@ -18,24 +18,24 @@ use belay_core::provider::{
 };
 use belay_schema::Schema;
 
-use crate::properties::{absolute, embedded_schema, rewrite, typed_id};
-use session::Purpose;
+use crate::properties::{absolute, embedded_schema, import_id, rewrite};
+use session::CommandMode;
 
-pub struct Command {
+pub struct ExecCommand {
     facts: TypeTraits,
     schema: Schema,
     run_dir: PathBuf,
 }
 
-impl Command {
-    pub fn new(run_dir: PathBuf) -> Command {
+impl ExecCommand {
+    pub fn new(run_dir: PathBuf) -> ExecCommand {
         let facts =
             TypeTraits { open_attributes: true, ..TypeTraits::new("Belay::Exec::Command", Scope::Stack) };
-        Command { facts, schema: embedded_schema(include_str!("../../schemas/command.json")), run_dir }
+        ExecCommand { facts, schema: embedded_schema(include_str!("../../schemas/command.json")), run_dir }
     }
 }
 
-impl Rules for Command {
+impl Rules for ExecCommand {
     fn traits(&self) -> &TypeTraits {
         &self.facts
     }
@@ -87,11 +87,11 @@ impl Rules for Command {
 }
 
 #[async_trait]
-impl Provider for Command {
-    /// A failing `Check` does not show the thing to be gone, so it reads as a changed `Check`.
+impl Provider for ExecCommand {
+    /// A failing `Check` does not show the resource to be gone, so it reads as a changed `Check`.
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault> {
         let Some(observed) = subject.observed.clone() else { return Ok(None) };
-        if typed_id(subject).is_some() {
+        if import_id(subject).is_some() {
             return Err(Fault::permanent(
                 "a command cannot be imported: deploy it with a `Create` that accepts what is there",
             ));
@@ -99,7 +99,7 @@ impl Provider for Command {
         let mut properties = subject.inputs.clone();
         match &mut properties {
             Value::Map(map) if map.contains_key("Check") => {
-                if let Some(fault) = probe::complaint(&self.run_dir, subject, cx).await? {
+                if let Some(fault) = probe::check_failure(&self.run_dir, subject, cx).await? {
                     map.insert("Check".to_owned(), format!("({fault})").into());
                 }
             }
@@ -109,10 +109,10 @@ impl Provider for Command {
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        session::drive(&self.run_dir, call, cx, Purpose::Perform).await
+        session::drive(&self.run_dir, call, cx, CommandMode::Perform).await
     }
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        session::drive(&self.run_dir, call, cx, Purpose::Settle).await
+        session::drive(&self.run_dir, call, cx, CommandMode::Settle).await
     }
 }

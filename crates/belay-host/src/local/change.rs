@@ -1,9 +1,8 @@
 //! One call on a file or directory.
 //!
-//! Whatever is new is first made as a draft beside its path, under a name that comes from the call's
-//! token. The draft's fingerprint is checkpointed, and only then is it renamed into place. So after
-//! a crash the draft can be found, and what stands at the path is the call's work exactly if it has
-//! that fingerprint.
+//! Whatever is new is first made as a draft beside its path, under a name that comes from the call's token.
+//! The draft's fingerprint is checkpointed, and only then is it renamed into place. So after a crash the
+//! draft can be found, and the file at the path is the call's work exactly if it has that fingerprint.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -11,55 +10,53 @@ use std::path::{Path, PathBuf};
 use belay_core::Value;
 use belay_core::provider::{Action, Call, Context, Fault, FaultKind, Observed, Outcome, Ownership, Subject};
 
-use super::disk::{self, Fingerprint, Occupant};
-use super::entry::{Entry, Kind};
+use super::disk::{self, DiskEntry, Fingerprint};
+use super::entry::{EntryKind, LocalEntry};
 use crate::properties::{sha256, text};
 
-pub struct Change<'a> {
+pub struct PathCall<'a> {
     call: &'a Call,
     cx: &'a dyn Context,
-    entry: Entry,
+    entry: LocalEntry,
     draft: PathBuf,
 }
 
-impl<'a> Change<'a> {
-    pub fn new(kind: Kind, call: &'a Call, cx: &'a dyn Context) -> Result<Change<'a>, Fault> {
+impl<'a> PathCall<'a> {
+    pub fn new(kind: EntryKind, call: &'a Call, cx: &'a dyn Context) -> Result<PathCall<'a>, Fault> {
         let inputs = if let Action::Update { to, .. } = &call.action { to } else { &call.subject.inputs };
-        let entry = Entry::new(kind, inputs)?;
+        let entry = LocalEntry::new(kind, inputs)?;
         let draft = entry.path.with_file_name(format!(".belay-{}.tmp", call.token));
-        Ok(Change { call, cx, entry, draft })
+        Ok(PathCall { call, cx, entry, draft })
     }
 
     pub async fn perform(&self) -> Outcome {
-        let outcome = match self.recall().await {
+        let outcome = match self.earlier_result().await {
             Ok(Some(observed)) => Outcome::Applied(observed),
             Ok(None) => self.act().await.unwrap_or_else(Outcome::Refused),
             Err(fault) if self.cx.checkpoint().is_null() => return Outcome::Refused(fault),
             Err(fault) => return Outcome::Unknown(fault),
         };
-        self.conclude(outcome).await
+        self.finish(outcome).await
     }
 
     pub async fn settle(&self) -> Outcome {
         let makes_draft = match self.call.action {
             Action::Create => true,
-            Action::Update { .. } => self.entry.kind == Kind::File,
+            Action::Update { .. } => self.entry.kind == EntryKind::File,
             Action::Delete | Action::Finish => false,
         };
         if !makes_draft {
             return self.perform().await;
         }
         let cut_off = || Fault::interrupted(format!("belay stopped before it wrote `{}`", self.entry.name));
-        match self.recall().await {
-            Ok(made) => {
-                self.conclude(made.map_or_else(|| Outcome::Refused(cut_off()), Outcome::Applied)).await
-            }
+        match self.earlier_result().await {
+            Ok(made) => self.finish(made.map_or_else(|| Outcome::Refused(cut_off()), Outcome::Applied)).await,
             Err(fault) => Outcome::Unknown(fault),
         }
     }
 
-    /// What an earlier try of this call put in place. Its draft, if any is left, is removed.
-    async fn recall(&self) -> Result<Option<Observed>, Fault> {
+    /// The file or directory that an earlier attempt at this call put in place. Removes any leftover draft.
+    async fn earlier_result(&self) -> Result<Option<Observed>, Fault> {
         self.discard_draft().await?;
         let checkpoint = self.cx.checkpoint();
         if checkpoint.is_null() {
@@ -70,7 +67,7 @@ impl<'a> Change<'a> {
     }
 
     /// Leaves no draft, and makes the result durable before it is reported.
-    async fn conclude(&self, outcome: Outcome) -> Outcome {
+    async fn finish(&self, outcome: Outcome) -> Outcome {
         let tidied = async {
             self.discard_draft().await?;
             self.on_disk("sync the folder of", |entry, _| disk::sync_parent(&entry.path)).await
@@ -86,10 +83,10 @@ impl<'a> Change<'a> {
                 Ok(self.call.subject.observed.clone().map_or(Outcome::Gone, Outcome::Applied))
             }
             (Action::Delete, _) => self.delete().await.map(|()| Outcome::Gone),
-            (Action::Update { .. }, Kind::File) => self.rewrite().await,
-            (Action::Update { .. }, Kind::Directory) => {
+            (Action::Update { .. }, EntryKind::File) => self.rewrite().await,
+            (Action::Update { .. }, EntryKind::Directory) => {
                 self.cx.permit().await?;
-                let Some(found) = self.own().await? else { return Ok(Outcome::Gone) };
+                let Some(found) = self.owned_entry().await? else { return Ok(Outcome::Gone) };
                 self.on_disk("change the mode of", |entry, _| disk::set_mode(entry)).await?;
                 Ok(Outcome::Applied(self.written(&found.fingerprint)))
             }
@@ -110,12 +107,12 @@ impl<'a> Change<'a> {
     }
 
     async fn rewrite(&self) -> Result<Outcome, Fault> {
-        if self.own().await?.is_none() {
+        if self.owned_entry().await?.is_none() {
             return Ok(Outcome::Gone);
         }
         let fingerprint = self.write_draft().await?;
-        // The checkpoint took time, in which the file may have changed hands.
-        if self.own().await?.is_none() {
+        // The checkpoint took time, in which someone may have replaced the file.
+        if self.owned_entry().await?.is_none() {
             return Ok(Outcome::Gone);
         }
         self.on_disk("write", |entry, draft| std::fs::rename(draft, &entry.path)).await?;
@@ -124,7 +121,7 @@ impl<'a> Change<'a> {
 
     async fn delete(&self) -> Result<(), Fault> {
         self.cx.permit().await?;
-        if self.own().await?.is_none() {
+        if self.owned_entry().await?.is_none() {
             return Ok(());
         }
         self.on_disk("delete", |entry, _| match disk::remove(entry.kind, &entry.path) {
@@ -159,8 +156,8 @@ impl<'a> Change<'a> {
         self.on_disk("reach the folder of", |entry, draft| disk::remove(entry.kind, draft)).await
     }
 
-    /// The subject's own thing, or `None` if the path is free.
-    async fn own(&self) -> Result<Option<Occupant>, Fault> {
+    /// The subject's own file or directory, or `None` if the path is free.
+    async fn owned_entry(&self) -> Result<Option<DiskEntry>, Fault> {
         let also = if let Action::Update { also, .. } = &self.call.action { also.as_slice() } else { &[] };
         match look(&self.entry).await? {
             Some(found) if !is_ours(self.entry.kind, &self.call.subject, also, &found) => {
@@ -173,27 +170,27 @@ impl<'a> Change<'a> {
     }
 
     fn written(&self, fingerprint: &Fingerprint) -> Observed {
-        let content = (self.entry.kind == Kind::File).then_some(self.entry.content.as_bytes());
+        let content = (self.entry.kind == EntryKind::File).then_some(self.entry.content.as_bytes());
         observed(&self.entry, fingerprint, content)
     }
 
     async fn on_disk<T: Send + 'static>(
         &self,
         verb: &str,
-        work: impl FnOnce(&Entry, &Path) -> io::Result<T> + Send + 'static,
+        work: impl FnOnce(&LocalEntry, &Path) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Fault> {
         let draft = self.draft.clone();
         off_thread(&self.entry, verb, move |entry| work(entry, &draft)).await
     }
 }
 
-pub async fn look(entry: &Entry) -> Result<Option<Occupant>, Fault> {
+pub async fn look(entry: &LocalEntry) -> Result<Option<DiskEntry>, Fault> {
     off_thread(entry, "read", |entry| disk::look(&entry.path)).await
 }
 
-/// Ours is the very thing that belay made, or a copy of the file that it last wrote, as a restored
-/// backup is. `also` are inputs that a failed update may have written, or that drift found.
-pub fn is_ours(kind: Kind, subject: &Subject, also: &[Value], found: &Occupant) -> bool {
+/// belay owns the very file or directory that it made, or a copy of the file that it last wrote, as a
+/// restored backup is. `also` are inputs that a failed update may have written, or that drift found.
+pub fn is_ours(kind: EntryKind, subject: &Subject, also: &[Value], found: &DiskEntry) -> bool {
     let Some(recorded) = &subject.observed else { return false };
     let holds_our_content = |content: &Vec<u8>| {
         text(&recorded.attributes, "Sha256") == Some(sha256(content))
@@ -206,7 +203,7 @@ pub fn is_ours(kind: Kind, subject: &Subject, also: &[Value], found: &Occupant) 
             || found.content.as_ref().is_some_and(holds_our_content))
 }
 
-pub fn observed(entry: &Entry, fingerprint: &Fingerprint, content: Option<&[u8]>) -> Observed {
+pub fn observed(entry: &LocalEntry, fingerprint: &Fingerprint, content: Option<&[u8]>) -> Observed {
     let observed = Observed { memo: fingerprint.to_value(), ..Observed::new(entry.name.clone()) };
     match content {
         Some(content) => observed.with("Sha256", Value::from(sha256(content)).secret_if(entry.secret)),
@@ -215,9 +212,9 @@ pub fn observed(entry: &Entry, fingerprint: &Fingerprint, content: Option<&[u8]>
 }
 
 async fn off_thread<T: Send + 'static>(
-    entry: &Entry,
+    entry: &LocalEntry,
     verb: &str,
-    work: impl FnOnce(&Entry) -> io::Result<T> + Send + 'static,
+    work: impl FnOnce(&LocalEntry) -> io::Result<T> + Send + 'static,
 ) -> Result<T, Fault> {
     let moved = entry.clone();
     let done = tokio::task::spawn_blocking(move || work(&moved)).await;

@@ -5,11 +5,11 @@ use belay_engine::cloudformation::CloudFormationApi;
 use futures_util::future::BoxFuture;
 use serde_json::Value as Json;
 
-use super::fault::{Fault, Result};
-use super::query::{Input, Query};
+use super::fault::{ApiError, Result};
+use super::query::{Input, QueryForm};
 use super::{change_sets, describe, drift, set_requests, sets, stacks, templates};
 
-pub(super) struct Action {
+pub(super) struct ApiAction {
     pub name: &'static str,
     pub changes: bool,
     parameters: &'static [&'static str],
@@ -18,7 +18,7 @@ pub(super) struct Action {
 
 macro_rules! actions {
     ($($access:ident $name:ident => $run:path, [$($parameters:expr),*];)*) => {
-        &[$(Action {
+        &[$(ApiAction {
             name: stringify!($name),
             changes: $access,
             parameters: &[$($parameters),*],
@@ -42,7 +42,7 @@ const RUN: &str = "OperationPreferences OperationId";
 const PAGE: &str = "NextToken MaxResults";
 const SPOT: &str = "StackInstanceAccount StackInstanceRegion";
 
-const ACTIONS: &[Action] = actions! {
+const ACTIONS: &[ApiAction] = actions! {
     WRITE CreateStack => stacks::create, [ORDER, MANNER, POLICY, "OnFailure TimeoutInMinutes EnableTerminationProtection"];
     WRITE UpdateStack => stacks::update, [ORDER, MANNER, POLICY, "UsePreviousTemplate StackPolicyDuringUpdateBody StackPolicyDuringUpdateURL"];
     WRITE DeleteStack => stacks::delete, ["StackName RetainResources RoleARN ClientRequestToken DeletionMode DeploymentConfig"];
@@ -98,8 +98,8 @@ const ACTIONS: &[Action] = actions! {
 };
 
 /// A parameter that the action would ignore is refused by name.
-pub(super) fn find(query: &Query) -> Result<&'static Action> {
-    let refused = |code, message: String| Fault::new(StatusCode::BAD_REQUEST, code, message);
+pub(super) fn find(query: &QueryForm) -> Result<&'static ApiAction> {
+    let refused = |code, message: String| ApiError::new(StatusCode::BAD_REQUEST, code, message);
     let name = query
         .root()
         .text("Action")
@@ -111,7 +111,9 @@ pub(super) fn find(query: &Query) -> Result<&'static Action> {
     let known =
         || action.parameters.iter().flat_map(|group| group.split_whitespace()).chain(["Action", "Version"]);
     match query.names().find(|given| !known().any(|known| known == *given)) {
-        Some(given) => Err(Fault::invalid(format!("belay does not support the parameter {given} of {name}"))),
+        Some(given) => {
+            Err(ApiError::invalid(format!("belay does not support the parameter {given} of {name}")))
+        }
         None => Ok(action),
     }
 }
@@ -119,9 +121,9 @@ pub(super) fn find(query: &Query) -> Result<&'static Action> {
 /// The CDK sends the defaults with every call.
 fn check_deployment_config(config: &Input<'_>) -> Result<()> {
     if config.choice("Mode", &[("STANDARD", false), ("EXPRESS", true)])? == Some(true) {
-        Err(Fault::invalid("belay does not support the DeploymentConfig Mode EXPRESS"))
+        Err(ApiError::invalid("belay does not support the DeploymentConfig Mode EXPRESS"))
     } else if config.flag("DisableRollback")? {
-        Err(Fault::invalid(
+        Err(ApiError::invalid(
             "belay does not support DisableRollback within DeploymentConfig; give it by itself",
         ))
     } else {

@@ -7,7 +7,7 @@ use belay_template::{Origin, Retention};
 use serde_json::{Value as Json, json};
 
 use super::describe::{BRACKETED, stack};
-use super::fault::{Fault, Result};
+use super::fault::{ApiError, Result};
 use super::paging::Pager;
 use super::query::Input;
 use super::shapes::{self, ON_FAILURE, merged, shown, shown_parameters, shown_tags, time, unless_empty};
@@ -38,7 +38,7 @@ pub(super) async fn create(api: &CloudFormationApi, input: Input<'_>) -> Result<
         order.imports.insert(item.required("LogicalResourceId")?.to_owned(), physical_id(&item)?);
     }
     if order.imports.is_empty() == (asked.kind == ChangeSetKind::Import) {
-        return Err(Fault::invalid(
+        return Err(ApiError::invalid(
             "ResourcesToImport must be given with the ChangeSetType IMPORT, and with no other",
         ));
     }
@@ -53,7 +53,7 @@ fn physical_id(item: &Input<'_>) -> Result<String> {
     let parts: Option<Vec<_>> = names.iter().map(|name| given.get(name.as_str()).copied()).collect();
     let parts = parts.filter(|parts| parts.len() == given.len() && !parts.is_empty());
     parts.map(|parts| parts.join("|")).ok_or_else(|| {
-        Fault::invalid(format!(
+        ApiError::invalid(format!(
             "Invalid resource identifier for resource type {type_name}. Expected [{}]",
             names.join(", ")
         ))

@@ -9,7 +9,7 @@ use belay_engine::cloudformation::{CloudFormationApi, StackResource};
 use belay_engine::{DriftSummary, ListedStack, StackRecord};
 use serde_json::{Value as Json, json};
 
-use super::fault::{Fault, Result};
+use super::fault::{ApiError, Result};
 use super::paging::Pager;
 use super::query::Input;
 use super::shapes::{merged, shown, shown_parameters, shown_tags, time, unless_empty};
@@ -24,7 +24,7 @@ pub(super) fn stack(
     name: &str,
     (before, after): (&str, &str),
 ) -> Result<ListedStack> {
-    api.find(name)?.ok_or_else(|| Fault::invalid(format!("Stack {before}{name}{after} does not exist")))
+    api.find(name)?.ok_or_else(|| ApiError::invalid(format!("Stack {before}{name}{after} does not exist")))
 }
 
 pub(super) fn drift_status(summary: Option<DriftSummary>) -> &'static str {
@@ -176,7 +176,7 @@ pub(super) async fn resource(api: &CloudFormationApi, input: Input<'_>) -> Resul
         .find(|each| each.logical_id == logical_id)
         .and_then(|each| Some((each, each.metadata.as_ref()?)));
     let (resource, metadata) = found
-        .ok_or_else(|| Fault::invalid(format!("Resource {logical_id} does not exist for stack {name}")))?;
+        .ok_or_else(|| ApiError::invalid(format!("Resource {logical_id} does not exist for stack {name}")))?;
     let metadata =
         json!({"Metadata": if metadata.is_null() { "{}".to_owned() } else { metadata.masked().to_string() }});
     Ok(
@@ -188,9 +188,9 @@ pub(super) async fn resources(api: &CloudFormationApi, input: Input<'_>) -> Resu
     let record = match (input.text("StackName"), input.text("PhysicalResourceId")) {
         (Some(name), None) => stack(api, name, WITH_ID)?.record,
         (None, Some(id)) => {
-            api.holder_of(id)?.ok_or_else(|| Fault::invalid(format!("Stack for {id} does not exist")))?
+            api.holder_of(id)?.ok_or_else(|| ApiError::invalid(format!("Stack for {id} does not exist")))?
         }
-        _ => return Err(Fault::invalid("Specify exactly one of StackName and PhysicalResourceId")),
+        _ => return Err(ApiError::invalid("Specify exactly one of StackName and PhysicalResourceId")),
     };
     let (rows, wanted) = (Rows::of(api, &record)?, input.text("LogicalResourceId"));
     let chosen = rows.resources.iter().filter(|each| wanted.is_none_or(|wanted| each.logical_id == wanted));

@@ -4,34 +4,34 @@ use axum::http::StatusCode;
 use belay_engine::{ApiErrorCode, Error, Rejection, StoreError};
 
 use super::wording;
-use crate::problem::Problem;
+use crate::problem::HttpError;
 
-pub(super) type Result<T> = std::result::Result<T, Fault>;
+pub(super) type Result<T> = std::result::Result<T, ApiError>;
 
 #[derive(Debug)]
-pub(super) struct Fault {
+pub(super) struct ApiError {
     pub status: StatusCode,
     pub code: &'static str,
     pub message: String,
 }
 
-impl Fault {
-    pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Fault {
-        Fault { status, code, message: message.into() }
+impl ApiError {
+    pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> ApiError {
+        ApiError { status, code, message: message.into() }
     }
 
-    pub fn invalid(message: impl Into<String>) -> Fault {
-        Fault::new(StatusCode::BAD_REQUEST, "ValidationError", message)
+    pub fn invalid(message: impl Into<String>) -> ApiError {
+        ApiError::new(StatusCode::BAD_REQUEST, "ValidationError", message)
     }
 
-    pub fn access_denied(message: impl Into<String>) -> Fault {
-        Fault::new(StatusCode::FORBIDDEN, "AccessDenied", message)
+    pub fn access_denied(message: impl Into<String>) -> ApiError {
+        ApiError::new(StatusCode::FORBIDDEN, "AccessDenied", message)
     }
 
     /// The cause names files and keys, so it is for the operator alone.
-    pub fn internal(cause: &dyn std::fmt::Display) -> Fault {
+    pub fn internal(cause: &dyn std::fmt::Display) -> ApiError {
         tracing::error!("{cause}");
-        Fault::new(
+        ApiError::new(
             StatusCode::INTERNAL_SERVER_ERROR,
             "InternalFailure",
             "the server could not do this; its log says why",
@@ -39,40 +39,40 @@ impl Fault {
     }
 }
 
-impl From<Problem> for Fault {
-    fn from(problem: Problem) -> Fault {
-        Fault::new(problem.status, "InvalidRequest", problem.body["error"].as_str().unwrap_or_default())
+impl From<HttpError> for ApiError {
+    fn from(problem: HttpError) -> ApiError {
+        ApiError::new(problem.status, "InvalidRequest", problem.body["error"].as_str().unwrap_or_default())
     }
 }
 
-impl From<Error> for Fault {
-    fn from(error: Error) -> Fault {
+impl From<Error> for ApiError {
+    fn from(error: Error) -> ApiError {
         match &error {
-            Error::Template(findings) => Fault::invalid(wording::refusal(findings)),
-            Error::NoSuchStack(name) => Fault::invalid(format!("Stack [{name}] does not exist")),
+            Error::Template(findings) => ApiError::invalid(wording::refusal(findings)),
+            Error::NoSuchStack(name) => ApiError::invalid(format!("Stack [{name}] does not exist")),
             Error::Refused { message, hint: Some(hint) } if !hint.is_empty() => {
-                Fault::invalid(format!("{message}; {hint}"))
+                ApiError::invalid(format!("{message}; {hint}"))
             }
             Error::Capability(_) => {
-                Fault::new(StatusCode::BAD_REQUEST, "InsufficientCapabilitiesException", error.to_string())
+                ApiError::new(StatusCode::BAD_REQUEST, "InsufficientCapabilitiesException", error.to_string())
             }
             Error::Denied(denial, message) => {
                 let (status, code) = on_the_wire(*denial);
-                Fault::new(status, code, message)
+                ApiError::new(status, code, message)
             }
-            Error::Rejected(Rejection::Protected { stack }) => Fault::invalid(format!(
+            Error::Rejected(Rejection::Protected { stack }) => ApiError::invalid(format!(
                 "Stack [{stack}] cannot be deleted while TerminationProtection is enabled"
             )),
             Error::Rejected(rejection @ (Rejection::Nested { .. } | Rejection::Held { .. })) => {
-                Fault::invalid(format!("{rejection}; {}", rejection.hint().unwrap_or_default()))
+                ApiError::invalid(format!("{rejection}; {}", rejection.hint().unwrap_or_default()))
             }
-            Error::Refused { .. } | Error::Rejected(_) => Fault::invalid(error.to_string()),
-            Error::Store(StoreError::Unreachable(_)) => Fault::new(
+            Error::Refused { .. } | Error::Rejected(_) => ApiError::invalid(error.to_string()),
+            Error::Store(StoreError::Unreachable(_)) => ApiError::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "ServiceUnavailable",
                 "the server cannot reach its store; try again",
             ),
-            Error::Store(_) | Error::CutOff { .. } => Fault::internal(&error),
+            Error::Store(_) | Error::CutOff { .. } => ApiError::internal(&error),
         }
     }
 }

@@ -25,8 +25,8 @@ use serde_json::Value as Json;
 
 pub(crate) use auth::TOKEN_PREFIX;
 pub use auth::endpoint_path;
-use fault::{Fault, Result};
-use query::Query;
+use fault::{ApiError, Result};
+use query::QueryForm;
 
 use crate::body;
 use crate::guard::{Auth, from_a_page};
@@ -48,23 +48,23 @@ async fn answer(
     request: Request,
 ) -> Result<(&'static str, Json)> {
     let (request, body) = request.into_parts();
-    from_a_page(auth, &request.headers).map_or(Ok(()), |why| Err(Fault::access_denied(why)))?;
-    let claim = auth::Claim::of(engine, auth, &request).await?;
+    from_a_page(auth, &request.headers).map_or(Ok(()), |why| Err(ApiError::access_denied(why)))?;
+    let claim = auth::ClaimedIdentity::of(engine, auth, &request).await?;
     let body = body::read(body, LARGEST_BODY).await?;
     let caller = claim.prove(&request, &body)?;
-    let query = Query::parse(request.uri.query().unwrap_or_default().as_bytes(), &body);
+    let query = QueryForm::parse(request.uri.query().unwrap_or_default().as_bytes(), &body);
     let action = actions::find(&query)?;
     if !matches!(request.method, Method::POST | Method::GET)
         || (action.changes && request.method != Method::POST)
     {
-        return Err(Fault::new(
+        return Err(ApiError::new(
             StatusCode::METHOD_NOT_ALLOWED,
             "MethodNotAllowed",
             format!("{} needs POST", action.name),
         ));
     }
     if action.changes && caller.is_read_only {
-        return Err(Fault::access_denied(format!(
+        return Err(ApiError::access_denied(format!(
             "the access key is read-only, so it cannot call {}",
             action.name
         )));
@@ -74,5 +74,5 @@ async fn answer(
         let api = service.api(caller.region, caller.account_scope.as_ref()).await?;
         (action.run)(&api, query.root()).await
     });
-    Ok((action.name, work.await.map_err(|error| Fault::internal(&error))??))
+    Ok((action.name, work.await.map_err(|error| ApiError::internal(&error))??))
 }

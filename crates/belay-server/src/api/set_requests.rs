@@ -11,7 +11,7 @@ use belay_engine::stack_sets::{DeploymentTargets, RolloutOptions, SetRequest, St
 use serde_json::{Value as Json, json};
 
 use super::describe::{WITH_ID, stack};
-use super::fault::{Fault, Result};
+use super::fault::{ApiError, Result};
 use super::query::Input;
 use super::sets::{MODELS, MODES, REGION_TYPES, open};
 use super::shapes;
@@ -35,7 +35,7 @@ fn run(input: &Input<'_>) -> Result<RolloutOptions> {
         let (count, percent) = (format!("{name}Count"), format!("{name}Percentage"));
         match (given.number(&count, least..=u32::MAX)?, given.number(&percent, least..=100)?) {
             (Some(_), Some(_)) => {
-                Err(Fault::invalid(format!("Exactly one of {count} or {percent} must be specified")))
+                Err(ApiError::invalid(format!("Exactly one of {count} or {percent} must be specified")))
             }
             (count, percent) => Ok(count.map(Amount::Count).or(percent.map(Amount::Percent))),
         }
@@ -62,14 +62,14 @@ async fn selected(sets: &StackSets, input: &Input<'_>) -> Result<DeploymentTarge
     }
     let accounts: Vec<String> = input.texts("Accounts")?;
     if !accounts.is_empty() && !selection.is_empty() {
-        return Err(Fault::invalid("Only one of Accounts and DeploymentTargets can be specified"));
+        return Err(ApiError::invalid("Only one of Accounts and DeploymentTargets can be specified"));
     }
     selection.accounts.extend(accounts);
     Ok(DeploymentTargets { selection, regions: input.texts("Regions")? })
 }
 
-/// For the actions on instances, where an empty aim must never mean all of them.
-async fn required_aim(sets: &StackSets, input: &Input<'_>) -> Result<DeploymentTargets> {
+/// For the actions on instances, where empty targets must never mean every instance.
+async fn required_targets(sets: &StackSets, input: &Input<'_>) -> Result<DeploymentTargets> {
     match selected(sets, input).await? {
         selected if selected.regions.is_empty() => Err(input.violation("Regions", "not be null")),
         selected => Ok(selected),
@@ -85,7 +85,7 @@ async fn order(
     let (template, parameters) =
         (shapes::template(api, input).await?, shapes::parameters(input, "Parameters")?);
     if template.is_some() && (input.flag("UsePreviousTemplate")? || input.has("StackId")) {
-        return Err(Fault::invalid(
+        return Err(ApiError::invalid(
             "Specify only one of TemplateBody, TemplateURL, UsePreviousTemplate and StackId",
         ));
     }
@@ -111,7 +111,7 @@ async fn order(
         depends_on: auto.texts("DependsOn")?,
     };
     if auto.retains && !auto.is_enabled {
-        return Err(Fault::invalid(
+        return Err(ApiError::invalid(
             "RetainStacksOnAccountRemoval can be set only when AutoDeployment is enabled",
         ));
     }
@@ -140,7 +140,7 @@ pub(super) async fn create(api: &CloudFormationApi, input: Input<'_>) -> Result<
     let (sets, name) = (open(api, &input).await?, shapes::name(&input, "StackSetName", false)?);
     let model = input
         .text("StackId")
-        .map(|id| Ok::<_, Fault>(api.desired(&stack(api, id, WITH_ID)?.record)?))
+        .map(|id| Ok::<_, ApiError>(api.desired(&stack(api, id, WITH_ID)?.record)?))
         .transpose()?
         .flatten();
     let mut order = order(api, &input, model.as_deref()).await?;
@@ -161,20 +161,20 @@ pub(super) async fn delete(api: &CloudFormationApi, input: Input<'_>) -> Result<
 
 pub(super) async fn create_instances(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (sets, overrides) = (open(api, &input).await?, shapes::parameters(&input, "ParameterOverrides")?);
-    let (name, selected) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
+    let (name, selected) = (input.required("StackSetName")?, required_targets(&sets, &input).await?);
     started(api, &sets.create_instances(name, &selected, &overrides, &run(&input)?).await?)
 }
 
 pub(super) async fn update_instances(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (sets, overrides) = (open(api, &input).await?, shapes::parameters(&input, "ParameterOverrides")?);
-    let (name, selected) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
+    let (name, selected) = (input.required("StackSetName")?, required_targets(&sets, &input).await?);
     started(api, &sets.update_instances(name, &selected, &overrides, &run(&input)?).await?)
 }
 
 pub(super) async fn delete_instances(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     input.required("RetainStacks")?;
     let sets = open(api, &input).await?;
-    let (name, selected) = (input.required("StackSetName")?, required_aim(&sets, &input).await?);
+    let (name, selected) = (input.required("StackSetName")?, required_targets(&sets, &input).await?);
     started(api, &sets.delete_instances(name, &selected, input.flag("RetainStacks")?, &run(&input)?).await?)
 }
 
@@ -183,7 +183,7 @@ pub(super) async fn import(api: &CloudFormationApi, input: Input<'_>) -> Result<
     let (stacks, most) = match (input.texts::<Vec<_>>("StackIds")?, input.text("StackIdsUrl")) {
         (stacks, None) if !stacks.is_empty() => (stacks, 10),
         (stacks, Some(url)) if stacks.is_empty() => (sets.fetch_list(url).await?, 200),
-        _ => return Err(Fault::invalid("Specify exactly one of StackIds and StackIdsUrl")),
+        _ => return Err(ApiError::invalid("Specify exactly one of StackIds and StackIdsUrl")),
     };
     if stacks.len() > most {
         return Err(belay_engine::ApiErrorCode::LimitExceeded

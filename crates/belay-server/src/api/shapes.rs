@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use belay_core::Value;
+use belay_core::arn::Arn;
 use belay_core::ids::Timestamp;
 use belay_core::model::{OnFailure, StackSummary};
 use belay_engine::cloudformation::{CloudFormationApi, StackRequest};
+use belay_template::Template;
 use serde_json::{Value as Json, json};
 
-use super::fault::{Fault, Result};
+use super::fault::{ApiError, Result};
 use super::query::Input;
 
 const LONGEST_BODY: usize = 51_200;
@@ -41,10 +43,10 @@ pub(super) fn token(input: &Input<'_>, field: &str) -> Result<Option<String>> {
 /// The text of `TemplateBody`, or at `TemplateURL`.
 pub(super) async fn template(api: &CloudFormationApi, input: &Input<'_>) -> Result<Option<String>> {
     match (input.bounded("TemplateBody", LONGEST_BODY)?, input.text("TemplateURL")) {
-        (Some(_), Some(_)) => Err(Fault::invalid("Specify exactly one of TemplateBody or TemplateUrl")),
+        (Some(_), Some(_)) => Err(ApiError::invalid("Specify exactly one of TemplateBody or TemplateUrl")),
         (None, Some(url)) => match api.fetch(url).await? {
             text if text.len() > LONGEST_IN_S3 => {
-                Err(Fault::invalid(format!("Template may not exceed {LONGEST_IN_S3} bytes in size.")))
+                Err(ApiError::invalid(format!("Template may not exceed {LONGEST_IN_S3} bytes in size.")))
             }
             text => Ok(Some(text)),
         },
@@ -52,15 +54,15 @@ pub(super) async fn template(api: &CloudFormationApi, input: &Input<'_>) -> Resu
     }
 }
 
-pub(super) fn no_template() -> Fault {
-    Fault::invalid("Either Template URL or Template Body must be specified.")
+pub(super) fn no_template() -> ApiError {
+    ApiError::invalid("Either Template URL or Template Body must be specified.")
 }
 
 /// `None` for a parameter that keeps its previous value.
 pub(super) fn parameters(input: &Input<'_>, field: &str) -> Result<Option<BTreeMap<String, Option<String>>>> {
     let parameter = |item: &Input<'_>| {
         let key = item.required("ParameterKey")?;
-        let invalid = |why| Err(Fault::invalid(format!("Invalid input for parameter key {key}. {why}")));
+        let invalid = |why| Err(ApiError::invalid(format!("Invalid input for parameter key {key}. {why}")));
         match (item.text("ParameterValue"), item.flag("UsePreviousValue")?) {
             (None | Some(""), true) => Ok((key.to_owned(), None)),
             (Some(value), false) => Ok((key.to_owned(), Some(value.to_owned()))),
@@ -82,12 +84,12 @@ pub(super) fn tags(input: &Input<'_>) -> Result<Option<BTreeMap<String, String>>
         let (key, value) = (item.required("Key")?, item.required("Value")?);
         item.bounded("Key", 128)?;
         if key.starts_with("aws:") || key.starts_with("belay:") {
-            return Err(Fault::invalid(format!(
+            return Err(ApiError::invalid(format!(
                 "The tag key {key} is not allowed: the prefixes aws: and belay: are reserved"
             )));
         }
         if tags.insert(key.to_owned(), value.to_owned()).is_some() {
-            return Err(Fault::invalid(format!("The tag key {key} is given more than once")));
+            return Err(ApiError::invalid(format!("The tag key {key} is given more than once")));
         }
     }
     if tags.len() > MOST_TAGS {
@@ -102,7 +104,7 @@ pub(super) async fn order(api: &CloudFormationApi, input: &Input<'_>) -> Result<
     check_triggers(input)?;
     let template = match (template(api, input).await?, input.flag("UsePreviousTemplate")?) {
         (Some(_), true) => {
-            return Err(Fault::invalid(
+            return Err(ApiError::invalid(
                 "You cannot specify both usePreviousTemplate and Template Body/Template URL.",
             ));
         }
@@ -110,8 +112,10 @@ pub(super) async fn order(api: &CloudFormationApi, input: &Input<'_>) -> Result<
         (template, _) => template,
     };
     let topics = input.maybe_texts("NotificationARNs")?;
-    if let Some(topic) = topics.iter().flatten().find(|topic| topic.split(':').nth(2) != Some("sns")) {
-        return Err(Fault::invalid(format!("Notification ARN {topic} is not valid")));
+    if let Some(topic) =
+        topics.iter().flatten().find(|topic| Arn::parse(topic).is_none_or(|arn| arn.service != "sns"))
+    {
+        return Err(ApiError::invalid(format!("Notification ARN {topic} is not valid")));
     }
     Ok(StackRequest {
         template,
@@ -130,15 +134,15 @@ fn check_triggers(input: &Input<'_>) -> Result<()> {
     for trigger in &triggers {
         if !matches!(trigger.required("Type")?, "AWS::CloudWatch::Alarm" | "AWS::CloudWatch::CompositeAlarm")
         {
-            return Err(Fault::invalid("Rollback Trigger Type not supported"));
+            return Err(ApiError::invalid("Rollback Trigger Type not supported"));
         }
-        if trigger.required("Arn")?.split(':').nth(5) != Some("alarm") {
-            return Err(Fault::invalid("RelativeId of a Rollback Trigger's ARN is incorrect"));
+        if Arn::parse(trigger.required("Arn")?).is_none_or(|arn| !arn.resource.starts_with("alarm:")) {
+            return Err(ApiError::invalid("RelativeId of a Rollback Trigger's ARN is incorrect"));
         }
     }
     match triggers.is_empty() {
         true => Ok(()),
-        false => Err(Fault::invalid("belay does not support RollbackTriggers: it watches no alarms")),
+        false => Err(ApiError::invalid("belay does not support RollbackTriggers: it watches no alarms")),
     }
 }
 
@@ -149,6 +153,24 @@ pub(super) fn time(time: Timestamp) -> Json {
 /// Null, and so left out, if it is empty.
 pub(super) fn unless_empty<T: Into<Json>>(items: impl IntoIterator<Item = T>) -> Json {
     Some(items.into_iter().map(Into::into).collect::<Vec<Json>>()).filter(|items| !items.is_empty()).into()
+}
+
+/// A template's text, with any `NoEcho` default blanked.
+pub(super) fn shown_text(text: &Value) -> String {
+    let clear = text.expose_text().unwrap_or_default();
+    if !text.has_secret() {
+        return clear.into_owned();
+    }
+    let Ok(template) = Template::parse(&clear) else { return shown(text) };
+    let (mut spans, mut blanked, mut from) = (template.secret_spans(), String::new(), 0);
+    spans.sort();
+    for span in spans {
+        if let Some(before) = clear.get(from..span.start) {
+            blanked.extend([before, "\"****\""]);
+        }
+        from = from.max(span.end);
+    }
+    blanked + clear.get(from..).unwrap_or_default()
 }
 
 /// A scalar as it is, and anything else as JSON. Secrets are masked.

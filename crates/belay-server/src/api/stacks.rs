@@ -4,7 +4,7 @@ use belay_core::model::OnFailure;
 use belay_engine::cloudformation::{CloudFormationApi, Deletion, OperationOptions};
 use serde_json::{Value as Json, json};
 
-use super::fault::{Fault, Result};
+use super::fault::{ApiError, Result};
 use super::query::Input;
 use super::shapes::{self, ON_FAILURE};
 
@@ -12,7 +12,7 @@ use super::shapes::{self, ON_FAILURE};
 async fn stack_policy(api: &CloudFormationApi, input: &Input<'_>, field: &str) -> Result<Option<String>> {
     match (input.bounded(&format!("{field}Body"), 16_384)?, input.text(&format!("{field}URL"))) {
         (Some(_), Some(_)) => {
-            Err(Fault::invalid(format!("You cannot specify both {field}URL and {field}Body")))
+            Err(ApiError::invalid(format!("You cannot specify both {field}URL and {field}Body")))
         }
         (None, Some(url)) => Ok(Some(api.fetch(url).await?)),
         (body, None) => Ok(body.map(String::from)),
@@ -22,7 +22,7 @@ async fn stack_policy(api: &CloudFormationApi, input: &Input<'_>, field: &str) -
 pub(super) async fn options(api: &CloudFormationApi, input: &Input<'_>) -> Result<OperationOptions> {
     let on_failure = match (input.choice("OnFailure", ON_FAILURE)?, input.flag("DisableRollback")?) {
         (Some(_), true) => {
-            return Err(Fault::invalid("Either DisableRollback or OnFailure can be specified, not both."));
+            return Err(ApiError::invalid("Either DisableRollback or OnFailure can be specified, not both."));
         }
         (None, true) => OnFailure::Keep,
         (chosen, false) => chosen.unwrap_or_default(),
@@ -88,7 +88,7 @@ pub(super) async fn protect(api: &CloudFormationApi, input: Input<'_>) -> Result
 }
 
 pub(super) async fn set_policy(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
-    let missing = || Fault::invalid("Either StackPolicyURL or StackPolicyBody must be specified");
+    let missing = || ApiError::invalid("Either StackPolicyURL or StackPolicyBody must be specified");
     let body = stack_policy(api, &input, "StackPolicy").await?.ok_or_else(missing)?;
     api.set_stack_policy(input.required("StackName")?, &body)?;
     Ok(json!({}))

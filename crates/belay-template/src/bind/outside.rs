@@ -1,6 +1,6 @@
 //! What a template reads from outside itself.
 
-use super::binder::{Binder, Reach};
+use super::binder::{Binder, Reachability};
 use super::expressions::as_call;
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::dynamic::{has_dynamic_reference, resolve_dynamic_references};
@@ -11,9 +11,9 @@ use crate::syntax::Node;
 use crate::value::Value;
 
 impl<'t> Binder<'t> {
-    /// Text that may yet turn out not to be reached asks nothing. It does once its condition is known.
+    /// Text whose condition is still unknown requests no lookup, since it may turn out not to be reached.
     pub fn answer(&mut self, question: &Question, span: Span) -> Answer {
-        if self.reach != Reach::Certain {
+        if self.reach != Reachability::Certain {
             return Ok(Value::Unknown);
         }
         self.questions.insert(question.clone());
@@ -26,7 +26,7 @@ impl<'t> Binder<'t> {
         if !fits && *value != Value::Unknown {
             return Err(format!("the answer is not {shape}"));
         }
-        Ok(if self.afford(span, |_| weight(value)) { value.clone() } else { Value::Unknown })
+        Ok(if self.charge_budget(span, |_| weight(value)) { value.clone() } else { Value::Unknown })
     }
 
     pub fn ask(&mut self, question: Question, span: Span) -> Expr {

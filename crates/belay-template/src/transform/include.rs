@@ -1,12 +1,13 @@
-//! `AWS::Include`. A span can only name the template's own text, so all of a document's point at its call.
+//! `AWS::Include`. A span can only name the template's own text, so every span of an included document points
+//! at the call.
 
-use super::Expander;
-use super::allowance::Allowance;
-use super::walk::Place;
-use crate::diagnostic::{Diagnostic, Quoted, Span};
+use super::budget::ExpansionBudget;
+use super::expander::{Expander, TreePosition};
+use crate::diagnostic::{Diagnostic, Span};
 use crate::limits::MAX_DEPTH;
 use crate::question::Question;
-use crate::syntax::{self, Data, Entries, Entry, Node};
+use crate::quoted::Quoted;
+use crate::syntax::{self, Data, Entries, MapEntry, Node};
 
 pub(super) fn not_a_map() -> Diagnostic {
     Diagnostic::error("a document that is included beside other keys must be a map")
@@ -14,7 +15,7 @@ pub(super) fn not_a_map() -> Diagnostic {
 
 impl Expander<'_, '_> {
     /// The tree of the document at `location`, which `call` includes.
-    pub(super) fn document(&mut self, location: &Node, call: &Entry, place: Place) -> Option<Node> {
+    pub(super) fn document(&mut self, location: &Node, call: &MapEntry, place: TreePosition) -> Option<Node> {
         let span = call.key_span;
         if place.is_included || place.section == "Parameters" {
             let outer = if place.is_included { "an included document" } else { "`Parameters`" };
@@ -33,24 +34,24 @@ impl Expander<'_, '_> {
             self.fault(Diagnostic::error(message).with_hint("include a document that is not secret"), span);
             return None;
         }
-        let text = answer.expose_text().filter(|_| !self.allowance.is_spent())?;
+        let text = answer.expose_text().filter(|_| !self.budget.is_spent())?;
         let (root, diagnostics) = match syntax::read(&text) {
             Ok((root, report)) => (Some(root), report.finish()),
             Err(errors) => (None, errors),
         };
         let mut line = (0, 1);
         for diagnostic in diagnostics {
-            // They come in source order, so the text is counted through once.
+            // The diagnostics come in source order, so the text is counted through once.
             let start = diagnostic.span.map_or(0, |span| span.start).max(line.0);
             line =
                 (start, line.1 + text.get(line.0..start).map_or(0, |between| between.matches('\n').count()));
             let message = format!("in {}, line {}: {}", Quoted(&location), line.1, diagnostic.message);
             self.fault(Diagnostic { message, related: Vec::new(), ..diagnostic }, span);
         }
-        let paid = self.allowance.spend(text.len());
-        let moved = paid.and_then(|()| relocate(root.as_ref()?, span, &mut self.allowance));
-        if self.allowance.is_spent() {
-            self.fault(Allowance::exceeded(), span);
+        let paid = self.budget.spend(text.len());
+        let moved = paid.and_then(|()| relocate(root.as_ref()?, span, &mut self.budget));
+        if self.budget.is_spent() {
+            self.fault(ExpansionBudget::exceeded(), span);
         }
         let moved = moved?;
         if place.depth - 1 + depth(&moved) > MAX_DEPTH {
@@ -63,20 +64,20 @@ impl Expander<'_, '_> {
     }
 }
 
-fn relocate(node: &Node, span: Span, allowance: &mut Allowance) -> Option<Node> {
-    allowance.spend(node.source_text().map_or(0, str::len))?;
+fn relocate(node: &Node, span: Span, budget: &mut ExpansionBudget) -> Option<Node> {
+    budget.spend(node.source_text().map_or(0, str::len))?;
     Some(match &node.data {
         Data::List(items) => Node::list(
-            items.iter().map(|item| relocate(item, span, allowance)).collect::<Option<Vec<_>>>()?,
+            items.iter().map(|item| relocate(item, span, budget)).collect::<Option<Vec<_>>>()?,
             span,
         ),
         Data::Map(map) => {
             let entries = map.all().iter().map(|entry| {
-                allowance.spend(entry.key.len())?;
-                Some(Entry {
+                budget.spend(entry.key.len())?;
+                Some(MapEntry {
                     key: entry.key.clone(),
                     key_span: span,
-                    value: relocate(&entry.value, span, allowance)?,
+                    value: relocate(&entry.value, span, budget)?,
                 })
             });
             Node::map(Entries::new(entries.collect::<Option<_>>()?), span)

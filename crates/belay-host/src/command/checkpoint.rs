@@ -4,15 +4,15 @@ use belay_core::provider::{Action, Call, Fault, Observed, Outcome};
 use belay_core::{Map, Value};
 use serde::{Deserialize, Serialize};
 
-use super::spec::{Spec, Step, digest};
-use super::transcript::{ID, Outputs, Transcript};
+use super::spec::{CommandSpec, Script, digest};
+use super::transcript::{ID, ScriptOutputs, Transcript};
 use crate::process::ProcessId;
-use crate::supervisor::Ending;
+use crate::supervisor::JobResult;
 
 /// What a call does next.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Stage {
+pub enum CommandStage {
     /// Delete what an earlier try made, so that the next makes no duplicate.
     Clear,
     /// Run the script that the call is for.
@@ -25,19 +25,20 @@ pub enum Stage {
 
 /// A call's checkpoint.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Progress {
-    pub stage: Stage,
+pub struct CommandCheckpoint {
+    pub stage: CommandStage,
     /// How many jobs have been set up, and so the number of the last.
     pub jobs: u32,
-    /// The last job, until its ending has been taken in.
+    /// The last job, until its result has been recorded.
     pub running: Option<ProcessId>,
     pub failures: u64,
     /// Why the last try failed, while another is still to come.
-    pub setback: Option<Fault>,
+    #[serde(rename = "setback")]
+    pub last_failure: Option<Fault>,
     /// The main script has run, at least in part.
     started: bool,
     /// The outputs that this call's scripts wrote.
-    reported: Outputs,
+    reported: ScriptOutputs,
 }
 
 /// The properties that a call's scripts come from.
@@ -46,35 +47,40 @@ pub fn inputs(call: &Call) -> &Value {
 }
 
 /// The script that a call is for. `None` if there is nothing to run.
-pub fn main_step(call: &Call, spec: &Spec<'_>) -> Option<Step> {
+pub fn main_script(call: &Call, spec: &CommandSpec<'_>) -> Option<Script> {
     match &call.action {
-        Action::Create => Some(Step::Create),
+        Action::Create => Some(Script::Create),
         Action::Update { to, also, repair } => {
             let is_needed = *repair || !also.is_empty() || !digest(to).same_as(&digest(&call.subject.inputs));
-            is_needed.then_some(if spec.has(Step::Update) { Step::Update } else { Step::Create })
+            is_needed.then_some(if spec.has(Script::Update) { Script::Update } else { Script::Create })
         }
-        Action::Delete => spec.has(Step::Delete).then_some(Step::Delete),
+        Action::Delete => spec.has(Script::Delete).then_some(Script::Delete),
         Action::Finish => None,
     }
 }
 
-/// A thing's recorded outputs, in clear.
-pub fn outputs_of(observed: Option<&Observed>) -> Outputs {
+/// A resource's recorded outputs, in clear.
+pub fn outputs_of(observed: Option<&Observed>) -> ScriptOutputs {
     let attributes = observed.and_then(|observed| observed.attributes.as_map()).into_iter().flatten();
     attributes.filter_map(|(key, value)| Some((key.clone(), value.expose_text()?.into_owned()))).collect()
 }
 
-impl Progress {
-    pub fn resume(call: &Call, spec: &Spec<'_>, checkpoint: &Value) -> Result<Progress, Fault> {
+impl CommandCheckpoint {
+    pub fn resume(
+        call: &Call,
+        spec: &CommandSpec<'_>,
+        checkpoint: &Value,
+    ) -> Result<CommandCheckpoint, Fault> {
         if let Some(saved) = checkpoint.expose_text() {
             let damaged = |_| Fault::permanent("the command's checkpoint in the journal is damaged");
             return serde_json::from_str(&saved).map_err(damaged);
         }
-        let stage = if main_step(call, spec).is_some() { Stage::Main } else { Stage::Done };
-        Ok(Progress { stage, ..Progress::default() })
+        let stage = if main_script(call, spec).is_some() { CommandStage::Main } else { CommandStage::Done };
+        Ok(CommandCheckpoint { stage, ..CommandCheckpoint::default() })
     }
 
-    /// Outputs and faults may repeat any secret that a script was given, so all of it takes the mark.
+    /// Outputs and faults may repeat any secret that a script was given, so the whole checkpoint is marked
+    /// secret.
     pub fn to_checkpoint(&self, call: &Call) -> Result<Value, Fault> {
         let secret = inputs(call).has_secret()
             || call.subject.inputs.has_secret()
@@ -84,47 +90,63 @@ impl Progress {
     }
 
     /// The outputs that the next script is given.
-    pub fn outputs(&self, call: &Call) -> Outputs {
+    pub fn outputs(&self, call: &Call) -> ScriptOutputs {
         let is_about_new_thing = match self.stage {
-            Stage::Main => call.action == Action::Create,
-            _ => self.makes_new_thing(call),
+            CommandStage::Main => call.action == Action::Create,
+            _ => self.makes_new_resource(call),
         };
         let mut outputs = outputs_of(call.subject.observed.as_ref().filter(|_| !is_about_new_thing));
         outputs.extend(self.reported.clone());
         outputs
     }
 
-    /// Takes in how the script of the `Clear` or `Main` stage ended by itself.
-    pub fn advance(&mut self, call: &Call, spec: &Spec<'_>, step: Step, transcript: &Transcript) {
+    /// Records the result of the `Clear` or `Main` script, which ended by itself.
+    pub fn advance(&mut self, call: &Call, spec: &CommandSpec<'_>, step: Script, transcript: &Transcript) {
         let fault = transcript.fault(step, spec);
-        if self.stage == Stage::Clear {
-            self.stage = match (fault, self.setback.take()) {
+        if self.stage == CommandStage::Clear {
+            self.stage = match (fault, self.last_failure.take()) {
                 (None, _) => {
                     self.reported.clear();
-                    Stage::Main
+                    CommandStage::Main
                 }
                 (Some(fault), cause) => {
                     let cause = cause.unwrap_or_else(|| Fault::permanent("an earlier try did not finish"));
                     let message = format!("{cause}; it was not tried again, because {fault}");
-                    Stage::Failed(Fault { message, detail: cause.detail.or(fault.detail), kind: fault.kind })
+                    CommandStage::Failed(Fault {
+                        message,
+                        detail: cause.detail.or(fault.detail),
+                        kind: fault.kind,
+                    })
                 }
             };
             return;
         }
         match (fault, self.take_outputs(step, transcript)) {
             (Some(fault), _) => self.fail(call, spec, fault),
-            (None, Some(wrong)) => self.stage = Stage::Failed(Fault::permanent(format!("{step} {wrong}"))),
-            (None, None) if step != Step::Delete && spec.has(Step::Check) => self.stage = Stage::Check,
-            (None, None) => self.stage = Stage::Done,
+            (None, Some(wrong)) => {
+                self.stage = CommandStage::Failed(Fault::permanent(format!("{step} {wrong}")))
+            }
+            (None, None) if step != Script::Delete && spec.has(Script::Check) => {
+                self.stage = CommandStage::Check
+            }
+            (None, None) => self.stage = CommandStage::Done,
         }
     }
 
-    /// Takes in a script that an earlier belay left. Being cut off uses up no retry.
-    pub fn advance_recovered(&mut self, call: &Call, spec: &Spec<'_>, step: Step, transcript: &Transcript) {
+    /// Records the result of a script that an earlier belay started. An interruption uses up no retry.
+    pub fn advance_recovered(
+        &mut self,
+        call: &Call,
+        spec: &CommandSpec<'_>,
+        step: Script,
+        transcript: &Transcript,
+    ) {
         match (&self.stage, transcript.ending) {
-            (Stage::Check, Ending::Exited(0)) => self.stage = Stage::Done,
-            (Stage::Clear | Stage::Main, Ending::Exited(_)) => self.advance(call, spec, step, transcript),
-            (Stage::Main, Ending::CutOff | Ending::TimedOut) => {
+            (CommandStage::Check, JobResult::Exited(0)) => self.stage = CommandStage::Done,
+            (CommandStage::Clear | CommandStage::Main, JobResult::Exited(_)) => {
+                self.advance(call, spec, step, transcript)
+            }
+            (CommandStage::Main, JobResult::CutOff | JobResult::TimedOut) => {
                 self.take_outputs(step, transcript);
                 self.start_over(call, spec);
             }
@@ -133,17 +155,17 @@ impl Progress {
     }
 
     /// Counts a failed try.
-    pub fn fail(&mut self, call: &Call, spec: &Spec<'_>, fault: Fault) {
+    pub fn fail(&mut self, call: &Call, spec: &CommandSpec<'_>, fault: Fault) {
         self.failures += 1;
         if self.failures > spec.retries {
-            self.stage = Stage::Failed(fault);
+            self.stage = CommandStage::Failed(fault);
         } else {
-            self.setback = Some(fault);
+            self.last_failure = Some(fault);
             self.start_over(call, spec);
         }
     }
 
-    /// How the call stands, if it ends now with `fault`.
+    /// The call's outcome, if it ends now with `fault`.
     pub fn outcome(&self, call: &Call, fault: Option<Fault>) -> Outcome {
         let is_delete = call.action == Action::Delete;
         match fault {
@@ -155,10 +177,10 @@ impl Progress {
         }
     }
 
-    fn take_outputs(&mut self, step: Step, transcript: &Transcript) -> Option<String> {
+    fn take_outputs(&mut self, step: Script, transcript: &Transcript) -> Option<String> {
         self.started = true;
-        self.setback = None;
-        if step == Step::Delete {
+        self.last_failure = None;
+        if step == Script::Delete {
             return None;
         }
         let (outputs, wrong) = transcript.outputs();
@@ -166,30 +188,30 @@ impl Progress {
         wrong
     }
 
-    fn start_over(&mut self, call: &Call, spec: &Spec<'_>) {
-        let must_clear = self.makes_new_thing(call) && spec.has(Step::Delete);
-        self.stage = if must_clear { Stage::Clear } else { Stage::Main };
+    fn start_over(&mut self, call: &Call, spec: &CommandSpec<'_>) {
+        let must_clear = self.makes_new_resource(call) && spec.has(Script::Delete);
+        self.stage = if must_clear { CommandStage::Clear } else { CommandStage::Main };
     }
 
-    /// A first `Id` is no change: to delete "the old thing" then would delete the only one.
+    /// A first `Id` is not a new id: deleting "the old resource" would then delete the only one.
     fn has_new_id(&self, call: &Call) -> bool {
         let old = outputs_of(call.subject.observed.as_ref());
         matches!(call.action, Action::Update { .. })
             && old.get(ID).zip(self.reported.get(ID)).is_some_and(|(old, new)| old != new)
     }
 
-    fn makes_new_thing(&self, call: &Call) -> bool {
+    fn makes_new_resource(&self, call: &Call) -> bool {
         call.action == Action::Create || self.has_new_id(call)
     }
 
     /// `memo` is the digest of the properties that are fully in effect, which `foresee` compares.
     fn observed(&self, call: &Call, memo: Value) -> Observed {
-        let before = call.subject.observed.as_ref().filter(|_| !self.makes_new_thing(call));
+        let before = call.subject.observed.as_ref().filter(|_| !self.makes_new_resource(call));
         let mut outputs: Map =
             before.and_then(|before| before.attributes.as_map()).cloned().unwrap_or_default();
         for (key, value) in &self.reported {
             let value = Value::from(value.as_str());
-            // A value that is reported again keeps its mark, though its secret input may be gone.
+            // A value that is reported again keeps its secret mark, though the secret input may be gone.
             if !outputs.get(key).is_some_and(|old| old.same_as(&value)) {
                 outputs.insert(key.clone(), value);
             }

@@ -1,4 +1,4 @@
-//! What is known of one type, from its schema and its quirks. All of it is pure.
+//! What is known of one type, from its schema and its quirks. No I/O lives here.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +13,7 @@ use crate::base::TagProperty;
 const ATTACHMENT_ENDINGS: [&str; 6] =
     ["Association", "Attachment", "Egress", "Ingress", "Permission", "Policy"];
 
-pub struct Profile {
+pub struct CloudControlType {
     pub schema: &'static Schema,
     pub facts: TypeTraits,
     pub tags: Option<TagProperty<'static>>,
@@ -33,8 +33,8 @@ pub fn same(a: Option<&Value>, b: Option<&Value>) -> bool {
     a.unwrap_or(&Value::Null).same_as(b.unwrap_or(&Value::Null))
 }
 
-impl Profile {
-    pub fn new(schema: &'static Schema) -> Profile {
+impl CloudControlType {
+    pub fn new(schema: &'static Schema) -> CloudControlType {
         let type_name = schema.type_name();
         let tags = TagProperty::of(schema);
         let is_part_of_another = schema.deletes_first()
@@ -60,7 +60,7 @@ impl Profile {
                 if quirks::among(GLOBAL, type_name) { Scope::Account } else { Scope::Region },
             )
         };
-        Profile { schema, facts, tags }
+        CloudControlType { schema, facts, tags }
     }
 
     pub fn type_name(&self) -> &'static str {
@@ -98,7 +98,7 @@ impl Profile {
         keys([old, new]).into_iter().filter(replaces).cloned().collect()
     }
 
-    /// Whether the plan will have said that this change may replace the thing.
+    /// Whether the plan will have said that this change may replace the resource.
     pub fn may_replace(&self, old: &Value, new: &Value) -> bool {
         let mut names = self.schema.conditional_create_only().iter().filter_map(|pointer| pointer.first());
         names.any(|name| !same(old.get(name), new.get(name)))

@@ -13,16 +13,16 @@ use uuid::Uuid;
 use crate::context::TestContext;
 
 #[derive(Clone)]
-pub struct Thing {
+pub struct TestResource {
     pub provider: Arc<dyn Provider>,
     pub subject: Subject,
     pub approval: Approval,
 }
 
-impl Thing {
+impl TestResource {
     /// An object that is yet to be created, in moto's default account. `properties` are as a
     /// template gives them after conversion.
-    pub fn new(provider: Arc<dyn Provider>, properties: impl Into<Value>) -> Thing {
+    pub fn new(provider: Arc<dyn Provider>, properties: impl Into<Value>) -> TestResource {
         let object = ObjectId::new(Uuid::new_v4().simple().to_string());
         let marks = OwnershipTags {
             stack: "conformance".into(),
@@ -45,9 +45,9 @@ impl Thing {
             observed: None,
             siblings: Vec::new(),
         };
-        let mut thing = Thing { provider, subject, approval: Approval::default() };
-        thing.subject.inputs = thing.inputs(properties);
-        thing
+        let mut resource = TestResource { provider, subject, approval: Approval::default() };
+        resource.subject.inputs = resource.inputs(properties);
+        resource
     }
 
     /// `properties` as the engine would hand them over: normalized, checked and named.
@@ -91,13 +91,13 @@ impl Thing {
         self.assert_done(&action, &outcome, "with no fault");
     }
 
-    /// Performs `action` with a crash at `moment`, recovers as the engine would, and requires
-    /// success. Answers false if the call had fewer moments, so that the crash came after its end.
+    /// Performs `action` with a crash at `moment`, recovers as the engine would, and requires success.
+    /// Returns false if the call had fewer crash points, so that the crash came after its end.
     pub async fn must_survive_crash(&mut self, action: Action, moment: usize) -> bool {
         let call = self.call(action);
-        let doomed = TestContext::crashing_at(moment);
-        let cut_off = doomed.run(self.provider.perform(&call, &doomed)).await.is_none();
-        let cx = doomed.recovered();
+        let to_delete = TestContext::crashing_at(moment);
+        let cut_off = to_delete.run(self.provider.perform(&call, &to_delete)).await.is_none();
+        let cx = to_delete.recovered();
         let mut outcome = self.provider.settle(&call, &cx).await;
         if outcome.fault().is_some_and(|fault| fault.may_pass()) && !matches!(outcome, Outcome::Unknown(_)) {
             outcome = self.provider.perform(&call, &cx).await;

@@ -4,13 +4,13 @@ use crate::diagnostic::Diagnostic;
 use crate::limits::{MAX_ALIASED_NODES, MAX_BYTES};
 
 #[derive(Default)]
-pub(super) struct Allowance {
+pub(super) struct ExpansionBudget {
     nodes: usize,
     bytes: usize,
 }
 
-impl Allowance {
-    /// Pays for one key or value before it is made. Once it has failed, it always does.
+impl ExpansionBudget {
+    /// Charges for one key or value before it is made. After one failure, every later call fails.
     pub fn spend(&mut self, bytes: usize) -> Option<()> {
         self.nodes += 1;
         self.bytes = self.bytes.saturating_add(bytes);
