@@ -6,7 +6,16 @@ import re
 import pytest
 
 from support.api import Api, client
-from support.samples import FIXTURES, MEMBERS, SAMPLE_ENV, load_cloud, load_store
+from support.samples import (
+    FIXTURES,
+    FLEET,
+    MEMBERS,
+    SAMPLE_ENV,
+    load_cloud,
+    load_store,
+    made_by,
+    versioned,
+)
 from support.templates import parameter
 
 RELEASES = sorted(path.name for path in FIXTURES.glob("[0-9]*"))
@@ -115,3 +124,77 @@ def test_a_half_finished_update_is_recovered(belay, cloud, samples, args, code, 
     assert (cloud.parameters(), belay.orphans()) == (app_at(version), {})
     assert (belay.home / "marker").read_text() == str(version)
     assert json.loads((belay.home / "told").read_text())["outcome"] == outcome
+
+
+def family_at(version):
+    members = (made_by(versioned(name, version)) for name in ("top", "child", "grandchild"))
+    return {name: value for member in members for name, value in member.items()}
+
+
+def assert_at_rest(belay, count):
+    stacks = belay.json("list")
+    assert [(each["pending"], each["interrupted"]) for each in stacks] == [(None, False)] * count
+    assert belay.orphans() == {}
+
+
+@pytest.mark.parametrize(
+    ("args", "code", "version"), [((), 0, 2), (("--rollback",), 3, 1)], ids=["forward", "back"]
+)
+def test_a_family_killed_while_prepared_is_recovered(belay, cloud, samples, args, code, version):
+    restore(belay, cloud, samples, "family-prepared")
+    assert {"/grandchild/v1", "/grandchild/v2", "/child/removed"} <= cloud.parameters().keys()
+    belay("recover", *args, code=code)
+    assert cloud.parameters() == family_at(version)
+    assert_at_rest(belay, 3)
+    belay.destroy()
+    assert cloud.parameters() == {}
+
+
+def test_a_saved_plan_for_a_family_applies_without_the_childrens_templates(belay, cloud, samples):
+    restore(belay, cloud, samples, "family-planned")
+    assert cloud.parameters() == family_at(1)
+    belay("apply", samples / "family.plan")
+    assert cloud.parameters() == family_at(2)
+    assert_at_rest(belay, 3)
+
+
+def fleet(cloud):
+    return [cloud.at(*spot).parameters() for spot in FLEET]
+
+
+def fleet_at(version):
+    return [made_by(versioned("base", version))] * len(FLEET)
+
+
+def roll_out(belay, version):
+    belay("set", "deploy", "base", belay.source(versioned("base", version)), "--atomic", "--yes")
+
+
+@pytest.mark.parametrize(
+    ("args", "code", "version"),
+    [((), 0, 2), (("base", "--rollback"), 3, 1)],
+    ids=["forward", "back"],
+)
+def test_a_rollout_killed_while_prepared_is_recovered(belay, cloud, samples, args, code, version):
+    restore(belay, cloud, samples, "rollout-prepared")
+    assert fleet(cloud)[0] == fleet_at(1)[0] | fleet_at(2)[0]
+    belay("recover", *args, code=code)
+    assert fleet(cloud) == fleet_at(version)
+    assert_at_rest(belay, 2)
+    roll_out(belay, 3)
+    assert fleet(cloud) == fleet_at(3)
+
+
+@pytest.mark.parametrize("is_recovered", [True, False], ids=["by-recover", "by-the-next-rollout"])
+def test_an_instance_that_a_closed_rollout_left_prepared_follows_its_verdict(
+    belay, cloud, samples, is_recovered
+):
+    restore(belay, cloud, samples, "rollout-closed")
+    assert fleet(cloud) == [fleet_at(1)[0], fleet_at(1)[1] | fleet_at(2)[1]]
+    if is_recovered:
+        assert belay("recover", code=None).code in (0, 3)
+        assert fleet(cloud) == fleet_at(1)
+        assert_at_rest(belay, 2)
+    roll_out(belay, 3)
+    assert fleet(cloud) == fleet_at(3)
+    assert_at_rest(belay, 2)

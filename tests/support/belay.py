@@ -19,6 +19,9 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def find_binary() -> Path:
+    """The debug build, unless BELAY_TEST_BINARY names another, such as an earlier release."""
+    if chosen := os.environ.get("BELAY_TEST_BINARY"):
+        return Path(chosen).resolve(strict=True)
     command = ["cargo", "metadata", "--no-deps", "--offline", "--format-version", "1"]
     target = json.loads(subprocess.check_output(command, cwd=ROOT))["target_directory"]
     binary = Path(target, "debug", "belay")

@@ -6,12 +6,30 @@ from pathlib import Path
 from typing import Any
 
 from support.cloud import Cloud
+from support.templates import parameter
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 # A sample's commands belong to the host of this name, which any machine can claim to be.
 SAMPLE_ENV = {"BELAY_KEY": "5a" * 32, "BELAY_HOST": "sample"}
 HOME = ("123456789012", "us-east-1")
 MEMBERS = [("111111111111", "us-east-1"), ("111111111111", "eu-west-1")]
+# The instances of the atomic rollout, in the order of their turns.
+FLEET = [("111111111111", "us-east-1"), ("222222222222", "us-east-1")]
+
+
+def versioned(name: str, version: int) -> dict[str, Any]:
+    """Version 2 updates one parameter, replaces one, removes one and adds one."""
+    resources = {
+        "Updated": parameter(f"/{name}/updated", str(version)),
+        "Replaced": parameter(f"/{name}/v{version}"),
+    }
+    only = "Removed" if version == 1 else "Added"
+    return resources | {only: parameter(f"/{name}/{only.lower()}")}
+
+
+def made_by(resources: dict[str, Any]) -> dict[str, str]:
+    """What `Cloud.parameters` gives once these parameters exist."""
+    return {each["Properties"]["Name"]: each["Properties"]["Value"] for each in resources.values()}
 
 
 def dump_store(path: Path) -> str:
@@ -42,5 +60,5 @@ def dump_cloud(cloud: Cloud, *spots: tuple[str, str]) -> dict[str, Any]:
 def load_cloud(cloud: Cloud, dump: dict[str, Any]) -> None:
     for spot, parameters in dump.items():
         ssm = cloud.at(*spot.split()).ssm
-        for parameter in parameters:
-            ssm.put_parameter(Type="String", **parameter)
+        for each in parameters:
+            ssm.put_parameter(Type="String", **each)
