@@ -5,6 +5,7 @@ pytest.register_assert_rewrite("support")
 from support.api import Api  # noqa: E402
 from support.belay import Belay, find_binary  # noqa: E402
 from support.cloud import Cloud, moto  # noqa: E402
+from support.invariants import Invariants, by_logical_id  # noqa: E402
 from support.postgres import postgres  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
 from support.site import Site  # noqa: E402
@@ -29,9 +30,26 @@ def proxy():
 
 
 @pytest.fixture
-def cloud(shared_cloud, proxy):
-    shared_cloud.reset()
-    proxy.upstream = shared_cloud.port
+def invariants():
+    """Checked when the test ends. A test that rightly breaks one tells this which, and why."""
+    return Invariants()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Here the fixtures still stand, and a broken invariant fails the test itself."""
+    result = yield
+    if belay := item.funcargs.get("belay"):
+        # Whatever belay still runs must end first, so that the cloud and the store hold still.
+        belay.close()
+        item.funcargs["proxy"].mend()
+        item.funcargs["invariants"].check(belay)
+    return result
+
+
+@pytest.fixture
+def cloud(shared_cloud, proxy, invariants):
+    invariants.watch(shared_cloud, proxy).reset()
     return shared_cloud
 
 
@@ -53,7 +71,7 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def belay(request, binary, tmp_path, proxy, store):
+def belay(request, binary, tmp_path, proxy, store, invariants):
     belay = Belay(binary, tmp_path, proxy.url)
     if store == "postgres":
         belay.env |= {
@@ -65,8 +83,10 @@ def belay(request, binary, tmp_path, proxy, store):
 
 
 @pytest.fixture
-def site(tmp_path):
-    return Site(tmp_path)
+def site(tmp_path, invariants):
+    site = Site(tmp_path)
+    invariants.watch_other("site", site.things, by_logical_id).pass_to("belay")
+    return site
 
 
 @pytest.fixture

@@ -239,7 +239,8 @@ def test_imports_are_resolved_when_it_runs(api, cloud):
     assert cloud.parameters() == {"/copy": "here"}
 
 
-def test_an_import_change_set_takes_an_object_over(api, cloud):
+def test_an_import_change_set_takes_an_object_over(api, cloud, invariants):
+    invariants.may_change("/p", because="it is imported")
     cloud.ssm.put_parameter(Name="/p", Value="1", Type="String")
     wanted = {
         "ResourceType": "AWS::SSM::Parameter",

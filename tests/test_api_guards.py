@@ -98,8 +98,10 @@ def test_a_policy_or_a_name_that_cannot_be_kept_to_is_refused(api, belay):
     [("Retain", "IMPORT_COMPLETE", "ours"), ("Delete", "ROLLBACK_COMPLETE", "theirs")],
 )
 def test_what_exists_is_imported_by_its_name_only_if_it_is_to_be_retained(
-    api, cloud, policy, status, word
+    api, cloud, policy, status, word, invariants
 ):
+    if policy == "Retain":
+        invariants.may_change("/there", because="it is imported")
     cloud.ssm.put_parameter(Name="/there", Value="theirs", Type="String")
     template = {
         "There": parameter("/there", "ours", DeletionPolicy=policy),

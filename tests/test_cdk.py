@@ -11,11 +11,9 @@ import subprocess
 import zipfile
 from pathlib import Path
 
-import boto3
 import pytest
-from botocore.config import Config
 
-from support.cloud import OTHER_REGION, Cloud, moto
+from support.cloud import HOME_ACCOUNT, OTHER_REGION, Cloud, moto
 
 VERSION = "/cdk-bootstrap/hnb659fds/version"
 
@@ -41,11 +39,7 @@ def out(tmp_path_factory, worker_id):
 
 def bootstrap(cloud, region="us-east-1", version="30"):
     """As much of `cdk bootstrap` as an app needs."""
-    endpoint, direct = f"http://127.0.0.1:{cloud.port}", Config(proxies={})
-    ssm, s3 = (
-        boto3.client(service, region, endpoint_url=endpoint, config=direct)
-        for service in ("ssm", "s3")
-    )
+    ssm, s3 = cloud.at(HOME_ACCOUNT, region).ssm, cloud.at(HOME_ACCOUNT, region).s3
     ssm.put_parameter(Name=VERSION, Type="String", Value=version, Overwrite=True)
     where = {"CreateBucketConfiguration": {"LocationConstraint": region}}
     s3.create_bucket(Bucket=assets(region), **({} if region == "us-east-1" else where))
@@ -53,12 +47,11 @@ def bootstrap(cloud, region="us-east-1", version="30"):
 
 
 @pytest.fixture
-def with_policies(proxy, tmp_path_factory, monkeypatch):
+def with_policies(proxy, invariants, tmp_path_factory, monkeypatch):
     """A moto that knows AWS's managed policies, which are too slow to load for every test."""
     monkeypatch.setenv("MOTO_IAM_LOAD_MANAGED_POLICIES", "true")
     with moto(tmp_path_factory.mktemp("moto")) as port:
-        proxy.upstream = port
-        yield Cloud(port)
+        yield invariants.watch(Cloud(port), proxy)
 
 
 def test_an_app_of_two_stacks_deploys_updates_rolls_back_and_is_destroyed(

@@ -112,11 +112,10 @@ def test_the_aws_cli_packages_deploys_waits_and_deletes(api, belay, cloud, tmp_p
 
 
 @pytest.fixture
-def stocked(api, proxy, tmp_path):
+def stocked(api, proxy, invariants, tmp_path):
     """A moto with AWS's own policies, which the bootstrap roles attach. They are slow to load."""
     with moto(tmp_path, MOTO_IAM_LOAD_MANAGED_POLICIES="true") as port:
-        proxy.upstream = port
-        yield Cloud(port)
+        yield invariants.watch(Cloud(port), proxy)
 
 
 def test_the_cdk_bootstraps_deploys_compares_and_destroys(api, belay, stocked, tmp_path):

@@ -19,8 +19,8 @@ GROUP, ASSOCIATION = "AWS::Logs::LogGroup", "AWS::EC2::SubnetRouteTableAssociati
 
 
 @pytest.fixture
-def control(cloud, proxy):
-    control = CloudControl(kinds(cloud), proxy.forward)
+def control(cloud, proxy, invariants):
+    control = CloudControl(kinds(cloud), proxy.forward, invariants)
     proxy.rule = control.answer
     return control
 
@@ -363,7 +363,10 @@ def test_drift_shows_changes_and_deletions_but_not_the_services_own_spelling(bel
     assert list(control.things(WORK_GROUP)) == ["reports"]
 
 
-def test_an_import_marks_things_and_its_rollback_leaves_them_as_they_were(belay, control):
+def test_an_import_marks_things_and_its_rollback_leaves_them_as_they_were(
+    belay, control, invariants
+):
+    invariants.may_change("* reports", f"{EIP} *", because="they are imported")
     control.kinds[WORK_GROUP].create({"Name": "reports", "Tags": tags(team="a")})
     ip = control.kinds[EIP].create({}).split("|")[0]
     before = control.contents()
@@ -381,8 +384,11 @@ def test_an_import_marks_things_and_its_rollback_leaves_them_as_they_were(belay,
     assert control.contents() == {}
 
 
-def test_a_database_and_a_volume_are_deleted_only_once_they_have_snapshots(belay, cloud, control):
-    ec2, rds = cloud.client("ec2"), cloud.client("rds")
+def test_a_database_and_a_volume_are_deleted_only_once_they_have_snapshots(
+    belay, cloud, control, invariants
+):
+    invariants.may_use("ec2", "rds", because="a final snapshot is meant to outlive its stack")
+    ec2, rds = cloud.ec2, cloud.rds
     volume = ec2.create_volume(AvailabilityZone="us-east-1a", Size=1)["VolumeId"]
     control.kinds["AWS::EC2::Volume"].assigned = {"VolumeId": volume}
     disk = resource(

@@ -8,6 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from support.api import Api
 from support.belay import Belay
+from support.invariants import Invariants
 from support.proxy import Proxy
 from support.site import chain
 from support.templates import command, parameter, ref, sub, then_failing, value
@@ -53,9 +54,9 @@ def browser():
 @pytest.fixture(scope="module")
 def fleet(binary, tmp_path_factory, shared_cloud):
     """Stacks and a set in every condition, which the tests only read."""
-    shared_cloud.reset()
+    invariants = Invariants()
     with Proxy() as proxy:
-        proxy.upstream = shared_cloud.port
+        invariants.watch(shared_cloud, proxy).reset()
         belay = Belay(binary, tmp_path_factory.mktemp("console"), proxy.url)
         try:
             for size, secret in zip(["small", "large"], SECRETS, strict=True):
@@ -73,6 +74,7 @@ def fleet(binary, tmp_path_factory, shared_cloud):
             taken.put_parameter(Name="/p", Type="String", Value="theirs")
             spots = ("--accounts", ",".join(ACCOUNTS), "--regions", "eu-west-1,us-east-1")
             belay(*deploy, *spots, "--failure-tolerance", 1, code=None)
+            invariants.check(belay)
             yield belay
         finally:
             belay.close()

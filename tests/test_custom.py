@@ -5,7 +5,7 @@ import urllib.request
 
 import pytest
 
-from support.belay import Belay
+from support.authorship import Scope
 from support.cloud import OTHER_REGION, Cloud
 from support.ministack import ministack
 from support.templates import allow, arn, command, parameter, ref, resource, then_failing
@@ -87,19 +87,30 @@ class Things:
 @pytest.fixture(scope="module")
 def runner(tmp_path_factory):
     with ministack(tmp_path_factory.mktemp("ministack")) as port:
-        yield Cloud(port)
+        yield Cloud(port, account="000000000000")
 
 
 @pytest.fixture
-def on_runner(binary, tmp_path, runner):
-    belay = Belay(binary, tmp_path, f"http://127.0.0.1:{runner.port}")
-    yield belay
-    belay.close()
+def on_runner(belay, runner, invariants):
+    """No proxy sees its calls. What earlier tests left on the runner counts as planted."""
+    belay.env["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{runner.port}"
+    invariants.watch(runner)
+    for service in ("iam", "lambda", "ssm"):
+        for writer in ("test", "belay"):
+            invariants.authorship.ledger(Scope.of(service, runner.account, runner.region)).pass_to(
+                writer
+            )
+    return belay
 
 
 @pytest.fixture
-def things(tmp_path):
-    return Things(tmp_path / "things")
+def things(tmp_path, invariants):
+    things = Things(tmp_path / "things")
+    watched = invariants.watch_other(
+        "handler", things.existing, lambda record, name, _: record.physical_id == name
+    )
+    watched.pass_to("belay")
+    return things
 
 
 def test_a_python_handler_creates_updates_replaces_and_deletes(on_runner, runner, things):

@@ -122,7 +122,7 @@ def test_a_name_is_exported_once_in_a_region(belay, cloud, site):
 
 def test_an_import_falls_back_to_cloudformations_exports(belay, cloud):
     theirs = {"Resources": {"Queue": queue()}, "Outputs": {"Out": export("shared", "theirs")}}
-    cloud.client("cloudformation").create_stack(StackName="old", TemplateBody=json.dumps(theirs))
+    cloud.cloudformation.create_stack(StackName="old", TemplateBody=json.dumps(theirs))
     belay.deploy(USER, stack="user")
     assert cloud.parameters() == {"/copy": "theirs"}
     belay.deploy(base())

@@ -102,7 +102,8 @@ def test_a_saved_plan_applies(belay, cloud, samples):
 
 
 @pytest.mark.usefixtures("restored")
-def test_a_pulled_state_stands_in_for_a_lost_store(belay, cloud, samples):
+def test_a_pulled_state_stands_in_for_a_lost_store(belay, cloud, samples, invariants):
+    invariants.may_leave("/user", "/base", because="only `app` is brought back from the lost store")
     belay.lose_state()
     belay("state", "push", "app", samples / "app.state.json", "--yes")
     belay.plan(samples / "app.json", "-p", "Version=2", "-p", "Password=password-2", "--check")

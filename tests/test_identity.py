@@ -167,7 +167,9 @@ def test_a_thing_with_edited_tags_is_neither_deleted_nor_forgotten(belay, cloud,
     assert belay.orphans() == {"Queue": "delete-failed"}
 
 
-def test_someone_elses_policy_on_someone_elses_bucket_is_left_alone(belay, cloud):
+def test_someone_elses_policy_on_someone_elses_bucket_is_left_alone(belay, cloud, invariants):
+    invariants.may_change("borrowed", because="the template gives it a policy")
+
     def document(action):
         return allow(action, Principal="*", Resource="arn:aws:s3:::borrowed/*")
 

@@ -43,6 +43,9 @@ ARNS = {
     "Function": f"arn:aws:lambda:{HERE}:function:work",
 }
 
+# As the cloud lists them, with their policies, subscriptions and permissions.
+IMPORTED = [*NAMES.values(), "worker *", "work theirs", f"{ARNS['Topic']}*"]
+
 
 def template():
     """Without the table, whose tags moto cannot set twice."""
@@ -110,7 +113,8 @@ def code_of(cloud):
 
 
 @pytest.mark.parametrize("spelling", [{}, ARNS], ids=["by-name", "by-arn"])
-def test_imported_things_become_the_stacks_own(belay, cloud, spelling):
+def test_imported_things_become_the_stacks_own(belay, cloud, spelling, invariants):
+    invariants.may_change(*IMPORTED, because="they are imported")
     ids = foreign_things(cloud)
     roles, code = cloud.roles(), code_of(cloud)
     importing(belay, template(), {**ids, **spelling}).finish()
@@ -138,7 +142,8 @@ def test_a_failed_import_gives_everything_back_as_it_was(belay, cloud):
     assert settings(cloud) == before
 
 
-def test_a_table_is_imported_with_its_items(belay, cloud):
+def test_a_table_is_imported_with_its_items(belay, cloud, invariants):
+    invariants.may_change("orders", because="it is imported")
     table = every_type(1)["Table"]
     properties = {key: each for key, each in table["Properties"].items() if key != "Tags"}
     made = cloud.dynamodb.create_table(TableName="orders", **properties)["TableDescription"]
@@ -151,7 +156,11 @@ def test_a_table_is_imported_with_its_items(belay, cloud):
 
 
 @pytest.mark.parametrize("is_failing", [False, True], ids=["forward", "back"])
-def test_an_import_that_is_killed_at_any_call_is_recovered(belay, cloud, proxy, is_failing):
+def test_an_import_that_is_killed_at_any_call_is_recovered(
+    belay, cloud, proxy, is_failing, invariants
+):
+    if not is_failing:
+        invariants.may_change("/setting", because="it is imported")
     resources = {"Setting": parameter("/setting", Tags={"version": "1"})}
     resources = then_failing(resources) if is_failing else resources
     before = {}

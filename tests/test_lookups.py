@@ -26,7 +26,7 @@ def test_zones_are_those_of_the_region(belay, cloud):
             "Other": parameter("/other", {"Fn::Select": [1, {"Fn::GetAZs": "eu-west-1"}]}),
         }
     )
-    zones = cloud.client("ec2").describe_availability_zones()["AvailabilityZones"]
+    zones = cloud.ec2.describe_availability_zones()["AvailabilityZones"]
     own = ",".join(sorted(zone["ZoneName"] for zone in zones))
     assert cloud.parameters() == {"/own": own, "/other": "eu-west-1b"}
 
@@ -79,7 +79,7 @@ def test_a_rule_refuses_the_parameters_that_break_it(belay, cloud):
 
 
 def test_dynamic_references_are_resolved_and_secret_ones_never_shown(belay, cloud):
-    secrets = cloud.client("secretsmanager")
+    secrets = cloud.secretsmanager
     put(cloud, "/in/plain", "first")
     put(cloud, "/in/plain", "second")
     put(cloud, "/in/sealed", "hush-ssm", "SecureString")

@@ -71,7 +71,8 @@ def test_a_sweep_does_not_run_beside_an_operation(belay, site):
     assert site.things() == {"Kept": "1", "A": "2"}
 
 
-def test_a_dismissed_orphan_is_off_the_list_and_untouched(belay, site):
+def test_a_dismissed_orphan_is_off_the_list_and_untouched(belay, site, invariants):
+    invariants.may_leave("A", because="it is dismissed")
     belay.deploy({"A": thing(**KEEP), "B": thing(**KEEP)})
     belay.destroy()
     belay("orphans", "dismiss", "app", "C", "--yes", code=1).says("no orphan `C`")

@@ -74,7 +74,10 @@ def test_an_adopted_role_survives_a_rollback_as_it_was(belay, cloud, proxy, left
     assert belay.orphans() == RETAINED
 
 
-def test_dangling_delete_detaches_what_holds_a_role_and_makes_it_anew(belay, cloud, left):
+def test_dangling_delete_detaches_what_holds_a_role_and_makes_it_anew(
+    belay, cloud, left, invariants
+):
+    invariants.may_change("dev-service theirs", because="an attachment goes with its role")
     document = json.dumps(allow("s3:GetObject", Resource="*"))
     policy = cloud.iam.create_policy(PolicyName="theirs", PolicyDocument=document)["Policy"]
     cloud.iam.attach_role_policy(RoleName="dev-service", PolicyArn=policy["Arn"])

@@ -123,7 +123,7 @@ def test_a_module_gets_each_target_s_credentials(belay, cloud, tmp_path):
         belay, module, "--accounts", ",".join(ACCOUNTS[:2]), "--regions", "eu-west-1"
     ).finish()
     seen = [line.split() for line in (tmp_path / "seen").read_text().splitlines()]
-    assert [(cloud.account_of(*keys), region) for *keys, region in seen] == [
+    assert [(cloud.account_of(key_id), region) for key_id, _secret, _token, region in seen] == [
         (each, "eu-west-1") for each in ACCOUNTS[:2]
     ]
 

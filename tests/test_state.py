@@ -59,7 +59,8 @@ def test_a_newer_state_of_a_fitting_lineage_is_taken(belay, states, lineage):
     assert pull(belay) == newer
 
 
-def test_an_empty_state_may_be_overwritten_by_any(belay, site, states):
+def test_an_empty_state_may_be_overwritten_by_any(belay, site, states, invariants):
+    invariants.may_leave("B", because="the store that had it is deleted")
     older, _ = states
     belay.lose_state()
     site.fail("create-C")
@@ -97,7 +98,9 @@ def test_no_push_is_taken_during_an_operation_live_or_interrupted(belay, site, s
 
 
 @pytest.mark.parametrize("kind", ["newer", "other program", "not a database"])
-def test_a_store_that_is_not_this_belays_is_refused_unchanged(belay, site, kind):
+def test_a_store_that_is_not_this_belays_is_refused_unchanged(belay, site, kind, invariants):
+    if kind == "newer":
+        invariants.may_leave("A", because="its store cannot be read any more")
     if kind == "newer":
         belay.deploy(chain("A"))
         belay.sql("PRAGMA user_version = 999")

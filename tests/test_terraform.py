@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from support.authorship import Scope
 from support.belay import ROOT
 from support.site import thing
 from support.templates import file, resource, then_failing
@@ -61,14 +62,22 @@ resource "local_file" "member" {
 """
 
 
+def is_record_of(record, name, _):
+    """A node's file is named for its prefix and number, and any other file for its key."""
+    number = name.lstrip("ab")
+    node = f"terraform_data.node[{int(number) - 1}]" if number.isdigit() else None
+    return record.logical_id in (name, node) or record.logical_id.endswith(f'["{name}"]')
+
+
 @pytest.fixture(autouse=True)
-def terraform(belay, site):
+def terraform(belay, site, invariants):
     """Providers come from a mirror on the disk, as the user's own settings say."""
     mirror = os.environ["BELAY_TEST_PROVIDERS"]
     settings = site.folder / "terraformrc"
     settings.write_text(
         f'provider_installation {{\n filesystem_mirror {{\n path = "{mirror}"\n }}\n}}\n'
     )
+    invariants.matchers[Scope("site")] = is_record_of
     belay.env |= {
         "BELAY_TERRAFORM": TERRAFORM,
         "TF_CLI_CONFIG_FILE": str(settings),
@@ -150,7 +159,8 @@ def test_a_node_that_cannot_be_destroyed_is_listed_until_it_is_gone(belay, site,
     assert not belay.orphans()
 
 
-def test_dismissing_one_node_does_not_lose_track_of_another(belay, site, cluster):
+def test_dismissing_one_node_does_not_lose_track_of_another(belay, site, cluster, invariants):
+    invariants.may_leave("1", "2", because="they are dismissed")
     site.fail("create-2", "delete-1", "delete-2")
     belay.deploy(cluster, *nodes(2), code=4)
     belay("recover", "app", "--skip", "Module", "--yes", code=4)
@@ -290,7 +300,10 @@ def test_a_replacement_needs_consent_to_lose_data(belay, site, cluster):
     assert site.things() == made("1", "2")
 
 
-def test_variables_keep_their_types_and_sensitive_ones_are_nowhere_in_clear(belay, site):
+def test_variables_keep_their_types_and_sensitive_ones_are_nowhere_in_clear(
+    belay, site, invariants
+):
+    invariants.may_leave("1", because="the module has no provisioner that would remove it")
     secrets = {"flag": "s3cret-of-flag", "shell": "s3cret-of-shell", "file": "s3cret-of-file"}
     main = "".join(f'variable "{name}" {{ sensitive = true }}\n' for name in secrets)
     main += """
@@ -369,7 +382,10 @@ def test_a_rollback_spares_what_was_adopted_with_the_wrong_variables(
     assert (site.things(), site.steps()) == (made("12"), [])
 
 
-def test_existing_state_is_refused_then_adopted_then_handed_back(belay, site, cluster, plain):
+def test_existing_state_is_refused_then_adopted_then_handed_back(
+    belay, site, cluster, plain, invariants
+):
+    invariants.may_leave("1", "2", "3", because="they are handed back to Terraform")
     write(cluster, {"backend.tf": 'terraform {\n backend "local" { path = "own.tfstate" }\n}\n'})
     plain("init")
     plain("apply", "-auto-approve", "-var=nodes=2")

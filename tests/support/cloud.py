@@ -1,23 +1,26 @@
 """moto, and what boto3 sees in it: the judge of every AWS test."""
 
-import functools
 import json
 import os
 import re
 import shutil
 import subprocess
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from botocore.exceptions import ClientError
 
 from support.api import client
+from support.authorship import Authorship, Scope
 from support.loopback import Request
+from support.proxy import READING
 from support.waiting import free_port, is_listening, until
 
 SERVICES = ("dynamodb", "iam", "lambda", "logs", "s3", "sns", "sqs", "ssm")
+HOME_ACCOUNT = "123456789012"
 OTHER_ACCOUNT = ("--role-arn", "arn:aws:iam::999999999999:role/visitor")
 OTHER_REGION = ("--region", "eu-west-1")
 
@@ -50,30 +53,54 @@ def moto(folder: Path, **settings: str) -> Iterator[int]:
 class Cloud:
     """Its attributes `dynamodb`, `iam`, `functions` and so on are boto3's clients."""
 
-    def __init__(self, port: int, region: str = "us-east-1", key: Any = None) -> None:
-        self.port = port
-        self.client = functools.partial(
-            client, url=f"http://127.0.0.1:{port}", region=region, key=key
-        )
+    def __init__(
+        self,
+        port: int,
+        account: str = HOME_ACCOUNT,
+        region: str = "us-east-1",
+        home: "Cloud | None" = None,
+    ) -> None:
+        self.port, self.account, self.region = port, account, region
+        self.home = home or self
+        # A client is slow to make, so each place keeps its own from test to test.
+        self.places = {(account, region): self}
+        self.authorship: Authorship | None = None
 
     def __getattr__(self, name: str) -> Any:
-        setattr(self, name, self.client("lambda" if name == "functions" else name))
-        return getattr(self, name)
+        service = "lambda" if name == "functions" else name
+        made = client(service, f"http://127.0.0.1:{self.port}", self.region)
+        scope, writes = Scope.of(service, self.account, self.region), threading.local()
+
+        def begin(model: Any, params: Any, **_: Any) -> None:
+            params["headers"]["x-moto-account-id"] = self.account
+            writes.open = ExitStack()
+            if self.home.authorship and not READING.match(model.name):
+                writes.open.enter_context(self.home.authorship.writing("test", scope))
+
+        made.meta.events.register("before-call", begin)
+        for event in ("after-call", "after-call-error"):
+            made.meta.events.register(event, lambda **_: writes.open.close())
+        setattr(self, name, made)
+        return made
 
     def at(self, account: str, region: str) -> "Cloud":
-        role = self.sts.assume_role(
-            RoleArn=f"arn:aws:iam::{account}:role/judge", RoleSessionName="judge"
-        )
-        keys = [
-            role["Credentials"][name] for name in ("AccessKeyId", "SecretAccessKey", "SessionToken")
-        ]
-        return Cloud(self.port, region, dict(zip(("id", "secret", "token"), keys, strict=True)))
+        place = Cloud(self.port, account, region, self.home)
+        return self.home.places.setdefault((account, region), place)
 
-    def account_of(self, key_id: str, secret: str, token: str) -> str:
-        theirs = Cloud(self.port, key={"id": key_id, "secret": secret, "token": token})
-        return str(theirs.sts.get_caller_identity()["Account"])
+    def account_of(self, key_id: str) -> str:
+        credential = f"{key_id}/20200101/us-east-1/sts/aws4_request"
+        headers = {
+            "Authorization": f"AWS4-HMAC-SHA256 Credential={credential}, Signature=unchecked",
+            "Content-Type": "application/x-www-form-urlencoded",
+        }
+        asked = b"Action=GetCallerIdentity&Version=2011-06-15"
+        answer = Request("POST", "/", headers, asked).send(self.port).body.decode()
+        return str(re.findall(r"<Account>(\d+)<", answer)[0])
 
     def reset(self) -> None:
+        for scope, ledger in self.authorship.ledgers.items() if self.authorship else ():
+            if scope.account:
+                ledger.empty()
         assert Request("POST", "/moto-api/reset").send(self.port).status == 200
 
     def parameters(self) -> dict[str, str]:
@@ -91,12 +118,26 @@ class Cloud:
             for name, details in getattr(self, f"in_{service}")()
         }
 
+    def inventory(self, service: str) -> dict[str, Any]:
+        """Like `contents`, by name alone, and with the objects in each bucket."""
+        assert hasattr(Cloud, f"in_{service}"), f"belay changed {service}: add Cloud.in_{service}"
+        found = dict(getattr(self, f"in_{service}")())
+        for bucket in list(found) if service == "s3" else []:
+            for each in self.s3.list_objects_v2(Bucket=bucket).get("Contents", []):
+                found[f"{bucket} {each['Key']}"] = each["ETag"]
+        return {name: steady(unpacked(details)) for name, details in found.items()}
+
     def in_dynamodb(self) -> Iterator[tuple[str, Any]]:
         for name in self.dynamodb.list_tables()["TableNames"]:
             table = self.dynamodb.describe_table(TableName=name)["Table"]
             # moto appends a tag whose key is there already, where DynamoDB overwrites it.
             tags = self.dynamodb.list_tags_of_resource(ResourceArn=table["TableArn"])["Tags"]
             yield name, [table, {tag["Key"]: tag["Value"] for tag in tags}]
+
+    def in_ecr(self) -> Iterator[tuple[str, Any]]:
+        for repository in self.ecr.describe_repositories()["repositories"]:
+            tags = self.ecr.list_tags_for_resource(resourceArn=repository["repositoryArn"])
+            yield repository["repositoryName"], [repository, tags]
 
     def in_iam(self) -> Iterator[tuple[str, Any]]:
         for name in self.roles():
@@ -161,6 +202,18 @@ def optional(read: Any, **arguments: str) -> Any:
         if error.response["ResponseMetadata"]["HTTPStatusCode"] != 404:
             raise
         return {}
+
+
+def unpacked(value: Any) -> Any:
+    """With JSON text parsed, since a policy that is put back may be spelled otherwise."""
+    if isinstance(value, dict):
+        return {key: unpacked(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(unpacked, value))
+    if isinstance(value, str) and value.startswith("{"):
+        with suppress(ValueError):
+            return json.loads(value)
+    return value
 
 
 def steady(value: Any) -> Any:

@@ -4,14 +4,18 @@ import itertools
 import json
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import botocore.session
 from botocore.validate import validate_parameters
 
-from support.cloud_control_types import HandlerError, Kind
+from support.authorship import Scope
+from support.cloud import HOME_ACCOUNT
+from support.cloud_control_types import HandlerError, Kind, LogGroups
+from support.invariants import Invariants, Record, has_tags_of
 from support.loopback import Reply
 from support.proxy import Call
 
@@ -44,7 +48,9 @@ class Planted:
 class CloudControl:
     """A request does its work at once, but is reported as over only at its last poll."""
 
-    def __init__(self, kinds: dict[str, Kind], others: Callable[[Call], Reply]) -> None:
+    def __init__(
+        self, kinds: dict[str, Kind], others: Callable[[Call], Reply], invariants: Invariants
+    ) -> None:
         self.kinds = kinds
         self.others = others
         self.polls = 1
@@ -55,6 +61,9 @@ class CloudControl:
         self.requests: list[Request] = []
         self.remembered: dict[str, Request] = {}
         self.serials = itertools.count(1)
+        self.authorship = invariants.authorship
+        self.ledger = invariants.watch_other("cloudcontrol", self.inventory, is_record_of)
+        self.ledger.pass_to("test")
 
     def fail(self, operation: str, code: str, message: str, after_the_work: bool = False) -> None:
         """Fails the next request of this operation."""
@@ -73,6 +82,24 @@ class CloudControl:
 
     def contents(self) -> dict[str, Any]:
         return {name: things for name in self.kinds if (things := self.things(name))}
+
+    def inventory(self) -> dict[str, Any]:
+        """The log groups are moto's, and are watched there."""
+        own = (name for name, kind in self.kinds.items() if not isinstance(kind, LogGroups))
+        return {f"{name} {key}": model for name in own for key, model in self.things(name).items()}
+
+    @contextmanager
+    def working_for_belay(self, kind: Kind) -> Iterator[None]:
+        if isinstance(kind, LogGroups):
+            with self.authorship.writing("belay", Scope("logs", HOME_ACCOUNT, "us-east-1")):
+                yield
+            return
+        # A test writes to the kinds directly, so nothing but this marks the end of belay's turn.
+        self.ledger.pass_to("belay")
+        try:
+            yield
+        finally:
+            self.ledger.pass_to("test")
 
     def operations(self) -> list[str]:
         return [request.operation for request in self.requests]
@@ -131,7 +158,8 @@ class CloudControl:
         planted = next((it for it in self.planted if it.operation == operation), None)
         try:
             if planted is None or planted.after_the_work:
-                self.work(request, kind)
+                with self.working_for_belay(kind):
+                    self.work(request, kind)
         except HandlerError as error:
             request.error = error
             request.identifier = error.identifier or identifier
@@ -176,6 +204,16 @@ class CloudControl:
             code, message = request.error.args
             event |= {"OperationStatus": "FAILED", "ErrorCode": code, "StatusMessage": message}
         return {"ProgressEvent": event}
+
+
+def is_record_of(record: Record, name: str, model: Any) -> bool:
+    type_name, identifier = name.split(" ", 1)
+    if record.type != type_name:
+        return False
+    if not record.physical_id:
+        # Not every type takes tags.
+        return "Tags" not in model or has_tags_of(record, model)
+    return record.physical_id in (identifier, *identifier.split("|"))
 
 
 def patched(model: dict[str, Any], patch: list[dict[str, Any]]) -> dict[str, Any]:

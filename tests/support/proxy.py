@@ -3,16 +3,21 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 from urllib.parse import parse_qs
 
 from support.loopback import Loopback, Reply, Request
+
+CREDENTIAL = re.compile(r"Credential=([^/]*)/\d+/([^/]*)/([\w-]+)/aws4_request")
+READING = re.compile("Get|List|Describe|AssumeRole|GET|HEAD")
 
 
 class Call:
     def __init__(self, request: Request) -> None:
         self.request = request
-        scope = re.search(r"/([\w-]+)/aws4_request", request.headers.get("authorization", ""))
-        self.service = scope[1] if scope else ""
+        signed = CREDENTIAL.search(request.headers.get("authorization", ""))
+        self.key_id, self.region, self.service = signed.groups() if signed else ("", "", "")
         self.text = request.body.decode(errors="replace")
         if target := request.headers.get("x-amz-target"):
             self.action = target.rpartition(".")[2]
@@ -20,7 +25,7 @@ class Call:
             self.action = parse_qs(self.text)["Action"][0]
         else:
             self.action = f"{request.method} {request.path}"
-        self.changes = not re.match("Get|List|Describe|AssumeRole|GET|HEAD", self.action)
+        self.changes = not READING.match(self.action)
         # The same for a call and its replay, whose maps may come in another order.
         self.identity = (self.action, *sorted(re.split("[{},&]", self.text)))
 
@@ -44,11 +49,13 @@ class Proxy(Loopback):
         super().__init__(lambda request: self.rule(Call(request)))
         self.upstream: int | None = None
         self.rule: Callable[[Call], Reply | None] = self.forward
+        self.watcher: Callable[[Call], AbstractContextManager[Any]] = nullcontext
         self.forwarded: list[tuple[Call, Reply]] = []
 
     def forward(self, call: Call) -> Reply:
         assert self.upstream, f"{call.action} was called in a test that has no cloud"
-        reply = call.request.send(self.upstream)
+        with self.watcher(call):
+            reply = call.request.send(self.upstream)
         self.forwarded.append((call, reply))
         return reply
 

@@ -5,6 +5,7 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
+from support.authorship import Scope
 from support.cloud import Cloud
 from support.templates import parameter
 
@@ -58,7 +59,9 @@ def dump_cloud(cloud: Cloud, *spots: tuple[str, str]) -> dict[str, Any]:
 
 
 def load_cloud(cloud: Cloud, dump: dict[str, Any]) -> None:
+    """The parameters count as belay's work, since an earlier belay made them."""
+    assert cloud.authorship
     for spot, parameters in dump.items():
-        ssm = cloud.at(*spot.split()).ssm
-        for each in parameters:
-            ssm.put_parameter(Type="String", **each)
+        with cloud.authorship.writing("belay", Scope("ssm", *spot.split())):
+            for each in parameters:
+                cloud.at(*spot.split()).ssm.put_parameter(Type="String", **each)

@@ -1,6 +1,6 @@
 """A small stack set, an organization for it, and ways to look at both."""
 
-from support.api import body, client
+from support.api import body
 from support.templates import parameter, ref
 from support.waiting import until
 
@@ -78,7 +78,7 @@ class Organization:
     """The root holds the third account and `outer`: the first, and `inner` with the second."""
 
     def __init__(self, cloud):
-        self.api = client("organizations", f"http://127.0.0.1:{cloud.port}")
+        self.api = cloud.organizations
         self.api.create_organization()
         self.root = self.api.list_roots()["Roots"][0]["Id"]
         self.outer = self.api.create_organizational_unit(ParentId=self.root, Name="outer")[
