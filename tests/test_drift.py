@@ -289,7 +289,7 @@ def test_a_stack_that_is_being_changed_is_not_read(belay, site):
     site.hold("create-A")
     run = belay.deploying(chain("A"))
     site.await_step("create-A")
-    belay("drift", "app", code=1)
+    belay("drift", "app", code=1).says("`app` is being changed by", str(run.process.pid))
     site.release()
     run.finish()
 

@@ -18,7 +18,8 @@ WHOLE = {"A": "1", "B": "1", "C": "1"}
 def midway(belay, site):
     """A deployment of A, B and C that is in the middle of B."""
     site.hold("create-B")
-    run = belay.deploying(chain("ABC"))
+    # Under `nohup`, or in the background, belay would inherit signals that are ignored.
+    run = belay.deploying(chain("ABC"), under=("env", "--default-signal"))
     site.await_step("create-B")
     return run
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.belay import ROOT, is_running
 from support.site import chain, thing
-from support.templates import command, file, ref, resource, then_failing, value
+from support.templates import file, ref, resource, then_failing, value
 from support.waiting import until
 
 
@@ -53,9 +53,24 @@ def test_a_step_starts_as_soon_as_its_own_dependencies_are_done(belay, site):
     run.finish()
 
 
-def test_parallel_1_runs_one_step_at_a_time(belay):
-    alone = command(Create="mkdir busy && sync busy && rmdir busy")
-    belay.deploy({f"Step{at}": alone for at in range(8)}, "--parallel", 1)
+@pytest.mark.parametrize("limit", [1, 3])
+def test_parallel_bounds_the_steps_that_run_at_once(belay, site, limit):
+    def begun():
+        return {path.name for path in (site.folder / "begun").glob("create-*")}
+
+    names = [f"Step{at}" for at in range(5)]
+    site.hold(*(f"create-{name}" for name in names))
+    run, released = belay.deploying({name: thing() for name in names}, "--parallel", limit), set()
+    for allowed in range(limit, len(names) + 1):
+        until(lambda allowed=allowed: len(begun()) >= allowed, f"{allowed} steps to begin")
+        # A step is recorded before it runs, together with every other that may start.
+        recorded = [each for each in belay.show()["resources"] if each["status"]]
+        assert (len(begun()), len(recorded)) == (allowed, allowed)
+        released.add(step := min(begun() - released))
+        site.release(step)
+    site.release()
+    run.finish()
+    assert site.things() == dict.fromkeys(names, "1")
 
 
 def test_nothing_is_deleted_before_the_commit(belay, site):
