@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 pytest.register_assert_rewrite("support")
@@ -9,6 +11,16 @@ from support.invariants import Invariants, by_logical_id  # noqa: E402
 from support.postgres import postgres  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
 from support.site import Site  # noqa: E402
+
+
+def pytest_configure():
+    # boto3's models are large, and every full collection would walk them.
+    gc.set_threshold(50_000, 20, 100)
+
+
+def pytest_collection_modifyitems(items):
+    """A slow test that started last would keep the run waiting, with every other worker idle."""
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
 
 
 @pytest.fixture(scope="session")

@@ -134,6 +134,7 @@ def template(name="one", literal="a", delay=0, **more):
     }
 
 
+@pytest.mark.smoke
 def test_each_change_names_its_cause(api, cloud):
     cloud.ssm.put_parameter(Name="/stored", Value="1", Type="String")
     old = {

@@ -242,6 +242,7 @@ def test_a_child_follows_its_parent_even_when_it_has_failed(api, cloud):
     assert (api.describe_stacks()["Stacks"], cloud.parameters()) == ([], {"/taken": "theirs"})
 
 
+@pytest.mark.slow
 def test_a_creation_that_outlasts_its_timeout_is_rolled_back(api, cloud):
     stack = api.create({"Gate": SIGNALLED}, status="ROLLBACK_COMPLETE", TimeoutInMinutes=1)
     assert (stack["TimeoutInMinutes"], cloud.parameters()) == (1, {})

@@ -9,6 +9,7 @@ from support.every_type import every_type
 from support.templates import allow, parameter, queue, ref, resource, then_failing
 
 
+@pytest.mark.smoke
 def test_every_type_is_created_updated_and_destroyed(belay, cloud, proxy):
     assert len({each["Type"] for each in every_type(1).values()}) == 16
     belay.deploy(every_type(1))
@@ -41,6 +42,7 @@ def test_a_failed_create_of_every_type_leaves_nothing(belay, cloud):
     assert belay.orphans() == {}
 
 
+@pytest.mark.smoke
 def test_a_failed_update_of_every_type_leaves_the_same_objects_as_they_were(belay, cloud):
     belay.deploy(every_type(1))
     before = cloud.contents()
@@ -120,6 +122,7 @@ def test_what_someone_else_made_is_never_taken_over(belay, cloud, ours, make_the
     assert cloud.contents() == before
 
 
+@pytest.mark.smoke
 def test_a_replacement_that_loses_data_needs_consent(belay, cloud):
     def table(key):
         properties = {

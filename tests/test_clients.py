@@ -44,6 +44,7 @@ def runner(program, belay, endpoint, **more):
     return run
 
 
+@pytest.mark.slow
 def test_the_aws_cli_packages_deploys_waits_and_deletes(api, belay, cloud, tmp_path):
     aws = runner("aws", belay, api.url)
     (tmp_path / "code").mkdir()
@@ -118,6 +119,7 @@ def stocked(api, proxy, invariants, tmp_path):
         yield invariants.watch(Cloud(port), proxy)
 
 
+@pytest.mark.slow
 def test_the_cdk_bootstraps_deploys_compares_and_destroys(api, belay, stocked, tmp_path):
     cloud = stocked
     quiet = {name: os.environ[name] for name in os.environ if name.startswith("CDK_")}

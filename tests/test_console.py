@@ -14,6 +14,9 @@ from support.site import chain
 from support.templates import command, parameter, ref, sub, then_failing, value
 from support.waiting import PATIENCE
 
+# One worker runs them all, so that they share one browser, and one fleet.
+pytestmark = pytest.mark.xdist_group("console")
+
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",

@@ -33,6 +33,7 @@ def likeness_of(belay, cloud, template, *services):
     return whole
 
 
+@pytest.mark.slow
 def test_a_create_and_a_destroy_killed_after_every_call_are_finished(belay, cloud, proxy):
     whole = likeness_of(belay, cloud, every_type(1))
     assert crash_throughout(belay, proxy, "deploy", "app", belay.source(every_type(1))).code == 0
@@ -41,6 +42,7 @@ def test_a_create_and_a_destroy_killed_after_every_call_are_finished(belay, clou
     assert cloud.contents() == {}
 
 
+@pytest.mark.slow
 def test_an_update_and_its_cleanup_killed_after_every_call_are_finished(belay, cloud, proxy):
     whole = likeness_of(belay, cloud, every_type(2))
     belay.deploy(every_type(1))
@@ -48,12 +50,14 @@ def test_an_update_and_its_cleanup_killed_after_every_call_are_finished(belay, c
     assert likeness(cloud.contents()) == whole
 
 
+@pytest.mark.slow
 def test_a_failing_create_killed_after_every_call_leaves_nothing(belay, cloud, proxy):
     source = belay.source(then_failing(every_type(1)))
     assert crash_throughout(belay, proxy, "deploy", "app", source).code == 3
     assert cloud.contents() == {}
 
 
+@pytest.mark.slow
 def test_a_failing_update_killed_after_every_call_leaves_the_old_stack(belay, cloud, proxy):
     belay.deploy(every_type(1))
     before = cloud.contents()
@@ -93,6 +97,7 @@ def test_an_update_turned_back_ends_whole_wherever_it_was_killed(belay, cloud, p
 
 
 @pytest.mark.parametrize("command", ["deploy", "destroy"])
+@pytest.mark.smoke
 def test_the_next_command_finishes_a_killed_one_before_its_own_work(belay, cloud, proxy, command):
     run_killing(belay, proxy, nth(1), "deploy", "app", belay.source(parts(1)["ssm",]))
     assert cloud.parameters() == {"/app/setting": "1"}
@@ -123,6 +128,7 @@ def assert_life_goes_as_without_faults(belay, cloud, proxy, rule):
     assert belay.orphans() == {}
 
 
+@pytest.mark.slow
 def test_lost_replies_make_no_duplicate(belay, cloud, proxy):
     is_new, lost = first_sightings(), []
 

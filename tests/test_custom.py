@@ -113,6 +113,7 @@ def things(tmp_path, invariants):
     return things
 
 
+@pytest.mark.xdist_group("ministack")
 def test_a_python_handler_creates_updates_replaces_and_deletes(on_runner, runner, things):
     def template(name, size):
         uses = {"Fn::Sub": "${Thing} ${Thing.Double}"}
@@ -144,6 +145,7 @@ def test_a_python_handler_creates_updates_replaces_and_deletes(on_runner, runner
     ]
 
 
+@pytest.mark.xdist_group("ministack")
 def test_what_a_failing_handler_did_is_undone(on_runner, things):
     on_runner.deploy(things.template("a", 1, Fail="Create"), code=3).says("planted failure")
     assert things.requests() == [("Create", None, None, "1"), ("Delete", "a", None, "1")]
@@ -159,6 +161,7 @@ def test_what_a_failing_handler_did_is_undone(on_runner, things):
     assert on_runner.orphans()["Thing"] == "delete-failed"
 
 
+@pytest.mark.xdist_group("ministack")
 def test_an_answer_that_comes_while_belay_is_dead_is_found(on_runner, things):
     (things.folder / "hold").touch()
     run = on_runner.deploying(things.template("a", 1))

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support.cloud import OTHER_REGION
 from support.site import thing
 from support.templates import export, imported, nested, parameter, queue, ref, then_failing, value
@@ -20,6 +22,7 @@ USER = {"Copy": parameter("/copy", imported("shared"))}
 FREE = {"Copy": parameter("/copy", "own")}
 
 
+@pytest.mark.smoke
 def test_an_export_in_use_cannot_be_changed_removed_or_destroyed(belay, cloud):
     belay.deploy(USER, stack="user", code=1).says("No export named shared")
     belay.deploy(base())

@@ -116,6 +116,7 @@ def test_a_pulled_state_stands_in_for_a_lost_store(belay, cloud, samples, invari
     [((), 0, 3, "succeeded"), (("--rollback",), 3, 2, "rolled-back")],
     ids=["forward", "back"],
 )
+@pytest.mark.smoke
 def test_a_half_finished_update_is_recovered(belay, cloud, samples, args, code, version, outcome):
     restore(belay, cloud, samples, "interrupted")
     assert cloud.parameters() == app_at(2) | {"/password": "password-3", "/v3": "here"}
@@ -141,6 +142,7 @@ def assert_at_rest(belay, count):
 @pytest.mark.parametrize(
     ("args", "code", "version"), [((), 0, 2), (("--rollback",), 3, 1)], ids=["forward", "back"]
 )
+@pytest.mark.smoke
 def test_a_family_killed_while_prepared_is_recovered(belay, cloud, samples, args, code, version):
     restore(belay, cloud, samples, "family-prepared")
     assert {"/grandchild/v1", "/grandchild/v2", "/child/removed"} <= cloud.parameters().keys()
@@ -176,6 +178,7 @@ def roll_out(belay, version):
     [((), 0, 2), (("base", "--rollback"), 3, 1)],
     ids=["forward", "back"],
 )
+@pytest.mark.smoke
 def test_a_rollout_killed_while_prepared_is_recovered(belay, cloud, samples, args, code, version):
     restore(belay, cloud, samples, "rollout-prepared")
     assert fleet(cloud)[0] == fleet_at(1)[0] | fleet_at(2)[0]

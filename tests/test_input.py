@@ -162,9 +162,11 @@ def test_a_chain_of_50000_does_not_overflow_the_stack(belay):
     assert "50000 resources" in result.out.replace(",", "")
 
 
-@pytest.mark.parametrize("width", [1, 2], ids=["deep", "wide"])
-def test_values_that_grow_through_each_other_are_refused(belay, width):
-    links = {f"V{n}": value([ref(f"V{n - 1}")] * width) for n in range(1, 140)}
+# Each chain passes its limit twice, since the growth starts again after a refusal.
+@pytest.mark.parametrize(("width", "length"), [(1, 140), (2, 40)], ids=["deep", "wide"])
+@pytest.mark.slow
+def test_values_that_grow_through_each_other_are_refused(belay, width, length):
+    links = {f"V{n}": value([ref(f"V{n - 1}")] * width) for n in range(1, length)}
     belay.deploy({"V0": value("x" * 100_000), **links}, code=1).says("nested more than")
 
 

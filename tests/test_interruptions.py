@@ -25,6 +25,7 @@ def midway(belay, site):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda stop: stop.name)
+@pytest.mark.smoke
 def test_a_signal_awaits_running_steps_and_rolls_back(site, midway, stop):
     # To the whole group, as a terminal sends it.
     os.killpg(midway.process.pid, stop)
@@ -68,6 +69,7 @@ def test_a_command_that_finished_after_the_crash_is_not_run_again(belay, site, m
     assert site.steps() == ["create-A", "create-B", "create-C"]
 
 
+@pytest.mark.smoke
 def test_a_command_left_running_is_ended_before_anything_is_undone(belay, site, midway):
     leftover = site.await_step("create-B")
     midway.kill()

@@ -18,6 +18,7 @@ def cluster(tmp_path):
     return folder / "cluster.yaml"
 
 
+@pytest.mark.smoke
 def test_five_nodes_with_one_failing_leave_no_node(belay, cluster):
     result = belay.deploy(cluster, "-p", "FailingNode=3", code=3)
     result.says("`Node3` failed", "the cluster rejected its token", "deleted: ", "hint:")
@@ -73,6 +74,7 @@ def test_parallel_bounds_the_steps_that_run_at_once(belay, site, limit):
     assert site.things() == dict.fromkeys(names, "1")
 
 
+@pytest.mark.smoke
 def test_nothing_is_deleted_before_the_commit(belay, site):
     belay.deploy(chain("AB"))
     site.steps()
@@ -106,6 +108,7 @@ def test_a_failed_update_restores_files_and_their_modes(belay, tmp_path):
     assert on_disk() == {"config": ("two", 0o640), "two": ("ours", 0o644)}
 
 
+@pytest.mark.smoke
 def test_someone_elses_file_is_never_taken_over(belay, tmp_path):
     template = {"File": file("taken")}
     belay.plan(template, "--out", "plan")

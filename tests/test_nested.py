@@ -54,6 +54,7 @@ def child_name(belay, logical_id):
     return ids[logical_id].split("/")[1]
 
 
+@pytest.mark.smoke
 def test_a_family_is_created_updated_trimmed_and_destroyed(belay, cloud, proxy):
     first = {"Resources": family(belay, 1), "Outputs": {"Last": {"Value": output("C")}}}
     assert belay.deploy(first).says("B/Inner/Kept").out == "Last = 1abc\n"
@@ -77,6 +78,7 @@ def test_a_family_is_created_updated_trimmed_and_destroyed(belay, cloud, proxy):
     assert (cloud.parameters(), statuses(belay), belay.orphans()) == ({}, [], {})
 
 
+@pytest.mark.smoke
 def test_a_failure_in_the_last_of_three_restores_the_first_two(belay, cloud, proxy):
     belay.deploy(family(belay, 1, fails=True), code=3).says("planted failure")
     assert (cloud.parameters(), belay.orphans()) == ({}, {})
@@ -179,6 +181,7 @@ def test_a_secret_stays_secret_on_its_way_through_children(belay, cloud):
 
 
 @pytest.mark.parametrize("fails", [False, True], ids=["succeeding", "failing"])
+@pytest.mark.slow
 def test_a_family_killed_after_every_call_is_recovered(belay, cloud, proxy, fails):
     def crashing(*args):
         is_new = first_sightings()
@@ -204,6 +207,7 @@ def test_a_family_killed_after_every_call_is_recovered(belay, cloud, proxy, fail
     assert not [status for status in statuses(belay) if not status.endswith("_COMPLETE")]
 
 
+@pytest.mark.slow
 def test_a_killed_update_goes_back_on_request_unless_it_has_committed(belay, cloud, proxy):
     first, second = (belay.source(family(belay, version)) for version in (1, 2))
     codes = []

@@ -2,12 +2,15 @@
 
 from datetime import datetime
 
+import pytest
+
 from support.site import chain, thing
 from support.templates import parameter, queue, ref, resource
 
 KEEP = {"DeletionPolicy": "Retain"}
 
 
+@pytest.mark.smoke
 def test_orphans_of_all_stacks_are_listed_with_age_and_cause(belay, site):
     belay.deploy({"Kept": thing(**KEEP)}, stack="gone")
     belay.destroy(stack="gone")

@@ -7,6 +7,7 @@ from support.site import chain
 from support.templates import parameter
 
 
+@pytest.mark.smoke
 def test_a_plan_is_self_contained_and_applies_once(belay, site):
     belay.deploy(chain("A"))
     source = belay.source(chain("AB", 2))

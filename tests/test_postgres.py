@@ -35,9 +35,10 @@ def measure(api, name):
     return sum(float(number) for number in re.findall(rf"^belay_{name}\S* (\S+)$", text, re.M))
 
 
+@pytest.mark.slow
 def test_three_servers_finish_two_hundred_stacks_whatever_befalls_them(belay, cloud, database):
     survivor, killed, paused = servers = [
-        Api(belay, "--no-auth", "--capacity", 40) for _ in range(3)
+        Api(belay, "--no-auth", "--capacity", 40, lease=lease) for lease in (None, None, 10)
     ]
     for server, name in ((killed, "killed"), (paused, "paused")):
         server.create_stack(StackName=name, TemplateBody=body(SIGNALLED))

@@ -21,7 +21,7 @@ def store():
 
 
 def test_a_late_call_of_a_paused_server_becomes_an_orphan(belay, cloud, proxy):
-    paused, may_land = Api(belay), threading.Event()
+    paused, may_land = Api(belay, lease=2), threading.Event()
 
     def rule(call):
         if call.action != "CreateQueue":
@@ -49,7 +49,7 @@ def test_a_late_call_of_a_paused_server_becomes_an_orphan(belay, cloud, proxy):
 
 
 def test_a_paused_server_begins_nothing_for_a_target_that_it_has_lost(belay, cloud, proxy):
-    paused, is_paused = Api(belay, "--no-auth"), threading.Event()
+    paused, is_paused = Api(belay, "--no-auth", lease=2), threading.Event()
 
     def rule(call):
         if call.service == "lambda" and not is_paused.is_set():
@@ -89,6 +89,7 @@ def test_a_silent_database_stops_neither_the_server_nor_its_stopping(belay, data
             process.resume()
 
 
+@pytest.mark.slow
 def test_a_copy_outlasts_a_destination_that_keeps_it_waiting(belay, database, tmp_path):
     belay.deploy({"V": value("1")})
     belay("store", "copy", backup := tmp_path / "backup.db")

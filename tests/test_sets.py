@@ -335,6 +335,7 @@ def test_units_reach_their_accounts_at_any_depth(api, cloud, org):
     assert "AutoDeployment" not in api.describe_stack_set(**SET)["StackSet"]
 
 
+@pytest.mark.slow
 def test_accounts_that_join_and_leave_are_followed(api, cloud, org):
     ended(api, api.create_stack_instances(ParameterOverrides=pairs(Word="own"), **aimed(org.outer)))
     org.move(2, org.inner)

@@ -100,6 +100,7 @@ def test_an_atomic_first_rollout_that_fails_leaves_nothing(belay, cloud, proxy):
     assert (fleet(cloud), statuses(belay), belay.json("list")) == ([{}] * 6, [], [])
 
 
+@pytest.mark.smoke
 def test_a_rollout_is_stopped_from_another_process(belay, cloud, proxy):
     proxy.rule = lambda call: (
         call.throttled() if call.action == "PutParameter" else proxy.forward(call)

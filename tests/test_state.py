@@ -28,6 +28,7 @@ def states(belay, site):
     return older, pull(belay)
 
 
+@pytest.mark.smoke
 def test_a_state_moves_to_another_store(belay, site, states):
     _, state = states
     assert (state["lineage"], state["serial"]) == (belay.show()["lineage"], 2)

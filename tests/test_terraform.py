@@ -209,6 +209,7 @@ def test_recovery_after_a_kill_loses_no_node(belay, site, cluster, victims, way)
     assert not belay.survivors()
 
 
+@pytest.mark.slow
 def test_real_providers_go_through_a_whole_life_without_the_source(belay, site):
     module = write(site.folder / "module", {"main.tf": FILES})
     before = contents(module)

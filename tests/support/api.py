@@ -66,10 +66,16 @@ def refused(
 
 
 class Api:
-    """Any other attribute is boto3's."""
+    """Any other attribute is boto3's. `lease` is how many seconds this server's leases last."""
 
-    def __init__(self, belay: Belay, *args: object, port: int = 0) -> None:
-        self.run = belay.start("serve", "--listen", f"127.0.0.1:{port}", "--json", *args)
+    def __init__(
+        self, belay: Belay, *args: object, port: int = 0, lease: int | None = None
+    ) -> None:
+        under = ("env", f"BELAY_LEASE_SECONDS={lease}") if lease else ()
+        self.run = belay.start(
+            "serve", "--listen", f"127.0.0.1:{port}", "--json", *args, under=under
+        )
+
         until(
             lambda: self.run.out.read_text().endswith("\n") or self.run.process.poll() is not None,
             "the server's address",

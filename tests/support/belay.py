@@ -91,6 +91,8 @@ class Belay:
             "AWS_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "CHECKPOINT_DISABLE": "1",
+            # Nobody has its key. Reading the system's roots would be a third of a short run.
+            "SSL_CERT_FILE": str(Path(__file__).with_name("nobody.crt")),
         }
 
     def start(self, *args: object, under: tuple[str, ...] = (), **streams: Any) -> Run:

@@ -3,8 +3,8 @@
 import json
 import os
 import re
-import shutil
 import subprocess
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -32,12 +32,13 @@ VOLATILE = re.compile(
 
 @contextmanager
 def moto(folder: Path, **settings: str) -> Iterator[int]:
-    assert shutil.which("moto_server"), "moto_server is not on PATH: run scripts/test"
     port = free_port()
+    settings |= {"AWS_EC2_METADATA_DISABLED": "true", "MOTO_DISABLE_GLOBAL_CORS": "true"}
     with (folder / "moto.log").open("w") as log:
         server = subprocess.Popen(
-            ["moto_server", "-H", "127.0.0.1", "-p", str(port)],
-            env={**os.environ, "AWS_EC2_METADATA_DISABLED": "true", **settings},
+            [sys.executable, "-m", "support.moto_main", "-H", "127.0.0.1", "-p", str(port)],
+            cwd=Path(__file__).parents[1],
+            env=os.environ | settings,
             stdout=log,
             stderr=log,
         )

@@ -7,10 +7,12 @@ PATIENCE = 120
 
 
 def until(condition: Callable[[], object], what: str) -> None:
-    deadline = time.monotonic() + PATIENCE
+    start = time.monotonic()
     while not condition():
-        assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.01)
+        waited = time.monotonic() - start
+        assert waited < PATIENCE, f"gave up waiting for {what}"
+        # A look may cost a request, so a long wait looks less often.
+        time.sleep(min(0.01 + waited / 5, 0.5))
 
 
 def free_port() -> int:
