@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from support.api import Api
 from support.cloud import OTHER_REGION
+from support.families import below
 from support.site import thing
 from support.templates import export, imported, nested, parameter, queue, ref, then_failing, value
 
@@ -181,3 +183,45 @@ def test_a_retained_nested_stack_goes_on_exporting(belay, cloud):
     belay.destroy()
     belay.deploy(USER, stack="user")
     assert cloud.parameters() == {"/source": "one", "/copy": "one"}
+
+
+@pytest.mark.parametrize("depth", [0, 2], ids=["own", "grandchilds"])
+@pytest.mark.parametrize("ending", ["stuck", "stopped", "killed"])
+def test_a_stack_whose_destroy_has_begun_exports_nothing(belay, cloud, site, depth, ending):
+    exporter = base(Before=thing(), After=thing(DependsOn="Source"))
+    exporter["Resources"]["Source"]["DependsOn"] = "Before"
+    belay.deploy(below(belay, exporter, depth))
+    belay.plan(USER, "--out", "plan", stack="user")
+    # A stopped destroy still has `Source`, and the others have deleted it.
+    step = "delete-After" if ending == "stopped" else "delete-Before"
+    site.hold(step)
+    run = belay.start("destroy", "app", "--yes")
+    site.await_step(step)
+    if ending == "killed":
+        run.kill()
+    else:
+        if ending == "stuck":
+            site.fail(step)
+        else:
+            run.process.terminate()
+            run.await_saying("stopping")
+        site.release()
+        run.finish(4)
+
+    belay("apply", "plan", code=1).says("shared")
+    for user in (USER, below(belay, USER, 1)):
+        belay.deploy(user, stack="user", code=1).says("shared")
+    assert "/copy" not in cloud.parameters()
+    site.mend()
+    site.release()
+    belay.destroy()
+    assert cloud.parameters() == {}
+
+
+def test_a_child_that_waits_for_its_parents_stuck_destroy_exports_nothing(belay, cloud, site):
+    belay.deploy({"Base": nested(belay.source(base())), "Stuck": thing(DependsOn="Base")})
+    site.fail("delete-Stuck")
+    belay.destroy(code=4)
+    belay.deploy(USER, stack="user", code=1).says("shared")
+    assert Api(belay).list_exports()["Exports"] == []
+    assert cloud.parameters() == {"/source": "one"}

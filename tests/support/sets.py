@@ -1,7 +1,7 @@
 """A small stack set, an organization for it, and ways to look at both."""
 
 from support.api import body
-from support.templates import parameter, ref
+from support.templates import parameter, ref, resource
 from support.waiting import until
 
 A, B, C = ACCOUNTS = ["111111111111", "222222222222", "333333333333"]
@@ -104,3 +104,14 @@ class Organization:
 
 def aimed(*units, **more):
     return {"DeploymentTargets": {"OrganizationalUnitIds": units, **more}, "Regions": [EAST], **SET}
+
+
+def holding_set(template, accounts=(A,), regions=REGIONS):
+    """The set as a resource of a stack."""
+    return resource(
+        "AWS::CloudFormation::StackSet",
+        PermissionModel="SELF_MANAGED",
+        TemplateBody=body(template),
+        StackInstancesGroup=[{"DeploymentTargets": {"Accounts": accounts}, "Regions": regions}],
+        **SET,
+    )

@@ -1,0 +1,52 @@
+"""Pages of events, after many deployments and while more happen."""
+
+import pytest
+
+from support.templates import then_failing, value
+
+NAMES = [f"V{at}" for at in range(30)]
+
+
+def deploy(belay, number, fails=False):
+    resources = {name: value(number) for name in NAMES}
+    belay.deploy(then_failing(resources) if fails else resources, code=3 if fails else 0)
+
+
+def pages(api, between=lambda: None):
+    found = [api.describe_stack_events(StackName="app")]
+    while token := found[-1].get("NextToken"):
+        between()
+        found.append(api.describe_stack_events(StackName="app", NextToken=token))
+    return [page["StackEvents"] for page in found]
+
+
+@pytest.mark.on_each_store
+def test_paging_gives_each_event_once_and_in_order(api, belay):
+    failures = [False, False, True] * 4
+    for number, fails in enumerate(failures):
+        deploy(belay, number, fails)
+    paged = pages(api)
+    assert len(paged) > 3
+    events = [event for page in paged for event in page][::-1]
+    assert len({event["EventId"] for event in events}) == len(events)
+    times = [event["Timestamp"] for event in events]
+    assert times == sorted(times)
+
+    def statuses(logical_id):
+        return [
+            each["ResourceStatus"] for each in events if each["LogicalResourceId"] == logical_id
+        ]
+
+    endings = ["UPDATE_ROLLBACK_COMPLETE" if fails else "UPDATE_COMPLETE" for fails in failures[1:]]
+    assert [it for it in statuses("app") if it.endswith("_COMPLETE")] == [
+        "CREATE_COMPLETE",
+        *endings,
+    ]
+    updates = ["UPDATE_IN_PROGRESS", "UPDATE_COMPLETE"] * (len(endings) + sum(failures))
+    for name in NAMES:
+        story = statuses(name)
+        assert story[story.index("CREATE_COMPLETE") + 1 :] == updates, name
+
+    # What happens between two pages is newer than the first, so it shifts no later page.
+    later = iter(range(100, 200))
+    assert pages(api, lambda: deploy(belay, next(later))) == paged
