@@ -6,7 +6,7 @@ plants nothing costs no look until its end, and a service that belay never chang
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal, NamedTuple
 
 Writer = Literal["test", "belay"]
@@ -43,6 +43,21 @@ class Ledger:
         self.planted: set[str] = set()
         # What belay did to planted resources: their details before and after.
         self.spoiled: dict[str, tuple[Any, Any]] = {}
+        # No write may fall between a look and the change of writer.
+        self.lock = threading.RLock()
+        self.is_writing = False
+
+    @contextmanager
+    def writing(self, writer: Writer) -> Iterator[None]:
+        """A write inside another is the outer writer's, as when Cloud Control calls moto."""
+        with self.lock:
+            was_writing, self.is_writing = self.is_writing, True
+            try:
+                if not was_writing:
+                    self.pass_to(writer)
+                yield
+            finally:
+                self.is_writing = was_writing
 
     def pass_to(self, writer: Writer) -> None:
         if self.writer not in (None, writer):
@@ -78,23 +93,9 @@ class Authorship:
     def __init__(self, look: Callable[[Scope], dict[str, Any]]) -> None:
         self.look = look
         self.ledgers: dict[Scope, Ledger] = {}
-        # No write may fall between a look and the change of writer.
-        self.lock = threading.RLock()
-        self.is_writing = False
 
     def ledger(self, scope: Scope) -> Ledger:
         return self.ledgers.setdefault(scope, Ledger(lambda: self.look(scope)))
 
-    @contextmanager
-    def writing(self, writer: Writer, scope: Scope) -> Iterator[None]:
-        """A write inside another is the outer writer's, as when Cloud Control calls moto."""
-        with self.lock:
-            if self.is_writing:
-                yield
-                return
-            self.ledger(scope).pass_to(writer)
-            self.is_writing = True
-            try:
-                yield
-            finally:
-                self.is_writing = False
+    def writing(self, writer: Writer, scope: Scope) -> AbstractContextManager[None]:
+        return self.ledger(scope).writing(writer)

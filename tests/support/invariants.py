@@ -138,23 +138,23 @@ class Invariants:
 
     def check(self, belay: Belay) -> None:
         spoiled, made = [], []
-        with self.authorship.lock:
-            for scope, ledger in self.authorship.ledgers.items():
-                if not ledger.has_belay_written:
-                    continue
+        for scope, ledger in list(self.authorship.ledgers.items()):
+            if not ledger.has_belay_written:
+                continue
+            with ledger.lock:
                 ledger.update()
-                spoiled += [
-                    f"{scope}: {name} was {before}, and became {after}"
-                    for name, (before, after) in ledger.spoiled.items()
-                    if not is_among(name, self.changeable)
-                ]
-                made += [
-                    (scope, name, details)
-                    for name, details in ledger.seen.items()
-                    if name not in ledger.planted
-                    and not is_among(name, self.leavable)
-                    and not (scope.service == "s3" and is_upload(name))
-                ]
+            spoiled += [
+                f"{scope}: {name} was {before}, and became {after}"
+                for name, (before, after) in ledger.spoiled.items()
+                if not is_among(name, self.changeable)
+            ]
+            made += [
+                (scope, name, details)
+                for name, details in ledger.seen.items()
+                if name not in ledger.planted
+                and not is_among(name, self.leavable)
+                and not (scope.service == "s3" and is_upload(name))
+            ]
         assert not spoiled, "belay changed what the test planted:\n" + "\n".join(spoiled)
 
         records = list(records_of(belay)) if made else []
