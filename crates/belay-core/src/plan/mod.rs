@@ -8,6 +8,8 @@ mod explain;
 mod name_check;
 mod parts;
 mod permission;
+mod probe;
+mod query;
 mod removals;
 mod takeover;
 mod types;
@@ -19,8 +21,8 @@ use std::sync::Arc;
 use belay_template::{Question, Resource, Value};
 
 pub use explain::{Attribute, ChangeAction, Detail, Explained, Explainer, Recreation, Trigger};
-pub use name_check::Probe;
-pub use parts::Query;
+pub use probe::Probe;
+pub use query::Query;
 
 use crate::change::{Change, Difference};
 use crate::converge::{DesiredResource, Pass, PlanDiagnostic, Refusal};

@@ -3,53 +3,11 @@
 use belay_template::Value;
 
 use super::Planner;
+use super::probe::Probe;
 use crate::converge::{DesiredResource, PlanDiagnostic, effect};
 use crate::ids::{Digest, ObjectId};
 use crate::model::{Dangling, Lifecycle, Namespace, Object, OrphanReason, Status};
 use crate::provider::{Found, Observed, Ownership, OwnershipTags, Rules, Subject};
-use crate::redact::Secrets;
-
-/// A question for a provider's `inspect`.
-pub struct Probe {
-    pub subject: Subject,
-    name: Digest,
-    pub(super) logical_id: String,
-    pub(super) wanted: Value,
-    is_import: bool,
-    /// The dangling record to verify, or else the object that would be created.
-    pub(super) object: Object,
-}
-
-impl Probe {
-    pub fn type_name(&self) -> &str {
-        &self.object.type_name
-    }
-
-    pub fn logical_id(&self) -> &str {
-        &self.logical_id
-    }
-
-    /// An import may take what another stack has only retained.
-    pub fn is_import(&self) -> bool {
-        self.is_import
-    }
-
-    /// Whether it only asks if a name is free.
-    pub fn is_for_a_name(&self) -> bool {
-        self.subject.observed.is_none()
-    }
-
-    pub fn secrets(&self) -> Secrets {
-        Secrets::within([&self.wanted, &self.object.spec.inputs])
-    }
-
-    /// The claim that the store would hold on what was found.
-    pub fn claim_of(&self, found: &Found) -> Option<Digest> {
-        let mut object = self.object.clone();
-        object.observe(found.observed.clone());
-        object.claim
-    }
-}
 
 impl Planner<'_> {
     pub(super) fn probe(&self, wanted: &DesiredResource<'_>, dangling: Option<&Object>) -> Option<Probe> {

@@ -2,28 +2,13 @@
 
 use belay_template::Value;
 
+use super::query::Query;
 use super::{Draft, Planner};
 use crate::change::{Change, ChangeKind, Grade};
 use crate::converge::{Decision, DesiredResource, PlanDiagnostic, Refusal};
 use crate::model::Object;
-use crate::provider::{Fault, Part, PendingWrite, Preview, Proposal, Subject};
+use crate::provider::{Fault, Part, Preview, Proposal};
 use crate::redact::Secrets;
-
-/// A question for a provider's `preview`.
-pub struct Query {
-    pub logical_id: String,
-    pub type_name: String,
-    pub inputs: Value,
-    existing: Option<Subject>,
-    pending_writes: Vec<PendingWrite>,
-    has_call: bool,
-}
-
-impl Query {
-    pub fn secrets(&self) -> Secrets {
-        Secrets::within(self.existing.iter().map(|existing| &existing.inputs).chain([&self.inputs]))
-    }
-}
 
 impl Planner<'_> {
     /// The preview that fits the resource as it is now wanted. If there is none, asks for it.

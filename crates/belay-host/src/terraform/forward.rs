@@ -9,7 +9,7 @@ use super::cli::TerraformCli;
 use super::config::{Config, Pins, digest};
 use super::destroy::destroy;
 use super::existing_state;
-use super::intent::{Intent, PreviewDecision, ReviewedApply, SavedPreview, basis, draft};
+use super::intent::{PlannedApply, PreviewDecision, ReviewedApply, SavedPreview, basis, draft};
 use super::plan::TfAction;
 use super::record::{InstanceOrigin, UncommittedApply, origins};
 use super::session::{Apply, ModuleSession};
@@ -88,7 +88,11 @@ async fn resume<'a>(
 }
 
 /// Refuses a plan made during the call that goes beyond what was approved.
-fn permit(session: &ModuleSession<'_>, intent: &Intent, approved: Option<&Intent>) -> Result<(), Fault> {
+fn permit(
+    session: &ModuleSession<'_>,
+    intent: &PlannedApply,
+    approved: Option<&PlannedApply>,
+) -> Result<(), Fault> {
     let origins = origins(&session.record.ledger.layers);
     let is_own = |address: &str| matches!(origins.get(address), Some(InstanceOrigin::Created));
     let work = intent.verbs.iter().filter(|(address, verb)| *verb != TfAction::Keep && !is_own(address));
@@ -131,7 +135,7 @@ async fn apply(
     inputs: &Value,
     pins: Pins,
     state: &TfState,
-    intent: Intent,
+    intent: PlannedApply,
 ) -> Result<(), Fault> {
     let (call, ledger) = (session.call, &mut session.record.ledger);
     ledger.layers.push(UncommittedApply {

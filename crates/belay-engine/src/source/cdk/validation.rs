@@ -9,7 +9,7 @@ use super::manifest;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Report {
+struct ValidationReport {
     plugin_reports: Vec<Plugin>,
 }
 
@@ -25,7 +25,7 @@ pub fn require_success(folder: &Path) -> Result<()> {
     if !path.exists() {
         return Ok(());
     }
-    let Report { plugin_reports } = manifest::read(&path)?;
+    let ValidationReport { plugin_reports } = manifest::read(&path)?;
     match plugin_reports.iter().find(|plugin| plugin.conclusion == "failure") {
         None => Ok(()),
         Some(plugin) => Err(Error::refused(
