@@ -25,7 +25,7 @@ impl Exit {
     }
 
     pub fn of_error(error: &Error) -> Exit {
-        if matches!(error, Error::CutOff { .. }) { Exit::NeedsAttention } else { Exit::Refused }
+        if matches!(error, Error::Interrupted { .. }) { Exit::NeedsAttention } else { Exit::Refused }
     }
 
     /// For a command whose very purpose was to undo something.

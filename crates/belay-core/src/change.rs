@@ -62,7 +62,7 @@ pub struct Change {
     /// What else a reviewer should know, one sentence each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
-    /// Changes inside it, by their addresses.
+    /// The changes inside a module, a nested stack or a stack set, by address.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Change>,
 }
@@ -113,12 +113,12 @@ pub enum ChangeKind {
     /// Only belay's record changes: metadata, policies or dependencies.
     Record,
     Replace,
-    /// It is replaced only if a value that is not known yet turns out different.
+    /// The resource is replaced only if a value that is not known yet turns out different.
     MayReplace,
     Delete,
-    /// It is deleted only if a condition that cannot be evaluated yet turns out false.
+    /// The resource is deleted only if a condition that cannot be evaluated yet turns out false.
     MayDelete,
-    /// It leaves the stack, but is not deleted.
+    /// The resource leaves the stack, but is not deleted.
     Retain,
 }
 
@@ -128,7 +128,7 @@ pub enum ChangeKind {
 pub enum Grade {
     Reversible,
     Irreversible,
-    /// Undoing brings it back empty.
+    /// A rollback brings the resource back empty.
     LosesData,
 }
 

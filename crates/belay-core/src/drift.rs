@@ -1,7 +1,7 @@
-//! Whether a thing still is what belay made it.
+//! Whether a resource still has the properties that belay gave it.
 //!
-//! A service seldom answers in the words that it was given, so its answer is compared by meaning.
-//! Whatever stands where a secret should is secret too.
+//! Services rewrite values, so properties are compared by meaning. A value that is found in the place of a
+//! secret is secret too.
 
 use std::collections::BTreeSet;
 
@@ -12,7 +12,7 @@ use crate::change::{Difference, differences};
 use crate::provider::{Fault, Found, Ownership, OwnershipTags, Rules, Scope, TypeTraits};
 use crate::redact::Secrets;
 
-/// The path of the difference that says that a thing can no longer be shown to be the stack's.
+/// The path of the difference which says that a resource no longer carries its stack's ownership tags.
 const OWNER: &str = "(owner)";
 const FAILED: &str = "reading it failed: ";
 /// The members by which an item of a list is known again after it has changed.
@@ -30,12 +30,12 @@ pub enum Drift {
     Deleted,
     /// With the reason.
     NotChecked(String),
-    /// It could have been read, but was not. With the reason.
+    /// The resource is readable, but the read failed for this reason.
     Failed(String),
 }
 
 impl Drift {
-    /// CloudFormation's word for it.
+    /// CloudFormation's `StackResourceDriftStatus`.
     pub fn status(&self) -> &'static str {
         match self {
             Drift::InSync => "IN_SYNC",
@@ -67,7 +67,7 @@ impl Drift {
         Some(Drift::NotChecked(reason))
     }
 
-    /// Judges what `inspect` answered about the thing with these marks and `expected` inputs.
+    /// Compares the answer of `inspect` with the `expected` inputs and ownership tags.
     pub fn judge(
         rules: &dyn Rules,
         marks: &OwnershipTags,
@@ -258,14 +258,14 @@ impl Comparison<'_> {
             || (self.in_policy && self.key() == "AWS" && account(&old) == account(&new))
     }
 
-    /// Whether a service may say nothing here about a thing that was given `expected`.
+    /// Whether a service may omit this property although the resource was given `expected`.
     fn goes_unsaid(&self, expected: &Value) -> bool {
         self.rules.schema().write_only().iter().any(|pointer| self.pointer.starts_with(pointer))
             || self.is_nothing_new(expected, |value| self.compare_maps(value, &Value::Null).is_empty())
             || (self.default().is_none() && !self.is_free_form() && expected.expose() == false)
     }
 
-    /// Whether a service may say `actual` here about a thing that was given nothing.
+    /// Whether `actual` may be a default that the service filled in.
     fn is_filled_in(&self, actual: &Value) -> bool {
         self.rules.schema().attributes().contains(&self.pointer.join("."))
             || self.is_nothing_new(actual, |value| self.compare_maps(&Value::Null, value).is_empty())

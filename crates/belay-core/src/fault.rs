@@ -22,9 +22,10 @@ pub enum FaultKind {
     Transient,
     /// The call was interrupted, not turned down.
     Interrupted,
-    /// The thing by that name is not the subject's, and was left alone.
+    /// The resource with that name belongs to someone else, and was left alone.
     NotOurs,
-    /// In an update's `Partial`: only a new thing can have these inputs. See [`TypeTraits::may_refuse_updates`](crate::provider::Facts::may_refuse_updates).
+    /// In an update's `Partial`: these inputs need a replacement. See
+    /// [`TypeTraits::may_refuse_updates`](crate::provider::TypeTraits::may_refuse_updates).
     NotUpdatable,
     /// A document is named by a URL that belay does not read.
     UnsupportedUrl,

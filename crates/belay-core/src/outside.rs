@@ -105,8 +105,8 @@ pub trait Organizations: Send + Sync {
 /// Reads what templates take from the cloud.
 #[async_trait]
 pub trait Lookup: Send + Sync {
-    /// `None` if there is no such thing. An export is asked of CloudFormation itself, and a document
-    /// is an `s3://` location or an S3 URL, which is read with GetObject and never fetched as a URL.
+    /// `None` if it does not exist. An export is asked of CloudFormation itself. A document is an `s3://`
+    /// location or an S3 URL, which is read with GetObject and never fetched as a URL.
     async fn look_up(&self, question: &Question) -> Result<Option<Value>, Fault>;
 }
 

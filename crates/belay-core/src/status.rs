@@ -90,7 +90,7 @@ pub struct Event {
     pub status: Status,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// It is about the stack itself, which its type alone cannot tell from a nested one.
+    /// The event is about the stack itself, which its type alone cannot tell from a nested one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_of_stack: bool,
     /// The stack turns back because it was told to stop.

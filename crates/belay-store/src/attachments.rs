@@ -94,7 +94,7 @@ impl Store {
         })
     }
 
-    /// Those of one stack or of any, under one name or any, oldest first.
+    /// The attachments of one stack or of any, under one name or any, oldest first.
     pub fn attachments<T: DeserializeOwned>(
         &self,
         key: Option<&StackKey>,

@@ -8,7 +8,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub enum Error {
     #[error("the state cannot be used: {0}")]
     Database(String),
-    /// It may pass. If it was a commit that failed, that may have happened all the same.
+    /// The database may come back. If a commit failed this way, it may have happened all the same.
     #[error("the state cannot be reached: {0}")]
     Unreachable(String),
     #[error(

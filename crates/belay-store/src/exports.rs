@@ -36,7 +36,7 @@ impl Store {
         Ok(self.read(|tx| tx.export(name, place, with_unplaced, root))?.map(|(_, export)| export))
     }
 
-    /// Those that can be imported at `place`, by name.
+    /// The exports that can be imported at `place`, by name.
     pub fn exports(&self, place: Option<&Place>) -> Result<Vec<Export>> {
         let sql = "SELECT name, value, stack FROM exports WHERE place IN ('', $1) AND value IS NOT NULL ORDER BY name";
         let read = |row: Row<'_>| {
@@ -148,7 +148,7 @@ impl Tx<'_> {
                     self.importers(key, name, "")?
                 }
                 _ => {
-                    // What a stack with no place exports is seen at every place.
+                    // The exports of a stack with no account are visible everywhere.
                     let sql = "SELECT stacks.name FROM exports JOIN stacks ON stacks.id = exports.stack
                         WHERE exports.name = $1 AND (exports.place IN ('', $2) OR $2 = '')
                         AND exports.stack <> COALESCE($3, '')";
@@ -160,7 +160,7 @@ impl Tx<'_> {
         Ok(changes)
     }
 
-    /// What is nested in a root goes with it, so their imports of each other's exports do not count.
+    /// A family is destroyed together, so imports within it do not count.
     fn check_unimported(&mut self, key: &StackKey, stack: &Stack) -> Result<()> {
         let id = stack.id(None);
         let sql = "SELECT stack, name FROM exports WHERE stack = $1 OR root = $2 ORDER BY name";

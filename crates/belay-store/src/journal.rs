@@ -39,7 +39,7 @@ pub struct Batch<'a> {
 pub struct OperationEnd<'a> {
     pub report: &'a Report,
     pub recipients: &'a [Recipient],
-    /// What each of them is told.
+    /// The notice for each recipient.
     pub notice: String,
 }
 
@@ -61,7 +61,7 @@ impl Store {
         fence: Option<&Fence>,
         host: &dyn Host,
     ) -> Result<(Lease, Start)> {
-        // What it imports ties it to other stacks, which must stand still meanwhile.
+        // The stacks that it imports from must not change during this write.
         let imports = operation.task.desired().is_some_and(|desired| !desired.imports.is_empty());
 
         self.write_as(if imports { Access::Write } else { Access::Shared }, |tx| {
@@ -122,8 +122,8 @@ impl Store {
         })
     }
 
-    /// The goal of the stack's last deployment, whether or not that committed.
-    pub fn last_goal(&self, key: &StackKey) -> Result<Option<Arc<DesiredState>>> {
+    /// The desired state of the stack's last deployment, whether or not that committed.
+    pub fn last_desired_state(&self, key: &StackKey) -> Result<Option<Arc<DesiredState>>> {
         let operation = self.read(|tx| tx.last_operation(key, |task| task.desired().is_some()))?;
         Ok(operation.and_then(|operation| operation.task.desired().cloned()))
     }

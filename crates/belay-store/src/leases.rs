@@ -16,7 +16,7 @@ pub struct Lease {
     pub(crate) epoch: i64,
 }
 
-/// What others want of the operation.
+/// Whether someone has asked the operation to stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StopRequest {
     GoOn,

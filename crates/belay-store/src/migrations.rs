@@ -24,7 +24,7 @@ pub(crate) const MIGRATIONS: &[&[&str]] = &[&[
     "CREATE INDEX stacks_age ON stacks (created, id)",
     "CREATE INDEX stacks_open ON stacks (lease_until) WHERE open_serial IS NOT NULL",
     // `body` follows the journal. `base` is what it was before the operation `touched_in`, from
-    // which recovery replays. `superseded` is 2 while another stack's import of the thing is undecided.
+    // which recovery replays. `superseded` is 2 while another stack's import of the resource is undecided.
     "CREATE TABLE objects (
         stack TEXT NOT NULL,
         id TEXT NOT NULL,

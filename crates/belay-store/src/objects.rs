@@ -32,7 +32,7 @@ impl Store {
         self.read(|tx| tx.masked_objects(key))
     }
 
-    /// The stacks that have a thing with this physical id in service. It reads every object.
+    /// The stacks that have a resource with this physical id in service. It reads every object.
     pub fn holders(&self, physical_id: &str) -> Result<Vec<StackKey>> {
         let pattern =
             format!("%{}%", plain(&physical_id)?.replace('!', "!!").replace('%', "!%").replace('_', "!_"));
@@ -63,7 +63,7 @@ impl Store {
         Ok(orphans)
     }
 
-    /// The name of a stack that has the real thing behind `claim`, other than through `known`.
+    /// The name of a stack that has the physical resource behind `claim`, other than through `known`.
     pub fn claimant(
         &self,
         claim: &Digest,
@@ -83,7 +83,7 @@ impl Store {
     /// Lists what a call may have left behind after its process lost the stack. It needs no lease.
     pub fn report_stray(&self, key: &StackKey, name: &str, stray: &Object) -> Result<()> {
         self.write(|tx| {
-            // The new owner made the very same thing, and has finished with it: nothing is astray.
+            // The new owner created the same resource and has finished with it, so nothing is orphaned.
             let sql =
                 "SELECT objects.id, objects.body, superseded FROM objects JOIN stacks ON stacks.id = stack
                 WHERE stack = $1 AND claim = $2 AND gone = 0 AND open_serial IS NULL";
@@ -192,7 +192,7 @@ impl Tx<'_> {
         self.db.execute(sql, cells![claim.as_str(), &by.0, 1 + i64::from(may_return)]).map(drop)
     }
 
-    /// Whether some other stack has the object's real thing.
+    /// Whether some other stack has the object's physical resource.
     pub fn is_claimed_elsewhere(&mut self, key: &StackKey, object: &Object) -> Result<bool> {
         let sql = "SELECT 1 FROM objects WHERE claim = $1 AND stack <> $2 AND gone = 0 AND superseded = 0";
         Ok(self.row(sql, cells![object.claim.as_ref().map(Digest::as_str), &key.0], |_| Ok(()))?.is_some())

@@ -28,7 +28,7 @@ impl Store {
             self.write_shared(|tx| {
                 tx.db.lock(&stack.name)?;
                 let record = tx.stack_record(&key, host)?;
-                // What is unfinished may need any of it.
+                // Unfinished work may need any of the stack's history.
                 let is_at_rest = record.work == LeaseState::Idle
                     && record.stack.pending.is_none()
                     && record.stack.serial == stack.serial;

@@ -45,7 +45,7 @@ pub struct WorkerPoll<'a> {
 
 pub struct Advance {
     pub rollout: Rollout,
-    /// What the worker now has to do.
+    /// The targets that the worker has just claimed.
     pub claims: Vec<Target>,
     /// Every target whose state this turn changed.
     pub moved: Vec<Target>,
@@ -91,7 +91,7 @@ impl Store {
         self.read(|tx| tx.rollout(&key.set, key.number))
     }
 
-    /// Those of one set or of any that have not ended, oldest first.
+    /// The open operations of one set or of any, oldest first.
     pub fn open_rollouts(&self, set: Option<&str>) -> Result<Vec<Rollout>> {
         self.read(|tx| tx.open_rollouts(set))
     }

@@ -15,7 +15,7 @@ pub(crate) const SET: &str = "a stack set";
 pub(crate) const INSTANCE: &str = "a stack instance";
 
 impl Store {
-    /// Says whether it was added, which it is not if the name is taken.
+    /// False if the name is taken.
     pub fn add_set(&self, set: &StackSet, fence: Option<&Fence>) -> Result<bool> {
         self.write(|tx| {
             tx.check_fence(fence)?;
@@ -31,7 +31,7 @@ impl Store {
         Ok(self.read(|tx| tx.opened(SET, sql, cells![&place_key(Some(home)), name_or_id]))?.pop())
     }
 
-    /// Those at one place or at any, deleted ones too, by id.
+    /// The sets at one place or at any, deleted ones too, by id.
     pub fn sets(&self, home: Option<&Place>) -> Result<Vec<StackSet>> {
         let (sql, home) = (
             "SELECT body FROM stack_sets WHERE home = COALESCE($1, home) ORDER BY id",
@@ -40,7 +40,7 @@ impl Store {
         self.read(|tx| tx.opened(SET, sql, cells![home.as_ref()]))
     }
 
-    /// Those that follow their organization's accounts.
+    /// The sets that have automatic deployment.
     pub fn automatic_sets(&self) -> Result<Vec<StackSet>> {
         self.read(|tx| tx.opened(SET, "SELECT body FROM stack_sets WHERE automatic = 1 AND deleted = 0", &[]))
     }

@@ -160,7 +160,7 @@ impl Tx<'_> {
         self.stack_records("name = $1", cells![name], host)
     }
 
-    /// Those that have an operation open, the longest unattended first.
+    /// The stacks that have an operation open, the longest unattended first.
     pub fn open_stacks(&mut self, host: &dyn Host) -> Result<Vec<StackRecord>> {
         let now = self.db.now()?;
         let sql = format!("SELECT {COLUMNS} FROM stacks WHERE open_serial IS NOT NULL ORDER BY lease_until");

@@ -147,7 +147,7 @@ impl Tx<'_> {
     }
 
     /// Notes which key the secrets are under, so that no second key is ever mixed in, as by a
-    /// process that was running when the key was rotated. `seals` is the vault's count from before.
+    /// process that was running when the key was rotated. `seals` is the cipher's count from before.
     fn record_key(&mut self, seals: u64) -> Result<Option<String>> {
         let is_unrecorded = self.cipher.is_unrecorded();
         let Some(ours) = self.cipher.key_id().filter(|_| is_unrecorded || self.cipher.seals() != seals)

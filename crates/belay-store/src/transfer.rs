@@ -173,7 +173,7 @@ impl Tx<'_> {
         }
         let key = target.map_or_else(|| StackKey(id.to_string()), |record| record.key.clone());
         self.record_push(&key, id, &stack, revision.as_ref(), stored.as_ref())?;
-        // What earlier lives retained may be the very resources that the file holds.
+        // An earlier stack of this name may have retained the very resources that the file holds.
         for earlier in lives.iter().filter(|record| record.stack.is_deleted() && record.key != key) {
             self.inherit(&key, earlier, stack.place.as_ref())?;
         }

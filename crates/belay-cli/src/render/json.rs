@@ -103,7 +103,7 @@ pub fn report_json(report: &Report) -> Json {
         "operation_id": report.operation,
         "outcome": report.verdict,
         "cause": report.first_failure().map(ToString::to_string),
-        "stuck": report.undo_failures.iter().map(|setback| json!({"logical_id": setback.logical_id, "cause": setback.fault.message})).collect::<Json>(),
+        "stuck": report.undo_failures.iter().map(|stuck| json!({"logical_id": stuck.logical_id, "cause": stuck.fault.message})).collect::<Json>(),
         "undone": report.undone.iter().map(|(logical_id, how)| json!({"logical_id": logical_id, "how": how})).collect::<Json>(),
         "orphans": report.orphans.iter().map(OrphanView::to_json).collect::<Json>(),
     });

@@ -54,7 +54,7 @@ fn ending(report: &Report) {
     let Report { stack, kind, .. } = report;
     terminal::say("\n");
     report.cause.iter().for_each(|cause| failure(cause, "failed"));
-    report.undo_failures.iter().for_each(|setback| failure(setback, "is stuck"));
+    report.undo_failures.iter().for_each(|stuck| failure(stuck, "is stuck"));
 
     let mut undone: BTreeMap<_, Vec<_>> = BTreeMap::new();
     report

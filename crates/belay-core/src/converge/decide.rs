@@ -55,7 +55,7 @@ pub struct Replacement<'a> {
 pub struct Clearance<'a> {
     pub obstacle: &'a Object,
     pub replacement: Option<Replacement<'a>>,
-    /// What the plan must have allowed. `Nothing` for an object that is doomed or given up anyway.
+    /// The action that the plan must have approved. `Nothing` for an object that is leaving anyway.
     pub needs: ApprovedAction,
     pub loses_data: bool,
 }
@@ -166,7 +166,7 @@ impl Pass {
         candidates
     }
 
-    /// `None` to take the obstacle over, or what deleting it needs.
+    /// `None` if the obstacle can be adopted. Otherwise the approval that deleting it needs.
     fn judge_in_use(
         &self,
         wanted: &DesiredResource<'_>,
@@ -258,7 +258,7 @@ impl Pass {
     }
 }
 
-/// The object that a new thing for this resource cannot exist beside.
+/// The existing object that must go before this resource can be created, as when both need one name.
 fn obstacle<'a>(
     wanted: &DesiredResource<'_>,
     objects: &'a Inventory,
@@ -275,9 +275,8 @@ fn obstacle<'a>(
     if traits.scope != Scope::Stack {
         return None;
     }
-    // Such a thing has no name that belay can see, but an earlier try at the same resource is likely
-    // to be the same thing: deleting that afterwards would take the new one with it.
-    // Of several whole ones only the latest is in the way, and none once that has gone.
+    // belay cannot see this resource's name, but an earlier attempt probably made the same physical resource,
+    // and deleting that later would take the new one along. Only the latest complete attempt is in the way.
     let logical_id = &wanted.resource.logical_id;
     let is_open = old.is_none() && !objects.gone(logical_id).any(Object::is_whole);
     objects

@@ -11,7 +11,7 @@ use crate::provider::Rules;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Effect {
     pub replacing: BTreeSet<String>,
-    /// False if each of them only *may* differ, once its value is known.
+    /// False if the properties only *may* differ, once their values are known.
     pub certain: bool,
 }
 

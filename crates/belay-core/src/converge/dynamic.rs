@@ -8,7 +8,7 @@ use crate::review::answer_key;
 /// The logical id under which the lookups of a template's outputs are recorded. No real logical id is empty.
 pub const OUTPUTS: &str = "";
 
-/// A reference that has no answer yet becomes unknown, and its question joins `missing`.
+/// A reference that has no value yet becomes unknown, and its lookup is added to `missing`.
 pub(super) fn resolve(
     value: &mut Value,
     desired: &DesiredState,

@@ -1,4 +1,4 @@
-//! How one resource gets from what exists to what a goal asks for.
+//! How one resource gets from what exists to its desired state.
 //!
 //! The planner, the forward pass and the rollback all ask here, so they cannot disagree.
 

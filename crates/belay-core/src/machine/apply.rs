@@ -173,7 +173,7 @@ impl State {
                     if object.lifecycle == Lifecycle::Bound {
                         object.lingering_edges.clear();
                     } else if object.is_being_imported() {
-                        // It was never belay's, so no sweep may find it.
+                        // The resource was never belay's, so no sweep may delete it.
                         return (object.lifecycle, object.orphan) = (Lifecycle::Gone, None);
                     } else {
                         object.lifecycle = Lifecycle::Left;
@@ -190,7 +190,7 @@ impl State {
             }
             Departure::Twin => {
                 self.drop_twin(id)?;
-                "it is the same thing as another resource, so it was left alone"
+                "it is the same physical resource as another, so it was left alone"
             }
             Departure::HandedOver => {
                 self.edit(id, |object| (object.lifecycle, object.orphan) = (Lifecycle::Gone, None))?;
@@ -212,7 +212,7 @@ impl State {
     pub fn drop_twin(&mut self, id: &ObjectId) -> Applied {
         let object = self.object(id)?;
         if object.orphan.as_ref().is_some_and(|orphan| orphan.reason == OrphanReason::InDoubt) {
-            // A late call may have changed the thing, so its next deployment writes it afresh.
+            // A late call may have changed the resource, so the next deployment writes every property.
             let (inputs, marker) = (object.spec.inputs.clone(), object.marker().clone());
             for twin in self.objects.twins(object).map(|twin| twin.id.clone()).collect::<Vec<_>>() {
                 self.edit(&twin, |twin| {
@@ -226,7 +226,7 @@ impl State {
     }
 
     fn withhold(&mut self, id: &ObjectId) -> Applied {
-        let message = "it was not deleted: it reported no id, so it may be the thing that is in service under its logical id";
+        let message = "it was not deleted: it reported no id, so it may be the resource that is in use under its logical id";
         let hint = format!(
             "remove it yourself if it is another, then run `belay orphans dismiss {} {id}`",
             self.stack.name

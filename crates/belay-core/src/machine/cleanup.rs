@@ -27,7 +27,7 @@ impl State {
                 match node {
                     None if stays => {}
                     Some(node) if stays || !still_used => order.push((node, needed)),
-                    // What is retained or given up on holds nothing back.
+                    // A retained or abandoned object does not delay the deletion of its dependencies.
                     _ if object.lifecycle == Lifecycle::Left => {}
                     _ => held.push(needed),
                 }
@@ -43,7 +43,7 @@ impl State {
             (Task::Dismiss { objects }, _) => objects.contains(&object.id) && object.orphan.is_some(),
             (Task::Decline { .. }, _) => false,
             (_, Lifecycle::Leaving(_)) => true,
-            // With part of a rollback outstanding, what an update held back may be wanted yet.
+            // While the rollback is incomplete, the parts that an update deferred may still be needed.
             (_, Lifecycle::Bound) => {
                 object.is_unfinished() && !self.unrestored && !self.given_up.contains(object.logical_id())
             }
@@ -107,7 +107,7 @@ impl State {
     }
 }
 
-/// Whether deleting `orphan` would run just what deleting `namesake` would.
+/// Whether deleting `orphan` would run the same command as deleting `namesake`.
 fn is_indistinguishable(orphan: &Object, namesake: &Object) -> bool {
     let outputs = orphan.observed.iter().flat_map(|observed| observed.attributes.as_map()).flatten();
     let is_shared = |(name, value): (&String, &Value)| {

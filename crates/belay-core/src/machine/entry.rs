@@ -26,7 +26,7 @@ pub enum Entry {
         object: ObjectId,
         step: Option<String>,
     },
-    /// Find out at last what became of an earlier call.
+    /// Find out the outcome of an earlier, unsettled call.
     Settle {
         object: ObjectId,
         step: Option<String>,
@@ -39,7 +39,7 @@ pub enum Entry {
         object: ObjectId,
     },
 
-    // What an open call reports.
+    // Progress that a call in flight has saved.
     Checkpoint {
         object: ObjectId,
         data: Value,
@@ -72,11 +72,11 @@ pub enum Entry {
         object: ObjectId,
         how: Departure,
     },
-    /// A sweep leaves an orphan alone, since deleting it might delete the thing in service.
+    /// A sweep leaves an orphan alone, since deleting it might delete a resource that is in use.
     Withheld {
         object: ObjectId,
     },
-    /// What the dynamic references of a resource, or of the outputs, stand for.
+    /// The values of the dynamic references of a resource, or of the outputs.
     Answered {
         owner: String,
         answers: Result<Resolved, Fault>,
@@ -91,7 +91,7 @@ pub enum Entry {
     Committed {
         outputs: Outputs,
     },
-    /// It would commit, but leaves that to its holder.
+    /// The deployment is prepared, and its holder decides whether it commits.
     Held {
         outputs: Outputs,
     },
@@ -110,15 +110,15 @@ pub enum Entry {
 #[serde(rename_all = "kebab-case")]
 pub enum Departure {
     Retained,
-    /// It is again what it was before its adoption.
+    /// An adopted resource has its old properties back.
     Released,
-    /// The user gave up on deleting it.
+    /// The user gave up on deleting the resource.
     Skipped,
-    /// Another record stands for the same real thing.
+    /// Another record stands for the same physical resource.
     Twin,
-    /// A person has dealt with it.
+    /// The user took the orphan off the list.
     Dismissed,
-    /// Another tool manages it from now on.
+    /// Another tool manages the resource from now on.
     HandedOver,
 }
 

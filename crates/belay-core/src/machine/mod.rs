@@ -49,11 +49,11 @@ pub struct OpenCall {
     pub type_name: String,
     pub call: Call,
     pub checkpoint: Value,
-    /// What its answers must be searched for.
+    /// The secrets to mask in the provider's answers.
     pub secrets: Secrets,
-    /// It takes up an earlier operation's create, so it is settled and never performed.
+    /// The call continues an earlier operation's create, so it is settled and never performed.
     pub settle_only: bool,
-    /// What it must wait for once the thing is made.
+    /// The `CreationPolicy` signals to wait for once the resource exists.
     pub signals: Option<Signals>,
 }
 
@@ -75,7 +75,7 @@ impl Machine {
         self.schedule.next(&self.state, parallel.max(1))
     }
 
-    /// What the entries applied since this was last asked did to the records.
+    /// The records that have changed since the last call.
     pub fn take_changes(&mut self) -> Changes {
         self.state.take_changes()
     }
@@ -114,12 +114,12 @@ impl Machine {
         self.state.stray(object, outcome, now)
     }
 
-    /// Whether calls that were cut off or failed should be tried again.
+    /// Whether calls that were interrupted or failed should be tried again.
     pub fn wants_progress(&self) -> bool {
         !self.state.is_halting()
     }
 
-    /// Whether it is going forward, with nothing having failed.
+    /// Whether the deployment is going forward, and no step has failed.
     pub fn is_advancing(&self) -> bool {
         self.state.phase == Phase::Forward && !self.state.is_halting()
     }

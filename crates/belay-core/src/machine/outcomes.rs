@@ -160,7 +160,7 @@ impl State {
         self.fail_call(id, open, Status::DeleteFailed, outcome)
     }
 
-    /// Takes note of what the earlier call did. Whatever is wanted of the object now follows.
+    /// Records the outcome of the earlier call. The next step on the object starts from that.
     fn end_settle_call(&mut self, id: &ObjectId, open: &Open, action: &Action, outcome: &Outcome) -> Applied {
         let object = self.object(id)?;
         match (outcome, outcome.observed(), action) {
@@ -185,7 +185,7 @@ impl State {
         let releasing = matches!(open.purpose, Purpose::Release);
         let object = self.object(id)?;
         if let Some(observed) = outcome.observed().filter(|_| releasing && made_another(object, outcome)) {
-            // Its script can only make another, so the adopted thing is let go as it is.
+            // The script can only create a replacement, so the adopted resource is released unchanged.
             self.discard_successor(id, open, &object.spec.clone(), observed)?;
             self.edit(id, |object| object.adoption.iter_mut().for_each(|adoption| adoption.touched = false))?;
             return Ok(None);
@@ -238,7 +238,7 @@ impl State {
         self.announce(id, status, Some(reason))
     }
 
-    /// Records the new thing that an update of `id` made.
+    /// Records the replacement that an update of `id` created.
     fn put_successor(
         &mut self,
         id: &ObjectId,
@@ -256,7 +256,7 @@ impl State {
         Ok(id)
     }
 
-    /// Records a new thing that nobody wants, for cleanup to delete.
+    /// Records an unwanted replacement, for cleanup to delete.
     fn discard_successor(
         &mut self,
         id: &ObjectId,
@@ -268,7 +268,7 @@ impl State {
         self.edit(&made, |made| made.lifecycle = Lifecycle::Leaving(Disposition::Delete))
     }
 
-    /// A new object that turns out to be one in service has overwritten it.
+    /// A new object with the physical id of one in use has overwritten that one.
     fn distrust_twins(&mut self, id: &ObjectId) -> Result<(), JournalError> {
         let object = self.object(id)?;
         let inputs = object.spec.inputs.clone();
@@ -279,7 +279,8 @@ impl State {
         };
         let has_sibling = self.objects.twins(object).any(is_sibling);
         if let (Namespace::Stack(site), true) = (&object.namespace, has_sibling) {
-            // Resources of one goal that report the same id are two things, so this one gets a realm of its own.
+            // Two resources of one template that report the same id are distinct, so this one gets its own
+            // namespace.
             let namespace = Namespace::Stack(Digest::of(&[site.as_str(), object.logical_id()]));
             self.edit(id, |object| {
                 object.namespace = namespace;
@@ -297,7 +298,8 @@ impl State {
         let (open, object) = (self.open.get(id)?, self.objects.get(id)?);
         let spec = match &open.purpose {
             _ if matches!(outcome, Outcome::Refused(_)) => return None,
-            // It was to make room, so what it removed may have been the successor.
+            // The original and its replacement share a name, so this late delete may have removed the
+            // replacement.
             Purpose::Delete if open.step.is_some() => &object.spec,
             _ if *outcome == Outcome::Gone => return None,
             Purpose::Delete | Purpose::Finish | Purpose::SettleCall(_) => return None,
@@ -371,11 +373,11 @@ fn forget(object: &mut Object) {
     (object.lifecycle, object.orphan) = (Lifecycle::Gone, None);
 }
 
-/// Whether an update made a new thing, whole or not, and left its subject as it was.
+/// Whether an update created a replacement, complete or not, and left the original unchanged.
 fn made_another(object: &Object, outcome: &Outcome) -> bool {
     match (outcome, &object.observed) {
         (Outcome::Replaced(_), _) => true,
-        // Only a thing that names itself can fail under another identity.
+        // Only a resource that reports its own id can fail under a different one.
         (Outcome::Partial(Some(new), _), Some(old)) => {
             matches!(object.namespace, Namespace::Stack(_)) && !old.physical_id.same_as(&new.physical_id)
         }

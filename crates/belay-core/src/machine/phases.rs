@@ -295,7 +295,7 @@ impl State {
         if self.creating && !is_update { creating } else { updating }
     }
 
-    /// Decides the fate of every object in use that does not stay.
+    /// Decides whether to delete or retain each object that leaves the stack.
     fn mark_leaving(&mut self, stays: impl Fn(&Pass, &Object) -> bool) -> Result<(), JournalError> {
         let leaving: Vec<_> = (self.objects.iter())
             .filter(|object| object.is_in_use() && !stays(&self.pass, object))
@@ -310,7 +310,7 @@ impl State {
         })
     }
 
-    /// What each resource of the pass stands for. One that is `unresolved` keeps its old object.
+    /// The object behind each logical id. An `unresolved` resource keeps its old object.
     fn bindings(&self, unresolved: &HashSet<&str>) -> Bindings {
         let names = self.pass.desired.bound_template.resources.iter().map(|resource| &resource.logical_id);
         let object = |name: &String| match unresolved.contains(name.as_str()) {

@@ -29,14 +29,14 @@ pub struct Report {
     pub verdict: OperationResult,
     pub ended: Timestamp,
     pub stack: Stack,
-    /// The first thing that went wrong going forward.
+    /// The first failure of the forward pass.
     pub cause: Option<Failure>,
-    /// What could not be undone or deleted.
+    /// The resources that could not be restored or deleted.
     pub undo_failures: Vec<Failure>,
     pub tally: Tally,
     /// By logical id, in the order in which it happened.
     pub undone: Vec<(String, Undo)>,
-    /// Logical ids that wait for something in `setbacks` before they can be deleted.
+    /// Logical ids whose deletion waits for a resource in `undo_failures`.
     pub waiting: Vec<String>,
     /// All of the stack's, old ones too.
     pub orphans: Vec<OrphanView>,
@@ -62,10 +62,10 @@ pub struct Tally {
 pub enum Undo {
     Deleted,
     Restored,
-    /// It had to be deleted first, and came back as a new thing.
+    /// The resource had been deleted first, and was created again.
     Recreated,
     Released,
-    /// It was graded irreversible, so whatever it did is still done.
+    /// The step was graded irreversible, so its effects remain.
     Forgotten,
 }
 
@@ -77,7 +77,7 @@ pub struct OrphanView {
     pub logical_id: String,
     #[serde(rename = "type")]
     pub type_name: String,
-    /// For a thing in doubt, the name that it was to have, if belay generated one.
+    /// For a resource in doubt, the name that belay generated for it, if any.
     pub physical_id: Option<String>,
     pub reason: OrphanReason,
     pub since: Timestamp,

@@ -19,7 +19,7 @@ pub(super) struct Schedule {
     run: Option<PhaseProgress>,
     /// The object whose call the last entry opened.
     just_opened: Option<ObjectId>,
-    /// Those that the driver has yet to take.
+    /// Lookups that the driver has not started yet.
     pub questions: Vec<(String, Vec<Question>)>,
     /// The owners that wait for answers, each with its node.
     asking: HashMap<String, Option<usize>>,
@@ -28,7 +28,7 @@ pub(super) struct Schedule {
 /// The progress of one phase.
 struct PhaseProgress {
     walk: Walk,
-    /// In cleanup, each node's object, sorted. Otherwise the nodes are the goal's resources.
+    /// In cleanup, each node's object, sorted. Otherwise the nodes are the desired state's resources.
     objects: Vec<ObjectId>,
     awaiting: HashMap<ObjectId, Vec<usize>>,
     /// Nodes put off, and whether each loses data.
@@ -122,7 +122,7 @@ impl Schedule {
         None
     }
 
-    /// A thing that lives only in the records needs no call, and so no wait for the disk.
+    /// A resource that exists only in belay's records needs no call, and so no wait for the disk.
     fn answer_without_call(&self, state: &State, id: ObjectId) -> Option<Entry> {
         let object = state.objects.get(&id).filter(|object| object.namespace == Namespace::Record)?;
         let inputs = match &state.open.get(&id)?.purpose {
@@ -153,7 +153,7 @@ impl PhaseProgress {
         PhaseProgress { walk, objects, awaiting: HashMap::new(), later: Vec::new(), last: HashSet::new() }
     }
 
-    /// A call in cleanup can turn up one more thing to delete.
+    /// A call during cleanup can reveal another object to delete.
     fn take_in_newcomers(&mut self, state: &State) -> bool {
         let is_new =
             |object: &Object| state.is_due(object) && self.objects.binary_search(&object.id).is_err();

@@ -64,7 +64,7 @@ pub(super) enum Purpose {
     Finish,
 }
 
-/// What could not be restored or cleaned up.
+/// The stage that could not be completed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stuck {
     Step(String),
@@ -76,16 +76,17 @@ pub(super) struct State {
     pub catalog: Arc<dyn Catalog>,
     pub stack: Stack,
     pub objects: Inventory,
-    /// Aimed at the goal, then at the revision in force if the operation turns back.
+    /// Towards the desired state, and then towards the revision in force if the operation rolls back.
     pub pass: Pass,
     pub phase: Phase,
     pub length: u64,
     pub now: Timestamp,
     /// Whether the stack had no revision when the operation began.
     pub creating: bool,
-    /// Whether it takes up a kept failure through the API, which calls that an update even if nothing committed.
+    /// The operation retries a failed one through the API, which calls that an update even if nothing
+    /// committed.
     pub retries: bool,
-    /// Whether it only carries on a rollback that was held, and so has nothing new to announce.
+    /// The operation continues a held rollback, and so has no new status to announce.
     pub continues: bool,
     pub open: BTreeMap<ObjectId, Open>,
     /// The object of each step's open call.
@@ -167,7 +168,7 @@ impl State {
         format!("{}-{}", self.operation.id, self.length)
     }
 
-    /// What the plan showed of a resource that has parts, until its call has used that up.
+    /// The plan's preview of a resource that has parts, until the resource's call has used it.
     pub fn previewed(&self, logical_id: &str) -> Option<&Previewed> {
         let Task::Deploy(deployment) = &self.operation.task else { return None };
         let is_due = self.phase == Phase::Forward && !self.previews_used.contains(logical_id);
@@ -184,7 +185,7 @@ impl State {
         self.stopped || (self.phase == Phase::Forward && !self.failures.is_empty())
     }
 
-    /// Whether a rollback has restored everything, and leaves its cleanup until its holder's.
+    /// Whether a rollback has restored every resource, and defers its cleanup until the holder's own.
     pub fn is_held_back(&self) -> bool {
         self.operation.policy.membership.hold
             && self.pass.direction == Direction::Back
@@ -219,7 +220,7 @@ impl State {
         }
     }
 
-    /// Makes the object what its logical id stands for.
+    /// Makes the object the current one for its logical id.
     pub fn bind(&mut self, id: &ObjectId) -> Result<(), JournalError> {
         let displaced: Vec<_> = (self.objects.called(self.object(id)?.logical_id()))
             .filter(|other| other.lifecycle == Lifecycle::Bound && other.id != *id)

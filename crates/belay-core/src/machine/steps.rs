@@ -1,4 +1,4 @@
-//! One resource's next move towards the pass's goal, forward and back alike.
+//! One resource's next step, in the forward pass and the rollback alike.
 
 use std::collections::HashSet;
 
@@ -17,14 +17,14 @@ use crate::review::ApprovedAction;
 #[allow(clippy::large_enum_variant, reason = "one exists at a time")]
 pub(super) enum Move {
     Done,
-    /// It failed, so what waits for it never starts.
+    /// The step failed, so its dependents never start.
     Stuck,
     /// Ask again when this object's call has ended.
     Await(ObjectId),
     Write(Entry),
     /// Ask again when these have been answered.
     Ask(Vec<Question>),
-    /// It would delete something before the commit, so it waits until nothing else can run.
+    /// The step deletes a resource before the commit, so it waits until no other step can run.
     Later {
         loses_data: bool,
     },
@@ -71,7 +71,7 @@ impl State {
         if !wanted.questions.is_empty() {
             return Ok(Move::Ask(wanted.questions));
         }
-        // What was once deployed is restored even if today's checks would turn it down.
+        // A resource that was once deployed is restored even if today's checks would refuse it.
         if self.pass.direction == Direction::Forward || wanted.inputs.has_unknown() {
             self.first_error(issues)?;
         }
@@ -144,7 +144,7 @@ impl State {
         Move::Write(removal(object, Some(resource.logical_id.clone())))
     }
 
-    /// What the failed work built on an obstacle has to go before the obstacle can.
+    /// New resources that depend on the obstacle must be deleted before the obstacle is.
     fn outermost_dependent<'a>(&'a self, obstacle: &'a Object) -> &'a Object {
         let mut seen = HashSet::from([&obstacle.id]);
         let mut outermost = obstacle;

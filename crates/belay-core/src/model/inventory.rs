@@ -72,7 +72,7 @@ impl Inventory {
         self.among(self.by_logical_id.get(logical_id)).filter(move |object| object.logical_id() == logical_id)
     }
 
-    /// Those called so that this operation has seen go.
+    /// The objects with this logical id that this operation has deleted.
     pub fn gone<'a>(&'a self, logical_id: &str) -> impl Iterator<Item = &'a Object> {
         let objects = self.by_logical_id.get(logical_id).into_iter().flatten().filter_map(|id| self.get(id));
         objects.filter(|object| object.lifecycle == Lifecycle::Gone)
@@ -89,8 +89,8 @@ impl Inventory {
             .max_by_key(|object| (object.is_in_use(), object.is_whole(), object.changed))
     }
 
-    /// For a thing that only its own scripts know, and that reported no id: the object in service
-    /// under its logical id, which may be the very same thing made again.
+    /// For a scripted resource that reported no id: the current object with its logical id, which may be the
+    /// same physical resource.
     pub fn namesake(&self, of: &Object) -> Option<&Object> {
         let is_alike = |other: &&Object| {
             other.id != of.id && other.type_name == of.type_name && other.namespace == of.namespace
@@ -99,7 +99,7 @@ impl Inventory {
         self.bound(of.logical_id()).filter(|_| applies).filter(is_alike)
     }
 
-    /// Other records of the same real thing.
+    /// Other records of the same physical resource.
     pub fn twins<'a>(&'a self, of: &'a Object) -> impl Iterator<Item = &'a Object> {
         self.among(of.claim.as_ref().and_then(|claim| self.by_digest.get(claim)))
             .filter(move |other| other.claim == of.claim && other.id != of.id && !other.superseded)

@@ -1,4 +1,4 @@
-//! One physical thing.
+//! The record of one physical resource.
 
 use std::fmt;
 
@@ -13,13 +13,13 @@ use crate::stored::is_default;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Object {
     pub id: ObjectId,
-    /// The id in the thing's ownership marks, where that is not `id`.
+    /// The id in the resource's ownership tags, where that is not `id`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub marked_as: Option<ObjectId>,
-    /// Other ids that a late call may have put in those marks.
+    /// Other ids that a late call may have written to the ownership tags.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub aliases: Vec<ObjectId>,
-    /// The stack in those marks, where the record was pushed from a stack of another name.
+    /// The stack name in the ownership tags, if the record was pushed from a stack of another name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub marked_by: Option<String>,
     #[serde(rename = "type")]
@@ -32,7 +32,7 @@ pub struct Object {
     pub generated_name: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed: Option<Observed>,
-    /// Stands for the real thing: its type, realm and physical id.
+    /// Identifies the physical resource: a digest of its type, namespace and physical id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<Digest>,
     #[serde(rename = "standing")]
@@ -45,13 +45,13 @@ pub struct Object {
     /// Set from an adoption until the commit that makes it final.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adoption: Option<Box<Adoption>>,
-    /// What it depended on before an update that is not known to have let go of it.
+    /// The dependencies from before an update, which the resource may still be using.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lingering_edges: Vec<ObjectId>,
-    /// It left the stack without ever having been in service.
+    /// The object left the stack without ever having been in use.
     #[serde(default, skip_serializing_if = "is_default")]
     pub untried: bool,
-    /// It is leaving under a `Snapshot` policy.
+    /// The object is leaving under a `Snapshot` policy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot_first: bool,
     /// A call on it that may still be running somewhere, to be settled before any other.
@@ -63,17 +63,17 @@ pub struct Object {
     pub is_committed: bool,
     pub status: Status,
     pub changed: Timestamp,
-    /// Another stack has since made a thing with this claim, so this one is gone. The store sets it.
+    /// Another stack has since created a resource with this claim, so this one is gone. The store sets it.
     #[serde(skip)]
     pub superseded: bool,
 }
 
-/// What a template asked of an object.
+/// The properties and policies that a template gave an object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
     pub logical_id: String,
     pub inputs: Value,
-    /// Stands for the name that these inputs take, if no two things can share it.
+    /// A digest of the name in these inputs, if no two resources can share a name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<Digest>,
     #[serde(default, skip_serializing_if = "Value::is_null")]
@@ -82,7 +82,7 @@ pub struct Spec {
     pub deletion_policy: Retention,
     #[serde(default, skip_serializing_if = "is_default")]
     pub update_replace_policy: Retention,
-    /// Nothing can undo it, so deleting it only forgets it.
+    /// The step cannot be undone, so a delete only drops the record.
     #[serde(default, skip_serializing_if = "is_default")]
     pub irreversible: bool,
     /// The objects that this one depends on.
@@ -106,7 +106,7 @@ impl Spec {
     }
 }
 
-/// Where a thing is, and so among which things its physical id is unique.
+/// The scope within which a physical id is unique.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Namespace {
@@ -142,15 +142,15 @@ impl Namespace {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Lifecycle {
-    /// It is what its logical id stands for.
+    /// The current object for its logical id.
     Bound,
-    /// It is being made, or was displaced, by work that has neither committed nor rolled back.
+    /// Being created, or replaced, by a deployment that has neither committed nor rolled back.
     Spare,
-    /// Its fate is decided, and every cleanup tries to carry that out.
+    /// To be deleted, retained or released by the next cleanup.
     Leaving(Disposition),
-    /// It has left the stack but may exist. Only a sweep or an adoption touches it.
+    /// Out of the stack, but it may still exist. Only a sweep or an adoption touches it.
     Left,
-    /// Its deletion is confirmed, or belay has no more to do with it.
+    /// Confirmed deleted, or no longer belay's.
     Gone,
 }
 
@@ -159,7 +159,7 @@ pub enum Lifecycle {
 pub enum Disposition {
     Delete,
     Retain,
-    /// Put it back as it was before it was adopted.
+    /// Restore the properties from before the adoption.
     Release,
 }
 
@@ -169,11 +169,11 @@ pub enum Disposition {
 pub enum RecordState {
     #[default]
     Sound,
-    /// It exists, but may differ from its inputs, in part by these other inputs.
+    /// The resource exists, but a failed update may have applied some of these other inputs.
     Mixed(Vec<Value>),
-    /// Its create failed part way. It can only be deleted.
+    /// The create failed part way, so the resource can only be deleted.
     HalfMade,
-    /// Its create has no known outcome. This is what settling that call needs.
+    /// The create has no known outcome. Settling it needs these.
     Unsettled { token: Token, checkpoint: Value },
 }
 
@@ -206,14 +206,14 @@ pub struct UnsettledCall {
     pub action: Action,
 }
 
-/// What an adopted object gets back if the adoption is undone.
+/// The state to restore if an adoption is rolled back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Adoption {
     pub spec: Spec,
     #[serde(rename = "standing")]
     pub lifecycle: Lifecycle,
     pub orphan: Option<Orphan>,
-    /// Whether any call may have changed the thing since.
+    /// Whether any call may have changed the resource since the adoption.
     pub touched: bool,
 }
 
@@ -260,12 +260,13 @@ impl Object {
         self.physical_id().filter(|_| self.type_name == STACK_TYPE)
     }
 
-    /// What a review knows it by. Each plan gives a resource that it finds another object id.
+    /// Identifies the object in a review. Its object id would not do: each plan gives a discovered resource a
+    /// new one.
     pub fn review_key(&self) -> Digest {
         self.claim.clone().unwrap_or_else(|| Digest::new(self.id.as_str()))
     }
 
-    /// What `Ref` (for `None`) or `Fn::GetAtt` gives. As on AWS, a property can stand for an attribute.
+    /// The value of `Ref` (for `None`) or `Fn::GetAtt`. As on AWS, a property can stand for an attribute.
     pub fn output(&self, attribute: Option<&str>) -> Result<Value, String> {
         let logical_id = self.logical_id();
         let observed = self.observed.as_ref().ok_or_else(|| format!("`{logical_id}` was never created"))?;
@@ -280,12 +281,12 @@ impl Object {
         })
     }
 
-    /// Whether it belongs to a revision, or to work that may yet become one.
+    /// Whether the object belongs to a revision, or to a deployment that may yet commit.
     pub fn is_in_use(&self) -> bool {
         matches!(self.lifecycle, Lifecycle::Bound | Lifecycle::Spare)
     }
 
-    /// Whether it was fully made, so that an update can bring it to any inputs.
+    /// Whether the create completed, so that the resource can be updated.
     pub fn is_whole(&self) -> bool {
         matches!(self.condition, RecordState::Sound | RecordState::Mixed(_))
     }
@@ -297,7 +298,7 @@ impl Object {
         !self.is_in_use() || (self.lifecycle == Lifecycle::Bound && has_stuck_parts)
     }
 
-    /// Whether only its own scripts know the thing, and they have reported no id for it.
+    /// Whether this is a scripted resource that has reported no id.
     pub fn is_nameless(&self) -> bool {
         let is_bare = |observed: &Observed| {
             observed.parts.is_empty() && observed.physical_id.same_as(&self.marker().as_str().into())
@@ -334,7 +335,7 @@ impl Object {
         self.observed = Some(observed);
     }
 
-    /// Notes that the thing may differ from its inputs, by `other` if that is known.
+    /// Records that the resource may differ from its inputs, by `other` if that is known.
     pub fn distrust(&mut self, other: Option<Value>) {
         if self.condition == RecordState::Sound {
             self.condition = RecordState::Mixed(Vec::new());

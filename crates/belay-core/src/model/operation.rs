@@ -46,7 +46,7 @@ impl Operation {
 #[serde(rename_all = "kebab-case")]
 pub enum Task {
     Deploy(Deployment),
-    /// Put in force the goal that a held deployment reached.
+    /// Commit the desired state that a prepared deployment reached.
     Commit(Arc<DesiredState>),
     /// Record that a destroy was asked for and called off.
     Decline {
@@ -121,13 +121,13 @@ impl fmt::Display for TaskKind {
 pub struct Deployment {
     #[serde(rename = "goal")]
     pub desired: Arc<DesiredState>,
-    /// The most that it may do.
+    /// The steps that the plan showed. No others may run.
     #[serde(flatten)]
     pub approved: Approved,
     /// Fresh records of the resources that planning found: dangling, drifted or to be imported.
     #[serde(rename = "sighted", default, skip_serializing_if = "Vec::is_empty")]
     pub discovered_objects: Vec<Object>,
-    /// Why it fails before its first step.
+    /// Why the deployment fails before its first step.
     #[serde(rename = "doom", default, skip_serializing_if = "is_default")]
     pub preflight_failure: Option<Failure>,
 }
@@ -137,7 +137,7 @@ impl Deployment {
         !self.approved.imports.is_empty()
     }
 
-    /// What a later plan for the same stack is held to.
+    /// The review that limits a later plan of the same change.
     pub fn review(&self) -> Review {
         Review { sources: self.desired.sources(), approved: self.approved.clone() }
     }

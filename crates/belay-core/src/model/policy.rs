@@ -42,7 +42,7 @@ pub struct OperationPolicy {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ApiRules {
-    /// What is wrong with one resource fails the operation, instead of refusing the plan.
+    /// A problem with one resource fails the operation, instead of refusing the plan.
     pub fails_late: bool,
     /// A name that the user chose stays with its resource: it is never freed for a replacement, nor
     /// handed to another logical id.
@@ -75,7 +75,8 @@ impl Membership {
     }
 }
 
-/// What a deployment sets on its stack in the write that begins it, so that no crash leaves it unguarded.
+/// Protection that a deployment sets in the write that begins it, so that no crash leaves the stack
+/// unguarded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Guards {

@@ -38,7 +38,7 @@ impl std::fmt::Display for Capability {
     }
 }
 
-/// The small part of a goal that describing a stack needs, so that this need not read the goal.
+/// The small part of a desired state that describing a stack needs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StackSummary {
@@ -54,7 +54,7 @@ pub struct StackSummary {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Request {
-    /// The caller's own name for it, by which a repeat is known.
+    /// The caller's `ClientRequestToken`, which identifies a repeated request.
     #[serde(skip_serializing_if = "is_default")]
     pub token: Option<String>,
     /// The ARN of the change set that it runs.
@@ -101,7 +101,7 @@ pub struct Site {
     /// The operation touches the host's files or runs commands there, so no other host may finish it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub uses_host: bool,
-    /// The user vouches that this host stands for whichever the stack's things are on.
+    /// The user vouches that this host replaces the one that the stack's files are on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_any_host: bool,
 }

@@ -1,4 +1,4 @@
-//! What a stack is meant to be.
+//! Desired states, and the revisions that committed them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ use crate::stored::is_default;
 pub struct DesiredState {
     /// The template's text; secret if it holds a `NoEcho` default.
     pub text: Value,
-    /// Where its relative paths start.
+    /// The folder where the template's relative paths start.
     pub folder: PathBuf,
     pub description: Option<String>,
     /// A map from each parameter to its text.
@@ -50,7 +50,7 @@ pub struct DesiredState {
     /// For a nested stack: stands for the inputs that its parent deployed it with.
     #[serde(default, skip_serializing_if = "is_default")]
     pub origin: Value,
-    /// What binding read from outside, but for the exports of its own family.
+    /// The lookups that binding made, except for exports within the stack's own family.
     #[serde(default, skip_serializing_if = "is_default")]
     pub answers: RecordedAnswers,
     /// What the stacks inside each resource read, so that a revision holds its whole family.
@@ -87,7 +87,7 @@ impl DesiredState {
 /// The object that each logical id stands for.
 pub type Bindings = BTreeMap<String, ObjectId>;
 
-/// A goal that was reached. It never changes.
+/// A desired state that committed. It never changes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Revision {
     /// The serial of the operation that made it.

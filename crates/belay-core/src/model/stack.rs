@@ -24,15 +24,15 @@ pub struct Stack {
     /// The serial of the revision in force. `None` until a create commits.
     pub revision: Option<u64>,
     pub outputs: Outputs,
-    /// What the last operation left undone.
+    /// The work that the last operation left undone.
     pub pending: Option<Pending>,
     /// Why the last deployment failed, until another one starts.
     pub cause: Option<Failure>,
-    /// The first thing that keeps `pending` from being done.
+    /// The first failure that blocks `pending`.
     pub stuck: Option<Failure>,
     pub created: Timestamp,
     pub changed: Timestamp,
-    /// Of the goal that is being deployed, or else of the one in force.
+    /// Describes the desired state that is being deployed, or else the revision in force.
     #[serde(default, skip_serializing_if = "is_default")]
     pub profile: StackSummary,
     /// Of the last deployment.
@@ -43,7 +43,7 @@ pub struct Stack {
     /// Set from the start of a prepared deployment until the stack has followed the verdict.
     #[serde(default, skip_serializing_if = "is_default")]
     pub holder: Option<Holder>,
-    /// Set while it is [`Pending::Verdict`].
+    /// Set while `pending` is [`Pending::Verdict`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub held: Option<PreparedRevision>,
     /// When the last update, or change set, began.
@@ -84,7 +84,7 @@ impl RolloutId {
 }
 
 impl Holder {
-    /// What the whole group of `member` goes by: the ARN of its outermost stack, or the id of its set.
+    /// The id of the group that `member` is in: the ARN of its root stack, or the id of its set.
     pub fn group(&self, member: &Stack) -> String {
         match self {
             Holder::Parent(_) => member.root_id(),
@@ -157,25 +157,25 @@ impl Stack {
         self.parent.as_ref().map_or_else(|| self.id(None), |parent| parent.root_id.clone())
     }
 
-    /// What a stack that is nested in this one records of it.
+    /// This stack as its nested stacks record it.
     pub fn as_parent(&self, call: Token) -> Parent {
         let depth = self.parent.as_ref().map_or(0, |parent| parent.depth).saturating_add(1);
         Parent { id: self.id(None), root_id: self.root_id(), depth, call }
     }
 
-    /// Whether it has gone as far as it may, forward or back, until its group's transaction ends.
+    /// Whether the stack is prepared or restored, and can go no further until its holder decides.
     pub fn awaits_verdict(&self) -> bool {
         self.pending.is_some() && self.status.is_in_progress()
     }
 
     /// Notes whether only one host can finish the operation that begins at `site`.
     pub fn note_host(&mut self, site: &Site) {
-        // What an earlier operation left undone on a host is still there.
+        // An earlier operation's unfinished work still ties the stack to that host.
         let earlier = self.host.take().filter(|_| self.pending.is_some());
         self.host = site.uses_host.then(|| site.host.clone()).or(earlier);
     }
 
-    /// Whether only a change set stands behind it.
+    /// Whether the stack is `REVIEW_IN_PROGRESS`: it has a change set, but was never deployed.
     pub fn is_in_review(&self) -> bool {
         self.status == Status::ReviewInProgress
     }
@@ -202,7 +202,7 @@ impl Stack {
 pub enum Pending {
     /// A failure was kept for inspection: a person chooses between forward and back.
     Decision,
-    /// It is ready to commit, and its holder decides whether it does.
+    /// The deployment is prepared, and the stack's holder decides whether it commits.
     Verdict,
     Rollback,
     /// The change committed, but not everything that it removed is gone.

@@ -12,7 +12,7 @@ use crate::provider::{Fault, PendingWrite};
 use crate::review::answer_key;
 
 impl Planner<'_> {
-    /// `changing` has the types of what the owner depends on and this plan changes.
+    /// `changing` has the types of the owner's dependencies that this plan changes.
     pub(super) fn ask(&self, owner: &str, questions: &[Question], changing: &[&str], draft: &mut Draft) {
         let may_be_written = |question: &Question| {
             changing.iter().any(|name| question.is_written_by(name))
@@ -23,7 +23,7 @@ impl Planner<'_> {
         }
         match self.unanswered.get(owner) {
             None => draft.questions.push((owner.to_owned(), questions.to_vec())),
-            // What it waits for may yet make the answer.
+            // A dependency may yet create the value that the reference names.
             Some(_) if !changing.is_empty() || self.policy.api.fails_late => {}
             Some(fault) => {
                 let path = if owner == OUTPUTS { &["Outputs"][..] } else { &["Resources", owner][..] };

@@ -39,7 +39,7 @@ impl Planner<'_> {
         let policy = resource.creation_policy.evaluate(&|_| Ok(Value::Unknown)).unwrap_or_default();
         match Signals::of(&policy) {
             Err(problem) => {
-                lacks("CreationPolicy", true, format!("`CreationPolicy` of `{id}`: {problem}"), "mend it")
+                lacks("CreationPolicy", true, format!("`CreationPolicy` of `{id}`: {problem}"), "fix it")
             }
             Ok(Some(_)) if is_made && !self.policy.api.awaits_signals => lacks(
                 "CreationPolicy",

@@ -40,9 +40,10 @@ pub(super) fn update(wanted: &DesiredResource<'_>, reuse: &Reuse<'_>) -> Change 
         change.kind = ChangeKind::Import;
         change.notes.push("a rollback lets it go again, and never deletes it".into());
     } else if reuse.object.logical_id() != change.logical_id {
-        change
-            .notes
-            .push(format!("it is the same thing as `{}`, under a new logical id", reuse.object.logical_id()));
+        change.notes.push(format!(
+            "it is the same resource as `{}`, under a new logical id",
+            reuse.object.logical_id()
+        ));
     } else if reuse.repair {
         change.notes.push("it may not be as recorded, so every property is written".into());
     }
@@ -105,7 +106,7 @@ pub(super) fn comparable(outputs: &Outputs) -> Value {
     outputs.iter().map(|(name, output)| (name.as_str(), fields(output))).collect()
 }
 
-/// Shows the way from what was found, and not only from what was recorded.
+/// Shows the difference from the drifted properties, and not only from the recorded ones.
 pub(super) fn add_drift(change: &mut Change, drift: &[Difference]) {
     change.notes = vec![match change.kind {
         ChangeKind::Create => "it was deleted outside belay, so it is made again".into(),

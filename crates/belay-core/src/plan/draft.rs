@@ -1,4 +1,4 @@
-//! Walks the goal in dependency order, foreseeing each resource's move and what it will give.
+//! Walks the desired state in dependency order, predicting each resource's change and attributes.
 
 use std::collections::{HashMap, HashSet};
 
@@ -16,7 +16,7 @@ use crate::model::{Disposition, Failure, Lifecycle, Object};
 use crate::provider::{Fault, Rules};
 use crate::review::ApprovedAction;
 
-/// What a resource will give to those that refer to it.
+/// The attributes that a resource will have.
 enum Foreseen<'a> {
     Unchanged(&'a Object),
     Changed {
@@ -24,7 +24,7 @@ enum Foreseen<'a> {
         inputs: Value,
         object: Option<&'a Object>,
     },
-    /// Its provider has said what its attributes will be.
+    /// The provider has previewed them.
     Previewed {
         attributes: &'a Value,
         object: Option<&'a Object>,
@@ -152,7 +152,8 @@ impl Planner<'_> {
         draft
     }
 
-    /// A nameless thing under a new logical id is made again, and then deleted under the old one.
+    /// A scripted resource with no id that is renamed is created again, and then deleted under its old
+    /// logical id.
     fn doubtful_renames(&self, builder: &PlanBuilder<'_>) -> Vec<PlanDiagnostic> {
         let is_doomed = |object: &&Object| {
             object.is_in_use()
@@ -172,7 +173,7 @@ impl Planner<'_> {
             let Foreseen::Changed { inputs, .. } = builder.foreseen.get(new)? else { return None };
             let old = doomed.get(&inputs.expose().to_string())?;
             let message = format!(
-                "`{new}` is just like `{old}`, which is deleted after it is created: if they are one thing, that deletes it"
+                "`{new}` is just like `{old}`, which is deleted after it is created: if they are one resource, that deletes it"
             );
             let hint = "if this is a rename, keep the old logical id".to_owned();
             Some(PlanDiagnostic {
@@ -234,7 +235,7 @@ impl Planner<'_> {
                     None,
                 ));
             }
-            // It waits for what it refers to, which may be imported too.
+            // An import waits for the resources that it refers to, which may be imported too.
             let is_known = |name: &String| builder.foreseen.contains_key(name.as_str());
             let probe = self.import_probe(&wanted);
             if probe.is_some() || self.objects.called(&resource.logical_id).all(|object| !object.is_in_use())
@@ -277,7 +278,7 @@ impl Planner<'_> {
         builder.draft.deletes.extend(replaced.into_iter().chain(obstacle).map(Object::review_key));
         let (mut change, object) = match decision {
             Decision::Refuse(refusal) => {
-                // Its record may be stale, in which case nothing is in the way after all.
+                // The obstacle's record may be stale, in which case nothing is in the way.
                 let holder =
                     name.and_then(|name| self.objects.holder(&name)).filter(|holder| !holder.is_in_use());
                 builder.draft.probes.extend(holder.and_then(|holder| self.probe(wanted, Some(holder))));

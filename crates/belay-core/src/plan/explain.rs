@@ -19,7 +19,7 @@ pub struct Explained {
     pub action: ChangeAction,
     pub physical_id: Value,
     pub details: Vec<Detail>,
-    /// What becomes of a thing that is removed or replaced.
+    /// Whether a removed or replaced resource is deleted, retained or snapshotted.
     pub retention: Retention,
     /// The resource as written, resolved as far as it can be. Null where there is none.
     pub before: Value,
@@ -35,7 +35,7 @@ pub enum ChangeAction {
     Modify,
     Remove,
     Import,
-    /// It may be removed, which is known only when its stack's turn comes.
+    /// The resource may be removed, which is known only when its stack's turn comes.
     Dynamic,
 }
 
@@ -121,7 +121,7 @@ impl Detail {
 }
 
 pub struct Explainer<'a> {
-    /// The goal in force, or an empty one.
+    /// The desired state in force, or an empty one.
     pub old: &'a DesiredState,
     pub new: &'a DesiredState,
     pub objects: &'a Inventory,
@@ -290,7 +290,7 @@ impl Explainer<'_> {
         details
     }
 
-    /// What makes a property change, each with whether that is certain.
+    /// The causes of a property's change, each with whether it is certain.
     fn triggers(
         &self,
         origins: &[Origin],

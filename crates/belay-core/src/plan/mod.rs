@@ -1,4 +1,4 @@
-//! Foresees what a deployment will do, by asking the questions that running it will ask.
+//! Plans a deployment, with the same decisions that running it will make.
 
 mod answers;
 mod attributes;
@@ -69,7 +69,7 @@ pub struct Planner<'a> {
     imports: BTreeMap<String, String>,
     /// How each drifted resource differs from its record.
     drifted: BTreeMap<String, Vec<Difference>>,
-    /// What those look-ups turned up.
+    /// The problems that lookups and previews revealed.
     issues: Vec<PlanDiagnostic>,
 }
 
@@ -88,7 +88,7 @@ pub struct Draft {
     pub questions: Vec<(String, Vec<Question>)>,
     /// The outputs as far as they can be foreseen.
     pub foreseen: Outputs,
-    /// What will fail the deployment before its first step, where the policy fails late.
+    /// The failure that ends the deployment before its first step, where the policy fails late.
     pub preflight_failure: Option<Failure>,
     allowed: BTreeMap<String, ApprovedAction>,
     deletes: BTreeSet<Digest>,
@@ -158,7 +158,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// Everything that can be found wrong with a goal without a stack or an account.
+/// Every problem with a desired state that can be found without a stack or an account.
 pub fn check(desired: Arc<DesiredState>, catalog: &dyn Catalog) -> Vec<PlanDiagnostic> {
     let (id, policy) = (OperationId::new(""), OperationPolicy::default());
     let planner = Planner::new(&id, PriorState::default(), desired, &policy, catalog, Timestamp::default());

@@ -1,4 +1,4 @@
-//! Looks before leaping: what holds the names that a plan is about to take?
+//! Checks whether the names that a plan is about to take are already in use.
 
 use belay_template::Value;
 
@@ -28,7 +28,7 @@ impl Planner<'_> {
         })
     }
 
-    /// The look at what is to be imported as this resource, unless that has been taken.
+    /// The probe for the resource to import, unless it has been made already.
     pub(super) fn import_probe(&self, wanted: &DesiredResource<'_>) -> Option<Probe> {
         let logical_id = wanted.resource.logical_id.clone();
         let physical_id = self.imports.get(&logical_id)?;
@@ -48,8 +48,8 @@ impl Planner<'_> {
         ))
     }
 
-    /// Takes in a probe's answer. `claimant` is another stack that the store says has the thing.
-    /// Answers whether the draft has to be made again.
+    /// Records a probe's answer, and says whether the plan must be drafted again. `claimant` is another stack
+    /// that has the resource, according to the store.
     pub fn learn(&mut self, probe: Probe, found: Option<Found>, claimant: Option<&str>) -> bool {
         self.asked.insert(probe.name.clone());
         if probe.is_import {
@@ -150,10 +150,10 @@ impl Planner<'_> {
         self.objects.put(object);
     }
 
-    /// A record for a thing that only its tags show to have been this stack's.
+    /// A record for a resource that only its tags show to have been this stack's.
     fn discovered(&self, probe: Probe, marks: OwnershipTags, found: Found, rules: &dyn Rules) -> Object {
         let mut inputs = marked(found.properties, &probe.wanted);
-        // What cannot be read back is taken to be as the template has it.
+        // Properties that cannot be read back are assumed to match the template.
         let unreadable =
             rules.schema().write_only().iter().filter_map(|pointer| pointer.first().map(String::as_str));
         for property in unreadable.chain(rules.traits().name_property) {
@@ -175,14 +175,14 @@ impl Planner<'_> {
     }
 }
 
-/// A dangling record with the properties that its thing has now, which a rollback must give back.
+/// A dangling record with the resource's present properties, which a rollback must restore.
 fn refreshed(probe: Probe, found: Found, rules: &dyn Rules) -> Object {
     let mut object = probe.object;
     let seen = marked(marked(found.properties, &probe.wanted), &object.spec.inputs);
     if let (Value::Map(mut inputs), Value::Map(seen)) = (object.spec.inputs.clone(), seen) {
         inputs.extend(seen);
         let inputs = Value::Map(inputs);
-        // What replaces a thing cannot have changed: a difference there is one of spelling.
+        // A create-only property cannot have changed, so a difference there is one of spelling.
         if effect(rules, &object.spec.inputs, &inputs).is_in_place() {
             object.spec.inputs = inputs;
         }
@@ -190,7 +190,7 @@ fn refreshed(probe: Probe, found: Found, rules: &dyn Rules) -> Object {
     object
 }
 
-/// What was read from a property that holds a secret is secret too.
+/// A value that was read from a secret property is secret too.
 pub(super) fn marked(read: Value, like: &Value) -> Value {
     let Value::Map(read) = read else { return Value::Map(Default::default()) };
     let is_secret = |key: &str| like.get(key).is_some_and(Value::has_secret);

@@ -34,7 +34,7 @@ impl Planner<'_> {
             query.inputs == wanted.inputs && query.pending_writes == pending_writes
         };
         let (preview, queries) = (self.previews.get(&resource.logical_id).filter(fits), &mut draft.queries);
-        // What it refers to may become known through an earlier preview, so those come first.
+        // Unknown inputs may become known through another preview, so that one comes first.
         if preview.is_none() && (queries.is_empty() || !wanted.inputs.has_unknown()) {
             queries.push(Query {
                 logical_id: resource.logical_id.clone(),
@@ -76,7 +76,7 @@ impl Planner<'_> {
         self.previews.insert(query.logical_id.clone(), (query, preview));
     }
 
-    /// Puts a preview into the resource's change, and objects if it would lose data without consent.
+    /// Puts a preview into the resource's change, and refuses a loss of data that has no consent.
     pub(super) fn add_parts(&self, change: &mut Change, preview: &Preview) -> Option<Refusal> {
         let captured = self.pass.desired.captured.get(&change.logical_id);
         let is_captured =

@@ -43,7 +43,7 @@ impl Planner<'_> {
         }
     }
 
-    /// The changes of a destroy, whose goal is empty. Nothing undoes those.
+    /// The changes of a destroy, whose desired state is empty. They cannot be rolled back.
     pub fn destruction(&self) -> Vec<Change> {
         let mut changes = self.draft().changes;
         for change in changes.iter_mut().filter(|change| change.kind == ChangeKind::Delete) {
@@ -56,7 +56,7 @@ impl Planner<'_> {
         changes
     }
 
-    /// What becomes of an object that no resource accounts for.
+    /// The change for an object that the template no longer has.
     pub(super) fn removal(&self, object: &Object) -> Option<Change> {
         let disposition = match object.lifecycle {
             Lifecycle::Bound | Lifecycle::Spare => self.pass.disposition(object),

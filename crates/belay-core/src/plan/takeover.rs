@@ -10,7 +10,7 @@ use crate::model::{Adoption, Lifecycle, Object, Status};
 use crate::provider::{Found, Ownership, Rules};
 
 impl Planner<'_> {
-    /// Has the plan take over the thing with this id as the resource.
+    /// Plans to import the resource with this physical id under the logical id.
     pub fn import(&mut self, logical_id: &str, physical_id: &str) {
         let problem = if self.pass.resource(logical_id).is_none() {
             "the template has no such resource"
@@ -23,14 +23,15 @@ impl Planner<'_> {
         self.refuse_import(logical_id, problem.to_owned(), "name a resource that the template adds");
     }
 
-    /// Only what would be retained is taken over by its name alone, so that no delete follows from a guess.
+    /// Only a resource with a `Retain` policy is imported by name alone, so that no delete follows from a
+    /// guess.
     pub(super) fn imports_if_there(&self, logical_id: &str) -> bool {
         self.policy.imports_existing
             && !self.pass.previous.bindings.contains_key(logical_id)
             && self.pass.resource(logical_id).is_some_and(|resource| resource.deletion_policy.retains())
     }
 
-    /// Takes note that the object's thing has other properties than the recorded ones, or is gone.
+    /// Records that the resource has drifted, or is gone.
     pub fn learn_drift(&mut self, mut object: Object, seen: Option<(Value, Vec<Difference>)>) {
         let differences = match seen {
             Some((actual, differences)) => {
@@ -78,7 +79,7 @@ impl Planner<'_> {
         self.note_object(object);
     }
 
-    /// A record that any rollback lets go of, since it is adopted from nowhere.
+    /// The record of an imported resource. A rollback releases it, and never deletes it.
     fn imported(&self, probe: Probe, found: Found, rules: &dyn Rules) -> Object {
         let Probe { mut object, wanted, .. } = probe;
         let mut inputs: Map = marked(found.properties, &wanted).as_map().cloned().unwrap_or_default();
@@ -86,7 +87,8 @@ impl Planner<'_> {
         if let Some(property) = name_property.filter(|property| wanted.get(property).is_none()) {
             object.generated_name = inputs.get(property).and_then(Value::expose_text).map(String::from);
         }
-        // The service chose what the template leaves out, and that is no reason to replace it.
+        // The service chose the properties that the template omits, which is no reason to replace the
+        // resource.
         for pointer in schema.create_only().iter().chain(schema.conditional_create_only()) {
             if let [property] = &pointer[..]
                 && wanted.get(property).is_none()
@@ -95,7 +97,7 @@ impl Planner<'_> {
                 inputs.remove(property);
             }
         }
-        // What cannot be read back is taken to be as the template has it.
+        // Properties that cannot be read back are assumed to match the template.
         for property in schema.write_only().iter().chain(schema.create_only()).filter_map(|path| path.first())
         {
             if let Some(value) = wanted.get(property).filter(|value| !value.has_unknown()) {

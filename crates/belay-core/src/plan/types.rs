@@ -1,4 +1,4 @@
-//! Finds the rules for each type that a goal uses, and checks its attribute references.
+//! Finds the rules for each type that a desired state uses, and checks its attribute references.
 
 use std::collections::HashMap;
 use std::sync::Arc;

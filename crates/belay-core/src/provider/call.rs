@@ -18,7 +18,7 @@ pub struct Subject {
     pub place: Option<Place>,
     /// The ARN of the stack that the call is for. Empty in a look that changes nothing.
     pub stack_id: String,
-    /// The user imported it, so it is the subject's even if it carries no marks.
+    /// The user imported the resource, so it is the stack's even without ownership tags.
     pub is_imported: bool,
     /// The checked and converted properties, with any generated name filled in.
     pub inputs: Value,
@@ -26,25 +26,25 @@ pub struct Subject {
     pub named_by_belay: bool,
     /// What the provider last reported. `None` until a create has reported anything.
     pub observed: Option<Observed>,
-    /// The stack's other objects of this type, if the type's things [overlap](super::Facts::overlaps).
+    /// The stack's other objects of this type, if the type [overlaps](super::TypeTraits::overlaps).
     pub siblings: Vec<Sibling>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sibling {
-    /// Those that it has, or is just being given.
+    /// The sibling's present inputs, or those of its update in flight.
     pub inputs: Value,
     pub memo: Value,
-    /// False once it is on its way out.
+    /// False once the sibling is leaving the stack.
     pub is_in_use: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
-    /// Make a thing with the subject's inputs.
+    /// Create a resource with the subject's inputs.
     Create,
-    /// Bring the thing from the subject's inputs to `to`. A property that `to` lacks goes back to
+    /// Bring the resource from the subject's inputs to `to`. A property that `to` lacks goes back to
     /// its default. Undoing an update is an update too.
     Update {
         to: Value,
@@ -52,11 +52,11 @@ pub enum Action {
         /// What any of them set and `to` does not must be removed.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         also: Vec<Value>,
-        /// The record cannot be trusted: write every property and the marks, changed or not.
+        /// The record cannot be trusted: write every property and ownership tag, changed or not.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         repair: bool,
     },
-    /// Remove the thing, which may be half made or already gone.
+    /// Delete the resource, which may be partly created or already gone.
     Delete,
     /// Do what an update left for after the commit ([`Observed::unfinished`]).
     Finish,
@@ -79,7 +79,7 @@ pub struct Approval {
     pub may_lose_data: bool,
     /// The call undoes work that was never committed.
     pub undoing: bool,
-    /// The update undoes an import of a thing that had no marks, so it must leave none.
+    /// The update undoes the import of a resource that had no ownership tags, so it must remove them.
     pub unmarking: bool,
     /// The delete must be preceded by a snapshot, and must not happen if that fails.
     pub snapshot_first: bool,
@@ -90,11 +90,11 @@ pub struct Approval {
 /// What a call passes on to the stacks inside its resource.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MemberApproval {
-    /// What they are to be planned with.
+    /// The sources to plan the members with.
     pub sources: Sources,
-    /// The most that they may do. `None` in a rollback, which no review limits.
+    /// The steps that the members may take. `None` in a rollback, which no review limits.
     pub approved: Option<Approved>,
-    /// What becomes of the work that they have prepared for earlier calls.
+    /// The verdict on the work that the members prepared for earlier calls.
     pub verdict: Option<Verdict>,
 }
 

@@ -30,7 +30,7 @@ pub use wait::{BackoffKind, Wait};
 /// any step that it could not otherwise learn about afterwards.
 #[async_trait]
 pub trait Provider: Rules {
-    /// Reads the thing that `subject` names, changing nothing. `None` if there is none.
+    /// Reads the resource that `subject` names, changing nothing. `None` if there is none.
     ///
     /// Without a physical id the subject is a resource about to be created, and the question is
     /// whether something already holds the name in its inputs.
@@ -62,11 +62,11 @@ pub trait Provider: Rules {
         Ok(Vec::new())
     }
 
-    /// Makes the call, and waits until the thing is usable, or gone.
+    /// Makes the call, and waits until the resource is usable, or gone.
     ///
     /// After a `Refused` or `Partial` with a fault that [`Fault::may_pass`], the engine may perform
-    /// the same call again. That must carry on from what is there, never make a second thing.
-    /// A thing that is not provably the subject's is never changed or deleted.
+    /// the same call again. That must carry on from what is there, never make a second resource.
+    /// A resource that is not provably the subject's is never changed or deleted.
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome;
 
     /// Finds out what an earlier `perform` of this call did, after a crash or an `Unknown`.
@@ -75,7 +75,7 @@ pub trait Provider: Rules {
     /// replaying it, and it ends anything that the call left running. It answers `Refused` only if
     /// it can vouch that nothing of the call remains, and one "not found" proves little, since
     /// reads lag. `Refused` or `Partial` with [`FaultKind::Interrupted`] says that the call was
-    /// merely cut off, so the engine performs it again if it is still wanted.
+    /// merely interrupted, so the engine performs it again if it is still wanted.
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome;
 }
 

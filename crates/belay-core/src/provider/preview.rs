@@ -14,11 +14,11 @@ pub struct Proposal<'a> {
     pub existing: Option<&'a Subject>,
     /// May hold unknowns.
     pub inputs: &'a Value,
-    /// The user asked to take over state that the thing already has outside belay.
+    /// The user asked to take over the state that the module already has outside belay.
     pub take_over: bool,
     /// The resource gets a call whatever the preview finds.
     pub has_call: bool,
-    /// What the stacks inside it are to be planned with, if that is settled already.
+    /// The sources to plan the resource's members with, if a review has fixed them.
     pub sources: Option<&'a Sources>,
     /// What the deployment changes before this resource's turn.
     pub pending_writes: &'a [PendingWrite],
@@ -59,7 +59,7 @@ pub struct Preview {
     pub saved: Value,
     /// For a type that has members. It comes back as [`Approval::members`](super::Approval::members).
     pub review: Option<Review>,
-    /// Whatever data its parts lose, the user has consented to that already.
+    /// The user has already consented to any loss of data in the parts.
     pub has_consent: bool,
 }
 

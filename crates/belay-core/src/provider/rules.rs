@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::outcome::Observed;
 use crate::ids::ObjectId;
 
-/// Where a type's things live, and so how far a physical id is unique.
+/// Where a type's resources live, and so how far a physical id is unique.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// Nowhere but in belay's records. [`Rules::foresee`] gives all its outputs, and no call is made.
@@ -33,23 +33,23 @@ impl Scope {
 pub struct TypeTraits {
     pub type_name: String,
     pub scope: Scope,
-    /// The property that names the thing. If a template leaves it out, belay generates a name.
+    /// The property that names the resource. If a template leaves it out, belay generates a name.
     pub name_property: Option<&'static str>,
-    /// Deleting it loses something that its properties cannot bring back.
+    /// Deleting the resource loses data that its properties cannot bring back.
     pub holds_data: bool,
-    /// It is a setting of another thing, and goes when that goes. If belay has to delete that
-    /// thing and make it again, this gets an update with `repair`, which must put it back.
+    /// The resource is a setting of another one, and goes with it. If belay has to delete and recreate the
+    /// other, this gets an update with `repair`, which must put the setting back.
     pub attachment: bool,
-    /// Its old self must be deleted before its successor is made, even under another name.
+    /// The original must be deleted before its replacement is created, even under another name.
     pub deletes_first: bool,
     /// A change to one of the schema's conditionally create-only properties is tried in place, and
-    /// replaces the thing if that fails as `NotUpdatable`.
+    /// replaces the resource if that fails as `NotUpdatable`.
     pub may_refuse_updates: bool,
-    /// Two of them can write to one place, so each call is told of the others.
+    /// Two resources of the type can write to one place, so each call is told of the others.
     pub overlaps: bool,
     /// Its attributes are whatever it reports at run time, so `Fn::GetAtt` may ask for any.
     pub open_attributes: bool,
-    /// It is a deployment of many things, so planning asks its provider to capture and preview it.
+    /// The resource deploys many others, so planning asks its provider to capture and preview it.
     pub has_parts: bool,
     /// Its parts are stacks, which stay prepared until this stack's verdict, and report their own commits.
     pub has_members: bool,
@@ -59,7 +59,7 @@ pub struct TypeTraits {
     pub withholds_secrets: bool,
     /// `inspect` can tell whether it exists and what it is like, so it can be checked for drift and imported.
     pub is_readable: bool,
-    /// What the service assumes for create-only properties, so that spelling one out replaces nothing.
+    /// The service's defaults for create-only properties, so that spelling one out replaces nothing.
     pub defaults: Vec<(&'static str, Value)>,
 }
 
@@ -160,7 +160,7 @@ pub trait Rules: Send + Sync {
         inputs
     }
 
-    /// What the schema allows but this provider cannot honour. Nothing is ever dropped silently.
+    /// The inputs that the schema allows but this provider cannot honour. None is dropped silently.
     fn check(&self, _inputs: &Value) -> Vec<Problem> {
         Vec::new()
     }
@@ -170,19 +170,19 @@ pub trait Rules: Send + Sync {
         seed.standard(64)
     }
 
-    /// What no two things of this type can share in one place: a name, or a list of the parts that
-    /// make one. `None` if these inputs can never collide with an existing thing.
+    /// The name, or the list of parts of a name, that no two resources of this type can share in one place.
+    /// `None` if these inputs can never collide with an existing resource.
     fn identity(&self, inputs: &Value) -> Option<Value> {
         inputs.get(self.traits().name_property?).cloned()
     }
 
-    /// For [`Scope::Stack`]: the part of the inputs that says where the thing is, such as a remote
-    /// host. Equal ids at different sites are different things.
+    /// For [`Scope::Stack`]: the part of the inputs that says where the resource is, such as a remote
+    /// host. Equal ids at different sites are different resources.
     fn site(&self, _inputs: &Value) -> Value {
         Value::Null
     }
 
-    /// Properties whose change replaces the thing, beyond the schema's create-only ones.
+    /// Properties whose change replaces the resource, beyond the schema's create-only ones.
     fn replacing(&self, _old: &Value, _new: &Value) -> Vec<String> {
         Vec::new()
     }
@@ -192,7 +192,7 @@ pub trait Rules: Send + Sync {
         None
     }
 
-    /// What an attribute (`Ref` for `None`) will be once the thing has `inputs`: after an update in
+    /// What an attribute (`Ref` for `None`) will be once the resource has `inputs`: after an update in
     /// place if `before` is given, else after a create. `Unknown` if only the call can tell.
     fn foresee(&self, _inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
         before.and_then(|before| before.output(attribute)).cloned().unwrap_or(Value::Unknown)

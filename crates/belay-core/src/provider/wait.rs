@@ -9,9 +9,9 @@ use crate::fault::Fault;
 pub enum BackoffKind {
     /// The service asked us to slow down, or could not be reached.
     Throttled,
-    /// Something is on its way to being usable, visible or gone.
+    /// A resource is on its way to being usable, visible or gone.
     Poll,
-    /// Another try at something that failed. It is given up when the operation turns back.
+    /// A retry of a failed request. It is given up when the operation rolls back.
     Retry,
 }
 

@@ -44,7 +44,7 @@ impl Sources {
     }
 }
 
-/// What an answer is recorded under, which gives away nothing of a name that may be secret.
+/// The key under which a lookup's result is recorded. It is a digest, since the name may be secret.
 pub fn answer_key(question: &Question) -> Digest {
     Digest::of(&[&serde_json::json!(question).to_string()])
 }
@@ -76,7 +76,7 @@ impl RecordedAnswers {
         );
     }
 
-    /// As it was given.
+    /// The answer as the lookup gave it.
     pub fn get(&self, question: &Question) -> Option<Value> {
         let RecordedAnswer { value, is_sealed, .. } = self.0.get(&answer_key(question))?;
         Some(if *is_sealed { value.expose().into() } else { value.clone() })

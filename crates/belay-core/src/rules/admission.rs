@@ -43,7 +43,7 @@ pub enum Intent {
     Steer,
 }
 
-/// Who wants to start what.
+/// The operation that asks to start, and who asks for it.
 #[derive(Clone, Debug)]
 pub struct Applicant<'a> {
     pub intent: Intent,

@@ -21,7 +21,7 @@ pub struct StoredExport {
     pub root: String,
     /// `None` if only the name is taken.
     pub value: Option<Value>,
-    /// Set while it is reserved: what the commit will make of it.
+    /// Set while the export is reserved: its value after the commit.
     pub next: Option<Option<Value>>,
 }
 

@@ -97,7 +97,7 @@ impl StateFile {
         own.is_some() && object.nested_stack_id().as_deref().and_then(parse_stack_id) == own
     }
 
-    /// What the engine takes for granted of a stack that no operation is open on.
+    /// Checks the invariants of a stack that has no open operation.
     fn check(&self) -> Result<(), String> {
         if self.serial > LARGEST_SERIAL {
             return Err(format!("its serial is above {LARGEST_SERIAL}"));
@@ -206,7 +206,7 @@ impl StateFile {
 
 /// Nothing is lost silently: an object that the pushed state lacks becomes an orphan.
 pub fn orphaned_by_push(mut object: Object, now: Timestamp) -> Object {
-    // It may be in service, so only a sweep of retained objects deletes it.
+    // The resource may be in use, so only `sweep --retained` deletes it.
     let was_leaving = object.lifecycle == Lifecycle::Leaving(Disposition::Delete) || !object.is_whole();
     let reason = if was_leaving { OrphanReason::DeleteFailed } else { OrphanReason::Retained };
     object.list_as_orphan(reason, "a pushed state dropped it", now);

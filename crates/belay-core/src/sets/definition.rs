@@ -1,4 +1,4 @@
-//! A set, and what its instances are to be.
+//! A stack set, and the definition of its instances.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -89,7 +89,7 @@ pub struct AutoDeployment {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct OuTargets {
     pub regions: BTreeSet<String>,
-    /// Those in the unit when it was last looked at, by which joining and leaving are told.
+    /// The accounts in the unit at the last check, from which joining and leaving are detected.
     pub accounts: BTreeSet<String>,
 }
 

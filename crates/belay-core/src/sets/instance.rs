@@ -45,9 +45,9 @@ pub struct Instance {
     pub edition: Option<u64>,
     /// The unit that it came through.
     pub unit: Option<String>,
-    /// The number of the last operation that targeted it, which alone may say how it stands.
+    /// The number of the last operation that targeted the instance. Only that one sets its status.
     pub owner: u64,
-    /// Whether that operation makes it, so that an earlier delete must leave the record.
+    /// Whether that operation creates the instance, so that an earlier delete must leave the record.
     pub is_wanted_anew: bool,
     pub last_operation: String,
     /// When it was last checked for drift, and whether it differed, if that could be told.
@@ -110,7 +110,7 @@ pub struct Target {
     pub reviewed_actions: Option<BTreeMap<String, ApprovedAction>>,
     /// The instance as an atomic operation found it.
     pub before: Option<Box<Instance>>,
-    /// Whether its stack is otherwise than the operation found it.
+    /// Whether the operation has changed the instance's stack.
     pub has_changed: bool,
 }
 
@@ -119,7 +119,7 @@ pub struct Target {
 pub enum TargetState {
     Pending,
     Running,
-    /// It waits just short of its commit for the verdict.
+    /// The stack is prepared, and waits for the verdict.
     Prepared,
     Succeeded,
     Failed,
@@ -127,7 +127,7 @@ pub enum TargetState {
 }
 
 impl Target {
-    /// What its deployment is held to.
+    /// The review that limits the target's deployment.
     pub fn review(&self) -> Option<Review> {
         let of_actions = |actions| Review { approved: Approved::of_actions(actions), ..Review::nothing() };
         self.review.as_deref().cloned().or_else(|| self.reviewed_actions.clone().map(of_actions))

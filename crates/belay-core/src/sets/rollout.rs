@@ -1,7 +1,7 @@
-//! One operation on a set, and how each thing that happens to a target changes it.
+//! One operation on a set, and how the results of its targets change it.
 //!
 //! 1. A target is claimed before it runs, so a stop cancels only what has not started.
-//! 2. Only the newest operation that targets an instance says how it stands.
+//! 2. Only the newest operation that targets an instance sets its status.
 //! 3. An atomic operation has one verdict, which is written before any stack follows it.
 
 use belay_template::Value;
@@ -27,7 +27,7 @@ pub struct Rollout {
     pub set: String,
     /// The set's version when it was asked for.
     pub number: u64,
-    /// The caller's name for it, and what the caller asked.
+    /// The caller's `OperationId`.
     pub id: String,
     pub request: Digest,
     pub action: RolloutAction,
@@ -52,7 +52,7 @@ pub struct Rollout {
     pub reason: Option<String>,
     /// In the order in which they go.
     pub regions: Vec<RegionProgress>,
-    /// How many stacks are otherwise than it found them.
+    /// How many stacks the operation has changed.
     pub changed: usize,
     #[serde(rename = "survey")]
     pub drift_counts: DriftCounts,
@@ -84,7 +84,7 @@ pub enum RolloutPhase {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RolloutSpec {
     pub definition: Definition,
-    /// What the set goes back to if an atomic operation fails.
+    /// The definition that the set goes back to if an atomic operation fails.
     pub previous: Option<Definition>,
     pub policy: OperationPolicy,
     /// The account whose credentials `via` starts from, and the roles before the execution role.
@@ -110,7 +110,7 @@ pub enum TargetResult {
     Prepared,
     /// With the parameters in which the stack differs from the set.
     Imported(Value),
-    /// Whether it differs, if that could be told.
+    /// Whether the stack has drifted, if that could be told.
     Surveyed(Option<bool>),
     Failed(String),
     /// Its stack could be neither deleted nor imported.
@@ -140,7 +140,7 @@ impl Rollout {
         Digest::of(&[&self.set, &self.id]).as_uuid()
     }
 
-    /// It stays for good, since a stack may follow it only after the operation has ended.
+    /// The verdict is kept for good, since a stack may follow it after the operation has ended.
     pub fn verdict(&self) -> Option<Verdict> {
         match self.phase {
             RolloutPhase::Committing => Some(Verdict::Commit),
@@ -375,7 +375,7 @@ impl Rollout {
         (self.ended, self.drift_counts.ended) = (Some(now), Some((now, self.status)));
     }
 
-    /// What its end makes of the set. `previous` is the definition that it replaced.
+    /// The set as the operation leaves it. `previous` is the definition that the operation replaced.
     pub fn leave(&self, mut set: StackSet, previous: Option<Definition>) -> Option<StackSet> {
         match previous {
             Some(previous)

@@ -237,7 +237,7 @@ impl CloudFormationApi {
         recorded_drift(&self.cx, record)
     }
 
-    /// The goal that the stack has, or is on its way to. `None` for one in review.
+    /// The desired state that the stack has, or is on its way to. `None` for one in review.
     pub fn desired(&self, record: &StackRecord) -> Result<Option<std::sync::Arc<DesiredState>>> {
         Records { cx: self.cx.clone() }.current_desired_state(record)
     }

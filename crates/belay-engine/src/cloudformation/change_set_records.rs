@@ -25,7 +25,7 @@ pub enum ChangeSetKind {
     Import,
 }
 
-/// What the caller says of a change set, besides its [`StackRequest`].
+/// The fields of `CreateChangeSet` that are not in a [`StackRequest`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ChangeSetRequest {
     pub name: String,
@@ -40,7 +40,8 @@ pub struct ChangeSetRequest {
 pub struct ChangeSet {
     /// Its ARN.
     pub id: String,
-    pub order: ChangeSetRequest,
+    #[serde(rename = "order")]
+    pub request: ChangeSetRequest,
     pub created: Timestamp,
     /// The stack's, when it was planned.
     pub(super) serial: u64,

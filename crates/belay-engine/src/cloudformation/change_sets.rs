@@ -25,10 +25,10 @@ impl CloudFormationApi {
         &self,
         name_or_id: &str,
         asked: ChangeSetRequest,
-        order: &StackRequest,
+        request: &StackRequest,
     ) -> Result<ChangeSetView> {
         let found = self.find(name_or_id)?;
-        let is_repeat = |view: &ChangeSetView| asked.token.is_some() && view.change_set.order == asked;
+        let is_repeat = |view: &ChangeSetView| asked.token.is_some() && view.change_set.request == asked;
         let known = found.as_ref().map(|found| self.change_sets_of(&found.record)).transpose()?;
         if let Some(view) = known.into_iter().flatten().find(is_repeat) {
             return Ok(view);
@@ -36,8 +36,8 @@ impl CloudFormationApi {
         self.check_kind(name_or_id, found.as_ref(), &asked)?;
         let name = found.as_ref().map_or(name_or_id, |found| &found.record.stack.name);
         let (source, policy) =
-            (self.source(order, found.as_ref())?, self.policy(order, found.as_ref()).await?);
-        let mut plan = match self.plan(name, found.as_ref(), source, order, policy).await {
+            (self.source(request, found.as_ref())?, self.policy(request, found.as_ref()).await?);
+        let mut plan = match self.plan(name, found.as_ref(), source, request, policy).await {
             Err(error) => Err(transform_failure(&error).ok_or(error)?),
             Ok(plan) => Ok(plan),
         };
@@ -47,7 +47,7 @@ impl CloudFormationApi {
         };
         let mut change_set = ChangeSet {
             id: self.change_set_id(&asked.name),
-            order: asked,
+            request: asked,
             created: self.cx.host.now(),
             serial: record.stack.serial,
             profile: plan
@@ -64,12 +64,12 @@ impl CloudFormationApi {
             parent: None,
             nested: Vec::new(),
         };
-        let mut body = ChangeSetBody { imports: order.imports.clone(), ..ChangeSetBody::default() };
+        let mut body = ChangeSetBody { imports: request.imports.clone(), ..ChangeSetBody::default() };
         if let Ok(plan) = plan {
             change_set.missing_export.clone_from(&plan.missing_export);
             if let Some(desired) = plan.desired().filter(|_| !plan.is_idle) {
                 body.changes = self.explain(&record, desired, &plan.summary.changes)?;
-                if change_set.order.includes_nested {
+                if change_set.request.includes_nested {
                     change_set.nested =
                         self.add_nested_change_sets(&change_set, &record, &plan.children, &mut body.changes)?;
                 }
@@ -77,8 +77,8 @@ impl CloudFormationApi {
             body.plan = Some(plan);
         }
         let history = self.cx.store(|store, _| store.history(&record.key))?;
-        let name = &change_set.order.name;
-        let is_rival = |other: &ChangeSet| other.order.name == *name && other.run_in(&history).is_none();
+        let name = &change_set.request.name;
+        let is_rival = |other: &ChangeSet| other.request.name == *name && other.run_in(&history).is_none();
         if !self.cx.store(|store, _| {
             store.attach_change_set(&record.key, &change_set.id, (&change_set, &body), is_rival)
         })? {
@@ -177,7 +177,7 @@ impl CloudFormationApi {
         Ok(self
             .change_sets_of(&self.require(stack)?.record)?
             .into_iter()
-            .rfind(|view| view.change_set.order.name == name_or_id))
+            .rfind(|view| view.change_set.request.name == name_or_id))
     }
 
     pub fn change_set(&self, name_or_id: &str, stack: Option<&str>) -> Result<ChangeSetView> {
@@ -195,7 +195,7 @@ impl CloudFormationApi {
         Ok(kept.map(|kept| kept.record).unwrap_or_default())
     }
 
-    /// Its changes, and its goal unless it failed before it had one.
+    /// Its changes, and its desired state unless it failed before it had one.
     pub fn contents(&self, view: &ChangeSetView) -> Result<(Vec<Explained>, Option<Arc<DesiredState>>)> {
         let ChangeSetBody { plan, changes, desired, .. } = self.body(view)?;
         Ok((changes, desired.or_else(|| plan?.desired().cloned())))
@@ -263,12 +263,12 @@ impl CloudFormationApi {
                 )));
             }
         };
-        if change_set.order.on_failure.is_some() && run_options.on_failure == OnFailure::Keep {
+        if change_set.request.on_failure.is_some() && run_options.on_failure == OnFailure::Keep {
             return Err(Error::invalid(
                 "DisableRollback cannot be given for a change set that has OnStackFailure",
             ));
         }
-        run_options.on_failure = change_set.order.on_failure.unwrap_or(run_options.on_failure);
+        run_options.on_failure = change_set.request.on_failure.unwrap_or(run_options.on_failure);
         check_retry(record, &run_options)?;
         let run = async {
             let mut plan = self.refreshed(record, plan, imports, answers).await?;
@@ -328,7 +328,7 @@ impl CloudFormationApi {
         let cx = self.cx.acting_for(&policy.request);
         let prepared = planning::prepare_placed(&cx, &record.stack.name, source).await?;
         let (mut fresh, _) = planning::plan(&cx, prepared, policy, &RunControl::default()).await?;
-        // What has come to stand under a new resource's name since the review may be anyone's.
+        // A resource that has taken a planned name since the review may be anyone's.
         if fresh.deployment().is_some_and(|now| now.approved.imports != reviewed.approved.imports) {
             return Err(Rejection::Stale("it would import other resources now".into()).into());
         }

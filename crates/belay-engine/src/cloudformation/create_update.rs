@@ -16,7 +16,7 @@ use crate::planning::{self, Plan};
 use crate::source::files::working_folder;
 use crate::source::{Checked, Source};
 
-/// What a stack is to be.
+/// The fields that `CreateStack`, `UpdateStack` and `CreateChangeSet` share.
 #[derive(Clone, Default)]
 pub struct StackRequest {
     /// In all of these, `None` keeps what the stack has.
@@ -83,12 +83,12 @@ impl CloudFormationApi {
     pub async fn create(
         &self,
         name: &str,
-        order: &StackRequest,
+        request: &StackRequest,
         options: &OperationOptions,
     ) -> Result<String> {
         let found = self.find(name)?;
         if found.as_ref().is_none_or(|found| found.record.stack.status == Status::ReviewInProgress) {
-            match self.deploy(name, found.as_ref(), order, options).await {
+            match self.deploy(name, found.as_ref(), request, options).await {
                 Err(error) if error.is_race() => {}
                 result => return result,
             }
@@ -101,7 +101,7 @@ impl CloudFormationApi {
     pub async fn update(
         &self,
         name_or_id: &str,
-        order: &StackRequest,
+        request: &StackRequest,
         options: &OperationOptions,
     ) -> Result<String> {
         let found = self.require(name_or_id)?;
@@ -112,7 +112,7 @@ impl CloudFormationApi {
         }
         self.check_updatable(&found)?;
         check_retry(&found.record, options)?;
-        match self.deploy(name, Some(&found), order, options).await {
+        match self.deploy(name, Some(&found), request, options).await {
             Err(error) if error.is_race() => self
                 .repeated(name, options, &kinds)?
                 .ok_or_else(|| self.not_updatable(&found.record, Status::UpdateInProgress)),
@@ -124,7 +124,7 @@ impl CloudFormationApi {
         &self,
         name: &str,
         found: Option<&ListedStack>,
-        order: &StackRequest,
+        request: &StackRequest,
         options: &OperationOptions,
     ) -> Result<String> {
         options
@@ -132,14 +132,14 @@ impl CloudFormationApi {
             .iter()
             .chain(&options.stack_policy_meanwhile)
             .try_for_each(|body| check_stack_policy(body))?;
-        let source = self.source(order, found)?;
+        let source = self.source(request, found)?;
         let is_transformed = source.outline().is_some_and(|outline| !outline.transforms.is_empty());
-        if is_transformed && !order.capabilities.contains(&Capability::AutoExpand) {
+        if is_transformed && !request.capabilities.contains(&Capability::AutoExpand) {
             return Err(Error::Capability(Capability::AutoExpand));
         }
-        let mut policy = self.policy(order, found).await?;
+        let mut policy = self.policy(request, found).await?;
         options.amend(&mut policy);
-        let mut plan = self.plan(name, found, source, order, policy).await?;
+        let mut plan = self.plan(name, found, source, request, policy).await?;
         if plan.is_idle && !is_transformed {
             return Err(Error::invalid("No updates are to be performed."));
         }
@@ -204,35 +204,34 @@ impl CloudFormationApi {
         ))
     }
 
-    pub(super) fn source(&self, order: &StackRequest, found: Option<&ListedStack>) -> Result<Source> {
-        let needs_previous = order.template.is_none() || order.parameters.values().any(Option::is_none);
+    pub(super) fn source(&self, request: &StackRequest, found: Option<&ListedStack>) -> Result<Source> {
+        let needs_previous = request.template.is_none() || request.parameters.values().any(Option::is_none);
         let previous =
             found.filter(|_| needs_previous).map(|found| self.desired(&found.record)).transpose()?.flatten();
-        let (text, parameters) = order.resolve(previous.as_deref())?;
+        let (text, parameters) = request.resolve(previous.as_deref())?;
         let folder = previous
-            .filter(|_| order.template.is_none())
+            .filter(|_| request.template.is_none())
             .map_or_else(working_folder, |desired| desired.folder.clone());
         let mut source = Source::template("template".into(), text.as_bytes(), folder, parameters)
             .map_err(Error::Template)?;
-        if let Some(tags) = &order.tags {
+        if let Some(tags) = &request.tags {
             source = source.with_tags(tags.clone());
         }
-        if let Some(topics) = &order.topics {
+        if let Some(topics) = &request.topics {
             source = source.with_topics(topics.clone());
         }
-        Ok(source.with_capabilities(order.capabilities.clone()).with_imports(order.imports.clone()))
+        Ok(source.with_capabilities(request.capabilities.clone()).with_imports(request.imports.clone()))
     }
 
     pub(super) async fn policy(
         &self,
-        order: &StackRequest,
+        request: &StackRequest,
         found: Option<&ListedStack>,
     ) -> Result<OperationPolicy> {
-        let request = self.request(order.role_arn.as_ref(), found.map(|found| &found.record)).await?;
         Ok(OperationPolicy {
-            request,
-            refresh: order.refresh,
-            imports_existing: order.imports_existing,
+            request: self.request(request.role_arn.as_ref(), found.map(|found| &found.record)).await?,
+            refresh: request.refresh,
+            imports_existing: request.imports_existing,
             ..self.usual_policy()
         })
     }
@@ -260,7 +259,7 @@ impl CloudFormationApi {
         name: &str,
         found: Option<&ListedStack>,
         source: Source,
-        order: &StackRequest,
+        request: &StackRequest,
         policy: OperationPolicy,
     ) -> Result<Plan> {
         let cx = self.cx.acting_for(&policy.request);
@@ -273,7 +272,7 @@ impl CloudFormationApi {
             return Err(Rejection::Stale("the stack changed meanwhile".into()).into());
         }
         let resources = plan.desired().map_or(&[][..], |desired| &desired.bound_template.resources);
-        let patterns = &order.resource_types;
+        let patterns = &request.resource_types;
         let is_allowed =
             |name: &str| patterns.is_empty() || patterns.iter().any(|pattern| is_like(pattern, name));
         if let Some(resource) = resources.iter().find(|resource| !is_allowed(&resource.type_name)) {
@@ -300,8 +299,8 @@ impl CloudFormationApi {
     }
 
     /// The source that an order makes of `previous`, for a stack set.
-    pub fn source_from(order: &StackRequest, previous: Option<&DesiredState>) -> Result<Source> {
-        let (text, parameters) = order.resolve(previous)?;
+    pub fn source_from(request: &StackRequest, previous: Option<&DesiredState>) -> Result<Source> {
+        let (text, parameters) = request.resolve(previous)?;
         Source::template("template".into(), text.as_bytes(), working_folder(), parameters)
             .map_err(Error::Template)
     }

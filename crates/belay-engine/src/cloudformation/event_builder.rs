@@ -49,7 +49,7 @@ pub(super) struct EventBuilder {
     last_time: Option<Timestamp>,
     /// The stack's status, and the operation that gave it.
     phase: Option<(Status, u64)>,
-    /// What has failed since the stack's last event, by the verb for it.
+    /// The resources that have failed since the stack's last event, by the verb of the step.
     failed: BTreeMap<String, BTreeSet<String>>,
     /// The physical id that each resource had before the operation first touched it.
     original: HashMap<String, Option<String>>,
@@ -202,7 +202,7 @@ impl EventBuilder {
             }
             _ => {}
         }
-        // What was taken back is updated, but is new to the stack.
+        // An adopted resource is updated, but is new to the stack.
         if is_new
             && is_forward
             && self.resources.get(&event.logical_id).is_some_and(|last| last.status == CreateInProgress)

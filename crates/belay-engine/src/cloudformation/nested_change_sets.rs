@@ -107,13 +107,13 @@ impl CloudFormationApi {
         child: &PreviewedStack,
     ) -> ChangeSet {
         let root_id = parent.parent.as_ref().map_or(&parent.id, |above| &above.root_id).clone();
-        let mut name = format!("{}-{logical_id}", parent.order.name);
+        let mut name = format!("{}-{logical_id}", parent.request.name);
         name.truncate(name.floor_char_boundary(115));
         let name = format!("{name}-{:.12}", Digest::of(&[&parent.id, logical_id]));
         let kind = if record.stack.is_in_review() { ChangeSetKind::Create } else { ChangeSetKind::Update };
         ChangeSet {
             id: self.change_set_id(&name),
-            order: ChangeSetRequest { name, kind, token: None, ..parent.order.clone() },
+            request: ChangeSetRequest { name, kind, token: None, ..parent.request.clone() },
             created: parent.created,
             serial: record.stack.serial,
             profile: child.desired.as_ref().map(|desired| desired.profile()).unwrap_or_default(),

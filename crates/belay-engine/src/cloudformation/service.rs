@@ -84,7 +84,7 @@ impl ApiService {
         };
         tokio::spawn(run.instrument(tracing::info_span!(parent: None, "operation", stack)));
         begun.await.unwrap_or_else(|_| {
-            Err(Error::CutOff { stack: stack.to_owned(), cause: "its task ended".into() })
+            Err(Error::Interrupted { stack: stack.to_owned(), cause: "its task ended".into() })
         })
     }
 }

@@ -8,7 +8,7 @@ use super::diagnostics::Diagnostics;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// All but `CutOff` mean that the call changed nothing.
+/// All but `Interrupted` mean that the call changed nothing.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{} cannot be deployed", .0.name)]
@@ -27,8 +27,8 @@ pub enum Error {
     #[error(transparent)]
     Store(belay_store::Error),
     /// The operation began, and this process cannot finish it.
-    #[error("the operation on `{stack}` was cut off: {cause}")]
-    CutOff { stack: String, cause: String },
+    #[error("the operation on `{stack}` was interrupted: {cause}")]
+    Interrupted { stack: String, cause: String },
 }
 
 /// The kinds of refusal that CloudFormation's API tells apart.
@@ -105,7 +105,7 @@ impl Error {
             Error::Refused { hint, .. } => hint.clone(),
             Error::Rejected(rejection) => rejection.hint(),
             Error::Store(error) => error.hint(),
-            Error::CutOff { stack, .. } => {
+            Error::Interrupted { stack, .. } => {
                 Some(format!("nothing is lost: `belay recover {stack}` finishes it"))
             }
         }

@@ -13,7 +13,7 @@ const MOST_NESTED_STACKS: usize = 1000;
 
 #[derive(Clone, Default)]
 pub(crate) struct Nesting {
-    /// What each stack on the way here is made from.
+    /// A digest of the template and parameters of each ancestor.
     ancestors: Vec<Digest>,
     /// The names of the nested stacks under the same outermost stack.
     family: Arc<Mutex<HashSet<String>>>,

@@ -1,4 +1,4 @@
-//! What a provider is lent for a read.
+//! The context that a provider gets for a read.
 
 use std::sync::{Arc, Mutex, PoisonError};
 

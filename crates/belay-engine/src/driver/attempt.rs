@@ -27,7 +27,7 @@ pub(super) async fn until_known(
     let mut retrying = Wait::new(BackoffKind::Retry, RETRYING, "it to succeed");
     let mut settling = Wait::new(BackoffKind::Throttled, SETTLING, "its outcome");
     let mut is_unsettled = approach != Approach::Perform;
-    // What an earlier attempt left, which a later refusal does not take away.
+    // An earlier attempt may have created a resource, which a later refusal must not forget.
     let mut left = None;
     loop {
         let outcome = match (is_unsettled, cx.permit().await) {

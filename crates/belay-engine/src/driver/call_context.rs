@@ -1,4 +1,4 @@
-//! What the engine lends to providers.
+//! The context that a provider gets for a call.
 
 use std::sync::{Arc, Mutex, PoisonError};
 

@@ -54,7 +54,7 @@ impl LeaseGuard {
         self.cx.retry_store(control, write).await
     }
 
-    /// Says whether it did, which it cannot while the store is away.
+    /// False while the store is unreachable.
     pub fn renew(&self) -> Result<bool> {
         match self.cx.store(|store, host| self.note(host.now(), store.renew(&self.lease)?)) {
             Err(Error::Unreachable(_)) => Ok(false),

@@ -72,7 +72,7 @@ struct Driver<'a> {
     /// Calls to start, and checkpoints to confirm, once `unwritten` is durable.
     due: Vec<(ObjectId, Approach)>,
     confirmations: Vec<oneshot::Sender<()>>,
-    /// What the outcomes in `unwritten` leave behind if they cannot be written.
+    /// The orphans that the outcomes in `unwritten` leave if they cannot be written.
     strays: Vec<Object>,
     calls: JoinSet<()>,
     in_flight: usize,
@@ -146,7 +146,7 @@ pub async fn drive(cx: &EngineContext, opening: OpenOperation, control: &RunCont
         }
         Err(halt) => {
             driver.wind_down().await;
-            Err(Error::CutOff { stack: name, cause: halt.to_string() })
+            Err(Error::Interrupted { stack: name, cause: halt.to_string() })
         }
     }
 }

@@ -50,14 +50,14 @@ pub(super) async fn carry_out(
         never = watch => never,
     };
     result.unwrap_or_else(|error| match error {
-        // A sibling that imports from it may be on its way out too.
+        // A sibling that imports from this child may be about to be deleted too.
         Error::Rejected(Rejection::Export(cause)) if call.action == Action::Delete => {
             Outcome::Refused(Fault::transient(cause))
         }
         Error::Rejected(Rejection::Stale(cause) | Rejection::Export(cause)) => {
             Outcome::Refused(Fault::permanent(cause))
         }
-        Error::CutOff { .. } | Error::Store(_) => Outcome::Unknown(Fault::transient(error.to_string())),
+        Error::Interrupted { .. } | Error::Store(_) => Outcome::Unknown(Fault::transient(error.to_string())),
         Error::Rejected(Rejection::OtherHost { .. }) => Outcome::Unknown(Fault::transient(error.to_string())),
         error if error.is_race() => Outcome::Unknown(Fault::transient(error.to_string())),
         error => Outcome::Refused(error.into_fault()),

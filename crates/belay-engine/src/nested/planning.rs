@@ -171,7 +171,7 @@ async fn foresee(
     let source = source.previewing().after(proposal.pending_writes);
     let plan = plan(children, name, source, children.policy(&Token::new(""), true)).await?;
     if plan.is_partial {
-        // What it could read is settled all the same.
+        // The sources that could be read are part of the review all the same.
         let template = std::mem::replace(sources, plan.review().sources).answers;
         sources.answers.extend(template);
         return Ok(None);

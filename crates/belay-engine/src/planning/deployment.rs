@@ -1,4 +1,4 @@
-//! From a source to a plan: binding, completing the goal, and asking the planner.
+//! From a source to a plan: binding, completing the desired state, and asking the planner.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

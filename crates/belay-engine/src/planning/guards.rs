@@ -1,4 +1,4 @@
-//! What a goal needs leave for: this host, and the capabilities that CloudFormation asks about.
+//! The permissions that a template needs: use of this host, and CloudFormation's capabilities.
 
 use std::collections::BTreeSet;
 
@@ -25,7 +25,7 @@ const IAM_TYPES: [(&str, Option<&str>); 11] = [
     ("AWS::IAM::UserToGroupAddition", None),
 ];
 
-/// The IAM capability that a goal needs, and the types that call for it.
+/// The IAM capability that a desired state needs, and the types that call for it.
 pub fn iam_capability(desired: &DesiredState) -> Option<(Capability, BTreeSet<String>)> {
     let needs = desired.bound_template.resources.iter().filter_map(|resource| {
         let (_, name) = IAM_TYPES.iter().find(|(type_name, _)| *type_name == resource.type_name)?;

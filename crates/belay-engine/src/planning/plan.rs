@@ -60,7 +60,7 @@ impl Plan {
         if let Task::Deploy(deployment) = &self.operation.task { Some(deployment) } else { None }
     }
 
-    /// What the plan that is made when the stack's turn comes is held to.
+    /// The review that limits the plan which is made when the stack's turn comes.
     pub(crate) fn review(&self) -> Review {
         self.deployment().map_or_else(Review::nothing, Deployment::review)
     }

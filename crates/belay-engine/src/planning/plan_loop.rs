@@ -18,7 +18,7 @@ use crate::source::lookups;
 
 type NameCheck = (Probe, std::result::Result<Option<Found>, Fault>);
 
-/// Adds to the goal what its resources take from outside their properties, unless it has that already.
+/// Adds to the desired state what its resources take from outside their properties, unless it has that already.
 pub async fn capture(cx: &EngineContext, desired: &mut Arc<DesiredState>) -> Vec<PlanDiagnostic> {
     let (mut captured, mut issues) = (Vec::new(), Vec::new());
     for resource in desired

@@ -70,7 +70,7 @@ pub async fn prepare_placed(cx: &EngineContext, name: &str, source: Source) -> R
 fn needs_cloud(cx: &EngineContext, desired: &DesiredState) -> bool {
     let is_aws = |type_name: &str| match cx.catalog.provider(type_name) {
         Some(rules) => rules.traits().scope.is_aws(),
-        // It may be newer than this belay.
+        // The type may be newer than this belay.
         None => !type_name.starts_with("Belay::") && type_name.matches("::").count() == 2,
     };
     let asks = mentions_dynamic_reference;

@@ -60,7 +60,7 @@ pub(crate) fn interrupted(located: &Located) -> Vec<StackRecord> {
     located.lives.iter().filter(is_due).cloned().collect()
 }
 
-/// Those, and the deleting of what a failed creation made, come before a deployment can be planned.
+/// Interrupted operations, and the cleanup of a failed creation, must finish before a deployment is planned.
 pub(crate) fn blocking_operations(located: &Located) -> Vec<StackRecord> {
     let is_failed_creation = |StackRecord { stack, work, .. }: &&StackRecord| {
         *work == LeaseState::Idle

@@ -31,7 +31,7 @@ pub(crate) struct LookupResults {
     pub answers: Answers,
     /// The exports that came from this store.
     pub imports: BTreeMap<String, Value>,
-    /// Those that a patient scope did not find.
+    /// The exports that were not found, in a scope that tolerates that.
     pub missing_exports: Vec<String>,
     /// The exports of its own family, which this very deployment may change.
     of_family: BTreeSet<Question>,

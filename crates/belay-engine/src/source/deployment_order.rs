@@ -17,7 +17,7 @@ pub struct StackSource {
 }
 
 pub struct DeploymentOrder {
-    /// What the named stack needs, in the order to deploy them in.
+    /// The stacks that the named one depends on, in deployment order.
     pub dependencies: Vec<StackSource>,
     pub named: StackSource,
 }

@@ -23,7 +23,7 @@ use crate::context::Diagnostics;
 const WHOLE: &str = "Module";
 
 pub struct Source {
-    /// What messages call it.
+    /// The name that messages use.
     name: String,
     /// Where its relative paths start.
     folder: PathBuf,
@@ -42,13 +42,13 @@ pub(crate) struct Extras {
     origin: Value,
     /// The physical id to take over for each logical id.
     pub imports: BTreeMap<String, String>,
-    /// What a reviewed plan read, which is not read again.
+    /// The sources of a reviewed plan, which are not read again.
     pub sources: Sources,
     /// The most that a reviewed plan permits.
     pub approved: Option<Approved>,
     /// For a preview: what changes before the stack's turn, and so cannot be read yet.
     pub pending_writes: Vec<PendingWrite>,
-    /// It is a revision that was deployed before, whose members must get what they had then.
+    /// The source is an earlier revision, whose members must get the sources that they had then.
     pub is_earlier_revision: bool,
     /// The plan is only to be shown, so what is not there yet may come.
     pub is_preview: bool,
@@ -64,7 +64,7 @@ enum Body {
         parameters: Map,
     },
     /// Needs no binding: one resource by itself, or an earlier revision.
-    Goal(Arc<DesiredState>),
+    Bound(Arc<DesiredState>),
 }
 
 pub struct Checked {
@@ -72,7 +72,7 @@ pub struct Checked {
     pub findings: Diagnostics,
 }
 
-/// A goal, and what binding it asked for.
+/// A desired state, and what binding it asked for.
 #[derive(Default)]
 pub(crate) struct BoundSource {
     pub desired: Arc<DesiredState>,
@@ -149,7 +149,7 @@ impl Source {
     }
 
     pub(crate) fn desired(name: String, desired: Arc<DesiredState>) -> Source {
-        Source { name, folder: desired.folder.clone(), body: Body::Goal(desired), extras: Extras::default() }
+        Source { name, folder: desired.folder.clone(), body: Body::Bound(desired), extras: Extras::default() }
     }
 
     /// Sets parameters whose values may be secret or unknown.
@@ -182,7 +182,7 @@ impl Source {
         Source { extras: Extras { uploads, ..self.extras }, ..self }
     }
 
-    /// Takes over the thing with each physical id as the resource with that logical id.
+    /// Imports the resource with each physical id under that logical id.
     #[must_use]
     pub fn with_imports(self, imports: BTreeMap<String, String>) -> Source {
         Source { extras: Extras { imports, ..self.extras }, ..self }
@@ -214,7 +214,7 @@ impl Source {
     /// What a stack set keeps of it, and the parameters that were given, with the secret ones marked.
     pub(crate) fn set_source(&self) -> (SetSource, Value) {
         match &self.body {
-            Body::Goal(desired) => (SetSource::Module(desired.clone()), desired.parameters.clone()),
+            Body::Bound(desired) => (SetSource::Module(desired.clone()), desired.parameters.clone()),
             Body::Template { text, template, parameters } => {
                 let text = Value::from(text.as_str()).secret_if(template.text_holds_secret());
                 (SetSource::Template { text, folder: self.folder.clone() }, self.marked(parameters.clone()))
@@ -288,7 +288,9 @@ impl Source {
 
     pub(crate) fn bind(&self, pseudo: Pseudo, answers: &Answers, allow_missing: bool) -> BoundSource {
         let (text, template, given) = match &self.body {
-            Body::Goal(desired) => return BoundSource { desired: desired.clone(), ..BoundSource::default() },
+            Body::Bound(desired) => {
+                return BoundSource { desired: desired.clone(), ..BoundSource::default() };
+            }
             Body::Template { text, template, parameters } => (text, template, parameters),
         };
         let Extras { tags, topics, capabilities, uploads, origin, .. } = &self.extras;

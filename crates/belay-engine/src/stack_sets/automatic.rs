@@ -11,7 +11,7 @@ use super::requests::{RolloutDraft, RolloutOptions};
 use super::targeting::DeploymentTargets;
 use crate::context::{EngineContext, Error, Result};
 
-/// Each spot that a unit has gained, or lost, with that unit.
+/// Each instance that a unit has gained, or lost, with that unit.
 type Moves = BTreeMap<InstanceKey, String>;
 
 /// Queues an operation for each set whose units' accounts have changed. `queued` is told of each.

@@ -19,7 +19,7 @@ use crate::source::{Checked, Source};
 
 const MOST_SETS: usize = 1000;
 
-/// What a set is to be. `None` keeps what it has.
+/// The fields of `CreateStackSet` and `UpdateStackSet`. `None` keeps the present value.
 #[derive(Default)]
 pub struct SetRequest {
     pub source: Option<Source>,
@@ -61,14 +61,14 @@ pub(super) fn source_of(name: &str, definition: &Definition, overrides: &Value) 
 }
 
 impl StackSets {
-    /// It deploys nothing. `request` stands for all that was asked, by which a repeat under the same token is known.
+    /// Deploys nothing. The token's digest of the request identifies a repeat.
     pub async fn create(
         &self,
         name: &str,
-        order: &SetRequest,
+        request: &SetRequest,
         token: Option<(String, Digest)>,
     ) -> Result<StackSet> {
-        let set = StackSet { token, ..self.draft(name, order).await? };
+        let set = StackSet { token, ..self.draft(name, request).await? };
         if self.list()?.iter().filter(|other| !other.is_deleted).count() >= MOST_SETS {
             return Err(ApiErrorCode::LimitExceeded
                 .because(format!("An account can have at most {MOST_SETS} stack sets in a region")));
@@ -87,10 +87,10 @@ impl StackSets {
     }
 
     /// A new set, not yet recorded.
-    pub(super) async fn draft(&self, name: &str, order: &SetRequest) -> Result<StackSet> {
+    pub(super) async fn draft(&self, name: &str, request: &SetRequest) -> Result<StackSet> {
         check_name(name)?;
         let missing = || Error::invalid("Either Template URL or Template Body must be specified.");
-        let (set_source, parameters) = order.source.as_ref().ok_or_else(missing)?.set_source();
+        let (set_source, parameters) = request.source.as_ref().ok_or_else(missing)?.set_source();
         let set = StackSet {
             id: format!("{name}:{}", self.cx.uuid()),
             name: name.to_owned(),
@@ -108,13 +108,13 @@ impl StackSets {
             token: None,
             drift_counts: None,
         };
-        self.revise(set, order).await
+        self.revise(set, request).await
     }
 
-    /// The set as `order` would leave it, one version on. A new source makes a new edition.
-    pub(super) async fn revise(&self, mut set: StackSet, order: &SetRequest) -> Result<StackSet> {
+    /// The set as the request would leave it, one version on. A new source makes a new edition.
+    pub(super) async fn revise(&self, mut set: StackSet, request: &SetRequest) -> Result<StackSet> {
         let was_service_managed = set.permissions.is_service_managed;
-        let is_service_managed = order.is_service_managed.unwrap_or(was_service_managed);
+        let is_service_managed = request.is_service_managed.unwrap_or(was_service_managed);
         if is_service_managed != was_service_managed {
             if !self.rollouts().instances(&set, None, 1)?.is_empty() {
                 return Err(Error::invalid(
@@ -123,30 +123,31 @@ impl StackSets {
             }
             (set.auto, set.units, set.permissions.execution_role) = (None, BTreeMap::new(), None);
         }
-        if order.is_managed.is_some_and(|is_managed| is_managed != set.is_managed) {
+        if request.is_managed.is_some_and(|is_managed| is_managed != set.is_managed) {
             self.require_idle(&set)?;
         }
         set.permissions = Permissions {
             is_service_managed,
-            administration_role: order.administration_role.clone(),
-            execution_role: order.execution_role.clone().or(set.permissions.execution_role),
+            administration_role: request.administration_role.clone(),
+            execution_role: request.execution_role.clone().or(set.permissions.execution_role),
         };
-        set.description = order.description.clone().or(set.description);
-        set.is_managed = order.is_managed.unwrap_or(set.is_managed);
-        set.auto = order.auto.clone().or(set.auto);
+        set.description = request.description.clone().or(set.description);
+        set.is_managed = request.is_managed.unwrap_or(set.is_managed);
+        set.auto = request.auto.clone().or(set.auto);
         (set.version, set.via) = (set.version + 1, self.cx.credentials.via.clone());
         self.check_permissions(&set).await?;
 
         let definition = &mut set.definition;
-        definition.options.tags = order.tags.clone().unwrap_or(std::mem::take(&mut definition.options.tags));
+        definition.options.tags =
+            request.tags.clone().unwrap_or(std::mem::take(&mut definition.options.tags));
         definition.options.capabilities =
-            order.capabilities.clone().unwrap_or(std::mem::take(&mut definition.options.capabilities));
-        if let Some(source) = &order.source {
+            request.capabilities.clone().unwrap_or(std::mem::take(&mut definition.options.capabilities));
+        if let Some(source) = &request.source {
             ((definition.set_source, definition.parameters), definition.edition) =
                 (source.set_source(), set.version);
             self.check_definition(&set)?;
         }
-        // Its files are read once, so that every instance gets the same, whoever deploys it.
+        // A module's files are read once, so that every instance gets the same, whoever deploys it.
         if let SetSource::Module(desired) = &mut set.definition.set_source
             && let Some(issue) = capture(&self.cx, desired).await.pop()
         {
@@ -262,8 +263,8 @@ impl StackSets {
             .map_err(|error| overtaken(&deleted, error))
     }
 
-    /// The set's template and parameters, as a stack's goal has them.
-    pub fn as_goal(set: &StackSet) -> DesiredState {
+    /// The set's template and parameters, as a stack's desired state has them.
+    pub fn as_desired_state(set: &StackSet) -> DesiredState {
         let text = if let SetSource::Template { text, .. } = &set.definition.set_source {
             text.clone()
         } else {

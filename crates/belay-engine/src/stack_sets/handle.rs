@@ -85,7 +85,7 @@ impl StackSets {
     pub async fn has_access(&self) -> Result<bool> {
         match self.cx.store(|store, _| store.organization_access(&self.home.account))? {
             Some(is_enabled) => Ok(is_enabled),
-            // Whoever runs the CLI with the management account's own credentials needs no further leave.
+            // The CLI with the management account's own credentials needs no further permission.
             None if !self.policy.api.needs_capabilities => self.is_management().await,
             None if self.is_management().await? => {
                 Ok(self.cx.cloud().organizations.trusts_stack_sets().await?)

@@ -82,9 +82,9 @@ impl<'a> InstanceRun<'a> {
                 Err(error) if error.is_race() => tokio::time::sleep(LOOK_EVERY).await,
                 Err(
                     error @ (Error::Store(belay_store::Error::Database(_) | belay_store::Error::Key(_))
-                    | Error::CutOff { .. }),
+                    | Error::Interrupted { .. }),
                 ) => return Err(error),
-                // Its report is dropped.
+                // Another worker has the target now, so this result is dropped.
                 Err(error @ Error::Store(belay_store::Error::Fenced)) => {
                     let instance_key = &self.target.instance_key;
                     self.control.tell(Progress::Warning(&format!(

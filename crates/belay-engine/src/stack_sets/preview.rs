@@ -43,7 +43,7 @@ impl SetPlan {
             return Err(Error::Refused { message: loss.to_string(), hint: loss.hint() });
         }
         if run.preferences.tolerance.is_none() && self.plans.iter().any(|(_, plan)| plan.is_err()) {
-            let hint = "mend that, or pass `--failure-tolerance` to deploy the others all the same";
+            let hint = "fix that, or pass `--failure-tolerance` to deploy the others all the same";
             return Err(Error::refused("some instances cannot be deployed, so nothing was changed", hint));
         }
         Ok(())
@@ -55,7 +55,7 @@ impl SetPlan {
 }
 
 impl StackSets {
-    /// Plans every target: those that `aim` means, which get instances if they have none, or else all that exist.
+    /// Plans the `selected` targets, which get instances if they have none, or else all that exist.
     pub async fn preview(
         &self,
         name: &str,

@@ -56,17 +56,17 @@ impl StackSets {
     pub async fn update(
         &self,
         name: &str,
-        order: &SetRequest,
+        request: &SetRequest,
         selected: &DeploymentTargets,
         run: &RolloutOptions,
     ) -> Result<Rollout> {
-        if order.auto.is_some() && !selected.is_empty() {
+        if request.auto.is_some() && !selected.is_empty() {
             return Err(Error::invalid(
                 "AutoDeployment cannot be changed together with deployment targets or regions",
             ));
         }
         self.submit(name, selected, run, |old| async move {
-            let mut set = self.revise(old.clone(), order).await?;
+            let mut set = self.revise(old.clone(), request).await?;
             let index = self.index(&set).await?;
             // Accounts that came and went while it was off are not caught up with.
             if let Some(organization) =
@@ -112,7 +112,7 @@ impl StackSets {
         .await
     }
 
-    /// An empty aim means every instance.
+    /// An empty selection means every instance.
     pub async fn delete_instances(
         &self,
         name: &str,

@@ -150,7 +150,7 @@ impl InstanceIndex {
         }
     }
 
-    /// Targets among the instances: all of them, for an empty aim.
+    /// Targets among the instances: all of them, for an empty selection.
     pub fn pick(&self, selected: &DeploymentTargets) -> Result<Vec<Target>> {
         if !selected.is_empty() {
             selected.check(self.organization.as_ref(), false)?;

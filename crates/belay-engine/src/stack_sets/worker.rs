@@ -173,8 +173,10 @@ impl Rollouts {
         let (worker, set, number) = (self.cx.fresh_id(), rollout.set.as_str(), rollout.number);
         let (mut running, mut findings, mut held) = (JoinSet::new(), Vec::new(), Vec::new());
         let (mut patrolled, mut is_stopped) = (None::<Instant>, false);
-        let cut_off =
-            |cause: String| Error::CutOff { stack: set.split(':').next().unwrap_or(set).to_owned(), cause };
+        let cut_off = |cause: String| Error::Interrupted {
+            stack: set.split(':').next().unwrap_or(set).to_owned(),
+            cause,
+        };
         let outcome = loop {
             if control.stop.is_cancelled()
                 && !std::mem::replace(&mut is_stopped, true)

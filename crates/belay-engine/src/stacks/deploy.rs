@@ -149,7 +149,7 @@ impl Stacks {
         let earlier =
             finish_first(cx, &recovery::blocking_operations(&located.located), policy, reviewer, control)
                 .await?;
-        // What a failed creation made must be really gone before the stack is made again.
+        // The resources of a failed creation must be gone before the stack is created again.
         if let Some(stuck) = earlier.iter().find(|report| report.stack.blocks_deployment()) {
             reviewer.deployed(&Deployed::Ran(Box::new(stuck.clone())));
             return Ok(Some(stuck.verdict));

@@ -1,4 +1,4 @@
-//! What outlived its stack or revision: listing it, sweeping it, and marking it as dealt with.
+//! Resources that outlived their stack or revision: listing, sweeping and dismissing them.
 
 use std::collections::{BTreeSet, HashSet};
 

@@ -1,4 +1,4 @@
-//! Looking at stacks. Only what reads a goal needs the key: elsewhere secrets come masked.
+//! Reading stacks. Only a desired state needs the key: elsewhere secrets come masked.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::planning::drift::{ResourceDrift, drift};
 
 pub struct Description {
     pub record: StackRecord,
-    /// What belongs to the stack, or has yet to leave it, by logical id.
+    /// The resources that belong to the stack, or have yet to leave it, by logical id.
     pub resources: Vec<Object>,
 }
 
@@ -100,7 +100,7 @@ impl Records {
         let is_advancing = matches!(record.stack.status, UpdateInProgress | UpdateFailed | ImportInProgress);
         Ok(self.cx.store(|store, _| match record.stack.revision.filter(|_| !is_advancing) {
             Some(serial) => Ok(store.revision(&record.key, serial)?.map(|revision| revision.desired)),
-            None => store.last_goal(&record.key),
+            None => store.last_desired_state(&record.key),
         })?)
     }
 
@@ -125,7 +125,7 @@ impl Records {
     }
 }
 
-/// A goal in the shape of a template, with each reference as `${Resource.Attribute}`.
+/// A desired state in the shape of a template, with each reference as `${Resource.Attribute}`.
 fn as_written(desired: &DesiredState) -> Value {
     let name = |reference: Reference<'_>| {
         Ok(format!(

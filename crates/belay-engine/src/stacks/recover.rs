@@ -21,7 +21,7 @@ pub enum Recovered {
     Done,
     /// A live process is at it.
     Running(String, Owner),
-    /// It has a failure that was kept for inspection.
+    /// The stack has a failure that was kept for inspection.
     Kept(Box<Stack>),
     /// The recovery was stopped before its turn.
     Skipped,
@@ -49,7 +49,7 @@ impl Stacks {
         let sets: Vec<_> = sets.into_iter().filter(|set| Some(set.name.as_str()) == name).collect();
         let mut records = match recovery::unfinished(cx, name).await {
             Err(Error::NoSuchStack(_)) if !sets.is_empty() => Vec::new(),
-            // It may have been killed before it had recorded anything, and so before it had changed anything.
+            // The deployment may have been killed before it had recorded or changed anything.
             Err(Error::NoSuchStack(name)) => {
                 control.tell(Progress::Warning(&format!("there is no stack `{name}` in this state")));
                 Vec::new()

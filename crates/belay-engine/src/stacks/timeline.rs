@@ -21,7 +21,7 @@ pub struct CallSpan {
     pub start: i64,
     /// `None` while it runs.
     pub end: Option<i64>,
-    /// It is on the chain of calls that the operation had to wait for, one after another.
+    /// The call is on the critical path.
     pub is_critical: bool,
 }
 
@@ -65,7 +65,7 @@ fn timeline(recorded: Vec<Recorded>, now: Option<Timestamp>) -> Timeline {
                 Entry::Update { spec, .. } => spec.edges.as_slice(),
                 _ => &[],
             };
-            // It waited for the last of its dependencies, or else for its phase or for a free slot.
+            // The call waited for the last of its dependencies, or else for its phase or for a free slot.
             causes.push(
                 edges.iter().filter_map(|edge| last_of.get(edge)).max().map(|(_, span)| *span).or(latest),
             );

@@ -9,7 +9,7 @@ use super::cli::TerraformCli;
 use super::config::{Config, Pins, digest};
 use super::destroy::destroy;
 use super::existing_state;
-use super::intent::{PlannedApply, PreviewDecision, ReviewedApply, SavedPreview, basis, draft};
+use super::intent::{ApplyIntent, PreviewDecision, ReviewedApply, SavedPreview, basis, draft};
 use super::plan::TfAction;
 use super::record::{InstanceOrigin, UncommittedApply, origins};
 use super::session::{Apply, ModuleSession};
@@ -90,8 +90,8 @@ async fn resume<'a>(
 /// Refuses a plan made during the call that goes beyond what was approved.
 fn permit(
     session: &ModuleSession<'_>,
-    intent: &PlannedApply,
-    approved: Option<&PlannedApply>,
+    intent: &ApplyIntent,
+    approved: Option<&ApplyIntent>,
 ) -> Result<(), Fault> {
     let origins = origins(&session.record.ledger.layers);
     let is_own = |address: &str| matches!(origins.get(address), Some(InstanceOrigin::Created));
@@ -135,7 +135,7 @@ async fn apply(
     inputs: &Value,
     pins: Pins,
     state: &TfState,
-    intent: PlannedApply,
+    intent: ApplyIntent,
 ) -> Result<(), Fault> {
     let (call, ledger) = (session.call, &mut session.record.ledger);
     ledger.layers.push(UncommittedApply {

@@ -23,7 +23,7 @@ use crate::properties::sha256;
 
 /// A plan file, and all that belay needs to know to apply it.
 #[derive(Serialize, Deserialize)]
-pub struct PlannedApply {
+pub struct ApplyIntent {
     plan: String,
     /// The instances that the plan was made without, by their addresses before any move.
     pub hidden: TfKeys,
@@ -56,7 +56,7 @@ pub enum PreviewDecision {
 
 #[derive(Serialize, Deserialize)]
 pub struct ReviewedApply {
-    pub intent: PlannedApply,
+    pub intent: ApplyIntent,
     /// The state that the plan was made from, as [`basis`] gives it.
     pub basis: String,
     /// A plan applies only beside the very same lock file.
@@ -72,12 +72,12 @@ pub fn basis(inputs_digest: &str, state: &TfState) -> Result<String, Fault> {
 
 /// An intent, and what a reviewer is shown of it.
 pub struct PlannedApply {
-    pub intent: PlannedApply,
+    pub intent: ApplyIntent,
     pub changes: Vec<Change>,
     pub outputs: Value,
 }
 
-impl PlannedApply {
+impl ApplyIntent {
     pub fn plan_file(&self) -> Result<Vec<u8>, Fault> {
         STANDARD.decode(&self.plan).map_err(|_| Fault::permanent("the saved Terraform plan is damaged"))
     }
@@ -92,7 +92,7 @@ pub async fn draft(tool: &mut TerraformCli<'_>, state: &TfState) -> Result<Plann
     }
 
     let making = plan.steps.iter().filter(|step| matches!(step.verb(), TfAction::Create | TfAction::Replace));
-    let mut intent = PlannedApply {
+    let mut intent = ApplyIntent {
         plan: STANDARD.encode(&plan.file),
         hidden,
         held: DeferredRemovals::default(),

@@ -14,7 +14,7 @@ use belay_core::provider::Fault;
 
 use super::config::{Config, Pins, digest};
 use super::destroy::destroy;
-use super::intent::{PlannedApply, draft};
+use super::intent::{ApplyIntent, draft};
 use super::plan::TfAction;
 use super::record::{DeferredRemovals, InstanceOrigin, ModuleRecord, origins};
 use super::session::{Apply, ModuleSession};
@@ -55,7 +55,7 @@ impl UncommittedWork {
     }
 
     /// Refuses a rollback that destroys an instance which the update did not, as shrinking a disk would.
-    fn permit(&self, intent: &PlannedApply) -> Result<(), Fault> {
+    fn permit(&self, intent: &ApplyIntent) -> Result<(), Fault> {
         let losing = intent.verbs.iter().filter(|(address, verb)| {
             matches!(verb, TfAction::Replace | TfAction::Delete)
                 && !self.destroyed.contains(address)

@@ -30,21 +30,21 @@ macro_rules! actions {
 const READ: bool = false;
 const WRITE: bool = true;
 /// `DisableValidation` only turns off checks that belay does not make.
-const ORDER: &str = "StackName TemplateBody TemplateURL Parameters Capabilities ResourceTypes RoleARN \
+const STACK_REQUEST: &str = "StackName TemplateBody TemplateURL Parameters Capabilities ResourceTypes RoleARN \
     RollbackConfiguration NotificationARNs Tags DisableValidation DeploymentConfig";
-const MANNER: &str = "ClientRequestToken DisableRollback RetainExceptOnCreate";
+const OPTIONS: &str = "ClientRequestToken DisableRollback RetainExceptOnCreate";
 const POLICY: &str = "StackPolicyBody StackPolicyURL";
 const SET: &str = "StackSetName CallAs";
 const DEFINITION: &str = "Description TemplateBody TemplateURL Parameters Capabilities Tags AdministrationRoleARN \
     ExecutionRoleName PermissionModel AutoDeployment ManagedExecution";
-const AIM: &str = "Accounts DeploymentTargets Regions";
-const RUN: &str = "OperationPreferences OperationId";
+const TARGETS: &str = "Accounts DeploymentTargets Regions";
+const OPERATION: &str = "OperationPreferences OperationId";
 const PAGE: &str = "NextToken MaxResults";
-const SPOT: &str = "StackInstanceAccount StackInstanceRegion";
+const INSTANCE: &str = "StackInstanceAccount StackInstanceRegion";
 
 const ACTIONS: &[ApiAction] = actions! {
-    WRITE CreateStack => stacks::create, [ORDER, MANNER, POLICY, "OnFailure TimeoutInMinutes EnableTerminationProtection"];
-    WRITE UpdateStack => stacks::update, [ORDER, MANNER, POLICY, "UsePreviousTemplate StackPolicyDuringUpdateBody StackPolicyDuringUpdateURL"];
+    WRITE CreateStack => stacks::create, [STACK_REQUEST, OPTIONS, POLICY, "OnFailure TimeoutInMinutes EnableTerminationProtection"];
+    WRITE UpdateStack => stacks::update, [STACK_REQUEST, OPTIONS, POLICY, "UsePreviousTemplate StackPolicyDuringUpdateBody StackPolicyDuringUpdateURL"];
     WRITE DeleteStack => stacks::delete, ["StackName RetainResources RoleARN ClientRequestToken DeletionMode DeploymentConfig"];
     WRITE CancelUpdateStack => stacks::cancel_update, ["StackName ClientRequestToken"];
     WRITE ContinueUpdateRollback => stacks::continue_rollback, ["StackName RoleARN ResourcesToSkip ClientRequestToken"];
@@ -61,9 +61,9 @@ const ACTIONS: &[ApiAction] = actions! {
     READ ListStackResources => describe::resource_summaries, ["StackName NextToken"];
     READ ListExports => describe::exports, ["NextToken"];
     READ ListImports => describe::imports, ["ExportName NextToken"];
-    WRITE CreateChangeSet => change_sets::create, [ORDER, "UsePreviousTemplate ChangeSetName ClientToken Description ChangeSetType \
+    WRITE CreateChangeSet => change_sets::create, [STACK_REQUEST, "UsePreviousTemplate ChangeSetName ClientToken Description ChangeSetType \
         ResourcesToImport IncludeNestedStacks OnStackFailure ImportExistingResources DeploymentMode"];
-    WRITE ExecuteChangeSet => change_sets::execute, ["ChangeSetName StackName", MANNER];
+    WRITE ExecuteChangeSet => change_sets::execute, ["ChangeSetName StackName", OPTIONS];
     WRITE DeleteChangeSet => change_sets::delete, ["ChangeSetName StackName"];
     READ DescribeChangeSet => change_sets::describe, ["ChangeSetName StackName NextToken IncludePropertyValues"];
     READ ListChangeSets => change_sets::list, ["StackName NextToken"];
@@ -75,26 +75,26 @@ const ACTIONS: &[ApiAction] = actions! {
     READ DescribeStackDriftDetectionStatus => drift::status, ["StackDriftDetectionId"];
     READ DescribeStackResourceDrifts => drift::resources, ["StackName StackResourceDriftStatusFilters NextToken MaxResults"];
     WRITE CreateStackSet => set_requests::create, [SET, DEFINITION, "StackId ClientRequestToken"];
-    WRITE UpdateStackSet => set_requests::update, [SET, DEFINITION, AIM, RUN, "UsePreviousTemplate"];
+    WRITE UpdateStackSet => set_requests::update, [SET, DEFINITION, TARGETS, OPERATION, "UsePreviousTemplate"];
     WRITE DeleteStackSet => set_requests::delete, [SET];
-    WRITE CreateStackInstances => set_requests::create_instances, [SET, AIM, RUN, "ParameterOverrides"];
-    WRITE UpdateStackInstances => set_requests::update_instances, [SET, AIM, RUN, "ParameterOverrides"];
-    WRITE DeleteStackInstances => set_requests::delete_instances, [SET, AIM, RUN, "RetainStacks"];
-    WRITE ImportStacksToStackSet => set_requests::import, [SET, RUN, "StackIds StackIdsUrl OrganizationalUnitIds"];
-    WRITE DetectStackSetDrift => set_requests::detect_drift, [SET, RUN];
+    WRITE CreateStackInstances => set_requests::create_instances, [SET, TARGETS, OPERATION, "ParameterOverrides"];
+    WRITE UpdateStackInstances => set_requests::update_instances, [SET, TARGETS, OPERATION, "ParameterOverrides"];
+    WRITE DeleteStackInstances => set_requests::delete_instances, [SET, TARGETS, OPERATION, "RetainStacks"];
+    WRITE ImportStacksToStackSet => set_requests::import, [SET, OPERATION, "StackIds StackIdsUrl OrganizationalUnitIds"];
+    WRITE DetectStackSetDrift => set_requests::detect_drift, [SET, OPERATION];
     WRITE StopStackSetOperation => set_requests::stop, [SET, "OperationId"];
     WRITE ActivateOrganizationsAccess => set_requests::activate, [];
     WRITE DeactivateOrganizationsAccess => set_requests::deactivate, [];
     READ DescribeOrganizationsAccess => sets::access, ["CallAs"];
     READ DescribeStackSet => sets::describe, [SET];
     READ ListStackSets => sets::list, ["CallAs Status", PAGE];
-    READ DescribeStackInstance => sets::instance, [SET, SPOT];
-    READ ListStackInstances => sets::instances, [SET, SPOT, PAGE, "Filters"];
+    READ DescribeStackInstance => sets::instance, [SET, INSTANCE];
+    READ ListStackInstances => sets::instances, [SET, INSTANCE, PAGE, "Filters"];
     READ DescribeStackSetOperation => sets::operation, [SET, "OperationId"];
     READ ListStackSetOperations => sets::operations, [SET, PAGE];
     READ ListStackSetOperationResults => sets::results, [SET, PAGE, "OperationId Filters"];
     READ ListStackSetAutoDeploymentTargets => sets::followed, [SET, PAGE];
-    READ ListStackInstanceResourceDrifts => sets::drifts, [SET, SPOT, PAGE, "OperationId StackInstanceResourceDriftStatuses"];
+    READ ListStackInstanceResourceDrifts => sets::drifts, [SET, INSTANCE, PAGE, "OperationId StackInstanceResourceDriftStatuses"];
 };
 
 /// A parameter that the action would ignore is refused by name.

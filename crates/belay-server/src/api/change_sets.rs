@@ -31,18 +31,18 @@ pub(super) async fn create(api: &CloudFormationApi, input: Input<'_>) -> Result<
         includes_nested: input.flag("IncludeNestedStacks")?,
         on_failure: input.choice("OnStackFailure", ON_FAILURE)?,
     };
-    let mut order = shapes::order(api, &input).await?;
-    order.imports_existing = input.flag("ImportExistingResources")?;
-    order.refresh = input.choice("DeploymentMode", &[("REVERT_DRIFT", true)])?.unwrap_or(false);
+    let mut request = shapes::stack_request(api, &input).await?;
+    request.imports_existing = input.flag("ImportExistingResources")?;
+    request.refresh = input.choice("DeploymentMode", &[("REVERT_DRIFT", true)])?.unwrap_or(false);
     for item in input.list("ResourcesToImport")?.unwrap_or_default() {
-        order.imports.insert(item.required("LogicalResourceId")?.to_owned(), physical_id(&item)?);
+        request.imports.insert(item.required("LogicalResourceId")?.to_owned(), physical_id(&item)?);
     }
-    if order.imports.is_empty() == (asked.kind == ChangeSetKind::Import) {
+    if request.imports.is_empty() == (asked.kind == ChangeSetKind::Import) {
         return Err(ApiError::invalid(
             "ResourcesToImport must be given with the ChangeSetType IMPORT, and with no other",
         ));
     }
-    let view = api.create_change_set(name, asked, &order).await?;
+    let view = api.create_change_set(name, asked, &request).await?;
     Ok(json!({"Id": view.change_set.id, "StackId": api.id_of(&view.stack.stack)}))
 }
 
@@ -77,15 +77,15 @@ fn summary(api: &CloudFormationApi, view: &ChangeSetView) -> Json {
         "StackId": api.id_of(&stack.stack),
         "StackName": stack.stack.name,
         "ChangeSetId": change_set.id,
-        "ChangeSetName": change_set.order.name,
-        "Description": change_set.order.description,
+        "ChangeSetName": change_set.request.name,
+        "Description": change_set.request.description,
         "CreationTime": time(change_set.created),
         "Status": if change_set.failure.is_some() { "FAILED" } else { "CREATE_COMPLETE" },
         "StatusReason": view.status_reason(),
         "ParentChangeSetId": change_set.parent.as_ref().map(|parent| &parent.id),
         "RootChangeSetId": change_set.parent.as_ref().map(|parent| &parent.root_id),
         "ExecutionStatus": execution,
-        "IncludeNestedStacks": change_set.order.includes_nested,
+        "IncludeNestedStacks": change_set.request.includes_nested,
     })
 }
 
@@ -129,7 +129,7 @@ pub(super) async fn describe(api: &CloudFormationApi, input: Input<'_>) -> Resul
         "Capabilities": options.capabilities,
         "NotificationARNs": options.notification_arns,
         "RollbackConfiguration": {},
-        "OnStackFailure": ON_FAILURE.iter().find(|(_, each)| Some(*each) == change_set.order.on_failure).map(|(name, _)| name),
+        "OnStackFailure": ON_FAILURE.iter().find(|(_, each)| Some(*each) == change_set.request.on_failure).map(|(name, _)| name),
     });
     Ok(merged(summary(api, &view), details))
 }

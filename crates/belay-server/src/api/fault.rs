@@ -72,7 +72,7 @@ impl From<Error> for ApiError {
                 "ServiceUnavailable",
                 "the server cannot reach its store; try again",
             ),
-            Error::Store(_) | Error::CutOff { .. } => ApiError::internal(&error),
+            Error::Store(_) | Error::Interrupted { .. } => ApiError::internal(&error),
         }
     }
 }

@@ -77,7 +77,7 @@ async fn required_targets(sets: &StackSets, input: &Input<'_>) -> Result<Deploym
 }
 
 /// `previous` is where a template or a parameter that is kept comes from.
-async fn order(
+async fn set_request(
     api: &CloudFormationApi,
     input: &Input<'_>,
     previous: Option<&DesiredState>,
@@ -143,15 +143,17 @@ pub(super) async fn create(api: &CloudFormationApi, input: Input<'_>) -> Result<
         .map(|id| Ok::<_, ApiError>(api.desired(&stack(api, id, WITH_ID)?.record)?))
         .transpose()?
         .flatten();
-    let mut order = order(api, &input, model.as_deref()).await?;
-    order.capabilities = order.capabilities.or(model.map(|desired| desired.options.capabilities.clone()));
-    Ok(json!({"StackSetId": sets.create(name, &order, identified(&input, "ClientRequestToken")?).await?.id}))
+    let mut request = set_request(api, &input, model.as_deref()).await?;
+    request.capabilities = request.capabilities.or(model.map(|desired| desired.options.capabilities.clone()));
+    Ok(
+        json!({"StackSetId": sets.create(name, &request, identified(&input, "ClientRequestToken")?).await?.id}),
+    )
 }
 
 pub(super) async fn update(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (sets, name) = (open(api, &input).await?, input.required("StackSetName")?);
-    let order = order(api, &input, Some(&StackSets::as_goal(&sets.require(name)?))).await?;
-    started(api, &sets.update(name, &order, &selected(&sets, &input).await?, &run(&input)?).await?)
+    let request = set_request(api, &input, Some(&StackSets::as_desired_state(&sets.require(name)?))).await?;
+    started(api, &sets.update(name, &request, &selected(&sets, &input).await?, &run(&input)?).await?)
 }
 
 pub(super) async fn delete(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {

@@ -39,7 +39,7 @@ async fn named(api: &CloudFormationApi, input: &Input<'_>) -> Result<(StackSets,
 }
 
 pub(super) async fn template(api: &CloudFormationApi, input: &Input<'_>) -> Result<Value> {
-    Ok(StackSets::as_goal(&named(api, input).await?.1).text)
+    Ok(StackSets::as_desired_state(&named(api, input).await?.1).text)
 }
 
 pub(super) async fn access(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
@@ -99,7 +99,7 @@ fn set_summary(set: &StackSet) -> Json {
 
 pub(super) async fn describe(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (sets, set) = named(api, &input).await?;
-    let desired = StackSets::as_goal(&set);
+    let desired = StackSets::as_desired_state(&set);
     let details = json!({
         "StackSetARN": set.arn(),
         "TemplateBody": shown_text(&desired.text),

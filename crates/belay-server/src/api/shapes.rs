@@ -100,7 +100,7 @@ pub(super) fn tags(input: &Input<'_>) -> Result<Option<BTreeMap<String, String>>
 }
 
 /// `template` is `None` only with `UsePreviousTemplate`.
-pub(super) async fn order(api: &CloudFormationApi, input: &Input<'_>) -> Result<StackRequest> {
+pub(super) async fn stack_request(api: &CloudFormationApi, input: &Input<'_>) -> Result<StackRequest> {
     check_triggers(input)?;
     let template = match (template(api, input).await?, input.flag("UsePreviousTemplate")?) {
         (Some(_), true) => {

@@ -40,14 +40,14 @@ pub(super) async fn options(api: &CloudFormationApi, input: &Input<'_>) -> Resul
 
 pub(super) async fn create(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let name = shapes::name(&input, "StackName", true)?;
-    let (order, options) = (shapes::order(api, &input).await?, options(api, &input).await?);
-    Ok(json!({"StackId": api.create(name, &order, &options).await?}))
+    let (request, options) = (shapes::stack_request(api, &input).await?, options(api, &input).await?);
+    Ok(json!({"StackId": api.create(name, &request, &options).await?}))
 }
 
 pub(super) async fn update(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let name = input.required("StackName")?;
-    let (order, options) = (shapes::order(api, &input).await?, options(api, &input).await?);
-    Ok(json!({"StackId": api.update(name, &order, &options).await?}))
+    let (request, options) = (shapes::stack_request(api, &input).await?, options(api, &input).await?);
+    Ok(json!({"StackId": api.update(name, &request, &options).await?}))
 }
 
 pub(super) async fn delete(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {

@@ -47,7 +47,7 @@ pub struct Artifact {
     pub additional_metadata_file: Option<PathBuf>,
 }
 
-/// Those of every kind of artifact that belay reads.
+/// The properties of every kind of artifact that belay reads.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Properties {

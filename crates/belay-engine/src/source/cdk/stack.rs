@@ -12,11 +12,11 @@ use super::manifest::{self, Annotation, Artifact, Metadata, damaged};
 use crate::source::files;
 
 pub struct AssemblyStack {
-    /// What other artifacts call it.
+    /// The artifact's id, by which others depend on it.
     pub id: String,
     /// Where it is in the app, such as `Prod/Service`.
     pub path: String,
-    /// What it is deployed as.
+    /// The stack's name.
     pub name: String,
     /// `None` where the app leaves it to the credentials.
     pub account: Option<String>,

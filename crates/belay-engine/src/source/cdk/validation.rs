@@ -30,7 +30,7 @@ pub fn require_success(folder: &Path) -> Result<()> {
         None => Ok(()),
         Some(plugin) => Err(Error::refused(
             format!("the app failed its validation by `{}`", plugin.plugin_name),
-            format!("mend or acknowledge what {} lists, and run `cdk synth` again", path.display()),
+            format!("fix or acknowledge what {} lists, and run `cdk synth` again", path.display()),
         )),
     }
 }

@@ -106,7 +106,7 @@ impl StackSetCall<'_> {
         if last.is_open() {
             last = rollouts.conclude(&last, verdict, self.control).await?;
         }
-        // A deployment or a delete gets to each instance itself, and may be what mends it.
+        // A deployment or a delete reaches each instance itself, and may be what fixes it.
         if self.call.action == Action::Finish
             || (self.call.approval.undoing && self.call.action != Action::Delete)
         {
@@ -131,7 +131,7 @@ impl StackSetCall<'_> {
             let cx = cx.in_region(&target.instance_key.region);
             let problem = match recovery::recover(&cx, &record, &Recovery::default(), self.control).await {
                 Ok(report) => report.and_then(|report| report.stack.stuck).map(|stuck| stuck.to_string()),
-                Err(error @ (Error::Store(_) | Error::CutOff { .. })) => return Err(error),
+                Err(error @ (Error::Store(_) | Error::Interrupted { .. })) => return Err(error),
                 Err(error) => Some(error.summary()),
             };
             failure = failure

@@ -13,7 +13,7 @@ use crate::context::{EngineContext, Error, ParentContext, Result, locate};
 use crate::planning;
 use crate::stack_sets::handle::StackSets;
 
-/// What a review knows an instance by.
+/// Identifies an instance in a review.
 pub(super) fn review_key(instance: &InstanceKey) -> Digest {
     Digest::new(instance.member_name())
 }

@@ -86,7 +86,7 @@ impl SetResource {
                 && !set_call.has_begun(set)
         };
         match (&error, &own(&sets, &call.subject)) {
-            (Error::Store(_) | Error::CutOff { .. }, _) | (_, Err(_)) => {
+            (Error::Store(_) | Error::Interrupted { .. }, _) | (_, Err(_)) => {
                 Outcome::Unknown(Fault::transient(error.summary()))
             }
             (_, Ok(Some(set))) if !is_untouched(set) => {
