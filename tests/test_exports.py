@@ -209,8 +209,9 @@ def test_a_stack_whose_destroy_has_begun_exports_nothing(belay, cloud, site, dep
         run.finish(4)
 
     belay("apply", "plan", code=1).says("shared")
-    for user in (USER, below(belay, USER, 1)):
-        belay.deploy(user, stack="user", code=1).says("shared")
+    belay.deploy(USER, stack="user", code=1).says("shared")
+    # A sibling might yet export the name, so a child is refused only when its turn comes.
+    belay.deploy(below(belay, USER, 1), stack="user", code=3).says("shared")
     assert "/copy" not in cloud.parameters()
     site.mend()
     site.release()

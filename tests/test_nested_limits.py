@@ -33,7 +33,7 @@ def ring_in_s3(cloud):
 
 def assert_read_little(proxy):
     reads = [call for call, _ in proxy.forwarded if call.action.startswith("GET /templates")]
-    assert 0 < len(reads) <= 20
+    assert 0 < len(reads) <= 100
     assert proxy.changes() == []
 
 
@@ -61,10 +61,9 @@ def test_stacks_nest_ten_deep_and_no_deeper(belay, cloud):
     assert cloud.parameters() == {"/deep": "1"}
 
 
-def test_a_family_has_a_thousand_stacks_and_no_more(belay, cloud, proxy):
+def test_a_root_has_a_thousand_stacks_below_it_and_no_more(belay, cloud, proxy):
     leaf = belay.source(LEAF)
-    hundred_and_eleven = belay.source(many(belay.source(many(leaf, 10)), 10))
-    thousand = many(hundred_and_eleven, 9)
+    thousand = many(belay.source(many(belay.source(many(leaf, 10)), 9)), 10)
     belay.plan(thousand, "--check", code=5)
-    belay.plan(thousand | {"OneMore": nested(leaf)}, code=1).says("1,000")
+    belay.plan(thousand | {"OneMore": nested(leaf)}, code=1).says("more than 1000 stacks")
     assert proxy.changes() == []

@@ -76,7 +76,8 @@ def instance(belay, site):
     rolling_out(versioned("member", 1) | {"Kept": KEPT | {"Condition": "IsEast"}}).finish()
     rolling_out(versioned("member", 1)).finish()
     [member] = [each["name"] for each in belay.json("list") if each["region"] == EAST]
-    new = versioned("member", 2) | {"Slow": thing(Condition="IsWest")}
+    new = versioned("member", 2)
+    new["Slow"] = thing(Condition="IsWest", DependsOn=list(new))
     return prepare(belay, site, member, lambda: rolling_out(new))
 
 

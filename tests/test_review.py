@@ -300,7 +300,7 @@ def test_a_delete_that_hangs_on_a_late_value_is_in_the_plan(belay, cloud, family
     fill(cloud, "jobs")
     off = family(belay, "off")
     assert actions_on("Jobs", belay.plan(off, "--json").json) == ["may-delete"]
-    belay.plan(off).says("may delete Jobs")
+    belay.plan(off).says("may-delete Jobs")
     belay.deploy(then_failing(off), code=3)
     assert (messages(cloud), cloud.parameters()["/seen"]) == ({"jobs": 1}, "on")
     belay.deploy(off)
