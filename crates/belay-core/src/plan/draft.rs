@@ -143,6 +143,7 @@ impl Planner<'_> {
         issues.extend(self.doubtful_renames(&builder));
         let mut draft = builder.draft;
         draft.changes.append(&mut removals);
+        self.grade_rollback(&builder.cleared, &mut draft);
         draft.issues.extend(issues.into_iter().chain(faults));
         draft
     }

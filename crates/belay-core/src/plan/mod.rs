@@ -8,6 +8,7 @@ mod explain;
 mod name_check;
 mod parts;
 mod permission;
+mod rollback;
 mod takeover;
 mod types;
 
