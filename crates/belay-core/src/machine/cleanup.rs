@@ -21,6 +21,10 @@ impl State {
         let dismissing = matches!(self.operation.task, Task::Dismiss { .. });
         for object in self.objects.iter().filter(|_| !dismissing) {
             let node = index.get(&object.id).copied();
+            // Two records can stand for one real resource, and deleting either deletes it.
+            let twins = |edge| self.objects.get(edge).into_iter().flat_map(|used| self.objects.twins(used));
+            let doubles = object.dependencies().flat_map(twins).filter_map(|twin| index.get(&twin.id));
+            order.extend(doubles.filter_map(|&twin| Some((node.filter(|&node| node != twin)?, twin))));
             for (edge, &needed) in object.dependencies().filter_map(|edge| Some((edge, index.get(edge)?))) {
                 let stays = nodes[needed].lifecycle == Lifecycle::Bound;
                 let still_used = object.is_in_use() && object.spec.edges.contains(edge);
