@@ -76,7 +76,7 @@ impl State {
             }
             (_, Lifecycle::Bound) => Entry::Finish { object: id.clone() },
             _ if object.superseded || self.has_surviving_twin(object) => depart(Departure::Twin),
-            (Task::Sweep { .. }, _) if object.is_being_imported() => depart(Departure::Skipped),
+
             (Task::Sweep { .. }, _) => match self.objects.namesake(object) {
                 Some(namesake) if is_indistinguishable(object, namesake) => depart(Departure::Twin),
                 Some(_) => Entry::Withheld { object: id.clone() },

@@ -268,7 +268,9 @@ impl Object {
     pub fn is_sweepable(&self) -> bool {
         let has_stuck_parts =
             self.is_unfinished() && self.orphan.is_some() && self.condition == RecordState::Sound;
-        !self.is_in_use() || (self.lifecycle == Lifecycle::Bound && has_stuck_parts)
+        // An import that is being undone was never belay's: only the rollback may let go of it.
+        !(self.is_in_use() || self.is_being_imported())
+            || (self.lifecycle == Lifecycle::Bound && has_stuck_parts)
     }
 
     /// Whether only its own scripts know the thing, and they have reported no id for it.
