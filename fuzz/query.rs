@@ -7,13 +7,13 @@
 mod query;
 
 mod fault {
-    pub type Result<T> = std::result::Result<T, Fault>;
+    pub type Result<T> = std::result::Result<T, ApiError>;
 
-    pub struct Fault;
+    pub struct ApiError;
 
-    impl Fault {
-        pub fn invalid(_: String) -> Fault {
-            Fault
+    impl ApiError {
+        pub fn invalid(_: String) -> ApiError {
+            ApiError
         }
     }
 }
@@ -34,7 +34,7 @@ fn read(input: &query::Input<'_>, name: &str) {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let query = query::Query::parse(b"", bytes);
+    let query = query::QueryForm::parse(b"", bytes);
     let root = query.root();
     for name in query.names().collect::<std::collections::BTreeSet<_>>() {
         read(&root, name);

@@ -7,11 +7,11 @@ mod custom;
 mod dynamodb;
 mod ec2;
 mod ecr;
-mod fleet;
 mod iam;
 mod lambda;
 mod logs;
 mod lookup;
+mod organizations;
 mod publish;
 mod s3;
 mod sns;
@@ -30,28 +30,28 @@ use belay_core::outside::{Accounts, AssumeTarget, Cloud};
 use belay_core::provider::{Catalogs, Fault, Provider};
 
 pub use base::Settings;
-use base::{Connection, Origin};
+use base::{ConfigSource, Connection};
 
-/// Each has its own clients, and a rollout passes through thousands of accounts.
-const MOST_VISITED: usize = 64;
+/// How many connections to keep. Each has its own clients, and a rollout can cover thousands of accounts.
+const MAX_CONNECTIONS: usize = 64;
 
 /// One set of credentials in one region. Nothing is loaded or sent until something needs it.
 pub struct Aws {
     connection: Arc<Connection>,
-    /// Kept, so that a role is assumed once and not for each request.
+    /// Cached, so that a role is assumed once and not for each request.
     visited: Mutex<HashMap<AssumeTarget, Cloud>>,
 }
 
 impl Aws {
     /// Finds the region, credentials and endpoint as the AWS CLI does.
     pub fn new(settings: Settings) -> Arc<Aws> {
-        Aws::on(Connection::new(settings, Origin::Environment))
+        Aws::on(Connection::new(settings, ConfigSource::Environment))
     }
 
     /// Takes the region, credentials and endpoint from `config`, and assumes `role_arn` with them.
     pub fn with_config(config: SdkConfig, role_arn: Option<String>) -> Arc<Aws> {
         let settings = Settings { role_arn, ..Settings::default() };
-        Aws::on(Connection::new(settings, Origin::Given(Box::new(config))))
+        Aws::on(Connection::new(settings, ConfigSource::Given(Box::new(config))))
     }
 
     fn on(connection: Connection) -> Arc<Aws> {
@@ -70,7 +70,7 @@ impl Aws {
         Cloud {
             catalog: Arc::new(Catalogs(vec![custom, catalog::catalog(&self.connection)])),
             accounts: self.clone(),
-            organizations: Arc::new(fleet::AwsFleet(self.connection.clone())),
+            organizations: Arc::new(organizations::AwsOrganizations(self.connection.clone())),
             lookup: Arc::new(lookup::AwsLookup::new(&self.connection)),
             publisher: Arc::new(publish::AwsPublisher::new(staging)),
         }
@@ -79,7 +79,7 @@ impl Aws {
 
 #[async_trait]
 impl Accounts for Aws {
-    /// Where the credentials lead. AWS is asked once.
+    /// The account and region of the credentials. AWS is asked once.
     async fn place(&self) -> Result<Place, Fault> {
         self.connection.place().await
     }
@@ -99,7 +99,7 @@ impl Accounts for Aws {
 
     fn visit(&self, visit: &AssumeTarget) -> Cloud {
         let mut visited = self.visited.lock().unwrap_or_else(PoisonError::into_inner);
-        if visited.len() >= MOST_VISITED && !visited.contains_key(visit) {
+        if visited.len() >= MAX_CONNECTIONS && !visited.contains_key(visit) {
             visited.clear();
         }
         visited.entry(visit.clone()).or_insert_with(|| Aws::on(self.connection.visit(visit)).cloud()).clone()

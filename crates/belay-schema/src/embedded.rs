@@ -9,15 +9,15 @@ use crate::schema::Schema;
 static ARCHIVE: &[u8] = include_bytes!("../data/schemas.jsonl.zst");
 
 /// Sorted by name.
-static INDEX: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+static INDEX: LazyLock<Vec<IndexEntry>> = LazyLock::new(|| {
     include_str!("../data/index.txt")
         .lines()
         .filter_map(|line| line.split_once(' '))
-        .map(|(name, place)| Entry { name, place, schema: OnceLock::new() })
+        .map(|(name, place)| IndexEntry { name, place, schema: OnceLock::new() })
         .collect()
 });
 
-struct Entry {
+struct IndexEntry {
     name: &'static str,
     place: &'static str,
     schema: OnceLock<Box<Schema>>,
@@ -35,7 +35,7 @@ pub fn type_names() -> impl Iterator<Item = &'static str> {
     INDEX.iter().map(|entry| entry.name)
 }
 
-/// Those that Cloud Control can provision, found without unpacking any schema.
+/// The types that Cloud Control can provision, found without unpacking any schema.
 pub fn provisionable_type_names() -> impl Iterator<Item = &'static str> {
     let others: Vec<_> = include_str!("../data/unprovisionable.txt").lines().collect();
     type_names().filter(move |name| others.binary_search(name).is_err())

@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use crate::finding::Finding;
 use crate::kinds::Kinds;
-use crate::node::Node;
+use crate::node::SchemaNode;
 use crate::path::Path;
 use crate::property::Property;
-use crate::tagging::{self, Tagging};
+use crate::tagging::{DeclaredTagging, TagShape, Tagging};
 use crate::walk;
 
 /// The steps after `/properties`. `*` stands for any item of a list.
@@ -23,7 +23,7 @@ const DEFAULT_TIMEOUT_MINUTES: u32 = 120;
 
 /// What a resource type's handlers can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
+pub enum HandlerKind {
     Create,
     Read,
     Update,
@@ -36,8 +36,8 @@ pub struct ParseError(String);
 
 #[derive(Debug)]
 pub struct Schema {
-    facts: Facts,
-    root: Node,
+    registry: RegistryFields,
+    root: SchemaNode,
     attributes: Vec<String>,
     holds_data: bool,
 }
@@ -45,7 +45,7 @@ pub struct Schema {
 /// What a resource schema says beyond JSON Schema.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase", expecting = "an object")]
-struct Facts {
+struct RegistryFields {
     type_name: String,
     #[serde(default, deserialize_with = "pointers")]
     create_only_properties: Vec<Pointer>,
@@ -57,33 +57,33 @@ struct Facts {
     read_only_properties: Vec<Pointer>,
     #[serde(default, deserialize_with = "pointers")]
     primary_identifier: Vec<Pointer>,
-    replacement_strategy: Option<Replacement>,
+    replacement_strategy: Option<ReplacementStrategy>,
     #[serde(default)]
     handlers: Handlers,
     #[serde(default)]
     property_transform: BTreeMap<String, IgnoredAny>,
-    tagging: Option<tagging::Declared>,
+    tagging: Option<DeclaredTagging>,
     /// The older form of `tagging`.
     taggable: Option<bool>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 struct Handlers {
-    create: Option<Handler>,
-    read: Option<Handler>,
-    update: Option<Handler>,
-    delete: Option<Handler>,
+    create: Option<HandlerSpec>,
+    read: Option<HandlerSpec>,
+    update: Option<HandlerSpec>,
+    delete: Option<HandlerSpec>,
 }
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Handler {
+struct HandlerSpec {
     timeout_in_minutes: Option<u32>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Replacement {
+enum ReplacementStrategy {
     CreateThenDelete,
     DeleteThenCreate,
 }
@@ -100,20 +100,20 @@ impl Schema {
     /// Reads a schema in the format of AWS's registry. A property whose schema is `{}` takes anything.
     pub fn parse(json: &str) -> Result<Schema, ParseError> {
         let invalid = |error: serde_json::Error| ParseError(error.to_string());
-        let facts: Facts = serde_json::from_str(json).map_err(invalid)?;
-        let mut root: Node = serde_json::from_str(json).map_err(invalid)?;
+        let registry: RegistryFields = serde_json::from_str(json).map_err(invalid)?;
+        let mut root: SchemaNode = serde_json::from_str(json).map_err(invalid)?;
         root.kinds = Some(Kinds::OBJECT);
         root.link(&root).map_err(ParseError)?;
         Ok(Schema {
-            attributes: facts.read_only_properties.iter().map(|pointer| pointer.join(".")).collect(),
-            holds_data: include_str!("../data/stateful.txt").lines().any(|name| name == facts.type_name),
-            facts,
+            attributes: registry.read_only_properties.iter().map(|pointer| pointer.join(".")).collect(),
+            holds_data: include_str!("../data/stateful.txt").lines().any(|name| name == registry.type_name),
+            registry,
             root,
         })
     }
 
     pub fn type_name(&self) -> &str {
-        &self.facts.type_name
+        &self.registry.type_name
     }
 
     /// Converts properties in place, as CloudFormation does, and reports everything wrong with them.
@@ -124,7 +124,7 @@ impl Schema {
     pub fn conform(&self, properties: &mut Value) -> Vec<Finding> {
         let top = Path::Top(self.type_name());
         let mut findings = walk::conform(&self.root, properties, &top);
-        let read_only = &self.facts.read_only_properties;
+        let read_only = &self.registry.read_only_properties;
         let outermost =
             |pointer: &Pointer| !read_only.iter().any(|outer| outer != pointer && pointer.starts_with(outer));
         for pointer in read_only {
@@ -140,60 +140,80 @@ impl Schema {
 
     /// A change to one of these replaces the resource.
     pub fn create_only(&self) -> &[Pointer] {
-        &self.facts.create_only_properties
+        &self.registry.create_only_properties
     }
 
     /// A change to one of these may replace the resource.
     pub fn conditional_create_only(&self) -> &[Pointer] {
-        &self.facts.conditional_create_only_properties
+        &self.registry.conditional_create_only_properties
     }
 
     /// These cannot be read back.
     pub fn write_only(&self) -> &[Pointer] {
-        &self.facts.write_only_properties
+        &self.registry.write_only_properties
     }
 
     /// Only the service sets these.
     pub fn read_only(&self) -> &[Pointer] {
-        &self.facts.read_only_properties
+        &self.registry.read_only_properties
     }
 
     /// The properties whose values, joined with `|`, identify a resource.
     pub fn primary_identifier(&self) -> &[Pointer] {
-        &self.facts.primary_identifier
+        &self.registry.primary_identifier
     }
 
-    fn handler(&self, operation: Operation) -> Option<&Handler> {
-        let Handlers { create, read, update, delete } = &self.facts.handlers;
+    fn handler(&self, operation: HandlerKind) -> Option<&HandlerSpec> {
+        let Handlers { create, read, update, delete } = &self.registry.handlers;
         match operation {
-            Operation::Create => create.as_ref(),
-            Operation::Read => read.as_ref(),
-            Operation::Update => update.as_ref(),
-            Operation::Delete => delete.as_ref(),
+            HandlerKind::Create => create.as_ref(),
+            HandlerKind::Read => read.as_ref(),
+            HandlerKind::Update => update.as_ref(),
+            HandlerKind::Delete => delete.as_ref(),
         }
     }
 
-    /// Whether Cloud Control can create, read and delete it.
+    /// Whether Cloud Control can create, read and delete the resource.
     pub fn is_provisionable(&self) -> bool {
-        [Operation::Create, Operation::Read, Operation::Delete]
+        [HandlerKind::Create, HandlerKind::Read, HandlerKind::Delete]
             .into_iter()
             .all(|it| self.handler(it).is_some())
     }
 
-    /// Whether Cloud Control can change it in place.
+    /// Whether Cloud Control can change the resource in place.
     pub fn is_updatable(&self) -> bool {
-        self.handler(Operation::Update).is_some()
+        self.handler(HandlerKind::Update).is_some()
     }
 
     /// How long the handler may take.
-    pub fn timeout(&self, operation: Operation) -> Duration {
+    pub fn timeout(&self, operation: HandlerKind) -> Duration {
         let minutes = self.handler(operation).and_then(|handler| handler.timeout_in_minutes);
         Duration::from_secs(60 * u64::from(minutes.unwrap_or(DEFAULT_TIMEOUT_MINUTES)))
     }
 
     /// `None` unless it has tags as a top-level list of pairs or a map.
     pub fn tagging(&self) -> Option<Tagging<'_>> {
-        tagging::of(self, self.facts.tagging.as_ref()).filter(|_| self.facts.taggable != Some(false))
+        let declared = self.registry.tagging.as_ref();
+        let holds = |flag: fn(&DeclaredTagging) -> Option<bool>| declared.and_then(flag) != Some(false);
+        let pointer = declared.and_then(|declared| declared.tag_property.as_deref());
+        let property = pointer.map_or(Some("Tags"), |pointer| pointer.strip_prefix("/properties/"))?;
+        let among = |pointers: &[Vec<String>]| pointers.iter().any(|pointer| pointer[0] == property);
+        let is_taggable = holds(|it| it.taggable) && self.registry.taggable != Some(false);
+        if !is_taggable || !self.has_property(property) || among(self.read_only()) {
+            return None;
+        }
+        let tags = self.property(&[property])?;
+        let shape = if tags.may_be_list() {
+            let tag = tags.step("*")?;
+            ["Key", "Value"]
+                .iter()
+                .all(|name| tag.members().any(|it| it == *name))
+                .then_some(TagShape::List)?
+        } else {
+            (tags.may_be_object() && tags.members().next().is_none()).then_some(TagShape::Map)?
+        };
+        let updatable = holds(|it| it.tag_updatable) && self.is_updatable() && !among(self.create_only());
+        Some(Tagging { property, shape, on_create: holds(|it| it.tag_on_create), updatable })
     }
 
     /// What the schema says of the value at `path`. A step into a list is an index or `*`.
@@ -215,7 +235,7 @@ impl Schema {
     pub fn is_transformed(&self, path: &[impl AsRef<str>]) -> bool {
         // Schemas differ on whether a list adds a step.
         let is_name = |step: &&str| *step != "*" && step.parse::<usize>().is_err();
-        self.facts.property_transform.keys().any(|pointer| {
+        self.registry.property_transform.keys().any(|pointer| {
             let steps = pointer.trim_start_matches('/').split('/').skip(1);
             steps.filter(is_name).eq(path.iter().map(AsRef::as_ref).filter(is_name))
         })
@@ -233,7 +253,7 @@ impl Schema {
 
     /// Whether a replacement must delete the old resource before it creates the new one.
     pub fn deletes_first(&self) -> bool {
-        self.facts.replacement_strategy == Some(Replacement::DeleteThenCreate)
+        self.registry.replacement_strategy == Some(ReplacementStrategy::DeleteThenCreate)
     }
 
     /// Whether deleting the resource loses data.

@@ -5,11 +5,12 @@ use std::net::IpAddr;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, Method, StatusCode, header};
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD as BASE64;
-use belay_engine::{AccessKey, Engine};
 
-use crate::problem::Problem;
+use belay_engine::{AccessKey, Engine};
+use headers::authorization::Basic;
+use headers::{Authorization, HeaderMapExt};
+
+use crate::problem::HttpError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Auth {
@@ -21,22 +22,22 @@ pub enum Auth {
 
 /// Why a request is taken for a web page's, if it is.
 pub(crate) fn from_a_page(auth: Auth, headers: &HeaderMap) -> Option<&'static str> {
-    // With keys too: a browser that was once given one adds it to any page's requests.
+    // This holds with keys too: a browser that was once given a key adds it to any page's requests.
     if headers.keys().any(|name| name == header::ORIGIN || name.as_str().starts_with("sec-fetch-")) {
         return Some("requests from a web browser are refused");
     }
     is_rebound(auth, headers)
 }
 
-/// A page can make its own name resolve to this machine.
+/// Guards against DNS rebinding: a web page can make its own host name resolve to this machine.
 fn is_rebound(auth: Auth, headers: &HeaderMap) -> Option<&'static str> {
     (auth == Auth::None && !names_loopback(headers))
         .then_some("without credentials, the Host must be `localhost` or a loopback address")
 }
 
 /// Lets a request in to the Terraform backend, and gives the id of its access key.
-pub(crate) fn admit(engine: &Engine, auth: Auth, request: &Parts) -> Result<Option<String>, Problem> {
-    let forbidden = |why| Problem::new(StatusCode::FORBIDDEN, why);
+pub(crate) fn admit(engine: &Engine, auth: Auth, request: &Parts) -> Result<Option<String>, HttpError> {
+    let forbidden = |why| HttpError::new(StatusCode::FORBIDDEN, why);
     from_a_page(auth, &request.headers).map_or(Ok(()), |why| Err(forbidden(why)))?;
     let Some(key) = identify(engine, auth, &request.headers)? else { return Ok(None) };
     if key.account_scope.is_some() {
@@ -53,7 +54,7 @@ pub(crate) fn admit_reader(
     engine: &Engine,
     auth: Auth,
     headers: &HeaderMap,
-) -> Result<Option<AccessKey>, Problem> {
+) -> Result<Option<AccessKey>, HttpError> {
     let is = |name: &str, values: &[&str]| {
         headers.get(name).is_some_and(|value| values.iter().any(|each| value == each))
     };
@@ -61,20 +62,22 @@ pub(crate) fn admit_reader(
         is("sec-fetch-site", &["cross-site", "same-site"]) && !is("sec-fetch-dest", &["document"]);
     let why =
         is_rebound(auth, headers).or(is_foreign.then_some("requests from another site's page are refused"));
-    why.map_or_else(|| identify(engine, auth, headers), |why| Err(Problem::new(StatusCode::FORBIDDEN, why)))
+    why.map_or_else(|| identify(engine, auth, headers), |why| Err(HttpError::new(StatusCode::FORBIDDEN, why)))
 }
 
 /// The key in a request's Basic credentials. `None` if the server asks for none.
-fn identify(engine: &Engine, auth: Auth, headers: &HeaderMap) -> Result<Option<AccessKey>, Problem> {
+fn identify(engine: &Engine, auth: Auth, headers: &HeaderMap) -> Result<Option<AccessKey>, HttpError> {
     if auth == Auth::None {
         return Ok(None);
     }
     let unknown = |why| {
         let hint = "send an id and secret from `belay key create` as the Basic username and password";
-        Problem::new(StatusCode::UNAUTHORIZED, why).with("hint", hint)
+        HttpError::new(StatusCode::UNAUTHORIZED, why).with("hint", hint)
     };
-    let (id, secret) = basic(headers).ok_or_else(|| unknown("credentials are required"))?;
-    engine.authenticate(&id, &secret)?.map(Some).ok_or_else(|| unknown("the access key is wrong or revoked"))
+    let basic: Authorization<Basic> =
+        headers.typed_get().ok_or_else(|| unknown("credentials are required"))?;
+    let key = engine.access_keys().authenticate(basic.username(), basic.password())?;
+    key.map(Some).ok_or_else(|| unknown("the access key is wrong or revoked"))
 }
 
 pub(crate) fn is_loopback(address: IpAddr) -> bool {
@@ -87,13 +90,6 @@ fn names_loopback(headers: &HeaderMap) -> bool {
         let host = authority.host().trim_matches(['[', ']']);
         host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(is_loopback)
     })
-}
-
-fn basic(headers: &HeaderMap) -> Option<(String, String)> {
-    let (scheme, encoded) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    let pair = String::from_utf8(BASE64.decode(encoded.trim()).ok()?).ok()?;
-    let (id, secret) = pair.split_once(':').filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
-    Some((id.to_owned(), secret.to_owned()))
 }
 
 #[cfg(test)]

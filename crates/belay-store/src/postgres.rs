@@ -14,18 +14,18 @@ use crate::error::{Error, Result};
 
 /// Every writer holds this advisory lock, alone or shared. It is "blay" in ASCII.
 const WRITERS: i64 = 0x626c_6179;
-/// A process that is paused in a transaction loses it well before anyone's lease runs out.
+/// A process that is paused in a transaction loses the transaction well before anyone's lease runs out.
 const SETTINGS: &str =
     "SET search_path = belay; SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '8s'";
 const CLOCK: &str = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
 pub struct Postgres {
     address: Address,
-    /// Made when it is first needed, and again after it has broken.
-    session: Option<Session>,
+    /// The connection is made when it is first needed, and again after it has broken.
+    session: Option<PgSession>,
 }
 
-struct Session {
+struct PgSession {
     client: Client,
     statements: HashMap<(String, Vec<Type>), Statement>,
     /// The database's time as the open transaction began, and ours.
@@ -33,21 +33,21 @@ struct Session {
 }
 
 impl Postgres {
-    /// It connects when it is first used.
+    /// Does not connect until the first use.
     pub fn new(url: &str) -> Result<Postgres> {
         Ok(Postgres { address: Address::parse(url)?, session: None })
     }
 
-    fn connect(&self) -> std::result::Result<Session, postgres::Error> {
+    fn connect(&self) -> std::result::Result<PgSession, postgres::Error> {
         let mut client = self.address.connect()?;
         client.batch_execute(SETTINGS)?;
-        Ok(Session { client, statements: HashMap::new(), began: None })
+        Ok(PgSession { client, statements: HashMap::new(), began: None })
     }
 
     /// Never connects: a transaction that has lost its connection must not go on in another.
     fn run<T>(
         &mut self,
-        work: impl FnOnce(&mut Session) -> std::result::Result<T, postgres::Error>,
+        work: impl FnOnce(&mut PgSession) -> std::result::Result<T, postgres::Error>,
     ) -> Result<T> {
         let lost = || Error::Unreachable(format!("{}: the connection was lost", self.address));
         let result = blocking(|| self.session.as_mut().map(work)).ok_or_else(lost)?;
@@ -65,7 +65,7 @@ impl Postgres {
         let may_pass = |code: &SqlState| {
             matches!(&code.code()[..2], "08" | "40" | "53" | "57") || matches!(code.code(), "25P03" | "25006")
         };
-        // TLS reports a certificate that it refuses as invalid data, which waiting does not mend.
+        // TLS reports a certificate that it refuses as invalid data, which waiting does not fix.
         let io = std::error::Error::source(error).and_then(|source| source.downcast_ref::<std::io::Error>());
         let is_broken =
             error.is_closed() || io.is_some_and(|io| io.kind() != std::io::ErrorKind::InvalidData);
@@ -109,7 +109,7 @@ impl Postgres {
             Cell::Text(_) => Type::TEXT,
         };
         let key = (sql.to_owned(), parameters.iter().map(kind).collect::<Vec<_>>());
-        self.run(|Session { client, statements, .. }| {
+        self.run(|PgSession { client, statements, .. }| {
             let statement = match statements.get(&key) {
                 Some(statement) => statement.clone(),
                 None => client.prepare_typed(sql, &key.1)?,
@@ -119,7 +119,8 @@ impl Postgres {
                     Cell::Null if *kind == Type::INT8 => Box::new(None::<i64>),
                     Cell::Null => Box::new(None::<String>),
                     Cell::Integer(number) => Box::new(number),
-                    // Its text cannot hold a NUL. No stored name has one, so a search for one finds nothing.
+                    // PostgreSQL's text cannot hold a NUL. No stored name has one, so a search for one finds
+                    // nothing.
                     Cell::Text(text) => Box::new(text.replace('\0', "\u{fffd}")),
                 }
             };
@@ -155,7 +156,7 @@ impl Dialect for Postgres {
         };
         let was_connected = self.session.is_some();
         match self.open(&sql) {
-            // It may have broken long ago, while it lay idle.
+            // The connection may have broken long ago, while it lay idle.
             Err(Error::Unreachable(_)) if was_connected => self.open(&sql),
             result => result,
         }
@@ -224,8 +225,8 @@ impl Dialect for Postgres {
     }
 
     fn set_version(&mut self, version: i64) -> Result<()> {
-        self.run(|Session { client, .. }| {
-            // One that was made for belay beforehand needs no right to make schemas.
+        self.run(|PgSession { client, .. }| {
+            // If the schema was created beforehand, belay needs no right to create schemas.
             if client.query_opt("SELECT 1 FROM pg_namespace WHERE nspname = 'belay'", &[])?.is_none() {
                 client.batch_execute("CREATE SCHEMA belay")?;
             }

@@ -14,7 +14,7 @@ pub struct BoundTemplate {
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Vec<Resource>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub outputs: Vec<Output>,
+    pub outputs: Vec<BoundOutput>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,13 +22,13 @@ pub struct Resource {
     pub logical_id: String,
     #[serde(rename = "type")]
     pub type_name: String,
-    /// A map. Unknown as a whole only after an error, or if it hangs on a missing argument.
+    /// A map. Unknown as a whole only after an error, or if it depends on a missing argument.
     #[serde(default = "no_properties", skip_serializing_if = "is_no_properties")]
     pub properties: Expr,
     /// Null if there is none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub metadata: Expr,
-    /// Every edge, from references and from `DependsOn`: sorted, each once, all in the blueprint.
+    /// Every edge, from references and from `DependsOn`: sorted, each once, all in this template.
     #[serde(default, skip_serializing_if = "is_default")]
     pub depends_on: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -70,7 +70,7 @@ pub enum Origin {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Output {
+pub struct BoundOutput {
     pub name: String,
     pub value: Expr,
     #[serde(default, skip_serializing_if = "is_default")]

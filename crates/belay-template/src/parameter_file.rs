@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span, clip};
-use crate::report::Report;
+use crate::diagnostic::{Diagnostic, Kind, Span};
+use crate::quoted::{Quoted, clip};
+use crate::report::DiagnosticList;
 use crate::spelling::nearest;
 use crate::syntax::{self, Data, Entries, Node};
 
@@ -16,14 +17,14 @@ const PIPELINE_KEYS: [&str; 3] = ["Parameters", "Tags", "StackPolicy"];
 ///
 /// The spans of the errors index `text`, which may hold secrets: show their lines' numbers only.
 pub fn parse_parameters(text: &str) -> Result<BTreeMap<String, String>, Vec<Diagnostic>> {
-    // More likely a failed export than a wish for every default.
+    // An empty file is more likely a failed export than a request for every default.
     if text.trim().is_empty() {
         return Err(vec![
             Diagnostic::error("the file is empty").with_hint("write `{}` to give no parameters"),
         ]);
     }
     let (root, report) = syntax::read(text)?;
-    let mut file = File { values: BTreeMap::new(), report };
+    let mut file = ParameterFile { values: BTreeMap::new(), report };
     match root.as_map().filter(|map| is_pipeline(map)) {
         Some(map) => file.pipeline(map),
         None => file.parameters(&root),
@@ -42,12 +43,12 @@ fn is_pipeline(map: &Entries) -> bool {
     PIPELINE_KEYS.into_iter().filter_map(|key| map.get(key)).any(holds_map)
 }
 
-struct File {
+struct ParameterFile {
     values: BTreeMap<String, (Span, String)>,
-    report: Report,
+    report: DiagnosticList,
 }
 
-impl File {
+impl ParameterFile {
     fn pipeline(&mut self, map: &Entries) {
         for entry in map.all() {
             let error = match &*entry.key {

@@ -1,13 +1,17 @@
-//! What a template reads from outside itself. Binding only asks; its caller finds the answers.
+//! What a template reads from outside itself. Binding only lists the lookups, and its caller performs them.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::diagnostic::Quoted;
+use crate::quoted::Quoted;
 use crate::value::Value;
 
+const PARAMETER_TYPE: &str = "AWS::SSM::Parameter";
+const SECRET_TYPES: &str = "AWS::SecretsManager::";
+
+/// One lookup.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Question {
@@ -23,7 +27,7 @@ pub enum Question {
     Document(String),
 }
 
-/// `Err` says why there is none. [`Value::Unknown`] says that it cannot be known yet.
+/// `Err` says why the lookup failed. [`Value::Unknown`] says that it cannot be known yet.
 pub type Answer = Result<Value, String>;
 pub type Answers = BTreeMap<Question, Answer>;
 
@@ -35,10 +39,15 @@ impl Question {
     /// Whether deploying a resource of this type may change the answer.
     pub fn is_written_by(&self, type_name: &str) -> bool {
         match self {
-            Question::Parameter { .. } => type_name == "AWS::SSM::Parameter",
-            Question::Secret { .. } => type_name.starts_with("AWS::SecretsManager::"),
+            Question::Parameter { .. } => type_name == PARAMETER_TYPE,
+            Question::Secret { .. } => type_name.starts_with(SECRET_TYPES),
             Question::Export(_) | Question::Zones(_) | Question::Document(_) => false,
         }
+    }
+
+    /// Whether it may change the answer to any question.
+    pub fn may_be_written_by(type_name: &str) -> bool {
+        type_name == PARAMETER_TYPE || type_name.starts_with(SECRET_TYPES)
     }
 }
 

@@ -1,18 +1,19 @@
 //! Collects the diagnostics of one run.
 
-use crate::diagnostic::{Diagnostic, Kind, Quoted, Span};
+use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::limits::MAX_DIAGNOSTICS;
+use crate::quoted::Quoted;
 use crate::spelling::Speller;
 
 #[derive(Clone, Default)]
-pub(crate) struct Report {
+pub(crate) struct DiagnosticList {
     diagnostics: Vec<Diagnostic>,
     errors: usize,
     warnings: usize,
     pub speller: Speller,
 }
 
-impl Report {
+impl DiagnosticList {
     pub fn add(&mut self, diagnostic: Diagnostic) {
         let count = if diagnostic.is_error() { &mut self.errors } else { &mut self.warnings };
         *count += 1;

@@ -1,8 +1,8 @@
-//! A policy that is one setting of each thing in a list, such as queues or topics.
+//! A policy that is a setting of each target in a list, such as queues or topics.
 //!
-//! Setting it overwrites what was there, and nothing can carry a mark. So what each holder had is
-//! made durable first, and put back when the policy leaves it, unless someone has set another since.
-//! A holder that moves between two of a stack's resources keeps a policy throughout.
+//! Setting the policy overwrites the previous one, and a policy has no tags. So each target's previous policy
+//! is checkpointed first. It is put back when our policy is removed, unless someone has set another since. A
+//! target that moves between two of a stack's policy resources keeps a policy throughout.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
@@ -14,55 +14,55 @@ use belay_core::provider::{Fault, Found, Observed, Ownership, Problem, Provider,
 use serde::Deserialize;
 use serde_json::json;
 
+use super::aws_type::AwsType;
 use super::connection::Connection;
-use super::direct::{Direct, Lifecycle, Update, parse};
+use super::direct::{DirectCalls, DirectProvider, UpdateInputs, parse};
 use super::document::Document;
-use super::failure::{Failure, Result};
-use super::kind::Kind;
+use super::failure::{AwsFailure, Result};
 use super::service::Service;
-use super::session::Session;
+use super::session::AwsSession;
 
 const DOCUMENT: &str = "PolicyDocument";
 
-/// How to read and write the policy of one kind of holder.
+/// How to read and write the policy of one kind of target.
 #[async_trait]
-pub trait PolicyHolder: Send + Sync + 'static {
+pub trait PolicyTarget: Send + Sync + 'static {
     type Client: Service;
 
     const TYPE: &str;
-    /// The property that lists the holders.
-    const HOLDERS: &str;
+    /// The property that lists the targets.
+    const TARGETS: &str;
 
-    /// The holder's policy, which is empty if it has none. `None` if there is no such holder.
-    async fn get(s: &Session<'_, Self::Client>, holder: &str) -> Result<Option<String>>;
+    /// The target's policy, which is empty if it has none. `None` if the target does not exist.
+    async fn get(s: &AwsSession<'_, Self::Client>, target: &str) -> Result<Option<String>>;
 
-    /// An empty `policy` removes the holder's.
-    async fn put(s: &Session<'_, Self::Client>, holder: &str, policy: &str) -> Result<()>;
+    /// An empty `policy` removes the target's policy.
+    async fn put(s: &AwsSession<'_, Self::Client>, target: &str, policy: &str) -> Result<()>;
 }
 
-pub fn policy_provider<H: PolicyHolder>(connection: &Arc<Connection>) -> Arc<dyn Provider> {
-    Direct::<Attached<H>>::provider(connection)
+pub fn policy_provider<H: PolicyTarget>(connection: &Arc<Connection>) -> Arc<dyn Provider> {
+    DirectProvider::<AttachedPolicy<H>>::provider(connection)
 }
 
-struct Attached<H>(PhantomData<H>);
+struct AttachedPolicy<H>(PhantomData<H>);
 
 /// The checkpoint during a call, and the memo after it.
 #[derive(Default, Deserialize)]
-struct Record {
-    /// What each holder that may have our policy had before.
+struct PreviousPolicies {
+    /// The previous policy of each target that may have our policy.
     before: BTreeMap<String, String>,
-    /// What an update that failed may have left on some of them.
+    /// The policies that a failed update may have left on some targets.
     #[serde(skip)]
     unfinished: Vec<Value>,
 }
 
-impl Record {
-    fn read(stored: &Value) -> Result<Record> {
+impl PreviousPolicies {
+    fn read(stored: &Value) -> Result<PreviousPolicies> {
         if stored.is_null() {
-            return Ok(Record::default());
+            return Ok(PreviousPolicies::default());
         }
         let unfinished = stored.get("unfinished").and_then(Value::as_list).unwrap_or_default().to_vec();
-        Ok(Record { unfinished, ..parse(stored)? })
+        Ok(PreviousPolicies { unfinished, ..parse(stored)? })
     }
 
     fn stored(&self) -> Value {
@@ -82,71 +82,75 @@ fn is_among(policy: &str, documents: &[Document]) -> bool {
     documents.iter().any(|document| document.same_policy(&policy))
 }
 
-impl<H: PolicyHolder> Attached<H> {
-    fn holders(inputs: &Value) -> BTreeSet<String> {
-        let holders = inputs.get(H::HOLDERS).and_then(Value::as_list).unwrap_or_default();
-        holders.iter().filter_map(Value::expose_text).map(String::from).collect()
+impl<H: PolicyTarget> AttachedPolicy<H> {
+    fn targets(inputs: &Value) -> BTreeSet<String> {
+        let targets = inputs.get(H::TARGETS).and_then(Value::as_list).unwrap_or_default();
+        targets.iter().filter_map(Value::expose_text).map(String::from).collect()
     }
 
-    /// The same holders make the same thing, whatever their order.
+    /// The same targets give the same id, whatever their order.
     fn id(inputs: &Value) -> Value {
-        match inputs.get(H::HOLDERS) {
-            Some(holders) if !holders.has_unknown() => {
-                Value::from(Vec::from_iter(Self::holders(inputs)).join(",")).secret_if(holders.has_secret())
+        match inputs.get(H::TARGETS) {
+            Some(targets) if !targets.has_unknown() => {
+                Value::from(Vec::from_iter(Self::targets(inputs)).join(",")).secret_if(targets.has_secret())
             }
             _ => Value::Unknown,
         }
     }
 
-    fn observed(inputs: &Value, record: &Record) -> Observed {
+    fn observed(inputs: &Value, record: &PreviousPolicies) -> Observed {
         Observed { memo: record.stored(), ..Observed::new(Self::id(inputs)).with("Id", Self::id(inputs)) }
     }
 
-    /// The policy that the holders which a user named for an import have. A delete will leave them none.
-    async fn to_import(s: &Session<'_, H::Client>, typed: &str) -> Result<Option<Found>> {
-        let (listed, mut record) = (Self::holders(&s.subject.inputs), Record::default());
+    /// Reads the policy of the targets that a user named for an import. A later delete leaves them no policy.
+    async fn to_import(s: &AwsSession<'_, H::Client>, given_id: &str) -> Result<Option<Found>> {
+        let (listed, mut record) = (Self::targets(&s.subject.inputs), PreviousPolicies::default());
         let mut shown: Option<Document> = None;
-        for part in typed.split(',') {
-            let is_named = |holder: &&String| {
-                let name = holder.rsplit(['/', ':']).next().unwrap_or_default();
-                [holder.as_str(), name, &s.arn("sqs", name)].contains(&part)
+        for part in given_id.split(',') {
+            let is_named = |target: &&String| {
+                let name = target.rsplit(['/', ':']).next().unwrap_or_default();
+                [target.as_str(), name, &s.arn("sqs", name)].contains(&part)
             };
-            let holder = listed.iter().find(is_named).ok_or_else(|| {
-                let message = format!("`{part}` is not among its `{}`, by which it is imported", H::HOLDERS);
-                Failure::permanent(message)
+            let target = listed.iter().find(is_named).ok_or_else(|| {
+                let message = format!("`{part}` is not among its `{}`, by which it is imported", H::TARGETS);
+                AwsFailure::permanent(message)
             })?;
-            let Some(policy) = H::get(s, holder).await?.filter(|policy| !policy.is_empty()) else {
+            let Some(policy) = H::get(s, target).await?.filter(|policy| !policy.is_empty()) else {
                 return Ok(None);
             };
             let policy = Document::parse(&policy);
             if !shown.get_or_insert_with(|| policy.clone()).same_policy(&policy) {
-                return Err(Failure::permanent("their policies differ: import it by one of them alone"));
+                return Err(AwsFailure::permanent("their policies differ: import it by one of them alone"));
             }
-            record.before.insert(holder.clone(), String::new());
+            record.before.insert(target.clone(), String::new());
         }
-        let properties = json!({H::HOLDERS: Vec::from_iter(record.before.keys()), DOCUMENT: shown}).into();
+        let properties = json!({H::TARGETS: Vec::from_iter(record.before.keys()), DOCUMENT: shown}).into();
         let observed = Self::observed(&properties, &record);
         Ok(Some(Found { ownership: s.ownership_by_record(), observed, properties }))
     }
 
-    /// Sets the policy on the holders of `update.to`, and takes it off all others.
-    async fn apply(s: &Session<'_, H::Client>, mut record: Record, update: &Update<'_>) -> Result<Observed> {
+    /// Sets the policy on the targets of `update.to`, and removes it from all other targets.
+    async fn apply(
+        s: &AwsSession<'_, H::Client>,
+        mut record: PreviousPolicies,
+        update: &UpdateInputs<'_>,
+    ) -> Result<Observed> {
         let checkpoint = s.cx.checkpoint();
         // The checkpoint comes before the first request.
         s.settle(!checkpoint.is_null());
         if !checkpoint.is_null() {
-            record = Record::read(&checkpoint)?;
+            record = PreviousPolicies::read(&checkpoint)?;
         }
         let document =
-            update.to.get(DOCUMENT).ok_or_else(|| Failure::permanent("it has no PolicyDocument"))?;
-        let holders = Self::holders(update.to);
+            update.to.get(DOCUMENT).ok_or_else(|| AwsFailure::permanent("it has no PolicyDocument"))?;
+        let targets = Self::targets(update.to);
         if checkpoint.is_null() {
-            for holder in &holders {
-                if !record.before.contains_key(holder) {
-                    let policy = Self::get_patiently(s, holder).await?;
-                    let missing = || format!("one of its `{}` does not exist: {holder}", H::HOLDERS);
-                    let policy = policy.ok_or_else(|| Failure::permanent(missing()))?;
-                    record.before.insert(holder.clone(), Self::before_siblings(s, holder)?.unwrap_or(policy));
+            for target in &targets {
+                if !record.before.contains_key(target) {
+                    let policy = Self::get_with_rereads(s, target).await?;
+                    let missing = || format!("one of its `{}` does not exist: {target}", H::TARGETS);
+                    let policy = policy.ok_or_else(|| AwsFailure::permanent(missing()))?;
+                    record.before.insert(target.clone(), Self::before_siblings(s, target)?.unwrap_or(policy));
                 }
             }
             record.unfinished.push(document.clone());
@@ -155,34 +159,34 @@ impl<H: PolicyHolder> Attached<H> {
         s.report(Self::observed(&s.subject.inputs, &record));
 
         let policy = Document::from(document.expose()).text();
-        for holder in &holders {
-            H::put(s, holder, &policy).await?;
+        for target in &targets {
+            H::put(s, target, &policy).await?;
         }
-        Self::withdraw(s, &record, &update.earlier, &holders).await?;
-        record.before.retain(|holder, _| holders.contains(holder));
+        Self::restore_previous(s, &record, &update.earlier, &targets).await?;
+        record.before.retain(|target, _| targets.contains(target));
         record.unfinished.clear();
         Ok(Self::observed(update.to, &record))
     }
 
-    /// Gives each holder that may have our policy, and is not to be `kept`, what it had before.
-    async fn withdraw(
-        s: &Session<'_, H::Client>,
-        record: &Record,
+    /// Restores the previous policy of each target that may have our policy and is not in `kept`.
+    async fn restore_previous(
+        s: &AwsSession<'_, H::Client>,
+        record: &PreviousPolicies,
         earlier: &[&Value],
         kept: &BTreeSet<String>,
     ) -> Result<()> {
         let ours = record.ours(earlier);
-        let listed = earlier.iter().flat_map(|inputs| Self::holders(inputs));
-        let holders: BTreeSet<String> = listed.chain(record.before.keys().cloned()).collect();
-        for holder in holders.difference(kept) {
-            let Some(current) = Self::get_patiently(s, holder).await? else { continue };
-            let before = record.before.get(holder);
-            // A read that lags still shows what was there before, and writing that again does no harm.
+        let listed = earlier.iter().flat_map(|inputs| Self::targets(inputs));
+        let targets: BTreeSet<String> = listed.chain(record.before.keys().cloned()).collect();
+        for target in targets.difference(kept) {
+            let Some(current) = Self::get_with_rereads(s, target).await? else { continue };
+            let before = record.before.get(target);
+            // A stale read still shows the previous policy, and writing that policy again does no harm.
             if is_among(&current, &ours) || before == Some(&current) {
-                let next = Self::wanted_by_sibling(s, holder).or_else(|| before.cloned());
-                let put = H::put(s, holder, &next.unwrap_or_default()).await;
-                // If the write that failed to set ours fails again, there is nothing to take off.
-                if put.is_err() && before == Some(&current) && Self::stays(s, holder, &current).await? {
+                let next = Self::wanted_by_sibling(s, target).or_else(|| before.cloned());
+                let put = H::put(s, target, &next.unwrap_or_default()).await;
+                // If this write fails too and the previous policy is still there, ours was never set.
+                if put.is_err() && before == Some(&current) && Self::stays(s, target, &current).await? {
                     continue;
                 }
                 put?;
@@ -191,54 +195,54 @@ impl<H: PolicyHolder> Attached<H> {
         Ok(())
     }
 
-    /// The policy that another resource of the stack still wants on the holder.
-    fn wanted_by_sibling(s: &Session<'_, H::Client>, holder: &str) -> Option<String> {
+    /// The policy that another resource of the stack still wants on the target.
+    fn wanted_by_sibling(s: &AwsSession<'_, H::Client>, target: &str) -> Option<String> {
         let mut siblings = s.subject.siblings.iter().filter(|sibling| sibling.is_in_use);
-        let sibling = siblings.find(|sibling| Self::holders(&sibling.inputs).contains(holder))?;
+        let sibling = siblings.find(|sibling| Self::targets(&sibling.inputs).contains(target))?;
         Some(Document::from(sibling.inputs.get(DOCUMENT)?.expose()).text())
     }
 
-    /// What the holder had before another resource of the stack set its policy, if one did.
-    fn before_siblings(s: &Session<'_, H::Client>, holder: &str) -> Result<Option<String>> {
+    /// The target's policy from before another resource of the stack set one, if any did.
+    fn before_siblings(s: &AwsSession<'_, H::Client>, target: &str) -> Result<Option<String>> {
         let records = s
             .subject
             .siblings
             .iter()
-            .map(|sibling| Record::read(&sibling.memo))
+            .map(|sibling| PreviousPolicies::read(&sibling.memo))
             .collect::<Result<Vec<_>>>()?;
-        Ok(records.into_iter().find_map(|mut record| record.before.remove(holder)))
+        Ok(records.into_iter().find_map(|mut record| record.before.remove(target)))
     }
 
-    /// Whether the holder's policy is still `policy` once reads have had time to catch up.
-    async fn stays(s: &Session<'_, H::Client>, holder: &str, policy: &str) -> Result<bool> {
-        s.outwait_lag().await?;
-        Ok(H::get(s, holder).await?.is_none_or(|now| now == policy))
+    /// Whether the target's policy is still `policy` once reads have had time to catch up.
+    async fn stays(s: &AwsSession<'_, H::Client>, target: &str, policy: &str) -> Result<bool> {
+        s.wait_for_consistency().await?;
+        Ok(H::get(s, target).await?.is_none_or(|now| now == policy))
     }
 
-    async fn get_patiently(s: &Session<'_, H::Client>, holder: &str) -> Result<Option<String>> {
-        let mut looks = s.looks();
+    async fn get_with_rereads(s: &AwsSession<'_, H::Client>, target: &str) -> Result<Option<String>> {
+        let mut rereads = s.rereads();
         loop {
-            let policy = H::get(s, holder).await?;
-            if policy.is_some() || !looks.again().await? {
+            let policy = H::get(s, target).await?;
+            if policy.is_some() || !rereads.again().await? {
                 return Ok(policy);
             }
         }
     }
 }
 
-impl<H: PolicyHolder> Kind for Attached<H> {
+impl<H: PolicyTarget> AwsType for AttachedPolicy<H> {
     type Client = H::Client;
 
-    const HONOURED: &[&str] = &[DOCUMENT, H::HOLDERS];
+    const HONOURED: &[&str] = &[DOCUMENT, H::TARGETS];
 
     fn traits() -> TypeTraits {
         TypeTraits { attachment: true, overlaps: true, ..TypeTraits::new(H::TYPE, Scope::Region) }
     }
 
     fn check(inputs: &Value) -> Vec<Problem> {
-        let empty = inputs.get(H::HOLDERS).and_then(Value::as_list).is_some_and(<[Value]>::is_empty);
+        let empty = inputs.get(H::TARGETS).and_then(Value::as_list).is_some_and(<[Value]>::is_empty);
         let problem =
-            || Problem::new(&[H::HOLDERS], "the list is empty, so the policy would apply to nothing");
+            || Problem::new(&[H::TARGETS], "the list is empty, so the policy would apply to nothing");
         Vec::from_iter(empty.then(|| problem().with_hint("list at least one, or remove the resource")))
     }
 
@@ -252,29 +256,30 @@ impl<H: PolicyHolder> Kind for Attached<H> {
 }
 
 #[async_trait]
-impl<H: PolicyHolder> Lifecycle for Attached<H> {
+impl<H: PolicyTarget> DirectCalls for AttachedPolicy<H> {
     type Kind = Self;
 
-    async fn inspect(s: &Session<'_, H::Client>) -> Result<Option<Found>> {
-        if let Some(typed) = s.typed_id() {
-            return Self::to_import(s, &typed).await;
+    async fn inspect(s: &AwsSession<'_, H::Client>) -> Result<Option<Found>> {
+        if let Some(given_id) = s.import_id() {
+            return Self::to_import(s, &given_id).await;
         }
         let Some(observed) = &s.subject.observed else { return Ok(None) };
-        let record = Record::read(&observed.memo)?;
+        let record = PreviousPolicies::read(&observed.memo)?;
         let ours = record.ours(&[&s.subject.inputs]);
         let (mut holding, mut shown) = (Vec::new(), None);
-        for (holder, before) in &record.before {
-            let Some(current) = H::get(s, holder).await? else { continue };
-            // Of two resources that set one holder's policy, the last one wins.
+        for (target, before) in &record.before {
+            let Some(current) = H::get(s, target).await? else { continue };
+            // Of two resources that set one target's policy, the last one wins.
             let mut siblings =
-                s.subject.siblings.iter().filter(|it| Self::holders(&it.inputs).contains(holder));
-            let is_overruled = siblings.any(|it| is_among(&current, &Record::default().ours(&[&it.inputs])));
+                s.subject.siblings.iter().filter(|it| Self::targets(&it.inputs).contains(target));
+            let is_overruled =
+                siblings.any(|it| is_among(&current, &PreviousPolicies::default().ours(&[&it.inputs])));
             let current = ours.first().filter(|_| is_overruled).map_or(current, Document::text);
             let drifted = !is_among(&current, &ours);
             if drifted && (current.is_empty() || is_among(&current, &[Document::parse(before)])) {
                 continue;
             }
-            holding.push(holder);
+            holding.push(target);
             if drifted || shown.is_none() {
                 shown = Some(Document::parse(&current));
             }
@@ -282,30 +287,37 @@ impl<H: PolicyHolder> Lifecycle for Attached<H> {
         Ok(shown.map(|document| Found {
             ownership: Ownership::Ours,
             observed: observed.clone(),
-            properties: json!({H::HOLDERS: holding, DOCUMENT: document}).into(),
+            properties: json!({H::TARGETS: holding, DOCUMENT: document}).into(),
         }))
     }
 
-    async fn create(s: &Session<'_, H::Client>) -> Result<Observed> {
-        let update = Update { to: &s.subject.inputs, earlier: Vec::new(), repair: false };
-        Self::apply(s, Record::default(), &update).await
+    async fn create(s: &AwsSession<'_, H::Client>) -> Result<Observed> {
+        let update = UpdateInputs { to: &s.subject.inputs, earlier: Vec::new(), repair: false };
+        Self::apply(s, PreviousPolicies::default(), &update).await
     }
 
-    async fn update(s: &Session<'_, H::Client>, update: &Update<'_>) -> Result<Option<Observed>> {
-        let record = s.subject.observed.as_ref().map(|observed| Record::read(&observed.memo)).transpose()?;
+    async fn update(s: &AwsSession<'_, H::Client>, update: &UpdateInputs<'_>) -> Result<Option<Observed>> {
+        let record =
+            s.subject.observed.as_ref().map(|observed| PreviousPolicies::read(&observed.memo)).transpose()?;
         Self::apply(s, record.unwrap_or_default(), update).await.map(Some)
     }
 
-    async fn delete(s: &Session<'_, H::Client>) -> Result<()> {
+    async fn delete(s: &AwsSession<'_, H::Client>) -> Result<()> {
         let inputs = &s.subject.inputs;
         s.settle(s.is_unsettled() && s.subject.observed.is_some());
         if let Some(observed) = &s.subject.observed {
-            return Self::withdraw(s, &Record::read(&observed.memo)?, &[inputs], &BTreeSet::new()).await;
+            return Self::restore_previous(
+                s,
+                &PreviousPolicies::read(&observed.memo)?,
+                &[inputs],
+                &BTreeSet::new(),
+            )
+            .await;
         }
-        // With no record, a policy like ours may as well be someone else's.
-        let ours = Record::default().ours(&[inputs]);
-        for holder in Self::holders(inputs) {
-            if H::get(s, &holder).await?.is_some_and(|current| is_among(&current, &ours)) {
+        // With no record, a policy that equals ours may still be someone else's.
+        let ours = PreviousPolicies::default().ours(&[inputs]);
+        for target in Self::targets(inputs) {
+            if H::get(s, &target).await?.is_some_and(|current| is_among(&current, &ours)) {
                 return Err(Fault::not_ours(&Self::id(inputs).to_string(), &Ownership::Unmarked).into());
             }
         }

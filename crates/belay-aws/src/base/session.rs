@@ -1,40 +1,41 @@
-//! One call's dealings with a service, and the outcome that follows from them.
+//! The requests of one provider call, and the outcome that follows from them.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use belay_core::arn::Arn;
 use belay_core::ids::Place;
 use belay_core::provider::{BackoffKind, Context, Fault, Observed, Outcome, Ownership, Subject, Wait};
 
 use super::connection::Connection;
-use super::failure::{Failure, Result};
+use super::failure::{AwsFailure, Result};
 use super::limiter::Limiters;
-use super::request::{Effects, Request};
+use super::request::{AwsRequest, WriteEffects};
 use super::service::Service;
 
-/// How often to look before believing that something is not there: for about three seconds.
-const LOOKS: usize = 8;
+/// How many reads must miss a resource before it counts as absent. They take about three seconds.
+const REREADS: usize = 8;
 
-pub struct Session<'a, C> {
+pub struct AwsSession<'a, C> {
     pub client: C,
     pub place: Place,
     pub subject: &'a Subject,
     pub cx: &'a dyn Context,
     /// The call undoes work that was never committed.
     pub undoing: bool,
-    /// The call undoes an import, so it must leave none of belay's marks.
-    pub unmarking: bool,
+    /// The call undoes an import, so it must leave none of belay's ownership tags.
+    pub untagging: bool,
     /// The call does what an update left for after the commit.
     pub finishing: bool,
     limiters: Arc<Limiters>,
-    effects: Effects,
-    /// An earlier attempt at this call was cut off, and what it did is not known yet.
+    effects: WriteEffects,
+    /// An earlier attempt at this call was interrupted, and what it did is not known yet.
     unsettled: AtomicBool,
     reported: Mutex<Option<Observed>>,
 }
 
-impl<'a, C: Service> Session<'a, C> {
+impl<'a, C: Service> AwsSession<'a, C> {
     pub(crate) async fn open(
         connection: &Connection,
         subject: &'a Subject,
@@ -50,13 +51,13 @@ impl<'a, C: Service> Session<'a, C> {
         }
         let client = connection.client().await?;
         let (effects, reported) = Default::default();
-        Ok(Session {
+        Ok(AwsSession {
             client,
             place,
             subject,
             cx,
             undoing: false,
-            unmarking: false,
+            untagging: false,
             finishing: false,
             limiters: connection.limiters::<C>().await,
             effects,
@@ -66,20 +67,20 @@ impl<'a, C: Service> Session<'a, C> {
     }
 
     /// A request that changes nothing. `send` is called once for each attempt.
-    pub fn read<'r, T, E, F>(&'r self, send: impl Fn() -> F + Send + 'r) -> Request<'r, T>
+    pub fn read<'r, T, E, F>(&'r self, send: impl Fn() -> F + Send + 'r) -> AwsRequest<'r, T>
     where
         T: Send + 'r,
-        E: Into<Failure>,
+        E: Into<AwsFailure>,
         F: Future<Output = std::result::Result<T, E>> + Send + 'r,
     {
-        Request::read(Some(self.cx), send).limited(&self.limiters.reads)
+        AwsRequest::read(Some(self.cx), send).limited(&self.limiters.reads)
     }
 
     /// A request that changes something. `send` is called once for each attempt.
-    pub fn write<'r, T, E, F>(&'r self, send: impl Fn() -> F + Send + 'r) -> Request<'r, T>
+    pub fn write<'r, T, E, F>(&'r self, send: impl Fn() -> F + Send + 'r) -> AwsRequest<'r, T>
     where
         T: Send + 'r,
-        E: Into<Failure>,
+        E: Into<AwsFailure>,
         F: Future<Output = std::result::Result<T, E>> + Send + 'r,
     {
         self.read(send).limited(&self.limiters.writes).changing(&self.effects)
@@ -87,43 +88,43 @@ impl<'a, C: Service> Session<'a, C> {
 
     /// The pauses of a loop that waits for something. `what` completes "gave up waiting for ...".
     pub fn poll(&self, limit: Duration, what: &str) -> Poll<'a> {
-        Poll { cx: self.cx, wait: Wait::new(BackoffKind::Poll, limit, what), looks: 1 }
+        Poll { cx: self.cx, wait: Wait::new(BackoffKind::Poll, limit, what), rereads: 1 }
     }
 
-    /// The pauses of a loop that doubts what it sees, since reads lag: see [`Poll::again`].
-    pub fn looks(&self) -> Poll<'a> {
+    /// The pauses of a loop that reads again because a result may be stale: see [`Poll::again`].
+    pub fn rereads(&self) -> Poll<'a> {
         self.poll(Duration::from_secs(60), "reads to catch up")
     }
 
-    /// Waits until a read can be believed to show every earlier write.
-    pub(super) async fn outwait_lag(&self) -> Result<()> {
-        let mut looks = self.looks();
-        while looks.again().await? {}
+    /// Waits until a read can be trusted to show every earlier write.
+    pub(super) async fn wait_for_consistency(&self) -> Result<()> {
+        let mut rereads = self.rereads();
+        while rereads.again().await? {}
         Ok(())
     }
 
-    /// The ARN of a regional thing in this account.
+    /// The ARN of a regional resource in this account.
     pub fn arn(&self, service: &str, resource: &str) -> String {
         let Place { partition, account, region } = &self.place;
-        format!("arn:{partition}:{service}:{region}:{account}:{resource}")
+        Arn { partition, service, region, account, resource }.to_string()
     }
 
-    /// Whether reading back should show a part, such as a role's policy, that another resource may
-    /// have added: only if the subject `lists` it, or if no record says which parts are its own.
+    /// Whether a read should include a part, such as a role's policy, that another resource may have added.
+    /// It should only if the subject `lists` the part, or if no record says which parts are the subject's.
     pub fn shows(&self, lists: bool) -> bool {
         lists || self.subject.observed.is_none()
     }
 
-    /// What the user typed to name a thing to import. A record has more than an id.
-    pub fn typed_id(&self) -> Option<String> {
+    /// The id that the user gave for an import. `None` for a recorded resource, which has more than an id.
+    pub fn import_id(&self) -> Option<String> {
         let observed = self.subject.observed.as_ref()?;
         let is_bare = observed.attributes.is_null() && observed.memo.is_null();
         observed.physical_id.expose_text().filter(|_| is_bare).map(String::from)
     }
 
-    /// Whose a thing is that can carry no marks, and that the subject's id has led to.
+    /// Who owns a resource that takes no tags, and that was found by the subject's id.
     pub(crate) fn ownership_by_record(&self) -> Ownership {
-        let is_ours = self.subject.is_imported || self.typed_id().is_none();
+        let is_ours = self.subject.is_imported || self.import_id().is_none();
         if is_ours { Ownership::Ours } else { Ownership::Unmarked }
     }
 
@@ -148,17 +149,17 @@ impl<'a, C: Service> Session<'a, C> {
         self.effects.in_doubt.store(false, Ordering::SeqCst);
     }
 
-    /// What the engine is to record if the call fails after a change.
+    /// Sets what the engine records if the call fails after a change.
     pub(crate) fn report(&self, observed: Observed) {
         *self.reported.lock().unwrap_or_else(PoisonError::into_inner) = Some(observed);
     }
 
     /// The outcome of a call that stopped at `failure`.
-    pub(super) fn failed(self, failure: Failure) -> Outcome {
+    pub(super) fn failed(self, failure: AwsFailure) -> Outcome {
         let is_unsettled = self.is_unsettled();
         let reported = self.reported.into_inner().unwrap_or_else(PoisonError::into_inner);
         let in_doubt = self.effects.in_doubt.into_inner();
-        // After a 5xx about a thing that is known, a rollback can visit it without knowing more.
+        // After a 5xx, a rollback can restore a known resource without learning what the request did.
         let is_known = reported.is_some() || self.subject.observed.is_some();
         if is_unsettled || (in_doubt && (failure.may_be_in_flight() || !is_known)) {
             Outcome::Unknown(failure.fault)
@@ -173,7 +174,7 @@ impl<'a, C: Service> Session<'a, C> {
 pub struct Poll<'a> {
     cx: &'a dyn Context,
     wait: Wait,
-    looks: usize,
+    rereads: usize,
 }
 
 impl Poll<'_> {
@@ -182,12 +183,12 @@ impl Poll<'_> {
         Ok(self.cx.pause(&mut self.wait).await?)
     }
 
-    /// Waits for another look, or answers false once there have been enough to believe them.
+    /// Waits before another read, or returns false once there have been enough reads to trust the result.
     pub async fn again(&mut self) -> Result<bool> {
-        if self.looks >= LOOKS {
+        if self.rereads >= REREADS {
             return Ok(false);
         }
-        self.looks += 1;
+        self.rereads += 1;
         self.pause().await?;
         Ok(true)
     }

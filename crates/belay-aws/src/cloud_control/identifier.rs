@@ -1,10 +1,10 @@
-//! Cloud Control's identifiers, worked out from a thing's inputs or from an id that a user gave.
+//! Cloud Control's identifiers, worked out from a resource's inputs or from an id that a user gave.
 
 use belay_core::Value;
 use belay_core::ids::Place;
 
-use super::profile::{Profile, at};
 use super::quirks::{self, ARN, REF};
+use super::resource_type::{CloudControlType, at};
 
 const JOINT: &str = "|";
 
@@ -12,13 +12,13 @@ fn text(value: &Value) -> Option<String> {
     value.expose_text().map(String::from)
 }
 
-impl Profile {
+impl CloudControlType {
     /// The name in `inputs`, if it is known.
     pub fn name(&self, inputs: &Value) -> Option<String> {
         text(inputs.get(self.facts.name_property?)?)
     }
 
-    /// The identifier that a thing with these inputs has, if they decide it.
+    /// The identifier that a resource with these inputs has, if they decide it.
     pub fn identifier(&self, inputs: &Value, place: &Place) -> Option<String> {
         match self.chosen_parts(inputs) {
             Some(parts) => Some(parts.into_iter().map(text).collect::<Option<Vec<_>>>()?.join(JOINT)),

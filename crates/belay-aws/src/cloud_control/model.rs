@@ -1,37 +1,38 @@
-//! What a thing's model, as Cloud Control reads it, says in belay's terms.
+//! Turns the resource model that Cloud Control reads into belay's ownership and attributes.
 
 use belay_core::Value;
 use belay_core::provider::{Observed, Ownership, Subject};
 
-use super::profile::{Profile, at};
 use super::quirks::{self, REF};
+use super::resource_type::{CloudControlType, at};
 
-/// The memo of a thing on which no read has shown belay's marks, so that only the record proves it ours.
-const AWAITS_MARKS: &str = "awaits-marks";
+/// The memo of a resource on which no read has shown the ownership tags, so that only the record proves
+/// ownership.
+const AWAITS_TAGS: &str = "awaits-marks";
 /// Longer properties are documents, which nothing asks for with `Fn::GetAtt`.
 const LARGEST_ATTRIBUTE: usize = 4096;
 
-/// A thing that was read.
-pub struct Live {
+/// A resource that was read.
+pub struct LiveResource {
     pub identifier: String,
     pub model: Value,
 }
 
-/// A thing that is known only by its identifier.
+/// A resource that is known only by its identifier.
 pub fn unread(identifier: &str) -> Observed {
-    Observed { memo: AWAITS_MARKS.into(), ..Observed::new(identifier) }
+    Observed { memo: AWAITS_TAGS.into(), ..Observed::new(identifier) }
 }
 
-impl Profile {
-    /// Judges by the marks alone.
-    pub fn marked(&self, live: &Live, subject: &Subject) -> Ownership {
+impl CloudControlType {
+    /// Who owns the resource, by its ownership tags alone.
+    pub fn marked(&self, live: &LiveResource, subject: &Subject) -> Ownership {
         Ownership::by_marks(self.tags.and_then(|tags| tags.marks(&live.model)), &subject.marks)
     }
 
-    /// Judges the thing that has the subject's recorded identifier.
-    pub fn ownership(&self, live: &Live, subject: &Subject) -> Ownership {
+    /// Who owns the resource that has the subject's recorded identifier.
+    pub fn ownership(&self, live: &LiveResource, subject: &Subject) -> Ownership {
         let is_on_record =
-            |observed: &Observed| self.tags.is_none() || observed.memo.same_as(&AWAITS_MARKS.into());
+            |observed: &Observed| self.tags.is_none() || observed.memo.same_as(&AWAITS_TAGS.into());
         match self.marked(live, subject) {
             Ownership::Unmarked
                 if subject.is_imported || subject.observed.as_ref().is_some_and(is_on_record) =>
@@ -42,7 +43,7 @@ impl Profile {
         }
     }
 
-    pub fn observed(&self, live: &Live, inputs: &Value) -> Observed {
+    pub fn observed(&self, live: &LiveResource, inputs: &Value) -> Observed {
         let mut observed = Observed {
             attributes: Value::Map(Default::default()),
             ..Observed::new(live.identifier.as_str())
@@ -69,12 +70,12 @@ impl Profile {
             }
         }
         if let Some(name) = quirks::of(REF, self.type_name()) {
-            // The identifier has it as text, and as the template spelt it.
+            // The identifier holds this property as text, spelt as in the template.
             let part = self.part(&live.identifier, name).map(Value::from);
             observed.reference = part.or_else(|| top(name)).unwrap_or_default();
         }
         if self.tags.is_some_and(|tags| tags.marks(&live.model).is_none()) {
-            observed.memo = AWAITS_MARKS.into();
+            observed.memo = AWAITS_TAGS.into();
         }
         observed
     }

@@ -23,8 +23,8 @@ impl Deadline {
         Duration::from_millis(self.0.saturating_sub(now()))
     }
 
-    /// The pauses until then. Their own bound matters only if the clock is set back.
-    pub fn wait(self, patience: BackoffKind, what: &str) -> Wait {
-        Wait::new(patience, self.left() + Duration::from_secs(60), what)
+    /// The pauses until the deadline. Their own limit matters only if the clock is set back.
+    pub fn wait(self, backoff: BackoffKind, what: &str) -> Wait {
+        Wait::new(backoff, self.left() + Duration::from_secs(60), what)
     }
 }

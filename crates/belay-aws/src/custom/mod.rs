@@ -1,6 +1,5 @@
 //! The types that CloudFormation itself provides, with no service behind them.
 
-mod answer;
 mod deadline;
 mod exchange;
 mod handle;
@@ -8,6 +7,7 @@ mod metadata;
 mod record;
 mod request;
 mod resource;
+mod response;
 mod signals;
 mod wait_condition;
 
@@ -28,7 +28,7 @@ impl CustomTypes {
             Arc::new(resource::CustomResource::new("AWS::CloudFormation::CustomResource", staging)),
             Arc::new(wait_condition::WaitCondition::new(staging)),
             Arc::new(handle::Handle::new(staging)),
-            Arc::new(metadata::Metadata::new()),
+            Arc::new(metadata::CdkMetadata::new()),
         ];
         CustomTypes { staging: staging.clone(), fixed }
     }

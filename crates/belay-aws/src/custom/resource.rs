@@ -12,7 +12,7 @@ use belay_schema::Schema;
 
 use super::exchange::{self, timeout};
 use super::record;
-use super::request::{Target, stringify};
+use super::request::{ServiceToken, stringify};
 use crate::staging::Staging;
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| {
@@ -33,7 +33,7 @@ pub(super) struct CustomResource {
 
 impl CustomResource {
     pub fn new(type_name: &str, staging: &Arc<Staging>) -> CustomResource {
-        // Handlers choose their ids freely, so equal ones in two stacks are not one thing.
+        // Handlers choose their ids freely, so equal ones in two stacks are not one resource.
         let facts = record::traits(type_name, Scope::Stack);
         let facts = TypeTraits { open_attributes: true, withholds_secrets: true, ..facts };
         CustomResource { facts, staging: staging.clone() }
@@ -67,7 +67,7 @@ impl Rules for CustomResource {
             problems
                 .push(Problem::new(&[], "after `Custom::` come 1 to 60 letters, digits, `_`, `@` or `-`"));
         }
-        if is_known("ServiceToken") && Target::of(inputs).is_none() {
+        if is_known("ServiceToken") && ServiceToken::of(inputs).is_none() {
             let message = "`ServiceToken` must be the ARN of a Lambda function or an SNS topic";
             let hint = "use `!GetAtt Function.Arn` or `!Ref Topic`";
             problems.push(Problem::new(&["ServiceToken"], message).with_hint(hint));
@@ -100,7 +100,7 @@ impl Provider for CustomResource {
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
         if cx.checkpoint().is_null() {
-            return Outcome::Refused(Fault::interrupted("it was cut off before its handler was asked"));
+            return Outcome::Refused(Fault::interrupted("it was interrupted before its handler was called"));
         }
         self.perform(call, cx).await
     }

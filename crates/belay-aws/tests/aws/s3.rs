@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use aws_config::Region;
 use aws_sdk_s3::Client;
 use belay_aws::Aws;
-use belay_conformance::{Case, Thing};
+use belay_conformance::{Case, TestResource};
 use belay_core::Value;
 use belay_core::outside::Accounts;
 use belay_core::provider::{Action, Catalog, Outcome};
@@ -192,7 +192,7 @@ async fn a_lock_can_lose_its_retention_but_cannot_be_turned_off() {
 #[tokio::test]
 async fn a_bucket_is_made_in_the_stacks_region_with_a_lower_case_name() {
     let aws = Aws::with_config(config().into_builder().region(Region::new("eu-central-1")).build(), None);
-    let mut bucket = Thing::new(aws.providers().provider(BUCKET).unwrap(), json!({}));
+    let mut bucket = TestResource::new(aws.providers().provider(BUCKET).unwrap(), json!({}));
     bucket.subject.place = Some(aws.place().await.unwrap());
     bucket.must(Action::Create).await;
     let name = output(&bucket, None);
@@ -213,7 +213,7 @@ async fn a_bucket_is_made_in_the_stacks_region_with_a_lower_case_name() {
 #[tokio::test]
 async fn a_foreign_bucket_is_never_taken_or_deleted() {
     foreign_bucket("foreign").await;
-    let mut bucket = Thing::new(provider(BUCKET), json!({"BucketName": "foreign"}));
+    let mut bucket = TestResource::new(provider(BUCKET), json!({"BucketName": "foreign"}));
     let update = bucket.update_to(json!({"BucketName": "foreign", "Tags": [{"Key": "a", "Value": "1"}]}));
     for action in [Action::Create, update, Action::Delete] {
         assert_not_ours(&bucket.perform(action).await);
@@ -229,7 +229,7 @@ async fn a_name_that_another_account_holds_is_refused() {
         _ => Fate::Pass,
     })
     .await;
-    assert_not_ours(&proxy.thing(BUCKET, json!({"BucketName": "theirs"})).perform(Action::Create).await);
+    assert_not_ours(&proxy.resource(BUCKET, json!({"BucketName": "theirs"})).perform(Action::Create).await);
     assert!(!exists("theirs").await);
 }
 
@@ -240,7 +240,7 @@ async fn a_bucket_that_could_not_be_tagged_is_still_deleted() {
         _ => Fate::Pass,
     })
     .await;
-    let mut bucket = proxy.thing(BUCKET, json!({"BucketName": "untagged"}));
+    let mut bucket = proxy.resource(BUCKET, json!({"BucketName": "untagged"}));
     let outcome = bucket.perform(Action::Create).await;
     assert!(matches!(outcome, Outcome::Partial(Some(_), _)), "{outcome:?}");
     bucket.must(Action::Delete).await;
@@ -306,9 +306,9 @@ async fn a_policy_that_was_there_is_left_alone_even_if_its_bucket_shows_late() {
         _ => Fate::Pass,
     })
     .await;
-    let mut thing = proxy.thing(POLICY, policy_for("guarded", "s3:PutObject"));
+    let mut resource = proxy.resource(POLICY, policy_for("guarded", "s3:PutObject"));
     for action in [Action::Create, Action::Delete] {
-        assert_not_ours(&thing.perform(action).await);
+        assert_not_ours(&resource.perform(action).await);
     }
     assert_eq!(policy("guarded").await, Some(theirs));
 }
@@ -329,32 +329,35 @@ async fn a_log_bucket_its_policy_and_its_user_can_be_made_at_once() {
 
 #[tokio::test]
 async fn a_policy_gives_up_on_a_bucket_that_never_comes() {
-    let outcome = Thing::new(provider(POLICY), policy_for("never", "s3:*")).perform(Action::Create).await;
+    let outcome =
+        TestResource::new(provider(POLICY), policy_for("never", "s3:*")).perform(Action::Create).await;
     assert_refused(&outcome, "gave up waiting for the bucket to appear");
 }
 
 #[tokio::test]
 async fn a_policy_goes_with_its_bucket_and_a_repair_puts_it_back() {
     foreign_bucket("remade").await;
-    let mut thing = created(POLICY, policy_for("remade", "s3:PutObject")).await;
+    let mut resource = created(POLICY, policy_for("remade", "s3:PutObject")).await;
     s3().delete_bucket().bucket("remade").send().await.unwrap();
-    thing.clone().must(Action::Delete).await;
+    resource.clone().must(Action::Delete).await;
     foreign_bucket("remade").await;
-    thing.must(Action::Update { to: thing.subject.inputs.clone(), also: Vec::new(), repair: true }).await;
+    resource
+        .must(Action::Update { to: resource.subject.inputs.clone(), also: Vec::new(), repair: true })
+        .await;
     assert_eq!(policy("remade").await, Some(allowing("remade", "s3:PutObject")));
 }
 
 #[tokio::test]
 async fn a_policy_whose_bucket_goes_during_its_delete_is_gone() {
     foreign_bucket("halfway").await;
-    let mut thing = created(POLICY, policy_for("halfway", "s3:PutObject")).await;
+    let mut resource = created(POLICY, policy_for("halfway", "s3:PutObject")).await;
     let proxy = Proxy::start(|action, earlier| match (action, earlier) {
         ("GET /halfway/?policy", 0) | ("GetCallerIdentity", _) => Fate::Pass,
         _ => Fate::Fail(404, "NoSuchBucket"),
     })
     .await;
-    thing.provider = proxy.aws.providers().provider(POLICY).unwrap();
-    thing.must(Action::Delete).await;
+    resource.provider = proxy.aws.providers().provider(POLICY).unwrap();
+    resource.must(Action::Delete).await;
     assert!(proxy.actions().contains(&"DELETE /halfway/?policy".to_owned()));
 }
 

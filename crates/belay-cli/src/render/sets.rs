@@ -11,8 +11,8 @@ use belay_core::sets::{
     DetailedStatus, Instance, InstanceKey, InstanceStatus, Rollout, RolloutAction, RolloutPhase, StackSet,
     Target, TargetState,
 };
-use belay_engine::service::DriftRecord;
-use belay_engine::sets::SetPlan;
+use belay_engine::DriftRecord;
+use belay_engine::stack_sets::SetPlan;
 use serde_json::{Value as Json, json};
 
 use super::json::{change as change_json, merged};
@@ -87,6 +87,7 @@ impl Grid {
         let phase = match rollout.phase {
             RolloutPhase::Independent => paint(BOLD, rollout.status),
             RolloutPhase::Preparing => paint(BOLD, "PREPARING"),
+            RolloutPhase::Prepared => paint(BOLD, "PREPARED"),
             RolloutPhase::Committing => paint(GREEN, "COMMITTING"),
             RolloutPhase::RollingBack => paint(YELLOW, "ROLLING BACK"),
         };
@@ -114,7 +115,7 @@ pub fn ending(rollout: &Rollout, targets: &[Target]) -> String {
         .as_ref()
         .map_or(String::new(), |reason| format!("{} {}\n", paint(RED, "error:"), tame(reason)));
     let (total, failed, status) = (count(rollout.total(), "instance"), rollout.failed(), rollout.status);
-    let summary = match rollout.verdict() {
+    let summary = match rollout.result() {
         OperationResult::Succeeded => paint(GREEN, format!("The operation succeeded for {total}.")),
         OperationResult::RolledBack => {
             paint(YELLOW, format!("The operation is {status}, and every instance is as it was."))
@@ -130,11 +131,11 @@ pub fn ending(rollout: &Rollout, targets: &[Target]) -> String {
     format!("\n{}\n{cause}{summary}\n", Grid::of_targets(targets).text(MOST_ROWS))
 }
 
-/// Without what names a thing, so that instances which change alike compare equal.
-fn anonymous(changes: &mut [Change]) {
+/// Drops the physical ids, so that instances which change in the same way compare equal.
+fn clear_physical_ids(changes: &mut [Change]) {
     for change in changes {
         change.physical_id = Value::Null;
-        anonymous(&mut change.parts);
+        clear_physical_ids(&mut change.parts);
     }
 }
 
@@ -143,7 +144,7 @@ fn groups(preview: &SetPlan) -> Vec<(Result<Summary, String>, Vec<&InstanceKey>)
     let mut groups: BTreeMap<String, (_, Vec<_>)> = BTreeMap::new();
     for (instance_key, plan) in &preview.plans {
         let mut plan = plan.as_ref().cloned().map_err(|error| error.summary());
-        plan.iter_mut().for_each(|summary| anonymous(&mut summary.changes));
+        plan.iter_mut().for_each(|summary| clear_physical_ids(&mut summary.changes));
         groups
             .entry(plan.as_ref().map_or_else(String::clone, changes))
             .or_insert((plan, Vec::new()))
@@ -224,7 +225,7 @@ fn operation_json(rollout: &Rollout) -> Json {
     json!({
         "operation_id": rollout.id,
         "status": rollout.status,
-        "outcome": (!rollout.is_open()).then(|| rollout.verdict()),
+        "outcome": (!rollout.is_open()).then(|| rollout.result()),
         "cause": rollout.reason,
         "started": rollout.created.to_string(),
         "ended": rollout.ended.map(|time| time.to_string()),

@@ -84,7 +84,7 @@ impl Planner<'_> {
         let why = format!(
             "`{logical_id}` is built on a resource that is deleted first and comes back under a new id"
         );
-        if goes_first && resource.update_replace_policy.retains() && !self.policy.fails_late {
+        if goes_first && resource.update_replace_policy.retains() && !self.policy.api.fails_late {
             let message = format!("{why}; a rollback would have to delete it, but it is to be retained");
             let hint = "drop its `UpdateReplacePolicy` first, in a deployment of its own".to_owned();
             draft.issues.push(PlanDiagnostic::error(&["Resources", logical_id], message, Some(hint)));

@@ -1,10 +1,11 @@
-//! What a provider answers.
+//! The results of a provider's calls.
 
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
 use super::marks::OwnershipTags;
 use super::parts::Part;
+use crate::fault::{Fault, FaultKind};
 
 /// How a call ended. A timeout is not a failure: it is `Unknown`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,9 +13,9 @@ use super::parts::Part;
 pub enum Outcome {
     /// A create, update or finish did all that was asked.
     Applied(Observed),
-    /// An update made a new thing instead, and the subject is still there as it was.
+    /// An update made a new resource instead, and the subject is still there as it was.
     Replaced(Observed),
-    /// The subject's thing does not exist: a delete's success, or what an update found.
+    /// The subject's resource does not exist: a delete's success, or what an update found.
     Gone,
     /// The provider vouches that nothing changed.
     Refused(Fault),
@@ -41,13 +42,13 @@ impl Outcome {
     }
 }
 
-/// A thing as its provider reports it.
+/// A resource as its provider reports it.
 ///
-/// The engine marks any text here that repeats a secret input. A provider marks only what it
-/// derives from a secret in another way, such as a hash.
+/// The engine marks any text here that repeats a secret input. A provider marks only what it derives from a
+/// secret in another way, such as a hash.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Observed {
-    /// Text that names the real thing among those of its type and place.
+    /// The id of the real resource among those of its type, account and region.
     pub physical_id: Value,
     /// What `Ref` gives; `Null` means the physical id.
     #[serde(default, skip_serializing_if = "Value::is_null")]
@@ -58,7 +59,7 @@ pub struct Observed {
     /// The provider's own notes, handed back with every later call.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub memo: Value,
-    /// The things inside it, which `show` and the orphan list give by their addresses.
+    /// The parts inside the resource, which `show` and the orphan list give by their addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
     /// Part of the call waits for after the commit, when the engine calls `Action::Finish`. On a
@@ -97,23 +98,23 @@ impl Observed {
 pub struct Found {
     pub ownership: Ownership,
     pub observed: Observed,
-    /// The thing's properties as a template would give them, after conversion: without belay's
-    /// marks, the service's defaults, or what cannot be read back.
+    /// The resource's properties as a template would give them, after conversion: without the ownership tags,
+    /// the service's defaults, or what cannot be read back.
     pub properties: Value,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ownership {
-    /// It is the subject's own thing.
+    /// The subject owns the resource.
     Ours,
-    /// It carries the marks of some other object.
+    /// The resource has the ownership tags of some other object.
     Marked(OwnershipTags),
-    /// Nothing shows that belay made it.
+    /// Nothing shows that belay made the resource.
     Unmarked,
 }
 
 impl Ownership {
-    /// Judges a taggable thing by the marks found on it.
+    /// Who owns a taggable resource, by the ownership tags found on it.
     pub fn by_marks(found: Option<OwnershipTags>, subject: &OwnershipTags) -> Ownership {
         match found {
             Some(marks) if marks.same_object(subject) => Ownership::Ours,
@@ -136,60 +137,9 @@ impl Ownership {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[error("{message}")]
-pub struct Fault {
-    pub kind: FaultKind,
-    /// The cause, in one line.
-    pub message: String,
-    /// More lines, such as the tail of a command's output.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub detail: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum FaultKind {
-    /// Trying again will not help.
-    Permanent,
-    /// Trying again may help.
-    Transient,
-    /// The call was cut off, not turned down.
-    Interrupted,
-    /// The thing by that name is not the subject's, and was left alone.
-    NotOurs,
-    /// In an update's `Partial`: only a new thing can have these inputs. See [`TypeTraits::may_refuse_updates`](super::Facts::may_refuse_updates).
-    NotUpdatable,
-}
-
 impl Fault {
-    pub fn new(kind: FaultKind, message: impl Into<String>) -> Fault {
-        Fault { kind, message: message.into(), detail: None }
-    }
-
-    pub fn permanent(message: impl Into<String>) -> Fault {
-        Fault::new(FaultKind::Permanent, message)
-    }
-
-    pub fn transient(message: impl Into<String>) -> Fault {
-        Fault::new(FaultKind::Transient, message)
-    }
-
-    pub fn interrupted(message: impl Into<String>) -> Fault {
-        Fault::new(FaultKind::Interrupted, message)
-    }
-
     pub fn not_ours(name: &str, ownership: &Ownership) -> Fault {
         let message = format!("`{name}` already exists and {}; it was left alone", ownership.whose());
         Fault::new(FaultKind::NotOurs, message)
-    }
-
-    #[must_use]
-    pub fn with_detail(self, detail: impl Into<String>) -> Fault {
-        Fault { detail: Some(detail.into()).filter(|detail| !detail.is_empty()), ..self }
-    }
-
-    pub fn may_pass(&self) -> bool {
-        matches!(self.kind, FaultKind::Transient | FaultKind::Interrupted)
     }
 }

@@ -1,4 +1,4 @@
-//! Reads a module from the user's disk, with all that it needs from around it.
+//! Reads a module from the user's disk, with the files outside it that it needs.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
@@ -8,26 +8,26 @@ use std::path::{Path, PathBuf};
 
 use belay_core::provider::Fault;
 
-use super::snapshot::{Entry, MOST_UP, Snapshot, is_within_reach, join};
+use super::snapshot::{MAX_PARENT_LEVELS, ModuleSnapshot, SnapshotEntry, is_within_reach, join};
 use super::stored::cannot;
-use super::syntax::{Outline, is_configuration, outside_paths};
+use super::syntax::{ModuleOutline, is_configuration, outside_paths};
 
 /// A snapshot goes into every revision and plan file.
 const MOST_BYTES: u64 = 32 << 20;
 const MOST_ENTRIES: usize = 20_000;
 
-struct Walk {
+struct ModuleReader {
     /// The module's folder, with links resolved.
     root: PathBuf,
     run_dir: PathBuf,
-    snapshot: Snapshot,
+    snapshot: ModuleSnapshot,
     bytes: u64,
     /// The folders being read, which a link may lead back to.
     within: Vec<PathBuf>,
 }
 
 /// The outline of the module in `folder`, or `None` if it holds no configuration file.
-pub fn outline(folder: &Path) -> Result<Option<Outline>, Fault> {
+pub fn outline(folder: &Path) -> Result<Option<ModuleOutline>, Fault> {
     let mut files = Vec::new();
     for name in names_in(folder)?.into_iter().filter(|name| is_configuration(name)) {
         let path = folder.join(&name);
@@ -36,31 +36,31 @@ pub fn outline(folder: &Path) -> Result<Option<Outline>, Fault> {
         }
     }
     let named = files.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
-    Ok((!files.is_empty()).then(|| Outline::of("", named)))
+    Ok((!files.is_empty()).then(|| ModuleOutline::of("", named)))
 }
 
 pub fn not_a_module(folder: &Path) -> Fault {
     Fault::permanent(format!("`{}` is not a Terraform module: it holds no `.tf` file", folder.display()))
 }
 
-pub fn snapshot(source: &Path, run_dir: &Path) -> Result<Snapshot, Fault> {
+pub fn snapshot(source: &Path, run_dir: &Path) -> Result<ModuleSnapshot, Fault> {
     let root = source.canonicalize().map_err(cannot("read the module", source))?;
     outline(source)?.ok_or_else(|| not_a_module(source))?;
-    let mut walk = Walk {
+    let mut walk = ModuleReader {
         root,
         run_dir: resolved(run_dir),
-        snapshot: Snapshot::default(),
+        snapshot: ModuleSnapshot::default(),
         bytes: 0,
         within: Vec::new(),
     };
     let (mut modules, mut seen) = (vec![String::new()], BTreeSet::new());
     while let Some(module) = modules.pop() {
-        // Terraform has the better words for a child that is missing or calls itself.
+        // Terraform gives a better error for a child module that is missing or calls itself.
         if !walk.root.join(&module).is_dir() || !seen.insert(module.clone()) {
             continue;
         }
         walk.add(&module)?;
-        let children = Outline::of(&module, walk.snapshot.files()).children;
+        let children = ModuleOutline::of(&module, walk.snapshot.files()).children;
         modules.extend(children.iter().map(|child| join(&module, child)));
         for path in walk.read_from_outside(&module) {
             walk.add(&path)?;
@@ -69,7 +69,7 @@ pub fn snapshot(source: &Path, run_dir: &Path) -> Result<Snapshot, Fault> {
     Ok(walk.snapshot)
 }
 
-impl Walk {
+impl ModuleReader {
     fn read_from_outside(&self, module: &str) -> Vec<String> {
         let mut paths = Vec::new();
         for (name, bytes) in self.snapshot.files().filter(|(name, _)| is_configuration(name)) {
@@ -86,8 +86,9 @@ impl Walk {
 
     fn add(&mut self, path: &str) -> Result<(), Fault> {
         if !is_within_reach(path) {
-            let message =
-                format!("the child module `{path}` lies more than {MOST_UP} folders above the module");
+            let message = format!(
+                "the child module `{path}` lies more than {MAX_PARENT_LEVELS} folders above the module"
+            );
             return Err(Fault::permanent(message));
         }
         let place = self.root.join(path);
@@ -101,13 +102,14 @@ impl Walk {
             self.bytes += metadata.len();
             self.check_size(path)?;
             let bytes = fs::read(&place).map_err(cannot("read", &place))?;
-            // Only what `ssh` and the shell mind, so that another umask gives the same snapshot.
+            // Keeps only the mode bits that `ssh` and the shell check, so that another umask gives the same
+            // snapshot.
             let mode = match metadata.permissions().mode() {
                 mode if mode & 0o100 != 0 => 0o755,
                 mode if mode & 0o077 == 0 => 0o600,
                 _ => 0o644,
             };
-            self.snapshot.0.insert(path.to_owned(), Entry::File { bytes, mode });
+            self.snapshot.0.insert(path.to_owned(), SnapshotEntry::File { bytes, mode });
         }
         Ok(())
     }
@@ -124,7 +126,7 @@ impl Walk {
                 names.iter().filter(|name| is_database(&place.join(name))).cloned().collect();
             names.retain(|name| !stores.iter().any(|store| belongs_to_store(name, store)));
         } else if !path.is_empty() && !path.ends_with("..") {
-            self.snapshot.0.insert(path.to_owned(), Entry::Folder);
+            self.snapshot.0.insert(path.to_owned(), SnapshotEntry::Folder);
             self.check_size(path)?;
         }
         self.within.push(real);
@@ -162,7 +164,7 @@ fn names_in(folder: &Path) -> Result<Vec<String>, Fault> {
     Ok(names)
 }
 
-/// With links resolved as far as it exists.
+/// `path`, with links resolved in the part of it that exists.
 fn resolved(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| match (path.parent(), path.file_name()) {
         (Some(parent), Some(name)) => resolved(parent).join(name),

@@ -6,22 +6,23 @@
 //! | | |
 //! |---|---|
 //! | data | `stored`, `snapshot`, `syntax`, `state`, `plan`, `log`, `view` |
-//! | the disk and the binary | `capture`, `config`, `staging`, `folder`, `tool`, `prior` |
-//! | planning | `ledger`, `intent`, `preview` |
+//! | the disk and the binary | `capture`, `config`, `staging`, `folder`, `cli`, `existing_state` |
+//! | planning | `record`, `intent`, `preview` |
 //! | calls | `session`, `rescue`, `destroy`, `forward`, `undo`, `call` |
 
 mod call;
 mod capture;
+mod cli;
 mod config;
 mod destroy;
+mod existing_state;
 mod folder;
 mod forward;
 mod intent;
-mod ledger;
 mod log;
 mod plan;
 mod preview;
-mod prior;
+mod record;
 mod rescue;
 mod session;
 mod snapshot;
@@ -29,7 +30,6 @@ mod staging;
 mod state;
 mod stored;
 mod syntax;
-mod tool;
 mod undo;
 mod view;
 
@@ -45,8 +45,8 @@ use belay_core::{Map, Value};
 use belay_schema::Schema;
 
 use crate::properties::{absolute, embedded_schema, path_problem, refuse, rewrite, text};
-use call::Purpose;
-use ledger::Ledger;
+use call::ModuleMode;
+use record::ModuleRecord;
 use stored::{cannot, unseal};
 
 pub const TYPE: &str = "Belay::Terraform::Module";
@@ -85,7 +85,7 @@ pub fn written_files(run_dir: &Path, observed: &Observed) -> Result<Option<Strin
     stage.written().map_err(cannot("read", &stage.home))
 }
 
-fn ledger(observed: &Observed) -> Result<Ledger, Fault> {
+fn ledger(observed: &Observed) -> Result<ModuleRecord, Fault> {
     unseal(&observed.memo)?
         .ok_or_else(|| Fault::permanent("no Terraform state is recorded for this resource"))
 }
@@ -131,7 +131,7 @@ impl Rules for Module {
         problem.map(|problem| Problem::new(&["Source"], format!("`Source` {problem}"))).into_iter().collect()
     }
 
-    /// Outputs are for the preview to tell.
+    /// The preview predicts the outputs.
     fn foresee(&self, _inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
         let id = before.filter(|_| attribute.is_none());
         id.map_or(Value::Unknown, |before| before.physical_id.clone())
@@ -160,10 +160,10 @@ impl Provider for Module {
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        call::drive(&self.run_dir, call, cx, Purpose::Perform).await
+        call::drive(&self.run_dir, call, cx, ModuleMode::Perform).await
     }
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        call::drive(&self.run_dir, call, cx, Purpose::Settle).await
+        call::drive(&self.run_dir, call, cx, ModuleMode::Settle).await
     }
 }

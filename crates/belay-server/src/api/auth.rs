@@ -8,11 +8,11 @@ use aws_sigv4::sign::v4;
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use belay_core::ids::Digest;
-use belay_engine::sets::DeploymentTargets;
+use belay_engine::stack_sets::DeploymentTargets;
 use belay_engine::{AccessKey, AccountScope, Engine};
 use subtle::ConstantTimeEq;
 
-use super::fault::{Fault, Result};
+use super::fault::{ApiError, Result};
 use crate::guard::Auth;
 
 pub(crate) const TOKEN_PREFIX: &str = "/token/";
@@ -30,8 +30,8 @@ pub(super) struct Caller {
     pub is_read_only: bool,
 }
 
-/// What the headers say, which is known before the body is read.
-pub(super) struct Claim {
+/// The identity that the headers claim, which is known before the body is read.
+pub(super) struct ClaimedIdentity {
     caller: Caller,
     /// The signature that is still to be checked, and its secret.
     unproven: Option<(Signature, String)>,
@@ -45,12 +45,12 @@ struct Signature {
     digest: String,
 }
 
-fn forbidden(code: &'static str, message: &str) -> Fault {
-    Fault::new(StatusCode::FORBIDDEN, code, message)
+fn forbidden(code: &'static str, message: &str) -> ApiError {
+    ApiError::new(StatusCode::FORBIDDEN, code, message)
 }
 
-impl Claim {
-    pub async fn of(engine: &Engine, auth: Auth, request: &Parts) -> Result<Claim> {
+impl ClaimedIdentity {
+    pub async fn of(engine: &Engine, auth: Auth, request: &Parts) -> Result<ClaimedIdentity> {
         let signature = request
             .headers
             .get(header::AUTHORIZATION)
@@ -69,11 +69,11 @@ impl Claim {
         if let Some((id, _)) =
             path.strip_prefix(TOKEN_PREFIX).map(|rest| rest.split_once('/').unwrap_or((rest, "")))
         {
-            return match engine.signing_secret(id).await? {
+            return match engine.access_keys().signing_secret(id).await? {
                 Some((Some(key), secret))
                     if bool::from(endpoint_path(id, &secret).as_bytes().ct_eq(path.as_bytes())) =>
                 {
-                    Ok(Claim { caller: caller(Some(key)), unproven: None })
+                    Ok(ClaimedIdentity { caller: caller(Some(key)), unproven: None })
                 }
                 _ => Err(unknown()),
             };
@@ -84,14 +84,15 @@ impl Claim {
                 signature.map(|signature| signature.key_id).filter(|id| AccountScope::is_account(id));
             let account_scope =
                 account.map(|account| AccountScope { account, role: AccountScope::USUAL_ROLE.to_owned() });
-            return Ok(Claim { caller: Caller { account_scope, ..caller(None) }, unproven: None });
+            return Ok(ClaimedIdentity { caller: Caller { account_scope, ..caller(None) }, unproven: None });
         }
         let missing = || {
             forbidden("MissingAuthenticationToken", "The request must be signed with Signature Version 4.")
         };
         let signature = signature.ok_or_else(missing)?;
-        let (key, secret) = engine.signing_secret(&signature.key_id).await?.ok_or_else(unknown)?;
-        Ok(Claim { caller: caller(key), unproven: Some((signature, secret)) })
+        let (key, secret) =
+            engine.access_keys().signing_secret(&signature.key_id).await?.ok_or_else(unknown)?;
+        Ok(ClaimedIdentity { caller: caller(key), unproven: Some((signature, secret)) })
     }
 
     pub fn prove(self, request: &Parts, body: &[u8]) -> Result<Caller> {

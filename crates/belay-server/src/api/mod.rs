@@ -19,13 +19,14 @@ mod xml;
 use axum::extract::Request;
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
-use belay_engine::service::ApiService;
+use belay_engine::Engine;
+use belay_engine::cloudformation::ApiService;
 use serde_json::Value as Json;
 
 pub(crate) use auth::TOKEN_PREFIX;
 pub use auth::endpoint_path;
-use fault::{Fault, Result};
-use query::Query;
+use fault::{ApiError, Result};
+use query::QueryForm;
 
 use crate::body;
 use crate::guard::{Auth, from_a_page};
@@ -33,32 +34,37 @@ use crate::guard::{Auth, from_a_page};
 /// Far more than a template may take, so that one too long gets CloudFormation's own error.
 const LARGEST_BODY: usize = 4 << 20;
 
-pub(crate) async fn handle(service: ApiService, auth: Auth, request: Request) -> Response {
-    match answer(service, auth, request).await {
+pub(crate) async fn handle(engine: Engine, service: ApiService, auth: Auth, request: Request) -> Response {
+    match answer(&engine, service, auth, request).await {
         Ok((action, result)) => xml::success(action, &result),
         Err(fault) => xml::failure(&fault),
     }
 }
 
-async fn answer(service: ApiService, auth: Auth, request: Request) -> Result<(&'static str, Json)> {
+async fn answer(
+    engine: &Engine,
+    service: ApiService,
+    auth: Auth,
+    request: Request,
+) -> Result<(&'static str, Json)> {
     let (request, body) = request.into_parts();
-    from_a_page(auth, &request.headers).map_or(Ok(()), |why| Err(Fault::access_denied(why)))?;
-    let claim = auth::Claim::of(service.engine(), auth, &request).await?;
+    from_a_page(auth, &request.headers).map_or(Ok(()), |why| Err(ApiError::access_denied(why)))?;
+    let claim = auth::ClaimedIdentity::of(engine, auth, &request).await?;
     let body = body::read(body, LARGEST_BODY).await?;
     let caller = claim.prove(&request, &body)?;
-    let query = Query::parse(request.uri.query().unwrap_or_default().as_bytes(), &body);
+    let query = QueryForm::parse(request.uri.query().unwrap_or_default().as_bytes(), &body);
     let action = actions::find(&query)?;
     if !matches!(request.method, Method::POST | Method::GET)
         || (action.changes && request.method != Method::POST)
     {
-        return Err(Fault::new(
+        return Err(ApiError::new(
             StatusCode::METHOD_NOT_ALLOWED,
             "MethodNotAllowed",
             format!("{} needs POST", action.name),
         ));
     }
     if action.changes && caller.is_read_only {
-        return Err(Fault::access_denied(format!(
+        return Err(ApiError::access_denied(format!(
             "the access key is read-only, so it cannot call {}",
             action.name
         )));
@@ -68,5 +74,5 @@ async fn answer(service: ApiService, auth: Auth, request: Request) -> Result<(&'
         let api = service.api(caller.region, caller.account_scope.as_ref()).await?;
         (action.run)(&api, query.root()).await
     });
-    Ok((action.name, work.await.map_err(|error| Fault::internal(&error))??))
+    Ok((action.name, work.await.map_err(|error| ApiError::internal(&error))??))
 }

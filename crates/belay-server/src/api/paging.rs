@@ -6,7 +6,7 @@ use belay_core::ids::Digest;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::fault::{Fault, Result};
+use super::fault::{ApiError, Result};
 use super::query::Input;
 
 /// A token names the last item of its page, so items that come and go move no other.
@@ -28,7 +28,7 @@ impl<K: Serialize + DeserializeOwned> Pager<K> {
         };
         let after = input
             .text("NextToken")
-            .map(|token| open(token).ok_or_else(|| Fault::invalid("Invalid NextToken")));
+            .map(|token| open(token).ok_or_else(|| ApiError::invalid("Invalid NextToken")));
         Ok(Pager { after: after.transpose()?, scope, size })
     }
 

@@ -5,9 +5,9 @@ use std::ops::{Bound, RangeInclusive};
 
 use serde::de::DeserializeOwned;
 
-use super::fault::{Fault, Result};
+use super::fault::{ApiError, Result};
 
-pub(super) struct Query(BTreeMap<String, String>);
+pub(super) struct QueryForm(BTreeMap<String, String>);
 
 /// The structure at one path of a query.
 #[derive(Clone)]
@@ -17,9 +17,9 @@ pub(super) struct Input<'a> {
     prefix: String,
 }
 
-impl Query {
-    pub fn parse(in_url: &[u8], body: &[u8]) -> Query {
-        Query(
+impl QueryForm {
+    pub fn parse(in_url: &[u8], body: &[u8]) -> QueryForm {
+        QueryForm(
             form_urlencoded::parse(in_url)
                 .chain(form_urlencoded::parse(body))
                 .map(|(k, v)| (k.into(), v.into()))
@@ -65,13 +65,13 @@ impl<'a> Input<'a> {
     }
 
     /// CloudFormation's error for a value that its model rules out.
-    pub fn violation(&self, name: &str, constraint: &str) -> Fault {
+    pub fn violation(&self, name: &str, constraint: &str) -> ApiError {
         let value = self.text(name).map_or("null".to_owned(), |value| format!("'{value}'"));
         let lowered = |step: &str| {
             step.chars().take(1).flat_map(char::to_lowercase).chain(step.chars().skip(1)).collect::<String>()
         };
         let path: Vec<_> = format!("{}{name}", self.prefix).split('.').map(lowered).collect();
-        Fault::invalid(format!(
+        ApiError::invalid(format!(
             "1 validation error detected: Value {value} at '{}' failed to satisfy constraint: Member must {constraint}",
             path.join(".")
         ))
@@ -141,11 +141,9 @@ impl<'a> Input<'a> {
             let index = rest.strip_prefix(kind).and_then(|rest| rest.strip_prefix('.')?.split('.').next());
             let index =
                 index.and_then(|text| text.parse::<u32>().ok().filter(|index| index.to_string() == text));
-            indexes.insert(
-                index.ok_or_else(|| {
-                    Fault::invalid(format!("{}{rest} is not an item of a list", list.prefix))
-                })?,
-            );
+            indexes.insert(index.ok_or_else(|| {
+                ApiError::invalid(format!("{}{rest} is not an item of a list", list.prefix))
+            })?);
         }
         match self.text(name) {
             Some(text) if !text.is_empty() => Err(self.violation(name, "be a list")),
@@ -188,7 +186,7 @@ mod tests {
     use super::*;
 
     fn texts(form: &str) -> std::result::Result<Option<Vec<String>>, String> {
-        Query::parse(b"", form.as_bytes()).root().maybe_texts("A").map_err(|fault| fault.message)
+        QueryForm::parse(b"", form.as_bytes()).root().maybe_texts("A").map_err(|fault| fault.message)
     }
 
     #[test]

@@ -7,16 +7,15 @@ use belay_core::sets::{
     Target, TargetState,
 };
 use belay_engine::DriftSummary;
-use belay_engine::service::CloudFormationApi;
-use belay_engine::sets::StackSets;
+use belay_engine::cloudformation::CloudFormationApi;
+use belay_engine::stack_sets::StackSets;
 use serde_json::{Value as Json, json};
 
 use super::describe::drift_status;
-use super::fault::{Fault, Result};
+use super::fault::{ApiError, Result};
 use super::paging::Pager;
 use super::query::Input;
-use super::shapes::{merged, shown_parameters, shown_tags, time, unless_empty};
-use super::templates::shown_text;
+use super::shapes::{merged, shown_parameters, shown_tags, shown_text, time, unless_empty};
 
 pub(super) const MODELS: &[(&str, bool)] = &[("SERVICE_MANAGED", true), ("SELF_MANAGED", false)];
 pub(super) const MODES: &[(&str, bool)] =
@@ -53,7 +52,7 @@ fn parameters(values: &Value) -> Json {
         .unwrap_or(json!([]))
 }
 
-fn survey_status(drift_counts: Option<&DriftCounts>) -> &'static str {
+fn set_drift_status(drift_counts: Option<&DriftCounts>) -> &'static str {
     match drift_counts {
         Some(DriftCounts { drifted: 1.., .. }) => "DRIFTED",
         Some(DriftCounts { in_sync: 1.., .. }) => "IN_SYNC",
@@ -65,7 +64,7 @@ fn drift_counts(drift_counts: Option<&DriftCounts>) -> Json {
     let counts = drift_counts.cloned().unwrap_or_default();
     let DriftCounts { total, drifted, in_sync, failed, ended } = counts;
     json!({
-        "DriftStatus": survey_status(drift_counts),
+        "DriftStatus": set_drift_status(drift_counts),
         "DriftDetectionStatus": drift_counts.map(|_| match ended {
             None => "IN_PROGRESS",
             Some((_, RolloutStatus::Stopped)) => "STOPPED",
@@ -128,7 +127,7 @@ pub(super) async fn list(api: &CloudFormationApi, input: Input<'_>) -> Result<Js
             set.drift_counts.as_ref().and_then(|drift_counts| drift_counts.ended).map(|(at, _)| time(at));
         merged(
             set_summary(set),
-            json!({"DriftStatus": survey_status(set.drift_counts.as_ref()), "LastDriftCheckTimestamp": checked}),
+            json!({"DriftStatus": set_drift_status(set.drift_counts.as_ref()), "LastDriftCheckTimestamp": checked}),
         )
     };
     Ok(json!({"Summaries": page.iter().map(row).collect::<Vec<_>>(), "NextToken": next}))
@@ -181,11 +180,11 @@ fn filters<'a>(input: &Input<'a>, fields: &[(&str, &'static str)]) -> Result<Vec
             item.required("Values")?,
         ))
     };
-    input.list("Filters")?.iter().flatten().map(filter).collect::<std::result::Result<_, Fault>>()
+    input.list("Filters")?.iter().flatten().map(filter).collect::<std::result::Result<_, ApiError>>()
 }
 
-/// One page of the rows that pass the filters. `read` gives the next of them all.
-fn sift(
+/// One page of the rows that pass the filters. `read` gives the next rows, unfiltered.
+fn filtered_page(
     input: &Input<'_>,
     scope: &[&str],
     filters: &[(&str, &str)],
@@ -215,9 +214,9 @@ pub(super) async fn instances(api: &CloudFormationApi, input: Input<'_>) -> Resu
     let mut filters = filters(&input, &fields)?;
     filters.extend(input.text("StackInstanceAccount").map(|account| ("/Account", account)));
     filters.extend(input.text("StackInstanceRegion").map(|region| ("/Region", region)));
-    sift(&input, &[&set.id], &filters, |after| {
+    filtered_page(&input, &[&set.id], &filters, |after| {
         Ok(sets
-            .engine()
+            .rollouts()
             .instances(&set, after, CHUNK)?
             .iter()
             .map(|each| (each.instance_key.clone(), instance_row(&set, each)))
@@ -238,13 +237,13 @@ pub(super) async fn results(api: &CloudFormationApi, input: Input<'_>) -> Result
             "OrganizationalUnitId": target.unit.as_deref().unwrap_or_default(),
         })
     };
-    sift(
+    filtered_page(
         &input,
         &[&set.id, &rollout.id],
         &filters(&input, &[("OPERATION_RESULT_STATUS", "/Status")])?,
         |after| {
             Ok(sets
-                .engine()
+                .rollouts()
                 .targets(&rollout, after, CHUNK)?
                 .iter()
                 .map(|each| (each.instance_key.clone(), row(each)))
@@ -308,7 +307,7 @@ pub(super) async fn operation(api: &CloudFormationApi, input: Input<'_>) -> Resu
 pub(super) async fn operations(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (sets, set) = named(api, &input).await?;
     let (page, next) = Pager::new(&input, &[&set.id])?
-        .page(sets.engine().rollouts(&set)?, |rollout| u64::MAX - rollout.number);
+        .page(sets.rollouts().operations(&set)?, |rollout| u64::MAX - rollout.number);
     Ok(json!({"Summaries": page.iter().map(operation_row).collect::<Vec<_>>(), "NextToken": next}))
 }
 
@@ -317,7 +316,7 @@ pub(super) async fn drifts(api: &CloudFormationApi, input: Input<'_>) -> Result<
     let (rollout, instance) =
         (sets.rollout(&set, input.required("OperationId")?)?, sets.instance(&set, &instance_key(&input)?)?);
     let found = sets
-        .engine()
+        .rollouts()
         .instance_drift(&instance)?
         .into_values()
         .filter(|_| rollout.action == RolloutAction::DetectDrift);

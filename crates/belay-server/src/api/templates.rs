@@ -4,48 +4,30 @@ use std::collections::BTreeMap;
 
 use belay_core::Value;
 use belay_core::model::{Capability, Status};
-use belay_engine::service::CloudFormationApi;
+use belay_engine::cloudformation::CloudFormationApi;
 use belay_engine::{Checked, Diagnostics, iam_capability};
-use belay_template::{Kind, Outline, ParameterOutline, Template};
+use belay_template::{Kind, Outline, ParameterOutline};
 use serde_json::{Value as Json, json};
 
 use super::describe::{WITH_ID, stack};
-use super::fault::{Fault, Result};
+use super::fault::{ApiError, Result};
 use super::query::Input;
-use super::shapes::{self, merged, unless_empty};
+use super::shapes::{self, merged, shown_text, unless_empty};
 use super::wording::{refusal, unknown_types};
 
-/// The properties that identify a thing of this type.
+/// The properties that identify a resource of this type.
 pub(super) fn identifiers(type_name: &str) -> Vec<String> {
     let pointers = belay_schema::get(type_name).map_or(&[][..], |schema| schema.primary_identifier());
     pointers.iter().map(|pointer| pointer.join("/")).collect()
 }
 
-/// A template's text, with any `NoEcho` default blanked.
-pub(super) fn shown_text(text: &Value) -> String {
-    let clear = text.expose_text().unwrap_or_default();
-    if !text.has_secret() {
-        return clear.into_owned();
-    }
-    let Ok(template) = Template::parse(&clear) else { return shapes::shown(text) };
-    let (mut spans, mut blanked, mut from) = (template.secret_spans(), String::new(), 0);
-    spans.sort();
-    for span in spans {
-        if let Some(before) = clear.get(from..span.start) {
-            blanked.extend([before, "\"****\""]);
-        }
-        from = from.max(span.end);
-    }
-    blanked + clear.get(from..).unwrap_or_default()
-}
-
 pub(super) async fn get(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let desired = match (input.text("ChangeSetName"), input.text("StackName")) {
         (None, None) => {
-            return Err(Fault::invalid("StackName is required if ChangeSetName is not specified."));
+            return Err(ApiError::invalid("StackName is required if ChangeSetName is not specified."));
         }
         (Some(name), None) if !name.starts_with("arn:") => {
-            return Err(Fault::invalid("StackName is a required parameter."));
+            return Err(ApiError::invalid("StackName is a required parameter."));
         }
         (Some(name), stack) => api.contents(&api.change_set(name, stack)?)?.1,
         (None, Some(name)) => api.desired(&stack(api, name, WITH_ID)?.record)?,
@@ -75,7 +57,7 @@ fn examine(
         && !outline.transforms.is_empty();
     findings.diagnostics.retain(|each| !is_foreign && (each.kind != Kind::Objection || has_unknown_types));
     if findings.has_errors() {
-        return Err(Fault::invalid(refusal(&findings)));
+        return Err(ApiError::invalid(refusal(&findings)));
     }
     let iam = iam_capability(&desired);
     let capabilities = iam
@@ -110,7 +92,7 @@ pub(super) async fn summary(api: &CloudFormationApi, input: Input<'_>) -> Result
             (None, Some(name), None) => {
                 let record = stack(api, name, WITH_ID)?.record;
                 if record.stack.status == Status::ReviewInProgress {
-                    return Err(Fault::invalid(
+                    return Err(ApiError::invalid(
                         "GetTemplateSummary cannot be called on REVIEW_IN_PROGRESS stacks.",
                     ));
                 }
@@ -118,7 +100,7 @@ pub(super) async fn summary(api: &CloudFormationApi, input: Input<'_>) -> Result
             }
             (None, None, Some(_)) => super::sets::template(api, &input).await?,
             _ => {
-                return Err(Fault::invalid(
+                return Err(ApiError::invalid(
                     "Specify exactly one of TemplateBody, TemplateURL, StackName and StackSetName",
                 ));
             }

@@ -1,7 +1,7 @@
 //! Folds a template's arguments into it, and finds every fault on the way.
 //!
 //! 1. A faulty expression becomes unknown, and an unknown raises no error, so one fault is one error.
-//! 2. Text that is never reached is still checked, but adds no edge, no question and no error.
+//! 2. Text that is never reached is still checked, but adds no dependency, no lookup and no error.
 
 mod binder;
 mod conditions;
@@ -18,24 +18,23 @@ mod resources;
 mod rules;
 mod scope;
 mod sections;
+mod source;
 mod substitution;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use crate::arguments::Arguments;
 use crate::bound_template::BoundTemplate;
 use crate::diagnostic::Diagnostic;
+use crate::gap::has_gap;
 use crate::question::Question;
-use crate::report::Report;
-use crate::syntax::Entries;
-use crate::transform::{self, has_gap};
 use crate::value::Value;
 use binder::Binder;
-pub(crate) use binder::{Findings, Reach};
-pub(crate) use scope::Scope;
+pub(crate) use binder::{BindState, Reachability};
+pub(crate) use scope::EarlyBinder;
 pub(crate) use sections::SECTIONS;
 use sections::Sections;
+pub(crate) use source::TemplateTree;
 
 #[derive(Clone, Debug)]
 pub struct Binding {
@@ -51,33 +50,21 @@ pub struct Binding {
     pub uses_region: bool,
     /// Whether `AWS::StackId` was evaluated.
     pub uses_stack_id: bool,
-    /// All that was asked of the outside, answered or not. New answers may raise new questions.
+    /// Every lookup that the template needs, answered or not. New results may lead to new lookups.
     pub questions: BTreeSet<Question>,
     /// For each SSM-typed parameter, the text that its name stands for.
     pub resolved_parameters: BTreeMap<String, Value>,
     /// The template as JSON after its transforms, if it has any. `NoEcho` defaults are masked.
     pub processed: Option<String>,
-    /// Resources, outputs or conditions may be missing, since a loop or an include hangs on what is not
-    /// known. Such a blueprint must not be deployed.
+    /// Resources, outputs or conditions may be missing, since a loop or an include depends on an unknown
+    /// value. Such a template must not be deployed.
     pub is_partial: bool,
+    /// The resources whose `Condition` hangs on what is not known. They are bound as if it held.
+    pub undecided: BTreeSet<String>,
 }
 
-/// A template, before or after its transforms.
-#[derive(Clone)]
-pub(crate) struct Source<'a> {
-    pub text: &'a str,
-    pub root: Arc<Entries>,
-    pub has_extensions: bool,
-    /// A transform of the whole template has not been applied, so any section may yet grow.
-    pub is_open: bool,
-}
-
-pub(crate) fn bind(text: &str, root: &Arc<Entries>, report: Report, arguments: &Arguments) -> Binding {
-    let written = Source { text, root: Arc::clone(root), has_extensions: false, is_open: false };
-    let mut findings = Findings { report, ..Findings::default() };
-    let expanded = transform::expand(&written, arguments, &mut findings);
-    let source = expanded.as_ref().unwrap_or(&written);
-
+/// Binds a template whose transforms have been expanded. The caller fills in `processed`.
+pub(crate) fn bind(source: &TemplateTree<'_>, arguments: &Arguments, mut findings: BindState) -> Binding {
     let sections = Sections::read(source, &mut findings.report);
     let mut binder = Binder::new(source, sections, arguments, findings);
     let (parameters, resolved_parameters) = binder.bind_parameters();
@@ -85,7 +72,12 @@ pub(crate) fn bind(text: &str, root: &Arc<Entries>, report: Report, arguments: &
     binder.bind_conditions();
     binder.check_rules();
     let bound_template = BoundTemplate { resources: binder.bind_resources(), outputs: binder.bind_outputs() };
+    let presence = sections.resources.all().iter().zip(&binder.resources);
+    let undecided = presence
+        .filter(|(_, reach)| **reach == Reachability::IfPresent)
+        .map(|(entry, _)| entry.key.to_string());
     Binding {
+        undecided: undecided.collect(),
         bound_template,
         parameters,
         diagnostics: binder.report.finish(),
@@ -94,7 +86,7 @@ pub(crate) fn bind(text: &str, root: &Arc<Entries>, report: Report, arguments: &
         uses_stack_id: binder.uses_stack_id,
         questions: binder.questions,
         resolved_parameters,
-        processed: expanded.as_ref().map(|source| transform::processed(source, arguments)),
+        processed: None,
         is_partial: binder.is_partial
             || source.is_open
             || [sections.conditions, sections.resources, sections.outputs].into_iter().any(has_gap),

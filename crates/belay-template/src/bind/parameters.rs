@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use super::binder::Binder;
 use super::sections::is_declaration;
-use crate::diagnostic::{Diagnostic, Kind, Quoted, clip};
+use crate::diagnostic::{Diagnostic, Kind};
 use crate::limits::NODE_BYTES;
-use crate::parameter::{Parameter, Store};
+use crate::parameter::{Parameter, SsmValueKind};
 use crate::question::Question;
-use crate::syntax::Entry;
+use crate::quoted::{Quoted, clip};
+use crate::syntax::MapEntry;
 use crate::value::{MASK, Value};
 
 type Texts = BTreeMap<String, Value>;
@@ -46,7 +47,7 @@ impl Binder<'_> {
         (texts, contents)
     }
 
-    fn parameter(&mut self, entry: &Entry) -> Option<Bound> {
+    fn parameter(&mut self, entry: &MapEntry) -> Option<Bound> {
         if !is_declaration(entry) {
             return None;
         }
@@ -56,26 +57,26 @@ impl Binder<'_> {
         let Some(store) = parameter.store else { return Some(Bound { text, value, content: None }) };
         let content = self.content(entry, &value);
         let value = match (store, content.expose_text()) {
-            (Store::Name, _) => value,
-            (Store::Text, _) => content.clone(),
-            (Store::List, Some(list))
-                if self.afford(entry.key_span, |_| list.matches(',').count() * NODE_BYTES) =>
+            (SsmValueKind::Name, _) => value,
+            (SsmValueKind::Text, _) => content.clone(),
+            (SsmValueKind::List, Some(list))
+                if self.charge_budget(entry.key_span, |_| list.matches(',').count() * NODE_BYTES) =>
             {
                 Value::List(list.split(',').map(|item| item.trim().into()).collect())
                     .secret_if(content.has_secret())
             }
-            (Store::List, _) => Value::Unknown,
+            (SsmValueKind::List, _) => Value::Unknown,
         };
         Some(Bound { text, value, content: Some(content) })
     }
 
     /// The text of the SSM parameter that `name` names.
-    fn content(&mut self, entry: &Entry, name: &Value) -> Value {
+    fn content(&mut self, entry: &MapEntry, name: &Value) -> Value {
         let Some(text) = name.expose_text() else { return Value::Unknown };
         let question = Question::Parameter { name: text.to_string(), is_secure: false };
         let cause = match (!text.is_empty()).then(|| self.answer(&question, entry.key_span)) {
             Some(Ok(content)) => return content.secret_if(name.has_secret()),
-            // The cause comes from outside, with no mark, and is likely to quote the name.
+            // The cause comes from outside, with no secret mark, and is likely to quote the name.
             Some(Err(cause)) if name.has_secret() => {
                 format!("cannot read its SSM parameter: {}", cause.replace(&*text, MASK))
             }
@@ -90,7 +91,7 @@ impl Binder<'_> {
     }
 
     /// The parameter's text, and that text as its type reads it.
-    fn given(&mut self, entry: &Entry, parameter: &Parameter<'_>) -> Option<(Value, Value)> {
+    fn given(&mut self, entry: &MapEntry, parameter: &Parameter<'_>) -> Option<(Value, Value)> {
         let arguments = self.arguments;
         let text = match (arguments.parameters.get(&*entry.key), parameter.default()) {
             _ if arguments.unknown.contains(&*entry.key) => return None,
@@ -106,7 +107,7 @@ impl Binder<'_> {
             }
         };
         let pieces = if parameter.is_list { text.matches(',').count() } else { 0 };
-        if !self.afford(entry.key_span, |_| pieces * NODE_BYTES) {
+        if !self.charge_budget(entry.key_span, |_| pieces * NODE_BYTES) {
             return None;
         }
         let value = parameter.accept(text, &mut self.report);

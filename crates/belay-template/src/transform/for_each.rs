@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use super::allowance::Allowance;
-use super::walk::{Place, collision};
-use super::{Expander, FOR_EACH};
+use super::budget::ExpansionBudget;
+use super::expander::{Expander, TreePosition};
+use super::walk::collision;
 use crate::diagnostic::{Diagnostic, Kind};
-use crate::report::Report;
-use crate::syntax::{Data, Entries, Entry, Node};
+use crate::gap::FOR_EACH;
+use crate::report::DiagnosticList;
+use crate::syntax::{Data, Entries, MapEntry, Node};
 
 impl Expander<'_, '_> {
     /// The copies, each a map and expanded in turn.
-    pub(super) fn for_each(&mut self, call: &Entry, place: Place) -> Option<Vec<Node>> {
+    pub(super) fn for_each(&mut self, call: &MapEntry, place: TreePosition) -> Option<Vec<Node>> {
         if !self.source.has_extensions {
             self.fault(Diagnostic::needs_extensions(FOR_EACH), call.key_span);
             return None;
@@ -28,7 +29,7 @@ impl Expander<'_, '_> {
             );
             return None;
         };
-        if self.allowance.is_spent() {
+        if self.budget.is_spent() {
             return None;
         }
         let items = self.scope.bind(place.section, call, place.reach, self.findings, |binder| {
@@ -36,26 +37,26 @@ impl Expander<'_, '_> {
         })?;
         let mut copies = Vec::new();
         for item in &items {
-            let mut copier = Copier::new(identifier, item, &mut self.allowance, &mut self.findings.report);
+            let mut copier = Copier::new(identifier, item, &mut self.budget, &mut self.findings.report);
             let Some(copy) = copier.node(fragment) else {
-                self.fault(Allowance::exceeded(), call.key_span);
+                self.fault(ExpansionBudget::exceeded(), call.key_span);
                 return None;
             };
             copies.push(self.node(&copy, place));
-            if self.allowance.is_spent() {
+            if self.budget.is_spent() {
                 return None;
             }
         }
         Some(copies)
     }
 
-    pub(super) fn misplaced_loop(&mut self, call: &Entry) {
+    pub(super) fn misplaced_loop(&mut self, call: &MapEntry) {
         let message = "`Fn::ForEach` can be used only in `Conditions`, `Resources` and `Outputs`";
         self.fault(Diagnostic::error(message), call.key_span);
     }
 }
 
-fn parts(call: &Entry) -> Option<(&str, &Node, &Node)> {
+fn parts(call: &MapEntry) -> Option<(&str, &Node, &Node)> {
     let name = call.key.strip_prefix("Fn::ForEach::")?;
     let [identifier, collection, fragment] = call.value.as_list()? else { return None };
     let identifier = identifier.source_text()?;
@@ -63,22 +64,27 @@ fn parts(call: &Entry) -> Option<(&str, &Node, &Node)> {
     is_valid.then_some((identifier, collection, fragment))
 }
 
-/// Copies a fragment with one item in place of the identifier. `None` means that the allowance is spent.
+/// Copies a fragment with one item in place of the identifier. `None` means that the budget is spent.
 struct Copier<'a> {
     identifier: &'a str,
     item: &'a str,
     /// `${Identifier}` and `&{Identifier}`.
     marks: [String; 2],
     alphanumeric: String,
-    allowance: &'a mut Allowance,
-    report: &'a mut Report,
+    budget: &'a mut ExpansionBudget,
+    report: &'a mut DiagnosticList,
 }
 
 impl<'a> Copier<'a> {
-    fn new(identifier: &'a str, item: &'a str, allowance: &'a mut Allowance, report: &'a mut Report) -> Self {
+    fn new(
+        identifier: &'a str,
+        item: &'a str,
+        budget: &'a mut ExpansionBudget,
+        report: &'a mut DiagnosticList,
+    ) -> Self {
         let marks = ['$', '&'].map(|sign| format!("{sign}{{{identifier}}}"));
         let alphanumeric = item.chars().filter(char::is_ascii_alphanumeric).collect();
-        Copier { identifier, item, marks, alphanumeric, allowance, report }
+        Copier { identifier, item, marks, alphanumeric, budget, report }
     }
 
     fn node(&mut self, node: &Node) -> Option<Node> {
@@ -86,7 +92,7 @@ impl<'a> Copier<'a> {
         if let Some(call) = node.as_single() {
             match (&*call.key, call.value.source_text()) {
                 ("Ref", Some(name)) if name == self.identifier => {
-                    self.allowance.spend(self.item.len())?;
+                    self.budget.spend(self.item.len())?;
                     return Some(text(self.item.into()));
                 }
                 // Plain text is also welcome where a function is not, as in `DependsOn`.
@@ -96,13 +102,13 @@ impl<'a> Copier<'a> {
                         return Some(text(filled));
                     }
                     let entry =
-                        Entry { value: Node { span: call.value.span, ..text(filled) }, ..call.clone() };
+                        MapEntry { value: Node { span: call.value.span, ..text(filled) }, ..call.clone() };
                     return Some(Node::map(Entries::new(vec![entry]), node.span));
                 }
                 _ => {}
             }
         }
-        self.allowance.spend(0)?;
+        self.budget.spend(0)?;
         Some(match &node.data {
             Data::List(items) => {
                 Node::list(items.iter().map(|item| self.node(item)).collect::<Option<Vec<_>>>()?, node.span)
@@ -111,7 +117,7 @@ impl<'a> Copier<'a> {
             Data::Text(source) => text(self.fill(source, self.item)?),
             Data::Plain(source) if source.contains('{') => text(self.fill(source, self.item)?),
             _ => {
-                self.allowance.spend(node.source_text().map_or(0, str::len))?;
+                self.budget.spend(node.source_text().map_or(0, str::len))?;
                 node.clone()
             }
         })
@@ -119,7 +125,7 @@ impl<'a> Copier<'a> {
 
     fn map(&mut self, map: &Entries) -> Option<Entries> {
         let entries = map.all().iter().map(|entry| {
-            Some(Entry {
+            Some(MapEntry {
                 key: self.fill(&entry.key, self.item)?,
                 key_span: entry.key_span,
                 value: self.value(entry)?,
@@ -135,7 +141,7 @@ impl<'a> Copier<'a> {
     }
 
     /// A variable of `Fn::Sub`, or an inner loop's identifier, hides ours if it has the same name.
-    fn value(&mut self, entry: &Entry) -> Option<Node> {
+    fn value(&mut self, entry: &MapEntry) -> Option<Node> {
         let items = match entry.value.as_list() {
             Some([template, variables]) if &*entry.key == "Fn::Sub" => {
                 let is_hidden = variables.as_map().is_some_and(|map| map.get(self.identifier).is_some());
@@ -158,12 +164,12 @@ impl<'a> Copier<'a> {
     }
 
     fn unchanged(&mut self, node: &Node) -> Option<Node> {
-        self.allowance.spend(node.source_text().map_or(0, str::len))?;
+        self.budget.spend(node.source_text().map_or(0, str::len))?;
         for item in node.as_list().unwrap_or_default() {
             self.unchanged(item)?;
         }
         for entry in node.as_map().unwrap_or(Entries::EMPTY).all() {
-            self.allowance.spend(entry.key.len())?;
+            self.budget.spend(entry.key.len())?;
             self.unchanged(&entry.value)?;
         }
         Some(node.clone())
@@ -178,7 +184,7 @@ impl<'a> Copier<'a> {
     fn fill(&mut self, text: &str, item: &str) -> Option<Arc<str>> {
         let [whole, stripped] = &self.marks;
         let count = text.matches(whole).count() + text.matches(stripped).count();
-        self.allowance.spend(text.len().saturating_add(count.saturating_mul(self.item.len())))?;
+        self.budget.spend(text.len().saturating_add(count.saturating_mul(self.item.len())))?;
         Some(text.replace(stripped, &self.alphanumeric).replace(whole, item).into())
     }
 }

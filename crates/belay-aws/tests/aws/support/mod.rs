@@ -9,7 +9,7 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_sts::config::{Credentials, SharedCredentialsProvider};
 use belay_aws::Aws;
 use belay_aws::base::Service;
-use belay_conformance::Thing;
+use belay_conformance::TestResource;
 use belay_core::provider::{Action, Catalog, FaultKind, Outcome, Provider};
 use serde_json::Value as Json;
 
@@ -45,21 +45,21 @@ pub fn with(mut base: Json, more: Json) -> Json {
     base
 }
 
-/// A thing that has been created.
-pub async fn created(type_name: &str, properties: Json) -> Thing {
-    let mut thing = Thing::new(provider(type_name), properties);
-    thing.must(Action::Create).await;
-    thing
+/// A resource that has been created.
+pub async fn created(type_name: &str, properties: Json) -> TestResource {
+    let mut resource = TestResource::new(provider(type_name), properties);
+    resource.must(Action::Create).await;
+    resource
 }
 
-/// An attribute of `thing`, or its `Ref` for `None`.
-pub fn output(thing: &Thing, attribute: Option<&str>) -> String {
-    thing.subject.observed.as_ref().unwrap().output(attribute).unwrap().to_string()
+/// An attribute of `resource`, or its `Ref` for `None`.
+pub fn output(resource: &TestResource, attribute: Option<&str>) -> String {
+    resource.subject.observed.as_ref().unwrap().output(attribute).unwrap().to_string()
 }
 
 /// The properties that `inspect` reads back.
-pub async fn properties(thing: &Thing) -> Json {
-    thing.inspect().await.unwrap().properties.expose()
+pub async fn properties(resource: &TestResource) -> Json {
+    resource.inspect().await.unwrap().properties.expose()
 }
 
 #[track_caller]
