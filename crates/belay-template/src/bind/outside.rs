@@ -12,12 +12,15 @@ use crate::value::Value;
 
 impl<'t> Binder<'t> {
     /// Text whose condition is still unknown requests no lookup, since it may turn out not to be reached.
+    /// A document is read all the same, so that a review has it; it need not exist.
     pub fn answer(&mut self, question: &Question, span: Span) -> Answer {
-        if self.reach != Reachability::Certain {
+        let is_certain = self.reach == Reachability::Certain;
+        if !is_certain && (self.reach == Reachability::Never || !matches!(question, Question::Document(_))) {
             return Ok(Value::Unknown);
         }
         self.questions.insert(question.clone());
-        let answer = self.arguments.answers.get(question).unwrap_or(&Ok(Value::Unknown));
+        let answer = self.arguments.answers.get(question).filter(|answer| is_certain || answer.is_ok());
+        let answer = answer.unwrap_or(&Ok(Value::Unknown));
         let value = answer.as_ref().map_err(String::clone)?;
         let (fits, shape) = match question {
             Question::Zones(_) => (value.as_list().is_some(), "a list"),
