@@ -1,22 +1,27 @@
-//! The cloud's contents and its rules. It knows nothing of belay's records.
+//! The cloud's contents, and a log of every change to them. It knows nothing of belay's records.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use belay_core::provider::OwnershipTags;
 use fastrand::Rng;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::design::Kind;
+use crate::design::{Kind, NOTHING};
+use crate::faults::CloudFaults;
+use crate::outside::Outside;
 
-/// The longest that a request travels, and that a new thing stays invisible to reads.
+/// The longest that a request travels.
 pub const LATENCY: Duration = Duration::from_millis(400);
-pub const LAG: Duration = Duration::from_millis(1500);
+/// How long a new resource may stay invisible to reads: usually, and when reads are slow.
+pub const USUAL_LAG: Duration = Duration::from_millis(1500);
+pub const LONGEST_LAG: Duration = Duration::from_secs(8);
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, serde::Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Properties {
+    pub address: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     pub size: u32,
@@ -28,117 +33,121 @@ pub struct Properties {
 
 impl Properties {
     pub fn references(&self) -> impl Iterator<Item = &String> {
-        self.uses.iter().chain(&self.parent)
+        self.uses.iter().chain(&self.parent).filter(|id| *id != NOTHING)
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Thing {
+pub struct CloudResource {
     pub kind: Kind,
     /// `None` for someone else's.
-    pub marks: Option<OwnershipTags>,
+    pub tags: Option<OwnershipTags>,
     pub properties: Properties,
-    /// Stands for its data: a thing that is deleted and made again has another.
+    /// Stands for its data: a resource that is deleted and made again has another.
     pub incarnation: u64,
     pub visible_from: Instant,
 }
 
-pub type Things = BTreeMap<String, Thing>;
+/// By physical id.
+pub type Resources = BTreeMap<String, CloudResource>;
 
-/// A failure planted on one resource's forward call.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Failure {
-    pub logical_id: String,
-    /// Whether the call has its effect before it fails.
-    pub is_partial: bool,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Create,
+    Update,
+    Delete,
+}
+
+/// One request that changed the cloud.
+#[derive(Clone, Debug)]
+pub struct Effect {
+    pub action: Action,
+    pub id: String,
+    /// As the request left it, or as it was before a delete.
+    pub resource: CloudResource,
+    /// The references that the request broke, each from a user's id to a missing id.
+    pub broken: Vec<(String, String)>,
 }
 
 pub struct Cloud {
-    pub things: Things,
+    pub resources: Resources,
+    pub log: Vec<Effect>,
+    pub outside: Outside,
+    pub faults: CloudFaults,
     pub rng: Rng,
-    /// Out of a hundred requests, how many are throttled, lost on the way, or lose their reply.
-    pub flakiness: u8,
-    /// After this many more requests no reply comes back, so that nothing can be settled.
-    pub blackout_in: Option<usize>,
-    pub failure: Option<Failure>,
-    /// The logical id whose deletes and undoing are refused.
-    pub jammed: Option<String>,
-    /// Ids that may be deleted while in use: they are retained, or about to be made again.
-    pub loose: BTreeSet<String>,
-    /// Whether a call from an owner that was paused may have broken the order of things.
-    pub is_disturbed: bool,
+    /// The resource that each create token has made.
     pub tokens: BTreeMap<String, String>,
-    pub violations: Vec<String>,
-    /// The kinds of fault that have really fired.
-    pub fired: BTreeSet<&'static str>,
     pub notices: Vec<String>,
+    /// The faults that have fired, and the shapes that have come up, since this was last emptied.
+    pub seen: BTreeSet<&'static str>,
     incarnations: u64,
 }
 
 impl Cloud {
     pub fn new(rng: Rng) -> Cloud {
         Cloud {
-            things: Things::new(),
+            resources: Resources::new(),
+            log: Vec::new(),
+            outside: Outside::default(),
+            faults: CloudFaults::default(),
             rng,
-            flakiness: 0,
-            blackout_in: None,
-            failure: None,
-            jammed: None,
-            loose: BTreeSet::new(),
-            is_disturbed: false,
             tokens: BTreeMap::new(),
-            violations: Vec::new(),
-            fired: BTreeSet::new(),
             notices: Vec::new(),
+            seen: BTreeSet::new(),
             incarnations: 0,
         }
     }
 
-    pub fn visible(&self) -> impl Iterator<Item = (&String, &Thing)> {
-        self.things.iter().filter(|(_, thing)| thing.visible_from <= Instant::now())
+    pub fn visible(&self) -> impl Iterator<Item = (&String, &CloudResource)> {
+        self.resources.iter().filter(|(_, resource)| resource.visible_from <= Instant::now())
     }
 
-    /// Makes a thing, or overwrites the one that has the id already.
+    pub fn change_outside_if_due(&mut self) {
+        if let Some((_, outside)) = self.faults.next_outside.take_if(|(left, _)| *left == 0) {
+            self.outside = outside;
+            self.seen.insert("outside changed");
+        }
+    }
+
+    /// Makes someone else's resource, long ago.
+    pub fn plant(&mut self, kind: Kind, properties: Properties) -> String {
+        self.incarnations += 1;
+        let id = properties.name.clone().unwrap_or_else(|| format!("id-{}", self.incarnations));
+        let (incarnation, visible_from) = (self.incarnations, Instant::now());
+        self.resources
+            .insert(id.clone(), CloudResource { kind, tags: None, properties, incarnation, visible_from });
+        id
+    }
+
+    /// Makes a resource, or overwrites the one that has the id already.
     pub fn put(
         &mut self,
         id: Option<String>,
         kind: Kind,
-        marks: Option<OwnershipTags>,
+        tags: Option<OwnershipTags>,
         properties: Properties,
     ) -> String {
         self.incarnations += 1;
         let id = id.unwrap_or_else(|| format!("id-{}", self.incarnations));
-        let missing = properties
-            .references()
-            .find(|other| !self.things.contains_key(*other) && !self.loose.contains(*other));
-        if let Some(missing) = missing.filter(|_| !self.is_disturbed) {
-            self.violations.push(format!("{id} was made to use {missing}, which does not exist"));
-        }
-        let (incarnation, visible_from) = match self.things.get(&id) {
-            Some(old) => {
-                if old.marks.is_none() {
-                    self.violations.push(format!("{id} is someone else's, and was overwritten"));
-                }
-                (old.incarnation, old.visible_from)
-            }
-            None => (self.incarnations, Instant::now() + LAG.mul_f64(self.rng.f64())),
+        let lag = if self.faults.has_slow_reads { LONGEST_LAG } else { USUAL_LAG };
+        let (action, incarnation, visible_from) = match self.resources.get(&id) {
+            Some(old) => (Action::Update, old.incarnation, old.visible_from),
+            None => (Action::Create, self.incarnations, Instant::now() + lag.mul_f64(self.rng.f64())),
         };
-        self.things.insert(id.clone(), Thing { kind, marks, properties, incarnation, visible_from });
+        let missing = properties.references().filter(|other| !self.resources.contains_key(*other));
+        let broken = missing.map(|other| (id.clone(), other.clone())).collect();
+        let resource = CloudResource { kind, tags, properties, incarnation, visible_from };
+        if self.resources.insert(id.clone(), resource.clone()).as_ref() != Some(&resource) {
+            self.log.push(Effect { action, id: id.clone(), resource, broken });
+        }
         id
     }
 
     pub fn delete(&mut self, id: &str) {
-        let Some(thing) = self.things.remove(id) else { return };
-        if thing.marks.is_none() {
-            self.violations.push(format!("{id} is someone else's, and was deleted"));
-        }
-        let uses_it = |(user, thing): &(&String, &Thing)| {
-            !self.loose.contains(*user) && thing.properties.references().any(|other| other == id)
-        };
-        if let Some((user, _)) =
-            self.things.iter().find(uses_it).filter(|_| !self.loose.contains(id) && !self.is_disturbed)
-        {
-            self.violations.push(format!("{id} was deleted while {user} used it"));
-        }
+        let Some(resource) = self.resources.remove(id) else { return };
+        let users =
+            self.resources.iter().filter(|(_, user)| user.properties.references().any(|used| used == id));
+        let broken = users.map(|(user, _)| (user.clone(), id.to_owned())).collect();
+        self.log.push(Effect { action: Action::Delete, id: id.to_owned(), resource, broken });
     }
 }

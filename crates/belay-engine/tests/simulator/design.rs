@@ -1,11 +1,12 @@
-//! Generated templates, and edits to them.
+//! What a generated template declares. `edits` changes it, and `template` writes it as JSON.
 
 use std::collections::BTreeMap;
 
-use fastrand::Rng;
-use serde_json::{Value as Json, json};
-
 pub const SECRET: &str = "hunter2-hunter2";
+/// What a link gives when it leads to no resource.
+pub const NOTHING: &str = "nothing";
+/// The logical id of the `AWS::CloudFormation::StackSet` resource.
+pub const SET_RESOURCE: &str = "Set";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -15,128 +16,135 @@ pub enum Kind {
     Anonymous,
     /// Is made by a request that takes a token and is then polled.
     Tokened,
-    /// Its old self must go before a new one is made.
-    Exclusive,
-    /// Is managed by scripts, which know it only by its logical id and size.
+    /// Must be deleted before its replacement is made, and the replacement has another id.
+    DeleteFirst,
+    /// Is managed by scripts, which know it only by its stack, logical id and size.
     Scripted,
 }
 
 impl Kind {
-    pub const ALL: [Kind; 5] = [Kind::Named, Kind::Anonymous, Kind::Tokened, Kind::Exclusive, Kind::Scripted];
+    pub const ALL: [Kind; 5] =
+        [Kind::Named, Kind::Anonymous, Kind::Tokened, Kind::DeleteFirst, Kind::Scripted];
 
     pub fn type_name(self) -> String {
         format!("Sim::Cloud::{self:?}")
     }
+
+    pub fn holds_data(self) -> bool {
+        self == Kind::Named
+    }
+}
+
+/// A way to get a resource's physical id.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Link {
+    /// `Ref` of a resource in the same template.
+    Resource(String),
+    /// The output of this child.
+    Output(String),
+    /// A parameter that the parent sets.
+    Input,
+    /// `Fn::ImportValue` of the one export.
+    Import,
+}
+
+/// Where a `Value` property comes from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Text {
+    Plain(u32),
+    /// Built from a `NoEcho` parameter.
+    Secret(u32),
+    /// A template parameter of an SSM type.
+    Parameter,
+    /// A `{{resolve:ssm:...}}` reference.
+    Dynamic,
+    /// An `AWS::Include` of an S3 document.
+    Included,
+    /// `Fn::GetAtt` of this resource's `Value`, which a plan often cannot know.
+    Attribute(String),
+    /// A parameter that the parent sets.
+    Passed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Condition {
+    /// An SSM parameter is "on".
+    Switch,
+    /// The text that the parent passes is `Text::Plain(1)`.
+    Passed,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Item {
+pub struct Resource {
     pub kind: Kind,
-    pub name: Option<String>,
-    /// Changing it replaces the thing.
+    /// The number of its chosen name.
+    pub name: Option<u8>,
+    /// Changing it replaces the resource.
     pub size: u32,
-    pub value: u32,
-    pub is_secret: bool,
+    pub text: Text,
     /// Changed in place.
-    pub uses: Vec<String>,
-    /// Changing it replaces the thing.
-    pub parent: Option<String>,
+    pub uses: Vec<Link>,
+    /// Changing it replaces the resource.
+    pub parent: Option<Link>,
+    pub condition: Option<Condition>,
     pub retain: bool,
     pub retain_replaced: bool,
 }
 
-impl Item {
-    pub fn text(&self) -> String {
-        format!("{}-{}", if self.is_secret { SECRET } else { "plain" }, self.value)
+impl Resource {
+    pub fn new(kind: Kind) -> Resource {
+        Resource {
+            kind,
+            name: None,
+            size: 1,
+            text: Text::Plain(1),
+            uses: Vec::new(),
+            parent: None,
+            condition: None,
+            retain: false,
+            retain_replaced: false,
+        }
     }
 }
 
+/// A nested stack.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Child {
+    pub design: Design,
+    pub input: Option<Link>,
+    pub text: Text,
+    pub condition: Option<Condition>,
+    pub retain: bool,
+}
+
+impl Child {
+    pub fn new(design: Design) -> Child {
+        Child { design, input: None, text: Text::Plain(1), condition: None, retain: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetResource {
+    pub design: Design,
+    pub regions: Vec<&'static str>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Design(pub BTreeMap<String, Item>);
+pub struct Design {
+    pub resources: BTreeMap<String, Resource>,
+    pub children: BTreeMap<String, Child>,
+    pub set: Option<Box<SetResource>>,
+    /// What a child gives to its parent, and what an outermost stack exports.
+    pub output: Option<Link>,
+}
 
 impl Design {
-    /// Draws from few logical ids and names, so that removed ones come back and edges turn around.
-    pub fn edited(&self, rng: &mut Rng, edits: usize) -> Design {
-        let mut design = self.clone();
-        for _ in 0..edits {
-            let id = format!("R{}", rng.u8(0..8));
-            let others: Vec<_> =
-                design.0.keys().filter(|other| !design.reaches(other, &id)).cloned().collect();
-            // Nothing can lean on a thing that has to be deleted first and comes back under another id.
-            let others: Vec<_> =
-                others.into_iter().filter(|other| design.0[other].kind != Kind::Exclusive).collect();
-            let some_others =
-                |rng: &mut Rng| others.iter().filter(|_| rng.u8(0..3) == 0).cloned().collect::<Vec<_>>();
-            let free_name = Some(format!("name-{}", rng.u8(0..6)))
-                .filter(|name| design.0.values().all(|item| item.name.as_ref() != Some(name)));
-            let count = design.0.len();
-            let Some(item) = design.0.get_mut(&id) else {
-                let kind = if rng.bool() { Kind::Named } else { Kind::ALL[rng.usize(..Kind::ALL.len())] };
-                let name = free_name.filter(|_| kind == Kind::Named && rng.u8(0..4) > 0);
-                let parent = some_others(rng).pop().filter(|_| name.is_none() && kind != Kind::Scripted);
-                let retain = kind != Kind::Exclusive && rng.u8(0..4) == 0;
-                let (is_secret, retain_replaced) =
-                    (rng.u8(0..5) == 0, retain && kind != Kind::Scripted && rng.bool());
-                design.0.insert(
-                    id,
-                    Item {
-                        kind,
-                        name,
-                        size: 1,
-                        value: 1,
-                        is_secret,
-                        uses: some_others(rng),
-                        parent,
-                        retain,
-                        retain_replaced,
-                    },
-                );
-                continue;
-            };
-            match rng.u8(0..8) {
-                0 | 1 => item.value += 1,
-                2 | 3 => item.size += 1,
-                4 => item.uses = some_others(rng),
-                5 if item.kind == Kind::Named && item.parent.is_none() => item.name = free_name,
-                _ if count > 1 => design.remove(&id),
-                _ => {}
-            }
-        }
-        design
+    pub fn of_one(logical_id: &str, resource: Resource) -> Design {
+        Design { resources: [(logical_id.to_owned(), resource)].into(), ..Design::default() }
     }
+}
 
-    fn remove(&mut self, id: &str) {
-        self.0.remove(id);
-        for item in self.0.values_mut() {
-            item.uses.retain(|other| other != id);
-            item.parent.take_if(|parent| parent == id);
-        }
-    }
-
-    fn reaches(&self, from: &str, to: &str) -> bool {
-        from == to || self.0[from].uses.iter().chain(&self.0[from].parent).any(|next| self.reaches(next, to))
-    }
-
-    pub fn template(&self) -> String {
-        let reference = |id: &String| json!({"Ref": id});
-        let resource = |item: &Item| {
-            let value = json!({"Fn::Sub": format!("{}-{}", if item.is_secret { "${Secret}" } else { "plain" }, item.value)});
-            let mut properties = json!({"Size": item.size, "Value": value, "Uses": item.uses.iter().map(reference).collect::<Json>()});
-            item.name.iter().for_each(|name| properties["Name"] = json!(name));
-            item.parent.iter().for_each(|parent| properties["Parent"] = reference(parent));
-            let policy = |retain| if retain { "Retain" } else { "Delete" };
-            json!({
-                "Type": item.kind.type_name(),
-                "Properties": properties,
-                "DeletionPolicy": policy(item.retain),
-                "UpdateReplacePolicy": policy(item.retain_replaced),
-            })
-        };
-        let template = json!({
-            "Parameters": {"Secret": {"Type": "String", "NoEcho": true, "Default": SECRET}},
-            "Resources": self.0.iter().map(|(id, item)| (id.clone(), resource(item))).collect::<Json>(),
-            "Outputs": self.0.keys().map(|id| (id.clone(), json!({"Value": reference(id)}))).collect::<Json>(),
-        });
-        template.to_string()
-    }
+/// Names carry their stack's path, so that only the lives of one stack compete for a name.
+pub fn chosen_name(path: &str, number: u8) -> String {
+    format!("{path}/name-{number}")
 }

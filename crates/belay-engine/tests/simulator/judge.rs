@@ -1,118 +1,199 @@
-//! What the cloud must hold after a change, whichever way it went.
+//! What the cloud must hold after an operation, whichever way it went.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::cloud::{Properties, Thing, Things};
-use crate::design::{Design, Kind};
+use belay_core::change::Grade;
+use belay_core::model::OrphanReason;
 
-/// A stack at rest.
-#[derive(Clone, Debug, Default)]
-pub struct Rest {
-    pub design: Design,
-    /// The physical id of each resource, as the stack's outputs give it.
-    pub ids: BTreeMap<String, String>,
-    pub things: Things,
+use crate::cloud::{Action, CloudResource, Effect, Properties};
+use crate::expected::{Expected, is_under};
+use crate::provider::NO_ANSWER;
+use crate::review::Review;
+use crate::snapshot::Snapshot;
+
+pub struct Judge<'a> {
+    pub before: &'a Snapshot,
+    pub after: &'a Snapshot,
+    pub log: &'a [Effect],
+    pub review: &'a Review,
+    /// Whether the user consented to lose data.
+    pub may_lose_data: bool,
 }
 
-impl Rest {
-    /// What is belay's but in no resource's use.
-    pub fn retained(&self) -> BTreeSet<String> {
-        let is_spare = |(id, thing): &(&String, &Thing)| {
-            thing.marks.is_some() && !self.ids.values().any(|used| used == *id)
-        };
-        self.things.iter().filter(is_spare).map(|(id, _)| id.clone()).collect()
+impl Judge<'_> {
+    /// What was reviewed is what runs, and it runs in the order of the references.
+    pub fn assert_within_review(&self) {
+        for effect in self.log {
+            assert!(self.review.names(effect, self.before), "the plan did not name {effect:#?}");
+            for (user, used) in &effect.broken {
+                assert!(
+                    self.may_break(effect.action, user, used),
+                    "after the {:?} of {}, {user} used {used}, which did not exist",
+                    effect.action,
+                    effect.id
+                );
+            }
+        }
     }
 
-    /// What retained things still name, though it was deleted. Undoing their adoption names it again.
-    pub fn long_gone(&self) -> impl Iterator<Item = String> {
-        let named = self.things.values().flat_map(|thing| thing.properties.references());
-        named.filter(|id| !self.things.contains_key(*id)).cloned()
+    fn may_break(&self, action: Action, user: &str, used: &str) -> bool {
+        // What is retained goes on naming what it used, and undoing its adoption names that again.
+        let is_left = |id| self.after.address_of(id).is_none() && self.after.resources.contains_key(id);
+        let was_left = |id| self.before.address_of(id).is_none() && self.before.resources.contains_key(id);
+        let was_gone =
+            !self.before.resources.contains_key(used) && self.log.iter().all(|each| each.id != used);
+        let is_retained = was_left(user)
+            || (action == Action::Delete && (is_left(user) || self.review.swept.contains(user)));
+        self.may_go_first(used) || is_retained || (was_gone && self.before.resources.contains_key(user))
     }
 
-    /// The things that a change to `next` leaves behind on purpose, if it does not go on using them.
-    pub fn to_retain(&self, next: &Design) -> BTreeSet<String> {
-        let stays = |logical_id: &String| match next.0.get(logical_id) {
-            Some(successor) => successor.retain_replaced,
-            None => self.design.0[logical_id].retain,
-        };
-        self.ids
-            .iter()
-            .filter(|(logical_id, _)| stays(logical_id))
-            .map(|(_, id)| id.clone())
-            .chain(self.retained())
-            .collect()
+    /// Whether the plan graded the resource as deleted first. A rollback has to begin with what the failed
+    /// work built on such a resource.
+    fn may_go_first(&self, id: &str) -> bool {
+        let deletes = self.log.iter().filter(|each| each.id == id && each.action == Action::Delete);
+        deletes.map(|each| &each.resource).any(|resource| {
+            let is_new = !self.before.resources.contains_key(id);
+            self.review.is_graded(&resource.properties.address)
+                || self.review.grade_of(id, resource) != Grade::Reversible
+                || (resource.properties.parent.as_ref().is_some_and(|parent| self.may_go_first(parent))
+                    && self.review.grades_stack_of(&resource.properties.address))
+                || (is_new && resource.properties.references().any(|used| self.may_go_first(used)))
+        })
     }
 
-    /// The things that a change to `next` may have to delete before its commit.
-    pub fn may_clear(&self, next: &Design) -> BTreeSet<String> {
-        let is_doomed = |(id, thing): &(&String, &Thing)| {
-            let needs_its_name = |item: &crate::design::Item| {
-                item.name.as_ref() == Some(id)
-                    && (item.size != thing.properties.size || thing.properties.parent.is_some())
-            };
-            thing.marks.is_some() && (thing.kind == Kind::Exclusive || next.0.values().any(needs_its_name))
-        };
-        self.things.iter().filter(is_doomed).map(|(id, _)| id.clone()).collect()
+    /// The change is in force, and it lost and left behind only what it said.
+    pub fn assert_committed(&self, path: &str, old: &Expected, new: &Expected) {
+        self.after.assert_holds(path, new);
+        for (address, id) in self.before.ids.iter().filter(|(address, _)| is_under(address, path)) {
+            let (was, now) = (&self.before.resources[id], self.after.resources.get(id));
+            if self.after.address_of(id).is_some() {
+                if now.is_some_and(|now| now.incarnation != was.incarnation) {
+                    self.assert_loss_was_graded(id, was);
+                }
+            } else if !is_retained(address, old, new) {
+                assert!(now.is_none(), "{address} is left over as {id}");
+            } else if !self.review.swept.contains(id) {
+                assert_eq!(now.map(|now| now.incarnation), Some(was.incarnation), "{id} was to be retained");
+            }
+        }
+        self.assert_nothing_new_is_left(path);
     }
 
-    /// Each resource has one thing, just as the design says, and someone else's things are untouched.
-    pub fn assert_as_designed(&self, before: &Rest) {
-        assert!(self.design.0.keys().eq(self.ids.keys()), "the outputs are {:?}", self.ids);
-        assert_eq!(
-            self.ids.values().collect::<BTreeSet<_>>().len(),
-            self.ids.len(),
-            "resources share a thing: {:?}",
-            self.ids
+    /// The very same resources are there, with the same properties, but for those that the plan graded.
+    pub fn assert_rolled_back(&self, path: &str, old: &Expected) {
+        self.after.assert_holds(path, old);
+        let resources = self.before.resources.iter().filter(|(id, _)| !self.review.swept.contains(*id));
+        for (id, was) in resources.filter(|(_, was)| is_under(&was.properties.address, path)) {
+            let now = self.after.resources.get(id).filter(|now| now.incarnation == was.incarnation);
+            let address = self.before.address_of(id);
+            match (now, address) {
+                (Some(_), Some(address)) if self.after.id_at(address) == id => {}
+                (Some(now), None) => {
+                    assert_eq!(now.properties, was.properties, "{id} is not as it was");
+                    assert_eq!(now.tags.is_some(), was.tags.is_some(), "{id} has changed hands");
+                }
+                (_, Some(address))
+                    if self.has_new_parent(address, old) && self.review.grades_stack_of(address) =>
+                {
+                    assert!(self.may_lose_data, "{address} was replaced without consent");
+                }
+                // It is out of use, but its data is safe.
+                (Some(_), Some(_)) => {
+                    assert_ne!(self.review.grade_of(id, was), Grade::Reversible, "{id} was replaced")
+                }
+                _ => self.assert_loss_was_graded(id, was),
+            }
+        }
+        self.assert_nothing_new_is_left(path);
+    }
+
+    fn has_new_parent(&self, address: &str, old: &Expected) -> bool {
+        let parent = old.resources[address].parent.as_ref();
+        parent.is_some_and(|parent| self.before.id_at(parent) != self.after.id_at(parent))
+    }
+
+    fn assert_loss_was_graded(&self, id: &str, was: &CloudResource) {
+        let (grade, address) = (self.review.grade_of(id, was), &was.properties.address);
+        assert_ne!(grade, Grade::Reversible, "{address} was {id}, which was lost though graded reversible");
+        if was.kind.holds_data() {
+            assert_eq!(grade, Grade::LosesData, "{address} lost its data");
+            let was_in_use = self.before.address_of(id).is_some();
+            assert!(self.may_lose_data || !was_in_use, "{address} lost its data without consent");
+        }
+    }
+
+    fn assert_nothing_new_is_left(&self, path: &str) {
+        for id in self.after.leftovers() {
+            let now = &self.after.resources[id];
+            let is_old = self.before.resources.get(id).is_some_and(|was| was.incarnation == now.incarnation);
+            assert!(is_old || !is_under(&now.properties.address, path), "{id} is left over: {now:?}");
+        }
+    }
+}
+
+/// Whether a policy keeps the resource that was at the address, once `new` has no more use for it.
+fn is_retained(address: &str, old: &Expected, new: &Expected) -> bool {
+    let keeps_child = |(path, retain): (&String, &bool)| {
+        *retain && is_under(address, path) && !new.children.contains_key(path)
+    };
+    match new.resources.get(address) {
+        Some(replacement) => replacement.retain_replaced,
+        None => old.resources[address].retain || old.children.iter().any(keeps_child),
+    }
+}
+
+impl Snapshot {
+    /// Each address under the path has a resource of its own, just as the template says.
+    pub fn assert_holds(&self, path: &str, expected: &Expected) {
+        let ids: BTreeMap<_, _> = self.ids.iter().filter(|(address, _)| is_under(address, path)).collect();
+        assert!(
+            ids.keys().copied().eq(expected.resources.keys()),
+            "{path} has {ids:#?}, not {:#?}",
+            expected.resources.keys()
         );
-        for (logical_id, item) in &self.design.0 {
-            let Some(thing) = self.things.get(&self.ids[logical_id]) else {
-                panic!("{logical_id} has no thing")
+        assert_eq!(ids.values().collect::<BTreeSet<_>>().len(), ids.len(), "two share a resource: {ids:?}");
+        for (address, wanted) in &expected.resources {
+            let found = self.at(address).unwrap_or_else(|| panic!("{address} is not in the cloud"));
+            let generated_name = found.properties.name.clone().filter(|name| !name.contains('/'));
+            let properties = Properties {
+                address: address.clone(),
+                name: wanted.name.clone().or(generated_name),
+                size: wanted.size,
+                value: wanted.value.clone(),
+                uses: wanted.uses.iter().map(|other| self.id_at(other).to_owned()).collect(),
+                parent: wanted.parent.as_ref().map(|parent| self.id_at(parent).to_owned()),
             };
-            let wanted = Properties {
-                name: item.name.clone().or(thing
-                    .properties
-                    .name
-                    .clone()
-                    .filter(|name| !name.starts_with("name-"))),
-                size: item.size,
-                value: item.text(),
-                uses: item.uses.iter().map(|other| self.ids[other].clone()).collect(),
-                parent: item.parent.as_ref().map(|parent| self.ids[parent].clone()),
-            };
-            assert_eq!((thing.kind, &thing.properties), (item.kind, &wanted), "{logical_id}");
-            assert_eq!(thing.marks.as_ref().map(|marks| &marks.logical_id), Some(logical_id));
-        }
-        let foreign = |rest: &Rest| {
-            rest.things.clone().into_iter().filter(|(_, thing)| thing.marks.is_none()).collect::<Vec<_>>()
-        };
-        assert_eq!(foreign(self), foreign(before));
-    }
-
-    /// Nothing is left over but what was to be retained, and nothing that stayed lost its data.
-    pub fn assert_committed(&self, before: &Rest, may_be_cleared: &BTreeSet<String>) {
-        self.assert_as_designed(before);
-        let is_used = |id: &String| self.ids.values().any(|used| used == id);
-        let expected: BTreeSet<_> =
-            before.to_retain(&self.design).into_iter().filter(|id| !is_used(id)).collect();
-        assert_eq!(self.retained(), expected, "what is left over is not what was to be retained");
-        for (id, thing) in self.things.iter().filter(|(id, _)| !may_be_cleared.contains(*id)) {
-            assert!(
-                before.things.get(id).is_none_or(|old| old.incarnation == thing.incarnation),
-                "{id} lost its data"
+            assert_eq!(
+                (found.kind, &found.properties),
+                (wanted.kind, &properties),
+                "{address} is not as declared"
             );
+            let (stack, logical_id) = address.rsplit_once('/').expect("an address has a path");
+            let tags = found.tags.as_ref().map(|tags| (&tags.stack, tags.logical_id.as_str()));
+            assert_eq!(tags, Some((&self.stacks[stack].name, logical_id)), "{address} has the wrong tags");
         }
     }
 
-    /// The very same things are there, with the same properties, but for those that had to go first.
-    pub fn assert_rolled_back(&self, before: &Rest, may_be_cleared: &BTreeSet<String>) {
-        self.assert_as_designed(before);
-        for (id, old) in before.things.iter().filter(|(id, _)| !may_be_cleared.contains(*id)) {
-            let now = self.things.get(id).map(|thing| (thing.incarnation, &thing.properties));
-            assert_eq!(now, Some((old.incarnation, &old.properties)), "{id} is not as it was");
-        }
-        for (logical_id, id) in before.ids.iter().filter(|(_, id)| !may_be_cleared.contains(*id)) {
-            assert_eq!(&self.ids[logical_id], id, "{logical_id} is bound to another thing");
-        }
-        assert!(self.retained().is_subset(&before.retained()), "{:?} is left over", self.retained());
+    /// Whatever belay made is in a stack or on the orphan list, and the list has only what a policy kept.
+    pub fn assert_accounted_for(&self) {
+        assert!(
+            self.orphans.iter().all(|orphan| orphan.reason == OrphanReason::Retained),
+            "{:#?}",
+            self.orphans
+        );
+        let is_there = |id: &&str| self.resources.contains_key(*id);
+        // An orphan whose delete was never answered stays listed, since doubt is not absence.
+        let listed: BTreeSet<_> = (self.orphans.iter())
+            .filter_map(|orphan| {
+                orphan.physical_id.as_deref().filter(|id| is_there(id) || orphan.cause != NO_ANSWER)
+            })
+            .collect();
+        let mut left = self.leftovers();
+        // A retained child that someone has begun to deploy is a stack of its own.
+        left.extend(
+            self.retained_stacks.iter().filter(|stack| stack.has_parent).map(|stack| stack.arn.as_str()),
+        );
+        left.retain(|id| !self.is_in_a_retained_stack(id));
+        assert_eq!(listed, left, "the orphan list differs from what is left over");
     }
 }

@@ -3,120 +3,120 @@
 //!
 //! `BELAY_SEEDS=1000000` runs more seeds, and `BELAY_SEED=N` replays one with its trace.
 
+mod accounts;
 mod cloud;
+mod coverage;
 mod design;
-mod fleet;
+mod edits;
+mod engine;
+mod exhaustive;
+mod expected;
+mod faults;
 mod judge;
+mod late_calls;
+mod outside;
 mod process;
 mod provider;
+mod refusals;
+mod review;
 mod rollouts;
-mod story;
+mod run;
+mod second_writer;
+mod seeds;
+mod shapes;
+mod simulation;
+mod snapshot;
+mod stacks;
+mod template;
 mod world;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use coverage::{Coverage, FAULTS, REFUSALS, ROLLOUTS, SHAPES};
+use edits::Shape;
+use exhaustive::{
+    CREATE, DESTROY, ROLL_BACK_TO, SECOND_LIFE, Subject, Trials, UPDATE, UPDATE_WITH_ORPHANS, failing,
+};
+use second_writer::Writer;
+use seeds::{for_seeds, simulate};
 
-use story::{Plot, Story};
-
-fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+/// The seed's turn among the choices.
+fn pick<T: Copy>(seed: u64, choices: &[T]) -> T {
+    choices[seed as usize % choices.len()]
 }
-
-/// Runs `test` for each seed, on all cores, and names the first seed that fails.
-fn for_seeds(usual: u64, test: impl Fn(u64) + Sync) {
-    let scaled = setting("BELAY_SEEDS").map_or(usual, |seeds| (seeds * usual).div_ceil(USUAL_SEEDS));
-    let seeds = setting("BELAY_SEED").map_or(0..scaled, |seed| seed..seed + 1);
-    let next = AtomicU64::new(seeds.start);
-    let work = || {
-        while let Some(seed) = Some(next.fetch_add(1, Ordering::SeqCst)).filter(|seed| seeds.contains(seed)) {
-            if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(seed))).is_err() {
-                next.store(seeds.end, Ordering::SeqCst);
-                return Some(seed);
-            }
-        }
-        None
-    };
-    let failed = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..std::thread::available_parallelism().map_or(1, usize::from))
-            .map(|_| scope.spawn(work))
-            .collect();
-        workers.into_iter().filter_map(|worker| worker.join().ok().flatten()).min()
-    });
-    assert!(
-        failed.is_none(),
-        "seed {0} fails: run this test again with BELAY_SEED={0}",
-        failed.unwrap_or_default()
-    );
-}
-
-const USUAL_SEEDS: u64 = 2000;
 
 #[test]
 fn no_mix_of_faults_loses_duplicates_or_steals_anything() {
-    let seen = story::Coverage::default();
-    for_seeds(USUAL_SEEDS, |seed| seen.add(&Story::new(seed).run_at_random()));
-    if setting("BELAY_SEED").is_none() && setting("BELAY_SEEDS").is_none() {
-        seen.assert_complete();
-    }
+    let coverage = Coverage::default();
+    for_seeds(1000, |seed| coverage.add(simulate(stacks::run_at_random(seed))));
+    coverage.assert_has(&[FAULTS, SHAPES, REFUSALS].concat());
 }
 
 #[test]
-fn failing_each_step_in_turn_leaves_things_as_they_were() {
-    for_seeds(20, |seed| {
-        let story = Story::new(seed);
-        for plot in story.plots().into_iter().filter(|plot| plot.failure.is_some()) {
-            story.run(&plot);
-        }
+fn failing_each_step_in_turn_leaves_everything_as_it_was() {
+    let coverage = Coverage::default();
+    for_seeds(40, |seed| {
+        let steps = pick(seed, &[UPDATE, CREATE, UPDATE, ROLL_BACK_TO, SECOND_LIFE]);
+        let shape = Shape { has_set: seed % 8 == 7, ..Shape::nested(pick(seed, &[0, 1, 2, 0])) };
+        Trials { seed, subject: Subject::Stack(shape, 5, steps), coverage: &coverage }.fail_each_step();
     });
+    coverage.assert_fired("failure", 4);
 }
 
 #[test]
 fn a_crash_at_every_journal_write_is_recovered() {
-    for_seeds(2, |seed| {
-        let story = Story::new(seed);
-        for plot in story.plots() {
-            crash_everywhere(&story, &plot, 1);
+    let coverage = Coverage::default();
+    for_seeds(10, |seed| {
+        let steps = pick(seed, &[UPDATE, UPDATE, CREATE, DESTROY, SECOND_LIFE]);
+        let subject = Subject::Stack(Shape::nested(pick(seed, &[0, 1, 2])), 4, steps);
+        let faults = failing(pick(seed, &[None, Some(1)]), seed % 4 == 1);
+        Trials { seed, subject, coverage: &coverage }.kill_at_each(0.., &faults);
+    });
+    coverage.assert_fired("kill", 10);
+}
+
+/// Four seeds in a row share one operation, and each takes a quarter of its first crashes.
+#[test]
+fn a_crash_at_every_write_of_the_recovery_is_recovered_too() {
+    let coverage = Coverage::default();
+    for_seeds(12, |seed| {
+        let (seed, first) = (seed / 4, seed as usize % 4);
+        let subject = Subject::Stack(Shape::FLAT, 2, pick(seed, &[UPDATE, UPDATE, CREATE, DESTROY]));
+        let trials = Trials { seed, subject, coverage: &coverage };
+        for faults in trials.kill_at_each((first..).step_by(4), &failing(pick(seed, &[Some(0), None]), true))
+        {
+            coverage.add(trials.kill_at_each(0.., &faults).iter().map(|_| "second kill"));
         }
     });
+    coverage.assert_fired("second kill", 10);
 }
 
 #[test]
-fn a_crash_at_every_write_of_the_recovery_is_recovered_too() {
-    for_seeds(1, |seed| {
-        let story = Story::small(seed);
-        for plot in story.plots() {
-            crash_everywhere(&story, &plot, 2);
-        }
+fn a_second_writer_is_refused_after_every_write() {
+    let coverage = Coverage::default();
+    for_seeds(40, |seed| {
+        let family = Subject::Stack(Shape::nested(2), 5, UPDATE_WITH_ORPHANS);
+        let subject = pick(seed, &[family, family, family, Subject::AtomicRollout { is_update: true }]);
+        let faults = failing(pick(seed, &[None, Some(1), Some(3)]), false);
+        Trials { seed, subject, coverage: &coverage }.write_throughout(pick(seed, &Writer::ALL), faults);
     });
+    coverage.assert_has(coverage::SECOND_WRITERS);
 }
 
 #[test]
 fn no_mix_of_faults_leaves_a_rollout_half_done_or_misreported() {
-    let seen = std::sync::Mutex::new(std::collections::BTreeSet::new());
-    for_seeds(100, |seed| {
-        let endings = rollouts::run_at_random(seed);
-        process::lock(&seen).extend(endings);
-    });
-    if setting("BELAY_SEED").is_none() && setting("BELAY_SEEDS").is_none() {
-        assert_eq!(process::lock(&seen).len(), 6, "each of three endings, atomic and not: {seen:?}");
-    }
+    let coverage = Coverage::default();
+    for_seeds(100, |seed| coverage.add(simulate(rollouts::run_at_random(seed))));
+    coverage.assert_has(ROLLOUTS);
 }
 
+/// Eight seeds in a row share one rollout, and each takes an eighth of its crashes.
 #[test]
 fn a_crash_at_every_write_of_an_atomic_rollout_leaves_all_or_nothing() {
-    for_seeds(4, |seed| {
-        assert!((0..).take_while(|&point| rollouts::crash_atomic_at(seed, point)).count() > 20)
+    let coverage = Coverage::default();
+    for_seeds(16, |seed| {
+        let (seed, first) = (seed / 8, seed as usize % 8);
+        let subject = Subject::AtomicRollout { is_update: pick(seed, &[true, false, false, true]) };
+        let faults = failing(pick(seed, &[None, Some(5)]), true);
+        Trials { seed, subject, coverage: &coverage }.kill_at_each((first..).step_by(8), &faults);
     });
-}
-
-/// Adds a crash just before and just after each write in turn, until one comes too late to strike.
-fn crash_everywhere(story: &Story, plot: &Plot, depth: usize) {
-    for point in 0.. {
-        let plot = Plot { crashes: [plot.crashes.clone(), vec![point]].concat(), ..plot.clone() };
-        if story.run(&plot) < plot.crashes.len() {
-            return;
-        }
-        if plot.crashes.len() < depth {
-            crash_everywhere(story, &plot, depth);
-        }
-    }
+    coverage.assert_fired("kill", 5);
 }

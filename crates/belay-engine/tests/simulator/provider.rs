@@ -1,6 +1,6 @@
-//! Providers for the simulated cloud, which keep the contract as a real one would have to.
+//! Providers for the model cloud, which keep the contract as a real one would have to.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,39 +13,45 @@ use belay_schema::Schema;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::cloud::{Cloud, LAG, LATENCY, Properties, Thing};
+use crate::accounts::Credentials;
+use crate::cloud::{Cloud, CloudResource, LATENCY, Properties, USUAL_LAG};
 use crate::design::Kind;
-use crate::process::{Process, lock};
+use crate::process::lock;
+
+pub const NO_ANSWER: &str = "no answer came";
 
 fn schema(create_only: &[&str]) -> Schema {
     let create_only: Vec<_> = create_only.iter().map(|name| format!("/properties/{name}")).collect();
-    let properties = json!({"Name": {}, "Size": {}, "Value": {}, "Uses": {}, "Parent": {}});
-    let text =
-        json!({"typeName": "Sim", "properties": properties, "createOnlyProperties": create_only}).to_string();
-    Schema::parse(&text).expect("the simulator's schema is sound")
+    let schema = json!({
+        "typeName": "Sim",
+        "properties": {"Address": {}, "Name": {}, "Size": {}, "Value": {}, "Uses": {}, "Parent": {}, "Echo": {}},
+        "createOnlyProperties": create_only,
+        "readOnlyProperties": ["/properties/Echo"],
+    });
+    Schema::parse(&schema.to_string()).expect("the simulator's schema is sound")
 }
 
 static SCHEMA: LazyLock<Schema> = LazyLock::new(|| schema(&["Size", "Parent"]));
-/// A script finds out only as it runs that a new size is a new thing.
+/// A script finds out only as it runs that a new size is a new resource.
 static SCRIPTED_SCHEMA: LazyLock<Schema> = LazyLock::new(|| schema(&[]));
 
-pub struct Simulated {
+pub struct SimulatedProvider {
     kind: Kind,
     traits: TypeTraits,
-    process: Arc<Process>,
+    credentials: Arc<Credentials>,
 }
 
 /// A request that gave no answer.
-enum Trouble {
+enum NoAnswer {
     NotSent(Fault),
     Lost,
 }
 
-impl From<Trouble> for Outcome {
-    fn from(trouble: Trouble) -> Outcome {
-        match trouble {
-            Trouble::NotSent(fault) => Outcome::Refused(fault),
-            Trouble::Lost => Outcome::Unknown(Fault::transient("no answer came")),
+impl From<NoAnswer> for Outcome {
+    fn from(no_answer: NoAnswer) -> Outcome {
+        match no_answer {
+            NoAnswer::NotSent(fault) => Outcome::Refused(fault),
+            NoAnswer::Lost => Outcome::Unknown(Fault::transient(NO_ANSWER)),
         }
     }
 }
@@ -54,35 +60,48 @@ fn properties(inputs: &Value) -> Properties {
     serde_json::from_value(inputs.expose()).expect("a call's inputs are whole and known")
 }
 
-fn written(subject: &Subject) -> OwnershipTags {
-    OwnershipTags { aliases: Vec::new(), ..subject.marks.clone() }
+fn tags(call: &Journaled) -> Option<OwnershipTags> {
+    (!call.approval.unmarking).then(|| OwnershipTags { aliases: Vec::new(), ..call.subject.marks.clone() })
 }
 
 fn observed(id: &str, properties: &Properties) -> Observed {
     Observed::new(id).with("Echo", properties.value.as_str())
 }
 
-impl Simulated {
-    pub fn all(process: &Arc<Process>) -> Vec<Arc<dyn Provider>> {
+impl SimulatedProvider {
+    pub fn all(credentials: &Arc<Credentials>) -> Vec<Arc<dyn Provider>> {
         let provider = |kind: Kind| -> Arc<dyn Provider> {
             let scope = if kind == Kind::Scripted { Scope::Stack } else { Scope::Region };
             let traits = TypeTraits {
                 name_property: (kind == Kind::Named).then_some("Name"),
-                holds_data: kind == Kind::Named,
-                deletes_first: kind == Kind::Exclusive,
+                holds_data: kind.holds_data(),
+                deletes_first: kind == Kind::DeleteFirst,
                 ..TypeTraits::new(kind.type_name(), scope)
             };
-            Arc::new(Simulated { kind, traits, process: process.clone() })
+            Arc::new(SimulatedProvider { kind, traits, credentials: credentials.clone() })
         };
         Kind::ALL.map(provider).into()
     }
 
-    fn cloud(&self) -> std::sync::MutexGuard<'_, Cloud> {
-        lock(&self.process.shared.cloud)
+    fn cloud(&self) -> MutexGuard<'_, Cloud> {
+        lock(&self.credentials.process.shared.cloud)
     }
 
     fn latency(&self) -> Duration {
         LATENCY.mul_f64(self.cloud().rng.f64())
+    }
+
+    /// Counts a request towards the faults that wait for one, and says what goes wrong with it.
+    fn network_fault(&self) -> Option<&'static str> {
+        let cloud = &mut *self.cloud();
+        cloud.faults.next_outside.iter_mut().for_each(|(left, _)| *left = left.saturating_sub(1));
+        cloud.change_outside_if_due();
+        let fault = (cloud.rng.u8(..100) < cloud.faults.flakiness)
+            .then(|| ["throttled", "lost request", "lost reply"][cloud.rng.usize(..3)]);
+        cloud.faults.blackout_in = cloud.faults.blackout_in.map(|left| left.saturating_sub(1));
+        let fault = fault.or((cloud.faults.blackout_in == Some(0)).then_some("lost reply"));
+        cloud.seen.extend(fault);
+        fault
     }
 
     /// Once sent, a request lands whatever becomes of the process that sent it.
@@ -90,32 +109,25 @@ impl Simulated {
         &self,
         cx: &dyn Context,
         effect: impl FnOnce(&mut Cloud) -> T + Send + 'static,
-    ) -> Result<T, Trouble> {
-        cx.permit().await.map_err(Trouble::NotSent)?;
+    ) -> Result<T, NoAnswer> {
+        let process = &self.credentials.process;
+        cx.permit().await.map_err(NoAnswer::NotSent)?;
         // The gap that no lease can close.
         sleep(Duration::from_millis(1)).await;
-        self.process.awake().await;
-        let luck = {
-            let mut cloud = self.cloud();
-            let luck = (cloud.rng.u8(..100) < cloud.flakiness)
-                .then(|| ["throttled", "lost request", "lost reply"][cloud.rng.usize(..3)]);
-            cloud.blackout_in = cloud.blackout_in.map(|left| left.saturating_sub(1));
-            let luck = luck.or((cloud.blackout_in == Some(0)).then_some("lost reply"));
-            cloud.fired.extend(luck);
-            luck
-        };
-        let (shared, there, back) = (self.process.shared.clone(), self.latency(), self.latency());
+        process.awake().await;
+        let fault = self.network_fault();
+        let (shared, there, back) = (process.shared.clone(), self.latency(), self.latency());
         let landed = tokio::spawn(async move {
             sleep(there).await;
-            matches!(luck, None | Some("lost reply")).then(|| effect(&mut lock(&shared.cloud)))
+            matches!(fault, None | Some("lost reply")).then(|| effect(&mut lock(&shared.cloud)))
         });
         let answer = landed.await.ok().flatten();
         sleep(back).await;
-        self.process.awake().await;
-        match luck {
-            Some("throttled") => Err(Trouble::NotSent(Fault::transient("slow down"))),
-            Some(_) => Err(Trouble::Lost),
-            None => answer.ok_or(Trouble::Lost),
+        process.awake().await;
+        match fault {
+            Some("throttled") => Err(NoAnswer::NotSent(Fault::transient("slow down"))),
+            Some(_) => Err(NoAnswer::Lost),
+            None => answer.ok_or(NoAnswer::Lost),
         }
     }
 
@@ -126,76 +138,99 @@ impl Simulated {
     }
 
     fn own_id(&self, subject: &Subject, properties: &Properties) -> Option<String> {
+        let OwnershipTags { stack, logical_id, .. } = &subject.marks;
         match self.kind {
-            Kind::Scripted => Some(format!("{}-size-{}", subject.marks.logical_id, properties.size)),
+            Kind::Scripted => Some(format!("{stack}-{logical_id}-size-{}", properties.size)),
             _ => properties.name.clone(),
         }
     }
 
-    /// Waits out the lag, so that "not found" means something.
-    async fn find(&self, subject: &Subject, id: Option<&str>) -> Option<(String, Thing)> {
-        let is_it = |(found, thing): &(&String, &Thing)| match id {
+    /// Looks twice, with the usual lag in between. When reads are slow, that can miss a new resource.
+    async fn read(&self, subject: &Subject, id: Option<&str>) -> Option<(String, CloudResource)> {
+        let is_it = |(found, resource): &(&String, &CloudResource)| match id {
             Some(id) => *found == id,
-            None => thing.marks.as_ref().is_some_and(|marks| marks.same_object(&subject.marks)),
+            None => resource.tags.as_ref().is_some_and(|tags| tags.same_object(&subject.marks)),
         };
-        let look = || self.cloud().visible().find(is_it).map(|(id, thing)| (id.clone(), thing.clone()));
+        let look = || self.cloud().visible().find(is_it).map(|(id, found)| (id.clone(), found.clone()));
         let mut found = look();
         if found.is_none() {
-            sleep(LAG).await;
+            sleep(USUAL_LAG).await;
             found = look();
         }
-        self.process.awake().await;
+        if found.is_none() && self.cloud().resources.iter().any(|each| is_it(&each)) {
+            self.cloud().seen.insert("stale read");
+        }
+        self.credentials.process.awake().await;
         found
     }
 
-    fn ownership(&self, subject: &Subject, thing: &Thing) -> Ownership {
-        if self.kind == Kind::Scripted {
+    /// As `read`, but for a call that would act on "not found". The contract forbids it to believe that
+    /// too soon, so the engine is told to try again for as long as the resource may be on its way.
+    async fn find(
+        &self,
+        subject: &Subject,
+        id: Option<&str>,
+    ) -> Result<Option<(String, CloudResource)>, Fault> {
+        let is_lagging = |cloud: &Cloud| cloud.visible().count() < cloud.resources.len();
+        let may_miss = is_lagging(&self.cloud()) && self.cloud().faults.has_slow_reads;
+        match self.read(subject, id).await {
+            None if may_miss => {
+                self.cloud().seen.insert("doubtful read");
+                Err(Fault::transient("it is not visible yet"))
+            }
+            found => Ok(found),
+        }
+    }
+
+    fn ownership(&self, subject: &Subject, resource: &CloudResource) -> Ownership {
+        let is_imported = subject.is_imported && resource.tags.is_none();
+        if self.kind == Kind::Scripted || is_imported {
             Ownership::Ours
         } else {
-            Ownership::by_marks(thing.marks.clone(), &subject.marks)
+            Ownership::by_marks(resource.tags.clone(), &subject.marks)
         }
     }
 
     /// The failure planted on this call, and whether the call has its effect first.
     fn planted(&self, call: &Journaled, properties: &Properties) -> Option<(Fault, bool)> {
-        let (mut cloud, logical_id) = (self.cloud(), &call.subject.marks.logical_id);
-        let (name, is_partial) = if call.approval.undoing || call.action == Action::Delete {
-            cloud.jammed.as_ref().filter(|jammed| *jammed == logical_id).map(|_| ("jam", false))?
+        let cloud = &mut *self.cloud();
+        let (name, failing) = if call.approval.undoing || call.action == Action::Delete {
+            ("refused undo", cloud.faults.refused_undo.as_mut()?)
         } else {
-            let is_partial =
-                cloud.failure.as_ref().filter(|failure| failure.logical_id == *logical_id)?.is_partial;
-            ("failure", is_partial)
+            ("failure", cloud.faults.failure.as_mut()?)
         };
-        cloud.fired.insert(name);
-        Some((Fault::permanent(format!("a planted {name}, with {}", properties.value)), is_partial))
+        failing.fails(&properties.address).then(|| {
+            cloud.seen.insert(name);
+            (Fault::permanent(format!("a planted {name}, with {}", properties.value)), failing.is_partial)
+        })
     }
 
-    async fn create(&self, call: &Journaled, cx: &dyn Context) -> Result<Outcome, Trouble> {
+    async fn create(&self, call: &Journaled, cx: &dyn Context) -> Result<Outcome, NoAnswer> {
         let (subject, kind, wanted) = (&call.subject, self.kind, properties(&call.subject.inputs));
         let id = self.own_id(subject, &wanted);
         if kind == Kind::Named && !subject.named_by_belay && cx.checkpoint().is_null() {
-            if let Some((id, thing)) = self.find(subject, id.as_deref()).await {
-                return Ok(Outcome::Refused(Fault::not_ours(&id, &self.ownership(subject, &thing))));
+            if let Some((id, holder)) = self.read(subject, id.as_deref()).await {
+                return Ok(Outcome::Refused(Fault::not_ours(&id, &self.ownership(subject, &holder))));
             }
-            cx.save("was absent".into()).await.map_err(Trouble::NotSent)?;
+            cx.save("was absent".into()).await.map_err(NoAnswer::NotSent)?;
         }
         let planted = self.planted(call, &wanted);
         if let Some((fault, false)) = planted {
             return Ok(Outcome::Refused(fault));
         }
-        let (marks, token, sent) = (written(subject), call.token.to_string(), wanted.clone());
+        let (tags, token, sent) = (tags(call), call.token.to_string(), wanted.clone());
         let id = self
             .send(cx, move |cloud| match cloud.tokens.get(&token).filter(|_| kind == Kind::Tokened) {
                 Some(id) => id.clone(),
                 None => {
-                    let id = cloud.put(id, kind, Some(marks), sent);
+                    let id = cloud.put(id, kind, tags, sent);
                     cloud.tokens.insert(token, id.clone());
                     id
                 }
             })
             .await?;
         if kind == Kind::Tokened {
-            cx.save(id.as_str().into()).await.map_err(|_| Trouble::Lost)?;
+            cx.save(id.as_str().into()).await.map_err(|_| NoAnswer::Lost)?;
         }
         Ok(match planted {
             Some((fault, _)) => Outcome::Partial(Some(observed(&id, &wanted)), fault),
@@ -203,10 +238,10 @@ impl Simulated {
         })
     }
 
-    async fn change(&self, call: &Journaled, cx: &dyn Context) -> Result<Outcome, Trouble> {
+    async fn update_or_delete(&self, call: &Journaled, cx: &dyn Context) -> Result<Outcome, NoAnswer> {
         let (subject, kind, old) = (&call.subject, self.kind, properties(&call.subject.inputs));
-        let found = self.find(subject, self.id(subject, &old).as_deref()).await;
-        let Some((id, thing)) = found.filter(|(_, thing)| self.ownership(subject, thing) == Ownership::Ours)
+        let found = self.find(subject, self.id(subject, &old).as_deref()).await.map_err(NoAnswer::NotSent)?;
+        let Some((id, found)) = found.filter(|(_, found)| self.ownership(subject, found) == Ownership::Ours)
         else {
             return Ok(Outcome::Gone);
         };
@@ -216,19 +251,19 @@ impl Simulated {
             return Ok(Outcome::Refused(fault));
         }
         let is_still_there = move |cloud: &Cloud, id: &str| {
-            cloud.things.get(id).is_some_and(|now| now.incarnation == thing.incarnation)
+            cloud.resources.get(id).is_some_and(|now| now.incarnation == found.incarnation)
         };
         let Some(wanted) = wanted else {
-            // A script deletes whatever has the name; the others name the very thing.
+            // A script deletes whatever has the name; the others name the very resource.
             let delete = move |cloud: &mut Cloud| {
                 (kind == Kind::Scripted || is_still_there(cloud, &id)).then(|| cloud.delete(&id))
             };
             return self.send(cx, delete).await.map(|_| Outcome::Gone);
         };
         let new_id = self.own_id(subject, &wanted).unwrap_or(id.clone());
-        let (made, is_new, marks) = (observed(&new_id, &wanted), new_id != id, written(subject));
+        let (made, is_new, tags) = (observed(&new_id, &wanted), new_id != id, tags(call));
         let update = move |cloud: &mut Cloud| {
-            is_still_there(cloud, &id).then(|| cloud.put(Some(new_id), kind, Some(marks), wanted))
+            is_still_there(cloud, &id).then(|| cloud.put(Some(new_id), kind, tags, wanted))
         };
         Ok(match (self.send(cx, update).await?, planted) {
             (None, _) => Outcome::Gone,
@@ -239,7 +274,7 @@ impl Simulated {
     }
 }
 
-impl Rules for Simulated {
+impl Rules for SimulatedProvider {
     fn traits(&self) -> &TypeTraits {
         &self.traits
     }
@@ -249,38 +284,50 @@ impl Rules for Simulated {
     }
 
     fn foresee(&self, inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
-        let known =
-            before.filter(|_| self.kind != Kind::Scripted).and_then(|before| before.output(attribute));
-        known.or(inputs.get("Name")).cloned().unwrap_or(Value::Unknown)
+        let known = match (self.kind, attribute) {
+            (Kind::Scripted, _) => None,
+            (_, None) => before.and_then(|before| before.output(None)).or(inputs.get("Name")),
+            (Kind::Tokened, Some(_)) => inputs.get("Value"),
+            (_, Some(_)) => None,
+        };
+        known.cloned().unwrap_or(Value::Unknown)
     }
 }
 
 #[async_trait]
-impl Provider for Simulated {
+impl Provider for SimulatedProvider {
     async fn inspect(&self, subject: &Subject, _cx: &dyn Context) -> Result<Option<Found>, Fault> {
-        let name = subject.inputs.get("Name").map(ToString::to_string);
-        Ok(self.find(subject, name.as_deref()).await.map(|(id, thing)| Found {
-            ownership: self.ownership(subject, &thing),
-            observed: observed(&id, &thing.properties),
-            properties: json!(thing.properties).into(),
+        self.credentials.check_reach()?;
+        let id =
+            subject.observed.as_ref().map(|observed| &observed.physical_id).or(subject.inputs.get("Name"));
+        Ok(self.read(subject, id.map(ToString::to_string).as_deref()).await.map(|(id, found)| Found {
+            ownership: match found.tags {
+                None => Ownership::Unmarked,
+                Some(_) => self.ownership(subject, &found),
+            },
+            observed: observed(&id, &found.properties),
+            properties: json!(found.properties).into(),
         }))
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        let result = if call.action == Action::Create {
-            self.create(call, cx).await
-        } else {
-            self.change(call, cx).await
+        let result = match self.credentials.check_reach() {
+            Err(fault) => Err(NoAnswer::NotSent(fault)),
+            Ok(()) if call.action == Action::Create => self.create(call, cx).await,
+            Ok(()) => self.update_or_delete(call, cx).await,
         };
         result.unwrap_or_else(Outcome::from)
     }
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
         sleep(LATENCY).await;
-        self.process.awake().await;
-        if self.cloud().blackout_in == Some(0) {
-            self.cloud().fired.insert("blackout");
-            return Trouble::Lost.into();
+        self.credentials.process.awake().await;
+        if let Err(fault) = self.credentials.check_reach() {
+            return Outcome::Unknown(fault);
+        }
+        if self.cloud().faults.blackout_in == Some(0) {
+            self.cloud().seen.insert("blackout");
+            return NoAnswer::Lost.into();
         }
         let (subject, wanted) = (&call.subject, properties(&call.subject.inputs));
         if call.action != Action::Create || self.kind == Kind::Tokened {
@@ -292,7 +339,7 @@ impl Provider for Simulated {
             };
         }
         match self.find(subject, self.own_id(subject, &wanted).as_deref()).await {
-            Some((id, thing)) if self.ownership(subject, &thing) == Ownership::Ours => {
+            Ok(Some((id, found))) if self.ownership(subject, &found) == Ownership::Ours => {
                 match self.planted(call, &wanted) {
                     Some((fault, _)) => Outcome::Partial(Some(observed(&id, &wanted)), fault),
                     // A script that was cut off cannot be trusted to have finished.
@@ -302,7 +349,8 @@ impl Provider for Simulated {
                     None => Outcome::Applied(observed(&id, &wanted)),
                 }
             }
-            _ => Outcome::Refused(Fault::interrupted("it never arrived")),
+            Ok(_) => Outcome::Refused(Fault::interrupted("it never arrived")),
+            Err(fault) => Outcome::Unknown(fault),
         }
     }
 }

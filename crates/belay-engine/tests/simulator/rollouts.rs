@@ -1,164 +1,197 @@
-//! Rollouts that fail, are stopped and crash, judged by what each account then holds.
+//! A stack set over three accounts and two regions, and what a rollout promises beyond each instance's own.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use belay_core::sets::{Amount, InstanceStatus, Preferences, RolloutStatus, TargetState};
-use belay_engine::sets::RolloutOptions;
+use belay_core::model::{OnFailure, OperationPolicy};
+use belay_core::sets::{Amount, Preferences, RolloutStatus, TargetState};
+
 use fastrand::Rng;
 
-use crate::cloud::Failure;
-use crate::fleet::{Errand, last_in, spots};
-use crate::process::Mishap;
-use crate::story::simulate;
-use crate::world::{Command, Ending, World};
+use crate::accounts::{ACCOUNTS, REGIONS};
+use crate::design::{Design, NOTHING};
+use crate::edits::Shape;
+use crate::engine::{Command, RolloutOptions, SET};
+use crate::expected::{Expected, is_under};
+use crate::faults::{Faults, no_faults};
+use crate::simulation::{Ending, Operation, Simulation};
+use crate::stacks::random_policy;
+use crate::template::{self, any_instance_path, instance_path};
 
-/// One spot's things: each one's incarnation, and the generation that it has.
-type Holding = BTreeMap<String, (u64, u32)>;
-
-fn holdings(world: &World) -> Vec<Holding> {
-    let cloud = world.cloud();
-    assert_eq!(cloud.violations, Vec::<String>::new());
-    let of_spot = |prefix: String| {
-        let here = cloud.things.iter().filter_map(|(id, thing)| {
-            Some((
-                id.clone(),
-                (thing.incarnation, thing.properties.value.strip_prefix(&prefix)?.parse().ok()?),
-            ))
-        });
-        here.collect()
-    };
-    spots().iter().map(|instance_key| of_spot(format!("{instance_key}/"))).collect()
+pub struct SetLife {
+    pub simulation: Simulation,
+    /// Draws the designs and the options, and never the faults.
+    rng: Rng,
+    shape: Shape,
+    edits: usize,
+    design: Design,
+    version: u32,
+    /// Whether someone may deploy an instance by itself after a review.
+    is_overtaken: bool,
 }
 
-/// Runs the errand through its mishaps, and recovers until nothing is open. Says how many struck.
-async fn persevere(world: &mut World, errand: Errand, mishaps: &[(usize, Mishap)]) -> usize {
-    let (mut errand, mut struck) = (errand, 0);
-    for doom in mishaps.iter().copied().map(Some).chain([None]) {
-        match world.run(Command::Set(std::mem::replace(&mut errand, Errand::Recover)), doom).await {
-            Ending::Struck => struck += 1,
-            Ending::Returned(result) => drop(result.expect("nothing is in the way")),
-        }
-    }
-    assert_eq!(world.engine().open_rollouts().expect("the store reads"), []);
-    struck
+/// In the order in which a rollout takes them.
+fn instances() -> impl Iterator<Item = String> {
+    REGIONS.into_iter().flat_map(|region| ACCOUNTS.map(|account| instance_path(SET, account, region)))
 }
 
-/// Rolls a generation out and judges it. Gives how it ended, unless it never began.
-async fn chapter(
-    world: &mut World,
-    generation: u32,
-    run: RolloutOptions,
-    failing: Option<usize>,
-    mishaps: &[(usize, Mishap)],
-) -> (usize, Option<RolloutStatus>) {
-    let before = holdings(world);
-    let count = |world: &mut World| {
-        let engine = world.engine();
-        let set = engine.all_sets().expect("the store reads").pop();
-        set.map(|set| (engine.rollouts(&set).expect("the store reads"), set))
-    };
-    let earlier = count(world).map_or(0, |(rollouts, _)| rollouts.len());
-    let is_partial = world.cloud().rng.bool();
-    world.cloud().failure =
-        failing.map(|instance_key| Failure { logical_id: last_in(instance_key), is_partial });
-    let struck = persevere(world, Errand::Deploy(generation, run.clone()), mishaps).await;
-    world.cloud().failure = None;
-    let after = holdings(world);
-    let Some((rollouts, set)) = count(world).filter(|(rollouts, _)| rollouts.len() > earlier) else {
-        assert_eq!(after, before, "nothing was recorded, yet something changed");
-        return (struck, None);
-    };
-
-    let (engine, rollout) = (world.engine(), &rollouts[0]);
-    let (targets, instances) = (
-        engine.targets(rollout, None, 9).expect("the store reads"),
-        engine.instances(&set, None, 9).expect("the store reads"),
-    );
-    let mut moved = BTreeSet::new();
-    for (number, instance_key) in spots().iter().enumerate() {
-        let is_new = after[number].len() == 3 && after[number].values().all(|(_, has)| *has == generation);
-        assert!(
-            is_new || after[number] == before[number],
-            "{instance_key} is neither new nor as it was: {:?}",
-            after[number]
-        );
-        let state =
-            targets.iter().find(|target| target.instance_key == *instance_key).map(|target| target.state);
-        assert_eq!(state == Some(TargetState::Succeeded), is_new, "{instance_key} is reported as {state:?}");
-        assert!(
-            state != Some(TargetState::Failed) || failing == Some(number),
-            "{instance_key} failed for no reason: {targets:?}"
-        );
-        let is_current = instances.iter().any(|each| {
-            each.instance_key == *instance_key
-                && each.status(set.definition.edition) == InstanceStatus::Current
-        });
-        assert!(is_current == is_new || (run.is_atomic && !is_new), "{instance_key} has the wrong status");
-        moved.extend(is_new.then_some(number));
+impl SetLife {
+    pub fn new(seed: u64, shape: Shape, edits: usize) -> SetLife {
+        let (simulation, rng) = (Simulation::new(seed), Rng::with_seed(seed));
+        SetLife { simulation, rng, shape, edits, design: Design::default(), version: 0, is_overtaken: false }
     }
-    match rollout.status {
-        RolloutStatus::Succeeded => assert_eq!(moved.len() + usize::from(failing.is_some()), 6),
-        RolloutStatus::Stopped => assert!(mishaps.iter().any(|(_, mishap)| *mishap == Mishap::Signal)),
-        _ => assert!(failing.is_some() && run.preferences.tolerance.is_none()),
-    }
-    if run.is_atomic {
-        assert_eq!(moved.len(), if rollout.status == RolloutStatus::Succeeded { 6 } else { 0 });
-    } else if rollout.status == RolloutStatus::Failed
-        && failing < Some(3)
-        && run.preferences.regions_in_parallel != Some(true)
-    {
-        assert!(
-            moved.iter().all(|instance_key| *instance_key < 3),
-            "a later region went ahead after a failure"
-        );
-    }
-    (struck, Some(rollout.status))
-}
 
-/// Gives each way in which a rollout ended, with whether it was atomic.
-pub fn run_at_random(seed: u64) -> Vec<(bool, String)> {
-    simulate(async {
-        let (mut world, rng, mut endings) =
-            (World::new(Rng::with_seed(seed)), &mut Rng::with_seed(!seed), Vec::new());
-        let mishaps = |rng: &mut Rng| -> Vec<_> {
-            let kinds = [Mishap::Kill, Mishap::Kill, Mishap::DiskFull, Mishap::Signal];
-            (0..rng.usize(..3)).map(|_| (rng.usize(..120), kinds[rng.usize(..kinds.len())])).collect()
-        };
-        for generation in 1..=3 {
-            let is_atomic = rng.bool();
-            let preferences = Preferences {
-                tolerance: (!is_atomic && rng.bool()).then_some(Amount::Count(1)),
-                concurrency: Some(Amount::Count(rng.u32(1..=3))),
-                is_soft: Some(rng.bool()),
-                regions_in_parallel: Some(rng.bool()),
-                ..Preferences::default()
-            };
-            let (run, failing) =
-                (RolloutOptions { id: None, preferences, is_atomic }, rng.bool().then(|| rng.usize(..6)));
-            let (_, status) = chapter(&mut world, generation, run, failing, &mishaps(rng)).await;
-            endings.extend(status.map(|status| (is_atomic, status.to_string())));
-        }
-        persevere(&mut world, Errand::Destroy, &mishaps(rng)).await;
-        persevere(&mut world, Errand::Destroy, &[]).await;
-        assert_eq!(world.cloud().things.len(), 0);
-        assert_eq!(world.engine().orphans(None).expect("the store reads"), []);
-        endings
-    })
-}
+    /// Deploys a first version, so that the next rollout leaves an orphan in every instance.
+    pub async fn roll_out_future_orphans(&mut self) {
+        self.attempt(false, Design::with_future_orphans, no_faults).await;
+    }
 
-/// Odd seeds fail at the last instance, and half update where the others create. Says whether the crash struck.
-pub fn crash_atomic_at(seed: u64, point: usize) -> bool {
-    simulate(async {
-        let mut world = World::new(Rng::with_seed(seed));
+    pub async fn roll_out(&mut self, is_atomic: bool, plant: impl FnOnce(usize) -> Faults) -> Ending {
+        self.attempt(is_atomic, Design::clone, plant).await
+    }
+
+    async fn attempt(
+        &mut self,
+        is_atomic: bool,
+        extend: fn(&Design) -> Design,
+        plant: impl FnOnce(usize) -> Faults,
+    ) -> Ending {
+        self.version += 2;
+        let SetLife { simulation, rng, version, .. } = self;
+        let design = self.design.edited(rng, self.shape, self.edits);
+        let later = design.edited(rng, self.shape, self.edits);
         let preferences = Preferences {
-            concurrency: Some(Amount::Count(3)),
-            is_soft: Some(true),
+            tolerance: (!is_atomic && rng.bool()).then_some(Amount::Count(1)),
+            concurrency: Some(Amount::Count(rng.u32(1..=3))),
+            is_soft: Some(rng.bool()),
+            regions_in_parallel: Some(rng.bool()),
             ..Preferences::default()
         };
-        let run = RolloutOptions { id: None, preferences, is_atomic: true };
-        if seed % 4 >= 2 {
-            chapter(&mut world, 1, RolloutOptions { is_atomic: false, ..run.clone() }, None, &[]).await;
+        let options = RolloutOptions { preferences, is_atomic, ..RolloutOptions::default() };
+        let deployed = extend(&design);
+        let templates = template::write(&deployed, &any_instance_path(SET), *version);
+        let outside = {
+            let outside = &mut simulation.world.cloud().outside;
+            outside.change(rng, 4);
+            outside.templates.extend(templates.nested);
+            outside.clone()
+        };
+        simulation.sources.insert(*version, (deployed.clone(), outside.clone()));
+        let overtaken =
+            rng.choice(instances().collect::<Vec<_>>()).filter(|_| self.is_overtaken && rng.u8(..3) == 0);
+        let goals = instances()
+            .map(|path| (path.clone(), Expected::of(&deployed, &path, *version, &outside, NOTHING)));
+        let operation = Operation {
+            policy: OperationPolicy { on_failure: OnFailure::Rollback, ..random_policy(rng) },
+            meanwhile: overtaken
+                .and_then(|path| simulation.adding_a_resource(&path, &any_instance_path(SET), *version - 1)),
+            later_templates: template::write(&later, &any_instance_path(SET), *version).nested,
+            ..Operation::new(
+                Command::DeploySet { template: templates.outermost, options: options.clone() },
+                goals,
+            )
+        };
+        let ending = simulation.attempt(&operation, plant).await;
+        if ending.has_begun {
+            self.judge(&options, &ending);
+        } else {
+            assert!(ending.committed.is_empty(), "no rollout was recorded, yet an instance changed");
         }
-        chapter(&mut world, 2, run, (seed % 2 == 1).then_some(5), &[(point, Mishap::Kill)]).await.0 > 0
-    })
+        if !ending.committed.is_empty() {
+            self.design = design;
+        }
+        ending
+    }
+
+    fn judge(&mut self, options: &RolloutOptions, ending: &Ending) {
+        let rollout = self.simulation.world.reader.last_rollout().expect("it has begun");
+        let (committed, all) = (&ending.committed, instances().count());
+        let has_failed = |path: &str| ending.failed.as_ref().is_some_and(|address| is_under(address, path));
+        for path in instances() {
+            let (state, is_new) = (rollout.targets[&path], committed.contains(&path));
+            assert!(!(is_new && has_failed(&path)), "a step failed in {path}, but the change landed");
+            assert!(is_new || state != TargetState::Succeeded, "{path} is reported as succeeded");
+            assert!(
+                is_new || options.is_atomic || !rollout.current_instances.contains(&path),
+                "{path} is reported as current"
+            );
+            if !ending.was_hindered {
+                assert_eq!(state == TargetState::Succeeded, is_new, "{path} is reported as {state:?}");
+                assert!(state != TargetState::Failed || has_failed(&path), "{path} failed for no reason");
+                assert!(
+                    !is_new || rollout.current_instances.contains(&path),
+                    "{path} is reported as outdated"
+                );
+            }
+        }
+        if options.is_atomic {
+            assert!([0, all].contains(&committed.len()), "an atomic rollout is split: {committed:?}");
+            assert!(rollout.status != RolloutStatus::Succeeded || committed.len() == all, "{rollout:#?}");
+        }
+        match rollout.status {
+            RolloutStatus::Stopped => {
+                // The last recovery goes back too, if an earlier one could not finish.
+                let causes = ["signal", "told to go back", "unreachable account"];
+                assert!(causes.iter().any(|cause| ending.seen.contains(cause)), "nobody stopped it");
+            }
+            RolloutStatus::Succeeded | RolloutStatus::Failed if ending.was_hindered => {}
+            RolloutStatus::Succeeded => {
+                assert_eq!(committed.len() + usize::from(ending.failed.is_some()), all)
+            }
+            RolloutStatus::Failed => {
+                assert!(ending.failed.is_some() && options.preferences.tolerance.is_none(), "{rollout:#?}");
+                let in_first_region = |path: &String| path.contains(REGIONS[0]);
+                if ending.failed.as_ref().is_some_and(in_first_region)
+                    && options.preferences.regions_in_parallel != Some(true)
+                {
+                    assert!(
+                        committed.iter().all(in_first_region),
+                        "a later region went ahead after a failure"
+                    );
+                }
+            }
+            open => panic!("recovery left the rollout {open}"),
+        }
+        self.simulation.seen.insert(match (options.is_atomic, rollout.status) {
+            (true, RolloutStatus::Succeeded) => "atomic rollout succeeded",
+            (true, RolloutStatus::Stopped) => "atomic rollout stopped",
+            (true, _) => "atomic rollout failed",
+            (false, RolloutStatus::Succeeded) => "rollout succeeded",
+            (false, RolloutStatus::Stopped) => "rollout stopped",
+            (false, _) => "rollout failed",
+        });
+    }
+
+    async fn destroy(&mut self, plant: impl FnOnce(usize) -> Faults) {
+        if self.simulation.now.stacks.is_empty() {
+            return;
+        }
+        let goals = instances().map(|path| (path, Expected::default()));
+        self.simulation.attempt(&Operation::new(Command::DestroySet, goals), plant).await;
+    }
+}
+
+fn random_faults(rng: &mut Rng, changes: usize) -> Faults {
+    // Each instance has writes of its own, besides those for its changes.
+    let mut faults = Faults::random(rng, changes);
+    faults.interruptions.iter_mut().for_each(|(point, _)| *point += rng.usize(..40));
+    faults.unreachable_account = rng.bool().then(|| ACCOUNTS[rng.usize(..ACCOUNTS.len())]);
+    faults
+}
+
+/// A whole life under random faults. Gives all that came up in it.
+pub async fn run_at_random(seed: u64) -> BTreeSet<&'static str> {
+    let rng = &mut Rng::with_seed(seed.rotate_left(32) ^ 0x5eed);
+    let mut life = SetLife::new(seed, Shape::nested(u8::from(seed % 8 == 7)), 3);
+    life.is_overtaken = true;
+    if seed.is_multiple_of(2) {
+        life.roll_out_future_orphans().await;
+    }
+    for _ in 0..3 {
+        life.roll_out(rng.u8(..3) > 0, |changes| random_faults(rng, changes)).await;
+    }
+    life.destroy(|changes| random_faults(rng, changes)).await;
+    life.destroy(no_faults).await;
+    life.simulation.sweep_everything().await;
+    life.simulation.assert_nothing_is_left();
+    life.simulation.seen
 }

@@ -1,196 +1,149 @@
-//! Runs belay's commands as processes that come and go, in one world with one store.
+//! Runs belay as processes that come and go, in one world with one store.
 
-use std::collections::BTreeMap;
+use std::cell::{Cell, RefCell};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use belay_core::Value;
-use belay_core::machine::Report;
-use belay_core::model::{OperationPolicy, Recipient};
-use belay_core::outside::{Accounts, AssumeTarget};
-use belay_engine::{Engine, Error, Plan, Progress, Recovery, Result, RunControl, Source};
-use belay_store::{KeySource, LEASE_MILLIS, SecretCipher, Sqlite, Store};
+use belay_core::ids::Place;
+use belay_store::{LEASE_MILLIS, Sqlite};
 use fastrand::Rng;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use crate::accounts::home;
 use crate::cloud::Cloud;
-use crate::design::{Design, SECRET};
-use crate::process::{Connection, Credentials, Mishap, Process, Shared, lock};
-
-pub const STACK: &str = "story";
-
-#[derive(Clone, Debug)]
-pub enum Command {
-    Deploy(Design, OperationPolicy),
-    Destroy,
-    Recover { rollback: bool },
-    Sweep { retained: bool },
-    Set(crate::fleet::Errand),
-}
+use crate::engine::{Belay, Outcome, Planned};
+use crate::process::{Interruption, Process, Shared, lock};
+use crate::seeds::trace;
 
 pub struct World {
     shared: Arc<Shared>,
-    pub parallel: usize,
-    pids: u32,
-    /// Processes that were paused, and what they were doing.
-    sleepers: Vec<(Arc<Process>, Running)>,
+    parallel: usize,
+    pids: Cell<u32>,
+    /// The processes that are paused, and what they were doing.
+    paused: RefCell<Vec<(Arc<Process>, Running)>>,
+    /// A process at home that only reads and plans.
+    pub reader: Belay,
 }
 
-type Running = Pin<Box<dyn Future<Output = Result<Option<Report>>>>>;
+type Running = Pin<Box<dyn Future<Output = Outcome>>>;
 
-#[expect(clippy::large_enum_variant, reason = "one is made for each command")]
-pub enum Ending {
-    Returned(Result<Option<Report>>),
-    Struck,
+pub enum Work {
+    Apply(Planned, Place),
+    Recover { rollback: bool },
 }
 
-pub fn trace(line: impl FnOnce() -> String) {
-    if std::env::var_os("BELAY_SEED").is_some() {
-        eprintln!("{}", line());
-    }
+fn new_database() -> Sqlite {
+    Sqlite::in_memory().expect("SQLite opens")
 }
 
 impl World {
-    pub fn new(rng: Rng) -> World {
-        let database = Mutex::new(Sqlite::in_memory().expect("SQLite opens"));
+    pub fn new(rng: Rng, parallel: usize) -> World {
         let shared = Arc::new(Shared {
             cloud: Mutex::new(Cloud::new(rng)),
-            database,
+            database: Mutex::new(new_database()),
             dead: Mutex::default(),
+            points: watch::Sender::new(0),
             epoch: Instant::now(),
         });
-        let mut world = World { shared, parallel: 64, pids: 0, sleepers: Vec::new() };
-        world.engine();
-        world
+        let reader = Belay::new(&Arc::new(Process::new(shared.clone(), 0, None)), home(), parallel);
+        World { shared, parallel, pids: Cell::new(0), paused: RefCell::default(), reader }
     }
 
     pub fn cloud(&self) -> MutexGuard<'_, Cloud> {
         lock(&self.shared.cloud)
     }
 
-    fn spawn(&mut self, doom: Option<(usize, Mishap)>) -> (Arc<Process>, Engine) {
-        self.pids += 1;
-        let process = Arc::new(Process::new(self.shared.clone(), self.pids, doom));
-        let vault = SecretCipher::new(KeySource::Hex("ab".repeat(32)));
-        let store = Store::open(Box::new(Connection(process.clone())), vault).expect("the store opens");
-        let cloud = Credentials::at_home(process.clone()).visit(&AssumeTarget::default());
-        (process.clone(), Engine::new(Arc::new(store), Arc::new(Vec::new()), process, cloud))
+    pub fn saw(&self, event: &'static str) {
+        self.cloud().seen.insert(event);
     }
 
-    /// For reading.
-    pub fn engine(&mut self) -> Engine {
-        self.spawn(None).1
+    pub fn has_seen(&self, event: &str) -> bool {
+        self.cloud().seen.contains(event)
     }
 
-    pub async fn plan(&mut self, design: &Design, policy: OperationPolicy) -> Result<Plan> {
-        plan(&self.engine(), design, policy, &RunControl::default()).await
+    /// Throws the store away, and starts an empty one.
+    pub fn replace_store(&mut self) {
+        *lock(&self.shared.database) = new_database();
+        self.reader = self.belay_at(home());
     }
 
-    pub async fn run(&mut self, command: Command, doom: Option<(usize, Mishap)>) -> Ending {
-        trace(|| format!("--- {command:?}, doomed at {doom:?}"));
-        let (process, engine) = self.spawn(doom);
-        let observer = Arc::new(|progress: Progress<'_>| {
-            if let Progress::Event(event) = progress {
-                assert!(!format!("{event:?}").contains(SECRET), "a secret shows in {event:?}");
-                trace(|| {
-                    format!(
-                        "{} {} {:?} {:?}",
-                        event.logical_id, event.status, event.physical_id, event.reason
-                    )
-                });
+    /// How many crash points have been passed since this was last called.
+    pub fn count_crash_points(&self) -> watch::Receiver<usize> {
+        self.shared.points.send_replace(0);
+        self.shared.points.subscribe()
+    }
+
+    fn spawn(&self, planted: Option<(usize, Interruption)>) -> Arc<Process> {
+        self.pids.set(self.pids.get() + 1);
+        Arc::new(Process::new(self.shared.clone(), self.pids.get(), planted))
+    }
+
+    /// A process that nothing interrupts.
+    pub fn belay_at(&self, place: Place) -> Belay {
+        Belay::new(&self.spawn(None), place, self.parallel)
+    }
+
+    /// Does the work in a new process. An error tells what interrupted it.
+    pub async fn run(
+        &self,
+        work: Work,
+        planted: Option<(usize, Interruption)>,
+    ) -> Result<Outcome, Interruption> {
+        let process = self.spawn(planted);
+        let place = if let Work::Apply(_, place) = &work { place.clone() } else { home() };
+        let mut belay = Belay::new(&process, place, self.parallel);
+        if !self.paused.borrow().is_empty() {
+            // A rollout that may use its starter's files is not taken from a live process without this.
+            belay = belay.on_any_host();
+        }
+        let stop = belay.stopper();
+        let mut running: Running = Box::pin(async move {
+            match work {
+                Work::Apply(planned, _) => belay.apply(planned).await,
+                Work::Recover { rollback } => belay.recover(rollback).await,
             }
         });
-        let control = RunControl { parallel: self.parallel, observer, ..RunControl::default() };
-        let mut running: Running = Box::pin(execute(engine, command, control.clone()));
         let mut struck = process.struck.subscribe();
-        let mishap = tokio::select! {
+        let outcome = tokio::select! {
             biased;
-            result = &mut running => {
-                lock(&self.shared.dead).push(process.pid);
-                return if process.struck.borrow().is_some() { Ending::Struck } else { Ending::Returned(result) };
-            }
-            mishap = async { *struck.wait_for(Option::is_some).await.expect("the process is held") } => mishap,
+            _ = struck.wait_for(Option::is_some) => None,
+            outcome = &mut running => Some(outcome),
         };
-        match mishap {
-            Some(Mishap::Pause) => {
+        let interruption = *process.struck.borrow();
+        trace(|| format!("--- process {}: {outcome:?}, interrupted by {interruption:?}", process.pid));
+        match (&outcome, interruption) {
+            (None, Some(Interruption::Pause)) => {
                 process.is_paused.send_replace(true);
-                self.sleepers.push((process, running));
+                self.paused.borrow_mut().push((process, running));
                 sleep(Duration::from_millis(3 * LEASE_MILLIS as u64)).await;
-                return Ending::Struck;
+                return Err(Interruption::Pause);
             }
-            Some(Mishap::Signal) => {
-                control.stop.cancel();
-                drop(running.await);
+            (None, Some(Interruption::Signal)) => {
+                stop();
+                running.await;
             }
-            Some(Mishap::DiskFull) => drop(running.await),
-            Some(Mishap::Kill) | None => drop(running),
+            (None, Some(Interruption::DiskFull)) => drop(running.await),
+            _ => drop(running),
         }
         lock(&self.shared.dead).push(process.pid);
-        Ending::Struck
+        interruption.map_or_else(|| Ok(outcome.expect("it ended by itself")), Err)
     }
 
     /// Lets the paused processes run to their ends. Answers whether there were any.
-    pub async fn wake(&mut self) -> bool {
-        let sleepers = std::mem::take(&mut self.sleepers);
-        let any = !sleepers.is_empty();
-        self.cloud().is_disturbed |= any;
-        for (process, running) in sleepers {
+    pub async fn wake(&self) -> bool {
+        let paused = self.paused.take();
+        let any = !paused.is_empty();
+        for (process, running) in paused {
             process.is_paused.send_replace(false);
-            let result = running.await;
-            trace(|| {
-                format!(
-                    "--- woke: {:?}",
-                    result.as_ref().map(|report| report.as_ref().map(|report| report.verdict))
-                )
-            });
-            self.cloud().fired.extend(matches!(result, Err(Error::CutOff { .. })).then_some("fenced"));
+            let outcome = running.await;
+            trace(|| format!("--- process {} woke: {outcome:?}", process.pid));
+            if matches!(outcome, Outcome::CutOff(_)) {
+                self.saw("fenced");
+            }
             lock(&self.shared.dead).push(process.pid);
         }
         any
     }
-}
-
-fn told(policy: OperationPolicy) -> OperationPolicy {
-    OperationPolicy { recipients: vec![Recipient::Url(Value::from("http://hook").into_secret())], ..policy }
-}
-
-async fn plan(
-    engine: &Engine,
-    design: &Design,
-    policy: OperationPolicy,
-    control: &RunControl,
-) -> Result<Plan> {
-    let source = Source::template("story".into(), design.template().as_bytes(), "/".into(), BTreeMap::new())
-        .map_err(Error::Template)?;
-    let prepared = engine.prepare(STACK, source, control).await?;
-    Ok(engine.plan(prepared, told(policy), control).await?.0)
-}
-
-async fn execute(engine: Engine, command: Command, control: RunControl) -> Result<Option<Report>> {
-    let mut last = None;
-    match command {
-        Command::Deploy(design, policy) => {
-            last = engine.apply(plan(&engine, &design, policy, &control).await?, &control).await?
-        }
-        Command::Destroy => {
-            if let Some(destruction) = engine.plan_destroy(STACK, told(OperationPolicy::default())).await? {
-                last = Some(engine.destroy(destruction, &control).await?);
-            }
-        }
-        Command::Recover { rollback } => {
-            engine.deliver_notices(None, &control).await;
-            for record in engine.unfinished(None).await? {
-                last =
-                    engine.recover(&record, &Recovery { rollback, ..Recovery::default() }, &control).await?;
-            }
-        }
-        Command::Set(errand) => errand.run(&engine, &control).await?,
-        Command::Sweep { retained } => {
-            for sweep in engine.plan_sweep(None, retained)? {
-                last = engine.sweep(&sweep, told(OperationPolicy::default()), &control).await?.pop();
-            }
-        }
-    }
-    Ok(last)
 }

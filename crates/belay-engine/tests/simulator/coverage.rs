@@ -1,0 +1,122 @@
+//! Counts the faults that fired and the shapes that came up, so that no test passes without them.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use crate::process::lock;
+use crate::seeds::{is_long_enough_for_coverage, is_replay};
+
+pub const FAULTS: &[&str] = &[
+    "blackout",
+    "doubtful read",
+    "failure",
+    "fenced",
+    "full disk",
+    "kill",
+    "late call",
+    "lost reply",
+    "lost request",
+    "outside changed",
+    "pause",
+    "refused undo",
+    "second writer let in",
+    "signal",
+    "stale read",
+    "stuck",
+    "throttled",
+    "told to go back",
+];
+
+pub const SHAPES: &[&str] = &[
+    "adoption",
+    "child after an outside change",
+    "child committed",
+    "child rolled back",
+    "committed",
+    "family moved to a new store",
+    "fixed forward",
+    "graded irreversible",
+    "graded loses-data",
+    "grandchild committed",
+    "grandchild rolled back",
+    "import committed",
+    "import rolled back",
+    "importer committed",
+    "made again by a rollback",
+    "replacement",
+    "replacement through a reference",
+    "retained child deployed by itself",
+    "rollback --to in a child",
+    "rolled back",
+    "saved plan after an outside change",
+    "set resource committed",
+    "set resource rolled back",
+    "undecided condition",
+];
+
+pub const REFUSALS: &[&str] = &[
+    "busy stack refused a writer",
+    "import from a destroyed stack refused",
+    "prepared child refused a writer",
+    "refused: a leftover in the way",
+    "refused: a name in use",
+    "refused: a retained name",
+    "refused: a stale plan",
+    "refused: a rollback would lose data",
+    "refused: an export in use",
+    "refused: another stack's name",
+    "refused: no consent",
+    "refused: no such export",
+    "refused: retained, but deleted first",
+    "refused: someone else's name",
+];
+
+pub const SECOND_WRITERS: &[&str] = &[
+    "dismissal refused",
+    "prepared child refused a writer",
+    "prepared instance refused a writer",
+    "prepared stack kept its orphans",
+    "push refused",
+    "second deployment refused",
+    "second destroy refused",
+    "sweep refused",
+];
+
+pub const ROLLOUTS: &[&str] = &[
+    "atomic rollout failed",
+    "atomic rollout stopped",
+    "atomic rollout succeeded",
+    "failure",
+    "kill",
+    "outside changed",
+    "pause",
+    "prepared instance refused a writer",
+    "rollout failed",
+    "instance changed after the review",
+    "rollout stopped",
+    "rollout succeeded",
+    "unreachable account",
+];
+
+#[derive(Default)]
+pub struct Coverage(Mutex<BTreeMap<&'static str, usize>>);
+
+impl Coverage {
+    pub fn add(&self, seen: impl IntoIterator<Item = &'static str>) {
+        let mut counts = lock(&self.0);
+        seen.into_iter().for_each(|event| *counts.entry(event).or_default() += 1);
+    }
+
+    /// Holds however short the run is, unless it replays one seed.
+    pub fn assert_fired(&self, fault: &str, at_least: usize) {
+        let count = lock(&self.0).get(fault).copied().unwrap_or(0);
+        assert!(count >= at_least || is_replay(), "`{fault}` fired only {count} times");
+    }
+
+    pub fn assert_has(&self, events: &[&str]) {
+        let counts = lock(&self.0);
+        eprintln!("came up: {counts:?}");
+        let missing: Vec<_> = events.iter().filter(|event| !counts.contains_key(**event)).collect();
+        assert!(missing.is_empty() || !is_long_enough_for_coverage(), "these never came up: {missing:?}");
+    }
+}
