@@ -5,7 +5,7 @@ import urllib.request
 
 import pytest
 
-from support.belay import Belay
+from support.authorship import Scope
 from support.cloud import OTHER_REGION, Cloud
 from support.ministack import ministack
 from support.templates import allow, arn, command, parameter, ref, resource, then_failing
@@ -87,21 +87,33 @@ class Things:
 @pytest.fixture(scope="module")
 def runner(tmp_path_factory):
     with ministack(tmp_path_factory.mktemp("ministack")) as port:
-        yield Cloud(port)
+        yield Cloud(port, account="000000000000")
 
 
 @pytest.fixture
-def on_runner(binary, tmp_path, runner):
-    belay = Belay(binary, tmp_path, f"http://127.0.0.1:{runner.port}")
-    yield belay
-    belay.close()
+def on_runner(belay, runner, invariants):
+    """No proxy sees its calls. What earlier tests left on the runner counts as planted."""
+    belay.env["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{runner.port}"
+    invariants.watch(runner)
+    for service in ("iam", "lambda", "ssm"):
+        for writer in ("test", "belay"):
+            invariants.authorship.ledger(Scope.of(service, runner.account, runner.region)).pass_to(
+                writer
+            )
+    return belay
 
 
 @pytest.fixture
-def things(tmp_path):
-    return Things(tmp_path / "things")
+def things(tmp_path, invariants):
+    things = Things(tmp_path / "things")
+    watched = invariants.watch_other(
+        "handler", things.existing, lambda record, name, _: record.physical_id == name
+    )
+    watched.pass_to("belay")
+    return things
 
 
+@pytest.mark.xdist_group("ministack")
 def test_a_python_handler_creates_updates_replaces_and_deletes(on_runner, runner, things):
     def template(name, size):
         uses = {"Fn::Sub": "${Thing} ${Thing.Double}"}
@@ -133,6 +145,7 @@ def test_a_python_handler_creates_updates_replaces_and_deletes(on_runner, runner
     ]
 
 
+@pytest.mark.xdist_group("ministack")
 def test_what_a_failing_handler_did_is_undone(on_runner, things):
     on_runner.deploy(things.template("a", 1, Fail="Create"), code=3).says("planted failure")
     assert things.requests() == [("Create", None, None, "1"), ("Delete", "a", None, "1")]
@@ -148,6 +161,7 @@ def test_what_a_failing_handler_did_is_undone(on_runner, things):
     assert on_runner.orphans()["Thing"] == "delete-failed"
 
 
+@pytest.mark.xdist_group("ministack")
 def test_an_answer_that_comes_while_belay_is_dead_is_found(on_runner, things):
     (things.folder / "hold").touch()
     run = on_runner.deploying(things.template("a", 1))

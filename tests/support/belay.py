@@ -19,6 +19,9 @@ ROOT = Path(__file__).resolve().parents[2]
 
 
 def find_binary() -> Path:
+    """The debug build, unless BELAY_TEST_BINARY names another, such as an earlier release."""
+    if chosen := os.environ.get("BELAY_TEST_BINARY"):
+        return Path(chosen).resolve(strict=True)
     command = ["cargo", "metadata", "--no-deps", "--offline", "--format-version", "1"]
     target = json.loads(subprocess.check_output(command, cwd=ROOT))["target_directory"]
     binary = Path(target, "debug", "belay")
@@ -88,6 +91,8 @@ class Belay:
             "AWS_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "CHECKPOINT_DISABLE": "1",
+            # Nobody has its key. Reading the system's roots would be a third of a short run.
+            "SSL_CERT_FILE": str(Path(__file__).with_name("nobody.crt")),
         }
 
     def start(self, *args: object, under: tuple[str, ...] = (), **streams: Any) -> Run:

@@ -2,28 +2,13 @@
 
 use belay_template::Value;
 
+use super::query::Query;
 use super::{Draft, Planner};
 use crate::change::{Change, ChangeKind, Grade};
 use crate::converge::{Decision, DesiredResource, PlanDiagnostic, Refusal};
 use crate::model::Object;
-use crate::provider::{Fault, Part, PendingWrite, Preview, Proposal, Subject};
+use crate::provider::{Fault, Part, Preview, Proposal};
 use crate::redact::Secrets;
-
-/// A question for a provider's `preview`.
-pub struct Query {
-    pub logical_id: String,
-    pub type_name: String,
-    pub inputs: Value,
-    existing: Option<Subject>,
-    pending_writes: Vec<PendingWrite>,
-    has_call: bool,
-}
-
-impl Query {
-    pub fn secrets(&self) -> Secrets {
-        Secrets::within(self.existing.iter().map(|existing| &existing.inputs).chain([&self.inputs]))
-    }
-}
 
 impl Planner<'_> {
     /// The preview that fits the resource as it is now wanted. If there is none, asks for it.
@@ -49,7 +34,7 @@ impl Planner<'_> {
             query.inputs == wanted.inputs && query.pending_writes == pending_writes
         };
         let (preview, queries) = (self.previews.get(&resource.logical_id).filter(fits), &mut draft.queries);
-        // What it refers to may become known through an earlier preview, so those come first.
+        // Unknown inputs may become known through another preview, so that one comes first.
         if preview.is_none() && (queries.is_empty() || !wanted.inputs.has_unknown()) {
             queries.push(Query {
                 logical_id: resource.logical_id.clone(),
@@ -91,7 +76,7 @@ impl Planner<'_> {
         self.previews.insert(query.logical_id.clone(), (query, preview));
     }
 
-    /// Puts a preview into the resource's change, and objects if it would lose data without consent.
+    /// Puts a preview into the resource's change, and refuses a loss of data that has no consent.
     pub(super) fn add_parts(&self, change: &mut Change, preview: &Preview) -> Option<Refusal> {
         let captured = self.pass.desired.captured.get(&change.logical_id);
         let is_captured =
