@@ -148,6 +148,7 @@ impl Planner<'_> {
         let mut draft = builder.draft;
         self.add_undecided(&mut draft);
         draft.changes.append(&mut removals);
+        self.grade_rollback(&builder.cleared, &mut draft);
         draft.issues.extend(issues.into_iter().chain(faults));
         draft
     }
