@@ -94,7 +94,7 @@ def test_a_plan_is_refused_once_its_export_has_changed_or_is_going(belay, cloud,
     site.hold("delete-Slow")
     destroy = belay.start("destroy", "app", "--yes")
     site.await_step("delete-Slow")
-    belay("apply", "second", code=1).says("`shared`", "being changed or removed")
+    belay("apply", "second", code=1).says("`shared`", "has been removed")
     site.release()
     destroy.finish()
     assert cloud.parameters() == {}

@@ -132,9 +132,14 @@ def test_a_parent_without_its_children_is_refused(belay, cloud, tmp_path):
     deploy_family(belay, 1)
     alone = {key: each for key, each in pull(belay).items() if key != "children"}
     elsewhere = ("--state", tmp_path / "new.db")
-    for force in ((), ("--force",)):
-        push(belay, alone, *elsewhere, *force, code=1).says("Child")
+    push(belay, alone, *elsewhere, code=1).says("Child")
     assert belay.json("list", *elsewhere) == []
+
+    # A forced push takes the rest, but a destroy cannot pretend that the child is gone.
+    push(belay, alone, *elsewhere, "--force")
+    belay("destroy", "app", "--yes", *elsewhere, code=4).says("no record of the nested stack")
+    belay.destroy()
+    assert cloud.parameters() == {}
 
 
 def test_a_stack_with_a_set_is_pushed_only_into_a_store_that_has_the_set(belay, cloud, tmp_path):

@@ -23,7 +23,9 @@ use exit::Exit;
 
 fn main() {
     let cli = args::Cli::parse();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+    // Planning recurses once for each level of nested stacks.
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().thread_stack_size(16 << 20).enable_all().build();
     let result = match &runtime {
         Ok(runtime) => runtime.block_on(commands::run(cli)),
         Err(error) => {

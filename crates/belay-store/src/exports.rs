@@ -38,7 +38,8 @@ impl Store {
 
     /// The exports that can be imported at `place`, by name.
     pub fn exports(&self, place: Option<&Place>) -> Result<Vec<Export>> {
-        let sql = "SELECT name, value, stack FROM exports WHERE place IN ('', $1) AND value IS NOT NULL ORDER BY name";
+        let sql = "SELECT name, value, stack FROM exports
+            WHERE place IN ('', $1) AND value IS NOT NULL AND changing <> 2 ORDER BY name";
         let read = |row: Row<'_>| {
             let (name, stack) = (row.text(0)?.to_owned(), StackKey(row.text(2)?.to_owned()));
             Ok(Export { name, value: SecretCipher::peek(EXPORT, row.text(1)?)?, stack })
@@ -169,12 +170,13 @@ impl Tx<'_> {
         exports.iter().try_for_each(|(exporter, name)| self.require_unused(exporter, name, &id))
     }
 
-    /// The stack's own exports end now. Those of its children are reserved until their own destroys begin.
+    /// The stack's own exports end now. Those of its children are reserved, and left out of listings by
+    /// `changing = 2`, until their own destroys begin.
     pub fn withdraw_exports(&mut self, key: &StackKey, stack: &Stack) -> Result<()> {
         self.check_unimported(key, stack)?;
         self.db.execute("DELETE FROM exports WHERE stack = $1", cells![&key.0])?;
         self.db
-            .execute("UPDATE exports SET changing = 1, next = NULL WHERE root = $1", cells![&stack.id(None)])
+            .execute("UPDATE exports SET changing = 2, next = NULL WHERE root = $1", cells![&stack.id(None)])
             .map(drop)
     }
 

@@ -1,7 +1,8 @@
 //! Finding a stack by its ARN, its parent and children, and the members that wait for a verdict.
 
-use belay_core::model::{MOST_NESTING, Stack, parse_stack_id};
+use belay_core::model::{Holder, MOST_NESTING, Stack, parse_stack_id};
 use belay_core::outside::Host;
+use belay_core::rules::LeaseState;
 use belay_core::rules::manages;
 
 use crate::error::Result;
@@ -24,11 +25,24 @@ impl Store {
         self.read(|tx| tx.descendants(key, host))
     }
 
-    /// The instances that are still prepared, although every operation on their set has ended.
-    pub fn overdue_instances(&self, host: &dyn Host) -> Result<Vec<StackRecord>> {
-        let filter = "holder IS NOT NULL AND holder IN (SELECT id FROM stack_sets)
-            AND holder NOT IN (SELECT stack_set FROM rollouts WHERE is_open = 1)";
-        self.read(|tx| tx.stack_records(filter, &[], host))
+    /// The instances that are still prepared or interrupted although every operation on their set has ended,
+    /// each with the id of its set.
+    pub fn overdue_instances(&self, host: &dyn Host) -> Result<Vec<(String, StackRecord)>> {
+        self.read(|tx| {
+            let running = tx.rows("SELECT stack_set FROM rollouts WHERE is_open = 1", &[], |row| {
+                row.text(0).map(String::from)
+            })?;
+            let mut overdue = Vec::new();
+            for record in tx.stack_records("holder IS NOT NULL OR open_serial IS NOT NULL", &[], host)? {
+                let set = match &record.stack.holder {
+                    Some(Holder::Rollout(rollout)) => Some(rollout.set.clone()),
+                    None if record.work == LeaseState::Interrupted => tx.set_of(&record.stack.id(None))?,
+                    _ => None,
+                };
+                overdue.extend(set.filter(|set| !running.contains(set)).map(|set| (set, record)));
+            }
+            Ok(overdue)
+        })
     }
 }
 

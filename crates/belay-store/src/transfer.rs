@@ -96,7 +96,7 @@ impl Store {
                 for import in desired.imports.clone() {
                     // The stack that exports it may be pushed later, or never.
                     match tx.record_imports(&key, stack.place.as_ref(), &stack.root_id(), &[import].into()) {
-                        Ok(()) | Err(Error::Rejected(Rejection::Stale(_))) => {}
+                        Ok(()) | Err(Error::Rejected(Rejection::StaleImport(_))) => {}
                         Err(error) => return Err(error),
                     }
                 }

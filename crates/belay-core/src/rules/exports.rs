@@ -112,7 +112,7 @@ pub fn check_import(
         Some((_, value)) if !value.same_as(planned) => "has changed",
         Some(_) => return Ok(()),
     };
-    Err(Rejection::Stale(format!("the export `{name}`, which it imports, {problem}")))
+    Err(Rejection::StaleImport(format!("the export `{name}`, which it imports, {problem}")))
 }
 
 /// What the stack exports now. `None` while its reservations must stay as they are.

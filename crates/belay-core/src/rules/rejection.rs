@@ -13,6 +13,9 @@ pub enum Rejection {
     PlanUsed,
     #[error("the plan is stale: {0}")]
     Stale(String),
+    /// An export is not as it was planned with. Trying the same plan again cannot help.
+    #[error("the plan is stale: {0}")]
+    StaleImport(String),
     #[error("the stack `{stack}` is nested in `{parent}`")]
     Nested { stack: String, parent: String },
     #[error("the stack `{stack}` waits for the verdict of {holder}")]
@@ -55,7 +58,7 @@ impl Rejection {
                 format!("wait for it to end; `belay events {stack}` shows how far it is")
             }
             Self::Interrupted { stack } => format!("run `belay recover {stack}` to finish it first"),
-            Self::PlanUsed | Self::Stale(_) => "make a new plan".into(),
+            Self::PlanUsed | Self::Stale(_) | Self::StaleImport(_) => "make a new plan".into(),
             Self::Nested { parent, .. } => format!("change it through `{parent}`"),
             Self::Held { .. } => {
                 "wait for that to end; `belay recover` finishes it if it was interrupted".into()

@@ -106,7 +106,7 @@ impl ApiService {
                 );
             }
         }
-        for record in self.cx.store(|store, host| store.overdue_instances(host))? {
+        for (_, record) in self.cx.store(|store, host| store.overdue_instances(host))? {
             let may_run = record.stack.host.is_none() || self.allows_commands;
             if record.work == LeaseState::Idle
                 && may_run

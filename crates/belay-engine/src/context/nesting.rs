@@ -33,7 +33,7 @@ impl Nesting {
         names.extend(stack.parent.as_ref().map(|_| stack.name.clone()));
         if self.ancestors.contains(&own) {
             self.refusal.get_or_init(|| {
-                format!("the template of `{}` nests itself, with the same parameters", stack.name)
+                format!("the template of `{}` nests itself with the same parameters, so stacks would be nested more than {MOST_NESTING} deep", stack.name)
             });
         } else if depth > MOST_NESTING as usize {
             self.refusal.get_or_init(|| format!("stacks are nested more than {MOST_NESTING} deep"));

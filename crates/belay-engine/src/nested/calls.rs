@@ -54,9 +54,9 @@ pub(super) async fn carry_out(
         Error::Rejected(Rejection::Export(cause)) if call.action == Action::Delete => {
             Outcome::Refused(Fault::transient(cause))
         }
-        Error::Rejected(Rejection::Stale(cause) | Rejection::Export(cause)) => {
-            Outcome::Refused(Fault::permanent(cause))
-        }
+        Error::Rejected(
+            Rejection::Stale(cause) | Rejection::StaleImport(cause) | Rejection::Export(cause),
+        ) => Outcome::Refused(Fault::permanent(cause)),
         Error::Interrupted { .. } | Error::Store(_) => Outcome::Unknown(Fault::transient(error.to_string())),
         Error::Rejected(Rejection::OtherHost { .. }) => Outcome::Unknown(Fault::transient(error.to_string())),
         error if error.is_race() => Outcome::Unknown(Fault::transient(error.to_string())),

@@ -53,13 +53,10 @@ impl Rollouts {
         Ok(self.cx.store(|store, _| store.stop_rollout(&rollout.set, rollout.number)).map(drop)?)
     }
 
-    /// The prepared instances of the set, or of any, whose operation has ended without reaching them.
+    /// The prepared or interrupted instances of the set, or of any, whose operation has ended without reaching them.
     pub fn overdue_instances(&self, set: Option<&StackSet>) -> Result<Vec<StackRecord>> {
-        let mut records = self.cx.store(|store, host| store.overdue_instances(host))?;
-        records.retain(|StackRecord { stack, .. }| {
-            set.is_none_or(|set| stack.holder.as_ref().is_some_and(|holder| holder.group(stack) == set.id))
-        });
-        Ok(records)
+        let overdue = self.cx.store(|store, host| store.overdue_instances(host))?.into_iter();
+        Ok(overdue.filter(|(id, _)| set.is_none_or(|set| set.id == *id)).map(|(_, record)| record).collect())
     }
 
     /// Finishes what earlier runs left of the set, as far as it does not wait for a stack.
