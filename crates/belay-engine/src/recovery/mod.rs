@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use belay_core::group::Verdict;
 use belay_core::machine::Report;
-use belay_core::model::{Holder, Pending, Recipient};
+use belay_core::model::{Holder, Pending, Recipient, Request};
 use belay_core::rules::LeaseState;
 use belay_store::StackRecord;
 
@@ -83,9 +83,11 @@ pub(crate) async fn recover(
         Some(_) => group::overdue_verdict(cx, &record.stack),
         None => Ok(recovery.rollback.then_some(Verdict::RollBack)),
     };
-    let cx = &match (&record.stack.holder, &record.stack.place) {
+    let is_instance =
+        matches!(record.stack.holder, Some(Holder::Rollout(_))) || !last_request(cx, record)?.via.is_empty();
+    let cx = &match &record.stack.place {
         // An instance is reached as its set reached it, whichever region the caller is in.
-        (Some(Holder::Rollout(_)), Some(place)) => cx.at_root().in_region(&place.region),
+        Some(place) if is_instance => cx.at_root().in_region(&place.region),
         _ => cx.clone(),
     };
     let resumption = Resumption {
@@ -112,8 +114,12 @@ pub(crate) async fn recover(
 
 /// Under the roles of the stack's last operation.
 pub(crate) fn as_last_asked(cx: &EngineContext, record: &StackRecord) -> Result<EngineContext> {
+    Ok(cx.acting_for(&last_request(cx, record)?))
+}
+
+fn last_request(cx: &EngineContext, record: &StackRecord) -> Result<Request> {
     let last = cx.store(|store, _| store.history_of(&record.key, record.stack.serial..=u64::MAX))?.pop();
-    Ok(cx.acting_for(&last.map(|last| last.request).unwrap_or_default()))
+    Ok(last.map(|last| last.request).unwrap_or_default())
 }
 
 pub(crate) fn check_skips(cx: &EngineContext, record: &StackRecord, skip: &BTreeSet<String>) -> Result<()> {

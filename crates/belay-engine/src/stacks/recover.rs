@@ -91,12 +91,7 @@ impl Stacks {
             records.extend(rollouts.overdue_instances(Some(set))?);
         }
         for record in records {
-            // Recovering a stack also finishes the instances of its stack set resources.
-            let record = locate::reload(cx, &record)?;
             note(match &record.work {
-                LeaseState::Idle if record.stack.pending.is_none() && recovery.skip.is_empty() => {
-                    Recovered::Done
-                }
                 LeaseState::Running(owner) if name.is_none() => {
                     Recovered::Running(record.stack.name, owner.clone())
                 }
