@@ -17,7 +17,7 @@ use crate::group;
 pub struct Recovery {
     /// Go back even if nothing had failed, and undo a kept failure.
     pub rollback: bool,
-    /// As [`OperationPolicy::retain_on_rollback`](belay_core::model::OperationPolicy), for a failure that was kept.
+    /// As [`OperationPolicy::retain_on_rollback`](belay_core::model::Policy), for a failure that was kept.
     pub retain_on_rollback: bool,
     /// Logical ids to give up on.
     pub skip: BTreeSet<String>,
@@ -83,9 +83,8 @@ pub(crate) async fn recover(
         Some(_) => group::overdue_verdict(cx, &record.stack),
         None => Ok(recovery.rollback.then_some(Verdict::RollBack)),
     };
-    let is_instance = matches!(record.stack.holder, Some(Holder::Rollout(_)))
-        || (!last_request(cx, record)?.via.is_empty()
-            && cx.store(|store, _| store.set_of(&record.stack.id(None)))?.is_some());
+    let is_instance =
+        matches!(record.stack.holder, Some(Holder::Rollout(_))) || !last_request(cx, record)?.via.is_empty();
     let cx = &match &record.stack.place {
         // An instance is reached as its set reached it, whichever region the caller is in.
         Some(place) if is_instance => cx.at_root().in_region(&place.region),
