@@ -77,3 +77,18 @@ def test_one_sweep_removes_a_skipped_child(belay, cloud, site, depth, way):
     assert (site.things(), belay.orphans()) == ({}, {})
     assert [each["name"] for each in belay.json("list")] == left
     assert cloud.parameters() == ({"/own": "1"} if left else {})
+
+
+@pytest.mark.parametrize("way", ["recover", "recover app", "sweep --retained", "deploy"])
+def test_a_killed_sweep_of_a_childs_orphan_is_finished(belay, cloud, site, way):
+    belay.deploy(below(belay, OWN | {"Kept": thing(DeletionPolicy="Retain")}, 1))
+    without = below(belay, OWN, 1)
+    belay.deploy(without)
+    site.hold("delete-Kept")
+    sweep = belay.start("sweep", "--retained", "--yes")
+    site.await_step("delete-Kept")
+    sweep.kill()
+    site.release()
+    belay.deploy(without) if way == "deploy" else belay(*way.split(), "--yes")
+    assert site.things() == {}
+    assert belay.orphans() == {}

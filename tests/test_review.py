@@ -307,3 +307,16 @@ def test_a_delete_that_hangs_on_a_late_value_is_in_the_plan(belay, cloud, family
     assert (messages(cloud), cloud.parameters()["/seen"]) == ({}, "off")
     belay.deploy(family(belay, "on"))
     assert (messages(cloud), cloud.parameters()["/seen"]) == ({"jobs": 0}, "on")
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_reference_beside_a_late_value_is_read_for_the_review(belay, cloud, is_nested):
+    put(cloud, "/in", "reviewed")
+    out = {"Out": parameter("/out", {"Fn::Sub": "{{resolve:ssm:/in}}-${Late}"})}
+    if is_nested:
+        child = belay.source({"Parameters": {"Late": {"Type": "String"}}, "Resources": out})
+        out = {"Child": nested(child, Parameters={"Late": ref("Late")})}
+    belay.plan({"Late": resource("AWS::SNS::Topic"), **out}, "--out", "plan")
+    put(cloud, "/in", "changed")
+    belay("apply", "plan")
+    assert cloud.parameters()["/out"].startswith("reviewed-arn:")

@@ -6,8 +6,9 @@ from support.api import body
 from support.families import actions_on, assert_at_rest, below, fill, messages, publish
 from support.sets import EAST, REGIONS, WEST, A, B, holding_set
 from support.site import thing
-from support.templates import parameter, queue, then_failing
+from support.templates import export, imported, parameter, queue, ref, resource, then_failing
 
+MAIN = "123456789012"
 OLD = {"Jobs": queue(QueueName="jobs"), "Word": parameter("/word", "old")}
 WORD = {"Word": parameter("/word", "new")}
 BEFORE = [({"jobs": 1}, {"/word": "old"})] * 2
@@ -119,3 +120,37 @@ def test_a_template_that_changes_in_s3_after_the_review_is_not_used(belay, cloud
     stack(WORD)
     belay("apply", "plan")
     assert regions(cloud) == [({"jobs": 0}, {"/word": "new"})] * 2
+
+
+@pytest.mark.parametrize("added", ["instance", "resource"])
+def test_a_saved_plan_deletes_nothing_that_the_set_has_gained_since(belay, cloud, added):
+    own, regions = {"Own": parameter("/own")}, [EAST] if added == "instance" else REGIONS
+    belay.deploy(own | {"Set": holding_set(WORD, regions=regions)})
+    belay.plan(own, "--out", "plan")
+    [name] = [each["name"] for each in belay.json("set", "list")]
+    belay("set", "deploy", name, belay.source(OLD), "--accounts", A, "--regions", WEST, "--yes")
+    belay("apply", "plan", code=1).says("stale", "stack set instance")
+    assert messages(cloud.at(A, WEST)) == {"jobs": 0}
+
+
+def test_a_set_with_a_late_property_keeps_its_reviewed_template(belay, cloud):
+    held = holding_set(WORD, regions=[EAST])
+    del held["Properties"]["TemplateBody"]
+    late = {"TemplateURL": publish(cloud, "set", WORD), "Description": ref("Topic")}
+    held["Properties"] |= late
+    belay.plan({"Topic": resource("AWS::SNS::Topic"), "Set": held}, "--out", "plan")
+    publish(cloud, "set", OLD)
+    belay("apply", "plan")
+    assert cloud.at(A, EAST).parameters() == {"/word": "new"}
+
+
+def test_an_instance_whose_export_is_in_use_is_not_removed(belay, cloud):
+    exporting = {"Resources": WORD, "Outputs": {"Word": export("word", "x")}}
+    own = {"Own": parameter("/own")}
+    belay.deploy(own | {"Set": holding_set(exporting, accounts=[MAIN])})
+    belay.deploy({"Copy": parameter("/copy", imported("word"))}, stack="user")
+    before = cloud.parameters()
+    belay.destroy(code=1).says("in use by user")
+    dropped = own | {"Set": holding_set(exporting, accounts=[MAIN], regions=[WEST])}
+    belay.deploy(dropped, code=1).says("in use by user")
+    assert cloud.parameters() == before

@@ -126,6 +126,9 @@ impl Tx<'_> {
         self.admit(&record, applicant, task, host)?;
         earlier.iter().try_for_each(|record| record.require_idle())?;
         check_version(basis, found.map(|found| &found.stack))?;
+        if let Some(basis) = basis.filter(|basis| basis.members.is_some()) {
+            basis.check_members(&record.stack, &self.members_version(&record.key, host)?)?;
+        }
         Ok(Admitted { key: record.key, stack: record.stack, earlier: earlier.into_iter().cloned().collect() })
     }
 

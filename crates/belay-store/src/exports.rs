@@ -67,13 +67,9 @@ impl Store {
         self.read(|tx| tx.check_unimported(key, stack))
     }
 
-    /// Fails if a stack that is not under the same root imports from this nested one.
-    pub fn check_unimported_outside(&self, key: &StackKey, stack: &Stack) -> Result<()> {
-        self.read(|tx| {
-            let sql = "SELECT name FROM exports WHERE stack = $1 ORDER BY name";
-            let names = tx.rows(sql, cells![&key.0], |row| row.text(0).map(String::from))?;
-            names.iter().try_for_each(|name| tx.require_unused(key, name, &stack.root_id()))
-        })
+    /// Fails if a stack that is not under `root` imports from this member, or from the family that it heads.
+    pub fn check_unimported_outside(&self, key: &StackKey, stack: &Stack, root: &str) -> Result<()> {
+        self.read(|tx| tx.check_unimported_except(key, stack, root))
     }
 
     /// Makes sure that the stack can commit with these outputs, or fails with a rejection.
@@ -126,10 +122,6 @@ impl Tx<'_> {
         self.rows(sql, cells![&exporter.0, name, except], |row| row.text(0).map(String::from))
     }
 
-    fn require_unused(&mut self, exporter: &StackKey, name: &str, except: &str) -> Result<()> {
-        Ok(ExportChange::Remove.check(name, &self.importers(exporter, name, except)?)?)
-    }
-
     /// What committing `outputs` does to the stack's exports, if the other stacks permit that.
     fn changing_exports(
         &mut self,
@@ -163,11 +155,21 @@ impl Tx<'_> {
 
     /// A family is destroyed together, so imports within it do not count.
     fn check_unimported(&mut self, key: &StackKey, stack: &Stack) -> Result<()> {
+        self.check_unimported_except(key, stack, &stack.id(None))
+    }
+
+    fn check_unimported_except(&mut self, key: &StackKey, stack: &Stack, root: &str) -> Result<()> {
         let id = stack.id(None);
         let sql = "SELECT stack, name FROM exports WHERE stack = $1 OR root = $2 ORDER BY name";
         let read = |row: Row<'_>| Ok((StackKey(row.text(0)?.to_owned()), row.text(1)?.to_owned()));
         let exports = self.rows(sql, cells![&key.0, &id], read)?;
-        exports.iter().try_for_each(|(exporter, name)| self.require_unused(exporter, name, &id))
+        for (exporter, name) in exports {
+            let mut others = self.importers(&exporter, &name, &id)?;
+            let outside = self.importers(&exporter, &name, root)?;
+            others.retain(|importer| outside.contains(importer));
+            ExportChange::Remove.check(&name, &others)?;
+        }
+        Ok(())
     }
 
     /// The stack's own exports end now. Those of its children are reserved, and left out of listings by

@@ -1,11 +1,16 @@
 //! Finding a stack by its ARN, its parent and children, and the members that wait for a verdict.
 
-use belay_core::model::{Holder, MOST_NESTING, Stack, parse_stack_id};
-use belay_core::outside::Host;
-use belay_core::rules::LeaseState;
-use belay_core::rules::manages;
+use std::collections::BTreeSet;
 
+use belay_core::ids::Digest;
+use belay_core::model::{Holder, Lifecycle, MOST_NESTING, SET_TYPE, Stack, parse_stack_id};
+use belay_core::outside::Host;
+use belay_core::rules::{LeaseState, manages};
+use belay_core::sets::Instance;
+
+use crate::dialect::cells;
 use crate::error::Result;
+use crate::sets::INSTANCE;
 use crate::stacks::{StackKey, StackRecord};
 use crate::store::{Store, Tx};
 
@@ -70,6 +75,35 @@ impl Tx<'_> {
             children.extend(child.filter(|child| !child.stack.is_deleted() && child.stack.parent.is_some()));
         }
         Ok(children)
+    }
+
+    /// Changes whenever a stack inside this one does: a nested stack, or an instance of a set that it has.
+    pub fn members_version(&mut self, key: &StackKey, host: &dyn Host) -> Result<Digest> {
+        let (mut versions, mut holders) = (BTreeSet::new(), vec![key.clone()]);
+        while let Some(holder) = holders.pop() {
+            let mut ids = Vec::new();
+            for object in
+                self.masked_objects(&holder)?.iter().filter(|object| object.lifecycle != Lifecycle::Left)
+            {
+                ids.extend(object.nested_stack_id());
+                if let Some(set) = object.physical_id().filter(|_| object.type_name == SET_TYPE) {
+                    let instances: Vec<Instance> = self.opened(
+                        INSTANCE,
+                        "SELECT body FROM instances WHERE stack_set = $1",
+                        cells![&set],
+                    )?;
+                    ids.extend(instances.into_iter().filter_map(|instance| instance.stack_id));
+                }
+            }
+            for id in ids {
+                if let Some(member) = self.stack_by_id(&id, host)?
+                    && versions.insert(format!("{id} {}", member.stack.serial))
+                {
+                    holders.push(member.key);
+                }
+            }
+        }
+        Ok(Digest::of(&versions.iter().map(String::as_str).collect::<Vec<_>>()))
     }
 
     pub fn descendants(&mut self, key: &StackKey, host: &dyn Host) -> Result<Vec<StackRecord>> {

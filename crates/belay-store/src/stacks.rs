@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use belay_core::ids::{Place, Timestamp};
-use belay_core::model::{Object, Revision, Stack};
+use belay_core::model::{Object, Revision, SET_TYPE, STACK_TYPE, Stack};
 use belay_core::outside::{Host, Owner};
 use belay_core::rules::{LeaseState, StackVersion};
 use serde::{Deserialize, Serialize};
@@ -43,7 +43,7 @@ pub struct Snapshot {
 
 impl StackRecord {
     pub fn basis(&self) -> StackVersion {
-        StackVersion { lineage: self.stack.lineage.clone(), serial: self.stack.serial }
+        StackVersion { lineage: self.stack.lineage.clone(), serial: self.stack.serial, members: None }
     }
 
     /// The host that has to come back for its operation to go on.
@@ -84,6 +84,16 @@ impl Store {
                 let stack = tx.stack(&record.key)?;
                 snapshot.revision = tx.revision_in_force(&record.key, &stack)?;
                 snapshot.objects = tx.objects(&record.key, None)?;
+                if snapshot
+                    .objects
+                    .iter()
+                    .any(|object| [STACK_TYPE, SET_TYPE].contains(&object.type_name.as_str()))
+                {
+                    snapshot.basis = Some(StackVersion {
+                        members: Some(tx.members_version(&record.key, host)?),
+                        ..record.basis()
+                    });
+                }
                 (snapshot.key, snapshot.stack) = (Some(record.key.clone()), Some(stack));
             }
             for earlier in earlier(&lives, place) {

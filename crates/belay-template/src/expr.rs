@@ -74,6 +74,29 @@ impl Expr {
         }
     }
 
+    /// The texts that a function builds its result from. While another argument is unknown, they are the only
+    /// sign of the dynamic references that the result will have.
+    pub fn joined_texts(&self) -> Vec<&Value> {
+        fn leaves(value: &Value) -> Vec<&Value> {
+            value.as_list().map_or_else(|| vec![value], |items| items.iter().flat_map(leaves).collect())
+        }
+        fn gather<'e>(expr: &'e Expr, is_argument: bool, texts: &mut Vec<&'e Value>) {
+            match expr {
+                Expr::Value(value) if is_argument => texts.extend(leaves(value)),
+                // Only one of these items is used.
+                Expr::Call(Function::Select, arguments)
+                    if matches!(arguments[..], [_, Expr::List(_) | Expr::Value(_)]) => {}
+                Expr::Call(_, arguments) => arguments.iter().for_each(|each| gather(each, true, texts)),
+                Expr::List(items) => items.iter().for_each(|each| gather(each, is_argument, texts)),
+                Expr::Map(map) => map.values().for_each(|each| gather(each, is_argument, texts)),
+                Expr::Value(_) | Expr::Ref(_) | Expr::GetAtt(..) => {}
+            }
+        }
+        let mut texts = Vec::new();
+        gather(self, false, &mut texts);
+        texts
+    }
+
     pub(crate) fn list(items: Vec<Expr>) -> Expr {
         if items.iter().all(Expr::is_constant) {
             Expr::Value(Value::List(items.into_iter().map(Expr::into_known).collect()))
@@ -98,8 +121,14 @@ impl Expr {
     ) -> Result<Expr, EvalError> {
         let known: Vec<Value> = arguments.iter().map(Expr::known).collect();
         let result = function.apply(&known, budget)?;
-        let is_final = !result.has_unknown() || arguments.iter().all(Expr::is_constant);
-        Ok(if is_final { Expr::Value(result) } else { Expr::Call(function, arguments) })
+        if !result.has_unknown() {
+            return Ok(Expr::Value(result));
+        }
+        let is_constant = arguments.iter().all(Expr::is_constant);
+        let call = Expr::Call(function, arguments);
+        let is_final =
+            is_constant && !call.joined_texts().into_iter().any(crate::dynamic::has_dynamic_reference);
+        Ok(if is_final { Expr::Value(result) } else { call })
     }
 
     pub(crate) fn is_constant(&self) -> bool {

@@ -84,6 +84,11 @@ impl<'a> DesiredResource<'a> {
         let mut evaluate = |section: &str, expr: &Expr| {
             let withholds = section == "Metadata" || rules.traits().withholds_secrets;
             let value = evaluate_within_limits(expr, resolve).and_then(|mut value| {
+                // A review reads a reference even if the rest of its text is known only later.
+                for text in if value.has_unknown() { expr.joined_texts() } else { Vec::new() } {
+                    // A text that is only a part of a reference is checked once it is whole.
+                    dynamic::resolve(&mut text.clone(), desired, id, withholds, &mut questions).ok();
+                }
                 dynamic::resolve(&mut value, desired, id, withholds, &mut questions).map(|()| value)
             });
             value.unwrap_or_else(|error| {

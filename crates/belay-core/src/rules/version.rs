@@ -3,13 +3,29 @@
 use serde::{Deserialize, Serialize};
 
 use super::rejection::Rejection;
-use crate::ids::Lineage;
+use crate::ids::{Digest, Lineage};
 use crate::model::Stack;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StackVersion {
     pub lineage: Lineage,
     pub serial: u64,
+    /// Stands for the versions of the nested stacks and stack set instances inside it. `None` in format 0.1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub members: Option<Digest>,
+}
+
+impl StackVersion {
+    /// `now` stands for the members as they are.
+    pub fn check_members(&self, stack: &Stack, now: &Digest) -> Result<(), Rejection> {
+        if self.members.as_ref().is_none_or(|planned| planned == now) {
+            return Ok(());
+        }
+        Err(Rejection::Stale(format!(
+            "a nested stack or a stack set instance of `{}` has changed since",
+            stack.name
+        )))
+    }
 }
 
 /// `None` stands for no stack, when the plan was made or now.

@@ -70,7 +70,8 @@ impl ApiService {
         lock().retain(|_, until| until.is_none_or(|until| until > Instant::now()));
         for record in self.cx.store(|store, host| store.interrupted(host))? {
             if lock().contains_key(&BackgroundJob::Stack(record.key.clone()))
-                || self.cx.store(|store, host| store.managing_parent(&record.stack, host))?.is_some()
+                || (self.cx.store(|store, host| store.managing_parent(&record.stack, host))?.is_some()
+                    && !recovery::is_sweeping(&self.cx, &record)?)
             {
                 continue;
             }

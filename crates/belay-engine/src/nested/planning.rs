@@ -186,7 +186,9 @@ pub(super) fn contents(children: &Children, id: &Value, is_certain: bool) -> Res
         return Ok(Vec::new());
     };
     if is_certain && !policy.api.fails_late {
-        cx.store(|store, _| store.check_unimported_outside(&child.key, &child.stack))?;
+        cx.store(|store, _| {
+            store.check_unimported_outside(&child.key, &child.stack, &child.stack.root_id())
+        })?;
     }
     planning::stack_contents(cx, &child, policy, is_certain)
 }

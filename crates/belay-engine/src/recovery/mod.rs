@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use belay_core::group::Verdict;
 use belay_core::machine::Report;
-use belay_core::model::{Holder, Pending, Recipient, Request};
+use belay_core::model::{Holder, Pending, Recipient, Request, TaskKind, parse_stack_id};
 use belay_core::rules::LeaseState;
 use belay_store::StackRecord;
 
@@ -37,12 +37,19 @@ pub(crate) async fn unfinished(cx: &EngineContext, name: Option<&str>) -> Result
     for record in std::mem::take(&mut records) {
         let is_stuck = name.is_some() && record.work == LeaseState::Idle && record.stack.stuck.is_some();
         match locate::require_independent(cx, &record) {
-            Err(Error::Rejected(_)) if is_stuck || group::overdue_verdict(cx, &record.stack)?.is_some() => {
+            Err(Error::Rejected(_))
+                if is_stuck
+                    || is_sweeping(cx, &record)?
+                    || group::overdue_verdict(cx, &record.stack)?.is_some() =>
+            {
                 records.push(record)
             }
             Err(Error::Rejected(_)) if name.is_none() => {}
             admitted => admitted.map(|()| records.push(record))?,
         }
+    }
+    if let Some(name) = name {
+        records.splice(0..0, interrupted_sweeps_in(cx, name)?);
     }
     if let Some(name) = name.filter(|_| is_shared && !records.is_empty()) {
         let located = locate::locate(cx, name, false).await?;
@@ -50,6 +57,27 @@ pub(crate) async fn unfinished(cx: &EngineContext, name: Option<&str>) -> Result
         records.retain(|record| located.is_here(record));
     }
     Ok(records)
+}
+
+/// Whether the stack's open operation is a sweep or a dismissal. A nested stack's is its own, not its parent's.
+pub(crate) fn is_sweeping(cx: &EngineContext, record: &StackRecord) -> Result<bool> {
+    if record.work == LeaseState::Idle {
+        return Ok(false);
+    }
+    let last = cx.store(|store, _| store.history_of(&record.key, record.stack.serial..=u64::MAX))?.pop();
+    Ok(last.is_some_and(|last| matches!(last.kind, TaskKind::Sweep | TaskKind::Dismiss)))
+}
+
+/// The stacks nested in one of this name whose own sweep or dismissal was interrupted.
+pub(crate) fn interrupted_sweeps_in(cx: &EngineContext, root: &str) -> Result<Vec<StackRecord>> {
+    let mut found = Vec::new();
+    for record in cx.store(|store, host| store.interrupted(host))? {
+        let root_id = record.stack.parent.as_ref().and_then(|parent| parse_stack_id(&parent.root_id));
+        if root_id.is_some_and(|(name, _)| name == root) && is_sweeping(cx, &record)? {
+            found.push(record);
+        }
+    }
+    Ok(found)
 }
 
 /// The interrupted operations that any other work on the stack must finish first. A member's are its holder's.

@@ -146,9 +146,10 @@ impl Stacks {
     ) -> Result<Option<OperationResult>> {
         let cx = &self.in_region(region.as_deref());
         let located = control.unless_stopped(planning::prepare(cx, &name, source, control)).await?;
-        let earlier =
-            finish_first(cx, &recovery::blocking_operations(&located.located), policy, reviewer, control)
-                .await?;
+        let mut blocking = recovery::interrupted_sweeps_in(cx, &name)?;
+        blocking.retain(|record| located.located.is_here(record));
+        blocking.extend(recovery::blocking_operations(&located.located));
+        let earlier = finish_first(cx, &blocking, policy, reviewer, control).await?;
         // The resources of a failed creation must be gone before the stack is created again.
         if let Some(stuck) = earlier.iter().find(|report| report.stack.blocks_deployment()) {
             reviewer.deployed(&Deployed::Ran(Box::new(stuck.clone())));

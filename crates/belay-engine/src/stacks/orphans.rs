@@ -72,7 +72,10 @@ impl Orphans {
         control: &RunControl,
     ) -> Result<()> {
         let record = &sweep.record;
-        if record.work == LeaseState::Interrupted && locate::require_independent(&self.cx, record).is_ok() {
+        if record.work == LeaseState::Interrupted
+            && (locate::require_independent(&self.cx, record).is_ok()
+                || recovery::is_sweeping(&self.cx, record)?)
+        {
             finish_first(&self.cx, std::slice::from_ref(record), policy, reviewer, control).await?;
         }
         Ok(())

@@ -1,16 +1,18 @@
 //! What a change to the resource does to each instance, for the stack's own plan.
 
-use belay_core::Value;
 use belay_core::change::{Change, ChangeKind};
 use belay_core::ids::Digest;
 use belay_core::model::STACK_TYPE;
 use belay_core::provider::{Preview, Proposal};
 use belay_core::review::{Approved, ApprovedAction, Previewed, Review, Sources};
+use belay_core::rules::Rejection;
 use belay_core::sets::{Instance, InstanceKey, StackSet};
+use belay_core::{Question, Value};
 
 use super::properties::{DesiredSet, own};
 use crate::context::{EngineContext, Error, ParentContext, Result, locate};
 use crate::planning;
+use crate::source::lookups::fetch_reviewed;
 use crate::stack_sets::handle::StackSets;
 
 /// Identifies an instance in a review.
@@ -36,7 +38,11 @@ pub(super) async fn preview(
                 let attributes = observed.map_or(Value::Unknown, |observed| observed.attributes.clone());
                 return Ok(Preview { attributes, ..preview });
             }
-            Err(error @ Error::Template(_)) if !parent.policy.api.fails_late => return Err(error),
+            Err(error @ (Error::Template(_) | Error::Rejected(Rejection::Export(_))))
+                if !parent.policy.api.fails_late =>
+            {
+                return Err(error);
+            }
             // An earlier step may yet make the document or the role that is missing.
             Err(error) => Some(format!("it cannot be planned now: {}", error.summary())),
         },
@@ -47,9 +53,34 @@ pub(super) async fn preview(
     }
     let parts = observed
         .map_or(Ok(Vec::new()), |observed| contents(&sets.cx, parent, &observed.physical_id, false))?;
-    let mut preview = Preview::of_anything(parts, sources);
+    let mut preview = Preview::of_anything(parts, early_sources(sets, parent, proposal, sources).await);
     preview.notes.extend(failure);
     Ok(preview)
+}
+
+/// What can be read already for a set that cannot be planned before its turn. Whatever cannot is read then,
+/// and fails the step if it still cannot be.
+async fn early_sources(
+    sets: &StackSets,
+    parent: &ParentContext,
+    proposal: &Proposal<'_>,
+    mut sources: Sources,
+) -> Sources {
+    if let Some(url) = proposal.inputs.get("TemplateURL").and_then(Value::expose_text)
+        && let Ok(text) = fetch_reviewed(&sets.caller, &url, &sources, &parent.uploads).await
+    {
+        sources.answers.record(&Question::Document(url.into_owned()), text, false);
+    }
+    // Without the properties that are known only later, the instances still read the same sources.
+    let properties = proposal.inputs.as_map().into_iter().flatten();
+    let known: Value = properties
+        .filter(|(name, value)| *name == "Parameters" || !value.has_unknown())
+        .map(|(name, value)| (name.as_str(), value.clone()))
+        .collect();
+    match foresee(sets, parent, &Proposal { inputs: &known, has_call: true, ..*proposal }, &sources).await {
+        Ok(Preview { review: Some(review), .. }) => review.sources,
+        _ => sources,
+    }
 }
 
 async fn foresee(
@@ -145,5 +176,11 @@ fn stack_contents(
     is_certain: bool,
 ) -> Result<Vec<Change>> {
     let record = instance.stack_id.as_deref().map(|id| locate::by_id(cx, id)).transpose()?.flatten();
-    record.map_or(Ok(Vec::new()), |record| planning::stack_contents(cx, &record, &parent.policy, is_certain))
+    let Some(record) = record else { return Ok(Vec::new()) };
+    if is_certain && !parent.policy.api.fails_late {
+        cx.store(|store, _| {
+            store.check_unimported_outside(&record.key, &record.stack, &parent.stack.root_id())
+        })?;
+    }
+    planning::stack_contents(cx, &record, &parent.policy, is_certain)
 }
