@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use crate::process::lock;
-use crate::seeds::{is_long_enough_for_coverage, is_replay};
+use crate::seeds::{is_replay, runs_at_least};
 
 pub const FAULTS: &[&str] = &[
     "blackout",
@@ -56,19 +56,23 @@ pub const SHAPES: &[&str] = &[
 
 pub const REFUSALS: &[&str] = &[
     "busy stack refused a writer",
-    "import from a destroyed stack refused",
     "prepared child refused a writer",
     "refused: a leftover in the way",
-    "refused: a name in use",
     "refused: a retained name",
     "refused: a stale plan",
-    "refused: a rollback would lose data",
     "refused: an export in use",
     "refused: another stack's name",
     "refused: no consent",
     "refused: no such export",
-    "refused: retained, but deleted first",
     "refused: someone else's name",
+];
+
+/// A quick run is too short for these.
+pub const RARE_REFUSALS: &[&str] = &[
+    "import from a destroyed stack refused",
+    "refused: a name in use",
+    "refused: a rollback would lose data",
+    "refused: retained, but deleted first",
 ];
 
 pub const SECOND_WRITERS: &[&str] = &[
@@ -113,10 +117,10 @@ impl Coverage {
         assert!(count >= at_least || is_replay(), "`{fault}` fired only {count} times");
     }
 
-    pub fn assert_has(&self, events: &[&str]) {
+    /// Holds in a run with `BELAY_SEEDS` of at least `seeds`.
+    pub fn assert_has(&self, events: &[&str], seeds: u64) {
         let counts = lock(&self.0);
-        eprintln!("came up: {counts:?}");
         let missing: Vec<_> = events.iter().filter(|event| !counts.contains_key(**event)).collect();
-        assert!(missing.is_empty() || !is_long_enough_for_coverage(), "these never came up: {missing:?}");
+        assert!(missing.is_empty() || !runs_at_least(seeds), "these never came up: {missing:?}");
     }
 }

@@ -61,7 +61,7 @@ pub enum Outcome {
     NeedsAttention,
     /// belay says that it changed nothing.
     Refused(String),
-    CutOff(String),
+    Interrupted(String),
 }
 
 /// What `belay list` and `belay show` tell of a stack.
@@ -246,20 +246,27 @@ impl Belay {
         Ok(worst(&reports))
     }
 
-    /// As `belay recover` does with no stack named. A stack in another place that no holder decides for is
-    /// then recovered by name, with credentials for that place, as the error tells the user to.
+    /// As `belay recover` does with no stack named. An instance that someone has changed with credentials
+    /// of their own is then recovered by name, with those, as the error tells the user to.
     pub async fn recover(&self, rollback: bool) -> Outcome {
         self.try_recover(&Recovery { rollback, ..Recovery::default() }).await.unwrap_or_else(Outcome::from)
     }
 
     async fn try_recover(&self, recovery: &Recovery) -> Result<Outcome, Error> {
+        let unfinished_elsewhere = || {
+            let mut records = self.engine.records().list()?;
+            records.retain(|StackRecord { stack, work, .. }| {
+                let is_unfinished = stack.pending.is_some() || *work == LeaseState::Interrupted;
+                is_unfinished && stack.holder.is_none() && stack.parent.is_none() && place_of(stack) != home()
+            });
+            Ok::<_, Error>(records)
+        };
+        let had_any = !unfinished_elsewhere()?.is_empty();
         let mut all = self.engine.stacks().recover(None, recovery, &(), &self.control).await?;
-        let mut elsewhere = self.engine.records().list()?;
-        elsewhere.retain(|StackRecord { stack, work, .. }| {
-            let is_unfinished = stack.pending.is_some() || *work == LeaseState::Interrupted;
-            is_unfinished && stack.holder.is_none() && stack.parent.is_none() && place_of(stack) != home()
-        });
-        all.retain(|recovered| elsewhere.is_empty() || !matches!(recovered, Recovered::StackFailed(_)));
+        let elsewhere = unfinished_elsewhere()?;
+        if had_any || !elsewhere.is_empty() {
+            all.retain(|recovered| !matches!(recovered, Recovered::StackFailed(_)));
+        }
         for StackRecord { stack, .. } in elsewhere {
             let stacks = engine_at(&self.process, place_of(&stack))?.stacks();
             all.extend(stacks.recover(Some(&stack.name), recovery, &(), &self.control).await?);
@@ -373,7 +380,7 @@ fn worst(reports: &[Report]) -> Outcome {
 impl From<Error> for Outcome {
     fn from(error: Error) -> Outcome {
         match error {
-            Error::CutOff { .. } => Outcome::CutOff(error.summary()),
+            Error::Interrupted { .. } => Outcome::Interrupted(error.summary()),
             _ => Outcome::Refused(error.summary()),
         }
     }

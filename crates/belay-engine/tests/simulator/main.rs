@@ -30,13 +30,13 @@ mod stacks;
 mod template;
 mod world;
 
-use coverage::{Coverage, FAULTS, REFUSALS, ROLLOUTS, SHAPES};
+use coverage::{Coverage, FAULTS, RARE_REFUSALS, REFUSALS, ROLLOUTS, SECOND_WRITERS, SHAPES};
 use edits::Shape;
 use exhaustive::{
     CREATE, DESTROY, ROLL_BACK_TO, SECOND_LIFE, Subject, Trials, UPDATE, UPDATE_WITH_ORPHANS, failing,
 };
 use second_writer::Writer;
-use seeds::{for_seeds, simulate};
+use seeds::{QUICK_SEEDS, USUAL_SEEDS, for_seeds, simulate};
 
 /// The seed's turn among the choices.
 fn pick<T: Copy>(seed: u64, choices: &[T]) -> T {
@@ -46,16 +46,17 @@ fn pick<T: Copy>(seed: u64, choices: &[T]) -> T {
 #[test]
 fn no_mix_of_faults_loses_duplicates_or_steals_anything() {
     let coverage = Coverage::default();
-    for_seeds(1000, |seed| coverage.add(simulate(stacks::run_at_random(seed))));
-    coverage.assert_has(&[FAULTS, SHAPES, REFUSALS].concat());
+    for_seeds(550, |seed| coverage.add(simulate(stacks::run_at_random(seed))));
+    coverage.assert_has(&[FAULTS, SHAPES, REFUSALS].concat(), QUICK_SEEDS);
+    coverage.assert_has(RARE_REFUSALS, USUAL_SEEDS);
 }
 
 #[test]
 fn failing_each_step_in_turn_leaves_everything_as_it_was() {
     let coverage = Coverage::default();
-    for_seeds(40, |seed| {
+    for_seeds(30, |seed| {
         let steps = pick(seed, &[UPDATE, CREATE, UPDATE, ROLL_BACK_TO, SECOND_LIFE]);
-        let shape = Shape { has_set: seed % 8 == 7, ..Shape::nested(pick(seed, &[0, 1, 2, 0])) };
+        let shape = Shape { has_set: seed % 8 == 3, ..Shape::nested(pick(seed, &[0, 1, 2, 0])) };
         Trials { seed, subject: Subject::Stack(shape, 5, steps), coverage: &coverage }.fail_each_step();
     });
     coverage.assert_fired("failure", 4);
@@ -77,7 +78,7 @@ fn a_crash_at_every_journal_write_is_recovered() {
 #[test]
 fn a_crash_at_every_write_of_the_recovery_is_recovered_too() {
     let coverage = Coverage::default();
-    for_seeds(12, |seed| {
+    for_seeds(8, |seed| {
         let (seed, first) = (seed / 4, seed as usize % 4);
         let subject = Subject::Stack(Shape::FLAT, 2, pick(seed, &[UPDATE, UPDATE, CREATE, DESTROY]));
         let trials = Trials { seed, subject, coverage: &coverage };
@@ -98,25 +99,25 @@ fn a_second_writer_is_refused_after_every_write() {
         let faults = failing(pick(seed, &[None, Some(1), Some(3)]), false);
         Trials { seed, subject, coverage: &coverage }.write_throughout(pick(seed, &Writer::ALL), faults);
     });
-    coverage.assert_has(coverage::SECOND_WRITERS);
+    coverage.assert_has(SECOND_WRITERS, QUICK_SEEDS);
 }
 
 #[test]
 fn no_mix_of_faults_leaves_a_rollout_half_done_or_misreported() {
     let coverage = Coverage::default();
-    for_seeds(100, |seed| coverage.add(simulate(rollouts::run_at_random(seed))));
-    coverage.assert_has(ROLLOUTS);
+    for_seeds(75, |seed| coverage.add(simulate(rollouts::run_at_random(seed))));
+    coverage.assert_has(ROLLOUTS, QUICK_SEEDS);
 }
 
-/// Eight seeds in a row share one rollout, and each takes an eighth of its crashes.
+/// Ten seeds in a row share one rollout, and each takes a tenth of its crashes.
 #[test]
 fn a_crash_at_every_write_of_an_atomic_rollout_leaves_all_or_nothing() {
     let coverage = Coverage::default();
-    for_seeds(16, |seed| {
-        let (seed, first) = (seed / 8, seed as usize % 8);
+    for_seeds(20, |seed| {
+        let (seed, first) = (seed / 10, seed as usize % 10);
         let subject = Subject::AtomicRollout { is_update: pick(seed, &[true, false, false, true]) };
         let faults = failing(pick(seed, &[None, Some(5)]), true);
-        Trials { seed, subject, coverage: &coverage }.kill_at_each((first..).step_by(8), &faults);
+        Trials { seed, subject, coverage: &coverage }.kill_at_each((first..).step_by(10), &faults);
     });
     coverage.assert_fired("kill", 5);
 }

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 /// What `BELAY_SEEDS` is measured against. Every test's count grows and shrinks with it.
-const USUAL_SEEDS: u64 = 1000;
-/// The smallest `BELAY_SEEDS` at which every shape and fault must come up.
-const SEEDS_FOR_COVERAGE: u64 = 200;
+pub const USUAL_SEEDS: u64 = 1000;
+/// What `scripts/test --quick` sets.
+pub const QUICK_SEEDS: u64 = 200;
 
 static ONE_SEED: LazyLock<Option<u64>> = LazyLock::new(|| setting("BELAY_SEED"));
 
@@ -20,8 +20,8 @@ pub fn is_replay() -> bool {
     ONE_SEED.is_some()
 }
 
-pub fn is_long_enough_for_coverage() -> bool {
-    !is_replay() && setting("BELAY_SEEDS").is_none_or(|seeds| seeds >= SEEDS_FOR_COVERAGE)
+pub fn runs_at_least(least: u64) -> bool {
+    !is_replay() && setting("BELAY_SEEDS").is_none_or(|seeds| seeds >= least)
 }
 
 /// Prints the line if one seed is being replayed.
@@ -39,10 +39,6 @@ pub fn for_seeds(usual: u64, test: impl Fn(u64) + Sync) {
     let work = || {
         while let Some(seed) = Some(next.fetch_add(1, SeqCst)).filter(|seed| seeds.contains(seed)) {
             if catch_unwind(AssertUnwindSafe(|| test(seed))).is_err() {
-                if std::env::var_os("SIM_ALL").is_some() {
-                    eprintln!("FAILED SEED {seed}");
-                    continue;
-                } // TEMP
                 next.store(seeds.end, SeqCst);
                 return Some(seed);
             }
@@ -51,7 +47,6 @@ pub fn for_seeds(usual: u64, test: impl Fn(u64) + Sync) {
     };
     let failed = std::thread::scope(|scope| {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let cores = if std::env::var_os("SIM_ALL").is_some() { 1 } else { cores }; // TEMP
         let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
         workers.into_iter().filter_map(|worker| worker.join().ok().flatten()).min()
     });

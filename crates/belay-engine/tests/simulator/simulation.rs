@@ -250,7 +250,7 @@ impl Simulation {
         ending.has_begun = self.last_operation(operation).await != last_operation;
         ending.was_hindered =
             may_be_refused > Certainty::No || HINDRANCES.iter().any(|fault| world.has_seen(fault));
-        if let Some(Outcome::Refused(why) | Outcome::CutOff(why)) = &outcome {
+        if let Some(Outcome::Refused(why) | Outcome::Interrupted(why)) = &outcome {
             let is_foreseen = may_be_refused > Certainty::No || world.has_seen("second writer let in");
             assert!(is_foreseen && !ending.has_begun, "the command ended with: {why}");
         }

@@ -139,7 +139,7 @@ impl World {
             process.is_paused.send_replace(false);
             let outcome = running.await;
             trace(|| format!("--- process {} woke: {outcome:?}", process.pid));
-            if matches!(outcome, Outcome::CutOff(_)) {
+            if matches!(outcome, Outcome::Interrupted(_)) {
                 self.saw("fenced");
             }
             lock(&self.shared.dead).push(process.pid);
