@@ -25,9 +25,10 @@ impl Credentials {
         Credentials { cloud: self.cloud.accounts.visit(&target), ..self.clone() }
     }
 
-    pub fn assuming(mut self, role: &String) -> Credentials {
-        self.cloud = self.cloud.accounts.visit(&AssumeTarget { region: None, role_arn: Some(role.clone()) });
-        self.via.push(role.clone());
+    pub fn assuming(mut self, role: &str) -> Credentials {
+        self.cloud =
+            self.cloud.accounts.visit(&AssumeTarget { region: None, role_arn: Some(role.to_owned()) });
+        self.via.push(role.to_owned());
         self
     }
 }

@@ -21,11 +21,13 @@ use super::parent::ParentContext;
 
 pub(crate) const RECONNECT_EVERY: Duration = Duration::from_millis(500);
 
+type CatalogFactory = fn(Option<(EngineContext, ParentContext)>) -> Arc<dyn Catalog>;
+
 /// What the planner and the driver are handed, so that they need not know the floors above them.
 #[derive(Clone, Copy)]
 pub(crate) struct Hooks {
     /// The types whose resources are stacks. Without a parent they can be checked, but not deployed.
-    pub stack_types: fn(Option<(EngineContext, ParentContext)>) -> Arc<dyn Catalog>,
+    pub stack_types: CatalogFactory,
     /// Runs beside each operation, and returns soon after its end.
     pub observer: fn(EngineContext, ObservedOperation) -> BoxFuture<'static, ()>,
 }
@@ -95,7 +97,9 @@ impl EngineContext {
     }
 
     pub fn assuming<'a>(&self, roles: impl IntoIterator<Item = &'a String>) -> EngineContext {
-        self.with_credentials(roles.into_iter().fold(self.credentials.clone(), Credentials::assuming))
+        self.with_credentials(
+            roles.into_iter().fold(self.credentials.clone(), |credentials, role| credentials.assuming(role)),
+        )
     }
 
     /// Under the roles that an operation was asked to run under. It must not be under them yet.
