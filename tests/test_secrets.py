@@ -71,7 +71,7 @@ def test_a_crash_leaves_no_secret_in_the_log_or_the_run_folder(belay, site):
     run.kill()
     assert belay.state.with_name("state.db-wal").stat().st_size > 0
     assert any(belay.state.with_name("state.db.run").iterdir())
-    assert not [each for each in belay.survivors() if OLD in " ".join(each.cmdline())]
+    assert not [each for each in belay.survivors() if OLD in " ".join(each.info["cmdline"] or [])]
     assert_nowhere(belay)
     belay("recover", "--rollback", code=3)
     assert_nowhere(belay)

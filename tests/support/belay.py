@@ -170,7 +170,7 @@ class Belay:
 
     def survivors(self) -> list[psutil.Process]:
         """The processes that this test started, however indirectly: they work in its folder."""
-        found = psutil.process_iter(["cwd"])
+        found = psutil.process_iter(["cwd", "cmdline"])
         return [
             p for p in found if p.info["cwd"] and Path(p.info["cwd"]).is_relative_to(self.folder)
         ]
