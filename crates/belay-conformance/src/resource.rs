@@ -44,6 +44,7 @@ impl TestResource {
             named_by_belay,
             observed: None,
             siblings: Vec::new(),
+            predecessors: Vec::new(),
         };
         let mut resource = TestResource { provider, subject, approval: Approval::default() };
         resource.subject.inputs = resource.inputs(properties);

@@ -48,6 +48,7 @@ impl Secrets {
         values.extend(
             call.subject.observed.iter().flat_map(|observed| [&observed.physical_id, &observed.attributes]),
         );
+        values.extend(&call.subject.predecessors);
         values.extend(call.subject.siblings.iter().map(|sibling| &sibling.inputs));
         if let Action::Update { to, also, .. } = &call.action {
             values.push(to);

@@ -92,7 +92,13 @@ impl State {
         // A rollback's cleanup also retries the deletes that an earlier commit left.
         let undoing = self.pass.direction == Direction::Back && (action != Action::Delete || is_untried);
         let previewed = self.previewed(&subject.marks.logical_id).filter(|_| action != Action::Delete);
+        if let Some(saved) = object.spec.name.as_ref().and_then(|name| self.predecessors.get(name))
+            && action == Action::Create
+        {
+            subject.predecessors = saved.iter().map(|(_, checkpoint)| checkpoint.clone()).collect();
+        }
         let approval = Approval {
+            makes_room: action == Action::Delete && open.step.is_some(),
             preview: previewed.map_or(Value::Null, |previewed| previewed.saved.clone()),
             may_lose_data: self.phase != Phase::Forward || self.operation.policy.allow_data_loss,
             undoing,
@@ -170,6 +176,13 @@ impl State {
     pub fn checkpoint(&mut self, id: &ObjectId, data: &Value) -> Applied {
         let Some(open) = self.open.get_mut(id) else { return Err(self.no_call(id)) };
         open.checkpoint = data.clone();
+        if let (Purpose::Delete, Some(_)) = (&open.purpose, &open.step)
+            && let Some(name) = self.objects.get(id).and_then(|object| object.spec.name.clone())
+        {
+            let saved = self.predecessors.entry(name).or_default();
+            saved.retain(|(earlier, _)| earlier != id);
+            saved.push((id.clone(), data.clone()));
+        }
         Ok(None)
     }
 }

@@ -102,6 +102,8 @@ pub(super) struct State {
     pub stopped: bool,
     /// An object turned out to be missing, so the plan could not foresee what refers to it.
     pub vanished: bool,
+    /// By name: the last checkpoint of each delete that made room.
+    pub predecessors: HashMap<crate::ids::Digest, Vec<(ObjectId, Value)>>,
     /// Whether some resource is still not as the revision in force has it.
     pub unrestored: bool,
     pub tally: Tally,
@@ -142,6 +144,7 @@ impl State {
             given_up: BTreeSet::new(),
             stopped: false,
             vanished: false,
+            predecessors: HashMap::new(),
             unrestored: false,
             tally: Tally::default(),
             counted_by_parts: BTreeSet::new(),

@@ -369,6 +369,7 @@ impl Object {
             inputs: self.spec.inputs.clone(),
             observed: self.observed.clone(),
             siblings: Vec::new(),
+            predecessors: Vec::new(),
         }
     }
 }

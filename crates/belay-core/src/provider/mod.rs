@@ -36,6 +36,12 @@ pub trait Provider: Rules {
     /// whether something already holds the name in its inputs.
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault>;
 
+    /// For a type that [`TypeTraits::holds_data`]: true only if the resource is seen to hold none now, or
+    /// to be gone. It changes nothing.
+    async fn is_empty(&self, _subject: &Subject, _cx: &dyn Context) -> Result<bool, Fault> {
+        Ok(false)
+    }
+
     /// For many resources about to be created, at the cost of few requests: which of them have a name
     /// that nothing holds. Any that is not vouched for here is inspected by itself.
     async fn screen(&self, _subjects: &[&Subject], _cx: &dyn Context) -> Vec<bool> {

@@ -8,6 +8,7 @@ use belay_template::Value;
 use sha2::{Digest, Sha256};
 
 use super::outcome::Observed;
+use crate::change::Grade;
 use crate::ids::ObjectId;
 
 /// Where a type's resources live, and so how far a physical id is unique.
@@ -189,6 +190,17 @@ pub trait Rules: Send + Sync {
 
     /// Why a step with these inputs cannot be undone, if it cannot.
     fn irreversible(&self, _inputs: &Value) -> Option<String> {
+        None
+    }
+
+    /// Why the update from `old` to `new` cannot be undone, with its grade. One that is graded
+    /// [`Grade::LosesData`] needs consent, unless the resource is empty.
+    fn one_way_update(&self, _old: &Value, _new: &Value) -> Option<(Grade, String)> {
+        None
+    }
+
+    /// The property that makes the service refuse a delete, if `inputs` turn it on.
+    fn deletion_protection(&self, _inputs: &Value) -> Option<String> {
         None
     }
 
