@@ -11,6 +11,7 @@ mod permission;
 mod probe;
 mod query;
 mod removals;
+mod rollback;
 mod takeover;
 mod types;
 mod within;
