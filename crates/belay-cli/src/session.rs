@@ -21,7 +21,7 @@ pub struct Session {
     pub control: RunControl,
     pub json: bool,
     pub timings: bool,
-    yes: bool,
+    pub yes: bool,
 }
 
 impl Session {

@@ -29,6 +29,7 @@ impl TestResource {
             logical_id: "Thing".into(),
             object,
             aliases: Vec::new(),
+            former: None,
         };
         let place =
             Place { partition: "aws".into(), account: "123456789012".into(), region: "us-east-1".into() };

@@ -419,7 +419,13 @@ mod tests {
         let found =
             Found { ownership: Ownership::Ours, observed: Observed::new("id"), properties: actual.into() };
         let (stack, logical_id) = ("app".into(), "Thing".into());
-        let marks = OwnershipTags { stack, logical_id, object: ObjectId::new("1"), aliases: Vec::new() };
+        let marks = OwnershipTags {
+            stack,
+            logical_id,
+            object: ObjectId::new("1"),
+            aliases: Vec::new(),
+            former: None,
+        };
         let drift =
             Drift::judge(&sample(), &marks, &expected, Ok(Some(found)), &Secrets::within([&expected]));
         let shown = format!("{drift:?}");

@@ -4,6 +4,7 @@ pub mod arn;
 pub mod backend;
 pub mod change;
 pub mod converge;
+pub mod data_loss;
 pub mod drift;
 mod fault;
 pub mod group;

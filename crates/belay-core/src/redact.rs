@@ -94,6 +94,8 @@ impl Secrets {
             Note::Message(message) => (None, Some(message)),
             Note::Part { part, reason, .. } => (Some(part), reason.as_mut()),
             Note::InDoubt { part, cause } => (Some(part), Some(cause)),
+            // A reading is marked where it is compared.
+            Note::Read(_) | Note::ReadBack { .. } => (None, None),
         };
         part.into_iter().for_each(|part| self.mark(&mut part.physical_id));
         text.into_iter().for_each(|text| *text = self.mask(text));

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use belay_template::{Retention, Value};
+use belay_template::{Map, Retention, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Digest, ObjectId, Place, Timestamp, Token};
@@ -51,6 +51,15 @@ pub struct Object {
     /// The object left the stack without ever having been in use.
     #[serde(default, skip_serializing_if = "is_default")]
     pub untried: bool,
+    /// The template that created the object spelled out `DeletionPolicy: Delete`. It counts until a commit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_disposable: bool,
+    /// The object is leaving, and nobody has consented to the loss of its data.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps_data: bool,
+    /// Set from an update until its commit or rollback: see [`Note::Read`](crate::provider::Note::Read).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<Map>,
     /// The object is leaving under a `Snapshot` policy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot_first: bool,
@@ -215,6 +224,9 @@ pub struct Adoption {
     pub orphan: Option<Orphan>,
     /// Whether any call may have changed the resource since the adoption.
     pub touched: bool,
+    /// For an import: the stack and the object in the ownership tags that the resource came with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former: Option<(String, ObjectId)>,
 }
 
 impl Object {
@@ -236,6 +248,9 @@ impl Object {
             adoption: None,
             lingering_edges: Vec::new(),
             untried: false,
+            is_disposable: false,
+            keeps_data: false,
+            before: None,
             snapshot_first: false,
             unsettled_call: None,
             is_committed: false,
@@ -361,6 +376,7 @@ impl Object {
                 logical_id: self.spec.logical_id.clone(),
                 object: self.marker().clone(),
                 aliases: self.aliases.clone(),
+                former: self.adoption.as_ref().and_then(|adoption| adoption.former.clone()),
             },
             place: self.namespace.place().cloned(),
             stack_id: String::new(),

@@ -105,16 +105,19 @@ impl Planner<'_> {
             }
         }
         (object.spec.inputs, object.spec.metadata) = (Value::Map(inputs), Value::Null);
-        match found.ownership {
-            Ownership::Marked(marks) => {
-                object.marked_as = Some(marks.object);
-                object.marked_by = Some(marks.stack).filter(|stack| *stack != self.name);
-            }
-            Ownership::Ours | Ownership::Unmarked => {}
-        }
+        // The import writes its own tags, which ends the claim of any store that still has the resource.
+        let former = match found.ownership {
+            Ownership::Marked(marks) => Some((marks.stack, marks.object)),
+            Ownership::Ours | Ownership::Unmarked => None,
+        };
         let spec = object.spec.clone();
-        object.adoption =
-            Some(Box::new(Adoption { spec, lifecycle: Lifecycle::Gone, orphan: None, touched: false }));
+        object.adoption = Some(Box::new(Adoption {
+            spec,
+            lifecycle: Lifecycle::Gone,
+            orphan: None,
+            touched: false,
+            former,
+        }));
         (object.status, object.changed) = (Status::ImportInProgress, self.now);
         object.observe(found.observed);
         object.distrust(None);

@@ -18,7 +18,7 @@ pub use crate::fault::{Fault, FaultKind};
 pub use call::{Action, Approval, Call, Journaled, MemberApproval, Sibling, Subject, Verdict};
 pub use marks::OwnershipTags;
 pub use outcome::{Found, Observed, Outcome, Ownership};
-pub use parts::{Note, Part};
+pub use parts::{Note, Part, Unrestored};
 pub use preview::{PendingWrite, Preview, Proposal};
 pub use rules::{NameSeed, Problem, Rules, Scope, TypeTraits};
 pub use wait::{BackoffKind, Wait};
@@ -36,10 +36,10 @@ pub trait Provider: Rules {
     /// whether something already holds the name in its inputs.
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault>;
 
-    /// For a type that [`TypeTraits::holds_data`]: true only if the resource is seen to hold none now, or
-    /// to be gone. It changes nothing.
-    async fn is_empty(&self, _subject: &Subject, _cx: &dyn Context) -> Result<bool, Fault> {
-        Ok(false)
+    /// For a type that [`TypeTraits::holds_data`]: whether the resource holds none now, or is gone. `None` if
+    /// there is no way to see that. It changes nothing.
+    async fn is_empty(&self, _subject: &Subject, _cx: &dyn Context) -> Result<Option<bool>, Fault> {
+        Ok(None)
     }
 
     /// For many resources about to be created, at the cost of few requests: which of them have a name

@@ -199,6 +199,16 @@ pub trait Rules: Send + Sync {
         None
     }
 
+    /// For a type that [has parts](TypeTraits::has_parts): whether deleting a part of this type loses data.
+    fn part_holds_data(&self, _part_type: &str) -> bool {
+        false
+    }
+
+    /// Whether this resource's delete is known to empty a dependency that has these inputs.
+    fn empties(&self, _dependency: &Value) -> bool {
+        false
+    }
+
     /// The property that makes the service refuse a delete, if `inputs` turn it on.
     fn deletion_protection(&self, _inputs: &Value) -> Option<String> {
         None

@@ -4,7 +4,7 @@
 //! wants to refuse early asks the same function as a dry run.
 
 use super::rejection::Rejection;
-use crate::converge::Refusal;
+use crate::data_loss::DataLoss;
 use crate::ids::Place;
 use crate::model::{Holder, Lifecycle, Namespace, Object, Operation, Pending, STACK_TYPE, Site, Stack, Task};
 use crate::outside::Owner;
@@ -56,19 +56,26 @@ pub struct Applicant<'a> {
     /// The caller may not use this host's files or run commands on it.
     pub is_confined: bool,
     /// The steps that lose data without consent.
-    pub losses: &'a [Refusal],
+    pub losses: Vec<&'a DataLoss>,
 }
 
 impl<'a> Applicant<'a> {
     /// A user, of whose credentials and host nothing is known yet.
     pub fn user(intent: Intent) -> Applicant<'a> {
-        Applicant { intent, holder: None, credentials: None, site: None, is_confined: false, losses: &[] }
+        Applicant {
+            intent,
+            holder: None,
+            credentials: None,
+            site: None,
+            is_confined: false,
+            losses: Vec::new(),
+        }
     }
 
     pub fn of(
         operation: &'a Operation,
         credentials: Option<&'a Place>,
-        losses: &'a [Refusal],
+        losses: &'a [DataLoss],
     ) -> Applicant<'a> {
         let Operation { task, policy, site, .. } = operation;
         Applicant {
@@ -85,7 +92,7 @@ impl<'a> Applicant<'a> {
             credentials,
             site: Some(site),
             is_confined: policy.api.is_confined,
-            losses: if policy.allow_data_loss { &[] } else { losses },
+            losses: losses.iter().filter(|loss| !policy.consents_to(&loss.resource)).collect(),
         }
     }
 
@@ -265,7 +272,8 @@ mod tests {
             ..stack()
         };
         let (west, site) = (place("west"), Site { host: "here".into(), uses_host: true, ..Site::default() });
-        let losses = [Refusal { message: "it loses data".into(), hint: String::new() }];
+        let loss =
+            DataLoss { resource: "Table".into(), message: "it loses data".into(), hint: String::new() };
         let (deploy, destroy) = (|| Applicant::user(Intent::Deploy), Applicant::user(Intent::Destroy));
         let refusal =
             |applicant: Applicant<'_>, admission: Admission<'_>| admit(&applicant, &admission).unwrap_err();
@@ -277,7 +285,7 @@ mod tests {
             Rejection::Protected { .. }
         ));
         assert!(matches!(
-            refusal(Applicant { losses: &losses, ..deploy() }, idle(&stack)),
+            refusal(Applicant { losses: vec![&loss], ..deploy() }, idle(&stack)),
             Rejection::NoConsent { .. }
         ));
         assert!(matches!(

@@ -3,10 +3,14 @@
 mod attempt;
 mod call_context;
 mod lease_guard;
+mod member_readings;
 mod notify;
+mod precautions;
 mod run;
 mod signals;
 mod start;
+
+pub(crate) use member_readings::MemberReadings;
 
 pub(crate) use notify::deliver_notices;
 pub(crate) use signals::Signal;

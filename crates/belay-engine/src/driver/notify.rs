@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use belay_core::machine::{OperationResult, Report};
-use belay_core::provider::{BackoffKind, Fault, Wait};
+use belay_core::provider::{BackoffKind, Fault, Unrestored, Wait};
 use belay_store::Notice;
 use serde_json::json;
 
@@ -28,7 +28,7 @@ pub(crate) fn notice(report: &Report) -> String {
     if !report.orphans.is_empty() {
         text += &format!(" Orphans: {}.", report.orphans.len());
     }
-    let body = json!({
+    let mut body = json!({
         // Slack reads these three as markup, and a command's output must not be able to page everyone.
         "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
         "stack": stack.name,
@@ -40,6 +40,10 @@ pub(crate) fn notice(report: &Report) -> String {
         "cause": cause,
         "orphans": report.orphans.iter().map(|orphan| orphan.to_json()).collect::<Vec<_>>(),
     });
+    if let Some(is_verified) = report.is_verified {
+        (body["verified"], body["differences"]) =
+            (is_verified.into(), report.differences.iter().map(Unrestored::to_json).collect());
+    }
     body.to_string()
 }
 

@@ -26,6 +26,7 @@ use super::attempt::{self, Approach};
 use super::call_context::{CallContext, CallMessage};
 use super::lease_guard::LeaseGuard;
 use super::notify::{deliver_notices, notice};
+use super::precautions::CarefulCall;
 use super::signals::SignalWaiter;
 use crate::context::{
     EngineContext, Error, ObservedOperation, ParentContext, Progress, ReadOnlyContext, Result, RunControl,
@@ -158,6 +159,9 @@ impl Driver<'_> {
         turn_back: bool,
     ) -> std::result::Result<Report, Halt> {
         let is_resumed = !entries.is_empty();
+        if self.control.withdraws_consent {
+            self.machine.withdraw_consent();
+        }
         self.replay(entries, turn_back)?;
         // The write tells whether it was asked to stop while nobody ran it.
         if is_resumed || self.control.only_begins {
@@ -337,13 +341,15 @@ impl Driver<'_> {
                 serial,
                 signals,
             });
+            let catalog = self.cx.catalog.clone();
             self.in_flight += 1;
             self.calls.spawn(async move {
                 let began = tokio::time::Instant::now();
                 let outcome = match provider {
                     Some(provider) => {
-                        let attempts =
-                            AssertUnwindSafe(attempt::until_known(&*provider, &call, &cx, approach));
+                        let careful =
+                            CarefulCall { catalog: &*catalog, provider: &*provider, call: &call, cx: &cx };
+                        let attempts = AssertUnwindSafe(careful.run(&open.precautions, approach));
                         attempts
                             .catch_unwind()
                             .await

@@ -112,7 +112,7 @@ pub(super) async fn preview(children: &Children, proposal: Proposal<'_>) -> Resu
                     has_work: !is_idle,
                     attributes: attributes(&foreseen),
                     review: Some(review),
-                    has_consent: plan.losses.is_empty(),
+
                     ..Preview::default()
                 },
                 PreviewedStack {
@@ -169,7 +169,8 @@ async fn foresee(
     }
     let source = source(children, inputs, &location, &text)?.reviewed(sources.clone(), None);
     let source = source.previewing().after(proposal.pending_writes);
-    let plan = plan(children, name, source, children.policy(&Token::new(""), true)).await?;
+    let plan =
+        plan(children, name, source, children.policy(proposal.logical_id, &Token::new(""), true)).await?;
     if plan.is_partial {
         // The sources that could be read are part of the review all the same.
         let template = std::mem::replace(sources, plan.review().sources).answers;

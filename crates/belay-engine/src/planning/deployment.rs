@@ -20,6 +20,7 @@ use belay_store::{AttachmentKind, Snapshot, StackKey};
 use belay_template::{Diagnostic, Pseudo};
 use tokio::time::timeout;
 
+use super::data::{clear_empty, grade_losses};
 use super::destroy::add_contents;
 use super::drift::{ResourceDrift, drift_of};
 use super::guards::{check_capabilities, check_confinement};
@@ -137,10 +138,14 @@ pub async fn plan(
     let deployment = planner.approve(&mut draft, source.extras.approved.as_ref());
     earlier_members.iter().try_for_each(|kept| check_members_are_kept(&deployment, kept))?;
     add_contents(cx, &mut draft.changes)?;
+    if !policy.api.pins_names || !policy.allow_data_loss {
+        clear_empty(cx, &mut draft.changes, site.place.as_ref(), control).await;
+    }
+    let losses = grade_losses(&mut draft.changes, "");
     let summary = Summary { changes: draft.changes, outputs: draft.outputs };
     let is_idle = is_settled && summary.is_empty() && deployment.preflight_failure.is_none();
     let operation = Operation { id, task: Task::Deploy(deployment), policy, site };
-    let (losses, foreseen, lineage) = (draft.losses, draft.foreseen, stack.lineage);
+    let (foreseen, lineage) = (draft.foreseen, stack.lineage);
     let plan = Plan {
         stack: name,
         creates,

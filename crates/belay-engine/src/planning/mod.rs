@@ -1,5 +1,6 @@
 //! From a source, or a stack to destroy, to a plan. Nothing here changes a resource.
 
+mod data;
 mod deployment;
 mod destroy;
 pub(crate) mod drift;

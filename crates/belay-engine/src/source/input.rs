@@ -126,6 +126,7 @@ impl Source {
         parameters: Value,
     ) -> Source {
         let resource = Resource {
+            explicit_delete: None,
             logical_id: WHOLE.to_owned(),
             type_name: type_name.to_owned(),
             properties: Expr::Value(properties),

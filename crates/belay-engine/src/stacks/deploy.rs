@@ -18,8 +18,8 @@ pub trait Reviewer: Sync {
     /// An earlier run has left the stack half way, which has to be finished first.
     async fn approve_recovery(&self, stack: &Stack) -> Result<()>;
 
-    /// Not asked about a plan that does nothing.
-    async fn approve(&self, plan: &Plan) -> Result<()>;
+    /// Not asked about a plan that does nothing. It may add consent to the plan's policy.
+    async fn approve(&self, plan: &mut Plan) -> Result<()>;
 
     fn warn(&self, diagnostics: &Diagnostics);
 
@@ -146,8 +146,9 @@ impl Stacks {
     ) -> Result<Option<OperationResult>> {
         let cx = &self.in_region(region.as_deref());
         let located = control.unless_stopped(planning::prepare(cx, &name, source, control)).await?;
+        let sparing = RunControl { withdraws_consent: true, ..control.clone() };
         let earlier =
-            finish_first(cx, &recovery::blocking_operations(&located.located), policy, reviewer, control)
+            finish_first(cx, &recovery::blocking_operations(&located.located), policy, reviewer, &sparing)
                 .await?;
         // The resources of a failed creation must be gone before the stack is created again.
         if let Some(stuck) = earlier.iter().find(|report| report.stack.blocks_deployment()) {
@@ -156,10 +157,10 @@ impl Stacks {
         }
         recovered.extend(earlier);
         let planned = control.unless_stopped(planning::plan(cx, located, policy.clone(), control)).await;
-        let (plan, warnings) = planned.map_err(cdk::advise_bootstrap)?;
+        let (mut plan, warnings) = planned.map_err(cdk::advise_bootstrap)?;
         reviewer.warn(&warnings);
         if !plan.is_idle {
-            reviewer.approve(&plan).await?;
+            reviewer.approve(&mut plan).await?;
         }
         let deployed = Stacks { cx: cx.clone() }.deploy(plan, control).await?;
         reviewer.deployed(&deployed);

@@ -47,7 +47,7 @@ impl Stacks {
     pub async fn plan_destroy(&self, name: &str, policy: OperationPolicy) -> Result<Option<DestroyPlan>> {
         match locate::locate_live(&self.cx, name).await {
             Err(Error::NoSuchStack(_)) => Ok(None),
-            found => planning::plan_destroy(&self.cx, found?, policy).map(Some),
+            found => planning::plan_destroy(&self.cx, found?, policy).await.map(Some),
         }
     }
 

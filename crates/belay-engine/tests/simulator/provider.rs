@@ -61,7 +61,11 @@ fn properties(inputs: &Value) -> Properties {
 }
 
 fn tags(call: &Journaled) -> Option<OwnershipTags> {
-    (!call.approval.unmarking).then(|| OwnershipTags { aliases: Vec::new(), ..call.subject.marks.clone() })
+    (!call.approval.unmarking).then(|| OwnershipTags {
+        aliases: Vec::new(),
+        former: None,
+        ..call.subject.marks.clone()
+    })
 }
 
 fn observed(id: &str, properties: &Properties) -> Observed {
