@@ -147,9 +147,10 @@ impl Stacks {
         let cx = &self.in_region(region.as_deref());
         let located = control.unless_stopped(planning::prepare(cx, &name, source, control)).await?;
         let sparing = RunControl { withdraws_consent: true, ..control.clone() };
-        let earlier =
-            finish_first(cx, &recovery::blocking_operations(&located.located), policy, reviewer, &sparing)
-                .await?;
+        let mut blocking = recovery::interrupted_sweeps_in(cx, &name)?;
+        blocking.retain(|record| located.located.is_here(record));
+        blocking.extend(recovery::blocking_operations(&located.located));
+        let earlier = finish_first(cx, &blocking, policy, reviewer, &sparing).await?;
         // The resources of a failed creation must be gone before the stack is created again.
         if let Some(stuck) = earlier.iter().find(|report| report.stack.blocks_deployment()) {
             reviewer.deployed(&Deployed::Ran(Box::new(stuck.clone())));
