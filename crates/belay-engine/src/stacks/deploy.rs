@@ -7,7 +7,7 @@ use belay_store::StackRecord;
 
 use super::handle::Stacks;
 use crate::context::{Diagnostics, EngineContext, Error, Progress, Result, RunControl, locate};
-use crate::driver;
+
 use crate::planning::{self, Plan};
 use crate::recovery::{self, Recovery};
 use crate::source::{DeploymentOrder, StackSource, cdk};
@@ -98,7 +98,7 @@ impl Stacks {
     /// Runs a plan that has been reviewed.
     pub async fn deploy(&self, plan: Plan, control: &RunControl) -> Result<Deployed> {
         let name = plan.stack.clone();
-        Ok(match driver::apply(&self.cx, plan, control).await? {
+        Ok(match self.apply(plan, control).await? {
             Some(report) => Deployed::Ran(Box::new(report)),
             None => Deployed::Unchanged(Box::new(locate::find(&self.cx, &name).await?.stack)),
         })
@@ -138,7 +138,7 @@ impl Stacks {
     /// `None` if nothing had to change. What had to be finished first is added to `recovered`.
     async fn deploy_one(
         &self,
-        StackSource { name, source, region, is_protected, .. }: StackSource,
+        StackSource { name, source, region, .. }: StackSource,
         policy: &OperationPolicy,
         reviewer: &dyn Reviewer,
         recovered: &mut Vec<Report>,
@@ -163,23 +163,8 @@ impl Stacks {
         }
         let deployed = Stacks { cx: cx.clone() }.deploy(plan, control).await?;
         reviewer.deployed(&deployed);
-        let result = if let Deployed::Ran(report) = deployed { Some(report.verdict) } else { None };
-        let has_landed = result.is_none_or(|result| result == OperationResult::Succeeded);
-        if let Some(is_on) = is_protected.filter(|_| has_landed)
-            && let Err(error) = protect(cx, &name, is_on).await
-        {
-            control.tell(Progress::Warning(&format!(
-                "`{name}` is deployed, but its termination protection is not set: {error}"
-            )));
-            return Ok(Some(OperationResult::NeedsAttention));
-        }
-        Ok(result)
+        Ok(if let Deployed::Ran(report) = deployed { Some(report.verdict) } else { None })
     }
-}
-
-async fn protect(cx: &EngineContext, name: &str, is_on: bool) -> Result<()> {
-    let key = locate::locate_live(cx, name).await?.key;
-    Ok(cx.store(|store, host| store.protect(&key, is_on, host))?)
 }
 
 pub(super) async fn finish_first(
