@@ -25,6 +25,8 @@ pub struct DeployArgs {
     pub stack: String,
     #[command(flatten)]
     pub source: SourceArgs,
+    #[command(flatten)]
+    pub reset: crate::reset_args::ResetArgs,
     /// Leave out the CDK stacks that this one depends on
     #[arg(long)]
     pub exclusively: bool,

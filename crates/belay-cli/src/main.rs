@@ -10,6 +10,7 @@ mod input;
 mod live;
 mod location;
 mod render;
+mod reset_args;
 mod result;
 mod reviewer;
 mod server_args;

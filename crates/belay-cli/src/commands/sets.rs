@@ -69,8 +69,10 @@ async fn preview(
     args: &SetArgs,
 ) -> Result<SetPlan> {
     let by_units = existing.is_none() && !args.selected.ous.is_empty();
+    let (source, kept) = args.load(existing)?;
+    terminal::say(&crate::render::kept_parameters(&kept));
     let order = SetRequest {
-        source: Some(args.source.load()?),
+        source: Some(source),
         is_service_managed: by_units.then_some(true),
         auto: by_units.then(AutoDeployment::default),
         administration_role: args

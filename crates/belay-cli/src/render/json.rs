@@ -115,6 +115,8 @@ pub fn plan_json(plan: &Plan) -> Json {
         "stack": plan.stack,
         "operation": if plan.creates { "create" } else { "update" },
         "has_changes": !plan.is_idle,
+        "kept_parameters": belay_core::Value::Map(plan.kept_parameters.clone()).masked(),
+        "termination_protection": plan.protection,
         "changes": plan.summary.changes.iter().map(change).collect::<Json>(),
         "outputs": plan.summary.outputs.iter().map(difference).collect::<Json>(),
     })

@@ -114,7 +114,7 @@ impl Pass {
                 || (wanted.rules.traits().attachment && object.spec.edges.iter().any(is_remade));
             Decision::Reuse(Reuse {
                 object,
-                call: repair || !inputs.same_as(&object.spec.inputs),
+                call: repair || !inputs.same_as(&self.recorded_inputs(wanted, object)),
                 inputs,
                 repair,
             })

@@ -136,7 +136,9 @@ impl State {
         if self.creating {
             self.stack.deletion_started = Some(self.now);
         } else {
-            self.stack.profile = self.pass.desired.profile();
+            // The cleanup deletes where the deployment created.
+            let aws_home = self.stack.profile.aws_home.take();
+            self.stack.profile = crate::model::StackSummary { aws_home, ..self.pass.desired.profile() };
         }
         // The members of a resource may have changed although its inputs have not.
         let held = self.objects.iter().filter(|object| self.has_members(object) && object.is_unfinished());

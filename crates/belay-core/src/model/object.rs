@@ -27,6 +27,9 @@ pub struct Object {
     #[serde(rename = "realm")]
     pub namespace: Namespace,
     pub spec: Spec,
+    /// The host that a local command was created on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     /// Kept for life, so that the name holds whenever the template gives none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generated_name: Option<String>,
@@ -88,6 +91,9 @@ pub struct Spec {
     /// The objects that this one depends on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub edges: Vec<ObjectId>,
+    /// The template's folder, if the inputs hold paths into it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<std::path::PathBuf>,
 }
 
 impl Spec {
@@ -102,6 +108,7 @@ impl Spec {
             update_replace_policy: Retention::Delete,
             irreversible: false,
             edges: Vec::new(),
+            folder: None,
         }
     }
 }
@@ -227,6 +234,7 @@ impl Object {
             type_name,
             namespace,
             spec,
+            host: None,
             generated_name: None,
             observed: None,
             claim: None,

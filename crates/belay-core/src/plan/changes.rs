@@ -83,7 +83,10 @@ pub(super) fn record_change(
             edges.map_or(old.edges.len() != resource.depends_on.len(), |edges| edges != old.edges),
             "its dependencies change",
         ),
-        (old.inputs != reuse.inputs, "which of its values are secret changes"),
+        (
+            *pass.recorded_inputs(wanted, reuse.object) != reuse.inputs,
+            "which of its values are secret changes",
+        ),
         (pass.serves_as(reuse.object).is_none(), "an earlier attempt made it; it joins the stack"),
     ];
     let notes: Vec<_> =

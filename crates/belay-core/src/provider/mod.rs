@@ -104,7 +104,8 @@ pub trait Context: Send + Sync {
     /// for [`BackoffKind::Retry`] when the operation no longer wants the call.
     async fn pause(&self, wait: &mut Wait) -> Result<(), Fault>;
 
-    /// What a child process needs in its environment to act under the operation's role, if it has one.
+    /// What a child process needs in its environment to act in the stack's account and region. A variable
+    /// that is `Null` must be unset.
     async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
         Ok(Vec::new())
     }

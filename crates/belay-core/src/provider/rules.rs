@@ -62,6 +62,8 @@ pub struct TypeTraits {
     pub is_readable: bool,
     /// The service's defaults for create-only properties, so that spelling one out replaces nothing.
     pub defaults: Vec<(&'static str, Value)>,
+    /// The inputs that only say where the source is, so that another checkout of it is no change.
+    pub source_paths: &'static [&'static [&'static str]],
 }
 
 impl TypeTraits {
@@ -82,6 +84,7 @@ impl TypeTraits {
             withholds_secrets: false,
             is_readable: true,
             defaults: Vec::new(),
+            source_paths: &[],
         }
     }
 }
@@ -181,6 +184,16 @@ pub trait Rules: Send + Sync {
     /// host. Equal ids at different sites are different resources.
     fn site(&self, _inputs: &Value) -> Value {
         Value::Null
+    }
+
+    /// The inputs that the resource's own code declares secret, going by what its provider captured.
+    fn secret_inputs(&self, _captured: &Value) -> Vec<crate::secret_properties::InputPath> {
+        Vec::new()
+    }
+
+    /// Whether the resource's own code acts on AWS, going by its early inputs.
+    fn acts_on_aws(&self, _inputs: &Value) -> bool {
+        false
     }
 
     /// Properties whose change replaces the resource, beyond the schema's create-only ones.

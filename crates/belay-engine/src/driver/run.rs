@@ -325,7 +325,7 @@ impl Driver<'_> {
                 sender: self.sender.clone(),
                 logical_id: open.call.subject.marks.logical_id.clone(),
                 control: self.control.clone(),
-                pacer: ReadOnlyContext::new(self.cx),
+                pacer: ReadOnlyContext::new(&self.cx.for_stack(self.machine.stack())),
             };
             let provider = self.cx.catalog.provider(&open.type_name);
             #[allow(clippy::disallowed_methods, reason = "`flush` has just made the intent durable")]

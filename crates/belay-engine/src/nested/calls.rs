@@ -12,7 +12,7 @@ use belay_core::rules::Rejection;
 use belay_store::StackRecord;
 
 use super::children::{Children, name_of};
-use super::planning::{attributes, origin, plan_within};
+use super::planning::{attributes, origin, origin_in_0_1, plan_within};
 use crate::context::{EngineContext, Error, Progress, Result, RunControl, locate};
 use crate::driver::{self, Resumption};
 use crate::group;
@@ -169,7 +169,9 @@ impl ChildCall<'_> {
     fn is_in_force(&self, child: &StackRecord, inputs: &Value) -> Result<bool> {
         let Some(serial) = child.stack.revision else { return Ok(false) };
         let revision = self.children.cx.store(|store, _| store.revision(&child.key, serial))?;
-        Ok(revision.is_some_and(|revision| revision.desired.origin.same_as(&origin(inputs))))
+        let origins = [origin(inputs), origin_in_0_1(inputs)];
+        Ok(revision
+            .is_some_and(|revision| origins.iter().any(|origin| origin.same_as(&revision.desired.origin))))
     }
 
     async fn deploy(&self, inputs: &Value) -> Result<()> {

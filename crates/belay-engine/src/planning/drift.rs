@@ -30,7 +30,7 @@ pub async fn drift(
     check_place(&record.stack, credentials_place(cx, place).await?.as_ref())?;
     let snapshot = || cx.store(|store, host| store.snapshot(name, place, host));
     let before = snapshot()?;
-    let drifts = drift_of(cx, name, before.objects, control).await;
+    let drifts = drift_of(&cx.for_stack(&record.stack), name, before.objects, control).await;
     // What a deployment changed meanwhile would pass for drift.
     if snapshot()?.basis != before.basis {
         return Err(Error::refused(format!("`{name}` was changed while it was read"), "try again"));

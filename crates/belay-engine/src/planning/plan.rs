@@ -25,6 +25,12 @@ pub struct Plan {
     /// An export that it imports and that does not exist, where the policy fails late.
     #[serde(default)]
     pub missing_export: Option<String>,
+    /// The parameters that are left out, with the values that they keep.
+    #[serde(default)]
+    pub kept_parameters: belay_core::Map,
+    /// The termination protection that it sets or lifts.
+    #[serde(default)]
+    pub protection: Option<bool>,
     pub(crate) losses: Vec<Refusal>,
     #[serde(skip)]
     pub(crate) foreseen: Outputs,
