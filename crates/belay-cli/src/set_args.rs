@@ -7,6 +7,7 @@ use belay_engine::stack_sets::{DeploymentTargets, RolloutOptions};
 use clap::{Args, Subcommand};
 
 use crate::common_args::{NotifyArgs, SourceArgs};
+use crate::reset_args::ResetArgs;
 use crate::server_args::account;
 
 #[derive(Subcommand)]
@@ -66,6 +67,8 @@ pub struct SetArgs {
     pub name: String,
     #[command(flatten)]
     pub source: SourceArgs,
+    #[command(flatten)]
+    pub reset: ResetArgs,
     #[command(flatten)]
     pub selected: AimArgs,
     /// The role in each account [default: AWSCloudFormationStackSetExecutionRole, or with units OrganizationAccountAccessRole]

@@ -17,6 +17,7 @@ pub mod provider;
 pub mod redact;
 pub mod review;
 pub mod rules;
+pub mod secret_properties;
 pub mod sets;
 pub mod signals;
 pub mod stack_policy;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belay_core::ids::{Lineage, OperationId, Place};
-use belay_core::model::{Request, Site};
+use belay_core::model::{AwsHome, Request, Site, Stack};
 use belay_core::outside::{Cloud, Host};
 use belay_core::provider::{Catalog, Catalogs, Fault, Scope};
 use belay_store::{StackKey, Store};
@@ -47,6 +47,8 @@ pub(crate) struct EngineContext {
     /// The user vouches that this host stands for whichever one a stack's files and commands are on.
     pub is_any_host: bool,
     pub credentials: Credentials,
+    /// Set for work on a stack that has no account.
+    pub aws_home: Option<AwsHome>,
     pub catalog: Arc<dyn Catalog>,
     /// The types that need no cloud.
     local: Arc<dyn Catalog>,
@@ -72,6 +74,7 @@ impl EngineContext {
             host,
             is_any_host: false,
             credentials,
+            aws_home: None,
             catalog,
             local,
             hooks,
@@ -88,6 +91,11 @@ impl EngineContext {
     /// With the process's own credentials, under no role.
     pub fn at_root(&self) -> EngineContext {
         self.with_credentials(self.credentials.at_root())
+    }
+
+    /// For calls on the resources of `stack`.
+    pub fn for_stack(&self, stack: &Stack) -> EngineContext {
+        EngineContext { aws_home: stack.aws_home().cloned(), ..self.clone() }
     }
 
     pub fn in_region(&self, region: &str) -> EngineContext {
