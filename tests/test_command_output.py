@@ -14,8 +14,8 @@ def test_only_the_end_of_a_long_log_stays_on_disk(belay):
     def used():
         return sum(path.stat().st_blocks * 512 for path in belay.home.glob("*.run/*/*/*"))
 
-    script = f"""yes | head -c {32 * MIB}; yes | head -c {32 * MIB} >>"$BELAY_OUTPUT"; echo last words
-        touch printed; while [ -e printed ]; do sleep 0.05; done; exit 1"""
+    script = f"""yes | head -c {32 * MIB}; yes | head -c {32 * MIB} >>"$BELAY_OUTPUT"
+        echo last words; touch printed; while [ -e printed ]; do sleep 0.05; done; exit 1"""
     run = belay.deploying({"Chatty": command(Create=script, Delete=":")})
     until((belay.folder / "printed").exists, "the output")
     until(lambda: used() < 5 * MIB, "the output to be trimmed")

@@ -4,7 +4,7 @@
 //! wants to refuse early asks the same function as a dry run.
 
 use super::rejection::Rejection;
-use crate::converge::Refusal;
+use crate::data_loss::DataLoss;
 use crate::ids::Place;
 use crate::model::{Holder, Lifecycle, Namespace, Object, Operation, Pending, STACK_TYPE, Site, Stack, Task};
 use crate::outside::Owner;
@@ -57,7 +57,7 @@ pub struct Applicant<'a> {
     /// The caller may not use this host's files or run commands on it.
     pub is_confined: bool,
     /// The steps that lose data without consent.
-    pub losses: &'a [Refusal],
+    pub losses: Vec<&'a DataLoss>,
     /// The steps of a deployment.
     pub approved: Option<&'a Approved>,
 }
@@ -71,7 +71,7 @@ impl<'a> Applicant<'a> {
             credentials: None,
             site: None,
             is_confined: false,
-            losses: &[],
+            losses: Vec::new(),
             approved: None,
         }
     }
@@ -79,7 +79,7 @@ impl<'a> Applicant<'a> {
     pub fn of(
         operation: &'a Operation,
         credentials: Option<&'a Place>,
-        losses: &'a [Refusal],
+        losses: &'a [DataLoss],
     ) -> Applicant<'a> {
         let Operation { task, policy, site, .. } = operation;
         Applicant {
@@ -96,8 +96,8 @@ impl<'a> Applicant<'a> {
             credentials,
             site: Some(site),
             is_confined: policy.api.is_confined,
+            losses: losses.iter().filter(|loss| !policy.consents_to(&loss.resource)).collect(),
             approved: if let Task::Deploy(deployment) = task { Some(&deployment.approved) } else { None },
-            losses: if policy.allow_data_loss { &[] } else { losses },
         }
     }
 
@@ -294,7 +294,8 @@ mod tests {
             ..stack()
         };
         let (west, site) = (place("west"), Site { host: "here".into(), uses_host: true, ..Site::default() });
-        let losses = [Refusal { message: "it loses data".into(), hint: String::new() }];
+        let loss =
+            DataLoss { resource: "Table".into(), message: "it loses data".into(), hint: String::new() };
         let (deploy, destroy) = (|| Applicant::user(Intent::Deploy), Applicant::user(Intent::Destroy));
         let refusal =
             |applicant: Applicant<'_>, admission: Admission<'_>| admit(&applicant, &admission).unwrap_err();
@@ -306,7 +307,7 @@ mod tests {
             Rejection::Protected { .. }
         ));
         assert!(matches!(
-            refusal(Applicant { losses: &losses, ..deploy() }, idle(&stack)),
+            refusal(Applicant { losses: vec![&loss], ..deploy() }, idle(&stack)),
             Rejection::NoConsent { .. }
         ));
         assert!(matches!(
