@@ -112,3 +112,14 @@ def test_another_checkout_changes_no_set(belay, cloud):
     belay("set", "deploy", "base", template, "--yes", *targets)
     (belay.folder / "other").mkdir()
     belay("set", "plan", "base", shutil.copy(template, belay.folder / "other"), "--check")
+
+
+def test_a_module_for_aws_is_held_to_its_account_and_region(belay, cloud):
+    (belay.folder / "module").mkdir()
+    providers = 'required_providers {\n aws = { source = "terraform.io/builtin/terraform" }\n}'
+    (belay.folder / "module/main.tf").write_text(f"terraform {{\n {providers}\n}}")
+    belay.deploy(belay.folder / "module")
+    assert (belay.show()["account"], belay.show()["region"]) == ("123456789012", "us-east-1")
+    belay.env["AWS_REGION"] = "eu-west-1"
+    belay.deploy(belay.folder / "module", code=1).says("exists in")
+    belay.destroy(code=1).says("exists in")

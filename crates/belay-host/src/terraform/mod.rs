@@ -5,7 +5,7 @@
 //!
 //! | | |
 //! |---|---|
-//! | data | `stored`, `snapshot`, `syntax`, `state`, `plan`, `log`, `view` |
+//! | data | `data_types`, `stored`, `snapshot`, `syntax`, `state`, `plan`, `log`, `view` |
 //! | the disk and the binary | `capture`, `config`, `staging`, `folder`, `cli`, `existing_state` |
 //! | planning | `record`, `intent`, `preview` |
 //! | calls | `session`, `rescue`, `destroy`, `forward`, `undo`, `call` |
@@ -14,6 +14,7 @@ mod call;
 mod capture;
 mod cli;
 mod config;
+mod data_types;
 mod destroy;
 mod existing_state;
 mod folder;
@@ -144,6 +145,10 @@ impl Rules for Module {
         let variables = config::Config::new(captured).into_iter().flat_map(|config| config.outline.variables);
         let sensitive = variables.filter(|(_, variable)| variable.sensitive);
         sensitive.map(|(name, _)| vec!["Variables".to_owned(), name]).collect()
+    }
+
+    fn part_holds_data(&self, part_type: &str) -> bool {
+        data_types::holds_data(part_type)
     }
 
     fn acts_on_aws(&self, inputs: &Value) -> bool {
