@@ -51,6 +51,10 @@ pub(crate) struct EngineContext {
     /// The types that need no cloud.
     local: Arc<dyn Catalog>,
     pub hooks: Hooks,
+    /// This process uses no file of its host and runs no command, whoever asked for one.
+    pub is_confined: bool,
+    /// The store is likely to be lost when this process's job ends.
+    pub is_store_fleeting: bool,
     /// Set within the plan of an outer stack.
     pub nesting: Option<Nesting>,
     /// Makes this process's drivers look at the store now, instead of at their next renewal.
@@ -75,6 +79,8 @@ impl EngineContext {
             catalog,
             local,
             hooks,
+            is_confined: false,
+            is_store_fleeting: false,
             nesting,
             nudge,
         };
