@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use belay_template::{Reference, Resource, Retention, Severity, Value};
 
 use super::changes::{add_drift, change, comparable, record_change, replacing, update};
+use super::size::SizeAllowance;
 use super::{Draft, Planner};
 use crate::change::{Change, ChangeKind, Grade, differences};
 use crate::converge::{
@@ -88,6 +89,7 @@ impl Planner<'_> {
         let mut issues = self.issues.clone();
         let types = self.types(&mut issues);
         let mut builder = PlanBuilder::default();
+        let mut allowance = SizeAllowance::of(&desired.bound_template);
         for resource in &desired.bound_template.resources {
             let mut faults = self.check_references(resource, &types);
             if let Some(rules) = types.get(resource.type_name.as_str()).and_then(Option::as_deref) {
@@ -97,6 +99,11 @@ impl Planner<'_> {
                     if is_sound { builder.resolve(reference) } else { Ok(Value::Unknown) }
                 };
                 let wanted = DesiredResource::evaluate(resource, rules, desired, &resolve, &mut faults);
+                if let Err(issue) =
+                    allowance.spend(["Resources", &resource.logical_id], &[&wanted.inputs, &wanted.metadata])
+                {
+                    return Draft { issues: vec![*issue], ..Draft::default() };
+                }
                 match faults.iter().find(|fault| fault.is_error()) {
                     None => self.add_valid_resource(wanted, &mut builder, &mut faults),
                     Some(fault) if is_sound && self.policy.api.fails_late => {
@@ -112,6 +119,11 @@ impl Planner<'_> {
         let mut faults = Vec::new();
         for output in &desired.bound_template.outputs {
             faults.extend(self.check_attributes(&output.value, &["Outputs", &output.name, "Value"], &types));
+            // An output that cannot be evaluated is reported below.
+            let value = output.value.evaluate(&|reference| builder.resolve(reference)).unwrap_or_default();
+            if let Err(issue) = allowance.spend(["Outputs", &output.name], &[&value]) {
+                return Draft { issues: vec![*issue], ..Draft::default() };
+            }
         }
         if let Some(fault) = faults.first().filter(|_| self.policy.api.fails_late) {
             builder.draft.preflight_failure =

@@ -12,6 +12,7 @@ mod probe;
 mod query;
 mod removals;
 mod rollback;
+mod size;
 mod takeover;
 mod types;
 mod within;
