@@ -9,6 +9,7 @@ mod input;
 
 mod live;
 mod location;
+mod out_file;
 mod render;
 mod result;
 mod reviewer;

@@ -8,6 +8,7 @@ pub mod drift;
 mod fault;
 pub mod group;
 pub mod ids;
+mod json_digest;
 pub mod machine;
 pub mod model;
 pub mod organization;

@@ -28,7 +28,7 @@ impl Store {
     pub fn overdue_instances(&self, host: &dyn Host) -> Result<Vec<StackRecord>> {
         let filter = "holder IS NOT NULL AND holder IN (SELECT id FROM stack_sets)
             AND holder NOT IN (SELECT stack_set FROM rollouts WHERE is_open = 1)";
-        self.read(|tx| tx.stack_records(filter, &[], host))
+        self.read(|tx| tx.sound_records(filter, host))
     }
 }
 

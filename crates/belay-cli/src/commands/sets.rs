@@ -15,17 +15,20 @@ use crate::args::Global;
 use crate::exit::Exit;
 use crate::render::sets::{self as render, Grid};
 use crate::result::{print, print_result};
-use crate::session::Session;
+use crate::session::{Session, has_fleeting_store};
 use crate::set_args::{AimArgs, PaceArgs, SetArgs, SetCommand};
 use crate::{live, terminal};
 
 pub async fn run(global: &Global, command: SetCommand) -> Result<Exit> {
     let (reading, changing) = (|| Session::reading(global), || Session::changing(global));
     match command {
-        SetCommand::Plan { set, check } => plan(&changing()?, &set, check).await,
-        SetCommand::Deploy { set, atomic, pace } => deploy(&changing()?, &set, atomic, &pace).await,
+        SetCommand::Plan { set, check } => plan(&Session::making(global)?, &set, check).await,
+        SetCommand::Deploy { .. } if has_fleeting_store(global) => Err(belay_engine::fleeting_store()),
+        SetCommand::Deploy { set, atomic, pace } => {
+            deploy(&Session::making(global)?, &set, atomic, &pace).await
+        }
         SetCommand::List => {
-            let session = reading()?;
+            let session = Session::listing(global)?;
             let sets = session.engine.rollouts().all_sets()?;
             print(&session, || sets.iter().map(render::set_json).collect(), || render::sets(&sets))
         }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use belay_core::machine::{OperationResult, Report};
+use belay_core::model::Recipient;
 use belay_core::provider::{BackoffKind, Fault, Wait};
 use belay_store::Notice;
 use serde_json::json;
@@ -55,7 +56,11 @@ pub async fn deliver_notices(cx: &EngineContext, stack: Option<&str>, control: &
     for notice in notices {
         let (name, is_old) = (&notice.stack, cx.host.now().0 - notice.time.0 > LIFETIME_MILLIS);
         let mut is_done = false;
-        if !failing.contains(&notice.recipient) {
+        if cx.is_confined && matches!(notice.recipient, Recipient::Command { .. }) {
+            warn(format!(
+                "a notification about `{name}` is a command, which this server does not run; `belay recover` does"
+            ));
+        } else if !failing.contains(&notice.recipient) {
             let sent = send(cx, &notice).await;
             is_done = sent.is_ok() || is_old;
             if let Err(fault) = sent {

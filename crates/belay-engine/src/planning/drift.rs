@@ -74,6 +74,11 @@ async fn read_drift(
     if let Some(unreadable) = Drift::unreadable(provider.traits()) {
         return unreadable;
     }
+    if cx.is_confined && cx.is_host_type(type_name) {
+        return Drift::NotChecked(
+            "the server reads no file and runs no command without `--allow-commands`".into(),
+        );
+    }
     match &object.namespace {
         _ if object.superseded => return Drift::Deleted,
         Namespace::Host(host) if *host != cx.host.owner().host => {
