@@ -66,16 +66,17 @@ def test_a_damaged_record_blocks_no_other_stack(belay, cloud):
     rewrite(sound)
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can write to any folder")
 def test_a_store_that_cannot_be_written_can_be_read(belay):
     belay.deploy({"V": value(1)})
+    # Root can write to any folder, until it gives that right up.
+    under = ("setpriv", "--bounding-set=-dac_override") if os.geteuid() == 0 else ()
     belay.state.chmod(0o400)
     belay.home.chmod(0o500)
     try:
-        assert belay.show()["status"] == "CREATE_COMPLETE"
-        belay("store", "copy", "copy.db")
-        belay("store", "prune", "--yes", code=1)
-        belay.destroy(code=1)
+        belay("show", "app", under=under).says("CREATE_COMPLETE")
+        belay("store", "copy", "copy.db", under=under)
+        belay("store", "prune", "--yes", code=1, under=under)
+        belay("destroy", "app", "--yes", code=1, under=under)
     finally:
         belay.home.chmod(0o700)
         belay.state.chmod(0o600)

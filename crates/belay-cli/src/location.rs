@@ -9,7 +9,7 @@ use etcetera::BaseStrategy;
 
 /// What a command opens the store for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
+pub enum StoreUse {
     /// Reading what is stored, which may be nothing.
     List,
     /// Reading something that has been stored.
@@ -53,21 +53,23 @@ impl Location {
     }
 
     /// `None` if there is no store here, and `purpose` is not to make one.
-    pub fn open(&self, purpose: Purpose) -> Result<Option<Store>> {
+    pub fn open(&self, purpose: StoreUse) -> Result<Option<Store>> {
         let open = |mut dialect: Box<dyn Dialect>| {
-            let is_wanted = purpose == Purpose::Make || Store::exists(&mut *dialect)?;
+            let is_wanted = purpose == StoreUse::Make || Store::exists(&mut *dialect)?;
             is_wanted.then(|| Store::open(dialect, self.cipher())).transpose()
         };
         Ok(match self {
             Location::Url(url) => open(Box::new(Postgres::new(url)?))?,
             Location::File(path)
-                if purpose != Purpose::Make && path.try_exists().is_ok_and(|exists| !exists) =>
+                if purpose != StoreUse::Make && path.try_exists().is_ok_and(|exists| !exists) =>
             {
                 None
             }
             Location::File(path) => match Sqlite::open(path).and_then(|file| open(Box::new(file))) {
                 // The disk may be full or read-only. If a copy cannot be read either, the first error says why.
-                Err(error @ StoreError::Database(_)) if matches!(purpose, Purpose::Read | Purpose::List) => {
+                Err(error @ StoreError::Database(_))
+                    if matches!(purpose, StoreUse::Read | StoreUse::List) =>
+                {
                     open(Box::new(Sqlite::copy_of(path).map_err(|_| error)?))?
                 }
                 opened => opened?,

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::args::Global;
 use crate::exit::Exit;
-use crate::location::{Location, Purpose, is_ci};
+use crate::location::{Location, StoreUse, is_ci};
 use crate::{render, terminal};
 
 const STOPPING: &str =
@@ -33,46 +33,46 @@ pub struct Session {
 impl Session {
     /// For a command that lists what the store has. Where there is no store, it says so and lists nothing.
     pub fn listing(global: &Global) -> Result<Session> {
-        Session::on(global, Purpose::List, false)
+        Session::on(global, StoreUse::List, false)
     }
 
     /// For a command that reads something stored.
     pub fn reading(global: &Global) -> Result<Session> {
-        Session::on(global, Purpose::Read, false)
+        Session::on(global, StoreUse::Read, false)
     }
 
     /// For a command that rewrites the store in short transactions, and runs no operation.
     pub fn maintaining(global: &Global) -> Result<Session> {
-        Session::on(global, Purpose::Change, false)
+        Session::on(global, StoreUse::Change, false)
     }
 
     /// For a command that may run operations on what is stored. From here on a signal stops them in good order.
     pub fn changing(global: &Global) -> Result<Session> {
-        Session::stoppable(global, Purpose::Change, Some(STOPPING))
+        Session::stoppable(global, StoreUse::Change, Some(STOPPING))
     }
 
     /// As [`Session::changing`], for a command that may be the first to use its store.
     pub fn making(global: &Global) -> Result<Session> {
-        Session::stoppable(global, Purpose::Make, Some(STOPPING))
+        Session::stoppable(global, StoreUse::Make, Some(STOPPING))
     }
 
     /// For a server, which logs its own stopping.
     pub fn serving(global: &Global) -> Result<Session> {
-        Session::stoppable(global, Purpose::Make, None)
+        Session::stoppable(global, StoreUse::Make, None)
     }
 
-    fn stoppable(global: &Global, purpose: Purpose, notice: Option<&'static str>) -> Result<Session> {
+    fn stoppable(global: &Global, purpose: StoreUse, notice: Option<&'static str>) -> Result<Session> {
         let session = Session::on(global, purpose, true)?;
         watch_signals(session.control.stop.clone(), notice)
             .map_err(|error| cannot("listen for signals", &error))?;
         Ok(session)
     }
 
-    fn on(global: &Global, purpose: Purpose, changes: bool) -> Result<Session> {
+    fn on(global: &Global, purpose: StoreUse, changes: bool) -> Result<Session> {
         let location = Location::of(global.state.as_deref())?;
         let store = match location.open(purpose)? {
             Some(store) => store,
-            None if purpose == Purpose::List => {
+            None if purpose == StoreUse::List => {
                 terminal::warn(&location.missing().to_string());
                 Store::open(Box::new(Sqlite::in_memory()?), SecretCipher::new(KeySource::Missing))?
             }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::args::Global;
 use crate::exit::Exit;
-use crate::location::{Location, Purpose, given_key};
+use crate::location::{Location, StoreUse, given_key};
 use crate::render::count;
 use crate::result::print_result;
 use crate::server_args::StoreCommand;
@@ -31,7 +31,7 @@ pub async fn run(global: &Global, command: StoreCommand) -> Result<Exit> {
 
 fn copy(session: &Session, destination: &Path) -> Result<()> {
     let destination = Location::of(Some(destination))?;
-    let store = destination.open(Purpose::Make)?.ok_or_else(|| destination.missing())?;
+    let store = destination.open(StoreUse::Make)?.ok_or_else(|| destination.missing())?;
     // Servers would take over, in a shared store, what is still running in the source.
     let copied = session.engine.maintenance().copy(&store, matches!(destination, Location::File(_)))?;
     terminal::say(&format!("Copied {}, in {}.\n", count(copied.stacks, "stack"), count(copied.rows, "row")));
