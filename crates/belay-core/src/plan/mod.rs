@@ -13,6 +13,7 @@ mod probe;
 mod query;
 mod removals;
 mod rollback;
+mod size;
 mod takeover;
 mod types;
 mod within;
