@@ -133,6 +133,11 @@ pub trait Handler: AwsType {
         seen: &Existing<Self::State>,
     ) -> Result<()>;
 
+    /// For a type that holds data: true only if the resource is seen to hold none, or to be gone.
+    async fn is_empty(_s: &AwsSession<'_, Self::Client>, _id: &str) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Whether the service refuses to delete the resource but expires it later, so that a delete has nothing
     /// to wait for.
     fn expires_by_itself(_seen: &Existing<Self::State>) -> bool {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::Value;
+use belay_core::change::Grade;
 use belay_core::provider::{
     Action, Context, Fault, Found, Journaled, NameSeed, Observed, Outcome, Problem, Provider, Rules, Subject,
     TypeTraits,
@@ -16,7 +17,7 @@ use super::reader::ResourceReader;
 use super::requests::RequestRunner;
 use super::resource_type::CloudControlType;
 use super::{create, delete, inspect, names, snapshot, update};
-use crate::base::{AwsSession, Connection};
+use crate::base::{self, AwsSession, Connection};
 
 pub struct CloudControl {
     connection: Arc<Connection>,
@@ -96,6 +97,14 @@ impl Rules for CloudControl {
 
     fn replacing(&self, old: &Value, new: &Value) -> Vec<String> {
         self.resource_type.replacing(old, new)
+    }
+
+    fn one_way_update(&self, old: &Value, new: &Value) -> Option<(Grade, String)> {
+        base::one_way_update(self.resource_type.type_name(), old, new)
+    }
+
+    fn deletion_protection(&self, inputs: &Value) -> Option<String> {
+        base::deletion_protection(inputs)
     }
 
     fn foresee(&self, inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {

@@ -34,28 +34,6 @@ pub const GLOBAL: &[&str] = &[
     "Shield",
 ];
 
-/// Types that hold data, besides those that the schemas list.
-pub const HOLDS_DATA: &[&str] = &[
-    "Cassandra::Table",
-    "CodeArtifact::Repository",
-    "CodeCommit::Repository",
-    "DSQL::Cluster",
-    "DocDBElastic::Cluster",
-    "EC2::Instance",
-    "ECR::PublicRepository",
-    "ECR::Repository",
-    "ElastiCache::ServerlessCache",
-    "FSx::Volume",
-    "MSK::Cluster",
-    "MemoryDB::Cluster",
-    "NeptuneGraph::Graph",
-    "RedshiftServerless::Namespace",
-    "S3Express::DirectoryBucket",
-    "S3Tables::Table",
-    "S3Vectors::Index",
-    "Timestream::Table",
-];
-
 /// The property that `Ref` gives, where that is not the whole identifier.
 pub const REF: ByType<&str> = &[
     ("ApiGateway::Authorizer", "AuthorizerId"),
@@ -254,7 +232,7 @@ mod tests {
                 assert!(schema.property(&Vec::from_iter(property.split('.'))).is_some(), "{name} {property}");
             }
         }
-        for name in [GLOBAL, HOLDS_DATA, NEVER_NAMED, PLAIN_NAME, LISTED_BY_NAME, OVERWRITES].concat() {
+        for name in [GLOBAL, NEVER_NAMED, PLAIN_NAME, LISTED_BY_NAME, OVERWRITES].concat() {
             assert!(belay_schema::type_names().any(|known| among(&[name], known)), "{name}");
         }
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::Value;
+use belay_core::change::Grade;
 use belay_core::provider::{
     Action, Context, Fault, Found, Journaled, NameSeed, Observed, Outcome, Ownership, Problem, Provider,
     Rules, Subject, TypeTraits,
@@ -104,6 +105,14 @@ impl Rules for Routed {
         self.direct.irreversible(inputs)
     }
 
+    fn one_way_update(&self, old: &Value, new: &Value) -> Option<(Grade, String)> {
+        self.direct.one_way_update(old, new)
+    }
+
+    fn deletion_protection(&self, inputs: &Value) -> Option<String> {
+        self.direct.deletion_protection(inputs)
+    }
+
     fn foresee(&self, inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
         self.direct.foresee(inputs, before, attribute)
     }
@@ -115,6 +124,10 @@ impl Provider for Routed {
         let provider =
             if subject.observed.is_none() { &*self.direct } else { self.for_inputs([&subject.inputs]) };
         provider.inspect(subject, cx).await
+    }
+
+    async fn is_empty(&self, subject: &Subject, cx: &dyn Context) -> Result<bool, Fault> {
+        self.direct.is_empty(subject, cx).await
     }
 
     async fn screen(&self, subjects: &[&Subject], cx: &dyn Context) -> Vec<bool> {

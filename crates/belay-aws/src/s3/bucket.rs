@@ -54,7 +54,7 @@ impl AwsType for Bucket {
     ];
 
     fn traits() -> TypeTraits {
-        TypeTraits { name_property: Some(NAME), holds_data: true, ..TypeTraits::new(TYPE, Scope::Region) }
+        TypeTraits { name_property: Some(NAME), ..TypeTraits::new(TYPE, Scope::Region) }
     }
 
     fn check(inputs: &Value) -> Vec<Problem> {
@@ -159,6 +159,13 @@ impl Handler for Bucket {
                  versions and delete markers, and try again, or keep it with `DeletionPolicy: Retain`",
             )),
             answer => answer.map(drop),
+        }
+    }
+
+    async fn is_empty(s: &AwsSession<'_, Client>, name: &str) -> Result<bool> {
+        match own_logs::alone(s, name).await {
+            Err(failure) if requests::is_missing(&failure) => Ok(true),
+            logs => Ok(logs?.is_some()),
         }
     }
 
