@@ -5,18 +5,46 @@
 
 use std::collections::BTreeSet;
 
-use belay_template::Value;
+use belay_template::{MASK, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::change::{Difference, differences};
 use crate::provider::{Fault, Found, Ownership, OwnershipTags, Rules, Scope, TypeTraits};
 use crate::redact::Secrets;
+use crate::unseen::conceal_unseen;
 
 /// The path of the difference which says that a resource no longer carries its stack's ownership tags.
 const OWNER: &str = "(owner)";
+/// The path of a difference which names a grant that no stack asks for.
+const UNMANAGED: &str = "(unmanaged)";
 const FAILED: &str = "reading it failed: ";
 /// The members by which an item of a list is known again after it has changed.
 const ITEM_NAMES: [&str; 7] = ["Key", "Name", "Id", "Sid", "PolicyName", "IndexName", "AttributeName"];
+
+/// The lists whose order has meaning. The schemas cannot tell: by their default, every list's has.
+const ORDERED: [&str; 21] = [
+    "Args",
+    "BootstrapActions",
+    "CacheBehaviors",
+    "Columns",
+    "Command",
+    "CorsRules",
+    "CustomRules",
+    "DnsServers",
+    "DomainNameServers",
+    "EntryPoint",
+    "Functions",
+    "KeySchema",
+    "Layers",
+    "Overrides",
+    "PartitionKeys",
+    "PlacementStrategies",
+    "Processors",
+    "RoutingRules",
+    "Stages",
+    "Steps",
+    "TransformerConfig",
+];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -57,6 +85,22 @@ impl Drift {
         matches!(self, Drift::Failed(_))
     }
 
+    /// Adds the `grants` on a resource that was read, which no stack asks for.
+    #[must_use]
+    pub fn with_unmanaged(self, inputs: &Value, grants: impl Iterator<Item = String>) -> Drift {
+        let (actual, mut differences) = match self {
+            Drift::InSync => (inputs.clone(), Vec::new()),
+            Drift::Modified { actual, differences } => (actual, differences),
+            unread => return unread,
+        };
+        differences.extend(grants.map(|grant| Difference {
+            path: vec![UNMANAGED.to_owned()],
+            old: Value::Null,
+            new: grant.into(),
+        }));
+        if differences.is_empty() { Drift::InSync } else { Drift::Modified { actual, differences } }
+    }
+
     /// `None` for a type that can be read.
     pub fn unreadable(traits: &TypeTraits) -> Option<Drift> {
         let reason = match traits {
@@ -87,9 +131,27 @@ impl Drift {
         if actual == Value::Unknown {
             return Drift::NotChecked("it has no `Check` that could tell".to_owned());
         }
+        actual = rules.own_part(expected, actual);
         secrets.mark(&mut actual);
         mark_like(expected, &mut actual);
         let mut differences = compare(rules, expected, &actual);
+        if rules.traits().scope.is_aws() && !differences.is_empty() {
+            // A repair needs only the keys of what it removes, so these values are not kept at all.
+            let mut concealed = actual.clone();
+            conceal_unseen(expected, &mut concealed, &|value| *value = MASK.into());
+            // A value that the service has only respelt is no drift.
+            let mut shown = compare(rules, expected, &concealed);
+            shown.retain(|shown| {
+                differences
+                    .iter()
+                    .any(|real| real.path.starts_with(&shown.path) || shown.path.starts_with(&real.path))
+            });
+            if shown.is_empty() {
+                shown =
+                    differences.iter().map(|real| Difference { new: MASK.into(), ..real.clone() }).collect();
+            }
+            (actual, differences) = (concealed, shown);
+        }
         for step in differences.iter_mut().flat_map(|difference| &mut difference.path) {
             *step = secrets.mask(step);
         }
@@ -233,6 +295,12 @@ impl Comparison<'_> {
         for (index, new) in (expected.len()..).zip(added) {
             found.extend(self.item(index).differing(&Value::Null, new));
         }
+        let is_in_order = || {
+            expected.len() == actual.len() && expected.iter().zip(actual).all(|(old, new)| is_same(old, new))
+        };
+        if found.is_empty() && self.is_ordered() && !is_in_order() {
+            return self.differing(&Value::List(expected.to_vec()), &Value::List(actual.to_vec()));
+        }
         found
     }
 
@@ -298,6 +366,10 @@ impl Comparison<'_> {
     fn is_free_form(&self) -> bool {
         let parent = self.pointer.iter().rev().nth(1);
         self.in_policy || parent.is_some_and(|parent| parent.ends_with("Tags") || parent == "Variables")
+    }
+
+    fn is_ordered(&self) -> bool {
+        !self.in_policy && ORDERED.contains(&self.key())
     }
 
     fn holds_tags(&self) -> bool {
@@ -407,6 +479,15 @@ mod tests {
         });
         let found = "Limit Policy.Statement.0.Condition Safe Tags.1.Value Tags.2 Tags.3 Text Variables.DEBUG";
         assert_eq!(paths(expected, actual).join(" "), found);
+    }
+
+    #[test]
+    fn order_counts_only_where_it_has_meaning() {
+        let (one, other) = (json!(["a", "b"]), json!(["b", "a"]));
+        assert_eq!(
+            paths(json!({"Layers": one, "Ids": one}), json!({"Layers": other, "Ids": other})),
+            ["Layers"]
+        );
     }
 
     #[test]

@@ -22,5 +22,6 @@ pub mod signals;
 pub mod stack_policy;
 mod status;
 mod stored;
+mod unseen;
 
 pub use belay_template::{Map, Question, Value};

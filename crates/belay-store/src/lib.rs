@@ -29,6 +29,7 @@ mod reviews;
 mod rollouts;
 mod rotate;
 mod sets;
+mod sharers;
 mod sqlite;
 mod stacks;
 mod store;

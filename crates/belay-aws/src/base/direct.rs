@@ -44,6 +44,10 @@ pub trait DirectCalls: Send + Sync + 'static {
         Ok(false)
     }
 
+    async fn unmanaged(_s: &SessionOf<'_, Self::Kind>) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// The names that are not in use, as far as a few requests can tell.
     async fn free_names(_s: &SessionOf<'_, Self::Kind>, _names: Vec<String>) -> Result<HashSet<String>> {
         Ok(HashSet::new())
@@ -93,6 +97,7 @@ impl<L: DirectCalls> DirectProvider<L> {
         };
         s.undoing = call.approval.undoing;
         s.untagging = call.approval.unmarking;
+        s.makes_room = call.approval.makes_room;
         s.finishing = call.action == Action::Finish;
         let result = match &call.action {
             Action::Create => L::create(&s).await.map(Outcome::Applied),
@@ -168,6 +173,10 @@ impl<L: DirectCalls> Rules for DirectProvider<L> {
         L::Kind::identity(inputs)
     }
 
+    fn own_part(&self, inputs: &Value, found: Value) -> Value {
+        L::Kind::own_part(inputs, found)
+    }
+
     fn replacing(&self, old: &Value, new: &Value) -> Vec<String> {
         L::Kind::replacing(old, new)
     }
@@ -211,6 +220,14 @@ impl<L: DirectCalls> Provider for DirectProvider<L> {
 
     async fn is_empty(&self, subject: &Subject, cx: &dyn Context) -> std::result::Result<bool, Fault> {
         Ok(L::is_empty(&AwsSession::open(&self.connection, subject, cx, false).await?).await?)
+    }
+
+    async fn unmanaged(
+        &self,
+        subject: &Subject,
+        cx: &dyn Context,
+    ) -> std::result::Result<Vec<String>, Fault> {
+        Ok(L::unmanaged(&AwsSession::open(&self.connection, subject, cx, false).await?).await?)
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {

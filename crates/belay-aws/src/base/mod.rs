@@ -27,7 +27,7 @@ mod tags;
 mod undo;
 mod xml;
 
-pub use attached::{PolicyTarget, policy_provider};
+pub use attached::{PolicyTarget, policy_provider, unmanaged_policy};
 pub use aws_type::AwsType;
 pub use change::PropsChange;
 pub use config::{APP_NAME, Settings};

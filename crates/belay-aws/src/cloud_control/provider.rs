@@ -18,6 +18,7 @@ use super::requests::RequestRunner;
 use super::resource_type::CloudControlType;
 use super::{create, delete, inspect, names, snapshot, update};
 use crate::base::{self, AwsSession, Connection};
+use crate::iam;
 
 pub struct CloudControl {
     connection: Arc<Connection>,
@@ -119,6 +120,10 @@ impl Provider for CloudControl {
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault> {
         let s = AwsSession::open(&self.connection, subject, cx, false).await?;
         Ok(inspect::inspect(ResourceReader { s: &s, resource_type: &self.resource_type }).await?)
+    }
+
+    async fn unmanaged(&self, subject: &Subject, cx: &dyn Context) -> Result<Vec<String>, Fault> {
+        Ok(iam::unmanaged_policies(&self.connection, self.resource_type.type_name(), subject, cx).await?)
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {

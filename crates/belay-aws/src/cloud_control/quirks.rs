@@ -189,6 +189,14 @@ pub const SENT_ONLY_IF_CHANGED: ByType<&[&str]> = &[
     ("SecretsManager::Secret", &["GenerateSecretString", "SecretString"]),
 ];
 
+/// Lists to which other resources and tools add items. An update keeps those.
+pub const SHARED_LISTS: ByType<&[&str]> = &[
+    ("IAM::Group", &["ManagedPolicyArns", "Policies"]),
+    ("IAM::Role", &["ManagedPolicyArns", "Policies"]),
+    ("IAM::User", &["Groups", "ManagedPolicyArns", "Policies"]),
+    ("SNS::Topic", &["Subscription"]),
+];
+
 /// An update in place may change an attribute whose name ends like this.
 pub const CHANGING_ENDINGS: &[&str] = &[
     "At",
@@ -225,7 +233,7 @@ mod tests {
     fn every_type_and_property_that_is_named_exists() {
         let single =
             [REF, NAME, NAMED_BY].into_iter().flatten().map(|(name, it)| (name, std::slice::from_ref(it)));
-        let several = [UNIQUE, REPLACING, SENT_ONLY_IF_CHANGED, CHANGING].into_iter().flatten();
+        let several = [UNIQUE, REPLACING, SENT_ONLY_IF_CHANGED, SHARED_LISTS, CHANGING].into_iter().flatten();
         for (name, properties) in single.chain(several.map(|(name, it)| (name, *it))) {
             let schema = belay_schema::get(&format!("AWS::{name}")).expect(name);
             for property in properties {

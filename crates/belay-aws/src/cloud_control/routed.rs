@@ -93,6 +93,10 @@ impl Rules for Routed {
         self.direct.identity(inputs)
     }
 
+    fn own_part(&self, inputs: &Value, found: Value) -> Value {
+        self.direct.own_part(inputs, found)
+    }
+
     fn replacing(&self, old: &Value, new: &Value) -> Vec<String> {
         let mut properties = self.direct.replacing(old, new);
         if !self.is_direct([old, new]) {
@@ -128,6 +132,10 @@ impl Provider for Routed {
 
     async fn is_empty(&self, subject: &Subject, cx: &dyn Context) -> Result<bool, Fault> {
         self.direct.is_empty(subject, cx).await
+    }
+
+    async fn unmanaged(&self, subject: &Subject, cx: &dyn Context) -> Result<Vec<String>, Fault> {
+        self.direct.unmanaged(subject, cx).await
     }
 
     async fn screen(&self, subjects: &[&Subject], cx: &dyn Context) -> Vec<bool> {

@@ -81,6 +81,12 @@ impl Handler for DynamoTable {
 
     const PROOF: OwnershipProof = OwnershipProof::ExclusiveCreate;
     const TAKEN: &[&str] = &["ResourceInUseException"];
+    const ALTERNATIVES: &[(&str, &str)] = &[
+        ("BillingMode", "OnDemandThroughput"),
+        ("BillingMode", "ProvisionedThroughput"),
+        ("ProvisionedThroughput", "BillingMode"),
+        ("ProvisionedThroughput", "OnDemandThroughput"),
+    ];
 
     async fn find(
         s: &AwsSession<'_, Client>,

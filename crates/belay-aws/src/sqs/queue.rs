@@ -12,9 +12,10 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::attributes::{self, MISSING, QueueAttributes};
+use super::queue_policy::QueuePolicy;
 use crate::base::{
     AwsFailure, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result,
-    TagDiff, Tags,
+    TagDiff, Tags, unmanaged_policy,
 };
 
 const FIFO: &str = "FifoQueue";
@@ -242,6 +243,10 @@ impl Handler for Queue {
         ];
         let live = attributes::get(s, url).await?;
         Ok(live.is_none_or(|live| counts.iter().all(|name| live.get(name).is_some_and(|count| count == "0"))))
+    }
+
+    async fn unmanaged(s: &AwsSession<'_, Client>, id: &str) -> Result<Vec<String>> {
+        unmanaged_policy::<QueuePolicy>(s, id).await
     }
 
     async fn read(s: &AwsSession<'_, Client>, seen: &Existing<QueueAttributes>) -> Result<Json> {

@@ -17,6 +17,7 @@ mod phases;
 mod report;
 mod review;
 mod schedule;
+mod sharers;
 mod state;
 mod steps;
 mod tally;

@@ -6,6 +6,7 @@ mod outcome;
 mod parts;
 mod preview;
 mod rules;
+mod sharing;
 mod wait;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub use outcome::{Found, Observed, Outcome, Ownership};
 pub use parts::{Note, Part};
 pub use preview::{PendingWrite, Preview, Proposal};
 pub use rules::{NameSeed, Problem, Rules, Scope, TypeTraits};
+pub use sharing::{Sharer, SharerQuery};
 pub use wait::{BackoffKind, Wait};
 
 /// One resource type.
@@ -40,6 +42,11 @@ pub trait Provider: Rules {
     /// to be gone. It changes nothing.
     async fn is_empty(&self, _subject: &Subject, _cx: &dyn Context) -> Result<bool, Fault> {
         Ok(false)
+    }
+
+    /// Names each grant on the resource that no resource of the store asks for. It changes nothing.
+    async fn unmanaged(&self, _subject: &Subject, _cx: &dyn Context) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
     }
 
     /// For many resources about to be created, at the cost of few requests: which of them have a name
@@ -106,6 +113,11 @@ pub trait Context: Send + Sync {
 
     /// What a child process needs in its environment to act under the operation's role, if it has one.
     async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// The other resources, of any stack of the store, that may ask for what the subject does.
+    async fn sharers(&self, _query: SharerQuery) -> Result<Vec<Sharer>, Fault> {
         Ok(Vec::new())
     }
 

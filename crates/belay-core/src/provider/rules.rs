@@ -183,6 +183,12 @@ pub trait Rules: Send + Sync {
         Value::Null
     }
 
+    /// What `inspect` has `found`, without the parts that `inputs` leave to the service or to other tools.
+    /// Only a rollback needs those.
+    fn own_part(&self, _inputs: &Value, found: Value) -> Value {
+        found
+    }
+
     /// Properties whose change replaces the resource, beyond the schema's create-only ones.
     fn replacing(&self, _old: &Value, _new: &Value) -> Vec<String> {
         Vec::new()

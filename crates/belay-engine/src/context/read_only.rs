@@ -5,19 +5,35 @@ use std::sync::{Arc, Mutex, PoisonError};
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::outside::Accounts;
-use belay_core::provider::{Context, Fault, Note, Wait};
+use belay_core::provider::{Context, Fault, Note, Sharer, SharerQuery, Wait};
+use belay_store::StackKey;
 
 use super::engine_context::EngineContext;
 
 /// The context of a read that changes nothing, as planning makes.
-pub(crate) struct ReadOnlyContext(Mutex<fastrand::Rng>, Option<Arc<dyn Accounts>>);
+pub(crate) struct ReadOnlyContext(Mutex<fastrand::Rng>, Option<Arc<dyn Accounts>>, EngineContext);
 
 impl ReadOnlyContext {
     pub fn new(cx: &EngineContext) -> ReadOnlyContext {
         ReadOnlyContext(
             Mutex::new(cx.jitter()),
             (!cx.credentials.via.is_empty()).then(|| cx.cloud().accounts.clone()),
+            cx.clone(),
         )
+    }
+
+    pub fn stored_sharers(
+        &self,
+        query: &SharerQuery,
+        except: Option<&StackKey>,
+    ) -> Result<Vec<Sharer>, Fault> {
+        self.2.store(|store, _| store.sharers(query, except)).map_err(|error| {
+            let message = format!("cannot tell which other resources ask for the same: {error}");
+            match error {
+                belay_store::Error::Unreachable(_) => Fault::transient(message),
+                _ => Fault::permanent(message),
+            }
+        })
     }
 }
 
@@ -40,6 +56,10 @@ impl Context for ReadOnlyContext {
         let jitter = self.0.lock().unwrap_or_else(PoisonError::into_inner).f64();
         tokio::time::sleep(wait.next_delay(jitter)?).await;
         Ok(())
+    }
+
+    async fn sharers(&self, query: SharerQuery) -> Result<Vec<Sharer>, Fault> {
+        self.stored_sharers(&query, None)
     }
 
     async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {

@@ -318,7 +318,7 @@ impl Driver<'_> {
             let approach = if open.settle_only { Approach::SettleOnly } else { approach };
             let cx = CallContext {
                 object,
-                secrets: open.secrets,
+                secrets: open.secrets.into(),
                 checkpoint: open.checkpoint.into(),
                 lease_guard: self.lease_guard.clone(),
                 unwanted: self.unwanted.clone(),
@@ -373,6 +373,11 @@ impl Driver<'_> {
             }
             CallMessage::Answered { owner, answers } => Entry::Answered { owner, answers },
             CallMessage::Note { object, note } => Entry::Noted { object, note },
+            CallMessage::Sharers { query, reply } => {
+                // A call that has ended meanwhile no longer listens.
+                drop(reply.send(self.machine.sharers(&query)));
+                return Ok(());
+            }
             CallMessage::Ended { object, outcome } => {
                 self.note_ending(&object, &outcome);
                 Entry::Ended { object, outcome }

@@ -9,6 +9,7 @@ mod plan;
 pub(crate) mod plan_file;
 mod plan_loop;
 mod prepare;
+mod unmanaged;
 
 pub(crate) use deployment::plan;
 pub use destroy::DestroyPlan;
