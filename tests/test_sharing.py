@@ -54,7 +54,9 @@ def targets(cloud, invariants):
     cloud.iam.create_role(RoleName="worker", AssumeRolePolicyDocument=json.dumps(TRUST))
     resources = {
         "Queue": resource("AWS::SQS::QueuePolicy", Queues=[url], PolicyDocument=grant("sqs:*")),
-        "Bucket": resource("AWS::S3::BucketPolicy", Bucket="files", PolicyDocument=grant("s3:Get*")),
+        "Bucket": resource(
+            "AWS::S3::BucketPolicy", Bucket="files", PolicyDocument=grant("s3:Get*")
+        ),
         "Link": resource("AWS::SNS::Subscription", TopicArn=TOPIC, **LINK),
         "Member": resource("AWS::IAM::UserToGroupAddition", GroupName="crew", Users=["ann"]),
         "Inline": resource(
@@ -124,7 +126,12 @@ def test_a_subscription_moves_out_of_its_topic_and_back(belay, cloud):
             "AWS::SNS::Subscription", TopicArn=ref("Topic"), RawMessageDelivery=True, **LINK
         ),
     }
-    steps = (within, 0, False), (then_failing(apart), 3, False), (apart, 0, True), (within, 0, False)
+    steps = (
+        (within, 0, False),
+        (then_failing(apart), 3, False),
+        (apart, 0, True),
+        (within, 0, False),
+    )
     for template, code, is_raw in steps:
         belay.deploy(template, code=code)
         [link] = cloud.sns.list_subscriptions_by_topic(TopicArn=TOPIC)["Subscriptions"]
@@ -179,7 +186,9 @@ def test_drift_names_the_grants_that_no_stack_asks_for_and_a_refresh_leaves_them
 
 def test_an_import_leaves_the_settings_that_the_template_omits(belay, cloud, invariants):
     invariants.may_change("jobs", "/logs", because="they are imported")
-    made = cloud.sqs.create_queue(QueueName="jobs", Attributes={"DelaySeconds": "7"}, tags={"a": "1"})
+    made = cloud.sqs.create_queue(
+        QueueName="jobs", Attributes={"DelaySeconds": "7"}, tags={"a": "1"}
+    )
     cloud.logs.create_log_group(logGroupName="/logs")
     cloud.logs.put_retention_policy(logGroupName="/logs", retentionInDays=30)
     template = {
@@ -214,6 +223,9 @@ def test_a_variable_that_was_set_by_hand_is_named_and_its_value_is_nowhere(belay
     )
     belay("drift", "app", code=5).says("DSN")
     belay.plan(template, "--refresh").says("DSN")
+    belay.deploy(then_failing(template), "--refresh", code=3)
+    live = cloud.functions.get_function_configuration(FunctionName="work")
+    assert live["Environment"]["Variables"] == variables
     assert belay.files_holding(variables["DSN"]) == []
 
 
@@ -233,3 +245,35 @@ def test_the_secret_name_of_a_queue_with_a_policy_is_not_stored_in_clear(belay, 
     assert belay.files_holding("zq7secretzq7") == []
     belay.destroy()
     assert cloud.contents() == {}
+
+
+def test_a_rollback_puts_back_a_buckets_rules_with_their_ids(belay, cloud):
+    def bucket(**keys):
+        return {"Bucket": resource("AWS::S3::Bucket", BucketName="files", **keys)}
+
+    def rules():
+        return (
+            cloud.s3.get_bucket_notification_configuration(Bucket="files")["QueueConfigurations"],
+            cloud.s3.get_bucket_lifecycle_configuration(Bucket="files")["Rules"],
+        )
+
+    cloud.sqs.create_queue(QueueName="jobs")
+    belay.deploy(bucket())
+    events = ["s3:ObjectCreated:*", "s3:ObjectRemoved:*"]
+    notice = {"Id": "theirs", "QueueArn": LINK["Endpoint"], "Events": events}
+    cloud.s3.put_bucket_notification_configuration(
+        Bucket="files", NotificationConfiguration={"QueueConfigurations": [notice]}
+    )
+    rule = {"ID": "tidy", "Status": "Enabled", "Filter": {"Prefix": "a"}, "Expiration": {"Days": 3}}
+    cloud.s3.put_bucket_lifecycle_configuration(
+        Bucket="files", LifecycleConfiguration={"Rules": [rule]}
+    )
+    before = rules()
+    ours = bucket(
+        NotificationConfiguration={
+            "QueueConfigurations": [{"Queue": LINK["Endpoint"], "Event": events[0]}]
+        },
+        LifecycleConfiguration={"Rules": [{"Status": "Enabled", "ExpirationInDays": 9}]},
+    )
+    belay.deploy(then_failing(ours), code=3)
+    assert rules() == before

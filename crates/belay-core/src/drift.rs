@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::change::{Difference, differences};
 use crate::provider::{Fault, Found, Ownership, OwnershipTags, Rules, Scope, TypeTraits};
 use crate::redact::Secrets;
-use crate::unseen::conceal_unseen;
+use crate::unseen::{conceal_unseen, conceal_unseen_at, concealed};
 
 /// The path of the difference which says that a resource no longer carries its stack's ownership tags.
 const OWNER: &str = "(owner)";
@@ -111,8 +111,48 @@ impl Drift {
         Some(Drift::NotChecked(reason))
     }
 
-    /// Compares the answer of `inspect` with the `expected` inputs and ownership tags.
+    /// Compares the answer of `inspect` with the `expected` inputs and ownership tags, for a report or a refresh.
     pub fn judge(
+        rules: &dyn Rules,
+        marks: &OwnershipTags,
+        expected: &Value,
+        mut answer: Result<Option<Found>, Fault>,
+        secrets: &Secrets,
+    ) -> Drift {
+        if let Ok(Some(found)) = &mut answer {
+            found.properties = rules.own_part(expected, std::mem::take(&mut found.properties));
+        }
+        let mut drift = Drift::of(rules, marks, expected, answer, secrets);
+        if let Drift::Modified { actual, differences } = &mut drift
+            && rules.traits().scope.is_aws()
+        {
+            // A refresh needs only the keys of what it removes, so these values are not kept at all.
+            let mask = |value: &mut Value| *value = MASK.into();
+            conceal_unseen(expected, actual, &mask);
+            for Difference { path, old, new } in differences {
+                conceal_unseen_at(path, old, new, &mask);
+            }
+        }
+        drift
+    }
+
+    /// As [`Drift::judge`], with all that a rollback needs to put back what was found.
+    pub fn judge_exactly(
+        rules: &dyn Rules,
+        marks: &OwnershipTags,
+        expected: &Value,
+        mut answer: Result<Option<Found>, Fault>,
+        secrets: &Secrets,
+    ) -> Drift {
+        if let Ok(Some(found)) = &mut answer
+            && rules.traits().scope.is_aws()
+        {
+            found.properties = concealed(std::mem::take(&mut found.properties), expected, &found.observed);
+        }
+        Drift::of(rules, marks, expected, answer, secrets)
+    }
+
+    fn of(
         rules: &dyn Rules,
         marks: &OwnershipTags,
         expected: &Value,
@@ -131,27 +171,10 @@ impl Drift {
         if actual == Value::Unknown {
             return Drift::NotChecked("it has no `Check` that could tell".to_owned());
         }
-        actual = rules.own_part(expected, actual);
+
         secrets.mark(&mut actual);
         mark_like(expected, &mut actual);
         let mut differences = compare(rules, expected, &actual);
-        if rules.traits().scope.is_aws() && !differences.is_empty() {
-            // A repair needs only the keys of what it removes, so these values are not kept at all.
-            let mut concealed = actual.clone();
-            conceal_unseen(expected, &mut concealed, &|value| *value = MASK.into());
-            // A value that the service has only respelt is no drift.
-            let mut shown = compare(rules, expected, &concealed);
-            shown.retain(|shown| {
-                differences
-                    .iter()
-                    .any(|real| real.path.starts_with(&shown.path) || shown.path.starts_with(&real.path))
-            });
-            if shown.is_empty() {
-                shown =
-                    differences.iter().map(|real| Difference { new: MASK.into(), ..real.clone() }).collect();
-            }
-            (actual, differences) = (concealed, shown);
-        }
         for step in differences.iter_mut().flat_map(|difference| &mut difference.path) {
             *step = secrets.mask(step);
         }

@@ -40,8 +40,8 @@ pub trait DirectCalls: Send + Sync + 'static {
 
     async fn inspect(s: &SessionOf<'_, Self::Kind>) -> Result<Option<Found>>;
 
-    async fn is_empty(_s: &SessionOf<'_, Self::Kind>) -> Result<bool> {
-        Ok(false)
+    async fn is_empty(_s: &SessionOf<'_, Self::Kind>) -> Result<Option<bool>> {
+        Ok(None)
     }
 
     async fn unmanaged(_s: &SessionOf<'_, Self::Kind>) -> Result<Vec<String>> {
@@ -218,7 +218,11 @@ impl<L: DirectCalls> Provider for DirectProvider<L> {
         Ok(L::inspect(&AwsSession::open(&self.connection, subject, cx, false).await?).await?)
     }
 
-    async fn is_empty(&self, subject: &Subject, cx: &dyn Context) -> std::result::Result<bool, Fault> {
+    async fn is_empty(
+        &self,
+        subject: &Subject,
+        cx: &dyn Context,
+    ) -> std::result::Result<Option<bool>, Fault> {
         Ok(L::is_empty(&AwsSession::open(&self.connection, subject, cx, false).await?).await?)
     }
 

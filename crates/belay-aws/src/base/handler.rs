@@ -135,9 +135,9 @@ pub trait Handler: AwsType {
         seen: &Existing<Self::State>,
     ) -> Result<()>;
 
-    /// For a type that holds data: true only if the resource is seen to hold none, or to be gone.
-    async fn is_empty(_s: &AwsSession<'_, Self::Client>, _id: &str) -> Result<bool> {
-        Ok(false)
+    /// For a type that holds data: whether the resource holds none, or is gone. `None` if that cannot be seen.
+    async fn is_empty(_s: &AwsSession<'_, Self::Client>, _id: &str) -> Result<Option<bool>> {
+        Ok(None)
     }
 
     /// Names each grant on the resource that no resource of the store asks for.

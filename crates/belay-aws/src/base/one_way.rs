@@ -3,13 +3,13 @@
 use belay_core::Value;
 use belay_core::change::Grade::{self, Irreversible, LosesData};
 
-use self::Step::{Changes, Custom, Falls, Rises, TurnsOff, TurnsOn};
+use self::OneWayStep::{Changes, Custom, Falls, Rises, TurnsOff, TurnsOn};
 
 const FOR_EVER: f64 = f64::INFINITY;
 
 /// The change of a property that has no way back.
 #[derive(Clone, Copy)]
-enum Step {
+enum OneWayStep {
     /// With the number that applies when the property is left out.
     Falls(f64),
     Rises,
@@ -21,10 +21,10 @@ enum Step {
 }
 
 /// Types without `AWS::`, and the property's path.
-type Properties = &'static [(&'static str, &'static str, Step)];
+type OneWayProperties = &'static [(&'static str, &'static str, OneWayStep)];
 
 /// The worst grade comes first.
-const ONE_WAY: &[(Grade, &str, Properties)] = &[
+const ONE_WAY: &[(Grade, &str, OneWayProperties)] = &[
     (
         LosesData,
         "AWS deletes what is older than the shorter retention",
@@ -179,7 +179,7 @@ pub fn one_way_update(type_name: &str, old: &Value, new: &Value) -> Option<(Grad
     Some((grade, Vec::from_iter(found.into_iter().map(|(_, reason)| reason)).join("; ")))
 }
 
-impl Step {
+impl OneWayStep {
     fn is_taken(self, old: &Value, new: &Value) -> bool {
         match self {
             Falls(usual) => number(new).unwrap_or(usual) < number(old).unwrap_or(usual),

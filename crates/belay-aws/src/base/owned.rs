@@ -73,11 +73,11 @@ impl<H: Handler> DirectCalls for Owned<H> {
         Ok(Some(Found { ownership, observed: existing.observed, properties: properties.into() }))
     }
 
-    async fn is_empty(s: &SessionOf<'_, H>) -> Result<bool> {
+    async fn is_empty(s: &SessionOf<'_, H>) -> Result<Option<bool>> {
         let id = s.subject.observed.as_ref().and_then(|observed| observed.physical_id.expose_text());
         match id {
             Some(id) => H::is_empty(s, &id).await,
-            None => Ok(false),
+            None => Ok(None),
         }
     }
 

@@ -130,7 +130,7 @@ impl Provider for Routed {
         provider.inspect(subject, cx).await
     }
 
-    async fn is_empty(&self, subject: &Subject, cx: &dyn Context) -> Result<bool, Fault> {
+    async fn is_empty(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<bool>, Fault> {
         self.direct.is_empty(subject, cx).await
     }
 

@@ -202,10 +202,10 @@ impl Handler for DynamoTable {
     }
 
     /// The table's `ItemCount` can be six hours old.
-    async fn is_empty(s: &AwsSession<'_, Client>, name: &str) -> Result<bool> {
+    async fn is_empty(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<bool>> {
         let request = s.client.scan().table_name(name).select(Select::Count).limit(1).consistent_read(true);
         let page = s.read(|| request.clone().send()).unless(MISSING).await?;
-        Ok(page.is_none_or(|page| page.count == 0 && page.last_evaluated_key.is_none()))
+        Ok(Some(page.is_none_or(|page| page.count == 0 && page.last_evaluated_key.is_none())))
     }
 
     async fn read(s: &AwsSession<'_, Client>, seen: &Existing<TableDescription>) -> Result<Json> {

@@ -179,11 +179,11 @@ impl Handler for Repository {
         .await
     }
 
-    async fn is_empty(s: &AwsSession<'_, QueryClient>, name: &str) -> Result<bool> {
+    async fn is_empty(s: &AwsSession<'_, QueryClient>, name: &str) -> Result<Option<bool>> {
         let page = read(s, "ListImages", json!({"repositoryName": name}), MISSING).await?;
-        Ok(page.is_none_or(|page| {
+        Ok(Some(page.is_none_or(|page| {
             page["imageIds"].as_array().is_some_and(Vec::is_empty) && page["nextToken"].is_null()
-        }))
+        })))
     }
 
     async fn read(s: &AwsSession<'_, QueryClient>, seen: &Existing<Json>) -> Result<Json> {

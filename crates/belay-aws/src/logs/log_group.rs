@@ -161,18 +161,18 @@ impl Handler for LogGroup {
     }
 
     /// The group's `storedBytes` lags by hours.
-    async fn is_empty(s: &AwsSession<'_, Client>, name: &str) -> Result<bool> {
+    async fn is_empty(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<bool>> {
         let mut request = s.client.filter_log_events().log_group_name(name).limit(1);
         for _ in 0..MOST_PAGES {
             let Some(page) = s.read(|| request.clone().send()).unless(MISSING).await? else {
-                return Ok(true);
+                return Ok(Some(true));
             };
             if !page.events().is_empty() || page.next_token.is_none() {
-                return Ok(page.events().is_empty());
+                return Ok(Some(page.events().is_empty()));
             }
             request = request.set_next_token(page.next_token);
         }
-        Ok(false)
+        Ok(None)
     }
 
     async fn read(_: &AwsSession<'_, Client>, seen: &Existing<Live>) -> Result<Json> {

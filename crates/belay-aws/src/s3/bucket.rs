@@ -166,10 +166,10 @@ impl Handler for Bucket {
         }
     }
 
-    async fn is_empty(s: &AwsSession<'_, Client>, name: &str) -> Result<bool> {
+    async fn is_empty(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<bool>> {
         match own_logs::alone(s, name).await {
-            Err(failure) if requests::is_missing(&failure) => Ok(true),
-            logs => Ok(logs?.is_some()),
+            Err(failure) if requests::is_missing(&failure) => Ok(Some(true)),
+            logs => Ok(Some(logs?.is_some())),
         }
     }
 

@@ -235,14 +235,18 @@ impl Handler for Queue {
         Ok(())
     }
 
-    async fn is_empty(s: &AwsSession<'_, Client>, url: &str) -> Result<bool> {
+    async fn is_empty(s: &AwsSession<'_, Client>, url: &str) -> Result<Option<bool>> {
         let counts = [
             QueueAttributeName::ApproximateNumberOfMessages,
             QueueAttributeName::ApproximateNumberOfMessagesDelayed,
             QueueAttributeName::ApproximateNumberOfMessagesNotVisible,
         ];
         let live = attributes::get(s, url).await?;
-        Ok(live.is_none_or(|live| counts.iter().all(|name| live.get(name).is_some_and(|count| count == "0"))))
+        Ok(Some(
+            live.is_none_or(|live| {
+                counts.iter().all(|name| live.get(name).is_some_and(|count| count == "0"))
+            }),
+        ))
     }
 
     async fn unmanaged(s: &AwsSession<'_, Client>, id: &str) -> Result<Vec<String>> {

@@ -8,7 +8,7 @@ use crate::converge::{DesiredResource, PlanDiagnostic, effect};
 use crate::ids::{Digest, ObjectId};
 use crate::model::{Dangling, Lifecycle, Namespace, Object, OrphanReason, Status};
 use crate::provider::{Found, Observed, Ownership, OwnershipTags, Rules, Subject};
-use crate::unseen::conceal_unseen;
+use crate::unseen::concealed;
 
 impl Planner<'_> {
     pub(super) fn probe(&self, wanted: &DesiredResource<'_>, dangling: Option<&Object>) -> Option<Probe> {
@@ -195,16 +195,6 @@ fn refreshed(probe: Probe, found: Found, rules: &dyn Rules) -> Object {
         }
     }
     object
-}
-
-/// Marks what may be a secret that was put there by hand. A part of the resource's name or ARN is none.
-pub(super) fn concealed(mut read: Value, given: &Value, resource: &Observed) -> Value {
-    let public = format!("{} {}", resource.physical_id, resource.attributes.masked());
-    conceal_unseen(given, &mut read, &|value| {
-        let is_public = value.expose_text().is_some_and(|text| public.contains(&*text));
-        *value = std::mem::take(value).secret_if(!is_public);
-    });
-    read
 }
 
 /// A value that was read from a secret property is secret too.

@@ -2,12 +2,13 @@
 
 use belay_template::{Map, Value};
 
-use super::name_check::{concealed, marked};
+use super::name_check::marked;
 use super::{Planner, Probe};
 use crate::change::Difference;
 use crate::converge::{PlanDiagnostic, effect};
 use crate::model::{Adoption, Lifecycle, Object, Status};
 use crate::provider::{Found, Ownership, Rules};
+use crate::unseen::concealed;
 
 impl Planner<'_> {
     /// Plans to import the resource with this physical id under the logical id.
@@ -88,11 +89,14 @@ impl Planner<'_> {
         if let Some(property) = name_property.filter(|property| wanted.get(property).is_none()) {
             object.generated_name = inputs.get(property).and_then(Value::expose_text).map(String::from);
         }
-        // A setting or a tag that the template omits stays as it is, so it is no part of the record.
-        inputs
-            .retain(|property, _| wanted.get(property).is_some() || name_property == Some(property.as_str()));
-        for (property, tags) in inputs.iter_mut().filter(|(property, _)| property.ends_with("Tags")) {
-            keep_listed_tags(tags, wanted.get(property).unwrap_or(&Value::Null));
+        if rules.traits().scope.is_aws() {
+            // A setting or a tag that the template omits stays as it is, so it is no part of the record.
+            inputs.retain(|property, _| {
+                wanted.get(property).is_some() || name_property == Some(property.as_str())
+            });
+            for (property, tags) in inputs.iter_mut().filter(|(property, _)| property.ends_with("Tags")) {
+                keep_listed_tags(tags, wanted.get(property).unwrap_or(&Value::Null));
+            }
         }
         // Properties that cannot be read back are assumed to match the template.
         for property in schema.write_only().iter().chain(schema.create_only()).filter_map(|path| path.first())

@@ -42,7 +42,7 @@ impl CallContext {
         self.send(CallMessage::Ended { object: self.object.clone(), outcome });
     }
 
-    fn secrets(&self) -> MutexGuard<'_, Secrets> {
+    pub fn secrets(&self) -> MutexGuard<'_, Secrets> {
         self.secrets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

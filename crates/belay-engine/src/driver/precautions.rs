@@ -73,7 +73,7 @@ impl CarefulCall<'_> {
 
     async fn read(&self, subject: &Subject) -> Drift {
         let answer = self.provider.inspect(subject, self.cx).await;
-        Drift::judge(self.provider, &subject.marks, &subject.inputs, answer, &self.cx.secrets)
+        Drift::judge_exactly(self.provider, &subject.marks, &subject.inputs, answer, &self.cx.secrets())
     }
 
     async fn read_first(&self, must_exist: bool) -> Result<(), Fault> {
