@@ -25,5 +25,6 @@ pub mod signals;
 pub mod stack_policy;
 mod status;
 mod stored;
+mod unseen;
 
 pub use belay_template::{Map, Question, Value};

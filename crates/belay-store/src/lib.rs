@@ -30,6 +30,7 @@ mod reviews;
 mod rollouts;
 mod rotate;
 mod sets;
+mod sharers;
 mod sqlite;
 mod sqlite_copy;
 mod stacks;

@@ -18,6 +18,7 @@ mod precautions;
 mod report;
 mod review;
 mod schedule;
+mod sharers;
 mod state;
 mod steps;
 mod tally;

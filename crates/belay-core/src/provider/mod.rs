@@ -6,6 +6,7 @@ mod outcome;
 mod parts;
 mod preview;
 mod rules;
+mod sharing;
 mod wait;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub use outcome::{Found, Observed, Outcome, Ownership};
 pub use parts::{Note, Part, Unrestored};
 pub use preview::{PendingWrite, Preview, Proposal};
 pub use rules::{NameSeed, Problem, Rules, Scope, TypeTraits};
+pub use sharing::{Sharer, SharerQuery};
 pub use wait::{BackoffKind, Wait};
 
 /// One resource type.
@@ -40,6 +42,11 @@ pub trait Provider: Rules {
     /// there is no way to see that. It changes nothing.
     async fn is_empty(&self, _subject: &Subject, _cx: &dyn Context) -> Result<Option<bool>, Fault> {
         Ok(None)
+    }
+
+    /// Names each grant on the resource that no resource of the store asks for. It changes nothing.
+    async fn unmanaged(&self, _subject: &Subject, _cx: &dyn Context) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
     }
 
     /// For many resources about to be created, at the cost of few requests: which of them have a name
@@ -107,6 +114,11 @@ pub trait Context: Send + Sync {
     /// What a child process needs in its environment to act in the stack's account and region. A variable
     /// that is `Null` must be unset.
     async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// The other resources, of any stack of the store, that may ask for what the subject does.
+    async fn sharers(&self, _query: SharerQuery) -> Result<Vec<Sharer>, Fault> {
         Ok(Vec::new())
     }
 

@@ -4,29 +4,36 @@ use std::sync::{Mutex, PoisonError};
 
 use async_trait::async_trait;
 use belay_core::Value;
-use belay_core::model::AwsHome;
-use belay_core::provider::{Context, Fault, Note, Wait};
+use belay_core::provider::{Context, Fault, Note, Sharer, SharerQuery, Wait};
+use belay_store::StackKey;
 
 use super::aws_home;
-use super::credentials::Credentials;
+
 use super::engine_context::EngineContext;
 
 /// The context of a read that changes nothing, as planning makes.
 pub(crate) struct ReadOnlyContext {
     jitter: Mutex<fastrand::Rng>,
-    credentials: Credentials,
-    home: Option<AwsHome>,
-    is_any_host: bool,
+    cx: EngineContext,
 }
 
 impl ReadOnlyContext {
     pub fn new(cx: &EngineContext) -> ReadOnlyContext {
-        ReadOnlyContext {
-            jitter: Mutex::new(cx.jitter()),
-            credentials: cx.credentials.clone(),
-            home: cx.aws_home.clone(),
-            is_any_host: cx.is_any_host,
-        }
+        ReadOnlyContext { jitter: Mutex::new(cx.jitter()), cx: cx.clone() }
+    }
+
+    pub fn stored_sharers(
+        &self,
+        query: &SharerQuery,
+        except: Option<&StackKey>,
+    ) -> Result<Vec<Sharer>, Fault> {
+        self.cx.store(|store, _| store.sharers(query, except)).map_err(|error| {
+            let message = format!("cannot tell which other resources ask for the same: {error}");
+            match error {
+                belay_store::Error::Unreachable(_) => Fault::transient(message),
+                _ => Fault::permanent(message),
+            }
+        })
     }
 }
 
@@ -51,8 +58,12 @@ impl Context for ReadOnlyContext {
         Ok(())
     }
 
+    async fn sharers(&self, query: SharerQuery) -> Result<Vec<Sharer>, Fault> {
+        self.stored_sharers(&query, None)
+    }
+
     async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
-        aws_home::environment(&self.credentials, self.home.as_ref(), self.is_any_host).await
+        aws_home::environment(&self.cx.credentials, self.cx.aws_home.as_ref(), self.cx.is_any_host).await
     }
 
     fn note(&self, _note: Note) {}

@@ -11,6 +11,7 @@ pub(crate) mod plan_file;
 mod plan_loop;
 mod prepare;
 mod secrets;
+mod unmanaged;
 
 pub(crate) use deployment::plan;
 pub use destroy::DestroyPlan;
