@@ -91,7 +91,8 @@ def test_a_saved_plan_gives_a_grandchild_what_was_reviewed(belay, cloud, source)
     belay.plan(root, "--out", "plan")
     source(belay, cloud, "unreviewed")
     belay("apply", "plan")
-    assert cloud.parameters()["/out"] == "reviewed"
+    # The secret that was reviewed has been retired.
+    assert cloud.parameters()["/out"] == ("unreviewed" if source is secret else "reviewed")
 
 
 def test_a_secret_that_a_plan_keeps_for_a_child_is_not_in_clear(belay, cloud):
@@ -307,3 +308,16 @@ def test_a_delete_that_hangs_on_a_late_value_is_in_the_plan(belay, cloud, family
     assert (messages(cloud), cloud.parameters()["/seen"]) == ({}, "off")
     belay.deploy(family(belay, "on"))
     assert (messages(cloud), cloud.parameters()["/seen"]) == ({"jobs": 0}, "on")
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_a_reference_beside_a_late_value_is_read_for_the_review(belay, cloud, is_nested):
+    put(cloud, "/in", "reviewed")
+    out = {"Out": parameter("/out", {"Fn::Sub": "{{resolve:ssm:/in}}-${Late}"})}
+    if is_nested:
+        child = belay.source({"Parameters": {"Late": {"Type": "String"}}, "Resources": out})
+        out = {"Child": nested(child, Parameters={"Late": ref("Late")})}
+    belay.plan({"Late": resource("AWS::SNS::Topic"), **out}, "--out", "plan")
+    put(cloud, "/in", "changed")
+    belay("apply", "plan")
+    assert cloud.parameters()["/out"].startswith("reviewed-arn:")

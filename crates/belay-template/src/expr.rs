@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::function::{EvalError, Function, weight};
+use crate::function::{EvalError, Function};
 use crate::limits::{Budget, NODE_BYTES};
 use crate::value::Value;
 
@@ -59,7 +59,7 @@ impl Expr {
             Expr::GetAtt(resource, attribute) => Reference { resource, attribute: Some(attribute) },
         };
         let value = resolve(reference).map_err(EvalError::Unresolved)?;
-        budget.spend(weight(&value))?;
+        budget.spend(value.weight())?;
         Ok(value)
     }
 
@@ -72,6 +72,29 @@ impl Expr {
             Expr::Ref(resource) => vec![Reference { resource, attribute: None }],
             Expr::GetAtt(resource, attribute) => vec![Reference { resource, attribute: Some(attribute) }],
         }
+    }
+
+    /// The texts that a function builds its result from. While another argument is unknown, they are the only
+    /// sign of the dynamic references that the result will have.
+    pub fn joined_texts(&self) -> Vec<&Value> {
+        fn leaves(value: &Value) -> Vec<&Value> {
+            value.as_list().map_or_else(|| vec![value], |items| items.iter().flat_map(leaves).collect())
+        }
+        fn gather<'e>(expr: &'e Expr, is_argument: bool, texts: &mut Vec<&'e Value>) {
+            match expr {
+                Expr::Value(value) if is_argument => texts.extend(leaves(value)),
+                // Only one of these items is used.
+                Expr::Call(Function::Select, arguments)
+                    if matches!(arguments[..], [_, Expr::List(_) | Expr::Value(_)]) => {}
+                Expr::Call(_, arguments) => arguments.iter().for_each(|each| gather(each, true, texts)),
+                Expr::List(items) => items.iter().for_each(|each| gather(each, is_argument, texts)),
+                Expr::Map(map) => map.values().for_each(|each| gather(each, is_argument, texts)),
+                Expr::Value(_) | Expr::Ref(_) | Expr::GetAtt(..) => {}
+            }
+        }
+        let mut texts = Vec::new();
+        gather(self, false, &mut texts);
+        texts
     }
 
     pub(crate) fn list(items: Vec<Expr>) -> Expr {
@@ -98,8 +121,14 @@ impl Expr {
     ) -> Result<Expr, EvalError> {
         let known: Vec<Value> = arguments.iter().map(Expr::known).collect();
         let result = function.apply(&known, budget)?;
-        let is_final = !result.has_unknown() || arguments.iter().all(Expr::is_constant);
-        Ok(if is_final { Expr::Value(result) } else { Expr::Call(function, arguments) })
+        if !result.has_unknown() {
+            return Ok(Expr::Value(result));
+        }
+        let is_constant = arguments.iter().all(Expr::is_constant);
+        let call = Expr::Call(function, arguments);
+        let is_final =
+            is_constant && !call.joined_texts().into_iter().any(crate::dynamic::has_dynamic_reference);
+        Ok(if is_final { Expr::Value(result) } else { call })
     }
 
     pub(crate) fn is_constant(&self) -> bool {
@@ -124,7 +153,7 @@ impl Expr {
     pub(crate) fn weight(&self) -> usize {
         NODE_BYTES
             + match self {
-                Expr::Value(value) => weight(value),
+                Expr::Value(value) => value.weight(),
                 Expr::List(items) | Expr::Call(_, items) => items.iter().map(Expr::weight).sum(),
                 Expr::Map(map) => map.iter().map(|(key, value)| key.len() + value.weight()).sum(),
                 Expr::Ref(resource) => NODE_BYTES + resource.len(),
