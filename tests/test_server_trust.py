@@ -34,7 +34,7 @@ def test_an_interrupted_deployment_of_commands_is_left_to_the_cli(belay, cloud, 
     run.kill()
     site.release()
     api = Api(belay)
-    api.create({"V": value(1)}, "other")
+    api.run.await_saying("--allow-commands")
     assert api.stack()["StackStatus"] == "CREATE_IN_PROGRESS"
     assert "B" not in site.things()
     belay("recover").says("finishing the interrupted")

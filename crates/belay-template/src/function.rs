@@ -207,8 +207,6 @@ fn to_json_string(data: &Value, budget: &mut Budget) -> Result<Value, EvalError>
     Ok(json.into())
 }
 
-/// Roughly the memory that a copy takes.
-
 fn describe(value: &Value) -> &'static str {
     match value {
         Value::List(_) => "a list",

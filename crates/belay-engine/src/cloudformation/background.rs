@@ -75,7 +75,6 @@ impl ApiService {
         lock().retain(|_, until| until.is_none_or(|until| until > Instant::now()));
         for record in self.cx.store(|store, host| store.interrupted(host))? {
             if lock().contains_key(&BackgroundJob::Stack(record.key.clone()))
-                || (record.stack.host.is_some() && !self.allows_commands)
                 || !matches!(
                     unless_damaged(self.cx.store(|store, host| store.managing_parent(&record.stack, host)))?,
                     Some(None)
