@@ -31,7 +31,7 @@ pub async fn while_running(
         loop {
             tokio::time::sleep(TRIM_EVERY).await;
             if let Err(error) =
-                trim(&job.log_path(), Part::End).and_then(|()| trim(&job.report_path(), Part::Start))
+                trim(&job.log_path(), KeptPart::End).and_then(|()| trim(&job.report_path(), KeptPart::Start))
             {
                 complain(error);
                 return std::future::pending().await;
@@ -47,19 +47,19 @@ pub async fn while_running(
 
 /// The part of a file that is read.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Part {
+enum KeptPart {
     Start,
     End,
 }
 
 /// Frees the space of all but the `kept` part. The file keeps its size, so no reader or writer notices.
-fn trim(path: &Path, kept: Part) -> io::Result<()> {
+fn trim(path: &Path, kept: KeptPart) -> io::Result<()> {
     let metadata = path.metadata()?;
     if metadata.blocks() * 512 <= 2 * KEPT_BYTES {
         return Ok(());
     }
     let file = File::options().write(true).open(path)?;
-    let start = if kept == Part::Start { KEPT_BYTES } else { 0 };
+    let start = if kept == KeptPart::Start { KEPT_BYTES } else { 0 };
     // Where no hole can be made, the file is cut short instead.
     punch_hole(&file, start, metadata.len().saturating_sub(KEPT_BYTES)).or_else(|_| file.set_len(start))
 }
