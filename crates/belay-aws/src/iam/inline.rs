@@ -4,8 +4,8 @@
 //! on one principal. So:
 //!
 //! 1. Every slot is seen to be free, and that is made durable, before the first is written.
-//! 2. A slot is ours only on the very principal it was reserved on, or on a later one of that name if it
-//!    holds our document, as after a replacement of the principal.
+//! 2. A slot is ours only on the very principal it was reserved on, or on belay's replacement of that
+//!    principal if it holds our document.
 //! 3. Until a call has ended well, a slot that it reserved is ours only if it holds what we sent.
 //! 4. Resources that ask for the same document can share a slot, which is emptied when the last stops asking.
 
@@ -108,11 +108,14 @@ impl InlineRecord {
     }
 
     /// Whether `live`, which was found in the slot of `claim`, is ours.
-    fn owns(&self, subject: &Subject, claim: &SlotClaim, live: &Document) -> bool {
+    async fn owns(&self, s: &AwsSession<'_, Client>, claim: &SlotClaim, live: &Document) -> Result<bool> {
         let was_tried = self.tried.iter().any(|tried| Document::from(tried.expose()).same_policy(live));
-        let is_inherited =
-            self.claims.iter().any(|own| own.written && own.slot.is(&claim.slot)) && is_given(subject, live);
-        is_inherited || self.claims_on(claim).any(|own| own.written || was_tried)
+        if self.claims_on(claim).any(|own| own.written || was_tried) {
+            return Ok(true);
+        }
+        Ok(self.claims.iter().any(|own| own.written && own.slot.is(&claim.slot))
+            && is_given(s.subject, live)
+            && claim.slot.principal.is_made_by_belay(s).await?)
     }
 
     fn add(&mut self, claim: &SlotClaim) {
@@ -135,7 +138,7 @@ impl InlineRecord {
                 None => AwsFailure::permanent(format!("the {} does not exist", slot.principal)),
                 Some(claim) => match slot.get(s).await? {
                     Some(live)
-                        if !(self.owns(s.subject, &claim, &live)
+                        if !(self.owns(s, &claim, &live).await?
                             || (live.same_policy(document) && slot.is_shared(s, &live).await?)) =>
                     {
                         slot.taken()
@@ -152,13 +155,15 @@ impl InlineRecord {
     /// Deletes the policy that `claim` is about, if it is still ours.
     async fn release(&self, s: &AwsSession<'_, Client>, claim: &SlotClaim) -> Result<()> {
         let PolicySlot { principal, policy } = &claim.slot;
-        if principal.unique_id(s).await?.is_some_and(|id| id != claim.principal_id)
-            && !claim.slot.get(s).await?.is_some_and(|live| is_given(s.subject, &live))
-        {
-            return Ok(());
-        }
-        // A policy that cannot be read yet is deleted all the same, since reads lag.
-        if claim.written || claim.slot.get(s).await?.is_none_or(|live| self.owns(s.subject, claim, &live)) {
+        let principal_id = principal.unique_id(s).await?.unwrap_or_else(|| claim.principal_id.clone());
+        let is_same_principal = principal_id == claim.principal_id;
+        let is_ours = (is_same_principal && claim.written)
+            || match claim.slot.get(s).await? {
+                Some(live) => self.owns(s, &SlotClaim { principal_id, ..claim.clone() }, &live).await?,
+                // A policy that cannot be read yet is deleted all the same, since reads lag.
+                None => is_same_principal,
+            };
+        if is_ours {
             match InlineSharers::of(s, principal).await?.wanted(policy) {
                 None => principal.delete_policy(s, policy).await?,
                 Some(wanted) if claim.slot.get(s).await?.is_some_and(|live| !live.same_policy(&wanted)) => {
@@ -288,8 +293,14 @@ impl<I: InlinePolicyType> DirectCalls for InlinePolicyCalls<I> {
                 filled.extend(claim_on(s, &slot).await?.map(|claim| (claim, live)));
             }
         }
-        let is_ours = filled.iter().any(|(claim, live)| record.owns(s.subject, claim, live));
-        filled.retain(|(claim, live)| !is_ours || record.owns(s.subject, claim, live));
+        let mut owned = Vec::new();
+        for (claim, live) in &filled {
+            if record.owns(s, claim, live).await? {
+                owned.push((claim.clone(), live.clone()));
+            }
+        }
+        let is_ours = !owned.is_empty();
+        let filled = if is_ours { owned } else { filled };
 
         let wanted = Document::from(inputs.get(DOCUMENT).map(Value::expose).unwrap_or_default());
         let drifted = filled.iter().find(|(_, live)| !live.same_policy(&wanted));

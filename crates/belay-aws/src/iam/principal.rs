@@ -5,6 +5,7 @@ use std::fmt;
 
 use aws_sdk_iam::Client;
 use belay_core::Value;
+use belay_core::provider::OwnershipTags;
 use futures_util::TryFutureExt;
 use serde::{Deserialize, Serialize};
 
@@ -93,6 +94,16 @@ impl Principal {
         };
         let name = inputs.get(property).and_then(Value::expose_text);
         type_name.starts_with(prefix) && name.is_some_and(|name| name.eq_ignore_ascii_case(&self.name))
+    }
+
+    /// Whether it is a role with belay's ownership tags. No user or group is replaced under its own name.
+    pub async fn is_made_by_belay(&self, s: &AwsSession<'_, Client>) -> Result<bool> {
+        if self.kind != PrincipalKind::Role {
+            return Ok(false);
+        }
+        let answer = s.read(|| s.client.get_role().role_name(&self.name).send()).unless(MISSING).await?;
+        let role = answer.and_then(|answer| answer.role);
+        Ok(role.is_some_and(|role| role.tags().iter().any(|tag| tag.key == OwnershipTags::OBJECT)))
     }
 
     pub async fn inline_names(&self, s: &AwsSession<'_, Client>) -> Result<BTreeSet<String>> {

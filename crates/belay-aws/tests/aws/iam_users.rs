@@ -1,7 +1,7 @@
 //! Access keys and group memberships.
 
 use aws_sdk_iam::Client;
-use belay_conformance::{Case, TestContext, TestResource};
+use belay_conformance::{Case, TestContext};
 use belay_core::provider::{Action, Outcome};
 use serde_json::json;
 
