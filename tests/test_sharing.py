@@ -223,7 +223,8 @@ def test_a_variable_that_was_set_by_hand_is_named_and_its_value_is_nowhere(belay
     )
     belay("drift", "app", code=5).says("DSN")
     belay.plan(template, "--refresh").says("DSN")
-    belay.deploy(then_failing(template), "--refresh", code=3)
+    function["Properties"]["Environment"] = {"Variables": {"STAGE": "next"}}
+    belay.deploy(then_failing(template), code=3)
     live = cloud.functions.get_function_configuration(FunctionName="work")
     assert live["Environment"]["Variables"] == variables
     assert belay.files_holding(variables["DSN"]) == []

@@ -87,13 +87,11 @@ impl CarefulCall<'_> {
             _ => (Value::Null, Vec::new()),
         };
         let (schema, written) = (self.provider.schema(), written_properties(self.call));
-        // A reading lacks write-only values, and a create-only one differs only in spelling.
+        // A reading lacks the write-only values that were given, and a create-only one differs only in spelling.
         let is_fixed = |name: &String| {
-            schema
-                .write_only()
-                .iter()
-                .chain(schema.create_only())
-                .any(|pointer| pointer.first() == Some(name))
+            let given =
+                schema.write_only().iter().filter(|pointer| has_value_at(&self.call.subject.inputs, pointer));
+            given.chain(schema.create_only()).any(|pointer| pointer.first() == Some(name))
         };
         let is_repair = matches!(self.call.action, Action::Update { repair: true, .. });
         let drifted = differences.iter().filter_map(|difference| difference.path.first());
@@ -133,6 +131,15 @@ impl CarefulCall<'_> {
                 return Note::ReadBack { differences, is_complete: true };
             }
         }
+    }
+}
+
+/// In a schema's pointer, `*` stands for any item of a list.
+fn has_value_at(value: &Value, pointer: &[String]) -> bool {
+    match (pointer.split_first(), value) {
+        (None, _) => true,
+        (Some((_, rest)), Value::List(items)) => items.iter().any(|item| has_value_at(item, rest)),
+        (Some((step, rest)), _) => value.get(step).is_some_and(|inner| has_value_at(inner, rest)),
     }
 }
 
