@@ -113,7 +113,9 @@ def test_a_terminal_is_asked_about_the_data_by_name(belay, cloud):
     assert messages(cloud) == {}
 
 
-@pytest.mark.parametrize(("policy", "left"), [({}, {"orders": 1}), ({"DeletionPolicy": "Delete"}, {})])
+@pytest.mark.parametrize(
+    ("policy", "left"), [({}, {"orders": 1}), ({"DeletionPolicy": "Delete"}, {})]
+)
 def test_a_rollback_keeps_a_new_resource_that_has_filled(belay, cloud, site, policy, left):
     site.hold("create-Slow")
     run = belay.deploying(then_failing(orders(**policy) | {"Slow": thing(DependsOn="Orders")}))

@@ -77,9 +77,12 @@ pub struct SetArgs {
     /// A role of this account to assume first
     #[arg(long, value_name = "ARN", conflicts_with = "ous")]
     pub administration_role: Option<String>,
-    /// Permit steps graded `loses-data`
+    /// Consent to deleting or replacing any resource that holds data
     #[arg(long)]
     pub allow_data_loss: bool,
+    /// The same for one logical id or Terraform address; can be repeated
+    #[arg(long, value_name = "ID")]
+    pub allow_data_loss_for: Vec<String>,
 }
 
 /// With none of these, every instance that the set has is meant.

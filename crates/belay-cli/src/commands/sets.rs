@@ -95,7 +95,11 @@ async fn plan(session: &Session, args: &SetArgs, check: bool) -> Result<Exit> {
     let (sets, existing) = open(
         session,
         &args.name,
-        OperationPolicy { allow_data_loss: args.allow_data_loss, ..OperationPolicy::default() },
+        OperationPolicy {
+            allow_data_loss: args.allow_data_loss,
+            allow_data_loss_for: args.allow_data_loss_for.iter().cloned().collect(),
+            ..OperationPolicy::default()
+        },
     )
     .await?;
     let preview = preview(session, &sets, existing.as_ref(), args).await?;
@@ -117,9 +121,16 @@ async fn finish_first(session: &Session, set: Option<&StackSet>) -> Result<()> {
 }
 
 async fn deploy(session: &Session, args: &SetArgs, is_atomic: bool, pace: &PaceArgs) -> Result<Exit> {
-    let (sets, existing) =
-        open(session, &args.name, OperationPolicy { allow_data_loss: args.allow_data_loss, ..pace.policy() })
-            .await?;
+    let (sets, existing) = open(
+        session,
+        &args.name,
+        OperationPolicy {
+            allow_data_loss: args.allow_data_loss,
+            allow_data_loss_for: args.allow_data_loss_for.iter().cloned().collect(),
+            ..pace.policy()
+        },
+    )
+    .await?;
     finish_first(session, existing.as_ref()).await?;
     let preview = preview(session, &sets, existing.as_ref(), args).await?;
     terminal::say(&render::preview(&preview));

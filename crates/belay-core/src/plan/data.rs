@@ -34,10 +34,8 @@ impl Planner<'_> {
             for part in change.parts.iter_mut().filter(|part| rules.part_holds_data(&part.type_name)) {
                 part.risk = Some(Box::new(risk.clone()));
             }
-        } else if rules.traits().holds_data {
-            if self.pass.retention(object) != Retention::Snapshot {
-                change.risk = self.risk_to(object, risk);
-            }
+        } else if rules.traits().holds_data && self.pass.retention(object) != Retention::Snapshot {
+            change.risk = self.risk_to(object, risk);
         }
     }
 

@@ -5,8 +5,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use belay_core::machine::Report;
 use belay_core::provider::{Call, Context, Note, Unrestored};
 
+/// Whether a member's rollback was verified, and the differences that it found.
+type Reading = (bool, Vec<Unrestored>);
+
 #[derive(Clone, Default)]
-pub(crate) struct MemberReadings(Arc<Mutex<Vec<(bool, Vec<Unrestored>)>>>);
+pub(crate) struct MemberReadings(Arc<Mutex<Vec<Reading>>>);
 
 impl MemberReadings {
     pub fn add(&self, report: &Report) {
