@@ -68,9 +68,9 @@ impl Judge<'_> {
             let (was, now) = (&self.before.resources[id], self.after.resources.get(id));
             if self.after.address_of(id).is_some() {
                 if now.is_some_and(|now| now.incarnation != was.incarnation) {
-                    self.assert_loss_was_graded(id, was);
+                    self.assert_loss_was_graded(id, was, old, new);
                 }
-            } else if !is_retained(address, old, new) {
+            } else if !old.retains(address, new) && !self.is_guarded(id, old, new) {
                 assert!(now.is_none(), "{address} is left over as {id}");
             } else if !self.review.swept.contains(id) {
                 assert_eq!(now.map(|now| now.incarnation), Some(was.incarnation), "{id} was to be retained");
@@ -80,7 +80,7 @@ impl Judge<'_> {
     }
 
     /// The very same resources are there, with the same properties, but for those that the plan graded.
-    pub fn assert_rolled_back(&self, path: &str, old: &Expected) {
+    pub fn assert_rolled_back(&self, path: &str, old: &Expected, new: &Expected) {
         self.after.assert_holds(path, old);
         let resources = self.before.resources.iter().filter(|(id, _)| !self.review.swept.contains(*id));
         for (id, was) in resources.filter(|(_, was)| is_under(&was.properties.address, path)) {
@@ -93,7 +93,9 @@ impl Judge<'_> {
                     assert_eq!(now.tags.is_some(), was.tags.is_some(), "{id} has changed hands");
                 }
                 (_, Some(address))
-                    if self.has_new_parent(address, old) && self.review.grades_stack_of(address) =>
+                    if self.has_new_parent(address, old)
+                        && self.review.grades_stack_of(address)
+                        && self.review.grade_of(id, was) == Grade::Reversible =>
                 {
                     assert!(self.may_lose_data, "{address} was replaced without consent");
                 }
@@ -101,7 +103,7 @@ impl Judge<'_> {
                 (Some(_), Some(_)) => {
                     assert_ne!(self.review.grade_of(id, was), Grade::Reversible, "{id} was replaced")
                 }
-                _ => self.assert_loss_was_graded(id, was),
+                _ => self.assert_loss_was_graded(id, was, old, new),
             }
         }
         self.assert_nothing_new_is_left(path);
@@ -112,13 +114,19 @@ impl Judge<'_> {
         parent.is_some_and(|parent| self.before.id_at(parent) != self.after.id_at(parent))
     }
 
-    fn assert_loss_was_graded(&self, id: &str, was: &CloudResource) {
+    /// Whether the resource was in use, with data that neither the user nor the template had given up.
+    fn is_guarded(&self, id: &str, old: &Expected, new: &Expected) -> bool {
+        self.before.resources[id].kind.holds_data()
+            && !self.may_lose_data
+            && self.before.address_of(id).is_some_and(|address| !old.gives_up(address, new))
+    }
+
+    fn assert_loss_was_graded(&self, id: &str, was: &CloudResource, old: &Expected, new: &Expected) {
         let (grade, address) = (self.review.grade_of(id, was), &was.properties.address);
         assert_ne!(grade, Grade::Reversible, "{address} was {id}, which was lost though graded reversible");
         if was.kind.holds_data() {
             assert_eq!(grade, Grade::LosesData, "{address} lost its data");
-            let was_in_use = self.before.address_of(id).is_some();
-            assert!(self.may_lose_data || !was_in_use, "{address} lost its data without consent");
+            assert!(!self.is_guarded(id, old, new), "{address} lost its data without consent");
         }
     }
 
@@ -128,17 +136,6 @@ impl Judge<'_> {
             let is_old = self.before.resources.get(id).is_some_and(|was| was.incarnation == now.incarnation);
             assert!(is_old || !is_under(&now.properties.address, path), "{id} is left over: {now:?}");
         }
-    }
-}
-
-/// Whether a policy keeps the resource that was at the address, once `new` has no more use for it.
-fn is_retained(address: &str, old: &Expected, new: &Expected) -> bool {
-    let keeps_child = |(path, retain): (&String, &bool)| {
-        *retain && is_under(address, path) && !new.children.contains_key(path)
-    };
-    match new.resources.get(address) {
-        Some(replacement) => replacement.retain_replaced,
-        None => old.resources[address].retain || old.children.iter().any(keeps_child),
     }
 }
 

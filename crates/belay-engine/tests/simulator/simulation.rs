@@ -306,7 +306,8 @@ impl Simulation {
             after: &after,
             log: &log,
             review,
-            may_lose_data: operation.policy.allow_data_loss,
+            may_lose_data: operation.policy.allow_data_loss
+                || matches!(operation.command, Command::Destroy { .. } | Command::DestroySet),
         };
         judge.assert_within_review();
         let mut committed = BTreeSet::new();
@@ -322,7 +323,7 @@ impl Simulation {
                     old.version,
                     "{path} has neither the old version nor the new"
                 );
-                judge.assert_rolled_back(path, &old);
+                judge.assert_rolled_back(path, &old, goal);
             }
         }
         if operation.goals.is_empty() {
