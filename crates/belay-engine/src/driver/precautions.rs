@@ -29,6 +29,13 @@ impl CarefulCall<'_> {
         if let Err(fault) = self.before(precautions, approach).await {
             return Outcome::Refused(fault);
         }
+        // The earlier process may have died before it read, and settling may make the update.
+        if precautions.reads_first
+            && approach != Approach::Perform
+            && let Err(fault) = self.read_first(false, true).await
+        {
+            return Outcome::Unknown(fault);
+        }
         let outcome = until_known(self.provider, self.call, self.cx, approach).await;
         if let (Outcome::Applied(observed), Action::Update { to, .. }, true) =
             (&outcome, &self.call.action, precautions.reads_back)
@@ -48,7 +55,7 @@ impl CarefulCall<'_> {
             self.require_empty(resource, is_first).await?;
         }
         if precautions.reads_first && is_first {
-            self.read_first(precautions.must_exist).await
+            self.read_first(precautions.must_exist, false).await
         } else {
             Ok(())
         }
@@ -76,8 +83,8 @@ impl CarefulCall<'_> {
         Drift::judge_exactly(self.provider, &subject.marks, &subject.inputs, answer, &self.cx.secrets())
     }
 
-    async fn read_first(&self, must_exist: bool) -> Result<(), Fault> {
-        let (actual, differences) = match self.read(&self.call.subject).await {
+    async fn read_first(&self, must_exist: bool, may_have_begun: bool) -> Result<(), Fault> {
+        let (actual, mut differences) = match self.read(&self.call.subject).await {
             Drift::Modified { actual, differences } => (actual, differences),
             Drift::Deleted if must_exist => {
                 let message = "it has been deleted outside belay, and the plan did not show a new, empty one";
@@ -86,7 +93,19 @@ impl CarefulCall<'_> {
             }
             _ => (Value::Null, Vec::new()),
         };
-        let (schema, written) = (self.provider.schema(), written_properties(self.call));
+        if let Action::Update { to, .. } = &self.call.action
+            && may_have_begun
+            && !differences.is_empty()
+        {
+            // What already has its new value may be the update's own work.
+            let updated = Subject { inputs: to.clone(), ..self.call.subject.clone() };
+            let remaining = match self.read(&updated).await {
+                Drift::Modified { differences, .. } => differences,
+                _ => Vec::new(),
+            };
+            differences.retain(|each| remaining.iter().any(|other| other.path == each.path));
+        }
+        let schema = self.provider.schema();
         // A reading lacks write-only values, and a create-only one differs only in spelling.
         let is_fixed = |name: &String| {
             schema
@@ -95,11 +114,9 @@ impl CarefulCall<'_> {
                 .chain(schema.create_only())
                 .any(|pointer| pointer.first() == Some(name))
         };
-        let is_repair = matches!(self.call.action, Action::Update { repair: true, .. });
+        // Even what this update leaves alone is kept: if it fails half way, the rollback writes everything.
         let drifted = differences.iter().filter_map(|difference| difference.path.first());
-        let restorable = drifted.filter(|name| {
-            (is_repair || written.contains(name.as_str())) && schema.has_property(name) && !is_fixed(name)
-        });
+        let restorable = drifted.filter(|name| schema.has_property(name) && !is_fixed(name));
         let before: belay_template::Map =
             restorable.map(|name| (name.clone(), actual.get(name).cloned().unwrap_or_default())).collect();
         let is_needed = !before.is_empty();
