@@ -13,6 +13,7 @@ pub struct ExpectedResource {
     pub name: Option<String>,
     pub size: u32,
     pub value: String,
+    pub label: String,
     /// These two hold addresses, or `NOTHING`.
     pub uses: Vec<String>,
     pub parent: Option<String>,
@@ -98,6 +99,7 @@ impl<'a> Scope<'a> {
                 name: resource.name.map(|number| chosen_name(&self.path, number)),
                 size: resource.size,
                 value: self.text(&resource.text),
+                label: resource.label(),
                 uses: resource.uses.iter().map(|link| self.link(link)).collect(),
                 parent: resource.parent.as_ref().map(|link| self.link(link)),
                 retain: resource.retain,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use belay_core::change::Grade;
 use belay_core::model::OrphanReason;
 
-use crate::cloud::{Action, CloudResource, Effect, Properties};
+use crate::cloud::{Action, CloudResource, Effect, Properties, Resources};
 use crate::expected::{Expected, is_under};
 use crate::provider::NO_ANSWER;
 use crate::review::Review;
@@ -18,6 +18,10 @@ pub struct Judge<'a> {
     pub review: &'a Review,
     /// Whether the user consented to lose data.
     pub may_lose_data: bool,
+    /// Whether the user asked to delete the leftovers that are in the way.
+    pub may_delete_leftovers: bool,
+    /// The ids of the resources that were filled after the review, so that no grade could tell of their data.
+    pub filled_late: &'a [String],
 }
 
 impl Judge<'_> {
@@ -59,6 +63,37 @@ impl Judge<'_> {
                     && self.review.grades_stack_of(&resource.properties.address))
                 || (is_new && resource.properties.references().any(|used| self.may_go_first(used)))
         })
+    }
+
+    /// Planted data is gone only with consent, whichever way the operation went.
+    pub fn assert_data_is_kept(&self, path: &str, old: &Expected, new: &Expected) {
+        let resources = self.before.resources.iter();
+        for (id, was) in resources.filter(|(_, was)| was.has_data && is_under(&was.properties.address, path))
+        {
+            let has_consent = match self.before.address_of(id) {
+                Some(_) => !self.is_guarded(id, old, new),
+                None => self.may_delete_leftovers && was.tags.is_some(),
+            };
+            let is_kept = self.after.resources.get(id).is_some_and(|now| now.has_data);
+            assert!(
+                is_kept || has_consent || self.review.swept.contains(id),
+                "{id} lost its data without consent"
+            );
+        }
+    }
+
+    /// A rollback goes back to what was there, and not to the template. One that it made again is graded.
+    pub fn assert_changes_by_hand_are_kept(&self, path: &str, before: &Resources, after: &Resources) {
+        for (id, was) in before.iter().filter(|(_, was)| is_under(&was.properties.address, path)) {
+            let now = after.get(id).filter(|now| now.incarnation == was.incarnation);
+            // belay reads only on the way forward, yet a rollback rewrites a record that was in doubt.
+            let mut writes = self.log.iter().filter(|effect| effect.id == *id);
+            let was_updated =
+                writes.any(|effect| effect.resource.properties != self.before.resources[id].properties);
+            if let Some(now) = now.filter(|_| was_updated && self.after.address_of(id).is_some()) {
+                assert_eq!(now.properties.label, was.properties.label, "the rollback lost a change to {id}");
+            }
+        }
     }
 
     /// The change is in force, and it lost and left behind only what it said.
@@ -116,7 +151,7 @@ impl Judge<'_> {
 
     /// Whether the resource was in use, with data that neither the user nor the template had given up.
     fn is_guarded(&self, id: &str, old: &Expected, new: &Expected) -> bool {
-        self.before.resources[id].kind.holds_data()
+        self.before.resources[id].has_data
             && !self.may_lose_data
             && self.before.address_of(id).is_some_and(|address| !old.gives_up(address, new))
     }
@@ -124,8 +159,9 @@ impl Judge<'_> {
     fn assert_loss_was_graded(&self, id: &str, was: &CloudResource, old: &Expected, new: &Expected) {
         let (grade, address) = (self.review.grade_of(id, was), &was.properties.address);
         assert_ne!(grade, Grade::Reversible, "{address} was {id}, which was lost though graded reversible");
-        if was.kind.holds_data() {
-            assert_eq!(grade, Grade::LosesData, "{address} lost its data");
+        if was.has_data {
+            let was_foreseen = !self.filled_late.iter().any(|filled| filled == id);
+            assert!(grade == Grade::LosesData || !was_foreseen, "{address} lost its data, graded {grade:?}");
             assert!(!self.is_guarded(id, old, new), "{address} lost its data without consent");
         }
     }
@@ -157,6 +193,7 @@ impl Snapshot {
                 name: wanted.name.clone().or(generated_name),
                 size: wanted.size,
                 value: wanted.value.clone(),
+                label: wanted.label.clone(),
                 uses: wanted.uses.iter().map(|other| self.id_at(other).to_owned()).collect(),
                 parent: wanted.parent.as_ref().map(|parent| self.id_at(parent).to_owned()),
             };

@@ -43,12 +43,14 @@ impl Forecast<'_> {
             let (certainty, why) = self.for_name(address, wanted).max(self.for_delete_first(address, wanted));
             (certainty.min(self.is_declared(address)), why)
         });
-        refusals
-            .chain(self.old.resources.keys().map(|address| (self.loses_data(address), "refused: no consent")))
+        let refusal = refusals
             .chain([self.for_export(), self.for_rollback()])
             .max()
             .filter(|(certainty, _)| *certainty > Certainty::No)
-            .unwrap_or(NO_REFUSAL)
+            .unwrap_or(NO_REFUSAL);
+        // This reason is so common that it would hide the rarer ones from the coverage check.
+        let loss = self.old.resources.keys().map(|address| self.loses_data(address)).max();
+        loss.filter(|loss| *loss > refusal.0).map_or(refusal, |loss| (loss, "refused: no consent"))
     }
 
     fn is_declared(&self, address: &str) -> Certainty {
@@ -62,7 +64,7 @@ impl Forecast<'_> {
     /// Whether the resource at the address has data that nobody has given up. A destroy is its own consent.
     fn is_guarded(&self, address: &str) -> Certainty {
         let old = &self.old.resources[address];
-        let has_data = old.kind.holds_data();
+        let has_data = self.now.at(address).is_some_and(|now| now.has_data);
         match () {
             () if !has_data || self.policy.allow_data_loss || self.new.version.is_none() => Certainty::No,
             // Which of the two policies applies hangs on the condition.
@@ -112,6 +114,14 @@ impl Forecast<'_> {
             }
             Some(other) if other == address && wanted.retain_replaced => {
                 (must_go, "refused: a retained name")
+            }
+            // A plan that cannot tell whether it must go first does not look whether it is empty.
+            Some(other)
+                if must_go == Certainty::Maybe
+                    && !self.policy.allow_data_loss
+                    && !self.old.gives_up(other, self.new) =>
+            {
+                (must_go, "refused: no consent")
             }
             Some(other) => (must_go.min(self.is_guarded(other)), "refused: no consent"),
             None if self.imports.values().any(|imported| imported == id) => NO_REFUSAL,

@@ -97,6 +97,7 @@ fn resource(resource: &Resource, path: &str, id: &str) -> Json {
     let mut properties = json!({
         "Address": {"Fn::Sub": format!("{path}/{id}")},
         "Size": resource.size,
+        "Label": resource.label(),
         "Uses": resource.uses.iter().map(|each| link(Some(each))).collect::<Json>(),
     });
     properties[if resource.text == Text::Included { "Fn::Transform" } else { "Value" }] =
