@@ -57,8 +57,7 @@ def test_secrets_are_restored_by_a_rollback_and_never_kept_in_clear(belay, cloud
     assert cloud.parameters() == {"/password": OLD}
     assert (tmp_path / "password").read_text() == (tmp_path / "seen").read_text() == OLD
     assert (tmp_path / "password").stat().st_mode & 0o077 == 0
-    [key] = belay.home.glob(".config/belay/keys/*")
-    assert key.stat().st_mode & 0o777 == 0o600
+    assert belay.state.with_name("state.db.key").stat().st_mode & 0o777 == 0o600
     read_everything(belay)
     assert_nowhere(belay)
 
@@ -113,7 +112,7 @@ def test_without_the_right_key_nothing_is_changed(belay, tmp_path, key):
     belay("apply", "plan", code=1).says("BELAY_KEY")
     belay.destroy(code=1).says("BELAY_KEY")
     assert (tmp_path / "password").read_text() == OLD
-    assert not list(belay.home.rglob("*.key"))
+    assert not belay.state.with_name("state.db.key").exists()
 
     belay.env["BELAY_KEY"] = KEY
     belay("apply", "plan")

@@ -1,15 +1,12 @@
 //! The rules for which writes the Terraform state backend accepts. Terraform makes these checks only in the
 //! client, where `-force` turns them off.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
-use serde_json::Deserializer;
-
-use crate::json_digest::JsonDigest;
+use serde_json::{Deserializer, Map, Value as Json};
 
 /// Far beyond any real count, and safe to add to.
 const LARGEST_SERIAL: u64 = 1 << 53;
@@ -89,7 +86,7 @@ impl TfStateHeader {
             serial: Option<u64>,
             lineage: Option<String>,
             resources: Option<Vec<IgnoredAny>>,
-            outputs: Option<BTreeMap<String, IgnoredAny>>,
+            outputs: Option<std::collections::BTreeMap<String, IgnoredAny>>,
             encrypted_data: Option<IgnoredAny>,
         }
         let wrong = |problem: &str| BackendRefusal::NotAState(problem.into());
@@ -139,7 +136,7 @@ impl TfStateHeader {
 /// Whether two states are equal as JSON.
 pub fn is_same_content(one: &[u8], other: &[u8]) -> bool {
     let content = |body| {
-        let mut members: BTreeMap<String, JsonDigest> = serde_json::from_slice(body).ok()?;
+        let mut members: Map<String, Json> = serde_json::from_slice(body).ok()?;
         members.retain(|name, _| !INCIDENTAL.contains(&name.as_str()));
         Some(members)
     };
@@ -173,7 +170,7 @@ fn serial_span(body: &[u8]) -> Option<Range<usize>> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value as Json, json};
+    use serde_json::json;
 
     use super::*;
 

@@ -6,8 +6,6 @@ use std::fmt;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::data_loss::DataRisk;
-
 /// One leaf that differs. `Null` stands for an absent one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Difference {
@@ -67,10 +65,6 @@ pub struct Change {
     /// The changes inside a module, a nested stack or a stack set, by address.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Change>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub deletes_data: bool,
-    #[serde(skip)]
-    pub risk: Option<Box<DataRisk>>,
 }
 
 impl Change {
@@ -82,8 +76,7 @@ impl Change {
 
     /// The same change, for a delete that may not happen.
     #[must_use]
-    pub fn uncertain(mut self) -> Change {
-        self.risk.iter_mut().for_each(|risk| risk.needs_consent = false);
+    pub fn uncertain(self) -> Change {
         let kind = if self.kind == ChangeKind::Delete { ChangeKind::MayDelete } else { self.kind };
         Change { kind, parts: self.parts.into_iter().map(Change::uncertain).collect(), ..self }
     }
@@ -99,8 +92,6 @@ impl Change {
             properties: Vec::new(),
             notes: Vec::new(),
             parts: Vec::new(),
-            deletes_data: false,
-            risk: None,
         }
     }
 }

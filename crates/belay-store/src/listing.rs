@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::attachments::AttachmentKind;
 use crate::cipher::SecretCipher;
-use crate::dialect::{Cell, Row, cells};
+use crate::dialect::{Cell, cells};
 use crate::error::Result;
 use crate::stacks::{COLUMNS, StackRecord, place_key, read_record};
 use crate::store::Store;
@@ -74,35 +74,21 @@ impl Store {
         });
         let sql = format!(
             "SELECT {COLUMNS}, {protection}, {deletion}, {drift} FROM stacks
-            WHERE place IN ($1, $2){filter} ORDER BY created DESC, id DESC "
+            WHERE place IN ($1, $2){filter} ORDER BY created DESC, id DESC LIMIT {most}"
         );
         self.read(|tx| {
             let now = tx.db.now()?;
-            let read = |row: Row<'_>| -> Result<ListedStack> {
+            tx.rows(&sql, &parameters, |row| {
                 Ok(ListedStack {
                     record: read_record(row, now, host)?,
-                    is_protected: row.maybe_text(6).is_some(),
-                    delete_requested: row.maybe_text(7).is_some(),
+                    is_protected: row.maybe_text(5).is_some(),
+                    delete_requested: row.maybe_text(6).is_some(),
                     drift: row
-                        .maybe_text(8)
+                        .maybe_text(7)
                         .map(|body| SecretCipher::peek("a stack's drift", body))
                         .transpose()?,
                 })
-            };
-            // A damaged stack fails only the call that names it. A page takes further stacks in its place.
-            let mut limit = most;
-            loop {
-                let rows = tx.rows(&format!("{sql} LIMIT {limit}"), &parameters, |row| Ok(read(row)))?;
-                if name.is_some() {
-                    return rows.into_iter().collect();
-                }
-                let is_all = rows.len() < limit;
-                let sound: Vec<_> = rows.into_iter().flatten().take(most).collect();
-                if is_all || sound.len() == most {
-                    return Ok(sound);
-                }
-                limit *= 2;
-            }
+            })
         })
     }
 }

@@ -20,7 +20,6 @@ mod request_error;
 mod requests;
 mod resource_type;
 mod routed;
-mod shared_lists;
 mod snapshot;
 mod update;
 

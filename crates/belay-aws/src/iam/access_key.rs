@@ -61,6 +61,8 @@ impl AwsType for IamAccessKey {
 
     fn traits() -> TypeTraits {
         TypeTraits {
+            // A deleted key's secret cannot be restored.
+            holds_data: true,
             overlaps: true,
             defaults: vec![("Status", ACTIVE.into())],
             ..TypeTraits::new("AWS::IAM::AccessKey", Scope::Account)

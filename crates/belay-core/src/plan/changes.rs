@@ -2,7 +2,7 @@
 
 use belay_template::Value;
 
-use crate::change::{Change, ChangeKind, Difference, PropertyChange, differences};
+use crate::change::{Change, ChangeKind, Difference, Grade, PropertyChange, differences};
 use crate::converge::{DesiredResource, Pass, Replacement, Reuse};
 use crate::ids::ObjectId;
 use crate::model::{Object, Output, Outputs};
@@ -20,12 +20,17 @@ fn property_changes(old: &Value, new: &Value) -> Vec<PropertyChange> {
 
 pub(super) fn change(wanted: &DesiredResource<'_>, kind: ChangeKind, existing: Option<&Object>) -> Change {
     Change {
+        logical_id: wanted.resource.logical_id.clone(),
+        type_name: wanted.resource.type_name.clone(),
+        kind,
+        grade: Grade::Reversible,
         physical_id: physical_id(existing),
         properties: match existing {
             Some(object) => property_changes(&object.spec.inputs, &wanted.inputs_for(object)),
             None => property_changes(&Value::Map(Default::default()), &wanted.inputs),
         },
-        ..Change::new(&wanted.resource.logical_id, &wanted.resource.type_name, kind)
+        notes: Vec::new(),
+        parts: Vec::new(),
     }
 }
 
@@ -71,18 +76,14 @@ pub(super) fn record_change(
     let notes = [
         (old.metadata != wanted.metadata, "its metadata changes"),
         (
-            policies != (resource.deletion_policy, resource.update_replace_policy)
-                || (wanted.rules.traits().holds_data && pass.changes_consent(resource)),
+            policies != (resource.deletion_policy, resource.update_replace_policy),
             "its retention policy changes",
         ),
         (
             edges.map_or(old.edges.len() != resource.depends_on.len(), |edges| edges != old.edges),
             "its dependencies change",
         ),
-        (
-            *pass.recorded_inputs(wanted, reuse.object) != reuse.inputs,
-            "which of its values are secret changes",
-        ),
+        (old.inputs != reuse.inputs, "which of its values are secret changes"),
         (pass.serves_as(reuse.object).is_none(), "an earlier attempt made it; it joins the stack"),
     ];
     let notes: Vec<_> =

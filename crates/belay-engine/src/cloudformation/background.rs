@@ -11,7 +11,6 @@ use belay_store::{AttachmentKind, StackKey};
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::damage::unless_damaged;
 use super::service::ApiService;
 use crate::context::{EngineContext, Result};
 use crate::driver::{self, Resumption};
@@ -37,10 +36,6 @@ impl ApiService {
     /// Never ends.
     pub async fn run_background(&self) {
         driver::deliver_notices(&self.cx, None, &self.control).await;
-        match self.cx.store(|store, host| store.damaged_stacks(host)) {
-            Ok(damaged) => damaged.iter().for_each(|error| tracing::warn!("{error}")),
-            Err(error) => tracing::warn!("cannot read the stacks: {error}"),
-        }
         let backoff = Backoff::default();
         let looking = async {
             loop {
@@ -75,13 +70,8 @@ impl ApiService {
         lock().retain(|_, until| until.is_none_or(|until| until > Instant::now()));
         for record in self.cx.store(|store, host| store.interrupted(host))? {
             if lock().contains_key(&BackgroundJob::Stack(record.key.clone()))
-                || match unless_damaged(
-                    self.cx.store(|store, host| store.managing_parent(&record.stack, host)),
-                )? {
-                    Some(Some(_)) => !recovery::is_sweeping(&self.cx, &record)?,
-                    Some(None) => false,
-                    None => true,
-                }
+                || (self.cx.store(|store, host| store.managing_parent(&record.stack, host))?.is_some()
+                    && !recovery::is_sweeping(&self.cx, &record)?)
             {
                 continue;
             }
@@ -102,10 +92,7 @@ impl ApiService {
         for owed in
             self.cx.store(|store, _| store.attachments::<Request>(None, AttachmentKind::Deletion, None))?
         {
-            let Some(record) = unless_damaged(self.cx.store(|store, host| store.record(&owed.stack, host)))?
-            else {
-                continue;
-            };
+            let record = self.cx.store(|store, host| store.record(&owed.stack, host))?;
             if record.stack.is_deleted() {
                 self.cx.store(|store, _| store.detach(&record.key, AttachmentKind::Deletion, ""))?;
             } else if record.work == LeaseState::Idle

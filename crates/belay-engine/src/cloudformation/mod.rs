@@ -5,7 +5,6 @@ mod background;
 mod change_set_records;
 mod change_sets;
 mod create_update;
-mod damage;
 mod delete;
 mod drift;
 mod event_builder;

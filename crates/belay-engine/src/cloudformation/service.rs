@@ -26,12 +26,11 @@ pub struct ApiService {
 impl ApiService {
     /// Stopping `control` does not stop the operations: they stay as they are, for the next server.
     pub(crate) fn new(
-        mut cx: EngineContext,
+        cx: EngineContext,
         control: &RunControl,
         allows_commands: bool,
         capacity: usize,
     ) -> ApiService {
-        cx.is_confined = !allows_commands;
         let control = RunControl { stop: CancellationToken::new(), ..control.clone() };
         ApiService {
             cx,

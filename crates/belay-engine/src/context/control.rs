@@ -19,8 +19,6 @@ pub struct RunControl {
     pub stop: CancellationToken,
     /// Records that an operation has begun, and leaves it to whichever process takes it over.
     pub only_begins: bool,
-    /// The work is an earlier run's, and the deployment that waits for it may want the data that it would delete.
-    pub withdraws_consent: bool,
     /// For work on behalf of a parent or a rollout.
     pub fence: Option<Fence>,
     pub observer: Arc<dyn Fn(Progress<'_>) + Send + Sync>,
@@ -56,7 +54,6 @@ impl Default for RunControl {
             parallel: 64,
             stop: CancellationToken::new(),
             only_begins: false,
-            withdraws_consent: false,
             fence: None,
             observer: Arc::new(|_| ()),
         }

@@ -2,7 +2,6 @@
 
 mod deploy;
 mod handle;
-mod hosts;
 mod orphans;
 mod records;
 mod recover;
