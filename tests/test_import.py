@@ -126,7 +126,7 @@ def test_imported_things_become_the_stacks_own(belay, cloud, spelling, invariant
     assert code_of(cloud) != code
     marks = cloud.iam.list_role_tags(RoleName="worker")["Tags"]
     assert {"Key": "belay:stack", "Value": "app"} in marks
-    belay("drift", "app").says("is in sync")
+    belay("drift", "app", code=5).says('"Key": "theirs"', "1 modified")
     belay.deploy(template()).says("No changes")
     belay.destroy()
     assert cloud.contents() == {}

@@ -167,7 +167,8 @@ def test_a_chain_of_50000_does_not_overflow_the_stack(belay):
 @pytest.mark.slow
 def test_values_that_grow_through_each_other_are_refused(belay, width, length):
     links = {f"V{n}": value([ref(f"V{n - 1}")] * width) for n in range(1, length)}
-    belay.deploy({"V0": value("x" * 100_000), **links}, code=1).says("nested more than")
+    limit = "nested more than" if width == 1 else "add up to more than"
+    belay.deploy({"V0": value("x" * 100_000), **links}, code=1).says(limit)
 
 
 def test_an_empty_parameter_file_is_not_taken_for_no_parameters(belay):

@@ -130,7 +130,7 @@ def test_work_on_a_host_waits_for_that_host(belay, cloud, site, tmp_path):
     run.kill()
     site.release("create-B")
     belay.env["BELAY_HOST"] = "second"
-    server = Api(belay)
+    server = Api(belay, "--allow-commands")
     until(lambda: "on the host first" in server.run.err.read_text(), "the server to pass it over")
     assert server.stack()["StackStatusReason"] == "It waits for the host first"
     assert belay.show()["waits_for_host"] == "first"

@@ -57,7 +57,8 @@ def test_secrets_are_restored_by_a_rollback_and_never_kept_in_clear(belay, cloud
     assert cloud.parameters() == {"/password": OLD}
     assert (tmp_path / "password").read_text() == (tmp_path / "seen").read_text() == OLD
     assert (tmp_path / "password").stat().st_mode & 0o077 == 0
-    assert belay.state.with_name("state.db.key").stat().st_mode & 0o777 == 0o600
+    [key] = belay.home.glob(".config/belay/keys/*")
+    assert key.stat().st_mode & 0o777 == 0o600
     read_everything(belay)
     assert_nowhere(belay)
 
@@ -112,7 +113,7 @@ def test_without_the_right_key_nothing_is_changed(belay, tmp_path, key):
     belay("apply", "plan", code=1).says("BELAY_KEY")
     belay.destroy(code=1).says("BELAY_KEY")
     assert (tmp_path / "password").read_text() == OLD
-    assert not belay.state.with_name("state.db.key").exists()
+    assert not list(belay.home.rglob("*.key"))
 
     belay.env["BELAY_KEY"] = KEY
     belay("apply", "plan")

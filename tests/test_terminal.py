@@ -201,6 +201,7 @@ def test_control_characters_from_a_notification_command_are_not_obeyed(belay, tm
 
 
 def test_control_characters_in_what_is_refused_are_shown_not_obeyed(belay, tmp_path):
+    belay.deploy({"V": value(1)}, stack="other")
     source = tmp_path / f"template{WILD}"
     source.write_text("Resources:\n  A: {{Type: Nothing}} # \x9b2J\x1b[8m\n")
     misnamed = belay.source({WILD: value(ref(WILD + "2"))})

@@ -377,9 +377,9 @@ def test_a_rollback_spares_what_was_adopted_with_the_wrong_variables(
     adopted.says("does not match", f"{foretold} terraform_data.node[1]")
     site.steps()
     site.fail("create-3")
-    belay.deploy(cluster, *nodes(3), code=code)
+    belay.deploy(cluster, *nodes(3), "--reset-parameter", "image", code=code)
     assert site.steps() == ["delete-3"]
-    belay.deploy(cluster, *nodes(2))
+    belay.deploy(cluster, *nodes(2), "--reset-parameter", "image")
     assert (site.things(), site.steps()) == (made("12"), [])
 
 

@@ -74,11 +74,16 @@ class Screen:
 class Terminal:
     """One command, with a pseudo-terminal as its stdout and stderr."""
 
-    def __init__(self, belay: Belay, *args: object, columns: int = 200, rows: int = 50) -> None:
+    def __init__(
+        self, belay: Belay, *args: object, columns: int = 200, rows: int = 50, typed: bytes = b""
+    ) -> None:
+        """With `typed`, the terminal is its stdin too."""
         ours, theirs = pty.openpty()
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
         belay.env.setdefault("TERM", "xterm-256color")
-        self.run: Run = belay.start(*args, stdout=theirs, stderr=theirs)
+        os.write(ours, typed)
+        stdin = {"stdin": theirs} if typed else {}
+        self.run: Run = belay.start(*args, stdout=theirs, stderr=theirs, **stdin)
         os.close(theirs)
         self.screen = Screen(columns, rows)
         self.sent = ""

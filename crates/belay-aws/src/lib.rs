@@ -14,6 +14,7 @@ mod lookup;
 mod organizations;
 mod publish;
 mod s3;
+mod selection;
 mod sns;
 mod sqs;
 mod ssm;
@@ -95,6 +96,10 @@ impl Accounts for Aws {
 
     async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
         self.connection.environment().await
+    }
+
+    async fn selection(&self) -> belay_core::outside::AwsSelection {
+        selection::of(&self.connection).await
     }
 
     fn visit(&self, visit: &AssumeTarget) -> Cloud {

@@ -25,6 +25,8 @@ pub struct DeployArgs {
     pub stack: String,
     #[command(flatten)]
     pub source: SourceArgs,
+    #[command(flatten)]
+    pub reset: crate::reset_args::ResetArgs,
     /// Leave out the CDK stacks that this one depends on
     #[arg(long)]
     pub exclusively: bool,
@@ -50,9 +52,12 @@ pub struct RunArgs {
     /// What to do when a step fails [default: rollback]
     #[arg(long, value_parser = choice([("rollback", OnFailure::Rollback), ("keep", OnFailure::Keep)]))]
     on_failure: Option<OnFailure>,
-    /// Permit steps graded `loses-data`
+    /// Consent to deleting or replacing any resource that holds data
     #[arg(long)]
     allow_data_loss: bool,
+    /// The same for one logical id or Terraform address; can be repeated
+    #[arg(long, value_name = "ID")]
+    allow_data_loss_for: Vec<String>,
     /// Honour `DeletionPolicy: Retain` even for what a failed operation itself created
     #[arg(long)]
     retain_on_rollback: bool,
@@ -108,6 +113,7 @@ impl RunArgs {
     pub fn amend(&self, policy: &mut OperationPolicy) {
         policy.on_failure = self.on_failure.unwrap_or(policy.on_failure);
         policy.allow_data_loss |= self.allow_data_loss;
+        policy.allow_data_loss_for.extend(self.allow_data_loss_for.iter().cloned());
         policy.retain_on_rollback |= self.retain_on_rollback;
         policy.add_recipients(&self.notify.recipients());
     }

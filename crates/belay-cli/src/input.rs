@@ -1,6 +1,6 @@
 //! Reading the files that a command names.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use std::path::Path;
 
@@ -9,6 +9,10 @@ use belay_engine::{Error, Result, Source};
 use belay_host::terraform;
 
 use crate::args::{DeployArgs, SourceArgs, wrong_usage};
+use crate::reset_args::ResetArgs;
+use crate::set_args::SetArgs;
+use belay_core::Map;
+use belay_core::sets::StackSet;
 use belay_engine::source::DeploymentOrder;
 use belay_engine::source::cdk::Assembly;
 
@@ -17,13 +21,34 @@ pub const LARGEST_RECORD: usize = 1 << 30;
 
 impl DeployArgs {
     pub fn load(&self) -> Result<DeploymentOrder> {
-        match self.source.assembly()? {
-            Some(app) => {
-                DeploymentOrder::of_app(&app, &self.stack, self.source.parameters()?, self.exclusively)
-            }
-            None => Ok(DeploymentOrder::single(&self.stack, self.source.load()?)),
-        }
+        let (parameters, app) = (self.source.parameters()?, self.source.assembly()?);
+        let resets = resets(&self.reset, &parameters);
+        let order = match app {
+            Some(app) => DeploymentOrder::of_app(&app, &self.stack, parameters, self.exclusively)?,
+            None => DeploymentOrder::single(&self.stack, self.source.load_with(parameters)?),
+        };
+        order.resetting(&resets)
     }
+}
+
+impl SetArgs {
+    /// The source, and the parameters that it keeps from the `existing` set.
+    pub fn load(&self, existing: Option<&StackSet>) -> Result<(Source, Map)> {
+        let parameters = self.source.parameters()?;
+        let resets = resets(&self.reset, &parameters);
+        let mut source = self.source.load_with(parameters)?.resetting(resets)?;
+        let earlier = existing.and_then(|set| set.definition.parameters.as_map());
+        let kept = earlier.map(|earlier| source.keep(earlier)).unwrap_or_default();
+        Ok((source, kept.as_map().cloned().unwrap_or_default()))
+    }
+}
+
+fn resets(args: &ResetArgs, given: &BTreeMap<String, String>) -> BTreeSet<String> {
+    let names = args.names();
+    if let Some(name) = names.iter().find(|name| given.contains_key(*name)) {
+        wrong_usage(&format!("`{name}` is both given and reset"));
+    }
+    names
 }
 
 impl SourceArgs {
@@ -34,7 +59,10 @@ impl SourceArgs {
     }
 
     pub fn load(&self) -> Result<Source> {
-        let parameters = self.parameters()?;
+        self.load_with(self.parameters()?)
+    }
+
+    fn load_with(&self, parameters: BTreeMap<String, String>) -> Result<Source> {
         let path = &self.source;
         if path.is_dir() {
             return module(path, &parameters);
@@ -74,5 +102,6 @@ fn module(path: &Path, parameters: &BTreeMap<String, String>) -> Result<Source> 
     let folder = resolved(path)?;
     let properties = terraform::properties(&folder, parameters)?;
     let variables = properties.get("Variables").cloned().unwrap_or_default();
-    Ok(Source::whole(name(path), folder, terraform::TYPE, properties, variables))
+    let declared = terraform::variables(&folder)?;
+    Ok(Source::whole(name(path), folder, terraform::TYPE, properties, variables).with_variables(declared))
 }

@@ -2,9 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
+use belay_core::ids::Digest;
 use belay_engine::{Error, Result};
-use belay_store::{Dialect, KeySource, Postgres, SecretCipher, Sqlite, Store};
+use belay_store::{Dialect, Error as StoreError, KeySource, Postgres, SecretCipher, Sqlite, Store};
 use etcetera::BaseStrategy;
+
+/// What a command opens the store for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StoreUse {
+    /// Reading what is stored, which may be nothing.
+    List,
+    /// Reading something that has been stored.
+    Read,
+    /// Changing something that has been stored.
+    Change,
+    /// Storing something new, which may be the first.
+    Make,
+}
 
 pub enum Location {
     File(PathBuf),
@@ -30,7 +44,7 @@ impl Location {
             },
             None => data_folder()?.join("state.db"),
         };
-        // The key and the run folder lie beside the real file, whichever link leads to it.
+        // The run folder lies beside the real file, whichever link leads to it.
         let path = path.canonicalize().or_else(|_| std::path::absolute(&path));
         path.map(Location::File).map_err(|error| Error::Refused {
             message: format!("cannot find the state: {error}"),
@@ -38,26 +52,58 @@ impl Location {
         })
     }
 
-    /// Unless it `may_make` one, a file that does not exist is an empty store that is not kept.
-    pub fn open(&self, may_make: bool) -> Result<Store> {
-        let dialect: Box<dyn Dialect> = match self {
-            Location::Url(url) => Box::new(Postgres::new(url)?),
-            Location::File(path) if !may_make && path.try_exists().is_ok_and(|exists| !exists) => {
-                Box::new(Sqlite::in_memory()?)
-            }
-            Location::File(path) => Box::new(Sqlite::open(path)?),
+    /// `None` if there is no store here, and `purpose` is not to make one.
+    pub fn open(&self, purpose: StoreUse) -> Result<Option<Store>> {
+        let open = |mut dialect: Box<dyn Dialect>| {
+            let is_wanted = purpose == StoreUse::Make || Store::exists(&mut *dialect)?;
+            is_wanted.then(|| Store::open(dialect, self.cipher())).transpose()
         };
-        let key = given_key("BELAY_KEY").map(KeySource::Hex).or(self.key_file().map(KeySource::File));
-        Ok(Store::open(dialect, SecretCipher::new(key.unwrap_or(KeySource::Missing)))?)
+        Ok(match self {
+            Location::Url(url) => open(Box::new(Postgres::new(url)?))?,
+            Location::File(path)
+                if purpose != StoreUse::Make && path.try_exists().is_ok_and(|exists| !exists) =>
+            {
+                None
+            }
+            Location::File(path) => match Sqlite::open(path).and_then(|file| open(Box::new(file))) {
+                // The disk may be full or read-only. If a copy cannot be read either, the first error says why.
+                Err(error @ StoreError::Database(_))
+                    if matches!(purpose, StoreUse::Read | StoreUse::List) =>
+                {
+                    open(Box::new(Sqlite::copy_of(path).map_err(|_| error)?))?
+                }
+                opened => opened?,
+            },
+        })
     }
 
-    /// The file that holds the key, if one does.
-    pub fn key_file(&self) -> Option<PathBuf> {
-        match self {
-            Location::File(path) if given_key("BELAY_KEY").is_none() => {
-                Some(path.with_added_extension("key"))
+    pub fn missing(&self) -> Error {
+        let place = match self {
+            Location::File(path) => format!("at {}", path.display()),
+            Location::Url(_) => "in that database".to_owned(),
+        };
+        Error::refused(
+            format!("there is no store {place}"),
+            "check `--state` and BELAY_STATE; the first deployment makes the store",
+        )
+    }
+
+    fn cipher(&self) -> SecretCipher {
+        SecretCipher::new(self.key_source())
+    }
+
+    pub fn key_source(&self) -> KeySource {
+        match (given_key("BELAY_KEY"), self, key_folder()) {
+            (Some(key), ..) => KeySource::Hex(key),
+            // belay 0.1 kept the key beside the store.
+            (None, Location::File(path), _) if path.with_added_extension("key").exists() => {
+                KeySource::File(path.with_added_extension("key"))
             }
-            _ => None,
+            (None, Location::File(path), Some(folder)) => {
+                let name = format!("store-{}.key", Digest::of(&[&path.to_string_lossy()]));
+                KeySource::Folder { first: (!is_ci()).then(|| folder.join(name)), folder }
+            }
+            (None, ..) => KeySource::Missing,
         }
     }
 
@@ -68,6 +114,16 @@ impl Location {
             Location::Url(_) => Ok(data_folder()?.join("run")),
         }
     }
+}
+
+/// Whether this is a pipeline's job, whose home folder is likely to end with it.
+pub fn is_ci() -> bool {
+    std::env::var_os("CI").is_some_and(|ci| !["", "0", "false"].iter().any(|no| ci.eq_ignore_ascii_case(no)))
+}
+
+/// Apart from every store, so that a copy of a store's folder opens no secret. `None` without a home folder.
+pub fn key_folder() -> Option<PathBuf> {
+    Some(etcetera::choose_base_strategy().ok()?.config_dir().join("belay/keys"))
 }
 
 pub fn given_key(variable: &str) -> Option<String> {

@@ -9,7 +9,9 @@ mod input;
 
 mod live;
 mod location;
+mod out_file;
 mod render;
+mod reset_args;
 mod result;
 mod reviewer;
 mod server_args;

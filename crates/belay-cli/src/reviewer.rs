@@ -1,5 +1,6 @@
 //! Shows the engine's plans at the terminal, and asks before each step.
 
+use std::io::IsTerminal;
 use std::sync::{Mutex, PoisonError};
 
 use async_trait::async_trait;
@@ -34,8 +35,16 @@ impl Reviewer for TerminalReviewer<'_> {
         self.session.confirm("Finish it?").await
     }
 
-    async fn approve(&self, plan: &Plan) -> Result<()> {
+    async fn approve(&self, plan: &mut Plan) -> Result<()> {
         terminal::say(&render::plan(plan));
+        let losing: Vec<_> = plan.needs_consent_for().into_iter().map(String::from).collect();
+        if !losing.is_empty() && !self.session.yes && std::io::stdin().is_terminal() {
+            let question =
+                format!("Deploy this, and delete the data of `{}`?", terminal::tame(&losing.join("`, `")));
+            self.session.confirm(&question).await?;
+            plan.policy_mut().allow_data_loss_for.extend(losing);
+            return Ok(());
+        }
         plan.check_consent()?;
         self.session.confirm("Deploy this?").await
     }

@@ -8,66 +8,108 @@ use belay_aws::{Aws, Settings};
 use belay_core::provider::Catalog;
 use belay_engine::{Engine, Error, Result, RunControl, offline_catalog};
 use belay_host::machine::ThisMachine;
+use belay_store::{KeySource, SecretCipher, Sqlite, Store};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::args::Global;
 use crate::exit::Exit;
-use crate::location::Location;
+use crate::location::{Location, StoreUse, is_ci};
 use crate::{render, terminal};
+
+const STOPPING: &str =
+    "stopping: running steps are awaited, and what can be rolled back is. Signal again to leave at once";
 
 pub struct Session {
     pub engine: Engine,
     pub control: RunControl,
     pub json: bool,
     pub timings: bool,
-    yes: bool,
+    /// The file that holds the store's key, if one does.
+    pub key_file: Option<PathBuf>,
+    pub yes: bool,
 }
 
 impl Session {
-    /// For a command that only reads. It makes no store where there is none.
-    pub fn reading(global: &Global) -> Result<Session> {
-        Session::on(global, false)
+    /// For a command that lists what the store has. Where there is no store, it says so and lists nothing.
+    pub fn listing(global: &Global) -> Result<Session> {
+        Session::on(global, StoreUse::List, false)
     }
 
-    /// For a command that may run operations. From here on a signal stops them in good order.
+    /// For a command that reads something stored.
+    pub fn reading(global: &Global) -> Result<Session> {
+        Session::on(global, StoreUse::Read, false)
+    }
+
+    /// For a command that rewrites the store in short transactions, and runs no operation.
+    pub fn maintaining(global: &Global) -> Result<Session> {
+        Session::on(global, StoreUse::Change, false)
+    }
+
+    /// For a command that may run operations on what is stored. From here on a signal stops them in good order.
     pub fn changing(global: &Global) -> Result<Session> {
-        let notice = "stopping: running steps are awaited, and what can be rolled back is. Signal again to leave at once";
-        Session::stoppable(global, Some(notice))
+        Session::stoppable(global, StoreUse::Change, Some(STOPPING))
+    }
+
+    /// As [`Session::changing`], for a command that may be the first to use its store.
+    pub fn making(global: &Global) -> Result<Session> {
+        Session::stoppable(global, StoreUse::Make, Some(STOPPING))
     }
 
     /// For a server, which logs its own stopping.
     pub fn serving(global: &Global) -> Result<Session> {
-        Session::stoppable(global, None)
+        Session::stoppable(global, StoreUse::Make, None)
     }
 
-    fn stoppable(global: &Global, notice: Option<&'static str>) -> Result<Session> {
-        let session = Session::on(global, true)?;
+    fn stoppable(global: &Global, purpose: StoreUse, notice: Option<&'static str>) -> Result<Session> {
+        let session = Session::on(global, purpose, true)?;
         watch_signals(session.control.stop.clone(), notice)
             .map_err(|error| cannot("listen for signals", &error))?;
         Ok(session)
     }
 
-    fn on(global: &Global, changes: bool) -> Result<Session> {
+    fn on(global: &Global, purpose: StoreUse, changes: bool) -> Result<Session> {
         let location = Location::of(global.state.as_deref())?;
-        let store = Arc::new(location.open(changes)?.with_lease_millis(lease_millis()?));
+        let store = match location.open(purpose)? {
+            Some(store) => store,
+            None if purpose == StoreUse::List => {
+                terminal::warn(&location.missing().to_string());
+                Store::open(Box::new(Sqlite::in_memory()?), SecretCipher::new(KeySource::Missing))?
+            }
+            None => return Err(location.missing()),
+        };
+        let (key_file, store) =
+            (store.cipher().key_file(), Arc::new(store.with_lease_millis(lease_millis()?)));
         if changes && matches!(location, Location::Url(_)) {
             store.check_key()?;
         }
         let host = Arc::new(ThisMachine::new().map_err(|error| cannot("identify this process", &error))?);
         let local = Arc::new(belay_host::providers(location.run_dir()?));
         let engine = Engine::new(store, local, host, aws(global).cloud()).on_any_host(global.any_host);
+        let engine = engine.with_fleeting_store(has_fleeting_store(global));
         let control = RunControl {
             parallel: global.parallel.into(),
             observer: Arc::new(render::progress),
             ..RunControl::default()
         };
-        Ok(Session { engine, control, json: global.json, timings: global.timings, yes: global.yes })
+        Ok(Session { engine, control, json: global.json, timings: global.timings, key_file, yes: global.yes })
+    }
+
+    /// Names the stacks that work on the whole store has left out. Says whether there are any.
+    pub fn report_damage(&self) -> Result<bool> {
+        let damaged = self.engine.records().damaged()?;
+        damaged.iter().for_each(render::error);
+        Ok(!damaged.is_empty())
     }
 
     pub async fn confirm(&self, question: &str) -> Result<()> {
         if self.yes { Ok(()) } else { self.control.unless_stopped(terminal::confirm(question)).await }
     }
+}
+
+/// In a pipeline, the default store is on a disk that nobody has vouched for.
+pub fn has_fleeting_store(global: &Global) -> bool {
+    is_ci() && global.state.as_ref().is_none_or(|state| state.as_os_str().is_empty())
 }
 
 fn lease_millis() -> Result<i64> {

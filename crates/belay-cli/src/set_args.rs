@@ -7,6 +7,7 @@ use belay_engine::stack_sets::{DeploymentTargets, RolloutOptions};
 use clap::{Args, Subcommand};
 
 use crate::common_args::{NotifyArgs, SourceArgs};
+use crate::reset_args::ResetArgs;
 use crate::server_args::account;
 
 #[derive(Subcommand)]
@@ -67,6 +68,8 @@ pub struct SetArgs {
     #[command(flatten)]
     pub source: SourceArgs,
     #[command(flatten)]
+    pub reset: ResetArgs,
+    #[command(flatten)]
     pub selected: AimArgs,
     /// The role in each account [default: AWSCloudFormationStackSetExecutionRole, or with units OrganizationAccountAccessRole]
     #[arg(long, value_name = "NAME")]
@@ -74,9 +77,12 @@ pub struct SetArgs {
     /// A role of this account to assume first
     #[arg(long, value_name = "ARN", conflicts_with = "ous")]
     pub administration_role: Option<String>,
-    /// Permit steps graded `loses-data`
+    /// Consent to deleting or replacing any resource that holds data
     #[arg(long)]
     pub allow_data_loss: bool,
+    /// The same for one logical id or Terraform address; can be repeated
+    #[arg(long, value_name = "ID")]
+    pub allow_data_loss_for: Vec<String>,
 }
 
 /// With none of these, every instance that the set has is meant.

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
 
+use anstream::adapter::strip_str;
 use anstyle::{AnsiColor, Style};
 use belay_engine::{Error, Result};
 
@@ -14,16 +15,33 @@ pub const CYAN: Style = AnsiColor::Cyan.on_default().bold();
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
 
-/// Text from a template, a command or a service, made unable to steer the terminal.
+/// Text from a template, a command or a service, made unable to steer the terminal or to start a line.
 pub fn tame(text: &str) -> Cow<'_, str> {
     let reorders = |char| matches!(char, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let is_wild = |char: char| (char.is_control() && char != '\n' && char != '\t') || reorders(char);
+    let is_wild = |char: char| {
+        (char.is_control() && char != '\t') || matches!(char, '\u{2028}' | '\u{2029}') || reorders(char)
+    };
     if !text.contains(is_wild) {
         return text.into();
     }
     text.chars()
         .map(|char| if is_wild(char) { char.escape_default().to_string() } else { char.to_string() })
         .collect()
+}
+
+/// Breaks up what a CI runner would obey: `::` at the start of a line however it is indented, and `##[` or the
+/// like anywhere.
+fn defused(text: &str) -> String {
+    let line = |line: &str| match line.contains("::")
+        && strip_str(line).to_string().trim_start().starts_with("::")
+    {
+        true => line.replacen(':', r"\:", 1),
+        false => line.to_owned(),
+    };
+    let text: String = text.split_inclusive('\n').map(line).collect();
+    ["[", "vso[", "teamcity["]
+        .iter()
+        .fold(text, |text, rest| text.replace(&format!("##{rest}"), &format!(r"##\{rest}")))
 }
 
 pub fn paint(style: Style, text: impl Display) -> String {
@@ -33,7 +51,7 @@ pub fn paint(style: Style, text: impl Display) -> String {
 /// Writes data. A reader that has stopped reading is no error; a full disk is.
 pub fn out(text: &str) -> Result<()> {
     let mut stdout = anstream::stdout().lock();
-    written(stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()))
+    written(stdout.write_all(defused(text).as_bytes()).and_then(|()| stdout.flush()))
 }
 
 /// Writes data exactly as it is, with a newline.
@@ -59,13 +77,15 @@ fn written(result: std::io::Result<()>) -> Result<()> {
 pub fn say(text: &str) {
     if !text.is_empty() {
         // One write, where a stream that strips colour would make one for each piece.
-        let _ = crate::live::above(|| std::io::stderr().write_all(crate::live::toned(text).as_bytes()));
+        let _ =
+            crate::live::above(|| std::io::stderr().write_all(crate::live::toned(&defused(text)).as_bytes()));
     }
 }
 
 /// `label: text`, with further lines indented.
 pub fn labelled(style: Style, label: &str, text: &str) {
-    say(&format!("{} {}\n", paint(style, format!("{label}:")), tame(text.trim_end()).replace('\n', "\n  ")));
+    let lines: Vec<_> = text.trim_end().split('\n').map(tame).collect();
+    say(&format!("{} {}\n", paint(style, format!("{label}:")), lines.join("\n  ")));
 }
 
 pub fn warn(text: &str) {
@@ -96,7 +116,7 @@ pub async fn confirm(question: &str) -> Result<()> {
 mod tests {
     #[test]
     fn control_characters_are_shown_not_obeyed() {
-        assert_eq!(super::tame("a\x1b[2Jb\r\n\u{9b}"), "a\\u{1b}[2Jb\\r\n\\u{9b}");
+        assert_eq!(super::tame("a\x1b[2Jb\r\n\u{9b}"), "a\\u{1b}[2Jb\\r\\n\\u{9b}");
         assert_eq!(super::tame("a\u{202e}b"), "a\\u{202e}b");
     }
 }

@@ -29,6 +29,7 @@ impl TestResource {
             logical_id: "Thing".into(),
             object,
             aliases: Vec::new(),
+            former: None,
         };
         let place =
             Place { partition: "aws".into(), account: "123456789012".into(), region: "us-east-1".into() };
@@ -44,6 +45,7 @@ impl TestResource {
             named_by_belay,
             observed: None,
             siblings: Vec::new(),
+            predecessors: Vec::new(),
         };
         let mut resource = TestResource { provider, subject, approval: Approval::default() };
         resource.subject.inputs = resource.inputs(properties);

@@ -1,12 +1,15 @@
 //! The rules for which writes the Terraform state backend accepts. Terraform makes these checks only in the
 //! client, where `-force` turns them off.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
-use serde_json::{Deserializer, Map, Value as Json};
+use serde_json::Deserializer;
+
+use crate::json_digest::JsonDigest;
 
 /// Far beyond any real count, and safe to add to.
 const LARGEST_SERIAL: u64 = 1 << 53;
@@ -86,7 +89,7 @@ impl TfStateHeader {
             serial: Option<u64>,
             lineage: Option<String>,
             resources: Option<Vec<IgnoredAny>>,
-            outputs: Option<std::collections::BTreeMap<String, IgnoredAny>>,
+            outputs: Option<BTreeMap<String, IgnoredAny>>,
             encrypted_data: Option<IgnoredAny>,
         }
         let wrong = |problem: &str| BackendRefusal::NotAState(problem.into());
@@ -136,7 +139,7 @@ impl TfStateHeader {
 /// Whether two states are equal as JSON.
 pub fn is_same_content(one: &[u8], other: &[u8]) -> bool {
     let content = |body| {
-        let mut members: Map<String, Json> = serde_json::from_slice(body).ok()?;
+        let mut members: BTreeMap<String, JsonDigest> = serde_json::from_slice(body).ok()?;
         members.retain(|name, _| !INCIDENTAL.contains(&name.as_str()));
         Some(members)
     };
@@ -170,7 +173,7 @@ fn serial_span(body: &[u8]) -> Option<Range<usize>> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value as Json, json};
 
     use super::*;
 

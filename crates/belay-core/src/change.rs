@@ -6,6 +6,8 @@ use std::fmt;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
+use crate::data_loss::DataRisk;
+
 /// One leaf that differs. `Null` stands for an absent one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Difference {
@@ -65,6 +67,10 @@ pub struct Change {
     /// The changes inside a module, a nested stack or a stack set, by address.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Change>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deletes_data: bool,
+    #[serde(skip)]
+    pub risk: Option<Box<DataRisk>>,
 }
 
 impl Change {
@@ -76,7 +82,8 @@ impl Change {
 
     /// The same change, for a delete that may not happen.
     #[must_use]
-    pub fn uncertain(self) -> Change {
+    pub fn uncertain(mut self) -> Change {
+        self.risk.iter_mut().for_each(|risk| risk.needs_consent = false);
         let kind = if self.kind == ChangeKind::Delete { ChangeKind::MayDelete } else { self.kind };
         Change { kind, parts: self.parts.into_iter().map(Change::uncertain).collect(), ..self }
     }
@@ -92,6 +99,8 @@ impl Change {
             properties: Vec::new(),
             notes: Vec::new(),
             parts: Vec::new(),
+            deletes_data: false,
+            risk: None,
         }
     }
 }

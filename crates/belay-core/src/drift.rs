@@ -5,18 +5,46 @@
 
 use std::collections::BTreeSet;
 
-use belay_template::Value;
+use belay_template::{MASK, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::change::{Difference, differences};
 use crate::provider::{Fault, Found, Ownership, OwnershipTags, Rules, Scope, TypeTraits};
 use crate::redact::Secrets;
+use crate::unseen::{conceal_unseen, conceal_unseen_at, concealed};
 
 /// The path of the difference which says that a resource no longer carries its stack's ownership tags.
 const OWNER: &str = "(owner)";
+/// The path of a difference which names a grant that no stack asks for.
+const UNMANAGED: &str = "(unmanaged)";
 const FAILED: &str = "reading it failed: ";
 /// The members by which an item of a list is known again after it has changed.
 const ITEM_NAMES: [&str; 7] = ["Key", "Name", "Id", "Sid", "PolicyName", "IndexName", "AttributeName"];
+
+/// The lists whose order has meaning. The schemas cannot tell: by their default, every list's has.
+const ORDERED: [&str; 21] = [
+    "Args",
+    "BootstrapActions",
+    "CacheBehaviors",
+    "Columns",
+    "Command",
+    "CorsRules",
+    "CustomRules",
+    "DnsServers",
+    "DomainNameServers",
+    "EntryPoint",
+    "Functions",
+    "KeySchema",
+    "Layers",
+    "Overrides",
+    "PartitionKeys",
+    "PlacementStrategies",
+    "Processors",
+    "RoutingRules",
+    "Stages",
+    "Steps",
+    "TransformerConfig",
+];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -57,6 +85,22 @@ impl Drift {
         matches!(self, Drift::Failed(_))
     }
 
+    /// Adds the `grants` on a resource that was read, which no stack asks for.
+    #[must_use]
+    pub fn with_unmanaged(self, inputs: &Value, grants: impl Iterator<Item = String>) -> Drift {
+        let (actual, mut differences) = match self {
+            Drift::InSync => (inputs.clone(), Vec::new()),
+            Drift::Modified { actual, differences } => (actual, differences),
+            unread => return unread,
+        };
+        differences.extend(grants.map(|grant| Difference {
+            path: vec![UNMANAGED.to_owned()],
+            old: Value::Null,
+            new: grant.into(),
+        }));
+        if differences.is_empty() { Drift::InSync } else { Drift::Modified { actual, differences } }
+    }
+
     /// `None` for a type that can be read.
     pub fn unreadable(traits: &TypeTraits) -> Option<Drift> {
         let reason = match traits {
@@ -67,8 +111,48 @@ impl Drift {
         Some(Drift::NotChecked(reason))
     }
 
-    /// Compares the answer of `inspect` with the `expected` inputs and ownership tags.
+    /// Compares the answer of `inspect` with the `expected` inputs and ownership tags, for a report or a refresh.
     pub fn judge(
+        rules: &dyn Rules,
+        marks: &OwnershipTags,
+        expected: &Value,
+        mut answer: Result<Option<Found>, Fault>,
+        secrets: &Secrets,
+    ) -> Drift {
+        if let Ok(Some(found)) = &mut answer {
+            found.properties = rules.own_part(expected, std::mem::take(&mut found.properties));
+        }
+        let mut drift = Drift::of(rules, marks, expected, answer, secrets);
+        if let Drift::Modified { actual, differences } = &mut drift
+            && rules.traits().scope.is_aws()
+        {
+            // A refresh needs only the keys of what it removes, so these values are not kept at all.
+            let mask = |value: &mut Value| *value = MASK.into();
+            conceal_unseen(expected, actual, &mask);
+            for Difference { path, old, new } in differences {
+                conceal_unseen_at(path, old, new, &mask);
+            }
+        }
+        drift
+    }
+
+    /// As [`Drift::judge`], with all that a rollback needs to put back what was found.
+    pub fn judge_exactly(
+        rules: &dyn Rules,
+        marks: &OwnershipTags,
+        expected: &Value,
+        mut answer: Result<Option<Found>, Fault>,
+        secrets: &Secrets,
+    ) -> Drift {
+        if let Ok(Some(found)) = &mut answer
+            && rules.traits().scope.is_aws()
+        {
+            found.properties = concealed(std::mem::take(&mut found.properties), expected, &found.observed);
+        }
+        Drift::of(rules, marks, expected, answer, secrets)
+    }
+
+    fn of(
         rules: &dyn Rules,
         marks: &OwnershipTags,
         expected: &Value,
@@ -87,6 +171,7 @@ impl Drift {
         if actual == Value::Unknown {
             return Drift::NotChecked("it has no `Check` that could tell".to_owned());
         }
+
         secrets.mark(&mut actual);
         mark_like(expected, &mut actual);
         let mut differences = compare(rules, expected, &actual);
@@ -233,6 +318,12 @@ impl Comparison<'_> {
         for (index, new) in (expected.len()..).zip(added) {
             found.extend(self.item(index).differing(&Value::Null, new));
         }
+        let is_in_order = || {
+            expected.len() == actual.len() && expected.iter().zip(actual).all(|(old, new)| is_same(old, new))
+        };
+        if found.is_empty() && self.is_ordered() && !is_in_order() {
+            return self.differing(&Value::List(expected.to_vec()), &Value::List(actual.to_vec()));
+        }
         found
     }
 
@@ -298,6 +389,10 @@ impl Comparison<'_> {
     fn is_free_form(&self) -> bool {
         let parent = self.pointer.iter().rev().nth(1);
         self.in_policy || parent.is_some_and(|parent| parent.ends_with("Tags") || parent == "Variables")
+    }
+
+    fn is_ordered(&self) -> bool {
+        !self.in_policy && ORDERED.contains(&self.key())
     }
 
     fn holds_tags(&self) -> bool {
@@ -410,6 +505,15 @@ mod tests {
     }
 
     #[test]
+    fn order_counts_only_where_it_has_meaning() {
+        let (one, other) = (json!(["a", "b"]), json!(["b", "a"]));
+        assert_eq!(
+            paths(json!({"Layers": one, "Ids": one}), json!({"Layers": other, "Ids": other})),
+            ["Layers"]
+        );
+    }
+
+    #[test]
     fn what_replaced_a_secret_is_secret() {
         let secret = Value::from("hunter2").into_secret();
         let tag = Value::from_iter([("Key", "token".into()), ("Value", secret.clone())]);
@@ -419,7 +523,13 @@ mod tests {
         let found =
             Found { ownership: Ownership::Ours, observed: Observed::new("id"), properties: actual.into() };
         let (stack, logical_id) = ("app".into(), "Thing".into());
-        let marks = OwnershipTags { stack, logical_id, object: ObjectId::new("1"), aliases: Vec::new() };
+        let marks = OwnershipTags {
+            stack,
+            logical_id,
+            object: ObjectId::new("1"),
+            aliases: Vec::new(),
+            former: None,
+        };
         let drift =
             Drift::judge(&sample(), &marks, &expected, Ok(Some(found)), &Secrets::within([&expected]));
         let shown = format!("{drift:?}");

@@ -27,6 +27,8 @@ pub enum FaultKind {
     /// In an update's `Partial`: these inputs need a replacement. See
     /// [`TypeTraits::may_refuse_updates`](crate::provider::TypeTraits::may_refuse_updates).
     NotUpdatable,
+    /// The call was not made, since it would delete data without consent.
+    HoldsData,
     /// A document is named by a URL that belay does not read.
     UnsupportedUrl,
 }

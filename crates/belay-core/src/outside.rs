@@ -9,7 +9,7 @@ use belay_template::{Question, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Place, Timestamp};
-use crate::model::{Packaging, Recipient, Upload};
+use crate::model::{AwsHome, Packaging, Recipient, Upload};
 use crate::organization::{Gate, Organization};
 use crate::provider::{Catalog, Fault};
 
@@ -63,8 +63,23 @@ pub trait Accounts: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// The region and the profile that the options and the shell select, found without the network.
+    async fn selection(&self) -> AwsSelection {
+        AwsSelection::default()
+    }
+
     /// The cloud as these credentials see it from another region, or after assuming a role.
     fn visit(&self, visit: &AssumeTarget) -> Cloud;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct AwsSelection {
+    /// What the options name.
+    pub named: AwsHome,
+    /// The same, with the shell's choice wherever they name nothing.
+    pub in_effect: AwsHome,
+    pub assumes_role: bool,
+    pub has_shell_keys: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

@@ -48,6 +48,7 @@ impl Secrets {
         values.extend(
             call.subject.observed.iter().flat_map(|observed| [&observed.physical_id, &observed.attributes]),
         );
+        values.extend(&call.subject.predecessors);
         values.extend(call.subject.siblings.iter().map(|sibling| &sibling.inputs));
         if let Action::Update { to, also, .. } = &call.action {
             values.push(to);
@@ -93,6 +94,8 @@ impl Secrets {
             Note::Message(message) => (None, Some(message)),
             Note::Part { part, reason, .. } => (Some(part), reason.as_mut()),
             Note::InDoubt { part, cause } => (Some(part), Some(cause)),
+            // A reading is marked where it is compared.
+            Note::Read(_) | Note::ReadBack { .. } => (None, None),
         };
         part.into_iter().for_each(|part| self.mark(&mut part.physical_id));
         text.into_iter().for_each(|text| *text = self.mask(text));

@@ -40,6 +40,7 @@ pub use belay_store::{
     Writer,
 };
 pub use context::{ApiErrorCode, Diagnostics, Error, Progress, Result, RunControl};
+pub use driver::fleeting_store;
 pub use planning::drift::ResourceDrift;
 pub use planning::drift_records::{Detection, DriftRecord};
 pub use planning::guards::iam_capability;
@@ -71,6 +72,13 @@ impl Engine {
     #[must_use]
     pub fn on_any_host(mut self, is_any_host: bool) -> Engine {
         self.cx.is_any_host = is_any_host;
+        self
+    }
+
+    /// With a store that is likely to be lost when the job ends, no deployment may make a cloud resource.
+    #[must_use]
+    pub fn with_fleeting_store(mut self, is_fleeting: bool) -> Engine {
+        self.cx.is_store_fleeting = is_fleeting;
         self
     }
 

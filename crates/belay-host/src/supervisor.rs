@@ -122,6 +122,10 @@ impl SupervisedJob {
         remove_folder(&self.folder)?;
         make_private_folder(&self.folder)?;
         fs::write(self.folder.join("held"), "held")?;
+        // The wrapper overwrites these, so that it can record the result even if the disk has filled by then.
+        for record in ["exit", "status"] {
+            fs::write(self.folder.join(record), [b' '; 32])?;
+        }
         let append = |path| File::options().create(true).append(true).open(path);
         let (log, report) = (append(self.log_path())?, append(self.report_path())?);
         // The job's processes inherit the lock, which shows across pid namespaces whether any is left.
@@ -228,7 +232,7 @@ impl SupervisedJob {
         let size = absent_as_default(fs::metadata(self.report_path()).map(|report| report.len()))?;
         let stopped = self.was_stopped()?;
         let parse = || {
-            let (status, reported) = record.strip_suffix('\n')?.split_once(' ')?;
+            let (status, reported) = record.split_once('\n')?.0.split_once(' ')?;
             let is_whole = reported.trim().parse::<u64>().ok()? <= size;
             status.parse().ok().filter(|_| is_whole && !stopped)
         };

@@ -10,7 +10,7 @@ belay_signalled=
 trap 'belay_signalled=1' HUP INT TERM
 "$@"
 belay_status=$?
-echo "$belay_status" >"$BELAY_JOB/exit"
+echo "$belay_status" 1<>"$BELAY_JOB/exit"
 
 # A program that fell to a signal from outside, as in a shutdown, was cut off and did not fail.
 [ -n "$belay_signalled" ] && [ "$belay_status" != 0 ] && exit
@@ -18,4 +18,4 @@ echo "$belay_status" >"$BELAY_JOB/exit"
 # The size shows whether a power cut kept the status and lost the report.
 belay_size=0
 [ -s "$BELAY_JOB/report" ] && belay_size=$(command -p wc -c <"$BELAY_JOB/report")
-echo "$belay_status $belay_size" >"$BELAY_JOB/status"
+echo "$belay_status $belay_size" 1<>"$BELAY_JOB/status"

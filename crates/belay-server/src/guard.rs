@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 
 use belay_engine::{AccessKey, Engine};
 use headers::authorization::Basic;
@@ -43,8 +43,9 @@ pub(crate) fn admit(engine: &Engine, auth: Auth, request: &Parts) -> Result<Opti
     if key.account_scope.is_some() {
         return Err(forbidden("the access key is tied to an account, and Terraform's states are in none"));
     }
-    if key.is_read_only && request.method != Method::GET {
-        return Err(forbidden("the access key is read-only").with("hint", "plan with `-lock=false`"));
+    if key.is_read_only {
+        let why = "the access key is read-only, and Terraform's states hold secrets";
+        return Err(forbidden(why).with("hint", "use a key that was made without `--read-only`"));
     }
     Ok(Some(key.id))
 }

@@ -78,7 +78,7 @@ async fn post(
     };
     let error = format!("a write to `{name}` was refused: {refusal}");
     let hint = format!("it is kept: `belay backend pull {name} --version {version}` prints it");
-    let problem = HttpError::new(status(&refusal), &error).warning(format!("{error}\n{hint}"));
+    let problem = HttpError::new(status(&refusal), &error).warning(format!("{error}; {hint}"));
     Err(problem.with("hint", hint).with("version", version))
 }
 

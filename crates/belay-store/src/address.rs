@@ -1,6 +1,7 @@
 //! A PostgreSQL URL, and the TLS that it asks for. No message here shows any part of a password.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,7 +27,8 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    /// `sslmode` and `sslrootcert` mean what they do to libpq, but `verify-ca` checks the name too.
+    /// `sslmode` and `sslrootcert` mean what they do to libpq, but `verify-ca` checks the name too, and another
+    /// host is verified unless the URL itself says otherwise.
     pub fn parse(url: &str) -> Result<Address> {
         let malformed = |part| {
             Error::Database(format!(
@@ -38,11 +40,10 @@ impl Address {
             .split('&')
             .filter(|pair| !pair.is_empty())
             .partition(|pair| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert="));
-        let setting = |name: &str, variable| {
-            let given = form_urlencoded::parse(own.join("&").as_bytes())
+        let setting = |name: &str| {
+            form_urlencoded::parse(own.join("&").as_bytes())
                 .find(|(key, _)| key == name)
-                .map(|(_, value)| value.into_owned());
-            given.or_else(|| std::env::var(variable).ok())
+                .map(|(_, value)| value.into_owned())
         };
         let mut config: Config =
             format!("{base}?{}", others.join("&")).parse().map_err(|_| malformed("part"))?;
@@ -53,8 +54,10 @@ impl Address {
         {
             return Err(malformed("password"));
         }
-        let (mode, roots) = (setting("sslmode", "PGSSLMODE"), setting("sslrootcert", "PGSSLROOTCERT"));
-        let (mode, verifies) = match mode.as_deref().unwrap_or("prefer") {
+        let mode =
+            setting("sslmode").unwrap_or_else(|| default_mode(&config, std::env::var("PGSSLMODE").ok()));
+        let roots = setting("sslrootcert").or_else(|| std::env::var("PGSSLROOTCERT").ok());
+        let (mode, verifies) = match mode.as_str() {
             "disable" => (SslMode::Disable, false),
             "allow" | "prefer" => (SslMode::Prefer, false),
             "require" => (SslMode::Require, roots.is_some()),
@@ -98,6 +101,21 @@ impl fmt::Display for Address {
         });
         let port = self.config.get_ports().first().unwrap_or(&5432);
         write!(f, "postgres://{host}:{port}/{}", self.config.get_dbname().unwrap_or_default())
+    }
+}
+
+/// The `sslmode` of a URL that has none. A variable that was set for other programs cannot weaken it for another host.
+fn default_mode(config: &Config, inherited: Option<String>) -> String {
+    let is_loopback = |address: &IpAddr| address.to_canonical().is_loopback();
+    let is_here = |host: &Host| match host {
+        Host::Tcp(name) => {
+            name.eq_ignore_ascii_case("localhost") || name.parse().is_ok_and(|address| is_loopback(&address))
+        }
+        Host::Unix(_) => true,
+    };
+    match config.get_hosts().iter().all(is_here) && config.get_hostaddrs().iter().all(is_loopback) {
+        true => inherited.unwrap_or_else(|| "prefer".to_owned()),
+        false => "verify-full".to_owned(),
     }
 }
 
@@ -157,6 +175,28 @@ impl ServerCertVerifier for Anyone {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_url_can_leave_another_host_unverified() {
+        let mode = |rest: &str, inherited: Option<&str>| {
+            default_mode(&format!("postgres://me@{rest}").parse().unwrap(), inherited.map(String::from))
+        };
+        for other in [
+            "db.test/a",
+            "192.0.2.1/a",
+            "localhost,db.test/a",
+            "localhost/a?hostaddr=192.0.2.1",
+            "localhost.test/a",
+        ] {
+            assert_eq!(mode(other, Some("disable")), "verify-full", "{other}");
+        }
+        for here in ["localhost/a", "127.0.0.1:5/a", "[::1]/a", "%2Frun%2Fpostgresql/a"] {
+            assert_eq!([mode(here, None), mode(here, Some("require"))], ["prefer", "require"], "{here}");
+        }
+        let asked =
+            |query| Address::parse(&format!("postgres://me@db.test/a{query}")).unwrap().config.get_ssl_mode();
+        assert_eq!([asked(""), asked("?sslmode=disable")], [SslMode::Require, SslMode::Disable]);
+    }
 
     #[test]
     fn no_part_of_a_password_is_ever_shown() {

@@ -1,15 +1,14 @@
 //! Encrypts the secrets in a record, and leaves the rest readable.
 
 use std::fs;
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use belay_core::ids::Digest;
+
 use belay_template::{MASK, SECRET_KEY};
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
@@ -18,17 +17,23 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use crate::error::{Error, Result};
+use crate::key_files::{self, make_key_file};
 
 /// A sealed secret is `{"$sealed": "<key id>:<base64 of nonce and ciphertext>"}`.
 const SEALED_KEY: &str = "$sealed";
+/// Added to a user's key that looks like [`SEALED_KEY`], such as a tag's.
+const QUOTE: char = '\'';
 const NONCE_BYTES: usize = 24;
 
 /// Where the key comes from. Nothing is read or made until a secret needs it.
 pub enum KeySource {
     /// 32 bytes in hex, as in `BELAY_KEY`.
     Hex(String),
-    /// A file that holds the key in hex, made with mode 0600 if need be.
+    /// A file that holds the key in hex.
     File(PathBuf),
+    /// Whichever file in `folder` holds the store's key. A store that has none yet takes the key in `first`, which is
+    /// made if need be. With no `first`, a key that is made here would be lost.
+    Folder { folder: PathBuf, first: Option<PathBuf> },
     /// No key was given, and a store that many machines share has no file beside it.
     Missing,
 }
@@ -82,10 +87,11 @@ impl SecretCipher {
     pub fn seal<T: Serialize>(&self, context: &str, record: &T) -> Result<String> {
         let failed = |error| Error::damaged(context, error);
         let text = serde_json::to_string(record).map_err(failed)?;
-        if !text.contains(SECRET_KEY) {
+        if !text.contains(SECRET_KEY) && !text.contains(SEALED_KEY) {
             return Ok(text);
         }
         let mut json = serde_json::to_value(record).map_err(failed)?;
+        rename_lookalikes(&mut json, &|key| Some(format!("{key}{QUOTE}")));
         rewrite(&mut json, SECRET_KEY, SEALED_KEY, &|secret| self.encrypt(context, secret))?;
         Ok(json.to_string())
     }
@@ -100,7 +106,7 @@ impl SecretCipher {
     }
 
     /// Reads or makes the key now, rather than at the first secret.
-    pub(crate) fn load(&self, wanted: Option<&str>) -> Result<&str> {
+    pub fn load(&self, wanted: Option<&str>) -> Result<&str> {
         Ok(&self.key(wanted)?.id)
     }
 
@@ -134,32 +140,34 @@ impl SecretCipher {
         plain.map_err(|_| damaged())
     }
 
+    /// The file that holds the store's key, if one does.
+    pub fn key_file(&self) -> Option<PathBuf> {
+        match &self.source {
+            KeySource::File(path) => Some(path.clone()),
+            KeySource::Folder { folder, .. } => key_files::find(folder, self.expected.get()?).ok()?,
+            KeySource::Hex(_) | KeySource::Missing => None,
+        }
+    }
+
     /// The key, which must be `wanted` if that is given. A new key may be made only if none is wanted.
     fn key(&self, wanted: Option<&str>) -> Result<&Key> {
-        let (origin, key) = match (&self.source, self.key.get()) {
-            (KeySource::Hex(_) | KeySource::Missing, key) => ("BELAY_KEY".to_owned(), key),
-            (KeySource::File(path), key) => (path.display().to_string(), key),
+        let origin = || match &self.source {
+            KeySource::Hex(_) | KeySource::Missing => "BELAY_KEY".to_owned(),
+            KeySource::File(path) => path.display().to_string(),
+            KeySource::Folder { .. } => "this store's key file".to_owned(),
         };
-        let key = match key {
+        let key = match self.key.get() {
             Some(key) => key,
             None => {
-                let hex = match &self.source {
-                    KeySource::Hex(hex) => hex.clone(),
-                    KeySource::File(path) => read_or_make(path, wanted.is_none())?,
-                    KeySource::Missing => {
-                        return Err(Error::Key(
-                            "BELAY_KEY is not set, and a PostgreSQL store needs it".into(),
-                        ));
-                    }
-                };
-                let key = Key::parse(&hex)
-                    .ok_or_else(|| Error::Key(format!("{origin} does not hold 32 bytes in hex")))?;
+                let key = Key::parse(&self.source.read(self.expected.get().map(String::as_str).or(wanted))?)
+                    .ok_or_else(|| Error::Key(format!("{} does not hold 32 bytes in hex", origin())))?;
                 self.key.get_or_init(|| key)
             }
         };
         match wanted {
             Some(wanted) if wanted != key.id => Err(Error::Key(format!(
-                "the secrets are encrypted with the key {wanted}, but {origin} holds the key {}",
+                "the secrets are encrypted with the key {wanted}, but {} holds the key {}",
+                origin(),
                 key.id
             ))),
             _ => Ok(key),
@@ -167,10 +175,46 @@ impl SecretCipher {
     }
 }
 
+impl KeySource {
+    /// The key in hex.
+    fn read(&self, wanted: Option<&str>) -> Result<String> {
+        let unusable =
+            |path: &Path, error| Error::Key(format!("the key in {} cannot be used: {error}", path.display()));
+        let path = match (self, wanted) {
+            (KeySource::Hex(hex), _) => return Ok(hex.clone()),
+            (KeySource::Missing, _) => {
+                return Err(Error::Key("BELAY_KEY is not set, and this store has no key file".into()));
+            }
+            (KeySource::File(path), _) => path.clone(),
+            (KeySource::Folder { folder, .. }, Some(wanted)) => key_files::find(folder, wanted)
+                .map_err(|error| unusable(folder, error))?
+                .ok_or_else(|| {
+                    Error::Key(format!(
+                        "the secrets are encrypted with the key {wanted}, and no file in {} holds it",
+                        folder.display()
+                    ))
+                })?,
+            (KeySource::Folder { first: None, .. }, None) => {
+                return Err(Error::Key(
+                    "BELAY_KEY is not set, and a key that is made under CI would be lost with the job".into(),
+                ));
+            }
+            (KeySource::Folder { first: Some(path), .. }, None) => {
+                if !path.exists() {
+                    make_key_file(path, &hex::encode(random::<32>()?))
+                        .map_err(|error| unusable(path, error))?;
+                }
+                path.clone()
+            }
+        };
+        fs::read_to_string(&path).map_err(|error| unusable(&path, error))
+    }
+}
+
 impl Key {
     fn parse(text: &str) -> Option<Key> {
         let bytes = hex::decode(text.trim()).ok()?;
-        let id = Digest::of(&["key id", &hex::encode(&bytes)]).as_str()[..8].to_owned();
+        let id = key_files::key_id(&bytes);
         Some(Key { id, cipher: XChaCha20Poly1305::new_from_slice(&bytes).ok()? })
     }
 }
@@ -186,27 +230,6 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
     Ok(bytes)
 }
 
-fn read_or_make(path: &Path, may_make: bool) -> Result<String> {
-    let failed = |error: std::io::Error| {
-        Error::Key(format!("the key file {} cannot be used: {error}", path.display()))
-    };
-    if may_make && !path.exists() {
-        // The file is linked into place whole, so that racing processes all end up with the same key.
-        let draft = path.with_extension(format!("key-{}", hex::encode(random::<8>()?)));
-        let key = hex::encode(random::<32>()?);
-        let made = (|| {
-            let mut file = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
-            writeln!(file, "{key}")?;
-            file.sync_all()?;
-            fs::hard_link(&draft, path)
-                .or_else(|error| (error.kind() == ErrorKind::AlreadyExists).then_some(()).ok_or(error))?;
-            fs::File::open(std::path::absolute(path)?.parent().unwrap_or(Path::new("/")))?.sync_all()
-        })();
-        made.and(fs::remove_file(&draft)).map_err(failed)?;
-    }
-    fs::read_to_string(path).map_err(failed)
-}
-
 fn parse<T: DeserializeOwned>(
     context: &str,
     text: &str,
@@ -217,18 +240,39 @@ fn parse<T: DeserializeOwned>(
     }
     let mut json = serde_json::from_str(text).map_err(|error| Error::damaged(context, error))?;
     rewrite(&mut json, SEALED_KEY, SECRET_KEY, unseal)?;
+    rename_lookalikes(&mut json, &|key| key.strip_suffix(QUOTE).map(String::from));
     // The parser's own message could quote a secret.
     serde_json::from_value(json).map_err(|_| Error::damaged(context, "it does not have the expected form"))
+}
+
+/// Renames the keys that are [`SEALED_KEY`] followed by any number of [`QUOTE`].
+fn rename_lookalikes(json: &mut Json, rename: &dyn Fn(&str) -> Option<String>) {
+    let is_lookalike = |key: &str| key.trim_end_matches(QUOTE) == SEALED_KEY;
+    match json {
+        Json::Array(items) => items.iter_mut().for_each(|item| rename_lookalikes(item, rename)),
+        Json::Object(map) => {
+            map.values_mut().for_each(|item| rename_lookalikes(item, rename));
+            if map.keys().any(|key| is_lookalike(key)) {
+                let renamed = |key: String| is_lookalike(&key).then(|| rename(&key)).flatten().unwrap_or(key);
+                *map = std::mem::take(map).into_iter().map(|(key, item)| (renamed(key), item)).collect();
+            }
+        }
+        _ => {}
+    }
 }
 
 /// Turns every `{from: x}` into `{to: convert(x)}`.
 fn rewrite(json: &mut Json, from: &str, to: &str, convert: &dyn Fn(&Json) -> Result<Json>) -> Result<()> {
     match json {
         Json::Array(items) => items.iter_mut().try_for_each(|item| rewrite(item, from, to, convert)),
-        Json::Object(map) => match map.remove(from) {
-            Some(inner) => convert(&inner).map(|converted| drop(map.insert(to.to_owned(), converted))),
-            None => map.values_mut().try_for_each(|item| rewrite(item, from, to, convert)),
-        },
+        Json::Object(map) => {
+            let inner = map.remove(from);
+            map.values_mut().try_for_each(|item| rewrite(item, from, to, convert))?;
+            map.extend(
+                inner.map(|inner| convert(&inner)).transpose()?.map(|converted| (to.to_owned(), converted)),
+            );
+            Ok(())
+        }
         _ => Ok(()),
     }
 }
@@ -263,10 +307,22 @@ mod tests {
     }
 
     #[test]
+    fn a_users_key_that_looks_like_a_mark_comes_back_as_it_was() {
+        for keys in [&["$sealed"][..], &["$sealed", "$sealed'", "$secret", "other"]] {
+            let record: std::collections::BTreeMap<_, _> =
+                keys.iter().map(|key| (key.to_string(), record())).collect();
+            let sealed = cipher("aa").seal("here", &record).unwrap();
+            assert!(!sealed.contains("hunter2"), "{sealed}");
+            assert_eq!(cipher("aa").open::<Json>("here", &sealed).unwrap(), serde_json::json!(record));
+        }
+    }
+
+    #[test]
     fn the_key_file_is_private_and_made_only_for_a_secret() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("state.key");
-        let cipher = SecretCipher::new(KeySource::File(path.clone()));
+        let cipher =
+            SecretCipher::new(KeySource::Folder { folder: folder.path().into(), first: Some(path.clone()) });
         cipher.seal("here", &Value::from("plain")).unwrap();
         assert!(!path.exists());
         cipher.seal("here", &record()).unwrap();
@@ -278,7 +334,8 @@ mod tests {
     fn a_lost_key_file_is_not_replaced_by_a_new_one() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("state.key");
-        let cipher = SecretCipher::new(KeySource::File(path.clone()));
+        let cipher =
+            SecretCipher::new(KeySource::Folder { folder: folder.path().into(), first: Some(path.clone()) });
         cipher.expect("12345678");
         assert!(matches!(cipher.seal("here", &record()), Err(Error::Key(_))));
         assert!(!path.exists());

@@ -35,7 +35,7 @@ impl Store {
                             .into(),
                     ));
                 }
-                let ours = from.stack_records("1 = 1", &[], host)?;
+                let ours = from.sound_records("1 = 1", host)?;
                 ours.iter()
                     .filter(|record| !is_backup && record.work != LeaseState::Interrupted)
                     .try_for_each(StackRecord::require_idle)?;
@@ -67,7 +67,7 @@ fn stack_conflicts(
     let live = ours.iter().filter(|record| !record.stack.is_deleted());
     let live: HashSet<_> = live.map(|record| (&record.stack.name, record.stack.place.as_ref())).collect();
     let mut conflicts = Vec::new();
-    for StackRecord { key, stack: theirs, work } in to.stack_records("1 = 1", &[], host)? {
+    for StackRecord { key, stack: theirs, work } in to.sound_records("1 = 1", host)? {
         let last = |tx: &mut Tx<'_>| {
             let sql = "SELECT id, (SELECT count(*) FROM journal WHERE stack = $1 AND serial = $2) FROM operations WHERE stack = $1 AND serial = $2";
             tx.row(sql, cells![&key.0, theirs.serial], |row| {

@@ -42,7 +42,7 @@ impl Error {
             Error::Newer { .. } => "upgrade belay; the state was left as it is".into(),
             Error::Damaged { .. } | Error::Fenced | Error::Conflict(_) => return None,
             Error::Key(_) => {
-                "set BELAY_KEY to the store's key (32 bytes in hex, as from `openssl rand -hex 32`), or, for a SQLite file, put its key file back beside it".into()
+                "set BELAY_KEY to the store's key (32 bytes in hex, as from `openssl rand -hex 32`), or, for a SQLite file, put its key file back in belay/keys in your configuration folder (~/.config)".into()
             }
 
         })

@@ -38,7 +38,7 @@ impl Store {
                 row.text(0).map(String::from)
             })?;
             let mut overdue = Vec::new();
-            for record in tx.stack_records("holder IS NOT NULL OR open_serial IS NOT NULL", &[], host)? {
+            for record in tx.sound_records("holder IS NOT NULL OR open_serial IS NOT NULL", host)? {
                 let set = match &record.stack.holder {
                     Some(Holder::Rollout(rollout)) => Some(rollout.set.clone()),
                     None if record.work == LeaseState::Interrupted => tx.set_of(&record.stack.id(None))?,

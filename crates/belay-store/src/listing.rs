@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::attachments::AttachmentKind;
 use crate::cipher::SecretCipher;
-use crate::dialect::{Cell, cells};
+use crate::dialect::{Cell, Row, cells};
 use crate::error::Result;
 use crate::stacks::{COLUMNS, StackRecord, place_key, read_record};
 use crate::store::Store;
@@ -74,21 +74,35 @@ impl Store {
         });
         let sql = format!(
             "SELECT {COLUMNS}, {protection}, {deletion}, {drift} FROM stacks
-            WHERE place IN ($1, $2){filter} ORDER BY created DESC, id DESC LIMIT {most}"
+            WHERE place IN ($1, $2){filter} ORDER BY created DESC, id DESC "
         );
         self.read(|tx| {
             let now = tx.db.now()?;
-            tx.rows(&sql, &parameters, |row| {
+            let read = |row: Row<'_>| -> Result<ListedStack> {
                 Ok(ListedStack {
                     record: read_record(row, now, host)?,
-                    is_protected: row.maybe_text(5).is_some(),
-                    delete_requested: row.maybe_text(6).is_some(),
+                    is_protected: row.maybe_text(6).is_some(),
+                    delete_requested: row.maybe_text(7).is_some(),
                     drift: row
-                        .maybe_text(7)
+                        .maybe_text(8)
                         .map(|body| SecretCipher::peek("a stack's drift", body))
                         .transpose()?,
                 })
-            })
+            };
+            // A damaged stack fails only the call that names it. A page takes further stacks in its place.
+            let mut limit = most;
+            loop {
+                let rows = tx.rows(&format!("{sql} LIMIT {limit}"), &parameters, |row| Ok(read(row)))?;
+                if name.is_some() {
+                    return rows.into_iter().collect();
+                }
+                let is_all = rows.len() < limit;
+                let sound: Vec<_> = rows.into_iter().flatten().take(most).collect();
+                if is_all || sound.len() == most {
+                    return Ok(sound);
+                }
+                limit *= 2;
+            }
         })
     }
 }

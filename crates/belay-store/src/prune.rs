@@ -6,7 +6,7 @@ use belay_core::outside::Host;
 
 use crate::attachments::AttachmentKind;
 use crate::dialect::cells;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::history::HistoryEntry;
 use crate::stacks::StackRecord;
 use crate::store::{Store, Tx};
@@ -22,9 +22,15 @@ pub struct Pruned {
 impl Store {
     /// Of the operations that ended before `cutoff`, only the summaries stay. One stack is one transaction.
     pub fn prune(&self, cutoff: Timestamp, host: &dyn Host) -> Result<Pruned> {
-        let mut pruned = Pruned::default();
+        let (mut pruned, mut damage) = (Pruned::default(), None);
         for StackRecord { key, stack, .. } in self.stacks(None, host)? {
-            let history = self.history(&key)?;
+            let history = match self.history(&key) {
+                Err(Error::Damaged { what, problem }) => {
+                    damage = Some(Error::damaged(format!("in the stack `{}`, {what}", stack.name), problem));
+                    continue;
+                }
+                history => history?,
+            };
             self.write_shared(|tx| {
                 tx.db.lock(&stack.name)?;
                 let record = tx.stack_record(&key, host)?;
@@ -52,7 +58,7 @@ impl Store {
                     self.write_shared(|tx| remove(tx, "errands").and(remove(tx, "targets")))?;
             }
         }
-        Ok(pruned)
+        damage.map_or(Ok(pruned), Err)
     }
 }
 

@@ -11,6 +11,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
 
 use crate::dialect::{Access, Cell, Dialect, Row};
 use crate::error::{Error, Result};
+use crate::sqlite_copy::copy_to_memory;
 
 /// "blay", in the file's header.
 const APPLICATION_ID: i64 = 0x626c_6179;
@@ -46,6 +47,12 @@ impl Sqlite {
         let sqlite = Sqlite::new(connection, name);
         sqlite.prepare_file()?;
         Ok(sqlite)
+    }
+
+    /// The file's content, in memory, for a disk that is full or read-only. Whatever is written to it is lost.
+    pub fn copy_of(path: &Path) -> Result<Sqlite> {
+        let sqlite = Sqlite::new(copy_to_memory(path)?, path.display().to_string());
+        sqlite.prepare_file().map(|()| sqlite)
     }
 
     /// A database that lasts as long as this value.

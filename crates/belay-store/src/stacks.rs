@@ -57,12 +57,19 @@ impl StackRecord {
 }
 
 impl Store {
-    /// Every life under `name`, or under any name, by name and with the latest first.
+    /// Every life under `name`, or under any name, by name and with the latest first. Under any name, the
+    /// [damaged](Store::damaged_stacks) are left out.
     pub fn stacks(&self, name: Option<&str>, host: &dyn Host) -> Result<Vec<StackRecord>> {
         self.read(|tx| match name {
             Some(name) => tx.lives(name, host),
-            None => tx.stack_records("1 = 1", &[], host),
+            None => tx.sound_records("1 = 1", host),
         })
+    }
+
+    /// What is wrong with each stack whose record cannot be read, and that is not deleted.
+    pub fn damaged_stacks(&self, host: &dyn Host) -> Result<Vec<Error>> {
+        let records = self.read(|tx| tx.each_record("deleted = 0", &[], host))?;
+        Ok(records.into_iter().filter_map(Result::err).collect())
     }
 
     /// The stacks whose operation has no live owner.
@@ -143,10 +150,11 @@ pub(crate) fn earlier<'a>(lives: &'a [StackRecord], place: Option<&Place>) -> Ve
     lives.iter().filter(is_over).collect()
 }
 
-pub(crate) const COLUMNS: &str = "id, body, open_serial, owner, lease_until";
+pub(crate) const COLUMNS: &str = "id, body, open_serial, owner, lease_until, name";
 
 pub(crate) fn read_record(row: Row<'_>, now: Timestamp, host: &dyn Host) -> Result<StackRecord> {
-    let owner: Option<Owner> = row.maybe_text(3).map(|owner| SecretCipher::peek(STACK, owner)).transpose()?;
+    let what = format!("the record of the stack `{}`", row.text(5)?);
+    let owner: Option<Owner> = row.maybe_text(3).map(|owner| SecretCipher::peek(&what, owner)).transpose()?;
     let work = match (row.maybe_integer(2), owner) {
         (None, _) => LeaseState::Idle,
         (_, Some(owner)) if Timestamp(row.integer(4)?) > now && !host.is_dead(&owner) => {
@@ -156,7 +164,7 @@ pub(crate) fn read_record(row: Row<'_>, now: Timestamp, host: &dyn Host) -> Resu
     };
     Ok(StackRecord {
         key: StackKey(row.text(0)?.to_owned()),
-        stack: SecretCipher::peek(STACK, row.text(1)?)?,
+        stack: SecretCipher::peek(&what, row.maybe_text(1).unwrap_or_default())?,
         work,
     })
 }
@@ -174,7 +182,7 @@ impl Tx<'_> {
     pub fn open_stacks(&mut self, host: &dyn Host) -> Result<Vec<StackRecord>> {
         let now = self.db.now()?;
         let sql = format!("SELECT {COLUMNS} FROM stacks WHERE open_serial IS NOT NULL ORDER BY lease_until");
-        self.rows(&sql, &[], |row| read_record(row, now, host))
+        Ok(self.rows(&sql, &[], |row| Ok(read_record(row, now, host)))?.into_iter().flatten().collect())
     }
 
     pub fn stack_record(&mut self, key: &StackKey, host: &dyn Host) -> Result<StackRecord> {
@@ -188,9 +196,23 @@ impl Tx<'_> {
         parameters: &[Cell<'_>],
         host: &dyn Host,
     ) -> Result<Vec<StackRecord>> {
+        self.each_record(filter, parameters, host)?.into_iter().collect()
+    }
+
+    /// For work on many stacks, which a damaged one must not hold up. [`Store::damaged_stacks`] reports those.
+    pub fn sound_records(&mut self, filter: &str, host: &dyn Host) -> Result<Vec<StackRecord>> {
+        Ok(self.each_record(filter, &[], host)?.into_iter().flatten().collect())
+    }
+
+    fn each_record(
+        &mut self,
+        filter: &str,
+        parameters: &[Cell<'_>],
+        host: &dyn Host,
+    ) -> Result<Vec<Result<StackRecord>>> {
         let now = self.db.now()?;
         let sql = format!("SELECT {COLUMNS} FROM stacks WHERE {filter} ORDER BY name, life DESC");
-        self.rows(&sql, parameters, |row| read_record(row, now, host))
+        self.rows(&sql, parameters, |row| Ok(read_record(row, now, host)))
     }
 
     /// The stack with its secrets.

@@ -28,6 +28,13 @@ pub(crate) struct Tx<'a> {
 }
 
 impl Store {
+    /// Whether the database has belay's tables. Nothing is made.
+    pub fn exists(dialect: &mut dyn Dialect) -> Result<bool> {
+        dialect.begin(Access::Read)?;
+        let version = dialect.version();
+        dialect.rollback().and(version).map(|version| version > 0)
+    }
+
     /// Brings the tables up to date. A store written by a newer belay is refused unchanged.
     pub fn open(dialect: Box<dyn Dialect>, cipher: SecretCipher) -> Result<Store> {
         let store = Store {

@@ -91,6 +91,7 @@ impl Store {
         self.write(|tx| {
             let mut push =
                 Push { is_forced, fresh_ids, host, pushed: Pushed::default(), importers: Vec::new() };
+            tx.check_no_twin(name, file)?;
             let serial = tx.push(name, file, None, &mut push)?;
             for (key, stack, desired) in push.importers {
                 for import in desired.imports.clone() {
@@ -116,6 +117,17 @@ fn target<'a>(lives: &'a [StackRecord], file: &StateFile) -> Option<&'a StackRec
 }
 
 impl Tx<'_> {
+    /// Refuses the state of a stack that this store has under another name: each would take the resources for its own.
+    fn check_no_twin(&mut self, name: &str, file: &StateFile) -> Result<()> {
+        let ours: HashSet<_> = file.objects.iter().map(|object| object.id.as_str()).collect();
+        let sql = "SELECT objects.id, stacks.name FROM objects JOIN stacks ON stacks.id = objects.stack
+            WHERE gone = 0 AND superseded = 0 AND stacks.name <> $1";
+        self.db.query(sql, cells![name], &mut |row| match ours.contains(row.text(0)?) {
+            true => Err(Error::Conflict(format!("it is the state of the stack `{}`, and `{name}` would claim the same resources; push it under that name, or to another store", row.text(1)?))),
+            false => Ok(()),
+        })
+    }
+
     /// Each stack would admit a push by its own parent.
     fn require_at_rest(&mut self, records: &[StackRecord], host: &dyn Host) -> Result<()> {
         records.iter().try_for_each(|record| {

@@ -35,6 +35,9 @@ pub struct Resource {
     pub deletion_policy: Retention,
     #[serde(default, skip_serializing_if = "is_default")]
     pub update_replace_policy: Retention,
+    /// `None` in a record of format 0.1, which did not keep this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub explicit_delete: Option<ExplicitDelete>,
     /// These two are null if there is none.
     #[serde(default, skip_serializing_if = "is_default")]
     pub creation_policy: Expr,
@@ -53,6 +56,16 @@ pub enum Retention {
     RetainExceptOnCreate,
     /// Deleted, but only once a snapshot of it has been taken.
     Snapshot,
+}
+
+/// Which policies the template spells out as `Delete`, and does not merely default to it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ExplicitDelete {
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_removal: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_replacement: bool,
 }
 
 impl Retention {

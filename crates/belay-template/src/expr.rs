@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::function::{EvalError, Function, weight};
+use crate::function::{EvalError, Function};
 use crate::limits::{Budget, NODE_BYTES};
 use crate::value::Value;
 
@@ -59,7 +59,7 @@ impl Expr {
             Expr::GetAtt(resource, attribute) => Reference { resource, attribute: Some(attribute) },
         };
         let value = resolve(reference).map_err(EvalError::Unresolved)?;
-        budget.spend(weight(&value))?;
+        budget.spend(value.weight())?;
         Ok(value)
     }
 
@@ -153,7 +153,7 @@ impl Expr {
     pub(crate) fn weight(&self) -> usize {
         NODE_BYTES
             + match self {
-                Expr::Value(value) => weight(value),
+                Expr::Value(value) => value.weight(),
                 Expr::List(items) | Expr::Call(_, items) => items.iter().map(Expr::weight).sum(),
                 Expr::Map(map) => map.iter().map(|(key, value)| key.len() + value.weight()).sum(),
                 Expr::Ref(resource) => NODE_BYTES + resource.len(),

@@ -136,7 +136,7 @@ fn select(index: &Value, list: &Value, budget: &mut Budget) -> Result<Value, Eva
         let length = if list.has_secret() { String::new() } else { format!(" of {}", items.len()) };
         this.refuse(format!("index {index} is past the end of the list{length} (the first index is 0)"))
     })?;
-    budget.spend(weight(item))?;
+    budget.spend(item.weight())?;
     Ok(item.clone().secret_if(index.has_secret()))
 }
 
@@ -201,22 +201,10 @@ fn to_json_string(data: &Value, budget: &mut Budget) -> Result<Value, EvalError>
     if data.has_unknown() {
         return Ok(Value::Unknown);
     }
-    budget.spend(weight(data))?;
+    budget.spend(data.weight())?;
     let json = data.expose().to_string();
     budget.spend(json.len())?;
     Ok(json.into())
-}
-
-/// Roughly the memory that a copy takes.
-pub(crate) fn weight(value: &Value) -> usize {
-    NODE_BYTES
-        + match value {
-            Value::String(text) => text.len(),
-            Value::Secret(inner) => weight(inner),
-            Value::List(items) => items.iter().map(weight).sum(),
-            Value::Map(map) => map.iter().map(|(key, value)| NODE_BYTES + key.len() + weight(value)).sum(),
-            _ => 0,
-        }
 }
 
 fn describe(value: &Value) -> &'static str {

@@ -2,11 +2,57 @@
 
 use std::fmt::Write;
 
-use fancy_regex::Regex;
+use fancy_regex::{Regex, RegexBuilder};
+
+/// An automaton has a copy of what is repeated for each count, and one that is larger is slow to build.
+const LARGEST_AUTOMATON: usize = 256 << 10;
 
 /// A regular expression that matches a whole text or not at all.
 pub(crate) fn compile(pattern: &str) -> Result<Regex, Box<fancy_regex::Error>> {
-    Ok(Regex::new(&format!(r"\A(?:{})\z", from_java(pattern)))?)
+    let whole = format!(r"\A(?:{})\z", from_java(pattern));
+    let small = RegexBuilder::new(&whole).delegate_size_limit(LARGEST_AUTOMATON).build();
+    // The error is that of the pattern as it was written.
+    Ok(small.or_else(|error| Regex::new(&with_counters(&whole)).map_err(|_| error))?)
+}
+
+/// Puts an empty lookahead in each `{m,n}`, so that the backtracking engine counts it instead of copying it.
+/// `pattern` comes from [`from_java`], so every bracket that is not escaped belongs to a class.
+fn with_counters(pattern: &str) -> String {
+    let mut out = String::new();
+    // Where in `out` the last atom starts, and each open group.
+    let (mut atom, mut groups, mut class_depth) = (0, Vec::new(), 0_usize);
+    let mut chars = pattern.chars().peekable();
+    while let Some(c) = chars.next() {
+        match c {
+            ']' if class_depth > 0 => class_depth -= 1,
+            _ if class_depth > 0 => {}
+            '{' if chars.peek().is_some_and(char::is_ascii_digit) => {
+                out.insert_str(atom, "(?:");
+                out.push_str("(?=))");
+            }
+            '(' => groups.push(out.len()),
+            ')' => atom = groups.pop().unwrap_or(atom),
+            _ => atom = out.len(),
+        }
+        class_depth += usize::from(c == '[');
+        out.push(c);
+        if c == '\\'
+            && let Some(letter) = chars.next()
+        {
+            out.push(letter);
+            let length = match (letter, chars.peek()) {
+                ('p' | 'P' | 'x' | 'u', Some('{')) => {
+                    chars.clone().position(|c| c == '}').map_or(0, |at| at + 1)
+                }
+                ('p' | 'P', _) => 1,
+                ('x', _) => 2,
+                ('u', _) => 4,
+                _ => 0,
+            };
+            out.extend(chars.by_ref().take(length));
+        }
+    }
+    out
 }
 
 /// Rewrites what the two dialects read differently: Java's classes are ASCII, any escaped
@@ -90,4 +136,24 @@ fn named_class(text: &str) -> Option<(String, &str)> {
     };
     let negation = if letter.is_ascii_uppercase() { "^" } else { "" };
     Some((format!("[{negation}[:{}:]]", name.to_ascii_lowercase()), tail))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::compile;
+
+    #[test]
+    fn a_large_count_is_accepted_and_enforced() {
+        for (pattern, unit, most) in [
+            (r"[\p{L}\p{Z}\p{N}_.:/=+\-@]{1,256}", "é", 256),
+            (r"[\s\S]{1,16384}", "a", 16384),
+            (r"\pL{1,300}", "é", 300),
+            (r"^(\p{L}{2}|\.){1,400}$", "éa", 400),
+            (r"(?i)\u00e9{1,50000}", "É", 50000),
+        ] {
+            let regex = compile(pattern).unwrap();
+            let matches = [0, 1, most, most + 1].map(|count| regex.is_match(&unit.repeat(count)).unwrap());
+            assert_eq!(matches, [false, true, true, false], "{pattern}");
+        }
+    }
 }

@@ -8,6 +8,8 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value as Json;
 
+use crate::limits::NODE_BYTES;
+
 /// What stands in for a secret in all output.
 pub const MASK: &str = "****";
 
@@ -90,6 +92,20 @@ impl Value {
             }
         }
         spend(self, depth, &mut bytes).is_some()
+    }
+
+    /// Roughly the memory that a copy takes.
+    pub fn weight(&self) -> usize {
+        NODE_BYTES
+            + match self {
+                Value::String(text) => text.len(),
+                Value::Secret(inner) => inner.weight(),
+                Value::List(items) => items.iter().map(Value::weight).sum(),
+                Value::Map(map) => {
+                    map.iter().map(|(key, value)| NODE_BYTES + key.len() + value.weight()).sum()
+                }
+                _ => 0,
+            }
     }
 
     pub fn is_null(&self) -> bool {

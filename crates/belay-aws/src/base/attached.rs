@@ -1,8 +1,8 @@
 //! A policy that is a setting of each target in a list, such as queues or topics.
 //!
 //! Setting the policy overwrites the previous one, and a policy has no tags. So each target's previous policy
-//! is checkpointed first. It is put back when our policy is removed, unless someone has set another since. A
-//! target that moves between two of a stack's policy resources keeps a policy throughout.
+//! is checkpointed first. It is put back when the last resource that sets one stops asking, unless someone has
+//! set another since. Until then the target has the policy of a resource that still asks, in any stack.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::marker::PhantomData;
@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::Value;
-use belay_core::provider::{Fault, Found, Observed, Ownership, Problem, Provider, Scope, TypeTraits};
-use serde::Deserialize;
+use belay_core::provider::{Fault, Found, Observed, Ownership, Problem, Provider, Scope, Sharer, TypeTraits};
+
 use serde_json::json;
 
 use super::aws_type::AwsType;
@@ -30,11 +30,18 @@ pub trait PolicyTarget: Send + Sync + 'static {
     type Client: Service;
 
     const TYPE: &str;
+    /// [`Self::TYPE`], and any other type that sets the same policy.
+    const SETTERS: &[&str];
     /// The property that lists the targets.
     const TARGETS: &str;
 
     /// The target's policy, which is empty if it has none. `None` if the target does not exist.
     async fn get(s: &AwsSession<'_, Self::Client>, target: &str) -> Result<Option<String>>;
+
+    /// Whether `policy` is what a target has when nobody has set one.
+    fn is_default(policy: &str) -> bool {
+        policy.is_empty()
+    }
 
     /// An empty `policy` removes the target's policy.
     async fn put(s: &AwsSession<'_, Self::Client>, target: &str, policy: &str) -> Result<()>;
@@ -44,15 +51,24 @@ pub fn policy_provider<H: PolicyTarget>(connection: &Arc<Connection>) -> Arc<dyn
     DirectProvider::<AttachedPolicy<H>>::provider(connection)
 }
 
+/// Names the policy of `target` if no resource of the store sets one there.
+pub async fn unmanaged_policy<H: PolicyTarget>(
+    s: &AwsSession<'_, H::Client>,
+    target: &str,
+) -> Result<Vec<String>> {
+    let has_policy = H::get(s, target).await?.is_some_and(|policy| !H::is_default(&policy));
+    let is_unmanaged = has_policy && AttachedPolicy::<H>::sharers(s, target).await?.is_empty();
+    Ok(Vec::from_iter(is_unmanaged.then(|| "access policy".to_owned())))
+}
+
 struct AttachedPolicy<H>(PhantomData<H>);
 
 /// The checkpoint during a call, and the memo after it.
-#[derive(Default, Deserialize)]
+#[derive(Default)]
 struct PreviousPolicies {
     /// The previous policy of each target that may have our policy.
-    before: BTreeMap<String, String>,
+    before: BTreeMap<String, Value>,
     /// The policies that a failed update may have left on some targets.
-    #[serde(skip)]
     unfinished: Vec<Value>,
 }
 
@@ -62,12 +78,29 @@ impl PreviousPolicies {
             return Ok(PreviousPolicies::default());
         }
         let unfinished = stored.get("unfinished").and_then(Value::as_list).unwrap_or_default().to_vec();
-        Ok(PreviousPolicies { unfinished, ..parse(stored)? })
+        // Format 0.1 had the targets as keys, which cannot be marked as secret.
+        let mut before = stored.get("before").and_then(Value::as_map).cloned().unwrap_or_default();
+        for pair in stored.get("before").and_then(Value::as_list).unwrap_or_default() {
+            let Some([target, policy]) = pair.as_list() else {
+                return Err(AwsFailure::permanent("its record of the previous policies is damaged"));
+            };
+            before.insert(parse(target)?, policy.clone());
+        }
+        Ok(PreviousPolicies { before, unfinished })
     }
 
     fn stored(&self) -> Value {
         let unfinished = Value::List(self.unfinished.clone());
-        Value::from_iter([("before", json!(self.before).into()), ("unfinished", unfinished)])
+        let pair =
+            |(target, policy): (&String, &Value)| Value::List(vec![target.as_str().into(), policy.clone()]);
+        Value::from_iter([
+            ("before", Value::List(self.before.iter().map(pair).collect())),
+            ("unfinished", unfinished),
+        ])
+    }
+
+    fn policy_before(&self, target: &str) -> Option<String> {
+        self.before.get(target)?.expose_text().map(String::from)
     }
 
     /// Every policy that belay may have set, given the inputs that may be in effect.
@@ -122,7 +155,7 @@ impl<H: PolicyTarget> AttachedPolicy<H> {
             if !shown.get_or_insert_with(|| policy.clone()).same_policy(&policy) {
                 return Err(AwsFailure::permanent("their policies differ: import it by one of them alone"));
             }
-            record.before.insert(target.clone(), String::new());
+            record.before.insert(target.clone(), "".into());
         }
         let properties = json!({H::TARGETS: Vec::from_iter(record.before.keys()), DOCUMENT: shown}).into();
         let observed = Self::observed(&properties, &record);
@@ -150,7 +183,7 @@ impl<H: PolicyTarget> AttachedPolicy<H> {
                     let policy = Self::get_with_rereads(s, target).await?;
                     let missing = || format!("one of its `{}` does not exist: {target}", H::TARGETS);
                     let policy = policy.ok_or_else(|| AwsFailure::permanent(missing()))?;
-                    record.before.insert(target.clone(), Self::before_siblings(s, target)?.unwrap_or(policy));
+                    record.before.insert(target.clone(), Self::displaced(s, target, policy).await?);
                 }
             }
             record.unfinished.push(document.clone());
@@ -180,13 +213,14 @@ impl<H: PolicyTarget> AttachedPolicy<H> {
         let targets: BTreeSet<String> = listed.chain(record.before.keys().cloned()).collect();
         for target in targets.difference(kept) {
             let Some(current) = Self::get_with_rereads(s, target).await? else { continue };
-            let before = record.before.get(target);
+            let before = record.policy_before(target);
             // A stale read still shows the previous policy, and writing that policy again does no harm.
-            if is_among(&current, &ours) || before == Some(&current) {
-                let next = Self::wanted_by_sibling(s, target).or_else(|| before.cloned());
+            let is_as_before = before.as_ref() == Some(&current);
+            if is_among(&current, &ours) || is_as_before {
+                let next = Self::still_wanted(s, target).await?.or(before);
                 let put = H::put(s, target, &next.unwrap_or_default()).await;
                 // If this write fails too and the previous policy is still there, ours was never set.
-                if put.is_err() && before == Some(&current) && Self::stays(s, target, &current).await? {
+                if put.is_err() && is_as_before && Self::stays(s, target, &current).await? {
                     continue;
                 }
                 put?;
@@ -195,22 +229,41 @@ impl<H: PolicyTarget> AttachedPolicy<H> {
         Ok(())
     }
 
-    /// The policy that another resource of the stack still wants on the target.
-    fn wanted_by_sibling(s: &AwsSession<'_, H::Client>, target: &str) -> Option<String> {
-        let mut siblings = s.subject.siblings.iter().filter(|sibling| sibling.is_in_use);
-        let sibling = siblings.find(|sibling| Self::targets(&sibling.inputs).contains(target))?;
-        Some(Document::from(sibling.inputs.get(DOCUMENT)?.expose()).text())
+    /// The other resources that set the target's policy, or did until their update in flight.
+    async fn sharers(s: &AwsSession<'_, H::Client>, target: &str) -> Result<Vec<Sharer>> {
+        let mut sharers = s.sharers(H::SETTERS, target.rsplit(['/', ':']).next().unwrap_or(target)).await?;
+        sharers.retain(|it| Self::is_set_by(&it.inputs, target) || Self::is_set_by(&it.applied, target));
+        Ok(sharers)
     }
 
-    /// The target's policy from before another resource of the stack set one, if any did.
-    fn before_siblings(s: &AwsSession<'_, H::Client>, target: &str) -> Result<Option<String>> {
-        let records = s
-            .subject
-            .siblings
-            .iter()
-            .map(|sibling| PreviousPolicies::read(&sibling.memo))
-            .collect::<Result<Vec<_>>>()?;
-        Ok(records.into_iter().find_map(|mut record| record.before.remove(target)))
+    fn is_set_by(inputs: &Value, target: &str) -> bool {
+        let mut single = ["Queue", "TopicArn"].into_iter().filter_map(|property| inputs.get(property));
+        Self::targets(inputs).contains(target) || single.any(|it| it.same_as(&target.into()))
+    }
+
+    /// The policy that another resource still wants on the target.
+    async fn still_wanted(s: &AwsSession<'_, H::Client>, target: &str) -> Result<Option<String>> {
+        let sharers = Self::sharers(s, target).await?;
+        let heir = sharers.iter().find(|it| it.is_in_use && Self::is_set_by(&it.inputs, target));
+        Ok(heir.and_then(|heir| heir.inputs.get(DOCUMENT)).map(|it| Document::from(it.expose()).text()))
+    }
+
+    /// The policy to put back in the end: `current`, or what that displaced if another resource set it.
+    async fn displaced(s: &AwsSession<'_, H::Client>, target: &str, current: String) -> Result<Value> {
+        if H::is_default(&current) {
+            return Ok(current.into());
+        }
+        for sharer in Self::sharers(s, target).await? {
+            let mut record = PreviousPolicies::read(if sharer.type_name == H::TYPE {
+                sharer.record()
+            } else {
+                &Value::Null
+            })?;
+            if is_among(&current, &record.ours(&[&sharer.inputs, &sharer.applied])) {
+                return Ok(record.before.remove(target).unwrap_or_else(|| "".into()));
+            }
+        }
+        Ok(current.into())
     }
 
     /// Whether the target's policy is still `policy` once reads have had time to catch up.
@@ -236,7 +289,7 @@ impl<H: PolicyTarget> AwsType for AttachedPolicy<H> {
     const HONOURED: &[&str] = &[DOCUMENT, H::TARGETS];
 
     fn traits() -> TypeTraits {
-        TypeTraits { attachment: true, overlaps: true, ..TypeTraits::new(H::TYPE, Scope::Region) }
+        TypeTraits { attachment: true, ..TypeTraits::new(H::TYPE, Scope::Region) }
     }
 
     fn check(inputs: &Value) -> Vec<Problem> {
@@ -267,16 +320,18 @@ impl<H: PolicyTarget> DirectCalls for AttachedPolicy<H> {
         let record = PreviousPolicies::read(&observed.memo)?;
         let ours = record.ours(&[&s.subject.inputs]);
         let (mut holding, mut shown) = (Vec::new(), None);
-        for (target, before) in &record.before {
+        for target in record.before.keys() {
+            let before = record.policy_before(target).unwrap_or_default();
             let Some(current) = H::get(s, target).await? else { continue };
-            // Of two resources that set one target's policy, the last one wins.
-            let mut siblings =
-                s.subject.siblings.iter().filter(|it| Self::targets(&it.inputs).contains(target));
-            let is_overruled =
-                siblings.any(|it| is_among(&current, &PreviousPolicies::default().ours(&[&it.inputs])));
+            // Of two resources of a stack that set one target's policy, the last one wins.
+            let is_overruled = !is_among(&current, &ours)
+                && Self::sharers(s, target).await?.iter().any(|it| {
+                    it.stack == s.subject.marks.stack
+                        && is_among(&current, &PreviousPolicies::default().ours(&[&it.inputs]))
+                });
             let current = ours.first().filter(|_| is_overruled).map_or(current, Document::text);
             let drifted = !is_among(&current, &ours);
-            if drifted && (current.is_empty() || is_among(&current, &[Document::parse(before)])) {
+            if drifted && (current.is_empty() || is_among(&current, &[Document::parse(&before)])) {
                 continue;
             }
             holding.push(target);

@@ -28,6 +28,10 @@ pub trait AwsType: Send + Sync + 'static {
         inputs.get(Self::traits().name_property?).cloned()
     }
 
+    fn own_part(_inputs: &Value, found: Value) -> Value {
+        found
+    }
+
     fn replacing(_old: &Value, _new: &Value) -> Vec<String> {
         Vec::new()
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::Value;
+use belay_core::change::Grade;
 use belay_core::provider::{
     Action, Context, Fault, Found, Journaled, NameSeed, Observed, Outcome, Problem, Provider, Rules, Subject,
     TypeTraits,
@@ -18,7 +19,7 @@ use super::connection::Connection;
 use super::failure::{AwsFailure, Result};
 use super::session::AwsSession;
 use super::tag_property::TagProperty;
-use super::{honoured, tags, undo};
+use super::{data, honoured, one_way, tags, undo};
 
 pub type SessionOf<'a, K> = AwsSession<'a, <K as AwsType>::Client>;
 
@@ -38,6 +39,14 @@ pub trait DirectCalls: Send + Sync + 'static {
     type Kind: AwsType;
 
     async fn inspect(s: &SessionOf<'_, Self::Kind>) -> Result<Option<Found>>;
+
+    async fn is_empty(_s: &SessionOf<'_, Self::Kind>) -> Result<Option<bool>> {
+        Ok(None)
+    }
+
+    async fn unmanaged(_s: &SessionOf<'_, Self::Kind>) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 
     /// The names that are not in use, as far as a few requests can tell.
     async fn free_names(_s: &SessionOf<'_, Self::Kind>, _names: Vec<String>) -> Result<HashSet<String>> {
@@ -70,9 +79,10 @@ pub struct DirectProvider<L> {
 
 impl<L: DirectCalls> DirectProvider<L> {
     pub fn provider(connection: &Arc<Connection>) -> Arc<dyn Provider> {
+        let traits = L::Kind::traits();
         Arc::new(DirectProvider::<L> {
             connection: connection.clone(),
-            facts: L::Kind::traits(),
+            facts: TypeTraits { holds_data: data::holds_data(&traits.type_name), ..traits },
             lifecycle: PhantomData,
         })
     }
@@ -87,6 +97,7 @@ impl<L: DirectCalls> DirectProvider<L> {
         };
         s.undoing = call.approval.undoing;
         s.untagging = call.approval.unmarking;
+        s.makes_room = call.approval.makes_room;
         s.finishing = call.action == Action::Finish;
         let result = match &call.action {
             Action::Create => L::create(&s).await.map(Outcome::Applied),
@@ -162,8 +173,20 @@ impl<L: DirectCalls> Rules for DirectProvider<L> {
         L::Kind::identity(inputs)
     }
 
+    fn own_part(&self, inputs: &Value, found: Value) -> Value {
+        L::Kind::own_part(inputs, found)
+    }
+
     fn replacing(&self, old: &Value, new: &Value) -> Vec<String> {
         L::Kind::replacing(old, new)
+    }
+
+    fn one_way_update(&self, old: &Value, new: &Value) -> Option<(Grade, String)> {
+        one_way::one_way_update(&self.facts.type_name, old, new)
+    }
+
+    fn deletion_protection(&self, inputs: &Value) -> Option<String> {
+        data::deletion_protection(inputs)
     }
 
     fn foresee(&self, inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
@@ -193,6 +216,22 @@ impl<L: DirectCalls> Provider for DirectProvider<L> {
         cx: &dyn Context,
     ) -> std::result::Result<Option<Found>, Fault> {
         Ok(L::inspect(&AwsSession::open(&self.connection, subject, cx, false).await?).await?)
+    }
+
+    async fn is_empty(
+        &self,
+        subject: &Subject,
+        cx: &dyn Context,
+    ) -> std::result::Result<Option<bool>, Fault> {
+        Ok(L::is_empty(&AwsSession::open(&self.connection, subject, cx, false).await?).await?)
+    }
+
+    async fn unmanaged(
+        &self,
+        subject: &Subject,
+        cx: &dyn Context,
+    ) -> std::result::Result<Vec<String>, Fault> {
+        Ok(L::unmanaged(&AwsSession::open(&self.connection, subject, cx, false).await?).await?)
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {

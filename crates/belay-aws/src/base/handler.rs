@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use belay_core::provider::Observed;
+use belay_core::provider::{Observed, Sharer};
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
@@ -60,6 +60,8 @@ pub trait Handler: AwsType {
     /// The error codes with which `create` says that the name is taken.
     const TAKEN: &[&str];
     const TAG_FORM: TagForm = TagForm::List;
+    /// Where an import gives the first property, it does not keep the live value of the second.
+    const ALTERNATIVES: &[(&str, &str)] = &[];
     /// How long a deleted resource may take to go.
     const GONE_WITHIN: Duration = Duration::from_secs(600);
 
@@ -132,6 +134,27 @@ pub trait Handler: AwsType {
         props: &Self::Props,
         seen: &Existing<Self::State>,
     ) -> Result<()>;
+
+    /// For a type that holds data: whether the resource holds none, or is gone. `None` if that cannot be seen.
+    async fn is_empty(_s: &AwsSession<'_, Self::Client>, _id: &str) -> Result<Option<bool>> {
+        Ok(None)
+    }
+
+    /// Names each grant on the resource that no resource of the store asks for.
+    async fn unmanaged(_s: &AwsSession<'_, Self::Client>, _id: &str) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// For an untagged type: the other resources that ask for this very one, with their inputs as this type
+    /// would have them. It is deleted with the last of them.
+    async fn sharers(_s: &AwsSession<'_, Self::Client>, _props: &Self::Props) -> Result<Vec<Sharer>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether `ours` takes nothing away from the sharer that was given `theirs`.
+    fn can_share(_ours: &Self::Props, _theirs: &Self::Props, _seen: &Existing<Self::State>) -> bool {
+        false
+    }
 
     /// Whether the service refuses to delete the resource but expires it later, so that a delete has nothing
     /// to wait for.

@@ -54,6 +54,10 @@ impl<H: Handler> DirectCalls for Owned<H> {
         let Some(existing) = target.find().await?.filter(|existing| !existing.deleting) else {
             return Ok(None);
         };
+        // A resource that the subject can share is not in its way.
+        if s.subject.observed.is_none() && target.can_share(&existing).await? {
+            return Ok(None);
+        }
         // An ARN of another type could end in the name of a resource of this type.
         if given_id.is_some_and(|given_id| {
             TargetResource::<H>::TAGGED && given_id.starts_with("arn:") && !has_arn(&existing, &given_id)
@@ -67,6 +71,21 @@ impl<H: Handler> DirectCalls for Owned<H> {
         drop_nulls(&mut properties);
         let ownership = target.ownership(&existing);
         Ok(Some(Found { ownership, observed: existing.observed, properties: properties.into() }))
+    }
+
+    async fn is_empty(s: &SessionOf<'_, H>) -> Result<Option<bool>> {
+        let id = s.subject.observed.as_ref().and_then(|observed| observed.physical_id.expose_text());
+        match id {
+            Some(id) => H::is_empty(s, &id).await,
+            None => Ok(None),
+        }
+    }
+
+    async fn unmanaged(s: &SessionOf<'_, H>) -> Result<Vec<String>> {
+        match TargetResource::<H>::recorded(s)?.id {
+            Some(id) => H::unmanaged(s, &id).await,
+            None => Ok(Vec::new()),
+        }
     }
 
     async fn free_names(s: &SessionOf<'_, H>, names: Vec<String>) -> Result<HashSet<String>> {
@@ -119,6 +138,9 @@ impl<H: Handler> DirectCalls for Owned<H> {
     async fn update(s: &SessionOf<'_, H>, update: &UpdateInputs<'_>) -> Result<Option<Observed>> {
         let target = TargetResource::<H>::recorded(s)?;
         match target.ours(target.find().await?).await? {
+            Some(existing) if s.subject.is_imported => {
+                target.converge_import(&existing, update).await.map(Some)
+            }
             Some(existing) => target.converge(&existing, update).await.map(Some),
             // A tagged resource is not deleted along with its target, so there is nothing to attach again.
             None if update.repair && H::traits().attachment && !TargetResource::<H>::TAGGED => {
@@ -132,6 +154,10 @@ impl<H: Handler> DirectCalls for Owned<H> {
         let target = TargetResource::<H>::recorded(s)?;
         let found_for_delete = H::find_for_delete(s, &target.props, target.id.as_deref()).await?;
         let Some(existing) = target.ours(found_for_delete).await? else { return Ok(()) };
+        if let Some(heir) = H::sharers(s, &target.props).await?.iter().find(|sharer| sharer.is_in_use) {
+            let update = UpdateInputs { to: &heir.inputs, earlier: vec![&s.subject.inputs], repair: false };
+            return target.converge(&existing, &update).await.map(drop);
+        }
         H::delete(s, &target.props, &existing).await?;
         if H::expires_by_itself(&existing) {
             return Ok(());
@@ -318,12 +344,49 @@ impl<'a, H: Handler> TargetResource<'a, H> {
 
     /// Continues a create whose name is taken, if an earlier attempt of this call took it.
     async fn resume(&self, (ownership, existing): NameHolder<H>) -> Result<Observed> {
-        if ownership != Ownership::Ours {
+        if ownership != Ownership::Ours && !self.can_share(&existing).await? {
             return Err(self.leave_alone(&ownership, &existing));
         }
         self.claim(&existing.observed, &existing.tags);
         let inputs = &self.s.subject.inputs;
         self.converge(&existing, &UpdateInputs { to: inputs, earlier: vec![inputs], repair: true }).await
+    }
+
+    /// Whether another resource has made `existing`, and the subject may ask for it too.
+    async fn can_share(&self, existing: &Existing<H::State>) -> Result<bool> {
+        for sharer in H::sharers(self.s, &self.props).await?.iter().filter(|it| !it.applied.is_null()) {
+            // Inputs that are not known yet are judged by the create.
+            if self.s.subject.inputs.has_unknown()
+                || H::can_share(&self.props, &parse(&sharer.applied)?, existing)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Applies or undoes an import. A property that no inputs mention keeps the value that it has.
+    async fn converge_import(
+        &self,
+        existing: &Existing<H::State>,
+        update: &UpdateInputs<'_>,
+    ) -> Result<Observed> {
+        let mut live = H::read(self.s, existing).await?;
+        drop_nulls(&mut live);
+        let mut kept = Value::from(live).as_map().cloned().unwrap_or_default();
+        let is_given =
+            |property: &str| update.earlier.iter().chain([&update.to]).any(|it| it.get(property).is_some());
+        let is_ruled_out =
+            |property: &str| H::ALTERNATIVES.iter().any(|&(one, other)| other == property && is_given(one));
+        kept.retain(|property, _| !is_given(property) && !is_ruled_out(property));
+        let completed = |inputs: &Value| {
+            Value::Map(kept.clone().into_iter().chain(inputs.as_map().cloned().unwrap_or_default()).collect())
+        };
+        let earlier: Vec<_> = update.earlier.iter().map(|inputs| completed(inputs)).collect();
+        // The record was read from the resource, so only what differs from it needs to be written.
+        let update =
+            UpdateInputs { to: &completed(update.to), earlier: earlier.iter().collect(), repair: false };
+        self.converge(existing, &update).await
     }
 
     /// Recreates an attachment that was deleted along with its target.
@@ -332,7 +395,9 @@ impl<'a, H: Handler> TargetResource<'a, H> {
         if !self.has_own_name() && self.s.cx.checkpoint() != WAS_ABSENT.into() {
             self.s.settle(false);
             H::await_target(self.s, &props).await?;
-            if let Some(existing) = H::find(self.s, &props, None).await? {
+            if let Some(existing) = H::find(self.s, &props, None).await?
+                && !self.can_share(&existing).await?
+            {
                 return Err(self.leave_alone(&Ownership::Unmarked, &existing));
             }
             self.s.cx.save(WAS_ABSENT.into()).await?;
@@ -352,7 +417,7 @@ impl<'a, H: Handler> TargetResource<'a, H> {
             tags::untagging(&existing.tags, &update.earlier, update.to)
         } else {
             let wanted = tags::wanted(update.to, &self.s.subject.marks);
-            TagDiff::new(&existing.tags, &update.earlier, wanted, update.repair)
+            TagDiff::new(&existing.tags, &update.earlier, wanted, update.repair || self.s.subject.is_imported)
         };
         // Missing ownership tags are written first. Other tags go last, when the resource is ready for them.
         if let Some(diff) = diff.take_if(|_| tags::marks(&existing.tags).is_none()) {

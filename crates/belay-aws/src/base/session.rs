@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use belay_core::arn::Arn;
 use belay_core::ids::Place;
-use belay_core::provider::{BackoffKind, Context, Fault, Observed, Outcome, Ownership, Subject, Wait};
+use belay_core::provider::{
+    BackoffKind, Context, Fault, Observed, Outcome, Ownership, Sharer, SharerQuery, Subject, Wait,
+};
 
 use super::connection::Connection;
 use super::failure::{AwsFailure, Result};
@@ -28,6 +30,8 @@ pub struct AwsSession<'a, C> {
     pub untagging: bool,
     /// The call does what an update left for after the commit.
     pub finishing: bool,
+    /// The call deletes the resource so that its replacement can have its name.
+    pub makes_room: bool,
     limiters: Arc<Limiters>,
     effects: WriteEffects,
     /// An earlier attempt at this call was interrupted, and what it did is not known yet.
@@ -59,6 +63,7 @@ impl<'a, C: Service> AwsSession<'a, C> {
             undoing: false,
             untagging: false,
             finishing: false,
+            makes_room: false,
             limiters: connection.limiters::<C>().await,
             effects,
             unsettled: settling.into(),
@@ -109,10 +114,10 @@ impl<'a, C: Service> AwsSession<'a, C> {
         Arn { partition, service, region, account, resource }.to_string()
     }
 
-    /// Whether a read should include a part, such as a role's policy, that another resource may have added.
-    /// It should only if the subject `lists` the part, or if no record says which parts are the subject's.
-    pub fn shows(&self, lists: bool) -> bool {
-        lists || self.subject.observed.is_none()
+    /// The store's other resources of these `types` that may name `mention`.
+    pub async fn sharers(&self, types: &'static [&'static str], mention: &str) -> Result<Vec<Sharer>> {
+        let (place, except) = (self.place.clone(), self.subject.marks.object.clone());
+        Ok(self.cx.sharers(SharerQuery { types, mention: mention.to_owned(), place, except }).await?)
     }
 
     /// The id that the user gave for an import. `None` for a recorded resource, which has more than an id.

@@ -20,6 +20,7 @@ mod request_error;
 mod requests;
 mod resource_type;
 mod routed;
+mod shared_lists;
 mod snapshot;
 mod update;
 

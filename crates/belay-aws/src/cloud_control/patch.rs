@@ -9,6 +9,7 @@ use serde_json::{Value as Json, json};
 
 use super::quirks::{self, SENT_ONLY_IF_CHANGED};
 use super::resource_type::{CloudControlType, keys, same};
+use super::shared_lists;
 use crate::base::{TagEntries, TagProperty};
 
 pub struct PatchInputs<'a> {
@@ -63,7 +64,22 @@ impl Patch {
         for sides in
             whole.members().filter(|sides| resource_type.tags.is_none_or(|tags| sides.path != [tags.name]))
         {
-            patch.compare(resource_type, &sides, change.repair);
+            let merged = shared_lists::with_others(
+                resource_type.type_name(),
+                &sides.path[0],
+                live,
+                change.to,
+                &change.earlier,
+            );
+            match &merged {
+                // What others have added is no change of the inputs.
+                Some(_) if !change.repair && sides.earlier.iter().all(|earlier| same(*earlier, sides.to)) => {
+                }
+                Some(merged) => {
+                    patch.compare(resource_type, &ValuesAtPath { to: Some(merged), ..sides }, change.repair)
+                }
+                None => patch.compare(resource_type, &sides, change.repair),
+            }
         }
         let is_fixed =
             |tags: &TagProperty| resource_type.schema.create_only().iter().any(|it| it[0] == tags.name);

@@ -5,6 +5,7 @@ use belay_core::provider::Subject;
 
 use super::model::LiveResource;
 use super::resource_type::{CloudControlType, same};
+use super::shared_lists;
 
 impl CloudControlType {
     pub fn properties(&self, live: &LiveResource, subject: &Subject) -> Value {
@@ -28,6 +29,7 @@ impl CloudControlType {
                 map.extend((!entries.is_empty()).then(|| (tags.name.to_owned(), tags.value(entries))));
             }
         }
+        shared_lists::drop_others(self.type_name(), &mut properties, &subject.inputs);
         for pointer in self.schema.read_only().iter().chain(self.schema.write_only()) {
             remove(&mut properties, pointer);
         }

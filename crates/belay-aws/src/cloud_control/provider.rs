@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::Value;
+use belay_core::change::Grade;
 use belay_core::provider::{
     Action, Context, Fault, Found, Journaled, NameSeed, Observed, Outcome, Problem, Provider, Rules, Subject,
     TypeTraits,
@@ -16,7 +17,8 @@ use super::reader::ResourceReader;
 use super::requests::RequestRunner;
 use super::resource_type::CloudControlType;
 use super::{create, delete, inspect, names, snapshot, update};
-use crate::base::{AwsSession, Connection};
+use crate::base::{self, AwsSession, Connection};
+use crate::iam;
 
 pub struct CloudControl {
     connection: Arc<Connection>,
@@ -98,6 +100,14 @@ impl Rules for CloudControl {
         self.resource_type.replacing(old, new)
     }
 
+    fn one_way_update(&self, old: &Value, new: &Value) -> Option<(Grade, String)> {
+        base::one_way_update(self.resource_type.type_name(), old, new)
+    }
+
+    fn deletion_protection(&self, inputs: &Value) -> Option<String> {
+        base::deletion_protection(inputs)
+    }
+
     fn foresee(&self, inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
         before
             .and_then(|before| self.resource_type.foresee(inputs, before, attribute))
@@ -110,6 +120,10 @@ impl Provider for CloudControl {
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault> {
         let s = AwsSession::open(&self.connection, subject, cx, false).await?;
         Ok(inspect::inspect(ResourceReader { s: &s, resource_type: &self.resource_type }).await?)
+    }
+
+    async fn unmanaged(&self, subject: &Subject, cx: &dyn Context) -> Result<Vec<String>, Fault> {
+        Ok(iam::unmanaged_policies(&self.connection, self.resource_type.type_name(), subject, cx).await?)
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {

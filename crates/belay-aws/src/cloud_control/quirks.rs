@@ -34,28 +34,6 @@ pub const GLOBAL: &[&str] = &[
     "Shield",
 ];
 
-/// Types that hold data, besides those that the schemas list.
-pub const HOLDS_DATA: &[&str] = &[
-    "Cassandra::Table",
-    "CodeArtifact::Repository",
-    "CodeCommit::Repository",
-    "DSQL::Cluster",
-    "DocDBElastic::Cluster",
-    "EC2::Instance",
-    "ECR::PublicRepository",
-    "ECR::Repository",
-    "ElastiCache::ServerlessCache",
-    "FSx::Volume",
-    "MSK::Cluster",
-    "MemoryDB::Cluster",
-    "NeptuneGraph::Graph",
-    "RedshiftServerless::Namespace",
-    "S3Express::DirectoryBucket",
-    "S3Tables::Table",
-    "S3Vectors::Index",
-    "Timestream::Table",
-];
-
 /// The property that `Ref` gives, where that is not the whole identifier.
 pub const REF: ByType<&str> = &[
     ("ApiGateway::Authorizer", "AuthorizerId"),
@@ -211,6 +189,14 @@ pub const SENT_ONLY_IF_CHANGED: ByType<&[&str]> = &[
     ("SecretsManager::Secret", &["GenerateSecretString", "SecretString"]),
 ];
 
+/// Lists to which other resources and tools add items. An update keeps those.
+pub const SHARED_LISTS: ByType<&[&str]> = &[
+    ("IAM::Group", &["ManagedPolicyArns", "Policies"]),
+    ("IAM::Role", &["ManagedPolicyArns", "Policies"]),
+    ("IAM::User", &["Groups", "ManagedPolicyArns", "Policies"]),
+    ("SNS::Topic", &["Subscription"]),
+];
+
 /// An update in place may change an attribute whose name ends like this.
 pub const CHANGING_ENDINGS: &[&str] = &[
     "At",
@@ -247,14 +233,14 @@ mod tests {
     fn every_type_and_property_that_is_named_exists() {
         let single =
             [REF, NAME, NAMED_BY].into_iter().flatten().map(|(name, it)| (name, std::slice::from_ref(it)));
-        let several = [UNIQUE, REPLACING, SENT_ONLY_IF_CHANGED, CHANGING].into_iter().flatten();
+        let several = [UNIQUE, REPLACING, SENT_ONLY_IF_CHANGED, SHARED_LISTS, CHANGING].into_iter().flatten();
         for (name, properties) in single.chain(several.map(|(name, it)| (name, *it))) {
             let schema = belay_schema::get(&format!("AWS::{name}")).expect(name);
             for property in properties {
                 assert!(schema.property(&Vec::from_iter(property.split('.'))).is_some(), "{name} {property}");
             }
         }
-        for name in [GLOBAL, HOLDS_DATA, NEVER_NAMED, PLAIN_NAME, LISTED_BY_NAME, OVERWRITES].concat() {
+        for name in [GLOBAL, NEVER_NAMED, PLAIN_NAME, LISTED_BY_NAME, OVERWRITES].concat() {
             assert!(belay_schema::type_names().any(|known| among(&[name], known)), "{name}");
         }
     }

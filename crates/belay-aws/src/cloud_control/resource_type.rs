@@ -6,9 +6,9 @@ use belay_core::Value;
 use belay_core::provider::{Observed, Scope, TypeTraits};
 use belay_schema::{Pointer, Schema};
 
-use super::quirks::{self, CHANGING, CHANGING_ENDINGS, GLOBAL, HOLDS_DATA, REF, REPLACING, UNIQUE};
+use super::quirks::{self, CHANGING, CHANGING_ENDINGS, GLOBAL, REF, REPLACING, UNIQUE};
 use super::{names, snapshot};
-use crate::base::TagProperty;
+use crate::base::{TagProperty, holds_data};
 
 const ATTACHMENT_ENDINGS: [&str; 6] =
     ["Association", "Attachment", "Egress", "Ingress", "Permission", "Policy"];
@@ -45,7 +45,7 @@ impl CloudControlType {
         };
         let facts = TypeTraits {
             name_property: names::property(schema),
-            holds_data: schema.holds_data() || quirks::among(HOLDS_DATA, type_name),
+            holds_data: holds_data(type_name),
             attachment: tags.is_none() && is_part_of_another,
             may_refuse_updates: true,
             takes_snapshots: snapshot::is_possible(type_name),

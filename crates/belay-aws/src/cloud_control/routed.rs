@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::Value;
+use belay_core::change::Grade;
 use belay_core::provider::{
     Action, Context, Fault, Found, Journaled, NameSeed, Observed, Outcome, Ownership, Problem, Provider,
     Rules, Subject, TypeTraits,
@@ -92,6 +93,10 @@ impl Rules for Routed {
         self.direct.identity(inputs)
     }
 
+    fn own_part(&self, inputs: &Value, found: Value) -> Value {
+        self.direct.own_part(inputs, found)
+    }
+
     fn replacing(&self, old: &Value, new: &Value) -> Vec<String> {
         let mut properties = self.direct.replacing(old, new);
         if !self.is_direct([old, new]) {
@@ -102,6 +107,14 @@ impl Rules for Routed {
 
     fn irreversible(&self, inputs: &Value) -> Option<String> {
         self.direct.irreversible(inputs)
+    }
+
+    fn one_way_update(&self, old: &Value, new: &Value) -> Option<(Grade, String)> {
+        self.direct.one_way_update(old, new)
+    }
+
+    fn deletion_protection(&self, inputs: &Value) -> Option<String> {
+        self.direct.deletion_protection(inputs)
     }
 
     fn foresee(&self, inputs: &Value, before: Option<&Observed>, attribute: Option<&str>) -> Value {
@@ -115,6 +128,14 @@ impl Provider for Routed {
         let provider =
             if subject.observed.is_none() { &*self.direct } else { self.for_inputs([&subject.inputs]) };
         provider.inspect(subject, cx).await
+    }
+
+    async fn is_empty(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<bool>, Fault> {
+        self.direct.is_empty(subject, cx).await
+    }
+
+    async fn unmanaged(&self, subject: &Subject, cx: &dyn Context) -> Result<Vec<String>, Fault> {
+        self.direct.unmanaged(subject, cx).await
     }
 
     async fn screen(&self, subjects: &[&Subject], cx: &dyn Context) -> Vec<bool> {

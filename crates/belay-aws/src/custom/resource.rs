@@ -56,6 +56,17 @@ impl Rules for CustomResource {
         &SCHEMA
     }
 
+    /// The CDK's handlers empty only a bucket or a repository that still has their tag.
+    fn empties(&self, dependency: &Value) -> bool {
+        let key = match self.traits().type_name.as_str() {
+            "Custom::S3AutoDeleteObjects" => "aws-cdk:auto-delete-objects",
+            "Custom::ECRAutoDeleteImages" => "aws-cdk:auto-delete-images",
+            _ => return false,
+        };
+        let tags = dependency.get("Tags").and_then(Value::as_list).unwrap_or_default();
+        tags.iter().any(|tag| tag.get("Key") == Some(&key.into()))
+    }
+
     fn normalize(&self, inputs: Value, _folder: &Path) -> Value {
         stringify(inputs)
     }

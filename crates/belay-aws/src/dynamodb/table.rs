@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::types::{TableDescription, TableStatus, Tag, TimeToLiveSpecification};
+use aws_sdk_dynamodb::types::{Select, TableDescription, TableStatus, Tag, TimeToLiveSpecification};
 use belay_core::Value;
 use belay_core::provider::{NameSeed, Observed, Problem, Scope, TypeTraits};
 use serde_json::{Value as Json, json};
@@ -50,7 +50,7 @@ impl AwsType for DynamoTable {
     fn traits() -> TypeTraits {
         TypeTraits {
             name_property: Some("TableName"),
-            holds_data: true,
+
             defaults: vec![("BillingMode", PROVISIONED.into()), ("TableClass", STANDARD_CLASS.into())],
             ..TypeTraits::new("AWS::DynamoDB::Table", Scope::Region)
         }
@@ -81,6 +81,12 @@ impl Handler for DynamoTable {
 
     const PROOF: OwnershipProof = OwnershipProof::ExclusiveCreate;
     const TAKEN: &[&str] = &["ResourceInUseException"];
+    const ALTERNATIVES: &[(&str, &str)] = &[
+        ("BillingMode", "OnDemandThroughput"),
+        ("BillingMode", "ProvisionedThroughput"),
+        ("ProvisionedThroughput", "BillingMode"),
+        ("ProvisionedThroughput", "OnDemandThroughput"),
+    ];
 
     async fn find(
         s: &AwsSession<'_, Client>,
@@ -193,6 +199,13 @@ impl Handler for DynamoTable {
             request.retry_conflicts().unless(MISSING).await?;
         }
         Ok(())
+    }
+
+    /// The table's `ItemCount` can be six hours old.
+    async fn is_empty(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<bool>> {
+        let request = s.client.scan().table_name(name).select(Select::Count).limit(1).consistent_read(true);
+        let page = s.read(|| request.clone().send()).unless(MISSING).await?;
+        Ok(Some(page.is_none_or(|page| page.count == 0 && page.last_evaluated_key.is_none())))
     }
 
     async fn read(s: &AwsSession<'_, Client>, seen: &Existing<TableDescription>) -> Result<Json> {

@@ -73,7 +73,7 @@ impl AwsType for Repository {
     fn traits() -> TypeTraits {
         TypeTraits {
             name_property: Some("RepositoryName"),
-            holds_data: true,
+
             defaults: vec![(MUTABILITY, MUTABLE.into())],
             ..TypeTraits::new("AWS::ECR::Repository", Scope::Region)
         }
@@ -177,6 +177,13 @@ impl Handler for Repository {
             MISSING,
         )
         .await
+    }
+
+    async fn is_empty(s: &AwsSession<'_, QueryClient>, name: &str) -> Result<Option<bool>> {
+        let page = read(s, "ListImages", json!({"repositoryName": name}), MISSING).await?;
+        Ok(Some(page.is_none_or(|page| {
+            page["imageIds"].as_array().is_some_and(Vec::is_empty) && page["nextToken"].is_null()
+        })))
     }
 
     async fn read(s: &AwsSession<'_, QueryClient>, seen: &Existing<Json>) -> Result<Json> {

@@ -61,8 +61,6 @@ impl AwsType for IamAccessKey {
 
     fn traits() -> TypeTraits {
         TypeTraits {
-            // A deleted key's secret cannot be restored.
-            holds_data: true,
             overlaps: true,
             defaults: vec![("Status", ACTIVE.into())],
             ..TypeTraits::new("AWS::IAM::AccessKey", Scope::Account)

@@ -4,8 +4,10 @@
 //! on one principal. So:
 //!
 //! 1. Every slot is seen to be free, and that is made durable, before the first is written.
-//! 2. A slot is ours only on the very principal it was reserved on, not on a later one of that name.
+//! 2. A slot is ours only on the very principal it was reserved on, or on belay's replacement of that
+//!    principal if it holds our document.
 //! 3. Until a call has ended well, a slot that it reserved is ours only if it holds what we sent.
+//! 4. Resources that ask for the same document can share a slot, which is emptied when the last stops asking.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -17,6 +19,7 @@ use belay_core::provider::{Fault, Found, Observed, Ownership, Provider, Subject}
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
+use super::inline_sharers::InlineSharers;
 use super::principal::Principal;
 use crate::base::{
     AwsFailure, AwsSession, AwsType, Connection, DirectCalls, DirectProvider, Document, Result, UpdateInputs,
@@ -55,6 +58,11 @@ impl PolicySlot {
 
     async fn get(&self, s: &AwsSession<'_, Client>) -> Result<Option<Document>> {
         self.principal.policy(s, &self.policy).await
+    }
+
+    /// Whether another resource has put `live` there.
+    async fn is_shared(&self, s: &AwsSession<'_, Client>, live: &Document) -> Result<bool> {
+        Ok(InlineSharers::of(s, &self.principal).await?.have_put(&self.policy, live))
     }
 
     fn taken(&self) -> AwsFailure {
@@ -100,9 +108,14 @@ impl InlineRecord {
     }
 
     /// Whether `live`, which was found in the slot of `claim`, is ours.
-    fn owns(&self, claim: &SlotClaim, live: &Document) -> bool {
+    async fn owns(&self, s: &AwsSession<'_, Client>, claim: &SlotClaim, live: &Document) -> Result<bool> {
         let was_tried = self.tried.iter().any(|tried| Document::from(tried.expose()).same_policy(live));
-        self.claims_on(claim).any(|own| own.written || was_tried)
+        if self.claims_on(claim).any(|own| own.written || was_tried) {
+            return Ok(true);
+        }
+        Ok(self.claims.iter().any(|own| own.written && own.slot.is(&claim.slot))
+            && is_given(s.subject, live)
+            && claim.slot.principal.is_made_by_belay(s).await?)
     }
 
     fn add(&mut self, claim: &SlotClaim) {
@@ -112,14 +125,24 @@ impl InlineRecord {
     }
 
     /// A claim on `slot`, if writing there overwrites nothing of anyone else's.
-    async fn reserve(&self, s: &AwsSession<'_, Client>, slot: PolicySlot) -> Result<SlotClaim> {
+    async fn reserve(
+        &self,
+        s: &AwsSession<'_, Client>,
+        slot: PolicySlot,
+        document: &Document,
+    ) -> Result<SlotClaim> {
         // The principal may have been made a moment ago, or an undone update may have just freed the slot.
         let mut rereads = s.rereads();
         loop {
             let failure = match claim_on(s, &slot).await? {
                 None => AwsFailure::permanent(format!("the {} does not exist", slot.principal)),
                 Some(claim) => match slot.get(s).await? {
-                    Some(live) if !self.owns(&claim, &live) => slot.taken(),
+                    Some(live)
+                        if !(self.owns(s, &claim, &live).await?
+                            || (live.same_policy(document) && slot.is_shared(s, &live).await?)) =>
+                    {
+                        slot.taken()
+                    }
                     _ => return Ok(claim),
                 },
             };
@@ -132,15 +155,29 @@ impl InlineRecord {
     /// Deletes the policy that `claim` is about, if it is still ours.
     async fn release(&self, s: &AwsSession<'_, Client>, claim: &SlotClaim) -> Result<()> {
         let PolicySlot { principal, policy } = &claim.slot;
-        if principal.unique_id(s).await?.is_some_and(|id| id != claim.principal_id) {
-            return Ok(());
-        }
-        // A policy that cannot be read yet is deleted all the same, since reads lag.
-        if claim.written || claim.slot.get(s).await?.is_none_or(|live| self.owns(claim, &live)) {
-            principal.delete_policy(s, policy).await?;
+        let principal_id = principal.unique_id(s).await?.unwrap_or_else(|| claim.principal_id.clone());
+        let is_same_principal = principal_id == claim.principal_id;
+        let is_ours = (is_same_principal && claim.written)
+            || match claim.slot.get(s).await? {
+                Some(live) => self.owns(s, &SlotClaim { principal_id, ..claim.clone() }, &live).await?,
+                // A policy that cannot be read yet is deleted all the same, since reads lag.
+                None => is_same_principal,
+            };
+        if is_ours {
+            match InlineSharers::of(s, principal).await?.wanted(policy) {
+                None => principal.delete_policy(s, policy).await?,
+                Some(wanted) if claim.slot.get(s).await?.is_some_and(|live| !live.same_policy(&wanted)) => {
+                    principal.put_policy(s, policy, &wanted).await?
+                }
+                Some(_) => {}
+            }
         }
         Ok(())
     }
+}
+
+fn is_given(subject: &Subject, live: &Document) -> bool {
+    subject.inputs.get(DOCUMENT).is_some_and(|given| Document::from(given.expose()).same_policy(live))
 }
 
 /// `None` if the principal is missing.
@@ -204,7 +241,7 @@ impl<I: InlinePolicyType> InlinePolicyCalls<I> {
         let document = to.get(DOCUMENT).ok_or_else(|| AwsFailure::permanent("it has no PolicyDocument"))?;
         let mut wanted = Vec::new();
         for slot in Self::slots(to) {
-            wanted.push(record.reserve(s, slot).await?);
+            wanted.push(record.reserve(s, slot, &document.expose().into()).await?);
         }
         wanted.iter().for_each(|claim| record.add(claim));
         if !record.tried.contains(document) {
@@ -247,11 +284,23 @@ impl<I: InlinePolicyType> DirectCalls for InlinePolicyCalls<I> {
         let mut filled = Vec::new();
         for slot in Self::slots(inputs) {
             if let Some(live) = slot.get(s).await? {
+                // A policy that the subject can share is not in its way. Unknown inputs are judged by the create.
+                let may_share =
+                    s.subject.observed.is_none() && (inputs.has_unknown() || is_given(s.subject, &live));
+                if may_share && slot.is_shared(s, &live).await? {
+                    continue;
+                }
                 filled.extend(claim_on(s, &slot).await?.map(|claim| (claim, live)));
             }
         }
-        let is_ours = filled.iter().any(|(claim, live)| record.owns(claim, live));
-        filled.retain(|(claim, live)| !is_ours || record.owns(claim, live));
+        let mut owned = Vec::new();
+        for (claim, live) in &filled {
+            if record.owns(s, claim, live).await? {
+                owned.push((claim.clone(), live.clone()));
+            }
+        }
+        let is_ours = !owned.is_empty();
+        let filled = if is_ours { owned } else { filled };
 
         let wanted = Document::from(inputs.get(DOCUMENT).map(Value::expose).unwrap_or_default());
         let drifted = filled.iter().find(|(_, live)| !live.same_policy(&wanted));

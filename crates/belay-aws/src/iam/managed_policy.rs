@@ -8,7 +8,9 @@ use belay_core::provider::{NameSeed, Observed, Scope, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+use super::attachments::{ForeignAttachments, PolicyAttachment};
 use super::common::{DELETE_CONFLICT, LAG, MISSING, ROOT_PATH, TAKEN, decoded, folded, from_tags, to_tags};
+use super::inheritance::Inheritance;
 use super::principal::{Principal, PrincipalKind, in_template_form};
 use crate::base::{
     AwsFailure, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result,
@@ -125,7 +127,13 @@ impl Handler for ManagedPolicy {
         props: &ManagedPolicyProps,
         made: Observed,
     ) -> Result<Observed> {
-        set_attachments(s, &made.physical_id.to_string(), &PropsChange::fresh(props)).await
+        set_attachments(
+            s,
+            &made.physical_id.to_string(),
+            &PropsChange::fresh(props),
+            ForeignAttachments::default(),
+        )
+        .await
     }
 
     async fn converge(
@@ -134,6 +142,8 @@ impl Handler for ManagedPolicy {
         change: &PropsChange<'_, ManagedPolicyProps>,
     ) -> Result<Observed> {
         let (arn, wanted) = (seen.observed.physical_id.to_string(), &change.to.policy_document);
+        let added = attachments(&arn, change.added(ManagedPolicyProps::principals));
+        let foreign = ForeignAttachments::before_update(s, &seen.observed, &added, &[]).await?;
         // Each write pushes a version out of the history, so a repair makes one only if it has to.
         if change.earlier.iter().any(|earlier| earlier.policy_document != *wanted)
             || (change.repair && document(s, &seen.state).await?.as_ref() != Some(wanted))
@@ -147,7 +157,7 @@ impl Handler for ManagedPolicy {
                 .set_as_default(true);
             s.write(|| request.clone().send()).retry_conflicts().await?;
         }
-        set_attachments(s, &arn, change).await
+        set_attachments(s, &arn, change, foreign).await
     }
 
     async fn retag(s: &AwsSession<'_, Client>, resource: &Observed, diff: &TagDiff) -> Result<()> {
@@ -163,7 +173,11 @@ impl Handler for ManagedPolicy {
         Ok(())
     }
 
-    async fn delete(s: &AwsSession<'_, Client>, _: &ManagedPolicyProps, seen: &Existing<Live>) -> Result<()> {
+    async fn delete(
+        s: &AwsSession<'_, Client>,
+        props: &ManagedPolicyProps,
+        seen: &Existing<Live>,
+    ) -> Result<()> {
         let arn = seen.observed.physical_id.to_string();
         // Removing a permissions boundary would widen someone's permissions, so that is left to whoever set
         // it.
@@ -177,25 +191,30 @@ impl Handler for ManagedPolicy {
                 }
             }
         }
-        let mut rereads = s.rereads();
-        loop {
-            for principal in users(s, &arn, PolicyUsageType::PermissionsPolicy).await? {
-                principal.detach(s, &arn).await?;
-            }
-            prune(s, &arn, 0).await?;
-            let request = s.write(|| s.client.delete_policy().policy_arn(&arn).send()).retry_conflicts();
-            match request.unless(MISSING).await {
-                Err(failure) if failure.is(DELETE_CONFLICT) && rereads.again().await? => {}
-                answer => return answer.map(drop),
+        let inheritance = Inheritance::save(s, attached_by_others(s, &arn, props)).await?;
+        let deleted = detach_and_delete(s, &arn).await;
+        if deleted.as_ref().is_err_and(|failure| !failure.may_have_landed()) {
+            inheritance.give_to_policy(s, &arn).await?;
+        }
+        deleted
+    }
+
+    async fn unmanaged(s: &AwsSession<'_, Client>, id: &str) -> Result<Vec<String>> {
+        let (own, mut found) = (Principal::listed(&s.subject.inputs), Vec::new());
+        for attachment in attachments(id, users(s, id, PolicyUsageType::PermissionsPolicy).await?) {
+            if !own.iter().any(|own| own.is(&attachment.principal)) && attachment.sharers(s).await?.is_empty()
+            {
+                found.push(format!("attachment to the {}", attachment.principal));
             }
         }
+        Ok(found)
     }
 
     async fn read(s: &AwsSession<'_, Client>, seen: &Existing<Live>) -> Result<Json> {
         let (live, own) = (&seen.state, Principal::listed(&s.subject.inputs));
         let mut principals =
             users(s, live.arn().unwrap_or_default(), PolicyUsageType::PermissionsPolicy).await?;
-        principals.retain(|principal| s.shows(own.iter().any(|own| own.is(principal))));
+        principals.retain(|principal| own.iter().any(|own| own.is(principal)));
         let mut properties = in_template_form(&principals);
         properties["ManagedPolicyName"] = json!(live.policy_name);
         properties["Path"] = json!(live.path().filter(|path| *path != ROOT_PATH));
@@ -238,14 +257,52 @@ async fn document(s: &AwsSession<'_, Client>, policy: &Live) -> Result<Option<Do
     Ok(answer.and_then(|answer| answer.policy_version?.document().map(decoded)))
 }
 
+fn attachments(arn: &str, principals: Vec<Principal>) -> Vec<PolicyAttachment> {
+    principals.into_iter().map(|principal| PolicyAttachment { principal, arn: arn.to_owned() }).collect()
+}
+
+async fn attached_by_others(
+    s: &AwsSession<'_, Client>,
+    arn: &str,
+    own: &ManagedPolicyProps,
+) -> Result<Inheritance> {
+    let (own, foreign, mut found) =
+        (own.principals(), ForeignAttachments::recorded(s)?, Inheritance::default());
+    for attachment in attachments(arn, users(s, arn, PolicyUsageType::PermissionsPolicy).await?) {
+        if !own.iter().any(|own| own.is(&attachment.principal))
+            || foreign.is_asked_by_others(s, &attachment).await?
+        {
+            found.principals.push(attachment.principal);
+        }
+    }
+    Ok(found)
+}
+
+async fn detach_and_delete(s: &AwsSession<'_, Client>, arn: &str) -> Result<()> {
+    let mut rereads = s.rereads();
+    loop {
+        for principal in users(s, arn, PolicyUsageType::PermissionsPolicy).await? {
+            principal.detach(s, arn).await?;
+        }
+        prune(s, arn, 0).await?;
+        let request = s.write(|| s.client.delete_policy().policy_arn(arn).send()).retry_conflicts();
+        match request.unless(MISSING).await {
+            Err(failure) if failure.is(DELETE_CONFLICT) && rereads.again().await? => {}
+            answer => return answer.map(drop),
+        }
+    }
+}
+
 /// Returns the policy as it is after the change.
 async fn set_attachments(
     s: &AwsSession<'_, Client>,
     arn: &str,
     change: &PropsChange<'_, ManagedPolicyProps>,
+    mut foreign: ForeignAttachments,
 ) -> Result<Observed> {
-    for principal in change.dropped(ManagedPolicyProps::principals) {
-        principal.detach(s, arn).await?;
+    Inheritance::of_predecessors(s)?.give_to_policy(s, arn).await?;
+    for attachment in attachments(arn, change.dropped(ManagedPolicyProps::principals)) {
+        foreign.release(s, &attachment).await?;
     }
     for principal in change.to.principals() {
         if change.repair || change.earlier.iter().any(|earlier| !earlier.principals().contains(&principal)) {
@@ -255,7 +312,7 @@ async fn set_attachments(
     let mut poll = s.poll(LAG, "the policy to appear");
     loop {
         match get(s, arn).await? {
-            Some(policy) => return Ok(observed(&policy)),
+            Some(policy) => return Ok(foreign.noted_in(observed(&policy))),
             None => poll.pause().await?,
         }
     }

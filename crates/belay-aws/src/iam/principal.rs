@@ -1,9 +1,11 @@
 //! Roles, users and groups as holders of policies. IAM has a separate request for each of the three.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use aws_sdk_iam::Client;
 use belay_core::Value;
+use belay_core::provider::OwnershipTags;
 use futures_util::TryFutureExt;
 use serde::{Deserialize, Serialize};
 
@@ -47,6 +49,25 @@ macro_rules! request {
     };
 }
 
+/// Every item of the listing for the principal's kind. `None` if the principal is missing.
+macro_rules! listing {
+    ($s:ident, $principal:ident, [$role:ident, $user:ident, $group:ident]) => {{
+        let (iam, name) = (&$s.client, &$principal.name);
+        let request = match $principal.kind {
+            PrincipalKind::Role => {
+                $s.read(|| iam.$role().role_name(name).into_paginator().items().send().try_collect())
+            }
+            PrincipalKind::User => {
+                $s.read(|| iam.$user().user_name(name).into_paginator().items().send().try_collect())
+            }
+            PrincipalKind::Group => {
+                $s.read(|| iam.$group().group_name(name).into_paginator().items().send().try_collect())
+            }
+        };
+        request.unless(MISSING).await?
+    }};
+}
+
 impl Principal {
     pub fn new(kind: PrincipalKind, name: impl Into<String>) -> Principal {
         Principal { kind, name: name.into() }
@@ -62,6 +83,49 @@ impl Principal {
     /// Whether both are the same principal to IAM, which ignores case.
     pub fn is(&self, other: &Principal) -> bool {
         self.kind == other.kind && self.name.eq_ignore_ascii_case(&other.name)
+    }
+
+    /// Whether `inputs` are those of the principal itself, or of a policy type that is for its kind alone.
+    pub fn is_named_by(&self, type_name: &str, inputs: &Value) -> bool {
+        let (prefix, property) = match self.kind {
+            PrincipalKind::Role => ("AWS::IAM::Role", "RoleName"),
+            PrincipalKind::User => ("AWS::IAM::User", "UserName"),
+            PrincipalKind::Group => ("AWS::IAM::Group", "GroupName"),
+        };
+        let name = inputs.get(property).and_then(Value::expose_text);
+        type_name.starts_with(prefix) && name.is_some_and(|name| name.eq_ignore_ascii_case(&self.name))
+    }
+
+    /// Whether it is a role with belay's ownership tags. No user or group is replaced under its own name.
+    pub async fn is_made_by_belay(&self, s: &AwsSession<'_, Client>) -> Result<bool> {
+        if self.kind != PrincipalKind::Role {
+            return Ok(false);
+        }
+        let answer = s.read(|| s.client.get_role().role_name(&self.name).send()).unless(MISSING).await?;
+        let role = answer.and_then(|answer| answer.role);
+        Ok(role.is_some_and(|role| role.tags().iter().any(|tag| tag.key == OwnershipTags::OBJECT)))
+    }
+
+    pub async fn inline_names(&self, s: &AwsSession<'_, Client>) -> Result<BTreeSet<String>> {
+        let names = listing!(s, self, [list_role_policies, list_user_policies, list_group_policies]);
+        Ok(names.into_iter().flatten().collect())
+    }
+
+    /// The ARNs of its managed policies.
+    pub async fn attached(&self, s: &AwsSession<'_, Client>) -> Result<BTreeSet<String>> {
+        let policies = listing!(
+            s,
+            self,
+            [list_attached_role_policies, list_attached_user_policies, list_attached_group_policies]
+        );
+        Ok(policies.into_iter().flatten().filter_map(|policy| policy.policy_arn).collect())
+    }
+
+    /// For a role.
+    pub async fn instance_profiles(&self, s: &AwsSession<'_, Client>) -> Result<BTreeSet<String>> {
+        let listing = s.client.list_instance_profiles_for_role().role_name(&self.name);
+        let profiles = s.read(|| listing.clone().into_paginator().items().send().try_collect());
+        Ok(profiles.unless(MISSING).await?.into_iter().flatten().map(|it| it.instance_profile_name).collect())
     }
 
     /// The id that tells the principal from an earlier or later principal of the same name. `None` if it is

@@ -10,11 +10,15 @@ use belay_core::provider::{Fault, Observed, Ownership, Problem, Scope, TypeTrait
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
+use super::attachments::{ForeignAttachments, PolicyAttachment};
 use super::common::{
     DELETE_CONFLICT, LAG, MISSING, ROOT_PATH, TAKEN, decoded, folded, from_tags, listed, retry_until_visible,
     to_tags,
 };
+use super::inheritance::Inheritance;
+use super::inline_sharers::InlineSharers;
 use super::principal::{Principal, PrincipalKind};
+use super::unmanaged;
 use crate::base::{
     AwsFailure, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result,
     TagDiff, Tags,
@@ -44,6 +48,12 @@ pub struct RoleProps {
 struct EmbeddedPolicy {
     policy_name: String,
     policy_document: Document,
+}
+
+impl RoleProps {
+    fn has_policy(&self, name: &str) -> bool {
+        self.policies.iter().any(|own| own.policy_name.eq_ignore_ascii_case(name))
+    }
 }
 
 impl AwsType for Role {
@@ -133,7 +143,8 @@ impl Handler for Role {
         while role.unique_id(s).await?.is_none() {
             poll.pause().await?;
         }
-        set_policies(s, &role, &PropsChange::fresh(props)).await?;
+        inherit(s, &role, props).await?;
+        set_policies(s, &role, &PropsChange::fresh(props), &mut ForeignAttachments::default()).await?;
         Ok(made)
     }
 
@@ -145,6 +156,9 @@ impl Handler for Role {
         let (name, to) = (&seen.state.role_name, change.to);
         let role = Principal::new(PrincipalKind::Role, name);
         reserve_names(s, &role, change).await?;
+        let added = on_role(&role, change.added(|props| &props.managed_policy_arns));
+        let dropped = on_role(&role, change.dropped(|props| &props.managed_policy_arns));
+        let mut foreign = ForeignAttachments::before_update(s, &seen.observed, &added, &dropped).await?;
         if change.changed(|props| &props.assume_role_policy_document) {
             let request = (s.client.update_assume_role_policy().role_name(name))
                 .policy_document(to.assume_role_policy_document.text());
@@ -163,14 +177,15 @@ impl Handler for Role {
                 s.client.put_role_permissions_boundary().role_name(name).permissions_boundary(boundary);
             retry_until_visible(s.write(|| request.clone().send())).await?;
         }
-        set_policies(s, &role, change).await?;
+        set_policies(s, &role, change, &mut foreign).await?;
         let had_boundary = seen.state.permissions_boundary.is_some()
             || change.earlier.iter().any(|earlier| earlier.permissions_boundary.is_some());
         if boundary_changed && had_boundary && to.permissions_boundary.is_none() {
             let request = s.write(|| s.client.delete_role_permissions_boundary().role_name(name).send());
             request.retry_conflicts().unless(MISSING).await?;
         }
-        Ok(seen.observed.clone())
+        inherit(s, &role, to).await?;
+        Ok(foreign.noted_in(seen.observed.clone()))
     }
 
     async fn retag(s: &AwsSession<'_, Client>, resource: &Observed, diff: &TagDiff) -> Result<()> {
@@ -186,34 +201,34 @@ impl Handler for Role {
         Ok(())
     }
 
-    async fn delete(s: &AwsSession<'_, Client>, _: &RoleProps, seen: &Existing<Live>) -> Result<()> {
-        let name = &seen.state.role_name;
-        let mut rereads = s.rereads();
-        loop {
-            strip(s, name).await?;
-            let request = s.write(|| s.client.delete_role().role_name(name).send()).retry_conflicts();
-            match request.unless(MISSING).await {
-                // A stale listing can miss a policy that was just added.
-                Err(failure) if failure.is(DELETE_CONFLICT) && rereads.again().await? => {}
-                answer => return answer.map(drop),
-            }
+    async fn delete(s: &AwsSession<'_, Client>, props: &RoleProps, seen: &Existing<Live>) -> Result<()> {
+        let role = Principal::new(PrincipalKind::Role, &seen.state.role_name);
+        let inheritance = Inheritance::save(s, put_on_by_others(s, &role, props, &seen.state)).await?;
+        let deleted = strip_and_delete(s, &role).await;
+        if deleted.as_ref().is_err_and(|failure| !failure.may_have_landed()) {
+            inheritance.give_to_role(s, &role).await?;
         }
+        deleted
+    }
+
+    async fn unmanaged(s: &AwsSession<'_, Client>, name: &str) -> Result<Vec<String>> {
+        unmanaged::policies_on(s, &Principal::new(PrincipalKind::Role, name)).await
     }
 
     async fn read(s: &AwsSession<'_, Client>, seen: &Existing<Live>) -> Result<Json> {
         let (live, inputs) = (&seen.state, &s.subject.inputs);
         let role = Principal::new(PrincipalKind::Role, &live.role_name);
         let mut policies = Vec::new();
-        for policy_name in inline_names(s, &role.name).await? {
-            if s.shows(policy_names(inputs).any(|(_, own)| own.eq_ignore_ascii_case(&policy_name)))
+        for policy_name in role.inline_names(s).await? {
+            if policy_names(inputs).any(|(_, own)| own.eq_ignore_ascii_case(&policy_name))
                 && let Some(policy_document) = role.policy(s, &policy_name).await?
             {
                 policies.push(EmbeddedPolicy { policy_name, policy_document });
             }
         }
         let own_arns = listed(inputs, "ManagedPolicyArns");
-        let mut arns = attached_arns(s, &role.name).await?;
-        arns.retain(|arn| s.shows(own_arns.contains(arn)));
+        let mut arns = role.attached(s).await?;
+        arns.retain(|arn| own_arns.contains(arn));
         Ok(json!({
             "RoleName": live.role_name,
             "Path": Some(&live.path).filter(|path| *path != ROOT_PATH),
@@ -243,14 +258,22 @@ async fn reserve_names(
     role: &Principal,
     change: &PropsChange<'_, RoleProps>,
 ) -> Result<()> {
-    let added = change.added(|props| props.policies.iter().map(|policy| policy.policy_name.to_lowercase()));
-    if added.is_empty() || s.cx.checkpoint() == NAMES_WERE_FREE.into() {
+    let mut added =
+        change.added(|props| props.policies.iter().map(|policy| policy.policy_name.to_lowercase()));
+    // No checkpoint is saved before this check has passed.
+    if added.is_empty() || !s.cx.checkpoint().is_null() {
         return Ok(());
+    }
+    let sharers = InlineSharers::of(s, role).await?;
+    for policy in
+        change.to.policies.iter().filter(|it| sharers.have_put(&it.policy_name, &it.policy_document))
+    {
+        added.retain(|name| !name.eq_ignore_ascii_case(&policy.policy_name));
     }
     // An undo adds back a policy that was just deleted, and a stale listing may still show that policy.
     let mut rereads = s.rereads();
     let is_added = |name: &String| added.contains(&name.to_lowercase());
-    while let Some(taken) = inline_names(s, &role.name).await?.into_iter().find(is_added) {
+    while let Some(taken) = role.inline_names(s).await?.into_iter().find(is_added) {
         if !rereads.again().await? {
             return Err(Fault::not_ours(&format!("policy {taken} of {role}"), &Ownership::Unmarked).into());
         }
@@ -263,6 +286,7 @@ async fn set_policies(
     s: &AwsSession<'_, Client>,
     role: &Principal,
     change: &PropsChange<'_, RoleProps>,
+    foreign: &mut ForeignAttachments,
 ) -> Result<()> {
     let recorded = change.earlier.first().map_or(&[][..], |recorded| &recorded.policies);
     for name in change.dropped(|props| props.policies.iter().map(|policy| &policy.policy_name)) {
@@ -270,11 +294,14 @@ async fn set_policies(
         if recorded.iter().any(|policy| policy.policy_name == *name)
             || was_tried(s, role, change, name).await?
         {
-            role.delete_policy(s, name).await?;
+            match InlineSharers::of(s, role).await?.wanted(name) {
+                Some(document) => role.put_policy(s, name, &document).await?,
+                None => role.delete_policy(s, name).await?,
+            }
         }
     }
-    for arn in change.dropped(|props| &props.managed_policy_arns) {
-        role.detach(s, arn).await?;
+    for attachment in on_role(role, change.dropped(|props| &props.managed_policy_arns)) {
+        foreign.release(s, &attachment).await?;
     }
     for policy in &change.to.policies {
         if change.repair || change.earlier.iter().any(|earlier| !earlier.policies.contains(policy)) {
@@ -303,33 +330,71 @@ async fn was_tried(
     }))
 }
 
-/// Removes everything that keeps IAM from deleting the role, whoever added it.
-async fn strip(s: &AwsSession<'_, Client>, name: &str) -> Result<()> {
-    let role = Principal::new(PrincipalKind::Role, name);
-    for policy in inline_names(s, name).await? {
-        role.delete_policy(s, &policy).await?;
-    }
-    for arn in attached_arns(s, name).await? {
-        role.detach(s, &arn).await?;
-    }
-    let listing = s.client.list_instance_profiles_for_role().role_name(name);
-    let profiles = s.read(|| listing.clone().into_paginator().items().send().try_collect());
-    for profile in profiles.unless(MISSING).await?.unwrap_or_default() {
-        let request = (s.client.remove_role_from_instance_profile().role_name(name))
-            .instance_profile_name(profile.instance_profile_name);
-        s.write(|| request.clone().send()).retry_conflicts().unless(MISSING).await?;
-    }
-    Ok(())
+fn on_role(role: &Principal, arns: Vec<&String>) -> Vec<PolicyAttachment> {
+    arns.into_iter().map(|arn| PolicyAttachment { principal: role.clone(), arn: arn.clone() }).collect()
 }
 
-async fn inline_names(s: &AwsSession<'_, Client>, role: &str) -> Result<BTreeSet<String>> {
-    let listing = s.client.list_role_policies().role_name(role);
-    let names = s.read(|| listing.clone().into_paginator().items().send().try_collect());
-    Ok(names.unless(MISSING).await?.into_iter().flatten().collect())
+async fn put_on_by_others(
+    s: &AwsSession<'_, Client>,
+    role: &Principal,
+    own: &RoleProps,
+    live: &Live,
+) -> Result<Inheritance> {
+    // Asking also makes the secrets in the sharers' policies known, so that the checkpoint hides them.
+    let sharers = InlineSharers::of(s, role).await?;
+    let mut found =
+        Inheritance { instance_profiles: role.instance_profiles(s).await?, ..Inheritance::default() };
+    for name in role.inline_names(s).await? {
+        if (!own.has_policy(&name) || sharers.wanted(&name).is_some())
+            && let Some(document) = role.policy(s, &name).await?
+        {
+            found.policies.push((name, document.text()));
+        }
+    }
+    let foreign = ForeignAttachments::recorded(s)?;
+    for attachment in on_role(role, role.attached(s).await?.iter().collect()) {
+        if !own.managed_policy_arns.contains(&attachment.arn)
+            || foreign.is_asked_by_others(s, &attachment).await?
+        {
+            found.policy_arns.insert(attachment.arn);
+        }
+    }
+    let boundary = live.permissions_boundary().and_then(|limit| limit.permissions_boundary_arn());
+    found.boundary = boundary.filter(|_| own.permissions_boundary.is_none()).map(String::from);
+    Ok(found)
 }
 
-async fn attached_arns(s: &AwsSession<'_, Client>, role: &str) -> Result<BTreeSet<String>> {
-    let listing = s.client.list_attached_role_policies().role_name(role);
-    let policies = s.read(|| listing.clone().into_paginator().items().send().try_collect());
-    Ok(policies.unless(MISSING).await?.into_iter().flatten().filter_map(|policy| policy.policy_arn).collect())
+/// Gives a new role what others had put on the one that it replaces. Its own properties win.
+async fn inherit(s: &AwsSession<'_, Client>, role: &Principal, own: &RoleProps) -> Result<()> {
+    let mut inheritance = Inheritance::of_predecessors(s)?;
+    inheritance.policies.retain(|(name, _)| !own.has_policy(name));
+    inheritance.boundary.take_if(|_| own.permissions_boundary.is_some());
+    inheritance.give_to_role(s, role).await
+}
+
+/// Removes everything that keeps IAM from deleting the role, whoever added it, and then the role.
+async fn strip_and_delete(s: &AwsSession<'_, Client>, role: &Principal) -> Result<()> {
+    let mut rereads = s.rereads();
+    loop {
+        for policy in role.inline_names(s).await? {
+            role.delete_policy(s, &policy).await?;
+        }
+        for arn in role.attached(s).await? {
+            role.detach(s, &arn).await?;
+        }
+        for profile in role.instance_profiles(s).await? {
+            let request = s
+                .client
+                .remove_role_from_instance_profile()
+                .role_name(&role.name)
+                .instance_profile_name(profile);
+            s.write(|| request.clone().send()).retry_conflicts().unless(MISSING).await?;
+        }
+        let request = s.write(|| s.client.delete_role().role_name(&role.name).send()).retry_conflicts();
+        match request.unless(MISSING).await {
+            // A stale listing can miss a policy that was just added.
+            Err(failure) if failure.is(DELETE_CONFLICT) && rereads.again().await? => {}
+            answer => return answer.map(drop),
+        }
+    }
 }

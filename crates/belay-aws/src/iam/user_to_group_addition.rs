@@ -10,7 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use aws_sdk_iam::Client;
 use belay_core::Value;
-use belay_core::provider::{Found, NameSeed, Observed, OwnershipTags, Provider, Scope, TypeTraits};
+use belay_core::provider::{Found, NameSeed, Observed, OwnershipTags, Provider, Scope, Sharer, TypeTraits};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -21,6 +21,7 @@ use crate::base::{
 
 const GROUP: &str = "GroupName";
 const USERS: &str = "Users";
+const TYPE: &str = "AWS::IAM::UserToGroupAddition";
 
 struct UserToGroupAddition;
 
@@ -52,6 +53,21 @@ fn wanted(inputs: &Value) -> Vec<GroupMembership> {
     listed(inputs, USERS).into_iter().map(membership).collect()
 }
 
+/// The memberships that an addition or a user with these inputs asks for.
+fn asked(inputs: &Value) -> Vec<GroupMembership> {
+    let Some(user) = inputs.get("UserName").and_then(Value::expose_text) else { return wanted(inputs) };
+    let membership = |group| GroupMembership { group, user: user.to_string(), was_there: false };
+    listed(inputs, "Groups").into_iter().map(membership).collect()
+}
+
+async fn sharers(s: &AwsSession<'_, Client>, memberships: &[GroupMembership]) -> Result<Vec<Sharer>> {
+    let mut sharers = Vec::new();
+    for group in BTreeSet::from_iter(memberships.iter().map(|membership| &membership.group)) {
+        sharers.extend(s.sharers(&[TYPE, "AWS::IAM::User"], group).await?);
+    }
+    Ok(sharers)
+}
+
 /// The memberships in a memo or a checkpoint.
 fn recorded(record: &Value) -> Result<Vec<GroupMembership>> {
     if record.is_null() { Ok(Vec::new()) } else { parse(record) }
@@ -72,11 +88,7 @@ impl AwsType for UserToGroupAddition {
     const HONOURED: &[&str] = &[GROUP, USERS];
 
     fn traits() -> TypeTraits {
-        TypeTraits {
-            attachment: true,
-            overlaps: true,
-            ..TypeTraits::new("AWS::IAM::UserToGroupAddition", Scope::Account)
-        }
+        TypeTraits { attachment: true, ..TypeTraits::new(TYPE, Scope::Account) }
     }
 }
 
@@ -139,9 +151,10 @@ async fn apply(
             }
         }
         let mut foreign = present(s, wanted).await?;
-        // A membership that moves between two of the stack's resources stays the stack's.
-        for sibling in &s.subject.siblings {
-            let mut theirs = recorded(&sibling.memo)?;
+        // A membership that another resource made goes with the last that asks for it.
+        for sharer in sharers(s, &foreign).await? {
+            let mut theirs =
+                if sharer.type_name == TYPE { recorded(sharer.record())? } else { asked(&sharer.applied) };
             theirs.retain(|membership| !membership.was_there);
             foreign.retain(|membership| !membership.is_among(&theirs));
         }
@@ -166,10 +179,10 @@ async fn apply(
     Ok(observed(s, &kept))
 }
 
-/// Removes the `memberships` that are ours and that no other resource of the stack wants.
+/// Removes the `memberships` that are ours and that no other resource wants.
 async fn end(s: &AwsSession<'_, Client>, memberships: &[GroupMembership]) -> Result<()> {
-    let siblings = s.subject.siblings.iter().filter(|sibling| sibling.is_in_use);
-    let kept: Vec<_> = siblings.flat_map(|sibling| wanted(&sibling.inputs)).collect();
+    let sharers = sharers(s, memberships).await?;
+    let kept: Vec<_> = sharers.iter().filter(|it| it.is_in_use).flat_map(|it| asked(&it.inputs)).collect();
     let is_due = |membership: &&GroupMembership| !membership.was_there && !membership.is_among(&kept);
     for GroupMembership { group, user, .. } in memberships.iter().filter(is_due) {
         let request = s.write(|| s.client.remove_user_from_group().group_name(group).user_name(user).send());

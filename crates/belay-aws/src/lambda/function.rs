@@ -13,7 +13,8 @@ use serde_json::{Value as Json, json};
 use super::code::{self, Code};
 use super::configuration::{self, Configuration};
 use crate::base::{
-    AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, Result, TagDiff, Tags,
+    AwsFailure, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result,
+    TagDiff, Tags,
 };
 
 pub const MISSING: &[&str] = &["ResourceNotFoundException"];
@@ -229,6 +230,16 @@ impl Handler for LambdaFunction {
     ) -> Result<()> {
         let request = s.client.delete_function().function_name(seen.observed.physical_id.to_string());
         s.write(|| request.clone().send()).retry_conflicts().unless(MISSING).await.map(drop)
+    }
+
+    async fn unmanaged(s: &AwsSession<'_, Client>, name: &str) -> Result<Vec<String>> {
+        let answer = s.read(|| s.client.get_policy().function_name(name).send()).unless(MISSING).await?;
+        let Some(policy) = answer.and_then(|answer| answer.policy) else { return Ok(Vec::new()) };
+        let (policy, askers) =
+            (json!(Document::parse(&policy)), s.sharers(&["AWS::Lambda::Permission"], name).await?);
+        let ids = policy["Statement"].as_array().into_iter().flatten().filter_map(|it| it["Sid"].as_str());
+        let unasked = ids.filter(|&id| !askers.iter().any(|asker| asker.physical_id.same_as(&id.into())));
+        Ok(unasked.map(|id| format!("permission {id}")).collect())
     }
 
     async fn read(s: &AwsSession<'_, Client>, seen: &Existing<LiveFunction>) -> Result<Json> {

@@ -15,6 +15,8 @@ use crate::base::{
 const MISSING: &[&str] = &["ResourceNotFoundException"];
 const CLASS: &str = "LogGroupClass";
 const USUAL_CLASS: &str = "STANDARD";
+/// A search for events can give empty pages before it ends.
+const MOST_PAGES: usize = 20;
 
 pub struct LogGroup;
 
@@ -41,7 +43,7 @@ impl AwsType for LogGroup {
     fn traits() -> TypeTraits {
         TypeTraits {
             name_property: Some("LogGroupName"),
-            holds_data: true,
+
             defaults: vec![(CLASS, USUAL_CLASS.into())],
             ..TypeTraits::new("AWS::Logs::LogGroup", Scope::Region)
         }
@@ -156,6 +158,21 @@ impl Handler for LogGroup {
         let name = seen.observed.physical_id.to_string();
         let request = s.write(|| s.client.delete_log_group().log_group_name(&name).send());
         request.retry_conflicts().unless(MISSING).await.map(drop)
+    }
+
+    /// The group's `storedBytes` lags by hours.
+    async fn is_empty(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<bool>> {
+        let mut request = s.client.filter_log_events().log_group_name(name).limit(1);
+        for _ in 0..MOST_PAGES {
+            let Some(page) = s.read(|| request.clone().send()).unless(MISSING).await? else {
+                return Ok(Some(true));
+            };
+            if !page.events().is_empty() || page.next_token.is_none() {
+                return Ok(Some(page.events().is_empty()));
+            }
+            request = request.set_next_token(page.next_token);
+        }
+        Ok(None)
     }
 
     async fn read(_: &AwsSession<'_, Client>, seen: &Existing<Live>) -> Result<Json> {

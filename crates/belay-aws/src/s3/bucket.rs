@@ -11,9 +11,9 @@ use belay_core::provider::{Fault, FaultKind, NameSeed, Observed, Problem, Scope,
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::own_logs;
 use super::requests::{self, NO_BUCKET};
 use super::settings;
+use super::{bucket_policy, own_logs};
 use crate::base::{
     AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, Result, TagDiff, Tags,
 };
@@ -54,11 +54,15 @@ impl AwsType for Bucket {
     ];
 
     fn traits() -> TypeTraits {
-        TypeTraits { name_property: Some(NAME), holds_data: true, ..TypeTraits::new(TYPE, Scope::Region) }
+        TypeTraits { name_property: Some(NAME), ..TypeTraits::new(TYPE, Scope::Region) }
     }
 
     fn check(inputs: &Value) -> Vec<Problem> {
         settings::check(TYPE, inputs)
+    }
+
+    fn own_part(inputs: &Value, found: Value) -> Value {
+        settings::own_part(inputs, found)
     }
 
     fn generate_name(seed: NameSeed<'_>, _inputs: &Value) -> String {
@@ -162,16 +166,21 @@ impl Handler for Bucket {
         }
     }
 
+    async fn is_empty(s: &AwsSession<'_, Client>, name: &str) -> Result<Option<bool>> {
+        match own_logs::alone(s, name).await {
+            Err(failure) if requests::is_missing(&failure) => Ok(Some(true)),
+            logs => Ok(Some(logs?.is_some())),
+        }
+    }
+
+    async fn unmanaged(s: &AwsSession<'_, Client>, id: &str) -> Result<Vec<String>> {
+        bucket_policy::unmanaged(s, id).await
+    }
+
     async fn read(s: &AwsSession<'_, Client>, seen: &Existing<()>) -> Result<Json> {
         let name = seen.observed.physical_id.to_string();
         let mut properties = settings::read(s, &name, &s.subject.inputs.expose()).await?;
         properties[NAME] = json!(name);
-        // Another resource or tool commonly sets these, as the CDK does for notifications.
-        for setting in ["NotificationConfiguration", "ReplicationConfiguration"] {
-            if !s.shows(s.subject.inputs.get(setting).is_some()) {
-                properties[setting] = Json::Null;
-            }
-        }
         Ok(properties)
     }
 }

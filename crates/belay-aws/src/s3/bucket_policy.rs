@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use aws_sdk_s3::Client;
 use belay_core::Value;
-use belay_core::provider::{Fault, FaultKind, Observed, OwnershipTags, Scope, TypeTraits};
+use belay_core::provider::{Fault, FaultKind, Observed, OwnershipTags, Scope, Sharer, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -111,12 +111,35 @@ impl Handler for BucketPolicy {
         s.write(|| request.clone().send()).retry_conflicts().unless(&[NO_BUCKET, NO_POLICY]).await.map(drop)
     }
 
+    async fn sharers(s: &AwsSession<'_, Client>, props: &BucketPolicyProps) -> Result<Vec<Sharer>> {
+        setters(s, &props.bucket).await
+    }
+
+    /// Another policy could lift a denial on which the sharer relies.
+    fn can_share(ours: &BucketPolicyProps, theirs: &BucketPolicyProps, seen: &Existing<Document>) -> bool {
+        [ours, theirs].iter().all(|props| props.policy_document.same_policy(&seen.state))
+    }
+
     async fn read(s: &AwsSession<'_, Client>, seen: &Existing<Document>) -> Result<Json> {
         let declared =
             s.subject.inputs.get("PolicyDocument").map(|document| Document::from(document.expose()));
         let document = declared.as_ref().filter(|it| it.same_policy(&seen.state)).unwrap_or(&seen.state);
         Ok(json!({"Bucket": seen.observed.physical_id.to_string(), "PolicyDocument": document}))
     }
+}
+
+async fn setters(s: &AwsSession<'_, Client>, bucket: &str) -> Result<Vec<Sharer>> {
+    let mut sharers = s.sharers(&["AWS::S3::BucketPolicy"], bucket).await?;
+    sharers.retain(|sharer| sharer.inputs.get("Bucket").is_some_and(|it| it.same_as(&bucket.into())));
+    Ok(sharers)
+}
+
+/// Names the bucket's policy if no resource of the store sets one.
+pub async fn unmanaged(s: &AwsSession<'_, Client>, bucket: &str) -> Result<Vec<String>> {
+    let policy =
+        s.read(|| s.client.get_bucket_policy().bucket(bucket).send()).unless(&[NO_BUCKET, NO_POLICY]);
+    let is_unmanaged = policy.await?.is_some() && setters(s, bucket).await?.is_empty();
+    Ok(Vec::from_iter(is_unmanaged.then(|| "access policy".to_owned())))
 }
 
 async fn is_the_stacks_own(s: &AwsSession<'_, Client>, bucket: &str) -> Result<bool> {

@@ -5,14 +5,15 @@
 //! that belay ever deletes, and only from a bucket that holds nothing else.
 
 use aws_sdk_s3::Client;
+use aws_sdk_s3::types::ObjectVersion;
 use belay_core::provider::Note;
 
 use crate::base::{APP_NAME, AwsSession, Result};
 
 const LARGEST_LOG: i64 = 1 << 20;
 
-/// Empties the bucket if all that it holds are such logs. Returns whether it did.
-pub async fn remove_if_alone(s: &AwsSession<'_, Client>, bucket: &str) -> Result<bool> {
+/// The bucket's logs of this kind. `None` if it holds any other object, version or delete marker.
+pub async fn alone(s: &AwsSession<'_, Client>, bucket: &str) -> Result<Option<Vec<ObjectVersion>>> {
     let listing = s.read(|| s.client.list_object_versions().bucket(bucket).send()).await?;
     let versions = listing.versions();
     // Judged by name and size first, so that nobody's data is even read.
@@ -20,7 +21,7 @@ pub async fn remove_if_alone(s: &AwsSession<'_, Client>, bucket: &str) -> Result
         .iter()
         .all(|it| it.key().is_some_and(is_log_key) && it.size().is_some_and(|size| size <= LARGEST_LOG));
     if listing.is_truncated() == Some(true) || !listing.delete_markers().is_empty() || !look_like_logs {
-        return Ok(false);
+        return Ok(None);
     }
     for version in versions {
         let request = s
@@ -31,10 +32,16 @@ pub async fn remove_if_alone(s: &AwsSession<'_, Client>, bucket: &str) -> Result
             .set_version_id(version.version_id.clone());
         let body = s.read(|| request.clone().send()).await?.body.collect().await;
         if !body.is_ok_and(|body| is_all_ours(&String::from_utf8_lossy(&body.to_vec()))) {
-            return Ok(false);
+            return Ok(None);
         }
     }
-    for version in versions {
+    Ok(Some(versions.to_vec()))
+}
+
+/// Empties the bucket if all that it holds are such logs. Returns whether it did.
+pub async fn remove_if_alone(s: &AwsSession<'_, Client>, bucket: &str) -> Result<bool> {
+    let Some(versions) = alone(s, bucket).await? else { return Ok(false) };
+    for version in &versions {
         let request = s
             .client
             .delete_object()

@@ -2,12 +2,14 @@
 
 use aws_sdk_sns::Client;
 use aws_sdk_sns::config::Region;
+use belay_core::Value;
 use belay_core::arn::Arn;
-use belay_core::provider::Note;
+use belay_core::provider::{Note, Sharer};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::attributes::{MISSING, SnsAttributes};
-use crate::base::{AwsFailure, AwsSession, Result};
+use crate::base::{AwsFailure, AwsSession, Result, parse};
 
 /// A topic has one subscription at most for each of these.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -64,6 +66,33 @@ impl Subscriber {
 
     pub fn among<'a>(&self, listed: &'a [ListedSubscription]) -> Option<&'a ListedSubscription> {
         listed.iter().find(|one| self.is(&one.subscriber))
+    }
+
+    /// The other resources that ask for this subscription. A topic's entry is given as a subscription's inputs.
+    pub async fn sharers(&self, s: &AwsSession<'_, Client>, topic: &str) -> Result<Vec<Sharer>> {
+        let name = topic.rsplit(':').next().unwrap_or(topic);
+        let is_it = |entry: &Value| parse(entry).is_ok_and(|entry: Subscriber| entry.is(self));
+        let asked = |sharer: &Sharer, inputs: &Value| match inputs.get("TopicArn") {
+            Some(arn) if arn.same_as(&topic.into()) && is_it(inputs) => inputs.clone(),
+            None if sharer.physical_id.same_as(&topic.into())
+                && inputs
+                    .get("Subscription")
+                    .and_then(Value::as_list)
+                    .unwrap_or_default()
+                    .iter()
+                    .any(is_it) =>
+            {
+                json!({"TopicArn": topic, "Protocol": self.protocol, "Endpoint": self.endpoint}).into()
+            }
+            _ => Value::Null,
+        };
+        let sharers = s.sharers(&["AWS::SNS::Subscription", "AWS::SNS::Topic"], name).await?.into_iter().map(
+            |sharer| {
+                let (inputs, applied) = (asked(&sharer, &sharer.inputs), asked(&sharer, &sharer.applied));
+                Sharer { is_in_use: sharer.is_in_use && !inputs.is_null(), inputs, applied, ..sharer }
+            },
+        );
+        Ok(sharers.filter(|sharer| sharer.is_in_use || !sharer.applied.is_null()).collect())
     }
 
     /// Returns the ARN, confirmed or not. It succeeds on a subscription that exists already.

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use aws_sdk_sns::Client;
 use belay_core::Value;
 use belay_core::arn::Arn;
-use belay_core::provider::{Observed, Problem, Scope, TypeTraits};
+use belay_core::provider::{Observed, Problem, Scope, Sharer, TypeTraits};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -154,6 +154,15 @@ impl Handler for Subscription {
     ) -> Result<()> {
         let confirmed = (!Self::expires_by_itself(seen)).then(|| seen.observed.physical_id.to_string());
         subscribers::unsubscribe(s, confirmed.as_deref()).await
+    }
+
+    async fn sharers(s: &AwsSession<'_, Client>, props: &SubscriptionProps) -> Result<Vec<Sharer>> {
+        props.subscriber.sharers(s, &props.topic_arn).await
+    }
+
+    fn can_share(ours: &SubscriptionProps, theirs: &SubscriptionProps, _: &Existing<SnsAttributes>) -> bool {
+        let theirs = SETTINGS.initial(&theirs.settings);
+        theirs.is_empty() || theirs == SETTINGS.initial(&ours.settings)
     }
 
     fn expires_by_itself(seen: &Existing<SnsAttributes>) -> bool {

@@ -13,9 +13,10 @@ use serde_json::{Value as Json, json};
 
 use super::attributes::{self, AttributeDefaults, GivenProperties, MISSING, SnsAttributes};
 use super::subscribers::{self, Subscriber};
+use super::topic_policy::TopicPolicy;
 use crate::base::{
     AwsFailure, AwsSession, AwsType, Existing, Handler, OwnershipProof, PropsChange, Result, TagDiff, Tags,
-    parse,
+    parse, unmanaged_policy,
 };
 
 const FIFO: &str = "FifoTopic";
@@ -178,12 +179,16 @@ impl Handler for Topic {
             .map(drop)
     }
 
+    async fn unmanaged(s: &AwsSession<'_, Client>, id: &str) -> Result<Vec<String>> {
+        unmanaged_policy::<TopicPolicy>(s, id).await
+    }
+
     async fn read(s: &AwsSession<'_, Client>, seen: &Existing<SnsAttributes>) -> Result<Json> {
         let arn = seen.observed.physical_id.to_string();
         let own = s.subject.inputs.get(SUBSCRIPTIONS).filter(|own| !own.has_unknown());
         let own: Vec<Subscriber> = own.map(parse).transpose()?.unwrap_or_default();
         let mut listed = subscribers::list(s, &arn).await?;
-        listed.retain(|one| s.shows(own.iter().any(|own| own.is(&one.subscriber))));
+        listed.retain(|one| own.iter().any(|own| own.is(&one.subscriber)));
         let as_given = |live: Subscriber| own.iter().find(|own| own.is(&live)).cloned().unwrap_or(live);
         let mut subscribers: Vec<_> = listed.into_iter().map(|one| as_given(one.subscriber)).collect();
         subscribers.sort();
@@ -214,7 +219,12 @@ async fn reserve_subscribers(
     arn: &str,
     change: &PropsChange<'_, TopicProps>,
 ) -> Result<()> {
-    let added = change.added(|props| &props.subscription);
+    let mut added = Vec::new();
+    for subscriber in change.added(|props| &props.subscription) {
+        if subscriber.sharers(s, arn).await?.iter().all(|sharer| sharer.applied.is_null()) {
+            added.push(subscriber);
+        }
+    }
     if added.is_empty() || s.cx.checkpoint() == WERE_NOT_SUBSCRIBED.into() {
         return Ok(());
     }
@@ -246,7 +256,9 @@ async fn set_subscriptions(
         }
     }
     for subscription in dropped.iter().filter_map(|subscriber| subscriber.among(&listed)) {
-        subscribers::unsubscribe(s, subscription.arn.as_deref()).await?;
+        if !subscription.subscriber.sharers(s, arn).await?.iter().any(|sharer| sharer.is_in_use) {
+            subscribers::unsubscribe(s, subscription.arn.as_deref()).await?;
+        }
     }
     for subscriber in &change.to.subscription {
         // Subscribing again would ask the endpoint's owner to confirm again, so a repair adds only what is
@@ -254,7 +266,12 @@ async fn set_subscriptions(
         if change.earlier.iter().any(|earlier| !earlier.subscription.contains(subscriber))
             || (change.repair && subscriber.among(&listed).is_none())
         {
-            subscriber.subscribe(s, arn, SnsAttributes::new()).await?;
+            // SNS refuses to subscribe again with other attributes than a sharer has set.
+            let is_shared = s.subject.observed.is_some()
+                && subscriber.sharers(s, arn).await?.iter().any(|sharer| !sharer.applied.is_null());
+            if !is_shared || subscriber.among(&subscribers::list(s, arn).await?).is_none() {
+                subscriber.subscribe(s, arn, SnsAttributes::new()).await?;
+            }
         }
     }
     Ok(())

@@ -3,10 +3,10 @@
 use async_trait::async_trait;
 use aws_sdk_sns::Client;
 use belay_core::arn::Arn;
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use super::attributes;
-use crate::base::{AwsSession, PolicyTarget, Result};
+use crate::base::{AwsSession, Document, PolicyTarget, Result};
 
 const POLICY: &str = "Policy";
 
@@ -17,10 +17,23 @@ impl PolicyTarget for TopicPolicy {
     type Client = Client;
 
     const TYPE: &str = "AWS::SNS::TopicPolicy";
+    const SETTERS: &[&str] = &[Self::TYPE, "AWS::SNS::TopicInlinePolicy"];
     const TARGETS: &str = "Topics";
 
     async fn get(s: &AwsSession<'_, Client>, arn: &str) -> Result<Option<String>> {
         Ok(attributes::of_topic(s, arn).await?.map(|mut all| all.remove(POLICY).unwrap_or_default()))
+    }
+
+    fn is_default(policy: &str) -> bool {
+        let policy = json!(Document::parse(policy));
+        let is_usual = |statement: &Json| {
+            statement["Sid"] == "__default_statement_ID"
+                && statement["Condition"]["StringEquals"]
+                    .as_object()
+                    .is_some_and(|it| it.keys().any(|key| key.contains(":Source")))
+        };
+        policy == ""
+            || matches!(policy["Statement"].as_array().map(Vec::as_slice), Some([only]) if is_usual(only))
     }
 
     async fn put(s: &AwsSession<'_, Client>, arn: &str, policy: &str) -> Result<()> {

@@ -12,9 +12,10 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::attributes::{self, MISSING, QueueAttributes};
+use super::queue_policy::QueuePolicy;
 use crate::base::{
     AwsFailure, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result,
-    TagDiff, Tags,
+    TagDiff, Tags, unmanaged_policy,
 };
 
 const FIFO: &str = "FifoQueue";
@@ -95,7 +96,7 @@ impl AwsType for Queue {
     fn traits() -> TypeTraits {
         TypeTraits {
             name_property: Some("QueueName"),
-            holds_data: true,
+
             defaults: (SETTINGS.into_iter().filter(|(name, _)| *name != MANAGED_KEY))
                 .map(|(name, usual)| (name, usual.into()))
                 .chain([(FIFO, Value::Bool(false))])
@@ -232,6 +233,24 @@ impl Handler for Queue {
         let url = seen.observed.physical_id.to_string();
         s.write(|| s.client.delete_queue().queue_url(&url).send()).unless(MISSING).await?;
         Ok(())
+    }
+
+    async fn is_empty(s: &AwsSession<'_, Client>, url: &str) -> Result<Option<bool>> {
+        let counts = [
+            QueueAttributeName::ApproximateNumberOfMessages,
+            QueueAttributeName::ApproximateNumberOfMessagesDelayed,
+            QueueAttributeName::ApproximateNumberOfMessagesNotVisible,
+        ];
+        let live = attributes::get(s, url).await?;
+        Ok(Some(
+            live.is_none_or(|live| {
+                counts.iter().all(|name| live.get(name).is_some_and(|count| count == "0"))
+            }),
+        ))
+    }
+
+    async fn unmanaged(s: &AwsSession<'_, Client>, id: &str) -> Result<Vec<String>> {
+        unmanaged_policy::<QueuePolicy>(s, id).await
     }
 
     async fn read(s: &AwsSession<'_, Client>, seen: &Existing<QueueAttributes>) -> Result<Json> {

@@ -14,6 +14,7 @@ impl PolicyTarget for QueuePolicy {
     type Client = Client;
 
     const TYPE: &str = "AWS::SQS::QueuePolicy";
+    const SETTERS: &[&str] = &[Self::TYPE, "AWS::SQS::QueueInlinePolicy"];
     const TARGETS: &str = "Queues";
 
     async fn get(s: &AwsSession<'_, Client>, url: &str) -> Result<Option<String>> {

@@ -56,6 +56,14 @@ impl AwsType for SsmParameter {
         format!("CFN-{}-{}", seed.logical_id, seed.suffix())
     }
 
+    /// A name of one level is the same with and without its slash.
+    fn identity(inputs: &Value) -> Option<Value> {
+        let given = inputs.get("Name")?;
+        let text = given.expose_text();
+        let bare = text.as_deref().and_then(|name| name.strip_prefix('/')).filter(|bare| !bare.contains('/'));
+        Some(bare.map_or_else(|| given.clone(), |bare| Value::from(bare).secret_if(given.has_secret())))
+    }
+
     fn foresee(inputs: &Value, _before: Option<&Observed>, attribute: Option<&str>) -> Option<Value> {
         attribute.filter(|name| matches!(*name, "Type" | "Value")).and_then(|name| inputs.get(name)).cloned()
     }
@@ -79,6 +87,8 @@ impl Handler for SsmParameter {
         let Some(parameter) = get(s, name).await? else { return Ok(None) };
         let Some(tags) = tags_of(s, name).await? else { return Ok(None) };
         let kind = parameter.r#type().map_or("", |kind| kind.as_str());
+        // The name may be spelt otherwise than at its creation, and one parameter must have one physical id.
+        let name = id.or(parameter.name()).unwrap_or(name);
         let observed = observed(s, name, kind, parameter.value().unwrap_or_default());
         Ok(Some(Existing::new(observed, tags, parameter)))
     }

@@ -1,7 +1,7 @@
 //! Turns a local path into the bytes to upload. The same files give the same bytes.
 
 use std::fs::{self, File};
-use std::io::{self, Cursor, Read, Write};
+use std::io::{Cursor, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,8 @@ use belay_core::provider::Fault;
 use walkdir::WalkDir;
 use zip::write::SimpleFileOptions;
 use zip::{DateTime, ZipWriter};
+
+use super::own_files::{holds_key, is_own};
 
 /// Before compression. An upload is held in memory.
 const MAX_BYTES: u64 = 1 << 30;
@@ -60,7 +62,9 @@ struct ArchiveFile {
 /// not be there when the code runs.
 fn list_files(root: &Path) -> Result<Vec<ArchiveFile>, Fault> {
     let mut files = Vec::new();
-    for (index, found) in WalkDir::new(root).follow_links(true).into_iter().enumerate() {
+    let mut walk = WalkDir::new(root).follow_links(true).into_iter();
+    for index in 0.. {
+        let Some(found) = walk.next() else { break };
         let found = found.map_err(|error| walk_failed(root, &error))?;
         let path = found.path();
         if index >= MAX_ENTRIES || found.depth() > MAX_DEPTH {
@@ -68,6 +72,15 @@ fn list_files(root: &Path) -> Result<Vec<ArchiveFile>, Fault> {
             return Err(cannot(path, limits));
         }
         let metadata = fs::metadata(path).map_err(|error| cannot(path, error))?;
+        if is_own(path).map_err(|error| cannot(path, error))? {
+            if found.depth() == 0 {
+                return Err(cannot(path, "it is belay's own store, key or plan"));
+            }
+            if metadata.is_dir() {
+                walk.skip_current_dir();
+            }
+            continue;
+        }
         if metadata.is_dir() {
             continue;
         }
@@ -98,10 +111,14 @@ fn walk_failed(root: &Path, error: &walkdir::Error) -> Fault {
 
 fn copy(path: &Path, to: &mut impl Write, room: &mut u64) -> Result<(), Fault> {
     let file = File::open(path).map_err(|error| cannot(path, error))?;
-    let copied = io::copy(&mut file.take(*room + 1), to).map_err(|error| cannot(path, error))?;
+    let mut bytes = Vec::new();
+    file.take(*room + 1).read_to_end(&mut bytes).map_err(|error| cannot(path, error))?;
     let too_large = || cannot(path, format!("an upload holds at most {} GiB", MAX_BYTES >> 30));
-    *room = room.checked_sub(copied).ok_or_else(too_large)?;
-    Ok(())
+    *room = room.checked_sub(bytes.len() as u64).ok_or_else(too_large)?;
+    if holds_key(&bytes) {
+        return Err(cannot(path, "it holds the store's key").with_detail("move it out of the code's folder"));
+    }
+    to.write_all(&bytes).map_err(|error| cannot(path, error))
 }
 
 fn cannot(path: &Path, cause: impl std::fmt::Display) -> Fault {
@@ -145,7 +162,7 @@ mod tests {
         let code = folder.path().join("code");
         symlink("../shared", code.join("lib")).unwrap();
         let mut zip = ZipArchive::new(Cursor::new(pack(&code, Packaging::Zip).unwrap())).unwrap();
-        assert_eq!(io::read_to_string(zip.by_name("lib/b").unwrap()).unwrap(), "shared/b");
+        assert_eq!(std::io::read_to_string(zip.by_name("lib/b").unwrap()).unwrap(), "shared/b");
         for (target, cause) in [("missing", "leads nowhere"), (".", "a folder that holds it")] {
             symlink(target, code.join("bad")).unwrap();
             assert!(pack(&code, Packaging::Zip).unwrap_err().message.contains(cause));

@@ -6,6 +6,7 @@ pub(crate) mod document;
 mod inbox;
 mod location;
 mod object;
+mod own_files;
 
 pub(crate) use bucket::{CODE, Staging, fill_in, owner_of};
 pub(crate) use inbox::{Inbox, InboxMessage};

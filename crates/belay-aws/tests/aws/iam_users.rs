@@ -1,8 +1,8 @@
 //! Access keys and group memberships.
 
 use aws_sdk_iam::Client;
-use belay_conformance::{Case, TestContext, TestResource};
-use belay_core::provider::{Action, Outcome, Sibling};
+use belay_conformance::{Case, TestContext};
+use belay_core::provider::{Action, Outcome};
 use serde_json::json;
 
 use crate::support::proxy::{Fate, Proxy};
@@ -84,24 +84,10 @@ async fn additions_conform() {
 }
 
 #[tokio::test]
-async fn a_member_who_was_there_before_or_is_still_wanted_stays() {
-    foreign(&["veteran", "moved", "dropped"], &["club"]).await;
+async fn a_member_who_was_there_before_stays() {
+    foreign(&["veteran", "dropped"], &["club"]).await;
     client::<Client>().add_user_to_group().group_name("club").user_name("veteran").send().await.unwrap();
-    let sibling = |resource: &TestResource, is_in_use| Sibling {
-        inputs: resource.subject.inputs.clone(),
-        memo: resource.subject.observed.clone().unwrap().memo,
-        is_in_use,
-    };
-    let mut old =
-        created(ADDITION, json!({"GroupName": "club", "Users": ["veteran", "moved", "dropped"]})).await;
-    let mut new = TestResource::new(provider(ADDITION), json!({"GroupName": "club", "Users": ["moved"]}));
-    new.subject.siblings = vec![sibling(&old, true)];
-    new.must(Action::Create).await;
-    old.subject.siblings = vec![sibling(&new, true)];
-    old.must(Action::Delete).await;
-    assert_eq!(members("club").await, ["moved", "veteran"]);
-
-    new.subject.siblings.clear();
-    new.must(Action::Delete).await;
+    let mut addition = created(ADDITION, json!({"GroupName": "club", "Users": ["veteran", "dropped"]})).await;
+    addition.must(Action::Delete).await;
     assert_eq!(members("club").await, ["veteran"]);
 }

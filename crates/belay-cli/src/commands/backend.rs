@@ -14,7 +14,7 @@ use crate::terminal::{self, tame};
 
 pub async fn run(global: &Global, command: BackendCommand) -> Result<Exit> {
     match command {
-        BackendCommand::List => list(&Session::reading(global)?),
+        BackendCommand::List => list(&Session::listing(global)?),
         BackendCommand::Versions { name } => versions(&Session::reading(global)?, &name),
         BackendCommand::Pull { name, version } => {
             terminal::out_bytes(&Session::reading(global)?.engine.terraform_backend().pull(&name, version)?)?;
@@ -63,7 +63,7 @@ async fn restore(session: &Session, name: &StateName, from: u64) -> Result<Exit>
 async fn unlock(session: &Session, name: &StateName) -> Result<Exit> {
     let mut released = None;
     if let Some(lock) = session.engine.terraform_backend().state(name)?.lock {
-        terminal::say(&tame(&format!("`{name}` is locked by {lock}.\n")));
+        terminal::say(&format!("`{name}` is locked by {}.\n", tame(&lock.to_string())));
         session.confirm("Release the lock? If that run is alive, its writes will be refused.").await?;
         // By its id, so that a lock which was taken during the question stays.
         released = session.engine.terraform_backend().unlock(name, Some(&lock.id))?.map_err(|refusal| {

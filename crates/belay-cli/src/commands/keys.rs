@@ -13,12 +13,12 @@ use crate::terminal;
 pub fn run(global: &Global, command: KeyCommand) -> Result<Exit> {
     match command {
         KeyCommand::Create { read_only, name, account, role } => create(
-            &Session::changing(global)?,
+            &Session::making(global)?,
             name.as_deref(),
             read_only,
             account.map(|account| AccountScope { account, role }),
         ),
-        KeyCommand::List => list(&Session::reading(global)?),
+        KeyCommand::List => list(&Session::listing(global)?),
         KeyCommand::Revoke { id } => revoke(&Session::changing(global)?, &id),
     }
 }

@@ -22,24 +22,27 @@ use crate::args::{Cli, Command, OrphansCommand, StateCommand, TerraformCommand};
 use crate::exit::Exit;
 
 use crate::location::Location;
+use crate::out_file::check_out;
 use crate::session::Session;
 
 pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
     let (reading, changing) = (|| Session::reading(&global), || Session::changing(&global));
+    let (listing, making) = (|| Session::listing(&global), || Session::making(&global));
     match command {
         Command::Validate(source) => check::validate(&global, &source).await,
         Command::Graph { source, format } => check::graph(&global, &source, format),
         Command::Plan { deploy, out, check, format } => {
+            out.iter().try_for_each(|out| check_out(&global, out))?;
             let order = deploy.load()?;
-            deploy::plan(&changing()?, order, deploy.policy.policy(), out.as_deref(), check, format).await
+            deploy::plan(&making()?, order, deploy.policy.policy(), out.as_deref(), check, format).await
         }
         Command::Apply { file, run } => {
             let bytes = belay_engine::source::files::read(&file, crate::input::LARGEST_RECORD)?;
-            deploy::apply(&changing()?, &bytes, &run).await
+            deploy::apply(&making()?, &bytes, &run).await
         }
         Command::Deploy(deploy) => {
             let (policy, order) = (deploy.policy.policy(), deploy.load()?);
-            deploy::deploy(&changing()?, order, policy).await
+            deploy::deploy(&making()?, order, policy).await
         }
         Command::Import { deploy, objects } => {
             let imports: std::collections::BTreeMap<_, _> = objects.iter().cloned().collect();
@@ -47,7 +50,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
                 crate::args::wrong_usage("a logical id is given twice");
             }
             let (policy, order) = (deploy.policy.policy(), deploy.load()?.with_imports(imports));
-            deploy::deploy(&changing()?, order, policy).await
+            deploy::deploy(&making()?, order, policy).await
         }
         Command::Destroy { stack, run } => deploy::destroy(&changing()?, &stack, run.policy()).await,
         Command::Recover { stack, rollback, skip, notify } => {
@@ -83,19 +86,20 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Terraform(TerraformCommand::Adopt(deploy)) => {
             let (policy, order) =
                 (OperationPolicy { take_over_state: true, ..deploy.policy.policy() }, deploy.load()?);
-            deploy::deploy(&changing()?, order, policy).await
+            deploy::deploy(&making()?, order, policy).await
         }
         Command::Terraform(TerraformCommand::Export { stack, resource, out, release }) => {
+            out.iter().try_for_each(|out| check_out(&global, out))?;
             let run_dir = Location::of(global.state.as_deref())?.run_dir()?;
             terraform::export(&changing()?, &run_dir, &stack, resource.as_deref(), out.as_deref(), release)
                 .await
         }
-        Command::List => read::list(&reading()?),
+        Command::List => read::list(&listing()?),
         Command::Show { stack } => read::show(&reading()?, &stack).await,
         Command::Drift { stack } => drift::drift(&reading()?, &stack).await,
         Command::Events { stack } => read::events(&reading()?, &stack).await,
         Command::History { stack } => read::history(&reading()?, &stack).await,
-        Command::Orphans { stack, command: None } => orphans::list(&reading()?, stack.as_deref()),
+        Command::Orphans { stack, command: None } => orphans::list(&listing()?, stack.as_deref()),
         Command::Orphans { command: Some(OrphansCommand::Dismiss { stack, names }), .. } => {
             orphans::dismiss(&changing()?, &stack, &names).await
         }
@@ -107,7 +111,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         }
         Command::State(StateCommand::Push { stack, file, force }) => {
             let text = belay_engine::source::files::read_text(&file, crate::input::LARGEST_RECORD)?;
-            state::push(&changing()?, &stack, &text, force).await
+            state::push(&making()?, &stack, &text, force).await
         }
     }
 }

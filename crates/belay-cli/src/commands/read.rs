@@ -9,10 +9,12 @@ use crate::{render, terminal};
 
 pub fn list(session: &Session) -> Result<Exit> {
     let records = session.engine.records().list()?;
-    if records.is_empty() && !session.json {
+    let is_incomplete = session.report_damage()?;
+    if records.is_empty() && !is_incomplete && !session.json {
         terminal::say("No stacks.\n");
     }
-    print(session, || records.iter().map(render::stack_json).collect(), || render::stacks(&records))
+    print(session, || records.iter().map(render::stack_json).collect(), || render::stacks(&records))?;
+    Ok(if is_incomplete { Exit::Refused } else { Exit::Done })
 }
 
 pub async fn show(session: &Session, stack: &str) -> Result<Exit> {

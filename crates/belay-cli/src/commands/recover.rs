@@ -31,10 +31,11 @@ impl RecoveryWatcher for GridWatcher<'_> {
 pub async fn recover(session: &Session, name: Option<&str>, recovery: &Recovery) -> Result<Exit> {
     let all =
         session.engine.stacks().recover(name, recovery, &GridWatcher(session), &session.control).await?;
-    if all.is_empty() {
+    let has_damage = name.is_none() && session.report_damage()?;
+    if all.is_empty() && !has_damage {
         terminal::say("Nothing to recover.\n");
     }
-    let (mut exit, mut reports) = (Exit::Done, Vec::new());
+    let (mut exit, mut reports) = (if has_damage { Exit::NeedsAttention } else { Exit::Done }, Vec::new());
     for recovered in &all {
         exit = exit.max(match recovered {
             Recovered::Rollout(ended) => {

@@ -45,6 +45,7 @@ pub async fn serve(session: &Session, args: &ServeArgs) -> Result<Exit> {
 
 /// Only belay's own: the AWS SDK would log the bodies of its requests.
 fn start_logging(format: LogFormat) {
+    use tracing_subscriber::fmt::format::debug_fn;
     use tracing_subscriber::prelude::*;
     let ours = tracing_subscriber::filter::Targets::new().with_target("belay", tracing::Level::INFO);
     let lines = tracing_subscriber::fmt::layer()
@@ -53,7 +54,14 @@ fn start_logging(format: LogFormat) {
         .log_internal_errors(false);
     let log = tracing_subscriber::registry().with(ours);
     match format {
-        LogFormat::Text => log.with(lines).init(),
+        LogFormat::Text => {
+            // Messages quote callers, who must not be able to write a line of the log.
+            let fields = debug_fn(|line, field, value| match (field.name(), tame(&format!("{value:?}"))) {
+                ("message", text) => write!(line, "{text}"),
+                (name, text) => write!(line, "{name}={text}"),
+            });
+            log.with(lines.fmt_fields(fields.delimited(" "))).init()
+        }
         LogFormat::Json => log.with(lines.json().flatten_event(true).with_span_list(false)).init(),
     }
 }

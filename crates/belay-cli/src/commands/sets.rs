@@ -15,17 +15,20 @@ use crate::args::Global;
 use crate::exit::Exit;
 use crate::render::sets::{self as render, Grid};
 use crate::result::{print, print_result};
-use crate::session::Session;
+use crate::session::{Session, has_fleeting_store};
 use crate::set_args::{AimArgs, PaceArgs, SetArgs, SetCommand};
 use crate::{live, terminal};
 
 pub async fn run(global: &Global, command: SetCommand) -> Result<Exit> {
     let (reading, changing) = (|| Session::reading(global), || Session::changing(global));
     match command {
-        SetCommand::Plan { set, check } => plan(&changing()?, &set, check).await,
-        SetCommand::Deploy { set, atomic, pace } => deploy(&changing()?, &set, atomic, &pace).await,
+        SetCommand::Plan { set, check } => plan(&Session::making(global)?, &set, check).await,
+        SetCommand::Deploy { .. } if has_fleeting_store(global) => Err(belay_engine::fleeting_store()),
+        SetCommand::Deploy { set, atomic, pace } => {
+            deploy(&Session::making(global)?, &set, atomic, &pace).await
+        }
         SetCommand::List => {
-            let session = reading()?;
+            let session = Session::listing(global)?;
             let sets = session.engine.rollouts().all_sets()?;
             print(&session, || sets.iter().map(render::set_json).collect(), || render::sets(&sets))
         }
@@ -69,8 +72,10 @@ async fn preview(
     args: &SetArgs,
 ) -> Result<SetPlan> {
     let by_units = existing.is_none() && !args.selected.ous.is_empty();
+    let (source, kept) = args.load(existing)?;
+    terminal::say(&crate::render::kept_parameters(&kept));
     let order = SetRequest {
-        source: Some(args.source.load()?),
+        source: Some(source),
         is_service_managed: by_units.then_some(true),
         auto: by_units.then(AutoDeployment::default),
         administration_role: args
@@ -90,7 +95,11 @@ async fn plan(session: &Session, args: &SetArgs, check: bool) -> Result<Exit> {
     let (sets, existing) = open(
         session,
         &args.name,
-        OperationPolicy { allow_data_loss: args.allow_data_loss, ..OperationPolicy::default() },
+        OperationPolicy {
+            allow_data_loss: args.allow_data_loss,
+            allow_data_loss_for: args.allow_data_loss_for.iter().cloned().collect(),
+            ..OperationPolicy::default()
+        },
     )
     .await?;
     let preview = preview(session, &sets, existing.as_ref(), args).await?;
@@ -112,9 +121,16 @@ async fn finish_first(session: &Session, set: Option<&StackSet>) -> Result<()> {
 }
 
 async fn deploy(session: &Session, args: &SetArgs, is_atomic: bool, pace: &PaceArgs) -> Result<Exit> {
-    let (sets, existing) =
-        open(session, &args.name, OperationPolicy { allow_data_loss: args.allow_data_loss, ..pace.policy() })
-            .await?;
+    let (sets, existing) = open(
+        session,
+        &args.name,
+        OperationPolicy {
+            allow_data_loss: args.allow_data_loss,
+            allow_data_loss_for: args.allow_data_loss_for.iter().cloned().collect(),
+            ..pace.policy()
+        },
+    )
+    .await?;
     finish_first(session, existing.as_ref()).await?;
     let preview = preview(session, &sets, existing.as_ref(), args).await?;
     terminal::say(&render::preview(&preview));

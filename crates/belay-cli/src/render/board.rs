@@ -109,7 +109,7 @@ impl ProgressBoard {
                 "{:>8} {} {} {note}\n",
                 seconds(step.began.elapsed()),
                 paint(CYAN, verb),
-                tame(logical_id).replace('\n', " ")
+                tame(logical_id)
             );
         }
         text.extend(

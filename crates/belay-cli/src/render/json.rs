@@ -107,7 +107,12 @@ pub fn report_json(report: &Report) -> Json {
         "undone": report.undone.iter().map(|(logical_id, how)| json!({"logical_id": logical_id, "how": how})).collect::<Json>(),
         "orphans": report.orphans.iter().map(OrphanView::to_json).collect::<Json>(),
     });
-    merged(idle_json(&report.stack), details)
+    let differences: Json =
+        report.differences.iter().map(belay_core::provider::Unrestored::to_json).collect();
+    let read_back = report
+        .is_verified
+        .map_or(json!({}), |is_verified| json!({"verified": is_verified, "differences": differences}));
+    merged(merged(idle_json(&report.stack), details), read_back)
 }
 
 pub fn plan_json(plan: &Plan) -> Json {
@@ -115,6 +120,8 @@ pub fn plan_json(plan: &Plan) -> Json {
         "stack": plan.stack,
         "operation": if plan.creates { "create" } else { "update" },
         "has_changes": !plan.is_idle,
+        "kept_parameters": belay_core::Value::Map(plan.kept_parameters.clone()).masked(),
+        "termination_protection": plan.protection,
         "changes": plan.summary.changes.iter().map(change).collect::<Json>(),
         "outputs": plan.summary.outputs.iter().map(difference).collect::<Json>(),
     })
@@ -130,6 +137,7 @@ pub(super) fn change(change: &Change) -> Json {
         "type": change.type_name,
         "action": change.kind,
         "grade": change.grade,
+        "deletes_data": change.deletes_data,
         "physical_id": change.physical_id.masked(),
         "properties": properties.collect::<Json>(),
         "notes": change.notes,

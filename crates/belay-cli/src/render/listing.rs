@@ -2,7 +2,7 @@
 
 use belay_core::ids::Timestamp;
 use belay_core::machine::OrphanView;
-use belay_core::model::{Event, Lifecycle, Stack};
+use belay_core::model::{Event, Lifecycle, Stack, TaskKind};
 use belay_engine::stacks::Description;
 use belay_engine::{HistoryEntry, LeaseState, StackRecord};
 
@@ -121,7 +121,15 @@ pub fn history(history: &[HistoryEntry]) -> String {
             text(entry.cause.as_ref()),
         ]
     };
-    table(["SERIAL", "STARTED", "OPERATION", "OUTCOME", "REVISION", "CAUSE"], history.iter().map(row))
+    // Serials start again with each stack that has had the name.
+    let lives = history.chunk_by(|earlier, later| {
+        earlier.serial < later.serial && (earlier.lineage == later.lineage || later.kind == TaskKind::Push)
+    });
+    let header = ["SERIAL", "STARTED", "OPERATION", "OUTCOME", "REVISION", "CAUSE"];
+    lives
+        .map(|life| table(header, life.iter().map(row)))
+        .collect::<Vec<_>>()
+        .join("\nThen a new stack took the name:\n")
 }
 
 pub fn orphans(orphans: &[OrphanView]) -> String {

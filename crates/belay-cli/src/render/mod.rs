@@ -10,6 +10,7 @@ mod plan;
 mod report;
 pub mod server;
 pub mod sets;
+mod settings;
 mod timings;
 mod words;
 
@@ -20,5 +21,6 @@ pub use json::{description_json, event_json, history_json, idle_json, plan_json,
 pub use listing::{description, events, history, orphans, outputs, stacks};
 pub use plan::{destruction, plan, plan_markdown};
 pub use report::{advice, progress};
+pub use settings::kept_parameters;
 pub use timings::timings;
 pub use words::count;

@@ -16,7 +16,11 @@ pub fn plan(plan: &Plan) -> String {
     if plan.is_idle {
         return format!("No changes: `{}` is up to date.\n", plan.stack);
     }
-    render(if plan.creates { "create" } else { "update" }, &plan.stack, plan.place(), &plan.summary)
+    render(if plan.creates { "create" } else { "update" }, &plan.stack, plan.place(), &plan.summary).replacen(
+        "\n\n",
+        &format!("\n\n{}", super::settings::settings(plan)),
+        1,
+    )
 }
 
 /// The changes go in a fence that nothing in them can close, so a template's text stays text.

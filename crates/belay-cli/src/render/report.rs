@@ -87,6 +87,10 @@ fn ending(report: &Report) {
         (OperationResult::RolledBack, _) if stack.revision.is_none() => {
             format!("{} `{name}`: nothing of it is left.\n", paint(YELLOW, "Rolled back"))
         }
+        (OperationResult::RolledBack, _) if report.is_verified == Some(false) => format!(
+            "{} `{name}`; not all that was restored could be read back.\n",
+            paint(YELLOW, "Rolled back")
+        ),
         (OperationResult::RolledBack, _) => {
             format!("{} `{name}` to what it was.\n", paint(YELLOW, "Rolled back"))
         }
@@ -104,6 +108,14 @@ fn ending(report: &Report) {
             Undo::Forgotten => "not undone, being irreversible",
         };
         terminal::say(&format!("  {how}: {}\n", some_of(&names)));
+    }
+    for each in &report.differences {
+        let place =
+            [each.logical_id.clone()].into_iter().chain(each.path.clone()).collect::<Vec<_>>().join(".");
+        terminal::say(&format!(
+            "  not as it was: {}\n",
+            tame(&format!("{place} was {}, and is {}", each.before.masked(), each.now.masked()))
+        ));
     }
     if !report.waiting.is_empty() {
         terminal::say(&format!(
@@ -127,6 +139,9 @@ fn ending(report: &Report) {
         OperationResult::RolledBack => {
             Some(format!("fix the cause and deploy again; `belay events {name}` has every step"))
         }
+        OperationResult::NeedsAttention if !report.differences.is_empty() => Some(format!(
+            "put those properties back by hand, or deploy a template that has their new values; `belay drift {name}` checks"
+        )),
         OperationResult::NeedsAttention => {
             Some("`belay orphans` lists what remains, and `belay sweep` tries to delete it".to_owned())
         }

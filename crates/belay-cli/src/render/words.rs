@@ -41,7 +41,8 @@ pub fn status_style(status: Status) -> Style {
 
 /// Aligned columns. Nothing at all if there are no rows.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| tame(&cell).replace('\n', " "))).collect();
+    let rows: Vec<_> =
+        rows.into_iter().map(|row| row.map(|cell| tame(&cell.replace('\n', " ")).into_owned())).collect();
     if rows.is_empty() {
         return String::new();
     }

@@ -10,7 +10,7 @@ use super::diff::{Effect, conditional_effect, effect};
 use super::inputs::DesiredResource;
 use super::pass::{Direction, Pass};
 use crate::ids::ObjectId;
-use crate::model::{Dangling, Disposition, Inventory, Lifecycle, Object, RecordState};
+use crate::model::{Dangling, Disposition, Inventory, Lifecycle, Object, OrphanReason, RecordState};
 use crate::provider::Scope;
 use crate::review::ApprovedAction;
 
@@ -60,7 +60,7 @@ pub struct Clearance<'a> {
     pub loses_data: bool,
 }
 
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Refusal {
     pub message: String,
     pub hint: String,
@@ -114,7 +114,7 @@ impl Pass {
                 || (wanted.rules.traits().attachment && object.spec.edges.iter().any(is_remade));
             Decision::Reuse(Reuse {
                 object,
-                call: repair || !inputs.same_as(&object.spec.inputs),
+                call: repair || !inputs.same_as(&self.recorded_inputs(wanted, object)),
                 inputs,
                 repair,
             })
@@ -130,7 +130,10 @@ impl Pass {
         }
 
         let Some(obstacle) = obstacle(wanted, objects, replacement.as_ref()) else {
-            return Decision::Create(replacement);
+            return match replacement.is_none().then(|| self.retained_for(wanted, objects)).flatten() {
+                Some(retained) => Decision::Adopt(retained),
+                None => Decision::Create(replacement),
+            };
         };
         let fits = obstacle.is_whole() && effect_on(obstacle).is_in_place();
         let holds_data = wanted.rules.traits().holds_data && obstacle.is_whole();
@@ -150,6 +153,26 @@ impl Pass {
             }
             Err(refusal) => Decision::Refuse(refusal),
         }
+    }
+
+    /// The resource with data that this logical id last left behind. Its generated name is in nobody's way, but
+    /// a new resource would be empty.
+    fn retained_for<'a>(&self, wanted: &DesiredResource<'_>, objects: &'a Inventory) -> Option<&'a Object> {
+        let traits = wanted.rules.traits();
+        let applies = self.direction == Direction::Forward
+            && self.dangling == Dangling::Adopt
+            && !self.pins_names
+            && traits.holds_data
+            && traits.scope.is_aws();
+        let is_retained = |object: &&Object| {
+            object.lifecycle == Lifecycle::Left
+                && object.is_whole()
+                && !object.superseded
+                && object.orphan.as_ref().is_some_and(|orphan| orphan.reason == OrphanReason::Retained)
+        };
+        let retained =
+            objects.called(&wanted.resource.logical_id).filter(|object| applies && is_retained(object));
+        retained.filter(|object| wanted.effect_on(object).is_in_place()).max_by_key(|object| object.changed)
     }
 
     /// The objects that may already stand for the resource, the likeliest first.

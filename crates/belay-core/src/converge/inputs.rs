@@ -6,6 +6,7 @@ use super::dynamic::{self, OUTPUTS};
 use crate::ids::{Digest, ObjectId};
 use crate::model::{DesiredState, Object, Output, Outputs, Spec};
 use crate::provider::Rules;
+use crate::secret_properties::SecretInputs;
 
 /// Gives the value of a `Ref` or `Fn::GetAtt`.
 pub(crate) type Resolver<'a> = dyn Fn(Reference<'_>) -> Result<Value, String> + 'a;
@@ -68,6 +69,8 @@ pub(crate) struct DesiredResource<'a> {
     pub metadata: Value,
     /// The resource's dynamic references that have no value yet, and so are unknown.
     pub questions: Vec<Question>,
+    /// The template's folder, if the inputs hold paths into it.
+    pub folder: Option<std::path::PathBuf>,
 }
 
 impl<'a> DesiredResource<'a> {
@@ -102,8 +105,9 @@ impl<'a> DesiredResource<'a> {
         };
         let properties = evaluate("Properties", &resource.properties);
         let metadata = evaluate("Metadata", &resource.metadata);
+        let folder = (!rules.traits().source_paths.is_empty()).then(|| desired.folder.clone());
         if properties == Value::Unknown {
-            return DesiredResource { resource, rules, inputs: properties, metadata, questions };
+            return DesiredResource { resource, rules, inputs: properties, metadata, questions, folder };
         }
 
         let mut json = properties.expose();
@@ -147,7 +151,9 @@ impl<'a> DesiredResource<'a> {
         if let (Value::Map(map), Some(Value::Map(captured))) = (&mut inputs, desired.captured.get(id)) {
             map.extend(captured.clone());
         }
-        DesiredResource { resource, rules, inputs, metadata, questions }
+        SecretInputs { type_name: &resource.type_name, declared: desired.secret_inputs.get(id) }
+            .mark(&mut inputs);
+        DesiredResource { resource, rules, inputs, metadata, questions, folder }
     }
 
     /// Whether belay has to generate a name.
@@ -185,6 +191,7 @@ impl<'a> DesiredResource<'a> {
             metadata: self.metadata.clone(),
             deletion_policy: self.resource.deletion_policy,
             update_replace_policy: self.resource.update_replace_policy,
+            folder: self.folder.clone(),
             edges,
         }
     }

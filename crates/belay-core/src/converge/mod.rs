@@ -2,6 +2,7 @@
 //!
 //! The planner, the forward pass and the rollback all ask here, so they cannot disagree.
 
+mod checkout;
 mod decide;
 mod diff;
 mod dynamic;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use belay_template::{Resource, Retention};
+use belay_template::{ExplicitDelete, Resource, Retention};
 
 use crate::ids::{Digest, ObjectId};
 use crate::model::{Dangling, DesiredState, Disposition, Namespace, Object, OperationPolicy, Revision, Site};
@@ -33,6 +33,12 @@ pub(crate) struct Pass {
     in_service: HashMap<ObjectId, String>,
     /// The deletion policies of the revision in force, other than `Delete`.
     policies: HashMap<String, Retention>,
+    explicit_in_force: HashMap<String, ExplicitDelete>,
+}
+
+fn explicit_deletes(desired: &DesiredState) -> HashMap<String, ExplicitDelete> {
+    let resources = desired.bound_template.resources.iter();
+    resources.filter_map(|resource| Some((resource.logical_id.clone(), resource.explicit_delete?))).collect()
 }
 
 impl Pass {
@@ -49,6 +55,7 @@ impl Pass {
             policies: retained
                 .map(|resource| (resource.logical_id.clone(), resource.deletion_policy))
                 .collect(),
+            explicit_in_force: explicit_deletes(&previous.desired),
             pins_names: policy.api.pins_names,
             unupdatable: HashSet::new(),
             positions: resources
@@ -94,6 +101,28 @@ impl Pass {
         }
     }
 
+    /// Whether the template has said that the object's data may go with it. For an object of the revision in
+    /// force only that revision counts, so that no deployment can give itself consent.
+    pub fn is_expendable(&self, object: &Object) -> bool {
+        if self.retention(object) == Retention::Snapshot {
+            return true;
+        }
+        let Some(name) = self.serves_as(object) else { return object.is_disposable };
+        let is_replaced =
+            self.resource(name).is_some_and(|successor| successor.type_name == object.type_name);
+        self.explicit_in_force
+            .get(name)
+            .is_some_and(|explicit| if is_replaced { explicit.on_replacement } else { explicit.on_removal })
+    }
+
+    /// Whether the resource's `Delete` policies are spelled out otherwise than in the revision in force.
+    pub fn changes_consent(&self, resource: &Resource) -> bool {
+        self.explicit_in_force
+            .get(&resource.logical_id)
+            .zip(resource.explicit_delete)
+            .is_some_and(|(old, new)| *old != new)
+    }
+
     /// The deletion policy that applies if an object in use is removed.
     pub fn retention(&self, object: &Object) -> Retention {
         let own = object.spec.deletion_policy;
@@ -102,6 +131,12 @@ impl Pass {
             return if holds && object.is_whole() { own } else { Retention::Delete };
         };
         match (self.resource(name), self.policies.get(name)) {
+            // A resource of another type is no replacement, so the policy for a removal holds too.
+            (Some(successor), Some(&in_force))
+                if successor.type_name != object.type_name && !successor.update_replace_policy.retains() =>
+            {
+                in_force
+            }
             (Some(successor), _) => successor.update_replace_policy,
             // A change that weakens the policy counts only once it has committed.
             (None, Some(&in_force)) if !own.retains() => in_force,

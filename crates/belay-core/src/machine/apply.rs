@@ -115,7 +115,13 @@ impl State {
     fn adopt(&mut self, id: &ObjectId, logical_id: &str) -> Applied {
         self.edit(id, |object| {
             let (spec, lifecycle, orphan) = (object.spec.clone(), object.lifecycle, object.orphan.take());
-            object.adoption.get_or_insert(Box::new(Adoption { spec, lifecycle, orphan, touched: false }));
+            object.adoption.get_or_insert(Box::new(Adoption {
+                spec,
+                lifecycle,
+                orphan,
+                touched: false,
+                former: None,
+            }));
             object.spec.logical_id = logical_id.to_owned();
             object.lifecycle = Lifecycle::Spare;
             object.distrust(None);

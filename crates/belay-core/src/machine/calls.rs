@@ -9,7 +9,7 @@ use crate::group::{Verdict, verdict_when_released};
 use crate::ids::{ObjectId, Token};
 use crate::model::{Lifecycle, Object, RecordState, Spec, Status, UnsettledCall};
 use crate::provider::{Action, Approval, Call, MemberApproval, Sibling};
-use crate::review::Sources;
+use crate::review::{ApprovedAction, Sources};
 use crate::signals::Signals;
 
 impl State {
@@ -78,7 +78,7 @@ impl State {
             subject.marks.logical_id = spec.logical_id.clone();
             let also =
                 if let RecordState::Mixed(others) = &object.condition { others.clone() } else { Vec::new() };
-            Action::Update { to: spec.inputs.clone(), also, repair }
+            Action::Update { to: self.inputs_to_restore(object, &spec.inputs), also, repair }
         };
         let action = match &open.purpose {
             Purpose::Create | Purpose::Settle => Action::Create,
@@ -88,17 +88,32 @@ impl State {
             Purpose::Finish => Action::Finish,
             Purpose::SettleCall(action) => action.clone(),
         };
+        let former = subject.marks.former.clone().filter(|_| matches!(open.purpose, Purpose::Release));
+        if let Some((stack, object)) = former.clone() {
+            let marks = &mut subject.marks;
+            marks.former = Some((
+                std::mem::replace(&mut marks.stack, stack),
+                std::mem::replace(&mut marks.object, object),
+            ));
+        }
         let is_untried = if object.is_in_use() { !self.pass.is_precious(object) } else { object.untried };
         // A rollback's cleanup also retries the deletes that an earlier commit left.
         let undoing = self.pass.direction == Direction::Back && (action != Action::Delete || is_untried);
         let previewed = self.previewed(&subject.marks.logical_id).filter(|_| action != Action::Delete);
+        if let Some(saved) = object.spec.name.as_ref().and_then(|name| self.predecessors.get(name))
+            && action == Action::Create
+        {
+            subject.predecessors = saved.iter().map(|(_, checkpoint)| checkpoint.clone()).collect();
+        }
         let approval = Approval {
+            makes_room: action == Action::Delete && open.step.is_some(),
             preview: previewed.map_or(Value::Null, |previewed| previewed.saved.clone()),
-            may_lose_data: self.phase != Phase::Forward || self.operation.policy.allow_data_loss,
+            may_lose_data: self.may_lose_data(object, &subject.marks.logical_id),
             undoing,
             unmarking: matches!(open.purpose, Purpose::Release)
                 && subject.is_imported
-                && object.marked_as.is_none(),
+                && object.marked_as.is_none()
+                && former.is_none(),
             snapshot_first: action == Action::Delete
                 && (object.snapshot_first
                     || (object.is_in_use() && self.pass.retention(object) == Retention::Snapshot)),
@@ -110,6 +125,16 @@ impl State {
             open.checkpoint.clone(),
             matches!(open.purpose, Purpose::Settle | Purpose::SettleCall(_)),
         ))
+    }
+
+    fn may_lose_data(&self, object: &Object, logical_id: &str) -> bool {
+        // Admission has checked the consent for each part that the plan graded so.
+        let was_shown = self
+            .previewed(logical_id)
+            .and(self.approved())
+            .is_some_and(|approved| approved.actions.get(logical_id) == Some(&ApprovedAction::LoseData));
+        self.has_consent_for(logical_id)
+            || (!self.has_members(object) && (self.phase != Phase::Forward || was_shown))
     }
 
     /// This stack is the holder of the stacks inside `object`, and here gives them its verdict.
@@ -170,6 +195,13 @@ impl State {
     pub fn checkpoint(&mut self, id: &ObjectId, data: &Value) -> Applied {
         let Some(open) = self.open.get_mut(id) else { return Err(self.no_call(id)) };
         open.checkpoint = data.clone();
+        if let (Purpose::Delete, Some(_)) = (&open.purpose, &open.step)
+            && let Some(name) = self.objects.get(id).and_then(|object| object.spec.name.clone())
+        {
+            let saved = self.predecessors.entry(name).or_default();
+            saved.retain(|(earlier, _)| earlier != id);
+            saved.push((id.clone(), data.clone()));
+        }
         Ok(None)
     }
 }

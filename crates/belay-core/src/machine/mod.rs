@@ -14,9 +14,11 @@ mod entry;
 mod notes;
 mod outcomes;
 mod phases;
+mod precautions;
 mod report;
 mod review;
 mod schedule;
+mod sharers;
 mod state;
 mod steps;
 mod tally;
@@ -25,6 +27,7 @@ mod walk;
 use std::sync::Arc;
 
 pub use entry::{Departure, Entry, JournalError};
+pub use precautions::{AtRisk, Precautions};
 pub use report::{OperationResult, OrphanView, Report, Tally, Undo};
 pub use state::{Changes, Start};
 
@@ -55,11 +58,17 @@ pub struct OpenCall {
     pub settle_only: bool,
     /// The `CreationPolicy` signals to wait for once the resource exists.
     pub signals: Option<Signals>,
+    pub precautions: Precautions,
 }
 
 impl Machine {
     pub fn new(start: Start, catalog: Arc<dyn Catalog>) -> Machine {
         Machine { state: State::new(start, catalog), schedule: Schedule::default() }
+    }
+
+    /// Another deployment waits for this operation, and may want the data that this one was allowed to delete.
+    pub fn withdraw_consent(&mut self) {
+        self.state.is_superseded = true;
     }
 
     /// Takes in one entry, and gives the event that reports it.
@@ -105,7 +114,8 @@ impl Machine {
             ]);
         }
         let (type_name, signals) = (object.type_name.clone(), self.state.signals(&object.id));
-        Some(OpenCall { type_name, call, checkpoint, secrets, settle_only, signals })
+        let precautions = self.state.precautions(object, &call);
+        Some(OpenCall { precautions, type_name, call, checkpoint, secrets, settle_only, signals })
     }
 
     /// The record that an open call's object would have after `outcome`, if that outcome could

@@ -5,13 +5,19 @@ use belay_template::Value;
 use super::state::{Applied, State};
 use crate::ids::{Digest, ObjectId};
 use crate::model::{Event, Lifecycle, Namespace, Object, OrphanReason, Spec, Status};
-use crate::provider::{Note, Observed, Part};
+use crate::provider::{Note, Observed, Part, Unrestored};
 
 impl State {
     pub fn note(&mut self, id: &ObjectId, note: &Note) -> Applied {
         let object = self.object(id)?;
         let (part, status, reason) = match note {
             Note::Message(message) => return self.mention(id, object.status, Some(message.clone())),
+            Note::Read(properties) => {
+                return self.edit(id, |object| object.before = Some(properties.clone())).map(|()| None);
+            }
+            Note::ReadBack { differences, is_complete } => {
+                return self.note_read_back(id, differences, *is_complete);
+            }
             Note::Part { part, status, reason } => (part, *status, reason.clone()),
             Note::InDoubt { part, cause } => {
                 (part, Status::DeleteSkipped, Some(format!("in doubt: {cause}")))
@@ -37,6 +43,19 @@ impl State {
             is_of_stack: false,
             is_cancellation: false,
         }))
+    }
+
+    fn note_read_back(&mut self, id: &ObjectId, differences: &[Unrestored], is_complete: bool) -> Applied {
+        *self.read_back.entry(id.clone()).or_insert(true) &= is_complete;
+        // A call that is settled twice reports them twice.
+        let new: Vec<_> =
+            differences.iter().filter(|each| !self.differences.contains(each)).cloned().collect();
+        let paths: Vec<_> = new.iter().map(|each| each.path.join(".")).collect();
+        self.differences.extend(new);
+        if paths.is_empty() {
+            return Ok(None);
+        }
+        self.mention(id, self.object(id)?.status, Some(format!("not as it was before: {}", paths.join(", "))))
     }
 
     /// Gives the part a record of its own, which outlives the resource that it was in.

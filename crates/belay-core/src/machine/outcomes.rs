@@ -144,6 +144,16 @@ impl State {
             return self.announce(id, Status::DeleteComplete, reason);
         }
         let now = self.now;
+        if let (Outcome::Refused(fault), None) = (outcome, &open.step)
+            && fault.kind == FaultKind::HoldsData
+        {
+            self.edit(id, |object| {
+                object.lifecycle = Lifecycle::Left;
+                object.list_as_orphan(OrphanReason::Retained, &fault.message, now);
+            })?;
+            self.tally.retained += 1;
+            return self.announce(id, Status::DeleteSkipped, Some(fault.message.clone()));
+        }
         self.edit(id, |object| {
             outcome.observed().into_iter().for_each(|observed| object.observe(observed.clone()));
             if !matches!(outcome, Outcome::Refused(_)) {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use belay_template::Retention;
 
 use super::entry::JournalError;
-use super::report::{OperationResult, OrphanView, Report};
+use super::report::{OperationResult, OrphanView, Report, Undo};
 use super::state::{Applied, Phase, State, Stuck};
 use crate::converge::{Direction, Pass};
 use crate::ids::ObjectId;
@@ -37,7 +37,11 @@ impl State {
                 if !self.creating || self.retries || policy.request.change_set.is_some() {
                     self.stack.updated = Some(self.now);
                 }
-                deployment.discovered_objects.iter().for_each(|object| self.objects.put(object.clone()));
+                for object in &deployment.discovered_objects {
+                    // Another stack may have imported the resource since the plan was made.
+                    let superseded = self.objects.get(&object.id).is_some_and(|known| known.superseded);
+                    self.objects.put(Object { superseded, ..object.clone() });
+                }
                 self.announce_stack(self.either(Status::CreateInProgress, Status::UpdateInProgress), None)
             }
             Task::Commit(_) => {
@@ -102,6 +106,7 @@ impl State {
         for id in self.objects.iter().filter(is_back).map(|object| object.id.clone()).collect::<Vec<_>>() {
             self.drop_twin(&id)?;
         }
+        self.forget_readings()?;
         self.put_in_force(self.bindings(&HashSet::new()));
         (self.stack.outputs, self.stack.held) = (outputs.clone(), None);
         self.phase = Phase::Cleanup;
@@ -136,7 +141,9 @@ impl State {
         if self.creating {
             self.stack.deletion_started = Some(self.now);
         } else {
-            self.stack.profile = self.pass.desired.profile();
+            // The cleanup deletes where the deployment created.
+            let aws_home = self.stack.profile.aws_home.take();
+            self.stack.profile = crate::model::StackSummary { aws_home, ..self.pass.desired.profile() };
         }
         // The members of a resource may have changed although its inputs have not.
         let held = self.objects.iter().filter(|object| self.has_members(object) && object.is_unfinished());
@@ -164,6 +171,9 @@ impl State {
             (object.lifecycle == Lifecycle::Bound && pass.position(object.logical_id()).is_some())
                 || pass.serves_as(object).is_some_and(|name| unresolved.contains(name))
         })?;
+        if !self.unrestored {
+            self.forget_readings()?;
+        }
         let bindings = self.bindings(&unresolved);
         if bindings != self.pass.previous.bindings {
             self.put_in_force(bindings);
@@ -248,6 +258,7 @@ impl State {
             OperationResult::Held
         } else if unswept
             || self.lost_parts
+            || !self.differences.is_empty()
             || !self.given_up.is_empty()
             || (!tidying && self.stack.pending.is_some())
         {
@@ -270,6 +281,14 @@ impl State {
             undo_failures: self.undo_failures.values().cloned().collect(),
             tally: self.tally,
             undone: self.undone.clone(),
+            differences: self.differences.clone(),
+            is_verified: (self.pass.direction == Direction::Back).then(|| {
+                self.differences.is_empty()
+                    && self.undo_failures.is_empty()
+                    && self.given_up.is_empty()
+                    && self.read_back.values().all(|is_read| *is_read)
+                    && !self.undone.iter().any(|(_, how)| *how == Undo::Forgotten)
+            }),
             waiting: self
                 .objects
                 .iter()
@@ -282,6 +301,16 @@ impl State {
                 .flat_map(|object| OrphanView::of(&self.stack.name, object))
                 .collect(),
         })
+    }
+
+    fn forget_readings(&mut self) -> Result<(), JournalError> {
+        let read: Vec<_> = self
+            .objects
+            .iter()
+            .filter(|object| object.before.is_some())
+            .map(|object| object.id.clone())
+            .collect();
+        read.iter().try_for_each(|id| self.edit(id, |object| object.before = None))
     }
 
     fn deletes_itself(&self) -> bool {
@@ -302,11 +331,15 @@ impl State {
             .map(|object| {
                 let snapshot_first = self.pass.retention(object) == Retention::Snapshot;
                 let lifecycle = Lifecycle::Leaving(self.pass.disposition(object));
-                (object.id.clone(), (lifecycle, !self.pass.is_precious(object), snapshot_first))
+                let keeps_data = !self.pass.is_expendable(object)
+                    && !self.operation.policy.consents_to(object.logical_id());
+                (object.id.clone(), (lifecycle, !self.pass.is_precious(object), snapshot_first, keeps_data))
             })
             .collect();
         leaving.into_iter().try_for_each(|(id, disposition)| {
-            self.edit(&id, |object| (object.lifecycle, object.untried, object.snapshot_first) = disposition)
+            self.edit(&id, |object| {
+                (object.lifecycle, object.untried, object.snapshot_first, object.keeps_data) = disposition
+            })
         })
     }
 

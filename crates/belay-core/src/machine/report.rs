@@ -36,6 +36,10 @@ pub struct Report {
     pub tally: Tally,
     /// By logical id, in the order in which it happened.
     pub undone: Vec<(String, Undo)>,
+    /// The properties that a rollback read back and found otherwise than before.
+    pub differences: Vec<crate::provider::Unrestored>,
+    /// For an operation that went back: whether all that it restored was read back, and is as it was.
+    pub is_verified: Option<bool>,
     /// Logical ids whose deletion waits for a resource in `undo_failures`.
     pub waiting: Vec<String>,
     /// All of the stack's, old ones too.

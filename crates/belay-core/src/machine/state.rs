@@ -13,7 +13,7 @@ use crate::model::{
     Event, Failure, Inventory, Lifecycle, Object, Operation, Pending, Revision, STACK_TYPE, Spec, Stack,
     Status, Task,
 };
-use crate::provider::{Action, Catalog};
+use crate::provider::{Action, Catalog, Unrestored};
 use crate::review::Previewed;
 
 /// A stack as it was when an operation began.
@@ -102,6 +102,14 @@ pub(super) struct State {
     pub stopped: bool,
     /// An object turned out to be missing, so the plan could not foresee what refers to it.
     pub vanished: bool,
+    /// Not in the journal: see [`Machine::withdraw_consent`](super::Machine::withdraw_consent).
+    pub is_superseded: bool,
+    /// What the rollback's reading back has found.
+    pub differences: Vec<Unrestored>,
+    /// The objects that a rollback has restored, each with whether it was read back.
+    pub read_back: BTreeMap<ObjectId, bool>,
+    /// By name: the last checkpoint of each delete that made room.
+    pub predecessors: HashMap<crate::ids::Digest, Vec<(ObjectId, Value)>>,
     /// Whether some resource is still not as the revision in force has it.
     pub unrestored: bool,
     pub tally: Tally,
@@ -142,6 +150,10 @@ impl State {
             given_up: BTreeSet::new(),
             stopped: false,
             vanished: false,
+            is_superseded: false,
+            differences: Vec::new(),
+            read_back: BTreeMap::new(),
+            predecessors: HashMap::new(),
             unrestored: false,
             tally: Tally::default(),
             counted_by_parts: BTreeSet::new(),

@@ -128,7 +128,14 @@ impl State {
         let seed = NameSeed { stack: &self.stack.name, logical_id: &wanted.resource.logical_id, object: &id };
         let generated_name = wanted.is_unnamed().then(|| wanted.rules.generate_name(seed, &wanted.inputs));
         let spec = wanted.spec(wanted.inputs_named(generated_name.as_deref()), edges);
-        Ok(Object { generated_name, ..Object::new(id, wanted.resource.type_name.clone(), namespace, spec) })
+        let host = wanted.is_local_command().then(|| self.operation.site.host.clone());
+        let is_disposable = wanted.resource.explicit_delete.is_some_and(|explicit| explicit.on_removal);
+        Ok(Object {
+            generated_name,
+            is_disposable,
+            host,
+            ..Object::new(id, wanted.resource.type_name.clone(), namespace, spec)
+        })
     }
 
     fn clear(&self, resource: &Resource, clearance: &Clearance<'_>, is_last: bool) -> Move {

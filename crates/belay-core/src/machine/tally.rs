@@ -4,7 +4,7 @@ use super::report::Undo;
 use super::state::State;
 use crate::converge::Direction;
 use crate::ids::ObjectId;
-use crate::model::Status;
+use crate::model::{Namespace, Status};
 
 #[derive(Clone, Copy)]
 pub(super) enum Counted {
@@ -16,6 +16,10 @@ pub(super) enum Counted {
 impl State {
     /// A resource whose parts have been counted is not counted again.
     pub fn count(&mut self, id: &ObjectId, deed: Counted) {
+        let is_real = self.objects.get(id).is_some_and(|object| object.namespace != Namespace::Record);
+        if self.pass.direction == Direction::Back && is_real && !matches!(deed, Counted::Deleted) {
+            self.read_back.entry(id.clone()).or_insert(false);
+        }
         let Some(object) = self.objects.get(id).filter(|_| !self.counted_by_parts.contains(id)) else {
             return;
         };

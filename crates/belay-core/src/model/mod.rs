@@ -17,6 +17,8 @@ pub use object::{
 };
 pub use operation::{Deployment, Operation, Task, TaskKind};
 pub use policy::{ApiRules, Dangling, Guards, Membership, OnFailure, OperationPolicy, Recipient};
-pub use profile::{Capability, MOST_NESTING, Options, Parent, Request, Site, StackSummary, parse_stack_id};
+pub use profile::{
+    AwsHome, Capability, MOST_NESTING, Options, Parent, Request, Site, StackSummary, parse_stack_id,
+};
 pub use revision::{Bindings, DesiredState, Revision};
 pub use stack::{Failure, Holder, Output, Outputs, Pending, PreparedRevision, RolloutId, Stack};

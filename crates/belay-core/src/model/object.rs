@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use belay_template::{Retention, Value};
+use belay_template::{Map, Retention, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Digest, ObjectId, Place, Timestamp, Token};
@@ -27,6 +27,9 @@ pub struct Object {
     #[serde(rename = "realm")]
     pub namespace: Namespace,
     pub spec: Spec,
+    /// The host that a local command was created on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     /// Kept for life, so that the name holds whenever the template gives none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub generated_name: Option<String>,
@@ -51,6 +54,15 @@ pub struct Object {
     /// The object left the stack without ever having been in use.
     #[serde(default, skip_serializing_if = "is_default")]
     pub untried: bool,
+    /// The template that created the object spelled out `DeletionPolicy: Delete`. It counts until a commit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_disposable: bool,
+    /// The object is leaving, and nobody has consented to the loss of its data.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps_data: bool,
+    /// Set from an update until its commit or rollback: see [`Note::Read`](crate::provider::Note::Read).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<Map>,
     /// The object is leaving under a `Snapshot` policy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot_first: bool,
@@ -88,6 +100,9 @@ pub struct Spec {
     /// The objects that this one depends on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub edges: Vec<ObjectId>,
+    /// The template's folder, if the inputs hold paths into it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<std::path::PathBuf>,
 }
 
 impl Spec {
@@ -102,6 +117,7 @@ impl Spec {
             update_replace_policy: Retention::Delete,
             irreversible: false,
             edges: Vec::new(),
+            folder: None,
         }
     }
 }
@@ -215,6 +231,9 @@ pub struct Adoption {
     pub orphan: Option<Orphan>,
     /// Whether any call may have changed the resource since the adoption.
     pub touched: bool,
+    /// For an import: the stack and the object in the ownership tags that the resource came with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former: Option<(String, ObjectId)>,
 }
 
 impl Object {
@@ -227,6 +246,7 @@ impl Object {
             type_name,
             namespace,
             spec,
+            host: None,
             generated_name: None,
             observed: None,
             claim: None,
@@ -236,6 +256,9 @@ impl Object {
             adoption: None,
             lingering_edges: Vec::new(),
             untried: false,
+            is_disposable: false,
+            keeps_data: false,
+            before: None,
             snapshot_first: false,
             unsettled_call: None,
             is_committed: false,
@@ -361,6 +384,7 @@ impl Object {
                 logical_id: self.spec.logical_id.clone(),
                 object: self.marker().clone(),
                 aliases: self.aliases.clone(),
+                former: self.adoption.as_ref().and_then(|adoption| adoption.former.clone()),
             },
             place: self.namespace.place().cloned(),
             stack_id: String::new(),
@@ -371,6 +395,7 @@ impl Object {
             inputs: self.spec.inputs.clone(),
             observed: self.observed.clone(),
             siblings: Vec::new(),
+            predecessors: Vec::new(),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! How an operation is to run: the user's choices, the API's rules, and its part in a group.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use belay_template::Value;
@@ -15,6 +16,11 @@ pub struct OperationPolicy {
     pub on_failure: OnFailure,
     /// Permits steps graded `loses-data`.
     pub allow_data_loss: bool,
+    /// The same for single logical ids, Terraform addresses, or paths such as `Child/Table`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub allow_data_loss_for: BTreeSet<String>,
+    /// For a destroy that a deployment causes, which unlike a user's is no consent by itself.
+    pub keeps_data: bool,
     /// `None` adopts what belay's records show to be the stack's, but nothing on tags alone.
     pub dangling: Option<Dangling>,
     /// Honours `DeletionPolicy: Retain` even for what a failed operation itself created.
@@ -96,6 +102,21 @@ impl OperationPolicy {
             is_tied: false,
         };
         OperationPolicy { allow_data_loss: true, retain_on_rollback: true, api, ..OperationPolicy::default() }
+    }
+
+    /// Whether the user accepts losing the data of the resource at `path`, or of a stack that it is in.
+    pub fn consents_to(&self, path: &str) -> bool {
+        let path = format!("/{path}/");
+        self.allow_data_loss
+            || self.allow_data_loss_for.iter().any(|given| path.contains(&format!("/{given}/")))
+    }
+
+    /// Gives a member the consent that `holder` has for the resource `logical_id` and for what is inside it.
+    pub fn inherit_consent(&mut self, holder: &OperationPolicy, logical_id: &str) {
+        let prefix = format!("{logical_id}/");
+        let inside = |given: &String| given.strip_prefix(&prefix).unwrap_or(given).to_owned();
+        self.allow_data_loss = holder.consents_to(logical_id);
+        self.allow_data_loss_for = holder.allow_data_loss_for.iter().map(inside).collect();
     }
 
     pub fn add_recipients(&mut self, more: &[Recipient]) {

@@ -48,6 +48,18 @@ pub struct StackSummary {
     pub options: Options,
     /// The names of the exports that it reads from stacks of this store.
     pub imports: BTreeSet<String>,
+    /// The parameters that were given, and not left to their defaults. Format 0.1 did not record them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub given: Option<BTreeSet<String>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub aws_home: Option<AwsHome>,
+}
+
+/// Where the modules and commands of a stack act, for as long as the stack has no AWS account.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AwsHome {
+    pub region: Option<String>,
+    pub profile: Option<String>,
 }
 
 /// How an operation was asked for.

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use belay_template::{BoundTemplate, Value};
 use serde::{Deserialize, Serialize};
 
-use super::profile::{Options, StackSummary};
+use super::profile::{AwsHome, Options, StackSummary};
 use crate::ids::ObjectId;
-use crate::review::{RecordedAnswers, Resolved, Sources, Upload};
+use crate::review::{Approved, ApprovedAction, RecordedAnswers, Resolved, Sources, Step, Upload};
+use crate::secret_properties::InputPath;
 use crate::stored::is_default;
 
 /// A template with its parameters and every outside input folded in. Deploying it again, or
@@ -56,6 +57,14 @@ pub struct DesiredState {
     /// What the stacks inside each resource read, so that a revision holds its whole family.
     #[serde(default, skip_serializing_if = "is_default")]
     pub members: BTreeMap<String, Sources>,
+    /// The parameters that were given, and not left to their defaults. Format 0.1 did not record them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub given: Option<BTreeSet<String>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub aws_home: Option<AwsHome>,
+    /// The inputs that a module or a nested stack takes as secrets, by logical id.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secret_inputs: BTreeMap<String, BTreeSet<InputPath>>,
     /// In a preview: the resources whose `Condition` hangs on a value that is not known yet.
     #[serde(skip)]
     pub undecided: BTreeSet<String>,
@@ -73,14 +82,36 @@ impl DesiredState {
         }
     }
 
+    /// Has the secure dynamic references read again, by each resource that `approved` lets change.
+    pub fn forget_secrets(&mut self, approved: &Approved) {
+        forget_secrets(&mut self.resolved, &mut self.members, approved);
+    }
+
     pub fn profile(&self) -> StackSummary {
         StackSummary {
             description: self.description.clone(),
             parameters: self.parameters.clone(),
             resolved_parameters: self.resolved_parameters.clone(),
             options: self.options.clone(),
+            given: self.given.clone(),
+            aws_home: self.aws_home.clone(),
             imports: self.imports.keys().cloned().collect(),
         }
+    }
+}
+
+fn forget_secrets(
+    resolved: &mut BTreeMap<String, Resolved>,
+    members: &mut BTreeMap<String, Sources>,
+    approved: &Approved,
+) {
+    for (logical_id, answers) in resolved {
+        if approved.permits(Step::Change(logical_id, ApprovedAction::Update)) {
+            answers.retain(|_, answer| !answer.has_secret());
+        }
+    }
+    for (key, member) in members {
+        forget_secrets(&mut member.resolved, &mut member.members, &approved.member(key));
     }
 }
 

@@ -6,7 +6,7 @@ use std::fmt;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
-use super::profile::{Parent, Request, Site, StackSummary, parse_stack_id};
+use super::profile::{AwsHome, Parent, Request, Site, StackSummary, parse_stack_id};
 use crate::ids::{Lineage, Place, Timestamp, Token};
 use crate::provider::Fault;
 use crate::status::Status;
@@ -173,6 +173,11 @@ impl Stack {
         // An earlier operation's unfinished work still ties the stack to that host.
         let earlier = self.host.take().filter(|_| self.pending.is_some());
         self.host = site.uses_host.then(|| site.host.clone()).or(earlier);
+    }
+
+    /// Where its modules and commands act, unless it has an account and region to say so.
+    pub fn aws_home(&self) -> Option<&AwsHome> {
+        self.profile.aws_home.as_ref().filter(|_| self.place.is_none())
     }
 
     /// Whether the stack is `REVIEW_IN_PROGRESS`: it has a change set, but was never deployed.

@@ -2,7 +2,7 @@
 
 use belay_template::Value;
 
-use crate::change::{Change, ChangeKind, Difference, Grade, PropertyChange, differences};
+use crate::change::{Change, ChangeKind, Difference, PropertyChange, differences};
 use crate::converge::{DesiredResource, Pass, Replacement, Reuse};
 use crate::ids::ObjectId;
 use crate::model::{Object, Output, Outputs};
@@ -20,17 +20,12 @@ fn property_changes(old: &Value, new: &Value) -> Vec<PropertyChange> {
 
 pub(super) fn change(wanted: &DesiredResource<'_>, kind: ChangeKind, existing: Option<&Object>) -> Change {
     Change {
-        logical_id: wanted.resource.logical_id.clone(),
-        type_name: wanted.resource.type_name.clone(),
-        kind,
-        grade: Grade::Reversible,
         physical_id: physical_id(existing),
         properties: match existing {
             Some(object) => property_changes(&object.spec.inputs, &wanted.inputs_for(object)),
             None => property_changes(&Value::Map(Default::default()), &wanted.inputs),
         },
-        notes: Vec::new(),
-        parts: Vec::new(),
+        ..Change::new(&wanted.resource.logical_id, &wanted.resource.type_name, kind)
     }
 }
 
@@ -76,14 +71,18 @@ pub(super) fn record_change(
     let notes = [
         (old.metadata != wanted.metadata, "its metadata changes"),
         (
-            policies != (resource.deletion_policy, resource.update_replace_policy),
+            policies != (resource.deletion_policy, resource.update_replace_policy)
+                || (wanted.rules.traits().holds_data && pass.changes_consent(resource)),
             "its retention policy changes",
         ),
         (
             edges.map_or(old.edges.len() != resource.depends_on.len(), |edges| edges != old.edges),
             "its dependencies change",
         ),
-        (old.inputs != reuse.inputs, "which of its values are secret changes"),
+        (
+            *pass.recorded_inputs(wanted, reuse.object) != reuse.inputs,
+            "which of its values are secret changes",
+        ),
         (pass.serves_as(reuse.object).is_none(), "an earlier attempt made it; it joins the stack"),
     ];
     let notes: Vec<_> =

@@ -5,12 +5,15 @@ use std::collections::{HashMap, HashSet};
 use belay_template::{Reference, Resource, Retention, Severity, Value};
 
 use super::changes::{add_drift, change, comparable, record_change, replacing, update};
+use super::parts::parts_leaving;
+use super::size::SizeAllowance;
 use super::{Draft, Planner};
 use crate::change::{Change, ChangeKind, Grade, differences};
 use crate::converge::{
-    Clearance, Decision, DesiredResource, OUTPUTS, PlanDiagnostic, Refusal, Replacement, evaluate_outputs,
+    Clearance, Decision, DesiredResource, OUTPUTS, PlanDiagnostic, Replacement, evaluate_outputs,
     outputs_from,
 };
+use crate::data_loss::DataRisk;
 use crate::ids::{Digest, ObjectId};
 use crate::model::{Disposition, Failure, Lifecycle, Object};
 use crate::provider::{Fault, Rules};
@@ -88,6 +91,7 @@ impl Planner<'_> {
         let mut issues = self.issues.clone();
         let types = self.types(&mut issues);
         let mut builder = PlanBuilder::default();
+        let mut allowance = SizeAllowance::of(&desired.bound_template);
         for resource in &desired.bound_template.resources {
             let mut faults = self.check_references(resource, &types);
             if let Some(rules) = types.get(resource.type_name.as_str()).and_then(Option::as_deref) {
@@ -97,6 +101,11 @@ impl Planner<'_> {
                     if is_sound { builder.resolve(reference) } else { Ok(Value::Unknown) }
                 };
                 let wanted = DesiredResource::evaluate(resource, rules, desired, &resolve, &mut faults);
+                if let Err(issue) =
+                    allowance.spend(["Resources", &resource.logical_id], &[&wanted.inputs, &wanted.metadata])
+                {
+                    return Draft { issues: vec![*issue], ..Draft::default() };
+                }
                 match faults.iter().find(|fault| fault.is_error()) {
                     None => self.add_valid_resource(wanted, &mut builder, &mut faults),
                     Some(fault) if is_sound && self.policy.api.fails_late => {
@@ -112,6 +121,11 @@ impl Planner<'_> {
         let mut faults = Vec::new();
         for output in &desired.bound_template.outputs {
             faults.extend(self.check_attributes(&output.value, &["Outputs", &output.name, "Value"], &types));
+            // An output that cannot be evaluated is reported below.
+            let value = output.value.evaluate(&|reference| builder.resolve(reference)).unwrap_or_default();
+            if let Err(issue) = allowance.spend(["Outputs", &output.name], &[&value]) {
+                return Draft { issues: vec![*issue], ..Draft::default() };
+            }
         }
         if let Some(fault) = faults.first().filter(|_| self.policy.api.fails_late) {
             builder.draft.preflight_failure =
@@ -138,7 +152,17 @@ impl Planner<'_> {
         }
         let leaving = self.objects.iter().filter(|object| !builder.covered.contains(&object.id));
         let mut removals = Vec::new();
-        for (object, change) in leaving.filter_map(|object| Some((object, self.removal(object)?))) {
+        let kept: HashMap<_, _> = (builder.foreseen.values())
+            .filter_map(|foreseen| match foreseen {
+                Foreseen::Unchanged(object) => Some((&object.id, &object.spec.inputs)),
+                Foreseen::Changed { object, inputs, .. } => Some((&(*object)?.id, inputs)),
+                Foreseen::Previewed { .. } => None,
+            })
+            .collect();
+        for (object, mut change) in leaving.filter_map(|object| Some((object, self.removal(object)?))) {
+            if change.kind == ChangeKind::Delete {
+                self.mark_emptying(&mut change, object, |dependency| kept.get(&dependency.id).copied());
+            }
             builder.draft.deletes.extend((change.kind == ChangeKind::Delete).then(|| object.review_key()));
             removals.push(change);
         }
@@ -292,11 +316,16 @@ impl Planner<'_> {
                 builder.foreseen.insert(logical_id, Foreseen::Unchanged(reuse.object));
                 return;
             }
-            Decision::Reuse(reuse) => (update(wanted, &reuse), Some(reuse.object)),
+            Decision::Reuse(reuse) => {
+                let mut change = update(wanted, &reuse);
+                self.mark_update(&mut change, wanted, reuse.object);
+                (change, Some(reuse.object))
+            }
             Decision::Adopt(object) => {
                 builder.draft.probes.extend(self.probe(wanted, Some(object)));
                 let mut change = change(wanted, ChangeKind::Adopt, Some(object));
                 change.notes.push("this stack left it behind earlier; a rollback lets it go again".into());
+                self.mark_update(&mut change, wanted, object);
                 (change, Some(object))
             }
             Decision::Create(replacement) => {
@@ -312,7 +341,12 @@ impl Planner<'_> {
             change.notes.push(why);
         }
         if let Some(preview) = preview {
-            builder.draft.losses.extend(self.add_parts(&mut change, preview));
+            self.add_parts(&mut change, preview, wanted.rules);
+            if !wanted.rules.traits().has_members
+                && change.parts.iter().any(|part| part.grade == Grade::LosesData)
+            {
+                action = ApprovedAction::LoseData;
+            }
         }
         builder.covered.extend(object.map(|object| &object.id));
         builder.draft.changes.push(change);
@@ -344,8 +378,12 @@ impl Planner<'_> {
             Disposition::Delete => "the old one is deleted after the commit".into(),
             Disposition::Retain | Disposition::Release => "the old one is retained".into(),
         });
+        if self.pass.disposition(replacement.of) == Disposition::Delete {
+            change.parts = parts_leaving(replacement.of, ChangeKind::Delete);
+            self.mark_delete(&mut change, replacement.of);
+        }
         let name_may_stay = wanted.rules.identity(&wanted.inputs).is_some_and(|name| name.has_unknown());
-        if name_may_stay && self.policy.allow_data_loss {
+        if name_may_stay && self.policy.consents_to(&change.logical_id) {
             change
                 .notes
                 .push("if its name turns out the same, the old one may have to be deleted first".into());
@@ -378,8 +416,12 @@ impl Planner<'_> {
             builder.draft.probes.extend(self.probe(wanted, Some(obstacle)));
         }
 
-        if *needs == ApprovedAction::LoseData && !self.policy.allow_data_loss {
-            if change.kind == ChangeKind::MayReplace {
+        if *needs == ApprovedAction::LoseData {
+            let needs_consent = !self.pass.is_expendable(obstacle);
+            if change.kind == ChangeKind::MayReplace
+                && needs_consent
+                && !self.policy.consents_to(&change.logical_id)
+            {
                 change.notes.push(
                     "replacing it would lose its data, so the deployment would stop and roll back".into(),
                 );
@@ -387,12 +429,13 @@ impl Planner<'_> {
                 return change;
             }
             let message = format!(
-                "cannot replace `{}`: its successor needs {} too, and deleting the old one first would lose data that a rollback cannot restore",
-                change.logical_id,
+                "cannot be replaced: its successor needs {} too, and deleting the old one first would lose data that a rollback cannot restore",
                 wanted.describe_name()
             );
-            let hint = format!("{}; or pass `--allow-data-loss`", wanted.renaming_hint());
-            builder.draft.losses.push(Refusal { message, hint });
+            change.risk = self.risk_to(
+                obstacle,
+                DataRisk { needs_consent, ..DataRisk::new(message, wanted.renaming_hint()) },
+            );
         }
         let what = match obstacle.physical_id() {
             _ if !obstacle.is_whole() => "what an earlier attempt left".to_owned(),
@@ -402,6 +445,7 @@ impl Planner<'_> {
         change
             .notes
             .push(format!("{what} is deleted first{}", if *loses_data { ", with its data" } else { "" }));
+        change.deletes_data = *loses_data;
         change.grade = match () {
             () if *loses_data => Grade::LosesData,
             () if obstacle.lifecycle == Lifecycle::Left && obstacle.is_whole() => Grade::Irreversible,

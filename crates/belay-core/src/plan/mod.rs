@@ -3,6 +3,7 @@
 mod answers;
 mod attributes;
 mod changes;
+mod data;
 mod draft;
 mod explain;
 mod name_check;
@@ -12,6 +13,7 @@ mod probe;
 mod query;
 mod removals;
 mod rollback;
+mod size;
 mod takeover;
 mod types;
 mod within;
@@ -26,7 +28,7 @@ pub use probe::Probe;
 pub use query::Query;
 
 use crate::change::{Change, Difference};
-use crate::converge::{DesiredResource, Pass, PlanDiagnostic, Refusal};
+use crate::converge::{DesiredResource, Pass, PlanDiagnostic};
 use crate::ids::{Digest, ObjectId, OperationId, Timestamp};
 use crate::model::{
     Deployment, DesiredState, Failure, Inventory, Object, OperationPolicy, Outputs, Revision, Site,
@@ -79,8 +81,7 @@ pub struct Draft {
     pub changes: Vec<Change>,
     pub outputs: Vec<Difference>,
     pub issues: Vec<PlanDiagnostic>,
-    /// Steps graded `loses-data` that the policy does not permit. They can be shown, but not run.
-    pub losses: Vec<Refusal>,
+
     /// Names to look up outside, for [`Planner::learn`].
     pub probes: Vec<Probe>,
     /// Resources to preview, for [`Planner::learn_preview`].

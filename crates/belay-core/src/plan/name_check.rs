@@ -8,6 +8,7 @@ use crate::converge::{DesiredResource, PlanDiagnostic, effect};
 use crate::ids::{Digest, ObjectId};
 use crate::model::{Dangling, Lifecycle, Namespace, Object, OrphanReason, Status};
 use crate::provider::{Found, Observed, Ownership, OwnershipTags, Rules, Subject};
+use crate::unseen::concealed;
 
 impl Planner<'_> {
     pub(super) fn probe(&self, wanted: &DesiredResource<'_>, dangling: Option<&Object>) -> Option<Probe> {
@@ -152,7 +153,8 @@ impl Planner<'_> {
 
     /// A record for a resource that only its tags show to have been this stack's.
     fn discovered(&self, probe: Probe, marks: OwnershipTags, found: Found, rules: &dyn Rules) -> Object {
-        let mut inputs = marked(found.properties, &probe.wanted);
+        let own = rules.own_part(&probe.wanted, found.properties);
+        let mut inputs = marked(concealed(own, &probe.wanted, &found.observed), &probe.wanted);
         // Properties that cannot be read back are assumed to match the template.
         let unreadable =
             rules.schema().write_only().iter().filter_map(|pointer| pointer.first().map(String::as_str));
@@ -178,7 +180,12 @@ impl Planner<'_> {
 /// A dangling record with the resource's present properties, which a rollback must restore.
 fn refreshed(probe: Probe, found: Found, rules: &dyn Rules) -> Object {
     let mut object = probe.object;
-    let seen = marked(marked(found.properties, &probe.wanted), &object.spec.inputs);
+    let own = concealed(
+        rules.own_part(&object.spec.inputs, found.properties),
+        &object.spec.inputs,
+        &found.observed,
+    );
+    let seen = marked(marked(own, &probe.wanted), &object.spec.inputs);
     if let (Value::Map(mut inputs), Value::Map(seen)) = (object.spec.inputs.clone(), seen) {
         inputs.extend(seen);
         let inputs = Value::Map(inputs);

@@ -2,12 +2,13 @@
 
 use belay_template::Value;
 
+use super::data::mark_parts_at_risk;
 use super::query::Query;
 use super::{Draft, Planner};
 use crate::change::{Change, ChangeKind, Grade};
-use crate::converge::{Decision, DesiredResource, PlanDiagnostic, Refusal};
+use crate::converge::{Decision, DesiredResource, PlanDiagnostic};
 use crate::model::Object;
-use crate::provider::{Fault, Part, Preview, Proposal};
+use crate::provider::{Fault, Part, Preview, Proposal, Rules};
 use crate::redact::Secrets;
 
 impl Planner<'_> {
@@ -76,26 +77,17 @@ impl Planner<'_> {
         self.previews.insert(query.logical_id.clone(), (query, preview));
     }
 
-    /// Puts a preview into the resource's change, and refuses a loss of data that has no consent.
-    pub(super) fn add_parts(&self, change: &mut Change, preview: &Preview) -> Option<Refusal> {
+    /// Puts a preview into the resource's change.
+    pub(super) fn add_parts(&self, change: &mut Change, preview: &Preview, rules: &dyn Rules) {
         let captured = self.pass.desired.captured.get(&change.logical_id);
         let is_captured =
             |path: &[String]| path.first().is_some_and(|top| captured.and_then(|map| map.get(top)).is_some());
         change.properties.retain(|property| !is_captured(&property.difference.path));
         change.grade = preview.parts.iter().map(|part| part.grade).fold(change.grade, Grade::max);
         change.notes.extend(preview.notes.iter().cloned());
-        change.parts = preview.parts.clone();
-
-        let losing = change.parts.iter().filter(|part| part.grade == Grade::LosesData);
-        let losing: Vec<_> = losing.map(|part| part.logical_id.as_str()).collect();
-        (!losing.is_empty() && !self.policy.allow_data_loss && !preview.has_consent).then(|| {
-            let message = format!(
-                "`{}` would be deleted before the commit, so a rollback could not bring its data back",
-                losing.join("`, `")
-            );
-            let hint = "pass `--allow-data-loss` to accept that".to_owned();
-            Refusal { message, hint }
-        })
+        let mut parts = preview.parts.clone();
+        mark_parts_at_risk(&mut parts, rules);
+        change.parts.append(&mut parts);
     }
 }
 

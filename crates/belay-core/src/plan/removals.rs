@@ -50,7 +50,11 @@ impl Planner<'_> {
             let holds_data =
                 self.catalog.provider(&change.type_name).is_some_and(|rules| rules.traits().holds_data);
             change.grade = if holds_data { Grade::LosesData } else { Grade::Irreversible };
-            change.parts.iter_mut().for_each(|part| part.grade = change.grade);
+            change.deletes_data = change.risk.is_some();
+            change
+                .parts
+                .iter_mut()
+                .for_each(|part| (part.grade, part.deletes_data) = (change.grade, part.risk.is_some()));
             change.notes.retain(|note| note == SNAPSHOT_FIRST);
         }
         changes
@@ -79,15 +83,15 @@ impl Planner<'_> {
                 (ChangeKind::Delete, holds_data.then_some("its data goes with it, after the commit"))
             }
         };
-        Some(Change {
-            logical_id: object.logical_id().to_owned(),
-            type_name: object.type_name.clone(),
-            kind,
-            grade: Grade::Reversible,
+        let mut change = Change {
             physical_id: physical_id(Some(object)),
-            properties: Vec::new(),
             notes: note.into_iter().map(String::from).collect(),
             parts: parts_leaving(object, kind),
-        })
+            ..Change::new(object.logical_id(), &object.type_name, kind)
+        };
+        if kind == ChangeKind::Delete && object.is_in_use() {
+            self.mark_delete(&mut change, object);
+        }
+        Some(change)
     }
 }

@@ -9,7 +9,8 @@ use belay_template::{Reference, Resource, Value};
 use super::changes::physical_id;
 use super::{Draft, Planner};
 use crate::change::{Change, ChangeKind, Grade};
-use crate::converge::{DesiredResource, PlanDiagnostic, Refusal};
+use crate::converge::{DesiredResource, PlanDiagnostic};
+use crate::data_loss::DataRisk;
 use crate::ids::ObjectId;
 use crate::model::STACK_TYPE;
 
@@ -73,13 +74,18 @@ impl Planner<'_> {
             let change = &mut draft.changes[position];
             change.grade = change.grade.max(grade);
             change.notes.push(note.into());
+            if grade == Grade::LosesData {
+                let message = "is built on a resource that is deleted first and comes back under a new id, so a rollback could lose its data";
+                let risk = DataRisk::new(message, "");
+                change.risk = if is_stack { Some(Box::new(risk)) } else { self.risk_to(object, risk) };
+            }
             let goes_first =
                 has_chosen_name || rules.traits().deletes_first || rules.schema().deletes_first();
-            self.object_to_rollback(resource, grade, goes_first && is_replaced, draft);
+            self.object_to_rollback(resource, goes_first && is_replaced, draft);
         }
     }
 
-    fn object_to_rollback(&self, resource: &Resource, grade: Grade, goes_first: bool, draft: &mut Draft) {
+    fn object_to_rollback(&self, resource: &Resource, goes_first: bool, draft: &mut Draft) {
         let logical_id = &resource.logical_id;
         let why = format!(
             "`{logical_id}` is built on a resource that is deleted first and comes back under a new id"
@@ -88,9 +94,6 @@ impl Planner<'_> {
             let message = format!("{why}; a rollback would have to delete it, but it is to be retained");
             let hint = "drop its `UpdateReplacePolicy` first, in a deployment of its own".to_owned();
             draft.issues.push(PlanDiagnostic::error(&["Resources", logical_id], message, Some(hint)));
-        } else if grade == Grade::LosesData && !self.policy.allow_data_loss {
-            let message = format!("{why}, so a rollback could lose its data");
-            draft.losses.push(Refusal { message, hint: "pass `--allow-data-loss` to accept that".into() });
         }
     }
 

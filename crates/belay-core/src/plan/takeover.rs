@@ -8,6 +8,7 @@ use crate::change::Difference;
 use crate::converge::{PlanDiagnostic, effect};
 use crate::model::{Adoption, Lifecycle, Object, Status};
 use crate::provider::{Found, Ownership, Rules};
+use crate::unseen::concealed;
 
 impl Planner<'_> {
     /// Plans to import the resource with this physical id under the logical id.
@@ -82,19 +83,19 @@ impl Planner<'_> {
     /// The record of an imported resource. A rollback releases it, and never deletes it.
     fn imported(&self, probe: Probe, found: Found, rules: &dyn Rules) -> Object {
         let Probe { mut object, wanted, .. } = probe;
-        let mut inputs: Map = marked(found.properties, &wanted).as_map().cloned().unwrap_or_default();
+        let properties = concealed(found.properties, &wanted, &found.observed);
+        let mut inputs: Map = marked(properties, &wanted).as_map().cloned().unwrap_or_default();
         let (schema, name_property) = (rules.schema(), rules.traits().name_property);
         if let Some(property) = name_property.filter(|property| wanted.get(property).is_none()) {
             object.generated_name = inputs.get(property).and_then(Value::expose_text).map(String::from);
         }
-        // The service chose the properties that the template omits, which is no reason to replace the
-        // resource.
-        for pointer in schema.create_only().iter().chain(schema.conditional_create_only()) {
-            if let [property] = &pointer[..]
-                && wanted.get(property).is_none()
-                && name_property != Some(property.as_str())
-            {
-                inputs.remove(property);
+        if rules.traits().scope.is_aws() {
+            // A setting or a tag that the template omits stays as it is, so it is no part of the record.
+            inputs.retain(|property, _| {
+                wanted.get(property).is_some() || name_property == Some(property.as_str())
+            });
+            for (property, tags) in inputs.iter_mut().filter(|(property, _)| property.ends_with("Tags")) {
+                keep_listed_tags(tags, wanted.get(property).unwrap_or(&Value::Null));
             }
         }
         // Properties that cannot be read back are assumed to match the template.
@@ -105,16 +106,19 @@ impl Planner<'_> {
             }
         }
         (object.spec.inputs, object.spec.metadata) = (Value::Map(inputs), Value::Null);
-        match found.ownership {
-            Ownership::Marked(marks) => {
-                object.marked_as = Some(marks.object);
-                object.marked_by = Some(marks.stack).filter(|stack| *stack != self.name);
-            }
-            Ownership::Ours | Ownership::Unmarked => {}
-        }
+        // The import writes its own tags, which ends the claim of any store that still has the resource.
+        let former = match found.ownership {
+            Ownership::Marked(marks) => Some((marks.stack, marks.object)),
+            Ownership::Ours | Ownership::Unmarked => None,
+        };
         let spec = object.spec.clone();
-        object.adoption =
-            Some(Box::new(Adoption { spec, lifecycle: Lifecycle::Gone, orphan: None, touched: false }));
+        object.adoption = Some(Box::new(Adoption {
+            spec,
+            lifecycle: Lifecycle::Gone,
+            orphan: None,
+            touched: false,
+            former,
+        }));
         (object.status, object.changed) = (Status::ImportInProgress, self.now);
         object.observe(found.observed);
         object.distrust(None);
@@ -124,5 +128,20 @@ impl Planner<'_> {
     fn refuse_import(&mut self, logical_id: &str, problem: String, hint: &str) {
         let message = format!("cannot import `{logical_id}`: {problem}");
         self.issues.push(PlanDiagnostic::error(&["Resources", logical_id], message, Some(hint.into())));
+    }
+}
+
+fn keep_listed_tags(tags: &mut Value, wanted: &Value) {
+    let is_listed = |key: &Value| {
+        wanted
+            .as_list()
+            .unwrap_or_default()
+            .iter()
+            .any(|tag| tag.get("Key").is_some_and(|it| it.same_as(key)))
+    };
+    match tags {
+        Value::Map(tags) => tags.retain(|key, _| wanted.get(key).is_some()),
+        Value::List(tags) => tags.retain(|tag| tag.get("Key").is_none_or(is_listed)),
+        _ => {}
     }
 }

@@ -28,6 +28,9 @@ pub struct Subject {
     pub observed: Option<Observed>,
     /// The stack's other objects of this type, if the type [overlaps](super::TypeTraits::overlaps).
     pub siblings: Vec<Sibling>,
+    /// For a create: the last checkpoint of each delete that [made room](Approval::makes_room) for this name
+    /// in this operation, oldest first. With them a provider puts back what others had attached.
+    pub predecessors: Vec<Value>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -73,6 +76,8 @@ pub struct Call {
 /// What the reviewed plan lets a call do.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Approval {
+    /// The delete frees the resource's name for a replacement.
+    pub makes_room: bool,
     /// `Null` where nothing was previewed, as in a rollback.
     pub preview: Value,
     /// Whether it may do what would be graded `loses-data`.

@@ -10,6 +10,8 @@ pub struct OwnershipTags {
     pub object: ObjectId,
     /// Other ids that a late call may have put on the same resource. These ids are accepted, never written.
     pub aliases: Vec<ObjectId>,
+    /// During an import: the stack and the object that the tags named before. Accepted, never written.
+    pub former: Option<(String, ObjectId)>,
 }
 
 impl OwnershipTags {
@@ -32,6 +34,7 @@ impl OwnershipTags {
             logical_id: tag(Self::LOGICAL_ID).unwrap_or_default().to_owned(),
             object: ObjectId::new(tag(Self::OBJECT).unwrap_or_default()),
             aliases: Vec::new(),
+            former: None,
         })
     }
 
@@ -47,6 +50,11 @@ impl OwnershipTags {
     pub fn same_object(&self, other: &OwnershipTags) -> bool {
         let is_known_to =
             |a: &OwnershipTags, b: &OwnershipTags| a.object == b.object || a.aliases.contains(&b.object);
-        (is_known_to(self, other) || is_known_to(other, self)) && self.stack == other.stack
+        let took_over = |a: &OwnershipTags, b: &OwnershipTags| {
+            a.former.as_ref().is_some_and(|(stack, object)| *stack == b.stack && *object == b.object)
+        };
+        ((is_known_to(self, other) || is_known_to(other, self)) && self.stack == other.stack)
+            || took_over(self, other)
+            || took_over(other, self)
     }
 }

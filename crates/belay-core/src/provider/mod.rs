@@ -6,6 +6,7 @@ mod outcome;
 mod parts;
 mod preview;
 mod rules;
+mod sharing;
 mod wait;
 
 use std::sync::Arc;
@@ -18,9 +19,10 @@ pub use crate::fault::{Fault, FaultKind};
 pub use call::{Action, Approval, Call, Journaled, MemberApproval, Sibling, Subject, Verdict};
 pub use marks::OwnershipTags;
 pub use outcome::{Found, Observed, Outcome, Ownership};
-pub use parts::{Note, Part};
+pub use parts::{Note, Part, Unrestored};
 pub use preview::{PendingWrite, Preview, Proposal};
 pub use rules::{NameSeed, Problem, Rules, Scope, TypeTraits};
+pub use sharing::{Sharer, SharerQuery};
 pub use wait::{BackoffKind, Wait};
 
 /// One resource type.
@@ -35,6 +37,17 @@ pub trait Provider: Rules {
     /// Without a physical id the subject is a resource about to be created, and the question is
     /// whether something already holds the name in its inputs.
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault>;
+
+    /// For a type that [`TypeTraits::holds_data`]: whether the resource holds none now, or is gone. `None` if
+    /// there is no way to see that. It changes nothing.
+    async fn is_empty(&self, _subject: &Subject, _cx: &dyn Context) -> Result<Option<bool>, Fault> {
+        Ok(None)
+    }
+
+    /// Names each grant on the resource that no resource of the store asks for. It changes nothing.
+    async fn unmanaged(&self, _subject: &Subject, _cx: &dyn Context) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
 
     /// For many resources about to be created, at the cost of few requests: which of them have a name
     /// that nothing holds. Any that is not vouched for here is inspected by itself.
@@ -98,8 +111,14 @@ pub trait Context: Send + Sync {
     /// for [`BackoffKind::Retry`] when the operation no longer wants the call.
     async fn pause(&self, wait: &mut Wait) -> Result<(), Fault>;
 
-    /// What a child process needs in its environment to act under the operation's role, if it has one.
+    /// What a child process needs in its environment to act in the stack's account and region. A variable
+    /// that is `Null` must be unset.
     async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// The other resources, of any stack of the store, that may ask for what the subject does.
+    async fn sharers(&self, _query: SharerQuery) -> Result<Vec<Sharer>, Fault> {
         Ok(Vec::new())
     }
 

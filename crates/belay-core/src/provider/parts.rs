@@ -1,6 +1,6 @@
 //! For a resource that is itself a deployment of many parts, such as a Terraform module.
 
-use belay_template::Value;
+use belay_template::{Map, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::status::Status;
@@ -41,4 +41,30 @@ pub enum Note {
         part: Part,
         cause: String,
     },
+    /// From the engine, before an update: the properties that it will overwrite and that differ from their
+    /// record. `Null` stands for an absent one.
+    Read(Map),
+    /// From the engine, after a rollback's update. `is_complete` if all that was restored could be read.
+    ReadBack {
+        differences: Vec<Unrestored>,
+        is_complete: bool,
+    },
+}
+
+/// A property that a rollback has not brought back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unrestored {
+    /// With the path of the nested stacks that it is in.
+    pub logical_id: String,
+    pub path: Vec<String>,
+    pub before: Value,
+    pub now: Value,
+}
+
+impl Unrestored {
+    /// As scripts and notifications get it.
+    pub fn to_json(&self) -> serde_json::Value {
+        let Unrestored { logical_id, path, before, now } = self;
+        serde_json::json!({"logical_id": logical_id, "path": path, "before": before.masked(), "now": now.masked()})
+    }
 }

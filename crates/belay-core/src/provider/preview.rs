@@ -59,8 +59,6 @@ pub struct Preview {
     pub saved: Value,
     /// For a type that has members. It comes back as [`Approval::members`](super::Approval::members).
     pub review: Option<Review>,
-    /// The user has already consented to any loss of data in the parts.
-    pub has_consent: bool,
 }
 
 impl Preview {

@@ -8,6 +8,7 @@ use belay_template::Value;
 use sha2::{Digest, Sha256};
 
 use super::outcome::Observed;
+use crate::change::Grade;
 use crate::ids::ObjectId;
 
 /// Where a type's resources live, and so how far a physical id is unique.
@@ -61,6 +62,8 @@ pub struct TypeTraits {
     pub is_readable: bool,
     /// The service's defaults for create-only properties, so that spelling one out replaces nothing.
     pub defaults: Vec<(&'static str, Value)>,
+    /// The inputs that only say where the source is, so that another checkout of it is no change.
+    pub source_paths: &'static [&'static [&'static str]],
 }
 
 impl TypeTraits {
@@ -81,6 +84,7 @@ impl TypeTraits {
             withholds_secrets: false,
             is_readable: true,
             defaults: Vec::new(),
+            source_paths: &[],
         }
     }
 }
@@ -182,6 +186,22 @@ pub trait Rules: Send + Sync {
         Value::Null
     }
 
+    /// The inputs that the resource's own code declares secret, going by what its provider captured.
+    fn secret_inputs(&self, _captured: &Value) -> Vec<crate::secret_properties::InputPath> {
+        Vec::new()
+    }
+
+    /// Whether the resource's own code acts on AWS, going by its early inputs.
+    fn acts_on_aws(&self, _inputs: &Value) -> bool {
+        false
+    }
+
+    /// What `inspect` has `found`, without the parts that `inputs` leave to the service or to other tools.
+    /// Only a rollback needs those.
+    fn own_part(&self, _inputs: &Value, found: Value) -> Value {
+        found
+    }
+
     /// Properties whose change replaces the resource, beyond the schema's create-only ones.
     fn replacing(&self, _old: &Value, _new: &Value) -> Vec<String> {
         Vec::new()
@@ -189,6 +209,27 @@ pub trait Rules: Send + Sync {
 
     /// Why a step with these inputs cannot be undone, if it cannot.
     fn irreversible(&self, _inputs: &Value) -> Option<String> {
+        None
+    }
+
+    /// Why the update from `old` to `new` cannot be undone, with its grade. One that is graded
+    /// [`Grade::LosesData`] needs consent, unless the resource is empty.
+    fn one_way_update(&self, _old: &Value, _new: &Value) -> Option<(Grade, String)> {
+        None
+    }
+
+    /// For a type that [has parts](TypeTraits::has_parts): whether deleting a part of this type loses data.
+    fn part_holds_data(&self, _part_type: &str) -> bool {
+        false
+    }
+
+    /// Whether this resource's delete is known to empty a dependency that has these inputs.
+    fn empties(&self, _dependency: &Value) -> bool {
+        false
+    }
+
+    /// The property that makes the service refuse a delete, if `inputs` turn it on.
+    fn deletion_protection(&self, _inputs: &Value) -> Option<String> {
         None
     }
 

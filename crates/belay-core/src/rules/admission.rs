@@ -4,10 +4,11 @@
 //! wants to refuse early asks the same function as a dry run.
 
 use super::rejection::Rejection;
-use crate::converge::Refusal;
+use crate::data_loss::DataLoss;
 use crate::ids::Place;
 use crate::model::{Holder, Lifecycle, Namespace, Object, Operation, Pending, STACK_TYPE, Site, Stack, Task};
 use crate::outside::Owner;
+use crate::review::{Approved, ApprovedAction, Step};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum LeaseState {
@@ -56,19 +57,29 @@ pub struct Applicant<'a> {
     /// The caller may not use this host's files or run commands on it.
     pub is_confined: bool,
     /// The steps that lose data without consent.
-    pub losses: &'a [Refusal],
+    pub losses: Vec<&'a DataLoss>,
+    /// The steps of a deployment.
+    pub approved: Option<&'a Approved>,
 }
 
 impl<'a> Applicant<'a> {
     /// A user, of whose credentials and host nothing is known yet.
     pub fn user(intent: Intent) -> Applicant<'a> {
-        Applicant { intent, holder: None, credentials: None, site: None, is_confined: false, losses: &[] }
+        Applicant {
+            intent,
+            holder: None,
+            credentials: None,
+            site: None,
+            is_confined: false,
+            losses: Vec::new(),
+            approved: None,
+        }
     }
 
     pub fn of(
         operation: &'a Operation,
         credentials: Option<&'a Place>,
-        losses: &'a [Refusal],
+        losses: &'a [DataLoss],
     ) -> Applicant<'a> {
         let Operation { task, policy, site, .. } = operation;
         Applicant {
@@ -85,7 +96,8 @@ impl<'a> Applicant<'a> {
             credentials,
             site: Some(site),
             is_confined: policy.api.is_confined,
-            losses: if policy.allow_data_loss { &[] } else { losses },
+            losses: losses.iter().filter(|loss| !policy.consents_to(&loss.resource)).collect(),
+            approved: if let Task::Deploy(deployment) = task { Some(&deployment.approved) } else { None },
         }
     }
 
@@ -172,7 +184,23 @@ fn check_holder(applicant: &Applicant<'_>, admission: &Admission<'_>) -> Result<
     }
 }
 
-/// Keeps an operation off the files of another host.
+/// The host of a local command whose `Update` or `Delete` the operation may run.
+pub fn command_host<'a>(object: &'a Object, applicant: &Applicant<'_>) -> Option<&'a String> {
+    let has_delete = !object.spec.irreversible;
+    let may_run = match (applicant.intent, applicant.approved) {
+        (Intent::Deploy, Some(approved)) => {
+            approved.permits(Step::Change(object.logical_id(), ApprovedAction::Update))
+                || (has_delete && approved.permits(Step::Delete(&object.review_key())))
+        }
+        (Intent::Destroy, _) => has_delete && !object.spec.deletion_policy.retains(),
+        (Intent::Sweep, _) => has_delete,
+        (Intent::Conclude, _) => has_delete && !object.is_in_use(),
+        _ => false,
+    };
+    object.host.as_ref().filter(|_| may_run)
+}
+
+/// Keeps an operation off the files and the commands of another host.
 fn check_host(applicant: &Applicant<'_>, admission: &Admission<'_>) -> Result<(), Rejection> {
     let Some(site) = applicant.site.filter(|site| site.uses_host) else { return Ok(()) };
 
@@ -182,7 +210,8 @@ fn check_host(applicant: &Applicant<'_>, admission: &Admission<'_>) -> Result<()
         Namespace::Host(host) => Some(host),
         _ => None,
     });
-    let mut hosts = stack.host.iter().filter(|_| is_unfinished).chain(with_files);
+    let with_commands = admission.objects.iter().filter_map(|object| command_host(object, applicant));
+    let mut hosts = stack.host.iter().filter(|_| is_unfinished).chain(with_files).chain(with_commands);
     match hosts.find(|host| **host != site.host && !site.is_any_host) {
         Some(host) => Err(Rejection::OtherHost { stack: stack.name.clone(), host: host.clone() }),
         None => Ok(()),
@@ -265,7 +294,8 @@ mod tests {
             ..stack()
         };
         let (west, site) = (place("west"), Site { host: "here".into(), uses_host: true, ..Site::default() });
-        let losses = [Refusal { message: "it loses data".into(), hint: String::new() }];
+        let loss =
+            DataLoss { resource: "Table".into(), message: "it loses data".into(), hint: String::new() };
         let (deploy, destroy) = (|| Applicant::user(Intent::Deploy), Applicant::user(Intent::Destroy));
         let refusal =
             |applicant: Applicant<'_>, admission: Admission<'_>| admit(&applicant, &admission).unwrap_err();
@@ -277,7 +307,7 @@ mod tests {
             Rejection::Protected { .. }
         ));
         assert!(matches!(
-            refusal(Applicant { losses: &losses, ..deploy() }, idle(&stack)),
+            refusal(Applicant { losses: vec![&loss], ..deploy() }, idle(&stack)),
             Rejection::NoConsent { .. }
         ));
         assert!(matches!(

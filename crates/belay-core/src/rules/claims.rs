@@ -15,7 +15,19 @@ pub enum ClaimChange {
     Reinstate,
 }
 
+/// Several stacks may ask for one of these, and its provider removes it when the last has stopped asking.
+const SHARED_TYPES: [&str; 5] = [
+    "AWS::IAM::RolePolicy",
+    "AWS::S3::BucketPolicy",
+    "AWS::SNS::Subscription",
+    "AWS::SNS::TopicPolicy",
+    "AWS::SQS::QueuePolicy",
+];
+
 pub fn change_by(object: &Object) -> Option<ClaimChange> {
+    if SHARED_TYPES.contains(&object.type_name.as_str()) && !object.is_being_imported() {
+        return None;
+    }
     let is_shared = !matches!(object.namespace, Namespace::Record | Namespace::Stack(_));
     let has_it = is_shared && object.claim.is_some() && object.is_in_use() && !object.superseded;
     match (has_it, object.is_being_imported()) {

@@ -8,7 +8,7 @@ mod rejection;
 mod state_file;
 mod version;
 
-pub use admission::{Admission, Applicant, Intent, LeaseState, admit, check_place, manages};
+pub use admission::{Admission, Applicant, Intent, LeaseState, admit, check_place, command_host, manages};
 pub use rejection::Rejection;
 pub use state_file::{STATE_FILE_VERSION, StateFile, orphaned_by_push};
 pub use version::{StackVersion, check_version};

@@ -63,6 +63,16 @@ pub enum SetSource {
 }
 
 impl SetSource {
+    /// Whether both would deploy the same, whichever folders they were read from.
+    pub fn is_same_as(&self, other: &SetSource) -> bool {
+        match (self, other) {
+            (SetSource::Module(a), SetSource::Module(b)) => {
+                (&a.captured, &a.parameters) == (&b.captured, &b.parameters)
+            }
+            _ => self.text() == other.text(),
+        }
+    }
+
     /// `None` for a module.
     pub fn text(&self) -> Option<&Value> {
         if let SetSource::Template { text, .. } = self { Some(text) } else { None }

@@ -1,6 +1,6 @@
 //! The stacks of one account and region, as a caller may read and set them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use belay_core::Value;
 use belay_core::ids::{Place, Timestamp};
@@ -10,6 +10,7 @@ use belay_core::rules::LeaseState;
 use belay_core::stack_policy::StackPolicy;
 use belay_store::{AccountScope, AttachmentKind, ListedStack, PageCursor, StackFilter, StackRecord};
 
+use super::damage::unless_damaged;
 use super::event_builder::{StackEvent, USER_INITIATED};
 use super::events::{self, EventCursor};
 use super::service::ApiService;
@@ -259,13 +260,25 @@ impl CloudFormationApi {
     }
 
     /// Each export's name, value and stack, by name.
-    pub fn exports(&self) -> Result<Vec<(String, Value, String)>> {
-        let mut found = Vec::new();
-        for export in self.cx.store(|store, _| store.exports(Some(&self.place)))? {
-            let stack = self.cx.store(|store, host| store.record(&export.stack, host))?.stack;
-            found.extend(self.can_see(&stack).then(|| (export.name, export.value, self.id_of(&stack))));
+    pub fn exports(&self, after: Option<&str>, most: usize) -> Result<Vec<(String, Value, String)>> {
+        let mut exports = self.cx.store(|store, _| store.exports(Some(&self.place)))?;
+        exports.retain(|export| after.is_none_or(|after| export.name.as_str() > after));
+        exports.sort_by(|a, b| a.name.cmp(&b.name));
+        // A stack's record has all its outputs, so each is read once.
+        let (mut found, mut visible_ids) = (Vec::new(), HashMap::new());
+        for export in exports {
+            if found.len() == most {
+                break;
+            }
+            if !visible_ids.contains_key(&export.stack) {
+                let record = unless_damaged(self.cx.store(|store, host| store.record(&export.stack, host)))?;
+                let id = record
+                    .filter(|record| self.can_see(&record.stack))
+                    .map(|record| self.id_of(&record.stack));
+                visible_ids.insert(export.stack.clone(), id);
+            }
+            found.extend(visible_ids[&export.stack].clone().map(|id| (export.name, export.value, id)));
         }
-        found.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(found)
     }
 

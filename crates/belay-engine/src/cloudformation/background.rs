@@ -11,6 +11,7 @@ use belay_store::{AttachmentKind, StackKey};
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::damage::unless_damaged;
 use super::service::ApiService;
 use crate::context::{EngineContext, Result};
 use crate::driver::{self, Resumption};
@@ -36,6 +37,10 @@ impl ApiService {
     /// Never ends.
     pub async fn run_background(&self) {
         driver::deliver_notices(&self.cx, None, &self.control).await;
+        match self.cx.store(|store, host| store.damaged_stacks(host)) {
+            Ok(damaged) => damaged.iter().for_each(|error| tracing::warn!("{error}")),
+            Err(error) => tracing::warn!("cannot read the stacks: {error}"),
+        }
         let backoff = Backoff::default();
         let looking = async {
             loop {
@@ -70,8 +75,13 @@ impl ApiService {
         lock().retain(|_, until| until.is_none_or(|until| until > Instant::now()));
         for record in self.cx.store(|store, host| store.interrupted(host))? {
             if lock().contains_key(&BackgroundJob::Stack(record.key.clone()))
-                || (self.cx.store(|store, host| store.managing_parent(&record.stack, host))?.is_some()
-                    && !recovery::is_sweeping(&self.cx, &record)?)
+                || match unless_damaged(
+                    self.cx.store(|store, host| store.managing_parent(&record.stack, host)),
+                )? {
+                    Some(Some(_)) => !recovery::is_sweeping(&self.cx, &record)?,
+                    Some(None) => false,
+                    None => true,
+                }
             {
                 continue;
             }
@@ -92,7 +102,10 @@ impl ApiService {
         for owed in
             self.cx.store(|store, _| store.attachments::<Request>(None, AttachmentKind::Deletion, None))?
         {
-            let record = self.cx.store(|store, host| store.record(&owed.stack, host))?;
+            let Some(record) = unless_damaged(self.cx.store(|store, host| store.record(&owed.stack, host)))?
+            else {
+                continue;
+            };
             if record.stack.is_deleted() {
                 self.cx.store(|store, _| store.detach(&record.key, AttachmentKind::Deletion, ""))?;
             } else if record.work == LeaseState::Idle

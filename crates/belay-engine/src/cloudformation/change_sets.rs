@@ -272,6 +272,7 @@ impl CloudFormationApi {
         check_retry(record, &run_options)?;
         let run = async {
             let mut plan = self.refreshed(record, plan, imports, answers).await?;
+            plan.forget_secrets();
             run_options.amend(plan.policy_mut());
             (plan.policy_mut().request.change_set, plan.is_idle) = (Some(id.clone()), false);
             self.apply(plan).await

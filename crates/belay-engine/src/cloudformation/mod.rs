@@ -5,6 +5,7 @@ mod background;
 mod change_set_records;
 mod change_sets;
 mod create_update;
+mod damage;
 mod delete;
 mod drift;
 mod event_builder;

@@ -26,11 +26,12 @@ pub struct ApiService {
 impl ApiService {
     /// Stopping `control` does not stop the operations: they stay as they are, for the next server.
     pub(crate) fn new(
-        cx: EngineContext,
+        mut cx: EngineContext,
         control: &RunControl,
         allows_commands: bool,
         capacity: usize,
     ) -> ApiService {
+        cx.is_confined = !allows_commands;
         let control = RunControl { stop: CancellationToken::new(), ..control.clone() };
         ApiService {
             cx,

@@ -19,6 +19,8 @@ pub struct RunControl {
     pub stop: CancellationToken,
     /// Records that an operation has begun, and leaves it to whichever process takes it over.
     pub only_begins: bool,
+    /// The work is an earlier run's, and the deployment that waits for it may want the data that it would delete.
+    pub withdraws_consent: bool,
     /// For work on behalf of a parent or a rollout.
     pub fence: Option<Fence>,
     pub observer: Arc<dyn Fn(Progress<'_>) + Send + Sync>,
@@ -54,6 +56,7 @@ impl Default for RunControl {
             parallel: 64,
             stop: CancellationToken::new(),
             only_begins: false,
+            withdraws_consent: false,
             fence: None,
             observer: Arc::new(|_| ()),
         }

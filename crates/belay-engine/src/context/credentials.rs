@@ -1,6 +1,6 @@
 //! The AWS credentials that calls are made with, and the roles that lead to them.
 
-use belay_core::outside::{AssumeTarget, Cloud};
+use belay_core::outside::{AssumeTarget, AwsSelection, Cloud};
 
 #[derive(Clone)]
 pub(crate) struct Credentials {
@@ -18,6 +18,11 @@ impl Credentials {
     /// The process's own, under no role.
     pub fn at_root(&self) -> Credentials {
         Credentials::new(self.own.clone())
+    }
+
+    /// What selected the process's own credentials.
+    pub async fn own_selection(&self) -> AwsSelection {
+        self.own.accounts.selection().await
     }
 
     pub fn in_region(&self, region: &str) -> Credentials {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belay_core::ids::{Lineage, OperationId, Place};
-use belay_core::model::{Request, Site};
+use belay_core::model::{AwsHome, Request, Site, Stack};
 use belay_core::outside::{Cloud, Host};
 use belay_core::provider::{Catalog, Catalogs, Fault, Scope};
 use belay_store::{StackKey, Store};
@@ -49,10 +49,16 @@ pub(crate) struct EngineContext {
     /// The user vouches that this host stands for whichever one a stack's files and commands are on.
     pub is_any_host: bool,
     pub credentials: Credentials,
+    /// Set for work on a stack that has no account.
+    pub aws_home: Option<AwsHome>,
     pub catalog: Arc<dyn Catalog>,
     /// The types that need no cloud.
     local: Arc<dyn Catalog>,
     pub hooks: Hooks,
+    /// This process uses no file of its host and runs no command, whoever asked for one.
+    pub is_confined: bool,
+    /// The store is likely to be lost when this process's job ends.
+    pub is_store_fleeting: bool,
     /// Set within the plan of an outer stack.
     pub nesting: Option<Nesting>,
     /// Makes this process's drivers look at the store now, instead of at their next renewal.
@@ -74,9 +80,12 @@ impl EngineContext {
             host,
             is_any_host: false,
             credentials,
+            aws_home: None,
             catalog,
             local,
             hooks,
+            is_confined: false,
+            is_store_fleeting: false,
             nesting,
             nudge,
         };
@@ -90,6 +99,11 @@ impl EngineContext {
     /// With the process's own credentials, under no role.
     pub fn at_root(&self) -> EngineContext {
         self.with_credentials(self.credentials.at_root())
+    }
+
+    /// For calls on the resources of `stack`.
+    pub fn for_stack(&self, stack: &Stack) -> EngineContext {
+        EngineContext { aws_home: stack.aws_home().cloned(), ..self.clone() }
     }
 
     pub fn in_region(&self, region: &str) -> EngineContext {

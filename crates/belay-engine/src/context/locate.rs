@@ -4,6 +4,7 @@ use belay_core::ids::Place;
 use belay_core::rules::{Applicant, Intent};
 use belay_store::StackRecord;
 
+use super::aws_home::check_home;
 use super::engine_context::EngineContext;
 use super::error::{Error, Result};
 
@@ -58,7 +59,11 @@ pub async fn locate(cx: &EngineContext, name: &str, uses_aws: bool) -> Result<Lo
     let lives = cx.store(|store, host| store.stacks(Some(name), host))?;
     let is_placed = lives.iter().any(|record| !record.stack.is_deleted() && record.stack.place.is_some());
     let place = if uses_aws || is_placed { Some(cx.cloud().accounts.place().await?) } else { None };
-    Ok(Located { lives, place })
+    let located = Located { lives, place };
+    if let Some(home) = located.live().and_then(|record| record.stack.aws_home()) {
+        check_home(cx, name, home, located.place.as_ref()).await?;
+    }
+    Ok(located)
 }
 
 /// The stack that a command which changes it means.

@@ -1,5 +1,6 @@
 //! What every floor above works with: the store, the host, the credentials, and the caller's controls.
 
+pub(crate) mod aws_home;
 mod control;
 mod credentials;
 mod diagnostics;

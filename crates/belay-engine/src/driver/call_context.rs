@@ -1,13 +1,13 @@
 //! The context that a provider gets for a call.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::ids::ObjectId;
 use belay_core::model::Resolved;
 
-use belay_core::provider::{BackoffKind, Context, Fault, Note, Outcome, Wait};
+use belay_core::provider::{BackoffKind, Context, Fault, Note, Outcome, Sharer, SharerQuery, Wait};
 use belay_core::redact::Secrets;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -20,12 +20,13 @@ pub(super) enum CallMessage {
     Checkpoint { object: ObjectId, data: Value, confirmation: oneshot::Sender<()> },
     Answered { owner: String, answers: Result<Resolved, Fault> },
     Note { object: ObjectId, note: Note },
+    Sharers { query: SharerQuery, reply: oneshot::Sender<Vec<Sharer>> },
     Ended { object: ObjectId, outcome: Outcome },
 }
 
 pub(super) struct CallContext {
     pub object: ObjectId,
-    pub secrets: Secrets,
+    pub secrets: Mutex<Secrets>,
     pub checkpoint: Mutex<Value>,
     pub lease_guard: Arc<LeaseGuard>,
     pub unwanted: CancellationToken,
@@ -37,8 +38,12 @@ pub(super) struct CallContext {
 
 impl CallContext {
     pub fn end(&self, mut outcome: Outcome) {
-        self.secrets.redact(&mut outcome);
+        self.secrets().redact(&mut outcome);
         self.send(CallMessage::Ended { object: self.object.clone(), outcome });
+    }
+
+    pub fn secrets(&self) -> MutexGuard<'_, Secrets> {
+        self.secrets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn send(&self, message: CallMessage) {
@@ -55,7 +60,7 @@ impl Context for CallContext {
 
     async fn save(&self, checkpoint: Value) -> Result<(), Fault> {
         let (mut data, (confirmation, confirmed)) = (checkpoint.clone(), oneshot::channel());
-        self.secrets.mark(&mut data);
+        self.secrets().mark(&mut data);
         self.send(CallMessage::Checkpoint { object: self.object.clone(), data, confirmation });
         confirmed.await.map_err(|_| Fault::interrupted("the journal cannot be written"))?;
         *self.checkpoint.lock().unwrap_or_else(PoisonError::into_inner) = checkpoint;
@@ -85,8 +90,19 @@ impl Context for CallContext {
         self.pacer.environment().await
     }
 
+    async fn sharers(&self, query: SharerQuery) -> Result<Vec<Sharer>, Fault> {
+        let stored = self.pacer.stored_sharers(&query, Some(&self.lease_guard.lease().key))?;
+        let (reply, answer) = oneshot::channel();
+        self.send(CallMessage::Sharers { query, reply });
+        let mut sharers = answer.await.map_err(|_| Fault::interrupted("the operation has stopped"))?;
+        sharers.extend(stored);
+        // The call may repeat what it learns of them.
+        self.secrets().add_distinctive(sharers.iter().flat_map(|it| [&it.inputs, &it.applied]));
+        Ok(sharers)
+    }
+
     fn note(&self, mut note: Note) {
-        self.secrets.redact_note(&mut note);
+        self.secrets().redact_note(&mut note);
         self.send(CallMessage::Note { object: self.object.clone(), note });
     }
 }

@@ -2,12 +2,17 @@
 
 mod attempt;
 mod call_context;
+mod fleeting;
 mod lease_guard;
+mod member_readings;
 mod notify;
+mod precautions;
 mod run;
 mod signals;
 mod start;
 
+pub use fleeting::fleeting_store;
+pub(crate) use member_readings::MemberReadings;
 pub(crate) use notify::deliver_notices;
 pub(crate) use signals::Signal;
 pub(crate) use start::{Resumption, apply, resume, run, uses_host};

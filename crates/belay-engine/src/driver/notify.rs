@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use belay_core::machine::{OperationResult, Report};
-use belay_core::provider::{BackoffKind, Fault, Wait};
+use belay_core::model::Recipient;
+use belay_core::provider::{BackoffKind, Fault, Unrestored, Wait};
 use belay_store::Notice;
 use serde_json::json;
 
@@ -28,7 +29,7 @@ pub(crate) fn notice(report: &Report) -> String {
     if !report.orphans.is_empty() {
         text += &format!(" Orphans: {}.", report.orphans.len());
     }
-    let body = json!({
+    let mut body = json!({
         // Slack reads these three as markup, and a command's output must not be able to page everyone.
         "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
         "stack": stack.name,
@@ -40,6 +41,10 @@ pub(crate) fn notice(report: &Report) -> String {
         "cause": cause,
         "orphans": report.orphans.iter().map(|orphan| orphan.to_json()).collect::<Vec<_>>(),
     });
+    if let Some(is_verified) = report.is_verified {
+        (body["verified"], body["differences"]) =
+            (is_verified.into(), report.differences.iter().map(Unrestored::to_json).collect());
+    }
     body.to_string()
 }
 
@@ -55,7 +60,11 @@ pub async fn deliver_notices(cx: &EngineContext, stack: Option<&str>, control: &
     for notice in notices {
         let (name, is_old) = (&notice.stack, cx.host.now().0 - notice.time.0 > LIFETIME_MILLIS);
         let mut is_done = false;
-        if !failing.contains(&notice.recipient) {
+        if cx.is_confined && matches!(notice.recipient, Recipient::Command { .. }) {
+            warn(format!(
+                "a notification about `{name}` is a command, which this server does not run; `belay recover` does"
+            ));
+        } else if !failing.contains(&notice.recipient) {
             let sent = send(cx, &notice).await;
             is_done = sent.is_ok() || is_old;
             if let Err(fault) = sent {

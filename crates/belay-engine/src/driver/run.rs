@@ -26,6 +26,7 @@ use super::attempt::{self, Approach};
 use super::call_context::{CallContext, CallMessage};
 use super::lease_guard::LeaseGuard;
 use super::notify::{deliver_notices, notice};
+use super::precautions::CarefulCall;
 use super::signals::SignalWaiter;
 use crate::context::{
     EngineContext, Error, ObservedOperation, ParentContext, Progress, ReadOnlyContext, Result, RunControl,
@@ -158,6 +159,9 @@ impl Driver<'_> {
         turn_back: bool,
     ) -> std::result::Result<Report, Halt> {
         let is_resumed = !entries.is_empty();
+        if self.control.withdraws_consent {
+            self.machine.withdraw_consent();
+        }
         self.replay(entries, turn_back)?;
         // The write tells whether it was asked to stop while nobody ran it.
         if is_resumed || self.control.only_begins {
@@ -318,14 +322,14 @@ impl Driver<'_> {
             let approach = if open.settle_only { Approach::SettleOnly } else { approach };
             let cx = CallContext {
                 object,
-                secrets: open.secrets,
+                secrets: open.secrets.into(),
                 checkpoint: open.checkpoint.into(),
                 lease_guard: self.lease_guard.clone(),
                 unwanted: self.unwanted.clone(),
                 sender: self.sender.clone(),
                 logical_id: open.call.subject.marks.logical_id.clone(),
                 control: self.control.clone(),
-                pacer: ReadOnlyContext::new(self.cx),
+                pacer: ReadOnlyContext::new(&self.cx.for_stack(self.machine.stack())),
             };
             let provider = self.cx.catalog.provider(&open.type_name);
             #[allow(clippy::disallowed_methods, reason = "`flush` has just made the intent durable")]
@@ -337,13 +341,15 @@ impl Driver<'_> {
                 serial,
                 signals,
             });
+            let catalog = self.cx.catalog.clone();
             self.in_flight += 1;
             self.calls.spawn(async move {
                 let began = tokio::time::Instant::now();
                 let outcome = match provider {
                     Some(provider) => {
-                        let attempts =
-                            AssertUnwindSafe(attempt::until_known(&*provider, &call, &cx, approach));
+                        let careful =
+                            CarefulCall { catalog: &*catalog, provider: &*provider, call: &call, cx: &cx };
+                        let attempts = AssertUnwindSafe(careful.run(&open.precautions, approach));
                         attempts
                             .catch_unwind()
                             .await
@@ -373,6 +379,11 @@ impl Driver<'_> {
             }
             CallMessage::Answered { owner, answers } => Entry::Answered { owner, answers },
             CallMessage::Note { object, note } => Entry::Noted { object, note },
+            CallMessage::Sharers { query, reply } => {
+                // A call that has ended meanwhile no longer listens.
+                drop(reply.send(self.machine.sharers(&query)));
+                return Ok(());
+            }
             CallMessage::Ended { object, outcome } => {
                 self.note_ending(&object, &outcome);
                 Entry::Ended { object, outcome }

@@ -8,6 +8,7 @@ use belay_core::model::{Operation, OperationPolicy, Recipient, Site, Task};
 use belay_core::rules::{Applicant, Intent, LeaseState, Rejection};
 use belay_store::{Begin, Interrupted, StackRecord};
 
+use super::fleeting::check_store_lasts;
 use super::notify::deliver_notices;
 use super::run::{OpenOperation, drive};
 use crate::context::locate::credentials_place;
@@ -16,6 +17,7 @@ use crate::planning::Plan;
 
 /// Runs a plan if its stack is still as it was planned from. `None` if there was nothing to do.
 pub async fn apply(cx: &EngineContext, plan: Plan, control: &RunControl) -> Result<Option<Report>> {
+    check_store_lasts(cx, &plan)?;
     let Plan { stack: name, is_idle, summary, losses, basis, lineage, mut operation, .. } = plan;
     // A saved plan may have come from another machine.
     operation.site =
@@ -73,8 +75,12 @@ pub async fn resume(
     }
     let here = credentials_place(cx, record.stack.place.as_ref()).await?;
     let site = Site { uses_host: record.stack.host.is_some(), ..cx.site(None) };
-    let applicant =
-        Applicant { credentials: here.as_ref(), site: Some(&site), ..Applicant::user(Intent::Resume) };
+    let applicant = Applicant {
+        credentials: here.as_ref(),
+        site: Some(&site),
+        is_confined: cx.is_confined,
+        ..Applicant::user(Intent::Resume)
+    };
     let taken = cx.store(|store, host| store.take_over(&record.key, &applicant, host))?;
     let Some(Interrupted { lease, start, entries, had_owner }) = taken else { return Ok(None) };
     let kind = start.operation.kind(start.stack.revision.is_none());
@@ -119,6 +125,7 @@ async fn start(
     if control.stop.is_cancelled() {
         return Err(Error::stopped());
     }
+    let applicant = &Applicant { is_confined: applicant.is_confined || cx.is_confined, ..applicant.clone() };
     let begun = cx.retry_store(control, |store, host, is_again| {
         match is_again.then(|| store.find_begun(operation, host)) {
             Some(Ok(None)) | None => {

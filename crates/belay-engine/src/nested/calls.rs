@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use belay_core::Value;
 use belay_core::group::Verdict;
-use belay_core::model::{Event, Pending, Task};
+use belay_core::model::{Event, OperationPolicy, Pending, Task};
 use belay_core::provider::{Action, BackoffKind, Call, Context, Fault, Observed, Outcome, Wait};
 use belay_core::rules::Rejection;
 use belay_store::StackRecord;
 
 use super::children::{Children, name_of};
-use super::planning::{attributes, origin, plan_within};
+use super::planning::{attributes, origin, origin_in_0_1, plan_within};
 use crate::context::{EngineContext, Error, Progress, Result, RunControl, locate};
-use crate::driver::{self, Resumption};
+use crate::driver::{self, MemberReadings, Resumption};
 use crate::group;
 
 /// One call on one child.
@@ -35,7 +35,8 @@ pub(super) async fn carry_out(
         Ok(name) => name,
         Err(outcome) => return outcome,
     };
-    let control = control_for(&children.parent.control, &call.subject.marks.logical_id);
+    let readings = MemberReadings::default();
+    let control = control_for(&children.parent.control, &call.subject.marks.logical_id, readings.clone());
     let child_call = ChildCall { children, call, name, control };
     // The child stops when its parent no longer wants the call, and is awaited all the same.
     let watch = async {
@@ -49,6 +50,7 @@ pub(super) async fn carry_out(
         result = EngineContext::while_store_is_away(&child_call.control, |_| child_call.run(is_settling)) => result,
         never = watch => never,
     };
+    readings.report(call, cx);
     result.unwrap_or_else(|error| match error {
         // A sibling that imports from this child may be about to be deleted too.
         Error::Rejected(Rejection::Export(cause)) if call.action == Action::Delete => {
@@ -85,7 +87,7 @@ async fn name_for(
 }
 
 /// Shows the child's progress as part of the parent's.
-fn control_for(parent: &RunControl, logical_id: &str) -> RunControl {
+fn control_for(parent: &RunControl, logical_id: &str, readings: MemberReadings) -> RunControl {
     let (outer, prefix) = (parent.observer.clone(), logical_id.to_owned());
     let observer = move |progress: Progress<'_>| match progress {
         Progress::Event(event) if !event.is_of_stack => {
@@ -95,12 +97,14 @@ fn control_for(parent: &RunControl, logical_id: &str) -> RunControl {
         Progress::Waiting { logical_id, what, is_throttled } => {
             outer(Progress::Waiting { logical_id: &format!("{prefix}/{logical_id}"), what, is_throttled });
         }
-        Progress::Event(_) | Progress::Ended(_) => {}
+        Progress::Event(_) => {}
+        Progress::Ended(report) => readings.add(report),
         other => outer(other),
     };
     RunControl {
         parallel: parent.parallel,
         fence: parent.fence.clone(),
+        withdraws_consent: parent.withdraws_consent,
         observer: Arc::new(observer),
         ..RunControl::default()
     }
@@ -135,8 +139,9 @@ impl ChildCall<'_> {
             }
             Action::Update { to, .. } => self.deploy(to).await?,
             Action::Delete => {
-                let (task, policy) =
-                    (Task::Destroy { skip: BTreeSet::new() }, self.children.policy(&call.token, false));
+                let policy =
+                    OperationPolicy { keeps_data: !call.approval.may_lose_data, ..self.policy(false) };
+                let task = Task::Destroy { skip: BTreeSet::new() };
                 driver::run(cx, &child, task, policy, &self.control).await?;
             }
             Action::Finish => {}
@@ -166,16 +171,21 @@ impl ChildCall<'_> {
         Ok(Some(locate::reload(cx, &record)?).filter(|record| !record.stack.is_deleted()))
     }
 
+    fn policy(&self, hold: bool) -> OperationPolicy {
+        self.children.policy(&self.call.subject.marks.logical_id, &self.call.token, hold)
+    }
+
     fn is_in_force(&self, child: &StackRecord, inputs: &Value) -> Result<bool> {
         let Some(serial) = child.stack.revision else { return Ok(false) };
         let revision = self.children.cx.store(|store, _| store.revision(&child.key, serial))?;
-        Ok(revision.is_some_and(|revision| revision.desired.origin.same_as(&origin(inputs))))
+        let origins = [origin(inputs), origin_in_0_1(inputs)];
+        Ok(revision
+            .is_some_and(|revision| origins.iter().any(|origin| origin.same_as(&revision.desired.origin))))
     }
 
     async fn deploy(&self, inputs: &Value) -> Result<()> {
         let ChildCall { children, call, name, control } = self;
-        let mut policy = children.policy(&call.token, true);
-        policy.allow_data_loss |= call.approval.may_lose_data;
+        let policy = self.policy(true);
         let mut plan = plan_within(children, name, inputs, &call.approval.members, policy).await?;
         // Even with nothing to change, the child must record which inputs it has now.
         plan.is_idle = false;
@@ -183,7 +193,7 @@ impl ChildCall<'_> {
     }
 
     async fn follow(&self, child: &StackRecord, verdict: Option<Verdict>) -> Result<()> {
-        let policy = self.children.policy(&self.call.token, false);
+        let policy = self.policy(false);
         group::follow(&self.children.cx, child, verdict, policy, BTreeSet::new(), &self.control)
             .await
             .map(drop)

@@ -46,10 +46,10 @@ impl Children {
     }
 
     /// For an operation that the parent's `call` starts on a child.
-    pub fn policy(&self, call: &Token, hold: bool) -> OperationPolicy {
+    pub fn policy(&self, logical_id: &str, call: &Token, hold: bool) -> OperationPolicy {
         let ParentContext { stack, policy, .. } = &self.parent;
         let Request { role_arn, via, disable_rollback, .. } = policy.request.clone();
-        OperationPolicy {
+        let mut own = OperationPolicy {
             on_failure: OnFailure::Rollback,
             recipients: Vec::new(),
             stack_policy: None,
@@ -57,6 +57,8 @@ impl Children {
             request: Request { role_arn, via, disable_rollback, ..Request::default() },
             membership: Membership { parent: Some(stack.as_parent(call.clone())), rollout: None, hold },
             ..policy.clone()
-        }
+        };
+        own.inherit_consent(policy, logical_id);
+        own
     }
 }

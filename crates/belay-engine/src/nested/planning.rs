@@ -23,6 +23,17 @@ const TEMPLATE: &str = "Template";
 
 /// Stands for inputs in the child's desired state, by which the parent knows which of them is in force.
 pub(super) fn origin(inputs: &Value) -> Value {
+    let mut inputs = inputs.clone();
+    // The parent's record follows the checkout from folder to folder, while the child is left alone.
+    if let Value::Map(map) = &mut inputs
+        && map.contains_key(TEMPLATE)
+    {
+        map.remove("TemplateURL");
+    }
+    origin_in_0_1(&inputs)
+}
+
+pub(super) fn origin_in_0_1(inputs: &Value) -> Value {
     Value::from(Digest::of(&[&inputs.expose().to_string()]).as_str()).secret_if(inputs.has_secret())
 }
 
@@ -45,8 +56,9 @@ async fn read_template(
         true if !is_reviewed => read_local(Path::new(location)).map_err(Fault::permanent)?,
         _ => fetch_reviewed(&children.cx, location, reviewed, &children.parent.uploads).await?,
     };
-    let template = belay_template::Template::parse(&text.expose_text().unwrap_or_default());
-    Ok(text.secret_if(template.map_or(true, |template| template.text_holds_secret())))
+    let bytes = text.expose_text().unwrap_or_default().into_owned().into_bytes();
+    let source = Source::template(String::new(), &bytes, PathBuf::new(), BTreeMap::new());
+    Ok(text.secret_if(source.map_or(true, |source| source.text().has_secret())))
 }
 
 pub(super) async fn capture(children: &Children, inputs: &Value) -> std::result::Result<Value, Fault> {
@@ -112,7 +124,7 @@ pub(super) async fn preview(children: &Children, proposal: Proposal<'_>) -> Resu
                     has_work: !is_idle,
                     attributes: attributes(&foreseen),
                     review: Some(review),
-                    has_consent: plan.losses.is_empty(),
+
                     ..Preview::default()
                 },
                 PreviewedStack {
@@ -169,7 +181,8 @@ async fn foresee(
     }
     let source = source(children, inputs, &location, &text)?.reviewed(sources.clone(), None);
     let source = source.previewing().after(proposal.pending_writes);
-    let plan = plan(children, name, source, children.policy(&Token::new(""), true)).await?;
+    let plan =
+        plan(children, name, source, children.policy(proposal.logical_id, &Token::new(""), true)).await?;
     if plan.is_partial {
         // The sources that could be read are part of the review all the same.
         let template = std::mem::replace(sources, plan.review().sources).answers;

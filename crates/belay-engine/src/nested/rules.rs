@@ -48,6 +48,7 @@ impl NestedStack {
                 has_members: true,
                 open_attributes: true,
                 is_readable: false,
+                source_paths: &[&["TemplateURL"]],
                 ..traits
             },
             children: parent.map(|(cx, parent)| Children { cx, parent }),

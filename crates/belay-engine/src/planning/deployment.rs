@@ -12,7 +12,7 @@ use belay_core::model::{
     Deployment, DesiredState, Failure, Operation, OperationPolicy, Options, Site, Stack, StackSummary, Task,
 };
 use belay_core::plan::{Draft, Planner, PriorState};
-use belay_core::provider::Fault;
+use belay_core::provider::{Fault, Scope};
 use belay_core::review::Sources;
 use belay_core::rules::{Applicant, Intent, Rejection};
 use belay_core::stack_policy::StackPolicy;
@@ -20,17 +20,21 @@ use belay_store::{AttachmentKind, Snapshot, StackKey};
 use belay_template::{Diagnostic, Pseudo};
 use tokio::time::timeout;
 
+use super::data::{clear_empty, grade_losses};
 use super::destroy::add_contents;
 use super::drift::{ResourceDrift, drift_of};
 use super::guards::{check_capabilities, check_confinement};
 use super::plan::Plan;
 use super::plan_loop::{capture, draft};
 use super::prepare::LocatedSource;
+use super::secrets;
+use crate::context::aws_home::next_home;
 use crate::context::locate::Located;
 use crate::context::{
     Diagnostics, EngineContext, Error, Nesting, ParentContext, Progress, Result, RunControl,
 };
 use crate::source::binding::{LookupResults, LookupScope, bind};
+use crate::source::given::EarlierParameters;
 use crate::source::lookups::absence;
 use crate::source::package::package;
 use crate::source::{BoundSource, Source};
@@ -40,11 +44,27 @@ const REGISTRY_TIME: Duration = Duration::from_secs(5);
 /// Makes a plan, changing nothing. The findings are its warnings.
 pub async fn plan(
     cx: &EngineContext,
-    prepared: LocatedSource,
+    mut prepared: LocatedSource,
     policy: OperationPolicy,
     control: &RunControl,
 ) -> Result<(Plan, Diagnostics)> {
-    let LocatedSource { name, mut source, bound, uses_region, located: Located { place, .. } } = prepared;
+    loop {
+        if let Some(planned) = try_plan(cx, &mut prepared, policy.clone(), control).await? {
+            return Ok(planned);
+        }
+    }
+}
+
+/// `None` if more of the source has turned out to be secret, so that it has to be bound again.
+async fn try_plan(
+    cx: &EngineContext,
+    prepared: &mut LocatedSource,
+    mut policy: OperationPolicy,
+    control: &RunControl,
+) -> Result<Option<(Plan, Diagnostics)>> {
+    let LocatedSource { name, source, bound, uses_region, keeps_parameters, located: Located { place, .. } } =
+        prepared;
+    let (name, place, mut bound) = (name.clone(), place.clone(), bound.take());
     let Snapshot { basis, key, stack, revision, objects } =
         cx.store(|store, host| store.snapshot(&name, place.as_ref(), host))?;
     if let Some(key) = &key {
@@ -61,21 +81,38 @@ pub async fn plan(
     });
     let stack = Stack { place: place.clone(), parent: policy.membership.parent.clone(), ..stack };
 
+    let cx = &cx.for_stack(&stack);
+    let earlier =
+        key.as_ref().filter(|_| *keeps_parameters).map(|key| EarlierParameters::of(cx, key)).transpose()?;
+    if *keeps_parameters {
+        // An operation that had to be finished first may have changed them.
+        let before = std::mem::take(&mut source.extras.kept);
+        source.keep(earlier.as_ref().map_or(&Default::default(), |earlier| &earlier.given));
+        bound.take_if(|_| before != source.extras.kept);
+    }
     let kept = &stack.profile.options;
     source.inherit(kept);
     let (bound, results) = match bound.filter(|_| *kept == Options::default()) {
         Some(bound) => (bound, LookupResults::default()),
         None => {
-            let mut pseudo = pseudo(cx, &name, &stack.lineage, place.as_ref(), uses_region).await?;
+            let mut pseudo = pseudo(cx, &name, &stack.lineage, place.as_ref(), *uses_region).await?;
             pseudo.stack_id.take_if(|_| is_new && source.extras.is_preview);
             let is_patient = policy.api.fails_late || source.extras.is_preview;
             let scope =
                 LookupScope { place: place.as_ref(), root_id: &stack.root_id(), policy: &policy, is_patient };
-            bind(cx, &source, &pseudo, &scope).await?
+            bind(cx, source, &pseudo, &scope).await?
         }
     };
     let is_partial = bound.is_partial;
-    let BoundSource { mut desired, diagnostics, .. } = complete(cx, &source, bound, &results, &policy)?;
+    let BoundSource { mut desired, diagnostics, .. } = complete(cx, source, bound, &results, &policy)?;
+    let has_code = desired.bound_template.resources.iter().any(|resource| {
+        cx.catalog.provider(&resource.type_name).is_some_and(|rules| rules.traits().scope == Scope::Stack)
+    });
+    let aws_home = match place.is_none() && has_code {
+        true => Some(next_home(cx, stack.aws_home()).await),
+        false => stack.aws_home().cloned(),
+    };
+    Arc::make_mut(&mut desired).aws_home = aws_home;
     let nesting = cx.nesting.as_ref().unwrap_or(&Nesting::default()).enter(&stack, &desired)?;
     let parent = ParentContext::new(&stack, &policy, &desired, control);
     let mut cx = cx.clone();
@@ -89,6 +126,9 @@ pub async fn plan(
     }
     let mut issues = package(cx, Arc::make_mut(&mut desired), &policy, &source.extras.sources.uploads).await;
     issues.extend(capture(cx, &mut desired).await);
+    if secrets::learn_from_modules(cx, &desired, source) {
+        return Ok(None);
+    }
     if !issues.is_empty() {
         issues.extend(belay_core::plan::check(desired, &*cx.catalog));
         return Err(Error::Template(Box::new(source.findings(diagnostics, issues))));
@@ -97,7 +137,17 @@ pub async fn plan(
         source.extras.is_earlier_revision.then(|| desired.members.keys().cloned().collect());
 
     let (id, site, creates) = (cx.fresh_id(), cx.site(place), revision.is_none());
-    let is_settled = !creates && stack.pending.is_none() && has_same_ties(&stack.profile, &desired.profile());
+    let protection = protection_change(cx, key.as_ref(), source.extras.protection)?;
+    policy.guards.protects |= protection == Some(true);
+    let has_same_parameters = (earlier.zip(desired.given.as_ref()))
+        .is_none_or(|(earlier, given)| earlier.are_same(&desired.parameters, given));
+    let is_settled = !creates
+        && stack.pending.is_none()
+        && protection.is_none()
+        && has_same_parameters
+        && has_same_ties(&stack.profile, &desired.profile());
+    let mut kept_parameters = desired.parameters.as_map().cloned().unwrap_or_default();
+    kept_parameters.retain(|name, _| source.extras.kept.contains_key(name));
     let drifts = match policy.refresh {
         true => drift_of(cx, &name, objects.clone(), control).await,
         false => Vec::new(),
@@ -110,7 +160,7 @@ pub async fn plan(
         site: site.clone(),
         pending_writes: source.extras.pending_writes.clone(),
     };
-    let mut planner = Planner::new(&id, prior, desired, &policy, &*cx.catalog, cx.host.now());
+    let mut planner = Planner::new(&id, prior, desired.clone(), &policy, &*cx.catalog, cx.host.now());
     drifts.into_iter().for_each(|drift| refresh(cx, &mut planner, drift, control));
     source
         .extras
@@ -119,6 +169,11 @@ pub async fn plan(
         .for_each(|(logical_id, physical_id)| planner.import(logical_id, physical_id));
     let mut draft = draft(cx, &mut planner, control).await?;
     nesting.check()?;
+    let children = parent.take_previews();
+    if secrets::learn_from_children(&children, &desired, source) {
+        return Ok(None);
+    }
+    drop(desired);
     let findings = source.findings(diagnostics, std::mem::take(&mut draft.issues));
     if findings.has_errors() {
         return Err(Error::Template(Box::new(findings)));
@@ -137,10 +192,14 @@ pub async fn plan(
     let deployment = planner.approve(&mut draft, source.extras.approved.as_ref());
     earlier_members.iter().try_for_each(|kept| check_members_are_kept(&deployment, kept))?;
     add_contents(cx, &mut draft.changes)?;
+    if !policy.api.pins_names || !policy.allow_data_loss {
+        clear_empty(cx, &mut draft.changes, site.place.as_ref(), control).await;
+    }
+    let losses = grade_losses(&mut draft.changes, "");
     let summary = Summary { changes: draft.changes, outputs: draft.outputs };
     let is_idle = is_settled && summary.is_empty() && deployment.preflight_failure.is_none();
     let operation = Operation { id, task: Task::Deploy(deployment), policy, site };
-    let (losses, foreseen, lineage) = (draft.losses, draft.foreseen, stack.lineage);
+    let (foreseen, lineage) = (draft.foreseen, stack.lineage);
     let plan = Plan {
         stack: name,
         creates,
@@ -148,14 +207,29 @@ pub async fn plan(
         summary,
         missing_export,
         is_partial,
-        children: parent.take_previews(),
+        children,
+        kept_parameters,
+        protection,
         losses,
         foreseen,
         basis,
         lineage,
         operation,
     };
-    Ok((plan, findings))
+    Ok(Some((plan, findings)))
+}
+
+/// The termination protection that is `wanted`, unless the stack has it already.
+fn protection_change(
+    cx: &EngineContext,
+    key: Option<&StackKey>,
+    wanted: Option<bool>,
+) -> Result<Option<bool>> {
+    let is_protected = match key.filter(|_| wanted.is_some()) {
+        Some(key) => cx.store(|store, _| store.attachment::<()>(key, AttachmentKind::Protection))?.is_some(),
+        None => false,
+    };
+    Ok(wanted.filter(|wanted| *wanted != is_protected))
 }
 
 /// Checks that the caller may deploy what was bound, and adds what was read for it, now or for a review.
@@ -253,7 +327,10 @@ async fn pseudo(
 ) -> Result<Pseudo> {
     let (partition, region) = match place {
         Some(place) => (place.partition.clone(), place.region.clone()),
-        None if uses_region => cx.cloud().accounts.region().await?,
+        None if uses_region => match cx.aws_home.as_ref().and_then(|home| home.region.as_deref()) {
+            Some(region) => cx.in_region(region).cloud().accounts.region().await?,
+            None => cx.cloud().accounts.region().await?,
+        },
         None => ("aws".to_owned(), String::new()),
     };
     let account = place.map(|place| place.account.clone()).unwrap_or_default();

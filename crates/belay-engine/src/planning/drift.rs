@@ -9,6 +9,7 @@ use belay_core::rules::check_place;
 use belay_store::StackRecord;
 use futures_util::{StreamExt, stream};
 
+use super::unmanaged::with_unmanaged;
 use crate::context::locate::credentials_place;
 use crate::context::{EngineContext, Error, ReadOnlyContext, Result, RunControl};
 
@@ -30,7 +31,13 @@ pub async fn drift(
     check_place(&record.stack, credentials_place(cx, place).await?.as_ref())?;
     let snapshot = || cx.store(|store, host| store.snapshot(name, place, host));
     let before = snapshot()?;
-    let drifts = drift_of(cx, name, before.objects, control).await;
+    let cx = &cx.for_stack(&record.stack);
+    let reads = drift_of(cx, name, before.objects, control).await.into_iter().map(
+        |ResourceDrift { object, drift }| async move {
+            ResourceDrift { drift: with_unmanaged(cx, name, &object, drift).await, object }
+        },
+    );
+    let drifts = stream::iter(Vec::from_iter(reads)).buffered(control.parallel.max(1)).collect().await;
     // What a deployment changed meanwhile would pass for drift.
     if snapshot()?.basis != before.basis {
         return Err(Error::refused(format!("`{name}` was changed while it was read"), "try again"));
@@ -73,6 +80,11 @@ async fn read_drift(
     };
     if let Some(unreadable) = Drift::unreadable(provider.traits()) {
         return unreadable;
+    }
+    if cx.is_confined && cx.is_host_type(type_name) {
+        return Drift::NotChecked(
+            "the server reads no file and runs no command without `--allow-commands`".into(),
+        );
     }
     match &object.namespace {
         _ if object.superseded => return Drift::Deleted,

@@ -1,5 +1,6 @@
 //! From a source, or a stack to destroy, to a plan. Nothing here changes a resource.
 
+mod data;
 mod deployment;
 mod destroy;
 pub(crate) mod drift;
@@ -9,6 +10,8 @@ mod plan;
 pub(crate) mod plan_file;
 mod plan_loop;
 mod prepare;
+mod secrets;
+mod unmanaged;
 
 pub(crate) use deployment::plan;
 pub use destroy::DestroyPlan;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use belay_core::change::Summary;
-use belay_core::converge::Refusal;
+use belay_core::data_loss::DataLoss;
 use belay_core::ids::{Lineage, Place};
 use belay_core::model::{Deployment, DesiredState, Operation, OperationPolicy, Outputs, Task};
 use belay_core::review::Review;
@@ -25,7 +25,13 @@ pub struct Plan {
     /// An export that it imports and that does not exist, where the policy fails late.
     #[serde(default)]
     pub missing_export: Option<String>,
-    pub(crate) losses: Vec<Refusal>,
+    /// The parameters that are left out, with the values that they keep.
+    #[serde(default)]
+    pub kept_parameters: belay_core::Map,
+    /// The termination protection that it sets or lifts.
+    #[serde(default)]
+    pub protection: Option<bool>,
+    pub(crate) losses: Vec<DataLoss>,
     #[serde(skip)]
     pub(crate) foreseen: Outputs,
     #[serde(skip)]
@@ -51,7 +57,16 @@ impl Plan {
         self.basis.as_ref().map_or(0, |basis| basis.serial)
     }
 
-    /// Refuses a plan with a step graded `loses-data`, unless its policy permits that.
+    /// The resources whose data the plan deletes, and for which its policy has no consent.
+    pub fn needs_consent_for(&self) -> Vec<&str> {
+        Applicant::of(&self.operation, None, &self.losses)
+            .losses
+            .iter()
+            .map(|loss| loss.resource.as_str())
+            .collect()
+    }
+
+    /// Refuses a plan that needs any consent.
     pub fn check_consent(&self) -> Result<()> {
         Ok(Applicant::of(&self.operation, None, &self.losses).check_consent()?)
     }

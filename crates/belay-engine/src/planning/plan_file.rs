@@ -43,5 +43,7 @@ pub fn read_plan(cx: &EngineContext, bytes: &[u8]) -> Result<Plan> {
     if header.checksum != Digest::of(&[body.trim_end()]) {
         return Err(refused("is damaged: its checksum does not match"));
     }
-    Ok(cx.store(|store, _| store.cipher().open(CONTEXT, body))?)
+    let mut plan: Plan = cx.store(|store, _| store.cipher().open(CONTEXT, body))?;
+    plan.forget_secrets();
+    Ok(plan)
 }

@@ -1,11 +1,14 @@
 //! Finds the stack that a source is meant for, asking AWS only if the source needs it.
 
 use belay_core::model::{DesiredState, OperationPolicy};
-use belay_template::{BoundTemplate, Diagnostic, Expr, Pseudo, has_dynamic_reference};
+use belay_core::provider::Scope;
+use belay_template::{BoundTemplate, Diagnostic, Pseudo};
 
 use crate::context::locate::{Located, check_name, locate};
 use crate::context::{Diagnostics, EngineContext, Error, Progress, Result, RunControl};
 use crate::source::binding::{LookupScope, bind};
+use crate::source::given::EarlierParameters;
+use crate::source::secret_feeds::mentions_dynamic_reference;
 use crate::source::{BoundSource, Source};
 
 /// A source that binds, and the stack that it is meant for.
@@ -15,6 +18,8 @@ pub(crate) struct LocatedSource {
     /// `None` if it has to be bound again, once more is known.
     pub(super) bound: Option<BoundSource>,
     pub(super) uses_region: bool,
+    /// A parameter that is left out keeps the value that it was given earlier.
+    pub(super) keeps_parameters: bool,
     pub located: Located,
 }
 
@@ -22,10 +27,19 @@ pub(crate) struct LocatedSource {
 pub async fn prepare(
     cx: &EngineContext,
     name: &str,
-    source: Source,
+    mut source: Source,
     control: &RunControl,
 ) -> Result<LocatedSource> {
     check_name(name)?;
+    // Faults in the template come first: they are faults whatever the credentials.
+    let or_faults = |error: Error, findings: Diagnostics| {
+        if findings.has_errors() { Error::Template(Box::new(findings)) } else { error }
+    };
+    let existing = locate(cx, name, false).await;
+    let existing = existing.map_err(|error| or_faults(error, source.check(cx.catalog.clone()).findings))?;
+    if let Some(record) = existing.live() {
+        source.keep(&EarlierParameters::of(cx, &record.key)?.given);
+    }
     let pseudo = Pseudo { stack_name: Some(name.to_owned()), ..Pseudo::default() };
     let scope =
         LookupScope { place: None, root_id: "", policy: &OperationPolicy::default(), is_patient: false };
@@ -37,12 +51,8 @@ pub async fn prepare(
     let uses_aws = bound.uses_account
         || bound.questions.iter().any(|question| !results.answers.contains_key(question))
         || needs_cloud(cx, &bound.desired);
-    let located = locate(cx, name, uses_aws).await.map_err(|error| {
-        // Faults in the template come first: they are faults whatever the credentials.
-        Some(offline())
-            .filter(Diagnostics::has_errors)
-            .map_or(error, |findings| Error::Template(Box::new(findings)))
-    })?;
+    let is_placed = uses_aws || has_account_for_code(cx, &bound.desired, control).await;
+    let located = locate(cx, name, is_placed).await.map_err(|error| or_faults(error, offline()))?;
     match located.elsewhere() {
         Some(message) if uses_aws => {
             control.tell(Progress::Warning(&format!("{message}; this is a separate stack")))
@@ -53,6 +63,7 @@ pub async fn prepare(
         bound.questions.is_empty() && !(bound.uses_account || bound.uses_region || bound.uses_stack_id);
     Ok(LocatedSource {
         name: name.to_owned(),
+        keeps_parameters: !source.extras.is_earlier_revision,
         source,
         uses_region: bound.uses_region,
         bound: is_final.then_some(bound),
@@ -64,7 +75,14 @@ pub async fn prepare(
 pub async fn prepare_placed(cx: &EngineContext, name: &str, source: Source) -> Result<LocatedSource> {
     check_name(name)?;
     let located = locate(cx, name, true).await?;
-    Ok(LocatedSource { name: name.to_owned(), source, uses_region: true, bound: None, located })
+    Ok(LocatedSource {
+        name: name.to_owned(),
+        source,
+        uses_region: true,
+        keeps_parameters: false,
+        bound: None,
+        located,
+    })
 }
 
 fn needs_cloud(cx: &EngineContext, desired: &DesiredState) -> bool {
@@ -82,11 +100,29 @@ fn needs_cloud(cx: &EngineContext, desired: &DesiredState) -> bool {
         || outputs.iter().any(|output| asks(&output.value))
 }
 
-fn mentions_dynamic_reference(expr: &Expr) -> bool {
-    match expr {
-        Expr::Value(value) => has_dynamic_reference(value),
-        Expr::List(items) | Expr::Call(_, items) => items.iter().any(mentions_dynamic_reference),
-        Expr::Map(map) => map.values().any(mentions_dynamic_reference),
-        Expr::Ref(_) | Expr::GetAtt(..) => false,
+/// Whether modules or commands will act on an AWS account that belay can identify, and so hold them to.
+async fn has_account_for_code(cx: &EngineContext, desired: &DesiredState, control: &RunControl) -> bool {
+    let (mut has_code, mut acts_on_aws) = (false, false);
+    for resource in &desired.bound_template.resources {
+        let provider = cx.catalog.provider(&resource.type_name);
+        let Some(rules) = provider.filter(|rules| rules.traits().scope == Scope::Stack) else { continue };
+        has_code = true;
+        acts_on_aws |= rules.traits().has_parts
+            && belay_core::plan::early_inputs(resource, &*rules, desired)
+                .is_some_and(|inputs| rules.acts_on_aws(&inputs));
     }
+    if !has_code {
+        return false;
+    }
+    let selection = cx.credentials.own_selection().await;
+    if selection.assumes_role || !acts_on_aws || selection.in_effect.region.is_none() {
+        return selection.assumes_role;
+    }
+    // A module may bring its own credentials, and then belay has none to check.
+    let place = cx.cloud().accounts.place().await;
+    if let Err(fault) = &place {
+        control
+            .tell(Progress::Warning(&format!("cannot tell which AWS account the module acts on: {fault}")));
+    }
+    place.is_ok()
 }

@@ -1,6 +1,6 @@
 //! The stacks that one command deploys.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::cdk::{Assembly, AssemblyStack};
 use super::input::Source;
@@ -12,8 +12,6 @@ pub struct StackSource {
     /// Where it must go, if that is not left to the credentials.
     pub account: Option<String>,
     pub region: Option<String>,
-    /// `None` leaves its termination protection as it is.
-    pub is_protected: Option<bool>,
 }
 
 pub struct DeploymentOrder {
@@ -24,8 +22,7 @@ pub struct DeploymentOrder {
 
 impl DeploymentOrder {
     pub fn single(name: &str, source: Source) -> DeploymentOrder {
-        let named =
-            StackSource { name: name.to_owned(), source, account: None, region: None, is_protected: None };
+        let named = StackSource { name: name.to_owned(), source, account: None, region: None };
         DeploymentOrder { dependencies: Vec::new(), named }
     }
 
@@ -48,6 +45,21 @@ impl DeploymentOrder {
         })
     }
 
+    /// Resets each parameter in the stacks that declare it. The named stack refuses one that none declares.
+    pub fn resetting(self, resets: &BTreeSet<String>) -> Result<DeploymentOrder> {
+        let reset = |stack: StackSource, undeclared: &BTreeSet<String>| -> Result<StackSource> {
+            let mut own = &BTreeSet::from_iter(stack.source.parameter_names()) & resets;
+            own.extend(undeclared.iter().cloned());
+            Ok(StackSource { source: stack.source.resetting(own)?, ..stack })
+        };
+        let declared = self.dependencies.iter().flat_map(|stack| stack.source.parameter_names()).collect();
+        let dependencies = self.dependencies.into_iter().map(|stack| reset(stack, &BTreeSet::new()));
+        Ok(DeploymentOrder {
+            dependencies: dependencies.collect::<Result<_>>()?,
+            named: reset(self.named, &(resets - &declared))?,
+        })
+    }
+
     #[must_use]
     pub fn with_imports(mut self, imports: BTreeMap<String, String>) -> DeploymentOrder {
         self.named.source = self.named.source.with_imports(imports);
@@ -57,7 +69,7 @@ impl DeploymentOrder {
 
 fn target(stack: &AssemblyStack, source: Source) -> StackSource {
     let (name, account, region) = (stack.name.clone(), stack.account.clone(), stack.region.clone());
-    StackSource { name, source, account, region, is_protected: stack.is_protected() }
+    StackSource { name, source: source.with_protection(stack.is_protected()), account, region }
 }
 
 /// Hands each parameter to the stacks that declare it.

@@ -17,10 +17,14 @@ use belay_template::{
 
 use super::files::{is_local, read_local};
 use super::package::package_offline;
-use crate::context::Diagnostics;
+use super::secret_feeds::{DeclaredSecrets, conceal};
+use crate::context::{Diagnostics, Error};
 
 /// The logical id of a resource that is deployed by itself.
 const WHOLE: &str = "Module";
+
+/// Its property that holds the parameters.
+const VARIABLES: &str = "Variables";
 
 pub struct Source {
     /// The name that messages use.
@@ -54,6 +58,15 @@ pub(crate) struct Extras {
     pub is_preview: bool,
     /// For a stack whose ARN was promised before it is made.
     pub lineage: Option<Lineage>,
+    /// The parameters that go back to their defaults.
+    resets: BTreeSet<String>,
+    /// The values that the stack was given earlier, for the parameters that are left out now.
+    pub kept: Map,
+    /// For a module: its variables, each with whether it is secret.
+    variables: BTreeMap<String, bool>,
+    pub secret_inputs: DeclaredSecrets,
+    /// `None` leaves the termination protection as it is.
+    pub protection: Option<bool>,
 }
 
 enum Body {
@@ -126,6 +139,7 @@ impl Source {
         parameters: Value,
     ) -> Source {
         let resource = Resource {
+            explicit_delete: None,
             logical_id: WHOLE.to_owned(),
             type_name: type_name.to_owned(),
             properties: Expr::Value(properties),
@@ -140,6 +154,7 @@ impl Source {
         let bound_template = BoundTemplate { resources: vec![resource], outputs: Vec::new() };
         let desired = DesiredState {
             folder,
+            given: Some(names_in(&parameters)),
             parameters,
             bound_template,
             whole: Some(WHOLE.to_owned()),
@@ -150,6 +165,79 @@ impl Source {
 
     pub(crate) fn desired(name: String, desired: Arc<DesiredState>) -> Source {
         Source { name, folder: desired.folder.clone(), body: Body::Bound(desired), extras: Extras::default() }
+    }
+
+    /// Declares the variables of a module, each with whether it is secret.
+    #[must_use]
+    pub fn with_variables(self, variables: BTreeMap<String, bool>) -> Source {
+        Source { extras: Extras { variables, ..self.extras }, ..self }
+    }
+
+    #[must_use]
+    pub fn with_protection(self, protection: Option<bool>) -> Source {
+        Source { extras: Extras { protection, ..self.extras }, ..self }
+    }
+
+    /// Has these parameters go back to their defaults, whatever they were given earlier.
+    pub fn resetting(self, resets: BTreeSet<String>) -> Result<Source, Error> {
+        let declared = self.parameter_names();
+        if let Some(name) = resets.iter().find(|name| !declared.contains(name)) {
+            let hint = match belay_template::nearest(name, declared.iter().map(String::as_str)) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => "a parameter that is no longer declared needs no reset".to_owned(),
+            };
+            return Err(Error::refused(format!("{} has no parameter `{name}` to reset", self.name), hint));
+        }
+        Ok(Source { extras: Extras { resets, ..self.extras }, ..self })
+    }
+
+    /// Takes from `earlier` each parameter that it declares, and that is neither given nor reset.
+    /// Returns those, with the secret ones marked.
+    pub fn keep(&mut self, earlier: &Map) -> Value {
+        let is_given = |name: &String| match &self.body {
+            Body::Template { parameters, .. } => parameters.contains_key(name),
+            Body::Bound(desired) => desired.parameters.get(name).is_some(),
+        };
+        let mut names = if earlier.is_empty() { Vec::new() } else { self.parameter_names() };
+        names.retain(|name| !is_given(name) && !self.extras.resets.contains(name));
+        let kept = |name: String| {
+            let value =
+                earlier.get(&name)?.clone().secret_if(self.extras.variables.get(&name) == Some(&true));
+            Some((name, value))
+        };
+        self.extras.kept = names.into_iter().filter_map(kept).collect();
+        if self.extras.kept.is_empty() { Value::Null } else { self.marked(self.extras.kept.clone()) }
+    }
+
+    /// The parameters that are given, now or earlier.
+    fn given(&self, now: Option<&Map>) -> Map {
+        self.extras
+            .kept
+            .iter()
+            .chain(now.into_iter().flatten())
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect()
+    }
+
+    /// What needs no binding, with the variables that it keeps.
+    fn completed(&self, desired: &Arc<DesiredState>) -> Arc<DesiredState> {
+        let Extras { kept, secret_inputs, .. } = &self.extras;
+        let mut desired = desired.clone();
+        if !kept.is_empty() {
+            let module = Arc::make_mut(&mut desired);
+            module.parameters = Value::Map(self.given(module.parameters.as_map()));
+            module.given = Some(names_in(&module.parameters));
+            for resource in &mut module.bound_template.resources {
+                if let Expr::Value(Value::Map(properties)) = &mut resource.properties {
+                    properties.insert(VARIABLES.to_owned(), module.parameters.clone());
+                }
+            }
+        }
+        for (logical_id, paths) in secret_inputs {
+            let declared = Arc::make_mut(&mut desired).secret_inputs.entry(logical_id.clone());
+            declared.or_default().extend(paths.iter().cloned());
+        }
+        desired
     }
 
     /// Sets parameters whose values may be secret or unknown.
@@ -214,22 +302,36 @@ impl Source {
     /// What a stack set keeps of it, and the parameters that were given, with the secret ones marked.
     pub(crate) fn set_source(&self) -> (SetSource, Value) {
         match &self.body {
-            Body::Bound(desired) => (SetSource::Module(desired.clone()), desired.parameters.clone()),
-            Body::Template { text, template, parameters } => {
-                let text = Value::from(text.as_str()).secret_if(template.text_holds_secret());
-                (SetSource::Template { text, folder: self.folder.clone() }, self.marked(parameters.clone()))
+            Body::Bound(desired) => {
+                let desired = self.completed(desired);
+                (SetSource::Module(desired.clone()), desired.parameters.clone())
+            }
+            Body::Template { parameters, .. } => {
+                let text = self.text();
+                (
+                    SetSource::Template { text, folder: self.folder.clone() },
+                    self.marked(self.given(Some(parameters))),
+                )
             }
         }
     }
 
-    /// Marks the values of the `NoEcho` parameters.
+    /// The template's text, which is marked if it holds a secret.
+    pub(crate) fn text(&self) -> Value {
+        self.bind(Pseudo::default(), &Answers::new(), true).desired.text.clone()
+    }
+
+    /// Marks the values of the parameters that are `NoEcho`, or that feed a secret input.
     pub(crate) fn marked(&self, values: Map) -> Value {
+        let bound = self.bind(Pseudo::default(), &Answers::new(), true).desired;
+        let fed = bound.parameters.as_map().into_iter().flatten().filter(|(_, value)| value.has_secret());
         let secret: BTreeSet<_> = self
             .outline()
             .into_iter()
             .flat_map(|outline| outline.parameters)
             .filter(|each| each.is_secret)
             .map(|each| each.name)
+            .chain(fed.map(|(name, _)| name.clone()))
             .collect();
         values
             .into_iter()
@@ -243,7 +345,8 @@ impl Source {
     }
 
     pub fn parameter_names(&self) -> Vec<String> {
-        self.outline().into_iter().flat_map(|outline| outline.parameters).map(|each| each.name).collect()
+        let parameters = self.outline().into_iter().flat_map(|outline| outline.parameters);
+        parameters.map(|each| each.name).chain(self.extras.variables.keys().cloned()).collect()
     }
 
     /// Takes the settings that it does not give from `kept`.
@@ -289,16 +392,16 @@ impl Source {
     pub(crate) fn bind(&self, pseudo: Pseudo, answers: &Answers, allow_missing: bool) -> BoundSource {
         let (text, template, given) = match &self.body {
             Body::Bound(desired) => {
-                return BoundSource { desired: desired.clone(), ..BoundSource::default() };
+                return BoundSource { desired: self.completed(desired), ..BoundSource::default() };
             }
-            Body::Template { text, template, parameters } => (text, template, parameters),
+            Body::Template { text, template, parameters } => (text, template, &self.given(Some(parameters))),
         };
-        let Extras { tags, topics, capabilities, uploads, origin, .. } = &self.extras;
+        let Extras { tags, topics, capabilities, uploads, origin, secret_inputs, .. } = &self.extras;
         let notification_arns = topics.clone().unwrap_or_default();
         let those = |test: fn(&Value) -> bool| {
             given.iter().filter(move |(_, value)| test(value)).map(|(name, _)| name.clone())
         };
-        let binding = template.bind(&Arguments {
+        let mut arguments = Arguments {
             parameters: given
                 .iter()
                 .filter_map(|(name, value)| Some((name.clone(), value.expose_text()?.into())))
@@ -308,8 +411,17 @@ impl Source {
             unknown: those(Value::has_unknown).collect(),
             secret: those(Value::has_secret).collect(),
             answers: answers.clone(),
-        });
-        let is_secret = template.text_holds_secret();
+        };
+        let mut binding = template.bind(&arguments);
+        let feeds = conceal(&mut binding, secret_inputs);
+        if !feeds.parameters.is_empty() {
+            arguments.secret.extend(feeds.parameters);
+            binding = template.bind(&arguments);
+            conceal(&mut binding, secret_inputs);
+        }
+        // The text may hold such a secret as a default, or in pieces and escapes that no search would find.
+        let is_given = |text: &String| arguments.parameters.values().any(|given| given == text);
+        let is_secret = template.text_holds_secret() || !feeds.texts.iter().all(is_given);
         let resolved = Some(binding.resolved_parameters).filter(|resolved| !resolved.is_empty());
         let desired = DesiredState {
             text: Value::from(text.as_str()).secret_if(is_secret),
@@ -327,6 +439,8 @@ impl Source {
             uploads: uploads.clone(),
             undecided: binding.undecided,
             origin: origin.clone(),
+            given: Some(given.keys().cloned().collect()),
+            secret_inputs: secret_inputs.clone(),
             ..DesiredState::default()
         };
         BoundSource {
@@ -371,6 +485,10 @@ impl Source {
         };
         Diagnostics { name: self.name.clone(), text, is_quotable: true, diagnostics, causes }
     }
+}
+
+fn names_in(parameters: &Value) -> BTreeSet<String> {
+    parameters.as_map().into_iter().flat_map(Map::keys).cloned().collect()
 }
 
 /// The text with a star for each byte of a secret, so that every span stays where it is.

@@ -4,9 +4,11 @@ pub(crate) mod binding;
 pub mod cdk;
 mod deployment_order;
 pub mod files;
+pub(crate) mod given;
 mod input;
 pub(crate) mod lookups;
 pub(crate) mod package;
+pub(crate) mod secret_feeds;
 
 pub use deployment_order::{DeploymentOrder, ParameterShares, StackSource};
 pub(crate) use input::BoundSource;

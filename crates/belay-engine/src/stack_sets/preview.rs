@@ -74,8 +74,9 @@ impl StackSets {
         };
         let previous = old.as_ref().map(|old| old.definition.clone());
         if let Some(previous) = previous.as_ref().filter(|previous| {
-            (&previous.set_source, &previous.parameters, &previous.options)
-                == (&set.definition.set_source, &set.definition.parameters, &set.definition.options)
+            previous.set_source.is_same_as(&set.definition.set_source)
+                && (&previous.parameters, &previous.options)
+                    == (&set.definition.parameters, &set.definition.options)
         }) {
             set.definition.edition = previous.edition;
         }
@@ -91,8 +92,11 @@ impl StackSets {
                 each.status(set.definition.edition) == belay_core::sets::InstanceStatus::Current
             })
         };
-        let is_same =
-            old.as_ref().is_some_and(|old| StackSet { version: old.version, ..set.clone() } == *old);
+        let is_same = old.as_ref().is_some_and(|old| {
+            old.definition.edition == set.definition.edition
+                && StackSet { version: old.version, definition: old.definition.clone(), ..set.clone() }
+                    == *old
+        });
         let (mut plans, mut loss, mut is_idle) = (Vec::new(), None, is_same);
         for (target, plan) in targets.iter_mut().filter(|target| !target.is_suspended).zip(planned) {
             is_idle &= is_current(target) && plan.0.as_ref().is_ok_and(|plan| plan.is_idle);

@@ -144,6 +144,12 @@ impl Rollouts {
             return Err(Error::refused(message, "choose its account with `--profile` or `--role-arn`"));
         }
         match &rollout_spec.starter {
+            Some(starter) if self.cx.is_confined => Err(Error::refused(
+                format!(
+                    "the operation {id} uses the files or commands of {starter}, and this server runs none"
+                ),
+                "if that has ended, run `belay recover` on its machine",
+            )),
             Some(starter)
                 if *starter != self.cx.host.owner()
                     && !self.cx.host.is_dead(starter)

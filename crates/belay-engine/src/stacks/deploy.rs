@@ -7,7 +7,7 @@ use belay_store::StackRecord;
 
 use super::handle::Stacks;
 use crate::context::{Diagnostics, EngineContext, Error, Progress, Result, RunControl, locate};
-use crate::driver;
+
 use crate::planning::{self, Plan};
 use crate::recovery::{self, Recovery};
 use crate::source::{DeploymentOrder, StackSource, cdk};
@@ -18,8 +18,8 @@ pub trait Reviewer: Sync {
     /// An earlier run has left the stack half way, which has to be finished first.
     async fn approve_recovery(&self, stack: &Stack) -> Result<()>;
 
-    /// Not asked about a plan that does nothing.
-    async fn approve(&self, plan: &Plan) -> Result<()>;
+    /// Not asked about a plan that does nothing. It may add consent to the plan's policy.
+    async fn approve(&self, plan: &mut Plan) -> Result<()>;
 
     fn warn(&self, diagnostics: &Diagnostics);
 
@@ -98,7 +98,7 @@ impl Stacks {
     /// Runs a plan that has been reviewed.
     pub async fn deploy(&self, plan: Plan, control: &RunControl) -> Result<Deployed> {
         let name = plan.stack.clone();
-        Ok(match driver::apply(&self.cx, plan, control).await? {
+        Ok(match self.apply(plan, control).await? {
             Some(report) => Deployed::Ran(Box::new(report)),
             None => Deployed::Unchanged(Box::new(locate::find(&self.cx, &name).await?.stack)),
         })
@@ -138,7 +138,7 @@ impl Stacks {
     /// `None` if nothing had to change. What had to be finished first is added to `recovered`.
     async fn deploy_one(
         &self,
-        StackSource { name, source, region, is_protected, .. }: StackSource,
+        StackSource { name, source, region, .. }: StackSource,
         policy: &OperationPolicy,
         reviewer: &dyn Reviewer,
         recovered: &mut Vec<Report>,
@@ -146,10 +146,11 @@ impl Stacks {
     ) -> Result<Option<OperationResult>> {
         let cx = &self.in_region(region.as_deref());
         let located = control.unless_stopped(planning::prepare(cx, &name, source, control)).await?;
+        let sparing = RunControl { withdraws_consent: true, ..control.clone() };
         let mut blocking = recovery::interrupted_sweeps_in(cx, &name)?;
         blocking.retain(|record| located.located.is_here(record));
         blocking.extend(recovery::blocking_operations(&located.located));
-        let earlier = finish_first(cx, &blocking, policy, reviewer, control).await?;
+        let earlier = finish_first(cx, &blocking, policy, reviewer, &sparing).await?;
         // The resources of a failed creation must be gone before the stack is created again.
         if let Some(stuck) = earlier.iter().find(|report| report.stack.blocks_deployment()) {
             reviewer.deployed(&Deployed::Ran(Box::new(stuck.clone())));
@@ -157,30 +158,15 @@ impl Stacks {
         }
         recovered.extend(earlier);
         let planned = control.unless_stopped(planning::plan(cx, located, policy.clone(), control)).await;
-        let (plan, warnings) = planned.map_err(cdk::advise_bootstrap)?;
+        let (mut plan, warnings) = planned.map_err(cdk::advise_bootstrap)?;
         reviewer.warn(&warnings);
         if !plan.is_idle {
-            reviewer.approve(&plan).await?;
+            reviewer.approve(&mut plan).await?;
         }
         let deployed = Stacks { cx: cx.clone() }.deploy(plan, control).await?;
         reviewer.deployed(&deployed);
-        let result = if let Deployed::Ran(report) = deployed { Some(report.verdict) } else { None };
-        let has_landed = result.is_none_or(|result| result == OperationResult::Succeeded);
-        if let Some(is_on) = is_protected.filter(|_| has_landed)
-            && let Err(error) = protect(cx, &name, is_on).await
-        {
-            control.tell(Progress::Warning(&format!(
-                "`{name}` is deployed, but its termination protection is not set: {error}"
-            )));
-            return Ok(Some(OperationResult::NeedsAttention));
-        }
-        Ok(result)
+        Ok(if let Deployed::Ran(report) = deployed { Some(report.verdict) } else { None })
     }
-}
-
-async fn protect(cx: &EngineContext, name: &str, is_on: bool) -> Result<()> {
-    let key = locate::locate_live(cx, name).await?.key;
-    Ok(cx.store(|store, host| store.protect(&key, is_on, host))?)
 }
 
 pub(super) async fn finish_first(

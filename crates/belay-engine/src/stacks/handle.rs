@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use belay_core::machine::Report;
+use belay_core::machine::{OperationResult, Report};
 use belay_core::model::{OperationPolicy, Task};
+use belay_core::review::Approved;
 
-use crate::context::{Diagnostics, EngineContext, Error, Result, RunControl, locate};
+use super::hosts;
+use crate::context::aws_home::check_home;
+use crate::context::{Diagnostics, EngineContext, Error, Progress, Result, RunControl, locate};
 use crate::driver;
 use crate::planning::{self, DestroyPlan, Plan, plan_file};
 use crate::source::Source;
@@ -31,7 +34,28 @@ impl Stacks {
 
     /// Runs a plan if its stack is still as it was planned from. `None` if there was nothing to do.
     pub async fn apply(&self, plan: Plan, control: &RunControl) -> Result<Option<Report>> {
-        driver::apply(&self.cx, plan, control).await
+        let (cx, name, protection) = (&self.cx, plan.stack.clone(), plan.protection);
+        if let Some(home) = plan.desired().and_then(|desired| desired.aws_home.as_ref()) {
+            check_home(cx, &name, home, None).await?;
+        }
+        let lives = cx.store(|store, host| store.stacks(Some(&name), host))?;
+        let record = lives
+            .into_iter()
+            .find(|record| record.stack.lineage == plan.lineage && !record.stack.is_deleted());
+        if let Some((record, deployment)) = record.as_ref().zip(plan.deployment()) {
+            hosts::check_children(cx, &record.key, Some(&deployment.approved))?;
+        }
+        let mut report = driver::apply(cx, plan, control).await?;
+        // Protection is set as the deployment begins, but lifted only once it has succeeded.
+        if let (Some(false), Some(record), Some(report)) = (protection, record, &mut report)
+            && report.verdict == OperationResult::Succeeded
+            && let Err(error) = cx.store(|store, host| store.protect(&record.key, false, host))
+        {
+            control
+                .tell(Progress::Warning(&format!("`{name}` is deployed, but is still protected: {error}")));
+            report.verdict = OperationResult::NeedsAttention;
+        }
+        Ok(report)
     }
 
     /// Its secrets are encrypted with the store's key.
@@ -47,11 +71,14 @@ impl Stacks {
     pub async fn plan_destroy(&self, name: &str, policy: OperationPolicy) -> Result<Option<DestroyPlan>> {
         match locate::locate_live(&self.cx, name).await {
             Err(Error::NoSuchStack(_)) => Ok(None),
-            found => planning::plan_destroy(&self.cx, found?, policy).map(Some),
+            found => planning::plan_destroy(&self.cx, found?, policy).await.map(Some),
         }
     }
 
     pub async fn destroy(&self, plan: DestroyPlan, control: &RunControl) -> Result<Report> {
+        if !plan.policy.hand_over {
+            hosts::check_children(&self.cx, &plan.record.key, None)?;
+        }
         driver::run(&self.cx, &plan.record, Task::Destroy { skip: BTreeSet::new() }, plan.policy, control)
             .await
     }
@@ -67,7 +94,10 @@ impl Stacks {
                 ),
             )
         })?;
-        let mut source = Source::desired(format!("revision {serial}"), revision.desired);
+        let mut desired = revision.desired;
+        // Its secrets may have been rotated since.
+        std::sync::Arc::make_mut(&mut desired).forget_secrets(&Approved::anything());
+        let mut source = Source::desired(format!("revision {serial}"), desired);
         source.extras.is_earlier_revision = true;
         Ok(source)
     }

@@ -2,6 +2,7 @@
 
 mod deploy;
 mod handle;
+mod hosts;
 mod orphans;
 mod records;
 mod recover;

@@ -32,6 +32,11 @@ impl Records {
         Ok(records)
     }
 
+    /// What is wrong with each stack that [`Records::list`] and other work on the whole store leave out.
+    pub fn damaged(&self) -> Result<Vec<Error>> {
+        Ok(self.cx.store(|store, host| store.damaged_stacks(host))?.into_iter().map(Error::from).collect())
+    }
+
     /// The stack that an ARN names, deleted or not.
     pub fn by_id(&self, id: &str) -> Result<Option<StackRecord>> {
         locate::by_id(&self.cx, id)
@@ -112,16 +117,36 @@ impl Records {
             .map(|(from, to)| differences(&as_written(&from.desired), &as_written(&to.desired))))
     }
 
-    /// Oldest first. A deleted stack's stay readable until its name is used again.
+    /// Oldest first, with those of earlier stacks of the name.
     pub async fn events(&self, name: &str) -> Result<Vec<Event>> {
-        let record = locate::find(&self.cx, name).await?;
-        Ok(self.cx.store(|store, _| store.events(&record.key))?)
+        let mut events = Vec::new();
+        for record in self.lives(name).await? {
+            events.extend(self.cx.store(|store, _| store.events(&record.key))?);
+        }
+        Ok(events)
     }
 
-    /// Oldest first.
+    /// Oldest first, with the operations of earlier stacks of the name.
     pub async fn history(&self, name: &str) -> Result<Vec<HistoryEntry>> {
-        let record = locate::find(&self.cx, name).await?;
-        Ok(self.cx.store(|store, _| store.history(&record.key))?)
+        let mut history: Vec<HistoryEntry> = Vec::new();
+        for record in self.lives(name).await? {
+            // Serials start again with each stack, and only the last one's revisions can be deployed again.
+            history.iter_mut().for_each(|entry| entry.revision = None);
+            history.extend(self.cx.store(|store, _| store.history(&record.key))?);
+        }
+        Ok(history)
+    }
+
+    /// The deleted stacks that had the name at the same place, oldest first, and then the stack that it means now.
+    async fn lives(&self, name: &str) -> Result<Vec<StackRecord>> {
+        let last = locate::find(&self.cx, name).await?;
+        let mut lives = self.cx.store(|store, host| store.stacks(Some(name), host))?;
+        lives.retain(|StackRecord { key, stack, .. }| {
+            let is_elsewhere =
+                stack.place.as_ref().zip(last.stack.place.as_ref()).is_some_and(|(a, b)| a != b);
+            stack.is_deleted() && *key != last.key && !is_elsewhere
+        });
+        Ok(lives.into_iter().rev().chain([last]).collect())
     }
 }
 

@@ -26,6 +26,8 @@ pub struct Properties {
     pub name: Option<String>,
     pub size: u32,
     pub value: String,
+    /// No attribute shows it, so a change by hand reaches no other resource.
+    pub label: String,
     pub uses: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub parent: Option<String>,
@@ -43,8 +45,9 @@ pub struct CloudResource {
     /// `None` for someone else's.
     pub tags: Option<OwnershipTags>,
     pub properties: Properties,
-    /// Stands for its data: a resource that is deleted and made again has another.
+    /// A resource that is deleted and made again has another.
     pub incarnation: u64,
+    pub has_data: bool,
     pub visible_from: Instant,
 }
 
@@ -114,8 +117,9 @@ impl Cloud {
         self.incarnations += 1;
         let id = properties.name.clone().unwrap_or_else(|| format!("id-{}", self.incarnations));
         let (incarnation, visible_from) = (self.incarnations, Instant::now());
-        self.resources
-            .insert(id.clone(), CloudResource { kind, tags: None, properties, incarnation, visible_from });
+        let has_data = kind.holds_data();
+        let resource = CloudResource { kind, tags: None, properties, incarnation, has_data, visible_from };
+        self.resources.insert(id.clone(), resource);
         id
     }
 
@@ -136,7 +140,8 @@ impl Cloud {
         };
         let missing = properties.references().filter(|other| !self.resources.contains_key(*other));
         let broken = missing.map(|other| (id.clone(), other.clone())).collect();
-        let resource = CloudResource { kind, tags, properties, incarnation, visible_from };
+        let has_data = self.resources.get(&id).is_some_and(|old| old.has_data);
+        let resource = CloudResource { kind, tags, properties, incarnation, has_data, visible_from };
         if self.resources.insert(id.clone(), resource.clone()).as_ref() != Some(&resource) {
             self.log.push(Effect { action, id: id.clone(), resource, broken });
         }

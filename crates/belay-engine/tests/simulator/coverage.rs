@@ -11,6 +11,7 @@ pub const FAULTS: &[&str] = &[
     "doubtful read",
     "failure",
     "fenced",
+    "filled after the review",
     "full disk",
     "kill",
     "late call",
@@ -29,6 +30,7 @@ pub const FAULTS: &[&str] = &[
 
 pub const SHAPES: &[&str] = &[
     "adoption",
+    "change by hand restored",
     "child after an outside change",
     "child committed",
     "child rolled back",

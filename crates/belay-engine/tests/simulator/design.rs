@@ -105,6 +105,17 @@ impl Resource {
             retain_replaced: false,
         }
     }
+
+    /// It changes when the text does.
+    pub fn label(&self) -> String {
+        format!("{:?}", self.text)
+    }
+
+    /// Whether the template spells out its `Delete` policies, which consents to the loss of its data. That
+    /// goes by the size, so that the deployment that adds or drops the consent also replaces the resource.
+    pub fn spells_out_delete(&self) -> bool {
+        self.size.is_multiple_of(2)
+    }
 }
 
 /// A nested stack.

@@ -13,11 +13,13 @@ pub struct ExpectedResource {
     pub name: Option<String>,
     pub size: u32,
     pub value: String,
+    pub label: String,
     /// These two hold addresses, or `NOTHING`.
     pub uses: Vec<String>,
     pub parent: Option<String>,
     pub retain: bool,
     pub retain_replaced: bool,
+    pub spells_out_delete: bool,
 }
 
 /// The default is a stack that does not exist.
@@ -67,6 +69,26 @@ impl Expected {
         scope.add_to(&mut expected);
         expected
     }
+
+    /// Whether a policy keeps the resource that is at the address, once `new` has no more use for it.
+    pub fn retains(&self, address: &str, new: &Expected) -> bool {
+        let keeps_child = |(path, retain): (&String, &bool)| {
+            *retain && is_under(address, path) && !new.children.contains_key(path)
+        };
+        let old = &self.resources[address];
+        match new.resources.get(address) {
+            // A resource of another type is no replacement, so the policy for a removal holds too.
+            Some(successor) => successor.retain_replaced || (successor.kind != old.kind && old.retain),
+            None => old.retain || self.children.iter().any(keeps_child),
+        }
+    }
+
+    /// Whether this revision consents to lose the data at the address, on the way to `new`.
+    pub fn gives_up(&self, address: &str, new: &Expected) -> bool {
+        let old = &self.resources[address];
+        let is_replaced = new.resources.get(address).is_some_and(|successor| successor.kind == old.kind);
+        old.spells_out_delete && !if is_replaced { old.retain_replaced } else { old.retain }
+    }
 }
 
 impl<'a> Scope<'a> {
@@ -77,10 +99,12 @@ impl<'a> Scope<'a> {
                 name: resource.name.map(|number| chosen_name(&self.path, number)),
                 size: resource.size,
                 value: self.text(&resource.text),
+                label: resource.label(),
                 uses: resource.uses.iter().map(|link| self.link(link)).collect(),
                 parent: resource.parent.as_ref().map(|link| self.link(link)),
                 retain: resource.retain,
                 retain_replaced: resource.retain_replaced,
+                spells_out_delete: resource.spells_out_delete(),
             };
             if self.is_undecided(resource.condition) {
                 expected.undecided.insert(self.address(id), each.clone());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use belay_core::change::Grade;
 use belay_core::model::OrphanReason;
 
-use crate::cloud::{Action, CloudResource, Effect, Properties};
+use crate::cloud::{Action, CloudResource, Effect, Properties, Resources};
 use crate::expected::{Expected, is_under};
 use crate::provider::NO_ANSWER;
 use crate::review::Review;
@@ -18,6 +18,10 @@ pub struct Judge<'a> {
     pub review: &'a Review,
     /// Whether the user consented to lose data.
     pub may_lose_data: bool,
+    /// Whether the user asked to delete the leftovers that are in the way.
+    pub may_delete_leftovers: bool,
+    /// The ids of the resources that were filled after the review, so that no grade could tell of their data.
+    pub filled_late: &'a [String],
 }
 
 impl Judge<'_> {
@@ -61,6 +65,37 @@ impl Judge<'_> {
         })
     }
 
+    /// Planted data is gone only with consent, whichever way the operation went.
+    pub fn assert_data_is_kept(&self, path: &str, old: &Expected, new: &Expected) {
+        let resources = self.before.resources.iter();
+        for (id, was) in resources.filter(|(_, was)| was.has_data && is_under(&was.properties.address, path))
+        {
+            let has_consent = match self.before.address_of(id) {
+                Some(_) => !self.is_guarded(id, old, new),
+                None => self.may_delete_leftovers && was.tags.is_some(),
+            };
+            let is_kept = self.after.resources.get(id).is_some_and(|now| now.has_data);
+            assert!(
+                is_kept || has_consent || self.review.swept.contains(id),
+                "{id} lost its data without consent"
+            );
+        }
+    }
+
+    /// A rollback goes back to what was there, and not to the template. One that it made again is graded.
+    pub fn assert_changes_by_hand_are_kept(&self, path: &str, before: &Resources, after: &Resources) {
+        for (id, was) in before.iter().filter(|(_, was)| is_under(&was.properties.address, path)) {
+            let now = after.get(id).filter(|now| now.incarnation == was.incarnation);
+            // belay reads only on the way forward, yet a rollback rewrites a record that was in doubt.
+            let mut writes = self.log.iter().filter(|effect| effect.id == *id);
+            let was_updated =
+                writes.any(|effect| effect.resource.properties != self.before.resources[id].properties);
+            if let Some(now) = now.filter(|_| was_updated && self.after.address_of(id).is_some()) {
+                assert_eq!(now.properties.label, was.properties.label, "the rollback lost a change to {id}");
+            }
+        }
+    }
+
     /// The change is in force, and it lost and left behind only what it said.
     pub fn assert_committed(&self, path: &str, old: &Expected, new: &Expected) {
         self.after.assert_holds(path, new);
@@ -68,9 +103,9 @@ impl Judge<'_> {
             let (was, now) = (&self.before.resources[id], self.after.resources.get(id));
             if self.after.address_of(id).is_some() {
                 if now.is_some_and(|now| now.incarnation != was.incarnation) {
-                    self.assert_loss_was_graded(id, was);
+                    self.assert_loss_was_graded(id, was, old, new);
                 }
-            } else if !is_retained(address, old, new) {
+            } else if !old.retains(address, new) && !self.is_guarded(id, old, new) {
                 assert!(now.is_none(), "{address} is left over as {id}");
             } else if !self.review.swept.contains(id) {
                 assert_eq!(now.map(|now| now.incarnation), Some(was.incarnation), "{id} was to be retained");
@@ -80,7 +115,7 @@ impl Judge<'_> {
     }
 
     /// The very same resources are there, with the same properties, but for those that the plan graded.
-    pub fn assert_rolled_back(&self, path: &str, old: &Expected) {
+    pub fn assert_rolled_back(&self, path: &str, old: &Expected, new: &Expected) {
         self.after.assert_holds(path, old);
         let resources = self.before.resources.iter().filter(|(id, _)| !self.review.swept.contains(*id));
         for (id, was) in resources.filter(|(_, was)| is_under(&was.properties.address, path)) {
@@ -93,7 +128,9 @@ impl Judge<'_> {
                     assert_eq!(now.tags.is_some(), was.tags.is_some(), "{id} has changed hands");
                 }
                 (_, Some(address))
-                    if self.has_new_parent(address, old) && self.review.grades_stack_of(address) =>
+                    if self.has_new_parent(address, old)
+                        && self.review.grades_stack_of(address)
+                        && self.review.grade_of(id, was) == Grade::Reversible =>
                 {
                     assert!(self.may_lose_data, "{address} was replaced without consent");
                 }
@@ -101,7 +138,7 @@ impl Judge<'_> {
                 (Some(_), Some(_)) => {
                     assert_ne!(self.review.grade_of(id, was), Grade::Reversible, "{id} was replaced")
                 }
-                _ => self.assert_loss_was_graded(id, was),
+                _ => self.assert_loss_was_graded(id, was, old, new),
             }
         }
         self.assert_nothing_new_is_left(path);
@@ -112,13 +149,20 @@ impl Judge<'_> {
         parent.is_some_and(|parent| self.before.id_at(parent) != self.after.id_at(parent))
     }
 
-    fn assert_loss_was_graded(&self, id: &str, was: &CloudResource) {
+    /// Whether the resource was in use, with data that neither the user nor the template had given up.
+    fn is_guarded(&self, id: &str, old: &Expected, new: &Expected) -> bool {
+        self.before.resources[id].has_data
+            && !self.may_lose_data
+            && self.before.address_of(id).is_some_and(|address| !old.gives_up(address, new))
+    }
+
+    fn assert_loss_was_graded(&self, id: &str, was: &CloudResource, old: &Expected, new: &Expected) {
         let (grade, address) = (self.review.grade_of(id, was), &was.properties.address);
         assert_ne!(grade, Grade::Reversible, "{address} was {id}, which was lost though graded reversible");
-        if was.kind.holds_data() {
-            assert_eq!(grade, Grade::LosesData, "{address} lost its data");
-            let was_in_use = self.before.address_of(id).is_some();
-            assert!(self.may_lose_data || !was_in_use, "{address} lost its data without consent");
+        if was.has_data {
+            let was_foreseen = !self.filled_late.iter().any(|filled| filled == id);
+            assert!(grade == Grade::LosesData || !was_foreseen, "{address} lost its data, graded {grade:?}");
+            assert!(!self.is_guarded(id, old, new), "{address} lost its data without consent");
         }
     }
 
@@ -128,17 +172,6 @@ impl Judge<'_> {
             let is_old = self.before.resources.get(id).is_some_and(|was| was.incarnation == now.incarnation);
             assert!(is_old || !is_under(&now.properties.address, path), "{id} is left over: {now:?}");
         }
-    }
-}
-
-/// Whether a policy keeps the resource that was at the address, once `new` has no more use for it.
-fn is_retained(address: &str, old: &Expected, new: &Expected) -> bool {
-    let keeps_child = |(path, retain): (&String, &bool)| {
-        *retain && is_under(address, path) && !new.children.contains_key(path)
-    };
-    match new.resources.get(address) {
-        Some(replacement) => replacement.retain_replaced,
-        None => old.resources[address].retain || old.children.iter().any(keeps_child),
     }
 }
 
@@ -160,6 +193,7 @@ impl Snapshot {
                 name: wanted.name.clone().or(generated_name),
                 size: wanted.size,
                 value: wanted.value.clone(),
+                label: wanted.label.clone(),
                 uses: wanted.uses.iter().map(|other| self.id_at(other).to_owned()).collect(),
                 parent: wanted.parent.as_ref().map(|parent| self.id_at(parent).to_owned()),
             };

@@ -7,7 +7,7 @@ use belay_core::model::{OperationPolicy, OrphanReason};
 use tokio::time::sleep;
 
 use crate::accounts::home;
-use crate::cloud::LONGEST_LAG;
+use crate::cloud::{Action, LONGEST_LAG};
 use crate::engine::{Command, Outcome, StackView};
 use crate::expected::is_under;
 use crate::run::recover_all;
@@ -22,7 +22,12 @@ pub async fn wake_and_repair(simulation: &mut Simulation) {
         return;
     }
     sleep(LONGEST_LAG).await;
-    let late = std::mem::take(&mut world.cloud().log);
+    world.cloud().take_back_changes_by_hand();
+    let mut late = std::mem::take(&mut world.cloud().log);
+    // A late rollback may restore a change by hand once more. It differs only since that was taken back.
+    late.retain(|effect| {
+        effect.action != Action::Update || before.resources.get(&effect.id) != Some(&effect.resource)
+    });
     trace(|| format!("--- late calls: {late:#?}"));
     let mut in_doubt = world.reader.orphans();
     in_doubt.retain(|orphan| orphan.reason == OrphanReason::InDoubt);

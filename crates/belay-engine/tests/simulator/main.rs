@@ -4,6 +4,7 @@
 //! `BELAY_SEEDS=1000000` runs more seeds, and `BELAY_SEED=N` replays one with its trace.
 
 mod accounts;
+mod by_hand;
 mod cloud;
 mod coverage;
 mod design;

@@ -24,7 +24,9 @@ fn schema(create_only: &[&str]) -> Schema {
     let create_only: Vec<_> = create_only.iter().map(|name| format!("/properties/{name}")).collect();
     let schema = json!({
         "typeName": "Sim",
-        "properties": {"Address": {}, "Name": {}, "Size": {}, "Value": {}, "Uses": {}, "Parent": {}, "Echo": {}},
+        "properties": {
+            "Address": {}, "Name": {}, "Size": {}, "Value": {}, "Label": {}, "Uses": {}, "Parent": {}, "Echo": {},
+        },
         "createOnlyProperties": create_only,
         "readOnlyProperties": ["/properties/Echo"],
     });
@@ -61,7 +63,21 @@ fn properties(inputs: &Value) -> Properties {
 }
 
 fn tags(call: &Journaled) -> Option<OwnershipTags> {
-    (!call.approval.unmarking).then(|| OwnershipTags { aliases: Vec::new(), ..call.subject.marks.clone() })
+    (!call.approval.unmarking).then(|| OwnershipTags {
+        aliases: Vec::new(),
+        former: None,
+        ..call.subject.marks.clone()
+    })
+}
+
+/// As on AWS, an update leaves alone a property that it does not change.
+fn writes_label(call: &Journaled) -> bool {
+    let Action::Update { to, also, repair, .. } = &call.action else { return false };
+    *repair
+        || also
+            .iter()
+            .chain([&call.subject.inputs])
+            .any(|from| properties(from).label != properties(to).label)
 }
 
 fn observed(id: &str, properties: &Properties) -> Observed {
@@ -253,7 +269,7 @@ impl SimulatedProvider {
         let is_still_there = move |cloud: &Cloud, id: &str| {
             cloud.resources.get(id).is_some_and(|now| now.incarnation == found.incarnation)
         };
-        let Some(wanted) = wanted else {
+        let Some(mut wanted) = wanted else {
             // A script deletes whatever has the name; the others name the very resource.
             let delete = move |cloud: &mut Cloud| {
                 (kind == Kind::Scripted || is_still_there(cloud, &id)).then(|| cloud.delete(&id))
@@ -262,7 +278,16 @@ impl SimulatedProvider {
         };
         let new_id = self.own_id(subject, &wanted).unwrap_or(id.clone());
         let (made, is_new, tags) = (observed(&new_id, &wanted), new_id != id, tags(call));
+        let writes_label = writes_label(call);
         let update = move |cloud: &mut Cloud| {
+            let now = cloud.resources.get(&id).map(|now| &now.properties);
+            if let Some(now) = now.filter(|now| now.is_changed_by_hand()) {
+                if writes_label {
+                    cloud.seen.insert("change by hand overwritten");
+                } else {
+                    wanted.label = now.label.clone();
+                }
+            }
             is_still_there(cloud, &id).then(|| cloud.put(Some(new_id), kind, tags, wanted))
         };
         Ok(match (self.send(cx, update).await?, planted) {
@@ -308,6 +333,12 @@ impl Provider for SimulatedProvider {
             observed: observed(&id, &found.properties),
             properties: json!(found.properties).into(),
         }))
+    }
+
+    async fn is_empty(&self, subject: &Subject, _cx: &dyn Context) -> Result<Option<bool>, Fault> {
+        self.credentials.check_reach()?;
+        let id = subject.observed.as_ref().map(|observed| observed.physical_id.to_string());
+        Ok(id.map(|id| self.cloud().resources.get(&id).is_none_or(|resource| !resource.has_data)))
     }
 
     async fn perform(&self, call: &Journaled, cx: &dyn Context) -> Outcome {

@@ -43,11 +43,14 @@ impl Forecast<'_> {
             let (certainty, why) = self.for_name(address, wanted).max(self.for_delete_first(address, wanted));
             (certainty.min(self.is_declared(address)), why)
         });
-        refusals
+        let refusal = refusals
             .chain([self.for_export(), self.for_rollback()])
             .max()
             .filter(|(certainty, _)| *certainty > Certainty::No)
-            .unwrap_or(NO_REFUSAL)
+            .unwrap_or(NO_REFUSAL);
+        // This reason is so common that it would hide the rarer ones from the coverage check.
+        let loss = self.old.resources.keys().map(|address| self.loses_data(address)).max();
+        loss.filter(|loss| *loss > refusal.0).map_or(refusal, |loss| (loss, "refused: no consent"))
     }
 
     fn is_declared(&self, address: &str) -> Certainty {
@@ -56,6 +59,44 @@ impl Forecast<'_> {
             (false, true) => Certainty::Yes,
             (false, false) => Certainty::No,
         }
+    }
+
+    /// Whether the resource at the address has data that nobody has given up. A destroy is its own consent.
+    fn is_guarded(&self, address: &str) -> Certainty {
+        let old = &self.old.resources[address];
+        let has_data = self.now.at(address).is_some_and(|now| now.has_data);
+        match () {
+            () if !has_data || self.policy.allow_data_loss || self.new.version.is_none() => Certainty::No,
+            // Which of the two policies applies hangs on the condition.
+            () if self.new.undecided.contains_key(address) && old.retain != old.retain_replaced => {
+                Certainty::Maybe
+            }
+            () if self.old.gives_up(address, self.new) => Certainty::No,
+            () => Certainty::Yes,
+        }
+    }
+
+    /// Whether guarded data is deleted after the commit. `for_name` sees to a resource whose name is wanted.
+    fn loses_data(&self, address: &str) -> Certainty {
+        let Some(now) = self.now.at(address) else { return Certainty::No };
+        let has_its_name =
+            |wanted: &ExpectedResource| wanted.name.is_some() && wanted.name == now.properties.name;
+        let is_near_a_doubt = self
+            .new
+            .undecided
+            .keys()
+            .any(|other| other.rsplit_once('/').is_some_and(|(stack, _)| is_under(address, stack)));
+        let goes = match self.new.resources.get(address) {
+            _ if self.old.retains(address, self.new) || self.new.resources.values().any(has_its_name) => {
+                Certainty::No
+            }
+            Some(wanted) => self.needs_replacing(now, wanted),
+            None => Certainty::Yes,
+        };
+        let is_in_doubt = self.new.undecided.contains_key(address)
+            || self.new.undecided.values().any(has_its_name)
+            || (is_near_a_doubt && goes > Certainty::No);
+        self.is_guarded(address).min(if is_in_doubt { Certainty::Maybe } else { goes })
     }
 
     fn for_name(&self, address: &str, wanted: &ExpectedResource) -> Refusal {
@@ -74,8 +115,15 @@ impl Forecast<'_> {
             Some(other) if other == address && wanted.retain_replaced => {
                 (must_go, "refused: a retained name")
             }
-            Some(_) if self.policy.allow_data_loss => NO_REFUSAL,
-            Some(_) => (must_go, "refused: no consent"),
+            // A plan that cannot tell whether it must go first does not look whether it is empty.
+            Some(other)
+                if must_go == Certainty::Maybe
+                    && !self.policy.allow_data_loss
+                    && !self.old.gives_up(other, self.new) =>
+            {
+                (must_go, "refused: no consent")
+            }
+            Some(other) => (must_go.min(self.is_guarded(other)), "refused: no consent"),
             None if self.imports.values().any(|imported| imported == id) => NO_REFUSAL,
             None if holder.tags.is_none() => (Certainty::Yes, "refused: someone else's name"),
             None if self.now.is_in_a_retained_stack(id) => (Certainty::Yes, "refused: another stack's name"),

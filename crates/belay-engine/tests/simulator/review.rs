@@ -86,6 +86,13 @@ impl Review {
         self.lines.iter().any(|line| line.kind == kind)
     }
 
+    pub fn may_delete(&self, id: &str) -> bool {
+        use ChangeKind::{Delete, MayDelete, MayReplace, Replace};
+        let deletes = |line: &Line| matches!(line.kind, Delete | MayDelete | MayReplace | Replace);
+        let is_about = |line: &Line| [&line.id, &line.new_name].into_iter().flatten().any(|each| each == id);
+        self.lines.iter().any(|line| is_about(line) && (deletes(line) || line.grade != Grade::Reversible))
+    }
+
     /// How well the plan said that a rollback could bring this resource back.
     pub fn grade_of(&self, id: &str, resource: &CloudResource) -> Grade {
         let lines = self.lines.iter().filter(|line| line.concerns(id, resource));

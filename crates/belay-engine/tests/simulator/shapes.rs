@@ -40,12 +40,17 @@ pub fn in_plan(
     ])
 }
 
-pub fn in_cloud(Judge { before, after, log, .. }: &Judge<'_>, is_committed: bool) -> Vec<&'static str> {
+pub fn in_cloud(
+    Judge { before, after, log, .. }: &Judge<'_>,
+    is_committed: bool,
+    has_overwritten: bool,
+) -> Vec<&'static str> {
     let has_set = log.iter().any(|effect| effect.resource.properties.address.contains(SET_RESOURCE));
     let is_remade = |(address, id): (&String, &String)| {
         after.at(address).is_some_and(|now| now.incarnation != before.resources[id].incarnation)
     };
     those_that_apply([
+        (!is_committed && has_overwritten, "change by hand restored"),
         (has_set && is_committed, "set resource committed"),
         (has_set && !is_committed, "set resource rolled back"),
         (!is_committed && before.ids.iter().any(is_remade), "made again by a rollback"),

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::ids::Place;
-use belay_core::model::OperationPolicy;
+use belay_core::model::{Dangling, OperationPolicy};
 use fastrand::Rng;
 use tokio::time::sleep;
 
 use crate::accounts::home;
-use crate::cloud::{Effect, LONGEST_LAG};
+use crate::cloud::{Effect, LONGEST_LAG, Resources};
 use crate::design::{Design, Kind, NOTHING, Resource};
 use crate::engine::{Command, Outcome, Planned};
 use crate::expected::Expected;
@@ -28,9 +28,10 @@ use crate::world::World;
 use crate::{late_calls, shapes};
 
 /// The faults after which an operation may end either way.
-const HINDRANCES: [&str; 11] = [
+const HINDRANCES: [&str; 12] = [
     "blackout",
     "doubtful read",
+    "filled after the review",
     "lost reply",
     "lost request",
     "outside changed",
@@ -99,6 +100,8 @@ pub struct Simulation {
     /// What each version was made from.
     pub sources: BTreeMap<u32, (Design, Outside)>,
     retained_paths: Vec<String>,
+    /// Draws the data and the changes by hand.
+    rng: Rng,
 }
 
 impl Simulation {
@@ -110,6 +113,7 @@ impl Simulation {
             seen: BTreeSet::new(),
             sources: BTreeMap::new(),
             retained_paths: Vec::new(),
+            rng: Rng::with_seed(seed ^ 0xda7a),
         }
     }
 
@@ -145,6 +149,7 @@ impl Simulation {
                 operation.policy
             )
         });
+        self.world.cloud().plant_data(&mut self.rng, 2);
         self.now.resources = self.world.cloud().resources.clone();
         let (mut certainty, mut why) = self.forecast(operation);
         let planned = self
@@ -225,6 +230,13 @@ impl Simulation {
         if matches!(operation.command, Command::DestroySet) {
             review.destroyed.extend(operation.goals.keys().cloned());
         }
+        let filled_late = world.cloud().plant_data(&mut self.rng, 3);
+        if !operation.policy.allow_data_loss && filled_late.iter().any(|id| review.may_delete(id)) {
+            world.saw("filled after the review");
+        }
+        self.now.resources = world.cloud().resources.clone();
+        world.cloud().change_by_hand(&mut self.rng, &self.now);
+        let meddled = world.cloud().resources.clone();
         let size = review.lines.len().max(review.swept.len()).max(3 * review.destroyed.len());
         let faults = plant(size);
         trace(|| {
@@ -255,7 +267,7 @@ impl Simulation {
             assert!(is_foreseen && !ending.has_begun, "the command ended with: {why}");
         }
 
-        ending.committed = self.judge(operation, &review).await;
+        ending.committed = self.judge(operation, &review, &filled_late, &meddled).await;
         if operation.goals.len() == 1 {
             self.check_verdict(outcome, &ending);
         }
@@ -290,8 +302,17 @@ impl Simulation {
     }
 
     /// Gives the paths of the stacks that belay says have reached their goals, once the cloud bears that out.
-    async fn judge(&mut self, operation: &Operation, review: &Review) -> BTreeSet<String> {
+    /// `meddled` is the cloud as the apply found it, with the changes by hand.
+    async fn judge(
+        &mut self,
+        operation: &Operation,
+        review: &Review,
+        filled_late: &[String],
+        meddled: &Resources,
+    ) -> BTreeSet<String> {
         sleep(LONGEST_LAG).await;
+        let left = self.world.cloud().resources.clone();
+        self.world.cloud().take_back_changes_by_hand();
         let log = std::mem::take(&mut self.world.cloud().log);
         trace(|| {
             log.iter()
@@ -306,12 +327,16 @@ impl Simulation {
             after: &after,
             log: &log,
             review,
-            may_lose_data: operation.policy.allow_data_loss,
+            may_lose_data: operation.policy.allow_data_loss
+                || matches!(operation.command, Command::Destroy { .. } | Command::DestroySet),
+            may_delete_leftovers: operation.policy.dangling == Some(Dangling::Delete),
+            filled_late,
         };
         judge.assert_within_review();
         let mut committed = BTreeSet::new();
         for (path, goal) in &operation.goals {
             let old = self.in_force(path);
+            judge.assert_data_is_kept(path, &old, goal);
             if after.version(path) == goal.version {
                 judge.assert_committed(path, &old, goal);
                 self.deployed.insert(path.clone(), goal.clone());
@@ -322,14 +347,16 @@ impl Simulation {
                     old.version,
                     "{path} has neither the old version nor the new"
                 );
-                judge.assert_rolled_back(path, &old);
+                judge.assert_rolled_back(path, &old, goal);
+                judge.assert_changes_by_hand_are_kept(path, meddled, &left);
             }
         }
         if operation.goals.is_empty() {
             self.deployed.iter().for_each(|(path, expected)| after.assert_holds(path, expected));
         }
         after.assert_accounted_for();
-        self.world.cloud().seen.extend(shapes::in_cloud(&judge, !committed.is_empty()));
+        let has_overwritten = self.world.has_seen("change by hand overwritten");
+        self.world.cloud().seen.extend(shapes::in_cloud(&judge, !committed.is_empty(), has_overwritten));
         self.retained_paths.extend(after.retained_stacks.iter().map(|stack| stack.outputs[PATH].clone()));
         self.now = after;
         committed

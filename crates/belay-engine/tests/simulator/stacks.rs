@@ -138,7 +138,9 @@ impl StackLife {
                 let child =
                     now.retained_stacks.iter().find(|stack| !now.is_in_a_retained_stack(&stack.arn))?;
                 let (name, design) = (child.name.clone(), Design::of_one("Own", Resource::new(Kind::Named)));
-                (self.deployment(&name, ON_ITS_OWN, &design, BTreeMap::new()), design)
+                // The new template drops all that the child held.
+                let policy = OperationPolicy { allow_data_loss: true, ..OperationPolicy::default() };
+                (Operation { policy, ..self.deployment(&name, ON_ITS_OWN, &design, BTreeMap::new()) }, design)
             }
         })
     }

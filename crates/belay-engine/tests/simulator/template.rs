@@ -97,6 +97,7 @@ fn resource(resource: &Resource, path: &str, id: &str) -> Json {
     let mut properties = json!({
         "Address": {"Fn::Sub": format!("{path}/{id}")},
         "Size": resource.size,
+        "Label": resource.label(),
         "Uses": resource.uses.iter().map(|each| link(Some(each))).collect::<Json>(),
     });
     properties[if resource.text == Text::Included { "Fn::Transform" } else { "Value" }] =
@@ -107,12 +108,15 @@ fn resource(resource: &Resource, path: &str, id: &str) -> Json {
     if let Some(parent) = &resource.parent {
         properties["Parent"] = link(Some(parent));
     }
-    json!({
-        "Type": resource.kind.type_name(),
-        "Properties": properties,
-        "DeletionPolicy": policy(resource.retain),
-        "UpdateReplacePolicy": policy(resource.retain_replaced),
-    })
+    let mut declaration = json!({"Type": resource.kind.type_name(), "Properties": properties});
+    for (policy, retains) in
+        [("DeletionPolicy", resource.retain), ("UpdateReplacePolicy", resource.retain_replaced)]
+    {
+        if retains || resource.spells_out_delete() {
+            declaration[policy] = if retains { "Retain" } else { "Delete" }.into();
+        }
+    }
+    declaration
 }
 
 fn child(child: &Child, path: &str, nested: &mut BTreeMap<String, String>) -> Json {
@@ -121,11 +125,14 @@ fn child(child: &Child, path: &str, nested: &mut BTreeMap<String, String>) -> Js
     let template = finish(stack(&child.design, path, nested), true);
     nested.insert(url.clone(), template);
     let parameters = json!({"Input": link(child.input.as_ref()), "Passed": text(&child.text)});
-    json!({
+    let mut declaration = json!({
         "Type": "AWS::CloudFormation::Stack",
         "Properties": {"TemplateURL": url, "Parameters": parameters},
-        "DeletionPolicy": policy(child.retain),
-    })
+    });
+    if child.retain {
+        declaration["DeletionPolicy"] = "Retain".into();
+    }
+    declaration
 }
 
 fn set_resource(set: &SetResource, path: &str) -> Json {
@@ -162,8 +169,4 @@ fn text(text: &Text) -> Json {
         Text::Attribute(id) => json!({"Fn::GetAtt": [id, "Echo"]}),
         Text::Passed => json!({"Ref": "Passed"}),
     }
-}
-
-fn policy(retains: bool) -> &'static str {
-    if retains { "Retain" } else { "Delete" }
 }

@@ -1,6 +1,7 @@
 //! `Belay::Exec::Command`: a resource that shell scripts create, update and delete, here or over ssh.
 
 mod checkpoint;
+mod log_limit;
 mod probe;
 mod runner;
 mod session;
@@ -29,8 +30,11 @@ pub struct ExecCommand {
 
 impl ExecCommand {
     pub fn new(run_dir: PathBuf) -> ExecCommand {
-        let facts =
-            TypeTraits { open_attributes: true, ..TypeTraits::new("Belay::Exec::Command", Scope::Stack) };
+        let facts = TypeTraits {
+            open_attributes: true,
+            source_paths: &[&["WorkingDirectory"], &["Ssh", "IdentityFile"], &["Ssh", "KnownHostsFile"]],
+            ..TypeTraits::new("Belay::Exec::Command", Scope::Stack)
+        };
         ExecCommand { facts, schema: embedded_schema(include_str!("../../schemas/command.json")), run_dir }
     }
 }

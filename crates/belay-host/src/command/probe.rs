@@ -28,7 +28,7 @@ pub async fn check_failure(
     }
     let mut runner = Runner::new(spec, &subject.marks, cx, run_dir, &unique_name(subject))?;
     let transcript = async {
-        let held = runner.hold(1, Script::Check, &outputs_of(subject.observed.as_ref()))?;
+        let held = runner.hold(1, Script::Check, &outputs_of(subject.observed.as_ref())).await?;
         runner.reach(1, Script::Check).await?;
         runner.run(1, held).await
     }

@@ -114,6 +114,8 @@ run) # The arguments are the working directory, the shell text that runs the scr
   # `collect` writes `stopped` and then reads `leader`, so one side always sees the other.
   echo "$$ $(birth $$)" >"$belay_job/leader" && [ ! -e "$belay_job/stopped" ] || exit 1
   : >"$belay_job/outputs"
+  # The status overwrites this unfinished line, so that it can be recorded even if the disk has filled by then.
+  printf '%8s' '' >"$belay_job/status" || exit 1
   belay_signalled=
   trap 'belay_signalled=1' HUP INT TERM
   (
@@ -126,7 +128,7 @@ run) # The arguments are the working directory, the shell text that runs the scr
   ) </dev/null >>"$belay_job/log" 2>&1
   belay_status=$?
   [ -n "$belay_signalled" ] && [ "$belay_status" != 0 ] && exit 1
-  echo "$belay_status" >"$belay_job/status"
+  echo "$belay_status" 1<>"$belay_job/status"
   has_status && answer "exited $belay_status"
   ;;
 collect)

@@ -4,9 +4,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use belay_core::Value;
 use belay_core::provider::{Context, Fault, Note, OwnershipTags};
+use belay_core::redact::Secrets;
 use rustix::process::Signal;
 
+use super::log_limit;
 use super::spec::{CommandSpec, Script};
 use super::ssh::{ANSWER_BYTES, Remote, SshReply};
 use super::transcript::{LOG_BYTES, OUTPUTS_BYTES, ScriptOutputs, Transcript};
@@ -34,6 +37,8 @@ pub struct Runner<'a> {
     folder: PathBuf,
     /// The remote host may hold records of this call.
     pub has_been_remote: bool,
+    /// The AWS keys that the last script was given.
+    keys: Secrets,
 }
 
 impl<'a> Runner<'a> {
@@ -47,13 +52,30 @@ impl<'a> Runner<'a> {
     ) -> Result<Runner<'a>, Fault> {
         let folder = std::path::absolute(run_dir.join(name))
             .map_err(|error| Fault::permanent(format!("cannot find `{}`: {error}", run_dir.display())))?;
-        Ok(Runner { spec, marks, cx, name: name.to_owned(), folder, has_been_remote: false })
+        Ok(Runner {
+            spec,
+            marks,
+            cx,
+            name: name.to_owned(),
+            folder,
+            has_been_remote: false,
+            keys: Secrets::default(),
+        })
     }
 
     /// Sets up job `number`, which runs nothing until it is given to [`Runner::run`].
-    pub fn hold(&self, number: u32, step: Script, outputs: &ScriptOutputs) -> Result<HeldJob, Fault> {
+    pub async fn hold(
+        &mut self,
+        number: u32,
+        step: Script,
+        outputs: &ScriptOutputs,
+    ) -> Result<HeldJob, Fault> {
         let script = self.spec.script(step).ok_or_else(|| Fault::permanent(format!("{step} is missing")))?;
         let mut environment = self.spec.environment();
+        // Another host has its own credentials.
+        let mut aws = if self.spec.target.is_none() { self.cx.environment().await? } else { Vec::new() };
+        leave_to_script(&mut aws, &environment);
+        self.keys = Secrets::within(aws.iter().map(|(_, value)| value));
         // In capitals too, as shell variables usually are, unless another key is spelled so.
         let capitals = outputs.iter().map(|(key, value)| (key.to_ascii_uppercase(), value));
         let capitals = capitals.filter(|(capitals, _)| !outputs.contains_key(capitals));
@@ -84,7 +106,15 @@ impl<'a> Runner<'a> {
             }
             environment.push(("BELAY_OUTPUT".to_owned(), job.report_path().to_string_lossy().into_owned()));
             environment.push(("PWD".to_owned(), directory.to_string_lossy().into_owned()));
-            let program = ["/bin/sh", "-c", RUN_SCRIPT].map(String::from).into();
+            let mut program = vec!["/usr/bin/env".to_owned()];
+            for (name, value) in aws {
+                match value.expose_text() {
+                    Some(text) => environment.push((name, text.into_owned())),
+                    None if std::env::var_os(&name).is_some() => program.extend(["-u".to_owned(), name]),
+                    None => {}
+                }
+            }
+            program.extend(["/bin/sh", "-c", RUN_SCRIPT].map(String::from));
             Launch { program, environment, directory, input: None }
         };
         job.hold(launch).map_err(cannot_start)
@@ -103,7 +133,9 @@ impl<'a> Runner<'a> {
 
     /// An `Err` means that the script may still be running.
     pub async fn run(&self, number: u32, held: HeldJob) -> Result<Transcript, Fault> {
-        self.transcript(number, held.run(self.spec.timeout).await).await
+        let job = self.job(number);
+        let ending = log_limit::while_running(&job, held, self.spec.timeout, self.cx).await;
+        self.transcript(number, ending).await
     }
 
     /// Like [`Runner::run`], for a job that an earlier belay started. If it still runs, it is ended.
@@ -131,6 +163,7 @@ impl<'a> Runner<'a> {
         let log = job.log(LOG_BYTES).map_err(lost)?;
         let Some(remote) = self.remote(number) else {
             let outputs = job.report(OUTPUTS_BYTES).map_err(lost)?;
+            let log = self.keys.mask(&String::from_utf8_lossy(&log)).into_bytes();
             return Ok(Transcript { ending: ending.map_err(lost)?, outputs, log });
         };
 
@@ -169,4 +202,15 @@ impl<'a> Runner<'a> {
     fn remote(&self, job: u32) -> Option<Remote<'_>> {
         Some(Remote { target: self.spec.target.as_ref()?, call: &self.name, job, grace: STOP.grace })
     }
+}
+
+/// A script that sets its `own` region, or its own credentials, gets none of the stack's to mix with them.
+fn leave_to_script(aws: &mut Vec<(String, Value)>, own: &[(String, String)]) {
+    let is_region = |name: &str| name.ends_with("_REGION");
+    let own: Vec<_> = own.iter().map(|(name, _)| name.as_str()).collect();
+    let sets_region = own.contains(&"AWS_REGION") || own.contains(&"AWS_DEFAULT_REGION");
+    let sets_credentials = own.contains(&"AWS_PROFILE") || own.contains(&"AWS_ACCESS_KEY_ID");
+    aws.retain(|(name, _)| {
+        !own.contains(&name.as_str()) && !if is_region(name) { sets_region } else { sets_credentials }
+    });
 }

@@ -155,8 +155,11 @@ impl CommandSession<'_> {
         // A belay that has lost the stack's lease must not touch the new holder's next job folder.
         self.cx.permit().await.map_err(StoppedEarly::Idle)?;
         let number = self.progress.jobs + 1;
-        let held =
-            self.runner.hold(number, step, &self.progress.outputs(self.call)).map_err(StoppedEarly::Idle)?;
+        let held = self
+            .runner
+            .hold(number, step, &self.progress.outputs(self.call))
+            .await
+            .map_err(StoppedEarly::Idle)?;
         self.progress.jobs = number;
         self.progress.running = Some(held.id().clone());
         self.save().await.map_err(StoppedEarly::Idle)?;

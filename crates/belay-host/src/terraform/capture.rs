@@ -39,6 +39,20 @@ pub fn outline(folder: &Path) -> Result<Option<ModuleOutline>, Fault> {
     Ok((!files.is_empty()).then(|| ModuleOutline::of("", named)))
 }
 
+/// Whether the module in `folder`, or a local child of it, uses AWS. A capture reports what cannot be read.
+pub fn uses_aws(folder: &Path) -> bool {
+    let (mut open, mut seen) = (vec![resolved(folder)], BTreeSet::new());
+    while let Some(folder) = open.pop() {
+        if let (true, Ok(Some(outline))) = (seen.insert(folder.clone()), outline(&folder)) {
+            if outline.uses_aws {
+                return true;
+            }
+            open.extend(outline.children.iter().map(|child| resolved(&folder.join(child))));
+        }
+    }
+    false
+}
+
 pub fn not_a_module(folder: &Path) -> Fault {
     Fault::permanent(format!("`{}` is not a Terraform module: it holds no `.tf` file", folder.display()))
 }
@@ -122,8 +136,13 @@ impl ModuleReader {
         let holds_belay = self.run_dir.starts_with(&real);
         let mut names = names_in(place)?;
         if holds_belay {
-            let stores: Vec<_> =
-                names.iter().filter(|name| is_database(&place.join(name))).cloned().collect();
+            // The store in use is not opened, since closing it would drop SQLite's locks.
+            let is_in_use = |name: &String| real.join(format!("{name}.run")) == self.run_dir;
+            let stores: Vec<_> = names
+                .iter()
+                .filter(|name| is_in_use(name) || (!name.ends_with("-shm") && is_database(&place.join(name))))
+                .cloned()
+                .collect();
             names.retain(|name| !stores.iter().any(|store| belongs_to_store(name, store)));
         } else if !path.is_empty() && !path.ends_with("..") {
             self.snapshot.0.insert(path.to_owned(), SnapshotEntry::Folder);

@@ -199,6 +199,7 @@ impl<'a> TerraformCli<'a> {
         self.folder
             .credentials
             .iter()
+            .filter(|(_, value)| !value.is_null())
             .for_each(|(name, value)| set(name, &value.expose_text().unwrap_or_default()));
         set("CHECKPOINT_DISABLE", "1");
         set("TF_IN_AUTOMATION", "1");
@@ -218,9 +219,8 @@ impl<'a> TerraformCli<'a> {
         for name in env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
             let is_kept = environment.iter().any(|(set, _)| *set == name)
                 || (is_own_init && name == "TF_CLI_ARGS_init");
-            // A profile would win over the keys of the role.
-            let is_rival = !self.folder.credentials.is_empty()
-                && matches!(name.as_str(), "AWS_PROFILE" | "AWS_DEFAULT_PROFILE");
+            let is_rival =
+                self.folder.credentials.iter().any(|(unset, value)| *unset == name && value.is_null());
             if is_rival || (!is_kept && DROPPED.iter().any(|start| name.starts_with(start))) {
                 program.extend(["-u".to_owned(), name]);
             }

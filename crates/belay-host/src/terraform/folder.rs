@@ -62,7 +62,7 @@ pub struct WorkingFolder {
     pub stage: StagingArea,
     /// What all folders share.
     pub shared: PathBuf,
-    /// The credentials of the role that Terraform is to act under, if any. They are never stored.
+    /// The variables that lead Terraform to the stack's account and region. They are never stored.
     pub credentials: Vec<(String, belay_core::Value)>,
     _lock: File,
 }

@@ -7,6 +7,7 @@ use belay_core::provider::{Action, Fault};
 
 use super::cli::TerraformCli;
 use super::config::{Config, Pins, digest};
+use super::data_types::holds_data;
 use super::destroy::destroy;
 use super::existing_state;
 use super::intent::{ApplyIntent, PreviewDecision, ReviewedApply, SavedPreview, basis, draft};
@@ -98,12 +99,20 @@ fn permit(
     let work = intent.verbs.iter().filter(|(address, verb)| *verb != TfAction::Keep && !is_own(address));
     let Some(approved) = approved else {
         let losing = work.filter(|(_, verb)| matches!(verb, TfAction::Replace | TfAction::Delete));
-        let losing: Vec<_> = losing.map(|(address, _)| address.as_str()).collect();
+        let later = session.state().among(&intent.hidden).filter(|it| holds_data(&it.slot.type_name));
+        // A hidden instance has its address from before any move.
+        let is_deleted = |address: &String| {
+            let moved = intent.moves.get(address).map(|slot| slot.address());
+            intent.held.deletes.iter().any(|key| key.address == *moved.as_ref().unwrap_or(address))
+        };
+        let later =
+            later.map(|it| it.slot.address()).filter(|address| is_deleted(address) && !is_own(address));
+        let losing: Vec<_> = losing.map(|(address, _)| address.clone()).chain(later).collect();
         if losing.is_empty() || session.call.approval.may_lose_data {
             return Ok(());
         }
         let message = format!(
-            "{}: it would be deleted before the commit, which the plan could not show",
+            "{}: it would be deleted with any data in it, which the plan could not show",
             losing.join(", ")
         );
         return Err(Fault::permanent(message).with_detail("pass `--allow-data-loss` to accept that"));

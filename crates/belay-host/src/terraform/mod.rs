@@ -5,7 +5,7 @@
 //!
 //! | | |
 //! |---|---|
-//! | data | `stored`, `snapshot`, `syntax`, `state`, `plan`, `log`, `view` |
+//! | data | `data_types`, `stored`, `snapshot`, `syntax`, `state`, `plan`, `log`, `view` |
 //! | the disk and the binary | `capture`, `config`, `staging`, `folder`, `cli`, `existing_state` |
 //! | planning | `record`, `intent`, `preview` |
 //! | calls | `session`, `rescue`, `destroy`, `forward`, `undo`, `call` |
@@ -14,6 +14,7 @@ mod call;
 mod capture;
 mod cli;
 mod config;
+mod data_types;
 mod destroy;
 mod existing_state;
 mod folder;
@@ -41,6 +42,7 @@ use belay_core::provider::{
     Context, Fault, Found, Journaled, Observed, Outcome, Ownership, Preview, Problem, Proposal, Provider,
     Rules, Scope, Subject, TypeTraits,
 };
+use belay_core::secret_properties::InputPath;
 use belay_core::{Map, Value};
 use belay_schema::Schema;
 
@@ -66,6 +68,12 @@ pub fn properties(folder: &Path, parameters: &BTreeMap<String, String>) -> Resul
         variables.insert(name.clone(), Value::from(value.as_str()).secret_if(sensitive));
     }
     Ok(Value::from_iter([("Source", Value::from(source)), ("Variables", Value::Map(variables))]))
+}
+
+/// The variables of the module in `folder`, each with whether it is sensitive.
+pub fn variables(folder: &Path) -> Result<BTreeMap<String, bool>, Fault> {
+    let outline = capture::outline(folder)?.ok_or_else(|| capture::not_a_module(folder))?;
+    Ok(outline.variables.into_iter().map(|(name, variable)| (name, variable.sensitive)).collect())
 }
 
 /// Runs Terraform's `init` and `validate` on a copy of the module in `folder`.
@@ -103,6 +111,7 @@ impl Module {
             open_attributes: true,
             holds_data: true,
             is_readable: false,
+            source_paths: &[&["Source"]],
             ..TypeTraits::new(TYPE, Scope::Stack)
         };
         Module { facts, schema: embedded_schema(include_str!("../../schemas/terraform.json")), run_dir }
@@ -129,6 +138,21 @@ impl Rules for Module {
             None => Some("must be known when the plan is made, since the module's files are read then"),
         };
         problem.map(|problem| Problem::new(&["Source"], format!("`Source` {problem}"))).into_iter().collect()
+    }
+
+    /// A damaged snapshot is the preview's to report.
+    fn secret_inputs(&self, captured: &Value) -> Vec<InputPath> {
+        let variables = config::Config::new(captured).into_iter().flat_map(|config| config.outline.variables);
+        let sensitive = variables.filter(|(_, variable)| variable.sensitive);
+        sensitive.map(|(name, _)| vec!["Variables".to_owned(), name]).collect()
+    }
+
+    fn part_holds_data(&self, part_type: &str) -> bool {
+        data_types::holds_data(part_type)
+    }
+
+    fn acts_on_aws(&self, inputs: &Value) -> bool {
+        text(inputs, "Source").is_some_and(|source| capture::uses_aws(Path::new(&source)))
     }
 
     /// The preview predicts the outputs.

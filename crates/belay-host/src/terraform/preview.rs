@@ -53,7 +53,7 @@ pub async fn preview(
         tool.validate().await?;
         preview.attributes = Value::Unknown;
         let note = "its variables are not all known yet, so Terraform plans it during the deployment, \
-                    which stops at a replacement unless data loss is allowed";
+                    which stops at a replacement or a delete of data unless data loss is allowed";
         preview.notes.push(note.to_owned());
         PreviewDecision::Open
     } else {

@@ -26,6 +26,8 @@ pub struct ModuleOutline {
     pub children: Vec<String>,
     pub backend: Option<BackendBlock>,
     pub encrypts_state: bool,
+    /// The files use one of AWS's providers, or a module that is published for them.
+    pub uses_aws: bool,
     /// Why the rest may be incomplete.
     pub unreadable: Option<String>,
 }
@@ -62,7 +64,15 @@ impl ModuleOutline {
             variable.sensitive |= is_set("sensitive") || is_set("ephemeral");
         }
         let sources = labelled(&document["module"]).filter_map(|(_, block)| text(block, "source"));
-        self.children.extend(sources.filter(|source| source.starts_with("./") || source.starts_with("../")));
+        let sources: Vec<_> = sources.collect();
+        let is_aws = |name: &str| matches!(name.split('_').next(), Some("aws" | "awscc"));
+        let settings = blocks(&document["terraform"]).iter().map(|settings| &settings["required_providers"]);
+        let mut named = ["provider", "resource", "data"].iter().map(|kind| &document[kind]).chain(settings);
+        self.uses_aws |= named.any(|blocks| labelled(blocks).any(|(name, _)| is_aws(name)))
+            || sources.iter().any(|source| source.ends_with("/aws") || source.contains("/aws//"));
+        self.children.extend(
+            sources.into_iter().filter(|source| source.starts_with("./") || source.starts_with("../")),
+        );
         for settings in blocks(&document["terraform"]) {
             self.encrypts_state |= !settings["encryption"].is_null();
             if !settings["cloud"].is_null() {

@@ -6,10 +6,11 @@ use belay_core::model::Status;
 use belay_engine::DriftRecord;
 use belay_engine::cloudformation::StackEvent;
 use belay_engine::cloudformation::{CloudFormationApi, StackResource};
-use belay_engine::{DriftSummary, ListedStack, StackRecord};
+use belay_engine::{DriftSummary, LeaseState, ListedStack, StackRecord};
 use serde_json::{Value as Json, json};
 
 use super::fault::{ApiError, Result};
+use super::open_listings::OpenListings;
 use super::paging::Pager;
 use super::query::Input;
 use super::shapes::{merged, shown, shown_parameters, shown_tags, time, unless_empty};
@@ -136,6 +137,8 @@ pub(super) async fn events(api: &CloudFormationApi, input: Input<'_>) -> Result<
     Ok(json!({"StackEvents": events.into_iter().map(row).collect::<Vec<_>>(), "NextToken": next}))
 }
 
+static RESOURCE_LISTINGS: OpenListings<Rows> = OpenListings::new();
+
 /// The resources of one stack, ready to be shown.
 struct Rows {
     resources: Vec<StackResource>,
@@ -201,16 +204,25 @@ pub(super) async fn resources(api: &CloudFormationApi, input: Input<'_>) -> Resu
 
 pub(super) async fn resource_summaries(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let record = stack(api, input.required("StackName")?, WITH_ID)?.record;
-    let rows = Rows::of(api, &record)?;
-    let (page, next) = Pager::new(&input, &[&api.id_of(&record.stack)])?
-        .page(&rows.resources, |each| each.logical_id.clone());
+    let id = api.id_of(&record.stack);
+    let pager = Pager::new(&input, &[&id])?;
+    // While no operation is open, the serial says which resources the stack has.
+    let listing = |token: &str| format!("{id} {} {token}", record.stack.serial);
+    let kept = input.text("NextToken").and_then(|token| RESOURCE_LISTINGS.take(&listing(token)));
+    let rows = kept.map_or_else(|| Rows::of(api, &record), Ok)?;
+    let start = rows.resources.partition_point(|each| Some(&each.logical_id) <= pager.after.as_ref());
+    let (page, next) = pager.cut(&rows.resources[start..], |each| each.logical_id.clone());
     let summaries: Vec<_> = page.into_iter().map(|each| rows.show(each, "LastUpdatedTimestamp")).collect();
+    if let Some(token) = next.as_ref().filter(|_| record.work == LeaseState::Idle) {
+        RESOURCE_LISTINGS.keep(listing(token), rows);
+    }
     Ok(json!({"StackResourceSummaries": summaries, "NextToken": next}))
 }
 
 pub(super) async fn exports(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
+    let pager = Pager::<String>::new(&input, &[&api.place.to_string()])?;
     let (page, next) =
-        Pager::new(&input, &[&api.place.to_string()])?.page(api.exports()?, |(name, ..)| name.clone());
+        pager.cut(api.exports(pager.after.as_deref(), pager.size + 1)?, |(name, ..)| name.clone());
     let exports = page
         .iter()
         .map(|(name, value, stack)| json!({"ExportingStackId": stack, "Name": name, "Value": shown(value)}));

@@ -6,6 +6,7 @@ mod change_sets;
 mod describe;
 mod drift;
 mod fault;
+mod open_listings;
 mod paging;
 mod query;
 mod set_requests;
@@ -22,6 +23,8 @@ use axum::response::Response;
 use belay_engine::Engine;
 use belay_engine::cloudformation::ApiService;
 use serde_json::Value as Json;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 
 pub(crate) use auth::TOKEN_PREFIX;
 pub use auth::endpoint_path;
@@ -33,6 +36,8 @@ use crate::guard::{Auth, from_a_page};
 
 /// Far more than a template may take, so that one too long gets CloudFormation's own error.
 const LARGEST_BODY: usize = 4 << 20;
+/// The calls that are answered at once. The runtime has 512 threads for blocking, and the store needs them too.
+static TURNS: Semaphore = Semaphore::const_new(128);
 
 pub(crate) async fn handle(engine: Engine, service: ApiService, auth: Auth, request: Request) -> Response {
     match answer(&engine, service, auth, request).await {
@@ -69,10 +74,14 @@ async fn answer(
             action.name
         )));
     }
-    // In a task of its own, so that a client that hangs up cannot cut it short.
-    let work = tokio::spawn(async move {
-        let api = service.api(caller.region, caller.account_scope.as_ref()).await?;
-        (action.run)(&api, query.root()).await
+    let turn = TURNS.acquire().await.map_err(|error| ApiError::internal(&error))?;
+    // On a thread of its own, so that a long plan holds up no other request, and a client that hangs up cannot cut it short.
+    let work = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        Handle::current().block_on(async {
+            let api = service.api(caller.region, caller.account_scope.as_ref()).await?;
+            (action.run)(&api, query.root()).await
+        })
     });
     Ok((action.name, work.await.map_err(|error| ApiError::internal(&error))??))
 }

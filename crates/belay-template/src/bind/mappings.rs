@@ -4,7 +4,6 @@ use super::binder::{Binder, Reachability};
 use super::sections::is_declaration;
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::expr::Expr;
-use crate::function::weight;
 use crate::gap::has_gap;
 use crate::quoted::{Quoted, clip};
 use crate::syntax::{Data, Entries, MapEntry, Node};
@@ -109,7 +108,7 @@ impl<'t> Binder<'t> {
         let mut value = Value::Unknown;
         self.charge_budget(span, |_| {
             value = found.and_then(cell_value).unwrap_or(Value::Unknown);
-            weight(&value)
+            value.weight()
         });
         Some(Expr::Value(value.secret_if(is_secret)))
     }

@@ -5,7 +5,6 @@ use crate::arguments::Pseudo;
 use crate::bound_template::Origin;
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::expr::Expr;
-use crate::function::weight;
 use crate::gap::has_gap;
 use crate::graph::Edge;
 use crate::quoted::{Quoted, clip};
@@ -26,7 +25,7 @@ impl Binder<'_> {
             return Some(Expr::Value(value));
         }
         if let Some(position) = self.sections.parameters.position(name) {
-            if !self.charge_budget(span, |binder| weight(&binder.parameters[position])) {
+            if !self.charge_budget(span, |binder| binder.parameters[position].weight()) {
                 return Some(Expr::UNKNOWN);
             }
             self.note(Origin::Parameter(name.to_owned()));

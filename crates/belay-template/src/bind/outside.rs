@@ -5,7 +5,6 @@ use super::expressions::as_call;
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::dynamic::{has_dynamic_reference, resolve_dynamic_references};
 use crate::expr::Expr;
-use crate::function::weight;
 use crate::question::{Answer, Question};
 use crate::syntax::Node;
 use crate::value::Value;
@@ -29,7 +28,7 @@ impl<'t> Binder<'t> {
         if !fits && *value != Value::Unknown {
             return Err(format!("the answer is not {shape}"));
         }
-        Ok(if self.charge_budget(span, |_| weight(value)) { value.clone() } else { Value::Unknown })
+        Ok(if self.charge_budget(span, |_| value.weight()) { value.clone() } else { Value::Unknown })
     }
 
     pub fn ask(&mut self, question: Question, span: Span) -> Expr {

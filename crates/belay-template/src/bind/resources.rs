@@ -107,6 +107,10 @@ impl<'t> Binder<'t> {
         };
         let properties =
             properties.unwrap_or_else(|| if has_gap(keys) { Expr::UNKNOWN } else { no_properties() });
+        let explicit_delete = Some(crate::bound_template::ExplicitDelete {
+            on_removal: deletion_policy == Some(crate::bound_template::Retention::Delete),
+            on_replacement: update_replace_policy == Some(crate::bound_template::Retention::Delete),
+        });
         let deletion_policy =
             deletion_policy.unwrap_or_else(|| default_deletion_policy(type_name, &properties));
         Some(Resource {
@@ -117,6 +121,7 @@ impl<'t> Binder<'t> {
             depends_on: Vec::new(),
             deletion_policy,
             update_replace_policy: update_replace_policy.unwrap_or_default(),
+            explicit_delete,
             creation_policy,
             update_policy,
             origins,

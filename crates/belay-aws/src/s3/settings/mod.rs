@@ -41,6 +41,11 @@ const ALL: [&dyn AnySetting; 13] = [
     &replication::Replication,
 ];
 
+/// Another resource or tool commonly sets these, as the CDK does for notifications.
+const SET_BY_OTHERS: [&str; 2] = ["NotificationConfiguration", "ReplicationConfiguration"];
+/// S3 makes these up for a rule that has none.
+const IDS: [&str; 2] = ["Id", "Priority"];
+
 pub fn check(type_name: &str, inputs: &Value) -> Vec<Problem> {
     ALL.iter().flat_map(|setting| setting.check(type_name, inputs)).collect()
 }
@@ -62,6 +67,32 @@ pub async fn converge(s: &AwsSession<'_, Client>, name: &str, change: &PropsChan
 pub async fn read(s: &AwsSession<'_, Client>, name: &str, declared: &Json) -> Result<Json> {
     let bucket = BucketCall { s, name, wanted: declared };
     Ok(shape::object(try_join_all(ALL.map(|setting| setting.read(&bucket))).await?))
+}
+
+/// `found` without the ids that `inputs` do not give, nor the settings that they leave to others.
+pub fn own_part(inputs: &Value, mut found: Value) -> Value {
+    fn drop_ids(live: &mut Value, declared: Option<&Value>) {
+        match live {
+            Value::List(items) => {
+                for (at, item) in items.iter_mut().enumerate() {
+                    drop_ids(item, declared.and_then(Value::as_list).and_then(|declared| declared.get(at)));
+                }
+            }
+            Value::Map(map) => map.retain(|key, value| {
+                let declared = declared.and_then(|declared| declared.get(key));
+                drop_ids(value, declared);
+                declared.is_some() || !IDS.contains(&key.as_str())
+            }),
+            _ => {}
+        }
+    }
+    if let Value::Map(map) = &mut found {
+        map.retain(|property, _| {
+            inputs.get(property).is_some() || !SET_BY_OTHERS.contains(&property.as_str())
+        });
+    }
+    drop_ids(&mut found, Some(inputs));
+    found
 }
 
 /// A [`Setting`] without its types, so that all fit in one list.
@@ -112,14 +143,15 @@ impl<S: Setting> AnySetting for S {
         let (whole, declared) = (S::get(bucket).await?.show(), &bucket.wanted[S::PROPERTY]);
         // A template can write some settings in several ways, and S3 returns them in one.
         let sent = shape::field::<S::Wire>(bucket.wanted, S::PROPERTY).map_or(Json::Null, |wire| wire.show());
-        let without_filled_in = |like: &Json| {
+        let without_filled_in = |like: &Json, keeps_ids| {
             let mut live = whole.clone();
-            drop_filled_in(&mut live, like);
+            drop_filled_in(&mut live, like, keeps_ids);
             live
         };
-        let mut live = without_filled_in(declared);
+        // Others know their rules by id, so a rollback has to put the ids back too.
+        let mut live = without_filled_in(declared, true);
         if (live.is_null() && S::means_reset(declared))
-            || (!sent.is_null() && without_filled_in(&sent) == sent)
+            || (!sent.is_null() && without_filled_in(&sent, false) == sent)
         {
             live = declared.clone();
         } else if declared.is_null() && S::is_default(&live, bucket.wanted) {
@@ -133,15 +165,18 @@ impl<S: Setting> AnySetting for S {
 }
 
 /// Drops what S3 fills in by itself, wherever `declared` does not have it.
-fn drop_filled_in(live: &mut Json, declared: &Json) {
+fn drop_filled_in(live: &mut Json, declared: &Json, keeps_ids: bool) {
     match live {
         Json::Array(items) => {
-            items.iter_mut().enumerate().for_each(|(at, item)| drop_filled_in(item, &declared[at]));
+            items
+                .iter_mut()
+                .enumerate()
+                .for_each(|(at, item)| drop_filled_in(item, &declared[at], keeps_ids));
         }
         Json::Object(map) => map.retain(|key, value| {
-            drop_filled_in(value, &declared[key]);
+            drop_filled_in(value, &declared[key], keeps_ids);
             let filled_in = match key.as_str() {
-                "Id" | "Priority" => true,
+                key if IDS.contains(&key) => !keeps_ids,
                 "Days" | "Years" => value == 0,
                 "Filter" => value.as_object().is_some_and(serde_json::Map::is_empty),
                 "BlockedEncryptionTypes" => value["EncryptionType"][0] == "SSE-C",

@@ -28,16 +28,19 @@ structs! {
     LambdaFunctionConfiguration {
         "Event" => events, set_events;
         "Filter" => filter, set_filter;
+        "Id" => id, set_id;
         "Function" => lambda_function_arn, set_lambda_function_arn;
     }
     QueueConfiguration {
         "Event" => events, set_events;
         "Filter" => filter, set_filter;
+        "Id" => id, set_id;
         "Queue" => queue_arn, set_queue_arn;
     }
     TopicConfiguration {
         "Event" => events, set_events;
         "Filter" => filter, set_filter;
+        "Id" => id, set_id;
         "Topic" => topic_arn, set_topic_arn;
     }
     NotificationConfigurationFilter {
@@ -52,10 +55,11 @@ structs! {
     }
 }
 
-/// A template names one event where S3 has a list.
+/// A template names one event where S3 has a list. A rule that someone else wrote may have several.
 impl SdkShape for Vec<Event> {
     fn parse(json: &Json) -> Result<Option<Self>> {
-        Ok(String::parse(json)?.map(|event| vec![event.as_str().into()]))
+        let events = json.as_array().map_or(std::slice::from_ref(json), Vec::as_slice);
+        events.iter().map(|event| Ok(String::parse(event)?.map(|event| event.as_str().into()))).collect()
     }
 
     fn show(&self) -> Json {

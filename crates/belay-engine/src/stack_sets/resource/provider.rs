@@ -16,6 +16,7 @@ use super::call::{StackSetCall, observed};
 use super::preview::{contents, preview};
 use super::properties::{named, own};
 use crate::context::{EngineContext, Error, ParentContext, Progress, Result, RunControl};
+use crate::driver::MemberReadings;
 use crate::stack_sets::handle::StackSets;
 
 const HONOURED: &str = "StackSetName AdministrationRoleARN AutoDeployment CallAs Capabilities Description ExecutionRoleName \
@@ -43,11 +44,12 @@ impl SetResource {
         self.parent.as_ref().ok_or_else(|| Error::invalid("a stack set needs a stack"))
     }
 
-    async fn sets(&self, inputs: &Value) -> Result<(StackSets, &ParentContext)> {
+    async fn sets(&self, logical_id: &str, inputs: &Value) -> Result<(StackSets, &ParentContext)> {
         let (cx, parent) = self.parent()?;
-        // Its instances are deployed as CloudFormation would, whoever deploys the stack.
+        // The instances are deployed as CloudFormation would, but lose data only with the stack's consent.
         let mut policy = OperationPolicy::cloudformation(parent.policy.api.is_confined);
         policy.api.awaits_signals = parent.policy.api.awaits_signals;
+        policy.inherit_consent(&parent.policy, logical_id);
         let sets = StackSets { fence: parent.control.fence.clone(), ..StackSets::open(cx, policy).await? };
         let is_delegated =
             inputs.get("CallAs").and_then(Value::expose_text).is_some_and(|who| who == "DELEGATED_ADMIN");
@@ -56,7 +58,7 @@ impl SetResource {
 
     async fn carry_out(&self, call: &Call, cx: &dyn Context) -> Outcome {
         let inputs = if let Action::Update { to, .. } = &call.action { to } else { &call.subject.inputs };
-        let (sets, parent) = match self.sets(inputs).await {
+        let (mut sets, parent) = match self.sets(&call.subject.marks.logical_id, inputs).await {
             Ok(found) => found,
             Err(error) if cx.checkpoint().is_null() => {
                 return Outcome::Refused(Fault::permanent(error.summary()));
@@ -66,16 +68,25 @@ impl SetResource {
         if let Err(fault) = cx.save(Value::Bool(true)).await {
             return Outcome::Refused(fault);
         }
-        let outer = parent.control.observer.clone();
-        let observer = Arc::new(move |progress: Progress<'_>| {
-            if let Progress::Warning(_) = progress {
-                outer(progress);
-            }
+        sets.policy.keeps_data = !call.approval.may_lose_data;
+        let readings = MemberReadings::default();
+        let (outer, collected) = (parent.control.observer.clone(), readings.clone());
+        let observer = Arc::new(move |progress: Progress<'_>| match progress {
+            Progress::Warning(_) => outer(progress),
+            Progress::Ended(report) => collected.add(report),
+            _ => {}
         });
-        let control = RunControl { parallel: parent.control.parallel, observer, ..RunControl::default() };
+        let control = RunControl {
+            parallel: parent.control.parallel,
+            withdraws_consent: parent.control.withdraws_consent,
+            observer,
+            ..RunControl::default()
+        };
         let set_call =
             StackSetCall { sets: &sets, call, inputs, uploads: &parent.uploads, control: &control };
-        let error = match set_call.run().await {
+        let result = set_call.run().await;
+        readings.report(call, cx);
+        let error = match result {
             Ok(observed) => return observed.map_or(Outcome::Gone, Outcome::Applied),
             Err(error) => error,
         };
@@ -137,7 +148,7 @@ impl Provider for SetResource {
         _cx: &dyn Context,
     ) -> std::result::Result<Option<Found>, Fault> {
         let found = async {
-            let (sets, _) = self.sets(&subject.inputs).await?;
+            let (sets, _) = self.sets(&subject.marks.logical_id, &subject.inputs).await?;
             let ownership =
                 if own(&sets, subject)?.is_some() { Ownership::Ours } else { Ownership::Unmarked };
             Ok(named(&sets, &subject.inputs)?.map(|set| Found {
@@ -154,7 +165,8 @@ impl Provider for SetResource {
         proposal: Proposal<'_>,
         _cx: &dyn Context,
     ) -> std::result::Result<Preview, Fault> {
-        let (sets, parent) = self.sets(proposal.inputs).await.map_err(Error::into_fault)?;
+        let (sets, parent) =
+            self.sets(proposal.logical_id, proposal.inputs).await.map_err(Error::into_fault)?;
         preview(&sets, parent, &proposal).await.map_err(Error::into_fault)
     }
 
