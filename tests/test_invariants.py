@@ -65,7 +65,11 @@ def test_a_namesake_in_another_place_is_no_excuse(belay, cloud, invariants):
     invariants.may_leave("/setting", because="its store is deleted")
 
 
-def test_a_test_that_breaks_an_invariant_fails_without_asking(pytester, pytestconfig):
+def test_a_test_that_breaks_an_invariant_fails_without_asking(
+    pytester, pytestconfig, binary, monkeypatch
+):
+    # pytester moves HOME, and cargo then finds no toolchain to say where the binary is.
+    monkeypatch.setenv("BELAY_TEST_BINARY", str(binary))
     pytester.makeconftest((pytestconfig.rootpath / "tests/conftest.py").read_text())
     pytester.makepyfile(
         """
