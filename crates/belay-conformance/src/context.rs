@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use async_trait::async_trait;
 use belay_core::Value;
-use belay_core::provider::{Context, Fault, Note, Wait};
+use belay_core::provider::{Context, Fault, Note, Wait, append_to};
 use tokio::sync::Notify;
 
 #[derive(Default)]
@@ -53,6 +53,12 @@ impl Context for TestContext {
         self.moment().await;
         *self.checkpoint.lock().unwrap_or_else(PoisonError::into_inner) = checkpoint;
         self.moment().await;
+        Ok(())
+    }
+
+    /// No crash point: additions come while a program runs, so their number depends on timing.
+    async fn append(&self, record: Value) -> Result<(), Fault> {
+        append_to(&mut self.checkpoint.lock().unwrap_or_else(PoisonError::into_inner), record);
         Ok(())
     }
 

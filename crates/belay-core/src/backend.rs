@@ -29,6 +29,8 @@ pub enum BackendRefusal {
     Older { offered: u64, stored: u64 },
     #[error("it has the stored serial, {0}, but other content")]
     Diverged(u64),
+    #[error("it carries on from version {0}, which was refused, and would drop what was written meanwhile")]
+    StillStale(u64),
     #[error("the state is locked by {0}")]
     Locked(Box<Lock>),
     #[error("the lock that it was sent under is no longer held")]

@@ -23,6 +23,7 @@ pub mod secret_properties;
 pub mod sets;
 pub mod signals;
 pub mod stack_policy;
+pub mod stale_writer;
 mod status;
 mod stored;
 mod unseen;

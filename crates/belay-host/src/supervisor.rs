@@ -8,6 +8,7 @@
 //! 4. Unless it exited 0, its whole group has ended by the time that its result is returned. The exceptions
 //!    are [`HeldJob::wait`] and [`SupervisedJob::interrupt`], for a program that ends its own children.
 
+use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::DirBuilderExt;
@@ -76,13 +77,17 @@ pub struct HeldJob {
 /// A child that a terminal's Ctrl-C does not reach, and that inherits nothing meant only for belay.
 pub fn isolated(program: &str) -> Command {
     let mut command = Command::new(program);
-    command.process_group(0).env_remove("BELAY_KEY").env_remove("BELAY_NEW_KEY");
-    for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"BELAY_OUTPUT") {
-            command.env_remove(name);
-        }
+    command.process_group(0);
+    for (name, _) in std::env::vars_os().filter(|(name, _)| is_for_belay_alone(name)) {
+        command.env_remove(name);
     }
     command
+}
+
+pub fn is_for_belay_alone(variable: &OsStr) -> bool {
+    variable == "BELAY_KEY"
+        || variable == "BELAY_NEW_KEY"
+        || variable.as_encoded_bytes().starts_with(b"BELAY_OUTPUT")
 }
 
 pub fn make_private_folder(path: &Path) -> io::Result<()> {

@@ -122,6 +122,7 @@ fn status(refusal: &BackendRefusal) -> StatusCode {
         BackendRefusal::Foreign { .. }
         | BackendRefusal::Older { .. }
         | BackendRefusal::Diverged(_)
+        | BackendRefusal::StillStale(_)
         | BackendRefusal::LockLost => StatusCode::CONFLICT,
     }
 }

@@ -1,14 +1,20 @@
 //! The Terraform backend's states and locks. Versions are only ever added, and each body is
 //! encrypted whole, since nothing marks the secrets in it.
 
+use std::collections::BTreeMap;
+
 use belay_core::backend::{BackendRefusal, Lock, TfStateHeader, check_holder, is_same_content, with_serial};
 use belay_core::ids::Timestamp;
+use belay_core::stale_writer::StateContents;
 use serde::{Deserialize, Serialize};
 
 use crate::cipher::SecretCipher;
 use crate::dialect::cells;
 use crate::error::Result;
 use crate::store::{Store, Tx, plain};
+
+/// A refused writer is watched for until this many more writes have been accepted.
+const RECENT_WRITES: usize = 10;
 
 const VERSION: &str = "a Terraform state's version";
 
@@ -211,7 +217,48 @@ impl Tx<'_> {
         };
         let rival = if stored.serial == offered.serial { self.body(name, number)? } else { None };
         let is_same = rival.as_ref().is_some_and(|rival| is_same_content(rival, body));
-        Ok(offered.may_follow(&stored, is_same).map(|()| rival.as_deref() != Some(body)))
+        if let Err(refusal) = offered.may_follow(&stored, is_same) {
+            return Ok(Err(refusal));
+        }
+        let refused = if is_same { None } else { self.carried_on(name, number, body)? };
+        Ok(refused
+            .map_or(Ok(rival.as_deref() != Some(body)), |number| Err(BackendRefusal::StillStale(number))))
+    }
+
+    /// The recently refused version whose writer has sent `body` too, without having read version `current`.
+    fn carried_on(&mut self, name: &str, current: u64, body: &[u8]) -> Result<Option<u64>> {
+        let sql =
+            "SELECT number, refused, serial FROM backend_versions WHERE name = $1 AND serial IS NOT NULL
+            ORDER BY number DESC LIMIT 500";
+        let newest_first: Vec<(u64, u64, u64)> =
+            self.rows(sql, cells![name], |row| Ok((row.integer(0)?, row.integer(1)?, row.integer(2)?)))?;
+        let accepted = || newest_first.iter().filter(|(_, refused, _)| *refused == 0);
+        let horizon = accepted().nth(RECENT_WRITES).map_or(0, |(number, ..)| *number);
+        // A writer read the last state with a lower serial. Its first refusal since then tells most of it.
+        let mut by_base = BTreeMap::new();
+        for &(number, _, serial) in
+            newest_first.iter().filter(|(number, refused, _)| *refused == 1 && *number > horizon)
+        {
+            let base =
+                accepted().find(|(earlier, _, lower)| *earlier < number && *lower < serial).map(|it| it.0);
+            if base != Some(current) {
+                by_base.insert(base, number);
+            }
+        }
+        if by_base.is_empty() {
+            return Ok(None);
+        }
+        let mut contents = |number: Option<u64>| -> Result<StateContents> {
+            let body = number.map(|number| self.body(name, number)).transpose()?.flatten();
+            Ok(StateContents::of(&body.unwrap_or_default()))
+        };
+        let (offered, current) = (StateContents::of(body), contents(Some(current))?);
+        for (base, refused) in by_base {
+            if offered.carries_on(&contents(Some(refused))?, &contents(base)?, &current) {
+                return Ok(Some(refused));
+            }
+        }
+        Ok(None)
     }
 
     fn add_version(

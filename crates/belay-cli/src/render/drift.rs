@@ -9,10 +9,36 @@ use super::plan::difference;
 use super::words::{count, text};
 use crate::terminal::{BOLD, DIM, RED, YELLOW, paint, tame};
 
+/// A resource of the stack, or of a module in it.
+struct DriftRow<'a> {
+    logical_id: &'a str,
+    type_name: &'a str,
+    physical_id: Option<String>,
+    drift: &'a Drift,
+}
+
+fn rows(drifts: &[ResourceDrift]) -> Vec<DriftRow<'_>> {
+    let mut rows = Vec::new();
+    for ResourceDrift { object, drift, parts } in drifts {
+        if parts.is_empty() {
+            let (logical_id, physical_id) = (object.logical_id(), object.physical_id());
+            rows.push(DriftRow { logical_id, type_name: &object.type_name, physical_id, drift });
+        }
+        rows.extend(parts.iter().map(|(part, drift)| DriftRow {
+            logical_id: &part.address,
+            type_name: &part.type_name,
+            physical_id: part.shown_id(),
+            drift,
+        }));
+    }
+    rows
+}
+
 /// What is in sync is only counted.
 pub fn drift(stack: &str, drifts: &[ResourceDrift]) -> String {
+    let drifts = &rows(drifts);
     let mut out = String::new();
-    for ResourceDrift { object, drift } in drifts {
+    for DriftRow { logical_id, type_name, physical_id, drift } in drifts {
         let (style, lines) = match drift {
             Drift::InSync => continue,
             Drift::Modified { differences, .. } => {
@@ -24,9 +50,9 @@ pub fn drift(stack: &str, drifts: &[ResourceDrift]) -> String {
         out += &format!(
             "{} {} ({}) {}\n",
             paint(style, drift.status()),
-            paint(BOLD, object.logical_id()),
-            tame(&object.type_name),
-            paint(DIM, text(object.physical_id()))
+            paint(BOLD, tame(logical_id)),
+            tame(type_name),
+            paint(DIM, text(physical_id.clone()))
         );
         out.extend(lines.iter().map(|line| format!("    {line}\n")));
     }
@@ -42,7 +68,8 @@ pub fn drift(stack: &str, drifts: &[ResourceDrift]) -> String {
 }
 
 pub fn drift_json(stack: &str, drifts: &[ResourceDrift]) -> Json {
-    let status = match drifts.iter().all(|resource| resource.drift == Drift::InSync) {
+    let drifts = &rows(drifts);
+    let status = match drifts.iter().all(|resource| *resource.drift == Drift::InSync) {
         true => "IN_SYNC",
         false if has_drifted(drifts) => "DRIFTED",
         false => "NOT_CHECKED",
@@ -50,11 +77,11 @@ pub fn drift_json(stack: &str, drifts: &[ResourceDrift]) -> Json {
     json!({"stack": stack, "status": status, "resources": drifts.iter().map(resource_json).collect::<Json>()})
 }
 
-fn has_drifted(drifts: &[ResourceDrift]) -> bool {
+fn has_drifted(drifts: &[DriftRow<'_>]) -> bool {
     drifts.iter().any(|resource| resource.drift.differs())
 }
 
-fn resource_json(ResourceDrift { object, drift }: &ResourceDrift) -> Json {
+fn resource_json(DriftRow { logical_id, type_name, physical_id, drift }: &DriftRow<'_>) -> Json {
     let (differences, reason) = match drift {
         Drift::Modified { differences, .. } => (differences.as_slice(), None),
         Drift::NotChecked(reason) | Drift::Failed(reason) => (&[][..], Some(reason)),
@@ -62,9 +89,9 @@ fn resource_json(ResourceDrift { object, drift }: &ResourceDrift) -> Json {
     };
     let difference = |Difference { path, old, new }: &Difference| json!({"path": path.join("."), "expected": old.masked(), "actual": new.masked()});
     json!({
-        "logical_id": object.logical_id(),
-        "type": object.type_name,
-        "physical_id": object.physical_id(),
+        "logical_id": logical_id,
+        "type": type_name,
+        "physical_id": physical_id,
         "status": drift.status(),
         "differences": differences.iter().map(difference).collect::<Json>(),
         "reason": reason,

@@ -36,6 +36,7 @@ impl State {
             Entry::Release { object } => self.open_call(object, Purpose::Release, None),
             Entry::Finish { object } => self.open_call(object, Purpose::Finish, None),
             Entry::Checkpoint { object, data } => self.checkpoint(object, data),
+            Entry::Appended { object, data } => self.append(object, data),
             Entry::Noted { object, note } => self.note(object, note),
             Entry::Ended { object, outcome } => self.end_call(object, outcome),
             Entry::Bound { object, spec } => self.rebind(object, spec),

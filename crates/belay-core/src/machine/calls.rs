@@ -8,7 +8,7 @@ use crate::converge::Direction;
 use crate::group::{Verdict, verdict_when_released};
 use crate::ids::{ObjectId, Token};
 use crate::model::{Lifecycle, Object, RecordState, Spec, Status, UnsettledCall};
-use crate::provider::{Action, Approval, Call, MemberApproval, Sibling};
+use crate::provider::{Action, Approval, Call, MemberApproval, Sibling, append_to};
 use crate::review::{ApprovedAction, Sources};
 use crate::signals::Signals;
 
@@ -190,6 +190,12 @@ impl State {
 
     pub fn no_call(&self, id: &ObjectId) -> JournalError {
         self.damaged(format!("the object {id} has no call open"))
+    }
+
+    pub fn append(&mut self, id: &ObjectId, data: &Value) -> Applied {
+        let Some(open) = self.open.get_mut(id) else { return Err(self.no_call(id)) };
+        append_to(&mut open.checkpoint, data.clone());
+        Ok(None)
     }
 
     pub fn checkpoint(&mut self, id: &ObjectId, data: &Value) -> Applied {

@@ -44,6 +44,11 @@ pub enum Entry {
         object: ObjectId,
         data: Value,
     },
+    /// An addition to the checkpoint.
+    Appended {
+        object: ObjectId,
+        data: Value,
+    },
     Noted {
         object: ObjectId,
         note: Note,

@@ -23,11 +23,7 @@ impl State {
                 (part, Status::DeleteSkipped, Some(format!("in doubt: {cause}")))
             }
         };
-        let is_whole =
-            [&self.pass.desired, &self.pass.previous.desired].iter().any(|desired| desired.whole.is_some())
-                || self.operation.task.desired().is_some_and(|desired| desired.whole.is_some());
-        let logical_id =
-            if is_whole { part.address.clone() } else { format!("{}/{}", object.logical_id(), part.address) };
+        let logical_id = self.name_of_part(object, &part.address);
         self.count_part(id, &logical_id, status);
         if let Note::InDoubt { cause, .. } = note {
             self.lose_part(id, &logical_id, part, cause);
@@ -45,12 +41,32 @@ impl State {
         }))
     }
 
+    /// In a stack that is one module, an address needs no logical id before it.
+    fn name_of_part(&self, object: &Object, address: &str) -> String {
+        let is_whole =
+            [&self.pass.desired, &self.pass.previous.desired].iter().any(|desired| desired.whole.is_some())
+                || self.operation.task.desired().is_some_and(|desired| desired.whole.is_some());
+        if is_whole { address.to_owned() } else { format!("{}/{address}", object.logical_id()) }
+    }
+
     fn note_read_back(&mut self, id: &ObjectId, differences: &[Unrestored], is_complete: bool) -> Applied {
         *self.read_back.entry(id.clone()).or_insert(true) &= is_complete;
-        // A call that is settled twice reports them twice.
-        let new: Vec<_> =
-            differences.iter().filter(|each| !self.differences.contains(each)).cloned().collect();
-        let paths: Vec<_> = new.iter().map(|each| each.path.join(".")).collect();
+        let object = self.object(id)?;
+        let is_of_parts =
+            self.catalog.provider(&object.type_name).is_some_and(|rules| rules.traits().has_parts)
+                && !self.has_members(object);
+        let (mut new, mut paths) = (Vec::new(), Vec::new());
+        for each in differences {
+            let address = is_of_parts.then_some(&each.logical_id);
+            let logical_id =
+                address.map_or(each.logical_id.clone(), |address| self.name_of_part(object, address));
+            let named = Unrestored { logical_id, ..each.clone() };
+            // A call that is settled twice reports them twice.
+            if !self.differences.contains(&named) {
+                paths.push(Vec::from_iter(address.into_iter().chain(&each.path).cloned()).join("."));
+                new.push(named);
+            }
+        }
         self.differences.extend(new);
         if paths.is_empty() {
             return Ok(None);

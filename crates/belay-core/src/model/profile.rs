@@ -113,6 +113,9 @@ pub struct Site {
     /// The operation touches the host's files or runs commands there, so no other host may finish it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub uses_host: bool,
+    /// But all of that is in modules, which any host can finish.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_portable: bool,
     /// The user vouches that this host replaces the one that the stack's files are on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_any_host: bool,

@@ -59,6 +59,9 @@ pub struct Stack {
     /// The one host that can finish its last operation, if that uses a host.
     #[serde(default, skip_serializing_if = "is_default")]
     pub host: Option<String>,
+    /// That work is all in modules, which any host can finish.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_portable: bool,
 }
 
 /// Who gives a prepared stack its verdict.
@@ -172,7 +175,9 @@ impl Stack {
     pub fn note_host(&mut self, site: &Site) {
         // An earlier operation's unfinished work still ties the stack to that host.
         let earlier = self.host.take().filter(|_| self.pending.is_some());
+        self.is_portable = (site.is_portable || !site.uses_host) && (earlier.is_none() || self.is_portable);
         self.host = site.uses_host.then(|| site.host.clone()).or(earlier);
+        self.is_portable &= self.host.is_some();
     }
 
     /// Where its modules and commands act, unless it has an account and region to say so.

@@ -15,6 +15,7 @@ use async_trait::async_trait;
 use belay_template::Value;
 
 use crate::change::Change;
+use crate::drift::Drift;
 pub use crate::fault::{Fault, FaultKind};
 pub use call::{Action, Approval, Call, Journaled, MemberApproval, Sibling, Subject, Verdict};
 pub use marks::OwnershipTags;
@@ -46,6 +47,16 @@ pub trait Provider: Rules {
 
     /// Names each grant on the resource that no resource of the store asks for. It changes nothing.
     async fn unmanaged(&self, _subject: &Subject, _cx: &dyn Context) -> Result<Vec<String>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// For a type that [`TypeTraits::has_parts`] but no members: how each part differs from its record. It changes
+    /// nothing.
+    async fn drift_of_parts(
+        &self,
+        _subject: &Subject,
+        _cx: &dyn Context,
+    ) -> Result<Vec<(Part, Drift)>, Fault> {
         Ok(Vec::new())
     }
 
@@ -103,6 +114,18 @@ pub trait Context: Send + Sync {
     /// Makes `checkpoint` durable before it returns.
     async fn save(&self, checkpoint: Value) -> Result<(), Fault>;
 
+    /// Makes `record` durable as an [addition](append_to) to the checkpoint, without writing the rest again.
+    async fn append(&self, record: Value) -> Result<(), Fault> {
+        let mut checkpoint = self.checkpoint();
+        append_to(&mut checkpoint, record);
+        self.save(checkpoint).await
+    }
+
+    /// Returns once the operation wants nothing new to start, for a call that is many changes in one.
+    async fn unwanted(&self) {
+        std::future::pending::<()>().await;
+    }
+
     /// Asks whether this process still holds the stack. Call it just before each request that
     /// changes something: no cloud call can be fenced, so this is the last chance not to send.
     async fn permit(&self) -> Result<(), Fault>;
@@ -124,6 +147,14 @@ pub trait Context: Send + Sync {
 
     /// Adds an event about the subject or a part of it, without waiting for the write.
     fn note(&self, note: Note);
+}
+
+/// A checkpoint with additions is a list: what was saved whole, and then each addition.
+pub fn append_to(checkpoint: &mut Value, record: Value) {
+    match checkpoint {
+        Value::List(records) => records.push(record),
+        whole => *whole = Value::List(vec![std::mem::take(whole), record]),
+    }
 }
 
 /// The resource types that an engine can deploy.

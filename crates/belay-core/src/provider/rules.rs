@@ -52,6 +52,8 @@ pub struct TypeTraits {
     pub open_attributes: bool,
     /// The resource deploys many others, so planning asks its provider to capture and preview it.
     pub has_parts: bool,
+    /// It runs on a host, but all that it needs is in the store, so any host can finish a call.
+    pub is_portable: bool,
     /// Its parts are stacks, which stay prepared until this stack's verdict, and report their own commits.
     pub has_members: bool,
     /// Its delete honours [`Approval::snapshot_first`](super::Approval::snapshot_first).
@@ -79,6 +81,7 @@ impl TypeTraits {
             overlaps: false,
             open_attributes: false,
             has_parts: false,
+            is_portable: false,
             has_members: false,
             takes_snapshots: false,
             withholds_secrets: false,

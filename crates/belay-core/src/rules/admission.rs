@@ -211,7 +211,12 @@ fn check_host(applicant: &Applicant<'_>, admission: &Admission<'_>) -> Result<()
         _ => None,
     });
     let with_commands = admission.objects.iter().filter_map(|object| command_host(object, applicant));
-    let mut hosts = stack.host.iter().filter(|_| is_unfinished).chain(with_files).chain(with_commands);
+    let mut hosts = stack
+        .host
+        .iter()
+        .filter(|_| is_unfinished && !stack.is_portable)
+        .chain(with_files)
+        .chain(with_commands);
     match hosts.find(|host| **host != site.host && !site.is_any_host) {
         Some(host) => Err(Rejection::OtherHost { stack: stack.name.clone(), host: host.clone() }),
         None => Ok(()),

@@ -36,8 +36,10 @@ impl CloudFormationApi {
             return Ok(());
         }
         let is_confined = !self.service.allows_commands;
-        let site =
-            Site { uses_host: is_confined && driver::uses_host(&self.cx, &record)?, ..self.cx.site(None) };
+        let site = self.cx.site_for(
+            None,
+            &if is_confined { driver::types_in(&self.cx, &record)? } else { Default::default() },
+        );
         let applicant = Applicant { site: Some(&site), is_confined, ..Applicant::user(Intent::Destroy) };
         match self.cx.store(|store, host| store.admit(&record.key, &applicant, host)).map_err(Error::from) {
             // An open operation is dealt with below.

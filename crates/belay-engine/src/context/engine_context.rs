@@ -1,5 +1,6 @@
 //! The store, the host and the credentials that one piece of work uses.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -146,6 +147,15 @@ impl EngineContext {
             .is_some_and(|rules| matches!(rules.traits().scope, Scope::Host | Scope::Stack))
     }
 
+    /// `site`, for an operation on resources of these types.
+    pub fn site_for(&self, place: Option<Place>, types: &BTreeSet<String>) -> Site {
+        let mut on_host = types.iter().filter(|name| self.is_host_type(name)).peekable();
+        let uses_host = on_host.peek().is_some();
+        let is_portable =
+            |name: &String| self.local.provider(name).is_some_and(|rules| rules.traits().is_portable);
+        Site { uses_host, is_portable: uses_host && on_host.all(is_portable), ..self.site(place) }
+    }
+
     /// Uses the store, which blocks, without holding up the calls in flight.
     pub fn store<T>(&self, work: impl FnOnce(&Store, &dyn Host) -> T) -> T {
         let work = || work(&self.store, &*self.host);
@@ -199,7 +209,13 @@ impl EngineContext {
     }
 
     pub fn site(&self, place: Option<Place>) -> Site {
-        Site { host: self.host.owner().host, place, uses_host: false, is_any_host: self.is_any_host }
+        Site {
+            host: self.host.owner().host,
+            place,
+            uses_host: false,
+            is_portable: false,
+            is_any_host: self.is_any_host,
+        }
     }
 
     pub fn jitter(&self) -> fastrand::Rng {

@@ -5,9 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::ids::ObjectId;
+use belay_core::machine::Entry;
 use belay_core::model::Resolved;
 
-use belay_core::provider::{BackoffKind, Context, Fault, Note, Outcome, Sharer, SharerQuery, Wait};
+use belay_core::provider::{
+    BackoffKind, Context, Fault, Note, Outcome, Sharer, SharerQuery, Wait, append_to,
+};
 use belay_core::redact::Secrets;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -17,11 +20,27 @@ use crate::context::{Progress, ReadOnlyContext, RunControl};
 
 /// From a call to its driver.
 pub(super) enum CallMessage {
-    Checkpoint { object: ObjectId, data: Value, confirmation: oneshot::Sender<()> },
-    Answered { owner: String, answers: Result<Resolved, Fault> },
-    Note { object: ObjectId, note: Note },
-    Sharers { query: SharerQuery, reply: oneshot::Sender<Vec<Sharer>> },
-    Ended { object: ObjectId, outcome: Outcome },
+    /// The call waits until the entry is durable.
+    Progress {
+        entry: Entry,
+        confirmation: oneshot::Sender<()>,
+    },
+    Answered {
+        owner: String,
+        answers: Result<Resolved, Fault>,
+    },
+    Note {
+        object: ObjectId,
+        note: Note,
+    },
+    Sharers {
+        query: SharerQuery,
+        reply: oneshot::Sender<Vec<Sharer>>,
+    },
+    Ended {
+        object: ObjectId,
+        outcome: Outcome,
+    },
 }
 
 pub(super) struct CallContext {
@@ -46,6 +65,12 @@ impl CallContext {
         self.secrets.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    async fn write(&self, entry: Entry) -> Result<(), Fault> {
+        let (confirmation, confirmed) = oneshot::channel();
+        self.send(CallMessage::Progress { entry, confirmation });
+        confirmed.await.map_err(|_| Fault::interrupted("the journal cannot be written"))
+    }
+
     fn send(&self, message: CallMessage) {
         // The driver outlives its calls, so there is always someone to receive this.
         drop(self.sender.send(message));
@@ -59,12 +84,23 @@ impl Context for CallContext {
     }
 
     async fn save(&self, checkpoint: Value) -> Result<(), Fault> {
-        let (mut data, (confirmation, confirmed)) = (checkpoint.clone(), oneshot::channel());
+        let mut data = checkpoint.clone();
         self.secrets().mark(&mut data);
-        self.send(CallMessage::Checkpoint { object: self.object.clone(), data, confirmation });
-        confirmed.await.map_err(|_| Fault::interrupted("the journal cannot be written"))?;
+        self.write(Entry::Checkpoint { object: self.object.clone(), data }).await?;
         *self.checkpoint.lock().unwrap_or_else(PoisonError::into_inner) = checkpoint;
         Ok(())
+    }
+
+    async fn append(&self, record: Value) -> Result<(), Fault> {
+        let mut data = record.clone();
+        self.secrets().mark(&mut data);
+        self.write(Entry::Appended { object: self.object.clone(), data }).await?;
+        append_to(&mut self.checkpoint.lock().unwrap_or_else(PoisonError::into_inner), record);
+        Ok(())
+    }
+
+    async fn unwanted(&self) {
+        self.unwanted.cancelled().await;
     }
 
     async fn permit(&self) -> Result<(), Fault> {

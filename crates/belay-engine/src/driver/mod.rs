@@ -15,4 +15,4 @@ pub use fleeting::fleeting_store;
 pub(crate) use member_readings::MemberReadings;
 pub(crate) use notify::deliver_notices;
 pub(crate) use signals::Signal;
-pub(crate) use start::{Resumption, apply, resume, run, uses_host};
+pub(crate) use start::{Resumption, apply, resume, run, types_in};

@@ -373,9 +373,9 @@ impl Driver<'_> {
 
     fn take(&mut self, message: CallMessage) -> std::result::Result<(), Halt> {
         let entry = match message {
-            CallMessage::Checkpoint { object, data, confirmation } => {
+            CallMessage::Progress { entry, confirmation } => {
                 self.confirmations.push(confirmation);
-                Entry::Checkpoint { object, data }
+                entry
             }
             CallMessage::Answered { owner, answers } => Entry::Answered { owner, answers },
             CallMessage::Note { object, note } => Entry::Noted { object, note },

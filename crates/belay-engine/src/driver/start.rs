@@ -1,5 +1,6 @@
 //! The three ways into the driver: applying a plan, starting any other task, and taking over.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use belay_core::change::{Change, ChangeKind};
@@ -20,8 +21,7 @@ pub async fn apply(cx: &EngineContext, plan: Plan, control: &RunControl) -> Resu
     check_store_lasts(cx, &plan)?;
     let Plan { stack: name, is_idle, summary, losses, basis, lineage, mut operation, .. } = plan;
     // A saved plan may have come from another machine.
-    operation.site =
-        Site { uses_host: changes_a_host(cx, &summary.changes), ..cx.site(operation.site.place) };
+    operation.site = cx.site_for(operation.site.place, &changed_types(&summary.changes));
     let (here, operation) =
         (credentials_place(cx, operation.site.place.as_ref()).await?, Arc::new(operation));
     let applicant = Applicant::of(&operation, here.as_ref(), &losses);
@@ -50,7 +50,7 @@ pub async fn run(
     let home = record.stack.place.as_ref();
     let here = credentials_place(cx, home.filter(|_| !matches!(task, Task::Dismiss { .. }))).await?;
     let makes_calls = !matches!(task, Task::Dismiss { .. } | Task::Decline { .. }) && !policy.hand_over;
-    let site = Site { uses_host: makes_calls && uses_host(cx, record)?, ..cx.site(home.cloned()) };
+    let site = cx.site_for(home.cloned(), &if makes_calls { types_in(cx, record)? } else { BTreeSet::new() });
     let operation = Arc::new(Operation { id: cx.fresh_id(), task, policy, site });
     start(cx, Begin::On(record), &operation, &Applicant::of(&operation, here.as_ref(), &[]), control).await
 }
@@ -93,26 +93,24 @@ pub async fn resume(
     drive(cx, OpenOperation { lease, start, entries, turn_back, recipients }, control).await.map(Some)
 }
 
-/// Whether the stack, or any inside it, has files or commands on a host.
-pub fn uses_host(cx: &EngineContext, record: &StackRecord) -> Result<bool> {
-    let descendants = cx.store(|store, host| store.descendants(&record.key, host))?;
+/// The types of the resources in the stack, and in any inside it.
+pub fn types_in(cx: &EngineContext, record: &StackRecord) -> Result<BTreeSet<String>> {
+    let (descendants, mut types) =
+        (cx.store(|store, host| store.descendants(&record.key, host))?, BTreeSet::new());
     for record in [record].into_iter().chain(&descendants) {
-        if cx
-            .store(|store, _| store.objects(&record.key))?
-            .iter()
-            .any(|object| cx.is_host_type(&object.type_name))
-        {
-            return Ok(true);
-        }
+        types.extend(
+            cx.store(|store, _| store.objects(&record.key))?.into_iter().map(|object| object.type_name),
+        );
     }
-    Ok(false)
+    Ok(types)
 }
 
-fn changes_a_host(cx: &EngineContext, changes: &[Change]) -> bool {
-    changes.iter().any(|change| {
-        (change.kind != ChangeKind::Record && cx.is_host_type(&change.type_name))
-            || changes_a_host(cx, &change.parts)
-    })
+fn changed_types(changes: &[Change]) -> BTreeSet<String> {
+    let own = changes
+        .iter()
+        .filter(|change| change.kind != ChangeKind::Record)
+        .map(|change| change.type_name.clone());
+    own.chain(changes.iter().flat_map(|change| changed_types(&change.parts))).collect()
 }
 
 async fn start(

@@ -3,12 +3,13 @@
 use belay_core::Value;
 use belay_core::drift::Drift;
 use belay_core::model::{Lifecycle, Namespace, Object};
-use belay_core::provider::Sibling;
+use belay_core::provider::{Part, Sibling};
 use belay_core::redact::Secrets;
 use belay_core::rules::check_place;
 use belay_store::StackRecord;
 use futures_util::{StreamExt, stream};
 
+use super::part_drift::with_parts;
 use super::unmanaged::with_unmanaged;
 use crate::context::locate::credentials_place;
 use crate::context::{EngineContext, Error, ReadOnlyContext, Result, RunControl};
@@ -16,6 +17,8 @@ use crate::context::{EngineContext, Error, ReadOnlyContext, Result, RunControl};
 pub struct ResourceDrift {
     pub object: Object,
     pub drift: Drift,
+    /// For a module: each of its resources, by the name that its events have.
+    pub parts: Vec<(Part, Drift)>,
 }
 
 /// How each resource of the stack differs from its record, by logical id.
@@ -32,9 +35,11 @@ pub async fn drift(
     let snapshot = || cx.store(|store, host| store.snapshot(name, place, host));
     let before = snapshot()?;
     let cx = &cx.for_stack(&record.stack);
+    let is_whole = before.revision.as_ref().is_some_and(|revision| revision.desired.whole.is_some());
     let reads = drift_of(cx, name, before.objects, control).await.into_iter().map(
-        |ResourceDrift { object, drift }| async move {
-            ResourceDrift { drift: with_unmanaged(cx, name, &object, drift).await, object }
+        |ResourceDrift { object, drift, .. }| async move {
+            let (drift, parts) = with_parts(cx, name, &object, is_whole, drift).await;
+            ResourceDrift { drift: with_unmanaged(cx, name, &object, drift).await, object, parts }
         },
     );
     let drifts = stream::iter(Vec::from_iter(reads)).buffered(control.parallel.max(1)).collect().await;
@@ -61,7 +66,11 @@ pub async fn drift_of(
     }));
     let reads: Vec<_> = objects.iter().map(|it| read_drift(cx, stack, it, &objects, &secrets)).collect();
     let drifts: Vec<_> = stream::iter(reads).buffered(control.parallel.max(1)).collect().await;
-    objects.into_iter().zip(drifts).map(|(object, drift)| ResourceDrift { object, drift }).collect()
+    objects
+        .into_iter()
+        .zip(drifts)
+        .map(|(object, drift)| ResourceDrift { object, drift, parts: Vec::new() })
+        .collect()
 }
 
 async fn read_drift(

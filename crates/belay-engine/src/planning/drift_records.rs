@@ -48,7 +48,7 @@ pub(crate) async fn record_drift(
     let is_known = drifted > 0 || (failure.is_none() && found.iter().any(|each| each.drift == Drift::InSync));
     let summary = DriftSummary { time, differs: is_known.then_some(drifted > 0) };
     let mut kept = if only.is_empty() { BTreeMap::new() } else { recorded_drift(cx, record)? };
-    kept.extend(found.into_iter().map(|ResourceDrift { object, drift }| {
+    kept.extend(found.into_iter().map(|ResourceDrift { object, drift, .. }| {
         let (logical_id, physical_id) = (object.logical_id().to_owned(), object.physical_id());
         (
             logical_id.clone(),

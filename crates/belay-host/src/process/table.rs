@@ -1,5 +1,8 @@
 //! Reads the host's process table: from `/proc` on Linux, and through `ps` elsewhere.
 
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, io};
 
@@ -76,6 +79,17 @@ pub fn was_started_with(pid: u32, setting: &str) -> bool {
         let line = output_of("/bin/ps", &["-Eww", "-o", "command=", "-p", &pid.to_string()]);
         line.is_ok_and(|line| line.replace('\n', " ").contains(&format!(" {setting} ")))
     }
+}
+
+/// The folder that a process runs in, and the environment that it was started with. Only `/proc` tells them.
+pub fn surroundings(pid: i32) -> Option<(PathBuf, Vec<(OsString, OsString)>)> {
+    let pair = |setting: &[u8]| {
+        let (name, value) = setting.split_at(setting.iter().position(|&byte| byte == b'=')?);
+        Some((OsStr::from_bytes(name).to_owned(), OsStr::from_bytes(&value[1..]).to_owned()))
+    };
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let environment = environment.split(|&byte| byte == 0).filter_map(pair).collect();
+    Some((fs::read_link(format!("/proc/{pid}/cwd")).ok()?, environment))
 }
 
 fn from_proc(pid: u32) -> io::Result<Option<ProcessEntry>> {

@@ -5,13 +5,15 @@ use std::path::Path;
 use belay_core::Value;
 use belay_core::provider::{Action, Call, Context, Fault, Note, Outcome};
 
+use super::checkpoint::ModuleCheckpoint;
 use super::destroy::destroy;
 use super::folder::{FolderName, WorkingFolder};
 use super::forward::forward;
 use super::intent::SavedPreview;
 use super::record::{DeferredRemovals, ModuleRecord};
+use super::remake::remake_missing;
 use super::rescue::rescue;
-use super::session::{ModuleCheckpoint, ModuleSession};
+use super::session::ModuleSession;
 use super::stored::unseal;
 use super::undo::{finish_undo, undo};
 use crate::properties::text;
@@ -40,7 +42,7 @@ pub async fn drive(run_dir: &Path, call: &Call, cx: &dyn Context, purpose: Modul
         Err(fault) if cx.checkpoint().is_null() => return Outcome::Refused(fault),
         Err(fault) => return Outcome::Unknown(fault),
     };
-    let mut session = ModuleSession { call, cx, folder: &folder, record };
+    let mut session = ModuleSession { call, cx, folder: &folder, record, ephemeral: Vec::new() };
     let ended = walk(&mut session, saved, purpose).await;
     let rescued = rescue(&mut session, inputs(call)).await;
     if session.record.running.is_some() || rescued.is_err() {
@@ -67,7 +69,7 @@ fn inputs(call: &Call) -> &Value {
 }
 
 fn resume(call: &Call, checkpoint: &Value, saved: Option<&SavedPreview>) -> Result<ModuleCheckpoint, Fault> {
-    if let Some(record) = unseal(checkpoint)? {
+    if let Some(record) = ModuleCheckpoint::read(checkpoint)? {
         return Ok(record);
     }
     let ledger = ModuleRecord::of(&call.subject)?.unwrap_or_else(|| {
@@ -75,7 +77,7 @@ fn resume(call: &Call, checkpoint: &Value, saved: Option<&SavedPreview>) -> Resu
         let own = || FolderName::new(call.subject.marks.object.as_str(), Path::new(&source));
         ModuleRecord::new(saved.map_or_else(own, |saved| saved.folder.clone()))
     });
-    Ok(ModuleCheckpoint { ledger, running: None, lost: Vec::new(), touched: false, verdict: None })
+    Ok(ModuleCheckpoint::new(ledger))
 }
 
 async fn walk(
@@ -84,7 +86,7 @@ async fn walk(
     purpose: ModuleMode,
 ) -> Result<(), Fault> {
     let call = session.call;
-    let collected = session.collect().await;
+    let collected = session.collect(false).await;
     if session.record.running.is_some() {
         return collected;
     }
@@ -116,6 +118,7 @@ async fn finish(session: &mut ModuleSession<'_>) -> Result<(), Fault> {
     ledger.state = ledger.state.without(&ledger.held.forgets);
     let deletes = ledger.held.deletes.clone();
     destroy(session, &deletes).await?;
+    remake_missing(session).await?;
     session.record.ledger.held = DeferredRemovals::default();
     Ok(())
 }

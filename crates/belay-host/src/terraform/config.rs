@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::{env, fs};
 
 use belay_core::Value;
@@ -10,12 +11,15 @@ use belay_template::nearest;
 use serde::{Deserialize, Serialize};
 
 use super::capture;
-use super::snapshot::{LOCK_FILE, ModuleSnapshot, SnapshotEntry};
+use super::snapshot::{LOCK_FILE, ModuleSnapshot};
 use super::stored::{seal, to_json, unseal};
 use super::syntax::{ModuleOutline, Variable, is_configuration, is_literal, locked_versions};
 use crate::properties::{sha256, text};
 
 pub const DEFAULT_WORKSPACE: &str = "default";
+
+/// The ephemeral variables of this process's command line. Like its `TF_VAR_*`, they are never stored.
+static EPHEMERAL: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
 
 /// The version of each provider, by its address.
 pub type Pins = BTreeMap<String, String>;
@@ -34,12 +38,24 @@ pub struct Config {
     pub outline: ModuleOutline,
     pub surroundings: ShellSettings,
     pub variables: Value,
+    /// A digest of the snapshot.
+    pub files_digest: String,
+}
+
+pub fn give_ephemeral(name: &str, value: &str) {
+    EPHEMERAL.lock().unwrap_or_else(PoisonError::into_inner).insert(name.to_owned(), value.to_owned());
+}
+
+fn present_value(name: &str) -> Option<String> {
+    let given = EPHEMERAL.lock().unwrap_or_else(PoisonError::into_inner).get(name).cloned();
+    given.or_else(|| env::var(format!("TF_VAR_{name}")).ok())
 }
 
 /// The inputs that are added to a module's properties.
 pub fn capture(source: &Path, run_dir: &Path) -> Result<Value, Fault> {
     let snapshot = capture::snapshot(source, run_dir)?;
-    let declared = ModuleOutline::of("", snapshot.files()).variables.into_keys();
+    let declared = ModuleOutline::of("", snapshot.files()).variables.into_iter();
+    let declared = declared.filter(|(_, variable)| !variable.ephemeral).map(|(name, _)| name);
     let variables =
         declared.filter_map(|name| env::var(format!("TF_VAR_{name}")).ok().map(|set| (name, set)));
     let selected =
@@ -78,8 +94,10 @@ pub fn declared<'a>(outline: &'a ModuleOutline, name: &str) -> Result<Option<&'a
 impl Config {
     pub fn new(inputs: &Value) -> Result<Config, Fault> {
         let missing = || Fault::permanent("the module's files were not captured when it was planned");
-        let snapshot = ModuleSnapshot::unpack(&text(inputs, "Snapshot").ok_or_else(missing)?)?;
-        let config = Config {
+        let packed = text(inputs, "Snapshot").ok_or_else(missing)?;
+        let snapshot = ModuleSnapshot::unpack(&packed)?;
+        let mut config = Config {
+            files_digest: sha256(packed),
             source: text(inputs, "Source").unwrap_or_default().into(),
             outline: ModuleOutline::of("", snapshot.files()),
             snapshot,
@@ -90,7 +108,30 @@ impl Config {
             return Err(Fault::permanent("the module's `encryption` block would hide its state from belay")
                 .with_detail("remove the block: belay encrypts the state and the plan itself"));
         }
+        config.renew_ephemeral(inputs);
         Ok(config)
+    }
+
+    pub fn ephemeral(&self) -> impl Iterator<Item = &String> {
+        self.outline.variables.iter().filter(|(_, variable)| variable.ephemeral).map(|(name, _)| name)
+    }
+
+    /// Gives each ephemeral variable the value of the present command, or else the one in `latest` inputs.
+    /// An earlier value may be a token that has expired.
+    pub fn renew_ephemeral(&mut self, latest: &Value) {
+        let mut variables = self.variables.as_map().cloned().unwrap_or_default();
+        for name in self.ephemeral().cloned().collect::<Vec<_>>() {
+            self.surroundings.variables.remove(&name);
+            let in_template = || latest.get("Variables")?.get(&name).cloned();
+            let value = present_value(&name).map(Value::from).or_else(in_template);
+            variables.extend(value.map(|value| (name, value)));
+        }
+        self.variables = Value::Map(variables);
+    }
+
+    pub fn ephemeral_secrets(&self) -> Vec<String> {
+        let values = self.ephemeral().filter_map(|name| self.variables.get(name));
+        values.flat_map(|value| value.clone().into_secret().expose_secrets()).collect()
     }
 
     /// The variables as a `.tfvars.json` and a `.tfvars` file. Unknown variables are left out.
@@ -118,7 +159,7 @@ impl Config {
         Ok([to_json(&values)?, expressions])
     }
 
-    /// The values that were given for sensitive variables, or were secret already.
+    /// The values that were given for sensitive variables, or were secret already. None is ephemeral.
     pub fn secrets(&self) -> Vec<String> {
         let mut secrets = self.variables.expose_secrets();
         for (name, _) in self.outline.variables.iter().filter(|(_, variable)| variable.sensitive) {
@@ -126,6 +167,8 @@ impl Config {
                 .extend(self.variables.get(name).cloned().unwrap_or_default().into_secret().expose_secrets());
             secrets.extend(self.surroundings.variables.get(name).cloned());
         }
+        let ephemeral = self.ephemeral_secrets();
+        secrets.retain(|secret| !ephemeral.contains(secret));
         secrets
     }
 
@@ -148,21 +191,5 @@ impl Config {
     pub fn mentions(&self, text: &str) -> bool {
         let mut files = self.snapshot.files().filter(|(path, _)| is_configuration(path));
         files.any(|(_, bytes)| String::from_utf8_lossy(bytes).contains(text))
-    }
-
-    /// Turns `prevent_destroy` off, for a rollback of what was never in service.
-    pub fn unprotect(&mut self) {
-        for (path, entry) in &mut self.snapshot.0 {
-            if let (true, SnapshotEntry::File { bytes, .. }) = (is_configuration(path), entry) {
-                let text = String::from_utf8_lossy(bytes);
-                let mut pieces: Vec<_> = text.split("prevent_destroy").map(String::from).collect();
-                for piece in pieces.iter_mut().skip(1) {
-                    if piece.trim_start_matches([' ', '\t', '=', '"', ':']).starts_with("true") {
-                        *piece = piece.replacen("true", "false", 1);
-                    }
-                }
-                *bytes = pieces.join("prevent_destroy").into_bytes();
-            }
-        }
     }
 }

@@ -32,6 +32,11 @@ pub const OVERRIDE_FILE: &str = "zzzz_belay_override.tf";
 /// refuse the plan without it.
 pub const VARIABLE_FILES: [&str; 2] = ["zzzz_belay.auto.tfvars.json", "zzzz_belay.auto.tfvars"];
 
+/// Lifts `prevent_destroy`, in any module that sets it.
+const UNPROTECT_FILE: &str = "zzzz_belay_unprotect_override.tf";
+/// Lists the folders that have that file.
+const UNPROTECTED: &str = "unprotected.json";
+
 /// Marks a folder that only a preview has used.
 const SCRATCH: &str = "scratch";
 /// Where a preview puts `private` while it is the only record of an interrupted call.
@@ -123,8 +128,22 @@ impl WorkingFolder {
         self.job().recover(&id).await.map(drop).map_err(self.io_fault())
     }
 
+    /// Writes an override file into each of these folders, until the next [`WorkingFolder::clean`].
+    pub fn unprotect(&self, overrides: &BTreeMap<String, String>) -> io::Result<()> {
+        fs::write(self.stage.home.join(UNPROTECTED), serde_json::to_vec(&Vec::from_iter(overrides.keys()))?)?;
+        overrides
+            .iter()
+            .try_for_each(|(folder, text)| fs::write(self.stage.place(folder).join(UNPROTECT_FILE), text))
+    }
+
     /// Removes all that may hold a secret, and all that the next `init` makes anew.
     pub fn clean(&self) -> io::Result<()> {
+        let list = self.stage.home.join(UNPROTECTED);
+        // A list that was cut short was followed by no file.
+        let folders: Vec<String> =
+            serde_json::from_slice(&absent_as_default(fs::read(&list))?).unwrap_or_default();
+        folders.iter().try_for_each(|folder| remove(&self.stage.place(folder).join(UNPROTECT_FILE)))?;
+        remove(&list)?;
         self.stage.clear()?;
         let written = [OVERRIDE_FILE, LOCK_FILE, "errored.tfstate"].into_iter().chain(VARIABLE_FILES);
         // Downloaded modules stay, with whatever they wrote beside themselves.

@@ -1,10 +1,11 @@
 //! A create or an update: applies the reviewed plan, and records how to undo it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::Value;
 use belay_core::provider::{Action, Fault};
 
+use super::checkpoint::Apply;
 use super::cli::TerraformCli;
 use super::config::{Config, Pins, digest};
 use super::data_types::holds_data;
@@ -13,9 +14,9 @@ use super::existing_state;
 use super::intent::{ApplyIntent, PreviewDecision, ReviewedApply, SavedPreview, basis, draft};
 use super::plan::TfAction;
 use super::record::{InstanceOrigin, UncommittedApply, origins};
-use super::session::{Apply, ModuleSession};
+use super::session::ModuleSession;
 use super::snapshot::ModuleSnapshot;
-use super::state::{TfKeys, TfState};
+use super::state::{TfKey, TfKeys, TfState};
 use super::syntax::locked_versions;
 use super::view::StateView;
 
@@ -24,9 +25,9 @@ pub async fn forward(
     inputs: &Value,
     saved: Option<SavedPreview>,
 ) -> Result<(), Fault> {
-    let (pins, course) = saved.map_or_else(
-        || (session.record.ledger.pins.clone(), PreviewDecision::Open),
-        |it| (it.pins, it.course),
+    let (pins, course, shown_deletes) = saved.map_or_else(
+        || (session.record.ledger.pins.clone(), PreviewDecision::Open, None),
+        |it| (it.pins, it.course, Some(it.shown_deletes)),
     );
     let shown = match course {
         PreviewDecision::TakeOver(state) => return take_over(session, inputs, state, pins),
@@ -43,15 +44,18 @@ pub async fn forward(
     let is_fresh = !session.record.touched;
     destroy(session, &half_made).await?;
     match shown {
-        Some(shown) if is_fresh && shown.basis == now => {
+        Some(shown) if is_fresh && shown.basis == now && shown.intent.steps.is_some() => {
             let tool = resume(session, inputs, &shown).await?;
             apply(session, &tool, inputs, pins, &planned_from, shown.intent).await
         }
         stale => {
             let (mut tool, pins) = session.tool(inputs, &pins, true).await?;
             let state = session.state().clone();
-            let intent = draft(&mut tool, &state).await?.intent;
-            permit(session, &intent, stale.as_ref().map(|shown| &shown.intent))?;
+            let intent = draft(&mut tool, &state, &[]).await?.intent;
+            match stale {
+                Some(shown) => permit(session, &intent, &shown.intent)?,
+                None => permit_unplanned(session, &intent, shown_deletes.as_ref())?,
+            }
             apply(session, &tool, inputs, pins, &state, intent).await
         }
     }
@@ -78,7 +82,7 @@ async fn resume<'a>(
     inputs: &Value,
     shown: &ReviewedApply,
 ) -> Result<TerraformCli<'a>, Fault> {
-    let mut tool = session.stage(Config::new(inputs)?)?;
+    let mut tool = session.stage(inputs)?;
     tool.sensitive.extend(shown.sensitive.iter().cloned());
     tool.init(session.state(), &locked_versions(&shown.lock), false).await?;
     tool.write_lock(&shown.lock)?;
@@ -88,36 +92,54 @@ async fn resume<'a>(
     Ok(tool)
 }
 
-/// Refuses a plan made during the call that goes beyond what was approved.
-fn permit(
+/// The addresses at which uncommitted work has created an instance.
+fn own_addresses(session: &ModuleSession<'_>) -> BTreeSet<String> {
+    let origins = origins(&session.record.ledger.layers).into_iter();
+    origins
+        .filter(|(_, origin)| matches!(origin, InstanceOrigin::Created))
+        .map(|(address, _)| address)
+        .collect()
+}
+
+/// For a module whose variables were unknown in the review: refuses each loss that the review did not show.
+fn permit_unplanned(
     session: &ModuleSession<'_>,
     intent: &ApplyIntent,
-    approved: Option<&ApplyIntent>,
+    shown_deletes: Option<&BTreeMap<String, bool>>,
 ) -> Result<(), Fault> {
-    let origins = origins(&session.record.ledger.layers);
-    let is_own = |address: &str| matches!(origins.get(address), Some(InstanceOrigin::Created));
-    let work = intent.verbs.iter().filter(|(address, verb)| *verb != TfAction::Keep && !is_own(address));
-    let Some(approved) = approved else {
-        let losing = work.filter(|(_, verb)| matches!(verb, TfAction::Replace | TfAction::Delete));
-        let later = session.state().among(&intent.hidden).filter(|it| holds_data(&it.slot.type_name));
+    let early = intent.verbs.iter().filter(|(_, verb)| matches!(verb, TfAction::Replace | TfAction::Delete));
+    let mut losing: BTreeSet<_> = early.map(|(address, _)| address.clone()).collect();
+    for instance in session.state().among(&intent.hidden) {
         // A hidden instance has its address from before any move.
-        let is_deleted = |address: &String| {
-            let moved = intent.moves.get(address).map(|slot| slot.address());
-            intent.held.deletes.iter().any(|key| key.address == *moved.as_ref().unwrap_or(address))
+        let former = instance.slot.address();
+        let address = intent.moves.get(&former).map_or(former.clone(), |slot| slot.address());
+        let is_replaced = intent.layer.set_aside.iter().any(|key| key.address == address);
+        let is_allowed = match shown_deletes.map(|shown| shown.get(&former)) {
+            // Admission has checked the consent for a certain delete.
+            Some(Some(true)) => true,
+            Some(None) if !is_replaced => false,
+            _ => !holds_data(&instance.slot.type_name),
         };
-        let later =
-            later.map(|it| it.slot.address()).filter(|address| is_deleted(address) && !is_own(address));
-        let losing: Vec<_> = losing.map(|(address, _)| address.clone()).chain(later).collect();
-        if losing.is_empty() || session.call.approval.may_lose_data {
-            return Ok(());
+        if !is_allowed && intent.held.deletes.iter().any(|key| key.address == address) {
+            losing.insert(former);
         }
-        let message = format!(
-            "{}: it would be deleted with any data in it, which the plan could not show",
-            losing.join(", ")
-        );
-        return Err(Fault::permanent(message).with_detail("pass `--allow-data-loss` to accept that"));
-    };
+    }
+    let losing = Vec::from_iter(&losing - &own_addresses(session));
+    if losing.is_empty() || session.call.approval.may_lose_data {
+        return Ok(());
+    }
+    let message = format!(
+        "{}: it would be deleted with any data in it, which the plan could not show",
+        losing.join(", ")
+    );
+    Err(Fault::permanent(message).with_detail("pass `--allow-data-loss` to accept that"))
+}
 
+/// Refuses a plan made during the call that goes beyond what was approved.
+fn permit(session: &ModuleSession<'_>, intent: &ApplyIntent, approved: &ApplyIntent) -> Result<(), Fault> {
+    let own = own_addresses(session);
+    let is_own = |address: &str| own.contains(address);
+    let work = intent.verbs.iter().filter(|(address, verb)| *verb != TfAction::Keep && !is_own(address));
     let shown: BTreeSet<_> = approved.verbs.iter().map(|(address, verb)| (address, *verb)).collect();
     // A replacement that was interrupted may have any of its steps left.
     let fits =
@@ -128,9 +150,11 @@ fn permit(
         .map(|(address, verb)| (address, *verb))
         .chain(later)
         .find(|&(address, verb)| !fits(address, verb))
+        .map(|(address, _)| address)
+        .or(intent.actions.difference(&approved.actions).next())
     {
         None => Ok(()),
-        Some((address, _)) => {
+        Some(address) => {
             Err(Fault::permanent(format!("{address}: Terraform now plans a change to it that was not shown"))
                 .with_detail("plan again, and review the change"))
         }
@@ -159,12 +183,22 @@ async fn apply(
     ledger.pins.extend(pins);
     // Moved at once, so that the layer's addresses hold even if Terraform never saves.
     ledger.state.rename(&intent.moves);
+    for key in &intent.layer.set_aside {
+        ledger.state.set_deposed(&TfKey::current(&key.address), key.deposed.as_deref());
+    }
+    let at_risk = &ledger.held.at_risk & &intent.layer.declared;
     ledger.held = intent.held.clone();
+    ledger.held.at_risk.extend(at_risk);
     let hidden: TfKeys = &intent.held.deletes | &intent.held.forgets;
     let view = StateView { hidden, ..StateView::default() };
     if !intent.has_work {
         return Ok(());
     }
-    let apply = Apply { view, making: intent.making.clone(), is_last: true };
+    let apply = Apply {
+        view,
+        making: intent.making.clone(),
+        is_last: true,
+        steps: intent.steps.clone().unwrap_or_default(),
+    };
     session.apply(tool, &state.without(&intent.hidden), &intent.plan_file()?, apply).await
 }

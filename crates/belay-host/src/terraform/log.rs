@@ -2,6 +2,7 @@
 
 use belay_core::model::Status;
 use belay_core::provider::{Fault, Note, Part};
+use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::state::part;
@@ -10,7 +11,7 @@ const MOST_DIAGNOSTICS: usize = 10;
 const MOST_LINES: usize = 30;
 const MOST_CAUSE: usize = 300;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ProgressKind {
     Started,
     Complete,
@@ -18,6 +19,7 @@ pub enum ProgressKind {
 }
 
 /// One line about one resource.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ResourceProgress {
     pub part: Part,
     pub stage: ProgressKind,

@@ -5,42 +5,62 @@
 //!
 //! | | |
 //! |---|---|
-//! | data | `data_types`, `stored`, `snapshot`, `syntax`, `state`, `plan`, `log`, `view` |
-//! | the disk and the binary | `capture`, `config`, `staging`, `folder`, `cli`, `existing_state` |
-//! | planning | `record`, `intent`, `preview` |
-//! | calls | `session`, `rescue`, `destroy`, `forward`, `undo`, `call` |
+//! | data | `data_types`, `named_types`, `stored`, `snapshot`, `syntax`, `attributes`, `shape`, `state`, `plan`, `log`, `view` |
+//! | the relay | `journal`, `steering`, `relay` |
+//! | the disk and the binary | `capture`, `config`, `staging`, `folder`, `declared`, `installation`, `shell`, `cli`, `existing_state` |
+//! | planning | `record`, `intent`, `preview`, `drift` |
+//! | one apply | `calls`, `replay`, `checkpoint`, `watch`, `session` |
+//! | calls | `rescue`, `destroy`, `remake`, `forward`, `uncommitted`, `read_back`, `undo`, `call` |
 
+mod attributes;
 mod call;
+mod calls;
 mod capture;
+mod checkpoint;
 mod cli;
 mod config;
 mod data_types;
+mod declared;
 mod destroy;
+mod drift;
 mod existing_state;
 mod folder;
 mod forward;
+mod installation;
 mod intent;
+mod journal;
 mod log;
+mod named_types;
 mod plan;
 mod preview;
+mod read_back;
 mod record;
+mod relay;
+mod remake;
+mod replay;
 mod rescue;
 mod session;
+mod shape;
+mod shell;
 mod snapshot;
 mod staging;
 mod state;
+mod steering;
 mod stored;
 mod syntax;
+mod uncommitted;
 mod undo;
 mod view;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+use belay_core::drift::Drift;
 use belay_core::provider::{
-    Context, Fault, Found, Journaled, Observed, Outcome, Ownership, Preview, Problem, Proposal, Provider,
-    Rules, Scope, Subject, TypeTraits,
+    Context, Fault, Found, Journaled, Observed, Outcome, Ownership, Part, Preview, Problem, Proposal,
+    Provider, Rules, Scope, Subject, TypeTraits,
 };
 use belay_core::secret_properties::InputPath;
 use belay_core::{Map, Value};
@@ -58,22 +78,33 @@ pub fn is_module(folder: &Path) -> bool {
     matches!(capture::outline(folder), Ok(Some(_)))
 }
 
-/// The resource's `Properties` for the module in `folder`, with `parameters` as its variables.
+/// The resource's `Properties` for the module in `folder`, with `parameters` as its variables. An ephemeral one
+/// is not among them: this process alone keeps it.
 pub fn properties(folder: &Path, parameters: &BTreeMap<String, String>) -> Result<Value, Fault> {
     let outline = capture::outline(folder)?.ok_or_else(|| capture::not_a_module(folder))?;
     let source = absolute(folder, ".").ok_or_else(|| cannot("use", folder)("its path is not UTF-8"))?;
     let mut variables = Map::new();
     for (name, value) in parameters {
-        let sensitive = config::declared(&outline, name)?.is_none_or(|it| it.sensitive);
-        variables.insert(name.clone(), Value::from(value.as_str()).secret_if(sensitive));
+        match config::declared(&outline, name)? {
+            Some(variable) if variable.ephemeral => config::give_ephemeral(name, value),
+            variable => {
+                let is_sensitive = variable.is_none_or(|it| it.sensitive);
+                variables.insert(name.clone(), Value::from(value.as_str()).secret_if(is_sensitive));
+            }
+        }
     }
     Ok(Value::from_iter([("Source", Value::from(source)), ("Variables", Value::Map(variables))]))
 }
 
-/// The variables of the module in `folder`, each with whether it is sensitive.
+/// The variables that a stack keeps for the module in `folder`, each with whether it is sensitive.
 pub fn variables(folder: &Path) -> Result<BTreeMap<String, bool>, Fault> {
     let outline = capture::outline(folder)?.ok_or_else(|| capture::not_a_module(folder))?;
-    Ok(outline.variables.into_iter().map(|(name, variable)| (name, variable.sensitive)).collect())
+    Ok(outline
+        .variables
+        .into_iter()
+        .filter(|(_, variable)| !variable.ephemeral)
+        .map(|(name, variable)| (name, variable.sensitive))
+        .collect())
 }
 
 /// Runs Terraform's `init` and `validate` on a copy of the module in `folder`.
@@ -108,6 +139,7 @@ impl Module {
     pub fn new(run_dir: PathBuf) -> Module {
         let facts = TypeTraits {
             has_parts: true,
+            is_portable: true,
             open_attributes: true,
             holds_data: true,
             is_readable: false,
@@ -164,7 +196,10 @@ impl Rules for Module {
 
 #[async_trait]
 impl Provider for Module {
-    /// Drift within a module shows in its preview.
+    async fn drift_of_parts(&self, subject: &Subject, cx: &dyn Context) -> Result<Vec<(Part, Drift)>, Fault> {
+        drift::drift(&self.run_dir, subject, cx).await
+    }
+
     async fn inspect(&self, subject: &Subject, _cx: &dyn Context) -> Result<Option<Found>, Fault> {
         let found =
             |observed| Found { ownership: Ownership::Ours, observed, properties: subject.inputs.clone() };

@@ -1,6 +1,6 @@
 //! A Terraform plan, as `show -json` gives it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::Value;
 use belay_core::change::{Change, ChangeKind, Grade, PropertyChange, differences};
@@ -8,11 +8,15 @@ use belay_core::provider::Fault;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::state::{TfAddress, TfKey};
+use super::named_types::{have_same_name, name_of};
+use super::state::{BUILT_IN, TfAddress, TfKey};
 use super::stored::from_json;
 
 /// The attributes by which resources are commonly named.
-const NAMING: [&str; 8] = ["id", "name", "filename", "path", "bucket", "key", "identifier", "function_name"];
+const NAMING: [&str; 6] = ["name", "filename", "bucket", "key", "identifier", "function_name"];
+
+/// A generated value shorter than this is too common to stand for its resource.
+const SHORTEST_GENERATED: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum TfAction {
@@ -29,6 +33,10 @@ pub enum TfAction {
 pub struct TfPlan {
     #[serde(default, rename = "resource_changes")]
     pub steps: Vec<TfChange>,
+    #[serde(default, rename = "action_invocations")]
+    pub actions: Vec<ActionInvocation>,
+    #[serde(default)]
+    prior_state: Json,
     #[serde(default)]
     output_changes: BTreeMap<String, Values>,
     #[serde(default)]
@@ -40,6 +48,53 @@ pub struct TfPlan {
     pub file: Vec<u8>,
 }
 
+#[derive(Deserialize)]
+pub struct ActionInvocation {
+    pub address: String,
+    #[serde(rename = "type")]
+    type_name: String,
+    #[serde(default)]
+    lifecycle_action_trigger: Json,
+}
+
+impl ActionInvocation {
+    pub fn shown(&self) -> Change {
+        let trigger =
+            self.lifecycle_action_trigger["triggering_resource_address"].as_str().unwrap_or_default();
+        Change {
+            grade: Grade::Irreversible,
+            notes: vec![format!(
+                "the change to `{trigger}` runs this action, which a rollback neither undoes nor repeats"
+            )],
+            ..Change::new(&self.address, &self.type_name, ChangeKind::Create)
+        }
+    }
+}
+
+/// A change in a plan, with what it takes to tell which of a provider's calls are for it. It is a stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PlannedStep {
+    pub slot: TfAddress,
+    pub deposed: Option<String>,
+    pub verb: TfAction,
+    pub creates_first: bool,
+    pub provider: String,
+    /// Tells the configurations of one provider apart.
+    pub provider_config: String,
+    pub before: Json,
+    /// Without what is unknown.
+    pub after: Json,
+    pub sensitive: BTreeSet<String>,
+    /// Known only for an instance that passes no relay.
+    pub has_destroy_provisioner: bool,
+}
+
+impl PlannedStep {
+    pub fn is_relayed(&self) -> bool {
+        self.provider != BUILT_IN
+    }
+}
+
 #[derive(Clone, Deserialize)]
 pub struct TfChange {
     #[serde(flatten)]
@@ -48,14 +103,16 @@ pub struct TfChange {
     pub deposed: Option<String>,
     pub provider_name: String,
     pub change: Values,
+    #[serde(default)]
+    action_reason: String,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Values {
     actions: Vec<String>,
-    before: Json,
-    after: Json,
+    pub before: Json,
+    pub after: Json,
     after_unknown: Json,
     before_sensitive: Json,
     after_sensitive: Json,
@@ -72,7 +129,42 @@ impl TfPlan {
 
     pub fn has_work(&self) -> bool {
         self.steps.iter().any(TfChange::is_work)
+            || !self.actions.is_empty()
             || self.output_changes.values().any(|output| output.actions != ["no-op"])
+    }
+
+    /// The changes that call a provider.
+    pub fn planned_steps(&self) -> Vec<PlannedStep> {
+        let mut configs = BTreeMap::new();
+        provider_configs(&self.configuration["root_module"], "", &mut configs);
+        let changing =
+            self.steps.iter().filter(|step| !matches!(step.verb(), TfAction::Keep | TfAction::Forget));
+        let planned = |step: &TfChange| PlannedStep {
+            slot: step.slot.clone(),
+            deposed: step.deposed.clone(),
+            verb: step.verb(),
+            creates_first: step.creates_first(),
+            provider: step.provider_name.clone(),
+            provider_config: configs.get(&step.slot.block()).cloned().unwrap_or_default(),
+            before: step.change.before.clone(),
+            after: step.change.after.clone(),
+            sensitive: step.sensitive(),
+            has_destroy_provisioner: false,
+        };
+        changing.map(planned).collect()
+    }
+
+    /// Each resource as the plan has read it, by address, with the names of its sensitive attributes.
+    pub fn readings(&self) -> BTreeMap<&str, (&Json, BTreeSet<String>)> {
+        let (mut modules, mut readings) = (vec![&self.prior_state["values"]["root_module"]], BTreeMap::new());
+        while let Some(module) = modules.pop() {
+            modules.extend(items(&module["child_modules"]));
+            for resource in items(&module["resources"]).filter(|it| it["deposed_key"].is_null()) {
+                let reading = (&resource["values"], masked_names(&resource["sensitive_values"]));
+                readings.insert(resource["address"].as_str().unwrap_or_default(), reading);
+            }
+        }
+        readings
     }
 
     pub fn outputs(&self) -> Value {
@@ -89,7 +181,39 @@ impl TfPlan {
     }
 }
 
+fn items(list: &Json) -> impl Iterator<Item = &Json> {
+    list.as_array().into_iter().flatten()
+}
+
+fn provider_configs(module: &Json, prefix: &str, configs: &mut BTreeMap<String, String>) {
+    for resource in items(&module["resources"]) {
+        let [address, config] =
+            ["address", "provider_config_key"].map(|name| resource[name].as_str().unwrap_or_default());
+        configs.insert(format!("{prefix}{address}"), config.to_owned());
+    }
+    for (name, call) in module["module_calls"].as_object().into_iter().flatten() {
+        provider_configs(&call["module"], &format!("{prefix}module.{name}."), configs);
+    }
+}
+
+/// The attributes in which `mask` is true anywhere.
+fn masked_names(mask: &Json) -> BTreeSet<String> {
+    fn holds(mask: &Json) -> bool {
+        *mask == true || items(mask).any(holds) || mask.as_object().is_some_and(|map| map.values().any(holds))
+    }
+    mask.as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, mask)| holds(mask))
+        .map(|(name, _)| name.clone())
+        .collect()
+}
+
 impl Values {
+    pub fn before(&self) -> Value {
+        marked(&self.before, &Json::Null, &self.before_sensitive)
+    }
+
     pub fn after(&self) -> Value {
         marked(&self.after, &self.after_unknown, &self.after_sensitive)
     }
@@ -124,6 +248,35 @@ impl TfChange {
         }
     }
 
+    /// Whether it is a replacement under `create_before_destroy`.
+    pub fn creates_first(&self) -> bool {
+        self.change.actions == ["create", "delete"]
+    }
+
+    /// The attributes that hold anything sensitive, before or after.
+    pub fn sensitive(&self) -> BTreeSet<String> {
+        &masked_names(&self.change.before_sensitive) | &masked_names(&self.change.after_sensitive)
+    }
+
+    pub fn is_of_tainted(&self) -> bool {
+        self.action_reason == "replace_because_tainted"
+    }
+
+    /// Whether `replace_triggered_by` is the reason for it.
+    pub fn is_triggered(&self) -> bool {
+        self.action_reason == "replace_by_triggers"
+    }
+
+    /// The values by which other resources refer to the instance, and which would go with it.
+    pub fn generated_values(&self) -> impl Iterator<Item = String> {
+        let Values { before, after_unknown, .. } = &self.change;
+        before.as_object().into_iter().flatten().filter_map(move |(name, value)| {
+            let text = value.as_str().filter(|text| !text.is_empty())?;
+            let is_generated = after_unknown[name] == true && text.len() >= SHORTEST_GENERATED;
+            (name == "id" || name == "arn" || is_generated).then(|| text.to_owned())
+        })
+    }
+
     pub fn key(&self) -> TfKey {
         TfKey { address: self.slot.address(), deposed: self.deposed.clone() }
     }
@@ -143,12 +296,22 @@ impl TfChange {
 
     /// Whether the instance that this step creates seems to take the name of the one that `leaving` deletes.
     pub fn takes_name_of(&self, leaving: &TfChange) -> bool {
-        let pairs = NAMING.iter().map(|&name| (&self.change.after[name], &leaving.change.before[name]));
-        let pairs: Vec<_> = pairs.filter(|(new, old)| new.is_string() && old.is_string()).collect();
-        (matches!(self.verb(), TfAction::Create | TfAction::Replace) || self.is_import())
-            && self.slot.type_name == leaving.slot.type_name
-            && !pairs.is_empty()
-            && pairs.iter().all(|(new, old)| new == old)
+        let (type_name, new, old) = (&self.slot.type_name, &self.change.after, &leaving.change.before);
+        let is_new = matches!(self.verb(), TfAction::Create | TfAction::Replace) || self.is_import();
+        if !is_new || *type_name != leaving.slot.type_name {
+            return false;
+        }
+        if name_of(type_name, old).is_some() {
+            return have_same_name(type_name, new, old);
+        }
+        // A name that is not known yet will be generated, and most types have a `path` only beside their name.
+        let mut names: Vec<_> = NAMING.into_iter().filter(|&name| old[name].is_string()).collect();
+        if names.is_empty() {
+            names.extend(["path", "id"].into_iter().find(|&name| old[name].is_string()));
+        }
+        let is_elsewhere =
+            new["region"].is_string() && old["region"].is_string() && new["region"] != old["region"];
+        !names.is_empty() && !is_elsewhere && names.iter().all(|&name| new[name] == old[name])
     }
 
     /// What a reviewer is shown, if this step is applied before the commit.
@@ -164,7 +327,7 @@ impl TfChange {
             TfAction::Forget => ChangeKind::Retain,
         };
         let mut change = Change::new(&self.slot.address(), &self.slot.type_name, kind);
-        let before = marked(&self.change.before, &Json::Null, &self.change.before_sensitive);
+        let before = self.change.before();
         change.physical_id = before.get("id").cloned().unwrap_or_default();
         if matches!(verb, TfAction::Replace | TfAction::Delete) {
             change.grade = Grade::LosesData;

@@ -1,5 +1,6 @@
 //! Says what a call on a module would do.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use belay_core::Value;
@@ -7,8 +8,9 @@ use belay_core::change::{Change, ChangeKind};
 use belay_core::provider::{Fault, Preview, Proposal};
 use uuid::Uuid;
 
-use super::cli::{TerraformCli, secrets};
+use super::cli::TerraformCli;
 use super::config::{Config, Pins, digest};
+use super::declared::DeclaredBlocks;
 use super::existing_state::{self, ExistingState};
 use super::folder::{FolderName, PreviewGuard};
 use super::intent::{PlannedApply, PreviewDecision, ReviewedApply, SavedPreview, basis, draft};
@@ -24,6 +26,10 @@ pub async fn preview(
     let (inputs, config) = (proposal.inputs, Config::new(proposal.inputs)?);
     let known = proposal.existing.map(ModuleRecord::of).transpose()?.flatten();
     let is_new = known.is_none();
+    proposal
+        .existing
+        .filter(|_| !is_new)
+        .map_or(Ok(()), |existing| check_workspace(&existing.inputs, &config))?;
     let mut ledger = known.unwrap_or_else(|| ModuleRecord::new(fresh_name(&config)));
     let mut guard = PreviewGuard::begin(run_dir, &ledger.folder).await?;
     guard.folder.credentials = cx.environment().await?;
@@ -41,25 +47,29 @@ pub async fn preview(
     let mut tool = TerraformCli::new(&guard.folder, config, ledger.secret_texts())?;
     let pins = tool.init(&ledger.state, &ledger.pins, true).await?;
     let mut preview = Preview { has_work: true, ..Preview::default() };
+    let mut shown_deletes = BTreeMap::new();
     let course = if let Some(place) = taken_from {
         preview.parts = ledger.state.managed().map(|instance| shown(instance, ChangeKind::Adopt)).collect();
         preview.attributes = ledger.state.outputs();
         preview.notes.push(format!("the state in {place} is copied; stop running Terraform on that one"));
         if !inputs.has_unknown() {
-            preview.notes.extend(disagreement(&draft(&mut tool, &ledger.state).await?.changes));
+            preview.notes.extend(disagreement(&draft(&mut tool, &ledger.state, &[]).await?.changes));
         }
         PreviewDecision::TakeOver(ledger.state.clone())
     } else if inputs.has_unknown() {
         tool.validate().await?;
         preview.attributes = Value::Unknown;
+        preview.parts = foreseeable_deletes(&DeclaredBlocks::read(&guard.folder)?, &ledger.state);
+        shown_deletes
+            .extend(preview.parts.iter().map(|it| (it.logical_id.clone(), it.kind == ChangeKind::Delete)));
         let note = "its variables are not all known yet, so Terraform plans it during the deployment, \
-                    which stops at a replacement or a delete of data unless data loss is allowed";
+                    which stops at any other delete, or a replacement, unless data loss is allowed";
         preview.notes.push(note.to_owned());
         PreviewDecision::Open
     } else {
         let half_made = ledger.half_made();
         let PlannedApply { intent, changes, outputs } =
-            draft(&mut tool, &ledger.state.without(&half_made)).await?;
+            draft(&mut tool, &ledger.state.without(&half_made), &[]).await?;
         preview.parts.extend(ledger.state.among(&half_made).map(|instance| Change {
             notes: vec!["a failed apply left it half made".to_owned()],
             ..shown(instance, ChangeKind::Delete)
@@ -76,22 +86,50 @@ pub async fn preview(
         }))
     };
 
-    let secrets = secrets(tool.sensitive);
+    let secrets = tool.secrets();
     secrets.mark(&mut preview.attributes);
     for part in &mut preview.parts {
         let differences = part.properties.iter_mut().map(|property| &mut property.difference);
         let values = differences.flat_map(|difference| [&mut difference.old, &mut difference.new]);
         values.chain([&mut part.physical_id]).for_each(|value| secrets.mark(value));
     }
-    Ok(Preview { saved: seal(&SavedPreview { folder: ledger.folder, pins, course })?, ..preview })
+    Ok(Preview {
+        saved: seal(&SavedPreview { folder: ledger.folder, pins, course, shown_deletes })?,
+        ..preview
+    })
 }
 
 pub async fn validate(run_dir: &Path, inputs: &Value) -> Result<(), Fault> {
     let config = Config::new(inputs)?;
     let guard = PreviewGuard::begin(run_dir, &fresh_name(&config)).await?;
-    let tool = TerraformCli::new(&guard.folder, config, Vec::new())?;
+    let mut tool = TerraformCli::new(&guard.folder, config, Vec::new())?;
     tool.init(&TfState::default(), &Pins::new(), true).await?;
     tool.validate().await
+}
+
+/// In Terraform a workspace picks its own state, so no other workspace may act on this one's.
+fn check_workspace(deployed: &Value, config: &Config) -> Result<(), Fault> {
+    let (own, now) = (Config::new(deployed)?.surroundings.workspace, &config.surroundings.workspace);
+    if own == *now {
+        return Ok(());
+    }
+    Err(Fault::permanent(format!("the module is deployed in the workspace `{own}`, but `{now}` is selected"))
+        .with_detail(format!("set TF_WORKSPACE={own}, or give each workspace a stack of its own")))
+}
+
+/// What may go, whatever the unknown variables turn out to be: an instance whose block has gone, or has a
+/// `count` or a `for_each`.
+fn foreseeable_deletes(declared: &DeclaredBlocks, state: &TfState) -> Vec<Change> {
+    let blocks = declared.by_address();
+    let foresee = |instance: &TfInstance| {
+        let (block, is_deposed) = (instance.slot.block(), instance.key().deposed.is_some());
+        match blocks.contains_key(&block) {
+            false if declared.is_conclusive() => Some(shown(instance, ChangeKind::Delete)),
+            true if block == instance.slot.address() && !is_deposed => None,
+            _ => Some(shown(instance, ChangeKind::MayDelete)),
+        }
+    };
+    state.managed().filter_map(foresee).collect()
 }
 
 /// The variables of a takeover are those that a rollback and a destroy will use, so they should fit.

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::cli::secrets;
 use super::config::Pins;
 use super::folder::FolderName;
-use super::state::{TfInstance, TfKeys, TfState};
+use super::state::{Fields, TfInstance, TfKeys, TfState};
+use super::steering::{GoneValues, Overwritten};
 use super::stored::{seal, unseal};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,16 +34,20 @@ pub struct ModuleRecord {
 pub struct DeferredRemovals {
     pub deletes: TfKeys,
     pub forgets: TfKeys,
+    /// New instances that a delete of their type may take with it, so that they are read afterwards.
+    #[serde(default)]
+    pub at_risk: BTreeSet<String>,
 }
 
 impl DeferredRemovals {
     pub fn is_empty(&self) -> bool {
-        self.deletes.is_empty() && self.forgets.is_empty()
+        self.deletes.is_empty() && self.forgets.is_empty() && self.at_risk.is_empty()
     }
 }
 
 /// What one apply set out to do, recorded before it starts. Addresses are those after its moves.
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct UncommittedApply {
     /// The digest of the inputs that the apply started from. A first create has none.
     pub from: Option<String>,
@@ -59,6 +64,19 @@ pub struct UncommittedApply {
     pub destroyed: BTreeSet<String>,
     /// Each instance as it was before it moved.
     pub moved: BTreeMap<String, TfInstance>,
+    /// The originals that `create_before_destroy` replaces, which are deposed until the commit.
+    pub set_aside: TfKeys,
+    /// Their replacements, once a rollback has deposed those instead.
+    pub successors: TfKeys,
+    /// What the providers' calls have changed, by address. Format 0.1 did not record it.
+    pub overwritten: Option<BTreeMap<String, Overwritten>>,
+    pub gone: GoneValues,
+    /// The types of which a provider has created an instance.
+    pub made_types: BTreeSet<String>,
+    pub has_run_action: bool,
+    /// What only the state holds, as it was: its outputs, and the `terraform_data` that the apply updates.
+    pub former_header: Option<Fields>,
+    pub former_values: Vec<TfInstance>,
 }
 
 /// How an instance came to be at its address.
@@ -129,9 +147,11 @@ impl ModuleRecord {
     }
 
     pub fn observed(&self, id: &str) -> Result<Observed, Fault> {
-        let undone = origins(self.undone.and_then(|first| self.layers.get(first..)).unwrap_or_default());
+        let layers = self.undone.and_then(|first| self.layers.get(first..)).unwrap_or_default();
+        let undone = origins(layers);
         let part = |instance: &TfInstance| {
-            let is_addition = matches!(undone.get(&instance.slot.address()), Some(InstanceOrigin::Created));
+            let is_addition = matches!(undone.get(&instance.slot.address()), Some(InstanceOrigin::Created))
+                || layers.iter().any(|layer| layer.successors.contains(&instance.key()));
             Part { is_leaving: is_addition || self.held.deletes.contains(&instance.key()), ..instance.part() }
         };
         let mut observed = Observed {

@@ -1,7 +1,7 @@
-//! Recovers the instances that a killed Terraform created and never saved, or says that it cannot.
+//! Recovers the instances that an apply created and no record holds whole, or says that it cannot.
 //!
-//! Every recovered instance is tainted: its provisioners may not have run, and an import restores only what
-//! the provider can read.
+//! One that is imported or found by its name is tainted: its create may be half done, and a read restores only
+//! what the provider can see.
 
 use belay_core::Value;
 use belay_core::provider::{Fault, Note};
@@ -9,8 +9,9 @@ use serde_json::{Value as Json, json};
 
 use super::cli::TerraformCli;
 use super::plan::{TfAction, TfChange};
-use super::session::{ModuleSession, UnsavedInstance};
-use super::state::{Fields, TfInstance, TfState};
+use super::replay::UnsavedInstance;
+use super::session::ModuleSession;
+use super::state::{TfInstance, TfState};
 
 /// Types that exist only in the state, for the sake of their provisioners. Importing one would
 /// lose the values that its destroy-time provisioners read, so it is rebuilt from a plan.
@@ -30,14 +31,11 @@ pub async fn rescue(session: &mut ModuleSession<'_>, inputs: &Value) -> Result<(
     if let Err(fault) = rescued {
         why = format!("importing it failed: {fault}");
     }
-    let secrets = session.record.ledger.secrets();
-    for UnsavedInstance { part, begun } in lost {
+    let secrets = session.secrets();
+    for UnsavedInstance { part, begun, .. } in lost {
         let cause = match (begun, part.physical_id.is_null()) {
             (false, _) => "Terraform was to create it, and the record of how far it got is lost".to_owned(),
-            (true, true) => {
-                "Terraform was killed before it had reported the id of the resource that it was creating"
-                    .to_owned()
-            }
+            (true, true) => "its create was under way, and no result came back".to_owned(),
             (true, false) => {
                 format!("Terraform created it and was killed before saving its state, and {why}")
             }
@@ -68,6 +66,9 @@ async fn recover_instances(
             known = imported;
         }
     }
+    if let Err(fault) = seek(tool, &known, lost).await.map(|sought| found.extend(sought)) {
+        failure = Err(fault);
+    }
     let needs_id = tool.config.mentions("self.id");
     let mut rest: Vec<_> =
         lost.iter().filter(|it| is_state_only(it) && !(needs_id && it.part.physical_id.is_null())).collect();
@@ -93,12 +94,42 @@ async fn recover_instances(
     }
     for mut instance in found {
         let key = instance.key();
+        let is_whole =
+            lost.iter().any(|it| it.part.address == key.address && it.is_complete && is_state_only(it));
         lost.retain(|it| it.part.address != key.address);
         state.instances.iter_mut().filter(|old| old.key() == key).for_each(TfInstance::depose);
-        instance.set_tainted(true);
+        instance.set_tainted(!is_whole);
         state.instances.push(instance);
     }
     failure
+}
+
+/// Looks for what the unanswered creates made, through a plan in which the relay meets their providers.
+async fn seek(
+    tool: &mut TerraformCli<'_>,
+    known: &TfState,
+    lost: &[UnsavedInstance],
+) -> Result<Vec<TfInstance>, Fault> {
+    tool.findings.sought =
+        lost.iter().filter_map(|it| Some((it.part.type_name.clone(), it.sought.clone()?))).collect();
+    if tool.findings.sought.is_empty() {
+        return Ok(Vec::new());
+    }
+    // A half-made instance would be replaced, and the names that depend on it would be unknown.
+    let mut known = known.clone();
+    known.instances.iter_mut().for_each(|instance| instance.set_tainted(false));
+    let plan = tool.plan(&known, &["-refresh=false"]).await;
+    let (plan, findings) = (plan?, std::mem::take(&mut tool.findings));
+    let found = |unsaved: &UnsavedInstance| {
+        let (.., answer) = findings.found.iter().find(|(type_name, planned, _)| {
+            *type_name == unsaved.part.type_name && Some(planned) == unsaved.sought.as_ref()
+        })?;
+        let step = plan.steps.iter().find(|step| step.slot.address() == unsaved.part.address)?;
+        let mut instance = TfInstance::new(step.slot.clone(), &step.provider_name);
+        answer.write_into(&mut instance.own);
+        Some(instance)
+    };
+    Ok(lost.iter().filter_map(found).collect())
 }
 
 /// `None` while a value that its provisioners may read is unknown.
@@ -113,11 +144,10 @@ fn rebuild(step: &TfChange, id: &Value) -> Option<TfInstance> {
             [given("input")?, given("triggers_replace")?].map(|value| given_id(value.expose()));
         json!({"id": id, "input": input, "output": input, "triggers_replace": triggers})
     };
-    let (mut shared, mut own) = (Fields::default(), Fields::default());
-    shared.set("provider", format!("provider[{:?}]", step.provider_name));
-    own.set("schema_version", 0);
-    own.set("attributes", attributes);
-    Some(TfInstance { slot: step.slot.clone(), shared, own })
+    let mut instance = TfInstance::new(step.slot.clone(), &step.provider_name);
+    instance.own.set("schema_version", 0);
+    instance.own.set("attributes", attributes);
+    Some(instance)
 }
 
 fn given_id(value: Json) -> Json {

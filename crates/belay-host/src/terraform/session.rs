@@ -1,75 +1,59 @@
-//! One call's checkpoint, and the applies that it runs.
+//! The applies that one call runs.
 //!
 //! 1. No apply starts before a checkpoint names its process and all that it may create.
 //! 2. No apply's files are removed before a checkpoint holds the state that it left.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::Arc;
 use std::time::Duration;
 
 use belay_core::Value;
-use belay_core::provider::{Call, Context, Fault, Part};
-use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
+use belay_core::provider::{Action, Call, Context, Fault};
+use belay_core::redact::Secrets;
+use tokio::sync::mpsc;
+use tokio::time::timeout;
 
-use super::cli::{LOG_BYTES, TerraformCli, state_path};
+use super::calls::tie;
+use super::checkpoint::{Apply, ModuleCheckpoint, RunningApply};
+use super::cli::{LOG_BYTES, TerraformCli, secrets, state_path};
 use super::config::{Config, Pins};
 use super::folder::WorkingFolder;
-use super::log::{ProgressKind, ResourceProgress, failure};
-use super::record::ModuleRecord;
-use super::state::{TfInstance, TfKey, TfState};
+use super::journal::ApplyRecord;
+use super::log::{ResourceProgress, failure};
+use super::named_types::is_listed;
+use super::relay::{Duties, Findings};
+use super::replay::{replay_calls, replay_lines};
+use super::state::TfState;
 use super::stored::seal;
-use super::view::StateView;
-use crate::process::ProcessId;
-use crate::supervisor::{HeldJob, JobResult, absent_as_default};
+use super::watch::ApplyWatch;
+use crate::process::Liveness;
+use crate::supervisor::{JobResult, absent_as_default};
 
-/// How long Terraform has to save its state once it is interrupted.
+/// How long a Terraform that has lost its belay has to save its state once it is interrupted.
 const GRACE: Duration = Duration::from_secs(300);
-
-#[derive(Serialize, Deserialize)]
-pub struct ModuleCheckpoint {
-    pub ledger: ModuleRecord,
-    pub running: Option<RunningApply>,
-    /// The instances that a killed Terraform created, or began to create, and never saved.
-    pub lost: Vec<UnsavedInstance>,
-    /// Whether anything may have changed.
-    pub touched: bool,
-    /// How the call ended, once that is certain.
-    pub verdict: Option<Result<(), Fault>>,
-}
-
-/// An apply whose state has not been picked up yet.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct RunningApply {
-    process: ProcessId,
-    workspace: String,
-    /// The serial of the state that Terraform was given. Terraform raises it whenever it saves a change.
-    serial: Option<u64>,
-    apply: Apply,
-}
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Apply {
-    pub view: StateView,
-    /// The instances that the apply is to create or recreate.
-    pub making: Vec<Part>,
-    /// The apply's result is the call's result.
-    pub is_last: bool,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct UnsavedInstance {
-    pub part: Part,
-    /// Whether Terraform is known to have started on the instance.
-    pub begun: bool,
-}
 
 pub struct ModuleSession<'a> {
     pub call: &'a Call,
     pub cx: &'a dyn Context,
     pub folder: &'a WorkingFolder,
     pub record: ModuleCheckpoint,
+    /// The credentials and ephemeral values that an apply has been given.
+    pub ephemeral: Vec<String>,
+}
+
+/// What is left of a Terraform that has ended.
+#[derive(Default)]
+struct Remains {
+    /// Its exit status, if it ended by itself.
+    status: Option<i32>,
+    /// The state that it saved, if that is newer than the one that it was given.
+    state: Option<TfState>,
+    /// It has saved every result that reached it.
+    is_sound: bool,
+    was_stopped: bool,
+    /// `None` if some of it may be missing.
+    log: Option<String>,
 }
 
 impl<'a> ModuleSession<'a> {
@@ -81,6 +65,10 @@ impl<'a> ModuleSession<'a> {
         &self.record.ledger.state
     }
 
+    pub fn secrets(&self) -> Secrets {
+        secrets(self.record.ledger.secret_texts().into_iter().chain(self.ephemeral.iter().cloned()))
+    }
+
     /// Terraform for `inputs`, ready to plan, with the versions of the providers in use.
     pub async fn tool(
         &self,
@@ -88,18 +76,26 @@ impl<'a> ModuleSession<'a> {
         pins: &Pins,
         may_move: bool,
     ) -> Result<(TerraformCli<'a>, Pins), Fault> {
-        let tool = self.stage(Config::new(inputs)?)?;
+        let mut tool = self.stage(inputs)?;
         let pins = tool.init(self.state(), pins, may_move).await?;
         Ok((tool, pins))
     }
 
-    pub fn stage(&self, config: Config) -> Result<TerraformCli<'a>, Fault> {
+    pub fn stage(&self, inputs: &Value) -> Result<TerraformCli<'a>, Fault> {
         if self.record.running.is_some() || !self.record.lost.is_empty() {
             return Err(Fault::interrupted(
                 "Terraform was interrupted, and its state has yet to be collected",
             ));
         }
-        TerraformCli::new(self.folder, config, self.record.ledger.secret_texts())
+        let (mut config, ledger) = (Config::new(inputs)?, &self.record.ledger);
+        match (&self.call.action, ledger.layers.last()) {
+            (Action::Update { to, .. }, _) if !self.call.approval.undoing => config.renew_ephemeral(to),
+            (_, Some(latest)) => config.renew_ephemeral(&latest.inputs),
+            (_, None) => {}
+        }
+        let mut tool = TerraformCli::new(self.folder, config, ledger.secret_texts())?;
+        tool.is_undoing = self.call.approval.undoing;
+        Ok(tool)
     }
 
     /// Applies `plan`, which was made from `shown`, and takes the result into the ledger.
@@ -110,12 +106,29 @@ impl<'a> ModuleSession<'a> {
         plan: &[u8],
         apply: Apply,
     ) -> Result<(), Fault> {
+        let may_be_stopped = !self.call.approval.undoing && self.call.action != Action::Finish;
+        if may_be_stopped && timeout(Duration::ZERO, self.cx.unwanted()).await.is_ok() {
+            return Err(Fault::interrupted("Terraform was not started, since the deployment is stopping"));
+        }
         self.cx.permit().await?;
-        let mut held = tool.hold_apply(shown, plan)?;
-        let workspace = tool.config.surroundings.workspace.clone();
-        let serial = (!shown.is_blank()).then(|| shown.serial());
-        self.record.running = Some(RunningApply { process: held.id().clone(), workspace, serial, apply });
+        let listed = self.state().managed().filter(|instance| is_listed(&instance.slot.type_name));
+        let held = listed.map(|instance| (instance.slot.type_name.clone(), instance.attributes())).collect();
+        let (journal, pending) = mpsc::unbounded_channel();
+        let duties = Arc::new(Duties {
+            journal: Some(journal),
+            ..tool.duties(Findings { held, ..Findings::default() })
+        });
+        let relay = tool.relay(duties.clone()).await?;
+        let held = tool.hold_apply(shown, plan, &relay)?;
+        self.record.running = Some(RunningApply {
+            process: held.id().clone(),
+            workspace: tool.config.surroundings.workspace.clone(),
+            serial: (!shown.is_blank()).then(|| shown.serial()),
+            apply,
+            needs_relay: !relay.schemas.is_empty(),
+        });
         self.record.ledger.sensitive.extend(tool.sensitive.iter().cloned());
+        self.ephemeral.extend(tool.ephemeral.iter().cloned());
         self.record.touched = true;
         let permitted = async {
             self.save().await?;
@@ -126,121 +139,103 @@ impl<'a> ModuleSession<'a> {
             self.record.running = None;
             return Err(fault);
         }
-        self.watch(&mut held).await.map_err(self.folder.io_fault())?;
-        self.collect().await
+        let (cx, job, secrets) = (self.cx, self.folder.job(), self.secrets());
+        let journal = &mut self.record.journal;
+        let watch = ApplyWatch { cx, job, duties: &duties, pending, journal, secrets, may_be_stopped };
+        watch.run(held, relay).await.map_err(self.folder.io_fault())?;
+        self.collect(true).await
     }
 
-    /// Waits for the apply, and reports each resource as Terraform does.
-    async fn watch(&self, held: &mut HeldJob) -> io::Result<()> {
-        let secrets = self.record.ledger.secrets();
-        let (mut log, mut line) = (BufReader::new(File::open(self.folder.job().log_path())?), Vec::new());
-        let mut ended = std::pin::pin!(held.wait());
-        loop {
-            let ending = tokio::select! {
-                ending = &mut ended => Some(ending),
-                () = sleep(Duration::from_millis(50)) => None,
-            };
-            while log.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-                if let Some(mut note) =
-                    ResourceProgress::parse(&String::from_utf8_lossy(&line)).and_then(ResourceProgress::note)
-                {
-                    secrets.redact_note(&mut note);
-                    self.cx.note(note);
-                }
-                line.clear();
-            }
-            if let Some(ending) = ending {
-                return ending;
-            }
-        }
-    }
-
-    /// Ends the running apply, if there is one, collects the state that it left, and returns its result.
-    pub async fn collect(&mut self) -> Result<(), Fault> {
-        let Some(RunningApply { process, workspace, serial, apply }) = self.record.running.clone() else {
-            return Ok(());
-        };
-        let job = self.folder.job();
+    /// Ends the running apply, if there is one, takes in what it did, and returns its result.
+    pub async fn collect(&mut self, was_watched: bool) -> Result<(), Fault> {
+        let Some(running) = self.record.running.clone() else { return Ok(()) };
         let lost = |error| Fault::permanent(format!("cannot tell how Terraform ended: {error}"));
-        job.interrupt(&process, GRACE).await.map_err(lost)?;
-        let status = job.last_status().map_err(lost)?.filter(|status| matches!(status, 0 | 1));
-        // A Terraform that was killed leaves its providers and provisioners running.
-        let never_ran =
-            status.is_none() && job.recover(&process).await.map_err(lost)? == JobResult::NotStarted;
-        let log = String::from_utf8_lossy(&job.log(LOG_BYTES).map_err(lost)?).into_owned();
-        let lines: Vec<_> = log.lines().filter_map(ResourceProgress::parse).collect();
+        let remains = self.remains(&running).await.map_err(lost)?;
+        let secrets_before = self.record.ledger.secret_texts();
+        self.take_in(&running.apply, &remains);
 
-        // Terraform writes `errored.tfstate` when it cannot write the other.
-        let mut result = None;
-        for path in [state_path(self.folder, &workspace), self.folder.stage.place("errored.tfstate")] {
-            result = TfState::parse(&absent_as_default(fs::read(path)).map_err(lost)?).ok().or(result);
-        }
-        let before = self.state().clone();
-        let result = result.filter(|result| Some(result.serial()) > serial);
-        // A power cut can keep the status and lose the state.
-        let is_sound = never_ran
-            || (status.is_some() && (result.is_some() || process.is_of_this_boot().map_err(lost)?));
-        if let Some(result) = result {
-            self.record.ledger.state = apply.view.merge(&before, result);
-        }
-        if !is_sound {
-            let is_log_whole = job.log_path().exists() && process.is_of_this_boot().map_err(lost)?;
-            self.record.lost =
-                reconcile(&mut self.record.ledger.state, &before, &apply, &lines, is_log_whole);
-        }
-
-        let secrets = self.record.ledger.secrets();
-        let ended = match status {
-            Some(0) if is_sound => Ok(()),
-            Some(_) if is_sound && !job.was_stopped().map_err(lost)? => {
-                Err(failure("terraform apply", &log, |text| secrets.mask(text)))
+        let secrets =
+            secrets([secrets_before, self.record.ledger.secret_texts(), self.ephemeral.clone()].concat());
+        // A Terraform that lost its relay has failed for that reason alone.
+        let has_failed = remains.is_sound && !remains.was_stopped && (was_watched || !running.needs_relay);
+        let ended = match remains.status {
+            Some(0) if remains.is_sound => Ok(()),
+            Some(_) if has_failed => {
+                Err(failure("terraform apply", remains.log.as_deref().unwrap_or_default(), |text| {
+                    secrets.mask(text)
+                }))
             }
             _ => Err(Fault::interrupted("Terraform was interrupted before it had finished")),
         };
-        if apply.is_last && !ended.as_ref().is_err_and(Fault::may_pass) {
+        if running.apply.is_last && !ended.as_ref().is_err_and(Fault::may_pass) {
             self.record.verdict = Some(ended.clone());
         }
-        let running = self.record.running.take();
+        self.record.running = None;
         if let Err(fault) = self.save().await {
-            self.record.running = running;
+            self.record.running = Some(running);
             return Err(fault);
         }
+        self.record.journal.clear();
         ended
     }
-}
 
-/// Drops from `state` the instances that the log shows as deleted. Returns those that the log shows as
-/// created and `state` lacks.
-fn reconcile(
-    state: &mut TfState,
-    before: &TfState,
-    apply: &Apply,
-    lines: &[ResourceProgress],
-    is_log_whole: bool,
-) -> Vec<UnsavedInstance> {
-    let before = before.without(&apply.view.hidden);
-    let old = |address: &str| before.current(address).map(|old| old.own.get("attributes"));
-    let is_old = |instance: &TfInstance, address: &str| {
-        instance.slot.address() == address && Some(instance.own.get("attributes")) == old(address)
-    };
-    let deleted = lines.iter().filter(|line| line.action == "delete" && line.stage == ProgressKind::Complete);
-    for address in deleted.map(|line| &line.part.address).collect::<BTreeSet<_>>() {
-        state.instances.retain(|instance| !is_old(instance, address));
+    async fn remains(&self, running: &RunningApply) -> std::io::Result<Remains> {
+        let (job, process) = (self.folder.job(), &running.process);
+        // Wherever that Terraform is, it has no relay any more, so the journal has all that its providers did.
+        if process.liveness() == Liveness::Elsewhere && !job.log_path().exists() {
+            return Ok(Remains::default());
+        }
+        job.interrupt(process, GRACE).await?;
+        let status = job.last_status()?.filter(|status| matches!(status, 0 | 1));
+        // A Terraform that was killed leaves its provisioners running.
+        let never_ran = status.is_none() && job.recover(process).await? == JobResult::NotStarted;
+        // Terraform writes `errored.tfstate` when it cannot write the other.
+        let mut state = None;
+        for path in [state_path(self.folder, &running.workspace), self.folder.stage.place("errored.tfstate")]
+        {
+            state = TfState::parse(&absent_as_default(fs::read(path))?).ok().or(state);
+        }
+        let state = state.filter(|state| Some(state.serial()) > running.serial);
+        // A power cut can keep the status, and lose the state or the end of the log.
+        let is_whole = process.is_of_this_boot()?;
+        let is_sound = never_ran || (status.is_some() && (state.is_some() || is_whole));
+        let log = String::from_utf8_lossy(&job.log(LOG_BYTES)?).into_owned();
+        let log = (is_sound || (is_whole && job.log_path().exists())).then_some(log);
+        Ok(Remains { status, state, is_sound, was_stopped: job.was_stopped()?, log })
     }
-    let mut lost = Vec::new();
-    for part in &apply.making {
-        let last = lines.iter().rfind(|line| line.action == "create" && line.part.address == part.address);
-        let is_saved = state.current(&part.address).is_some_and(|now| !is_old(now, &part.address));
-        if is_saved && !last.is_some_and(|line| line.stage == ProgressKind::Complete) {
-            // Terraform may save an instance as untainted while its provisioners are still running.
-            let key = TfKey { address: part.address.clone(), deposed: None };
-            state.instances.iter_mut().filter(|it| it.key() == key).for_each(|it| it.set_tainted(true));
-        } else if !is_saved && (last.is_some() || !is_log_whole) {
-            lost.push(UnsavedInstance {
-                part: last.map_or(part, |line| &line.part).clone(),
-                begun: last.is_some(),
-            });
+
+    fn take_in(&mut self, apply: &Apply, remains: &Remains) {
+        let ModuleCheckpoint { ledger, lost, journal, .. } = &mut self.record;
+        let (calls, shown) = (tie(&apply.steps, journal), apply.view.show(&ledger.state));
+        if let Some(layer) = ledger.layers.last_mut() {
+            apply.note_calls(&calls, layer);
+            layer.has_run_action |= journal.iter().any(|record| matches!(record, ApplyRecord::Invoked));
+        }
+        let mut result = remains.state.clone().unwrap_or_else(|| shown.clone());
+        if remains.status != Some(0) || !remains.is_sound {
+            *lost = replay_calls(&mut result, &calls, remains.is_sound);
+        }
+        if !remains.is_sound {
+            let steps: BTreeMap<_, _> = apply.steps.iter().map(|step| (step.slot.address(), step)).collect();
+            let logged: Vec<_> =
+                remains.log.iter().flat_map(|log| log.lines().filter_map(ResourceProgress::parse)).collect();
+            let recorded = journal
+                .iter()
+                .filter_map(|it| if let ApplyRecord::Progress(line) = it { Some(line) } else { None });
+            let is_unrelayed = |address: &String| steps.get(address).is_none_or(|step| !step.is_relayed());
+            let lines: Vec<_> =
+                recorded.chain(&logged).filter(|line| is_unrelayed(&line.part.address)).collect();
+            // Terraform does not wait for its lines to be recorded. One that is missed matters only if the
+            // instance has something to clean up.
+            let counts_unseen = |address: &String| {
+                remains.log.is_none() && steps.get(address).is_none_or(|step| step.has_destroy_provisioner)
+            };
+            let making = apply.making.iter().filter(|part| is_unrelayed(&part.address));
+            let making: Vec<_> = making.map(|part| (part, counts_unseen(&part.address))).collect();
+            lost.extend(replay_lines(&mut result, &shown, &making, &lines));
+        }
+        if !result.is_blank() {
+            ledger.state = apply.view.merge(&ledger.state, result);
         }
     }
-    lost
 }

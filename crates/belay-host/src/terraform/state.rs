@@ -11,6 +11,10 @@ use serde_json::Value as Json;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::stored::from_json;
+use crate::properties::sha256;
+
+/// The provider of `terraform_data`, which is part of Terraform, so that its calls pass no relay.
+pub const BUILT_IN: &str = "terraform.io/builtin/terraform";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -68,7 +72,7 @@ impl TfAddress {
         if self.index.is_null() { self.resource() } else { format!("{}[{index}]", self.resource()) }
     }
 
-    fn resource(&self) -> String {
+    pub fn resource(&self) -> String {
         let mode = if self.is_managed() { "" } else { &self.mode };
         let steps = [&self.module, mode, &self.type_name, &self.name];
         steps.into_iter().filter(|step| !step.is_empty()).collect::<Vec<_>>().join(".")
@@ -100,6 +104,13 @@ pub struct TfKey {
     pub deposed: Option<String>,
 }
 
+impl TfKey {
+    /// Of the instance in service at `address`.
+    pub fn current(address: &str) -> TfKey {
+        TfKey { address: address.to_owned(), deposed: None }
+    }
+}
+
 pub type TfKeys = BTreeSet<TfKey>;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -115,8 +126,26 @@ impl TfInstance {
         TfKey { address: self.slot.address(), deposed: self.own.get("deposed").as_str().map(String::from) }
     }
 
+    /// An instance with no attributes yet. Terraform takes its provider's alias and its dependencies from the code.
+    pub fn new(slot: TfAddress, provider: &str) -> TfInstance {
+        let mut shared = Fields::default();
+        shared.set("provider", format!("provider[{provider:?}]"));
+        TfInstance { slot, shared, own: Fields::default() }
+    }
+
+    pub fn attributes(&self) -> Json {
+        self.own.get("attributes")
+    }
+
+    /// The provider's address, without any alias.
+    pub fn provider(&self) -> String {
+        let config = self.shared.get("provider");
+        let quoted = config.as_str().and_then(|config| config.rsplit_once("provider[\"")?.1.split_once('"'));
+        quoted.map(|(address, _)| address.to_owned()).unwrap_or_default()
+    }
+
     pub fn id(&self) -> Option<String> {
-        self.own.get("attributes")["id"].as_str().map(String::from)
+        self.attributes()["id"].as_str().map(String::from)
     }
 
     pub fn part(&self) -> Part {
@@ -133,7 +162,12 @@ impl TfInstance {
 
     /// Deposes the instance, so that another can take its address.
     pub fn depose(&mut self) {
-        self.own.set("deposed", &uuid::Uuid::new_v4().simple().to_string()[..8]);
+        self.own.set("deposed", self.deposed_key());
+    }
+
+    /// The key that the instance gets if it is deposed. Two plans must agree on it.
+    pub fn deposed_key(&self) -> String {
+        sha256(self.attributes().to_string())[..8].to_owned()
     }
 
     /// The blocks that it depends on, directly or not.
@@ -158,7 +192,7 @@ impl TfInstance {
 }
 
 /// A value of dynamic type is stored beside its type.
-fn untyped(json: &Json) -> &Json {
+pub fn untyped(json: &Json) -> &Json {
     let is_typed = json.as_object().is_some_and(|map| map.keys().eq(["type", "value"]));
     if is_typed { &json["value"] } else { json }
 }
@@ -229,6 +263,17 @@ impl TfState {
 
     pub fn managed(&self) -> impl Iterator<Item = &TfInstance> {
         self.instances.iter().filter(|instance| instance.slot.is_managed())
+    }
+
+    pub fn providers(&self) -> BTreeSet<String> {
+        self.instances.iter().map(TfInstance::provider).collect()
+    }
+
+    /// Gives the instance at `key` another deposed key, or for `None` puts it in service.
+    pub fn set_deposed(&mut self, key: &TfKey, deposed: Option<&str>) {
+        let instances =
+            self.instances.iter_mut().filter(|it| it.slot.address() == key.address && it.key() == *key);
+        instances.for_each(|instance| instance.own.set("deposed", deposed));
     }
 
     pub fn keys(&self, wanted: impl Fn(&TfInstance) -> bool) -> TfKeys {

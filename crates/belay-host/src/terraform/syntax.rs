@@ -11,6 +11,15 @@ pub struct Variable {
     /// The type's source text.
     pub kind: Option<String>,
     pub sensitive: bool,
+    /// Its value is for one run, and must not be stored.
+    pub ephemeral: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct ResourceBlock {
+    /// It sets `prevent_destroy`.
+    pub is_protected: bool,
+    pub has_destroy_provisioner: bool,
 }
 
 pub enum BackendBlock {
@@ -22,6 +31,11 @@ pub enum BackendBlock {
 #[derive(Default)]
 pub struct ModuleOutline {
     pub variables: BTreeMap<String, Variable>,
+    /// By type and name.
+    pub resources: BTreeMap<(String, String), ResourceBlock>,
+    /// It has a `moved` or a `removed` block.
+    pub has_moves: bool,
+    pub has_children: bool,
     /// The sources of child modules that are paths.
     pub children: Vec<String>,
     pub backend: Option<BackendBlock>,
@@ -61,10 +75,22 @@ impl ModuleOutline {
             let is_set =
                 |flag: &str| !block[flag].is_null() && block[flag] != false && block[flag] != "false";
             variable.kind = text(block, "type").or(variable.kind.take());
-            variable.sensitive |= is_set("sensitive") || is_set("ephemeral");
+            variable.ephemeral |= is_set("ephemeral");
+            variable.sensitive |= is_set("sensitive") || variable.ephemeral;
         }
+        for (type_name, named) in labelled(&document["resource"]) {
+            for (name, block) in labelled(named) {
+                let resource = self.resources.entry((type_name.clone(), name.clone())).or_default();
+                resource.is_protected |=
+                    blocks(&block["lifecycle"]).iter().any(|it| !it["prevent_destroy"].is_null());
+                resource.has_destroy_provisioner |=
+                    labelled(&block["provisioner"]).any(|(_, it)| it["when"] == "destroy");
+            }
+        }
+        self.has_moves |= !document["moved"].is_null() || !document["removed"].is_null();
         let sources = labelled(&document["module"]).filter_map(|(_, block)| text(block, "source"));
         let sources: Vec<_> = sources.collect();
+        self.has_children |= !sources.is_empty();
         let is_aws = |name: &str| matches!(name.split('_').next(), Some("aws" | "awscc"));
         let settings = blocks(&document["terraform"]).iter().map(|settings| &settings["required_providers"]);
         let mut named = ["provider", "resource", "data"].iter().map(|kind| &document[kind]).chain(settings);

@@ -5,113 +5,27 @@
 //! 2. The additions are then destroyed with the configuration that made them. That waits for the rollback's
 //!    cleanup where it can, since other resources of the stack may depend on them.
 //! 3. What the work imported is only forgotten, and what it moved is moved back.
-//! 4. Nothing else is destroyed, even if the old configuration no longer agrees with the state.
+//! 4. Nothing else is created or destroyed, even if the old configuration no longer agrees with the state.
+//! 5. The old configuration is [steered](super::steering) to what was there, and the result is read back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use belay_core::Value;
-use belay_core::provider::Fault;
+use belay_core::provider::{Fault, Note};
 
-use super::config::{Config, Pins, digest};
+use super::checkpoint::Apply;
+use super::cli::TerraformCli;
+use super::config::digest;
 use super::destroy::destroy;
 use super::intent::{ApplyIntent, draft};
 use super::plan::TfAction;
-use super::record::{DeferredRemovals, InstanceOrigin, ModuleRecord, origins};
-use super::session::{Apply, ModuleSession};
-use super::state::{TfInstance, TfKey, TfKeys, TfState};
-use super::view::StateView;
-
-struct UncommittedWork {
-    origins: BTreeMap<String, InstanceOrigin>,
-    /// The index of the work's first layer.
-    first: usize,
-    pins: Pins,
-    /// The deletes that were already waiting before the work began.
-    held: DeferredRemovals,
-    /// The instances that the work has replaced or deleted, by the addresses both before and after its moves.
-    destroyed: BTreeSet<String>,
-    may_lose_data: bool,
-}
-
-impl UncommittedWork {
-    fn since(ledger: &ModuleRecord, first: usize) -> UncommittedWork {
-        let layers = ledger.layers.get(first..).unwrap_or_default();
-        let mut pins = ledger.pins.clone();
-        pins.extend(layers.first().into_iter().flat_map(|layer| layer.former_pins.clone()));
-        let mut destroyed = BTreeSet::new();
-        for layer in layers.iter().rev() {
-            destroyed.extend(layer.destroyed.iter().cloned());
-            let moved = layer.moved.iter().filter(|(now, _)| destroyed.contains(*now));
-            destroyed.extend(moved.map(|(_, was)| was.slot.address()).collect::<Vec<_>>());
-        }
-        UncommittedWork {
-            origins: origins(layers),
-            first,
-            pins,
-            held: layers.first().map_or(&ledger.held, |layer| &layer.former_held).clone(),
-            destroyed,
-            may_lose_data: layers.iter().any(|layer| layer.may_lose_data),
-        }
-    }
-
-    /// Refuses a rollback that destroys an instance which the update did not, as shrinking a disk would.
-    fn permit(&self, intent: &ApplyIntent) -> Result<(), Fault> {
-        let losing = intent.verbs.iter().filter(|(address, verb)| {
-            matches!(verb, TfAction::Replace | TfAction::Delete)
-                && !self.destroyed.contains(address)
-                && !self.held.deletes.iter().any(|key| key.address == *address)
-        });
-        let losing: Vec<_> = losing.map(|(address, _)| address.as_str()).collect();
-        if losing.is_empty() || self.may_lose_data {
-            return Ok(());
-        }
-        let message = format!("{}: the rollback would destroy it, which no plan showed", losing.join(", "));
-        Err(Fault::permanent(message)
-            .with_detail("deploy a fix, or deploy the earlier module and variables with `--allow-data-loss`"))
-    }
-
-    /// The deletes in `asked`, the old configuration's plan, that belong to this work.
-    fn due(&self, asked: &DeferredRemovals) -> DeferredRemovals {
-        let is_due = |key: &&TfKey| self.held.deletes.contains(key) || self.destroyed.contains(&key.address);
-        DeferredRemovals {
-            deletes: asked.deletes.iter().filter(is_due).cloned().collect(),
-            forgets: &asked.forgets & &self.held.forgets,
-        }
-    }
-
-    fn forget(self, ledger: &mut ModuleRecord) {
-        ledger.state = self.view(&ledger.state).show(&ledger.state);
-        ledger.layers.truncate(self.first);
-        (ledger.pins, ledger.undone) = (self.pins, None);
-    }
-
-    fn keys(&self, state: &TfState, wanted: impl Fn(&InstanceOrigin) -> bool) -> TfKeys {
-        state.keys(|instance| self.origins.get(&instance.slot.address()).is_some_and(&wanted))
-    }
-
-    fn created(&self, state: &TfState) -> TfKeys {
-        self.keys(state, |origin| matches!(origin, InstanceOrigin::Created))
-    }
-
-    /// The instances that the work created and that nothing older depends on.
-    fn loose(&self, state: &TfState) -> TfKeys {
-        let created = self.created(state);
-        let needed: BTreeSet<_> =
-            state.without(&created).managed().flat_map(TfInstance::dependencies).collect();
-        &state.keys(|instance| !needed.contains(&instance.slot.block())) & &created
-    }
-
-    /// The state as the old configuration knows it.
-    fn view(&self, state: &TfState) -> StateView {
-        let unmoved = self.origins.iter().filter_map(|(address, origin)| match origin {
-            InstanceOrigin::Moved(was) => Some((address.clone(), (**was).clone())),
-            _ => None,
-        });
-        let hidden =
-            self.keys(state, |origin| matches!(origin, InstanceOrigin::Created | InstanceOrigin::Imported));
-        StateView { hidden, unmoved: unmoved.collect(), destroying: false }
-    }
-}
+use super::read_back::read_back;
+use super::record::DeferredRemovals;
+use super::session::ModuleSession;
+use super::state::{TfKey, TfState};
+use super::steering::Steering;
+use super::uncommitted::{UncommittedWork, swap_back};
 
 pub async fn undo(session: &mut ModuleSession<'_>, to: &Value) -> Result<(), Fault> {
     let ledger = &session.record.ledger;
@@ -119,7 +33,12 @@ pub async fn undo(session: &mut ModuleSession<'_>, to: &Value) -> Result<(), Fau
     let target_digest = Some(digest(to));
     let first =
         ledger.layers.iter().position(|layer| layer.from == target_digest).unwrap_or(ledger.layers.len());
-    let work = UncommittedWork::since(ledger, first);
+    swap_back(&mut session.record.ledger, first);
+    let ledger = &session.record.ledger;
+    let mut work = UncommittedWork::since(ledger, first);
+    // With no layer from these inputs, only the old configuration says what was there.
+    work.overwritten
+        .take_if(|_| first == ledger.layers.len() && digest(to) != digest(&session.call.subject.inputs));
     let has_destroyed = !work.destroyed.is_empty();
 
     // A half-made replacement blocks the original. If the work destroyed anything, an addition may hold its
@@ -140,7 +59,10 @@ pub async fn undo(session: &mut ModuleSession<'_>, to: &Value) -> Result<(), Fau
     let state = session.state();
     let late = &if restored.is_ok() { work.created(state) } else { work.loose(state) } - &early;
     if restored.is_ok() && cleared.is_ok() && !has_destroyed && !late.is_empty() {
+        work.restore_values(&mut session.record.ledger);
         session.record.ledger.undone = Some(first);
+        // The reading follows the deletes.
+        session.cx.note(Note::ReadBack { differences: Vec::new(), is_complete: true });
         return Ok(());
     }
     let destroyed = destroy(session, &late).await;
@@ -150,6 +72,20 @@ pub async fn undo(session: &mut ModuleSession<'_>, to: &Value) -> Result<(), Fau
         restore(session, to, &work, true).await?;
     }
 
+    work.restore_values(&mut session.record.ledger);
+    conclude(session, to, work).await
+}
+
+async fn conclude(
+    session: &mut ModuleSession<'_>,
+    to: &Value,
+    mut work: UncommittedWork,
+) -> Result<(), Fault> {
+    // The rollback's own updates are read back too.
+    if work.overwritten.is_some() {
+        work.overwritten = UncommittedWork::since(&session.record.ledger, work.first).overwritten;
+    }
+    read_back(session, to, &work).await?;
     work.forget(&mut session.record.ledger);
     Ok(())
 }
@@ -159,8 +95,8 @@ pub async fn finish_undo(session: &mut ModuleSession<'_>) -> Result<(), Fault> {
     let Some(first) = session.record.ledger.undone else { return Ok(()) };
     let work = UncommittedWork::since(&session.record.ledger, first);
     destroy(session, &work.created(session.state())).await?;
-    work.forget(&mut session.record.ledger);
-    Ok(())
+    let call = session.call;
+    conclude(session, &call.subject.inputs, work).await
 }
 
 async fn restore(
@@ -172,9 +108,11 @@ async fn restore(
     reinstate(&mut session.record.ledger.state);
     let mut view = work.view(session.state());
     let shown = view.show(session.state());
-    let mut tool = session.stage(Config::new(to)?)?;
+    let mut tool = session.stage(to)?;
+    tool.steering =
+        work.overwritten.clone().map(|all| Arc::new(Steering::new(all.into_values(), work.gone.clone())));
     tool.init(&shown, &work.pins, true).await?;
-    let intent = draft(&mut tool, &shown).await?.intent;
+    let intent = draft_restore(&mut tool, &shown, work).await?;
     work.permit(&intent)?;
     session.record.ledger.held = work.due(&intent.held);
     if !intent.has_work
@@ -189,8 +127,40 @@ async fn restore(
         address: moved_to.get(&key.address).unwrap_or(&key.address).clone(),
         ..key.clone()
     }));
-    let apply = Apply { view, making: intent.making.clone(), is_last: false };
+    let apply = Apply {
+        view,
+        making: intent.making.clone(),
+        is_last: false,
+        steps: intent.steps.clone().unwrap_or_default(),
+    };
     session.apply(&tool, &shown.without(&intent.hidden), &intent.plan_file()?, apply).await
+}
+
+/// Plans the old configuration, without the instances that it would add to what was there.
+async fn draft_restore(
+    tool: &mut TerraformCli<'_>,
+    shown: &TfState,
+    work: &UncommittedWork,
+) -> Result<ApplyIntent, Fault> {
+    let mut whole = draft(tool, shown, &[]).await?.intent;
+    let novelties = work.novelties(&whole);
+    if novelties.is_empty() || work.overwritten.is_none() {
+        return Ok(whole);
+    }
+    whole.verbs.retain(|(address, verb)| *verb != TfAction::Keep && !novelties.contains(address));
+    let targets: Vec<_> = whole.verbs.iter().map(|(address, _)| format!("-target={address}")).collect();
+    if targets.is_empty() {
+        whole.has_work = false;
+        return Ok(whole);
+    }
+    let mut narrow = draft(tool, shown, &Vec::from_iter(targets.iter().map(String::as_str))).await?.intent;
+    if let Some(address) = work.novelties(&narrow).first() {
+        let message = format!("{address}: the rollback would create it, though it was not there before");
+        let hint = "a lookup that feeds `count` or `for_each` has a new answer: undo that and recover, or deploy a fix";
+        return Err(Fault::permanent(message).with_detail(hint));
+    }
+    narrow.held = whole.held;
+    Ok(narrow)
 }
 
 /// Puts an original that `create_before_destroy` set aside back in service, if its replacement is gone.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::state::{TfAddress, TfInstance, TfKeys, TfState};
+use super::state::{TfAddress, TfInstance, TfKey, TfKeys, TfState};
 
 /// All addresses here are those of the whole state.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -15,11 +15,15 @@ pub struct StateView {
     pub unmoved: BTreeMap<String, TfInstance>,
     /// The apply only destroys. Taints are lifted for it, so that destroy-time provisioners run.
     pub destroying: bool,
+    /// Deposed instances that are shown as in service, so that their destroy-time provisioners run.
+    #[serde(default)]
+    pub promoted: TfKeys,
 }
 
 impl StateView {
     pub fn show(&self, whole: &TfState) -> TfState {
         let mut shown = whole.without(&self.hidden);
+        self.promoted.iter().for_each(|key| shown.set_deposed(key, None));
         for instance in &mut shown.instances {
             if self.destroying {
                 instance.set_tainted(false);
@@ -43,6 +47,9 @@ impl StateView {
             .filter_map(|(address, was)| Some((was.slot.address(), slot(address)?)))
             .collect();
         result.rename(&moves);
+        for key in &self.promoted {
+            result.set_deposed(&TfKey::current(&key.address), key.deposed.as_deref());
+        }
         if self.destroying {
             let tainted = whole.keys(TfInstance::is_tainted);
             result.instances.iter_mut().for_each(|it| it.set_tainted(tainted.contains(&it.key())));
@@ -55,6 +62,9 @@ impl StateView {
                 instance.depose();
             }
             result.instances.push(instance);
+        }
+        if result.header.get("lineage").is_null() {
+            result.header.set("lineage", uuid::Uuid::new_v4());
         }
         result.header.set("serial", result.serial().max(whole.serial() + 1));
         result
