@@ -68,7 +68,7 @@ def test_a_failed_update_keeps_the_replaced_queue_with_its_messages(belay, cloud
     url = cloud.sqs.get_queue_url(QueueName="first")["QueueUrl"]
     cloud.sqs.send_message(QueueUrl=url, MessageBody="an order")
     before = cloud.contents("sqs", "ssm")
-    belay.deploy(then_failing({"Queue": queue(QueueName="second")}), code=3)
+    belay.deploy(then_failing({"Queue": queue(QueueName="second")}), "--allow-data-loss", code=3)
     assert cloud.contents("sqs", "ssm") == before
     assert cloud.sqs.receive_message(QueueUrl=url)["Messages"][0]["Body"] == "an order"
 

@@ -112,6 +112,10 @@ def test_a_disk_that_fills_up_at_any_point_is_just_a_crash(belay, tmp_path):
             break
         if result.code == 4:
             result.says("belay recover")
+        if "there is no store" in belay("recover", code=None).err:
+            # The disk was full before the store could be made.
+            assert (result.code, list(tmp_path.glob("F*.txt"))) == (1, [])
+            continue
         belay("recover")
         made = sorted(tmp_path.glob("F*.txt"))
         assert len(made) == (6 if result.code == 4 else 0), result.err

@@ -74,7 +74,7 @@ def test_an_adopted_role_survives_a_rollback_as_it_was(belay, cloud, proxy, left
     assert belay.orphans() == RETAINED
 
 
-def test_dangling_delete_detaches_what_holds_a_role_and_makes_it_anew(
+def test_dangling_delete_makes_a_role_anew_with_what_others_had_put_on_it(
     belay, cloud, left, invariants
 ):
     invariants.may_change("dev-service theirs", because="an attachment goes with its role")
@@ -89,8 +89,8 @@ def test_dangling_delete_detaches_what_holds_a_role_and_makes_it_anew(
     assert role_ids(cloud).keys() == left.keys()
     assert not set(role_ids(cloud).values()) & set(left.values())
     profile = cloud.iam.get_instance_profile(InstanceProfileName="theirs")["InstanceProfile"]
-    assert profile["Roles"] == []
-    assert cloud.iam.get_policy(PolicyArn=policy["Arn"])["Policy"]["AttachmentCount"] == 0
+    assert [role["RoleName"] for role in profile["Roles"]] == ["dev-service"]
+    assert cloud.iam.get_policy(PolicyArn=policy["Arn"])["Policy"]["AttachmentCount"] == 1
     assert belay.orphans() == {}
 
 

@@ -302,9 +302,11 @@ def test_a_delete_that_hangs_on_a_late_value_is_in_the_plan(belay, cloud, family
     off = family(belay, "off")
     assert actions_on("Jobs", belay.plan(off, "--json").json) == ["may-delete"]
     belay.plan(off).says("may-delete Jobs")
-    belay.deploy(then_failing(off), code=3)
+    belay.deploy(then_failing(off), "--allow-data-loss", code=3).says("planted")
     assert (messages(cloud), cloud.parameters()["/seen"]) == ({"jobs": 1}, "on")
-    belay.deploy(off)
+    belay.deploy(off, code=3).says("--allow-data-loss")
+    assert messages(cloud) == {"jobs": 1}
+    belay.deploy(off, "--allow-data-loss")
     assert (messages(cloud), cloud.parameters()["/seen"]) == ({}, "off")
     belay.deploy(family(belay, "on"))
     assert (messages(cloud), cloud.parameters()["/seen"]) == ({"jobs": 0}, "on")

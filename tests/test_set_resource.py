@@ -8,6 +8,7 @@ from support.sets import EAST, REGIONS, WEST, A, B, holding_set
 from support.site import thing
 from support.templates import export, imported, parameter, queue, ref, resource, then_failing
 
+CONSENT = "--allow-data-loss"
 MAIN = "123456789012"
 OLD = {"Jobs": queue(QueueName="jobs"), "Word": parameter("/word", "old")}
 WORD = {"Word": parameter("/word", "new")}
@@ -44,7 +45,7 @@ def test_an_instance_loses_nothing_before_the_stacks_commit(belay, cloud, site, 
     new, after = UPDATES[update]
     deploy_and_fill(belay, cloud, {"Set": holding_set(OLD)})
     site.hold("create-Slow")
-    run = belay.deploying({"Set": new, "Slow": thing(DependsOn="Set")})
+    run = belay.deploying({"Set": new, "Slow": thing(DependsOn="Set")}, CONSENT)
     site.await_step("create-Slow")
     assert [queues.get("jobs") for queues, _ in regions(cloud)] == [1, 1]
 
@@ -66,9 +67,9 @@ def test_a_set_in_a_child_waits_for_the_roots_commit(belay, cloud):
     deploy_and_fill(belay, cloud, below(belay, {"Set": holding_set(OLD)}, 1))
     new, after = UPDATES["removed-queue"]
     root = below(belay, {"Set": new}, 1)
-    belay.deploy(then_failing(root), code=3)
+    belay.deploy(then_failing(root), CONSENT, code=3)
     assert regions(cloud) == BEFORE
-    belay.deploy(root)
+    belay.deploy(root, CONSENT)
     assert regions(cloud) == after
 
 
@@ -79,14 +80,14 @@ def test_a_failure_in_one_instance_restores_the_others(belay, cloud, proxy):
         if call.action == "PutParameter" and call.region == WEST and '"new"' in call.text
         else proxy.forward(call)
     )
-    belay.deploy({"Set": holding_set(WORD)}, code=3).says("AccessDenied")
+    belay.deploy({"Set": holding_set(WORD)}, CONSENT, code=3).says("AccessDenied")
     assert regions(cloud) == BEFORE
     assert_at_rest(belay)
 
 
 def test_an_account_that_a_failed_update_added_is_left_empty(belay, cloud):
     deploy_and_fill(belay, cloud, {"Set": holding_set(OLD)})
-    belay.deploy(then_failing({"Set": holding_set(OLD, accounts=[B])}), code=3)
+    belay.deploy(then_failing({"Set": holding_set(OLD, accounts=[B])}), CONSENT, code=3)
     assert regions(cloud) == BEFORE
     assert [cloud.at(B, region).contents("sqs", "ssm") for region in REGIONS] == [{}, {}]
     shown = belay.json("set", "show", "base")["instances"]

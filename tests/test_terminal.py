@@ -317,6 +317,7 @@ def test_a_markdown_plan_says_outside_the_diff_that_it_loses_data(belay, cloud):
         return {"Orders": resource("AWS::DynamoDB::Table", TableName="orders", **keys)}
 
     belay.deploy(table("id"))
+    cloud.dynamodb.put_item(TableName="orders", Item={"id": {"S": "1"}})
     prose, _ = as_rendered(belay.plan(table("key"), "--format", "markdown").out)
     assert "**This plan loses data.**" in prose[-1]
 

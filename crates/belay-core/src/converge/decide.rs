@@ -289,7 +289,7 @@ fn obstacle<'a>(
 ) -> Option<&'a Object> {
     let traits = wanted.rules.traits();
     let old = replacement.map(|replacement| replacement.of).filter(|old| old.type_name == traits.type_name);
-    if let Some(holder) = wanted.name_of(&wanted.inputs).and_then(|name| objects.holder(&name)) {
+    if let Some(holder) = wanted.holder(objects) {
         return Some(holder);
     }
     if old.is_some() && (traits.deletes_first || wanted.rules.schema().deletes_first()) {

@@ -4,7 +4,7 @@ use belay_template::{Expr, MAX_BYTES, MAX_DEPTH, Question, Reference, Resource, 
 
 use super::dynamic::{self, OUTPUTS};
 use crate::ids::{Digest, ObjectId};
-use crate::model::{DesiredState, Object, Output, Outputs, Spec};
+use crate::model::{DesiredState, Inventory, Object, Output, Outputs, Spec};
 use crate::provider::Rules;
 use crate::secret_properties::SecretInputs;
 
@@ -178,8 +178,22 @@ impl<'a> DesiredResource<'a> {
 
     /// A digest of the name in `inputs`, if they have one and it is known.
     pub fn name_of(&self, inputs: &Value) -> Option<Digest> {
-        let identity = self.rules.identity(inputs).filter(|identity| !identity.has_unknown())?;
-        Some(Digest::of(&[&self.resource.type_name, &identity.expose().to_string()]))
+        self.digest_of_name(&self.rules.identity(inputs)?)
+    }
+
+    fn digest_of_name(&self, name: &Value) -> Option<Digest> {
+        (!name.has_unknown()).then(|| Digest::of(&[&self.resource.type_name, &name.expose().to_string()]))
+    }
+
+    /// The object that has the resource's name. Format 0.1 recorded some names as they were spelt.
+    pub fn holder<'o>(&self, objects: &'o Inventory) -> Option<&'o Object> {
+        let identity = self.rules.identity(&self.inputs)?;
+        let spelt = self.rules.traits().name_property.and_then(|name| self.inputs.get(name));
+        let is_it = |object: &&Object| {
+            self.rules.identity(&object.spec.inputs).is_some_and(|it| it.same_as(&identity))
+        };
+        let holder = |name| objects.holder(&self.digest_of_name(name)?);
+        holder(&identity).or_else(|| holder(spelt?).filter(is_it))
     }
 
     pub fn spec(&self, inputs: Value, edges: Vec<ObjectId>) -> Spec {

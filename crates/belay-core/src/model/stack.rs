@@ -141,6 +141,7 @@ impl Stack {
             deletion_started: None,
             declined: None,
             host: None,
+            is_portable: false,
         }
     }
 

@@ -304,8 +304,7 @@ impl Planner<'_> {
         let (mut change, object) = match decision {
             Decision::Refuse(refusal) => {
                 // The obstacle's record may be stale, in which case nothing is in the way.
-                let holder =
-                    name.and_then(|name| self.objects.holder(&name)).filter(|holder| !holder.is_in_use());
+                let holder = wanted.holder(&self.objects).filter(|holder| !holder.is_in_use());
                 builder.draft.probes.extend(holder.and_then(|holder| self.probe(wanted, Some(holder))));
                 return self.refuse(wanted, refusal.message, refusal.hint, builder);
             }

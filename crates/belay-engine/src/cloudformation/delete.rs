@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use belay_core::group::Verdict;
-use belay_core::model::{Lifecycle, OperationPolicy, Request, Site, Status, Task, TaskKind};
+use belay_core::model::{Lifecycle, OperationPolicy, Request, Status, Task, TaskKind};
 use belay_core::rules::{Applicant, Intent, LeaseState, Rejection};
 use belay_store::{AttachmentKind, ListedStack, StackRecord};
 

@@ -354,7 +354,7 @@ fn has_same_ties(now: &StackSummary, next: &StackSummary) -> bool {
 fn refresh(
     cx: &EngineContext,
     planner: &mut Planner<'_>,
-    ResourceDrift { object, drift }: ResourceDrift,
+    ResourceDrift { object, drift, .. }: ResourceDrift,
     control: &RunControl,
 ) {
     match drift {

@@ -54,22 +54,27 @@ impl Records {
         control: &RunControl,
     ) -> Result<Vec<ResourceDrift>> {
         let mut all = Vec::new();
-        for ResourceDrift { object, drift } in drift(&self.cx, record, control).await? {
+        for ResourceDrift { object, drift, parts } in drift(&self.cx, record, control).await? {
             let Some(id) = object.nested_stack_id().filter(|_| depth < MOST_NESTING) else {
-                all.push(ResourceDrift { object, drift });
+                all.push(ResourceDrift { object, drift, parts });
                 continue;
             };
             let Some(child) = self.by_id(&id)?.filter(|child| !child.stack.is_deleted()) else {
-                all.push(ResourceDrift { object, drift: Drift::Deleted });
+                all.push(ResourceDrift { object, drift: Drift::Deleted, parts });
                 continue;
             };
             match Box::pin(self.family_drift(&child, depth + 1, control)).await {
                 Ok(inside) => all.extend(inside.into_iter().map(|mut inner| {
                     inner.object.spec.logical_id =
                         format!("{}/{}", object.logical_id(), inner.object.logical_id());
+                    for (part, _) in &mut inner.parts {
+                        part.address = format!("{}/{}", object.logical_id(), part.address);
+                    }
                     inner
                 })),
-                Err(error) => all.push(ResourceDrift { object, drift: Drift::failure(&error.to_string()) }),
+                Err(error) => {
+                    all.push(ResourceDrift { object, drift: Drift::failure(&error.to_string()), parts })
+                }
             }
         }
         Ok(all)

@@ -72,22 +72,20 @@ pub fn tie<'a>(steps: &'a [PlannedStep], journal: &'a [ApplyRecord]) -> Vec<Tied
             .filter(|answer| !answer.has_failed)
             .map(|answer| answer.state.as_ref().and_then(|it| it.text("id")));
         // Lower is better.
-        let rank = |work: &(String, TfAction), step: &PlannedStep| {
-            let completed = endings.get(work).filter(|line| line.stage == ProgressKind::Complete);
-            let reported = completed.map(|line| line.part.physical_id.expose_text());
-            let by_id = match (reported, made) {
-                (Some(Some(reported)), Some(Some(id))) if verb == TfAction::Create => {
-                    if reported == id {
-                        0
-                    } else {
-                        2
-                    }
-                }
-                (Some(_), None) => 2,
-                _ => 1,
+        let rank =
+            |work: &(String, TfAction), step: &PlannedStep| {
+                let completed = endings.get(work).filter(|line| line.stage == ProgressKind::Complete);
+                let reported = completed.map(|line| line.part.physical_id.expose_text());
+                let by_id =
+                    match (reported, made) {
+                        (Some(Some(reported)), Some(Some(id))) if verb == TfAction::Create => {
+                            if reported == id { 0 } else { 2 }
+                        }
+                        (Some(_), None) => 2,
+                        _ => 1,
+                    };
+                (by_id, distance(if verb == TfAction::Create { &step.after } else { &step.before }, &seen))
             };
-            (by_id, distance(if verb == TfAction::Create { &step.after } else { &step.before }, &seen))
-        };
         let ranked = |works: &mut dyn Iterator<Item = &(String, TfAction)>| {
             let steps = works
                 .filter(|work| work.1 == verb)

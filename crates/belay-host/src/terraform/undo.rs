@@ -120,7 +120,7 @@ async fn restore(
     {
         return Ok(());
     }
-    let DeferredRemovals { deletes, forgets } = &intent.held;
+    let DeferredRemovals { deletes, forgets, .. } = &intent.held;
     let moved_to: BTreeMap<_, _> =
         view.unmoved.iter().map(|(now, was)| (was.slot.address(), now.clone())).collect();
     view.hidden.extend(deletes.iter().chain(forgets).map(|key| TfKey {

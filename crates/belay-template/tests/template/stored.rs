@@ -18,9 +18,10 @@ Resources:
       $sealed: [1, !Ref A]
 Outputs: {O: {Value: !Select [0, !Split [/, !Ref B]], Export: {Name: x}}}";
     let join = json!({"$Fn::Join": ["", [{"$Fn::GetAtt": ["A", "Arn"]}, ":", {"$secret": "p"}]]});
+    let neither = json!({});
     let stored = json!({
         "resources": [
-            {"logical_id": "A", "type": "T"},
+            {"logical_id": "A", "type": "T", "explicit_delete": neither},
             {
                 "logical_id": "B",
                 "type": "T",
@@ -28,6 +29,7 @@ Outputs: {O: {Value: !Select [0, !Split [/, !Ref B]], Export: {Name: x}}}";
                 "metadata": {"$$Ref": "A"},
                 "depends_on": ["A"],
                 "deletion_policy": "Retain",
+                "explicit_delete": neither,
                 "origins": [
                     ["$sealed", [{"Ref": "A"}]],
                     ["$secret", [{"Parameter": "P"}, {"Attribute": ["A", "Arn"]}]],
