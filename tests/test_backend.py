@@ -339,3 +339,18 @@ def test_the_server_does_not_start_without_the_stores_own_key(belay):
     for key, cause in [("bb" * 32, "encrypted with the key"), ("x", "32 bytes"), ("", "key file")]:
         belay.env["BELAY_KEY"] = key
         belay("serve", "--listen", "127.0.0.1:0", code=1).says(cause, "BELAY_KEY")
+
+
+def test_a_stale_writer_stays_refused_however_far_it_raises_its_serial(server):
+    def written(serial, **ids):
+        blocks = [
+            {"mode": "managed", "type": "t", "name": name, "instances": [{"attributes": {"id": it}}]}
+            for name, it in ids.items()
+        ]
+        return server.status("POST", state(serial=serial) | {"resources": blocks})
+
+    assert [written(1, base="b"), written(2, base="b", quick="q")] == [200, 200]
+    retries = [written(serial, base="b", slow="s", more=serial) for serial in (2, 3, 4)]
+    assert (retries, server.nodes()) == ([409] * 3, ["b", "q"])
+    # A run that has read the state may remove what the quick one made, and make a `slow` of its own.
+    assert written(3, base="b", slow="another") == 200

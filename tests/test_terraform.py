@@ -1,7 +1,6 @@
 """Unchanged Terraform modules as transactions, run by the real binary."""
 
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -14,9 +13,8 @@ from support.authorship import Scope
 from support.belay import ROOT
 from support.site import thing
 from support.templates import file, resource, then_failing
+from support.terraform import TERRAFORM, use_mirror, write
 from support.waiting import PATIENCE, until
-
-TERRAFORM = os.environ.get("BELAY_TERRAFORM") or "tofu"
 
 # Node N is the site's thing N.
 CLUSTER = """
@@ -71,25 +69,9 @@ def is_record_of(record, name, _):
 
 @pytest.fixture(autouse=True)
 def terraform(belay, site, invariants):
-    """Providers come from a mirror on the disk, as the user's own settings say."""
-    mirror = os.environ["BELAY_TEST_PROVIDERS"]
-    settings = site.folder / "terraformrc"
-    settings.write_text(
-        f'provider_installation {{\n filesystem_mirror {{\n path = "{mirror}"\n }}\n}}\n'
-    )
+    use_mirror(belay)
     invariants.matchers[Scope("site")] = is_record_of
-    belay.env |= {
-        "BELAY_TERRAFORM": TERRAFORM,
-        "TF_CLI_CONFIG_FILE": str(settings),
-        "TF_VAR_site": str(site.folder),
-    }
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
+    belay.env["TF_VAR_site"] = str(site.folder)
 
 
 @pytest.fixture

@@ -135,6 +135,28 @@ class Cloud:
             tags = self.dynamodb.list_tags_of_resource(ResourceArn=table["TableArn"])["Tags"]
             yield name, [table, {tag["Key"]: tag["Value"] for tag in tags}]
 
+    def in_ec2(self) -> Iterator[tuple[str, Any]]:
+        """Without what comes with an account or a VPC. A route is named `TABLE DESTINATION`."""
+        vpcs = {it["VpcId"]: it for it in self.ec2.describe_vpcs()["Vpcs"] if not it["IsDefault"]}
+        yield from vpcs.items()
+        for subnet in self.ec2.describe_subnets()["Subnets"]:
+            if not subnet["DefaultForAz"]:
+                yield subnet["SubnetId"], subnet
+        for gateway in self.ec2.describe_internet_gateways()["InternetGateways"]:
+            yield gateway["InternetGatewayId"], gateway
+        for table in self.ec2.describe_route_tables()["RouteTables"]:
+            if any(it["Main"] for it in table["Associations"]):
+                continue
+            yield table["RouteTableId"], table["VpcId"]
+            for association in table["Associations"]:
+                yield association["RouteTableAssociationId"], association
+            for route in table["Routes"]:
+                if route.get("GatewayId") != "local":
+                    yield f"{table['RouteTableId']} {route['DestinationCidrBlock']}", route
+        for group in self.ec2.describe_security_groups()["SecurityGroups"]:
+            if group["GroupName"] != "default":
+                yield group["GroupId"], group
+
     def in_ecr(self) -> Iterator[tuple[str, Any]]:
         for repository in self.ecr.describe_repositories()["repositories"]:
             tags = self.ecr.list_tags_for_resource(resourceArn=repository["repositoryArn"])

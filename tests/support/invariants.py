@@ -61,8 +61,32 @@ def has_tags_of(record: Record, details: Any) -> bool:
     return {"belay:object", record.stack, record.logical_id} <= texts
 
 
+# How the ids of Terraform's types begin, for those whose create may be in doubt.
+ID_PREFIXES = {
+    "aws_internet_gateway": "igw-",
+    "aws_route_table": "rtb-",
+    "aws_route_table_association": "rtbassoc-",
+    "aws_vpc": "vpc-",
+}
+
+
+def is_terraforms_record(record: Record, name: str) -> bool:
+    """A part is named `WHOLE PART`. One in doubt has no id, and stands for any of its type."""
+    if not record.physical_id:
+        return name.startswith(ID_PREFIXES.get(record.type, " "))
+    if record.type == "aws_route":
+        return " " in name and record.physical_id.startswith(f"r-{name.split()[0]}")
+    if record.type == "aws_sqs_queue":
+        return record.physical_id.endswith(f"/{name}")
+    return record.physical_id == name or (
+        record.type.startswith("aws_iam") and record.physical_id == name.split()[0]
+    )
+
+
 def by_physical_id(service: str) -> Matcher:
     def matches(record: Record, name: str, details: Any) -> bool:
+        if record.type.startswith("aws_"):
+            return is_terraforms_record(record, name)
         if record.type.lower().split("::")[1:2] != [service]:
             return False
         if not record.physical_id:

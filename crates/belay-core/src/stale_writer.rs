@@ -65,8 +65,7 @@ impl StateContents {
         let agrees = |address: &&String| self.0.get(*address) == refused.0.get(*address);
         let (own, theirs) = (refused.changes_since(base), current.changes_since(base));
         let is_unwritten = |address: &&String| refused.0.get(*address) != current.0.get(*address);
-        let mut lost = theirs.iter().copied().filter(is_unwritten).peekable();
-        let is_same_writer = own.iter().copied().filter(is_unwritten).any(|address| agrees(&address));
-        is_same_writer && lost.peek().is_some() && lost.any(|address| agrees(&address))
+        own.iter().copied().filter(is_unwritten).any(|address| agrees(&address))
+            && theirs.difference(&own).any(agrees)
     }
 }

@@ -110,7 +110,7 @@ impl Store {
         let heading = if is_intact { TfStateHeader::read(body) } else { Err(BackendRefusal::Garbled) };
         self.write(|tx| {
             let judged = match (check_holder(tx.lock(name)?, writer.lock), &heading) {
-                (Ok(()), Ok(heading)) => tx.judge(name, heading, body)?,
+                (Ok(()), Ok(heading)) => tx.judge(name, heading, body, writer)?,
                 (Ok(()), Err(refusal)) => Err(refusal.clone()),
                 (Err(refusal), _) => Err(refusal),
             };
@@ -211,7 +211,13 @@ impl Tx<'_> {
     }
 
     /// Whether `body` may be the next state. `Ok(false)` if it is the state already.
-    fn judge(&mut self, name: &str, offered: &TfStateHeader, body: &[u8]) -> Result<BackendResult<bool>> {
+    fn judge(
+        &mut self,
+        name: &str,
+        offered: &TfStateHeader,
+        body: &[u8],
+        writer: Writer<'_>,
+    ) -> Result<BackendResult<bool>> {
         let Some(StateVersion { number, heading: Some(stored), .. }) = self.current(name)? else {
             return Ok(Ok(true));
         };
@@ -220,7 +226,9 @@ impl Tx<'_> {
         if let Err(refusal) = offered.may_follow(&stored, is_same) {
             return Ok(Err(refusal));
         }
-        let refused = if is_same { None } else { self.carried_on(name, number, body)? };
+        // A Terraform reads the state after it has taken the lock.
+        let refused =
+            if is_same || writer.lock.is_some() { None } else { self.carried_on(name, number, body)? };
         Ok(refused
             .map_or(Ok(rival.as_deref() != Some(body)), |number| Err(BackendRefusal::StillStale(number))))
     }

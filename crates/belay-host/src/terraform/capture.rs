@@ -26,8 +26,8 @@ struct ModuleReader {
     within: Vec<PathBuf>,
 }
 
-/// The outline of the module in `folder`, or `None` if it holds no configuration file.
-pub fn outline(folder: &Path) -> Result<Option<ModuleOutline>, Fault> {
+/// By name.
+pub fn configuration_files(folder: &Path) -> Result<Vec<(String, Vec<u8>)>, Fault> {
     let mut files = Vec::new();
     for name in names_in(folder)?.into_iter().filter(|name| is_configuration(name)) {
         let path = folder.join(&name);
@@ -35,6 +35,12 @@ pub fn outline(folder: &Path) -> Result<Option<ModuleOutline>, Fault> {
             files.push((name, fs::read(&path).map_err(cannot("read", &path))?));
         }
     }
+    Ok(files)
+}
+
+/// The outline of the module in `folder`, or `None` if it holds no configuration file.
+pub fn outline(folder: &Path) -> Result<Option<ModuleOutline>, Fault> {
+    let files = configuration_files(folder)?;
     let named = files.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
     Ok((!files.is_empty()).then(|| ModuleOutline::of("", named)))
 }

@@ -1,6 +1,6 @@
 //! Runs Terraform's commands on one configuration in a working folder.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use belay_core::provider::Fault;
 use belay_core::redact::Secrets;
 
 use super::config::{Config, DEFAULT_WORKSPACE, Pins};
+use super::declared;
 use super::folder::{OVERRIDE_FILE, VARIABLE_FILES, WorkingFolder, lock};
 use super::installation::Installation;
 use super::log::failure;
@@ -20,7 +21,7 @@ use super::shell::TerraformShell;
 use super::snapshot::LOCK_FILE;
 use super::staging::remove;
 use super::state::{BUILT_IN, TfState};
-use super::steering::Steering;
+use super::steering::{GoneValues, Steering};
 use crate::properties::sha256;
 use crate::supervisor::{HeldJob, JobResult, absent_as_default, make_private_folder};
 
@@ -54,6 +55,8 @@ pub struct TerraformCli<'a> {
     pub schemas: BTreeMap<String, Arc<ProviderSchemas>>,
     shell: TerraformShell,
     installation: Arc<Installation>,
+    /// Every type in the code or the state is among these.
+    words: BTreeSet<String>,
 }
 
 impl<'a> TerraformCli<'a> {
@@ -78,7 +81,7 @@ impl<'a> TerraformCli<'a> {
                 .try_for_each(|(name, text)| fs::write(folder.stage.place(name), text))
         };
         stage().map_err(folder.io_fault())?;
-        let (is_undoing, steering, findings, schemas, installation) = Default::default();
+        let (is_undoing, steering, findings, schemas, installation, words) = Default::default();
         Ok(TerraformCli {
             folder,
             config,
@@ -90,6 +93,7 @@ impl<'a> TerraformCli<'a> {
             schemas,
             shell,
             installation,
+            words,
         })
     }
 
@@ -116,6 +120,10 @@ impl<'a> TerraformCli<'a> {
                 Installation::take(self.folder, key, &self.read_lock()?)?
             }
         };
+        if !self.installation.programs.is_empty() {
+            self.words = declared::words(self.folder)?;
+            self.words.extend(state.instances.iter().map(|instance| instance.slot.type_name.clone()));
+        }
         pins.extend(self.installation.versions.clone());
         Ok(pins)
     }
@@ -200,6 +208,15 @@ impl<'a> TerraformCli<'a> {
         }
     }
 
+    /// A plan that is made only for its [readings](TfPlan::readings). OpenTofu's `-refresh-only` fails on a module
+    /// with an ephemeral resource, so this is a plain plan that is steered to no change.
+    pub async fn refresh(&mut self, state: &TfState) -> Result<TfPlan, Fault> {
+        let steering = self.steering.replace(Arc::new(Steering::new([], GoneValues::default())));
+        let plan = self.plan(state, &[]).await;
+        self.steering = steering;
+        plan
+    }
+
     fn with_ephemeral_hint(&self, fault: Fault) -> Fault {
         let is_missing =
             |name: &&String| self.config.variables.get(name).is_none() && fault.message.contains(*name);
@@ -221,6 +238,7 @@ impl<'a> TerraformCli<'a> {
             steering: self.steering.clone(),
             working_folder: self.folder.stage.home.clone(),
             findings: findings.into(),
+            words: self.words.clone(),
             ..Duties::default()
         }
     }

@@ -1,6 +1,6 @@
 //! The resource blocks of a module and of all its children, downloaded ones too, as `init` has laid them out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use belay_core::provider::Fault;
@@ -44,6 +44,21 @@ impl InstalledModule {
     pub fn is_downloaded(&self) -> bool {
         self.dir.starts_with(".terraform/")
     }
+}
+
+/// Each word in any module's code, and so the name of every type that it uses.
+pub fn words(folder: &WorkingFolder) -> Result<BTreeSet<String>, Fault> {
+    let mut words = BTreeSet::new();
+    let places: BTreeSet<_> =
+        InstalledModule::all(folder)?.iter().map(|it| folder.stage.place(&it.dir)).collect();
+    for place in places.iter().filter(|place| place.is_dir()) {
+        for (_, bytes) in capture::configuration_files(place)? {
+            let (text, _) = belay_template::decode_lossy(&bytes);
+            let all = text.split(|letter: char| !letter.is_alphanumeric() && !matches!(letter, '_' | '-'));
+            words.extend(all.map(String::from));
+        }
+    }
+    Ok(words)
 }
 
 pub struct DeclaredBlocks(Vec<(InstalledModule, ModuleOutline)>);

@@ -85,6 +85,8 @@ pub struct PlannedApply {
     pub intent: ApplyIntent,
     pub changes: Vec<Change>,
     pub outputs: Value,
+    /// The blocks that `replace_triggered_by` replaces, by the address of each instance.
+    pub triggered: BTreeMap<String, String>,
 }
 
 impl ApplyIntent {
@@ -128,7 +130,9 @@ pub async fn draft(
     intent.defer(&waiting, &plan, &instances);
     intent.note_origins(&waiting, &plan, state);
     let changes = shown(tool, &plan, &waiting);
-    Ok(PlannedApply { intent, changes, outputs: plan.outputs() })
+    let triggered = plan.steps.iter().filter(|step| step.is_triggered());
+    let triggered = triggered.map(|step| (step.slot.address(), step.slot.block())).collect();
+    Ok(PlannedApply { intent, changes, outputs: plan.outputs(), triggered })
 }
 
 fn planned_steps(tool: &TerraformCli<'_>, plan: &TfPlan) -> Result<Vec<PlannedStep>, Fault> {

@@ -10,7 +10,7 @@
 //! | the disk and the binary | `capture`, `config`, `staging`, `folder`, `declared`, `installation`, `shell`, `cli`, `existing_state` |
 //! | planning | `record`, `intent`, `preview`, `drift` |
 //! | one apply | `calls`, `replay`, `checkpoint`, `watch`, `session` |
-//! | calls | `rescue`, `destroy`, `remake`, `forward`, `uncommitted`, `read_back`, `undo`, `call` |
+//! | calls | `rescue`, `destroy`, `remake`, `forward`, `uncommitted`, `restore`, `read_back`, `undo`, `call` |
 
 mod attributes;
 mod call;
@@ -39,6 +39,7 @@ mod relay;
 mod remake;
 mod replay;
 mod rescue;
+mod restore;
 mod session;
 mod shape;
 mod shell;

@@ -11,11 +11,13 @@ pub enum Finder {
     Id(&'static str),
     /// Ask the data source of the same name, with these attributes as its arguments.
     DataSource(&'static [&'static str]),
+    /// Ask the data source of the same name, with a `filter` of this name on this attribute.
+    Filter(&'static str, &'static str),
     /// It is the file at the path in this attribute.
     File(&'static str),
 }
 
-use Finder::{DataSource, File, Id};
+use Finder::{DataSource, File, Filter, Id};
 
 const TYPES: &[(&str, Finder)] = &[
     ("aws_cloudwatch_composite_alarm", Id("{alarm_name}")),
@@ -34,6 +36,7 @@ const TYPES: &[(&str, Finder)] = &[
     ("aws_iam_role_policy_attachment", Id("{role}/{policy_arn}")),
     ("aws_iam_user_policy", Id("{user}:{name}")),
     ("aws_iam_user_policy_attachment", Id("{user}/{policy_arn}")),
+    ("aws_internet_gateway", Filter("attachment.vpc-id", "vpc_id")),
     ("aws_route", Id("r-{route_table_id}{destination_cidr_block}")),
     ("aws_s3_bucket", Id("{bucket}")),
     ("aws_s3_bucket_policy", Id("{bucket}")),
@@ -49,6 +52,10 @@ const TYPES: &[(&str, Finder)] = &[
 
 /// These take a resource over only if this attribute is true. Otherwise they fail, so they need no look.
 const ONLY_IF: [(&str, &str); 1] = [("aws_ssm_parameter", "overwrite")];
+
+/// These are nothing but their name, and can be created twice. So two addresses can hold one at the same time.
+const ONLY_NAMES: [&str; 3] =
+    ["aws_iam_group_policy_attachment", "aws_iam_role_policy_attachment", "aws_iam_user_policy_attachment"];
 
 /// The attributes that belong to a name besides those in the id.
 const SCOPES: [(&str, &str); 1] = [("aws_cloudwatch_log_metric_filter", "log_group_name")];
@@ -78,6 +85,10 @@ pub fn finder_before_create(type_name: &str, planned: &Json) -> Option<Finder> {
     finder(type_name).filter(|_| !is_harmless && name_of(type_name, planned).is_some())
 }
 
+pub fn is_only_a_name(type_name: &str) -> bool {
+    ONLY_NAMES.contains(&type_name)
+}
+
 pub fn is_listed(type_name: &str) -> bool {
     finder(type_name).is_some()
 }
@@ -87,7 +98,7 @@ pub fn name_of<'a>(type_name: &str, attributes: &'a Json) -> Option<Vec<&'a str>
     let mut names = match finder(type_name)? {
         Id(pattern) => pattern.split(['{', '}']).skip(1).step_by(2).collect(),
         DataSource(names) => names.to_vec(),
-        File(name) => vec![name],
+        File(name) | Filter(_, name) => vec![name],
     };
     names.extend(SCOPES.iter().filter(|(name, _)| *name == type_name).map(|(_, scope)| scope));
     names.iter().map(|name| attributes[name].as_str().filter(|text| !text.is_empty())).collect()

@@ -8,7 +8,7 @@ use belay_core::provider::Fault;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-use super::named_types::{have_same_name, name_of};
+use super::named_types::{have_same_name, is_only_a_name, name_of};
 use super::state::{BUILT_IN, TfAddress, TfKey};
 use super::stored::from_json;
 
@@ -302,12 +302,12 @@ impl TfChange {
             return false;
         }
         if name_of(type_name, old).is_some() {
-            return have_same_name(type_name, new, old);
+            return have_same_name(type_name, new, old) && !is_only_a_name(type_name);
         }
-        // A name that is not known yet will be generated, and most types have a `path` only beside their name.
+        // A name that is not known yet will be generated.
         let mut names: Vec<_> = NAMING.into_iter().filter(|&name| old[name].is_string()).collect();
         if names.is_empty() {
-            names.extend(["path", "id"].into_iter().find(|&name| old[name].is_string()));
+            names.extend(old["id"].is_string().then_some("id"));
         }
         let is_elsewhere =
             new["region"].is_string() && old["region"].is_string() && new["region"] != old["region"];

@@ -68,7 +68,7 @@ pub async fn preview(
         PreviewDecision::Open
     } else {
         let half_made = ledger.half_made();
-        let PlannedApply { intent, changes, outputs } =
+        let PlannedApply { intent, changes, outputs, .. } =
             draft(&mut tool, &ledger.state.without(&half_made), &[]).await?;
         preview.parts.extend(ledger.state.among(&half_made).map(|instance| Change {
             notes: vec!["a failed apply left it half made".to_owned()],

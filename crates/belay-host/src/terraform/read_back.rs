@@ -42,7 +42,7 @@ async fn differences(
     shown: &TfState,
     work: &UncommittedWork,
 ) -> Result<Vec<Unrestored>, Fault> {
-    let plan = tool.plan(shown, &["-refresh-only"]).await?;
+    let plan = tool.refresh(shown).await?;
     let (readings, secrets, mut found) = (plan.readings(), tool.secrets(), Vec::new());
     let mut report = |address: &str, path: Option<&String>, values: [Json; 2], is_sensitive: bool| {
         let mut values = values.map(Value::from);

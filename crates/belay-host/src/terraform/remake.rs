@@ -17,7 +17,7 @@ pub async fn remake_missing(session: &mut ModuleSession<'_>) -> Result<(), Fault
         return Ok(());
     }
     let (mut tool, _) = session.tool(&session.call.subject.inputs, &ledger.pins, true).await?;
-    let read = tool.plan(&state, &["-refresh-only"]).await?;
+    let read = tool.refresh(&state).await?;
     let readings = read.readings();
     let missing: BTreeSet<_> =
         ledger.held.at_risk.iter().filter(|it| !readings.contains_key(it.as_str())).cloned().collect();

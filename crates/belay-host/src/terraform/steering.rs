@@ -67,7 +67,14 @@ impl GoneValues {
     /// Whether `old` refers to a deleted resource, and `new` no longer does.
     fn is_left_by(&self, old: &Json, new: &Json) -> bool {
         let (old, new) = (old.to_string(), new.to_string());
-        self.0.iter().any(|value| old.contains(value) && !new.contains(value))
+        let mentions = |text: &str, value: &str| {
+            let is_apart = |at: usize| {
+                !text[..at].ends_with(char::is_alphanumeric)
+                    && !text[at + value.len()..].starts_with(char::is_alphanumeric)
+            };
+            text.match_indices(value).any(|(at, _)| is_apart(at))
+        };
+        self.0.iter().any(|value| mentions(&old, value) && !mentions(&new, value))
     }
 }
 

@@ -8,23 +8,14 @@
 //! 4. Nothing else is created or destroyed, even if the old configuration no longer agrees with the state.
 //! 5. The old configuration is [steered](super::steering) to what was there, and the result is read back.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-
 use belay_core::Value;
 use belay_core::provider::{Fault, Note};
 
-use super::checkpoint::Apply;
-use super::cli::TerraformCli;
 use super::config::digest;
 use super::destroy::destroy;
-use super::intent::{ApplyIntent, draft};
-use super::plan::TfAction;
 use super::read_back::read_back;
-use super::record::DeferredRemovals;
+use super::restore::restore;
 use super::session::ModuleSession;
-use super::state::{TfKey, TfState};
-use super::steering::Steering;
 use super::uncommitted::{UncommittedWork, swap_back};
 
 pub async fn undo(session: &mut ModuleSession<'_>, to: &Value) -> Result<(), Fault> {
@@ -97,79 +88,4 @@ pub async fn finish_undo(session: &mut ModuleSession<'_>) -> Result<(), Fault> {
     destroy(session, &work.created(session.state())).await?;
     let call = session.call;
     conclude(session, &call.subject.inputs, work).await
-}
-
-async fn restore(
-    session: &mut ModuleSession<'_>,
-    to: &Value,
-    work: &UncommittedWork,
-    only_if_missing: bool,
-) -> Result<(), Fault> {
-    reinstate(&mut session.record.ledger.state);
-    let mut view = work.view(session.state());
-    let shown = view.show(session.state());
-    let mut tool = session.stage(to)?;
-    tool.steering =
-        work.overwritten.clone().map(|all| Arc::new(Steering::new(all.into_values(), work.gone.clone())));
-    tool.init(&shown, &work.pins, true).await?;
-    let intent = draft_restore(&mut tool, &shown, work).await?;
-    work.permit(&intent)?;
-    session.record.ledger.held = work.due(&intent.held);
-    if !intent.has_work
-        || (only_if_missing && !intent.verbs.iter().any(|(_, verb)| *verb == TfAction::Create))
-    {
-        return Ok(());
-    }
-    let DeferredRemovals { deletes, forgets, .. } = &intent.held;
-    let moved_to: BTreeMap<_, _> =
-        view.unmoved.iter().map(|(now, was)| (was.slot.address(), now.clone())).collect();
-    view.hidden.extend(deletes.iter().chain(forgets).map(|key| TfKey {
-        address: moved_to.get(&key.address).unwrap_or(&key.address).clone(),
-        ..key.clone()
-    }));
-    let apply = Apply {
-        view,
-        making: intent.making.clone(),
-        is_last: false,
-        steps: intent.steps.clone().unwrap_or_default(),
-    };
-    session.apply(&tool, &shown.without(&intent.hidden), &intent.plan_file()?, apply).await
-}
-
-/// Plans the old configuration, without the instances that it would add to what was there.
-async fn draft_restore(
-    tool: &mut TerraformCli<'_>,
-    shown: &TfState,
-    work: &UncommittedWork,
-) -> Result<ApplyIntent, Fault> {
-    let mut whole = draft(tool, shown, &[]).await?.intent;
-    let novelties = work.novelties(&whole);
-    if novelties.is_empty() || work.overwritten.is_none() {
-        return Ok(whole);
-    }
-    whole.verbs.retain(|(address, verb)| *verb != TfAction::Keep && !novelties.contains(address));
-    let targets: Vec<_> = whole.verbs.iter().map(|(address, _)| format!("-target={address}")).collect();
-    if targets.is_empty() {
-        whole.has_work = false;
-        return Ok(whole);
-    }
-    let mut narrow = draft(tool, shown, &Vec::from_iter(targets.iter().map(String::as_str))).await?.intent;
-    if let Some(address) = work.novelties(&narrow).first() {
-        let message = format!("{address}: the rollback would create it, though it was not there before");
-        let hint = "a lookup that feeds `count` or `for_each` has a new answer: undo that and recover, or deploy a fix";
-        return Err(Fault::permanent(message).with_detail(hint));
-    }
-    narrow.held = whole.held;
-    Ok(narrow)
-}
-
-/// Puts an original that `create_before_destroy` set aside back in service, if its replacement is gone.
-fn reinstate(state: &mut TfState) {
-    let mut taken: BTreeSet<_> =
-        state.keys(|it| it.key().deposed.is_none()).into_iter().map(|key| key.address).collect();
-    for instance in state.instances.iter_mut().filter(|instance| instance.key().deposed.is_some()) {
-        if taken.insert(instance.slot.address()) {
-            instance.own.set("deposed", ());
-        }
-    }
 }

@@ -17,7 +17,7 @@ use super::grpc::{self, GrpcBody, GrpcStatus, broken};
 use super::link::{Duties, ProviderLink};
 use super::plugin::Plugin;
 use super::pool::PluginPool;
-use super::wire::Rpc;
+use super::wire::{Rpc, with_only_types};
 use super::{changes, plans};
 
 pub struct RelayConnection {
@@ -52,7 +52,11 @@ impl RelayConnection {
         }
         let (rpc, body) = (Rpc::at(&path, schemas.protocol), request.into_body());
         let reply = match (rpc, &self.duties) {
-            (Some(Rpc::GetSchema), _) => schemas.reply.clone(),
+            // Terraform takes seconds to digest a large schema, in every run.
+            (Some(Rpc::GetSchema), Some(duties)) => {
+                with_only_types(&schemas.reply, |name| duties.words.contains(name)).map_err(broken)?
+            }
+            (Some(Rpc::GetSchema), None) => schemas.reply.clone(),
             (Some(Rpc::GetIdentitySchemas), _) => {
                 return Ok(schemas.identities_reply.as_deref().map_or_else(unimplemented, grpc::reply));
             }

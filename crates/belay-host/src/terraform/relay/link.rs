@@ -1,5 +1,6 @@
 //! What the relay is to do during one run of Terraform, and a provider as one call sees it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -25,6 +26,8 @@ pub struct Duties {
     pub is_undoing: bool,
     pub steering: Option<Arc<Steering>>,
     pub working_folder: PathBuf,
+    /// Every type that the run may use is among these.
+    pub words: BTreeSet<String>,
     /// Once this is set, nothing new starts.
     pub is_stopping: AtomicBool,
     pub calls: AtomicU64,

@@ -7,7 +7,7 @@ use belay_core::provider::Fault;
 use super::link::ProviderLink;
 use super::values::{pack, unpack};
 use super::wire::{ReadCall, ReadReply, Rpc, check, decode, encode};
-use crate::terraform::attributes::Attributes;
+use crate::terraform::attributes::{Attributes, Cty};
 use crate::terraform::named_types::{Finder, fill, means_not_found};
 use crate::terraform::stored::cannot;
 
@@ -21,10 +21,12 @@ pub async fn find(
     let mut stub = planned.known();
     let id = match finder {
         Finder::Id(pattern) => fill(pattern, &planned.to_json()),
-        Finder::DataSource(arguments) => match ask_data_source(link, type_name, arguments, planned).await? {
-            Some(id) => id,
-            None => return Ok(None),
-        },
+        Finder::DataSource(_) | Finder::Filter(..) => {
+            match ask_data_source(link, type_name, finder, planned).await? {
+                Some(id) => id,
+                None => return Ok(None),
+            }
+        }
         Finder::File(name) => {
             // A relative path leads to the working folder, which holds only belay's copy of the module.
             let path = Path::new(planned.text(name).unwrap_or_default());
@@ -40,10 +42,16 @@ pub async fn find(
 async fn ask_data_source(
     link: &ProviderLink,
     type_name: &str,
-    arguments: &[&str],
+    finder: Finder,
     planned: &Attributes,
 ) -> Result<Option<String>, Fault> {
     let mut config = link.schemas.data_source(type_name)?.members.blank();
+    if let Finder::Filter(name, attribute) = finder {
+        let values = Cty::Array(vec![planned.get(attribute).clone()]);
+        let filter = Attributes([("name".to_owned(), name.into()), ("values".to_owned(), values)].into());
+        config.0.insert("filter".to_owned(), Cty::Array(vec![filter.to_cty()]));
+    }
+    let arguments = if let Finder::DataSource(arguments) = finder { arguments } else { &[] };
     for &name in arguments.iter().chain(&["region"]) {
         if let (Some(argument), Some(value)) = (config.0.get_mut(name), planned.text(name)) {
             *argument = value.into();

@@ -7,7 +7,8 @@ use std::collections::HashMap;
 
 use belay_core::provider::Fault;
 use bytes::Bytes;
-use prost::Message;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
+use prost::{DecodeError, Message};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
@@ -67,6 +68,30 @@ pub fn encode(message: &impl Message) -> Bytes {
 /// `original` with the fields that `edit` sets.
 pub fn edited(original: &Bytes, edit: &impl Message) -> Bytes {
     [original.as_ref(), &edit.encode_to_vec()].concat().into()
+}
+
+/// A [`SchemaReply`] with only the types that are `wanted`, of every kind. All other fields stay as they are.
+pub fn with_only_types(reply: &Bytes, wanted: impl Fn(&str) -> bool) -> Result<Bytes, DecodeError> {
+    /// The maps of resources, data sources, ephemeral resources, lists and actions.
+    const BY_TYPE: [u32; 5] = [2, 3, 8, 9, 11];
+    #[derive(Clone, PartialEq, Message)]
+    struct MapEntry {
+        #[prost(string, tag = "1")]
+        key: String,
+    }
+    let (mut rest, mut kept) = (reply.clone(), Vec::new());
+    while !rest.is_empty() {
+        let start = reply.len() - rest.len();
+        let (tag, wire_type) = decode_key(&mut rest)?;
+        let is_kept = match BY_TYPE.contains(&tag) {
+            true => wanted(&MapEntry::decode_length_delimited(&mut rest)?.key),
+            false => skip_field(wire_type, tag, &mut rest, DecodeContext::default()).map(|()| true)?,
+        };
+        if is_kept {
+            kept.extend_from_slice(&reply[start..reply.len() - rest.len()]);
+        }
+    }
+    Ok(kept.into())
 }
 
 #[derive(Clone, PartialEq, Message)]
