@@ -2,6 +2,7 @@ import argparse
 import subprocess
 
 from bench.beside import limits, opentofu
+from bench.modules import modules
 from bench.scale import scale
 from bench.servers import servers
 
@@ -13,7 +14,7 @@ def sets(_rounds: int) -> None:
         subprocess.run([*command.split(), accounts], check=True)
 
 
-SUITES = {suite.__name__: suite for suite in (opentofu, limits, scale, sets, servers)}
+SUITES = {suite.__name__: suite for suite in (opentofu, modules, limits, scale, sets, servers)}
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description="Prints medians, as Markdown.")
 parser.add_argument(

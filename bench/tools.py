@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -24,6 +23,21 @@ class Tool:
 
     def run(self, *command: object, code: int = 0) -> Cost:
         return run(command, self.folder, self.environment, code)
+
+    def write_module(self, stack: Stack) -> Path:
+        """Its providers come from the mirror that `scripts/test` installs."""
+        module: dict[str, object] = {"resource": stack.terraform}
+        if stack.latency:
+            aws: dict[str, object] = {"s3_use_path_style": True, "skip_metadata_api_check": True}
+            # It puts the account before the endpoint's host for S3 Control, which does not resolve.
+            aws["http_proxy"] = os.environ["AWS_ENDPOINT_URL"]
+            needed = {"aws": {"source": "registry.terraform.io/hashicorp/aws"}}
+            module |= {"provider": {"aws": aws}, "terraform": {"required_providers": needed}}
+        (self.folder / "module").mkdir()
+        (self.folder / "module/main.tf.json").write_text(json.dumps(module, indent=1))
+        mirror = f'filesystem_mirror {{\n path = "{os.environ["BELAY_TEST_PROVIDERS"]}"\n }}'
+        (self.folder / ".terraformrc").write_text(f"provider_installation {{\n {mirror}\n}}\n")
+        return self.folder / "module"
 
 
 class Belay(Tool):
@@ -49,25 +63,11 @@ class Tofu(Tool):
 
     def __init__(self, stack: Stack) -> None:
         super().__init__()
-        aws: dict[str, object] = {"s3_use_path_style": True, "skip_metadata_api_check": True}
-        # It puts the account before the endpoint's host for S3 Control, and no such name resolves.
-        aws["http_proxy"] = os.environ["AWS_ENDPOINT_URL"]
-        module = {"resource": stack.terraform} | (
-            {"provider": {"aws": aws}} if stack.latency else {}
-        )
-        (self.folder / "main.tf.json").write_text(json.dumps(module, indent=1))
-        # conda-forge puts providers beside the `bin` that holds tofu.
-        plugins = Path(shutil.which("tofu") or "tofu").parents[1] / "plugins"
-        host = next(plugins.glob("*/hashicorp/aws")).parents[1].name
-        if stack.latency:
-            needed = {
-                "terraform": {"required_providers": {"aws": {"source": f"{host}/hashicorp/aws"}}}
-            }
-            (self.folder / "providers.tf.json").write_text(json.dumps(needed))
-        self.run("tofu", "init", f"-plugin-dir={plugins}")
+        self.write_module(stack)
+        self.run("tofu", "-chdir=module", "init")
 
     def deploy(self) -> Cost:
-        return self.run("tofu", "apply", *self.FLAGS)
+        return self.run("tofu", "-chdir=module", "apply", *self.FLAGS)
 
     def destroy(self) -> Cost:
-        return self.run("tofu", "destroy", *self.FLAGS)
+        return self.run("tofu", "-chdir=module", "destroy", *self.FLAGS)

@@ -344,7 +344,12 @@ def test_the_server_does_not_start_without_the_stores_own_key(belay):
 def test_a_stale_writer_stays_refused_however_far_it_raises_its_serial(server):
     def written(serial, **ids):
         blocks = [
-            {"mode": "managed", "type": "t", "name": name, "instances": [{"attributes": {"id": it}}]}
+            {
+                "mode": "managed",
+                "type": "t",
+                "name": name,
+                "instances": [{"attributes": {"id": it}}],
+            }
             for name, it in ids.items()
         ]
         return server.status("POST", state(serial=serial) | {"resources": blocks})

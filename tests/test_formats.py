@@ -10,6 +10,7 @@ from support.samples import (
     FIXTURES,
     FLEET,
     MEMBERS,
+    MODULE,
     SAMPLE_ENV,
     load_cloud,
     load_store,
@@ -17,6 +18,7 @@ from support.samples import (
     versioned,
 )
 from support.templates import parameter
+from support.terraform import given, module, use_mirror
 
 RELEASES = sorted(path.name for path in FIXTURES.glob("[0-9]*"))
 
@@ -202,3 +204,18 @@ def test_an_instance_that_a_closed_rollout_left_prepared_follows_its_verdict(
     roll_out(belay, 3)
     assert fleet(cloud) == fleet_at(3)
     assert_at_rest(belay, 2)
+
+
+def test_a_module_plans_no_change_takes_its_saved_plan_and_rolls_back(belay, cloud, samples):
+    def nodes():
+        return {path.name: path.read_text().strip() for path in belay.home.glob("node-*")}
+
+    restore(belay, cloud, samples, "module")
+    use_mirror(belay)
+    source, cluster = module(belay, MODULE), belay.show()["outputs"]["cluster"]
+    belay.plan(source, *given(nodes=1), "--check")
+    belay("apply", samples / "module.plan")
+    belay.deploy(source, *given(nodes=3, check="false"), code=3)
+    assert nodes() == {"node-1": cluster}
+    belay.destroy()
+    assert not nodes()

@@ -174,7 +174,9 @@ def test_a_lookup_that_has_a_new_answer_does_not_bend_the_rollback(belay, rest, 
 
 
 def test_what_a_provider_does_not_undo_is_reported(belay, rest):
-    source = module(belay, head(rest), 'variable "v" {}', thing("a", "var.v"), gate("restapi_object.a"))
+    source = module(
+        belay, head(rest), 'variable "v" {}', thing("a", "var.v"), gate("restapi_object.a")
+    )
     belay.deploy(source, *given(v="old"))
     rest.before = lambda request: (
         Reply(200, request.body) if request.method == "PUT" and b"old" in request.body else None
@@ -308,7 +310,9 @@ def test_no_other_workspace_acts_on_a_stack(belay):
 
 def test_an_ephemeral_variable_is_asked_for_and_never_replayed(belay):
     use_mirror(belay)
-    source = module(belay, 'variable "token" { ephemeral = true }\nresource "terraform_data" "a" {}')
+    source = module(
+        belay, 'variable "token" { ephemeral = true }\nresource "terraform_data" "a" {}'
+    )
     belay.deploy(source, *given(token="token-of-monday"))
     belay.plan(source, code=1).says("set TF_VAR_token")
     belay.plan(source, *given(token="token-of-friday"), "--check")

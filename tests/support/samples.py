@@ -16,6 +16,27 @@ HOME = ("123456789012", "us-east-1")
 MEMBERS = [("111111111111", "us-east-1"), ("111111111111", "eu-west-1")]
 # The instances of the atomic rollout, in the order of their turns.
 FLEET = [("111111111111", "us-east-1"), ("222222222222", "us-east-1")]
+# The instances of `node` are files in HOME.
+MODULE = """
+terraform {
+  required_providers {
+    random = { source = "registry.terraform.io/hashicorp/random" }
+  }
+}
+variable "nodes" { type = number }
+variable "check" { default = "true" }
+resource "random_id" "cluster" { byte_length = 8 }
+resource "terraform_data" "node" {
+  count = var.nodes
+  input = random_id.cluster.hex
+  provisioner "local-exec" { command = "echo ${self.input} >~/node-${count.index}; ${var.check}" }
+  provisioner "local-exec" {
+    when    = destroy
+    command = "rm -f ~/node-${count.index}"
+  }
+}
+output "cluster" { value = random_id.cluster.hex }
+"""
 
 
 def versioned(name: str, version: int) -> dict[str, Any]:

@@ -94,8 +94,8 @@ async fn an_apply_that_finishes_unwatched_is_picked_up_even_after_a_preview() {
 }
 
 #[tokio::test]
-async fn what_a_killed_terraform_made_is_taken_back_or_reported() {
-    with_environment!(what_a_killed_terraform_made_is_taken_back_or_reported);
+async fn what_a_killed_terraform_made_is_taken_back() {
+    with_environment!(what_a_killed_terraform_made_is_taken_back);
     let more = r#"resource "random_uuid" "importable" {}
       resource "local_file" "not_importable" {
         filename = "WORLD/lost"
@@ -108,14 +108,10 @@ async fn what_a_killed_terraform_made_is_taken_back_or_reported() {
     let (call, cx) = crash(&mut rig, json!({"nodes": 2, "slow": 1}), 4).await;
     kill_terraform(&rig).await;
     lose_state(&rig);
-    let in_doubt = settle_as_cut_off(&mut rig, &call, &cx).await;
-    assert!(
-        matches!(&in_doubt[..], [(address, Some(_))] if address == "local_file.not_importable"),
-        "{in_doubt:?}"
-    );
-    assert_eq!(rig.addresses().len(), 4);
+    assert_eq!(settle_as_cut_off(&mut rig, &call, &cx).await, []);
+    assert_eq!(rig.addresses().len(), 5);
     rig.roll_back().await;
-    assert_eq!(rig.world.names(), ["lost"]);
+    assert_eq!(rig.world.names(), [""; 0]);
 }
 
 #[tokio::test]

@@ -130,7 +130,11 @@ impl Context for Listener {
         self.inner.save(checkpoint).await
     }
 
-    async fn permit(&self) -> Result<(), Fault> {
+    async fn append(&self, record: Value) -> Result<(), Fault> {
+self.inner.append(record).await
+}
+
+async fn permit(&self) -> Result<(), Fault> {
         self.inner.permit().await
     }
 
