@@ -357,5 +357,5 @@ def test_a_stale_writer_stays_refused_however_far_it_raises_its_serial(server):
     assert [written(1, base="b"), written(2, base="b", quick="q")] == [200, 200]
     retries = [written(serial, base="b", slow="s", more=serial) for serial in (2, 3, 4)]
     assert (retries, server.nodes()) == ([409] * 3, ["b", "q"])
-    # A run that has read the state may remove what the quick one made, and make a `slow` of its own.
+    # A run that has read the state may remove `quick`, and make a `slow` of its own.
     assert written(3, base="b", slow="another") == 200

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections import Counter
 
 import pytest
 
@@ -269,14 +270,11 @@ def test_runner_after_runner_dies_with_its_disk_at_each_changing_call(belay, clo
     """Each runner is killed once a kind of call has taken effect that has killed none before."""
     fatal, has_died = [], threading.Event()
 
-    def is_new_kind(action):
-        return action not in fatal and not action.startswith(("Delete", "Detach"))
-
     def rule(call):
         if has_died.is_set():
             return None
         reply = proxy.forward(call)
-        if call.changes and reply.status < 300 and is_new_kind(call.action):
+        if call.changes and reply.status < 300 and call.action not in fatal:
             fatal.append(call.action)
             evict(belay, run)
             has_died.set()
@@ -295,12 +293,9 @@ def test_runner_after_runner_dies_with_its_disk_at_each_changing_call(belay, clo
     run.finish(4)
     assert {"CreateVpc", "CreateSubnet", "CreateRoute", "CreateRole", "CreateQueue"} <= set(fatal)
     assert belay.show()["status"] == "CREATE_COMPLETE"
-    # What has a name is found again.
-    assert set(belay.orphans()) <= {
-        "aws_vpc.main",
-        "aws_route_table.public",
-        "aws_internet_gateway.main",
-    }
+    # What has a name is found again, and so is made once.
+    kinds = Counter(name.split("-")[0] for name in cloud.inventory("ec2"))
+    assert (kinds["subnet"], kinds["sg"], "aws_sqs_queue.jobs" in belay.orphans()) == (2, 1, False)
     belay("terraform", "export", "app", "--out", source / "terraform.tfstate")
     assert plain(belay, source, "init").returncode == 0
     planned = plain(belay, source, "plan", "-detailed-exitcode")

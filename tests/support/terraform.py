@@ -66,7 +66,7 @@ def given(**variables: object) -> list[str]:
 
 
 def evict(belay: Belay, run: Run) -> None:
-    """Ends the runner as an evicted pod ends: its processes and its disk go, and so does its name."""
+    """Ends the runner as an evicted pod ends: its processes, its disk and its name go."""
     processes = [psutil.Process(run.process.pid)]
     processes[0].suspend()
     for process in processes + processes[0].children(recursive=True):

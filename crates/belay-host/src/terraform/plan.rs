@@ -85,6 +85,7 @@ pub struct PlannedStep {
     /// Without what is unknown.
     pub after: Json,
     pub sensitive: BTreeSet<String>,
+    pub has_provisioner: bool,
     /// Known only for an instance that passes no relay.
     pub has_destroy_provisioner: bool,
 }
@@ -135,8 +136,9 @@ impl TfPlan {
 
     /// The changes that call a provider.
     pub fn planned_steps(&self) -> Vec<PlannedStep> {
-        let mut configs = BTreeMap::new();
-        provider_configs(&self.configuration["root_module"], "", &mut configs);
+        let mut blocks = BTreeMap::new();
+        resource_blocks(&self.configuration["root_module"], "", &mut blocks);
+        let block = |step: &TfChange| blocks.get(&step.slot.block()).copied().unwrap_or(&Json::Null);
         let changing =
             self.steps.iter().filter(|step| !matches!(step.verb(), TfAction::Keep | TfAction::Forget));
         let planned = |step: &TfChange| PlannedStep {
@@ -145,7 +147,8 @@ impl TfPlan {
             verb: step.verb(),
             creates_first: step.creates_first(),
             provider: step.provider_name.clone(),
-            provider_config: configs.get(&step.slot.block()).cloned().unwrap_or_default(),
+            provider_config: block(step)["provider_config_key"].as_str().unwrap_or_default().to_owned(),
+            has_provisioner: !block(step)["provisioners"].is_null(),
             before: step.change.before.clone(),
             after: step.change.after.clone(),
             sensitive: step.sensitive(),
@@ -185,14 +188,12 @@ fn items(list: &Json) -> impl Iterator<Item = &Json> {
     list.as_array().into_iter().flatten()
 }
 
-fn provider_configs(module: &Json, prefix: &str, configs: &mut BTreeMap<String, String>) {
+fn resource_blocks<'a>(module: &'a Json, prefix: &str, blocks: &mut BTreeMap<String, &'a Json>) {
     for resource in items(&module["resources"]) {
-        let [address, config] =
-            ["address", "provider_config_key"].map(|name| resource[name].as_str().unwrap_or_default());
-        configs.insert(format!("{prefix}{address}"), config.to_owned());
+        blocks.insert(format!("{prefix}{}", resource["address"].as_str().unwrap_or_default()), resource);
     }
     for (name, call) in module["module_calls"].as_object().into_iter().flatten() {
-        provider_configs(&call["module"], &format!("{prefix}module.{name}."), configs);
+        resource_blocks(&call["module"], &format!("{prefix}module.{name}."), blocks);
     }
 }
 

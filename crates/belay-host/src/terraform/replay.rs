@@ -79,7 +79,9 @@ fn replay_answer(state: &mut TfState, call: &TiedCall<'_>, step: &PlannedStep, a
     }
     answer.write_into(&mut instance.own);
     if call.verb == TfAction::Create {
-        instance.set_tainted(answer.has_failed || call.ending != Some(ProgressKind::Complete));
+        instance.set_tainted(
+            answer.has_failed || (step.has_provisioner && call.ending != Some(ProgressKind::Complete)),
+        );
         let is_original =
             |it: &TfInstance| step.creates_first && !have_same_identity(&it.attributes(), &result.to_json());
         if let Some(mut original) = former.filter(is_original) {

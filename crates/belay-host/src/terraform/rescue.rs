@@ -1,7 +1,7 @@
 //! Recovers the instances that an apply created and no record holds whole, or says that it cannot.
 //!
-//! One that is imported or found by its name is tainted: its create may be half done, and a read restores only
-//! what the provider can see.
+//! One whose provisioners may not have run is tainted. So is one that is imported, since that restores only what
+//! the provider can read.
 
 use belay_core::Value;
 use belay_core::provider::{Fault, Note};
@@ -62,7 +62,7 @@ async fn recover_instances(
     for UnsavedInstance { part, .. } in lost.iter().filter(|it| !is_state_only(it)) {
         let Some(id) = part.physical_id.expose_text() else { continue };
         if let Ok(imported) = tool.import(&known, &part.address, &id).await {
-            found.extend(imported.current(&part.address).cloned());
+            found.extend(imported.current(&part.address).map(|instance| (instance.clone(), false)));
             known = imported;
         }
     }
@@ -81,21 +81,20 @@ async fn recover_instances(
             }
         };
         let count = rest.len();
-        rest.retain(|UnsavedInstance { part, .. }| {
+        rest.retain(|UnsavedInstance { part, is_complete, .. }| {
             let step = plan.steps.iter().find(|step| step.slot.address() == part.address);
             let Some(instance) = step.and_then(|step| rebuild(step, &part.physical_id)) else { return true };
             known.instances.push(instance.clone());
-            found.push(instance);
+            found.push((instance, *is_complete));
             false
         });
         if rest.len() == count {
             break;
         }
     }
-    for mut instance in found {
+    for (mut instance, is_whole) in found {
         let key = instance.key();
-        let is_whole =
-            lost.iter().any(|it| it.part.address == key.address && it.is_complete && is_state_only(it));
+
         lost.retain(|it| it.part.address != key.address);
         state.instances.iter_mut().filter(|old| old.key() == key).for_each(TfInstance::depose);
         instance.set_tainted(!is_whole);
@@ -105,11 +104,12 @@ async fn recover_instances(
 }
 
 /// Looks for what the unanswered creates made, through a plan in which the relay meets their providers.
+/// Each comes with whether an update can complete it.
 async fn seek(
     tool: &mut TerraformCli<'_>,
     known: &TfState,
     lost: &[UnsavedInstance],
-) -> Result<Vec<TfInstance>, Fault> {
+) -> Result<Vec<(TfInstance, bool)>, Fault> {
     tool.findings.sought =
         lost.iter().filter_map(|it| Some((it.part.type_name.clone(), it.sought.clone()?))).collect();
     if tool.findings.sought.is_empty() {
@@ -119,15 +119,15 @@ async fn seek(
     let mut known = known.clone();
     known.instances.iter_mut().for_each(|instance| instance.set_tainted(false));
     let plan = tool.plan(&known, &["-refresh=false"]).await;
-    let (plan, findings) = (plan?, std::mem::take(&mut tool.findings));
+    let (steps, findings) = (plan?.planned_steps(), std::mem::take(&mut tool.findings));
     let found = |unsaved: &UnsavedInstance| {
         let (.., answer) = findings.found.iter().find(|(type_name, planned, _)| {
             *type_name == unsaved.part.type_name && Some(planned) == unsaved.sought.as_ref()
         })?;
-        let step = plan.steps.iter().find(|step| step.slot.address() == unsaved.part.address)?;
-        let mut instance = TfInstance::new(step.slot.clone(), &step.provider_name);
+        let step = steps.iter().find(|step| step.slot.address() == unsaved.part.address)?;
+        let mut instance = TfInstance::new(step.slot.clone(), &step.provider);
         answer.write_into(&mut instance.own);
-        Some(instance)
+        Some((instance, !step.has_provisioner))
     };
     Ok(lost.iter().filter_map(found).collect())
 }

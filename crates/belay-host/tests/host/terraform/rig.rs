@@ -131,10 +131,10 @@ impl Context for Listener {
     }
 
     async fn append(&self, record: Value) -> Result<(), Fault> {
-self.inner.append(record).await
-}
+        self.inner.append(record).await
+    }
 
-async fn permit(&self) -> Result<(), Fault> {
+    async fn permit(&self) -> Result<(), Fault> {
         self.inner.permit().await
     }
 

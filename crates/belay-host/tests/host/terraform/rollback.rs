@@ -135,7 +135,7 @@ async fn an_original_that_outlived_its_failed_successor_is_put_back_in_service()
     rig.deploy(json!({"v": 1})).await;
     let before = rig.resources();
     assert_eq!(shown(&rig.preview(json!({"v": 2})).await.unwrap()), ["a replace reversible"]);
-rig.fail(json!({"v": 2})).await;
+    rig.fail(json!({"v": 2})).await;
     rig.roll_back().await;
     assert_eq!((rig.resources(), rig.addresses()), (before, vec!["terraform_data.a"]));
 }
