@@ -19,6 +19,11 @@ exit $status
 """
 BUCKETS = """
 variable "n" { type = number }
+# With a move, belay does not take the disguised block for one that has been removed.
+moved {
+  from = terraform_data.old
+  to   = terraform_data.older
+}
 resource "terraform_data" "files" {
   count = var.n
   provisioner "local-exec" {

@@ -9,6 +9,7 @@ import pytest
 
 from support.loopback import Reply
 from support.rest import Rest
+from support.templates import resource
 from support.terraform import (
     TERRAFORM,
     evict,
@@ -174,9 +175,8 @@ def test_a_lookup_that_has_a_new_answer_does_not_bend_the_rollback(belay, rest, 
 
 
 def test_what_a_provider_does_not_undo_is_reported(belay, rest):
-    source = module(
-        belay, head(rest), 'variable "v" {}', thing("a", "var.v"), gate("restapi_object.a")
-    )
+    reading = thing("a", "var.v").replace("additions = true", "additions = false")
+    source = module(belay, head(rest), 'variable "v" {}', reading, gate("restapi_object.a"))
     belay.deploy(source, *given(v="old"))
     rest.before = lambda request: (
         Reply(200, request.body) if request.method == "PUT" and b"old" in request.body else None
@@ -349,3 +349,109 @@ def test_providers_that_the_users_settings_replace_are_refused(belay, rest):
     settings.write_text(settings.read_text().replace("{", override, 1))
     belay.deploy(module(belay, head(rest), thing("a")), code=1).says("dev_overrides")
     assert not rest.changes
+
+
+def test_an_import_block_that_stays_does_not_cost_the_original(belay, rest):
+    rest.objects["old"] = {"id": "old", "name": "a", "value": 1}
+    imported = 'import {\n to = restapi_object.a\n id = "/things/old"\n}'
+    image = 'variable "v" {}\nresource "terraform_data" "image" { input = var.v }'
+    first = "lifecycle {\n create_before_destroy = true\n"
+    first += "replace_triggered_by = [terraform_data.image]\n}"
+    source = module(belay, head(rest), imported, image, thing("a", more=first))
+    belay.deploy(source, *given(v=1))
+    belay.deploy(source, *given(v=2), code=1).says("restapi_object.a", "loses-data")
+    rest.before = lambda request: Reply(500) if request.method == "POST" else None
+    belay.deploy(source, *given(v=2), "--allow-data-loss", code=4)
+    assert list(rest.objects) == ["old"]
+
+
+def test_a_module_is_undone_although_its_variable_was_made_again(belay, rest):
+    network = """variable "v" {}
+        resource "terraform_data" "vpc" { triggers_replace = var.v }
+        output "id" { value = terraform_data.vpc.id }"""
+    write(belay.folder / "network", {"main.tf": network})
+    vpc = {"Fn::GetAtt": ["Network", "id"]}
+
+    def template(v, *more, **variables):
+        module(belay, head(rest), 'variable "vpc" {}', thing("service", "var.vpc"), *more)
+        kind = "Belay::Terraform::Module"
+        resources = {
+            "Network": resource(kind, Source="network", Variables={"v": v}),
+            "App": resource(kind, Source="module", Variables={"vpc": vpc, **variables}),
+        }
+        return {"Resources": resources, "Outputs": {"Vpc": {"Value": vpc}}}
+
+    belay.deploy(template(1))
+    added = thing("added"), gate("restapi_object.service", "restapi_object.added")
+    belay.deploy(template(2, *added, fail=True), "--allow-data-loss", code=3)
+    assert rest.values() == {"service": belay.show()["outputs"]["Vpc"]}
+
+
+def elsewhere(other):
+    return f"""provider "restapi" {{
+        alias                = "two"
+        uri                  = "{other.url}"
+        write_returns_object = true
+    }}"""
+
+
+def test_a_rollback_leaves_a_namesake_under_another_alias_alone(belay, rest):
+    with Rest() as other:
+        things = thing("a", "var.v"), thing("b", '"precious"', "provider = restapi.two")
+        parts = head(rest), elsewhere(other), 'variable "v" {}', *things, gate("restapi_object.a")
+        belay.deploy(module(belay, *parts), *given(v="old"))
+        assert rest.objects.keys() == other.objects.keys()
+        belay.deploy(module(belay, *parts), *given(v="new", fail="true"), code=3)
+        assert (rest.values(), other.changes) == ({"a": "old"}, ["POST b"])
+
+
+def test_a_recovered_instance_keeps_its_providers_alias(belay, rest):
+    hold = belay.folder / "hold"
+    hold.touch()
+    waits = f"""provider = restapi.two
+        lifecycle {{ ignore_changes = [] }}
+    }}
+    resource "terraform_data" "slow" {{
+      depends_on = [restapi_object.a]
+      provisioner "local-exec" {{
+        command = "touch {hold}.seen; while [ -e {hold} ]; do sleep 0.1; done"
+      }}"""
+    belay.env["BELAY_LEASE_SECONDS"] = "2"
+    with Rest() as other:
+        run = belay.deploying(module(belay, head(rest), elsewhere(other), thing("a", more=waits)))
+        until(hold.with_suffix(".seen").exists, "the create to be answered")
+        evict(belay, run)
+        hold.unlink()
+        belay("recover", "app")
+        assert other.names() == ["a"]
+        belay.deploy(module(belay, head(rest), elsewhere(other)))
+        assert other.names() == []
+
+
+def test_a_short_id_of_a_replaced_resource_does_not_excuse_a_lookup(belay, rest):
+    number = """variable "v" {}
+        resource "random_integer" "n" {
+          min     = 1
+          max     = 1
+          keepers = { v = var.v }
+        }"""
+    parts = number, thing("a", "local.answer"), gate("restapi_object.a", "random_integer.n")
+    source = module(belay, head(rest, "random"), looking_up(belay, "1"), *parts)
+    belay.deploy(source, *given(v=1))
+    looking_up(belay, "2")
+    belay.deploy(source, *given(v=2, fail="true"), "--allow-data-loss", code=3)
+    assert rest.values() == {"a": "1"}
+
+
+def test_a_built_in_instance_that_comes_back_otherwise_is_reported(belay):
+    use_mirror(belay)
+    node = """resource "terraform_data" "node" {
+        input            = local.answer
+        triggers_replace = local.answer
+    }"""
+    source = module(belay, looking_up(belay, "good"), node, gate("terraform_data.node"))
+    belay.deploy(source)
+    looking_up(belay, "bad")
+    result = belay.deploy(source, *given(fail="true"), "--allow-data-loss", "--json", code=4)
+    [difference] = result.json["differences"]
+    assert (difference["before"], difference["now"]) == ("good", "bad")

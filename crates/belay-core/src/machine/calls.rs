@@ -110,6 +110,7 @@ impl State {
             preview: previewed.map_or(Value::Null, |previewed| previewed.saved.clone()),
             may_lose_data: self.may_lose_data(object, &subject.marks.logical_id),
             undoing,
+            follows_commit: object.is_committed,
             unmarking: matches!(open.purpose, Purpose::Release)
                 && subject.is_imported
                 && object.marked_as.is_none()

@@ -84,6 +84,8 @@ pub struct Approval {
     pub may_lose_data: bool,
     /// The call undoes work that was never committed.
     pub undoing: bool,
+    /// What the last call left [unfinished](Observed::unfinished) belongs to a revision that has committed.
+    pub follows_commit: bool,
     /// The update undoes the import of a resource that had no ownership tags, so it must remove them.
     pub unmarking: bool,
     /// The delete must be preceded by a snapshot, and must not happen if that fails.

@@ -72,11 +72,12 @@ fn resume(call: &Call, checkpoint: &Value, saved: Option<&SavedPreview>) -> Resu
     if let Some(record) = ModuleCheckpoint::read(checkpoint)? {
         return Ok(record);
     }
-    let ledger = ModuleRecord::of(&call.subject)?.unwrap_or_else(|| {
+    let mut ledger = ModuleRecord::of(&call.subject)?.unwrap_or_else(|| {
         let source = text(inputs(call), "Source").unwrap_or_default();
         let own = || FolderName::new(call.subject.marks.object.as_str(), Path::new(&source));
         ModuleRecord::new(saved.map_or_else(own, |saved| saved.folder.clone()))
     });
+    ledger.layers.iter_mut().for_each(|layer| layer.is_committed |= call.approval.follows_commit);
     Ok(ModuleCheckpoint::new(ledger))
 }
 

@@ -211,7 +211,8 @@ impl<'a> TerraformCli<'a> {
     /// A plan that is made only for its [readings](TfPlan::readings). OpenTofu's `-refresh-only` fails on a module
     /// with an ephemeral resource, so this is a plain plan that is steered to no change.
     pub async fn refresh(&mut self, state: &TfState) -> Result<TfPlan, Fault> {
-        let steering = self.steering.replace(Arc::new(Steering::new([], GoneValues::default())));
+        let steering =
+            self.steering.replace(Arc::new(Steering::new([], Default::default(), GoneValues::default())));
         let plan = self.plan(state, &[]).await;
         self.steering = steering;
         plan

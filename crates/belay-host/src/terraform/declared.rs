@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::capture;
 use super::folder::WorkingFolder;
+use super::state::block_of;
 use super::stored::from_json;
 use super::syntax::{ModuleOutline, ResourceBlock};
 use crate::supervisor::absent_as_default;
@@ -39,6 +40,11 @@ impl InstalledModule {
         };
         let children = list.modules.into_iter().filter(|module| !module.key.is_empty());
         Ok([InstalledModule::default()].into_iter().chain(children).collect())
+    }
+
+    /// What the addresses of its blocks begin with.
+    fn prefix(&self) -> String {
+        self.key.split('.').filter(|call| !call.is_empty()).flat_map(|call| ["module.", call, "."]).collect()
     }
 
     pub fn is_downloaded(&self) -> bool {
@@ -79,13 +85,26 @@ impl DeclaredBlocks {
     pub fn by_address(&self) -> BTreeMap<String, ResourceBlock> {
         let mut blocks = BTreeMap::new();
         for (module, outline) in &self.0 {
-            let calls = module.key.split('.').filter(|call| !call.is_empty());
-            let prefix: String = calls.flat_map(|call| ["module.", call, "."]).collect();
+            let prefix = module.prefix();
             blocks.extend(
                 outline.resources.iter().map(|((kind, name), it)| (format!("{prefix}{kind}.{name}"), *it)),
             );
         }
         blocks
+    }
+
+    /// The blocks that an `import` block points at.
+    pub fn imported(&self) -> BTreeSet<String> {
+        let targets = self.0.iter().flat_map(|(_, outline)| &outline.imports);
+        targets.map(|target| block_of(target.trim().to_owned())).collect()
+    }
+
+    /// The address and the type of each action.
+    pub fn actions(&self) -> impl Iterator<Item = (String, &str)> {
+        self.0.iter().flat_map(|(module, outline)| {
+            let actions = outline.actions.iter();
+            actions.map(|(kind, name)| (format!("{}action.{kind}.{name}", module.prefix()), kind.as_str()))
+        })
     }
 
     /// Whether a block that is not declared is sure to be deleted.

@@ -173,6 +173,7 @@ async fn apply(
     let (call, ledger) = (session.call, &mut session.record.ledger);
     ledger.layers.push(UncommittedApply {
         from: (call.action != Action::Create).then(|| digest(&call.subject.inputs)),
+        former_variables: call.subject.inputs.get("Variables").cloned().unwrap_or_default(),
         former_pins: ledger.pins.clone(),
         former_held: ledger.held.clone(),
         may_lose_data: call.approval.may_lose_data,
@@ -191,7 +192,8 @@ async fn apply(
     ledger.held.at_risk.extend(at_risk);
     let hidden: TfKeys = &intent.held.deletes | &intent.held.forgets;
     let view = StateView { hidden, ..StateView::default() };
-    if !intent.has_work {
+    // Only an apply fills in what the journal could not tell of a recovered instance.
+    if !intent.has_work && !session.record.touched {
         return Ok(());
     }
     let apply = Apply {

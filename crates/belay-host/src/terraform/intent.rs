@@ -103,7 +103,12 @@ pub async fn draft(
 ) -> Result<PlannedApply, Fault> {
     let mut plan = tool.plan(state, flags).await?;
     let instances: BTreeMap<_, _> = state.managed().map(|instance| (instance.key(), instance)).collect();
-    let waiting = deferrable_deletes(&plan, &instances, !tool.is_undoing);
+    let may_set_aside = !tool.is_undoing && plan.steps.iter().any(TfChange::creates_first);
+    // An `import` block would bring a hidden original straight back.
+    let imported =
+        if may_set_aside { DeclaredBlocks::read(tool.folder)?.imported() } else { BTreeSet::new() };
+    let sets_aside = |step: &TfChange| may_set_aside && !imported.contains(&step.slot.block());
+    let waiting = deferrable_deletes(&plan, &instances, sets_aside);
     let hidden: TfKeys = waiting.iter().map(TfChange::former_key).collect();
     if !hidden.is_empty() {
         // With its original hidden a replacement is a create, which `replace_triggered_by` ignores.
@@ -192,12 +197,10 @@ impl ApplyIntent {
                     layer.gone.0.extend(step.generated_values());
                     layer.gone.0.extend(by_address.get(&step.former_key().address).and_then(|it| it.id()));
                 }
-                TfAction::Update if step.provider_name == BUILT_IN => {
-                    layer
-                        .former_values
-                        .extend(by_address.get(&step.former_key().address).map(|&it| it.clone()));
-                }
                 _ => {}
+            }
+            if step.provider_name == BUILT_IN && matches!(step.verb(), TfAction::Update | TfAction::Replace) {
+                layer.former_values.extend(by_address.get(&step.former_key().address).map(|&it| it.clone()));
             }
             if step.verb() != TfAction::Delete {
                 layer.declared.insert(address);
@@ -237,12 +240,12 @@ fn shown(tool: &TerraformCli<'_>, plan: &TfPlan, waiting: &[TfChange]) -> Vec<Ch
     changes
 }
 
-/// The deletes that can wait for the commit, since nothing else in the plan must follow them. With
-/// `sets_aside`, those of the originals that `create_before_destroy` replaces are among them.
+/// The deletes that can wait for the commit, since nothing else in the plan must follow them. Among them
+/// are those of the originals that `create_before_destroy` replaces, and that `sets_aside` accepts.
 fn deferrable_deletes(
     plan: &TfPlan,
     instances: &BTreeMap<TfKey, &TfInstance>,
-    sets_aside: bool,
+    sets_aside: impl Fn(&TfChange) -> bool,
 ) -> Vec<TfChange> {
     let with = |verb| plan.steps.iter().filter(move |step| step.verb() == verb);
     let new: Vec<_> =
@@ -250,7 +253,7 @@ fn deferrable_deletes(
     let (mut waiting, urgent): (Vec<_>, Vec<_>) =
         with(TfAction::Delete).chain(with(TfAction::Replace)).partition(|leaving| {
             let can_wait = leaving.verb() == TfAction::Delete
-                || (sets_aside && leaving.creates_first() && !leaving.is_of_tainted());
+                || (sets_aside(leaving) && leaving.creates_first() && !leaving.is_of_tainted());
             can_wait && !new.iter().any(|step| step.takes_name_of(leaving))
         });
     let instance = |step: &TfChange| instances.get(&step.former_key());

@@ -16,7 +16,7 @@ use super::stored::from_json;
 const NAMING: [&str; 6] = ["name", "filename", "bucket", "key", "identifier", "function_name"];
 
 /// A generated value shorter than this is too common to stand for its resource.
-const SHORTEST_GENERATED: usize = 8;
+pub const SHORTEST_GENERATED: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum TfAction {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use belay_core::Value;
-use belay_core::change::{Change, ChangeKind};
+use belay_core::change::{Change, ChangeKind, Grade};
 use belay_core::provider::{Fault, Preview, Proposal};
 use uuid::Uuid;
 
@@ -59,9 +59,11 @@ pub async fn preview(
     } else if inputs.has_unknown() {
         tool.validate().await?;
         preview.attributes = Value::Unknown;
-        preview.parts = foreseeable_deletes(&DeclaredBlocks::read(&guard.folder)?, &ledger.state);
+        let declared = DeclaredBlocks::read(&guard.folder)?;
+        preview.parts = foreseeable_deletes(&declared, &ledger.state);
         shown_deletes
             .extend(preview.parts.iter().map(|it| (it.logical_id.clone(), it.kind == ChangeKind::Delete)));
+        preview.parts.extend(one_way_steps(&declared, &ledger.state));
         let note = "its variables are not all known yet, so Terraform plans it during the deployment, \
                     which stops at any other delete, or a replacement, unless data loss is allowed";
         preview.notes.push(note.to_owned());
@@ -130,6 +132,29 @@ fn foreseeable_deletes(declared: &DeclaredBlocks, state: &TfState) -> Vec<Change
         }
     };
     state.managed().filter_map(foresee).collect()
+}
+
+/// What may happen and cannot be undone, whatever the unknown variables turn out to be.
+fn one_way_steps(declared: &DeclaredBlocks, state: &TfState) -> Vec<Change> {
+    let one_way =
+        |change, why: &str| Change { grade: Grade::Irreversible, notes: vec![why.to_owned()], ..change };
+    let (blocks, mut changes) = (declared.by_address(), Vec::new());
+    for (address, type_name) in declared.actions() {
+        let why = "this action may run, and a rollback neither undoes nor repeats it";
+        changes.push(one_way(Change::new(&address, type_name, ChangeKind::Create), why));
+    }
+    for instance in
+        state.managed().filter(|it| blocks.get(&it.slot.block()).is_some_and(|it| it.has_write_only))
+    {
+        let why = "it may be updated with a write-only value, whose former one no rollback can know";
+        changes.push(one_way(shown(instance, ChangeKind::Update), why));
+    }
+    for block in &declared.imported() - &state.managed().map(|it| it.slot.block()).collect() {
+        let type_name = block.rsplit('.').nth(1).unwrap_or_default();
+        let why = "its import may update it, which a rollback does not undo";
+        changes.push(one_way(Change::new(&block, type_name, ChangeKind::Import), why));
+    }
+    changes
 }
 
 /// The variables of a takeover are those that a rollback and a destroy will use, so they should fit.

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::attributes::{Attributes, plain};
 use super::cli::TerraformCli;
 use super::session::ModuleSession;
-use super::state::TfState;
+use super::state::{TfInstance, TfState, untyped};
 use super::uncommitted::UncommittedWork;
 
 /// `to` is the old configuration. Only a fault that may pass is returned: any other leaves the rollback unverified.
@@ -27,7 +27,10 @@ pub async fn read_back(session: &ModuleSession<'_>, to: &Value, work: &Uncommitt
     let is_complete = work.overwritten.is_some() && !work.has_run_action;
     let found: Result<_, Fault> = if is_needed { read.await } else { Ok(Vec::new()) };
     session.cx.note(match found {
-        Ok(differences) => Note::ReadBack { differences, is_complete },
+        Ok(mut differences) => {
+            differences.extend(built_in_differences(session, &shown, work));
+            Note::ReadBack { differences, is_complete }
+        }
         Err(fault) if fault.may_pass() => return Err(fault),
         Err(fault) => {
             session.cx.note(Note::Message(format!("what was restored could not be read back: {fault}")));
@@ -35,6 +38,29 @@ pub async fn read_back(session: &ModuleSession<'_>, to: &Value, work: &Uncommitt
         }
     });
     Ok(())
+}
+
+/// `terraform_data` passes no relay, so one that is made again gets whatever its lookups give today.
+fn built_in_differences(
+    session: &ModuleSession<'_>,
+    shown: &TfState,
+    work: &UncommittedWork,
+) -> Vec<Unrestored> {
+    let (secrets, mut found) = (session.secrets(), Vec::new());
+    let input = |instance: &TfInstance| untyped(&instance.attributes()["input"]).clone();
+    for (address, was) in &work.former_values {
+        let Some(now) = shown.current(address).filter(|now| !work.may_follow(now)) else { continue };
+        if input(was) != input(now) && !work.gone.is_left_by(&input(was), &input(now), false) {
+            let is_sensitive = [was, now].iter().any(|it| !it.secrets().is_empty());
+            let [before, now] = [was, now].map(|instance| {
+                let mut value = Value::from(input(instance));
+                secrets.mark(&mut value);
+                value.secret_if(is_sensitive)
+            });
+            found.push(Unrestored { logical_id: address.clone(), path: vec!["input".into()], before, now });
+        }
+    }
+    found
 }
 
 async fn differences(
@@ -66,7 +92,8 @@ async fn differences(
             continue;
         };
         let members = schemas.resource(&was.type_name)?.members;
-        for name in was.unrestored(&members, now, &work.gone) {
+        let may_follow = shown.current(address).is_some_and(|instance| work.may_follow(instance));
+        for name in was.unrestored(&members, now, &work.gone, may_follow) {
             let is_sensitive =
                 was.sensitive.contains(name) || sensitive.contains(name) || members.0[name].has_sensitive();
             report(address, Some(name), [plain(before.get(name)), now[name].clone()], is_sensitive);

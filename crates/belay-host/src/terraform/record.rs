@@ -51,6 +51,9 @@ impl DeferredRemovals {
 pub struct UncommittedApply {
     /// The digest of the inputs that the apply started from. A first create has none.
     pub from: Option<String>,
+    pub former_variables: Value,
+    /// Its revision has committed, though its finish was skipped.
+    pub is_committed: bool,
     pub former_pins: Pins,
     pub former_held: DeferredRemovals,
     /// Whether the user accepted the loss of data. The consent covers the apply's rollback too.
@@ -74,7 +77,7 @@ pub struct UncommittedApply {
     /// The types of which a provider has created an instance.
     pub made_types: BTreeSet<String>,
     pub has_run_action: bool,
-    /// What only the state holds, as it was: its outputs, and the `terraform_data` that the apply updates.
+    /// What only the state holds, as it was: its outputs, and the `terraform_data` that the apply changes.
     pub former_header: Option<Fields>,
     pub former_values: Vec<TfInstance>,
 }

@@ -69,7 +69,9 @@ fn replay_answer(state: &mut TfState, call: &TiedCall<'_>, step: &PlannedStep, a
     let key = TfKey::current(&address);
     let former = state.instances.iter().position(|it| it.slot.name == step.slot.name && it.key() == key);
     let former = former.map(|at| state.instances.swap_remove(at));
-    let mut instance = former.clone().unwrap_or_else(|| TfInstance::new(step.slot.clone(), &step.provider));
+    let mut instance = former
+        .clone()
+        .unwrap_or_else(|| TfInstance::new(step.slot.clone(), &step.provider, &step.provider_config));
     if let Some(sibling) = state
         .instances
         .iter()
@@ -112,6 +114,7 @@ pub fn overwritten(call: &TiedCall<'_>, step: &PlannedStep) -> Option<Overwritte
         changed,
         sensitive: step.sensitive.clone(),
         is_remade: call.verb != TfAction::Update,
+        is_unanswered: call.verb == TfAction::Update && call.answer.is_none() && !call.asked.is_one_way,
         is_one_way: call.verb == TfAction::Update && call.asked.is_one_way,
     })
 }

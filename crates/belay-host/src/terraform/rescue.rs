@@ -125,7 +125,7 @@ async fn seek(
             *type_name == unsaved.part.type_name && Some(planned) == unsaved.sought.as_ref()
         })?;
         let step = steps.iter().find(|step| step.slot.address() == unsaved.part.address)?;
-        let mut instance = TfInstance::new(step.slot.clone(), &step.provider);
+        let mut instance = TfInstance::new(step.slot.clone(), &step.provider, &step.provider_config);
         answer.write_into(&mut instance.own);
         Some((instance, !step.has_provisioner))
     };
@@ -144,7 +144,7 @@ fn rebuild(step: &TfChange, id: &Value) -> Option<TfInstance> {
             [given("input")?, given("triggers_replace")?].map(|value| given_id(value.expose()));
         json!({"id": id, "input": input, "output": input, "triggers_replace": triggers})
     };
-    let mut instance = TfInstance::new(step.slot.clone(), &step.provider_name);
+    let mut instance = TfInstance::new(step.slot.clone(), &step.provider_name, "");
     instance.own.set("schema_version", 0);
     instance.own.set("attributes", attributes);
     Some(instance)

@@ -12,8 +12,8 @@ use super::intent::{ApplyIntent, PlannedApply, draft};
 use super::plan::TfAction;
 use super::record::DeferredRemovals;
 use super::session::ModuleSession;
-use super::state::{TfKey, TfState};
-use super::steering::Steering;
+use super::state::{TfKey, TfState, block_of};
+use super::steering::{RecordedInstance, Steering};
 use super::uncommitted::UncommittedWork;
 
 pub async fn restore(
@@ -25,11 +25,10 @@ pub async fn restore(
     reinstate(&mut session.record.ledger.state);
     let shown = |session: &ModuleSession<'_>| work.view(session.state()).show(session.state());
     let mut tool = session.stage(to)?;
-    tool.steering =
-        work.overwritten.clone().map(|all| Arc::new(Steering::new(all.into_values(), work.gone.clone())));
+    tool.steering = steering(&shown(session), work).map(Arc::new);
     tool.init(&shown(session), &work.pins, true).await?;
     let mut whole = draft(&mut tool, &shown(session), &[]).await?;
-    let triggers = triggers(&whole, &shown(session), work);
+    let triggers = triggers(&whole, session.state(), work);
     if !triggers.is_empty() {
         let first = draft_for(&mut tool, &shown(session), triggers.iter()).await?;
         apply(session, &tool, work, &first).await?;
@@ -45,11 +44,28 @@ pub async fn restore(
     apply(session, &tool, work, &intent).await
 }
 
+fn steering(shown: &TfState, work: &UncommittedWork) -> Option<Steering> {
+    let (overwritten, mut recorded) = (work.overwritten.as_ref()?, BTreeMap::<_, Vec<_>>::new());
+    for instance in shown.managed().filter(|it| it.key().deposed.is_none()) {
+        recorded.entry(instance.slot.type_name.clone()).or_default().push(RecordedInstance {
+            attributes: instance.attributes(),
+            is_untouched: !overwritten.contains_key(&instance.slot.address()),
+            may_follow: work.may_follow(instance),
+        });
+    }
+    Some(Steering::new(overwritten.values().cloned(), recorded, work.gone.clone()))
+}
+
 /// The updates to make first and by themselves. In one plan with the rest, they would have `replace_triggered_by`
 /// replace an original that the work has left whole.
-fn triggers(whole: &PlannedApply, shown: &TfState, work: &UncommittedWork) -> Vec<String> {
+fn triggers(whole: &PlannedApply, state: &TfState, work: &UncommittedWork) -> Vec<String> {
     let spared = whole.triggered.iter().filter(|(address, _)| !work.destroyed.contains(*address));
-    let spared: BTreeSet<_> = spared.map(|(_, block)| block).collect();
+    let mut spared: BTreeSet<_> = spared.map(|(_, block)| block.clone()).collect();
+    let view = work.view(state);
+    // Dependencies are recorded under the names that the work gave their blocks.
+    let moved = view.unmoved.iter().filter(|(_, was)| spared.contains(&was.slot.block()));
+    spared.extend(moved.map(|(now, _)| block_of(now.clone())).collect::<Vec<_>>());
+    let shown = view.show(state);
     let is_upstream = |address: &&String| {
         shown.current(address).is_some_and(|it| !it.dependencies().iter().any(|block| spared.contains(block)))
     };

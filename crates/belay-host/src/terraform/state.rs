@@ -34,6 +34,15 @@ impl Fields {
         }
     }
 
+    /// Sets a member of the object called `outer`, and keeps every digit of the others.
+    pub fn set_within(&mut self, outer: &str, name: &str, value: impl Serialize) {
+        let inner = self.0.get(outer).and_then(|raw| serde_json::from_str::<Fields>(raw.get()).ok());
+        if let Some(mut inner) = inner {
+            inner.set(name, value);
+            self.set(outer, inner);
+        }
+    }
+
     pub fn copy(&mut self, name: &str, from: &Fields) {
         self.set(name, from.0.get(name));
     }
@@ -80,21 +89,25 @@ impl TfAddress {
 
     /// The address without any index, which is how dependencies are recorded.
     pub fn block(&self) -> String {
-        let (mut in_index, mut in_text, mut escaped) = (false, false, false);
-        let mut block = self.resource();
-        block.retain(|c| {
-            let was_in_index = in_index;
-            match c {
-                _ if escaped => escaped = false,
-                '\\' => escaped = true,
-                '"' => in_text = !in_text,
-                '[' | ']' if !in_text => in_index = c == '[',
-                _ => {}
-            }
-            !was_in_index && !in_index
-        });
-        block
+        block_of(self.resource())
     }
+}
+
+/// `address` without any index.
+pub fn block_of(mut address: String) -> String {
+    let (mut in_index, mut in_text, mut escaped) = (false, false, false);
+    address.retain(|c| {
+        let was_in_index = in_index;
+        match c {
+            _ if escaped => escaped = false,
+            '\\' => escaped = true,
+            '"' => in_text = !in_text,
+            '[' | ']' if !in_text => in_index = c == '[',
+            _ => {}
+        }
+        !was_in_index && !in_index
+    });
+    address
 }
 
 /// Tells an instance from all others: `create_before_destroy` can leave several at one address.
@@ -126,10 +139,12 @@ impl TfInstance {
         TfKey { address: self.slot.address(), deposed: self.own.get("deposed").as_str().map(String::from) }
     }
 
-    /// An instance with no attributes yet. Terraform takes its provider's alias and its dependencies from the code.
-    pub fn new(slot: TfAddress, provider: &str) -> TfInstance {
+    /// An instance with no attributes yet, under the provider's `config` as a plan names it. The next apply fills
+    /// in its dependencies, and a configuration that is inside a child module.
+    pub fn new(slot: TfAddress, provider: &str, config: &str) -> TfInstance {
         let mut shared = Fields::default();
-        shared.set("provider", format!("provider[{provider:?}]"));
+        let alias = config.find('.').filter(|_| !config.contains(':')).map_or("", |dot| &config[dot..]);
+        shared.set("provider", format!("provider[{provider:?}]{alias}"));
         TfInstance { slot, shared, own: Fields::default() }
     }
 
@@ -175,7 +190,7 @@ impl TfInstance {
         serde_json::from_value(self.own.get("dependencies")).unwrap_or_default()
     }
 
-    fn secrets(&self) -> Vec<String> {
+    pub fn secrets(&self) -> Vec<String> {
         let paths = self.own.get("sensitive_attributes");
         let Some(paths) = paths.as_array().filter(|paths| !paths.is_empty()) else { return Vec::new() };
         let attributes = self.own.get("attributes");

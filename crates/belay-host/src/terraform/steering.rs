@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
 use super::attributes::{Attributes, Cty, distance, has_unknown, have_same_identity, plain};
+use super::plan::SHORTEST_GENERATED;
 use super::shape::Members;
 
 /// A resource that was there before, and that uncommitted work has changed. It is a stored format.
@@ -30,12 +31,15 @@ pub struct Overwritten {
     pub is_remade: bool,
     /// An update wrote a write-only value. Another update would write yet another.
     pub is_one_way: bool,
+    /// The last update may have been made, and the state does not show it.
+    #[serde(default)]
+    pub is_unanswered: bool,
 }
 
 impl Overwritten {
     /// Takes in what a later call did to the same resource.
     pub fn absorb(&mut self, later: Overwritten) {
-        self.after = later.after;
+        (self.after, self.is_unanswered) = (later.after, later.is_unanswered);
         self.changed.extend(later.changed);
         self.sensitive.extend(later.sensitive);
         self.is_remade |= later.is_remade;
@@ -43,7 +47,13 @@ impl Overwritten {
     }
 
     /// The settable attributes of `now` that are not as they were before.
-    pub fn unrestored<'m>(&self, members: &'m Members, now: &Json, gone: &GoneValues) -> Vec<&'m String> {
+    pub fn unrestored<'m>(
+        &self,
+        members: &'m Members,
+        now: &Json,
+        gone: &GoneValues,
+        may_follow: bool,
+    ) -> Vec<&'m String> {
         let Some(before) = self.before.as_ref().map(Attributes::to_json) else { return Vec::new() };
         let after = self.after.as_ref().map(Attributes::to_json);
         let differing = members.settable().filter(|(name, member)| {
@@ -53,7 +63,7 @@ impl Overwritten {
                 if self.is_remade { !member.is_computed || has_stayed } else { self.changed.contains(*name) };
             counts
                 && !member.shape.same(&before[name], &now[name])
-                && !gone.is_left_by(&before[name], &now[name])
+                && !gone.is_left_by(&before[name], &now[name], may_follow)
         });
         differing.map(|(name, _)| name).collect()
     }
@@ -64,8 +74,9 @@ impl Overwritten {
 pub struct GoneValues(pub BTreeSet<String>);
 
 impl GoneValues {
-    /// Whether `old` refers to a deleted resource, and `new` no longer does.
-    fn is_left_by(&self, old: &Json, new: &Json) -> bool {
+    /// Whether `old` refers to a deleted resource, and `new` no longer does. A short id may be there by chance, so it
+    /// counts only in a resource that is known to depend on a deleted one, and so `may_follow`.
+    pub fn is_left_by(&self, old: &Json, new: &Json, may_follow: bool) -> bool {
         let (old, new) = (old.to_string(), new.to_string());
         let mentions = |text: &str, value: &str| {
             let is_apart = |at: usize| {
@@ -74,7 +85,8 @@ impl GoneValues {
             };
             text.match_indices(value).any(|(at, _)| is_apart(at))
         };
-        self.0.iter().any(|value| mentions(&old, value) && !mentions(&new, value))
+        let mut telling = self.0.iter().filter(|value| may_follow || value.len() >= SHORTEST_GENERATED);
+        telling.any(|value| mentions(&old, value) && !mentions(&new, value))
     }
 }
 
@@ -94,8 +106,16 @@ pub struct Aim {
 pub struct Steering {
     /// By type, each with its attributes as they were last seen.
     overwritten: BTreeMap<String, Vec<(Json, Overwritten)>>,
+    /// By type: all that the old configuration is shown.
+    recorded: BTreeMap<String, Vec<RecordedInstance>>,
     gone: GoneValues,
     decided: Mutex<BTreeMap<(String, Vec<u8>), SteeredResource>>,
+}
+
+pub struct RecordedInstance {
+    pub attributes: Json,
+    pub is_untouched: bool,
+    pub may_follow: bool,
 }
 
 /// What the plan of a resource hands to its apply.
@@ -107,7 +127,11 @@ struct SteeredResource {
 }
 
 impl Steering {
-    pub fn new(all: impl IntoIterator<Item = Overwritten>, gone: GoneValues) -> Steering {
+    pub fn new(
+        all: impl IntoIterator<Item = Overwritten>,
+        recorded: BTreeMap<String, Vec<RecordedInstance>>,
+        gone: GoneValues,
+    ) -> Steering {
         let mut overwritten: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for resource in all {
             let last = resource.after.as_ref().or(resource.before.as_ref()).map(Attributes::to_json);
@@ -116,7 +140,7 @@ impl Steering {
                 .or_default()
                 .push((last.unwrap_or_default(), resource));
         }
-        Steering { overwritten, gone, decided: Mutex::default() }
+        Steering { overwritten, recorded, gone, decided: Mutex::default() }
     }
 
     /// `present` is the resource as it has just been read, and `config` what the old code makes of it.
@@ -132,13 +156,15 @@ impl Steering {
             return Course::Aim(BTreeMap::new());
         }
         let overwritten = overwritten.filter(|it| !it.is_one_way);
+        let may_follow = self.namesakes(type_name, &present.to_json()).any(|it| it.may_follow);
         let mut decided = self.decided();
         let following = &mut decided.entry((type_name.to_owned(), present.pack())).or_default().following;
         let (mut aims, mut is_kept) = (BTreeMap::new(), overwritten.is_none());
         for (name, _) in members.settable() {
             let before = overwritten.filter(|it| it.changed.contains(name)).and_then(|it| it.before.as_ref());
             let (value, given) = (before.unwrap_or(present).get(name), config.get(name));
-            let has_moved = || !given.is_nil() && self.gone.is_left_by(&plain(value), &plain(given));
+            let has_moved =
+                || !given.is_nil() && self.gone.is_left_by(&plain(value), &plain(given), may_follow);
             if !self.gone.0.is_empty() && (has_unknown(given) || has_moved()) {
                 following.insert(name.clone());
             }
@@ -166,7 +192,18 @@ impl Steering {
             }
             None => apart(pair) == 0,
         };
-        all.iter().filter(fits).min_by_key(apart).map(|(_, overwritten)| overwritten)
+        let nearest = all.iter().filter(fits).min_by_key(apart)?;
+        // Under another configuration of the provider, one id is another resource. In a tie nothing is written.
+        let mut untouched = self.namesakes(type_name, &present).filter(|it| it.is_untouched);
+        (!untouched.any(|it| distance(&it.attributes, &present) <= apart(&nearest))).then_some(&nearest.1)
+    }
+
+    /// The recorded instances that `present` may be.
+    fn namesakes(&self, type_name: &str, present: &Json) -> impl Iterator<Item = &RecordedInstance> {
+        self.recorded.get(type_name).into_iter().flatten().filter(move |it| match present["id"].as_str() {
+            Some(_) => have_same_identity(&it.attributes, present),
+            None => distance(&it.attributes, present) == 0,
+        })
     }
 
     /// Notes the values that were put into a resource's configuration for its plan.

@@ -20,6 +20,8 @@ pub struct ResourceBlock {
     /// It sets `prevent_destroy`.
     pub is_protected: bool,
     pub has_destroy_provisioner: bool,
+    /// By the ending that providers give such arguments.
+    pub has_write_only: bool,
 }
 
 pub enum BackendBlock {
@@ -33,6 +35,10 @@ pub struct ModuleOutline {
     pub variables: BTreeMap<String, Variable>,
     /// By type and name.
     pub resources: BTreeMap<(String, String), ResourceBlock>,
+    /// The type and the name of each `action` block.
+    pub actions: Vec<(String, String)>,
+    /// The `to` of each `import` block.
+    pub imports: Vec<String>,
     /// It has a `moved` or a `removed` block.
     pub has_moves: bool,
     pub has_children: bool,
@@ -83,10 +89,16 @@ impl ModuleOutline {
                 let resource = self.resources.entry((type_name.clone(), name.clone())).or_default();
                 resource.is_protected |=
                     blocks(&block["lifecycle"]).iter().any(|it| !it["prevent_destroy"].is_null());
+                resource.has_write_only |=
+                    block.as_object().is_some_and(|it| it.keys().any(|key| key.ends_with("_wo")));
                 resource.has_destroy_provisioner |=
                     labelled(&block["provisioner"]).any(|(_, it)| it["when"] == "destroy");
             }
         }
+        for (type_name, named) in labelled(&document["action"]) {
+            self.actions.extend(labelled(named).map(|(name, _)| (type_name.clone(), name.clone())));
+        }
+        self.imports.extend(blocks(&document["import"]).iter().filter_map(|block| text(block, "to")));
         self.has_moves |= !document["moved"].is_null() || !document["removed"].is_null();
         let sources = labelled(&document["module"]).filter_map(|(_, block)| text(block, "source"));
         let sources: Vec<_> = sources.collect();

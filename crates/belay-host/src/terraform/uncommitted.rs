@@ -2,13 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use belay_core::Value;
 use belay_core::provider::Fault;
 
+use super::attributes::has_unknown;
 use super::config::Pins;
 use super::intent::ApplyIntent;
 use super::plan::TfAction;
 use super::record::{DeferredRemovals, InstanceOrigin, ModuleRecord, UncommittedApply, origins};
-use super::state::{BUILT_IN, TfInstance, TfKey, TfKeys, TfState};
+use super::state::{BUILT_IN, TfInstance, TfKey, TfKeys, TfState, block_of};
 use super::steering::{GoneValues, Overwritten};
 use super::view::StateView;
 
@@ -21,6 +23,7 @@ pub struct UncommittedWork {
     held: DeferredRemovals,
     /// The instances that the work has replaced or deleted, by the addresses both before and after its moves.
     pub destroyed: BTreeSet<String>,
+    destroyed_blocks: BTreeSet<String>,
     may_lose_data: bool,
     successors: TfKeys,
     /// What was there before and has been changed, by its address in the old configuration.
@@ -29,9 +32,31 @@ pub struct UncommittedWork {
     /// The types of the additions that a provider has created.
     pub made_types: BTreeSet<String>,
     pub has_run_action: bool,
+    /// The old configuration is given other variables than it had.
+    has_new_variables: bool,
+    /// The `terraform_data` that the work changed, as it was, by its address in the old configuration.
+    pub former_values: BTreeMap<String, TfInstance>,
 }
 
 impl UncommittedWork {
+    /// For a rollback to `inputs`. What a variable held before, and holds no longer, is gone.
+    pub fn towards(ledger: &ModuleRecord, first: usize, inputs: &Value) -> UncommittedWork {
+        let mut work = UncommittedWork::since(ledger, first);
+        let texts = |variables: &Value| BTreeSet::from_iter(variables.clone().into_secret().expose_secrets());
+        if let Some((layer, now)) = ledger.layers.get(first).zip(inputs.get("Variables")) {
+            let gone = &texts(&layer.former_variables) - &texts(now);
+            work.has_new_variables = !gone.is_empty();
+            work.gone.0.extend(gone);
+        }
+        work
+    }
+
+    /// Whether the instance may refer to something that has been made again.
+    pub fn may_follow(&self, instance: &TfInstance) -> bool {
+        let is_destroyed = |block: &String| self.destroyed_blocks.contains(block);
+        self.has_new_variables || instance.dependencies().iter().any(is_destroyed)
+    }
+
     pub fn since(ledger: &ModuleRecord, first: usize) -> UncommittedWork {
         let layers = ledger.layers.get(first..).unwrap_or_default();
         let mut pins = ledger.pins.clone();
@@ -54,6 +79,11 @@ impl UncommittedWork {
             gone: GoneValues(layers.iter().flat_map(|layer| layer.gone.0.clone()).collect()),
             made_types: layers.iter().flat_map(|layer| layer.made_types.clone()).collect(),
             has_run_action: layers.iter().any(|layer| layer.has_run_action),
+            has_new_variables: false,
+            former_values: (layers.iter().rev().flat_map(|layer| &layer.former_values))
+                .map(|instance| (instance.slot.address(), instance.clone()))
+                .collect(),
+            destroyed_blocks: destroyed.iter().cloned().map(block_of).collect(),
             origins,
             first,
             pins,
@@ -92,14 +122,15 @@ impl UncommittedWork {
     /// The addresses at which the old configuration would create what was never there, as it does when a lookup
     /// that feeds `count` or `for_each` has a new answer.
     pub fn novelties(&self, intent: &ApplyIntent) -> BTreeSet<String> {
-        intent.layer.created.iter().filter(|address| !self.destroyed.contains(*address)).cloned().collect()
+        let is_novel = |address: &&String| !self.has_new_variables && !self.destroyed.contains(*address);
+        intent.layer.created.iter().filter(is_novel).cloned().collect()
     }
 
     /// Puts back what only the state holds, which the old configuration works out from today's lookups.
     /// If anything had to be made again, the new values are the right ones.
     pub fn restore_values(&self, ledger: &mut ModuleRecord) {
-        let layers =
-            ledger.layers.get(self.first..).filter(|_| self.destroyed.is_empty()).unwrap_or_default();
+        let is_whole = self.destroyed.is_empty() && !self.has_new_variables;
+        let layers = ledger.layers.get(self.first..).filter(|_| is_whole).unwrap_or_default();
         for layer in layers.iter().rev() {
             layer.former_header.iter().for_each(|header| ledger.state.header.copy("outputs", header));
             let former: BTreeMap<_, _> = layer.former_values.iter().map(|it| (it.id(), &it.own)).collect();
@@ -175,6 +206,22 @@ pub fn swap_back(ledger: &mut ModuleRecord, first: usize) {
             state.set_deposed(&original, None);
             held.deletes.remove(&original);
         }
+    }
+}
+
+/// Records each update that got no answer as made. A provider may not read the values back, and would then find
+/// nothing to undo.
+pub fn assume_unanswered_updates(ledger: &mut ModuleRecord, first: usize) {
+    let layers = ledger.layers.iter_mut().skip(first);
+    for (address, update) in layers.flat_map(|layer| layer.overwritten.iter_mut().flatten()) {
+        let Some(planned) = update.after.as_ref().filter(|_| update.is_unanswered) else { continue };
+        let (key, values) = (TfKey::current(address), planned.to_state());
+        for instance in ledger.state.instances.iter_mut().filter(|it| it.key() == key) {
+            for name in update.changed.iter().filter(|name| !has_unknown(planned.get(name))) {
+                instance.own.set_within("attributes", name, &values[name]);
+            }
+        }
+        update.is_unanswered = false;
     }
 }
 

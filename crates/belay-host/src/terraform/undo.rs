@@ -14,19 +14,23 @@ use belay_core::provider::{Fault, Note};
 use super::config::digest;
 use super::destroy::destroy;
 use super::read_back::read_back;
+use super::record::UncommittedApply;
 use super::restore::restore;
 use super::session::ModuleSession;
-use super::uncommitted::{UncommittedWork, swap_back};
+use super::uncommitted::{UncommittedWork, assume_unanswered_updates, swap_back};
 
 pub async fn undo(session: &mut ModuleSession<'_>, to: &Value) -> Result<(), Fault> {
-    let ledger = &session.record.ledger;
-    // Earlier layers are committed ones whose finish was skipped.
+    let layers = &session.record.ledger.layers;
     let target_digest = Some(digest(to));
-    let first =
-        ledger.layers.iter().position(|layer| layer.from == target_digest).unwrap_or(ledger.layers.len());
+    let exact = layers.iter().position(|layer| layer.from == target_digest && !layer.is_committed);
+    // A variable is not what it was if the rollback has had to make its source again.
+    let is_open =
+        |layer: &UncommittedApply| layer.from.is_some() && layer.overwritten.is_some() && !layer.is_committed;
+    let first = exact.or_else(|| layers.iter().position(is_open)).unwrap_or(layers.len());
     swap_back(&mut session.record.ledger, first);
+    assume_unanswered_updates(&mut session.record.ledger, first);
     let ledger = &session.record.ledger;
-    let mut work = UncommittedWork::since(ledger, first);
+    let mut work = UncommittedWork::towards(ledger, first, to);
     // With no layer from these inputs, only the old configuration says what was there.
     work.overwritten
         .take_if(|_| first == ledger.layers.len() && digest(to) != digest(&session.call.subject.inputs));
@@ -84,8 +88,8 @@ async fn conclude(
 /// Destroys the additions that [`undo`] left for the cleanup, if it did.
 pub async fn finish_undo(session: &mut ModuleSession<'_>) -> Result<(), Fault> {
     let Some(first) = session.record.ledger.undone else { return Ok(()) };
-    let work = UncommittedWork::since(&session.record.ledger, first);
-    destroy(session, &work.created(session.state())).await?;
     let call = session.call;
+    let work = UncommittedWork::towards(&session.record.ledger, first, &call.subject.inputs);
+    destroy(session, &work.created(session.state())).await?;
     conclude(session, &call.subject.inputs, work).await
 }

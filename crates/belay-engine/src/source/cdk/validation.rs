@@ -10,12 +10,12 @@ use super::manifest;
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct ValidationReport {
-    plugin_reports: Vec<Plugin>,
+    plugin_reports: Vec<PluginReport>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Plugin {
+struct PluginReport {
     plugin_name: String,
     conclusion: String,
 }

@@ -52,9 +52,11 @@ struct RelayClients {
     changing: Arc<RwLock<()>>,
     /// The pid of belay's own Terraform, which connects before any provisioner can run.
     own: OnceLock<Option<i32>>,
-    /// By the provider's address, and the pid of the Terraform unless that is belay's own.
-    pools: Mutex<BTreeMap<(String, Option<i32>), Arc<PluginPool>>>,
+    pools: Mutex<PluginPools>,
 }
+
+/// By the provider's address, and the pid of the Terraform unless that is belay's own.
+type PluginPools = BTreeMap<(String, Option<i32>), Arc<PluginPool>>;
 
 impl Relay {
     /// `programs` are the installed providers, by address.
@@ -116,7 +118,7 @@ impl Relay {
 }
 
 impl RelayClients {
-    fn pools(&self) -> std::sync::MutexGuard<'_, BTreeMap<(String, Option<i32>), Arc<PluginPool>>> {
+    fn pools(&self) -> std::sync::MutexGuard<'_, PluginPools> {
         self.pools.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
