@@ -6,7 +6,7 @@ use belay_core::provider::{Catalog, Provider};
 
 use crate::base::Connection;
 use crate::cloud_control::Registry;
-use crate::{dynamodb, ec2, ecr, iam, lambda, logs, s3, sns, sqs, ssm};
+use crate::{dynamodb, ec2, ecr, iam, lambda, logs, route53, s3, scheduler, sns, sqs, ssm};
 
 /// The types that have a handler of their own.
 pub(crate) fn direct(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
@@ -17,7 +17,9 @@ pub(crate) fn direct(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
         iam::providers,
         lambda::providers,
         logs::providers,
+        route53::providers,
         s3::providers,
+        scheduler::providers,
         sns::providers,
         sqs::providers,
         ssm::providers,

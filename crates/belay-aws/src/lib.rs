@@ -13,7 +13,9 @@ mod logs;
 mod lookup;
 mod organizations;
 mod publish;
+mod route53;
 mod s3;
+mod scheduler;
 mod selection;
 mod sns;
 mod sqs;
@@ -30,8 +32,8 @@ use belay_core::ids::Place;
 use belay_core::outside::{Accounts, AssumeTarget, Cloud};
 use belay_core::provider::{Catalogs, Fault, Provider};
 
-pub use base::Settings;
 use base::{ConfigSource, Connection};
+pub use base::{Lag, Settings};
 
 /// How many connections to keep. Each has its own clients, and a rollout can cover thousands of accounts.
 const MAX_CONNECTIONS: usize = 64;
@@ -92,6 +94,10 @@ impl Accounts for Aws {
 
     async fn secret_of(&self, key_id: &str) -> Result<Option<Value>, Fault> {
         self.connection.secret_of(key_id).await
+    }
+
+    async fn expiry(&self) -> Option<Fault> {
+        self.connection.expiry().await
     }
 
     async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {

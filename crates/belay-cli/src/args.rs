@@ -60,6 +60,9 @@ pub struct Global {
     /// The S3 bucket for local code and custom resources' answers [default: one that belay makes]
     #[arg(long, global = true, env = "BELAY_STAGING_BUCKET", hide_env_values = true, value_name = "NAME")]
     pub staging_bucket: Option<String>,
+    /// Multiplies the time allowed for AWS to catch up with a write; 0 suits an emulator [default: 1]
+    #[arg(long, global = true, env = "BELAY_AWS_LAG", value_name = "FACTOR", hide_short_help = true)]
+    pub aws_lag: Option<belay_aws::Lag>,
 }
 
 #[derive(Subcommand)]

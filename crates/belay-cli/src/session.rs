@@ -135,6 +135,7 @@ fn aws(global: &Global) -> Arc<Aws> {
         profile: global.profile.clone(),
         role_arn: global.role_arn.clone(),
         staging_bucket: global.staging_bucket.clone(),
+        lag: global.aws_lag.unwrap_or_default(),
     })
 }
 

@@ -29,6 +29,8 @@ pub enum FaultKind {
     NotUpdatable,
     /// The call was not made, since it would delete data without consent.
     HoldsData,
+    /// The credentials have run out, so no call can work until there are new ones.
+    Expired,
     /// A document is named by a URL that belay does not read.
     UnsupportedUrl,
 }

@@ -58,6 +58,11 @@ pub trait Accounts: Send + Sync {
         Ok(None)
     }
 
+    /// Asks afresh, and gives the reason if the credentials are seen not to work any more.
+    async fn expiry(&self) -> Option<Fault> {
+        None
+    }
+
     /// The variables that give a child process these credentials and this region.
     async fn environment(&self) -> Result<Vec<(String, Value)>, Fault> {
         Ok(Vec::new())

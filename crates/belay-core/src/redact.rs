@@ -96,6 +96,8 @@ impl Secrets {
             Note::InDoubt { part, cause } => (Some(part), Some(cause)),
             // A reading is marked where it is compared.
             Note::Read(_) | Note::ReadBack { .. } => (None, None),
+            // These are addresses and ids that the service chose.
+            Note::Attributes { .. } => (None, None),
         };
         part.into_iter().for_each(|part| self.mark(&mut part.physical_id));
         text.into_iter().for_each(|text| *text = self.mask(text));

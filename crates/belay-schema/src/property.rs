@@ -87,6 +87,12 @@ impl<'a> Property<'a> {
         self.nodes.iter().filter_map(|node| node.max_length).map(|most| most as usize).min()
     }
 
+    /// The most items, or members, that it may have.
+    pub fn most_items(&self) -> Option<usize> {
+        let limits = self.nodes.iter().filter_map(|node| node.max_items.or(node.max_properties));
+        limits.map(|most| most as usize).min()
+    }
+
     /// Whether no pattern, length or list of values is known to rule `text` out.
     pub fn admits(&self, text: &str) -> bool {
         let length = text.chars().count() as f64;

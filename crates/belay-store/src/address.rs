@@ -15,6 +15,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use tokio_rustls::rustls::{self, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use crate::error::{Error, Result};
+use crate::password::PasswordSource;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 /// A connection that has gone silent is dropped after about this long.
@@ -24,6 +25,8 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(10);
 pub(crate) struct Address {
     config: Config,
     tls: MakeRustlsConnect,
+    /// Only for a URL without a password.
+    pub password_source: Option<PasswordSource>,
 }
 
 impl Address {
@@ -64,6 +67,10 @@ impl Address {
             "verify-ca" | "verify-full" => (SslMode::Require, true),
             _ => return Err(malformed("sslmode")),
         };
+        let password_source = match config.get_password() {
+            Some(_) => None,
+            None => PasswordSource::from_environment()?,
+        };
         if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
             config.password(password);
         }
@@ -85,11 +92,15 @@ impl Address {
             true => builder.with_root_certificates(trusted(roots.as_deref())?),
             false => builder.dangerous().with_custom_certificate_verifier(Arc::new(Anyone(algorithms))),
         };
-        Ok(Address { config, tls: MakeRustlsConnect::new(tls.with_no_client_auth()) })
+        Ok(Address { config, password_source, tls: MakeRustlsConnect::new(tls.with_no_client_auth()) })
     }
 
-    pub fn connect(&self) -> std::result::Result<Client, postgres::Error> {
-        self.config.connect(self.tls.clone())
+    pub fn connect(&self, password: Option<Vec<u8>>) -> std::result::Result<Client, postgres::Error> {
+        let mut config = self.config.clone();
+        if let Some(password) = password {
+            config.password(password);
+        }
+        config.connect(self.tls.clone())
     }
 }
 

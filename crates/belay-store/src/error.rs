@@ -15,6 +15,10 @@ pub enum Error {
         "the state was written by a newer belay: its format is version {found}, and this belay reads up to {known}"
     )]
     Newer { found: i64, known: i64 },
+    #[error("the state {path} is on a network file system ({kind}), where two hosts would corrupt it")]
+    OnNetwork { path: String, kind: &'static str },
+    #[error("the state cannot be used: {0}")]
+    Untrusted(String),
     #[error("{what} is damaged: {problem}")]
     Damaged { what: String, problem: String },
     #[error("{0}")]
@@ -38,6 +42,12 @@ impl Error {
         Some(match self {
             Error::Database(_) => "check `--state`, the right to use it, and that it has room".into(),
             Error::Unreachable(_) => "check that the database is running, and `--state`".into(),
+            Error::OnNetwork { .. } => {
+                "set BELAY_STATE to a path on a local disk, and move the store there if it exists; to share a store between hosts, `belay store copy` it to PostgreSQL".into()
+            }
+            Error::Untrusted(_) => {
+                "add `sslrootcert=FILE` to the URL, with the authority that signed the server's certificate; Amazon RDS's are in its `global-bundle.pem`, and not among the system's".into()
+            }
             Error::Rejected(rejection) => return rejection.hint(),
             Error::Newer { .. } => "upgrade belay; the state was left as it is".into(),
             Error::Damaged { .. } | Error::Fenced | Error::Conflict(_) => return None,

@@ -1,33 +1,41 @@
 //! The PostgreSQL dialect. belay's tables are in a schema of their own.
+//!
+//! No setting, lock or prepared statement outlasts its transaction, so a pooler may give each to another server
+//! connection.
 
-use std::collections::HashMap;
 use std::time::Instant;
 
 use belay_core::ids::Timestamp;
 use postgres::error::SqlState;
-use postgres::types::{ToSql, Type};
-use postgres::{Client, SimpleQueryMessage, Statement};
+use postgres::types::private::BytesMut;
+use postgres::types::{IsNull, ToSql, Type, to_sql_checked};
+use postgres::{Client, SimpleQueryMessage};
+
+use tokio_rustls::rustls;
 
 use crate::address::Address;
 use crate::dialect::{Access, Cell, Dialect, Row};
 use crate::error::{Error, Result};
+use crate::password::PasswordSource;
 
 /// Every writer holds this advisory lock, alone or shared. It is "blay" in ASCII.
 const WRITERS: i64 = 0x626c_6179;
 /// A process that is paused in a transaction loses the transaction well before anyone's lease runs out.
-const SETTINGS: &str =
-    "SET search_path = belay; SET synchronous_commit = on; SET idle_in_transaction_session_timeout = '8s'";
+const SETTINGS: &str = "SET LOCAL search_path = belay; SET LOCAL synchronous_commit = on; \
+    SET LOCAL idle_in_transaction_session_timeout = '8s'";
 const CLOCK: &str = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint";
 
 pub struct Postgres {
     address: Address,
     /// The connection is made when it is first needed, and again after it has broken.
     session: Option<PgSession>,
+    /// A login has worked before, so one that fails may only be caught in a rotation.
+    has_logged_in: bool,
 }
 
 struct PgSession {
     client: Client,
-    statements: HashMap<(String, Vec<Type>), Statement>,
+
     /// The database's time as the open transaction began, and ours.
     began: Option<(Timestamp, Instant)>,
 }
@@ -35,13 +43,24 @@ struct PgSession {
 impl Postgres {
     /// Does not connect until the first use.
     pub fn new(url: &str) -> Result<Postgres> {
-        Ok(Postgres { address: Address::parse(url)?, session: None })
+        Ok(Postgres { address: Address::parse(url)?, session: None, has_logged_in: false })
     }
 
-    fn connect(&self) -> std::result::Result<PgSession, postgres::Error> {
-        let mut client = self.address.connect()?;
-        client.batch_execute(SETTINGS)?;
-        Ok(PgSession { client, statements: HashMap::new(), began: None })
+    fn connect(&mut self) -> Result<PgSession> {
+        let source = self.address.password_source.as_ref();
+        let may_pass = self.has_logged_in && source.is_some();
+        let refused = if may_pass { Error::Unreachable } else { Error::Database };
+        let password = blocking(|| source.map(PasswordSource::read)).transpose().map_err(refused)?;
+        match blocking(|| self.address.connect(password)) {
+            Ok(client) => {
+                self.has_logged_in = true;
+                Ok(PgSession { client, began: None })
+            }
+            Err(error) => Err(match self.failed(&error) {
+                Error::Database(message) => refused(message),
+                error => error,
+            }),
+        }
     }
 
     /// Never connects: a transaction that has lost its connection must not go on in another.
@@ -72,6 +91,8 @@ impl Postgres {
         if error.code().map_or(is_broken, may_pass) {
             blocking(|| self.session = None);
             Error::Unreachable(message)
+        } else if io.and_then(|io| io.get_ref()?.downcast_ref()).is_some_and(is_unknown_issuer) {
+            Error::Untrusted(message)
         } else {
             Error::Database(message)
         }
@@ -79,7 +100,7 @@ impl Postgres {
 
     fn open(&mut self, sql: &str) -> Result<()> {
         if self.session.is_none() {
-            self.session = Some(blocking(|| self.connect()).map_err(|error| self.failed(&error))?);
+            self.session = Some(self.connect()?);
         }
         self.run(|session| {
             session.began = Some((Timestamp::default(), Instant::now()));
@@ -93,43 +114,48 @@ impl Postgres {
         })
     }
 
-    fn with_statement<T>(
+    fn with_parameters<T>(
         &mut self,
-        sql: &str,
         parameters: &[Cell<'_>],
-        work: impl FnOnce(
-            &mut Client,
-            &Statement,
-            &[&(dyn ToSql + Sync)],
-        ) -> std::result::Result<T, postgres::Error>,
+        work: impl FnOnce(&mut Client, &[(&(dyn ToSql + Sync), Type)]) -> std::result::Result<T, postgres::Error>,
     ) -> Result<T> {
-        let kind = |cell: &Cell<'_>| match cell {
-            Cell::Null => Type::UNKNOWN,
-            Cell::Integer(_) => Type::INT8,
-            Cell::Text(_) => Type::TEXT,
+        let value = |cell: &Cell<'_>| -> (Box<dyn ToSql + Sync>, Type) {
+            match *cell {
+                Cell::Null => (Box::new(AnyNull), Type::UNKNOWN),
+                Cell::Integer(number) => (Box::new(number), Type::INT8),
+                // PostgreSQL's text cannot hold a NUL. No stored name has one, so a search for one finds
+                // nothing.
+                Cell::Text(text) => (Box::new(text.replace('\0', "\u{fffd}")), Type::TEXT),
+            }
         };
-        let key = (sql.to_owned(), parameters.iter().map(kind).collect::<Vec<_>>());
-        self.run(|PgSession { client, statements, .. }| {
-            let statement = match statements.get(&key) {
-                Some(statement) => statement.clone(),
-                None => client.prepare_typed(sql, &key.1)?,
-            };
-            let value = |(cell, kind): (&Cell<'_>, &Type)| -> Box<dyn ToSql + Sync> {
-                match *cell {
-                    Cell::Null if *kind == Type::INT8 => Box::new(None::<i64>),
-                    Cell::Null => Box::new(None::<String>),
-                    Cell::Integer(number) => Box::new(number),
-                    // PostgreSQL's text cannot hold a NUL. No stored name has one, so a search for one finds
-                    // nothing.
-                    Cell::Text(text) => Box::new(text.replace('\0', "\u{fffd}")),
-                }
-            };
-            let values: Vec<_> = parameters.iter().zip(statement.params()).map(value).collect();
-            let result = work(client, &statement, &values.iter().map(Box::as_ref).collect::<Vec<_>>());
-            statements.entry(key).or_insert(statement);
-            result
-        })
+        let values: Vec<_> = parameters.iter().map(value).collect();
+        let typed: Vec<_> = values.iter().map(|(value, kind)| (value.as_ref(), kind.clone())).collect();
+        self.run(|session| work(&mut session.client, &typed))
     }
+}
+
+/// A NULL of whichever type the statement needs.
+#[derive(Debug)]
+struct AnyNull;
+
+impl ToSql for AnyNull {
+    fn to_sql(
+        &self,
+        _: &Type,
+        _: &mut BytesMut,
+    ) -> std::result::Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        Ok(IsNull::Yes)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}
+
+fn is_unknown_issuer(error: &rustls::Error) -> bool {
+    *error == rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)
 }
 
 /// The client runs a runtime of its own, which must not start inside the caller's.
@@ -146,12 +172,12 @@ impl Drop for Postgres {
 impl Dialect for Postgres {
     fn begin(&mut self, access: Access) -> Result<()> {
         let sql = match access {
-            Access::Read => format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {CLOCK}"),
+            Access::Read => format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {SETTINGS}; {CLOCK}"),
             Access::Write => format!(
-                "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({WRITERS}); {CLOCK}"
+                "BEGIN ISOLATION LEVEL READ COMMITTED; {SETTINGS}; SELECT pg_advisory_xact_lock({WRITERS}); {CLOCK}"
             ),
             Access::Shared => format!(
-                "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock_shared({WRITERS}); {CLOCK}"
+                "BEGIN ISOLATION LEVEL READ COMMITTED; {SETTINGS}; SELECT pg_advisory_xact_lock_shared({WRITERS}); {CLOCK}"
             ),
         };
         let was_connected = self.session.is_some();
@@ -181,9 +207,7 @@ impl Dialect for Postgres {
     }
 
     fn execute(&mut self, sql: &str, parameters: &[Cell<'_>]) -> Result<usize> {
-        Ok(self
-            .with_statement(sql, parameters, |client, statement, values| client.execute(statement, values))?
-            as usize)
+        Ok(self.with_parameters(parameters, |client, values| client.execute_typed(sql, values))? as usize)
     }
 
     fn query(
@@ -192,9 +216,7 @@ impl Dialect for Postgres {
         parameters: &[Cell<'_>],
         each: &mut dyn FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()> {
-        for row in
-            self.with_statement(sql, parameters, |client, statement, values| client.query(statement, values))?
-        {
+        for row in self.with_parameters(parameters, |client, values| client.query_typed(sql, values))? {
             let cell = |(column, of): (usize, &postgres::Column)| match *of.type_() {
                 Type::INT8 => row.try_get::<_, Option<i64>>(column).map(Cell::from),
                 Type::INT4 => {
@@ -218,8 +240,8 @@ impl Dialect for Postgres {
     fn version(&mut self) -> Result<i64> {
         // A scan of the catalog, unlike its cache, sees what another process has made while this one waited.
         let exists = "SELECT 1 FROM pg_tables WHERE schemaname = 'belay' AND tablename = 'format'";
-        self.run(|session| match session.client.query_opt(exists, &[])? {
-            Some(_) => session.client.query_one("SELECT version FROM belay.format", &[])?.try_get(0),
+        self.run(|session| match session.client.query_typed_opt(exists, &[])? {
+            Some(_) => session.client.query_typed_one("SELECT version FROM belay.format", &[])?.try_get(0),
             None => Ok(0),
         })
     }
@@ -227,7 +249,7 @@ impl Dialect for Postgres {
     fn set_version(&mut self, version: i64) -> Result<()> {
         self.run(|PgSession { client, .. }| {
             // If the schema was created beforehand, belay needs no right to create schemas.
-            if client.query_opt("SELECT 1 FROM pg_namespace WHERE nspname = 'belay'", &[])?.is_none() {
+            if client.query_typed_opt("SELECT 1 FROM pg_namespace WHERE nspname = 'belay'", &[])?.is_none() {
                 client.batch_execute("CREATE SCHEMA belay")?;
             }
             client.batch_execute(&format!(
@@ -250,6 +272,10 @@ impl Dialect for Postgres {
     }
 
     fn another(&self) -> Option<Box<dyn Dialect>> {
-        Some(Box::new(Postgres { address: self.address.clone(), session: None }))
+        Some(Box::new(Postgres {
+            address: self.address.clone(),
+            session: None,
+            has_logged_in: self.has_logged_in,
+        }))
     }
 }

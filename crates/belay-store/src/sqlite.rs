@@ -11,6 +11,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
 
 use crate::dialect::{Access, Cell, Dialect, Row};
 use crate::error::{Error, Result};
+use crate::local_disk::require_local;
 use crate::sqlite_copy::copy_to_memory;
 
 /// "blay", in the file's header.
@@ -27,6 +28,7 @@ pub struct Sqlite {
 impl Sqlite {
     /// Opens the file, making it and its folder, private to the user, if need be.
     pub fn open(path: &Path) -> Result<Sqlite> {
+        require_local(path)?;
         let name = path.display().to_string();
         let failed = |error: &dyn std::fmt::Display| Error::Database(format!("{name}: {error}"));
         if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {

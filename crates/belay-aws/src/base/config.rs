@@ -13,6 +13,8 @@ use aws_config::{AppName, BehaviorVersion, Region, SdkConfig};
 use aws_sdk_sts::config::SharedCredentialsProvider;
 use belay_core::provider::Fault;
 
+use super::lag::Lag;
+
 /// In the user agent of every request, and so in CloudTrail and access logs.
 pub const APP_NAME: &str = "belay";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
@@ -26,6 +28,7 @@ pub struct Settings {
     pub role_arn: Option<String>,
     /// The bucket for uploads and custom resource responses, instead of one that belay creates.
     pub staging_bucket: Option<String>,
+    pub lag: Lag,
 }
 
 /// The configuration for every client, starting from `given` or else from the environment.

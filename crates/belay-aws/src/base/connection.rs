@@ -3,6 +3,7 @@
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use aws_config::{Region, SdkConfig};
 use aws_credential_types::Credentials;
@@ -17,11 +18,14 @@ use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
 use super::config::{self, Settings};
+use super::failure::AwsFailure;
 use super::limiter::Limiters;
 use super::request::AwsRequest;
 use super::service::{Service, endpoint_url};
+use super::turns::Turns;
 
-const OWN_KEYS_KEPT_FOR: std::time::Duration = std::time::Duration::from_secs(10);
+const OWN_KEYS_KEPT_FOR: Duration = Duration::from_secs(10);
+const EXPIRY_CHECK_TIME: Duration = Duration::from_secs(5);
 
 /// Where a connection's region, credentials and endpoint start from.
 pub(crate) enum ConfigSource {
@@ -39,6 +43,9 @@ pub struct Connection {
     place: Mutex<Option<(Result<Place, Fault>, Instant)>>,
     limiters: Mutex<HashMap<TypeId, Arc<Limiters>>>,
     own: Mutex<Option<(Option<Credentials>, Instant)>>,
+    /// The result of the last check of the credentials, and when it arrived.
+    expiry: Mutex<Option<(Option<Fault>, Instant)>>,
+    pub(crate) turns: Turns,
 }
 
 impl Connection {
@@ -50,6 +57,8 @@ impl Connection {
             clients: Mutex::default(),
             place: Mutex::default(),
             own: Mutex::default(),
+            expiry: Mutex::default(),
+            turns: Turns::default(),
             limiters: Mutex::default(),
         }
     }
@@ -101,8 +110,9 @@ impl Connection {
         &self.settings
     }
 
-    pub(crate) async fn s3_endpoint(&self) -> Result<Option<String>, Fault> {
-        Ok(endpoint_url(self.config().await?, "S3"))
+    /// The custom endpoint of a service, if it has one.
+    pub(crate) async fn endpoint(&self, service_id: &str) -> Result<Option<String>, Fault> {
+        Ok(endpoint_url(self.config().await?, service_id))
     }
 
     pub(crate) async fn region(&self) -> Result<(String, String), Fault> {
@@ -157,6 +167,19 @@ impl Connection {
                 answer
             }
         }
+    }
+
+    /// Asks once, since a failure that is real should not wait for this.
+    pub(crate) async fn expiry(&self) -> Option<Fault> {
+        let asked = Instant::now();
+        let mut last = self.expiry.lock().await;
+        if last.as_ref().is_none_or(|(_, at)| *at <= asked) {
+            let sts: aws_sdk_sts::Client = self.client().await.ok()?;
+            let answer = tokio::time::timeout(EXPIRY_CHECK_TIME, sts.get_caller_identity().send()).await;
+            let failure = answer.ok().and_then(Result::err).map(AwsFailure::from);
+            *last = Some((failure.filter(AwsFailure::has_bad_credentials).map(Fault::from), Instant::now()));
+        }
+        last.as_ref()?.0.clone()
     }
 
     async fn ask_place(&self) -> Result<Place, Fault> {

@@ -178,6 +178,10 @@ pub fn holds_data(type_name: &str) -> bool {
         || belay_schema::get(type_name).is_some_and(belay_schema::Schema::holds_data)
 }
 
+pub fn is_of_iam(type_name: &str) -> bool {
+    type_name.starts_with("AWS::IAM::")
+}
+
 /// The property that makes the service refuse a delete, if `inputs` turn it on.
 pub fn deletion_protection(inputs: &Value) -> Option<String> {
     let is_on = |value: &Value| {

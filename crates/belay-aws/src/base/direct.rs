@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use super::aws_type::AwsType;
 use super::connection::Connection;
 use super::failure::{AwsFailure, Result};
+use super::lag::IamRetries;
 use super::session::AwsSession;
 use super::tag_property::TagProperty;
 use super::{data, honoured, one_way, tags, undo};
@@ -99,24 +100,39 @@ impl<L: DirectCalls> DirectProvider<L> {
         s.untagging = call.approval.unmarking;
         s.makes_room = call.approval.makes_room;
         s.finishing = call.action == Action::Finish;
-        let result = match &call.action {
-            Action::Create => L::create(&s).await.map(Outcome::Applied),
-            Action::Update { to, also, repair } => {
-                let earlier = std::iter::once(&subject.inputs).chain(also).collect();
-                let mut updated = L::update(&s, &UpdateInputs { to, earlier, repair: *repair }).await;
-                if s.undoing && !also.is_empty() && updated.as_ref().is_err_and(AwsFailure::is_denied) {
-                    updated = self.undo_what_landed(&s, to, also).await.unwrap_or(updated);
-                }
-                updated.map(|observed| observed.map_or(Outcome::Gone, Outcome::Applied))
+        let mut retries = IamRetries::new(s.lag(), cx);
+        loop {
+            // Like a retry by the engine, another try carries on from what is there.
+            match self.attempt(&s, &call.action).await {
+                Ok(outcome) => return outcome,
+                Err(failure)
+                    if failure.is_refusal()
+                        && call.action != Action::Delete
+                        && retries.pause(&failure.fault, cx).await => {}
+                Err(failure) => return s.failed(failure),
             }
-            Action::Delete => L::delete(&s).await.map(|()| Outcome::Gone),
+        }
+    }
+
+    async fn attempt(&self, s: &SessionOf<'_, L::Kind>, action: &Action) -> Result<Outcome> {
+        let inputs = &s.subject.inputs;
+        let updated = match action {
+            Action::Create => return L::create(s).await.map(Outcome::Applied),
+            Action::Delete => return L::delete(s).await.map(|()| Outcome::Gone),
             Action::Finish => {
-                let update =
-                    UpdateInputs { to: &subject.inputs, earlier: vec![&subject.inputs], repair: false };
-                L::update(&s, &update).await.map(|observed| observed.map_or(Outcome::Gone, Outcome::Applied))
+                L::update(s, &UpdateInputs { to: inputs, earlier: vec![inputs], repair: false }).await
+            }
+            Action::Update { to, also, repair } => {
+                let earlier = std::iter::once(inputs).chain(also).collect();
+                let updated = L::update(s, &UpdateInputs { to, earlier, repair: *repair }).await;
+                if s.undoing && !also.is_empty() && updated.as_ref().is_err_and(AwsFailure::is_denied) {
+                    self.undo_what_landed(s, to, also).await.unwrap_or(updated)
+                } else {
+                    updated
+                }
             }
         };
-        result.unwrap_or_else(|failure| s.failed(failure))
+        updated.map(|observed| observed.map_or(Outcome::Gone, Outcome::Applied))
     }
 
     /// Undoes only the changes that a read shows to have taken effect. `None` if the resource cannot be read
@@ -160,7 +176,9 @@ impl<L: DirectCalls> Rules for DirectProvider<L> {
 
     fn check(&self, inputs: &Value) -> Vec<Problem> {
         let mut problems = honoured::check(&self.facts.type_name, L::Kind::HONOURED, inputs);
-        problems.extend(tags::check(inputs));
+        problems.extend(
+            TagProperty::of(self.schema()).map_or_else(|| tags::check(inputs), |it| it.check(inputs)),
+        );
         problems.extend(L::Kind::check(inputs));
         problems
     }
@@ -183,6 +201,10 @@ impl<L: DirectCalls> Rules for DirectProvider<L> {
 
     fn one_way_update(&self, old: &Value, new: &Value) -> Option<(Grade, String)> {
         one_way::one_way_update(&self.facts.type_name, old, new)
+    }
+
+    fn changes_permissions(&self, _observed: &Observed) -> bool {
+        data::is_of_iam(&self.facts.type_name)
     }
 
     fn deletion_protection(&self, inputs: &Value) -> Option<String> {

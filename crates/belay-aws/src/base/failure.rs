@@ -6,11 +6,12 @@ use aws_smithy_runtime_api::client::orchestrator::HttpResponse;
 use aws_smithy_runtime_api::client::result::SdkError;
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use aws_smithy_types::error::operation::BuildError;
-use belay_core::provider::Fault;
+use belay_core::provider::{Fault, FaultKind};
 
 pub type Result<T> = std::result::Result<T, AwsFailure>;
 
 const THROTTLING: &[&str] = &[
+    "EC2ThrottledException",
     "PriorRequestNotComplete",
     "ProvisionedThroughputExceededException",
     "RequestLimitExceeded",
@@ -24,14 +25,33 @@ const THROTTLING: &[&str] = &[
     "TooManyRequestsException",
     "TooManyUpdates",
 ];
-const BAD_CREDENTIALS: &[&str] = &[
-    "ExpiredToken",
-    "ExpiredTokenException",
-    "InvalidClientTokenId",
-    "SignatureDoesNotMatch",
-    "UnrecognizedClientException",
+/// Some services pass another's throttling on under a code of their own.
+const THROTTLING_WORDS: &[&str] = &["rate exceeded", "throttled by ec2", "too many requests"];
+/// Lambda answers these with a 502, although it has not run the function.
+const NOT_INVOKED: &[&str] = &[
+    "EC2AccessDeniedException",
+    "EC2UnexpectedException",
+    "ENILimitReachedException",
+    "InvalidRuntimeException",
+    "InvalidSecurityGroupIDException",
+    "InvalidSubnetIDException",
+    "InvalidZipFileException",
+    "KMSAccessDeniedException",
+    "KMSDisabledException",
+    "KMSInvalidStateException",
+    "KMSNotFoundException",
+    "ResourceNotReadyException",
+    "SubnetIPAddressLimitReachedException",
 ];
-pub(super) const CREDENTIALS_HINT: &str = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, pass --profile, or run `aws configure` or `aws sso login`";
+const EXPIRED: &[&str] = &["ExpiredToken", "ExpiredTokenException", "RequestExpired", "TokenRefreshRequired"];
+const BAD_CREDENTIALS: &[&str] =
+    &["InvalidClientTokenId", "SignatureDoesNotMatch", "UnrecognizedClientException"];
+const CREDENTIALS_HINT: &str = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, pass --profile, or run `aws configure` or `aws sso login`";
+
+pub(crate) fn is_throttling(message: &str) -> bool {
+    let message = message.to_lowercase();
+    THROTTLING_WORDS.iter().any(|words| message.contains(words))
+}
 
 /// How far a request got, which decides whether it may be sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,11 +71,43 @@ pub struct AwsFailure {
     pub(super) class: FailureClass,
     pub(super) fault: Fault,
     code: Option<String>,
+    status: Option<u16>,
 }
 
 impl AwsFailure {
     pub fn permanent(message: impl Into<String>) -> AwsFailure {
         Fault::permanent(message).into()
+    }
+
+    /// A refusal that the service reported later, in the state of the resource.
+    pub(crate) fn reported(code: &str, message: String) -> AwsFailure {
+        AwsFailure { code: Some(code.to_owned()), ..AwsFailure::permanent(message) }
+    }
+
+    pub(super) fn no_credentials(action: &str, cause: &str) -> AwsFailure {
+        let cause = format!("no usable AWS credentials ({cause}): {CREDENTIALS_HINT}");
+        AwsFailure::new(FailureClass::Refused, None, action, &cause).expired()
+    }
+
+    fn expired(mut self) -> AwsFailure {
+        self.fault.kind = FaultKind::Expired;
+        self
+    }
+
+    pub(super) fn has_bad_credentials(&self) -> bool {
+        self.fault.kind == FaultKind::Expired || self.is(BAD_CREDENTIALS)
+    }
+
+    /// Whether a service turned the request down, and not belay.
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.class == FailureClass::Refused && self.code.is_some() && self.fault.kind == FaultKind::Permanent
+    }
+
+    /// Whether the endpoint answered, but not as the service would.
+    pub(crate) fn is_unserved(&self) -> bool {
+        self.is(&["InvalidAction", "NotImplemented", "UnknownOperationException"])
+            || self.mentions(&["not implemented", "not yet implemented"])
+            || (self.code.is_none() && matches!(self.status, Some(400 | 404 | 405 | 500 | 501)))
     }
 
     /// A response whose body was cut short.
@@ -101,7 +153,7 @@ impl AwsFailure {
         } else {
             Fault::transient(message)
         };
-        AwsFailure { class, fault, code: code.map(str::to_owned) }
+        AwsFailure { class, fault, code: code.map(str::to_owned), status: None }
     }
 
     pub(super) fn answered(action: &str, status: u16, error: &dyn ProvideErrorMetadata) -> AwsFailure {
@@ -109,6 +161,8 @@ impl AwsFailure {
         let among = |codes: &[&str]| code.is_some_and(|code| codes.contains(&code));
         let class = match status {
             _ if status == 429 || among(THROTTLING) => FailureClass::Throttled,
+            400..500 if error.message().is_some_and(is_throttling) => FailureClass::Throttled,
+            502 if among(NOT_INVOKED) => FailureClass::Refused,
             400..500 if status != 408 => FailureClass::Refused,
             300..400 => FailureClass::Refused,
             // A success whose body cannot be read comes here too.
@@ -118,10 +172,11 @@ impl AwsFailure {
         if let Some(message) = error.message().filter(|message| !message.is_empty()) {
             cause = format!("{cause}: {message}");
         }
-        if among(BAD_CREDENTIALS) {
+        if among(BAD_CREDENTIALS) || among(EXPIRED) {
             cause = format!("{cause} (for valid credentials, {CREDENTIALS_HINT})");
         }
-        AwsFailure::new(class, code, action, &cause)
+        let failure = AwsFailure { status: Some(status), ..AwsFailure::new(class, code, action, &cause) };
+        if among(EXPIRED) { failure.expired() } else { failure }
     }
 }
 
@@ -143,7 +198,7 @@ impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E, HttpResponse>> 
             SdkError::DispatchFailure(failure)
                 if failure.is_other() && (says("credential") || says("auth scheme")) =>
             {
-                (FailureClass::Refused, format!("no usable AWS credentials ({root}): {CREDENTIALS_HINT}"))
+                return AwsFailure::no_credentials(action, &root);
             }
             SdkError::DispatchFailure(_) if says("(Connect)") => {
                 let cause =
@@ -162,7 +217,7 @@ impl<E: ProvideErrorMetadata + Error + 'static> From<SdkError<E, HttpResponse>> 
 
 impl From<Fault> for AwsFailure {
     fn from(fault: Fault) -> AwsFailure {
-        AwsFailure { class: FailureClass::Refused, fault, code: None }
+        AwsFailure { class: FailureClass::Refused, fault, code: None, status: None }
     }
 }
 

@@ -135,6 +135,11 @@ pub trait Handler: AwsType {
         seen: &Existing<Self::State>,
     ) -> Result<()>;
 
+    /// Waits for what outlives the resource for a while. It runs once the resource is gone, whoever deleted it.
+    async fn after_delete(_s: &AwsSession<'_, Self::Client>, _props: &Self::Props) -> Result<()> {
+        Ok(())
+    }
+
     /// For a type that holds data: whether the resource holds none, or is gone. `None` if that cannot be seen.
     async fn is_empty(_s: &AwsSession<'_, Self::Client>, _id: &str) -> Result<Option<bool>> {
         Ok(None)

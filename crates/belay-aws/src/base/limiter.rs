@@ -65,6 +65,11 @@ impl Limiter {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// For throttling that a service reports later, and not in its answer.
+    pub fn slow_down(&self) {
+        SendPermit { limiter: self, sent: Instant::now(), _slot: None }.report(true);
+    }
+
     pub async fn admit(&self) -> SendPermit<'_> {
         let slot = self.window.acquire().await.ok();
         let mut last_sent = self.last_sent.lock().await;

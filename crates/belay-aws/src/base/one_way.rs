@@ -72,6 +72,14 @@ const ONE_WAY: &[(Grade, &str, OneWayProperties)] = &[
         ],
     ),
     (
+        LosesData,
+        "an index is emptied, and serves no query for the hours that building it again can take",
+        &[
+            ("DynamoDB::GlobalTable", "GlobalSecondaryIndexes", Custom(rebuilds_an_index)),
+            ("DynamoDB::Table", "GlobalSecondaryIndexes", Custom(rebuilds_an_index)),
+        ],
+    ),
+    (
         Irreversible,
         "AWS cannot turn it off again",
         &[
@@ -221,7 +229,13 @@ fn loses_item(old: &Value, new: &Value, members: &[&str]) -> bool {
 }
 
 fn deletes_an_index(old: &Value, new: &Value) -> bool {
-    loses_item(old, new, &["IndexName", "KeySchema", "Projection"])
+    loses_item(old, new, &["IndexName"])
+}
+
+fn rebuilds_an_index(old: &Value, new: &Value) -> bool {
+    let differs =
+        |old, new| agree(old, new, &["IndexName"]) && !agree(old, new, &["KeySchema", "Projection"]);
+    items(old).iter().any(|old| items(new).iter().any(|new| differs(old, new)))
 }
 
 /// For a period in which 0 means for ever.

@@ -153,7 +153,9 @@ impl<H: Handler> DirectCalls for Owned<H> {
     async fn delete(s: &SessionOf<'_, H>) -> Result<()> {
         let target = TargetResource::<H>::recorded(s)?;
         let found_for_delete = H::find_for_delete(s, &target.props, target.id.as_deref()).await?;
-        let Some(existing) = target.ours(found_for_delete).await? else { return Ok(()) };
+        let Some(existing) = target.ours(found_for_delete).await? else {
+            return H::after_delete(s, &target.props).await;
+        };
         if let Some(heir) = H::sharers(s, &target.props).await?.iter().find(|sharer| sharer.is_in_use) {
             let update = UpdateInputs { to: &heir.inputs, earlier: vec![&s.subject.inputs], repair: false };
             return target.converge(&existing, &update).await.map(drop);
@@ -172,7 +174,7 @@ impl<H: Handler> DirectCalls for Owned<H> {
         {
             poll.pause().await?;
         }
-        Ok(())
+        H::after_delete(s, &target.props).await
     }
 }
 
@@ -249,7 +251,8 @@ impl<'a, H: Handler> TargetResource<'a, H> {
     }
 
     async fn confirm_found(&self, first: Option<Existing<H::State>>) -> Result<Option<NameHolder<H>>> {
-        let (mut rereads, mut deletion) = (self.s.rereads(), self.s.poll(H::GONE_WITHIN, "it to go"));
+        let (mut rereads, mut deletion) =
+            (self.s.rereads_of_subject(), self.s.poll(H::GONE_WITHIN, "it to go"));
         let (mut unmarked, mut first) = (None, Some(first));
         loop {
             let found = match first.take() {

@@ -1,4 +1,4 @@
-//! A client for AWS's query, EC2 and JSON protocols, for services whose SDK crates are too slow to build.
+//! A client for AWS's plain protocols, for services whose SDK crates are too slow to build.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -10,39 +10,38 @@ use aws_credential_types::provider::ProvideCredentials;
 use aws_sigv4::http_request::{SignableBody, SignableRequest, SigningSettings, sign};
 use aws_sigv4::sign::v4;
 use aws_smithy_types::error::ErrorMetadata;
-use belay_template::dns_suffix;
-use reqwest::StatusCode;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Method, StatusCode};
 use serde_json::Value as Json;
 use tokio::sync::{Mutex, OnceCell};
 
+use super::api::Api;
 use super::config::{self, APP_NAME};
 use super::connection::Connection;
-use super::failure::{AwsFailure, CREDENTIALS_HINT, FailureClass, Result};
+use super::failure::{AwsFailure, FailureClass, Result};
 use super::request::AwsRequest;
 use super::service::{Service, endpoint_url};
 use super::xml::Xml;
 
 const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
 const JSON: &str = "application/x-amz-json-1.1";
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const RENEW_BEFORE: Duration = Duration::from_secs(120);
 
-/// A regional service that speaks one of those protocols.
-#[derive(Clone, Copy, Debug)]
-pub struct Api {
-    /// As in `AWS_ENDPOINT_URL_<id>`.
-    pub id: &'static str,
-    /// Its name in host names and signatures.
-    pub prefix: &'static str,
-    /// In the JSON protocol, what stands before the action in `X-Amz-Target`.
-    pub version: &'static str,
+/// Where a request goes. All but the REST protocols post to the root.
+pub struct Route<'a> {
+    pub method: Method,
+    pub path: &'a [&'a str],
+    pub query: &'a [(&'a str, &'a str)],
 }
 
-impl Api {
-    pub const CLOUDFORMATION: Api =
-        Api { id: "CloudFormation", prefix: "cloudformation", version: "2010-05-15" };
-    pub const EC2: Api = Api { id: "EC2", prefix: "ec2", version: "2016-11-15" };
-    pub const ECR: Api = Api { id: "ECR", prefix: "ecr", version: "AmazonEC2ContainerRegistry_V20150921" };
-    pub const RDS: Api = Api { id: "RDS", prefix: "rds", version: "2014-10-31" };
+const ROOT: Route<'static> = Route { method: Method::POST, path: &[], query: &[] };
+
+struct Answer {
+    status: StatusCode,
+    /// The REST protocols name the error in a header.
+    error_type: Option<String>,
+    text: String,
 }
 
 #[derive(Clone)]
@@ -70,6 +69,12 @@ impl Connection {
         let query: QueryClient = self.client().await?;
         AwsRequest::read(None, || query.send(api, action, parameters)).await
     }
+
+    /// As [`Connection::query`], but only throttling is waited out.
+    pub async fn query_once(&self, api: Api, action: &str, parameters: &[(&str, &str)]) -> Result<Xml> {
+        let query: QueryClient = self.client().await?;
+        AwsRequest::read(None, || query.send(api, action, parameters)).impatient().await
+    }
 }
 
 impl QueryClient {
@@ -79,48 +84,59 @@ impl QueryClient {
             .extend_pairs([("Action", action), ("Version", api.version)])
             .extend_pairs(parameters)
             .finish();
-        let (status, text) = self.post(api, action, &[("content-type", FORM)], body).await?;
-        match Xml::parse(&text) {
-            Some(answer) if status.is_success() => Ok(answer),
-            answer => {
-                let field = |name| Some(answer.as_ref()?.find(name)?.text.trim());
-                Err(refusal(action, status, field("Code"), field("Message")))
-            }
-        }
+        self.exchange(api, action, &ROOT, &[("content-type", FORM)], body).await?.xml(action)
     }
 
     /// As [`QueryClient::send`], in the JSON protocol.
     pub async fn send_json(&self, api: Api, action: &str, input: &Json) -> Result<Json> {
         let target = format!("{}.{action}", api.version);
         let headers = [("content-type", JSON), ("x-amz-target", &target)];
-        let (status, text) = self.post(api, action, &headers, input.to_string()).await?;
-        match serde_json::from_str::<Json>(if text.is_empty() { "{}" } else { &text }).ok() {
-            Some(answer) if status.is_success() => Ok(answer),
-            answer => {
-                let field = |name: &str| answer.as_ref()?[name].as_str();
-                Err(refusal(action, status, field("__type"), field("message").or(field("Message"))))
-            }
-        }
+        self.exchange(api, action, &ROOT, &headers, input.to_string()).await?.json(action)
     }
 
-    async fn post(
+    /// As [`QueryClient::send`], in the REST protocol with JSON. `action` is only for messages.
+    pub async fn rest_json(
         &self,
         api: Api,
         action: &str,
+        route: &Route<'_>,
+        input: Option<&Json>,
+    ) -> Result<Json> {
+        let body = input.map(Json::to_string).unwrap_or_default();
+        self.exchange(api, action, route, &[("content-type", "application/json")], body).await?.json(action)
+    }
+
+    /// As [`QueryClient::rest_json`], with XML.
+    pub async fn rest_xml(&self, api: Api, action: &str, route: &Route<'_>, body: &str) -> Result<Xml> {
+        self.exchange(api, action, route, &[("content-type", "application/xml")], body.to_owned())
+            .await?
+            .xml(action)
+    }
+
+    async fn exchange(
+        &self,
+        api: Api,
+        action: &str,
+        route: &Route<'_>,
         headers: &[(&str, &str)],
         body: String,
-    ) -> Result<(StatusCode, String)> {
+    ) -> Result<Answer> {
         let refused = |cause: String| AwsFailure::new(FailureClass::Refused, None, action, &cause);
         let (partition, region) = config::region(&self.0.config)?;
-        let url = self.url(api, &partition, &region).map_err(refused)?;
-        let credentials = self
-            .credentials()
-            .await
-            .map_err(|cause| refused(format!("no usable AWS credentials ({cause}): {CREDENTIALS_HINT}")))?;
-        let signature = signature(credentials, api, &region, url.as_str(), headers, &body)
+        let url = self.url(api, &partition, &region, route).map_err(refused)?;
+        let credentials =
+            self.credentials().await.map_err(|cause| AwsFailure::no_credentials(action, &cause))?;
+        let signable = SignableRequest::new(
+            route.method.as_str(),
+            url.as_str(),
+            headers.iter().copied(),
+            SignableBody::Bytes(body.as_bytes()),
+        );
+        let signature = (signable.map_err(Into::into))
+            .and_then(|request| signature(credentials, api, api.signing_region(&partition, &region), request))
             .map_err(|error| refused(format!("cannot sign the request: {error}")))?;
         let http = self.0.http.get_or_try_init(async || self.http()).await;
-        let mut request = http.map_err(|error| unsent(action, &error))?.post(url);
+        let mut request = http.map_err(|error| unsent(action, &error))?.request(route.method.clone(), url);
         for (name, value) in headers {
             request = request.header(*name, *value);
         }
@@ -128,18 +144,33 @@ impl QueryClient {
             request = request.header(name, value);
         }
         let response = request.body(body).send().await.map_err(|error| unsent(action, &error))?;
-        Ok((response.status(), response.text().await.map_err(|error| unsent(action, &error))?))
+        let error_type = response.headers().get("x-amzn-errortype").and_then(|text| text.to_str().ok());
+        let error_type = error_type.and_then(|text| text.split(':').next()).map(String::from);
+        let status = response.status();
+        Ok(Answer {
+            status,
+            error_type,
+            text: response.text().await.map_err(|error| unsent(action, &error))?,
+        })
     }
 
-    fn url(&self, api: Api, partition: &str, region: &str) -> std::result::Result<reqwest::Url, String> {
-        let url = endpoint_url(&self.0.config, api.id).unwrap_or_else(|| {
-            let host = match (self.0.config.use_fips(), api.prefix) {
-                (Some(true), prefix) => format!("{prefix}-fips"),
-                (_, "ecr") => "api.ecr".to_owned(),
-                (_, prefix) => prefix.to_owned(),
-            };
-            format!("https://{host}.{region}.{}", dns_suffix(partition))
-        });
+    fn url(
+        &self,
+        api: Api,
+        partition: &str,
+        region: &str,
+        route: &Route<'_>,
+    ) -> std::result::Result<reqwest::Url, String> {
+        let uses_fips = self.0.config.use_fips() == Some(true);
+        let mut url = endpoint_url(&self.0.config, api.id)
+            .unwrap_or_else(|| format!("https://{}", api.host(partition, region, uses_fips)));
+        let encoded = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
+        for step in route.path {
+            url = format!("{}/{}", url.trim_end_matches('/'), encoded(step));
+        }
+        for (index, (name, value)) in route.query.iter().enumerate() {
+            url = format!("{url}{}{name}={}", if index == 0 { '?' } else { '&' }, encoded(value));
+        }
         url.parse().map_err(|error| format!("the endpoint is not a URL ({error}): check AWS_ENDPOINT_URL"))
     }
 
@@ -169,14 +200,38 @@ impl QueryClient {
     }
 }
 
+impl Answer {
+    fn xml(self, action: &str) -> Result<Xml> {
+        match Xml::parse(&self.text) {
+            Some(answer) if self.status.is_success() => Ok(answer),
+            answer => {
+                let field = |name| Some(answer.as_ref()?.find(name)?.text.trim());
+                // Route 53 reports a batch that it refuses as a document of that name.
+                let code = field("Code")
+                    .or(answer.as_ref().map(|it| it.name.as_str()).filter(|it| *it == "InvalidChangeBatch"));
+                Err(refusal(action, self.status, code, field("Message")))
+            }
+        }
+    }
+
+    fn json(self, action: &str) -> Result<Json> {
+        match serde_json::from_str::<Json>(if self.text.is_empty() { "{}" } else { &self.text }).ok() {
+            Some(answer) if self.status.is_success() => Ok(answer),
+            answer => {
+                let field = |name: &str| answer.as_ref()?[name].as_str();
+                let code = field("__type").or(self.error_type.as_deref());
+                Err(refusal(action, self.status, code, field("message").or(field("Message"))))
+            }
+        }
+    }
+}
+
 /// The headers that sign a request.
 fn signature(
     credentials: Credentials,
     api: Api,
     region: &str,
-    url: &str,
-    headers: &[(&str, &str)],
-    body: &str,
+    request: SignableRequest<'_>,
 ) -> std::result::Result<Vec<(String, String)>, Box<dyn Error + Send + Sync>> {
     let identity = credentials.into();
     let parameters = v4::SigningParams::builder()
@@ -186,8 +241,7 @@ fn signature(
         .time(SystemTime::now())
         .settings(SigningSettings::default())
         .build()?;
-    let headers = headers.iter().copied();
-    let request = SignableRequest::new("POST", url, headers, SignableBody::Bytes(body.as_bytes()))?;
+
     let (instructions, _) = sign(request, &parameters.into())?.into_parts();
     Ok(instructions.headers().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())
 }

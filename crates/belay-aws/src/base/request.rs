@@ -9,6 +9,7 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::time::Instant;
 
 use super::failure::{AwsFailure, FailureClass, Result};
+use super::lag::Lag;
 use super::limiter::Limiter;
 
 const THROTTLED_FOR: Duration = Duration::from_secs(300);
@@ -38,6 +39,8 @@ pub struct AwsRequest<'a, T> {
     limiter: Option<&'a Limiter>,
     attempt: SendAttempt<'a, T>,
     passing: Vec<(IsTransient, Wait)>,
+    lag: Lag,
+    is_patient: bool,
 }
 
 impl<'a, T: Send + 'a> AwsRequest<'a, T> {
@@ -47,11 +50,19 @@ impl<'a, T: Send + 'a> AwsRequest<'a, T> {
         E: Into<AwsFailure>,
     {
         let attempt = Box::new(move || send().map(|answer| answer.map_err(Into::into)).boxed());
-        AwsRequest { cx, effects: None, limiter: None, attempt, passing: Vec::new() }
+        AwsRequest {
+            cx,
+            effects: None,
+            limiter: None,
+            attempt,
+            passing: Vec::new(),
+            lag: Lag::default(),
+            is_patient: true,
+        }
     }
 
-    pub(super) fn limited(self, limiter: &'a Limiter) -> Self {
-        AwsRequest { limiter: Some(limiter), ..self }
+    pub(super) fn limited(self, limiter: &'a Limiter, lag: Lag) -> Self {
+        AwsRequest { limiter: Some(limiter), lag, ..self }
     }
 
     pub(super) fn changing(self, effects: &'a WriteEffects) -> Self {
@@ -65,18 +76,16 @@ impl<'a, T: Send + 'a> AwsRequest<'a, T> {
         self
     }
 
-    /// For a request that names a role or other principal, which may be too new to be known.
-    pub fn retry_iam_propagation(self) -> Self {
-        const PHRASES: &[&str] = &[
-            "cannot be assumed",
-            "unable to assume",
-            "invalid principal",
-            "principalnotfound",
-            "invalid iam instance profile",
-            "execution role does not have permissions",
-            "invalid value for the parameter policy",
-        ];
-        self.retry_while(|failure| failure.mentions(PHRASES), Duration::from_secs(60), "IAM to catch up")
+    /// As [`AwsRequest::retry_while`], for an error that means that AWS has not caught up with a write.
+    pub fn retry_during_lag(mut self, is_transient: IsTransient, limit: Duration, what: &str) -> Self {
+        let wait = Wait::new(BackoffKind::Retry, self.lag.of(limit), what);
+        self.passing.push((is_transient, wait.between(Duration::ZERO, Duration::from_secs(2))));
+        self
+    }
+
+    /// Sends the request once, but for throttling, where no answer is better than a long wait.
+    pub(crate) fn impatient(self) -> Self {
+        AwsRequest { is_patient: false, ..self }
     }
 
     /// For a request that the service refuses while it is busy with the same resource. Not for a create,
@@ -125,6 +134,7 @@ impl<'a, T: Send + 'a> AwsRequest<'a, T> {
             };
             let wait = match (failure.class, self.effects) {
                 (FailureClass::Throttled, _) => &mut throttled,
+                (_, None) if !self.is_patient => return Err(failure),
                 // A `Wait` counts only its delays, and a connection can take seconds to fail.
                 (FailureClass::Unreachable, _) if last_contact.elapsed() > UNREACHABLE_FOR => {
                     return Err(AwsFailure::permanent(failure.fault.message));

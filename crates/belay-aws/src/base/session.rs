@@ -12,6 +12,7 @@ use belay_core::provider::{
 
 use super::connection::Connection;
 use super::failure::{AwsFailure, Result};
+use super::lag::{self, Lag};
 use super::limiter::Limiters;
 use super::request::{AwsRequest, WriteEffects};
 use super::service::Service;
@@ -22,6 +23,7 @@ const REREADS: usize = 8;
 pub struct AwsSession<'a, C> {
     pub client: C,
     pub place: Place,
+    pub connection: &'a Connection,
     pub subject: &'a Subject,
     pub cx: &'a dyn Context,
     /// The call undoes work that was never committed.
@@ -41,7 +43,7 @@ pub struct AwsSession<'a, C> {
 
 impl<'a, C: Service> AwsSession<'a, C> {
     pub(crate) async fn open(
-        connection: &Connection,
+        connection: &'a Connection,
         subject: &'a Subject,
         cx: &'a dyn Context,
         settling: bool,
@@ -58,6 +60,7 @@ impl<'a, C: Service> AwsSession<'a, C> {
         Ok(AwsSession {
             client,
             place,
+            connection,
             subject,
             cx,
             undoing: false,
@@ -78,7 +81,7 @@ impl<'a, C: Service> AwsSession<'a, C> {
         E: Into<AwsFailure>,
         F: Future<Output = std::result::Result<T, E>> + Send + 'r,
     {
-        AwsRequest::read(Some(self.cx), send).limited(&self.limiters.reads)
+        AwsRequest::read(Some(self.cx), send).limited(&self.limiters.reads, self.lag())
     }
 
     /// A request that changes something. `send` is called once for each attempt.
@@ -88,17 +91,44 @@ impl<'a, C: Service> AwsSession<'a, C> {
         E: Into<AwsFailure>,
         F: Future<Output = std::result::Result<T, E>> + Send + 'r,
     {
-        self.read(send).limited(&self.limiters.writes).changing(&self.effects)
+        self.read(send).limited(&self.limiters.writes, self.lag()).changing(&self.effects)
     }
 
     /// The pauses of a loop that waits for something. `what` completes "gave up waiting for ...".
     pub fn poll(&self, limit: Duration, what: &str) -> Poll<'a> {
-        Poll { cx: self.cx, wait: Wait::new(BackoffKind::Poll, limit, what), rereads: 1 }
+        Poll { cx: self.cx, wait: Wait::new(BackoffKind::Poll, limit, what), rereads: 1, lag_left: None }
     }
 
     /// The pauses of a loop that reads again because a result may be stale: see [`Poll::again`].
     pub fn rereads(&self) -> Poll<'a> {
         self.poll(Duration::from_secs(60), "reads to catch up")
+    }
+
+    /// As [`AwsSession::rereads`], for a look at the subject itself. If this operation has just written it, it is
+    /// known to have been there, so a read that misses it or its tags is doubted for much longer.
+    pub(crate) fn rereads_of_subject(&self) -> Poll<'a> {
+        let left = self.lag().left(lag::READS, self.cx.recent_writes().own);
+        Poll { lag_left: Some(Wait::new(BackoffKind::Poll, left, "reads to catch up")), ..self.rereads() }
+    }
+
+    /// As [`AwsSession::rereads`], for a resource that this very call has written.
+    pub(crate) fn rereads_after_write(&self) -> Poll<'a> {
+        let wait = Wait::new(BackoffKind::Poll, self.lag().of(lag::READS), "reads to catch up");
+        Poll { lag_left: Some(wait), ..self.rereads() }
+    }
+
+    pub(crate) fn lag(&self) -> Lag {
+        self.connection.settings().lag
+    }
+
+    /// For throttling that a service reports later, and not in its answer.
+    pub(crate) fn slow_down(&self) {
+        self.limiters.writes.slow_down();
+    }
+
+    /// A session of the same call with another service. Its writes do not count as this one's.
+    pub(crate) async fn with<Other: Service>(&self) -> Result<AwsSession<'a, Other>> {
+        Ok(AwsSession::open(self.connection, self.subject, self.cx, false).await?)
     }
 
     /// Waits until a read can be trusted to show every earlier write.
@@ -136,6 +166,10 @@ impl<'a, C: Service> AwsSession<'a, C> {
     /// Whether a request of this attempt may or may not have had its effect.
     pub(crate) fn is_in_doubt(&self) -> bool {
         self.effects.in_doubt.load(Ordering::SeqCst)
+    }
+
+    pub(crate) fn has_written(&self) -> bool {
+        self.effects.landed.load(Ordering::SeqCst)
     }
 
     pub(crate) fn is_unsettled(&self) -> bool {
@@ -180,9 +214,21 @@ pub struct Poll<'a> {
     cx: &'a dyn Context,
     wait: Wait,
     rereads: usize,
+    /// Further pauses, once the usual rereads are over.
+    lag_left: Option<Wait>,
 }
 
 impl Poll<'_> {
+    /// Never pauses for less than `shortest`.
+    #[must_use]
+    pub(crate) fn at_least(self, shortest: Duration) -> Self {
+        Poll { wait: self.wait.between(shortest, Duration::MAX), ..self }
+    }
+
+    pub(crate) fn is_over(&self) -> bool {
+        self.wait.is_over()
+    }
+
     /// Waits for the next round. Fails once the limit has passed.
     pub async fn pause(&mut self) -> Result<()> {
         Ok(self.cx.pause(&mut self.wait).await?)
@@ -191,7 +237,8 @@ impl Poll<'_> {
     /// Waits before another read, or returns false once there have been enough reads to trust the result.
     pub async fn again(&mut self) -> Result<bool> {
         if self.rereads >= REREADS {
-            return Ok(false);
+            let Some(wait) = self.lag_left.as_mut().filter(|wait| !wait.is_over()) else { return Ok(false) };
+            return Ok(self.cx.pause(wait).await.map(|()| true)?);
         }
         self.rereads += 1;
         self.pause().await?;

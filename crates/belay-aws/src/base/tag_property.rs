@@ -11,6 +11,10 @@ use super::tags;
 /// Each tag of an auto scaling group must say whether its instances get it too.
 const PROPAGATE: &str = "PropagateAtLaunch";
 
+/// For a type whose schema names no limit.
+const USUAL_MOST: usize = 50;
+const OWNERSHIP_TAGS: usize = 3;
+
 /// By key: the whole item of a list, or the value in a map.
 pub type TagEntries = BTreeMap<String, Value>;
 
@@ -105,11 +109,20 @@ impl<'a> TagProperty<'a> {
         self.adding(inputs, tags.map(|(key, value)| (key.clone(), self.entry(key, value, true))).collect())
     }
 
-    /// Refuses reserved and repeated keys.
+    /// Refuses reserved and repeated keys, and more tags than leave room for the ownership tags.
     pub fn check(&self, inputs: &Value) -> Vec<Problem> {
         let renamed = inputs.get(self.name).map(|tags| (tags::PROPERTY, tags.clone()));
         let mut problems = tags::check(&renamed.into_iter().collect());
         problems.iter_mut().for_each(|problem| problem.path[0] = self.name.to_owned());
+        let most =
+            self.schema.property(&[self.name]).and_then(|tags| tags.most_items()).unwrap_or(USUAL_MOST);
+        let (count, room) = (self.entries(inputs).len(), most.saturating_sub(OWNERSHIP_TAGS));
+        if count > room {
+            let message = format!(
+                "it has {count} tags, the stack's included, but AWS takes {most} and belay needs {OWNERSHIP_TAGS} of those"
+            );
+            problems.push(Problem::new(&[self.name], message).with_hint(format!("give it at most {room}")));
+        }
         problems
     }
 }

@@ -1,5 +1,6 @@
 //! An XML response as a plain tree.
 
+use aws_smithy_xml::encode::{ScopeWriter, XmlWriter};
 use roxmltree::{Document, Node};
 
 /// Far deeper than any response from AWS, and well within the stack of a recursive walk.
@@ -28,6 +29,28 @@ impl Xml {
             text: element.children().filter(Node::is_text).filter_map(|node| node.text()).collect(),
             children: children.map(|child| Xml::copy_of(child, depth_left)).collect::<Option<_>>()?,
         })
+    }
+
+    pub fn leaf(name: &str, text: impl Into<String>) -> Xml {
+        Xml { name: name.to_owned(), text: text.into(), children: Vec::new() }
+    }
+
+    pub fn parent(name: &str, children: impl IntoIterator<Item = Xml>) -> Xml {
+        Xml { name: name.to_owned(), text: String::new(), children: children.into_iter().collect() }
+    }
+
+    /// As a whole document in `namespace`.
+    pub fn document(&self, namespace: &str) -> String {
+        let mut document = String::new();
+        self.write(XmlWriter::new(&mut document).start_el(&self.name).write_ns(namespace, None).finish());
+        document
+    }
+
+    fn write(&self, mut element: ScopeWriter<'_, '_>) {
+        if self.children.is_empty() {
+            element.data(&self.text);
+        }
+        self.children.iter().for_each(|child| child.write(element.start_el(&child.name).finish()));
     }
 
     pub fn child(&self, name: &str) -> Option<&Xml> {

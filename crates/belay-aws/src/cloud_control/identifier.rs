@@ -2,8 +2,10 @@
 
 use belay_core::Value;
 use belay_core::ids::Place;
+use belay_schema::Pointer;
 
-use super::quirks::{self, ARN, REF};
+use super::hazards::Hazard;
+use super::quirks::{self, ARN, IDENTIFIER_PART, REF};
 use super::resource_type::{CloudControlType, at};
 
 const JOINT: &str = "|";
@@ -20,10 +22,28 @@ impl CloudControlType {
 
     /// The identifier that a resource with these inputs has, if they decide it.
     pub fn identifier(&self, inputs: &Value, place: &Place) -> Option<String> {
-        match self.chosen_parts(inputs) {
-            Some(parts) => Some(parts.into_iter().map(text).collect::<Option<Vec<_>>>()?.join(JOINT)),
+        let pointers = self.schema.primary_identifier();
+        let parts: Option<Vec<_>> =
+            pointers.iter().map(|part| self.foreseen_part(part, inputs, place)).collect();
+        match parts.filter(|parts| !parts.is_empty()) {
+            Some(parts) => Some(parts.join(JOINT)),
             None => self.arn(&self.name(inputs)?, inputs, place),
         }
+    }
+
+    fn foreseen_part(&self, part: &Pointer, inputs: &Value, place: &Place) -> Option<String> {
+        if !self.schema.read_only().contains(part) {
+            return text(at(inputs, part)?);
+        }
+        if self.hazards.contains(&(part.clone(), Hazard::Account)) {
+            return Some(place.account.clone());
+        }
+        if *part == ["Region"] {
+            return Some(place.region.clone());
+        }
+        let choices = quirks::of(IDENTIFIER_PART, self.type_name())?;
+        let (property, fixed) = choices.iter().find(|(property, _)| inputs.get(property).is_some())?;
+        fixed.map(String::from).or_else(|| text(inputs.get(property)?))
     }
 
     fn arn(&self, name: &str, inputs: &Value, place: &Place) -> Option<String> {

@@ -1,15 +1,23 @@
 //! One provider for every type that Cloud Control can provision, driven by the type's schema.
 //!
 //! `registry` makes the providers, and `routed` chooses between a direct handler and this. `resource_type`
-//! holds what is known of a type. `requests` takes one request to its end across crashes; `create`, `update`
+//! holds what is known of a type, from its schema, `quirks` and `hazards`.
+//! `requests` takes one request to its end across crashes; `create`, `update`
 //! and `delete` decide which to send, and what came of it.
 
+mod altered;
+mod availability;
 mod create;
 mod delete;
+mod direct_delete;
+mod hazards;
 mod identifier;
 mod inspect;
+mod leftover;
+mod limits;
 mod model;
 mod names;
+mod open_rules;
 mod patch;
 mod properties;
 mod provider;

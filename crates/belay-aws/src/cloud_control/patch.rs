@@ -2,14 +2,15 @@
 //!
 //! The patch touches only properties that some inputs set, so the service's defaults and others' tags stay.
 
+use std::collections::BTreeMap;
+
 use belay_core::Value;
 use belay_core::provider::OwnershipTags;
 use belay_schema::Pointer;
 use serde_json::{Value as Json, json};
 
-use super::quirks::{self, SENT_ONLY_IF_CHANGED};
-use super::resource_type::{CloudControlType, keys, same};
-use super::shared_lists;
+use super::hazards::Hazard;
+use super::resource_type::{CloudControlType, closest_match, keys, same};
 use crate::base::{TagEntries, TagProperty};
 
 pub struct PatchInputs<'a> {
@@ -17,6 +18,7 @@ pub struct PatchInputs<'a> {
     /// All the inputs that may be partly in effect.
     pub earlier: Vec<&'a Value>,
     pub repair: bool,
+    pub undoing: bool,
     /// `None` removes the ownership tags.
     pub marks: Option<&'a OwnershipTags>,
 }
@@ -39,6 +41,10 @@ struct ValuesAtPath<'a> {
 }
 
 impl<'a> ValuesAtPath<'a> {
+    fn is_changed(&self) -> bool {
+        self.earlier.iter().any(|earlier| !same(*earlier, self.to))
+    }
+
     fn members(&self) -> impl Iterator<Item = ValuesAtPath<'a>> {
         let names = keys(self.earlier.iter().chain([&self.to]).flatten().copied());
         names.into_iter().map(|name| {
@@ -61,25 +67,23 @@ impl Patch {
         }
         let earlier = change.earlier.iter().copied().map(Some).collect();
         let whole = ValuesAtPath { path: Vec::new(), live: Some(live), to: Some(change.to), earlier };
-        for sides in
-            whole.members().filter(|sides| resource_type.tags.is_none_or(|tags| sides.path != [tags.name]))
-        {
-            let merged = shared_lists::with_others(
-                resource_type.type_name(),
-                &sides.path[0],
-                live,
-                change.to,
-                &change.earlier,
-            );
-            match &merged {
+        let untagged =
+            whole.members().filter(|sides| resource_type.tags.is_none_or(|tags| sides.path != [tags.name]));
+        let mut forms: BTreeMap<&str, Vec<ValuesAtPath<'_>>> = BTreeMap::new();
+        for sides in untagged {
+            match (resource_type.read_form(&sides.path[0]), resource_type.shared_list(&sides.path[0])) {
+                (Some(form), _) => forms.entry(form).or_default().push(sides),
                 // What others have added is no change of the inputs.
-                Some(_) if !change.repair && sides.earlier.iter().all(|earlier| same(*earlier, sides.to)) => {
+                (_, Some(_)) if !change.repair && !sides.is_changed() => {}
+                (_, Some(list)) => {
+                    let merged = list.merged(live, change);
+                    patch.replace(&ValuesAtPath { to: merged.as_ref().or(sides.to), ..sides }, false);
                 }
-                Some(merged) => {
-                    patch.compare(resource_type, &ValuesAtPath { to: Some(merged), ..sides }, change.repair)
-                }
-                None => patch.compare(resource_type, &sides, change.repair),
+                (None, None) => patch.compare(resource_type, &sides, change.repair),
             }
+        }
+        for (form, group) in forms {
+            patch.redefine(form, live.get(form), &group, change.repair);
         }
         let is_fixed =
             |tags: &TagProperty| resource_type.schema.create_only().iter().any(|it| it[0] == tags.name);
@@ -110,26 +114,59 @@ impl Patch {
         {
             return sides.members().for_each(|member| self.compare(resource_type, &member, repair));
         }
-        let is_changed = sides.earlier.iter().any(|earlier| !same(*earlier, sides.to));
-        let is_unreadable = sides.to.is_some()
-            && schema
-                .write_only()
-                .iter()
-                .any(|pointer| pointer.starts_with(path) || path.starts_with(pointer));
-        let acts = quirks::of(SENT_ONLY_IF_CHANGED, resource_type.type_name())
-            .is_some_and(|it| it.contains(&&*path[0]));
+        let hidden = schema
+            .write_only()
+            .iter()
+            .filter(|pointer| pointer.starts_with(path) || path.starts_with(pointer));
+        let hidden: Vec<_> =
+            hidden.filter(|pointer| !fixed().any(|fixed| pointer.starts_with(fixed))).collect();
         // A read lacks a write-only value, so sending it would look like a change that needs a replacement.
-        let is_create_only = is_unreadable && schema.conditional_create_only().contains(path);
-        if (acts || is_create_only) && !is_changed {
+        let is_create_only = !hidden.is_empty() && schema.conditional_create_only().contains(path);
+        let is_withheld = |path: &[String]| resource_type.acts(path) && !resource_type.requires(path);
+        if !sides.is_changed() && (is_create_only || is_withheld(path)) {
             return;
         }
-        let is_due = is_changed || (repair && sides.to.is_some());
-        // The patch applies to what a read returns, so a write-only value is lost unless it is added again.
-        if is_due || is_unreadable {
-            self.set(path, sides.live, sides.to);
+        if sides.is_changed() || (repair && sides.to.is_some()) {
+            let to = without_unchanged(sides, &is_withheld);
+            let is_unreadable = to.as_ref().is_some_and(|to| {
+                hidden
+                    .iter()
+                    .any(|pointer| graft(None, to, pointer.get(path.len()..).unwrap_or_default()).is_some())
+            });
+            self.set(path, sides.live, to.as_ref());
+            self.is_expected |= sides.is_changed();
+            self.is_needed |= is_unreadable || !same(sides.live, to.as_ref());
+            return;
         }
-        self.is_expected |= is_changed;
-        self.is_needed |= is_due && (is_unreadable || !same(sides.live, sides.to));
+        // The patch applies to what a read returns, so a write-only value is lost unless it is added again. The
+        // rest of the property stays as it is now.
+        let (Some(declared), mut merged) = (sides.to, None) else { return };
+        for pointer in hidden.iter().filter(|pointer| resource_type.acts(path) || !is_withheld(pointer)) {
+            let rest = pointer.get(path.len()..).unwrap_or_default();
+            merged = graft(merged.as_ref().or(sides.live), declared, rest).or(merged);
+        }
+        if merged.is_some() {
+            self.set(path, sides.live, merged.as_ref());
+        }
+    }
+
+    fn replace(&mut self, sides: &ValuesAtPath<'_>, is_unreadable: bool) {
+        self.set(&sides.path, sides.live, sides.to);
+        self.is_expected |= sides.is_changed();
+        self.is_needed |= is_unreadable || !same(sides.live, sides.to);
+    }
+
+    /// The forms of one definition go together, and an update refuses two, so the one that was read makes way.
+    fn redefine(&mut self, read_form: &str, live: Option<&Value>, group: &[ValuesAtPath<'_>], repair: bool) {
+        if !repair && !group.iter().any(ValuesAtPath::is_changed) {
+            return;
+        }
+        let given: Vec<_> = group.iter().filter(|sides| sides.to.is_some()).collect();
+        if !given.iter().any(|sides| sides.path == [read_form]) {
+            self.set(&[read_form.to_owned()], live, None);
+            self.is_needed |= live.is_some();
+        }
+        given.iter().for_each(|sides| self.replace(sides, sides.path != [read_form]));
     }
 
     fn retag(&mut self, tags: TagProperty<'_>, live: &Value, change: &PatchInputs<'_>) {
@@ -166,4 +203,43 @@ impl Patch {
             (None, None) => {}
         }
     }
+}
+
+impl CloudControlType {
+    /// For a property that is one of several ways to give a definition: the way in which a read returns it.
+    fn read_form(&self, property: &str) -> Option<&'static str> {
+        self.hazards.iter().find_map(|(pointer, hazard)| match hazard {
+            Hazard::Form(form) if pointer[0] == property || *form == property => Some(*form),
+            _ => None,
+        })
+    }
+}
+
+/// The desired value, without the members that are `is_withheld` and have not changed.
+fn without_unchanged(sides: &ValuesAtPath<'_>, is_withheld: &dyn Fn(&[String]) -> bool) -> Option<Value> {
+    if is_withheld(&sides.path) || sides.to?.as_map().is_none() {
+        return sides.to.cloned();
+    }
+    let members = sides.members().filter(|member| member.is_changed() || !is_withheld(&member.path));
+    let kept = members
+        .filter_map(|member| Some((member.path.last()?.clone(), without_unchanged(&member, is_withheld)?)));
+    Some(kept.collect())
+}
+
+/// `live` with what `declared` has at `pointer`. `None` if it has nothing there.
+fn graft(live: Option<&Value>, declared: &Value, pointer: &[String]) -> Option<Value> {
+    let Some((step, rest)) = pointer.split_first() else { return Some(declared.clone()) };
+    if let Some(declared) = declared.as_list() {
+        // Some schemas leave out the `*`.
+        let rest = if step == "*" { rest } else { pointer };
+        let live = live.and_then(Value::as_list).unwrap_or(declared);
+        let grafted: Vec<_> =
+            live.iter().map(|item| graft(Some(item), closest_match(item, declared), rest)).collect();
+        let items = grafted.iter().zip(live).map(|(grafted, item)| grafted.as_ref().unwrap_or(item).clone());
+        return grafted.iter().any(Option::is_some).then(|| Value::List(items.collect()));
+    }
+    let inner = graft(live.and_then(|live| live.get(step)), declared.get(step)?, rest)?;
+    let mut members = live.unwrap_or(declared).as_map()?.clone();
+    members.insert(step.clone(), inner);
+    Some(Value::Map(members))
 }

@@ -4,17 +4,21 @@ use belay_core::Value;
 use belay_core::provider::Subject;
 
 use super::model::LiveResource;
-use super::resource_type::{CloudControlType, same};
-use super::shared_lists;
+use super::resource_type::{CloudControlType, closest_match, is_equivalent};
+
+const RULE_KEYS: [&str; 3] = ["IpProtocol", "FromPort", "ToPort"];
 
 impl CloudControlType {
     pub fn properties(&self, live: &LiveResource, subject: &Subject) -> Value {
-        let mut properties = self.chosen(&live.model, &subject.inputs, &mut Vec::new());
+        let mut model = live.model.clone();
+        self.shared_lists().for_each(|list| list.drop_others(&mut model, &subject.inputs));
+        unsubstitute(&mut model, &subject.inputs);
+        let mut properties = self.chosen(&model, &subject.inputs, &mut Vec::new());
         if let Value::Map(map) = &mut properties {
             if subject.is_imported {
                 // An update writes a property whole, so a rollback needs the property's whole value.
                 for (name, value) in map.iter_mut() {
-                    *value = live.model.get(name).cloned().unwrap_or_default();
+                    *value = model.get(name).cloned().unwrap_or_default();
                 }
             }
             if let Some(name) = self.facts.name_property {
@@ -29,7 +33,7 @@ impl CloudControlType {
                 map.extend((!entries.is_empty()).then(|| (tags.name.to_owned(), tags.value(entries))));
             }
         }
-        shared_lists::drop_others(self.type_name(), &mut properties, &subject.inputs);
+
         for pointer in self.schema.read_only().iter().chain(self.schema.write_only()) {
             remove(&mut properties, pointer);
         }
@@ -43,7 +47,22 @@ impl CloudControlType {
             (Value::Map(_), Value::Map(_)) if has_members() => self.chosen_members(live, declared, path),
             (Value::List(items), Value::List(declared)) => {
                 path.push("*".to_owned());
-                let chosen = |item| self.chosen(item, closest_match(item, declared), path);
+                let shared = self.shared_list(&path[0]).filter(|_| path.len() == 2);
+                let chosen = |item| {
+                    let own =
+                        shared.as_ref().and_then(|list| declared.iter().find(|it| list.is(it, item, items)));
+                    let mut chosen =
+                        self.chosen(item, own.unwrap_or_else(|| closest_match(item, declared)), path);
+                    // What identifies a rule is the same, however EC2 spells it.
+                    if let (Some(own), Value::Map(members)) = (own, &mut chosen) {
+                        members.extend(
+                            RULE_KEYS
+                                .iter()
+                                .filter_map(|key| Some(((*key).to_owned(), own.get(key)?.clone()))),
+                        );
+                    }
+                    chosen
+                };
                 let items = items.iter().map(chosen).collect();
                 path.pop();
                 Value::List(items)
@@ -71,33 +90,23 @@ impl CloudControlType {
     }
 }
 
-/// The declared item that a live one most likely came from, since services reorder lists.
-fn closest_match<'a>(item: &Value, declared: &'a [Value]) -> &'a Value {
-    let likeness = |candidate: &&Value| {
-        let members = candidate.as_map().into_iter().flatten();
-        let (equal, unequal): (Vec<_>, Vec<_>) =
-            members.partition(|(name, value)| same(item.get(name), Some(value)));
-        (
-            candidate.same_as(item),
-            equal.len(),
-            std::cmp::Reverse(unequal.len()),
-            is_equivalent(item, candidate),
-        )
+/// A definition is read back with its substitutions made.
+fn unsubstitute(model: &mut Value, inputs: &Value) {
+    const TEXT: &str = "DefinitionString";
+    let (Some(declared), Some(Value::Map(values))) =
+        (inputs.get(TEXT), inputs.get("DefinitionSubstitutions"))
+    else {
+        return;
     };
-    declared.iter().max_by_key(likeness).unwrap_or(&Value::Null)
-}
-
-/// Whether the service only rewrote the value: another case, a version made exact, or an id made an ARN and
-/// the reverse.
-fn is_equivalent(live: &Value, declared: &Value) -> bool {
-    let (Some(live), Some(declared)) = (live.expose_text(), declared.expose_text()) else { return false };
-    let is_arn_of = |arn: &str, id: &str| {
-        arn.starts_with("arn:") && arn.strip_suffix(id).is_some_and(|rest| rest.ends_with([':', '/']))
-    };
-    live.eq_ignore_ascii_case(&declared)
-        || live.strip_prefix(&*declared).is_some_and(|rest| rest.starts_with('.'))
-        || is_arn_of(&live, &declared)
-        || is_arn_of(&declared, &live)
+    let mut expected = declared.expose_text().unwrap_or_default().into_owned();
+    for (name, value) in values {
+        expected = expected.replace(&format!("${{{name}}}"), &value.expose_text().unwrap_or_default());
+    }
+    if let Value::Map(model) = model
+        && let Some(read) = model.get_mut(TEXT).filter(|read| read.same_as(&expected.into()))
+    {
+        *read = declared.clone();
+    }
 }
 
 fn remove(value: &mut Value, pointer: &[String]) {

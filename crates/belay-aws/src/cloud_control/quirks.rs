@@ -10,6 +10,10 @@ pub fn of<T: Copy>(table: ByType<T>, type_name: &str) -> Option<T> {
     table.iter().find(|(name, _)| *name == short(type_name)).map(|(_, value)| *value)
 }
 
+pub fn of_service<T: Copy>(table: ByType<T>, type_name: &str) -> Option<T> {
+    table.iter().find(|(service, _)| among(&[service], type_name)).map(|(_, value)| *value)
+}
+
 /// Whether `list` has the type, or its whole service.
 pub fn among(list: &[&str], type_name: &str) -> bool {
     let name = short(type_name);
@@ -53,9 +57,12 @@ pub const REF: ByType<&str> = &[
     ("ApiGatewayV2::RouteResponse", "RouteResponseId"),
     ("ApiGatewayV2::Stage", "StageName"),
     ("AppConfig::ConfigurationProfile", "ConfigurationProfileId"),
+    ("AppConfig::Deployment", "DeploymentNumber"),
     ("AppConfig::Environment", "EnvironmentId"),
     ("AppConfig::HostedConfigurationVersion", "VersionNumber"),
+    ("AppSync::ApiKey", "Arn"),
     ("ApplicationAutoScaling::ScalingPolicy", "Arn"),
+    ("Athena::PreparedStatement", "StatementName"),
     ("AutoScaling::LifecycleHook", "LifecycleHookName"),
     ("AutoScaling::ScheduledAction", "ScheduledActionName"),
     ("Batch::JobDefinition", "JobDefinitionArn"),
@@ -66,21 +73,32 @@ pub const REF: ByType<&str> = &[
     ("Cognito::UserPoolIdentityProvider", "ProviderName"),
     ("Cognito::UserPoolResourceServer", "Identifier"),
     ("Cognito::UserPoolUser", "Username"),
+    ("EC2::ClientVpnTargetNetworkAssociation", "AssociationId"),
     ("EC2::EIP", "PublicIp"),
     ("EC2::VPCCidrBlock", "Id"),
     ("ECS::Service", "ServiceArn"),
+    ("EMR::InstanceFleetConfig", "InstanceFleetId"),
+    ("EMR::InstanceGroupConfig", "InstanceGroupId"),
     ("ElasticBeanstalk::ApplicationVersion", "Id"),
     ("ElasticBeanstalk::ConfigurationTemplate", "TemplateName"),
+    ("Events::EventBusPolicy", "StatementId"),
     ("Events::Rule", "Name"),
     ("Glue::Connection", "Name"),
     ("Glue::Table", "Name"),
+    ("GuardDuty::Filter", "Name"),
+    ("GuardDuty::IPSet", "Id"),
+    ("GuardDuty::Master", "MasterId"),
+    ("GuardDuty::Member", "MemberId"),
+    ("GuardDuty::ThreatIntelSet", "Id"),
     ("Logs::LogStream", "LogStreamName"),
     ("Logs::MetricFilter", "FilterName"),
     ("Logs::SubscriptionFilter", "FilterName"),
     ("Route53::RecordSet", "Name"),
+    ("SES::ConfigurationSetEventDestination", "Id"),
     ("SES::ReceiptRule", "RuleName"),
     ("SSM::MaintenanceWindowTarget", "WindowTargetId"),
     ("SSM::MaintenanceWindowTask", "WindowTaskId"),
+    ("ServiceDiscovery::Instance", "InstanceId"),
 ];
 
 /// Names that belay generates although the identifier does not show them to be the type's own.
@@ -181,21 +199,69 @@ pub const REPLACING: ByType<&[&str]> = &[
     ("Events::Rule", &["EventBusName"]),
 ];
 
-/// Write-only properties that act each time they are sent, as by setting a new password.
-pub const SENT_ONLY_IF_CHANGED: ByType<&[&str]> = &[
-    ("CodeCommit::Repository", &["Code"]),
-    ("RDS::DBCluster", &["MasterUserPassword"]),
-    ("RDS::DBInstance", &["MasterUserPassword"]),
-    ("SecretsManager::Secret", &["GenerateSecretString", "SecretString"]),
+/// A read gives values that an update refuses, as users of Cloud Control report.
+pub const READS_WHAT_IT_REFUSES: &[&str] = &["BedrockAgentCore::Gateway", "OpenSearchService::Domain"];
+
+/// The read-only part of an identifier, and what it is when each of these properties is set. `None` stands for that
+/// property's own value.
+pub const IDENTIFIER_PART: ByType<&[(&str, Option<&str>)]> = &[
+    (
+        "EC2::Route",
+        &[
+            ("DestinationCidrBlock", None),
+            ("DestinationIpv6CidrBlock", None),
+            ("DestinationPrefixListId", None),
+        ],
+    ),
+    ("EC2::VPCGatewayAttachment", &[("InternetGatewayId", Some("IGW")), ("VpnGatewayId", Some("VGW"))]),
 ];
 
-/// Lists to which other resources and tools add items. An update keeps those.
-pub const SHARED_LISTS: ByType<&[&str]> = &[
-    ("IAM::Group", &["ManagedPolicyArns", "Policies"]),
-    ("IAM::Role", &["ManagedPolicyArns", "Policies"]),
-    ("IAM::User", &["Groups", "ManagedPolicyArns", "Policies"]),
-    ("SNS::Topic", &["Subscription"]),
+/// A resource whose attributes change with another's.
+#[derive(Clone, Copy)]
+pub struct Altered {
+    /// The other's property that names it.
+    pub named_by: &'static str,
+    /// Its type, alone.
+    pub types: &'static [&'static str; 1],
+    pub attributes: &'static [&'static str],
+}
+
+const INSTANCE_ADDRESS: Altered = Altered {
+    named_by: "InstanceId",
+    types: &["AWS::EC2::Instance"],
+    attributes: &["PublicDnsName", "PublicIp"],
+};
+
+pub const ALTERS: ByType<Altered> = &[
+    ("EC2::EIP", INSTANCE_ADDRESS),
+    ("EC2::EIPAssociation", INSTANCE_ADDRESS),
+    (
+        "EC2::SubnetCidrBlock",
+        Altered { named_by: "SubnetId", types: &["AWS::EC2::Subnet"], attributes: &["Ipv6CidrBlocks"] },
+    ),
+    (
+        "EC2::SubnetNetworkAclAssociation",
+        Altered {
+            named_by: "SubnetId",
+            types: &["AWS::EC2::Subnet"],
+            attributes: &["NetworkAclAssociationId"],
+        },
+    ),
+    (
+        "EC2::VPCCidrBlock",
+        Altered {
+            named_by: "VpcId",
+            types: &["AWS::EC2::VPC"],
+            attributes: &["CidrBlockAssociations", "Ipv6CidrBlocks"],
+        },
+    ),
 ];
+
+/// The property that names what takes only one change at a time, by the service.
+pub const ONE_AT_A_TIME: ByType<&str> = &[("ApiGateway", "RestApiId"), ("ApiGatewayV2", "ApiId")];
+
+/// The direct handler deletes these whatever their properties, since it does more than Cloud Control would.
+pub const DELETED_BY_HANDLER: &[&str] = &["ECR::Repository", "IAM::Role", "Lambda::Function"];
 
 /// An update in place may change an attribute whose name ends like this.
 pub const CHANGING_ENDINGS: &[&str] = &[
@@ -233,14 +299,24 @@ mod tests {
     fn every_type_and_property_that_is_named_exists() {
         let single =
             [REF, NAME, NAMED_BY].into_iter().flatten().map(|(name, it)| (name, std::slice::from_ref(it)));
-        let several = [UNIQUE, REPLACING, SENT_ONLY_IF_CHANGED, SHARED_LISTS, CHANGING].into_iter().flatten();
+        let several = [UNIQUE, REPLACING, CHANGING].into_iter().flatten();
         for (name, properties) in single.chain(several.map(|(name, it)| (name, *it))) {
             let schema = belay_schema::get(&format!("AWS::{name}")).expect(name);
             for property in properties {
                 assert!(schema.property(&Vec::from_iter(property.split('.'))).is_some(), "{name} {property}");
             }
         }
-        for name in [GLOBAL, NEVER_NAMED, PLAIN_NAME, LISTED_BY_NAME, OVERWRITES].concat() {
+        for name in [
+            GLOBAL,
+            NEVER_NAMED,
+            PLAIN_NAME,
+            LISTED_BY_NAME,
+            OVERWRITES,
+            READS_WHAT_IT_REFUSES,
+            DELETED_BY_HANDLER,
+        ]
+        .concat()
+        {
             assert!(belay_schema::type_names().any(|known| among(&[name], known)), "{name}");
         }
     }

@@ -9,7 +9,7 @@ use belay_core::provider::{Fault, Note, Ownership, OwnershipTags};
 use super::model::LiveResource;
 use super::quirks::{self, LISTED_BY_NAME, OVERWRITES};
 use super::resource_type::CloudControlType;
-use crate::base::{AwsFailure, AwsSession, Result};
+use crate::base::{AwsFailure, AwsSession, Poll, Result};
 
 const MISSING: &[&str] = &["ResourceNotFoundException"];
 /// What some read handlers answer for a resource whose parent is missing, or for a malformed identifier.
@@ -67,7 +67,25 @@ impl ResourceReader<'_> {
         identifier: &str,
         is_current: impl Fn(&LiveResource) -> bool + Send,
     ) -> Result<Option<LiveResource>> {
-        let mut rereads = self.s.rereads();
+        self.reread(self.s.rereads(), identifier, is_current).await
+    }
+
+    /// Reads a resource that Cloud Control has just reported made.
+    pub async fn find_new(&self, identifier: &str) -> Result<Option<LiveResource>> {
+        self.reread(self.s.rereads_after_write(), identifier, |_| true).await
+    }
+
+    /// Whether the subject's resource has gone.
+    pub async fn is_gone(&self, identifier: &str) -> Result<bool> {
+        Ok(self.reread(self.s.rereads_of_subject(), identifier, |_| true).await?.is_none())
+    }
+
+    async fn reread(
+        &self,
+        mut rereads: Poll<'_>,
+        identifier: &str,
+        is_current: impl Fn(&LiveResource) -> bool + Send,
+    ) -> Result<Option<LiveResource>> {
         loop {
             let live = self.find(identifier).await?;
             if live.as_ref().is_some_and(&is_current) || !rereads.again().await? {
@@ -84,7 +102,9 @@ impl ResourceReader<'_> {
     pub async fn ours(&self, identifier: &str) -> Result<Option<LiveResource>> {
         let (subject, resource_type) = (self.s.subject, self.resource_type);
         let is_marked = |live: &LiveResource| resource_type.ownership(live, subject) != Ownership::Unmarked;
-        let Some(live) = self.find_until(identifier, is_marked).await? else { return Ok(None) };
+        let Some(live) = self.reread(self.s.rereads_of_subject(), identifier, is_marked).await? else {
+            return Ok(None);
+        };
         match resource_type.ownership(&live, subject) {
             Ownership::Ours => Ok(Some(live)),
             // Another object could take the name only after our resource was deleted.

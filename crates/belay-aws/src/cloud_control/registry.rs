@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use belay_core::provider::{Catalog, Fault, Provider};
 use belay_schema::Schema;
 
+use super::availability::Availability;
 use super::provider::CloudControl;
 use super::routed::Routed;
 use crate::base::{Api, Connection};
@@ -18,23 +19,33 @@ const NOT_IN_THE_REGISTRY: [&str; 3] = ["AWS::Serverless::", "Belay::", "Custom:
 
 pub struct Registry {
     connection: Arc<Connection>,
+    availability: Arc<Availability>,
     direct: Vec<Arc<dyn Provider>>,
     made: Mutex<HashMap<String, Arc<dyn Provider>>>,
 }
 
 impl Registry {
     pub fn new(connection: &Arc<Connection>, direct: Vec<Arc<dyn Provider>>) -> Registry {
-        Registry { connection: connection.clone(), direct, made: Mutex::default() }
+        Registry {
+            connection: connection.clone(),
+            availability: Availability::new(connection),
+            direct,
+            made: Mutex::default(),
+        }
     }
 
     fn made(&self) -> MutexGuard<'_, HashMap<String, Arc<dyn Provider>>> {
         self.made.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn generic(&self, schema: &'static Schema) -> CloudControl {
+        CloudControl::new(&self.connection, &self.availability, schema)
+    }
+
     fn make(&self, type_name: &str) -> Option<Arc<dyn Provider>> {
         let schema =
             belay_schema::get(type_name).filter(|it| it.is_provisionable() && !NEVER.contains(&type_name));
-        match (self.direct.provider(type_name), schema.map(|it| CloudControl::new(&self.connection, it))) {
+        match (self.direct.provider(type_name), schema.map(|it| self.generic(it))) {
             (Some(direct), Some(generic)) => Some(Arc::new(Routed { direct, generic })),
             (None, Some(generic)) => Some(Arc::new(generic)),
             (direct, None) => direct,
@@ -81,7 +92,7 @@ impl Catalog for Registry {
         // The registry ignores case, and templates do not.
         if schema.is_provisionable() && schema.type_name() == type_name {
             // Like the embedded schemas, this schema is needed for as long as the process lives.
-            let provider = || Arc::new(CloudControl::new(&self.connection, Box::leak(Box::new(schema)))) as _;
+            let provider = || Arc::new(self.generic(Box::leak(Box::new(schema)))) as _;
             self.made().entry(type_name.to_owned()).or_insert_with(provider);
         }
         Ok(())

@@ -2,26 +2,20 @@
 
 use std::time::Duration;
 
+use aws_sdk_cloudcontrol::Client;
 use aws_sdk_cloudcontrol::types::ProgressEvent;
-use belay_core::provider::{BackoffKind, Context, Fault, Wait};
+use belay_core::provider::{BackoffKind, Fault, Wait};
 
-use crate::base::AwsFailure;
+use crate::base::{AwsFailure, AwsSession, IamRetries, is_throttling, is_too_new};
 
-const IAM_CATCHES_UP_WITHIN: Duration = Duration::from_secs(60);
 const PASSES_WITHIN: Duration = Duration::from_secs(120);
+/// API Gateway deletes one API in 30 s.
+const THROTTLED_FOR: Duration = Duration::from_secs(600);
+/// Lambda can take 40 minutes to release a network interface, and a cancelled change as long to end.
+const IN_USE_FOR: Duration = Duration::from_secs(45 * 60);
+/// However little lag is allowed for.
+const SHORTEST_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Only the message shows that a role or profile is too new to be known.
-const TOO_NEW: &[&str] = &[
-    "cannot be assumed",
-    "could not assume",
-    "invalid iam instance profile",
-    "invalid iaminstanceprofile",
-    "invalid principal",
-    "not authorized to assume",
-    "not authorized to perform",
-    "role does not have permissions",
-    "unable to assume",
-];
 /// A resource that has just been deleted can hold on to a subnet or security group for a while.
 const STILL_IN_USE: &[&str] =
     &["dependencyviolation", "has a dependent object", "has dependencies and cannot be"];
@@ -33,9 +27,14 @@ pub enum ErrorCause {
     NotUpdatable,
     /// The error is likely to pass.
     Busy,
+    Throttled,
+    /// Something else still uses the resource.
+    InUse,
     IamLags,
     /// The handler was interrupted, and does not know what it did.
     CutOff,
+    /// The handler began, and stopped for good half way.
+    Unfinished,
     /// The request is invalid, so an earlier attempt would have been refused too.
     Invalid,
     Other,
@@ -49,6 +48,11 @@ pub struct RequestError {
 }
 
 impl RequestError {
+    /// Whether the handler may have made a resource without saying so.
+    pub fn may_have_left_something(&self) -> bool {
+        self.began && matches!(self.cause, ErrorCause::Taken | ErrorCause::CutOff | ErrorCause::Unfinished)
+    }
+
     pub fn refusal(failure: AwsFailure) -> RequestError {
         let fault = Fault::from(failure.clone());
         RequestError {
@@ -65,7 +69,7 @@ impl RequestError {
             event.status_message().unwrap_or("no reason was given").split_whitespace().collect();
         let message = format!("Cloud Control reported {label}: {}", words.join(" "));
         RequestError {
-            cause: cause(|it| Some(it) == code, &message),
+            cause: cause(|it| it == label, &message),
             fault: Fault::permanent(message),
             began: true,
         }
@@ -77,16 +81,23 @@ fn cause(is: impl Fn(&str) -> bool, message: &str) -> ErrorCause {
     let message = message.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
     let among = |codes: &[&str]| codes.iter().any(|code| is(code));
-    let caller_is_denied = says(&["user: arn:"]) && says(&["not authorized to perform"]);
     match () {
         () if is("AlreadyExists") || says(&["already exist"]) => ErrorCause::Taken,
-        () if says(TOO_NEW) && !caller_is_denied => ErrorCause::IamLags,
+        () if is("Throttling") || is_throttling(&message) => ErrorCause::Throttled,
+        () if is_too_new(&message) => ErrorCause::IamLags,
         () if among(&["NotFound", "ResourceNotFound"]) => ErrorCause::Missing,
         () if is("NotUpdatable") => ErrorCause::NotUpdatable,
-        () if among(&["ResourceConflict", "ServiceInternalError", "Throttling"]) || says(STILL_IN_USE) => {
-            ErrorCause::Busy
+        () if says(STILL_IN_USE) => ErrorCause::InUse,
+        () if is("ResourceConflict") || says(&["concurrent modification"]) => ErrorCause::Busy,
+        // A handler's own copy of the credentials can run out, and the next request gets a new one.
+        () if among(&["InvalidCredentials", "NetworkFailure", "ServiceInternalError", "ServiceTimeout"]) => {
+            ErrorCause::CutOff
         }
-        () if among(&["NetworkFailure", "ServiceTimeout"]) => ErrorCause::CutOff,
+        () if among(&["CANCEL_COMPLETE", "InternalFailure", "NotStabilized"])
+            || says(&["status code: 5"]) =>
+        {
+            ErrorCause::Unfinished
+        }
         () if among(&["InvalidRequest", "TypeNotFound", "UnsupportedAction", "Validation"]) => {
             ErrorCause::Invalid
         }
@@ -95,26 +106,49 @@ fn cause(is: impl Fn(&str) -> bool, message: &str) -> ErrorCause {
 }
 
 /// The bounds on one call's further requests.
-pub struct Retries {
-    iam: Wait,
+pub struct Retries<'a> {
+    s: &'a AwsSession<'a, Client>,
+    is_delete: bool,
+    iam: IamRetries,
     busy: Wait,
+    throttled: Wait,
+    in_use: Wait,
 }
 
-impl Retries {
-    pub fn new() -> Retries {
+impl<'a> Retries<'a> {
+    pub fn new(s: &'a AwsSession<'a, Client>) -> Retries<'a> {
+        let wait =
+            |limit, what| Wait::new(BackoffKind::Retry, s.lag().of(limit).max(SHORTEST_PATIENCE), what);
         Retries {
-            iam: Wait::new(BackoffKind::Retry, IAM_CATCHES_UP_WITHIN, "IAM to catch up"),
-            busy: Wait::new(BackoffKind::Retry, PASSES_WITHIN, "it to pass"),
+            s,
+            is_delete: false,
+            iam: IamRetries::new(s.lag(), s.cx),
+            busy: wait(PASSES_WITHIN, "it to pass"),
+            throttled: Wait::new(BackoffKind::Retry, THROTTLED_FOR, "AWS to stop throttling"),
+            in_use: wait(IN_USE_FOR, "it to be free"),
         }
     }
 
+    pub fn of_delete(s: &'a AwsSession<'a, Client>) -> Retries<'a> {
+        Retries { is_delete: true, ..Retries::new(s) }
+    }
+
     /// Waits until another request is worth sending, or gives the fault to report.
-    pub async fn pause(&mut self, request_error: RequestError, cx: &dyn Context) -> Result<(), Fault> {
-        let wait = match request_error.cause {
-            ErrorCause::IamLags => &mut self.iam,
-            ErrorCause::Busy | ErrorCause::CutOff => &mut self.busy,
-            _ => return Err(request_error.fault),
+    pub async fn pause(&mut self, RequestError { cause, fault, .. }: RequestError) -> Result<(), Fault> {
+        let wait = match cause {
+            ErrorCause::Throttled => {
+                self.s.slow_down();
+                &mut self.throttled
+            }
+            ErrorCause::InUse if self.is_delete => &mut self.in_use,
+            ErrorCause::Busy if self.s.undoing => &mut self.in_use,
+            ErrorCause::Busy | ErrorCause::CutOff | ErrorCause::InUse => &mut self.busy,
+            ErrorCause::Taken | ErrorCause::NotUpdatable | ErrorCause::Unfinished => return Err(fault),
+            ErrorCause::Missing | ErrorCause::Invalid | ErrorCause::Other if self.is_delete => {
+                return Err(fault);
+            }
+            _ => return if self.iam.pause(&fault, self.s.cx).await { Ok(()) } else { Err(fault) },
         };
-        cx.pause(wait).await.map_err(|stop| Fault::new(stop.kind, format!("{}; {stop}", request_error.fault)))
+        self.s.cx.pause(wait).await.map_err(|stop| Fault::new(stop.kind, format!("{fault}; {stop}")))
     }
 }

@@ -10,11 +10,15 @@ use aws_sdk_cloudcontrol::Client;
 use aws_sdk_cloudcontrol::types::{OperationStatus, ProgressEvent};
 use belay_core::Value;
 use belay_core::ids::Token;
-use belay_core::provider::Fault;
+use belay_core::provider::{Fault, Note};
 use belay_schema::HandlerKind;
+use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tokio::time::Instant;
 
+use super::quirks::{self, ONE_AT_A_TIME};
 use super::reader::ResourceReader;
 use super::request_error::{ErrorCause, RequestError};
 use crate::base::{AwsFailure, AwsSession, Result};
@@ -25,6 +29,11 @@ const REMEMBERED_FOR: u64 = 35 * 3600;
 const LONGEST_RETRY_AFTER: u64 = 60;
 /// Extra time after the handler's own timeout, for Cloud Control to report the timeout.
 const GRACE: Duration = Duration::from_secs(300);
+
+/// Cloud Control takes only about 25 reads a second.
+const BETWEEN_POLLS: Duration = Duration::from_secs(1);
+/// A request that ends by itself tells what it did, so one that is not wanted gets this long to end.
+const BEFORE_CANCEL: Duration = Duration::from_secs(5);
 
 /// The call's checkpoint.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +50,8 @@ pub struct RequestCheckpoint {
     pub was_absent: bool,
     /// The resource that a failed create left. The current request deletes it.
     pub leftover: Option<String>,
+    /// The service's own delete may have been sent.
+    pub is_direct: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +72,11 @@ pub struct RequestRunner<'a> {
     pub reader: ResourceReader<'a>,
     pub progress: RequestCheckpoint,
     token: &'a Token,
+}
+
+/// Whether a call with this checkpoint has begun to work through Cloud Control.
+pub fn has_begun(checkpoint: &Value) -> bool {
+    checkpoint.get("ended").is_some()
 }
 
 fn now() -> u64 {
@@ -110,6 +126,7 @@ impl<'a> RequestRunner<'a> {
                 WriteRequest::Update { .. } => HandlerKind::Update,
                 WriteRequest::Delete { .. } => HandlerKind::Delete,
             });
+        let _turn = OptionFuture::from(self.contended(operation).map(|it| s.connection.turns.take(it))).await;
         let mut known = None;
         if self.progress.request.is_none() {
             let is_replay = self.is_open();
@@ -143,12 +160,40 @@ impl<'a> RequestRunner<'a> {
                 }
             }
         }
-        self.follow(known, limit).await
+        let may_cancel = !s.undoing && !matches!(operation, WriteRequest::Delete { .. });
+        self.follow(known, limit, may_cancel).await
     }
 
-    async fn follow(&mut self, mut known: Option<ProgressEvent>, limit: Duration) -> Result<RequestResult> {
-        let s = self.reader.s;
-        let mut poll = s.poll(limit, "Cloud Control to finish");
+    /// What takes only one change at a time, if the request is a change of such a resource.
+    fn contended(&self, operation: WriteRequest<'_>) -> Option<String> {
+        let type_name = self.reader.resource_type.type_name();
+        let property = quirks::of_service(ONE_AT_A_TIME, type_name)?;
+        match self.reader.s.subject.inputs.get(property).and_then(Value::expose_text) {
+            Some(api) => Some(format!("the API {api}")),
+            None => {
+                matches!(operation, WriteRequest::Delete { .. }).then(|| format!("deletes of {type_name}"))
+            }
+        }
+    }
+
+    /// The request may be over by now, or be past cancelling. Either way the next poll tells.
+    async fn cancel(&self) {
+        let (s, token) = (self.reader.s, self.progress.request.clone());
+        let request = s.client.cancel_resource_request().set_request_token(token);
+        s.cx.note(Note::Message(match s.write(|| request.clone().send()).await {
+            Ok(_) => "its request is being cancelled".to_owned(),
+            Err(failure) => format!("its request could not be cancelled: {}", Fault::from(failure)),
+        }));
+    }
+
+    async fn follow(
+        &mut self,
+        mut known: Option<ProgressEvent>,
+        limit: Duration,
+        mut may_cancel: bool,
+    ) -> Result<RequestResult> {
+        let (s, began) = (self.reader.s, Instant::now());
+        let mut poll = s.poll(limit, "Cloud Control to finish").at_least(s.lag().of(BETWEEN_POLLS));
         loop {
             let event = match known.take() {
                 Some(event) => event,
@@ -169,6 +214,12 @@ impl<'a> RequestRunner<'a> {
                     return Ok(RequestResult::Failed(RequestError::failure(&event)));
                 }
                 _ => {}
+            }
+            let is_overdue = may_cancel && began.elapsed() >= s.lag().of(BEFORE_CANCEL);
+            if is_overdue && s.cx.unwanted().now_or_never().is_some() {
+                may_cancel = false;
+                self.cancel().await;
+                continue;
             }
             let asked = event.retry_after().and_then(|time| SystemTime::try_from(*time).ok());
             let due =

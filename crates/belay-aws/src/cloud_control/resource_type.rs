@@ -6,6 +6,7 @@ use belay_core::Value;
 use belay_core::provider::{Observed, Scope, TypeTraits};
 use belay_schema::{Pointer, Schema};
 
+use super::hazards::{self, Hazard};
 use super::quirks::{self, CHANGING, CHANGING_ENDINGS, GLOBAL, REF, REPLACING, UNIQUE};
 use super::{names, snapshot};
 use crate::base::{TagProperty, holds_data};
@@ -17,6 +18,7 @@ pub struct CloudControlType {
     pub schema: &'static Schema,
     pub facts: TypeTraits,
     pub tags: Option<TagProperty<'static>>,
+    pub hazards: Vec<(Pointer, Hazard)>,
 }
 
 /// The value at a pointer that leads through no list.
@@ -60,11 +62,22 @@ impl CloudControlType {
                 if quirks::among(GLOBAL, type_name) { Scope::Account } else { Scope::Region },
             )
         };
-        CloudControlType { schema, facts, tags }
+        CloudControlType { schema, facts, tags, hazards: hazards::of(schema) }
     }
 
     pub fn type_name(&self) -> &'static str {
         self.schema.type_name()
+    }
+
+    /// Whether the value at `path` must be left out of an update unless it has changed.
+    pub fn acts(&self, path: &[String]) -> bool {
+        self.hazards.iter().any(|(pointer, hazard)| *hazard == Hazard::Acts && path.starts_with(pointer))
+    }
+
+    /// Whether the object that holds `path` is invalid without it.
+    pub fn requires(&self, path: &[String]) -> bool {
+        let parent = |(name, parent): (&String, _)| Some(self.schema.property(parent)?.requires(name));
+        path.split_last().and_then(parent).unwrap_or(false)
     }
 
     /// The parts of the identifier, if `inputs` give them all.
@@ -120,4 +133,33 @@ impl CloudControlType {
         };
         stays.then(|| earlier.clone())
     }
+}
+
+/// The declared item that a live one most likely came from, since services reorder lists.
+pub fn closest_match<'a>(item: &Value, declared: &'a [Value]) -> &'a Value {
+    let likeness = |candidate: &&Value| {
+        let members = candidate.as_map().into_iter().flatten();
+        let (equal, unequal): (Vec<_>, Vec<_>) =
+            members.partition(|(name, value)| same(item.get(name), Some(value)));
+        (
+            candidate.same_as(item),
+            equal.len(),
+            std::cmp::Reverse(unequal.len()),
+            is_equivalent(item, candidate),
+        )
+    };
+    declared.iter().max_by_key(likeness).unwrap_or(&Value::Null)
+}
+
+/// Whether the service only rewrote the value: another case, a version made exact, or an id made an ARN and
+/// the reverse.
+pub fn is_equivalent(live: &Value, declared: &Value) -> bool {
+    let (Some(live), Some(declared)) = (live.expose_text(), declared.expose_text()) else { return false };
+    let is_arn_of = |arn: &str, id: &str| {
+        arn.starts_with("arn:") && arn.strip_suffix(id).is_some_and(|rest| rest.ends_with([':', '/']))
+    };
+    live.eq_ignore_ascii_case(&declared)
+        || live.strip_prefix(&*declared).is_some_and(|rest| rest.starts_with('.'))
+        || is_arn_of(&live, &declared)
+        || is_arn_of(&declared, &live)
 }

@@ -1,6 +1,6 @@
 //! Chooses, for each call, between a type's direct handler and Cloud Control.
 //!
-//! The choice follows from the inputs alone, so a call that is settled goes the way it went before. Both ways
+//! The choice follows from the inputs and the checkpoint, so a call that is settled goes the way it went before. Both ways
 //! give a resource the same physical id and ownership tags, and the handler's rules name it.
 
 use std::collections::BTreeMap;
@@ -12,11 +12,14 @@ use belay_core::Value;
 use belay_core::change::Grade;
 use belay_core::provider::{
     Action, Context, Fault, Found, Journaled, NameSeed, Observed, Outcome, Ownership, Problem, Provider,
-    Rules, Subject, TypeTraits,
+    Rules, Subject, TypeTraits, UpdateLimit,
 };
 use belay_schema::Schema;
 
 use super::provider::CloudControl;
+use super::quirks::{self, DELETED_BY_HANDLER};
+use super::requests::has_begun;
+use super::resource_type::{keys, same};
 use crate::base::is_unhonoured;
 
 pub struct Routed {
@@ -38,14 +41,31 @@ impl Routed {
         if self.is_direct(inputs) { &*self.direct } else { &self.generic }
     }
 
-    fn for_call(&self, call: &Journaled) -> &dyn Provider {
-        match &call.action {
-            // The direct handler can neither set nor remove a property that it does not know.
-            Action::Update { to, also, .. } => {
-                self.for_inputs([&call.subject.inputs, to].into_iter().chain(also))
+    /// The handler can neither set nor remove a property that it does not know, but it can leave one alone. That
+    /// is better than Cloud Control's update, which would send a function's code again.
+    fn updates_directly(&self, all: &[&Value]) -> bool {
+        let is_constant = |name: &str| all.iter().all(|inputs| same(inputs.get(name), all[0].get(name)));
+        let only_retags =
+            keys(all.iter().copied()).into_iter().all(|name| name == "Tags" || is_constant(name));
+        let problems = all.iter().flat_map(|inputs| self.direct.check(inputs));
+        // The handler would write an object whole, without the member that it does not know.
+        let is_left_alone =
+            |problem: Problem| only_retags || matches!(&problem.path[..], [name] if is_constant(name));
+        self.is_direct(all.iter().copied()) || problems.filter(is_unhonoured).all(is_left_alone)
+    }
+
+    fn for_call(&self, call: &Journaled, cx: &dyn Context) -> &dyn Provider {
+        let inputs = &call.subject.inputs;
+        let is_direct = match &call.action {
+            _ if has_begun(&cx.checkpoint()) => false,
+            Action::Update { to, also, repair } => {
+                let all = Vec::from_iter([inputs, to].into_iter().chain(also));
+                if *repair { self.is_direct(all) } else { self.updates_directly(&all) }
             }
-            _ => self.for_inputs([&call.subject.inputs]),
-        }
+            Action::Delete if quirks::among(DELETED_BY_HANDLER, &self.traits().type_name) => true,
+            _ => self.is_direct([inputs]),
+        };
+        if is_direct { &*self.direct } else { &self.generic }
     }
 
     /// The handler can find a resource by its name even where Cloud Control needs an ARN.
@@ -113,6 +133,14 @@ impl Rules for Routed {
         self.direct.one_way_update(old, new)
     }
 
+    fn update_limit(&self, old: &Value, new: &Value) -> Option<UpdateLimit> {
+        if self.updates_directly(&[old, new]) { None } else { self.generic.update_limit(old, new) }
+    }
+
+    fn changes_permissions(&self, observed: &Observed) -> bool {
+        self.direct.changes_permissions(observed)
+    }
+
     fn deletion_protection(&self, inputs: &Value) -> Option<String> {
         self.direct.deletion_protection(inputs)
     }
@@ -138,6 +166,10 @@ impl Provider for Routed {
         self.direct.unmanaged(subject, cx).await
     }
 
+    async fn check_offered(&self, inputs: &Value) -> Result<(), Fault> {
+        if self.is_direct([inputs]) { Ok(()) } else { self.generic.require_endpoint().await }
+    }
+
     async fn screen(&self, subjects: &[&Subject], cx: &dyn Context) -> Vec<bool> {
         self.direct.screen(subjects, cx).await
     }
@@ -152,10 +184,10 @@ impl Provider for Routed {
         {
             return Outcome::Refused(fault);
         }
-        self.for_call(call).perform(call, cx).await
+        self.for_call(call, cx).perform(call, cx).await
     }
 
     async fn settle(&self, call: &Journaled, cx: &dyn Context) -> Outcome {
-        self.for_call(call).settle(call, cx).await
+        self.for_call(call, cx).settle(call, cx).await
     }
 }

@@ -1,59 +1,136 @@
-//! Lists such as a user's policies, which Cloud Control reads and writes whole, whoever added their items.
+//! Lists such as a security group's rules, which Cloud Control reads and writes whole, whoever added their items.
 
 use belay_core::Value;
+use serde_json::json;
 
-use super::quirks::{self, SHARED_LISTS};
+use super::hazards::Hazard;
+use super::patch::PatchInputs;
+use super::resource_type::{CloudControlType, at};
 
-fn is_shared(type_name: &str, property: &str) -> bool {
-    quirks::of(SHARED_LISTS, type_name).is_some_and(|lists| lists.contains(&property))
+const EGRESS: &str = "SecurityGroupEgress";
+const GROUP_ID: &str = "SourceSecurityGroupId";
+const GROUP_NAME: &str = "SourceSecurityGroupName";
+/// What a rule lets in or out.
+const PEERS: &[&str] = &[
+    "CidrIp",
+    "CidrIpv6",
+    "DestinationPrefixListId",
+    "DestinationSecurityGroupId",
+    "SourcePrefixListId",
+    GROUP_ID,
+    GROUP_NAME,
+];
+
+pub struct SharedList<'a> {
+    property: &'a str,
+    hazard: &'a Hazard,
 }
 
-fn items<'a>(properties: &'a Value, property: &str) -> &'a [Value] {
-    properties.get(property).and_then(Value::as_list).unwrap_or_default()
-}
-
-fn is_listed(item: &Value, inputs: &Value, property: &str) -> bool {
-    fn name(item: &Value) -> &Value {
-        item.get("PolicyName").unwrap_or(item)
+impl CloudControlType {
+    pub fn shared_lists(&self) -> impl Iterator<Item = SharedList<'_>> {
+        let lists =
+            self.hazards.iter().filter(|(_, hazard)| matches!(hazard, Hazard::Shared(_) | Hazard::Rules));
+        lists.map(|(pointer, hazard)| SharedList { property: &pointer[0], hazard })
     }
-    items(inputs, property).iter().any(|listed| name(listed).same_as(name(item)))
+
+    pub fn shared_list(&self, property: &str) -> Option<SharedList<'_>> {
+        self.shared_lists().find(|list| list.property == property)
+    }
 }
 
-/// The list in `to`, and the `live` items that no inputs list. `None` if there are no such items.
-pub fn with_others(
-    type_name: &str,
-    property: &str,
-    live: &Value,
-    to: &Value,
-    earlier: &[&Value],
-) -> Option<Value> {
-    let is_ours = |item| earlier.iter().chain([&to]).any(|inputs| is_listed(item, inputs, property));
-    let others: Vec<_> = items(live, property).iter().filter(|item| !is_ours(item)).collect();
-    (is_shared(type_name, property) && !others.is_empty())
-        .then(|| Value::List(items(to, property).iter().chain(others).cloned().collect()))
-}
+impl SharedList<'_> {
+    pub fn items<'v>(&self, properties: &'v Value) -> &'v [Value] {
+        properties.get(self.property).and_then(Value::as_list).unwrap_or_default()
+    }
 
-/// Leaves out of `live` the items that `inputs` do not list.
-pub fn drop_others(type_name: &str, live: &mut Value, inputs: &Value) {
-    let Value::Map(live) = live else { return };
-    for (property, list) in live.iter_mut().filter(|(property, _)| is_shared(type_name, property)) {
-        if let Value::List(list) = list {
-            list.retain(|item| is_listed(item, inputs, property));
+    /// The live items that none of `inputs` lists.
+    pub fn others<'v>(&self, live: &'v Value, inputs: &[&Value]) -> Vec<&'v Value> {
+        let (live, declared) =
+            (self.items(live), Vec::from_iter(inputs.iter().flat_map(|it| self.items(it))));
+        live.iter().filter(|item| !declared.iter().any(|declared| self.is(declared, item, live))).collect()
+    }
+
+    /// The live list, less what earlier inputs had, plus what the new ones have. `None` if that is all that the
+    /// new ones say.
+    pub fn merged(&self, live: &Value, change: &PatchInputs<'_>) -> Option<Value> {
+        let inputs = Vec::from_iter(change.earlier.iter().copied().chain([change.to]));
+        let (mut others, own) = (self.others(live, &inputs), self.items(change.to));
+        let had_none = change.earlier.iter().any(|earlier| self.items(earlier).is_empty());
+        if self.property == EGRESS && had_none && !own.is_empty() {
+            // As in CloudFormation, a group's first egress rule takes the place of the one that it came with.
+            others.retain(|rule| !(protocol(rule) == "-1" && is_open_to_all(rule)));
+        }
+        let had_some = change.earlier.iter().any(|earlier| !self.items(earlier).is_empty());
+        if self.property == EGRESS && change.undoing && had_some && own.is_empty() && others.is_empty() {
+            return Some(json!([{"IpProtocol": "-1", "CidrIp": "0.0.0.0/0"}]).into());
+        }
+        (!others.is_empty()).then(|| Value::List(own.iter().chain(others).cloned().collect()))
+    }
+
+    /// Leaves out of `live` the items that `inputs` do not list.
+    pub fn drop_others(&self, live: &mut Value, inputs: &Value) {
+        let others: Vec<Value> = self.others(live, &[inputs]).into_iter().cloned().collect();
+        if let Value::Map(properties) = live
+            && let Some(Value::List(items)) = properties.get_mut(self.property)
+        {
+            items.retain(|item| !others.contains(item));
+        }
+    }
+
+    /// Whether `live`, one of `all`, came from `declared`.
+    pub fn is(&self, declared: &Value, live: &Value, all: &[Value]) -> bool {
+        match self.hazard {
+            Hazard::Shared(members) if !members.is_empty() => {
+                let member = |item, path: &str| at(item, &Vec::from_iter(path.split('/').map(String::from)));
+                // The service fills in a member that was left out, such as a target's port.
+                let agrees = |path: &&str| {
+                    member(declared, path)
+                        .is_none_or(|own| member(live, path).is_some_and(|it| it.same_as(own)))
+                };
+                members.iter().any(|path| member(declared, path).is_some()) && members.iter().all(agrees)
+            }
+            Hazard::Rules => is_same_rule(declared, live, all),
+            _ => declared.same_as(live),
         }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
+fn is_same_rule(declared: &Value, live: &Value, all: &[Value]) -> bool {
+    let has_ports = |rule: &Value| protocol(rule) == protocol(declared) && ports(rule) == ports(declared);
+    let has_peer = |peer: &&str| text(declared, peer).is_some_and(|own| Some(own) == text(live, peer));
+    // A read gives a group's id for its name, so such a rule is known only if no other could be it.
+    let names_a_group = |rule: &&Value| has_ports(rule) && rule.get(GROUP_ID).is_some();
+    let is_only_candidate = || {
+        declared.get(GROUP_NAME).is_some()
+            && live.get(GROUP_NAME).is_none()
+            && all.iter().filter(names_a_group).eq([live])
+    };
+    has_ports(live) && (PEERS.iter().any(has_peer) || is_only_candidate())
+}
 
-    use super::*;
+pub fn is_open_to_all(rule: &Value) -> bool {
+    ["CidrIp", "CidrIpv6"].iter().any(|peer| text(rule, peer).is_some_and(|range| range.ends_with("/0")))
+}
 
-    #[test]
-    fn an_update_drops_only_the_items_that_the_template_listed() {
-        let groups = |names: &[&str]| Value::from(json!({"Groups": names}));
-        let (live, to, earlier) = (groups(&["old", "theirs"]), groups(&["new"]), groups(&["old"]));
-        let merged = with_others("AWS::IAM::User", "Groups", &live, &to, &[&earlier]);
-        assert_eq!(merged, Some(json!(["new", "theirs"]).into()));
-    }
+/// Such as `tcp 22-22 from 0.0.0.0/0`.
+pub fn describe_rule(rule: &Value) -> String {
+    let ((from, to), peer) = (ports(rule), PEERS.iter().find_map(|peer| text(rule, peer)));
+    format!("{} {from}-{to} from {}", protocol(rule), peer.unwrap_or_default())
+}
+
+fn text(rule: &Value, member: &str) -> Option<String> {
+    rule.get(member)?.expose_text().map(|text| text.to_lowercase())
+}
+
+fn protocol(rule: &Value) -> String {
+    let given = text(rule, "IpProtocol").unwrap_or_default();
+    let names = [("1", "icmp"), ("6", "tcp"), ("17", "udp"), ("58", "icmpv6"), ("all", "-1")];
+    names.iter().find(|(other, _)| *other == given).map_or(given, |(_, name)| (*name).to_owned())
+}
+
+/// EC2 drops the ports of a protocol that has none.
+fn ports(rule: &Value) -> (String, String) {
+    let has_ports = ["icmp", "icmpv6", "tcp", "udp"].contains(&protocol(rule).as_str());
+    let port = |member| text(rule, member).filter(|_| has_ports).unwrap_or_else(|| "-1".to_owned());
+    (port("FromPort"), port("ToPort"))
 }

@@ -18,7 +18,7 @@ pub async fn update(requests: &mut RequestRunner<'_>, change: &PatchInputs<'_>) 
     let Some(identifier) = reader.recorded() else {
         return Ok(Outcome::Refused(Fault::permanent("belay has no record of its identifier")));
     };
-    let (mut retries, mut began) = (Retries::new(), requests.progress.ended > 0);
+    let (mut retries, mut began) = (Retries::new(s), requests.progress.ended > 0);
     let stopped = |began, fault| if began { Outcome::Partial(None, fault) } else { Outcome::Refused(fault) };
     let applied = |live: &LiveResource| Outcome::Applied(resource_type.observed(live, change.to));
     loop {
@@ -59,7 +59,7 @@ pub async fn update(requests: &mut RequestRunner<'_>, change: &PatchInputs<'_>) 
                     return Ok(Outcome::Gone);
                 }
                 began |= request_error.began;
-                if let Err(fault) = retries.pause(request_error, s.cx).await {
+                if let Err(fault) = retries.pause(request_error).await {
                     return Ok(stopped(began, fault));
                 }
             }

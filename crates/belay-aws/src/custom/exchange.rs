@@ -119,11 +119,13 @@ impl<'a> Exchange<'a> {
         let inbox = Inbox::open(self.staging, &ids.request).await?;
         // If belay cannot read the response, that must show before the handler has done anything.
         inbox.read(&self.s, None).await?;
+        // A function that starts too soon keeps its stale permissions, and a Create cannot be sent again.
+        self.s.lag().await_permissions(self.s.cx).await?;
         let body = self.body(&inbox, &ids).await?;
         let mut sent_request =
             SentRequest { inbox, ids, deadline: Deadline::after(self.timeout()), is_sent: false };
         self.s.cx.save(json!(sent_request).into()).await?;
-        if let Err(failure) = target.send(&self.staging.connection, &self.s, body).await {
+        if let Err(failure) = target.send(&self.s, body).await {
             if !failure.may_have_landed() {
                 self.s.cx.save(Value::Null).await?;
             }
@@ -146,7 +148,7 @@ impl<'a> Exchange<'a> {
             return Ok(sent_request);
         }
         let body = self.body(&sent_request.inbox, &sent_request.ids).await?;
-        self.target()?.send(&self.staging.connection, &self.s, body).await?;
+        self.target()?.send(&self.s, body).await?;
         (sent_request.is_sent, sent_request.deadline) = (true, Deadline::after(self.timeout()));
         self.s.cx.save(json!(sent_request).into()).await?;
         Ok(sent_request)

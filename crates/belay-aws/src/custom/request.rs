@@ -1,15 +1,20 @@
 //! What a custom resource's handler is sent, and how.
 
+use std::time::Duration;
+
 use aws_sdk_lambda::primitives::Blob;
 use aws_sdk_lambda::types::InvocationType;
 use belay_core::Value;
 use belay_core::arn::Arn;
 use belay_core::ids::Digest;
-use belay_core::provider::{Action, Call};
+use belay_core::provider::{Action, Call, Fault};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::base::{AwsSession, Connection, Result};
+use crate::base::{AwsFailure, AwsSession, Result, is_too_new};
+
+/// An idle function in a VPC needs new network interfaces first.
+const WAKES_WITHIN: Duration = Duration::from_secs(600);
 
 /// The ids that a response must repeat.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,20 +111,20 @@ impl ServiceToken {
     }
 
     /// Hands the request over, without waiting for the handler.
-    pub async fn send(
-        &self,
-        connection: &Connection,
-        s: &AwsSession<'_, aws_sdk_s3::Client>,
-        body: String,
-    ) -> Result<()> {
+    pub async fn send(&self, s: &AwsSession<'_, aws_sdk_s3::Client>, body: String) -> Result<()> {
         if self.is_function {
-            let lambda: aws_sdk_lambda::Client = connection.client().await?;
+            let lambda: aws_sdk_lambda::Client = s.connection.client().await?;
             let request = (lambda.invoke().function_name(&self.arn))
                 .invocation_type(InvocationType::Event)
                 .payload(Blob::new(body));
-            s.write(|| request.clone().send()).retry_conflicts().retry_iam_propagation().await?;
+            let is_waking = |failure: &AwsFailure| failure.is(&["ResourceNotReadyException"]);
+            let is_lagging = |failure: &AwsFailure| is_too_new(&Fault::from(failure.clone()).message);
+            (s.write(|| request.clone().send()).retry_conflicts())
+                .retry_while(is_waking, WAKES_WITHIN, "the function to wake up")
+                .retry_during_lag(is_lagging, Duration::from_secs(120), "IAM to catch up")
+                .await?;
         } else {
-            let sns: aws_sdk_sns::Client = connection.client().await?;
+            let sns: aws_sdk_sns::Client = s.connection.client().await?;
             let request = (sns.publish().topic_arn(&self.arn))
                 .subject("AWS CloudFormation custom resource request")
                 .message(body);

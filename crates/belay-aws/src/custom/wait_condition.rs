@@ -98,7 +98,7 @@ impl WaitCondition {
     }
 
     async fn inbox(&self, s: &AwsSession<'_, aws_sdk_s3::Client>, handle: &str, count: u64) -> Result<Inbox> {
-        let endpoint = self.staging.connection.s3_endpoint().await?;
+        let endpoint = self.staging.connection.endpoint("S3").await?;
         let Some(inbox) = Inbox::at(handle, endpoint.as_deref()) else {
             return Err(AwsFailure::permanent("`Handle` must be the `Ref` of a handle that belay created"));
         };

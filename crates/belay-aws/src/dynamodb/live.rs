@@ -10,7 +10,7 @@ use super::props::{
     AttributeDefinition, Capacity, Index, KeyElement, OnDemandLimits, PROVISIONED, Projection,
     ProvisionedUnits, STANDARD_CLASS, SseSpecification, Stream, TableProps,
 };
-use crate::base::{AwsFailure, AwsSession, Result};
+use crate::base::{AwsFailure, AwsRequest, AwsSession, Result};
 
 pub const MISSING: &[&str] = &["ResourceNotFoundException"];
 /// An index on a large table takes hours to fill.
@@ -60,8 +60,18 @@ pub async fn update(
     change: impl FnOnce(UpdateTableFluentBuilder) -> UpdateTableFluentBuilder,
 ) -> Result<()> {
     let request = change(s.client.update_table().table_name(name));
-    s.write(|| request.clone().send()).retry_conflicts().await?;
+    patiently(s.write(|| request.clone().send())).await?;
     active(s, name).await.map(drop)
+}
+
+/// DynamoDB throttles changes of tables and tags with a limit error.
+pub fn patiently<'a, T: Send + 'a>(request: AwsRequest<'a, T>) -> AwsRequest<'a, T> {
+    let is_throttled = |failure: &AwsFailure| failure.is(&["LimitExceededException"]);
+    request.retry_conflicts().retry_while(
+        is_throttled,
+        Duration::from_secs(120),
+        "DynamoDB to take more changes",
+    )
 }
 
 /// The properties that a description shows, without defaults.

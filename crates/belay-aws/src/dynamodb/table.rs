@@ -164,15 +164,11 @@ impl Handler for DynamoTable {
         if !diff.remove.is_empty() {
             let request =
                 s.client.untag_resource().resource_arn(&arn).set_tag_keys(Some(diff.remove.clone()));
-            s.write(|| request.clone().send()).retry_conflicts().await?;
+            live::patiently(s.write(|| request.clone().send())).await?;
         }
         if !diff.set.is_empty() {
             let request = s.client.tag_resource().resource_arn(&arn).set_tags(Some(tag_list(&diff.set)?));
-            // For some seconds after one change of tags, DynamoDB refuses another with a limit error.
-            let too_soon = |failure: &AwsFailure| failure.is(&["LimitExceededException"]);
-            (s.write(|| request.clone().send()).retry_conflicts())
-                .retry_while(too_soon, Duration::from_secs(60), "the last change of tags to end")
-                .await?;
+            live::patiently(s.write(|| request.clone().send())).await?;
         }
         Ok(())
     }
@@ -196,7 +192,7 @@ impl Handler for DynamoTable {
         }
         if live::wait_until_stable(s, &name).await?.is_some() {
             let request = s.write(|| s.client.delete_table().table_name(&name).send());
-            request.retry_conflicts().unless(MISSING).await?;
+            live::patiently(request).unless(MISSING).await?;
         }
         Ok(())
     }

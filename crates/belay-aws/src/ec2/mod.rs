@@ -1,5 +1,6 @@
 //! The EC2 types that Cloud Control cannot provision.
 
+pub(crate) mod lambda_interfaces;
 mod network_acl_entry;
 mod route_propagation;
 

@@ -25,6 +25,8 @@ pub struct RepositoryProps {
     repository_name: String,
     image_tag_mutability: Option<String>,
     #[serde(default)]
+    empty_on_delete: bool,
+    #[serde(default)]
     lifecycle_policy: RepositoryLifecycle,
     repository_policy_text: Option<Document>,
 }
@@ -63,6 +65,7 @@ impl AwsType for Repository {
     type Client = QueryClient;
 
     const HONOURED: &[&str] = &[
+        "EmptyOnDelete",
         MUTABILITY,
         "LifecyclePolicy.LifecyclePolicyText",
         "RepositoryName",
@@ -164,19 +167,15 @@ impl Handler for Repository {
         Ok(())
     }
 
-    /// Never forced, so a repository that holds images stays.
+    /// Without `EmptyOnDelete`, a repository that holds images stays.
     async fn delete(
         s: &AwsSession<'_, QueryClient>,
-        _: &RepositoryProps,
+        props: &RepositoryProps,
         seen: &Existing<Json>,
     ) -> Result<()> {
-        write(
-            s,
-            "DeleteRepository",
-            json!({"repositoryName": seen.observed.physical_id.to_string()}),
-            MISSING,
-        )
-        .await
+        let input =
+            json!({"repositoryName": seen.observed.physical_id.to_string(), "force": props.empty_on_delete});
+        write(s, "DeleteRepository", input, MISSING).await
     }
 
     async fn is_empty(s: &AwsSession<'_, QueryClient>, name: &str) -> Result<Option<bool>> {

@@ -46,9 +46,5 @@ pub fn from_tags(tags: &[Tag]) -> Tags {
 
 /// For a request that names something which may have been made a moment ago.
 pub fn retry_until_visible<'a, T: Send + 'a>(request: AwsRequest<'a, T>) -> AwsRequest<'a, T> {
-    request.retry_conflicts().retry_while(
-        |failure| failure.is(MISSING),
-        Duration::from_secs(5),
-        "it to appear",
-    )
+    request.retry_conflicts().retry_during_lag(|failure| failure.is(MISSING), LAG / 2, "it to appear")
 }

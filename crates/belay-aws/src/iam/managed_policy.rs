@@ -11,6 +11,7 @@ use serde_json::{Value as Json, json};
 use super::attachments::{ForeignAttachments, PolicyAttachment};
 use super::common::{DELETE_CONFLICT, LAG, MISSING, ROOT_PATH, TAKEN, decoded, folded, from_tags, to_tags};
 use super::inheritance::Inheritance;
+use super::outsiders::refuse_attachments;
 use super::principal::{Principal, PrincipalKind, in_template_form};
 use crate::base::{
     AwsFailure, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result,
@@ -191,6 +192,13 @@ impl Handler for ManagedPolicy {
                 }
             }
         }
+        let own = props.principals();
+        let unlisted = || async {
+            let mut principals = users(s, &arn, PolicyUsageType::PermissionsPolicy).await?;
+            principals.retain(|it| !own.iter().any(|own| own.is(it)));
+            Ok(attachments(&arn, principals))
+        };
+        refuse_attachments(s, unlisted).await?;
         let inheritance = Inheritance::save(s, attached_by_others(s, &arn, props)).await?;
         let deleted = detach_and_delete(s, &arn).await;
         if deleted.as_ref().is_err_and(|failure| !failure.may_have_landed()) {

@@ -7,6 +7,7 @@ mod inheritance;
 mod inline;
 mod inline_sharers;
 mod managed_policy;
+mod outsiders;
 mod policy;
 mod principal;
 mod role;

@@ -17,6 +17,7 @@ use super::common::{
 };
 use super::inheritance::Inheritance;
 use super::inline_sharers::InlineSharers;
+use super::outsiders::refuse_profiles;
 use super::principal::{Principal, PrincipalKind};
 use super::unmanaged;
 use crate::base::{
@@ -129,7 +130,7 @@ impl Handler for Role {
             .set_max_session_duration(props.max_session_duration)
             .set_permissions_boundary(props.permissions_boundary.clone())
             .set_tags(to_tags(tags)?);
-        let answer = s.write(|| request.clone().send()).retry_iam_propagation().retry_conflicts().await?;
+        let answer = s.write(|| request.clone().send()).retry_conflicts().await?;
         answer
             .role
             .as_ref()
@@ -162,7 +163,7 @@ impl Handler for Role {
         if change.changed(|props| &props.assume_role_policy_document) {
             let request = (s.client.update_assume_role_policy().role_name(name))
                 .policy_document(to.assume_role_policy_document.text());
-            s.write(|| request.clone().send()).retry_iam_propagation().retry_conflicts().await?;
+            s.write(|| request.clone().send()).retry_conflicts().await?;
         }
         if change.changed(|props| &props.description) || change.changed(|props| &props.max_session_duration) {
             let request = (s.client.update_role().role_name(name))
@@ -203,6 +204,7 @@ impl Handler for Role {
 
     async fn delete(s: &AwsSession<'_, Client>, props: &RoleProps, seen: &Existing<Live>) -> Result<()> {
         let role = Principal::new(PrincipalKind::Role, &seen.state.role_name);
+        refuse_profiles(s, &role).await?;
         let inheritance = Inheritance::save(s, put_on_by_others(s, &role, props, &seen.state)).await?;
         let deleted = strip_and_delete(s, &role).await;
         if deleted.as_ref().is_err_and(|failure| !failure.may_have_landed()) {

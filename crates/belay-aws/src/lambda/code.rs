@@ -27,7 +27,7 @@ const MODULES: [(&str, &str, &str, &str); 3] = [
 pub struct Code {
     zip_file: Option<String>,
     s3_bucket: Option<String>,
-    s3_key: Option<String>,
+    pub s3_key: Option<String>,
     s3_object_version: Option<String>,
     image_uri: Option<String>,
 }

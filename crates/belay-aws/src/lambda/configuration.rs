@@ -34,7 +34,7 @@ pub struct Configuration {
     dead_letter_config: Option<DeadLetters>,
     kms_key_arn: Option<String>,
     logging_config: Option<FunctionLogging>,
-    vpc_config: Option<Vpc>,
+    pub vpc_config: Option<Vpc>,
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -72,9 +72,9 @@ struct FunctionLogging {
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Vpc {
-    subnet_ids: Vec<String>,
-    security_group_ids: Vec<String>,
+pub struct Vpc {
+    pub subnet_ids: Vec<String>,
+    pub security_group_ids: Vec<String>,
     ipv6_allowed_for_dual_stack: bool,
 }
 

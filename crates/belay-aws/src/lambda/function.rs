@@ -12,17 +12,20 @@ use serde_json::{Value as Json, json};
 
 use super::code::{self, Code};
 use super::configuration::{self, Configuration};
+use super::vpc;
 use crate::base::{
-    AwsFailure, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result,
-    TagDiff, Tags,
+    AwsFailure, AwsRequest, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange,
+    Result, TagDiff, Tags,
 };
+use crate::staging::CODE;
 
 pub const MISSING: &[&str] = &["ResourceNotFoundException"];
 const USUAL_PACKAGE: &str = "Zip";
 const USUAL_ARCHITECTURE: &str = "x86_64";
 /// Joining a VPC or loading a large image takes minutes.
 const BUSY_FOR: Duration = Duration::from_secs(1800);
-const KEY_LAGS_FOR: Duration = Duration::from_secs(60);
+/// A bucket may hide new objects for this long after versioning is first turned on.
+const NEW_BUCKET_LAG: Duration = Duration::from_secs(900);
 /// The memo of an imported function that still runs its own code. Any other memo is the hash of ours.
 const OWN_CODE: &str = "own-code";
 
@@ -43,6 +46,22 @@ pub struct FunctionProps {
 impl FunctionProps {
     fn runtime(&self) -> Option<&str> {
         self.configuration.runtime.as_deref()
+    }
+
+    fn vpc(&self) -> Option<&configuration::Vpc> {
+        self.configuration.vpc_config.as_ref().filter(|vpc| !vpc.subnet_ids.is_empty())
+    }
+
+    /// Code that belay has uploaded is known to be there, though a new staging bucket may not show it yet.
+    fn finding_code<'a, T: Send + 'a>(&self, request: AwsRequest<'a, T>) -> AwsRequest<'a, T> {
+        if !self.code.s3_key.as_ref().is_some_and(|key| key.starts_with(CODE)) {
+            return request;
+        }
+        request.retry_during_lag(
+            |failure| failure.mentions(&["nosuchkey"]),
+            NEW_BUCKET_LAG,
+            "S3 to show its code",
+        )
     }
 
     fn architectures(&self) -> Vec<Architecture> {
@@ -157,9 +176,8 @@ impl Handler for LambdaFunction {
             .set_package_type(props.package_type.as_deref().map(Into::into))
             .set_architectures(Some(props.architectures()))
             .set_tags(Some(tags.clone().into_iter().collect()));
-        let answer = (s.write(|| request.clone().send()).retry_iam_propagation())
-            .retry_while(key_rejects_role, KEY_LAGS_FOR, "KMS to know the role")
-            .await?;
+        await_permissions(s, props).await?;
+        let answer = props.finding_code(s.write(|| request.clone().send())).await?;
         Ok(Observed::new(answer.function_name().unwrap_or(name)))
     }
 
@@ -182,9 +200,8 @@ impl Handler for LambdaFunction {
             let change = PropsChange { to: &to.configuration, earlier, repair: change.repair };
             let request = s.client.update_function_configuration().function_name(name);
             let request = configuration::for_update(request, &change, name)?;
-            (s.write(|| request.clone().send()).retry_iam_propagation().retry_conflicts())
-                .retry_while(key_rejects_role, KEY_LAGS_FOR, "KMS to know the role")
-                .await?;
+            await_permissions(s, to).await?;
+            s.write(|| request.clone().send()).retry_conflicts().await?;
             live = usable(s, to).await?;
         }
         let file_name = |props: &FunctionProps| props.code.file_name(props.runtime());
@@ -228,8 +245,16 @@ impl Handler for LambdaFunction {
         _: &FunctionProps,
         seen: &Existing<LiveFunction>,
     ) -> Result<()> {
+        vpc::leave(s, &seen.state.configuration).await?;
         let request = s.client.delete_function().function_name(seen.observed.physical_id.to_string());
         s.write(|| request.clone().send()).retry_conflicts().unless(MISSING).await.map(drop)
+    }
+
+    async fn after_delete(s: &AwsSession<'_, Client>, props: &FunctionProps) -> Result<()> {
+        match props.vpc().filter(|_| !s.makes_room) {
+            Some(vpc) => vpc::await_interfaces(s, vpc).await,
+            None => Ok(()),
+        }
     }
 
     async fn unmanaged(s: &AwsSession<'_, Client>, name: &str) -> Result<Vec<String>> {
@@ -262,9 +287,9 @@ fn memo(s: &AwsSession<'_, Client>) -> Option<String> {
     s.subject.observed.as_ref()?.memo.expose_text().map(String::from)
 }
 
-/// Lambda grants its key to the role, which KMS refuses while the role is new to it.
-fn key_rejects_role(failure: &AwsFailure) -> bool {
-    failure.mentions(&["kms key is invalid for creategrant", "arn does not refer to a valid principal"])
+/// Lambda accepts a function whose role cannot make network interfaces yet, and then fails it.
+async fn await_permissions(s: &AwsSession<'_, Client>, props: &FunctionProps) -> Result<()> {
+    if props.vpc().is_some() { Ok(s.lag().await_permissions(s.cx).await?) } else { Ok(()) }
 }
 
 async fn upload(s: &AwsSession<'_, Client>, props: &FunctionProps) -> Result<()> {
@@ -276,7 +301,7 @@ async fn upload(s: &AwsSession<'_, Client>, props: &FunctionProps) -> Result<()>
         .set_s3_key(code.s3_key)
         .set_s3_object_version(code.s3_object_version)
         .set_image_uri(code.image_uri);
-    s.write(|| request.clone().send()).retry_conflicts().await.map(drop)
+    props.finding_code(s.write(|| request.clone().send())).retry_conflicts().await.map(drop)
 }
 
 async fn reserve(s: &AwsSession<'_, Client>, change: &PropsChange<'_, FunctionProps>) -> Result<()> {
@@ -300,7 +325,7 @@ async fn wait_until_stable(
     s: &AwsSession<'_, Client>,
     props: &FunctionProps,
 ) -> Result<FunctionConfiguration> {
-    let (mut rereads, mut poll) = (s.rereads(), s.poll(BUSY_FOR, "the function to be ready"));
+    let (mut rereads, mut poll) = (s.rereads_after_write(), s.poll(BUSY_FOR, "the function to be ready"));
     let is_busy = |live: &FunctionConfiguration| {
         live.state == Some(State::Pending) || live.last_update_status == Some(LastUpdateStatus::InProgress)
     };
@@ -317,13 +342,22 @@ async fn wait_until_stable(
 /// Waits for the change just made, which Lambda can still fail after accepting it.
 async fn usable(s: &AwsSession<'_, Client>, props: &FunctionProps) -> Result<FunctionConfiguration> {
     let live = wait_until_stable(s, props).await?;
-    let (step, reason) = match (live.state(), live.last_update_status()) {
-        (Some(State::Failed), _) => ("start", live.state_reason()),
-        (_, Some(LastUpdateStatus::Failed)) => ("update", live.last_update_status_reason()),
+    let (step, reason, code) = match (live.state(), live.last_update_status()) {
+        (Some(State::Failed), _) => {
+            ("start", live.state_reason(), live.state_reason_code().map(|it| it.as_str()))
+        }
+        (_, Some(LastUpdateStatus::Failed)) => (
+            "update",
+            live.last_update_status_reason(),
+            live.last_update_status_reason_code().map(|it| it.as_str()),
+        ),
         _ => return Ok(live),
     };
-    let reason = reason.unwrap_or("it gave no reason");
-    Err(AwsFailure::permanent(format!("Lambda could not {step} the function: {reason}")))
+    let message = format!("Lambda could not {step} the function: {}", reason.unwrap_or("it gave no reason"));
+    Err(match code {
+        Some(code @ "InsufficientRolePermissions") => AwsFailure::reported(code, message),
+        _ => AwsFailure::permanent(message),
+    })
 }
 
 fn observed(live: &FunctionConfiguration) -> Observed {

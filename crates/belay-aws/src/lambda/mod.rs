@@ -4,6 +4,7 @@ mod code;
 mod configuration;
 mod function;
 mod permission;
+mod vpc;
 
 use std::sync::Arc;
 

@@ -98,11 +98,21 @@ impl Handler for Permission {
             .set_invoked_via_function_url(props.invoked_via_function_url);
         // One code stands for a statement that is there already, and for a function that is busy.
         let busy = |failure: &AwsFailure| failure.is(Self::TAKEN) && !failure.mentions(&["already exists"]);
-        let too_new = |failure: &AwsFailure| failure.mentions(&["principal was invalid"]);
-        (s.write(|| request.clone().send()))
-            .retry_while(busy, Duration::from_secs(300), "another change of the function to end")
-            .retry_while(too_new, Duration::from_secs(60), "IAM to catch up")
-            .await?;
+        let add = || {
+            let request = s.write(|| request.clone().send());
+            request.retry_while(busy, Duration::from_secs(300), "another change of the function to end")
+        };
+        let _turn = turn(s, props).await;
+        add().await?;
+        s.report(observed(&id));
+        // Someone else's change of the policy may have dropped it. If it is only not shown yet, adding it fails.
+        let mut rereads = s.rereads();
+        while Self::find(s, props, Some(&id)).await?.is_none() {
+            if !rereads.again().await? {
+                add().unless(Self::TAKEN).await?;
+                break;
+            }
+        }
         Ok(observed(&id))
     }
 
@@ -126,12 +136,19 @@ impl Handler for Permission {
     ) -> Result<()> {
         let request =
             s.client.remove_permission().function_name(&props.function_name).statement_id(statement_id(s));
+        let _turn = turn(s, props).await;
         s.write(|| request.clone().send()).retry_conflicts().unless(MISSING).await.map(drop)
     }
 
     async fn read(_: &AwsSession<'_, Client>, seen: &Existing<PermissionProps>) -> Result<Json> {
         Ok(json!(seen.state))
     }
+}
+
+/// Lambda can drop one of two changes to a function's policy that come at the same time.
+async fn turn(s: &AwsSession<'_, Client>, props: &PermissionProps) -> impl Send + use<> {
+    let name = props.function_name.rsplit("function:").next().and_then(|name| name.split(':').next());
+    s.connection.turns.take(format!("policy of the function {}", name.unwrap_or_default())).await
 }
 
 /// An id on record stays, even if the resource has been renamed since.

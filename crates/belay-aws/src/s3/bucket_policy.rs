@@ -11,7 +11,7 @@ use serde_json::{Value as Json, json};
 
 use super::requests::{self, NO_BUCKET};
 use crate::base::{
-    AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result, Tags,
+    AwsFailure, AwsSession, AwsType, Document, Existing, Handler, OwnershipProof, PropsChange, Result, Tags,
 };
 
 const NO_POLICY: &str = "NoSuchBucketPolicy";
@@ -80,7 +80,14 @@ impl Handler for BucketPolicy {
     async fn create(s: &AwsSession<'_, Client>, props: &BucketPolicyProps, _: &Tags) -> Result<Observed> {
         let request =
             s.client.put_bucket_policy().bucket(&props.bucket).policy(as_stored(&props.policy_document));
-        requests::change(s, || request.clone().send()).retry_iam_propagation().await?;
+        let mut request = requests::change(s, || request.clone().send());
+        // A block on public access that this operation has just lifted may still hold.
+        if s.cx.recent_writes().dependency.is_some() && is_public(&props.policy_document) {
+            let is_denied = |failure: &AwsFailure| failure.is(&["AccessDenied"]);
+            request =
+                request.retry_during_lag(is_denied, Duration::from_secs(60), "public access to be allowed");
+        }
+        request.await?;
         Ok(Observed::new(props.bucket.as_str()))
     }
 
@@ -126,6 +133,12 @@ impl Handler for BucketPolicy {
         let document = declared.as_ref().filter(|it| it.same_policy(&seen.state)).unwrap_or(&seen.state);
         Ok(json!({"Bucket": seen.observed.physical_id.to_string(), "PolicyDocument": document}))
     }
+}
+
+fn is_public(document: &Document) -> bool {
+    let statements = json!(document)["Statement"].take();
+    let statements = statements.as_array().map_or(std::slice::from_ref(&statements), Vec::as_slice);
+    statements.iter().any(|it| it["Effect"] == "Allow" && it["Principal"].to_string().contains("\"*\""))
 }
 
 async fn setters(s: &AwsSession<'_, Client>, bucket: &str) -> Result<Vec<Sharer>> {

@@ -64,8 +64,25 @@ impl Subscriber {
         self.protocol.eq_ignore_ascii_case(&other.protocol) && self.endpoint == other.endpoint
     }
 
+    /// Whether SNS would list it as `listed`, in which the password of a URL is masked.
+    pub fn is_listed_as(&self, listed: &Subscriber) -> bool {
+        self.is(listed) || self.masked().is(listed)
+    }
+
+    fn masked(&self) -> Subscriber {
+        let masked = |endpoint: &str| {
+            let (scheme, rest) = endpoint.split_once("://")?;
+            let (login, place) = rest.split_at(rest.split('/').next()?.rfind('@')?);
+            Some(format!("{scheme}://{}:****{place}", login.split_once(':')?.0))
+        };
+        Subscriber {
+            endpoint: self.endpoint.as_deref().and_then(masked).or(self.endpoint.clone()),
+            ..self.clone()
+        }
+    }
+
     pub fn among<'a>(&self, listed: &'a [ListedSubscription]) -> Option<&'a ListedSubscription> {
-        listed.iter().find(|one| self.is(&one.subscriber))
+        listed.iter().find(|one| self.is_listed_as(&one.subscriber))
     }
 
     /// The other resources that ask for this subscription. A topic's entry is given as a subscription's inputs.
@@ -106,7 +123,7 @@ impl Subscriber {
             .set_endpoint(self.endpoint.clone())
             .set_attributes(Some(attributes).filter(|attributes| !attributes.is_empty()))
             .return_subscription_arn(true);
-        let answer = s.write(|| request.clone().send()).retry_iam_propagation().await?;
+        let answer = s.write(|| request.clone().send()).await?;
         answer.subscription_arn.ok_or_else(|| AwsFailure::permanent("Subscribe answered with no ARN"))
     }
 }

@@ -96,7 +96,11 @@ impl Handler for Subscription {
             // A subscription that awaits confirmation does not count as taken, since nobody could delete it.
             None => {
                 let listed = subscribers::list(s, &props.topic_arn).await?;
-                props.subscriber.among(&listed).and_then(|listed| listed.arn.clone())
+                let arn = props.subscriber.among(&listed).and_then(|listed| listed.arn.clone());
+                match arn {
+                    Some(arn) if has_other_password(s, props, &arn).await? => None,
+                    arn => arn,
+                }
             }
         };
         let Some(arn) = arn else { return Ok(None) };
@@ -142,7 +146,7 @@ impl Handler for Subscription {
                 .subscription_arn(&arn)
                 .attribute_name(name)
                 .set_attribute_value(value);
-            s.write(|| request.clone().send()).retry_iam_propagation().await?;
+            s.write(|| request.clone().send()).await?;
         }
         Ok(seen.observed.clone())
     }
@@ -186,4 +190,21 @@ impl Handler for Subscription {
 
 fn observed(arn: &str) -> Observed {
     Observed::new(arn).with("Arn", arn)
+}
+
+/// A listing masks passwords, so only its record can tell the subscription that this one replaces from this one.
+async fn has_other_password(
+    s: &AwsSession<'_, Client>,
+    props: &SubscriptionProps,
+    arn: &str,
+) -> Result<bool> {
+    let Some(endpoint) =
+        props.subscriber.endpoint.as_deref().filter(|it| it.contains("://") && it.contains('@'))
+    else {
+        return Ok(false);
+    };
+    let name = props.topic_arn.rsplit(':').next().unwrap_or_default();
+    let sharers = s.sharers(&["AWS::SNS::Subscription"], name).await?;
+    let mut holders = sharers.iter().filter(|sharer| sharer.physical_id.same_as(&arn.into()));
+    Ok(holders.any(|holder| holder.applied.get("Endpoint").is_some_and(|it| !it.same_as(&endpoint.into()))))
 }

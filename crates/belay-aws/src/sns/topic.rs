@@ -188,8 +188,9 @@ impl Handler for Topic {
         let own = s.subject.inputs.get(SUBSCRIPTIONS).filter(|own| !own.has_unknown());
         let own: Vec<Subscriber> = own.map(parse).transpose()?.unwrap_or_default();
         let mut listed = subscribers::list(s, &arn).await?;
-        listed.retain(|one| own.iter().any(|own| own.is(&one.subscriber)));
-        let as_given = |live: Subscriber| own.iter().find(|own| own.is(&live)).cloned().unwrap_or(live);
+        listed.retain(|one| own.iter().any(|own| own.is_listed_as(&one.subscriber)));
+        let as_given =
+            |live: Subscriber| own.iter().find(|own| own.is_listed_as(&live)).cloned().unwrap_or(live);
         let mut subscribers: Vec<_> = listed.into_iter().map(|one| as_given(one.subscriber)).collect();
         subscribers.sort();
 
@@ -228,10 +229,13 @@ async fn reserve_subscribers(
     if added.is_empty() || s.cx.checkpoint() == WERE_NOT_SUBSCRIBED.into() {
         return Ok(());
     }
+    let dropped = change.dropped(|props| &props.subscription);
     // An undo adds back a subscriber that was just removed, and a stale listing may still show it.
     let mut rereads = s.rereads();
     loop {
-        let listed = subscribers::list(s, arn).await?;
+        let mut listed = subscribers::list(s, arn).await?;
+        // A subscriber whose password changes is listed just like the one that it replaces.
+        listed.retain(|one| !dropped.iter().any(|dropped| dropped.is_listed_as(&one.subscriber)));
         match added.iter().find_map(|subscriber| subscriber.among(&listed)?.arn.as_ref()) {
             None => return Ok(s.cx.save(WERE_NOT_SUBSCRIBED.into()).await?),
             Some(taken) if !rereads.again().await? => {
@@ -255,8 +259,8 @@ async fn set_subscriptions(
             listed = subscribers::list(s, arn).await?;
         }
     }
-    for subscription in dropped.iter().filter_map(|subscriber| subscriber.among(&listed)) {
-        if !subscription.subscriber.sharers(s, arn).await?.iter().any(|sharer| sharer.is_in_use) {
+    for (subscriber, subscription) in dropped.iter().filter_map(|it| Some((it, it.among(&listed)?))) {
+        if !subscriber.sharers(s, arn).await?.iter().any(|sharer| sharer.is_in_use) {
             subscribers::unsubscribe(s, subscription.arn.as_deref()).await?;
         }
     }

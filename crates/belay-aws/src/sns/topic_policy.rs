@@ -38,7 +38,7 @@ impl PolicyTarget for TopicPolicy {
 
     async fn put(s: &AwsSession<'_, Client>, arn: &str, policy: &str) -> Result<()> {
         let policy = if policy.is_empty() { &default_policy(s, arn) } else { policy };
-        attributes::set_on_topic(s, arn, POLICY, policy).retry_iam_propagation().await.map(drop)
+        attributes::set_on_topic(s, arn, POLICY, policy).await.map(drop)
     }
 }
 

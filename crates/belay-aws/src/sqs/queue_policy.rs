@@ -22,7 +22,7 @@ impl PolicyTarget for QueuePolicy {
     }
 
     async fn put(s: &AwsSession<'_, Client>, url: &str, policy: &str) -> Result<()> {
-        attributes::set(s, url, [(Policy, policy.to_owned())].into()).retry_iam_propagation().await?;
+        attributes::set(s, url, [(Policy, policy.to_owned())].into()).await?;
         Ok(())
     }
 }

@@ -18,7 +18,7 @@ enum GetObjectReply {
 
 pub(crate) async fn read(connection: &Arc<Connection>, url: &str) -> Result<Option<Value>> {
     // The URL is not quoted, since it may hold a password or a signature.
-    let location = S3Location::parse(url, connection.s3_endpoint().await?.as_deref()).ok_or_else(|| {
+    let location = S3Location::parse(url, connection.endpoint("S3").await?.as_deref()).ok_or_else(|| {
         Fault::new(
             belay_core::provider::FaultKind::UnsupportedUrl,
             "not an S3 URL: belay reads documents only from S3",

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use aws_sdk_s3::Client;
+use aws_sdk_s3::config::IdentityCache;
 use aws_sdk_s3::presigning::PresigningConfig;
 use aws_sdk_s3::types::BucketVersioningStatus;
 use belay_core::provider::Fault;
@@ -50,7 +51,11 @@ impl Inbox {
     pub async fn url(&self, s: &S3<'_>, valid_for: Duration) -> Result<String> {
         let config = PresigningConfig::expires_in(valid_for)
             .map_err(|error| AwsFailure::permanent(format!("cannot sign a URL: {error}")))?;
-        let request = s.client.put_object().bucket(&self.bucket).key(&self.key).presigned(config).await?;
+        // A URL ends with the credentials that signed it, and the cached ones may have only seconds left.
+        let fresh = Client::from_conf(
+            s.client.config().to_builder().identity_cache(IdentityCache::no_cache()).build(),
+        );
+        let request = fresh.put_object().bucket(&self.bucket).key(&self.key).presigned(config).await?;
         Ok(request.uri().to_owned())
     }
 

@@ -139,15 +139,16 @@ impl<'a> DesiredResource<'a> {
             });
             object(severity, finding.path, finding.message, finding.hint, cause);
         }
+        if !desired.options.tags.is_empty() {
+            inputs = rules.with_tags(inputs, &desired.options.tags);
+        }
         // Otherwise the provider would report the same fault again, in other words.
         if conforms {
             for problem in rules.check(&inputs) {
                 object(Severity::Error, problem.path, problem.message, problem.hint, Cause::Other);
             }
         }
-        if !desired.options.tags.is_empty() {
-            inputs = rules.with_tags(inputs, &desired.options.tags);
-        }
+
         if let (Value::Map(map), Some(Value::Map(captured))) = (&mut inputs, desired.captured.get(id)) {
             map.extend(captured.clone());
         }

@@ -8,6 +8,7 @@
 //! 3. An object is recorded before the call that makes it, and until its deletion is confirmed.
 
 mod apply;
+mod attributes;
 mod calls;
 mod cleanup;
 mod entry;
@@ -23,6 +24,7 @@ mod state;
 mod steps;
 mod tally;
 mod walk;
+mod write_times;
 
 use std::sync::Arc;
 
@@ -34,17 +36,19 @@ pub use state::{Changes, Start};
 use crate::converge::Direction;
 use crate::ids::{ObjectId, Timestamp};
 use crate::model::{Event, Namespace, Object, Stack};
-use crate::provider::{Call, Catalog, Outcome};
+use crate::provider::{Call, Catalog, Outcome, RecentWrites};
 use crate::redact::Secrets;
 use crate::signals::Signals;
 use belay_template::{Question, Value};
 use schedule::Schedule;
 use state::{Phase, State};
+use write_times::WriteTimes;
 
 pub struct Machine {
     state: State,
     /// Only a cache of what `state` implies, so replay needs none of it.
     schedule: Schedule,
+    write_times: WriteTimes,
 }
 
 /// A call whose intent is in the journal and whose outcome is not.
@@ -63,7 +67,11 @@ pub struct OpenCall {
 
 impl Machine {
     pub fn new(start: Start, catalog: Arc<dyn Catalog>) -> Machine {
-        Machine { state: State::new(start, catalog), schedule: Schedule::default() }
+        Machine {
+            state: State::new(start, catalog),
+            schedule: Schedule::default(),
+            write_times: WriteTimes::default(),
+        }
     }
 
     /// Another deployment waits for this operation, and may want the data that this one was allowed to delete.
@@ -73,7 +81,9 @@ impl Machine {
 
     /// Takes in one entry, and gives the event that reports it.
     pub fn apply(&mut self, entry: &Entry, now: Timestamp) -> Result<Option<Event>, JournalError> {
+        self.write_times.note_ending(&self.state, entry, now);
         let event = self.state.apply(entry, now)?;
+        self.write_times.note_opening(&self.state, entry);
         self.schedule.notice(entry);
         Ok(event)
     }
@@ -116,6 +126,16 @@ impl Machine {
         let (type_name, signals) = (object.type_name.clone(), self.state.signals(&object.id));
         let precautions = self.state.precautions(object, &call);
         Some(OpenCall { precautions, type_name, call, checkpoint, secrets, settle_only, signals })
+    }
+
+    /// What the cloud may not have caught up with, for the open call on `object`.
+    pub fn recent_writes(&self, object: &ObjectId, now: Timestamp) -> RecentWrites {
+        self.write_times.before_call(&self.state, object, now)
+    }
+
+    /// When the operation last changed someone's permissions.
+    pub fn last_permission_change(&self) -> Option<Timestamp> {
+        self.write_times.last_permission_change
     }
 
     /// The record that an open call's object would have after `outcome`, if that outcome could

@@ -12,6 +12,9 @@ impl State {
         let object = self.object(id)?;
         let (part, status, reason) = match note {
             Note::Message(message) => return self.mention(id, object.status, Some(message.clone())),
+            Note::Attributes { physical_id, attributes } => {
+                return self.note_attributes(id, physical_id, attributes).map(|()| None);
+            }
             Note::Read(properties) => {
                 return self.edit(id, |object| object.before = Some(properties.clone())).map(|()| None);
             }

@@ -145,6 +145,7 @@ impl State {
             let aws_home = self.stack.profile.aws_home.take();
             self.stack.profile = crate::model::StackSummary { aws_home, ..self.pass.desired.profile() };
         }
+        self.restore_attributes()?;
         // The members of a resource may have changed although its inputs have not.
         let held = self.objects.iter().filter(|object| self.has_members(object) && object.is_unfinished());
         for id in held.filter(|_| !self.continues).map(|object| object.id.clone()).collect::<Vec<_>>() {
@@ -307,10 +308,12 @@ impl State {
         let read: Vec<_> = self
             .objects
             .iter()
-            .filter(|object| object.before.is_some())
+            .filter(|object| object.before.is_some() || object.earlier_attributes.is_some())
             .map(|object| object.id.clone())
             .collect();
-        read.iter().try_for_each(|id| self.edit(id, |object| object.before = None))
+        read.iter().try_for_each(|id| {
+            self.edit(id, |object| (object.before, object.earlier_attributes) = (None, None))
+        })
     }
 
     fn deletes_itself(&self) -> bool {

@@ -63,6 +63,9 @@ pub struct Object {
     /// Set from an update until its commit or rollback: see [`Note::Read`](crate::provider::Note::Read).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before: Option<Map>,
+    /// The attributes that another resource's call has changed, as they were. A rollback puts them back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_attributes: Option<Map>,
     /// The object is leaving under a `Snapshot` policy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshot_first: bool,
@@ -259,6 +262,7 @@ impl Object {
             is_disposable: false,
             keeps_data: false,
             before: None,
+            earlier_attributes: None,
             snapshot_first: false,
             unsettled_call: None,
             is_committed: false,

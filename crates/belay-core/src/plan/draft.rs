@@ -16,7 +16,7 @@ use crate::converge::{
 use crate::data_loss::DataRisk;
 use crate::ids::{Digest, ObjectId};
 use crate::model::{Disposition, Failure, Lifecycle, Object};
-use crate::provider::{Fault, Rules};
+use crate::provider::{Fault, Rules, UpdateLimit};
 use crate::review::ApprovedAction;
 
 /// The attributes that a resource will have.
@@ -44,10 +44,16 @@ struct PlanBuilder<'a> {
     /// Objects deleted before the commit.
     cleared: HashSet<&'a ObjectId>,
     names: HashMap<Digest, &'a str>,
+    /// By logical id: the attributes that another resource's change will alter.
+    altered: HashMap<&'a str, Vec<&'a str>>,
 }
 
 impl PlanBuilder<'_> {
     fn resolve(&self, reference: Reference<'_>) -> Result<Value, String> {
+        let altered = self.altered.get(reference.resource);
+        if reference.attribute.zip(altered).is_some_and(|(name, altered)| altered.contains(&name)) {
+            return Ok(Value::Unknown);
+        }
         match self.foreseen.get(reference.resource) {
             Some(Foreseen::Unchanged(object)) => object.output(reference.attribute),
             Some(Foreseen::Changed { rules, inputs, object }) => Ok(rules.foresee(
@@ -317,6 +323,23 @@ impl Planner<'_> {
             }
             Decision::Reuse(reuse) => {
                 let mut change = update(wanted, &reuse);
+                match wanted.rules.update_limit(&reuse.object.spec.inputs, &reuse.inputs) {
+                    Some(UpdateLimit::Impossible { why, hint }) => {
+                        return self.refuse(
+                            wanted,
+                            format!("`{logical_id}` cannot be updated: {why}"),
+                            hint,
+                            builder,
+                        );
+                    }
+                    Some(UpdateLimit::Warning(warning)) => {
+                        let message = format!("`{logical_id}`: {warning}");
+                        let issue = PlanDiagnostic::error(&["Resources", logical_id], message, None);
+                        builder.draft.issues.push(PlanDiagnostic { severity: Severity::Warning, ..issue });
+                        change.notes.push(warning);
+                    }
+                    None => {}
+                }
                 self.mark_update(&mut change, wanted, reuse.object);
                 (change, Some(reuse.object))
             }
@@ -356,6 +379,12 @@ impl Planner<'_> {
             None => Foreseen::Changed { rules: wanted.rules, inputs, object },
         };
         builder.foreseen.insert(logical_id, foreseen);
+        if let Some((type_name, attributes)) = wanted.rules.changes_attributes_of() {
+            let dependencies = wanted.resource.depends_on.iter().filter_map(|name| self.pass.resource(name));
+            for dependency in dependencies.filter(|dependency| dependency.type_name == type_name) {
+                builder.altered.entry(&dependency.logical_id).or_default().extend(attributes);
+            }
+        }
     }
 
     fn creation(

@@ -5,6 +5,7 @@ mod marks;
 mod outcome;
 mod parts;
 mod preview;
+mod recent;
 mod rules;
 mod sharing;
 mod wait;
@@ -22,7 +23,8 @@ pub use marks::OwnershipTags;
 pub use outcome::{Found, Observed, Outcome, Ownership};
 pub use parts::{Note, Part, Unrestored};
 pub use preview::{PendingWrite, Preview, Proposal};
-pub use rules::{NameSeed, Problem, Rules, Scope, TypeTraits};
+pub use recent::RecentWrites;
+pub use rules::{NameSeed, Problem, Rules, Scope, TypeTraits, UpdateLimit};
 pub use sharing::{Sharer, SharerQuery};
 pub use wait::{BackoffKind, Wait};
 
@@ -58,6 +60,12 @@ pub trait Provider: Rules {
         _cx: &dyn Context,
     ) -> Result<Vec<(Part, Drift)>, Fault> {
         Ok(Vec::new())
+    }
+
+    /// For a resource that a plan is to add: refuses it if this account and region cannot have it. `inputs` may
+    /// hold unknowns. What cannot be found out is no fault.
+    async fn check_offered(&self, _inputs: &Value) -> Result<(), Fault> {
+        Ok(())
     }
 
     /// For many resources about to be created, at the cost of few requests: which of them have a name
@@ -124,6 +132,11 @@ pub trait Context: Send + Sync {
     /// Returns once the operation wants nothing new to start, for a call that is many changes in one.
     async fn unwanted(&self) {
         std::future::pending::<()>().await;
+    }
+
+    /// As of now.
+    fn recent_writes(&self) -> RecentWrites {
+        RecentWrites::default()
     }
 
     /// Asks whether this process still holds the stack. Call it just before each request that

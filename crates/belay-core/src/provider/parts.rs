@@ -41,6 +41,11 @@ pub enum Note {
         part: Part,
         cause: String,
     },
+    /// The call has changed these attributes of a resource that the subject depends on.
+    Attributes {
+        physical_id: Value,
+        attributes: Map,
+    },
     /// From the engine, before an update: the properties that it will overwrite and that differ from their
     /// record. `Null` stands for an absent one.
     Read(Map),

@@ -117,6 +117,15 @@ impl Problem {
     }
 }
 
+/// What a plan must say of an update in place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum UpdateLimit {
+    /// It cannot work, so the plan is refused.
+    Impossible { why: String, hint: String },
+    /// It may not work, or does more than its differences show.
+    Warning(String),
+}
+
 /// What a generated name is made from.
 #[derive(Clone, Copy, Debug)]
 pub struct NameSeed<'a> {
@@ -218,6 +227,23 @@ pub trait Rules: Send + Sync {
     /// Why the update from `old` to `new` cannot be undone, with its grade. One that is graded
     /// [`Grade::LosesData`] needs consent, unless the resource is empty.
     fn one_way_update(&self, _old: &Value, _new: &Value) -> Option<(Grade, String)> {
+        None
+    }
+
+    /// What stands in the way of the update from `old` to `new`.
+    fn update_limit(&self, _old: &Value, _new: &Value) -> Option<UpdateLimit> {
+        None
+    }
+
+    /// Whether a call that left the resource like this may have changed someone's permissions, which take a
+    /// while to spread.
+    fn changes_permissions(&self, _observed: &Observed) -> bool {
+        false
+    }
+
+    /// The type of a dependency whose attributes change with this resource, and those attributes. Its calls
+    /// report them with [`Note::Attributes`](super::Note::Attributes).
+    fn changes_attributes_of(&self) -> Option<(&str, &[&str])> {
         None
     }
 

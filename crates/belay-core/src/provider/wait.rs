@@ -24,6 +24,8 @@ pub struct Wait {
     slept: Duration,
     rounds: i32,
     is_for_throttling: bool,
+    /// The shortest and the longest delay.
+    bounds: (Duration, Duration),
 }
 
 impl Wait {
@@ -36,12 +38,23 @@ impl Wait {
             slept: Duration::ZERO,
             rounds: 0,
             is_for_throttling: false,
+            bounds: (Duration::ZERO, Duration::MAX),
         }
     }
 
     /// For a service that says that it is asked too often.
     pub fn for_throttling(limit: Duration) -> Wait {
         Wait { is_for_throttling: true, ..Wait::new(BackoffKind::Throttled, limit, "AWS to stop throttling") }
+    }
+
+    /// Keeps each delay within these bounds.
+    #[must_use]
+    pub fn between(self, shortest: Duration, longest: Duration) -> Wait {
+        Wait { bounds: (shortest, longest), ..self }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.slept >= self.limit
     }
 
     pub fn is_for_throttling(&self) -> bool {
@@ -59,7 +72,7 @@ impl Wait {
 
     /// The next delay, given a random `jitter` from 0 to 1.
     pub fn next_delay(&mut self, jitter: f64) -> Result<Duration, Fault> {
-        if self.slept >= self.limit {
+        if self.is_over() {
             let seconds = self.limit.as_secs();
             return Err(Fault::permanent(format!("gave up waiting for {} after {seconds} s", self.what)));
         }
@@ -70,6 +83,7 @@ impl Wait {
         };
         let ceiling = (first * growth.powi(self.rounds.min(64))).min(longest);
         let delay = Duration::from_secs_f64(ceiling * (1.0 + jitter.clamp(0.0, 1.0)) / 2.0);
+        let delay = delay.min(self.bounds.1).max(self.bounds.0);
         self.rounds += 1;
         self.slept += delay;
         Ok(delay)

@@ -70,6 +70,7 @@ impl ApiService {
         let work = work(RunControl {
             observer: Arc::new(observer),
             only_begins: room.is_none(),
+            permission_changes: Default::default(),
             ..self.control.clone()
         });
         let wake = self.wake.clone();

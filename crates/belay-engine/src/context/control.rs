@@ -9,6 +9,8 @@ use belay_store::Fence;
 use futures_util::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
+use super::permission_changes::PermissionChanges;
+
 use super::error::{Error, Result};
 
 #[derive(Clone)]
@@ -23,6 +25,7 @@ pub struct RunControl {
     pub withdraws_consent: bool,
     /// For work on behalf of a parent or a rollout.
     pub fence: Option<Fence>,
+    pub permission_changes: PermissionChanges,
     pub observer: Arc<dyn Fn(Progress<'_>) + Send + Sync>,
 }
 
@@ -58,6 +61,7 @@ impl Default for RunControl {
             only_begins: false,
             withdraws_consent: false,
             fence: None,
+            permission_changes: PermissionChanges::default(),
             observer: Arc::new(|_| ()),
         }
     }

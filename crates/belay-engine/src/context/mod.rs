@@ -9,6 +9,7 @@ mod error;
 pub(crate) mod locate;
 mod nesting;
 mod parent;
+mod permission_changes;
 mod read_only;
 
 pub(crate) use control::in_parallel;

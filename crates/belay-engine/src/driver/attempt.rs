@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use belay_core::provider::{BackoffKind, Context, Fault, Journaled, Outcome, Provider, Wait};
 
+use super::call_context::CallContext;
+
 /// The pauses between a call's retries add up to about this.
 const RETRYING: Duration = Duration::from_secs(10);
 /// And those between tries at settling it. After that its object is in doubt.
@@ -21,7 +23,7 @@ pub(super) enum Approach {
 pub(super) async fn until_known(
     provider: &dyn Provider,
     call: &Journaled,
-    cx: &dyn Context,
+    cx: &CallContext,
     approach: Approach,
 ) -> Outcome {
     let mut retrying = Wait::new(BackoffKind::Retry, RETRYING, "it to succeed");
@@ -45,6 +47,9 @@ pub(super) async fn until_known(
             Outcome::Refused(fault) if left.is_some() => Outcome::Partial(left.clone().flatten(), fault),
             outcome => outcome,
         };
+        if cx.has_expired(&outcome).await {
+            return outcome;
+        }
         let wait = match &outcome {
             Outcome::Unknown(fault) if !is_unsettled || fault.may_pass() => &mut settling,
             Outcome::Refused(fault) | Outcome::Partial(_, fault)

@@ -1,6 +1,6 @@
 //! The context that a provider gets for a call.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use async_trait::async_trait;
 use belay_core::Value;
@@ -8,11 +8,13 @@ use belay_core::ids::ObjectId;
 use belay_core::machine::Entry;
 use belay_core::model::Resolved;
 
+use belay_core::outside::Accounts;
 use belay_core::provider::{
-    BackoffKind, Context, Fault, Note, Outcome, Sharer, SharerQuery, Wait, append_to,
+    BackoffKind, Context, Fault, FaultKind, Note, Outcome, RecentWrites, Sharer, SharerQuery, Wait, append_to,
 };
 use belay_core::redact::Secrets;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::lease_guard::LeaseGuard;
@@ -28,6 +30,8 @@ pub(super) enum CallMessage {
     Answered {
         owner: String,
         answers: Result<Resolved, Fault>,
+        /// Why the credentials no longer work, if that is why there are no answers.
+        expiry: Option<Fault>,
     },
     Note {
         object: ObjectId,
@@ -41,6 +45,8 @@ pub(super) enum CallMessage {
         object: ObjectId,
         outcome: Outcome,
     },
+    /// The call's outcome is dropped, so that recovery settles it.
+    Expired(Fault),
 }
 
 pub(super) struct CallContext {
@@ -53,10 +59,32 @@ pub(super) struct CallContext {
     pub pacer: ReadOnlyContext,
     pub logical_id: String,
     pub control: RunControl,
+    /// As of `began`.
+    pub recent_writes: RecentWrites,
+    pub began: Instant,
+    /// `None` for a stack that does not use AWS.
+    pub accounts: Option<Arc<dyn Accounts>>,
+    /// Set once a failure has turned out to come from credentials that have run out.
+    pub expiry: OnceLock<Fault>,
 }
 
 impl CallContext {
+    /// Whether the call failed for want of credentials, as a rollback would too.
+    pub async fn has_expired(&self, outcome: &Outcome) -> bool {
+        if let Some(fault) = outcome.fault().filter(|_| self.expiry.get().is_none())
+            && let Some(expiry) = expiry_behind(fault, self.accounts.as_deref()).await
+        {
+            self.expiry.get_or_init(|| expiry);
+        }
+        self.expiry.get().is_some()
+    }
+
     pub fn end(&self, mut outcome: Outcome) {
+        if let Some(expiry) = self.expiry.get() {
+            let mut expiry = expiry.clone();
+            self.secrets().mask_fault(&mut expiry);
+            return self.send(CallMessage::Expired(expiry));
+        }
         self.secrets().redact(&mut outcome);
         self.send(CallMessage::Ended { object: self.object.clone(), outcome });
     }
@@ -74,6 +102,15 @@ impl CallContext {
     fn send(&self, message: CallMessage) {
         // The driver outlives its calls, so there is always someone to receive this.
         drop(self.sender.send(message));
+    }
+}
+
+/// A command or a Terraform provider words the cause in its own way, so AWS is asked.
+pub(super) async fn expiry_behind(fault: &Fault, accounts: Option<&dyn Accounts>) -> Option<Fault> {
+    match fault.kind {
+        FaultKind::Expired => Some(fault.clone()),
+        FaultKind::Interrupted => None,
+        _ => accounts?.expiry().await,
     }
 }
 
@@ -101,6 +138,10 @@ impl Context for CallContext {
 
     async fn unwanted(&self) {
         self.unwanted.cancelled().await;
+    }
+
+    fn recent_writes(&self) -> RecentWrites {
+        self.recent_writes.after(self.began.elapsed())
     }
 
     async fn permit(&self) -> Result<(), Fault> {

@@ -27,7 +27,9 @@ pub(super) struct CarefulCall<'a> {
 impl CarefulCall<'_> {
     pub async fn run(&self, precautions: &Precautions, approach: Approach) -> Outcome {
         if let Err(fault) = self.before(precautions, approach).await {
-            return Outcome::Refused(fault);
+            let outcome = Outcome::Refused(fault);
+            self.cx.has_expired(&outcome).await;
+            return outcome;
         }
         // The earlier process may have died before it read, and settling may make the update.
         if precautions.reads_first

@@ -3,6 +3,7 @@
 //! 1. A call starts only after its intent is durable. Whatever is ready shares one write.
 //! 2. If the journal cannot be written, no further call starts.
 //! 3. A call in flight is awaited, never dropped: dropping a future does not stop the cloud.
+//! 4. Credentials that have run out end the run as a crash would, since they could not roll it back.
 
 use std::collections::BTreeSet;
 use std::panic::AssertUnwindSafe;
@@ -12,7 +13,7 @@ use std::time::Duration;
 use belay_core::ids::{ObjectId, Timestamp};
 use belay_core::machine::{Entry, JournalError, Machine, Report, Start};
 use belay_core::model::{Failure, Object, Outputs, Recipient};
-use belay_core::provider::{Fault, Journaled, Outcome};
+use belay_core::provider::{Fault, Journaled, Outcome, RecentWrites};
 use belay_core::review::answer_key;
 use belay_core::rules::Rejection;
 use belay_store::{Batch, Fence, Lease, Line, OperationEnd};
@@ -23,7 +24,7 @@ use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use super::attempt::{self, Approach};
-use super::call_context::{CallContext, CallMessage};
+use super::call_context::{CallContext, CallMessage, expiry_behind};
 use super::lease_guard::LeaseGuard;
 use super::notify::{deliver_notices, notice};
 use super::precautions::CarefulCall;
@@ -58,6 +59,8 @@ enum Halt {
     Journal(#[from] JournalError),
     #[error("it waits for a server that has room")]
     NoRoom,
+    #[error("its AWS credentials no longer work, so it was paused: {0}")]
+    Expired(Fault),
 }
 
 struct Driver<'a> {
@@ -264,6 +267,9 @@ impl Driver<'_> {
     fn record(&mut self, entry: Entry) -> std::result::Result<(), Halt> {
         let (position, time) = (self.machine.length(), self.cx.host.now());
         let event = self.machine.apply(&entry, time)?;
+        if self.machine.last_permission_change() == Some(time) {
+            self.control.permission_changes.note(self.machine.stack(), time);
+        }
         match &entry {
             // The machine answered it by itself.
             Entry::Ended { object, .. } => drop(self.due.pop_if(|(due, _)| due == object)),
@@ -307,20 +313,29 @@ impl Driver<'_> {
             self.unwanted = CancellationToken::new();
         }
         while self.calls.try_join_next().is_some() {}
+        let accounts = self.machine.stack().place.as_ref().map(|_| self.cx.cloud().accounts.clone());
         for (owner, questions) in self.machine.take_questions() {
-            let (cx, sender) = (self.cx.clone(), self.sender.clone());
+            let (cx, sender, accounts) = (self.cx.clone(), self.sender.clone(), accounts.clone());
             self.calls.spawn(async move {
                 let answers = resolve(&cx, questions).await.map(|answers| {
                     answers.into_iter().map(|(question, value)| (answer_key(&question), value)).collect()
                 });
+                let expiry = match &answers {
+                    Err(fault) => expiry_behind(fault, accounts.as_deref()).await,
+                    Ok(_) => None,
+                };
                 // A driver that has given up no longer listens.
-                drop(sender.send(CallMessage::Answered { owner, answers }));
+                drop(sender.send(CallMessage::Answered { owner, answers, expiry }));
             });
         }
         for (object, approach) in std::mem::take(&mut self.due) {
             let Some(open) = self.machine.open_call(&object) else { continue };
             let approach = if open.settle_only { Approach::SettleOnly } else { approach };
             let cx = CallContext {
+                recent_writes: self.recent_writes(&object),
+                began: tokio::time::Instant::now(),
+                accounts: accounts.clone(),
+                expiry: Default::default(),
                 object,
                 secrets: open.secrets.into(),
                 checkpoint: open.checkpoint.into(),
@@ -344,7 +359,6 @@ impl Driver<'_> {
             let catalog = self.cx.catalog.clone();
             self.in_flight += 1;
             self.calls.spawn(async move {
-                let began = tokio::time::Instant::now();
                 let outcome = match provider {
                     Some(provider) => {
                         let careful =
@@ -357,7 +371,7 @@ impl Driver<'_> {
                     }
                     None => attempt::without_provider(&open.type_name, approach),
                 };
-                cx.control.tell(Progress::Called { type_name: &open.type_name, took: began.elapsed() });
+                cx.control.tell(Progress::Called { type_name: &open.type_name, took: cx.began.elapsed() });
                 cx.end(match (outcome, waiter) {
                     (Outcome::Applied(observed), Some(waiter)) => {
                         match waiter.keep(&call.subject.marks.logical_id, &cx, &cx.unwanted).await {
@@ -371,13 +385,27 @@ impl Driver<'_> {
         }
     }
 
+    fn recent_writes(&self, object: &ObjectId) -> RecentWrites {
+        let now = self.cx.host.now();
+        let mut recent = self.machine.recent_writes(object, now);
+        let by_others = self.control.permission_changes.by_others(self.machine.stack());
+        let age = by_others.map(|time| Duration::from_millis(u64::try_from(now.0 - time.0).unwrap_or(0)));
+        recent.permissions = recent.permissions.into_iter().chain(age).min();
+        recent
+    }
+
     fn take(&mut self, message: CallMessage) -> std::result::Result<(), Halt> {
         let entry = match message {
             CallMessage::Progress { entry, confirmation } => {
                 self.confirmations.push(confirmation);
                 entry
             }
-            CallMessage::Answered { owner, answers } => Entry::Answered { owner, answers },
+            CallMessage::Answered { expiry: Some(fault), .. } => return Err(Halt::Expired(fault)),
+            CallMessage::Answered { owner, answers, .. } => Entry::Answered { owner, answers },
+            CallMessage::Expired(fault) => {
+                self.in_flight -= 1;
+                return Err(Halt::Expired(fault));
+            }
             CallMessage::Note { object, note } => Entry::Noted { object, note },
             CallMessage::Sharers { query, reply } => {
                 // A call that has ended meanwhile no longer listens.
@@ -406,6 +434,7 @@ impl Driver<'_> {
         while self.in_flight > 0 {
             match self.inbox.recv().await {
                 Some(CallMessage::Ended { object, outcome }) => self.note_ending(&object, &outcome),
+                Some(CallMessage::Expired(_)) => self.in_flight -= 1,
                 Some(_) => {}
                 None => break,
             }

@@ -105,6 +105,7 @@ fn control_for(parent: &RunControl, logical_id: &str, readings: MemberReadings) 
         parallel: parent.parallel,
         fence: parent.fence.clone(),
         withdraws_consent: parent.withdraws_consent,
+        permission_changes: parent.permission_changes.clone(),
         observer: Arc::new(observer),
         ..RunControl::default()
     }

@@ -24,6 +24,7 @@ use super::data::{clear_empty, grade_losses};
 use super::destroy::add_contents;
 use super::drift::{ResourceDrift, drift_of};
 use super::guards::{check_capabilities, check_confinement};
+use super::offered::check_offered;
 use super::plan::Plan;
 use super::plan_loop::{capture, draft};
 use super::prepare::LocatedSource;
@@ -126,6 +127,9 @@ async fn try_plan(
     }
     let mut issues = package(cx, Arc::make_mut(&mut desired), &policy, &source.extras.sources.uploads).await;
     issues.extend(capture(cx, &mut desired).await);
+    if place.is_some() {
+        issues.extend(check_offered(cx, &desired, &objects, control).await);
+    }
     if secrets::learn_from_modules(cx, &desired, source) {
         return Ok(None);
     }

@@ -184,6 +184,10 @@ impl Rules for Module {
         data_types::holds_data(part_type)
     }
 
+    fn changes_permissions(&self, observed: &Observed) -> bool {
+        observed.parts.iter().any(|part| part.type_name.starts_with("aws_iam_"))
+    }
+
     fn acts_on_aws(&self, inputs: &Value) -> bool {
         text(inputs, "Source").is_some_and(|source| capture::uses_aws(Path::new(&source)))
     }

@@ -79,6 +79,7 @@ impl SetResource {
         let control = RunControl {
             parallel: parent.control.parallel,
             withdraws_consent: parent.control.withdraws_consent,
+            permission_changes: parent.control.permission_changes.clone(),
             observer,
             ..RunControl::default()
         };
