@@ -1,4 +1,8 @@
+import fcntl
 import gc
+import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -7,6 +11,7 @@ pytest.register_assert_rewrite("support")
 from support.api import Api  # noqa: E402
 from support.belay import Belay, find_binary  # noqa: E402
 from support.cloud import Cloud, moto  # noqa: E402
+from support.front import Front  # noqa: E402
 from support.invariants import Invariants, by_logical_id  # noqa: E402
 from support.postgres import postgres  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
@@ -62,7 +67,13 @@ def pytest_runtest_call(item):
 @pytest.fixture
 def cloud(shared_cloud, proxy, invariants):
     invariants.watch(shared_cloud, proxy).reset()
+    proxy.front = Front(shared_cloud, invariants)
     return shared_cloud
+
+
+@pytest.fixture
+def front(cloud, proxy):
+    return proxy.front
 
 
 @pytest.fixture(scope="session")
@@ -106,3 +117,18 @@ def api(belay, cloud):
     api = Api(belay)
     yield api
     assert "panicked" not in api.run.err.read_text()
+
+
+@pytest.fixture(scope="session")
+def out(tmp_path_factory, worker_id):
+    """The folder of assemblies. Synthesis is slow, so all workers share one."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "assemblies"
+    with folder.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not folder.exists():
+            folder.mkdir()
+            env = {"NODE_PATH": os.environ["BELAY_TEST_NODE_MODULES"], "CDK_VALIDATION": "false"}
+            app = Path(__file__).parent / "cdk" / "app.js"
+            subprocess.run(["node", app], cwd=folder, env={**os.environ, **env}, check=True)
+    return folder

@@ -1,40 +1,23 @@
 """Assemblies that the real aws-cdk-lib writes, judged by what moto holds."""
 
 import base64
-import fcntl
 import hashlib
 import io
 import json
-import os
 import shutil
-import subprocess
 import zipfile
 from pathlib import Path
 
 import pytest
 
 from support.cloud import HOME_ACCOUNT, OTHER_REGION, Cloud, moto
+from support.front import Front
 
 VERSION = "/cdk-bootstrap/hnb659fds/version"
 
 
 def assets(region):
     return f"cdk-hnb659fds-assets-123456789012-{region}"
-
-
-@pytest.fixture(scope="session")
-def out(tmp_path_factory, worker_id):
-    """The folder of assemblies. Synthesis is slow, so all workers share one."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base if worker_id == "master" else base.parent) / "assemblies"
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            folder.mkdir()
-            env = {"NODE_PATH": os.environ["BELAY_TEST_NODE_MODULES"], "CDK_VALIDATION": "false"}
-            app = Path(__file__).parent / "cdk" / "app.js"
-            subprocess.run(["node", app], cwd=folder, env={**os.environ, **env}, check=True)
-    return folder
 
 
 def bootstrap(cloud, region="us-east-1", version="30"):
@@ -51,7 +34,8 @@ def with_policies(proxy, invariants, tmp_path_factory, monkeypatch):
     """A moto that knows AWS's managed policies, which are too slow to load for every test."""
     monkeypatch.setenv("MOTO_IAM_LOAD_MANAGED_POLICIES", "true")
     with moto(tmp_path_factory.mktemp("moto")) as port:
-        yield invariants.watch(Cloud(port), proxy)
+        proxy.front = Front(Cloud(port), invariants)
+        yield invariants.watch(proxy.front.cloud, proxy)
 
 
 def test_an_app_of_two_stacks_deploys_updates_rolls_back_and_is_destroyed(

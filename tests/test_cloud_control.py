@@ -341,7 +341,8 @@ def test_a_type_that_belay_does_not_know_is_looked_up_in_the_registry(belay, pro
 
 
 def test_drift_shows_changes_and_deletions_but_not_the_services_own_spelling(belay, control):
-    rules = [{"IpProtocol": "TCP", "FromPort": port, "ToPort": port} for port in (443, 80)]
+    ports = [{"FromPort": port, "ToPort": port} for port in (443, 80)]
+    rules = [{"IpProtocol": "TCP", "CidrIp": "10.0.0.0/8", **each} for each in ports]
     firewall = resource("AWS::EC2::SecurityGroup", GroupDescription="d", SecurityGroupIngress=rules)
     template = work_group(RecursiveDeleteOption=True) | {"Firewall": firewall}
     template |= network(EnableDnsHostnames=True)
@@ -351,7 +352,7 @@ def test_drift_shows_changes_and_deletions_but_not_the_services_own_spelling(bel
     [made] = control.kinds[VPC].held.values()
     made["EnableDnsHostnames"] = False
     [group] = control.kinds["AWS::EC2::SecurityGroup"].held.values()
-    group["SecurityGroupIngress"].append({"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22})
+    group["SecurityGroupIngress"].pop()
     control.kinds[WORK_GROUP].delete("reports")
     report = belay.json("drift", "app", code=5)
     statuses = {each["logical_id"]: each["status"] for each in report["resources"]}
@@ -384,29 +385,23 @@ def test_an_import_marks_things_and_its_rollback_leaves_them_as_they_were(
     assert control.contents() == {}
 
 
-def test_a_database_and_a_volume_are_deleted_only_once_they_have_snapshots(
-    belay, cloud, control, invariants
-):
-    invariants.may_use("ec2", "rds", because="a final snapshot is meant to outlive its stack")
-    ec2, rds = cloud.ec2, cloud.rds
-    volume = ec2.create_volume(AvailabilityZone="us-east-1a", Size=1)["VolumeId"]
+def test_a_volume_is_deleted_only_once_it_has_a_snapshot(belay, cloud, control, proxy, invariants):
+    invariants.may_use("ec2", because="a final snapshot is meant to outlive its stack")
+    volume = cloud.ec2.create_volume(AvailabilityZone="us-east-1a", Size=1)["VolumeId"]
     control.kinds["AWS::EC2::Volume"].assigned = {"VolumeId": volume}
     disk = resource(
         "AWS::EC2::Volume", AvailabilityZone="us-east-1a", Size=1, DeletionPolicy="Snapshot"
     )
-    orders = resource("AWS::RDS::DBInstance", DBInstanceIdentifier="orders")
-    belay.deploy({"Disk": disk, "Orders": orders})
+    belay.deploy({"Disk": disk})
 
-    # RDS cannot take this snapshot, since moto does not have the database yet.
-    belay.destroy(code=4).says("CreateDBSnapshot failed")
-    assert list(control.contents()) == ["AWS::RDS::DBInstance"]
-    taken = ec2.describe_snapshots(Filters=[{"Name": "volume-id", "Values": [volume]}])
-    assert len(taken["Snapshots"]) == 1
-
-    rds.create_db_instance(
-        DBInstanceIdentifier="orders", DBInstanceClass="db.t3.micro", Engine="postgres"
+    proxy.rule = lambda call: (
+        call.error(403, "Denied") if call.action == "CreateSnapshot" else control.answer(call)
     )
+    belay.destroy(code=4).says("CreateSnapshot failed")
+    assert list(control.contents()) == ["AWS::EC2::Volume"]
+
+    proxy.rule = control.answer
     belay.destroy()
     assert control.contents() == {}
-    [snapshot] = rds.describe_db_snapshots(SnapshotType="manual")["DBSnapshots"]
-    assert snapshot["DBInstanceIdentifier"] == "orders"
+    taken = cloud.ec2.describe_snapshots(Filters=[{"Name": "volume-id", "Values": [volume]}])
+    assert len(taken["Snapshots"]) == 1

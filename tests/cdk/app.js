@@ -3,6 +3,7 @@
 const fs = require("fs");
 const cdk = require("aws-cdk-lib/core");
 const dynamodb = require("aws-cdk-lib/aws-dynamodb");
+const ec2 = require("aws-cdk-lib/aws-ec2");
 const lambda = require("aws-cdk-lib/aws-lambda");
 const s3 = require("aws-cdk-lib/aws-s3");
 const assets = require("aws-cdk-lib/aws-s3-assets");
@@ -87,6 +88,15 @@ function refused(app) {
   new lambda.DockerImageFunction(stack("Docker"), "Painter", { code });
 }
 
+// The default VPC. Its template needs no bootstrap.
+function network(app, ipProtocol) {
+  const synthesizer = new cdk.DefaultStackSynthesizer({ generateBootstrapVersionRule: false });
+  const stack = new cdk.Stack(app, "Network", { synthesizer, analyticsReporting: false });
+  new ec2.Vpc(stack, "Vpc", { ipProtocol });
+}
+
+synthesize("vpc", (app) => network(app));
+synthesize("dual-stack", (app) => network(app, ec2.IpProtocol.DUAL_STACK));
 folder("pages", "a.txt", "a page");
 synthesize("shop1", (app) => shop(app, 1));
 synthesize("shop2", (app) => shop(app, 2));

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal, NamedTuple
 
 Writer = Literal["test", "belay"]
-GLOBAL_SERVICES = ("iam", "s3")
+GLOBAL_SERVICES = ("iam", "route53", "s3")
 
 
 class Scope(NamedTuple):

@@ -16,6 +16,8 @@ import psutil
 from support.waiting import PATIENCE, until
 
 ROOT = Path(__file__).resolve().parents[2]
+# The factor on AWS's lag, for belay and for the front before moto alike.
+LAG = 0.05
 
 
 def find_binary() -> Path:
@@ -85,6 +87,7 @@ class Belay:
             "PATH": os.environ["PATH"],
             "HOME": str(self.home),
             "BELAY_STATE": str(self.state),
+            "BELAY_AWS_LAG": str(LAG),
             "AWS_ENDPOINT_URL": endpoint,
             "AWS_ACCESS_KEY_ID": "testing",
             "AWS_SECRET_ACCESS_KEY": "testing",

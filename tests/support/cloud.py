@@ -128,6 +128,10 @@ class Cloud:
                 found[f"{bucket} {each['Key']}"] = each["ETag"]
         return {name: steady(unpacked(details)) for name, details in found.items()}
 
+    def in_cloudwatch(self) -> Iterator[tuple[str, Any]]:
+        for alarm in self.cloudwatch.describe_alarms()["MetricAlarms"]:
+            yield alarm["AlarmName"], alarm["Threshold"]
+
     def in_dynamodb(self) -> Iterator[tuple[str, Any]]:
         for name in self.dynamodb.list_tables()["TableNames"]:
             table = self.dynamodb.describe_table(TableName=name)["Table"]
@@ -152,7 +156,18 @@ class Cloud:
                 yield association["RouteTableAssociationId"], association
             for route in table["Routes"]:
                 if route.get("GatewayId") != "local":
-                    yield f"{table['RouteTableId']} {route['DestinationCidrBlock']}", route
+                    to = route.get("DestinationCidrBlock") or route["DestinationIpv6CidrBlock"]
+                    yield f"{table['RouteTableId']} {to}", route
+        for address in self.ec2.describe_addresses()["Addresses"]:
+            yield address["AllocationId"], address["PublicIp"]
+        for gateway in self.ec2.describe_nat_gateways()["NatGateways"]:
+            if gateway["State"] != "deleted":
+                yield gateway["NatGatewayId"], gateway
+        listed = self.ec2.describe_egress_only_internet_gateways()
+        for gateway in listed["EgressOnlyInternetGateways"]:
+            yield gateway["EgressOnlyInternetGatewayId"], gateway
+        for interface in self.ec2.describe_network_interfaces()["NetworkInterfaces"]:
+            yield f"{interface['SubnetId']} {interface['NetworkInterfaceId']}", None
         for group in self.ec2.describe_security_groups()["SecurityGroups"]:
             if group["GroupName"] != "default":
                 yield group["GroupId"], group
@@ -161,6 +176,10 @@ class Cloud:
         for repository in self.ecr.describe_repositories()["repositories"]:
             tags = self.ecr.list_tags_for_resource(resourceArn=repository["repositoryArn"])
             yield repository["repositoryName"], [repository, tags]
+
+    def in_events(self) -> Iterator[tuple[str, Any]]:
+        for rule in self.events.list_rules()["Rules"]:
+            yield rule["Arn"], [rule, self.events.list_targets_by_rule(Rule=rule["Name"])]
 
     def in_iam(self) -> Iterator[tuple[str, Any]]:
         for name in self.roles():
@@ -176,6 +195,12 @@ class Cloud:
             )
             yield policy["PolicyName"], version["PolicyVersion"]["Document"]
 
+    def in_kms(self) -> Iterator[tuple[str, Any]]:
+        for key in self.kms.list_keys()["Keys"]:
+            key = self.kms.describe_key(KeyId=key["KeyId"])["KeyMetadata"]
+            if key["KeyState"] != "PendingDeletion" and key["KeyManager"] == "CUSTOMER":
+                yield key["KeyId"], key
+
     def in_lambda(self) -> Iterator[tuple[str, Any]]:
         for function in self.functions.list_functions()["Functions"]:
             name = function["FunctionName"]
@@ -190,6 +215,20 @@ class Cloud:
         for group in self.logs.describe_log_groups()["logGroups"]:
             yield group["logGroupName"], group
 
+    def in_rds(self) -> Iterator[tuple[str, Any]]:
+        for database in self.rds.describe_db_instances()["DBInstances"]:
+            yield database["DBInstanceIdentifier"], database["DBInstanceClass"]
+
+    def in_route53(self) -> Iterator[tuple[str, Any]]:
+        """A record is named `NAME ZONE TYPE`."""
+        for zone in self.route53.list_hosted_zones()["HostedZones"]:
+            yield (own := zone["Id"].rpartition("/")[2]), zone["Name"]
+            for it in self.route53.list_resource_record_sets(HostedZoneId=own)[
+                "ResourceRecordSets"
+            ]:
+                if it["Type"] not in ("NS", "SOA"):
+                    yield f"{it['Name']} {own} {it['Type']}", it
+
     def in_s3(self) -> Iterator[tuple[str, Any]]:
         reads = (self.s3.get_bucket_tagging, self.s3.get_bucket_cors, self.s3.get_bucket_policy)
         for bucket in self.s3.list_buckets()["Buckets"]:
@@ -197,6 +236,19 @@ class Cloud:
                 bucket["Name"],
                 [bucket, *(optional(read, Bucket=bucket["Name"]) for read in reads)],
             )
+
+    def in_scheduler(self) -> Iterator[tuple[str, Any]]:
+        for group in self.scheduler.list_schedule_groups()["ScheduleGroups"]:
+            if group["Name"] != "default":
+                yield group["Name"], None
+        for each in self.scheduler.list_schedules()["Schedules"]:
+            schedule = self.scheduler.get_schedule(Name=each["Name"], GroupName=each["GroupName"])
+            del schedule["LastModificationDate"]
+            yield f"{each['GroupName']}/{each['Name']}".removeprefix("default/"), schedule
+
+    def in_secretsmanager(self) -> Iterator[tuple[str, Any]]:
+        for secret in self.secretsmanager.list_secrets()["SecretList"]:
+            yield secret["ARN"], secret["Name"]
 
     def in_sns(self) -> Iterator[tuple[str, Any]]:
         for topic in self.sns.list_topics()["Topics"]:
@@ -216,6 +268,13 @@ class Cloud:
         for name, value in self.parameters().items():
             tags = self.ssm.list_tags_for_resource(ResourceType="Parameter", ResourceId=name)
             yield name, [value, tags]
+
+    def in_stepfunctions(self) -> Iterator[tuple[str, Any]]:
+        for each in self.stepfunctions.list_state_machines()["stateMachines"]:
+            found = self.stepfunctions.describe_state_machine(
+                stateMachineArn=each["stateMachineArn"]
+            )
+            yield each["stateMachineArn"], [found["definition"], found["roleArn"]]
 
 
 def optional(read: Any, **arguments: str) -> Any:

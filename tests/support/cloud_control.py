@@ -14,13 +14,14 @@ from botocore.validate import validate_parameters
 
 from support.authorship import Scope
 from support.cloud import HOME_ACCOUNT
-from support.cloud_control_types import HandlerError, Kind, LogGroups
+from support.cloud_control_types import HandlerError, Kind
 from support.invariants import Invariants, Record, has_tags_of
 from support.loopback import Reply
 from support.proxy import Call
 
 MODEL = botocore.session.Session().get_service_model("cloudcontrol")
 EXCEPTIONS = {"NotFound": "ResourceNotFoundException"}
+KEPT = "the request's own"
 
 
 class ApiError(Exception):
@@ -35,6 +36,7 @@ class Request:
     polls_left: int
     identifier: str | None
     error: HandlerError | None = None
+    is_cancelled: bool = False
     polled_at: list[float] = field(default_factory=list)
 
 
@@ -43,6 +45,7 @@ class Planted:
     operation: str
     error: HandlerError
     after_the_work: bool
+    identifier: str | None
 
 
 class CloudControl:
@@ -54,6 +57,10 @@ class CloudControl:
         self.kinds = kinds
         self.others = others
         self.polls = 1
+        self.read_lag: Callable[[], float] = lambda: 0
+        self.made_at: dict[str, float] = {}
+        # The requests of these types go on until they are cancelled.
+        self.endless: set[str] = set()
         self.retry_after: float | None = None
         # AWS has been seen to do both this and to repeat the first answer.
         self.replays_conflict = False
@@ -65,9 +72,16 @@ class CloudControl:
         self.ledger = invariants.watch_other("cloudcontrol", self.inventory, is_record_of)
         self.ledger.pass_to("test")
 
-    def fail(self, operation: str, code: str, message: str, after_the_work: bool = False) -> None:
-        """Fails the next request of this operation."""
-        self.planted.append(Planted(operation, HandlerError(code, message), after_the_work))
+    def fail(
+        self,
+        operation: str,
+        code: str,
+        message: str,
+        after_the_work: bool = False,
+        naming: str | None = KEPT,
+    ) -> None:
+        """Fails the next request of this operation. `naming` is the identifier to report."""
+        self.planted.append(Planted(operation, HandlerError(code, message), after_the_work, naming))
 
     def forget(self) -> None:
         """As after a week."""
@@ -84,14 +98,16 @@ class CloudControl:
         return {name: things for name in self.kinds if (things := self.things(name))}
 
     def inventory(self) -> dict[str, Any]:
-        """The log groups are moto's, and are watched there."""
-        own = (name for name, kind in self.kinds.items() if not isinstance(kind, LogGroups))
+        """What is in moto is watched there."""
+        own = (name for name, kind in self.kinds.items() if not kind.service)
         return {f"{name} {key}": model for name in own for key, model in self.things(name).items()}
 
     @contextmanager
     def working_for_belay(self, kind: Kind) -> Iterator[None]:
-        if isinstance(kind, LogGroups):
-            with self.authorship.writing("belay", Scope("logs", HOME_ACCOUNT, "us-east-1")):
+        if kind.service:
+            with self.authorship.writing(
+                "belay", Scope.of(kind.service, HOME_ACCOUNT, "us-east-1")
+            ):
                 yield
             return
         # A test writes to the kinds directly, so nothing but this marks the end of belay's turn.
@@ -125,6 +141,8 @@ class CloudControl:
     def perform(self, action: str, asked: dict[str, Any]) -> dict[str, Any]:
         if action == "GetResourceRequestStatus":
             return self.poll(asked["RequestToken"])
+        if action == "CancelResourceRequest":
+            return self.cancel(asked["RequestToken"])
         kind = self.kinds.get(asked["TypeName"])
         if kind is None:
             raise ApiError("TypeNotFoundException", f"{asked['TypeName']} was not found")
@@ -133,6 +151,8 @@ class CloudControl:
             return {"Identifier": identifier, "Properties": json.dumps(kind.read(identifier))}
 
         if action == "GetResource":
+            if time.monotonic() - self.made_at.get(asked["Identifier"], -1e9) < self.read_lag():
+                raise HandlerError("NotFound", "it is too new to be seen")
             return {"ResourceDescription": described(asked["Identifier"])}
         if action == "ListResources":
             start, everything = int(asked.get("NextToken", 0)), list(kind.everything())
@@ -154,7 +174,8 @@ class CloudControl:
             if identifier and other.identifier == identifier and other.polls_left:
                 raise ApiError("ConcurrentOperationException", f"with RequestToken {other.token}")
         token = f"request-{next(self.serials)}"
-        request = Request(operation, asked, token, self.polls, identifier)
+        is_endless = asked["TypeName"] in self.endless and operation != "DELETE"
+        request = Request(operation, asked, token, 10**9 if is_endless else self.polls, identifier)
         planted = next((it for it in self.planted if it.operation == operation), None)
         try:
             if planted is None or planted.after_the_work:
@@ -166,6 +187,8 @@ class CloudControl:
         if planted:
             self.planted.remove(planted)
             request.error = planted.error
+            if planted.identifier != KEPT:
+                request.identifier = planted.identifier
         self.requests.append(request)
         self.remembered[client_token] = request
         return request
@@ -174,6 +197,7 @@ class CloudControl:
         asked = request.asked
         if request.operation == "CREATE":
             request.identifier = kind.create(json.loads(asked["DesiredState"]))
+            self.made_at[request.identifier] = time.monotonic()
         elif request.operation == "DELETE":
             kind.delete(asked["Identifier"])
         else:
@@ -188,6 +212,15 @@ class CloudControl:
                 return self.event(request)
         raise ApiError("RequestTokenNotFoundException", f"{token} was not found")
 
+    def cancel(self, token: str) -> dict[str, Any]:
+        """What the handler has done so far stays done."""
+        [request] = [it for it in self.remembered.values() if it.token == token]
+        if not request.polls_left:
+            raise ApiError("ConcurrentModificationException", "the request is over")
+        request.polls_left, request.is_cancelled = 1, True
+        self.endless.discard(request.asked["TypeName"])
+        return self.event(request)
+
     def event(self, request: Request) -> dict[str, Any]:
         event = {
             "TypeName": request.asked["TypeName"],
@@ -200,7 +233,10 @@ class CloudControl:
             event["Identifier"] = request.identifier
         if request.polls_left and self.retry_after:
             event["RetryAfter"] = time.time() + self.retry_after
-        if request.error and not request.polls_left:
+        if request.is_cancelled:
+            done = "IN_PROGRESS" if request.polls_left else "COMPLETE"
+            event["OperationStatus"] = f"CANCEL_{done}"
+        elif request.error and not request.polls_left:
             code, message = request.error.args
             event |= {"OperationStatus": "FAILED", "ErrorCode": code, "StatusMessage": message}
         return {"ProgressEvent": event}

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from support.cloud import Cloud
 
@@ -19,6 +19,9 @@ class HandlerError(Exception):
 @dataclass
 class Kind:
     """Its things are kept in memory. In `assigned`, `{}` stands for a fresh number."""
+
+    # The service of moto that holds its resources, if one does.
+    service: ClassVar[str] = ""
 
     primary: tuple[str, ...]
     assigned: dict[str, str] = field(default_factory=dict)
@@ -89,6 +92,7 @@ class SecurityGroups(Kind):
 class LogGroups(Kind):
     """They are moto's, so that belay's direct handler sees the same ones."""
 
+    service = "logs"
     logs: Any
 
     def everything(self) -> dict[str, Any]:

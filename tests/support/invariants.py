@@ -97,7 +97,10 @@ def by_physical_id(service: str) -> Matcher:
             names.append(":".join(name.split(":")[:6]))
         if record.type in ("AWS::SQS::Queue", "AWS::IAM::ManagedPolicy"):
             return record.physical_id.rpartition("/")[2] in names
-        return record.physical_id in names
+        parts = record.physical_id.split("|")
+        if record.type == "AWS::Route53::RecordSet":
+            return names == parts[:3]
+        return any(part in names for part in parts)
 
     return matches
 

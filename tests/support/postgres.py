@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from support.waiting import free_port
+from support.waiting import free_port, is_listening, until
 
 PASSWORD = "hunter2-of-the-database"
 
@@ -95,3 +95,25 @@ def postgres() -> Iterator[Postgres]:
             yield server
         finally:
             server.crash()
+
+
+@contextmanager
+def pgbouncer(server: Postgres, url: str) -> Iterator[str]:
+    """A URL for the same database, on which each transaction gets either of two connections."""
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    assert program, "pgbouncer is not on PATH: run scripts/test"
+    port, users, config = free_port(), server.folder / "users", server.folder / "pgbouncer.ini"
+    users.write_text(f'"belay" "{PASSWORD}"\n')
+    config.write_text(
+        f"[databases]\n* = host=127.0.0.1 port={server.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        f"auth_type = scram-sha-256\nauth_file = {users}\npool_mode = transaction\n"
+        "default_pool_size = 2\nserver_round_robin = 1\n"
+    )
+    pooler = subprocess.Popen([program, "--quiet", config], user=server.user)
+    try:
+        until(lambda: is_listening(port), "pgbouncer to listen")
+        yield url.replace(f":{server.port}/", f":{port}/")
+    finally:
+        pooler.kill()
+        pooler.wait()

@@ -25,16 +25,17 @@ class Call:
             self.action = parse_qs(self.text)["Action"][0]
         else:
             self.action = f"{request.method} {request.path}"
+        self.is_belays = "belay" in request.headers.get("user-agent", "")
         self.changes = not READING.match(self.action)
         # The same for a call and its replay, whose maps may come in another order.
         self.identity = (self.action, *sorted(re.split("[{},&]", self.text)))
 
-    def error(self, status: int, code: str) -> Reply:
+    def error(self, status: int, code: str, message: str = "planted") -> Reply:
         """A refusal in the service's own protocol."""
-        if "x-amz-target" in self.request.headers or self.service == "lambda":
-            body = json.dumps({"__type": code, "message": "planted"})
+        if "x-amz-target" in self.request.headers or self.service in ("eks", "lambda", "scheduler"):
+            body = json.dumps({"__type": code, "message": message})
             return Reply(status, body.encode(), {"x-amzn-ErrorType": code})
-        body = f"<Error><Code>{code}</Code><Message>planted</Message></Error>"
+        body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
         if self.service != "s3":
             body = f"<ErrorResponse>{body}</ErrorResponse>"
         return Reply(status, b"" if self.request.method == "HEAD" else body.encode())
@@ -48,14 +49,18 @@ class Proxy(Loopback):
     def __init__(self) -> None:
         super().__init__(lambda request: self.rule(Call(request)))
         self.upstream: int | None = None
+        self.front: Any = None
         self.rule: Callable[[Call], Reply | None] = self.forward
         self.watcher: Callable[[Call], AbstractContextManager[Any]] = nullcontext
         self.forwarded: list[tuple[Call, Reply]] = []
 
     def forward(self, call: Call) -> Reply:
         assert self.upstream, f"{call.action} was called in a test that has no cloud"
+        if self.front and (reply := self.front.intercept(call)):
+            return reply
         with self.watcher(call):
             reply = call.request.send(self.upstream)
+        reply = self.front.observe(call, reply) if self.front else reply
         self.forwarded.append((call, reply))
         return reply
 

@@ -8,15 +8,31 @@ use belay_core::Value;
 use belay_core::provider::{Context, Fault, Note, Wait, append_to};
 use tokio::sync::Notify;
 
-#[derive(Default)]
+/// Emulators settle at once, so tests spend a twentieth of each pause.
+pub(crate) const EMULATED_PACE: f64 = 0.05;
+
 pub struct TestContext {
+    pace: f64,
     checkpoint: Mutex<Value>,
     crash_at: Option<usize>,
     moments: AtomicUsize,
     crashed: Notify,
 }
 
+impl Default for TestContext {
+    fn default() -> TestContext {
+        let (checkpoint, moments, crashed) = Default::default();
+        TestContext { pace: EMULATED_PACE, checkpoint, crash_at: None, moments, crashed }
+    }
+}
+
 impl TestContext {
+    /// Multiplies each pause by `pace`.
+    #[must_use]
+    pub fn at_pace(self, pace: f64) -> TestContext {
+        TestContext { pace, ..self }
+    }
+
     /// Stops the call at its `moment`th crash point: before a request, or either side of a checkpoint.
     pub fn crashing_at(moment: usize) -> TestContext {
         TestContext { crash_at: Some(moment), ..TestContext::default() }
@@ -24,7 +40,7 @@ impl TestContext {
 
     /// The context that recovery would give: the last checkpoint, and nothing else.
     pub fn recovered(&self) -> TestContext {
-        TestContext { checkpoint: Mutex::new(self.checkpoint()), ..TestContext::default() }
+        TestContext { checkpoint: Mutex::new(self.checkpoint()), pace: self.pace, ..TestContext::default() }
     }
 
     /// Runs `call` to its end, or drops it at the crash and returns `None`.
@@ -68,8 +84,7 @@ impl Context for TestContext {
     }
 
     async fn pause(&self, wait: &mut Wait) -> Result<(), Fault> {
-        // Emulators settle at once, so tests spend a twentieth of each delay.
-        tokio::time::sleep(wait.next_delay(0.0)? / 20).await;
+        tokio::time::sleep(wait.next_delay(0.0)?.mul_f64(self.pace)).await;
         Ok(())
     }
 

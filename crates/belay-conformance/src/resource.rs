@@ -4,12 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use belay_core::Value;
-use belay_core::ids::{ObjectId, Place, Token};
+use belay_core::ids::{ObjectId, Token};
 use belay_core::provider::{
-    Action, Approval, Call, Found, Journaled, NameSeed, Outcome, OwnershipTags, Provider, Subject,
+    Action, Approval, Call, Found, Journaled, NameSeed, Outcome, Ownership, OwnershipTags, Provider, Subject,
 };
 use uuid::Uuid;
 
+use crate::account::TestAccount;
 use crate::context::TestContext;
 
 #[derive(Clone)]
@@ -17,12 +18,21 @@ pub struct TestResource {
     pub provider: Arc<dyn Provider>,
     pub subject: Subject,
     pub approval: Approval,
+    account: Arc<TestAccount>,
 }
 
 impl TestResource {
     /// An object that is yet to be created, in moto's default account. `properties` are as a
     /// template gives them after conversion.
     pub fn new(provider: Arc<dyn Provider>, properties: impl Into<Value>) -> TestResource {
+        TestResource::new_in(&TestAccount::emulated(), provider, properties)
+    }
+
+    pub fn new_in(
+        account: &Arc<TestAccount>,
+        provider: Arc<dyn Provider>,
+        properties: impl Into<Value>,
+    ) -> TestResource {
         let object = ObjectId::new(Uuid::new_v4().simple().to_string());
         let marks = OwnershipTags {
             stack: "conformance".into(),
@@ -31,8 +41,7 @@ impl TestResource {
             aliases: Vec::new(),
             former: None,
         };
-        let place =
-            Place { partition: "aws".into(), account: "123456789012".into(), region: "us-east-1".into() };
+
         let properties = properties.into();
         let named_by_belay =
             provider.traits().name_property.is_some_and(|name| properties.get(name).is_none());
@@ -40,16 +49,24 @@ impl TestResource {
             stack_id: "arn:aws:cloudformation:us-east-1:123456789012:stack/test/0".into(),
             is_imported: false,
             marks,
-            place: Some(place),
+            place: Some(account.place.clone()),
             inputs: Value::Null,
             named_by_belay,
             observed: None,
             siblings: Vec::new(),
             predecessors: Vec::new(),
         };
-        let mut resource = TestResource { provider, subject, approval: Approval::default() };
+        let mut resource = TestResource::of(account, provider, subject);
         resource.subject.inputs = resource.inputs(properties);
         resource
+    }
+
+    pub(crate) fn of(
+        account: &Arc<TestAccount>,
+        provider: Arc<dyn Provider>,
+        subject: Subject,
+    ) -> TestResource {
+        TestResource { provider, subject, approval: Approval::default(), account: account.clone() }
     }
 
     /// `properties` as the engine would hand them over: normalized, checked and named.
@@ -82,8 +99,10 @@ impl TestResource {
     /// Performs `action`, and records its outcome as the engine would.
     pub async fn perform(&mut self, action: Action) -> Outcome {
         let call = self.call(action);
-        let outcome = self.provider.perform(&call, &TestContext::default()).await;
+        self.account.remember(self);
+        let outcome = self.provider.perform(&call, &self.account.context()).await;
         self.record(&call.action, &outcome);
+        tokio::time::sleep(self.account.lag).await;
         outcome
     }
 
@@ -97,23 +116,30 @@ impl TestResource {
     /// Returns false if the call had fewer crash points, so that the crash came after its end.
     pub async fn must_survive_crash(&mut self, action: Action, moment: usize) -> bool {
         let call = self.call(action);
-        let to_delete = TestContext::crashing_at(moment);
-        let cut_off = to_delete.run(self.provider.perform(&call, &to_delete)).await.is_none();
-        let cx = to_delete.recovered();
+        self.account.remember(self);
+        let doomed = TestContext::crashing_at(moment).at_pace(self.account.pace);
+        let cut_off = doomed.run(self.provider.perform(&call, &doomed)).await.is_none();
+        let cx = doomed.recovered();
         let mut outcome = self.provider.settle(&call, &cx).await;
         if outcome.fault().is_some_and(|fault| fault.may_pass()) && !matches!(outcome, Outcome::Unknown(_)) {
             outcome = self.provider.perform(&call, &cx).await;
         }
         self.record(&call.action, &outcome);
         self.assert_done(&call.action, &outcome, &format!("after a crash at moment {moment}"));
+        tokio::time::sleep(self.account.lag).await;
         cut_off
     }
 
     pub async fn inspect(&self) -> Option<Found> {
-        match self.provider.inspect(&self.subject, &TestContext::default()).await {
+        match self.provider.inspect(&self.subject, &self.account.context()).await {
             Ok(found) => found,
             Err(fault) => panic!("cannot inspect {}: {fault}", self.provider.traits().type_name),
         }
+    }
+
+    pub(crate) async fn is_someone_elses(&self) -> bool {
+        let found = self.provider.inspect(&self.subject, &self.account.context()).await;
+        found.is_ok_and(|found| found.is_none_or(|found| found.ownership != Ownership::Ours))
     }
 
     pub fn record(&mut self, action: &Action, outcome: &Outcome) {
@@ -123,6 +149,7 @@ impl TestResource {
         if let (Action::Update { to, .. }, Outcome::Applied(_) | Outcome::Replaced(_)) = (action, outcome) {
             self.subject.inputs = to.clone();
         }
+        self.account.remember(self);
     }
 
     fn assert_done(&self, action: &Action, outcome: &Outcome, when: &str) {

@@ -6,6 +6,7 @@ use belay_core::Value;
 use belay_core::provider::{Action, FaultKind, Outcome, Ownership, Provider, Scope};
 use serde_json::Value as Json;
 
+use crate::account::TestAccount;
 use crate::resource::TestResource;
 
 /// One type's samples, as a template gives them after conversion.
@@ -21,6 +22,21 @@ pub struct Case {
 
 impl Case {
     pub async fn run(&self) {
+        self.run_in(&TestAccount::emulated()).await;
+    }
+
+    pub async fn run_in(&self, account: &Arc<TestAccount>) {
+        CaseRun { case: self, account }.run().await;
+    }
+}
+
+struct CaseRun<'a> {
+    case: &'a Case,
+    account: &'a Arc<TestAccount>,
+}
+
+impl CaseRun<'_> {
+    async fn run(&self) {
         self.is_created_read_updated_and_deleted_twice().await;
         self.is_replaced_without_harm_to_its_successor().await;
         self.leaves_a_taken_name_alone().await;
@@ -28,7 +44,7 @@ impl Case {
     }
 
     fn resource(&self, properties: &Json) -> TestResource {
-        TestResource::new(self.provider.clone(), properties.clone())
+        TestResource::new_in(self.account, self.case.provider.clone(), properties.clone())
     }
 
     /// What the service holds for a resource that must exist and be ours.
@@ -44,7 +60,7 @@ impl Case {
 
     /// For a resource that only its own scripts know, a read can tell only that it has changed.
     async fn is_gone(&self, resource: &TestResource) -> bool {
-        let is_scripted = self.provider.traits().scope == Scope::Stack;
+        let is_scripted = self.case.provider.traits().scope == Scope::Stack;
         resource
             .inspect()
             .await
@@ -52,14 +68,14 @@ impl Case {
     }
 
     async fn is_created_read_updated_and_deleted_twice(&self) {
-        let mut resource = self.resource(&self.first);
+        let mut resource = self.resource(&self.case.first);
         assert_eq!(resource.inspect().await, None);
         resource.must(Action::Create).await;
         let original = self.read(&resource).await;
-        if let Some(updated) = &self.updated {
+        if let Some(updated) = &self.case.updated {
             resource.must(resource.update_to(updated.clone())).await;
             assert_ne!(self.read(&resource).await, original, "the update changed nothing");
-            resource.must(resource.update_to(self.first.clone())).await;
+            resource.must(resource.update_to(self.case.first.clone())).await;
             assert_eq!(self.read(&resource).await, original, "the undo left something behind");
 
             // An update that took effect but was recorded as failed.
@@ -74,7 +90,7 @@ impl Case {
     }
 
     async fn is_replaced_without_harm_to_its_successor(&self) {
-        let (mut old, mut new) = (self.resource(&self.first), self.resource(&self.successor));
+        let (mut old, mut new) = (self.resource(&self.case.first), self.resource(&self.case.successor));
         old.must(Action::Create).await;
         new.must(Action::Create).await;
         let before = self.read(&new).await;
@@ -85,7 +101,7 @@ impl Case {
     }
 
     async fn leaves_a_taken_name_alone(&self) {
-        let (mut holder, mut intruder) = (self.resource(&self.first), self.resource(&self.first));
+        let (mut holder, mut intruder) = (self.resource(&self.case.first), self.resource(&self.case.first));
         holder.must(Action::Create).await;
         let before = self.read(&holder).await;
         match intruder.inspect().await {
@@ -96,10 +112,8 @@ impl Case {
                     matches!(&outcome, Outcome::Refused(f) if f.kind == FaultKind::NotOurs),
                     "{outcome:?}"
                 );
-                let settled = self
-                    .provider
-                    .settle(&intruder.call(Action::Create), &crate::TestContext::default())
-                    .await;
+                let settled =
+                    self.case.provider.settle(&intruder.call(Action::Create), &self.account.context()).await;
                 assert!(matches!(settled, Outcome::Refused(_)), "{settled:?}");
             }
             // The type has no name to take, or is a setting that remembers what it overwrote.
@@ -113,11 +127,11 @@ impl Case {
     async fn recovers_from_a_crash_at_any_moment(&self) {
         let mut expected = None;
         for moment in 0.. {
-            let mut resource = self.resource(&self.first);
+            let mut resource = self.resource(&self.case.first);
             let mut cut_off = resource.must_survive_crash(Action::Create, moment).await;
             let created = self.read(&resource).await;
             assert_eq!(&created, expected.get_or_insert_with(|| created.clone()), "moment {moment}");
-            if let Some(updated) = &self.updated {
+            if let Some(updated) = &self.case.updated {
                 cut_off |= resource.must_survive_crash(resource.update_to(updated.clone()), moment).await;
                 assert_ne!(self.read(&resource).await, created, "moment {moment}");
             }

@@ -87,6 +87,7 @@ pub fn isolated(program: &str) -> Command {
 pub fn is_for_belay_alone(variable: &OsStr) -> bool {
     variable == "BELAY_KEY"
         || variable == "BELAY_NEW_KEY"
+        || variable.as_encoded_bytes().starts_with(b"BELAY_PASSWORD_")
         || variable.as_encoded_bytes().starts_with(b"BELAY_OUTPUT")
 }
 

@@ -41,3 +41,19 @@ fn network_kind(file_system: &rustix::fs::StatFs) -> Option<&'static str> {
         _ => None,
     }
 }
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_network_file_system_is_refused() {
+        let folder = std::env::temp_dir();
+        assert!(require_local(&folder.join("not/there/state.db")).is_ok());
+        let mut file_system = rustix::fs::statfs(&folder).unwrap();
+        for (number, kind) in [(0x6969, Some("NFS")), (0xff53_4d42_u32, Some("SMB")), (0xef53, None)] {
+            file_system.f_type = number as _;
+            assert_eq!(network_kind(&file_system), kind);
+        }
+    }
+}

@@ -13,7 +13,11 @@ use crate::support::config_for;
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/resource-types.md");
 const FRAME: &str = include_str!("catalog/frame.md");
 const ON_FAKECLOUD: &str = include_str!("catalog/fakecloud.txt");
-const ON_THE_TEST_SERVER: &str = include_str!("../../../../tests/support/cloud_control_types.py");
+const ON_THE_TEST_SERVER: &str = concat!(
+    include_str!("../../../../tests/support/cloud_control_types.py"),
+    include_str!("../../../../tests/support/moto_ec2_types.py"),
+    include_str!("../../../../tests/support/moto_types.py"),
+);
 const NOT_ON_MOTO: &str = "AWS::EC2::VPNGatewayRoutePropagation";
 const OF_THE_ENGINE: [&str; 2] = ["AWS::CloudFormation::Stack", "AWS::CloudFormation::StackSet"];
 

@@ -332,7 +332,7 @@ async fn a_managed_policy_conforms() {
 }
 
 #[tokio::test]
-async fn a_managed_policy_keeps_its_five_newest_versions_and_goes_whoever_attached_it() {
+async fn a_managed_policy_keeps_its_five_newest_versions_and_stays_while_an_outsider_has_it() {
     foreign_roles(&["m-own", "m-added"]).await;
     let version = |n: u8| json!({"PolicyDocument": allowing(&format!("s3:Get{n}"))});
     let mut resource = created(MANAGED, with(version(1), json!({"Roles": ["m-own"]}))).await;
@@ -349,8 +349,11 @@ async fn a_managed_policy_keeps_its_five_newest_versions_and_goes_whoever_attach
     assert_eq!(properties(&resource).await["PolicyDocument"], allowing("s3:Get7"));
     assert_eq!([attached("m-own").await.len(), attached("m-added").await.len()], [0, 1]);
 
+    let refused = resource.perform(Action::Delete).await;
+    assert!(refused.fault().unwrap().message.contains("m-added"), "{refused:?}");
+    assert_eq!(attached("m-added").await, [arn.as_str()]);
+    iam().detach_role_policy().role_name("m-added").policy_arn(&arn).send().await.unwrap();
     resource.must(Action::Delete).await;
-    assert_eq!(attached("m-added").await, [""; 0]);
     let error = iam().get_policy().policy_arn(&arn).send().await.unwrap_err();
     assert!(error.into_service_error().is_no_such_entity_exception());
 }
