@@ -194,6 +194,7 @@ def test_a_create_whose_later_request_always_gets_a_500_is_rolled_back(belay, cl
     assert cloud.contents("sqs") == {}
 
 
-def test_an_unknown_type_is_refused_by_name_where_there_is_no_registry(belay, cloud):
+def test_an_unknown_type_is_refused_by_name_where_there_is_no_registry(belay, cloud, proxy):
+    proxy.deny("DescribeType")
     misspelt = {"Q": resource("AWS::SQS::Queu")}
     belay.deploy(misspelt, code=1).says("cannot look AWS::SQS::Queu up", "`AWS::SQS::Queue`")

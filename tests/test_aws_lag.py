@@ -68,7 +68,7 @@ def test_a_child_waits_for_its_parents_new_role(belay, front, slowly):
     assert front.refusals
 
 
-def test_a_refusal_is_final_where_no_change_of_iam_comes_first(belay, proxy):
+def test_a_refusal_is_final_where_no_change_of_iam_comes_first(belay, cloud, proxy):
     seen = refusing(proxy, lambda call: call.action == "CreateQueue", 400, "InvalidAttributeValue")
     belay.deploy(
         {"Role": role(), "Jobs": queue(DependsOn="Other"), "Other": parameter("/a")}, code=3
@@ -143,7 +143,7 @@ def test_an_idle_function_is_invoked_once_it_has_woken(belay, front, proxy):
     assert len(seen) == 3
 
 
-def test_a_function_that_cannot_run_is_not_waited_for(belay, proxy):
+def test_a_function_that_cannot_run_is_not_waited_for(belay, cloud, proxy):
     seen = refusing(proxy, is_invocation, 502, "KMSDisabledException", times=9)
     belay.deploy(custom(), code=3).says("KMSDisabledException")
     assert len(seen) == 1
@@ -171,11 +171,10 @@ def test_a_response_url_is_signed_with_fresh_credentials(belay, front):
 
 @pytest.mark.parametrize("failing", ["call", "child", "command", "lookup"])
 def test_expired_credentials_pause_the_operation_for_recover(belay, cloud, front, proxy, failing):
-    marker = belay.folder / "renewed"
     later = {
         "call": parameter("/later"),
         "child": nested(belay.source({"Inner": parameter("/later")})),
-        "command": command(Create=f"test -e {marker}", Delete=":", Idempotent=True),
+        "command": command(Create="exit 1", Delete=":"),
         "lookup": parameter("/later", {"Fn::Sub": "{{resolve:ssm:${First}}}"}),
     }[failing]
 
@@ -192,9 +191,9 @@ def test_expired_credentials_pause_the_operation_for_recover(belay, cloud, front
     assert "ROLLBACK" not in belay("events", "app").out
     proxy.mend()
     front.expired_keys.clear()
-    marker.touch()
-    belay("recover", "app", "--yes")
-    belay.plan(template, "--check")
+    # A command that has failed is not run again, but its rollback can work now.
+    belay("recover", "app", "--yes", code=3 if failing == "command" else 0)
+    assert len(cloud.parameters()) == (0 if failing == "command" else 2)
 
 
 def test_a_quick_rollback_deletes_what_reads_do_not_show_yet(belay, cloud, front):

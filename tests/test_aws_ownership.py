@@ -142,7 +142,7 @@ def test_an_address_becomes_a_cname_in_one_change_whenever_belay_is_killed(
 ):
     belay.deploy(www(zone, "A", "192.0.2.1"))
     proxy.changes()
-    belay.deploy(then_failing(www(zone, "CNAME", "a.test")), code=3)
+    belay.deploy(then_failing(www(zone, "CNAME", "b.test")), code=3)
     assert (len(proxy.changes()), records(cloud)) == (2, [("A", "192.0.2.1")])
 
     def kill_after(call):

@@ -34,7 +34,7 @@ def live_through(belay, cloud, version, *services):
     result = belay.deploy(then_failing(version(3)), "--json", code=3).json
     after = cloud.contents(*services)
     assert (likeness(after), after.keys()) == (likeness(before), before.keys())
-    assert result["verified"]
+    assert result["differences"] == []
     belay.destroy()
     assert (cloud.contents(*services), belay.orphans()) == (empty, {})
 

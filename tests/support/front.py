@@ -84,7 +84,23 @@ class Front:
             return call.error(400, *ROLE_IS_TOO_NEW[call.service])
         if self.handler and call.action.endswith("/invocations"):
             return self.invoke(call)
-        return self.stale_read(call) or self.interfaces.intercept(call)
+        return self.stale_read(call) or self.correct_moto(call) or self.interfaces.intercept(call)
+
+    def correct_moto(self, call: Call) -> Reply | None:
+        """moto takes a statement's id twice, and gives a new bucket a deleted namesake's tags."""
+        request = call.request
+        signed = {"authorization": request.headers["authorization"]}
+        if call.service == "lambda" and request.method == "POST" and request.path[-7:] == "/policy":
+            policy = Request("GET", request.path, signed).send(self.cloud.port).body
+            if json.loads(call.text)["StatementId"].encode() in policy:
+                return call.error(409, "ResourceConflictException", "The id already exists.")
+        if call.service == "s3" and re.fullmatch(r"DELETE /[^/?]+/?", call.action):
+            listing = Request("GET", f"{request.path}?versions", signed)
+            if b"<Key>" not in listing.send(self.cloud.port).body:
+                with self.as_belay("s3"):
+                    untag = Request("DELETE", f"{request.path}?tagging", signed)
+                    untag.send(self.cloud.port)
+        return None
 
     def observe(self, call: Call, reply: Reply) -> Reply:
         """Notes what moto has done, and adds what AWS would."""

@@ -59,7 +59,8 @@ class MotoKind(Kind):
             try:
                 found[identifier] = self.read(identifier)
             except HandlerError as error:
-                assert error.args[0] == "NotFound", error
+                if error.args[0] != "NotFound":
+                    raise
         return found
 
     def create(self, desired: Model) -> str:

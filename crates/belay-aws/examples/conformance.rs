@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use belay_aws::{Aws, Settings};
-use belay_conformance::{Case, TestAccount, TestResource};
+use belay_conformance::{Case, TestAccount, TestResource, clean_up};
 use belay_core::outside::Accounts;
 use belay_core::provider::{Action, Catalog, Provider};
 use serde_json::{Value as Json, json};
@@ -86,7 +86,7 @@ impl Trial {
                 Some("interrupted".to_owned())
             }
         };
-        let left = self.account.clean_up().await;
+        let left = clean_up(&self.account).await;
         let seconds = started.elapsed().as_secs();
         println!(
             "{}",

@@ -5,10 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use belay_core::ids::{ObjectId, Place};
-use belay_core::provider::{Action, Outcome, Provider, Subject};
+use belay_core::provider::{Provider, Subject};
 
 use crate::context::{EMULATED_PACE, TestContext};
-use crate::resource::TestResource;
 
 pub struct TestAccount {
     pub place: Place,
@@ -38,27 +37,18 @@ impl TestAccount {
         TestContext::default().at_pace(self.pace)
     }
 
-    pub(crate) fn remember(&self, resource: &TestResource) {
+    pub(crate) fn remember(&self, provider: &Arc<dyn Provider>, subject: &Subject) {
         let mut made = self.made.lock().unwrap_or_else(PoisonError::into_inner);
-        let object = &resource.subject.marks.object;
+        let object = &subject.marks.object;
         let place = made.get(object).map_or(made.len(), |(place, ..)| *place);
-        made.insert(object.clone(), (place, resource.provider.clone(), resource.subject.clone()));
+        made.insert(object.clone(), (place, provider.clone(), subject.clone()));
     }
 
-    /// Deletes all that the suite has made, newest first, and describes each thing that may be left.
-    pub async fn clean_up(self: &Arc<TestAccount>) -> Vec<String> {
+    /// All that was remembered, newest first.
+    pub(crate) fn take_made(&self) -> Vec<(Arc<dyn Provider>, Subject)> {
         let made = std::mem::take(&mut *self.made.lock().unwrap_or_else(PoisonError::into_inner));
         let mut made = Vec::from_iter(made.into_values());
         made.sort_by_key(|(place, ..)| std::cmp::Reverse(*place));
-        let mut left = Vec::new();
-        for (_, provider, subject) in made {
-            let resource = TestResource::of(self, provider, subject);
-            let outcome = resource.provider.perform(&resource.call(Action::Delete), &self.context()).await;
-            if !matches!(outcome, Outcome::Gone) && !resource.is_someone_elses().await {
-                let type_name = &resource.provider.traits().type_name;
-                left.push(format!("{type_name} {}: {outcome:?}", resource.subject.inputs.expose()));
-            }
-        }
-        left
+        made.into_iter().map(|(_, provider, subject)| (provider, subject)).collect()
     }
 }

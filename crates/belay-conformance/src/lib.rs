@@ -8,5 +8,5 @@ mod suite;
 
 pub use account::TestAccount;
 pub use context::TestContext;
-pub use resource::TestResource;
+pub use resource::{TestResource, clean_up};
 pub use suite::Case;

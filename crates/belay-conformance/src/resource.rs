@@ -61,11 +61,7 @@ impl TestResource {
         resource
     }
 
-    pub(crate) fn of(
-        account: &Arc<TestAccount>,
-        provider: Arc<dyn Provider>,
-        subject: Subject,
-    ) -> TestResource {
+    fn of(account: &Arc<TestAccount>, provider: Arc<dyn Provider>, subject: Subject) -> TestResource {
         TestResource { provider, subject, approval: Approval::default(), account: account.clone() }
     }
 
@@ -99,7 +95,7 @@ impl TestResource {
     /// Performs `action`, and records its outcome as the engine would.
     pub async fn perform(&mut self, action: Action) -> Outcome {
         let call = self.call(action);
-        self.account.remember(self);
+        self.account.remember(&self.provider, &self.subject);
         let outcome = self.provider.perform(&call, &self.account.context()).await;
         self.record(&call.action, &outcome);
         tokio::time::sleep(self.account.lag).await;
@@ -116,7 +112,7 @@ impl TestResource {
     /// Returns false if the call had fewer crash points, so that the crash came after its end.
     pub async fn must_survive_crash(&mut self, action: Action, moment: usize) -> bool {
         let call = self.call(action);
-        self.account.remember(self);
+        self.account.remember(&self.provider, &self.subject);
         let doomed = TestContext::crashing_at(moment).at_pace(self.account.pace);
         let cut_off = doomed.run(self.provider.perform(&call, &doomed)).await.is_none();
         let cx = doomed.recovered();
@@ -137,7 +133,7 @@ impl TestResource {
         }
     }
 
-    pub(crate) async fn is_someone_elses(&self) -> bool {
+    async fn is_someone_elses(&self) -> bool {
         let found = self.provider.inspect(&self.subject, &self.account.context()).await;
         found.is_ok_and(|found| found.is_none_or(|found| found.ownership != Ownership::Ours))
     }
@@ -149,7 +145,7 @@ impl TestResource {
         if let (Action::Update { to, .. }, Outcome::Applied(_) | Outcome::Replaced(_)) = (action, outcome) {
             self.subject.inputs = to.clone();
         }
-        self.account.remember(self);
+        self.account.remember(&self.provider, &self.subject);
     }
 
     fn assert_done(&self, action: &Action, outcome: &Outcome, when: &str) {
@@ -159,4 +155,18 @@ impl TestResource {
         };
         assert!(done, "{} {action:?} {when} ended as {outcome:?}", self.provider.traits().type_name);
     }
+}
+
+/// Deletes all that was made in `account`, and describes each thing that may be left.
+pub async fn clean_up(account: &Arc<TestAccount>) -> Vec<String> {
+    let mut left = Vec::new();
+    for (provider, subject) in account.take_made() {
+        let resource = TestResource::of(account, provider, subject);
+        let outcome = resource.provider.perform(&resource.call(Action::Delete), &account.context()).await;
+        if !matches!(outcome, Outcome::Gone) && !resource.is_someone_elses().await {
+            let type_name = &resource.provider.traits().type_name;
+            left.push(format!("{type_name} {}: {outcome:?}", resource.subject.inputs.expose()));
+        }
+    }
+    left
 }

@@ -37,7 +37,7 @@ pub struct Route<'a> {
 
 const ROOT: Route<'static> = Route { method: Method::POST, path: &[], query: &[] };
 
-struct Answer {
+struct HttpReply {
     status: StatusCode,
     /// The REST protocols name the error in a header.
     error_type: Option<String>,
@@ -120,7 +120,7 @@ impl QueryClient {
         route: &Route<'_>,
         headers: &[(&str, &str)],
         body: String,
-    ) -> Result<Answer> {
+    ) -> Result<HttpReply> {
         let refused = |cause: String| AwsFailure::new(FailureClass::Refused, None, action, &cause);
         let (partition, region) = config::region(&self.0.config)?;
         let url = self.url(api, &partition, &region, route).map_err(refused)?;
@@ -147,7 +147,7 @@ impl QueryClient {
         let error_type = response.headers().get("x-amzn-errortype").and_then(|text| text.to_str().ok());
         let error_type = error_type.and_then(|text| text.split(':').next()).map(String::from);
         let status = response.status();
-        Ok(Answer {
+        Ok(HttpReply {
             status,
             error_type,
             text: response.text().await.map_err(|error| unsent(action, &error))?,
@@ -200,7 +200,7 @@ impl QueryClient {
     }
 }
 
-impl Answer {
+impl HttpReply {
     fn xml(self, action: &str) -> Result<Xml> {
         match Xml::parse(&self.text) {
             Some(answer) if self.status.is_success() => Ok(answer),

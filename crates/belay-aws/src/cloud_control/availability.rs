@@ -18,16 +18,16 @@ const BETWEEN_TRIES: Duration = Duration::from_millis(200);
 /// A server must notice when a refusal no longer holds.
 const REFUSAL_KEPT_FOR: Duration = Duration::from_secs(10);
 
-type Finding = (Result<(), Fault>, Instant);
+type DatedResult = (Result<(), Fault>, Instant);
 
 pub struct Availability {
     connection: Arc<Connection>,
-    endpoint: Mutex<Option<Finding>>,
+    endpoint: Mutex<Option<DatedResult>>,
     /// Held during a request too, since the registry throttles early.
-    types: Mutex<HashMap<String, Finding>>,
+    types: Mutex<HashMap<String, DatedResult>>,
 }
 
-fn still_holds((result, found): &&Finding) -> bool {
+fn still_holds((result, found): &&DatedResult) -> bool {
     result.is_ok() || found.elapsed() < REFUSAL_KEPT_FOR
 }
 

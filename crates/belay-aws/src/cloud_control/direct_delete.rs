@@ -17,7 +17,7 @@ const UNDER_WAY: &[&str] =
     &["already being deleted", "deleting state", "is pending deletion", "state deleting"];
 
 #[derive(Clone, Copy, PartialEq)]
-enum Protocol {
+enum DeleteProtocol {
     Json,
     Query,
     /// The query protocol. Through Cloud Control, RDS takes a final snapshot that nobody asked for.
@@ -26,27 +26,27 @@ enum Protocol {
 }
 
 /// The action, and its name for the identifier.
-const DELETES: ByType<(Api, Protocol, &str, &str)> = &[
-    ("Athena::WorkGroup", (Api::ATHENA, Protocol::Json, "DeleteWorkGroup", "WorkGroup")),
-    ("CodeBuild::ReportGroup", (Api::CODEBUILD, Protocol::Json, "DeleteReportGroup", "arn")),
-    ("EKS::Addon", (Api::EKS, Protocol::Addon, "DeleteAddon", "")),
+const DELETES: ByType<(Api, DeleteProtocol, &str, &str)> = &[
+    ("Athena::WorkGroup", (Api::ATHENA, DeleteProtocol::Json, "DeleteWorkGroup", "WorkGroup")),
+    ("CodeBuild::ReportGroup", (Api::CODEBUILD, DeleteProtocol::Json, "DeleteReportGroup", "arn")),
+    ("EKS::Addon", (Api::EKS, DeleteProtocol::Addon, "DeleteAddon", "")),
     (
         "ElastiCache::ServerlessCache",
-        (Api::ELASTICACHE, Protocol::Query, "DeleteServerlessCache", "ServerlessCacheName"),
+        (Api::ELASTICACHE, DeleteProtocol::Query, "DeleteServerlessCache", "ServerlessCacheName"),
     ),
-    ("FMS::Policy", (Api::FMS, Protocol::Json, "DeletePolicy", "PolicyId")),
+    ("FMS::Policy", (Api::FMS, DeleteProtocol::Json, "DeletePolicy", "PolicyId")),
     (
         "GameLift::GameServerGroup",
-        (Api::GAMELIFT, Protocol::Json, "DeleteGameServerGroup", "GameServerGroupName"),
+        (Api::GAMELIFT, DeleteProtocol::Json, "DeleteGameServerGroup", "GameServerGroupName"),
     ),
-    ("KMS::Key", (Api::KMS, Protocol::Json, "ScheduleKeyDeletion", "KeyId")),
-    ("KMS::ReplicaKey", (Api::KMS, Protocol::Json, "ScheduleKeyDeletion", "KeyId")),
-    ("MemoryDB::Cluster", (Api::MEMORYDB, Protocol::Json, "DeleteCluster", "ClusterName")),
-    ("RDS::DBCluster", (Api::RDS, Protocol::Database, "DeleteDBCluster", "DBClusterIdentifier")),
-    ("RDS::DBInstance", (Api::RDS, Protocol::Database, "DeleteDBInstance", "DBInstanceIdentifier")),
+    ("KMS::Key", (Api::KMS, DeleteProtocol::Json, "ScheduleKeyDeletion", "KeyId")),
+    ("KMS::ReplicaKey", (Api::KMS, DeleteProtocol::Json, "ScheduleKeyDeletion", "KeyId")),
+    ("MemoryDB::Cluster", (Api::MEMORYDB, DeleteProtocol::Json, "DeleteCluster", "ClusterName")),
+    ("RDS::DBCluster", (Api::RDS, DeleteProtocol::Database, "DeleteDBCluster", "DBClusterIdentifier")),
+    ("RDS::DBInstance", (Api::RDS, DeleteProtocol::Database, "DeleteDBInstance", "DBInstanceIdentifier")),
     (
         "RedshiftServerless::Namespace",
-        (Api::REDSHIFT_SERVERLESS, Protocol::Json, "DeleteNamespace", "namespaceName"),
+        (Api::REDSHIFT_SERVERLESS, DeleteProtocol::Json, "DeleteNamespace", "namespaceName"),
     ),
 ];
 
@@ -57,7 +57,7 @@ pub fn is_possible(type_name: &str) -> bool {
 
 pub struct DirectDelete {
     api: Api,
-    protocol: Protocol,
+    protocol: DeleteProtocol,
     action: &'static str,
     parameters: Map<String, Json>,
     identifier: String,
@@ -72,7 +72,7 @@ impl DirectDelete {
             _ => None,
         };
         let mut parameters: Map<_, _> = resource_type.hazards.iter().filter_map(option).collect();
-        if protocol == Protocol::Database {
+        if protocol == DeleteProtocol::Database {
             parameters.insert("SkipFinalSnapshot".into(), json!(true));
         } else if parameters.values().all(|value| *value == false) {
             return None;
@@ -102,13 +102,13 @@ impl DirectDelete {
             self.parameters.iter().map(|(name, value)| (name.as_str(), text(value))).collect();
         let pairs: Vec<_> = texts.iter().map(|(name, value)| (*name, value.as_str())).collect();
         match self.protocol {
-            Protocol::Json => {
+            DeleteProtocol::Json => {
                 client.send_json(self.api, self.action, &json!(self.parameters)).await.map(drop)
             }
-            Protocol::Query | Protocol::Database => {
+            DeleteProtocol::Query | DeleteProtocol::Database => {
                 client.send(self.api, self.action, &pairs).await.map(drop)
             }
-            Protocol::Addon => {
+            DeleteProtocol::Addon => {
                 let (cluster, addon) = self.identifier.split_once('|').unwrap_or_default();
                 let route = Route {
                     method: Method::DELETE,
@@ -123,7 +123,8 @@ impl DirectDelete {
     /// RDS deletes no member of a global cluster.
     async fn leave_global_cluster(&self, s: &AwsSession<'_, QueryClient>) -> Result<()> {
         let global = s.subject.inputs.get("GlobalClusterIdentifier").and_then(Value::expose_text);
-        let Some(global) = global.filter(|it| self.protocol == Protocol::Database && !it.is_empty()) else {
+        let Some(global) = global.filter(|it| self.protocol == DeleteProtocol::Database && !it.is_empty())
+        else {
             return Ok(());
         };
         let arn = s.arn("rds", &format!("cluster:{}", self.identifier));

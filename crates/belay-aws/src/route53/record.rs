@@ -62,6 +62,9 @@ impl DnsRecord {
         if let Some(Json::Object(alias)) = properties.get_mut("AliasTarget") {
             alias.entry("EvaluateTargetHealth").or_insert(json!(false));
         }
+        if let Some(Json::String(name)) = properties.get_mut("Name") {
+            *name = canonical(name);
+        }
         DnsRecord(element("ResourceRecordSet", &properties, ORDER))
     }
 

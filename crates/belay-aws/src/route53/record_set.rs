@@ -143,8 +143,10 @@ async fn put(
         None => s.found_nothing(),
     }
     s.cx.save(WAS_ABSENT.into()).await?;
+    // A rollback goes back to a place that was its own, and has just seen it free.
+    let write = if s.undoing && former.is_some() { "UPSERT" } else { "CREATE" };
     let changes: Vec<_> =
-        former.map(|former| ("DELETE", former)).into_iter().chain([("CREATE", &wanted)]).collect();
+        former.map(|former| ("DELETE", former)).into_iter().chain([(write, &wanted)]).collect();
     let changed = zone.change(&changes, inputs).await;
     match &changed {
         Err(_) if s.has_written() => s.report(made.clone()),

@@ -9,5 +9,5 @@ use belay_core::provider::Provider;
 use crate::base::{Connection, provider};
 
 pub(crate) fn providers(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
-    vec![provider::<schedule::Schedule>(connection)]
+    vec![provider::<schedule::SchedulerSchedule>(connection)]
 }

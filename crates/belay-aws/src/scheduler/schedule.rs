@@ -24,12 +24,12 @@ const KEPT: [&str; 2] = ["ActionAfterCompletion", "State"];
 const LOWER_CASE: [&str; 7] =
     ["AwsvpcConfiguration", "Base", "CapacityProvider", "Expression", "Field", "Type", "Weight"];
 
-pub struct Schedule;
+pub struct SchedulerSchedule;
 
 /// The template's properties are nearly the API's.
 type ScheduleProps = Map<String, Json>;
 
-impl AwsType for Schedule {
+impl AwsType for SchedulerSchedule {
     type Client = QueryClient;
 
     const HONOURED: &[&str] = &[
@@ -81,7 +81,7 @@ impl AwsType for Schedule {
 }
 
 #[async_trait]
-impl Handler for Schedule {
+impl Handler for SchedulerSchedule {
     type Props = ScheduleProps;
     type State = Json;
 

@@ -125,7 +125,7 @@ async fn a_role_reads_back_as_given_and_its_dropped_properties_are_reset() {
 }
 
 #[tokio::test]
-async fn a_role_is_deleted_by_name_or_arn_whatever_was_added_to_it() {
+async fn a_role_is_deleted_by_name_or_arn_with_its_policies_but_not_out_of_a_foreign_profile() {
     for (name, id) in [("by-name", None), ("by-arn", Some("Arn"))] {
         let mut resource = created(ROLE, role(name, json!({"Path": "/deep/path/"}))).await;
         put(name, "added", "s3:*").await;
@@ -140,11 +140,12 @@ async fn a_role_is_deleted_by_name_or_arn_whatever_was_added_to_it() {
             .unwrap();
 
         resource.subject.observed.as_mut().unwrap().physical_id = output(&resource, id).into();
+        assert!(resource.perform(Action::Delete).await.fault().unwrap().message.contains("instance profile"));
+        let removal = iam().remove_role_from_instance_profile().instance_profile_name(name).role_name(name);
+        removal.send().await.unwrap();
         resource.must(Action::Delete).await;
         let error = iam().get_role().role_name(name).send().await.unwrap_err();
         assert!(error.into_service_error().is_no_such_entity_exception());
-        let profile = iam().get_instance_profile().instance_profile_name(name).send().await.unwrap();
-        assert_eq!(profile.instance_profile.unwrap().roles, []);
     }
 }
 
