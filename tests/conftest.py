@@ -13,6 +13,8 @@ from support.belay import Belay, find_binary  # noqa: E402
 from support.cloud import Cloud, moto  # noqa: E402
 from support.front import Front  # noqa: E402
 from support.invariants import Invariants, by_logical_id  # noqa: E402
+from support.loopback import Request  # noqa: E402
+from support.ministack import ministack  # noqa: E402
 from support.postgres import postgres  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
 from support.site import Site  # noqa: E402
@@ -74,6 +76,28 @@ def cloud(shared_cloud, proxy, invariants):
 @pytest.fixture
 def front(cloud, proxy):
     return proxy.front
+
+
+@pytest.fixture(scope="session")
+def ministack_port(tmp_path_factory):
+    with ministack(tmp_path_factory.mktemp("ministack")) as port:
+        yield port
+
+
+@pytest.fixture
+def mini(ministack_port, proxy):
+    """An empty ministack behind the proxy. It runs functions, and has a CloudFormation."""
+    assert Request("POST", "/_ministack/reset").send(ministack_port).status == 200
+    proxy.upstream = ministack_port
+    return Cloud(ministack_port, "000000000000")
+
+
+@pytest.fixture
+def with_policies(proxy, invariants, tmp_path_factory):
+    """A moto that knows AWS's managed policies, which are too slow to load for every test."""
+    with moto(tmp_path_factory.mktemp("moto"), MOTO_IAM_LOAD_MANAGED_POLICIES="true") as port:
+        proxy.front = Front(Cloud(port), invariants)
+        yield invariants.watch(proxy.front.cloud, proxy)
 
 
 @pytest.fixture(scope="session")

@@ -8,10 +8,8 @@ import shutil
 import zipfile
 from pathlib import Path
 
-import pytest
-
-from support.cloud import HOME_ACCOUNT, OTHER_REGION, Cloud, moto
-from support.front import Front
+from support.cloud import HOME_ACCOUNT, OTHER_REGION
+from support.docker import Docker
 
 VERSION = "/cdk-bootstrap/hnb659fds/version"
 
@@ -27,15 +25,6 @@ def bootstrap(cloud, region="us-east-1", version="30"):
     where = {"CreateBucketConfiguration": {"LocationConstraint": region}}
     s3.create_bucket(Bucket=assets(region), **({} if region == "us-east-1" else where))
     return ssm
-
-
-@pytest.fixture
-def with_policies(proxy, invariants, tmp_path_factory, monkeypatch):
-    """A moto that knows AWS's managed policies, which are too slow to load for every test."""
-    monkeypatch.setenv("MOTO_IAM_LOAD_MANAGED_POLICIES", "true")
-    with moto(tmp_path_factory.mktemp("moto")) as port:
-        proxy.front = Front(Cloud(port), invariants)
-        yield invariants.watch(proxy.front.cloud, proxy)
 
 
 def test_an_app_of_two_stacks_deploys_updates_rolls_back_and_is_destroyed(
@@ -137,9 +126,7 @@ def test_an_account_that_is_not_bootstrapped_is_told_so(belay, cloud, proxy, out
 def test_what_belay_cannot_deploy_is_refused_before_any_stack_is_touched(belay, cloud, proxy, out):
     bootstrap(cloud)
     for assembly, stack, *phrases in [
-        ("refused", "Docker", "`Painter/AssetImage` is a Docker image"),
         ("refused", "Annotated", "/Annotated: planted error"),
-        ("refused", "Foreign", "written for account 999999999999"),
         ("refused", "Absent", "no stack `Absent`", "`Sound`"),
         ("lookup", "Lookup", "lacks context", "parameterName=/original"),
     ]:
@@ -153,10 +140,7 @@ def test_validate_and_graph_need_no_account(belay, out):
     belay("validate", out / "shop1").says("Data.template.json is", "Service.template.json is valid")
     belay("validate", out / "protected", "-p", "Size=3")
     found = belay.json("validate", out / "refused", code=1)["diagnostics"]
-    assert [Path(each["file"]).name for each in found] == [
-        "Annotated.template.json",
-        "Docker.template.json",
-    ]
+    assert [Path(each["file"]).name for each in found] == ["Annotated.template.json"]
     belay("graph", out / "shop1").says('"Service" -> "Data"')
 
 
@@ -183,3 +167,61 @@ def test_an_app_that_failed_its_validation_is_refused(belay, out, tmp_path):
     failure = {"pluginName": "Guard", "conclusion": "failure", "violations": []}
     (folder / "validation-report.json").write_text(json.dumps({"pluginReports": [failure]}))
     belay.deploy(folder, stack="Data", code=1).says("failed its validation by `Guard`")
+
+
+def test_an_app_with_todays_flags_reads_outputs_within_and_across_regions(belay, cloud, out):
+    bootstrap(cloud)
+    far = bootstrap(cloud, "eu-west-1")
+    assert "Fn::GetStackOutput" in (out / "weak1/Near.template.json").read_text()
+    for assembly, name in [("weak1", "one"), ("weak2", "two")]:
+        belay.deploy(out / assembly, stack="Near")
+        belay.deploy(out / assembly, stack="Far")
+        arn = f"arn:aws:sqs:us-east-1:{HOME_ACCOUNT}:{name}"
+        assert cloud.parameters()["/near"] == arn
+        assert far.get_parameter(Name="/far")["Parameter"]["Value"] == arn
+
+
+def test_resources_are_made_under_the_assemblys_execution_role(belay, cloud, proxy, out):
+    bootstrap(cloud)
+    belay.deploy(out / "refused", stack="Sound")
+    role = "cdk-hnb659fds-cfn-exec-role"
+    (assumed,) = [r.body for c, r in proxy.forwarded if c.action == "AssumeRole" and role in c.text]
+    (made,) = proxy.changes()
+    assert f">{made.key_id}<" in assumed.decode()
+
+
+def test_a_caller_that_cannot_assume_the_roles_uses_its_own_credentials(belay, cloud, proxy, out):
+    bootstrap(cloud)
+    proxy.deny("AssumeRole")
+    belay.deploy(out / "refused", stack="Foreign", code=1).says("written for account 999999999999")
+    belay.deploy(out / "refused", stack="Sound")
+    assert [call.key_id for call in proxy.changes()] == ["testing"]
+
+
+def test_an_image_is_built_and_pushed_unless_the_repository_has_it(belay, cloud, out):
+    bootstrap(cloud)
+    name = f"cdk-hnb659fds-container-assets-{HOME_ACCOUNT}-us-east-1"
+    belay.deploy(out / "painted", stack="Painter", code=1).says(name, "cdk bootstrap")
+    cloud.ecr.create_repository(repositoryName=name)
+    belay.env["CDK_DOCKER"] = "no-such-docker"
+    belay.deploy(out / "painted", stack="Painter", code=1).says("cannot run `no-such-docker`")
+    assert "/image" not in cloud.parameters()
+
+    docker = Docker(belay)
+    belay.deploy(out / "painted", stack="Painter")
+    uri, runs = cloud.parameters()["/image"], docker.runs()
+    assert list(runs) == ["login", "inspect", "build", "tag", "push"]
+    (options, folder, _), (login, _, password) = runs["build"], runs["login"]
+    assert options[2:] == ["--build-arg", "A=b c", "."]
+    assert (folder / "Dockerfile").exists()
+    assert password
+    assert password not in login
+    assert runs["push"][0] == [uri]
+
+    belay.destroy(stack="Painter")
+    manifest = {"schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json"}
+    image = json.dumps(manifest | {"config": {}, "layers": []})
+    cloud.ecr.put_image(repositoryName=name, imageTag=uri.rpartition(":")[2], imageManifest=image)
+    belay.env["CDK_DOCKER"] = "no-such-docker"
+    belay.deploy(out / "painted", stack="Painter")
+    assert cloud.parameters()["/image"] == uri

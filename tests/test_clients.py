@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from support.api import body
-from support.cloud import Cloud, moto
 from support.templates import allow, arn, parameter, ref, resource
 from support.waiting import PATIENCE
 
@@ -112,16 +111,9 @@ def test_the_aws_cli_packages_deploys_waits_and_deletes(api, belay, cloud, tmp_p
     assert cloud.contents("ssm", "iam", "lambda") == {}
 
 
-@pytest.fixture
-def stocked(api, proxy, invariants, tmp_path):
-    """A moto with AWS's own policies, which the bootstrap roles attach. They are slow to load."""
-    with moto(tmp_path, MOTO_IAM_LOAD_MANAGED_POLICIES="true") as port:
-        yield invariants.watch(Cloud(port), proxy)
-
-
 @pytest.mark.slow
-def test_the_cdk_bootstraps_deploys_compares_and_destroys(api, belay, stocked, tmp_path):
-    cloud = stocked
+def test_the_cdk_bootstraps_deploys_compares_and_destroys(api, belay, with_policies, tmp_path):
+    cloud = with_policies
     quiet = {name: os.environ[name] for name in os.environ if name.startswith("CDK_")}
     endpoint = api.url + belay.json("key", "create")["endpoint_path"]
     modules = os.environ["BELAY_TEST_NODE_MODULES"]
@@ -147,3 +139,29 @@ def test_the_cdk_bootstraps_deploys_compares_and_destroys(api, belay, stocked, t
     assert timeout() == "20"
     cdk("destroy", "--app", "cdk.out", "--force")
     assert "QueueUrls" not in cloud.sqs.list_queues()
+
+
+@pytest.mark.slow
+def test_sam_deploys_with_a_bucket_of_its_own(api, belay, with_policies, proxy, tmp_path):
+    cloud = with_policies
+
+    def rule(call):
+        # The bucket refuses whatever does not come over TLS, and moto keeps to that.
+        if call.service == "s3" and not call.is_belays:
+            for bucket in cloud.s3.list_buckets()["Buckets"]:
+                cloud.s3.delete_bucket_policy(Bucket=bucket["Name"])
+        return proxy.forward(call)
+
+    proxy.rule = rule
+    sam = runner("sam", belay, api.url, SAM_CLI_TELEMETRY="0", SAM_CLI_POLL_DELAY="0.2")
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/index.py").write_text("def handler(event, context): pass\n")
+    function = resource(
+        "AWS::Serverless::Function", CodeUri="code", Handler="index.handler", Runtime="python3.12"
+    )
+    template = {"Transform": "AWS::Serverless-2016-10-31", "Resources": {"Hello": function}}
+    (tmp_path / "template.yaml").write_text(body(template))
+    sam("deploy", "--stack-name", "app", "--resolve-s3", "--capabilities", "CAPABILITY_IAM")
+    (made,) = cloud.functions.list_functions()["Functions"]
+    assert made["FunctionName"].startswith("app-Hello-")
+    assert api.statuses() == {"Hello": "CREATE_COMPLETE", "HelloRole": "CREATE_COMPLETE"}

@@ -4,14 +4,15 @@ const fs = require("fs");
 const cdk = require("aws-cdk-lib/core");
 const dynamodb = require("aws-cdk-lib/aws-dynamodb");
 const ec2 = require("aws-cdk-lib/aws-ec2");
+const images = require("aws-cdk-lib/aws-ecr-assets");
 const lambda = require("aws-cdk-lib/aws-lambda");
 const s3 = require("aws-cdk-lib/aws-s3");
 const assets = require("aws-cdk-lib/aws-s3-assets");
 const sqs = require("aws-cdk-lib/aws-sqs");
 const ssm = require("aws-cdk-lib/aws-ssm");
 
-function synthesize(outdir, build) {
-  const app = new cdk.App({ outdir, analyticsReporting: true });
+function synthesize(outdir, build, context) {
+  const app = new cdk.App({ outdir, analyticsReporting: true, context });
   build(app);
   app.synth();
 }
@@ -84,8 +85,21 @@ function refused(app) {
   };
   stack("Foreign", { env: { account: "999999999999" } });
   cdk.Annotations.of(stack("Annotated")).addError("planted error");
-  const code = lambda.DockerImageCode.fromImageAsset(folder("image", "Dockerfile", "FROM scratch"));
-  new lambda.DockerImageFunction(stack("Docker"), "Painter", { code });
+}
+
+// As `cdk init` has it: a stack reads another's output, here or in another region.
+function weak(app, name) {
+  const env = (region) => ({ env: { account: "123456789012", region } });
+  const queue = new sqs.Queue(new cdk.Stack(app, "Data", env("us-east-1")), "Jobs", { queueName: name });
+  parameter(new cdk.Stack(app, "Near", env("us-east-1")), "/near", queue.queueArn);
+  parameter(new cdk.Stack(app, "Far", env("eu-west-1")), "/far", queue.queueArn);
+}
+
+function painted(app) {
+  const stack = new cdk.Stack(app, "Painter");
+  const directory = folder("image", "Dockerfile", "FROM scratch");
+  const image = new images.DockerImageAsset(stack, "Image", { directory, buildArgs: { A: "b c" } });
+  parameter(stack, "/image", image.imageUri);
 }
 
 // The default VPC. Its template needs no bootstrap.
@@ -104,6 +118,10 @@ synthesize("failing", (app) => shop(app, 3, true));
 synthesize("protected", (app) => staged(app, true));
 synthesize("unprotected", (app) => staged(app, false));
 synthesize("refused", refused);
+synthesize("painted", painted);
+const flags = require("aws-cdk-lib/recommended-feature-flags.json");
+synthesize("weak1", (app) => weak(app, "one"), flags);
+synthesize("weak2", (app) => weak(app, "two"), flags);
 synthesize("lookup", (app) => {
   const stack = new cdk.Stack(app, "Lookup", { env: { account: "123456789012", region: "us-east-1" } });
   parameter(stack, "/copy", ssm.StringParameter.valueFromLookup(stack, "/original"));

@@ -47,6 +47,8 @@ class Front:
         self.missing_types: set[str] = set()
         # Stands for every function's code: from a custom resource's request to its answer's data.
         self.handler: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+        # Answers in place of moto's CloudFormation, if a test sets it.
+        self.cloudformation: Any = None
         self.interfaces = Interfaces(cloud, self.as_belay)
         self.roles_made: dict[str, float] = {}
         self.roles_changed: dict[str, float] = {}
@@ -79,6 +81,8 @@ class Front:
             return self.control.answer(call)
         if call.action == "DescribeType":
             return self.describe_type(call)
+        if self.cloudformation and call.service == "cloudformation":
+            return self.cloudformation.answer(call)
         if call.changes and call.service in ROLE_IS_TOO_NEW and self.names_new_role(call.text):
             self.refusals.append(call.action)
             return call.error(400, *ROLE_IS_TOO_NEW[call.service])

@@ -10,7 +10,8 @@ from urllib.parse import parse_qs
 from support.loopback import Loopback, Reply, Request
 
 CREDENTIAL = re.compile(r"Credential=([^/]*)/\d+/([^/]*)/([\w-]+)/aws4_request")
-READING = re.compile("Get|List|Describe|AssumeRole|GET|HEAD")
+QUERIED = ("cloudformation", "ec2", "elasticloadbalancing", "iam", "rds", "sns", "sts")
+READING = re.compile("Get|List|Describe|AssumeRole|Validate|GET|HEAD")
 
 
 class Call:
@@ -21,7 +22,7 @@ class Call:
         self.text = request.body.decode(errors="replace")
         if target := request.headers.get("x-amz-target"):
             self.action = target.rpartition(".")[2]
-        elif self.service in ("cloudformation", "ec2", "iam", "rds", "sns", "sts"):
+        elif self.service in QUERIED:
             self.action = parse_qs(self.text)["Action"][0]
         else:
             self.action = f"{request.method} {request.path}"
@@ -57,6 +58,8 @@ class Proxy(Loopback):
     def forward(self, call: Call) -> Reply:
         assert self.upstream, f"{call.action} was called in a test that has no cloud"
         if self.front and (reply := self.front.intercept(call)):
+            if self.front.cloudformation and call.service == "cloudformation":
+                self.forwarded.append((call, reply))
             return reply
         with self.watcher(call):
             reply = call.request.send(self.upstream)

@@ -2,7 +2,15 @@
 
 from typing import Any
 
-RESOURCE_KEYS = {"Condition", "DeletionPolicy", "DependsOn", "Metadata", "UpdateReplacePolicy"}
+RESOURCE_KEYS = {
+    "Condition",
+    "CreationPolicy",
+    "DeletionPolicy",
+    "DependsOn",
+    "Metadata",
+    "UpdatePolicy",
+    "UpdateReplacePolicy",
+}
 
 
 def resource(type_name: str, /, **keys: Any) -> dict[str, Any]:

@@ -6,14 +6,16 @@ use belay_core::provider::{Catalog, Provider};
 
 use crate::base::Connection;
 use crate::cloud_control::Registry;
-use crate::{dynamodb, ec2, ecr, iam, lambda, logs, route53, s3, scheduler, sns, sqs, ssm};
+use crate::{appsync, dynamodb, ec2, ecr, elb, iam, lambda, logs, route53, s3, scheduler, sns, sqs, ssm};
 
 /// The types that have a handler of their own.
 pub(crate) fn direct(connection: &Arc<Connection>) -> Vec<Arc<dyn Provider>> {
     let services = [
+        appsync::providers,
         dynamodb::providers,
         ec2::providers,
         ecr::providers,
+        elb::providers,
         iam::providers,
         lambda::providers,
         logs::providers,

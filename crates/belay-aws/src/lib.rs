@@ -1,13 +1,18 @@
 //! belay's AWS resource types: one folder a service, one file a type, all on one [`base`].
 
+mod appsync;
 pub mod base;
 mod catalog;
 mod cloud_control;
+mod cloudformation;
+mod companion;
 mod custom;
 mod dynamodb;
 mod ec2;
 mod ecr;
+mod elb;
 mod iam;
+mod images;
 mod lambda;
 mod logs;
 mod lookup;
@@ -70,8 +75,10 @@ impl Aws {
     pub fn cloud(self: &Arc<Aws>) -> Cloud {
         let staging = staging::Staging::new(&self.connection);
         let custom = Arc::new(custom::CustomTypes::new(&staging));
+        let former = Arc::new(cloudformation::FormerStack::new(&staging));
+        let own = Catalogs(vec![custom, former, catalog::catalog(&self.connection)]);
         Cloud {
-            catalog: Arc::new(Catalogs(vec![custom, catalog::catalog(&self.connection)])),
+            catalog: Arc::new(companion::WithCompanion::new(own, &staging)),
             accounts: self.clone(),
             organizations: Arc::new(organizations::AwsOrganizations(self.connection.clone())),
             lookup: Arc::new(lookup::AwsLookup::new(&self.connection)),

@@ -1,10 +1,13 @@
 //! Reads what templates take from AWS.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use aws_config::timeout::TimeoutConfig;
+use belay_core::arn::Arn;
+use belay_core::model::LiveStack;
 use belay_core::outside::{AssumeTarget, Lookup};
 use belay_core::provider::Fault;
 use belay_core::{Question, Value};
@@ -12,10 +15,13 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use crate::base::{Api, AwsFailure, AwsRequest, Connection, Result};
+use crate::cloudformation::CloudFormation;
+use crate::ec2;
 use crate::staging::document;
 
 /// Long enough that one plan lists the exports once, however many it imports.
 const EXPORTS_KEPT_FOR: Duration = Duration::from_secs(3);
+const LONGEST_MACRO: Duration = Duration::from_secs(910);
 
 pub(crate) struct AwsLookup {
     connection: Arc<Connection>,
@@ -31,14 +37,79 @@ impl Lookup for AwsLookup {
             Question::Parameter { name, is_secure } => self.parameter(name, *is_secure).await,
             Question::Secret { id, stage, version } => self.secret(id, stage, version).await,
             Question::Document(url) => document::read(&self.connection, url).await,
+            Question::StackOutput { stack, output, .. } => {
+                let found = CloudFormation::new(&self.connection, None).describe(stack).await;
+                found.map(|stack| stack?.outputs().remove(output).map(Value::from))
+            }
+            Question::Resources { parameter_type, ids, attribute } => {
+                ec2::listing::list(&self.connection, parameter_type, ids, attribute.as_deref()).await
+            }
+            Question::Transform(_) => Err(AwsFailure::permanent("a transform is not looked up")),
         };
         Ok(answer?.map(|value| value.secret_if(question.is_secure())))
+    }
+
+    async fn call_macro(&self, function: &str, event: &str) -> std::result::Result<Option<String>, Fault> {
+        let lambda: aws_sdk_lambda::Client = self.near(function).await?.client().await?;
+        let request = lambda.invoke().function_name(function).payload(event.as_bytes().into());
+        // A function may run for 15 minutes, and a second call would only start it anew.
+        let patient = aws_sdk_lambda::config::Builder::new()
+            .timeout_config(TimeoutConfig::builder().operation_attempt_timeout(LONGEST_MACRO).build());
+        let send = || request.clone().customize().config_override(patient.clone()).send();
+        let is_waking = |failure: &AwsFailure| failure.is(&["ResourceNotReadyException"]);
+        let answer = AwsRequest::read(None, send)
+            .retry_conflicts()
+            .retry_while(is_waking, LONGEST_MACRO, "the function")
+            .await?;
+        let reply = answer.payload.filter(|_| answer.function_error.is_none());
+        Ok(reply.map(|reply| String::from_utf8_lossy(reply.as_ref()).into_owned()))
+    }
+
+    async fn alarm_among(&self, arns: &[&str]) -> std::result::Result<Option<String>, Fault> {
+        for arn in arns {
+            let name = arn.split_once(":alarm:").map_or(*arn, |(_, name)| name);
+            let parameters = [
+                ("AlarmNames.member.1", name),
+                ("AlarmTypes.member.1", "MetricAlarm"),
+                ("AlarmTypes.member.2", "CompositeAlarm"),
+            ];
+            let answer = self.near(arn).await?.query(Api::CLOUDWATCH, "DescribeAlarms", &parameters).await?;
+            let mut alarms = answer.list("MetricAlarms").iter().chain(answer.list("CompositeAlarms"));
+            match alarms
+                .find(|alarm| alarm.text_of("AlarmName") == Some(name))
+                .map(|alarm| alarm.text_of("StateValue"))
+            {
+                Some(Some("ALARM")) => {
+                    return Ok(Some(format!(
+                        "The following CloudWatch Alarm(s) [{arn}] went into ALARM state"
+                    )));
+                }
+                Some(_) => {}
+                None => {
+                    return Ok(Some(format!("The following CloudWatch Alarm(s) [{arn}] could not be found")));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    async fn live_stack(&self, name: &str) -> std::result::Result<Option<LiveStack>, Fault> {
+        Ok(CloudFormation::new(&self.connection, None).family_to_take_over(name).await?)
     }
 }
 
 impl AwsLookup {
     pub fn new(connection: &Arc<Connection>) -> AwsLookup {
         AwsLookup { connection: connection.clone(), exports: Mutex::default() }
+    }
+
+    /// The connection to the region of an ARN, or to the stack's own for a name.
+    async fn near(&self, arn: &str) -> Result<Arc<Connection>> {
+        let (_, own) = self.connection.region().await?;
+        Ok(match Arn::region_of(arn).filter(|region| *region != own) {
+            Some(region) => Arc::new(self.connection.in_region(region).await?),
+            None => self.connection.clone(),
+        })
     }
 
     async fn export(&self, name: &str) -> Result<Option<Value>> {
@@ -55,22 +126,11 @@ impl AwsLookup {
     }
 
     async fn list_exports(&self) -> Result<HashMap<String, String>> {
-        let (mut exports, mut tokens, mut token) = (HashMap::new(), HashSet::new(), None::<String>);
-        loop {
-            let parameters: Vec<_> = token.iter().map(|token| ("NextToken", token.as_str())).collect();
-            let page = self.connection.query(Api::CLOUDFORMATION, "ListExports", &parameters).await?;
-            for export in page.list("Exports") {
-                if let (Some(name), Some(value)) = (export.text_of("Name"), export.text_of("Value")) {
-                    exports.insert(name.to_owned(), value.to_owned());
-                }
-            }
-            token = page.find("NextToken").map(|next| next.text.clone()).filter(|next| !next.is_empty());
-            match &token {
-                None => return Ok(exports),
-                Some(next) if tokens.insert(next.clone()) => {}
-                Some(_) => return Err(AwsFailure::permanent("ListExports gave the same page twice")),
-            }
-        }
+        let pages = self.connection.query_pages(Api::CLOUDFORMATION, "ListExports", &[], "NextToken").await?;
+        let exports = pages.iter().flat_map(|page| page.list("Exports"));
+        Ok(exports
+            .filter_map(|it| Some((it.text_of("Name")?.to_owned(), it.text_of("Value")?.to_owned())))
+            .collect())
     }
 
     /// As CloudFormation has it: the zones with a default subnet, or all if none has one.

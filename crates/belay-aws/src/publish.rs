@@ -1,4 +1,4 @@
-//! Puts files in S3, and messages on SNS topics.
+//! Puts files in S3, images in ECR, and messages on SNS topics.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -9,13 +9,14 @@ use async_trait::async_trait;
 use aws_config::timeout::TimeoutConfig;
 use belay_core::arn::Arn;
 use belay_core::ids::Place;
-use belay_core::model::{Packaging, Upload};
+use belay_core::model::{ImageSource, LiveStack, Packaging, Upload};
 use belay_core::outside::{AssumeTarget, Publisher};
 use belay_core::provider::Fault;
-use sha2::{Digest, Sha256};
 
 use crate::base::{AwsRequest, Connection};
-use crate::staging::{CODE, Staging, archive, fill_in, owner_of};
+use crate::staging::archive::pack_and_digest;
+use crate::staging::{CODE, Staging, fill_in, owner_of};
+use crate::{cloudformation, images};
 
 /// The slowest link that an upload is given time for, in bytes a second.
 const SLOWEST: u64 = 50_000;
@@ -59,21 +60,10 @@ impl AwsPublisher {
     }
 }
 
-/// The bytes, and their SHA-256.
-async fn pack(path: &Path, packaging: Packaging) -> Result<(Vec<u8>, String), Fault> {
-    let owned = path.to_owned();
-    let packed = tokio::task::spawn_blocking(move || {
-        let bytes = archive::pack(&owned, packaging)?;
-        let sha256 = hex::encode(Sha256::digest(&bytes));
-        Ok((bytes, sha256))
-    });
-    packed.await.map_err(|error| Fault::permanent(format!("cannot package {}: {error}", path.display())))?
-}
-
 #[async_trait]
 impl Publisher for AwsPublisher {
     async fn locate(&self, path: &Path, packaging: Packaging) -> Result<Upload, Fault> {
-        let (_, sha256) = pack(path, packaging).await?;
+        let (_, sha256) = pack_and_digest(path, packaging).await?;
         // Some services tell a file's format by its name.
         let extension = match packaging {
             Packaging::Zip => Some("zip"),
@@ -84,13 +74,52 @@ impl Publisher for AwsPublisher {
             None => format!("{CODE}{sha256}"),
         };
         let (path, bucket) = (path.to_owned(), self.staging.bucket().await?);
-        Ok(Upload { path, packaging, bucket, key, role_arn: None, region: None, sha256: Some(sha256) })
+        Ok(Upload {
+            path,
+            packaging,
+            bucket,
+            key,
+            role_arn: None,
+            region: None,
+            sha256: Some(sha256),
+            image: None,
+        })
+    }
+
+    async fn locate_image(&self, folder: &Path, image: ImageSource) -> Result<(Upload, String), Fault> {
+        let digest = images::digest(folder, &image).await?;
+        let place = self.staging.connection.place().await?;
+        let uri = format!("{}:{digest}", images::staging_uri(&place));
+        let (path, bucket) = (folder.to_owned(), images::STAGING.to_owned());
+        let (key, sha256, image) = (digest.clone(), Some(digest), Some(image));
+        Ok((
+            Upload {
+                path,
+                packaging: Packaging::Zip,
+                bucket,
+                key,
+                role_arn: None,
+                region: None,
+                sha256,
+                image,
+            },
+            uri,
+        ))
+    }
+
+    async fn rehearse_release(&self, stack: &LiveStack) -> Result<(), Fault> {
+        Ok(cloudformation::rehearse_release(&self.staging, stack).await?)
     }
 
     async fn upload(&self, upload: &Upload) -> Result<(), Fault> {
         let home = self.staging.connection.place().await?;
         let (bucket, key) = (fill_in(&upload.bucket, &home), fill_in(&upload.key, &home));
         let connection = self.connection_for(upload, &home).await?;
+        if let Some(image) = &upload.image {
+            // Docker has one set of logins and of local names.
+            let _turn = self.staging.connection.turns.take("docker".to_owned()).await;
+            return images::push(&connection, &Upload { bucket, key, ..upload.clone() }, image).await;
+        }
         let owner = owner_of(&bucket, &connection.place().await?);
         let s3: aws_sdk_s3::Client = connection.client().await?;
         let path = upload.path.display();
@@ -105,7 +134,7 @@ impl Publisher for AwsPublisher {
             }
         }
 
-        let (bytes, sha256) = pack(&upload.path, upload.packaging).await?;
+        let (bytes, sha256) = pack_and_digest(&upload.path, upload.packaging).await?;
         if upload.sha256.as_ref().is_some_and(|located| *located != sha256) {
             return Err(Fault::permanent(format!("{path} has changed since the plan was made"))
                 .with_detail("plan again, so that what is reviewed is what runs"));

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-pub use crate::common_args::{DeployArgs, NotifyArgs, PolicyArgs, RunArgs, SourceArgs, pair, wrong_usage};
+pub use crate::common_args::{
+    DeployArgs, NotifyArgs, ParameterArgs, PolicyArgs, RunArgs, SourceArgs, pair, wrong_usage,
+};
 use crate::server_args::{BackendCommand, KeyCommand, ServeArgs, StoreCommand};
 use crate::set_args::SetCommand;
 
@@ -63,6 +65,9 @@ pub struct Global {
     /// Multiplies the time allowed for AWS to catch up with a write; 0 suits an emulator [default: 1]
     #[arg(long, global = true, env = "BELAY_AWS_LAG", value_name = "FACTOR", hide_short_help = true)]
     pub aws_lag: Option<belay_aws::Lag>,
+    /// The function of a macro that no stack of belay's defines; can be repeated
+    #[arg(long = "macro", global = true, value_name = "NAME=FUNCTION_ARN", value_parser = macro_function, hide_short_help = true)]
+    pub macros: Vec<(String, String)>,
 }
 
 #[derive(Subcommand)]
@@ -111,6 +116,28 @@ pub enum Command {
         /// A resource that the template adds, and the name, ARN or id of the object
         #[arg(required = true, value_name = "LOGICAL_ID=PHYSICAL_ID", value_parser = pair)]
         objects: Vec<(String, String)>,
+    },
+    /// Take over the CloudFormation stack of this name, changing no resource
+    #[command(after_help = "Example: belay migrate app -p DatabasePassword=...")]
+    Migrate {
+        /// The stack's name
+        stack: String,
+        #[command(flatten)]
+        parameters: ParameterArgs,
+        #[command(flatten)]
+        notify: NotifyArgs,
+    },
+    /// Write the template and the import file with which CloudFormation takes a stack back
+    #[command(after_help = "Example: belay export app --out handover --release")]
+    Export {
+        /// The stack's name
+        stack: String,
+        /// The folder for the files
+        #[arg(long, value_name = "FOLDER", default_value = ".")]
+        out: PathBuf,
+        /// Then forget the stack, deleting nothing
+        #[arg(long)]
+        release: bool,
     },
     /// Delete a stack
     #[command(after_help = "Example: belay destroy app --yes")]
@@ -294,4 +321,9 @@ pub enum GraphFormat {
 pub enum PlanFormat {
     Text,
     Markdown,
+}
+
+fn macro_function(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.split_once('=').filter(|(name, function)| !name.is_empty() && !function.is_empty());
+    pair.map(|(name, function)| (name.to_owned(), function.to_owned())).ok_or("write it as NAME=FUNCTION_ARN")
 }

@@ -11,10 +11,16 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 pub struct SourceArgs {
     /// A CloudFormation template (`-` for stdin), a Terraform module's folder, or a CDK app's `cdk.out`
     pub source: PathBuf,
+    #[command(flatten)]
+    pub given: ParameterArgs,
+}
+
+#[derive(Args)]
+pub struct ParameterArgs {
     /// A parameter; it wins over the file's
     #[arg(short = 'p', long = "parameter", value_name = "KEY=VALUE")]
     pub parameter: Vec<String>,
-    /// A file of parameters, in the AWS CLI's, CodePipeline's or plain map form
+    /// A file of parameters: the AWS CLI's, CodePipeline's, Git sync's, a plain map, or KEY=VALUE lines
     #[arg(long, value_name = "FILE")]
     pub parameters: Option<PathBuf>,
 }

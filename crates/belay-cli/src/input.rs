@@ -7,8 +7,9 @@ use std::path::Path;
 use belay_engine::source::files::{is_stdin, name, read, resolved, unquotable};
 use belay_engine::{Error, Result, Source};
 use belay_host::terraform;
+use belay_template::ParameterFile;
 
-use crate::args::{DeployArgs, SourceArgs, wrong_usage};
+use crate::args::{DeployArgs, ParameterArgs, SourceArgs, wrong_usage};
 use crate::reset_args::ResetArgs;
 use crate::set_args::SetArgs;
 use belay_core::Map;
@@ -21,22 +22,30 @@ pub const LARGEST_RECORD: usize = 1 << 30;
 
 impl DeployArgs {
     pub fn load(&self) -> Result<DeploymentOrder> {
-        let (parameters, app) = (self.source.parameters()?, self.source.assembly()?);
+        let (file, app) = (self.source.given.read()?, self.source.assembly()?);
+        let parameters = file.values.clone();
         let resets = resets(&self.reset, &parameters);
         let order = match app {
             Some(app) => DeploymentOrder::of_app(&app, &self.stack, parameters, self.exclusively)?,
             None => DeploymentOrder::single(&self.stack, self.source.load_with(parameters)?),
         };
-        order.resetting(&resets)
+        order.with_settings(&file).resetting(&resets)
     }
 }
 
 impl SetArgs {
     /// The source, and the parameters that it keeps from the `existing` set.
     pub fn load(&self, existing: Option<&StackSet>) -> Result<(Source, Map)> {
-        let parameters = self.source.parameters()?;
+        let file = self.source.given.read()?;
+        if file.stack_policy.is_some() {
+            return Err(Error::refused(
+                "a stack set takes no stack policy",
+                "remove `StackPolicy` from the parameters file",
+            ));
+        }
+        let parameters = file.values.clone();
         let resets = resets(&self.reset, &parameters);
-        let mut source = self.source.load_with(parameters)?.resetting(resets)?;
+        let mut source = self.source.load_with(parameters)?.with_settings(&file).resetting(resets)?;
         let earlier = existing.and_then(|set| set.definition.parameters.as_map());
         let kept = earlier.map(|earlier| source.keep(earlier)).unwrap_or_default();
         Ok((source, kept.as_map().cloned().unwrap_or_default()))
@@ -59,7 +68,7 @@ impl SourceArgs {
     }
 
     pub fn load(&self) -> Result<Source> {
-        self.load_with(self.parameters()?)
+        self.load_with(self.given.read()?.values)
     }
 
     fn load_with(&self, parameters: BTreeMap<String, String>) -> Result<Source> {
@@ -75,8 +84,11 @@ impl SourceArgs {
         Source::template(name(path), &bytes, resolved(parent.unwrap_or(Path::new(".")))?, parameters)
             .map_err(Error::Template)
     }
+}
 
-    pub fn parameters(&self) -> Result<BTreeMap<String, String>> {
+impl ParameterArgs {
+    /// The file's, with those of `-p` in place of its values.
+    pub fn read(&self) -> Result<ParameterFile> {
         let mut given = BTreeMap::new();
         for pair in &self.parameter {
             // Neither message quotes a value, which may be a secret.
@@ -87,14 +99,17 @@ impl SourceArgs {
                 wrong_usage(&format!("`-p` gives `{key}` two different values"));
             }
         }
-        let Some(path) = &self.parameters else { return Ok(given) };
+        let Some(path) = &self.parameters else {
+            return Ok(ParameterFile { values: given, ..ParameterFile::default() });
+        };
         let bytes = read(path, belay_template::MAX_BYTES)?;
         let text =
             belay_template::decode(&bytes).map_err(|error| unquotable(path, String::new(), vec![error]))?;
-        let mut parameters = belay_template::parse_parameters(&text)
+        let mut file = belay_template::parse_parameters(&text)
             .map_err(|errors| unquotable(path, text.clone(), errors))?;
-        parameters.extend(given);
-        Ok(parameters)
+        file.previous.retain(|name| !given.contains_key(name));
+        file.values.extend(given);
+        Ok(file)
     }
 }
 

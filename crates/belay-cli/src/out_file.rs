@@ -69,3 +69,13 @@ fn real(path: &Path) -> PathBuf {
     });
     followed.unwrap_or(path)
 }
+
+/// Private, and durable before a stack is forgotten, since it is then the only record.
+pub fn save_new(path: &Path, text: &str) -> std::io::Result<()> {
+    use std::io::Write;
+    use std::os::unix::fs::OpenOptionsExt;
+    let mut file = std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()?;
+    std::fs::File::open(std::path::absolute(path)?.parent().unwrap_or(Path::new("/")))?.sync_all()
+}

@@ -86,13 +86,21 @@ impl Session {
         let host = Arc::new(ThisMachine::new().map_err(|error| cannot("identify this process", &error))?);
         let local = Arc::new(belay_host::providers(location.run_dir()?));
         let engine = Engine::new(store, local, host, aws(global).cloud()).on_any_host(global.any_host);
-        let engine = engine.with_fleeting_store(has_fleeting_store(global));
+        let engine = engine
+            .with_fleeting_store(has_fleeting_store(global))
+            .with_macros(global.macros.iter().cloned().collect());
         let control = RunControl {
             parallel: global.parallel.into(),
             observer: Arc::new(render::progress),
             ..RunControl::default()
         };
         Ok(Session { engine, control, json: global.json, timings: global.timings, key_file, yes: global.yes })
+    }
+
+    /// For a command on one stack, which may have been deployed under a CDK assembly's roles.
+    pub async fn reaching(self, stack: Option<&str>) -> Result<Session> {
+        let Some(stack) = stack else { return Ok(self) };
+        Ok(Session { engine: self.engine.reaching(stack).await?, ..self })
     }
 
     /// Names the stacks that work on the whole store has left out. Says whether there are any.

@@ -3,6 +3,7 @@
 pub mod arn;
 pub mod backend;
 pub mod change;
+pub mod companion;
 pub mod converge;
 pub mod data_loss;
 pub mod drift;
@@ -14,6 +15,7 @@ pub mod machine;
 pub mod model;
 pub mod organization;
 pub mod outside;
+pub mod plain_template;
 pub mod plan;
 pub mod provider;
 pub mod redact;
@@ -27,5 +29,6 @@ pub mod stale_writer;
 mod status;
 mod stored;
 mod unseen;
+pub mod update_policy;
 
 pub use belay_template::{Map, Question, Value};

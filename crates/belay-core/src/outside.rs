@@ -9,7 +9,7 @@ use belay_template::{Question, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::ids::{Place, Timestamp};
-use crate::model::{AwsHome, Packaging, Recipient, Upload};
+use crate::model::{AwsHome, ImageSource, LiveStack, Packaging, Recipient, Upload};
 use crate::organization::{Gate, Organization};
 use crate::provider::{Catalog, Fault};
 
@@ -125,9 +125,24 @@ pub trait Organizations: Send + Sync {
 /// Reads what templates take from the cloud.
 #[async_trait]
 pub trait Lookup: Send + Sync {
-    /// `None` if it does not exist. An export is asked of CloudFormation itself. A document is an `s3://`
+    /// `None` if it does not exist. An export or an output is asked of CloudFormation itself. A document is an `s3://`
     /// location or an S3 URL, which is read with GetObject and never fetched as a URL.
     async fn look_up(&self, question: &Question) -> Result<Option<Value>, Fault>;
+
+    /// Calls a macro's function with `event`, which is JSON. `None` if the function has raised an error.
+    async fn call_macro(&self, _function: &str, _event: &str) -> Result<Option<String>, Fault> {
+        Err(Fault::permanent("this cloud runs no macros"))
+    }
+
+    /// Why these alarms roll a deployment back, if they do: one is firing, or is missing.
+    async fn alarm_among(&self, _arns: &[&str]) -> Result<Option<String>, Fault> {
+        Err(Fault::permanent("this cloud has no alarms"))
+    }
+
+    /// A stack of CloudFormation's own, with its nested stacks.
+    async fn live_stack(&self, _name: &str) -> Result<Option<LiveStack>, Fault> {
+        Ok(None)
+    }
 }
 
 /// Puts files and messages where the cloud can get at them.
@@ -135,6 +150,17 @@ pub trait Lookup: Send + Sync {
 pub trait Publisher: Send + Sync {
     /// Where in the staging bucket a local path belongs, going by its content. It changes nothing.
     async fn locate(&self, path: &Path, packaging: Packaging) -> Result<Upload, Fault>;
+
+    /// Likewise for an image, in the staging repository. Also gives its URI.
+    async fn locate_image(&self, _folder: &Path, _image: ImageSource) -> Result<(Upload, String), Fault> {
+        Err(Fault::permanent("this cloud takes no images"))
+    }
+
+    /// Finds out, with a change set that never runs, whether CloudFormation can let go of the stack's
+    /// resources and change none.
+    async fn rehearse_release(&self, _stack: &LiveStack) -> Result<(), Fault> {
+        Err(Fault::permanent("this cloud has no CloudFormation"))
+    }
 
     /// Does nothing if it is there already. Fails if the files are no longer what was located.
     async fn upload(&self, upload: &Upload) -> Result<(), Fault>;

@@ -21,8 +21,12 @@ impl UpdateAction {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(rename_all = "PascalCase")]
+#[serde(rename_all = "PascalCase", deny_unknown_fields)]
 pub struct StackPolicy {
+    #[serde(rename = "Version")]
+    _version: Option<String>,
+    #[serde(rename = "Id")]
+    _id: Option<String>,
     statement: Option<Several<Statement>>,
 }
 
@@ -97,15 +101,36 @@ impl StackPolicy {
 
     /// If the policy has statements, an update that none of them allows is denied.
     pub fn allows(&self, update: UpdateAction, logical_id: &str, type_name: &str) -> bool {
-        let Some(statements) = &self.statement else { return true };
-        let resource = format!("LogicalResourceId/{logical_id}");
-        let has = |effect| {
+        self.denial(update, logical_id, type_name).is_none()
+    }
+
+    /// Why the update is denied, in CloudFormation's words.
+    pub fn denial(&self, update: UpdateAction, logical_id: &str, type_name: &str) -> Option<String> {
+        let (statements, resource) =
+            (self.statement.as_ref()?.items(), format!("LogicalResourceId/{logical_id}"));
+        let first = |effect| {
             statements
-                .items()
                 .iter()
-                .any(|each| each.effect == effect && each.covers(update, &resource, type_name))
+                .position(|each| each.effect == effect && each.covers(update, &resource, type_name))
         };
-        has(PolicyEffect::Allow) && !has(PolicyEffect::Deny)
+        let Some(index) = first(PolicyEffect::Deny) else {
+            let action = update.name();
+            let silence = format!(
+                "Action not allowed by stack policy: no statement allows [{action}] for resource [{resource}];"
+            );
+            return first(PolicyEffect::Allow).is_none().then_some(silence);
+        };
+        let listed = |own: &Option<Several<String>>, other: &str| {
+            own.as_ref().map_or(other.to_owned(), |it| it.items().join(", "))
+        };
+        let (action, resource) = (
+            listed(&statements[index].action, update.name()),
+            listed(&statements[index].resource, &resource),
+        );
+        Some(format!(
+            "Action denied by stack policy: Statement [#{}] does not allow [{action}] for resource [{resource}];",
+            index + 1
+        ))
     }
 }
 

@@ -25,6 +25,7 @@ pub mod source;
 
 mod context;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use belay_core::model::OperationPolicy;
@@ -80,6 +81,22 @@ impl Engine {
     pub fn with_fleeting_store(mut self, is_fleeting: bool) -> Engine {
         self.cx.is_store_fleeting = is_fleeting;
         self
+    }
+
+    /// With the function of each macro that no stack of the store defines.
+    #[must_use]
+    pub fn with_macros(mut self, macros: BTreeMap<String, String>) -> Engine {
+        self.cx.macros = Arc::new(macros);
+        self
+    }
+
+    /// For a command on the stack of that name: under the CDK's roles that it was last deployed with, if any.
+    pub async fn reaching(self, name: &str) -> Result<Engine> {
+        let mut lives = self.cx.store(|store, host| store.stacks(Some(name), host))?;
+        lives.retain(|record| !record.stack.is_deleted());
+        // Of several stacks with one name, the credentials choose.
+        let [only] = &lives[..] else { return Ok(self) };
+        Ok(Engine { cx: self.cx.trying(&only.stack.request.assembly_roles).await })
     }
 
     pub fn stacks(&self) -> Stacks {

@@ -47,6 +47,13 @@ impl<'a> Property<'a> {
         Some(Property::of(self.root, inner)).filter(|property| !property.nodes.is_empty())
     }
 
+    /// Whether `path` leads into a part that is any JSON, such as a policy.
+    pub fn leads_into_json(&self, path: &[String]) -> bool {
+        let Some((step, rest)) = path.split_first() else { return false };
+        let is_open = |node: &&SchemaNode| node.properties.is_empty() && node.pattern_properties.is_empty();
+        self.step(step).map_or_else(|| self.nodes.iter().all(is_open), |inner| inner.leads_into_json(rest))
+    }
+
     /// The names of the members that it declares, possibly repeated.
     pub fn members(&self) -> impl Iterator<Item = &'a str> {
         self.nodes.iter().flat_map(|node| node.properties.keys().map(String::as_str))

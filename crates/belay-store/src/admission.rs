@@ -158,6 +158,7 @@ impl Tx<'_> {
                 }
                 stack_policy
                     .iter()
+                    .filter(|_| stack.revision.is_none())
                     .try_for_each(|body| self.attach(key, AttachmentKind::StackPolicy, "", body))?;
                 let root =
                     Stack { parent: operation.policy.membership.parent.clone(), ..stack.clone() }.root_id();

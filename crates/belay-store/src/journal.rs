@@ -41,6 +41,8 @@ pub struct OperationEnd<'a> {
     pub recipients: &'a [Recipient],
     /// The notice for each recipient.
     pub notice: String,
+    /// The stack policy that a deployment was given, which is in force from now on if that has committed.
+    pub stack_policy: Option<&'a str>,
 }
 
 pub struct Interrupted {
@@ -245,6 +247,11 @@ impl Tx<'_> {
             (summary.status, summary.revision) = (Some(report.stack.status), report.stack.revision);
             summary.cause = report.first_failure().map(ToString::to_string);
         })?;
+        let has_committed =
+            report.is_verified.is_none() && report.stack.revision == Some(report.stack.serial);
+        if let Some(body) = ending.stack_policy.filter(|_| has_committed) {
+            self.attach(&lease.key, AttachmentKind::StackPolicy, "", &body)?;
+        }
         self.owe(&report.operation, &report.stack.name, ending.recipients, &ending.notice)?;
         self.db.execute("DELETE FROM objects WHERE stack = $1 AND gone = 1", cells![&lease.key.0])?;
         if report.kind == TaskKind::Destroy || report.stack.is_deleted() {

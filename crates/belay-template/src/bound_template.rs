@@ -46,6 +46,11 @@ pub struct Resource {
     /// What each top-level property's value came from, for those that are not literal.
     #[serde(default, skip_serializing_if = "is_default", with = "pairs")]
     pub origins: BTreeMap<String, Vec<Origin>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub metadata_origins: Vec<Origin>,
+    /// The top-level properties that have an `Fn::Sub` with no variables, whose text a change set shows in part.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub substituted: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -140,6 +140,10 @@ pub enum Kind {
         feature: &'static str,
     },
     MalformedDynamicReference,
+    /// `reason` is CloudFormation's, which is the same for all the errors of one transform.
+    TransformFailed {
+        reason: String,
+    },
 
     /// Found in planning, and not in the text alone.
     Objection,
@@ -191,7 +195,8 @@ impl Diagnostic {
         Diagnostic { kind, ..self }
     }
 
-    pub(crate) fn into_warning(self) -> Self {
+    #[must_use]
+    pub fn into_warning(self) -> Self {
         Diagnostic { severity: Severity::Warning, ..self }
     }
 

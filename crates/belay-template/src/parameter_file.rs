@@ -1,69 +1,123 @@
 //! Reads a file of parameter values. Any value may be a secret, so no message quotes one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::diagnostic::{Diagnostic, Kind, Span};
+use crate::diagnostic::{Diagnostic, Kind, Severity, Span};
 use crate::quoted::{Quoted, clip};
 use crate::report::DiagnosticList;
 use crate::spelling::nearest;
 use crate::syntax::{self, Data, Entries, Node};
 
 const CLI_KEYS: [&str; 4] = ["ParameterKey", "ParameterValue", "UsePreviousValue", "ResolvedValue"];
-const PIPELINE_KEYS: [&str; 3] = ["Parameters", "Tags", "StackPolicy"];
+/// CodePipeline's, and then Git sync's.
+const SECTIONS: [&str; 6] = ["Parameters", "Tags", "StackPolicy", "parameters", "tags", TEMPLATE_PATH];
+const TEMPLATE_PATH: &str = "template-file-path";
 
-/// Takes JSON or YAML: a plain map, CodePipeline's `{Parameters: {...}}`, or the AWS CLI's list of
-/// `{ParameterKey, ParameterValue}` or of `Key=Value`. Scalars keep their source text, and lists are
+#[derive(Clone, Default)]
+pub struct ParameterFile {
+    pub values: BTreeMap<String, String>,
+    /// The parameters that have `UsePreviousValue`.
+    pub previous: BTreeSet<String>,
+    pub tags: Option<BTreeMap<String, String>>,
+    /// As JSON.
+    pub stack_policy: Option<String>,
+}
+
+/// Takes `KEY=VALUE` lines, or JSON or YAML: a plain map, CodePipeline's or Git sync's file, or the AWS CLI's
+/// list of `{ParameterKey, ParameterValue}` or of `Key=Value`. Scalars keep their source text, and lists are
 /// joined by commas.
 ///
 /// The spans of the errors index `text`, which may hold secrets: show their lines' numbers only.
-pub fn parse_parameters(text: &str) -> Result<BTreeMap<String, String>, Vec<Diagnostic>> {
+pub fn parse_parameters(text: &str) -> Result<ParameterFile, Vec<Diagnostic>> {
     // An empty file is more likely a failed export than a request for every default.
     if text.trim().is_empty() {
         return Err(vec![
             Diagnostic::error("the file is empty").with_hint("write `{}` to give no parameters"),
         ]);
     }
-    let (root, report) = syntax::read(text)?;
-    let mut file = ParameterFile { values: BTreeMap::new(), report };
-    match root.as_map().filter(|map| is_pipeline(map)) {
-        Some(map) => file.pipeline(map),
-        None => file.parameters(&root),
-    }
-    let errors: Vec<_> = file.report.finish().into_iter().filter(Diagnostic::is_error).collect();
-    if errors.is_empty() {
-        Ok(file.values.into_iter().map(|(name, (_, value))| (name, value)).collect())
+    let mut reader = FileReader::default();
+    if lines(text).next().is_some_and(|(line, _)| assignment(line).is_some()) {
+        lines(text).for_each(|(line, span)| reader.line(line, span));
     } else {
-        Err(errors)
+        let root;
+        (root, reader.report) = syntax::read(text)?;
+        match root.as_map().filter(|map| has_sections(map)) {
+            Some(map) => reader.sections(map),
+            None => reader.parameters(&root),
+        }
     }
+    // A template may repeat a key, but here nobody would see the warning.
+    let is_fault = |it: &Diagnostic| it.is_error() || matches!(it.kind, Kind::DuplicateKey { .. });
+    let faults = reader.report.finish().into_iter().filter(is_fault);
+    let errors: Vec<_> = faults.map(|fault| Diagnostic { severity: Severity::Error, ..fault }).collect();
+    if errors.is_empty() { Ok(reader.file) } else { Err(errors) }
+}
+
+/// The lines that are neither empty nor comments.
+fn lines(text: &str) -> impl Iterator<Item = (&str, Span)> {
+    let spanned = text.split_inclusive('\n').scan(0, |start, line| {
+        let span = Span { start: *start, end: *start + line.trim_end().len() };
+        *start += line.len();
+        Some((line.trim_start_matches('\u{FEFF}').trim(), span))
+    });
+    spanned.filter(|(line, _)| !line.is_empty() && !line.starts_with(['#', ';']))
+}
+
+fn assignment(text: &str) -> Option<(&str, &str)> {
+    let (name, value) = text.strip_prefix("export ").unwrap_or(text).split_once('=')?;
+    let (name, value) = (name.trim(), value.trim());
+    let is_name = name.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
+        && name.chars().all(|letter| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-'));
+    let unquoted =
+        |quote| value.strip_prefix(quote)?.strip_suffix(quote).filter(|inner| !inner.contains(quote));
+    is_name.then(|| (name, unquoted('"').or_else(|| unquoted('\'')).unwrap_or(value)))
 }
 
 /// A parameter may itself be called `Parameters` or `Tags`, but its value never holds a map.
-fn is_pipeline(map: &Entries) -> bool {
+fn has_sections(map: &Entries) -> bool {
     let holds_map = |node: &Node| node.one_or_many().iter().any(|item| item.as_map().is_some());
-    PIPELINE_KEYS.into_iter().filter_map(|key| map.get(key)).any(holds_map)
+    map.get(TEMPLATE_PATH).is_some() || SECTIONS.into_iter().filter_map(|key| map.get(key)).any(holds_map)
 }
 
-struct ParameterFile {
-    values: BTreeMap<String, (Span, String)>,
+#[derive(Default)]
+struct FileReader {
+    file: ParameterFile,
+    places: BTreeMap<String, Span>,
     report: DiagnosticList,
 }
 
-impl ParameterFile {
-    fn pipeline(&mut self, map: &Entries) {
-        for entry in map.all() {
-            let error = match &*entry.key {
-                "Parameters" => {
-                    self.parameters(&entry.value);
-                    continue;
+impl FileReader {
+    fn line(&mut self, line: &str, span: Span) {
+        // The AWS CLI is given such a file through the shell, which splits a line at its spaces.
+        let several: Option<Vec<_>> = line.split_whitespace().map(assignment).collect();
+        let is_quoted = assignment(line).is_some_and(|(_, value)| !line.ends_with(value));
+        match several.filter(|_| !is_quoted).or_else(|| assignment(line).map(|only| vec![only])) {
+            Some(pairs) => {
+                pairs.into_iter().for_each(|(name, value)| self.insert(name, span, value.to_owned()))
+            }
+            None => self.report.add(Diagnostic::error("this line is not `KEY=VALUE`").at(span)),
+        }
+    }
+
+    fn sections(&mut self, map: &Entries) {
+        for entry in map.all().iter().filter(|entry| !entry.value.is_empty()) {
+            match &*entry.key {
+                "Parameters" | "parameters" => self.parameters(&entry.value),
+                "Tags" | "tags" => {
+                    self.file.tags = tags(&entry.value);
+                    if self.file.tags.is_none() {
+                        self.report
+                            .add(Diagnostic::error("the tags must be a map of strings").at(entry.key_span));
+                    }
                 }
-                "Tags" | "StackPolicy" if entry.value.is_empty() => continue,
-                key @ ("Tags" | "StackPolicy") => Diagnostic::unsupported(
-                    &format!("`{key}` in a parameters file"),
-                    "remove it from the file",
-                ),
-                key => self.report.unknown_key(key, entry.key_span, "a parameters file", &PIPELINE_KEYS),
-            };
-            self.report.add(error.at(entry.key_span));
+                "StackPolicy" => self.file.stack_policy = Some(entry.value.to_json().to_string()),
+                // The command names the template.
+                TEMPLATE_PATH => {}
+                key => {
+                    let error = self.report.unknown_key(key, entry.key_span, "a parameters file", &SECTIONS);
+                    self.report.add(error);
+                }
+            }
         }
     }
 
@@ -75,9 +129,11 @@ impl ParameterFile {
             }
             Data::List(items) => items.iter().for_each(|item| self.item(item)),
             _ => self.report.add(
-                Diagnostic::error("a parameters file must hold a map or a list, in JSON or YAML")
-                    .at(node.span)
-                    .with_hint("write each parameter on a line as `Key: Value`"),
+                Diagnostic::error(
+                    "a parameters file must hold `KEY=VALUE` lines, or a map or a list in JSON or YAML",
+                )
+                .at(node.span)
+                .with_hint("write each parameter on a line as `Key=Value`"),
             ),
         }
     }
@@ -99,9 +155,13 @@ impl ParameterFile {
             self.report.add(error.at(entry.key_span).suggesting(nearest(&entry.key, CLI_KEYS)));
         }
         let is_set = |node: &&Node| !node.text().is_some_and(|text| text.eq_ignore_ascii_case("false"));
-        if let Some(flag) = keys.filled("UsePreviousValue").filter(is_set) {
-            let hint = format!("give {} a `ParameterValue` instead", Quoted(name));
-            return self.report.add(Diagnostic::unsupported("`UsePreviousValue`", &hint).at(flag.span));
+        if keys.filled("UsePreviousValue").filter(is_set).is_some() {
+            if keys.filled("ParameterValue").is_some_and(|value| value.text() != Some("")) {
+                let message = format!("{} has both a `ParameterValue` and `UsePreviousValue`", Quoted(name));
+                self.report.add(Diagnostic::error(message).at(span).with_hint("remove one of the two"));
+            }
+            self.file.previous.insert(name.to_owned());
+            return;
         }
         match keys.get("ParameterValue") {
             Some(value) => self.node(name, span, value),
@@ -126,10 +186,23 @@ impl ParameterFile {
     }
 
     fn insert(&mut self, name: &str, span: Span, value: String) {
-        if let Some((first, _)) = self.values.insert(name.to_owned(), (span, value)) {
+        self.file.values.insert(name.to_owned(), value);
+        if let Some(first) = self.places.insert(name.to_owned(), span) {
             let error = Diagnostic::error(format!("parameter {} is given twice", Quoted(name)));
             let kind = Kind::DuplicateKey { key: clip(name).into() };
             self.report.add(error.of(kind).at(span).and(first, "also given here"));
         }
+    }
+}
+
+/// A map, or a list of `{Key, Value}`.
+fn tags(node: &Node) -> Option<BTreeMap<String, String>> {
+    let text = |node: &Node| node.source_text().map(String::from);
+    let listed = |item: &Node| Some((text(item.as_map()?.get("Key")?)?, text(item.as_map()?.get("Value")?)?));
+    match node.as_map() {
+        Some(map) => {
+            map.all().iter().map(|entry| Some((entry.key.to_string(), text(&entry.value)?))).collect()
+        }
+        None => node.as_list()?.iter().map(listed).collect(),
     }
 }

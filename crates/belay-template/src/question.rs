@@ -25,6 +25,33 @@ pub enum Question {
     Secret { id: String, stage: Option<String>, version: Option<String> },
     /// The text at an S3 location or a local path.
     Document(String),
+    /// The text of another stack's output.
+    StackOutput { stack: String, output: String, region: Option<String>, role_arn: Option<String> },
+    /// The list of the ids of a parameter type's resources, or of one attribute of each. No `ids` means all.
+    Resources { parameter_type: String, ids: Vec<String>, attribute: Option<String> },
+    /// The JSON that a transform makes of a fragment.
+    Transform(Box<TransformCall>),
+}
+
+/// A call of a macro, or of `AWS::Serverless`. All but the name is JSON, and may hold secrets.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TransformCall {
+    pub name: String,
+    pub fragment: String,
+    /// The call's own `Parameters`.
+    pub params: String,
+    /// The template's parameters, as far as they are known.
+    pub parameter_values: String,
+}
+
+impl TransformCall {
+    pub const SERVERLESS: &str = "AWS::Serverless-2016-10-31";
+}
+
+impl fmt::Debug for TransformCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TransformCall").field("name", &self.name).finish_non_exhaustive()
+    }
 }
 
 /// `Err` says why the lookup failed. [`Value::Unknown`] says that it cannot be known yet.
@@ -41,7 +68,7 @@ impl Question {
         match self {
             Question::Parameter { .. } => type_name == PARAMETER_TYPE,
             Question::Secret { .. } => type_name.starts_with(SECRET_TYPES),
-            Question::Export(_) | Question::Zones(_) | Question::Document(_) => false,
+            _ => false,
         }
     }
 
@@ -58,6 +85,13 @@ impl fmt::Display for Question {
             Question::Zones(_) => f.write_str("the availability zones"),
             Question::Parameter { name, .. } => write!(f, "the SSM parameter {}", Quoted(name)),
             Question::Secret { id, .. } => write!(f, "the secret {}", Quoted(id)),
+            Question::StackOutput { stack, output, .. } => {
+                write!(f, "the output {} of the stack {}", Quoted(output), Quoted(stack))
+            }
+            Question::Resources { parameter_type, .. } => {
+                write!(f, "the account's {}", Quoted(parameter_type))
+            }
+            Question::Transform(call) => write!(f, "the transform {}", Quoted(&call.name)),
             Question::Document(location) => Quoted(location).fmt(f),
         }
     }

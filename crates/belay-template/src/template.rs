@@ -43,6 +43,11 @@ impl Template {
         self.root.get("Description")?.source_text()
     }
 
+    /// As JSON, with short tags written out, and secrets in clear.
+    pub fn to_json(&self) -> serde_json::Value {
+        self.root.all().iter().map(|entry| (&*entry.key, entry.value.to_json())).collect()
+    }
+
     pub fn outline(&self) -> Outline {
         Outline::of(&self.root)
     }
@@ -79,8 +84,11 @@ impl Template {
         let (section, path) = path.split_first()?;
         let entry = self.root.entry(section)?;
         let (mut node, mut span) = (&entry.value, entry.place());
-        for step in path {
+        for (depth, step) in path.iter().enumerate() {
             let next = match &node.data {
+                Data::Map(map) if depth == 0 && *section == "Resources" && map.entry(step).is_none() => {
+                    return Some(map.origin_of(step).map_or(span, |entry| entry.key_span));
+                }
                 Data::Map(map) => map.entry(step).map(|entry| (&entry.value, entry.place())),
                 Data::List(items) => item(items, step).map(|item| (item, item.span)),
                 _ => None,

@@ -13,13 +13,16 @@ pub struct Api {
 }
 
 impl Api {
+    pub const APPSYNC: Api = Api::new("AppSync", "appsync", "v1");
     pub const ATHENA: Api = Api::new("Athena", "athena", "AmazonAthena");
     pub const CLOUDFORMATION: Api = Api::new("CloudFormation", "cloudformation", "2010-05-15");
+    pub const CLOUDWATCH: Api = Api::new("CloudWatch", "monitoring", "2010-08-01");
     pub const CODEBUILD: Api = Api::new("CodeBuild", "codebuild", "CodeBuild_20161006");
     pub const EC2: Api = Api::new("EC2", "ec2", "2016-11-15");
     pub const ECR: Api = Api::new("ECR", "ecr", "AmazonEC2ContainerRegistry_V20150921");
     pub const EKS: Api = Api::new("EKS", "eks", "");
     pub const ELASTICACHE: Api = Api::new("ElastiCache", "elasticache", "2015-02-02");
+    pub const ELB: Api = Api::new("Elastic Load Balancing v2", "elasticloadbalancing", "2015-12-01");
     pub const FMS: Api = Api::new("FMS", "fms", "AWSFMS_20180101");
     pub const GAMELIFT: Api = Api::new("GameLift", "gamelift", "GameLift");
     pub const KMS: Api = Api::new("KMS", "kms", "TrentService");

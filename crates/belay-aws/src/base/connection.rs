@@ -72,6 +72,13 @@ impl Connection {
         )
     }
 
+    /// A connection with these very credentials in `region`.
+    pub(crate) async fn in_region(&self, region: &str) -> Result<Connection, Fault> {
+        let config = self.config().await?.to_builder().region(Region::new(region.to_owned())).build();
+        let settings = Settings { region: Some(region.to_owned()), role_arn: None, ..self.settings.clone() };
+        Ok(Connection::new(settings, ConfigSource::Given(Box::new(config))))
+    }
+
     pub(crate) async fn config(&self) -> Result<&SdkConfig, Fault> {
         self.config.get_or_try_init(|| self.load()).await
     }

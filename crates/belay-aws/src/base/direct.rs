@@ -191,6 +191,21 @@ impl<L: DirectCalls> Rules for DirectProvider<L> {
         L::Kind::identity(inputs)
     }
 
+    fn import_id(&self, inputs: &Value) -> Option<String> {
+        // CloudFormation lists these under ids of its own making.
+        let property = match self.facts.type_name.as_str() {
+            "AWS::IAM::Policy" | "AWS::IAM::RolePolicy" => "PolicyName",
+            "AWS::IAM::UserToGroupAddition" => "GroupName",
+            "AWS::S3::BucketPolicy" => "Bucket",
+            "AWS::SNS::TopicPolicy" => "Topics",
+            "AWS::SQS::QueuePolicy" => "Queues",
+            _ => return None,
+        };
+        let given = inputs.get(property)?;
+        let parts = given.as_list().unwrap_or(std::slice::from_ref(given)).iter().map(Value::expose_text);
+        Some(parts.collect::<Option<Vec<_>>>()?.join(","))
+    }
+
     fn own_part(&self, inputs: &Value, found: Value) -> Value {
         L::Kind::own_part(inputs, found)
     }

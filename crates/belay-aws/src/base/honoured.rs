@@ -10,13 +10,17 @@ pub fn check(type_name: &str, honoured: &[&str], inputs: &Value) -> Vec<Problem>
     let mut problems = Vec::new();
     walk(honoured, inputs, &mut Vec::new(), &mut |path| {
         let message = format!("belay does not support `{}` of {type_name}", path.join("."));
-        let hint = Some(HINT.to_owned());
-        problems.push(Problem { path: path.to_vec(), message, hint });
+        problems.push(problem(path, message));
     });
     problems
 }
 
-/// Whether it is one of the problems that [`check`] reports.
+/// Says that a route cannot honour the property at `path`, so that another may be tried.
+pub fn problem(path: &[String], message: String) -> Problem {
+    Problem { path: path.to_vec(), message, hint: Some(HINT.to_owned()) }
+}
+
+/// Whether [`problem`] has made it.
 pub fn is_unhonoured(problem: &Problem) -> bool {
     problem.hint.as_deref() == Some(HINT)
 }

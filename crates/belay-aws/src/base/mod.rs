@@ -44,7 +44,7 @@ pub(crate) use failure::is_throttling;
 pub use failure::{AwsFailure, Result};
 pub use handler::{Existing, Handler, OwnershipProof};
 pub use honoured::check as unhonoured;
-pub(crate) use honoured::is_unhonoured;
+pub(crate) use honoured::{is_unhonoured, problem as unhonoured_at};
 pub use lag::Lag;
 pub(crate) use lag::{IamRetries, is_too_new};
 pub(crate) use one_way::one_way_update;

@@ -1,5 +1,6 @@
 //! A client for AWS's plain protocols, for services whose SDK crates are too slow to build.
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -68,6 +69,36 @@ impl Connection {
     pub async fn query(&self, api: Api, action: &str, parameters: &[(&str, &str)]) -> Result<Xml> {
         let query: QueryClient = self.client().await?;
         AwsRequest::read(None, || query.send(api, action, parameters)).await
+    }
+
+    /// As [`Connection::query`], for every page. `token` names the parameter that asks for the next one.
+    pub async fn query_pages(
+        &self,
+        api: Api,
+        action: &str,
+        parameters: &[(&str, &str)],
+        token: &str,
+    ) -> Result<Vec<Xml>> {
+        let (mut pages, mut seen, mut next) = (Vec::new(), HashSet::new(), None::<String>);
+        loop {
+            let parameters =
+                Vec::from_iter(parameters.iter().copied().chain(next.as_deref().map(|next| (token, next))));
+            let page = self.query(api, action, &parameters).await?;
+            let given = ["NextToken", "nextToken", "NextMarker"].into_iter().find_map(|name| page.find(name));
+            next = given.map(|next| next.text.clone()).filter(|next| !next.is_empty());
+            pages.push(page);
+            match &next {
+                None => return Ok(pages),
+                Some(next) if seen.insert(next.clone()) => {}
+                Some(_) => return Err(AwsFailure::permanent(format!("{action} gave the same page twice"))),
+            }
+        }
+    }
+
+    /// As [`Connection::query`], in the JSON protocol.
+    pub async fn query_json(&self, api: Api, action: &str, input: &Json) -> Result<Json> {
+        let query: QueryClient = self.client().await?;
+        AwsRequest::read(None, || query.send_json(api, action, input)).await
     }
 
     /// As [`Connection::query`], but only throttling is waited out.

@@ -7,7 +7,8 @@ use std::time::Duration;
 use belay_core::arn::Arn;
 use belay_core::ids::Place;
 use belay_core::provider::{
-    BackoffKind, Context, Fault, Observed, Outcome, Ownership, Sharer, SharerQuery, Subject, Wait,
+    BackoffKind, Context, Fault, NameSeed, Observed, Outcome, Ownership, OwnershipTags, Sharer, SharerQuery,
+    Subject, Wait,
 };
 
 use super::connection::Connection;
@@ -155,6 +156,14 @@ impl<'a, C: Service> AwsSession<'a, C> {
         let observed = self.subject.observed.as_ref()?;
         let is_bare = observed.attributes.is_null() && observed.memo.is_null();
         observed.physical_id.expose_text().filter(|_| is_bare).map(String::from)
+    }
+
+    /// For a resource that has no id in its service.
+    pub(crate) fn made_up_id(&self) -> Observed {
+        let OwnershipTags { stack, logical_id, object, .. } = &self.subject.marks;
+        let recorded = self.subject.observed.as_ref().map(|it| it.physical_id.clone());
+        let id = recorded.unwrap_or_else(|| NameSeed { stack, logical_id, object }.standard(128).into());
+        Observed::new(id.clone()).with("Id", id)
     }
 
     /// Who owns a resource that takes no tags, and that was found by the subject's id.

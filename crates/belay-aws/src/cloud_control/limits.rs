@@ -7,6 +7,7 @@ use belay_core::provider::{Fault, Problem, UpdateLimit};
 use super::hazards::Hazard;
 use super::quirks::{self, READS_WHAT_IT_REFUSES};
 use super::resource_type::{CloudControlType, at, same};
+use crate::base::unhonoured_at;
 
 impl CloudControlType {
     /// The options for a delete that would never reach it.
@@ -19,7 +20,7 @@ impl CloudControlType {
                 "belay cannot honour `{name}` of {}: Cloud Control tells a delete nothing but the identifier",
                 self.type_name()
             );
-            given.map(|_| Problem::new(&[name], message).with_hint("remove the property"))
+            given.map(|_| unhonoured_at(&pointer[..1], message))
         };
         self.hazards.iter().filter_map(problem).collect()
     }

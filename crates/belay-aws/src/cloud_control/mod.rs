@@ -32,4 +32,5 @@ mod shared_lists;
 mod snapshot;
 mod update;
 
+pub(crate) use names::{generate as generate_name, property as name_property};
 pub(crate) use registry::Registry;

@@ -113,6 +113,10 @@ impl Rules for Routed {
         self.direct.identity(inputs)
     }
 
+    fn import_id(&self, inputs: &Value) -> Option<String> {
+        self.direct.import_id(inputs)
+    }
+
     fn own_part(&self, inputs: &Value, found: Value) -> Value {
         self.direct.own_part(inputs, found)
     }

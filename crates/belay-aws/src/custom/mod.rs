@@ -3,6 +3,7 @@
 mod deadline;
 mod exchange;
 mod handle;
+mod macro_definition;
 mod metadata;
 mod record;
 mod request;
@@ -29,6 +30,7 @@ impl CustomTypes {
             Arc::new(wait_condition::WaitCondition::new(staging)),
             Arc::new(handle::Handle::new(staging)),
             Arc::new(metadata::CdkMetadata::new()),
+            Arc::new(macro_definition::MacroDefinition::new()),
         ];
         CustomTypes { staging: staging.clone(), fixed }
     }

@@ -1,6 +1,7 @@
 //! The EC2 types that Cloud Control cannot provision.
 
 pub(crate) mod lambda_interfaces;
+pub(crate) mod listing;
 mod network_acl_entry;
 mod route_propagation;
 

@@ -14,9 +14,9 @@ use super::zone::Zone;
 use crate::base::{AwsFailure, AwsSession, AwsType, DirectCalls, QueryClient, Result, UpdateInputs};
 
 /// The checkpoint that says that the place was free just before the change.
-const WAS_ABSENT: &str = "was-absent";
+pub(super) const WAS_ABSENT: &str = "was-absent";
 /// The properties that Route 53 does not keep with a record.
-const UNREAD: [&str; 3] = ["Comment", "HostedZoneId", "HostedZoneName"];
+pub(super) const UNREAD: [&str; 3] = ["Comment", "HostedZoneId", "HostedZoneName"];
 
 pub struct RecordSet;
 

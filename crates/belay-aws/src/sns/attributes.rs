@@ -12,13 +12,17 @@ pub const MISSING: &[&str] = &["NotFound", "ResourceNotFound"];
 
 pub type SnsAttributes = HashMap<String, String>;
 /// Properties by name.
-pub type GivenProperties = BTreeMap<String, Document>;
+pub type GivenProperties = BTreeMap<String, Json>;
 
 /// The properties that are attributes of the same name, with their defaults.
 pub struct AttributeDefaults(pub &'static [(&'static str, &'static str)]);
 
 fn text(given: &GivenProperties, (name, default): (&str, &str)) -> String {
-    given.get(name).map_or_else(|| default.to_owned(), Document::text)
+    match given.get(name) {
+        Some(Json::String(text)) if !name.ends_with("Policy") => text.clone(),
+        Some(json) => Document::from(json.clone()).text(),
+        None => default.to_owned(),
+    }
 }
 
 /// `None` for the default, which SNS may show as it is, as empty, or not at all.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use belay_core::model::Packaging;
 use belay_core::provider::Fault;
+use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 use zip::write::SimpleFileOptions;
 use zip::{DateTime, ZipWriter};
@@ -18,6 +19,17 @@ const MAX_BYTES: u64 = 1 << 30;
 /// Files and folders. Links can make a small tree very large.
 const MAX_ENTRIES: usize = 200_000;
 const MAX_DEPTH: usize = 100;
+
+/// The bytes, and their SHA-256.
+pub(crate) async fn pack_and_digest(path: &Path, packaging: Packaging) -> Result<(Vec<u8>, String), Fault> {
+    let owned = path.to_owned();
+    let packed = tokio::task::spawn_blocking(move || {
+        let bytes = pack(&owned, packaging)?;
+        let sha256 = hex::encode(Sha256::digest(&bytes));
+        Ok((bytes, sha256))
+    });
+    packed.await.map_err(|error| Fault::permanent(format!("cannot package {}: {error}", path.display())))?
+}
 
 pub(crate) fn pack(path: &Path, packaging: Packaging) -> Result<Vec<u8>, Fault> {
     let is_folder = path.is_dir();

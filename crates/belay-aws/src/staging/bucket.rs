@@ -11,6 +11,7 @@ use aws_sdk_s3::types::{
 };
 use belay_core::ids::Place;
 use belay_core::provider::Fault;
+use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
 use super::location::is_bucket_name;
@@ -43,6 +44,25 @@ impl Staging {
             Some(name) => Err(Fault::permanent(format!("`{name}` cannot be the name of a staging bucket"))
                 .with_detail("give `--staging-bucket` a bucket's name alone, with no `s3://` and no path")),
         }
+    }
+
+    /// Puts a template where CloudFormation can read it, and gives its URL. It expires with the responses.
+    pub async fn put_template(&self, text: &str) -> Result<String> {
+        let (bucket, place) = (self.bucket().await?, self.connection.place().await?);
+        self.prepare(&bucket).await?;
+        let key = format!("{ANSWERS}{}.json", hex::encode(Sha256::digest(text)));
+        let s3: Client = self.connection.client().await?;
+        let put =
+            || s3.put_object().bucket(&bucket).key(&key).set_expected_bucket_owner(owner_of(&bucket, &place));
+        step(|| put().body(text.as_bytes().to_vec().into()).send()).await?;
+        Ok(match self.connection.endpoint("S3").await? {
+            Some(endpoint) => format!("{}/{bucket}/{key}", endpoint.trim_end_matches('/')),
+            None => format!(
+                "https://s3.{}.{}/{bucket}/{key}",
+                place.region,
+                belay_template::dns_suffix(&place.partition)
+            ),
+        })
     }
 
     /// Makes `bucket` ready to be written to, if it is belay's own. Any other is left as it is.

@@ -1,9 +1,6 @@
 //! Reads a template or a snippet from S3. A URL only names the object: it is never fetched.
 
-use std::sync::Arc;
-
 use belay_core::Value;
-use belay_core::outside::AssumeTarget;
 use belay_core::provider::Fault;
 use belay_template::MAX_BYTES;
 
@@ -16,7 +13,7 @@ enum GetObjectReply {
     InRegion(String),
 }
 
-pub(crate) async fn read(connection: &Arc<Connection>, url: &str) -> Result<Option<Value>> {
+pub(crate) async fn read(connection: &Connection, url: &str) -> Result<Option<Value>> {
     // The URL is not quoted, since it may hold a password or a signature.
     let location = S3Location::parse(url, connection.endpoint("S3").await?.as_deref()).ok_or_else(|| {
         Fault::new(
@@ -27,8 +24,7 @@ pub(crate) async fn read(connection: &Arc<Connection>, url: &str) -> Result<Opti
     })?;
     let mut reply = get(connection, &location).await?;
     if let Some(GetObjectReply::InRegion(region)) = reply {
-        reply =
-            get(&connection.visit(&AssumeTarget { region: Some(region), role_arn: None }), &location).await?;
+        reply = get(&connection.in_region(&region).await?, &location).await?;
     }
     match reply {
         None => Ok(None),

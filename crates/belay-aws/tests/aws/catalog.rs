@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use belay_aws::Aws;
+use belay_core::companion::Declaration;
 use belay_core::ids::ObjectId;
 use belay_core::provider::{Catalog, NameSeed};
 use serde_json::json;
@@ -44,9 +45,14 @@ fn by_service<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     Vec::from_iter(rows).join("\n")
 }
 
+fn always_needs_the_companion(catalog: &dyn Catalog, name: &str) -> bool {
+    catalog.companion(name).is_some_and(|rules| rules.companion_need(&Declaration::default()).is_some())
+}
+
 fn page() -> String {
     let aws = aws();
-    let all = BTreeSet::from_iter(aws.cloud().catalog.type_names());
+    let catalog = aws.cloud().catalog;
+    let all = BTreeSet::from_iter(catalog.type_names());
     let direct = BTreeSet::from_iter(aws.providers().type_names());
     let provisionable = BTreeSet::from_iter(belay_schema::provisionable_type_names());
     let direct_rows = direct.iter().map(|name| {
@@ -54,23 +60,23 @@ fn page() -> String {
         format!("| `{name}` | {fallback} | {} |", tested_against(name, true))
     });
     let others = all.difference(&direct).map(String::as_str);
-    let (generic, own): (Vec<_>, Vec<_>) = others.partition(|name| provisionable.contains(name));
+    let (generic, rest): (Vec<_>, Vec<_>) = others.partition(|name| provisionable.contains(name));
+    let (held, own): (Vec<_>, Vec<_>) =
+        rest.into_iter().partition(|name| always_needs_the_companion(&*catalog, name));
     let (untested, tested): (Vec<&str>, Vec<_>) =
         generic.iter().partition(|name| tested_against(name, false).is_empty());
     let tested_rows = tested.iter().map(|name| format!("| `{name}` | {} |", tested_against(name, false)));
-    let refused: Vec<_> = belay_schema::type_names()
-        .filter(|name| !all.contains(*name) && !OF_THE_ENGINE.contains(name))
-        .collect();
+
     let own = own.iter().chain(&OF_THE_ENGINE).map(|name| format!("- `{name}`"));
     let parts = [
         ("{direct count}", direct.len().to_string()),
         ("{generic count}", generic.len().to_string()),
-        ("{refused count}", refused.len().to_string()),
+        ("{held count}", held.len().to_string()),
         ("{direct}", Vec::from_iter(direct_rows).join("\n")),
         ("{own}", Vec::from_iter(own).join("\n")),
         ("{tested}", Vec::from_iter(tested_rows).join("\n")),
         ("{untested}", by_service(untested)),
-        ("{refused}", by_service(refused)),
+        ("{held}", by_service(held)),
     ];
     parts.iter().fold(FRAME.to_owned(), |page, (hole, text)| page.replace(hole, text))
 }

@@ -20,7 +20,7 @@ use crate::{render, terminal};
 fn sources(args: &SourceArgs, assembly: Option<&Assembly>) -> Result<Vec<Result<Source>>> {
     let Some(Assembly { stacks, .. }) = assembly else { return Ok(vec![args.load()]) };
     let sources: Vec<_> = stacks.iter().map(AssemblyStack::source).collect();
-    let shares = ParameterShares::new(args.parameters()?, sources.iter().flatten());
+    let shares = ParameterShares::new(args.given.read()?.values, sources.iter().flatten());
     let give = |(index, source): (usize, Result<Source>)| Ok(shares.give(source?, index + 1 == stacks.len()));
     Ok(sources.into_iter().enumerate().map(give).collect())
 }
@@ -28,7 +28,9 @@ fn sources(args: &SourceArgs, assembly: Option<&Assembly>) -> Result<Vec<Result<
 pub async fn validate(global: &Global, args: &SourceArgs) -> Result<Exit> {
     let (catalog, mut is_valid, mut diagnostics) = (catalog(global), true, Vec::<Json>::new());
     for source in sources(args, args.assembly()?.as_ref())? {
-        let (findings, content): (Diagnostics, _) = match source.map(|source| source.check(catalog.clone())) {
+        let (findings, content): (Diagnostics, _) = match source
+            .map(|source| source.validate(catalog.clone()))
+        {
             Ok(checked) if checked.desired.whole.is_some() => {
                 (with_terraforms_verdict(global, checked).await?.findings, "a Terraform module".to_owned())
             }

@@ -5,6 +5,7 @@ mod check;
 
 mod deploy;
 mod drift;
+mod handover;
 mod keys;
 mod orphans;
 mod read;
@@ -52,7 +53,16 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
             let (policy, order) = (deploy.policy.policy(), deploy.load()?.with_imports(imports));
             deploy::deploy(&making()?, order, policy).await
         }
-        Command::Destroy { stack, run } => deploy::destroy(&changing()?, &stack, run.policy()).await,
+        Command::Migrate { stack, parameters, notify } => {
+            let policy = OperationPolicy { recipients: notify.recipients(), ..OperationPolicy::default() };
+            handover::migrate(&making()?, &stack, parameters.read()?.values, policy).await
+        }
+        Command::Export { stack, out, release } => {
+            handover::export(&changing()?.reaching(Some(&stack)).await?, &stack, &out, release).await
+        }
+        Command::Destroy { stack, run } => {
+            deploy::destroy(&changing()?.reaching(Some(&stack)).await?, &stack, run.policy()).await
+        }
         Command::Recover { stack, rollback, skip, notify } => {
             let recovery = belay_engine::Recovery {
                 rollback,
@@ -60,13 +70,15 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
                 recipients: notify.recipients(),
                 ..Default::default()
             };
-            recover::recover(&changing()?, stack.as_deref(), &recovery).await
+            recover::recover(&changing()?.reaching(stack.as_deref()).await?, stack.as_deref(), &recovery)
+                .await
         }
         Command::Rollback { stack, to: Some(serial), policy } => {
-            deploy::return_to(&changing()?, &stack, serial, policy.policy()).await
+            deploy::return_to(&changing()?.reaching(Some(&stack)).await?, &stack, serial, policy.policy())
+                .await
         }
         Command::Rollback { stack, to: None, policy } => {
-            recover::undo(&changing()?, &stack, policy.policy()).await
+            recover::undo(&changing()?.reaching(Some(&stack)).await?, &stack, policy.policy()).await
         }
         Command::Set(command) => sets::run(&global, command).await,
         Command::Store(command) => store::run(&global, command).await,
@@ -96,7 +108,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         }
         Command::List => read::list(&listing()?),
         Command::Show { stack } => read::show(&reading()?, &stack).await,
-        Command::Drift { stack } => drift::drift(&reading()?, &stack).await,
+        Command::Drift { stack } => drift::drift(&reading()?.reaching(Some(&stack)).await?, &stack).await,
         Command::Events { stack } => read::events(&reading()?, &stack).await,
         Command::History { stack } => read::history(&reading()?, &stack).await,
         Command::Orphans { stack, command: None } => orphans::list(&listing()?, stack.as_deref()),
@@ -104,7 +116,13 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
             orphans::dismiss(&changing()?, &stack, &names).await
         }
         Command::Sweep { stack, retained, notify } => {
-            orphans::sweep(&changing()?, stack.as_deref(), retained, notify.recipients()).await
+            orphans::sweep(
+                &changing()?.reaching(stack.as_deref()).await?,
+                stack.as_deref(),
+                retained,
+                notify.recipients(),
+            )
+            .await
         }
         Command::State(StateCommand::Pull { stack, overwritten_by }) => {
             state::pull(&reading()?, &stack, overwritten_by).await

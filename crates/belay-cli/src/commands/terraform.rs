@@ -1,8 +1,5 @@
 //! `terraform export`: the way back out to plain Terraform.
 
-use std::fs::OpenOptions;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use belay_core::model::{Lifecycle, Object, OperationPolicy};
@@ -10,6 +7,7 @@ use belay_engine::{Error, Result};
 use belay_host::terraform;
 
 use crate::exit::Exit;
+use crate::out_file::save_new;
 use crate::result::conclude;
 use crate::session::Session;
 use crate::terminal;
@@ -43,7 +41,7 @@ pub async fn export(
         session.confirm(&format!("Forget `{stack}`, leaving its resources to Terraform?")).await?;
     }
     match out {
-        Some(path) => save(path, &state).map_err(|error| {
+        Some(path) => save_new(path, &state).map_err(|error| {
             Error::refused(
                 format!("cannot write {}: {error}", path.display()),
                 "name a file that does not exist yet",
@@ -71,12 +69,4 @@ fn choose<'a>(stack: &str, objects: &'a [Object], resource: Option<&str>) -> Res
         [] => Err(Error::refused(format!("the stack `{stack}` has no such Terraform module"), hint)),
         _ => Err(Error::refused(format!("the stack `{stack}` has several Terraform modules"), hint)),
     }
-}
-
-/// Durable before the stack is forgotten, since it is then the only record.
-fn save(path: &Path, state: &str) -> std::io::Result<()> {
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
-    file.write_all(state.as_bytes())?;
-    file.sync_all()?;
-    std::fs::File::open(std::path::absolute(path)?.parent().unwrap_or(Path::new("/")))?.sync_all()
 }

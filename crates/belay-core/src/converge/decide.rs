@@ -13,6 +13,7 @@ use crate::ids::ObjectId;
 use crate::model::{Dangling, Disposition, Inventory, Lifecycle, Object, OrphanReason, RecordState};
 use crate::provider::Scope;
 use crate::review::ApprovedAction;
+use crate::update_policy;
 
 pub enum Decision<'a> {
     Reuse(Reuse<'a>),
@@ -98,6 +99,15 @@ impl Pass {
         refuses_update: &dyn Fn(&Object) -> bool,
     ) -> Decision<'a> {
         let effect_on = |object: &Object| match wanted.effect_on(object) {
+            // Going back, the group that was in service is kept whatever it has to be given.
+            effect if effect.is_in_place() && wanted.will_replace && self.direction == Direction::Forward => {
+                let changed = update_policy::triggers(&object.spec.inputs, &wanted.inputs);
+                let is_known = |name: &&str| !wanted.inputs.get(name).is_some_and(Value::has_unknown);
+                Effect {
+                    certain: changed.iter().any(is_known),
+                    replacing: changed.into_iter().map(String::from).collect(),
+                }
+            }
             effect
                 if effect.is_in_place()
                     && wanted.rules.traits().may_refuse_updates
@@ -112,9 +122,13 @@ impl Pass {
             let repair = object.condition != RecordState::Sound
                 || object.logical_id() != wanted.resource.logical_id
                 || (wanted.rules.traits().attachment && object.spec.edges.iter().any(is_remade));
+            // A resource that is taken over as it is still needs its ownership tags.
+            let is_untagged = object.is_being_imported()
+                && object.adoption.as_ref().is_some_and(|adoption| !adoption.touched)
+                && wanted.rules.traits().is_readable;
             Decision::Reuse(Reuse {
                 object,
-                call: repair || !inputs.same_as(&self.recorded_inputs(wanted, object)),
+                call: repair || is_untagged || !inputs.same_as(&self.recorded_inputs(wanted, object)),
                 inputs,
                 repair,
             })

@@ -5,8 +5,9 @@ use belay_template::{Expr, MAX_BYTES, MAX_DEPTH, Question, Reference, Resource, 
 use super::dynamic::{self, OUTPUTS};
 use crate::ids::{Digest, ObjectId};
 use crate::model::{DesiredState, Inventory, Object, Output, Outputs, Spec};
-use crate::provider::Rules;
+use crate::provider::{Problem, Rules};
 use crate::secret_properties::SecretInputs;
+use crate::{companion, update_policy};
 
 /// Gives the value of a `Ref` or `Fn::GetAtt`.
 pub(crate) type Resolver<'a> = dyn Fn(Reference<'_>) -> Result<Value, String> + 'a;
@@ -71,6 +72,8 @@ pub(crate) struct DesiredResource<'a> {
     pub questions: Vec<Question>,
     /// The template's folder, if the inputs hold paths into it.
     pub folder: Option<std::path::PathBuf>,
+    /// Its `UpdatePolicy` asks for a replacement where others would roll.
+    pub will_replace: bool,
 }
 
 impl<'a> DesiredResource<'a> {
@@ -105,9 +108,23 @@ impl<'a> DesiredResource<'a> {
         };
         let properties = evaluate("Properties", &resource.properties);
         let metadata = evaluate("Metadata", &resource.metadata);
+        let (mut creation_policy, mut update_policy) = (Value::Null, Value::Null);
+        if desired.companion.resources.contains_key(id) || resource.update_policy != Expr::default() {
+            creation_policy = evaluate("CreationPolicy", &resource.creation_policy);
+            update_policy = evaluate("UpdatePolicy", &resource.update_policy);
+        }
+        let will_replace = update_policy::will_replace(&update_policy);
         let folder = (!rules.traits().source_paths.is_empty()).then(|| desired.folder.clone());
         if properties == Value::Unknown {
-            return DesiredResource { resource, rules, inputs: properties, metadata, questions, folder };
+            return DesiredResource {
+                resource,
+                rules,
+                inputs: properties,
+                metadata,
+                questions,
+                folder,
+                will_replace,
+            };
         }
 
         let mut json = properties.expose();
@@ -144,7 +161,12 @@ impl<'a> DesiredResource<'a> {
         }
         // Otherwise the provider would report the same fault again, in other words.
         if conforms {
-            for problem in rules.check(&inputs) {
+            // What no other route can honour is the very reason to go through the companion.
+            let is_held = desired.companion.resources.contains_key(id);
+            let is_fault = |problem: &Problem| {
+                !is_held || problem.path.first().is_some_and(|name| name.ends_with("Tags"))
+            };
+            for problem in rules.check(&inputs).into_iter().filter(is_fault) {
                 object(Severity::Error, problem.path, problem.message, problem.hint, Cause::Other);
             }
         }
@@ -152,9 +174,20 @@ impl<'a> DesiredResource<'a> {
         if let (Value::Map(map), Some(Value::Map(captured))) = (&mut inputs, desired.captured.get(id)) {
             map.extend(captured.clone());
         }
+        let sections = || {
+            let sections = [
+                ("Metadata", metadata.clone()),
+                ("CreationPolicy", creation_policy),
+                ("UpdatePolicy", update_policy),
+            ];
+            sections.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+        };
+        if let (Value::Map(map), Some(input)) = (&mut inputs, desired.companion.input(id, sections)) {
+            map.insert(companion::INPUT.to_owned(), input);
+        }
         SecretInputs { type_name: &resource.type_name, declared: desired.secret_inputs.get(id) }
             .mark(&mut inputs);
-        DesiredResource { resource, rules, inputs, metadata, questions, folder }
+        DesiredResource { resource, rules, inputs, metadata, questions, folder, will_replace }
     }
 
     /// Whether belay has to generate a name.

@@ -44,7 +44,7 @@ impl State {
             Entry::GaveUp { logical_id, object, edges } => self.give_up(logical_id, object.as_ref(), edges),
             Entry::Departed { object, how } => self.depart(object, *how),
             Entry::Withheld { object } => self.withhold(object),
-            Entry::Failed(failure) => Ok(self.refuse(failure)),
+            Entry::Failed(failure) | Entry::Invalid { failure, .. } => Ok(self.refuse(failure)),
             Entry::Stopped { reason } => {
                 self.stopped = true;
                 self.failures.push(Failure { logical_id: None, fault: Fault::interrupted(reason) });
@@ -73,7 +73,8 @@ impl State {
             | Entry::Bound { .. }
             | Entry::Adopted { .. }
             | Entry::Answered { .. }
-            | Entry::Failed(_) => {
+            | Entry::Failed(_)
+            | Entry::Invalid { .. } => {
                 matches!(self.phase, Forward | Restoring)
             }
             Entry::GaveUp { .. } => self.phase == Restoring,

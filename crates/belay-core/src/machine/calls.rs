@@ -169,6 +169,9 @@ impl State {
         let open = self.open.get(id).filter(|open| matches!(open.purpose, Purpose::Create))?;
         let resource =
             self.pass.resource(open.step.as_ref()?).filter(|_| self.operation.policy.api.awaits_signals)?;
+        if self.pass.desired.companion.resources.contains_key(&resource.logical_id) {
+            return None;
+        }
         let policy = resource.creation_policy.evaluate(&|reference| self.resolve(reference)).ok()?;
         Signals::of(&policy).ok()?
     }

@@ -88,6 +88,11 @@ pub enum Entry {
     },
     /// A step could not even start.
     Failed(Failure),
+    /// Likewise, since these properties are wrong.
+    Invalid {
+        failure: Failure,
+        properties: Value,
+    },
     Stopped {
         reason: String,
     },

@@ -112,7 +112,12 @@ impl Machine {
     pub fn open_call(&self, object: &ObjectId) -> Option<OpenCall> {
         let (mut call, checkpoint, settle_only) = self.state.describe_call(object)?;
         let object = self.state.objects.get(object)?;
-        if self.state.catalog.provider(&object.type_name).is_some_and(|rules| rules.traits().overlaps) {
+        if self
+            .state
+            .catalog
+            .provider_of_call(&object.type_name, &call)
+            .is_some_and(|rules| rules.traits().overlaps)
+        {
             call.subject.siblings = self.state.siblings(object);
         }
         let mut secrets = Secrets::of_call(&call);

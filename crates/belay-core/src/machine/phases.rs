@@ -106,6 +106,12 @@ impl State {
         for id in self.objects.iter().filter(is_back).map(|object| object.id.clone()).collect::<Vec<_>>() {
             self.drop_twin(&id)?;
         }
+        let policy = &self.operation.policy;
+        let migration = policy.migration.as_ref().filter(|_| policy.membership.parent.is_none());
+        if let Some((migration, place)) = migration.zip(self.stack.place.clone()) {
+            self.objects
+                .put(migration.former_stack(ObjectId::new(format!("{}-former", self.operation.id)), place));
+        }
         self.forget_readings()?;
         self.put_in_force(self.bindings(&HashSet::new()));
         (self.stack.outputs, self.stack.held) = (outputs.clone(), None);
@@ -223,7 +229,7 @@ impl State {
             }
             Task::Destroy { .. } if left => (Status::DeleteFailed, Some(Pending::Destroy)),
             Task::Destroy { .. } => {
-                self.stack.outputs.clear();
+                self.stack.last_outputs = std::mem::take(&mut self.stack.outputs);
                 (Status::DeleteComplete, None)
             }
             Task::Cleanup { .. } => (self.stack.status, left.then_some(Pending::Cleanup)),

@@ -29,7 +29,8 @@ pub struct AtRisk {
 
 impl State {
     pub fn precautions(&self, object: &Object, call: &Call) -> Precautions {
-        let Some((rules, open)) = self.catalog.provider(&object.type_name).zip(self.open.get(&object.id))
+        let Some((rules, open)) =
+            self.catalog.provider_of_call(&object.type_name, call).zip(self.open.get(&object.id))
         else {
             return Precautions::default();
         };

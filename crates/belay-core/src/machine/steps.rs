@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use belay_template::{Question, Reference, Resource, Value};
+use belay_template::{MAX_BYTES, MAX_DEPTH, Question, Reference, Resource, Value};
 
 use super::entry::Entry;
 use super::state::{State, Stuck};
@@ -72,8 +72,13 @@ impl State {
             return Ok(Move::Ask(wanted.questions));
         }
         // A resource that was once deployed is restored even if today's checks would refuse it.
-        if self.pass.direction == Direction::Forward || wanted.inputs.has_unknown() {
-            self.first_error(issues)?;
+        if (self.pass.direction == Direction::Forward || wanted.inputs.has_unknown())
+            && let Err(fault) = self.first_error(issues)
+        {
+            let failure = Failure { logical_id: Some(resource.logical_id.clone()), fault };
+            let fits = wanted.inputs.fits(MAX_DEPTH, MAX_BYTES);
+            let properties = if fits { wanted.inputs } else { Value::Null };
+            return Ok(Move::Write(Entry::Invalid { failure, properties }));
         }
 
         let mut decision =

@@ -1,6 +1,7 @@
 //! What belay records. Every serializable type here is a stored format: later versions must read it.
 
 mod inventory;
+mod migration;
 mod object;
 mod operation;
 mod policy;
@@ -8,9 +9,10 @@ mod profile;
 mod revision;
 mod stack;
 
-pub use crate::review::{Packaging, Resolved, Upload};
+pub use crate::review::{ImageSource, Packaging, Resolved, Upload};
 pub use crate::status::{Event, SET_TYPE, STACK_TYPE, Status};
 pub use inventory::Inventory;
+pub use migration::{FORMER_STACK_TYPE, LiveStack, Migration};
 pub use object::{
     Adoption, Disposition, Lifecycle, Namespace, Object, Orphan, OrphanReason, RecordState, Spec,
     UnsettledCall,
@@ -18,7 +20,8 @@ pub use object::{
 pub use operation::{Deployment, Operation, Task, TaskKind};
 pub use policy::{ApiRules, Dangling, Guards, Membership, OnFailure, OperationPolicy, Recipient};
 pub use profile::{
-    AwsHome, Capability, MOST_NESTING, Options, Parent, Request, Site, StackSummary, parse_stack_id,
+    AwsHome, Capability, MOST_NESTING, Options, Parent, Request, RollbackConfiguration, RollbackTrigger,
+    Site, StackSummary, parse_stack_id,
 };
 pub use revision::{Bindings, DesiredState, Revision};
 pub use stack::{Failure, Holder, Output, Outputs, Pending, PreparedRevision, RolloutId, Stack};

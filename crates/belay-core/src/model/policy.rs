@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
+use super::migration::Migration;
 use super::profile::{Parent, Request};
 use super::stack::{Holder, RolloutId};
 
@@ -36,6 +37,9 @@ pub struct OperationPolicy {
     pub imports_existing: bool,
     /// Used instead of the stack's own stack policy.
     pub stack_policy: Option<String>,
+    /// The resources are taken over from this stack in CloudFormation, as they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub migration: Option<Box<Migration>>,
     pub guards: Guards,
     pub request: Request,
     #[serde(flatten)]
@@ -82,7 +86,7 @@ impl Membership {
 }
 
 /// Protection that a deployment sets in the write that begins it, so that no crash leaves the stack
-/// unguarded.
+/// unguarded. An update's new stack policy comes into force only once the update has committed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Guards {

@@ -83,6 +83,32 @@ pub struct Request {
     pub timeout_minutes: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub disable_rollback: bool,
+    /// A CDK assembly's roles, which later commands on the stack assume too, if they can.
+    #[serde(skip_serializing_if = "is_default")]
+    pub assembly_roles: Vec<String>,
+    /// To be shown: in the caller's order, or the earlier ones if it gave none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub capabilities: Vec<Capability>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollback_configuration: RollbackConfiguration,
+}
+
+/// The alarms that roll a deployment back, and how long they are watched before its commit.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct RollbackConfiguration {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollback_triggers: Option<Vec<RollbackTrigger>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub monitoring_time_in_minutes: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct RollbackTrigger {
+    pub arn: String,
+    #[serde(rename = "Type")]
+    pub type_name: String,
 }
 
 /// How deep stacks may be nested, which is far beyond real use.

@@ -8,6 +8,7 @@ use belay_template::{BoundTemplate, Value};
 use serde::{Deserialize, Serialize};
 
 use super::profile::{AwsHome, Options, StackSummary};
+use crate::companion::CompanionPlan;
 use crate::ids::ObjectId;
 use crate::review::{Approved, ApprovedAction, RecordedAnswers, Resolved, Sources, Step, Upload};
 use crate::secret_properties::InputPath;
@@ -65,6 +66,8 @@ pub struct DesiredState {
     /// The inputs that a module or a nested stack takes as secrets, by logical id.
     #[serde(default, skip_serializing_if = "is_default")]
     pub secret_inputs: BTreeMap<String, BTreeSet<InputPath>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub companion: CompanionPlan,
     /// In a preview: the resources whose `Condition` hangs on a value that is not known yet.
     #[serde(skip)]
     pub undecided: BTreeSet<String>,

@@ -24,6 +24,9 @@ pub struct Stack {
     /// The serial of the revision in force. `None` until a create commits.
     pub revision: Option<u64>,
     pub outputs: Outputs,
+    /// Of a stack that has been destroyed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub last_outputs: Outputs,
     /// The work that the last operation left undone.
     pub pending: Option<Pending>,
     /// Why the last deployment failed, until another one starts.
@@ -127,6 +130,7 @@ impl Stack {
             status: Status::CreateInProgress,
             revision: None,
             outputs: Outputs::new(),
+            last_outputs: Outputs::new(),
             pending: None,
             cause: None,
             stuck: None,

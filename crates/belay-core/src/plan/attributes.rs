@@ -3,10 +3,13 @@
 use belay_template::{Retention, Severity, Value};
 
 use super::Planner;
-use crate::change::{Change, ChangeKind};
+use crate::change::{Change, ChangeKind, Grade};
+use crate::companion::{self, HeldResource};
 use crate::converge::{DesiredResource, PlanDiagnostic};
+
 use crate::provider::Scope;
 use crate::signals::Signals;
+use crate::update_policy;
 
 impl Planner<'_> {
     /// `change` is what the plan does to the resource, if anything.
@@ -18,6 +21,9 @@ impl Planner<'_> {
         let (resource, kind) = (wanted.resource, change.map(|change| change.kind));
         let id = resource.logical_id.as_str();
         let mut issues = Vec::new();
+        if companion::holds(&wanted.inputs) {
+            return issues;
+        }
         let mut lacks = |key: &str, is_needed: bool, message: String, hint: &str| {
             let issue = PlanDiagnostic::error(&["Resources", id, key], message, Some(hint.to_owned()));
             let severity = if is_needed && !self.offline { Severity::Error } else { Severity::Warning };
@@ -45,9 +51,10 @@ impl Planner<'_> {
                 "CreationPolicy",
                 true,
                 format!(
-                    "the `CreationPolicy` of `{id}` waits for signals, which only `belay serve` receives"
+                    "the `CreationPolicy` of `{id}` waits for signals, which CloudFormation takes for no {}",
+                    resource.type_name
                 ),
-                "deploy it through the CloudFormation API, or use a wait condition with a handle",
+                "put the policy on an AWS::CloudFormation::WaitCondition, or deploy it through `belay serve`",
             ),
             Ok(Some(_)) if wanted.rules.traits().scope == Scope::Record => lacks(
                 "CreationPolicy",
@@ -59,7 +66,7 @@ impl Planner<'_> {
         }
 
         let policy = resource.update_policy.evaluate(&|_| Ok(Value::Unknown)).unwrap_or_default();
-        let keys: Vec<_> = policy.as_map().into_iter().flat_map(|map| map.keys().cloned()).collect();
+        let keys = update_policy::beyond_belay(&policy);
         let is_updated = matches!(kind, Some(ChangeKind::Update | ChangeKind::MayReplace));
         if !keys.is_empty() && (is_updated || is_made) {
             let message = format!(
@@ -69,5 +76,23 @@ impl Planner<'_> {
             lacks("UpdatePolicy", is_updated, message, "remove the policy to accept a plain update");
         }
         issues
+    }
+
+    /// Says that the change goes through the companion, and what of it cannot be undone there.
+    pub(super) fn mark_companion(&self, change: &mut Change, wanted: &DesiredResource<'_>) {
+        let plan = &self.pass.desired.companion;
+        let Some(HeldResource { reason, .. }) = plan.resources.get(&change.logical_id) else { return };
+        change
+            .notes
+            .push(format!("it is in the companion stack `{}` in CloudFormation, since {reason}", plan.stack));
+        let existing = self.objects.bound(&change.logical_id).filter(|_| change.kind != ChangeKind::Replace);
+        let policy = wanted.inputs.get(companion::INPUT).and_then(|input| input.get("UpdatePolicy"));
+        if policy
+            .zip(existing)
+            .is_some_and(|(policy, old)| update_policy::rolls(policy, &old.spec.inputs, &wanted.inputs))
+        {
+            change.grade = change.grade.max(Grade::Irreversible);
+            change.notes.push("its instances are replaced, and a rollback replaces them again".into());
+        }
     }
 }

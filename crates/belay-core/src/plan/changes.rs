@@ -66,13 +66,16 @@ pub(super) fn record_change(
     edges: Option<Vec<ObjectId>>,
     pass: &Pass,
 ) -> Option<Change> {
+    if reuse.object.is_being_imported() {
+        return Some(update(wanted, reuse));
+    }
     let (old, resource) = (&reuse.object.spec, wanted.resource);
     let policies = (old.deletion_policy, old.update_replace_policy);
     let notes = [
         (old.metadata != wanted.metadata, "its metadata changes"),
         (
             policies != (resource.deletion_policy, resource.update_replace_policy)
-                || (wanted.rules.traits().holds_data && pass.changes_consent(resource)),
+                || pass.changes_consent(resource),
             "its retention policy changes",
         ),
         (

@@ -9,6 +9,7 @@ use super::parts::parts_leaving;
 use super::size::SizeAllowance;
 use super::{Draft, Planner};
 use crate::change::{Change, ChangeKind, Grade, differences};
+use crate::companion;
 use crate::converge::{
     Clearance, Decision, DesiredResource, OUTPUTS, PlanDiagnostic, Replacement, evaluate_outputs,
     outputs_from,
@@ -258,7 +259,8 @@ impl Planner<'_> {
             self.ask(&resource.logical_id, &wanted.questions, &changing, &mut builder.draft);
         }
         if self.imports.contains_key(&resource.logical_id) {
-            if !wanted.rules.traits().is_readable {
+            let is_held = companion::holds(&wanted.inputs);
+            if !wanted.rules.traits().is_readable && (self.policy.migration.is_none() || is_held) {
                 let message = format!("a {} cannot be imported", resource.type_name);
                 return faults.push(PlanDiagnostic::error(
                     &["Resources", &resource.logical_id],
@@ -323,7 +325,8 @@ impl Planner<'_> {
             }
             Decision::Reuse(reuse) => {
                 let mut change = update(wanted, &reuse);
-                match wanted.rules.update_limit(&reuse.object.spec.inputs, &reuse.inputs) {
+                let limit = wanted.rules.update_limit(&reuse.object.spec.inputs, &reuse.inputs);
+                match limit.filter(|_| !companion::holds(&reuse.inputs) && self.policy.migration.is_none()) {
                     Some(UpdateLimit::Impossible { why, hint }) => {
                         return self.refuse(
                             wanted,
@@ -358,6 +361,7 @@ impl Planner<'_> {
             }
             Decision::Clear(clearance) => (self.clearance(wanted, &clearance, &mut action, builder), None),
         };
+        self.mark_companion(&mut change, wanted);
         if let Some(why) = wanted.rules.irreversible(&wanted.inputs) {
             change.grade = change.grade.max(Grade::Irreversible);
             change.notes.push(why);

@@ -5,12 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use belay_template::{Expr, Origin, Reference, Resource, Retention, Value};
+use belay_template::{Expr, Map, Origin, Reference, Resource, Retention, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::change::{Change, ChangeKind};
 use crate::model::{DesiredState, Inventory, STACK_TYPE};
 use crate::provider::Catalog;
+
+pub const KNOWN_LATER: &str = "{{changeSet:KNOWN_AFTER_APPLY}}";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Explained {
@@ -24,6 +26,9 @@ pub struct Explained {
     /// The resource as written, resolved as far as it can be. Null where there is none.
     pub before: Value,
     pub after: Value,
+    /// The properties of `after` whose text is known in part, with [`KNOWN_LATER`] for the rest.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub known_in_part: Map,
     /// For a nested stack: the ARN of its own change set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub change_set: Option<String>,
@@ -86,6 +91,7 @@ impl Explained {
             retention: Retention::Delete,
             before: Value::Null,
             after: Value::Null,
+            known_in_part: Map::new(),
             change_set: None,
         }
     }
@@ -171,6 +177,7 @@ impl Explainer<'_> {
                 retention: old.map_or(fallback, |old| old.deletion_policy),
                 before: old.map(|old| context(old, &|_| Value::Unknown)).unwrap_or_default(),
                 after: Value::Null,
+                known_in_part: Map::new(),
                 change_set: None,
             };
             found.insert(&change.logical_id, removal);
@@ -208,6 +215,7 @@ impl Explainer<'_> {
             retention: new.update_replace_policy,
             before: Value::Null,
             after: context(new, &future),
+            known_in_part: known_in_part(new, &future),
             change_set: None,
         };
         let (old, observed) = match (change, old.zip(observed)) {
@@ -278,8 +286,17 @@ impl Explainer<'_> {
                 details.push(Detail { recreation, ..Detail::direct(Attribute::Properties) });
             }
         }
+        let (was, will_be) = (section(before, "Metadata"), section(after, "Metadata"));
+        if !was.same_as(will_be) {
+            let triggers = self.triggers(&new.metadata_origins, true, will_be, found);
+            // Each comes before the properties' details that are as certain.
+            for (trigger, is_static) in triggers.into_iter().rev() {
+                let alike = details.iter().position(|detail| detail.is_static == is_static);
+                let at = alike.unwrap_or(if is_static { 0 } else { details.len() });
+                details.insert(at, Detail { trigger, is_static, ..Detail::direct(Attribute::Metadata) });
+            }
+        }
         for (key, attribute) in [
-            ("Metadata", Attribute::Metadata),
             ("DeletionPolicy", Attribute::DeletionPolicy),
             ("UpdateReplacePolicy", Attribute::UpdateReplacePolicy),
         ] {
@@ -359,18 +376,29 @@ fn section<'a>(value: &'a Value, key: &str) -> &'a Value {
     value.get(key).unwrap_or(&Value::Null)
 }
 
+fn known_in_part(resource: &Resource, resolve: &dyn Fn(Reference<'_>) -> Value) -> Map {
+    let marked = |reference: Reference<'_>| {
+        Ok(Some(resolve(reference)).filter(|it| !it.has_unknown()).unwrap_or(KNOWN_LATER.into()))
+    };
+    let Expr::Map(properties) = &resource.properties else { return Map::new() };
+    let spliced =
+        |name: &String| Some((name.clone(), properties.get(name)?.evaluate(&marked).ok()?.into_text()));
+    resource.substituted.iter().filter_map(spliced).collect()
+}
+
 fn context(resource: &Resource, resolve: &dyn Fn(Reference<'_>) -> Value) -> Value {
     let evaluate = |expr: &Expr| {
         expr.evaluate(&|reference| Ok(resolve(reference))).map_or(Value::Unknown, Value::into_text)
     };
-    let policy = |policy: Retention| {
-        if policy == Retention::Delete { Value::Null } else { format!("{policy:?}").into() }
+    let explicit = resource.explicit_delete.unwrap_or_default();
+    let policy = |policy: Retention, is_explicit: bool| {
+        if policy == Retention::Delete && !is_explicit { Value::Null } else { format!("{policy:?}").into() }
     };
     let sections = [
         ("Properties", evaluate(&resource.properties)),
         ("Metadata", evaluate(&resource.metadata)),
-        ("DeletionPolicy", policy(resource.deletion_policy)),
-        ("UpdateReplacePolicy", policy(resource.update_replace_policy)),
+        ("DeletionPolicy", policy(resource.deletion_policy, explicit.on_removal)),
+        ("UpdateReplacePolicy", policy(resource.update_replace_policy, explicit.on_replacement)),
     ];
     sections.into_iter().filter(|(_, value)| !value.is_null()).collect()
 }

@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use belay_template::{Question, Resource, Value};
 
-pub use explain::{Attribute, ChangeAction, Detail, Explained, Explainer, Recreation, Trigger};
+pub use explain::{Attribute, ChangeAction, Detail, Explained, Explainer, KNOWN_LATER, Recreation, Trigger};
 pub use probe::Probe;
 pub use query::Query;
 

@@ -4,6 +4,7 @@ use belay_template::Value;
 
 use super::Planner;
 use super::probe::Probe;
+use crate::companion;
 use crate::converge::{DesiredResource, PlanDiagnostic, effect};
 use crate::ids::{Digest, ObjectId};
 use crate::model::{Dangling, Lifecycle, Namespace, Object, OrphanReason, Status};
@@ -35,8 +36,11 @@ impl Planner<'_> {
         let physical_id = self.imports.get(&logical_id)?;
         let name = Some(Digest::of(&["import", &logical_id])).filter(|name| !self.asked.contains(name))?;
         let object = self.blank(wanted)?;
-        let observed = Some(Observed::new(physical_id.as_str()));
-        let subject = Subject { observed, is_imported: true, ..object.subject(&self.name) };
+        let own_id = self.policy.migration.as_ref().and_then(|_| wanted.rules.import_id(&wanted.inputs));
+        let observed = Some(Observed::new(own_id.unwrap_or_else(|| physical_id.clone())));
+        // It is read where it is now, and joins the companion with its update.
+        let inputs = companion::properties(&wanted.inputs);
+        let subject = Subject { observed, inputs, is_imported: true, ..object.subject(&self.name) };
         Some(Probe { subject, name, logical_id, wanted: wanted.inputs.clone(), object, is_import: true })
     }
 

@@ -39,15 +39,13 @@ impl Draft {
                 | ChangeKind::Import
                 | ChangeKind::Record => None,
             };
-            if let Some(update) = denied.filter(|&update| forbids(update)) {
-                let message = format!(
-                    "Action denied by stack policy: it does not allow [{}] for resource [LogicalResourceId/{logical_id}]",
-                    update.name()
-                );
-                return Some(Failure {
-                    logical_id: Some(logical_id.clone()),
-                    fault: Fault::permanent(message),
-                });
+            if let Some((update, message)) =
+                denied.and_then(|update| Some((update, policy.denial(update, logical_id, type_name)?)))
+            {
+                let detail = format!("the change is `{}` of `{logical_id}`", update.name());
+                // CloudFormation gives a removed resource no event.
+                let logical_id = (update != UpdateAction::Delete).then(|| logical_id.clone());
+                return Some(Failure { logical_id, fault: Fault::permanent(message).with_detail(detail) });
             }
         }
         None

@@ -6,7 +6,8 @@ use super::name_check::marked;
 use super::{Planner, Probe};
 use crate::change::Difference;
 use crate::converge::{PlanDiagnostic, effect};
-use crate::model::{Adoption, Lifecycle, Object, Status};
+use crate::ids::Digest;
+use crate::model::{Adoption, Lifecycle, Namespace, Object, RecordState, Status};
 use crate::provider::{Found, Ownership, Rules};
 use crate::unseen::concealed;
 
@@ -57,7 +58,13 @@ impl Planner<'_> {
         };
         probe.secrets().mark_observed(&mut found.observed);
         let wanted = probe.wanted.clone();
-        let object = self.imported(probe, found, &*rules);
+        let mut object = self.imported(probe, found, &*rules);
+        // Two custom resources may report one id.
+        let has_twin = self.objects.twins(&object).next().is_some();
+        if let (Namespace::Stack(site), true) = (&object.namespace, has_twin) {
+            object.namespace = Namespace::Stack(Digest::of(&[site.as_str(), &logical_id]));
+            object.observed.take().into_iter().for_each(|observed| object.observe(observed));
+        }
         let own = self.objects.twins(&object).find(|twin| twin.is_in_use());
         if let Some(holder) = claimant.or(own.map(|_| self.name.as_str())) {
             let problem = format!("`{id}` belongs to the stack `{holder}`");
@@ -69,7 +76,13 @@ impl Planner<'_> {
         {
             map.insert(property.to_owned(), name.as_str().into());
         }
-        let replacing: Vec<_> = effect(&*rules, &object.spec.inputs, &named).replacing.into_iter().collect();
+        let mut replacing: Vec<_> =
+            effect(&*rules, &object.spec.inputs, &named).replacing.into_iter().collect();
+        if self.policy.migration.is_some() {
+            // CloudFormation made it from this template, so any other difference is one of spelling, or drift.
+            replacing.retain(|property| rules.traits().name_property == Some(property));
+            take_as_declared(&mut object, named);
+        }
         if !replacing.is_empty() {
             let problem = format!(
                 "its `{}` differs from the template's, and cannot be changed",
@@ -129,6 +142,18 @@ impl Planner<'_> {
         let message = format!("cannot import `{logical_id}`: {problem}");
         self.issues.push(PlanDiagnostic::error(&["Resources", logical_id], message, Some(hint.into())));
     }
+}
+
+/// Records the template's values, as CloudFormation does, so that the import writes only the ownership tags.
+fn take_as_declared(object: &mut Object, declared: Value) {
+    let Value::Map(declared) = declared else { return };
+    let known = |(name, value): (String, Value)| {
+        let value = if value.has_unknown() { object.spec.inputs.get(&name)?.clone() } else { value };
+        Some((name, value))
+    };
+    object.spec.inputs = Value::Map(declared.into_iter().filter_map(known).collect());
+    object.condition = RecordState::Sound;
+    object.adoption.iter_mut().for_each(|adoption| adoption.spec = object.spec.clone());
 }
 
 fn keep_listed_tags(tags: &mut Value, wanted: &Value) {

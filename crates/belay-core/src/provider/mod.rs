@@ -16,6 +16,7 @@ use async_trait::async_trait;
 use belay_template::Value;
 
 use crate::change::Change;
+use crate::companion;
 use crate::drift::Drift;
 pub use crate::fault::{Fault, FaultKind};
 pub use call::{Action, Approval, Call, Journaled, MemberApproval, Sibling, Subject, Verdict};
@@ -175,6 +176,29 @@ pub fn append_to(checkpoint: &mut Value, record: Value) {
 pub trait Catalog: Send + Sync {
     fn provider(&self, type_name: &str) -> Option<Arc<dyn Provider>>;
 
+    /// The provider for the resources of this type that are in the [companion](crate::companion).
+    fn companion(&self, _type_name: &str) -> Option<Arc<dyn Provider>> {
+        None
+    }
+
+    /// The provider that reads or changes a resource with these inputs.
+    fn provider_for(&self, type_name: &str, inputs: &Value) -> Option<Arc<dyn Provider>> {
+        if companion::holds(inputs) { self.companion(type_name) } else { self.provider(type_name) }
+    }
+
+    /// An update may take a resource into the companion, or out of it.
+    fn provider_of_call(&self, type_name: &str, call: &Call) -> Option<Arc<dyn Provider>> {
+        let mut all = vec![&call.subject.inputs];
+        if let Action::Update { to, also, .. } = &call.action {
+            all.extend(also.iter().chain([to]));
+        }
+        if all.into_iter().any(companion::holds) {
+            self.companion(type_name)
+        } else {
+            self.provider(type_name)
+        }
+    }
+
     /// Every supported type, for suggesting the nearest to a misspelt one.
     fn type_names(&self) -> Vec<String>;
 
@@ -202,6 +226,10 @@ pub struct Catalogs(pub Vec<Arc<dyn Catalog>>);
 impl Catalog for Catalogs {
     fn provider(&self, type_name: &str) -> Option<Arc<dyn Provider>> {
         self.0.iter().find_map(|catalog| catalog.provider(type_name))
+    }
+
+    fn companion(&self, type_name: &str) -> Option<Arc<dyn Provider>> {
+        self.0.iter().find_map(|catalog| catalog.companion(type_name))
     }
 
     fn type_names(&self) -> Vec<String> {

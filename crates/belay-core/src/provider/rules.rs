@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::outcome::Observed;
 use crate::change::Grade;
+use crate::companion::{CompanionNeed, Declaration};
 use crate::ids::ObjectId;
 
 /// Where a type's resources live, and so how far a physical id is unique.
@@ -190,6 +191,16 @@ pub trait Rules: Send + Sync {
     /// `None` if these inputs can never collide with an existing resource.
     fn identity(&self, inputs: &Value) -> Option<Value> {
         inputs.get(self.traits().name_property?).cloned()
+    }
+
+    /// The id by which it is imported, where that is not the physical id that CloudFormation lists.
+    fn import_id(&self, _inputs: &Value) -> Option<String> {
+        None
+    }
+
+    /// For a [companion's](super::Catalog::companion) provider: why such a resource needs CloudFormation.
+    fn companion_need(&self, _declaration: &Declaration) -> Option<CompanionNeed> {
+        None
     }
 
     /// For [`Scope::Stack`]: the part of the inputs that says where the resource is, such as a remote

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub use approved::{Approved, ApprovedAction, Previewed, Step};
 pub use sources::{RecordedAnswers, Resolved, Sources, answer_key};
-pub use upload::{Packaging, Upload};
+pub use upload::{ImageSource, Packaging, Upload};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Review {

@@ -1,4 +1,4 @@
-//! A local file or folder that has to be in S3 before a deployment starts.
+//! A local file or folder that has to be in S3, or an image that has to be in ECR, before a deployment starts.
 
 use std::path::PathBuf;
 
@@ -21,6 +21,20 @@ pub struct Upload {
     /// The SHA-256 of the bytes to upload, where belay chose the key by it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sha256: Option<String>,
+    /// For an image. `bucket` is then its repository, `key` its tag, and `path` the folder to work in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<ImageSource>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ImageSource {
+    /// `docker build` with these options, under this local name.
+    Build { name: String, options: Vec<String> },
+    /// An image that Docker has, by its name or id.
+    Local(String),
+    /// A program that prints the name of such an image, and its arguments.
+    Program(Vec<String>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 
 use belay_core::Value;
-use belay_core::ids::{Place, Timestamp};
-use belay_core::model::{DesiredState, Lifecycle, OperationPolicy, Request, Stack, Status, parse_stack_id};
+use belay_core::ids::{Digest, Place, Timestamp};
+use belay_core::model::{
+    DesiredState, Lifecycle, OperationPolicy, Request, Stack, Status, TaskKind, parse_stack_id,
+};
 use belay_core::provider::FaultKind;
 use belay_core::rules::LeaseState;
 use belay_core::stack_policy::StackPolicy;
@@ -139,6 +141,23 @@ impl CloudFormationApi {
     ) -> Result<Vec<ListedStack>> {
         let selection = StackFilter { statuses, with_deleted, after, ..self.selection(most) };
         Ok(self.cx.store(|store, host| store.list(&selection, host))?)
+    }
+
+    /// The id of the stack's operation with this serial.
+    pub fn operation_id(&self, stack: &Stack, serial: u64) -> String {
+        Digest::of(&[&self.id_of(stack), "operation", &serial.to_string()]).as_uuid()
+    }
+
+    /// The type of the stack's operation with this serial, in CloudFormation's words.
+    pub fn operation_type(&self, record: &StackRecord, serial: u64) -> Result<Option<&'static str>> {
+        let entry = self.cx.store(|store, _| store.history_of(&record.key, serial..=serial))?.pop();
+        Ok(entry.map(|entry| match entry.kind {
+            TaskKind::Destroy | TaskKind::Release => "DELETE_STACK",
+            TaskKind::Rollback if record.stack.request.disable_rollback => "ROLLBACK",
+            TaskKind::Rollback => "CONTINUE_ROLLBACK",
+            _ if serial == 1 => "CREATE_STACK",
+            _ => "UPDATE_STACK",
+        }))
     }
 
     /// The status and its reason.

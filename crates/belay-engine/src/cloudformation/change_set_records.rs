@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use belay_core::ids::Timestamp;
 use belay_core::machine::OperationResult;
-use belay_core::model::{DesiredState, OnFailure, StackSummary, Status};
+use belay_core::model::{Capability, DesiredState, OnFailure, RollbackConfiguration, StackSummary, Status};
 use belay_core::plan::Explained;
 use belay_core::{Question, Value};
 use belay_store::{HistoryEntry, StackRecord};
@@ -46,6 +46,11 @@ pub struct ChangeSet {
     /// The stack's, when it was planned.
     pub(super) serial: u64,
     pub profile: StackSummary,
+    /// In the order of the request. Format 0.1 has them only in `profile`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub capabilities: Vec<Capability>,
+    #[serde(default)]
+    pub rollback_configuration: RollbackConfiguration,
     pub failure: Option<String>,
     /// An export that it imports and that did not exist.
     pub missing_export: Option<String>,

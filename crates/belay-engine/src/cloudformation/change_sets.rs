@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use belay_core::change::Change;
-use belay_core::model::{DesiredState, Inventory, OnFailure, Stack, Status};
+use belay_core::model::{DesiredState, Inventory, Lifecycle, OnFailure, STACK_TYPE, Stack, Status};
 use belay_core::plan::{Explained, Explainer};
 use belay_core::rules::Rejection;
 use belay_core::{Question, Value};
@@ -37,10 +37,23 @@ impl CloudFormationApi {
         let name = found.as_ref().map_or(name_or_id, |found| &found.record.stack.name);
         let (source, policy) =
             (self.source(request, found.as_ref())?, self.policy(request, found.as_ref()).await?);
+        let rollback_configuration = policy.request.rollback_configuration.clone();
         let mut plan = match self.plan(name, found.as_ref(), source, request, policy).await {
-            Err(error) => Err(transform_failure(&error).ok_or(error)?),
+            Err(error) => Err(include_failure(&error).ok_or(error)?),
+            Ok(Plan { transform_failure: Some(reason), .. }) => Err(reason),
             Ok(plan) => Ok(plan),
         };
+        // Without change sets of their own, nested stacks are listed whether or not they change.
+        let mut unchanged = Vec::new();
+        if let (Ok(plan), Some(found), false) = (&mut plan, &found, asked.includes_nested) {
+            let objects = self.cx.store(|store, _| store.objects(&found.record.key))?;
+            let stacks =
+                objects.iter().filter(|it| it.lifecycle == Lifecycle::Bound && it.type_name == STACK_TYPE);
+            unchanged.extend(stacks.filter_map(|it| {
+                Some(Explained::unchanged_stack(it.logical_id(), it.observed.as_ref()?.physical_id.clone()))
+            }));
+            plan.is_idle &= unchanged.is_empty();
+        }
         let record = match found {
             Some(found) => found.record,
             None => self.review(name, plan.as_mut().ok())?,
@@ -56,6 +69,8 @@ impl CloudFormationApi {
                 .and_then(Plan::desired)
                 .map(|desired| desired.profile())
                 .unwrap_or_default(),
+            capabilities: request.capabilities.clone(),
+            rollback_configuration,
             failure: plan.as_ref().map_or_else(
                 |reason| Some(reason.clone()),
                 |plan| plan.is_idle.then(|| NO_CHANGES.to_owned()),
@@ -69,6 +84,10 @@ impl CloudFormationApi {
             change_set.missing_export.clone_from(&plan.missing_export);
             if let Some(desired) = plan.desired().filter(|_| !plan.is_idle) {
                 body.changes = self.explain(&record, desired, &plan.summary.changes)?;
+                unchanged
+                    .retain(|stack| body.changes.iter().all(|change| change.logical_id != stack.logical_id));
+                body.changes.append(&mut unchanged);
+                body.changes.sort_by(|a, b| a.logical_id.cmp(&b.logical_id));
                 if change_set.request.includes_nested {
                     change_set.nested =
                         self.add_nested_change_sets(&change_set, &record, &plan.children, &mut body.changes)?;
@@ -340,8 +359,8 @@ impl CloudFormationApi {
     }
 }
 
-/// A transform that fails makes a failed change set, where any other fault refuses the call.
-fn transform_failure(error: &Error) -> Option<String> {
+/// An include that fails makes a failed change set, as a macro does, where any other fault refuses the call.
+fn include_failure(error: &Error) -> Option<String> {
     let Error::Template(findings) = error else { return None };
     findings.diagnostics.iter().find_map(|diagnostic| {
         let Kind::Unanswered { question: question @ Question::Document(_) } = &diagnostic.kind else {

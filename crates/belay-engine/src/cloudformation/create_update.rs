@@ -1,9 +1,11 @@
 //! Creating and updating stacks by CloudFormation's rules.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use belay_core::companion;
 use belay_core::model::{
-    Capability, DesiredState, Guards, Lifecycle, OnFailure, OperationPolicy, Request, Stack, Status, TaskKind,
+    Capability, DesiredState, Guards, Lifecycle, OnFailure, OperationPolicy, Request, RollbackConfiguration,
+    Stack, Status, TaskKind,
 };
 use belay_core::rules::{LeaseState, Rejection};
 use belay_core::stack_policy::is_like;
@@ -14,6 +16,7 @@ use crate::context::{ApiErrorCode, Error, Result};
 use crate::driver;
 use crate::planning::{self, Plan};
 use crate::source::files::working_folder;
+use crate::source::offline::LocalAccess;
 use crate::source::{Checked, Source};
 
 /// The fields that `CreateStack`, `UpdateStack` and `CreateChangeSet` share.
@@ -25,7 +28,8 @@ pub struct StackRequest {
     pub tags: Option<BTreeMap<String, String>>,
     pub topics: Option<Vec<String>>,
     pub role_arn: Option<String>,
-    pub capabilities: BTreeSet<Capability>,
+    pub capabilities: Vec<Capability>,
+    pub rollback_configuration: RollbackConfiguration,
     /// Patterns for the only types that it may use. Empty for any.
     pub resource_types: Vec<String>,
     /// The physical id to take over for each logical id.
@@ -49,7 +53,7 @@ pub struct OperationOptions {
 impl OperationOptions {
     pub(super) fn amend(&self, policy: &mut OperationPolicy) {
         (policy.on_failure, policy.retain_on_rollback) = (self.on_failure, !self.retain_except_on_create);
-        policy.stack_policy = self.stack_policy_meanwhile.clone().or(self.stack_policy.clone());
+        policy.stack_policy = self.stack_policy_meanwhile.clone();
         policy.guards = Guards { protects: self.is_protected, stack_policy: self.stack_policy.clone() };
         let request = &mut policy.request;
         (request.token, request.timeout_minutes) = (self.token.clone(), self.timeout_minutes);
@@ -214,13 +218,16 @@ impl CloudFormationApi {
             .map_or_else(working_folder, |desired| desired.folder.clone());
         let mut source = Source::template("template".into(), text.as_bytes(), folder, parameters)
             .map_err(Error::Template)?;
+        refuse_companion(&source)?;
         if let Some(tags) = &request.tags {
             source = source.with_tags(tags.clone());
         }
         if let Some(topics) = &request.topics {
             source = source.with_topics(topics.clone());
         }
-        Ok(source.with_capabilities(request.capabilities.clone()).with_imports(request.imports.clone()))
+        Ok(source
+            .with_capabilities(request.capabilities.iter().copied().collect())
+            .with_imports(request.imports.clone()))
     }
 
     pub(super) async fn policy(
@@ -228,8 +235,25 @@ impl CloudFormationApi {
         request: &StackRequest,
         found: Option<&ListedStack>,
     ) -> Result<OperationPolicy> {
+        // What is left out stays as the stack has it.
+        let Request { capabilities, rollback_configuration: earlier, .. } =
+            found.map(|found| found.record.stack.request.clone()).unwrap_or_default();
+        let given = request.rollback_configuration.clone();
         Ok(OperationPolicy {
-            request: self.request(request.role_arn.as_ref(), found.map(|found| &found.record)).await?,
+            request: Request {
+                capabilities: if request.capabilities.is_empty() {
+                    capabilities
+                } else {
+                    request.capabilities.clone()
+                },
+                rollback_configuration: RollbackConfiguration {
+                    rollback_triggers: given.rollback_triggers.or(earlier.rollback_triggers),
+                    monitoring_time_in_minutes: given
+                        .monitoring_time_in_minutes
+                        .or(earlier.monitoring_time_in_minutes),
+                },
+                ..self.request(request.role_arn.as_ref(), found.map(|found| &found.record)).await?
+            },
             refresh: request.refresh,
             imports_existing: request.imports_existing,
             ..self.usual_policy()
@@ -309,8 +333,24 @@ impl CloudFormationApi {
     pub fn check(&self, text: &str) -> Result<(Source, Checked)> {
         let source = Source::template("template".into(), text.as_bytes(), working_folder(), BTreeMap::new())
             .map_err(Error::Template)?;
-        let checked = source.check_within(self.cx.catalog.clone(), self.service.allows_commands);
+        refuse_companion(&source)?;
+        let access = LocalAccess { files: self.service.allows_commands, translator: false };
+        let checked = source.validate_within(self.cx.catalog.clone(), access);
         Ok((source, checked))
+    }
+}
+
+/// A companion is there for what belay cannot do, so a belay that was given one would wait for itself.
+fn refuse_companion(source: &Source) -> Result<()> {
+    match source
+        .outline()
+        .and_then(|outline| outline.metadata)
+        .is_some_and(|it| it.get(companion::MARK).is_some())
+    {
+        true => {
+            Err(Error::invalid("This endpoint is belay's own server, which cannot hold a companion stack"))
+        }
+        false => Ok(()),
     }
 }
 

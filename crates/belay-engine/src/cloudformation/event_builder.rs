@@ -4,10 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use belay_core::Value;
 use belay_core::ids::{Digest, ObjectId, Timestamp};
 use belay_core::machine::{Departure, Entry};
 use belay_core::model::{Event, Status};
+use belay_core::{Value, companion};
 use belay_store::Recorded;
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +55,8 @@ pub(super) struct EventBuilder {
     original: HashMap<String, Option<String>>,
     creating: HashSet<ObjectId>,
     properties: HashMap<ObjectId, String>,
+    #[serde(default)]
+    generated_names: HashMap<ObjectId, String>,
 }
 
 impl EventBuilder {
@@ -84,6 +86,7 @@ impl EventBuilder {
         // So a checkpoint grows with the stack, and not with its history.
         if let (Entry::Ended { object, .. }, Status::DeleteComplete) = (&entry, status) {
             self.properties.remove(object);
+            self.generated_names.remove(object);
         }
     }
 
@@ -95,7 +98,10 @@ impl EventBuilder {
             format!("The following resource(s) failed to {verb}: [{}]. ", names.join(", "))
         };
         let summary = Some(failed.iter().map(list).collect::<String>()).filter(|summary| !summary.is_empty());
-        let cause = summary.or(event.reason.take().map(|reason| format!("{reason}. ")));
+        let cause = summary.or(event
+            .reason
+            .take()
+            .map(|reason| if reason.ends_with(';') { reason } else { format!("{reason}. ") }));
         event.reason = match (event.status, entry) {
             (_, Entry::Began) => Some(USER_INITIATED.to_owned()),
             (_, Entry::TurnedBack) if is_cancellation && failed.is_empty() => Some(USER_INITIATED.to_owned()),
@@ -191,7 +197,7 @@ impl EventBuilder {
             Entry::Bound { .. } if is_forward && serving.is_some() => {
                 self.push(StackEvent { status: UpdateInProgress, ..event.clone() }, true);
             }
-            Entry::Failed(_) | Entry::Answered { .. } => {
+            Entry::Failed(_) | Entry::Invalid { .. } | Entry::Answered { .. } => {
                 let status = if event.status == CreateFailed { CreateInProgress } else { UpdateInProgress };
                 self.push(StackEvent { status, reason: None, ..event.clone() }, true);
             }
@@ -224,18 +230,30 @@ impl EventBuilder {
         if let Some(verb) = verb {
             self.failed.entry(verb.to_owned()).or_default().insert(event.logical_id.clone());
         }
-        let is_deletion =
-            matches!(event.status, DeleteInProgress | DeleteComplete | DeleteFailed | DeleteSkipped);
+        let is_deletion = is_deletion(event.status);
         let is_displaced = is_deletion && serving.is_some_and(|id| id != event.physical_id);
-        event.properties.take_if(|_| is_displaced);
+        event.properties.take_if(|_| is_displaced || (is_deletion && self.is_cleaning_up()));
         let is_underway =
             self.phase.is_some_and(|(status, serial)| status.is_in_progress() && serial <= event.serial);
         self.push(event, is_underway && !is_displaced);
     }
 
+    fn is_cleaning_up(&self) -> bool {
+        use Status::*;
+        matches!(
+            self.phase,
+            Some((UpdateCompleteCleanupInProgress | UpdateRollbackCompleteCleanupInProgress, _))
+        )
+    }
+
     fn properties_in(&mut self, entry: &Entry) -> Option<String> {
         let (object, inputs) = match entry {
-            Entry::Create(object) => (&object.id, Some(&object.spec.inputs)),
+            Entry::Invalid { properties, .. } => return as_written(properties, None),
+            Entry::Create(object) => {
+                self.generated_names
+                    .extend(object.generated_name.clone().map(|name| (object.id.clone(), name)));
+                (&object.id, Some(&object.spec.inputs))
+            }
             Entry::Update { object, spec, .. } | Entry::Bound { object, spec } => {
                 (object, Some(&spec.inputs))
             }
@@ -244,12 +262,9 @@ impl EventBuilder {
             }
             other => (other.opens()?, None),
         };
-        if let Some(mut inputs) = inputs.and_then(Value::as_map).cloned() {
-            // A nested stack's template is captured among its inputs, but is no property.
-            if inputs.contains_key("TemplateURL") {
-                inputs.remove("Template");
-            }
-            self.properties.insert(object.clone(), Value::Map(inputs).into_text().masked().to_string());
+        if let Some(written) = inputs.and_then(|inputs| as_written(inputs, self.generated_names.get(object)))
+        {
+            self.properties.insert(object.clone(), written);
         }
         self.properties.get(object).cloned()
     }
@@ -257,8 +272,12 @@ impl EventBuilder {
     fn push(&mut self, mut event: StackEvent, sets_status: bool) {
         event.time = self.last_time.map_or(event.time, |last| event.time.max(Timestamp(last.0 + 1)));
         self.last_time = Some(event.time);
+        let uuid = || Digest::of(&[&self.stack_id, &event.time.to_string()]).as_uuid();
         event.id = match event.is_of_stack {
-            true => Digest::of(&[&self.stack_id, &event.time.to_string()]).as_uuid(),
+            true => uuid(),
+            false if self.is_cleaning_up() && is_deletion(event.status) => {
+                format!("{}-{}", event.logical_id, uuid())
+            }
             false => format!("{}-{}-{}", event.logical_id, event.status, event.time),
         };
         if sets_status {
@@ -269,4 +288,22 @@ impl EventBuilder {
         }
         self.events.push(event);
     }
+}
+
+fn is_deletion(status: Status) -> bool {
+    matches!(
+        status,
+        Status::DeleteInProgress | Status::DeleteComplete | Status::DeleteFailed | Status::DeleteSkipped
+    )
+}
+
+/// The properties that the template sets, as JSON, without what belay has added to them.
+fn as_written(inputs: &Value, generated_name: Option<&String>) -> Option<String> {
+    let mut inputs = inputs.as_map()?.clone();
+    if inputs.contains_key("TemplateURL") {
+        inputs.remove("Template");
+    }
+    inputs.remove(companion::INPUT);
+    inputs.retain(|_, value| generated_name.is_none_or(|name| !value.same_as(&name.as_str().into())));
+    Some(Value::Map(inputs).into_text().masked().to_string())
 }

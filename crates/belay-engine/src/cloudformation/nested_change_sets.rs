@@ -117,6 +117,8 @@ impl CloudFormationApi {
             created: parent.created,
             serial: record.stack.serial,
             profile: child.desired.as_ref().map(|desired| desired.profile()).unwrap_or_default(),
+            capabilities: Vec::new(),
+            rollback_configuration: Default::default(),
             failure: child.is_idle.then(|| NO_CHANGES.to_owned()),
             missing_export: None,
             parent: Some(ChangeSetParent { id: parent.id.clone(), root_id }),

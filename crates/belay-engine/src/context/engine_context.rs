@@ -1,6 +1,6 @@
 //! The store, the host and the credentials that one piece of work uses.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -60,6 +60,8 @@ pub(crate) struct EngineContext {
     pub is_confined: bool,
     /// The store is likely to be lost when this process's job ends.
     pub is_store_fleeting: bool,
+    /// The function of each macro that no stack of the store defines.
+    pub macros: Arc<BTreeMap<String, String>>,
     /// Set within the plan of an outer stack.
     pub nesting: Option<Nesting>,
     /// Makes this process's drivers look at the store now, instead of at their next renewal.
@@ -87,6 +89,7 @@ impl EngineContext {
             hooks,
             is_confined: false,
             is_store_fleeting: false,
+            macros: Arc::default(),
             nesting,
             nudge,
         };
@@ -120,6 +123,18 @@ impl EngineContext {
     /// Under the roles that an operation was asked to run under. It must not be under them yet.
     pub fn acting_for(&self, request: &Request) -> EngineContext {
         self.assuming(request.via.iter().chain(&request.role_arn))
+    }
+
+    /// Under a CDK assembly's roles, unless it is under a role already, or cannot assume them.
+    pub async fn trying(&self, roles: &[String]) -> EngineContext {
+        if roles.is_empty()
+            || !self.credentials.via.is_empty()
+            || self.credentials.own_selection().await.assumes_role
+        {
+            return self.clone();
+        }
+        let under = self.assuming(roles);
+        if under.cloud().accounts.place().await.is_ok() { under } else { self.clone() }
     }
 
     fn with_credentials(&self, credentials: Credentials) -> EngineContext {

@@ -1,5 +1,6 @@
 //! Starts operations and drives them to their ends: the only floor that writes a journal or makes a call.
 
+mod alarms;
 mod attempt;
 mod call_context;
 mod fleeting;

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use belay_core::ids::{ObjectId, Timestamp};
 use belay_core::machine::{Entry, JournalError, Machine, Report, Start};
-use belay_core::model::{Failure, Object, Outputs, Recipient};
+use belay_core::model::{Failure, Object, Outputs, Recipient, Task};
 use belay_core::provider::{Fault, Journaled, Outcome, RecentWrites};
 use belay_core::review::answer_key;
 use belay_core::rules::Rejection;
@@ -23,6 +23,7 @@ use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
+use super::alarms::AlarmWatch;
 use super::attempt::{self, Approach};
 use super::call_context::{CallContext, CallMessage, expiry_behind};
 use super::lease_guard::LeaseGuard;
@@ -72,6 +73,9 @@ struct Driver<'a> {
     /// When a deployment that has not committed fails.
     deadline: Option<Timestamp>,
     timeout_minutes: Option<u32>,
+    alarms: AlarmWatch,
+    /// The stack policy that is in force once the deployment has committed.
+    stack_policy: Option<String>,
     unwritten: Vec<Line>,
     /// Calls to start, and checkpoints to confirm, once `unwritten` is durable.
     due: Vec<(ObjectId, Approach)>,
@@ -115,11 +119,18 @@ pub async fn drive(cx: &EngineContext, opening: OpenOperation, control: &RunCont
         control: control.clone(),
         ended: ended.clone(),
     };
+    let deploys = matches!(start.operation.task, Task::Deploy(_));
     let (sender, inbox) = mpsc::unbounded_channel();
     let mut driver = Driver {
         cx: &cx,
         deadline: None,
         timeout_minutes: policy.request.timeout_minutes,
+        alarms: if deploys {
+            AlarmWatch::of(&policy.request.rollback_configuration)
+        } else {
+            AlarmWatch::default()
+        },
+        stack_policy: policy.guards.stack_policy.filter(|_| deploys),
         lease_guard: Arc::new(LeaseGuard::new(cx.clone(), lease)),
         machine: Machine::new(start, cx.catalog.clone()),
         unwritten: Vec::new(),
@@ -190,7 +201,13 @@ impl Driver<'_> {
             tokio::select! {
                 biased;
                 () = self.control.stop.cancelled(), if self.machine.can_stop() => {}
-                _ = renewal.tick() => self.lease_guard.renew().map(drop)?,
+                _ = renewal.tick() => {
+                    self.lease_guard.renew()?;
+                    // An alarm that cannot be read now is read again before the commit.
+                    if self.machine.is_advancing() && let Ok(Some(fault)) = self.alarms.look(self.cx).await {
+                        self.record(Entry::Failed(Failure { logical_id: None, fault }))?;
+                    }
+                }
                 Ok(()) = nudges.changed() => self.lease_guard.renew().map(drop)?,
                 Some(message) = self.inbox.recv() => self.take(message)?,
             }
@@ -234,6 +251,9 @@ impl Driver<'_> {
                 self.record(Entry::Stopped { reason: STOPPED.into() })?;
             }
             let Some(mut entry) = self.machine.next(self.control.parallel) else { return Ok(()) };
+            if matches!(entry, Entry::Committed { .. } | Entry::Held { .. }) && self.alarms.is_needed() {
+                entry = self.monitor().await?.unwrap_or(entry);
+            }
             if let Entry::Committed { outputs } | Entry::Held { outputs } = &entry
                 && let Some(fault) = self.reserve(outputs).await?
             {
@@ -243,6 +263,31 @@ impl Driver<'_> {
                 self.flush().await?;
             }
             self.record(entry)?;
+        }
+    }
+
+    /// Watches the alarms for the monitoring time, and gives the entry that takes the commit's place, if any.
+    async fn monitor(&mut self) -> std::result::Result<Option<Entry>, Halt> {
+        const MOST_MISSED: usize = 5;
+        self.flush().await?;
+        let (end, mut missed) = (tokio::time::Instant::now() + self.alarms.monitoring_time, 0);
+        let every = Duration::from_millis(self.lease_guard.millis() as u64 / 4);
+        loop {
+            let (is_over, found) = (tokio::time::Instant::now() >= end, self.alarms.look(self.cx).await);
+            missed = if found.is_err() { missed + 1 } else { 0 };
+            match found {
+                Ok(None) if is_over => return Ok(None),
+                Ok(None) => {}
+                Err(_) if missed < MOST_MISSED => {}
+                Ok(Some(fault)) | Err(fault) => {
+                    return Ok(Some(Entry::Failed(Failure { logical_id: None, fault })));
+                }
+            }
+            self.control.stop.run_until_cancelled(tokio::time::sleep(every)).await;
+            self.lease_guard.renew()?;
+            if self.must_stop() {
+                return Ok(Some(Entry::Stopped { reason: STOPPED.into() }));
+            }
         }
     }
 
@@ -288,6 +333,7 @@ impl Driver<'_> {
             report,
             recipients: &self.recipients,
             notice: notice(report),
+            stack_policy: self.stack_policy.as_deref(),
         });
         self.lease_guard
             .append(
@@ -346,7 +392,7 @@ impl Driver<'_> {
                 control: self.control.clone(),
                 pacer: ReadOnlyContext::new(&self.cx.for_stack(self.machine.stack())),
             };
-            let provider = self.cx.catalog.provider(&open.type_name);
+            let provider = self.cx.catalog.provider_of_call(&open.type_name, &open.call);
             #[allow(clippy::disallowed_methods, reason = "`flush` has just made the intent durable")]
             let call = Journaled::assume_durable(open.call);
             let (key, serial) = (&self.lease_guard.lease().key, self.machine.stack().serial);

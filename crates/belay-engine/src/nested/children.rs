@@ -1,7 +1,7 @@
 //! Finds a parent's children, and gives them their names and their share of its policy.
 
 use belay_core::ids::{ObjectId, Token};
-use belay_core::model::{Membership, OnFailure, OperationPolicy, Request, parse_stack_id};
+use belay_core::model::{Membership, Migration, OnFailure, OperationPolicy, Request, parse_stack_id};
 use belay_core::provider::{NameSeed, Subject};
 use belay_store::StackRecord;
 
@@ -33,6 +33,9 @@ impl Children {
 
     /// The first free one of a fixed series, so that a child made again gets back what it retained.
     pub fn free_name(&self, logical_id: &str) -> Result<String> {
+        if let Some(former) = self.migration(logical_id) {
+            return Ok(former.name.clone());
+        }
         let stack = self.parent.stack.name.as_str();
         let mut attempt = 0_u32;
         loop {
@@ -45,16 +48,22 @@ impl Children {
         }
     }
 
+    /// The child in CloudFormation, if the parent is being taken over from there.
+    fn migration(&self, logical_id: &str) -> Option<&Migration> {
+        self.parent.policy.migration.as_ref()?.children.get(logical_id)
+    }
+
     /// For an operation that the parent's `call` starts on a child.
     pub fn policy(&self, logical_id: &str, call: &Token, hold: bool) -> OperationPolicy {
         let ParentContext { stack, policy, .. } = &self.parent;
-        let Request { role_arn, via, disable_rollback, .. } = policy.request.clone();
+        let Request { role_arn, via, disable_rollback, assembly_roles, .. } = policy.request.clone();
         let mut own = OperationPolicy {
             on_failure: OnFailure::Rollback,
             recipients: Vec::new(),
             stack_policy: None,
             guards: Default::default(),
-            request: Request { role_arn, via, disable_rollback, ..Request::default() },
+            migration: self.migration(logical_id).cloned().map(Box::new),
+            request: Request { role_arn, via, disable_rollback, assembly_roles, ..Request::default() },
             membership: Membership { parent: Some(stack.as_parent(call.clone())), rollout: None, hold },
             ..policy.clone()
         };

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use belay_core::Question;
 use belay_core::change::Summary;
 use belay_core::drift::Drift;
 use belay_core::ids::{Lineage, Place};
@@ -16,8 +15,9 @@ use belay_core::provider::{Fault, Scope};
 use belay_core::review::Sources;
 use belay_core::rules::{Applicant, Intent, Rejection};
 use belay_core::stack_policy::StackPolicy;
+use belay_core::{Question, Value};
 use belay_store::{AttachmentKind, Snapshot, StackKey};
-use belay_template::{Diagnostic, Pseudo};
+use belay_template::{Diagnostic, Kind, Pseudo};
 use tokio::time::timeout;
 
 use super::data::{clear_empty, grade_losses};
@@ -28,7 +28,7 @@ use super::offered::check_offered;
 use super::plan::Plan;
 use super::plan_loop::{capture, draft};
 use super::prepare::LocatedSource;
-use super::secrets;
+use super::{migration, secrets};
 use crate::context::aws_home::next_home;
 use crate::context::locate::Located;
 use crate::context::{
@@ -37,6 +37,7 @@ use crate::context::{
 use crate::source::binding::{LookupResults, LookupScope, bind};
 use crate::source::given::EarlierParameters;
 use crate::source::lookups::absence;
+use crate::source::offline::route;
 use crate::source::package::package;
 use crate::source::{BoundSource, Source};
 
@@ -73,10 +74,12 @@ async fn try_plan(
         cx.store(|store, host| store.admit(key, &applicant, host))?;
     }
     let is_new = stack.is_none();
+    let former_lineage =
+        policy.migration.as_deref().map(|it| migration::lineage(cx, it)).transpose()?.flatten();
     let stack = stack.unwrap_or_else(|| {
         Stack::new(
             name.clone(),
-            source.extras.lineage.clone().unwrap_or_else(|| cx.fresh_lineage()),
+            source.extras.lineage.clone().or(former_lineage).unwrap_or_else(|| cx.fresh_lineage()),
             cx.host.now(),
         )
     });
@@ -88,23 +91,31 @@ async fn try_plan(
     if *keeps_parameters {
         // An operation that had to be finished first may have changed them.
         let before = std::mem::take(&mut source.extras.kept);
-        source.keep(earlier.as_ref().map_or(&Default::default(), |earlier| &earlier.given));
+        earlier.as_ref().unwrap_or(&EarlierParameters::default()).pass_to(source)?;
         bound.take_if(|_| before != source.extras.kept);
     }
     let kept = &stack.profile.options;
     source.inherit(kept);
-    let (bound, results) = match bound.filter(|_| *kept == Options::default()) {
+    let (mut bound, results) = match bound.filter(|_| *kept == Options::default()) {
         Some(bound) => (bound, LookupResults::default()),
         None => {
             let mut pseudo = pseudo(cx, &name, &stack.lineage, place.as_ref(), *uses_region).await?;
-            pseudo.stack_id.take_if(|_| is_new && source.extras.is_preview);
+            pseudo.stack_id.take_if(|_| is_new && source.extras.is_preview && policy.migration.is_none());
             let is_patient = policy.api.fails_late || source.extras.is_preview;
-            let scope =
-                LookupScope { place: place.as_ref(), root_id: &stack.root_id(), policy: &policy, is_patient };
+            let earlier_values =
+                if policy.api.fails_late { &stack.profile.resolved_parameters } else { &Value::Null };
+            let scope = LookupScope {
+                place: place.as_ref(),
+                root_id: &stack.root_id(),
+                policy: &policy,
+                is_patient,
+                earlier_values,
+            };
             bind(cx, source, &pseudo, &scope).await?
         }
     };
     let is_partial = bound.is_partial;
+    let transform_failure = policy.api.fails_late.then(|| take_transform_failure(&mut bound)).flatten();
     let BoundSource { mut desired, diagnostics, .. } = complete(cx, source, bound, &results, &policy)?;
     let has_code = desired.bound_template.resources.iter().any(|resource| {
         cx.catalog.provider(&resource.type_name).is_some_and(|rules| rules.traits().scope == Scope::Stack)
@@ -126,6 +137,10 @@ async fn try_plan(
         }
     }
     let mut issues = package(cx, Arc::make_mut(&mut desired), &policy, &source.extras.sources.uploads).await;
+    if place.is_some() && !source.extras.is_earlier_revision {
+        route(Arc::make_mut(&mut desired), &name, policy.api.awaits_signals, &*cx.catalog);
+    }
+    issues.extend(policy.migration.iter().flat_map(|_| migration::check_routes(&desired)));
     issues.extend(capture(cx, &mut desired).await);
     if place.is_some() {
         issues.extend(check_offered(cx, &desired, &objects, control).await);
@@ -143,11 +158,14 @@ async fn try_plan(
     let (id, site, creates) = (cx.fresh_id(), cx.site(place), revision.is_none());
     let protection = protection_change(cx, key.as_ref(), source.extras.protection)?;
     policy.guards.protects |= protection == Some(true);
+    let stack_policy = stack_policy_change(cx, key.as_ref(), source.extras.stack_policy.as_ref())?;
+    let has_same_guards = protection.is_none() && stack_policy.is_none();
+    policy.guards.stack_policy = stack_policy.or(policy.guards.stack_policy);
     let has_same_parameters = (earlier.zip(desired.given.as_ref()))
         .is_none_or(|(earlier, given)| earlier.are_same(&desired.parameters, given));
     let is_settled = !creates
         && stack.pending.is_none()
-        && protection.is_none()
+        && has_same_guards
         && has_same_parameters
         && has_same_ties(&stack.profile, &desired.profile());
     let mut kept_parameters = desired.parameters.as_map().cloned().unwrap_or_default();
@@ -171,7 +189,12 @@ async fn try_plan(
         .imports
         .iter()
         .for_each(|(logical_id, physical_id)| planner.import(logical_id, physical_id));
-    let mut draft = draft(cx, &mut planner, control).await?;
+    for (logical_id, physical_id) in
+        policy.migration.iter().flat_map(|it| migration::imports(cx, it, &desired))
+    {
+        planner.import(logical_id, physical_id);
+    }
+    let mut draft = draft(cx, &mut planner, policy.api.fails_late, control).await?;
     nesting.check()?;
     let children = parent.take_previews();
     if secrets::learn_from_children(&children, &desired, source) {
@@ -187,8 +210,11 @@ async fn try_plan(
         draft.preflight_failure =
             Some(Failure { logical_id: None, fault: Fault::permanent(absence(&Question::Export(name))) });
     }
+    if let Some(reason) = &transform_failure {
+        draft.preflight_failure = Some(Failure { logical_id: None, fault: Fault::permanent(reason) });
+    }
     if is_partial && draft.preflight_failure.is_none() && !source.extras.is_preview {
-        let message = "a loop or an include of the template hangs on a value that is not known";
+        let message = "a loop or a transform of the template hangs on a value that is not known";
         return Err(Error::refused(message, "give it a parameter instead"));
     }
     vet(cx, &mut draft, key.as_ref(), &site, &policy)?;
@@ -210,6 +236,7 @@ async fn try_plan(
         is_idle,
         summary,
         missing_export,
+        transform_failure,
         is_partial,
         children,
         kept_parameters,
@@ -221,6 +248,36 @@ async fn try_plan(
         operation,
     };
     Ok(Some((plan, findings)))
+}
+
+/// Through the API, a transform that fails lets the call succeed, and fails the operation. The template is
+/// judged only after its transforms, so no other fault counts.
+fn take_transform_failure(bound: &mut BoundSource) -> Option<String> {
+    let reason = bound.diagnostics.iter().find_map(|diagnostic| match &diagnostic.kind {
+        Kind::TransformFailed { reason } => Some(reason.clone()),
+        _ => None,
+    })?;
+    bound.diagnostics.clear();
+    Arc::make_mut(&mut bound.desired).bound_template = Default::default();
+    Some(reason)
+}
+
+/// The stack policy that is `wanted`, unless the stack has it already.
+fn stack_policy_change(
+    cx: &EngineContext,
+    key: Option<&StackKey>,
+    wanted: Option<&String>,
+) -> Result<Option<String>> {
+    let Some(wanted) = wanted else { return Ok(None) };
+    if StackPolicy::parse(wanted).is_none() {
+        return Err(Error::refused(
+            "the stack policy is not valid",
+            "give it a `Statement` list, as CloudFormation has it",
+        ));
+    }
+    let stored =
+        key.map(|key| cx.store(|store, _| store.attachment::<String>(key, AttachmentKind::StackPolicy)));
+    Ok((stored.transpose()?.flatten().as_ref() != Some(wanted)).then(|| wanted.clone()))
 }
 
 /// The termination protection that is `wanted`, unless the stack has it already.
@@ -307,7 +364,10 @@ fn vet(
     if let Some(denial) = denial.as_ref().filter(|_| !policy.api.fails_late) {
         return Err(Error::refused(
             denial.to_string(),
-            "change it with `aws cloudformation set-stack-policy`",
+            format!(
+                "{}; change the policy with `aws cloudformation set-stack-policy`",
+                denial.fault.detail.as_deref().unwrap_or_default()
+            ),
         ));
     }
     draft.preflight_failure = draft.preflight_failure.take().or(denial);

@@ -1,6 +1,7 @@
 //! Comparing a stack's objects with what exists. Nothing is changed, in the world or in the store.
 
 use belay_core::Value;
+use belay_core::companion;
 use belay_core::drift::Drift;
 use belay_core::model::{Lifecycle, Namespace, Object};
 use belay_core::provider::{Part, Sibling};
@@ -83,6 +84,9 @@ async fn read_drift(
     let type_name = &object.type_name;
     if let Err(fault) = cx.learn_type(type_name).await {
         return Drift::failure(&fault.message);
+    }
+    if companion::holds(&object.spec.inputs) {
+        return Drift::NotChecked("it is in the companion stack, whose drift CloudFormation detects".into());
     }
     let Some(provider) = cx.catalog.provider(type_name) else {
         return Drift::failure(&format!("this belay does not know the type {type_name}"));

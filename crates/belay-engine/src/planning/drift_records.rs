@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use belay_core::Value;
 use belay_core::drift::Drift;
 use belay_core::ids::Timestamp;
+use belay_core::model::Object;
 use belay_core::outside::Owner;
 use belay_store::{AttachmentKind, DriftSummary, StackRecord};
 use serde::{Deserialize, Serialize};
@@ -50,16 +51,13 @@ pub(crate) async fn record_drift(
     let mut kept = if only.is_empty() { BTreeMap::new() } else { recorded_drift(cx, record)? };
     kept.extend(found.into_iter().map(|ResourceDrift { object, drift, .. }| {
         let (logical_id, physical_id) = (object.logical_id().to_owned(), object.physical_id());
+        let (expected, mut drift) = (as_declared(cx, &object, &object.spec.inputs), drift);
+        if let Drift::Modified { actual, .. } = &mut drift {
+            *actual = as_declared(cx, &object, actual);
+        }
         (
             logical_id.clone(),
-            DriftRecord {
-                logical_id,
-                type_name: object.type_name,
-                physical_id,
-                expected: object.spec.inputs,
-                drift,
-                time,
-            },
+            DriftRecord { logical_id, type_name: object.type_name, physical_id, expected, drift, time },
         )
     }));
     cx.store(|store, _| {
@@ -69,6 +67,26 @@ pub(crate) async fn record_drift(
         cx.store(|store, _| store.attach(&record.key, AttachmentKind::Drift, "", &summary))?;
     }
     Ok(Detection { summary, runner: None, drifted, failure })
+}
+
+/// CloudFormation shows neither a generated name nor what cannot be read back.
+fn as_declared(cx: &EngineContext, object: &Object, properties: &Value) -> Value {
+    let (Some(rules), Some(mut shown)) =
+        (cx.catalog.provider(&object.type_name), properties.as_map().cloned())
+    else {
+        return properties.clone();
+    };
+    let is_generated = |name: &str, value: &Value| {
+        rules.traits().name_property == Some(name)
+            && object.generated_name.as_deref() == value.expose_text().as_deref()
+    };
+    let is_hidden = |name: &str, value: &Value| {
+        let has = |pointer: &[&str]| rules.schema().write_only().iter().any(|hidden| hidden == pointer);
+        has(&[name])
+            || value.as_map().is_some_and(|map| !map.is_empty() && map.keys().all(|key| has(&[name, key])))
+    };
+    shown.retain(|name, value| !is_generated(name, value) && !is_hidden(name, value));
+    Value::Map(shown)
 }
 
 /// What was last found of each resource, by logical id.

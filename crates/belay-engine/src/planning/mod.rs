@@ -6,6 +6,7 @@ mod destroy;
 pub(crate) mod drift;
 pub(crate) mod drift_records;
 pub(crate) mod guards;
+mod migration;
 mod offered;
 mod part_drift;
 mod plan;

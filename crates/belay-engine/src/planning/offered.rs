@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use belay_core::companion;
 use belay_core::converge::PlanDiagnostic;
 use belay_core::model::{DesiredState, Object};
 use belay_core::plan::early_inputs;
@@ -15,14 +16,20 @@ pub(super) async fn check_offered(
     control: &RunControl,
 ) -> Vec<PlanDiagnostic> {
     let in_use = objects.iter().filter(|object| object.is_in_use());
-    let deployed: HashSet<_> = in_use.map(|object| (object.logical_id(), &object.type_name)).collect();
+    let deployed: HashSet<_> = in_use
+        .map(|object| (object.logical_id(), &object.type_name, companion::holds(&object.spec.inputs)))
+        .collect();
     let resources = desired.bound_template.resources.iter();
-    let new = resources.filter(|each| !deployed.contains(&(each.logical_id.as_str(), &each.type_name)));
+    let is_held = |logical_id| desired.companion.resources.contains_key(logical_id);
+    let new = resources.filter(|each| {
+        !deployed.contains(&(each.logical_id.as_str(), &each.type_name, is_held(&each.logical_id)))
+    });
     let checks = new.map(|resource| async move {
         let provider = cx.catalog.provider(&resource.type_name).filter(|it| it.traits().scope.is_aws())?;
         // Properties that cannot be used are the planner's to report.
         let inputs = early_inputs(resource, &*provider, desired)?;
-        let fault = provider.check_offered(&inputs).await.err()?;
+        let fault =
+            cx.catalog.provider_for(&resource.type_name, &inputs)?.check_offered(&inputs).await.err()?;
         let message = format!("`{}`: {fault}", resource.logical_id);
         Some(PlanDiagnostic::error(&["Resources", &resource.logical_id, "Type"], message, fault.detail))
     });

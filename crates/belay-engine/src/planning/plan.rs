@@ -25,6 +25,9 @@ pub struct Plan {
     /// An export that it imports and that does not exist, where the policy fails late.
     #[serde(default)]
     pub missing_export: Option<String>,
+    /// Why a transform has failed, where the policy fails late.
+    #[serde(skip)]
+    pub(crate) transform_failure: Option<String>,
     /// The parameters that are left out, with the values that they keep.
     #[serde(default)]
     pub kept_parameters: belay_core::Map,

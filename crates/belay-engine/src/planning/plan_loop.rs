@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use belay_core::Value;
 use belay_core::converge::PlanDiagnostic;
@@ -15,6 +16,8 @@ use tokio::sync::Semaphore;
 
 use crate::context::{EngineContext, Error, ReadOnlyContext, Result, RunControl, in_parallel};
 use crate::source::lookups;
+
+const OPTIONAL_LOOK: Duration = Duration::from_secs(5);
 
 type NameCheck = (Probe, std::result::Result<Option<Found>, Fault>);
 
@@ -53,7 +56,12 @@ pub async fn capture(cx: &EngineContext, desired: &mut Arc<DesiredState>) -> Vec
 }
 
 /// Drafts, looks at what the draft asks about, and drafts again until it has nothing more to ask.
-pub async fn draft(cx: &EngineContext, planner: &mut Planner<'_>, control: &RunControl) -> Result<Draft> {
+pub async fn draft(
+    cx: &EngineContext,
+    planner: &mut Planner<'_>,
+    fails_late: bool,
+    control: &RunControl,
+) -> Result<Draft> {
     loop {
         let mut draft = planner.draft();
         if !draft.questions.is_empty() {
@@ -65,7 +73,7 @@ pub async fn draft(cx: &EngineContext, planner: &mut Planner<'_>, control: &RunC
             }
             continue;
         }
-        let checks = look(cx, std::mem::take(&mut draft.probes), control).await;
+        let checks = look(cx, std::mem::take(&mut draft.probes), fails_late, control).await;
         let mut is_stale = false;
         for (probe, found) in checks {
             let found = found.map_err(|mut fault| {
@@ -100,21 +108,26 @@ pub async fn draft(cx: &EngineContext, planner: &mut Planner<'_>, control: &RunC
 }
 
 /// Each type screens its names together, and what is left is inspected one by one.
-async fn look(cx: &EngineContext, probes: Vec<Probe>, control: &RunControl) -> Vec<NameCheck> {
+async fn look(
+    cx: &EngineContext,
+    probes: Vec<Probe>,
+    fails_late: bool,
+    control: &RunControl,
+) -> Vec<NameCheck> {
     let mut by_type: BTreeMap<_, Vec<_>> = BTreeMap::new();
     probes.into_iter().for_each(|probe| {
         by_type.entry((probe.type_name().to_owned(), probe.is_for_a_name())).or_default().push(probe)
     });
     let slots = &Semaphore::new(control.parallel.max(1));
     let of_type = |((type_name, is_for_names), probes): ((String, bool), Vec<Probe>)| async move {
+        // The create looks again, and an outage of a service is no fault of the API's caller.
+        let is_optional = fails_late && is_for_names;
         let free = match cx.catalog.provider(&type_name).filter(|_| is_for_names && probes.len() > 1) {
             Some(provider) => {
-                provider
-                    .screen(
-                        &probes.iter().map(|probe| &probe.subject).collect::<Vec<_>>(),
-                        &ReadOnlyContext::new(cx),
-                    )
-                    .await
+                let (subjects, reading) =
+                    (Vec::from_iter(probes.iter().map(|probe| &probe.subject)), ReadOnlyContext::new(cx));
+                let limit = if is_optional { OPTIONAL_LOOK } else { Duration::MAX };
+                tokio::time::timeout(limit, provider.screen(&subjects, &reading)).await.unwrap_or_default()
             }
             None => Vec::new(),
         };
@@ -124,7 +137,12 @@ async fn look(cx: &EngineContext, probes: Vec<Probe>, control: &RunControl) -> V
                     return (probe, Ok(None));
                 }
                 let _slot = slots.acquire().await;
-                inspect(cx, probe).await
+                if !is_optional {
+                    let found = inspect(cx, &probe).await;
+                    return (probe, found);
+                }
+                let found = tokio::time::timeout(OPTIONAL_LOOK, inspect(cx, &probe)).await;
+                (probe, Ok(found.ok().and_then(|found| found.ok()).flatten()))
             },
         );
         in_parallel(checks.collect(), control.parallel).await
@@ -132,12 +150,11 @@ async fn look(cx: &EngineContext, probes: Vec<Probe>, control: &RunControl) -> V
     join_all(by_type.into_iter().map(of_type).collect::<Vec<_>>()).await.into_iter().flatten().collect()
 }
 
-async fn inspect(cx: &EngineContext, probe: Probe) -> NameCheck {
-    let found = match cx.catalog.provider(probe.type_name()) {
+async fn inspect(cx: &EngineContext, probe: &Probe) -> std::result::Result<Option<Found>, Fault> {
+    match cx.catalog.provider_for(probe.type_name(), &probe.subject.inputs) {
         Some(provider) => provider.inspect(&probe.subject, &ReadOnlyContext::new(cx)).await,
         None => Ok(None),
-    };
-    (probe, found)
+    }
 }
 
 async fn preview(

@@ -1,5 +1,6 @@
 //! Finds the stack that a source is meant for, asking AWS only if the source needs it.
 
+use belay_core::Value;
 use belay_core::model::{DesiredState, OperationPolicy};
 use belay_core::provider::Scope;
 use belay_template::{BoundTemplate, Diagnostic, Pseudo};
@@ -37,12 +38,16 @@ pub async fn prepare(
     };
     let existing = locate(cx, name, false).await;
     let existing = existing.map_err(|error| or_faults(error, source.check(cx.catalog.clone()).findings))?;
-    if let Some(record) = existing.live() {
-        source.keep(&EarlierParameters::of(cx, &record.key)?.given);
-    }
+    let earlier = existing.live().map(|record| EarlierParameters::of(cx, &record.key)).transpose()?;
+    earlier.unwrap_or_default().pass_to(&mut source)?;
     let pseudo = Pseudo { stack_name: Some(name.to_owned()), ..Pseudo::default() };
-    let scope =
-        LookupScope { place: None, root_id: "", policy: &OperationPolicy::default(), is_patient: false };
+    let scope = LookupScope {
+        place: None,
+        root_id: "",
+        policy: &OperationPolicy::default(),
+        is_patient: false,
+        earlier_values: &Value::Null,
+    };
     let (bound, results) = bind(cx, &source, &pseudo, &scope).await?;
     let offline = || source.offline(&bound, cx.catalog.clone(), true);
     if bound.diagnostics.iter().any(Diagnostic::is_error) {

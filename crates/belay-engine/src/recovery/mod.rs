@@ -116,7 +116,7 @@ pub(crate) async fn recover(
     let cx = &match &record.stack.place {
         // An instance is reached as its set reached it, whichever region the caller is in.
         Some(place) if is_instance => cx.at_root().in_region(&place.region),
-        _ => cx.clone(),
+        _ => cx.trying(&record.stack.request.assembly_roles).await,
     };
     let resumption = Resumption {
         turn_back: verdict(record)? == Some(Verdict::RollBack),

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::ids::Place;
-use belay_core::model::{DesiredState, OperationPolicy};
+use belay_core::model::{DesiredState, OperationPolicy, Upload};
 use belay_core::{Question, Value};
-use belay_template::{Answer, Answers, Pseudo};
+use belay_template::{Answer, Answers, Pseudo, TransformCall};
 use futures_util::future::join_all;
 
 use super::files::{CONFINED, is_local, read_local};
 use super::input::{BoundSource, Source};
 use super::lookups::absence;
+use super::stack_outputs;
+use super::transforms::{macros, serverless};
 use crate::context::{EngineContext, Result};
 
 /// An answer can raise a new question, as an included document may, but not for ever.
@@ -24,6 +26,8 @@ pub(crate) struct LookupScope<'a> {
     pub policy: &'a OperationPolicy,
     /// A missing export binds as unknown, since it may be there when it is needed.
     pub is_patient: bool,
+    /// What the stack's SSM-typed parameters stood for when it was last deployed.
+    pub earlier_values: &'a Value,
 }
 
 #[derive(Default)]
@@ -33,6 +37,8 @@ pub(crate) struct LookupResults {
     pub imports: BTreeMap<String, Value>,
     /// The exports that were not found, in a scope that tolerates that.
     pub missing_exports: Vec<String>,
+    /// What the expanded template needs uploaded.
+    uploads: Vec<Upload>,
     /// The exports of its own family, which this very deployment may change.
     of_family: BTreeSet<Question>,
 }
@@ -51,6 +57,11 @@ impl LookupResults {
             }
         }
         desired.imports.extend(self.imports.clone());
+        for upload in &self.uploads {
+            if !desired.uploads.contains(upload) {
+                desired.uploads.push(upload.clone());
+            }
+        }
     }
 }
 
@@ -81,9 +92,24 @@ pub async fn bind(
                     Ok(Value::Unknown)
                 }
                 (LookupOutcome::Nowhere, Question::Export(_)) => Err(absence(&question)),
+                // A client may send back the value that a name stood for, in place of the name.
+                (LookupOutcome::Nowhere, Question::Parameter { name, .. })
+                    if scope
+                        .earlier_values
+                        .as_map()
+                        .into_iter()
+                        .flatten()
+                        .any(|(_, it)| it.same_as(&name.as_str().into())) =>
+                {
+                    Ok(name.as_str().into())
+                }
                 (LookupOutcome::Nowhere, _) => Err("it does not exist".to_owned()),
                 (LookupOutcome::InStore { value, .. }, _) => Ok(value),
                 (LookupOutcome::Outside(answer), _) => answer,
+                (LookupOutcome::Expanded(answer, uploads), _) => {
+                    results.uploads.extend(uploads);
+                    answer
+                }
             };
             results.answers.insert(question, answer);
         }
@@ -108,6 +134,15 @@ async fn answer(
         (Question::Export(name), Some(value)) if reviewed.imports.contains(name) => {
             return Ok(LookupOutcome::InStore { value, is_of_family: false });
         }
+        (Question::Transform(_), Some(value)) => {
+            let text = value.expose_text().unwrap_or_default();
+            let named = reviewed
+                .uploads
+                .iter()
+                .filter(|upload| upload.sha256.is_some() && text.contains(&upload.key));
+            let uploads = named.cloned().collect();
+            return Ok(LookupOutcome::Expanded(Ok(value), uploads));
+        }
         (_, Some(value)) => return Ok(LookupOutcome::Outside(Ok(value))),
         _ if pending_writes.iter().any(|write| write.affects(question)) => {
             return Ok(LookupOutcome::Outside(Ok(Value::Unknown)));
@@ -119,6 +154,25 @@ async fn answer(
             } else {
                 read_local(&source.folder().join(location))
             }));
+        }
+        (Question::Transform(call), _) => {
+            let Some(place) = scope.place else { return Ok(LookupOutcome::Unasked) };
+            if call.name != TransformCall::SERVERLESS {
+                return Ok(LookupOutcome::Outside(macros::expand(cx, call, place).await?));
+            }
+            let is_confined = scope.policy.api.is_confined;
+            let (answer, uploads) =
+                serverless::expand(cx, call, source.folder(), &place.region, is_confined).await;
+            return Ok(LookupOutcome::Expanded(answer, uploads));
+        }
+        (Question::StackOutput { .. }, _) => {
+            return Ok(
+                match stack_outputs::read(cx, question, scope.place, scope.policy.api.is_tied).await? {
+                    // The stack may be deployed before this one's turn.
+                    Some(Err(_)) if source.extras.is_preview => LookupOutcome::Outside(Ok(Value::Unknown)),
+                    answer => answer.map_or(LookupOutcome::Unasked, LookupOutcome::Outside),
+                },
+            );
         }
         (Question::Export(name), _) => {
             let found = cx.store(|store, _| {
@@ -154,6 +208,7 @@ async fn answer(
 enum LookupOutcome {
     InStore { value: Value, is_of_family: bool },
     Outside(Answer),
+    Expanded(Answer, Vec<Upload>),
     Nowhere,
     Unasked,
 }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::cdk::{Assembly, AssemblyStack};
+use belay_template::ParameterFile;
+
+use super::cdk::{Assembly, AssemblyRoles, AssemblyStack};
 use super::input::Source;
 use crate::context::Result;
 
@@ -12,6 +14,7 @@ pub struct StackSource {
     /// Where it must go, if that is not left to the credentials.
     pub account: Option<String>,
     pub region: Option<String>,
+    pub roles: AssemblyRoles,
 }
 
 pub struct DeploymentOrder {
@@ -22,7 +25,13 @@ pub struct DeploymentOrder {
 
 impl DeploymentOrder {
     pub fn single(name: &str, source: Source) -> DeploymentOrder {
-        let named = StackSource { name: name.to_owned(), source, account: None, region: None };
+        let named = StackSource {
+            name: name.to_owned(),
+            source,
+            account: None,
+            region: None,
+            roles: AssemblyRoles::default(),
+        };
         DeploymentOrder { dependencies: Vec::new(), named }
     }
 
@@ -60,6 +69,13 @@ impl DeploymentOrder {
         })
     }
 
+    /// Gives the named stack what a parameters file has besides values.
+    #[must_use]
+    pub fn with_settings(mut self, file: &ParameterFile) -> DeploymentOrder {
+        self.named.source = self.named.source.with_settings(file);
+        self
+    }
+
     #[must_use]
     pub fn with_imports(mut self, imports: BTreeMap<String, String>) -> DeploymentOrder {
         self.named.source = self.named.source.with_imports(imports);
@@ -69,7 +85,13 @@ impl DeploymentOrder {
 
 fn target(stack: &AssemblyStack, source: Source) -> StackSource {
     let (name, account, region) = (stack.name.clone(), stack.account.clone(), stack.region.clone());
-    StackSource { name, source: source.with_protection(stack.is_protected()), account, region }
+    StackSource {
+        name,
+        source: source.with_protection(stack.is_protected()),
+        account,
+        region,
+        roles: stack.roles(),
+    }
 }
 
 /// Hands each parameter to the stacks that declare it.

@@ -6,7 +6,8 @@ use belay_core::model::StackSummary;
 use belay_core::{Map, Value};
 use belay_template::{Arguments, Template};
 
-use crate::context::{EngineContext, Result};
+use super::input::Source;
+use crate::context::{EngineContext, Error, Result};
 use belay_store::StackKey;
 
 /// The parameters of a stack's last deployment that has not been rolled back.
@@ -15,6 +16,8 @@ pub(crate) struct EarlierParameters {
     pub given: Map,
     /// For format 0.1: those that had their default, and so may have been given or not.
     doubtful: Map,
+    /// Given or not.
+    all: Map,
 }
 
 impl EarlierParameters {
@@ -25,9 +28,10 @@ impl EarlierParameters {
         }
         let StackSummary { parameters, given, .. } = stack.profile;
         let mut values = parameters.as_map().cloned().unwrap_or_default();
+        let all = values.clone();
         if let Some(given) = given {
             values.retain(|name, _| given.contains(name));
-            return Ok(EarlierParameters { given: values, doubtful: Map::new() });
+            return Ok(EarlierParameters { given: values, doubtful: Map::new(), all });
         }
         let revision = stack.revision.map(|serial| cx.store(|store, _| store.revision(key, serial)));
         let desired = revision.transpose()?.flatten().map(|revision| revision.desired).unwrap_or_default();
@@ -37,7 +41,26 @@ impl EarlierParameters {
         let defaults = defaults_of(&desired.text);
         let (doubtful, given) = (values.into_iter())
             .partition(|(name, value)| defaults.get(name).is_some_and(|default| default.same_as(value)));
-        Ok(EarlierParameters { given, doubtful })
+        Ok(EarlierParameters { given, doubtful, all })
+    }
+
+    /// Has the source keep what was given, and what it asks to keep by `UsePreviousValue`.
+    pub fn pass_to(&self, source: &mut Source) -> Result<()> {
+        let mut kept = self.given.clone();
+        for name in &source.extras.previous {
+            let missing = || {
+                Error::refused(
+                    format!("`{name}` has `UsePreviousValue`, but the stack has no value for it"),
+                    "give it a `ParameterValue`",
+                )
+            };
+            kept.insert(
+                name.clone(),
+                self.all.get(name).or(self.given.get(name)).ok_or_else(missing)?.clone(),
+            );
+        }
+        source.keep(&kept);
+        Ok(())
     }
 
     /// Whether the stack has nothing new to remember, if it now has `parameters` of which these are `given`.

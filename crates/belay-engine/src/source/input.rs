@@ -1,4 +1,4 @@
-//! What is to be deployed, and everything that can be found wrong with it offline.
+//! What is to be deployed, and what comes with it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -8,15 +8,14 @@ use belay_core::Value;
 use belay_core::converge::PlanDiagnostic;
 use belay_core::ids::Lineage;
 use belay_core::model::{Capability, DesiredState, Options, Upload};
-use belay_core::provider::{Catalog, PendingWrite};
+use belay_core::provider::PendingWrite;
 use belay_core::review::{Approved, Sources};
 use belay_core::sets::SetSource;
 use belay_template::{
-    Answers, Arguments, BoundTemplate, Diagnostic, Expr, Map, Outline, Pseudo, Question, Resource, Template,
+    Answers, Arguments, BoundTemplate, Diagnostic, Expr, Map, Outline, ParameterFile, Pseudo, Question,
+    Resource, Template,
 };
 
-use super::files::{is_local, read_local};
-use super::package::package_offline;
 use super::secret_feeds::{DeclaredSecrets, conceal};
 use crate::context::{Diagnostics, Error};
 
@@ -67,6 +66,10 @@ pub(crate) struct Extras {
     pub secret_inputs: DeclaredSecrets,
     /// `None` leaves the termination protection as it is.
     pub protection: Option<bool>,
+    /// As JSON. `None` leaves the stack policy as it is.
+    pub stack_policy: Option<String>,
+    /// The parameters that keep their last value, even if that was a default.
+    pub previous: BTreeSet<String>,
 }
 
 enum Body {
@@ -78,11 +81,6 @@ enum Body {
     },
     /// Needs no binding: one resource by itself, or an earlier revision.
     Bound(Arc<DesiredState>),
-}
-
-pub struct Checked {
-    pub desired: Arc<DesiredState>,
-    pub findings: Diagnostics,
 }
 
 /// A desired state, and what binding it asked for.
@@ -150,6 +148,8 @@ impl Source {
             creation_policy: Expr::default(),
             update_policy: Expr::default(),
             origins: BTreeMap::new(),
+            metadata_origins: Vec::new(),
+            substituted: Vec::new(),
         };
         let bound_template = BoundTemplate { resources: vec![resource], outputs: Vec::new() };
         let desired = DesiredState {
@@ -176,6 +176,16 @@ impl Source {
     #[must_use]
     pub fn with_protection(self, protection: Option<bool>) -> Source {
         Source { extras: Extras { protection, ..self.extras }, ..self }
+    }
+
+    /// Takes from a parameters file all but its values. Its tags win over those that the source has.
+    #[must_use]
+    pub fn with_settings(mut self, file: &ParameterFile) -> Source {
+        if let Some(tags) = &file.tags {
+            self.extras.tags.get_or_insert_default().extend(tags.clone());
+        }
+        (self.extras.stack_policy, self.extras.previous) = (file.stack_policy.clone(), file.previous.clone());
+        self
     }
 
     /// Has these parameters go back to their defaults, whatever they were given earlier.
@@ -355,47 +365,25 @@ impl Source {
         self.extras.topics.get_or_insert_with(|| kept.notification_arns.clone());
     }
 
-    /// Checks all that can be checked with no stack and no account. Parameters may be left out.
-    pub fn check(&self, catalog: Arc<dyn Catalog>) -> Checked {
-        self.check_within(catalog, true)
-    }
-
-    pub(crate) fn check_within(&self, catalog: Arc<dyn Catalog>, may_read_files: bool) -> Checked {
-        let mut bound = self.bind(Pseudo::default(), &Answers::new(), true);
-        let read = |question: &Question| match question {
-            Question::Document(path) if may_read_files && is_local(path) => {
-                Some((question.clone(), read_local(&self.folder.join(path))))
-            }
-            _ => None,
-        };
-        let answers: Answers = bound.questions.iter().filter_map(read).collect();
-        if !answers.is_empty() {
-            bound = self.bind(Pseudo::default(), &answers, true);
-        }
-        let findings = self.offline(&bound, catalog, may_read_files);
-        Checked { desired: bound.desired, findings }
-    }
-
-    /// What binding found, and what planning can find without the cloud.
-    pub(crate) fn offline(
-        &self,
-        bound: &BoundSource,
-        catalog: Arc<dyn Catalog>,
-        may_read_files: bool,
-    ) -> Diagnostics {
-        let mut desired = DesiredState::clone(&bound.desired);
-        let mut issues = package_offline(&mut desired, may_read_files);
-        issues.extend(belay_core::plan::check(Arc::new(desired), &*catalog));
-        self.findings(bound.diagnostics.clone(), issues)
-    }
-
     pub(crate) fn bind(&self, pseudo: Pseudo, answers: &Answers, allow_missing: bool) -> BoundSource {
+        self.bind_with(pseudo, answers, allow_missing, &Map::new())
+    }
+
+    /// The parameters in `assumed` have those values, unless they are given.
+    pub(super) fn bind_with(
+        &self,
+        pseudo: Pseudo,
+        answers: &Answers,
+        allow_missing: bool,
+        assumed: &Map,
+    ) -> BoundSource {
         let (text, template, given) = match &self.body {
             Body::Bound(desired) => {
                 return BoundSource { desired: self.completed(desired), ..BoundSource::default() };
             }
-            Body::Template { text, template, parameters } => (text, template, &self.given(Some(parameters))),
+            Body::Template { text, template, parameters } => (text, template, self.given(Some(parameters))),
         };
+        let given: &Map = &assumed.clone().into_iter().chain(given).collect();
         let Extras { tags, topics, capabilities, uploads, origin, secret_inputs, .. } = &self.extras;
         let notification_arns = topics.clone().unwrap_or_default();
         let those = |test: fn(&Value) -> bool| {

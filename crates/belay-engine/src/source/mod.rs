@@ -7,9 +7,13 @@ pub mod files;
 pub(crate) mod given;
 mod input;
 pub(crate) mod lookups;
+pub(crate) mod offline;
 pub(crate) mod package;
 pub(crate) mod secret_feeds;
+mod stack_outputs;
+mod transforms;
 
 pub use deployment_order::{DeploymentOrder, ParameterShares, StackSource};
 pub(crate) use input::BoundSource;
-pub use input::{Checked, Source};
+pub use input::Source;
+pub use offline::Checked;

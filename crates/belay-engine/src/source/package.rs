@@ -1,94 +1,158 @@
-//! Local paths where a resource wants a place in S3.
+//! Local paths where a resource wants a place in S3, and local images where it wants one in ECR.
 
 use std::path::PathBuf;
 
 use belay_core::Value;
 use belay_core::converge::PlanDiagnostic;
-use belay_core::model::{DesiredState, OperationPolicy, Packaging, Upload};
+use belay_core::model::{DesiredState, ImageSource, OperationPolicy, Packaging, Upload};
+use belay_core::provider::Fault;
 use belay_template::{Expr, Resource};
 
 use super::files::{CONFINED, is_local};
 use crate::context::EngineContext;
 
-/// How a property names an S3 object.
+/// How a property names what was uploaded.
 #[derive(Clone, Copy)]
 enum LocationShape {
     /// The keys of the bucket and of the object.
     Map(&'static str, &'static str),
     Url,
+    ImageUri,
 }
 
-const CODE: (Packaging, LocationShape) = (Packaging::Zip, LocationShape::Map("S3Bucket", "S3Key"));
-const DEFINITION: (Packaging, LocationShape) = (Packaging::File, LocationShape::Map("Bucket", "Key"));
-const SCRIPT: (Packaging, LocationShape) = (Packaging::File, LocationShape::Url);
-const MAPPINGS: &[&str] =
-    &["CodeS3Location", "RequestMappingTemplateS3Location", "ResponseMappingTemplateS3Location"];
+/// The keys that lead to a property, and what it takes.
+type Packaged = (&'static [&'static str], Packaging, LocationShape);
 
-fn packaged(type_name: &str) -> Option<(&'static [&'static str], (Packaging, LocationShape))> {
-    Some(match type_name {
-        "AWS::Lambda::Function" => (&["Code"], CODE),
-        "AWS::Lambda::LayerVersion" => (&["Content"], CODE),
-        "AWS::ElasticBeanstalk::ApplicationVersion" => (&["SourceBundle"], CODE),
-        "AWS::ApiGateway::RestApi" | "AWS::ApiGatewayV2::Api" => (&["BodyS3Location"], DEFINITION),
-        "AWS::StepFunctions::StateMachine" => (&["DefinitionS3Location"], DEFINITION),
-        "AWS::AppSync::Resolver" | "AWS::AppSync::FunctionConfiguration" => (MAPPINGS, SCRIPT),
-        _ => return None,
-    })
+const CODE: LocationShape = LocationShape::Map("S3Bucket", "S3Key");
+const OBJECT: LocationShape = LocationShape::Map("Bucket", "Key");
+
+fn packaged(type_name: &str) -> &'static [Packaged] {
+    use LocationShape::{ImageUri, Url};
+    use Packaging::{File, Zip};
+    match type_name.strip_prefix("AWS::").unwrap_or_default() {
+        "Lambda::Function" => &[(&["Code"], Zip, CODE), (&["Code", "ImageUri"], Zip, ImageUri)],
+        "Lambda::LayerVersion" => &[(&["Content"], Zip, CODE)],
+        "ElasticBeanstalk::ApplicationVersion" => &[(&["SourceBundle"], Zip, CODE)],
+        "ApiGateway::RestApi" | "ApiGatewayV2::Api" => &[(&["BodyS3Location"], File, OBJECT)],
+        "StepFunctions::StateMachine" => &[(&["DefinitionS3Location"], File, OBJECT)],
+        "AppSync::GraphQLSchema" => &[(&["DefinitionS3Location"], File, Url)],
+        "AppSync::Resolver" | "AppSync::FunctionConfiguration" => &[
+            (&["CodeS3Location"], File, Url),
+            (&["RequestMappingTemplateS3Location"], File, Url),
+            (&["ResponseMappingTemplateS3Location"], File, Url),
+        ],
+        "Glue::Job" => &[(&["Command", "ScriptLocation"], File, Url)],
+        "CodeCommit::Repository" => &[(&["Code", "S3"], Zip, OBJECT)],
+        "CloudFormation::StackSet" => &[(&["TemplateURL"], File, Url)],
+        "CloudFormation::ModuleVersion" => &[(&["ModulePackage"], File, Url)],
+        "CloudFormation::ResourceVersion" => &[(&["SchemaHandlerPackage"], File, Url)],
+        _ => &[],
+    }
 }
 
-pub(crate) struct LocalPath {
+/// Whether an image's name lacks a registry, as that of one which `sam build` has made does.
+pub(super) fn is_local_image(name: &str) -> bool {
+    let is_host = |first: &str| first.contains(['.', ':']) || first == "localhost";
+    !name.is_empty() && !name.contains("{{") && name.split_once('/').is_none_or(|(first, _)| !is_host(first))
+}
+
+struct LocalPath {
     resource: usize,
-    property: &'static str,
+    keys: &'static [&'static str],
     path: PathBuf,
     packaging: Packaging,
     shape: LocationShape,
+    image: Option<ImageSource>,
 }
 
-fn literal<'a>(resource: &'a Resource, property: &str) -> Option<&'a str> {
-    let value = match &resource.properties {
-        Expr::Value(properties) => properties.get(property)?,
-        Expr::Map(properties) => match properties.get(property)? {
-            Expr::Value(value) => value,
-            _ => return None,
-        },
+fn literal<'a>(expr: &'a Expr, keys: &[&str]) -> Option<&'a str> {
+    let value = match expr {
+        Expr::Map(map) => return literal(map.get(*keys.first()?)?, &keys[1..]),
+        Expr::Value(value) => keys.iter().try_fold(value, |value, key| value.get(key))?,
         _ => return None,
     };
     if let Value::String(text) = value { Some(text) } else { None }
 }
 
-pub(crate) fn local_paths(desired: &DesiredState) -> Vec<LocalPath> {
+fn literal_mut<'a>(expr: &'a mut Expr, keys: &[&str]) -> Option<&'a mut Value> {
+    match expr {
+        Expr::Map(map) => literal_mut(map.get_mut(*keys.first()?)?, &keys[1..]),
+        Expr::Value(value) => keys.iter().try_fold(value, |value, key| match value {
+            Value::Map(map) => map.get_mut(*key),
+            _ => None,
+        }),
+        _ => None,
+    }
+}
+
+pub(crate) fn has_local_paths(desired: &DesiredState) -> bool {
+    !local_paths(desired).is_empty()
+}
+
+fn local_paths(desired: &DesiredState) -> Vec<LocalPath> {
     let mut found = Vec::new();
-    for (index, resource) in desired.bound_template.resources.iter().enumerate() {
-        let Some((properties, (packaging, shape))) = packaged(&resource.type_name) else { continue };
-        for &property in properties {
-            let is_path = |text: &&str| is_local(text) && !text.starts_with('{');
-            let path = literal(resource, property).filter(is_path).map(|path| desired.folder.join(path));
-            found.extend(path.map(|path| LocalPath { resource: index, property, path, packaging, shape }));
+    for (resource, Resource { type_name, properties, .. }) in
+        desired.bound_template.resources.iter().enumerate()
+    {
+        for &(keys, packaging, shape) in packaged(type_name) {
+            let (path, image) = match (literal(properties, keys), shape) {
+                (Some(name), LocationShape::ImageUri) if is_local_image(name) => {
+                    (desired.folder.clone(), Some(ImageSource::Local(name.to_owned())))
+                }
+                (_, LocationShape::ImageUri) => continue,
+                (Some(path), _) if is_local(path) && !path.starts_with('{') => {
+                    (desired.folder.join(path), None)
+                }
+                _ => continue,
+            };
+            found.push(LocalPath { resource, keys, path, packaging, shape, image });
         }
     }
     found
 }
 
 impl LocalPath {
-    /// `None` stands for a place that is not known.
-    fn rewrite(&self, desired: &mut DesiredState, upload: Option<&Upload>) {
-        let value = upload.map_or(Value::Unknown, |Upload { bucket, key, .. }| match self.shape {
+    fn rewrite(&self, desired: &mut DesiredState, location: Value) {
+        if let Some(value) =
+            literal_mut(&mut desired.bound_template.resources[self.resource].properties, self.keys)
+        {
+            *value = location;
+        }
+    }
+
+    /// A path that was `reviewed` keeps its place, so it is deployed as it was then, or not at all.
+    async fn locate(&self, cx: &EngineContext, reviewed: &[Upload]) -> Result<(Upload, Value), Fault> {
+        if let Some(image) = &self.image {
+            let (upload, uri) = cx.cloud().publisher.locate_image(&self.path, image.clone()).await?;
+            let earlier =
+                reviewed.iter().find(|it| it.image == upload.image).cloned().unwrap_or(upload.clone());
+            let uri = uri.replace(&upload.key, &earlier.key);
+            return Ok((earlier, uri.into()));
+        }
+        let is_same = |upload: &&Upload| {
+            upload.sha256.is_some()
+                && upload.image.is_none()
+                && upload.path == self.path
+                && upload.packaging == self.packaging
+        };
+        let upload = match reviewed.iter().find(is_same) {
+            Some(upload) => upload.clone(),
+            None => cx.cloud().publisher.locate(&self.path, self.packaging).await?,
+        };
+        let Upload { bucket, key, .. } = &upload;
+        let location = match self.shape {
             LocationShape::Map(of_bucket, of_key) => {
                 Value::from_iter([(of_bucket, bucket.as_str()), (of_key, key.as_str())])
             }
-            LocationShape::Url => format!("s3://{bucket}/{key}").into(),
-        });
-        match &mut desired.bound_template.resources[self.resource].properties {
-            Expr::Value(Value::Map(properties)) => drop(properties.insert(self.property.to_owned(), value)),
-            Expr::Map(properties) => drop(properties.insert(self.property.to_owned(), Expr::Value(value))),
-            _ => {}
-        }
+            LocationShape::Url | LocationShape::ImageUri => format!("s3://{bucket}/{key}").into(),
+        };
+        Ok((upload, location))
     }
 
     fn issue(&self, desired: &DesiredState, message: String, hint: Option<String>) -> PlanDiagnostic {
         let id = &desired.bound_template.resources[self.resource].logical_id;
         PlanDiagnostic::error(
-            &["Resources", id, "Properties", self.property],
+            &[&["Resources", id, "Properties"], self.keys].concat(),
             format!("`{id}`: {message}"),
             hint,
         )
@@ -103,13 +167,12 @@ pub(crate) fn package_offline(desired: &mut DesiredState, may_look: bool) -> Vec
             let hint = "a relative path starts at the template's folder".to_owned();
             issues.push(local.issue(desired, format!("{} does not exist", local.path.display()), Some(hint)));
         }
-        local.rewrite(desired, None);
+        local.rewrite(desired, Value::Unknown);
     }
     issues
 }
 
 /// Points each local path at the staging bucket, and lists it for upload. Nothing is uploaded yet.
-/// A path that was `reviewed` keeps its place, so it is deployed as it was then, or not at all.
 pub async fn package(
     cx: &EngineContext,
     desired: &mut DesiredState,
@@ -118,22 +181,15 @@ pub async fn package(
 ) -> Vec<PlanDiagnostic> {
     let mut issues = Vec::new();
     for local in local_paths(desired) {
-        let is_same = |upload: &&Upload| {
-            upload.sha256.is_some() && upload.path == local.path && upload.packaging == local.packaging
+        let located = match policy.api.is_confined {
+            true => Err(Fault::permanent(CONFINED).with_detail("run `aws cloudformation package` first")),
+            false => local.locate(cx, reviewed).await,
         };
-        let located = match reviewed.iter().find(is_same) {
-            _ if policy.api.is_confined => {
-                Err((CONFINED.to_owned(), Some("run `aws cloudformation package` first".to_owned())))
-            }
-            Some(upload) => Ok(upload.clone()),
-            None => (cx.cloud().publisher.locate(&local.path, local.packaging).await)
-                .map_err(|fault| (fault.message, fault.detail)),
-        };
-        local.rewrite(desired, located.as_ref().ok());
+        local.rewrite(desired, located.as_ref().map_or(Value::Unknown, |(_, location)| location.clone()));
         match located {
-            Ok(upload) if desired.uploads.contains(&upload) => {}
-            Ok(upload) => desired.uploads.push(upload),
-            Err((message, hint)) => issues.push(local.issue(desired, message, hint)),
+            Ok((upload, _)) if desired.uploads.contains(&upload) => {}
+            Ok((upload, _)) => desired.uploads.push(upload),
+            Err(fault) => issues.push(local.issue(desired, fault.message, fault.detail)),
         }
     }
     issues

@@ -14,7 +14,8 @@ use crate::context::{ApiErrorCode, Error, Result};
 use crate::planning::capture;
 use crate::planning::guards::{check_capabilities, check_confinement};
 use crate::source::files::is_local;
-use crate::source::package::local_paths;
+use crate::source::offline::LocalAccess;
+use crate::source::package::has_local_paths;
 use crate::source::{Checked, Source};
 
 const MOST_SETS: usize = 1000;
@@ -199,8 +200,10 @@ impl StackSets {
     /// Refuses now what would fail in every account.
     fn check_definition(&self, set: &StackSet) -> Result<()> {
         let source = source_of("template", &set.definition, &Value::Null)?;
-        let Checked { desired, mut findings } =
-            source.check_within(self.cx.catalog.clone(), !self.policy.api.is_confined);
+        let Checked { desired, mut findings } = source.check_within(
+            self.cx.catalog.clone(),
+            LocalAccess { files: !self.policy.api.is_confined, translator: true },
+        );
         // Through the API, what is wrong with a resource fails its instances. A type may be newer than this belay.
         findings.diagnostics.retain(|each| !(self.policy.api.fails_late && each.kind == Kind::Objection));
         let outline = source.outline().unwrap_or_default();
@@ -246,7 +249,7 @@ impl StackSets {
         let reads_files =
             questions.iter().any(|each| matches!(each, Question::Document(path) if is_local(path)))
                 || desired.bound_template.resources.iter().any(|resource| resource.type_name == STACK_TYPE)
-                || !local_paths(&desired).is_empty();
+                || has_local_paths(&desired);
         Ok(reads_files || !check_confinement(&desired, &confined, &*self.cx.catalog).is_empty())
     }
 

@@ -52,11 +52,12 @@ impl Stacks {
     ) -> Result<Vec<Plan>> {
         control.unless_stopped(self.check_all(&order)).await?;
         let mut plans: Vec<Plan> = Vec::new();
-        for StackSource { name, source, region, .. } in order.dependencies.into_iter().chain([order.named]) {
+        for stack in order.dependencies.into_iter().chain([order.named]) {
+            let stacks = Stacks { cx: self.reach(&stack).await? };
+            let (StackSource { name, source, .. }, policy) = (stack, under_roles(policy, &stacks.cx));
             // The earlier plans have not run, so the exports that they would make may be missing.
             let source = if plans.iter().any(|plan| !plan.is_idle) { source.previewing() } else { source };
-            let stacks = Stacks { cx: self.in_region(region.as_deref()) };
-            let planned = control.unless_stopped(stacks.plan(&name, source, policy.clone(), control)).await;
+            let planned = control.unless_stopped(stacks.plan(&name, source, policy, control)).await;
             let (plan, warnings) = planned.map_err(cdk::advise_bootstrap)?;
             reviewer.warn(&warnings);
             plans.push(plan);
@@ -116,20 +117,22 @@ impl Stacks {
         finish_first(&self.cx, &records, policy, reviewer, control).await
     }
 
-    fn in_region(&self, region: Option<&str>) -> EngineContext {
-        region.map_or_else(|| self.cx.clone(), |region| self.cx.in_region(region))
+    /// In the stack's region, and under its assembly's roles.
+    async fn reach(&self, StackSource { region, roles, .. }: &StackSource) -> Result<EngineContext> {
+        roles
+            .assume(&region.as_ref().map_or_else(|| self.cx.clone(), |region| self.cx.in_region(region)))
+            .await
     }
 
     /// Finds what it can before the first stack is touched.
     async fn check_all(&self, DeploymentOrder { dependencies, named }: &DeploymentOrder) -> Result<()> {
-        for StackSource { name, source, account, region, .. } in dependencies.iter().chain([named]) {
-            let cx = self.in_region(region.as_deref());
-            let findings = (!dependencies.is_empty()).then(|| source.check(cx.catalog.clone()).findings);
+        for stack @ StackSource { name, source, account, .. } in dependencies.iter().chain([named]) {
+            let findings = (!dependencies.is_empty()).then(|| source.check(self.cx.catalog.clone()).findings);
             if let Some(findings) = findings.filter(Diagnostics::has_errors) {
                 return Err(Error::Template(Box::new(findings)));
             }
             if let Some(account) = account {
-                locate::require_account(&cx, name, account).await?;
+                locate::require_account(&self.reach(stack).await?, name, account).await?;
             }
         }
         Ok(())
@@ -138,13 +141,14 @@ impl Stacks {
     /// `None` if nothing had to change. What had to be finished first is added to `recovered`.
     async fn deploy_one(
         &self,
-        StackSource { name, source, region, .. }: StackSource,
+        stack: StackSource,
         policy: &OperationPolicy,
         reviewer: &dyn Reviewer,
         recovered: &mut Vec<Report>,
         control: &RunControl,
     ) -> Result<Option<OperationResult>> {
-        let cx = &self.in_region(region.as_deref());
+        let cx = &self.reach(&stack).await?;
+        let (StackSource { name, source, .. }, policy) = (stack, &under_roles(policy, cx));
         let located = control.unless_stopped(planning::prepare(cx, &name, source, control)).await?;
         let sparing = RunControl { withdraws_consent: true, ..control.clone() };
         let mut blocking = recovery::interrupted_sweeps_in(cx, &name)?;
@@ -167,6 +171,13 @@ impl Stacks {
         reviewer.deployed(&deployed);
         Ok(if let Deployed::Ran(report) = deployed { Some(report.verdict) } else { None })
     }
+}
+
+/// The operation records its roles, so that later commands on the stack can assume them too.
+fn under_roles(policy: &OperationPolicy, cx: &EngineContext) -> OperationPolicy {
+    let mut policy = policy.clone();
+    policy.request.assembly_roles.clone_from(&cx.credentials.via);
+    policy
 }
 
 pub(super) async fn finish_first(

@@ -34,7 +34,8 @@ impl Stacks {
 
     /// Runs a plan if its stack is still as it was planned from. `None` if there was nothing to do.
     pub async fn apply(&self, plan: Plan, control: &RunControl) -> Result<Option<Report>> {
-        let (cx, name, protection) = (&self.cx, plan.stack.clone(), plan.protection);
+        let cx = &self.cx.trying(&plan.operation.policy.request.assembly_roles).await;
+        let (name, protection) = (plan.stack.clone(), plan.protection);
         if let Some(home) = plan.desired().and_then(|desired| desired.aws_home.as_ref()) {
             check_home(cx, &name, home, None).await?;
         }

@@ -1,8 +1,10 @@
 //! What a user does with single stacks: deploying, recovering, reading, sweeping, and moving their state.
 
 mod deploy;
+mod export;
 mod handle;
 mod hosts;
+mod migrate;
 mod orphans;
 mod records;
 mod recover;
@@ -10,6 +12,7 @@ mod state;
 mod timeline;
 
 pub use deploy::{Deployed, DeploymentsReport, Reviewer};
+pub use export::ExportedStack;
 pub use handle::Stacks;
 pub use orphans::{Orphans, Sweep};
 pub use records::{Description, Records};

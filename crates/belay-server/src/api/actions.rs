@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 
 use super::fault::{ApiError, Result};
 use super::query::{Input, QueryForm};
-use super::{change_sets, describe, drift, set_requests, sets, stacks, templates};
+use super::{change_sets, describe, drift, events, set_requests, sets, stacks, templates};
 
 pub(super) struct ApiAction {
     pub name: &'static str,
@@ -55,7 +55,8 @@ const ACTIONS: &[ApiAction] = actions! {
     READ GetStackPolicy => describe::policy, ["StackName"];
     READ DescribeStacks => describe::stacks, ["StackName NextToken"];
     READ ListStacks => describe::summaries, ["StackStatusFilter NextToken"];
-    READ DescribeStackEvents => describe::events, ["StackName NextToken"];
+    READ DescribeStackEvents => events::of_stack, ["StackName NextToken"];
+    READ DescribeEvents => events::of_operations, ["StackName ChangeSetName OperationId Filters NextToken"];
     READ DescribeStackResource => describe::resource, ["StackName LogicalResourceId"];
     READ DescribeStackResources => describe::resources, ["StackName LogicalResourceId PhysicalResourceId"];
     READ ListStackResources => describe::resource_summaries, ["StackName NextToken"];

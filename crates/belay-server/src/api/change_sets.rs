@@ -1,7 +1,7 @@
 //! The actions on change sets.
 
 use belay_core::Value;
-use belay_core::plan::{Attribute, ChangeAction, Detail, Explained, Recreation, Trigger};
+use belay_core::plan::{Attribute, ChangeAction, Detail, Explained, KNOWN_LATER, Recreation, Trigger};
 use belay_engine::cloudformation::{ChangeSetKind, ChangeSetRequest, ChangeSetView, CloudFormationApi};
 use belay_template::{Origin, Retention};
 use serde_json::{Value as Json, json};
@@ -14,7 +14,6 @@ use super::shapes::{self, ON_FAILURE, merged, shown, shown_parameters, shown_tag
 use super::stacks::options;
 use super::templates::identifiers;
 
-const UNKNOWN: &str = "{{changeSet:KNOWN_AFTER_APPLY}}";
 const KINDS: &[(&str, ChangeSetKind)] = &[
     ("CREATE", ChangeSetKind::Create),
     ("UPDATE", ChangeSetKind::Update),
@@ -126,15 +125,22 @@ pub(super) async fn describe(api: &CloudFormationApi, input: Input<'_>) -> Resul
         "NextToken": next,
         "Parameters": shown_parameters(&change_set.profile),
         "Tags": unless_empty(shown_tags(&options.tags)),
-        "Capabilities": options.capabilities,
+        "Capabilities": shapes::shown_capabilities(&change_set.capabilities, &change_set.profile),
         "NotificationARNs": options.notification_arns,
-        "RollbackConfiguration": {},
+        "RollbackConfiguration": change_set.rollback_configuration,
         "OnStackFailure": ON_FAILURE.iter().find(|(_, each)| Some(*each) == change_set.request.on_failure).map(|(name, _)| name),
     });
     Ok(merged(summary(api, &view), details))
 }
 
 fn change(change: &Explained, with_values: bool) -> Json {
+    let mut change = change.clone();
+    if let Value::Map(sections) = &mut change.after
+        && let Some(Value::Map(properties)) = sections.get_mut("Properties")
+    {
+        properties.append(&mut change.known_in_part);
+    }
+    let change = &change;
     let replacement = (change.action == ChangeAction::Modify).then(|| change.replacement());
     let disposition = match change.retention {
         Retention::Delete => "Delete",
@@ -143,7 +149,6 @@ fn change(change: &Explained, with_values: bool) -> Json {
     };
     let mut details = Vec::new();
     for each in &change.details {
-        details.push(detail(change, each, with_values));
         let follows_a_successor =
             each.is_static && matches!(each.trigger, Trigger::Origin(Origin::Ref(_) | Origin::Attribute(..)));
         let companion = Detail { trigger: Trigger::Direct, is_static: false, ..each.clone() };
@@ -151,6 +156,7 @@ fn change(change: &Explained, with_values: bool) -> Json {
             let companion = detail(change, &companion, true);
             details.extend((!details.contains(&companion)).then_some(companion));
         }
+        details.push(detail(change, each, with_values));
     }
     let context = |value: &Value| (with_values && !value.is_null()).then(|| shown(&with_placeholders(value)));
     json!({
@@ -211,7 +217,7 @@ fn detail(change: &Explained, detail: &Detail, with_values: bool) -> Json {
 
 fn with_placeholders(value: &Value) -> Value {
     match value {
-        Value::Unknown => UNKNOWN.into(),
+        Value::Unknown => KNOWN_LATER.into(),
         Value::List(items) => Value::List(items.iter().map(with_placeholders).collect()),
         Value::Map(map) => map.iter().map(|(key, value)| (key.as_str(), with_placeholders(value))).collect(),
         other => other.clone(),

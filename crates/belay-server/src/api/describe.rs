@@ -1,10 +1,9 @@
-//! The actions that read stacks, their events, resources and exports.
+//! The actions that read stacks, their resources and exports.
 
 use std::collections::BTreeMap;
 
 use belay_core::model::Status;
 use belay_engine::DriftRecord;
-use belay_engine::cloudformation::StackEvent;
 use belay_engine::cloudformation::{CloudFormationApi, StackResource};
 use belay_engine::{DriftSummary, LeaseState, ListedStack, StackRecord};
 use serde_json::{Value as Json, json};
@@ -13,7 +12,7 @@ use super::fault::{ApiError, Result};
 use super::open_listings::OpenListings;
 use super::paging::Pager;
 use super::query::Input;
-use super::shapes::{merged, shown, shown_parameters, shown_tags, time, unless_empty};
+use super::shapes::{merged, shown, shown_capabilities, shown_parameters, shown_tags, time, unless_empty};
 
 /// CloudFormation words a missing stack in three ways.
 pub(super) const WITH_ID: (&str, &str) = ("with id ", "");
@@ -56,18 +55,22 @@ fn description(api: &CloudFormationApi, listed: &ListedStack) -> Result<Json> {
     let stack = &listed.record.stack;
     let (profile, request) = (&stack.profile, &stack.request);
     // A nested stack's outputs are there for its parent before they commit.
-    let outputs = stack.held.as_ref().map_or(&stack.outputs, |held| &held.outputs).iter().map(|(key, output)| {
+    let committed = if stack.is_deleted() { &stack.last_outputs } else { &stack.outputs };
+    let outputs = stack.held.as_ref().map_or(committed, |held| &held.outputs).iter().map(|(key, output)| {
         let export = (!output.export_name.is_null()).then(|| shown(&output.export_name));
         json!({"OutputKey": key, "OutputValue": shown(&output.value), "Description": output.description, "ExportName": export})
     });
+    let last_operation = (api.operation_type(&listed.record, stack.serial)?)
+        .map(|kind| json!({"OperationType": kind, "OperationId": api.operation_id(stack, stack.serial)}));
     let details = json!({
         "Description": profile.description,
         "Parameters": shown_parameters(profile),
         "Outputs": unless_empty(outputs),
-        "Capabilities": unless_empty(profile.options.capabilities.iter().map(ToString::to_string)),
+        "Capabilities": unless_empty(shown_capabilities(&request.capabilities, profile)),
         "Tags": shown_tags(&profile.options.tags),
         "NotificationARNs": profile.options.notification_arns,
-        "RollbackConfiguration": {},
+        "RollbackConfiguration": request.rollback_configuration,
+        "LastOperations": unless_empty(last_operation),
         "DisableRollback": request.disable_rollback,
         "TimeoutInMinutes": request.timeout_minutes,
         "RoleARN": request.role_arn,
@@ -112,29 +115,6 @@ pub(super) async fn summaries(api: &CloudFormationApi, input: Input<'_>) -> Resu
 
 pub(super) async fn policy(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     Ok(json!({"StackPolicyBody": api.stack_policy(input.required("StackName")?)?}))
-}
-
-pub(super) async fn events(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
-    let record = stack(api, input.required("StackName")?, BRACKETED)?.record;
-    let id = api.id_of(&record.stack);
-    let pager = Pager::new(&input, &[&id])?;
-    let (events, next) = pager.cut(api.events(&record, pager.after, pager.size + 1)?, StackEvent::cursor);
-    let row = |event: StackEvent| {
-        json!({
-            "StackId": id,
-            "StackName": record.stack.name,
-            "EventId": event.id,
-            "LogicalResourceId": event.logical_id,
-            "PhysicalResourceId": event.physical_id,
-            "ResourceType": event.type_name,
-            "Timestamp": time(event.time),
-            "ResourceStatus": event.status,
-            "ResourceStatusReason": event.reason,
-            "ResourceProperties": event.properties,
-            "ClientRequestToken": event.token,
-        })
-    };
-    Ok(json!({"StackEvents": events.into_iter().map(row).collect::<Vec<_>>(), "NextToken": next}))
 }
 
 static RESOURCE_LISTINGS: OpenListings<Rows> = OpenListings::new();

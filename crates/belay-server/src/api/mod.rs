@@ -5,6 +5,7 @@ mod auth;
 mod change_sets;
 mod describe;
 mod drift;
+mod events;
 mod fault;
 mod open_listings;
 mod paging;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use belay_core::Value;
 use belay_core::arn::Arn;
 use belay_core::ids::Timestamp;
-use belay_core::model::{OnFailure, StackSummary};
+use belay_core::model::{Capability, OnFailure, RollbackConfiguration, RollbackTrigger, StackSummary};
 use belay_engine::cloudformation::{CloudFormationApi, StackRequest};
 use belay_template::Template;
 use serde_json::{Value as Json, json};
@@ -15,6 +15,7 @@ use super::query::Input;
 
 const LONGEST_BODY: usize = 51_200;
 const LONGEST_IN_S3: usize = 1 << 20;
+const MOST_TRIGGERS: usize = 5;
 const MOST_TAGS: usize = 50;
 pub(super) const ON_FAILURE: &[(&str, OnFailure)] =
     &[("DO_NOTHING", OnFailure::Keep), ("ROLLBACK", OnFailure::Rollback), ("DELETE", OnFailure::Delete)];
@@ -101,7 +102,7 @@ pub(super) fn tags(input: &Input<'_>) -> Result<Option<BTreeMap<String, String>>
 
 /// `template` is `None` only with `UsePreviousTemplate`.
 pub(super) async fn stack_request(api: &CloudFormationApi, input: &Input<'_>) -> Result<StackRequest> {
-    check_triggers(input)?;
+    let rollback_configuration = rollback_configuration(input)?;
     let template = match (template(api, input).await?, input.flag("UsePreviousTemplate")?) {
         (Some(_), true) => {
             return Err(ApiError::invalid(
@@ -124,14 +125,16 @@ pub(super) async fn stack_request(api: &CloudFormationApi, input: &Input<'_>) ->
         topics,
         role_arn: input.string("RoleARN"),
         capabilities: input.variants("Capabilities")?,
+        rollback_configuration,
         resource_types: input.texts("ResourceTypes")?,
         ..StackRequest::default()
     })
 }
 
-fn check_triggers(input: &Input<'_>) -> Result<()> {
-    let triggers = input.within("RollbackConfiguration").list("RollbackTriggers")?.unwrap_or_default();
-    for trigger in &triggers {
+fn rollback_configuration(input: &Input<'_>) -> Result<RollbackConfiguration> {
+    let input = input.within("RollbackConfiguration");
+    let (listed, mut triggers) = (input.list("RollbackTriggers")?, Vec::new());
+    for trigger in listed.iter().flatten() {
         if !matches!(trigger.required("Type")?, "AWS::CloudWatch::Alarm" | "AWS::CloudWatch::CompositeAlarm")
         {
             return Err(ApiError::invalid("Rollback Trigger Type not supported"));
@@ -139,11 +142,19 @@ fn check_triggers(input: &Input<'_>) -> Result<()> {
         if Arn::parse(trigger.required("Arn")?).is_none_or(|arn| !arn.resource.starts_with("alarm:")) {
             return Err(ApiError::invalid("RelativeId of a Rollback Trigger's ARN is incorrect"));
         }
+        triggers.push(RollbackTrigger {
+            arn: trigger.required("Arn")?.to_owned(),
+            type_name: trigger.required("Type")?.to_owned(),
+        });
     }
-    match triggers.is_empty() {
-        true => Ok(()),
-        false => Err(ApiError::invalid("belay does not support RollbackTriggers: it watches no alarms")),
+    if triggers.len() > MOST_TRIGGERS {
+        return Err(input
+            .violation("RollbackTriggers", &format!("have length less than or equal to {MOST_TRIGGERS}")));
     }
+    Ok(RollbackConfiguration {
+        rollback_triggers: listed.map(|_| triggers),
+        monitoring_time_in_minutes: input.number("MonitoringTimeInMinutes", 0..=180)?,
+    })
 }
 
 pub(super) fn time(time: Timestamp) -> Json {
@@ -185,6 +196,12 @@ pub(super) fn shown_parameters(profile: &StackSummary) -> Json {
     unless_empty(profile.parameters.as_map().into_iter().flatten().map(|(key, value)| {
         json!({"ParameterKey": key, "ParameterValue": shown(value), "ResolvedValue": profile.resolved_parameters.get(key).map(shown)})
     }))
+}
+
+/// Those of the request, if it has kept their order.
+pub(super) fn shown_capabilities(ordered: &[Capability], profile: &StackSummary) -> Vec<String> {
+    let unordered = profile.options.capabilities.iter().filter(|_| ordered.is_empty());
+    ordered.iter().chain(unordered).map(ToString::to_string).collect()
 }
 
 pub(super) fn shown_tags(tags: &BTreeMap<String, String>) -> Vec<Json> {

@@ -38,16 +38,23 @@ pub(super) async fn options(api: &CloudFormationApi, input: &Input<'_>) -> Resul
     })
 }
 
+/// The answer to a call that has begun an operation.
+fn begun(api: &CloudFormationApi, stack_id: String) -> Result<Json> {
+    let operation =
+        api.find(&stack_id)?.map(|found| api.operation_id(&found.record.stack, found.record.stack.serial));
+    Ok(json!({"StackId": stack_id, "OperationId": operation}))
+}
+
 pub(super) async fn create(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let name = shapes::name(&input, "StackName", true)?;
     let (request, options) = (shapes::stack_request(api, &input).await?, options(api, &input).await?);
-    Ok(json!({"StackId": api.create(name, &request, &options).await?}))
+    begun(api, api.create(name, &request, &options).await?)
 }
 
 pub(super) async fn update(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let name = input.required("StackName")?;
     let (request, options) = (shapes::stack_request(api, &input).await?, options(api, &input).await?);
-    Ok(json!({"StackId": api.update(name, &request, &options).await?}))
+    begun(api, api.update(name, &request, &options).await?)
 }
 
 pub(super) async fn delete(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
@@ -77,7 +84,7 @@ pub(super) async fn continue_rollback(api: &CloudFormationApi, input: Input<'_>)
 
 pub(super) async fn roll_back(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {
     let (name, role) = (input.required("StackName")?, input.string("RoleARN"));
-    Ok(json!({"StackId": api.roll_back(name, role.as_ref(), &options(api, &input).await?).await?}))
+    begun(api, api.roll_back(name, role.as_ref(), &options(api, &input).await?).await?)
 }
 
 pub(super) async fn protect(api: &CloudFormationApi, input: Input<'_>) -> Result<Json> {

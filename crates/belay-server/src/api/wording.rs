@@ -21,7 +21,10 @@ pub(super) fn refusal(findings: &Diagnostics) -> String {
         )
     };
     let errors = findings.diagnostics.iter().filter(|diagnostic| diagnostic.is_error());
-    let first = errors.min_by_key(|error| (error.kind == Kind::Objection, is_of_a_value(&error.kind)));
+    let is_of_mappings = |kind: &Kind| matches!(kind, Kind::MappingTooDeep | Kind::MappingTooShallow { .. });
+    let first = errors.min_by_key(|error| {
+        (error.kind == Kind::Objection, is_of_a_value(&error.kind), !is_of_mappings(&error.kind))
+    });
     first.map_or_else(|| format!("{FORMAT}it cannot be deployed"), |first| word(findings, first))
 }
 
@@ -51,9 +54,11 @@ fn all<'a>(findings: &'a Diagnostics, pick: impl Fn(&'a Kind) -> Option<&'a Stri
 }
 
 fn word(findings: &Diagnostics, error: &Diagnostic) -> String {
+    // CloudFormation names the column after a wrong character of JSON.
+    let past = usize::from(error.kind == Kind::MalformedJson);
     let position = findings
         .position(error)
-        .map_or(String::new(), |(line, column)| format!(" (line {line}, column {column})"));
+        .map_or(String::new(), |(line, column)| format!(" (line {line}, column {})", column + past));
     let unresolved = |within: &str| {
         let names = all(findings, |kind| match kind {
             Kind::UndeclaredName { section, name } | Kind::SwitchedOff { section, resource: name }

@@ -50,6 +50,11 @@ impl BindState {
     pub fn new(report: DiagnosticList) -> BindState {
         BindState { report, ..BindState::default() }
     }
+
+    /// Whether anything has been looked up since this was last asked.
+    pub fn take_has_asked(&mut self) -> bool {
+        !std::mem::take(&mut self.questions).is_empty()
+    }
 }
 
 pub(crate) struct Binder<'t> {
@@ -133,6 +138,24 @@ impl<'t> Binder<'t> {
         matches!(self.section, "Resources" | "Outputs") && !self.is_ahead && !self.path.iter().any(is_call)
     }
 
+    /// Whether what is being bound here is part of a JSON document, where a number is no text.
+    pub fn is_in_json(&self) -> bool {
+        let is_call = |step: &&PathStep<'_>| matches!(step, PathStep::Key(key) if key.starts_with("Fn::") && *key != "Fn::If");
+        if let Some(call) = self.path.iter().rfind(is_call) {
+            return matches!(call, PathStep::Key("Fn::ToJsonString"));
+        }
+        let steps = self.path.iter().map(ToString::to_string).filter(|step| step != "Fn::If");
+        let type_name =
+            self.sections.resources.get(self.owner).and_then(|it| it.as_map()?.get("Type")?.text());
+        let properties = type_name.and_then(belay_schema::get).and_then(|schema| schema.property(&[""; 0]));
+        match (Vec::from_iter(steps).split_first(), properties) {
+            (Some((section, path)), Some(properties)) => {
+                section == "Properties" && properties.leads_into_json(path)
+            }
+            _ => false,
+        }
+    }
+
     /// Starts on an entry of a section.
     pub fn enter(&mut self, section: &'static str, owner: &'t str, reach: Reachability) {
         (self.section, self.owner, self.reach) = (section, owner, reach);
@@ -173,16 +196,6 @@ impl<'t> Binder<'t> {
     pub fn failure(&mut self, error: Diagnostic) -> Expr {
         if self.reach == Reachability::Certain {
             self.report.add(error);
-        }
-        Expr::UNKNOWN
-    }
-
-    /// Reports a feature that belay lacks, which matters only where it is reached.
-    pub fn unsupported(&mut self, error: Diagnostic) -> Expr {
-        match self.reach {
-            Reachability::Certain => self.report.add(error),
-            Reachability::IfPresent | Reachability::IfTaken => self.report.add(error.into_warning()),
-            Reachability::Never => {}
         }
         Expr::UNKNOWN
     }

@@ -12,7 +12,7 @@ use crate::syntax::{Data, Entries, MapEntry, Node};
 use crate::value::Value;
 
 /// The functions that binding finishes by itself, by their short tags.
-const FOLDED: [&str; 12] = [
+const FOLDED: [&str; 13] = [
     "Ref",
     "GetAtt",
     "Sub",
@@ -20,6 +20,7 @@ const FOLDED: [&str; 12] = [
     "FindInMap",
     "ImportValue",
     "GetAZs",
+    "GetStackOutput",
     "Length",
     "And",
     "Or",
@@ -45,7 +46,12 @@ impl<'t> Binder<'t> {
                 let members = map.all().iter().filter_map(|entry| self.member(entry)).collect();
                 if has_gap(map) { Expr::UNKNOWN } else { Expr::map(members) }
             }
-            _ => match node.scalar() {
+            _ => match node
+                .decimal()
+                .filter(|_| self.is_in_json())
+                .map(Value::Number)
+                .or_else(|| node.scalar())
+            {
                 Some(value) => self.check_dynamic_references(Expr::Value(value), node),
                 None => self.null(node.span),
             },
@@ -94,6 +100,10 @@ impl<'t> Binder<'t> {
             "Fn::FindInMap" => return self.find_in_map(argument, span),
             "Fn::ImportValue" => self.import_value(argument, span),
             "Fn::GetAZs" => self.get_azs(argument, span),
+            "Fn::GetStackOutput" => self.stack_output(argument, span),
+            "Fn::RefAll" | "Fn::ValueOf" | "Fn::ValueOfAll" if self.section == "Rules" => {
+                self.of_resources(call)
+            }
             "Fn::Length" if !self.allows("Fn::Length", span) => Expr::UNKNOWN,
             "Fn::Length" => self.length(argument, span),
             "Fn::ToJsonString" if !self.allows("Fn::ToJsonString", span) => Expr::UNKNOWN,
@@ -121,16 +131,14 @@ impl<'t> Binder<'t> {
     }
 
     fn refuse_function(&mut self, name: &str, span: Span) -> Expr {
-        if matches!(name, "Fn::RefAll" | "Fn::ValueOf" | "Fn::ValueOfAll") {
-            let error = Diagnostic::unsupported(&format!("`{name}`"), "remove the assertion that uses it");
-            return self.unsupported(error.at(span));
-        }
         let tag = name.strip_prefix("Fn::").unwrap_or(name);
         let error = if matches!(tag, "And" | "Or" | "Not" | "Equals") {
             Diagnostic::error(format!("`{name}` can be used only as a condition"))
                 .with_hint("declare it under `Conditions`, and choose a value with `Fn::If`")
         } else if matches!(tag, "Contains" | "EachMemberEquals" | "EachMemberIn") {
             Diagnostic::error(format!("`{name}` can be used only as a test under `Rules`"))
+        } else if matches!(tag, "RefAll" | "ValueOf" | "ValueOfAll") {
+            Diagnostic::error(format!("`{name}` can be used only under `Rules`"))
         } else {
             let others = Function::ALL.map(Function::name);
             let tags = FOLDED.into_iter().chain(others.map(|name| name.trim_start_matches("Fn::")));

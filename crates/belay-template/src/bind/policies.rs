@@ -1,7 +1,6 @@
 //! The policies that stand beside a resource's properties.
 
 use super::binder::{Binder, PathStep};
-use super::expressions::as_call;
 use crate::bound_template::Retention;
 use crate::diagnostic::{Diagnostic, Span};
 use crate::expr::Expr;
@@ -75,11 +74,6 @@ impl<'t> Binder<'t> {
     /// `None` if none is given, or it is not known.
     pub(super) fn retention(&mut self, keys: &'t Entries, key: &'static str) -> Option<Retention> {
         let node = keys.get(key)?;
-        if as_call(node).is_some()
-            && !self.allows("a function in `DeletionPolicy` or `UpdateReplacePolicy`", node.span)
-        {
-            return None;
-        }
         let value =
             self.under(PathStep::Key(key), |binder| binder.early_scalar(node, &format!("`{key}`")))?;
         let text = value.expose_text()?;

@@ -1,6 +1,6 @@
 //! Binds the resources, and puts them in dependency order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
 use super::binder::{Binder, PathStep, Reachability};
@@ -17,7 +17,8 @@ use crate::quoted::clip;
 use crate::syntax::{Entries, MapEntry, Node};
 use crate::value::Value;
 
-const KEYS: [&str; 9] = [
+/// CloudFormation takes the last two, and does nothing with them.
+const KEYS: [&str; 11] = [
     "Type",
     "Properties",
     "Condition",
@@ -27,6 +28,8 @@ const KEYS: [&str; 9] = [
     "UpdateReplacePolicy",
     "CreationPolicy",
     "UpdatePolicy",
+    "Description",
+    "Version",
 ];
 
 type Origins = BTreeMap<String, Vec<Origin>>;
@@ -90,7 +93,9 @@ impl<'t> Binder<'t> {
             self.under(PathStep::Key("Properties"), |binder| binder.properties(node, &mut origins))
         });
         let metadata = keys.entry("Metadata").filter(|entry| !entry.value.is_null());
+        self.origins.clear();
         let metadata = metadata.and_then(|entry| self.value_of(entry)).unwrap_or_default();
+        let metadata_origins = BTreeSet::from_iter(take(&mut self.origins)).into_iter().collect();
         let deletion_policy = self.retention(keys, "DeletionPolicy");
         let update_replace_policy = self.retention(keys, "UpdateReplacePolicy");
         let creation_policy = self.policy(keys, "CreationPolicy", policies::CREATION);
@@ -125,6 +130,8 @@ impl<'t> Binder<'t> {
             creation_policy,
             update_policy,
             origins,
+            metadata_origins,
+            substituted: substituted(keys),
         })
     }
 
@@ -166,4 +173,21 @@ impl<'t> Binder<'t> {
         }
         Some((name, value))
     }
+}
+
+fn substituted(resource: &Entries) -> Vec<String> {
+    fn has_plain_sub(node: &Node) -> bool {
+        let is_plain = |entry: &MapEntry| &*entry.key == "Fn::Sub" && entry.value.source_text().is_some();
+        match (node.as_map(), node.as_list()) {
+            (Some(map), _) => map.all().iter().any(|entry| is_plain(entry) || has_plain_sub(&entry.value)),
+            (_, items) => items.unwrap_or_default().iter().any(has_plain_sub),
+        }
+    }
+    let properties = resource.get("Properties").and_then(Node::as_map).unwrap_or(Entries::EMPTY);
+    properties
+        .all()
+        .iter()
+        .filter(|entry| has_plain_sub(&entry.value))
+        .map(|entry| entry.key.to_string())
+        .collect()
 }

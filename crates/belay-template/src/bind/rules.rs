@@ -14,7 +14,8 @@ impl<'t> Binder<'t> {
     pub(super) fn check_rules(&mut self) {
         for rule in self.sections.rules.all().iter().filter(|entry| is_declaration(entry)) {
             self.enter("Rules", &rule.key, Reachability::Certain);
-            let Some(keys) = self.rule_keys(&rule.value, "a rule", &["RuleCondition", "Assertions"]) else {
+            let Some(keys) = self.rule_keys(&rule.value, "a rule", &["RuleCondition", "Assertions"], true)
+            else {
                 continue;
             };
             let Some(assertions) = keys.get("Assertions").and_then(Node::as_list) else {
@@ -32,17 +33,24 @@ impl<'t> Binder<'t> {
     }
 
     /// `None` if a transform has yet to give some of them.
-    fn rule_keys(&mut self, node: &'t Node, owner: &str, known: &[&str]) -> Option<&'t Entries> {
+    fn rule_keys(
+        &mut self,
+        node: &'t Node,
+        owner: &str,
+        known: &[&str],
+        is_strict: bool,
+    ) -> Option<&'t Entries> {
         let keys = Some(node.as_map().unwrap_or(Entries::EMPTY)).filter(|keys| !has_gap(keys))?;
         for entry in keys.all().iter().filter(|entry| !known.contains(&&*entry.key)) {
             let error = self.report.unknown_key(&entry.key, entry.key_span, owner, known);
-            self.report.add(error);
+            self.report.add(if is_strict { error } else { error.into_warning() });
         }
         Some(keys)
     }
 
     fn assert(&mut self, assertion: &'t Node) {
-        let Some(keys) = self.rule_keys(assertion, "an assertion", &["Assert", "AssertDescription"]) else {
+        let Some(keys) = self.rule_keys(assertion, "an assertion", &["Assert", "AssertDescription"], false)
+        else {
             return;
         };
         let Some(test) = keys.entry("Assert") else {

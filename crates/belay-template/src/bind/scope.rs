@@ -31,6 +31,11 @@ impl<'a> EarlyBinder<'a> {
         *self = EarlyBinder::new(source, self.arguments);
     }
 
+    /// Each parameter, with what `Ref` gives for it.
+    pub fn parameters(&self) -> impl Iterator<Item = (&str, &Value)> {
+        Sections::of(&self.source.root).parameters.keys().zip(&self.parameters)
+    }
+
     /// `None` if the condition is unknown, or `name` names none.
     pub fn condition(&self, name: &Node) -> Option<bool> {
         self.conditions[Sections::of(&self.source.root).conditions.position(name.source_text()?)?]

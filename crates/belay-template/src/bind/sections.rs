@@ -95,6 +95,9 @@ fn section_fault(entry: &MapEntry, report: &mut DiagnosticList) -> Option<Diagno
         "Description" if value.text().is_none() => must_be("a string"),
         "AWSTemplateFormatVersion" | "Description" => None,
         "Hooks" => Some(Diagnostic::unsupported("`Hooks`", "remove the section")),
+        "Resources" if value.as_map().is_none() => {
+            must_be("a map").map(|error| error.of(Kind::ResourceNotAMap { resource: String::new() }))
+        }
         _ if value.as_map().is_none() => must_be("a map"),
         _ => None,
     }

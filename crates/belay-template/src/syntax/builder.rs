@@ -168,10 +168,11 @@ impl Builder {
                 _ => own.push(entry),
             }
         }
-        let own = Entries::new(own);
-        for repeat in own.repeats() {
-            if let Some(first) = own.entry(&repeat.key) {
-                self.report.add(duplicate(first, repeat));
+        let own = Entries::new(own).with_last_of_each();
+        for earlier in own.repeats() {
+            if let Some(last) = own.entry(&earlier.key) {
+                let warning = duplicate(earlier, last).into_warning();
+                self.report.add(warning.with_hint("the last one counts; remove or rename the other"));
             }
         }
         let Some(merge) = merge else { return own };
@@ -192,6 +193,6 @@ fn duplicate(first: &MapEntry, repeat: &MapEntry) -> Diagnostic {
     Diagnostic::error(format!("duplicate key {}", Quoted(&repeat.key)))
         .of(Kind::DuplicateKey { key: clip(&repeat.key).into() })
         .at(repeat.key_span)
-        .and(first.key_span, "first given here")
+        .and(first.key_span, "also given here")
         .with_hint("remove or rename one of the two")
 }

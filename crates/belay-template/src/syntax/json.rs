@@ -1,4 +1,4 @@
-//! Strict JSON. Tokens go straight to the builder, so its limits apply before memory is spent.
+//! JSON, with the trailing commas that CloudFormation takes. Tokens go straight to the builder, so its limits apply before memory is spent.
 
 use jsonc_parser::tokens::Token;
 use jsonc_parser::{Scanner, ScannerOptions};
@@ -88,11 +88,7 @@ impl JsonReader<'_> {
             }
             self.value()?;
             if self.token == Some(Token::Comma) {
-                let comma = self.span;
                 self.advance()?;
-                if self.token == closer {
-                    return Err(malformed("a comma cannot follow the last item", comma));
-                }
             } else if self.token != closer {
                 return Err(self.expected(if is_map { "`,` or `}`" } else { "`,` or `]`" }));
             }

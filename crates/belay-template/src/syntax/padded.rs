@@ -2,7 +2,7 @@
 //!
 //! Older parsers let the inside of brackets or quotes start in any column, and templates rely on it:
 //! the `]]` that ends a long `!Join` often stands right under its key. Leading spaces mean nothing
-//! there, so adding some changes no value.
+//! there, so adding some changes no value. They also take a lone `-` in brackets for text.
 
 use std::borrow::Cow;
 
@@ -15,17 +15,32 @@ pub(super) struct Padded<'a> {
     pads: Vec<usize>,
     /// Where `text` starts in the user's.
     offset: usize,
+    /// Where in the user's text a lone `-` was hidden from the parser.
+    pub dashes: Vec<usize>,
 }
 
 impl<'a> Padded<'a> {
     pub fn new(text: &'a str, offset: usize) -> Padded<'a> {
-        Padded { text: Cow::Borrowed(text), pads: Vec::new(), offset }
+        Padded { text: Cow::Borrowed(text), pads: Vec::new(), offset, dashes: Vec::new() }
     }
 
     pub fn original(&self, position: usize) -> usize {
         let before = &self.pads[..self.pads.partition_point(|&pad| pad < position)];
         let unreached = before.last().map_or(0, |last| (last + WIDTH).saturating_sub(position));
         self.offset + position + unreached - before.len() * WIDTH
+    }
+
+    /// Hides a `-` at `position`, or just before it, that is a whole item in brackets. Says whether there is one.
+    pub fn hide_dash(&mut self, position: usize) -> bool {
+        let is_item = |&at: &usize| {
+            self.text.get(at..=at) == Some("-")
+                && self.text[..at].trim_end().ends_with(['[', ','])
+                && self.text[at + 1..].trim_start().starts_with([',', ']'])
+        };
+        let Some(at) = (position.saturating_sub(2)..=position).find(is_item) else { return false };
+        self.dashes.push(self.original(at));
+        self.text.to_mut().replace_range(at..=at, "_");
+        true
     }
 
     /// Pads the line that holds `position`, and says whether that changed anything.

@@ -70,6 +70,22 @@ impl Entries {
         Entries { entries, unique, index: if unique > SCANNED { index } else { Vec::new() } }
     }
 
+    /// Lets the last entry of each key count, in the place of the first.
+    pub fn with_last_of_each(mut self) -> Entries {
+        for repeat in self.unique..self.entries.len() {
+            if let Some(position) = self.position(&self.entries[repeat].key) {
+                self.entries.swap(position, repeat);
+            }
+        }
+        self
+    }
+
+    /// The entry of this name, or else the one that a transform made it from, as `Api` for `ApiRole`.
+    pub fn origin_of(&self, name: &str) -> Option<&MapEntry> {
+        let starts = (1..=name.len().min(255)).rev().filter_map(|length| name.get(..length));
+        starts.into_iter().find_map(|start| self.entry(start))
+    }
+
     pub fn all(&self) -> &[MapEntry] {
         &self.entries[..self.unique]
     }
@@ -177,6 +193,13 @@ impl Node {
             Data::Map(map) => map.all().iter().map(|entry| (&*entry.key, entry.value.to_json())).collect(),
             _ => self.scalar().unwrap_or_default().expose(),
         }
+    }
+
+    /// The number that an unquoted decimal with trailing zeros stands for, such as `19.90`.
+    pub fn decimal(&self) -> Option<serde_json::Number> {
+        let Data::Plain(text) = &self.data else { return None };
+        let (whole, fraction) = text.split_once('.').filter(|(_, fraction)| fraction.ends_with('0'))?;
+        number(&format!("{whole}.{:0<1}", fraction.trim_end_matches('0')))
     }
 
     pub fn scalar(&self) -> Option<Value> {

@@ -22,6 +22,10 @@ pub(super) fn read(text: &str, offset: usize, builder: &mut Builder) -> BuildRes
         let span = Span { start: padded.original(position), end: padded.original(end) };
         let error = malformed(cause.info(), &padded.text, position, span);
         reread += padded.text.len();
+        if reread <= MAX_REREAD && padded.hide_dash(position) {
+            *builder = Builder::default();
+            continue;
+        }
         let is_repaired = reread <= MAX_REREAD
             && match cause.info() {
                 "invalid indentation" | "invalid indentation in flow construct" => padded.pad_line(position),
@@ -66,7 +70,8 @@ fn read_events(padded: &Padded<'_>, builder: &mut Builder) -> Result<Option<Yaml
         match event {
             Event::Scalar(text, style, anchor, tag) => {
                 let marks = marks(anchor, tag.as_deref(), span, builder);
-                let data = scalar(text, style, tag.as_deref());
+                let is_dash = text == "_" && padded.dashes.contains(&span.start);
+                let data = scalar(if is_dash { "-".into() } else { text }, style, tag.as_deref());
                 if let Data::Plain(text) = &data
                     && let Some(warning) = leading_zero(text)
                 {

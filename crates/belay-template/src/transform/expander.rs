@@ -10,6 +10,12 @@ pub(super) struct Expander<'a, 'f> {
     pub scope: EarlyBinder<'a>,
     pub budget: ExpansionBudget,
     pub findings: &'f mut BindState,
+    /// `AWS::LanguageExtensions` comes after a macro, so loops stay as they are for now.
+    pub defers_loops: bool,
+    /// A macro is yet to get the whole template, and may switch on what is off now.
+    pub feeds_macro: bool,
+    /// What is being expanded came from a macro, and may call none.
+    pub is_in_answer: bool,
 }
 
 impl Expander<'_, '_> {

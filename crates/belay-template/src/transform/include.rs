@@ -86,7 +86,7 @@ fn relocate(node: &Node, span: Span, budget: &mut ExpansionBudget) -> Option<Nod
     })
 }
 
-fn depth(node: &Node) -> usize {
+pub(super) fn depth(node: &Node) -> usize {
     match &node.data {
         Data::List(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
         Data::Map(map) => 1 + map.all().iter().map(|entry| depth(&entry.value)).max().unwrap_or(0),

@@ -3,12 +3,15 @@
 //! 1. What cannot be expanded, for a fault or for want of a value, keeps its key as a *gap*.
 //! 2. Every fault of a gap is reported here. Binding takes a gap as unknown, and reports no error that
 //!    filling the gap might fix.
+//! 3. What a macro has yet to be given is left out, since only its answer is judged.
 
 mod budget;
 mod calls;
 mod expander;
 mod for_each;
+mod graft;
 mod include;
+mod macros;
 mod processed;
 mod walk;
 
@@ -37,25 +40,29 @@ pub(crate) fn expand<'a>(
         return None;
     }
     let scope = EarlyBinder::new(source.clone(), arguments);
-    let mut expander =
-        Expander { source: source.clone(), scope, budget: ExpansionBudget::default(), findings };
-    expander.top_level(root);
-    // Loops and locations may read mappings and conditions, so those go first.
-    let first = ["Mappings", "Conditions"];
-    for section in first.into_iter().chain(SECTIONS.into_iter().filter(|section| !first.contains(section))) {
-        expander.section(section);
-    }
+    let (budget, source) = (ExpansionBudget::default(), source.clone());
+    let mut expander = Expander {
+        source,
+        scope,
+        budget,
+        findings,
+        defers_loops: false,
+        feeds_macro: false,
+        is_in_answer: false,
+    };
+    expander.run(root);
     expander.limit_resources();
     Some(expander.source)
 }
 
 impl Expander<'_, '_> {
-    fn top_level(&mut self, root: &Entries) {
-        let (calls, mut sections): (Vec<MapEntry>, Vec<MapEntry>) =
+    /// The snippets go first, and then the top-level list in its order. Only the transforms before its
+    /// first macro are in force for the snippets.
+    fn run(&mut self, root: &Entries) {
+        let (calls, sections): (Vec<MapEntry>, Vec<MapEntry>) =
             root.all().iter().cloned().partition(|entry| &*entry.key == "Transform" || is_gap(&entry.key));
-        let place =
-            TreePosition { section: "Transform", depth: 1, reach: Reachability::Certain, is_included: false };
-        let mut includes = Vec::new();
+        self.source.root = Arc::new(Entries::new(sections));
+        let mut transforms = Vec::new();
         for entry in calls.iter().filter(|entry| !entry.value.is_empty() || is_gap(&entry.key)) {
             if entry.key.starts_with(FOR_EACH) {
                 self.misplaced_loop(entry);
@@ -63,23 +70,55 @@ impl Expander<'_, '_> {
             }
             for call in entry.value.one_or_many() {
                 match calls::read(call, entry, &mut self.findings.report) {
-                    Some(Transform::LanguageExtensions) => self.source.has_extensions = true,
-                    Some(Transform::Include(location)) => includes.push((location, entry)),
+                    Some(transform) => transforms.push((transform, entry)),
                     None => self.source.is_open = true,
                 }
             }
         }
+        let mut rest = &transforms[..];
+        loop {
+            let next = rest.iter().position(|(transform, _)| matches!(transform, Transform::Macro(_)));
+            let (own, later) = rest.split_at(next.unwrap_or(rest.len()));
+            self.defers_loops = later.iter().any(|(it, _)| matches!(it, Transform::LanguageExtensions));
+            self.feeds_macro = next.is_some();
+            self.apply(own);
+            let Some(((Transform::Macro(call), _), later)) = later.split_first() else { return };
+            if !self.whole_template(call) {
+                return self.keep_only_parameters();
+            }
+            (rest, self.is_in_answer) = (later, true);
+        }
+    }
+
+    /// Applies the transforms that are belay's own, and expands every section.
+    fn apply(&mut self, transforms: &[(Transform<'_>, &MapEntry)]) {
+        let place =
+            TreePosition { section: "Transform", depth: 1, reach: Reachability::Certain, is_included: false };
+        self.source.has_extensions |=
+            transforms.iter().any(|(it, _)| matches!(it, Transform::LanguageExtensions));
         self.scope.reread(self.source.clone());
-        for (location, entry) in includes {
+        let mut sections = self.source.root.all().to_vec();
+        for (transform, entry) in transforms {
+            let Transform::Include(location) = transform else { continue };
             match self.document(location, entry, place) {
                 Some(document) => self.add_sections(&mut sections, &document),
                 None => self.source.is_open = true,
             }
         }
         self.source.root = Arc::new(Entries::new(sections));
+        // Loops and locations may read mappings and conditions, so those go first.
+        let first = ["Mappings", "Conditions"];
+        let others = SECTIONS.into_iter().chain(["Globals"]).filter(|section| !first.contains(section));
+        first.into_iter().chain(others).for_each(|section| self.section(section));
     }
 
-    /// A section that both have gets the entries of both.
+    fn keep_only_parameters(&mut self) {
+        let parameters = self.source.root.entry("Parameters").cloned();
+        self.source.root = Arc::new(Entries::new(Vec::from_iter(parameters)));
+        self.source.is_open = true;
+    }
+
+    /// A section that both have gets the entries of both, and the document's win.
     fn add_sections(&mut self, sections: &mut Vec<MapEntry>, document: &Node) {
         let Some(added) = document.as_map() else {
             self.source.is_open = true;
@@ -97,7 +136,8 @@ impl Expander<'_, '_> {
                 Some(own) if own.value.is_empty() => own.value = entry.value.clone(),
                 Some(own) => match (own.value.as_map(), entry.value.as_map()) {
                     (Some(old), Some(new)) => {
-                        own.value = Node::map(self.merge([old.all(), new.all()].concat()), own.value.span);
+                        let entries = Entries::new([old.all(), new.all()].concat()).with_last_of_each();
+                        own.value = Node::map(entries, own.value.span);
                     }
                     _ => self.findings.report.add(walk::collision(own, entry)),
                 },

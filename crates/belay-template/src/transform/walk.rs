@@ -30,6 +30,7 @@ impl Expander<'_, '_> {
             }
             Data::Map(map) => {
                 if place.depth == 3
+                    && !self.feeds_macro
                     && matches!(place.section, "Resources" | "Outputs")
                     && let Some(name) = map.get("Condition")
                 {
@@ -43,37 +44,34 @@ impl Expander<'_, '_> {
 
     fn map(&mut self, map: &Entries, node: &Node, place: TreePosition) -> Node {
         let mut entries = Vec::new();
-        for entry in map.all() {
+        for entry in map.all().iter().filter(|entry| &*entry.key != TRANSFORM) {
             if !is_gap(&entry.key) {
                 entries.push(MapEntry { value: self.value(entry, place.inside()), ..entry.clone() });
                 continue;
             }
-            let parts = if &*entry.key == TRANSFORM {
-                self.snippets(entry, place)
-            } else {
-                self.for_each(entry, place)
-            };
-            match parts.as_deref() {
-                Some([only]) if map.all().len() == 1 => return only.clone(),
-                Some(parts) if parts.iter().all(|part| part.as_map().is_some()) => {
-                    entries.extend(parts.iter().filter_map(Node::as_map).flat_map(Entries::all).cloned());
-                }
-                Some(_) => {
-                    self.fault(include::not_a_map(), entry.key_span);
-                    entries.push(entry.clone());
+            let is_due = self.source.has_extensions || !self.defers_loops;
+            match is_due.then(|| self.for_each(entry, place)).flatten() {
+                Some(copies) => {
+                    entries.extend(copies.iter().filter_map(Node::as_map).flat_map(Entries::all).cloned());
                 }
                 None => entries.push(entry.clone()),
             }
         }
-        Node::map(self.merge(entries), node.span)
+        let own = Node::map(self.merge(entries), node.span);
+        match map.entry(TRANSFORM) {
+            Some(entry) => self.snippets(entry, own, place),
+            None => own,
+        }
     }
 
     fn value(&mut self, entry: &MapEntry, place: TreePosition) -> Node {
         let ("Fn::If", Some([name, if_true, if_false])) = (&*entry.key, entry.value.as_list()) else {
             return self.node(&entry.value, place);
         };
-        let truth = self.scope.condition(name);
-        let branch = |truth| place.inside().guarded(truth, Reachability::IfTaken);
+        let (truth, feeds_macro) = (self.scope.condition(name), self.feeds_macro);
+        let branch = |truth: Option<bool>| {
+            place.inside().guarded(feeds_macro.then_some(true).or(truth), Reachability::IfTaken)
+        };
         let items = [
             self.node(name, place.inside()),
             self.node(if_true, branch(truth)),
@@ -82,21 +80,51 @@ impl Expander<'_, '_> {
         Node::list(items, entry.value.span)
     }
 
-    /// What each transform of an `Fn::Transform` gives.
-    fn snippets(&mut self, entry: &MapEntry, place: TreePosition) -> Option<Vec<Node>> {
-        let snippet = |call| match calls::read(call, entry, &mut self.findings.report)? {
-            Transform::Include(location) => {
-                let document = self.document(location, entry, place)?;
-                Some(self.node(&document, TreePosition { is_included: true, ..place }))
-            }
-            Transform::LanguageExtensions => None,
+    /// What the transforms of an `Fn::Transform` make of the map that holds it, each of the last one's result.
+    fn snippets(&mut self, entry: &MapEntry, mut fragment: Node, place: TreePosition) -> Node {
+        let gap = |beside: &[MapEntry], span| {
+            Node::map(Entries::new([beside, std::slice::from_ref(entry)].concat()), span)
         };
-        // Every transform is tried even if one fails, so that all their lookups are made in one round.
-        let snippets: Vec<Option<Node>> = entry.value.one_or_many().iter().map(snippet).collect();
-        snippets.into_iter().collect()
+        let mut is_whole = true;
+        // Every include is tried even if one fails, so that all their lookups are made in one round.
+        for call in entry.value.one_or_many() {
+            let result = match calls::read(call, entry, &mut self.findings.report) {
+                Some(Transform::Include(location)) => self.included(location, entry, &fragment, place),
+                Some(Transform::Macro(call)) => {
+                    match is_whole.then(|| self.snippet(&call, &fragment, place)).flatten() {
+                        None => return gap(&[], fragment.span),
+                        answer => answer,
+                    }
+                }
+                Some(Transform::LanguageExtensions) | None => None,
+            };
+            is_whole &= result.is_some();
+            fragment = result.unwrap_or(fragment);
+        }
+        if is_whole { fragment } else { gap(fragment.as_map().map_or(&[], Entries::all), fragment.span) }
     }
 
-    pub(super) fn merge(&mut self, entries: Vec<MapEntry>) -> Entries {
+    /// `fragment` with the document's entries, which win over its own.
+    fn included(
+        &mut self,
+        location: &Node,
+        entry: &MapEntry,
+        fragment: &Node,
+        place: TreePosition,
+    ) -> Option<Node> {
+        let document = self.document(location, entry, place)?;
+        let document = self.node(&document, TreePosition { is_included: true, ..place });
+        if fragment.is_empty() {
+            return Some(document);
+        }
+        let Some((own, added)) = fragment.as_map().zip(document.as_map()) else {
+            self.fault(include::not_a_map(), entry.key_span);
+            return None;
+        };
+        Some(Node::map(Entries::new([own.all(), added.all()].concat()).with_last_of_each(), fragment.span))
+    }
+
+    fn merge(&mut self, entries: Vec<MapEntry>) -> Entries {
         let merged = Entries::new(entries);
         for repeat in merged.repeats().iter().filter(|repeat| !is_gap(&repeat.key)) {
             if let Some(first) = merged.entry(&repeat.key) {

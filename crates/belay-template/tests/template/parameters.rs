@@ -91,10 +91,12 @@ fn every_form_of_parameters_file_gives_the_same_values() {
         r#"["Id=0123", "List=a,1.50", "Tags=x=yes"]"#,
         r#"{"Parameters": {"Id": "0123", "List": "a,1.50", "Tags": "x=yes"}, "Tags": {}}"#,
         "Id: 0123\nList: [a, 1.50]\nTags: x=yes",
+        "\u{FEFF}# ids\r\nId=0123\r\n\r\nList=\"a,1.50\"\r\nTags=x=yes\r\n",
+        "template-file-path: app.yaml\nparameters: {Id: '0123', List: 'a,1.50', Tags: x=yes}\ntags: {a: b}",
     ] {
-        assert_eq!(parse_parameters(text), Ok(expected.clone().into()), "{text}");
+        assert_eq!(parse_parameters(text).unwrap().values, expected.clone().into(), "{text}");
     }
-    assert_eq!(parse_parameters("Flag: yes").unwrap()["Flag"], "yes");
+    assert_eq!(parse_parameters("Flag: yes").unwrap().values["Flag"], "yes");
 }
 
 #[test]
@@ -103,16 +105,15 @@ fn a_faulty_parameters_file_is_refused_without_quoting_values() {
         ("[A=hunter2, A=hunter3]", "given twice"),
         ("A: hunter2\nA: hunter3", "duplicate key"),
         ("[hunter2]", "`Key=Value`"),
-        ("A=hunter2", "a map or a list"),
+        ("hunter2", "a map or a list"),
+        ("A=b\nhunter2", "not `KEY=VALUE`"),
         ("A: {b: hunter2}", "must be a string"),
         ("[{ParameterKey: A}]", "no `ParameterValue`"),
         ("[{ParameterKey: A, ParameterValue: a,hunter2}]", "unknown key"),
-        ("[{ParameterKey: A, UsePreviousValue: true}]", "`UsePreviousValue`"),
-        ("{Parameters: {}, Tags: {a: hunter2}}", "`Tags`"),
-        ("{Parameters: {}, StackPolicy: {Statement: [a]}}", "`StackPolicy`"),
+        ("{Parameters: {}, Tags: {a: {b: hunter2}}}", "a map of strings"),
         ("A: !!hunter2 b", "tag"),
     ] {
-        let errors = format!("{:?}", parse_parameters(text).unwrap_err());
+        let errors = format!("{:?}", parse_parameters(text).err().expect(text));
         assert!(errors.contains(words) && !errors.contains("hunter"), "{errors}");
     }
 }

@@ -57,6 +57,8 @@ pub struct Properties {
     pub tags: BTreeMap<String, String>,
     pub notification_arns: Option<Vec<String>>,
     pub termination_protection: Option<bool>,
+    pub assume_role_arn: Option<String>,
+    pub cloud_formation_execution_role_arn: Option<String>,
     /// Of an asset manifest.
     pub file: Option<PathBuf>,
     /// Of a nested assembly.

@@ -9,6 +9,7 @@ use belay_template::{Diagnostic, Kind};
 
 use super::assets;
 use super::manifest::{self, Annotation, Artifact, Metadata, damaged};
+use super::roles::AssemblyRoles;
 use crate::source::files;
 
 pub struct AssemblyStack {
@@ -72,6 +73,14 @@ impl AssemblyStack {
 
     pub fn is_protected(&self) -> Option<bool> {
         self.artifact.properties.termination_protection
+    }
+
+    pub fn roles(&self) -> AssemblyRoles {
+        let properties = &self.artifact.properties;
+        AssemblyRoles {
+            deploy: properties.assume_role_arn.clone(),
+            execution: properties.cloud_formation_execution_role_arn.clone(),
+        }
     }
 
     /// Its template, with all that the assembly says of it.
