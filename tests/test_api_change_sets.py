@@ -200,7 +200,7 @@ def test_each_change_names_its_cause(api, cloud):
     assert shown == ["/Properties/DelaySeconds", "0", "5", "Modify"]
     after = json.loads(valued["New"]["AfterContext"])["Properties"]
     assert (after["Value"], after["Description"]) == (
-        UNKNOWN,
+        f"at {UNKNOWN}",
         "arn:aws:sqs:us-east-1:123456789012:steady",
     )
     assert json.loads(valued["Old"]["BeforeContext"])["Properties"]["Value"] == UNKNOWN

@@ -101,6 +101,7 @@ def test_events_and_rows_have_their_fields(api):
     event = api.events()[-1]
     assert re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", event.pop("EventId"))
     assert event.pop("Timestamp")
+    assert event.pop("OperationId") == stack["LastOperations"][0]["OperationId"]
     assert event == {
         "StackId": stack["StackId"],
         "StackName": "app",

@@ -29,7 +29,7 @@ def unresolved(name, section="Resources"):
 
 
 TEMPLATES = [
-    ('{"Resources": }', f"{FORMAT}JSON not well-formed. (line 1, column 15)"),
+    ('{"Resources": }', f"{FORMAT}JSON not well-formed. (line 1, column 16)"),
     ("a: [b", f"{FORMAT}YAML not well-formed."),
     ("words", f"{FORMAT}unsupported structure."),
     ({"Resources": {}}, f"{FORMAT}At least one Resources member must be defined."),
@@ -209,7 +209,6 @@ def test_a_call_that_cannot_be_done_says_why(api, cloud):
             triggered(Arn="arn:aws:cloudwatch:us-east-1:1:x"),
             "RelativeId of a Rollback Trigger's ARN is incorrect",
         ),
-        ("update_stack", triggered(), "belay does not support RollbackTriggers"),
         (
             "delete_stack",
             app | {"DeploymentConfig": {"Mode": "EXPRESS"}},

@@ -90,6 +90,7 @@ def test_a_description_has_only_the_fields_that_apply(api, cloud):
         r"arn:aws:cloudformation:us-east-1:123456789012:stack/app/[\w-]{36}", stack.pop("StackId")
     )
     assert stack.pop("CreationTime")
+    assert [it["OperationType"] for it in stack.pop("LastOperations")] == ["CREATE_STACK"]
     assert stack == {
         "StackName": "app",
         "StackStatus": "CREATE_COMPLETE",

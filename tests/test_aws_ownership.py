@@ -241,12 +241,6 @@ def test_an_option_for_the_delete_reaches_the_service(
     assert (deletes, front.control.operations()) == ([sent], ["CREATE"])
 
 
-def test_an_option_for_the_delete_that_cannot_reach_it_is_refused_by_name(belay, front):
-    agent = resource("AWS::Bedrock::Agent", AgentName="a", SkipResourceInUseCheckOnDelete=True)
-    belay.deploy({"It": agent}, code=1).says("cannot honour `SkipResourceInUseCheckOnDelete`")
-    assert front.control.requests == []
-
-
 def test_empty_on_delete_takes_a_repositorys_images_along(belay, cloud):
     belay.deploy({"It": resource("AWS::ECR::Repository", RepositoryName="r", EmptyOnDelete=True)})
     manifest = {"schemaVersion": 2, "mediaType": "application/vnd.oci.image.manifest.v1+json"}

@@ -302,12 +302,8 @@ def test_cloud_control_is_used_only_while_a_property_needs_it(belay, cloud, cont
 
 
 def test_what_nothing_can_do_is_refused_by_name_before_any_change(belay, control):
-    template = {
-        "Rules": resource("AWS::WAF::IPSet", Name="blocked"),
-        **network(DeletionPolicy="Snapshot"),
-    }
-    result = belay.deploy(template, code=1)
-    result.says("cannot deploy `AWS::WAF::IPSet`", f"`DeletionPolicy: Snapshot` for {VPC}")
+    result = belay.deploy(network(DeletionPolicy="Snapshot"), code=1)
+    result.says(f"`DeletionPolicy: Snapshot` for {VPC}")
     assert control.requests == []
 
 

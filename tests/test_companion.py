@@ -200,3 +200,38 @@ def test_a_replacement_killed_at_any_call_lands_or_is_undone(belay, cfn, proxy, 
         assert made["ImageId"] == ("ami-11111111" if fails else "ami-22222222"), crash
         assert held(cfn) == {"app": {"Web": made["InstanceId"], "Mesh": "one"}}, crash
         assert belay.orphans() == {}, crash
+
+
+def test_cloudformation_may_not_replace_what_could_never_be_imported_again(belay, cfn):
+    belay.deploy({"Mesh": mesh()})
+    cfn.control.kinds[LONG_TAIL].create_only = ("Spec",)
+    before = cfn.control.contents()
+    changed = {"Mesh": mesh(Spec={"EgressFilter": {"Type": "DROP_ALL"}})}
+    belay.deploy(changed, code=3).says("give it a new logical id")
+    assert (cfn.control.contents(), held(cfn)) == (before, {"app": {"Mesh": "one"}})
+
+
+def test_a_retained_resource_is_safe_in_the_companion_and_in_nobodys_way(belay, cfn, invariants):
+    belay.deploy(web(DeletionPolicy="Retain"))
+    belay.destroy()
+    entry = cfn.live()["app"].template["Resources"]["Web"]
+    assert entry["DeletionPolicy"] == "RetainExceptOnCreate"
+    (orphan,) = belay.json("orphans")
+    belay("orphans", "dismiss", "app", orphan["id"], "--yes")
+    invariants.may_leave(f"* {orphan['physical_id']}", because="it was dismissed")
+    belay.deploy(web("ami-22222222"))
+    assert len(cfn.control.things(INSTANCE)) == 2
+
+
+def test_the_companion_of_another_state_is_left_alone(belay, cfn):
+    belay.deploy({"Mesh": mesh()})
+    elsewhere = ("--state", belay.folder / "other.db")
+    belay.deploy({"Other": mesh("two")}, *elsewhere, code=1).says("a stack in another state")
+    assert held(cfn) == {"app": {"Mesh": "one"}}
+
+
+def test_an_option_that_cloud_control_would_drop_reaches_cloudformation(belay, cfn):
+    agent = resource("AWS::Bedrock::Agent", AgentName="a", SkipResourceInUseCheckOnDelete=True)
+    assert "companion" in str(belay.changes({"It": agent})["It"]["notes"])
+    del agent["Properties"]["SkipResourceInUseCheckOnDelete"]
+    assert "companion" not in str(belay.changes({"It": agent})["It"]["notes"])

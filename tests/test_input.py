@@ -90,9 +90,9 @@ def test_an_unquoted_account_id_keeps_its_zeros_with_a_warning(belay, tmp_path):
     assert (tmp_path / "made").read_text() == "012345670123"
 
 
-def test_a_duplicate_key_is_refused_with_both_lines(refused):
-    refused(YAML + "      Path: other\n").says("`Path`", "5 |", "9 |")
-    refused('{"Resources": {},\n\n"Resources": {}}').says("`Resources`", "1 |", "3 |")
+def test_the_last_of_a_repeated_key_wins_with_a_warning_at_both_lines(belay):
+    belay.deploy(YAML + "      Path: other\n").says("warning", "`Path`", "5 |", "9 |")
+    assert [(belay.folder / name).exists() for name in ("made", "other")] == [False, True]
 
 
 def test_all_errors_come_at_once_each_with_its_line(belay, refused):
@@ -142,7 +142,7 @@ def alias_bomb():
         (alias_bomb, "alias"),
         (lambda: "", "empty"),
         (lambda: "\0\1\2", "error"),
-        (lambda: "Transform: AWS::Serverless-2016-10-31\n" + YAML, "Transform"),
+        (lambda: "Transform: AWS::CodeDeployBlueGreen\n" + YAML, "Transform"),
     ],
     ids=["size", "resources", "yaml-depth", "json-depth", "aliases", "empty", "binary", "macro"],
 )

@@ -168,8 +168,8 @@ def one_queue(**keys):
 
 
 REFUSED = {
-    "AWS::Serverless-2016-10-31": {
-        "Transform": "AWS::Serverless-2016-10-31",
+    "AWS::CodeDeployBlueGreen": {
+        "Transform": "AWS::CodeDeployBlueGreen",
         "Resources": one_queue(),
     },
     "OwnMacro": one_queue(Properties={"Fn::Transform": {"Name": "OwnMacro"}}),

@@ -1,7 +1,9 @@
 """Stacks that ministack's CloudFormation has made, taken over and given back."""
 
+import io
 import json
 import signal
+import zipfile
 
 import pytest
 
@@ -132,3 +134,37 @@ def test_cloudformation_takes_an_exported_stack_back(belay, mini):
     mini.cloudformation.execute_change_set(ChangeSetName=change_set["Id"])
     until(lambda: stacks(mini) == {"app": "IMPORT_COMPLETE"}, "the import")
     assert messages(mini, url) == ["an order"]
+
+
+def test_what_was_changed_by_hand_stays_as_it_is(belay, mini, proxy):
+    trust = allow("sts:AssumeRole", Principal={"Service": "lambda.amazonaws.com"})
+    code = {"Code": {"ZipFile": "OLD = 1"}, "Handler": "index.handler", "Runtime": "python3.12"}
+    grant = {"PolicyName": "p", "PolicyDocument": allow("s3:GetObject", Resource="*")}
+    template = {
+        "Role": resource("AWS::IAM::Role", RoleName="r", AssumeRolePolicyDocument=trust),
+        "Grant": resource("AWS::IAM::Policy", Roles=[ref("Role")], **grant),
+        "Function": resource("AWS::Lambda::Function", FunctionName="f", Role=arn("Role"), **code),
+    }
+    create(mini, template, Capabilities=["CAPABILITY_NAMED_IAM"])
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as files:
+        files.writestr("index.py", "HOTFIX = 1")
+    hotfix = mini.functions.update_function_code(FunctionName="f", ZipFile=archive.getvalue())
+    wider = allow("s3:ListBucket", Resource="*")
+    mini.iam.put_role_policy(RoleName="r", PolicyName="p", PolicyDocument=json.dumps(wider))
+
+    belay("migrate", "app", "--yes").says("`Grant` differs from its template")
+    written = [it.action for it in proxy.changes() if it.service not in ("cloudformation", "s3")]
+    assert [action for action in written if "tag" not in action.lower()] == []
+    template["Function"]["Properties"]["Timeout"] = 9
+    belay.deploy(template)
+    live = mini.functions.get_function_configuration(FunctionName="f")
+    assert (live["CodeSha256"], live["Timeout"]) == (hotfix["CodeSha256"], 9)
+    assert mini.iam.get_role_policy(RoleName="r", PolicyName="p")["PolicyDocument"] == wider
+    belay.destroy()
+    assert mini.roles() == {}
+
+
+def test_what_cloudformation_cannot_import_is_listed_after_a_release(belay, mini):
+    belay.deploy(SHOP)
+    belay("export", "app", "--release", "--yes").says("`Policy` of `app` is left out")
+    assert belay.orphans() == {"Policy": "retained"}

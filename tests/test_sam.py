@@ -96,3 +96,23 @@ def test_an_image_that_sam_has_built_goes_to_the_staging_repository(belay, mini)
     uri = mini.functions.get_function(FunctionName=made["FunctionName"])["Code"]["ImageUri"]
     assert uri.endswith("/belay-staging:" + "ab" * 32)
     assert docker.runs()["push"][0][0].endswith(uri.partition("/")[2])
+
+
+def test_a_decimal_keeps_its_spelling_through_the_translator(belay, cloud):
+    write_code(belay, 1)
+    template = f"""
+Transform: {SAM}
+Globals: {{Function: {{Environment: {{Variables: {{SHARED: 3.10}}}}}}}}
+Resources:
+  Hello:
+    Type: AWS::Serverless::Function
+    Properties:
+      CodeUri: code
+      Handler: index.handler
+      Runtime: python3.12
+      Description: "2.1"
+      Environment: {{Variables: {{A: 2.10, B: 3.1, C: 4.10, D: 4.100}}}}
+"""
+    planned = {it["path"][0]: it["new"] for it in belay.changes(template)["Hello"]["properties"]}
+    wanted = {"SHARED": "3.10", "A": "2.10", "B": "3.1", "C": "4.10", "D": "4.100"}
+    assert planned["Environment"] == {"Variables": wanted}

@@ -45,6 +45,7 @@ class Stack:
     # The rest of the operation in progress, which a later look at the stack runs.
     pending: Callable[[], None] | None = None
     is_cancelled: bool = False
+    policy: str = ""
 
 
 def xml(value: Any) -> str:
@@ -128,6 +129,7 @@ class CloudFormation:
         template, parameters = self.given(stack, asked)
         if (template, parameters) == (stack.template, stack.parameters):
             raise ValidationError("No updates are to be performed.")
+        stack.policy = asked.get("StackPolicyDuringUpdateBody", "")
         return self.begin(stack, "UPDATE", template, parameters)
 
     def CancelUpdateStack(self, asked: dict[str, str]) -> None:
@@ -233,11 +235,13 @@ class CloudFormation:
         if kind.may_change(live, kept):
             kind.update(physical, kept)
             return physical
+        if f"LogicalResourceId/{name}" in stack.policy:
+            raise HandlerError("Denied", "Action denied by stack policy")
         assert resource["UpdateReplacePolicy"] == "Retain"
         return kind.create(wanted)
 
     def release(self, stack: Stack, name: str, resource: Any, physical: str) -> bool:
-        if resource.get("DeletionPolicy") == "Retain":
+        if resource["DeletionPolicy"].startswith("Retain"):
             self.note(stack, name, physical, "DELETE_SKIPPED")
         elif physical in self.undeletable:
             self.note(stack, name, physical, "DELETE_FAILED", "planted: it is in use")

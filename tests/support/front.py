@@ -91,13 +91,22 @@ class Front:
         return self.stale_read(call) or self.correct_moto(call) or self.interfaces.intercept(call)
 
     def correct_moto(self, call: Call) -> Reply | None:
-        """moto takes a statement's id twice, and gives a new bucket a deleted namesake's tags."""
+        """moto takes a statement's id or a table's tag twice, and keeps a deleted bucket's tags."""
         request = call.request
         signed = {"authorization": request.headers["authorization"]}
         if call.service == "lambda" and request.method == "POST" and request.path[-7:] == "/policy":
             policy = Request("GET", request.path, signed).send(self.cloud.port).body
             if json.loads(call.text)["StatementId"].encode() in policy:
                 return call.error(409, "ResourceConflictException", "The id already exists.")
+        if call.service == "dynamodb" and call.action == "TagResource":
+            asked = json.loads(call.text)
+            keys = {
+                "ResourceArn": asked["ResourceArn"],
+                "TagKeys": [it["Key"] for it in asked["Tags"]],
+            }
+            headers = signed | {"x-amz-target": "DynamoDB_20120810.UntagResource"}
+            with self.as_belay("dynamodb"):
+                Request("POST", "/", headers, json.dumps(keys).encode()).send(self.cloud.port)
         if call.service == "s3" and re.fullmatch(r"DELETE /[^/?]+/?", call.action):
             listing = Request("GET", f"{request.path}?versions", signed)
             if b"<Key>" not in listing.send(self.cloud.port).body:

@@ -10,7 +10,16 @@ from urllib.parse import parse_qs
 from support.loopback import Loopback, Reply, Request
 
 CREDENTIAL = re.compile(r"Credential=([^/]*)/\d+/([^/]*)/([\w-]+)/aws4_request")
-QUERIED = ("cloudformation", "ec2", "elasticloadbalancing", "iam", "rds", "sns", "sts")
+QUERIED = (
+    "cloudformation",
+    "ec2",
+    "elasticloadbalancing",
+    "iam",
+    "monitoring",
+    "rds",
+    "sns",
+    "sts",
+)
 READING = re.compile("Get|List|Describe|AssumeRole|Validate|GET|HEAD")
 
 

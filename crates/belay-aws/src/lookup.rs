@@ -65,32 +65,22 @@ impl Lookup for AwsLookup {
         Ok(reply.map(|reply| String::from_utf8_lossy(reply.as_ref()).into_owned()))
     }
 
-    async fn alarm_among(&self, arns: &[&str]) -> std::result::Result<Option<String>, Fault> {
-        for arn in arns {
-            let name = arn.split_once(":alarm:").map_or(*arn, |(_, name)| name);
-            let parameters = [
-                ("AlarmNames.member.1", name),
-                ("AlarmTypes.member.1", "MetricAlarm"),
-                ("AlarmTypes.member.2", "CompositeAlarm"),
-            ];
-            let answer = self.near(arn).await?.query(Api::CLOUDWATCH, "DescribeAlarms", &parameters).await?;
-            let mut alarms = answer.list("MetricAlarms").iter().chain(answer.list("CompositeAlarms"));
-            match alarms
-                .find(|alarm| alarm.text_of("AlarmName") == Some(name))
-                .map(|alarm| alarm.text_of("StateValue"))
-            {
-                Some(Some("ALARM")) => {
-                    return Ok(Some(format!(
-                        "The following CloudWatch Alarm(s) [{arn}] went into ALARM state"
-                    )));
-                }
-                Some(_) => {}
-                None => {
-                    return Ok(Some(format!("The following CloudWatch Alarm(s) [{arn}] could not be found")));
-                }
-            }
-        }
-        Ok(None)
+    async fn is_firing(&self, alarm: &str) -> std::result::Result<Option<bool>, Fault> {
+        let name = alarm
+            .split_once(":alarm:")
+            .filter(|_| Arn::parse(alarm).is_some())
+            .map_or(alarm, |(_, name)| name);
+        let parameters = [
+            ("AlarmNames.member.1", name),
+            ("AlarmTypes.member.1", "MetricAlarm"),
+            ("AlarmTypes.member.2", "CompositeAlarm"),
+        ];
+        let answer = self.near(alarm).await?.query(Api::CLOUDWATCH, "DescribeAlarms", &parameters).await?;
+        let mut found = answer.list("MetricAlarms").iter().chain(answer.list("CompositeAlarms"));
+        // An ARN of another account must not be taken for its namesake here.
+        let is_it =
+            |it: &&crate::base::Xml| [it.text_of("AlarmName"), it.text_of("AlarmArn")].contains(&Some(alarm));
+        Ok(found.find(is_it).map(|it| it.text_of("StateValue") == Some("ALARM")))
     }
 
     async fn live_stack(&self, name: &str) -> std::result::Result<Option<LiveStack>, Fault> {

@@ -161,7 +161,15 @@ pub enum Command {
         #[command(flatten)]
         notify: NotifyArgs,
     },
-    /// Undo a kept failure, or return to an earlier revision
+    /// Commit a deployment that `--hold` has stopped
+    #[command(after_help = "Example: belay commit app")]
+    Commit {
+        /// The stack's name
+        stack: String,
+        #[command(flatten)]
+        notify: NotifyArgs,
+    },
+    /// Undo a kept failure or a held deployment, or return to an earlier revision
     #[command(after_help = "Example: belay rollback app --to 3")]
     Rollback {
         /// The stack's name

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use belay_core::Value;
 use belay_core::model::{Dangling, OnFailure, OperationPolicy, Recipient};
+use belay_core::verification::Verification;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
@@ -36,8 +37,23 @@ pub struct DeployArgs {
     /// Leave out the CDK stacks that this one depends on
     #[arg(long)]
     pub exclusively: bool,
+    /// Keep a resource under a new logical id, instead of deleting it and making another; can be repeated
+    #[arg(long = "move", value_name = "OLD=NEW", value_parser = |text: &str| pair(text).map_err(|_| "write OLD=NEW"))]
+    pub moves: Vec<(String, String)>,
     #[command(flatten)]
-    pub policy: PolicyArgs,
+    verify: crate::verify_args::VerifyArgs,
+    /// Stop before the commit, until `belay commit` or `belay rollback`
+    #[arg(long)]
+    hold: bool,
+    #[command(flatten)]
+    policy: PolicyArgs,
+}
+
+impl DeployArgs {
+    pub fn policy(&self) -> OperationPolicy {
+        let verification = Verification { hold: self.hold, ..self.verify.verification() };
+        OperationPolicy { verification, ..self.policy.policy() }
+    }
 }
 
 #[derive(Args)]

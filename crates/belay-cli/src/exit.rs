@@ -24,6 +24,10 @@ impl Exit {
         }
     }
 
+    pub fn of_report(report: &belay_core::machine::Report) -> Exit {
+        if report.stack.is_held_for_person() { Exit::Done } else { report.verdict.into() }
+    }
+
     pub fn of_error(error: &Error) -> Exit {
         if matches!(error, Error::Interrupted { .. }) { Exit::NeedsAttention } else { Exit::Refused }
     }

@@ -29,7 +29,11 @@ impl DeployArgs {
             Some(app) => DeploymentOrder::of_app(&app, &self.stack, parameters, self.exclusively)?,
             None => DeploymentOrder::single(&self.stack, self.source.load_with(parameters)?),
         };
-        order.with_settings(&file).resetting(&resets)
+        let moves = BTreeMap::from_iter(self.moves.iter().map(|(old, new)| (new.clone(), old.clone())));
+        if self.moves.iter().any(|(old, new)| moves[new] != *old) {
+            wrong_usage("`--move` gives two resources the same new logical id");
+        }
+        order.with_settings(&file).with_moves(moves).resetting(&resets)
     }
 }
 

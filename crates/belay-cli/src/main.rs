@@ -18,6 +18,7 @@ mod server_args;
 mod session;
 mod set_args;
 mod terminal;
+mod verify_args;
 
 use clap::Parser;
 

@@ -35,11 +35,13 @@ pub struct CommandResult {
 
 impl CommandResult {
     pub fn of(session: &Session, report: &Report) -> CommandResult {
-        let text = if report.verdict == OperationResult::Succeeded {
-            render::outputs(&report.stack)
-        } else {
-            String::new()
-        };
+        // Whoever gives the verdict needs the outputs that the commit would bring.
+        let mut report = report.clone();
+        let held = report.stack.held.clone().filter(|_| report.stack.is_held_for_person());
+        let has_outputs = report.verdict == OperationResult::Succeeded || held.is_some();
+        held.into_iter().for_each(|held| report.stack.outputs = held.outputs);
+        let report = &report;
+        let text = if has_outputs { render::outputs(&report.stack) } else { String::new() };
         let mut json = render::report_json(report);
         if session.timings {
             let engine = session.engine.records();
@@ -54,7 +56,7 @@ impl CommandResult {
                 Err(error) => terminal::warn(&format!("the timings cannot be read: {error}")),
             }
         }
-        CommandResult { exit: report.verdict.into(), json, text }
+        CommandResult { exit: Exit::of_report(report), json, text }
     }
 
     pub fn of_deployment(session: &Session, deployed: &Deployed) -> CommandResult {

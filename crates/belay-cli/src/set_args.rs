@@ -34,6 +34,8 @@ pub enum SetCommand {
         #[arg(long, conflicts_with = "failure_tolerance")]
         atomic: bool,
         #[command(flatten)]
+        verify: crate::verify_args::VerifyArgs,
+        #[command(flatten)]
         pace: PaceArgs,
     },
     /// List the stack sets

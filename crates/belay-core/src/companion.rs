@@ -10,6 +10,8 @@ use belay_template::{BoundTemplate, Expr, Map, Resource, Retention, Value, depen
 use serde::{Deserialize, Serialize};
 
 pub const INPUT: &str = "Belay::Companion";
+/// Added to [`INPUT`] for a plan's check, if the store knows of nothing in the companion.
+pub const IS_FIRST: &str = "IsFirst";
 /// The key in the `Metadata` of a companion's template, which holds the name of its stack.
 pub const MARK: &str = "Belay::CompanionOf";
 

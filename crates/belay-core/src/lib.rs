@@ -30,5 +30,6 @@ mod status;
 mod stored;
 mod unseen;
 pub mod update_policy;
+pub mod verification;
 
 pub use belay_template::{Map, Question, Value};

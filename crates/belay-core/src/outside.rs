@@ -12,6 +12,7 @@ use crate::ids::{Place, Timestamp};
 use crate::model::{AwsHome, ImageSource, LiveStack, Packaging, Recipient, Upload};
 use crate::organization::{Gate, Organization};
 use crate::provider::{Catalog, Fault};
+use crate::verification::CheckCommand;
 
 /// A process that holds, or held, a lease.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +44,12 @@ pub trait Host: Send + Sync {
 
     /// Tries once to hand `body`, which is JSON, to a recipient.
     async fn notify(&self, recipient: &Recipient, body: &str) -> Result<(), Fault>;
+
+    /// Runs a check to its end, and kills it if the future is dropped. A variable that is `Null` is unset. The
+    /// fault's detail is the end of what it printed.
+    async fn check(&self, _command: &CheckCommand, _environment: &[(String, Value)]) -> Result<(), Fault> {
+        Err(Fault::permanent("this host runs no commands"))
+    }
 }
 
 /// Who the AWS credentials are. Asked only by stacks that use AWS.
@@ -134,8 +141,8 @@ pub trait Lookup: Send + Sync {
         Err(Fault::permanent("this cloud runs no macros"))
     }
 
-    /// Why these alarms roll a deployment back, if they do: one is firing, or is missing.
-    async fn alarm_among(&self, _arns: &[&str]) -> Result<Option<String>, Fault> {
+    /// Whether the alarm of this name or ARN is firing. `None` if there is no such alarm.
+    async fn is_firing(&self, _alarm: &str) -> Result<Option<bool>, Fault> {
         Err(Fault::permanent("this cloud has no alarms"))
     }
 

@@ -1,5 +1,6 @@
 //! belay's resource types that live on the host: values, files, directories, commands and Terraform modules.
 
+mod check;
 mod command;
 mod data;
 mod local;

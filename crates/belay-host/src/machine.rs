@@ -12,6 +12,7 @@ use belay_core::ids::Timestamp;
 use belay_core::model::Recipient;
 use belay_core::outside::{Host, Owner};
 use belay_core::provider::Fault;
+use belay_core::verification::CheckCommand;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncWriteExt;
 
@@ -62,6 +63,10 @@ impl Host for ThisMachine {
             Recipient::Url(url) => post(url, body).await,
             Recipient::Command { script, folder } => run(script, folder, body).await,
         }
+    }
+
+    async fn check(&self, command: &CheckCommand, environment: &[(String, Value)]) -> Result<(), Fault> {
+        crate::check::run(command, environment).await
     }
 }
 

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::expr::Expr;
 
+pub const VERIFY: &str = "Belay::Verify";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BoundTemplate {
     /// Each after those it depends on, and otherwise in template order. With a cycle, all in
@@ -15,6 +17,9 @@ pub struct BoundTemplate {
     pub resources: Vec<Resource>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub outputs: Vec<BoundOutput>,
+    /// `Belay::Verify` of the template's `Metadata`. Null if there is none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verify: Expr,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

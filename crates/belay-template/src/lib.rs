@@ -33,7 +33,7 @@ mod value;
 
 pub use arguments::{Arguments, Pseudo};
 pub use bind::Binding;
-pub use bound_template::{BoundOutput, BoundTemplate, ExplicitDelete, Origin, Resource, Retention};
+pub use bound_template::{BoundOutput, BoundTemplate, ExplicitDelete, Origin, Resource, Retention, VERIFY};
 pub use decode::{decode, decode_lossy, decode_text};
 pub use diagnostic::{Diagnostic, Kind, Severity, Span};
 pub use dynamic::{has_dynamic_reference, resolve_dynamic_references};

@@ -89,9 +89,10 @@ struct FileReader {
 impl FileReader {
     fn line(&mut self, line: &str, span: Span) {
         // The AWS CLI is given such a file through the shell, which splits a line at its spaces.
-        let several: Option<Vec<_>> = line.split_whitespace().map(assignment).collect();
-        let is_quoted = assignment(line).is_some_and(|(_, value)| !line.ends_with(value));
-        match several.filter(|_| !is_quoted).or_else(|| assignment(line).map(|only| vec![only])) {
+        let words = shlex::split(line.strip_prefix("export ").unwrap_or(line)).unwrap_or_default();
+        let several: Option<Vec<_>> =
+            words.iter().map(|word| assignment(word).and(word.split_once('='))).collect();
+        match several.filter(|pairs| pairs.len() > 1).or_else(|| assignment(line).map(|only| vec![only])) {
             Some(pairs) => {
                 pairs.into_iter().for_each(|(name, value)| self.insert(name, span, value.to_owned()))
             }

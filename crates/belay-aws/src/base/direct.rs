@@ -59,6 +59,11 @@ pub trait DirectCalls: Send + Sync + 'static {
     /// `None` if the resource is gone.
     async fn update(s: &SessionOf<'_, Self::Kind>, update: &UpdateInputs<'_>) -> Result<Option<Observed>>;
 
+    /// Writes or removes the ownership tags, if the type takes any, and nothing else. `None` if the resource is gone.
+    async fn mark(s: &SessionOf<'_, Self::Kind>) -> Result<Option<Observed>> {
+        Ok(s.subject.observed.clone())
+    }
+
     async fn delete(s: &SessionOf<'_, Self::Kind>) -> Result<()>;
 }
 
@@ -103,7 +108,7 @@ impl<L: DirectCalls> DirectProvider<L> {
         let mut retries = IamRetries::new(s.lag(), cx);
         loop {
             // Like a retry by the engine, another try carries on from what is there.
-            match self.attempt(&s, &call.action).await {
+            match self.attempt(&s, call).await {
                 Ok(outcome) => return outcome,
                 Err(failure)
                     if failure.is_refusal()
@@ -114,9 +119,10 @@ impl<L: DirectCalls> DirectProvider<L> {
         }
     }
 
-    async fn attempt(&self, s: &SessionOf<'_, L::Kind>, action: &Action) -> Result<Outcome> {
+    async fn attempt(&self, s: &SessionOf<'_, L::Kind>, call: &Journaled) -> Result<Outcome> {
         let inputs = &s.subject.inputs;
-        let updated = match action {
+        let updated = match &call.action {
+            Action::Update { .. } if call.approval.only_marks => L::mark(s).await,
             Action::Create => return L::create(s).await.map(Outcome::Applied),
             Action::Delete => return L::delete(s).await.map(|()| Outcome::Gone),
             Action::Finish => {

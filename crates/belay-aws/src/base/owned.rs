@@ -150,6 +150,22 @@ impl<H: Handler> DirectCalls for Owned<H> {
         }
     }
 
+    async fn mark(s: &SessionOf<'_, H>) -> Result<Option<Observed>> {
+        if !TargetResource::<H>::TAGGED {
+            return Ok(s.subject.observed.clone());
+        }
+        let target = TargetResource::<H>::recorded(s)?;
+        let Some(existing) = target.ours(target.find().await?).await? else { return Ok(None) };
+        let diff = match s.untagging {
+            true => tags::untagging(&existing.tags, &[], &Value::Null),
+            false => TagDiff::new(&existing.tags, &[], tags::wanted(&Value::Null, &s.subject.marks), true),
+        };
+        if let Some(diff) = diff {
+            H::retag(s, &existing.observed, &diff).await?;
+        }
+        Ok(Some(existing.observed))
+    }
+
     async fn delete(s: &SessionOf<'_, H>) -> Result<()> {
         let target = TargetResource::<H>::recorded(s)?;
         let found_for_delete = H::find_for_delete(s, &target.props, target.id.as_deref()).await?;

@@ -77,7 +77,13 @@ impl CloudControl {
                 let marks = (!call.approval.unmarking).then_some(&subject.marks);
                 update::update(
                     &mut requests,
-                    &PatchInputs { to, earlier, repair: *repair, undoing: s.undoing, marks },
+                    &PatchInputs {
+                        to,
+                        earlier,
+                        repair: *repair && !call.approval.only_marks,
+                        undoing: s.undoing,
+                        marks,
+                    },
                 )
                 .await?
             }

@@ -58,6 +58,7 @@ impl Routed {
         let inputs = &call.subject.inputs;
         let is_direct = match &call.action {
             _ if has_begun(&cx.checkpoint()) => false,
+            Action::Update { .. } if call.approval.only_marks => true,
             Action::Update { to, also, repair } => {
                 let all = Vec::from_iter([inputs, to].into_iter().chain(also));
                 if *repair { self.is_direct(all) } else { self.updates_directly(&all) }

@@ -28,7 +28,7 @@ pub(crate) struct CloudFormation<'a> {
 pub(crate) struct Described(pub(super) Xml);
 
 #[derive(Clone)]
-pub(crate) struct StackResource {
+pub(crate) struct ListedResource {
     pub type_name: String,
     pub physical_id: String,
 }
@@ -167,13 +167,13 @@ impl<'a> CloudFormation<'a> {
         Ok(answer.find("TemplateBody").map(|body| body.text.clone()).unwrap_or_default())
     }
 
-    pub async fn resources(&self, stack: &str) -> Result<BTreeMap<String, StackResource>> {
+    pub async fn resources(&self, stack: &str) -> Result<BTreeMap<String, ListedResource>> {
         let listed =
             self.list("ListStackResources", &[("StackName", stack)], "StackResourceSummaries").await?;
         let resource = |item: &Xml| {
             let text = |name| item.text_of(name).unwrap_or_default().to_owned();
             let resource =
-                StackResource { type_name: text("ResourceType"), physical_id: text("PhysicalResourceId") };
+                ListedResource { type_name: text("ResourceType"), physical_id: text("PhysicalResourceId") };
             (text("ResourceStatus") != "DELETE_COMPLETE").then(|| (text("LogicalResourceId"), resource))
         };
         Ok(listed.iter().filter_map(resource).collect())

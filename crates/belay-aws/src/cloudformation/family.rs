@@ -34,6 +34,16 @@ impl CloudFormation<'_> {
         if parse_template(&live.template).is_ok_and(|template| !template["Metadata"][MARK].is_null()) {
             obstacles.push("it is the companion of a stack in some other state of belay's".to_owned());
         }
+        if let Some(role) = described.0.text_of("RoleARN").filter(|role| !role.is_empty()) {
+            live.warnings.push(format!(
+                "CloudFormation deploys it under `{role}`, but belay uses your credentials, or `--role-arn`"
+            ));
+        }
+        for alarm in described.0.list("RollbackTriggers").iter().filter_map(|it| it.text_of("Arn")) {
+            live.warnings.push(format!(
+                "its rollback trigger `{alarm}` is watched only if you pass it as `--verify-alarm`"
+            ));
+        }
         let family = live.family();
         for export in family.iter().flat_map(|stack| &stack.exports) {
             let importers = match self.list("ListImports", &[("ExportName", export)], "Imports").await {

@@ -5,5 +5,5 @@ mod client;
 mod family;
 mod release;
 
-pub(crate) use client::{CloudFormation, Described, StackResource, StackUpdate};
+pub(crate) use client::{CloudFormation, Described, ListedResource, StackUpdate};
 pub(crate) use release::{FormerStack, rehearse_release};

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::need::dropped_property;
-use super::stack::{CompanionStack, FailedChange};
+use super::stack::{ChangeCare, CompanionStack, FailedChange};
 use super::template::{CompanionEntry, WAIT_CONDITION};
 use crate::base::{AwsFailure, Result};
 
@@ -139,6 +139,10 @@ impl<'a> CompanionCall<'a> {
             began.filter(|held| !held.physical_id.is_empty()).unwrap_or_else(|| self.holding(&logical_id));
         self.cx.save(before.record()).await?;
         if let Err(FailedChange { fault, .. }) = self.write(&logical_id, &entry, false).await? {
+            let fault = match fault.message.contains("denied by stack policy") {
+                true => fault.with_detail("CloudFormation would replace it: give it a new logical id, so that the original stays until the commit"),
+                false => fault,
+            };
             let is_stuck = self.stack.described.as_ref().is_none_or(|it| it.status().ends_with("_FAILED"));
             let is_as_before = !is_stuck && Holding::of(&recorded.memo).is_some();
             return Ok(if is_as_before { Outcome::Refused(fault) } else { Outcome::Partial(None, fault) });
@@ -275,9 +279,11 @@ impl<'a> CompanionCall<'a> {
         } else if !is_named_by_scripts {
             return Ok(self.spare_logical_id());
         }
-        if !self
-            .siblings()
-            .any(|(_, held, _)| self.logical_id_of(&held.physical_id).as_ref() == Some(logical_id))
+        // One that was retained may since have been dismissed, and loses nothing by leaving.
+        if !self.stack.template.retains(logical_id)
+            && !self
+                .siblings()
+                .any(|(_, held, _)| self.logical_id_of(&held.physical_id).as_ref() == Some(logical_id))
         {
             let message =
                 format!("the companion stack has another resource as `{logical_id}`, which was left alone");
@@ -334,7 +340,12 @@ impl<'a> CompanionCall<'a> {
         let mut template = self.stack.template.clone();
         template.put(logical_id, entry);
         template.ask_about(logical_id, entry);
-        self.stack.change(&template, may_cancel).await
+        self.stack
+            .change(
+                &template,
+                &ChangeCare { may_cancel, irreplaceable: self.own.is_none().then_some(logical_id) },
+            )
+            .await
     }
 
     /// `earlier` is the record of the same resource.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use belay_core::Value;
 use belay_core::change::Grade;
-use belay_core::companion::{CompanionNeed, Declaration, INPUT};
+use belay_core::companion::{CompanionNeed, Declaration, INPUT, IS_FIRST};
 use belay_core::provider::{
     Action, Context, Fault, FaultKind, Found, Journaled, NameSeed, Outcome, Problem, Provider, Rules, Scope,
     Subject, TypeTraits,
@@ -155,15 +155,26 @@ impl Provider for Companion {
         let cloudformation = CloudFormation::new(&self.staging.connection, None);
         let mut probe = CompanionTemplate::empty(&name).update().template;
         probe["Resources"]["Probe"] = serde_json::json!({"Type": format!("{WAIT_CONDITION}Handle")});
+        let is_first = inputs.get(INPUT).is_some_and(|input| input.get(IS_FIRST).is_some());
         let checked = async {
             // belay's own server refuses a template with the mark.
             cloudformation.read("ValidateTemplate", &[("TemplateBody", &probe.to_string())]).await?;
             match cloudformation.describe(&name).await? {
-                Some(described) => template_of(cloudformation, &described).await.map(drop),
+                Some(described) => match template_of(cloudformation, &described).await? {
+                    Some(template) if is_first && template.logical_ids().any(|it| !template.retains(it)) => {
+                        let message = format!(
+                            "the companion stack `{name}` in CloudFormation belongs to a stack in another state"
+                        );
+                        Err(Fault::new(FaultKind::NotOurs, message)
+                            .with_detail("name that state with `--state`, or give this stack another name")
+                            .into())
+                    }
+                    _ => Ok(()),
+                },
                 None => Ok(()),
             }
         };
-        let Err(failure) = checked.await else { return Ok(()) };
+        let Err(failure): Result<()> = checked.await else { return Ok(()) };
         let is_certain = failure.is_unserved() || failure.mentions(&["belay's own server"]);
         match Fault::from(failure) {
             fault if fault.kind == FaultKind::NotOurs => Err(fault),

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use belay_core::provider::{Context, Fault, FaultKind};
 use futures_util::FutureExt;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use super::template::{CompanionEntry, CompanionTemplate};
 use crate::base::{AwsFailure, Result};
-use crate::cloudformation::{CloudFormation, Described, StackResource};
+use crate::cloudformation::{CloudFormation, Described, ListedResource};
 use crate::staging::Staging;
 
 pub(super) struct CompanionStack<'a> {
@@ -19,7 +19,7 @@ pub(super) struct CompanionStack<'a> {
     /// `None` while there is nothing to hold.
     pub described: Option<Described>,
     pub template: CompanionTemplate,
-    pub resources: BTreeMap<String, StackResource>,
+    pub resources: BTreeMap<String, ListedResource>,
 }
 
 /// `None` for a stack that has no template yet. Fails for one that is not a companion.
@@ -93,11 +93,10 @@ impl<'a> CompanionStack<'a> {
     }
 
     /// Gives the stack this template, and its id back. The inner error is CloudFormation's, after it has rolled back.
-    /// With `may_cancel`, the operation is ended once belay's no longer wants it.
     pub async fn change(
         &mut self,
         template: &CompanionTemplate,
-        may_cancel: bool,
+        care: &ChangeCare<'_>,
     ) -> Result<std::result::Result<(), FailedChange>> {
         if template.adds_nothing_to(&self.template) {
             return Ok(Ok(()));
@@ -107,10 +106,18 @@ impl<'a> CompanionStack<'a> {
             Some(described) => ("UpdateStack", described.id(), "UPDATE_COMPLETE"),
             None => ("CreateStack", self.name, "CREATE_COMPLETE"),
         };
-        let answer = match cloudformation
-            .write(action, template.update().parameters(self.staging, target).await?)
-            .await
-        {
+        let mut parameters = template.update().parameters(self.staging, target).await?;
+        if let Some(logical_id) = care.irreplaceable.filter(|_| self.described.is_some()) {
+            let statements = json!([
+                {"Effect": "Allow", "Action": "Update:*", "Principal": "*", "Resource": "*"},
+                {"Effect": "Deny", "Action": "Update:Replace", "Principal": "*", "Resource": format!("LogicalResourceId/{logical_id}")},
+            ]);
+            parameters.push((
+                "StackPolicyDuringUpdateBody".to_owned(),
+                json!({"Statement": statements}).to_string(),
+            ));
+        }
+        let answer = match cloudformation.write(action, parameters).await {
             Err(failure) if failure.mentions(&["No updates are to be performed"]) => return Ok(Ok(())),
             Err(failure) if failure.is_refusal() => {
                 return Ok(Err(FailedChange { fault: failure.into(), stack_id: String::new() }));
@@ -118,7 +125,7 @@ impl<'a> CompanionStack<'a> {
             answer => answer?,
         };
         let id = answer.find("StackId").map_or(target, |id| &id.text).to_owned();
-        let (mut wait, mut may_cancel) = (cloudformation.wait(), may_cancel);
+        let (mut wait, mut may_cancel) = (cloudformation.wait(), care.may_cancel);
         let ended = loop {
             let described = cloudformation.describe(&id).await?;
             let Some(busy) = described.as_ref().filter(|it| it.is_busy()) else { break described };
@@ -152,7 +159,7 @@ impl<'a> CompanionStack<'a> {
         let mut template = self.template.clone();
         if template.deletion_policy(logical_id) != Some(policy) {
             template.set_deletion_policy(logical_id, policy);
-            self.change(&template, false).await?.map_err(|failed| failed.fault)?;
+            self.change(&template, &ChangeCare::default()).await?.map_err(|failed| failed.fault)?;
             if self.template.deletion_policy(logical_id) != Some(policy) {
                 return Err(AwsFailure::permanent(format!(
                     "the companion stack did not take `DeletionPolicy: {policy}`"
@@ -161,7 +168,10 @@ impl<'a> CompanionStack<'a> {
         }
         template.remove(logical_id);
         if template.logical_ids().next().is_some() {
-            return Ok(self.change(&template, false).await?.map_err(|failed| failed.fault)?);
+            return Ok(self
+                .change(&template, &ChangeCare::default())
+                .await?
+                .map_err(|failed| failed.fault)?);
         }
         let id = self.id().to_owned();
         self.cloudformation.delete(&id).await?;
@@ -207,4 +217,12 @@ pub(super) struct FailedChange {
     pub fault: Fault,
     /// Empty if no operation began.
     pub stack_id: String,
+}
+
+#[derive(Default)]
+pub(super) struct ChangeCare<'a> {
+    /// The operation is ended once belay's no longer wants it.
+    pub may_cancel: bool,
+    /// CloudFormation must fail rather than replace this entry, since the original could never be brought back.
+    pub irreplaceable: Option<&'a str>,
 }

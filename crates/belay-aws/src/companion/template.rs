@@ -17,6 +17,7 @@ use crate::cloudformation::StackUpdate;
 pub(super) const WAIT_CONDITION: &str = "AWS::CloudFormation::WaitCondition";
 /// The key in an entry's `Metadata`.
 const OWNER: &str = "Belay::Entry";
+const RETAINS: &str = "RetainExceptOnCreate";
 const REF: &str = "Ref";
 
 #[derive(Clone)]
@@ -100,6 +101,10 @@ impl CompanionTemplate {
         self.json["Resources"][logical_id]["DeletionPolicy"].as_str()
     }
 
+    pub fn retains(&self, logical_id: &str) -> bool {
+        self.deletion_policy(logical_id) == Some(RETAINS)
+    }
+
     pub fn put(&mut self, logical_id: &str, entry: &CompanionEntry<'_>) {
         self.drop_secrets(logical_id);
         let (mut secrets, prefix) = (SecretParameters::default(), secret_prefix(logical_id));
@@ -127,7 +132,11 @@ impl CompanionTemplate {
         let policies = json!([resource["CreationPolicy"], resource["UpdatePolicy"]]).to_string();
         resource["Metadata"][OWNER] = json!({"Object": entry.marks.object.as_str(), "Policies": policies});
         self.json["Resources"][logical_id] = resource;
-        self.set_deletion_policy(logical_id, "Delete");
+        // Once belay has let go of a retained resource, someone may delete the companion by hand.
+        self.set_deletion_policy(
+            logical_id,
+            if entry.section("Retains").is_some() { RETAINS } else { "Delete" },
+        );
         for name in secrets.0.keys() {
             self.json["Parameters"][name] = SecretParameters::declaration();
         }

@@ -94,7 +94,8 @@ pub async fn deploy(session: &Session, order: DeploymentOrder, policy: Operation
                 with_dependencies(last.json, results.into_iter().map(|earlier| earlier.json).collect());
             print_result(session, &json, &last.text);
         }
-        Exit::from(result)
+        // Only `--hold` leaves a deployment held.
+        if result == OperationResult::Held { Exit::Done } else { Exit::from(result) }
     };
     let exit = after(&recovered, result.map(print));
     if changed_first.is_empty() || matches!(exit, Ok(Exit::Done)) {

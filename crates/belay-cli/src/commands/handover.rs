@@ -45,6 +45,9 @@ pub async fn export(session: &Session, stack: &str, folder: &Path, release: bool
     }
     let (mut files, mut text) = (Vec::new(), String::new());
     for ExportedStack { name, template, resources_to_import, parameters, .. } in &exported {
+        if resources_to_import[0].is_null() {
+            continue;
+        }
         let parts = [
             ("template", "--template-body", Some(template)),
             ("import", "--resources-to-import", Some(resources_to_import)),
@@ -69,7 +72,7 @@ pub async fn export(session: &Session, stack: &str, folder: &Path, release: bool
         return Ok(Exit::Done);
     };
     terminal::say(&text);
-    Ok(conclude(session, &stacks.release(handover, &session.control).await?))
+    Ok(conclude(session, &stacks.release(handover, &exported, &session.control).await?))
 }
 
 /// A file that an earlier export has written is left as it is.

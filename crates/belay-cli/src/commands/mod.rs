@@ -35,14 +35,14 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Plan { deploy, out, check, format } => {
             out.iter().try_for_each(|out| check_out(&global, out))?;
             let order = deploy.load()?;
-            deploy::plan(&making()?, order, deploy.policy.policy(), out.as_deref(), check, format).await
+            deploy::plan(&making()?, order, deploy.policy(), out.as_deref(), check, format).await
         }
         Command::Apply { file, run } => {
             let bytes = belay_engine::source::files::read(&file, crate::input::LARGEST_RECORD)?;
             deploy::apply(&making()?, &bytes, &run).await
         }
         Command::Deploy(deploy) => {
-            let (policy, order) = (deploy.policy.policy(), deploy.load()?);
+            let (policy, order) = (deploy.policy(), deploy.load()?);
             deploy::deploy(&making()?, order, policy).await
         }
         Command::Import { deploy, objects } => {
@@ -50,7 +50,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
             if imports.len() < objects.len() {
                 crate::args::wrong_usage("a logical id is given twice");
             }
-            let (policy, order) = (deploy.policy.policy(), deploy.load()?.with_imports(imports));
+            let (policy, order) = (deploy.policy(), deploy.load()?.with_imports(imports));
             deploy::deploy(&making()?, order, policy).await
         }
         Command::Migrate { stack, parameters, notify } => {
@@ -72,6 +72,9 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
             };
             recover::recover(&changing()?.reaching(stack.as_deref()).await?, stack.as_deref(), &recovery)
                 .await
+        }
+        Command::Commit { stack, notify } => {
+            recover::commit(&changing()?.reaching(Some(&stack)).await?, &stack, notify.recipients()).await
         }
         Command::Rollback { stack, to: Some(serial), policy } => {
             deploy::return_to(&changing()?.reaching(Some(&stack)).await?, &stack, serial, policy.policy())
@@ -97,7 +100,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Key(command) => keys::run(&global, command),
         Command::Terraform(TerraformCommand::Adopt(deploy)) => {
             let (policy, order) =
-                (OperationPolicy { take_over_state: true, ..deploy.policy.policy() }, deploy.load()?);
+                (OperationPolicy { take_over_state: true, ..deploy.policy() }, deploy.load()?);
             deploy::deploy(&making()?, order, policy).await
         }
         Command::Terraform(TerraformCommand::Export { stack, resource, out, release }) => {

@@ -1,7 +1,7 @@
-//! `recover`, and `rollback` of a failure.
+//! `recover`, `commit`, and `rollback` of what has not committed.
 
 use belay_core::machine::OperationResult;
-use belay_core::model::OperationPolicy;
+use belay_core::model::{OperationPolicy, Recipient};
 use belay_engine::stacks::{Recovered, RecoveryWatcher};
 use belay_engine::{Recovery, Result};
 
@@ -19,6 +19,10 @@ impl RecoveryWatcher for GridWatcher<'_> {
             }
             Recovered::Kept(stack) => {
                 terminal::warn(&format!("`{}` has a failure that was kept for inspection", stack.name));
+                terminal::hint(&render::advice(stack).unwrap_or_default());
+            }
+            Recovered::Held(stack) => {
+                terminal::say(&format!("`{}` is held before its commit, and was left alone.\n", stack.name));
                 terminal::hint(&render::advice(stack).unwrap_or_default());
             }
             Recovered::StackFailed(error) | Recovered::RolloutFailed(error) => render::error(error),
@@ -45,9 +49,9 @@ pub async fn recover(session: &Session, name: Option<&str>, recovery: &Recovery)
             }
             Recovered::Stack(report) => {
                 reports.push(render::report_json(report));
-                report.verdict.into()
+                Exit::of_report(report)
             }
-            Recovered::Done | Recovered::Running(..) => Exit::Done,
+            Recovered::Done | Recovered::Held(_) | Recovered::Running(..) => Exit::Done,
             Recovered::StackFailed(error) if name.is_some() => Exit::of_error(error),
             Recovered::Kept(_)
             | Recovered::Skipped
@@ -57,6 +61,13 @@ pub async fn recover(session: &Session, name: Option<&str>, recovery: &Recovery)
     }
     print_result(session, &reports.into(), "");
     Ok(exit)
+}
+
+/// It does not ask: the command is the verdict.
+pub async fn commit(session: &Session, name: &str, recipients: Vec<Recipient>) -> Result<Exit> {
+    let stacks = session.engine.stacks();
+    let (held, recovery) = (stacks.find_held(name).await?, Recovery { recipients, ..Recovery::default() });
+    Ok(conclude(session, &stacks.commit(&held, recovery, &session.control).await?))
 }
 
 pub async fn undo(session: &Session, name: &str, policy: OperationPolicy) -> Result<Exit> {

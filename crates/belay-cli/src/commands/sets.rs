@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use belay_core::machine::OperationResult;
 use belay_core::model::OperationPolicy;
 use belay_core::sets::{Amount, AutoDeployment, Preferences, Rollout, RolloutAction, StackSet, Target};
+use belay_core::verification::Verification;
 use belay_engine::stack_sets::{RolloutOptions, RolloutWatcher, SetPlan, SetRequest, StackSets};
 use belay_engine::{Error, Progress, Result, RunControl};
 use serde_json::json;
@@ -24,8 +25,8 @@ pub async fn run(global: &Global, command: SetCommand) -> Result<Exit> {
     match command {
         SetCommand::Plan { set, check } => plan(&Session::making(global)?, &set, check).await,
         SetCommand::Deploy { .. } if has_fleeting_store(global) => Err(belay_engine::fleeting_store()),
-        SetCommand::Deploy { set, atomic, pace } => {
-            deploy(&Session::making(global)?, &set, atomic, &pace).await
+        SetCommand::Deploy { set, atomic, verify, pace } => {
+            deploy(&Session::making(global)?, &set, atomic, verify.verification(), &pace).await
         }
         SetCommand::List => {
             let session = Session::listing(global)?;
@@ -120,13 +121,20 @@ async fn finish_first(session: &Session, set: Option<&StackSet>) -> Result<()> {
     session.engine.rollouts().finish_first(set, &GridWatcher(session), &session.control).await
 }
 
-async fn deploy(session: &Session, args: &SetArgs, is_atomic: bool, pace: &PaceArgs) -> Result<Exit> {
+async fn deploy(
+    session: &Session,
+    args: &SetArgs,
+    is_atomic: bool,
+    verification: Verification,
+    pace: &PaceArgs,
+) -> Result<Exit> {
     let (sets, existing) = open(
         session,
         &args.name,
         OperationPolicy {
             allow_data_loss: args.allow_data_loss,
             allow_data_loss_for: args.allow_data_loss_for.iter().cloned().collect(),
+            verification,
             ..pace.policy()
         },
     )

@@ -116,12 +116,21 @@ pub fn report_json(report: &Report) -> Json {
 }
 
 pub fn plan_json(plan: &Plan) -> Json {
+    let verify = plan.verification();
     json!({
         "stack": plan.stack,
         "operation": if plan.creates { "create" } else { "update" },
         "has_changes": !plan.is_idle,
         "kept_parameters": belay_core::Value::Map(plan.kept_parameters.clone()).masked(),
         "termination_protection": plan.protection,
+        "stack_policy": plan.stack_policy(),
+        "verify": {
+            "commands": verify.commands.iter().map(|command| command.script.masked()).collect::<Json>(),
+            "alarms": verify.alarms,
+            "already_firing": verify.already_firing,
+            "bake_seconds": verify.bake_seconds,
+            "hold": verify.hold,
+        },
         "changes": plan.summary.changes.iter().map(change).collect::<Json>(),
         "outputs": plan.summary.outputs.iter().map(difference).collect::<Json>(),
     })

@@ -94,6 +94,9 @@ fn ending(report: &Report) {
         (OperationResult::RolledBack, _) => {
             format!("{} `{name}` to what it was.\n", paint(YELLOW, "Rolled back"))
         }
+        (OperationResult::Held, _) if stack.is_held_for_person() => {
+            format!("{} `{name}` before its commit: nothing old has been deleted.\n", paint(YELLOW, "Held"))
+        }
         (OperationResult::Held, _) => format!("`{name}` waits for its parent.\n"),
         (OperationResult::NeedsAttention, _) => {
             format!("`{name}` {} ({}).\n", paint(RED, "needs attention"), stack.status)
@@ -178,6 +181,9 @@ pub fn advice(stack: &Stack) -> Option<String> {
             && stack.stuck.is_none() =>
         {
             format!("it is nested, and goes forward or back with `{root}`")
+        }
+        _ if stack.is_held_for_person() => {
+            format!("`belay commit {name}` finishes it, and `belay rollback {name}` undoes it")
         }
         _ if let Some(holder) = stack.holder.as_ref().filter(|_| stack.stuck.is_none()) => {
             format!("it goes forward or back with {holder}")

@@ -194,6 +194,10 @@ impl Pass {
         let logical_id = wanted.resource.logical_id.as_str();
         let mut candidates: Vec<_> = objects.called(logical_id).collect();
         candidates.sort_by_key(|object| object.lifecycle != Lifecycle::Bound);
+        let former = self.former_id(wanted.resource).filter(|former| self.position(former).is_none());
+        if let Some(former) = former.filter(|_| !self.previous.bindings.contains_key(logical_id)) {
+            candidates.extend(objects.bound(former));
+        }
         if self.direction == Direction::Back {
             candidates.retain(|object| self.serves_as(object).is_none());
             candidates

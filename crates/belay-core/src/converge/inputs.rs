@@ -179,6 +179,7 @@ impl<'a> DesiredResource<'a> {
                 ("Metadata", metadata.clone()),
                 ("CreationPolicy", creation_policy),
                 ("UpdatePolicy", update_policy),
+                ("Retains", if resource.deletion_policy.retains() { Value::Bool(true) } else { Value::Null }),
             ];
             sections.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
         };

@@ -7,6 +7,7 @@ mod decide;
 mod diff;
 mod dynamic;
 mod inputs;
+mod moves;
 mod pass;
 
 pub use decide::{Clearance, Decision, Refusal, Replacement, Reuse};
@@ -14,4 +15,5 @@ pub(crate) use diff::effect;
 pub use dynamic::OUTPUTS;
 pub use inputs::{Cause, PlanDiagnostic};
 pub(crate) use inputs::{DesiredResource, evaluate_outputs, outputs_from};
+pub(crate) use moves::MOVED_FROM;
 pub(crate) use pass::{Direction, Pass};

@@ -25,6 +25,8 @@ pub(crate) struct Pass {
     pub previous: Arc<Revision>,
     pub dangling: Dangling,
     pub pins_names: bool,
+    /// The former logical id that the options give for each new one.
+    pub moves: std::collections::BTreeMap<String, String>,
     /// The objects whose service has refused to update them in place.
     pub unupdatable: HashSet<ObjectId>,
     retain_on_rollback: bool,
@@ -57,6 +59,7 @@ impl Pass {
                 .collect(),
             explicit_in_force: explicit_deletes(&previous.desired),
             pins_names: policy.api.pins_names,
+            moves: policy.moves.clone(),
             unupdatable: HashSet::new(),
             positions: resources
                 .map(|(position, resource)| (resource.logical_id.clone(), position))

@@ -53,6 +53,7 @@ impl State {
             Entry::Committed { outputs } => self.commit(outputs),
             Entry::Held { outputs } => self.hold(outputs),
             Entry::Answered { owner, answers } => Ok(self.take_answers(owner, answers)),
+            Entry::AlarmCleared { .. } => Ok(None),
             Entry::TurnedBack => self.turn_back(),
             Entry::Restored { outputs, unresolved, spared } => {
                 self.restored(outputs.as_ref(), unresolved, spared)

@@ -115,6 +115,7 @@ impl State {
                 && subject.is_imported
                 && object.marked_as.is_none()
                 && former.is_none(),
+            only_marks: self.operation.policy.migration.is_some() && object.is_being_imported(),
             snapshot_first: action == Action::Delete
                 && (object.snapshot_first
                     || (object.is_in_use() && self.pass.retention(object) == Retention::Snapshot)),

@@ -69,6 +69,9 @@ impl State {
         let task = &self.operation.task;
         Move::Write(match (task, object.lifecycle) {
             (Task::Dismiss { .. }, _) => depart(Departure::Dismissed),
+            _ if self.operation.policy.not_handed_over.contains(&object.type_name) => {
+                depart(Departure::Retained)
+            }
             _ if self.operation.policy.hand_over => depart(Departure::HandedOver),
             (_, Lifecycle::Bound) if task.skips(object.logical_id()) => depart(Departure::Skipped),
             (_, Lifecycle::Bound) if object.is_unsettled() => {

@@ -93,6 +93,10 @@ pub enum Entry {
         failure: Failure,
         properties: Value,
     },
+    /// An alarm that was firing before the deployment has stopped, and counts from now on.
+    AlarmCleared {
+        alarm: String,
+    },
     Stopped {
         reason: String,
     },

@@ -169,6 +169,11 @@ impl Machine {
         self.state.can_stop()
     }
 
+    /// The object that stands for a logical id now.
+    pub fn bound(&self, logical_id: &str) -> Option<&Object> {
+        self.state.objects.bound(logical_id)
+    }
+
     pub fn stack(&self) -> &Stack {
         &self.state.stack
     }

@@ -127,6 +127,7 @@ impl State {
     pub fn hold(&mut self, outputs: &Outputs) -> Applied {
         let (serial, bindings) = (self.stack.serial, self.bindings(&HashSet::new()));
         self.new_revision = Some(Revision { serial, desired: self.pass.desired.clone(), bindings });
+        self.stack.holder.get_or_insert(crate::model::Holder::Person);
         self.stack.held = Some(PreparedRevision { revision: serial, outputs: outputs.clone() });
         (self.stack.pending, self.stack_changed, self.phase) = (Some(Pending::Verdict), true, Phase::Done);
         Ok(None)

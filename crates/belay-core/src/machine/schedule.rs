@@ -181,6 +181,8 @@ impl PhaseProgress {
 /// The entry is of no use if there are `questions` to answer first.
 fn end_of_phase(state: &State, walk: &Walk, questions: &mut Vec<Question>) -> Entry {
     let policy = &state.operation.policy;
+    let waits_for_person =
+        policy.verification.hold && matches!(state.operation.task, crate::model::Task::Deploy(_));
     match state.phase {
         Phase::Forward if state.is_halting() => match policy.on_failure {
             _ if policy.membership.hold => Entry::Finished,
@@ -192,7 +194,7 @@ fn end_of_phase(state: &State, walk: &Walk, questions: &mut Vec<Question>) -> En
                 .check_commit()
                 .and_then(|()| state.outputs(questions).map_err(|fault| Failure { logical_id: None, fault }))
             {
-                Ok(outputs) if policy.membership.hold => Entry::Held { outputs },
+                Ok(outputs) if policy.membership.hold || waits_for_person => Entry::Held { outputs },
                 Ok(outputs) => Entry::Committed { outputs },
                 Err(failure) => Entry::Failed(failure),
             }

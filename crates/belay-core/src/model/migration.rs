@@ -43,6 +43,8 @@ pub struct LiveStack {
     pub children: BTreeMap<String, LiveStack>,
     /// Why it cannot be taken over.
     pub obstacles: Vec<String>,
+    /// The settings that do not come along.
+    pub warnings: Vec<String>,
 }
 
 impl LiveStack {

@@ -1,6 +1,6 @@
 //! How an operation is to run: the user's choices, the API's rules, and its part in a group.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use belay_template::Value;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::migration::Migration;
 use super::profile::{Parent, Request};
 use super::stack::{Holder, RolloutId};
+use crate::verification::Verification;
 
 /// Every choice that a caller has, so that the engine never asks who called. The default is the CLI's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,7 +31,13 @@ pub struct OperationPolicy {
     pub take_over_state: bool,
     /// Lets go of every resource, deleting nothing and listing no orphan: another tool has them now.
     pub hand_over: bool,
+    /// The types that the other tool cannot take, which are listed as retained instead.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub not_handed_over: BTreeSet<String>,
     pub recipients: Vec<Recipient>,
+    /// The former logical id of each resource that has a new one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub moves: BTreeMap<String, String>,
     /// Reads every object first, and repairs those that have drifted.
     pub refresh: bool,
     /// Imports an existing resource that has a new one's name, if the new one is to be retained.
@@ -40,6 +47,11 @@ pub struct OperationPolicy {
     /// The resources are taken over from this stack in CloudFormation, as they are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub migration: Option<Box<Migration>>,
+    #[serde(skip_serializing_if = "Verification::is_empty")]
+    pub verification: Verification,
+    /// The deployment goes back to what was there before, so no template's checks run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skips_checks: bool,
     pub guards: Guards,
     pub request: Request,
     #[serde(flatten)]

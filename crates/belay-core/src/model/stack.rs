@@ -74,6 +74,8 @@ pub enum Holder {
     /// By its ARN.
     Parent(String),
     Rollout(RolloutId),
+    /// Whoever runs `belay commit` or `belay rollback`.
+    Person,
 }
 
 /// One operation on a stack set.
@@ -93,7 +95,7 @@ impl Holder {
     /// The id of the group that `member` is in: the ARN of its root stack, or the id of its set.
     pub fn group(&self, member: &Stack) -> String {
         match self {
-            Holder::Parent(_) => member.root_id(),
+            Holder::Parent(_) | Holder::Person => member.root_id(),
             Holder::Rollout(rollout) => rollout.set.clone(),
         }
     }
@@ -105,6 +107,7 @@ impl fmt::Display for Holder {
             Holder::Parent(id) => {
                 write!(f, "its parent, `{}`", parse_stack_id(id).map_or(&**id, |(name, _)| name))
             }
+            Holder::Person => f.write_str("a person"),
             Holder::Rollout(rollout) => {
                 write!(f, "an atomic operation on the stack set `{}`", rollout.set_name())
             }
@@ -174,6 +177,10 @@ impl Stack {
     /// Whether the stack is prepared or restored, and can go no further until its holder decides.
     pub fn awaits_verdict(&self) -> bool {
         self.pending.is_some() && self.status.is_in_progress()
+    }
+
+    pub fn is_held_for_person(&self) -> bool {
+        self.holder == Some(Holder::Person)
     }
 
     /// Notes whether only one host can finish the operation that begins at `site`.

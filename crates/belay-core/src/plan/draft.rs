@@ -175,6 +175,16 @@ impl Planner<'_> {
         }
         removals.sort_by(|a, b| a.logical_id.cmp(&b.logical_id));
 
+        let creates = builder.draft.changes.iter().filter(|change| change.kind == ChangeKind::Create);
+        let created =
+            creates.filter_map(|change| match builder.foreseen.get(change.logical_id.as_str())? {
+                Foreseen::Changed { inputs, .. } => {
+                    Some((change.logical_id.as_str(), change.type_name.as_str(), inputs))
+                }
+                _ => None,
+            });
+        self.suggest_moves(&mut removals, created);
+        issues.extend(self.check_moves());
         issues.extend(self.doubtful_renames(&builder));
         let mut draft = builder.draft;
         self.add_undecided(&mut draft);

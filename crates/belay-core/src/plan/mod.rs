@@ -6,6 +6,7 @@ mod changes;
 mod data;
 mod draft;
 mod explain;
+mod moves;
 mod name_check;
 mod parts;
 mod permission;

@@ -1,11 +1,14 @@
 //! Bringing the records in line with the world before planning: imports, and drift to repair.
 
+use std::collections::BTreeSet;
+
 use belay_template::{Map, Value};
 
 use super::name_check::marked;
 use super::{Planner, Probe};
 use crate::change::Difference;
 use crate::converge::{PlanDiagnostic, effect};
+use crate::drift;
 use crate::ids::Digest;
 use crate::model::{Adoption, Lifecycle, Namespace, Object, RecordState, Status};
 use crate::provider::{Found, Ownership, Rules};
@@ -81,6 +84,21 @@ impl Planner<'_> {
         if self.policy.migration.is_some() {
             // CloudFormation made it from this template, so any other difference is one of spelling, or drift.
             replacing.retain(|property| rules.traits().name_property == Some(property));
+            let differing = BTreeSet::from_iter(
+                drift::compare(&*rules, &named, &object.spec.inputs)
+                    .into_iter()
+                    .filter(|it| !it.old.has_unknown())
+                    .map(|it| it.path.join(".")),
+            );
+            if !differing.is_empty() {
+                let message = format!(
+                    "`{logical_id}` differs from its template in `{}`, and is left so",
+                    Vec::from_iter(differing).join("`, `")
+                );
+                let hint = "if a `NoEcho` parameter feeds that, check the value that you gave".to_owned();
+                let issue = PlanDiagnostic::error(&["Resources", &logical_id], message, Some(hint));
+                self.issues.push(PlanDiagnostic { severity: belay_template::Severity::Warning, ..issue });
+            }
             take_as_declared(&mut object, named);
         }
         if !replacing.is_empty() {

@@ -88,6 +88,8 @@ pub struct Approval {
     pub follows_commit: bool,
     /// The update undoes the import of a resource that had no ownership tags, so it must remove them.
     pub unmarking: bool,
+    /// The update takes the resource over as it is, or gives it back: it may write nothing but the ownership tags.
+    pub only_marks: bool,
     /// The delete must be preceded by a snapshot, and must not happen if that fails.
     pub snapshot_first: bool,
     /// For a type that [has members](super::TypeTraits::has_members).

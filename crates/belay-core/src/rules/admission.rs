@@ -177,6 +177,12 @@ fn check_holder(applicant: &Applicant<'_>, admission: &Admission<'_>) -> Result<
         (Some(parent), _) if concerns_parent && !applicant.is_parent_of(stack) => {
             Err(Rejection::Nested { stack: stack.name.clone(), parent: parent.to_owned() })
         }
+        (_, Some(Holder::Person))
+            if applicant.holder.is_none() && matches!(intent, Intent::Conclude | Intent::Steer) =>
+        {
+            Ok(())
+        }
+        (_, Some(Holder::Person)) => Err(Rejection::HeldForPerson { stack: stack.name.clone() }),
         (_, Some(holder)) if applicant.holder.as_ref() != Some(holder) || intent == Intent::Push => {
             Err(Rejection::Held { stack: stack.name.clone(), holder: holder.to_string() })
         }

@@ -20,6 +20,8 @@ pub enum Rejection {
     Nested { stack: String, parent: String },
     #[error("the stack `{stack}` waits for the verdict of {holder}")]
     Held { stack: String, holder: String },
+    #[error("the stack `{stack}` has a deployment that is held before its commit")]
+    HeldForPerson { stack: String },
     #[error("the stack `{stack}` is partly destroyed")]
     PartlyDestroyed { stack: String },
     #[error("the stack `{stack}` failed to be created, and what that made is not all gone")]
@@ -60,6 +62,9 @@ impl Rejection {
             Self::Interrupted { stack } => format!("run `belay recover {stack}` to finish it first"),
             Self::PlanUsed | Self::Stale(_) | Self::StaleImport(_) => "make a new plan".into(),
             Self::Nested { parent, .. } => format!("change it through `{parent}`"),
+            Self::HeldForPerson { stack } => {
+                format!("run `belay commit {stack}` or `belay rollback {stack}` first")
+            }
             Self::Held { .. } => {
                 "wait for that to end; `belay recover` finishes it if it was interrupted".into()
             }

@@ -44,7 +44,8 @@ impl ParentContext {
         let parent = policy.membership.parent.clone().or_else(|| stack.parent.clone());
         ParentContext {
             stack: Stack { parent, ..stack.clone() },
-            policy: policy.clone(),
+            // A member has only its own template's checks.
+            policy: OperationPolicy { verification: Default::default(), ..policy.clone() },
             folder: desired.folder.clone(),
             uploads: desired.uploads.clone(),
             options: desired.options.clone(),

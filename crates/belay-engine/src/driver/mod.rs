@@ -1,6 +1,5 @@
 //! Starts operations and drives them to their ends: the only floor that writes a journal or makes a call.
 
-mod alarms;
 mod attempt;
 mod call_context;
 mod fleeting;
@@ -11,6 +10,7 @@ mod precautions;
 mod run;
 mod signals;
 mod start;
+mod verifier;
 
 pub use fleeting::fleeting_store;
 pub(crate) use member_readings::MemberReadings;

@@ -19,6 +19,9 @@ const LIFETIME_MILLIS: i64 = 7 * 24 * 3_600_000;
 pub(crate) fn notice(report: &Report) -> String {
     let (stack, cause) = (&report.stack, report.first_failure().map(ToString::to_string));
     let ending = match report.verdict {
+        OperationResult::Held if stack.is_held_for_person() => {
+            "is held until someone commits it or rolls it back"
+        }
         OperationResult::Held => "waits for its parent",
         OperationResult::Succeeded => "succeeded",
         OperationResult::RolledBack => "ended with everything rolled back",

@@ -13,23 +13,25 @@ use std::time::Duration;
 use belay_core::ids::{ObjectId, Timestamp};
 use belay_core::machine::{Entry, JournalError, Machine, Report, Start};
 use belay_core::model::{Failure, Object, Outputs, Recipient, Task};
-use belay_core::provider::{Fault, Journaled, Outcome, RecentWrites};
+use belay_core::provider::{Fault, FaultKind, Journaled, Outcome, RecentWrites};
 use belay_core::review::answer_key;
 use belay_core::rules::Rejection;
+use belay_core::verification::format_duration;
 use belay_store::{Batch, Fence, Lease, Line, OperationEnd};
 use futures_util::FutureExt;
+use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::MissedTickBehavior;
+use tokio::time::{Instant, MissedTickBehavior};
 use tokio_util::sync::CancellationToken;
 
-use super::alarms::AlarmWatch;
 use super::attempt::{self, Approach};
 use super::call_context::{CallContext, CallMessage, expiry_behind};
 use super::lease_guard::LeaseGuard;
 use super::notify::{deliver_notices, notice};
 use super::precautions::CarefulCall;
 use super::signals::SignalWaiter;
+use super::verifier::Verifier;
 use crate::context::{
     EngineContext, Error, ObservedOperation, ParentContext, Progress, ReadOnlyContext, Result, RunControl,
 };
@@ -37,6 +39,9 @@ use crate::source::lookups::resolve;
 
 /// Bounds the memory that unwritten entries take, and the time between renewals of the lease.
 const LARGEST_BATCH: usize = 4096;
+
+/// An alarm that cannot be read for longer than this cannot vouch for the deployment.
+const MOST_MISSED_LOOKS: usize = 4;
 
 const STOPPED: &str = "it was told to stop";
 
@@ -73,7 +78,7 @@ struct Driver<'a> {
     /// When a deployment that has not committed fails.
     deadline: Option<Timestamp>,
     timeout_minutes: Option<u32>,
-    alarms: AlarmWatch,
+    verifier: Verifier,
     /// The stack policy that is in force once the deployment has committed.
     stack_policy: Option<String>,
     unwritten: Vec<Line>,
@@ -120,16 +125,16 @@ pub async fn drive(cx: &EngineContext, opening: OpenOperation, control: &RunCont
         ended: ended.clone(),
     };
     let deploys = matches!(start.operation.task, Task::Deploy(_));
+    let verifier = match &start.operation.task {
+        Task::Deploy(deployment) => Verifier::of(policy.verification, &deployment.desired),
+        _ => Verifier::default(),
+    };
     let (sender, inbox) = mpsc::unbounded_channel();
     let mut driver = Driver {
         cx: &cx,
         deadline: None,
         timeout_minutes: policy.request.timeout_minutes,
-        alarms: if deploys {
-            AlarmWatch::of(&policy.request.rollback_configuration)
-        } else {
-            AlarmWatch::default()
-        },
+        verifier,
         stack_policy: policy.guards.stack_policy.filter(|_| deploys),
         lease_guard: Arc::new(LeaseGuard::new(cx.clone(), lease)),
         machine: Machine::new(start, cx.catalog.clone()),
@@ -188,6 +193,7 @@ impl Driver<'_> {
         let mut renewal = tokio::time::interval(Duration::from_millis(self.lease_guard.millis() as u64 / 4));
         renewal.set_missed_tick_behavior(MissedTickBehavior::Delay);
         renewal.reset();
+        self.watch_alarms().await?;
         loop {
             self.decide().await?;
             self.flush().await?;
@@ -203,10 +209,7 @@ impl Driver<'_> {
                 () = self.control.stop.cancelled(), if self.machine.can_stop() => {}
                 _ = renewal.tick() => {
                     self.lease_guard.renew()?;
-                    // An alarm that cannot be read now is read again before the commit.
-                    if self.machine.is_advancing() && let Ok(Some(fault)) = self.alarms.look(self.cx).await {
-                        self.record(Entry::Failed(Failure { logical_id: None, fault }))?;
-                    }
+                    self.watch_alarms().await?;
                 }
                 Ok(()) = nudges.changed() => self.lease_guard.renew().map(drop)?,
                 Some(message) = self.inbox.recv() => self.take(message)?,
@@ -222,6 +225,7 @@ impl Driver<'_> {
         self.deadline = self.timeout_minutes.map(|minutes| Timestamp(began.0 + i64::from(minutes) * 60_000));
         for (time, entry) in &entries {
             self.machine.apply(entry, *time)?;
+            self.verifier.note(entry);
         }
         // Those changes were written with their entries.
         self.machine.take_changes();
@@ -251,8 +255,11 @@ impl Driver<'_> {
                 self.record(Entry::Stopped { reason: STOPPED.into() })?;
             }
             let Some(mut entry) = self.machine.next(self.control.parallel) else { return Ok(()) };
-            if matches!(entry, Entry::Committed { .. } | Entry::Held { .. }) && self.alarms.is_needed() {
-                entry = self.monitor().await?.unwrap_or(entry);
+            if let Entry::Committed { outputs } | Entry::Held { outputs } = &entry
+                && self.verifier.wanted.has_checks()
+                && let Some(instead) = self.verify(outputs).await?
+            {
+                entry = instead;
             }
             if let Entry::Committed { outputs } | Entry::Held { outputs } = &entry
                 && let Some(fault) = self.reserve(outputs).await?
@@ -266,29 +273,85 @@ impl Driver<'_> {
         }
     }
 
-    /// Watches the alarms for the monitoring time, and gives the entry that takes the commit's place, if any.
-    async fn monitor(&mut self) -> std::result::Result<Option<Entry>, Halt> {
-        const MOST_MISSED: usize = 5;
+    async fn watch_alarms(&mut self) -> std::result::Result<(), Halt> {
+        // An alarm that cannot be read now is read again before the commit.
+        if self.machine.is_advancing()
+            && let Ok(Some(fault)) = self.look_at_alarms(false).await?
+        {
+            self.record(Entry::Failed(Failure { logical_id: None, fault }))?;
+        }
+        Ok(())
+    }
+
+    /// The reason to roll back, if there is one. The inner error says why the alarms cannot be read.
+    async fn look_at_alarms(
+        &mut self,
+        is_all_made: bool,
+    ) -> std::result::Result<std::result::Result<Option<Fault>, Fault>, Halt> {
+        if self.verifier.wanted.alarms.is_empty() {
+            return Ok(Ok(None));
+        }
+        let look = match self.verifier.look(self.cx, &self.machine, is_all_made).await {
+            Ok(look) => look,
+            Err(fault) if fault.kind == FaultKind::Expired => return Err(Halt::Expired(fault)),
+            Err(fault) => return Ok(Err(fault)),
+        };
+        look.cleared.into_iter().try_for_each(|entry| self.record(entry))?;
+        Ok(Ok(look.reason_to_roll_back))
+    }
+
+    /// Checks and watches until the bake is over, and gives the entry that takes the commit's place, if any. No
+    /// progress is journaled, so after a crash it all starts anew.
+    async fn verify(&mut self, outputs: &Outputs) -> std::result::Result<Option<Entry>, Halt> {
+        let failed = |fault| Ok(Some(Entry::Failed(Failure { logical_id: None, fault })));
+        let (name, seconds) = (self.machine.stack().name.clone(), self.verifier.wanted.bake_seconds);
+        let baking = if seconds > 0 {
+            format!(", and baking for {}", format_duration(seconds))
+        } else {
+            String::new()
+        };
         self.flush().await?;
-        let (end, mut missed) = (tokio::time::Instant::now() + self.alarms.monitoring_time, 0);
-        let every = Duration::from_millis(self.lease_guard.millis() as u64 / 4);
+        self.control.tell(Progress::Note(&format!("verifying `{name}`{baking}")));
+        let (bake, began) = (Duration::from_secs(seconds), Instant::now());
+        let between_rounds = (bake / 10).clamp(Duration::from_secs(1), Duration::from_secs(30));
+        let between_looks = Duration::from_millis(self.lease_guard.millis() as u64 / 4);
+        let (mut round, mut next_round, mut missed) = (None, Some(began), 0);
         loop {
-            let (is_over, found) = (tokio::time::Instant::now() >= end, self.alarms.look(self.cx).await);
-            missed = if found.is_err() { missed + 1 } else { 0 };
-            match found {
-                Ok(None) if is_over => return Ok(None),
-                Ok(None) => {}
-                Err(_) if missed < MOST_MISSED => {}
-                Ok(Some(fault)) | Err(fault) => {
-                    return Ok(Some(Entry::Failed(Failure { logical_id: None, fault })));
-                }
+            let now = Instant::now();
+            if round.is_none() && next_round.is_some_and(|due| due <= now) {
+                round = Some(Box::pin(self.verifier.run_commands(self.cx, self.machine.stack(), outputs)));
+                // The last round begins when the bake is over.
+                next_round = (now < began + bake).then(|| (now + between_rounds).min(began + bake));
             }
-            self.control.stop.run_until_cancelled(tokio::time::sleep(every)).await;
+            let wake =
+                next_round.filter(|_| round.is_none()).into_iter().fold(now + between_looks, Instant::min);
+            tokio::select! {
+                biased;
+                () = self.control.stop.cancelled() => {}
+                Some(ended) = OptionFuture::from(round.as_mut()) => match ended {
+                    Ok(()) => round = None,
+                    Err(fault) => return failed(fault),
+                },
+                () = tokio::time::sleep_until(wake) => {}
+            }
             self.lease_guard.renew()?;
             if self.must_stop() {
                 return Ok(Some(Entry::Stopped { reason: STOPPED.into() }));
             }
+            match self.look_at_alarms(true).await? {
+                Ok(None) if round.is_none() && next_round.is_none() => break,
+                Ok(None) => missed = 0,
+                Err(_) if missed < MOST_MISSED_LOOKS => missed += 1,
+                Ok(Some(fault)) | Err(fault) => return failed(fault),
+            }
+            self.flush().await?;
         }
+        for alarm in &self.verifier.wanted.already_firing {
+            self.control.tell(Progress::Warning(&format!(
+                "the alarm `{alarm}` is still firing, as it was before the deployment"
+            )));
+        }
+        Ok(None)
     }
 
     /// Why the stack cannot commit with these outputs, if it cannot. A held one has reserved them already.
@@ -312,6 +375,7 @@ impl Driver<'_> {
     fn record(&mut self, entry: Entry) -> std::result::Result<(), Halt> {
         let (position, time) = (self.machine.length(), self.cx.host.now());
         let event = self.machine.apply(&entry, time)?;
+        self.verifier.note(&entry);
         if self.machine.last_permission_change() == Some(time) {
             self.control.permission_changes.note(self.machine.stack(), time);
         }

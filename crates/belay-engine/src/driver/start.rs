@@ -22,6 +22,10 @@ pub async fn apply(cx: &EngineContext, plan: Plan, control: &RunControl) -> Resu
     let Plan { stack: name, is_idle, summary, losses, basis, lineage, mut operation, .. } = plan;
     // A saved plan may have come from another machine.
     operation.site = cx.site_for(operation.site.place, &changed_types(&summary.changes));
+    if !operation.policy.verification.commands.is_empty() {
+        // A host that lacks a check's files fails it, which is safe, so any host may recover.
+        operation.site.is_portable |= !std::mem::replace(&mut operation.site.uses_host, true);
+    }
     let (here, operation) =
         (credentials_place(cx, operation.site.place.as_ref()).await?, Arc::new(operation));
     let applicant = Applicant::of(&operation, here.as_ref(), &losses);

@@ -40,7 +40,7 @@ pub(crate) async fn follow(
 /// The verdict of a prepared stack's holder, if the holder will not bring it itself any more.
 pub(crate) fn overdue_verdict(cx: &EngineContext, stack: &Stack) -> Result<Option<Verdict>> {
     Ok(match &stack.holder {
-        None => None,
+        None | Some(Holder::Person) => None,
         Some(Holder::Rollout(key)) => {
             let rollout = cx.store(|store, _| store.rollout_by_key(key))?;
             rollout.verdict().filter(|_| !rollout.is_open())

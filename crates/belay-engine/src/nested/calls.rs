@@ -173,7 +173,9 @@ impl ChildCall<'_> {
     }
 
     fn policy(&self, hold: bool) -> OperationPolicy {
-        self.children.policy(&self.call.subject.marks.logical_id, &self.call.token, hold)
+        let mut policy = self.children.policy(&self.call.subject.marks.logical_id, &self.call.token, hold);
+        policy.skips_checks |= self.call.approval.undoing;
+        policy
     }
 
     fn is_in_force(&self, child: &StackRecord, inputs: &Value) -> Result<bool> {

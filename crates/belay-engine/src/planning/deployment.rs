@@ -28,7 +28,7 @@ use super::offered::check_offered;
 use super::plan::Plan;
 use super::plan_loop::{capture, draft};
 use super::prepare::LocatedSource;
-use super::{migration, secrets};
+use super::{migration, secrets, verification};
 use crate::context::aws_home::next_home;
 use crate::context::locate::Located;
 use crate::context::{
@@ -125,6 +125,8 @@ async fn try_plan(
         false => stack.aws_home().cloned(),
     };
     Arc::make_mut(&mut desired).aws_home = aws_home;
+    policy.moves.clone_from(&source.extras.moves);
+    policy.skips_checks |= source.extras.is_earlier_revision;
     let nesting = cx.nesting.as_ref().unwrap_or(&Nesting::default()).enter(&stack, &desired)?;
     let parent = ParentContext::new(&stack, &policy, &desired, control);
     let mut cx = cx.clone();
@@ -141,6 +143,7 @@ async fn try_plan(
         route(Arc::make_mut(&mut desired), &name, policy.api.awaits_signals, &*cx.catalog);
     }
     issues.extend(policy.migration.iter().flat_map(|_| migration::check_routes(&desired)));
+    issues.extend(verification::gather(&desired, &mut policy));
     issues.extend(capture(cx, &mut desired).await);
     if place.is_some() {
         issues.extend(check_offered(cx, &desired, &objects, control).await);
@@ -152,6 +155,7 @@ async fn try_plan(
         issues.extend(belay_core::plan::check(desired, &*cx.catalog));
         return Err(Error::Template(Box::new(source.findings(diagnostics, issues))));
     }
+    let firing = verification::look_at_alarms(cx, &desired, &objects, &mut policy).await?;
     let earlier_members =
         source.extras.is_earlier_revision.then(|| desired.members.keys().cloned().collect());
 
@@ -201,6 +205,7 @@ async fn try_plan(
         return Ok(None);
     }
     drop(desired);
+    draft.issues.extend(firing);
     let findings = source.findings(diagnostics, std::mem::take(&mut draft.issues));
     if findings.has_errors() {
         return Err(Error::Template(Box::new(findings)));

@@ -15,6 +15,7 @@ mod plan_loop;
 mod prepare;
 mod secrets;
 mod unmanaged;
+mod verification;
 
 pub(crate) use deployment::plan;
 pub use destroy::DestroyPlan;
@@ -22,3 +23,4 @@ pub(crate) use destroy::{plan_destroy, stack_contents};
 pub use plan::Plan;
 pub(crate) use plan_loop::capture;
 pub(crate) use prepare::{prepare, prepare_placed};
+pub(crate) use verification::alarm_resources;

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use belay_core::companion;
 use belay_core::converge::PlanDiagnostic;
 use belay_core::model::{DesiredState, Object};
 use belay_core::plan::early_inputs;
+use belay_core::{Value, companion};
 
 use crate::context::{EngineContext, RunControl, in_parallel};
 
@@ -24,10 +24,16 @@ pub(super) async fn check_offered(
     let new = resources.filter(|each| {
         !deployed.contains(&(each.logical_id.as_str(), &each.type_name, is_held(&each.logical_id)))
     });
+    let is_first = !objects.iter().any(|object| companion::holds(&object.spec.inputs));
     let checks = new.map(|resource| async move {
         let provider = cx.catalog.provider(&resource.type_name).filter(|it| it.traits().scope.is_aws())?;
         // Properties that cannot be used are the planner's to report.
-        let inputs = early_inputs(resource, &*provider, desired)?;
+        let mut inputs = early_inputs(resource, &*provider, desired)?;
+        if let (Value::Map(inputs), true) = (&mut inputs, is_first)
+            && let Some(Value::Map(input)) = inputs.get_mut(companion::INPUT)
+        {
+            input.insert(companion::IS_FIRST.to_owned(), Value::Bool(true));
+        }
         let fault =
             cx.catalog.provider_for(&resource.type_name, &inputs)?.check_offered(&inputs).await.err()?;
         let message = format!("`{}`: {fault}", resource.logical_id);

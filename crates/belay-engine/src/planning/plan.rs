@@ -9,6 +9,7 @@ use belay_core::ids::{Lineage, Place};
 use belay_core::model::{Deployment, DesiredState, Operation, OperationPolicy, Outputs, Task};
 use belay_core::review::Review;
 use belay_core::rules::{Applicant, StackVersion};
+use belay_core::verification::Verification;
 use serde::{Deserialize, Serialize};
 
 use crate::context::{PreviewedStack, Result};
@@ -81,6 +82,15 @@ impl Plan {
     /// The review that limits the plan which is made when the stack's turn comes.
     pub(crate) fn review(&self) -> Review {
         self.deployment().map_or_else(Review::nothing, Deployment::review)
+    }
+
+    /// The stack policy that it puts in force.
+    pub fn stack_policy(&self) -> Option<&str> {
+        self.operation.policy.guards.stack_policy.as_deref()
+    }
+
+    pub fn verification(&self) -> &Verification {
+        &self.operation.policy.verification
     }
 
     /// What to do on a failure, and whom to tell, may be chosen after the review.

@@ -97,7 +97,7 @@ fn needs_cloud(cx: &EngineContext, desired: &DesiredState) -> bool {
         None => !type_name.starts_with("Belay::") && type_name.matches("::").count() == 2,
     };
     let asks = mentions_dynamic_reference;
-    let BoundTemplate { resources, outputs } = &desired.bound_template;
+    let BoundTemplate { resources, outputs, .. } = &desired.bound_template;
     !desired.uploads.is_empty()
         || resources
             .iter()

@@ -17,6 +17,8 @@ use crate::group;
 pub struct Recovery {
     /// Go back even if nothing had failed, and undo a kept failure.
     pub rollback: bool,
+    /// The serial of a held deployment to commit. A later one has not been seen by whoever asks.
+    pub commit: Option<u64>,
     /// As [`OperationPolicy::retain_on_rollback`](belay_core::model::Policy), for a failure that was kept.
     pub retain_on_rollback: bool,
     /// Logical ids to give up on.
@@ -108,8 +110,9 @@ pub(crate) async fn recover(
     control: &RunControl,
 ) -> Result<Option<Report>> {
     let verdict = |record: &StackRecord| match record.stack.holder {
+        Some(Holder::Person) if recovery.commit == Some(record.stack.serial) => Ok(Some(Verdict::Commit)),
+        None | Some(Holder::Person) => Ok(recovery.rollback.then_some(Verdict::RollBack)),
         Some(_) => group::overdue_verdict(cx, &record.stack),
-        None => Ok(recovery.rollback.then_some(Verdict::RollBack)),
     };
     let is_instance =
         matches!(record.stack.holder, Some(Holder::Rollout(_))) || !last_request(cx, record)?.via.is_empty();

@@ -76,6 +76,13 @@ impl DeploymentOrder {
         self
     }
 
+    /// `moves` has the former logical id for each new one.
+    #[must_use]
+    pub fn with_moves(mut self, moves: BTreeMap<String, String>) -> DeploymentOrder {
+        self.named.source.extras.moves = moves;
+        self
+    }
+
     #[must_use]
     pub fn with_imports(mut self, imports: BTreeMap<String, String>) -> DeploymentOrder {
         self.named.source = self.named.source.with_imports(imports);

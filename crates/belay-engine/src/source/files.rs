@@ -79,6 +79,6 @@ pub(crate) const CONFINED: &str = "a template that arrives over the API cannot u
     commands on it, unless the server has `--allow-commands`";
 
 /// Where the relative paths of a template start that came as text.
-pub(crate) fn working_folder() -> PathBuf {
+pub fn working_folder() -> PathBuf {
     std::env::current_dir().unwrap_or_else(|_| PathBuf::from("/"))
 }

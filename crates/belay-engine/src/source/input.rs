@@ -45,6 +45,8 @@ pub(crate) struct Extras {
     origin: Value,
     /// The physical id to take over for each logical id.
     pub imports: BTreeMap<String, String>,
+    /// The former logical id of each resource that has a new one.
+    pub moves: BTreeMap<String, String>,
     /// The sources of a reviewed plan, which are not read again.
     pub sources: Sources,
     /// The most that a reviewed plan permits.
@@ -151,7 +153,7 @@ impl Source {
             metadata_origins: Vec::new(),
             substituted: Vec::new(),
         };
-        let bound_template = BoundTemplate { resources: vec![resource], outputs: Vec::new() };
+        let bound_template = BoundTemplate { resources: vec![resource], ..BoundTemplate::default() };
         let desired = DesiredState {
             folder,
             given: Some(names_in(&parameters)),

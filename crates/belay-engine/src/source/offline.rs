@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use belay_core::companion::CompanionPlan;
+use belay_core::converge::PlanDiagnostic;
 use belay_core::model::DesiredState;
 use belay_core::provider::Catalog;
+use belay_core::verification::Verification;
 use belay_core::{Map, Question, Value};
-use belay_template::{Answers, Diagnostic, Pseudo, TransformCall};
+use belay_template::{Answers, Diagnostic, Pseudo, TransformCall, VERIFY};
 
 use super::files::{is_local, read_local};
 use super::input::{BoundSource, Source};
@@ -113,6 +115,10 @@ impl Source {
     ) -> Diagnostics {
         let mut desired = DesiredState::clone(&bound.desired);
         let mut issues = package_offline(&mut desired, may_read_files);
+        let declared = Verification::default().add_declared(&desired.bound_template.verify, &desired.folder);
+        issues.extend(
+            declared.err().map(|problem| PlanDiagnostic::error(&["Metadata", VERIFY], problem, None)),
+        );
         route(&mut desired, "", false, &*catalog);
         issues.extend(belay_core::plan::check(Arc::new(desired), &*catalog));
         self.findings(bound.diagnostics.clone(), issues)

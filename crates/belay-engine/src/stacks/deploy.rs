@@ -52,9 +52,10 @@ impl Stacks {
     ) -> Result<Vec<Plan>> {
         control.unless_stopped(self.check_all(&order)).await?;
         let mut plans: Vec<Plan> = Vec::new();
-        for stack in order.dependencies.into_iter().chain([order.named]) {
+        let earlier = order.dependencies.into_iter().map(|stack| (stack, unverified(policy)));
+        for (stack, policy) in earlier.chain([(order.named, policy.clone())]) {
             let stacks = Stacks { cx: self.reach(&stack).await? };
-            let (StackSource { name, source, .. }, policy) = (stack, under_roles(policy, &stacks.cx));
+            let (StackSource { name, source, .. }, policy) = (stack, under_roles(&policy, &stacks.cx));
             // The earlier plans have not run, so the exports that they would make may be missing.
             let source = if plans.iter().any(|plan| !plan.is_idle) { source.previewing() } else { source };
             let planned = control.unless_stopped(stacks.plan(&name, source, policy, control)).await;
@@ -78,7 +79,7 @@ impl Stacks {
             control.unless_stopped(self.check_all(&order)).await?;
             for stack in order.dependencies {
                 let name = stack.name.clone();
-                match self.deploy_one(stack, policy, reviewer, &mut recovered, control).await? {
+                match self.deploy_one(stack, &unverified(policy), reviewer, &mut recovered, control).await? {
                     None => {}
                     Some(OperationResult::Succeeded) => changed_first.push(name),
                     Some(result) => {
@@ -171,6 +172,11 @@ impl Stacks {
         reviewer.deployed(&deployed);
         Ok(if let Deployed::Ran(report) = deployed { Some(report.verdict) } else { None })
     }
+}
+
+/// The options' checks are about the stack that was named.
+fn unverified(policy: &OperationPolicy) -> OperationPolicy {
+    OperationPolicy { verification: Default::default(), ..policy.clone() }
 }
 
 /// The operation records its roles, so that later commands on the stack can assume them too.

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use belay_core::Value;
 use belay_core::companion;
 use belay_core::machine::Report;
-use belay_core::model::{Lifecycle, OperationPolicy, STACK_TYPE, Task};
+use belay_core::model::{Lifecycle, STACK_TYPE, Task};
 use belay_core::plain_template::{SecretParameters, import_identifier};
 use belay_core::provider::Scope;
 use belay_core::rules::LeaseState;
@@ -68,7 +68,8 @@ impl Stacks {
                         .filter(|_| type_name != STACK_TYPE)
                     {
                         Some(identifier) => drop(identifiers.insert(&object.id, (object, identifier))),
-                        None if is_record => {}
+                        // A nested stack is exported by itself.
+                        None if is_record || type_name == STACK_TYPE => {}
                         None => left_out.push((logical_id.to_owned(), type_name.clone())),
                     }
                     continue;
@@ -111,10 +112,18 @@ impl Stacks {
         Ok(ExportedStack { name, template, resources_to_import: imports.into(), parameters, left_out })
     }
 
-    /// Forgets the stack and those nested in it, deleting nothing. The report is the outermost one's.
-    pub async fn release(&self, plan: DestroyPlan, control: &RunControl) -> Result<Report> {
+    /// Forgets the stack and those nested in it, deleting nothing. What was left out becomes an orphan.
+    /// The report is the outermost one's.
+    pub async fn release(
+        &self,
+        mut plan: DestroyPlan,
+        exported: &[ExportedStack],
+        control: &RunControl,
+    ) -> Result<Report> {
         let descendants = self.cx.store(|store, host| store.descendants(&plan.record.key, host))?;
-        let policy = OperationPolicy { hand_over: true, ..OperationPolicy::default() };
+        plan.policy.not_handed_over =
+            exported.iter().flat_map(|it| &it.left_out).map(|(_, type_name)| type_name.clone()).collect();
+        let policy = plan.policy.clone();
         let report = self.destroy(plan, control).await?;
         for child in descendants.iter().filter(|child| !child.stack.is_deleted()) {
             let (child, task) = (locate::reload(&self.cx, child)?, Task::Destroy { skip: BTreeSet::new() });

@@ -95,11 +95,22 @@ impl Stacks {
                 ),
             )
         })?;
+        // What has been renamed since gets its old logical id back.
+        let objects = self.cx.store(|store, _| store.objects(&record.key))?;
+        let bound = objects.iter().filter(|object| object.lifecycle == belay_core::model::Lifecycle::Bound);
+        let now: std::collections::HashMap<_, _> =
+            bound.map(|object| (&object.id, object.logical_id())).collect();
+        let renamed = |(then, id): (&String, _)| {
+            let name = now.get(id).filter(|name| !revision.bindings.contains_key(**name))?;
+            Some((then.clone(), (*name).to_owned()))
+        };
+        let moves = revision.bindings.iter().filter_map(renamed).collect();
         let mut desired = revision.desired;
         // Its secrets may have been rotated since.
         std::sync::Arc::make_mut(&mut desired).forget_secrets(&Approved::anything());
         let mut source = Source::desired(format!("revision {serial}"), desired);
         source.extras.is_earlier_revision = true;
+        source.extras.moves = moves;
         Ok(source)
     }
 }

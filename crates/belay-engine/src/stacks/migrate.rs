@@ -12,7 +12,7 @@ use belay_template::ParameterFile;
 
 use super::deploy::{Deployed, Reviewer, finish_first};
 use super::handle::Stacks;
-use crate::context::{EngineContext, Error, Result, RunControl, locate};
+use crate::context::{EngineContext, Error, Progress, Result, RunControl, locate};
 use crate::source::Source;
 use crate::source::files::working_folder;
 use crate::{planning, recovery};
@@ -33,6 +33,7 @@ impl Stacks {
             return Ok(earlier);
         }
         let live = control.unless_stopped(read(cx, name)).await?;
+        live.warnings.iter().for_each(|warning| control.tell(Progress::Warning(warning)));
         policy.migration = Some(Box::new(live.migration()));
         let located = planning::prepare_placed(cx, name, source(&live, hidden)?).await?;
         let (mut plan, warnings) =

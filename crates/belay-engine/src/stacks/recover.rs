@@ -23,6 +23,8 @@ pub enum Recovered {
     Running(String, Owner),
     /// The stack has a failure that was kept for inspection.
     Kept(Box<Stack>),
+    /// The stack has a deployment that waits for a person.
+    Held(Box<Stack>),
     /// The recovery was stopped before its turn.
     Skipped,
     StackFailed(Error),
@@ -101,6 +103,7 @@ impl Stacks {
                     Ok(None) if record.stack.pending == Some(Pending::Decision) => {
                         Recovered::Kept(Box::new(record.stack))
                     }
+                    Ok(None) if record.stack.is_held_for_person() => Recovered::Held(Box::new(record.stack)),
                     Ok(None) => Recovered::Done,
                     Err(error) => Recovered::StackFailed(error),
                 },
@@ -122,6 +125,37 @@ impl Stacks {
             "to return to an earlier revision, pass `--to SERIAL`; `belay history {name}` lists them"
         );
         Err(Error::refused(format!("the stack `{name}` has no failure to undo"), hint))
+    }
+
+    /// The stack, if it has a deployment that waits for a person.
+    pub async fn find_held(&self, name: &str) -> Result<StackRecord> {
+        let record = locate::locate_live(&self.cx, name).await?;
+        locate::require_independent(&self.cx, &record)?;
+        record.work.require_idle(&record.stack)?;
+        if !record.stack.is_held_for_person() {
+            return Err(Error::refused(
+                format!("the stack `{name}` has no held deployment to commit"),
+                "`--hold` makes one",
+            ));
+        }
+        Ok(record)
+    }
+
+    /// Commits what [`Stacks::find_held`] has found.
+    pub async fn commit(
+        &self,
+        held: &StackRecord,
+        recovery: Recovery,
+        control: &RunControl,
+    ) -> Result<Report> {
+        let report = recovery::recover(
+            &self.cx,
+            held,
+            &Recovery { commit: Some(held.stack.serial), ..recovery },
+            control,
+        )
+        .await?;
+        report.ok_or_else(|| Error::invalid(format!("`{}` is no longer held", held.stack.name)))
     }
 
     /// Undoes what [`Stacks::find_failure`] has found. `None` if another process has done so.

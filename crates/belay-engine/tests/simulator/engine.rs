@@ -274,7 +274,7 @@ impl Belay {
         let outcome = |recovered| match recovered {
             Recovered::Stack(report) => worst(&[*report]),
             Recovered::Rollout(_) => Outcome::RolledOut,
-            Recovered::Kept(_) => Outcome::NeedsAttention,
+            Recovered::Kept(_) | Recovered::Held(_) => Outcome::NeedsAttention,
             Recovered::Done | Recovered::Running(..) | Recovered::Skipped => Outcome::NothingToDo,
             Recovered::StackFailed(error) | Recovered::RolloutFailed(error) => error.into(),
         };

@@ -42,7 +42,7 @@ impl<'t> Binder<'t> {
             ("Fn::Contains" | "Fn::EachMemberEquals" | "Fn::EachMemberIn", _) if self.section == "Rules" => {
                 return self.membership(call);
             }
-            ("Fn::If", _) if self.section == "Rules" => {
+            ("Fn::If", _) => {
                 return self.choose(call, Binder::truth).and_then(|branch| self.truth(branch));
             }
             ("Fn::Not", Some([operand])) => return self.truth(operand).map(|truth| !truth),

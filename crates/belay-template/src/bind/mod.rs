@@ -71,7 +71,11 @@ pub(crate) fn bind(source: &TemplateTree<'_>, arguments: &Arguments, mut finding
     binder.check_mappings();
     binder.bind_conditions();
     binder.check_rules();
-    let bound_template = BoundTemplate { resources: binder.bind_resources(), outputs: binder.bind_outputs() };
+    let bound_template = BoundTemplate {
+        resources: binder.bind_resources(),
+        outputs: binder.bind_outputs(),
+        verify: binder.bind_verify(),
+    };
     let presence = sections.resources.all().iter().zip(&binder.resources);
     let undecided = presence
         .filter(|(_, reach)| **reach == Reachability::IfPresent)

@@ -1,10 +1,10 @@
-//! Binds the outputs.
+//! Binds what is evaluated after all resources: the outputs, and the checks.
 
 use std::collections::HashMap;
 
 use super::binder::{Binder, PathStep, Reachability};
 use super::sections::is_declaration;
-use crate::bound_template::BoundOutput;
+use crate::bound_template::{BoundOutput, VERIFY};
 use crate::diagnostic::{Diagnostic, Kind, Span};
 use crate::expr::Expr;
 use crate::gap::has_gap;
@@ -22,6 +22,15 @@ impl<'t> Binder<'t> {
         let mut exports = Exports::new();
         let entries = self.sections.outputs.all().iter().filter(|entry| is_declaration(entry));
         entries.filter_map(|entry| self.output(entry, &mut exports)).collect()
+    }
+
+    pub fn bind_verify(&mut self) -> Expr {
+        let metadata = self.source.root.get("Metadata").and_then(Node::as_map);
+        let Some(entry) = metadata.and_then(|metadata| metadata.entry(VERIFY)) else {
+            return Expr::default();
+        };
+        self.enter("Metadata", &entry.key, Reachability::Certain);
+        self.expression(&entry.value).unwrap_or_default()
     }
 
     fn output(&mut self, entry: &'t MapEntry, exports: &mut Exports) -> Option<BoundOutput> {

@@ -8,12 +8,14 @@ use crate::diagnostic::Span;
 use crate::syntax::{Data, Entries, MapEntry, Node};
 use crate::value::Value;
 
+type NumberUnderKey = (Option<Arc<str>>, String);
+
 #[derive(Default)]
 pub(super) struct Grafter {
     /// Every scalar that the macro was given.
     written: HashSet<Arc<str>>,
-    /// Such as `2.10` for `2.1`.
-    spellings: HashMap<String, Arc<str>>,
+    /// Such as `2.10` for `2.1`: under each key, and for `None` anywhere. One that is not unique is `None`.
+    spellings: HashMap<NumberUnderKey, Option<Arc<str>>>,
     secrets: Vec<SecretText>,
 }
 
@@ -27,7 +29,7 @@ struct SecretText {
 impl Grafter {
     pub fn new(fragment: &Node, parameters: &[(String, Value)]) -> Grafter {
         let mut grafter = Grafter::default();
-        grafter.note(fragment);
+        grafter.note(fragment, None);
         for (name, value) in parameters {
             for (index, text) in
                 value.expose_secrets().into_iter().enumerate().filter(|(_, text)| !text.is_empty())
@@ -40,15 +42,23 @@ impl Grafter {
         grafter
     }
 
-    fn note(&mut self, node: &Node) {
+    fn note(&mut self, node: &Node, key: Option<&Arc<str>>) {
         match &node.data {
-            Data::List(items) => items.iter().for_each(|item| self.note(item)),
+            Data::List(items) => items.iter().for_each(|item| self.note(item, key)),
             Data::Map(map) => {
                 self.written.extend(map.all().iter().map(|entry| entry.key.clone()));
-                map.all().iter().for_each(|entry| self.note(&entry.value));
+                map.all().iter().for_each(|entry| self.note(&entry.value, Some(&entry.key)));
             }
             Data::Plain(text) | Data::Text(text) => {
-                self.spellings.extend(node.decimal().map(|number| (number.to_string(), text.clone())));
+                let number = node.decimal().map_or_else(|| text.to_string(), |number| number.to_string());
+                for place in [key.cloned(), None]
+                    .into_iter()
+                    .filter(|_| matches!(node.data, Data::Plain(_)) && text.contains('.'))
+                {
+                    let spelling =
+                        self.spellings.entry((place, number.clone())).or_insert(Some(text.clone()));
+                    spelling.take_if(|earlier| earlier != text);
+                }
                 self.written.insert(text.clone());
             }
             Data::Null | Data::Bool(..) => {}
@@ -57,13 +67,41 @@ impl Grafter {
 
     /// `original` stood in the same place of the fragment. What is new points at `span`.
     pub fn graft(&self, answer: &Node, original: Option<&Node>, span: Span) -> Node {
+        self.graft_under(None, answer, original, span)
+    }
+
+    /// How the user wrote this number: in the same place, or else under the same key, or else anywhere.
+    fn spelling(&self, key: Option<&Arc<str>>, number: &str, original: Option<&Node>) -> Option<Arc<str>> {
+        match original.map(|it| (&it.data, it.decimal())) {
+            Some((Data::Plain(text), decimal))
+                if **text == *number || decimal.as_ref().is_some_and(|it| it.to_string() == number) =>
+            {
+                Some(text.clone())
+            }
+            _ => [key.cloned(), None]
+                .into_iter()
+                .find_map(|place| self.spellings.get(&(place, number.to_owned())))?
+                .clone(),
+        }
+    }
+
+    fn graft_under(
+        &self,
+        key: Option<&Arc<str>>,
+        answer: &Node,
+        original: Option<&Node>,
+        span: Span,
+    ) -> Node {
         let is_same = original.is_some_and(|it| it.source_text().is_some() && it.text() == answer.text());
         let span = original.filter(|_| is_same).map_or(span, |it| it.span);
         match &answer.data {
             Data::List(items) => {
                 let own = |index| original.and_then(|it| it.as_list()?.get(index));
                 Node::list(
-                    items.iter().enumerate().map(|(index, item)| self.graft(item, own(index), span)),
+                    items
+                        .iter()
+                        .enumerate()
+                        .map(|(index, item)| self.graft_under(key, item, own(index), span)),
                     span,
                 )
             }
@@ -78,14 +116,14 @@ impl Grafter {
                         "Ref" | "Fn::GetAtt" | "Type" | "DependsOn" | "Condition" => {
                             Grafter::default().graft(&entry.value, original, key_span)
                         }
-                        _ => self.graft(&entry.value, original, key_span),
+                        _ => self.graft_under(Some(&entry.key), &entry.value, original, key_span),
                     };
                     MapEntry { key: entry.key.clone(), key_span, value }
                 };
                 Node::map(Entries::new(map.all().iter().map(entry).collect()), span)
             }
-            Data::Plain(text) if !self.written.contains(text) && self.spellings.contains_key(&**text) => {
-                Node { span, data: Data::Plain(self.spellings[&**text].clone()) }
+            Data::Plain(text) if let Some(spelling) = self.spelling(key, text, original) => {
+                Node { span, data: Data::Plain(spelling) }
             }
             Data::Plain(text) | Data::Text(text) if self.secret_in(text).is_some() => call(
                 "Fn::Join",

@@ -67,7 +67,6 @@ fn each_extension_works_with_the_transform_and_asks_for_it_without() {
         ),
         ("{'Fn::ForEach::L': [X, ['${Word}'], {'&{X}': !Sub '${X}'}]}", json!({"Word": "${Word}"})),
         ("{'Fn::ForEach::L': [X, [a], {'${X}': !Sub ['${X}', {X: b}]}]}", json!({"a": "b"})),
-        ("a\n    DeletionPolicy: !If [Always, Retain, Delete]", json!("a")),
     ] {
         assert_eq!(v(&clean(extended(expression))).expose(), expected, "{expression}");
         let without = bind(&holding(expression), &[]);
@@ -104,7 +103,7 @@ fn the_processed_template_holds_results_but_no_secret() {
     let binding = clean(bind(&(holding(expression) + DECLARED), &[("Secret", "passed")]));
     assert_eq!(v(&binding).masked(), json!([3, r#"["two"]"#, "****", "two"]));
     let processed: serde_json::Value = binding.processed.unwrap().parse().unwrap();
-    let expected = json!([3, r#"["two"]"#, {"Fn::ToJsonString": [{"Ref": "Secret"}]}, {"Ref": "Word"}]);
+    let expected = json!([3, r#"["two"]"#, {"Fn::ToJsonString": [{"Ref": "Secret"}]}, "two"]);
     assert_eq!(processed["Resources"]["It"]["Properties"]["V"], expected);
     assert_eq!((processed.get("Transform"), bind(&holding("a"), &[]).processed), (None, None));
 }

@@ -66,7 +66,6 @@ fn a_fault_in_a_document_points_at_its_call() {
     for (included, words) in [
         ("B: {Type: T, DependsOn: Nope}", "`Nope`"),
         ("B: {Type: T}\nC: a: b", "in `s3://shop/doc`, line 2"),
-        ("A: {Type: T}", "duplicate key `A`"),
         ("[a]", "must be a map"),
         (&format!("Fn::Transform: {CALL}"), "in an included document"),
         (&format!("{}{}", "[".repeat(64), "]".repeat(64)), "nested deeper"),
@@ -82,10 +81,12 @@ fn a_fault_in_a_document_points_at_its_call() {
 }
 
 #[test]
-fn other_transforms_are_refused_by_name() {
+fn a_transform_that_only_cloudformation_hosts_is_refused_by_name() {
     for (expression, kind) in [
-        ("!Transform {Name: Mine}", Kind::Unsupported { feature: "the transform Mine".into() }),
-        ("!Ref Later\nTransform: Mine", Kind::Unsupported { feature: "the transform Mine".into() }),
+        (
+            "!Ref Word\nTransform: AWS::CodeDeployBlueGreen",
+            Kind::Unsupported { feature: "the transform AWS::CodeDeployBlueGreen".into() },
+        ),
         ("!Transform {Name: !Ref Word}", Kind::TransformNameNotText),
         ("!Transform {Name: AWS::Include}", Kind::BadArguments { function: "Fn::Transform" }),
     ] {

@@ -88,6 +88,7 @@ fn every_form_of_parameters_file_gives_the_same_values() {
         r#"[{"ParameterKey": "Id", "ParameterValue": "0123", "UsePreviousValue": false},
             {"ParameterKey": "List", "ParameterValue": ["a", 1.50]},
             {"ParameterKey": "Tags", "ParameterValue": "x=yes"}]"#,
+        r#"Id="0123" List='a,1.50' Tags=x=yes"#,
         r#"["Id=0123", "List=a,1.50", "Tags=x=yes"]"#,
         r#"{"Parameters": {"Id": "0123", "List": "a,1.50", "Tags": "x=yes"}, "Tags": {}}"#,
         "Id: 0123\nList: [a, 1.50]\nTags: x=yes",

@@ -52,10 +52,45 @@ fn a_faulty_rule_is_one_error() {
         ("{Assertions: [a]}", "with an `Assert`"),
         ("{Assertions: [{Assert: !Contains [a, a]}]}", "must be a list"),
         ("{Assertions: [{Assert: !Equals [!Ref Queue, a]}]}", "refers to the resource"),
-        ("{Assertions: [{Assert: !Contains [!RefAll 'AWS::EC2::VPC::Id', a]}]}", "support `Fn::RefAll`"),
-        ("{Assertions: [{Assert: !Equals [!ValueOf [Word, a], a]}]}", "support `Fn::ValueOf`"),
-        ("{Assertions: [{Assert: !Contains [!ValueOfAll [a, b], a]}]}", "support `Fn::ValueOfAll`"),
     ] {
         assert_refused(&bind(&ruled(rule), &[]), words);
     }
+}
+
+#[test]
+fn a_rule_asks_the_account_about_its_resources() {
+    let text = "Parameters: {Subnet: {Type: 'AWS::EC2::Subnet::Id', Default: subnet-1}}
+Resources: {A: {Type: T}}
+Rules:
+  R:
+    Assertions:
+      - Assert: !Contains [!RefAll 'AWS::EC2::VPC::Id', !ValueOf [Subnet, VpcId]]
+        AssertDescription: Its VPC is gone.";
+    let answer = |kind: &str, ids: &[&str], attribute: Option<&str>, value: &str| {
+        let (parameter_type, ids) =
+            (format!("AWS::EC2::{kind}::Id"), ids.iter().map(|id| id.to_string()).collect());
+        (
+            Question::Resources { parameter_type, ids, attribute: attribute.map(String::from) },
+            Ok(belay_template::Value::List(vec![value.into()])),
+        )
+    };
+    let among = |vpc| {
+        answered(
+            text,
+            &[answer("VPC", &[], None, vpc), answer("Subnet", &["subnet-1"], Some("VpcId"), "vpc-1")],
+        )
+    };
+    clean(offline(text));
+    clean(among("vpc-1"));
+    assert_refused(&among("vpc-2"), "Its VPC is gone.");
+}
+
+#[test]
+fn a_condition_can_choose_between_conditions() {
+    let text = "Conditions:
+  Unset: !Equals [a, b]
+  Set: !Not [!Condition Unset]
+  Chosen: !If [Unset, !Equals [a, b], !Condition Set]
+Resources: {A: {Type: T, Condition: Chosen}, B: {Type: T, Condition: Unset}}";
+    assert_eq!(outline(&clean(bind(text, &[]))), ["A<"]);
 }

@@ -34,6 +34,7 @@ Outputs: {O: {Value: !Select [0, !Split [/, !Ref B]], Export: {Name: x}}}";
                     ["$sealed", [{"Ref": "A"}]],
                     ["$secret", [{"Parameter": "P"}, {"Attribute": ["A", "Arn"]}]],
                 ],
+                "substituted": ["$secret"],
             },
         ],
         "outputs": [{

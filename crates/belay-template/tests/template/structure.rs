@@ -9,15 +9,10 @@ fn each_structural_fault_is_one_error_with_a_way_out() {
         ("Ouputs: {}", "did you mean `Outputs`?"),
         ("AWSTemplateFormatVersion: 2012-10-17", "2010-09-09"),
         ("Outputs: [a]", "must be a map"),
-        (
-            "Transform: AWS::Serverless-2016-10-31",
-            "does not support the transform `AWS::Serverless-2016-10-31`",
-        ),
         ("Hooks: {H: {}}", "does not support `Hooks`"),
         ("Parameters: {A: {Type: String, Default: a}}", "both a resource and a parameter"),
         ("Mappings: {M: {a: b}}", "`a` must be a map"),
         ("Mappings: {M: {a: {b: !Ref A}}}", "holds no functions"),
-        ("Mappings: {M: {'Fn::Transform': {Name: x}}}", "does not support the transform `x`"),
         ("Outputs: {O: {Description: a}}", "with a `Value`"),
         ("Outputs: {O: {Value: }}", "`/Outputs/O/Value` is null"),
         ("Outputs: {O: {Value: [a]}}", "must be a string"),
@@ -55,7 +50,7 @@ Parameters: {P: {Type: Strng}}";
     let binding = bind(text, &[]);
     let places: Vec<_> = binding.diagnostics.iter().map(|error| source(text, error.span)).collect();
     assert_eq!(places, ["!Ref Gone", "!Ref Nope", "Good", "Strng"]);
-    assert_eq!(deployed(properties(&binding)).to_string(), r#"{"Bad": (known after deploy), "Good": 1}"#);
+    assert_eq!(deployed(properties(&binding)).to_string(), r#"{"Bad": (known after deploy), "Good": 2}"#);
 }
 
 #[test]

@@ -57,9 +57,27 @@ fn json_and_yaml_give_the_same_bound_template() {
 }
 
 #[test]
+fn what_cloudformation_lets_pass_is_read_as_it_reads_it() {
+    let plain = clean(bind(r#"{"Resources": {"It": {"Type": "T", "Properties": {"V": ["a", "-"]}}}}"#, &[]))
+        .bound_template;
+    for (text, warnings) in [
+        (r#"{"Resources": {"It": {"Type": "T", "Properties": {"V": ["a", "-",],},},},}"#, 0),
+        ("Resources: {It: {Type: T, Properties: {V: [a, -]}}}", 0),
+        ("Resources: {It: {Type: T, Properties: {V: b, V: [a, '-']}}}", 1),
+        ("Resources: {It: {Type: T, Version: '1.0', Properties: {V: [a, '-']}}}", 0),
+    ] {
+        let binding = bind(text, &[]);
+        assert_eq!(binding.bound_template, plain, "{text}");
+        assert!(
+            binding.diagnostics.iter().all(|it| !it.is_error()) && binding.diagnostics.len() >= warnings,
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn broken_json_is_refused_where_it_breaks() {
     for (text, at, words) in [
-        (r#"{"a": 1,}"#, ",", "comma"),
         (r#"{"a": 1 "b": 2}"#, r#""b""#, "expected `,`"),
         (r#"{"a": tru}"#, "tru", "unexpected"),
         (r#"{"a": 0123}"#, "0", "leading zero"),

@@ -1,0 +1,78 @@
+//! Gathers what a deployment is to verify, and looks at its alarms before anything changes.
+
+use belay_core::converge::PlanDiagnostic;
+use belay_core::model::{DesiredState, Lifecycle, Object, OperationPolicy};
+use belay_template::{Severity, VERIFY};
+
+use crate::context::{EngineContext, Error, Result};
+use crate::source::files::CONFINED;
+
+const ALARM_TYPES: [&str; 2] = ["AWS::CloudWatch::Alarm", "AWS::CloudWatch::CompositeAlarm"];
+
+/// The logical ids of the template's alarms.
+pub(crate) fn alarm_resources(desired: &DesiredState) -> impl Iterator<Item = &String> {
+    let alarms =
+        desired.bound_template.resources.iter().filter(|it| ALARM_TYPES.contains(&it.type_name.as_str()));
+    alarms.map(|alarm| &alarm.logical_id)
+}
+
+/// Adds the template's checks and the API's rollback triggers to the options'. Gives the template's faults.
+pub(super) fn gather(desired: &DesiredState, policy: &mut OperationPolicy) -> Option<PlanDiagnostic> {
+    if policy.skips_checks {
+        return None;
+    }
+    let (wanted, triggers) = (&mut policy.verification, &policy.request.rollback_configuration);
+    wanted.alarms.extend(triggers.rollback_triggers.iter().flatten().map(|trigger| trigger.arn.clone()));
+    wanted.bake_seconds =
+        wanted.bake_seconds.max(60 * u64::from(triggers.monitoring_time_in_minutes.unwrap_or(0)));
+    let problem = match wanted.add_declared(&desired.bound_template.verify, &desired.folder) {
+        Ok(()) if policy.api.is_confined && !wanted.commands.is_empty() => {
+            format!("`{VERIFY}` has commands, and {CONFINED}")
+        }
+        Ok(()) => return None,
+        Err(problem) => problem,
+    };
+    Some(PlanDiagnostic::error(&["Metadata", VERIFY], problem, None))
+}
+
+/// Notes the alarms that are firing already, and warns of each. One that cannot be read or found is refused.
+pub(super) async fn look_at_alarms(
+    cx: &EngineContext,
+    desired: &DesiredState,
+    objects: &[Object],
+    policy: &mut OperationPolicy,
+) -> Result<Vec<PlanDiagnostic>> {
+    let (wanted, own) = (&mut policy.verification, Vec::from_iter(alarm_resources(desired)));
+    wanted.already_firing.clear();
+    for alarm in &wanted.alarms {
+        let made = || {
+            objects
+                .iter()
+                .find(|it| it.logical_id() == alarm && it.lifecycle == Lifecycle::Bound)?
+                .physical_id()
+        };
+        let Some(name) = (if own.contains(&alarm) { made() } else { Some(alarm.clone()) }) else { continue };
+        match cx.cloud().lookup.is_firing(&name).await {
+            Ok(Some(true)) => drop(wanted.already_firing.insert(alarm.clone())),
+            Ok(Some(false)) => {}
+            // Through the API it fails the operation, and the template may be about to make it.
+            _ if policy.api.fails_late => {}
+            Ok(None) if !own.is_empty() => {}
+            Ok(None) => {
+                let hint = "give a CloudWatch alarm's name or ARN, or the logical id of one in the template";
+                return Err(Error::refused(format!("there is no alarm `{alarm}` to watch"), hint));
+            }
+            Err(fault) => {
+                return Err(Error::refused(
+                    format!("the alarm `{alarm}` cannot be read: {fault}"),
+                    "watching it needs `cloudwatch:DescribeAlarms`",
+                ));
+            }
+        }
+    }
+    let warning = |alarm| {
+        let message = format!("the alarm `{alarm}` is firing already, so it counts only once it has stopped");
+        PlanDiagnostic { severity: Severity::Warning, ..PlanDiagnostic::error(&[], message, None) }
+    };
+    Ok(wanted.already_firing.iter().map(warning).collect())
+}
