@@ -307,3 +307,30 @@ def test_an_interface_that_lambda_has_stranded_does_not_keep_its_subnet(belay, c
     front.interfaces.attached.clear()
     belay.deploy({"Role": role(), "Code": function(Tags=tags(a="1"))})
     assert cloud.contents("ec2") == {}
+
+
+def test_a_record_that_someone_has_pointed_elsewhere_is_not_deleted(belay, cloud, zone):
+    belay.deploy(www(zone, "CNAME", "ours.test"))
+    theirs = {
+        "Name": "www.example.test.",
+        "Type": "CNAME",
+        "TTL": 60,
+        "ResourceRecords": [{"Value": "theirs.test"}],
+    }
+    batch = {"Changes": [{"Action": "UPSERT", "ResourceRecordSet": theirs}]}
+    cloud.route53.change_resource_record_sets(HostedZoneId=zone, ChangeBatch=batch)
+    belay.destroy(code=4).says("may be someone else's")
+    assert "theirs.test" in str(records(cloud))
+
+
+def test_a_function_that_has_left_its_vpc_still_takes_its_interfaces_along(belay, cloud, front):
+    front.interfaces.linger = 4
+    belay.deploy(network(), stack="net")
+    subnets = [it for it in cloud.ec2.describe_subnets()["Subnets"] if not it["DefaultForAz"]]
+    groups = cloud.ec2.describe_security_groups()["SecurityGroups"]
+    own = [it["GroupId"] for it in groups if it["GroupName"] != "default"]
+    vpc = {"SubnetIds": [subnets[0]["SubnetId"]], "SecurityGroupIds": own[:1]}
+    belay.deploy({"Role": role(), "Code": function(VpcConfig=vpc)})
+    belay.deploy({"Role": role(), "Code": function()})
+    belay.destroy()
+    assert not interfaces(cloud)

@@ -299,3 +299,73 @@ def test_a_schedule_that_was_paused_by_hand_stays_paused(belay, cloud):
     belay.deploy(app("rate(3 days)"))
     live = cloud.scheduler.get_schedule(Name="run")
     assert (live["State"], live["ScheduleExpression"]) == ("DISABLED", "rate(3 days)")
+
+
+def test_a_rule_stays_while_it_moves_between_its_group_and_a_resource_of_its_own(belay, cloud):
+    own = resource("AWS::EC2::SecurityGroupIngress", GroupId=ref("Group"), **rule(5432))
+    alone, inline = firewall() | {"Rule": own}, firewall(SecurityGroupIngress=[rule(5432)])
+    belay.deploy(alone)
+    before = ports(cloud)
+    for template, code in [
+        (then_failing(inline), 3),
+        (inline, 0),
+        (then_failing(alone), 3),
+        (alone, 0),
+    ]:
+        belay.deploy(template, code=code)
+        assert ports(cloud) == before
+
+
+def test_a_rollback_spares_a_rule_that_was_there_before_the_template_listed_it(belay, cloud):
+    belay.deploy(firewall())
+    allow_by_hand(cloud, 22, "10.0.0.0/8")
+    before = ports(cloud)
+    belay.deploy(then_failing(firewall(SecurityGroupIngress=[rule(22), rule(443)])), code=3)
+    assert ports(cloud) == before
+
+
+@pytest.mark.parametrize("is_locked", [False, True])
+def test_a_rollback_brings_the_default_egress_back_only_if_it_was_there(belay, cloud, is_locked):
+    belay.deploy(firewall())
+    group, everything = own_group(cloud)["GroupId"], [{"CidrIp": "0.0.0.0/0"}]
+    if is_locked:
+        default = [{"IpProtocol": "-1", "IpRanges": everything}]
+        cloud.ec2.revoke_security_group_egress(GroupId=group, IpPermissions=default)
+    else:
+        mail = [{"IpProtocol": "tcp", "FromPort": 25, "ToPort": 25, "IpRanges": everything}]
+        cloud.ec2.authorize_security_group_egress(GroupId=group, IpPermissions=mail)
+    before = ports(cloud, "IpPermissionsEgress")
+    belay.deploy(then_failing(firewall(SecurityGroupEgress=[rule(443)])), code=3)
+    assert ports(cloud, "IpPermissionsEgress") == before
+
+
+def test_a_refresh_leaves_a_rotated_secret_and_a_new_value_is_warned_of(belay, cloud, front):
+    def template(text):
+        return {
+            "Key": resource(
+                "AWS::SecretsManager::Secret", Name="k", SecretString=text, Description="ours"
+            )
+        }
+
+    belay.deploy(template("first-value"))
+    cloud.secretsmanager.put_secret_value(SecretId="k", SecretString="rotated")
+    for model in front.control.kinds["AWS::SecretsManager::Secret"].held.values():
+        model["Description"] = "by hand"
+    belay.deploy(template("first-value"), "--refresh").says("Description")
+    assert cloud.secretsmanager.get_secret_value(SecretId="k")["SecretString"] == "rotated"
+    belay.plan(template("second-value")).says("a rollback gives it the old template's value")
+
+
+def test_a_schedule_keeps_the_settings_that_no_template_names(belay, cloud):
+    def template(rate):
+        return {"Role": role("scheduler"), "Run": schedule(arn("Role"), rate, Name="run")}
+
+    belay.deploy(template("rate(2 days)"))
+    live = cloud.scheduler.get_schedule(Name="run")
+    needed = {
+        key: live[key] for key in ("Name", "ScheduleExpression", "FlexibleTimeWindow", "Target")
+    }
+    theirs = {"Description": "by hand", "ScheduleExpressionTimezone": "Europe/Paris"}
+    cloud.scheduler.update_schedule(**needed, **theirs)
+    belay.deploy(template("rate(3 days)"))
+    assert cloud.scheduler.get_schedule(Name="run").items() >= theirs.items()

@@ -1,10 +1,12 @@
 """A resource that gets a new logical id, and stays the same resource."""
 
+import json
+
 import pytest
 
-from support.api import body
+from support.api import body, refused
 from support.crashes import each_crash
-from support.templates import nested, parameter, queue, ref, resource, then_failing
+from support.templates import command, nested, parameter, queue, ref, resource, then_failing
 
 
 def table(**more):
@@ -66,6 +68,8 @@ def test_metadata_moves_a_resource_in_a_child_and_the_child_itself(belay, cloud)
     belay.deploy(renamed)
     assert tags()["belay:logical-id"] == "Orders"
     belay.plan(renamed, "--check")
+    belay("rollback", "app", "--to", "1", "--yes")
+    assert tags()["belay:logical-id"] == "Table"
 
 
 def test_a_move_that_cannot_be_made_is_refused(belay, cloud, proxy):
@@ -97,3 +101,44 @@ def test_a_move_killed_at_any_call_lands_or_is_undone(belay, cloud, proxy, fails
     for crash in each_crash(belay, proxy, prepare, "deploy", "app", source):
         belay("recover", "app", code=3 if fails else 0)
         assert tags()["belay:logical-id"] == ("Table" if fails else "Orders"), crash
+
+
+def test_a_move_that_replaces_follows_the_policy_for_replacements(belay, cloud):
+    policies = {"DeletionPolicy": "Delete", "UpdateReplacePolicy": "Retain"}
+    belay.deploy({"Table": table(TableName="old", **policies)})
+    belay.deploy({"Orders": table(TableName="new", **policies)}, "--move", "Table=Orders")
+    assert sorted(cloud.dynamodb.list_tables()["TableNames"]) == ["new", "old"]
+    assert belay.orphans() == {"Table": "retained"}
+
+
+def test_a_move_runs_no_script(belay):
+    script = command(Create="echo create >>log", Delete="echo delete >>log")
+    belay.deploy({"A": script})
+    belay.deploy(then_failing({"B": script}), "--move", "A=B", code=3)
+    belay.deploy({"B": script}, "--move", "A=B")
+    belay.plan({"B": script}, "--check")
+    belay.destroy()
+    assert (belay.folder / "log").read_text().split() == ["create", "delete"]
+
+
+def test_the_last_good_template_takes_back_a_move_whose_failure_was_kept(belay, cloud):
+    belay.deploy(shop("Table"))
+    tags = fill(cloud)
+    keep = ("--move", "Table=Orders", "--on-failure", "keep")
+    belay.deploy(then_failing(shop("Orders")), *keep, code=4)
+    belay.deploy(shop("Table"))
+    assert tags()["belay:logical-id"] == "Table"
+
+
+def test_neither_a_stack_policy_nor_a_change_set_is_got_round(belay, api, cloud):
+    belay.deploy(shop("Table"))
+    tags, renamed = fill(cloud), shop("Orders", **moved("Table"))
+    with refused("make it with belay's CLI"):
+        api.change_set(renamed)
+    anything = {"Effect": "Allow", "Action": "Update:*", "Principal": "*", "Resource": "*"}
+    guard = anything | {"Effect": "Deny", "Resource": "LogicalResourceId/Table"}
+    api.set_stack_policy(
+        StackName="app", StackPolicyBody=json.dumps({"Statement": [anything, guard]})
+    )
+    belay.deploy(renamed, code=1).says("denied by stack policy")
+    assert tags()["belay:logical-id"] == "Table"

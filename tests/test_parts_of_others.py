@@ -35,6 +35,8 @@ def test_a_group_of_records_changes_as_one_and_leaves_the_others(belay, cloud, z
     before = addresses(cloud, zone)
     belay.deploy(then_failing(group(a="192.0.2.1", c="192.0.2.5")), code=3)
     belay.deploy(group(b="192.0.2.1", z="192.0.2.9"), code=3).says("already exists")
+    taking = ("import", "third", belay.source(group(z="192.0.2.9")), "Names=x", "--yes")
+    belay(*taking, code=1).says("belongs to the stack `other`")
     assert addresses(cloud, zone) == before
     belay.destroy()
     assert addresses(cloud, zone) == {"z": "192.0.2.9"}

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from support.api import body
+from support.api import body, refused
 from support.templates import nested, parameter, queue, ref, resource, sub, then_failing, value
 from support.waiting import until
 
@@ -61,7 +61,7 @@ def test_a_templates_checks_run_in_a_child_too_but_never_on_the_way_back(belay, 
         checks = {"Commands": [sub("echo ${AWS::StackName} >>seen")]}
         return {"Metadata": {"Belay::Verify": checks}, "Resources": {"Child": nested(child)}}
 
-    belay.deploy(family(2), stack="shop")
+    belay.deploy(family(2), stack="shop").says("once it is deployed: run `echo")
     belay.deploy(family(3), stack="shop")
     belay.deploy(then_failing(family(4)["Resources"]), stack="shop", code=3)
     belay("rollback", "shop", "--to", "1", "--yes")
@@ -145,6 +145,7 @@ def test_an_alarm_of_the_template_is_watched_from_when_it_is_made(belay, cloud, 
     rule = {"EvaluationPeriods": 1, "Threshold": 1, "ComparisonOperator": "GreaterThanThreshold"}
     template = release(2, Alarms=[ref("Errors")], Bake="1h")
     template["Resources"]["Errors"] = resource("AWS::CloudWatch::Alarm", **metric, **rule)
+    belay.plan(template, "--verify-alarm", "Erors", code=1).says("no alarm `Erors`")
     run = belay.deploying(template)
     run.await_saying("verifying")
     (made,) = cloud.cloudwatch.describe_alarms()["MetricAlarms"]
@@ -172,7 +173,7 @@ def test_a_held_deployment_waits_with_its_children_for_a_person(belay, cloud, ve
         return {"Resources": {"Child": nested("child.json")}, "Outputs": {"Name": {"Value": name}}}
 
     belay.deploy(family(1))
-    belay("commit", "app", code=1).says("no held deployment")
+    belay("commit", "app").says("No changes")
     held = json.loads(belay.deploy(family(2), "--hold", "--json").out)
     assert (held["outcome"], held["outputs"]) == ("held", {"Name": "/v2"})
     belay("recover").says("is held")
@@ -182,6 +183,8 @@ def test_a_held_deployment_waits_with_its_children_for_a_person(belay, cloud, ve
     assert sorted(cloud.parameters()) == ["/v1", "/v2"]
     belay(verdict, "app", "--yes")
     assert (list(cloud.parameters()), belay.show()["outputs"]) == ([left], {"Name": left})
+    if verdict == "rollback":
+        belay("commit", "app", code=1).says("no held deployment")
     belay.deploy(family(3))
     assert list(cloud.parameters()) == ["/v3"]
 
@@ -207,6 +210,7 @@ def test_one_failed_check_takes_every_instance_of_an_atomic_rollout_back(belay, 
     ("declared", "words"),
     [
         ({"Command": ["true"]}, "`Command` is not a key"),
+        ({"Commands": ["echo {{resolve:ssm:/a}}"]}, "no dynamic reference"),
         ({"Bake": 5}, "such as 90s"),
         ({"Commands": [{"a": "b"}]}, "takes strings"),
         ({"Commands": [sub("curl ${Release}")]}, "BELAY_OUTPUT_"),
@@ -214,3 +218,23 @@ def test_one_failed_check_takes_every_instance_of_an_atomic_rollout_back(belay, 
 )
 def test_a_faulty_declaration_is_refused(belay, declared, words):
     belay("validate", belay.source(release(1, **declared)), code=1).says(words)
+
+
+def test_a_token_in_an_options_check_is_masked_where_it_is_printed_apart(belay):
+    check = "set -x; false -H 'Authorization: Bearer tok3n99XYZabc'"
+    belay.deploy({"Kept": value(1)}, "--verify-command", check, code=3).says("****")
+    assert belay.files_holding("tok3n99XYZabc") == []
+
+
+def test_a_stack_policy_comes_into_force_with_the_commit_that_the_api_cannot_cancel(belay, api):
+    policy = {
+        "Statement": [{"Effect": "Allow", "Action": "Update:*", "Principal": "*", "Resource": "*"}]
+    }
+    (belay.folder / "given.json").write_text(json.dumps({"Parameters": {}, "StackPolicy": policy}))
+    belay.deploy(release(1))
+    belay.deploy(release(2), "--parameters", "given.json", "--hold").says("stack policy becomes")
+    with refused("held before its commit"):
+        api.cancel_update_stack(StackName="app")
+    assert "StackPolicyBody" not in api.get_stack_policy(StackName="app")
+    belay("commit", "app")
+    assert json.loads(api.get_stack_policy(StackName="app")["StackPolicyBody"]) == policy

@@ -299,7 +299,7 @@ pub enum StateCommand {
 pub enum TerraformCommand {
     /// Deploy, taking over the state that a module has already. That module is not changed
     #[command(after_help = "Example: belay terraform adopt network ./module")]
-    Adopt(DeployArgs),
+    Adopt(Box<DeployArgs>),
     /// Write a module's state as a plain terraform.tfstate, with its secrets in clear
     #[command(
         after_help = "Example: belay terraform export network --out module/terraform.tfstate --release"

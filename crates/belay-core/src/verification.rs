@@ -41,6 +41,24 @@ impl Verification {
         !self.commands.is_empty() || !self.alarms.is_empty() || self.bake_seconds > 0
     }
 
+    /// What will be done before the commit, in words.
+    pub fn steps(&self) -> Vec<String> {
+        let alarm = |name| {
+            format!(
+                "watch the alarm `{name}`{}",
+                if self.already_firing.contains(name) { ", once it has stopped firing" } else { "" }
+            )
+        };
+        (self
+            .commands
+            .iter()
+            .map(|command| format!("run {}", command.label))
+            .chain(self.alarms.iter().map(alarm)))
+        .chain((self.bake_seconds > 0).then(|| format!("bake for {}", format_duration(self.bake_seconds))))
+        .chain(self.hold.then(|| "hold until `belay commit`".to_owned()))
+        .collect()
+    }
+
     /// Adds what a template's `Belay::Verify` asks for. The longer bake wins. What is unknown is left out.
     pub fn add_declared(
         &mut self,
@@ -79,6 +97,9 @@ impl Verification {
                         "a check cannot refer to a resource: add an output, and read `$BELAY_OUTPUT_<KEY>`"
                             .into(),
                     );
+                }
+                _ if texts.iter().any(|(_, text)| text.contains("{{resolve:")) => {
+                    return Err(format!("`{VERIFY}` takes no dynamic reference: use a parameter"));
                 }
                 "Commands" => {
                     for (script, _) in texts {

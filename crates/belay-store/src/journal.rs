@@ -247,8 +247,8 @@ impl Tx<'_> {
             (summary.status, summary.revision) = (Some(report.stack.status), report.stack.revision);
             summary.cause = report.first_failure().map(ToString::to_string);
         })?;
-        let has_committed =
-            report.is_verified.is_none() && report.stack.revision == Some(report.stack.serial);
+        let has_committed = report.verdict == belay_core::machine::OperationResult::Succeeded
+            || (report.is_verified.is_none() && report.stack.revision == Some(report.stack.serial));
         if let Some(body) = ending.stack_policy.filter(|_| has_committed) {
             self.attach(&lease.key, AttachmentKind::StackPolicy, "", &body)?;
         }

@@ -8,6 +8,7 @@ use super::direct_delete::DirectDelete;
 use super::reader::ResourceReader;
 use super::request_error::{ErrorCause, Retries};
 use super::requests::{RequestResult, RequestRunner, WriteRequest};
+use super::shared_lists::lists_rule;
 use crate::base::Result;
 use crate::ec2::lambda_interfaces::clear_away;
 
@@ -22,6 +23,9 @@ pub async fn delete(
     };
     if !requests.is_open() && !requests.progress.is_direct {
         let checked = async {
+            if is_listed_by_its_group(reader).await? {
+                return Ok(false);
+            }
             let exists = resource_type.tags.is_none() || reader.ours(&identifier).await?.is_some();
             if exists { before.await.map(|()| true) } else { Ok(false) }
         };
@@ -42,6 +46,17 @@ pub async fn delete(
         Some(direct) => remove_directly(requests, &direct, &identifier).await,
         None => remove(requests, &identifier).await,
     }
+}
+
+/// A rule that is a resource of its own has to stay while its security group asks for it too.
+async fn is_listed_by_its_group(ResourceReader { s, resource_type }: ResourceReader<'_>) -> Result<bool> {
+    let (type_name, rule) = (resource_type.type_name(), &s.subject.inputs);
+    let is_rule = ["AWS::EC2::SecurityGroupEgress", "AWS::EC2::SecurityGroupIngress"].contains(&type_name);
+    let Some(id) = rule.get("GroupId").filter(|_| is_rule) else { return Ok(false) };
+    let groups = s.sharers(&["AWS::EC2::SecurityGroup"], &id.expose_text().unwrap_or_default()).await?;
+    Ok(groups
+        .iter()
+        .any(|it| it.is_in_use && it.physical_id.same_as(id) && lists_rule(&it.inputs, type_name, rule)))
 }
 
 async fn remove_directly(

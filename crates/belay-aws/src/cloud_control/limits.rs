@@ -67,6 +67,14 @@ impl CloudControlType {
         }
         let acting =
             self.hazards.iter().filter(|(_, hazard)| *hazard == Hazard::Acts).map(|(pointer, _)| pointer);
+        let is_overwritten = |it: &&Vec<String>| at(old, it).is_some() && !same(at(old, it), at(new, it));
+        if let Some(pointer) = acting.clone().filter(is_set).find(is_overwritten) {
+            let name = pointer.join(".");
+            let warning = format!(
+                "`{name}` cannot be read, so a rollback gives it the old template's value, even if it has been changed since"
+            );
+            return Some(UpdateLimit::Warning(warning));
+        }
         let mut resent =
             acting.filter(is_set).filter(|it| self.requires(it) && same(at(old, it), at(new, it)));
         let warning = |pointer: &Vec<String>| {

@@ -45,6 +45,14 @@ impl<'a> ValuesAtPath<'a> {
         self.earlier.iter().any(|earlier| !same(*earlier, self.to))
     }
 
+    /// For a write-only value. Later inputs may be a reading, which lacks it without having changed it.
+    fn is_given_anew(&self) -> bool {
+        self.earlier
+            .iter()
+            .enumerate()
+            .any(|(index, earlier)| (index == 0 || earlier.is_some()) && !same(*earlier, self.to))
+    }
+
     fn members(&self) -> impl Iterator<Item = ValuesAtPath<'a>> {
         let names = keys(self.earlier.iter().chain([&self.to]).flatten().copied());
         names.into_iter().map(|name| {
@@ -123,7 +131,7 @@ impl Patch {
         // A read lacks a write-only value, so sending it would look like a change that needs a replacement.
         let is_create_only = !hidden.is_empty() && schema.conditional_create_only().contains(path);
         let is_withheld = |path: &[String]| resource_type.acts(path) && !resource_type.requires(path);
-        if !sides.is_changed() && (is_create_only || is_withheld(path)) {
+        if !sides.is_given_anew() && (is_create_only || is_withheld(path)) {
             return;
         }
         if sides.is_changed() || (repair && sides.to.is_some()) {
@@ -220,7 +228,7 @@ fn without_unchanged(sides: &ValuesAtPath<'_>, is_withheld: &dyn Fn(&[String]) -
     if is_withheld(&sides.path) || sides.to?.as_map().is_none() {
         return sides.to.cloned();
     }
-    let members = sides.members().filter(|member| member.is_changed() || !is_withheld(&member.path));
+    let members = sides.members().filter(|member| member.is_given_anew() || !is_withheld(&member.path));
     let kept = members
         .filter_map(|member| Some((member.path.last()?.clone(), without_unchanged(&member, is_withheld)?)));
     Some(kept.collect())

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use aws_sdk_cloudcontrol::Client;
-use belay_core::Value;
 use belay_core::change::Grade;
 use belay_core::provider::{
     Action, Context, Fault, Found, Journaled, NameSeed, Observed, Outcome, Problem, Provider, Rules, Subject,
     TypeTraits, UpdateLimit,
 };
+use belay_core::{Map, Value};
 use belay_schema::Schema;
 
 use super::availability::Availability;
@@ -185,6 +185,18 @@ impl Provider for CloudControl {
     async fn inspect(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<Found>, Fault> {
         let s = self.open(subject, cx).await?;
         Ok(inspect::inspect(ResourceReader { s: &s, resource_type: &self.resource_type }).await?)
+    }
+
+    async fn displaced(&self, subject: &Subject, to: &Value, cx: &dyn Context) -> Result<Map, Fault> {
+        let (old, resource_type) = (&subject.inputs, &self.resource_type);
+        let lists = Vec::from_iter(resource_type.shared_lists().filter(|list| list.may_displace(old, to)));
+        if lists.is_empty() {
+            return Ok(Map::new());
+        }
+        let reader = ResourceReader { s: &self.open(subject, cx).await?, resource_type };
+        let Some(id) = reader.recorded() else { return Ok(Map::new()) };
+        let live = reader.find(&id).await?.map(|live| live.model).unwrap_or_default();
+        Ok(lists.iter().filter_map(|list| list.displaced(&live, old, to)).collect())
     }
 
     async fn unmanaged(&self, subject: &Subject, cx: &dyn Context) -> Result<Vec<String>, Fault> {

@@ -8,12 +8,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use belay_core::Value;
 use belay_core::change::Grade;
 use belay_core::provider::{
     Action, Context, Fault, Found, Journaled, NameSeed, Observed, Outcome, Ownership, Problem, Provider,
     Rules, Subject, TypeTraits, UpdateLimit,
 };
+use belay_core::{Map, Value};
 use belay_schema::Schema;
 
 use super::provider::CloudControl;
@@ -165,6 +165,12 @@ impl Provider for Routed {
 
     async fn is_empty(&self, subject: &Subject, cx: &dyn Context) -> Result<Option<bool>, Fault> {
         self.direct.is_empty(subject, cx).await
+    }
+
+    async fn displaced(&self, subject: &Subject, to: &Value, cx: &dyn Context) -> Result<Map, Fault> {
+        let provider: &dyn Provider =
+            if self.updates_directly(&[&subject.inputs, to]) { &*self.direct } else { &self.generic };
+        provider.displaced(subject, to, cx).await
     }
 
     async fn unmanaged(&self, subject: &Subject, cx: &dyn Context) -> Result<Vec<String>, Fault> {

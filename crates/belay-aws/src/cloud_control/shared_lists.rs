@@ -58,13 +58,33 @@ impl SharedList<'_> {
         let had_none = change.earlier.iter().any(|earlier| self.items(earlier).is_empty());
         if self.property == EGRESS && had_none && !own.is_empty() {
             // As in CloudFormation, a group's first egress rule takes the place of the one that it came with.
-            others.retain(|rule| !(protocol(rule) == "-1" && is_open_to_all(rule)));
+            others.retain(|rule| !is_default_egress(rule));
         }
         let had_some = change.earlier.iter().any(|earlier| !self.items(earlier).is_empty());
-        if self.property == EGRESS && change.undoing && had_some && own.is_empty() && others.is_empty() {
+        // Any other rollback has a record of what the update displaced.
+        let undoes_import = change.undoing && change.marks.is_none();
+        if self.property == EGRESS && undoes_import && had_some && own.is_empty() && others.is_empty() {
             return Some(json!([{"IpProtocol": "-1", "CidrIp": "0.0.0.0/0"}]).into());
         }
         (!others.is_empty()).then(|| Value::List(own.iter().chain(others).cloned().collect()))
+    }
+
+    /// Whether the update from `old` to `new` may take over or remove an item that someone else has added.
+    pub fn may_displace(&self, old: &Value, new: &Value) -> bool {
+        self.items(new).iter().any(|item| !self.items(old).contains(item))
+    }
+
+    /// The list that a rollback has to bring back, if the update does that.
+    pub fn displaced(&self, live: &Value, old: &Value, new: &Value) -> Option<(String, Value)> {
+        let (others, spared) = (self.others(live, &[old]), self.others(live, &[old, new]));
+        let is_first_egress = self.property == EGRESS && self.items(old).is_empty();
+        let is_displaced =
+            |item: &&Value| !spared.contains(item) || (is_first_egress && is_default_egress(item));
+        let restored = self.items(live).iter().filter(|item| !others.contains(item) || is_displaced(item));
+        others
+            .iter()
+            .any(is_displaced)
+            .then(|| (self.property.to_owned(), Value::List(restored.cloned().collect())))
     }
 
     /// Leaves out of `live` the items that `inputs` do not list.
@@ -106,6 +126,16 @@ fn is_same_rule(declared: &Value, live: &Value, all: &[Value]) -> bool {
             && all.iter().filter(names_a_group).eq([live])
     };
     has_ports(live) && (PEERS.iter().any(has_peer) || is_only_candidate())
+}
+
+fn is_default_egress(rule: &Value) -> bool {
+    protocol(rule) == "-1" && text(rule, "CidrIp").is_some_and(|range| range == "0.0.0.0/0")
+}
+
+/// Whether the inputs of a security group list the rule that a resource of this type is.
+pub fn lists_rule(group: &Value, type_name: &str, rule: &Value) -> bool {
+    let list = SharedList { property: type_name.trim_start_matches("AWS::EC2::"), hazard: &Hazard::Rules };
+    list.items(group).iter().any(|listed| list.is(listed, rule, &[]))
 }
 
 pub fn is_open_to_all(rule: &Value) -> bool {

@@ -70,7 +70,7 @@ struct FunctionLogging {
     system_log_level: Option<String>,
 }
 
-#[derive(Clone, Default, PartialEq, Deserialize)]
+#[derive(Clone, Default, PartialEq, serde::Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct Vpc {
     pub subnet_ids: Vec<String>,

@@ -222,7 +222,7 @@ impl Handler for LambdaFunction {
         }
         reserve(s, change).await?;
         // Code that someone else uploaded does not become ours through a change of configuration.
-        let observed = observed(&live);
+        let observed = vpc::noting_former(s, observed(&live), change.dropped(|props| props.vpc()));
         Ok(Observed { memo: hash.unwrap_or(observed.memo), ..observed })
     }
 
@@ -251,10 +251,11 @@ impl Handler for LambdaFunction {
     }
 
     async fn after_delete(s: &AwsSession<'_, Client>, props: &FunctionProps) -> Result<()> {
-        match props.vpc().filter(|_| !s.makes_room) {
-            Some(vpc) => vpc::await_interfaces(s, vpc).await,
-            None => Ok(()),
+        let all = vpc::former(s).into_iter().chain(props.vpc().cloned());
+        for vpc in if s.makes_room { Vec::new() } else { all.collect() } {
+            vpc::await_interfaces(s, &vpc).await?;
         }
+        Ok(())
     }
 
     async fn unmanaged(s: &AwsSession<'_, Client>, name: &str) -> Result<Vec<String>> {

@@ -8,15 +8,37 @@ use std::time::Duration;
 
 use aws_sdk_lambda::Client;
 use aws_sdk_lambda::types::{FunctionConfiguration, VpcConfig};
-use belay_core::provider::{Fault, Note};
+use belay_core::provider::{Fault, Note, Observed};
 
 use super::configuration::Vpc;
 use crate::base::{AwsSession, QueryClient, Result};
 use crate::ec2::lambda_interfaces::LambdaInterface;
 
+/// Among the attributes, where no template can ask for it.
+const FORMER: &str = "Belay::FormerVpcs";
+const MOST_FORMER: usize = 4;
 const RELEASED_WITHIN: Duration = Duration::from_secs(40 * 60);
 /// Listing every function is costly, so it is not done in each round.
 const ROUNDS_BETWEEN_LISTINGS: usize = 12;
+
+/// The VPC settings that updates have taken away, whose interfaces may still be there when the function goes.
+pub fn former(s: &AwsSession<'_, Client>) -> Vec<Vpc> {
+    let recorded = s.subject.observed.as_ref().and_then(|observed| observed.attributes.get(FORMER));
+    recorded.and_then(|list| serde_json::from_value(list.expose()).ok()).unwrap_or_default()
+}
+
+/// `observed`, with the [`former`] settings and those that were just `dropped`.
+pub fn noting_former<'a>(
+    s: &AwsSession<'_, Client>,
+    observed: Observed,
+    dropped: impl IntoIterator<Item = &'a Vpc>,
+) -> Observed {
+    let mut all = Vec::from_iter(dropped.into_iter().cloned());
+    let earlier = Vec::from_iter(former(s).into_iter().filter(|vpc| !all.contains(vpc)));
+    all.extend(earlier);
+    all.truncate(MOST_FORMER);
+    if all.is_empty() { observed } else { observed.with(FORMER, serde_json::json!(all)) }
+}
 
 /// Asks the function to leave its VPC, which frees the interfaces sooner than a delete does.
 pub async fn leave(s: &AwsSession<'_, Client>, live: &FunctionConfiguration) -> Result<()> {

@@ -83,6 +83,23 @@ impl DnsRecord {
         ORDER.iter().all(|name| declared[name] == read[name])
     }
 
+    /// Whether it leads where `inputs` say. One that does not is someone else's, whatever its name.
+    pub fn leads_as(&self, inputs: &Value) -> bool {
+        let (declared, read) = (inputs.expose(), self.properties(inputs));
+        let values = |record: &Json| record[VALUES].as_array().cloned().unwrap_or_default();
+        let is_alias = !declared["AliasTarget"].is_null();
+        let target = |record: &Json| {
+            canonical(&text(&record["AliasTarget"]["DNSName"])).trim_start_matches("dualstack.").to_owned()
+        };
+        if is_alias {
+            target(&declared) == target(&read)
+        } else {
+            values(&declared)
+                .iter()
+                .any(|value| values(&read).iter().any(|it| text(it).eq_ignore_ascii_case(&text(value))))
+        }
+    }
+
     /// In template form, and spelt as in `inputs` wherever Route 53 has only rewritten a value.
     pub fn properties(&self, inputs: &Value) -> Json {
         members(&self.0, &inputs.expose())

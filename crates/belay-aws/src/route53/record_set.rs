@@ -71,6 +71,7 @@ impl DirectCalls for RecordSet {
         let inputs = &s.subject.inputs;
         let Some(zone) = Zone::of(s, inputs).await? else { return Ok(None) };
         let Some(live) = zone.find(&DnsRecord::of(inputs).key()).await? else { return Ok(None) };
+        require_unclaimed(s, inputs).await?;
         let mut properties = live.properties(inputs);
         for (name, value) in UNREAD.iter().filter_map(|name| Some((name, inputs.get(name)?))) {
             properties[name] = json!(value.expose());
@@ -118,11 +119,50 @@ impl DirectCalls for RecordSet {
         let key = DnsRecord::of(inputs).key();
         let Some(live) = zone.find(&key).await? else { return Ok(()) };
         s.settle(s.is_unsettled());
+        require_own(&live, inputs)?;
         match zone.change(&[("DELETE", &live)], inputs).await {
             Err(failure) if failure.is_refusal() && zone.find(&key).await?.is_none() => Ok(()),
             deleted => deleted,
         }
     }
+}
+
+pub(super) fn require_own(live: &DnsRecord, inputs: &Value) -> Result<()> {
+    if live.leads_as(inputs) {
+        return Ok(());
+    }
+    let message = format!(
+        "`{}` no longer leads where belay pointed it, so it may be someone else's, and was left alone",
+        name(inputs)
+    );
+    Err(Fault::permanent(message).with_detail("delete the record by hand if it is yours, or skip it").into())
+}
+
+/// For an import. A record that a group holds has no claim of its own in the store.
+pub(super) async fn require_unclaimed(s: &AwsSession<'_, QueryClient>, record: &Value) -> Result<()> {
+    if s.import_id().is_none() {
+        return Ok(());
+    }
+    let (key, zone) = (DnsRecord::of(record).key(), s.subject.inputs.get("HostedZoneId"));
+    for other in s
+        .sharers(&["AWS::Route53::RecordSet", "AWS::Route53::RecordSetGroup"], key.name.trim_end_matches('.'))
+        .await?
+    {
+        let records = other
+            .inputs
+            .get("RecordSets")
+            .and_then(Value::as_list)
+            .unwrap_or(std::slice::from_ref(&other.inputs));
+        let is_elsewhere =
+            zone.zip(other.inputs.get("HostedZoneId")).is_some_and(|(ours, theirs)| !ours.same_as(theirs));
+        if other.is_in_use && !is_elsewhere && records.iter().any(|it| DnsRecord::of(it).key() == key) {
+            return Err(AwsFailure::permanent(format!(
+                "`{}` belongs to the stack `{}`",
+                key.name, other.stack
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Writes the record at a place that must be free, and removes `former` in the same change.

@@ -6,7 +6,7 @@ use belay_core::provider::{Fault, Found, Observed, Ownership, Scope, TypeTraits}
 use serde_json::json;
 
 use super::record::DnsRecord;
-use super::record_set::{UNREAD, WAS_ABSENT};
+use super::record_set::{UNREAD, WAS_ABSENT, require_own, require_unclaimed};
 use super::zone::Zone;
 use crate::base::{AwsFailure, AwsSession, AwsType, DirectCalls, QueryClient, Result, UpdateInputs};
 
@@ -36,6 +36,7 @@ impl DirectCalls for RecordSetGroup {
         let mut live = Vec::new();
         for record in records(inputs) {
             if let Some(found) = zone.find(&DnsRecord::of(record).key()).await? {
+                require_unclaimed(s, record).await?;
                 live.push(with_unread(found.properties(record), record));
             }
         }
@@ -87,6 +88,13 @@ async fn converge(
     let mut changes = Vec::from_iter(
         own.iter().filter(|old| wanted.iter().all(|new| new.key() != old.key())).map(|old| ("DELETE", old)),
     );
+    for (_, old) in &changes {
+        let declared = earlier
+            .iter()
+            .flat_map(|inputs| records(inputs))
+            .filter(|it| DnsRecord::of(it).key() == old.key());
+        declared.map(|record| require_own(old, record)).reduce(Result::or).transpose()?;
+    }
     for (record, declared) in wanted.iter().zip(records(to)) {
         match own.iter().find(|old| old.key() == record.key()) {
             Some(old) if old.answers_as(declared) => {}

@@ -18,8 +18,6 @@ const MISSING: &[&str] = &["ResourceNotFoundException"];
 const GROUP: &str = "GroupName";
 const DEFAULT_GROUP: &str = "default";
 const DATES: [&str; 2] = ["EndDate", "StartDate"];
-/// An update resets what it leaves out, so these keep their live values unless the template has had a say.
-const KEPT: [&str; 2] = ["ActionAfterCompletion", "State"];
 /// In the API, these members of a task's parameters begin in lower case.
 const LOWER_CASE: [&str; 7] =
     ["AwsvpcConfiguration", "Base", "CapacityProvider", "Expression", "Field", "Type", "Weight"];
@@ -119,9 +117,14 @@ impl Handler for SchedulerSchedule {
         seen: &Existing<Json>,
         change: &PropsChange<'_, ScheduleProps>,
     ) -> Result<Observed> {
-        let mut props = change.to.clone();
-        for name in KEPT.into_iter().filter(|name| !change.earlier.iter().any(|it| it.contains_key(*name))) {
-            if let Some(value) = seen.state.get(name).filter(|value| !value.is_null()) {
+        if !change.changed(|props| props) {
+            return Ok(seen.observed.clone());
+        }
+        // An update resets what it leaves out, so each setting keeps its live value unless the template has had a say.
+        let (mut props, settings) =
+            (change.to.clone(), Self::HONOURED.iter().copied().chain(["ActionAfterCompletion"]));
+        for name in settings.filter(|name| !change.earlier.iter().any(|it| it.contains_key(*name))) {
+            if let Some(value) = seen.state.get(name).filter(|value| !value.is_null() && *value != "") {
                 props.entry(name).or_insert_with(|| value.clone());
             }
         }
@@ -188,7 +191,7 @@ async fn put(
     let mut input = props.clone();
     input.remove("Name");
     for (name, date) in input.iter_mut().filter(|(name, _)| DATES.contains(&name.as_str())) {
-        let time = date.as_str().and_then(seconds);
+        let time = date.as_f64().map(|read| read as i64).or_else(|| seconds(date.as_str()?));
         *date = json!(time.ok_or_else(|| AwsFailure::permanent(format!("`{name}` is not a time")))?);
     }
     let mut input = json!(input);

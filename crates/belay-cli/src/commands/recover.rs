@@ -2,12 +2,12 @@
 
 use belay_core::machine::OperationResult;
 use belay_core::model::{OperationPolicy, Recipient};
-use belay_engine::stacks::{Recovered, RecoveryWatcher};
+use belay_engine::stacks::{Deployed, Recovered, RecoveryWatcher};
 use belay_engine::{Recovery, Result};
 
 use super::sets::GridWatcher;
 use crate::exit::Exit;
-use crate::result::{conclude, print_result};
+use crate::result::{CommandResult, conclude, print_result};
 use crate::session::Session;
 use crate::{render, terminal};
 
@@ -67,6 +67,12 @@ pub async fn recover(session: &Session, name: Option<&str>, recovery: &Recovery)
 pub async fn commit(session: &Session, name: &str, recipients: Vec<Recipient>) -> Result<Exit> {
     let stacks = session.engine.stacks();
     let (held, recovery) = (stacks.find_held(name).await?, Recovery { recipients, ..Recovery::default() });
+    // A pipeline commits even if `--hold` found nothing to change.
+    if !held.stack.is_held_for_person() {
+        return Ok(
+            CommandResult::of_deployment(session, &Deployed::Unchanged(Box::new(held.stack))).print(session)
+        );
+    }
     Ok(conclude(session, &stacks.commit(&held, recovery, &session.control).await?))
 }
 

@@ -27,6 +27,7 @@ fn remark(record: &StackRecord) -> String {
             let there = text(record.awaited_host().map(|host| format!(" on the host {host}")));
             format!("interrupted; `belay recover {}`{there} finishes it", record.stack.name)
         }
+        LeaseState::Idle if record.stack.is_held_for_person() => "held before its commit".to_owned(),
         LeaseState::Idle => text(record.stack.pending.map(|_| "needs attention")),
     }
 }

@@ -95,7 +95,7 @@ fn ending(report: &Report) {
             format!("{} `{name}` to what it was.\n", paint(YELLOW, "Rolled back"))
         }
         (OperationResult::Held, _) if stack.is_held_for_person() => {
-            format!("{} `{name}` before its commit: nothing old has been deleted.\n", paint(YELLOW, "Held"))
+            format!("{} `{name}` before its commit.\n", paint(YELLOW, "Held"))
         }
         (OperationResult::Held, _) => format!("`{name}` waits for its parent.\n"),
         (OperationResult::NeedsAttention, _) => {

@@ -117,10 +117,12 @@ impl Pass {
             }
             effect => effect,
         };
+        // A new logical id is no reason to run someone's script again.
+        let runs_scripts = wanted.rules.traits().scope == Scope::Stack && !wanted.rules.traits().has_parts;
         let reuse = |object: &'a Object| {
             let inputs = wanted.inputs_for(object);
             let repair = object.condition != RecordState::Sound
-                || object.logical_id() != wanted.resource.logical_id
+                || (object.logical_id() != wanted.resource.logical_id && !runs_scripts)
                 || (wanted.rules.traits().attachment && object.spec.edges.iter().any(is_remade));
             // A resource that is taken over as it is still needs its ownership tags.
             let is_untagged = object.is_being_imported()
@@ -194,9 +196,11 @@ impl Pass {
         let logical_id = wanted.resource.logical_id.as_str();
         let mut candidates: Vec<_> = objects.called(logical_id).collect();
         candidates.sort_by_key(|object| object.lifecycle != Lifecycle::Bound);
-        let former = self.former_id(wanted.resource).filter(|former| self.position(former).is_none());
-        if let Some(former) = former.filter(|_| !self.previous.bindings.contains_key(logical_id)) {
-            candidates.extend(objects.bound(former));
+        if self.direction == Direction::Forward {
+            candidates.extend(self.moved_from.get(logical_id).and_then(|former| objects.bound(former)));
+            // A failure that was kept may have left it under the id that it was moving to.
+            let in_force = self.previous.bindings.get(logical_id).and_then(|id| objects.present(id));
+            candidates.extend(in_force.filter(|object| self.position(object.logical_id()).is_none()));
         }
         if self.direction == Direction::Back {
             candidates.retain(|object| self.serves_as(object).is_none());

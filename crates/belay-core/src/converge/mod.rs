@@ -15,5 +15,5 @@ pub(crate) use diff::effect;
 pub use dynamic::OUTPUTS;
 pub use inputs::{Cause, PlanDiagnostic};
 pub(crate) use inputs::{DesiredResource, evaluate_outputs, outputs_from};
-pub(crate) use moves::MOVED_FROM;
+pub(crate) use moves::{MOVED_FROM, former_id};
 pub(crate) use pass::{Direction, Pass};

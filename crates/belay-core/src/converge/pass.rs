@@ -25,8 +25,9 @@ pub(crate) struct Pass {
     pub previous: Arc<Revision>,
     pub dangling: Dangling,
     pub pins_names: bool,
-    /// The former logical id that the options give for each new one.
+    /// The new logical id for each old one, and the reverse.
     pub moves: std::collections::BTreeMap<String, String>,
+    pub moved_from: HashMap<String, String>,
     /// The objects whose service has refused to update them in place.
     pub unupdatable: HashSet<ObjectId>,
     retain_on_rollback: bool,
@@ -52,6 +53,7 @@ impl Pass {
             .resources
             .iter()
             .filter(|resource| resource.deletion_policy != Retention::Delete);
+        let moves = super::moves::moves(&desired, &previous, policy);
         Pass {
             direction: Direction::Forward,
             policies: retained
@@ -59,7 +61,8 @@ impl Pass {
                 .collect(),
             explicit_in_force: explicit_deletes(&previous.desired),
             pins_names: policy.api.pins_names,
-            moves: policy.moves.clone(),
+            moved_from: moves.iter().map(|(old, new)| (new.clone(), old.clone())).collect(),
+            moves,
             unupdatable: HashSet::new(),
             positions: resources
                 .map(|(position, resource)| (resource.logical_id.clone(), position))
@@ -75,6 +78,11 @@ impl Pass {
     pub fn back(previous: Arc<Revision>, policy: &OperationPolicy) -> Pass {
         let forward = Pass::forward(previous.desired.clone(), previous, policy);
         Pass { direction: Direction::Back, dangling: Dangling::Adopt, pins_names: false, ..forward }
+    }
+
+    /// The resource that stands for a logical id of the revision in force.
+    fn successor(&self, logical_id: &str) -> Option<&Resource> {
+        self.resource(self.moves.get(logical_id).map_or(logical_id, String::as_str))
     }
 
     pub fn position(&self, logical_id: &str) -> Option<usize> {
@@ -112,7 +120,7 @@ impl Pass {
         }
         let Some(name) = self.serves_as(object) else { return object.is_disposable };
         let is_replaced =
-            self.resource(name).is_some_and(|successor| successor.type_name == object.type_name);
+            self.successor(name).is_some_and(|successor| successor.type_name == object.type_name);
         self.explicit_in_force
             .get(name)
             .is_some_and(|explicit| if is_replaced { explicit.on_replacement } else { explicit.on_removal })
@@ -133,7 +141,7 @@ impl Pass {
             let holds = own == Retention::Snapshot || (own == Retention::Retain && self.retain_on_rollback);
             return if holds && object.is_whole() { own } else { Retention::Delete };
         };
-        match (self.resource(name), self.policies.get(name)) {
+        match (self.successor(name), self.policies.get(name)) {
             // A resource of another type is no replacement, so the policy for a removal holds too.
             (Some(successor), Some(&in_force))
                 if successor.type_name != object.type_name && !successor.update_replace_policy.retains() =>

@@ -72,6 +72,7 @@ pub(super) fn record_change(
     let (old, resource) = (&reuse.object.spec, wanted.resource);
     let policies = (old.deletion_policy, old.update_replace_policy);
     let notes = [
+        (old.logical_id != resource.logical_id, "it has a new logical id"),
         (old.metadata != wanted.metadata, "its metadata changes"),
         (
             policies != (resource.deletion_policy, resource.update_replace_policy)

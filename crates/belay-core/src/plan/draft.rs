@@ -187,6 +187,12 @@ impl Planner<'_> {
         issues.extend(self.check_moves());
         issues.extend(self.doubtful_renames(&builder));
         let mut draft = builder.draft;
+        let moved = self
+            .pass
+            .moves
+            .keys()
+            .filter_map(|old| Some((old.clone(), self.objects.bound(old)?.type_name.clone())));
+        draft.moved = moved.collect();
         self.add_undecided(&mut draft);
         draft.changes.append(&mut removals);
         self.grade_rollback(&builder.cleared, &mut draft);

@@ -79,6 +79,8 @@ pub struct Planner<'a> {
 
 #[derive(Default)]
 pub struct Draft {
+    /// Each logical id that a move gives up, with its type.
+    moved: Vec<(String, String)>,
     pub changes: Vec<Change>,
     pub outputs: Vec<Difference>,
     pub issues: Vec<PlanDiagnostic>,

@@ -6,12 +6,13 @@ use belay_template::Value;
 
 use super::Planner;
 use crate::change::{Change, ChangeKind};
-use crate::converge::{MOVED_FROM, PlanDiagnostic};
+use crate::companion;
+use crate::converge::{MOVED_FROM, PlanDiagnostic, former_id};
 
 impl Planner<'_> {
     /// A move that cannot be made would delete the resource, so each is an error.
     pub(super) fn check_moves(&self) -> Vec<PlanDiagnostic> {
-        let strays = self.pass.moves.iter().filter(|(new, _)| self.pass.resource(new).is_none());
+        let strays = self.policy.moves.iter().filter(|(new, _)| self.pass.resource(new).is_none());
         let stray = |(new, old)| {
             PlanDiagnostic::error(
                 &[],
@@ -22,8 +23,10 @@ impl Planner<'_> {
         let (mut issues, mut taken) = (Vec::from_iter(strays.map(stray)), HashMap::new());
         for resource in &self.pass.desired.bound_template.resources {
             let new = resource.logical_id.as_str();
-            let Some(old) = self.pass.former_id(resource) else { continue };
-            let (object, is_option) = (self.objects.bound(old), self.pass.moves.contains_key(new));
+            let Some(old) = former_id(resource, self.policy).or(self.pass.moved_from.get(new)) else {
+                continue;
+            };
+            let (object, is_option) = (self.objects.bound(old), self.policy.moves.contains_key(new));
             let problem = match object {
                 // The move has been made, and its note may stay in the template.
                 _ if self.objects.bound(new).is_some() && (object.is_none() || !is_option) => continue,
@@ -33,7 +36,9 @@ impl Planner<'_> {
                 Some(_) if self.objects.bound(new).is_some() => format!("the stack has a `{new}` already"),
                 Some(_) if self.pass.resource(old).is_some() => format!("the template still has `{old}`"),
                 Some(object) if object.type_name != resource.type_name => format!("it is a {}", object.type_name),
-                Some(_) => match taken.insert(old, new) {
+                Some(_) if self.policy.api.pins_names => "CloudFormation's API has no way to show a move, so make it with belay's CLI".to_owned(),
+ Some(object) if companion::holds(&object.spec.inputs) => "the companion stack knows it by its logical id".to_owned(),
+ Some(_) => match taken.insert(old, new) {
                     Some(other) => format!("it also moves to `{other}`"),
                     None => continue,
                 },

@@ -48,6 +48,13 @@ impl Draft {
                 return Some(Failure { logical_id, fault: Fault::permanent(message).with_detail(detail) });
             }
         }
-        None
+        // Under its new id, the resource would be beyond the policy's reach.
+        self.moved.iter().find_map(|(old, type_name)| {
+            let fault = Fault::permanent(policy.denial(UpdateAction::Delete, old, type_name)?);
+            Some(Failure {
+                logical_id: None,
+                fault: fault.with_detail(format!("a move counts as `Update:Delete` of `{old}`")),
+            })
+        })
     }
 }

@@ -13,7 +13,7 @@ mod wait;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use belay_template::Value;
+use belay_template::{Map, Value};
 
 use crate::change::Change;
 use crate::companion;
@@ -46,6 +46,12 @@ pub trait Provider: Rules {
     /// there is no way to see that. It changes nothing.
     async fn is_empty(&self, _subject: &Subject, _cx: &dyn Context) -> Result<Option<bool>, Fault> {
         Ok(None)
+    }
+
+    /// Before an update to `to`: the properties in which it takes over or removes what others have added, with the
+    /// values that a rollback has to give them. It changes nothing.
+    async fn displaced(&self, _subject: &Subject, _to: &Value, _cx: &dyn Context) -> Result<Map, Fault> {
+        Ok(Map::new())
     }
 
     /// Names each grant on the resource that no resource of the store asks for. It changes nothing.

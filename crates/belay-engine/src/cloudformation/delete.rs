@@ -91,6 +91,9 @@ impl CloudFormationApi {
         let record = self.require(name)?.record;
         locate::require_independent(&self.cx, &record)?;
         match record.stack.status {
+            _ if record.stack.is_held_for_person() => {
+                Err(belay_core::rules::Rejection::HeldForPerson { stack: record.stack.name }.into())
+            }
             Status::UpdateInProgress => self.stop(&record),
             _ => Err(Error::invalid("CancelUpdateStack cannot be called from current stack status")),
         }

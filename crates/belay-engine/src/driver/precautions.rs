@@ -117,8 +117,14 @@ impl CarefulCall<'_> {
         // Even what this update leaves alone is kept: if it fails half way, the rollback writes everything.
         let drifted = differences.iter().filter_map(|difference| difference.path.first());
         let restorable = drifted.filter(|name| schema.has_property(name) && !is_fixed(name));
-        let before: belay_template::Map =
+        let mut before: belay_template::Map =
             restorable.map(|name| (name.clone(), actual.get(name).cloned().unwrap_or_default())).collect();
+        // With a checkpoint, what is there may be the update's own work.
+        if let Action::Update { to, .. } = &self.call.action
+            && self.cx.checkpoint().is_null()
+        {
+            before.extend(self.provider.displaced(&self.call.subject, to, self.cx).await?);
+        }
         let is_needed = !before.is_empty();
         self.cx.note(Note::Read(before));
         // A checkpoint makes the note durable before anything is overwritten.

@@ -124,7 +124,7 @@ pub async fn drive(cx: &EngineContext, opening: OpenOperation, control: &RunCont
         control: control.clone(),
         ended: ended.clone(),
     };
-    let deploys = matches!(start.operation.task, Task::Deploy(_));
+    let deploys = matches!(start.operation.task, Task::Deploy(_) | Task::Commit(_));
     let verifier = match &start.operation.task {
         Task::Deploy(deployment) => Verifier::of(policy.verification, &deployment.desired),
         _ => Verifier::default(),

@@ -102,7 +102,7 @@ impl Verifier {
             for command @ CheckCommand { script, label, .. } in &commands {
                 if let Err(mut fault) = cx.host.check(command, &environment).await {
                     let mut secrets = Secrets::within(environment.iter().map(|(_, value)| value));
-                    secrets.add_distinctive([&parameters, script]);
+                    secrets.add_distinctive([&parameters, script, &tokens_in(script)]);
                     secrets.mask_fault(&mut fault);
                     return Err(Fault { message: format!("the check {label} failed: {fault}"), ..fault });
                 }
@@ -110,4 +110,11 @@ impl Verifier {
             Ok(())
         }
     }
+}
+
+/// The words of a secret script that may be tokens, which a shell's trace or a verbose client would print apart.
+fn tokens_in(script: &Value) -> Value {
+    let text = script.expose_text().filter(|_| script.has_secret()).unwrap_or_default();
+    let words = text.split(|letter: char| letter.is_whitespace() || "'\"=&;:".contains(letter));
+    Value::List(words.map(|word| Value::from(word).into_secret()).collect())
 }

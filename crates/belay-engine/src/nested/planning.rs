@@ -124,6 +124,12 @@ pub(super) async fn preview(children: &Children, proposal: Proposal<'_>) -> Resu
                     has_work: !is_idle,
                     attributes: attributes(&foreseen),
                     review: Some(review),
+                    notes: plan
+                        .verification()
+                        .steps()
+                        .iter()
+                        .map(|step| format!("once it is deployed: {step}"))
+                        .collect(),
 
                     ..Preview::default()
                 },

@@ -57,7 +57,7 @@ pub(super) async fn look_at_alarms(
             Ok(Some(false)) => {}
             // Through the API it fails the operation, and the template may be about to make it.
             _ if policy.api.fails_late => {}
-            Ok(None) if !own.is_empty() => {}
+            Ok(None) if own.contains(&alarm) || may_be_named(desired, alarm) => {}
             Ok(None) => {
                 let hint = "give a CloudWatch alarm's name or ARN, or the logical id of one in the template";
                 return Err(Error::refused(format!("there is no alarm `{alarm}` to watch"), hint));
@@ -75,4 +75,15 @@ pub(super) async fn look_at_alarms(
         PlanDiagnostic { severity: Severity::Warning, ..PlanDiagnostic::error(&[], message, None) }
     };
     Ok(wanted.already_firing.iter().map(warning).collect())
+}
+
+/// Whether the template gives an alarm a name that may turn out to be this one.
+fn may_be_named(desired: &DesiredState, alarm: &str) -> bool {
+    let alarms =
+        desired.bound_template.resources.iter().filter(|it| ALARM_TYPES.contains(&it.type_name.as_str()));
+    let mut properties =
+        alarms.filter_map(|it| it.properties.evaluate(&|_| Ok(belay_core::Value::Unknown)).ok());
+    let is_it = |name: &str| alarm == name || alarm.ends_with(&format!(":alarm:{name}"));
+    properties
+        .any(|it| it.get("AlarmName").is_some_and(|name| name.expose_text().is_none_or(|name| is_it(&name))))
 }

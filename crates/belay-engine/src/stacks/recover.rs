@@ -1,7 +1,7 @@
 //! Recovers whatever is unfinished in the store: rollouts first, since they finish their own stacks.
 
 use belay_core::machine::Report;
-use belay_core::model::{Pending, Stack};
+use belay_core::model::{Pending, Stack, Status};
 use belay_core::outside::Owner;
 use belay_core::rules::LeaseState;
 use belay_core::sets::Rollout;
@@ -127,12 +127,13 @@ impl Stacks {
         Err(Error::refused(format!("the stack `{name}` has no failure to undo"), hint))
     }
 
-    /// The stack, if it has a deployment that waits for a person.
+    /// The stack, if it has a deployment that waits for a person, or if its last one has committed.
     pub async fn find_held(&self, name: &str) -> Result<StackRecord> {
         let record = locate::locate_live(&self.cx, name).await?;
         locate::require_independent(&self.cx, &record)?;
         record.work.require_idle(&record.stack)?;
-        if !record.stack.is_held_for_person() {
+        let has_committed = matches!(record.stack.status, Status::CreateComplete | Status::UpdateComplete);
+        if !record.stack.is_held_for_person() && !has_committed {
             return Err(Error::refused(
                 format!("the stack `{name}` has no held deployment to commit"),
                 "`--hold` makes one",
