@@ -1,9 +1,9 @@
 //! Planning, applying and destroying one stack.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use belay_core::machine::{OperationResult, Report};
-use belay_core::model::{OperationPolicy, Task};
+use belay_core::model::{Lifecycle, Object, OperationPolicy, Revision, Task};
 use belay_core::review::Approved;
 
 use super::hosts;
@@ -95,16 +95,7 @@ impl Stacks {
                 ),
             )
         })?;
-        // What has been renamed since gets its old logical id back.
-        let objects = self.cx.store(|store, _| store.objects(&record.key))?;
-        let bound = objects.iter().filter(|object| object.lifecycle == belay_core::model::Lifecycle::Bound);
-        let now: std::collections::HashMap<_, _> =
-            bound.map(|object| (&object.id, object.logical_id())).collect();
-        let renamed = |(then, id): (&String, _)| {
-            let name = now.get(id).filter(|name| !revision.bindings.contains_key(**name))?;
-            Some((then.clone(), (*name).to_owned()))
-        };
-        let moves = revision.bindings.iter().filter_map(renamed).collect();
+        let moves = renamed_since(&revision, &self.cx.store(|store, _| store.objects(&record.key))?);
         let mut desired = revision.desired;
         // Its secrets may have been rotated since.
         std::sync::Arc::make_mut(&mut desired).forget_secrets(&Approved::anything());
@@ -113,4 +104,17 @@ impl Stacks {
         source.extras.moves = moves;
         Ok(source)
     }
+}
+
+/// For each logical id of the revision that is free now, the one that its resource has been given since.
+fn renamed_since(revision: &Revision, objects: &[Object]) -> BTreeMap<String, String> {
+    let bound = objects.iter().filter(|object| object.lifecycle == Lifecycle::Bound);
+    let now: HashMap<_, _> = bound.map(|object| (&object.id, object.logical_id())).collect();
+    let then = revision.desired.bound_template.resources.iter().map(|resource| resource.logical_id.as_str());
+    let (then, taken): (HashSet<_>, HashSet<_>) = (then.collect(), now.values().copied().collect());
+    let renamed = |(old, id): (&String, _)| {
+        let new = now.get(id).filter(|new| !then.contains(**new) && !taken.contains(old.as_str()))?;
+        Some((old.clone(), (*new).to_owned()))
+    };
+    revision.bindings.iter().filter_map(renamed).collect()
 }
