@@ -17,12 +17,13 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::process::{Signal, kill_process_group};
+use rustix::process::{Signal, kill_process, kill_process_group};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::process::{Liveness, ProcessId, table};
+use crate::process::table::{self, ProcessEntry};
+use crate::process::{Liveness, ProcessId};
 
 const WRAPPER: &str = include_str!("wrapper.sh");
 
@@ -31,6 +32,9 @@ pub const JOB_VARIABLE: &str = "BELAY_JOB";
 
 /// How long a killed process may take to leave the kernel.
 const KILL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long a program has to take in a Ctrl-C before the processes that it has started get theirs.
+const HEAD_START: Duration = Duration::from_secs(1);
 
 /// How to ask a job to end, and how long it has before it is killed.
 #[derive(Clone, Copy, Debug)]
@@ -194,7 +198,11 @@ impl SupervisedJob {
         }
         if !self.was_stopped()? {
             self.mark_stopped()?;
-            signal_group(id, Signal::INT)?;
+            // The program hears first. If its children died before it had, it would start others in their place.
+            let is_program = |entry: &ProcessEntry| entry.pid == id.pid() || entry.parent == id.pid();
+            let program = signal_members(id, is_program)?;
+            sleep(HEAD_START).await;
+            signal_members(id, |entry| !program.contains(&entry.pid))?;
         }
         let deadline = Instant::now() + grace;
         while self.is_running() && Instant::now() < deadline {
@@ -312,6 +320,21 @@ fn signal_group(id: &ProcessId, signal: Signal) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Sends a Ctrl-C to the chosen processes of the job's group, and gives their ids.
+fn signal_members(id: &ProcessId, is_chosen: impl Fn(&ProcessEntry) -> bool) -> io::Result<Vec<u32>> {
+    let chosen =
+        Vec::from_iter(table::entries_of(id.pid())?.into_iter().filter(is_chosen).map(|entry| entry.pid));
+    for pid in chosen.iter().copied().filter_map(table::signal_target) {
+        for signal in [Signal::INT, Signal::CONT] {
+            match kill_process(pid, signal) {
+                Ok(()) | Err(Errno::SRCH | Errno::PERM) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+    Ok(chosen)
 }
 
 fn read_part(path: &Path, limit: u64, start: impl Fn(u64) -> u64) -> io::Result<Vec<u8>> {

@@ -14,6 +14,7 @@ const HAS_PROC: bool = cfg!(target_os = "linux");
 #[derive(Debug)]
 pub struct ProcessEntry {
     pub pid: u32,
+    pub parent: u32,
     pub group: u32,
     /// The process is a zombie, which holds its pid but does nothing.
     pub exited: bool,
@@ -58,16 +59,20 @@ pub fn entry(pid: u32) -> io::Result<Option<ProcessEntry>> {
 
 /// The processes in `group` that have not exited.
 pub fn members(group: u32) -> io::Result<Vec<u32>> {
+    Ok(entries_of(group)?.iter().map(|entry| entry.pid).collect())
+}
+
+pub fn entries_of(group: u32) -> io::Result<Vec<ProcessEntry>> {
     if signal_target(group).is_none_or(|group| test_kill_process_group(group) == Err(Errno::SRCH)) {
         return Ok(Vec::new());
     }
-    let entries = if HAS_PROC {
+    let entries: Vec<_> = if HAS_PROC {
         let pids = fs::read_dir("/proc")?.filter_map(|item| item.ok()?.file_name().to_str()?.parse().ok());
         pids.filter_map(|pid| from_proc(pid).ok()?).collect()
     } else {
         from_ps(&["-A"])?
     };
-    Ok(entries.iter().filter(|entry| entry.group == group && !entry.exited).map(|entry| entry.pid).collect())
+    Ok(entries.into_iter().filter(|entry| entry.group == group && !entry.exited).collect())
 }
 
 /// Whether the process can be seen to have been started with `setting`, a `NAME=value`.
@@ -108,6 +113,7 @@ fn parse_stat(pid: u32, stat: &str) -> Option<ProcessEntry> {
     let fields: Vec<&str> = stat.rsplit_once(')')?.1.split_whitespace().collect();
     Some(ProcessEntry {
         pid,
+        parent: fields.get(1)?.parse().ok()?,
         // A process that is being reaped shows group -1.
         group: fields.get(2)?.parse().unwrap_or(0),
         exited: matches!(*fields.first()?, "Z" | "X"),
@@ -116,11 +122,12 @@ fn parse_stat(pid: u32, stat: &str) -> Option<ProcessEntry> {
 }
 
 fn from_ps(selection: &[&str]) -> io::Result<Vec<ProcessEntry>> {
-    let columns = ["-o", "pid=", "-o", "pgid=", "-o", "stat=", "-o", "lstart="];
+    let columns = ["-o", "pid=", "-o", "ppid=", "-o", "pgid=", "-o", "stat=", "-o", "lstart="];
     let parse = |line: &str| {
         let mut fields = line.split_whitespace();
         Some(ProcessEntry {
             pid: fields.next()?.parse().ok()?,
+            parent: fields.next()?.parse().ok()?,
             group: fields.next()?.parse().ok()?,
             exited: fields.next()?.starts_with('Z'),
             started: fields.collect::<Vec<_>>().join(" "),
