@@ -19,6 +19,8 @@ class Tool:
             **os.environ,
             "HOME": self.home.name,
             "BELAY_STATE": str(self.folder / "state.db"),
+            # One that the shell names would send OpenTofu to the registry.
+            "TF_CLI_CONFIG_FILE": str(self.folder / ".terraformrc"),
         }
 
     def run(self, *command: object, code: int = 0) -> Cost:
