@@ -27,6 +27,7 @@ def test_a_late_call_of_a_paused_server_becomes_an_orphan(belay, cloud, proxy):
         if call.action != "CreateQueue":
             return proxy.forward(call)
         proxy.mend()
+        has_answered.wait(PATIENCE)
         paused.run.process.send_signal(signal.SIGSTOP)
         is_paused.set()
         # The proxy answers one call at a time, and the other server's must pass this one.
@@ -35,8 +36,9 @@ def test_a_late_call_of_a_paused_server_becomes_an_orphan(belay, cloud, proxy):
         proxy.turn.acquire()
         return proxy.forward(call)
 
-    is_paused, proxy.rule = threading.Event(), rule
+    is_paused, has_answered, proxy.rule = threading.Event(), threading.Event(), rule
     paused.create_stack(StackName="app", TemplateBody=body({"Q": queue()}))
+    has_answered.set()
     assert is_paused.wait(PATIENCE)
     other = Api(belay)
     other.run.await_saying("interrupted create of `app`")
@@ -53,13 +55,15 @@ def test_a_paused_server_begins_nothing_for_a_target_that_it_has_lost(belay, clo
 
     def rule(call):
         if call.service == "lambda" and not is_paused.is_set():
+            has_answered.wait(PATIENCE)
             paused.run.process.send_signal(signal.SIGSTOP)
             is_paused.set()
         return proxy.forward(call)
 
-    proxy.rule = rule
+    has_answered, proxy.rule = threading.Event(), rule
     paused.create_stack_set(TemplateBody=body(TEMPLATE), Parameters=pairs(Word="old"), **SET)
     started = paused.create_stack_instances(Accounts=[A], Regions=[EAST], **SET)
+    has_answered.set()
     assert is_paused.wait(PATIENCE)
     other = Api(belay)
     ended(other, started)

@@ -185,7 +185,8 @@ def test_an_account_that_joins_gets_a_set_after_the_one_that_it_depends_on(api, 
     proxy.changes()
     org.move(2, org.inner)
     until(lambda: len(cloud.at(org.accounts[2], EAST).parameters()) == 2, "both to follow")
-    written = [
-        json.loads(call.text)["Name"] for call in proxy.changes() if call.action == "PutParameter"
-    ]
+    # moto has a parameter a moment before the proxy has noted its call.
+    with proxy.turn:
+        calls = proxy.changes()
+    written = [json.loads(call.text)["Name"] for call in calls if call.action == "PutParameter"]
     assert written == ["/first", "/p"]

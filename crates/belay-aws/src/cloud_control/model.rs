@@ -69,12 +69,6 @@ impl CloudControlType {
                 observed = observed.with(&pointer.join("."), value.clone());
             }
         }
-        // Not every endpoint reads a version's number back, and every SAM alias needs it.
-        if self.type_name() == "AWS::Lambda::Version"
-            && let Some((_, number)) = live.identifier.rsplit_once(':')
-        {
-            observed = observed.with("Version", top("Version").unwrap_or_else(|| number.into()));
-        }
         if let Some(name) = quirks::of(REF, self.type_name()) {
             // The identifier holds this property as text, spelt as in the template.
             let part = self.part(&live.identifier, name).map(Value::from);
