@@ -18,7 +18,7 @@ FLOORS = [
     {"lib", "wiring"},
     {"cloudformation"},
     {"stacks", "store_admin"},
-    {"nested", "stack_sets"},
+    {"apps", "nested", "stack_sets"},
     {"recovery"},
     {"group"},
     {"driver"},
@@ -27,7 +27,7 @@ FLOORS = [
     {"context"},
 ]
 # These share a floor, but do not import each other.
-KEPT_APART = {"nested", "stack_sets"}
+KEPT_APART = {"apps", "nested", "stack_sets"}
 # By convention, each crate may have its own.
 SHARED_TYPE_NAMES = {"Error", "Result"}
 

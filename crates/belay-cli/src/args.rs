@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use crate::common_args::{
-    DeployArgs, NotifyArgs, ParameterArgs, PolicyArgs, RunArgs, SourceArgs, pair, wrong_usage,
+    DeployArgs, NotifyArgs, ParameterArgs, PlanArgs, PlanFormat, PolicyArgs, RunArgs, SourceArgs, pair, wrong_usage,
 };
 use crate::server_args::{BackendCommand, KeyCommand, ServeArgs, StoreCommand};
 use crate::set_args::SetCommand;
@@ -88,15 +88,8 @@ pub enum Command {
     Plan {
         #[command(flatten)]
         deploy: DeployArgs,
-        /// Save the plan for `belay apply`
-        #[arg(long, value_name = "FILE")]
-        out: Option<PathBuf>,
-        /// Exit with 5 if there are changes
-        #[arg(long)]
-        check: bool,
-        /// How to write the plan; `markdown` suits a pull request comment
-        #[arg(long, value_enum, default_value = "text", conflicts_with = "json")]
-        format: PlanFormat,
+        #[command(flatten)]
+        plan: PlanArgs,
     },
     /// Run a saved plan, without asking
     #[command(after_help = "Example: belay apply app.plan")]
@@ -233,6 +226,9 @@ pub enum Command {
     /// Move a Terraform module's state into or out of a stack
     #[command(subcommand, after_help = "Example: belay terraform adopt network ./module")]
     Terraform(TerraformCommand),
+    /// Deploy several stacks as one transaction
+    #[command(subcommand, after_help = "Example: belay app deploy shop app.yaml")]
+    App(crate::app_args::AppCommand),
     /// Roll one template or module out over accounts and regions
     #[command(
         subcommand,
@@ -325,11 +321,6 @@ pub enum GraphFormat {
     Mermaid,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum PlanFormat {
-    Text,
-    Markdown,
-}
 
 fn macro_function(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(name, function)| !name.is_empty() && !function.is_empty());

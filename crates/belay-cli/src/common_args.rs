@@ -57,6 +57,25 @@ impl DeployArgs {
 }
 
 #[derive(Args)]
+pub struct PlanArgs {
+    /// Save the plan for `belay apply`
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    /// Exit with 5 if there are changes
+    #[arg(long)]
+    pub check: bool,
+    /// How to write the plan; `markdown` suits a pull request comment
+    #[arg(long, value_enum, default_value = "text", conflicts_with = "json")]
+    pub format: PlanFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum PlanFormat {
+    Text,
+    Markdown,
+}
+
+#[derive(Args)]
 pub struct PolicyArgs {
     /// What to do when an object that this stack once retained is in the way [default: adopt]
     #[arg(long, value_parser = choice([("adopt", Dangling::Adopt), ("delete", Dangling::Delete), ("fail", Dangling::Fail)]))]

@@ -9,6 +9,8 @@ use belay_engine::{Error, Result, Source};
 use belay_host::terraform;
 use belay_template::ParameterFile;
 
+use crate::app_args::AppArgs;
+use belay_core::model::AppName;
 use crate::args::{DeployArgs, ParameterArgs, SourceArgs, wrong_usage};
 use crate::reset_args::ResetArgs;
 use crate::set_args::SetArgs;
@@ -29,12 +31,46 @@ impl DeployArgs {
             Some(app) => DeploymentOrder::of_app(&app, &self.stack, parameters, self.exclusively)?,
             None => DeploymentOrder::single(&self.stack, self.source.load_with(parameters)?),
         };
-        let moves = BTreeMap::from_iter(self.moves.iter().map(|(old, new)| (new.clone(), old.clone())));
-        if self.moves.iter().any(|(old, new)| moves[new] != *old) {
-            wrong_usage("`--move` gives two resources the same new logical id");
-        }
-        order.with_settings(&file).with_moves(moves).resetting(&resets)
+        order.with_settings(&file).with_moves(moves(&self.moves)).resetting(&resets)
     }
+}
+
+impl AppArgs {
+    pub fn load(&self) -> Result<DeploymentOrder> {
+        let (file, name, path) = (self.given.read()?, AppName::App(&self.app), &self.source);
+        if file.stack_policy.is_some() || file.tags.is_some() {
+            let hint = "keep only parameters in that file; an app file gives each stack its `Tags`";
+            return Err(Error::refused("an app takes no tags and no stack policy from a parameters file", hint));
+        }
+        let resets = resets(&self.reset, &file.values);
+        if Assembly::is_at(path) {
+            let order = DeploymentOrder::of_assembly(&Assembly::read(path)?, file.values)?;
+            return Ok(order.with_moves(moves(&self.moves)).resetting(&resets)?.into_app(name));
+        }
+        if path.is_dir() {
+            let message = format!("{} is a folder, and not one that `cdk synth` has written", path.display());
+            return Err(Error::refused(message, "give an app file, or a CDK app's `cdk.out`"));
+        }
+        let source = Source::app_file(self::name(path), &read(path, belay_template::MAX_BYTES)?, folder_of(path)?, file.values.clone());
+        let order = DeploymentOrder::single(&name.record(), source.map_err(Error::Template)?);
+        order.with_settings(&file).with_moves(moves(&self.moves)).resetting(&resets)
+    }
+}
+
+/// The former place of each new one.
+fn moves(given: &[(String, String)]) -> BTreeMap<String, String> {
+    let moves = BTreeMap::from_iter(given.iter().map(|(old, new)| (new.clone(), old.clone())));
+    if given.iter().any(|(old, new)| moves[new] != *old) {
+        wrong_usage("`--move` gives two resources the same new logical id");
+    }
+    moves
+}
+
+/// Where the file's relative paths start.
+fn folder_of(path: &Path) -> Result<std::path::PathBuf> {
+    // A pipe such as /dev/fd/63 has no folder of its own.
+    let parent = path.parent().filter(|parent| path.is_file() && !is_stdin(path) && !parent.as_os_str().is_empty());
+    resolved(parent.unwrap_or(Path::new(".")))
 }
 
 impl SetArgs {
@@ -81,11 +117,7 @@ impl SourceArgs {
             return module(path, &parameters);
         }
         let bytes = read(path, belay_template::MAX_BYTES)?;
-        // A pipe such as /dev/fd/63 has no folder of its own.
-        let parent = path
-            .parent()
-            .filter(|parent| path.is_file() && !is_stdin(path) && !parent.as_os_str().is_empty());
-        Source::template(name(path), &bytes, resolved(parent.unwrap_or(Path::new(".")))?, parameters)
+        Source::template(name(path), &bytes, folder_of(path)?, parameters)
             .map_err(Error::Template)
     }
 }

@@ -1,5 +1,6 @@
 //! The `belay` command: arguments, terminal output and wiring.
 
+mod app_args;
 mod args;
 
 mod commands;

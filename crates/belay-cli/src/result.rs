@@ -3,7 +3,8 @@
 use belay_core::machine::{OperationResult, Report};
 
 use belay_engine::Result;
-use belay_engine::stacks::Deployed;
+use belay_core::model::AppName;
+use belay_engine::stacks::{AppStack, Deployed};
 use serde_json::Value as Json;
 
 use crate::exit::Exit;
@@ -41,8 +42,14 @@ impl CommandResult {
         let has_outputs = report.verdict == OperationResult::Succeeded || held.is_some();
         held.into_iter().for_each(|held| report.stack.outputs = held.outputs);
         let report = &report;
-        let text = if has_outputs { render::outputs(&report.stack) } else { String::new() };
-        let mut json = render::report_json(report);
+        let apps = session.engine.apps();
+        let stacks = known(apps.with_records(&report.members));
+        let text = if has_outputs { render::apps::outputs(&report.stack, &stacks) } else { String::new() };
+        let mut json = match report.stack.app_name() {
+            None => render::report_json(report),
+            Some(AppName::App(_)) => render::apps::result_json(&report.stack, &stacks, render::report_json(report)),
+            Some(AppName::WithDependencies(_)) => render::apps::group_json(report, &stacks),
+        };
         if session.timings {
             let engine = session.engine.records();
             let found = engine.by_id(&report.stack.id(None)).and_then(|record| {
@@ -62,6 +69,13 @@ impl CommandResult {
     pub fn of_deployment(session: &Session, deployed: &Deployed) -> CommandResult {
         match deployed {
             Deployed::Ran(report) => CommandResult::of(session, report),
+            Deployed::Unchanged(app) if let Some(name) = app.app_name() => {
+                terminal::say(&format!("No changes: the app `{}` is up to date.\n", name.bare()));
+                let record = session.engine.records().by_id(&app.id(None));
+                let stacks = known(record.and_then(|it| it.map_or(Ok(Vec::new()), |it| session.engine.apps().stacks_of(&it))));
+                let json = render::apps::result_json(app, &stacks, render::idle_json(app));
+                CommandResult { exit: Exit::Done, json, text: render::apps::outputs(app, &stacks) }
+            }
             Deployed::Unchanged(stack) => {
                 terminal::say(&format!("No changes: `{}` is up to date.\n", stack.name));
                 CommandResult {
@@ -77,6 +91,11 @@ impl CommandResult {
         print_result(session, &self.json, &self.text);
         self.exit
     }
+}
+
+/// The exit code must tell what became of the app, even if its stacks cannot be read now.
+fn known(stacks: Result<Vec<AppStack>>) -> Vec<AppStack> {
+    stacks.inspect_err(|error| terminal::warn(&format!("the app's stacks cannot be read: {error}"))).unwrap_or_default()
 }
 
 pub fn conclude(session: &Session, report: &Report) -> Exit {

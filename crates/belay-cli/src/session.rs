@@ -103,6 +103,12 @@ impl Session {
         Ok(Session { engine: self.engine.reaching(stack).await?, ..self })
     }
 
+    /// For a command that ends the stack's deployment: the name of the record that has it.
+    pub async fn ending(self, stack: &str) -> Result<(Session, String)> {
+        let name = self.engine.apps().deployment_of(stack)?;
+        Ok((self.reaching(Some(&name)).await?, name))
+    }
+
     /// Names the stacks that work on the whole store has left out. Says whether there are any.
     pub fn report_damage(&self) -> Result<bool> {
         let damaged = self.engine.records().damaged()?;

@@ -9,6 +9,12 @@ use crate::ids::Timestamp;
 /// The type that a stack's own events carry.
 pub const STACK_TYPE: &str = "AWS::CloudFormation::Stack";
 pub const SET_TYPE: &str = "AWS::CloudFormation::StackSet";
+pub const MODULE_TYPE: &str = "Belay::Terraform::Module";
+
+/// Whether a resource of the type is a stack of its own: a nested one, or one of an app.
+pub fn is_stack_type(type_name: &str) -> bool {
+    type_name == STACK_TYPE || type_name == belay_template::MEMBER_TYPE
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]

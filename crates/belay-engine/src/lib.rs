@@ -10,6 +10,7 @@ pub mod cloudformation;
 pub mod stacks;
 pub mod store_admin;
 
+mod apps;
 mod nested;
 pub mod stack_sets;
 
@@ -40,7 +41,7 @@ pub use belay_store::{
     HistoryEntry, ListedStack, PageCursor, Pushed, RejectedWrite, StackRecord, StateVersion, VersionKind,
     Writer,
 };
-pub use context::{ApiErrorCode, Diagnostics, Error, Progress, Result, RunControl};
+pub use context::{ApiErrorCode, Diagnostics, Error, MemberPlan, Progress, Result, RunControl};
 pub use driver::fleeting_store;
 pub use planning::drift::ResourceDrift;
 pub use planning::drift_records::{Detection, DriftRecord};
@@ -53,7 +54,7 @@ pub use wiring::offline_catalog;
 use cloudformation::ApiService;
 use context::EngineContext;
 use stack_sets::{Rollouts, StackSets};
-use stacks::{Orphans, Records, Stacks, States};
+use stacks::{Apps, Orphans, Records, Stacks, States};
 use store_admin::{AccessKeys, Maintenance, TerraformBackend};
 
 /// One store, one host and one set of credentials. It holds nothing about any one operation, so many
@@ -96,11 +97,20 @@ impl Engine {
         lives.retain(|record| !record.stack.is_deleted());
         // Of several stacks with one name, the credentials choose.
         let [only] = &lives[..] else { return Ok(self) };
+        if let Some((app, place)) = only.stack.app_name().zip(only.stack.place.as_ref())
+            && (!app.lasts() || self.cx.cloud().accounts.selection().await.in_effect.region.is_none())
+        {
+            return Ok(Engine { cx: self.cx.in_region(&place.region) });
+        }
         Ok(Engine { cx: self.cx.trying(&only.stack.request.assembly_roles).await })
     }
 
     pub fn stacks(&self) -> Stacks {
         Stacks { cx: self.cx.clone() }
+    }
+
+    pub fn apps(&self) -> Apps {
+        Apps { cx: self.cx.clone() }
     }
 
     pub fn records(&self) -> Records {

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use belay_core::provider::{Catalog, Catalogs, Provider};
 
+use crate::apps::{self, AppStackType};
 use crate::cloudformation::observe;
 use crate::context::{EngineContext, Hooks, ParentContext};
 use crate::nested::NestedStack;
 use crate::stack_sets::SetResource;
 
-pub(crate) const HOOKS: Hooks = Hooks { stack_types, observer: observe };
+pub(crate) const HOOKS: Hooks = Hooks { stack_types, observer: observe, arrange_app: apps::arrange };
 
 fn stack_types(parent: Option<(EngineContext, ParentContext)>) -> Arc<dyn Catalog> {
     let providers: Vec<Arc<dyn Provider>> =
-        vec![Arc::new(NestedStack::new(parent.clone())), Arc::new(SetResource::new(parent))];
+        vec![Arc::new(AppStackType::new(parent.clone())), Arc::new(NestedStack::new(parent.clone())), Arc::new(SetResource::new(parent))];
     Arc::new(providers)
 }
 

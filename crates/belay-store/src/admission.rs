@@ -1,7 +1,7 @@
 //! Gathers what [`admit`] needs to know, and records what an admitted operation claims.
 
 use belay_core::ids::Lineage;
-use belay_core::model::{Guards, Lifecycle, Object, Operation, Stack, Status, Task};
+use belay_core::model::{Guards, Holder, Lifecycle, Object, Operation, Stack, Status, Task};
 use belay_core::outside::Host;
 use belay_core::rules::{
     Admission, Applicant, Intent, LeaseState, Rejection, StackVersion, admit, check_version, claims,
@@ -9,6 +9,7 @@ use belay_core::rules::{
 
 use crate::attachments::AttachmentKind;
 use crate::error::Result;
+use crate::exports::Importer;
 use crate::stacks::{StackKey, StackRecord, current, earlier};
 use crate::store::{Store, Tx};
 
@@ -51,10 +52,10 @@ impl Store {
     }
 
     /// While it is on, the stack cannot be destroyed.
-    pub fn protect(&self, key: &StackKey, is_on: bool, host: &dyn Host) -> Result<()> {
+    pub fn protect(&self, key: &StackKey, is_on: bool, holder: Option<Holder>, host: &dyn Host) -> Result<()> {
         self.write(|tx| {
             let record = tx.stack_record(key, host)?;
-            tx.admit(&record, &Applicant::user(Intent::Steer), None, host)?;
+            tx.admit(&record, &Applicant { holder: holder.clone(), ..Applicant::user(Intent::Steer) }, None, host)?;
             match is_on {
                 true => tx.attach(key, AttachmentKind::Protection, "", &()),
                 false => tx.detach(key, AttachmentKind::Protection, ""),
@@ -129,6 +130,12 @@ impl Tx<'_> {
         if let Some(basis) = basis.filter(|basis| basis.members.is_some()) {
             basis.check_members(&record.stack, &self.members_version(&record.key, host)?)?;
         }
+        let app = operation.task.desired().and_then(|desired| desired.app.as_ref());
+        for (id, serial) in app.into_iter().flat_map(|app| &app.joining) {
+            if let Some(found) = self.stack_by_id(id, host)?.filter(|found| found.stack.serial != *serial) {
+                return Err(Rejection::Stale(format!("`{}` has changed since", found.stack.name)).into());
+            }
+        }
         Ok(Admitted { key: record.key, stack: record.stack, earlier: earlier.into_iter().cloned().collect() })
     }
 
@@ -162,7 +169,9 @@ impl Tx<'_> {
                     .try_for_each(|body| self.attach(key, AttachmentKind::StackPolicy, "", body))?;
                 let root =
                     Stack { parent: operation.policy.membership.parent.clone(), ..stack.clone() }.root_id();
-                self.record_imports(key, stack.place.as_ref(), &root, &deployment.desired.imports)
+                let app = operation.policy.membership.app_id();
+                let importer = Importer { place: stack.place.as_ref(), with_unplaced: true, root: &root, app };
+                self.record_imports(key, importer, &deployment.desired.imports)
             }
             Task::Destroy { .. } => self.withdraw_exports(key, stack),
             _ => Ok(()),

@@ -1,10 +1,10 @@
 //! The tables of exports and imports. [`belay_core::rules::exports`] has their rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::Value;
-use belay_core::ids::Place;
-use belay_core::model::{Outputs, Stack};
+use belay_core::ids::{Lineage, Place};
+use belay_core::model::{Holder, Outputs, Stack, parse_stack_id};
 use belay_core::rules::exports::{self as rules, ExportChange, StoredExport};
 
 use crate::cipher::SecretCipher;
@@ -24,16 +24,21 @@ pub struct Export {
     pub stack: StackKey,
 }
 
+/// The stack that asks for an export.
+#[derive(Clone, Copy)]
+pub struct Importer<'a> {
+    pub place: Option<&'a Place>,
+    /// Whether it also sees the exports of stacks that have no place.
+    pub with_unplaced: bool,
+    /// The ARNs of its outermost stack, and of the app that deploys that.
+    pub root: &'a str,
+    pub app: Option<&'a str>,
+}
+
 impl Store {
-    /// The export that a stack under the root `root` sees at `place`, and perhaps from no place.
-    pub fn export(
-        &self,
-        name: &str,
-        place: Option<&Place>,
-        with_unplaced: bool,
-        root: &str,
-    ) -> Result<Option<StoredExport>> {
-        Ok(self.read(|tx| tx.export(name, place, with_unplaced, root))?.map(|(_, export)| export))
+    /// The export as the importer sees it, and the ARN of its exporter's outermost stack.
+    pub fn export(&self, name: &str, importer: Importer<'_>) -> Result<Option<(StoredExport, String)>> {
+        Ok(self.read(|tx| tx.export(name, importer))?.map(|found| (found.export, found.root)))
     }
 
     /// The exports that can be imported at `place`, by name.
@@ -49,7 +54,7 @@ impl Store {
 
     /// The names of the stacks that import the export.
     pub fn importers(&self, export: &Export) -> Result<Vec<String>> {
-        self.read(|tx| tx.importers(&export.stack, &export.name, ""))
+        self.read(|tx| tx.importers(&export.stack, &export.name, &BTreeSet::new()))
     }
 
     /// Fails as [`Store::reserve_exports`] would, as far as the outputs are known. `key` is `None` for a new stack.
@@ -58,8 +63,9 @@ impl Store {
         key: Option<&StackKey>,
         place: Option<&Place>,
         outputs: &Outputs,
+        peers: &BTreeSet<Lineage>,
     ) -> Result<()> {
-        self.read(|tx| tx.changing_exports(key, place, outputs).map(drop))
+        self.read(|tx| tx.changing_exports(key, place, outputs, peers).map(drop))
     }
 
     /// Fails as beginning a destroy of the stack would, if another stack imports from it.
@@ -67,17 +73,17 @@ impl Store {
         self.read(|tx| tx.check_unimported(key, stack))
     }
 
-    /// Fails if a stack that is not under `root` imports from this member, or from the family that it heads.
-    pub fn check_unimported_outside(&self, key: &StackKey, stack: &Stack, root: &str) -> Result<()> {
-        self.read(|tx| tx.check_unimported_except(key, stack, root))
+    /// Fails if a stack that is under none of the `roots` imports from this member, or from the family that it heads.
+    pub fn check_unimported_outside(&self, key: &StackKey, stack: &Stack, roots: &BTreeSet<Lineage>) -> Result<()> {
+        self.read(|tx| tx.check_unimported_except(key, stack, roots))
     }
 
     /// Makes sure that the stack can commit with these outputs, or fails with a rejection.
-    pub fn reserve_exports(&self, lease: &Lease, stack: &Stack, outputs: &Outputs) -> Result<()> {
+    pub fn reserve_exports(&self, lease: &Lease, stack: &Stack, outputs: &Outputs, peers: &BTreeSet<Lineage>) -> Result<()> {
         self.write(|tx| {
             tx.fence(lease)?;
             let (place, root) = (place_key(stack.place.as_ref()), stack.root_id());
-            for (name, change) in tx.changing_exports(Some(&lease.key), stack.place.as_ref(), outputs)? {
+            for (name, change) in tx.changing_exports(Some(&lease.key), stack.place.as_ref(), outputs, peers)? {
                 let next = change.next().map(|value| tx.cipher.seal(EXPORT, value)).transpose()?;
                 let sql = "INSERT INTO exports VALUES ($1, $2, $3, $4, NULL, 1, $5)
                     ON CONFLICT (place, name) DO UPDATE SET changing = 1, next = $5";
@@ -88,15 +94,16 @@ impl Store {
     }
 }
 
+struct FoundExport {
+    export: StoredExport,
+    /// The key of the stack that exports it, and the ARN of that one's outermost stack.
+    stack: String,
+    root: String,
+}
+
 impl Tx<'_> {
-    /// With the key of the stack that exports it.
-    fn export(
-        &mut self,
-        name: &str,
-        place: Option<&Place>,
-        with_unplaced: bool,
-        root: &str,
-    ) -> Result<Option<(String, StoredExport)>> {
+    fn export(&mut self, name: &str, importer: Importer<'_>) -> Result<Option<FoundExport>> {
+        let Importer { place, with_unplaced, root, app } = importer;
         let sql = "SELECT stack, root, value, changing, next FROM exports
             WHERE name = $1 AND place IN ($2, $3) ORDER BY place DESC";
         let cipher = self.cipher;
@@ -109,17 +116,37 @@ impl Tx<'_> {
             ))
         };
         let (here, also) = (place_key(place), place_key(place.filter(|_| !with_unplaced)));
-        Ok(self
-            .rows(sql, cells![name, &here, &also], read)?
-            .into_iter()
-            .find(|(_, export)| export.seen_from(root).is_some()))
+        for (stack, mut export) in self.rows(sql, cells![name, &here, &also], read)? {
+            let own_root = export.root.clone();
+            // Stacks that wait for one app's verdict commit together, as a family does.
+            if let Some(app) = app.filter(|_| export.next.is_some())
+                && self.is_held_by(&export.root, app)?
+            {
+                export.root = root.to_owned();
+            }
+            if export.seen_from(root).is_some() {
+                return Ok(Some(FoundExport { export, stack, root: own_root }));
+            }
+        }
+        Ok(None)
     }
 
-    /// Leaves out the exporter itself, and the stacks under the root `except`.
-    fn importers(&mut self, exporter: &StackKey, name: &str, except: &str) -> Result<Vec<String>> {
-        let sql = "SELECT stacks.name FROM imports JOIN stacks ON stacks.id = imports.stack
-            WHERE exporter = $1 AND imports.name = $2 AND imports.stack <> $1 AND root <> $3 ORDER BY stacks.name";
-        self.rows(sql, cells![&exporter.0, name, except], |row| row.text(0).map(String::from))
+    fn is_held_by(&mut self, stack_id: &str, app: &str) -> Result<bool> {
+        let Some((name, _)) = parse_stack_id(stack_id) else { return Ok(false) };
+        let sql = "SELECT body FROM stacks WHERE name = $1 AND holder = $2";
+        let held: Vec<Stack> = self.rows(sql, cells![name, stack_id], |row| SecretCipher::peek(crate::stacks::STACK, row.text(0)?))?;
+        Ok(held.iter().any(|stack| stack.holder == Some(Holder::Parent(app.to_owned()))))
+    }
+
+    /// Leaves out the exporter itself, and the stacks under the roots in `except`.
+    fn importers(&mut self, exporter: &StackKey, name: &str, except: &BTreeSet<Lineage>) -> Result<Vec<String>> {
+        let sql = "SELECT stacks.name, root FROM imports JOIN stacks ON stacks.id = imports.stack
+            WHERE exporter = $1 AND imports.name = $2 AND imports.stack <> $1 ORDER BY stacks.name";
+        let read = |row: Row<'_>| {
+            let is_left_out = Lineage::of_stack(row.text(1)?).is_some_and(|root| except.contains(&root));
+            Ok((!is_left_out).then_some(row.text(0)?.to_owned()))
+        };
+        Ok(self.rows(sql, cells![&exporter.0, name], read)?.into_iter().flatten().collect())
     }
 
     /// What committing `outputs` does to the stack's exports, if the other stacks permit that.
@@ -128,6 +155,7 @@ impl Tx<'_> {
         key: Option<&StackKey>,
         place: Option<&Place>,
         outputs: &Outputs,
+        peers: &BTreeSet<Lineage>,
     ) -> Result<Vec<(String, ExportChange)>> {
         let (own, cipher) = (key.map(|key| key.0.as_str()), self.cipher);
         let sql = "SELECT name, value FROM exports WHERE stack = $1 AND value IS NOT NULL";
@@ -138,7 +166,7 @@ impl Tx<'_> {
         for (name, change) in &changes {
             let others = match (change, key) {
                 (ExportChange::Update(_) | ExportChange::Remove, Some(key)) => {
-                    self.importers(key, name, "")?
+                    self.importers(key, name, peers)?
                 }
                 _ => {
                     // The exports of a stack with no account are visible everywhere.
@@ -155,19 +183,17 @@ impl Tx<'_> {
 
     /// A family is destroyed together, so imports within it do not count.
     fn check_unimported(&mut self, key: &StackKey, stack: &Stack) -> Result<()> {
-        self.check_unimported_except(key, stack, &stack.id(None))
+        self.check_unimported_except(key, stack, &BTreeSet::new())
     }
 
-    fn check_unimported_except(&mut self, key: &StackKey, stack: &Stack, root: &str) -> Result<()> {
-        let id = stack.id(None);
+    fn check_unimported_except(&mut self, key: &StackKey, stack: &Stack, roots: &BTreeSet<Lineage>) -> Result<()> {
+        let (id, mut roots) = (stack.id(None), roots.clone());
+        roots.insert(stack.lineage.clone());
         let sql = "SELECT stack, name FROM exports WHERE stack = $1 OR root = $2 ORDER BY name";
         let read = |row: Row<'_>| Ok((StackKey(row.text(0)?.to_owned()), row.text(1)?.to_owned()));
         let exports = self.rows(sql, cells![&key.0, &id], read)?;
         for (exporter, name) in exports {
-            let mut others = self.importers(&exporter, &name, &id)?;
-            let outside = self.importers(&exporter, &name, root)?;
-            others.retain(|importer| outside.contains(importer));
-            ExportChange::Remove.check(&name, &others)?;
+            ExportChange::Remove.check(&name, &self.importers(&exporter, &name, &roots)?)?;
         }
         Ok(())
     }
@@ -185,16 +211,15 @@ impl Tx<'_> {
     pub fn record_imports(
         &mut self,
         key: &StackKey,
-        place: Option<&Place>,
-        root: &str,
+        importer: Importer<'_>,
         imports: &BTreeMap<String, Value>,
     ) -> Result<()> {
         for (name, planned) in imports {
-            let found = self.export(name, place, true, root)?;
-            rules::check_import(name, planned, found.as_ref().map(|(_, export)| export), root)?;
+            let (found, root) = (self.export(name, importer)?, importer.root);
+            rules::check_import(name, planned, found.as_ref().map(|found| &found.export), root)?;
             let (sql, exporter) = (
                 "INSERT INTO imports VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
-                found.map(|(key, _)| key),
+                found.map(|found| found.stack),
             );
             self.db.execute(sql, cells![&key.0, name, exporter.as_ref(), root])?;
         }

@@ -50,7 +50,7 @@ pub use cipher::{KeySource, SecretCipher};
 pub use copy::Copied;
 pub use dialect::{Access, Cell, Dialect, Row};
 pub use error::{Error, Result};
-pub use exports::Export;
+pub use exports::{Export, Importer};
 pub use fence::{Fence, TargetClaim};
 pub use history::{HistoryEntry, Recorded};
 pub use journal::{Batch, Interrupted, Line, OperationEnd};

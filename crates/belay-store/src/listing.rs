@@ -58,6 +58,8 @@ impl Store {
         let place = place_key(Some(place));
         let mut parameters = cells![&place, if with_unplaced { "" } else { &place }].to_vec();
         let mut filter = String::from(if with_deleted { "" } else { " AND deleted = 0" });
+        // No stack's name has either character, and that of an app's record does.
+        filter += " AND name NOT LIKE '%:%' AND name NOT LIKE '%+%'";
         if !statuses.is_empty() {
             let statuses: Vec<_> = statuses.iter().map(|status| format!("'{status}'")).collect();
             filter += &format!(" AND status IN ({})", statuses.join(", "));

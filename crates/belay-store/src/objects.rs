@@ -14,6 +14,9 @@ use belay_core::rules::claims::{self, ClaimChange};
 /// For rows written outside any operation. Serials start at 1.
 pub(crate) const NO_OPERATION: u64 = 0;
 
+/// The `superseded` of an object that another stack of its app takes if the app commits.
+const MOVING: i64 = 3;
+
 /// The place of an object that only its stack knows, which is wherever that stack is.
 const WITH_ITS_STACK: &str = "stack";
 const INHERITED: &str = "stack = $1 AND gone = 0 AND place IN ('', $2, $3)";
@@ -103,7 +106,9 @@ impl Store {
 }
 
 fn read_object(row: Row<'_>, open: impl Fn(&str, &str) -> Result<Object>) -> Result<Object> {
-    Ok(Object { superseded: row.flag(2), ..open(&context(row.text(0)?), row.text(1)?)? })
+    let (object, is_moving) = (open(&context(row.text(0)?), row.text(1)?)?, row.maybe_integer(2) == Some(MOVING));
+    let superseded = if is_moving { object.lifecycle == Lifecycle::Left } else { row.flag(2) };
+    Ok(Object { superseded, is_moving, ..object })
 }
 
 impl Tx<'_> {
@@ -162,6 +167,12 @@ impl Tx<'_> {
             cells![&key.0, id, &place, claim, superseded, gone, orphan.as_ref(), serial, &body],
         )?;
 
+        if let Some(from) = object.moved_from() {
+            let sql = "UPDATE objects SET superseded = $3 WHERE id = $2 AND superseded = $4
+                AND stack IN (SELECT id FROM stacks WHERE name = $1)";
+            let (now, before) = if gone { (0, MOVING) } else { (MOVING, 0) };
+            self.db.execute(sql, cells![&from.stack, from.object.as_str(), now, before])?;
+        }
         match object.claim.as_ref().zip(claims::change_by(object)) {
             Some((claim, ClaimChange::Supersede)) => self.supersede(claim, key, false),
             Some((claim, ClaimChange::Suspend)) => self.supersede(claim, key, true),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use belay_core::ids::{Place, Timestamp};
-use belay_core::model::{Object, Revision, SET_TYPE, STACK_TYPE, Stack};
+use belay_core::model::{Object, Revision, SET_TYPE, Stack, is_stack_type};
 use belay_core::outside::{Host, Owner};
 use belay_core::rules::{LeaseState, StackVersion};
 use serde::{Deserialize, Serialize};
@@ -94,7 +94,7 @@ impl Store {
                 if snapshot
                     .objects
                     .iter()
-                    .any(|object| [STACK_TYPE, SET_TYPE].contains(&object.type_name.as_str()))
+                    .any(|object| is_stack_type(&object.type_name) || object.type_name == SET_TYPE)
                 {
                     snapshot.basis = Some(StackVersion {
                         members: Some(tx.members_version(&record.key, host)?),

@@ -78,6 +78,39 @@ pub struct ExplicitDelete {
     pub on_replacement: bool,
 }
 
+impl Resource {
+    /// One that no template stands behind.
+    pub fn new(logical_id: &str, type_name: &str, properties: Expr) -> Resource {
+        Resource {
+            logical_id: logical_id.to_owned(),
+            type_name: type_name.to_owned(),
+            properties,
+            metadata: Expr::default(),
+            depends_on: Vec::new(),
+            deletion_policy: Retention::Delete,
+            update_replace_policy: Retention::Delete,
+            explicit_delete: None,
+            creation_policy: Expr::default(),
+            update_policy: Expr::default(),
+            origins: BTreeMap::new(),
+            metadata_origins: Vec::new(),
+            substituted: Vec::new(),
+        }
+    }
+
+    /// Gives a property that value, or removes it.
+    pub fn set_property(&mut self, name: &str, value: Option<Expr>) {
+        let mut properties = match std::mem::take(&mut self.properties) {
+            Expr::Value(crate::Value::Map(map)) => map.into_iter().map(|(key, value)| (key, Expr::Value(value))).collect(),
+            Expr::Map(map) => map,
+            unknown => return self.properties = unknown,
+        };
+        properties.remove(name);
+        properties.extend(value.map(|value| (name.to_owned(), value)));
+        self.properties = Expr::map(properties.into_iter().collect());
+    }
+}
+
 impl Retention {
     pub fn retains(self) -> bool {
         matches!(self, Retention::Retain | Retention::RetainExceptOnCreate)

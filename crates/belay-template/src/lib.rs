@@ -5,6 +5,7 @@
 //! Binding expands the transforms, and folds in everything that is known before a deployment. What is
 //! left of each expression refers only to resources, and [`Expr::evaluate`] finishes it once they exist.
 
+mod app_file;
 mod arguments;
 mod bind;
 mod bound_template;
@@ -31,6 +32,7 @@ mod template;
 mod transform;
 mod value;
 
+pub use app_file::MEMBER_TYPE;
 pub use arguments::{Arguments, Pseudo};
 pub use bind::Binding;
 pub use bound_template::{BoundOutput, BoundTemplate, ExplicitDelete, Origin, Resource, Retention, VERIFY};

@@ -13,6 +13,7 @@ use crate::report::DiagnosticList;
 use crate::syntax::{self, Data, Entries, Node};
 use crate::transform;
 
+#[derive(Clone)]
 pub struct Template {
     text: String,
     root: Arc<Entries>,
@@ -37,6 +38,13 @@ impl Template {
             return Err(vec![Diagnostic::over_limit(message).with_hint("split it into several stacks")]);
         }
         Ok(Template { text: text.to_owned(), root, report })
+    }
+
+    /// Takes an app file.
+    pub fn parse_app(text: &str) -> Result<Template, Vec<Diagnostic>> {
+        let (root, mut report) = syntax::read(text)?;
+        let root = crate::app_file::as_template(root.as_map().unwrap_or(Entries::EMPTY), &mut report);
+        Ok(Template { text: text.to_owned(), root: Arc::new(root.map_err(|error| vec![*error])?), report })
     }
 
     pub fn description(&self) -> Option<&str> {

@@ -5,12 +5,12 @@ use std::path::Path;
 
 use belay_core::machine::OperationResult;
 use belay_core::model::OperationPolicy;
-use belay_engine::source::DeploymentOrder;
+use belay_engine::source::{DeploymentOrder, StackSource};
 use belay_engine::stacks::DeploymentsReport;
 use belay_engine::{Error, Result};
 use serde_json::{Value as Json, json};
 
-use crate::args::{PlanFormat, RunArgs};
+use crate::args::{PlanArgs, PlanFormat, RunArgs};
 use crate::exit::Exit;
 use crate::result::{CommandResult, after, conclude, print_result};
 use crate::reviewer::TerminalReviewer;
@@ -29,20 +29,12 @@ pub async fn plan(
     session: &Session,
     order: DeploymentOrder,
     policy: OperationPolicy,
-    out: Option<&Path>,
-    check: bool,
-    format: PlanFormat,
+    PlanArgs { out, check, format }: &PlanArgs,
 ) -> Result<Exit> {
     let stacks = session.engine.stacks();
     let plans = stacks.plan_all(order, &policy, &TerminalReviewer::new(session), &session.control).await?;
     let Some((plan, earlier)) = plans.split_last() else { return Ok(Exit::Done) };
     if let Some(path) = out {
-        if let Some(first) = earlier.iter().find(|plan| !plan.is_idle) {
-            return Err(Error::refused(
-                format!("a saved plan is for one stack, and `{}` has to be deployed first", first.stack),
-                "deploy that stack, or leave it as it is with `--exclusively`",
-            ));
-        }
         let failed = |error| {
             Error::refused(format!("cannot write {}: {error}", path.display()), "choose another `--out`")
         };
@@ -62,7 +54,7 @@ pub async fn plan(
     if all().any(|plan| plan.check_consent().is_err()) {
         terminal::warn("running this plan needs `--allow-data-loss`");
     }
-    Ok(if check && all().any(|plan| !plan.is_idle) { Exit::Differences } else { Exit::Done })
+    Ok(if *check && all().any(|plan| !plan.is_idle) { Exit::Differences } else { Exit::Done })
 }
 
 fn save(path: &Path, text: &str) -> std::io::Result<()> {
@@ -85,11 +77,23 @@ pub async fn apply(session: &Session, bytes: &[u8], run: &RunArgs) -> Result<Exi
 
 pub async fn deploy(session: &Session, order: DeploymentOrder, policy: OperationPolicy) -> Result<Exit> {
     let reviewer = TerminalReviewer::new(session);
-    let DeploymentsReport { recovered, changed_first, result } =
-        session.engine.stacks().deploy_all(order, &policy, &reviewer, &session.control).await;
+    let report = session.engine.stacks().deploy_all(order, &policy, &reviewer, &session.control).await;
+    conclude_all(session, reviewer, report)
+}
+
+pub async fn deploy_each(session: &Session, app: StackSource, policy: OperationPolicy) -> Result<Exit> {
+    let reviewer = TerminalReviewer::new(session);
+    let report = session.engine.stacks().deploy_each(app, &policy, &reviewer, &session.control).await;
+    conclude_all(session, reviewer, report)
+}
+
+fn conclude_all(session: &Session, reviewer: TerminalReviewer<'_>, report: DeploymentsReport) -> Result<Exit> {
+    let DeploymentsReport { recovered, changed_first, result } = report;
     let print = |result: OperationResult| {
         let mut results = reviewer.into_results();
         if let Some(last) = results.pop() {
+            // The result of an app has all its stacks already.
+            results.retain(|_| last.json.get("app").is_none());
             let json =
                 with_dependencies(last.json, results.into_iter().map(|earlier| earlier.json).collect());
             print_result(session, &json, &last.text);
@@ -122,10 +126,7 @@ pub async fn destroy(session: &Session, name: &str, policy: OperationPolicy) -> 
         if let Some(report) = earlier.last() {
             return Ok(conclude(session, report));
         }
-        terminal::say(&format!(
-            "There is no stack `{}`, so there is nothing to destroy.\n",
-            terminal::tame(name)
-        ));
+        terminal::say(&format!("There is no {}, so there is nothing to destroy.\n", terminal::tame(&render::subject(name))));
         print_result(
             session,
             &json!({"stack": name, "outcome": OperationResult::Succeeded, "changed": false}),

@@ -1,5 +1,6 @@
 //! One function for each command.
 
+mod apps;
 mod backend;
 mod check;
 
@@ -32,10 +33,11 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
     match command {
         Command::Validate(source) => check::validate(&global, &source).await,
         Command::Graph { source, format } => check::graph(&global, &source, format),
-        Command::Plan { deploy, out, check, format } => {
-            out.iter().try_for_each(|out| check_out(&global, out))?;
+        Command::App(command) => apps::run(&global, command).await,
+        Command::Plan { deploy, plan } => {
+            plan.out.iter().try_for_each(|out| check_out(&global, out))?;
             let order = deploy.load()?;
-            deploy::plan(&making()?, order, deploy.policy(), out.as_deref(), check, format).await
+            deploy::plan(&making()?, order, deploy.policy(), &plan).await
         }
         Command::Apply { file, run } => {
             let bytes = belay_engine::source::files::read(&file, crate::input::LARGEST_RECORD)?;
@@ -70,18 +72,24 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
                 recipients: notify.recipients(),
                 ..Default::default()
             };
-            recover::recover(&changing()?.reaching(stack.as_deref()).await?, stack.as_deref(), &recovery)
-                .await
+            let session = changing()?;
+            let apps = session.engine.apps();
+            // A resource is given up on in its own stack.
+            let meant = |name: String| if recovery.skip.is_empty() { apps.deployment_of(&name) } else { apps.record_named(&name) };
+            let stack = stack.map(meant).transpose()?;
+            recover::recover(&session.reaching(stack.as_deref()).await?, stack.as_deref(), &recovery).await
         }
         Command::Commit { stack, notify } => {
-            recover::commit(&changing()?.reaching(Some(&stack)).await?, &stack, notify.recipients()).await
+            let (session, stack) = changing()?.ending(&stack).await?;
+            recover::commit(&session, &stack, notify.recipients()).await
         }
         Command::Rollback { stack, to: Some(serial), policy } => {
             deploy::return_to(&changing()?.reaching(Some(&stack)).await?, &stack, serial, policy.policy())
                 .await
         }
         Command::Rollback { stack, to: None, policy } => {
-            recover::undo(&changing()?.reaching(Some(&stack)).await?, &stack, policy.policy()).await
+            let (session, stack) = changing()?.ending(&stack).await?;
+            recover::undo(&session, &stack, policy.policy()).await
         }
         Command::Set(command) => sets::run(&global, command).await,
         Command::Store(command) => store::run(&global, command).await,
@@ -111,7 +119,11 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         }
         Command::List => read::list(&listing()?),
         Command::Show { stack } => read::show(&reading()?, &stack).await,
-        Command::Drift { stack } => drift::drift(&reading()?.reaching(Some(&stack)).await?, &stack).await,
+        Command::Drift { stack } => {
+            let session = reading()?;
+            let stack = session.engine.apps().record_named(&stack)?;
+            drift::drift(&session.reaching(Some(&stack)).await?, &stack).await
+        }
         Command::Events { stack } => read::events(&reading()?, &stack).await,
         Command::History { stack } => read::history(&reading()?, &stack).await,
         Command::Orphans { stack, command: None } => orphans::list(&listing()?, stack.as_deref()),

@@ -23,7 +23,7 @@ pub async fn show(session: &Session, stack: &str) -> Result<Exit> {
 }
 
 pub async fn events(session: &Session, stack: &str) -> Result<Exit> {
-    let events = session.engine.records().events(stack).await?;
+    let events = session.engine.records().events(&session.engine.apps().record_named(stack)?).await?;
     if !session.json {
         terminal::out(&render::events(&events))?;
     } else if !events.is_empty() {
@@ -35,6 +35,6 @@ pub async fn events(session: &Session, stack: &str) -> Result<Exit> {
 }
 
 pub async fn history(session: &Session, stack: &str) -> Result<Exit> {
-    let history = session.engine.records().history(stack).await?;
+    let history = session.engine.records().history(&session.engine.apps().record_named(stack)?).await?;
     print(session, || history.iter().map(render::history_json).collect(), || render::history(&history))
 }

@@ -31,6 +31,8 @@ pub fn stack_json(record @ StackRecord { stack, work, .. }: &StackRecord) -> Jso
         "created": stack.created.to_string(),
         "changed": stack.changed.to_string(),
         "pending": stack.pending,
+        "app": stack.app(),
+        "held_by": stack.holder.as_ref().map(ToString::to_string),
         "interrupted": *work == LeaseState::Interrupted,
         "waits_for_host": record.awaited_host(),
         "owner": if let LeaseState::Running(owner) = work { json!({"host": owner.host, "pid": owner.pid}) } else { Json::Null },
@@ -115,7 +117,7 @@ pub fn report_json(report: &Report) -> Json {
     merged(merged(idle_json(&report.stack), details), read_back)
 }
 
-pub fn plan_json(plan: &Plan) -> Json {
+pub(super) fn stack_plan_json(plan: &Plan) -> Json {
     let verify = plan.verification();
     json!({
         "stack": plan.stack,
@@ -154,6 +156,6 @@ pub(super) fn change(change: &Change) -> Json {
     })
 }
 
-fn difference(Difference { path, old, new }: &Difference) -> Json {
+pub(super) fn difference(Difference { path, old, new }: &Difference) -> Json {
     json!({"path": path, "old": old.masked(), "new": new.masked(), "known": !Value::has_unknown(new)})
 }

@@ -20,7 +20,11 @@ fn age(since: Timestamp) -> String {
     }
 }
 
-fn remark(record: &StackRecord) -> String {
+pub(super) fn place(place: Option<&belay_core::ids::Place>) -> String {
+    text(place.map(|place| format!("{}/{}", place.account, place.region)))
+}
+
+pub(super) fn remark(record: &StackRecord) -> String {
     match &record.work {
         LeaseState::Running(owner) => format!("being changed by {owner}"),
         LeaseState::Interrupted => {
@@ -28,6 +32,9 @@ fn remark(record: &StackRecord) -> String {
             format!("interrupted; `belay recover {}`{there} finishes it", record.stack.name)
         }
         LeaseState::Idle if record.stack.is_held_for_person() => "held before its commit".to_owned(),
+        LeaseState::Idle if let Some(holder) = record.stack.holder.as_ref().filter(|_| record.stack.awaits_verdict()) => {
+            format!("held by {holder}")
+        }
         LeaseState::Idle => text(record.stack.pending.map(|_| "needs attention")),
     }
 }
@@ -35,7 +42,7 @@ fn remark(record: &StackRecord) -> String {
 pub fn stacks(records: &[StackRecord]) -> String {
     let row = |record: &StackRecord| {
         let Stack { name, status, serial, place, changed, .. } = &record.stack;
-        let place = text(place.as_ref().map(|place| format!("{}/{}", place.account, place.region)));
+        let place = self::place(place.as_ref());
         [
             name.clone(),
             status.to_string(),
@@ -56,9 +63,10 @@ pub fn outputs(stack: &Stack) -> String {
         .collect()
 }
 
-pub fn description(Description { record, resources }: &Description) -> String {
+pub(super) fn facts(record: &StackRecord) -> String {
     let stack = &record.stack;
     let facts = [
+        ("App", text(stack.app())),
         ("Lineage", stack.lineage.to_string()),
         ("Serial", stack.serial.to_string()),
         ("Place", text(stack.place.as_ref())),
@@ -67,11 +75,11 @@ pub fn description(Description { record, resources }: &Description) -> String {
         ("Stuck", text(stack.stuck.as_ref())),
         ("Next", text(advice(stack))),
     ];
-    let facts: String = facts
-        .iter()
-        .filter(|(_, fact)| !fact.is_empty())
-        .map(|(name, fact)| format!("{name:8} {}\n", tame(fact)))
-        .collect();
+    facts.iter().filter(|(_, fact)| !fact.is_empty()).map(|(name, fact)| format!("{name:8} {}\n", tame(fact))).collect()
+}
+
+pub fn description(Description { record, resources }: &Description) -> String {
+    let (stack, facts) = (&record.stack, facts(record));
     let mut rows = Vec::new();
     for object in resources {
         let lifecycle = match object.lifecycle {

@@ -1,5 +1,6 @@
 //! Turns what the engine answers into text for people and JSON for scripts.
 
+pub mod apps;
 pub mod board;
 mod diagnostics;
 mod drift;
@@ -14,13 +15,14 @@ mod settings;
 mod timings;
 mod words;
 
+pub use apps::plan_json;
 pub use diagnostics::{error, findings, findings_json};
 pub use drift::{drift, drift_json};
 pub use graph::{GraphNode, graph};
-pub use json::{description_json, event_json, history_json, idle_json, plan_json, report_json, stack_json};
+pub use json::{description_json, event_json, history_json, idle_json, report_json, stack_json};
 pub use listing::{description, events, history, orphans, outputs, stacks};
 pub use plan::{destruction, plan, plan_markdown};
 pub use report::{advice, progress};
 pub use settings::kept_parameters;
 pub use timings::timings;
-pub use words::count;
+pub use words::{count, subject};

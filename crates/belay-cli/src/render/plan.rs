@@ -8,17 +8,19 @@ use belay_core::change::{Change, ChangeKind, Difference, Grade, Summary};
 use belay_core::ids::Place;
 use belay_engine::{DestroyPlan, Plan};
 
+use super::words::title;
 use crate::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, tame};
 
 const LONGEST_VALUE: usize = 400;
 
 pub fn plan(plan: &Plan) -> String {
     if plan.is_idle {
-        return format!("No changes: `{}` is up to date.\n", plan.stack);
+        return format!("No changes: {} is up to date.\n", title(&plan.stack));
     }
-    render(if plan.creates { "create" } else { "update" }, &plan.stack, plan.place(), &plan.summary).replacen(
+    let creates = plan.creates && plan.members.iter().all(|member| member.creates);
+    render(if creates { "create" } else { "update" }, &plan.stack, plan.place(), &plan.summary).replacen(
         "\n\n",
-        &format!("\n\n{}", super::settings::settings(plan)),
+        &format!("\n\n{}{}", super::apps::graph(plan), super::settings::settings(plan)),
         1,
     )
 }
@@ -37,7 +39,7 @@ pub fn plan_markdown(plan: &Plan) -> String {
         Ok(()) => "",
         Err(_) => "> **This plan loses data.** Running it needs `--allow-data-loss`.\n\n",
     };
-    format!("### {title}\n\n{counts}\n\n{warning}{fence}diff\n{body}{fence}\n")
+    format!("### {title}\n\n{counts}\n\n{warning}{}{fence}diff\n{body}{fence}\n", super::apps::diagram(plan))
 }
 
 pub fn destruction(DestroyPlan { record, summary, .. }: &DestroyPlan) -> String {
@@ -46,7 +48,7 @@ pub fn destruction(DestroyPlan { record, summary, .. }: &DestroyPlan) -> String 
 
 fn render(verb: &str, stack: &str, place: Option<&Place>, summary: &Summary) -> String {
     let place = place.map_or(String::new(), |place| format!(" in {place}"));
-    format!("{}\n\n{}", paint(BOLD, format!("Plan to {verb} `{stack}`{place}")), changes(summary))
+    format!("{}\n\n{}", paint(BOLD, format!("Plan to {verb} {}{place}", title(stack))), changes(summary))
 }
 
 pub(super) fn changes(summary: &Summary) -> String {
@@ -85,13 +87,14 @@ fn push_change(text: &mut String, change: &Change, indent: &str) {
     };
     let grade =
         paint(if change.grade == Grade::Reversible { DIM } else { RED }, format!("[{}]", change.grade));
-    let id = if change.physical_id.is_null() {
+    let is_member = change.type_name == belay_core::model::MEMBER_TYPE;
+    let id = if change.physical_id.is_null() || is_member {
         String::new()
     } else {
         format!(" {}", paint(DIM, &change.physical_id))
     };
     let (action, name) = (paint(style, format!("{sign} {}", change.kind)), paint(BOLD, &change.logical_id));
-    *text += &format!("{indent}{action} {name} ({}){id} {grade}\n", tame(&change.type_name));
+    *text += &format!("{indent}{action} {name} ({}){id} {grade}\n", tame(if is_member { "stack" } else { &change.type_name }));
     for property in &change.properties {
         let forces = if property.forces_replacement {
             format!(" {}", paint(RED, "(forces replacement)"))

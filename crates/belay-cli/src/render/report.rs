@@ -64,12 +64,15 @@ fn ending(report: &Report) {
     let is_exact = report.tally.retained == 0
         && ![Undo::Forgotten, Undo::Recreated].iter().any(|how| undone.contains_key(how));
     let name = &stack.name;
+    let title = super::words::title(name);
+    let is_group = stack.app_name().is_some_and(|app| !app.lasts());
+    let has_joined = undone.contains_key(&Undo::Released) && stack.app_name().is_some();
     terminal::say(&match (report.verdict, kind) {
         (OperationResult::Succeeded, TaskKind::Dismiss) => {
-            format!("{} the orphan list of `{name}`.\n", paint(GREEN, "Updated"))
+            format!("{} the orphan list of {title}.\n", paint(GREEN, "Updated"))
         }
         (OperationResult::Succeeded, TaskKind::Import) => {
-            format!("{} into `{name}`.\n", paint(GREEN, "Imported"))
+            format!("{} into {title}.\n", paint(GREEN, "Imported"))
         }
         (OperationResult::Succeeded, _) => {
             let verb = match kind {
@@ -79,27 +82,27 @@ fn ending(report: &Report) {
                 TaskKind::Cleanup => "Cleaned up",
                 _ => "Deployed",
             };
-            format!("{} `{name}`{}.\n", paint(GREEN, verb), tally(report.tally))
+            format!("{} {title}{}.\n", paint(GREEN, verb), if is_group { String::new() } else { tally(report.tally) })
         }
         (OperationResult::RolledBack, _) if !is_exact => {
-            format!("{} `{name}`.\n", paint(YELLOW, "Rolled back"))
+            format!("{} {title}.\n", paint(YELLOW, "Rolled back"))
         }
-        (OperationResult::RolledBack, _) if stack.revision.is_none() => {
-            format!("{} `{name}`: nothing of it is left.\n", paint(YELLOW, "Rolled back"))
+        (OperationResult::RolledBack, _) if stack.revision.is_none() && !has_joined => {
+            format!("{} {title}: nothing of it is left.\n", paint(YELLOW, "Rolled back"))
         }
         (OperationResult::RolledBack, _) if report.is_verified == Some(false) => format!(
-            "{} `{name}`; not all that was restored could be read back.\n",
+            "{} {title}; not all that was restored could be read back.\n",
             paint(YELLOW, "Rolled back")
         ),
         (OperationResult::RolledBack, _) => {
-            format!("{} `{name}` to what it was.\n", paint(YELLOW, "Rolled back"))
+            format!("{} {title} to what it was.\n", paint(YELLOW, "Rolled back"))
         }
         (OperationResult::Held, _) if stack.is_held_for_person() => {
-            format!("{} `{name}` before its commit.\n", paint(YELLOW, "Held"))
+            format!("{} {title} before its commit.\n", paint(YELLOW, "Held"))
         }
-        (OperationResult::Held, _) => format!("`{name}` waits for its parent.\n"),
+        (OperationResult::Held, _) => format!("{title} waits for its parent.\n"),
         (OperationResult::NeedsAttention, _) => {
-            format!("`{name}` {} ({}).\n", paint(RED, "needs attention"), stack.status)
+            format!("{title} {} ({}).\n", paint(RED, "needs attention"), stack.status)
         }
     });
     for (how, names) in undone {
@@ -107,6 +110,7 @@ fn ending(report: &Report) {
             Undo::Deleted => "deleted",
             Undo::Restored => "restored",
             Undo::Recreated => "made again, as new",
+            Undo::Released if stack.app_name().is_some() => "restored",
             Undo::Released => "let go again",
             Undo::Forgotten => "not undone, being irreversible",
         };
@@ -171,25 +175,29 @@ fn tally(Tally { created, updated, replaced, deleted, retained }: Tally) -> Stri
 /// What to do about a stack that has something left undone.
 pub fn advice(stack: &Stack) -> Option<String> {
     let name = &stack.name;
+    let (belay, bare) = match stack.app_name() {
+        Some(app) => (if app.lasts() { "belay app" } else { "belay" }, app.bare()),
+        None => ("belay", name.as_str()),
+    };
     let stuck = stack.stuck.as_ref().and_then(|stuck| stuck.logical_id.as_deref()).unwrap_or("LOGICAL_ID");
     let retry = format!(
         "fix the cause and run `belay recover {name}`; `belay recover {name} --skip {stuck}` gives up on it"
     );
     Some(match stack.pending? {
         _ if let Some((root, _)) =
-            stack.parent.as_ref().and_then(|parent| parse_stack_id(&parent.root_id))
+            stack.nested_in().and_then(|parent| parse_stack_id(&parent.root_id))
             && stack.stuck.is_none() =>
         {
             format!("it is nested, and goes forward or back with `{root}`")
         }
         _ if stack.is_held_for_person() => {
-            format!("`belay commit {name}` finishes it, and `belay rollback {name}` undoes it")
+            format!("`{belay} commit {bare}` finishes it, and `{belay} rollback {bare}` undoes it")
         }
         _ if let Some(holder) = stack.holder.as_ref().filter(|_| stack.stuck.is_none()) => {
             format!("it goes forward or back with {holder}")
         }
         Pending::Decision | Pending::Verdict => {
-            format!("deploy a fix to go forward from here, or run `belay rollback {name}` to go back")
+            format!("deploy a fix to go forward from here, or run `{belay} rollback {bare}` to go back")
         }
         Pending::Rollback if stack.revision.is_some() => {
             format!("{retry}; or deploy a fix to go forward from here")

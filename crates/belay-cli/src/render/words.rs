@@ -1,6 +1,7 @@
 //! Small pieces of phrasing and layout.
 
 use anstyle::Style;
+use belay_core::model::AppName;
 use belay_core::model::Status;
 use console::{Alignment, measure_text_width, pad_str};
 
@@ -71,5 +72,22 @@ mod tests {
     fn columns_align_by_width_on_the_screen() {
         let table = table(["A", "B"], [["日本", "x"], ["abc", "y"]].map(|row| row.map(String::from)));
         assert!(table.ends_with("日本  x\nabc   y\n"), "{table}");
+    }
+}
+
+/// The record of this name, as in "there is no ...".
+pub fn subject(record: &str) -> String {
+    match AppName::parse(record) {
+        Some(AppName::App(app)) => format!("app `{app}`"),
+        _ => format!("stack `{record}`"),
+    }
+}
+
+/// The same where a stack goes by its name alone.
+pub fn title(record: &str) -> String {
+    match AppName::parse(record) {
+        None => format!("`{record}`"),
+        Some(AppName::App(app)) => format!("the app `{app}`"),
+        Some(AppName::WithDependencies(stack)) => format!("`{stack}` and its dependencies"),
     }
 }

@@ -15,5 +15,6 @@ pub(crate) use diff::effect;
 pub use dynamic::OUTPUTS;
 pub use inputs::{Cause, PlanDiagnostic};
 pub(crate) use inputs::{DesiredResource, evaluate_outputs, outputs_from};
+pub use moves::declared_move;
 pub(crate) use moves::{MOVED_FROM, former_id};
 pub(crate) use pass::{Direction, Pass};

@@ -11,10 +11,11 @@ pub const MOVED_FROM: &str = "Belay::MovedFrom";
 
 /// The logical id that the options or the template say the resource had.
 pub fn former_id<'a>(resource: &'a Resource, policy: &'a OperationPolicy) -> Option<&'a String> {
-    policy.moves.get(&resource.logical_id).or(declared(resource))
+    policy.moves.get(&resource.logical_id).or(declared_move(resource))
 }
 
-fn declared(resource: &Resource) -> Option<&String> {
+/// What the resource's metadata says.
+pub fn declared_move(resource: &Resource) -> Option<&String> {
     let value = match &resource.metadata {
         Expr::Value(metadata) => metadata.get(MOVED_FROM)?,
         Expr::Map(metadata) => match metadata.get(MOVED_FROM)? {
@@ -33,7 +34,7 @@ pub(super) fn moves(
     policy: &OperationPolicy,
 ) -> BTreeMap<String, String> {
     let (now, before) = (&desired.bound_template.resources, &previous.desired.bound_template.resources);
-    let back = before.iter().filter_map(|it| Some((&it.logical_id, declared(it)?)));
+    let back = before.iter().filter_map(|it| Some((&it.logical_id, declared_move(it)?)));
     let all = Vec::from_iter(
         back.chain(now.iter().filter_map(|it| Some((former_id(it, policy)?, &it.logical_id)))),
     );

@@ -28,6 +28,8 @@ pub(crate) struct Pass {
     /// The new logical id for each old one, and the reverse.
     pub moves: std::collections::BTreeMap<String, String>,
     pub moved_from: HashMap<String, String>,
+    /// Where each resource goes that moves to another stack.
+    pub departures: std::collections::BTreeMap<String, String>,
     /// The objects whose service has refused to update them in place.
     pub unupdatable: HashSet<ObjectId>,
     retain_on_rollback: bool,
@@ -63,6 +65,7 @@ impl Pass {
             pins_names: policy.api.pins_names,
             moved_from: moves.iter().map(|(old, new)| (new.clone(), old.clone())).collect(),
             moves,
+            departures: policy.departures.clone(),
             unupdatable: HashSet::new(),
             positions: resources
                 .map(|(position, resource)| (resource.logical_id.clone(), position))
@@ -77,7 +80,7 @@ impl Pass {
 
     pub fn back(previous: Arc<Revision>, policy: &OperationPolicy) -> Pass {
         let forward = Pass::forward(previous.desired.clone(), previous, policy);
-        Pass { direction: Direction::Back, dangling: Dangling::Adopt, pins_names: false, ..forward }
+        Pass { departures: Default::default(), direction: Direction::Back, dangling: Dangling::Adopt, pins_names: false, ..forward }
     }
 
     /// The resource that stands for a logical id of the revision in force.
@@ -107,6 +110,7 @@ impl Pass {
     pub fn disposition(&self, object: &Object) -> Disposition {
         match self.retention(object) {
             _ if object.adoption.is_some() && self.serves_as(object).is_none() => Disposition::Release,
+            _ if self.departures.contains_key(object.logical_id()) => Disposition::Retain,
             retention if retention.retains() => Disposition::Retain,
             _ => Disposition::Delete,
         }

@@ -124,6 +124,7 @@ impl State {
                 orphan,
                 touched: false,
                 former: None,
+moved_from: None,
             }));
             object.spec.logical_id = logical_id.to_owned();
             object.lifecycle = Lifecycle::Spare;

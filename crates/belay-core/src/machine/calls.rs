@@ -45,6 +45,7 @@ impl State {
                 self.objects.bound(logical_id).map(|_| "creating a replacement"),
             ),
             Purpose::Update { .. } => (Status::UpdateInProgress, None),
+            Purpose::Release if self.has_members(object) => (Status::UpdateInProgress, None),
             Purpose::Release => {
                 (Status::UpdateInProgress, Some("giving it back its properties from before the adoption"))
             }

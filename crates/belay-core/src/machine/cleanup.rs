@@ -78,6 +78,11 @@ impl State {
                 Entry::Settle { object: id.clone(), step: None }
             }
             (_, Lifecycle::Bound) => Entry::Finish { object: id.clone() },
+            _ if object.is_moving && self.operation.policy.departures.contains_key(object.logical_id()) => {
+                depart(Departure::HandedOver)
+            }
+            // If the other stack lets it go after all, it shows as an orphan of this one.
+            _ if object.is_moving && !object.superseded => depart(Departure::Retained),
             _ if object.superseded || self.has_surviving_twin(object) => depart(Departure::Twin),
 
             (Task::Sweep { .. }, _) => match self.objects.namesake(object) {

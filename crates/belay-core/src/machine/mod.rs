@@ -7,6 +7,7 @@
 //! 2. A phase ends only when no call is open.
 //! 3. An object is recorded before the call that makes it, and until its deletion is confirmed.
 
+mod app;
 mod apply;
 mod attributes;
 mod calls;

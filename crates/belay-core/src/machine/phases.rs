@@ -242,6 +242,9 @@ impl State {
         (self.stack.pending, self.stack.stuck) =
             (pending, pending.and(self.undo_failures.values().next()).cloned());
         self.stack.holder.take_if(|_| pending.is_none());
+        if pending.is_none() {
+            self.part_ways()?;
+        }
         let reason = pending
             .and(self.undo_failures.values().next().or(self.failures.first()))
             .map(ToString::to_string);
@@ -308,6 +311,7 @@ impl State {
                 .iter()
                 .flat_map(|object| OrphanView::of(&self.stack.name, object))
                 .collect(),
+            members: self.app_members(),
         })
     }
 

@@ -44,6 +44,8 @@ pub struct Report {
     pub waiting: Vec<String>,
     /// All of the stack's, old ones too.
     pub orphans: Vec<OrphanView>,
+    /// For an app: the stacks that it has, or had during the operation.
+    pub members: Vec<crate::model::AppMember>,
 }
 
 impl Report {

@@ -36,6 +36,11 @@ impl Inventory {
         self.objects.values().filter(|object| object.lifecycle != Lifecycle::Gone)
     }
 
+    /// With those that have gone during the operation.
+    pub fn with_gone(&self) -> impl Iterator<Item = &Object> {
+        self.objects.values()
+    }
+
     pub fn put(&mut self, object: Object) {
         let id = object.id.clone();
         self.objects.insert(id.clone(), object);

@@ -1,5 +1,6 @@
 //! What belay records. Every serializable type here is a stored format: later versions must read it.
 
+mod app;
 mod inventory;
 mod migration;
 mod object;
@@ -10,11 +11,13 @@ mod revision;
 mod stack;
 
 pub use crate::review::{ImageSource, Packaging, Resolved, Upload};
-pub use crate::status::{Event, SET_TYPE, STACK_TYPE, Status};
+pub use crate::status::{Event, MODULE_TYPE, SET_TYPE, STACK_TYPE, Status, is_stack_type};
+pub use app::{AppMember, AppMembership, AppName, AppState, Arrival, MemberSettings};
+pub use belay_template::MEMBER_TYPE;
 pub use inventory::Inventory;
 pub use migration::{FORMER_STACK_TYPE, LiveStack, Migration};
 pub use object::{
-    Adoption, Disposition, Lifecycle, Namespace, Object, Orphan, OrphanReason, RecordState, Spec,
+    Adoption, Disposition, Lifecycle, MovedFrom, Namespace, Object, Orphan, OrphanReason, RecordState, Spec,
     UnsettledCall,
 };
 pub use operation::{Deployment, Operation, Task, TaskKind};

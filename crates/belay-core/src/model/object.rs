@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ids::{Digest, ObjectId, Place, Timestamp, Token};
 use crate::provider::{Action, Observed, OwnershipTags, Subject};
-use crate::status::{STACK_TYPE, Status};
+use crate::status::{Status, is_stack_type};
 use crate::stored::is_default;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,6 +81,9 @@ pub struct Object {
     /// Another stack has since created a resource with this claim, so this one is gone. The store sets it.
     #[serde(skip)]
     pub superseded: bool,
+    /// Another stack of its app has taken it, if the app commits. The store sets it.
+    #[serde(skip)]
+    pub is_moving: bool,
 }
 
 /// The properties and policies that a template gave an object.
@@ -237,6 +240,15 @@ pub struct Adoption {
     /// For an import: the stack and the object in the ownership tags that the resource came with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub former: Option<(String, ObjectId)>,
+    /// For a move between stacks: the record that has the resource until the commit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_from: Option<MovedFrom>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MovedFrom {
+    pub stack: String,
+    pub object: ObjectId,
 }
 
 impl Object {
@@ -269,6 +281,7 @@ impl Object {
             status: Status::CreateInProgress,
             changed: Timestamp::default(),
             superseded: false,
+is_moving: false,
         }
     }
 
@@ -282,9 +295,9 @@ impl Object {
         observed.map(|observed| observed.physical_id.to_string())
     }
 
-    /// The ARN of the stack that it stands for, if it is a nested stack.
+    /// The ARN of the stack that it stands for, if it is a nested stack or one of an app.
     pub fn nested_stack_id(&self) -> Option<String> {
-        self.physical_id().filter(|_| self.type_name == STACK_TYPE)
+        self.physical_id().filter(|_| is_stack_type(&self.type_name))
     }
 
     /// Identifies the object in a review. Its object id would not do: each plan gives a discovered resource a
@@ -345,6 +358,11 @@ impl Object {
         self.adoption.as_ref().is_some_and(|adoption| adoption.lifecycle == Lifecycle::Gone)
     }
 
+    /// Set while it comes from another stack, by a move that has not committed.
+    pub fn moved_from(&self) -> Option<&MovedFrom> {
+        self.adoption.as_ref()?.moved_from.as_ref()
+    }
+
     pub fn is_unfinished(&self) -> bool {
         self.observed.as_ref().is_some_and(|observed| observed.unfinished)
     }
@@ -352,6 +370,14 @@ impl Object {
     /// Every object that must outlive this one.
     pub fn dependencies(&self) -> impl Iterator<Item = &ObjectId> {
         self.spec.edges.iter().chain(&self.lingering_edges)
+    }
+
+    /// Its inputs without the name that belay has generated.
+    pub fn declared_inputs(&self) -> Value {
+        let mut inputs = self.spec.inputs.as_map().cloned().unwrap_or_default();
+        let generated = self.generated_name.as_deref();
+        inputs.retain(|_, value| generated.is_none() || generated != value.expose_text().as_deref());
+        Value::Map(inputs)
     }
 
     pub fn marker(&self) -> &ObjectId {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
+use super::app::AppMembership;
 use super::migration::Migration;
 use super::profile::{Parent, Request};
 use super::stack::{Holder, RolloutId};
@@ -38,6 +39,9 @@ pub struct OperationPolicy {
     /// The former logical id of each resource that has a new one.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub moves: BTreeMap<String, String>,
+    /// Where each resource goes that moves to another stack of the app.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub departures: BTreeMap<String, String>,
     /// Reads every object first, and repairs those that have drifted.
     pub refresh: bool,
     /// Imports an existing resource that has a new one's name, if the new one is to be retained.
@@ -88,9 +92,23 @@ pub struct Membership {
     pub rollout: Option<RolloutId>,
     /// Stops short of the commit, of turning back, and of a rollback's cleanup: the holder decides.
     pub hold: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub app: Option<AppMembership>,
+    /// The stack stands alone once the operation has left nothing undone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub leaves_app: bool,
 }
 
 impl Membership {
+    /// The other stacks that may go on importing an export that this one changes.
+    pub fn peers(&self) -> BTreeSet<crate::ids::Lineage> {
+        self.app.as_ref().map(|app| app.peers.clone()).unwrap_or_default()
+    }
+
+    pub fn app_id(&self) -> Option<&str> {
+        self.app.as_ref().map(|app| app.id.as_str())
+    }
+
     pub fn holder(&self) -> Option<Holder> {
         let parent = self.parent.as_ref().map(|parent| Holder::Parent(parent.id.clone()));
         parent.or_else(|| self.rollout.clone().map(Holder::Rollout))

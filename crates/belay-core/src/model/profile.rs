@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::{Place, Token};
+use crate::ids::{Lineage, Place, Token};
 use crate::stored::is_default;
 
 /// Settings that are deployed, and rolled back, along with a template.
@@ -114,16 +114,22 @@ pub struct RollbackTrigger {
 /// How deep stacks may be nested, which is far beyond real use.
 pub const MOST_NESTING: u32 = 10;
 
-/// The stack that a nested stack belongs to.
+/// The stack that a nested stack belongs to, or the app that a stack belongs to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parent {
     /// These two are ARNs.
     pub id: String,
     pub root_id: String,
-    /// 1 for a child of the root.
+    /// 1 for a child of the root, and 0 for a stack of an app.
     pub depth: u32,
     /// The parent's call that last deployed it.
     pub call: Token,
+}
+
+impl Parent {
+    pub fn app(&self) -> Option<super::app::AppName<'_>> {
+        super::app::AppName::parse(parse_stack_id(&self.id)?.0)
+    }
 }
 
 /// The name and the lineage in a stack's ARN.
@@ -145,4 +151,11 @@ pub struct Site {
     /// The user vouches that this host replaces the one that the stack's files are on.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_any_host: bool,
+}
+
+impl Lineage {
+    /// The one in a stack's ARN.
+    pub fn of_stack(arn: &str) -> Option<Lineage> {
+        parse_stack_id(arn).map(|(_, lineage)| Lineage::new(lineage))
+    }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use belay_template::{BoundTemplate, Value};
 use serde::{Deserialize, Serialize};
 
+use super::app::AppState;
 use super::profile::{AwsHome, Options, StackSummary};
 use crate::companion::CompanionPlan;
 use crate::ids::ObjectId;
@@ -68,6 +69,9 @@ pub struct DesiredState {
     pub secret_inputs: BTreeMap<String, BTreeSet<InputPath>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub companion: CompanionPlan,
+    /// Set if its resources are the stacks of an app.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub app: Option<Arc<AppState>>,
     /// In a preview: the resources whose `Condition` hangs on a value that is not known yet.
     #[serde(skip)]
     pub undecided: BTreeSet<String>,

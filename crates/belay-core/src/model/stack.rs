@@ -6,6 +6,7 @@ use std::fmt;
 use belay_template::Value;
 use serde::{Deserialize, Serialize};
 
+use super::app::AppName;
 use super::profile::{AwsHome, Parent, Request, Site, StackSummary, parse_stack_id};
 use crate::ids::{Lineage, Place, Timestamp, Token};
 use crate::provider::Fault;
@@ -105,7 +106,8 @@ impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Holder::Parent(id) => {
-                write!(f, "its parent, `{}`", parse_stack_id(id).map_or(&**id, |(name, _)| name))
+                let name = parse_stack_id(id).map_or(&**id, |(name, _)| name);
+                write!(f, "its {}, `{name}`", if AppName::parse(name).is_some() { "app" } else { "parent" })
             }
             Holder::Person => f.write_str("a person"),
             Holder::Rollout(rollout) => {
@@ -165,11 +167,31 @@ impl Stack {
 
     /// The ARN of the outermost stack that it is nested in, or else its own.
     pub fn root_id(&self) -> String {
-        self.parent.as_ref().map_or_else(|| self.id(None), |parent| parent.root_id.clone())
+        self.nested_in().map_or_else(|| self.id(None), |parent| parent.root_id.clone())
+    }
+
+    /// Its parent, unless that is an app.
+    pub fn nested_in(&self) -> Option<&Parent> {
+        self.parent.as_ref().filter(|parent| parent.app().is_none())
+    }
+
+    /// The name of the app that last deployed it.
+    pub fn app(&self) -> Option<&str> {
+        self.parent.as_ref()?.app().filter(|app| app.lasts()).map(AppName::bare)
+    }
+
+    /// Set if the record is an app's, and no stack's.
+    pub fn app_name(&self) -> Option<AppName<'_>> {
+        AppName::parse(&self.name)
     }
 
     /// This stack as its nested stacks record it.
     pub fn as_parent(&self, call: Token) -> Parent {
+        if self.app_name().is_some() {
+            // An app may get its place later, and stays the same app.
+            let id = format!("arn:aws:cloudformation:::stack/{}/{}", self.name, self.lineage);
+            return Parent { root_id: id.clone(), id, depth: 0, call };
+        }
         let depth = self.parent.as_ref().map_or(0, |parent| parent.depth).saturating_add(1);
         Parent { id: self.id(None), root_id: self.root_id(), depth, call }
     }
@@ -177,6 +199,11 @@ impl Stack {
     /// Whether the stack is prepared or restored, and can go no further until its holder decides.
     pub fn awaits_verdict(&self) -> bool {
         self.pending.is_some() && self.status.is_in_progress()
+    }
+
+    /// Its outputs, or those that it has once its prepared deployment commits.
+    pub fn next_outputs(&self) -> &Outputs {
+        self.held.as_ref().map_or(&self.outputs, |held| &held.outputs)
     }
 
     pub fn is_held_for_person(&self) -> bool {
@@ -215,7 +242,7 @@ impl Stack {
     /// Whether a deployment under this name starts a new life, in place of this one.
     pub fn is_spent(&self) -> bool {
         matches!(self.status, Status::DeleteComplete | Status::RollbackComplete)
-            || (self.status == Status::ImportRollbackComplete && self.revision.is_none())
+            || (matches!(self.status, Status::ImportRollbackComplete | Status::CreateComplete | Status::UpdateComplete) && self.revision.is_none())
     }
 }
 

@@ -185,6 +185,7 @@ impl Planner<'_> {
             });
         self.suggest_moves(&mut removals, created);
         issues.extend(self.check_moves());
+        issues.extend(self.check_arrivals(&builder.draft.changes, &builder.covered));
         issues.extend(self.doubtful_renames(&builder));
         let mut draft = builder.draft;
         let moved = self

@@ -1,6 +1,7 @@
 //! Plans a deployment, with the same decisions that running it will make.
 
 mod answers;
+mod arrivals;
 mod attributes;
 mod changes;
 mod data;

@@ -30,7 +30,9 @@ impl Planner<'_> {
             let problem = match object {
                 // The move has been made, and its note may stay in the template.
                 _ if self.objects.bound(new).is_some() && (object.is_none() || !is_option) => continue,
-                _ if old.contains('.') => "belay moves a resource only within its stack; retain it there, and `belay import` it here".to_owned(),
+                // The app has made the move, or has nothing to move.
+                _ if old.contains('.') && self.policy.membership.parent.as_ref().is_some_and(|it| it.app().is_some()) => continue,
+                _ if old.contains('.') => "a resource moves only between the stacks of one deployment; use `belay app deploy`".to_owned(),
                 None if !is_option => continue,
                 None => format!("the stack has no `{old}`"),
                 Some(_) if self.objects.bound(new).is_some() => format!("the stack has a `{new}` already"),
@@ -58,7 +60,8 @@ impl Planner<'_> {
         removals: &mut [Change],
         created: impl Iterator<Item = (&'a str, &'a str, &'a Value)>,
     ) {
-        if removals.is_empty() {
+        // An app looks across its stacks, and suggests by itself.
+        if removals.is_empty() || self.policy.membership.parent.as_ref().is_some_and(|it| it.app().is_some()) {
             return;
         }
         let mut twins: HashMap<_, Vec<_>> = HashMap::new();
@@ -74,12 +77,7 @@ impl Planner<'_> {
             else {
                 continue;
             };
-            let mut inputs = object.spec.inputs.as_map().cloned().unwrap_or_default();
-            inputs.retain(|_, value| {
-                object.generated_name.is_none()
-                    || object.generated_name.as_deref() != value.expose_text().as_deref()
-            });
-            let key = (object.type_name.clone(), Value::Map(inputs).expose().to_string());
+            let key = (object.type_name.clone(), object.declared_inputs().expose().to_string());
             let Some(new) = twins.get_mut(&key).and_then(Vec::pop) else { continue };
             let way = match self.policy.membership.holder() {
                 None => format!("pass `--move {old}={new}`"),

@@ -67,6 +67,13 @@ impl Planner<'_> {
             Lifecycle::Leaving(disposition) => disposition,
             Lifecycle::Left | Lifecycle::Gone => return None,
         };
+        if let Some(to) = self.pass.departures.get(object.logical_id()).filter(|_| object.lifecycle == Lifecycle::Bound) {
+            return Some(Change {
+                physical_id: physical_id(Some(object)),
+                notes: vec![format!("it moves to `{to}`, and is not deleted")],
+                ..Change::new(object.logical_id(), &object.type_name, ChangeKind::Record)
+            });
+        }
         let holds_data =
             self.catalog.provider(&object.type_name).is_some_and(|rules| rules.traits().holds_data);
         let (kind, note) = match disposition {

@@ -12,7 +12,7 @@ use crate::change::{Change, ChangeKind, Grade};
 use crate::converge::{DesiredResource, PlanDiagnostic};
 use crate::data_loss::DataRisk;
 use crate::ids::ObjectId;
-use crate::model::STACK_TYPE;
+use crate::model::is_stack_type;
 
 impl Planner<'_> {
     /// `cleared` has the objects that the plan deletes before the commit.
@@ -43,7 +43,7 @@ impl Planner<'_> {
             let wanted =
                 DesiredResource::evaluate(resource, &*rules, &previous.desired, &resolve, &mut Vec::new());
             let has_chosen_name = object.spec.name.is_some() && object.generated_name.is_none();
-            let is_stack = resource.type_name == STACK_TYPE;
+            let is_stack = is_stack_type(&resource.type_name);
             let is_replaced = resource.depends_on.iter().any(|name| remade.contains(name.as_str()))
                 && wanted.inputs.has_unknown()
                 && (is_stack || !wanted.effect_on(object).is_in_place());
@@ -104,7 +104,7 @@ impl Planner<'_> {
                 && matches!(part.kind, ChangeKind::Replace | ChangeKind::MayReplace)
                 && self.catalog.provider(&part.type_name).is_some_and(|rules| rules.traits().scope.is_aws())
         };
-        change.type_name == STACK_TYPE
+        is_stack_type(&change.type_name)
             && change.parts.iter().any(|part| is_remade(part) || self.remakes_a_part(part))
     }
 }

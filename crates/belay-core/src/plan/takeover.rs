@@ -148,7 +148,7 @@ impl Planner<'_> {
             lifecycle: Lifecycle::Gone,
             orphan: None,
             touched: false,
-            former,
+            former, moved_from: None,
         }));
         (object.status, object.changed) = (Status::ImportInProgress, self.now);
         object.observe(found.observed);

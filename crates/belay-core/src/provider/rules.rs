@@ -209,9 +209,10 @@ pub trait Rules: Send + Sync {
         Value::Null
     }
 
-    /// The inputs that the resource's own code declares secret, going by what its provider captured.
-    fn secret_inputs(&self, _captured: &Value) -> Vec<crate::secret_properties::InputPath> {
-        Vec::new()
+    /// The `Variables` that the resource's own code declares, each with whether it is secret, going by what its
+    /// provider captured.
+    fn variables(&self, _captured: &Value) -> BTreeMap<String, bool> {
+        BTreeMap::new()
     }
 
     /// Whether the resource's own code acts on AWS, going by its early inputs.

@@ -6,7 +6,7 @@
 use super::rejection::Rejection;
 use crate::data_loss::DataLoss;
 use crate::ids::Place;
-use crate::model::{Holder, Lifecycle, Namespace, Object, Operation, Pending, STACK_TYPE, Site, Stack, Task};
+use crate::model::{Holder, Lifecycle, Namespace, Object, Operation, Pending, Site, Stack, Task, is_stack_type};
 use crate::outside::Owner;
 use crate::review::{Approved, ApprovedAction, Step};
 
@@ -236,7 +236,7 @@ pub fn manages(objects: &[Object], child: &Stack) -> bool {
     let is_child = |object: &Object| object.physical_id().is_none_or(|known| known == id);
     child.is_in_review()
         || objects.iter().any(|object| {
-            object.type_name == STACK_TYPE && object.lifecycle != Lifecycle::Left && is_child(object)
+            is_stack_type(&object.type_name) && object.lifecycle != Lifecycle::Left && is_child(object)
         })
 }
 

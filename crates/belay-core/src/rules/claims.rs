@@ -25,6 +25,10 @@ const SHARED_TYPES: [&str; 5] = [
 ];
 
 pub fn change_by(object: &Object) -> Option<ClaimChange> {
+    // The stack that it comes from must find it its own if the move is rolled back.
+    if object.moved_from().is_some() {
+        return None;
+    }
     if SHARED_TYPES.contains(&object.type_name.as_str()) && !object.is_being_imported() {
         return None;
     }

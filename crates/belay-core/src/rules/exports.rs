@@ -3,6 +3,7 @@
 //! 1. An import is recorded in the write that begins its deployment, if the export is still as planned.
 //! 2. An export is reserved before the commit that adds, changes or removes it, if nobody imports it.
 //! 3. From then until the verdict nobody can import it, except the stacks that commit along with it.
+//!    Within an app the importers need not stand back, since they are deployed with the new value.
 //! 4. A stack exports nothing once its destroy has begun.
 
 use std::collections::BTreeMap;

@@ -1,6 +1,7 @@
 //! Why a rule said no. Nothing has changed by then.
 
 use crate::ids::Place;
+use crate::model::AppName;
 use crate::outside::Owner;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,7 +17,7 @@ pub enum Rejection {
     /// An export is not as it was planned with. Trying the same plan again cannot help.
     #[error("the plan is stale: {0}")]
     StaleImport(String),
-    #[error("the stack `{stack}` is nested in `{parent}`")]
+    #[error("the stack `{stack}` {}", relation_to(parent))]
     Nested { stack: String, parent: String },
     #[error("the stack `{stack}` waits for the verdict of {holder}")]
     Held { stack: String, holder: String },
@@ -47,6 +48,14 @@ pub enum Rejection {
     IncompleteState { problem: String, hint: String },
 }
 
+fn relation_to(parent: &str) -> String {
+    match AppName::parse(parent) {
+        None => format!("is nested in `{parent}`"),
+        Some(AppName::App(app)) => format!("belongs to the app `{app}`"),
+        Some(AppName::WithDependencies(stack)) => format!("is part of an unfinished deployment of `{stack}`"),
+    }
+}
+
 impl Rejection {
     /// Whether another operation got to the stack first.
     pub fn is_race(&self) -> bool {
@@ -61,7 +70,11 @@ impl Rejection {
             }
             Self::Interrupted { stack } => format!("run `belay recover {stack}` to finish it first"),
             Self::PlanUsed | Self::Stale(_) | Self::StaleImport(_) => "make a new plan".into(),
-            Self::Nested { parent, .. } => format!("change it through `{parent}`"),
+            Self::Nested { parent, .. } => match AppName::parse(parent) {
+                None => format!("change it through `{parent}`"),
+                Some(AppName::App(app)) => format!("change it with `belay app deploy {app}`"),
+                Some(AppName::WithDependencies(_)) => format!("`belay show {parent}` says how to end that"),
+            },
             Self::HeldForPerson { stack } => {
                 format!("run `belay commit {stack}` or `belay rollback {stack}` first")
             }

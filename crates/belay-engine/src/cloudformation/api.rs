@@ -327,7 +327,7 @@ impl CloudFormationApi {
                 "Termination protection cannot be updated while the stack [{name}] is deleted"
             )));
         }
-        self.cx.store(|store, host| store.protect(&record.key, is_protected, host))?;
+        self.cx.store(|store, host| store.protect(&record.key, is_protected, None, host))?;
         Ok(self.id_of(&record.stack))
     }
 

@@ -88,14 +88,7 @@ impl CloudFormationApi {
         let (name, lineage) = (record.stack.name.clone(), record.stack.lineage.clone());
         Ok(Some((
             record,
-            PreviewedStack {
-                name,
-                lineage,
-                desired: None,
-                changes,
-                is_idle: false,
-                children: BTreeMap::new(),
-            },
+            PreviewedStack::unplanned(name, lineage, changes),
         )))
     }
 

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use belay_core::converge::PlanDiagnostic;
 use belay_core::ids::{Lineage, OperationId, Place};
-use belay_core::model::{AwsHome, Request, Site, Stack};
+use belay_core::model::{AwsHome, DesiredState, Object, OperationPolicy, Request, Revision, Site, Stack};
 use belay_core::outside::{Cloud, Host};
 use belay_core::provider::{Catalog, Catalogs, Fault, Scope};
 use belay_store::{StackKey, Store};
@@ -31,6 +32,22 @@ pub(crate) struct Hooks {
     pub stack_types: CatalogFactory,
     /// Runs beside each operation, and returns soon after its end.
     pub observer: fn(EngineContext, ObservedOperation) -> BoxFuture<'static, ()>,
+    /// Completes the desired state of an app, and gives its faults.
+    pub arrange_app: AppArranger,
+}
+
+type AppArranger = for<'a> fn(&'a EngineContext, AppDraft<'a>) -> BoxFuture<'a, Result<Vec<PlanDiagnostic>>>;
+
+/// An app that is bound, and not planned yet.
+pub(crate) struct AppDraft<'a> {
+    pub stack: &'a Stack,
+    pub revision: Option<&'a Revision>,
+    pub objects: &'a [Object],
+    pub desired: &'a mut DesiredState,
+    pub policy: &'a mut OperationPolicy,
+    /// Gets an object for each stack that joins the app.
+    pub joins: &'a mut Vec<Object>,
+    pub is_earlier_revision: bool,
 }
 
 pub(crate) struct ObservedOperation {
@@ -64,6 +81,8 @@ pub(crate) struct EngineContext {
     pub macros: Arc<BTreeMap<String, String>>,
     /// Set within the plan of an outer stack.
     pub nesting: Option<Nesting>,
+    /// For a stack of an app: what it reads from the others, by the key of each lookup.
+    pub reads: Arc<belay_core::Map>,
     /// Makes this process's drivers look at the store now, instead of at their next renewal.
     pub nudge: watch::Sender<()>,
 }
@@ -90,6 +109,7 @@ impl EngineContext {
             is_confined: false,
             is_store_fleeting: false,
             macros: Arc::default(),
+            reads: Arc::default(),
             nesting,
             nudge,
         };
@@ -135,6 +155,15 @@ impl EngineContext {
         }
         let under = self.assuming(roles);
         if under.cloud().accounts.place().await.is_ok() { under } else { self.clone() }
+    }
+
+    /// From an app's credentials to those of one of its stacks, as it was last deployed.
+    pub async fn reaching_member(&self, stack: &Stack) -> EngineContext {
+        let there = stack.place.as_ref().map_or_else(|| self.clone(), |place| self.in_region(&place.region));
+        match &stack.request.via[..] {
+            [] => there.trying(&stack.request.assembly_roles).await,
+            via => there.assuming(via),
+        }
     }
 
     fn with_credentials(&self, credentials: Credentials) -> EngineContext {

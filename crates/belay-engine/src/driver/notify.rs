@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use belay_core::machine::{OperationResult, Report};
-use belay_core::model::Recipient;
+use belay_core::model::{AppName, Recipient, parse_stack_id};
 use belay_core::provider::{BackoffKind, Fault, Unrestored, Wait};
 use belay_store::Notice;
 use serde_json::json;
@@ -27,7 +27,12 @@ pub(crate) fn notice(report: &Report) -> String {
         OperationResult::RolledBack => "ended with everything rolled back",
         OperationResult::NeedsAttention => "needs attention",
     };
-    let mut text = format!("belay: the {} of {} {ending} ({}).", report.kind, stack.name, stack.status);
+    let (name, subject) = match stack.app_name() {
+        None => (stack.name.as_str(), format!("{} of {}", report.kind, stack.name)),
+        Some(AppName::App(app)) => (app, format!("{} of the app {app}", report.kind)),
+        Some(AppName::WithDependencies(name)) => (name, format!("deployment of {name} and its dependencies")),
+    };
+    let mut text = format!("belay: the {subject} {ending} ({}).", stack.status);
     text.extend(cause.iter().map(|cause| format!(" Cause: {cause}")));
     if !report.orphans.is_empty() {
         text += &format!(" Orphans: {}.", report.orphans.len());
@@ -35,7 +40,7 @@ pub(crate) fn notice(report: &Report) -> String {
     let mut body = json!({
         // Slack reads these three as markup, and a command's output must not be able to page everyone.
         "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
-        "stack": stack.name,
+        "stack": name,
         "operation": report.kind,
         "operation_id": report.operation,
         "outcome": report.verdict,
@@ -44,6 +49,12 @@ pub(crate) fn notice(report: &Report) -> String {
         "cause": cause,
         "orphans": report.orphans.iter().map(|orphan| orphan.to_json()).collect::<Vec<_>>(),
     });
+    if let Some(app) = stack.app_name() {
+        let member = |member: &belay_core::model::AppMember| {
+            json!({"key": member.key, "name": parse_stack_id(&member.stack_id).map(|(name, _)| name), "needs": member.needs})
+        };
+        (body["app"], body["stacks"]) = (json!(app.lasts().then_some(name)), report.members.iter().map(member).collect());
+    }
     if let Some(is_verified) = report.is_verified {
         (body["verified"], body["differences"]) =
             (is_verified.into(), report.differences.iter().map(Unrestored::to_json).collect());

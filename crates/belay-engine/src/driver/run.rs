@@ -79,6 +79,8 @@ struct Driver<'a> {
     deadline: Option<Timestamp>,
     timeout_minutes: Option<u32>,
     verifier: Verifier,
+    /// The stacks of its app that follow a changed export.
+    peers: BTreeSet<belay_core::ids::Lineage>,
     /// The stack policy that is in force once the deployment has committed.
     stack_policy: Option<String>,
     unwritten: Vec<Line>,
@@ -135,6 +137,7 @@ pub async fn drive(cx: &EngineContext, opening: OpenOperation, control: &RunCont
         deadline: None,
         timeout_minutes: policy.request.timeout_minutes,
         verifier,
+        peers: policy.membership.peers(),
         stack_policy: policy.guards.stack_policy.filter(|_| deploys),
         lease_guard: Arc::new(LeaseGuard::new(cx.clone(), lease)),
         machine: Machine::new(start, cx.catalog.clone()),
@@ -319,7 +322,7 @@ impl Driver<'_> {
         loop {
             let now = Instant::now();
             if round.is_none() && next_round.is_some_and(|due| due <= now) {
-                round = Some(Box::pin(self.verifier.run_commands(self.cx, self.machine.stack(), outputs)));
+                round = Some(Box::pin(self.verifier.run_commands(self.cx, &self.machine, outputs)));
                 // The last round begins when the bake is over.
                 next_round = (now < began + bake).then(|| (now + between_rounds).min(began + bake));
             }
@@ -364,7 +367,7 @@ impl Driver<'_> {
         }
         match self
             .cx
-            .retry_store(self.control, |store, _, _| store.reserve_exports(lease, stack, outputs))
+            .retry_store(self.control, |store, _, _| store.reserve_exports(lease, stack, outputs, &self.peers))
             .await
         {
             Err(Error::Rejected(Rejection::Export(cause))) => Ok(Some(Fault::permanent(cause))),

@@ -1,18 +1,18 @@
 //! Watches a deployment's alarms from its start, and runs its checks before the commit.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use belay_core::Value;
 use belay_core::machine::{Entry, Machine};
-use belay_core::model::{DesiredState, Outputs, Stack};
+use belay_core::model::{DesiredState, Outputs};
 use belay_core::provider::{Context, Fault};
 use belay_core::redact::Secrets;
 use belay_core::verification::{CheckCommand, Verification};
 use futures_util::future::try_join_all;
 
 use crate::context::{EngineContext, ReadOnlyContext};
-use crate::planning::alarm_resources;
+use crate::planning::alarm_state;
 
 /// The driver renews its lease between two looks, so none may take long.
 const LONGEST_LOOK: Duration = Duration::from_secs(4);
@@ -20,9 +20,7 @@ const LONGEST_LOOK: Duration = Duration::from_secs(4);
 #[derive(Default)]
 pub(super) struct Verifier {
     pub wanted: Verification,
-    /// The logical ids among the alarms.
-    own_alarms: BTreeSet<String>,
-    parameters: Value,
+    desired: Arc<DesiredState>,
 }
 
 /// What one look at the alarms has found.
@@ -34,10 +32,8 @@ pub(super) struct AlarmLook {
 }
 
 impl Verifier {
-    pub fn of(wanted: Verification, desired: &DesiredState) -> Verifier {
-        let own_alarms =
-            alarm_resources(desired).filter(|name| wanted.alarms.contains(*name)).cloned().collect();
-        Verifier { wanted, own_alarms, parameters: desired.parameters.clone() }
+    pub fn of(wanted: Verification, desired: &Arc<DesiredState>) -> Verifier {
+        Verifier { wanted, desired: desired.clone() }
     }
 
     pub fn note(&mut self, entry: &Entry) {
@@ -53,15 +49,14 @@ impl Verifier {
         machine: &Machine,
         is_all_made: bool,
     ) -> Result<AlarmLook, Fault> {
-        let state = async |alarm: &String| match self.own_alarms.contains(alarm) {
-            false => cx.cloud().lookup.is_firing(alarm).await,
-            true => match machine.bound(alarm).and_then(|object| object.physical_id()) {
-                Some(name) => cx.cloud().lookup.is_firing(&name).await,
-                None => Ok(None),
-            },
-        };
+        let made: std::collections::BTreeMap<_, _> = (self.desired.bound_template.resources.iter())
+            .filter(|it| self.desired.app.is_some() || self.wanted.alarms.contains(&it.logical_id))
+            .filter_map(|it| Some((it.logical_id.as_str(), machine.bound(&it.logical_id)?.physical_id()?)))
+            .collect();
+        let physical_id = |logical_id: &str| made.get(logical_id).cloned();
+        let state = |alarm| alarm_state(cx, alarm, &self.desired, &physical_id);
         let states =
-            tokio::time::timeout(LONGEST_LOOK, try_join_all(self.wanted.alarms.iter().map(state))).await;
+            tokio::time::timeout(LONGEST_LOOK, try_join_all(self.wanted.alarms.iter().map(String::as_str).map(state).collect::<Vec<_>>())).await;
         let states = states.unwrap_or_else(|_| Err(Fault::transient("CloudWatch did not answer in time")));
         let states = states
             .map_err(|fault| Fault::new(fault.kind, format!("the alarms could not be read: {fault}")))?;
@@ -82,18 +77,37 @@ impl Verifier {
         Ok(look)
     }
 
+    /// Each output of an app's stack, under the stack's key and under its name.
+    fn outputs_of_members(&self, machine: &Machine) -> Vec<(String, Value)> {
+        let Some(app) = &self.desired.app else { return Vec::new() };
+        let mut variables = Vec::new();
+        for key in app.stacks.keys() {
+            let Some(observed) = machine.bound(key).and_then(|object| object.observed.as_ref()) else { continue };
+            let names = [format!("{}_", observed.reference), format!("{key}_")].map(|name| name.replace('-', "_"));
+            let prefixes = names.into_iter().chain((app.named.as_ref() == Some(key)).then(String::new));
+            let outputs = observed.attributes.as_map().into_iter().flatten().filter(|(name, _)| !name.contains(':'));
+            for prefix in prefixes {
+                variables.extend(outputs.clone().map(|(name, value)| (format!("BELAY_OUTPUT_{prefix}{name}"), value.clone())));
+            }
+        }
+        variables
+    }
+
     /// Runs the commands once, in order, and stops at the first that fails.
     pub fn run_commands(
         &self,
         cx: &EngineContext,
-        stack: &Stack,
+        machine: &Machine,
         outputs: &Outputs,
     ) -> impl Future<Output = Result<(), Fault>> + use<> {
+        let stack = machine.stack();
         let (cx, commands, parameters) =
-            (cx.for_stack(stack), self.wanted.commands.clone(), self.parameters.clone());
+            (cx.for_stack(stack), self.wanted.commands.clone(), self.desired.parameters.clone());
         let mut environment =
             Vec::from_iter(outputs.iter().map(|(key, it)| (format!("BELAY_OUTPUT_{key}"), it.value.clone())));
-        environment.push(("BELAY_STACK".to_owned(), stack.name.as_str().into()));
+        environment.extend(self.outputs_of_members(machine));
+        let name = stack.app_name().map_or(stack.name.as_str(), |name| name.bare());
+        environment.push(("BELAY_STACK".to_owned(), name.into()));
         async move {
             if commands.is_empty() {
                 return Ok(());

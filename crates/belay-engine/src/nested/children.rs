@@ -1,7 +1,7 @@
 //! Finds a parent's children, and gives them their names and their share of its policy.
 
 use belay_core::ids::{ObjectId, Token};
-use belay_core::model::{Membership, Migration, OnFailure, OperationPolicy, Request, parse_stack_id};
+use belay_core::model::{Migration, OperationPolicy, parse_stack_id};
 use belay_core::provider::{NameSeed, Subject};
 use belay_store::StackRecord;
 
@@ -55,19 +55,7 @@ impl Children {
 
     /// For an operation that the parent's `call` starts on a child.
     pub fn policy(&self, logical_id: &str, call: &Token, hold: bool) -> OperationPolicy {
-        let ParentContext { stack, policy, .. } = &self.parent;
-        let Request { role_arn, via, disable_rollback, assembly_roles, .. } = policy.request.clone();
-        let mut own = OperationPolicy {
-            on_failure: OnFailure::Rollback,
-            recipients: Vec::new(),
-            stack_policy: None,
-            guards: Default::default(),
-            migration: self.migration(logical_id).cloned().map(Box::new),
-            request: Request { role_arn, via, disable_rollback, assembly_roles, ..Request::default() },
-            membership: Membership { parent: Some(stack.as_parent(call.clone())), rollout: None, hold },
-            ..policy.clone()
-        };
-        own.inherit_consent(policy, logical_id);
-        own
+        let migration = self.migration(logical_id).cloned().map(Box::new);
+        OperationPolicy { migration, ..self.parent.member_policy(logical_id, call, hold) }
     }
 }

@@ -1,8 +1,7 @@
 //! `AWS::CloudFormation::Stack`: a resource that is a stack of its own, and a member of its parent's group.
 //!
 //! The parent's step deploys the child as far as its commit. The parent's own commit, or its turning
-//! back, is the verdict that each child then follows. All that a child has done is in its own journal,
-//! so every call here can simply be made again.
+//! back, is the verdict that each child then follows.
 
 mod calls;
 mod children;

@@ -114,34 +114,10 @@ pub(super) async fn preview(children: &Children, proposal: Proposal<'_>) -> Resu
     let mut sources = proposal.sources.cloned().unwrap_or_default();
     let (preview, previewed) = match foresee(children, &name, &proposal, &mut sources).await {
         Ok(Some(plan)) => {
-            let Plan { lineage, summary, is_idle, children, foreseen, .. } = plan.clone();
-            let mut review = plan.review();
-            review.sources.answers.extend(sources.answers);
-            let parts = summary.changes.clone();
-            (
-                Preview {
-                    parts,
-                    has_work: !is_idle,
-                    attributes: attributes(&foreseen),
-                    review: Some(review),
-                    notes: plan
-                        .verification()
-                        .steps()
-                        .iter()
-                        .map(|step| format!("once it is deployed: {step}"))
-                        .collect(),
-
-                    ..Preview::default()
-                },
-                PreviewedStack {
-                    name,
-                    lineage,
-                    desired: plan.desired().cloned(),
-                    changes: summary.changes,
-                    is_idle,
-                    children,
-                },
-            )
+            let (mut preview, previewed) = plan.into_preview();
+            preview.attributes = attributes(&previewed.foreseen);
+            preview.review.iter_mut().for_each(|review| review.sources.answers.extend(sources.answers.clone()));
+            (preview, previewed)
         }
         // Through the API, what is wrong with a child fails it when its turn comes, if it still is.
         Err(error) if !children.parent.policy.api.fails_late => return Err(error),
@@ -154,14 +130,7 @@ pub(super) async fn preview(children: &Children, proposal: Proposal<'_>) -> Resu
             let lineage = children.cx.fresh_lineage();
             (
                 Preview::of_anything(changes.clone(), sources),
-                PreviewedStack {
-                    name,
-                    lineage,
-                    desired: None,
-                    changes,
-                    is_idle: false,
-                    children: BTreeMap::new(),
-                },
+                PreviewedStack::unplanned(name, lineage, changes),
             )
         }
     };
@@ -206,7 +175,7 @@ pub(super) fn contents(children: &Children, id: &Value, is_certain: bool) -> Res
     };
     if is_certain && !policy.api.fails_late {
         cx.store(|store, _| {
-            store.check_unimported_outside(&child.key, &child.stack, &child.stack.root_id())
+            store.check_unimported_outside(&child.key, &child.stack, &children.parent.family())
         })?;
     }
     planning::stack_contents(cx, &child, policy, is_certain)

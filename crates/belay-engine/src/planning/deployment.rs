@@ -32,7 +32,7 @@ use super::{migration, secrets, verification};
 use crate::context::aws_home::next_home;
 use crate::context::locate::Located;
 use crate::context::{
-    Diagnostics, EngineContext, Error, Nesting, ParentContext, Progress, Result, RunControl,
+    AppDraft, Diagnostics, EngineContext, Error, Nesting, ParentContext, Progress, Result, RunControl,
 };
 use crate::source::binding::{LookupResults, LookupScope, bind};
 use crate::source::given::EarlierParameters;
@@ -127,6 +127,22 @@ async fn try_plan(
     Arc::make_mut(&mut desired).aws_home = aws_home;
     policy.moves.clone_from(&source.extras.moves);
     policy.skips_checks |= source.extras.is_earlier_revision;
+    let mut joins = Vec::new();
+    if desired.app.is_some() {
+        let draft = AppDraft {
+            stack: &stack,
+            revision: revision.as_deref(),
+            objects: &objects,
+            desired: Arc::make_mut(&mut desired),
+            policy: &mut policy,
+            joins: &mut joins,
+            is_earlier_revision: source.extras.is_earlier_revision,
+        };
+        let issues = (cx.hooks.arrange_app)(cx, draft).await?;
+        if !issues.is_empty() {
+            return Err(Error::Template(Box::new(source.findings(diagnostics, issues))));
+        }
+    }
     let nesting = cx.nesting.as_ref().unwrap_or(&Nesting::default()).enter(&stack, &desired)?;
     let parent = ParentContext::new(&stack, &policy, &desired, control);
     let mut cx = cx.clone();
@@ -155,7 +171,7 @@ async fn try_plan(
         issues.extend(belay_core::plan::check(desired, &*cx.catalog));
         return Err(Error::Template(Box::new(source.findings(diagnostics, issues))));
     }
-    let firing = verification::look_at_alarms(cx, &desired, &objects, &mut policy).await?;
+    let firing = verification::look_at_alarms(cx, &desired, objects.iter().filter(|it| it.lifecycle == belay_core::model::Lifecycle::Bound).chain(&joins).collect(), &mut policy).await?;
     let earlier_members =
         source.extras.is_earlier_revision.then(|| desired.members.keys().cloned().collect());
 
@@ -187,6 +203,10 @@ async fn try_plan(
         pending_writes: source.extras.pending_writes.clone(),
     };
     let mut planner = Planner::new(&id, prior, desired.clone(), &policy, &*cx.catalog, cx.host.now());
+    joins.into_iter().for_each(|object| planner.join(object));
+    for (logical_id, (from, original)) in &source.extras.arrivals {
+        planner.receive(logical_id, from, original.clone());
+    }
     drifts.into_iter().for_each(|drift| refresh(cx, &mut planner, drift, control));
     source
         .extras
@@ -244,6 +264,7 @@ async fn try_plan(
         transform_failure,
         is_partial,
         children,
+        members: Vec::new(),
         kept_parameters,
         protection,
         losses,
@@ -376,7 +397,7 @@ fn vet(
         ));
     }
     draft.preflight_failure = draft.preflight_failure.take().or(denial);
-    match cx.store(|store, _| store.check_exports(key, site.place.as_ref(), &draft.foreseen)) {
+    match cx.store(|store, _| store.check_exports(key, site.place.as_ref(), &draft.foreseen, &policy.membership.peers())) {
         Err(belay_store::Error::Rejected(Rejection::Export(cause))) if policy.api.fails_late => {
             draft
                 .preflight_failure

@@ -7,12 +7,13 @@ use belay_core::change::Summary;
 use belay_core::data_loss::DataLoss;
 use belay_core::ids::{Lineage, Place};
 use belay_core::model::{Deployment, DesiredState, Operation, OperationPolicy, Outputs, Task};
+use belay_core::provider::Preview;
 use belay_core::review::Review;
 use belay_core::rules::{Applicant, StackVersion};
 use belay_core::verification::Verification;
 use serde::{Deserialize, Serialize};
 
-use crate::context::{PreviewedStack, Result};
+use crate::context::{MemberPlan, PreviewedStack, Result};
 
 /// A deployment that can be applied once, to the state that it was made from. It is self-contained.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +36,9 @@ pub struct Plan {
     /// The termination protection that it sets or lifts.
     #[serde(default)]
     pub protection: Option<bool>,
+    /// For an app: its stacks, each after those that it needs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<MemberPlan>,
     pub(crate) losses: Vec<DataLoss>,
     #[serde(skip)]
     pub(crate) foreseen: Outputs,
@@ -50,6 +54,10 @@ pub struct Plan {
 impl Plan {
     pub fn place(&self) -> Option<&Place> {
         self.operation.site.place.as_ref()
+    }
+
+    pub(crate) fn stack_id(&self) -> String {
+        belay_core::model::Stack::new(self.stack.clone(), self.lineage.clone(), Default::default()).id(self.place())
     }
 
     pub fn desired(&self) -> Option<&Arc<DesiredState>> {
@@ -82,6 +90,17 @@ impl Plan {
     /// The review that limits the plan which is made when the stack's turn comes.
     pub(crate) fn review(&self) -> Review {
         self.deployment().map_or_else(Review::nothing, Deployment::review)
+    }
+
+    /// What its holder's plan shows of a member, but for the attributes.
+    pub(crate) fn into_preview(self) -> (Preview, PreviewedStack) {
+        let notes = self.verification().steps().iter().map(|step| format!("once it is deployed: {step}")).collect();
+        let (review, desired) = (Some(self.review()), self.desired().cloned());
+        let Plan { stack: name, lineage, summary: Summary { changes, .. }, is_idle, children, foreseen, .. } = self;
+        (
+            Preview { parts: changes.clone(), has_work: !is_idle, review, notes, ..Preview::default() },
+            PreviewedStack { name, lineage, desired, changes, is_idle, children, foreseen, member: None },
+        )
     }
 
     /// The stack policy that it puts in force.

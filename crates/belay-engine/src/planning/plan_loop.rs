@@ -98,7 +98,10 @@ pub async fn draft(
             return Ok(draft);
         }
         let previews: Vec<_> = draft.queries.iter().map(|query| preview(cx, planner, query)).collect();
-        let previews = in_parallel(previews, control.parallel.min(4)).await;
+        // A module's preview is a run of Terraform, while a stack's mostly waits for the cloud.
+        let is_stack = |query: &Query| belay_core::model::is_stack_type(&query.type_name);
+        let most = if draft.queries.iter().all(is_stack) { 32 } else { 4 };
+        let previews = in_parallel(previews, control.parallel.min(most)).await;
         draft
             .queries
             .into_iter()

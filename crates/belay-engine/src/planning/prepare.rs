@@ -31,7 +31,10 @@ pub async fn prepare(
     mut source: Source,
     control: &RunControl,
 ) -> Result<LocatedSource> {
-    check_name(name)?;
+    match belay_core::model::AppName::parse(name).filter(|_| source.is_app()) {
+        Some(app) => check_name(app.bare())?,
+        None => check_name(name)?,
+    }
     // Faults in the template come first: they are faults whatever the credentials.
     let or_faults = |error: Error, findings: Diagnostics| {
         if findings.has_errors() { Error::Template(Box::new(findings)) } else { error }
@@ -53,7 +56,7 @@ pub async fn prepare(
     if bound.diagnostics.iter().any(Diagnostic::is_error) {
         return Err(Error::Template(Box::new(offline())));
     }
-    let uses_aws = bound.uses_account
+    let uses_aws = source.extras.is_placed || bound.uses_account
         || bound.questions.iter().any(|question| !results.answers.contains_key(question))
         || needs_cloud(cx, &bound.desired);
     let is_placed = uses_aws || has_account_for_code(cx, &bound.desired, control).await;
@@ -88,6 +91,12 @@ pub async fn prepare_placed(cx: &EngineContext, name: &str, source: Source) -> R
         bound: None,
         located,
     })
+}
+
+/// Whether the source is meant for an AWS account, as far as can be told without binding it in full.
+pub async fn is_for_aws(cx: &EngineContext, source: &Source, control: &RunControl) -> bool {
+    let bound = source.bind(Pseudo::default(), &Default::default(), true);
+    bound.uses_account || bound.is_partial || needs_cloud(cx, &bound.desired) || has_account_for_code(cx, &bound.desired, control).await
 }
 
 fn needs_cloud(cx: &EngineContext, desired: &DesiredState) -> bool {

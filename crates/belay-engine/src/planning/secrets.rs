@@ -16,7 +16,8 @@ use crate::source::secret_feeds::is_exposed;
 pub(super) fn learn_from_modules(cx: &EngineContext, desired: &DesiredState, source: &mut Source) -> bool {
     learn(desired, source, |resource| {
         let found = cx.catalog.provider(&resource.type_name).zip(desired.captured.get(&resource.logical_id));
-        found.map(|(rules, captured)| rules.secret_inputs(captured)).unwrap_or_default()
+        let variables = found.into_iter().flat_map(|(rules, captured)| rules.variables(captured));
+        variables.filter(|(_, is_secret)| *is_secret).map(|(name, _)| vec!["Variables".to_owned(), name]).collect()
     })
 }
 

@@ -2,9 +2,10 @@
 
 use belay_core::converge::PlanDiagnostic;
 use belay_core::model::{DesiredState, Lifecycle, Object, OperationPolicy};
+use belay_core::provider::Fault;
 use belay_template::{Severity, VERIFY};
 
-use crate::context::{EngineContext, Error, Result};
+use crate::context::{EngineContext, Error, Result, locate};
 use crate::source::files::CONFINED;
 
 const ALARM_TYPES: [&str; 2] = ["AWS::CloudWatch::Alarm", "AWS::CloudWatch::CompositeAlarm"];
@@ -14,6 +15,32 @@ pub(crate) fn alarm_resources(desired: &DesiredState) -> impl Iterator<Item = &S
     let alarms =
         desired.bound_template.resources.iter().filter(|it| ALARM_TYPES.contains(&it.type_name.as_str()));
     alarms.map(|alarm| &alarm.logical_id)
+}
+
+fn is_own_alarm(desired: &DesiredState, alarm: &str) -> bool {
+    alarm_resources(desired).any(|own| own == alarm) || desired.app.as_ref().is_some_and(|app| app.alarms.contains_key(alarm))
+}
+
+/// Whether the alarm is firing, or `None` if it does not exist. `physical_id` gives that of a logical id.
+pub(crate) async fn alarm_state(
+    cx: &EngineContext,
+    alarm: &str,
+    desired: &DesiredState,
+    physical_id: &(dyn Fn(&str) -> Option<String> + Sync),
+) -> std::result::Result<Option<bool>, Fault> {
+    let (cx, name) = match desired.app.as_ref().and_then(|app| app.alarms.get(alarm)) {
+        Some((key, logical_id)) => {
+            let member = physical_id(key).map(|id| locate::by_id(cx, &id)).transpose().map_err(Error::into_fault)?;
+            let Some(member) = member.flatten() else { return Ok(None) };
+            let objects = cx.store(|store, _| store.objects(&member.key)).map_err(|error| Error::from(error).into_fault())?;
+            let made = objects.iter().find(|it| it.logical_id() == logical_id && it.lifecycle == Lifecycle::Bound);
+            (cx.reaching_member(&member.stack).await, made.and_then(Object::physical_id))
+        }
+        None if is_own_alarm(desired, alarm) => (cx.clone(), physical_id(alarm)),
+        None => (cx.clone(), Some(alarm.to_owned())),
+    };
+    let Some(name) = name else { return Ok(None) };
+    cx.cloud().lookup.is_firing(&name).await
 }
 
 /// Adds the template's checks and the API's rollback triggers to the options'. Gives the template's faults.
@@ -39,25 +66,19 @@ pub(super) fn gather(desired: &DesiredState, policy: &mut OperationPolicy) -> Op
 pub(super) async fn look_at_alarms(
     cx: &EngineContext,
     desired: &DesiredState,
-    objects: &[Object],
+    in_service: Vec<&Object>,
     policy: &mut OperationPolicy,
 ) -> Result<Vec<PlanDiagnostic>> {
-    let (wanted, own) = (&mut policy.verification, Vec::from_iter(alarm_resources(desired)));
+    let wanted = &mut policy.verification;
+    let made = |logical_id: &str| in_service.iter().find(|it| it.logical_id() == logical_id)?.physical_id();
     wanted.already_firing.clear();
     for alarm in &wanted.alarms {
-        let made = || {
-            objects
-                .iter()
-                .find(|it| it.logical_id() == alarm && it.lifecycle == Lifecycle::Bound)?
-                .physical_id()
-        };
-        let Some(name) = (if own.contains(&alarm) { made() } else { Some(alarm.clone()) }) else { continue };
-        match cx.cloud().lookup.is_firing(&name).await {
+        match alarm_state(cx, alarm, desired, &made).await {
             Ok(Some(true)) => drop(wanted.already_firing.insert(alarm.clone())),
             Ok(Some(false)) => {}
             // Through the API it fails the operation, and the template may be about to make it.
             _ if policy.api.fails_late => {}
-            Ok(None) if own.contains(&alarm) || may_be_named(desired, alarm) => {}
+            Ok(None) if is_own_alarm(desired, alarm) || may_be_named(desired, alarm) => {}
             Ok(None) => {
                 let hint = "give a CloudWatch alarm's name or ARN, or the logical id of one in the template";
                 return Err(Error::refused(format!("there is no alarm `{alarm}` to watch"), hint));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use belay_core::group::Verdict;
 use belay_core::machine::Report;
-use belay_core::model::{Holder, Pending, Recipient, Request, TaskKind, parse_stack_id};
+use belay_core::model::{AppName, Holder, Pending, Recipient, Request, TaskKind, parse_stack_id};
 use belay_core::rules::LeaseState;
 use belay_store::StackRecord;
 
@@ -82,6 +82,19 @@ pub(crate) fn interrupted_sweeps_in(cx: &EngineContext, root: &str) -> Result<Ve
     Ok(found)
 }
 
+/// The unfinished deployments of a CDK stack with its dependencies, in which a stack of this name has a part.
+pub(crate) fn unfinished_groups(cx: &EngineContext, name: &str) -> Result<Vec<StackRecord>> {
+    let mut names = BTreeSet::from([AppName::WithDependencies(name).record()]);
+    for record in cx.store(|store, host| store.stacks(Some(name), host))?.iter().filter(|it| !it.stack.is_deleted()) {
+        names.extend(record.stack.parent.as_ref().and_then(|parent| parent.app()).filter(|it| !it.lasts()).map(AppName::record));
+    }
+    let mut groups = Vec::new();
+    for name in names {
+        groups.extend(cx.store(|store, host| store.stacks(Some(&name), host))?.into_iter().filter(|it| !it.stack.is_spent()));
+    }
+    Ok(groups)
+}
+
 /// The interrupted operations that any other work on the stack must finish first. A member's are its holder's.
 pub(crate) fn interrupted(located: &Located) -> Vec<StackRecord> {
     let is_due = |record: &&StackRecord| {
@@ -119,6 +132,7 @@ pub(crate) async fn recover(
     let cx = &match &record.stack.place {
         // An instance is reached as its set reached it, whichever region the caller is in.
         Some(place) if is_instance => cx.at_root().in_region(&place.region),
+        Some(place) if record.stack.app_name().is_some() => cx.in_region(&place.region),
         _ => cx.trying(&record.stack.request.assembly_roles).await,
     };
     let resumption = Resumption {

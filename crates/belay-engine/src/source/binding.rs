@@ -104,7 +104,10 @@ pub async fn bind(
                     Ok(name.as_str().into())
                 }
                 (LookupOutcome::Nowhere, _) => Err("it does not exist".to_owned()),
-                (LookupOutcome::InStore { value, .. }, _) => Ok(value),
+                (LookupOutcome::InStore { value, is_of_family }, _) => {
+                    results.of_family.extend(is_of_family.then(|| question.clone()));
+                    Ok(value)
+                }
                 (LookupOutcome::Outside(answer), _) => answer,
                 (LookupOutcome::Expanded(answer, uploads), _) => {
                     results.uploads.extend(uploads);
@@ -129,6 +132,9 @@ async fn answer(
     scope: &LookupScope<'_>,
 ) -> Result<LookupOutcome> {
     let (reviewed, pending_writes) = (&source.extras.sources, &source.extras.pending_writes);
+    if let Some(value) = cx.reads.get(belay_core::review::answer_key(question).as_str()) {
+        return Ok(LookupOutcome::InStore { value: value.clone(), is_of_family: true });
+    }
     match (question, reviewed.answers.get(question)) {
         // The import is recorded only if the export still has the reviewed value.
         (Question::Export(name), Some(value)) if reviewed.imports.contains(name) => {
@@ -175,9 +181,9 @@ async fn answer(
             );
         }
         (Question::Export(name), _) => {
-            let found = cx.store(|store, _| {
-                store.export(name, scope.place, !scope.policy.api.is_tied, scope.root_id)
-            })?;
+            let (with_unplaced, app) = (!scope.policy.api.is_tied, scope.policy.membership.app_id());
+            let importer = belay_store::Importer { place: scope.place, with_unplaced, root: scope.root_id, app };
+            let found = cx.store(|store, _| store.export(name, importer))?.map(|(export, _)| export);
             if let Some((export, value)) =
                 found.as_ref().and_then(|export| Some((export, export.seen_from(scope.root_id)?)))
             {

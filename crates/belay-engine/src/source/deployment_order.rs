@@ -2,13 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use belay_core::model::AppName;
 use belay_template::ParameterFile;
 
 use super::cdk::{Assembly, AssemblyRoles, AssemblyStack};
 use super::input::Source;
 use crate::context::Result;
 
+#[derive(Clone)]
 pub struct StackSource {
+    /// What its app calls it, and the stacks that go before it.
+    pub key: String,
+    pub needs: Vec<String>,
     pub name: String,
     pub source: Source,
     /// Where it must go, if that is not left to the credentials.
@@ -26,6 +31,8 @@ pub struct DeploymentOrder {
 impl DeploymentOrder {
     pub fn single(name: &str, source: Source) -> DeploymentOrder {
         let named = StackSource {
+            key: name.to_owned(),
+            needs: Vec::new(),
             name: name.to_owned(),
             source,
             account: None,
@@ -44,13 +51,34 @@ impl DeploymentOrder {
     ) -> Result<DeploymentOrder> {
         let named = assembly.find(name)?;
         let needed = if alone { Vec::new() } else { assembly.needed_by(named) };
+        DeploymentOrder::of_stacks(assembly, needed, named, parameters)
+    }
+
+    /// Every stack of a CDK app.
+    pub fn of_assembly(assembly: &Assembly, parameters: BTreeMap<String, String>) -> Result<DeploymentOrder> {
+        let (last, earlier) = assembly.stacks.split_last().ok_or_else(|| crate::context::Error::invalid("the app has no stacks"))?;
+        DeploymentOrder::of_stacks(assembly, earlier.iter().collect(), last, parameters)
+    }
+
+    /// Its stacks as one app.
+    pub fn into_app(self, name: AppName<'_>) -> DeploymentOrder {
+        let stacks = self.dependencies.into_iter().chain([self.named]).collect();
+        DeploymentOrder::single(&name.record(), Source::of_stacks(name, stacks))
+    }
+
+    fn of_stacks(
+        assembly: &Assembly,
+        needed: Vec<&AssemblyStack>,
+        named: &AssemblyStack,
+        parameters: BTreeMap<String, String>,
+    ) -> Result<DeploymentOrder> {
         let sources = needed.iter().map(|stack| stack.source()).collect::<Result<Vec<_>>>()?;
         let (last, shares) = (named.source()?, ParameterShares::new(parameters, &sources));
         Ok(DeploymentOrder {
             dependencies: (needed.into_iter().zip(sources))
-                .map(|(stack, source)| target(stack, shares.give(source, false)))
+                .map(|(stack, source)| target(assembly, stack, shares.give(source, false)))
                 .collect(),
-            named: target(named, shares.give(last, true)),
+            named: target(assembly, named, shares.give(last, true)),
         })
     }
 
@@ -90,9 +118,12 @@ impl DeploymentOrder {
     }
 }
 
-fn target(stack: &AssemblyStack, source: Source) -> StackSource {
+fn target(assembly: &Assembly, stack: &AssemblyStack, source: Source) -> StackSource {
+    let needs = assembly.stacks.iter().filter(|other| stack.needs.contains(&other.id));
     let (name, account, region) = (stack.name.clone(), stack.account.clone(), stack.region.clone());
     StackSource {
+        key: assembly.key_of(stack),
+        needs: needs.map(|other| assembly.key_of(other)).collect(),
         name,
         source: source.with_protection(stack.is_protected()),
         account,

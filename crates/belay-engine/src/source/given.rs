@@ -46,6 +46,9 @@ impl EarlierParameters {
 
     /// Has the source keep what was given, and what it asks to keep by `UsePreviousValue`.
     pub fn pass_to(&self, source: &mut Source) -> Result<()> {
+        if source.extras.has_fixed_kept {
+            return Ok(());
+        }
         let mut kept = self.given.clone();
         for name in &source.extras.previous {
             let missing = || {

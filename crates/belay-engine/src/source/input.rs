@@ -20,28 +20,29 @@ use super::secret_feeds::{DeclaredSecrets, conceal};
 use crate::context::{Diagnostics, Error};
 
 /// The logical id of a resource that is deployed by itself.
-const WHOLE: &str = "Module";
+pub(crate) const WHOLE: &str = "Module";
 
 /// Its property that holds the parameters.
-const VARIABLES: &str = "Variables";
+pub(crate) const VARIABLES: &str = "Variables";
 
+#[derive(Clone)]
 pub struct Source {
     /// The name that messages use.
-    name: String,
+    pub(super) name: String,
     /// Where its relative paths start.
-    folder: PathBuf,
-    body: Body,
+    pub(super) folder: PathBuf,
+    pub(super) body: Body,
     pub(crate) extras: Extras,
 }
 
 /// What comes with a template, besides its parameters.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Extras {
     /// Where these two are `None`, the stack keeps what it has.
-    tags: Option<BTreeMap<String, String>>,
-    topics: Option<Vec<String>>,
+    pub tags: Option<BTreeMap<String, String>>,
+    pub topics: Option<Vec<String>>,
     capabilities: BTreeSet<Capability>,
-    uploads: Vec<Upload>,
+    pub uploads: Vec<Upload>,
     origin: Value,
     /// The physical id to take over for each logical id.
     pub imports: BTreeMap<String, String>,
@@ -60,7 +61,7 @@ pub(crate) struct Extras {
     /// For a stack whose ARN was promised before it is made.
     pub lineage: Option<Lineage>,
     /// The parameters that go back to their defaults.
-    resets: BTreeSet<String>,
+    pub resets: BTreeSet<String>,
     /// The values that the stack was given earlier, for the parameters that are left out now.
     pub kept: Map,
     /// For a module: its variables, each with whether it is secret.
@@ -72,9 +73,18 @@ pub(crate) struct Extras {
     pub stack_policy: Option<String>,
     /// The parameters that keep their last value, even if that was a default.
     pub previous: BTreeSet<String>,
+    /// `kept` is its app's to say.
+    pub has_fixed_kept: bool,
+    /// The stack is where the credentials lead, whatever it holds.
+    pub is_placed: bool,
+    /// By its new logical id, each resource that comes from another stack, with that stack's name.
+    pub arrivals: BTreeMap<String, (String, belay_core::model::Object)>,
+    /// Set for an app.
+    pub app: Option<belay_core::model::AppState>,
 }
 
-enum Body {
+#[derive(Clone)]
+pub(super) enum Body {
     Template {
         text: String,
         template: Box<Template>,
@@ -105,6 +115,16 @@ impl Source {
         folder: PathBuf,
         parameters: BTreeMap<String, String>,
     ) -> Result<Source, Box<Diagnostics>> {
+        Source::parsed(name, bytes, folder, parameters, Template::parse)
+    }
+
+    pub(super) fn parsed(
+        name: String,
+        bytes: &[u8],
+        folder: PathBuf,
+        parameters: BTreeMap<String, String>,
+        parse: fn(&str) -> Result<Template, Vec<Diagnostic>>,
+    ) -> Result<Source, Box<Diagnostics>> {
         let failed = |text: String, diagnostics| {
             Box::new(Diagnostics {
                 name: name.clone(),
@@ -115,7 +135,7 @@ impl Source {
             })
         };
         let text = belay_template::decode(bytes).map_err(|error| failed(String::new(), vec![error]))?;
-        match Template::parse(&text) {
+        match parse(&text) {
             Ok(template) => Ok(Source {
                 name,
                 folder,
@@ -138,21 +158,7 @@ impl Source {
         properties: Value,
         parameters: Value,
     ) -> Source {
-        let resource = Resource {
-            explicit_delete: None,
-            logical_id: WHOLE.to_owned(),
-            type_name: type_name.to_owned(),
-            properties: Expr::Value(properties),
-            metadata: Expr::Value(Value::Null),
-            depends_on: Vec::new(),
-            deletion_policy: Default::default(),
-            update_replace_policy: Default::default(),
-            creation_policy: Expr::default(),
-            update_policy: Expr::default(),
-            origins: BTreeMap::new(),
-            metadata_origins: Vec::new(),
-            substituted: Vec::new(),
-        };
+        let resource = Resource::new(WHOLE, type_name, Expr::Value(properties));
         let bound_template = BoundTemplate { resources: vec![resource], ..BoundTemplate::default() };
         let desired = DesiredState {
             folder,
@@ -235,6 +241,12 @@ impl Source {
     fn completed(&self, desired: &Arc<DesiredState>) -> Arc<DesiredState> {
         let Extras { kept, secret_inputs, .. } = &self.extras;
         let mut desired = desired.clone();
+        if let Some(app) = &self.extras.app {
+            Arc::make_mut(&mut desired).app = Some(Arc::new(app.clone()));
+        }
+        if !self.extras.origin.is_null() {
+            Arc::make_mut(&mut desired).origin = self.extras.origin.clone();
+        }
         if !kept.is_empty() {
             let module = Arc::make_mut(&mut desired);
             module.parameters = Value::Map(self.given(module.parameters.as_map()));
@@ -431,6 +443,7 @@ impl Source {
             origin: origin.clone(),
             given: Some(given.keys().cloned().collect()),
             secret_inputs: secret_inputs.clone(),
+            app: self.extras.app.clone().map(Arc::new),
             ..DesiredState::default()
         };
         BoundSource {

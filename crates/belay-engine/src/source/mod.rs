@@ -1,5 +1,6 @@
-//! What is to be deployed: templates, modules and CDK assemblies, and what they read from outside.
+//! What is to be deployed: templates, modules, CDK assemblies and app files, and what they read from outside.
 
+pub(crate) mod app;
 pub(crate) mod binding;
 pub mod cdk;
 mod deployment_order;
@@ -14,6 +15,6 @@ mod stack_outputs;
 mod transforms;
 
 pub use deployment_order::{DeploymentOrder, ParameterShares, StackSource};
-pub(crate) use input::BoundSource;
+pub(crate) use input::{BoundSource, VARIABLES, WHOLE};
 pub use input::Source;
 pub use offline::Checked;

@@ -1,14 +1,15 @@
-//! Plans and deploys the stacks of one command, in their order. Each is a transaction of its own.
+//! Plans and deploys the stacks of one command.
 
 use async_trait::async_trait;
 use belay_core::machine::{OperationResult, Report};
-use belay_core::model::{OperationPolicy, Stack};
+use belay_core::model::{AppName, OperationPolicy, Pending, Stack};
+use belay_core::rules::LeaseState;
 use belay_store::StackRecord;
 
 use super::handle::Stacks;
-use crate::context::{Diagnostics, EngineContext, Error, Progress, Result, RunControl, locate};
+use crate::context::{Diagnostics, EngineContext, Error, Result, RunControl, locate};
 
-use crate::planning::{self, Plan};
+use crate::planning::Plan;
 use crate::recovery::{self, Recovery};
 use crate::source::{DeploymentOrder, StackSource, cdk};
 
@@ -35,14 +36,21 @@ pub enum Deployed {
 pub struct DeploymentsReport {
     /// The operations that had to be finished first.
     pub recovered: Vec<Report>,
-    /// The dependencies that keep their changes, whatever became of the later stacks.
+    /// Under `--each`, the stacks that keep their changes, whatever became of the later stacks.
     pub changed_first: Vec<String>,
     /// Of the last stack that was tried.
     pub result: Result<OperationResult>,
 }
 
+struct DeployStep {
+    /// `None` if nothing had to change.
+    result: Option<OperationResult>,
+    /// Under `--each`, the stack whose turn it was, unless that was the last.
+    turn_of: Option<String>,
+}
+
 impl Stacks {
-    /// The plans of the dependencies, and then that of the named stack.
+    /// The plans of the dependencies if none of them changes, and then the one plan that there is to run.
     pub async fn plan_all(
         &self,
         order: DeploymentOrder,
@@ -51,22 +59,14 @@ impl Stacks {
         control: &RunControl,
     ) -> Result<Vec<Plan>> {
         control.unless_stopped(self.check_all(&order)).await?;
-        let mut plans: Vec<Plan> = Vec::new();
-        let earlier = order.dependencies.into_iter().map(|stack| (stack, unverified(policy)));
-        for (stack, policy) in earlier.chain([(order.named, policy.clone())]) {
-            let stacks = Stacks { cx: self.reach(&stack).await? };
-            let (StackSource { name, source, .. }, policy) = (stack, under_roles(&policy, &stacks.cx));
-            // The earlier plans have not run, so the exports that they would make may be missing.
-            let source = if plans.iter().any(|plan| !plan.is_idle) { source.previewing() } else { source };
-            let planned = control.unless_stopped(stacks.plan(&name, source, policy, control)).await;
-            let (plan, warnings) = planned.map_err(cdk::advise_bootstrap)?;
-            reviewer.warn(&warnings);
-            plans.push(plan);
-        }
+        let (mut plans, stack) = control.unless_stopped(self.gather(order, policy, control)).await?;
+        let (plan, warnings) = control.unless_stopped(self.plan_one(stack, policy, control)).await?;
+        reviewer.warn(&warnings);
+        plans.push(plan);
         Ok(plans)
     }
 
-    /// Deploys one stack after another, and stops at the first that does not succeed.
+    /// Deploys the stacks as one transaction.
     pub async fn deploy_all(
         &self,
         order: DeploymentOrder,
@@ -74,35 +74,97 @@ impl Stacks {
         reviewer: &dyn Reviewer,
         control: &RunControl,
     ) -> DeploymentsReport {
-        let (mut recovered, mut changed_first) = (Vec::new(), Vec::new());
+        let mut recovered = Vec::new();
         let deploy = async {
             control.unless_stopped(self.check_all(&order)).await?;
-            for stack in order.dependencies {
-                let name = stack.name.clone();
-                match self.deploy_one(stack, &unverified(policy), reviewer, &mut recovered, control).await? {
-                    None => {}
-                    Some(OperationResult::Succeeded) => changed_first.push(name),
-                    Some(result) => {
-                        let warning =
-                            format!("`{}` was not deployed, since it needs that stack", order.named.name);
-                        control.tell(Progress::Warning(&warning));
-                        return Ok(result);
-                    }
+            for stack in order.dependencies.iter().chain([&order.named]) {
+                let groups = recovery::unfinished_groups(&self.cx, &stack.name)?;
+                let due = Vec::from_iter(groups.into_iter().filter(is_finishable));
+                recovered.extend(finish_first(&self.cx, &due, policy, reviewer, &sparing(control)).await?);
+            }
+            for stack in order.dependencies.iter().chain([&order.named]).filter(|_| !order.dependencies.is_empty()) {
+                let cx = &self.reach(stack).await?;
+                let due = recovery::blocking_operations(&locate::locate(cx, &stack.name, false).await?);
+                recovered.extend(finish_first(cx, &due, policy, reviewer, &sparing(control)).await?);
+            }
+            let (unchanged, stack) = control.unless_stopped(self.gather(order, policy, control)).await?;
+            for plan in unchanged {
+                let record = locate::by_id(&self.cx, &plan.stack_id())?;
+                record.into_iter().for_each(|record| reviewer.deployed(&Deployed::Unchanged(Box::new(record.stack))));
+            }
+            self.deploy_one(stack, policy, reviewer, &mut recovered, control).await
+        };
+        let result = deploy.await.map(|step| step.result.unwrap_or(OperationResult::Succeeded));
+        DeploymentsReport { recovered, changed_first: Vec::new(), result }
+    }
+
+    /// Deploys the stacks of an app one by one, and stops at the first that does not succeed.
+    pub async fn deploy_each(
+        &self,
+        app: StackSource,
+        policy: &OperationPolicy,
+        reviewer: &dyn Reviewer,
+        control: &RunControl,
+    ) -> DeploymentsReport {
+        let (mut recovered, mut changed_first) = (Vec::new(), Vec::new());
+        let deploy = async {
+            for turn in 0.. {
+                let mut app = app.clone();
+                app.source.extras.app.iter_mut().for_each(|app| app.only = Some(turn));
+                match self.deploy_one(app, policy, reviewer, &mut recovered, control).await? {
+                    DeployStep { result: None | Some(OperationResult::Succeeded), turn_of: None } => break,
+                    DeployStep { result: None, .. } => {}
+                    DeployStep { result: Some(OperationResult::Succeeded), turn_of } => changed_first.extend(turn_of),
+                    DeployStep { result: Some(result), .. } => return Ok(result),
                 }
             }
-            let result = self.deploy_one(order.named, policy, reviewer, &mut recovered, control).await?;
-            Ok(result.unwrap_or(OperationResult::Succeeded))
+            Ok(OperationResult::Succeeded)
         };
         let result = deploy.await;
         DeploymentsReport { recovered, changed_first, result }
     }
 
+    /// The named stack with the plans of its dependencies, if none of those changes. Otherwise all as one app.
+    async fn gather(&self, mut order: DeploymentOrder, policy: &OperationPolicy, control: &RunControl) -> Result<(Vec<Plan>, StackSource)> {
+        let name = order.named.name.clone();
+        let unfinished = recovery::unfinished_groups(&self.cx, &name)?;
+        if let Some(stuck) = unfinished.iter().find(|group| group.stack.revision.is_some()) {
+            let hint = format!("run `belay recover {}` first", stuck.stack.name);
+            return Err(Error::refused(format!("the last deployment of `{name}` has not finished its cleanup"), hint));
+        }
+        let is_resumed = unfinished.iter().any(|group| group.stack.app_name() == Some(AppName::WithDependencies(&name)));
+        let mut unchanged = Vec::new();
+        for stack in order.dependencies.iter().filter(|_| !is_resumed) {
+            // A plan may fail by itself for what the others do, as by dropping an import.
+            match self.plan_one(stack.clone(), &unverified(policy), control).await {
+                Ok((plan, _)) if plan.is_idle => unchanged.push(plan),
+                _ => break,
+            }
+        }
+        if unchanged.len() == order.dependencies.len() && !is_resumed {
+            return Ok((unchanged, order.named));
+        }
+        // The app is in the named stack's region, where its alarms and its checks are expected.
+        let region = order.named.region.clone();
+        for stack in order.dependencies.iter_mut().filter(|stack| stack.region.is_none() && region.is_some()) {
+            stack.region = Some(self.cx.cloud().accounts.region().await?.1);
+        }
+        Ok((Vec::new(), StackSource { region, ..order.into_app(AppName::WithDependencies(&name)).named }))
+    }
+
+    async fn plan_one(&self, stack: StackSource, policy: &OperationPolicy, control: &RunControl) -> Result<(Plan, Diagnostics)> {
+        let stacks = Stacks { cx: self.reach(&stack).await? };
+        stacks.plan(&stack.name, stack.source, under_roles(policy, &stacks.cx), control).await.map_err(cdk::advise_bootstrap)
+    }
+
     /// Runs a plan that has been reviewed.
     pub async fn deploy(&self, plan: Plan, control: &RunControl) -> Result<Deployed> {
         let name = plan.stack.clone();
+        // An app that has nothing to do for one deployment leaves no record.
+        let name = AppName::parse(&name).filter(|app| !app.lasts()).map_or(name.as_str(), AppName::bare);
         Ok(match self.apply(plan, control).await? {
             Some(report) => Deployed::Ran(Box::new(report)),
-            None => Deployed::Unchanged(Box::new(locate::find(&self.cx, &name).await?.stack)),
+            None => Deployed::Unchanged(Box::new(locate::find(&self.cx, name).await?.stack)),
         })
     }
 
@@ -114,8 +176,11 @@ impl Stacks {
         reviewer: &dyn Reviewer,
         control: &RunControl,
     ) -> Result<Vec<Report>> {
+        let groups = Vec::from_iter(recovery::unfinished_groups(&self.cx, name)?.into_iter().filter(is_finishable));
+        let mut reports = finish_first(&self.cx, &groups, policy, reviewer, control).await?;
         let records = recovery::interrupted(&locate::locate(&self.cx, name, false).await?);
-        finish_first(&self.cx, &records, policy, reviewer, control).await
+        reports.extend(finish_first(&self.cx, &records, policy, reviewer, control).await?);
+        Ok(reports)
     }
 
     /// In the stack's region, and under its assembly's roles.
@@ -139,7 +204,7 @@ impl Stacks {
         Ok(())
     }
 
-    /// `None` if nothing had to change. What had to be finished first is added to `recovered`.
+    /// What had to be finished first is added to `recovered`.
     async fn deploy_one(
         &self,
         stack: StackSource,
@@ -147,11 +212,11 @@ impl Stacks {
         reviewer: &dyn Reviewer,
         recovered: &mut Vec<Report>,
         control: &RunControl,
-    ) -> Result<Option<OperationResult>> {
-        let cx = &self.reach(&stack).await?;
-        let (StackSource { name, source, .. }, policy) = (stack, &under_roles(policy, cx));
-        let located = control.unless_stopped(planning::prepare(cx, &name, source, control)).await?;
-        let sparing = RunControl { withdraws_consent: true, ..control.clone() };
+    ) -> Result<DeployStep> {
+        let stacks = Stacks { cx: self.reach(&stack).await? };
+        let (StackSource { name, source, .. }, policy) = (stack, &under_roles(policy, &stacks.cx));
+        let (stacks, located) = control.unless_stopped(stacks.prepare(&name, source, control)).await?;
+        let (cx, sparing) = (&stacks.cx, sparing(control));
         let mut blocking = recovery::interrupted_sweeps_in(cx, &name)?;
         blocking.retain(|record| located.located.is_here(record));
         blocking.extend(recovery::blocking_operations(&located.located));
@@ -159,19 +224,34 @@ impl Stacks {
         // The resources of a failed creation must be gone before the stack is created again.
         if let Some(stuck) = earlier.iter().find(|report| report.stack.blocks_deployment()) {
             reviewer.deployed(&Deployed::Ran(Box::new(stuck.clone())));
-            return Ok(Some(stuck.verdict));
+            return Ok(DeployStep { result: Some(stuck.verdict), turn_of: None });
         }
         recovered.extend(earlier);
-        let planned = control.unless_stopped(planning::plan(cx, located, policy.clone(), control)).await;
+        let planned = control.unless_stopped(stacks.plan_located(located, policy.clone(), control)).await;
         let (mut plan, warnings) = planned.map_err(cdk::advise_bootstrap)?;
         reviewer.warn(&warnings);
+        let is_early_turn = plan.desired().and_then(|desired| desired.app.as_ref()).is_some_and(|app| app.only.is_some());
+        let turn_of = plan.members.first().filter(|_| is_early_turn).map(|member| member.stack.clone());
+        if is_early_turn && plan.summary.changes.is_empty() {
+            return Ok(DeployStep { result: None, turn_of });
+        }
         if !plan.is_idle {
             reviewer.approve(&mut plan).await?;
         }
-        let deployed = Stacks { cx: cx.clone() }.deploy(plan, control).await?;
+        let deployed = stacks.deploy(plan, control).await?;
         reviewer.deployed(&deployed);
-        Ok(if let Deployed::Ran(report) = deployed { Some(report.verdict) } else { None })
+        Ok(DeployStep { result: if let Deployed::Ran(report) = deployed { Some(report.verdict) } else { None }, turn_of })
     }
+}
+
+/// Whether it needs nobody's decision to go on.
+fn is_finishable(StackRecord { stack, work, .. }: &StackRecord) -> bool {
+    *work == LeaseState::Interrupted || (*work == LeaseState::Idle && matches!(stack.pending, Some(Pending::Rollback | Pending::Cleanup)))
+}
+
+/// The deployment that waits for earlier work may want the data that it would delete.
+fn sparing(control: &RunControl) -> RunControl {
+    RunControl { withdraws_consent: true, ..control.clone() }
 }
 
 /// The options' checks are about the stack that was named.

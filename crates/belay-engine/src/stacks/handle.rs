@@ -9,8 +9,8 @@ use belay_core::review::Approved;
 use super::hosts;
 use crate::context::aws_home::check_home;
 use crate::context::{Diagnostics, EngineContext, Error, Progress, Result, RunControl, locate};
-use crate::driver;
-use crate::planning::{self, DestroyPlan, Plan, plan_file};
+use crate::{apps, driver};
+use crate::planning::{self, DestroyPlan, LocatedSource, Plan, plan_file};
 use crate::source::Source;
 
 /// The stacks that the credentials lead to.
@@ -28,13 +28,29 @@ impl Stacks {
         policy: OperationPolicy,
         control: &RunControl,
     ) -> Result<(Plan, Diagnostics)> {
-        let located = planning::prepare(&self.cx, name, source, control).await?;
-        planning::plan(&self.cx, located, policy, control).await
+        let (stacks, located) = self.prepare(name, source, control).await?;
+        stacks.plan_located(located, policy, control).await
+    }
+
+    /// With the stacks of the region that an app is planned in.
+    pub(super) async fn prepare(&self, name: &str, mut source: Source, control: &RunControl) -> Result<(Stacks, LocatedSource)> {
+        let cx = if source.is_app() { apps::place(&self.cx, &mut source, control).await } else { self.cx.clone() };
+        let located = planning::prepare(&cx, name, source, control).await?;
+        Ok((Stacks { cx }, located))
+    }
+
+    pub(super) async fn plan_located(&self, located: LocatedSource, policy: OperationPolicy, control: &RunControl) -> Result<(Plan, Diagnostics)> {
+        let (mut plan, warnings) = planning::plan(&self.cx, located, policy, control).await?;
+        apps::finish_plan(&self.cx, &mut plan, control)?;
+        Ok((plan, warnings))
     }
 
     /// Runs a plan if its stack is still as it was planned from. `None` if there was nothing to do.
     pub async fn apply(&self, plan: Plan, control: &RunControl) -> Result<Option<Report>> {
-        let cx = &self.cx.trying(&plan.operation.policy.request.assembly_roles).await;
+        let cx = &match plan.place().filter(|_| !plan.members.is_empty()) {
+            Some(place) => self.cx.in_region(&place.region),
+            None => self.cx.trying(&plan.operation.policy.request.assembly_roles).await,
+        };
         let (name, protection) = (plan.stack.clone(), plan.protection);
         if let Some(home) = plan.desired().and_then(|desired| desired.aws_home.as_ref()) {
             check_home(cx, &name, home, None).await?;
@@ -50,7 +66,7 @@ impl Stacks {
         // Protection is set as the deployment begins, but lifted only once it has succeeded.
         if let (Some(false), Some(record), Some(report)) = (protection, record, &mut report)
             && report.verdict == OperationResult::Succeeded
-            && let Err(error) = cx.store(|store, host| store.protect(&record.key, false, host))
+            && let Err(error) = cx.store(|store, host| store.protect(&record.key, false, None, host))
         {
             control
                 .tell(Progress::Warning(&format!("`{name}` is deployed, but is still protected: {error}")));
@@ -99,9 +115,11 @@ impl Stacks {
         let mut desired = revision.desired;
         // Its secrets may have been rotated since.
         std::sync::Arc::make_mut(&mut desired).forget_secrets(&Approved::anything());
+        let app = desired.app.as_deref().map(|app| belay_core::model::AppState { only: None, ..app.clone() });
         let mut source = Source::desired(format!("revision {serial}"), desired);
+        source.extras.app = app;
         source.extras.is_earlier_revision = true;
-        source.extras.moves = moves;
+        source.extras.moves = if source.is_app() { BTreeMap::new() } else { moves };
         Ok(source)
     }
 }

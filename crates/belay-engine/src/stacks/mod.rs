@@ -1,5 +1,6 @@
 //! What a user does with single stacks: deploying, recovering, reading, sweeping, and moving their state.
 
+mod apps;
 mod deploy;
 mod export;
 mod handle;
@@ -11,6 +12,7 @@ mod recover;
 mod state;
 mod timeline;
 
+pub use apps::{AppStack, Apps};
 pub use deploy::{Deployed, DeploymentsReport, Reviewer};
 pub use export::ExportedStack;
 pub use handle::Stacks;

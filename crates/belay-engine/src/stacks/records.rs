@@ -28,7 +28,8 @@ impl Records {
     /// Every stack that is not deleted, by name.
     pub fn list(&self) -> Result<Vec<StackRecord>> {
         let mut records = self.cx.store(|store, host| store.stacks(None, host))?;
-        records.retain(|record| !record.stack.is_deleted());
+        // The deployment of a stack with its dependencies shows for as long as it is unfinished.
+        records.retain(|StackRecord { stack, .. }| stack.app_name().map_or(!stack.is_deleted(), |app| !app.lasts() && !stack.is_spent()));
         Ok(records)
     }
 
@@ -63,7 +64,8 @@ impl Records {
                 all.push(ResourceDrift { object, drift: Drift::Deleted, parts });
                 continue;
             };
-            match Box::pin(self.family_drift(&child, depth + 1, control)).await {
+            let cx = if record.stack.app_name().is_some() { self.cx.reaching_member(&child.stack).await } else { self.cx.clone() };
+            match Box::pin(Records { cx }.family_drift(&child, depth + 1, control)).await {
                 Ok(inside) => all.extend(inside.into_iter().map(|mut inner| {
                     inner.object.spec.logical_id =
                         format!("{}/{}", object.logical_id(), inner.object.logical_id());

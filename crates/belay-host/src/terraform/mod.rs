@@ -63,7 +63,6 @@ use belay_core::provider::{
     Context, Fault, Found, Journaled, Observed, Outcome, Ownership, Part, Preview, Problem, Proposal,
     Provider, Rules, Scope, Subject, TypeTraits,
 };
-use belay_core::secret_properties::InputPath;
 use belay_core::{Map, Value};
 use belay_schema::Schema;
 
@@ -72,7 +71,7 @@ use call::ModuleMode;
 use record::ModuleRecord;
 use stored::{cannot, unseal};
 
-pub const TYPE: &str = "Belay::Terraform::Module";
+pub const TYPE: &str = belay_core::model::MODULE_TYPE;
 
 /// Whether `folder` holds Terraform configuration files.
 pub fn is_module(folder: &Path) -> bool {
@@ -174,10 +173,9 @@ impl Rules for Module {
     }
 
     /// A damaged snapshot is the preview's to report.
-    fn secret_inputs(&self, captured: &Value) -> Vec<InputPath> {
+    fn variables(&self, captured: &Value) -> BTreeMap<String, bool> {
         let variables = config::Config::new(captured).into_iter().flat_map(|config| config.outline.variables);
-        let sensitive = variables.filter(|(_, variable)| variable.sensitive);
-        sensitive.map(|(name, _)| vec!["Variables".to_owned(), name]).collect()
+        variables.map(|(name, variable)| (name, variable.sensitive)).collect()
     }
 
     fn part_holds_data(&self, part_type: &str) -> bool {

@@ -45,8 +45,8 @@ fn summary(api: &CloudFormationApi, listed: &ListedStack) -> Result<Json> {
         "CreationTime": time(stack.created),
         "LastUpdatedTime": stack.updated.map(time),
         "DeletionTime": stack.deletion_started.or(stack.is_deleted().then_some(stack.changed)).map(time),
-        "ParentId": stack.parent.as_ref().map(|parent| &parent.id),
-        "RootId": stack.parent.as_ref().map(|parent| &parent.root_id),
+        "ParentId": stack.nested_in().map(|parent| &parent.id),
+        "RootId": stack.nested_in().map(|parent| &parent.root_id),
         "DriftInformation": {"StackDriftStatus": drift_status(listed.drift), "LastCheckTimestamp": listed.drift.map(|drift| time(drift.time))},
     }))
 }

@@ -105,7 +105,9 @@ fn section_fault(entry: &MapEntry, report: &mut DiagnosticList) -> Option<Diagno
 
 fn name_fault(section: &'static str, entry: &MapEntry) -> Option<Diagnostic> {
     let name = &*entry.key;
-    let is_valid = (1..=255).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    // The key of an app's stack is its name by default, and names have hyphens.
+    let is_stack = entry.value.as_map().and_then(|keys| keys.get("Type")?.text()) == Some(crate::app_file::MEMBER_TYPE);
+    let is_valid = (1..=255).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || (is_stack && byte == b'-'));
     (!is_valid && is_declaration(entry)).then(|| {
         Diagnostic::error(format!("{} is not a valid name in `{section}`", Quoted(name)))
             .of(Kind::BadName { section, name: clip(name).into() })

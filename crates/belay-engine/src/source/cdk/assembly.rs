@@ -74,6 +74,16 @@ impl Assembly {
         ))
     }
 
+    /// Its path in the app, in the characters that a stack's key may have, unless another's would be the same.
+    pub fn key_of(&self, stack: &AssemblyStack) -> String {
+        // The CDK adds the stack's name in brackets, where that differs.
+        let plain = |stack: &AssemblyStack| {
+            stack.path.split(" (").next().unwrap_or_default().replace(|letter: char| !letter.is_ascii_alphanumeric(), "-")
+        };
+        let key = plain(stack);
+        if self.stacks.iter().filter(|other| plain(other) == key).count() > 1 { stack.id.clone() } else { key }
+    }
+
     /// All that `stack` needs, however indirectly, in the order to deploy them in.
     pub fn needed_by<'a>(&'a self, stack: &'a AssemblyStack) -> Vec<&'a AssemblyStack> {
         let (mut wanted, mut found) = (BTreeSet::from_iter(&stack.needs), Vec::new());

@@ -5,10 +5,10 @@ use belay_core::arn::Arn;
 use crate::context::{EngineContext, Result};
 
 /// Each may hold `${AWS::AccountId}`, `${AWS::Partition}` and `${AWS::Region}`.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AssemblyRoles {
-    pub(super) deploy: Option<String>,
-    pub(super) execution: Option<String>,
+    pub(crate) deploy: Option<String>,
+    pub(crate) execution: Option<String>,
 }
 
 impl AssemblyRoles {

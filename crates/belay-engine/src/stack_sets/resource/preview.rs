@@ -179,7 +179,7 @@ fn stack_contents(
     let Some(record) = record else { return Ok(Vec::new()) };
     if is_certain && !parent.policy.api.fails_late {
         cx.store(|store, _| {
-            store.check_unimported_outside(&record.key, &record.stack, &parent.stack.root_id())
+            store.check_unimported_outside(&record.key, &record.stack, &parent.family())
         })?;
     }
     planning::stack_contents(cx, &record, &parent.policy, is_certain)

@@ -1,0 +1,66 @@
+//! `belay app ...`.
+
+use belay_core::model::AppName;
+use belay_engine::Result;
+
+use super::{deploy, recover};
+use crate::app_args::AppCommand;
+use crate::args::Global;
+use crate::exit::Exit;
+use crate::out_file::check_out;
+use crate::result::print;
+use crate::session::Session;
+use crate::{render, terminal};
+
+pub async fn run(global: &Global, command: AppCommand) -> Result<Exit> {
+    match command {
+        AppCommand::Plan { app, plan } => {
+            plan.out.iter().try_for_each(|out| check_out(global, out))?;
+            let order = app.load()?;
+            deploy::plan(&Session::making(global)?, order, app.policy(), &plan).await
+        }
+        AppCommand::Deploy { app, each } => {
+            let (policy, order) = (app.policy(), app.load()?);
+            let session = Session::making(global)?;
+            if each { deploy::deploy_each(&session, order.named, policy).await } else { deploy::deploy(&session, order, policy).await }
+        }
+        AppCommand::List => list(&Session::listing(global)?),
+        AppCommand::Show { app } => show(&Session::reading(global)?, &app).await,
+        AppCommand::Commit { app, notify } => {
+            let (session, record) = existing(global, &app).await?;
+            recover::commit(&session, &record, notify.recipients()).await
+        }
+        AppCommand::Rollback { app, to, policy } => match (existing(global, &app).await?, to) {
+            ((session, record), Some(serial)) => deploy::return_to(&session, &record, serial, policy.policy()).await,
+            ((session, record), None) => recover::undo(&session, &record, policy.policy()).await,
+        },
+        AppCommand::Destroy { app, run } => {
+            let record = AppName::App(&app).record();
+            deploy::destroy(&Session::changing(global)?.reaching(Some(&record)).await?, &record, run.policy()).await
+        }
+    }
+}
+
+/// With the name of the app's record.
+async fn existing(global: &Global, app: &str) -> Result<(Session, String)> {
+    let record = AppName::App(app).record();
+    let session = Session::changing(global)?.reaching(Some(&record)).await?;
+    session.engine.apps().find(app).await?;
+    Ok((session, record))
+}
+
+fn list(session: &Session) -> Result<Exit> {
+    let apps = session.engine.apps();
+    let all = apps.list()?.into_iter().map(|app| Ok((apps.stacks_of(&app)?, app))).collect::<Result<Vec<_>>>()?;
+    if all.is_empty() && !session.json {
+        terminal::say("No apps.\n");
+    }
+    print(session, || all.iter().map(|(stacks, app)| render::apps::app_json(app, stacks)).collect(), || render::apps::list(&all))
+}
+
+async fn show(session: &Session, name: &str) -> Result<Exit> {
+    let apps = session.engine.apps();
+    let app = apps.find(name).await?;
+    let stacks = apps.stacks_of(&app)?;
+    print(session, || render::apps::app_json(&app, &stacks), || render::apps::description(&app, &stacks))
+}
