@@ -1,6 +1,7 @@
 import argparse
 import subprocess
 
+from bench.apps import apps
 from bench.beside import limits, opentofu
 from bench.modules import modules
 from bench.scale import scale
@@ -14,7 +15,9 @@ def sets(_rounds: int) -> None:
         subprocess.run([*command.split(), accounts], check=True)
 
 
-SUITES = {suite.__name__: suite for suite in (opentofu, modules, limits, scale, sets, servers)}
+SUITES = {
+    suite.__name__: suite for suite in (opentofu, modules, apps, limits, scale, sets, servers)
+}
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description="Prints medians, as Markdown.")
 parser.add_argument(

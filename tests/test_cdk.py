@@ -8,7 +8,11 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import pytest
+
+from support.apps import fill
 from support.cloud import HOME_ACCOUNT, OTHER_REGION
+from support.crashes import each_crash
 from support.docker import Docker
 
 VERSION = "/cdk-bootstrap/hnb659fds/version"
@@ -53,10 +57,10 @@ def test_an_app_of_two_stacks_deploys_updates_rolls_back_and_is_destroyed(
     plan = belay.plan(out / "shop1", "--json", "--check", stack="Service", code=5).json
     assert (plan["stack"], plan["dependencies"][0]["stack"]) == ("shop-service", "Data")
     assert "AWS::Lambda::Function" in [change["type"] for change in plan["changes"]]
-    belay.plan(out / "shop1", "--out", "saved", stack="Service", code=1).says("`Data` has to be")
+    belay.plan(out / "shop1", "--out", "saved", stack="Service")
     assert proxy.changes() == []
 
-    report = belay.deploy(out / "shop1", "--json", stack="Service").json
+    report = belay.json("apply", "saved")
     assert report["outputs"] == {"Function": worker()["FunctionName"]}
     assert report["dependencies"][0]["status"] == "CREATE_COMPLETE"
     (table,), (queue,) = (
@@ -77,13 +81,10 @@ def test_an_app_of_two_stacks_deploys_updates_rolls_back_and_is_destroyed(
     assert runs("VERSION = 2")
     assert worker()["Timeout"] == 2
 
-    service = cloud.contents("iam", "lambda")
-    failed = belay.deploy(out / "failing", stack="Service", code=4)
-    failed.says("planted failure", "`Data` was deployed first")
-    assert cloud.contents("iam", "lambda") == service
+    both = cloud.contents("iam", "lambda", "sqs")
+    belay.deploy(out / "failing", stack="Service", code=3).says("planted failure")
+    assert cloud.contents("iam", "lambda", "sqs") == both
     assert runs("VERSION = 2")
-    timeout = cloud.sqs.get_queue_attributes(QueueUrl=queue, AttributeNames=["VisibilityTimeout"])
-    assert timeout["Attributes"] == {"VisibilityTimeout": "180"}
 
     belay.destroy(stack="Data", code=1).says("shop-service")
     belay.destroy(stack="shop-service")
@@ -225,3 +226,43 @@ def test_an_image_is_built_and_pushed_unless_the_repository_has_it(belay, cloud,
     belay.env["CDK_DOCKER"] = "no-such-docker"
     belay.deploy(out / "painted", stack="Painter")
     assert cloud.parameters()["/image"] == uri
+
+
+@pytest.mark.parametrize("command", [("app", "deploy", "shop"), ("deploy", "Service")])
+def test_a_reference_changes_and_a_table_moves_in_one_deployment_each(belay, cloud, out, command):
+    bootstrap(cloud)
+    belay(*command, out / "refers1", "--yes")
+    tags = fill(cloud)
+    for assembly, name in [("refers2", "renamed"), ("refers3", "other")]:
+        belay(*command, out / assembly, "--yes")
+        assert cloud.parameters()["/queue"].endswith(f":{name}")
+
+    suggested = belay(*command, out / "refers4", "--yes", code=1).err.split("`--move ")[1]
+    move = ("--move", suggested.split("`")[0], "--yes")
+    belay(*command, out / "refers4", *move, "--verify-command", "false", code=3)
+    assert tags()["belay:stack"] == "Data"
+    belay(*command, out / "refers4", *move)
+    assert tags()["belay:stack"] == "Service"
+    assert [cloud.parameters()["/table"]] == cloud.dynamodb.list_tables()["TableNames"]
+
+
+def test_a_stack_and_its_dependencies_are_held_and_killed_together(belay, cloud, proxy, out):
+    bootstrap(cloud)
+
+    def queues():
+        names = [url.rpartition("/")[2] for url in cloud.sqs.list_queues()["QueueUrls"]]
+        return sorted(names), cloud.parameters()["/queue"].rpartition(":")[2]
+
+    def prepare():
+        belay.deploy(out / "refers1", stack="Service")
+
+    prepare()
+    belay.deploy(out / "refers2", "--hold", stack="Service").says("`belay commit Service`")
+    assert queues() == (["jobs", "other", "renamed"], "renamed")
+    belay.destroy(stack="Data", code=1)
+    belay("rollback", "Service", "--yes")
+    assert queues() == (["jobs", "other"], "jobs")
+    for crash in each_crash(belay, proxy, prepare, "deploy", "Service", out / "refers2"):
+        belay("recover", "Service")
+        assert queues() == (["other", "renamed"], "renamed"), crash
+        assert [stack["name"] for stack in belay.json("list")] == ["Data", "Service"], crash

@@ -5,15 +5,9 @@ import json
 import pytest
 
 from support.api import body, refused
+from support.apps import table
 from support.crashes import each_crash
-from support.templates import command, nested, parameter, queue, ref, resource, then_failing
-
-
-def table(**more):
-    key = [{"AttributeName": "id", "KeyType": "HASH"}]
-    types = [{"AttributeName": "id", "AttributeType": "S"}]
-    keys = {"BillingMode": "PAY_PER_REQUEST", "KeySchema": key, "AttributeDefinitions": types}
-    return resource("AWS::DynamoDB::Table", **keys, **more)
+from support.templates import command, nested, parameter, queue, ref, then_failing
 
 
 def shop(name, **more):
@@ -82,7 +76,7 @@ def test_a_move_that_cannot_be_made_is_refused(belay, cloud, proxy):
         ({"Other": queue()}, "Jobs=Other", "has a `Other` already"),
         ({"Jobs": queue(), "Tasks": queue()}, "Jobs=Tasks", "still has `Jobs`"),
         ({"A": queue(), "B": queue(**moved("Jobs"))}, "Jobs=A", "also moves to `A`"),
-        ({"Tasks": queue()}, "Data.Jobs=Tasks", "only within its stack"),
+        ({"Tasks": queue()}, "Data.Jobs=Tasks", "use `belay app deploy`"),
     ]:
         belay.deploy(template, "--move", move, code=1).says(words)
     assert proxy.changes() == []

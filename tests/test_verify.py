@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from support.alarms import alarm, tell_history
 from support.api import body, refused
 from support.templates import nested, parameter, queue, ref, resource, sub, then_failing, value
 from support.waiting import until
@@ -17,15 +18,6 @@ def release(version, **metadata):
         "Resources": {"Release": parameter(f"/v{version}")},
         "Outputs": {"Name": {"Value": ref("Release")}},
     }
-
-
-def alarm(cloud, state, name="errors"):
-    metric = {"MetricName": "Errors", "Namespace": "shop", "Statistic": "Sum", "Period": 60}
-    rule = {"EvaluationPeriods": 1, "Threshold": 1, "ComparisonOperator": "GreaterThanThreshold"}
-    if not cloud.cloudwatch.describe_alarms(AlarmNames=[name])["MetricAlarms"]:
-        cloud.cloudwatch.put_metric_alarm(AlarmName=name, **metric, **rule)
-    cloud.cloudwatch.set_alarm_state(AlarmName=name, StateValue=state, StateReason="planted")
-    return cloud.cloudwatch.describe_alarms(AlarmNames=[name])["MetricAlarms"][0]["AlarmArn"]
 
 
 @pytest.fixture
@@ -71,7 +63,7 @@ def test_a_templates_checks_run_in_a_child_too_but_never_on_the_way_back(belay, 
 def test_a_saved_plan_shows_and_keeps_its_checks(belay, live):
     options = ("--verify-command", "exit 1", "--bake", "1m30s", "--hold")
     shown = belay.plan(release(2, Commands=["true"]), *options, "--out", "plan")
-    shown.says("run `true`", "bake for 1m30s", "hold until `belay commit`")
+    shown.says("run `true`", "bake for 1m30s", "hold until a person commits it")
     belay("apply", "plan", "--yes", code=3).says("exit status: 1")
     assert live() == ["/v1"]
 
@@ -106,6 +98,18 @@ def test_nothing_old_is_deleted_during_a_bake_that_ends_badly(belay, cloud, live
         alarm(cloud, "ALARM")
     run.finish(3)
     assert live() == ["/v1"]
+
+
+@pytest.mark.parametrize("has_fired", [False, True])
+def test_a_recovered_bake_goes_by_the_alarms_history(belay, cloud, proxy, live, has_fired):
+    alarm(cloud, "OK")
+    run = belay.deploying(release(2), "--verify-alarm", "errors", "--bake", "4s")
+    run.await_saying("verifying")
+    run.kill()
+    until(lambda: belay.show()["bake_seconds_left"] == 0, "the bake's time to pass")
+    tell_history(proxy, "OK to ALARM" if has_fired else "INSUFFICIENT_DATA to OK")
+    belay("recover", code=3 * has_fired).says("nobody watched" if has_fired else "baking for 0s")
+    assert live() == ["/v1" if has_fired else "/v2"]
 
 
 def test_checks_go_on_until_the_bake_is_over(belay, live):

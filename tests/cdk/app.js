@@ -95,6 +95,20 @@ function weak(app, name) {
   parameter(new cdk.Stack(app, "Far", env("eu-west-1")), "/far", queue.queueArn);
 }
 
+// Step by step: the queue that is referred to is replaced, the reference goes to another, and the table moves.
+function refers(app, step) {
+  const [data, service] = [new cdk.Stack(app, "Data"), new cdk.Stack(app, "Service")];
+  const jobs = new sqs.Queue(data, "Jobs", { queueName: step < 2 ? "jobs" : "renamed" });
+  const other = new sqs.Queue(data, "Other", { queueName: "other" });
+  const table = new dynamodb.Table(step < 4 ? data : service, "Orders", {
+    partitionKey: { name: "id", type: dynamodb.AttributeType.STRING },
+    billingMode: dynamodb.BillingMode.PAY_PER_REQUEST,
+  });
+  table.node.defaultChild.cfnOptions.deletionPolicy = undefined;
+  parameter(service, "/queue", (step < 3 ? jobs : other).queueArn);
+  new ssm.StringParameter(service, "Table", { parameterName: "/table", stringValue: table.tableName });
+}
+
 function painted(app) {
   const stack = new cdk.Stack(app, "Painter");
   const directory = folder("image", "Dockerfile", "FROM scratch");
@@ -119,6 +133,7 @@ synthesize("protected", (app) => staged(app, true));
 synthesize("unprotected", (app) => staged(app, false));
 synthesize("refused", refused);
 synthesize("painted", painted);
+for (const step of [1, 2, 3, 4]) synthesize(`refers${step}`, (app) => refers(app, step));
 const flags = require("aws-cdk-lib/recommended-feature-flags.json");
 synthesize("weak1", (app) => weak(app, "one"), flags);
 synthesize("weak2", (app) => weak(app, "two"), flags);

@@ -66,12 +66,8 @@ impl Lookup for AwsLookup {
     }
 
     async fn is_firing(&self, alarm: &str) -> std::result::Result<Option<bool>, Fault> {
-        let name = alarm
-            .split_once(":alarm:")
-            .filter(|_| Arn::parse(alarm).is_some())
-            .map_or(alarm, |(_, name)| name);
         let parameters = [
-            ("AlarmNames.member.1", name),
+            ("AlarmNames.member.1", alarm_name(alarm)),
             ("AlarmTypes.member.1", "MetricAlarm"),
             ("AlarmTypes.member.2", "CompositeAlarm"),
         ];
@@ -83,9 +79,36 @@ impl Lookup for AwsLookup {
         Ok(found.find(is_it).map(|it| it.text_of("StateValue") == Some("ALARM")))
     }
 
+    async fn has_fired(
+        &self,
+        alarm: &str,
+        since: belay_core::ids::Timestamp,
+    ) -> std::result::Result<bool, Fault> {
+        let since = since.to_string();
+        let parameters = [
+            ("AlarmName", alarm_name(alarm)),
+            ("AlarmTypes.member.1", "MetricAlarm"),
+            ("AlarmTypes.member.2", "CompositeAlarm"),
+            ("HistoryItemType", "StateUpdate"),
+            ("StartDate", &since),
+        ];
+        let pages = self
+            .near(alarm)
+            .await?
+            .query_pages(Api::CLOUDWATCH, "DescribeAlarmHistory", &parameters, "NextToken")
+            .await?;
+        let mut items = pages.iter().flat_map(|page| page.list("AlarmHistoryItems"));
+        Ok(items
+            .any(|item| item.text_of("HistorySummary").is_some_and(|summary| summary.ends_with("to ALARM"))))
+    }
+
     async fn live_stack(&self, name: &str) -> std::result::Result<Option<LiveStack>, Fault> {
         Ok(CloudFormation::new(&self.connection, None).family_to_take_over(name).await?)
     }
+}
+
+fn alarm_name(alarm: &str) -> &str {
+    alarm.split_once(":alarm:").filter(|_| Arn::parse(alarm).is_some()).map_or(alarm, |(_, name)| name)
 }
 
 impl AwsLookup {

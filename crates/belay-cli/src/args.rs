@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use crate::common_args::{
-    DeployArgs, NotifyArgs, ParameterArgs, PlanArgs, PlanFormat, PolicyArgs, RunArgs, SourceArgs, pair, wrong_usage,
+    DeployArgs, NotifyArgs, ParameterArgs, PlanArgs, PlanFormat, PolicyArgs, RunArgs, SourceArgs, pair,
+    wrong_usage,
 };
 use crate::server_args::{BackendCommand, KeyCommand, ServeArgs, StoreCommand};
 use crate::set_args::SetCommand;
@@ -320,7 +321,6 @@ pub enum GraphFormat {
     Dot,
     Mermaid,
 }
-
 
 fn macro_function(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(name, function)| !name.is_empty() && !function.is_empty());

@@ -14,6 +14,11 @@ pub enum Exit {
 }
 
 impl Exit {
+    /// An operation is left open only on request.
+    pub fn of_rollout(rollout: &belay_core::sets::Rollout) -> Exit {
+        if rollout.is_open() { Exit::Done } else { rollout.result().into() }
+    }
+
     pub fn code(self) -> i32 {
         match self {
             Exit::Done => 0,

@@ -10,11 +10,11 @@ use belay_host::terraform;
 use belay_template::ParameterFile;
 
 use crate::app_args::AppArgs;
-use belay_core::model::AppName;
 use crate::args::{DeployArgs, ParameterArgs, SourceArgs, wrong_usage};
 use crate::reset_args::ResetArgs;
 use crate::set_args::SetArgs;
 use belay_core::Map;
+use belay_core::model::AppName;
 use belay_core::sets::StackSet;
 use belay_engine::source::DeploymentOrder;
 use belay_engine::source::cdk::Assembly;
@@ -40,7 +40,10 @@ impl AppArgs {
         let (file, name, path) = (self.given.read()?, AppName::App(&self.app), &self.source);
         if file.stack_policy.is_some() || file.tags.is_some() {
             let hint = "keep only parameters in that file; an app file gives each stack its `Tags`";
-            return Err(Error::refused("an app takes no tags and no stack policy from a parameters file", hint));
+            return Err(Error::refused(
+                "an app takes no tags and no stack policy from a parameters file",
+                hint,
+            ));
         }
         let resets = resets(&self.reset, &file.values);
         if Assembly::is_at(path) {
@@ -51,7 +54,12 @@ impl AppArgs {
             let message = format!("{} is a folder, and not one that `cdk synth` has written", path.display());
             return Err(Error::refused(message, "give an app file, or a CDK app's `cdk.out`"));
         }
-        let source = Source::app_file(self::name(path), &read(path, belay_template::MAX_BYTES)?, folder_of(path)?, file.values.clone());
+        let source = Source::app_file(
+            self::name(path),
+            &read(path, belay_template::MAX_BYTES)?,
+            folder_of(path)?,
+            file.values.clone(),
+        );
         let order = DeploymentOrder::single(&name.record(), source.map_err(Error::Template)?);
         order.with_settings(&file).with_moves(moves(&self.moves)).resetting(&resets)
     }
@@ -69,7 +77,8 @@ fn moves(given: &[(String, String)]) -> BTreeMap<String, String> {
 /// Where the file's relative paths start.
 fn folder_of(path: &Path) -> Result<std::path::PathBuf> {
     // A pipe such as /dev/fd/63 has no folder of its own.
-    let parent = path.parent().filter(|parent| path.is_file() && !is_stdin(path) && !parent.as_os_str().is_empty());
+    let parent =
+        path.parent().filter(|parent| path.is_file() && !is_stdin(path) && !parent.as_os_str().is_empty());
     resolved(parent.unwrap_or(Path::new(".")))
 }
 
@@ -112,14 +121,17 @@ impl SourceArgs {
     }
 
     fn load_with(&self, parameters: BTreeMap<String, String>) -> Result<Source> {
-        let path = &self.source;
-        if path.is_dir() {
-            return module(path, &parameters);
-        }
-        let bytes = read(path, belay_template::MAX_BYTES)?;
-        Source::template(name(path), &bytes, folder_of(path)?, parameters)
-            .map_err(Error::Template)
+        load(&self.source, parameters)
     }
+}
+
+/// A template, or a module's folder.
+pub fn load(path: &Path, parameters: BTreeMap<String, String>) -> Result<Source> {
+    if path.is_dir() {
+        return module(path, &parameters);
+    }
+    Source::template(name(path), &read(path, belay_template::MAX_BYTES)?, folder_of(path)?, parameters)
+        .map_err(Error::Template)
 }
 
 impl ParameterArgs {

@@ -2,8 +2,8 @@
 
 use belay_core::machine::{OperationResult, Report};
 
-use belay_engine::Result;
 use belay_core::model::AppName;
+use belay_engine::Result;
 use belay_engine::stacks::{AppStack, Deployed};
 use serde_json::Value as Json;
 
@@ -47,7 +47,9 @@ impl CommandResult {
         let text = if has_outputs { render::apps::outputs(&report.stack, &stacks) } else { String::new() };
         let mut json = match report.stack.app_name() {
             None => render::report_json(report),
-            Some(AppName::App(_)) => render::apps::result_json(&report.stack, &stacks, render::report_json(report)),
+            Some(AppName::App(_)) => {
+                render::apps::result_json(&report.stack, &stacks, render::report_json(report))
+            }
             Some(AppName::WithDependencies(_)) => render::apps::group_json(report, &stacks),
         };
         if session.timings {
@@ -72,7 +74,10 @@ impl CommandResult {
             Deployed::Unchanged(app) if let Some(name) = app.app_name() => {
                 terminal::say(&format!("No changes: the app `{}` is up to date.\n", name.bare()));
                 let record = session.engine.records().by_id(&app.id(None));
-                let stacks = known(record.and_then(|it| it.map_or(Ok(Vec::new()), |it| session.engine.apps().stacks_of(&it))));
+                let stacks = known(
+                    record
+                        .and_then(|it| it.map_or(Ok(Vec::new()), |it| session.engine.apps().stacks_of(&it))),
+                );
                 let json = render::apps::result_json(app, &stacks, render::idle_json(app));
                 CommandResult { exit: Exit::Done, json, text: render::apps::outputs(app, &stacks) }
             }
@@ -95,7 +100,9 @@ impl CommandResult {
 
 /// The exit code must tell what became of the app, even if its stacks cannot be read now.
 fn known(stacks: Result<Vec<AppStack>>) -> Vec<AppStack> {
-    stacks.inspect_err(|error| terminal::warn(&format!("the app's stacks cannot be read: {error}"))).unwrap_or_default()
+    stacks
+        .inspect_err(|error| terminal::warn(&format!("the app's stacks cannot be read: {error}")))
+        .unwrap_or_default()
 }
 
 pub fn conclude(session: &Session, report: &Report) -> Exit {

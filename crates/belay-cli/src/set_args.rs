@@ -2,11 +2,11 @@
 
 use belay_core::model::OperationPolicy;
 use belay_core::organization::{AccountSelection, Filter};
-use belay_core::sets::{Amount, Preferences};
-use belay_engine::stack_sets::{DeploymentTargets, RolloutOptions};
+use belay_core::sets::{Amount, Preferences, TargetName, WaveSpec};
+use belay_engine::stack_sets::{DeploymentTargets, ParameterOverride, RolloutOptions, RolloutStaging};
 use clap::{Args, Subcommand};
 
-use crate::common_args::{NotifyArgs, SourceArgs};
+use crate::common_args::{NotifyArgs, SourceArgs, wrong_usage};
 use crate::reset_args::ResetArgs;
 use crate::server_args::account;
 
@@ -35,9 +35,21 @@ pub enum SetCommand {
         atomic: bool,
         #[command(flatten)]
         verify: crate::verify_args::VerifyArgs,
+        /// Stop before each commit, until `belay set commit` or `belay set rollback`
+        #[arg(long)]
+        hold: bool,
+        /// Leave once a wave bakes; a server or `belay recover` carries the rollout on
+        #[arg(long)]
+        detach: bool,
         #[command(flatten)]
         pace: PaceArgs,
     },
+    /// Commit the wave that `--hold` has stopped, and go on to the next
+    #[command(after_help = "Example: belay set commit baseline")]
+    Commit { name: String },
+    /// Undo a wave that is held or baking, and cancel the later ones
+    #[command(after_help = "Example: belay set rollback baseline")]
+    Rollback { name: String },
     /// List the stack sets
     #[command(after_help = "Example: belay set list --json")]
     List,
@@ -73,6 +85,12 @@ pub struct SetArgs {
     pub reset: ResetArgs,
     #[command(flatten)]
     pub selected: AimArgs,
+    /// The next wave: accounts, units or regions, or a count or a share of what is left; can be repeated
+    #[arg(long, value_name = "A,B|N|N%", value_parser = wave)]
+    wave: Vec<WaveSpec>,
+    /// A parameter for one account, unit or region; can be repeated
+    #[arg(long = "override", value_name = "KEY=VALUE@TARGET")]
+    overrides: Vec<String>,
     /// The role in each account [default: AWSCloudFormationStackSetExecutionRole, or with units OrganizationAccountAccessRole]
     #[arg(long, value_name = "NAME")]
     pub execution_role: Option<String>,
@@ -127,6 +145,45 @@ fn amount(text: &str) -> Result<Amount, &'static str> {
     amount.ok_or("give a whole number, or a percentage such as 25%")
 }
 
+fn target_name(text: &str) -> Option<TargetName> {
+    let name = text.trim().to_owned();
+    match account(&name) {
+        Ok(_) => Some(TargetName::Account(name)),
+        Err(_) if name.starts_with("ou-") || name.starts_with("r-") => Some(TargetName::Unit(name)),
+        Err(_) => DeploymentTargets::is_region(&name).then_some(TargetName::Region(name)),
+    }
+}
+
+fn wave(text: &str) -> Result<WaveSpec, &'static str> {
+    match (text.split(',').map(target_name).collect(), amount(text)) {
+        (Some(names), _) => Ok(WaveSpec::Named(names)),
+        // A mistyped account must not pass for a count.
+        (None, Ok(amount @ (Amount::Count(1..=100_000) | Amount::Percent(1..)))) => {
+            Ok(WaveSpec::Some(amount))
+        }
+        _ => Err("give accounts, units or regions with commas between them, a count, or a share such as 25%"),
+    }
+}
+
+impl SetArgs {
+    pub fn staging(&self) -> RolloutStaging {
+        let parse = |text: &String| {
+            let (parameter, rest) = text.split_once('=').filter(|(name, _)| !name.is_empty())?;
+            let (value, target) = rest.rsplit_once('@')?;
+            Some(ParameterOverride {
+                parameter: parameter.to_owned(),
+                value: value.to_owned(),
+                target: target_name(target)?,
+            })
+        };
+        // The message quotes no value, which may be a secret.
+        let overrides = self.overrides.iter().map(parse).collect::<Option<_>>().unwrap_or_else(|| {
+            wrong_usage("`--override` takes KEY=VALUE@TARGET, where TARGET is an account, a unit or a region")
+        });
+        RolloutStaging { waves: self.wave.clone(), overrides, resets: self.reset.names() }
+    }
+}
+
 impl AimArgs {
     pub fn selected(&self) -> DeploymentTargets {
         let filter = (!self.accounts.is_empty() && !self.ous.is_empty()).then_some(Filter::Intersection);
@@ -146,7 +203,7 @@ impl PaceArgs {
             regions_in_parallel: Some(self.parallel_regions),
             region_order: Vec::new(),
         };
-        RolloutOptions { id: None, preferences, is_atomic, holder: None }
+        RolloutOptions { id: None, preferences, is_atomic, ..RolloutOptions::default() }
     }
 
     pub fn policy(&self) -> OperationPolicy {

@@ -146,6 +146,11 @@ pub trait Lookup: Send + Sync {
         Err(Fault::permanent("this cloud has no alarms"))
     }
 
+    /// Whether the alarm has gone into `ALARM` since then, going by its history.
+    async fn has_fired(&self, _alarm: &str, _since: crate::ids::Timestamp) -> Result<bool, Fault> {
+        Err(Fault::permanent("this cloud keeps no history of its alarms"))
+    }
+
     /// A stack of CloudFormation's own, with its nested stacks.
     async fn live_stack(&self, _name: &str) -> Result<Option<LiveStack>, Fault> {
         Ok(None)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use belay_template::{Reference, VERIFY, Value};
 use serde::{Deserialize, Serialize};
@@ -55,7 +56,7 @@ impl Verification {
             .map(|command| format!("run {}", command.label))
             .chain(self.alarms.iter().map(alarm)))
         .chain((self.bake_seconds > 0).then(|| format!("bake for {}", format_duration(self.bake_seconds))))
-        .chain(self.hold.then(|| "hold until `belay commit`".to_owned()))
+        .chain(self.hold.then(|| "hold until a person commits it".to_owned()))
         .collect()
     }
 
@@ -129,6 +130,11 @@ impl Verification {
         }
         Ok(())
     }
+}
+
+/// The pause between two rounds of checks in a bake of that length.
+pub fn between_rounds(bake_seconds: u64) -> Duration {
+    (Duration::from_secs(bake_seconds) / 10).clamp(Duration::from_secs(1), Duration::from_secs(30))
 }
 
 /// The seconds of a time such as `90s`, `5m` or `1h30m`.

@@ -13,8 +13,11 @@ use crate::stack_sets::SetResource;
 pub(crate) const HOOKS: Hooks = Hooks { stack_types, observer: observe, arrange_app: apps::arrange };
 
 fn stack_types(parent: Option<(EngineContext, ParentContext)>) -> Arc<dyn Catalog> {
-    let providers: Vec<Arc<dyn Provider>> =
-        vec![Arc::new(AppStackType::new(parent.clone())), Arc::new(NestedStack::new(parent.clone())), Arc::new(SetResource::new(parent))];
+    let providers: Vec<Arc<dyn Provider>> = vec![
+        Arc::new(AppStackType::new(parent.clone())),
+        Arc::new(NestedStack::new(parent.clone())),
+        Arc::new(SetResource::new(parent)),
+    ];
     Arc::new(providers)
 }
 

@@ -52,10 +52,21 @@ impl Store {
     }
 
     /// While it is on, the stack cannot be destroyed.
-    pub fn protect(&self, key: &StackKey, is_on: bool, holder: Option<Holder>, host: &dyn Host) -> Result<()> {
+    pub fn protect(
+        &self,
+        key: &StackKey,
+        is_on: bool,
+        holder: Option<Holder>,
+        host: &dyn Host,
+    ) -> Result<()> {
         self.write(|tx| {
             let record = tx.stack_record(key, host)?;
-            tx.admit(&record, &Applicant { holder: holder.clone(), ..Applicant::user(Intent::Steer) }, None, host)?;
+            tx.admit(
+                &record,
+                &Applicant { holder: holder.clone(), ..Applicant::user(Intent::Steer) },
+                None,
+                host,
+            )?;
             match is_on {
                 true => tx.attach(key, AttachmentKind::Protection, "", &()),
                 false => tx.detach(key, AttachmentKind::Protection, ""),
@@ -170,7 +181,8 @@ impl Tx<'_> {
                 let root =
                     Stack { parent: operation.policy.membership.parent.clone(), ..stack.clone() }.root_id();
                 let app = operation.policy.membership.app_id();
-                let importer = Importer { place: stack.place.as_ref(), with_unplaced: true, root: &root, app };
+                let importer =
+                    Importer { place: stack.place.as_ref(), with_unplaced: true, root: &root, app };
                 self.record_imports(key, importer, &deployment.desired.imports)
             }
             Task::Destroy { .. } => self.withdraw_exports(key, stack),

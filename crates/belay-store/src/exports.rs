@@ -74,16 +74,29 @@ impl Store {
     }
 
     /// Fails if a stack that is under none of the `roots` imports from this member, or from the family that it heads.
-    pub fn check_unimported_outside(&self, key: &StackKey, stack: &Stack, roots: &BTreeSet<Lineage>) -> Result<()> {
+    pub fn check_unimported_outside(
+        &self,
+        key: &StackKey,
+        stack: &Stack,
+        roots: &BTreeSet<Lineage>,
+    ) -> Result<()> {
         self.read(|tx| tx.check_unimported_except(key, stack, roots))
     }
 
     /// Makes sure that the stack can commit with these outputs, or fails with a rejection.
-    pub fn reserve_exports(&self, lease: &Lease, stack: &Stack, outputs: &Outputs, peers: &BTreeSet<Lineage>) -> Result<()> {
+    pub fn reserve_exports(
+        &self,
+        lease: &Lease,
+        stack: &Stack,
+        outputs: &Outputs,
+        peers: &BTreeSet<Lineage>,
+    ) -> Result<()> {
         self.write(|tx| {
             tx.fence(lease)?;
             let (place, root) = (place_key(stack.place.as_ref()), stack.root_id());
-            for (name, change) in tx.changing_exports(Some(&lease.key), stack.place.as_ref(), outputs, peers)? {
+            for (name, change) in
+                tx.changing_exports(Some(&lease.key), stack.place.as_ref(), outputs, peers)?
+            {
                 let next = change.next().map(|value| tx.cipher.seal(EXPORT, value)).transpose()?;
                 let sql = "INSERT INTO exports VALUES ($1, $2, $3, $4, NULL, 1, $5)
                     ON CONFLICT (place, name) DO UPDATE SET changing = 1, next = $5";
@@ -134,12 +147,19 @@ impl Tx<'_> {
     fn is_held_by(&mut self, stack_id: &str, app: &str) -> Result<bool> {
         let Some((name, _)) = parse_stack_id(stack_id) else { return Ok(false) };
         let sql = "SELECT body FROM stacks WHERE name = $1 AND holder = $2";
-        let held: Vec<Stack> = self.rows(sql, cells![name, stack_id], |row| SecretCipher::peek(crate::stacks::STACK, row.text(0)?))?;
+        let held: Vec<Stack> = self.rows(sql, cells![name, stack_id], |row| {
+            SecretCipher::peek(crate::stacks::STACK, row.text(0)?)
+        })?;
         Ok(held.iter().any(|stack| stack.holder == Some(Holder::Parent(app.to_owned()))))
     }
 
     /// Leaves out the exporter itself, and the stacks under the roots in `except`.
-    fn importers(&mut self, exporter: &StackKey, name: &str, except: &BTreeSet<Lineage>) -> Result<Vec<String>> {
+    fn importers(
+        &mut self,
+        exporter: &StackKey,
+        name: &str,
+        except: &BTreeSet<Lineage>,
+    ) -> Result<Vec<String>> {
         let sql = "SELECT stacks.name, root FROM imports JOIN stacks ON stacks.id = imports.stack
             WHERE exporter = $1 AND imports.name = $2 AND imports.stack <> $1 ORDER BY stacks.name";
         let read = |row: Row<'_>| {
@@ -186,7 +206,12 @@ impl Tx<'_> {
         self.check_unimported_except(key, stack, &BTreeSet::new())
     }
 
-    fn check_unimported_except(&mut self, key: &StackKey, stack: &Stack, roots: &BTreeSet<Lineage>) -> Result<()> {
+    fn check_unimported_except(
+        &mut self,
+        key: &StackKey,
+        stack: &Stack,
+        roots: &BTreeSet<Lineage>,
+    ) -> Result<()> {
         let (id, mut roots) = (stack.id(None), roots.clone());
         roots.insert(stack.lineage.clone());
         let sql = "SELECT stack, name FROM exports WHERE stack = $1 OR root = $2 ORDER BY name";

@@ -59,7 +59,7 @@ pub use leases::{Lease, StopRequest};
 pub use listing::{DriftSummary, ListedStack, PageCursor, StackFilter};
 pub use notices::{Notice, NoticeId};
 pub use prune::Pruned;
-pub use rollouts::{Advance, NewRollout, WorkerPoll};
+pub use rollouts::{Advance, CheckRound, NewRollout, WorkerPoll};
 pub use sqlite::Sqlite;
 pub use stacks::{Snapshot, StackKey, StackRecord};
 pub use store::{LEASE_MILLIS, Store};

@@ -106,7 +106,8 @@ impl Store {
 }
 
 fn read_object(row: Row<'_>, open: impl Fn(&str, &str) -> Result<Object>) -> Result<Object> {
-    let (object, is_moving) = (open(&context(row.text(0)?), row.text(1)?)?, row.maybe_integer(2) == Some(MOVING));
+    let (object, is_moving) =
+        (open(&context(row.text(0)?), row.text(1)?)?, row.maybe_integer(2) == Some(MOVING));
     let superseded = if is_moving { object.lifecycle == Lifecycle::Left } else { row.flag(2) };
     Ok(Object { superseded, is_moving, ..object })
 }

@@ -7,8 +7,8 @@ use belay_core::ids::{Digest, OperationId, Timestamp};
 use belay_core::model::{RolloutId, parse_stack_id};
 use belay_core::outside::{Host, Owner};
 use belay_core::sets::{
-    Instance, InstanceKey, Rollout, RolloutAction, RolloutPhase, RolloutSpec, RolloutStatus, StackSet,
-    Target, TargetReport, TargetState,
+    Bake, Instance, InstanceKey, Rollout, RolloutAction, RolloutPhase, RolloutSpec, RolloutStatus,
+    RolloutStep, StackSet, Target, TargetReport, TargetState, Waves,
 };
 
 use crate::cipher::SecretCipher;
@@ -20,6 +20,7 @@ use belay_core::rules::{Rejection, claims};
 
 pub(crate) const ROLLOUT: &str = "a stack set's operation";
 pub(crate) const TARGET: &str = "a stack set operation's target";
+const NOT_REACHED: &str = "Cancelled since an earlier wave went back";
 const LONGEST_STEM: usize = 128 - "StackSet--".len() - 36;
 
 pub struct NewRollout {
@@ -41,6 +42,11 @@ pub struct WorkerPoll<'a> {
     pub patrols: bool,
     /// The answer to its last turn was lost, so it is told all that it holds.
     pub is_in_doubt: bool,
+}
+
+pub enum CheckRound {
+    Passed { bake: Bake, cleared: Vec<String> },
+    Failed(Box<Target>, String),
 }
 
 pub struct Advance {
@@ -91,6 +97,15 @@ impl Store {
         self.read(|tx| tx.rollout(&key.set, key.number))
     }
 
+    /// The wave of the operation's target in that account and region.
+    pub fn wave_at(&self, key: &RolloutId, place: &belay_core::ids::Place) -> Result<usize> {
+        let sql =
+            "SELECT body FROM targets WHERE stack_set = $1 AND number = $2 AND account = $3 AND region = $4";
+        let found: Vec<Target> = self
+            .read(|tx| tx.opened(TARGET, sql, cells![&key.set, key.number, &place.account, &place.region]))?;
+        Ok(found.first().map_or(0, |target| target.wave))
+    }
+
     /// The open operations of one set or of any, oldest first.
     pub fn open_rollouts(&self, set: Option<&str>) -> Result<Vec<Rollout>> {
         self.read(|tx| tx.open_rollouts(set))
@@ -121,7 +136,7 @@ impl Store {
     pub fn stop_rollout(&self, set: &str, number: u64) -> Result<bool> {
         self.write(|tx| {
             let mut rollout = tx.rollout(set, number)?;
-            if !rollout.has_work() || rollout.is_following_verdict() {
+            if !rollout.can_stop() {
                 return Ok(false);
             }
             rollout.status = RolloutStatus::Stopping;
@@ -141,6 +156,40 @@ impl Store {
                 tx.put_rollout(&advance.rollout)?;
             }
             Ok(advance.rollout)
+        })
+    }
+
+    /// The prepared targets of an operation.
+    pub fn prepared_targets(&self, rollout: &Rollout) -> Result<Vec<Target>> {
+        self.read(|tx| tx.targets_in(rollout, TargetState::Prepared))
+    }
+
+    /// Takes in a round of checks on the wave that `seen` is at, unless the operation has gone on since.
+    pub fn note_round(&self, seen: &Rollout, round: &CheckRound) -> Result<()> {
+        self.write(|tx| {
+            let sql = format!("SELECT 1 FROM stack_sets WHERE id = $1{}", tx.db.for_update(false));
+            tx.row(&sql, cells![&seen.set], |_| Ok(()))?;
+            let mut advance = Advance {
+                rollout: tx.rollout(&seen.set, seen.number)?,
+                claims: Vec::new(),
+                moved: Vec::new(),
+            };
+            let (phase, wave) = (advance.rollout.phase, seen.waves.as_ref().map(|waves| waves.current));
+            let is_due = |waves: &&mut Waves| phase == RolloutPhase::Verifying && Some(waves.current) == wave;
+            let Some(waves) = advance.rollout.waves.as_mut().filter(is_due) else { return Ok(()) };
+            match round {
+                CheckRound::Passed { bake, cleared } => {
+                    waves.bake = Some(*bake);
+                    waves.cleared.extend(cleared.iter().cloned());
+                }
+                CheckRound::Failed(target, reason) => {
+                    tx.shift(&mut advance, (**target).clone(), |rollout, target, _| {
+                        rollout.fail_check(target, reason)
+                    })?;
+                    tx.decide(&mut advance, Some(Verdict::RollBack))?;
+                }
+            }
+            tx.put_rollout(&advance.rollout)
         })
     }
 
@@ -354,27 +403,57 @@ impl Tx<'_> {
 
     /// Cancels what may no longer start, and once nothing runs, gives the verdict or ends the operation.
     fn wind_up(&mut self, advance: &mut Advance) -> Result<()> {
-        if let Err(reason) = advance.rollout.pace() {
-            for target in self.targets_in(&advance.rollout, TargetState::Pending)? {
-                self.shift(advance, target, |rollout, target, instance| {
-                    rollout.cancel(target, instance, reason)
-                })?;
+        loop {
+            if let Err(reason) = advance.rollout.pace() {
+                self.cancel(advance, TargetState::Pending, reason)?;
+                self.cancel(advance, TargetState::Waiting, reason)?;
+            }
+            match advance.rollout.next_step() {
+                RolloutStep::Wait => return Ok(()),
+                RolloutStep::Close => return self.close(&mut advance.rollout),
+                RolloutStep::Decide(verdict) => self.decide(advance, verdict)?,
+                RolloutStep::Verify => advance.rollout.phase = RolloutPhase::Verifying,
+                RolloutStep::OpenWave => {
+                    let wave = advance.rollout.open_wave();
+                    for target in self
+                        .targets_in(&advance.rollout, TargetState::Waiting)?
+                        .into_iter()
+                        .filter(|it| it.wave == wave)
+                    {
+                        self.shift(advance, target, |rollout, target, _| rollout.reopen(target))?;
+                    }
+                }
             }
         }
-        if advance.rollout.is_idle() && advance.rollout.phase == RolloutPhase::Preparing {
-            self.decide(advance, advance.rollout.own_verdict())?;
+    }
+
+    fn cancel(&mut self, advance: &mut Advance, state: TargetState, reason: &str) -> Result<()> {
+        for target in self.targets_in(&advance.rollout, state)? {
+            self.shift(advance, target, |rollout, target, instance| {
+                rollout.cancel(target, instance, reason)
+            })?;
         }
-        if advance.rollout.is_idle() && advance.rollout.has_work() {
-            self.close(&mut advance.rollout)
-        } else {
-            Ok(())
-        }
+        Ok(())
     }
 
     fn decide(&mut self, advance: &mut Advance, verdict: Option<Verdict>) -> Result<()> {
         advance.rollout.decide(verdict);
+        if verdict == Some(Verdict::RollBack) {
+            self.cancel(advance, TargetState::Waiting, NOT_REACHED)?;
+        } else if let Some(waves) =
+            advance.rollout.waves.as_ref().filter(|_| advance.rollout.is_held_for_person())
+        {
+            let (rollout, name) = (&advance.rollout, advance.rollout.key().set_name().to_owned());
+            let id = OperationId::new(
+                Digest::of(&[&rollout.set, &rollout.id, &waves.current.to_string()]).as_str(),
+            );
+            let recipients = self.rollout_spec(rollout)?.policy.recipients;
+            self.owe(&id, &name, &recipients, &rollout.notice(&name))?;
+        }
         for state in [TargetState::Prepared, TargetState::Failed].into_iter().filter(|_| verdict.is_some()) {
-            for target in self.targets_in(&advance.rollout, state)? {
+            let mut targets = self.targets_in(&advance.rollout, state)?;
+            targets.retain(|target| !advance.rollout.has_committed(target.wave));
+            for target in targets {
                 self.shift(advance, target, |rollout, target, _| rollout.reopen(target))?;
             }
         }

@@ -96,7 +96,16 @@ impl Store {
             for (key, stack, desired) in push.importers {
                 for import in desired.imports.clone() {
                     // The stack that exports it may be pushed later, or never.
-                    match tx.record_imports(&key, crate::exports::Importer { place: stack.place.as_ref(), with_unplaced: true, root: &stack.root_id(), app: None }, &[import].into()) {
+                    match tx.record_imports(
+                        &key,
+                        crate::exports::Importer {
+                            place: stack.place.as_ref(),
+                            with_unplaced: true,
+                            root: &stack.root_id(),
+                            app: None,
+                        },
+                        &[import].into(),
+                    ) {
                         Ok(()) | Err(Error::Rejected(Rejection::StaleImport(_))) => {}
                         Err(error) => return Err(error),
                     }

@@ -9,7 +9,8 @@ use crate::syntax::{Data, Entries, MapEntry, Node};
 /// The type of the resource that stands for one stack of an app.
 pub const MEMBER_TYPE: &str = "Belay::App::Stack";
 
-const SECTIONS: [&str; 8] = ["Description", "Parameters", "Rules", "Mappings", "Conditions", "Stacks", "Outputs", "Verify"];
+const SECTIONS: [&str; 8] =
+    ["Description", "Parameters", "Rules", "Mappings", "Conditions", "Stacks", "Outputs", "Verify"];
 const KEYS: [&str; 9] =
     ["Source", "Name", "Parameters", "Tags", "Region", "RoleArn", "Condition", "DependsOn", "DeletionPolicy"];
 /// The keys that a resource has beside its `Properties`.
@@ -17,7 +18,8 @@ const ATTRIBUTES: [&str; 3] = ["Condition", "DependsOn", "DeletionPolicy"];
 
 /// Every node keeps its span, so that later faults point into the file.
 pub(crate) fn as_template(root: &Entries, report: &mut DiagnosticList) -> Result<Entries, Box<Diagnostic>> {
-    let Some(stacks) = root.get("Stacks").and_then(Node::as_map).filter(|stacks| !stacks.all().is_empty()) else {
+    let Some(stacks) = root.get("Stacks").and_then(Node::as_map).filter(|stacks| !stacks.all().is_empty())
+    else {
         let hint = match root.get("Resources") {
             Some(_) => "this is a template: deploy it with `belay deploy`, or name it as a stack's `Source`",
             None => "give it a `Stacks` map, in which each stack has a `Source`",
@@ -32,7 +34,9 @@ pub(crate) fn as_template(root: &Entries, report: &mut DiagnosticList) -> Result
                 let resources = stacks.all().iter().map(|stack| resource(stack, report)).collect();
                 sections.push(map("Resources", span, resources));
             }
-            "Verify" => sections.push(map("Metadata", span, vec![MapEntry { key: VERIFY.into(), ..section.clone() }])),
+            "Verify" => {
+                sections.push(map("Metadata", span, vec![MapEntry { key: VERIFY.into(), ..section.clone() }]))
+            }
             key if SECTIONS.contains(&key) => sections.push(section.clone()),
             key => {
                 let error = report.unknown_key(key, span, "an app file", &SECTIONS);
@@ -46,7 +50,8 @@ pub(crate) fn as_template(root: &Entries, report: &mut DiagnosticList) -> Result
 fn resource(stack: &MapEntry, report: &mut DiagnosticList) -> MapEntry {
     let (span, keys) = (stack.key_span, stack.value.as_map().unwrap_or(Entries::EMPTY));
     if stack.value.as_map().is_none() {
-        report.add(Diagnostic::error(format!("{} must be a map with a `Source`", Quoted(&stack.key))).at(span));
+        report
+            .add(Diagnostic::error(format!("{} must be a map with a `Source`", Quoted(&stack.key))).at(span));
     }
     let (mut attributes, mut properties) = (vec![text("Type", span, MEMBER_TYPE)], Vec::new());
     for entry in keys.all().iter().filter(|entry| !entry.value.is_null()) {

@@ -101,7 +101,9 @@ impl Resource {
     /// Gives a property that value, or removes it.
     pub fn set_property(&mut self, name: &str, value: Option<Expr>) {
         let mut properties = match std::mem::take(&mut self.properties) {
-            Expr::Value(crate::Value::Map(map)) => map.into_iter().map(|(key, value)| (key, Expr::Value(value))).collect(),
+            Expr::Value(crate::Value::Map(map)) => {
+                map.into_iter().map(|(key, value)| (key, Expr::Value(value))).collect()
+            }
             Expr::Map(map) => map,
             unknown => return self.properties = unknown,
         };

@@ -77,7 +77,9 @@ impl Expr {
     /// Puts its value in the place of each `Ref` for which `known` has one.
     pub fn settle_refs(&mut self, known: &dyn Fn(&str) -> Option<Value>) {
         match self {
-            Expr::List(items) | Expr::Call(_, items) => items.iter_mut().for_each(|item| item.settle_refs(known)),
+            Expr::List(items) | Expr::Call(_, items) => {
+                items.iter_mut().for_each(|item| item.settle_refs(known))
+            }
             Expr::Map(map) => map.values_mut().for_each(|item| item.settle_refs(known)),
             Expr::Ref(resource) if let Some(value) = known(resource) => *self = Expr::Value(value),
             Expr::Value(_) | Expr::Ref(_) | Expr::GetAtt(..) => {}

@@ -47,6 +47,11 @@ impl Template {
         Ok(Template { text: text.to_owned(), root: Arc::new(root.map_err(|error| vec![*error])?), report })
     }
 
+    /// Whether the text is an app file's, and no template's.
+    pub fn is_app_file(&self) -> bool {
+        self.root.get("Stacks").is_some() && self.root.get("Resources").is_none()
+    }
+
     pub fn description(&self) -> Option<&str> {
         self.root.get("Description")?.source_text()
     }

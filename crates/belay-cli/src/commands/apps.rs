@@ -22,7 +22,11 @@ pub async fn run(global: &Global, command: AppCommand) -> Result<Exit> {
         AppCommand::Deploy { app, each } => {
             let (policy, order) = (app.policy(), app.load()?);
             let session = Session::making(global)?;
-            if each { deploy::deploy_each(&session, order.named, policy).await } else { deploy::deploy(&session, order, policy).await }
+            if each {
+                deploy::deploy_each(&session, order.named, policy).await
+            } else {
+                deploy::deploy(&session, order, policy).await
+            }
         }
         AppCommand::List => list(&Session::listing(global)?),
         AppCommand::Show { app } => show(&Session::reading(global)?, &app).await,
@@ -31,12 +35,15 @@ pub async fn run(global: &Global, command: AppCommand) -> Result<Exit> {
             recover::commit(&session, &record, notify.recipients()).await
         }
         AppCommand::Rollback { app, to, policy } => match (existing(global, &app).await?, to) {
-            ((session, record), Some(serial)) => deploy::return_to(&session, &record, serial, policy.policy()).await,
+            ((session, record), Some(serial)) => {
+                deploy::return_to(&session, &record, serial, policy.policy()).await
+            }
             ((session, record), None) => recover::undo(&session, &record, policy.policy()).await,
         },
         AppCommand::Destroy { app, run } => {
             let record = AppName::App(&app).record();
-            deploy::destroy(&Session::changing(global)?.reaching(Some(&record)).await?, &record, run.policy()).await
+            deploy::destroy(&Session::changing(global)?.reaching(Some(&record)).await?, &record, run.policy())
+                .await
         }
     }
 }
@@ -51,16 +58,24 @@ async fn existing(global: &Global, app: &str) -> Result<(Session, String)> {
 
 fn list(session: &Session) -> Result<Exit> {
     let apps = session.engine.apps();
-    let all = apps.list()?.into_iter().map(|app| Ok((apps.stacks_of(&app)?, app))).collect::<Result<Vec<_>>>()?;
+    let all =
+        apps.list()?.into_iter().map(|app| Ok((apps.stacks_of(&app)?, app))).collect::<Result<Vec<_>>>()?;
     if all.is_empty() && !session.json {
         terminal::say("No apps.\n");
     }
-    print(session, || all.iter().map(|(stacks, app)| render::apps::app_json(app, stacks)).collect(), || render::apps::list(&all))
+    print(
+        session,
+        || all.iter().map(|(stacks, app)| render::apps::app_json(app, stacks)).collect(),
+        || render::apps::list(&all),
+    )
 }
 
 async fn show(session: &Session, name: &str) -> Result<Exit> {
     let apps = session.engine.apps();
     let app = apps.find(name).await?;
     let stacks = apps.stacks_of(&app)?;
-    print(session, || render::apps::app_json(&app, &stacks), || render::apps::description(&app, &stacks))
+    let checks = session.engine.records().checks(&app)?;
+    let mut json = render::apps::app_json(&app, &stacks);
+    json["checks"] = checks.clone().into();
+    print(session, || json, || render::apps::description(&app, &stacks, &checks))
 }

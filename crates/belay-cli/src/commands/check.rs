@@ -18,7 +18,9 @@ use crate::{render, terminal};
 
 /// The source, or one for each stack of an assembly.
 fn sources(args: &SourceArgs, assembly: Option<&Assembly>) -> Result<Vec<Result<Source>>> {
-    let Some(Assembly { stacks, .. }) = assembly else { return Ok(vec![args.load()]) };
+    let Some(Assembly { stacks, .. }) = assembly else {
+        return Ok(vec![args.load().and_then(|source| source.or_app_file().map_err(Error::Template))]);
+    };
     let sources: Vec<_> = stacks.iter().map(AssemblyStack::source).collect();
     let shares = ParameterShares::new(args.given.read()?.values, sources.iter().flatten());
     let give = |(index, source): (usize, Result<Source>)| Ok(shares.give(source?, index + 1 == stacks.len()));
@@ -27,16 +29,25 @@ fn sources(args: &SourceArgs, assembly: Option<&Assembly>) -> Result<Vec<Result<
 
 pub async fn validate(global: &Global, args: &SourceArgs) -> Result<Exit> {
     let (catalog, mut is_valid, mut diagnostics) = (catalog(global), true, Vec::<Json>::new());
-    for source in sources(args, args.assembly()?.as_ref())? {
+    let mut sources = sources(args, args.assembly()?.as_ref())?;
+    let members = Vec::from_iter(
+        sources.iter().flatten().filter(|source| source.is_app()).flat_map(Source::member_paths),
+    );
+    sources.extend(members.iter().map(|path| crate::input::load(path, Default::default())));
+    for source in sources {
         let (findings, content): (Diagnostics, _) = match source
             .map(|source| source.validate(catalog.clone()))
         {
             Ok(checked) if checked.desired.whole.is_some() => {
                 (with_terraforms_verdict(global, checked).await?.findings, "a Terraform module".to_owned())
             }
-            Ok(Checked { desired, findings }) => {
-                (findings, render::count(desired.bound_template.resources.len(), "resource"))
-            }
+            Ok(Checked { desired, findings }) => (
+                findings,
+                render::count(
+                    desired.bound_template.resources.len(),
+                    if desired.app.is_some() { "stack" } else { "resource" },
+                ),
+            ),
             Err(Error::Template(findings)) => (*findings, String::new()),
             Err(error) => return Err(error),
         };

@@ -87,7 +87,11 @@ pub async fn deploy_each(session: &Session, app: StackSource, policy: OperationP
     conclude_all(session, reviewer, report)
 }
 
-fn conclude_all(session: &Session, reviewer: TerminalReviewer<'_>, report: DeploymentsReport) -> Result<Exit> {
+fn conclude_all(
+    session: &Session,
+    reviewer: TerminalReviewer<'_>,
+    report: DeploymentsReport,
+) -> Result<Exit> {
     let DeploymentsReport { recovered, changed_first, result } = report;
     let print = |result: OperationResult| {
         let mut results = reviewer.into_results();
@@ -126,7 +130,10 @@ pub async fn destroy(session: &Session, name: &str, policy: OperationPolicy) -> 
         if let Some(report) = earlier.last() {
             return Ok(conclude(session, report));
         }
-        terminal::say(&format!("There is no {}, so there is nothing to destroy.\n", terminal::tame(&render::subject(name))));
+        terminal::say(&format!(
+            "There is no {}, so there is nothing to destroy.\n",
+            terminal::tame(&render::subject(name))
+        ));
         print_result(
             session,
             &json!({"stack": name, "outcome": OperationResult::Succeeded, "changed": false}),

@@ -75,7 +75,9 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
             let session = changing()?;
             let apps = session.engine.apps();
             // A resource is given up on in its own stack.
-            let meant = |name: String| if recovery.skip.is_empty() { apps.deployment_of(&name) } else { apps.record_named(&name) };
+            let meant = |name: String| {
+                if recovery.skip.is_empty() { apps.deployment_of(&name) } else { apps.record_named(&name) }
+            };
             let stack = stack.map(meant).transpose()?;
             recover::recover(&session.reaching(stack.as_deref()).await?, stack.as_deref(), &recovery).await
         }

@@ -45,7 +45,7 @@ pub async fn recover(session: &Session, name: Option<&str>, recovery: &Recovery)
             Recovered::Rollout(ended) => {
                 let targets = session.engine.rollouts().targets(ended, None, usize::MAX)?;
                 reports.push(render::sets::rollout_json(ended, &targets));
-                ended.result().into()
+                Exit::of_rollout(ended)
             }
             Recovered::Stack(report) => {
                 reports.push(render::report_json(report));

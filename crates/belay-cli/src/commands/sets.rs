@@ -1,9 +1,10 @@
-//! `set plan`, `deploy`, `list`, `show`, `stop`, `drift` and `destroy`.
+//! `set plan`, `deploy`, `list`, `commit`, `rollback`, `show`, `stop`, `drift` and `destroy`.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
+use belay_core::group::Verdict;
 use belay_core::machine::OperationResult;
 use belay_core::model::OperationPolicy;
 use belay_core::sets::{Amount, AutoDeployment, Preferences, Rollout, RolloutAction, StackSet, Target};
@@ -25,9 +26,15 @@ pub async fn run(global: &Global, command: SetCommand) -> Result<Exit> {
     match command {
         SetCommand::Plan { set, check } => plan(&Session::making(global)?, &set, check).await,
         SetCommand::Deploy { .. } if has_fleeting_store(global) => Err(belay_engine::fleeting_store()),
-        SetCommand::Deploy { set, atomic, verify, pace } => {
-            deploy(&Session::making(global)?, &set, atomic, verify.verification(), &pace).await
+        SetCommand::Deploy { set, atomic, verify, hold, detach, pace } => {
+            let mut session = Session::making(global)?;
+            if detach {
+                session.control.longest_bake = std::time::Duration::ZERO;
+            }
+            deploy(&session, &set, atomic, Verification { hold, ..verify.verification() }, &pace).await
         }
+        SetCommand::Commit { name } => decide(&changing()?, &name, Verdict::Commit).await,
+        SetCommand::Rollback { name } => decide(&changing()?, &name, Verdict::RollBack).await,
         SetCommand::List => {
             let session = Session::listing(global)?;
             let sets = session.engine.rollouts().all_sets()?;
@@ -88,7 +95,13 @@ async fn preview(
     };
     session
         .control
-        .unless_stopped(sets.preview(&args.name, &order, args.selected.selected(), &session.control))
+        .unless_stopped(sets.preview(
+            &args.name,
+            &order,
+            args.selected.selected(),
+            &args.staging(),
+            &session.control,
+        ))
         .await
 }
 
@@ -195,6 +208,7 @@ impl RolloutWatcher for GridWatcher<'_> {
                 live::show(|| grid.live(rollout));
             }
             Progress::Warning(text) => terminal::warn(text),
+            Progress::Note(text) => terminal::labelled(terminal::BOLD, "note", text),
             _ => {}
         };
         Ok(RunControl { observer: Arc::new(observer), ..control.clone() })
@@ -220,7 +234,45 @@ fn conclude(session: &Session, ended: &Rollout) -> Result<Exit> {
         &render::rollout_json(ended, &session.engine.rollouts().targets(ended, None, usize::MAX)?),
         "",
     );
-    Ok(ended.result().into())
+    Ok(Exit::of_rollout(ended))
+}
+
+async fn decide(session: &Session, name: &str, verdict: Verdict) -> Result<Exit> {
+    let (set, rollouts) =
+        (open(session, name, OperationPolicy::default()).await?.1, session.engine.rollouts());
+    let operations = rollouts.operations(&set.ok_or_else(|| missing(name))?)?;
+    let is_due = |rollout: &&Rollout| match verdict {
+        Verdict::Commit => rollout.is_held_for_person(),
+        _ => {
+            rollout.is_open()
+                && rollout.holder.is_none()
+                && rollout.phase != belay_core::sets::RolloutPhase::Independent
+        }
+    };
+    let Some(rollout) = operations.iter().find(is_due) else {
+        // A pipeline commits even if `--hold` found nothing to change.
+        if verdict == Verdict::Commit
+            && operations.first().is_some_and(|last| last.result() == OperationResult::Succeeded)
+        {
+            terminal::say(&format!("No changes: `{name}` has nothing to commit.\n"));
+            print_result(
+                session,
+                &json!({"set": name, "outcome": OperationResult::Succeeded, "changed": false}),
+                "",
+            );
+            return Ok(Exit::Done);
+        }
+        return Err(Error::refused(
+            format!("the stack set `{name}` has no held operation"),
+            format!("`belay set show {name}` says where it is"),
+        ));
+    };
+    if verdict == Verdict::Commit {
+        return conclude(session, &watch(session, &rollouts.decide(rollout, verdict)?).await?);
+    }
+    session.confirm(&format!("Undo what `{name}` has not committed?")).await?;
+    rollouts.turn_back(rollout)?;
+    Ok(conclude(session, &watch(session, rollout).await?)?.wanting_rollback())
 }
 
 async fn show(session: &Session, name: &str) -> Result<Exit> {

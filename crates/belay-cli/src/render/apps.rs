@@ -24,19 +24,32 @@ fn change_of<'a>(plan: &'a Plan, member: &MemberPlan) -> Option<&'a Change> {
 pub(super) fn graph(plan: &Plan) -> String {
     let row = |member: &MemberPlan| {
         let action = change_of(plan, member).map_or("unchanged".to_owned(), |change| change.kind.to_string());
-        [member.key.clone(), member.stack.clone(), place(member.place.as_ref()), action, member.needs.join(", ")]
+        [
+            member.key.clone(),
+            member.stack.clone(),
+            place(member.place.as_ref()),
+            action,
+            member.needs.join(", "),
+        ]
     };
-    if plan.members.is_empty() { String::new() } else { table(["STACK", "NAME", "PLACE", "ACTION", "AFTER"], plan.members.iter().map(row)) + "\n" }
+    if plan.members.is_empty() {
+        String::new()
+    } else {
+        table(["STACK", "NAME", "PLACE", "ACTION", "AFTER"], plan.members.iter().map(row)) + "\n"
+    }
 }
 
 /// The same as a diagram that a pull request shows. Keys and names have only letters, digits and hyphens.
 pub(super) fn diagram(plan: &Plan) -> String {
-    let node = |key: &str| plan.members.iter().position(|member| member.key == key).map(|at| format!("s{at}"));
+    let node =
+        |key: &str| plan.members.iter().position(|member| member.key == key).map(|at| format!("s{at}"));
     let mut text = String::new();
     for (at, member) in plan.members.iter().enumerate() {
         let action = change_of(plan, member).map_or("unchanged".to_owned(), |change| change.kind.to_string());
         text += &format!("  s{at}[\"{}: {action}\"]\n", member.stack);
-        text.extend(member.needs.iter().filter_map(|key| node(key)).map(|first| format!("  {first} --> s{at}\n")));
+        text.extend(
+            member.needs.iter().filter_map(|key| node(key)).map(|first| format!("  {first} --> s{at}\n")),
+        );
     }
     if plan.members.len() < 2 { String::new() } else { format!("```mermaid\nflowchart LR\n{text}```\n\n") }
 }
@@ -46,7 +59,10 @@ pub fn plan_json(plan: &Plan) -> Json {
     let whole = super::json::stack_plan_json(plan);
     let Some(name) = AppName::parse(&plan.stack) else { return whole };
     let member = |member: &MemberPlan| {
-        let parts = change_of(plan, member).filter(|it| it.kind != ChangeKind::Delete).into_iter().flat_map(|it| &it.parts);
+        let parts = change_of(plan, member)
+            .filter(|it| it.kind != ChangeKind::Delete)
+            .into_iter()
+            .flat_map(|it| &it.parts);
         json!({
             "key": member.key,
             "stack": member.stack,
@@ -73,7 +89,8 @@ pub fn plan_json(plan: &Plan) -> Json {
 }
 
 fn member_json(AppStack { member, record }: &AppStack) -> Json {
-    let outputs: Json = record.stack.next_outputs().iter().map(|(name, it)| (name.clone(), it.value.masked())).collect();
+    let outputs: Json =
+        record.stack.next_outputs().iter().map(|(name, it)| (name.clone(), it.value.masked())).collect();
     merged(stack_json(record), json!({"key": member.key, "needs": member.needs, "outputs": outputs}))
 }
 
@@ -89,7 +106,10 @@ pub fn app_json(app: &StackRecord, stacks: &[AppStack]) -> Json {
 
 /// `whole` is the result for the app's record.
 pub fn result_json(app: &Stack, stacks: &[AppStack], whole: Json) -> Json {
-    merged(whole, json!({"app": bare(app), "stack": bare(app), "stacks": stacks.iter().map(member_json).collect::<Json>()}))
+    merged(
+        whole,
+        json!({"app": bare(app), "stack": bare(app), "stacks": stacks.iter().map(member_json).collect::<Json>()}),
+    )
 }
 
 /// The result of a stack that was deployed with its dependencies reads as that stack's own.
@@ -98,11 +118,18 @@ pub fn group_json(report: &Report, stacks: &[AppStack]) -> Json {
         let operation = if stack.updated.is_some() { "update" } else { "create" };
         let stack = Stack { outputs: stack.next_outputs().clone(), ..stack.clone() };
         let has_changed = stack.changed >= report.stack.created;
-        merged(idle_json(&stack), json!({"changed": has_changed, "operation": operation, "outcome": report.verdict}))
+        merged(
+            idle_json(&stack),
+            json!({"changed": has_changed, "operation": operation, "outcome": report.verdict}),
+        )
     };
-    let (named, others): (Vec<_>, Vec<_>) = stacks.iter().partition(|it| it.record.stack.name == bare(&report.stack));
+    let (named, others): (Vec<_>, Vec<_>) =
+        stacks.iter().partition(|it| it.record.stack.name == bare(&report.stack));
     let result = merged(report_json(report), named.last().copied().map(own).unwrap_or_default());
-    merged(result, json!({"stack": bare(&report.stack), "changed": true, "dependencies": others.into_iter().map(own).collect::<Json>()}))
+    merged(
+        result,
+        json!({"stack": bare(&report.stack), "changed": true, "dependencies": others.into_iter().map(own).collect::<Json>()}),
+    )
 }
 
 /// Those of an app's stacks have their keys before them. A stack's dependencies show none.
@@ -115,7 +142,11 @@ pub fn outputs(app: &Stack, stacks: &[AppStack]) -> String {
             _ => format!("{}.", member.key),
         };
         for (name, output) in record.stack.next_outputs() {
-            text += &format!("{} = {}\n", paint(BOLD, format!("{prefix}{name}")), tame(&output.value.to_string()));
+            text += &format!(
+                "{} = {}\n",
+                paint(BOLD, format!("{prefix}{name}")),
+                tame(&output.value.to_string())
+            );
         }
     }
     text
@@ -124,20 +155,33 @@ pub fn outputs(app: &Stack, stacks: &[AppStack]) -> String {
 pub fn list(apps: &[(Vec<AppStack>, StackRecord)]) -> String {
     let row = |(stacks, app): &(Vec<AppStack>, StackRecord)| {
         let stack = &app.stack;
-        [bare(stack).to_owned(), stack.status.to_string(), stacks.len().to_string(), place(stack.place.as_ref()), remark(app)]
+        [
+            bare(stack).to_owned(),
+            stack.status.to_string(),
+            stacks.len().to_string(),
+            place(stack.place.as_ref()),
+            remark(app),
+        ]
     };
     table(["APP", "STATUS", "STACKS", "PLACE", ""], apps.iter().map(row))
 }
 
-pub fn description(app: &StackRecord, stacks: &[AppStack]) -> String {
+pub fn description(app: &StackRecord, stacks: &[AppStack], checks: &[String]) -> String {
     let row = |AppStack { member, record }: &AppStack| {
         let stack = &record.stack;
-        [member.key.clone(), stack.name.clone(), place(stack.place.as_ref()), stack.status.to_string(), member.needs.join(", ")]
+        [
+            member.key.clone(),
+            stack.name.clone(),
+            place(stack.place.as_ref()),
+            stack.status.to_string(),
+            member.needs.join(", "),
+        ]
     };
     let status = paint(status_style(app.stack.status), app.stack.status);
     let sections = [
         format!("{} {status}\n{}", paint(BOLD, bare(&app.stack)), facts(app)),
         table(["STACK", "NAME", "PLACE", "STATUS", "AFTER"], stacks.iter().map(row)),
+        super::settings::before_commit(checks),
         outputs(&app.stack, stacks),
     ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")

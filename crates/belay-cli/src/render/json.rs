@@ -32,6 +32,7 @@ pub fn stack_json(record @ StackRecord { stack, work, .. }: &StackRecord) -> Jso
         "changed": stack.changed.to_string(),
         "pending": stack.pending,
         "app": stack.app(),
+        "bake_seconds_left": stack.bake_ends.map(super::words::seconds_until),
         "held_by": stack.holder.as_ref().map(ToString::to_string),
         "interrupted": *work == LeaseState::Interrupted,
         "waits_for_host": record.awaited_host(),

@@ -7,7 +7,7 @@ use belay_engine::stacks::Description;
 use belay_engine::{HistoryEntry, LeaseState, StackRecord};
 
 use super::report::advice;
-use super::words::{status_style, table, text};
+use super::words::{seconds_until, status_style, table, text};
 use crate::terminal::{BOLD, paint, tame};
 
 fn age(since: Timestamp) -> String {
@@ -26,13 +26,21 @@ pub(super) fn place(place: Option<&belay_core::ids::Place>) -> String {
 
 pub(super) fn remark(record: &StackRecord) -> String {
     match &record.work {
+        LeaseState::Running(owner) if let Some(ends) = record.stack.bake_ends => {
+            format!(
+                "baking under {owner}, with {} left",
+                belay_core::verification::format_duration(seconds_until(ends))
+            )
+        }
         LeaseState::Running(owner) => format!("being changed by {owner}"),
         LeaseState::Interrupted => {
             let there = text(record.awaited_host().map(|host| format!(" on the host {host}")));
             format!("interrupted; `belay recover {}`{there} finishes it", record.stack.name)
         }
         LeaseState::Idle if record.stack.is_held_for_person() => "held before its commit".to_owned(),
-        LeaseState::Idle if let Some(holder) = record.stack.holder.as_ref().filter(|_| record.stack.awaits_verdict()) => {
+        LeaseState::Idle
+            if let Some(holder) = record.stack.holder.as_ref().filter(|_| record.stack.awaits_verdict()) =>
+        {
             format!("held by {holder}")
         }
         LeaseState::Idle => text(record.stack.pending.map(|_| "needs attention")),
@@ -75,7 +83,11 @@ pub(super) fn facts(record: &StackRecord) -> String {
         ("Stuck", text(stack.stuck.as_ref())),
         ("Next", text(advice(stack))),
     ];
-    facts.iter().filter(|(_, fact)| !fact.is_empty()).map(|(name, fact)| format!("{name:8} {}\n", tame(fact))).collect()
+    facts
+        .iter()
+        .filter(|(_, fact)| !fact.is_empty())
+        .map(|(name, fact)| format!("{name:8} {}\n", tame(fact)))
+        .collect()
 }
 
 pub fn description(Description { record, resources }: &Description) -> String {

@@ -94,7 +94,10 @@ fn push_change(text: &mut String, change: &Change, indent: &str) {
         format!(" {}", paint(DIM, &change.physical_id))
     };
     let (action, name) = (paint(style, format!("{sign} {}", change.kind)), paint(BOLD, &change.logical_id));
-    *text += &format!("{indent}{action} {name} ({}){id} {grade}\n", tame(if is_member { "stack" } else { &change.type_name }));
+    *text += &format!(
+        "{indent}{action} {name} ({}){id} {grade}\n",
+        tame(if is_member { "stack" } else { &change.type_name })
+    );
     for property in &change.properties {
         let forces = if property.forces_replacement {
             format!(" {}", paint(RED, "(forces replacement)"))

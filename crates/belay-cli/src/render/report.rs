@@ -82,7 +82,11 @@ fn ending(report: &Report) {
                 TaskKind::Cleanup => "Cleaned up",
                 _ => "Deployed",
             };
-            format!("{} {title}{}.\n", paint(GREEN, verb), if is_group { String::new() } else { tally(report.tally) })
+            format!(
+                "{} {title}{}.\n",
+                paint(GREEN, verb),
+                if is_group { String::new() } else { tally(report.tally) }
+            )
         }
         (OperationResult::RolledBack, _) if !is_exact => {
             format!("{} {title}.\n", paint(YELLOW, "Rolled back"))
@@ -184,8 +188,7 @@ pub fn advice(stack: &Stack) -> Option<String> {
         "fix the cause and run `belay recover {name}`; `belay recover {name} --skip {stuck}` gives up on it"
     );
     Some(match stack.pending? {
-        _ if let Some((root, _)) =
-            stack.nested_in().and_then(|parent| parse_stack_id(&parent.root_id))
+        _ if let Some((root, _)) = stack.nested_in().and_then(|parent| parse_stack_id(&parent.root_id))
             && stack.stuck.is_none() =>
         {
             format!("it is nested, and goes forward or back with `{root}`")

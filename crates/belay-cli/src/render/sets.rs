@@ -31,7 +31,7 @@ pub struct Grid {
 
 fn target_style(state: TargetState) -> Style {
     match state {
-        TargetState::Pending => DIM,
+        TargetState::Waiting | TargetState::Pending => DIM,
         TargetState::Running | TargetState::Prepared => CYAN,
         TargetState::Succeeded => GREEN,
         TargetState::Failed => RED,
@@ -87,17 +87,43 @@ impl Grid {
         let phase = match rollout.phase {
             RolloutPhase::Independent => paint(BOLD, rollout.status),
             RolloutPhase::Preparing => paint(BOLD, "PREPARING"),
+            RolloutPhase::Verifying => paint(BOLD, "VERIFYING"),
             RolloutPhase::Prepared => paint(BOLD, "PREPARED"),
             RolloutPhase::Committing => paint(GREEN, "COMMITTING"),
             RolloutPhase::RollingBack => paint(YELLOW, "ROLLING BACK"),
         };
         format!(
-            "{phase} {open} of {} to go, {} failed\n{}",
+            "{phase} {open} of {} to go, {} failed{}\n{}",
             rollout.total(),
             rollout.failed(),
+            wave(rollout).map(|wave| format!("; {wave}")).unwrap_or_default(),
             self.text(MOST_ROWS)
         )
     }
+}
+
+/// Which wave an operation is at, and for how long.
+fn wave(rollout: &Rollout) -> Option<String> {
+    let waves = rollout.waves.as_ref().filter(|_| rollout.is_open())?;
+    let left = seconds_left(rollout)
+        .map(|left| format!(", with {} left to bake", belay_core::verification::format_duration(left)));
+    Some(format!("wave {} of {}{}", waves.current + 1, waves.count, left.unwrap_or_default()))
+}
+
+fn seconds_left(rollout: &Rollout) -> Option<u64> {
+    rollout.bake_ends().map(super::words::seconds_until)
+}
+
+/// Where an operation stands that nobody has to be at work on, and what takes it further.
+fn waiting(rollout: &Rollout) -> Option<String> {
+    let (wave, key) = (wave(rollout)?, rollout.key());
+    let name = key.set_name();
+    Some(match rollout.is_held_for_person() {
+        true => format!(
+            "It is held at {wave}: `belay set commit {name}` goes on, and `belay set rollback {name}` undoes it."
+        ),
+        false => format!("It is at {wave}: a server or `belay recover` carries it on."),
+    })
 }
 
 pub fn target_line(target: &Target) -> String {
@@ -117,6 +143,7 @@ pub fn ending(rollout: &Rollout, targets: &[Target]) -> String {
     let (total, failed, status) = (count(rollout.total(), "instance"), rollout.failed(), rollout.status);
     let summary = match rollout.result() {
         OperationResult::Succeeded => paint(GREEN, format!("The operation succeeded for {total}.")),
+        OperationResult::Held => paint(YELLOW, waiting(rollout).unwrap_or_default()),
         OperationResult::RolledBack => {
             paint(YELLOW, format!("The operation is {status}, and every instance is as it was."))
         }
@@ -176,6 +203,10 @@ pub fn preview(preview: &SetPlan) -> String {
         "{}\n",
         paint(BOLD, format!("Plan to roll `{name}` out to {}", count(preview.plans.len(), "instance")))
     );
+    for (number, wave) in (1..).zip(preview.waves()) {
+        text += &format!("{}\n{}", paint(BOLD, format!("Wave {number}")), instance_keys(&wave));
+    }
+    text += &super::settings::verification(&preview.verification);
     for (plan, members) in groups(preview) {
         let body = plan.map_or_else(
             |why| format!("{} {}\n", paint(RED, "error:"), tame(&why)),
@@ -196,7 +227,7 @@ pub fn preview_json(preview: &SetPlan) -> Json {
             plan.as_ref().ok().map(|summary| summary.changes.iter().map(change_json).collect::<Json>());
         json!({"instances": members, "changes": changes, "error": plan.err()})
     };
-    json!({"set": preview.set().name, "has_changes": !preview.is_idle, "groups": groups(preview).into_iter().map(group).collect::<Json>()})
+    json!({"set": preview.set().name, "has_changes": !preview.is_idle, "waves": preview.waves(), "groups": groups(preview).into_iter().map(group).collect::<Json>()})
 }
 
 pub fn destruction(set: &StackSet, reached: &[InstanceKey], action: RolloutAction) -> String {
@@ -225,7 +256,10 @@ fn operation_json(rollout: &Rollout) -> Json {
     json!({
         "operation_id": rollout.id,
         "status": rollout.status,
-        "outcome": (!rollout.is_open()).then(|| rollout.result()),
+        "outcome": (!rollout.is_open() || rollout.is_held_for_person()).then(|| rollout.result()),
+        "wave": rollout.waves.as_ref().map(|waves| waves.current + 1),
+        "waves": rollout.waves.as_ref().map(|waves| waves.count),
+        "bake_seconds_left": seconds_left(rollout),
         "cause": rollout.reason,
         "started": rollout.created.to_string(),
         "ended": rollout.ended.map(|time| time.to_string()),
@@ -234,11 +268,14 @@ fn operation_json(rollout: &Rollout) -> Json {
 
 pub fn rollout_json(rollout: &Rollout, targets: &[Target]) -> Json {
     let result = |target: &Target| {
-        merged(json!(target.instance_key), json!({"status": target.state, "reason": target.reason}))
+        merged(
+            json!(target.instance_key),
+            json!({"status": target.state, "reason": target.reason, "wave": target.wave + 1}),
+        )
     };
     merged(
         operation_json(rollout),
-        json!({"set": rollout.set.split(':').next(), "changed": true, "results": targets.iter().map(result).collect::<Json>()}),
+        json!({"set": rollout.set.split(':').next(), "outcome": rollout.result(), "changed": true, "results": targets.iter().map(result).collect::<Json>()}),
     )
 }
 
@@ -271,8 +308,14 @@ pub fn description(set: &StackSet, instances: &[Instance], last: Option<&Rollout
         let reason = instance.reason.as_ref().filter(|_| instance.detailed != DetailedStatus::Cancelled);
         reasons.extend(reason.map(|reason| format!("{}: {}\n", instance.instance_key, tame(reason))));
     }
-    let last =
-        last.map_or(String::new(), |last| format!("Its last operation, {}, is {}.\n", last.id, last.status));
+    let last = last.map_or(String::new(), |last| {
+        format!(
+            "Its last operation, {}, is {}.\n{}",
+            last.id,
+            last.status,
+            waiting(last).map(|text| text + "\n").unwrap_or_default()
+        )
+    });
     format!(
         "{} is administered from {}.\n{last}\n{}{reasons}",
         paint(BOLD, &set.name),

@@ -14,8 +14,12 @@ pub fn kept_parameters(kept: &Map) -> String {
     format!("{}\n{}", paint(BOLD, "Parameters kept from earlier"), lines.collect::<String>())
 }
 
-fn verification(verification: &Verification) -> String {
-    let lines: String = verification.steps().iter().map(|step| format!("    {}\n", tame(step))).collect();
+pub(super) fn verification(verification: &Verification) -> String {
+    before_commit(&verification.steps())
+}
+
+pub(super) fn before_commit(steps: &[String]) -> String {
+    let lines: String = steps.iter().map(|step| format!("    {}\n", tame(step))).collect();
     if lines.is_empty() { lines } else { format!("{}\n{lines}", paint(BOLD, "Before the commit")) }
 }
 

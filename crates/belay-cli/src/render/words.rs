@@ -64,15 +64,8 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     format!("{}\n{body}", paint(BOLD, line(header)))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn columns_align_by_width_on_the_screen() {
-        let table = table(["A", "B"], [["日本", "x"], ["abc", "y"]].map(|row| row.map(String::from)));
-        assert!(table.ends_with("日本  x\nabc   y\n"), "{table}");
-    }
+pub fn seconds_until(time: belay_core::ids::Timestamp) -> u64 {
+    (time.0 - jiff::Timestamp::now().as_millisecond()).max(0).unsigned_abs().div_ceil(1000)
 }
 
 /// The record of this name, as in "there is no ...".
@@ -89,5 +82,16 @@ pub fn title(record: &str) -> String {
         None => format!("`{record}`"),
         Some(AppName::App(app)) => format!("the app `{app}`"),
         Some(AppName::WithDependencies(stack)) => format!("`{stack}` and its dependencies"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_align_by_width_on_the_screen() {
+        let table = table(["A", "B"], [["日本", "x"], ["abc", "y"]].map(|row| row.map(String::from)));
+        assert!(table.ends_with("日本  x\nabc   y\n"), "{table}");
     }
 }

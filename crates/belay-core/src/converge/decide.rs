@@ -126,7 +126,9 @@ impl Pass {
                 || (wanted.rules.traits().attachment && object.spec.edges.iter().any(is_remade));
             // A resource that is taken over as it is still needs its ownership tags.
             let is_untagged = object.is_being_imported()
-                && object.adoption.as_ref().is_some_and(|adoption| !adoption.touched)
+                && object.adoption.as_ref().is_some_and(|adoption| {
+                    !adoption.touched && (adoption.moved_from.is_none() || adoption.former.is_some())
+                })
                 && wanted.rules.traits().is_readable;
             Decision::Reuse(Reuse {
                 object,

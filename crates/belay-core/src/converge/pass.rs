@@ -80,7 +80,13 @@ impl Pass {
 
     pub fn back(previous: Arc<Revision>, policy: &OperationPolicy) -> Pass {
         let forward = Pass::forward(previous.desired.clone(), previous, policy);
-        Pass { departures: Default::default(), direction: Direction::Back, dangling: Dangling::Adopt, pins_names: false, ..forward }
+        Pass {
+            departures: Default::default(),
+            direction: Direction::Back,
+            dangling: Dangling::Adopt,
+            pins_names: false,
+            ..forward
+        }
     }
 
     /// The resource that stands for a logical id of the revision in force.

@@ -20,7 +20,8 @@ impl State {
     }
 
     pub fn app_members(&self) -> Vec<AppMember> {
-        let mut objects = Vec::from_iter(self.objects.with_gone().take_while(|_| self.stack.app_name().is_some()));
+        let mut objects =
+            Vec::from_iter(self.objects.with_gone().take_while(|_| self.stack.app_name().is_some()));
         objects.sort_by_key(|object| object.logical_id());
         AppMember::all(&objects)
     }

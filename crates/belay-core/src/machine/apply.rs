@@ -54,12 +54,17 @@ impl State {
             Entry::Held { outputs } => self.hold(outputs),
             Entry::Answered { owner, answers } => Ok(self.take_answers(owner, answers)),
             Entry::AlarmCleared { .. } => Ok(None),
+            Entry::BakeBegan { ends } => {
+                (self.stack.bake_ends, self.stack_changed) = (Some(*ends), true);
+                Ok(None)
+            }
             Entry::TurnedBack => self.turn_back(),
             Entry::Restored { outputs, unresolved, spared } => {
                 self.restored(outputs.as_ref(), unresolved, spared)
             }
             Entry::Finished => self.finish(),
         }?;
+        self.stack.bake_ends.take_if(|_| self.phase != Phase::Forward);
         self.length += 1;
         Ok(event)
     }
@@ -124,7 +129,7 @@ impl State {
                 orphan,
                 touched: false,
                 former: None,
-moved_from: None,
+                moved_from: None,
             }));
             object.spec.logical_id = logical_id.to_owned();
             object.lifecycle = Lifecycle::Spare;

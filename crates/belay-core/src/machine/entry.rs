@@ -97,6 +97,10 @@ pub enum Entry {
     AlarmCleared {
         alarm: String,
     },
+    /// All changes are made, and the deployment is watched until then.
+    BakeBegan {
+        ends: crate::ids::Timestamp,
+    },
     Stopped {
         reason: String,
     },

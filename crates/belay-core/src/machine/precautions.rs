@@ -67,8 +67,10 @@ impl State {
         let is_readable = matches!(open.purpose, Purpose::Update { .. })
             && rules.traits().is_readable
             && rules.traits().scope.is_aws();
-        let reads_first =
-            is_readable && is_forward && object.before.is_none() && (self.pass.serves_as(object).is_some() || object.moved_from().is_some());
+        let reads_first = is_readable
+            && is_forward
+            && object.before.is_none()
+            && (self.pass.serves_as(object).is_some() || object.moved_from().is_some());
         Precautions {
             at_risk: at_risk.collect(),
             reads_first,

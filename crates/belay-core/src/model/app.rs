@@ -118,7 +118,9 @@ impl AppMember {
     /// Those among an app's `objects`, each after the stacks that it needs.
     pub fn all(objects: &[&super::Object]) -> Vec<AppMember> {
         let place: BTreeMap<_, _> = objects.iter().enumerate().map(|(at, object)| (&object.id, at)).collect();
-        let needs = |object: &&super::Object| Vec::from_iter(object.spec.edges.iter().filter_map(|edge| place.get(edge).copied()));
+        let needs = |object: &&super::Object| {
+            Vec::from_iter(object.spec.edges.iter().filter_map(|edge| place.get(edge).copied()))
+        };
         let edges: Vec<_> = objects.iter().map(needs).collect();
         let mut order = belay_template::dependency_order(edges.clone());
         // The edges of a deployment that is half way can form a cycle.
@@ -126,7 +128,13 @@ impl AppMember {
             order = (0..objects.len()).collect();
         }
         let key = |at: &usize| objects[*at].logical_id().to_owned();
-        let member = |at| Some(AppMember { key: key(&at), stack_id: objects[at].physical_id()?, needs: edges[at].iter().map(key).collect() });
+        let member = |at| {
+            Some(AppMember {
+                key: key(&at),
+                stack_id: objects[at].physical_id()?,
+                needs: edges[at].iter().map(key).collect(),
+            })
+        };
         order.into_iter().filter_map(member).collect()
     }
 }

@@ -281,7 +281,7 @@ impl Object {
             status: Status::CreateInProgress,
             changed: Timestamp::default(),
             superseded: false,
-is_moving: false,
+            is_moving: false,
         }
     }
 

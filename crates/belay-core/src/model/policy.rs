@@ -94,6 +94,9 @@ pub struct Membership {
     pub hold: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub app: Option<AppMembership>,
+    /// Its wave runs its checks and its bake, once all the wave's stacks are prepared.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_wave: bool,
     /// The stack stands alone once the operation has left nothing undone.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub leaves_app: bool,

@@ -66,6 +66,9 @@ pub struct Stack {
     /// That work is all in modules, which any host can finish.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_portable: bool,
+    /// Set while its deployment bakes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bake_ends: Option<Timestamp>,
 }
 
 /// Who gives a prepared stack its verdict.
@@ -151,6 +154,7 @@ impl Stack {
             declined: None,
             host: None,
             is_portable: false,
+            bake_ends: None,
         }
     }
 
@@ -242,7 +246,10 @@ impl Stack {
     /// Whether a deployment under this name starts a new life, in place of this one.
     pub fn is_spent(&self) -> bool {
         matches!(self.status, Status::DeleteComplete | Status::RollbackComplete)
-            || (matches!(self.status, Status::ImportRollbackComplete | Status::CreateComplete | Status::UpdateComplete) && self.revision.is_none())
+            || (matches!(
+                self.status,
+                Status::ImportRollbackComplete | Status::CreateComplete | Status::UpdateComplete
+            ) && self.revision.is_none())
     }
 }
 

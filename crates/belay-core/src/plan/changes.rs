@@ -33,7 +33,10 @@ pub(super) fn update(wanted: &DesiredResource<'_>, reuse: &Reuse<'_>) -> Change 
     let mut change = change(wanted, ChangeKind::Update, Some(reuse.object));
     if let Some((from, adoption)) = reuse.object.moved_from().zip(reuse.object.adoption.as_ref()) {
         let old = &adoption.spec.logical_id;
-        change.notes.push(format!("it is the same resource as `{old}` of the stack `{}`, and moves here", from.stack));
+        change.notes.push(format!(
+            "it is the same resource as `{old}` of the stack `{}`, and moves here",
+            from.stack
+        ));
     } else if reuse.object.is_being_imported() {
         change.kind = ChangeKind::Import;
         change.notes.push("a rollback lets it go again, and never deletes it".into());

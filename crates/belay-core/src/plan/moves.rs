@@ -31,16 +31,29 @@ impl Planner<'_> {
                 // The move has been made, and its note may stay in the template.
                 _ if self.objects.bound(new).is_some() && (object.is_none() || !is_option) => continue,
                 // The app has made the move, or has nothing to move.
-                _ if old.contains('.') && self.policy.membership.parent.as_ref().is_some_and(|it| it.app().is_some()) => continue,
-                _ if old.contains('.') => "a resource moves only between the stacks of one deployment; use `belay app deploy`".to_owned(),
+                _ if old.contains('.')
+                    && self.policy.membership.parent.as_ref().is_some_and(|it| it.app().is_some()) =>
+                {
+                    continue;
+                }
+                _ if old.contains('.') => {
+                    "a resource moves only between the stacks of one deployment; use `belay app deploy`"
+                        .to_owned()
+                }
                 None if !is_option => continue,
                 None => format!("the stack has no `{old}`"),
                 Some(_) if self.objects.bound(new).is_some() => format!("the stack has a `{new}` already"),
                 Some(_) if self.pass.resource(old).is_some() => format!("the template still has `{old}`"),
-                Some(object) if object.type_name != resource.type_name => format!("it is a {}", object.type_name),
-                Some(_) if self.policy.api.pins_names => "CloudFormation's API has no way to show a move, so make it with belay's CLI".to_owned(),
- Some(object) if companion::holds(&object.spec.inputs) => "the companion stack knows it by its logical id".to_owned(),
- Some(_) => match taken.insert(old, new) {
+                Some(object) if object.type_name != resource.type_name => {
+                    format!("it is a {}", object.type_name)
+                }
+                Some(_) if self.policy.api.pins_names => {
+                    "CloudFormation's API has no way to show a move, so make it with belay's CLI".to_owned()
+                }
+                Some(object) if companion::holds(&object.spec.inputs) => {
+                    "the companion stack knows it by its logical id".to_owned()
+                }
+                Some(_) => match taken.insert(old, new) {
                     Some(other) => format!("it also moves to `{other}`"),
                     None => continue,
                 },
@@ -61,7 +74,8 @@ impl Planner<'_> {
         created: impl Iterator<Item = (&'a str, &'a str, &'a Value)>,
     ) {
         // An app looks across its stacks, and suggests by itself.
-        if removals.is_empty() || self.policy.membership.parent.as_ref().is_some_and(|it| it.app().is_some()) {
+        if removals.is_empty() || self.policy.membership.parent.as_ref().is_some_and(|it| it.app().is_some())
+        {
             return;
         }
         let mut twins: HashMap<_, Vec<_>> = HashMap::new();

@@ -67,7 +67,9 @@ impl Planner<'_> {
             Lifecycle::Leaving(disposition) => disposition,
             Lifecycle::Left | Lifecycle::Gone => return None,
         };
-        if let Some(to) = self.pass.departures.get(object.logical_id()).filter(|_| object.lifecycle == Lifecycle::Bound) {
+        if let Some(to) =
+            self.pass.departures.get(object.logical_id()).filter(|_| object.lifecycle == Lifecycle::Bound)
+        {
             return Some(Change {
                 physical_id: physical_id(Some(object)),
                 notes: vec![format!("it moves to `{to}`, and is not deleted")],

@@ -148,7 +148,8 @@ impl Planner<'_> {
             lifecycle: Lifecycle::Gone,
             orphan: None,
             touched: false,
-            former, moved_from: None,
+            former,
+            moved_from: None,
         }));
         (object.status, object.changed) = (Status::ImportInProgress, self.now);
         object.observe(found.observed);

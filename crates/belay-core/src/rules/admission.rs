@@ -6,7 +6,9 @@
 use super::rejection::Rejection;
 use crate::data_loss::DataLoss;
 use crate::ids::Place;
-use crate::model::{Holder, Lifecycle, Namespace, Object, Operation, Pending, Site, Stack, Task, is_stack_type};
+use crate::model::{
+    Holder, Lifecycle, Namespace, Object, Operation, Pending, Site, Stack, Task, is_stack_type,
+};
 use crate::outside::Owner;
 use crate::review::{Approved, ApprovedAction, Step};
 

@@ -112,11 +112,15 @@ pub struct Target {
     pub before: Option<Box<Instance>>,
     /// Whether the operation has changed the instance's stack.
     pub has_changed: bool,
+    #[serde(default, skip_serializing_if = "crate::stored::is_default")]
+    pub wave: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum TargetState {
+    /// Its wave has not begun.
+    Waiting,
     Pending,
     Running,
     /// The stack is prepared, and waits for the verdict.
@@ -147,6 +151,7 @@ impl Target {
             reviewed_actions: None,
             before: None,
             has_changed: false,
+            wave: 0,
         }
     }
 }

@@ -11,6 +11,7 @@ use super::definition::{Definition, StackSet};
 use super::instance::{DetailedStatus, Instance, Target, TargetState};
 use super::pace::{Pace, Preferences, RegionProgress};
 use super::status::{DriftCounts, RolloutStatus};
+use super::waves::Waves;
 use crate::group::Verdict;
 use crate::ids::{Digest, Timestamp};
 use crate::machine::OperationResult;
@@ -20,6 +21,7 @@ use crate::outside::Owner;
 
 const EXCEEDED: &str = "Cancelled since failure tolerance has exceeded";
 const STOPPED: &str = "Cancelled since the operation was stopped";
+const WAVE_UNDONE: &str = "Rolled back with its wave";
 const UNDONE: &str = "Rolled back, since the atomic operation did not succeed everywhere";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +58,20 @@ pub struct Rollout {
     pub changed: usize,
     #[serde(rename = "survey")]
     pub drift_counts: DriftCounts,
+    /// Set if it is verified, and commits, wave by wave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waves: Option<Waves>,
+}
+
+/// What an operation does once none of its targets runs or may start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RolloutStep {
+    /// `None` leaves the verdict to the holder.
+    Decide(Option<Verdict>),
+    Verify,
+    OpenWave,
+    Wait,
+    Close,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,7 +90,9 @@ pub enum RolloutPhase {
     /// Each stack commits by itself.
     Independent,
     Preparing,
-    /// Every target has had its turn, and the [holder](Rollout::holder) has yet to decide.
+    /// A wave is prepared, and its checks have yet to pass.
+    Verifying,
+    /// Every target has had its turn, and the [holder](Rollout::holder), or else a person, has yet to decide.
     Prepared,
     Committing,
     RollingBack,
@@ -92,6 +110,9 @@ pub struct RolloutSpec {
     pub via: Vec<String>,
     /// For a definition that uses a machine's files or commands: the process that started it.
     pub starter: Option<Owner>,
+    /// Any host may run those, but no server that runs no commands.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_check_commands: bool,
 }
 
 /// How the work on a target ended.
@@ -145,8 +166,37 @@ impl Rollout {
         match self.phase {
             RolloutPhase::Committing => Some(Verdict::Commit),
             RolloutPhase::RollingBack => Some(Verdict::RollBack),
-            RolloutPhase::Independent | RolloutPhase::Preparing | RolloutPhase::Prepared => None,
+            RolloutPhase::Independent
+            | RolloutPhase::Preparing
+            | RolloutPhase::Verifying
+            | RolloutPhase::Prepared => None,
         }
+    }
+
+    /// The same for the targets of one wave.
+    pub fn verdict_on(&self, wave: usize) -> Option<Verdict> {
+        if self.has_committed(wave) { Some(Verdict::Commit) } else { self.verdict() }
+    }
+
+    /// Whether a later wave has begun since that one's commit.
+    pub fn has_committed(&self, wave: usize) -> bool {
+        self.waves.as_ref().is_some_and(|waves| wave < waves.committed)
+    }
+
+    /// Set while a wave bakes.
+    pub fn bake_ends(&self) -> Option<Timestamp> {
+        self.waves.as_ref()?.bake.filter(|_| self.phase == RolloutPhase::Verifying).map(|bake| bake.ends())
+    }
+
+    pub fn is_held_for_person(&self) -> bool {
+        self.phase == RolloutPhase::Prepared && self.holder.is_none()
+    }
+
+    /// Whether a stop would still keep anything from happening.
+    pub fn can_stop(&self) -> bool {
+        let has_more =
+            self.phase == RolloutPhase::Committing && self.waves.as_ref().is_some_and(Waves::has_more);
+        self.has_work() && (!self.is_following_verdict() || has_more)
     }
 
     pub fn is_following_verdict(&self) -> bool {
@@ -158,9 +208,10 @@ impl Rollout {
         self.is_open() && self.phase != RolloutPhase::Prepared
     }
 
-    /// Of an operation that has ended.
+    /// Of an operation that has ended, is held, or is left to bake.
     pub fn result(&self) -> OperationResult {
         match self.status {
+            _ if self.is_open() => OperationResult::Held,
             RolloutStatus::Succeeded if self.failed() == 0 => OperationResult::Succeeded,
             _ if self.changed == 0
                 && matches!(self.action, RolloutAction::Create | RolloutAction::Update) =>
@@ -243,7 +294,7 @@ impl Rollout {
         (target.state, target.reason) = (TargetState::Cancelled, Some(reason.to_owned()));
         self.mark(instance, DetailedStatus::Cancelled, Some(reason));
         self.give_back(target, instance);
-        if self.phase == RolloutPhase::Preparing {
+        if self.phase != RolloutPhase::Independent {
             self.restore(target, instance);
         }
     }
@@ -306,7 +357,12 @@ impl Rollout {
             TargetResult::Prepared => target.state = TargetState::Prepared,
             TargetResult::Done if self.phase == RolloutPhase::RollingBack => {
                 target.state = if earlier.is_some() { TargetState::Failed } else { TargetState::Cancelled };
-                target.reason = earlier.or(Some(UNDONE.to_owned()));
+                let why = if self.waves.as_ref().is_some_and(|waves| !waves.is_atomic) {
+                    WAVE_UNDONE
+                } else {
+                    UNDONE
+                };
+                target.reason = earlier.or(Some(why.to_owned()));
                 self.restore(target, instance);
             }
             // The others commit, since its failure was within the tolerance.
@@ -352,6 +408,43 @@ impl Rollout {
         }
     }
 
+    pub fn next_step(&self) -> RolloutStep {
+        use RolloutPhase::{Committing, Prepared, Preparing, Verifying};
+        match (self.phase, &self.waves) {
+            _ if !self.is_idle() || !self.is_open() => RolloutStep::Wait,
+            (Prepared, _) => RolloutStep::Wait,
+            (Preparing, None) => RolloutStep::Decide(self.own_verdict()),
+            (Preparing | Verifying, _) if self.pace().is_err() => {
+                RolloutStep::Decide(Some(Verdict::RollBack))
+            }
+            (Preparing, _) => RolloutStep::Verify,
+            (Verifying, Some(waves)) => match waves.bake {
+                Some(bake) if bake.is_over() && waves.is_atomic && waves.has_more() => RolloutStep::OpenWave,
+                Some(bake) if bake.is_over() => RolloutStep::Decide((!waves.hold).then_some(Verdict::Commit)),
+                _ => RolloutStep::Wait,
+            },
+            (Committing, Some(waves)) if waves.has_more() => RolloutStep::OpenWave,
+            _ => RolloutStep::Close,
+        }
+    }
+
+    /// Each target of the wave that this gives is then [reopened](Rollout::reopen).
+    pub fn open_wave(&mut self) -> usize {
+        let has_committed =
+            std::mem::replace(&mut self.phase, RolloutPhase::Preparing) == RolloutPhase::Committing;
+        let waves = self.waves.get_or_insert_default();
+        (waves.current, waves.bake) = (waves.current + 1, None);
+        waves.committed = if has_committed { waves.current } else { waves.committed };
+        waves.current
+    }
+
+    /// A check has failed on a prepared target, which fails its wave whatever the tolerance.
+    pub fn fail_check(&mut self, target: &mut Target, reason: &str) {
+        self.tally(target, |tally| tally.failed += 1);
+        self.reason = Some(format!("{}: {reason}", target.instance_key));
+        (target.state, target.reason) = (TargetState::Failed, Some(reason.to_owned()));
+    }
+
     /// With a verdict, each target that was prepared, or failed, is then [reopened](Rollout::reopen).
     pub fn decide(&mut self, verdict: Option<Verdict>) {
         self.phase = match verdict {
@@ -379,7 +472,9 @@ impl Rollout {
     pub fn leave(&self, mut set: StackSet, previous: Option<Definition>) -> Option<StackSet> {
         match previous {
             Some(previous)
-                if self.phase == RolloutPhase::RollingBack && set.definition.edition == self.edition =>
+                if self.phase == RolloutPhase::RollingBack
+                    && !self.has_committed(0)
+                    && set.definition.edition == self.edition =>
             {
                 set.definition = previous
             }
@@ -391,12 +486,18 @@ impl Rollout {
         Some(StackSet { version: set.version + 1, ..set })
     }
 
-    /// What recipients are told once it has ended.
+    /// What recipients are told once it has ended, or is held.
     pub fn notice(&self, name: &str) -> String {
-        let text = format!("belay: the operation {} on the stack set {name} ended {}.", self.id, self.status);
+        let how = if self.is_open() {
+            "is held until someone commits it or rolls it back".to_owned()
+        } else {
+            format!("ended {}", self.status)
+        };
+        let text = format!("belay: the operation {} on the stack set {name} {how}.", self.id);
         let notice = serde_json::json!({
             "text": text, "stack": name, "operation": "rollout", "operation_id": self.id, "outcome": self.result(),
             "status": self.status, "cause": self.reason, "orphans": [],
+        "wave": self.waves.as_ref().map(|waves| waves.current + 1), "waves": self.waves.as_ref().map(|waves| waves.count),
         });
         notice.to_string()
     }

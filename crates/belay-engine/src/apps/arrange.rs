@@ -23,7 +23,8 @@ use crate::source::Source;
 /// that of the first stack to name one.
 pub(crate) async fn place(cx: &EngineContext, source: &mut Source, control: &RunControl) -> EngineContext {
     let desired = source.bind(Pseudo::default(), &Answers::new(), true).desired;
-    let all = Vec::from_iter(desired.bound_template.resources.iter().map(|it| (it, early_value(&it.properties))));
+    let all =
+        Vec::from_iter(desired.bound_template.resources.iter().map(|it| (it, early_value(&it.properties))));
     for (resource, inputs) in &all {
         let path = desired.folder.join(text(inputs, "Source").unwrap_or_default()).display().to_string();
         let mut sources = desired.members.get(&resource.logical_id).cloned().unwrap_or_else(Sources::default);
@@ -31,7 +32,10 @@ pub(crate) async fn place(cx: &EngineContext, source: &mut Source, control: &Run
         // A source that cannot be read is the plan's to report.
         let member = match is_named || load::read(cx, &path, &mut sources).await.is_err() {
             true => None,
-            false => load::source(cx, &Value::from_iter([("Source", path)]), &MemberSettings::default(), &sources).ok(),
+            false => {
+                load::source(cx, &Value::from_iter([("Source", path)]), &MemberSettings::default(), &sources)
+                    .ok()
+            }
         };
         source.extras.is_placed = match member {
             Some(member) => planning::is_for_aws(cx, &member, control).await,
@@ -42,12 +46,17 @@ pub(crate) async fn place(cx: &EngineContext, source: &mut Source, control: &Run
         }
     }
     match all.iter().find_map(|(_, inputs)| StackAddress::of(inputs).route.region) {
-        Some(region) if cx.cloud().accounts.selection().await.in_effect.region.is_none() => cx.in_region(&region),
+        Some(region) if cx.cloud().accounts.selection().await.in_effect.region.is_none() => {
+            cx.in_region(&region)
+        }
         _ => cx.clone(),
     }
 }
 
-pub(crate) fn arrange<'a>(cx: &'a EngineContext, mut draft: AppDraft<'a>) -> BoxFuture<'a, Result<Vec<PlanDiagnostic>>> {
+pub(crate) fn arrange<'a>(
+    cx: &'a EngineContext,
+    mut draft: AppDraft<'a>,
+) -> BoxFuture<'a, Result<Vec<PlanDiagnostic>>> {
     Box::pin(async move {
         let mut members = match find_members(cx, &mut draft).await? {
             Ok(members) => members,
@@ -61,13 +70,22 @@ pub(crate) fn arrange<'a>(cx: &'a EngineContext, mut draft: AppDraft<'a>) -> Box
         }
         let mut issues = links::link(cx, &members, resources)?;
         issues.extend(links::sort(resources));
-        issues.extend(moves::arrange(cx, &mut members, std::mem::take(&mut draft.policy.moves), app.named.as_deref())?);
+        issues.extend(moves::arrange(
+            cx,
+            &mut members,
+            std::mem::take(&mut draft.policy.moves),
+            app.named.as_deref(),
+        )?);
         if !issues.is_empty() {
             return Ok(issues);
         }
         join(cx, &mut draft, &mut app, &members)?;
         describe(&mut app, &members);
-        draft.desired.members = members.iter().filter(|it| it.survey.is_some()).map(|it| (it.key.clone(), it.sources.clone())).collect();
+        draft.desired.members = members
+            .iter()
+            .filter(|it| it.survey.is_some())
+            .map(|it| (it.key.clone(), it.sources.clone()))
+            .collect();
         issues.extend(each::narrow(&mut draft, &mut app, &members));
         draft.desired.app = Some(Arc::new(app));
         Ok(issues)
@@ -75,12 +93,17 @@ pub(crate) fn arrange<'a>(cx: &'a EngineContext, mut draft: AppDraft<'a>) -> Box
 }
 
 /// Those of the desired state, in its order, and then those that leave.
-async fn find_members(cx: &EngineContext, draft: &mut AppDraft<'_>) -> Result<std::result::Result<Vec<FoundMember>, Vec<PlanDiagnostic>>> {
+async fn find_members(
+    cx: &EngineContext,
+    draft: &mut AppDraft<'_>,
+) -> Result<std::result::Result<Vec<FoundMember>, Vec<PlanDiagnostic>>> {
     let (mut issues, mut names) = (Vec::new(), BTreeMap::new());
     for resource in &mut draft.desired.bound_template.resources {
         let is_read = draft.desired.members.contains_key(&resource.logical_id);
         match members::settle(resource, &draft.desired.folder, is_read) {
-            Ok(inputs) => names.extend(inputs.get("Name").map(|name| (resource.logical_id.clone(), name.clone()))),
+            Ok(inputs) => {
+                names.extend(inputs.get("Name").map(|name| (resource.logical_id.clone(), name.clone())))
+            }
             Err(issue) => issues.push(*issue),
         }
     }
@@ -90,8 +113,12 @@ async fn find_members(cx: &EngineContext, draft: &mut AppDraft<'_>) -> Result<st
     for resource in &mut draft.desired.bound_template.resources {
         resource.properties.settle_refs(&|key| names.get(key).cloned());
     }
-    let (routes, resources, mut found) = (Routes::default(), &draft.desired.bound_template.resources, Vec::new());
-    let finds = join_all(Vec::from_iter(resources.iter().map(|resource| members::find(cx, &routes, draft, resource)))).await;
+    let (routes, resources, mut found) =
+        (Routes::default(), &draft.desired.bound_template.resources, Vec::new());
+    let finds = join_all(Vec::from_iter(
+        resources.iter().map(|resource| members::find(cx, &routes, draft, resource)),
+    ))
+    .await;
     for (resource, member) in resources.iter().zip(finds) {
         match member {
             Ok(member) => found.push(member),
@@ -101,9 +128,16 @@ async fn find_members(cx: &EngineContext, draft: &mut AppDraft<'_>) -> Result<st
     }
     let mut seen = BTreeMap::new();
     for member in &found {
-        if let Some(other) = seen.insert((&member.name, member.place.as_ref().map(ToString::to_string)), &member.key) {
+        if let Some(other) =
+            seen.insert((&member.name, member.place.as_ref().map(ToString::to_string)), &member.key)
+        {
             let message = format!("it is the same stack as `{other}`");
-            issues.push(issue(&member.key, "Name", message, Some("give each its own `Name`, or its own `Region`".into())));
+            issues.push(issue(
+                &member.key,
+                "Name",
+                message,
+                Some("give each its own `Name`, or its own `Region`".into()),
+            ));
         }
     }
     found.extend(members::leaving(cx, draft.objects, &found)?);
@@ -111,9 +145,18 @@ async fn find_members(cx: &EngineContext, draft: &mut AppDraft<'_>) -> Result<st
 }
 
 /// Gives the app an object for each stack that has been on its own.
-fn join(cx: &EngineContext, draft: &mut AppDraft<'_>, app: &mut AppState, members: &[FoundMember]) -> Result<()> {
-    let joining = Vec::from_iter(members.iter().filter(|it| !it.is_own).filter_map(|it| Some((it, it.record.as_ref()?))));
-    let ids = BTreeMap::from_iter(joining.iter().map(|(_, record)| (&record.stack.lineage, ObjectId::new(cx.fresh_id().as_str()))));
+fn join(
+    cx: &EngineContext,
+    draft: &mut AppDraft<'_>,
+    app: &mut AppState,
+    members: &[FoundMember],
+) -> Result<()> {
+    let joining = Vec::from_iter(
+        members.iter().filter(|it| !it.is_own).filter_map(|it| Some((it, it.record.as_ref()?))),
+    );
+    let ids = BTreeMap::from_iter(
+        joining.iter().map(|(_, record)| (&record.stack.lineage, ObjectId::new(cx.fresh_id().as_str()))),
+    );
     app.joining = joining.iter().map(|(_, record)| (record.stack.id(None), record.stack.serial)).collect();
     for (member, record) in &joining {
         let mut inputs = member.inputs.as_map().cloned().unwrap_or_default();
@@ -123,12 +166,17 @@ fn join(cx: &EngineContext, draft: &mut AppDraft<'_>, app: &mut AppState, member
         let mut spec = Spec::bare(&member.key, Value::Map(inputs));
         // Its cleanup must come before that of the stacks whose exports it has been using.
         for name in &record.stack.profile.imports {
-            spec.edges.extend(links::exporter(cx, name, record.stack.place.as_ref())?.and_then(|it| ids.get(&it).cloned()));
+            spec.edges.extend(
+                links::exporter(cx, name, record.stack.place.as_ref())?.and_then(|it| ids.get(&it).cloned()),
+            );
         }
         let id = ids[&record.stack.lineage].clone();
         spec.edges.retain(|edge| *edge != id);
         let namespace = Namespace::Stack(Digest::of(&[&draft.stack.name]));
-        let mut object = Object { status: Status::UpdateInProgress, ..Object::new(id, MEMBER_TYPE.to_owned(), namespace, spec) };
+        let mut object = Object {
+            status: Status::UpdateInProgress,
+            ..Object::new(id, MEMBER_TYPE.to_owned(), namespace, spec)
+        };
         object.observe(members::observe(cx, record)?);
         draft.joins.push(object);
     }
@@ -144,19 +192,30 @@ fn describe(app: &mut AppState, members: &[FoundMember]) {
         _ => member.key.clone(),
     };
     app.stacks = members.iter().map(|member| (key(member), member.settings.clone())).collect();
-    let following = members.iter().filter(|member| member.survey.as_ref().is_none_or(|survey| !survey.is_partial));
+    let following =
+        members.iter().filter(|member| member.survey.as_ref().is_none_or(|survey| !survey.is_partial));
     app.peers = following.filter_map(|member| Some(member.record.as_ref()?.stack.lineage.clone())).collect();
     app.has_late_exports = surveyed().any(|(_, survey)| survey.has_late_exports);
     let mut spellings: BTreeMap<String, Vec<(String, String)>> = BTreeMap::new();
     for (member, survey) in surveyed() {
         for logical_id in alarm_resources(&survey.desired) {
-            let resource = survey.desired.bound_template.resources.iter().find(|it| it.logical_id == *logical_id);
+            let resource =
+                survey.desired.bound_template.resources.iter().find(|it| it.logical_id == *logical_id);
             let name = resource.and_then(|it| text(&early_value(&it.properties), "AlarmName"));
-            let bare = app.named.as_ref().is_none_or(|named| *named == member.key).then(|| logical_id.clone());
-            for spelling in [format!("{}.{logical_id}", member.key)].into_iter().chain(bare).chain(name).collect::<std::collections::BTreeSet<_>>() {
+            let bare =
+                app.named.as_ref().is_none_or(|named| *named == member.key).then(|| logical_id.clone());
+            for spelling in [format!("{}.{logical_id}", member.key)]
+                .into_iter()
+                .chain(bare)
+                .chain(name)
+                .collect::<std::collections::BTreeSet<_>>()
+            {
                 spellings.entry(spelling).or_default().push((member.key.clone(), logical_id.clone()));
             }
         }
     }
-    app.alarms = spellings.into_iter().filter_map(|(spelling, mut all)| Some((spelling, all.pop().filter(|_| all.is_empty())?))).collect();
+    app.alarms = spellings
+        .into_iter()
+        .filter_map(|(spelling, mut all)| Some((spelling, all.pop().filter(|_| all.is_empty())?)))
+        .collect();
 }

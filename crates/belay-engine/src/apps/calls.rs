@@ -24,13 +24,16 @@ pub(super) async fn carry_out(app: &AppContext, call: &Call, cx: &dyn Context, i
     let inputs = if let Action::Update { to, .. } = &call.action { to } else { &call.subject.inputs };
     let reached = match app.reach(inputs).await {
         Ok(reached) => reached,
-        Err(error) if is_settling => return Outcome::Unknown(Fault { kind: FaultKind::Transient, ..error.into_fault() }),
+        Err(error) if is_settling => {
+            return Outcome::Unknown(Fault { kind: FaultKind::Transient, ..error.into_fault() });
+        }
         Err(error) => return Outcome::Refused(error.into_fault()),
     };
     let id = call.subject.observed.as_ref().map(|observed| observed.physical_id.to_string());
     let own = id.as_deref().and_then(Lineage::of_stack);
     let mut policy = app.policy(&reached, &call.subject.marks.logical_id, &call.token, inputs, own);
-    let is_over = call.action == Action::Finish && app.parent.stack.app_name().is_some_and(|name| !name.lasts());
+    let is_over =
+        call.action == Action::Finish && app.parent.stack.app_name().is_some_and(|name| !name.lasts());
     policy.membership.leaves_app = is_over || call.approval.unmarking;
     if call.action == Action::Delete {
         // A stack that the app has only just made goes as a failed creation does, and leaves no record in the way.
@@ -38,7 +41,8 @@ pub(super) async fn carry_out(app: &AppContext, call: &Call, cx: &dyn Context, i
         policy.allow_data_loss |= call.approval.may_lose_data;
         policy.departures = app.settings(&id.unwrap_or_default()).departures;
     }
-    let app_call = AppCall { app, member: MemberCall::new(&reached, call, &app.parent.control, policy), inputs };
+    let app_call =
+        AppCall { app, member: MemberCall::new(&reached, call, &app.parent.control, policy), inputs };
     app_call.member.supervise(cx, || app_call.run(is_settling)).await
 }
 
@@ -64,11 +68,16 @@ impl AppCall<'_> {
             _ if call.approval.unmarking => member.follow(&record, Some(Verdict::RollBack)).await?,
             Action::Create | Action::Update { .. } if was_deployed => {}
             Action::Create => return Err(self.taken()),
-            Action::Update { to, .. } if call.approval.undoing && member.is_in_force(&record, &[origin(to)])? => {
+            Action::Update { to, .. }
+                if call.approval.undoing && member.is_in_force(&record, &[origin(to)])? =>
+            {
                 member.follow(&record, Some(Verdict::Restore)).await?
             }
             Action::Update { .. } => return self.deploy(Some(&record)).await,
-            Action::Delete if record.stack.revision.is_none() && record.stack.pending.is_some_and(|it| it != Pending::Destroy) => {
+            Action::Delete
+                if record.stack.revision.is_none()
+                    && record.stack.pending.is_some_and(|it| it != Pending::Destroy) =>
+            {
                 member.follow(&record, Some(Verdict::RollBack)).await?
             }
             Action::Delete => member.destroy(&record).await?,
@@ -83,11 +92,13 @@ impl AppCall<'_> {
         match call.action {
             Action::Create => Err(self.taken()),
             Action::Delete => Ok(Outcome::Gone),
-            Action::Update { .. } if !call.approval.unmarking && !call.approval.undoing => match self.deploy(Some(&record)).await {
-                // Whoever has it now has nothing to do with the app.
-                Err(error) if error.is_race() => Ok(Outcome::Refused(error.into_fault())),
-                result => result,
-            },
+            Action::Update { .. } if !call.approval.unmarking && !call.approval.undoing => {
+                match self.deploy(Some(&record)).await {
+                    // Whoever has it now has nothing to do with the app.
+                    Err(error) if error.is_race() => Ok(Outcome::Refused(error.into_fault())),
+                    result => result,
+                }
+            }
             Action::Update { .. } => Ok(Outcome::Applied(observe(self.member.cx, &record)?)),
             Action::Finish => {
                 self.lift_protection(&record)?;
@@ -98,13 +109,18 @@ impl AppCall<'_> {
 
     fn taken(&self) -> Error {
         let name = StackAddress::of(self.inputs).name;
-        Error::refused(format!("the stack `{name}` has been made since the app was planned"), "deploy again, and it joins the app")
+        Error::refused(
+            format!("the stack `{name}` has been made since the app was planned"),
+            "deploy again, and it joins the app",
+        )
     }
 
     async fn find(&self) -> Result<Option<StackRecord>> {
         let (cx, address) = (self.member.cx, StackAddress::of(self.inputs));
         Ok(match &self.member.call.subject.observed {
-            Some(observed) => locate::by_id(cx, &observed.physical_id.to_string())?.filter(|it| !it.stack.is_deleted()),
+            Some(observed) => {
+                locate::by_id(cx, &observed.physical_id.to_string())?.filter(|it| !it.stack.is_deleted())
+            }
             None => {
                 let located = locate::locate(cx, &address.name, false).await?;
                 located.live().filter(|it| !it.stack.is_spent() && !it.stack.is_in_review()).cloned()
@@ -116,7 +132,11 @@ impl AppCall<'_> {
     async fn deploy(&self, existing: Option<&StackRecord>) -> Result<Outcome> {
         let AppCall { app, member, inputs } = self;
         let (approval, mut policy) = (&member.call.approval, member.preparing());
-        let settings = if approval.undoing { self.settings_in_force()? } else { app.settings(&member.call.subject.marks.logical_id) };
+        let settings = if approval.undoing {
+            self.settings_in_force()?
+        } else {
+            app.settings(&member.call.subject.marks.logical_id)
+        };
         policy.departures.clone_from(&settings.departures);
         let mut source = preview::source(member.cx, inputs, &settings, &approval.members.sources)?;
         source.extras.approved.clone_from(&approval.members.approved);
@@ -133,9 +153,13 @@ impl AppCall<'_> {
     fn settings_in_force(&self) -> Result<MemberSettings> {
         let AppContext { cx, parent, .. } = self.app;
         let own = locate::by_id(cx, &parent.stack.id(None))?.zip(parent.stack.revision);
-        let revision = own.map(|(own, serial)| cx.store(|store, _| store.revision(&own.key, serial))).transpose()?.flatten();
+        let revision = own
+            .map(|(own, serial)| cx.store(|store, _| store.revision(&own.key, serial)))
+            .transpose()?
+            .flatten();
         let key = &self.member.call.subject.marks.logical_id;
-        let mut settings = revision.and_then(|it| it.desired.app.as_ref()?.stacks.get(key).cloned()).unwrap_or_default();
+        let mut settings =
+            revision.and_then(|it| it.desired.app.as_ref()?.stacks.get(key).cloned()).unwrap_or_default();
         (settings.arrivals, settings.departures, settings.moves, settings.imports) = Default::default();
         Ok(settings)
     }
@@ -143,7 +167,9 @@ impl AppCall<'_> {
     /// Protection is set as a stack's deployment begins, but lifted only once the app has committed.
     fn lift_protection(&self, record: &StackRecord) -> Result<()> {
         let MemberCall { cx, call, policy, .. } = &self.member;
-        if self.app.settings(&call.subject.marks.logical_id).protection == Some(false) && call.approval.follows_commit {
+        if self.app.settings(&call.subject.marks.logical_id).protection == Some(false)
+            && call.approval.follows_commit
+        {
             cx.store(|store, host| store.protect(&record.key, false, policy.membership.holder(), host))?;
         }
         Ok(())
@@ -156,7 +182,10 @@ impl AppCall<'_> {
         Ok(match self.member.outcome(&stack, observe(cx, &record)?, "stack") {
             // Nothing visits a stack again once it is let go, so it must be at rest.
             Outcome::Applied(observed) if call.approval.unmarking && stack.pending.is_some() => {
-                Outcome::Partial(Some(observed), Fault::permanent(format!("the stack `{}` is in {}", stack.name, stack.status)))
+                Outcome::Partial(
+                    Some(observed),
+                    Fault::permanent(format!("the stack `{}` is in {}", stack.name, stack.status)),
+                )
             }
             outcome => outcome,
         })

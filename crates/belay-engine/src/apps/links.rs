@@ -25,7 +25,11 @@ pub(super) fn exporter(cx: &EngineContext, name: &str, place: Option<&Place>) ->
 }
 
 /// `members` begins with the stacks of `resources`, in their order.
-pub(super) fn link(cx: &EngineContext, members: &[FoundMember], resources: &mut [Resource]) -> Result<Vec<PlanDiagnostic>> {
+pub(super) fn link(
+    cx: &EngineContext,
+    members: &[FoundMember],
+    resources: &mut [Resource],
+) -> Result<Vec<PlanDiagnostic>> {
     let mut exporters: HashMap<&str, Vec<&FoundMember>> = HashMap::new();
     for (member, survey) in members.iter().filter_map(|member| Some((member, member.survey.as_ref()?))) {
         survey.exports.iter().for_each(|name| exporters.entry(name).or_default().push(member));
@@ -39,7 +43,9 @@ pub(super) fn link(cx: &EngineContext, members: &[FoundMember], resources: &mut 
                     let declaring = exporters.get(name.as_str()).into_iter().flatten().copied();
                     (writer_of(cx, name, reader, declaring, members)?, export_attribute(name))
                 }
-                Question::StackOutput { output, .. } => (members.iter().find(|it| is_asked(question, reader, it)), output.clone()),
+                Question::StackOutput { output, .. } => {
+                    (members.iter().find(|it| is_asked(question, reader, it)), output.clone())
+                }
                 _ => continue,
             };
             let Some(writer) = writer.filter(|writer| !std::ptr::eq(*writer, reader)) else { continue };
@@ -50,7 +56,12 @@ pub(super) fn link(cx: &EngineContext, members: &[FoundMember], resources: &mut 
             if !has_it {
                 let fate = if writer.survey.is_some() { "removes it" } else { "leaves the app" };
                 let message = format!("it reads {question}, but `{}` {fate}", writer.key);
-                issues.push(issue(&reader.key, "Source", message, Some("keep it there, or stop reading it here".into())));
+                issues.push(issue(
+                    &reader.key,
+                    "Source",
+                    message,
+                    Some("keep it there, or stop reading it here".into()),
+                ));
                 continue;
             }
             reads.insert(answer_key(question).to_string(), Expr::GetAtt(writer.key.clone(), attribute));
@@ -75,7 +86,9 @@ fn writer_of<'a>(
         return Ok(Some(writer));
     }
     let Some(lineage) = exporter(cx, name, reader.place.as_ref())? else { return Ok(None) };
-    Ok(members.iter().find(|member| member.record.as_ref().is_some_and(|record| record.stack.lineage == lineage)))
+    Ok(members
+        .iter()
+        .find(|member| member.record.as_ref().is_some_and(|record| record.stack.lineage == lineage)))
 }
 
 /// Whether `Fn::GetStackOutput` in `reader` means the stack `other`.
@@ -83,7 +96,10 @@ fn is_asked(question: &Question, reader: &FoundMember, other: &FoundMember) -> b
     let Question::StackOutput { stack, region, role_arn, .. } = question else { return false };
     let asked = reader.place.clone().map(|home| Place {
         region: region.clone().unwrap_or(home.region),
-        account: role_arn.as_deref().and_then(Arn::parse).map_or(home.account, |role| role.account.to_owned()),
+        account: role_arn
+            .as_deref()
+            .and_then(Arn::parse)
+            .map_or(home.account, |role| role.account.to_owned()),
         ..home
     });
     *stack == other.name && asked == other.place
@@ -91,8 +107,11 @@ fn is_asked(question: &Question, reader: &FoundMember, other: &FoundMember) -> b
 
 /// Puts each stack after those that it needs, unless they wait for each other.
 pub(super) fn sort(resources: &mut Vec<Resource>) -> Option<PlanDiagnostic> {
-    let positions: HashMap<_, _> = resources.iter().enumerate().map(|(at, it)| (it.logical_id.as_str(), at)).collect();
-    let needs = |resource: &Resource| resource.depends_on.iter().filter_map(|key| positions.get(key.as_str()).copied()).collect();
+    let positions: HashMap<_, _> =
+        resources.iter().enumerate().map(|(at, it)| (it.logical_id.as_str(), at)).collect();
+    let needs = |resource: &Resource| {
+        resource.depends_on.iter().filter_map(|key| positions.get(key.as_str()).copied()).collect()
+    };
     let order = dependency_order(resources.iter().map(needs).collect());
     let mut waiting: Vec<_> = std::mem::take(resources).into_iter().map(Some).collect();
     resources.extend(order.into_iter().filter_map(|at| waiting[at].take()));

@@ -16,9 +16,10 @@ use crate::source::{Source, VARIABLES, WHOLE};
 /// One spelling for each source, which is also the one that a stack deployed alone has.
 pub(super) fn resolve(path: &Path) -> Result<PathBuf> {
     match (path.parent(), path.file_name()) {
-        _ if !path.exists() => {
-            Err(Error::refused(format!("{} does not exist", path.display()), "a relative path starts at the app file's folder"))
-        }
+        _ if !path.exists() => Err(Error::refused(
+            format!("{} does not exist", path.display()),
+            "a relative path starts at the app file's folder",
+        )),
         (Some(folder), Some(file)) if !path.is_dir() => Ok(resolved(folder)?.join(file)),
         _ => resolved(path),
     }
@@ -36,20 +37,35 @@ pub(super) async fn read(cx: &EngineContext, path: &str, sources: &mut Sources) 
         return Ok(());
     }
     if Assembly::is_at(Path::new(path)) {
-        return Err(Error::refused("a CDK app cannot be one stack of another app", "give its folder to `belay app deploy`"));
+        return Err(Error::refused(
+            "a CDK app cannot be one stack of another app",
+            "give its folder to `belay app deploy`",
+        ));
     }
-    let modules = cx.catalog.provider(MODULE_TYPE).ok_or_else(|| Error::invalid("this belay runs no modules"))?;
+    let modules =
+        cx.catalog.provider(MODULE_TYPE).ok_or_else(|| Error::invalid("this belay runs no modules"))?;
     sources.captured.insert(WHOLE.to_owned(), modules.capture(&Value::from_iter([("Source", path)])).await?);
     Ok(())
 }
 
 /// From what [`read`] has read.
-pub(super) fn source(cx: &EngineContext, inputs: &Value, settings: &MemberSettings, sources: &Sources) -> Result<Source> {
+pub(super) fn source(
+    cx: &EngineContext,
+    inputs: &Value,
+    settings: &MemberSettings,
+    sources: &Sources,
+) -> Result<Source> {
     let path = text(inputs, "Source").unwrap_or_default();
-    let given = [inputs.get("Parameters"), Some(&settings.values)].into_iter().flatten().filter_map(Value::as_map).flatten();
+    let given = [inputs.get("Parameters"), Some(&settings.values)]
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_map)
+        .flatten();
     let values: Map = given.map(|(name, value)| (name.clone(), value.clone())).collect();
     let source = match (sources.answers.get(&Question::Document(path.clone())), sources.captured.get(WHOLE)) {
-        (Some(text), _) => template(path, &text, values)?.with_tags(tags(inputs)).with_uploads(sources.uploads.clone()),
+        (Some(text), _) => {
+            template(path, &text, values)?.with_tags(tags(inputs)).with_uploads(sources.uploads.clone())
+        }
         (None, Some(_)) if inputs.get("Tags").is_some() => {
             let hint = "pass them as a variable, for the provider's `default_tags`";
             return Err(Error::refused("a Terraform module takes no `Tags`", hint));
@@ -68,7 +84,10 @@ fn template(path: String, text: &Value, values: Map) -> Result<Source> {
     let source = Source::template(path, text.as_bytes(), folder, BTreeMap::new()).map_err(Error::Template)?;
     let values = values.into_iter().map(|(name, value)| match as_text(&value) {
         Some(text) => Ok((name, text)),
-        None => Err(Error::refused(format!("the parameter `{name}` is given a map"), "a template takes text, or a list of texts")),
+        None => Err(Error::refused(
+            format!("the parameter `{name}` is given a map"),
+            "a template takes text, or a list of texts",
+        )),
     });
     Ok(source.with_values(values.collect::<Result<_>>()?))
 }
@@ -84,7 +103,8 @@ fn as_text(value: &Value) -> Option<Value> {
 }
 
 fn module(cx: &EngineContext, path: String, captured: &Value, values: Map) -> Source {
-    let declared = cx.catalog.provider(MODULE_TYPE).map(|rules| rules.variables(captured)).unwrap_or_default();
+    let declared =
+        cx.catalog.provider(MODULE_TYPE).map(|rules| rules.variables(captured)).unwrap_or_default();
     let marked = |(name, value): (String, Value)| {
         let value = value.into_text().secret_if(declared.get(&name) != Some(&false));
         (name, value)

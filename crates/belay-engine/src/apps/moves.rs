@@ -34,7 +34,11 @@ pub(super) fn arrange(
             None => {
                 let keys = Vec::from_iter(members.iter().map(|member| member.key.as_str())).join("`, `");
                 let hint = format!("write each as STACK.LOGICAL_ID; the stacks are `{keys}`");
-                issues.push(PlanDiagnostic::error(&[], format!("cannot move `{old}` to `{new}`: that names no stack of this deployment"), Some(hint)));
+                issues.push(PlanDiagnostic::error(
+                    &[],
+                    format!("cannot move `{old}` to `{new}`: that names no stack of this deployment"),
+                    Some(hint),
+                ));
             }
         }
     }
@@ -47,9 +51,14 @@ pub(super) fn arrange(
             continue;
         }
         if let Some(problem) = record(cx, members, &each)? {
-            let [old, new] = [&each.from, &each.to].map(|(stack, logical_id)| format!("{}.{logical_id}", members[*stack].key));
+            let [old, new] = [&each.from, &each.to]
+                .map(|(stack, logical_id)| format!("{}.{logical_id}", members[*stack].key));
             let path = ["Resources", members[each.to.0].key.as_str()];
-            issues.push(PlanDiagnostic::error(&path, format!("cannot move `{old}` to `{new}`: {problem}"), None));
+            issues.push(PlanDiagnostic::error(
+                &path,
+                format!("cannot move `{old}` to `{new}`: {problem}"),
+                None,
+            ));
         }
     }
     Ok(issues)
@@ -62,7 +71,12 @@ fn position(members: &[FoundMember], text: &str, default: Option<usize>) -> Opti
 }
 
 /// The moves that the stack's template notes, and the reverse of each that only its revision in force does.
-fn declared(cx: &EngineContext, members: &[FoundMember], stack: usize, issues: &mut Vec<PlanDiagnostic>) -> Result<Vec<AskedMove>> {
+fn declared(
+    cx: &EngineContext,
+    members: &[FoundMember],
+    stack: usize,
+    issues: &mut Vec<PlanDiagnostic>,
+) -> Result<Vec<AskedMove>> {
     let (member, mut moves) = (&members[stack], Vec::new());
     for resource in member.survey.iter().flat_map(|survey| &survey.desired.bound_template.resources) {
         let Some(old) = declared_move(resource).filter(|old| old.contains('.')) else { continue };
@@ -70,7 +84,10 @@ fn declared(cx: &EngineContext, members: &[FoundMember], stack: usize, issues: &
         match position(members, old, None) {
             Some(from) => moves.push(AskedMove { from, to, is_option: false }),
             None if bound(cx, member, &to.1)?.is_none() && is_elsewhere(cx, old)? => {
-                let message = format!("cannot move `{old}` to `{}.{}`: its stack is no part of this deployment", member.key, to.1);
+                let message = format!(
+                    "cannot move `{old}` to `{}.{}`: its stack is no part of this deployment",
+                    member.key, to.1
+                );
                 let hint = "deploy both stacks as one app, with `belay app deploy`".to_owned();
                 issues.push(PlanDiagnostic::error(&["Resources", &member.key], message, Some(hint)));
             }
@@ -78,9 +95,12 @@ fn declared(cx: &EngineContext, members: &[FoundMember], stack: usize, issues: &
         }
     }
     let in_force = member.record.as_ref().and_then(|record| Some((&record.key, record.stack.revision?)));
-    let revision = in_force.map(|(key, serial)| cx.store(|store, _| store.revision(key, serial))).transpose()?.flatten();
+    let revision =
+        in_force.map(|(key, serial)| cx.store(|store, _| store.revision(key, serial))).transpose()?.flatten();
     for resource in revision.iter().flat_map(|revision| &revision.desired.bound_template.resources) {
-        let back = declared_move(resource).filter(|old| old.contains('.')).and_then(|old| position(members, old, None));
+        let back = declared_move(resource)
+            .filter(|old| old.contains('.'))
+            .and_then(|old| position(members, old, None));
         let from = (stack, resource.logical_id.clone());
         let back = back.filter(|to| declares(&members[to.0], &to.1) && !declares(member, &from.1));
         moves.extend(back.map(|to| AskedMove { from, to, is_option: false }));
@@ -92,7 +112,11 @@ fn declared(cx: &EngineContext, members: &[FoundMember], stack: usize, issues: &
 fn is_elsewhere(cx: &EngineContext, text: &str) -> Result<bool> {
     let (stack, logical_id) = text.split_once('.').unwrap_or_default();
     for record in cx.store(|store, host| store.stacks(Some(stack), host))? {
-        if cx.store(|store, _| store.objects(&record.key))?.iter().any(|it| it.is_in_use() && it.logical_id() == logical_id) {
+        if cx
+            .store(|store, _| store.objects(&record.key))?
+            .iter()
+            .any(|it| it.is_in_use() && it.logical_id() == logical_id)
+        {
             return Ok(true);
         }
     }
@@ -100,12 +124,20 @@ fn is_elsewhere(cx: &EngineContext, text: &str) -> Result<bool> {
 }
 
 fn declares(member: &FoundMember, logical_id: &str) -> bool {
-    member.survey.iter().flat_map(|survey| &survey.desired.bound_template.resources).any(|it| it.logical_id == logical_id)
+    member
+        .survey
+        .iter()
+        .flat_map(|survey| &survey.desired.bound_template.resources)
+        .any(|it| it.logical_id == logical_id)
 }
 
 fn bound(cx: &EngineContext, member: &FoundMember, logical_id: &str) -> Result<Option<Object>> {
-    let objects = member.record.as_ref().map(|record| cx.store(|store, _| store.objects(&record.key))).transpose()?;
-    Ok(objects.into_iter().flatten().find(|it| it.lifecycle == Lifecycle::Bound && it.logical_id() == logical_id))
+    let objects =
+        member.record.as_ref().map(|record| cx.store(|store, _| store.objects(&record.key))).transpose()?;
+    Ok(objects
+        .into_iter()
+        .flatten()
+        .find(|it| it.lifecycle == Lifecycle::Bound && it.logical_id() == logical_id))
 }
 
 /// Tells both stacks of the move, or says why it cannot be made.
@@ -114,7 +146,10 @@ fn record(cx: &EngineContext, members: &mut [FoundMember], asked: &AskedMove) ->
     let has_old = bound(cx, &members[*source], old)?.is_some();
     let has_new = bound(cx, &members[*target], new)?.is_some_and(|object| object.moved_from().is_none());
     if source == target {
-        members[*target].settings.moves.extend((*is_option || (has_old && !has_new)).then(|| (new.clone(), old.clone())));
+        members[*target]
+            .settings
+            .moves
+            .extend((*is_option || (has_old && !has_new)).then(|| (new.clone(), old.clone())));
         return Ok(None);
     }
     let (from, to) = (&members[*source], &members[*target]);
@@ -122,9 +157,13 @@ fn record(cx: &EngineContext, members: &mut [FoundMember], asked: &AskedMove) ->
         // The move has been made, or there was never anything to move.
         _ if (has_new && !has_old) || (!is_option && (has_new || !has_old)) => return Ok(None),
         Some(_) if has_new => format!("`{}` has a `{new}` already", to.key),
-        Some(_) if has_old && declares(from, old) => format!("the template of `{}` still has `{old}`", from.key),
+        Some(_) if has_old && declares(from, old) => {
+            format!("the template of `{}` still has `{old}`", from.key)
+        }
         Some(_) if has_old && !declares(to, new) => format!("the template of `{}` has no `{new}`", to.key),
-        Some(_) if let Some(other) = from.settings.departures.get(old) => format!("it also moves to `{other}`"),
+        Some(_) if let Some(other) = from.settings.departures.get(old) => {
+            format!("it also moves to `{other}`")
+        }
         Some(record) if has_old => {
             let arrival = Arrival { stack_id: record.stack.id(None), logical_id: old.clone() };
             let destination = format!("{}.{new}", to.key);

@@ -16,7 +16,9 @@ use super::address::{Routes, StackAddress, text};
 use super::links::{READS, exporter};
 use super::load;
 use super::members::attributes;
-use crate::context::{Diagnostics, EngineContext, Error, MemberPlan, ParentContext, PreviewedStack, Result, RunControl, locate};
+use crate::context::{
+    Diagnostics, EngineContext, Error, MemberPlan, ParentContext, PreviewedStack, Result, RunControl, locate,
+};
 use crate::planning::{self, Plan};
 use crate::source::Source;
 use crate::source::lookups::absence;
@@ -55,10 +57,19 @@ impl AppContext {
     }
 
     /// For an operation on the stack `own`, which `cx` reaches.
-    pub fn policy(&self, cx: &EngineContext, key: &str, call: &Token, inputs: &Value, own: Option<Lineage>) -> OperationPolicy {
+    pub fn policy(
+        &self,
+        cx: &EngineContext,
+        key: &str,
+        call: &Token,
+        inputs: &Value,
+        own: Option<Lineage>,
+    ) -> OperationPolicy {
         let mut policy = self.parent.member_policy(key, call, false);
-        let peers = self.parent.app.peers.iter().filter(|peer| Some(*peer) != own.as_ref()).cloned().collect();
-        policy.membership.app = Some(AppMembership { id: self.parent.stack.as_parent(call.clone()).id, peers });
+        let peers =
+            self.parent.app.peers.iter().filter(|peer| Some(*peer) != own.as_ref()).cloned().collect();
+        policy.membership.app =
+            Some(AppMembership { id: self.parent.stack.as_parent(call.clone()).id, peers });
         policy.request.via = Vec::from_iter(text(inputs, "RoleArn"));
         policy.request.assembly_roles.clone_from(&cx.credentials.via);
         policy.departures = self.settings(key).departures;
@@ -67,15 +78,23 @@ impl AppContext {
 }
 
 /// With the parameters that it keeps, and the resources that move to it.
-pub(super) fn source(cx: &EngineContext, inputs: &Value, settings: &MemberSettings, sources: &Sources) -> Result<Source> {
+pub(super) fn source(
+    cx: &EngineContext,
+    inputs: &Value,
+    settings: &MemberSettings,
+    sources: &Sources,
+) -> Result<Source> {
     let mut source = load::source(cx, inputs, settings, sources)?.with_origin(origin(inputs));
     source.keep(settings.kept.as_map().unwrap_or(&Map::new()));
     source.extras.has_fixed_kept = true;
     for (logical_id, arrival) in &settings.arrivals {
-        let missing = || Error::invalid(format!("`{}`, which was to move to `{logical_id}`, is gone", arrival.logical_id));
+        let missing = || {
+            Error::invalid(format!("`{}`, which was to move to `{logical_id}`, is gone", arrival.logical_id))
+        };
         let from = locate::by_id(cx, &arrival.stack_id)?.ok_or_else(missing)?;
         let mut objects = cx.store(|store, _| store.contents(&from.key))?.1.into_iter();
-        let original = objects.find(|it| it.lifecycle == Lifecycle::Bound && it.logical_id() == arrival.logical_id);
+        let original =
+            objects.find(|it| it.lifecycle == Lifecycle::Bound && it.logical_id() == arrival.logical_id);
         source.extras.arrivals.insert(logical_id.clone(), (from.stack.name, original.ok_or_else(missing)?));
     }
     Ok(source)
@@ -110,11 +129,18 @@ pub(super) async fn preview(app: &AppContext, proposal: Proposal<'_>) -> Result<
     let source = source(cx, inputs, &settings, &sources)?.previewing().after(proposal.pending_writes);
     let (plan, warnings) = plan(cx, inputs, source, policy, &app.parent.control).await?;
     if let Some(name) = plan.missing_export.clone().filter(|_| !app.parent.app.has_late_exports) {
-        return Err(Error::refused(absence(&Question::Export(name)), "add the stack that exports it to the app, or deploy that first"));
+        return Err(Error::refused(
+            absence(&Question::Export(name)),
+            "add the stack that exports it to the app, or deploy that first",
+        ));
     }
     let mut review = plan.review();
     if let Some(desired) = plan.desired().filter(|desired| desired.whole.is_none()) {
-        review.sources.answers.record(&Question::Document(text(inputs, "Source").unwrap_or_default()), desired.text.clone(), false);
+        review.sources.answers.record(
+            &Question::Document(text(inputs, "Source").unwrap_or_default()),
+            desired.text.clone(),
+            false,
+        );
     }
     let member = MemberPlan {
         key: key.to_owned(),
@@ -130,12 +156,17 @@ pub(super) async fn preview(app: &AppContext, proposal: Proposal<'_>) -> Result<
         warnings: warnings.diagnostics.iter().map(|warning| warnings.brief(warning)).collect(),
     };
     let (preview, previewed) = if plan.is_partial {
-        let changes = observed.map_or(Ok(Vec::new()), |observed| contents(app, &observed.physical_id, false))?;
-        (Preview::of_anything(changes.clone(), review.sources), PreviewedStack::unplanned(plan.stack, plan.lineage, changes))
+        let changes =
+            observed.map_or(Ok(Vec::new()), |observed| contents(app, &observed.physical_id, false))?;
+        (
+            Preview::of_anything(changes.clone(), review.sources),
+            PreviewedStack::unplanned(plan.stack, plan.lineage, changes),
+        )
     } else {
         let (preview, previewed) = plan.into_preview();
         check_imports(cx, &previewed, &member, &peers)?;
-        let attributes = attributes(&previewed.foreseen, previewed.family().into_iter().map(|stack| &stack.foreseen));
+        let attributes =
+            attributes(&previewed.foreseen, previewed.family().into_iter().map(|stack| &stack.foreseen));
         (Preview { attributes, review: Some(review), ..preview }, previewed)
     };
     app.parent.note_preview(key, PreviewedStack { member: Some(member), ..previewed });
@@ -143,12 +174,26 @@ pub(super) async fn preview(app: &AppContext, proposal: Proposal<'_>) -> Result<
 }
 
 /// An export of the app may change under its importers only because each follows it, which takes a link.
-fn check_imports(cx: &EngineContext, previewed: &PreviewedStack, member: &MemberPlan, peers: &BTreeSet<Lineage>) -> Result<()> {
-    for name in previewed.family().into_iter().filter_map(|stack| stack.desired.as_ref()).flat_map(|desired| desired.imports.keys()) {
+fn check_imports(
+    cx: &EngineContext,
+    previewed: &PreviewedStack,
+    member: &MemberPlan,
+    peers: &BTreeSet<Lineage>,
+) -> Result<()> {
+    for name in previewed
+        .family()
+        .into_iter()
+        .filter_map(|stack| stack.desired.as_ref())
+        .flat_map(|desired| desired.imports.keys())
+    {
         let is_linked = cx.reads.contains_key(answer_key(&Question::Export(name.clone())).as_str());
-        if !is_linked && exporter(cx, name, member.place.as_ref())?.is_some_and(|stack| peers.contains(&stack)) {
+        if !is_linked
+            && exporter(cx, name, member.place.as_ref())?.is_some_and(|stack| peers.contains(&stack))
+        {
             return Err(Error::refused(
-                format!("it imports `{name}` by a name that hangs on another stack's output, so it could not follow a change of that export"),
+                format!(
+                    "it imports `{name}` by a name that hangs on another stack's output, so it could not follow a change of that export"
+                ),
                 "pass the value as a parameter, or give the name with `!Ref STACK`",
             ));
         }
@@ -159,7 +204,8 @@ fn check_imports(cx: &EngineContext, previewed: &PreviewedStack, member: &Member
 /// What destroying the stack does.
 pub(super) fn contents(app: &AppContext, id: &Value, is_certain: bool) -> Result<Vec<Change>> {
     let (cx, parent) = (&app.cx, &app.parent);
-    let Some(record) = locate::by_id(cx, &id.to_string())?.filter(|it| !it.stack.is_deleted() && app.has(it)) else {
+    let Some(record) = locate::by_id(cx, &id.to_string())?.filter(|it| !it.stack.is_deleted() && app.has(it))
+    else {
         return Ok(Vec::new());
     };
     if is_certain {
@@ -172,11 +218,17 @@ pub(super) fn contents(app: &AppContext, id: &Value, is_certain: bool) -> Result
         // With no desired state, the whole app goes.
         if parent.app.stacks.is_empty() {
             let own = locate::by_id(cx, &parent.stack.id(None))?;
-            let members = own.map(|own| cx.store(|store, host| store.descendants(&own.key, host))).transpose()?;
+            let members =
+                own.map(|own| cx.store(|store, host| store.descendants(&own.key, host))).transpose()?;
             family.extend(members.into_iter().flatten().map(|member| member.stack.lineage));
         }
         cx.store(|store, _| store.check_unimported_outside(&record.key, &record.stack, &family))?;
     }
     let departures = app.settings(&record.stack.id(None)).departures;
-    planning::stack_contents(cx, &record, &OperationPolicy { departures, ..parent.policy.clone() }, is_certain)
+    planning::stack_contents(
+        cx,
+        &record,
+        &OperationPolicy { departures, ..parent.policy.clone() },
+        is_certain,
+    )
 }

@@ -7,7 +7,8 @@ use belay_core::Value;
 use belay_core::change::Change;
 use belay_core::model::MEMBER_TYPE;
 use belay_core::provider::{
-    Context, Fault, Found, Journaled, Observed, Outcome, Preview, Problem, Proposal, Provider, Rules, Scope, Subject, TypeTraits,
+    Context, Fault, Found, Journaled, Observed, Outcome, Preview, Problem, Proposal, Provider, Rules, Scope,
+    Subject, TypeTraits,
 };
 use belay_schema::Schema;
 use serde_json::json;
@@ -51,12 +52,17 @@ impl AppStackType {
             ..TypeTraits::new(MEMBER_TYPE, Scope::Stack)
         };
         let app = parent.filter(|(_, parent)| parent.stack.app_name().is_some());
-        AppStackType { traits, app: app.map(|(cx, parent)| AppContext { cx, parent, routes: Default::default() }) }
+        AppStackType {
+            traits,
+            app: app.map(|(cx, parent)| AppContext { cx, parent, routes: Default::default() }),
+        }
     }
 
     fn app(&self) -> Result<&AppContext, Fault> {
         let hint = "list the stack in an app file, or nest it as an `AWS::CloudFormation::Stack`";
-        self.app.as_ref().ok_or_else(|| Fault::permanent("only an app has resources of this type").with_detail(hint))
+        self.app
+            .as_ref()
+            .ok_or_else(|| Fault::permanent("only an app has resources of this type").with_detail(hint))
     }
 }
 
@@ -95,7 +101,9 @@ impl Provider for AppStackType {
     }
 
     async fn preview(&self, proposal: Proposal<'_>, _cx: &dyn Context) -> Result<Preview, Fault> {
-        preview(self.app()?, proposal).await.map_err(|error| crate::source::cdk::advise_bootstrap(error).into_fault())
+        preview(self.app()?, proposal)
+            .await
+            .map_err(|error| crate::source::cdk::advise_bootstrap(error).into_fault())
     }
 
     fn contents(&self, physical_id: &Value, is_certain: bool) -> Result<Vec<Change>, Fault> {

@@ -37,7 +37,12 @@ pub(super) fn early_value(expr: &Expr) -> Value {
 }
 
 /// A template's faults are left to its plan.
-pub(super) async fn survey(cx: &EngineContext, name: &str, place: Option<&Place>, source: Source) -> Result<StackSurvey> {
+pub(super) async fn survey(
+    cx: &EngineContext,
+    name: &str,
+    place: Option<&Place>,
+    source: Source,
+) -> Result<StackSurvey> {
     let uploads = source.extras.uploads.clone();
     let (mut survey, mut open, mut count) = (StackSurvey::default(), vec![(Some(name), source)], 0);
     while let Some((name, source)) = open.pop() {
@@ -52,7 +57,11 @@ pub(super) async fn survey(cx: &EngineContext, name: &str, place: Option<&Place>
         }
         for child in desired.bound_template.resources.iter().filter(|it| it.type_name == STACK_TYPE) {
             count += 1;
-            match if count < MOST_TEMPLATES { nested(cx, child, &desired.folder, &uploads).await } else { None } {
+            match if count < MOST_TEMPLATES {
+                nested(cx, child, &desired.folder, &uploads).await
+            } else {
+                None
+            } {
                 Some(source) => open.push((None, source)),
                 None => survey.is_partial = true,
             }
@@ -69,7 +78,12 @@ fn is_between_stacks(question: &Question) -> bool {
     matches!(question, Question::Export(_) | Question::StackOutput { .. })
 }
 
-async fn bound(cx: &EngineContext, name: Option<&str>, place: Option<&Place>, source: Source) -> Result<BoundSource> {
+async fn bound(
+    cx: &EngineContext,
+    name: Option<&str>,
+    place: Option<&Place>,
+    source: Source,
+) -> Result<BoundSource> {
     let pseudo = Pseudo {
         stack_name: name.map(String::from),
         account: place.map(|place| place.account.clone()),
@@ -79,7 +93,9 @@ async fn bound(cx: &EngineContext, name: Option<&str>, place: Option<&Place>, so
     };
     let bound = source.bind(pseudo.clone(), &Answers::new(), true);
     // Only these answers can change which names the template has.
-    let matters = |question: &Question| matches!(question, Question::Transform(_) | Question::Document(_) | Question::Parameter { .. });
+    let matters = |question: &Question| {
+        matches!(question, Question::Transform(_) | Question::Document(_) | Question::Parameter { .. })
+    };
     if !bound.questions.iter().any(matters) {
         return Ok(bound);
     }
@@ -88,7 +104,12 @@ async fn bound(cx: &EngineContext, name: Option<&str>, place: Option<&Place>, so
     Ok(bind(cx, &source.previewing(), &pseudo, &scope).await?.0)
 }
 
-async fn nested(cx: &EngineContext, resource: &Resource, folder: &Path, uploads: &[belay_core::model::Upload]) -> Option<Source> {
+async fn nested(
+    cx: &EngineContext,
+    resource: &Resource,
+    folder: &Path,
+    uploads: &[belay_core::model::Upload],
+) -> Option<Source> {
     let properties = early_value(&resource.properties);
     let location = properties.get("TemplateURL")?.expose_text()?;
     let (text, folder) = match is_local(&location) {
@@ -98,6 +119,9 @@ async fn nested(cx: &EngineContext, resource: &Resource, folder: &Path, uploads:
         }
         false => (fetch_reviewed(cx, &location, &Sources::default(), uploads).await.ok()?, folder.to_owned()),
     };
-    let source = Source::template(String::new(), text.expose_text()?.as_bytes(), folder, BTreeMap::new()).ok()?;
-    Some(source.with_values(properties.get("Parameters").and_then(Value::as_map).cloned().unwrap_or_default()))
+    let source =
+        Source::template(String::new(), text.expose_text()?.as_bytes(), folder, BTreeMap::new()).ok()?;
+    Some(
+        source.with_values(properties.get("Parameters").and_then(Value::as_map).cloned().unwrap_or_default()),
+    )
 }

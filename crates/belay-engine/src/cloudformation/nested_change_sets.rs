@@ -86,10 +86,7 @@ impl CloudFormationApi {
         let Some(record) = locate::by_id(&self.cx, &id.to_string())? else { return Ok(None) };
         let changes = stack_contents(&self.cx, &record, &self.usual_policy(), true)?;
         let (name, lineage) = (record.stack.name.clone(), record.stack.lineage.clone());
-        Ok(Some((
-            record,
-            PreviewedStack::unplanned(name, lineage, changes),
-        )))
+        Ok(Some((record, PreviewedStack::unplanned(name, lineage, changes))))
     }
 
     fn nested_change_set(

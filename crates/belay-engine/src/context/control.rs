@@ -23,6 +23,8 @@ pub struct RunControl {
     pub only_begins: bool,
     /// The work is an earlier run's, and the deployment that waits for it may want the data that it would delete.
     pub withdraws_consent: bool,
+    /// A wave whose bake has longer than this to go is left for a later process to carry on.
+    pub longest_bake: std::time::Duration,
     /// For work on behalf of a parent or a rollout.
     pub fence: Option<Fence>,
     pub permission_changes: PermissionChanges,
@@ -60,6 +62,7 @@ impl Default for RunControl {
             stop: CancellationToken::new(),
             only_begins: false,
             withdraws_consent: false,
+            longest_bake: std::time::Duration::MAX,
             fence: None,
             permission_changes: PermissionChanges::default(),
             observer: Arc::new(|_| ()),

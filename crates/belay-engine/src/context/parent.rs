@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use belay_core::change::{Change, Difference};
 use belay_core::ids::{Lineage, Place, Token};
-use belay_core::model::{AppState, DesiredState, Membership, OnFailure, OperationPolicy, Options, Outputs, Request, Stack, Upload};
+use belay_core::model::{
+    AppState, DesiredState, Membership, OnFailure, OperationPolicy, Options, Outputs, Request, Stack, Upload,
+};
 use serde::{Deserialize, Serialize};
 
 use super::control::RunControl;
@@ -62,7 +64,16 @@ impl PreviewedStack {
     /// For one that cannot be planned before its turn.
     pub fn unplanned(name: String, lineage: Lineage, changes: Vec<Change>) -> PreviewedStack {
         let (children, foreseen) = Default::default();
-        PreviewedStack { name, lineage, desired: None, changes, is_idle: false, children, foreseen, member: None }
+        PreviewedStack {
+            name,
+            lineage,
+            desired: None,
+            changes,
+            is_idle: false,
+            children,
+            foreseen,
+            member: None,
+        }
     }
 
     /// Itself, and the stacks inside it at any depth.

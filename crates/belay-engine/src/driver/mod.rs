@@ -1,7 +1,9 @@
 //! Starts operations and drives them to their ends: the only floor that writes a journal or makes a call.
 
 mod attempt;
+mod bake;
 mod call_context;
+mod checks;
 mod fleeting;
 mod lease_guard;
 mod member_readings;
@@ -12,6 +14,7 @@ mod signals;
 mod start;
 mod verifier;
 
+pub(crate) use checks::run_checks;
 pub use fleeting::fleeting_store;
 pub(crate) use member_readings::MemberReadings;
 pub(crate) use notify::deliver_notices;

@@ -50,10 +50,9 @@ pub(crate) fn notice(report: &Report) -> String {
         "orphans": report.orphans.iter().map(|orphan| orphan.to_json()).collect::<Vec<_>>(),
     });
     if let Some(app) = stack.app_name() {
-        let member = |member: &belay_core::model::AppMember| {
-            json!({"key": member.key, "name": parse_stack_id(&member.stack_id).map(|(name, _)| name), "needs": member.needs})
-        };
-        (body["app"], body["stacks"]) = (json!(app.lasts().then_some(name)), report.members.iter().map(member).collect());
+        let member = |member: &belay_core::model::AppMember| json!({"key": member.key, "name": parse_stack_id(&member.stack_id).map(|(name, _)| name), "needs": member.needs});
+        (body["app"], body["stacks"]) =
+            (json!(app.lasts().then_some(name)), report.members.iter().map(member).collect());
     }
     if let Some(is_verified) = report.is_verified {
         (body["verified"], body["differences"]) =

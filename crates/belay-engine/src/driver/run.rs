@@ -13,16 +13,14 @@ use std::time::Duration;
 use belay_core::ids::{ObjectId, Timestamp};
 use belay_core::machine::{Entry, JournalError, Machine, Report, Start};
 use belay_core::model::{Failure, Object, Outputs, Recipient, Task};
-use belay_core::provider::{Fault, FaultKind, Journaled, Outcome, RecentWrites};
+use belay_core::provider::{Fault, Journaled, Outcome, RecentWrites};
 use belay_core::review::answer_key;
 use belay_core::rules::Rejection;
-use belay_core::verification::format_duration;
 use belay_store::{Batch, Fence, Lease, Line, OperationEnd};
 use futures_util::FutureExt;
-use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior};
+use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
 use super::attempt::{self, Approach};
@@ -40,10 +38,7 @@ use crate::source::lookups::resolve;
 /// Bounds the memory that unwritten entries take, and the time between renewals of the lease.
 const LARGEST_BATCH: usize = 4096;
 
-/// An alarm that cannot be read for longer than this cannot vouch for the deployment.
-const MOST_MISSED_LOOKS: usize = 4;
-
-const STOPPED: &str = "it was told to stop";
+pub(super) const STOPPED: &str = "it was told to stop";
 
 /// An operation whose lease this process has just taken.
 pub(crate) struct OpenOperation {
@@ -58,7 +53,7 @@ pub(crate) struct OpenOperation {
 
 /// Why this process cannot go on.
 #[derive(Debug, thiserror::Error)]
-enum Halt {
+pub(super) enum Halt {
     #[error(transparent)]
     EngineContext(#[from] Error),
     #[error(transparent)]
@@ -69,16 +64,16 @@ enum Halt {
     Expired(Fault),
 }
 
-struct Driver<'a> {
-    cx: &'a EngineContext,
-    control: &'a RunControl,
-    lease_guard: Arc<LeaseGuard>,
-    machine: Machine,
+pub(super) struct Driver<'a> {
+    pub cx: &'a EngineContext,
+    pub control: &'a RunControl,
+    pub lease_guard: Arc<LeaseGuard>,
+    pub machine: Machine,
     recipients: Vec<Recipient>,
     /// When a deployment that has not committed fails.
     deadline: Option<Timestamp>,
     timeout_minutes: Option<u32>,
-    verifier: Verifier,
+    pub verifier: Verifier,
     /// The stacks of its app that follow a changed export.
     peers: BTreeSet<belay_core::ids::Lineage>,
     /// The stack policy that is in force once the deployment has committed.
@@ -128,7 +123,9 @@ pub async fn drive(cx: &EngineContext, opening: OpenOperation, control: &RunCont
     };
     let deploys = matches!(start.operation.task, Task::Deploy(_) | Task::Commit(_));
     let verifier = match &start.operation.task {
-        Task::Deploy(deployment) => Verifier::of(policy.verification, &deployment.desired),
+        Task::Deploy(deployment) => {
+            Verifier::of(policy.verification, &deployment.desired, policy.membership.is_in_wave)
+        }
         _ => Verifier::default(),
     };
     let (sender, inbox) = mpsc::unbounded_channel();
@@ -242,7 +239,7 @@ impl Driver<'_> {
         Ok(())
     }
 
-    fn must_stop(&self) -> bool {
+    pub fn must_stop(&self) -> bool {
         (self.control.stop.is_cancelled() || self.lease_guard.is_asked_to_stop()) && self.machine.can_stop()
     }
 
@@ -259,7 +256,7 @@ impl Driver<'_> {
             }
             let Some(mut entry) = self.machine.next(self.control.parallel) else { return Ok(()) };
             if let Entry::Committed { outputs } | Entry::Held { outputs } = &entry
-                && self.verifier.wanted.has_checks()
+                && self.verifier.is_due_before_commit()
                 && let Some(instead) = self.verify(outputs).await?
             {
                 entry = instead;
@@ -276,87 +273,6 @@ impl Driver<'_> {
         }
     }
 
-    async fn watch_alarms(&mut self) -> std::result::Result<(), Halt> {
-        // An alarm that cannot be read now is read again before the commit.
-        if self.machine.is_advancing()
-            && let Ok(Some(fault)) = self.look_at_alarms(false).await?
-        {
-            self.record(Entry::Failed(Failure { logical_id: None, fault }))?;
-        }
-        Ok(())
-    }
-
-    /// The reason to roll back, if there is one. The inner error says why the alarms cannot be read.
-    async fn look_at_alarms(
-        &mut self,
-        is_all_made: bool,
-    ) -> std::result::Result<std::result::Result<Option<Fault>, Fault>, Halt> {
-        if self.verifier.wanted.alarms.is_empty() {
-            return Ok(Ok(None));
-        }
-        let look = match self.verifier.look(self.cx, &self.machine, is_all_made).await {
-            Ok(look) => look,
-            Err(fault) if fault.kind == FaultKind::Expired => return Err(Halt::Expired(fault)),
-            Err(fault) => return Ok(Err(fault)),
-        };
-        look.cleared.into_iter().try_for_each(|entry| self.record(entry))?;
-        Ok(Ok(look.reason_to_roll_back))
-    }
-
-    /// Checks and watches until the bake is over, and gives the entry that takes the commit's place, if any. No
-    /// progress is journaled, so after a crash it all starts anew.
-    async fn verify(&mut self, outputs: &Outputs) -> std::result::Result<Option<Entry>, Halt> {
-        let failed = |fault| Ok(Some(Entry::Failed(Failure { logical_id: None, fault })));
-        let (name, seconds) = (self.machine.stack().name.clone(), self.verifier.wanted.bake_seconds);
-        let baking = if seconds > 0 {
-            format!(", and baking for {}", format_duration(seconds))
-        } else {
-            String::new()
-        };
-        self.flush().await?;
-        self.control.tell(Progress::Note(&format!("verifying `{name}`{baking}")));
-        let (bake, began) = (Duration::from_secs(seconds), Instant::now());
-        let between_rounds = (bake / 10).clamp(Duration::from_secs(1), Duration::from_secs(30));
-        let between_looks = Duration::from_millis(self.lease_guard.millis() as u64 / 4);
-        let (mut round, mut next_round, mut missed) = (None, Some(began), 0);
-        loop {
-            let now = Instant::now();
-            if round.is_none() && next_round.is_some_and(|due| due <= now) {
-                round = Some(Box::pin(self.verifier.run_commands(self.cx, &self.machine, outputs)));
-                // The last round begins when the bake is over.
-                next_round = (now < began + bake).then(|| (now + between_rounds).min(began + bake));
-            }
-            let wake =
-                next_round.filter(|_| round.is_none()).into_iter().fold(now + between_looks, Instant::min);
-            tokio::select! {
-                biased;
-                () = self.control.stop.cancelled() => {}
-                Some(ended) = OptionFuture::from(round.as_mut()) => match ended {
-                    Ok(()) => round = None,
-                    Err(fault) => return failed(fault),
-                },
-                () = tokio::time::sleep_until(wake) => {}
-            }
-            self.lease_guard.renew()?;
-            if self.must_stop() {
-                return Ok(Some(Entry::Stopped { reason: STOPPED.into() }));
-            }
-            match self.look_at_alarms(true).await? {
-                Ok(None) if round.is_none() && next_round.is_none() => break,
-                Ok(None) => missed = 0,
-                Err(_) if missed < MOST_MISSED_LOOKS => missed += 1,
-                Ok(Some(fault)) | Err(fault) => return failed(fault),
-            }
-            self.flush().await?;
-        }
-        for alarm in &self.verifier.wanted.already_firing {
-            self.control.tell(Progress::Warning(&format!(
-                "the alarm `{alarm}` is still firing, as it was before the deployment"
-            )));
-        }
-        Ok(None)
-    }
-
     /// Why the stack cannot commit with these outputs, if it cannot. A held one has reserved them already.
     async fn reserve(&mut self, outputs: &Outputs) -> std::result::Result<Option<Fault>, Halt> {
         let (stack, lease) = (self.machine.stack(), self.lease_guard.lease());
@@ -367,7 +283,9 @@ impl Driver<'_> {
         }
         match self
             .cx
-            .retry_store(self.control, |store, _, _| store.reserve_exports(lease, stack, outputs, &self.peers))
+            .retry_store(self.control, |store, _, _| {
+                store.reserve_exports(lease, stack, outputs, &self.peers)
+            })
             .await
         {
             Err(Error::Rejected(Rejection::Export(cause))) => Ok(Some(Fault::permanent(cause))),
@@ -375,7 +293,7 @@ impl Driver<'_> {
         }
     }
 
-    fn record(&mut self, entry: Entry) -> std::result::Result<(), Halt> {
+    pub fn record(&mut self, entry: Entry) -> std::result::Result<(), Halt> {
         let (position, time) = (self.machine.length(), self.cx.host.now());
         let event = self.machine.apply(&entry, time)?;
         self.verifier.note(&entry);
@@ -391,7 +309,7 @@ impl Driver<'_> {
         Ok(())
     }
 
-    async fn flush(&mut self) -> std::result::Result<(), Halt> {
+    pub async fn flush(&mut self) -> std::result::Result<(), Halt> {
         if self.unwritten.is_empty() {
             return Ok(());
         }

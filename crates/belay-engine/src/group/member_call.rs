@@ -30,7 +30,12 @@ pub(crate) struct MemberCall<'a> {
 
 impl<'a> MemberCall<'a> {
     /// `holder` is the control of the holder's own operation.
-    pub fn new(cx: &'a EngineContext, call: &'a Call, holder: &RunControl, mut policy: OperationPolicy) -> MemberCall<'a> {
+    pub fn new(
+        cx: &'a EngineContext,
+        call: &'a Call,
+        holder: &RunControl,
+        mut policy: OperationPolicy,
+    ) -> MemberCall<'a> {
         let readings = MemberReadings::default();
         let control = control_for(holder, &call.subject.marks.logical_id, readings.clone());
         policy.skips_checks |= call.approval.undoing;
@@ -38,7 +43,11 @@ impl<'a> MemberCall<'a> {
     }
 
     /// Runs `work` to its end, and gives the holder its outcome.
-    pub async fn supervise<F: Future<Output = Result<Outcome>>>(&self, cx: &dyn Context, work: impl Fn() -> F) -> Outcome {
+    pub async fn supervise<F: Future<Output = Result<Outcome>>>(
+        &self,
+        cx: &dyn Context,
+        work: impl Fn() -> F,
+    ) -> Outcome {
         // The member stops when its holder no longer wants the call, and is awaited all the same.
         let watch = async {
             let mut wait = Wait::new(BackoffKind::Retry, Duration::MAX, "its resources");
@@ -57,9 +66,9 @@ impl<'a> MemberCall<'a> {
             Error::Rejected(Rejection::Export(cause)) if self.call.action == Action::Delete => {
                 Outcome::Refused(Fault::transient(cause))
             }
-            Error::Rejected(Rejection::Stale(cause) | Rejection::StaleImport(cause) | Rejection::Export(cause)) => {
-                Outcome::Refused(Fault::permanent(cause))
-            }
+            Error::Rejected(
+                Rejection::Stale(cause) | Rejection::StaleImport(cause) | Rejection::Export(cause),
+            ) => Outcome::Refused(Fault::permanent(cause)),
             Error::Interrupted { .. } | Error::Store(_) | Error::Rejected(Rejection::OtherHost { .. }) => {
                 Outcome::Unknown(Fault::transient(error.to_string()))
             }
@@ -82,7 +91,8 @@ impl<'a> MemberCall<'a> {
     /// An earlier commit of the holder comes first, however late it reaches the member.
     pub async fn catch_up(&self, member: StackRecord) -> Result<StackRecord> {
         let verdict = self.call.approval.members.verdict;
-        let is_overdue = verdict == Some(Verdict::Commit) && !self.has_deployed(&member) && member.stack.held.is_some();
+        let is_overdue =
+            verdict == Some(Verdict::Commit) && !self.has_deployed(&member) && member.stack.held.is_some();
         if self.call.action != Action::Finish && !is_overdue {
             return Ok(member);
         }
@@ -98,7 +108,8 @@ impl<'a> MemberCall<'a> {
     pub fn is_in_force(&self, member: &StackRecord, origins: &[Value]) -> Result<bool> {
         let Some(serial) = member.stack.revision else { return Ok(false) };
         let revision = self.cx.store(|store, _| store.revision(&member.key, serial))?;
-        Ok(revision.is_some_and(|revision| origins.iter().any(|origin| origin.same_as(&revision.desired.origin))))
+        Ok(revision
+            .is_some_and(|revision| origins.iter().any(|origin| origin.same_as(&revision.desired.origin))))
     }
 
     /// For a deployment that stops before its commit.
@@ -116,7 +127,9 @@ impl<'a> MemberCall<'a> {
 
     pub async fn destroy(&self, member: &StackRecord) -> Result<()> {
         let policy = OperationPolicy { keeps_data: !self.call.approval.may_lose_data, ..self.policy.clone() };
-        driver::run(self.cx, member, Task::Destroy { skip: BTreeSet::new() }, policy, &self.control).await.map(drop)
+        driver::run(self.cx, member, Task::Destroy { skip: BTreeSet::new() }, policy, &self.control)
+            .await
+            .map(drop)
     }
 
     /// Reads the outcome off the member as it is now. `noun` is what a message calls it.
@@ -124,15 +137,21 @@ impl<'a> MemberCall<'a> {
         let unfinished = stack.pending.is_some_and(|pending| pending != Pending::Destroy);
         let observed = Observed { unfinished, ..observed };
         // The cleanup of an earlier commit is retried with the holder's own.
-        let is_restored = stack.pending == Some(Pending::Cleanup) && matches!(self.call.action, Action::Update { .. });
+        let is_restored =
+            stack.pending == Some(Pending::Cleanup) && matches!(self.call.action, Action::Update { .. });
         let is_done = stack.pending.is_none() || stack.awaits_verdict() || is_restored;
         if is_done && self.call.action != Action::Delete {
             return Outcome::Applied(observed);
         }
         let failure = stack.stuck.as_ref().or(stack.cause.as_ref());
-        let (cause, detail) = failure.map(|failure| (failure.to_string(), failure.fault.detail.clone())).unzip();
-        let message = format!("the {noun} `{}` is in {}: {}", stack.name, stack.status, cause.unwrap_or_default());
-        Outcome::Partial(Some(observed), Fault::permanent(message).with_detail(detail.flatten().unwrap_or_default()))
+        let (cause, detail) =
+            failure.map(|failure| (failure.to_string(), failure.fault.detail.clone())).unzip();
+        let message =
+            format!("the {noun} `{}` is in {}: {}", stack.name, stack.status, cause.unwrap_or_default());
+        Outcome::Partial(
+            Some(observed),
+            Fault::permanent(message).with_detail(detail.flatten().unwrap_or_default()),
+        )
     }
 }
 
@@ -160,4 +179,3 @@ fn control_for(holder: &RunControl, logical_id: &str, readings: MemberReadings) 
         ..RunControl::default()
     }
 }
-

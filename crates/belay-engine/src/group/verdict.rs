@@ -43,7 +43,12 @@ pub(crate) fn overdue_verdict(cx: &EngineContext, stack: &Stack) -> Result<Optio
         None | Some(Holder::Person) => None,
         Some(Holder::Rollout(key)) => {
             let rollout = cx.store(|store, _| store.rollout_by_key(key))?;
-            rollout.verdict().filter(|_| !rollout.is_open())
+            let wave = stack
+                .place
+                .as_ref()
+                .map(|place| cx.store(|store, _| store.wave_at(key, place)))
+                .transpose()?;
+            rollout.verdict_on(wave.unwrap_or(0)).filter(|_| !rollout.is_open())
         }
         Some(Holder::Parent(_)) => {
             let is_released = cx.store(|store, host| store.managing_parent(stack, host))?.is_none();

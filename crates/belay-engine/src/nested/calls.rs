@@ -17,7 +17,12 @@ struct ChildCall<'a> {
     name: String,
 }
 
-pub(super) async fn carry_out(children: &Children, call: &Call, cx: &dyn Context, is_settling: bool) -> Outcome {
+pub(super) async fn carry_out(
+    children: &Children,
+    call: &Call,
+    cx: &dyn Context,
+    is_settling: bool,
+) -> Outcome {
     let name = match name_for(children, call, cx, is_settling).await {
         Ok(name) => name,
         Err(outcome) => return outcome,
@@ -65,7 +70,10 @@ impl ChildCall<'_> {
             Action::Create => {
                 return Err(Fault::permanent(format!("the stack `{}` already exists", self.name)).into());
             }
-            Action::Update { to, .. } if call.approval.undoing && member.is_in_force(&child, &[origin(to), origin_in_0_1(to)])? => {
+            Action::Update { to, .. }
+                if call.approval.undoing
+                    && member.is_in_force(&child, &[origin(to), origin_in_0_1(to)])? =>
+            {
                 member.follow(&child, Some(Verdict::Restore)).await?
             }
             Action::Update { to, .. } => self.deploy(to).await?,
@@ -87,7 +95,8 @@ impl ChildCall<'_> {
                         "bring its state here with `belay state push`",
                     )
                 };
-                let record = locate::by_id(&self.children.cx, &observed.physical_id.to_string())?.ok_or_else(unknown)?;
+                let record = locate::by_id(&self.children.cx, &observed.physical_id.to_string())?
+                    .ok_or_else(unknown)?;
                 Some(record).filter(|record| !record.stack.is_deleted() && record.stack.nested_in().is_some())
             }
         };
@@ -97,13 +106,19 @@ impl ChildCall<'_> {
 
     async fn deploy(&self, inputs: &Value) -> Result<()> {
         let ChildCall { children, member, name } = self;
-        member.prepare(plan_within(children, name, inputs, &member.call.approval.members, member.preparing()).await?).await
+        member
+            .prepare(
+                plan_within(children, name, inputs, &member.call.approval.members, member.preparing())
+                    .await?,
+            )
+            .await
     }
 
     fn outcome(&self) -> Result<Outcome> {
         let Some(record) = self.children.find(&self.name)? else { return Ok(Outcome::Gone) };
         let stack = self.children.cx.store(|store, _| store.stack(&record.key))?;
-        let observed = Observed { attributes: attributes(stack.next_outputs()), ..Observed::new(stack.id(None)) };
+        let observed =
+            Observed { attributes: attributes(stack.next_outputs()), ..Observed::new(stack.id(None)) };
         Ok(self.member.outcome(&stack, observed, "nested stack"))
     }
 }

@@ -116,7 +116,10 @@ pub(super) async fn preview(children: &Children, proposal: Proposal<'_>) -> Resu
         Ok(Some(plan)) => {
             let (mut preview, previewed) = plan.into_preview();
             preview.attributes = attributes(&previewed.foreseen);
-            preview.review.iter_mut().for_each(|review| review.sources.answers.extend(sources.answers.clone()));
+            preview
+                .review
+                .iter_mut()
+                .for_each(|review| review.sources.answers.extend(sources.answers.clone()));
             (preview, previewed)
         }
         // Through the API, what is wrong with a child fails it when its turn comes, if it still is.

@@ -88,7 +88,7 @@ async fn try_plan(
     let cx = &cx.for_stack(&stack);
     let earlier =
         key.as_ref().filter(|_| *keeps_parameters).map(|key| EarlierParameters::of(cx, key)).transpose()?;
-    if *keeps_parameters {
+    if *keeps_parameters && !source.extras.has_fixed_kept {
         // An operation that had to be finished first may have changed them.
         let before = std::mem::take(&mut source.extras.kept);
         earlier.as_ref().unwrap_or(&EarlierParameters::default()).pass_to(source)?;
@@ -171,7 +171,17 @@ async fn try_plan(
         issues.extend(belay_core::plan::check(desired, &*cx.catalog));
         return Err(Error::Template(Box::new(source.findings(diagnostics, issues))));
     }
-    let firing = verification::look_at_alarms(cx, &desired, objects.iter().filter(|it| it.lifecycle == belay_core::model::Lifecycle::Bound).chain(&joins).collect(), &mut policy).await?;
+    let firing = verification::look_at_alarms(
+        cx,
+        &desired,
+        objects
+            .iter()
+            .filter(|it| it.lifecycle == belay_core::model::Lifecycle::Bound)
+            .chain(&joins)
+            .collect(),
+        &mut policy,
+    )
+    .await?;
     let earlier_members =
         source.extras.is_earlier_revision.then(|| desired.members.keys().cloned().collect());
 
@@ -397,7 +407,9 @@ fn vet(
         ));
     }
     draft.preflight_failure = draft.preflight_failure.take().or(denial);
-    match cx.store(|store, _| store.check_exports(key, site.place.as_ref(), &draft.foreseen, &policy.membership.peers())) {
+    match cx.store(|store, _| {
+        store.check_exports(key, site.place.as_ref(), &draft.foreseen, &policy.membership.peers())
+    }) {
         Err(belay_store::Error::Rejected(Rejection::Export(cause))) if policy.api.fails_late => {
             draft
                 .preflight_failure

@@ -53,7 +53,8 @@ async fn require_unprotected(cx: &EngineContext, record: &StackRecord, changes: 
             {
                 continue;
             }
-            let cx = &if record.stack.app_name().is_some() { cx.reaching_member(stack).await } else { cx.clone() };
+            let cx =
+                &if record.stack.app_name().is_some() { cx.reaching_member(stack).await } else { cx.clone() };
             let provider = cx.catalog.provider(&object.type_name).unwrap_or(provider);
             let found = provider.inspect(&object.subject(&stack.name), &ReadOnlyContext::new(cx)).await?;
             if let Some(property) = found.and_then(|found| provider.deletion_protection(&found.properties)) {

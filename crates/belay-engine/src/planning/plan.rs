@@ -57,7 +57,8 @@ impl Plan {
     }
 
     pub(crate) fn stack_id(&self) -> String {
-        belay_core::model::Stack::new(self.stack.clone(), self.lineage.clone(), Default::default()).id(self.place())
+        belay_core::model::Stack::new(self.stack.clone(), self.lineage.clone(), Default::default())
+            .id(self.place())
     }
 
     pub fn desired(&self) -> Option<&Arc<DesiredState>> {
@@ -94,9 +95,12 @@ impl Plan {
 
     /// What its holder's plan shows of a member, but for the attributes.
     pub(crate) fn into_preview(self) -> (Preview, PreviewedStack) {
-        let notes = self.verification().steps().iter().map(|step| format!("once it is deployed: {step}")).collect();
+        let notes =
+            self.verification().steps().iter().map(|step| format!("once it is deployed: {step}")).collect();
         let (review, desired) = (Some(self.review()), self.desired().cloned());
-        let Plan { stack: name, lineage, summary: Summary { changes, .. }, is_idle, children, foreseen, .. } = self;
+        let Plan {
+            stack: name, lineage, summary: Summary { changes, .. }, is_idle, children, foreseen, ..
+        } = self;
         (
             Preview { parts: changes.clone(), has_work: !is_idle, review, notes, ..Preview::default() },
             PreviewedStack { name, lineage, desired, changes, is_idle, children, foreseen, member: None },

@@ -56,7 +56,8 @@ pub async fn prepare(
     if bound.diagnostics.iter().any(Diagnostic::is_error) {
         return Err(Error::Template(Box::new(offline())));
     }
-    let uses_aws = source.extras.is_placed || bound.uses_account
+    let uses_aws = source.extras.is_placed
+        || bound.uses_account
         || bound.questions.iter().any(|question| !results.answers.contains_key(question))
         || needs_cloud(cx, &bound.desired);
     let is_placed = uses_aws || has_account_for_code(cx, &bound.desired, control).await;
@@ -96,7 +97,10 @@ pub async fn prepare_placed(cx: &EngineContext, name: &str, source: Source) -> R
 /// Whether the source is meant for an AWS account, as far as can be told without binding it in full.
 pub async fn is_for_aws(cx: &EngineContext, source: &Source, control: &RunControl) -> bool {
     let bound = source.bind(Pseudo::default(), &Default::default(), true);
-    bound.uses_account || bound.is_partial || needs_cloud(cx, &bound.desired) || has_account_for_code(cx, &bound.desired, control).await
+    bound.uses_account
+        || bound.is_partial
+        || needs_cloud(cx, &bound.desired)
+        || has_account_for_code(cx, &bound.desired, control).await
 }
 
 fn needs_cloud(cx: &EngineContext, desired: &DesiredState) -> bool {

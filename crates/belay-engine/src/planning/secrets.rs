@@ -17,7 +17,10 @@ pub(super) fn learn_from_modules(cx: &EngineContext, desired: &DesiredState, sou
     learn(desired, source, |resource| {
         let found = cx.catalog.provider(&resource.type_name).zip(desired.captured.get(&resource.logical_id));
         let variables = found.into_iter().flat_map(|(rules, captured)| rules.variables(captured));
-        variables.filter(|(_, is_secret)| *is_secret).map(|(name, _)| vec!["Variables".to_owned(), name]).collect()
+        variables
+            .filter(|(_, is_secret)| *is_secret)
+            .map(|(name, _)| vec!["Variables".to_owned(), name])
+            .collect()
     })
 }
 

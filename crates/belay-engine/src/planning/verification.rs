@@ -18,7 +18,8 @@ pub(crate) fn alarm_resources(desired: &DesiredState) -> impl Iterator<Item = &S
 }
 
 fn is_own_alarm(desired: &DesiredState, alarm: &str) -> bool {
-    alarm_resources(desired).any(|own| own == alarm) || desired.app.as_ref().is_some_and(|app| app.alarms.contains_key(alarm))
+    alarm_resources(desired).any(|own| own == alarm)
+        || desired.app.as_ref().is_some_and(|app| app.alarms.contains_key(alarm))
 }
 
 /// Whether the alarm is firing, or `None` if it does not exist. `physical_id` gives that of a logical id.
@@ -28,19 +29,33 @@ pub(crate) async fn alarm_state(
     desired: &DesiredState,
     physical_id: &(dyn Fn(&str) -> Option<String> + Sync),
 ) -> std::result::Result<Option<bool>, Fault> {
+    let Some((cx, name)) = find_alarm(cx, alarm, desired, physical_id).await? else { return Ok(None) };
+    cx.cloud().lookup.is_firing(&name).await
+}
+
+/// The credentials that read the alarm, and its name or ARN. `None` for one that is yet to be made.
+pub(crate) async fn find_alarm(
+    cx: &EngineContext,
+    alarm: &str,
+    desired: &DesiredState,
+    physical_id: &(dyn Fn(&str) -> Option<String> + Sync),
+) -> std::result::Result<Option<(EngineContext, String)>, Fault> {
     let (cx, name) = match desired.app.as_ref().and_then(|app| app.alarms.get(alarm)) {
         Some((key, logical_id)) => {
-            let member = physical_id(key).map(|id| locate::by_id(cx, &id)).transpose().map_err(Error::into_fault)?;
+            let member =
+                physical_id(key).map(|id| locate::by_id(cx, &id)).transpose().map_err(Error::into_fault)?;
             let Some(member) = member.flatten() else { return Ok(None) };
-            let objects = cx.store(|store, _| store.objects(&member.key)).map_err(|error| Error::from(error).into_fault())?;
-            let made = objects.iter().find(|it| it.logical_id() == logical_id && it.lifecycle == Lifecycle::Bound);
+            let objects = cx
+                .store(|store, _| store.objects(&member.key))
+                .map_err(|error| Error::from(error).into_fault())?;
+            let made =
+                objects.iter().find(|it| it.logical_id() == logical_id && it.lifecycle == Lifecycle::Bound);
             (cx.reaching_member(&member.stack).await, made.and_then(Object::physical_id))
         }
         None if is_own_alarm(desired, alarm) => (cx.clone(), physical_id(alarm)),
         None => (cx.clone(), Some(alarm.to_owned())),
     };
-    let Some(name) = name else { return Ok(None) };
-    cx.cloud().lookup.is_firing(&name).await
+    Ok(name.map(|name| (cx, name)))
 }
 
 /// Adds the template's checks and the API's rollback triggers to the options'. Gives the template's faults.

@@ -85,12 +85,26 @@ pub(crate) fn interrupted_sweeps_in(cx: &EngineContext, root: &str) -> Result<Ve
 /// The unfinished deployments of a CDK stack with its dependencies, in which a stack of this name has a part.
 pub(crate) fn unfinished_groups(cx: &EngineContext, name: &str) -> Result<Vec<StackRecord>> {
     let mut names = BTreeSet::from([AppName::WithDependencies(name).record()]);
-    for record in cx.store(|store, host| store.stacks(Some(name), host))?.iter().filter(|it| !it.stack.is_deleted()) {
-        names.extend(record.stack.parent.as_ref().and_then(|parent| parent.app()).filter(|it| !it.lasts()).map(AppName::record));
+    for record in
+        cx.store(|store, host| store.stacks(Some(name), host))?.iter().filter(|it| !it.stack.is_deleted())
+    {
+        names.extend(
+            record
+                .stack
+                .parent
+                .as_ref()
+                .and_then(|parent| parent.app())
+                .filter(|it| !it.lasts())
+                .map(AppName::record),
+        );
     }
     let mut groups = Vec::new();
     for name in names {
-        groups.extend(cx.store(|store, host| store.stacks(Some(&name), host))?.into_iter().filter(|it| !it.stack.is_spent()));
+        groups.extend(
+            cx.store(|store, host| store.stacks(Some(&name), host))?
+                .into_iter()
+                .filter(|it| !it.stack.is_spent()),
+        );
     }
     Ok(groups)
 }

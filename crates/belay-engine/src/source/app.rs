@@ -25,6 +25,41 @@ impl Source {
         Ok(source)
     }
 
+    /// The same text read as an app file, if it is one.
+    pub fn or_app_file(self) -> Result<Source, Box<Diagnostics>> {
+        match &self.body {
+            Body::Template { text, template, parameters } if template.is_app_file() => Ok(Source::app_file(
+                self.name.clone(),
+                text.as_bytes(),
+                self.folder.clone(),
+                BTreeMap::new(),
+            )?
+            .with_values(parameters.clone())),
+            _ => Ok(self),
+        }
+    }
+
+    /// The templates and modules that an app file names, as far as no missing parameter hides them.
+    pub fn member_paths(&self) -> Vec<PathBuf> {
+        let desired = self.bind(Default::default(), &Default::default(), true).desired;
+        let path = |stack: &Resource| {
+            let properties = stack
+                .properties
+                .evaluate(&|_| Ok(Value::Unknown))
+                .ok()
+                .filter(|_| stack.type_name == MEMBER_TYPE)?;
+            Some(self.folder.join(&*properties.get("Source")?.expose_text()?))
+        };
+        desired
+            .bound_template
+            .resources
+            .iter()
+            .filter_map(path)
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
     /// The app of these CDK stacks, each of which comes after those that it needs.
     pub(crate) fn of_stacks(name: AppName<'_>, stacks: Vec<StackSource>) -> Source {
         let named = stacks.last().filter(|_| !name.lasts()).map(|stack| stack.key.clone());
@@ -44,7 +79,8 @@ impl Source {
                 ("DeployRole", roles.deploy),
                 ("ExecutionRole", roles.execution),
             ];
-            let properties = properties.into_iter().filter_map(|(name, text)| Some((name, Value::from(text?))));
+            let properties =
+                properties.into_iter().filter_map(|(name, text)| Some((name, Value::from(text?))));
             let mut resource = Resource::new(&key, MEMBER_TYPE, Expr::Value(properties.collect()));
             resource.depends_on = needs;
             resource.depends_on.retain(|key| desired.members.contains_key(key));
@@ -84,7 +120,9 @@ impl Source {
 
     /// Takes all from its app but the values of its parameters.
     pub(crate) fn with_member_settings(mut self, settings: &MemberSettings) -> Source {
-        let MemberSettings { resets, previous, tags, topics, protection, stack_policy, imports, moves, .. } = settings.clone();
+        let MemberSettings {
+            resets, previous, tags, topics, protection, stack_policy, imports, moves, ..
+        } = settings.clone();
         let extras = &mut self.extras;
         (extras.resets, extras.previous, extras.imports, extras.moves) = (resets, previous, imports, moves);
         (extras.protection, extras.stack_policy, extras.topics) = (protection, stack_policy, topics);

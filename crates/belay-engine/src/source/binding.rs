@@ -182,7 +182,8 @@ async fn answer(
         }
         (Question::Export(name), _) => {
             let (with_unplaced, app) = (!scope.policy.api.is_tied, scope.policy.membership.app_id());
-            let importer = belay_store::Importer { place: scope.place, with_unplaced, root: scope.root_id, app };
+            let importer =
+                belay_store::Importer { place: scope.place, with_unplaced, root: scope.root_id, app };
             let found = cx.store(|store, _| store.export(name, importer))?.map(|(export, _)| export);
             if let Some((export, value)) =
                 found.as_ref().and_then(|export| Some((export, export.seen_from(scope.root_id)?)))

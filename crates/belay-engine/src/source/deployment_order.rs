@@ -56,7 +56,10 @@ impl DeploymentOrder {
 
     /// Every stack of a CDK app.
     pub fn of_assembly(assembly: &Assembly, parameters: BTreeMap<String, String>) -> Result<DeploymentOrder> {
-        let (last, earlier) = assembly.stacks.split_last().ok_or_else(|| crate::context::Error::invalid("the app has no stacks"))?;
+        let (last, earlier) = assembly
+            .stacks
+            .split_last()
+            .ok_or_else(|| crate::context::Error::invalid("the app has no stacks"))?;
         DeploymentOrder::of_stacks(assembly, earlier.iter().collect(), last, parameters)
     }
 

@@ -248,14 +248,8 @@ impl Source {
             Arc::make_mut(&mut desired).origin = self.extras.origin.clone();
         }
         if !kept.is_empty() {
-            let module = Arc::make_mut(&mut desired);
-            module.parameters = Value::Map(self.given(module.parameters.as_map()));
-            module.given = Some(names_in(&module.parameters));
-            for resource in &mut module.bound_template.resources {
-                if let Expr::Value(Value::Map(properties)) = &mut resource.properties {
-                    properties.insert(VARIABLES.to_owned(), module.parameters.clone());
-                }
-            }
+            let all = self.given(desired.parameters.as_map());
+            set_variables(Arc::make_mut(&mut desired), all);
         }
         for (logical_id, paths) in secret_inputs {
             let declared = Arc::make_mut(&mut desired).secret_inputs.entry(logical_id.clone());
@@ -267,8 +261,20 @@ impl Source {
     /// Sets parameters whose values may be secret or unknown.
     #[must_use]
     pub fn with_values(mut self, values: Map) -> Source {
-        if let Body::Template { parameters, .. } = &mut self.body {
-            parameters.extend(values);
+        match &mut self.body {
+            Body::Template { parameters, .. } => parameters.extend(values),
+            Body::Bound(desired) if desired.whole.is_some() && !values.is_empty() => {
+                let all = desired
+                    .parameters
+                    .as_map()
+                    .cloned()
+                    .unwrap_or_default()
+                    .into_iter()
+                    .chain(values)
+                    .collect();
+                set_variables(Arc::make_mut(desired), all);
+            }
+            Body::Bound(_) => {}
         }
         self
     }
@@ -487,6 +493,14 @@ impl Source {
             None => String::new(),
         };
         Diagnostics { name: self.name.clone(), text, is_quotable: true, diagnostics, causes }
+    }
+}
+
+fn set_variables(module: &mut DesiredState, variables: Map) {
+    module.parameters = Value::Map(variables);
+    module.given = Some(names_in(&module.parameters));
+    for resource in &mut module.bound_template.resources {
+        resource.set_property(VARIABLES, Some(Expr::Value(module.parameters.clone())));
     }
 }
 

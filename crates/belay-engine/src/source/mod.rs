@@ -15,6 +15,6 @@ mod stack_outputs;
 mod transforms;
 
 pub use deployment_order::{DeploymentOrder, ParameterShares, StackSource};
-pub(crate) use input::{BoundSource, VARIABLES, WHOLE};
 pub use input::Source;
+pub(crate) use input::{BoundSource, VARIABLES, WHOLE};
 pub use offline::Checked;

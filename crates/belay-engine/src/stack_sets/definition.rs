@@ -39,7 +39,10 @@ pub struct SetRequest {
 pub(super) fn source_of(name: &str, definition: &Definition, overrides: &Value) -> Result<Source> {
     let Definition { set_source, parameters, options, .. } = definition;
     let source = match set_source {
-        SetSource::Module(desired) => return Ok(Source::desired(name.to_owned(), desired.clone())),
+        SetSource::Module(desired) => {
+            let overrides = overrides.as_map().cloned().unwrap_or_default();
+            return Ok(Source::desired(name.to_owned(), desired.clone()).with_values(overrides));
+        }
         SetSource::Template { text, folder } => Source::template(
             name.to_owned(),
             text.expose_text().unwrap_or_default().as_bytes(),
@@ -251,6 +254,17 @@ impl StackSets {
                 || desired.bound_template.resources.iter().any(|resource| resource.type_name == STACK_TYPE)
                 || has_local_paths(&desired);
         Ok(reads_files || !check_confinement(&desired, &confined, &*self.cx.catalog).is_empty())
+    }
+
+    /// Whether the options or the template have a command to run before a commit.
+    pub(super) fn has_check_commands(&self, set: &StackSet) -> Result<bool> {
+        let desired = source_of("template", &set.definition, &Value::Null)?
+            .bind(Pseudo::default(), &Answers::new(), true)
+            .desired;
+        let mut wanted = self.policy.verification.clone();
+        // What is wrong with the template's checks fails each instance's plan.
+        wanted.add_declared(&desired.bound_template.verify, &desired.folder).ok();
+        Ok(!wanted.commands.is_empty() && !self.policy.api.is_confined)
     }
 
     /// A set that does not exist needs no deleting.

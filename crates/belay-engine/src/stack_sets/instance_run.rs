@@ -77,6 +77,7 @@ impl<'a> InstanceRun<'a> {
         self.policy.request.token = Some(rollout.token());
         self.policy.membership.rollout = Some(rollout.key());
         self.policy.membership.hold = rollout.phase == RolloutPhase::Preparing;
+        self.policy.membership.is_in_wave = rollout.waves.is_some();
         let ending = loop {
             match EngineContext::while_store_is_away(self.control, |_| self.attempt(rollout)).await {
                 Ok(ending) => break ending,

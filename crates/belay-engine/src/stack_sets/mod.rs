@@ -12,7 +12,9 @@ mod preview;
 mod reading;
 mod requests;
 mod resource;
+mod staging;
 mod targeting;
+mod wave_checks;
 mod worker;
 
 pub(crate) use automatic::follow_organizations;
@@ -21,5 +23,6 @@ pub use handle::{Rollouts, StackSets};
 pub use preview::{SetDestroyPlan, SetPlan};
 pub use requests::{Overrides, RolloutOptions};
 pub(crate) use resource::SetResource;
+pub use staging::{ParameterOverride, RolloutStaging};
 pub use targeting::DeploymentTargets;
 pub use worker::RolloutWatcher;

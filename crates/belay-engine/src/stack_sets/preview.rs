@@ -5,12 +5,13 @@ use belay_core::machine::OperationResult;
 use belay_core::provider::PendingWrite;
 use belay_core::review::{Review, Sources};
 use belay_core::rules::Rejection;
-use belay_core::sets::{InstanceKey, Rollout, RolloutAction, SetSource, StackSet, Target};
+use belay_core::sets::{InstanceKey, Rollout, RolloutAction, SetSource, StackSet, Target, Waves};
 
 use super::definition::SetRequest;
 use super::handle::{StackSets, overtaken};
 use super::instance_run::InstanceRun;
 use super::requests::{RolloutDraft, RolloutOptions};
+use super::staging::RolloutStaging;
 use super::targeting::{DeploymentTargets, InstanceIndex};
 use crate::context::{ApiErrorCode, Error, Result, RunControl, in_parallel};
 use crate::planning::Plan;
@@ -25,6 +26,11 @@ pub struct SetPlan {
     pub loss: Option<Error>,
     /// Whether the set and all its targets are as they should be already.
     pub is_idle: bool,
+    /// Of one of the instances.
+    pub verification: belay_core::verification::Verification,
+    /// Whether its instances are verified, and commit, a wave at a time and not each by itself.
+    is_staged: bool,
+    waves: usize,
 }
 
 pub struct SetDestroyPlan {
@@ -49,6 +55,13 @@ impl SetPlan {
         Ok(())
     }
 
+    /// The targets of each wave. Empty unless there are several.
+    pub fn waves(&self) -> Vec<Vec<&InstanceKey>> {
+        let mut waves = vec![Vec::new(); self.waves];
+        self.draft.targets.iter().for_each(|target| waves[target.wave].push(&target.instance_key));
+        if self.waves > 1 { waves } else { Vec::new() }
+    }
+
     pub fn set(&self) -> &StackSet {
         &self.draft.set
     }
@@ -61,6 +74,7 @@ impl StackSets {
         name: &str,
         order: &SetRequest,
         selected: DeploymentTargets,
+        staging: &RolloutStaging,
         control: &RunControl,
     ) -> Result<SetPlan> {
         let old = self.find(name)?;
@@ -86,10 +100,12 @@ impl StackSets {
         } else {
             index.spread(&mut set, &selected)?
         });
+        let waves = staging.apply(&self.cx, &set, &index, &selected, &mut targets)?;
         let planned = self.plan_targets(&set, &index, &targets, (&Sources::default(), &[]), control).await?;
         let is_current = |target: &Target| {
             index.instances.get(&target.instance_key).is_some_and(|each| {
                 each.status(set.definition.edition) == belay_core::sets::InstanceStatus::Current
+                    && each.overrides == target.overrides
             })
         };
         let is_same = old.as_ref().is_some_and(|old| {
@@ -98,9 +114,13 @@ impl StackSets {
                     == *old
         });
         let (mut plans, mut loss, mut is_idle) = (Vec::new(), None, is_same);
+        let mut verification = self.policy.verification.clone();
         for (target, plan) in targets.iter_mut().filter(|target| !target.is_suspended).zip(planned) {
             is_idle &= is_current(target) && plan.0.as_ref().is_ok_and(|plan| plan.is_idle);
             let (plan, review) = plan;
+            if let Ok(plan) = &plan {
+                verification = plan.verification().clone();
+            }
             loss = loss.or(plan.as_ref().ok().and_then(|plan| plan.check_consent().err()));
             target.review = Some(Box::new(review));
             plans.push((target.instance_key.clone(), plan.map(|plan| plan.summary)));
@@ -117,6 +137,9 @@ impl StackSets {
             plans,
             loss,
             is_idle,
+            is_staged: !staging.waves.is_empty() || verification.hold || verification.bake_seconds > 0,
+            waves,
+            verification,
         })
     }
 
@@ -167,7 +190,10 @@ impl StackSets {
     /// Records the operation, if the set is still as it was planned from.
     pub async fn deploy(&self, preview: SetPlan, run: &RolloutOptions) -> Result<Rollout> {
         preview.check(run)?;
-        let SetPlan { mut draft, selected, is_new, .. } = preview;
+        let SetPlan { mut draft, selected, is_new, is_staged, waves, verification, .. } = preview;
+        let waves =
+            Waves { count: waves, is_atomic: run.is_atomic, hold: verification.hold, ..Waves::default() };
+        let run = &RolloutOptions { waves: is_staged.then_some(waves), ..run.clone() };
 
         if is_new {
             if !self

@@ -29,6 +29,7 @@ pub struct RolloutOptions {
     pub is_atomic: bool,
     /// The ARN of a stack whose verdict an atomic operation is to wait for.
     pub holder: Option<String>,
+    pub waves: Option<belay_core::sets::Waves>,
 }
 
 /// `None` keeps all that an instance has. Otherwise a parameter that is left out returns to the
@@ -212,6 +213,7 @@ impl StackSets {
         let rollout = self.rollout(set, id)?;
         match self.cx.store(|store, _| store.stop_rollout(&set.id, rollout.number))? {
             true => Ok(()),
+            false if rollout.is_held_for_person() => Err(held(&set.name)),
             false if rollout.is_open() && !rollout.is_following_verdict() => {
                 Err(ApiErrorCode::InvalidOperation
                     .because(format!("Operation {id} is prepared, and goes forward or back with its stack")))
@@ -225,6 +227,7 @@ impl StackSets {
 
     pub(super) fn require_idle(&self, set: &StackSet) -> Result<()> {
         match self.cx.store(|store, _| store.open_rollouts(Some(&set.id)))?.first() {
+            Some(open) if open.is_held_for_person() && !self.policy.api.fails_late => Err(held(&set.name)),
             Some(open) => Err(ApiErrorCode::OperationInProgress.because(format!(
                 "Another Operation on StackSet {} is in progress: {}",
                 set.arn(),
@@ -299,19 +302,27 @@ impl StackSets {
 
     pub(super) async fn launch(
         &self,
-        RolloutDraft { set, previous, action, targets }: RolloutDraft,
+        RolloutDraft { set, previous, action, mut targets }: RolloutDraft,
         selected: &DeploymentTargets,
         run: &RolloutOptions,
     ) -> Result<NewRollout> {
-        let mut totals: BTreeMap<&str, usize> = BTreeMap::new();
-        targets.iter().for_each(|target| *totals.entry(&target.instance_key.region).or_default() += 1);
+        targets
+            .iter_mut()
+            .filter(|target| target.wave > 0)
+            .for_each(|target| target.state = belay_core::sets::TargetState::Waiting);
+        let mut totals: BTreeMap<&str, (usize, usize)> = BTreeMap::new();
+        for target in &targets {
+            let (total, pending) = totals.entry(&target.instance_key.region).or_default();
+            (*total, *pending) = (*total + 1, *pending + usize::from(target.wave == 0));
+        }
+        let is_held = run.is_atomic || run.waves.is_some();
         let regions =
             run.preferences.order(selected.regions.iter().map(String::as_str).chain(totals.keys().copied()));
         let tally = |region: &str| {
-            totals.get(region).map(|&total| RegionProgress {
+            totals.get(region).map(|&(total, pending)| RegionProgress {
                 region: region.to_owned(),
                 total,
-                pending: total,
+                pending,
                 ..RegionProgress::default()
             })
         };
@@ -323,7 +334,7 @@ impl StackSets {
             request,
             action,
             status: RolloutStatus::Running,
-            phase: if run.is_atomic { RolloutPhase::Preparing } else { RolloutPhase::Independent },
+            phase: if is_held { RolloutPhase::Preparing } else { RolloutPhase::Independent },
             holder: run.holder.clone(),
             preferences: run.preferences.clone(),
             selection: selected.selection.clone(),
@@ -339,9 +350,10 @@ impl StackSets {
             regions: regions.into_iter().filter_map(tally).collect(),
             changed: 0,
             drift_counts: DriftCounts { total: targets.len(), ..DriftCounts::default() },
+            waves: run.waves.clone(),
         };
         let rollout_spec =
-            RolloutSpec { previous: previous.filter(|_| run.is_atomic), ..self.rollout_spec(&set).await? };
+            RolloutSpec { previous: previous.filter(|_| is_held), ..self.rollout_spec(&set).await? };
         Ok(NewRollout { rollout, rollout_spec, targets })
     }
 
@@ -359,6 +371,7 @@ impl StackSets {
             policy: OperationPolicy { request: Default::default(), ..self.policy.clone() },
             origin: self.cx.at_root().cloud().accounts.place().await?.account,
             via,
+            has_check_commands: self.has_check_commands(set)?,
             starter: self.needs_host(set)?.then(|| self.cx.host.owner()),
         })
     }
@@ -389,6 +402,13 @@ pub(super) fn overridden(
         target.overrides = Value::Map(overrides.keys().filter_map(value).collect::<Map>());
     }
     Ok(targets)
+}
+
+pub(super) fn held(set: &str) -> Error {
+    Error::refused(
+        format!("the stack set `{set}` has an operation that is held before its commit"),
+        format!("run `belay set commit {set}` or `belay set rollback {set}` first"),
+    )
 }
 
 fn id_taken(id: &str) -> Error {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use belay_core::group::Verdict;
-use belay_core::sets::{Rollout, RolloutSpec, StackSet};
+use belay_core::sets::{Rollout, RolloutPhase, RolloutSpec, StackSet};
 use belay_store::{Fence, StackRecord, TargetClaim, WorkerPoll};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -15,6 +15,7 @@ use tracing::Instrument;
 
 use super::handle::Rollouts;
 use super::instance_run::InstanceRun;
+use super::wave_checks::check_wave;
 use crate::context::{Error, Progress, Result, RunControl};
 use crate::recovery::{self, Recovery};
 use crate::{driver, group};
@@ -22,6 +23,8 @@ use crate::{driver, group};
 /// Other workers' progress is noticed this soon, and a dead one's targets at the next patrol.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 const PATROL_EVERY: Duration = Duration::from_secs(3);
+/// A command that finds a wave baking waits for the end only if that is near.
+const LONGEST_RECOVERED_BAKE: Duration = Duration::from_secs(600);
 
 /// Whoever shows the operations on stack sets that a command has to finish.
 #[async_trait]
@@ -48,6 +51,21 @@ impl Rollouts {
         Ok(self.cx.store(|store, _| store.open_rollouts(None))?)
     }
 
+    /// Turns back what the operation has not committed, and starts no more of it. A worker must then see it through.
+    pub fn turn_back(&self, rollout: &Rollout) -> Result<()> {
+        self.stop_rollout(rollout)?;
+        self.decide(rollout, Verdict::RollBack).map(drop)
+    }
+
+    /// A person's verdict on an operation that is held. One that has gone on since is left as it is.
+    pub fn decide(&self, seen: &Rollout, verdict: Verdict) -> Result<Rollout> {
+        let now = self.cx.store(|store, _| store.rollout_by_key(&seen.key()))?;
+        if !now.is_held_for_person() || (verdict == Verdict::Commit && now.waves != seen.waves) {
+            return Ok(now);
+        }
+        Ok(self.cx.store(|store, _| store.decide_rollout(&seen.key(), verdict))?)
+    }
+
     /// Cancels its targets that have not started, unless it has its verdict already.
     pub fn stop_rollout(&self, rollout: &Rollout) -> Result<()> {
         Ok(self.cx.store(|store, _| store.stop_rollout(&rollout.set, rollout.number)).map(drop)?)
@@ -67,9 +85,12 @@ impl Rollouts {
         control: &RunControl,
     ) -> Result<()> {
         for rollout in self.open_rollouts()?.iter().filter(|rollout| rollout.set == set.id) {
-            if self.needs_recovery(rollout)? {
+            if self.needs_recovery(rollout)? && !rollout.is_held_for_person() {
                 watcher.approve(rollout).await?;
-                self.recover(rollout, watcher, control).await?;
+                if self.recover(rollout, watcher, control).await?.phase == RolloutPhase::Verifying {
+                    let hint = format!("wait for it, or end it with `belay set rollback {}`", set.name);
+                    return Err(Error::refused(format!("a wave of `{}` is still baking", set.name), hint));
+                }
             }
         }
         for record in self.overdue_instances(Some(set))? {
@@ -92,7 +113,8 @@ impl Rollouts {
         watcher: &dyn RolloutWatcher,
         control: &RunControl,
     ) -> Result<Rollout> {
-        let control = &watcher.control_for(rollout, control)?;
+        let control =
+            &RunControl { longest_bake: LONGEST_RECOVERED_BAKE, ..watcher.control_for(rollout, control)? };
         let ended = match group::overdue_rollout_verdict(&self.cx, rollout)? {
             Some(verdict) => self.conclude(rollout, verdict, control).await,
             None => self.run_rollout(rollout, control).await,
@@ -144,6 +166,10 @@ impl Rollouts {
             return Err(Error::refused(message, "choose its account with `--profile` or `--role-arn`"));
         }
         match &rollout_spec.starter {
+            _ if self.cx.is_confined && rollout_spec.has_check_commands => Err(Error::refused(
+                format!("the operation {id} has commands to run as checks, and this server runs none"),
+                "run `belay recover`, or a server with `--allow-commands`",
+            )),
             Some(starter) if self.cx.is_confined => Err(Error::refused(
                 format!(
                     "the operation {id} uses the files or commands of {starter}, and this server runs none"
@@ -175,7 +201,7 @@ impl Rollouts {
         self.check_starter(rollout, &rollout_spec).await?;
         let (worker, set, number) = (self.cx.fresh_id(), rollout.set.as_str(), rollout.number);
         let (mut running, mut findings, mut held) = (JoinSet::new(), Vec::new(), Vec::new());
-        let (mut patrolled, mut is_stopped) = (None::<Instant>, false);
+        let (mut patrolled, mut is_stopped, mut has_checked) = (None::<Instant>, false, false);
         let cut_off = |cause: String| Error::Interrupted {
             stack: set.split(':').next().unwrap_or(set).to_owned(),
             cause,
@@ -212,6 +238,37 @@ impl Rollouts {
             control.tell(Progress::Targets(&advance.rollout, &advance.moved));
             if !advance.rollout.has_work() {
                 break Ok(advance.rollout);
+            }
+            if advance.rollout.phase == RolloutPhase::Verifying {
+                // What is left of a check that is cut short is the host's to end.
+                let round = control
+                    .stop
+                    .run_until_cancelled(check_wave(
+                        &self.cx,
+                        &advance.rollout,
+                        !std::mem::replace(&mut has_checked, true),
+                        control,
+                    ))
+                    .await;
+                if let Some(Err(error)) = round {
+                    break Err(cut_off(error.to_string()));
+                }
+                let checked = self
+                    .cx
+                    .retry_store(control, |store, _, _| store.rollout_by_key(&advance.rollout.key()))
+                    .await?;
+                let bake = checked.waves.as_ref().and_then(|waves| waves.bake).filter(|bake| !bake.is_over());
+                match bake.filter(|_| checked.phase == RolloutPhase::Verifying && round.is_some()) {
+                    Some(bake)
+                        if Duration::from_millis(
+                            (bake.ends().0 - self.cx.host.now().0).max(0).unsigned_abs(),
+                        ) > control.longest_bake =>
+                    {
+                        break Ok(checked);
+                    }
+                    Some(_) => {}
+                    None => continue,
+                }
             }
             let rollout = Arc::new(advance.rollout);
             for target in advance.claims {

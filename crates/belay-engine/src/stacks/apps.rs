@@ -20,16 +20,19 @@ impl Apps {
     /// Every app that is not destroyed, by name.
     pub fn list(&self) -> Result<Vec<StackRecord>> {
         let mut records = self.cx.store(|store, host| store.stacks(None, host))?;
-        records.retain(|StackRecord { stack, .. }| !stack.is_deleted() && stack.app_name().is_some_and(AppName::lasts));
+        records.retain(|StackRecord { stack, .. }| {
+            !stack.is_deleted() && stack.app_name().is_some_and(AppName::lasts)
+        });
         Ok(records)
     }
 
     pub async fn find(&self, name: &str) -> Result<StackRecord> {
         match locate::find(&self.cx, &AppName::App(name).record()).await {
             Ok(record) if !record.stack.is_deleted() => Ok(record),
-            Ok(_) | Err(Error::NoSuchStack(_)) => {
-                Err(Error::refused(format!("there is no app `{name}`"), "`belay app list` shows the apps in this state"))
-            }
+            Ok(_) | Err(Error::NoSuchStack(_)) => Err(Error::refused(
+                format!("there is no app `{name}`"),
+                "`belay app list` shows the apps in this state",
+            )),
             Err(error) => Err(error),
         }
     }
@@ -44,14 +47,22 @@ impl Apps {
 
     pub fn with_records(&self, members: &[AppMember]) -> Result<Vec<AppStack>> {
         let find = |member: &AppMember| {
-            Ok(locate::by_id(&self.cx, &member.stack_id)?.map(|record| AppStack { member: member.clone(), record }))
+            Ok(locate::by_id(&self.cx, &member.stack_id)?
+                .map(|record| AppStack { member: member.clone(), record }))
         };
         members.iter().map(find).filter_map(Result::transpose).collect()
     }
 
     /// The record that a command means by a name: a stack's, or else an app's.
     pub fn record_named(&self, name: &str) -> Result<String> {
-        let is_live = |name: &str| Ok::<_, Error>(self.cx.store(|store, host| store.stacks(Some(name), host))?.iter().any(|it| !it.stack.is_deleted()));
+        let is_live = |name: &str| {
+            Ok::<_, Error>(
+                self.cx
+                    .store(|store, host| store.stacks(Some(name), host))?
+                    .iter()
+                    .any(|it| !it.stack.is_deleted()),
+            )
+        };
         let app = AppName::App(name).record();
         Ok(if !is_live(name)? && is_live(&app)? { app } else { name.to_owned() })
     }

@@ -82,7 +82,9 @@ impl Stacks {
                 let due = Vec::from_iter(groups.into_iter().filter(is_finishable));
                 recovered.extend(finish_first(&self.cx, &due, policy, reviewer, &sparing(control)).await?);
             }
-            for stack in order.dependencies.iter().chain([&order.named]).filter(|_| !order.dependencies.is_empty()) {
+            for stack in
+                order.dependencies.iter().chain([&order.named]).filter(|_| !order.dependencies.is_empty())
+            {
                 let cx = &self.reach(stack).await?;
                 let due = recovery::blocking_operations(&locate::locate(cx, &stack.name, false).await?);
                 recovered.extend(finish_first(cx, &due, policy, reviewer, &sparing(control)).await?);
@@ -90,7 +92,9 @@ impl Stacks {
             let (unchanged, stack) = control.unless_stopped(self.gather(order, policy, control)).await?;
             for plan in unchanged {
                 let record = locate::by_id(&self.cx, &plan.stack_id())?;
-                record.into_iter().for_each(|record| reviewer.deployed(&Deployed::Unchanged(Box::new(record.stack))));
+                record
+                    .into_iter()
+                    .for_each(|record| reviewer.deployed(&Deployed::Unchanged(Box::new(record.stack))));
             }
             self.deploy_one(stack, policy, reviewer, &mut recovered, control).await
         };
@@ -114,7 +118,9 @@ impl Stacks {
                 match self.deploy_one(app, policy, reviewer, &mut recovered, control).await? {
                     DeployStep { result: None | Some(OperationResult::Succeeded), turn_of: None } => break,
                     DeployStep { result: None, .. } => {}
-                    DeployStep { result: Some(OperationResult::Succeeded), turn_of } => changed_first.extend(turn_of),
+                    DeployStep { result: Some(OperationResult::Succeeded), turn_of } => {
+                        changed_first.extend(turn_of)
+                    }
                     DeployStep { result: Some(result), .. } => return Ok(result),
                 }
             }
@@ -125,14 +131,23 @@ impl Stacks {
     }
 
     /// The named stack with the plans of its dependencies, if none of those changes. Otherwise all as one app.
-    async fn gather(&self, mut order: DeploymentOrder, policy: &OperationPolicy, control: &RunControl) -> Result<(Vec<Plan>, StackSource)> {
+    async fn gather(
+        &self,
+        mut order: DeploymentOrder,
+        policy: &OperationPolicy,
+        control: &RunControl,
+    ) -> Result<(Vec<Plan>, StackSource)> {
         let name = order.named.name.clone();
         let unfinished = recovery::unfinished_groups(&self.cx, &name)?;
         if let Some(stuck) = unfinished.iter().find(|group| group.stack.revision.is_some()) {
             let hint = format!("run `belay recover {}` first", stuck.stack.name);
-            return Err(Error::refused(format!("the last deployment of `{name}` has not finished its cleanup"), hint));
+            return Err(Error::refused(
+                format!("the last deployment of `{name}` has not finished its cleanup"),
+                hint,
+            ));
         }
-        let is_resumed = unfinished.iter().any(|group| group.stack.app_name() == Some(AppName::WithDependencies(&name)));
+        let is_resumed =
+            unfinished.iter().any(|group| group.stack.app_name() == Some(AppName::WithDependencies(&name)));
         let mut unchanged = Vec::new();
         for stack in order.dependencies.iter().filter(|_| !is_resumed) {
             // A plan may fail by itself for what the others do, as by dropping an import.
@@ -146,15 +161,24 @@ impl Stacks {
         }
         // The app is in the named stack's region, where its alarms and its checks are expected.
         let region = order.named.region.clone();
-        for stack in order.dependencies.iter_mut().filter(|stack| stack.region.is_none() && region.is_some()) {
+        for stack in order.dependencies.iter_mut().filter(|stack| stack.region.is_none() && region.is_some())
+        {
             stack.region = Some(self.cx.cloud().accounts.region().await?.1);
         }
         Ok((Vec::new(), StackSource { region, ..order.into_app(AppName::WithDependencies(&name)).named }))
     }
 
-    async fn plan_one(&self, stack: StackSource, policy: &OperationPolicy, control: &RunControl) -> Result<(Plan, Diagnostics)> {
+    async fn plan_one(
+        &self,
+        stack: StackSource,
+        policy: &OperationPolicy,
+        control: &RunControl,
+    ) -> Result<(Plan, Diagnostics)> {
         let stacks = Stacks { cx: self.reach(&stack).await? };
-        stacks.plan(&stack.name, stack.source, under_roles(policy, &stacks.cx), control).await.map_err(cdk::advise_bootstrap)
+        stacks
+            .plan(&stack.name, stack.source, under_roles(policy, &stacks.cx), control)
+            .await
+            .map_err(cdk::advise_bootstrap)
     }
 
     /// Runs a plan that has been reviewed.
@@ -176,7 +200,8 @@ impl Stacks {
         reviewer: &dyn Reviewer,
         control: &RunControl,
     ) -> Result<Vec<Report>> {
-        let groups = Vec::from_iter(recovery::unfinished_groups(&self.cx, name)?.into_iter().filter(is_finishable));
+        let groups =
+            Vec::from_iter(recovery::unfinished_groups(&self.cx, name)?.into_iter().filter(is_finishable));
         let mut reports = finish_first(&self.cx, &groups, policy, reviewer, control).await?;
         let records = recovery::interrupted(&locate::locate(&self.cx, name, false).await?);
         reports.extend(finish_first(&self.cx, &records, policy, reviewer, control).await?);
@@ -230,7 +255,8 @@ impl Stacks {
         let planned = control.unless_stopped(stacks.plan_located(located, policy.clone(), control)).await;
         let (mut plan, warnings) = planned.map_err(cdk::advise_bootstrap)?;
         reviewer.warn(&warnings);
-        let is_early_turn = plan.desired().and_then(|desired| desired.app.as_ref()).is_some_and(|app| app.only.is_some());
+        let is_early_turn =
+            plan.desired().and_then(|desired| desired.app.as_ref()).is_some_and(|app| app.only.is_some());
         let turn_of = plan.members.first().filter(|_| is_early_turn).map(|member| member.stack.clone());
         if is_early_turn && plan.summary.changes.is_empty() {
             return Ok(DeployStep { result: None, turn_of });
@@ -240,13 +266,17 @@ impl Stacks {
         }
         let deployed = stacks.deploy(plan, control).await?;
         reviewer.deployed(&deployed);
-        Ok(DeployStep { result: if let Deployed::Ran(report) = deployed { Some(report.verdict) } else { None }, turn_of })
+        Ok(DeployStep {
+            result: if let Deployed::Ran(report) = deployed { Some(report.verdict) } else { None },
+            turn_of,
+        })
     }
 }
 
 /// Whether it needs nobody's decision to go on.
 fn is_finishable(StackRecord { stack, work, .. }: &StackRecord) -> bool {
-    *work == LeaseState::Interrupted || (*work == LeaseState::Idle && matches!(stack.pending, Some(Pending::Rollback | Pending::Cleanup)))
+    *work == LeaseState::Interrupted
+        || (*work == LeaseState::Idle && matches!(stack.pending, Some(Pending::Rollback | Pending::Cleanup)))
 }
 
 /// The deployment that waits for earlier work may want the data that it would delete.

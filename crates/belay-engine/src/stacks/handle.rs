@@ -9,9 +9,9 @@ use belay_core::review::Approved;
 use super::hosts;
 use crate::context::aws_home::check_home;
 use crate::context::{Diagnostics, EngineContext, Error, Progress, Result, RunControl, locate};
-use crate::{apps, driver};
 use crate::planning::{self, DestroyPlan, LocatedSource, Plan, plan_file};
 use crate::source::Source;
+use crate::{apps, driver};
 
 /// The stacks that the credentials lead to.
 #[derive(Clone)]
@@ -33,13 +33,24 @@ impl Stacks {
     }
 
     /// With the stacks of the region that an app is planned in.
-    pub(super) async fn prepare(&self, name: &str, mut source: Source, control: &RunControl) -> Result<(Stacks, LocatedSource)> {
-        let cx = if source.is_app() { apps::place(&self.cx, &mut source, control).await } else { self.cx.clone() };
+    pub(super) async fn prepare(
+        &self,
+        name: &str,
+        mut source: Source,
+        control: &RunControl,
+    ) -> Result<(Stacks, LocatedSource)> {
+        let cx =
+            if source.is_app() { apps::place(&self.cx, &mut source, control).await } else { self.cx.clone() };
         let located = planning::prepare(&cx, name, source, control).await?;
         Ok((Stacks { cx }, located))
     }
 
-    pub(super) async fn plan_located(&self, located: LocatedSource, policy: OperationPolicy, control: &RunControl) -> Result<(Plan, Diagnostics)> {
+    pub(super) async fn plan_located(
+        &self,
+        located: LocatedSource,
+        policy: OperationPolicy,
+        control: &RunControl,
+    ) -> Result<(Plan, Diagnostics)> {
         let (mut plan, warnings) = planning::plan(&self.cx, located, policy, control).await?;
         apps::finish_plan(&self.cx, &mut plan, control)?;
         Ok((plan, warnings))

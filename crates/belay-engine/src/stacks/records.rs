@@ -29,7 +29,9 @@ impl Records {
     pub fn list(&self) -> Result<Vec<StackRecord>> {
         let mut records = self.cx.store(|store, host| store.stacks(None, host))?;
         // The deployment of a stack with its dependencies shows for as long as it is unfinished.
-        records.retain(|StackRecord { stack, .. }| stack.app_name().map_or(!stack.is_deleted(), |app| !app.lasts() && !stack.is_spent()));
+        records.retain(|StackRecord { stack, .. }| {
+            stack.app_name().map_or(!stack.is_deleted(), |app| !app.lasts() && !stack.is_spent())
+        });
         Ok(records)
     }
 
@@ -64,7 +66,11 @@ impl Records {
                 all.push(ResourceDrift { object, drift: Drift::Deleted, parts });
                 continue;
             };
-            let cx = if record.stack.app_name().is_some() { self.cx.reaching_member(&child.stack).await } else { self.cx.clone() };
+            let cx = if record.stack.app_name().is_some() {
+                self.cx.reaching_member(&child.stack).await
+            } else {
+                self.cx.clone()
+            };
             match Box::pin(Records { cx }.family_drift(&child, depth + 1, control)).await {
                 Ok(inside) => all.extend(inside.into_iter().map(|mut inner| {
                     inner.object.spec.logical_id =
@@ -114,6 +120,13 @@ impl Records {
             Some(serial) => Ok(store.revision(&record.key, serial)?.map(|revision| revision.desired)),
             None => store.last_desired_state(&record.key),
         })?)
+    }
+
+    /// What the stack's deployment verifies, while that has not committed.
+    pub fn checks(&self, record: &StackRecord) -> Result<Vec<String>> {
+        let is_open = record.work != belay_core::rules::LeaseState::Idle || record.stack.held.is_some();
+        let policy = is_open.then(|| self.cx.store(|store, _| store.last_policy(&record.key))).transpose()?;
+        Ok(policy.map(|policy| policy.verification.steps()).unwrap_or_default())
     }
 
     /// How the revisions with these serials differ. `None` if one of them is not kept.

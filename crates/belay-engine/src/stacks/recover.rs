@@ -80,7 +80,7 @@ impl Stacks {
                 continue;
             }
             if recovery.rollback {
-                cx.store(|store, _| store.stop_rollout(&rollout.set, rollout.number))?;
+                rollouts.turn_back(rollout)?;
             }
             has_run = true;
             let ended = rollouts.recover(rollout, watcher, control).await;

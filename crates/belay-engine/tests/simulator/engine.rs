@@ -173,8 +173,11 @@ impl Belay {
                     selection: AccountSelection { accounts, ..AccountSelection::default() },
                     regions: REGIONS.map(String::from).into(),
                 };
-                let plan =
-                    engine.stack_sets(policy.clone()).await?.preview(SET, &request, targets, control).await?;
+                let plan = engine
+                    .stack_sets(policy.clone())
+                    .await?
+                    .preview(SET, &request, targets, &Default::default(), control)
+                    .await?;
                 if let Some(error) = plan.plans.iter().find_map(|(_, summary)| summary.as_ref().err()) {
                     return Err(Error::invalid(error.summary()));
                 }

@@ -47,7 +47,13 @@ fn run(input: &Input<'_>) -> Result<RolloutOptions> {
         regions_in_parallel: given.choice("RegionConcurrencyType", REGION_TYPES)?,
         region_order: given.texts("RegionOrder")?,
     };
-    Ok(RolloutOptions { holder: None, id: identified(input, "OperationId")?, preferences, is_atomic: false })
+    Ok(RolloutOptions {
+        waves: None,
+        holder: None,
+        id: identified(input, "OperationId")?,
+        preferences,
+        is_atomic: false,
+    })
 }
 
 async fn selected(sets: &StackSets, input: &Input<'_>) -> Result<DeploymentTargets> {

@@ -231,7 +231,11 @@ pub(super) async fn results(api: &CloudFormationApi, input: Input<'_>) -> Result
         json!({
             "Account": target.instance_key.account,
             "Region": target.instance_key.region,
-            "Status": if target.state == TargetState::Prepared { TargetState::Running } else { target.state },
+            "Status": match target.state {
+                TargetState::Waiting => TargetState::Pending,
+                TargetState::Prepared => TargetState::Running,
+                state => state,
+            },
             "StatusReason": target.reason,
             "AccountGateResult": target.gate.as_ref().map(|gate| json!({"Status": gate.status, "StatusReason": gate.reason})),
             "OrganizationalUnitId": target.unit.as_deref().unwrap_or_default(),

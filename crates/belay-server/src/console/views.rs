@@ -32,6 +32,10 @@ fn summary(record: &StackRecord) -> Json {
         "interrupted": *work == LeaseState::Interrupted,
         "waits_for_host": record.awaited_host(),
         "parent": stack.parent.as_ref().map(|parent| &parent.id),
+        "app": stack.app(),
+        "is_app": stack.app_name().is_some(),
+        "held_by": stack.holder.as_ref().filter(|_| stack.awaits_verdict() && *work == LeaseState::Idle).map(ToString::to_string),
+        "bake_ends": stack.bake_ends.map(|time| time.to_string()),
         "cause": stack.cause.as_ref().map(|cause| json!({"logical_id": cause.logical_id, "message": cause.fault.message, "detail": cause.fault.detail})),
         "stuck": stack.stuck.as_ref().map(ToString::to_string),
     })
@@ -65,6 +69,7 @@ impl Viewer<'_> {
         let set = |set: &StackSet| json!({"id": set.id, "name": set.name, "account": set.home.account, "region": set.home.region});
         Ok(json!({
             "stacks": self.engine.records().list()?.iter().filter(|record| is_visible(record)).map(summary).collect::<Json>(),
+            "apps": self.engine.apps().list()?.iter().filter(|record| is_visible(record)).map(summary).collect::<Json>(),
             "orphans": orphans.collect::<Json>(),
             "sets": self.sets()?.iter().map(set).collect::<Json>(),
         }))
@@ -98,6 +103,7 @@ impl Viewer<'_> {
                 "type": type_name,
                 "depends_on": depends_on,
                 "physical_id": object.and_then(|object| object.physical_id()),
+                "stack_id": object.and_then(|object| object.nested_stack_id()),
                 "status": object.filter(|_| is_at_rest || event.is_none()).map(|object| object.status).or(event.map(|event| event.status)),
                 "reason": event.and_then(|event| event.reason.as_ref()),
             })
@@ -124,9 +130,14 @@ impl Viewer<'_> {
         );
         let event = |event: &Event| json!({"time": event.time.to_string(), "logical_id": event.logical_id, "status": event.status, "reason": event.reason});
         let operation = |entry: &HistoryEntry| json!({"serial": entry.serial, "operation": entry.kind, "started": entry.started.to_string(), "outcome": entry.verdict, "revision": entry.revision, "cause": entry.cause});
+        let members =
+            if stack.app_name().is_some() { self.engine.apps().stacks_of(&record)? } else { Vec::new() };
+        let member = |it: &belay_engine::stacks::AppStack| json!({"key": it.member.key, "needs": it.member.needs, "stack": summary(&it.record)});
         Ok(Some(json!({
             "stack": summary(&record),
             "resources": resources,
+            "members": members.iter().filter(|it| self.can_see(it.record.stack.place.as_ref())).map(member).collect::<Json>(),
+            "checks": self.engine.records().checks(&record)?,
             "outputs": stack.outputs.iter().map(|(name, output)| (name.clone(), output.value.masked())).collect::<Json>(),
             "events": events.iter().rev().take(MOST_EVENTS).map(event).collect::<Json>(),
             "event_count": events.len(),
@@ -151,7 +162,15 @@ impl Viewer<'_> {
             let (instance_key, status) = (&each.instance_key, each.status(set.definition.edition));
             json!({"account": instance_key.account, "region": instance_key.region, "status": status, "detailed_status": each.detailed, "reason": each.reason, "stack_id": each.stack_id})
         };
-        let operation = |each: &Rollout| json!({"id": each.id, "status": each.status, "started": each.created.to_string(), "total": each.total(), "failed": each.failed(), "cause": each.reason});
+        let operation = |each: &Rollout| {
+            let waves = each.waves.as_ref();
+            json!({
+                "id": each.id, "status": each.status, "started": each.created.to_string(), "total": each.total(),
+                "failed": each.failed(), "cause": each.reason, "wave": waves.map(|it| it.current + 1),
+                "waves": waves.map(|it| it.count), "is_held": each.is_held_for_person(),
+                "bake_ends": each.bake_ends().map(|time| time.to_string()),
+            })
+        };
         Ok(Some(json!({
             "name": set.name,
             "instances": self.engine.rollouts().instances(&set, None, usize::MAX)?.iter().map(instance).collect::<Json>(),

@@ -86,6 +86,14 @@ fn section_fault(entry: &MapEntry, report: &mut DiagnosticList) -> Option<Diagno
     let (key, value) = (&*entry.key, &entry.value);
     let must_be = |what: &str| Some(Diagnostic::error(format!("`{key}` must be {what}")));
     match key {
+        "Stacks" => {
+            let error = Diagnostic::error("`Stacks` is a section of an app file, and not of a template");
+            Some(
+                error
+                    .with_hint("deploy it with `belay app deploy`")
+                    .of(Kind::UnknownSection { key: key.into() }),
+            )
+        }
         _ if !SECTIONS.contains(&key) => {
             let error = report.unknown_key(key, entry.key_span, "a template", &SECTIONS);
             Some(error.of(Kind::UnknownSection { key: clip(key).into() }))
@@ -106,8 +114,10 @@ fn section_fault(entry: &MapEntry, report: &mut DiagnosticList) -> Option<Diagno
 fn name_fault(section: &'static str, entry: &MapEntry) -> Option<Diagnostic> {
     let name = &*entry.key;
     // The key of an app's stack is its name by default, and names have hyphens.
-    let is_stack = entry.value.as_map().and_then(|keys| keys.get("Type")?.text()) == Some(crate::app_file::MEMBER_TYPE);
-    let is_valid = (1..=255).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || (is_stack && byte == b'-'));
+    let is_stack =
+        entry.value.as_map().and_then(|keys| keys.get("Type")?.text()) == Some(crate::app_file::MEMBER_TYPE);
+    let is_valid = (1..=255).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || (is_stack && byte == b'-'));
     (!is_valid && is_declaration(entry)).then(|| {
         Diagnostic::error(format!("{} is not a valid name in `{section}`", Quoted(name)))
             .of(Kind::BadName { section, name: clip(name).into() })

@@ -78,10 +78,19 @@ impl Assembly {
     pub fn key_of(&self, stack: &AssemblyStack) -> String {
         // The CDK adds the stack's name in brackets, where that differs.
         let plain = |stack: &AssemblyStack| {
-            stack.path.split(" (").next().unwrap_or_default().replace(|letter: char| !letter.is_ascii_alphanumeric(), "-")
+            stack
+                .path
+                .split(" (")
+                .next()
+                .unwrap_or_default()
+                .replace(|letter: char| !letter.is_ascii_alphanumeric(), "-")
         };
         let key = plain(stack);
-        if self.stacks.iter().filter(|other| plain(other) == key).count() > 1 { stack.id.clone() } else { key }
+        if self.stacks.iter().filter(|other| plain(other) == key).count() > 1 {
+            stack.id.clone()
+        } else {
+            key
+        }
     }
 
     /// All that `stack` needs, however indirectly, in the order to deploy them in.

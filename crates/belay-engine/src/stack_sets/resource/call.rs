@@ -233,6 +233,7 @@ impl StackSetCall<'_> {
         let (sets, id, (preferences, regions)) = (self.sets, self.operation_id(step), pacing(self.inputs)?);
         let known = sets.rollout(set, &id).ok();
         let run = RolloutOptions {
+            waves: None,
             id: Some((id, Digest::new(""))),
             preferences,
             is_atomic: holder.is_some(),

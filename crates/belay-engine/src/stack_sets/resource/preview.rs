@@ -178,9 +178,7 @@ fn stack_contents(
     let record = instance.stack_id.as_deref().map(|id| locate::by_id(cx, id)).transpose()?.flatten();
     let Some(record) = record else { return Ok(Vec::new()) };
     if is_certain && !parent.policy.api.fails_late {
-        cx.store(|store, _| {
-            store.check_unimported_outside(&record.key, &record.stack, &parent.family())
-        })?;
+        cx.store(|store, _| store.check_unimported_outside(&record.key, &record.stack, &parent.family()))?;
     }
     planning::stack_contents(cx, &record, &parent.policy, is_certain)
 }
