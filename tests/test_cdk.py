@@ -237,7 +237,7 @@ def test_a_reference_changes_and_a_table_moves_in_one_deployment_each(belay, clo
         belay(*command, out / assembly, "--yes")
         assert cloud.parameters()["/queue"].endswith(f":{name}")
 
-    suggested = belay(*command, out / "refers4", "--yes", code=1).err.split("`--move ")[1]
+    suggested = belay(*command[:-2], "plan", command[-1], out / "refers4").out.split("`--move ")[1]
     move = ("--move", suggested.split("`")[0], "--yes")
     belay(*command, out / "refers4", *move, "--verify-command", "false", code=3)
     assert tags()["belay:stack"] == "Data"

@@ -3,6 +3,7 @@
 import pytest
 
 from support.belay import ROOT
+from support.terraform import use_mirror
 
 EXAMPLES = sorted(path.name for path in (ROOT / "examples").iterdir() if path.is_dir())
 
@@ -27,6 +28,7 @@ def test_some_test_runs_the_example(example):
 
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_the_example_draws_no_warning(belay, example):
+    use_mirror(belay)
     folder = ROOT / "examples" / example
     for source in [*folder.glob("*.yaml")] or [folder]:
         assert "warning" not in belay("validate", source).err

@@ -104,7 +104,6 @@ function refers(app, step) {
     partitionKey: { name: "id", type: dynamodb.AttributeType.STRING },
     billingMode: dynamodb.BillingMode.PAY_PER_REQUEST,
   });
-  table.node.defaultChild.cfnOptions.deletionPolicy = undefined;
   parameter(service, "/queue", (step < 3 ? jobs : other).queueArn);
   new ssm.StringParameter(service, "Table", { parameterName: "/table", stringValue: table.tableName });
 }

@@ -1,6 +1,6 @@
 terraform {
   required_providers {
-    aws = { source = "hashicorp/aws" }
+    aws = { source = "registry.terraform.io/hashicorp/aws" }
   }
 }
 

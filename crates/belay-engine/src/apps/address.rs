@@ -17,13 +17,13 @@ pub(super) const PLACE: &str = "Place";
 #[derive(Clone, Debug, Default)]
 pub(super) struct StackAddress {
     pub name: String,
-    pub route: Route,
+    pub route: StackRoute,
     /// The account that a CDK stack is written for.
     account: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Route {
+pub(super) struct StackRoute {
     pub region: Option<String>,
     pub role_arn: Option<String>,
     roles: AssemblyRoles,
@@ -37,7 +37,7 @@ impl StackAddress {
     pub fn of(inputs: &Value) -> StackAddress {
         let text = |property| text(inputs, property);
         let roles = AssemblyRoles { deploy: text("DeployRole"), execution: text("ExecutionRole") };
-        let route = Route { region: text("Region"), role_arn: text("RoleArn"), roles };
+        let route = StackRoute { region: text("Region"), role_arn: text("RoleArn"), roles };
         StackAddress { name: text("Name").unwrap_or_default(), route, account: text("Account") }
     }
 
@@ -49,11 +49,12 @@ impl StackAddress {
 
 /// Stacks that are reached the same way share their connection, and assume their roles once.
 #[derive(Default)]
-pub(super) struct Routes(Mutex<BTreeMap<Route, EngineContext>>);
+pub(super) struct Routes(Mutex<BTreeMap<StackRoute, EngineContext>>);
 
 impl Routes {
     pub async fn reach(&self, app: &EngineContext, address: &StackAddress) -> Result<EngineContext> {
-        let (mut known, route @ Route { region, role_arn, roles }) = (self.0.lock().await, &address.route);
+        let (mut known, route @ StackRoute { region, role_arn, roles }) =
+            (self.0.lock().await, &address.route);
         let mut cx = match known.get(route) {
             Some(cx) => cx.clone(),
             None => {

@@ -140,6 +140,9 @@ impl AppCall<'_> {
         policy.departures.clone_from(&settings.departures);
         let mut source = preview::source(member.cx, inputs, &settings, &approval.members.sources)?;
         source.extras.approved.clone_from(&approval.members.approved);
+        let was_planned = source.extras.approved.as_ref().is_some_and(|approved| approved.deletes.is_some());
+        // With `--dangling`, looking is how the plan finds what to take back.
+        source.extras.has_free_names = was_planned && policy.dangling.is_none();
         let (plan, _) = preview::plan(member.cx, inputs, source, policy, &app.parent.control).await?;
         let is_passing = app.parent.stack.app_name().is_some_and(|name| !name.lasts());
         if let Some(untouched) = existing.filter(|record| plan.is_idle && is_passing && !app.has(record)) {

@@ -228,7 +228,8 @@ async fn try_plan(
     {
         planner.import(logical_id, physical_id);
     }
-    let mut draft = draft(cx, &mut planner, policy.api.fails_late, control).await?;
+    let mut draft =
+        draft(cx, &mut planner, policy.api.fails_late, source.extras.has_free_names, control).await?;
     nesting.check()?;
     let children = parent.take_previews();
     if secrets::learn_from_children(&children, &desired, source) {

@@ -60,6 +60,7 @@ pub async fn draft(
     cx: &EngineContext,
     planner: &mut Planner<'_>,
     fails_late: bool,
+    has_free_names: bool,
     control: &RunControl,
 ) -> Result<Draft> {
     loop {
@@ -73,6 +74,7 @@ pub async fn draft(
             }
             continue;
         }
+        draft.probes.retain(|probe| !(has_free_names && probe.is_for_a_name()));
         let checks = look(cx, std::mem::take(&mut draft.probes), fails_late, control).await;
         let mut is_stale = false;
         for (probe, found) in checks {

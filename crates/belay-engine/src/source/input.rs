@@ -75,6 +75,8 @@ pub(crate) struct Extras {
     pub previous: BTreeSet<String>,
     /// `kept` is its app's to say.
     pub has_fixed_kept: bool,
+    /// A review has found its new names free. Each create looks again, as it does after a saved plan.
+    pub has_free_names: bool,
     /// The stack is where the credentials lead, whatever it holds.
     pub is_placed: bool,
     /// By its new logical id, each resource that comes from another stack, with that stack's name.
