@@ -1,17 +1,19 @@
 """The web console, in Chromium."""
 
+import re
 import shutil
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support.api import Api
+from support.api import Api, body
+from support.apps import app_file, deploy, member, output
 from support.belay import Belay
 from support.invariants import Invariants
 from support.proxy import Proxy
 from support.site import chain
-from support.templates import command, parameter, ref, sub, then_failing, value
+from support.templates import command, nested, parameter, ref, sub, then_failing, value
 from support.waiting import PATIENCE
 
 # One worker runs them all, so that they share one browser, and one fleet.
@@ -71,12 +73,12 @@ def fleet(binary, tmp_path_factory, shared_cloud):
             stuck = command(Create=":", Delete="echo cannot undo >&2; exit 1")
             failing = command(Create=f"echo '{HOSTILE}' >&2; exit 1", Delete=":", DependsOn="Stuck")
             belay.deploy({"Stuck": stuck, "Culprit": failing}, stack="wrecked", code=4)
-            deploy = ("set", "deploy", "base", belay.source({"P": parameter("/p")}), "--yes")
+            rollout = ("set", "deploy", "base", belay.source({"P": parameter("/p")}), "--yes")
             # The name is taken in the last spot, so that instance fails.
             taken = shared_cloud.at(ACCOUNTS[1], "us-east-1").ssm
             taken.put_parameter(Name="/p", Type="String", Value="theirs")
             spots = ("--accounts", ",".join(ACCOUNTS), "--regions", "eu-west-1,us-east-1")
-            belay(*deploy, *spots, "--failure-tolerance", 1, code=None)
+            belay(*rollout, *spots, "--failure-tolerance", 1, code=None)
             invariants.check(belay)
             yield belay
         finally:
@@ -327,6 +329,107 @@ def test_the_graph_is_coloured_live_and_keeps_focus_scroll_and_zoom(belay, site,
     expect(console.panel("What went wrong")).to_contain_text("planted failure")
     expect(console.node("G")).to_be_focused()
     assert page.locator(".viewport").evaluate(view) == before
+
+
+def two_stacks(version):
+    data = {"Resources": {"V": value(version)}, "Outputs": {"Version": {"Value": version}}}
+    web = {"Parameters": {"Of": {"Type": "String"}}, "Resources": {"Page": value(ref("Of"))}}
+    return {
+        "Web": member(web, Name="shop-web", Parameters={"Of": output("Data", "Version")}),
+        "Data": member(data, Name="shop-data"),
+    }
+
+
+def test_a_held_app_is_a_graph_of_its_stacks_which_link_back_to_it(belay, visit):
+    deploy(belay, two_stacks("1"), "--hold", Verify={"Commands": [f": '{HOSTILE}'"]})
+    console = visit(Api(belay, "--no-auth").url)
+    page = console.open()
+    title, heading = page.get_by_role("heading", level=1), page.locator(".heading")
+    expect(console.column("Apps")).to_have_text(["shop"])
+    expect(console.column("Apps", 2)).to_have_text(["2"])
+    expect(console.column("Apps", 3)).to_contain_text("Held by a person")
+    expect(console.column("Stacks", 2)).to_contain_text(["Held by its app, shop"] * 2)
+    expect(console.panel("Stacks")).not_to_contain_text("Nested")
+
+    console.follow("shop")
+    expect(title).to_have_text("shop")
+    expect(heading.locator(".flag")).to_have_text(["App", "Held by a person"])
+    checks = console.panel("Before the commit")
+    expect(checks).to_contain_text("Run : '<img")
+    expect(checks).to_contain_text("belay app commit shop")
+    expect(page.locator("body img, body script")).to_have_count(0)
+    console.node("Web").locator(".state").click()
+    expect(page.get_by_label("Chosen stack")).to_contain_text("Needs Data")
+    page.keyboard.press("Enter")
+    expect(title).to_have_text("shop-web")
+    console.follow("App shop")
+    console.node("Data").locator("a").click()
+    expect(title).to_have_text("shop-data")
+    console.follow("App shop")
+
+    page.get_by_label("Views of the app").get_by_role("link", name="Stacks").click()
+    expect(console.column("Stacks", 2)).to_have_text(["shop-data", "shop-web"])
+    belay("app", "commit", "shop")
+    expect(console.column("Stacks", 3)).to_have_text(["Create complete"] * 2)
+    expect(checks).to_have_count(0)
+    expect(heading).not_to_contain_text("Held")
+
+
+def test_a_bake_counts_down_and_a_failed_check_shows_every_stack_going_back(belay, visit):
+    deploy(belay, two_stacks("1"))
+    source = app_file(belay, two_stacks("2"), Verify={"Commands": ["true"], "Bake": "10m"})
+    run = belay.start("app", "deploy", "shop", source, "--yes")
+    run.await_saying("baking for 10m")
+    console = visit(Api(belay, "--no-auth").url)
+    page = console.open("shop")
+    steps = console.panel("Before the commit").get_by_role("listitem")
+    expect(steps).to_have_text(["Run true", "Bake for 10m"])
+    timer = page.get_by_role("timer")
+    expect(timer).to_have_text(re.compile(r"Baking, \d min \d+ s left"))
+    expect(timer).not_to_have_text(timer.inner_text())
+
+    run.kill()
+    expect(console.panel("What went wrong")).to_contain_text("belay app show shop")
+    expect(timer).to_have_count(0)
+    belay("recover", "shop", "--rollback", code=None)
+    deploy(belay, two_stacks("2"), "--verify-command", "echo down; false", code=3)
+    expect(console.panel("What went wrong")).to_contain_text("down")
+    expect(page.locator(".node .state")).to_have_text([re.compile("rollback complete")] * 2)
+
+
+def test_a_nested_stack_is_reached_from_its_row_and_leads_back(belay, cloud, visit):
+    (belay.folder / "child.json").write_text(body({"Inner": value("1")}))
+    belay.deploy({"Child": nested("child.json")})
+    console = visit(Api(belay, "--no-auth").url)
+    page = console.open("app")
+    console.follow("Resources")
+    console.follow("Child")
+    expect(console.node("Inner")).to_be_visible()
+    console.follow("Parent stack")
+    expect(page.get_by_role("heading", level=1)).to_have_text("app")
+
+
+def test_a_set_shows_its_wave_and_whether_that_is_held_or_baking(belay, cloud, visit):
+    rollout = ("set", "deploy", "base", belay.source({"P": parameter("/p")}), "--yes")
+    waves = ("--accounts", ",".join(ACCOUNTS), "--regions", "us-east-1", "--wave", "1")
+    belay(*rollout, *waves, "--hold")
+    console = visit(Api(belay, "--no-auth").url)
+    page = console.open()
+    console.follow("Stack sets")
+    console.follow("base")
+    flags = page.locator(".heading .flag")
+    expect(flags).to_have_text(["Wave 1 of 2", "Held by a person"])
+    belay("set", "commit", "base")
+    expect(flags).to_have_text(["Wave 2 of 2", "Held by a person"])
+    belay("set", "commit", "base")
+    expect(flags).to_have_count(0)
+    expect(console.column("Operations", 3)).to_have_text(["2 of 2"])
+
+    changed = ("set", "deploy", "base", belay.source({"P": parameter("/p", "2")}), "--yes")
+    belay(*changed, *waves, "--bake", "3d", "--detach")
+    expect(flags).to_have_text(["Wave 1 of 2", re.compile(r"Baking, (3 d 0|2 d 23) h left")])
+    belay("set", "rollback", "base", "--yes")
+    expect(flags).to_have_count(0)
 
 
 def test_two_thousand_resources_can_be_seen_whole_searched_and_walked(belay, visit):

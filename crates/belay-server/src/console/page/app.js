@@ -57,4 +57,6 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   main.querySelector("input[type=search]")?.focus();
 });
+// The server's answer stays the same while a bake runs down.
+setInterval(() => document.hidden || (main.querySelector("[role=timer]") && redraw()), 1000);
 navigate();

@@ -19,6 +19,17 @@ export function duration(milliseconds) {
   return `${Math.floor(seconds / 3600)} h ${Math.floor(seconds / 60) % 60} min`;
 }
 
+/** In whole seconds, by the browser's clock. Null once the time has come. */
+export function timeLeft(iso) {
+  const seconds = Math.ceil((Date.parse(iso) - Date.now()) / 1000);
+  if (seconds <= 0) return null;
+  if (seconds < 60) return `${seconds} s`;
+  return seconds < 86400 ? duration(seconds * 1000) : `${Math.floor(seconds / 86400)} d ${Math.floor(seconds / 3600) % 24} h`;
+}
+
+/** An app's record is called `app:NAME`, and that of a CDK stack with its dependencies `NAME+dependencies`. */
+export const bareName = (record) => record.replace(/^app:|\+dependencies$/, "");
+
 export const text = (value) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 
 /** A message, with what it has in backticks as code. */

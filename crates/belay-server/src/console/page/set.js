@@ -3,7 +3,7 @@
 import { h } from "./dom.js";
 import { message, number, time } from "./format.js";
 import { address } from "./route.js";
-import { badge, tally, tone } from "./status.js";
+import { badge, bake, held, tally, tone } from "./status.js";
 import { pagedTable } from "./table.js";
 
 // A success says nothing of whether the instance has the set's present definition.
@@ -31,12 +31,30 @@ function grid(instances) {
   };
 }
 
+const wave = (operation) => operation.waves && `${operation.wave} of ${operation.waves}`;
+
+const waiting = (operation) => (operation.is_held ? held("a person") : operation.bake_ends && bake(operation.bake_ends));
+
+function heading({ name, operations: [last] }) {
+  const command = (verb) => h("code", null, `belay set ${verb} ${name}`);
+  const isOpen = tone(last?.status) === "busy";
+  return h(
+    "div.heading",
+    null,
+    h("h1", null, name),
+    last && badge(last.status),
+    isOpen && [wave(last) && h("span.flag.idle", null, `Wave ${wave(last)}`), waiting(last)],
+    last?.is_held && h("span.muted", null, command("commit"), " goes on, and ", command("rollback"), " undoes it."),
+  );
+}
+
 const operations = (rows) => ({
   rows,
   key: (row) => row.id,
   columns: [
     ["Started", (row) => time(row.started), "tight muted"],
-    ["Status", (row) => badge(row.status), "tight"],
+    ["Status", (row) => [badge(row.status), waiting(row)], "tight"],
+    ["Wave", wave, "tight"],
     ["Instances", (row) => number(row.total), "tight"],
     ["Failed", (row) => number(row.failed), "tight"],
     ["Cause", (row) => message(row.cause), "prose muted"],
@@ -49,10 +67,10 @@ export function setPage({ id, redraw }) {
   const [instancesTable, operationsTable] = ["Instances", "Operations"].map((title) => pagedTable(title, redraw));
   return {
     source: () => ["set", { id }],
-    isBusy: (set) => set.operations.some((operation) => tone(operation.status) === "busy"),
+    isBusy: (set) => set.operations.some((operation) => tone(operation.status) === "busy" && !operation.is_held),
     title: (set) => set.name,
     view: (set) => [
-      h("div.heading", null, h("h1", null, set.name), set.operations[0] && badge(set.operations[0].status)),
+      heading(set),
       instancesTable(grid(set.instances)),
       operationsTable(operations(set.operations)),
     ],

@@ -1,27 +1,63 @@
-// One stack: what went wrong first, and then tabs for its graph, resources, events, outputs and history.
+// One stack: what went wrong first, what its commit waits for, and then tabs for its graph, resources, events, outputs
+// and history. An app's record is shown here too, with its stacks as its resources.
 
 import { differenceView } from "./difference.js";
 import { h } from "./dom.js";
-import { count, message, number, text, time, words } from "./format.js";
+import { bareName, count, message, number, text, time, words } from "./format.js";
 import { graphView } from "./graph.js";
 import { markRestored } from "./rollback.js";
-import { address } from "./route.js";
+import { address, isOfApp } from "./route.js";
 import { badge, flags, needsAttention, tone } from "./status.js";
 import { pagedTable } from "./table.js";
 import { timelineView } from "./timeline.js";
 
-const TABS = ["graph", "resources", "events", "outputs", "history"];
+const tabsOf = (stack) => ["graph", stack.is_app ? "stacks" : "resources", "events", "outputs", "history"];
+
+const isLastingApp = (stack) => stack.name.startsWith("app:");
+
+const command = (stack, verb) => h("code", null, `belay ${isLastingApp(stack) ? "app " : ""}${verb} ${bareName(stack.name)}`);
+
+const stackLink = (id, said) => (id ? h("a", { href: address("stack", { id }) }, said) : said);
+
+/** An app's resources, each with its `member`, unless that has yet to be made or the key cannot see it. */
+function withMembers(data) {
+  if (!data.stack.is_app) return data;
+  const members = new Map(data.members.map((member) => [member.key, member]));
+  const join = (row) => {
+    const { stack: member, needs = [] } = members.get(row.logical_id) ?? {};
+    return { ...row, member, type: "Stack", stack_id: member?.id, status: member?.status ?? row.status, depends_on: [...row.depends_on, ...needs] };
+  };
+  return { ...data, resources: data.resources.map(join) };
+}
+
+function owner({ app, parent }) {
+  if (app) return stackLink(parent, `App ${app}`);
+  return parent && stackLink(parent, isOfApp(parent) ? "Joint deployment" : "Parent stack");
+}
 
 function heading({ stack, resources }) {
   const facts = [
     stack.account && `${stack.account} / ${stack.region}`,
-    count(resources.length, "resource"),
+    count(resources.length, stack.is_app ? "stack" : "resource"),
     stack.revision != null && `revision ${stack.revision}`,
     time(stack.changed),
-    stack.parent && h("a", { href: address("stack", { id: stack.parent }) }, "Parent stack"),
+    owner(stack),
   ];
   const told = h("span.aside.facts.muted", null, facts.filter(Boolean).map((fact) => h("span", null, fact)));
-  return h("div.heading", null, h("h1", null, stack.name), badge(stack.status), flags(stack), told);
+  const kind = stack.is_app && h("span.flag.idle", null, isLastingApp(stack) ? "App" : "With its dependencies");
+  return h("div.heading", null, h("h1", null, bareName(stack.name)), kind, badge(stack.status), flags(stack), told);
+}
+
+function beforeCommit({ stack, checks }) {
+  const isForPerson = stack.held_by === "a person";
+  if (!isForPerson && (!checks.length || stack.status.includes("ROLLBACK") || stack.status.includes("CLEANUP"))) return null;
+  return h(
+    "section.checks",
+    { "aria-label": "Before the commit", class: isForPerson ? "back" : "busy" },
+    h("h2", null, "Before the commit"),
+    h("ul", null, checks.map((step) => h("li", null, message(step[0].toUpperCase() + step.slice(1))))),
+    isForPerson && h("p", null, command(stack, "commit"), " commits it, and ", command(stack, "rollback"), " undoes it."),
+  );
 }
 
 function trouble(stack) {
@@ -37,7 +73,7 @@ function trouble(stack) {
     ],
     stuck && h("p", null, h("strong", null, "Stuck: "), message(stuck)),
     interrupted && h("p", null, h("strong", null, "Interrupted: "), "the process that ran the operation is gone."),
-    needsAttention(stack) && h("p.muted", null, h("code", null, `belay show ${stack.name}`), " gives the next step."),
+    needsAttention(stack) && h("p.muted", null, command(stack, "show"), " gives the next step."),
   );
 }
 
@@ -46,13 +82,28 @@ const resources = (data) => ({
   key: (row) => row.logical_id,
   terms: (row) => [row.logical_id, row.type, row.status, row.physical_id],
   columns: [
-    ["Resource", (row) => row.logical_id, "name"],
+    ["Resource", (row) => stackLink(row.stack_id, row.logical_id), "name"],
     ["Type", (row) => row.type, "muted"],
     ["Status", (row) => badge(row.status), "tight"],
     ["Physical id", (row) => row.physical_id, "mono prose"],
     ["Reason", (row) => message(row.reason), "prose muted"],
   ],
   empty: "This stack has no resources.",
+});
+
+const stacks = (data) => ({
+  rows: data.resources,
+  key: (row) => row.logical_id,
+  terms: ({ logical_id, status, member }) => [logical_id, status, member?.name, member?.account, member?.region],
+  columns: [
+    ["Stack", (row) => row.logical_id, "name"],
+    ["Name", (row) => stackLink(row.stack_id, row.member?.name)],
+    ["Status", (row) => [badge(row.status), row.member && flags(row.member)], "tight"],
+    ["After", (row) => [...new Set(row.depends_on)].join(", "), "prose muted"],
+    ["Account", (row) => row.member?.account, "mono muted"],
+    ["Region", (row) => row.member?.region, "mono muted"],
+  ],
+  empty: "This app has no stacks.",
 });
 
 const events = ({ events, event_count: total }) => ({
@@ -62,7 +113,7 @@ const events = ({ events, event_count: total }) => ({
   tools: h("span.muted", null, total > events.length ? `The newest ${number(events.length)} of ${number(total)}` : "Newest first"),
   columns: [
     ["Time", (row) => time(row.time), "tight muted"],
-    ["Resource", (row) => row.logical_id, "name"],
+    ["Resource", (row) => bareName(row.logical_id), "name"],
     ["Status", (row) => badge(row.status), "tight"],
     ["Reason", (row) => message(row.reason), "prose muted"],
   ],
@@ -74,7 +125,7 @@ const outputs = (data) => ({
   key: ([name]) => name,
   terms: ([name, value]) => [name, text(value)],
   columns: [["Output", ([name]) => name, "name tight"], ["Value", ([, value]) => text(value), "mono prose"]],
-  empty: "This stack has no outputs.",
+  empty: data.stack.is_app ? "This app has no outputs of its own." : "This stack has no outputs.",
 });
 
 const history = (data) => ({
@@ -104,20 +155,22 @@ export function stackPage({ id, redraw, reload }) {
   const views = {
     graph: [graphView(redraw), (data) => timeline(data, serial)],
     resources: [table("Resources", resources)],
+    stacks: [table("Stacks", stacks)],
     events: [table("Events", events)],
     outputs: [table("Outputs", outputs)],
     history: [differenceView(id, redraw), table("Operations", history)],
   };
   return {
     source: () => ["stack", serial ? { id, serial } : { id }],
-    isBusy: ({ stack }) => tone(stack.status) === "busy" && !stack.interrupted,
-    title: ({ stack }) => stack.name,
+    isBusy: ({ stack }) => tone(stack.status) === "busy" && !stack.interrupted && stack.held_by !== "a person",
+    title: ({ stack }) => bareName(stack.name),
     view(answer, route) {
-      const data = markRestored(answer, serial);
-      const open = TABS.includes(route.tab) ? route.tab : TABS[0];
+      const data = withMembers(markRestored(answer, serial));
+      const names = tabsOf(data.stack);
+      const open = names.includes(route.tab) ? route.tab : names[0];
       const link = (tab) => h("a", { href: address("stack", { id, tab }), "aria-current": tab === open ? "page" : null }, words(tab));
-      const tabs = h("nav.tabs", { "aria-label": "Views of the stack" }, TABS.map(link));
-      return [heading(data), trouble(data.stack), tabs, views[open].map((view) => view(data))];
+      const tabs = h("nav.tabs", { "aria-label": `Views of the ${data.stack.is_app ? "app" : "stack"}` }, names.map(link));
+      return [heading(data), trouble(data.stack), beforeCommit(data), tabs, views[open].map((view) => view(data))];
     },
   };
 }

@@ -1,7 +1,7 @@
 // How a status looks. Each tone has a shape as well as a colour, and goes with the status in words.
 
 import { h } from "./dom.js";
-import { number, words } from "./format.js";
+import { message, number, timeLeft, words } from "./format.js";
 
 // The first that matches wins.
 const TONES = [
@@ -41,8 +41,17 @@ export function tally(statuses) {
 
 export const needsAttention = (stack) => stack.needs_attention || tone(stack.status) === "bad";
 
+export const held = (holder) => h("span.flag.back", null, "Held by ", message(holder.replace("`app:", "`")));
+
+/** The page is drawn anew each second while it has a timer. */
+export function bake(ends) {
+  const left = timeLeft(ends);
+  return h("span.flag.busy.figure", { role: left && "timer", title: `Until ${ends}` }, left ? `Baking, ${left} left` : "Bake time is over");
+}
+
 /** What a stack's status does not say. */
 export const flags = (stack) => [
   needsAttention(stack) && h("span.flag.bad", null, stack.interrupted ? "Interrupted" : "Needs attention"),
   stack.waits_for_host && h("span.flag.back", null, `Waits for ${stack.waits_for_host}`),
+  stack.held_by ? held(stack.held_by) : stack.bake_ends && !stack.interrupted && bake(stack.bake_ends),
 ];
