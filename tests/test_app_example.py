@@ -26,7 +26,7 @@ def test_every_kind_of_failure_leaves_all_three_stacks_as_they_were(belay, cloud
         return cloud.contents(), far.parameters()
 
     before = world()
-    change = ("-p", "Subnet=10.0.2.0/24", "-p", "RetentionSeconds=600")
+    change = ("-p", "Subnet=10.0.2.0/24", "-p", "RetentionSeconds=172800")
 
     proxy.deny("PutParameter")
     belay(*deploy, *change, "-p", "Release=2", code=3).says("`Service` failed")

@@ -126,3 +126,47 @@ def test_a_move_that_cannot_be_made_is_refused(belay, cloud, proxy):
     stacks = {"Data": member(stays), "Service": member({"Orders": same} | stays)}
     deploy(belay, stacks, *MOVE, "--each", code=1).says("one by one")
     assert proxy.changes() == []
+
+
+def homes(*keys, **more):
+    """`Data` and `Service`, of which those in `keys` declare the table."""
+    names = {"Data": "Table", "Service": "Orders"}
+    own = {key: {name: table()} if key in keys else {} for key, name in names.items()}
+    return {key: member(own[key] | {"P": parameter(f"/{key}")}, **more) for key in names}
+
+
+def test_a_move_that_a_kept_failure_began_goes_on_and_never_leaves_two_owners(belay, cloud):
+    deploy(belay, homes("Data"))
+    tags = fill(cloud)
+    deploy(belay, homes("Service"), *MOVE, *FAIL, "--on-failure", "keep", code=4)
+    for wrong in (homes("Data", "Service"), homes()):
+        deploy(belay, wrong, "--allow-data-loss", code=1).says("`belay app rollback` takes it back")
+    deploy(belay, homes("Service"))
+    assert owner(tags) == ("Service", "Orders")
+    belay("drift", "shop")
+
+
+def test_going_back_to_a_revision_takes_an_options_move_back(belay, cloud):
+    deploy(belay, homes("Data"))
+    tags = fill(cloud)
+    deploy(belay, homes("Service"), *MOVE)
+    belay("app", "rollback", "shop", "--to", "1", "--yes")
+    assert owner(tags) == ("Data", "Table")
+
+
+def test_nothing_moves_out_of_a_stack_that_is_retained(belay, cloud):
+    deploy(belay, homes("Data", DeletionPolicy="Retain"))
+    tags = fill(cloud)
+    deploy(belay, {"Service": homes("Service")["Service"]}, *MOVE, code=1).says("is retained")
+    assert owner(tags) == ("Data", "Table")
+
+
+def test_a_renamed_stack_takes_its_table_along_but_not_to_another_region(belay, cloud):
+    deploy(belay, {"Data": member({"Table": table()})})
+    tags, move = fill(cloud), ("--move", "Data.Table=Data.Table")
+    far = deploy(belay, {"Data": member({"Table": table()}, Region="eu-west-1")}, code=1)
+    assert "--move" not in far.err + far.out
+    renamed = {"Data": member({"Table": table()}, Name="data2")}
+    assert " ".join(move) in (refused := deploy(belay, renamed, code=1)).err + refused.out
+    deploy(belay, renamed, *move)
+    assert owner(tags) == ("data2", "Table")

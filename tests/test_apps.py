@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support.alarms import alarm
 from support.api import body
 from support.apps import app_file, deploy, fill, member, output, table
 from support.cloud import HOME_ACCOUNT
@@ -23,6 +24,7 @@ from support.templates import (
     value,
 )
 from support.terraform import module
+from support.waiting import until
 
 TEXT = {"Type": "String"}
 
@@ -319,3 +321,65 @@ def test_what_cannot_be_deployed_is_refused_by_name_before_any_change(belay, clo
     belay("app", "show", "shop", code=1).says("no app `shop`")
     assert proxy.changes() == []
     belay("validate", app_file(belay, {"A": member({"Q": queue(Typo=1)})}), code=1).says("A.json")
+
+
+GATE = {"Gate": command(Create="touch in; until [ -e go ]; do sleep .1; done", Delete=":")}
+
+
+def paused(belay, stacks, *args):
+    """A deployment that waits in the stack that has `GATE`, until the file `go` is there."""
+    run = belay.start("app", "deploy", "shop", app_file(belay, stacks), "--yes", *args)
+    until((belay.folder / "in").exists, "the gate")
+    return run
+
+
+def test_an_alarm_that_a_stack_names_counts_until_the_app_commits(belay, cloud):
+    alarm(cloud, "OK")
+    watching = {"Metadata": {"Belay::Verify": {"Alarms": ["errors"]}}}
+    first = member(watching | {"Resources": {"P": parameter("/p")}})
+    run = paused(belay, {"A": first, "B": member(GATE, DependsOn="A")})
+    alarm(cloud, "ALARM")
+    (belay.folder / "go").touch()
+    run.finish(3).says("the alarm `A.errors` is in ALARM")
+    assert cloud.parameters() == {}
+
+
+@pytest.mark.parametrize("left", [{}, {"/c": "alone"}])
+def test_a_stack_that_changes_while_it_waits_to_join_is_left_alone(belay, cloud, left):
+    belay.deploy({"P": parameter("/c")}, stack="C")
+    run = paused(
+        belay, {"B": member(GATE), "C": member({"P": parameter("/c", "app")}, DependsOn="B")}
+    )
+    if left:
+        belay.deploy({"P": parameter("/c", "alone")}, stack="C")
+    else:
+        belay("destroy", "C", "--yes")
+    (belay.folder / "go").touch()
+    run.finish(3).says("`C` has changed since the app was planned")
+    assert cloud.parameters() == left
+
+
+def test_a_retained_stack_holds_the_exports_that_it_imports(belay, cloud):
+    deploy(belay, pair(1) | {"Service": member(consumer(), DeletionPolicy="Retain")})
+    deploy(belay, {"Data": member(producer(2))}, code=None).says("Service")
+    belay("app", "destroy", "shop", "--yes", code=1).says("Service")
+    assert cloud.parameters() == at(1)
+
+
+def test_what_an_apps_stacks_leave_behind_is_the_apps_to_report_and_to_sweep(belay, cloud):
+    stacks = {"A": member({"T": table(DeletionPolicy="Retain")})}
+    ended = deploy(belay, stacks, "--verify-command", "false", "--retain-on-rollback", code=3)
+    ended.says("1 orphan, retained: A/T")
+    assert "nothing of it is left" not in ended.err
+    assert len(cloud.dynamodb.list_tables()["TableNames"]) == 1
+    belay("sweep", "shop", "--retained", "--yes")
+    assert cloud.dynamodb.list_tables()["TableNames"] == []
+
+
+def test_protection_can_be_lifted_from_a_stack_that_has_joined(belay, api, cloud):
+    belay.deploy({"P": parameter("/a")}, "--termination-protection", stack="A")
+    deploy(belay, {"A": member({"P": parameter("/a")})})
+    belay("app", "destroy", "shop", "--yes", code=1)
+    api.update_termination_protection(StackName="A", EnableTerminationProtection=False)
+    belay("app", "destroy", "shop", "--yes")
+    assert cloud.parameters() == {}

@@ -140,3 +140,13 @@ def test_a_wave_or_an_override_that_names_nothing_is_refused(belay, cloud, rollo
     belay(*rollout, "--override", f"Word=x@{WEST}", code=1).says("no target in")
     assert "hunter2" not in belay(*rollout, "--override", "Word=hunter2", code=2).err
     assert words(cloud) == ["old"] * 3
+
+
+def test_a_wave_that_fails_everywhere_stops_the_rollout_whatever_the_tolerance(
+    belay, cloud, proxy, rollout
+):
+    proxy.rule = lambda call: (
+        call.error(403, "AccessDenied") if "canary" in call.text else proxy.forward(call)
+    )
+    belay(*rollout, *WAVES, "--failure-tolerance", "1", "--override", f"Word=canary@{B}", code=3)
+    assert words(cloud) == ["old"] * 3

@@ -7,7 +7,6 @@ import json
 import re
 import time
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -54,12 +53,20 @@ class Front:
         self.roles_changed: dict[str, float] = {}
         self.written: dict[str, float] = {}
         self.refusals: list[str] = []
+        self.controls: dict[str, CloudControl] = {}
 
-    @cached_property
+    @property
     def control(self) -> CloudControl:
-        control = CloudControl(moto_kinds(self.cloud, self), self.to_moto, self.invariants)
-        control.read_lag = lambda: self.read_lag
-        return control
+        return self.control_in(self.cloud.region)
+
+    def control_in(self, region: str) -> CloudControl:
+        if region not in self.controls:
+            home = region == self.cloud.region
+            kinds = moto_kinds(self.cloud if home else self.cloud.at(HOME_ACCOUNT, region), self)
+            control = CloudControl(kinds, self.to_moto, self.invariants)
+            control.read_lag = lambda: self.read_lag
+            self.controls.setdefault(region, control)
+        return self.controls[region]
 
     def as_belay(self, service: str) -> Any:
         """What AWS does on belay's behalf counts as belay's work."""
@@ -78,7 +85,7 @@ class Front:
             return None
         self.interfaces.release_due()
         if call.service == "cloudcontrolapi":
-            return self.control.answer(call)
+            return self.control_in(call.region).answer(call)
         if call.action == "DescribeType":
             return self.describe_type(call)
         if self.cloudformation and call.service == "cloudformation":

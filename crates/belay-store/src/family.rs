@@ -1,8 +1,9 @@
 //! Finding a stack by its ARN, its parent and children, and the members that wait for a verdict.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::ids::Digest;
+use belay_core::machine::OrphanView;
 use belay_core::model::{Holder, Lifecycle, MOST_NESTING, SET_TYPE, Stack, parse_stack_id};
 use belay_core::outside::Host;
 use belay_core::rules::{LeaseState, manages};
@@ -28,6 +29,31 @@ impl Store {
     /// The stacks that are nested in this one, at any depth.
     pub fn descendants(&self, key: &StackKey, host: &dyn Host) -> Result<Vec<StackRecord>> {
         self.read(|tx| tx.descendants(key, host))
+    }
+
+    /// The ARNs of the stacks and the app that the stack is in, or was in when it was deleted, from the inside out.
+    pub fn ancestors(&self, stack: &Stack, host: &dyn Host) -> Result<Vec<String>> {
+        self.read(|tx| {
+            let (mut found, mut parent) = (Vec::new(), stack.parent.clone());
+            while let Some(next) = parent.filter(|next| !found.contains(&next.id)) {
+                parent = tx.stack_by_id(&next.id, host)?.and_then(|record| record.stack.parent);
+                found.push(next.id);
+            }
+            Ok(found)
+        })
+    }
+
+    /// The orphans of the stacks inside the one with this ARN.
+    pub fn orphans_inside(&self, id: &str, host: &dyn Host) -> Result<Vec<OrphanView>> {
+        let (mut is_inside, mut found) = (BTreeMap::new(), Vec::new());
+        for (key, orphan) in self.orphans()? {
+            if !is_inside.contains_key(&key.0) {
+                let around = self.ancestors(&self.record(&key, host)?.stack, host)?;
+                is_inside.insert(key.0.clone(), around.iter().any(|each| each == id));
+            }
+            found.extend(is_inside[&key.0].then_some(orphan));
+        }
+        Ok(found)
     }
 
     /// The instances that are still prepared or interrupted although every operation on their set has ended,

@@ -15,7 +15,11 @@ pub async fn drift(session: &Session, stack: &str) -> Result<Exit> {
         terminal::warn(&format!("{} could not be read", render::count(failures, "resource")));
     }
     if drifts.iter().any(|resource| resource.drift.differs()) {
-        terminal::hint(&format!("`belay deploy {stack} SOURCE --refresh` puts back what the template says"));
+        let command = match belay_core::model::AppName::parse(stack) {
+            Some(app) => format!("app deploy {}", app.bare()),
+            None => format!("deploy {stack}"),
+        };
+        terminal::hint(&format!("`belay {command} SOURCE --refresh` puts back what the template says"));
         return Ok(Exit::Differences);
     }
     Ok(if failures > 0 { Exit::Refused } else { Exit::Done })

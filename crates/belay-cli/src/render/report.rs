@@ -62,6 +62,7 @@ fn ending(report: &Report) {
         .iter()
         .for_each(|(logical_id, how)| undone.entry(how).or_default().push(logical_id.as_str()));
     let is_exact = report.tally.retained == 0
+        && report.orphans.iter().all(|orphan| orphan.stack == stack.name || stack.revision.is_some())
         && ![Undo::Forgotten, Undo::Recreated].iter().any(|how| undone.contains_key(how));
     let name = &stack.name;
     let title = super::words::title(name);
@@ -139,8 +140,12 @@ fn ending(report: &Report) {
             .orphans
             .iter()
             .filter(|orphan| orphan.reason == reason)
-            .map(|orphan| orphan.logical_id.as_str())
+            .map(|orphan| match orphan.stack == *name {
+                true => orphan.logical_id.clone(),
+                false => format!("{}/{}", orphan.stack, orphan.logical_id),
+            })
             .collect();
+        let names = Vec::from_iter(names.iter().map(String::as_str));
         if !names.is_empty() {
             terminal::say(&format!("  {}, {reason}: {}\n", count(names.len(), "orphan"), some_of(&names)));
         }

@@ -184,6 +184,11 @@ impl Machine {
         self.state.length
     }
 
+    /// Whether it has, or had during the operation, a nested stack or a stack of an app.
+    pub fn has_had_stacks(&self) -> bool {
+        self.state.objects.with_gone().any(|object| crate::model::is_stack_type(&object.type_name))
+    }
+
     /// How the operation ended, once it has.
     pub fn report(&self) -> Option<Report> {
         self.state.report()

@@ -42,7 +42,7 @@ pub struct Report {
     pub is_verified: Option<bool>,
     /// Logical ids whose deletion waits for a resource in `undo_failures`.
     pub waiting: Vec<String>,
-    /// All of the stack's, old ones too.
+    /// All of the stack's, old ones too, and then those of the stacks inside it.
     pub orphans: Vec<OrphanView>,
     /// For an app: the stacks that it has, or had during the operation.
     pub members: Vec<crate::model::AppMember>,

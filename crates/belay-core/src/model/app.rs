@@ -58,6 +58,8 @@ pub struct AppState {
     pub joining: BTreeMap<String, u64>,
     /// The stacks' alarms, by each way to name one: the key of its stack, and its logical id.
     pub alarms: BTreeMap<String, (String, String)>,
+    /// The keys of the stacks whose templates name alarms to watch.
+    pub watching: BTreeSet<String>,
     /// Some export's name is known only once its stack is deployed.
     pub has_late_exports: bool,
     /// The key of the stack that the command named, whose outputs and logical ids need no prefix.

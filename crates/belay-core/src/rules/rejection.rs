@@ -72,7 +72,9 @@ impl Rejection {
             Self::PlanUsed | Self::Stale(_) | Self::StaleImport(_) => "make a new plan".into(),
             Self::Nested { parent, .. } => match AppName::parse(parent) {
                 None => format!("change it through `{parent}`"),
-                Some(AppName::App(app)) => format!("change it with `belay app deploy {app}`"),
+                Some(AppName::App(app)) => format!(
+                    "change it with `belay app deploy {app}`, in the account and region that `belay app list` shows"
+                ),
                 Some(AppName::WithDependencies(_)) => format!("`belay show {parent}` says how to end that"),
             },
             Self::HeldForPerson { stack } => {

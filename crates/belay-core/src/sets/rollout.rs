@@ -338,6 +338,10 @@ impl Rollout {
         {
             instance.stack_id = None;
         }
+        if let Some(waves) = self.waves.as_mut().filter(|_| ending != TargetResult::Suspended) {
+            let has_failed = matches!(ending, TargetResult::Failed(_) | TargetResult::Inoperable(_));
+            waves.has_passed = waves.has_passed.max(Some(!has_failed));
+        }
         let earlier = target.reason.take();
         let mut fail = |detailed, reason: String| {
             self.tally(target, |tally| tally.failed += usize::from(earlier.is_none()));
@@ -417,6 +421,10 @@ impl Rollout {
             (Preparing | Verifying, _) if self.pace().is_err() => {
                 RolloutStep::Decide(Some(Verdict::RollBack))
             }
+            // Whatever the tolerance, a wave with nothing to verify vouches for no later one.
+            (Preparing, Some(waves)) if waves.has_passed == Some(false) && waves.has_more() => {
+                RolloutStep::Decide(Some(Verdict::RollBack))
+            }
             (Preparing, _) => RolloutStep::Verify,
             (Verifying, Some(waves)) => match waves.bake {
                 Some(bake) if bake.is_over() && waves.is_atomic && waves.has_more() => RolloutStep::OpenWave,
@@ -433,7 +441,7 @@ impl Rollout {
         let has_committed =
             std::mem::replace(&mut self.phase, RolloutPhase::Preparing) == RolloutPhase::Committing;
         let waves = self.waves.get_or_insert_default();
-        (waves.current, waves.bake) = (waves.current + 1, None);
+        (waves.current, waves.bake, waves.has_passed) = (waves.current + 1, None, None);
         waves.committed = if has_committed { waves.current } else { waves.committed };
         waves.current
     }

@@ -28,6 +28,8 @@ pub struct Waves {
     pub is_atomic: bool,
     /// A person gives each commit.
     pub hold: bool,
+    /// Whether any target of the current wave has been deployed, once one has ended.
+    pub has_passed: Option<bool>,
     /// Of the current wave, from the first round of its checks.
     pub bake: Option<Bake>,
     /// The alarms that were firing before the deployment and have stopped since, each as `account/region/alarm`.

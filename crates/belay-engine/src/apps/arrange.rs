@@ -75,6 +75,7 @@ pub(crate) fn arrange<'a>(
             &mut members,
             std::mem::take(&mut draft.policy.moves),
             app.named.as_deref(),
+            draft.revision.and_then(|revision| revision.desired.app.as_deref()),
         )?);
         if !issues.is_empty() {
             return Ok(issues);
@@ -140,7 +141,7 @@ async fn find_members(
             ));
         }
     }
-    found.extend(members::leaving(cx, draft.objects, &found)?);
+    found.extend(members::leaving(cx, draft, &found)?);
     Ok(if issues.is_empty() { Ok(found) } else { Err(issues) })
 }
 
@@ -192,10 +193,15 @@ fn describe(app: &mut AppState, members: &[FoundMember]) {
         _ => member.key.clone(),
     };
     app.stacks = members.iter().map(|member| (key(member), member.settings.clone())).collect();
-    let following =
-        members.iter().filter(|member| member.survey.as_ref().is_none_or(|survey| !survey.is_partial));
+    let following = members
+        .iter()
+        .filter(|member| member.survey.as_ref().map_or(!member.is_retained, |survey| !survey.is_partial));
     app.peers = following.filter_map(|member| Some(member.record.as_ref()?.stack.lineage.clone())).collect();
     app.has_late_exports = surveyed().any(|(_, survey)| survey.has_late_exports);
+    let watches = |(_, survey): &(&FoundMember, &super::survey::StackSurvey)| {
+        early_value(&survey.desired.bound_template.verify).get("Alarms").is_some()
+    };
+    app.watching = surveyed().filter(watches).map(|(member, _)| member.key.clone()).collect();
     let mut spellings: BTreeMap<String, Vec<(String, String)>> = BTreeMap::new();
     for (member, survey) in surveyed() {
         for logical_id in alarm_resources(&survey.desired) {

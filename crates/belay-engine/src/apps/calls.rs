@@ -58,6 +58,7 @@ impl AppCall<'_> {
             return match call.action {
                 Action::Create if is_settling => Ok(Outcome::Refused(Fault::interrupted("it had not begun"))),
                 Action::Create => self.deploy(None).await,
+                Action::Update { .. } if self.joins_at().is_some() => Err(self.overtaken()),
                 _ => Ok(Outcome::Gone),
             };
         };
@@ -92,6 +93,9 @@ impl AppCall<'_> {
         match call.action {
             Action::Create => Err(self.taken()),
             Action::Delete => Ok(Outcome::Gone),
+            Action::Update { .. } if self.joins_at().is_some_and(|serial| serial != record.stack.serial) => {
+                Err(self.overtaken())
+            }
             Action::Update { .. } if !call.approval.unmarking && !call.approval.undoing => {
                 match self.deploy(Some(&record)).await {
                     // Whoever has it now has nothing to do with the app.
@@ -105,6 +109,18 @@ impl AppCall<'_> {
                 Ok(Outcome::Applied(observe(self.member.cx, &record)?))
             }
         }
+    }
+
+    /// The serial that the plan saw, if this call brings a stack into the app.
+    fn joins_at(&self) -> Option<u64> {
+        let Call { subject, approval, .. } = self.member.call;
+        let observed = subject.observed.as_ref().filter(|_| !approval.unmarking && !approval.undoing)?;
+        self.app.parent.app.joining.get(&observed.physical_id.to_string()).copied()
+    }
+
+    fn overtaken(&self) -> Error {
+        let name = StackAddress::of(self.inputs).name;
+        Error::refused(format!("the stack `{name}` has changed since the app was planned"), "deploy again")
     }
 
     fn taken(&self) -> Error {

@@ -27,6 +27,8 @@ pub(super) struct FoundMember {
     pub record: Option<StackRecord>,
     /// Whether the app has that stack already.
     pub is_own: bool,
+    /// It leaves the app, and goes on as it is.
+    pub is_retained: bool,
     pub settings: MemberSettings,
     pub sources: Sources,
     /// `None` for one that leaves the app.
@@ -155,6 +157,7 @@ pub(super) async fn find(
         place: located.place,
         record,
         is_own,
+        is_retained: false,
         settings,
         sources,
         survey,
@@ -164,9 +167,14 @@ pub(super) async fn find(
 /// The stacks that the app has, and that are not among those that it is to have.
 pub(super) fn leaving(
     cx: &EngineContext,
-    objects: &[Object],
+    draft: &AppDraft<'_>,
     staying: &[FoundMember],
 ) -> Result<Vec<FoundMember>> {
+    let (objects, resources) = (draft.objects, &draft.desired.bound_template.resources);
+    let policy = |object: &Object| {
+        let successor = resources.iter().find(|it| it.logical_id == object.logical_id());
+        successor.map_or(object.spec.deletion_policy, |successor| successor.update_replace_policy)
+    };
     let kept = Vec::from_iter(
         staying.iter().filter_map(|member| Some(&in_use(objects, member.record.as_ref()?)?.id)),
     );
@@ -180,6 +188,7 @@ pub(super) fn leaving(
             place: record.stack.place.clone(),
             record: Some(record),
             is_own: true,
+            is_retained: policy(object).retains(),
             settings: MemberSettings::default(),
             sources: Sources::default(),
             survey: None,

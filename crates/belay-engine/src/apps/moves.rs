@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use belay_core::converge::{PlanDiagnostic, declared_move};
-use belay_core::model::{Arrival, Lifecycle, Object};
+use belay_core::model::{AppState, Arrival, Lifecycle, Object};
 
 use super::members::FoundMember;
 use crate::context::{EngineContext, Result};
@@ -24,12 +24,13 @@ pub(super) fn arrange(
     members: &mut [FoundMember],
     options: BTreeMap<String, String>,
     named: Option<&str>,
+    in_force: Option<&AppState>,
 ) -> Result<Vec<PlanDiagnostic>> {
     let (mut asked, mut issues) = (Vec::new(), Vec::new());
     let default = members.iter().position(|member| Some(member.key.as_str()) == named || members.len() == 1);
     for (new, old) in options {
         let to = position(members, &new, default);
-        match to.clone().zip(position(members, &old, default.or(to.map(|(stack, _)| stack)))) {
+        match to.clone().zip(origin(members, &old, default.or(to.map(|(stack, _)| stack)))) {
             Some((to, from)) => asked.push(AskedMove { from, to, is_option: true }),
             None => {
                 let keys = Vec::from_iter(members.iter().map(|member| member.key.as_str())).join("`, `");
@@ -44,6 +45,8 @@ pub(super) fn arrange(
     }
     for stack in 0..members.len() {
         asked.extend(declared(cx, members, stack, &mut issues)?);
+        asked.extend(half_made(cx, members, stack)?);
+        asked.extend(in_force.into_iter().flat_map(|app| reversed(members, stack, app)));
     }
     let mut taken = BTreeSet::new();
     for each in asked {
@@ -54,10 +57,13 @@ pub(super) fn arrange(
             let [old, new] = [&each.from, &each.to]
                 .map(|(stack, logical_id)| format!("{}.{logical_id}", members[*stack].key));
             let path = ["Resources", members[each.to.0].key.as_str()];
+            let is_begun =
+                bound(cx, &members[each.to.0], &each.to.1)?.is_some_and(|it| it.moved_from().is_some());
+            let hint = "a failed deployment began that move and was kept; `belay app rollback` takes it back";
             issues.push(PlanDiagnostic::error(
                 &path,
                 format!("cannot move `{old}` to `{new}`: {problem}"),
-                None,
+                is_begun.then(|| hint.to_owned()),
             ));
         }
     }
@@ -68,6 +74,48 @@ fn position(members: &[FoundMember], text: &str, default: Option<usize>) -> Opti
     let Some((stack, logical_id)) = text.split_once('.') else { return Some((default?, text.to_owned())) };
     let by_key = members.iter().position(|member| member.key == stack);
     Some((by_key.or_else(|| members.iter().position(|member| member.name == stack))?, logical_id.to_owned()))
+}
+
+/// A stack that is replaced shares its key with its successor, and comes after it.
+fn origin(members: &[FoundMember], text: &str, default: Option<usize>) -> Option<Position> {
+    let (stack, logical_id) = position(members, text, default)?;
+    let replaced = members.iter().rposition(|member| member.key == members[stack].key)?;
+    Some((replaced, logical_id))
+}
+
+/// The moves to the stack that a kept failure has begun. Each goes on, unless the templates are as they were.
+fn half_made(cx: &EngineContext, members: &[FoundMember], stack: usize) -> Result<Vec<AskedMove>> {
+    let mut moves = Vec::new();
+    let is_unfinished = members[stack].record.as_ref().is_some_and(|record| record.stack.pending.is_some());
+    for arrived in if is_unfinished { objects(cx, &members[stack])? } else { Vec::new() } {
+        let Some(moved) = arrived.moved_from() else { continue };
+        for (source, member) in members.iter().enumerate().filter(|(_, member)| member.name == moved.stack) {
+            let Some(original) = objects(cx, member)?.into_iter().find(|it| it.id == moved.object) else {
+                continue;
+            };
+            let (old, new) = (original.logical_id().to_owned(), arrived.logical_id().to_owned());
+            if declares(&members[stack], &new) || !declares(member, &old) {
+                moves.push(AskedMove { from: (source, old), to: (stack, new), is_option: true });
+            }
+        }
+    }
+    Ok(moves)
+}
+
+/// The last deployment's moves to the stack, backwards, where the templates are again as they were before it.
+fn reversed(members: &[FoundMember], stack: usize, in_force: &AppState) -> Vec<AskedMove> {
+    let member = &members[stack];
+    let back = |(new, arrival): (&String, &Arrival)| {
+        let is_it =
+            |it: &FoundMember| it.record.as_ref().is_some_and(|it| it.stack.id(None) == arrival.stack_id);
+        let to = (members.iter().position(is_it)?, arrival.logical_id.clone());
+        (declares(&members[to.0], &to.1) && !declares(member, new)).then(|| AskedMove {
+            from: (stack, new.clone()),
+            to,
+            is_option: false,
+        })
+    };
+    in_force.stacks.get(&member.key).into_iter().flat_map(|it| &it.arrivals).filter_map(back).collect()
 }
 
 /// The moves that the stack's template notes, and the reverse of each that only its revision in force does.
@@ -81,7 +129,7 @@ fn declared(
     for resource in member.survey.iter().flat_map(|survey| &survey.desired.bound_template.resources) {
         let Some(old) = declared_move(resource).filter(|old| old.contains('.')) else { continue };
         let to = (stack, resource.logical_id.clone());
-        match position(members, old, None) {
+        match origin(members, old, None) {
             Some(from) => moves.push(AskedMove { from, to, is_option: false }),
             None if bound(cx, member, &to.1)?.is_none() && is_elsewhere(cx, old)? => {
                 let message = format!(
@@ -131,13 +179,15 @@ fn declares(member: &FoundMember, logical_id: &str) -> bool {
         .any(|it| it.logical_id == logical_id)
 }
 
-fn bound(cx: &EngineContext, member: &FoundMember, logical_id: &str) -> Result<Option<Object>> {
+/// Those that stand for the member's resources.
+fn objects(cx: &EngineContext, member: &FoundMember) -> Result<Vec<Object>> {
     let objects =
         member.record.as_ref().map(|record| cx.store(|store, _| store.objects(&record.key))).transpose()?;
-    Ok(objects
-        .into_iter()
-        .flatten()
-        .find(|it| it.lifecycle == Lifecycle::Bound && it.logical_id() == logical_id))
+    Ok(objects.into_iter().flatten().filter(|it| it.lifecycle == Lifecycle::Bound).collect())
+}
+
+fn bound(cx: &EngineContext, member: &FoundMember, logical_id: &str) -> Result<Option<Object>> {
+    Ok(objects(cx, member)?.into_iter().find(|it| it.logical_id() == logical_id))
 }
 
 /// Tells both stacks of the move, or says why it cannot be made.
@@ -157,6 +207,9 @@ fn record(cx: &EngineContext, members: &mut [FoundMember], asked: &AskedMove) ->
         // The move has been made, or there was never anything to move.
         _ if (has_new && !has_old) || (!is_option && (has_new || !has_old)) => return Ok(None),
         Some(_) if has_new => format!("`{}` has a `{new}` already", to.key),
+        Some(_) if has_old && from.is_retained => {
+            format!("`{}` is retained as it is; move it first, and then take the stack out", from.key)
+        }
         Some(_) if has_old && declares(from, old) => {
             format!("the template of `{}` still has `{old}`", from.key)
         }

@@ -218,9 +218,12 @@ pub(super) fn contents(app: &AppContext, id: &Value, is_certain: bool) -> Result
         // With no desired state, the whole app goes.
         if parent.app.stacks.is_empty() {
             let own = locate::by_id(cx, &parent.stack.id(None))?;
-            let members =
-                own.map(|own| cx.store(|store, host| store.descendants(&own.key, host))).transpose()?;
-            family.extend(members.into_iter().flatten().map(|member| member.stack.lineage));
+            let objects = own.map(|own| cx.store(|store, _| store.objects(&own.key))).transpose()?;
+            let going = objects
+                .into_iter()
+                .flatten()
+                .filter(|it| it.is_in_use() && !it.spec.deletion_policy.retains());
+            family.extend(going.filter_map(|object| Lineage::of_stack(&object.physical_id()?)));
         }
         cx.store(|store, _| store.check_unimported_outside(&record.key, &record.stack, &family))?;
     }

@@ -49,7 +49,7 @@ pub(crate) fn finish_plan(cx: &EngineContext, plan: &mut Plan, control: &RunCont
             .extend(members.get(change.logical_id.as_str()).into_iter().flat_map(|member| notes(member)));
     }
     plan.is_idle |= !lasts && plan.creates && plan.serial() == 0 && plan.summary.changes.is_empty();
-    suggest_moves(cx, &mut plan.summary.changes)
+    suggest_moves(cx, &members, &mut plan.summary.changes)
 }
 
 fn notes(member: &MemberPlan) -> Vec<String> {
@@ -74,12 +74,20 @@ fn likeness<'a>(type_name: &str, properties: impl Iterator<Item = &'a Difference
 }
 
 /// Tells of each resource that is deleted while one just like it is created, in any stack of the app.
-fn suggest_moves(cx: &EngineContext, stacks: &mut [Change]) -> Result<()> {
+fn suggest_moves(
+    cx: &EngineContext,
+    members: &HashMap<&str, &MemberPlan>,
+    stacks: &mut [Change],
+) -> Result<()> {
     let mut twins: HashMap<_, Vec<_>> = HashMap::new();
     for (stack, part) in stacks.iter().flat_map(|stack| stack.parts.iter().map(move |part| (stack, part))) {
         if part.kind == ChangeKind::Create && part.parts.is_empty() {
             let key = likeness(&part.type_name, part.properties.iter().map(|property| &property.difference));
-            twins.entry(key).or_default().push(format!("{}.{}", stack.logical_id, part.logical_id));
+            let place = members.get(stack.logical_id.as_str()).and_then(|member| member.place.as_ref());
+            twins
+                .entry((place.map(ToString::to_string), key))
+                .or_default()
+                .push(format!("{}.{}", stack.logical_id, part.logical_id));
         }
     }
     let is_removal = |part: &Change| matches!(part.kind, ChangeKind::Delete | ChangeKind::Retain);
@@ -94,7 +102,9 @@ fn suggest_moves(cx: &EngineContext, stacks: &mut [Change]) -> Result<()> {
         for part in stack.parts.iter_mut().filter(|part| is_removal(part)) {
             let Some(object) = bound.get(part.logical_id.as_str()) else { continue };
             let properties = differences(&Value::Map(Default::default()), &object.declared_inputs());
-            let Some(new) = twins.get_mut(&likeness(&part.type_name, properties.iter())).and_then(Vec::pop)
+            let place = record.stack.place.as_ref().map(ToString::to_string);
+            let Some(new) =
+                twins.get_mut(&(place, likeness(&part.type_name, properties.iter()))).and_then(Vec::pop)
             else {
                 continue;
             };

@@ -327,7 +327,10 @@ impl CloudFormationApi {
                 "Termination protection cannot be updated while the stack [{name}] is deleted"
             )));
         }
-        self.cx.store(|store, host| store.protect(&record.key, is_protected, None, host))?;
+        // An app file says nothing of protection, so it stays the stack's own business.
+        let app = record.stack.parent.as_ref().filter(|_| record.stack.app().is_some());
+        let holder = app.map(|app| belay_core::model::Holder::Parent(app.id.clone()));
+        self.cx.store(|store, host| store.protect(&record.key, is_protected, holder.clone(), host))?;
         Ok(self.id_of(&record.stack))
     }
 

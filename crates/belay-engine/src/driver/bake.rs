@@ -32,7 +32,7 @@ impl Driver<'_> {
         &mut self,
         is_all_made: bool,
     ) -> std::result::Result<std::result::Result<Option<Fault>, Fault>, Halt> {
-        if self.verifier.wanted.alarms.is_empty() {
+        if !self.verifier.has_alarms() {
             return Ok(Ok(None));
         }
         let look = match self.verifier.look(self.cx, &self.machine, is_all_made).await {

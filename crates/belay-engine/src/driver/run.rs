@@ -197,7 +197,7 @@ impl Driver<'_> {
         loop {
             self.decide().await?;
             self.flush().await?;
-            if let Some(report) = self.machine.report() {
+            if let Some(report) = self.report()? {
                 return Ok(report);
             }
             self.launch();
@@ -309,11 +309,22 @@ impl Driver<'_> {
         Ok(())
     }
 
+    fn report(&self) -> std::result::Result<Option<Report>, Halt> {
+        let Some(mut report) = self.machine.report() else { return Ok(None) };
+        if self.machine.has_had_stacks() {
+            let id = report.stack.id(None);
+            report
+                .orphans
+                .extend(self.cx.store(|store, host| store.orphans_inside(&id, host)).map_err(Error::from)?);
+        }
+        Ok(Some(report))
+    }
+
     pub async fn flush(&mut self) -> std::result::Result<(), Halt> {
         if self.unwritten.is_empty() {
             return Ok(());
         }
-        let (changes, report) = (self.machine.take_changes(), self.machine.report());
+        let (changes, report) = (self.machine.take_changes(), self.report()?);
         let ending = report.as_ref().map(|report| OperationEnd {
             report,
             recipients: &self.recipients,

@@ -14,7 +14,7 @@ use futures_util::future::try_join_all;
 
 use super::checks::run_checks;
 use crate::context::EngineContext;
-use crate::planning::{alarm_state, find_alarm};
+use crate::planning::{WatchedAlarm, alarms_of_prepared, find_alarm};
 
 /// The driver renews its lease between two looks, so none may take long.
 const LONGEST_LOOK: Duration = Duration::from_secs(4);
@@ -40,7 +40,12 @@ impl Verifier {
     }
 
     pub fn is_due_before_commit(&self) -> bool {
-        self.wanted.has_checks() && !self.is_in_wave
+        (self.wanted.has_checks() || self.has_alarms()) && !self.is_in_wave
+    }
+
+    pub fn has_alarms(&self) -> bool {
+        !self.wanted.alarms.is_empty()
+            || self.desired.app.as_ref().is_some_and(|app| !app.watching.is_empty())
     }
 
     pub fn note(&mut self, entry: &Entry) {
@@ -56,24 +61,26 @@ impl Verifier {
         machine: &Machine,
         is_all_made: bool,
     ) -> Result<AlarmLook, Fault> {
-        let made = self.made(machine);
-        let physical_id = |logical_id: &str| made.get(logical_id).cloned();
-        let state = |alarm| alarm_state(cx, alarm, &self.desired, &physical_id);
-        let states = tokio::time::timeout(
-            LONGEST_LOOK,
-            try_join_all(self.wanted.alarms.iter().map(String::as_str).map(state).collect::<Vec<_>>()),
-        )
-        .await;
+        let read = async {
+            let watched = self.watched(cx, machine).await?;
+            let states = watched.iter().map(|(_, found)| async move {
+                let Some((cx, name)) = found else { return Ok(None) };
+                cx.cloud().lookup.is_firing(name).await
+            });
+            let states = try_join_all(states.collect::<Vec<_>>()).await?;
+            Ok(watched.into_iter().map(|(alarm, _)| alarm).zip(states))
+        };
+        let states = tokio::time::timeout(LONGEST_LOOK, read).await;
         let states = states.unwrap_or_else(|_| Err(Fault::transient("CloudWatch did not answer in time")));
         let states = states
             .map_err(|fault| Fault::new(fault.kind, format!("the alarms could not be read: {fault}")))?;
         let mut look = AlarmLook::default();
-        for (alarm, is_firing) in self.wanted.alarms.iter().zip(states) {
-            let problem = match (is_firing, self.wanted.already_firing.contains(alarm)) {
+        for (alarm, is_firing) in states {
+            let problem = match (is_firing, self.wanted.already_firing.contains(&alarm)) {
                 (Some(true), false) => "is in ALARM",
                 (None, _) if is_all_made => "does not exist",
                 (Some(false), true) => {
-                    look.cleared.push(Entry::AlarmCleared { alarm: alarm.clone() });
+                    look.cleared.push(Entry::AlarmCleared { alarm });
                     continue;
                 }
                 _ => continue,
@@ -82,6 +89,23 @@ impl Verifier {
                 .get_or_insert(Fault::permanent(format!("the alarm `{alarm}` {problem}")));
         }
         Ok(look)
+    }
+
+    /// Each alarm as messages name it, with the credentials that read it and its name, once it is made.
+    async fn watched(&self, cx: &EngineContext, machine: &Machine) -> Result<Vec<WatchedAlarm>, Fault> {
+        let (made, mut watched) = (self.made(machine), Vec::new());
+        for alarm in &self.wanted.alarms {
+            let found =
+                find_alarm(cx, alarm, &self.desired, &|logical_id| made.get(logical_id).cloned()).await?;
+            watched.push((alarm.clone(), found));
+        }
+        // A stack that has passed its own checks is not committed yet, so its alarms still count.
+        for key in self.desired.app.iter().flat_map(|app| &app.watching) {
+            let Some(id) = made.get(key.as_str()) else { continue };
+            let of_member = alarms_of_prepared(cx, id).await?.into_iter();
+            watched.extend(of_member.map(|(alarm, found)| (format!("{key}.{alarm}"), found)));
+        }
+        Ok(watched)
     }
 
     /// The physical id of each resource that is an alarm to watch, or a stack that may have one.
@@ -99,17 +123,15 @@ impl Verifier {
         machine: &Machine,
         since: Timestamp,
     ) -> Result<Option<String>, Fault> {
-        if self.wanted.alarms.is_empty() && !self.wanted.commands.is_empty() {
+        if !self.has_alarms() && !self.wanted.commands.is_empty() {
             return Err(Fault::permanent("its checks did not run meanwhile"));
         }
-        let made = self.made(machine);
-        let physical_id = |logical_id: &str| made.get(logical_id).cloned();
         let read = async {
-            for alarm in &self.wanted.alarms {
-                if let Some((cx, name)) = find_alarm(cx, alarm, &self.desired, &physical_id).await?
+            for (alarm, found) in self.watched(cx, machine).await? {
+                if let Some((cx, name)) = found
                     && cx.cloud().lookup.has_fired(&name, since).await?
                 {
-                    return Ok(Some(alarm.clone()));
+                    return Ok(Some(alarm));
                 }
             }
             Ok(None)

@@ -23,4 +23,4 @@ pub(crate) use destroy::{plan_destroy, stack_contents};
 pub use plan::Plan;
 pub(crate) use plan_loop::capture;
 pub(crate) use prepare::{LocatedSource, is_for_aws, prepare, prepare_placed};
-pub(crate) use verification::{alarm_resources, alarm_state, find_alarm};
+pub(crate) use verification::{WatchedAlarm, alarm_resources, alarms_of_prepared, find_alarm};

@@ -23,7 +23,7 @@ fn is_own_alarm(desired: &DesiredState, alarm: &str) -> bool {
 }
 
 /// Whether the alarm is firing, or `None` if it does not exist. `physical_id` gives that of a logical id.
-pub(crate) async fn alarm_state(
+async fn alarm_state(
     cx: &EngineContext,
     alarm: &str,
     desired: &DesiredState,
@@ -56,6 +56,44 @@ pub(crate) async fn find_alarm(
         None => (cx.clone(), Some(alarm.to_owned())),
     };
     Ok(name.map(|name| (cx, name)))
+}
+
+/// An alarm as it was given, and what [`find_alarm`] makes of it.
+pub(crate) type WatchedAlarm = (String, Option<(EngineContext, String)>);
+
+/// Those that the stack with this ARN has watched, if it waits for its verdict.
+pub(crate) async fn alarms_of_prepared(
+    cx: &EngineContext,
+    id: &str,
+) -> std::result::Result<Vec<WatchedAlarm>, Fault> {
+    let read = || -> Result<_> {
+        let Some(record) = locate::by_id(cx, id)?.filter(|it| it.stack.awaits_verdict()) else {
+            return Ok(None);
+        };
+        let key = &record.key;
+        let (policy, desired, objects) = cx.store(|store, _| {
+            belay_store::Result::Ok((
+                store.last_policy(key)?,
+                store.last_desired_state(key)?,
+                store.objects(key)?,
+            ))
+        })?;
+        Ok(desired.map(|desired| (record.stack, policy.verification, desired, objects)))
+    };
+    let Some((stack, wanted, desired, objects)) = read().map_err(Error::into_fault)? else {
+        return Ok(Vec::new());
+    };
+    let made = |logical_id: &str| {
+        objects
+            .iter()
+            .find(|it| it.logical_id() == logical_id && it.lifecycle == Lifecycle::Bound)?
+            .physical_id()
+    };
+    let (cx, mut watched) = (cx.reaching_member(&stack).await, Vec::new());
+    for alarm in wanted.alarms.difference(&wanted.already_firing) {
+        watched.push((alarm.clone(), find_alarm(&cx, alarm, &desired, &made).await?));
+    }
+    Ok(watched)
 }
 
 /// Adds the template's checks and the API's rollback triggers to the options'. Gives the template's faults.

@@ -193,7 +193,12 @@ pub(crate) fn check_skips(cx: &EngineContext, record: &StackRecord, skip: &BTree
         objects.iter().map(|object| object.logical_id()).chain(bindings.keys().map(String::as_str)).collect();
     let Some(unknown) = skip.iter().find(|name| !known.contains(name.as_str())) else { return Ok(()) };
     let name = &record.stack.name;
+    let inner = unknown.split_once('/').and_then(|(outer, inner)| {
+        let id = objects.iter().find(|it| it.logical_id() == outer)?.nested_stack_id()?;
+        Some(format!("`belay recover {} --skip {inner}` skips it", belay_core::model::parse_stack_id(&id)?.0))
+    });
     let hint = match belay_template::nearest(unknown, known) {
+        _ if let Some(inner) = inner => inner,
         Some(near) => format!("did you mean `{near}`?"),
         None => format!("`belay show {name}` lists its resources"),
     };

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use belay_core::ids::ObjectId;
 use belay_core::machine::{OperationResult, OrphanView, Report};
-use belay_core::model::{Lifecycle, OperationPolicy, OrphanReason, Task};
+use belay_core::model::{AppName, Lifecycle, OperationPolicy, OrphanReason, Task};
 use belay_core::rules::{Applicant, Intent, LeaseState};
 use belay_store::StackRecord;
 
@@ -36,8 +36,33 @@ pub struct Orphans {
 impl Orphans {
     /// Across all stacks, deleted ones too, oldest first.
     pub fn list(&self, stack: Option<&str>) -> Result<Vec<OrphanView>> {
-        let orphans = self.cx.store(|store, _| store.orphans())?.into_iter().map(|(_, orphan)| orphan);
-        Ok(orphans.filter(|orphan| stack.is_none_or(|name| orphan.stack == name)).collect())
+        let keys = stack.map(|name| self.named(Some(name))).transpose()?;
+        let keys = keys.map(|records| HashSet::<_>::from_iter(records.into_iter().map(|record| record.key)));
+        let orphans = self.cx.store(|store, _| store.orphans())?.into_iter();
+        let wanted = orphans.filter(|(key, _)| keys.as_ref().is_none_or(|keys| keys.contains(key)));
+        Ok(wanted.map(|(_, orphan)| orphan).collect())
+    }
+
+    /// Every life of the stack. A name that no stack has had means an app, with all the stacks inside it.
+    fn named(&self, name: Option<&str>) -> Result<Vec<StackRecord>> {
+        let lives = |name| self.cx.store(|store, host| store.stacks(name, host));
+        let own = lives(name)?;
+        let Some(name) = name.filter(|_| own.is_empty()).map(|name| AppName::App(name).record()) else {
+            return Ok(own);
+        };
+        let mut found = lives(Some(&name))?;
+        let ids = HashSet::<_>::from_iter(found.iter().map(|record| record.stack.id(None)));
+        for record in if ids.is_empty() { Vec::new() } else { lives(None)? } {
+            if self
+                .cx
+                .store(|store, host| store.ancestors(&record.stack, host))?
+                .iter()
+                .any(|id| ids.contains(id))
+            {
+                found.push(record);
+            }
+        }
+        Ok(found)
     }
 
     /// As [`Orphans::list`], each with the stack that it belongs to.
@@ -163,7 +188,7 @@ impl Orphans {
 
     fn gather(&self, stack: Option<&str>, wanted: impl Fn(&OrphanView) -> bool) -> Result<Vec<Sweep>> {
         // The stacks are read first, so that any later change to an orphan makes its record stale.
-        let records = self.cx.store(|store, host| store.stacks(stack, host))?;
+        let records = self.named(stack)?;
         let orphans = self.cx.store(|store, _| store.orphans())?;
         let of_stack = |record: StackRecord| {
             let theirs = orphans.iter().filter(|(key, orphan)| *key == record.key && wanted(orphan));

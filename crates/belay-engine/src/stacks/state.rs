@@ -40,6 +40,13 @@ impl States {
     }
 
     pub fn push(&self, name: &str, file: &StateFile, force: bool) -> Result<Pushed> {
+        if belay_core::model::AppName::parse(&file.name).is_some() {
+            let hint = "`belay store copy` moves an app, with its stacks";
+            return Err(Error::refused(
+                "that is the record of an app, which is nothing without its stacks",
+                hint,
+            ));
+        }
         check_name(name)?;
         let fresh = || (self.cx.fresh_id(), self.cx.fresh_lineage());
         Ok(self.cx.store(|store, host| store.push(name, file, force, &fresh, host))?)
