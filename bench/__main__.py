@@ -3,6 +3,7 @@ import subprocess
 
 from bench.apps import apps
 from bench.beside import limits, opentofu
+from bench.bucket import bucket
 from bench.modules import modules
 from bench.scale import scale
 from bench.servers import servers
@@ -16,7 +17,8 @@ def sets(_rounds: int) -> None:
 
 
 SUITES = {
-    suite.__name__: suite for suite in (opentofu, modules, apps, limits, scale, sets, servers)
+    suite.__name__: suite
+    for suite in (opentofu, modules, apps, bucket, limits, scale, sets, servers)
 }
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description="Prints medians, as Markdown.")

@@ -23,7 +23,7 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
         due = time.monotonic() + self.server.latency
         status, headers, reply = 400, {"content-type": "application/x-amz-json-1.1"}, THROTTLED
-        if self.server.admit():
+        if self.server.admit(self.command):
             status, headers, reply = self.server.forward(
                 self.command, self.path, dict(self.headers), body
             )
@@ -56,12 +56,13 @@ class Cloud(ThreadingHTTPServer):
     def configure(self, latency: float, rate: float | None = None) -> None:
         """`rate` is in calls a second, with a burst of one second's worth."""
         self.latency, self.rate = latency, rate
-        self.calls = self.throttles = 0
+        self.calls = self.writes = self.throttles = 0
         self.tokens, self.filled = rate or 0.0, time.monotonic()
 
-    def admit(self) -> bool:
+    def admit(self, method: str) -> bool:
         with self.lock:
             self.calls += 1
+            self.writes += method == "PUT"
             if self.rate is None:
                 return True
             now = time.monotonic()

@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("support")
 
 from support.api import Api  # noqa: E402
 from support.belay import Belay, find_binary  # noqa: E402
+from support.bucket import StateBucket  # noqa: E402
 from support.cloud import Cloud, moto  # noqa: E402
 from support.front import Front  # noqa: E402
 from support.invariants import Invariants, by_logical_id  # noqa: E402
@@ -106,15 +107,27 @@ def database():
         yield server
 
 
+@pytest.fixture(scope="session")
+def state_port(tmp_path_factory):
+    with moto(tmp_path_factory.mktemp("moto")) as port:
+        yield port
+
+
+@pytest.fixture
+def bucket(state_port):
+    with StateBucket(state_port) as bucket:
+        yield bucket
+
+
 @pytest.fixture
 def store():
-    """A test that is marked `on_each_store` gets "postgres" too."""
+    """A test that is marked `on_each_store` gets "postgres" and "s3" too."""
     return "sqlite"
 
 
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("on_each_store"):
-        metafunc.parametrize("store", ["sqlite", "postgres"])
+        metafunc.parametrize("store", ["sqlite", "postgres", "s3"])
 
 
 @pytest.fixture
@@ -125,6 +138,10 @@ def belay(request, binary, tmp_path, proxy, store, invariants):
             "BELAY_STATE": request.getfixturevalue("database").fresh(),
             "BELAY_KEY": "ab" * 32,
         }
+    if store == "s3":
+        state = request.getfixturevalue("bucket").at()
+        belay.env |= {"BELAY_STATE": state, "BELAY_KEY": "ab" * 32}
+        belay("store", "init")
     yield belay
     belay.close()
 

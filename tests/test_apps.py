@@ -377,7 +377,8 @@ def test_what_an_apps_stacks_leave_behind_is_the_apps_to_report_and_to_sweep(bel
 
 
 def test_protection_can_be_lifted_from_a_stack_that_has_joined(belay, api, cloud):
-    belay.deploy({"P": parameter("/a")}, "--termination-protection", stack="A")
+    belay.deploy({"P": parameter("/a")}, stack="A")
+    api.update_termination_protection(StackName="A", EnableTerminationProtection=True)
     deploy(belay, {"A": member({"P": parameter("/a")})})
     belay("app", "destroy", "shop", "--yes", code=1)
     api.update_termination_protection(StackName="A", EnableTerminationProtection=False)

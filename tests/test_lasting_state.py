@@ -31,7 +31,7 @@ def test_a_pipeline_with_no_store_makes_nothing_in_the_cloud(belay, cloud, proxy
     assert cloud.parameters() == {"/p": "1"}
 
 
-@pytest.mark.on_each_store
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
 def test_a_store_that_is_not_there_is_not_an_empty_one(belay):
     needy = ["destroy app", "recover", "sweep", "drift app", "set destroy all", "store prune"]
     for words in [*needy, "backend unlock app", "key revoke one"]:

@@ -62,11 +62,13 @@ def assert_works(belay, tmp_path):
     belay.destroy(code=1).says("in use by user")
 
 
-def test_a_copy_goes_there_and_back_with_everything(belay, store, database, tmp_path):
+def test_a_copy_goes_there_and_back_with_everything(belay, store, database, bucket, tmp_path):
     belay.env["BELAY_KEY"] = "ab" * 32
     furnished(belay)
     home, before = belay.env["BELAY_STATE"], everything(belay)
-    away = database.fresh() if store == "sqlite" else str(tmp_path / "backup.db")
+    away = {"sqlite": database.fresh(), "postgres": bucket.at(), "s3": str(tmp_path / "b.db")}[
+        store
+    ]
     belay("store", "copy", away)
     belay("store", "copy", away)
     belay.env["BELAY_STATE"] = away

@@ -66,7 +66,9 @@ def hold_after(rest, change):
     return lambda: until(made.is_set, change)
 
 
-@pytest.mark.parametrize("program", ["tofu", "terraform"])
+@pytest.mark.parametrize(
+    ("program", "store"), [("tofu", "sqlite"), ("terraform", "sqlite"), ("tofu", "s3")]
+)
 @pytest.mark.parametrize("way", ["forward", "back"])
 def test_another_host_finishes_a_runner_that_died_with_its_disk(belay, rest, program, way):
     belay.env |= {"BELAY_TERRAFORM": program, "BELAY_LEASE_SECONDS": "2"}

@@ -73,7 +73,8 @@ def evict(belay: Belay, run: Run) -> None:
         if process.is_running():
             process.kill()
     run.process.wait()
-    shutil.rmtree(f"{belay.state}.run")
+    is_local = belay.env["BELAY_STATE"] == str(belay.state)
+    shutil.rmtree(f"{belay.state}.run" if is_local else belay.home / ".local/share/belay")
     belay.env["BELAY_HOST"] = f"runner-{len(belay.runs)}"
     belay.env["BELAY_LEASE_SECONDS"] = "2"
 

@@ -26,6 +26,7 @@ mod sns;
 mod sqs;
 mod ssm;
 mod staging;
+mod state;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -39,6 +40,7 @@ use belay_core::provider::{Catalogs, Fault, Provider};
 
 use base::{ConfigSource, Connection};
 pub use base::{Lag, Settings};
+pub use state::{BucketUrl, Kms, S3State};
 
 /// How many connections to keep. Each has its own clients, and a rollout can cover thousands of accounts.
 const MAX_CONNECTIONS: usize = 64;

@@ -33,7 +33,7 @@ pub struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
-    /// The store: a SQLite file, or a postgres:// URL [default: state.db in the user's data folder]
+    /// The store: a SQLite file, or an s3:// or postgres:// URL [default: state.db in the user's data folder]
     #[arg(long, global = true, env = "BELAY_STATE", hide_env_values = true, value_name = "PATH|URL")]
     pub state: Option<PathBuf>,
     /// Machine output on stdout

@@ -1,11 +1,20 @@
 //! Where the store is, and the key and the run folder that go with it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
+use belay_aws::{BucketUrl, Kms, S3State, Settings};
 use belay_core::ids::Digest;
+use belay_core::provider::Fault;
 use belay_engine::{Error, Result};
-use belay_store::{Dialect, Error as StoreError, KeySource, Postgres, SecretCipher, Sqlite, Store};
+use belay_store::{
+    BucketDialect, BucketOptions, Dialect, Error as StoreError, KeySource, Postgres, SecretCipher, Sqlite,
+    Store,
+};
 use etcetera::BaseStrategy;
+
+use crate::args::Global;
 
 /// What a command opens the store for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,12 +27,15 @@ pub enum StoreUse {
     Change,
     /// Storing something new, which may be the first.
     Make,
+    /// The same, for as long as a server runs.
+    Serve,
 }
 
 pub enum Location {
     File(PathBuf),
     /// It may hold a password, so it is never shown.
     Url(String),
+    Bucket(BucketUrl),
 }
 
 impl Location {
@@ -33,10 +45,15 @@ impl Location {
                 url if url.starts_with("postgres://") || url.starts_with("postgresql://") => {
                     return Ok(Location::Url(url.into_owned()));
                 }
+                url if url.starts_with(BucketUrl::SCHEME) => {
+                    let refused =
+                        |fault: Fault| Error::Refused { message: fault.message, hint: fault.detail };
+                    return BucketUrl::parse(&url).map(Location::Bucket).map_err(refused);
+                }
                 url if url.contains("://") => {
                     return Err(Error::refused(
-                        "belay keeps its state in SQLite or PostgreSQL only",
-                        "give a file's path, or a URL that starts with postgres://",
+                        "belay keeps its state in SQLite, S3 or PostgreSQL only",
+                        "give a file's path, or a URL that starts with s3:// or postgres://",
                     ));
                 }
                 _ if path.is_dir() => path.join("state.db"),
@@ -53,18 +70,32 @@ impl Location {
     }
 
     /// `None` if there is no store here, and `purpose` is not to make one.
-    pub fn open(&self, purpose: StoreUse) -> Result<Option<Store>> {
+    pub fn open(&self, global: &Global, purpose: StoreUse) -> Result<Option<Store>> {
+        self.open_with(global, purpose, &|| Ok(self.key_source()))
+    }
+
+    pub fn open_with(
+        &self,
+        global: &Global,
+        purpose: StoreUse,
+        source: &dyn Fn() -> belay_store::Result<KeySource>,
+    ) -> Result<Option<Store>> {
+        let makes = matches!(purpose, StoreUse::Make | StoreUse::Serve);
         let open = |mut dialect: Box<dyn Dialect>| {
-            let is_wanted = purpose == StoreUse::Make || Store::exists(&mut *dialect)?;
-            is_wanted.then(|| Store::open(dialect, self.cipher())).transpose()
+            let is_wanted = makes || Store::exists(&mut *dialect)?;
+            is_wanted.then(|| Store::open(dialect, self.cipher(global, source()?))).transpose()
         };
         Ok(match self {
-            Location::Url(url) => open(Box::new(Postgres::new(url)?))?,
-            Location::File(path)
-                if purpose != StoreUse::Make && path.try_exists().is_ok_and(|exists| !exists) =>
-            {
-                None
+            Location::Bucket(url) => {
+                let (bucket, mut options) = self.bucket(global, url)?;
+                // A client expects from one server what it has just been told by another.
+                if purpose == StoreUse::Serve {
+                    options.freshness = Duration::ZERO;
+                }
+                open(Box::new(BucketDialect::new(bucket, options)?))?
             }
+            Location::Url(url) => open(Box::new(Postgres::new(url)?))?,
+            Location::File(path) if !makes && path.try_exists().is_ok_and(|exists| !exists) => None,
             Location::File(path) => match Sqlite::open(path).and_then(|file| open(Box::new(file))) {
                 // The disk may be full or read-only. If a copy cannot be read either, the first error says why.
                 Err(error @ StoreError::Database(_))
@@ -81,6 +112,7 @@ impl Location {
         let place = match self {
             Location::File(path) => format!("at {}", path.display()),
             Location::Url(_) => "in that database".to_owned(),
+            Location::Bucket(url) => format!("at {url}"),
         };
         Error::refused(
             format!("there is no store {place}"),
@@ -88,8 +120,31 @@ impl Location {
         )
     }
 
-    fn cipher(&self) -> SecretCipher {
-        SecretCipher::new(self.key_source())
+    pub fn bucket(&self, global: &Global, url: &BucketUrl) -> Result<(Arc<S3State>, BucketOptions)> {
+        let bucket = S3State::new(url, self.credentials(global));
+        let bucket = bucket.map_err(|fault| StoreError::of_bucket(&url.to_string(), &fault))?;
+        let name = Digest::of(&[bucket.endpoint.as_deref().unwrap_or_default(), &url.to_string()]);
+        let witness = Some(data_folder()?.join("seen").join(name.as_str()));
+        Ok((Arc::new(bucket), BucketOptions { witness, ..BucketOptions::new(crate::terminal::warn) }))
+    }
+
+    /// `--role-arn` leads to the stacks, which may be in many accounts, so the store does not follow it.
+    fn credentials(&self, global: &Global) -> Settings {
+        let usual = Settings {
+            region: global.region.clone(),
+            profile: global.profile.clone(),
+            ..Settings::default()
+        };
+        if let Location::Bucket(url) = self { url.settings(usual) } else { usual }
+    }
+
+    pub fn cipher(&self, global: &Global, source: KeySource) -> SecretCipher {
+        SecretCipher::new(source).with_kms(Arc::new(Kms(self.credentials(global))))
+    }
+
+    /// Whether many machines use it, so that none may make a key for it.
+    pub fn is_shared(&self) -> bool {
+        !matches!(self, Location::File(_))
     }
 
     pub fn key_source(&self) -> KeySource {
@@ -111,7 +166,7 @@ impl Location {
     pub fn run_dir(&self) -> Result<PathBuf> {
         match self {
             Location::File(path) => Ok(path.with_added_extension("run")),
-            Location::Url(_) => Ok(data_folder()?.join("run")),
+            Location::Url(_) | Location::Bucket(_) => Ok(data_folder()?.join("run")),
         }
     }
 }

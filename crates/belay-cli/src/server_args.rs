@@ -103,10 +103,23 @@ pub enum KeyCommand {
 
 #[derive(Subcommand)]
 pub enum StoreCommand {
+    /// Make a store, or check one; for a bucket, also print the IAM policies that jobs need
+    #[command(after_help = "Example: belay store init s3://acme-belay/prod --kms-key alias/belay")]
+    Init {
+        /// A SQLite file, or an s3:// or postgres:// URL [default: --state]
+        #[arg(value_name = "PATH|URL")]
+        location: Option<PathBuf>,
+        /// Keep the store's key in the store, encrypted with this KMS key, so that nobody needs BELAY_KEY
+        #[arg(long, value_name = "ID|ALIAS|ARN")]
+        kms_key: Option<String>,
+        /// Accept a bucket's store that is older than this host has seen, or another one, or gone
+        #[arg(long)]
+        force: bool,
+    },
     /// Copy everything into another store, never over another lineage or a newer serial
     #[command(after_help = "Example: belay store copy postgres://belay@db.example.com/belay")]
     Copy {
-        /// A SQLite file, or a postgres:// URL
+        /// A SQLite file, or an s3:// or postgres:// URL
         #[arg(value_name = "PATH|URL")]
         destination: PathBuf,
     },
@@ -116,7 +129,11 @@ pub enum StoreCommand {
         #[arg(long, value_name = "DAYS", default_value_t = 90)]
         older_than: u32,
     },
-    /// Encrypt every secret anew with the key in BELAY_NEW_KEY
+    /// Encrypt every secret anew with the key in BELAY_NEW_KEY, or with a random one that KMS keeps
     #[command(after_help = "Example: BELAY_NEW_KEY=$(cat new.key) belay store rotate-key")]
-    RotateKey,
+    RotateKey {
+        /// The KMS key for the new key [default: the one that the store names]
+        #[arg(long, value_name = "ID|ALIAS|ARN")]
+        kms_key: Option<String>,
+    },
 }

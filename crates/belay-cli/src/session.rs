@@ -27,6 +27,8 @@ pub struct Session {
     pub timings: bool,
     /// The file that holds the store's key, if one does.
     pub key_file: Option<PathBuf>,
+    /// The ARN of the KMS key that the store names.
+    pub kms_key: Option<String>,
     pub yes: bool,
 }
 
@@ -58,7 +60,7 @@ impl Session {
 
     /// For a server, which logs its own stopping.
     pub fn serving(global: &Global) -> Result<Session> {
-        Session::stoppable(global, StoreUse::Make, None)
+        Session::stoppable(global, StoreUse::Serve, None)
     }
 
     fn stoppable(global: &Global, purpose: StoreUse, notice: Option<&'static str>) -> Result<Session> {
@@ -70,7 +72,7 @@ impl Session {
 
     fn on(global: &Global, purpose: StoreUse, changes: bool) -> Result<Session> {
         let location = Location::of(global.state.as_deref())?;
-        let store = match location.open(purpose)? {
+        let store = match location.open(global, purpose)? {
             Some(store) => store,
             None if purpose == StoreUse::List => {
                 terminal::warn(&location.missing().to_string());
@@ -80,7 +82,8 @@ impl Session {
         };
         let (key_file, store) =
             (store.cipher().key_file(), Arc::new(store.with_lease_millis(lease_millis()?)));
-        if changes && matches!(location, Location::Url(_)) {
+        let kms_key = store.cipher().kms_key().map(String::from);
+        if changes && location.is_shared() {
             store.check_key()?;
         }
         let host = Arc::new(ThisMachine::new().map_err(|error| cannot("identify this process", &error))?);
@@ -94,7 +97,15 @@ impl Session {
             observer: Arc::new(render::progress),
             ..RunControl::default()
         };
-        Ok(Session { engine, control, json: global.json, timings: global.timings, key_file, yes: global.yes })
+        Ok(Session {
+            engine,
+            control,
+            json: global.json,
+            timings: global.timings,
+            key_file,
+            kms_key,
+            yes: global.yes,
+        })
     }
 
     /// For a command on one stack, which may have been deployed under a CDK assembly's roles.

@@ -26,6 +26,7 @@ pub mod sets;
 pub mod signals;
 pub mod stack_policy;
 pub mod stale_writer;
+pub mod state_services;
 mod status;
 mod stored;
 mod unseen;

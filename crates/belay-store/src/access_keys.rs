@@ -66,26 +66,28 @@ impl Store {
     ) -> Result<(AccessKey, String)> {
         let id = format!("BLAY{}", hex::encode_upper(random::<8>()?));
         let secret = hex::encode(random::<20>()?);
-        self.write(|tx| {
+        let created = self.write(|tx| {
             let (created, sealed) = (tx.db.now()?, tx.cipher.seal_whole(&context(&id), secret.as_bytes())?);
             let sql = "INSERT INTO access_keys VALUES ($1, $2, $3, $4, NULL, $5, $6, $7)";
             let (account, role) = account_scope
                 .as_ref()
                 .map(|account_scope| (&account_scope.account, &account_scope.role))
                 .unzip();
-            tx.db.execute(sql, cells![&id, name, is_read_only, created, &sealed, account, role])?;
-            Ok((
-                AccessKey {
-                    id,
-                    name: name.map(String::from),
-                    is_read_only,
-                    created,
-                    revoked: None,
-                    account_scope,
-                },
-                secret,
-            ))
-        })
+            tx.db
+                .execute(sql, cells![&id, name, is_read_only, created, &sealed, account, role])
+                .map(|_| created)
+        })?;
+        Ok((
+            AccessKey {
+                id,
+                name: name.map(String::from),
+                is_read_only,
+                created,
+                revoked: None,
+                account_scope,
+            },
+            secret,
+        ))
     }
 
     /// Oldest first, revoked ones too.

@@ -3,12 +3,14 @@
 use std::fs;
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
+use belay_core::provider::Fault;
+use belay_core::state_services::{KeyService, WrappedKey};
 use belay_template::{MASK, SECRET_KEY};
 use chacha20poly1305::aead::{Aead, KeyInit, Payload};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
@@ -44,16 +46,63 @@ pub struct SecretCipher {
     /// The id of the key that the store's secrets are under, once it has any.
     expected: OnceLock<String>,
     seals: AtomicU64,
+    kms: Option<Arc<dyn KeyService>>,
+    /// The store's key as KMS has encrypted it. It comes before any source but [`KeySource::Hex`].
+    pub(crate) wrapped: Option<WrappedKey>,
 }
 
 struct Key {
     id: String,
+    bytes: Vec<u8>,
     cipher: XChaCha20Poly1305,
 }
 
 impl SecretCipher {
     pub fn new(source: KeySource) -> SecretCipher {
-        SecretCipher { source, key: OnceLock::new(), expected: OnceLock::new(), seals: AtomicU64::new(0) }
+        let (key, expected, seals) = Default::default();
+        SecretCipher { source, key, expected, seals, kms: None, wrapped: None }
+    }
+
+    #[must_use]
+    pub fn with_kms(self, kms: Arc<dyn KeyService>) -> SecretCipher {
+        SecretCipher { kms: Some(kms), ..self }
+    }
+
+    /// The ARN of the KMS key that the store named when it was opened.
+    pub fn kms_key(&self) -> Option<&str> {
+        self.wrapped.as_ref().map(|wrapped| wrapped.kms_key.as_str())
+    }
+
+    /// Encrypts the key with KMS, and proves that it can be had back.
+    pub(crate) fn wrap(&self, kms_key: &str) -> Result<WrappedKey> {
+        let key = self.key(self.expected.get().map(String::as_str))?;
+        let wrapped = self.ask_kms(kms_key, |kms| kms.wrap(kms_key, &key.bytes))?;
+        match self.ask_kms(kms_key, |kms| kms.unwrap(&wrapped))? == key.bytes {
+            true => Ok(wrapped),
+            false => Err(Error::Key(format!("{kms_key} does not give back what it has encrypted"))),
+        }
+    }
+
+    fn ask_kms<T>(
+        &self,
+        kms_key: &str,
+        ask: impl Fn(&dyn KeyService) -> std::result::Result<T, Fault>,
+    ) -> Result<T> {
+        let answer = self.kms.as_deref().ok_or_else(|| Fault::permanent("KMS is not at hand")).and_then(ask);
+        answer.map_err(|fault| Error::Service {
+            problem: format!("the KMS key {kms_key} cannot be used for the store's secrets: {fault}"),
+            hint: "the store's credentials need `kms:Decrypt` on it, and `kms:Encrypt` to name it".into(),
+        })
+    }
+
+    /// The key in hex.
+    fn read_key(&self, wanted: Option<&str>) -> Result<String> {
+        match &self.wrapped {
+            Some(wrapped) if !matches!(self.source, KeySource::Hex(_)) => {
+                self.ask_kms(&wrapped.kms_key, |kms| kms.unwrap(wrapped)).map(hex::encode)
+            }
+            _ => self.source.read(wanted),
+        }
     }
 
     pub(crate) fn expect(&self, key_id: &str) {
@@ -143,6 +192,7 @@ impl SecretCipher {
     /// The file that holds the store's key, if one does.
     pub fn key_file(&self) -> Option<PathBuf> {
         match &self.source {
+            _ if self.wrapped.is_some() => None,
             KeySource::File(path) => Some(path.clone()),
             KeySource::Folder { folder, .. } => key_files::find(folder, self.expected.get()?).ok()?,
             KeySource::Hex(_) | KeySource::Missing => None,
@@ -159,7 +209,7 @@ impl SecretCipher {
         let key = match self.key.get() {
             Some(key) => key,
             None => {
-                let key = Key::parse(&self.source.read(self.expected.get().map(String::as_str).or(wanted))?)
+                let key = Key::parse(&self.read_key(self.expected.get().map(String::as_str).or(wanted))?)
                     .ok_or_else(|| Error::Key(format!("{} does not hold 32 bytes in hex", origin())))?;
                 self.key.get_or_init(|| key)
             }
@@ -176,6 +226,11 @@ impl SecretCipher {
 }
 
 impl KeySource {
+    /// A new key that only KMS is to keep.
+    pub fn random() -> Result<KeySource> {
+        Ok(KeySource::Hex(hex::encode(random::<32>()?)))
+    }
+
     /// The key in hex.
     fn read(&self, wanted: Option<&str>) -> Result<String> {
         let unusable =
@@ -215,7 +270,7 @@ impl Key {
     fn parse(text: &str) -> Option<Key> {
         let bytes = hex::decode(text.trim()).ok()?;
         let id = key_files::key_id(&bytes);
-        Some(Key { id, cipher: XChaCha20Poly1305::new_from_slice(&bytes).ok()? })
+        Some(Key { id, cipher: XChaCha20Poly1305::new_from_slice(&bytes).ok()?, bytes })
     }
 }
 

@@ -20,6 +20,12 @@ pub trait Dialect: Send {
     /// Returns once the transaction would survive a power loss.
     fn commit(&mut self) -> Result<()>;
     fn rollback(&mut self) -> Result<()>;
+    /// Rolls back work that has failed. An error says that the failure may have come from a state that is no more.
+    fn refuse(&mut self) -> Result<()> {
+        // The work's error is the one to report. A rollback that fails is tried again before the next begins.
+        drop(self.rollback());
+        Ok(())
+    }
     /// Gives the number of rows changed.
     fn execute(&mut self, sql: &str, parameters: &[Cell<'_>]) -> Result<usize>;
     fn query(
@@ -52,13 +58,18 @@ pub trait Dialect: Send {
         ""
     }
 
+    /// Whether each process keeps a copy of it. Then it must stay small, and writers gain from coming together.
+    fn is_mirrored(&self) -> bool {
+        false
+    }
+
     /// A further connection, if the database gains from more than one.
     fn another(&self) -> Option<Box<dyn Dialect>> {
         None
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cell<'a> {
     Null,
     Integer(i64),

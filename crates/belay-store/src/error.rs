@@ -1,10 +1,11 @@
 //! Why the store said no.
 
+use belay_core::provider::{Fault, FaultKind};
 use belay_core::rules::Rejection;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("the state cannot be used: {0}")]
     Database(String),
@@ -27,7 +28,12 @@ pub enum Error {
     Rejected(#[from] Rejection),
     #[error("another process has taken the stack over")]
     Fenced,
-
+    /// The store runs the transaction again, so no caller sees this.
+    #[error("another process has written first")]
+    Overtaken,
+    /// A bucket, or the KMS key that a store names, cannot be used.
+    #[error("{problem}")]
+    Service { problem: String, hint: String },
     #[error("nothing was changed: {0}")]
     Conflict(String),
 }
@@ -37,20 +43,37 @@ impl Error {
         Error::Damaged { what: what.into(), problem: problem.to_string() }
     }
 
+    pub(crate) fn bucket(problem: String, hint: impl Into<String>) -> Error {
+        Error::Service { problem, hint: hint.into() }
+    }
+
+    /// A call on the bucket with this URL has failed.
+    pub fn of_bucket(name: &str, fault: &Fault) -> Error {
+        if fault.kind == FaultKind::Transient {
+            return Error::Unreachable(format!("{name}: {fault}"));
+        }
+        let usual = "check `--state`, and the credentials against the policy that `belay store init` prints";
+        Error::bucket(
+            format!("the store at {name} cannot be used: {fault}"),
+            fault.detail.as_deref().unwrap_or(usual),
+        )
+    }
+
     /// The way out.
     pub fn hint(&self) -> Option<String> {
         Some(match self {
             Error::Database(_) => "check `--state`, the right to use it, and that it has room".into(),
-            Error::Unreachable(_) => "check that the database is running, and `--state`".into(),
+            Error::Unreachable(_) => "check that the database or the service is running, and `--state`".into(),
             Error::OnNetwork { .. } => {
-                "set BELAY_STATE to a path on a local disk, and move the store there if it exists; to share a store between hosts, `belay store copy` it to PostgreSQL".into()
+                "set BELAY_STATE to a path on a local disk, and move the store there if it exists; to share a store between hosts, `belay store copy` it to a bucket or to PostgreSQL".into()
             }
             Error::Untrusted(_) => {
                 "add `sslrootcert=FILE` to the URL, with the authority that signed the server's certificate; Amazon RDS's are in its `global-bundle.pem`, and not among the system's".into()
             }
             Error::Rejected(rejection) => return rejection.hint(),
             Error::Newer { .. } => "upgrade belay; the state was left as it is".into(),
-            Error::Damaged { .. } | Error::Fenced | Error::Conflict(_) => return None,
+            Error::Service { hint, .. } => hint.clone(),
+            Error::Damaged { .. } | Error::Fenced | Error::Overtaken | Error::Conflict(_) => return None,
             Error::Key(_) => {
                 "set BELAY_KEY to the store's key (32 bytes in hex, as from `openssl rand -hex 32`), or, for a SQLite file, put its key file back in belay/keys in your configuration folder (~/.config)".into()
             }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use belay_core::ids::Digest;
+use belay_core::ids::{Digest, Lineage};
 use belay_core::machine::OrphanView;
 use belay_core::model::{Holder, Lifecycle, MOST_NESTING, SET_TYPE, Stack, parse_stack_id};
 use belay_core::outside::Host;
@@ -31,25 +31,25 @@ impl Store {
         self.read(|tx| tx.descendants(key, host))
     }
 
-    /// The ARNs of the stacks and the app that the stack is in, or was in when it was deleted, from the inside out.
-    pub fn ancestors(&self, stack: &Stack, host: &dyn Host) -> Result<Vec<String>> {
+    /// The stacks and the app that the stack is in, or was in when it was deleted, from the inside out.
+    pub fn ancestors(&self, stack: &Stack, host: &dyn Host) -> Result<Vec<Lineage>> {
         self.read(|tx| {
             let (mut found, mut parent) = (Vec::new(), stack.parent.clone());
             while let Some(next) = parent.filter(|next| !found.contains(&next.id)) {
                 parent = tx.stack_by_id(&next.id, host)?.and_then(|record| record.stack.parent);
                 found.push(next.id);
             }
-            Ok(found)
+            Ok(found.iter().filter_map(|id| Lineage::of_stack(id)).collect())
         })
     }
 
-    /// The orphans of the stacks inside the one with this ARN.
-    pub fn orphans_inside(&self, id: &str, host: &dyn Host) -> Result<Vec<OrphanView>> {
+    /// The orphans of the stacks inside that one.
+    pub fn orphans_inside(&self, outer: &Lineage, host: &dyn Host) -> Result<Vec<OrphanView>> {
         let (mut is_inside, mut found) = (BTreeMap::new(), Vec::new());
         for (key, orphan) in self.orphans()? {
             if !is_inside.contains_key(&key.0) {
                 let around = self.ancestors(&self.record(&key, host)?.stack, host)?;
-                is_inside.insert(key.0.clone(), around.iter().any(|each| each == id));
+                is_inside.insert(key.0.clone(), around.contains(outer));
             }
             found.extend(is_inside[&key.0].then_some(orphan));
         }

@@ -56,10 +56,7 @@ impl Store {
 
     /// Of the operations with these serials, oldest first.
     pub fn history_of(&self, key: &StackKey, serials: RangeInclusive<u64>) -> Result<Vec<HistoryEntry>> {
-        let sql =
-            "SELECT summary FROM operations WHERE stack = $1 AND serial BETWEEN $2 AND $3 ORDER BY serial";
-        let parameters = cells![&key.0, *serials.start(), *serials.end()];
-        self.read(|tx| tx.rows(sql, parameters, |row| SecretCipher::peek(SUMMARY, row.text(0)?)))
+        self.read(|tx| tx.history_of(key, serials.clone()))
     }
 
     /// The length of the journals of the operations with these serials.
@@ -85,6 +82,13 @@ impl Store {
 }
 
 impl Tx<'_> {
+    pub fn history_of(&mut self, key: &StackKey, serials: RangeInclusive<u64>) -> Result<Vec<HistoryEntry>> {
+        let sql =
+            "SELECT summary FROM operations WHERE stack = $1 AND serial BETWEEN $2 AND $3 ORDER BY serial";
+        let parameters = cells![&key.0, *serials.start(), *serials.end()];
+        self.rows(sql, parameters, |row| SecretCipher::peek(SUMMARY, row.text(0)?))
+    }
+
     pub fn is_recorded(&mut self, operation: &OperationId) -> Result<bool> {
         Ok(self
             .row("SELECT 1 FROM operations WHERE id = $1", cells![operation.as_str()], |_| Ok(()))?

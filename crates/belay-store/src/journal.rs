@@ -260,6 +260,7 @@ impl Tx<'_> {
         self.publish_exports(&lease.key, &report.stack)?;
         self.release_imports(&lease.key, &report.stack)?;
         self.discard_reviews_under(&report.stack, report.ended)?;
+        self.prune_by_itself(&lease.key, &report.stack)?;
         self.end_lease(lease)
     }
 }

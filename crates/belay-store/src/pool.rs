@@ -5,6 +5,8 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use crate::dialect::Dialect;
 
 const MOST_CONNECTIONS: usize = 8;
+/// These cost nothing, and bound how many transactions share one write.
+const MOST_MIRRORED: usize = 64;
 
 pub(crate) struct Pool {
     /// The last connection is lent first, so that the others never connect unless they are needed.
@@ -20,7 +22,8 @@ pub(crate) struct Loan<'a> {
 
 impl Pool {
     pub fn new(first: Box<dyn Dialect>) -> Pool {
-        let mut idle: Vec<_> = (1..MOST_CONNECTIONS).map_while(|_| first.another()).collect();
+        let most = if first.is_mirrored() { MOST_MIRRORED } else { MOST_CONNECTIONS };
+        let mut idle: Vec<_> = (1..most).map_while(|_| first.another()).collect();
         idle.push(first);
         Pool { idle: Mutex::new(idle), returned: Condvar::new() }
     }
@@ -41,6 +44,10 @@ impl Loan<'_> {
 
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
+        // Others may be waiting for this transaction to end.
+        if std::thread::panicking() {
+            drop(self.dialect().rollback());
+        }
         self.pool.idle.lock().unwrap_or_else(PoisonError::into_inner).append(&mut self.dialect);
         self.pool.returned.notify_one();
     }

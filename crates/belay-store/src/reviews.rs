@@ -23,7 +23,7 @@ impl Store {
                 return Ok(record.clone());
             }
             let (key, time, status) = (StackKey(id.to_string()), stack.created, Status::ReviewInProgress);
-            let stack = Stack { status, ..stack };
+            let stack = Stack { status, ..stack.clone() };
             tx.put_stack(&key, &stack)?;
             let (logical_id, type_name) = (stack.name.clone(), STACK_TYPE.to_owned());
             let event = plain(&Event {

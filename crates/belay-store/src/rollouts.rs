@@ -462,6 +462,7 @@ impl Tx<'_> {
 
     fn close(&mut self, rollout: &mut Rollout) -> Result<()> {
         rollout.close(self.db.now()?);
+        self.prune_set_by_itself(&rollout.set)?;
         let (rollout_spec, set) = (self.rollout_spec(rollout)?, self.set_by_id(&rollout.set)?);
         let id = OperationId::new(Digest::of(&[&set.id, &rollout.id]).as_str());
         self.owe(&id, &set.name, &rollout_spec.policy.recipients, &rollout.notice(&set.name))?;

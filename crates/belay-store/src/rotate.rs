@@ -43,9 +43,10 @@ fn sealing(row: &TableRow<'_>, column: &str) -> Option<Sealing> {
 
 impl Store {
     /// Gives the number of records that it rewrote. From then on this `Store`, like every other
-    /// that has the old key, can neither read a secret nor write one.
-    pub fn rotate_key(&self, next: &SecretCipher, host: &dyn Host) -> Result<usize> {
+    /// that has the old key, can neither read a secret nor write one. The store names `kms_key`, or none.
+    pub fn rotate_key(&self, next: &SecretCipher, kms_key: Option<&str>, host: &dyn Host) -> Result<usize> {
         self.check_key()?;
+        let wrapped = kms_key.map(|kms_key| next.wrap(kms_key)).transpose()?;
         let (cipher, new_id) = (self.cipher(), next.load(None)?);
         let old_id = format!("\"{}:", cipher.key_id().unwrap_or_default());
         self.transact(Access::Write, |tx| {
@@ -54,6 +55,7 @@ impl Store {
             {
                 return busy.require_idle().map(|()| 0);
             }
+            tx.set_wrapped_key(wrapped.as_ref())?;
             let mut count = 0;
             for table in TABLES {
                 tx.each_row(table, |tx, row| {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use belay_core::ids::Timestamp;
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, ErrorCode, OpenFlags, params_from_iter};
+use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, params_from_iter};
 
 use crate::dialect::{Access, Cell, Dialect, Row};
 use crate::error::{Error, Result};
@@ -63,8 +63,27 @@ impl Sqlite {
         Ok(Sqlite::new(connection, "memory".into()))
     }
 
+    /// A database in memory with the content of a SQLite file, or an empty one.
+    pub(crate) fn from_image(name: &str, image: Option<&[u8]>) -> Result<Sqlite> {
+        let mut sqlite = Sqlite { name: name.to_owned(), ..Sqlite::in_memory()? };
+        let read =
+            image.map(|image| sqlite.connection.deserialize_read_exact(MAIN_DB, image, image.len(), false));
+        sqlite.checked(read.transpose()).map(|_| sqlite)
+    }
+
+    /// The content as a SQLite file, with no trace of deleted rows.
+    pub(crate) fn image(&mut self) -> Result<Vec<u8>> {
+        self.run_script("VACUUM")?;
+        let image = self.connection.serialize(MAIN_DB).map(|image| image.to_vec());
+        self.checked(image)
+    }
+
+    pub(crate) fn run_script(&self, statements: &str) -> Result<()> {
+        self.checked(self.connection.execute_batch(statements))
+    }
+
     fn new(connection: Connection, name: String) -> Sqlite {
-        connection.set_prepared_statement_cache_capacity(64);
+        connection.set_prepared_statement_cache_capacity(192);
         Sqlite { connection, name }
     }
 

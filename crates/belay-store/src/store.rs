@@ -17,6 +17,7 @@ pub struct Store {
     pool: Pool,
     /// A process that is paused keeps others waiting once for each place that it has in their line.
     sole_writer: Mutex<()>,
+    is_mirrored: bool,
     cipher: SecretCipher,
     lease_millis: i64,
 }
@@ -37,7 +38,8 @@ impl Store {
 
     /// Brings the tables up to date. A store written by a newer belay is refused unchanged.
     pub fn open(dialect: Box<dyn Dialect>, cipher: SecretCipher) -> Result<Store> {
-        let store = Store {
+        let mut store = Store {
+            is_mirrored: dialect.is_mirrored(),
             pool: Pool::new(dialect),
             sole_writer: Mutex::new(()),
             cipher,
@@ -52,9 +54,9 @@ impl Store {
                 if found == 1 { tx.name_holders() } else { Ok(()) }
             })?;
         }
-        if let Some(key_id) = store.read(|tx| tx.key_id())? {
-            store.cipher.expect(&key_id);
-        }
+        let (key_id, wrapped) = store.read(|tx| Ok((tx.key_id()?, tx.wrapped_key()?)))?;
+        key_id.iter().for_each(|key_id| store.cipher.expect(key_id));
+        store.cipher.wrapped = wrapped;
         Ok(store)
     }
 
@@ -81,23 +83,23 @@ impl Store {
         if recorded.is_some() { Ok(()) } else { self.write(|_| Ok(())) }
     }
 
-    pub(crate) fn read<T>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
+    pub(crate) fn read<T>(&self, work: impl FnMut(&mut Tx<'_>) -> Result<T>) -> Result<T> {
         self.transact(Access::Read, work)
     }
 
-    pub(crate) fn write<T>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
+    pub(crate) fn write<T>(&self, work: impl FnMut(&mut Tx<'_>) -> Result<T>) -> Result<T> {
         self.write_as(Access::Write, work)
     }
 
     /// For work that locks the rows or names that it depends on.
-    pub(crate) fn write_shared<T>(&self, work: impl FnOnce(&mut Tx<'_>) -> Result<T>) -> Result<T> {
+    pub(crate) fn write_shared<T>(&self, work: impl FnMut(&mut Tx<'_>) -> Result<T>) -> Result<T> {
         self.write_as(Access::Shared, work)
     }
 
     pub(crate) fn write_as<T>(
         &self,
         access: Access,
-        work: impl FnOnce(&mut Tx<'_>) -> Result<T>,
+        mut work: impl FnMut(&mut Tx<'_>) -> Result<T>,
     ) -> Result<T> {
         let seals = self.cipher.seals();
         let (answer, key_id) = self.transact(access, |tx| Ok((work(tx)?, tx.record_key(seals)?)))?;
@@ -105,20 +107,26 @@ impl Store {
         Ok(answer)
     }
 
+    /// `work` is run again if another process commits first, so it must have no effect outside the transaction.
     pub(crate) fn transact<T>(
         &self,
         access: Access,
-        work: impl FnOnce(&mut Tx<'_>) -> Result<T>,
+        mut work: impl FnMut(&mut Tx<'_>) -> Result<T>,
     ) -> Result<T> {
-        let _turn = (access == Access::Write).then(|| self.sole_writer.lock());
+        let _turn = (access == Access::Write && !self.is_mirrored).then(|| self.sole_writer.lock());
         let mut dialect = self.pool.borrow();
         let mut tx = Tx { db: dialect.dialect(), cipher: &self.cipher, lease_millis: self.lease_millis };
-        // Whatever an earlier failure left open must not be committed along with this.
-        tx.db.rollback()?;
-        tx.db.begin(access)?;
-        let result = work(&mut tx).and_then(|answer| tx.db.commit().map(|()| answer));
-        // The first error is the one to report. A rollback that fails is tried again, above.
-        result.inspect_err(|_| drop(tx.db.rollback()))
+        loop {
+            // Whatever an earlier failure left open must not be committed along with this.
+            tx.db.rollback()?;
+            let result = match tx.db.begin(access).and_then(|()| work(&mut tx)) {
+                Ok(answer) => tx.db.commit().map(|()| answer).inspect_err(|_| drop(tx.db.rollback())),
+                Err(error) => tx.db.refuse().and(Err(error)),
+            };
+            if !matches!(result, Err(Error::Overtaken)) {
+                return result;
+            }
+        }
     }
 }
 

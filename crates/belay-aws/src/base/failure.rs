@@ -121,6 +121,14 @@ impl AwsFailure {
         self
     }
 
+    pub(crate) fn status(&self) -> Option<u16> {
+        self.status
+    }
+
+    pub(crate) fn is_unreachable(&self) -> bool {
+        self.class == FailureClass::Unreachable
+    }
+
     pub(crate) fn may_have_landed(&self) -> bool {
         self.class == FailureClass::Lost
     }

@@ -1,13 +1,11 @@
 //! The staging bucket: the user's, or else one that belay makes for each account and region.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use aws_sdk_s3::Client;
 use aws_sdk_s3::types::{
-    BucketLifecycleConfiguration, BucketVersioningStatus, CreateBucketConfiguration, ExpirationStatus,
-    LifecycleExpiration, LifecycleRule, LifecycleRuleFilter, NoncurrentVersionExpiration,
-    PublicAccessBlockConfiguration, VersioningConfiguration,
+    BucketLifecycleConfiguration, ExpirationStatus, LifecycleExpiration, LifecycleRule, LifecycleRuleFilter,
+    NoncurrentVersionExpiration,
 };
 use belay_core::ids::Place;
 use belay_core::provider::Fault;
@@ -15,7 +13,8 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Mutex;
 
 use super::location::is_bucket_name;
-use crate::base::{AwsFailure, AwsRequest, Connection, Result};
+use super::owned_bucket::{OwnedBucket, step};
+use crate::base::{AwsRequest, Connection, Result};
 
 /// The prefix of uploaded code. It never expires, since a rollback to any earlier revision needs its code.
 pub(crate) const CODE: &str = "belay/code/";
@@ -104,35 +103,17 @@ pub(crate) fn fill_in(text: &str, place: &Place) -> String {
 /// and one that a killed or racing process left without is simply set up again.
 async fn set_up(s3: &Client, bucket: &str, place: &Place) -> Result<()> {
     let owner = &place.account;
+    let own = OwnedBucket { s3, name: bucket, owner: Some(owner) };
     let rules = s3.get_bucket_lifecycle_configuration().bucket(bucket).expected_bucket_owner(owner);
     match AwsRequest::read(None, || rules.clone().send()).await {
         Ok(_) => return Ok(()),
         Err(failure) if failure.is(&["NoSuchLifecycleConfiguration"]) => {}
-        Err(failure) if failure.is(&["NoSuchBucket"]) => {
-            // S3 refuses its default region as a constraint.
-            let location = Some(place.region.as_str()).filter(|region| *region != "us-east-1");
-            let location = location.map(|region| {
-                CreateBucketConfiguration::builder().location_constraint(region.into()).build()
-            });
-            let create = s3.create_bucket().bucket(bucket).set_create_bucket_configuration(location);
-            step(|| create.clone().send()).unless(&["BucketAlreadyOwnedByYou"]).await?;
-        }
+        Err(failure) if failure.is(&["NoSuchBucket"]) => own.create().await?,
         Err(failure) => return Err(failure),
     }
-
-    let private = (PublicAccessBlockConfiguration::builder().block_public_acls(true))
-        .block_public_policy(true)
-        .ignore_public_acls(true)
-        .restrict_public_buckets(true);
-    let request = (s3.put_public_access_block().bucket(bucket).expected_bucket_owner(owner))
-        .public_access_block_configuration(private.build());
-    step(|| request.clone().send()).await?;
-
+    own.make_private().await?;
     // Without versions, each signal to a wait condition's URL would overwrite the last.
-    let versioned = VersioningConfiguration::builder().status(BucketVersioningStatus::Enabled);
-    let request = (s3.put_bucket_versioning().bucket(bucket).expected_bucket_owner(owner))
-        .versioning_configuration(versioned.build());
-    step(|| request.clone().send()).await?;
+    own.keep_versions().await?;
 
     let rule = (LifecycleRule::builder().id("belay-answers").status(ExpirationStatus::Enabled))
         .filter(LifecycleRuleFilter::builder().prefix(ANSWERS).build())
@@ -144,19 +125,4 @@ async fn set_up(s3: &Client, bucket: &str, place: &Place) -> Result<()> {
         .lifecycle_configuration(BucketLifecycleConfiguration::builder().rules(rule.build()?).build()?);
     step(|| request.clone().send()).await?;
     Ok(())
-}
-
-/// A change that is safe to repeat, and so is retried as a read is.
-fn step<'r, T, E, F>(send: impl Fn() -> F + Send + 'r) -> AwsRequest<'r, T>
-where
-    T: Send + 'r,
-    E: Into<AwsFailure>,
-    F: Future<Output = std::result::Result<T, E>> + Send + 'r,
-{
-    let is_missing = |failure: &AwsFailure| failure.is(&["NoSuchBucket"]);
-    (AwsRequest::read(None, send).retry_conflicts()).retry_while(
-        is_missing,
-        Duration::from_secs(15),
-        "the bucket to be visible",
-    )
 }

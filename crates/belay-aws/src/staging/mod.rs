@@ -7,6 +7,9 @@ mod inbox;
 mod location;
 mod object;
 mod own_files;
+mod owned_bucket;
 
 pub(crate) use bucket::{CODE, Staging, fill_in, owner_of};
 pub(crate) use inbox::{Inbox, InboxMessage};
+pub(crate) use location::is_bucket_name;
+pub(crate) use owned_bucket::{OwnedBucket, step};

@@ -15,6 +15,7 @@ mod serve;
 mod sets;
 mod state;
 mod store;
+mod store_init;
 mod terraform;
 
 use belay_core::model::OperationPolicy;

@@ -16,24 +16,39 @@ use crate::session::Session;
 use crate::terminal;
 
 pub async fn run(global: &Global, command: StoreCommand) -> Result<Exit> {
-    let session = match command {
-        StoreCommand::Copy { .. } => Session::reading(global)?,
-        StoreCommand::Prune { .. } | StoreCommand::RotateKey => Session::maintaining(global)?,
-    };
-    match command {
-        StoreCommand::Copy { destination } => copy(&session, &destination),
-        StoreCommand::Prune { older_than } => prune(&session, older_than).await,
-        StoreCommand::RotateKey => rotate(&session, &Location::of(global.state.as_deref())?).await,
+    let here = || Location::of(global.state.as_deref());
+    let session = match &command {
+        StoreCommand::Init { location, kms_key, force } => {
+            let location = Location::of(location.as_deref().or(global.state.as_deref()))?;
+            return super::store_init::run(global, &location, kms_key.as_deref(), *force);
+        }
+        StoreCommand::Copy { destination } => {
+            let session = Session::reading(global)?;
+            copy(global, &session, destination).map(|()| session)
+        }
+        StoreCommand::Prune { older_than } => {
+            let session = Session::maintaining(global)?;
+            prune(&session, *older_than).await.map(|()| session)
+        }
+        StoreCommand::RotateKey { kms_key } => {
+            let session = Session::maintaining(global)?;
+            match kms_key.as_ref().or(session.kms_key.as_ref()) {
+                Some(kms_key) => rotate_under_kms(global, &session, &here()?, kms_key).await,
+                None => rotate(&session, &here()?).await,
+            }
+            .map(|()| session)
+        }
     }?;
     // The command has done its work for every other stack.
     session.report_damage().map(|_| Exit::Done)
 }
 
-fn copy(session: &Session, destination: &Path) -> Result<()> {
+fn copy(global: &Global, session: &Session, destination: &Path) -> Result<()> {
     let destination = Location::of(Some(destination))?;
-    let store = destination.open(StoreUse::Make)?.ok_or_else(|| destination.missing())?;
+    super::store_init::prepare(global, &destination, false)?;
+    let store = destination.open(global, StoreUse::Make)?.ok_or_else(|| destination.missing())?;
     // Servers would take over, in a shared store, what is still running in the source.
-    let copied = session.engine.maintenance().copy(&store, matches!(destination, Location::File(_)))?;
+    let copied = session.engine.maintenance().copy(&store, !destination.is_shared())?;
     terminal::say(&format!("Copied {}, in {}.\n", count(copied.stacks, "stack"), count(copied.rows, "row")));
     if let Some(file) = session.key_file.as_ref().filter(|_| copied.has_key) {
         terminal::hint(&format!(
@@ -62,13 +77,38 @@ async fn prune(session: &Session, days: u32) -> Result<()> {
     Ok(())
 }
 
-async fn rotate(session: &Session, location: &Location) -> Result<()> {
+/// No file gets the new key. It is a random one unless BELAY_NEW_KEY is set.
+async fn rotate_under_kms(
+    global: &Global,
+    session: &Session,
+    location: &Location,
+    kms_key: &str,
+) -> Result<()> {
+    let source = match given_key("BELAY_NEW_KEY") {
+        Some(_) => KeySource::Hex(new_key()?),
+        None => KeySource::random()?,
+    };
+    session
+        .confirm("Encrypt every secret with a new key? Saved plans and pulled states need the old one.")
+        .await?;
+    let records = session.engine.maintenance().rotate_key(&location.cipher(global, source), Some(kms_key))?;
+    terminal::say(&format!("Encrypted {} anew.\n", count(records, "record")));
+    terminal::hint("unset BELAY_KEY wherever it has the old key, and restart the servers");
+    print_result(session, &json!({"records": records}), "");
+    Ok(())
+}
+
+fn new_key() -> Result<String> {
     let hint = "set it to 32 bytes in hex, as from `openssl rand -hex 32`, and keep a copy";
     let is_key =
         |key: &String| key.trim().len() == 64 && key.trim().bytes().all(|byte| byte.is_ascii_hexdigit());
-    let key = given_key("BELAY_NEW_KEY")
+    given_key("BELAY_NEW_KEY")
         .filter(is_key)
-        .ok_or_else(|| Error::refused("BELAY_NEW_KEY does not hold a key", hint))?;
+        .ok_or_else(|| Error::refused("BELAY_NEW_KEY does not hold a key", hint))
+}
+
+async fn rotate(session: &Session, location: &Location) -> Result<()> {
+    let key = new_key()?;
     session.confirm("Encrypt every secret with the new key?").await?;
     let (next, source) = (SecretCipher::new(KeySource::Hex(key.clone())), location.key_source());
     // Saved first, so that no crash leaves the store under a key that no file has.
@@ -81,7 +121,7 @@ async fn rotate(session: &Session, location: &Location) -> Result<()> {
             )
         })?;
     }
-    let records = session.engine.maintenance().rotate_key(&next)?;
+    let records = session.engine.maintenance().rotate_key(&next, None)?;
     terminal::say(&format!(
         "Encrypted {} anew. Saved plans, pulled states and backups still need the old key.\n",
         count(records, "record")

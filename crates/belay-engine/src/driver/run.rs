@@ -312,10 +312,10 @@ impl Driver<'_> {
     fn report(&self) -> std::result::Result<Option<Report>, Halt> {
         let Some(mut report) = self.machine.report() else { return Ok(None) };
         if self.machine.has_had_stacks() {
-            let id = report.stack.id(None);
-            report
-                .orphans
-                .extend(self.cx.store(|store, host| store.orphans_inside(&id, host)).map_err(Error::from)?);
+            let lineage = report.stack.lineage.clone();
+            report.orphans.extend(
+                self.cx.store(|store, host| store.orphans_inside(&lineage, host)).map_err(Error::from)?,
+            );
         }
         Ok(Some(report))
     }

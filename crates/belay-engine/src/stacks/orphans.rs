@@ -51,7 +51,7 @@ impl Orphans {
             return Ok(own);
         };
         let mut found = lives(Some(&name))?;
-        let ids = HashSet::<_>::from_iter(found.iter().map(|record| record.stack.id(None)));
+        let ids = HashSet::<_>::from_iter(found.iter().map(|record| record.stack.lineage.clone()));
         for record in if ids.is_empty() { Vec::new() } else { lives(None)? } {
             if self
                 .cx

@@ -29,7 +29,7 @@ impl Maintenance {
     }
 
     /// Gives the number of records that were encrypted anew.
-    pub fn rotate_key(&self, next: &SecretCipher) -> Result<usize> {
-        Ok(self.cx.store(|store, host| store.rotate_key(next, host))?)
+    pub fn rotate_key(&self, next: &SecretCipher, kms_key: Option<&str>) -> Result<usize> {
+        Ok(self.cx.store(|store, host| store.rotate_key(next, kms_key, host))?)
     }
 }
