@@ -96,6 +96,10 @@ impl Accounts for Aws {
         self.connection.place().await
     }
 
+    fn caller(&self) -> Option<String> {
+        self.connection.caller.get().cloned()
+    }
+
     /// The partition and the region, found without the network.
     async fn region(&self) -> Result<(String, String), Fault> {
         self.connection.region().await

@@ -6,7 +6,7 @@ use belay_core::model::OperationPolicy;
 use belay_core::verification::Verification;
 use clap::{Args, Subcommand};
 
-use crate::common_args::{NotifyArgs, ParameterArgs, PlanArgs, PolicyArgs, RunArgs, pair};
+use crate::common_args::{DestroyArgs, NotifyArgs, ParameterArgs, PlanArgs, PolicyArgs, pair};
 
 #[derive(Subcommand)]
 pub enum AppCommand {
@@ -61,7 +61,7 @@ pub enum AppCommand {
         /// The app's name
         app: String,
         #[command(flatten)]
-        run: RunArgs,
+        destroy: DestroyArgs,
     },
 }
 
@@ -79,12 +79,14 @@ pub struct AppArgs {
     #[arg(long = "move", value_name = "OLD=NEW", value_parser = |text: &str| pair(text).map_err(|_| "write OLD=NEW"))]
     pub moves: Vec<(String, String)>,
     #[command(flatten)]
+    pub settings: crate::settings_args::SettingsArgs,
+    #[command(flatten)]
     verify: crate::verify_args::VerifyArgs,
     /// Stop before the commit, until `belay app commit` or `belay app rollback`
     #[arg(long)]
     hold: bool,
     #[command(flatten)]
-    policy: PolicyArgs,
+    pub policy: PolicyArgs,
 }
 
 impl AppArgs {

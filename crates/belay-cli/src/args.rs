@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use crate::common_args::{
-    DeployArgs, NotifyArgs, ParameterArgs, PlanArgs, PlanFormat, PolicyArgs, RunArgs, SourceArgs, pair,
+    DeployArgs, DestroyArgs, NotifyArgs, ParameterArgs, PlanArgs, PlanFormat, PolicyArgs, RunArgs, SourceArgs, pair,
     wrong_usage,
 };
 use crate::server_args::{BackendCommand, KeyCommand, ServeArgs, StoreCommand};
@@ -42,6 +42,12 @@ pub struct Global {
     /// Don't ask before changing anything
     #[arg(long, short, global = true)]
     pub yes: bool,
+    /// Why: kept with the operation, and shown in its history and its notifications
+    #[arg(long, global = true, value_name = "TEXT", allow_hyphen_values = true, value_parser = message)]
+    pub message: Option<String>,
+    /// What the command deploys, whose commit its operation records.
+    #[arg(skip)]
+    pub source: Option<PathBuf>,
     /// Steps in flight
     #[arg(long, global = true, value_name = "N", default_value_t = 64, value_parser = clap::value_parser!(u16).range(1..))]
     pub parallel: u16,
@@ -139,7 +145,7 @@ pub enum Command {
         /// The stack's name
         stack: String,
         #[command(flatten)]
-        run: RunArgs,
+        destroy: DestroyArgs,
     },
     /// Finish interrupted or stuck operations: forward if nothing had failed, else back
     #[command(after_help = "Example: belay recover app --skip Database")]
@@ -181,25 +187,56 @@ pub enum Command {
     #[command(after_help = "Example: belay show app --json")]
     Show {
         /// The stack's name
+        #[arg(required_unless_present = "plan")]
+        stack: Option<String>,
+        /// Show this saved plan instead
+        #[arg(long, value_name = "FILE", conflicts_with = "stack")]
+        plan: Option<PathBuf>,
+        /// How to write the plan
+        #[arg(long, value_enum, default_value = "text", conflicts_with_all = ["json", "stack"])]
+        format: PlanFormat,
+    },
+    /// Print the outputs of a stack or an app, or one bare value
+    #[command(after_help = "Example: curl \"$(belay output app Url)\"")]
+    Output {
+        /// The stack's name
         stack: String,
+        key: Option<String>,
+        /// Print secret values in clear
+        #[arg(long)]
+        reveal: bool,
     },
     /// Compare a stack's resources with what exists, changing nothing
     #[command(after_help = "Example: belay drift app --json")]
     Drift {
         /// The stack's name
-        stack: String,
+        #[arg(required_unless_present = "all")]
+        stack: Option<String>,
+        /// Every stack of the store
+        #[arg(long, conflicts_with = "stack")]
+        all: bool,
     },
     /// List a stack's events, oldest first
     #[command(after_help = "Example: belay events app")]
     Events {
         /// The stack's name
         stack: String,
+        /// Go on printing them until the running operation ends
+        #[arg(long)]
+        follow: bool,
     },
     /// List a stack's operations and revisions
     #[command(after_help = "Example: belay history app")]
     History {
         /// The stack's name
-        stack: String,
+        #[arg(required_unless_present = "all")]
+        stack: Option<String>,
+        /// The operations of all stacks, deleted ones too
+        #[arg(long, conflicts_with = "stack")]
+        all: bool,
+        /// Only those of this last while, such as 12h or 7d
+        #[arg(long, value_name = "DURATION", value_parser = since)]
+        since: Option<u64>,
     },
     /// List what is retained, undeletable or in doubt, across all stacks
     #[command(after_help = "Example: belay orphans --json")]
@@ -245,7 +282,7 @@ pub enum Command {
     /// Make and revoke the access keys of `belay serve`
     #[command(subcommand, after_help = "Example: belay key create --name ci")]
     Key(KeyCommand),
-    /// Copy or prune the whole store, or rotate its key
+    /// Make, copy, prune or upgrade the whole store, or rotate its key
     #[command(subcommand, after_help = "Example: belay store copy backup.db")]
     Store(StoreCommand),
     /// Print a script that completes belay's commands in a shell
@@ -320,6 +357,38 @@ pub enum TerraformCommand {
 pub enum GraphFormat {
     Dot,
     Mermaid,
+}
+
+impl Command {
+    /// Where the code is whose commit an operation records. Finishing or undoing one keeps that one's commit.
+    pub fn source(&self) -> Option<PathBuf> {
+        use crate::app_args::AppCommand;
+        Some(match self {
+            Command::Plan { deploy, .. } | Command::Deploy(deploy) | Command::Import { deploy, .. } => {
+                deploy.source.source.clone()
+            }
+            Command::Terraform(TerraformCommand::Adopt(deploy)) => deploy.source.source.clone(),
+            Command::App(AppCommand::Plan { app, .. } | AppCommand::Deploy { app, .. }) => app.source.clone(),
+            Command::Set(SetCommand::Deploy { set, .. }) => set.source.source.clone(),
+            Command::Apply { .. }
+            | Command::Destroy { .. }
+            | Command::Migrate { .. }
+            | Command::Rollback { to: Some(_), .. }
+            | Command::App(AppCommand::Destroy { .. } | AppCommand::Rollback { to: Some(_), .. })
+            | Command::Set(SetCommand::Destroy { .. }) => PathBuf::from("."),
+            _ => return None,
+        })
+    }
+}
+
+fn message(text: &str) -> Result<String, &'static str> {
+    if text.len() > 4096 { Err("a message has at most 4,096 bytes") } else { Ok(text.to_owned()) }
+}
+
+/// Unlike a wait, it may be longer than a month.
+fn since(text: &str) -> Result<u64, &'static str> {
+    let days = text.strip_suffix('d').and_then(|days| days.parse::<u32>().ok());
+    days.map_or_else(|| belay_core::verification::parse_duration(text), |days| Ok(u64::from(days) * 86_400))
 }
 
 fn macro_function(text: &str) -> Result<(String, String), &'static str> {

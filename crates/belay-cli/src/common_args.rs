@@ -41,12 +41,14 @@ pub struct DeployArgs {
     #[arg(long = "move", value_name = "OLD=NEW", value_parser = |text: &str| pair(text).map_err(|_| "write OLD=NEW"))]
     pub moves: Vec<(String, String)>,
     #[command(flatten)]
+    pub settings: crate::settings_args::SettingsArgs,
+    #[command(flatten)]
     verify: crate::verify_args::VerifyArgs,
     /// Stop before the commit, until `belay commit` or `belay rollback`
     #[arg(long)]
     hold: bool,
     #[command(flatten)]
-    policy: PolicyArgs,
+    pub policy: PolicyArgs,
 }
 
 impl DeployArgs {
@@ -84,6 +86,8 @@ pub struct PolicyArgs {
     #[arg(long)]
     refresh: bool,
     #[command(flatten)]
+    singled_out: crate::settings_args::SingledOut,
+    #[command(flatten)]
     pub run: RunArgs,
 }
 
@@ -102,8 +106,31 @@ pub struct RunArgs {
     /// Honour `DeletionPolicy: Retain` even for what a failed operation itself created
     #[arg(long)]
     retain_on_rollback: bool,
+    /// Roll back a deployment that has not committed after this long, such as 90s, 5m or 2h
+    #[arg(long, value_name = "DURATION", value_parser = belay_core::verification::parse_duration)]
+    timeout: Option<u64>,
+    #[command(flatten)]
+    pub gate: crate::gate::Gate,
     #[command(flatten)]
     pub notify: NotifyArgs,
+}
+
+#[derive(Args)]
+pub struct DestroyArgs {
+    /// Delete each bucket's objects first, with all their versions
+    #[arg(long)]
+    empty_buckets: bool,
+    #[command(flatten)]
+    pub run: RunArgs,
+}
+
+impl DestroyArgs {
+    pub fn policy(&self) -> OperationPolicy {
+        if self.run.timeout.is_some() {
+            wrong_usage("a destroy cannot be rolled back, so it takes no `--timeout`");
+        }
+        OperationPolicy { empties_buckets: self.empty_buckets, ..self.run.policy() }
+    }
 }
 
 #[derive(Args)]
@@ -139,8 +166,20 @@ pub fn wrong_usage(message: &str) -> ! {
 }
 
 impl PolicyArgs {
+    /// For undoing a deployment, which has no plan.
+    pub fn undoing(&self) -> OperationPolicy {
+        let policy = self.policy();
+        let names_resources = !policy.replace.is_empty() || !policy.repair.is_empty();
+        if names_resources || policy.timeout_seconds.is_some() || self.run.gate != Default::default() {
+            wrong_usage("`--replace`, `--repair`, `--timeout`, `--wait` and `--policy-command` need `--to`");
+        }
+        policy
+    }
+
     pub fn policy(&self) -> OperationPolicy {
-        OperationPolicy { dangling: self.dangling, refresh: self.refresh, ..self.run.policy() }
+        let mut policy = OperationPolicy { dangling: self.dangling, refresh: self.refresh, ..self.run.policy() };
+        self.singled_out.add_to(&mut policy);
+        policy
     }
 }
 
@@ -155,6 +194,7 @@ impl RunArgs {
         policy.on_failure = self.on_failure.unwrap_or(policy.on_failure);
         policy.allow_data_loss |= self.allow_data_loss;
         policy.allow_data_loss_for.extend(self.allow_data_loss_for.iter().cloned());
+        policy.timeout_seconds = self.timeout.or(policy.timeout_seconds);
         policy.retain_on_rollback |= self.retain_on_rollback;
         policy.add_recipients(&self.notify.recipients());
     }

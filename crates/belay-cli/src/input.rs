@@ -24,31 +24,29 @@ pub const LARGEST_RECORD: usize = 1 << 30;
 
 impl DeployArgs {
     pub fn load(&self) -> Result<DeploymentOrder> {
-        let (file, app) = (self.source.given.read()?, self.source.assembly()?);
+        let (mut file, app) = (self.source.given.read()?, self.source.assembly()?);
+        self.settings.add_to(&mut file)?;
+        self.source.refuse_tags_for_module(&file)?;
         let parameters = file.values.clone();
         let resets = resets(&self.reset, &parameters);
         let order = match app {
             Some(app) => DeploymentOrder::of_app(&app, &self.stack, parameters, self.exclusively)?,
             None => DeploymentOrder::single(&self.stack, self.source.load_with(parameters)?),
         };
-        order.with_settings(&file).with_moves(moves(&self.moves)).resetting(&resets)
+        order.with_settings(&file).with_protection(self.settings.termination_protection).with_moves(moves(&self.moves)).resetting(&resets)
     }
 }
 
 impl AppArgs {
     pub fn load(&self) -> Result<DeploymentOrder> {
-        let (file, name, path) = (self.given.read()?, AppName::App(&self.app), &self.source);
-        if file.stack_policy.is_some() || file.tags.is_some() {
-            let hint = "keep only parameters in that file; an app file gives each stack its `Tags`";
-            return Err(Error::refused(
-                "an app takes no tags and no stack policy from a parameters file",
-                hint,
-            ));
-        }
+        let (mut file, name, path) = (self.given.read()?, AppName::App(&self.app), &self.source);
+        self.settings.add_to(&mut file)?;
+        let protection = self.settings.termination_protection;
         let resets = resets(&self.reset, &file.values);
         if Assembly::is_at(path) {
-            let order = DeploymentOrder::of_assembly(&Assembly::read(path)?, file.values)?;
-            return Ok(order.with_moves(moves(&self.moves)).resetting(&resets)?.into_app(name));
+            let order = DeploymentOrder::of_assembly(&Assembly::read(path)?, file.values.clone())?;
+            let app = order.with_moves(moves(&self.moves)).resetting(&resets)?.into_app(name);
+            return Ok(app.with_settings(&file).with_protection(protection));
         }
         if path.is_dir() {
             let message = format!("{} is a folder, and not one that `cdk synth` has written", path.display());
@@ -61,7 +59,7 @@ impl AppArgs {
             file.values.clone(),
         );
         let order = DeploymentOrder::single(&name.record(), source.map_err(Error::Template)?);
-        order.with_settings(&file).with_moves(moves(&self.moves)).resetting(&resets)
+        order.with_settings(&file).with_protection(protection).with_moves(moves(&self.moves)).resetting(&resets)
     }
 }
 
@@ -85,7 +83,9 @@ fn folder_of(path: &Path) -> Result<std::path::PathBuf> {
 impl SetArgs {
     /// The source, and the parameters that it keeps from the `existing` set.
     pub fn load(&self, existing: Option<&StackSet>) -> Result<(Source, Map)> {
-        let file = self.source.given.read()?;
+        let mut file = self.source.given.read()?;
+        self.tags.add_to(&mut file);
+        self.source.refuse_tags_for_module(&file)?;
         if file.stack_policy.is_some() {
             return Err(Error::refused(
                 "a stack set takes no stack policy",
@@ -110,6 +110,14 @@ fn resets(args: &ResetArgs, given: &BTreeMap<String, String>) -> BTreeSet<String
 }
 
 impl SourceArgs {
+    fn refuse_tags_for_module(&self, file: &ParameterFile) -> Result<()> {
+        if file.tags.is_some() && terraform::is_module(&self.source) {
+            let hint = "pass them as a variable, for the provider's `default_tags`";
+            return Err(Error::refused("a Terraform module takes no tags", hint));
+        }
+        Ok(())
+    }
+
     /// `None` unless it names a CDK app's folder.
     pub fn assembly(&self) -> Result<Option<Assembly>> {
         let is_app = Assembly::is_at(&self.source) && !terraform::is_module(&self.source);

@@ -29,6 +29,8 @@ pub enum StoreUse {
     Make,
     /// The same, for as long as a server runs.
     Serve,
+    /// Bringing it to this release's format.
+    Upgrade,
 }
 
 pub enum Location {
@@ -82,7 +84,12 @@ impl Location {
     ) -> Result<Option<Store>> {
         let makes = matches!(purpose, StoreUse::Make | StoreUse::Serve);
         let open = |mut dialect: Box<dyn Dialect>| {
-            let is_wanted = makes || Store::exists(&mut *dialect)?;
+            let found = Store::format(&mut *dialect)?;
+            // One laptop with a newer belay must not lock every pipeline out.
+            if (1..Store::FORMAT).contains(&found) && self.is_shared() && !matches!(purpose, StoreUse::Serve | StoreUse::Upgrade) {
+                return Err(StoreError::Older { found, known: Store::FORMAT });
+            }
+            let is_wanted = makes || found > 0;
             is_wanted.then(|| Store::open(dialect, self.cipher(global, source()?))).transpose()
         };
         Ok(match self {

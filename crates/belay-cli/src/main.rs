@@ -2,10 +2,12 @@
 
 mod app_args;
 mod args;
+mod author;
 
 mod commands;
 mod common_args;
 mod exit;
+mod gate;
 mod input;
 
 mod live;
@@ -18,6 +20,7 @@ mod reviewer;
 mod server_args;
 mod session;
 mod set_args;
+mod settings_args;
 mod terminal;
 mod verify_args;
 

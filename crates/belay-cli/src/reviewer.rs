@@ -8,18 +8,24 @@ use belay_core::model::Stack;
 use belay_engine::stacks::{Deployed, Reviewer};
 use belay_engine::{Diagnostics, Plan, Result};
 
+use crate::gate::PolicyCommands;
 use crate::result::CommandResult;
 use crate::session::Session;
 use crate::{render, terminal};
 
 pub struct TerminalReviewer<'a> {
     session: &'a Session,
+    policy: Option<&'a PolicyCommands>,
     results: Mutex<Vec<CommandResult>>,
 }
 
 impl<'a> TerminalReviewer<'a> {
     pub fn new(session: &'a Session) -> TerminalReviewer<'a> {
-        TerminalReviewer { session, results: Mutex::default() }
+        TerminalReviewer { session, policy: None, results: Mutex::default() }
+    }
+
+    pub fn under(session: &'a Session, policy: &'a PolicyCommands) -> TerminalReviewer<'a> {
+        TerminalReviewer { policy: Some(policy), ..TerminalReviewer::new(session) }
     }
 
     /// Of each stack that was deployed, in order.
@@ -37,6 +43,8 @@ impl Reviewer for TerminalReviewer<'_> {
 
     async fn approve(&self, plan: &mut Plan) -> Result<()> {
         terminal::say(&render::plan(plan));
+        self.policy.iter().try_for_each(|policy| policy.check(|| render::plan_json(plan)))?;
+        prepare_board(self.session, plan)?;
         let losing: Vec<_> = plan.needs_consent_for().into_iter().map(String::from).collect();
         if !losing.is_empty() && !self.session.yes && std::io::stdin().is_terminal() {
             let question =
@@ -57,4 +65,11 @@ impl Reviewer for TerminalReviewer<'_> {
         let result = CommandResult::of_deployment(self.session, deployed);
         self.results.lock().unwrap_or_else(PoisonError::into_inner).push(result);
     }
+}
+
+pub fn prepare_board(session: &Session, plan: &Plan) -> Result<()> {
+    if crate::live::is_possible() {
+        render::board::expect(&plan.summary.changes, session.engine.records().forecast(plan)?, false);
+    }
+    Ok(())
 }

@@ -129,6 +129,9 @@ pub enum StoreCommand {
         #[arg(long, value_name = "DAYS", default_value_t = 90)]
         older_than: u32,
     },
+    /// Bring a shared store to this release's format, after which older releases refuse it
+    #[command(after_help = "Example: belay store upgrade")]
+    Upgrade,
     /// Encrypt every secret anew with the key in BELAY_NEW_KEY, or with a random one that KMS keeps
     #[command(after_help = "Example: BELAY_NEW_KEY=$(cat new.key) belay store rotate-key")]
     RotateKey {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use belay_aws::{Aws, Settings};
 
+use belay_core::outside::Host;
 use belay_core::provider::Catalog;
 use belay_engine::{Engine, Error, Result, RunControl, offline_catalog};
 use belay_host::machine::ThisMachine;
@@ -15,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::args::Global;
 use crate::exit::Exit;
 use crate::location::{Location, StoreUse, is_ci};
-use crate::{render, terminal};
+use crate::{author, render, terminal};
 
 const STOPPING: &str =
     "stopping: running steps are awaited, and what can be rolled back is. Signal again to leave at once";
@@ -88,8 +89,10 @@ impl Session {
         }
         let host = Arc::new(ThisMachine::new().map_err(|error| cannot("identify this process", &error))?);
         let local = Arc::new(belay_host::providers(location.run_dir()?));
+        let author = if changes { author::of(global, host.owner().host) } else { Default::default() };
         let engine = Engine::new(store, local, host, aws(global).cloud()).on_any_host(global.any_host);
         let engine = engine
+            .with_author(author)
             .with_fleeting_store(has_fleeting_store(global))
             .with_macros(global.macros.iter().cloned().collect());
         let control = RunControl {

@@ -71,6 +71,9 @@ pub enum SetCommand {
         /// Take the stacks out of the set, and leave them as they are
         #[arg(long)]
         retain_stacks: bool,
+        /// Delete each bucket's objects first, with all their versions
+        #[arg(long, conflicts_with = "retain_stacks")]
+        empty_buckets: bool,
         #[command(flatten)]
         pace: PaceArgs,
     },
@@ -103,6 +106,15 @@ pub struct SetArgs {
     /// The same for one logical id or Terraform address; can be repeated
     #[arg(long, value_name = "ID")]
     pub allow_data_loss_for: Vec<String>,
+    #[command(flatten)]
+    pub tags: crate::settings_args::TagArgs,
+    #[command(flatten)]
+    singled_out: crate::settings_args::SingledOut,
+    /// Roll back an instance that has not committed after this long, such as 90s, 5m or 2h
+    #[arg(long, value_name = "DURATION", value_parser = belay_core::verification::parse_duration)]
+    timeout: Option<u64>,
+    #[command(flatten)]
+    pub policy_commands: crate::gate::PolicyCommands,
 }
 
 /// With none of these, every instance that the set has is meant.
@@ -166,6 +178,17 @@ fn wave(text: &str) -> Result<WaveSpec, &'static str> {
 }
 
 impl SetArgs {
+    pub fn policy(&self, usual: OperationPolicy) -> OperationPolicy {
+        let mut policy = OperationPolicy {
+            allow_data_loss: self.allow_data_loss,
+            allow_data_loss_for: self.allow_data_loss_for.iter().cloned().collect(),
+            timeout_seconds: self.timeout,
+            ..usual
+        };
+        self.singled_out.add_to(&mut policy);
+        policy
+    }
+
     pub fn staging(&self) -> RolloutStaging {
         let parse = |text: &String| {
             let (parameter, rest) = text.split_once('=').filter(|(name, _)| !name.is_empty())?;

@@ -61,6 +61,11 @@ pub struct Change {
     pub physical_id: Value,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub properties: Vec<PropertyChange>,
+    /// All its properties. `Null` for a side on which it does not exist, or that is not known.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub before: Value,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub after: Value,
     /// What else a reviewer should know, one sentence each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
@@ -73,7 +78,33 @@ pub struct Change {
     pub risk: Option<Box<DataRisk>>,
 }
 
+fn hide(old: &mut Value, new: &Value) {
+    match (old, new) {
+        (Value::Map(old), Value::Map(new)) => {
+            new.iter().for_each(|(key, new)| old.get_mut(key).into_iter().for_each(|old| hide(old, new)));
+        }
+        (Value::List(old), Value::List(new)) => old.iter_mut().zip(new).for_each(|(old, new)| hide(old, new)),
+        (old, new) => *old = std::mem::take(old).secret_if(new.has_secret()),
+    }
+}
+
 impl Change {
+    /// A value that is about to become secret is not shown one last time.
+    pub fn hide_what_becomes_secret(&mut self) {
+        hide(&mut self.before, &self.after);
+    }
+
+    /// Each change at any depth, with its path.
+    pub fn all(changes: &[Change]) -> Vec<(String, &Change)> {
+        let mut all = Vec::new();
+        for change in changes {
+            all.push((change.logical_id.clone(), change));
+            let inside = Change::all(&change.parts).into_iter();
+            all.extend(inside.map(|(path, part)| (format!("{}/{path}", change.logical_id), part)));
+        }
+        all
+    }
+
     /// With these changes inside it, and the worst of their grades.
     #[must_use]
     pub fn with_parts(self, parts: Vec<Change>) -> Change {
@@ -97,6 +128,8 @@ impl Change {
             grade: Grade::Reversible,
             physical_id: Value::Null,
             properties: Vec::new(),
+            before: Value::Null,
+            after: Value::Null,
             notes: Vec::new(),
             parts: Vec::new(),
             deletes_data: false,

@@ -1,5 +1,6 @@
 //! belay's model, planner, state machine and rules. No I/O, clock or randomness lives here.
 
+pub mod access;
 pub mod arn;
 pub mod backend;
 pub mod change;
@@ -13,6 +14,7 @@ pub mod ids;
 mod json_digest;
 pub mod machine;
 pub mod model;
+pub mod next_step;
 pub mod organization;
 pub mod outside;
 pub mod plain_template;

@@ -57,6 +57,11 @@ pub trait Host: Send + Sync {
 pub trait Accounts: Send + Sync {
     async fn place(&self) -> Result<Place, Fault>;
 
+    /// The ARN that the credentials stand for, once [`Accounts::place`] has answered.
+    fn caller(&self) -> Option<String> {
+        None
+    }
+
     /// The partition and the region, found without the network.
     async fn region(&self) -> Result<(String, String), Fault>;
 

@@ -84,6 +84,11 @@ impl Engine {
         self
     }
 
+    #[must_use]
+    pub fn with_author(self, author: belay_core::model::Author) -> Engine {
+        Engine { cx: self.cx.with_author(author) }
+    }
+
     /// With the function of each macro that no stack of the store defines.
     #[must_use]
     pub fn with_macros(mut self, macros: BTreeMap<String, String>) -> Engine {

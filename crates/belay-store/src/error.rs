@@ -16,6 +16,8 @@ pub enum Error {
         "the state was written by a newer belay: its format is version {found}, and this belay reads up to {known}"
     )]
     Newer { found: i64, known: i64 },
+    #[error("the state has the format {found}, and this belay needs {known}")]
+    Older { found: i64, known: i64 },
     #[error("the state {path} is on a network file system ({kind}), where two hosts would corrupt it")]
     OnNetwork { path: String, kind: &'static str },
     #[error("the state cannot be used: {0}")]
@@ -71,6 +73,9 @@ impl Error {
                 "add `sslrootcert=FILE` to the URL, with the authority that signed the server's certificate; Amazon RDS's are in its `global-bundle.pem`, and not among the system's".into()
             }
             Error::Rejected(rejection) => return rejection.hint(),
+            Error::Older { .. } => {
+                "run `belay store upgrade` once every job and server has this belay; older ones are refused from then on".into()
+            }
             Error::Newer { .. } => "upgrade belay; the state was left as it is".into(),
             Error::Service { hint, .. } => hint.clone(),
             Error::Damaged { .. } | Error::Fenced | Error::Overtaken | Error::Conflict(_) => return None,

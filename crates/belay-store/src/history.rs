@@ -59,6 +59,12 @@ impl Store {
         self.read(|tx| tx.history_of(key, serials.clone()))
     }
 
+    /// The serials of the revisions that have not been pruned.
+    pub fn kept_revisions(&self, key: &StackKey) -> Result<std::collections::BTreeSet<u64>> {
+        let sql = "SELECT serial FROM revisions WHERE stack = $1";
+        Ok(self.read(|tx| tx.rows(sql, cells![&key.0], |row| row.integer(0)))?.into_iter().collect())
+    }
+
     /// The length of the journals of the operations with these serials.
     pub fn journal_length(&self, key: &StackKey, serials: RangeInclusive<u64>) -> Result<usize> {
         let sql = "SELECT COUNT(*) FROM journal WHERE stack = $1 AND serial BETWEEN $2 AND $3";

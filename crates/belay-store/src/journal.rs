@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use belay_core::ids::Timestamp;
 use belay_core::machine::{Changes, Entry, Report, Start};
-use belay_core::model::{DesiredState, Event, Operation, OperationPolicy, Recipient, Stack, Task, TaskKind};
+use belay_core::model::{Author, DesiredState, Event, Operation, OperationPolicy, Recipient, Stack, Task, TaskKind};
 use belay_core::outside::Host;
 use belay_core::rules::{Applicant, LeaseState, Rejection};
 
@@ -135,6 +135,7 @@ impl Store {
         &self,
         key: &StackKey,
         applicant: &Applicant<'_>,
+        author: &Author,
         host: &dyn Host,
     ) -> Result<Option<Interrupted>> {
         self.write_shared(|tx| {
@@ -152,7 +153,7 @@ impl Store {
             let opened = tx.row(sql, cells![&key.0, serial], |row| {
                 Ok((cipher.open(OPERATION, row.text(0)?)?, cipher.open(OPERATION, row.text(1)?)?))
             })?;
-            let (stack, operation) = opened.ok_or_else(|| Error::damaged(OPERATION, "it is missing"))?;
+            let (stack, operation): (_, Arc<Operation>) = opened.ok_or_else(|| Error::damaged(OPERATION, "it is missing"))?;
             let sql = "SELECT position, time, entry FROM journal WHERE stack = $1 AND serial = $2 ORDER BY position";
             let lines = tx.rows(sql, cells![&key.0, serial], |row| {
                 Ok((row.integer::<usize>(0)?, (Timestamp(row.integer(1)?), cipher.open(JOURNAL, row.text(2)?)?)))
@@ -163,6 +164,9 @@ impl Store {
             let entries = lines.into_iter().map(|(_, line)| line).collect();
             let sql = "SELECT 1 FROM stacks WHERE id = $1 AND owner IS NOT NULL";
             let had_owner = tx.row(sql, cells![&key.0], |_| Ok(()))?.is_some();
+            if had_owner {
+                tx.amend_operation(&operation.id, |summary| summary.request.author.recovered_by.push(author.who_and_where()))?;
+            }
             Ok(Some(Interrupted { had_owner, lease: tx.take_lease(key, serial, host)?, start: tx.start(key, stack, operation)?, entries }))
         })
     }

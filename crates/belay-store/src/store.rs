@@ -29,11 +29,14 @@ pub(crate) struct Tx<'a> {
 }
 
 impl Store {
-    /// Whether the database has belay's tables. Nothing is made.
-    pub fn exists(dialect: &mut dyn Dialect) -> Result<bool> {
+    /// The format that this belay writes.
+    pub const FORMAT: i64 = MIGRATIONS.len() as i64;
+
+    /// The format of the database's tables, which is 0 if it has none. Nothing is made.
+    pub fn format(dialect: &mut dyn Dialect) -> Result<i64> {
         dialect.begin(Access::Read)?;
         let version = dialect.version();
-        dialect.rollback().and(version).map(|version| version > 0)
+        dialect.rollback().and(version)
     }
 
     /// Brings the tables up to date. A store written by a newer belay is refused unchanged.

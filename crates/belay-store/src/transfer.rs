@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use belay_core::ids::{Lineage, OperationId};
 use belay_core::machine::OperationResult;
-use belay_core::model::{
+use belay_core::model::{Author, Request, 
     DesiredState, Holder, Lifecycle, MOST_NESTING, Object, Parent, Revision, Stack, TaskKind,
 };
 use belay_core::outside::Host;
@@ -36,6 +36,7 @@ pub struct Pushed {
 struct Push<'a> {
     is_forced: bool,
     fresh_ids: &'a dyn Fn() -> (OperationId, Lineage),
+    author: &'a Author,
     host: &'a dyn Host,
     pushed: Pushed,
     /// Recorded last, since a stack may import from any other in the file.
@@ -86,11 +87,12 @@ impl Store {
         file: &StateFile,
         is_forced: bool,
         fresh_ids: &dyn Fn() -> (OperationId, Lineage),
+        author: &Author,
         host: &dyn Host,
     ) -> Result<Pushed> {
         self.write(|tx| {
             let mut push =
-                Push { is_forced, fresh_ids, host, pushed: Pushed::default(), importers: Vec::new() };
+                Push { is_forced, fresh_ids, author, host, pushed: Pushed::default(), importers: Vec::new() };
             tx.check_no_twin(name, file)?;
             let serial = tx.push(name, file, None, &mut push)?;
             for (key, stack, desired) in push.importers {
@@ -227,7 +229,7 @@ impl Tx<'_> {
             status: Some(stack.status),
             revision: stack.revision,
             cause: None,
-            request: Default::default(),
+            request: Request { author: push.author.clone(), ..Request::default() },
         };
         let origin = overwritten.map(|state| self.cipher.seal(STATE, state)).transpose()?;
         self.record_operation(key, &summary, origin.as_deref(), None)

@@ -45,6 +45,7 @@ pub struct Connection {
     own: Mutex<Option<(Option<Credentials>, Instant)>>,
     /// The result of the last check of the credentials, and when it arrived.
     expiry: Mutex<Option<(Option<Fault>, Instant)>>,
+    pub(crate) caller: std::sync::OnceLock<String>,
     pub(crate) turns: Turns,
 }
 
@@ -58,6 +59,7 @@ impl Connection {
             place: Mutex::default(),
             own: Mutex::default(),
             expiry: Mutex::default(),
+            caller: Default::default(),
             turns: Turns::default(),
             limiters: Mutex::default(),
         }
@@ -193,6 +195,9 @@ impl Connection {
         let (partition, region) = self.region().await?;
         let sts: aws_sdk_sts::Client = self.client().await?;
         let identity = AwsRequest::read(None, || sts.get_caller_identity().send()).await?;
+        if let Some(arn) = identity.arn {
+            self.caller.get_or_init(|| arn);
+        }
         let account =
             identity.account.ok_or_else(|| Fault::permanent("GetCallerIdentity answered with no account"))?;
         Ok(Place { partition, account, region })

@@ -104,6 +104,7 @@ impl<L: DirectCalls> DirectProvider<L> {
         s.undoing = call.approval.undoing;
         s.untagging = call.approval.unmarking;
         s.makes_room = call.approval.makes_room;
+        s.empties_buckets = call.approval.empties_buckets;
         s.finishing = call.action == Action::Finish;
         let mut retries = IamRetries::new(s.lag(), cx);
         loop {

@@ -35,6 +35,7 @@ pub struct AwsSession<'a, C> {
     pub finishing: bool,
     /// The call deletes the resource so that its replacement can have its name.
     pub makes_room: bool,
+    pub empties_buckets: bool,
     limiters: Arc<Limiters>,
     effects: WriteEffects,
     /// An earlier attempt at this call was interrupted, and what it did is not known yet.
@@ -68,6 +69,7 @@ impl<'a, C: Service> AwsSession<'a, C> {
             untagging: false,
             finishing: false,
             makes_room: false,
+            empties_buckets: false,
             limiters: connection.limiters::<C>().await,
             effects,
             unsettled: settling.into(),

@@ -88,14 +88,19 @@ impl CloudControl {
                 .await?
             }
             Action::Delete => {
-                let snapshot = async {
+                let first = async {
+                    let bucket = subject.observed.as_ref().filter(|_| self.resource_type.type_name() == "AWS::S3::Bucket");
+                    if let Some(bucket) = bucket.filter(|_| call.approval.empties_buckets) {
+                        let s = AwsSession::open(&self.connection, subject, cx, false).await?;
+                        crate::s3::emptying::empty(&s, &bucket.physical_id.to_string()).await?;
+                    }
                     if !call.approval.snapshot_first {
                         return Ok(());
                     }
                     let s = AwsSession::open(&self.connection, subject, cx, false).await?;
                     snapshot::take(&s, self.resource_type.type_name(), &call.token).await
                 };
-                delete::delete(&mut requests, snapshot).await?
+                delete::delete(&mut requests, first).await?
             }
             Action::Finish => {
                 let message = format!("{} never leaves an update unfinished", self.resource_type.type_name());

@@ -154,13 +154,16 @@ impl Handler for Bucket {
         };
         let is_full = |failure: &AwsFailure| failure.is(&["BucketNotEmpty"]);
         let mut answer = delete().await;
-        if answer.as_ref().is_err_and(is_full) && own_logs::remove_if_alone(s, &name).await? {
+        if answer.as_ref().is_err_and(is_full) && s.empties_buckets {
+            super::emptying::empty(s, &name).await?;
+            answer = delete().await;
+        } else if answer.as_ref().is_err_and(is_full) && own_logs::remove_if_alone(s, &name).await? {
             answer = delete().await;
         }
         match answer {
             Err(failure) if is_full(&failure) => Err(AwsFailure::permanent(
                 "the bucket is not empty, and belay deletes nobody's data: delete its objects, with their \
-                 versions and delete markers, and try again, or keep it with `DeletionPolicy: Retain`",
+                 versions and delete markers, or destroy with `--empty-buckets`, or keep it with `DeletionPolicy: Retain`",
             )),
             answer => answer.map(drop),
         }

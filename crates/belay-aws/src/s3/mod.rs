@@ -2,6 +2,7 @@
 
 mod bucket;
 mod bucket_policy;
+pub(crate) mod emptying;
 mod own_logs;
 mod requests;
 mod settings;

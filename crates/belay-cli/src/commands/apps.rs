@@ -17,15 +17,15 @@ pub async fn run(global: &Global, command: AppCommand) -> Result<Exit> {
         AppCommand::Plan { app, plan } => {
             plan.out.iter().try_for_each(|out| check_out(global, out))?;
             let order = app.load()?;
-            deploy::plan(&Session::making(global)?, order, app.policy(), &plan).await
+            deploy::plan(&Session::making(global)?, order, app.policy(), &app.policy.run.gate, &plan).await
         }
         AppCommand::Deploy { app, each } => {
             let (policy, order) = (app.policy(), app.load()?);
             let session = Session::making(global)?;
             if each {
-                deploy::deploy_each(&session, order.named, policy).await
+                deploy::deploy_each(&session, order.named, policy, &app.policy.run.gate).await
             } else {
-                deploy::deploy(&session, order, policy).await
+                deploy::deploy(&session, order, policy, &app.policy.run.gate).await
             }
         }
         AppCommand::List => list(&Session::listing(global)?),
@@ -36,13 +36,13 @@ pub async fn run(global: &Global, command: AppCommand) -> Result<Exit> {
         }
         AppCommand::Rollback { app, to, policy } => match (existing(global, &app).await?, to) {
             ((session, record), Some(serial)) => {
-                deploy::return_to(&session, &record, serial, policy.policy()).await
+                deploy::return_to(&session, &record, serial, &policy).await
             }
-            ((session, record), None) => recover::undo(&session, &record, policy.policy()).await,
+            ((session, record), None) => recover::undo(&session, &record, policy.undoing()).await,
         },
-        AppCommand::Destroy { app, run } => {
+        AppCommand::Destroy { app, destroy } => {
             let record = AppName::App(&app).record();
-            deploy::destroy(&Session::changing(global)?.reaching(Some(&record)).await?, &record, run.policy())
+            deploy::destroy(&Session::changing(global)?.reaching(Some(&record)).await?, &record, &destroy)
                 .await
         }
     }
@@ -70,7 +70,7 @@ fn list(session: &Session) -> Result<Exit> {
     )
 }
 
-async fn show(session: &Session, name: &str) -> Result<Exit> {
+pub async fn show(session: &Session, name: &str) -> Result<Exit> {
     let apps = session.engine.apps();
     let app = apps.find(name).await?;
     let stacks = apps.stacks_of(&app)?;

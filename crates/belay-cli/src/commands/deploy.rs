@@ -7,13 +7,14 @@ use belay_core::machine::OperationResult;
 use belay_core::model::OperationPolicy;
 use belay_engine::source::{DeploymentOrder, StackSource};
 use belay_engine::stacks::DeploymentsReport;
-use belay_engine::{Error, Result};
+use belay_engine::{Error, Plan, Result};
 use serde_json::{Value as Json, json};
 
-use crate::args::{PlanArgs, PlanFormat, RunArgs};
+use crate::args::{DestroyArgs, PlanArgs, PlanFormat, PolicyArgs, RunArgs};
 use crate::exit::Exit;
-use crate::result::{CommandResult, after, conclude, print_result};
-use crate::reviewer::TerminalReviewer;
+use crate::gate::Gate;
+use crate::result::{CommandResult, after, conclude, print, print_result};
+use crate::reviewer::{TerminalReviewer, prepare_board};
 use crate::session::Session;
 use crate::{render, terminal};
 
@@ -29,32 +30,42 @@ pub async fn plan(
     session: &Session,
     order: DeploymentOrder,
     policy: OperationPolicy,
+    gate: &Gate,
     PlanArgs { out, check, format }: &PlanArgs,
 ) -> Result<Exit> {
     let stacks = session.engine.stacks();
-    let plans = stacks.plan_all(order, &policy, &TerminalReviewer::new(session), &session.control).await?;
-    let Some((plan, earlier)) = plans.split_last() else { return Ok(Exit::Done) };
-    if let Some(path) = out {
+    let (reviewer, control) = (TerminalReviewer::new(session), &session.control);
+    let plans =
+        gate.patiently(control, true, async || stacks.plan_all(order.clone(), &policy, &reviewer, control).await).await?;
+    let Some(plan) = plans.last() else { return Ok(Exit::Done) };
+    // A reviewer wants to see the plan that was refused, but nobody may apply it.
+    let verdict = if plan.is_idle { Ok(()) } else { gate.policy.check(|| plans_json(&plans)) };
+    if let Some(path) = out.as_ref().filter(|_| verdict.is_ok()) {
         let failed = |error| {
             Error::refused(format!("cannot write {}: {error}", path.display()), "choose another `--out`")
         };
         save(path, &stacks.write_plan(plan)?).map_err(failed)?;
     }
+    print_plans(session, &plans, *format)?;
+    verdict?;
     let all = || plans.iter();
-    if session.json {
-        let dependencies = earlier.iter().map(render::plan_json).collect();
-        terminal::out_raw(with_dependencies(render::plan_json(plan), dependencies))?;
-    } else {
-        let draw = match format {
-            PlanFormat::Text => render::plan,
-            PlanFormat::Markdown => render::plan_markdown,
-        };
-        terminal::out(&all().map(draw).collect::<Vec<_>>().join("\n"))?;
-    }
     if all().any(|plan| plan.check_consent().is_err()) {
         terminal::warn("running this plan needs `--allow-data-loss`");
     }
     Ok(if *check && all().any(|plan| !plan.is_idle) { Exit::Differences } else { Exit::Done })
+}
+
+fn plans_json(plans: &[Plan]) -> Json {
+    let mut all = Vec::from_iter(plans.iter().map(render::plan_json));
+    with_dependencies(all.pop().unwrap_or_default(), all)
+}
+
+pub fn print_plans(session: &Session, plans: &[Plan], format: PlanFormat) -> Result<Exit> {
+    let draw = match format {
+        PlanFormat::Text => render::plan,
+        PlanFormat::Markdown => render::plan_markdown,
+    };
+    print(session, || plans_json(plans), || Vec::from_iter(plans.iter().map(draw)).join("\n"))
 }
 
 fn save(path: &Path, text: &str) -> std::io::Result<()> {
@@ -72,19 +83,31 @@ pub async fn apply(session: &Session, bytes: &[u8], run: &RunArgs) -> Result<Exi
     let stacks = session.engine.stacks();
     let mut plan = stacks.read_plan(bytes)?;
     run.amend(plan.policy_mut());
-    Ok(CommandResult::of_deployment(session, &stacks.deploy(plan, &session.control).await?).print(session))
+    if !plan.is_idle {
+        run.gate.policy.check(|| render::plan_json(&plan))?;
+        prepare_board(session, &plan)?;
+    }
+    let deploy = async || stacks.deploy(plan.clone(), &session.control).await;
+    let deployed = run.gate.patiently(&session.control, false, deploy).await?;
+    Ok(CommandResult::of_deployment(session, &deployed).print(session))
 }
 
-pub async fn deploy(session: &Session, order: DeploymentOrder, policy: OperationPolicy) -> Result<Exit> {
-    let reviewer = TerminalReviewer::new(session);
-    let report = session.engine.stacks().deploy_all(order, &policy, &reviewer, &session.control).await;
-    conclude_all(session, reviewer, report)
+pub async fn deploy(session: &Session, order: DeploymentOrder, policy: OperationPolicy, gate: &Gate) -> Result<Exit> {
+    let attempt = async || {
+        let reviewer = TerminalReviewer::under(session, &gate.policy);
+        let report = session.engine.stacks().deploy_all(order.clone(), &policy, &reviewer, &session.control).await;
+        conclude_all(session, reviewer, report)
+    };
+    gate.patiently(&session.control, true, attempt).await
 }
 
-pub async fn deploy_each(session: &Session, app: StackSource, policy: OperationPolicy) -> Result<Exit> {
-    let reviewer = TerminalReviewer::new(session);
-    let report = session.engine.stacks().deploy_each(app, &policy, &reviewer, &session.control).await;
-    conclude_all(session, reviewer, report)
+pub async fn deploy_each(session: &Session, app: StackSource, policy: OperationPolicy, gate: &Gate) -> Result<Exit> {
+    let attempt = async || {
+        let reviewer = TerminalReviewer::under(session, &gate.policy);
+        let report = session.engine.stacks().deploy_each(app.clone(), &policy, &reviewer, &session.control).await;
+        conclude_all(session, reviewer, report)
+    };
+    gate.patiently(&session.control, true, attempt).await
 }
 
 fn conclude_all(
@@ -117,12 +140,19 @@ fn conclude_all(
     Ok(Exit::NeedsAttention)
 }
 
-pub async fn return_to(session: &Session, name: &str, serial: u64, policy: OperationPolicy) -> Result<Exit> {
+pub async fn return_to(session: &Session, name: &str, serial: u64, args: &PolicyArgs) -> Result<Exit> {
+    let mut policy = args.policy();
+    policy.request.rollback_to = Some(serial);
     let source = session.engine.stacks().earlier_revision(name, serial).await?;
-    deploy(session, DeploymentOrder::single(name, source), policy).await
+    deploy(session, DeploymentOrder::single(name, source), policy, &args.run.gate).await
 }
 
-pub async fn destroy(session: &Session, name: &str, policy: OperationPolicy) -> Result<Exit> {
+pub async fn destroy(session: &Session, name: &str, args: &DestroyArgs) -> Result<Exit> {
+    let gate = &args.run.gate;
+    gate.patiently(&session.control, true, async || try_destroy(session, name, args.policy(), gate).await).await
+}
+
+async fn try_destroy(session: &Session, name: &str, policy: OperationPolicy, gate: &Gate) -> Result<Exit> {
     let stacks = session.engine.stacks();
     let earlier =
         stacks.finish_interrupted(name, &policy, &TerminalReviewer::new(session), &session.control).await?;
@@ -144,7 +174,9 @@ pub async fn destroy(session: &Session, name: &str, policy: OperationPolicy) -> 
     };
     terminal::say(&render::destruction(&destruction));
     let destroyed = async {
+        gate.policy.check(|| render::destruction_json(&destruction))?;
         session.confirm("Destroy all this?").await?;
+        render::board::expect(&destruction.summary.changes, None, true);
         Ok(conclude(session, &stacks.destroy(destruction, &session.control).await?))
     };
     after(&earlier, destroyed.await)

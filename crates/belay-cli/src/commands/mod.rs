@@ -9,6 +9,7 @@ mod drift;
 mod handover;
 mod keys;
 mod orphans;
+mod output;
 mod read;
 mod recover;
 mod serve;
@@ -28,7 +29,8 @@ use crate::location::Location;
 use crate::out_file::check_out;
 use crate::session::Session;
 
-pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
+pub async fn run(Cli { command, mut global }: Cli) -> Result<Exit> {
+    global.source = command.source();
     let (reading, changing) = (|| Session::reading(&global), || Session::changing(&global));
     let (listing, making) = (|| Session::listing(&global), || Session::making(&global));
     match command {
@@ -38,7 +40,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Plan { deploy, plan } => {
             plan.out.iter().try_for_each(|out| check_out(&global, out))?;
             let order = deploy.load()?;
-            deploy::plan(&making()?, order, deploy.policy(), &plan).await
+            deploy::plan(&making()?, order, deploy.policy(), &deploy.policy.run.gate, &plan).await
         }
         Command::Apply { file, run } => {
             let bytes = belay_engine::source::files::read(&file, crate::input::LARGEST_RECORD)?;
@@ -46,7 +48,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         }
         Command::Deploy(deploy) => {
             let (policy, order) = (deploy.policy(), deploy.load()?);
-            deploy::deploy(&making()?, order, policy).await
+            deploy::deploy(&making()?, order, policy, &deploy.policy.run.gate).await
         }
         Command::Import { deploy, objects } => {
             let imports: std::collections::BTreeMap<_, _> = objects.iter().cloned().collect();
@@ -54,7 +56,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
                 crate::args::wrong_usage("a logical id is given twice");
             }
             let (policy, order) = (deploy.policy(), deploy.load()?.with_imports(imports));
-            deploy::deploy(&making()?, order, policy).await
+            deploy::deploy(&making()?, order, policy, &deploy.policy.run.gate).await
         }
         Command::Migrate { stack, parameters, notify } => {
             let policy = OperationPolicy { recipients: notify.recipients(), ..OperationPolicy::default() };
@@ -63,8 +65,8 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Export { stack, out, release } => {
             handover::export(&changing()?.reaching(Some(&stack)).await?, &stack, &out, release).await
         }
-        Command::Destroy { stack, run } => {
-            deploy::destroy(&changing()?.reaching(Some(&stack)).await?, &stack, run.policy()).await
+        Command::Destroy { stack, destroy } => {
+            deploy::destroy(&changing()?.reaching(Some(&stack)).await?, &stack, &destroy).await
         }
         Command::Recover { stack, rollback, skip, notify } => {
             let recovery = belay_engine::Recovery {
@@ -87,12 +89,12 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
             recover::commit(&session, &stack, notify.recipients()).await
         }
         Command::Rollback { stack, to: Some(serial), policy } => {
-            deploy::return_to(&changing()?.reaching(Some(&stack)).await?, &stack, serial, policy.policy())
+            deploy::return_to(&changing()?.reaching(Some(&stack)).await?, &stack, serial, &policy)
                 .await
         }
         Command::Rollback { stack, to: None, policy } => {
             let (session, stack) = changing()?.ending(&stack).await?;
-            recover::undo(&session, &stack, policy.policy()).await
+            recover::undo(&session, &stack, policy.undoing()).await
         }
         Command::Set(command) => sets::run(&global, command).await,
         Command::Store(command) => store::run(&global, command).await,
@@ -112,7 +114,7 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
         Command::Terraform(TerraformCommand::Adopt(deploy)) => {
             let (policy, order) =
                 (OperationPolicy { take_over_state: true, ..deploy.policy() }, deploy.load()?);
-            deploy::deploy(&making()?, order, policy).await
+            deploy::deploy(&making()?, order, policy, &deploy.policy.run.gate).await
         }
         Command::Terraform(TerraformCommand::Export { stack, resource, out, release }) => {
             out.iter().try_for_each(|out| check_out(&global, out))?;
@@ -121,14 +123,21 @@ pub async fn run(Cli { command, global }: Cli) -> Result<Exit> {
                 .await
         }
         Command::List => read::list(&listing()?),
-        Command::Show { stack } => read::show(&reading()?, &stack).await,
-        Command::Drift { stack } => {
+        Command::Show { plan: Some(file), format, .. } => {
+            let bytes = belay_engine::source::files::read(&file, crate::input::LARGEST_RECORD)?;
+            let session = reading()?;
+            deploy::print_plans(&session, &[session.engine.stacks().read_plan(&bytes)?], format)
+        }
+        Command::Show { stack, .. } => read::show(&reading()?, &stack.unwrap_or_default()).await,
+        Command::Output { stack, key, reveal } => output::output(&reading()?, &stack, key.as_deref(), reveal).await,
+        Command::Drift { stack: None, .. } => drift::drift_all(&reading()?).await,
+        Command::Drift { stack: Some(stack), .. } => {
             let session = reading()?;
             let stack = session.engine.apps().record_named(&stack)?;
             drift::drift(&session.reaching(Some(&stack)).await?, &stack).await
         }
-        Command::Events { stack } => read::events(&reading()?, &stack).await,
-        Command::History { stack } => read::history(&reading()?, &stack).await,
+        Command::Events { stack, follow } => read::events(&reading()?, &stack, follow).await,
+        Command::History { stack, since, .. } => read::history(&reading()?, stack.as_deref(), since).await,
         Command::Orphans { stack, command: None } => orphans::list(&listing()?, stack.as_deref()),
         Command::Orphans { command: Some(OrphansCommand::Dismiss { stack, names }), .. } => {
             orphans::dismiss(&changing()?, &stack, &names).await

@@ -43,8 +43,9 @@ pub async fn run(global: &Global, command: SetCommand) -> Result<Exit> {
         SetCommand::Show { name } => show(&reading()?, &name).await,
         SetCommand::Stop { name } => stop(&changing()?, &name).await,
         SetCommand::Drift { name } => drift(&changing()?, &name).await,
-        SetCommand::Destroy { name, selected, retain_stacks, pace } => {
-            destroy(&changing()?, &name, &selected, retain_stacks, &pace).await
+        SetCommand::Destroy { name, selected, retain_stacks, empty_buckets, pace } => {
+            let policy = OperationPolicy { empties_buckets: empty_buckets, ..pace.policy() };
+            destroy(&changing()?, &name, &selected, retain_stacks, &pace, policy).await
         }
     }
 }
@@ -83,6 +84,7 @@ async fn preview(
     let (source, kept) = args.load(existing)?;
     terminal::say(&crate::render::kept_parameters(&kept));
     let order = SetRequest {
+        tags: source.tags().cloned(),
         source: Some(source),
         is_service_managed: by_units.then_some(true),
         auto: by_units.then(AutoDeployment::default),
@@ -109,15 +111,14 @@ async fn plan(session: &Session, args: &SetArgs, check: bool) -> Result<Exit> {
     let (sets, existing) = open(
         session,
         &args.name,
-        OperationPolicy {
-            allow_data_loss: args.allow_data_loss,
-            allow_data_loss_for: args.allow_data_loss_for.iter().cloned().collect(),
-            ..OperationPolicy::default()
-        },
+args.policy(OperationPolicy::default()),
     )
     .await?;
     let preview = preview(session, &sets, existing.as_ref(), args).await?;
     print(session, || render::preview_json(&preview), || render::preview(&preview))?;
+    if !preview.is_idle {
+        args.policy_commands.check(|| render::preview_json(&preview))?;
+    }
     if preview.loss.is_some() {
         terminal::warn("running this plan needs `--allow-data-loss`");
     }
@@ -144,12 +145,7 @@ async fn deploy(
     let (sets, existing) = open(
         session,
         &args.name,
-        OperationPolicy {
-            allow_data_loss: args.allow_data_loss,
-            allow_data_loss_for: args.allow_data_loss_for.iter().cloned().collect(),
-            verification,
-            ..pace.policy()
-        },
+args.policy(OperationPolicy { verification, ..pace.policy() }),
     )
     .await?;
     finish_first(session, existing.as_ref()).await?;
@@ -165,6 +161,7 @@ async fn deploy(
     }
     let run = pace.run(is_atomic);
     preview.check(&run)?;
+    args.policy_commands.check(|| render::preview_json(&preview))?;
     session.confirm("Roll this out?").await?;
     conclude(session, &watch(session, &sets.deploy(preview, &run).await?).await?)
 }
@@ -354,8 +351,9 @@ async fn destroy(
     selected: &AimArgs,
     retains: bool,
     pace: &PaceArgs,
+    policy: OperationPolicy,
 ) -> Result<Exit> {
-    let (selected, (sets, set)) = (selected.selected(), open(session, name, pace.policy()).await?);
+    let (selected, (sets, set)) = (selected.selected(), open(session, name, policy).await?);
     let Some(set) = set else {
         terminal::say(&format!(
             "There is no stack set `{}`, so there is nothing to destroy.\n",

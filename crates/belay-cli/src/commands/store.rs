@@ -1,9 +1,9 @@
-//! `store copy`, `prune` and `rotate-key`.
+//! `store copy`, `prune`, `upgrade` and `rotate-key`.
 
 use std::path::Path;
 
 use belay_engine::{Error, Result};
-use belay_store::{KeySource, SecretCipher, make_key_file};
+use belay_store::{KeySource, SecretCipher, Store, make_key_file};
 use serde_json::json;
 
 use crate::args::Global;
@@ -22,6 +22,7 @@ pub async fn run(global: &Global, command: StoreCommand) -> Result<Exit> {
             let location = Location::of(location.as_deref().or(global.state.as_deref()))?;
             return super::store_init::run(global, &location, kms_key.as_deref(), *force);
         }
+        StoreCommand::Upgrade => return upgrade(global, &here()?),
         StoreCommand::Copy { destination } => {
             let session = Session::reading(global)?;
             copy(global, &session, destination).map(|()| session)
@@ -41,6 +42,15 @@ pub async fn run(global: &Global, command: StoreCommand) -> Result<Exit> {
     }?;
     // The command has done its work for every other stack.
     session.report_damage().map(|_| Exit::Done)
+}
+
+fn upgrade(global: &Global, location: &Location) -> Result<Exit> {
+    location.open(global, StoreUse::Upgrade)?.ok_or_else(|| location.missing())?;
+    terminal::say(&format!("The store has the format {}, which is this release's.\n", Store::FORMAT));
+    if global.json {
+        terminal::out_raw(json!({"format": Store::FORMAT}))?;
+    }
+    Ok(Exit::Done)
 }
 
 fn copy(global: &Global, session: &Session, destination: &Path) -> Result<()> {

@@ -98,6 +98,8 @@ pub fn app_json(app: &StackRecord, stacks: &[AppStack]) -> Json {
     let details = json!({
         "name": bare(&app.stack),
         "cause": app.stack.cause.as_ref().or(app.stack.stuck.as_ref()).map(ToString::to_string),
+        "parameters": app.stack.profile.parameters.masked(),
+        "tags": app.stack.profile.options.tags,
         "outputs": idle_json(&app.stack)["outputs"],
         "stacks": stacks.iter().map(member_json).collect::<Json>(),
     });

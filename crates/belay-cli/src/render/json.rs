@@ -5,7 +5,7 @@ use belay_core::change::{Change, Difference};
 use belay_core::machine::{OperationResult, OrphanView, Report};
 use belay_core::model::{Event, Lifecycle, Object, Stack};
 use belay_engine::stacks::Description;
-use belay_engine::{HistoryEntry, LeaseState, Plan, StackRecord};
+use belay_engine::{LeaseState, Plan, StackRecord};
 use serde_json::{Value as Json, json};
 
 pub(super) fn merged(mut base: Json, more: Json) -> Json {
@@ -61,6 +61,8 @@ pub fn description_json(Description { record, resources }: &Description) -> Json
     let exported = stack.outputs.values().filter(|output| !output.export_name.is_null());
     let details = json!({
         "cause": stack.cause.as_ref().or(stack.stuck.as_ref()).map(ToString::to_string),
+        "parameters": Value::Map(stack.profile.parameters.as_map().cloned().unwrap_or_default()).masked(),
+        "tags": stack.profile.options.tags,
         "outputs": outputs(stack),
         "exports": exported.map(|output| (output.export_name.to_string(), output.value.masked())).collect::<Json>(),
         "resources": resources.iter().flat_map(rows).collect::<Json>(),
@@ -72,20 +74,7 @@ pub fn event_json(Event { time, logical_id, type_name, physical_id, status, reas
     json!({"time": time.to_string(), "logical_id": logical_id, "type": type_name, "physical_id": physical_id, "status": status, "reason": reason})
 }
 
-pub fn history_json(entry: &HistoryEntry) -> Json {
-    json!({
-        "serial": entry.serial,
-        "lineage": entry.lineage,
-        "operation": entry.kind,
-        "operation_id": entry.operation,
-        "started": entry.started.to_string(),
-        "ended": entry.ended.map(|ended| ended.to_string()),
-        "outcome": entry.verdict,
-        "status": entry.status,
-        "revision": entry.revision,
-        "cause": entry.cause,
-    })
-}
+
 
 pub fn idle_json(stack: &Stack) -> Json {
     json!({
@@ -106,6 +95,7 @@ pub fn report_json(report: &Report) -> Json {
         "operation_id": report.operation,
         "outcome": report.verdict,
         "cause": report.first_failure().map(ToString::to_string),
+        "next": belay_core::next_step::NextStep::of_report(report).map(|next| next.command),
         "stuck": report.undo_failures.iter().map(|stuck| json!({"logical_id": stuck.logical_id, "cause": stuck.fault.message})).collect::<Json>(),
         "undone": report.undone.iter().map(|(logical_id, how)| json!({"logical_id": logical_id, "how": how})).collect::<Json>(),
         "orphans": report.orphans.iter().map(OrphanView::to_json).collect::<Json>(),
@@ -134,9 +124,31 @@ pub(super) fn stack_plan_json(plan: &Plan) -> Json {
             "bake_seconds": verify.bake_seconds,
             "hold": verify.hold,
         },
+        "access": super::access::access_json(&plan.summary.changes),
         "changes": plan.summary.changes.iter().map(change).collect::<Json>(),
         "outputs": plan.summary.outputs.iter().map(difference).collect::<Json>(),
     })
+}
+
+pub fn destruction_json(plan: &belay_engine::DestroyPlan) -> Json {
+    let changes = &plan.summary.changes;
+    json!({
+        "stack": plan.record.stack.app_name().map_or(plan.record.stack.name.as_str(), |app| app.bare()),
+        "operation": "destroy",
+        "has_changes": true,
+        "access": [],
+        "changes": changes.iter().map(change).collect::<Json>(),
+    })
+}
+
+/// With secrets masked, and `{"$unknown": true}` for what is known only after the deployment.
+pub(super) fn marked(value: &Value) -> Json {
+    match value {
+        Value::Unknown => json!({"$unknown": true}),
+        Value::List(items) => items.iter().map(marked).collect(),
+        Value::Map(map) => map.iter().map(|(name, value)| (name.clone(), marked(value))).collect(),
+        scalar => scalar.masked(),
+    }
 }
 
 pub(super) fn change(change: &Change) -> Json {
@@ -152,6 +164,8 @@ pub(super) fn change(change: &Change) -> Json {
         "deletes_data": change.deletes_data,
         "physical_id": change.physical_id.masked(),
         "properties": properties.collect::<Json>(),
+        "before": marked(&change.before),
+        "after": marked(&change.after),
         "notes": change.notes,
         "parts": change.parts.iter().map(self::change).collect::<Json>(),
     })

@@ -2,9 +2,9 @@
 
 use belay_core::ids::Timestamp;
 use belay_core::machine::OrphanView;
-use belay_core::model::{Event, Lifecycle, Stack, TaskKind};
+use belay_core::model::{Event, Lifecycle, Stack};
 use belay_engine::stacks::Description;
-use belay_engine::{HistoryEntry, LeaseState, StackRecord};
+use belay_engine::{LeaseState, StackRecord};
 
 use super::report::advice;
 use super::words::{seconds_until, status_style, table, text};
@@ -128,29 +128,6 @@ pub fn events(events: &[Event]) -> String {
         ]
     };
     table(["TIME", "RESOURCE", "TYPE", "STATUS", "REASON"], events.iter().map(row))
-}
-
-pub fn history(history: &[HistoryEntry]) -> String {
-    let row = |entry: &HistoryEntry| {
-        let outcome = entry.verdict.map_or("open".to_owned(), |verdict| verdict.to_string());
-        [
-            entry.serial.to_string(),
-            entry.started.to_string(),
-            entry.kind.to_string(),
-            outcome,
-            text(entry.revision),
-            text(entry.cause.as_ref()),
-        ]
-    };
-    // Serials start again with each stack that has had the name.
-    let lives = history.chunk_by(|earlier, later| {
-        earlier.serial < later.serial && (earlier.lineage == later.lineage || later.kind == TaskKind::Push)
-    });
-    let header = ["SERIAL", "STARTED", "OPERATION", "OUTCOME", "REVISION", "CAUSE"];
-    lives
-        .map(|life| table(header, life.iter().map(row)))
-        .collect::<Vec<_>>()
-        .join("\nThen a new stack took the name:\n")
 }
 
 pub fn orphans(orphans: &[OrphanView]) -> String {

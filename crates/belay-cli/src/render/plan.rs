@@ -8,6 +8,7 @@ use belay_core::change::{Change, ChangeKind, Difference, Grade, Summary};
 use belay_core::ids::Place;
 use belay_engine::{DestroyPlan, Plan};
 
+use super::access;
 use super::words::title;
 use crate::terminal::{BOLD, CYAN, DIM, GREEN, RED, YELLOW, paint, tame};
 
@@ -20,7 +21,7 @@ pub fn plan(plan: &Plan) -> String {
     let creates = plan.creates && plan.members.iter().all(|member| member.creates);
     render(if creates { "create" } else { "update" }, &plan.stack, plan.place(), &plan.summary).replacen(
         "\n\n",
-        &format!("\n\n{}{}", super::apps::graph(plan), super::settings::settings(plan)),
+        &format!("\n\n{}{}{}", access::section(&plan.summary.changes), super::apps::graph(plan), super::settings::settings(plan)),
         1,
     )
 }
@@ -39,11 +40,13 @@ pub fn plan_markdown(plan: &Plan) -> String {
         Ok(()) => "",
         Err(_) => "> **This plan loses data.** Running it needs `--allow-data-loss`.\n\n",
     };
-    format!("### {title}\n\n{counts}\n\n{warning}{}{fence}diff\n{body}{fence}\n", super::apps::diagram(plan))
+    let access = access::warning(&plan.summary.changes);
+    format!("### {title}\n\n{access}{counts}\n\n{warning}{}{fence}diff\n{body}{fence}\n", super::apps::diagram(plan))
 }
 
-pub fn destruction(DestroyPlan { record, summary, .. }: &DestroyPlan) -> String {
-    render("destroy", &record.stack.name, record.stack.place.as_ref(), summary)
+pub fn destruction(DestroyPlan { record, summary, policy, .. }: &DestroyPlan) -> String {
+    let emptied = if policy.empties_buckets { "Each bucket is emptied first, with all its versions.\n" } else { "" };
+    render("destroy", &record.stack.name, record.stack.place.as_ref(), summary) + emptied
 }
 
 fn render(verb: &str, stack: &str, place: Option<&Place>, summary: &Summary) -> String {

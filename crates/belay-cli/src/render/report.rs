@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use belay_core::machine::{OperationResult, Report, Tally, Undo};
-use belay_core::model::{Event, Failure, OrphanReason, Pending, Stack, TaskKind, parse_stack_id};
+use belay_core::next_step::NextStep;
+use belay_core::model::{Event, Failure, OrphanReason, Stack, Status, TaskKind};
 use belay_engine::Progress;
 
 use super::board;
@@ -25,15 +26,24 @@ pub fn progress(progress: Progress<'_>) {
     }
 }
 
-fn line(event: &Event) -> String {
+pub fn line(event: &Event) -> String {
     let time = event.time.to_string();
-    let status = paint(status_style(event.status), format!("{:18}", event.status.to_string()));
+    let status = paint(status_style(event.status), status_column(event.status));
     let reason = event.reason.as_ref().map_or(String::new(), |reason| format!(": {}", tame(reason)));
     format!(
         "{} {status} {}{reason}\n",
         paint(DIM, time.get(11..19).unwrap_or(&time)),
         tame(&event.logical_id)
     )
+}
+
+/// As wide as the longest status. A terminal has less room than a log, so there a cleanup's is cut to its end.
+fn status_column(status: Status) -> String {
+    let text = status.to_string();
+    match crate::live::is_possible() {
+        true => format!("{:27}", &text[text.find("CLEANUP").unwrap_or(0)..]),
+        false => format!("{text:44}"),
+    }
 }
 
 fn failure(Failure { logical_id, fault }: &Failure, verb: &str) {
@@ -150,19 +160,7 @@ fn ending(report: &Report) {
             terminal::say(&format!("  {}, {reason}: {}\n", count(names.len(), "orphan"), some_of(&names)));
         }
     }
-    let fallback = match report.verdict {
-        OperationResult::Succeeded | OperationResult::Held => None,
-        OperationResult::RolledBack => {
-            Some(format!("fix the cause and deploy again; `belay events {name}` has every step"))
-        }
-        OperationResult::NeedsAttention if !report.differences.is_empty() => Some(format!(
-            "put those properties back by hand, or deploy a template that has their new values; `belay drift {name}` checks"
-        )),
-        OperationResult::NeedsAttention => {
-            Some("`belay orphans` lists what remains, and `belay sweep` tries to delete it".to_owned())
-        }
-    };
-    advice(stack).or(fallback).iter().for_each(|advice| terminal::hint(advice));
+    NextStep::of_report(report).iter().for_each(|next| terminal::hint(&next.advice));
 }
 
 fn tally(Tally { created, updated, replaced, deleted, retained }: Tally) -> String {
@@ -183,33 +181,5 @@ fn tally(Tally { created, updated, replaced, deleted, retained }: Tally) -> Stri
 
 /// What to do about a stack that has something left undone.
 pub fn advice(stack: &Stack) -> Option<String> {
-    let name = &stack.name;
-    let (belay, bare) = match stack.app_name() {
-        Some(app) => (if app.lasts() { "belay app" } else { "belay" }, app.bare()),
-        None => ("belay", name.as_str()),
-    };
-    let stuck = stack.stuck.as_ref().and_then(|stuck| stuck.logical_id.as_deref()).unwrap_or("LOGICAL_ID");
-    let retry = format!(
-        "fix the cause and run `belay recover {name}`; `belay recover {name} --skip {stuck}` gives up on it"
-    );
-    Some(match stack.pending? {
-        _ if let Some((root, _)) = stack.nested_in().and_then(|parent| parse_stack_id(&parent.root_id))
-            && stack.stuck.is_none() =>
-        {
-            format!("it is nested, and goes forward or back with `{root}`")
-        }
-        _ if stack.is_held_for_person() => {
-            format!("`{belay} commit {bare}` finishes it, and `{belay} rollback {bare}` undoes it")
-        }
-        _ if let Some(holder) = stack.holder.as_ref().filter(|_| stack.stuck.is_none()) => {
-            format!("it goes forward or back with {holder}")
-        }
-        Pending::Decision | Pending::Verdict => {
-            format!("deploy a fix to go forward from here, or run `{belay} rollback {bare}` to go back")
-        }
-        Pending::Rollback if stack.revision.is_some() => {
-            format!("{retry}; or deploy a fix to go forward from here")
-        }
-        Pending::Rollback | Pending::Cleanup | Pending::Destroy => retry,
-    })
+    NextStep::of_unfinished(stack).map(|next| next.advice)
 }

@@ -173,7 +173,7 @@ fn groups(preview: &SetPlan) -> Vec<(Result<Summary, String>, Vec<&InstanceKey>)
         let mut plan = plan.as_ref().cloned().map_err(|error| error.summary());
         plan.iter_mut().for_each(|summary| clear_physical_ids(&mut summary.changes));
         groups
-            .entry(plan.as_ref().map_or_else(String::clone, changes))
+            .entry(plan.as_ref().map_or_else(String::clone, |it| super::access::section(&it.changes) + &changes(it)))
             .or_insert((plan, Vec::new()))
             .1
             .push(instance_key);
@@ -210,7 +210,7 @@ pub fn preview(preview: &SetPlan) -> String {
     for (plan, members) in groups(preview) {
         let body = plan.map_or_else(
             |why| format!("{} {}\n", paint(RED, "error:"), tame(&why)),
-            |summary| changes(&summary),
+            |summary| super::access::section(&summary.changes) + &changes(&summary),
         );
         text += &format!(
             "\n{}\n{}{body}",
@@ -225,7 +225,8 @@ pub fn preview_json(preview: &SetPlan) -> Json {
     let group = |(plan, members): (Result<Summary, String>, Vec<&InstanceKey>)| {
         let changes =
             plan.as_ref().ok().map(|summary| summary.changes.iter().map(change_json).collect::<Json>());
-        json!({"instances": members, "changes": changes, "error": plan.err()})
+        let access = plan.as_ref().ok().map(|summary| super::access::access_json(&summary.changes));
+        json!({"instances": members, "access": access, "changes": changes, "error": plan.err()})
     };
     json!({"set": preview.set().name, "has_changes": !preview.is_idle, "waves": preview.waves(), "groups": groups(preview).into_iter().map(group).collect::<Json>()})
 }

@@ -98,7 +98,12 @@ impl Pass {
         is_remade: &dyn Fn(&ObjectId) -> bool,
         refuses_update: &dyn Fn(&Object) -> bool,
     ) -> Decision<'a> {
+        let is_forced = self.forced.contains(&wanted.resource.logical_id) && !wanted.rules.traits().has_parts;
         let effect_on = |object: &Object| match wanted.effect_on(object) {
+            mut effect if is_forced && self.serves_as(object).is_some() => {
+                effect.replacing.insert("--replace".to_owned());
+                Effect { certain: true, ..effect }
+            }
             // Going back, the group that was in service is kept whatever it has to be given.
             effect if effect.is_in_place() && wanted.will_replace && self.direction == Direction::Forward => {
                 let changed = update_policy::triggers(&object.spec.inputs, &wanted.inputs);
@@ -173,14 +178,14 @@ impl Pass {
         }
     }
 
-    /// The resource with data that this logical id last left behind. Its generated name is in nobody's way, but
-    /// a new resource would be empty.
+    /// The resource that this logical id last left behind. Its generated name is in nobody's way, but a new one
+    /// would lack its data, or grant the same a second time.
     fn retained_for<'a>(&self, wanted: &DesiredResource<'_>, objects: &'a Inventory) -> Option<&'a Object> {
         let traits = wanted.rules.traits();
         let applies = self.direction == Direction::Forward
             && self.dangling == Dangling::Adopt
             && !self.pins_names
-            && traits.holds_data
+            && (traits.holds_data || (traits.attachment && wanted.rules.identity(&wanted.inputs).is_none()))
             && traits.scope.is_aws();
         let is_retained = |object: &&Object| {
             object.lifecycle == Lifecycle::Left

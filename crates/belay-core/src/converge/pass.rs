@@ -30,6 +30,8 @@ pub(crate) struct Pass {
     pub moved_from: HashMap<String, String>,
     /// Where each resource goes that moves to another stack.
     pub departures: std::collections::BTreeMap<String, String>,
+    /// The logical ids whose objects in service are to be replaced, whatever their inputs.
+    pub forced: std::collections::BTreeSet<String>,
     /// The objects whose service has refused to update them in place.
     pub unupdatable: HashSet<ObjectId>,
     retain_on_rollback: bool,
@@ -66,6 +68,7 @@ impl Pass {
             moved_from: moves.iter().map(|(old, new)| (new.clone(), old.clone())).collect(),
             moves,
             departures: policy.departures.clone(),
+            forced: policy.replace.clone(),
             unupdatable: HashSet::new(),
             positions: resources
                 .map(|(position, resource)| (resource.logical_id.clone(), position))
@@ -82,6 +85,7 @@ impl Pass {
         let forward = Pass::forward(previous.desired.clone(), previous, policy);
         Pass {
             departures: Default::default(),
+            forced: Default::default(),
             direction: Direction::Back,
             dangling: Dangling::Adopt,
             pins_names: false,

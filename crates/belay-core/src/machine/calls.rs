@@ -120,6 +120,7 @@ impl State {
             snapshot_first: action == Action::Delete
                 && (object.snapshot_first
                     || (object.is_in_use() && self.pass.retention(object) == Retention::Snapshot)),
+            empties_buckets: self.operation.policy.empties_buckets,
             members: self.member_approval(object, &subject.marks.logical_id, &action),
         };
         let call = Call { token: open.token.clone(), subject, action, approval };

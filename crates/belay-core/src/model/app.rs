@@ -64,6 +64,11 @@ pub struct AppState {
     pub has_late_exports: bool,
     /// The key of the stack that the command named, whose outputs and logical ids need no prefix.
     pub named: Option<String>,
+    /// What the command asks for each of the stacks. It is handed on to them, and not kept here.
+    #[serde(skip)]
+    pub protection: Option<bool>,
+    #[serde(skip)]
+    pub stack_policy: Option<String>,
     /// For `--each`: the place in the order of the one stack to deploy. Past the last, stacks may leave.
     pub only: Option<usize>,
 }

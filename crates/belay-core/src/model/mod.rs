@@ -1,6 +1,7 @@
 //! What belay records. Every serializable type here is a stored format: later versions must read it.
 
 mod app;
+mod author;
 mod inventory;
 mod migration;
 mod object;
@@ -13,6 +14,7 @@ mod stack;
 pub use crate::review::{ImageSource, Packaging, Resolved, Upload};
 pub use crate::status::{Event, MODULE_TYPE, SET_TYPE, STACK_TYPE, Status, is_stack_type};
 pub use app::{AppMember, AppMembership, AppName, AppState, Arrival, MemberSettings};
+pub use author::Author;
 pub use belay_template::MEMBER_TYPE;
 pub use inventory::Inventory;
 pub use migration::{FORMER_STACK_TYPE, LiveStack, Migration};
@@ -21,7 +23,7 @@ pub use object::{
     UnsettledCall,
 };
 pub use operation::{Deployment, Operation, Task, TaskKind};
-pub use policy::{ApiRules, Dangling, Guards, Membership, OnFailure, OperationPolicy, Recipient};
+pub use policy::{ApiRules, Dangling, Guards, Membership, OnFailure, OperationPolicy, Recipient, paths_inside};
 pub use profile::{
     AwsHome, Capability, MOST_NESTING, Options, Parent, Request, RollbackConfiguration, RollbackTrigger,
     Site, StackSummary, parse_stack_id,

@@ -44,6 +44,18 @@ pub struct OperationPolicy {
     pub departures: BTreeMap<String, String>,
     /// Reads every object first, and repairs those that have drifted.
     pub refresh: bool,
+    /// The same for these resources alone. Each is a logical id, or a path such as `Child/Table`.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub repair: BTreeSet<String>,
+    /// The resources to replace although the template does not call for it: such paths, or Terraform addresses.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub replace: BTreeSet<String>,
+    /// A deployment that has not committed by then goes back.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout_seconds: Option<u64>,
+    /// A bucket that is to be deleted has its objects deleted first.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub empties_buckets: bool,
     /// Imports an existing resource that has a new one's name, if the new one is to be retained.
     pub imports_existing: bool,
     /// Used instead of the stack's own stack policy.
@@ -125,6 +137,11 @@ impl Membership {
 pub struct Guards {
     pub protects: bool,
     pub stack_policy: Option<String>,
+}
+
+/// Those of the `paths` that lead into the resource `logical_id`, from there on.
+pub fn paths_inside(paths: &BTreeSet<String>, logical_id: &str) -> BTreeSet<String> {
+    paths.iter().filter_map(|path| path.strip_prefix(logical_id)?.strip_prefix('/')).map(String::from).collect()
 }
 
 impl OperationPolicy {

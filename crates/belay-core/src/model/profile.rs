@@ -91,6 +91,19 @@ pub struct Request {
     pub capabilities: Vec<Capability>,
     #[serde(skip_serializing_if = "is_default")]
     pub rollback_configuration: RollbackConfiguration,
+    #[serde(skip_serializing_if = "is_default")]
+    pub author: super::Author,
+    /// The earlier revision that it deploys again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollback_to: Option<u64>,
+}
+
+impl Request {
+    /// What people call the operation: one that deploys an earlier revision is a rollback.
+    pub fn names(&self, kind: super::TaskKind) -> super::TaskKind {
+        let returns = self.rollback_to.is_some() && kind == super::TaskKind::Update;
+        if returns { super::TaskKind::Rollback } else { kind }
+    }
 }
 
 /// The alarms that roll a deployment back, and how long they are watched before its commit.

@@ -21,6 +21,11 @@ fn property_changes(old: &Value, new: &Value) -> Vec<PropertyChange> {
 pub(super) fn change(wanted: &DesiredResource<'_>, kind: ChangeKind, existing: Option<&Object>) -> Change {
     Change {
         physical_id: physical_id(existing),
+        before: existing.map(|object| object.spec.inputs.clone()).unwrap_or_default(),
+        after: match existing.filter(|_| !matches!(kind, ChangeKind::Replace | ChangeKind::MayReplace)) {
+            Some(object) => wanted.inputs_for(object),
+            None => wanted.inputs.clone(),
+        },
         properties: match existing {
             Some(object) => property_changes(&object.spec.inputs, &wanted.inputs_for(object)),
             None => property_changes(&Value::Map(Default::default()), &wanted.inputs),
@@ -58,6 +63,9 @@ pub(super) fn replacing(wanted: &DesiredResource<'_>, replacement: &Replacement<
     for property in &mut change.properties {
         property.forces_replacement =
             property.difference.path.first().is_some_and(|top| effect.replacing.contains(top));
+    }
+    if effect.replacing.contains("--replace") {
+        change.notes.push("`--replace` asks for it".into());
     }
     if of.type_name != change.type_name {
         change.notes.push(format!("its type was {}", of.type_name));
@@ -122,9 +130,40 @@ pub(super) fn add_drift(change: &mut Change, drift: &[Difference]) {
         _ => "it has drifted, so every property is written".into(),
     }];
     for Difference { path, old, new } in drift {
+        if change.kind != ChangeKind::Create {
+            set_at(&mut change.before, path, new.clone().secret_if(old.has_secret()));
+        }
         if !change.properties.iter().any(|property| property.difference.path == *path) {
             let difference = Difference { path: path.clone(), old: new.clone(), new: old.clone() };
             change.properties.push(PropertyChange { difference, forces_replacement: false });
         }
+    }
+}
+
+/// A path that leads nowhere is left out.
+fn set_at(whole: &mut Value, path: &[String], value: Value) {
+    match (whole, path) {
+        (whole, []) => *whole = value,
+        (Value::Map(map), [key, rest @ ..]) => set_at(map.entry(key.clone()).or_default(), rest, value),
+        (Value::List(items), [index, rest @ ..]) => match index.parse().ok().and_then(|at: usize| items.get_mut(at)) {
+            Some(item) => set_at(item, rest, value),
+            None => items.extend(rest.is_empty().then_some(value)),
+        },
+        _ => {}
+    }
+}
+
+impl super::Planner<'_> {
+    /// Leaves in a change's `before` and `after` only the resource's properties, and none of belay's own inputs.
+    pub(super) fn trim(&self, change: &mut Change) {
+        let captured = [&self.pass.desired, &self.pass.previous.desired].map(|it| it.captured.get(&change.logical_id));
+        for side in [&mut change.before, &mut change.after] {
+            if let Value::Map(map) = side {
+                map.retain(|name, _| {
+                    name != crate::companion::INPUT && !captured.iter().flatten().any(|it| it.get(name).is_some())
+                });
+            }
+        }
+        change.hide_what_becomes_secret();
     }
 }

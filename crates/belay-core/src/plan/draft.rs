@@ -196,6 +196,7 @@ impl Planner<'_> {
         draft.moved = moved.collect();
         self.add_undecided(&mut draft);
         draft.changes.append(&mut removals);
+        draft.changes.iter_mut().for_each(|change| self.trim(change));
         self.grade_rollback(&builder.cleared, &mut draft);
         draft.issues.extend(issues.into_iter().chain(faults));
         draft

@@ -56,6 +56,10 @@ impl Planner<'_> {
             existing: query.existing.as_ref(),
             inputs: &query.inputs,
             take_over: self.policy.take_over_state,
+            replace: match self.pass.desired.whole.as_ref() == Some(&query.logical_id) {
+                true => self.policy.replace.clone(),
+                false => crate::model::paths_inside(&self.policy.replace, &query.logical_id),
+            },
             sources: self.pass.desired.members.get(&query.logical_id),
             pending_writes: &query.pending_writes,
             has_call: query.has_call,
@@ -93,7 +97,7 @@ impl Planner<'_> {
 
 fn mark_parts(secrets: &Secrets, parts: &mut [Change]) {
     for part in parts {
-        secrets.mark(&mut part.physical_id);
+        [&mut part.physical_id, &mut part.before, &mut part.after].into_iter().for_each(|it| secrets.mark(it));
         for property in &mut part.properties {
             secrets.mark(&mut property.difference.old);
             secrets.mark(&mut property.difference.new);

@@ -35,6 +35,7 @@ impl Planner<'_> {
                 }
                 None => draft.changes.push(Change {
                     physical_id: physical_id(Some(object)),
+                    before: object.spec.inputs.clone(),
                     notes: vec![note],
                     parts: parts_leaving(object, ChangeKind::MayDelete),
                     ..Change::new(logical_id, &object.type_name, ChangeKind::MayDelete)
@@ -72,6 +73,7 @@ impl Planner<'_> {
         {
             return Some(Change {
                 physical_id: physical_id(Some(object)),
+                before: object.spec.inputs.clone(),
                 notes: vec![format!("it moves to `{to}`, and is not deleted")],
                 ..Change::new(object.logical_id(), &object.type_name, ChangeKind::Record)
             });
@@ -94,6 +96,7 @@ impl Planner<'_> {
         };
         let mut change = Change {
             physical_id: physical_id(Some(object)),
+            before: object.spec.inputs.clone(),
             notes: note.into_iter().map(String::from).collect(),
             parts: parts_leaving(object, kind),
             ..Change::new(object.logical_id(), &object.type_name, kind)

@@ -92,6 +92,8 @@ pub struct Approval {
     pub only_marks: bool,
     /// The delete must be preceded by a snapshot, and must not happen if that fails.
     pub snapshot_first: bool,
+    /// The delete of a bucket deletes its objects first.
+    pub empties_buckets: bool,
     /// For a type that [has members](super::TypeTraits::has_members).
     pub members: MemberApproval,
 }

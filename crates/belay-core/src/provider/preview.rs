@@ -16,6 +16,8 @@ pub struct Proposal<'a> {
     pub inputs: &'a Value,
     /// The user asked to take over the state that the module already has outside belay.
     pub take_over: bool,
+    /// The addresses of the parts that the user wants replaced.
+    pub replace: std::collections::BTreeSet<String>,
     /// The resource gets a call whatever the preview finds.
     pub has_call: bool,
     /// The sources to plan the resource's members with, if a review has fixed them.

@@ -101,6 +101,44 @@ pub struct OuTargets {
     pub regions: BTreeSet<String>,
     /// The accounts in the unit at the last check, from which joining and leaving are detected.
     pub accounts: BTreeSet<String>,
+    /// For each region that was deployed to with an account filter: who gets an instance there on joining.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub filters: BTreeMap<String, AccountFilter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AccountFilter {
+    Only(BTreeSet<String>),
+    AllBut(BTreeSet<String>),
+}
+
+impl OuTargets {
+    /// From now on it follows the unit in that region, for the selection's accounts and those that it did before.
+    pub fn follow(&mut self, region: &str, selection: &crate::organization::AccountSelection) {
+        use AccountFilter::{AllBut, Only};
+        let named = BTreeSet::from_iter(selection.accounts.iter().cloned());
+        let given = match selection.filter {
+            Some(crate::organization::Filter::Intersection) => Only(named),
+            Some(crate::organization::Filter::Difference) => AllBut(named),
+            _ => AllBut(BTreeSet::new()),
+        };
+        let is_new = self.regions.insert(region.to_owned());
+        let earlier = self.filters.remove(region).filter(|_| !is_new);
+        let both = match (earlier.unwrap_or(if is_new { Only } else { AllBut }(BTreeSet::new())), given) {
+            (Only(a), Only(b)) => Only(&a | &b),
+            (AllBut(a), AllBut(b)) => AllBut(&a & &b),
+            (Only(named), AllBut(barred)) | (AllBut(barred), Only(named)) => AllBut(&barred - &named),
+        };
+        self.filters.extend((both != AllBut(BTreeSet::new())).then(|| (region.to_owned(), both)));
+    }
+
+    pub fn admits(&self, account: &str, region: &str) -> bool {
+        self.filters.get(region).is_none_or(|filter| match filter {
+            AccountFilter::Only(named) => named.contains(account),
+            AccountFilter::AllBut(barred) => !barred.contains(account),
+        })
+    }
 }
 
 impl StackSet {

@@ -11,6 +11,9 @@ use crate::source::cdk::AssemblyRoles;
 /// The properties that must be known before any stack is deployed.
 pub(super) const EARLY: [&str; 4] = ["Source", "Name", "Region", "RoleArn"];
 
+/// The property that has the tags which the app gives to all its stacks.
+pub(super) const APP_TAGS: &str = "AppTags";
+
 /// The property that has the stack's account and region, where they are not the app's.
 pub(super) const PLACE: &str = "Place";
 

@@ -64,7 +64,7 @@ pub(super) fn source(
     let values: Map = given.map(|(name, value)| (name.clone(), value.clone())).collect();
     let source = match (sources.answers.get(&Question::Document(path.clone())), sources.captured.get(WHOLE)) {
         (Some(text), _) => {
-            template(path, &text, values)?.with_tags(tags(inputs)).with_uploads(sources.uploads.clone())
+            template(path, &text, values)?.with_tags(tags(inputs, "Tags")).with_uploads(sources.uploads.clone())
         }
         (None, Some(_)) if inputs.get("Tags").is_some() => {
             let hint = "pass them as a variable, for the provider's `default_tags`";
@@ -74,6 +74,8 @@ pub(super) fn source(
         (None, None) => return Err(Error::invalid(format!("{path} was not read when the app was planned"))),
     };
     let mut source = source.with_member_settings(settings).reviewed(sources.clone(), None);
+    // A module takes none.
+    source.extras.tags.iter_mut().for_each(|own| own.extend(tags(inputs, super::address::APP_TAGS)));
     source.extras.is_placed = StackAddress::of(inputs).is_placed();
     Ok(source)
 }
@@ -114,7 +116,7 @@ fn module(cx: &EngineContext, path: String, captured: &Value, values: Map) -> So
     Source::whole(path.clone(), path.into(), MODULE_TYPE, properties, variables).with_variables(declared)
 }
 
-fn tags(inputs: &Value) -> BTreeMap<String, String> {
-    let tags = inputs.get("Tags").and_then(Value::as_map).into_iter().flatten();
+fn tags(inputs: &Value, property: &str) -> BTreeMap<String, String> {
+    let tags = inputs.get(property).and_then(Value::as_map).into_iter().flatten();
     tags.filter_map(|(key, value)| Some((key.clone(), value.expose_text()?.into_owned()))).collect()
 }

@@ -135,6 +135,10 @@ pub(super) async fn find(
     let mut settings =
         draft.desired.app.as_ref().and_then(|app| app.stacks.get(&key)).cloned().unwrap_or_default();
     (settings.arrivals, settings.departures, settings.moves, settings.is_frozen) = Default::default();
+    if let Some(app) = &draft.desired.app {
+        settings.protection = app.protection.or(settings.protection);
+        settings.stack_policy = app.stack_policy.clone().or(settings.stack_policy);
+    }
     let mut source = load::source(cx, &inputs, &settings, &sources)?;
     if draft.is_earlier_revision {
         settings.imports.clear();

@@ -13,7 +13,7 @@ use belay_core::provider::{
 use belay_schema::Schema;
 use serde_json::json;
 
-use super::address::PLACE;
+use super::address::{APP_TAGS, PLACE};
 use super::calls::carry_out;
 use super::preview::{AppContext, contents, preview};
 use crate::context::{EngineContext, Error, ParentContext};
@@ -78,6 +78,13 @@ impl Rules for AppStackType {
     fn check(&self, inputs: &Value) -> Vec<Problem> {
         let is_secret = inputs.get("Tags").is_some_and(Value::has_secret);
         is_secret.then(|| Problem::new(&["Tags"], "`Tags` of a stack cannot be secret")).into_iter().collect()
+    }
+
+    fn with_tags(&self, mut inputs: Value, tags: &std::collections::BTreeMap<String, String>) -> Value {
+        if let Value::Map(map) = &mut inputs {
+            map.insert(APP_TAGS.to_owned(), tags.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect());
+        }
+        inputs
     }
 
     fn identity(&self, inputs: &Value) -> Option<Value> {

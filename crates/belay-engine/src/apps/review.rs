@@ -6,7 +6,7 @@ use belay_core::Value;
 use belay_core::change::{Change, ChangeKind, Difference, differences};
 use belay_core::model::{AppName, Lifecycle, MEMBER_TYPE};
 
-use super::address::PLACE;
+use super::address::{APP_TAGS, PLACE};
 use crate::context::{EngineContext, MemberPlan, Progress, Result, RunControl, locate};
 use crate::planning::Plan;
 
@@ -32,7 +32,7 @@ pub(crate) fn finish_plan(cx: &EngineContext, plan: &mut Plan, control: &RunCont
         let is_joining = change.kind == ChangeKind::Import;
         change.properties.retain(|property| {
             let top = property.difference.path.first().map_or("", String::as_str);
-            ["Name", "Source", "Parameters", "Tags", "Region", "RoleArn"].contains(&top)
+            ["Name", "Source", "Parameters", "Tags", APP_TAGS, "Region", "RoleArn"].contains(&top)
                 && !is_joining
                 && lasts
                 || (top == PLACE && property.forces_replacement)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use belay_core::converge::PlanDiagnostic;
 use belay_core::ids::{Lineage, OperationId, Place};
-use belay_core::model::{AwsHome, DesiredState, Object, OperationPolicy, Request, Revision, Site, Stack};
+use belay_core::model::{Author, AwsHome, DesiredState, Object, OperationPolicy, Request, Revision, Site, Stack};
 use belay_core::outside::{Cloud, Host};
 use belay_core::provider::{Catalog, Catalogs, Fault, Scope};
 use belay_store::{StackKey, Store};
@@ -67,6 +67,8 @@ pub(crate) struct EngineContext {
     /// The user vouches that this host stands for whichever one a stack's files and commands are on.
     pub is_any_host: bool,
     pub credentials: Credentials,
+    /// Who the operations that it starts are recorded for.
+    pub author: Arc<Author>,
     /// Set for work on a stack that has no account.
     pub aws_home: Option<AwsHome>,
     pub catalog: Arc<dyn Catalog>,
@@ -102,6 +104,7 @@ impl EngineContext {
             host,
             is_any_host: false,
             credentials,
+            author: Arc::default(),
             aws_home: None,
             catalog,
             local,
@@ -123,6 +126,19 @@ impl EngineContext {
     /// With the process's own credentials, under no role.
     pub fn at_root(&self) -> EngineContext {
         self.with_credentials(self.credentials.at_root())
+    }
+
+    pub fn with_author(&self, author: Author) -> EngineContext {
+        EngineContext { author: Arc::new(author), ..self.clone() }
+    }
+
+    /// Its author, as the AWS caller if AWS has been asked who that is.
+    pub fn known_author(&self) -> Author {
+        let author = Author::clone(&self.author);
+        match self.cloud().accounts.caller().filter(|_| author.is_local) {
+            Some(caller) => Author { by: Some(caller), is_local: false, ..author },
+            None => author,
+        }
     }
 
     /// For calls on the resources of `stack`.

@@ -114,6 +114,10 @@ impl ParentContext {
             guards: Default::default(),
             migration: None,
             departures: BTreeMap::new(),
+            refresh: self.policy.refresh || self.policy.repair.contains(logical_id),
+            repair: belay_core::model::paths_inside(&self.policy.repair, logical_id),
+            replace: belay_core::model::paths_inside(&self.policy.replace, logical_id),
+            timeout_seconds: None,
             request: Request { role_arn, via, disable_rollback, assembly_roles, ..Request::default() },
             membership: Membership { parent, hold, app, ..Membership::default() },
             ..self.policy.clone()

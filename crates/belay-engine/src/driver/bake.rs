@@ -71,7 +71,7 @@ impl Driver<'_> {
                 next_round = (now < began + bake).then(|| (now + between_rounds).min(began + bake));
             }
             let wake =
-                next_round.filter(|_| round.is_none()).into_iter().fold(now + between_looks, Instant::min);
+                next_round.filter(|_| round.is_none()).into_iter().chain(self.time_left().map(|left| now + left)).fold(now + between_looks, Instant::min);
             tokio::select! {
                 biased;
                 () = self.control.stop.cancelled() => {}
@@ -84,6 +84,9 @@ impl Driver<'_> {
             self.lease_guard.renew()?;
             if self.must_stop() {
                 return Ok(Some(Entry::Stopped { reason: STOPPED.into() }));
+            }
+            if let Some(fault) = self.lateness() {
+                return failed(fault);
             }
             match self.look_at_alarms(true).await? {
                 Ok(None) if round.is_none() && next_round.is_none() => break,

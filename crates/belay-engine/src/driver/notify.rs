@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use belay_core::machine::{OperationResult, Report};
-use belay_core::model::{AppName, Recipient, parse_stack_id};
+use belay_core::model::{AppName, Author, Recipient, Request, parse_stack_id};
+use belay_core::next_step::NextStep;
 use belay_core::provider::{BackoffKind, Fault, Unrestored, Wait};
 use belay_store::Notice;
 use serde_json::json;
@@ -15,8 +16,11 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// A notice that has failed for this long is given up, so that a dead address is not tried for ever.
 const LIFETIME_MILLIS: i64 = 7 * 24 * 3_600_000;
 
+const MOST_NAMED: usize = 10;
+
 /// What recipients are sent. `text` is what a Slack-style webhook shows.
-pub(crate) fn notice(report: &Report) -> String {
+pub(crate) fn notice(report: &Report, request: &Request) -> String {
+    let (kind, next) = (request.names(report.kind), NextStep::of_report(report));
     let (stack, cause) = (&report.stack, report.first_failure().map(ToString::to_string));
     let ending = match report.verdict {
         OperationResult::Held if stack.is_held_for_person() => {
@@ -28,20 +32,31 @@ pub(crate) fn notice(report: &Report) -> String {
         OperationResult::NeedsAttention => "needs attention",
     };
     let (name, subject) = match stack.app_name() {
-        None => (stack.name.as_str(), format!("{} of {}", report.kind, stack.name)),
-        Some(AppName::App(app)) => (app, format!("{} of the app {app}", report.kind)),
+        None => (stack.name.as_str(), format!("{kind} of {}", stack.name)),
+        Some(AppName::App(app)) => (app, format!("{kind} of the app {app}")),
         Some(AppName::WithDependencies(name)) => (name, format!("deployment of {name} and its dependencies")),
     };
     let mut text = format!("belay: the {subject} {ending} ({}).", stack.status);
     text.extend(cause.iter().map(|cause| format!(" Cause: {cause}")));
     if !report.orphans.is_empty() {
-        text += &format!(" Orphans: {}.", report.orphans.len());
+        let names = report.orphans.iter().take(MOST_NAMED).map(|it| format!("{}/{}", it.stack, it.logical_id));
+        let more = if report.orphans.len() > MOST_NAMED { ", and more" } else { "" };
+        text += &format!(" Orphans: {} ({}{more}).", report.orphans.len(), Vec::from_iter(names).join(", "));
     }
+    let Author { by, commit, message, .. } = &request.author;
+    for (label, fact) in [("By", by), ("Commit", commit), ("Message", message)] {
+        text.extend(fact.iter().map(|fact| format!(" {label}: {fact}.")));
+    }
+    text.extend(next.iter().map(|next| format!(" Next: `{}`", next.command)));
     let mut body = json!({
         // Slack reads these three as markup, and a command's output must not be able to page everyone.
         "text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
         "stack": name,
-        "operation": report.kind,
+        "account": stack.place.as_ref().map(|place| &place.account),
+        "region": stack.place.as_ref().map(|place| &place.region),
+        "operation": kind,
+        "rollback_to": request.rollback_to,
+        "next": next.map(|next| next.command),
         "operation_id": report.operation,
         "outcome": report.verdict,
         "status": stack.status,
@@ -49,6 +64,7 @@ pub(crate) fn notice(report: &Report) -> String {
         "cause": cause,
         "orphans": report.orphans.iter().map(|orphan| orphan.to_json()).collect::<Vec<_>>(),
     });
+    request.author.add_to(&mut body);
     if let Some(app) = stack.app_name() {
         let member = |member: &belay_core::model::AppMember| json!({"key": member.key, "name": parse_stack_id(&member.stack_id).map(|(name, _)| name), "needs": member.needs});
         (body["app"], body["stacks"]) =

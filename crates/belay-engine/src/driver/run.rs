@@ -18,6 +18,8 @@ use belay_core::review::answer_key;
 use belay_core::rules::Rejection;
 use belay_store::{Batch, Fence, Lease, Line, OperationEnd};
 use futures_util::FutureExt;
+use belay_core::verification::format_duration;
+use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
@@ -72,7 +74,9 @@ pub(super) struct Driver<'a> {
     recipients: Vec<Recipient>,
     /// When a deployment that has not committed fails.
     deadline: Option<Timestamp>,
-    timeout_minutes: Option<u32>,
+    /// In seconds, with what to say when it is over.
+    timeout: Option<(u64, String)>,
+    request: belay_core::model::Request,
     pub verifier: Verifier,
     /// The stacks of its app that follow a changed export.
     peers: BTreeSet<belay_core::ids::Lineage>,
@@ -128,11 +132,20 @@ pub async fn drive(cx: &EngineContext, opening: OpenOperation, control: &RunCont
         }
         _ => Verifier::default(),
     };
+    let timeout = match (policy.timeout_seconds, policy.request.timeout_minutes) {
+        (Some(seconds), _) => Some((seconds, format!("it took longer than its timeout of {}", format_duration(seconds)))),
+        // In CloudFormation's words.
+        (None, minutes) => {
+            minutes.map(|it| (60 * u64::from(it), "Stack creation time exceeded the specified timeout".to_owned()))
+        }
+    };
+    policy.request.author.recovered_by.clone_from(&cx.author.recovered_by);
     let (sender, inbox) = mpsc::unbounded_channel();
     let mut driver = Driver {
         cx: &cx,
         deadline: None,
-        timeout_minutes: policy.request.timeout_minutes,
+        timeout,
+        request: policy.request,
         verifier,
         peers: policy.membership.peers(),
         stack_policy: policy.guards.stack_policy.filter(|_| deploys),
@@ -207,6 +220,7 @@ impl Driver<'_> {
             tokio::select! {
                 biased;
                 () = self.control.stop.cancelled(), if self.machine.can_stop() => {}
+                Some(()) = OptionFuture::from(self.time_left().map(tokio::time::sleep)) => {}
                 _ = renewal.tick() => {
                     self.lease_guard.renew()?;
                     self.watch_alarms().await?;
@@ -222,7 +236,7 @@ impl Driver<'_> {
 
     fn replay(&mut self, entries: Vec<(Timestamp, Entry)>, turn_back: bool) -> std::result::Result<(), Halt> {
         let began = entries.first().map_or_else(|| self.cx.host.now(), |(time, _)| *time);
-        self.deadline = self.timeout_minutes.map(|minutes| Timestamp(began.0 + i64::from(minutes) * 60_000));
+        self.deadline = self.timeout.as_ref().map(|(seconds, _)| Timestamp(began.0.saturating_add_unsigned(seconds.saturating_mul(1000))));
         for (time, entry) in &entries {
             self.machine.apply(entry, *time)?;
             self.verifier.note(entry);
@@ -239,15 +253,24 @@ impl Driver<'_> {
         Ok(())
     }
 
+    /// Until the timeout, for a deployment that has one and can still fail by it.
+    pub fn time_left(&self) -> Option<Duration> {
+        let deadline = self.deadline.filter(|_| self.machine.is_advancing())?;
+        Some(Duration::from_millis((deadline.0 - self.cx.host.now().0).max(0).unsigned_abs()))
+    }
+
+    pub fn lateness(&self) -> Option<Fault> {
+        let (_, words) = self.timeout.as_ref().filter(|_| self.time_left() == Some(Duration::ZERO))?;
+        Some(Fault::permanent(words))
+    }
+
     pub fn must_stop(&self) -> bool {
         (self.control.stop.is_cancelled() || self.lease_guard.is_asked_to_stop()) && self.machine.can_stop()
     }
 
     /// Records everything that can happen without waiting.
     async fn decide(&mut self) -> std::result::Result<(), Halt> {
-        if self.machine.is_advancing() && self.deadline.is_some_and(|deadline| deadline <= self.cx.host.now())
-        {
-            let fault = Fault::permanent("Stack creation time exceeded the specified timeout");
+        if let Some(fault) = self.lateness() {
             self.record(Entry::Failed(Failure { logical_id: None, fault }))?;
         }
         loop {
@@ -328,7 +351,7 @@ impl Driver<'_> {
         let ending = report.as_ref().map(|report| OperationEnd {
             report,
             recipients: &self.recipients,
-            notice: notice(report),
+            notice: notice(report, &self.request),
             stack_policy: self.stack_policy.as_deref(),
         });
         self.lease_guard

@@ -26,13 +26,13 @@ pub async fn apply(cx: &EngineContext, plan: Plan, control: &RunControl) -> Resu
         // A host that lacks a check's files fails it, which is safe, so any host may recover.
         operation.site.is_portable |= !std::mem::replace(&mut operation.site.uses_host, true);
     }
-    let (here, operation) =
-        (credentials_place(cx, operation.site.place.as_ref()).await?, Arc::new(operation));
-    let applicant = Applicant::of(&operation, here.as_ref(), &losses);
+    let here = credentials_place(cx, operation.site.place.as_ref()).await?;
+    let (cx, operation) = &signed(cx, operation);
+    let applicant = Applicant::of(operation, here.as_ref(), &losses);
     let begin = Begin::Deployment { name: &name, basis: basis.as_ref(), lineage: &lineage };
     let uploads = operation.task.desired().map_or(&[][..], |desired| &desired.uploads);
     if is_idle || !uploads.is_empty() {
-        cx.store(|store, host| store.check_begin(begin, &operation, &applicant, host))?;
+        cx.store(|store, host| store.check_begin(begin, operation, &applicant, host))?;
     }
     if is_idle {
         deliver_notices(cx, Some(&name), control).await;
@@ -40,7 +40,7 @@ pub async fn apply(cx: &EngineContext, plan: Plan, control: &RunControl) -> Resu
     }
     let uploads: Vec<_> = uploads.iter().map(|upload| cx.cloud().publisher.upload(upload)).collect();
     in_parallel(uploads, control.parallel.min(8)).await.into_iter().try_for_each(|uploaded| uploaded)?;
-    start(cx, begin, &operation, &applicant, control).await.map(Some)
+    start(cx, begin, operation, &applicant, control).await.map(Some)
 }
 
 /// Starts a task on a stack that must still be as `record` has it.
@@ -55,8 +55,15 @@ pub async fn run(
     let here = credentials_place(cx, home.filter(|_| !matches!(task, Task::Dismiss { .. }))).await?;
     let makes_calls = !matches!(task, Task::Dismiss { .. } | Task::Decline { .. }) && !policy.hand_over;
     let site = cx.site_for(home.cloned(), &if makes_calls { types_in(cx, record)? } else { BTreeSet::new() });
-    let operation = Arc::new(Operation { id: cx.fresh_id(), task, policy, site });
-    start(cx, Begin::On(record), &operation, &Applicant::of(&operation, here.as_ref(), &[]), control).await
+    let (cx, operation) = &signed(cx, Operation { id: cx.fresh_id(), task, policy, site });
+    start(cx, Begin::On(record), operation, &Applicant::of(operation, here.as_ref(), &[]), control).await
+}
+
+/// Records who starts the operation. The stacks inside it get the same author, whichever roles reach them.
+fn signed(cx: &EngineContext, mut operation: Operation) -> (EngineContext, Arc<Operation>) {
+    let author = &mut operation.policy.request.author;
+    *author = cx.known_author().following(author);
+    (cx.with_author(author.clone()), Arc::new(operation))
 }
 
 #[derive(Default)]
@@ -85,8 +92,14 @@ pub async fn resume(
         is_confined: cx.is_confined,
         ..Applicant::user(Intent::Resume)
     };
-    let taken = cx.store(|store, host| store.take_over(&record.key, &applicant, host))?;
+    let author = cx.known_author();
+    let taken = cx.store(|store, host| store.take_over(&record.key, &applicant, &author, host))?;
     let Some(Interrupted { lease, start, entries, had_owner }) = taken else { return Ok(None) };
+    // An operation that waited for a server with room is still its caller's.
+    let asker = &start.operation.policy.request.author;
+    let mut author = if had_owner || entries.len() > 1 { author.following(asker) } else { asker.clone() };
+    author.recovered_by.extend(had_owner.then(|| author.who_and_where()));
+    let cx = &cx.with_author(author);
     let kind = start.operation.kind(start.stack.revision.is_none());
     if had_owner {
         control.tell(Progress::TookOver);

@@ -38,7 +38,9 @@ impl<'a> MemberCall<'a> {
     ) -> MemberCall<'a> {
         let readings = MemberReadings::default();
         let control = control_for(holder, &call.subject.marks.logical_id, readings.clone());
-        policy.skips_checks |= call.approval.undoing;
+        if call.approval.undoing {
+            (policy.skips_checks, policy.replace, policy.repair) = (true, BTreeSet::new(), BTreeSet::new());
+        }
         MemberCall { cx, call, control, policy, readings }
     }
 

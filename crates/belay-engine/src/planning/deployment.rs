@@ -200,10 +200,15 @@ async fn try_plan(
         && has_same_ties(&stack.profile, &desired.profile());
     let mut kept_parameters = desired.parameters.as_map().cloned().unwrap_or_default();
     kept_parameters.retain(|name, _| source.extras.kept.contains_key(name));
-    let drifts = match policy.refresh {
+    // A set's new instance has nothing to repair, and its others do.
+    if !creates || policy.request.via.is_empty() {
+        super::singled_out::check_repaired(&objects, &policy.repair)?;
+    }
+    let mut drifts = match policy.refresh || policy.repair.iter().any(|path| !path.contains('/')) {
         true => drift_of(cx, &name, objects.clone(), control).await,
         false => Vec::new(),
     };
+    drifts.retain(|drift| policy.refresh || policy.repair.contains(drift.object.logical_id()));
     let prior = PriorState {
         name: name.clone(),
         revision,

@@ -14,6 +14,7 @@ pub(crate) mod plan_file;
 mod plan_loop;
 mod prepare;
 mod secrets;
+mod singled_out;
 mod unmanaged;
 mod verification;
 
@@ -24,3 +25,4 @@ pub use plan::Plan;
 pub(crate) use plan_loop::capture;
 pub(crate) use prepare::{LocatedSource, is_for_aws, prepare, prepare_placed};
 pub(crate) use verification::{WatchedAlarm, alarm_resources, alarms_of_prepared, find_alarm};
+pub(crate) use singled_out::check_replaced;

@@ -22,6 +22,7 @@ pub struct StackSource {
     pub roles: AssemblyRoles,
 }
 
+#[derive(Clone)]
 pub struct DeploymentOrder {
     /// The stacks that the named one depends on, in deployment order.
     pub dependencies: Vec<StackSource>,
@@ -104,6 +105,21 @@ impl DeploymentOrder {
     #[must_use]
     pub fn with_settings(mut self, file: &ParameterFile) -> DeploymentOrder {
         self.named.source = self.named.source.with_settings(file);
+        let extras = &mut self.named.source.extras;
+        if let Some(app) = &mut extras.app {
+            app.stack_policy = extras.stack_policy.take();
+        }
+        self
+    }
+
+    /// Sets or lifts the named stack's termination protection. An app's is that of each of its stacks.
+    #[must_use]
+    pub fn with_protection(mut self, is_on: Option<bool>) -> DeploymentOrder {
+        let extras = &mut self.named.source.extras;
+        match &mut extras.app {
+            Some(app) => app.protection = is_on,
+            None => extras.protection = is_on.or(extras.protection),
+        }
         self
     }
 

@@ -244,7 +244,11 @@ impl Source {
         let Extras { kept, secret_inputs, .. } = &self.extras;
         let mut desired = desired.clone();
         if let Some(app) = &self.extras.app {
-            Arc::make_mut(&mut desired).app = Some(Arc::new(app.clone()));
+            let desired = Arc::make_mut(&mut desired);
+            desired.app = Some(Arc::new(app.clone()));
+            if let Some(tags) = self.extras.tags.as_ref().filter(|_| !self.extras.is_earlier_revision) {
+                desired.options.tags.clone_from(tags);
+            }
         }
         if !self.extras.origin.is_null() {
             Arc::make_mut(&mut desired).origin = self.extras.origin.clone();
@@ -379,6 +383,10 @@ impl Source {
     pub fn parameter_names(&self) -> Vec<String> {
         let parameters = self.outline().into_iter().flat_map(|outline| outline.parameters);
         parameters.map(|each| each.name).chain(self.extras.variables.keys().cloned()).collect()
+    }
+
+    pub fn tags(&self) -> Option<&BTreeMap<String, String>> {
+        self.extras.tags.as_ref()
     }
 
     /// Takes the settings that it does not give from `kept`.

@@ -65,7 +65,7 @@ pub(crate) async fn follow_organizations(
 
 fn now(set: &StackSet, organization: &Organization) -> BTreeMap<String, OuTargets> {
     let reach = |(unit, reach): (&String, &OuTargets)| {
-        (unit.clone(), OuTargets { regions: reach.regions.clone(), accounts: organization.accounts_in(unit) })
+        (unit.clone(), OuTargets { accounts: organization.accounts_in(unit), ..reach.clone() })
     };
     set.units.iter().map(reach).collect()
 }
@@ -83,7 +83,9 @@ fn instance_keys(
             .union(&new.accounts)
             .filter(|each| test(old.accounts.contains(*each), new.accounts.contains(*each)))
         {
-            moves.extend(old.regions.iter().map(|region| {
+            // An account that leaves loses its instances, however it came by them.
+            let is_meant = |region: &&String| !new.accounts.contains(account) || old.admits(account, region);
+            moves.extend(old.regions.iter().filter(is_meant).map(|region| {
                 (InstanceKey { account: account.clone(), region: region.clone() }, unit.clone())
             }));
         }

@@ -33,8 +33,9 @@ pub struct Rollouts {
 impl StackSets {
     pub(crate) async fn open(cx: &EngineContext, policy: OperationPolicy) -> Result<StackSets> {
         // A stack that was never made whole is of no use to its instance.
-        let policy = OperationPolicy { on_failure: OnFailure::Delete, ..policy };
+        let mut policy = OperationPolicy { on_failure: OnFailure::Delete, ..policy };
         let home = cx.cloud().accounts.place().await?;
+        policy.request.author = cx.known_author();
         Ok(StackSets { home, cx: cx.clone(), caller: cx.clone(), is_delegated: false, policy, fence: None })
     }
 

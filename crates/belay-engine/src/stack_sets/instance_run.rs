@@ -52,6 +52,7 @@ impl<'a> InstanceRun<'a> {
         let request =
             Request { via: rollout_spec.via.iter().cloned().chain([role]).collect(), ..Request::default() };
         let cx = cx.at_root().in_region(&target.instance_key.region).acting_for(&request);
+        let cx = cx.with_author(rollout_spec.policy.request.author.clone());
         let mut policy = OperationPolicy { request, recipients: Vec::new(), ..rollout_spec.policy.clone() };
         policy.inherit_consent(&rollout_spec.policy, &target.instance_key.member_name());
         InstanceRun { cx, rollout_spec, policy, target, control, gate: OnceLock::new() }

@@ -122,7 +122,7 @@ impl InstanceIndex {
                         accounts: organization.accounts_in(unit),
                         ..OuTargets::default()
                     });
-                    reach.regions.extend(selected.regions.iter().cloned());
+                    selected.regions.iter().for_each(|region| reach.follow(region, &selected.selection));
                 }
                 organization
                     .select(&selected.selection)

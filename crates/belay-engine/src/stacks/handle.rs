@@ -9,7 +9,7 @@ use belay_core::review::Approved;
 use super::hosts;
 use crate::context::aws_home::check_home;
 use crate::context::{Diagnostics, EngineContext, Error, Progress, Result, RunControl, locate};
-use crate::planning::{self, DestroyPlan, LocatedSource, Plan, plan_file};
+use crate::planning::{self, DestroyPlan, LocatedSource, Plan, check_replaced, plan_file};
 use crate::source::Source;
 use crate::{apps, driver};
 
@@ -52,6 +52,7 @@ impl Stacks {
         control: &RunControl,
     ) -> Result<(Plan, Diagnostics)> {
         let (mut plan, warnings) = planning::plan(&self.cx, located, policy, control).await?;
+        check_replaced(&plan.summary.changes, &plan.operation.policy.replace)?;
         apps::finish_plan(&self.cx, &mut plan, control)?;
         Ok((plan, warnings))
     }
@@ -88,7 +89,9 @@ impl Stacks {
 
     /// Its secrets are encrypted with the store's key.
     pub fn write_plan(&self, plan: &Plan) -> Result<String> {
-        plan_file::write_plan(&self.cx, plan)
+        let mut plan = plan.clone();
+        plan.operation.policy.request.author = self.cx.known_author();
+        plan_file::write_plan(&self.cx, &plan)
     }
 
     pub fn read_plan(&self, bytes: &[u8]) -> Result<Plan> {
@@ -118,7 +121,7 @@ impl Stacks {
             Error::refused(
                 format!("the stack `{name}` has no revision {serial}"),
                 format!(
-                    "`belay history {name}` lists its revisions; an operation that failed made none, and `belay store prune` removes old ones"
+                    "`belay history {name}` lists its revisions; an operation that failed made none, and old ones may be pruned"
                 ),
             )
         })?;

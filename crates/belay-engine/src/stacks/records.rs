@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use belay_core::Value;
-use belay_core::change::{Difference, differences};
 use belay_core::drift::Drift;
 use belay_core::model::{DesiredState, Event, Lifecycle, MOST_NESTING, Object, Status};
-use belay_store::{HistoryEntry, StackRecord};
-use belay_template::{Expr, Reference};
+use belay_store::StackRecord;
 
 use crate::context::{EngineContext, Error, Result, RunControl, locate};
 use crate::planning::drift::{ResourceDrift, drift};
@@ -105,11 +102,36 @@ impl Records {
         Ok(Description { record, resources })
     }
 
-    /// Its events and its operations, both oldest first.
-    pub fn past(&self, record: &StackRecord) -> Result<(Vec<Event>, Vec<HistoryEntry>)> {
-        Ok(self.cx.store(|store, _| {
-            store.events(&record.key).and_then(|events| Ok((events, store.history(&record.key)?)))
-        })?)
+    /// Of one life of a stack, oldest first.
+    pub fn events_of(&self, record: &StackRecord) -> Result<Vec<Event>> {
+        Ok(self.cx.store(|store, _| store.events(&record.key))?)
+    }
+
+    /// The stack that a name means, or else the last that had it.
+    pub async fn find(&self, name: &str) -> Result<StackRecord> {
+        locate::find(&self.cx, name).await
+    }
+
+    /// The stack's outputs with their secrets, which needs the key.
+    pub fn secret_outputs(&self, record: &StackRecord) -> Result<belay_core::model::Outputs> {
+        Ok(self.cx.store(|store, _| store.stack(&record.key))?.outputs)
+    }
+
+    /// Every stack that is inside no other, and every app.
+    pub fn outermost(&self) -> Result<Vec<StackRecord>> {
+        let mut found = Vec::new();
+        for record in self.cx.store(|store, host| store.stacks(None, host))? {
+            let StackRecord { stack, .. } = &record;
+            if !stack.is_spent() && !stack.is_deleted() && self.cx.store(|store, host| store.managing_parent(stack, host))?.is_none() {
+                found.push(record);
+            }
+        }
+        Ok(found)
+    }
+
+    /// As [`Records::drift`], in the stack's own region, and under the roles that it was deployed with.
+    pub async fn drift_where_it_is(&self, record: &StackRecord, control: &RunControl) -> Result<Vec<ResourceDrift>> {
+        Records { cx: self.cx.reaching_member(&record.stack).await }.family_drift(record, 0, control).await
     }
 
     /// What the stack is on its way to, or else what it has. Its secrets are marked, not masked.
@@ -129,14 +151,6 @@ impl Records {
         Ok(policy.map(|policy| policy.verification.steps()).unwrap_or_default())
     }
 
-    /// How the revisions with these serials differ. `None` if one of them is not kept.
-    pub fn compare(&self, record: &StackRecord, from: u64, to: u64) -> Result<Option<Vec<Difference>>> {
-        let read = |serial| self.cx.store(|store, _| store.revision(&record.key, serial));
-        Ok(read(from)?
-            .zip(read(to)?)
-            .map(|(from, to)| differences(&as_written(&from.desired), &as_written(&to.desired))))
-    }
-
     /// Oldest first, with those of earlier stacks of the name.
     pub async fn events(&self, name: &str) -> Result<Vec<Event>> {
         let mut events = Vec::new();
@@ -146,19 +160,8 @@ impl Records {
         Ok(events)
     }
 
-    /// Oldest first, with the operations of earlier stacks of the name.
-    pub async fn history(&self, name: &str) -> Result<Vec<HistoryEntry>> {
-        let mut history: Vec<HistoryEntry> = Vec::new();
-        for record in self.lives(name).await? {
-            // Serials start again with each stack, and only the last one's revisions can be deployed again.
-            history.iter_mut().for_each(|entry| entry.revision = None);
-            history.extend(self.cx.store(|store, _| store.history(&record.key))?);
-        }
-        Ok(history)
-    }
-
     /// The deleted stacks that had the name at the same place, oldest first, and then the stack that it means now.
-    async fn lives(&self, name: &str) -> Result<Vec<StackRecord>> {
+    pub(super) async fn lives(&self, name: &str) -> Result<Vec<StackRecord>> {
         let last = locate::find(&self.cx, name).await?;
         let mut lives = self.cx.store(|store, host| store.stacks(Some(name), host))?;
         lives.retain(|StackRecord { key, stack, .. }| {
@@ -168,31 +171,4 @@ impl Records {
         });
         Ok(lives.into_iter().rev().chain([last]).collect())
     }
-}
-
-/// A desired state in the shape of a template, with each reference as `${Resource.Attribute}`.
-fn as_written(desired: &DesiredState) -> Value {
-    let name = |reference: Reference<'_>| {
-        Ok(format!(
-            "${{{}{}}}",
-            reference.resource,
-            reference.attribute.map_or(String::new(), |name| format!(".{name}"))
-        )
-        .into())
-    };
-    let shown = |expr: &Expr| expr.evaluate(&name).unwrap_or_else(|_| "(computed)".into());
-    let resources = desired.bound_template.resources.iter().map(|each| {
-        let parts = [
-            ("Type", each.type_name.as_str().into()),
-            ("Properties", shown(&each.properties)),
-            ("Metadata", shown(&each.metadata)),
-        ];
-        (each.logical_id.as_str(), parts.into_iter().filter(|(_, value)| !value.is_null()).collect::<Value>())
-    });
-    let outputs = desired.bound_template.outputs.iter().map(|each| (each.name.as_str(), shown(&each.value)));
-    Value::from_iter([
-        ("Parameters", desired.parameters.clone()),
-        ("Resources", resources.collect()),
-        ("Outputs", outputs.collect()),
-    ])
 }

@@ -15,8 +15,6 @@ use super::spec::{CommandSpec, Script};
 use super::transcript::Transcript;
 use crate::supervisor::JobResult;
 
-/// How long a new or changed resource has to pass its `Check`.
-const CHECK_LIMIT: Duration = Duration::from_secs(5);
 
 /// How long to keep trying a script that is dropped before it starts, as a busy `sshd` does.
 const START_LIMIT: Duration = Duration::from_secs(30);
@@ -112,10 +110,14 @@ impl CommandSession<'_> {
 
     /// Polls `Check` until it passes or its time is up.
     async fn await_check(&mut self) -> Result<(), StoppedEarly> {
-        let mut wait = Wait::new(BackoffKind::Poll, CHECK_LIMIT, "`Check` to pass");
+        let limit = self.runner.spec.check_limit;
+        let mut wait = Wait::new(BackoffKind::Poll, limit, "`Check` to pass");
+        if let Some(interval) = self.runner.spec.check_interval {
+            wait = wait.between(interval, interval);
+        }
         let began = Instant::now();
         while let Some(fault) = self.run().await?.fault(Script::Check, &self.runner.spec) {
-            let paused = if began.elapsed() < CHECK_LIMIT {
+            let paused = if began.elapsed() < limit {
                 self.cx.pause(&mut wait).await
             } else {
                 Err(fault.clone())

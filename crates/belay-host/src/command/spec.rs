@@ -11,7 +11,7 @@ use crate::properties::{path_problem, refuse, sha256, text};
 use crate::supervisor::JOB_VARIABLE;
 
 /// A change to these alone runs nothing.
-const PASSIVE: [&str; 4] = ["Delete", "Check", "Retries", "TimeoutSeconds"];
+const PASSIVE: [&str; 6] = ["Delete", "Check", "CheckIntervalSeconds", "CheckTimeoutSeconds", "Retries", "TimeoutSeconds"];
 
 /// The variables that belay sets, besides those that start with `BELAY_OUTPUT`.
 const RESERVED: [&str; 5] =
@@ -63,6 +63,10 @@ pub struct CommandSpec<'a> {
     pub directory: Option<String>,
     pub timeout: Duration,
     pub retries: u64,
+    /// The pause between two runs of `Check`, if it is not left to grow.
+    pub check_interval: Option<Duration>,
+    /// How long a new or changed resource has to pass its `Check`.
+    pub check_limit: Duration,
     pub target: Option<SshTarget>,
 }
 
@@ -79,7 +83,10 @@ impl<'a> CommandSpec<'a> {
                 known_hosts_file: text(ssh, "KnownHostsFile"),
             })
         };
+        let interval = number("CheckIntervalSeconds");
         Ok(CommandSpec {
+            check_interval: interval.map(Duration::from_secs),
+            check_limit: Duration::from_secs(number("CheckTimeoutSeconds").unwrap_or(5 * interval.unwrap_or(1))),
             inputs,
             directory: text(inputs, "WorkingDirectory"),
             timeout: Duration::from_secs(number("TimeoutSeconds").unwrap_or(DEFAULT_TIMEOUT)),
@@ -139,7 +146,9 @@ pub fn problems(inputs: &Value) -> Vec<Problem> {
     for (name, value) in variables(inputs) {
         report(&["Environment", name], name_problem(name).or_else(|| text_problem(value)));
     }
-    report(&["TimeoutSeconds"], range_problem(inputs.get("TimeoutSeconds"), 1..=31_536_000).as_deref());
+    for name in ["TimeoutSeconds", "CheckIntervalSeconds", "CheckTimeoutSeconds"] {
+        report(&[name], range_problem(inputs.get(name), 1..=31_536_000).as_deref());
+    }
     report(&["Retries"], range_problem(inputs.get("Retries"), 0..=1000).as_deref());
     let directory = match inputs.get("Ssh") {
         Some(_) => inputs.get("WorkingDirectory").and_then(text_problem),

@@ -84,7 +84,12 @@ async fn destroy_with(session: &mut ModuleSession<'_>, inputs: &Value, targets: 
     let mut rounds = vec![(targets, TfKeys::new())];
     while let Some((targets, hidden)) = rounds.pop() {
         let view = view(&targets, hidden.clone(), &successors);
-        let shown = view.show(session.state());
+        let mut shown = view.show(session.state());
+        // The provider then empties the bucket itself.
+        let buckets = shown.instances.iter_mut().filter(|it| it.slot.type_name == "aws_s3_bucket" && it.slot.is_managed());
+        for bucket in buckets.filter(|_| session.call.approval.empties_buckets) {
+            bucket.own.set_within("attributes", "force_destroy", true);
+        }
         let as_shown = |key: &TfKey| {
             if view.promoted.contains(key) { TfKey::current(&key.address) } else { key.clone() }
         };

@@ -11,7 +11,7 @@ use super::config::{Config, Pins, digest};
 use super::data_types::holds_data;
 use super::destroy::destroy;
 use super::existing_state;
-use super::intent::{ApplyIntent, PreviewDecision, ReviewedApply, SavedPreview, basis, draft};
+use super::intent::{ApplyIntent, PreviewDecision, ReviewedApply, SavedPreview, basis, draft, replace_flags};
 use super::plan::TfAction;
 use super::record::{InstanceOrigin, UncommittedApply, origins};
 use super::session::ModuleSession;
@@ -51,7 +51,9 @@ pub async fn forward(
         stale => {
             let (mut tool, pins) = session.tool(inputs, &pins, true).await?;
             let state = session.state().clone();
-            let intent = draft(&mut tool, &state, &[]).await?.intent;
+            let flags = stale.as_ref().map(|shown| replace_flags(&shown.replace, &state)).unwrap_or_default();
+            let flags = Vec::from_iter(flags.iter().map(String::as_str));
+            let intent = draft(&mut tool, &state, &flags).await?.intent;
             match stale {
                 Some(shown) => permit(session, &intent, &shown.intent)?,
                 None => permit_unplanned(session, &intent, shown_deletes.as_ref())?,

@@ -74,6 +74,15 @@ pub struct ReviewedApply {
     /// The files that planning wrote, packed.
     pub produced: String,
     pub sensitive: Vec<String>,
+    /// The id of each instance that the user wants replaced, by its address.
+    #[serde(default)]
+    pub replace: BTreeMap<String, Option<String>>,
+}
+
+/// The flags for those that `state` has not seen replaced yet.
+pub fn replace_flags(wanted: &BTreeMap<String, Option<String>>, state: &TfState) -> Vec<String> {
+    let is_due = |(address, id): &(&String, &Option<String>)| state.current(address).is_some_and(|it| it.id() == **id);
+    wanted.iter().filter(is_due).map(|(address, _)| format!("-replace={address}")).collect()
 }
 
 pub fn basis(inputs_digest: &str, state: &TfState) -> Result<String, Fault> {

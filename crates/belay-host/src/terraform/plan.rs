@@ -342,8 +342,10 @@ impl TfChange {
         change
             .notes
             .extend(self.deposed.iter().map(|_| "it is left over from an earlier replacement".to_owned()));
+        change.before = before.clone();
         if !matches!(verb, TfAction::Delete | TfAction::Forget) {
-            change.properties = self.properties(before);
+            (change.properties, change.after) = (self.properties(before), self.change.after());
+            change.hide_what_becomes_secret();
         }
         change
     }

@@ -13,7 +13,7 @@ use super::config::{Config, Pins, digest};
 use super::declared::DeclaredBlocks;
 use super::existing_state::{self, ExistingState};
 use super::folder::{FolderName, PreviewGuard};
-use super::intent::{PlannedApply, PreviewDecision, ReviewedApply, SavedPreview, basis, draft};
+use super::intent::{PlannedApply, PreviewDecision, ReviewedApply, SavedPreview, basis, draft, replace_flags};
 use super::record::ModuleRecord;
 use super::state::{TfInstance, TfState};
 use super::stored::seal;
@@ -70,8 +70,12 @@ pub async fn preview(
         PreviewDecision::Open
     } else {
         let half_made = ledger.half_made();
+        let known = |address: &String| Some((address.clone(), ledger.state.current(address)?.id()));
+        let replace = proposal.replace.iter().filter_map(known).collect();
+        let flags = replace_flags(&replace, &ledger.state);
+        let flags = Vec::from_iter(flags.iter().map(String::as_str));
         let PlannedApply { intent, changes, outputs, .. } =
-            draft(&mut tool, &ledger.state.without(&half_made), &[]).await?;
+            draft(&mut tool, &ledger.state.without(&half_made), &flags).await?;
         preview.parts.extend(ledger.state.among(&half_made).map(|instance| Change {
             notes: vec!["a failed apply left it half made".to_owned()],
             ..shown(instance, ChangeKind::Delete)
@@ -85,6 +89,7 @@ pub async fn preview(
             lock: tool.read_lock()?,
             produced: guard.produced()?.pack()?,
             sensitive: tool.sensitive.clone(),
+            replace,
         }))
     };
 
@@ -93,7 +98,7 @@ pub async fn preview(
     for part in &mut preview.parts {
         let differences = part.properties.iter_mut().map(|property| &mut property.difference);
         let values = differences.flat_map(|difference| [&mut difference.old, &mut difference.new]);
-        values.chain([&mut part.physical_id]).for_each(|value| secrets.mark(value));
+        values.chain([&mut part.physical_id, &mut part.before, &mut part.after]).for_each(|value| secrets.mark(value));
     }
     Ok(Preview {
         saved: seal(&SavedPreview { folder: ledger.folder, pins, course, shown_deletes })?,

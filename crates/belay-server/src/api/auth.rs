@@ -28,6 +28,8 @@ pub(super) struct Caller {
     pub region: Option<String>,
     pub account_scope: Option<AccountScope>,
     pub is_read_only: bool,
+    /// For the history.
+    pub name: String,
 }
 
 /// The identity that the headers claim, which is known before the body is read.
@@ -61,7 +63,13 @@ impl ClaimedIdentity {
         }
         let caller = |key: Option<AccessKey>| {
             let is_read_only = key.as_ref().is_some_and(|key| key.is_read_only);
-            Caller { region, is_read_only, account_scope: key.and_then(|key| key.account_scope) }
+            let name = match &key {
+                Some(AccessKey { id, name: Some(name), .. }) => format!("key {name} ({id})"),
+                Some(AccessKey { id, .. }) => format!("key {id}"),
+                None if auth == Auth::None => "anonymous".to_owned(),
+                None => "the server's AWS key".to_owned(),
+            };
+            Caller { region, is_read_only, name, account_scope: key.and_then(|key| key.account_scope) }
         };
         let unknown =
             || forbidden("InvalidClientTokenId", "The security token included in the request is invalid.");

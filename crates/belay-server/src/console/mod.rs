@@ -26,6 +26,7 @@ const FILES: &[(&str, &str, &str)] = &[
     ("/dom.js", SCRIPT, include_str!("page/dom.js")),
     ("/format.js", SCRIPT, include_str!("page/format.js")),
     ("/graph.js", SCRIPT, include_str!("page/graph.js")),
+    ("/history.js", SCRIPT, include_str!("page/history.js")),
     ("/layout.js", SCRIPT, include_str!("page/layout.js")),
     ("/overview.js", SCRIPT, include_str!("page/overview.js")),
     ("/rollback.js", SCRIPT, include_str!("page/rollback.js")),
@@ -64,6 +65,7 @@ pub(crate) fn handle(
     };
     let found = match path {
         "/api/overview" => Some(viewer.overview()?),
+        "/api/history" => Some(viewer.history()?),
         "/api/stack" => viewer.stack(id, number("serial"))?,
         "/api/difference" => viewer.difference(id, number("from").zip(number("to")))?,
         "/api/set" => viewer.set(id)?,

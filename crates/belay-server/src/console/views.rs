@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use belay_core::change::Difference;
 use belay_core::ids::Place;
 use belay_core::model::{Event, Lifecycle};
+use belay_core::next_step::NextStep;
 use belay_core::sets::{Instance, Rollout, StackSet};
-use belay_engine::{Engine, HistoryEntry, LeaseState, Result, StackRecord};
+use belay_engine::stacks::PastOperation;
+use belay_engine::{Engine, LeaseState, Result, StackRecord};
 use serde_json::{Value as Json, json};
 
 const MOST_EVENTS: usize = 2000;
@@ -19,7 +21,13 @@ pub(super) struct Viewer<'a> {
 
 fn summary(record: &StackRecord) -> Json {
     let StackRecord { stack, work, .. } = record;
+    let next = match work {
+        LeaseState::Running(_) => None,
+        LeaseState::Interrupted => Some(NextStep::of_interrupted(stack)),
+        LeaseState::Idle => NextStep::of_unfinished(stack).or(stack.cause.as_ref().map(|_| NextStep::of_rolled_back(stack))),
+    };
     json!({
+        "next": next.map(|next| json!({"command": next.command, "advice": next.advice})),
         "id": stack.id(None),
         "name": stack.name,
         "account": stack.place.as_ref().map(|place| &place.account),
@@ -78,7 +86,7 @@ impl Viewer<'_> {
     /// With the timeline of the operation `serial`, or else of the last.
     pub fn stack(&self, id: &str, serial: Option<u64>) -> Result<Option<Json>> {
         let Some(record) = self.record(id)? else { return Ok(None) };
-        let (stack, (events, history)) = (&record.stack, self.engine.records().past(&record)?);
+        let (stack, events) = (&record.stack, self.engine.records().events_of(&record)?);
         let (desired, objects) = (
             self.engine.records().current_desired_state(&record)?.unwrap_or_default(),
             self.engine.records().description(record.clone())?.resources,
@@ -129,7 +137,7 @@ impl Viewer<'_> {
                 .map(|(id, object)| row(id, &object.type_name, &[], Some(object))),
         );
         let event = |event: &Event| json!({"time": event.time.to_string(), "logical_id": event.logical_id, "status": event.status, "reason": event.reason});
-        let operation = |entry: &HistoryEntry| json!({"serial": entry.serial, "operation": entry.kind, "started": entry.started.to_string(), "outcome": entry.verdict, "revision": entry.revision, "cause": entry.cause});
+        
         let members =
             if stack.app_name().is_some() { self.engine.apps().stacks_of(&record)? } else { Vec::new() };
         let member = |it: &belay_engine::stacks::AppStack| json!({"key": it.member.key, "needs": it.member.needs, "stack": summary(&it.record)});
@@ -141,9 +149,17 @@ impl Viewer<'_> {
             "outputs": stack.outputs.iter().map(|(name, output)| (name.clone(), output.value.masked())).collect::<Json>(),
             "events": events.iter().rev().take(MOST_EVENTS).map(event).collect::<Json>(),
             "event_count": events.len(),
-            "history": history.iter().map(operation).collect::<Json>(),
+            "history": self.engine.records().operations(&record)?.iter().map(PastOperation::to_json).collect::<Json>(),
             "timeline": self.engine.records().timeline(&record, serial.unwrap_or(stack.serial))?,
         })))
+    }
+
+    /// The store's latest operations, newest first.
+    pub fn history(&self) -> Result<Json> {
+        let mut all = self.engine.records().store_history(Default::default())?;
+        all.retain(|operation| self.can_see(operation.place.as_ref()));
+        let latest: Json = all.iter().rev().take(MOST_EVENTS).map(PastOperation::to_json).collect();
+        Ok(json!({"operations": latest, "count": all.len()}))
     }
 
     pub fn difference(&self, id: &str, serials: Option<(u64, u64)>) -> Result<Option<Json>> {

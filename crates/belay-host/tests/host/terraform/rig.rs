@@ -205,6 +205,7 @@ impl Rig {
             existing,
             inputs,
             take_over: self.take_over,
+            replace: Default::default(),
             has_call: true,
             sources: None,
             pending_writes: &[],
