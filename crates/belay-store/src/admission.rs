@@ -178,9 +178,9 @@ impl Tx<'_> {
                     .iter()
                     .filter(|_| stack.revision.is_none())
                     .try_for_each(|body| self.attach(key, AttachmentKind::StackPolicy, "", body))?;
-                let root =
-                    Stack { parent: operation.policy.membership.parent.clone(), ..stack.clone() }.root_id();
-                let app = operation.policy.membership.app_id();
+                // The parent must know the stack as its own even if the process dies before the first entry.
+                stack.parent.clone_from(&operation.policy.membership.parent);
+                let (root, app) = (stack.root_id(), operation.policy.membership.app_id());
                 let importer =
                     Importer { place: stack.place.as_ref(), with_unplaced: true, root: &root, app };
                 self.record_imports(key, importer, &deployment.desired.imports)
