@@ -4,7 +4,7 @@ use super::entry::JournalError;
 use super::state::{Applied, Open, Purpose, State, Stuck};
 use super::tally::Counted;
 use crate::converge::Direction;
-use crate::ids::{Digest, ObjectId, Timestamp};
+use crate::ids::{Digest, Lineage, ObjectId, Timestamp};
 use crate::model::{
     Disposition, Failure, Lifecycle, Namespace, Object, OrphanReason, RecordState, Spec, Status,
     UnsettledCall,
@@ -389,7 +389,10 @@ fn made_another(object: &Object, outcome: &Outcome) -> bool {
         (Outcome::Replaced(_), _) => true,
         // Only a resource that reports its own id can fail under a different one.
         (Outcome::Partial(Some(new), _), Some(old)) => {
-            matches!(object.namespace, Namespace::Stack(_)) && !old.physical_id.same_as(&new.physical_id)
+            // A stack's ARN changes when it first gets an account and a region, and its lineage does not.
+            let [was, is] = [old, new].map(|it| Lineage::of_stack(&it.physical_id.to_string()));
+            let is_same = old.physical_id.same_as(&new.physical_id) || (was.is_some() && was == is);
+            matches!(object.namespace, Namespace::Stack(_)) && !is_same
         }
         _ => false,
     }
