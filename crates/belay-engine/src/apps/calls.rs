@@ -138,7 +138,7 @@ impl AppCall<'_> {
             app.settings(&member.call.subject.marks.logical_id)
         };
         policy.departures.clone_from(&settings.departures);
-        let mut source = preview::source(member.cx, inputs, &settings, &approval.members.sources)?;
+        let mut source = preview::source(app, member.cx, inputs, &settings, &approval.members.sources)?;
         source.extras.approved.clone_from(&approval.members.approved);
         let was_planned = source.extras.approved.as_ref().is_some_and(|approved| approved.deletes.is_some());
         // With `--dangling`, looking is how the plan finds what to take back.

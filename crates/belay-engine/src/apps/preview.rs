@@ -79,6 +79,7 @@ impl AppContext {
 
 /// With the parameters that it keeps, and the resources that move to it.
 pub(super) fn source(
+    app: &AppContext,
     cx: &EngineContext,
     inputs: &Value,
     settings: &MemberSettings,
@@ -87,6 +88,8 @@ pub(super) fn source(
     let mut source = load::source(cx, inputs, settings, sources)?.with_origin(origin(inputs));
     source.keep(settings.kept.as_map().unwrap_or(&Map::new()));
     source.extras.has_fixed_kept = true;
+    // `Reads` answers its imports beforehand, but it must still be where the exports are.
+    source.extras.is_placed |= app.parent.stack.place.is_some() && inputs.get(READS).is_some();
     for (logical_id, arrival) in &settings.arrivals {
         let missing = || {
             Error::invalid(format!("`{}`, which was to move to `{logical_id}`, is gone", arrival.logical_id))
@@ -126,7 +129,7 @@ pub(super) async fn preview(app: &AppContext, proposal: Proposal<'_>) -> Result<
     let mut policy = app.policy(cx, key, &Token::new(""), inputs, own);
     policy.membership.hold = true;
     let peers = policy.membership.peers();
-    let source = source(cx, inputs, &settings, &sources)?.previewing().after(proposal.pending_writes);
+    let source = source(app, cx, inputs, &settings, &sources)?.previewing().after(proposal.pending_writes);
     let (plan, warnings) = plan(cx, inputs, source, policy, &app.parent.control).await?;
     if let Some(name) = plan.missing_export.clone().filter(|_| !app.parent.app.has_late_exports) {
         return Err(Error::refused(
