@@ -320,6 +320,8 @@ impl State {
             .objects
             .iter()
             .filter(|object| object.before.is_some() || object.earlier_attributes.is_some())
+            // The cleanup has yet to give it back its properties.
+            .filter(|object| object.lifecycle != Lifecycle::Leaving(Disposition::Release))
             .map(|object| object.id.clone())
             .collect();
         read.iter().try_for_each(|id| {

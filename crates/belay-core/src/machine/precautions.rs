@@ -116,9 +116,9 @@ impl State {
 
     /// The inputs that a rollback gives the object: the template's, but for what someone had changed.
     pub fn inputs_to_restore(&self, object: &Object, inputs: &Value) -> Value {
-        let (Some(before), Some(inputs), Direction::Back) =
-            (&object.before, inputs.as_map(), self.pass.direction)
-        else {
+        let goes_back = self.pass.direction == Direction::Back
+            || object.lifecycle == Lifecycle::Leaving(Disposition::Release);
+        let (Some(before), Some(inputs), true) = (&object.before, inputs.as_map(), goes_back) else {
             return inputs.clone();
         };
         let mut restored = inputs.clone();
