@@ -7,7 +7,7 @@ use belay_template::Value;
 use super::entry::{Departure, Entry};
 use super::state::{State, Stuck};
 use super::steps::{Move, removal};
-use super::walk::Walk;
+use super::walk::{Walk, add_unless_circular};
 use crate::ids::ObjectId;
 use crate::model::{Disposition, Lifecycle, Object, OrphanReason, Task};
 
@@ -17,7 +17,7 @@ impl State {
         let nodes: Vec<_> = self.objects.iter().filter(|object| self.is_due(object)).collect();
         let index: HashMap<_, _> =
             nodes.iter().enumerate().map(|(node, object)| (&object.id, node)).collect();
-        let (mut order, mut held) = (Vec::new(), Vec::new());
+        let (mut order, mut held, mut standing) = (Vec::new(), Vec::new(), Vec::new());
         let dismissing = matches!(self.operation.task, Task::Dismiss { .. });
         for object in self.objects.iter().filter(|_| !dismissing) {
             let node = index.get(&object.id).copied();
@@ -30,6 +30,9 @@ impl State {
                 let still_used = object.is_in_use() && object.spec.edges.contains(edge);
                 match node {
                     None if stays => {}
+                    Some(node) if stays && still_used => {
+                        standing.push((!object.lingering_edges.contains(edge), (node, needed)))
+                    }
                     Some(node) if stays || !still_used => order.push((node, needed)),
                     // A retained or abandoned object does not delay the deletion of its dependencies.
                     _ if object.lifecycle == Lifecycle::Left => {}
@@ -37,6 +40,9 @@ impl State {
                 }
             }
         }
+        // Two stacks may have turned their order round. What they are about to delete was built on the former one.
+        standing.sort_by_key(|(is_new, _)| *is_new);
+        add_unless_circular(nodes.len(), &mut order, standing.into_iter().map(|(_, pair)| pair));
         let walk = Walk::new(nodes.len(), order, &held);
         (nodes.into_iter().map(|object| object.id.clone()).collect(), walk)
     }

@@ -1,7 +1,7 @@
 //! A ready queue over a graph: a node is offered the moment that its own prerequisites are done.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashSet};
 
 pub(super) struct Walk {
     /// How many prerequisites each node still waits for.
@@ -50,6 +50,26 @@ impl Walk {
 
     pub fn undone(&self) -> impl Iterator<Item = usize> {
         (0..self.done.len()).filter(|&node| !self.done[node])
+    }
+}
+
+/// Adds each of the `optional` pairs in turn, unless it would close a cycle.
+pub(super) fn add_unless_circular(
+    nodes: usize,
+    order: &mut Vec<(usize, usize)>,
+    optional: impl Iterator<Item = (usize, usize)>,
+) {
+    let mut unlocks = vec![Vec::new(); nodes];
+    order.iter().for_each(|&(first, then)| unlocks[first].push(then));
+    for (first, then) in optional {
+        let (mut reached, mut open) = (HashSet::from([then]), vec![then]);
+        while let Some(node) = open.pop() {
+            open.extend(unlocks[node].iter().filter(|&&next| reached.insert(next)));
+        }
+        if !reached.contains(&first) {
+            unlocks[first].push(then);
+            order.push((first, then));
+        }
     }
 }
 
