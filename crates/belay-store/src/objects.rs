@@ -94,13 +94,19 @@ impl Store {
             let is_same = |twin: &Object| {
                 twin.lifecycle == Lifecycle::Bound
                     && twin.marker() == stray.marker()
+                    && twin.logical_id() == stray.logical_id()
                     && twin.spec.inputs.same_as(&stray.spec.inputs)
             };
             if stray.is_whole() && twins.iter().any(is_same) {
-                Ok(())
-            } else {
-                tx.put_object(key, name, NO_OPERATION, stray)
+                return Ok(());
             }
+            // After a move that was rolled back another stack has the resource, and only its sweep knows to spare it.
+            let sql = "SELECT stack, stacks.name FROM objects JOIN stacks ON stacks.id = stack
+                WHERE claim = $1 AND gone = 0 AND superseded <> 1 AND orphan IS NULL ORDER BY stack <> $2";
+            let read = |row: Row<'_>| Ok((StackKey(row.text(0)?.to_owned()), row.text(1)?.to_owned()));
+            let owners = tx.rows(sql, cells![stray.claim.as_ref().map(Digest::as_str), &key.0], read)?;
+            let (key, name) = owners.first().map_or((key, name), |(key, name)| (key, name));
+            tx.put_object(key, name, NO_OPERATION, stray)
         })
     }
 }

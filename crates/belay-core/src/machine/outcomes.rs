@@ -308,6 +308,8 @@ impl State {
         let (open, object) = (self.open.get(id)?, self.objects.get(id)?);
         let spec = match &open.purpose {
             _ if matches!(outcome, Outcome::Refused(_)) => return None,
+            // Members are fenced by this operation's lease, and list their own late calls.
+            _ if self.has_members(object) => return None,
             // The original and its replacement share a name, so this late delete may have removed the
             // replacement.
             Purpose::Delete if open.step.is_some() => &object.spec,

@@ -48,12 +48,14 @@ impl OwnershipTags {
 
     /// Whether both name the same object. The logical id is left out, since a rename changes it.
     pub fn same_object(&self, other: &OwnershipTags) -> bool {
-        let is_known_to =
-            |a: &OwnershipTags, b: &OwnershipTags| a.object == b.object || a.aliases.contains(&b.object);
+        // A late call of a move has written another stack's name too.
+        let is_known_to = |a: &OwnershipTags, b: &OwnershipTags| a.aliases.contains(&b.object);
         let took_over = |a: &OwnershipTags, b: &OwnershipTags| {
             a.former.as_ref().is_some_and(|(stack, object)| *stack == b.stack && *object == b.object)
         };
-        ((is_known_to(self, other) || is_known_to(other, self)) && self.stack == other.stack)
+        (self.object == other.object && self.stack == other.stack)
+            || is_known_to(self, other)
+            || is_known_to(other, self)
             || took_over(self, other)
             || took_over(other, self)
     }
