@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use belay_core::ids::Place;
-use belay_core::model::{Packaging, Upload};
+use belay_core::model::{AwsHome, Packaging, Upload};
 use belay_core::organization::{Gate, GateStatus, Organization};
-use belay_core::outside::{Accounts, AssumeTarget, Cloud, Lookup, Organizations, Publisher};
+use belay_core::outside::{Accounts, AssumeTarget, AwsSelection, Cloud, Lookup, Organizations, Publisher};
 use belay_core::provider::Fault;
 use belay_core::{Question, Value};
 
@@ -47,6 +47,11 @@ impl Accounts for Credentials {
 
     async fn region(&self) -> Result<(String, String), Fault> {
         Ok(("aws".into(), self.place.region.clone()))
+    }
+
+    async fn selection(&self) -> AwsSelection {
+        let in_effect = AwsHome { region: Some(self.place.region.clone()), profile: None };
+        AwsSelection { in_effect, ..AwsSelection::default() }
     }
 
     fn visit(&self, target: &AssumeTarget) -> Cloud {

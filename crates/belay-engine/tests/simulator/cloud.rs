@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use crate::design::{Kind, NOTHING};
 use crate::faults::CloudFaults;
 use crate::outside::Outside;
+use crate::verification::Event;
 
 /// The longest that a request travels.
 pub const LATENCY: Duration = Duration::from_millis(400);
@@ -75,6 +76,8 @@ pub struct Effect {
 pub struct Cloud {
     pub resources: Resources,
     pub log: Vec<Effect>,
+    /// Since the operation was reviewed.
+    pub timeline: Vec<(Instant, Event)>,
     pub outside: Outside,
     pub faults: CloudFaults,
     pub rng: Rng,
@@ -91,6 +94,7 @@ impl Cloud {
         Cloud {
             resources: Resources::new(),
             log: Vec::new(),
+            timeline: Vec::new(),
             outside: Outside::default(),
             faults: CloudFaults::default(),
             rng,
@@ -103,6 +107,10 @@ impl Cloud {
 
     pub fn visible(&self) -> impl Iterator<Item = (&String, &CloudResource)> {
         self.resources.iter().filter(|(_, resource)| resource.visible_from <= Instant::now())
+    }
+
+    pub fn note(&mut self, event: Event) {
+        self.timeline.push((Instant::now(), event));
     }
 
     pub fn change_outside_if_due(&mut self) {
@@ -143,6 +151,7 @@ impl Cloud {
         let has_data = self.resources.get(&id).is_some_and(|old| old.has_data);
         let resource = CloudResource { kind, tags, properties, incarnation, has_data, visible_from };
         if self.resources.insert(id.clone(), resource.clone()).as_ref() != Some(&resource) {
+            self.note(Event::Written(resource.properties.address.clone()));
             self.log.push(Effect { action, id: id.clone(), resource, broken });
         }
         id

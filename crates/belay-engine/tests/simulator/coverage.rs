@@ -104,6 +104,48 @@ pub const ROLLOUTS: &[&str] = &[
     "unreachable account",
 ];
 
+pub const HOLDS: &[&str] = &["approved by a person", "failed check", "rejected by a person"];
+
+pub const APPS: &[&str] = &[
+    "app committed",
+    "app rolled back",
+    "data moved to another stack",
+    "data renamed in its stack",
+    "export in use changed",
+    "failure",
+    "far stack committed",
+    "far stack rolled back",
+    "fixed forward",
+    "join rolled back",
+    "kill",
+    "leaving rolled back",
+    "lost reply",
+    "move rolled back",
+    "new key committed",
+    "new name committed",
+    "order turned round",
+    "parameter changed",
+    "pause",
+    "prepared child refused a writer",
+    "refused undo",
+    "refused: no consent",
+    "rename in a single stack committed",
+    "rename rolled back",
+    "stack joined",
+    "stack left",
+];
+
+pub const WAVES: &[&str] = &[
+    "all waves committed",
+    "atomic waves committed",
+    "atomic waves went back from a later one",
+    "kill",
+    "later wave cancelled",
+    "later wave followed a bake",
+    "later wave followed a hold",
+    "only the earlier waves committed",
+];
+
 #[derive(Default)]
 pub struct Coverage(Mutex<BTreeMap<&'static str, usize>>);
 

@@ -31,7 +31,7 @@ impl Shape {
     }
 }
 
-fn one_in(rng: &mut Rng, chances: u8) -> bool {
+pub fn one_in(rng: &mut Rng, chances: u8) -> bool {
     rng.u8(..chances) == 0
 }
 
@@ -159,7 +159,7 @@ impl Design {
         from == to || links.into_iter().filter_map(target).chain(read).any(|next| self.reaches(next, to))
     }
 
-    fn remove(&mut self, id: &str) {
+    pub fn remove(&mut self, id: &str) {
         self.resources.remove(id);
         self.children.remove(id);
         let is_dead = |link: &mut Link| target(link) == Some(id);

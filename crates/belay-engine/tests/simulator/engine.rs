@@ -1,18 +1,21 @@
 //! Every call into belay's engine, as the commands that a user has.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use belay_core::Value;
 use belay_core::change::Change;
+use belay_core::group::Verdict;
 use belay_core::ids::Place;
 use belay_core::machine::{OperationResult, OrphanView, Report};
-use belay_core::model::{OperationPolicy, Pending, Recipient, Stack};
+use belay_core::model::{AppName, OperationPolicy, Pending, Recipient, Stack};
 use belay_core::organization::AccountSelection;
 use belay_core::outside::{Accounts, AssumeTarget};
-use belay_core::sets::{InstanceKey, InstanceStatus, RolloutStatus, TargetState};
+use belay_core::sets::{InstanceKey, InstanceStatus, Rollout, RolloutStatus, TargetState, WaveSpec};
+use belay_engine::source::DeploymentOrder;
 pub use belay_engine::stack_sets::RolloutOptions;
-use belay_engine::stack_sets::{DeploymentTargets, SetPlan, SetRequest};
+use belay_engine::stack_sets::{DeploymentTargets, RolloutStaging, SetPlan, SetRequest};
 use belay_engine::stacks::{Recovered, Sweep};
 use belay_engine::{
     DestroyPlan, Engine, Error, LeaseState, Plan, Progress, Recovery, RunControl, Source, StackRecord,
@@ -21,6 +24,7 @@ use belay_store::{KeySource, SecretCipher, Store};
 
 use crate::accounts::{ACCOUNTS, Credentials, REGIONS, home};
 use crate::design::SECRET;
+use crate::layout::SHOP;
 use crate::process::{Connection, Process};
 use crate::seeds::trace;
 use crate::template::instance_path;
@@ -30,12 +34,13 @@ pub const SET: &str = "base";
 #[derive(Clone, Debug)]
 pub enum Command {
     Deploy { stack: String, template: String, imports: BTreeMap<String, String> },
+    DeployApp { file: String, folder: PathBuf, moves: BTreeMap<String, String> },
     RollBackTo { stack: String, revision: u64 },
     Destroy { stack: String },
     Sweep { stack: Option<String>, retained: bool },
     Dismiss { stack: String, orphan: String },
     Push { stack: String, state: String },
-    DeploySet { template: String, options: RolloutOptions },
+    DeploySet { template: String, options: RolloutOptions, waves: Vec<WaveSpec> },
     DestroySet,
 }
 
@@ -47,7 +52,7 @@ pub enum Planned {
     Sweep(Vec<Sweep>),
     Dismiss(Vec<Sweep>),
     Push { stack: String, state: String },
-    DeploySet(Box<(SetPlan, OperationPolicy)>, RolloutOptions),
+    DeploySet(Box<(SetPlan, OperationPolicy, RolloutOptions)>),
     DestroySet,
 }
 
@@ -58,6 +63,8 @@ pub enum Outcome {
     RolledBack,
     /// A rollout has closed. Its record tells how.
     RolledOut,
+    /// It waits for a person.
+    Held,
     NeedsAttention,
     /// belay says that it changed nothing.
     Refused(String),
@@ -78,6 +85,8 @@ pub struct StackView {
     pub is_being_destroyed: bool,
     pub is_unfinished: bool,
     pub has_parent: bool,
+    /// It is the record of an app, and no stack.
+    pub is_app: bool,
 }
 
 /// The newest rollout of the set, with each instance under its path.
@@ -101,7 +110,7 @@ impl Planned {
         match self {
             Planned::Deploy(plan) => vec![(None, &plan.summary.changes)],
             Planned::Destroy(Some(plan)) => vec![(None, &plan.summary.changes)],
-            Planned::DeploySet(plan, _) => (plan.0.plans.iter())
+            Planned::DeploySet(plan) => (plan.0.plans.iter())
                 .filter_map(|(key, summary)| Some((Some(path_of(key)), &summary.as_ref().ok()?.changes[..])))
                 .collect(),
             _ => Vec::new(),
@@ -153,6 +162,11 @@ impl Belay {
             Command::Deploy { stack, template, imports } => {
                 deployment(&stack, source(&template)?.with_imports(imports), policy).await?
             }
+            Command::DeployApp { file, folder, moves } => {
+                let source = Source::app_file("app".into(), file.as_bytes(), folder, BTreeMap::new());
+                let order = DeploymentOrder::single(&app_record(), source.map_err(Error::Template)?);
+                deployment(&app_record(), order.with_moves(moves).named.source, policy).await?
+            }
             Command::RollBackTo { stack, revision } => {
                 deployment(&stack, engine.stacks().earlier_revision(&stack, revision).await?, policy).await?
             }
@@ -166,7 +180,8 @@ impl Belay {
                 Planned::Dismiss(engine.orphans().plan_dismissal(&stack, &[orphan])?)
             }
             Command::Push { stack, state } => Planned::Push { stack, state },
-            Command::DeploySet { template, options } => {
+            Command::DeploySet { template, options, waves } => {
+                let staging = RolloutStaging { waves, ..RolloutStaging::default() };
                 let request = SetRequest { source: Some(source(&template)?), ..SetRequest::default() };
                 let accounts = ACCOUNTS.map(String::from).into();
                 let targets = DeploymentTargets {
@@ -176,12 +191,12 @@ impl Belay {
                 let plan = engine
                     .stack_sets(policy.clone())
                     .await?
-                    .preview(SET, &request, targets, &Default::default(), control)
+                    .preview(SET, &request, targets, &staging, control)
                     .await?;
                 if let Some(error) = plan.plans.iter().find_map(|(_, summary)| summary.as_ref().err()) {
                     return Err(Error::invalid(error.summary()));
                 }
-                Planned::DeploySet(Box::new((plan, policy)), options)
+                Planned::DeploySet(Box::new((plan, policy, options)))
             }
             Command::DestroySet => Planned::DestroySet,
         })
@@ -230,11 +245,10 @@ impl Belay {
                 engine.states().push(&stack, &engine.states().read_state(&state)?, true)?;
                 return Ok(Outcome::Succeeded);
             }
-            Planned::DeploySet(plan, options) => {
-                let (plan, policy) = *plan;
+            Planned::DeploySet(plan) => {
+                let (plan, policy, options) = *plan;
                 let rollout = engine.stack_sets(policy).await?.deploy(plan, &options).await?;
-                engine.rollouts().run_rollout(&rollout, control).await?;
-                return Ok(Outcome::RolledOut);
+                return Ok(rolled_out(&engine.rollouts().run_rollout(&rollout, control).await?));
             }
             Planned::DestroySet => {
                 let sets = engine.stack_sets(OperationPolicy::default()).await?;
@@ -276,12 +290,53 @@ impl Belay {
         }
         let outcome = |recovered| match recovered {
             Recovered::Stack(report) => worst(&[*report]),
-            Recovered::Rollout(_) => Outcome::RolledOut,
-            Recovered::Kept(_) | Recovered::Held(_) => Outcome::NeedsAttention,
+            Recovered::Rollout(rollout) => rolled_out(&rollout),
+            Recovered::Held(_) => Outcome::Held,
+            Recovered::Kept(_) => Outcome::NeedsAttention,
             Recovered::Done | Recovered::Running(..) | Recovered::Skipped => Outcome::NothingToDo,
             Recovered::StackFailed(error) | Recovered::RolloutFailed(error) => error.into(),
         };
         Ok(all.into_iter().map(outcome).max().unwrap_or(Outcome::NothingToDo))
+    }
+
+    /// As `belay commit` and `belay rollback` do, or their like for an app or a set.
+    pub async fn decide(&self, verdict: Verdict) -> Outcome {
+        self.try_decide(verdict).await.unwrap_or_else(Outcome::from)
+    }
+
+    async fn try_decide(&self, verdict: Verdict) -> Result<Outcome, Error> {
+        let (stacks, rollouts, control) = (self.engine.stacks(), self.engine.rollouts(), &self.control);
+        if let Some(rollout) = self.held_rollout() {
+            match verdict {
+                Verdict::Commit => drop(rollouts.decide(&rollout, verdict)?),
+                _ => rollouts.turn_back(&rollout)?,
+            }
+            return Ok(rolled_out(&rollouts.run_rollout(&rollout, control).await?));
+        }
+        let held = self.records().into_iter().find(|record| record.stack.is_held_for_person());
+        let (name, recovery) =
+            (held.expect("belay said that something is held").stack.name, Recovery::default());
+        let report = match verdict {
+            Verdict::Commit => Some(stacks.commit(&stacks.find_held(&name).await?, recovery, control).await?),
+            _ => stacks.undo(&stacks.find_failure(&name).await?, recovery, control).await?,
+        };
+        Ok(worst(report.as_slice()))
+    }
+
+    fn held_rollout(&self) -> Option<Rollout> {
+        let open = self.engine.rollouts().open_rollouts().expect("the store reads");
+        open.into_iter().find(Rollout::is_held_for_person)
+    }
+
+    /// The wave that a person is asked about. A stack or an app has only the first.
+    pub fn held_wave(&self) -> usize {
+        self.held_rollout().and_then(|rollout| rollout.waves).map_or(0, |waves| waves.current)
+    }
+
+    /// Of the stacks, and then of the apps.
+    fn records(&self) -> Vec<StackRecord> {
+        let lists = [self.engine.records().list(), self.engine.apps().list()];
+        lists.into_iter().flat_map(|list| list.expect("the store reads")).collect()
     }
 
     pub async fn pull(&self, stack: &str) -> Result<String, String> {
@@ -298,6 +353,7 @@ impl Belay {
             is_being_destroyed: stack.deletion_started.is_some(),
             is_unfinished: stack.pending.is_some(),
             has_parent: stack.parent.is_some(),
+            is_app: stack.app_name().is_some(),
             outputs: stack
                 .outputs
                 .into_iter()
@@ -307,7 +363,7 @@ impl Belay {
 
             name: stack.name,
         };
-        self.engine.records().list().expect("the store reads").into_iter().map(view).collect()
+        self.records().into_iter().map(view).collect()
     }
 
     pub fn orphans(&self) -> Vec<OrphanView> {
@@ -336,6 +392,10 @@ impl Belay {
             current_instances: instances.iter().map(|instance| path_of(&instance.instance_key)).collect(),
         })
     }
+}
+
+pub fn app_record() -> String {
+    AppName::App(SHOP).record()
 }
 
 fn engine_at(process: &Arc<Process>, place: Place) -> Result<Engine, Error> {
@@ -371,12 +431,17 @@ fn observe(progress: Progress<'_>) {
     }
 }
 
+fn rolled_out(rollout: &Rollout) -> Outcome {
+    if rollout.is_held_for_person() { Outcome::Held } else { Outcome::RolledOut }
+}
+
 fn worst(reports: &[Report]) -> Outcome {
     match reports.iter().map(|report| report.verdict).max() {
         None => Outcome::NothingToDo,
         Some(OperationResult::Succeeded) => Outcome::Succeeded,
         Some(OperationResult::RolledBack) => Outcome::RolledBack,
-        Some(_) => Outcome::NeedsAttention,
+        Some(OperationResult::Held) => Outcome::Held,
+        Some(OperationResult::NeedsAttention) => Outcome::NeedsAttention,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Runs that try one kind of fault at every point of one operation, each time in a new world.
 
+use crate::app_stories::Story;
 use crate::coverage::Coverage;
 use crate::edits::Shape;
 use crate::faults::{CloudFaults, FailingResource, Faults, no_faults};
@@ -9,6 +10,7 @@ use crate::second_writer::{Timing, Writer};
 use crate::seeds::{simulate, trace};
 use crate::simulation::Ending;
 use crate::stacks::{StackLife, Step};
+use crate::waves::Staging;
 
 /// The operation that gets the faults. Those before it get none.
 #[derive(Clone, Copy, Debug)]
@@ -18,6 +20,11 @@ pub enum Subject {
     AtomicRollout {
         is_update: bool,
     },
+    /// An update in two waves, each of which is checked and held.
+    TwoWaves {
+        is_atomic: bool,
+    },
+    App(Story),
 }
 
 pub const CREATE: &[Step] = &[Step::Deploy];
@@ -51,6 +58,13 @@ impl Trials<'_> {
                         life.take(*step, no_faults).await;
                     }
                     life.take(*last, |_| faults.clone()).await
+                }
+                Subject::App(story) => story.tell(self.seed, faults).await,
+                Subject::TwoWaves { is_atomic } => {
+                    let mut life = SetLife::new(self.seed, Shape::FLAT, 1);
+                    life.roll_out(false, no_faults).await;
+                    life.staging = Some(Staging::two_waves());
+                    life.roll_out(is_atomic, |_| faults.clone()).await
                 }
                 Subject::AtomicRollout { is_update } => {
                     let mut life = SetLife::new(self.seed, Shape::FLAT, 1);

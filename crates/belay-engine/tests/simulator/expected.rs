@@ -1,9 +1,10 @@
 //! What a design asks for, worked out without belay: every resource at every depth, by its address.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::accounts::ACCOUNTS;
 use crate::design::{Condition, Design, Kind, Link, NOTHING, SECRET, SET_RESOURCE, Text, chosen_name};
+use crate::layout::Home;
 use crate::outside::Outside;
 use crate::template::instance_path;
 
@@ -33,6 +34,12 @@ pub struct Expected {
     pub children: BTreeMap<String, bool>,
     /// The address whose physical id is exported.
     pub export: Option<String>,
+    /// For an app: the version of each of its stacks, by path.
+    pub members: BTreeMap<String, u32>,
+    /// For an app: the stack and the logical id that each address has.
+    pub homes: BTreeMap<String, Home>,
+    /// For an app: the addresses that must have the same physical resource as before, wherever they have moved.
+    pub kept: BTreeSet<String>,
 }
 
 /// One stack of a family, with what its parent passes to it.

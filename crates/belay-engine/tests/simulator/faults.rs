@@ -5,6 +5,7 @@ use fastrand::Rng;
 use crate::outside::Outside;
 use crate::process::Interruption;
 use crate::second_writer::{Timing, Writer};
+use crate::verification::FailingCheck;
 
 /// Makes every call of some kind fail for one resource: the one that is `nth` to get such a call.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +40,7 @@ pub struct CloudFaults {
     pub failure: Option<FailingResource>,
     /// Refuses a delete or an undo.
     pub refused_undo: Option<FailingResource>,
+    pub failing_check: Option<FailingCheck>,
     /// Out of a hundred requests, how many are throttled, lost on the way, or lose their reply.
     pub flakiness: u8,
     /// After this many more requests no reply comes back, so that nothing can be settled.

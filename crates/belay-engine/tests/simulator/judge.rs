@@ -99,6 +99,10 @@ impl Judge<'_> {
     /// The change is in force, and it lost and left behind only what it said.
     pub fn assert_committed(&self, path: &str, old: &Expected, new: &Expected) {
         self.after.assert_holds(path, new);
+        for address in &new.kept {
+            let identity = |snapshot: &Snapshot| snapshot.at(address).map(|it| (it.incarnation, it.has_data));
+            assert_eq!(identity(self.after), identity(self.before), "{address} is not the same resource");
+        }
         for (address, id) in self.before.ids.iter().filter(|(address, _)| is_under(address, path)) {
             let (was, now) = (&self.before.resources[id], self.after.resources.get(id));
             if self.after.address_of(id).is_some() {
@@ -185,6 +189,9 @@ impl Snapshot {
             expected.resources.keys()
         );
         assert_eq!(ids.values().collect::<BTreeSet<_>>().len(), ids.len(), "two share a resource: {ids:?}");
+        if !expected.members.is_empty() {
+            assert_eq!(self.versions(path), expected.members, "the stacks of {path} are split");
+        }
         for (address, wanted) in &expected.resources {
             let found = self.at(address).unwrap_or_else(|| panic!("{address} is not in the cloud"));
             let generated_name = found.properties.name.clone().filter(|name| !name.contains('/'));
@@ -204,7 +211,11 @@ impl Snapshot {
             );
             let (stack, logical_id) = address.rsplit_once('/').expect("an address has a path");
             let tags = found.tags.as_ref().map(|tags| (&tags.stack, tags.logical_id.as_str()));
-            assert_eq!(tags, Some((&self.stacks[stack].name, logical_id)), "{address} has the wrong tags");
+            let owner = match expected.homes.get(address) {
+                Some(home) => (&home.stack, home.logical_id.as_str()),
+                None => (&self.stacks[stack].name, logical_id),
+            };
+            assert_eq!(tags, Some(owner), "{address} has the wrong tags");
         }
     }
 

@@ -10,6 +10,7 @@ use crate::accounts::home;
 use crate::cloud::{Action, LONGEST_LAG};
 use crate::engine::{Command, Outcome, StackView};
 use crate::expected::is_under;
+use crate::layout::{address_path, design_key};
 use crate::run::recover_all;
 use crate::seeds::trace;
 use crate::simulation::Simulation;
@@ -34,7 +35,8 @@ pub async fn wake_and_repair(simulation: &mut Simulation) {
     for effect in &late {
         let logical_id = effect.resource.properties.address.rsplit('/').next();
         let is_listed = in_doubt.iter().any(|orphan| {
-            orphan.physical_id.as_ref() == Some(&effect.id) || Some(orphan.logical_id.as_str()) == logical_id
+            orphan.physical_id.as_ref() == Some(&effect.id)
+                || Some(design_key(&orphan.logical_id)) == logical_id
         });
         assert!(is_listed, "a late call is not on the orphan list: {effect:#?}");
         world.saw("late call");
@@ -46,8 +48,11 @@ pub async fn wake_and_repair(simulation: &mut Simulation) {
         // Children go with their parents.
         let is_outermost = |path: &&String| path.rsplit('/').next().is_some_and(|id| !id.starts_with('C'));
         for path in before.stacks.keys().filter(is_outermost) {
-            if late.iter().any(|effect| is_under(&effect.resource.properties.address, path)) {
+            if late.iter().any(|effect| is_under(&effect.resource.properties.address, address_path(path))) {
+                // The stacks of an app go with it.
+                let app = world.reader.stacks().into_iter().find(|stack| stack.is_app);
                 let stack = &before.stacks[path];
+                let stack = app.as_ref().filter(|_| stack.has_parent).unwrap_or(stack);
                 let revision = stack.revision.expect("it has outputs");
                 must(world, Some(stack), Command::RollBackTo { stack: stack.name.clone(), revision }).await;
             }

@@ -4,6 +4,10 @@
 //! `BELAY_SEEDS=1000000` runs more seeds, and `BELAY_SEED=N` replays one with its trace.
 
 mod accounts;
+mod app_files;
+mod app_shapes;
+mod app_stories;
+mod apps;
 mod by_hand;
 mod cloud;
 mod coverage;
@@ -15,6 +19,8 @@ mod expected;
 mod faults;
 mod judge;
 mod late_calls;
+mod layout;
+mod layout_edits;
 mod outside;
 mod process;
 mod provider;
@@ -29,9 +35,14 @@ mod simulation;
 mod snapshot;
 mod stacks;
 mod template;
+mod verification;
+mod waves;
 mod world;
 
-use coverage::{Coverage, FAULTS, RARE_REFUSALS, REFUSALS, ROLLOUTS, SECOND_WRITERS, SHAPES};
+use app_stories::Story;
+use coverage::{
+    APPS, Coverage, FAULTS, HOLDS, RARE_REFUSALS, REFUSALS, ROLLOUTS, SECOND_WRITERS, SHAPES, WAVES,
+};
 use edits::Shape;
 use exhaustive::{
     CREATE, DESTROY, ROLL_BACK_TO, SECOND_LIFE, Subject, Trials, UPDATE, UPDATE_WITH_ORPHANS, failing,
@@ -48,7 +59,7 @@ fn pick<T: Copy>(seed: u64, choices: &[T]) -> T {
 fn no_mix_of_faults_loses_duplicates_or_steals_anything() {
     let coverage = Coverage::default();
     for_seeds(550, |seed| coverage.add(simulate(stacks::run_at_random(seed))));
-    coverage.assert_has(&[FAULTS, SHAPES, REFUSALS].concat(), QUICK_SEEDS);
+    coverage.assert_has(&[FAULTS, SHAPES, REFUSALS, HOLDS].concat(), QUICK_SEEDS);
     coverage.assert_has(RARE_REFUSALS, USUAL_SEEDS);
 }
 
@@ -106,7 +117,7 @@ fn a_second_writer_is_refused_after_every_write() {
 #[test]
 fn no_mix_of_faults_leaves_a_rollout_half_done_or_misreported() {
     let coverage = Coverage::default();
-    for_seeds(75, |seed| coverage.add(simulate(rollouts::run_at_random(seed))));
+    for_seeds(75, |seed| coverage.add(simulate(rollouts::run_at_random(seed, false))));
     coverage.assert_has(ROLLOUTS, QUICK_SEEDS);
 }
 
@@ -117,6 +128,45 @@ fn a_crash_at_every_write_of_an_atomic_rollout_leaves_all_or_nothing() {
     for_seeds(20, |seed| {
         let (seed, first) = (seed / 10, seed as usize % 10);
         let subject = Subject::AtomicRollout { is_update: pick(seed, &[true, false, false, true]) };
+        let faults = failing(pick(seed, &[None, Some(5)]), true);
+        Trials { seed, subject, coverage: &coverage }.kill_at_each((first..).step_by(10), &faults);
+    });
+    coverage.assert_fired("kill", 5);
+}
+
+#[test]
+fn no_mix_of_faults_splits_an_app_or_loses_what_moves() {
+    let coverage = Coverage::default();
+    for_seeds(80, |seed| coverage.add(simulate(apps::run_at_random(seed))));
+    coverage.assert_has(&[APPS, HOLDS].concat(), USUAL_SEEDS);
+}
+
+/// The seeds take the stories in turn, to crash just before each write. The next round crashes just after each.
+#[test]
+fn a_crash_at_every_write_of_an_app_leaves_all_or_nothing() {
+    let (coverage, stories) = (Coverage::default(), Story::ALL.len() as u64);
+    for_seeds(stories, |seed| {
+        let (story, first) = (pick(seed, &Story::ALL), (seed / stories) as usize % 2);
+        let trials = Trials { seed: seed / (2 * stories), subject: Subject::App(story), coverage: &coverage };
+        trials.kill_at_each((first..).step_by(2), &story.faults());
+    });
+    coverage.assert_fired("kill", 10);
+}
+
+#[test]
+fn no_mix_of_faults_starts_a_wave_early_or_leaves_one_split() {
+    let coverage = Coverage::default();
+    for_seeds(30, |seed| coverage.add(simulate(rollouts::run_at_random(seed, true))));
+    coverage.assert_has(&[WAVES, HOLDS].concat(), USUAL_SEEDS);
+}
+
+/// Ten seeds in a row share one rollout, and each takes a tenth of its crashes.
+#[test]
+fn a_crash_at_every_write_of_two_waves_keeps_their_order() {
+    let coverage = Coverage::default();
+    for_seeds(10, |seed| {
+        let (seed, first) = (seed / 10, seed as usize % 10);
+        let subject = Subject::TwoWaves { is_atomic: pick(seed, &[false, false, true, true]) };
         let faults = failing(pick(seed, &[None, Some(5)]), true);
         Trials { seed, subject, coverage: &coverage }.kill_at_each((first..).step_by(10), &faults);
     });

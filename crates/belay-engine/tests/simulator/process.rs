@@ -5,10 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use belay_core::Value;
 use belay_core::ids::Timestamp;
 use belay_core::model::Recipient;
 use belay_core::outside::{Host, Owner};
 use belay_core::provider::Fault;
+use belay_core::verification::CheckCommand;
 use belay_store::{Access, Cell, Dialect, Error, Result, Row, Sqlite};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -84,7 +86,11 @@ impl Process {
         self.is_paused.subscribe().wait_for(|is_paused| !is_paused).await.map(drop).unwrap_or_default();
     }
 
-    fn check(&self) -> Result<()> {
+    pub fn points_passed(&self) -> usize {
+        self.points.load(SeqCst)
+    }
+
+    fn check_store(&self) -> Result<()> {
         match *self.struck.borrow() {
             Some(Interruption::Kill | Interruption::DiskFull) => {
                 Err(Error::Database("the simulated disk is gone".into()))
@@ -101,7 +107,7 @@ impl Process {
         if let Some((_, interruption)) = self.planted.filter(|&(at, _)| at == point) {
             self.struck.send_replace(Some(interruption));
         }
-        self.check()
+        self.check_store()
     }
 }
 
@@ -129,6 +135,16 @@ impl Host for Process {
         lock(&self.shared.cloud).notices.push(body.to_owned());
         Ok(())
     }
+
+    async fn check(
+        &self,
+        _command: &CheckCommand,
+        environment: &[(String, Value)],
+    ) -> std::result::Result<(), Fault> {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+        self.awake().await;
+        lock(&self.shared.cloud).run_check(environment)
+    }
 }
 
 /// The real SQLite dialect, on the simulated clock and with the process's faults.
@@ -142,7 +158,7 @@ impl Connection {
 
 impl Dialect for Connection {
     fn begin(&mut self, access: Access) -> Result<()> {
-        self.0.check()?;
+        self.0.check_store()?;
         self.0.is_writing.store(access != Access::Read, SeqCst);
         self.database().begin(access)
     }

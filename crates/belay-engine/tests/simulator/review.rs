@@ -5,11 +5,13 @@ use std::collections::BTreeSet;
 use belay_core::Value;
 use belay_core::change::{Change, ChangeKind, Grade};
 use belay_core::machine::OrphanView;
+use belay_core::model::MEMBER_TYPE;
 
 use crate::cloud::{Action, CloudResource, Effect, Properties};
 use crate::design::Kind;
 use crate::engine::{Planned, StackView};
 use crate::expected::is_under;
+use crate::layout::design_key;
 use crate::snapshot::{Snapshot, ids_of};
 
 /// One line of a plan, at any depth.
@@ -57,7 +59,10 @@ impl Review {
     fn add_changes(&mut self, path: &str, changes: &[Change], is_destroy: bool) {
         let text = |value: &Value| value.expose_text().map(String::from);
         for change in changes {
-            let address = format!("{path}/{}", change.logical_id);
+            let address = match change.type_name.as_str() {
+                MEMBER_TYPE => path.to_owned(),
+                _ => format!("{path}/{}", design_key(&change.logical_id)),
+            };
             self.add_changes(&address, &change.parts, change.kind == ChangeKind::Delete);
             let name = change.properties.iter().find(|property| property.difference.path == ["Name"]);
             self.lines.push(Line {

@@ -1,7 +1,9 @@
 //! Applies a reviewed plan under its faults, and recovers until nothing is left to do.
 
 use std::cell::RefCell;
+use std::time::Duration;
 
+use belay_core::group::Verdict;
 use belay_core::model::OrphanReason;
 use tokio::time::sleep;
 
@@ -13,6 +15,7 @@ use crate::review::Review;
 use crate::second_writer::{SecondWriter, Timing};
 use crate::seeds::trace;
 use crate::simulation::{Ending, Operation};
+use crate::verification::{APPROVED, Event, REJECTED};
 use crate::world::{Work, World};
 
 /// One operation under way.
@@ -57,7 +60,7 @@ impl Run<'_> {
             self.second_writer().await;
         }
 
-        let CloudFaults { failure, .. } = std::mem::take(&mut world.cloud().faults);
+        let CloudFaults { failure, failing_check, .. } = std::mem::take(&mut world.cloud().faults);
         sleep(LONGEST_LAG).await;
         if outcome == Outcome::NeedsAttention && faults.fixes_forward {
             world.cloud().outside = reviewed_outside;
@@ -67,7 +70,9 @@ impl Run<'_> {
         let is_destroy = matches!(self.operation.command, Command::Destroy { .. } | Command::DestroySet);
         recover_all(world, !is_destroy).await;
         let failed = failure.and_then(|failure| failure.address().map(String::from));
-        (Some(outcome).filter(|_| struck == 0), Ending { failed, struck, ..Ending::default() })
+        let failed = failed.or(failing_check.and_then(|check| check.failed));
+        let timeline = std::mem::take(&mut world.cloud().timeline);
+        (Some(outcome).filter(|_| struck == 0), Ending { failed, struck, timeline, ..Ending::default() })
     }
 
     /// Gives the outside as it was reviewed.
@@ -77,7 +82,9 @@ impl Run<'_> {
         later.change(&mut cloud.rng, 2);
         later.templates.extend(self.operation.later_templates.clone());
         let next_outside = self.faults.outside_changes_in.map(|requests| (requests, later));
-        cloud.faults = CloudFaults { next_outside, ..self.faults.cloud.clone() };
+        let failing_check = self.operation.verifier.failing_check.clone();
+        cloud.timeline.clear();
+        cloud.faults = CloudFaults { next_outside, failing_check, ..self.faults.cloud.clone() };
         cloud.change_outside_if_due();
         reviewed
     }
@@ -86,9 +93,18 @@ impl Run<'_> {
     async fn through_interruptions(&self, planned: Planned) -> (Outcome, usize) {
         let Run { world, faults, .. } = *self;
         let (mut work, mut struck) = (Work::Apply(planned, self.operation.place.clone()), 0);
+        // The crash points of a command that is held, and of the verdicts that follow, count as one row.
+        let mut passed = 0;
         loop {
             world.cloud().faults.unreachable_account = faults.unreachable_account.filter(|_| struck == 1);
-            match world.run(work, faults.interruptions.get(struck).copied()).await {
+            let planted = faults.interruptions.get(struck).map(|&(point, kind)| (point - passed, kind));
+            match world.run(work, planted).await {
+                Ok(Outcome::Held) => {
+                    passed += world.last_points.get();
+                    self.second_writer().await;
+                    work = Work::Decide(self.ask_person().await);
+                    continue;
+                }
                 Ok(outcome) => return (outcome, struck),
                 Err(interruption) => world.saw(interruption.name()),
             }
@@ -96,8 +112,23 @@ impl Run<'_> {
             if faults.recovers_back {
                 world.saw("told to go back");
             }
-            (work, struck) = (Work::Recover { rollback: faults.recovers_back }, struck + 1);
+            (work, struck, passed) = (Work::Recover { rollback: faults.recovers_back }, struck + 1, 0);
         }
+    }
+
+    /// No process is alive while the person thinks.
+    async fn ask_person(&self) -> Verdict {
+        let Run { world, operation, .. } = *self;
+        assert!(operation.policy.verification.hold, "nobody asked for a hold");
+        sleep(Duration::from_secs(600)).await;
+        let wave = world.reader.held_wave();
+        if operation.verifier.rejected_wave.is_some_and(|rejected| wave >= rejected) {
+            world.saw(REJECTED);
+            return Verdict::RollBack;
+        }
+        world.saw(APPROVED);
+        world.cloud().note(Event::Approved(wave));
+        Verdict::Commit
     }
 
     async fn second_writer(&self) {
@@ -112,7 +143,9 @@ impl Run<'_> {
     /// Deploys the same again, on top of what the failure left.
     async fn fix_forward(&self) {
         let Run { world, operation, .. } = *self;
-        let (Command::Deploy { .. }, Some(path)) = (&operation.command, operation.goals.keys().next()) else {
+        let (Command::Deploy { .. } | Command::DeployApp { .. }, Some(path)) =
+            (&operation.command, operation.goals.keys().next())
+        else {
             return;
         };
         let Ok(planned) = world.reader.plan(operation.command.clone(), &operation.policy).await else {
@@ -129,7 +162,7 @@ impl Run<'_> {
 /// With no faults left, one recovery must finish everything.
 pub async fn recover_all(world: &World, rollback: bool) {
     let outcome = world.run(Work::Recover { rollback }, None).await.expect("nothing interrupts it");
-    assert!(outcome < Outcome::NeedsAttention, "with no faults left, recovery gave {outcome:?}");
+    assert!(outcome < Outcome::Held, "with no faults left, recovery gave {outcome:?}");
     let mut stacks = world.reader.stacks();
     stacks.retain(|stack| stack.is_unfinished || stack.has_open_operation);
     assert!(stacks.is_empty(), "recovery left {stacks:#?}");

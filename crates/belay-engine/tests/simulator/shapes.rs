@@ -57,6 +57,6 @@ pub fn in_cloud(
     ])
 }
 
-fn those_that_apply(shapes: impl IntoIterator<Item = (bool, &'static str)>) -> Vec<&'static str> {
+pub fn those_that_apply(shapes: impl IntoIterator<Item = (bool, &'static str)>) -> Vec<&'static str> {
     shapes.into_iter().filter_map(|(applies, shape)| applies.then_some(shape)).collect()
 }

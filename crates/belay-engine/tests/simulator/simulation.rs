@@ -6,12 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use belay_core::ids::Place;
 use belay_core::model::{Dangling, OperationPolicy};
 use fastrand::Rng;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::accounts::home;
 use crate::cloud::{Effect, LONGEST_LAG, Resources};
 use crate::design::{Design, Kind, NOTHING, Resource};
-use crate::engine::{Command, Outcome, Planned};
+use crate::engine::{Command, Outcome, Planned, app_record};
 use crate::expected::Expected;
 use crate::faults::{Faults, no_faults};
 use crate::judge::Judge;
@@ -24,11 +24,13 @@ use crate::seeds::trace;
 use crate::snapshot::Snapshot;
 use crate::stacks::IMPORTER;
 use crate::template::{self, PATH};
+use crate::verification::{APPROVED, Event, REJECTED, Verifier};
 use crate::world::World;
 use crate::{late_calls, shapes};
 
 /// The faults after which an operation may end either way.
-const HINDRANCES: [&str; 12] = [
+const HINDRANCES: [&str; 13] = [
+    REJECTED,
     "blackout",
     "doubtful read",
     "filled after the review",
@@ -48,6 +50,7 @@ pub struct Operation {
     pub policy: OperationPolicy,
     /// What it is to leave in each stack, by path. Only a rollout has more than one.
     pub goals: BTreeMap<String, Expected>,
+    pub verifier: Verifier,
     /// A refusal that the caller foresees.
     pub refusal: Refusal,
     /// Whether the plan goes through a file.
@@ -66,6 +69,7 @@ impl Operation {
             command,
             policy: OperationPolicy::default(),
             goals: goals.into_iter().collect(),
+            verifier: Verifier::default(),
             refusal: NO_REFUSAL,
             is_saved: false,
             later_templates: BTreeMap::new(),
@@ -86,6 +90,7 @@ pub struct Ending {
     pub was_hindered: bool,
     /// How many of the planted interruptions struck.
     pub struck: usize,
+    pub timeline: Vec<(Instant, Event)>,
     pub seen: BTreeSet<&'static str>,
 }
 
@@ -269,7 +274,7 @@ impl Simulation {
 
         ending.committed = self.judge(operation, &review, &filled_late, &meddled).await;
         if operation.goals.len() == 1 {
-            self.check_verdict(outcome, &ending);
+            self.check_verdict(operation, outcome, &ending);
         }
         if ending.has_begun {
             let seen = &mut self.world.cloud().seen;
@@ -292,13 +297,15 @@ impl Simulation {
             | Command::Destroy { stack } => {
                 self.world.belay_at(operation.place.clone()).operations(stack).await.pop()
             }
+            Command::DeployApp { .. } => self.world.reader.operations(&app_record()).await.pop(),
             _ => self.world.reader.last_rollout().map(|rollout| rollout.number.to_string()),
         }
     }
 
     fn lasting_children(&self, operation: &Operation) -> BTreeSet<String> {
         let paths = operation.goals.values().flat_map(|goal| goal.children.keys());
-        paths.filter_map(|path| Some(self.now.stacks.get(path)?.arn.clone())).collect()
+        let stacks = paths.filter_map(|path| self.now.stacks.get(path));
+        stacks.filter(|stack| stack.has_parent).map(|stack| stack.arn.clone()).collect()
     }
 
     /// Gives the paths of the stacks that belay says have reached their goals, once the cloud bears that out.
@@ -363,12 +370,19 @@ impl Simulation {
     }
 
     /// For one stack. `outcome` is what the command said, if nothing came after it.
-    fn check_verdict(&self, outcome: Option<Outcome>, ending: &Ending) {
+    fn check_verdict(&self, operation: &Operation, outcome: Option<Outcome>, ending: &Ending) {
         let is_committed = !ending.committed.is_empty();
         match outcome {
             Some(Outcome::Succeeded) => assert!(is_committed, "it said that it succeeded"),
             Some(Outcome::RolledBack) => assert!(!is_committed, "it said that it rolled back"),
             _ => {}
+        }
+        if is_committed && operation.policy.verification.hold {
+            assert!(self.world.has_seen(APPROVED), "it was to be held, but committed by itself");
+        }
+        if is_committed && !operation.policy.verification.commands.is_empty() {
+            let has_passed = ending.timeline.iter().any(|(_, event)| matches!(event, Event::Passed(_)));
+            assert!(has_passed, "it committed unchecked");
         }
         if ending.failed.is_some() {
             assert!(

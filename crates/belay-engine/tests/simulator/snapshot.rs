@@ -7,7 +7,8 @@ use belay_core::machine::OrphanView;
 use crate::cloud::{CloudResource, Resources};
 use crate::design::{NOTHING, SET_RESOURCE};
 use crate::engine::StackView;
-use crate::template::{LINK, PATH, VERSION};
+use crate::layout::address_path;
+use crate::template::{ECHO, LINK, PATH, VERSION};
 use crate::world::World;
 
 #[derive(Clone, Debug, Default)]
@@ -24,7 +25,10 @@ pub struct Snapshot {
 
 /// The outputs that hold a resource's physical id or a child's ARN.
 pub fn ids_of(stack: &StackView) -> impl Iterator<Item = (&String, &String)> {
-    stack.outputs.iter().filter(|(name, _)| ![PATH, VERSION, LINK].contains(&name.as_str()))
+    stack
+        .outputs
+        .iter()
+        .filter(|(name, _)| ![PATH, VERSION, LINK].contains(&name.as_str()) && !name.ends_with(ECHO))
 }
 
 impl Snapshot {
@@ -34,14 +38,17 @@ impl Snapshot {
                 || stack.outputs.get(PATH).is_some_and(|path| path.contains(SET_RESOURCE))
         };
         let (mut to_visit, mut nested): (Vec<_>, Vec<_>) =
-            world.reader.stacks().into_iter().partition(is_outermost);
+            world.reader.stacks().into_iter().filter(|stack| !stack.is_app).partition(is_outermost);
         let mut snapshot = Snapshot { orphans: world.reader.orphans(), ..Snapshot::default() };
         while let Some(stack) = to_visit.pop() {
             let path = stack.outputs[PATH].clone();
             for (logical_id, id) in ids_of(&stack) {
                 match nested.iter().position(|child| child.arn == *id) {
                     Some(index) => to_visit.push(nested.swap_remove(index)),
-                    None => drop(snapshot.ids.insert(format!("{path}/{logical_id}"), id.clone())),
+                    None => {
+                        let address = format!("{}/{logical_id}", address_path(&path));
+                        assert!(snapshot.ids.insert(address, id.clone()).is_none(), "two stacks have {id}");
+                    }
                 }
             }
             assert!(snapshot.stacks.insert(path.clone(), stack).is_none(), "two stacks stand for {path}");
@@ -50,8 +57,15 @@ impl Snapshot {
         Snapshot { resources: world.cloud().resources.clone(), retained_stacks: nested, ..snapshot }
     }
 
+    /// An app's is the highest among its stacks.
     pub fn version(&self, path: &str) -> Option<u32> {
-        self.stacks.get(path)?.outputs[VERSION].parse().ok()
+        self.versions(path).into_values().max()
+    }
+
+    /// Of the stack with the path, or of each stack of the app with it.
+    pub fn versions(&self, path: &str) -> BTreeMap<String, u32> {
+        let stacks = self.stacks.iter().filter(|(own, _)| address_path(own) == path);
+        stacks.filter_map(|(own, stack)| Some((own.clone(), stack.outputs[VERSION].parse().ok()?))).collect()
     }
 
     /// What a link to the address gives.

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use crate::accounts::home;
 use crate::cloud::Properties;
 use crate::design::{Child, Design, Kind, Link, NOTHING, Resource, Text, chosen_name};
-use crate::edits::{Shape, TAKEN_NAME};
+use crate::edits::{Shape, TAKEN_NAME, one_in};
 use crate::engine::{Command, Outcome};
 use crate::expected::Expected;
 use crate::faults::{Faults, no_faults};
@@ -16,6 +16,7 @@ use crate::refusals::{Certainty, NO_REFUSAL};
 use crate::simulation::{Ending, Operation, Simulation};
 use crate::snapshot::Snapshot;
 use crate::template::{self, PATH};
+use crate::verification::Verifier;
 use crate::world::Work;
 
 /// The stacks' names, which are their paths too.
@@ -46,6 +47,8 @@ pub struct StackLife {
     version: u32,
     /// The revisions of this life, by serial.
     revisions: Vec<(u64, Design, Expected)>,
+    /// Draws the checks and the holds, if this life has any.
+    verifying: Option<Rng>,
 }
 
 pub fn random_policy(rng: &mut Rng) -> OperationPolicy {
@@ -67,6 +70,7 @@ impl StackLife {
             design: Design::default(),
             version: 0,
             revisions: Vec::new(),
+            verifying: None,
         };
         life.plant(Kind::Named, Some(chosen_name(APP, TAKEN_NAME)), 1);
         life
@@ -164,7 +168,9 @@ impl StackLife {
         let is_overtaken = self.rng.u8(..24) == 0;
         let meanwhile =
             is_overtaken.then(|| self.simulation.adding_a_resource(APP, APP, self.version - 1)).flatten();
-        (Operation { meanwhile, ..operation }, design)
+        let verifier =
+            self.verifying.as_mut().and_then(|rng| one_in(rng, 4).then(|| Verifier::random(rng, 1)));
+        (Operation { meanwhile, ..operation }.verified_by(verifier.unwrap_or_default()), design)
     }
 
     /// Finds a resource that the design adds, and makes someone else's that fits it.
@@ -270,6 +276,7 @@ pub async fn run_at_random(seed: u64) -> BTreeSet<&'static str> {
         ..Shape::FLAT
     };
     let mut life = StackLife::new(seed, shape, 5);
+    life.verifying = Some(Rng::with_seed(seed ^ 0xc4ec));
     let first = if rng.u8(..3) == 0 { Step::DeployFutureOrphans } else { Deploy };
     let mut steps = vec![
         first,

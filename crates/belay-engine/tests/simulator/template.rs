@@ -17,6 +17,8 @@ use crate::outside::{DYNAMIC, INCLUDE, PARAMETER, SWITCH};
 pub const PATH: &str = "Path";
 pub const VERSION: &str = "Version";
 pub const LINK: &str = "Link";
+/// Ends the name of an output that has a resource's attribute.
+pub const ECHO: &str = "Echo";
 const EXPORT: &str = "shared";
 
 pub struct Templates {
@@ -70,7 +72,7 @@ fn stack(design: &Design, path: &str, nested: &mut BTreeMap<String, String>) -> 
 }
 
 /// Declares the conditions and parameters that the template uses.
-fn finish(mut template: Json, is_child: bool) -> String {
+pub fn finish(mut template: Json, is_child: bool) -> String {
     let text = template.to_string();
     let ssm = |name| json!({"Type": "AWS::SSM::Parameter::Value<String>", "Default": name});
     if text.contains("IsOn") {
@@ -93,7 +95,7 @@ fn finish(mut template: Json, is_child: bool) -> String {
     template.to_string()
 }
 
-fn resource(resource: &Resource, path: &str, id: &str) -> Json {
+pub fn resource(resource: &Resource, path: &str, id: &str) -> Json {
     let mut properties = json!({
         "Address": {"Fn::Sub": format!("{path}/{id}")},
         "Size": resource.size,

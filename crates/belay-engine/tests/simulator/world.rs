@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use belay_core::group::Verdict;
 use belay_core::ids::Place;
 use belay_store::{LEASE_MILLIS, Sqlite};
 use fastrand::Rng;
@@ -21,6 +22,8 @@ pub struct World {
     shared: Arc<Shared>,
     parallel: usize,
     pids: Cell<u32>,
+    /// How many crash points the last process to end has passed.
+    pub last_points: Cell<usize>,
     /// The processes that are paused, and what they were doing.
     paused: RefCell<Vec<(Arc<Process>, Running)>>,
     /// A process at home that only reads and plans.
@@ -31,7 +34,11 @@ type Running = Pin<Box<dyn Future<Output = Outcome>>>;
 
 pub enum Work {
     Apply(Planned, Place),
-    Recover { rollback: bool },
+    Recover {
+        rollback: bool,
+    },
+    /// A person's verdict on whatever is held.
+    Decide(Verdict),
 }
 
 fn new_database() -> Sqlite {
@@ -48,7 +55,14 @@ impl World {
             epoch: Instant::now(),
         });
         let reader = Belay::new(&Arc::new(Process::new(shared.clone(), 0, None)), home(), parallel);
-        World { shared, parallel, pids: Cell::new(0), paused: RefCell::default(), reader }
+        World {
+            shared,
+            parallel,
+            pids: Cell::new(0),
+            last_points: Cell::new(0),
+            paused: RefCell::default(),
+            reader,
+        }
     }
 
     pub fn cloud(&self) -> MutexGuard<'_, Cloud> {
@@ -103,6 +117,7 @@ impl World {
             match work {
                 Work::Apply(planned, _) => belay.apply(planned).await,
                 Work::Recover { rollback } => belay.recover(rollback).await,
+                Work::Decide(verdict) => belay.decide(verdict).await,
             }
         });
         let mut struck = process.struck.subscribe();
@@ -128,6 +143,7 @@ impl World {
             _ => drop(running),
         }
         lock(&self.shared.dead).push(process.pid);
+        self.last_points.set(process.points_passed());
         interruption.map_or_else(|| Ok(outcome.expect("it ended by itself")), Err)
     }
 
