@@ -24,6 +24,8 @@ pub(crate) async fn follow(
     let task = match next_operation(&record.stack, verdict) {
         None => return Ok(None),
         Some(NextOperation::Commit(serial)) => {
+            // They decide which retention policy holds for a resource that was renamed and replaced.
+            policy.moves = cx.store(|store, _| store.last_policy(&record.key))?.moves;
             let revision = cx.store(|store, _| store.revision(&record.key, serial))?;
             let missing =
                 || Error::invalid(format!("the prepared revision of `{}` is missing", record.stack.name));
