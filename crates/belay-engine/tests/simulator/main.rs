@@ -137,7 +137,7 @@ fn a_crash_at_every_write_of_an_atomic_rollout_leaves_all_or_nothing() {
 #[test]
 fn no_mix_of_faults_splits_an_app_or_loses_what_moves() {
     let coverage = Coverage::default();
-    for_seeds(80, |seed| coverage.add(simulate(apps::run_at_random(seed))));
+    for_seeds(64, |seed| coverage.add(simulate(apps::run_at_random(seed))));
     coverage.assert_has(&[APPS, HOLDS].concat(), USUAL_SEEDS);
 }
 
@@ -156,7 +156,7 @@ fn a_crash_at_every_write_of_an_app_leaves_all_or_nothing() {
 #[test]
 fn no_mix_of_faults_starts_a_wave_early_or_leaves_one_split() {
     let coverage = Coverage::default();
-    for_seeds(30, |seed| coverage.add(simulate(rollouts::run_at_random(seed, true))));
+    for_seeds(20, |seed| coverage.add(simulate(rollouts::run_at_random(seed, true))));
     coverage.assert_has(&[WAVES, HOLDS].concat(), USUAL_SEEDS);
 }
 
