@@ -4,7 +4,7 @@ use super::entry::JournalError;
 use super::state::{Applied, Open, Purpose, State, Stuck};
 use super::tally::Counted;
 use crate::converge::Direction;
-use crate::ids::{Digest, ObjectId, Timestamp};
+use crate::ids::{Digest, Lineage, ObjectId, Timestamp};
 use crate::model::{
     Disposition, Failure, Lifecycle, Namespace, Object, OrphanReason, RecordState, Spec, Status,
     UnsettledCall,
@@ -308,6 +308,8 @@ impl State {
         let (open, object) = (self.open.get(id)?, self.objects.get(id)?);
         let spec = match &open.purpose {
             _ if matches!(outcome, Outcome::Refused(_)) => return None,
+            // Members are fenced by this operation's lease, and list their own late calls.
+            _ if self.has_members(object) => return None,
             // The original and its replacement share a name, so this late delete may have removed the
             // replacement.
             Purpose::Delete if open.step.is_some() => &object.spec,
@@ -389,7 +391,10 @@ fn made_another(object: &Object, outcome: &Outcome) -> bool {
         (Outcome::Replaced(_), _) => true,
         // Only a resource that reports its own id can fail under a different one.
         (Outcome::Partial(Some(new), _), Some(old)) => {
-            matches!(object.namespace, Namespace::Stack(_)) && !old.physical_id.same_as(&new.physical_id)
+            // A stack's ARN changes when it first gets an account and a region, and its lineage does not.
+            let [was, is] = [old, new].map(|it| Lineage::of_stack(&it.physical_id.to_string()));
+            let is_same = old.physical_id.same_as(&new.physical_id) || (was.is_some() && was == is);
+            matches!(object.namespace, Namespace::Stack(_)) && !is_same
         }
         _ => false,
     }
