@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use crate::common_args::{
-    DeployArgs, DestroyArgs, NotifyArgs, ParameterArgs, PlanArgs, PlanFormat, PolicyArgs, RunArgs, SourceArgs, pair,
-    wrong_usage,
+    DeployArgs, DestroyArgs, NotifyArgs, ParameterArgs, PlanArgs, PlanFormat, PolicyArgs, RunArgs,
+    SourceArgs, pair, wrong_usage,
 };
 use crate::server_args::{BackendCommand, KeyCommand, ServeArgs, StoreCommand};
 use crate::set_args::SetCommand;

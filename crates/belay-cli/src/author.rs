@@ -39,6 +39,7 @@ pub fn of(global: &Global, host: String) -> Author {
 /// The CI system's, or else that of the checkout which has the `source`.
 fn commit(source: &Path) -> Option<String> {
     let folder = source.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new("."));
-    let head = |folder| first_line(Command::new("git").args(["rev-parse", "--verify", "HEAD"]).current_dir(folder));
+    let head =
+        |folder| first_line(Command::new("git").args(["rev-parse", "--verify", "HEAD"]).current_dir(folder));
     variable(&COMMIT_VARIABLES).or_else(|| head(folder)).or_else(|| head(Path::new(".")))
 }

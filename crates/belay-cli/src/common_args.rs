@@ -177,7 +177,8 @@ impl PolicyArgs {
     }
 
     pub fn policy(&self) -> OperationPolicy {
-        let mut policy = OperationPolicy { dangling: self.dangling, refresh: self.refresh, ..self.run.policy() };
+        let mut policy =
+            OperationPolicy { dangling: self.dangling, refresh: self.refresh, ..self.run.policy() };
         self.singled_out.add_to(&mut policy);
         policy
     }

@@ -34,8 +34,10 @@ impl PolicyCommands {
     pub fn check(&self, plan: impl Fn() -> serde_json::Value) -> Result<()> {
         for (number, script) in (1..).zip(&self.policy_command) {
             let name = format!("`--policy-command` {number}");
-            let (status, said) = tokio::task::block_in_place(|| run(script, &plan().to_string()))
-                .map_err(|error| Error::refused(format!("{name} cannot be run: {error}"), "nothing was changed"))?;
+            let (status, said) =
+                tokio::task::block_in_place(|| run(script, &plan().to_string())).map_err(|error| {
+                    Error::refused(format!("{name} cannot be run: {error}"), "nothing was changed")
+                })?;
             said.lines().for_each(|line| terminal::say(&format!("  | {}\n", terminal::tame(line))));
             if !status.success() {
                 return Err(Error::refused(

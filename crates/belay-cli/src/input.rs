@@ -33,7 +33,11 @@ impl DeployArgs {
             Some(app) => DeploymentOrder::of_app(&app, &self.stack, parameters, self.exclusively)?,
             None => DeploymentOrder::single(&self.stack, self.source.load_with(parameters)?),
         };
-        order.with_settings(&file).with_protection(self.settings.termination_protection).with_moves(moves(&self.moves)).resetting(&resets)
+        order
+            .with_settings(&file)
+            .with_protection(self.settings.termination_protection)
+            .with_moves(moves(&self.moves))
+            .resetting(&resets)
     }
 }
 
@@ -59,7 +63,11 @@ impl AppArgs {
             file.values.clone(),
         );
         let order = DeploymentOrder::single(&name.record(), source.map_err(Error::Template)?);
-        order.with_settings(&file).with_protection(protection).with_moves(moves(&self.moves)).resetting(&resets)
+        order
+            .with_settings(&file)
+            .with_protection(protection)
+            .with_moves(moves(&self.moves))
+            .resetting(&resets)
     }
 }
 

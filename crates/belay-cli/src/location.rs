@@ -86,7 +86,10 @@ impl Location {
         let open = |mut dialect: Box<dyn Dialect>| {
             let found = Store::format(&mut *dialect)?;
             // One laptop with a newer belay must not lock every pipeline out.
-            if (1..Store::FORMAT).contains(&found) && self.is_shared() && !matches!(purpose, StoreUse::Serve | StoreUse::Upgrade) {
+            if (1..Store::FORMAT).contains(&found)
+                && self.is_shared()
+                && !matches!(purpose, StoreUse::Serve | StoreUse::Upgrade)
+            {
                 return Err(StoreError::Older { found, known: Store::FORMAT });
             }
             let is_wanted = makes || found > 0;

@@ -61,7 +61,8 @@ impl TagArgs {
 impl SettingsArgs {
     pub fn add_to(&self, file: &mut ParameterFile) -> Result<()> {
         self.tags.add_to(file);
-        let policy = self.stack_policy.as_ref().map(|path| read_text(path, belay_template::MAX_BYTES)).transpose()?;
+        let policy =
+            self.stack_policy.as_ref().map(|path| read_text(path, belay_template::MAX_BYTES)).transpose()?;
         file.stack_policy = policy.or(file.stack_policy.take());
         Ok(())
     }
@@ -69,6 +70,7 @@ impl SettingsArgs {
 
 impl SingledOut {
     pub fn add_to(&self, policy: &mut belay_core::model::OperationPolicy) {
-        [policy.replace, policy.repair] = [&self.replace, &self.repair].map(|names| BTreeSet::from_iter(names.clone()));
+        [policy.replace, policy.repair] =
+            [&self.replace, &self.repair].map(|names| BTreeSet::from_iter(names.clone()));
     }
 }

@@ -32,20 +32,28 @@ impl NextStep {
             Some(app) => (if app.lasts() { "belay app" } else { "belay" }, app.bare()),
             None => ("belay", stack.name.as_str()),
         };
-        let (recover, rollback) = (format!("belay recover {}", name_of(stack)), format!("{belay} rollback {bare}"));
-        let stuck = stack.stuck.as_ref().and_then(|stuck| stuck.logical_id.as_deref()).unwrap_or("LOGICAL_ID");
+        let (recover, rollback) =
+            (format!("belay recover {}", name_of(stack)), format!("{belay} rollback {bare}"));
+        let stuck =
+            stack.stuck.as_ref().and_then(|stuck| stuck.logical_id.as_deref()).unwrap_or("LOGICAL_ID");
         let retry = format!("fix the cause and run {{}}; `{recover} --skip {stuck}` gives up on it");
         Some(match stack.pending? {
-            _ if let Some((root, _)) = stack.nested_in().and_then(|parent| parse_stack_id(&parent.root_id))
+            _ if let Some((root, _)) =
+                stack.nested_in().and_then(|parent| parse_stack_id(&parent.root_id))
                 && stack.stuck.is_none() =>
             {
-                step(format!("belay show {root}"), &format!("it is nested, and goes forward or back with `{root}`"))
+                step(
+                    format!("belay show {root}"),
+                    &format!("it is nested, and goes forward or back with `{root}`"),
+                )
             }
-            _ if stack.is_held_for_person() => {
-                step(format!("{belay} commit {bare}"), &format!("{{}} finishes it, and `{rollback}` undoes it"))
-            }
+            _ if stack.is_held_for_person() => step(
+                format!("{belay} commit {bare}"),
+                &format!("{{}} finishes it, and `{rollback}` undoes it"),
+            ),
             _ if let Some(holder) = stack.holder.as_ref().filter(|_| stack.stuck.is_none()) => {
-                let show = stack.app().map_or("belay recover".to_owned(), |app| format!("belay app show {app}"));
+                let show =
+                    stack.app().map_or("belay recover".to_owned(), |app| format!("belay app show {app}"));
                 step(show, &format!("it goes forward or back with {holder}"))
             }
             Pending::Decision | Pending::Verdict => {

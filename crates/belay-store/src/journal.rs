@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use belay_core::ids::Timestamp;
 use belay_core::machine::{Changes, Entry, Report, Start};
-use belay_core::model::{Author, DesiredState, Event, Operation, OperationPolicy, Recipient, Stack, Task, TaskKind};
+use belay_core::model::{
+    Author, DesiredState, Event, Operation, OperationPolicy, Recipient, Stack, Task, TaskKind,
+};
 use belay_core::outside::Host;
 use belay_core::rules::{Applicant, LeaseState, Rejection};
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use belay_core::ids::{Lineage, OperationId};
 use belay_core::machine::OperationResult;
-use belay_core::model::{Author, Request, 
-    DesiredState, Holder, Lifecycle, MOST_NESTING, Object, Parent, Revision, Stack, TaskKind,
+use belay_core::model::{
+    Author, DesiredState, Holder, Lifecycle, MOST_NESTING, Object, Parent, Request, Revision, Stack, TaskKind,
 };
 use belay_core::outside::Host;
 use belay_core::rules::{Applicant, Intent, Rejection, STATE_FILE_VERSION, StateFile, orphaned_by_push};
@@ -195,7 +195,7 @@ impl Tx<'_> {
             return Ok(None);
         }
         let key = target.map_or_else(|| StackKey(id.to_string()), |record| record.key.clone());
-        self.record_push(&key, id, &stack, revision.as_ref(), stored.as_ref())?;
+        self.record_push(&key, id, &stack, revision.as_ref(), stored.as_ref(), push.author)?;
         // An earlier stack of this name may have retained the very resources that the file holds.
         for earlier in lives.iter().filter(|record| record.stack.is_deleted() && record.key != key) {
             self.inherit(&key, earlier, stack.place.as_ref())?;
@@ -213,6 +213,7 @@ impl Tx<'_> {
         stack: &Stack,
         revision: Option<&Revision>,
         overwritten: Option<&StateFile>,
+        author: &Author,
     ) -> Result<()> {
         self.put_stack(key, stack)?;
         self.publish_exports(key, stack)?;
@@ -229,7 +230,7 @@ impl Tx<'_> {
             status: Some(stack.status),
             revision: stack.revision,
             cause: None,
-            request: Request { author: push.author.clone(), ..Request::default() },
+            request: Request { author: author.clone(), ..Request::default() },
         };
         let origin = overwritten.map(|state| self.cipher.seal(STATE, state)).transpose()?;
         self.record_operation(key, &summary, origin.as_deref(), None)

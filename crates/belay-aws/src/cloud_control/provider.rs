@@ -89,7 +89,10 @@ impl CloudControl {
             }
             Action::Delete => {
                 let first = async {
-                    let bucket = subject.observed.as_ref().filter(|_| self.resource_type.type_name() == "AWS::S3::Bucket");
+                    let bucket = subject
+                        .observed
+                        .as_ref()
+                        .filter(|_| self.resource_type.type_name() == "AWS::S3::Bucket");
                     if let Some(bucket) = bucket.filter(|_| call.approval.empties_buckets) {
                         let s = AwsSession::open(&self.connection, subject, cx, false).await?;
                         crate::s3::emptying::empty(&s, &bucket.physical_id.to_string()).await?;

@@ -13,7 +13,9 @@ pub(crate) async fn empty(s: &AwsSession<'_, Client>, bucket: &str) -> Result<()
         let listing = s.read(|| s.client.list_object_versions().bucket(bucket).send()).await?;
         let versions = listing.versions().iter().map(|it| (&it.key, &it.version_id));
         let all = versions.chain(listing.delete_markers().iter().map(|it| (&it.key, &it.version_id)));
-        let all = all.map(|(key, version)| ObjectIdentifier::builder().set_key(key.clone()).set_version_id(version.clone()).build());
+        let all = all.map(|(key, version)| {
+            ObjectIdentifier::builder().set_key(key.clone()).set_version_id(version.clone()).build()
+        });
         let all = all.collect::<std::result::Result<Vec<_>, _>>()?;
         if all.is_empty() {
             break;
@@ -22,7 +24,8 @@ pub(crate) async fn empty(s: &AwsSession<'_, Client>, bucket: &str) -> Result<()
             let delete = Delete::builder().set_objects(Some(some.to_vec())).quiet(true).build()?;
             let request = s.client.delete_objects().bucket(bucket).delete(delete);
             if let Some(error) = s.write(|| request.clone().send()).await?.errors().first() {
-                let (key, why) = (error.key().unwrap_or_default(), error.message().or(error.code()).unwrap_or_default());
+                let (key, why) =
+                    (error.key().unwrap_or_default(), error.message().or(error.code()).unwrap_or_default());
                 return Err(AwsFailure::permanent(format!("the object `{key}` cannot be deleted: {why}")));
             }
         }

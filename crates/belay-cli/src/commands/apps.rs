@@ -35,9 +35,7 @@ pub async fn run(global: &Global, command: AppCommand) -> Result<Exit> {
             recover::commit(&session, &record, notify.recipients()).await
         }
         AppCommand::Rollback { app, to, policy } => match (existing(global, &app).await?, to) {
-            ((session, record), Some(serial)) => {
-                deploy::return_to(&session, &record, serial, &policy).await
-            }
+            ((session, record), Some(serial)) => deploy::return_to(&session, &record, serial, &policy).await,
             ((session, record), None) => recover::undo(&session, &record, policy.undoing()).await,
         },
         AppCommand::Destroy { app, destroy } => {

@@ -35,8 +35,9 @@ pub async fn plan(
 ) -> Result<Exit> {
     let stacks = session.engine.stacks();
     let (reviewer, control) = (TerminalReviewer::new(session), &session.control);
-    let plans =
-        gate.patiently(control, true, async || stacks.plan_all(order.clone(), &policy, &reviewer, control).await).await?;
+    let plans = gate
+        .patiently(control, true, async || stacks.plan_all(order.clone(), &policy, &reviewer, control).await)
+        .await?;
     let Some(plan) = plans.last() else { return Ok(Exit::Done) };
     // A reviewer wants to see the plan that was refused, but nobody may apply it.
     let verdict = if plan.is_idle { Ok(()) } else { gate.policy.check(|| plans_json(&plans)) };
@@ -92,19 +93,31 @@ pub async fn apply(session: &Session, bytes: &[u8], run: &RunArgs) -> Result<Exi
     Ok(CommandResult::of_deployment(session, &deployed).print(session))
 }
 
-pub async fn deploy(session: &Session, order: DeploymentOrder, policy: OperationPolicy, gate: &Gate) -> Result<Exit> {
+pub async fn deploy(
+    session: &Session,
+    order: DeploymentOrder,
+    policy: OperationPolicy,
+    gate: &Gate,
+) -> Result<Exit> {
     let attempt = async || {
         let reviewer = TerminalReviewer::under(session, &gate.policy);
-        let report = session.engine.stacks().deploy_all(order.clone(), &policy, &reviewer, &session.control).await;
+        let report =
+            session.engine.stacks().deploy_all(order.clone(), &policy, &reviewer, &session.control).await;
         conclude_all(session, reviewer, report)
     };
     gate.patiently(&session.control, true, attempt).await
 }
 
-pub async fn deploy_each(session: &Session, app: StackSource, policy: OperationPolicy, gate: &Gate) -> Result<Exit> {
+pub async fn deploy_each(
+    session: &Session,
+    app: StackSource,
+    policy: OperationPolicy,
+    gate: &Gate,
+) -> Result<Exit> {
     let attempt = async || {
         let reviewer = TerminalReviewer::under(session, &gate.policy);
-        let report = session.engine.stacks().deploy_each(app.clone(), &policy, &reviewer, &session.control).await;
+        let report =
+            session.engine.stacks().deploy_each(app.clone(), &policy, &reviewer, &session.control).await;
         conclude_all(session, reviewer, report)
     };
     gate.patiently(&session.control, true, attempt).await
@@ -149,7 +162,8 @@ pub async fn return_to(session: &Session, name: &str, serial: u64, args: &Policy
 
 pub async fn destroy(session: &Session, name: &str, args: &DestroyArgs) -> Result<Exit> {
     let gate = &args.run.gate;
-    gate.patiently(&session.control, true, async || try_destroy(session, name, args.policy(), gate).await).await
+    gate.patiently(&session.control, true, async || try_destroy(session, name, args.policy(), gate).await)
+        .await
 }
 
 async fn try_destroy(session: &Session, name: &str, policy: OperationPolicy, gate: &Gate) -> Result<Exit> {

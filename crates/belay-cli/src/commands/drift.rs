@@ -34,7 +34,8 @@ pub async fn drift_all(session: &Session) -> Result<Exit> {
                 json!({"stack": name, "status": "NOT_CHECKED", "reason": error.to_string(), "resources": []})
             }
         };
-        (json["account"], json["region"]) = (json!(place.map(|it| &it.account)), json!(place.map(|it| &it.region)));
+        (json["account"], json["region"]) =
+            (json!(place.map(|it| &it.account)), json!(place.map(|it| &it.region)));
         all.push(json);
     }
     exits.extend(session.report_damage()?.then_some(Exit::Refused));

@@ -89,8 +89,7 @@ pub async fn run(Cli { command, mut global }: Cli) -> Result<Exit> {
             recover::commit(&session, &stack, notify.recipients()).await
         }
         Command::Rollback { stack, to: Some(serial), policy } => {
-            deploy::return_to(&changing()?.reaching(Some(&stack)).await?, &stack, serial, &policy)
-                .await
+            deploy::return_to(&changing()?.reaching(Some(&stack)).await?, &stack, serial, &policy).await
         }
         Command::Rollback { stack, to: None, policy } => {
             let (session, stack) = changing()?.ending(&stack).await?;
@@ -129,7 +128,9 @@ pub async fn run(Cli { command, mut global }: Cli) -> Result<Exit> {
             deploy::print_plans(&session, &[session.engine.stacks().read_plan(&bytes)?], format)
         }
         Command::Show { stack, .. } => read::show(&reading()?, &stack.unwrap_or_default()).await,
-        Command::Output { stack, key, reveal } => output::output(&reading()?, &stack, key.as_deref(), reveal).await,
+        Command::Output { stack, key, reveal } => {
+            output::output(&reading()?, &stack, key.as_deref(), reveal).await
+        }
         Command::Drift { stack: None, .. } => drift::drift_all(&reading()?).await,
         Command::Drift { stack: Some(stack), .. } => {
             let session = reading()?;

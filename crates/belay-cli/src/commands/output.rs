@@ -22,7 +22,9 @@ pub async fn output(session: &Session, name: &str, key: Option<&str>, reveals: b
     }
     let shown = |value: &Value| if reveals { value.expose() } else { value.masked() };
     let Some(key) = key else {
-        let line = |(key, value): &(String, Value)| format!("{} = {}\n", paint(BOLD, key), tame(&bare(shown(value))));
+        let line = |(key, value): &(String, Value)| {
+            format!("{} = {}\n", paint(BOLD, key), tame(&bare(shown(value))))
+        };
         let json = || all.iter().map(|(key, value)| (key.clone(), shown(value))).collect();
         return print(session, json, || all.iter().map(line).collect());
     };
@@ -37,7 +39,8 @@ pub async fn output(session: &Session, name: &str, key: Option<&str>, reveals: b
     if value.has_secret() && !reveals {
         return Err(Error::refused(format!("the output `{key}` is secret"), "pass `--reveal` to print it"));
     }
-    terminal::out_raw(if session.json { shown(value).to_string() } else { bare(shown(value)) }).map(|()| Exit::Done)
+    terminal::out_raw(if session.json { shown(value).to_string() } else { bare(shown(value)) })
+        .map(|()| Exit::Done)
 }
 
 fn bare(json: Json) -> String {

@@ -33,7 +33,8 @@ pub async fn show(session: &Session, stack: &str) -> Result<Exit> {
 }
 
 pub async fn events(session: &Session, stack: &str, follows: bool) -> Result<Exit> {
-    let (records, name, mut printed) = (session.engine.records(), session.engine.apps().record_named(stack)?, 0);
+    let (records, name, mut printed) =
+        (session.engine.records(), session.engine.apps().record_named(stack)?, 0);
     loop {
         // Read first, so that the last events are never missed.
         let record = records.find(&name).await?;
@@ -50,7 +51,10 @@ pub async fn events(session: &Session, stack: &str, follows: bool) -> Result<Exi
         match record.work {
             LeaseState::Running(_) if follows => tokio::time::sleep(LOOK_EVERY).await,
             LeaseState::Interrupted if follows => {
-                terminal::warn(&format!("it was interrupted; {}", NextStep::of_interrupted(&record.stack).advice));
+                terminal::warn(&format!(
+                    "it was interrupted; {}",
+                    NextStep::of_interrupted(&record.stack).advice
+                ));
                 return Ok(Exit::Done);
             }
             _ => return Ok(Exit::Done),

@@ -108,12 +108,7 @@ async fn preview(
 }
 
 async fn plan(session: &Session, args: &SetArgs, check: bool) -> Result<Exit> {
-    let (sets, existing) = open(
-        session,
-        &args.name,
-args.policy(OperationPolicy::default()),
-    )
-    .await?;
+    let (sets, existing) = open(session, &args.name, args.policy(OperationPolicy::default())).await?;
     let preview = preview(session, &sets, existing.as_ref(), args).await?;
     print(session, || render::preview_json(&preview), || render::preview(&preview))?;
     if !preview.is_idle {
@@ -142,12 +137,8 @@ async fn deploy(
     verification: Verification,
     pace: &PaceArgs,
 ) -> Result<Exit> {
-    let (sets, existing) = open(
-        session,
-        &args.name,
-args.policy(OperationPolicy { verification, ..pace.policy() }),
-    )
-    .await?;
+    let (sets, existing) =
+        open(session, &args.name, args.policy(OperationPolicy { verification, ..pace.policy() })).await?;
     finish_first(session, existing.as_ref()).await?;
     let preview = preview(session, &sets, existing.as_ref(), args).await?;
     terminal::say(&render::preview(&preview));

@@ -31,15 +31,15 @@ pub(super) fn section(changes: &[Change]) -> String {
 
 pub(super) fn warning(changes: &[Change]) -> &'static str {
     match widenings(changes).first() {
-        Some(Widening { is_open: true, .. }) => "> **This plan widens access, to any principal or address.**\n\n",
+        Some(Widening { is_open: true, .. }) => {
+            "> **This plan widens access, to any principal or address.**\n\n"
+        }
         Some(_) => "> **This plan widens access.**\n\n",
         None => "",
     }
 }
 
 pub(super) fn access_json(changes: &[Change]) -> Json {
-    let entry = |Widening { resource, type_name, kind, value, is_open }: Widening| {
-        json!({"resource": resource, "type": type_name, "kind": kind, "value": marked(&value), "open": is_open})
-    };
+    let entry = |Widening { resource, type_name, kind, value, is_open }: Widening| json!({"resource": resource, "type": type_name, "kind": kind, "value": marked(&value), "open": is_open});
     widenings(changes).into_iter().map(entry).collect()
 }

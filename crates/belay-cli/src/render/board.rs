@@ -115,7 +115,8 @@ impl ProgressBoard {
         for ForecastStep { logical_id, depends_on, takes } in self.forecast.as_ref()? {
             let starts = depends_on.iter().filter_map(|name| ends.get(name.as_str())).max().copied();
             let spent = self.running.get(logical_id).map(|call| call.began.elapsed()).unwrap_or_default();
-            let left = if self.finished.contains(logical_id) { Duration::ZERO } else { takes.saturating_sub(spent) };
+            let left =
+                if self.finished.contains(logical_id) { Duration::ZERO } else { takes.saturating_sub(spent) };
             ends.insert(logical_id, starts.unwrap_or_default() + left);
         }
         ends.into_values().max().filter(|left| left.as_secs() > 0)
@@ -129,10 +130,14 @@ impl ProgressBoard {
             _ => paint(BOLD, "Deploying"),
         };
         let (done, running) = (self.done, self.running.len());
-        let total = if self.total > 0 { format!(" of {}", self.total.max(done + running)) } else { String::new() };
+        let total =
+            if self.total > 0 { format!(" of {}", self.total.max(done + running)) } else { String::new() };
         let left = self.time_left().map(|left| format!(", about {} left", format_duration(left.as_secs())));
-        let counts =
-            format!("{done}{total} done, {running} running, {}{}", seconds(self.began.elapsed()), left.unwrap_or_default());
+        let counts = format!(
+            "{done}{total} done, {running} running, {}{}",
+            seconds(self.began.elapsed()),
+            left.unwrap_or_default()
+        );
         let mut text = format!("{doing} {} {}\n", tame(&self.stack), paint(DIM, counts));
         let mut steps: Vec<_> = self.running.iter().collect();
         steps.sort_by_key(|(_, step)| step.began);

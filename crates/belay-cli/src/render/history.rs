@@ -14,7 +14,8 @@ fn cells(PastOperation { entry, .. }: &PastOperation) -> [String; 5] {
         None => entry.kind.to_string(),
     };
     let recovered = author.recovered_by.last().map(|by| format!("recovered by {by}"));
-    let notes = Vec::from_iter([&author.message, &entry.cause, &recovered].into_iter().flatten().map(String::as_str));
+    let notes =
+        Vec::from_iter([&author.message, &entry.cause, &recovered].into_iter().flatten().map(String::as_str));
     [
         operation,
         entry.verdict.map_or("open".to_owned(), |verdict| verdict.to_string()),
@@ -31,17 +32,32 @@ pub fn history(history: &[PastOperation]) -> String {
         [entry.serial.to_string(), entry.started.to_string(), operation, outcome, revision, by, commit, notes]
     };
     // Serials start again with each stack that has had the name.
-    let lives = history.chunk_by(|PastOperation { entry: earlier, .. }, PastOperation { entry: later, .. }| {
-        earlier.serial < later.serial && (earlier.lineage == later.lineage || later.kind == TaskKind::Push)
-    });
+    let lives =
+        history.chunk_by(|PastOperation { entry: earlier, .. }, PastOperation { entry: later, .. }| {
+            earlier.serial < later.serial
+                && (earlier.lineage == later.lineage || later.kind == TaskKind::Push)
+        });
     let header = ["SERIAL", "STARTED", "OPERATION", "OUTCOME", "REVISION", "BY", "COMMIT", "NOTES"];
-    Vec::from_iter(lives.map(|life| table(header, life.iter().map(row)))).join("\nThen a new stack took the name:\n")
+    Vec::from_iter(lives.map(|life| table(header, life.iter().map(row))))
+        .join("\nThen a new stack took the name:\n")
 }
 
 pub fn store_history(history: &[PastOperation]) -> String {
     let row = |past: &PastOperation| {
         let [operation, outcome, by, commit, notes] = cells(past);
-        [past.entry.started.to_string(), past.name.clone(), place(past.place.as_ref()), operation, outcome, by, commit, notes]
+        [
+            past.entry.started.to_string(),
+            past.name.clone(),
+            place(past.place.as_ref()),
+            operation,
+            outcome,
+            by,
+            commit,
+            notes,
+        ]
     };
-    table(["STARTED", "STACK", "PLACE", "OPERATION", "OUTCOME", "BY", "COMMIT", "NOTES"], history.iter().map(row))
+    table(
+        ["STARTED", "STACK", "PLACE", "OPERATION", "OUTCOME", "BY", "COMMIT", "NOTES"],
+        history.iter().map(row),
+    )
 }

@@ -74,8 +74,6 @@ pub fn event_json(Event { time, logical_id, type_name, physical_id, status, reas
     json!({"time": time.to_string(), "logical_id": logical_id, "type": type_name, "physical_id": physical_id, "status": status, "reason": reason})
 }
 
-
-
 pub fn idle_json(stack: &Stack) -> Json {
     json!({
         "stack": stack.name,

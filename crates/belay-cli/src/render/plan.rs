@@ -21,7 +21,12 @@ pub fn plan(plan: &Plan) -> String {
     let creates = plan.creates && plan.members.iter().all(|member| member.creates);
     render(if creates { "create" } else { "update" }, &plan.stack, plan.place(), &plan.summary).replacen(
         "\n\n",
-        &format!("\n\n{}{}{}", access::section(&plan.summary.changes), super::apps::graph(plan), super::settings::settings(plan)),
+        &format!(
+            "\n\n{}{}{}",
+            access::section(&plan.summary.changes),
+            super::apps::graph(plan),
+            super::settings::settings(plan)
+        ),
         1,
     )
 }
@@ -41,11 +46,15 @@ pub fn plan_markdown(plan: &Plan) -> String {
         Err(_) => "> **This plan loses data.** Running it needs `--allow-data-loss`.\n\n",
     };
     let access = access::warning(&plan.summary.changes);
-    format!("### {title}\n\n{access}{counts}\n\n{warning}{}{fence}diff\n{body}{fence}\n", super::apps::diagram(plan))
+    format!(
+        "### {title}\n\n{access}{counts}\n\n{warning}{}{fence}diff\n{body}{fence}\n",
+        super::apps::diagram(plan)
+    )
 }
 
 pub fn destruction(DestroyPlan { record, summary, policy, .. }: &DestroyPlan) -> String {
-    let emptied = if policy.empties_buckets { "Each bucket is emptied first, with all its versions.\n" } else { "" };
+    let emptied =
+        if policy.empties_buckets { "Each bucket is emptied first, with all its versions.\n" } else { "" };
     render("destroy", &record.stack.name, record.stack.place.as_ref(), summary) + emptied
 }
 

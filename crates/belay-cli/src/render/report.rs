@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use belay_core::machine::{OperationResult, Report, Tally, Undo};
-use belay_core::next_step::NextStep;
 use belay_core::model::{Event, Failure, OrphanReason, Stack, Status, TaskKind};
+use belay_core::next_step::NextStep;
 use belay_engine::Progress;
 
 use super::board;

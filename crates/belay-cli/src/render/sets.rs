@@ -173,7 +173,10 @@ fn groups(preview: &SetPlan) -> Vec<(Result<Summary, String>, Vec<&InstanceKey>)
         let mut plan = plan.as_ref().cloned().map_err(|error| error.summary());
         plan.iter_mut().for_each(|summary| clear_physical_ids(&mut summary.changes));
         groups
-            .entry(plan.as_ref().map_or_else(String::clone, |it| super::access::section(&it.changes) + &changes(it)))
+            .entry(
+                plan.as_ref()
+                    .map_or_else(String::clone, |it| super::access::section(&it.changes) + &changes(it)),
+            )
             .or_insert((plan, Vec::new()))
             .1
             .push(instance_key);

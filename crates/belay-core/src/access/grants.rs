@@ -35,7 +35,8 @@ const OPENERS: [(&str, &[&str]); 5] = [
     ("publiclyaccessible", &["true"]),
 ];
 /// S3 has these on unless they are turned off.
-const BLOCKS: [&str; 4] = ["blockpublicacls", "blockpublicpolicy", "ignorepublicacls", "restrictpublicbuckets"];
+const BLOCKS: [&str; 4] =
+    ["blockpublicacls", "blockpublicpolicy", "ignorepublicacls", "restrictpublicbuckets"];
 
 pub(super) fn widened(Change { type_name, before, after, .. }: &Change) -> Vec<Finding> {
     let mut found = Vec::new();
@@ -76,7 +77,8 @@ pub(super) fn widened(Change { type_name, before, after, .. }: &Change) -> Vec<F
 
 /// A new description, tag or id grants nothing.
 fn differs(old: &Value, new: &Value) -> bool {
-    let is_idle = |name: &String| ["arn", "description", "id", "tags", "tagsall"].contains(&plain_name(name).as_str());
+    let is_idle =
+        |name: &String| ["arn", "description", "id", "tags", "tagsall"].contains(&plain_name(name).as_str());
     differences(old, new).iter().any(|difference| !difference.path.first().is_some_and(is_idle))
 }
 
@@ -84,10 +86,14 @@ fn differs(old: &Value, new: &Value) -> bool {
 fn stated(value: &Value) -> Value {
     let is_set = |value: &Value| !value.is_null() && value.as_list().is_none_or(|items| !items.is_empty());
     let Some(map) = value.as_map() else { return value.clone() };
-    map.iter().filter(|(_, value)| is_set(value)).map(|(name, value)| (name.as_str(), value.clone())).collect()
+    map.iter()
+        .filter(|(_, value)| is_set(value))
+        .map(|(name, value)| (name.as_str(), value.clone()))
+        .collect()
 }
 
 fn is_open(grant: &Value) -> bool {
-    let is_every_address = |text: &str| text.strip_suffix("/0").is_some_and(|it| it.parse::<std::net::IpAddr>().is_ok());
+    let is_every_address =
+        |text: &str| text.strip_suffix("/0").is_some_and(|it| it.parse::<std::net::IpAddr>().is_ok());
     has_text(grant, &is_every_address) || has_text(property(grant, "principal"), &|text| text == "*")
 }

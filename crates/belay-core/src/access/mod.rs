@@ -44,10 +44,12 @@ pub fn widenings(changes: &[Change]) -> Vec<Widening> {
     for (resource, change) in Change::all(changes) {
         // Its own properties are only parameters, and what stays or moves keeps what it has.
         let stays = matches!(change.kind, ChangeKind::Retain | ChangeKind::Record);
-        if stays || change.type_name.starts_with("Belay::") || crate::model::is_stack_type(&change.type_name) {
+        if stays || change.type_name.starts_with("Belay::") || crate::model::is_stack_type(&change.type_name)
+        {
             continue;
         }
-        let found = statements::widened(&change.before, &change.after).into_iter().chain(grants::widened(change));
+        let found =
+            statements::widened(&change.before, &change.after).into_iter().chain(grants::widened(change));
         all.extend(found.map(|(kind, value, is_open)| Widening {
             resource: resource.clone(),
             type_name: change.type_name.clone(),
@@ -97,18 +99,23 @@ mod tests {
 
     #[test]
     fn only_what_widens_is_listed() {
-        let says = |effect: &str, principal: Json, action: Json| {
-            json!({"Effect": effect, "Principal": principal, "Action": action, "Resource": "r"})
-        };
+        let says = |effect: &str, principal: Json, action: Json| json!({"Effect": effect, "Principal": principal, "Action": action, "Resource": "r"});
         let one = || json!({"AWS": "1"});
-        let (get, both) = (says("Allow", one(), json!("s3:Get")), says("Allow", one(), json!(["s3:Get", "s3:Put"])));
-        let (deny, public) = (says("Deny", json!("*"), json!("s3:Get")), says("Allow", json!("*"), json!("s3:Get")));
+        let (get, both) =
+            (says("Allow", one(), json!("s3:Get")), says("Allow", one(), json!(["s3:Get", "s3:Put"])));
+        let (deny, public) =
+            (says("Deny", json!("*"), json!("s3:Get")), says("Allow", json!("*"), json!("s3:Get")));
         let mut guarded = public.clone();
         guarded["Condition"] = json!({"Bool": {"aws:SecureTransport": "true"}});
         let port = |range: &str| json!({"IpProtocol": "tcp", "FromPort": 22, "CidrIp": range});
         let block = |is_on: bool| json!({"PublicAccessBlockConfiguration": {"BlockPublicPolicy": is_on}});
         let cases = [
-            ("AWS::S3::BucketPolicy", policy(&deny), policy(&public), vec![(Allow, true), (DenyRemoved, true)]),
+            (
+                "AWS::S3::BucketPolicy",
+                policy(&deny),
+                policy(&public),
+                vec![(Allow, true), (DenyRemoved, true)],
+            ),
             ("AWS::S3::BucketPolicy", policy(&get), policy(&both), vec![(Allow, false)]),
             ("AWS::S3::BucketPolicy", policy(&both), policy(&json!([get, deny])), vec![]),
             ("AWS::S3::BucketPolicy", policy(&guarded), policy(&public), vec![(Allow, true)]),
@@ -134,13 +141,28 @@ mod tests {
                 json!({"SecurityGroupIngress": [port("0.0.0.0/0"), port("10.0.0.0/8")]}),
                 vec![(Ingress, true)],
             ),
-            ("aws_security_group_rule", Json::Null, json!({"type": "egress", "cidr_blocks": ["::/0"]}), vec![]),
-            ("aws_security_group_rule", Json::Null, json!({"type": "ingress", "x": ["::/0"]}), vec![(Ingress, true)]),
+            (
+                "aws_security_group_rule",
+                Json::Null,
+                json!({"type": "egress", "cidr_blocks": ["::/0"]}),
+                vec![],
+            ),
+            (
+                "aws_security_group_rule",
+                Json::Null,
+                json!({"type": "ingress", "x": ["::/0"]}),
+                vec![(Ingress, true)],
+            ),
             ("AWS::Lambda::Permission", Json::Null, json!({"Principal": "*"}), vec![(Allow, true)]),
             ("AWS::S3::Bucket", block(true), block(false), vec![(GuardRemoved, false)]),
             ("AWS::S3::Bucket", Json::Null, block(true), vec![]),
             ("AWS::S3::Bucket", block(true), Json::Null, vec![]),
-            ("aws_s3_bucket_acl", json!({"acl": "private"}), json!({"acl": "public-read"}), vec![(Grant, true)]),
+            (
+                "aws_s3_bucket_acl",
+                json!({"acl": "private"}),
+                json!({"acl": "public-read"}),
+                vec![(Grant, true)],
+            ),
         ];
         for (type_name, before, after, expected) in cases {
             let (before, after) = (Value::from(before), Value::from(after));

@@ -23,7 +23,9 @@ pub use object::{
     UnsettledCall,
 };
 pub use operation::{Deployment, Operation, Task, TaskKind};
-pub use policy::{ApiRules, Dangling, Guards, Membership, OnFailure, OperationPolicy, Recipient, paths_inside};
+pub use policy::{
+    ApiRules, Dangling, Guards, Membership, OnFailure, OperationPolicy, Recipient, paths_inside,
+};
 pub use profile::{
     AwsHome, Capability, MOST_NESTING, Options, Parent, Request, RollbackConfiguration, RollbackTrigger,
     Site, StackSummary, parse_stack_id,

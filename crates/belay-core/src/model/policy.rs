@@ -141,7 +141,11 @@ pub struct Guards {
 
 /// Those of the `paths` that lead into the resource `logical_id`, from there on.
 pub fn paths_inside(paths: &BTreeSet<String>, logical_id: &str) -> BTreeSet<String> {
-    paths.iter().filter_map(|path| path.strip_prefix(logical_id)?.strip_prefix('/')).map(String::from).collect()
+    paths
+        .iter()
+        .filter_map(|path| path.strip_prefix(logical_id)?.strip_prefix('/'))
+        .map(String::from)
+        .collect()
 }
 
 impl OperationPolicy {

@@ -145,10 +145,12 @@ fn set_at(whole: &mut Value, path: &[String], value: Value) {
     match (whole, path) {
         (whole, []) => *whole = value,
         (Value::Map(map), [key, rest @ ..]) => set_at(map.entry(key.clone()).or_default(), rest, value),
-        (Value::List(items), [index, rest @ ..]) => match index.parse().ok().and_then(|at: usize| items.get_mut(at)) {
-            Some(item) => set_at(item, rest, value),
-            None => items.extend(rest.is_empty().then_some(value)),
-        },
+        (Value::List(items), [index, rest @ ..]) => {
+            match index.parse().ok().and_then(|at: usize| items.get_mut(at)) {
+                Some(item) => set_at(item, rest, value),
+                None => items.extend(rest.is_empty().then_some(value)),
+            }
+        }
         _ => {}
     }
 }
@@ -156,11 +158,13 @@ fn set_at(whole: &mut Value, path: &[String], value: Value) {
 impl super::Planner<'_> {
     /// Leaves in a change's `before` and `after` only the resource's properties, and none of belay's own inputs.
     pub(super) fn trim(&self, change: &mut Change) {
-        let captured = [&self.pass.desired, &self.pass.previous.desired].map(|it| it.captured.get(&change.logical_id));
+        let captured =
+            [&self.pass.desired, &self.pass.previous.desired].map(|it| it.captured.get(&change.logical_id));
         for side in [&mut change.before, &mut change.after] {
             if let Value::Map(map) = side {
                 map.retain(|name, _| {
-                    name != crate::companion::INPUT && !captured.iter().flatten().any(|it| it.get(name).is_some())
+                    name != crate::companion::INPUT
+                        && !captured.iter().flatten().any(|it| it.get(name).is_some())
                 });
             }
         }

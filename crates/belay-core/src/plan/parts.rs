@@ -97,7 +97,9 @@ impl Planner<'_> {
 
 fn mark_parts(secrets: &Secrets, parts: &mut [Change]) {
     for part in parts {
-        [&mut part.physical_id, &mut part.before, &mut part.after].into_iter().for_each(|it| secrets.mark(it));
+        [&mut part.physical_id, &mut part.before, &mut part.after]
+            .into_iter()
+            .for_each(|it| secrets.mark(it));
         for property in &mut part.properties {
             secrets.mark(&mut property.difference.old);
             secrets.mark(&mut property.difference.new);

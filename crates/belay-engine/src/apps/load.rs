@@ -63,9 +63,9 @@ pub(super) fn source(
         .flatten();
     let values: Map = given.map(|(name, value)| (name.clone(), value.clone())).collect();
     let source = match (sources.answers.get(&Question::Document(path.clone())), sources.captured.get(WHOLE)) {
-        (Some(text), _) => {
-            template(path, &text, values)?.with_tags(tags(inputs, "Tags")).with_uploads(sources.uploads.clone())
-        }
+        (Some(text), _) => template(path, &text, values)?
+            .with_tags(tags(inputs, "Tags"))
+            .with_uploads(sources.uploads.clone()),
         (None, Some(_)) if inputs.get("Tags").is_some() => {
             let hint = "pass them as a variable, for the provider's `default_tags`";
             return Err(Error::refused("a Terraform module takes no `Tags`", hint));

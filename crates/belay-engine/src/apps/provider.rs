@@ -82,7 +82,10 @@ impl Rules for AppStackType {
 
     fn with_tags(&self, mut inputs: Value, tags: &std::collections::BTreeMap<String, String>) -> Value {
         if let Value::Map(map) = &mut inputs {
-            map.insert(APP_TAGS.to_owned(), tags.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect());
+            map.insert(
+                APP_TAGS.to_owned(),
+                tags.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect(),
+            );
         }
         inputs
     }

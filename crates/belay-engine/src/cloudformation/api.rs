@@ -54,7 +54,8 @@ impl ApiService {
         account_scope: Option<&AccountScope>,
         author: belay_core::model::Author,
     ) -> Result<CloudFormationApi> {
-        let cx = region.map_or_else(|| self.cx.clone(), |region| self.cx.in_region(&region)).with_author(author);
+        let cx =
+            region.map_or_else(|| self.cx.clone(), |region| self.cx.in_region(&region)).with_author(author);
         let mut place = cx.cloud().accounts.place().await?;
         let abroad = account_scope.filter(|account_scope| account_scope.account != place.account);
         let via = abroad.map(|AccountScope { account, role }| {

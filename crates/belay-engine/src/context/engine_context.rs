@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use belay_core::converge::PlanDiagnostic;
 use belay_core::ids::{Lineage, OperationId, Place};
-use belay_core::model::{Author, AwsHome, DesiredState, Object, OperationPolicy, Request, Revision, Site, Stack};
+use belay_core::model::{
+    Author, AwsHome, DesiredState, Object, OperationPolicy, Request, Revision, Site, Stack,
+};
 use belay_core::outside::{Cloud, Host};
 use belay_core::provider::{Catalog, Catalogs, Fault, Scope};
 use belay_store::{StackKey, Store};

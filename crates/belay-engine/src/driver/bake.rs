@@ -70,8 +70,11 @@ impl Driver<'_> {
                 // The last round begins when the bake is over.
                 next_round = (now < began + bake).then(|| (now + between_rounds).min(began + bake));
             }
-            let wake =
-                next_round.filter(|_| round.is_none()).into_iter().chain(self.time_left().map(|left| now + left)).fold(now + between_looks, Instant::min);
+            let wake = next_round
+                .filter(|_| round.is_none())
+                .into_iter()
+                .chain(self.time_left().map(|left| now + left))
+                .fold(now + between_looks, Instant::min);
             tokio::select! {
                 biased;
                 () = self.control.stop.cancelled() => {}

@@ -39,7 +39,8 @@ pub(crate) fn notice(report: &Report, request: &Request) -> String {
     let mut text = format!("belay: the {subject} {ending} ({}).", stack.status);
     text.extend(cause.iter().map(|cause| format!(" Cause: {cause}")));
     if !report.orphans.is_empty() {
-        let names = report.orphans.iter().take(MOST_NAMED).map(|it| format!("{}/{}", it.stack, it.logical_id));
+        let names =
+            report.orphans.iter().take(MOST_NAMED).map(|it| format!("{}/{}", it.stack, it.logical_id));
         let more = if report.orphans.len() > MOST_NAMED { ", and more" } else { "" };
         text += &format!(" Orphans: {} ({}{more}).", report.orphans.len(), Vec::from_iter(names).join(", "));
     }

@@ -16,9 +16,9 @@ use belay_core::model::{Failure, Object, Outputs, Recipient, Task};
 use belay_core::provider::{Fault, Journaled, Outcome, RecentWrites};
 use belay_core::review::answer_key;
 use belay_core::rules::Rejection;
+use belay_core::verification::format_duration;
 use belay_store::{Batch, Fence, Lease, Line, OperationEnd};
 use futures_util::FutureExt;
-use belay_core::verification::format_duration;
 use futures_util::future::OptionFuture;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -133,11 +133,12 @@ pub async fn drive(cx: &EngineContext, opening: OpenOperation, control: &RunCont
         _ => Verifier::default(),
     };
     let timeout = match (policy.timeout_seconds, policy.request.timeout_minutes) {
-        (Some(seconds), _) => Some((seconds, format!("it took longer than its timeout of {}", format_duration(seconds)))),
-        // In CloudFormation's words.
-        (None, minutes) => {
-            minutes.map(|it| (60 * u64::from(it), "Stack creation time exceeded the specified timeout".to_owned()))
+        (Some(seconds), _) => {
+            Some((seconds, format!("it took longer than its timeout of {}", format_duration(seconds))))
         }
+        // In CloudFormation's words.
+        (None, minutes) => minutes
+            .map(|it| (60 * u64::from(it), "Stack creation time exceeded the specified timeout".to_owned())),
     };
     policy.request.author.recovered_by.clone_from(&cx.author.recovered_by);
     let (sender, inbox) = mpsc::unbounded_channel();
@@ -236,7 +237,10 @@ impl Driver<'_> {
 
     fn replay(&mut self, entries: Vec<(Timestamp, Entry)>, turn_back: bool) -> std::result::Result<(), Halt> {
         let began = entries.first().map_or_else(|| self.cx.host.now(), |(time, _)| *time);
-        self.deadline = self.timeout.as_ref().map(|(seconds, _)| Timestamp(began.0.saturating_add_unsigned(seconds.saturating_mul(1000))));
+        self.deadline = self
+            .timeout
+            .as_ref()
+            .map(|(seconds, _)| Timestamp(began.0.saturating_add_unsigned(seconds.saturating_mul(1000))));
         for (time, entry) in &entries {
             self.machine.apply(entry, *time)?;
             self.verifier.note(entry);

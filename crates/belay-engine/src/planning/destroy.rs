@@ -14,7 +14,7 @@ use crate::context::{EngineContext, Error, ParentContext, ReadOnlyContext, Resul
 pub struct DestroyPlan {
     pub record: StackRecord,
     pub summary: Summary,
-    pub(crate) policy: OperationPolicy,
+    pub policy: OperationPolicy,
 }
 
 pub(crate) async fn plan_destroy(

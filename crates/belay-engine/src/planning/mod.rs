@@ -24,5 +24,5 @@ pub(crate) use destroy::{plan_destroy, stack_contents};
 pub use plan::Plan;
 pub(crate) use plan_loop::capture;
 pub(crate) use prepare::{LocatedSource, is_for_aws, prepare, prepare_placed};
-pub(crate) use verification::{WatchedAlarm, alarm_resources, alarms_of_prepared, find_alarm};
 pub(crate) use singled_out::check_replaced;
+pub(crate) use verification::{WatchedAlarm, alarm_resources, alarms_of_prepared, find_alarm};

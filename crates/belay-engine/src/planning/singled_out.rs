@@ -7,7 +7,10 @@ use belay_core::model::{Lifecycle, MODULE_TYPE, Object, is_stack_type};
 
 use crate::context::{Error, Result};
 
-pub(crate) fn check_replaced(changes: &[Change], names: &BTreeSet<String>) -> Result<()> {
+pub(crate) fn check_replaced<'a>(
+    changes: impl IntoIterator<Item = &'a Change>,
+    names: &BTreeSet<String>,
+) -> Result<()> {
     if names.is_empty() {
         return Ok(());
     }
@@ -23,7 +26,7 @@ pub(crate) fn check_replaced(changes: &[Change], names: &BTreeSet<String>) -> Re
     }
 }
 
-fn collect(changes: &[Change], prefix: &str, replaced: &mut BTreeSet<String>) {
+fn collect<'a>(changes: impl IntoIterator<Item = &'a Change>, prefix: &str, replaced: &mut BTreeSet<String>) {
     for change in changes {
         let path = format!("{prefix}{}", change.logical_id);
         collect(&change.parts, &format!("{path}/"), replaced);

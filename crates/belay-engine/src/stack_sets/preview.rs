@@ -125,6 +125,8 @@ impl StackSets {
             target.review = Some(Box::new(review));
             plans.push((target.instance_key.clone(), plan.map(|plan| plan.summary)));
         }
+        let changes = plans.iter().filter_map(|(_, plan)| plan.as_ref().ok()).flat_map(|plan| &plan.changes);
+        crate::planning::check_replaced(changes, &self.policy.replace)?;
         let action = if targets.iter().all(|target| index.instances.contains_key(&target.instance_key)) {
             RolloutAction::Update
         } else {

@@ -19,14 +19,19 @@ impl Records {
 
     /// A revision in the shape of a template, with each child's revision of that time under its resource.
     fn family(&self, record: &StackRecord, serial: u64, depth: u32) -> Result<Option<Value>> {
-        let Some(revision) = self.cx.store(|store, _| store.revision(&record.key, serial))? else { return Ok(None) };
+        let Some(revision) = self.cx.store(|store, _| store.revision(&record.key, serial))? else {
+            return Ok(None);
+        };
         let history = self.cx.store(|store, _| store.history(&record.key))?;
-        let committed = history.iter().find(|entry| entry.revision == Some(serial)).and_then(|entry| entry.ended);
+        let committed =
+            history.iter().find(|entry| entry.revision == Some(serial)).and_then(|entry| entry.ended);
         let objects = self.cx.store(|store, _| store.objects(&record.key))?;
         let inside = |logical_id: &str| -> Result<Value> {
             let object = objects.iter().find(|it| revision.bindings.get(logical_id) == Some(&it.id));
             let id = object.and_then(|object| object.nested_stack_id()).filter(|_| depth <= MOST_NESTING);
-            let Some(child) = id.map(|id| self.by_id(&id)).transpose()?.flatten() else { return Ok(Value::Null) };
+            let Some(child) = id.map(|id| self.by_id(&id)).transpose()?.flatten() else {
+                return Ok(Value::Null);
+            };
             let history = self.cx.store(|store, _| store.history(&child.key))?;
             let then = history.iter().rfind(|entry| committed.is_none_or(|time| entry.started <= time));
             let serial = then.and_then(|entry| entry.revision);
@@ -46,7 +51,7 @@ fn as_written(revision: &Revision, inside: &dyn Fn(&str) -> Result<Value>) -> Re
     let resource = |each: &Resource| {
         let policy = |policy| Value::from(serde_json::json!(policy));
         let files = captured.get(&each.logical_id).map(|it| Digest::of(&[&it.expose().to_string()]));
-        Ok(present([
+        Result::Ok(present([
             ("Type", each.type_name.as_str().into()),
             ("Properties", shown(&each.properties)),
             ("Metadata", shown(&each.metadata)),
@@ -59,7 +64,8 @@ fn as_written(revision: &Revision, inside: &dyn Fn(&str) -> Result<Value>) -> Re
             ("Stack", inside(&each.logical_id)?),
         ]))
     };
-    let resources = bound_template.resources.iter().map(|each| Ok((each.logical_id.as_str(), resource(each)?)));
+    let resources =
+        bound_template.resources.iter().map(|each| Ok((each.logical_id.as_str(), resource(each)?)));
     let outputs = || bound_template.outputs.iter();
     let exports = outputs().filter_map(|each| Some((each.name.as_str(), shown(each.export_name.as_ref()?))));
     Ok(present([
@@ -82,7 +88,9 @@ fn shown(expr: &Expr) -> Value {
         Expr::List(items) => each(items),
         Expr::Map(map) => map.iter().map(|(key, item)| (key.as_str(), shown(item))).collect(),
         // Any other function could drop the very part that differs.
-        Expr::Call(function, arguments) if !only_joins(expr) => Value::from_iter([(function.name(), each(arguments))]),
+        Expr::Call(function, arguments) if !only_joins(expr) => {
+            Value::from_iter([(function.name(), each(arguments))])
+        }
         Expr::Call(function, arguments) => {
             expr.evaluate(&name).unwrap_or_else(|_| Value::from_iter([(function.name(), each(arguments))]))
         }

@@ -24,7 +24,8 @@ impl Records {
     pub fn forecast(&self, plan: &Plan) -> Result<Option<Vec<ForecastStep>>> {
         // By logical id and by type, each with whether it was a create.
         let mut took = HashMap::new();
-        for record in self.cx.store(|store, host| store.stacks(Some(&plan.stack), host))?.iter().take(2).rev() {
+        for record in self.cx.store(|store, host| store.stacks(Some(&plan.stack), host))?.iter().take(2).rev()
+        {
             for serial in record.stack.serial.saturating_sub(OPERATIONS_READ) + 1..=record.stack.serial {
                 for span in self.timeline(record, serial)?.spans {
                     if matches!(span.status, Status::CreateComplete | Status::UpdateComplete) {
@@ -34,13 +35,15 @@ impl Records {
                 }
             }
         }
-        let kinds: HashMap<_, _> = plan.summary.changes.iter().map(|it| (it.logical_id.as_str(), it.kind)).collect();
+        let kinds: HashMap<_, _> =
+            plan.summary.changes.iter().map(|it| (it.logical_id.as_str(), it.kind)).collect();
         let resources = plan.desired().into_iter().flat_map(|desired| &desired.bound_template.resources);
         let steps = resources.map(|resource| {
             let millis = match kinds.get(resource.logical_id.as_str()) {
                 None | Some(ChangeKind::Record) => 0,
                 Some(kind) => {
-                    let creates = matches!(kind, ChangeKind::Create | ChangeKind::Replace | ChangeKind::MayReplace);
+                    let creates =
+                        matches!(kind, ChangeKind::Create | ChangeKind::Replace | ChangeKind::MayReplace);
                     let known = |name: &String| took.get(&(name.clone(), creates)).copied();
                     known(&resource.logical_id).or_else(|| known(&resource.type_name))?
                 }

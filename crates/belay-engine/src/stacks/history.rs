@@ -49,8 +49,9 @@ impl PastOperation {
 impl Records {
     /// Of one life of a stack, oldest first.
     pub fn operations(&self, StackRecord { key, stack, .. }: &StackRecord) -> Result<Vec<PastOperation>> {
-        let (history, kept) =
-            self.cx.store(|store, _| store.history(key).and_then(|it| Ok((it, store.kept_revisions(key)?))))?;
+        let (history, kept) = self
+            .cx
+            .store(|store, _| store.history(key).and_then(|it| Ok((it, store.kept_revisions(key)?))))?;
         let app = stack.app_name().filter(|app| app.lasts());
         let operation = |entry: HistoryEntry| PastOperation {
             name: app.map_or(stack.name.as_str(), |app| app.bare()).to_owned(),
@@ -78,7 +79,11 @@ impl Records {
     pub fn store_history(&self, since: Timestamp) -> Result<Vec<PastOperation>> {
         let mut all = Vec::new();
         for record in self.cx.store(|store, host| store.stacks(None, host))? {
-            all.extend(self.operations(&record)?.into_iter().filter(|it| it.entry.ended.is_none_or(|ended| ended >= since)));
+            all.extend(
+                self.operations(&record)?
+                    .into_iter()
+                    .filter(|it| it.entry.ended.is_none_or(|ended| ended >= since)),
+            );
         }
         all.sort_by_key(|it| (it.entry.started, it.entry.serial));
         Ok(all)

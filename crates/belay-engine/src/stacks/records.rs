@@ -122,7 +122,10 @@ impl Records {
         let mut found = Vec::new();
         for record in self.cx.store(|store, host| store.stacks(None, host))? {
             let StackRecord { stack, .. } = &record;
-            if !stack.is_spent() && !stack.is_deleted() && self.cx.store(|store, host| store.managing_parent(stack, host))?.is_none() {
+            if !stack.is_spent()
+                && !stack.is_deleted()
+                && self.cx.store(|store, host| store.managing_parent(stack, host))?.is_none()
+            {
                 found.push(record);
             }
         }
@@ -130,7 +133,11 @@ impl Records {
     }
 
     /// As [`Records::drift`], in the stack's own region, and under the roles that it was deployed with.
-    pub async fn drift_where_it_is(&self, record: &StackRecord, control: &RunControl) -> Result<Vec<ResourceDrift>> {
+    pub async fn drift_where_it_is(
+        &self,
+        record: &StackRecord,
+        control: &RunControl,
+    ) -> Result<Vec<ResourceDrift>> {
         Records { cx: self.cx.reaching_member(&record.stack).await }.family_drift(record, 0, control).await
     }
 

@@ -49,7 +49,9 @@ impl States {
         }
         check_name(name)?;
         let fresh = || (self.cx.fresh_id(), self.cx.fresh_lineage());
-        Ok(self.cx.store(|store, host| store.push(name, file, force, &fresh, &self.cx.known_author(), host))?)
+        Ok(self
+            .cx
+            .store(|store, host| store.push(name, file, force, &fresh, &self.cx.known_author(), host))?)
     }
 
     async fn state(&self, name: &str) -> Result<StateFile> {

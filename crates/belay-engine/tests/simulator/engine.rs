@@ -400,7 +400,7 @@ pub fn app_record() -> String {
 
 fn engine_at(process: &Arc<Process>, place: Place) -> Result<Engine, Error> {
     let cipher = SecretCipher::new(KeySource::Hex("ab".repeat(32)));
-    let store = Store::open(Box::new(Connection(process.clone())), cipher)?;
+    let store = Store::open(Box::new(Connection::new(process.clone())), cipher)?;
     let cloud = Credentials { process: process.clone(), place }.visit(&AssumeTarget::default());
     Ok(Engine::new(Arc::new(store), Arc::new(Vec::new()), process.clone(), cloud))
 }

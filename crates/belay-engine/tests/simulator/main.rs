@@ -8,6 +8,7 @@ mod app_files;
 mod app_shapes;
 mod app_stories;
 mod apps;
+mod bucket;
 mod by_hand;
 mod cloud;
 mod coverage;
@@ -171,4 +172,36 @@ fn a_crash_at_every_write_of_two_waves_keeps_their_order() {
         Trials { seed, subject, coverage: &coverage }.kill_at_each((first..).step_by(10), &faults);
     });
     coverage.assert_fired("kill", 5);
+}
+
+#[test]
+fn stacks_rollouts_and_apps_hold_on_a_store_in_a_bucket() {
+    for_seeds(40, |seed| {
+        bucket::in_a_bucket(|| match seed % 10 {
+            0 => drop(simulate(rollouts::run_at_random(seed, false))),
+            1 | 2 => drop(simulate(apps::run_at_random(seed))),
+            _ => drop(simulate(stacks::run_at_random(seed))),
+        });
+    });
+}
+
+#[test]
+fn a_crash_at_every_write_to_a_bucket_is_recovered() {
+    let coverage = Coverage::default();
+    for_seeds(2, |seed| {
+        let subject =
+            Subject::Stack(Shape::nested(pick(seed, &[0, 1])), 3, pick(seed, &[UPDATE, CREATE, DESTROY]));
+        let faults = failing(pick(seed, &[Some(1), None]), false);
+        bucket::in_a_bucket(|| Trials { seed, subject, coverage: &coverage }.kill_at_each(0.., &faults));
+    });
+    coverage.assert_fired("kill", 10);
+}
+
+#[test]
+fn no_write_to_a_bucket_is_lost_or_doubled() {
+    let coverage = Coverage::default();
+    for_seeds(30, |seed| coverage.add(bucket::race_writers(seed)));
+    let mishaps =
+        ["a late write landed", "a late write lost", "a reader missed a blob", "blobs were collected"];
+    coverage.assert_has(&mishaps, USUAL_SEEDS);
 }

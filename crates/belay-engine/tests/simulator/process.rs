@@ -11,10 +11,11 @@ use belay_core::model::Recipient;
 use belay_core::outside::{Host, Owner};
 use belay_core::provider::Fault;
 use belay_core::verification::CheckCommand;
-use belay_store::{Access, Cell, Dialect, Error, Result, Row, Sqlite};
+use belay_store::{Access, BucketDialect, Cell, Dialect, Error, Result, Row, Sqlite};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::bucket::ModelBucket;
 use crate::cloud::Cloud;
 use crate::design::SECRET;
 
@@ -26,6 +27,8 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub struct Shared {
     pub cloud: Mutex<Cloud>,
     pub database: Mutex<Sqlite>,
+    /// Holds the store in the place of `database`, if it is set.
+    pub bucket: Option<Arc<ModelBucket>>,
     pub dead: Mutex<Vec<u32>>,
     /// How many crash points all processes have passed.
     pub points: watch::Sender<usize>,
@@ -147,12 +150,20 @@ impl Host for Process {
     }
 }
 
-/// The real SQLite dialect, on the simulated clock and with the process's faults.
-pub struct Connection(pub Arc<Process>);
+/// A real dialect, on the simulated clock and with the process's faults.
+pub struct Connection(Arc<Process>, Option<BucketDialect>);
 
 impl Connection {
-    fn database(&self) -> MutexGuard<'_, Sqlite> {
-        lock(&self.0.shared.database)
+    pub fn new(process: Arc<Process>) -> Connection {
+        let own = process.shared.bucket.as_ref().map(ModelBucket::connect);
+        Connection(process, own)
+    }
+
+    fn with<T>(&mut self, work: impl FnOnce(&mut dyn Dialect) -> T) -> T {
+        match &mut self.1 {
+            Some(bucket) => work(bucket),
+            None => work(&mut *lock(&self.0.shared.database)),
+        }
     }
 }
 
@@ -160,24 +171,33 @@ impl Dialect for Connection {
     fn begin(&mut self, access: Access) -> Result<()> {
         self.0.check_store()?;
         self.0.is_writing.store(access != Access::Read, SeqCst);
-        self.database().begin(access)
+        self.with(|db| db.begin(access))
     }
 
     fn commit(&mut self) -> Result<()> {
-        let point = || if self.0.is_writing.load(SeqCst) { self.0.pass_crash_point() } else { Ok(()) };
+        let process = self.0.clone();
+        let point = || if process.is_writing.load(SeqCst) { process.pass_crash_point() } else { Ok(()) };
         point()?;
-        self.database().commit()?;
+        self.with(|db| db.commit())?;
         point()
     }
 
+    fn refuse(&mut self) -> Result<()> {
+        self.with(|db| db.refuse())
+    }
+
+    fn is_mirrored(&self) -> bool {
+        self.1.is_some()
+    }
+
     fn rollback(&mut self) -> Result<()> {
-        self.database().rollback()
+        self.with(|db| db.rollback())
     }
 
     fn execute(&mut self, sql: &str, parameters: &[Cell<'_>]) -> Result<usize> {
         let leak = parameters.iter().find(|cell| matches!(cell, Cell::Text(text) if text.contains(SECRET)));
         assert!(leak.is_none(), "a secret is stored in clear: {leak:?}");
-        self.database().execute(sql, parameters)
+        self.with(|db| db.execute(sql, parameters))
     }
 
     fn query(
@@ -186,7 +206,7 @@ impl Dialect for Connection {
         parameters: &[Cell<'_>],
         each: &mut dyn FnMut(Row<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.database().query(sql, parameters, each)
+        self.with(|db| db.query(sql, parameters, each))
     }
 
     fn now(&mut self) -> Result<Timestamp> {
@@ -194,10 +214,10 @@ impl Dialect for Connection {
     }
 
     fn version(&mut self) -> Result<i64> {
-        self.database().version()
+        self.with(|db| db.version())
     }
 
     fn set_version(&mut self, version: i64) -> Result<()> {
-        self.database().set_version(version)
+        self.with(|db| db.set_version(version))
     }
 }

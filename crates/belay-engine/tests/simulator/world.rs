@@ -48,6 +48,7 @@ fn new_database() -> Sqlite {
 impl World {
     pub fn new(rng: Rng, parallel: usize) -> World {
         let shared = Arc::new(Shared {
+            bucket: crate::bucket::ModelBucket::if_wanted(&rng),
             cloud: Mutex::new(Cloud::new(rng)),
             database: Mutex::new(new_database()),
             dead: Mutex::default(),
@@ -80,6 +81,7 @@ impl World {
     /// Throws the store away, and starts an empty one.
     pub fn replace_store(&mut self) {
         *lock(&self.shared.database) = new_database();
+        self.shared.bucket.iter().for_each(|bucket| bucket.start_anew());
         self.reader = self.belay_at(home());
     }
 

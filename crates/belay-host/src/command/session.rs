@@ -15,7 +15,6 @@ use super::spec::{CommandSpec, Script};
 use super::transcript::Transcript;
 use crate::supervisor::JobResult;
 
-
 /// How long to keep trying a script that is dropped before it starts, as a busy `sshd` does.
 const START_LIMIT: Duration = Duration::from_secs(30);
 
@@ -117,16 +116,13 @@ impl CommandSession<'_> {
         }
         let began = Instant::now();
         while let Some(fault) = self.run().await?.fault(Script::Check, &self.runner.spec) {
-            let paused = if began.elapsed() < limit {
-                self.cx.pause(&mut wait).await
-            } else {
-                Err(fault.clone())
-            };
+            let paused =
+                if began.elapsed() < limit { self.cx.pause(&mut wait).await } else { Err(fault.clone()) };
             match paused {
                 Ok(()) => {}
                 Err(stop) if stop.may_pass() => return Err(StoppedEarly::Idle(stop)),
                 Err(_) => {
-                    let message = format!("{fault} (it had {} s to pass)", CHECK_LIMIT.as_secs());
+                    let message = format!("{fault} (it had {} s to pass)", limit.as_secs());
                     self.progress.fail(self.call, &self.runner.spec, Fault { message, ..fault });
                     return Ok(());
                 }

@@ -11,7 +11,8 @@ use crate::properties::{path_problem, refuse, sha256, text};
 use crate::supervisor::JOB_VARIABLE;
 
 /// A change to these alone runs nothing.
-const PASSIVE: [&str; 6] = ["Delete", "Check", "CheckIntervalSeconds", "CheckTimeoutSeconds", "Retries", "TimeoutSeconds"];
+const PASSIVE: [&str; 6] =
+    ["Delete", "Check", "CheckIntervalSeconds", "CheckTimeoutSeconds", "Retries", "TimeoutSeconds"];
 
 /// The variables that belay sets, besides those that start with `BELAY_OUTPUT`.
 const RESERVED: [&str; 5] =
@@ -86,7 +87,9 @@ impl<'a> CommandSpec<'a> {
         let interval = number("CheckIntervalSeconds");
         Ok(CommandSpec {
             check_interval: interval.map(Duration::from_secs),
-            check_limit: Duration::from_secs(number("CheckTimeoutSeconds").unwrap_or(5 * interval.unwrap_or(1))),
+            check_limit: Duration::from_secs(
+                number("CheckTimeoutSeconds").unwrap_or(5 * interval.unwrap_or(1)),
+            ),
             inputs,
             directory: text(inputs, "WorkingDirectory"),
             timeout: Duration::from_secs(number("TimeoutSeconds").unwrap_or(DEFAULT_TIMEOUT)),

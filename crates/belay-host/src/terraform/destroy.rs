@@ -86,7 +86,10 @@ async fn destroy_with(session: &mut ModuleSession<'_>, inputs: &Value, targets: 
         let view = view(&targets, hidden.clone(), &successors);
         let mut shown = view.show(session.state());
         // The provider then empties the bucket itself.
-        let buckets = shown.instances.iter_mut().filter(|it| it.slot.type_name == "aws_s3_bucket" && it.slot.is_managed());
+        let buckets = shown
+            .instances
+            .iter_mut()
+            .filter(|it| it.slot.type_name == "aws_s3_bucket" && it.slot.is_managed());
         for bucket in buckets.filter(|_| session.call.approval.empties_buckets) {
             bucket.own.set_within("attributes", "force_destroy", true);
         }

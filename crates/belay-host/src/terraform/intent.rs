@@ -81,7 +81,8 @@ pub struct ReviewedApply {
 
 /// The flags for those that `state` has not seen replaced yet.
 pub fn replace_flags(wanted: &BTreeMap<String, Option<String>>, state: &TfState) -> Vec<String> {
-    let is_due = |(address, id): &(&String, &Option<String>)| state.current(address).is_some_and(|it| it.id() == **id);
+    let is_due =
+        |(address, id): &(&String, &Option<String>)| state.current(address).is_some_and(|it| it.id() == **id);
     wanted.iter().filter(is_due).map(|(address, _)| format!("-replace={address}")).collect()
 }
 

@@ -13,7 +13,9 @@ use super::config::{Config, Pins, digest};
 use super::declared::DeclaredBlocks;
 use super::existing_state::{self, ExistingState};
 use super::folder::{FolderName, PreviewGuard};
-use super::intent::{PlannedApply, PreviewDecision, ReviewedApply, SavedPreview, basis, draft, replace_flags};
+use super::intent::{
+    PlannedApply, PreviewDecision, ReviewedApply, SavedPreview, basis, draft, replace_flags,
+};
 use super::record::ModuleRecord;
 use super::state::{TfInstance, TfState};
 use super::stored::seal;
@@ -98,7 +100,9 @@ pub async fn preview(
     for part in &mut preview.parts {
         let differences = part.properties.iter_mut().map(|property| &mut property.difference);
         let values = differences.flat_map(|difference| [&mut difference.old, &mut difference.new]);
-        values.chain([&mut part.physical_id, &mut part.before, &mut part.after]).for_each(|value| secrets.mark(value));
+        values
+            .chain([&mut part.physical_id, &mut part.before, &mut part.after])
+            .for_each(|value| secrets.mark(value));
     }
     Ok(Preview {
         saved: seal(&SavedPreview { folder: ledger.folder, pins, course, shown_deletes })?,

@@ -80,7 +80,11 @@ async fn answer(
     let work = tokio::task::spawn_blocking(move || {
         let _turn = turn;
         Handle::current().block_on(async {
-            let author = belay_core::model::Author { by: Some(caller.name), from: Some("the API".into()), ..Default::default() };
+            let author = belay_core::model::Author {
+                by: Some(caller.name),
+                from: Some("the API".into()),
+                ..Default::default()
+            };
             let api = service.api(caller.region, caller.account_scope.as_ref(), author).await?;
             (action.run)(&api, query.root()).await
         })

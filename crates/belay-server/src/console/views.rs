@@ -24,7 +24,9 @@ fn summary(record: &StackRecord) -> Json {
     let next = match work {
         LeaseState::Running(_) => None,
         LeaseState::Interrupted => Some(NextStep::of_interrupted(stack)),
-        LeaseState::Idle => NextStep::of_unfinished(stack).or(stack.cause.as_ref().map(|_| NextStep::of_rolled_back(stack))),
+        LeaseState::Idle => {
+            NextStep::of_unfinished(stack).or(stack.cause.as_ref().map(|_| NextStep::of_rolled_back(stack)))
+        }
     };
     json!({
         "next": next.map(|next| json!({"command": next.command, "advice": next.advice})),
@@ -137,7 +139,7 @@ impl Viewer<'_> {
                 .map(|(id, object)| row(id, &object.type_name, &[], Some(object))),
         );
         let event = |event: &Event| json!({"time": event.time.to_string(), "logical_id": event.logical_id, "status": event.status, "reason": event.reason});
-        
+
         let members =
             if stack.app_name().is_some() { self.engine.apps().stacks_of(&record)? } else { Vec::new() };
         let member = |it: &belay_engine::stacks::AppStack| json!({"key": it.member.key, "needs": it.member.needs, "stack": summary(&it.record)});

@@ -77,7 +77,14 @@ async fn early_sources(
         .filter(|(name, value)| *name == "Parameters" || !value.has_unknown())
         .map(|(name, value)| (name.as_str(), value.clone()))
         .collect();
-    match foresee(sets, parent, &Proposal { inputs: &known, has_call: true, ..*proposal }, &sources).await {
+    match foresee(
+        sets,
+        parent,
+        &Proposal { replace: Default::default(), inputs: &known, has_call: true, ..*proposal },
+        &sources,
+    )
+    .await
+    {
         Ok(Preview { review: Some(review), .. }) => review.sources,
         _ => sources,
     }
