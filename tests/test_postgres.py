@@ -206,3 +206,22 @@ def test_tls_is_checked_and_no_password_is_printed(belay, database):
     for state, cause in failures:
         assert PASSWORD not in belay("list", "--state", state, code=1).says(cause).err
     assert PASSWORD not in belay("list", "--help").out
+
+
+@pytest.mark.parametrize("upgrader", ["store upgrade", "serve"])
+def test_a_newer_belay_leaves_a_shared_store_alone_until_it_is_upgraded(
+    belay, cloud, database, upgrader
+):
+    belay.deploy({"P": parameter("/p")})
+    url = belay.env["BELAY_STATE"]
+    database.sql(url, "ALTER TABLE belay.stacks DROP holder; UPDATE belay.format SET version = 1")
+    for command in (["list"], ["destroy", "app", "--yes"], ["store", "init"]):
+        belay(*command, code=1).says("belay store upgrade")
+    assert database.sql(url, "SELECT version FROM belay.format") == ["1"]
+    if upgrader == "serve":
+        Api(belay)
+    else:
+        belay("store", "upgrade")
+    assert cloud.parameters() == {"/p": "1"}
+    belay.destroy()
+    assert cloud.parameters() == {}
