@@ -175,6 +175,7 @@ def test_the_first_cause_is_on_top_and_hostile_text_stays_text(console):
     expect(top.get_by_role("heading")).to_have_text("First failure: Culprit")
     expect(top).to_contain_text(HOSTILE)
     expect(top).to_contain_text("cannot undo")
+    expect(top.locator(".next code").first).to_have_text("belay recover wrecked")
     expect(top).to_be_in_viewport(ratio=1)
     expect(console.node("Culprit")).to_contain_text("first failure")
     console.follow("Events")
@@ -203,6 +204,92 @@ def test_outputs_and_the_difference_are_shown_with_secrets_masked(console):
         assert not any(secret in answer.text() for secret in SECRETS)
 
 
+def family(word, policy):
+    split = {"Fn::Split": [",", {"Fn::GetAtt": ["A", "Value"]}]}
+    return {
+        "Parameters": {"Size": {"Type": "String"}, "Password": {"Type": "String", "NoEcho": True}},
+        "Resources": {
+            "A": value("a,b"),
+            "Joined": value({"Fn::Join": ["-", [word, {"Fn::Select": [1, split]}]]}),
+            "Kept": value("same", DeletionPolicy=policy),
+            "Sized": value(ref("Size")),
+            "Login": value(sub("admin:${Password}")),
+            "Child": nested("child.json", Parameters={"Token": ref("Password")}),
+        },
+    }
+
+
+def test_the_difference_has_expressions_policies_parameters_tags_and_children(belay, cloud, visit):
+    revisions = [("one", "Delete", "small"), ("two", "Retain", "large")]
+    for (word, policy, size), secret in zip(revisions, SECRETS, strict=True):
+        inside = {"Inner": value(word), "Hidden": value(ref("Token")), "Same": value("same")}
+        child = {"Parameters": {"Token": {"Type": "String"}}, "Resources": inside}
+        (belay.folder / "child.json").write_text(body(child))
+        given = ("-p", f"Size={size}", "-p", f"Password={secret}", "--tag", f"edition={word}")
+        belay.deploy(family(word, policy), *given)
+    console = visit(Api(belay, "--no-auth").url)
+    page = console.open("app")
+    console.follow("History")
+    difference = console.panel("Difference")
+
+    def sides(path):
+        return difference.get_by_role("row").filter(has_text=path).locator("del, ins")
+
+    expect(sides("Resources.Joined.Properties.Value")).to_contain_text(["one", "two"])
+    expect(sides("Resources.Kept.DeletionPolicy")).to_have_text(["Delete", "Retain"])
+    expect(sides("Parameters.Size")).to_have_text(["small", "large"])
+    expect(sides("Resources.Sized.Properties.Value")).to_have_text(["small", "large"])
+    expect(sides("Parameters.Password")).to_have_text(["****", "****"])
+    expect(sides("Resources.Login.Properties.Value")).to_have_text(["****", "****"])
+    expect(sides("Resources.Child.Stack.Resources.Inner")).to_have_text(["one", "two"])
+    expect(sides("Resources.Child.Stack.Resources.Hidden")).to_have_text(["****", "****"])
+    expect(sides(re.compile("^Tags"))).to_have_text(["one", "two"])
+    expect(difference).not_to_contain_text(re.compile(r"Resources\.(A|Same)\."))
+    console.follow("Timeline")
+    expect(console.panel("Timeline")).to_contain_text("Child")
+    for url in {each.url for each in console.requests if "/api/" in each.url}:
+        answer = page.request.get(url)
+        assert answer.ok
+        assert not any(secret in answer.text() for secret in SECRETS)
+
+
+def test_the_timeline_says_who_changed_what_and_why_and_leads_to_the_stack(belay, visit):
+    commit, said = "0123456789abcdef0123456789abcdef01234567", f"`fix` {HOSTILE}"
+    belay.env |= {"USER": "ada", "BELAY_HOST": "laptop", "GITHUB_SHA": commit}
+    belay.deploy({"V": value("1")}, stack="preview")
+    belay.destroy(stack="preview")
+    belay.deploy({"V": value("1")})
+    belay.deploy({"V": value("2")}, "--message", said)
+    belay("rollback", "app", "--to", 1, "--yes")
+    console = visit(Api(belay, "--no-auth").url)
+    page = console.open()
+    console.follow("Timeline")
+    expect(console.column("Timeline", 2)).to_have_text(["app"] * 3 + ["preview"] * 2)
+    done = ["Rollback to 1", "Update", "Create", "Destroy", "Create"]
+    expect(console.column("Timeline", 3)).to_have_text(done)
+    update = console.panel("Timeline").get_by_role("row").filter(has_text="Update")
+    expect(update).to_contain_text(re.compile(f"ada.*from laptop.*{commit[:10]}"))
+    expect(update.locator(".said")).to_have_text(said)
+    expect(page.locator("body img, body script")).to_have_count(0)
+
+    page.get_by_role("link", name="preview").first.click()
+    expect(console.column("Operations")).to_have_text(["2. Destroy", "1. Create"])
+    console.follow("Timeline")
+    page.get_by_label("Filter timeline").fill("fix")
+    console.follow("app")
+    operations = console.panel("Operations")
+    done = ["3. Rollback to 1", "2. Update", "1. Create"]
+    expect(console.column("Operations")).to_have_text(done)
+    expect(console.column("Operations", 5)).to_contain_text(["ada"] * 3)
+    expect(console.column("Operations", 6)).to_have_text([commit[:10]] * 3)
+    expect(operations.locator(".said")).to_have_text(said)
+    expect(page.locator("body img, body script")).to_have_count(0)
+
+    belay("store", "prune", "--older-than", 0, "--yes")
+    expect(console.column("Operations", 4)).to_have_text(["3", "2Pruned", "1Pruned"])
+    expect(console.panel("Difference")).to_contain_text("nothing to compare")
+
+
 def test_the_keyboard_reaches_a_stack_and_walks_its_graph(console):
     page = console.open()
     expect(console.panel("Stacks")).to_be_visible()
@@ -226,6 +313,7 @@ def test_the_keyboard_reaches_a_stack_and_walks_its_graph(console):
 def test_a_rollback_is_told_from_what_it_undid(console):
     console.open("shop")
     expect(console.node("Base").locator(".state")).to_have_text("Rolled back")
+    expect(console.panel("What went wrong").locator(".next code")).to_have_text("belay events shop")
     expect(console.node("Top").locator(".state")).to_have_text("Create complete")
     calls = console.panel("Timeline").get_by_role("row").filter(has_text="Base")
     expect(calls.locator(".status")).to_have_text(["Update complete", "Rolled back"])
@@ -267,6 +355,8 @@ def test_a_key_is_required_and_one_for_an_account_sees_only_that(fleet, server, 
     tied.url = server.replace("//", f"//{key['id']}:{key['secret'].replace('/', '%2F')}@")
     page = tied.open()
     expect(tied.column("Stacks", 4)).to_have_text([ACCOUNTS[0]] * 2)
+    tied.follow("Timeline")
+    expect(tied.column("Timeline", 2)).to_have_text([re.compile(f"{ACCOUNTS[0]} / ")] * 2)
     page.evaluate("hash => { location.hash = hash }", elsewhere)
     expect(page.get_by_role("alert")).to_contain_text("this key cannot see it")
 
@@ -389,7 +479,7 @@ def test_a_bake_counts_down_and_a_failed_check_shows_every_stack_going_back(bela
     expect(timer).not_to_have_text(timer.inner_text())
 
     run.kill()
-    expect(console.panel("What went wrong")).to_contain_text("belay app show shop")
+    expect(console.panel("What went wrong")).to_contain_text("belay recover shop")
     expect(timer).to_have_count(0)
     belay("recover", "shop", "--rollback", code=None)
     deploy(belay, two_stacks("2"), "--verify-command", "echo down; false", code=3)

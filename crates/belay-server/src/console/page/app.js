@@ -4,13 +4,14 @@
 
 import { watch } from "./api.js";
 import { h, render } from "./dom.js";
+import { historyPage } from "./history.js";
 import { overviewPage } from "./overview.js";
 import { address, current } from "./route.js";
 import { setPage } from "./set.js";
 import { stackPage } from "./stack.js";
 
-const PAGES = new Map([["stack", stackPage], ["set", setPage]]);
-const SECTIONS = [["Stacks", "stacks", "stack"], ["Stack sets", "sets", "set"], ["Orphans", "orphans"]];
+const PAGES = new Map([["stack", stackPage], ["set", setPage], ["timeline", historyPage]]);
+const SECTIONS = [["Stacks", "stacks", "stack"], ["Stack sets", "sets", "set"], ["Orphans", "orphans"], ["Timeline", "timeline"]];
 const main = document.querySelector("main");
 let [route, page, data, stop] = [];
 

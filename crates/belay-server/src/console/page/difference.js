@@ -25,8 +25,8 @@ export function differenceView(id, redraw) {
   }
 
   return ({ history }) => {
-    const revisions = [...new Set(history.map((each) => each.revision))].filter((each) => each != null).sort((a, b) => b - a);
-    if (revisions.length < 2) return panel("Difference", null, h("p.empty", null, "There are not yet two revisions to compare."));
+    const revisions = [...new Set(history.filter((each) => !each.pruned).map((each) => each.revision))].filter((each) => each != null).sort((a, b) => b - a);
+    if (revisions.length < 2) return panel("Difference", null, h("p.empty", null, "Fewer than two revisions are kept, so there is nothing to compare."));
     const ends = { from: revisions[1], to: revisions[0], ...chosen };
     if (answer.from !== ends.from || answer.to !== ends.to) load(ends.from, ends.to);
     const pick = (end, label) =>

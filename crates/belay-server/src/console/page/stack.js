@@ -5,6 +5,7 @@ import { differenceView } from "./difference.js";
 import { h } from "./dom.js";
 import { bareName, count, message, number, text, time, words } from "./format.js";
 import { graphView } from "./graph.js";
+import { operations } from "./history.js";
 import { markRestored } from "./rollback.js";
 import { address, isOfApp } from "./route.js";
 import { badge, flags, needsAttention, tone } from "./status.js";
@@ -15,7 +16,7 @@ const tabsOf = (stack) => ["graph", stack.is_app ? "stacks" : "resources", "even
 
 const isLastingApp = (stack) => stack.name.startsWith("app:");
 
-const command = (stack, verb) => h("code", null, `belay ${isLastingApp(stack) ? "app " : ""}${verb} ${bareName(stack.name)}`);
+const nextStep = ({ next }) => next && h("p.next", null, h("strong", null, "Next: "), message(next.advice));
 
 const stackLink = (id, said) => (id ? h("a", { href: address("stack", { id }) }, said) : said);
 
@@ -56,7 +57,7 @@ function beforeCommit({ stack, checks }) {
     { "aria-label": "Before the commit", class: isForPerson ? "back" : "busy" },
     h("h2", null, "Before the commit"),
     h("ul", null, checks.map((step) => h("li", null, message(step[0].toUpperCase() + step.slice(1))))),
-    isForPerson && h("p", null, command(stack, "commit"), " commits it, and ", command(stack, "rollback"), " undoes it."),
+    isForPerson && nextStep(stack),
   );
 }
 
@@ -73,7 +74,7 @@ function trouble(stack) {
     ],
     stuck && h("p", null, h("strong", null, "Stuck: "), message(stuck)),
     interrupted && h("p", null, h("strong", null, "Interrupted: "), "the process that ran the operation is gone."),
-    needsAttention(stack) && h("p.muted", null, command(stack, "show"), " gives the next step."),
+    nextStep(stack),
   );
 }
 
@@ -128,19 +129,6 @@ const outputs = (data) => ({
   empty: data.stack.is_app ? "This app has no outputs of its own." : "This stack has no outputs.",
 });
 
-const history = (data) => ({
-  rows: data.history.toReversed(),
-  key: (row) => row.serial,
-  columns: [
-    ["Operation", (row) => `${row.serial}. ${words(row.operation)}`, "name tight"],
-    ["Started", (row) => time(row.started), "tight muted"],
-    ["Outcome", (row) => badge(row.outcome ?? (data.stack.interrupted ? "interrupted" : "running")), "tight"],
-    ["Revision", (row) => row.revision, "tight"],
-    ["Cause", (row) => message(row.cause), "prose muted"],
-  ],
-  empty: "No operations yet.",
-});
-
 export function stackPage({ id, redraw, reload }) {
   // The operation on the timeline. Without one, it follows the latest.
   let serial;
@@ -158,7 +146,7 @@ export function stackPage({ id, redraw, reload }) {
     stacks: [table("Stacks", stacks)],
     events: [table("Events", events)],
     outputs: [table("Outputs", outputs)],
-    history: [differenceView(id, redraw), table("Operations", history)],
+    history: [differenceView(id, redraw), table("Operations", operations)],
   };
   return {
     source: () => ["stack", serial ? { id, serial } : { id }],

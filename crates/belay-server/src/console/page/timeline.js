@@ -1,7 +1,8 @@
 // One operation's calls over time, with its critical path marked.
 
 import { h } from "./dom.js";
-import { count, duration, words } from "./format.js";
+import { count, duration } from "./format.js";
+import { operationName } from "./history.js";
 import { badge, tone } from "./status.js";
 import { choice, pagedTable } from "./table.js";
 
@@ -25,7 +26,7 @@ export function timelineView(redraw, onChoice) {
       });
     const axis = h("div.axis", null, [0, 0.5, 1].map((part) => h("span", null, duration(part * milliseconds))));
     const critical = spans.filter((span) => span.is_critical);
-    const operations = history.toReversed().map((each) => [each.serial, `${each.serial}. ${words(each.operation)}`]);
+    const operations = history.toReversed().map((each) => [each.serial, `${each.serial}. ${operationName(each)}`]);
     return table({
       rows: isCriticalOnly ? critical : spans,
       terms: (span) => [span.logical_id, span.type, span.status],
