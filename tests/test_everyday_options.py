@@ -251,8 +251,10 @@ def test_a_namesake_of_someone_elses_is_never_emptied(belay, cloud, invariants):
     belay.deploy({"B": bucket_named("shared")})
     cloud.s3.delete_bucket(Bucket="shared")
     cloud.s3.create_bucket(Bucket="shared")
+    # Unlike S3, moto gives a new bucket the tags of its deleted namesake.
+    cloud.s3.delete_bucket_tagging(Bucket="shared")
     fill(cloud, "shared")
-    belay.destroy("--empty-buckets", code=None)
+    belay.destroy("--empty-buckets", code=4)
     assert versions(cloud) == {"shared": 1}
 
 
