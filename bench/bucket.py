@@ -24,9 +24,11 @@ def keyed(stack: stacks.Stack) -> Belay:
 
 
 def deployments(s3: Cloud, proxy: Cloud, rounds: int) -> None:
-    rows = []
+    rows: list[list[str]] = []
     for stack in (stacks.parameters(200), stacks.chain(31)):
-        local, remote, writes = [], [], []
+        local: list[float] = []
+        remote: list[float] = []
+        writes = []
         for turn in range(rounds):
             shared = in_bucket(keyed(stack), s3, f"{len(rows)}-{turn}")
             shared.run(BINARY, "store", "init")

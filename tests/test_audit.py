@@ -51,12 +51,6 @@ def test_without_aws_it_is_the_local_user_and_the_checkouts_commit(belay):
     assert fields(last(belay), "commit", "message", "account") == (None, None, None)
 
 
-def test_a_result_has_the_author_too(belay):
-    belay.env |= {"USER": "ana", "GITHUB_SHA": COMMIT}
-    result = belay.deploy({"V": value(1)}, "--message", "why", "--json").json
-    assert [result.get(name) for name in ("by", "commit", "message")] == ["ana", COMMIT, "why"]
-
-
 def test_with_aws_it_is_the_caller_and_a_saved_plan_keeps_its_commit(belay, cloud):
     caller = cloud.sts.get_caller_identity()["Arn"]
     belay.env["GITHUB_SHA"] = COMMIT

@@ -217,3 +217,48 @@ def test_a_store_with_secrets_moves_to_a_bucket_and_then_under_kms(
 )
 def test_a_bad_url_is_refused_before_any_call(belay, url, words):
     assert "hunter2" not in belay("list", "--state", url, code=1).says(words).err
+
+
+def test_a_bucket_with_its_own_key_and_an_old_rule_keeps_both(bucket, init):
+    name, key = {"Bucket": bucket.name}, "arn:aws:kms:us-east-1:123456789012:key/own"
+    bucket.s3.create_bucket(**name)
+    default = {"SSEAlgorithm": "aws:kms", "KMSMasterKeyID": key}
+    rules = {"Rules": [{"ApplyServerSideEncryptionByDefault": default}]}
+    bucket.s3.put_bucket_encryption(**name, ServerSideEncryptionConfiguration=rules)
+    old = {"ID": "old", "Status": "Enabled", "Prefix": "logs/", "Expiration": {"Days": 7}}
+    bucket.s3.put_bucket_lifecycle_configuration(**name, LifecycleConfiguration={"Rules": [old]})
+    policy = init("--json").json["policy"]["Statement"]
+    assert {it["Action"] for it in policy if it["Resource"] == key} == {
+        "kms:Decrypt",
+        "kms:GenerateDataKey",
+    }
+    rules = bucket.s3.get_bucket_lifecycle_configuration(**name)["Rules"]
+    assert [it["Filter"]["Prefix"] for it in rules] == ["logs/", "team/"]
+
+
+def test_a_service_without_a_setting_is_named_and_another_owners_bucket_not_made(
+    bucket, cloud, init
+):
+    init(bucket.at() + "&owner=999999999999", code=1).says("not those of 999999999999")
+    assert bucket.name not in [it["Name"] for it in bucket.s3.list_buckets()["Buckets"]]
+    bucket.rule = lambda call: (
+        call.error(501, "NotImplemented") if "publicAccess" in call.action else bucket.forward(call)
+    )
+    init().says("has no blocking public access", "The store is ready")
+
+
+def test_a_copy_can_be_planned_on_by_a_reader_and_its_backup_follows_the_kms_key(
+    belay, bucket, cloud, invariants
+):
+    invariants.may_use("kms", because="it only encrypts and decrypts")
+    belay.deploy({"V": value(1)})
+    belay("store", "copy", bucket.at())
+    belay.env |= {"BELAY_STATE": bucket.at(), "BELAY_KEY": "ab" * 32}
+    head = bucket.read()
+    belay.plan({"V": value(2)})
+    assert bucket.read() == head
+    for _ in range(2):
+        key = cloud.kms.create_key()["KeyMetadata"]["Arn"]
+        belay("store", "init", "--kms-key", key)
+        belay("store", "copy", "backup.db")
+        assert belay.json("store", "init", "backup.db")["kms_key"] == key

@@ -7,12 +7,13 @@ import signal
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
+from itertools import pairwise
 
 import pytest
 
 from support.belay import Belay
 from support.bucket import is_commit
-from support.templates import parameter, queue, ref, value
+from support.templates import command, parameter, queue, ref, value
 from support.waiting import until
 
 pytestmark = pytest.mark.parametrize("store", ["s3"])
@@ -54,16 +55,16 @@ def misbehave(bucket, seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("stacks", [1, 8])
 def test_eight_runners_race_through_lost_replies_and_kills(belay, bucket, cloud, proxy, stacks):
-    """Queues get new names, so one that was made twice would show. `B` follows `A` in each stack."""
+    """Queues get new names, so one that was made twice would show."""
     belay.env["BELAY_LEASE_SECONDS"] = "6"
-    runners, victims, kills = [runner(belay, f"r{number}") for number in range(8)], {1, 4, 6}, []
+    runners, victims, kills = [runner(belay, f"r{number}") for number in range(8)], set("146"), []
 
     def rule(call):
         reply = proxy.forward(call)
-        if call.action == "PutParameter" and (number := json.loads(call.text)["Value"][0]) != "/":
-            if int(number) in victims:
-                victims.remove(int(number))
-                kills.append(runners[int(number)].runs[-1].kill())
+        number = json.loads(call.text)["Value"] if call.action == "PutParameter" else None
+        if number in victims:
+            victims.remove(number)
+            kills.append(runners[int(number)].runs[-1].kill())
         return reply
 
     def work(number):
@@ -100,7 +101,7 @@ def test_eight_runners_race_through_lost_replies_and_kills(belay, bucket, cloud,
         history = belay.json("history", name)
         assert [it["serial"] for it in history] == list(range(1, len(history) + 1))
         assert len(history) >= 8 // stacks
-        assert all(a["ended"] <= b["started"] for a, b in zip(history, history[1:], strict=False))
+        assert all(a["ended"] <= b["started"] for a, b in pairwise(history))
         belay.destroy(stack=name)
     assert cloud.contents() == {}
 
@@ -184,3 +185,42 @@ def test_the_store_prunes_and_compacts_itself(belay, bucket):
     assert not fresh.changes({"V": value(last)})
     fresh("rollback", "app", "--to", 11, "--yes", code=1).says("no revision 11")
     fresh("rollback", "app", "--to", 12, "--yes")
+
+
+def test_an_operation_waits_out_a_bucket_that_answers_nothing(belay, bucket, cloud):
+    belay.env["BELAY_LEASE_SECONDS"] = "4"
+    gate = command(Create="touch in; until [ -e go ]; do sleep .1; done", Delete=":")
+    run = belay.deploying({"G": gate, "A": parameter("/a", DependsOn="G")})
+    until((belay.folder / "in").exists, "the gate")
+    bucket.rule = lambda call: call.error(500, "InternalError")
+    belay("list", code=1).says("cannot be reached")
+    (belay.folder / "go").touch()
+    run.await_saying("no new call starts until it is back")
+    assert cloud.parameters() == {}
+    bucket.rule = bucket.forward
+    run.finish()
+    assert cloud.parameters() == {"/a": "1"}
+
+
+def test_a_slow_upload_gets_a_turn_between_heartbeats(belay, bucket, cloud, invariants):
+    """Naming a KMS key uploads the whole store, which here takes until a heartbeat has tried."""
+    invariants.may_use("kms", because="it only encrypts and decrypts")
+    belay.env["BELAY_LEASE_SECONDS"] = "2"
+    gate = command(Create="touch in; until [ -e go ]; do sleep .1; done", Delete=":")
+    run, uploads = belay.deploying({"G": gate}), []
+    until((belay.folder / "in").exists, "the gate")
+
+    def rule(call):
+        if call.request.method == "PUT" and "/log/" in call.action:
+            uploads.append(call)
+            others = len(bucket.calls) + 2
+            bucket.turn.release()
+            until(lambda: len(bucket.calls) >= others, "the other writer")
+            bucket.turn.acquire()
+        return bucket.forward(call)
+
+    bucket.rule = rule
+    belay("store", "init", "--kms-key", cloud.kms.create_key()["KeyMetadata"]["Arn"])
+    assert len(uploads) >= 2
+    (belay.folder / "go").touch()
+    run.finish()

@@ -11,6 +11,7 @@ EXAMPLES = sorted(path.name for path in (ROOT / "examples").iterdir() if path.is
 RUN_BY = {
     "cluster": "test_local.py::test_five_nodes_with_one_failing_leave_no_node",
     "environment": "test_retained.py::test_a_new_life_adopts_them_and_brings_them_to_the_template",
+    "policy": "test_plan_review.py::test_the_example_refuses_public_buckets",
     "shop": "test_app_example.py::test_every_kind_of_failure_leaves_all_three_stacks_as_they_were",
     "stack-set": "test_sets_cli.py::test_the_example_rolls_out",
     "terraform": "test_terraform.py::test_the_example_leaves_no_process_when_a_node_fails_to_join",

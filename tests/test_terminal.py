@@ -27,12 +27,14 @@ def events(text):
 def test_the_board_shows_what_runs_and_for_how_long_and_then_makes_way(belay, site):
     site.hold("create-B", "create-Slow")
     terminal = deploying(belay, {**chain("ABC"), "Slow": thing()})
-    terminal.await_showing(r"^Deploying app 1 done, 2 running.*\n.* creating Slow\n.* creating B\Z")
+    terminal.await_showing(
+        r"^Deploying app 1 of 4 done, 2 running.*\n.* creating Slow\n.* creating B\Z"
+    )
     clock = r"^ *([\d.]+ m?s|\d+m \d+s) creating Slow$"
     first = terminal.await_showing(clock)[1]
     terminal.await_showing(rf"^(?! *{first} )" + clock)
     site.release("create-B")
-    terminal.await_showing(r"^Deploying app 3 done, 1 running.*\n.* creating Slow\Z")
+    terminal.await_showing(r"^Deploying app 3 of 4 done, 1 running.*\n.* creating Slow\Z")
     site.release()
     left = terminal.finish()
     assert events(left) == [
@@ -89,7 +91,7 @@ def test_leaving_at_once_takes_the_board_away(belay, site):
     ("size", "board"),
     [
         ({"columns": 28}, r"^Deploying app .*…(\n.* creating Node.*…)+\n +and \d+ more\Z"),
-        ({"rows": 5}, r"^Deploying app 0 done, 12 running.*(\n.* creating Node.*){1,4}\Z"),
+        ({"rows": 5}, r"^Deploying app 0 of 12 done, 12 running.*(\n.* creating Node.*){1,4}\Z"),
     ],
     ids=["narrow", "low"],
 )
@@ -259,7 +261,7 @@ def test_bash_completes_commands_options_and_their_values(belay, tmp_path):
 def test_timings_name_the_chain_of_steps_that_the_operation_waited_for(belay, site):
     site.hold("create-C")
     run = belay.deploying({**chain("ABC"), "Aside": value("x")}, "--timings", "--json")
-    run.await_saying("CREATE_COMPLETE    Aside")
+    run.await_saying(f"{'CREATE_COMPLETE':44} Aside")
     site.release()
     result = run.finish().says("The path has 3 of 4 calls.")
     assert re.findall(r"s +(\w+) +CREATE_COMPLETE$", result.err, re.MULTILINE) == ["A", "B", "C"]

@@ -40,7 +40,7 @@ use belay_core::provider::{Catalogs, Fault, Provider};
 
 use base::{ConfigSource, Connection};
 pub use base::{Lag, Settings};
-pub use state::{BucketUrl, Kms, S3State};
+pub use state::{BucketSetup, BucketUrl, Kms, S3State};
 
 /// How many connections to keep. Each has its own clients, and a rollout can cover thousands of accounts.
 const MAX_CONNECTIONS: usize = 64;

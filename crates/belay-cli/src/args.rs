@@ -197,7 +197,7 @@ pub enum Command {
         format: PlanFormat,
     },
     /// Print the outputs of a stack or an app, or one bare value
-    #[command(after_help = "Example: curl \"$(belay output app Url)\"")]
+    #[command(after_help = "Example: belay output app Url")]
     Output {
         /// The stack's name
         stack: String,

@@ -110,7 +110,7 @@ pub struct RunArgs {
     #[arg(long, value_name = "DURATION", value_parser = belay_core::verification::parse_duration)]
     timeout: Option<u64>,
     #[command(flatten)]
-    pub gate: crate::gate::Gate,
+    pub gate: crate::gate::GateArgs,
     #[command(flatten)]
     pub notify: NotifyArgs,
 }

@@ -21,7 +21,7 @@ pub struct PolicyCommands {
 }
 
 #[derive(Args, Default, PartialEq)]
-pub struct Gate {
+pub struct GateArgs {
     #[command(flatten)]
     pub policy: PolicyCommands,
     /// Wait this long for a stack that another job holds, such as 90s, 5m or 2h
@@ -63,7 +63,7 @@ fn run(script: &str, input: &str) -> std::io::Result<(std::process::ExitStatus, 
     Ok((status, String::from_utf8_lossy(&said).into_owned()))
 }
 
-impl Gate {
+impl GateArgs {
     /// Tries again for as long as `--wait` allows. With `replans`, also after losing a race with a plan in hand.
     pub async fn patiently<T>(
         &self,

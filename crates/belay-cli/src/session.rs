@@ -84,8 +84,11 @@ impl Session {
         let (key_file, store) =
             (store.cipher().key_file(), Arc::new(store.with_lease_millis(lease_millis()?)));
         let kms_key = store.cipher().kms_key().map(String::from);
-        if changes && location.is_shared() {
-            store.check_key()?;
+        match location {
+            Location::Url(_) if changes => store.check_key()?,
+            // A plan may have no right to write.
+            Location::Bucket(_) if changes => drop(store.load_key()?),
+            _ => {}
         }
         let host = Arc::new(ThisMachine::new().map_err(|error| cannot("identify this process", &error))?);
         let local = Arc::new(belay_host::providers(location.run_dir()?));

@@ -75,6 +75,8 @@ pub enum SetCommand {
         #[arg(long, conflicts_with = "retain_stacks")]
         empty_buckets: bool,
         #[command(flatten)]
+        policy_commands: crate::gate::PolicyCommands,
+        #[command(flatten)]
         pace: PaceArgs,
     },
 }

@@ -12,9 +12,9 @@ pub trait StateBucket: Send + Sync {
     /// Its URL, for messages.
     fn name(&self) -> &str;
     /// `known` is an ETag that the caller has the content for.
-    fn get(&self, key: &str, known: Option<&str>) -> Result<Fetched, Fault>;
+    fn get(&self, key: &str, known: Option<&str>) -> Result<BucketRead, Fault>;
     /// Side by side, and in the order of `keys`.
-    fn get_all(&self, keys: &[&str]) -> Result<Vec<Fetched>, Fault>;
+    fn get_all(&self, keys: &[&str]) -> Result<Vec<BucketRead>, Fault>;
     /// One attempt. Gives the new ETag, or `None` if the condition did not hold. After a transient fault the
     /// write may have landed, or may yet.
     fn put(&self, key: &str, body: &[u8], condition: PutCondition<'_>) -> Result<Option<String>, Fault>;
@@ -28,7 +28,7 @@ pub trait StateBucket: Send + Sync {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Fetched {
+pub enum BucketRead {
     Missing,
     Unchanged,
     Found { body: Vec<u8>, etag: String },

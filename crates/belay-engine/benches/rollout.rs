@@ -196,7 +196,7 @@ async fn roll_out(accounts: usize, file: &Path) -> Result<usize, Error> {
     };
     let rollout = sets
         .deploy(
-            sets.preview("bench", &order, selected, &control).await?,
+            sets.preview("bench", &order, selected, &Default::default(), &control).await?,
             &RolloutOptions { preferences, ..RolloutOptions::default() },
         )
         .await?;

@@ -31,7 +31,7 @@ impl Store {
                 let key = from.key_id()?;
                 if key.as_ref().zip(to.key_id()?).is_some_and(|(ours, theirs)| *ours != theirs) {
                     return Err(Error::Conflict(
-                        "the destination's secrets are encrypted with another key; rotate one to the other's"
+                        "the destination's secrets are encrypted with another key; rotate one to the other's, or copy to a new file or prefix"
                             .into(),
                     ));
                 }
@@ -43,6 +43,10 @@ impl Store {
                 conflicts.extend(other_conflicts(from, to)?);
                 if !conflicts.is_empty() {
                     return Err(Error::Conflict(format!("at the destination, {}", conflicts.join("; "))));
+                }
+                // A backup must outlive the KMS key that the source has left behind.
+                if let Some(wrapped) = from.wrapped_key()?.filter(|_| is_backup) {
+                    to.set_wrapped_key(Some(&wrapped))?;
                 }
                 let lives = make_room(from, to, &ours)?;
                 let mut copied = Copied { stacks: ours.len(), rows: 0, has_key: key.is_some() };

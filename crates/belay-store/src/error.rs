@@ -54,7 +54,7 @@ impl Error {
         if fault.kind == FaultKind::Transient {
             return Error::Unreachable(format!("{name}: {fault}"));
         }
-        let usual = "check `--state`, and the credentials against the policy that `belay store init` prints";
+        let usual = "check `--state`, and the credentials against the policy that `belay store init` prints; under that policy a missing store reads as denied too";
         Error::bucket(
             format!("the store at {name} cannot be used: {fault}"),
             fault.detail.as_deref().unwrap_or(usual),

@@ -80,10 +80,14 @@ impl Store {
 
     /// Fails unless the key is at hand and is this store's. A store that has none yet takes it.
     pub fn check_key(&self) -> Result<()> {
+        if self.load_key()? { Ok(()) } else { self.write(|_| Ok(())) }
+    }
+
+    /// The same, but a store that has none takes it only with the next write. Says whether it has one.
+    pub fn load_key(&self) -> Result<bool> {
         let recorded = self.read(|tx| tx.key_id())?;
         recorded.iter().for_each(|key_id| self.cipher.expect(key_id));
-        self.cipher.load(recorded.as_deref())?;
-        if recorded.is_some() { Ok(()) } else { self.write(|_| Ok(())) }
+        self.cipher.load(recorded.as_deref()).map(|_| recorded.is_some())
     }
 
     pub(crate) fn read<T>(&self, work: impl FnMut(&mut Tx<'_>) -> Result<T>) -> Result<T> {

@@ -92,7 +92,12 @@ impl FileReader {
         let words = shlex::split(line.strip_prefix("export ").unwrap_or(line)).unwrap_or_default();
         let several: Option<Vec<_>> =
             words.iter().map(|word| assignment(word).and(word.split_once('='))).collect();
+        let has_hash = |text: &str| text.contains(" #") || text.contains("\t#");
         match several.filter(|pairs| pairs.len() > 1).or_else(|| assignment(line).map(|only| vec![only])) {
+            Some(pairs) if pairs.len() == 1 && has_hash(line) && !words.iter().any(|word| has_hash(word)) => {
+                let message = "the `#` may start a comment or be part of the value: move the comment to a line of its own, or quote the value";
+                self.report.add(Diagnostic::error(message).at(span));
+            }
             Some(pairs) => {
                 pairs.into_iter().for_each(|(name, value)| self.insert(name, span, value.to_owned()))
             }

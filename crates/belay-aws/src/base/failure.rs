@@ -125,8 +125,9 @@ impl AwsFailure {
         self.status
     }
 
-    pub(crate) fn is_unreachable(&self) -> bool {
-        self.class == FailureClass::Unreachable
+    /// Whether the same request may be answered later.
+    pub(crate) fn may_pass(&self) -> bool {
+        self.class != FailureClass::Refused
     }
 
     pub(crate) fn may_have_landed(&self) -> bool {
@@ -169,10 +170,10 @@ impl AwsFailure {
         let among = |codes: &[&str]| code.is_some_and(|code| codes.contains(&code));
         let class = match status {
             _ if status == 429 || among(THROTTLING) => FailureClass::Throttled,
-            400..500 if error.message().is_some_and(is_throttling) => FailureClass::Throttled,
+            400..=499 if error.message().is_some_and(is_throttling) => FailureClass::Throttled,
             502 if among(NOT_INVOKED) => FailureClass::Refused,
-            400..500 if status != 408 => FailureClass::Refused,
-            300..400 => FailureClass::Refused,
+            400..=499 if status != 408 => FailureClass::Refused,
+            300..=399 | 501 => FailureClass::Refused,
             // A success whose body cannot be read comes here too.
             _ => FailureClass::Lost,
         };

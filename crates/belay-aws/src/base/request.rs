@@ -137,8 +137,7 @@ impl<'a, T: Send + 'a> AwsRequest<'a, T> {
                 (_, None) if !self.is_patient => return Err(failure),
                 // A `Wait` counts only its delays, and a connection can take seconds to fail.
                 (FailureClass::Unreachable, _) if last_contact.elapsed() > UNREACHABLE_FOR => {
-                    failure.fault.kind = belay_core::provider::FaultKind::Permanent;
-                    return Err(failure);
+                    return Err(AwsFailure::permanent(failure.fault.message));
                 }
                 (FailureClass::Unreachable, _) => &mut unreachable,
                 (FailureClass::Lost, None) if last_contact.elapsed() > FAILING_FOR * 4 => {

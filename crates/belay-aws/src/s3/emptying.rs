@@ -32,7 +32,7 @@ pub(crate) async fn empty(s: &AwsSession<'_, Client>, bucket: &str) -> Result<()
         count += all.len();
     }
     if count > 0 {
-        s.cx.note(Note::Message(format!("deleted {count} objects and versions")));
+        s.cx.note(Note::Message(format!("emptied it; objects and versions deleted: {count}")));
     }
     Ok(())
 }

@@ -9,3 +9,4 @@ mod url;
 pub use self::url::BucketUrl;
 pub use kms::Kms;
 pub use objects::S3State;
+pub use setup::BucketSetup;

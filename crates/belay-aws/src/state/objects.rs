@@ -12,15 +12,16 @@ use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
 use belay_core::ids::Timestamp;
 use belay_core::provider::Fault;
-use belay_core::state_services::{Fetched, PutCondition, StateBucket};
+use belay_core::state_services::{BucketRead, PutCondition, StateBucket};
 use futures_util::future::try_join_all;
 
 use super::runtime::{connect, wait_for};
 use super::url::BucketUrl;
-use crate::base::{AwsFailure, AwsRequest, Result, Settings};
+use crate::base::{AwsFailure, Connection, Result, Settings};
 
 /// A write that hangs is sent again, well before a lease runs out.
 const PATIENCE: Duration = Duration::from_secs(4);
+const LARGEST_LAG_MILLIS: i64 = 6000;
 const SLOWEST_BYTES_A_SECOND: u64 = 100_000;
 
 #[derive(Clone)]
@@ -30,6 +31,7 @@ pub struct S3State {
     /// The custom endpoint, if there is one.
     pub endpoint: Option<String>,
     pub partition: String,
+    pub(super) connection: Arc<Connection>,
     client: Arc<Mutex<Client>>,
     heard: Heard,
 }
@@ -40,7 +42,7 @@ struct Heard(Arc<Mutex<Headers>>);
 
 #[derive(Debug, Default)]
 struct Headers {
-    /// The latest that the service's clock is known to have been, and when.
+    /// A reading of the service's clock, and when it came.
     clock: Option<(i64, Instant)>,
     region: Option<String>,
 }
@@ -67,11 +69,13 @@ impl Intercept for Heard {
         _: &mut ConfigBag,
     ) -> std::result::Result<(), BoxError> {
         let (headers, mut heard) = (context.response().headers(), lock(&self.0));
-        // `Date` is cut to the second, so the latest reading is the best.
+        // `Date` is cut to the second, so the latest reading is the best, unless that was plainly wrong.
         let date = headers
             .get("date")
             .and_then(|date| DateTime::from_str(date, Format::HttpDate).ok()?.to_millis().ok());
-        if date > heard.now() {
+        let is_better =
+            |date: i64| heard.now().is_none_or(|now| !(now - LARGEST_LAG_MILLIS..=now).contains(&date));
+        if date.is_some_and(is_better) {
             heard.clock = date.zip(Some(Instant::now()));
         }
         heard.region = headers.get("x-amz-bucket-region").map(String::from).or(heard.region.take());
@@ -95,6 +99,7 @@ impl S3State {
                 endpoint: url.endpoint.clone().or(connection.endpoint("S3").await?),
                 partition: connection.region().await?.0,
                 client: Arc::new(Mutex::new(Client::from_conf(config.build()))),
+                connection,
                 url,
                 heard,
             })
@@ -123,7 +128,7 @@ impl S3State {
         }
     }
 
-    async fn fetch(&self, key: &str, known: Option<&str>) -> Result<Fetched> {
+    async fn fetch(&self, key: &str, known: Option<&str>) -> Result<BucketRead> {
         let BucketUrl { bucket, prefix, owner, .. } = &*self.url;
         let attempt = |s3: Client| async move {
             let request = s3.get_object().bucket(bucket).key(format!("{prefix}{key}"));
@@ -132,11 +137,11 @@ impl S3State {
             let found = in_time("GetObject", 0, request.send()).await?;
             let body =
                 found.body.collect().await.map_err(|error| AwsFailure::broken_off("GetObject", &error))?;
-            Ok(Fetched::Found { body: body.to_vec(), etag: found.e_tag.unwrap_or_default() })
+            Ok(BucketRead::Found { body: body.to_vec(), etag: found.e_tag.unwrap_or_default() })
         };
-        match AwsRequest::read(None, || self.at_home(attempt)).await {
-            Err(failure) if failure.status() == Some(304) => Ok(Fetched::Unchanged),
-            Err(failure) if failure.is(&["NoSuchKey"]) => Ok(Fetched::Missing),
+        match briefly(|| self.at_home(attempt)).await {
+            Err(failure) if failure.status() == Some(304) => Ok(BucketRead::Unchanged),
+            Err(failure) if failure.is(&["NoSuchKey"]) => Ok(BucketRead::Missing),
             answer => answer,
         }
     }
@@ -145,9 +150,10 @@ impl S3State {
     pub(super) async fn keys(&self, prefix: &str) -> Result<Vec<String>> {
         let attempt = |s3: Client| async move {
             let request = s3.list_objects_v2().bucket(&self.url.bucket).prefix(prefix);
-            Ok(request.set_expected_bucket_owner(self.url.owner.clone()).send().await?)
+            in_time("ListObjectsV2", 0, request.set_expected_bucket_owner(self.url.owner.clone()).send())
+                .await
         };
-        let listed = AwsRequest::read(None, || self.at_home(attempt)).await?;
+        let listed = briefly(|| self.at_home(attempt)).await?;
         Ok(listed.contents.into_iter().flatten().filter_map(|object| object.key).collect())
     }
 
@@ -160,10 +166,24 @@ impl S3State {
             work.await.map_err(|failure| match failure.is(&["NoSuchBucket"]) {
                 true => Fault::permanent("there is no such bucket")
                     .with_detail("check `--state` and BELAY_STATE; `belay store init` makes a store"),
-                false if failure.is_unreachable() => Fault::transient(Fault::from(failure).message),
+
                 false => failure.into(),
             })
         })
+    }
+}
+
+/// The engine waits out a store that is away, and must know that it is. So a call is not retried for long here.
+async fn briefly<T, F: Future<Output = Result<T>>>(call: impl Fn() -> F) -> Result<T> {
+    let (began, mut pause) = (Instant::now(), Duration::from_millis(50));
+    loop {
+        match call().await {
+            Err(failure) if failure.may_pass() && began.elapsed() < PATIENCE / 2 => {
+                tokio::time::sleep(pause).await
+            }
+            answer => return answer,
+        }
+        pause *= 2;
     }
 }
 
@@ -187,12 +207,12 @@ impl StateBucket for S3State {
         &self.name
     }
 
-    fn get(&self, key: &str, known: Option<&str>) -> std::result::Result<Fetched, Fault> {
+    fn get(&self, key: &str, known: Option<&str>) -> std::result::Result<BucketRead, Fault> {
         let (key, known) = (key.to_owned(), known.map(String::from));
         self.run(|state| async move { state.fetch(&key, known.as_deref()).await })
     }
 
-    fn get_all(&self, keys: &[&str]) -> std::result::Result<Vec<Fetched>, Fault> {
+    fn get_all(&self, keys: &[&str]) -> std::result::Result<Vec<BucketRead>, Fault> {
         let keys = owned(keys);
         self.run(|state| async move {
             try_join_all(Vec::from_iter(keys.iter().map(|key| state.fetch(key, None)))).await
@@ -245,7 +265,7 @@ impl StateBucket for S3State {
             let delete = |key: &String| {
                 let request = s3.delete_object().bucket(bucket).key(format!("{prefix}{key}"));
                 let request = request.set_expected_bucket_owner(owner.clone());
-                AwsRequest::read(None, move || request.clone().send()).into_future()
+                briefly(move || in_time("DeleteObject", 0, request.clone().send()))
             };
             for some in keys.chunks(32) {
                 try_join_all(Vec::from_iter(some.iter().map(delete))).await?;

@@ -14,12 +14,30 @@ use crate::staging::{OwnedBucket, step};
 
 const OLD_VERSIONS_KEPT_DAYS: i32 = 30;
 
+#[derive(Default)]
+pub struct BucketSetup {
+    pub changes: Vec<&'static str>,
+    /// The settings that the service does not have.
+    pub unserved: Vec<&'static str>,
+    /// The KMS key that the bucket encrypts its objects with, if it names one.
+    pub kms_key: Option<String>,
+}
+
 impl S3State {
     /// Says whether it had to.
     pub fn make_bucket(&self) -> std::result::Result<bool, Fault> {
         self.run(|state| async move {
             match state.keys(&state.url.prefix).await {
                 Err(failure) if failure.is(&["NoSuchBucket"]) => {
+                    if let Some(owner) = &state.url.owner
+                        && state.connection.place().await?.account != *owner
+                    {
+                        let message =
+                            format!("there is no such bucket, and the credentials are not those of {owner}");
+                        return Err(Fault::permanent(message)
+                            .with_detail("add a `role_arn` of that account to the URL")
+                            .into());
+                    }
                     let s3 = state.client();
                     OwnedBucket { s3: &s3, name: &state.url.bucket, owner: None }.create().await?;
                     step(|| state.keys(&state.url.prefix)).await.map(|_| true)
@@ -29,15 +47,28 @@ impl S3State {
         })
     }
 
-    /// Gives what it has changed. A setting of the whole bucket is changed only while that is empty.
-    pub fn secure_bucket(&self) -> std::result::Result<Vec<&'static str>, Fault> {
+    /// A setting of the whole bucket is changed only while that is empty.
+    pub fn secure_bucket(&self) -> std::result::Result<BucketSetup, Fault> {
         self.run(|state| async move {
             let (s3, BucketUrl { bucket: name, owner, prefix, .. }) = (&state.client(), &*state.url);
-            let bucket = OwnedBucket { s3, name, owner: owner.as_deref() };
+            let (bucket, mut setup) = (OwnedBucket { s3, name, owner: owner.as_deref() }, BucketSetup::default());
+            // A service other than Amazon's may not have each setting.
+            let mut met = |name, answer: Result<bool>| match answer {
+                Err(failure) if state.endpoint.is_some() && failure.is_unserved() => {
+                    setup.unserved.push(name);
+                    Ok(true)
+                }
+                answer => answer,
+            };
+            let encryption = encryption(&bucket).await;
+            let kms_key = encryption.clone().ok().flatten().and_then(|it| it.kms_master_key_id);
+            let is_private = met("blocking public access", is_private(&bucket).await)?;
+            let is_encrypted = met("default encryption", encryption.map(|it| it.is_some()))?;
+            let is_versioned = met("versioning", is_versioned(&bucket).await)?;
             let settings = [
-                (is_private(&bucket).await?, "blocked public access", "does not block all public access"),
-                (is_encrypted(&bucket).await?, "turned on encryption", "has no default encryption"),
-                (is_versioned(&bucket).await?, "turned on versioning", "keeps no versions"),
+                (is_private, "blocked public access", "does not block all public access"),
+                (is_encrypted, "turned on encryption", "has no default encryption"),
+                (is_versioned, "turned on versioning", "keeps no versions"),
             ];
             let unmet = || settings.iter().filter(|(is_met, ..)| !is_met);
             if unmet().next().is_some() && !state.keys("").await?.is_empty() {
@@ -45,7 +76,6 @@ impl S3State {
                 let hint = "belay leaves the settings of a bucket that is in use alone: change them, or name a new bucket";
                 return Err(Fault::permanent(format!("the bucket {lacks}")).with_detail(hint).into());
             }
-            let [(is_private, ..), (is_encrypted, ..), (is_versioned, ..)] = settings;
             if !is_private {
                 bucket.make_private().await?;
             }
@@ -55,8 +85,9 @@ impl S3State {
             if !is_versioned {
                 bucket.keep_versions().await?;
             }
-            let expiry = expire_old_versions(&bucket, prefix).await?.then_some("made old versions expire");
-            Ok(unmet().map(|(_, change, _)| *change).chain(expiry).collect())
+            let had_expiry = met("lifecycle rules", expire_old_versions(&bucket, prefix).await.map(|added| !added))?;
+            let changes = unmet().map(|(_, change, _)| *change).chain((!had_expiry).then_some("made old versions expire"));
+            Ok(BucketSetup { changes: changes.collect(), kms_key, ..setup })
         })
     }
 }
@@ -71,14 +102,16 @@ async fn is_private(bucket: &OwnedBucket<'_>) -> Result<bool> {
     }))
 }
 
-async fn is_encrypted(bucket: &OwnedBucket<'_>) -> Result<bool> {
+async fn encryption(bucket: &OwnedBucket<'_>) -> Result<Option<ServerSideEncryptionByDefault>> {
     let request =
         bucket.s3.get_bucket_encryption().bucket(bucket.name).set_expected_bucket_owner(bucket.owner());
     let found =
         step(|| request.clone().send()).unless(&["ServerSideEncryptionConfigurationNotFoundError"]).await?;
-    Ok(found
+    let rules = found
         .and_then(|found| found.server_side_encryption_configuration)
-        .is_some_and(|it| !it.rules.is_empty()))
+        .into_iter()
+        .flat_map(|it| it.rules);
+    Ok(rules.filter_map(|rule| rule.apply_server_side_encryption_by_default).next())
 }
 
 async fn is_versioned(bucket: &OwnedBucket<'_>) -> Result<bool> {
@@ -106,7 +139,7 @@ async fn expire_old_versions(bucket: &OwnedBucket<'_>, prefix: &str) -> Result<b
         s3.get_bucket_lifecycle_configuration().bucket(name).set_expected_bucket_owner(bucket.owner());
     let found = step(|| request.clone().send()).unless(&["NoSuchLifecycleConfiguration"]).await?;
     let (rules, minimum) = found.map(|it| (it.rules, it.transition_default_minimum_object_size)).unzip();
-    let mut rules = rules.flatten().unwrap_or_default();
+    let mut rules = Vec::from_iter(rules.flatten().into_iter().flatten().map(with_filter));
     let covering = Vec::from_iter(
         rules.iter().filter(|rule| rule.status == ExpirationStatus::Enabled).filter_map(|rule| {
             let (own, is_narrowed) = scope(rule);
@@ -149,10 +182,17 @@ async fn expire_old_versions(bucket: &OwnedBucket<'_>, prefix: &str) -> Result<b
     step(|| request.clone().send()).await.map(|_| true)
 }
 
+/// S3 refuses a mix of rules with a filter and older ones, which have their prefix outside it.
+#[expect(deprecated, reason = "it is read only to be replaced")]
+fn with_filter(mut rule: LifecycleRule) -> LifecycleRule {
+    let prefix = rule.prefix.take().unwrap_or_default();
+    rule.filter.get_or_insert_with(|| LifecycleRuleFilter::builder().prefix(prefix).build());
+    rule
+}
+
 /// The rule's prefix, and whether it asks more of an object than that.
-#[expect(deprecated, reason = "older rules still have their prefix outside a filter")]
 fn scope(rule: &LifecycleRule) -> (&str, bool) {
-    let Some(filter) = rule.filter() else { return (rule.prefix().unwrap_or_default(), false) };
+    let Some(filter) = rule.filter() else { return ("", false) };
     let has_size = filter.object_size_greater_than.is_some() || filter.object_size_less_than.is_some();
     let prefix = filter.prefix().or(filter.and().and_then(|all| all.prefix())).unwrap_or_default();
     (prefix, has_size || filter.tag.is_some() || filter.and.is_some())

@@ -12,7 +12,7 @@ use serde_json::{Value as Json, json};
 
 use crate::args::{DestroyArgs, PlanArgs, PlanFormat, PolicyArgs, RunArgs};
 use crate::exit::Exit;
-use crate::gate::Gate;
+use crate::gate::GateArgs;
 use crate::result::{CommandResult, after, conclude, print, print_result};
 use crate::reviewer::{TerminalReviewer, prepare_board};
 use crate::session::Session;
@@ -30,7 +30,7 @@ pub async fn plan(
     session: &Session,
     order: DeploymentOrder,
     policy: OperationPolicy,
-    gate: &Gate,
+    gate: &GateArgs,
     PlanArgs { out, check, format }: &PlanArgs,
 ) -> Result<Exit> {
     let stacks = session.engine.stacks();
@@ -97,7 +97,7 @@ pub async fn deploy(
     session: &Session,
     order: DeploymentOrder,
     policy: OperationPolicy,
-    gate: &Gate,
+    gate: &GateArgs,
 ) -> Result<Exit> {
     let attempt = async || {
         let reviewer = TerminalReviewer::under(session, &gate.policy);
@@ -112,7 +112,7 @@ pub async fn deploy_each(
     session: &Session,
     app: StackSource,
     policy: OperationPolicy,
-    gate: &Gate,
+    gate: &GateArgs,
 ) -> Result<Exit> {
     let attempt = async || {
         let reviewer = TerminalReviewer::under(session, &gate.policy);
@@ -166,7 +166,12 @@ pub async fn destroy(session: &Session, name: &str, args: &DestroyArgs) -> Resul
         .await
 }
 
-async fn try_destroy(session: &Session, name: &str, policy: OperationPolicy, gate: &Gate) -> Result<Exit> {
+async fn try_destroy(
+    session: &Session,
+    name: &str,
+    policy: OperationPolicy,
+    gate: &GateArgs,
+) -> Result<Exit> {
     let stacks = session.engine.stacks();
     let earlier =
         stacks.finish_interrupted(name, &policy, &TerminalReviewer::new(session), &session.control).await?;

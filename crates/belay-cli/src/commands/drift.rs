@@ -23,7 +23,8 @@ pub async fn drift_all(session: &Session) -> Result<Exit> {
         let mut json = match records.drift_where_it_is(&record, &session.control).await {
             Ok(drifts) => {
                 if !session.json {
-                    terminal::out(&render::drift(name, &drifts))?;
+                    let heading = place.map(|place| format!("{name}, in {place}:\n")).unwrap_or_default();
+                    terminal::out(&(heading + &render::drift(name, &drifts)))?;
                 }
                 exits.push(judge(name, &drifts));
                 render::drift_json(name, &drifts)

@@ -43,9 +43,9 @@ pub async fn run(global: &Global, command: SetCommand) -> Result<Exit> {
         SetCommand::Show { name } => show(&reading()?, &name).await,
         SetCommand::Stop { name } => stop(&changing()?, &name).await,
         SetCommand::Drift { name } => drift(&changing()?, &name).await,
-        SetCommand::Destroy { name, selected, retain_stacks, empty_buckets, pace } => {
+        SetCommand::Destroy { name, selected, retain_stacks, empty_buckets, policy_commands, pace } => {
             let policy = OperationPolicy { empties_buckets: empty_buckets, ..pace.policy() };
-            destroy(&changing()?, &name, &selected, retain_stacks, &pace, policy).await
+            destroy(&changing()?, &name, &selected, retain_stacks, &pace, policy, &policy_commands).await
         }
     }
 }
@@ -343,6 +343,7 @@ async fn destroy(
     retains: bool,
     pace: &PaceArgs,
     policy: OperationPolicy,
+    policy_commands: &crate::gate::PolicyCommands,
 ) -> Result<Exit> {
     let (selected, (sets, set)) = (selected.selected(), open(session, name, policy).await?);
     let Some(set) = set else {
@@ -360,6 +361,9 @@ async fn destroy(
     finish_first(session, Some(&set)).await?;
     let plan = sets.plan_destroy(set, selected, retains).await?;
     terminal::say(&render::destruction(&plan.set, &plan.instances, RolloutAction::Delete { retains }));
+    let is_asked = *policy_commands != Default::default();
+    let contents = if is_asked && !retains { sets.contents(&plan)? } else { Vec::new() };
+    policy_commands.check(|| render::destruction_json(&plan.set, &contents))?;
     session.confirm("Destroy all this?").await?;
     let ended = watch(session, &sets.destroy(&plan, &pace.run(false)).await?).await?;
     let exit = conclude(session, &ended)?;

@@ -1,6 +1,6 @@
 //! `store init`.
 
-use belay_aws::BucketUrl;
+use belay_aws::{BucketSetup, BucketUrl};
 use belay_engine::{Error, Result};
 use belay_store::{BucketDialect, Error as StoreError, KeySource, Store};
 use serde_json::{Value as Json, json};
@@ -11,7 +11,7 @@ use crate::location::{Location, StoreUse, given_key};
 use crate::terminal;
 
 pub fn run(global: &Global, location: &Location, kms_key: Option<&str>, force: bool) -> Result<Exit> {
-    let partition = prepare(global, location, force)?;
+    let prepared = prepare(global, location, force)?;
     let mut store = open(global, location, &|| Ok(location.key_source()))?;
     if given_key("BELAY_KEY").is_none() && !store.has_key()? {
         match kms_key {
@@ -34,8 +34,8 @@ pub fn run(global: &Global, location: &Location, kms_key: Option<&str>, force: b
     }
     terminal::say("The store is ready.\n");
     let mut result = json!({"kms_key": kms_key});
-    if let (Location::Bucket(url), Some(partition)) = (location, partition) {
-        let policy = |writes| policy(url, &partition, kms_key.as_deref(), writes);
+    if let (Location::Bucket(url), Some(prepared)) = (location, prepared) {
+        let policy = |writes| policy(url, &prepared, kms_key.as_deref(), writes);
         (result["state"], result["policy"], result["read_only_policy"]) =
             (url.to_string().into(), policy(true), policy(false));
         if !global.json {
@@ -59,8 +59,14 @@ fn open(
     location.open_with(global, StoreUse::Make, key)?.ok_or_else(|| location.missing())
 }
 
-/// Makes a bucket ready to be opened as a store, and gives its partition. Other stores need nothing.
-pub fn prepare(global: &Global, location: &Location, force: bool) -> Result<Option<String>> {
+pub struct PreparedBucket {
+    partition: String,
+    /// The key of the bucket's own encryption.
+    kms_key: Option<String>,
+}
+
+/// Makes a bucket ready to be opened as a store. Other stores need nothing.
+pub fn prepare(global: &Global, location: &Location, force: bool) -> Result<Option<PreparedBucket>> {
     let Location::Bucket(url) = location else { return Ok(None) };
     let (bucket, options) = location.bucket(global, url)?;
     let failed = |fault| StoreError::of_bucket(&url.to_string(), &fault);
@@ -75,26 +81,44 @@ pub fn prepare(global: &Global, location: &Location, force: bool) -> Result<Opti
         terminal::say(&format!("Made the bucket `{}`.\n", url.bucket));
     }
     BucketDialect::check_place(bucket.clone(), options.clone())?;
-    let changes = bucket.secure_bucket().map_err(failed)?;
+    let BucketSetup { changes, unserved, kms_key } = bucket.secure_bucket().map_err(failed)?;
+    for setting in unserved {
+        terminal::warn(&format!("the service has no {setting} as S3 has it, so that is yours to see to"));
+    }
     if !changes.is_empty() {
         terminal::say(&format!("In the bucket: {}.\n", changes.join(", ")));
     }
     if BucketDialect::create(bucket.clone(), options)? {
         terminal::say(&format!("Made a store at {url}.\n"));
     }
-    Ok(Some(bucket.partition.clone()))
+    Ok(Some(PreparedBucket { partition: bucket.partition.clone(), kms_key }))
 }
 
 /// No job may delete `head`, or an object's versions.
-fn policy(url: &BucketUrl, partition: &str, kms_key: Option<&str>, writes: bool) -> Json {
+fn policy(url: &BucketUrl, prepared: &PreparedBucket, kms_key: Option<&str>, writes: bool) -> Json {
+    let partition = &prepared.partition;
     let (bucket, prefix) = (format!("arn:{partition}:s3:::{}", url.bucket), &url.prefix);
     let (head, log) = (format!("{bucket}/{prefix}head"), format!("{bucket}/{prefix}log/*"));
     let allow = |id: &str, action: &str, resource: Json| json!({"Sid": id, "Effect": "Allow", "Action": action, "Resource": resource});
     let mut statements = vec![allow("Read", "s3:GetObject", json!([head, log]))];
-    statements.extend(kms_key.map(|key| allow("ReadKey", "kms:Decrypt", key.into())));
+    let only_if = |mut statement: Json, test: &str, name: &str, value: &str| {
+        statement["Condition"] = json!({test: {name: value}});
+        statement
+    };
+    let store_key = kms_key.map(|key| allow("ReadKey", "kms:Decrypt", key.into()));
+    statements
+        .extend(store_key.map(|it| only_if(it, "StringEquals", "kms:EncryptionContext:belay", "store-key")));
+    // A policy cannot name a key by its alias or its id, so then the condition alone narrows it.
+    let bucket_key = |id: &str, action: &str| {
+        let key = prepared.kms_key.as_deref()?;
+        let statement = allow(id, action, if key.contains(":key/") { key } else { "*" }.into());
+        Some(only_if(statement, "StringLike", "kms:EncryptionContext:aws:s3:arn", &format!("{bucket}*")))
+    };
+    statements.extend(bucket_key("ReadObjects", "kms:Decrypt"));
     if writes {
-        let mut list = allow("WriteList", "s3:ListBucket", bucket.into());
-        list["Condition"] = json!({"StringEquals": {"s3:prefix": format!("{prefix}log/")}});
+        statements.extend(bucket_key("WriteObjects", "kms:GenerateDataKey"));
+        let list = allow("WriteList", "s3:ListBucket", bucket.as_str().into());
+        let list = only_if(list, "StringEquals", "s3:prefix", &format!("{prefix}log/"));
         let put = allow("Write", "s3:PutObject", json!([head, log]));
         statements.extend([put, list, allow("WriteCompact", "s3:DeleteObject", log.into())]);
     }

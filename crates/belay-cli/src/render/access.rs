@@ -4,7 +4,7 @@ use belay_core::access::{Widening, WideningKind, widenings};
 use belay_core::change::Change;
 use serde_json::{Value as Json, json};
 
-use super::json::marked;
+use super::words::marked;
 use crate::terminal::{BOLD, RED, paint, tame};
 
 pub(super) fn section(changes: &[Change]) -> String {

@@ -9,7 +9,7 @@ use super::words::{table, text};
 /// The operation, its outcome, who asked for it, their commit, and what they or the failure said.
 fn cells(PastOperation { entry, .. }: &PastOperation) -> [String; 5] {
     let (request, author) = (&entry.request, &entry.request.author);
-    let operation = match request.rollback_to.filter(|_| request.names(entry.kind) != entry.kind) {
+    let operation = match request.rollback_to.filter(|_| entry.kind.as_asked(request) != entry.kind) {
         Some(serial) => format!("rollback to {serial}"),
         None => entry.kind.to_string(),
     };

@@ -8,6 +8,8 @@ use belay_engine::stacks::Description;
 use belay_engine::{LeaseState, Plan, StackRecord};
 use serde_json::{Value as Json, json};
 
+use super::words::marked;
+
 pub(super) fn merged(mut base: Json, more: Json) -> Json {
     if let (Json::Object(base), Json::Object(more)) = (&mut base, more) {
         base.extend(more);
@@ -137,16 +139,6 @@ pub fn destruction_json(plan: &belay_engine::DestroyPlan) -> Json {
         "access": [],
         "changes": changes.iter().map(change).collect::<Json>(),
     })
-}
-
-/// With secrets masked, and `{"$unknown": true}` for what is known only after the deployment.
-pub(super) fn marked(value: &Value) -> Json {
-    match value {
-        Value::Unknown => json!({"$unknown": true}),
-        Value::List(items) => items.iter().map(marked).collect(),
-        Value::Map(map) => map.iter().map(|(name, value)| (name.clone(), marked(value))).collect(),
-        scalar => scalar.masked(),
-    }
 }
 
 pub(super) fn change(change: &Change) -> Json {

@@ -231,7 +231,26 @@ pub fn preview_json(preview: &SetPlan) -> Json {
         let access = plan.as_ref().ok().map(|summary| super::access::access_json(&summary.changes));
         json!({"instances": members, "access": access, "changes": changes, "error": plan.err()})
     };
-    json!({"set": preview.set().name, "has_changes": !preview.is_idle, "waves": preview.waves(), "groups": groups(preview).into_iter().map(group).collect::<Json>()})
+    let groups = Vec::from_iter(groups(preview).into_iter().map(group));
+    // A policy that is written for a stack's plan must not pass a set's for finding nothing there.
+    let all = |name: &str| {
+        groups.iter().filter_map(|group| group[name].as_array()).flatten().cloned().collect::<Json>()
+    };
+    json!({
+        "set": preview.set().name,
+        "has_changes": !preview.is_idle,
+        "waves": preview.waves(),
+        "access": all("access"),
+        "changes": all("changes"),
+        "groups": groups,
+    })
+}
+
+pub fn destruction_json(set: &StackSet, contents: &[(InstanceKey, Vec<Change>)]) -> Json {
+    let group = |(instance, changes): &(InstanceKey, Vec<Change>)| json!({"instances": [instance], "access": [], "changes": changes.iter().map(change_json).collect::<Json>()});
+    let groups: Json = contents.iter().map(group).collect();
+    let changes: Json = contents.iter().flat_map(|(_, changes)| changes).map(change_json).collect();
+    json!({"set": set.name, "operation": "destroy", "has_changes": true, "access": [], "changes": changes, "groups": groups})
 }
 
 pub fn destruction(set: &StackSet, reached: &[InstanceKey], action: RolloutAction) -> String {

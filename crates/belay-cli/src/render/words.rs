@@ -1,9 +1,11 @@
 //! Small pieces of phrasing and layout.
 
 use anstyle::Style;
+use belay_core::Value;
 use belay_core::model::AppName;
 use belay_core::model::Status;
 use console::{Alignment, measure_text_width, pad_str};
+use serde_json::{Value as Json, json};
 
 use crate::terminal::{BOLD, GREEN, RED, YELLOW, paint, tame};
 
@@ -82,6 +84,16 @@ pub fn title(record: &str) -> String {
         None => format!("`{record}`"),
         Some(AppName::App(app)) => format!("the app `{app}`"),
         Some(AppName::WithDependencies(stack)) => format!("`{stack}` and its dependencies"),
+    }
+}
+
+/// With secrets masked, and `{"$unknown": true}` for what is known only after the deployment.
+pub fn marked(value: &Value) -> Json {
+    match value {
+        Value::Unknown => json!({"$unknown": true}),
+        Value::List(items) => items.iter().map(marked).collect(),
+        Value::Map(map) => map.iter().map(|(name, value)| (name.clone(), marked(value))).collect(),
+        scalar => scalar.masked(),
     }
 }
 

@@ -2,8 +2,8 @@
 
 use belay_template::Value;
 
-use super::WideningKind::{self, Allow, Grant, GuardRemoved, Ingress};
-use super::{Finding, has_text, items, plain_name, property};
+use super::reading::WideningKind::{self, Allow, Grant, GuardRemoved, Ingress};
+use super::reading::{Widened, has_text, items, plain_name, property};
 use crate::change::{Change, differences};
 
 /// The types that are one grant as a whole.
@@ -38,7 +38,7 @@ const OPENERS: [(&str, &[&str]); 5] = [
 const BLOCKS: [&str; 4] =
     ["blockpublicacls", "blockpublicpolicy", "ignorepublicacls", "restrictpublicbuckets"];
 
-pub(super) fn widened(Change { type_name, before, after, .. }: &Change) -> Vec<Finding> {
+pub(super) fn widened(Change { type_name, before, after, .. }: &Change) -> Vec<Widened> {
     let mut found = Vec::new();
     let is_egress = has_text(property(after, "type"), &|text| text == "egress");
     if let Some((_, kind)) = WHOLE.iter().find(|(name, _)| name == type_name)

@@ -4,12 +4,13 @@
 //! the same way. In doubt it lists: a statement that it cannot show to be within an old one counts as new.
 
 mod grants;
+mod reading;
 mod statements;
 
 use belay_template::Value;
-use serde::Serialize;
 
 use crate::change::{Change, ChangeKind};
+pub use reading::WideningKind;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Widening {
@@ -22,21 +23,6 @@ pub struct Widening {
     /// It is for any principal, or for every address. A condition may still narrow that.
     pub is_open: bool,
 }
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum WideningKind {
-    Allow,
-    DenyRemoved,
-    /// A managed policy, a group's membership or an ACL.
-    Grant,
-    Ingress,
-    GuardRemoved,
-    /// A policy that is not known before the deployment.
-    UnknownPolicy,
-}
-
-type Finding = (WideningKind, Value, bool);
 
 /// Those that are open come first.
 pub fn widenings(changes: &[Change]) -> Vec<Widening> {
@@ -60,30 +46,6 @@ pub fn widenings(changes: &[Change]) -> Vec<Widening> {
     }
     all.sort_by_key(|widening| !widening.is_open);
     all
-}
-
-/// One value, or a list of them.
-fn items(value: &Value) -> &[Value] {
-    value.as_list().unwrap_or(if value.is_null() { &[] } else { std::slice::from_ref(value) })
-}
-
-/// `SecurityGroupIngress` and `security_group_ingress` are one name.
-fn plain_name(name: &str) -> String {
-    name.replace('_', "").to_ascii_lowercase()
-}
-
-/// The property with that [plain name](plain_name).
-fn property<'a>(value: &'a Value, wanted: &str) -> &'a Value {
-    let found = value.as_map().into_iter().flatten().find(|(name, _)| plain_name(name) == wanted);
-    found.map_or(&Value::Null, |(_, value)| value)
-}
-
-fn has_text(value: &Value, test: &dyn Fn(&str) -> bool) -> bool {
-    match value {
-        Value::List(items) => items.iter().any(|item| has_text(item, test)),
-        Value::Map(map) => map.values().any(|item| has_text(item, test)),
-        scalar => scalar.expose_text().is_some_and(|text| test(&text)),
-    }
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use belay_template::Value;
 
-use super::{Finding, WideningKind, has_text, items, plain_name, property};
+use super::reading::{Widened, WideningKind, has_text, items, plain_name, property};
 
 /// The properties that say whom a policy is for. With one more, all that it allows is new to someone.
 const TARGETS: [&str; 14] = [
@@ -34,7 +34,7 @@ const DOCUMENTS: [&str; 6] = [
 /// A statement, and the top-level property that it is under.
 type Placed<'a> = (&'a str, Value);
 
-pub(super) fn widened(before: &Value, after: &Value) -> Vec<Finding> {
+pub(super) fn widened(before: &Value, after: &Value) -> Vec<Widened> {
     let (old, new) = (of_resource(before), of_resource(after));
     let has_more = |old: &Value, new: &Value| {
         TARGETS.iter().any(|name| {

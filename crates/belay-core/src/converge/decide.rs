@@ -152,7 +152,9 @@ impl Pass {
             replacement.get_or_insert(Replacement { of: candidate, effect });
         }
 
-        let Some(obstacle) = obstacle(wanted, objects, replacement.as_ref()) else {
+        // With no id to tell the two apart, deleting the old one afterwards would take the new one along.
+        let twin = replacement.as_ref().map(|it| it.of).filter(|old| is_forced && old.is_nameless());
+        let Some(obstacle) = obstacle(wanted, objects, replacement.as_ref()).or(twin) else {
             return match replacement.is_none().then(|| self.retained_for(wanted, objects)).flatten() {
                 Some(retained) => Decision::Adopt(retained),
                 None => Decision::Create(replacement),

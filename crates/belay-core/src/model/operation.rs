@@ -142,3 +142,10 @@ impl Deployment {
         Review { sources: self.desired.sources(), approved: self.approved.clone() }
     }
 }
+
+impl TaskKind {
+    /// What people call the operation: one that deploys an earlier revision is a rollback.
+    pub fn as_asked(self, request: &super::profile::Request) -> TaskKind {
+        if request.rollback_to.is_some() && self == TaskKind::Update { TaskKind::Rollback } else { self }
+    }
+}

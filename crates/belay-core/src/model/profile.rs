@@ -98,14 +98,6 @@ pub struct Request {
     pub rollback_to: Option<u64>,
 }
 
-impl Request {
-    /// What people call the operation: one that deploys an earlier revision is a rollback.
-    pub fn names(&self, kind: super::TaskKind) -> super::TaskKind {
-        let returns = self.rollback_to.is_some() && kind == super::TaskKind::Update;
-        if returns { super::TaskKind::Rollback } else { kind }
-    }
-}
-
 /// The alarms that roll a deployment back, and how long they are watched before its commit.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]

@@ -5,7 +5,7 @@ use belay_core::group::Verdict;
 use belay_core::ids::Lineage;
 use belay_core::model::{MemberSettings, OnFailure, Pending};
 use belay_core::provider::{Action, Call, Context, Fault, FaultKind, Outcome};
-use belay_store::StackRecord;
+use belay_store::{AttachmentKind, StackRecord};
 
 use super::address::StackAddress;
 use super::members::observe;
@@ -82,7 +82,7 @@ impl AppCall<'_> {
                 member.follow(&record, Some(Verdict::RollBack)).await?
             }
             Action::Delete => member.destroy(&record).await?,
-            Action::Finish => self.lift_protection(&record)?,
+            Action::Finish => self.commit_guards(&record)?,
         }
         self.outcome().await
     }
@@ -105,7 +105,7 @@ impl AppCall<'_> {
             }
             Action::Update { .. } => Ok(Outcome::Applied(observe(self.member.cx, &record)?)),
             Action::Finish => {
-                self.lift_protection(&record)?;
+                self.commit_guards(&record)?;
                 Ok(Outcome::Applied(observe(self.member.cx, &record)?))
             }
         }
@@ -183,13 +183,20 @@ impl AppCall<'_> {
         Ok(settings)
     }
 
-    /// Protection is set as a stack's deployment begins, but lifted only once the app has committed.
-    fn lift_protection(&self, record: &StackRecord) -> Result<()> {
+    /// Protection is set as a stack's deployment begins. It is lifted, and a stack policy is changed, only once the
+    /// app has committed.
+    fn commit_guards(&self, record: &StackRecord) -> Result<()> {
         let MemberCall { cx, call, policy, .. } = &self.member;
-        if self.app.settings(&call.subject.marks.logical_id).protection == Some(false)
-            && call.approval.follows_commit
-        {
+        if !call.approval.follows_commit {
+            return Ok(());
+        }
+        let MemberSettings { protection, stack_policy, .. } =
+            self.app.settings(&call.subject.marks.logical_id);
+        if protection == Some(false) {
             cx.store(|store, host| store.protect(&record.key, false, policy.membership.holder(), host))?;
+        }
+        if let Some(body) = stack_policy {
+            cx.store(|store, _| store.attach(&record.key, AttachmentKind::StackPolicy, "", &body))?;
         }
         Ok(())
     }

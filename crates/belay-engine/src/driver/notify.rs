@@ -20,7 +20,7 @@ const MOST_NAMED: usize = 10;
 
 /// What recipients are sent. `text` is what a Slack-style webhook shows.
 pub(crate) fn notice(report: &Report, request: &Request) -> String {
-    let (kind, next) = (request.names(report.kind), NextStep::of_report(report));
+    let (kind, next) = (report.kind.as_asked(request), NextStep::of_report(report));
     let (stack, cause) = (&report.stack, report.first_failure().map(ToString::to_string));
     let ending = match report.verdict {
         OperationResult::Held if stack.is_held_for_person() => {
@@ -37,7 +37,7 @@ pub(crate) fn notice(report: &Report, request: &Request) -> String {
         Some(AppName::WithDependencies(name)) => (name, format!("deployment of {name} and its dependencies")),
     };
     let mut text = format!("belay: the {subject} {ending} ({}).", stack.status);
-    text.extend(cause.iter().map(|cause| format!(" Cause: {cause}")));
+    text.extend(cause.iter().map(|cause| format!(" Cause: {}.", cause.trim_end_matches('.'))));
     if !report.orphans.is_empty() {
         let names =
             report.orphans.iter().take(MOST_NAMED).map(|it| format!("{}/{}", it.stack, it.logical_id));

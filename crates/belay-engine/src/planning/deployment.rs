@@ -407,7 +407,7 @@ fn vet(
         return Err(Error::refused(
             denial.to_string(),
             format!(
-                "{}; change the policy with `aws cloudformation set-stack-policy`",
+                "{}; first change the policy, with `--stack-policy` or `aws cloudformation set-stack-policy`",
                 denial.fault.detail.as_deref().unwrap_or_default()
             ),
         ));

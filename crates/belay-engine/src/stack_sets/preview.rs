@@ -1,6 +1,6 @@
 //! What deploying a set would do to each of its instances, and then doing no more than that.
 
-use belay_core::change::Summary;
+use belay_core::change::{Change, Summary};
 use belay_core::machine::OperationResult;
 use belay_core::provider::PendingWrite;
 use belay_core::review::{Review, Sources};
@@ -13,8 +13,8 @@ use super::instance_run::InstanceRun;
 use super::requests::{RolloutDraft, RolloutOptions};
 use super::staging::RolloutStaging;
 use super::targeting::{DeploymentTargets, InstanceIndex};
-use crate::context::{ApiErrorCode, Error, Result, RunControl, in_parallel};
-use crate::planning::Plan;
+use crate::context::{ApiErrorCode, Error, Result, RunControl, in_parallel, locate};
+use crate::planning::{Plan, stack_contents};
 
 pub struct SetPlan {
     draft: RolloutDraft,
@@ -209,6 +209,18 @@ impl StackSets {
             draft.set.version += 1;
         }
         self.record(draft, &selected, run).await
+    }
+
+    /// What becomes of the resources of each instance that the plan deletes.
+    pub fn contents(&self, plan: &SetDestroyPlan) -> Result<Vec<(InstanceKey, Vec<Change>)>> {
+        let (mut all, doomed) = (Vec::new(), std::collections::BTreeSet::from_iter(&plan.instances));
+        for instance in self.rollouts().instances(&plan.set, None, usize::MAX)? {
+            let id = instance.stack_id.filter(|_| doomed.contains(&instance.instance_key));
+            if let Some(record) = id.map(|id| locate::by_id(&self.cx, &id)).transpose()?.flatten() {
+                all.push((instance.instance_key, stack_contents(&self.cx, &record, &self.policy, true)?));
+            }
+        }
+        Ok(all)
     }
 
     /// The instances that `selected` means: all of them, if it is empty.

@@ -368,7 +368,13 @@ impl StackSets {
         Ok(RolloutSpec {
             definition: set.definition.clone(),
             previous: None,
-            policy: OperationPolicy { request: Default::default(), ..self.policy.clone() },
+            policy: OperationPolicy {
+                request: belay_core::model::Request {
+                    author: self.policy.request.author.clone(),
+                    ..Default::default()
+                },
+                ..self.policy.clone()
+            },
             origin: self.cx.at_root().cloud().accounts.place().await?.account,
             via,
             has_check_commands: self.has_check_commands(set)?,

@@ -30,7 +30,7 @@ impl PastOperation {
             "region": place.as_ref().map(|place| &place.region),
             "serial": entry.serial,
             "lineage": entry.lineage,
-            "operation": entry.request.names(entry.kind),
+            "operation": entry.kind.as_asked(&entry.request),
             "rollback_to": entry.request.rollback_to,
             "operation_id": entry.operation,
             "started": entry.started.to_string(),

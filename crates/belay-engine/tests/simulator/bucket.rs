@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use belay_core::ids::{Digest, Timestamp};
 use belay_core::provider::Fault;
-use belay_core::state_services::{Fetched, PutCondition, StateBucket};
+use belay_core::state_services::{BucketRead, PutCondition, StateBucket};
 use belay_store::{Access, BucketDialect, BucketOptions, Cell, Dialect, Error};
 use fastrand::Rng;
 
@@ -52,11 +52,11 @@ impl Contents {
         Some(etag)
     }
 
-    fn read(&self, key: &str, known: Option<&str>) -> Fetched {
+    fn read(&self, key: &str, known: Option<&str>) -> BucketRead {
         match self.objects.get(key) {
-            None => Fetched::Missing,
-            Some((_, etag)) if Some(etag.as_str()) == known => Fetched::Unchanged,
-            Some((body, etag)) => Fetched::Found { body: body.clone(), etag: etag.clone() },
+            None => BucketRead::Missing,
+            Some((_, etag)) if Some(etag.as_str()) == known => BucketRead::Unchanged,
+            Some((body, etag)) => BucketRead::Found { body: body.clone(), etag: etag.clone() },
         }
     }
 }
@@ -115,14 +115,14 @@ impl StateBucket for ModelBucket {
         "s3://model"
     }
 
-    fn get(&self, key: &str, known: Option<&str>) -> Result<Fetched, Fault> {
+    fn get(&self, key: &str, known: Option<&str>) -> Result<BucketRead, Fault> {
         Ok(self.arrive().read(key, known))
     }
 
-    fn get_all(&self, keys: &[&str]) -> Result<Vec<Fetched>, Fault> {
+    fn get_all(&self, keys: &[&str]) -> Result<Vec<BucketRead>, Fault> {
         let mut contents = self.arrive();
         let all = Vec::from_iter(keys.iter().map(|key| contents.read(key, None)));
-        contents.seen.extend(all.contains(&Fetched::Missing).then_some("a reader missed a blob"));
+        contents.seen.extend(all.contains(&BucketRead::Missing).then_some("a reader missed a blob"));
         Ok(all)
     }
 

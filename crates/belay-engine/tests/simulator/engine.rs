@@ -374,8 +374,8 @@ impl Belay {
     pub async fn operations(&self, stack: &str) -> Vec<String> {
         use belay_core::model::TaskKind::{Dismiss, Push};
         let history = self.engine.records().history(stack).await.unwrap_or_default();
-        let history = history.into_iter().filter(|entry| !matches!(entry.kind, Dismiss | Push));
-        history.map(|entry| entry.operation.to_string()).collect()
+        let history = history.into_iter().filter(|entry| !matches!(entry.entry.kind, Dismiss | Push));
+        history.map(|entry| entry.entry.operation.to_string()).collect()
     }
 
     pub fn last_rollout(&self) -> Option<RolloutView> {

@@ -29,6 +29,9 @@ pub(super) struct Head {
     pub segments: Vec<Blob>,
     /// The changes of the commits after the last segment, each in base64.
     pub recent: Vec<String>,
+    /// A writer whose upload is slow asks the others to wait until then, or until its commit. Nothing rests on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn_until: Option<i64>,
     /// The random ids of the last commits, end to end. By them a writer whose answer was lost finds out.
     commits: String,
 }
@@ -58,7 +61,12 @@ impl Head {
     /// The head of the next commit, which has yet to be given its changes.
     pub fn next(&self, random: u64) -> Head {
         let kept = &self.commits[self.commits.len().saturating_sub(ID_DIGITS * (KEPT_IDS - 1))..];
-        Head { seq: self.seq + 1, commits: format!("{kept}{:012x}", random >> 16), ..self.clone() }
+        Head {
+            seq: self.seq + 1,
+            commits: format!("{kept}{:012x}", random >> 16),
+            turn_until: None,
+            ..self.clone()
+        }
     }
 
     /// `None` for a commit that is too old, or yet to come.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use belay_core::provider::Fault;
-use belay_core::state_services::{Fetched, PutCondition, StateBucket};
+use belay_core::state_services::{BucketRead, PutCondition, StateBucket};
 
 use super::head::{Blob, HEAD, Head, LOG, blob_key, checksum};
 use super::mirror::Written;
@@ -17,6 +17,12 @@ const MOST_LOSSES: u32 = 400;
 const LONGEST_BACKOFF: Duration = Duration::from_millis(600);
 /// After this many commits with no gap, a writer leaves one. A rival needs a read and a write to get in.
 const LONGEST_RUN: u32 = 32;
+
+/// Others renew their leases well within the rest of the time.
+const LONGEST_TURN_MILLIS: i64 = 8000;
+const TURN_LOOK_MILLIS: i64 = 200;
+/// Each loss of a whole store costs an upload.
+const MOST_WHOLE_LOSSES: u32 = 6;
 
 #[derive(Clone)]
 pub struct BucketOptions {
@@ -62,6 +68,8 @@ pub(super) struct Log {
     /// The key of the snapshot that this process is to make, of the head's commit.
     pub duty: Option<String>,
     losses: u32,
+    /// The commit by which this process has asked for a turn.
+    own_turn: Option<u64>,
     /// How many commits have followed each other closely, and when the last ended.
     run: (u32, i64),
 }
@@ -85,6 +93,7 @@ impl Log {
             is_unsettled: false,
             duty: None,
             losses: 0,
+            own_turn: None,
             run: (0, 0),
         }
     }
@@ -128,9 +137,9 @@ impl Log {
             self.is_unsettled = false;
         }
         match self.bucket.get(HEAD, self.etag.as_deref()).map_err(|fault| self.failed(&fault))? {
-            Fetched::Unchanged => Ok(false),
-            Fetched::Missing => Err(self.missing()),
-            Fetched::Found { body, etag } => {
+            BucketRead::Unchanged => Ok(false),
+            BucketRead::Missing => Err(self.missing()),
+            BucketRead::Found { body, etag } => {
                 let head = Head::decode(self.bucket.name(), &body)?;
                 self.seen.iter().try_for_each(|seen| seen.check(self.bucket.name(), &head))?;
                 let has_changed = self.etag.as_ref() != Some(&etag);
@@ -186,9 +195,9 @@ impl Log {
         let mut catch_up = CatchUp { seq: *seq, snapshot: None, changes: Vec::new() };
         for (blob, fetched) in wanted.into_iter().zip(fetched.map_err(|fault| self.failed(&fault))?) {
             let problem =
-                if fetched == Fetched::Missing { "is missing" } else { "does not match its checksum" };
+                if fetched == BucketRead::Missing { "is missing" } else { "does not match its checksum" };
             match fetched {
-                Fetched::Found { body, .. } if checksum(&body) == blob.sha256 => {
+                BucketRead::Found { body, .. } if checksum(&body) == blob.sha256 => {
                     match Some(blob) == snapshot.as_ref() {
                         true => catch_up.snapshot = Some(body),
                         false => catch_up.changes.extend(body),
@@ -208,6 +217,9 @@ impl Log {
 
     /// Commits on the head that was last read, or fails with [`Error::Overtaken`].
     pub fn append(&mut self, written: &Written) -> Result<()> {
+        if !matches!(written, Written::Nothing) {
+            self.await_turn()?;
+        }
         let (mut next, began) = (self.head.next(self.bucket.random()), self.bucket.now().0);
         let (key, mut duty) = (blob_key(next.seq, self.bucket.random()), None);
         match written {
@@ -232,12 +244,59 @@ impl Log {
         }
         let seq = next.seq;
         let has_won = self.replace_head(next)?;
+        if !has_won && matches!(written, Written::Whole(_)) {
+            return self.ask_for_turn(self.bucket.now().0 - began).and(Err(Error::Overtaken));
+        }
         self.count(has_won)?;
         self.duty = duty.filter(|_| self.head.seq == seq);
         if let Written::Whole(_) = written {
             self.upkeep(|log| log.collect());
         }
         self.give_way(began);
+        Ok(())
+    }
+
+    fn await_turn(&mut self) -> Result<()> {
+        let until = self.head.turn_until.filter(|_| self.own_turn != Some(self.head.seq));
+        for _ in 0..LONGEST_TURN_MILLIS / TURN_LOOK_MILLIS {
+            if until.is_none_or(|until| until <= self.bucket.now().0) {
+                break;
+            }
+            self.bucket.pause(Duration::from_millis(TURN_LOOK_MILLIS.unsigned_abs()));
+            if self.fetch()? {
+                return Err(Error::Overtaken);
+            }
+        }
+        Ok(())
+    }
+
+    /// Without this, any heartbeat would beat a write whose upload takes `millis`, again and again.
+    fn ask_for_turn(&mut self, millis: i64) -> Result<()> {
+        self.losses += 1;
+        if self.losses > MOST_WHOLE_LOSSES {
+            self.losses = 0;
+            return Err(Error::Unreachable(format!(
+                "{} is too busy for so large a write",
+                self.bucket.name()
+            )));
+        }
+        for attempt in 0..MOST_WHOLE_LOSSES {
+            self.fetch()?;
+            // Two who kept asking at once would keep beating each other.
+            match self.await_turn() {
+                Err(Error::Overtaken) => continue,
+                result => result?,
+            }
+            let mut next = self.head.next(self.bucket.random());
+            next.push(&[]);
+            next.turn_until = Some(self.bucket.now().0 + (3 * millis + 2000).min(LONGEST_TURN_MILLIS));
+            let seq = next.seq;
+            if self.replace_head(next)? {
+                self.own_turn = Some(seq);
+                break;
+            }
+            back_off(&*self.bucket, attempt, LONGEST_BACKOFF);
+        }
         Ok(())
     }
 

@@ -83,7 +83,7 @@ impl Mirror {
         }
     }
 
-    /// `None` if only a snapshot will do: for new tables, and for a new key, so that nothing stays under the old.
+    /// `None` if only a snapshot will do: for new tables, and for a new key, so that the log has nothing under the old.
     fn touched_rows(&mut self) -> Result<Option<Vec<u8>>> {
         if self.db.version()? != self.version {
             return Ok(None);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use belay_core::provider::FaultKind;
-use belay_core::state_services::{Fetched, PutCondition, StateBucket};
+use belay_core::state_services::{BucketRead, PutCondition, StateBucket};
 
 use crate::error::{Error, Result};
 
@@ -39,7 +39,7 @@ pub(super) fn put(
             Ok(Some(etag)) => return Ok(Landing::Landed { etag }),
             Ok(None) => return Ok(if attempt == 0 { Landing::Lost } else { Landing::Unclear }),
             Err(fault) if fault.kind == FaultKind::Transient && attempt + 1 < MOST_ATTEMPTS => {
-                back_off(bucket, attempt, Duration::from_secs(4));
+                back_off(bucket, attempt, Duration::from_secs(2));
             }
             Err(fault) if attempt == 0 => return Err(Error::of_bucket(bucket.name(), &fault)),
             Err(fault) => return Err(Error::Unreachable(format!("{}: {fault}", bucket.name()))),
@@ -55,17 +55,17 @@ pub(super) fn prove_conditions(bucket: &dyn StateBucket) -> Result<()> {
     let write = |body: &str, when: PutCondition<'_>, is_due: bool| {
         let landing = put(bucket, &key, body.as_bytes(), when)?;
         match (bucket.get(&key, None).map_err(failed)?, landing) {
-            (Fetched::Found { body: held, etag }, Landing::Unclear)
+            (BucketRead::Found { body: held, etag }, Landing::Unclear)
                 if (held == body.as_bytes()) == is_due =>
             {
                 Ok(etag)
             }
-            (Fetched::Found { body: held, etag }, Landing::Landed { .. })
+            (BucketRead::Found { body: held, etag }, Landing::Landed { .. })
                 if is_due && held == body.as_bytes() =>
             {
                 Ok(etag)
             }
-            (Fetched::Found { body: held, etag }, Landing::Lost) if !is_due && held != body.as_bytes() => {
+            (BucketRead::Found { body: held, etag }, Landing::Lost) if !is_due && held != body.as_bytes() => {
                 Ok(etag)
             }
             _ => {
