@@ -28,7 +28,7 @@ def deployments(s3: Cloud, proxy: Cloud, rounds: int) -> None:
     for stack in (stacks.parameters(200), stacks.chain(31)):
         local: list[float] = []
         remote: list[float] = []
-        writes = []
+        writes: list[float] = []
         for turn in range(rounds):
             shared = in_bucket(keyed(stack), s3, f"{len(rows)}-{turn}")
             shared.run(BINARY, "store", "init")
@@ -38,7 +38,7 @@ def deployments(s3: Cloud, proxy: Cloud, rounds: int) -> None:
                 s3.configure(LATENCY)
                 walls.append(tool.deploy().wall)
             writes.append(s3.writes)
-        first, second, puts = map(statistics.median, (local, remote, writes))
+        first, second, puts = (statistics.median(each) for each in (local, remote, writes))
         rows.append(
             [stack.name, f"{first:.2f}", f"{second:.2f}", f"{second - first:.2f}", f"{puts:.0f}"]
         )

@@ -384,3 +384,8 @@ def test_protection_can_be_lifted_from_a_stack_that_has_joined(belay, api, cloud
     api.update_termination_protection(StackName="A", EnableTerminationProtection=False)
     belay("app", "destroy", "shop", "--yes")
     assert cloud.parameters() == {}
+
+
+def test_an_app_at_home_asks_only_once_who_it_is(belay, cloud, proxy):
+    deploy(belay, {"A": member({"P": parameter("/a")}, Region=cloud.region)})
+    assert [call.action for call, _ in proxy.forwarded].count("GetCallerIdentity") == 1

@@ -33,7 +33,7 @@ def test_init_makes_a_private_encrypted_versioned_bucket_and_can_be_repeated(bel
     init(bucket.at("other"))
     rules = s3.get_bucket_lifecycle_configuration(**name)["Rules"]
     expiries = {it["Filter"]["Prefix"]: it["NoncurrentVersionExpiration"] for it in rules}
-    assert expiries == dict.fromkeys(["team/", "other/"], {"NoncurrentDays": 30})
+    assert expiries == {prefix: {"NoncurrentDays": 30} for prefix in ("team/", "other/")}
     assert (len(belay.json("list")), belay.json("list", "--state", bucket.at("other"))) == (1, [])
     belay("list", "--state", bucket.at("typo"), code=1).says("there is no store at s3://")
 
@@ -43,7 +43,7 @@ def test_a_bucket_that_is_in_use_is_checked_and_left_as_it_is(bucket, init):
     bucket.write(b"theirs", "team/report.csv")
     init(code=1).says("holds `report.csv`, which is not belay's")
     init(bucket.at("free"), code=1).says("does not block all public access", "keeps no versions")
-    assert bucket.keys() == ["team/report.csv"]
+    assert bucket.objects() == ["team/report.csv"]
     assert "Status" not in bucket.s3.get_bucket_versioning(Bucket=bucket.name)
 
 
@@ -64,7 +64,7 @@ def test_a_service_that_ignores_a_condition_is_refused(bucket, init, header):
 
     bucket.rule = rule
     init(code=1).says(f"does not honour `{header}`")
-    assert bucket.keys() == []
+    assert bucket.objects() == []
 
 
 def enforce(bucket, policy):
@@ -99,7 +99,7 @@ def test_the_printed_policies_are_enough_to_plan_and_to_deploy(belay, bucket, cl
     belay("apply", plan)
     belay.env["BELAY_NEW_KEY"] = "cd" * 32
     assert "warning" not in belay("store", "rotate-key", "--yes").err
-    assert (cloud.parameters(), len(bucket.keys())) == ({"/p": "1"}, 2)
+    assert (cloud.parameters(), len(bucket.objects())) == ({"/p": "1"}, 2)
 
 
 @in_a_bucket
@@ -139,14 +139,14 @@ def test_the_store_has_its_own_role_and_finds_its_own_region(belay, bucket, clou
 def test_a_store_that_is_not_what_it_was_is_never_an_empty_one(belay, bucket, cloud, harm, words):
     early = bucket.read()
     belay.deploy({"P": parameter("/p")})
-    head, doomed = bucket.read(), {"emptied": bucket.keys(), "headless": ["team/head"]}
+    head, doomed = bucket.read(), {"emptied": bucket.objects(), "headless": ["team/head"]}
     for key in doomed.get(harm, []):
         bucket.s3.delete_object(Bucket=bucket.name, Key=key)
     if harm == "another":
         belay("store", "init", bucket.at("other"))
         bucket.write(bucket.read("other/head"))
     if harm == "snapshot":
-        bucket.write(b"rot", bucket.keys()[-1])
+        bucket.write(b"rot", bucket.objects()[-1])
     newer = head.replace(b"belay-store 1", b"belay-store 2")
     heads = {"older": early, "forked": early, "cut": head[:-9], "foreign": b"", "newer": newer}
     if harm in heads:
@@ -156,11 +156,11 @@ def test_a_store_that_is_not_what_it_was_is_never_an_empty_one(belay, bucket, cl
         for number in range(3):
             belay.deploy({"V": value(number)}, stack="other")
         belay.env["HOME"] = str(belay.home)
-    before = {key: bucket.read(key) for key in bucket.keys()}
+    before = {key: bucket.read(key) for key in bucket.objects()}
     belay("list", code=1).says(words)
     belay.deploy({"P": parameter("/q")}, code=1).says(words)
     belay("store", "init", code=1).says(words)
-    assert {key: bucket.read(key) for key in bucket.keys()} == before
+    assert {key: bucket.read(key) for key in bucket.objects()} == before
     assert cloud.parameters() == {"/p": "1"}
     cloud.ssm.delete_parameter(Name="/p")
     if harm in ("older", "emptied"):

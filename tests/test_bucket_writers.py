@@ -178,8 +178,8 @@ def test_the_store_prunes_and_compacts_itself(belay, bucket):
     dice, made = random.Random(1), set()
     for _ in range(62):
         belay.deploy({"V": value(last := dice.randbytes(20_000).hex())})
-        made |= set(bucket.keys())
-    assert len(bucket.keys()) <= 18 < len(made)
+        made |= set(bucket.objects())
+    assert len(bucket.objects()) <= 18 < len(made)
     fresh = runner(belay, "fresh")
     assert len(fresh.json("history", "app")) == 62
     assert not fresh.changes({"V": value(last)})

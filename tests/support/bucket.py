@@ -1,6 +1,6 @@
 """The S3 that holds a test's store: a moto of its own, apart from the cloud that the stacks are in.
 
-It is behind a server that lets one call through at a time, since two of moto's writers can both win.
+A server before it lets one call through at a time, since two of moto's writers can both win.
 """
 
 import itertools
@@ -28,7 +28,7 @@ class StateBucket(Loopback):
     def at(self, prefix: str = "team") -> str:
         return f"s3://{self.name}/{prefix}?endpoint={self.url}"
 
-    def keys(self) -> list[str]:
+    def objects(self) -> list[str]:
         return [it["Key"] for it in self.s3.list_objects_v2(Bucket=self.name).get("Contents", [])]
 
     def read(self, key: str = "team/head") -> bytes:

@@ -55,17 +55,17 @@ pub struct Aws {
 impl Aws {
     /// Finds the region, credentials and endpoint as the AWS CLI does.
     pub fn new(settings: Settings) -> Arc<Aws> {
-        Aws::on(Connection::new(settings, ConfigSource::Environment))
+        Aws::on(Arc::new(Connection::new(settings, ConfigSource::Environment)))
     }
 
     /// Takes the region, credentials and endpoint from `config`, and assumes `role_arn` with them.
     pub fn with_config(config: SdkConfig, role_arn: Option<String>) -> Arc<Aws> {
         let settings = Settings { role_arn, ..Settings::default() };
-        Aws::on(Connection::new(settings, ConfigSource::Given(Box::new(config))))
+        Aws::on(Arc::new(Connection::new(settings, ConfigSource::Given(Box::new(config)))))
     }
 
-    fn on(connection: Connection) -> Arc<Aws> {
-        Arc::new(Aws { connection: Arc::new(connection), visited: Mutex::default() })
+    fn on(connection: Arc<Connection>) -> Arc<Aws> {
+        Arc::new(Aws { connection, visited: Mutex::default() })
     }
 
     /// The types that have a handler of their own.

@@ -38,7 +38,7 @@ impl AwsPublisher {
             return own.clone();
         }
         let mut visits = self.visits.lock().unwrap_or_else(PoisonError::into_inner);
-        visits.entry(visit).or_insert_with_key(|visit| Arc::new(own.visit(visit))).clone()
+        visits.entry(visit).or_insert_with_key(|visit| own.visit(visit)).clone()
     }
 
     /// Uploads under the role that an asset names. As in the CDK's own CLI, credentials that cannot assume

@@ -66,12 +66,15 @@ impl Connection {
     }
 
     /// A connection with these credentials in another region, or under a role that they assume.
-    pub(crate) fn visit(self: &Arc<Connection>, visit: &AssumeTarget) -> Connection {
+    pub(crate) fn visit(self: &Arc<Connection>, visit: &AssumeTarget) -> Arc<Connection> {
         let AssumeTarget { region, role_arn } = visit.clone();
-        Connection::new(
-            Settings { region, role_arn, ..self.settings.clone() },
-            ConfigSource::Other(self.clone()),
-        )
+        let here = self.config.get().and_then(SdkConfig::region).map(Region::to_string);
+        // A new one would ask again who it is.
+        if role_arn.is_none() && region.is_some() && region == here {
+            return self.clone();
+        }
+        let settings = Settings { region, role_arn, ..self.settings.clone() };
+        Arc::new(Connection::new(settings, ConfigSource::Other(self.clone())))
     }
 
     /// A connection with these very credentials in `region`.
