@@ -1,6 +1,8 @@
 """`store init`, who may use a store in a bucket, and the stores that are refused."""
 
 import json
+import re
+import signal
 from fnmatch import fnmatchcase
 from urllib.parse import parse_qs, urlsplit
 
@@ -8,6 +10,7 @@ import pytest
 
 from support.loopback import Reply
 from support.templates import file, parameter, ref, then_failing, value
+from support.waiting import until
 
 in_a_bucket = pytest.mark.parametrize("store", ["s3"])
 WORD = {"Parameters": {"Word": {"Type": "String", "NoEcho": True}}}
@@ -262,3 +265,28 @@ def test_a_copy_can_be_planned_on_by_a_reader_and_its_backup_follows_the_kms_key
         belay("store", "init", "--kms-key", key)
         belay("store", "copy", "backup.db")
         assert belay.json("store", "init", "backup.db")["kms_key"] == key
+
+
+def test_an_init_that_is_killed_after_any_change_is_finished_by_the_next(belay, bucket, init):
+    """Each run dies once a kind of write has landed that has killed none before."""
+    fatal = set()
+
+    def rule(call):
+        reply, kind = (
+            bucket.forward(call),
+            re.sub("probe-[0-9a-f]+|log/[0-9a-f-]+", "", call.action),
+        )
+        if call.changes and reply.status < 300 and kind not in fatal:
+            fatal.add(kind)
+            until(lambda: len(belay.runs) >= len(fatal), "the run to be known")
+            return belay.runs[-1].kill()
+        return reply
+
+    bucket.rule = rule
+    while init(code=None).code == -signal.SIGKILL:
+        pass
+    assert len(fatal) >= 8
+    bucket.rule = bucket.forward
+    assert bucket.s3.get_bucket_versioning(Bucket=bucket.name)["Status"] == "Enabled"
+    belay.deploy({"F": file("made.txt")})
+    assert (belay.folder / "made.txt").exists()

@@ -258,6 +258,31 @@ def test_a_namesake_of_someone_elses_is_never_emptied(belay, cloud, invariants):
     assert versions(cloud) == {"shared": 1}
 
 
+@pytest.mark.parametrize("has_landed", [False, True], ids=["before", "after"])
+def test_a_destroy_that_is_killed_while_it_empties_is_finished(
+    belay, cloud, proxy, invariants, has_landed
+):
+    invariants.may_change("own*", because="--empty-buckets deletes its objects")
+    belay.deploy({"B": bucket_named("own")})
+    fill(cloud, "own")
+
+    def rule(call):
+        if not call.action.endswith("?delete"):
+            return proxy.forward(call)
+        if has_landed:
+            proxy.forward(call)
+        return run.kill()
+
+    with proxy.turn:
+        run, proxy.rule = belay.start("destroy", "app", "--yes", "--empty-buckets"), rule
+    run.finish(-9)
+    proxy.drain()
+    proxy.mend()
+    assert versions(cloud) == {"own": 0 if has_landed else 3}
+    belay("recover", "app")
+    assert versions(cloud) == {}
+
+
 def test_a_sets_buckets_are_emptied(belay, cloud, invariants):
     invariants.may_change("own*", because="--empty-buckets deletes its objects")
     belay("set", "deploy", "base", belay.source({"B": bucket_named("own")}), *IN_A, "--yes")

@@ -99,13 +99,11 @@ pub async fn deploy(
     policy: OperationPolicy,
     gate: &GateArgs,
 ) -> Result<Exit> {
-    let attempt = async || {
-        let reviewer = TerminalReviewer::under(session, &gate.policy);
-        let report =
-            session.engine.stacks().deploy_all(order.clone(), &policy, &reviewer, &session.control).await;
-        conclude_all(session, reviewer, report)
-    };
-    gate.patiently(&session.control, true, attempt).await
+    let stacks = session.engine.stacks();
+    reviewed(session, gate, async |reviewer| {
+        stacks.deploy_all(order.clone(), &policy, reviewer, &session.control).await
+    })
+    .await
 }
 
 pub async fn deploy_each(
@@ -114,10 +112,22 @@ pub async fn deploy_each(
     policy: OperationPolicy,
     gate: &GateArgs,
 ) -> Result<Exit> {
+    let stacks = session.engine.stacks();
+    reviewed(session, gate, async |reviewer| {
+        stacks.deploy_each(app.clone(), &policy, reviewer, &session.control).await
+    })
+    .await
+}
+
+/// Runs `deploy` under the policy, and again while `--wait` allows.
+async fn reviewed(
+    session: &Session,
+    gate: &GateArgs,
+    deploy: impl AsyncFn(&TerminalReviewer<'_>) -> DeploymentsReport,
+) -> Result<Exit> {
     let attempt = async || {
         let reviewer = TerminalReviewer::under(session, &gate.policy);
-        let report =
-            session.engine.stacks().deploy_each(app.clone(), &policy, &reviewer, &session.control).await;
+        let report = deploy(&reviewer).await;
         conclude_all(session, reviewer, report)
     };
     gate.patiently(&session.control, true, attempt).await
